@@ -1,0 +1,1 @@
+"""Debiased, time-aware recommendation for RecBole."""

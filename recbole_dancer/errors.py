@@ -1,0 +1,36 @@
+"""The errors that a user can cause. The command line prints them and exits with status 2."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DancerError(ValueError):
+    """Bad input or usage. The message names the file, line or key, and the remedy."""
+
+
+class SettingsError(DancerError):
+    """A setting is unknown, out of range, or at odds with the data."""
+
+
+class LogError(DancerError):
+    """An input file or frame cannot be read without guessing."""
+
+
+class ModelFileError(DancerError):
+    """A saved model is missing, damaged or of a newer format."""
+
+
+class OutputError(DancerError):
+    """A result cannot be written where it was asked for."""
+
+
+def unknown_name(kind: str, name: object, valid: Iterable[str]) -> SettingsError:
+    """An error that offers the nearest valid name, and all of them when they are few."""
+    by_lower_case = {choice.lower(): choice for choice in valid}
+    nearest = get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
+    message = f"Unknown {kind} {name!r}."
+    if nearest:
+        message += f" Did you mean {by_lower_case[nearest[0]]!r}?"
+    if len(by_lower_case) <= 16:
+        message += f" Choose from: {', '.join(by_lower_case.values())}."
+    return SettingsError(message)

@@ -1,0 +1,1 @@
+"""Score functions and the solvers that fit them."""

@@ -1,0 +1,1 @@
+"""Reading a log, its ages and its splits."""

@@ -1,0 +1,78 @@
+"""A log in memory: who rated or clicked what, and when."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.arrays import Floats, Ints, Mask, Texts
+
+
+@dataclass(frozen=True)
+class Log:
+    """One entry per row in each of the row arrays, in the order of the source."""
+
+    user: Ints  # int32 positions in `user_ids`
+    item: Ints  # int32 positions in `item_ids`
+    user_ids: Texts  # as the user typed them
+    item_ids: Texts
+    rating: Floats | None = None  # None for clicks
+    time: Floats | None = None  # Unix seconds, float64
+    propensity: Floats | None = None  # in (0, 1]; NaN in rows of a file that had none
+    release: Floats | None = None  # Unix seconds per item, NaN where unknown
+    left_out: dict[str, int] = field(default_factory=dict)  # rows of the source, by reason
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    @property
+    def n_users(self) -> int:
+        return len(self.user_ids)
+
+    @property
+    def n_items(self) -> int:
+        return len(self.item_ids)
+
+    def take(self, rows: Ints | Mask) -> "Log":
+        """Some of the rows. Users and items keep their positions."""
+        columns = {name: getattr(self, name) for name in _ROW_ARRAYS}
+        return replace(self, **{k: v[rows] for k, v in columns.items() if v is not None})
+
+
+_ROW_ARRAYS = ("user", "item", "rating", "time", "propensity")
+
+
+def concatenate(logs: Sequence[Log]) -> Log:
+    """The rows of several logs, one after another, under one list of users and items."""
+    user_maps, user_ids = _merge_ids([log.user_ids for log in logs])
+    item_maps, item_ids = _merge_ids([log.item_ids for log in logs])
+    release = np.full(len(item_ids), np.nan)
+    for log, positions in zip(logs, item_maps, strict=True):
+        if log.release is not None:
+            release[positions] = np.fmin(release[positions], log.release)
+
+    def column(name: str) -> Floats | None:
+        parts = [(getattr(log, name), len(log)) for log in logs]
+        if all(values is None for values, _ in parts):
+            return None
+        return np.concatenate([np.full(n, np.nan) if v is None else v for v, n in parts])
+
+    return Log(
+        user=np.concatenate([to[log.user] for to, log in zip(user_maps, logs, strict=True)]),
+        item=np.concatenate([to[log.item] for to, log in zip(item_maps, logs, strict=True)]),
+        user_ids=user_ids,
+        item_ids=item_ids,
+        rating=column("rating"),
+        time=column("time"),
+        propensity=column("propensity"),
+        release=None if np.isnan(release).all() else release,
+        left_out=dict(sum((Counter(log.left_out) for log in logs), Counter())),
+    )
+
+
+def _merge_ids(lists: Sequence[Texts]) -> tuple[list[Ints], Texts]:
+    positions, merged = pd.factorize(np.concatenate(lists))
+    ends = np.cumsum([len(ids) for ids in lists])
+    return list(np.split(positions.astype(np.int32), ends[:-1])), np.asarray(merged, dtype=object)

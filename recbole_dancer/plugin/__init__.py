@@ -1,0 +1,1 @@
+"""The only importer of RecBole: thin adapters over the array code below it."""

@@ -1,0 +1,1 @@
+"""How likely each rating was to be observed: the grid, estimators, weights and diagnostics."""

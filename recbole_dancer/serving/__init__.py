@@ -1,0 +1,1 @@
+"""Save, load and query a model, with neither torch nor RecBole."""

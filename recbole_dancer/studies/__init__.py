@@ -1,0 +1,1 @@
+"""Sequences of runs, returning plain results."""
