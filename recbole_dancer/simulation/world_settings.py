@@ -1,0 +1,87 @@
+"""What a synthetic world is like, and the named worlds."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+MAX_ROWS = 100_000_000
+
+# A curve is a few values spread evenly over its range and joined up: (0.3, -0.3) falls steadily
+# from the first age (or date) to the last, and a single value is flat.
+Stars = Annotated[tuple[Annotated[float, Field(ge=-4, le=4)], ...], Field(min_length=1)]
+Factors = Annotated[tuple[Annotated[float, Field(ge=1e-3, le=1e3)], ...], Field(min_length=1)]
+Tilts = Annotated[tuple[Annotated[float, Field(ge=-2, le=2)], ...], Field(min_length=1)]
+
+_RATING_CURVES = ("rating_by_age", "rating_by_date", "taste_by_age")
+
+
+class WorldSettings(BaseModel):
+    """By default nothing depends on age or date, and everybody is present throughout."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    users: int = Field(600, ge=2, le=10_000_000)
+    items: int = Field(1000, ge=2, le=10_000_000)
+    ages: int = Field(7, ge=1, le=50, description="Years of 365 days that the log spans")
+    density: float = Field(0.02, gt=0, le=0.5, description="Mean propensity of a cell")
+    rows: int | None = Field(None, ge=1, le=MAX_ROWS, description="Expected; overrides density")
+    test_rows: int = Field(20_000, ge=1, le=10_000_000)
+    sample_rows: int = Field(0, ge=0, le=10_000_000)
+    clicks: bool = False
+
+    rating_by_age: Stars = Field((0.0,), description="Preference drift")
+    popularity_by_age: Factors = Field((1.0,), description="Popularity decay")
+    taste_by_age: Tilts = Field((0.0,), description="k in the factor exp(k * (rating - 3))")
+
+    rating_by_date: Stars = (0.0,)
+    activity_by_date: Factors = (1.0,)
+
+    new_items: float = Field(0.0, ge=0, le=1, description="Share born after the log begins")
+    rating_by_birth: Stars = (0.0,)
+    popularity_by_birth: Factors = (1.0,)
+    popularity_spread: float = Field(0.7, ge=0, le=3, description="SD of log item popularity")
+
+    short_lived_users: float = Field(0.0, ge=0, le=1, description="Share who come and go")
+    stay_days: float = Field(1.0, gt=0, le=10_000, description="Their median stay")
+    activity_spread: float = Field(0.0, ge=0, le=3, description="SD of log user activity")
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        cells = self.users * self.items * self.ages
+        if self.rows is None and self.density * cells > MAX_ROWS:
+            raise ValueError(
+                f"density {self.density:g} of {cells:,} cells is over {MAX_ROWS:,} rows; "
+                "lower density, or set rows"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_clicks(self) -> Self:
+        unusable = [name for name in _RATING_CURVES if any(getattr(self, name))]
+        unusable += ["sample_rows"] if self.sample_rows else []
+        if self.clicks and unusable:
+            raise ValueError(f"a world of clicks has no ratings; set {', '.join(unusable)} to 0")
+        return self
+
+
+_DRIFT = (0.3, -0.3)
+_DECAY = (3.0, 1.6, 1.1, 0.8, 0.6, 0.5, 0.4)
+
+WORLDS: dict[str, WorldSettings] = {
+    "popularity": WorldSettings(rating_by_age=_DRIFT, popularity_by_age=_DECAY, sample_rows=2000),
+    "positivity": WorldSettings(
+        rating_by_age=_DRIFT, popularity_by_age=_DECAY, taste_by_age=(0.1, 0.9), sample_rows=2000
+    ),
+    "clicks": WorldSettings(clicks=True, popularity_by_age=_DECAY, density=0.1, test_rows=4000),
+    "churn": WorldSettings(
+        rows=60_000,
+        rating_by_age=_DRIFT,
+        popularity_by_age=_DECAY,
+        rating_by_date=(-0.2, 0.1, 0.0, 0.3),
+        activity_by_date=(1.0, 3.0, 2.0, 4.0),
+        new_items=0.8,
+        short_lived_users=0.7,
+        activity_spread=0.7,
+        sample_rows=2000,
+    ),
+}
