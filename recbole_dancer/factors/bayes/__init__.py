@@ -1,0 +1,1 @@
+"""BayesTMTF: TMTF with implicit feedback and calendar terms, fitted by Gibbs sampling."""

@@ -1,0 +1,80 @@
+"""Inverse propensity weights, used so that a few heavy rows cannot take over the fit.
+
+Weights add variance to the many factors, and remove most of their bias through the few age
+offsets. So the chain runs under tempered weights, and the offsets are corrected under full ones.
+"""
+
+import logging
+
+import numpy as np
+from scipy.optimize import brentq
+
+from recbole_dancer.arrays import Floats, Ints
+
+logger = logging.getLogger(__name__)
+
+MIN_EFFECTIVE_SHARE = 0.9
+
+
+def temper(weight: Floats) -> Floats:
+    """`weight ** power` with mean 1, at the highest power up to 1 that keeps enough effective rows.
+
+    The effective share of the rows is mean(w)^2 / mean(w^2).
+    """
+
+    def tempered(power: float) -> Floats:
+        raised = (weight / weight.max()) ** power
+        return raised / raised.mean()
+
+    def surplus(power: float) -> float:
+        return 1 / np.square(tempered(power)).mean() - MIN_EFFECTIVE_SHARE
+
+    if surplus(1.0) >= 0:
+        return tempered(1.0)
+    power = brentq(surplus, 0.0, 1.0, xtol=1e-4)
+    logger.info(
+        "BayesTMTF fits its factors under the weights to the power %.2f, "
+        "and corrects its age offsets under the full weights.",
+        power,
+    )
+    return tempered(power)
+
+
+class AgeCorrection:
+    """Each age's mean leave-one-out residual under the full weights, shrunk by its uncertainty.
+
+    Fitting a row shrinks its residual by 1 - leverage, and its leverage is its precision times
+    the posterior variance of its fitted value. So the chain's own residuals are enough.
+    """
+
+    def __init__(self, age: Ints, n_ages: int, weight: Floats) -> None:
+        self._age, self._n_ages, self._weight = age, n_ages, weight
+        self._draws = 0
+        self._sums = np.zeros((3, len(age)), np.float32)
+
+    def add(self, row_precision: Floats, residual: Floats) -> None:
+        """Count one draw."""
+        self._draws += 1
+        self._sums[0] += row_precision
+        self._sums[1] += residual
+        self._sums[2] += np.square(residual)
+
+    def offsets(self) -> Floats:
+        """What to add to each age's offset; nothing before the second draw."""
+        offsets = np.zeros(self._n_ages)
+        if self._draws < 2:
+            return offsets
+        precision, mean, mean_square = self._sums / self._draws
+        # Few draws give a noisy leverage, which must not come near 1.
+        retained = 1 - np.clip(precision * (mean_square - mean**2), 0, 0.9)
+        total = self._by_age(self._weight * retained)
+        seen = total > 0
+        estimate = self._by_age(self._weight * mean)[seen] / total[seen]
+        variance = self._by_age(self._weight**2)[seen] * mean_square.mean() / total[seen] ** 2
+        # The spread of the true corrections about zero, by the method of moments.
+        spread = max(np.average(estimate**2 - variance, weights=1 / variance), 0.0)
+        offsets[seen] = estimate * spread / (spread + variance)
+        return offsets
+
+    def _by_age(self, values: Floats) -> Floats:
+        return np.bincount(self._age, values, self._n_ages)
