@@ -1,0 +1,29 @@
+"""Metric names: an estimator's prefix, then a plain name."""
+
+RATING_BASES = ("MSE", "RMSE", "MAE", "ACC")
+RANKING_BASES = ("Hit", "Recall", "NDCG", "MRR")
+
+
+def _named(prefixes: tuple[str, ...], bases: tuple[str, ...]) -> dict[str, tuple[str, str]]:
+    return {(prefix + base).lower(): (prefix, base) for prefix in prefixes for base in bases}
+
+
+# From the lower-case name to (prefix, plain name).
+RATING_METRICS = _named(("", "IPS", "SNIPS", "UserSNIPS", "DR"), RATING_BASES)
+RANKING_METRICS = _named(("", "IPS", "SNIPS", "UserSNIPS", "Reweighted"), RANKING_BASES)
+RANKING_METRICS["precision"] = ("", "Precision")
+
+
+def parts(metric: str) -> tuple[str, str]:
+    """("SNIPS", "NDCG") for "snipsndcg@10". A metric of RecBole's alone has no prefix."""
+    name = metric.lower().partition("@")[0]
+    return RATING_METRICS.get(name) or RANKING_METRICS.get(name) or ("", name)
+
+
+def display_name(metric: str) -> str:
+    _, at, cutoff = metric.partition("@")
+    return "".join(parts(metric)) + at + cutoff
+
+
+def smaller_is_better(metric: str) -> bool:
+    return parts(metric)[1] in ("MSE", "RMSE", "MAE", "logloss")

@@ -1,0 +1,139 @@
+"""Weighted alternating least squares for the paper's Equation 11:
+
+    sum over rows of weight * (score - rating)^2  +  reg * (|P|^2 + |Q|^2 + |A|^2 + |B|^2)
+
+The global offset is not penalised. Work is cut into the same chunks whatever the number of
+threads, so that number never changes the result.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.factors import als_kernels
+from recbole_dancer.factors.rows import Rows
+from recbole_dancer.factors.scores import Form, initial_parameters
+
+_CHUNK_ROWS = 20_000
+_MAX_CHUNKS = 64
+_MIN_REG = 1e-6  # keeps the equations of an age without rows solvable
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything about a fit but its rows."""
+
+    form: Form
+    size: int
+    reg: float
+    offset_reg: float
+    sweeps: int
+    cg_steps: int = 3
+    threads: int = 1
+    seed: int = 0
+
+    def start(self, rows: Rows) -> dict[str, Floats]:
+        known = rows.user_known, rows.item_known
+        return initial_parameters(self.form, *known, rows.n_ages, self.size, rows.mean, self.seed)
+
+    def fit(self, rows: Rows) -> dict[str, Floats]:
+        theta = self.start(rows)
+        solver = AlternatingLeastSquares(self, rows)
+        for _ in range(self.sweeps):
+            solver.sweep(theta)
+        return theta
+
+
+class _Side:
+    """The rows, grouped by user or by item."""
+
+    def __init__(self, rows: Rows, group: Ints, other: Ints, size: int) -> None:
+        starts = np.concatenate([[0], np.cumsum(np.bincount(group, minlength=size))])
+        order = als_kernels.group_order(np.ascontiguousarray(group, dtype=np.int32), starts)
+        self.arrays = (
+            starts,
+            other[order].astype(np.int32, copy=False),
+            rows.age[order].astype(np.uint8),
+            rows.rating[order].astype(np.float32, copy=False),
+            rows.weight[order].astype(np.float32, copy=False),
+        )
+        n_chunks = min(_MAX_CHUNKS, len(rows) // _CHUNK_ROWS + 1)
+        inner = np.searchsorted(starts, np.linspace(0, len(rows), n_chunks + 1)[1:-1])
+        self.chunks = list(pairwise([0, *inner.tolist(), size]))
+
+
+class AlternatingLeastSquares:
+    def __init__(self, recipe: Recipe, rows: Rows) -> None:
+        self._recipe = recipe
+        self._mode = als_kernels.AGE_MODES[recipe.form.age_factors]
+        self._sides = {
+            "user": _Side(rows, rows.user, rows.item, rows.n_users),
+            "item": _Side(rows, rows.item, rows.user, rows.n_items),
+        }
+        penalty = np.array([recipe.reg] * recipe.size + [recipe.offset_reg], dtype=np.float32)
+        self._penalty = np.maximum(penalty, np.float32(_MIN_REG))
+        self._free = np.array([1] * recipe.size + [recipe.form.offsets], dtype=np.float32)
+
+    def sweep(self, theta: dict[str, Floats]) -> float:
+        """Refit users, items and ages in place. Returns the weighted squared error on the way."""
+        self._refit_side(theta, "user", "item")
+        self._refit_side(theta, "item", "user")
+        return self._refit_ages(theta)
+
+    def _refit_side(self, theta: dict[str, Floats], own: str, other: str) -> None:
+        self._over_chunks(
+            als_kernels.solve_side,
+            own,
+            *_terms(theta, own, other),
+            self._mode,
+            own == "user",
+            self._penalty,
+            self._free,
+            self._recipe.cg_steps,
+        )
+
+    def _refit_ages(self, theta: dict[str, Floats]) -> float:
+        form = self._recipe.form
+        terms = _terms(theta, "user", "item")
+        parts = self._over_chunks(als_kernels.age_equations, "user", *terms, self._mode)
+        gram, moment, loss = (np.sum(values, axis=0) for values in zip(*parts, strict=True))
+        if not form.knows_age:
+            theta["offset"] += moment.sum() / gram.sum()
+            return float(loss)
+        width = moment.shape[1]  # the age factors, if any, and then the age offset
+        current = np.column_stack([theta["age_factors"], theta["age_offsets"]])[:, -width:]
+        free = slice(0, width if form.age_offsets else width - 1)
+        penalty = self._penalty[-width:][free]
+        slope = moment[:, free] - penalty * current[:, free]
+        step = np.linalg.solve(gram[:, free, free] + np.diag(penalty), slope[..., None])[..., 0]
+        if form.age_factors != "none":
+            theta["age_factors"] += step[:, : width - 1]
+        if form.age_offsets:
+            theta["age_offsets"] += step[:, -1]
+            # What all ages share costs nothing in the global offset.
+            used = gram[:, -1, -1] > 0
+            shared = theta["age_offsets"][used].mean()
+            theta["age_offsets"][used] -= shared
+            theta["offset"] += shared
+        return float(loss)
+
+    def _over_chunks(self, kernel: Callable[..., Any], name: str, *shared: Any) -> list[Any]:
+        side = self._sides[name]
+
+        def run(chunk: tuple[int, int]) -> Any:
+            return kernel(*chunk, *side.arrays, *shared)
+
+        if self._recipe.threads == 1 or len(side.chunks) == 1:
+            return [run(chunk) for chunk in side.chunks]
+        with ThreadPoolExecutor(self._recipe.threads) as pool:
+            return list(pool.map(run, side.chunks))
+
+
+def _terms(theta: dict[str, Floats], own: str, other: str) -> tuple[Floats, ...]:
+    sides = [theta[f"{side}_{term}"] for side in (own, other) for term in ("factors", "offsets")]
+    return (*sides, theta["age_factors"], theta["age_offsets"] + theta["offset"])

@@ -1,0 +1,158 @@
+"""The compiled loops of alternating least squares. They release the GIL and share no writes."""
+
+import numpy as np
+from numba import njit
+
+from recbole_dancer.arrays import Floats, Ints
+
+NONE, ADD, MULTIPLY = 0, 1, 2  # how age factors enter the score
+AGE_MODES = {"none": NONE, "add": ADD, "multiply": MULTIPLY}
+
+kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_f32 = np.float32
+
+
+@kernel
+def group_order(group: Ints, starts: Ints) -> Ints:
+    """A stable counting sort; `starts` holds each group's first position."""
+    order = np.empty(len(group), np.int32)
+    cursor = starts.copy()
+    for row in range(len(group)):
+        order[cursor[group[row]]] = row
+        cursor[group[row]] += 1
+    return order
+
+
+@njit(cache=True, nogil=True, fastmath=True, inline="always")
+def _dot(left: Floats, right: Floats) -> np.float32:
+    total = _f32(0)
+    for k in range(len(right)):
+        total += left[k] * right[k]
+    return total
+
+
+@kernel
+def _normal_product(
+    x: Floats, weight: Floats, target: Floats, use_target: bool, v: Floats, out: Floats
+) -> None:
+    """out = X' W (X v - target), where X has a last column of ones that is not stored."""
+    size = x.shape[1]
+    out[:] = 0
+    ones = _f32(0)
+    for row in range(len(weight)):
+        value = v[size] - (target[row] if use_target else _f32(0))
+        for k in range(size):
+            value += x[row, k] * v[k]
+        value *= weight[row]
+        for k in range(size):
+            out[k] += value * x[row, k]
+        ones += value
+    out[size] = ones
+
+
+@kernel
+def _ridge(
+    x: Floats, weight: Floats, target: Floats, penalty: Floats, free: Floats, steps: int,
+    solution: Floats, scratch: Floats,
+) -> None:  # fmt: skip
+    """Improve `solution` by conjugate gradients. Coordinates with `free` 0 do not move."""
+    residual, direction, product = scratch[0], scratch[1], scratch[2]
+    _normal_product(x, weight, target, True, solution, product)
+    for k in range(len(solution)):
+        residual[k] = -(product[k] + penalty[k] * solution[k]) * free[k]
+        direction[k] = residual[k]
+    norm = _dot(residual, residual)
+    for _ in range(steps):
+        if norm < 1e-12:
+            break
+        _normal_product(x, weight, target, False, direction, product)
+        for k in range(len(solution)):
+            product[k] = (product[k] + penalty[k] * direction[k]) * free[k]
+        curvature = _dot(direction, product)
+        if curvature <= 0:
+            break
+        step = norm / curvature
+        for k in range(len(solution)):
+            solution[k] += step * direction[k]
+            residual[k] -= step * product[k]
+        previous, norm = norm, _dot(residual, residual)
+        for k in range(len(solution)):
+            direction[k] = residual[k] + norm / previous * direction[k]
+
+
+@kernel
+def solve_side(
+    first: int, last: int, starts: Ints, other: Ints, age: Ints, rating: Floats, weight: Floats,
+    factors: Floats, offsets: Floats, other_factors: Floats, other_offsets: Floats,
+    age_factors: Floats, age_offsets: Floats, mode: int, side_is_user: bool,
+    penalty: Floats, free: Floats, steps: int,
+) -> None:  # fmt: skip
+    """Refit the factors and offset of users (or items) `first` to `last`, all else held fixed."""
+    size = factors.shape[1]
+    longest = 0
+    for entity in range(first, last):
+        longest = max(longest, starts[entity + 1] - starts[entity])
+    x, target = np.empty((longest, size), _f32), np.empty(longest, _f32)
+    solution, scratch = np.empty(size + 1, _f32), np.empty((3, size + 1), _f32)
+    for entity in range(first, last):
+        begin, end = starts[entity], starts[entity + 1]
+        if begin == end:
+            continue
+        for n in range(end - begin):
+            j, t = other[begin + n], age[begin + n]
+            rest = rating[begin + n] - other_offsets[j] - age_offsets[t]
+            if mode == MULTIPLY:
+                for k in range(size):
+                    x[n, k] = other_factors[j, k] * age_factors[t, k]
+            elif mode == ADD and side_is_user:
+                for k in range(size):
+                    x[n, k] = other_factors[j, k] + age_factors[t, k]
+            else:
+                for k in range(size):
+                    x[n, k] = other_factors[j, k]
+                if mode == ADD:
+                    for k in range(size):
+                        rest -= other_factors[j, k] * age_factors[t, k]
+            target[n] = rest
+        for k in range(size):
+            solution[k] = factors[entity, k]
+        solution[size] = offsets[entity]
+        _ridge(x, weight[begin:end], target, penalty, free, steps, solution, scratch)
+        for k in range(size):
+            factors[entity, k] = solution[k]
+        offsets[entity] = solution[size]
+
+
+@kernel
+def age_equations(
+    first: int, last: int, starts: Ints, item: Ints, age: Ints, rating: Floats, weight: Floats,
+    user_factors: Floats, user_offsets: Floats, item_factors: Floats, item_offsets: Floats,
+    age_factors: Floats, age_offsets: Floats, mode: int,
+) -> tuple[Floats, Floats, float]:  # fmt: skip
+    """Over these users' rows: each age's X'WX and X'W(residual), and the weighted squared error.
+
+    The columns of X are the age factors' inputs, if the model has any, and then ones.
+    """
+    size = user_factors.shape[1]
+    width = 1 if mode == NONE else size + 1
+    gram, moment = np.zeros((len(age_offsets), width, width)), np.zeros((len(age_offsets), width))
+    x = np.ones(width)
+    loss = 0.0
+    for u in range(first, last):
+        for row in range(starts[u], starts[u + 1]):
+            i, t = item[row], age[row]
+            error = rating[row] - user_offsets[u] - item_offsets[i] - age_offsets[t]
+            if mode != MULTIPLY:
+                for k in range(size):
+                    error -= user_factors[u, k] * item_factors[i, k]
+            if mode != NONE:
+                for k in range(size):
+                    x[k] = user_factors[u, k] * (item_factors[i, k] if mode == MULTIPLY else 1)
+                    error -= _f32(x[k]) * age_factors[t, k]
+            loss += weight[row] * error * error
+            for j in range(width):
+                weighted = weight[row] * x[j]
+                moment[t, j] += weighted * error
+                for k in range(width):
+                    gram[t, j, k] += weighted * x[k]
+    return gram, moment, loss

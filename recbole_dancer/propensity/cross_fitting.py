@@ -1,0 +1,69 @@
+"""A propensity for each observed cell, from a model that never saw that cell."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.propensity import personal, popularity
+from recbole_dancer.propensity.calibration import Scored, calibrate
+from recbole_dancer.propensity.evidence import (
+    FLOOR,
+    Evidence,
+    Predictor,
+    negative_log_likelihood,
+    perplexity,
+)
+from recbole_dancer.propensity.grid import lot
+
+_MIN_ZEROS, _MAX_ZEROS, _ZEROS_PER_ONE = 200_000, 2_000_000, 10
+_MIN_ONES_PER_FOLD = 10
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    folds: int  # 1 fits on every cell, as the paper does
+    calibrated: bool
+    reg: float
+
+    def fit(self, evidence: Evidence) -> Predictor:
+        if self.name in personal.MODELS:
+            return personal.fit_personal(self.name, evidence, self.reg)[0]
+        return popularity.fit_popularity(self.name, evidence)
+
+
+def cross_fit(method: Method, evidence: Evidence) -> tuple[Floats, dict]:
+    """Propensities in the order of `evidence.number`, and how well they predict the grid."""
+    rng = np.random.default_rng([evidence.seed, 1])
+    n_zeros = int(np.clip(_ZEROS_PER_ONE * len(evidence.number), _MIN_ZEROS, _MAX_ZEROS))
+    numbers, stands_for = evidence.draw_unobserved(n_zeros, rng)
+    unobserved = evidence.grid.cells(numbers)
+    n_folds = max(1, min(method.folds, len(evidence.number) // _MIN_ONES_PER_FOLD))
+    fold_of_one = (evidence.lots * n_folds).astype(np.int8)
+    fold_of_zero = (lot(numbers, evidence.seed) * n_folds).astype(np.int8)
+    ones, zeros = np.empty(len(fold_of_one)), np.empty(len(fold_of_zero))
+    for k in range(n_folds):
+        seen = evidence.hiding(k / n_folds, (k + 1) / n_folds) if n_folds > 1 else evidence
+        predict = method.fit(seen)
+        ones[fold_of_one == k] = predict(evidence.cells.take(fold_of_one == k))
+        zeros[fold_of_zero == k] = predict(unobserved.take(fold_of_zero == k))
+    scored = Scored(ones, zeros, stands_for)
+    if method.calibrated:
+        scored = _calibrated(scored, fold_of_one, fold_of_zero, n_folds)
+    nll = negative_log_likelihood(scored.ones, scored.zeros, stands_for)
+    fit = {"folds": n_folds, "nll": nll, "perplexity": perplexity(nll)}
+    return np.maximum(scored.ones, FLOOR), {**fit, "calibration": scored.curve()}
+
+
+def _calibrated(raw: Scored, fold_of_one: Ints, fold_of_zero: Ints, n_folds: int) -> Scored:
+    """Each fold is calibrated on the others, so that the calibration curve remains a test."""
+    ones, zeros = np.empty_like(raw.ones), np.empty_like(raw.zeros)
+    for k in range(n_folds):
+        own_ones, own_zeros = fold_of_one == k, fold_of_zero == k
+        others = raw
+        if n_folds > 1 and not own_ones.all():
+            others = Scored(raw.ones[~own_ones], raw.zeros[~own_zeros], raw.stands_for)
+        both = calibrate(others, np.concatenate([raw.ones[own_ones], raw.zeros[own_zeros]]))
+        ones[own_ones], zeros[own_zeros] = np.split(both, [own_ones.sum()])
+    return Scored(ones, zeros, raw.stands_for)

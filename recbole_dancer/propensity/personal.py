@@ -1,0 +1,89 @@
+"""Propensities from a factor model of who rated what at which age (the paper's Section 7.1).
+
+Each epoch sees every observed cell and fresh unobserved ones. If a share r of those is drawn, the
+odds in the sample are exactly 1 / r times the grid's, so training adds log(1 / r) to each logit.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+from scipy.special import expit, logit
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.factors.logistic import LogisticFactors
+from recbole_dancer.factors.scores import FORMS
+from recbole_dancer.propensity.activity import Activity
+from recbole_dancer.propensity.evidence import (
+    FLOOR,
+    Evidence,
+    Predictor,
+    negative_log_likelihood,
+)
+from recbole_dancer.propensity.grid import Cells, lot
+
+MODELS = (*FORMS, "Activity")
+
+_SIZE = 32
+_DRAWS_PER_ONE = 8
+_MAX_DRAWS = 2_000_000  # at a time, which bounds memory
+_MAX_EPOCHS, _PATIENCE, _MIN_GAIN = 40, 2, 5e-4
+_STOPPING_SHARE = 1 / 8  # of the visible cells: the paper's 7:1
+
+_Covariate: TypeAlias = Callable[[Cells], Floats]
+
+
+def fit_personal(name: str, evidence: Evidence, reg: float) -> tuple[Predictor, float]:
+    """The model at its best epoch, and its NLL on the cells that decided when to stop."""
+    grid, rng = evidence.grid, np.random.default_rng(evidence.seed)
+    covariate: _Covariate = Activity(evidence) if name == "Activity" else _no_covariate
+    base_rate = np.clip(len(evidence.number) / grid.size, FLOOR, 1 - FLOOR)
+    form = FORMS["TMTF" if name == "Activity" else name]
+    model = LogisticFactors(form, grid.shape, _SIZE, logit(base_rate), reg, evidence.seed)
+
+    def predictor(fitted: LogisticFactors) -> Predictor:
+        return lambda c: expit(fitted.logit(c.user, c.item, c.period, covariate(c)))
+
+    n_draws = min(_DRAWS_PER_ONE * 2 * len(evidence.number), _MAX_DRAWS)
+    zeros, stands_for = evidence.draw_unobserved(n_draws, rng)
+    stopping = [grid.cells(_share(evidence, n, stopping=True)) for n in (evidence.number, zeros)]
+    ones = _share(evidence, evidence.number, stopping=False)
+    best, best_nll, waited = model, np.inf, 0
+    for _ in range(_MAX_EPOCHS):
+        for numbers, outcome, shift, share in _batches(evidence, ones, rng):
+            cells, order = grid.cells(numbers), rng.permutation(len(numbers))
+            columns = (cells.user, cells.item, cells.period, covariate(cells), outcome)
+            model.learn(*(column[order] for column in columns), shift=shift, share=share)
+        if not (len(stopping[0]) and len(stopping[1])):
+            return predictor(model), float("nan")  # too few cells to tell one epoch from the next
+        nll = negative_log_likelihood(*map(predictor(model), stopping), stands_for=stands_for)
+        waited = 0 if nll < best_nll * (1 - _MIN_GAIN) else waited + 1
+        if nll < best_nll:
+            best, best_nll = copy.deepcopy(model), nll
+        if waited == _PATIENCE:
+            break
+    return predictor(best), best_nll
+
+
+def _share(evidence: Evidence, numbers: Ints, *, stopping: bool) -> Ints:
+    """The visible cells among `numbers` that train, or those that decide when to stop."""
+    visible = numbers[evidence.is_visible(lot(numbers, evidence.seed))]
+    return visible[(lot(visible, evidence.seed + 1) < _STOPPING_SHARE) == stopping]
+
+
+def _batches(evidence: Evidence, ones: Ints, rng: np.random.Generator) -> Iterator[tuple]:
+    """One epoch: cell numbers, outcomes, the logit's correction, and the batch's share of it."""
+    n_draws = min(_DRAWS_PER_ONE * len(evidence.number), evidence.grid.size)
+    n_batches = -(-n_draws // _MAX_DRAWS)
+    batch = rng.integers(n_batches, size=len(ones))
+    for k in range(n_batches):
+        zeros, stands_for = evidence.draw_unobserved(n_draws // n_batches, rng)
+        own = ones[batch == k]
+        numbers = np.concatenate([own, _share(evidence, zeros, stopping=False)])
+        outcome = np.arange(len(numbers)) < len(own)
+        yield numbers, outcome, np.log(stands_for / n_batches), 1 / n_batches
+
+
+def _no_covariate(cells: Cells) -> Floats:
+    return np.zeros(len(cells), np.float32)
