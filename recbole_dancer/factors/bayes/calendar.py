@@ -46,7 +46,7 @@ def calendar_terms(user: Ints, item: Ints, time: Floats) -> dict[str, CalendarTe
     terms = {}
     room = MAX_CELLS
     owner = owners(user, item)
-    coarser_cells = {scope: np.count_nonzero(np.bincount(ids)) for scope, ids in owner.items()}
+    coarser_cells = {scope: len(np.unique(ids)) for scope, ids in owner.items()}
     for name, (scope, seconds) in CALENDAR_TERMS.items():
         keys, cell_of_row = np.unique(cell_keys(owner[scope], time, seconds), return_inverse=True)
         if not coarser_cells[scope] < len(keys) <= _MAX_CELLS_PER_ROW * len(time):

@@ -11,7 +11,7 @@ from recbole_dancer.factors.bayes.summary import Summary
 from recbole_dancer.factors.bayes.vectors import Vectors
 from recbole_dancer.factors.bayes.weighting import AgeCorrection, temper
 
-DEFAULT_FACTORS = 15
+DEFAULT_FACTORS = 10
 DEFAULT_SWEEPS = 100
 
 _BURN_IN_SHARE = 0.15
@@ -103,7 +103,7 @@ class GibbsSampler:
         return arrays | {"centre": np.array(self._centre), "scale": np.array(self._scale)}
 
     def _add_draw(self, summary: Summary) -> None:
-        others = {
+        others: dict[str, Floats] = {
             "user_noise": self._noise.users.inverse_mean / self._noise.level,
             "item_noise": self._noise.items.inverse_mean,
         }

@@ -45,8 +45,8 @@ class Summary:
 
     def arrays(self, seen: dict[str, Mask]) -> dict[str, Array]:
         """The summary, in which a vector without rows is that of a random one with rows."""
-        arrays = {name: np.asarray(total / len(self)) for name, total in self._sums.items()}
-        arrays["stretch_shares"] = np.divide(self._counts, len(self))
+        arrays: dict[str, Array] = {"stretch_shares": np.divide(self._counts, len(self))}
+        arrays |= {name: np.asarray(total / len(self)) for name, total in self._sums.items()}
         for name, known in seen.items():
             means = np.stack(self._means[name], axis=1)
             variance = self._scatter[name] / len(self)

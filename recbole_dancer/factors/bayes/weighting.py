@@ -9,7 +9,7 @@ import logging
 import numpy as np
 from scipy.optimize import brentq
 
-from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.arrays import Array, Floats, Ints
 
 logger = logging.getLogger(__name__)
 
@@ -76,5 +76,5 @@ class AgeCorrection:
         offsets[seen] = estimate * spread / (spread + variance)
         return offsets
 
-    def _by_age(self, values: Floats) -> Floats:
+    def _by_age(self, values: Floats) -> Array:
         return np.bincount(self._age, values, self._n_ages)

@@ -1,0 +1,172 @@
+"""BayesTMTF beside myfm on the DANCER authors' splits of ml-latest-small, on one thread.
+
+    python benchmarks/bayes_against_myfm.py DATA_FOLDER [--seeds 5]
+
+DATA_FOLDER holds paper-split/{train,valid,test,time-test}.csv, and coat/{train,test}.csv for
+BayesTMTF under weights. Needs the `bench` extra.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import myfm
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.factors.bayes.posterior import predict_mean
+from recbole_dancer.factors.bayes.sampler import DEFAULT_SWEEPS, GibbsSampler
+
+DAY = 86_400
+AGE_EDGES = [1, 3, 5, 8, 11, 15]
+# Enough to pass myfm on valid.csv.
+SHORT_SWEEPS = 20
+
+Predictor = Callable[[pd.DataFrame], Floats]
+
+
+def read_log(folder: Path) -> pd.DataFrame:
+    """All ratings, each with its part of the random split and of the time split."""
+    parts = ("train", "valid", "test")
+    log = pd.concat([pd.read_csv(folder / f"{part}.csv").assign(part=part) for part in parts])
+    pair = ["userId", "movieId"]
+    late = pd.read_csv(folder / "time-test.csv").set_index(pair).index
+    birth = log.groupby("movieId").timestamp.transform("min")
+    return log.assign(
+        late=log.set_index(pair).index.isin(late),
+        user=pd.factorize(log.userId)[0],
+        item=pd.factorize(log.movieId)[0],
+        day=pd.factorize(log.timestamp // DAY)[0],
+        age=np.digitize((log.timestamp - birth) / (365 * DAY), AGE_EDGES),
+    )
+
+
+def fit_ours(train: pd.DataFrame, sizes: pd.Series, seed: int, sweeps: int) -> Predictor:
+    def columns(rows: pd.DataFrame) -> list[np.ndarray]:
+        return [rows[name].to_numpy() for name in ("user", "item", "age", "timestamp")]
+
+    user, item, age, timestamp = columns(train)
+    sampler = GibbsSampler(
+        user,
+        item,
+        age,
+        timestamp,
+        train.rating.to_numpy(),
+        np.ones(len(train)),
+        n_users=sizes.user,
+        n_items=sizes["item"],
+        n_ages=sizes.age,
+        seed=seed,
+        sweeps=sweeps,
+    )
+    for _ in range(sweeps):
+        sampler.sweep()
+    posterior = sampler.posterior()
+    return lambda rows: predict_mean(posterior, *columns(rows))
+
+
+def fit_myfm(train: pd.DataFrame, sizes: pd.Series, seed: int) -> Predictor:
+    """Rank 10, 200 sweeps: age bin, day, user, item, and implicit features on both sides."""
+    n_users, n_items = sizes[["user", "item"]]
+    rated = sparse.csr_matrix((np.ones(len(train)), (train.user, train.item)), (n_users, n_items))
+
+    def side(partners: sparse.csr_matrix) -> sparse.csr_matrix:
+        scale = sparse.diags(np.maximum(partners.getnnz(axis=1), 1) ** -0.5)
+        return sparse.hstack([sparse.identity(partners.shape[0]), scale @ partners], "csr")
+
+    sides = {"user": side(rated), "item": side(rated.T.tocsr())}
+
+    def context(rows: pd.DataFrame) -> sparse.csr_matrix:
+        one_hot = [sparse.identity(sizes[key], format="csr")[rows[key]] for key in ("age", "day")]
+        return sparse.hstack(one_hot, "csr")
+
+    def relations(rows: pd.DataFrame) -> list[myfm.RelationBlock]:
+        return [myfm.RelationBlock(rows[key].tolist(), table) for key, table in sides.items()]
+
+    model = myfm.MyFMRegressor(rank=10, random_seed=seed).fit(
+        context(train),
+        train.rating.to_numpy(),
+        X_rel=relations(train),
+        n_iter=200,
+        group_shapes=[sizes.age, sizes.day, n_users, n_items, n_items, n_users],
+    )
+    return lambda rows: model.predict(context(rows), relations(rows))
+
+
+def compare(train: pd.DataFrame, test: pd.DataFrame, sizes: pd.Series, seeds: int) -> None:
+    fitters: dict[str, Callable[..., Predictor]] = {
+        "myfm": fit_myfm,
+        "BayesTMTF": partial(fit_ours, sweeps=DEFAULT_SWEEPS),
+        f"BayesTMTF, {SHORT_SWEEPS} sweeps": partial(fit_ours, sweeps=SHORT_SWEEPS),
+    }
+    known = test["item"].isin(train["item"])
+    runs = []
+    for seed in range(seeds):
+        for name, fit in fitters.items():
+            start = time.process_time()
+            predictor = fit(train, sizes, seed)
+            seconds = time.process_time() - start
+            errors = (predictor(test).clip(0.5, 5) - test.rating) ** 2
+            runs.append((name, errors[known].mean(), errors.mean(), seconds))
+    columns = ["model", f"MSE, {known.sum()} known", f"MSE, all {len(test)}", "CPU seconds"]
+    table = pd.DataFrame(runs, columns=columns).groupby("model", sort=False).agg(["mean", "std"])
+    mean_seconds = table["CPU seconds", "mean"]
+    table["times faster"] = mean_seconds["myfm"] / mean_seconds
+    print(table.round(4).to_string(), flush=True)
+
+
+def weigh_coat(folder: Path, seeds: int) -> None:
+    train, test = (pd.read_csv(folder / f"{part}.csv") for part in ("train", "test"))
+    n_users, n_items = train[["user", "item"]].max() + 1
+
+    def columns(rows: pd.DataFrame) -> tuple[Ints, Ints, Ints, None]:
+        return rows.user.to_numpy(), rows["item"].to_numpy(), np.zeros(len(rows), int), None
+
+    def error(weight: Floats, seed: int) -> float:
+        sampler = GibbsSampler(
+            *columns(train),
+            train.rating.to_numpy(),
+            weight / weight.mean(),
+            n_users=n_users,
+            n_items=n_items,
+            n_ages=1,
+            seed=seed,
+        )
+        for _ in range(DEFAULT_SWEEPS):
+            sampler.sweep()
+        mean = predict_mean(sampler.posterior(), *columns(test))
+        return np.mean((mean.clip(1, 5) - test.rating) ** 2)
+
+    for power in (0, 0.5, 1):
+        errors = pd.Series(error(train.propensity.to_numpy() ** -power, s) for s in range(seeds))
+        print(f"power {power}: MSE {errors.mean():.4f}, std {errors.std():.4f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="BayesTMTF beside myfm.")
+    parser.add_argument("data", type=Path, help="the folder that holds paper-split and coat")
+    parser.add_argument("--seeds", type=int, default=5)
+    arguments = parser.parse_args()
+    log = read_log(arguments.data / "paper-split")
+    sizes = log[["user", "item", "age", "day"]].max() + 1
+
+    start = time.process_time()
+    fit_ours(log.head(100), sizes, seed=0, sweeps=1)
+    print(f"Compiling or loading the kernels: {time.process_time() - start:.1f} s")
+    print("'known' rows are those whose item has a training row.")
+    with threadpool_limits(1):
+        print("\nRandom split")
+        compare(log[log.part == "train"], log[log.part == "test"], sizes, arguments.seeds)
+        print("\nTime split")
+        compare(log[~log.late], log[log.late], sizes, arguments.seeds)
+        print("\nCoat, weighted by the logged propensities")
+        weigh_coat(arguments.data / "coat", arguments.seeds)
+
+
+if __name__ == "__main__":
+    main()
