@@ -1,52 +1,17 @@
 """Which column holds what."""
 
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from recbole_dancer.errors import LogError, SettingsError, unknown_name
+from recbole_dancer.logs.headers import HEADERS, is_known_header, is_time, plain_name
 from recbole_dancer.logs.options import ReadOptions
 
 logger = logging.getLogger(__name__)
 
 
-def _with_id(nouns: str) -> list[str]:
-    return [noun + ending for ending in ("id", "") for noun in nouns.split()]
-
-
-_ITEMS = "item movie product article book song track video game film content news business"
-
-# Headers as `_plain` leaves them. Where a file has several, the earliest here wins.
-_HEADERS = {
-    "user": [*_with_id("user customer reviewer visitor member client account"), "uid", "username"],
-    "item": [*_with_id(_ITEMS + " artist anime recipe"), "iid", "sku", "asin", "isbn", "itemname"],
-    "rating": ["rating", "ratings", "userrating", "bookrating", "stars", "starrating", "score"],
-    "time": [
-        *("timestamp", "datetime", "unixtime", "unixreviewtime", "eventtime", "ratedat"),
-        *("createdat", "ts", "date", "time", "ratingdate", "reviewdate", "eventdate"),
-    ],
-    "propensity": ["propensity", "propensityscore"],
-    "title": ["title", "movietitle", "itemtitle", "booktitle", "name", "itemname", "productname"],
-}
 _POSITION_NAMES = ("user", "item", "rating", "timestamp", "propensity", "-")
-_TIME_CELL = re.compile(r"\d{8,}(\.\d*)?|\d+([-/.])\w+\2\d+.*")
-_NUMBER_CELL = re.compile(r"[-+]?[\d.,]*\d")
-
-
-def _plain(header: str) -> str:
-    """`User ID`, `user_id:token` and `userId (hashed)` are all `userid`."""
-    bare = re.sub(r":(token|float)(_seq)?$|\(.*\)|\[.*\]", "", header.strip().casefold())
-    return re.sub(r"[\W_]", "", bare)
-
-
-def is_value(cell: str) -> bool:
-    """Whether a cell holds a number or a time, which no header does."""
-    return bool(_NUMBER_CELL.fullmatch(cell.strip()) or _TIME_CELL.fullmatch(cell.strip()))
-
-
-def is_known_header(cell: str) -> bool:
-    return any(_plain(cell) in headers for headers in _HEADERS.values())
 
 
 @dataclass(frozen=True)
@@ -80,7 +45,7 @@ class Wanted:
                     found[role] = self._only(role, free, source)
         self._check(found, header, source)
         self._announce(found, header, source)
-        plain = [_plain(cell) for cell in header]
+        plain = [plain_name(cell) for cell in header]
         if "time" in found and plain[found["time"]] == "date" and "time" in plain:
             found["clock"] = plain.index("time")
         return found
@@ -94,17 +59,18 @@ class Wanted:
         roles = self.positions or self._usual_order(first_row, source)
         found = self._by_position(roles, len(first_row), source)
         self._check(found, first_row, source)
-        mapping = ", ".join(role if role in found else "-" for role in roles)
+        role_at = {position: role for role, position in found.items()}
+        mapping = ", ".join(role_at.get(i, "-") for i in range(len(first_row)))
         logger.info("%s has no header; its columns are read as %s.", source, mapping)
         return found
 
     def _usual_order(self, row: Sequence[str], source: str) -> tuple[str, ...]:
-        if len(row) == 2 or not self.optional:
-            return self.required
+        if len(row) <= 2 or not self.optional:
+            return self.required[: len(row)]
         if len(row) == 3:
-            is_time = "rating" not in self.optional or _TIME_CELL.fullmatch(row[2].strip())
-            return ("user", "item", "time" if is_time else "rating")
-        if len(row) == 4 and not _TIME_CELL.fullmatch(row[2].strip()):
+            timed = "rating" not in self.optional or is_time(row[2])
+            return ("user", "item", "time" if timed else "rating")
+        if len(row) == 4 and not is_time(row[2]):
             return ("user", "item", "rating", "time")
         raise LogError(
             f"{source} has no header, and its columns are in no usual order: {_listed(row)}. "
@@ -119,10 +85,10 @@ class Wanted:
     def _candidates(self, role: str, header: Sequence[str]) -> list[int]:
         if exact := [i for i, cell in enumerate(header) if cell.strip() == self.named.get(role)]:
             return exact
-        names = [_plain(self.named[role])] if role in self.named else _HEADERS.get(role, [])
+        names = [plain_name(self.named[role])] if role in self.named else HEADERS.get(role, [])
         if role == "item" and "user" not in self.required:
             names = [*names, "id"]  # in a list of items, it can be nothing else
-        plain = [_plain(cell) for cell in header]
+        plain = [plain_name(cell) for cell in header]
         best = next((name for name in names if name and name in plain), None)
         return [i for i, name in enumerate(plain) if name == best]
 

@@ -16,7 +16,8 @@ logger = logging.getLogger(__name__)
 
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _YEAR_LAST = r"^(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.](?P<year>\d{4}|\d\d)(?P<clock>$|[ T,].*)"
-_YEAR_FIRST = r"^\d{4}([-/.]\d\d?[-/.]\d|-\d\d$|\d{4}T)"
+# The parser would take a 13th month for a day, so none may reach it.
+_YEAR_FIRST = r"^\d{4}([-/.](0?[1-9]|1[0-2])[-/.]\d|-(0[1-9]|1[0-2])$|(0[1-9]|1[0-2])\d\dT)"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # The parser would fill in a missing year, so one must be in sight.
 _MONTH_NAME = rf"(?i){_MONTH}.*\b\d{{4}}\b|^\d{{4}}\W{_MONTH}|^\d\d?\W{_MONTH}\W\d\d\b"
@@ -24,8 +25,8 @@ _OFFSET = r"\d:?\d\d(\.\d+)? ?(Z|[-+]\d\d(:?\d\d)?)$"
 
 
 def timestamp_seconds(stamps: pa.ChunkedArray) -> Floats:
-    ticks = stamps.cast(pa.int64()).cast(pa.float64(), safe=False)
-    return ticks.to_numpy() / _TICKS[stamps.type.unit]
+    ticks = stamps.cast(pa.int64()).to_numpy()  # floats, with NaN, if any is missing
+    return ticks / _TICKS[stamps.type.unit]
 
 
 def iso_seconds(texts: pa.ChunkedArray) -> Floats | None:

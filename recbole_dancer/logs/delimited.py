@@ -9,6 +9,7 @@ import io
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import chain, islice
 from typing import TextIO
 
@@ -22,24 +23,19 @@ from recbole_dancer.logs.columns import Wanted
 from recbole_dancer.logs.layout import DOUBLE_COLON, Layout, find_layout
 from recbole_dancer.logs.table import Column, Table, check_size
 
-BLOCK_CHARACTERS = 1 << 21
+BLOCK_CHARACTERS = 1 << 20
 _SAMPLE_LINES = 200
 
 
 def read_delimited(file: TextIO, wanted: Wanted, source: str) -> Table:
     head = list(islice(file, _SAMPLE_LINES))
-    if any("\0" in line for line in head[:2]):
+    if head and "\0" in head[0]:
         raise LogError(f"{source} is not plain text. If it is UTF-16, pass --encoding utf-16-le.")
-    if 2 * sum("::" in line for line in head) >= sum(map(bool, map(str.strip, head))):
-        sample = [line.replace("::", DOUBLE_COLON) for line in head]
-        # "::" may also be part of the ids in a file with another separator.
-        if not any(wanted.is_header(line.split(mark)) for line in head for mark in ",;\t"):
-            return _read_rows(head, file, find_layout(sample, wanted, source), source)
     return _read_rows(head, file, find_layout(head, wanted, source), source)
 
 
 def _read_rows(head: list[str], file: TextIO, layout: Layout, source: str) -> Table:
-    blocks: list[pa.Table] = []
+    chunks: dict[str, list[pa.Array]] = {role: [] for role in layout.positions}
     lines: list[Sequence[int]] = []  # of each block's rows
     starts = [0]  # each block's first row
     line = layout.skip + 1
@@ -52,7 +48,8 @@ def _read_rows(head: list[str], file: TextIO, layout: Layout, source: str) -> Ta
             block, numbers, line = _parse_irregular(text, file, line, layout, source)
         else:
             numbers, line = range(line, line + len(block)), line + len(block)
-        blocks.append(block)
+        for role, parts in chunks.items():
+            parts += map(_compact, block[role].chunks)
         lines.append(numbers)
         starts.append(starts[-1] + len(block))
         check_size(source, starts[-1])
@@ -62,15 +59,28 @@ def _read_rows(head: list[str], file: TextIO, layout: Layout, source: str) -> Ta
         index = bisect_right(starts, row) - 1
         return f"{source}, line {lines[index][row - starts[index]]}"
 
+    decimal_comma = layout.separator == ";"
     return {
-        role: Column(
-            pa.chunked_array([c for block in blocks for c in block[role].chunks], pa.string()),
-            role,
-            locate,
-            decimal_comma=layout.separator == ";",
-        )
-        for role in layout.positions
+        role: Column(_join(parts), role, locate, decimal_comma) for role, parts in chunks.items()
     }
+
+
+def _compact(texts: pa.Array) -> pa.Array:
+    """Integers, if they print back as the same text: half the memory, and quicker to hash."""
+    if not pc.all(pc.ascii_is_decimal(texts)).as_py():
+        return texts
+    lengths = pc.binary_length(texts)
+    digits = pc.max(lengths).as_py()
+    has_leading_zero = pc.any(pc.and_(pc.starts_with(texts, "0"), pc.greater(lengths, 1))).as_py()
+    if has_leading_zero or digits > 18:
+        return texts
+    return texts.cast(pa.int32() if digits <= 9 else pa.int64())
+
+
+def _join(parts: list[pa.Array]) -> pa.ChunkedArray:
+    kinds = {part.type for part in parts}
+    widest = next((kind for kind in (pa.string(), pa.int64()) if kind in kinds), pa.int32())
+    return pa.chunked_array([part.cast(widest) for part in parts], widest)
 
 
 def _parse_regular(text: str, layout: Layout) -> pa.Table | None:
@@ -93,13 +103,14 @@ def _parse_regular(text: str, layout: Layout) -> pa.Table | None:
             pyarrow.csv.ConvertOptions(
                 include_columns=names,
                 column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
                 check_utf8=False,
             ),
         )
     except pa.ArrowInvalid:
         return None
-    lengths = (pc.binary_length(column).to_numpy() for column in block.columns)
-    has_blank_row = not np.all(sum(lengths))
+    has_blank_row = pc.any(reduce(pc.and_, map(pc.is_null, block.columns))).as_py()
     if has_blank_row or len(block) != _count(data, "\n") + (not text.endswith("\n")):
         return None
     return block.rename_columns(list(layout.positions))
@@ -113,7 +124,7 @@ def _parse_irregular(
     text: str, rest: TextIO, first_line: int, layout: Layout, source: str
 ) -> tuple[pa.Table, Sequence[int], int]:
     """The block's columns, each row's line, and the next line to be read."""
-    columns: dict[str, list[str]] = {role: [] for role in layout.positions}
+    columns: dict[str, list[str | None]] = {role: [] for role in layout.positions}
     numbers = array("q")
     next_line = first_line
     for line, next_line, cells in _records(text, rest, first_line, layout, source):  # noqa: B007
@@ -126,7 +137,7 @@ def _parse_irregular(
             )
         numbers.append(line)
         for role, position in layout.positions.items():
-            columns[role].append(cells[position])
+            columns[role].append(cells[position] or None)
     schema = pa.schema([(role, pa.string()) for role in columns])
     return pa.table(columns, schema), numbers, next_line
 

@@ -1,11 +1,15 @@
 """Ids as text, and each row's position among them."""
 
+import logging
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_dancer.arrays import Ints, Texts
 from recbole_dancer.logs.table import Column
+
+logger = logging.getLogger(__name__)
 
 
 def encode_ids(column: Column) -> tuple[Ints, Texts]:
@@ -19,6 +23,12 @@ def encode_ids(column: Column) -> tuple[Ints, Texts]:
     merged = pc.dictionary_encode(pc.if_else(pc.equal(texts, ""), None, texts))
     if len(merged.dictionary) < len(texts):
         codes = merged.indices.fill_null(-1).to_numpy()[codes]
+    if pc.all(pc.match_substring_regex(merged.dictionary, r"^\d+\.0$")).as_py():
+        logger.warning(
+            "%s ends in .0, as all do, so it will not match the same number without it. "
+            "If an export added that, write the ids as whole numbers.",
+            column.describe_first(codes >= 0),
+        )
     return codes, merged.dictionary.to_numpy(zero_copy_only=False)
 
 

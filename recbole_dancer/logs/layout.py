@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from recbole_dancer.errors import LogError
-from recbole_dancer.logs.columns import Wanted, is_known_header, is_value
+from recbole_dancer.logs.columns import Wanted
+from recbole_dancer.logs.headers import is_known_header, is_value
 
 logger = logging.getLogger(__name__)
 
@@ -34,12 +35,9 @@ def find_layout(lines: Sequence[str], wanted: Wanted, source: str) -> Layout:
     if not any(line.strip() for line in lines):
         raise LogError(f"{source} is empty. It needs rows of {' and '.join(wanted.required)}.")
     splits = {separator: [_split(line, separator) for line in lines] for separator in _SEPARATORS}
-    # Any title has spaces in it, so they are the last resort.
-    separator = max(
-        splits, key=lambda s: min(_evenness(splits[s]), 0.5 if s == " " else len(lines))
-    )
+    separator = max(splits, key=lambda mark: _fit(mark, splits[mark], wanted))
     rows = splits[separator]
-    start = next((i for i, row in enumerate(rows) if _names_columns(row, wanted)), None)
+    start = _header_row(rows, wanted)
     has_header = start is not None
     if start is None:
         start = _first_table_row(rows)
@@ -64,15 +62,21 @@ def find_layout(lines: Sequence[str], wanted: Wanted, source: str) -> Layout:
 
 
 def _split(line: str, separator: str) -> list[str]:
-    quoting = csv.QUOTE_NONE if separator == DOUBLE_COLON else csv.QUOTE_MINIMAL
     start = line[: csv.field_size_limit()]
-    cells = next(csv.reader([start], delimiter=separator, quoting=quoting, skipinitialspace=True))
+    if separator == DOUBLE_COLON:
+        cells = start.split("::")
+    else:
+        cells = next(csv.reader([start], delimiter=separator, skipinitialspace=True))
     return [cell.strip() for cell in cells]
 
 
-def _evenness(rows: Sequence[list[str]]) -> int:
-    """How many lines fall into one and the same number of fields, two or more."""
-    return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+def _fit(separator: str, rows: Sequence[list[str]], wanted: Wanted) -> tuple[bool, float]:
+    """Whether it uncovers a header, then how many lines it cuts into the same number of fields."""
+    alike = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+    if separator == " ":  # any prose has spaces in it, so they only just beat no separator at all
+        is_table = any(wanted.is_header(row) or any(map(is_value, row)) for row in rows)
+        return False, 0.5 * (is_table and alike > 0)
+    return _header_row(rows, wanted) is not None, alike
 
 
 def _filled_width(row: Sequence[str]) -> int:
@@ -80,12 +84,21 @@ def _filled_width(row: Sequence[str]) -> int:
 
 
 def _usual_width(rows: Sequence[list[str]]) -> int:
-    widths = Counter(_filled_width(row) for row in rows if any(row))
-    return max(widths, key=lambda width: (widths[width], width), default=0)
+    """The fields in most rows, without those at the end that hold only a stray value."""
+    lengths = Counter(len(row) for row in rows if any(row))
+    length = max(lengths, key=lambda n: (lengths[n], n), default=0)
+    widths = Counter(_filled_width(row[:length]) for row in rows if any(row[:length]))
+    return max(widths, key=lambda width: (widths[width] > 1, width), default=0)
 
 
-def _names_columns(row: Sequence[str], wanted: Wanted) -> bool:
-    return wanted.is_header(row) and not any(map(is_value, row[:4]))
+def _header_row(rows: Sequence[list[str]], wanted: Wanted) -> int | None:
+    for i, row in enumerate(rows):
+        if wanted.is_header(row) and not any(map(is_value, row[:4])):
+            # A header with data above it comes from files joined end to end. That is no title.
+            width = max(_filled_width(row), 3)
+            full = [above for above in rows[:i] if len(above) == width and all(above)]
+            return None if any(is_value(above[-1]) for above in full) else i
+    return None
 
 
 def _first_table_row(rows: Sequence[list[str]]) -> int:

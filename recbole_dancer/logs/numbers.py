@@ -20,10 +20,12 @@ def is_empty(column: Column) -> Mask:
     return empty | matches(column.values, _EMPTY) if column.is_text else empty
 
 
-def refuse_unread(column: Column, numbers: Floats, problem: str) -> None:
-    """Raise on a cell that gave no finite number although it is not empty."""
-    if (unread := ~np.isfinite(numbers)).any():
-        column.refuse(unread & ~is_empty(column), problem)
+def unread_cells(column: Column, numbers: Floats) -> Mask:
+    """The cells that gave no finite number although they are not empty."""
+    rows = ~np.isfinite(numbers)
+    if rows.any():
+        rows[rows] = ~is_empty(column.holding(column.values.filter(rows)))
+    return rows
 
 
 def to_numbers(column: Column) -> Floats:

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.logs.dates import date_seconds, iso_seconds, timestamp_seconds
-from recbole_dancer.logs.numbers import refuse_unread, to_numbers
+from recbole_dancer.logs.numbers import to_numbers, unread_cells
 from recbole_dancer.logs.options import DateOrder
 from recbole_dancer.logs.table import Column, matches
 
@@ -44,9 +45,12 @@ def parse_releases(values: Iterable[str | float | None]) -> Floats:
     column = _as_column(values)
     try:
         return release_times(column, None)
-    except LogError as error:
+    except LogError:
         unclear = matches(column.values, r"^\s*(\d\d?[-/.]\d\d?[-/.]\d|[-+]?\d+,\d+\s*$)")
-        logger.warning("%s Such dates count as unknown (%d).", error, unclear.sum())
+        logger.warning(
+            "Release dates such as %r are ambiguous, and count as unknown (%d). %s",
+            *(str(column.values[int(unclear.argmax())]), unclear.sum(), _FORMS),
+        )
         return release_times(column.holding(pc.if_else(unclear, None, column.values)), None)
 
 
@@ -59,7 +63,7 @@ def format_date(seconds: float) -> str:
 def event_times(column: Column, order: DateOrder | None) -> Floats:
     """A log's times, NaN where a cell is empty. All numbers in the column share one unit."""
     seconds = _to_seconds(column, order, _in_one_unit)
-    refuse_unread(column, seconds, f"is not a date or time. {_FORMS}")
+    column.refuse(unread_cells(column, seconds), f"is not a date or time. {_FORMS}")
     column.refuse(
         (seconds < _EARLIEST) | (seconds >= _LATEST),
         "is thousands of years away. Write all times in one unit.",
@@ -82,7 +86,7 @@ def _to_seconds(
     if column.is_text and (seconds := iso_seconds(column.values)) is not None:
         return seconds
     seconds = from_numbers(to_numbers(column))
-    if column.is_text and (unread := np.isnan(seconds)).any():
+    if column.is_text and (unread := unread_cells(column, seconds)).any():
         dates = date_seconds(column.holding(pc.if_else(unread, column.values, None)), order)
         seconds[unread] = dates[unread]
     return seconds
@@ -120,7 +124,7 @@ def _each_in_its_unit(numbers: Floats) -> Floats:
     return seconds
 
 
-def _unit(numbers: Floats) -> Ints:
+def _unit(numbers: ArrayLike) -> Ints:
     """Positions in `_UNITS`."""
     return np.digitize(np.abs(numbers), _LATEST * 1000.0 ** np.arange(3))
 
@@ -158,4 +162,4 @@ def _warn_of_1970(column: Column, seconds: Floats) -> None:
 
 def _as_column(values: Iterable[object]) -> Column:
     texts = pa.chunked_array([[str(value) for value in values]], pa.string())
-    return Column(texts, "date", lambda row: f"Item field, value {row + 1}")
+    return Column(texts, "date", lambda row: f"value {row + 1}")

@@ -1,0 +1,47 @@
+"""The headers that logs go by, and how to tell a header from a value."""
+
+import re
+
+
+def _with_id(nouns: str) -> list[str]:
+    return [noun + ending for ending in ("id", "") for noun in nouns.split()]
+
+
+_ITEMS = "item movie product article book song track video game film content news business"
+
+# Headers as `plain_name` leaves them. Where a file has several, the earliest here wins.
+HEADERS = {
+    "user": [*_with_id("user customer reviewer visitor member client account"), "uid", "username"],
+    "item": [*_with_id(_ITEMS + " artist anime recipe"), "iid", "sku", "asin", "isbn", "itemname"],
+    "rating": [
+        *("rating", "ratings", "userrating", "bookrating", "stars", "starrating"),
+        *("overall", "score"),
+    ],
+    "time": [
+        *("timestamp", "datetime", "unixtime", "unixreviewtime", "eventtime", "ratedat"),
+        *("createdat", "ts", "date", "time", "ratingdate", "reviewdate", "eventdate"),
+    ],
+    "propensity": ["propensity", "propensityscore"],
+    "title": ["title", "movietitle", "itemtitle", "booktitle", "name", "itemname", "productname"],
+}
+_TIME_CELL = re.compile(r"\d{8,}(\.\d*)?|\d+([-/.])\w+\2\d+.*")
+_NUMBER_CELL = re.compile(r"[-+]?[\d.,]*\d")
+
+
+def plain_name(header: str) -> str:
+    """`User ID`, `user_id:token` and `userId (hashed)` are all `userid`."""
+    bare = re.sub(r":(token|float)(_seq)?$|\(.*\)|\[.*\]", "", header.strip().casefold())
+    return re.sub(r"[\W_]", "", bare)
+
+
+def is_time(cell: str) -> bool:
+    return bool(_TIME_CELL.fullmatch(cell.strip()))
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell holds a number or a time, which no header does."""
+    return bool(_NUMBER_CELL.fullmatch(cell.strip())) or is_time(cell)
+
+
+def is_known_header(cell: str) -> bool:
+    return any(plain_name(cell) in headers for headers in HEADERS.values())
