@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_dancer.arrays import Ints, Texts
-from recbole_dancer.logs.table import Column
+from recbole_dancer.logs.table import Column, matches
 
 logger = logging.getLogger(__name__)
 
@@ -23,13 +23,19 @@ def encode_ids(column: Column) -> tuple[Ints, Texts]:
     merged = pc.dictionary_encode(pc.if_else(pc.equal(texts, ""), None, texts))
     if len(merged.dictionary) < len(texts):
         codes = merged.indices.fill_null(-1).to_numpy()[codes]
-    if pc.all(pc.match_substring_regex(merged.dictionary, r"^\d+\.0$")).as_py():
-        logger.warning(
-            "%s ends in .0, as all do, so it will not match the same number without it. "
-            "If an export added that, write the ids as whole numbers.",
-            column.describe_first(codes >= 0),
-        )
+    _warn_if_rewritten(column, codes, pa.chunked_array([merged.dictionary]))
     return codes, merged.dictionary.to_numpy(zero_copy_only=False)
+
+
+def _warn_if_rewritten(column: Column, codes: Ints, ids: pa.ChunkedArray) -> None:
+    """Exports that take ids for numbers leave `7.0` or `1.23E+11`."""
+    rewritten = matches(ids, r"^\d(\.\d+)?[eE]\+\d+$") | matches(ids, r"^\d+\.0$").all()
+    if rewritten.any():
+        logger.warning(
+            "%s looks rewritten as a number. It is kept as text, so it will not match the "
+            "original; export the column as text.",
+            column.describe_first(rewritten[codes] & (codes >= 0)),
+        )
 
 
 def _as_text(values: pa.Array) -> pa.Array:

@@ -142,7 +142,9 @@ def test_numbers_and_text_mix_across_blocks(read, monkeypatch):
 def test_ids_that_became_floats(read, caplog):
     assert list(read_log(pd.DataFrame({"user": [7, None, 8], "item": 1})).user_ids) == ["7", "8"]
     assert list(read("user,item\n7.0,a\n").user_ids) == ["7.0"]
-    assert "'7.0' ends in .0" in caplog.text
+    read("user,item\n1,7\n2,9.78E+12\n")
+    assert "line 2: the user '7.0' looks rewritten" in caplog.text
+    assert "line 3: the item '9.78E+12' looks rewritten" in caplog.text
 
 
 def test_a_third_column_without_header_is_a_rating_or_a_time(read):
