@@ -109,7 +109,8 @@ def _propensity(raw: Floats) -> Floats:
 
 def _observe(truth: Truth, weight: Floats, rng: np.random.Generator) -> tuple[Cells, Floats]:
     """The cells that enter the log, and their propensities."""
-    kept, propensities = [], [np.empty(0)]
+    kept: list[Cells] = []
+    propensities: list[Floats] = [np.empty(0)]
     heaviest = weight.max(axis=1)
     for cells, chance in _candidates(truth, heaviest, rng):
         exposure = truth.exposure(cells)

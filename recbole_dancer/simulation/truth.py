@@ -105,9 +105,9 @@ class Truth:
 
     def _uniform(self, stream: int, cells: Cells, per_age: bool) -> Floats:
         """A number in (0, 1) that looks random, and is the same whenever a cell is asked again."""
-        key = cells.user.astype(np.int64) * self.settings.items + cells.item
+        key: Ints = cells.user.astype(np.int64) * self.settings.items + cells.item
         if per_age:
-            key = key * self.settings.ages + cells.age
+            key = np.add(key * self.settings.ages, cells.age)
         bits = pd.util.hash_array(key ^ self._salts[stream])
         return ((bits >> np.uint64(12)) + 0.5) / 2**52
 

@@ -20,30 +20,34 @@ class WorldSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    users: int = Field(600, ge=2, le=10_000_000)
-    items: int = Field(1000, ge=2, le=10_000_000)
-    ages: int = Field(7, ge=1, le=50, description="Years of 365 days that the log spans")
-    density: float = Field(0.02, gt=0, le=0.5, description="Mean propensity of a cell")
-    rows: int | None = Field(None, ge=1, le=MAX_ROWS, description="Expected; overrides density")
-    test_rows: int = Field(20_000, ge=1, le=10_000_000)
-    sample_rows: int = Field(0, ge=0, le=10_000_000)
+    users: int = Field(default=600, ge=2, le=10_000_000)
+    items: int = Field(default=1000, ge=2, le=10_000_000)
+    ages: int = Field(default=7, ge=1, le=50, description="Years of 365 days that the log spans")
+    density: float = Field(default=0.02, gt=0, le=0.5, description="Mean propensity of a cell")
+    rows: int | None = Field(
+        default=None, ge=1, le=MAX_ROWS, description="Expected; overrides density"
+    )
+    test_rows: int = Field(default=20_000, ge=1, le=10_000_000)
+    sample_rows: int = Field(default=0, ge=0, le=10_000_000)
     clicks: bool = False
 
-    rating_by_age: Stars = Field((0.0,), description="Preference drift")
-    popularity_by_age: Factors = Field((1.0,), description="Popularity decay")
-    taste_by_age: Tilts = Field((0.0,), description="k in the factor exp(k * (rating - 3))")
+    rating_by_age: Stars = Field(default=(0.0,), description="Preference drift")
+    popularity_by_age: Factors = Field(default=(1.0,), description="Popularity decay")
+    taste_by_age: Tilts = Field(default=(0.0,), description="k in the factor exp(k * (rating - 3))")
 
     rating_by_date: Stars = (0.0,)
     activity_by_date: Factors = (1.0,)
 
-    new_items: float = Field(0.0, ge=0, le=1, description="Share born after the log begins")
+    new_items: float = Field(default=0.0, ge=0, le=1, description="Share born after the log begins")
     rating_by_birth: Stars = (0.0,)
     popularity_by_birth: Factors = (1.0,)
-    popularity_spread: float = Field(0.7, ge=0, le=3, description="SD of log item popularity")
+    popularity_spread: float = Field(
+        default=0.7, ge=0, le=3, description="SD of log item popularity"
+    )
 
-    short_lived_users: float = Field(0.0, ge=0, le=1, description="Share who come and go")
-    stay_days: float = Field(1.0, gt=0, le=10_000, description="Their median stay")
-    activity_spread: float = Field(0.0, ge=0, le=3, description="SD of log user activity")
+    short_lived_users: float = Field(default=0.0, ge=0, le=1, description="Share who come and go")
+    stay_days: float = Field(default=1.0, gt=0, le=10_000, description="Their median stay")
+    activity_spread: float = Field(default=0.0, ge=0, le=3, description="SD of log user activity")
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
