@@ -1,1 +1,9 @@
-"""Debiased, time-aware recommendation for RecBole."""
+"""Debiased, time-aware recommendation and offline evaluation for RecBole.
+
+The names in `__all__` are the public interface. Every module is internal.
+"""
+
+from recbole_dancer.api import load, register, run
+from recbole_dancer.errors import DancerError
+
+__all__ = ["DancerError", "load", "register", "run"]

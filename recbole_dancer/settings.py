@@ -64,6 +64,7 @@ class Settings(BaseModel):
     age_correction: bool | None = None
     unbiased_sample: str | None = None
     test_is_random: bool = False
+    train_on_valid: bool = False
 
     reference_date: int | float | datetime | date | str | None = None
     reweight_items: Annotated[int, Field(ge=1)] | None = None
@@ -132,11 +133,10 @@ def validated(model: type[Model], values: Mapping[str, Any]) -> Model:
 
 def parse_value(key: str, text: str) -> Any:
     """The value of `--key=text`: a Python or YAML literal, else the text. Nothing is evaluated."""
-    text = text.strip()
     if key.endswith("_num_interval"):  # "[5,inf]" is RecBole's interval syntax, not a list
         return None if text in ("None", "~", "null") else text
     try:
-        return ast.literal_eval(text)
+        return ast.literal_eval(text.strip())
     except (ValueError, SyntaxError, TypeError):
         pass
     if text.startswith(("[", "{")) or text.lower() in ("true", "false", "null", "~"):

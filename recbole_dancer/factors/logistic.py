@@ -18,7 +18,13 @@ class LogisticFactors:
     """
 
     def __init__(
-        self, form: Form, shape: tuple[int, int, int], size: int, logit: float, reg: float, seed: int
+        self,
+        form: Form,
+        shape: tuple[int, int, int],
+        size: int,
+        logit: float,
+        reg: float,
+        seed: int,
     ) -> None:
         self.form = Form(form.age_factors, offsets=True, age_offsets=form.age_offsets)
         everyone = np.ones(shape[0], bool), np.ones(shape[1], bool)

@@ -1,0 +1,3 @@
+from recbole_dancer.cli.main import main
+
+main()

@@ -1,0 +1,91 @@
+"""The public functions. Each imports what it needs when called, so `load` stays light."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.output import output_folder
+
+if TYPE_CHECKING:
+    from recbole_dancer.serving.recommender import Recommender
+    from recbole_dancer.studies.single_run import RunResult
+
+
+class _Writable(Protocol):
+    def write(self, folder: Path) -> None: ...
+
+
+Result = TypeVar("Result", bound=_Writable)
+Out = str | Path | None
+
+NEW_RUN_FOLDER = ""  # as `out`: a new folder under runs/
+
+
+def register() -> None:
+    """Repair RecBole and add this package's models, keys and metrics to it. Safe to call twice."""
+    from recbole_dancer.plugin import registration
+
+    registration.register()
+
+
+def run(
+    model: str | None = None,
+    *,
+    tune: bool = False,
+    config_files: Sequence[str | Path] = (),
+    out: Out = None,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+    **data_and_settings: Any,
+) -> "RunResult":
+    """Train and evaluate one model; by default TMF with DANCER on ml-100k.
+
+    Name the data with `dataset=`, `log=`, or `train=`, `test=` and perhaps `valid=`; a log is a
+    path or a DataFrame. Other keywords are reading options and config keys. Files are written
+    only if `out` is given.
+    """
+    from recbole_dancer.logs.data_source import DataSource
+    from recbole_dancer.pipeline import DEFAULT_MODEL, merge_settings
+    from recbole_dancer.studies import single_run
+    from recbole_dancer.studies.workers import open_workers
+
+    source, overrides = DataSource.among(data_and_settings)
+    given = merge_settings(config_files, overrides)
+    name = str(model or given.get("model", DEFAULT_MODEL))
+    if scheduler and not tune:
+        raise SettingsError("--scheduler spreads the runs of --tune; one run has none to spread.")
+
+    def work() -> "RunResult":
+        with open_workers(scheduler, processes=1) as workers:
+            return single_run.run_model(source, name, given, workers if tune else None)
+
+    return saving(work, out, single_run.FILES, overwrite, "run")
+
+
+def load(model_dir: str | Path) -> "Recommender":
+    """Open a saved `model/`, or the run folder that holds it. Only a stock model needs RecBole."""
+    from recbole_dancer.serving.recommender import Recommender
+    from recbole_dancer.serving.scorers import SCORERS
+    from recbole_dancer.serving.storage import read_model
+
+    folder = Path(model_dir)
+    facts, saved = read_model(folder / "model" if (folder / "model").is_dir() else folder)
+    kind = SCORERS.get(saved.model)
+    if kind is None:
+        from recbole_dancer.plugin.stock_scorer import StockScorer
+
+        kind = StockScorer
+    return Recommender(facts, kind(saved.model, saved.arrays, saved.details))
+
+
+def saving(
+    work: Callable[[], Result], out: Out, names: Collection[str], overwrite: bool, label: str
+) -> Result:
+    """The folder is claimed first, so that a clash is reported before the work and not after."""
+    if out is None:
+        return work()
+    with output_folder(out or None, names, overwrite, label) as staging:
+        result = work()
+        result.write(staging)
+    return result

@@ -1,0 +1,32 @@
+"""The `import` verb."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from recbole_dancer.cli import options
+from recbole_dancer.output import output_folder
+
+
+@click.command("import")
+@click.option("--log", required=True, metavar="FILE", help="A raw log.")
+@options.reading
+@options.output
+def command(log: str, out: str, overwrite: bool, **reading: Any) -> None:
+    """Write a raw log as a RecBole atomic dataset, named after its folder."""
+    from recbole_dancer.logs.atomic import write_atomic
+    from recbole_dancer.logs.options import ReadOptions
+    from recbole_dancer.logs.reading import read_log
+
+    names = [f"{Path(out).resolve().name}.inter"] if out else []
+    with output_folder(out or None, names, overwrite, "import") as staging:
+        rows, folder = (
+            read_log(log, ReadOptions(**options.given(reading))),
+            staging.parent.resolve(),
+        )
+        write_atomic(rows, staging / f"{folder.name}.inter")
+    click.echo(f"{len(rows):,} rows, {rows.n_users:,} users, {rows.n_items:,} items.")
+    for reason, count in rows.left_out.items():
+        click.echo(f"Left out ({reason}): {count:,}")
+    click.echo(f"Use it with: --dataset {folder.name} --data_path={folder.parent}")

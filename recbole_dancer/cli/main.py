@@ -1,0 +1,72 @@
+"""`recbole-dancer VERB`: results on stdout, progress on stderr, status 2 for bad input."""
+
+import logging
+import signal
+import sys
+from typing import Any
+
+import click
+
+from recbole_dancer.cli import import_log, predict, recommend, run
+from recbole_dancer.errors import DancerError
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2
+
+
+class _Verbs(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except DancerError as error:
+            raise _BadInput(str(error)) from error
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(128 + signal.SIGINT)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+class _Progress(logging.Handler):
+    """Writes each message once, above any progress bar."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        text = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        if text not in self._shown:
+            self._shown.add(text)
+            tqdm.write(text, file=sys.stderr)
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="recbole-dancer")
+@click.option("-q", "--quiet", is_flag=True, help="Show warnings, but no progress.")
+@click.pass_context
+def cli(ctx: click.Context, quiet: bool) -> None:
+    """Find and correct selection bias that changes with item age, inside RecBole."""
+    logger, handler = logging.getLogger("recbole_dancer"), _Progress()
+    logger.addHandler(handler)
+    logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    logger.propagate = False
+
+    @ctx.call_on_close
+    def restore() -> None:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
+        logger.propagate = True
+
+
+for verb in (run, recommend, predict, import_log):
+    cli.add_command(verb.command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, and so tidy up
+    cli(arguments, prog_name="recbole-dancer")

@@ -1,0 +1,118 @@
+"""Options that several verbs share, and RecBole's `--key=value` settings."""
+
+from collections.abc import Callable, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import click
+
+from recbole_dancer.api import NEW_RUN_FOLDER
+from recbole_dancer.errors import SettingsError, unknown_name
+
+Decorator = Callable[[Any], Any]
+
+_LISTS = ("--config_files", "--config-files", "--models")
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def apply(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+reading = _together(
+    click.option("--columns", metavar="LIST", help="By position, as user,item,-,timestamp."),
+    click.option("--user-column", metavar="HEADER"),
+    click.option("--item-column", metavar="HEADER"),
+    click.option("--rating-column", metavar="HEADER"),
+    click.option("--time-column", metavar="HEADER"),
+    click.option("--encoding", metavar="NAME", help="Of the file; UTF-8 by default."),
+    click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read 03/04/2021."),
+)
+data = _together(
+    click.option(
+        "--dataset", "-d", metavar="NAME", help="RecBole's atomic files, under data_path."
+    ),
+    click.option("--log", metavar="FILE", help="A raw log."),
+    click.option("--train", metavar="FILE", help="A raw log that is already split."),
+    click.option("--valid", metavar="FILE", help="By default, a tenth of --train."),
+    click.option("--test", metavar="FILE"),
+    reading,
+)
+output = _together(
+    click.option(
+        "--out", metavar="DIR", default=NEW_RUN_FOLDER, help="By default, a new folder under runs/."
+    ),
+    click.option("--overwrite", is_flag=True, help="Replace an earlier result in --out."),
+)
+scheduler = click.option("--scheduler", metavar="ADDRESS", help="Send the runs to a Dask cluster.")
+config_files = click.option(
+    "--config_files", "--config-files", "config_files", multiple=True, metavar="FILE ...", help="YAML settings."
+)  # fmt: skip
+
+
+def models(help_text: str) -> Decorator:
+    def split(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[str] | None:
+        return [name for value in values for name in value.replace(",", " ").split()] or None
+
+    return click.option(
+        "--models", multiple=True, metavar="NAME ...", callback=split, help=help_text
+    )
+
+
+class WithSettings(click.Command):
+    """A verb that also takes any config key as `--key=value`, and gets it as a keyword."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.ignore_unknown_options = ctx.allow_extra_args = True
+        rest = super().parse_args(ctx, _one_value_per_flag(args))
+        if rest:
+            from recbole_dancer.settings import parse_value
+
+            for key, text in self._settings(rest, ctx).items():
+                ctx.params[key] = parse_value(key, text)
+        return []
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[--key=value ...]"]
+
+    def _settings(self, words: list[str], ctx: click.Context) -> dict[str, str]:
+        settings: dict[str, str] = {}
+        flags = [flag for parameter in self.get_params(ctx) for flag in parameter.opts]
+        while words:
+            word = words.pop(0)
+            flag, equals, text = word.partition("=")
+            key = flag.removeprefix("--").replace("-", "_")
+            if not word.startswith("--"):
+                raise SettingsError(
+                    f"Unexpected argument {word!r}. Write a setting as --key=value."
+                )
+            if key in ctx.params or get_close_matches(flag, flags, cutoff=0.85):
+                raise unknown_name("option", flag, flags)
+            if not equals:
+                text = words.pop(0) if words and not words[0].startswith("--") else "true"
+            if settings.setdefault(key, text) != text:
+                raise SettingsError(f"{flag} is given twice, as {settings[key]} and as {text}.")
+        return settings
+
+
+def _one_value_per_flag(words: list[str]) -> list[str]:
+    """Click has no option of many values, so `--models A B` becomes `--models A --models B`."""
+    spelled: list[str] = []
+    listing = None
+    for word in words:
+        if word.startswith("-"):
+            flag = word.partition("=")[0]
+            listing = flag if flag in _LISTS else None
+        elif listing and spelled[-1] != listing:
+            spelled.append(listing)
+        spelled.append(word)
+    return spelled
+
+
+def given(keywords: dict[str, Any]) -> dict[str, Any]:
+    """The options that were set."""
+    return {name: value for name, value in keywords.items() if value is not None}

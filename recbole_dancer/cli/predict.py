@@ -1,0 +1,20 @@
+"""The `predict` verb."""
+
+import sys
+from typing import Any
+
+import click
+
+from recbole_dancer import api
+from recbole_dancer.cli import options
+from recbole_dancer.output import write_csv
+
+
+@click.command("predict")
+@click.argument("model_dir")
+@click.argument("pairs_file")
+@click.option("--sd", is_flag=True, help="Add BayesTMTF's predictive standard deviation.")
+@options.reading
+def command(model_dir: str, pairs_file: str, sd: bool, **reading: Any) -> None:
+    """Print a rating for each row's user, item and time, as CSV."""
+    write_csv(api.load(model_dir).predict(pairs_file, sd, **options.given(reading)), sys.stdout)

@@ -1,0 +1,24 @@
+"""The `run` verb."""
+
+from typing import Any
+
+import click
+
+from recbole_dancer import api
+from recbole_dancer.cli import options
+
+
+@click.command("run", cls=options.WithSettings)
+@click.option(
+    "--model", "-m", metavar="NAME", help="One of this package's or RecBole's; TMF by default."
+)
+@options.data
+@click.option("--tune", is_flag=True, help="Choose regularisation and weight_power first.")
+@options.config_files
+@options.output
+@options.scheduler
+def command(**keywords: Any) -> None:
+    """Train and evaluate one model. With no arguments: TMF with DANCER on ml-100k."""
+    from recbole_dancer.report.run_table import run_table
+
+    click.echo(run_table(api.run(**keywords).summary))

@@ -1,0 +1,174 @@
+"""Collectors that tie each score to its row of the log, for the weighted metrics."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.evaluator import Collector
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.evaluation.ranking import RowWeights, ScoredRanks, ranks_of
+from recbole_dancer.evaluation.ratings import Imputed, Scale, ScoredRatings
+from recbole_dancer.evaluation.reweighting import Reweighting, reference_time
+from recbole_dancer.factors.imputation import Imputer
+from recbole_dancer.factors.rows import Rows
+from recbole_dancer.logs.log import Log
+from recbole_dancer.logs.splits import Part
+from recbole_dancer.plugin import fields
+from recbole_dancer.plugin.configuration import settings_of
+from recbole_dancer.plugin.metrics import SCORED
+from recbole_dancer.propensity.held_out import HeldOut
+
+
+class RowCollector(Collector):
+    """After `get_data_struct`: `scored`, and in `output` a prediction or rank for each row."""
+
+    scored: ScoredRatings | ScoredRanks
+    output: Floats | Ints
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self._settings = settings_of(config)
+        self._dataset: Any = None
+
+    def begin(self, dataset: Any) -> None:
+        if dataset is not self._dataset:
+            self._dataset = dataset
+            self.held_out = HeldOut(dataset.selection, self._settings, dataset.rows)
+        self._batches: list[tuple[np.ndarray, ...]] = []
+
+    def _collected(self) -> list[np.ndarray]:
+        return [np.concatenate(column) for column in zip(*self._batches, strict=True)]
+
+
+class RatingCollector(RowCollector):
+    def __init__(self, config: Any, predict: Callable[[Any, Log], Floats]) -> None:
+        super().__init__(config)
+        self._predict = predict
+
+    def eval_batch_collect(self, scores: torch.Tensor, *_: Any) -> None:
+        self._batches.append((scores.cpu().numpy(),))
+
+    def get_data_struct(self) -> Any:
+        dataset, held_out = self._dataset, self.held_out
+        (self.output,) = self._collected()
+        rating, scale = dataset.log.rating[held_out.rows], dataset.scale
+        if self.config["threshold"] is not None:
+            rating, scale = dataset.inter_feat[dataset.label_field].double().numpy(), Scale(0, 1, 1)
+        self.scored = ScoredRatings(
+            user=dataset.log.user[held_out.rows],
+            rating=rating,
+            prediction=self.output,
+            scale=scale,
+            weight=held_out.weight,
+            cells=held_out.cells,
+            impute=None if held_out.is_random or self.config["threshold"] else self._impute,
+        )
+        struct = super().get_data_struct()
+        struct.set("rec.score", torch.from_numpy(self.output)[:, None])
+        struct.set("data.label", torch.from_numpy(rating)[:, None])
+        struct.set(SCORED, self.scored)
+        return struct
+
+    @cached_property
+    def _imputer(self) -> Imputer:
+        dataset = self._dataset
+        training = dataset.roles == Part.TRAIN
+        log, age = dataset.log.take(training), dataset.data.age_bin[training]
+        weight = 1 / dataset.selection.evaluation(self._settings).values[training]
+        shape = log.n_users, log.n_items, len(dataset.timeline.bins)
+        return Imputer(Rows(log.user, log.item, age, log.rating, weight, *shape))
+
+    def _impute(self) -> Imputed:
+        dataset, (cells, stands_for) = self._dataset, self.held_out.sampled_cells
+
+        def guess(log: Log) -> Floats:
+            return self._imputer(log.user, log.item, dataset.timeline.age_bin(log))
+
+        return Imputed(
+            row_guess=guess(dataset.log.take(self.held_out.rows)),
+            errors=self._imputer.errors,
+            cell_user=cells.user,
+            cell_guess=guess(cells),
+            cell_prediction=self._predict(dataset, cells),
+            cell_stands_for=stands_for,
+        )
+
+
+class RankCollector(RowCollector):
+    """It also fills RecBole's `rec.topk`, so that every metric breaks ties in the same way."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self._fill_topk = self.register.need("rec.topk")
+        setattr(self.register, "rec.topk", False)
+
+    def eval_batch_collect(
+        self,
+        scores: torch.Tensor,
+        interaction: Any,
+        positive_u: torch.Tensor,
+        positive_i: torch.Tensor,
+    ) -> None:
+        super().eval_batch_collect(scores, interaction, positive_u, positive_i)
+        line, item = positive_u.numpy(), positive_i.numpy()
+        rank = ranks_of(scores.cpu().numpy(), line, item, self._lottery)
+        user = interaction[self.config["USER_ID_FIELD"]].cpu()
+        self._by_row = fields.ROW in interaction and len(user) == len(scores)
+        if self._by_row:  # each step of a sequence is a list of its own
+            query = interaction[fields.ROW].cpu().numpy()
+        else:  # under sampled negatives, a user's candidates repeat their id
+            query = torch.unique_consecutive(user).numpy()
+        self._batches.append((query[line].astype(np.int64), item, rank))
+
+    def get_data_struct(self) -> Any:
+        dataset, rows = self._dataset, self.held_out.rows
+        query, item, rank = self._collected()
+        ranked, place = np.unique(query * dataset.item_num + item, return_index=True)
+        log = dataset.log.take(rows)
+        own_query = (rows if self._by_row else log.user + 1).astype(np.int64)
+        key = own_query * dataset.item_num + log.item + 1
+        self.output = rank[place[ranked.searchsorted(key)]]
+        _, once = np.unique(key, return_index=True)  # a pair that recurs is ranked once
+        self.scored = ScoredRanks(
+            user=log.user[once],
+            query=own_query[once],
+            rank=self.output[once],
+            n_users=log.n_users,
+            weight=self.held_out.weight[once],
+            reweighting=self._row_weights(log.take(once)),
+        )
+        struct = super().get_data_struct()
+        struct.set(SCORED, self.scored)
+        if self._fill_topk:
+            struct.set("rec.topk", self._hits(self.scored))
+        return struct
+
+    @cached_property
+    def reweighting(self) -> Reweighting | None:
+        settings, log = self._settings, self._dataset.log
+        if settings.reference_date is None:
+            return None
+        reference = reference_time(log, settings.reference_date)
+        return Reweighting.fit(log, reference, settings.reweight_items)
+
+    @cached_property
+    def _lottery(self) -> Ints:
+        return np.random.default_rng(self._settings.seed).permutation(self._dataset.item_num)
+
+    def _row_weights(self, log: Log) -> RowWeights | None:
+        if self.reweighting is None:
+            return None
+        if self._dataset.data.split.by_time:
+            return self.reweighting.for_later_rows(log.user, log.item)
+        return self.reweighting.for_random_rows(log.user, log.item)
+
+    def _hits(self, scored: ScoredRanks) -> torch.Tensor:
+        """(lists, k + 1): which of the top k places are hits, then how many items were held out."""
+        k, (_, line) = max(self.topk), np.unique(scored.query, return_inverse=True)
+        hits = np.zeros((line.max() + 1, k + 1), dtype=np.int32)
+        hits[line[scored.rank <= k], scored.rank[scored.rank <= k] - 1] = 1
+        hits[:, k] = np.bincount(line)
+        return torch.from_numpy(hits)

@@ -1,0 +1,210 @@
+"""The plugin's part in building a RecBole Config: its defaults, and checks before any work."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+from recbole.config import Config
+from recbole.evaluator import metric_types
+from recbole.utils import EvaluatorType, InputType, ModelType, dataset_arguments
+
+from recbole_dancer.catalog import OWN_MODELS
+from recbole_dancer.errors import DancerError, SettingsError
+from recbole_dancer.evaluation.names import parts
+from recbole_dancer.plugin import checks, known_names
+from recbole_dancer.plugin.metrics import ADDED_METRICS
+from recbole_dancer.plugin.repairs.patching import wrap
+from recbole_dancer.settings import Settings
+
+ACTIVE = "dancer_active"
+_OWN_KEYS = frozenset(Settings.model_fields) - {"seed"}
+
+
+def attach() -> None:
+    wrap(Config, "_get_model_and_dataset", _resolve_model)
+    wrap(Config, "_load_internal_config_dict", _add_defaults)
+    wrap(Config, "_get_final_config_dict", _complete)
+    wrap(Config, "__init__", _check)
+    dataset_arguments.extend([ACTIVE, *sorted(_OWN_KEYS)])
+
+
+def is_active(config: Any) -> bool:
+    """Whether the run uses a model, key or metric of the plugin. Others stay plain RecBole."""
+    return isinstance(config, Config) and bool(config[ACTIVE])
+
+
+def settings_of(config: Config) -> Settings:
+    return Settings.among(config.final_config_dict)
+
+
+class RunConfig(Config):
+    """The Config of this package's own runs: deaf to sys.argv, and strict about keys."""
+
+    def __init__(
+        self, model: str, dataset: str, given: Mapping[str, Any], has_ratings: bool | None
+    ) -> None:
+        """`has_ratings` is None for atomic files, whose header says."""
+        self.has_ratings = has_ratings
+        try:
+            super().__init__(model, dataset, config_dict=dict(given))
+        except DancerError:
+            raise
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise SettingsError(f"RecBole refuses these settings: {error}") from error
+
+    def _load_cmd_line(self) -> dict[str, Any]:
+        return {}
+
+
+def read_config_files(paths: Sequence[str | Path]) -> dict[str, Any]:
+    """Later files override earlier ones, as in RecBole."""
+    merged: dict[str, Any] = {}
+    for path in paths:
+        try:
+            values = yaml.load(Path(path).read_bytes(), Config._build_yaml_loader()) or {}
+        except (OSError, yaml.YAMLError) as error:
+            raise SettingsError(f"Cannot read the config file {path}: {error}") from error
+        if not isinstance(values, dict):
+            raise SettingsError(f"The config file {path} must hold lines of `key: value`.")
+        merged.update(values)
+    return merged
+
+
+def _resolve_model(original: Callable[..., Any], config: Config, model: Any, dataset: Any) -> Any:
+    model = config.external_config_dict.get("model") if model is None else model
+    return original(
+        config, known_names.model_name(model) if isinstance(model, str) else model, dataset
+    )
+
+
+@functools.cache
+def _read_defaults(name: str) -> dict[str, Any]:
+    return yaml.safe_load((files(__package__) / "defaults" / f"{name}.yaml").read_bytes())
+
+
+def _defaults(name: str) -> dict[str, Any]:
+    return copy.deepcopy(_read_defaults(name))
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _add_defaults(
+    original: Callable[..., None], config: Config, model: str, model_class: Any, dataset: str
+) -> None:
+    given, own_run = config.external_config_dict, isinstance(config, RunConfig)
+    # The rest of sys.argv may belong to the program that calls RecBole.
+    written = {**config.file_config_dict, **config.variable_config_dict}
+    known_names.check_keys(written, model_class, strict=own_run)
+    original(config, model, model_class, dataset)
+    metrics = _listed(given.get("metrics", []))
+    if "valid_metric" in given:
+        metrics.append(str(given["valid_metric"]).partition("@")[0])
+    known_names.check_metrics(metrics)
+    metrics = [name.lower() for name in metrics]
+    own_model = getattr(model_class, "dancer_name", None)
+    if not (own_run or own_model or _OWN_KEYS & given.keys() or ADDED_METRICS.keys() & metrics):
+        return
+
+    settings = Settings.among(given)
+    checks.check_recbole_values(given)
+    task = _task(config, model_class, settings, metrics)
+    defaults = config.internal_config_dict
+    stock_split = defaults["eval_args"]
+    defaults.update(_defaults(task), task=task, metric_decimal_place=6, **{ACTIVE: True})
+    defaults.update(user_inter_num_interval=None, item_inter_num_interval=None)
+    if not {"auc", "logloss"} & set(metrics):
+        defaults["threshold"] = None  # FM's default on ml-100k makes ratings binary
+    if model_class.type == ModelType.SEQUENTIAL:
+        defaults.update(eval_args={**stock_split, "group_by": "user"}, eval_batch_size=512)
+        if given.get("loss_type", defaults.get("loss_type")) == "CE":
+            defaults["train_neg_sample_args"] = None
+    elif task == "ranking":
+        defaults.update(eval_batch_size=1 << 18, train_neg_sample_args={})
+    if own_model in OWN_MODELS:
+        defaults.update(_defaults("models")[own_model][task])
+        defaults.update(_defaults("solvers").get(settings.solver or defaults.get("solver"), {}))
+
+
+def _task(config: Config, model_class: Any, settings: Settings, metrics: list[str]) -> str:
+    kinds = {metric_types[name] for name in metrics}
+    if len(kinds) > 1:
+        raise SettingsError("Rating and ranking metrics cannot share a run. Keep one kind.")
+    asked = next(("rating" if kind == EvaluatorType.VALUE else "ranking" for kind in kinds), None)
+    if settings.task and asked and asked != settings.task:
+        raise SettingsError(f"task={settings.task} cannot be scored by {asked} metrics.")
+    own_model = getattr(model_class, "dancer_name", None)
+    if own_model:
+        able = list(_defaults("models")[own_model])
+    else:
+        able = ["rating", "ranking"] if model_class.type == ModelType.CONTEXT else ["ranking"]
+    has_ratings = vars(config).get("has_ratings")
+    if has_ratings is None:
+        has_ratings = _header_names_ratings(config)
+    task = settings.task or asked or (able[0] if has_ratings else able[-1])
+    if task not in able:
+        raise SettingsError(f"{config.model} is a {able[0]} model; it cannot do task={task}.")
+    if task == "rating" and not has_ratings:
+        raise SettingsError(
+            "The log has no ratings, or all are equal, so it is read as clicks and has no rating "
+            "error to measure. Use a ranking model and ranking metrics, such as TMF with Recall."
+        )
+    return task
+
+
+def _header_names_ratings(config: Config) -> bool:
+    merged = {**config.internal_config_dict, **config.external_config_dict}
+    folder = Path(merged["data_path"]) / config.dataset
+    for path in folder.glob(f"{config.dataset}*.inter"):
+        with path.open("rb") as file:
+            return f"{merged['RATING_FIELD']}:float".encode() in file.readline()
+    return True  # RecBole's own ml-100k; a missing dataset is reported when it is loaded
+
+
+def _complete(original: Callable[..., dict[str, Any]], config: Config) -> dict[str, Any]:
+    final = original(config)
+    if not final.get(ACTIVE):
+        return final
+    given = config.external_config_dict
+    if isinstance(final["eval_args"], dict):  # so that {order: TO} changes only the order
+        final["eval_args"] = {**config.internal_config_dict["eval_args"], **final["eval_args"]}
+    settings = Settings.among(final)
+    final.update({key: getattr(settings, key) for key in _OWN_KEYS})
+    metrics = _listed(final["metrics"])
+    if settings.reference_date is not None and "metrics" not in given:
+        metrics += [f"Reweighted{name}" for name in ("Recall", "NDCG", "Hit", "MRR")]
+    if "valid_metric" not in given:
+        final["valid_metric"] = _matching_metric(settings, metrics, _listed(final["topk"])[0])
+    needed = str(final["valid_metric"]).partition("@")[0]
+    final["metrics"] = metrics + [needed] * (needed.lower() not in map(str.lower, metrics))
+    if settings.reference_date is not None and settings.task == "rating":
+        raise SettingsError("reference_date reweights ranking metrics. Add task=ranking.")
+    if settings.reference_date is None and any(
+        parts(m)[0] == "Reweighted" for m in final["metrics"]
+    ):
+        raise SettingsError("Reweighted metrics need reference_date, such as 2015-01-01.")
+    return final
+
+
+def _matching_metric(settings: Settings, metrics: list[str], k: int) -> str:
+    """Early stopping watches an estimate of what the loss estimates."""
+    if "auc" in map(str.lower, metrics):
+        return "AUC"
+    prefix = {"naive": "", "dr": "DR"}.get(settings.debias, "SNIPS")
+    if settings.task == "rating":
+        return f"{prefix}MSE"
+    return f"{'SNIPS' if prefix else ''}NDCG@{k}"
+
+
+def _check(original: Callable[..., None], config: Config, *args: Any, **kwargs: Any) -> None:
+    original(config, *args, **kwargs)
+    if is_active(config):
+        if hasattr(config.model_class, "dancer_name") and config["task"] == "ranking":
+            pairwise = config["loss_type"] == "BPR"
+            config["MODEL_INPUT_TYPE"] = InputType.PAIRWISE if pairwise else InputType.POINTWISE
+        checks.check_combination(config, settings_of(config))

@@ -1,0 +1,228 @@
+"""RecBole's datasets with item ages, exact splits and propensity weights."""
+
+import copy
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.data import dataset as stock_datasets
+from recbole.data.dataset import Dataset, SequentialDataset
+from recbole.data.interaction import Interaction
+from recbole.utils import FeatureSource, FeatureType, ModelType
+
+from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.evaluation.ratings import Scale
+from recbole_dancer.factors.rows import Rows
+from recbole_dancer.logs.ages import SECONDS, bin_of, latest, times
+from recbole_dancer.logs.data_source import RawLog
+from recbole_dancer.logs.log import Log
+from recbole_dancer.logs.reading import read_log
+from recbole_dancer.logs.sample import align_sample
+from recbole_dancer.logs.split_log import SplitLog
+from recbole_dancer.logs.splits import Part, given_split, split_log
+from recbole_dancer.plugin import fields
+from recbole_dancer.plugin.configuration import is_active, settings_of
+from recbole_dancer.plugin.repairs.loading import narrow_feature_times
+from recbole_dancer.plugin.sources import LoadsLog
+from recbole_dancer.propensity.selection import Selection
+from recbole_dancer.propensity.weights import inverse_weights
+
+
+class DancerDataset(LoadsLog, Dataset):
+    """Mixed in ahead of whichever dataset class RecBole picks for the model."""
+
+    roles: Ints | None = None  # a Part per row of the log, or -1; stands in for the split
+
+    def __init__(self, config: Any, raw: RawLog | None = None, sample: Log | None = None) -> None:
+        self._raw = raw
+        super().__init__(config)
+        Dataset._change_feat_format(self)
+        settings = settings_of(config)
+        if self.given_part is None:
+            split = split_log(self.log, config["eval_args"], settings.seed)
+        else:
+            split = given_split(self.log, self.given_part, settings.seed)
+        if settings.train_on_valid:
+            split = split.training_on(Part.VALID)
+        if sample is None and settings.unbiased_sample:
+            sample = read_log(settings.unbiased_sample)
+        if sample is not None:
+            sample = align_sample(sample, self.log, self.log.take(split.rows(Part.TEST)))
+        data = SplitLog(self.log, self.timeline, split, settings.test_is_random, sample)
+        self.selection = Selection(data)
+        self._add_age_fields()
+
+    @property
+    def data(self) -> SplitLog:
+        return self.selection.data
+
+    @property
+    def rows(self) -> Ints:
+        """The places in the log of this part's interactions."""
+        return self.inter_feat[fields.ROW].numpy()
+
+    def recast(self, config: Any, selection: Selection, roles: Ints | None) -> "DancerDataset":
+        """The loaded rows, ready to be built for another model or other settings."""
+        stock = stock_class(config)
+        if hasattr(stock, "_load_kg") and not isinstance(self, stock):
+            raise SettingsError(f"{config['model']} loads files of its own; run it by itself.")
+        other = object.__new__(extended(stock))
+        vars(other).update(
+            {k: copy.copy(v) if isinstance(v, dict) else v for k, v in vars(self).items()}
+        )
+        other.config, other.selection, other.roles = config, selection, roles
+        if isinstance(other, SequentialDataset):
+            other.max_item_list_len = config["MAX_ITEM_LIST_LENGTH"]
+            other.item_list_length_field = config["ITEM_LIST_LENGTH_FIELD"]
+        return other
+
+    def build(self) -> list["DancerDataset"]:
+        """The training, validation and test parts."""
+        settings = settings_of(self.config)
+        if isinstance(self, SequentialDataset) and not self.data.split.by_time:
+            raise SettingsError(
+                f"{self.config['model']} learns from sequences, so it needs a split by time: "
+                "eval_args: {order: TO}."
+            )
+        self._change_feat_format()
+        self._drop_unused_col()
+        narrow_feature_times(self)
+        if self.roles is None:
+            self.roles = self.data.split.part
+        if settings.task == "rating":
+            self._prepare_ratings()
+        role = self.roles[self.rows]
+        parts = [
+            self.copy(
+                fields.select(self.inter_feat, torch.from_numpy(np.flatnonzero(role == part)))
+            )
+            for part in Part
+        ]
+        if not len(parts[Part.TRAIN]):
+            raise SettingsError(f"No row is left to train {self.config['model']} on.")
+        weights = parts[Part.TRAIN].training_weights(settings.weight_power)
+        parts[Part.TRAIN].inter_feat[fields.WEIGHT] = torch.from_numpy(weights).float()
+        return parts
+
+    def training_weights(self, power: float) -> Floats:
+        settings = settings_of(self.config)
+        if settings.debias == "naive":
+            return np.ones(len(self))
+        propensity = self.selection.training(settings).values[self.rows]
+        return inverse_weights(propensity, power, settings.weight_clip)
+
+    def rating_rows(self) -> Rows:
+        """This training part for the solvers, under RecBole's ids."""
+        feat, rating = self.inter_feat, self.log.rating
+        assert rating is not None
+        return Rows(
+            user=feat[self.uid_field].numpy(),
+            item=feat[self.iid_field].numpy(),
+            age=feat[fields.AGE_BIN].numpy(),
+            rating=rating[self.rows],
+            weight=feat[fields.WEIGHT].numpy(),
+            n_users=self.user_num,
+            n_items=self.item_num,
+            n_ages=len(self.timeline.bins),
+        )
+
+    def query_times(self) -> Floats:
+        """Per RecBole user id, their last time in this part, when all of its items exist."""
+        if vars(self).get("_queries", (None,))[0] is not self.inter_feat:
+            time = times(self.log)
+            last = latest(self.log.user[self.rows] + 1, time[self.rows], self.user_num)
+            self._queries = self.inter_feat, np.where(np.isfinite(last), last, time.max())
+        return self._queries[1]
+
+    def join(self, batch: Interaction) -> Interaction:
+        for field, feat in ((self.uid_field, self.user_feat), (self.iid_field, self.item_feat)):
+            if field in batch:
+                batch.update(fields.select(feat, batch[field].reshape(-1)))
+        if self.uid_field in batch and self.iid_field not in batch:  # a full-sort query
+            batch[fields.QUERY_TIME] = torch.from_numpy(self.query_times())[batch[self.uid_field]]
+        return batch
+
+    def get_item_feature(self) -> Interaction:
+        """With each item's age bin at the end of the log, for models that take it as a feature."""
+        age = times(self.log).max() - self.item_feat[fields.ITEM_BIRTH].numpy()
+        age_bin = torch.from_numpy(bin_of(age, self.timeline.edges)).long()
+        return Interaction({**self.item_feat.interaction, fields.AGE_BIN: age_bin})
+
+    def _dataframe_to_interaction(self, frame: Any) -> Interaction:
+        if isinstance(frame, Interaction):  # converted at load; a copy, as RecBole sorts in place
+            return Interaction(dict(frame.interaction))
+        return super()._dataframe_to_interaction(frame)
+
+    def _add_age_fields(self) -> None:
+        timeline = self.timeline
+        self.user_feat, self.item_feat = self.get_user_feature(), Dataset.get_item_feature(self)
+        self.feat_name_list = list(dict.fromkeys([*self.feat_name_list, "user_feat", "item_feat"]))
+
+        def add(source: FeatureSource, field: str, values: Array) -> None:
+            if source != FeatureSource.INTERACTION:
+                values = np.concatenate([[np.inf], values])
+            getattr(self, f"{source.value}_feat")[field] = torch.from_numpy(values)
+            self.set_field_property(field, FeatureType.FLOAT, source, 1)
+
+        age = timeline.age(self.log) / SECONDS[timeline.unit]
+        add(FeatureSource.INTERACTION, fields.ROW, np.arange(len(self.log), dtype=np.int32))
+        add(FeatureSource.INTERACTION, fields.ITEM_AGE, age.astype(np.float32))
+        add(FeatureSource.INTERACTION, fields.AGE_BIN, self.data.age_bin.astype(np.int64))
+        add(FeatureSource.ITEM, fields.ITEM_BIRTH, timeline.birth)
+        add(FeatureSource.USER, fields.USER_FIRST_SEEN, timeline.first_seen)
+        add(FeatureSource.USER, fields.USER_LAST_SEEN, timeline.last_seen)
+
+    def _prepare_ratings(self) -> None:
+        """Stock models take the age bin as a feature, and fit a label between 0 and 1."""
+        rating = self.log.rating
+        if rating is None or np.ptp(rating) == 0:
+            raise SettingsError("The log's ratings are missing or all equal. Use task=ranking.")
+        self.scale = Scale.of(rating[self.roles == Part.TRAIN])
+        self.field2type[fields.AGE_BIN] = FeatureType.TOKEN
+        names = [f"{edge:g}" for edge in self.timeline.bins]
+        self.field2id_token[fields.AGE_BIN] = np.array(names)
+        self.field2token_id[fields.AGE_BIN] = {name: k for k, name in enumerate(names)}
+        if self.label_is_scaled:
+            label = (rating[self.rows] - self.scale.low) / (self.scale.high - self.scale.low or 1)
+            self.inter_feat[self.label_field] = torch.from_numpy(label).float()
+            self.set_field_property(
+                self.label_field, FeatureType.FLOAT, FeatureSource.INTERACTION, 1
+            )
+
+    @property
+    def label_is_scaled(self) -> bool:
+        return self.config["MODEL_TYPE"] == ModelType.CONTEXT and self.config["threshold"] is None
+
+
+def stock_class(config: Any) -> type:
+    """The dataset class that RecBole would pick."""
+    by_type = {ModelType.SEQUENTIAL: "Sequential", ModelType.KNOWLEDGE: "KnowledgeBased"}
+    default = getattr(stock_datasets, by_type.get(config["MODEL_TYPE"], "") + "Dataset")
+    return getattr(stock_datasets, config["model"] + "Dataset", default)
+
+
+@functools.cache
+def extended(stock: type) -> Any:
+    """It keeps the stock name, under which RecBole looks for a saved dataset."""
+    bases = (DancerDataset,) if stock is Dataset else (DancerDataset, stock)
+    members = {"__module__": __name__, "__qualname__": f"Extended{stock.__name__}"}
+    return type(stock.__name__, bases, members)
+
+
+def __getattr__(name: str) -> type:
+    """Lets pickle find the classes that `extended` makes."""
+    if not name.startswith("Extended"):
+        raise AttributeError(name)
+    return extended(getattr(stock_datasets, name.removeprefix("Extended")))
+
+
+def attach() -> None:
+    """RecBole picks a dataset class by model alone, so the choice is amended at construction."""
+
+    def new(cls: type, config: Any = None, *_: Any, **__: Any) -> Any:
+        needs_plugin = is_active(config) and not issubclass(cls, DancerDataset)
+        return object.__new__(extended(cls) if needs_plugin else cls)
+
+    Dataset.__new__ = staticmethod(new)

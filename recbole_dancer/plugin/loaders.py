@@ -1,0 +1,97 @@
+"""A loader that slices tensors, where RecBole's passes every row number through Python."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.data import utils as data_utils
+from recbole.data.dataloader import NegSampleDataLoader, TrainDataLoader
+from recbole.data.interaction import Interaction
+from recbole.utils import InputType
+
+from recbole_dancer.logs.splits import Part
+from recbole_dancer.plugin import fields
+from recbole_dancer.plugin.configuration import is_active
+from recbole_dancer.plugin.repairs.patching import wrap
+
+
+class _RowLoader(NegSampleDataLoader):
+    sample_size = 1  # RecBole would list every row number
+
+    def __len__(self) -> int:
+        return -(-len(self._dataset) // self.step)
+
+    def _batches(self, order: torch.Tensor, join: bool) -> Iterator[Interaction]:
+        dataset = self._dataset
+        for start in range(0, len(order), self.step):
+            batch = fields.select(dataset.inter_feat, order[start : start + self.step])
+            yield self.transform(dataset, dataset.join(batch) if join else batch)
+
+
+class TrainingRows(_RowLoader):
+    """A stock model returns a mean loss, so it takes weights by having its rows drawn by them."""
+
+    def __init__(self, config: Any, dataset: Any, sampler: Any, shuffle: bool = False) -> None:
+        self._set_neg_sample_args(
+            config, dataset, config["MODEL_INPUT_TYPE"], config["train_neg_sample_args"]
+        )
+        self._own_model = hasattr(config.model_class, "dancer_name")
+        super().__init__(config, dataset, sampler, shuffle=shuffle)
+
+    def _init_batch_size_and_step(self) -> None:
+        self.step = max(self.config["train_batch_size"] // self.times, 1)
+        self.set_batch_size(self.step * self.times)
+
+    def __iter__(self) -> Iterator[Interaction]:
+        n = len(self._dataset)
+        order = torch.randperm(n, generator=self.generator) if self.shuffle else torch.arange(n)
+        if self.config["debias"] != "naive" and not self._own_model:
+            order = self._drawn_by_weight()[order]
+        return map(self._neg_sampling, self._batches(order, join=not self._own_model))
+
+    def _drawn_by_weight(self) -> torch.Tensor:
+        """Systematic resampling: each row comes up its weight's number of times, to within one."""
+        ends = self._dataset.inter_feat[fields.WEIGHT].double().cumsum(0)
+        n = len(ends)
+        points = torch.arange(n) + torch.rand(1, generator=self.generator, dtype=torch.float64)
+        return torch.searchsorted(ends, points * ends[-1] / n, right=True).clamp(max=n - 1)
+
+
+class HeldOutRatings(_RowLoader):
+    def __init__(self, config: Any, dataset: Any, sampler: Any, shuffle: bool = False) -> None:
+        no_sampling = {"distribution": "none", "sample_num": "none"}
+        self._set_neg_sample_args(config, dataset, InputType.POINTWISE, no_sampling)
+        super().__init__(config, dataset, sampler, shuffle=False)
+
+    def _init_batch_size_and_step(self) -> None:
+        self.step = self.config["eval_batch_size"]
+        self.set_batch_size(self.step)
+
+    def __iter__(self) -> Iterator[tuple[Interaction, None, None, None]]:
+        batches = self._batches(torch.arange(len(self._dataset)), join=True)
+        return ((batch, None, None, None) for batch in batches)
+
+    @cached_property
+    def uid2history_item(self) -> np.ndarray:
+        """Each user's items from earlier parts, which RecBole's `full_sort_topk` leaves out."""
+        dataset = self._dataset
+        own_part = dataset.roles[dataset.rows[0]] if len(dataset) else Part.TEST
+        earlier = dataset.log.take((dataset.roles >= 0) & (dataset.roles < own_part))
+        sizes = np.bincount(earlier.user + 1, minlength=dataset.user_num)
+        items = torch.from_numpy(earlier.item[np.argsort(earlier.user)] + 1).long()
+        return np.fromiter(items.split(sizes.tolist()), dtype=object)
+
+
+def attach() -> None:
+    wrap(data_utils, "get_dataloader", _choose_loader)
+
+
+def _choose_loader(original: Callable[..., type], config: Any, phase: str) -> type:
+    stock = original(config, phase)
+    if not is_active(config):
+        return stock
+    if stock is TrainDataLoader:
+        return TrainingRows
+    return HeldOutRatings if config["task"] == "rating" else stock

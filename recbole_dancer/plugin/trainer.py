@@ -1,0 +1,142 @@
+"""What every trainer gains under the plugin: debiased evaluation, and a way to write no files."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import Mock, patch
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+from recbole.trainer import Trainer
+from recbole.trainer import trainer as trainer_module
+
+from recbole_dancer.arrays import Floats
+from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
+from recbole_dancer.evaluation.names import RANKING_METRICS, RATING_METRICS, parts
+from recbole_dancer.logs.log import Log
+from recbole_dancer.plugin import fields
+from recbole_dancer.plugin.collectors import RankCollector, RatingCollector, RowCollector
+from recbole_dancer.plugin.configuration import RunConfig, is_active, settings_of
+
+
+class DancerTrainer(Trainer):
+    """Mixed in ahead of whichever trainer RecBole picks for the model."""
+
+    def __init__(self, config: Any, model: Any) -> None:
+        self.settings = settings_of(config)
+        self._in_memory = isinstance(config, RunConfig)
+        self._best: tuple[dict[str, torch.Tensor], dict[str, Any]] | None = None
+        with _without_folders(self._in_memory):
+            super().__init__(config, model)
+        rating = self.settings.task == "rating"
+        self.eval_collector: RowCollector = (
+            RatingCollector(config, self.predict_log) if rating else RankCollector(config)
+        )
+
+    def evaluate(self, eval_data: Any, *args: Any, **kwargs: Any) -> dict[str, float] | None:
+        """RecBole's figures, each followed by its interval, and the effective sample size."""
+        result = self.point_estimates(eval_data, *args, **kwargs)
+        if result is not None:
+            for name, estimate in self.estimates(result).items():
+                for end, value in zip(("low", "high"), estimate.interval() or (), strict=False):
+                    result[f"{name}_{end}"] = round(value, self.config["metric_decimal_place"])
+            result["ess"] = round(effective_sample_size(self.eval_collector.scored.weight), 1)
+        return result
+
+    def point_estimates(self, eval_data: Any, *args: Any, **kwargs: Any) -> dict[str, float] | None:
+        if not eval_data:
+            return None
+        self._held_out = eval_data._dataset
+        self.eval_collector.begin(self._held_out)
+        result = super().evaluate(eval_data, *args, **kwargs)
+        return {name: float(value) for name, value in result.items()}
+
+    def estimates(self, names: Any) -> dict[str, Estimate]:
+        """Of the last evaluation, for those metrics that are sums over users."""
+        known = RATING_METRICS.keys() | RANKING_METRICS.keys()
+        scored = self.eval_collector.scored
+        return {n: scored.estimate(n) for n in names if "".join(parts(n)).lower() in known}
+
+    @torch.no_grad()
+    def predict_log(self, dataset: Any, log: Log) -> Floats:
+        """Ratings for any rows under the dataset's ids."""
+        self.model.eval()
+        columns = {
+            dataset.uid_field: log.user.astype(np.int64) + 1,
+            dataset.iid_field: log.item.astype(np.int64) + 1,
+            fields.AGE_BIN: dataset.timeline.age_bin(log).astype(np.int64),
+            dataset.time_field: log.time,
+        }
+        rows = Interaction({k: torch.tensor(v) for k, v in columns.items() if v is not None})
+        predictions = []
+        for index in torch.arange(len(log)).split(self.test_batch_size):
+            batch = dataset.join(fields.select(rows, index)).to(self.device)
+            predictions.append(as_ratings(dataset, self.model.predict(batch)).cpu())
+        return torch.cat(predictions).numpy()
+
+    def restore_best(self) -> None:
+        if self._best is not None:
+            self.model.load_state_dict(self._best[0])
+            self.model.load_other_parameter(self._best[1])
+
+    def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> tuple[float, Any]:
+        result = self.point_estimates(valid_data, False, show_progress=show_progress)
+        assert result is not None
+        return result[self.valid_metric], result
+
+    def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
+        if not self._in_memory:
+            return super()._save_checkpoint(epoch, verbose, **kwargs)
+        state = {name: value.clone() for name, value in self.model.state_dict().items()}
+        self._best = state, self.model.other_parameter()
+        return None
+
+    def _neg_sample_batch_eval(self, batched_data: Any) -> Any:
+        interaction, scores, *positives = super()._neg_sample_batch_eval(batched_data)
+        if self.settings.task == "rating":
+            scores = as_ratings(self._held_out, scores)
+        return interaction, scores, *positives
+
+    def _full_sort_batch_eval(self, batched_data: Any) -> Any:
+        interaction, scores, *positives = super()._full_sort_batch_eval(batched_data)
+        if self.settings.existing_items_only and self._held_out.log.time is not None:
+            field = (
+                fields.QUERY_TIME if fields.QUERY_TIME in interaction else self._held_out.time_field
+            )
+            unborn = self._held_out.item_feat[fields.ITEM_BIRTH] > interaction[field][:, None]
+            scores.masked_fill_(unborn.to(scores.device), -torch.inf)
+        return interaction, scores, *positives
+
+
+def as_ratings(dataset: Any, scores: torch.Tensor) -> torch.Tensor:
+    """A stock model's output lies between 0 and 1, as its labels did."""
+    scores, scale = scores.double().reshape(-1), dataset.scale
+    return scale.low + (scale.high - scale.low) * scores if dataset.label_is_scaled else scores
+
+
+@contextmanager
+def _without_folders(wanted: bool) -> Iterator[None]:
+    """RecBole's trainer makes a checkpoint folder and a TensorBoard log in the current one."""
+    if not wanted:
+        yield
+        return
+    with patch.multiple(trainer_module, get_tensorboard=Mock(), ensure_dir=Mock()):
+        yield
+
+
+@functools.cache
+def _extended(stock: type) -> type:
+    return DancerTrainer if stock is Trainer else type(stock.__name__, (DancerTrainer, stock), {})
+
+
+def attach() -> None:
+    """RecBole picks a trainer by model alone, so the choice is amended at construction."""
+
+    def new(cls: type, config: Any = None, *_: Any, **__: Any) -> Any:
+        if not is_active(config) or issubclass(cls, DancerTrainer):
+            return object.__new__(cls)
+        return object.__new__(_extended(cls))
+
+    Trainer.__new__ = staticmethod(new)

@@ -1,0 +1,186 @@
+"""A trained model that answers in the user's own ids and dates."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.logs.ages import bin_of
+from recbole_dancer.logs.options import ReadOptions
+from recbole_dancer.logs.reading import read_pairs, read_titles
+from recbole_dancer.logs.times import format_date, parse_date
+from recbole_dancer.output import whole_folder
+from recbole_dancer.serving.facts import LogFacts
+from recbole_dancer.serving.scorers import Scorer
+from recbole_dancer.serving.storage import write_model
+
+logger = logging.getLogger(__name__)
+
+_SCORES_AT_ONCE = 1 << 22
+
+Id = str | int
+When = str | float | date | None
+Titles = str | Path | Mapping[str, str] | None
+
+
+class Recommender:
+    def __init__(self, facts: LogFacts, scorer: Scorer) -> None:
+        self._facts, self._scorer = facts, scorer
+
+    def __repr__(self) -> str:
+        facts = self._facts
+        return (
+            f"<Recommender {self.name}: {len(facts.user_ids)} users, {len(facts.item_ids)} items>"
+        )
+
+    @property
+    def name(self) -> str:
+        return self._scorer.model
+
+    def save(self, folder: str | Path) -> None:
+        """Write a new folder that `recbole_dancer.load` reads. It appears whole or not at all."""
+        with whole_folder(Path(folder)) as staging:
+            write_model(staging, self._facts, self._scorer)
+
+    def predict(
+        self, pairs: str | Path | pd.DataFrame, sd: bool = False, **reading: Any
+    ) -> pd.DataFrame:
+        """A rating (or a ranking model's score) for each row's user, item and time.
+
+        A row without a time is taken at the end of the log. `known` is False where the user or
+        the item had no training row. `sd` adds BayesTMTF's predictive standard deviation.
+        """
+        facts, log = self._facts, read_pairs(pairs, ReadOptions(**reading))
+        user = self._users.get_indexer(log.user_ids)[log.user] + 1
+        item = self._items.get_indexer(log.item_ids)[log.item] + 1
+        time = np.full(len(log), np.nan) if log.time is None else log.time
+        time = np.where(
+            np.isnan(time), np.nan if facts.last_time is None else facts.last_time, time
+        )
+        query = user, item, bin_of(np.nan_to_num(time) - facts.birth[item], facts.age_edges), time
+        predictions = self._scorer.score(*query)
+        if not self._personal_for_all:
+            predictions = np.where((user == 0) | (item == 0), facts.fallback[item], predictions)
+        frame = pd.DataFrame({
+            "user": log.user_ids[log.user],
+            "item": log.item_ids[log.item],
+            "timestamp": time,
+            "prediction": self._within_scale(predictions),
+            "known": facts.user_trained[user] & facts.item_trained[item],
+        })  # fmt: skip
+        return frame.assign(sd=self._scorer.spread(*query)) if sd else frame
+
+    def recommend(
+        self,
+        user: Id | Iterable[Id] | None = None,
+        k: int = 10,
+        at: When = None,
+        titles: Titles = None,
+    ) -> pd.DataFrame:
+        """The top `k` items that exist at date `at` and that the log never pairs with the user.
+
+        `user` is one id, several, or None for all. A user without training rows gets a list that
+        is not personal, with `known` False. `titles` is an item file or a mapping.
+        """
+        return pd.concat(self.recommend_in_blocks(user, k, at, titles), ignore_index=True)
+
+    def recommend_in_blocks(
+        self,
+        user: Id | Iterable[Id] | None = None,
+        k: int = 10,
+        at: When = None,
+        titles: Titles = None,
+    ) -> Iterator[pd.DataFrame]:
+        """`recommend`, a block of users at a time."""
+        facts, time = self._facts, self._time(at)
+        if k < 1:
+            raise SettingsError(f"k is {k}; it must be at least 1.")
+        names, users = self._find(user)
+        if (strangers := ~facts.user_trained[users]).any():
+            logger.warning(
+                "%d of the users, such as %r, had no training rows. They get a fallback that is "
+                "not personal.", strangers.sum(), names[strangers][0],
+            )  # fmt: skip
+        lookup = read_titles(titles) if isinstance(titles, str | Path) else titles
+        step = max(1, _SCORES_AT_ONCE // len(facts.birth))
+        for start in range(0, max(len(users), 1), step):
+            frame = self._top(names[start : start + step], users[start : start + step], k, time)
+            yield frame if lookup is None else frame.assign(title=frame["item"].map(lookup))
+
+    def knows(self, user: Id | Iterable[Id] | None = None) -> bool:
+        """Whether all of these users had training rows."""
+        return bool(self._facts.user_trained[self._find(user)[1]].all())
+
+    def _find(self, user: Id | Iterable[Id] | None) -> tuple[np.ndarray, Ints]:
+        names = np.array(self._facts.user_ids if user is None else _as_ids(user), dtype=object)
+        return names, self._users.get_indexer(names) + 1
+
+    def _top(self, names: np.ndarray, users: Ints, k: int, time: float) -> pd.DataFrame:
+        facts = self._facts
+        scores = np.tile(facts.fallback, (len(users), 1))
+        personal = facts.user_trained[users] | self._personal_for_all
+        if personal.any():
+            ages = bin_of(time - facts.birth, facts.age_edges)
+            scores[personal] = self._scorer.score_all(users[personal], ages, time)
+        scores[:, facts.birth > time] = -np.inf
+        for row, user in zip(scores, users, strict=True):
+            row[
+                facts.history[facts.history_starts[user] : facts.history_starts[user + 1]]
+            ] = -np.inf
+        k = min(k, scores.shape[1])
+        items = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:], axis=1)
+        order = np.argsort(-np.take_along_axis(scores, items, 1), axis=1, kind="stable")
+        items = np.take_along_axis(items, order, 1)
+        best = np.take_along_axis(scores, items, 1)
+        line, place = np.nonzero(best > -np.inf)
+        return pd.DataFrame({
+            "user": names[line],
+            "rank": place + 1,
+            "item": self._items[items[line, place] - 1],
+            "score": self._within_scale(best[line, place]),
+            "known": facts.user_trained[users[line]],
+        })  # fmt: skip
+
+    def _time(self, at: When) -> float:
+        facts = self._facts
+        if at is None:
+            return facts.last_time or 0.0
+        if facts.last_time is None:
+            raise SettingsError("This model's log had no times, so it cannot answer as of a date.")
+        time = parse_date(at, "at")
+        if time < facts.birth.min():
+            first = format_date(facts.birth.min())
+            raise SettingsError(
+                f"No item exists at {format_date(time)}; the first is from {first}."
+            )
+        return time
+
+    @property
+    def _personal_for_all(self) -> bool:
+        """Whether the model's own known terms serve for an unknown user or item."""
+        return self._scorer.scores_strangers and self._facts.scale is not None
+
+    def _within_scale(self, scores: Floats) -> Floats:
+        scale = self._facts.scale
+        return scores.astype(float) if scale is None else np.clip(scores.astype(float), *scale)
+
+    @cached_property
+    def _users(self) -> pd.Index:
+        return pd.Index(self._facts.user_ids, dtype=object)
+
+    @cached_property
+    def _items(self) -> pd.Index:
+        return pd.Index(self._facts.item_ids, dtype=object)
+
+
+def _as_ids(users: Id | Iterable[Id]) -> list[str]:
+    """The user 7 is the user "7", as in a file."""
+    listed = [users] if isinstance(users, str) or not isinstance(users, Iterable) else users
+    return [str(int(u) if isinstance(u, float) and u.is_integer() else u).strip() for u in listed]

@@ -1,0 +1,147 @@
+"""The parts of result.json that describe the data, the weights and the software."""
+
+import logging
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
+from recbole_dancer.logs.splits import Part
+from recbole_dancer.logs.times import format_date
+from recbole_dancer.pipeline import Experiment
+from recbole_dancer.propensity.diagnostics import balance, weight_sum_ratio
+from recbole_dancer.propensity.held_out import HeldOut
+from recbole_dancer.propensity.selection import Propensities
+from recbole_dancer.propensity.weights import inverse_weights
+from recbole_dancer.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
+_USABLE_SHARE = 0.05  # of the rows, as an effective sample
+_USABLE_SUM_RATIO = (0.5, 2.0)
+
+
+def versions() -> dict[str, str]:
+    packages = ("recbole-dancer", "recbole", "torch", "numpy", "pandas", "scipy", "numba")
+    return {"python": platform.python_version(), **{name: version(name) for name in packages}}
+
+
+def describe_data(experiment: Experiment) -> dict[str, Any]:
+    data = experiment.data
+    log, timeline, split = data.log, data.timeline, data.split
+    training, test = log.take(data.training), log.take(split.part == Part.TEST)
+    new_user = np.bincount(training.user, minlength=log.n_users)[test.user] == 0
+    new_item = np.bincount(training.item, minlength=log.n_items)[test.item] == 0
+    described = {
+        "source": experiment.source,
+        "rows": len(log),
+        "users": int(np.count_nonzero(np.bincount(log.user))),
+        "items": int(np.count_nonzero(np.bincount(log.item))),
+        "left_out": log.left_out,
+        "split": "time" if split.by_time else "random",
+        **{f"{part.name.lower()}_rows": int((split.part == part).sum()) for part in Part},
+        "test_rows_unseen_user": int(new_user.sum()),
+        "test_rows_unseen_item": int(new_item.sum()),
+        "test_rows_unseen": int((new_user | new_item).sum()),
+        "test_pairs_in_training": _count_shared(
+            (test.user, test.item), (training.user, training.item)
+        ),
+        "age_unit": timeline.unit,
+        "age_bins": list(timeline.bins),
+        "rows_per_age_bin": np.bincount(data.age_bin, minlength=len(timeline.bins)).tolist(),
+        "cells": experiment.selection.grid.size,
+    }
+    if training.time is not None and test.time is not None and log.time is not None:
+        start = log.time.min() // 86_400
+        days = [(each.user, each.time // 86_400 - start) for each in (test, training)]  # type: ignore[operator]
+        described["test_rows_sharing_user_day"] = _count_shared(*days)
+        described["dates"] = [format_date(log.time.min()), format_date(log.time.max())]
+    if data.sample is not None:
+        described["unbiased_sample"] = {"rows": len(data.sample), "left_out": data.sample.left_out}
+    return described
+
+
+def _count_shared(pairs: tuple[Ints, Any], among: tuple[Ints, Any]) -> int:
+    own, other = (a.astype(np.int64) << 32 | b.astype(np.int64) for a, b in (pairs, among))
+    other.sort()
+    return int(
+        (other[other.searchsorted(np.sort(own)).clip(max=len(other) - 1)] == np.sort(own)).sum()
+    )
+
+
+def training_weights(experiment: Experiment, settings: Settings) -> dict[str, Any] | None:
+    """Diagnostics of the loss's weights, with a warning if they are unusable."""
+    if settings.debias == "naive":
+        return None
+    data, propensities = experiment.data, experiment.selection.training(settings)
+    rows = data.split.rows(Part.TRAIN)
+    propensity = propensities.values[rows]
+    weights = inverse_weights(propensity, settings.weight_power, settings.weight_clip)
+    described = _describe(propensities, weights, "propensity_model")
+    if described["effective_sample_size"] < _USABLE_SHARE * len(rows):
+        logger.warning(
+            "The training weights leave an effective sample of %.0f rows out of %d, so the fit "
+            "is mostly noise. Lower weight_power, set weight_clip, or pass --tune.",
+            *(described["effective_sample_size"], len(rows)),
+        )
+    by_power = []
+    for power in POWERS:
+        tempered = inverse_weights(propensity, power, settings.weight_clip)
+        by_power.append({"power": power, "effective_sample_size": effective_sample_size(tempered)})
+        if data.log.rating is not None:
+            by_power[-1]["mean_rating"] = float(np.average(data.log.rating[rows], weights=tempered))
+    return {
+        **described,
+        "power": settings.weight_power,
+        "clip": settings.weight_clip,
+        "balance": balance(data, propensities, rows, weights),
+        "by_power": by_power,
+    }
+
+
+def evaluation_weights(experiment: Experiment, settings: Settings, rows: Ints) -> dict[str, Any]:
+    """Diagnostics of the weights behind the weighted metrics on these held-out rows."""
+    held_out = HeldOut(experiment.selection, settings, rows)
+    if held_out.is_random:
+        return {"model": None, **_concentration(held_out.weight)}
+    propensities = experiment.selection.evaluation(settings)
+    described = _describe(propensities, held_out.weight, "eval_propensity_model")
+    if described["effective_sample_size"] < MIN_EFFECTIVE_ROWS:
+        logger.warning(
+            "The weighted metrics rest on an effective sample of %.0f rows out of %d, too few to "
+            "compare models by. Hold out more rows, or choose a smoother eval_propensity_model "
+            "such as SmoothPop or TG-Pop.",
+            *(described["effective_sample_size"], len(rows)),
+        )
+    logged = experiment.data.log.propensity
+    if logged is not None and np.isnan(logged[rows]).all():
+        logger.warning(
+            "The test file has no propensities, though another file has. If its items were shown "
+            "at random, set test_is_random=true."
+        )
+    return {**described, "balance": balance(experiment.data, propensities, rows, held_out.weight)}
+
+
+def _concentration(weights: Floats) -> dict[str, Any]:
+    return {
+        "rows": len(weights),
+        "effective_sample_size": effective_sample_size(weights),
+        "largest_share": float(weights.max() / weights.sum()),
+    }
+
+
+def _describe(propensities: Propensities, weights: Floats, key: str) -> dict[str, Any]:
+    ratio = weight_sum_ratio(propensities)
+    if ratio is not None and not _USABLE_SUM_RATIO[0] < ratio < _USABLE_SUM_RATIO[1]:
+        logger.warning(
+            "The inverse propensities of %s=%s add up to %.2g times the number of cells, where "
+            "right ones give about 1. IPS and DR figures are off by that factor: read SNIPS "
+            "instead, or choose another %s.",
+            *(key, propensities.model, ratio, key),
+        )
+    described = {"model": propensities.model, **_concentration(weights), **propensities.fit}
+    return {**described, "weight_sum_over_cells": ratio}

@@ -1,0 +1,153 @@
+"""Choosing regularisation and the weights' power, one key at a time."""
+
+import logging
+from dataclasses import dataclass, field
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+import yaml
+
+from recbole_dancer.catalog import FACTOR_MODELS, OWN_MODELS
+from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate
+from recbole_dancer.evaluation.names import smaller_is_better
+from recbole_dancer.logs.splits import Part
+from recbole_dancer.pipeline import Experiment
+from recbole_dancer.progress import progress_bar
+from recbole_dancer.propensity.weights import inverse_weights
+from recbole_dancer.studies.summary import POWERS
+from recbole_dancer.studies.trials import Candidate, Trials, choose_trials
+from recbole_dancer.studies.workers import Workers
+
+logger = logging.getLogger(__name__)
+
+_CLICK_POWERS = (0.0, 0.5, 1.0)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    best: Candidate
+    method: str | None = None  # None if the model has nothing to tune
+    metric: str | None = None
+    trials: list[dict[str, Any]] = field(default_factory=list)  # settings, and their `score`
+
+
+def tune(
+    experiment: Experiment,
+    model: str,
+    fixed: Candidate | None = None,
+    workers: Workers | None = None,
+    start: Candidate | None = None,
+) -> Tuning:
+    """Search every key that neither the user nor `fixed` sets, beginning at `start`."""
+    fixed, start = dict(fixed or {}), dict(start or {})
+    config = experiment.config(model, fixed)
+    taken = {**experiment.given, **fixed}
+    rating_factors = config["model"] in FACTOR_MODELS and config["task"] == "rating"
+    if rating_factors and config["debias"] in ("dancer", "dr") and "age_correction" not in taken:
+        fixed["age_correction"] = True
+    stages = _stages(config)
+    if not stages:
+        return Tuning(fixed)
+    experiment.fit_propensities(model, fixed)
+    search = _Search(choose_trials(experiment, config["model"], fixed), workers or Workers())
+    spread = (
+        float(np.std(experiment.data.log.take(experiment.data.training).rating))
+        if rating_factors
+        else 1
+    )
+    best = {**{key: value for key, value in start.items() if key not in taken}, **fixed}
+    if config["model"] in FACTOR_MODELS:
+        best.setdefault("reg_weight", config["reg_weight"])
+    with progress_bar(f"Tuning {model}", len(stages), "stage") as bar:
+        for stage in stages:
+            if stage == "power":
+                if config["debias"] != "naive" and "weight_power" not in taken:
+                    best = _choose_power(search, best, rating_factors and "reg_weight" not in taken)
+            else:
+                ((key, values),) = stage.items()
+                if isinstance(values, dict):
+                    values = [_rounded(best.get(key, 0) * factor) for factor in values["times"]]
+                elif key == "reg_weight":
+                    values = [_rounded(value * (spread or 1)) for value in values]
+                if key not in taken:
+                    tried = [best] * (best in search.candidates)
+                    best = search.best_of([*tried, *({**best, key: value} for value in values)])
+            bar.update()
+    trials = [
+        {**{k: v for k, v in candidate.items() if k not in fixed}, "score": estimate.value}
+        for candidate, estimate in zip(search.candidates, search.estimates, strict=True)
+    ]
+    chosen = {key: value for key, value in best.items() if key not in fixed}
+    logger.info("Tuned %s on %s: %s", model, search.trials.method, chosen)
+    return Tuning(best, search.trials.method, search.trials.metric, trials)
+
+
+class _Search:
+    """Remembers every candidate's score, so that none is run twice."""
+
+    def __init__(self, trials: Trials, workers: Workers) -> None:
+        self.trials, self._workers = trials, workers
+        self.sign = 1 if smaller_is_better(trials.metric) else -1
+        self.candidates: list[Candidate] = []
+        self.estimates: list[Estimate] = []
+
+    def estimate(self, candidate: Candidate) -> Estimate:
+        return self.estimates[self.candidates.index(candidate)]
+
+    def best_of(self, candidates: list[Candidate]) -> Candidate:
+        known = len(self.candidates)
+        for candidate in candidates:
+            if candidate not in self.candidates:
+                self.candidates.append(candidate)
+        self.estimates += self.trials.score(self.candidates[known:], self._workers)
+        losses = [self.sign * self.estimate(candidate).value for candidate in candidates]
+        return candidates[int(np.argmin(np.nan_to_num(losses, nan=np.inf)))]
+
+
+def _choose_power(search: _Search, best: Candidate, scale_penalty: bool) -> Candidate:
+    """The lowest power within one standard error of the best, since weights must earn their place."""
+    experiment, model = search.trials.experiment, search.trials.model
+    settings = experiment.settings(model, best)
+    if search.trials.effective_rows < MIN_EFFECTIVE_ROWS:
+        logger.warning("Too few effective rows to choose weight_power by, so it is set to 0.")
+        return {**best, "weight_power": 0.0}
+    rows = experiment.data.split.rows(Part.TRAIN)
+    propensity = experiment.selection.training(settings).values[rows]
+
+    def noise(power: float) -> float:
+        """Weights multiply the noise in the fit by this, and the best penalty grows with it."""
+        return float(
+            np.sqrt(np.mean(inverse_weights(propensity, power, settings.weight_clip) ** 2))
+        )
+
+    candidates = []
+    for power in POWERS if settings.task == "rating" else _CLICK_POWERS:
+        candidates.append({**best, "weight_power": power})
+        if scale_penalty:
+            growth = noise(power) / noise(settings.weight_power)
+            candidates[-1]["reg_weight"] = _rounded(best["reg_weight"] * growth)
+    leader = search.best_of(candidates)
+    for candidate in candidates:
+        gap, interval = search.estimate(candidate).minus(search.estimate(leader))
+        if interval is not None and search.sign * gap <= (interval[1] - interval[0]) / 3.92:
+            return candidate
+    return leader
+
+
+def _stages(config: Any) -> list[Any]:
+    spaces = yaml.safe_load((files(__package__) / "search_spaces.yaml").read_bytes())
+    model = config["model"]
+    if model in FACTOR_MODELS:
+        return spaces[config["solver"] if config["task"] == "rating" else "factors_ranking"]
+    if model in spaces:
+        return spaces[model]
+    return (
+        []
+        if model in OWN_MODELS or config["MODEL_TYPE"].name == "TRADITIONAL"
+        else spaces["gradient"]
+    )
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
