@@ -35,6 +35,7 @@ CASES = [
     ("No age effect, sparse, births known", SPARSE, True),
     ("Steady decay and drift", DECAY | DRIFT, False),
     ("Steady decay and drift, sparse", SPARSE | DECAY | DRIFT, False),
+    ("Steady decay and drift, a few hits", {"popularity_spread": 1.5} | DECAY | DRIFT, False),
     ("Curved decay, U-shaped ratings", CURVED, False),
     ("Steady decay only", DECAY, False),
     ("Rising ratings only", {"rating_by_age": (-0.3, 0.3)}, False),

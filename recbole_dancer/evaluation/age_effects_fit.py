@@ -47,7 +47,7 @@ class Regression:
 
     def fit_poisson(self, count: Ints, baseline: Floats) -> Floats:
         """Newton's method for E[count] = baseline * exp(X b). Returns the scores, count - E."""
-        expected = baseline
+        expected = baseline * np.exp(self._design @ self._coefficients)
         for _ in range(_NEWTON_STEPS):
             self._weigh(expected)
             gradient = self._design.T @ (count - expected) - _RIDGE * self._coefficients
