@@ -51,7 +51,7 @@ class Experiment:
 
     @classmethod
     def open(cls, source: DataSource, model: str, given: Mapping[str, Any]) -> "Experiment":
-        """`model` is the first to be trained; its defaults decide how the log is loaded and split."""
+        """The defaults of `model` decide how the log is loaded and split."""
         register()
         started, given = time.perf_counter(), dict(given)
         given.pop("model", None)

@@ -50,8 +50,8 @@ output = _together(
 )
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Send the runs to a Dask cluster.")
 config_files = click.option(
-    "--config_files", "--config-files", "config_files", multiple=True, metavar="FILE ...", help="YAML settings."
-)  # fmt: skip
+    "--config_files", "--config-files", multiple=True, metavar="FILE ...", help="YAML settings."
+)
 
 
 def models(help_text: str) -> Decorator:

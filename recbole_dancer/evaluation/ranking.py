@@ -80,7 +80,9 @@ class ScoredRanks:
             ideal = np.cumsum(gain(name, np.arange(1, k + 1), k))[np.minimum(size, k) - 1]
             value = np.bincount(query, gains) / {"Recall": size, "NDCG": ideal}.get(name, k)
         owner = self.user[first]
-        return Estimate.of(*(per_user(owner, v, self.n_users) for v in (value, None)))
+        return Estimate.of(
+            per_user(owner, value, self.n_users), per_user(owner, None, self.n_users)
+        )
 
     def _sum(self, values: Floats | None) -> Floats:
         return per_user(self.user, values, self.n_users)

@@ -46,7 +46,7 @@ def age_shifts(age: Ints, residual: Floats, weight: Floats, n_ages: int) -> Floa
         return shifts
     means = np.bincount(age, weight * residual, n_ages)[seen] / total[seen]
     effective_rows = total[seen] ** 2 / np.bincount(age, weight**2, n_ages)[seen]
-    error = np.sqrt(max(np.mean(residual**2), 1e-12) / effective_rows)
+    error = np.sqrt(max(float(np.mean(residual**2)), 1e-12) / effective_rows)
     # In units of their errors the means have unit noise, as has each orthogonal part of them.
     basis, _ = np.linalg.qr(np.vander(seen, 2, increasing=True) / error[:, None], mode="complete")
     parts = basis.T @ (means / error)

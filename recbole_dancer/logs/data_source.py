@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from recbole_dancer.logs.splits import Part
 
 DEFAULT_DATASET = "ml-100k"
 
-File = str | Path | pd.DataFrame | Log
+File: TypeAlias = str | Path | pd.DataFrame | Log
 
 
 @dataclass(frozen=True)

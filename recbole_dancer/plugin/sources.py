@@ -1,4 +1,4 @@
-"""How rows get into the plugin's dataset: from a raw log or atomic files, through RecBole's filters."""
+"""How rows reach the plugin's dataset from a raw log or atomic files, through RecBole's filters."""
 
 import logging
 from dataclasses import replace
@@ -34,6 +34,7 @@ class LoadsLog:
     inter_feat: Any
     item_feat: Any
     user_feat: Any
+    feat_name_list: list[str]
     uid_field: str
     iid_field: str
     time_field: str

@@ -134,7 +134,7 @@ def _extended(stock: type) -> type:
 def attach() -> None:
     """RecBole picks a trainer by model alone, so the choice is amended at construction."""
 
-    def new(cls: type, config: Any = None, *_: Any, **__: Any) -> Any:
+    def new(cls: Any, config: Any = None, *_: Any, **__: Any) -> Any:
         if not is_active(config) or issubclass(cls, DancerTrainer):
             return object.__new__(cls)
         return object.__new__(_extended(cls))

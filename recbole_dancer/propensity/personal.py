@@ -53,11 +53,12 @@ def fit_personal(name: str, evidence: Evidence, reg: float) -> tuple[Predictor, 
     for _ in range(_MAX_EPOCHS):
         for numbers, outcome, shift, share in _batches(evidence, ones, rng):
             cells, order = grid.cells(numbers), rng.permutation(len(numbers))
-            columns = (cells.user, cells.item, cells.period, covariate(cells), outcome)
-            model.learn(*(column[order] for column in columns), shift=shift, share=share)
+            busy, cells = covariate(cells)[order], cells.take(order)
+            model.learn(cells.user, cells.item, cells.period, busy, outcome[order], shift, share)
         if not (len(stopping[0]) and len(stopping[1])):
             return predictor(model), float("nan")  # too few cells to tell one epoch from the next
-        nll = negative_log_likelihood(*map(predictor(model), stopping), stands_for=stands_for)
+        predict = predictor(model)
+        nll = negative_log_likelihood(predict(stopping[0]), predict(stopping[1]), stands_for)
         waited = 0 if nll < best_nll * (1 - _MIN_GAIN) else waited + 1
         if nll < best_nll:
             best, best_nll = copy.deepcopy(model), nll

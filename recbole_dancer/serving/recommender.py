@@ -169,7 +169,9 @@ class Recommender:
 
     def _within_scale(self, scores: Floats) -> Floats:
         scale = self._facts.scale
-        return scores.astype(float) if scale is None else np.clip(scores.astype(float), *scale)
+        return (
+            scores.astype(float) if scale is None else scores.astype(float).clip(scale[0], scale[1])
+        )
 
     @cached_property
     def _users(self) -> pd.Index:
@@ -183,4 +185,4 @@ class Recommender:
 def _as_ids(users: Id | Iterable[Id]) -> list[str]:
     """The user 7 is the user "7", as in a file."""
     listed = [users] if isinstance(users, str) or not isinstance(users, Iterable) else users
-    return [str(int(u) if isinstance(u, float) and u.is_integer() else u).strip() for u in listed]
+    return [str(int(u) if isinstance(u, float) and u % 1 == 0 else u).strip() for u in listed]

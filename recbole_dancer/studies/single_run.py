@@ -63,7 +63,7 @@ def run_model(
         experiment, tuning = Experiment.open(source, model, given), None
         if workers is not None:
             experiment, tuning = _tuned(experiment, model, workers)
-        fit = experiment.fit(model, tuning and tuning.best)
+        fit = experiment.fit(model, tuning.best if tuning else None)
         evaluations = {"valid": fit.evaluate(Part.VALID), "test": fit.evaluate(Part.TEST)}
         described = _describe(experiment, fit, evaluations, tuning)
     config = fit.repeatable_settings()

@@ -51,11 +51,8 @@ def tune(
         return Tuning(fixed)
     experiment.fit_propensities(model, fixed)
     search = _Search(choose_trials(experiment, config["model"], fixed), workers or Workers())
-    spread = (
-        float(np.std(experiment.data.log.take(experiment.data.training).rating))
-        if rating_factors
-        else 1
-    )
+    ratings = experiment.data.log.take(experiment.data.training).rating
+    spread = float(ratings.std()) if rating_factors and ratings is not None else 1.0
     best = {**{key: value for key, value in start.items() if key not in taken}, **fixed}
     if config["model"] in FACTOR_MODELS:
         best.setdefault("reg_weight", config["reg_weight"])
@@ -106,7 +103,7 @@ class _Search:
 
 
 def _choose_power(search: _Search, best: Candidate, scale_penalty: bool) -> Candidate:
-    """The lowest power within one standard error of the best, since weights must earn their place."""
+    """The lowest power within one standard error of the best: weights must earn their place."""
     experiment, model = search.trials.experiment, search.trials.model
     settings = experiment.settings(model, best)
     if search.trials.effective_rows < MIN_EFFECTIVE_ROWS:

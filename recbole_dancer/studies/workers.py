@@ -100,4 +100,5 @@ def _numbered(
 
 def _unpacked(packed: bytes, position: int, task: bytes) -> bytes:
     with _ONE_AT_A_TIME:
-        return pickle.dumps(_numbered(*pickle.loads(packed), position, pickle.loads(task)))
+        function, shared = pickle.loads(packed)
+        return pickle.dumps((position, function(shared, pickle.loads(task))))

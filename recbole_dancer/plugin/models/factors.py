@@ -97,7 +97,7 @@ class FactorModel(AgeAwareModel):
         return scores.or_item_mean(theta, values, user, item) if self.falls_back else values
 
     def score_all(self, users: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
-        """Each user sees the items at other ages: one product per age, over the items of that age."""
+        """Ages differ by user, so there is one product per age, over the items that have it."""
         theta, items = self.theta(corrected=True), torch.arange(self.n_items, device=users.device)
         ages = self.age_bin(items[None], time[:, None]) * self.form.knows_age
         values = self.user_factors.new_empty(ages.shape)
