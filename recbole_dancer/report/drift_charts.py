@@ -1,0 +1,58 @@
+"""Scores and item probabilities over time, as Plotly figures."""
+
+from itertools import cycle
+from typing import Any
+
+from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.report.page import chart_text
+
+# The page's colours, named here because two lines share each one.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+
+
+def drift_chart(series: dict[str, Any]) -> dict[str, Any]:
+    """One colour per recommender: its plain score solid, and its reweighted score dashed."""
+    traces = []
+    for line, colour in zip(series.get("recommenders", []), cycle(_COLOURS)):
+        for kind, dash in (("plain", "solid"), ("reweighted", "dash")):
+            trace = _line(series["dates"], line[kind], f"{line['name']}, {kind}", colour, dash)
+            if intervals := line.get(f"{kind}_interval"):
+                trace["error_y"] = _error_bars(line[kind], intervals)
+            traces.append(trace)
+    return _over_time(traces, display_name(series.get("metric", "")))
+
+
+def item_chart(items: dict[str, Any]) -> dict[str, Any]:
+    """The poster's first figure: each item's chance of being the isolated one."""
+    traces = [
+        _line(items["dates"], values, item, colour, "solid") | {"mode": "lines"}
+        for (item, values), colour in zip(items["probability"].items(), cycle(_COLOURS))
+    ]
+    return _over_time(traces, "Chance of being drawn")
+
+
+def _line(dates: list[str], values: Any, name: str, colour: str, dash: str) -> dict[str, Any]:
+    return {
+        "x": dates,
+        "y": values,
+        "name": chart_text(name),
+        "mode": "lines+markers",
+        "line": {"color": colour, "dash": dash},
+        "marker": {"symbol": "circle" if dash == "solid" else "circle-open"},
+    }
+
+
+def _error_bars(values: list[float], intervals: list[Any]) -> dict[str, Any]:
+    ends = [
+        (value, *(ends or (value, value))) for value, ends in zip(values, intervals, strict=True)
+    ]
+    return {
+        "array": [high - value for value, _, high in ends],
+        "arrayminus": [value - low for value, low, _ in ends],
+        "thickness": 1,
+    }
+
+
+def _over_time(traces: list[dict[str, Any]], title: str) -> dict[str, Any]:
+    axes = {"xaxis": {"type": "date"}, "yaxis": {"title": {"text": title}, "rangemode": "tozero"}}
+    return {"data": traces, "layout": {**axes, "showlegend": True, "height": 340}}
