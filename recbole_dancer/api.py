@@ -9,6 +9,8 @@ from recbole_dancer.output import output_folder
 
 if TYPE_CHECKING:
     from recbole_dancer.serving.recommender import Recommender
+    from recbole_dancer.studies.drift import DriftResult
+    from recbole_dancer.studies.reweight import ReweightResult
     from recbole_dancer.studies.single_run import RunResult
 
 
@@ -61,6 +63,72 @@ def run(
             return single_run.run_model(source, name, given, workers if tune else None)
 
     return saving(work, out, single_run.FILES, overwrite, "run")
+
+
+def reweight(
+    log: Any,
+    reference: Any,
+    *,
+    reweight_items: int | None = None,
+    out: Out = None,
+    overwrite: bool = False,
+    **reading: Any,
+) -> "ReweightResult":
+    """Item weights under which an offline test draws items as it did at the `reference` date.
+
+    The log is a path or a DataFrame, and other keywords are reading options.
+    """
+    from recbole_dancer.logs.data_source import DataSource
+    from recbole_dancer.settings import Settings
+    from recbole_dancer.studies.reweight import FILES, reweight_log
+
+    source, unknown = DataSource.among({"log": log, **reading})
+    if unknown:
+        raise SettingsError(f"reweight takes reading options only, and not {', '.join(unknown)}.")
+    n_items = Settings.among({"reweight_items": reweight_items}).reweight_items
+    return saving(
+        lambda: reweight_log(source, reference, n_items), out, FILES, overwrite, "reweight"
+    )
+
+
+def drift(
+    *,
+    reference: Any = None,
+    models: Sequence[str] | None = None,
+    items: Sequence[str] | None = None,
+    metric: str | None = None,
+    steps: int | None = None,
+    dates: Sequence[Any] | None = None,
+    rounds: int | None = None,
+    config_files: Sequence[str | Path] = (),
+    out: Out = None,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+    **data_and_settings: Any,
+) -> "DriftResult":
+    """Offline scores from the `reference` date on, plain and reweighted, and likely campaigns.
+
+    `models` are trained `rounds` times at each date; `items` is a fixed list, scored exactly.
+    The data and the other keywords are as for `run`.
+    """
+    from recbole_dancer.logs.data_source import DataSource
+    from recbole_dancer.pipeline import merge_settings
+    from recbole_dancer.studies.drift import FILES, measure_drift
+    from recbole_dancer.studies.drift_settings import DriftSettings
+    from recbole_dancer.studies.workers import open_workers
+
+    source, overrides = DataSource.among(data_and_settings)
+    given = merge_settings(config_files, overrides)
+    asked = DriftSettings.of(
+        given, reference=reference, models=models, items=items, metric=metric, steps=steps,
+        dates=dates, rounds=rounds,
+    )  # fmt: skip
+
+    def work() -> "DriftResult":
+        with open_workers(scheduler, processes=1) as workers:
+            return measure_drift(source, asked, given, workers)
+
+    return saving(work, out, FILES, overwrite, "drift")
 
 
 def load(model_dir: str | Path) -> "Recommender":

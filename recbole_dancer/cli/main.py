@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from recbole_dancer.cli import import_log, predict, recommend, run
+from recbole_dancer.cli import drift, import_log, predict, recommend, reweight, run
 from recbole_dancer.errors import DancerError
 
 
@@ -63,7 +63,7 @@ def cli(ctx: click.Context, quiet: bool) -> None:
         logger.propagate = True
 
 
-for verb in (run, recommend, predict, import_log):
+for verb in (run, reweight, drift, recommend, predict, import_log):
     cli.add_command(verb.command)
 
 

@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.estimates import per_user
+from recbole_dancer.evaluation.estimates import effective_sample_size, per_user
 from recbole_dancer.evaluation.ranking import RowWeights
 from recbole_dancer.logs.log import Log
 from recbole_dancer.logs.times import format_date, parse_date
@@ -115,12 +115,15 @@ class Reweighting:
 
     def summary(self) -> dict[str, float]:
         owned, reference = self.owned, self.reference
-        had_items = np.diff(owned.indptr) > 0
+        size = np.diff(owned.indptr)
+        rows = self.for_random_rows(np.repeat(np.arange(len(size)), size), owned.indices)
         return {
             "divergence_before": divergence(reference, item_distribution(owned)),
             "divergence_after": divergence(reference, item_distribution(owned, self.weights)),
             "new_item_share": float(np.mean(reference[owned.indices] == 0)),
-            "users_dropped": int(np.sum(had_items & (owned @ self.weights == 0))),
+            "users_dropped": int(np.sum((size > 0) & (rows.count == 0))),
+            "pairs": owned.nnz,
+            "effective_sample_size": effective_sample_size(rows.weight),
         }
 
     def for_random_rows(self, user: Ints, item: Ints) -> RowWeights:

@@ -10,12 +10,13 @@ from recbole_dancer.report.page import chart_text
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 
 
-def drift_chart(series: dict[str, Any]) -> dict[str, Any]:
+def drift_chart(series: dict[str, Any], named: bool = True) -> dict[str, Any]:
     """One colour per recommender: its plain score solid, and its reweighted score dashed."""
     traces = []
     for line, colour in zip(series.get("recommenders", []), cycle(_COLOURS)):
         for kind, dash in (("plain", "solid"), ("reweighted", "dash")):
-            trace = _line(series["dates"], line[kind], f"{line['name']}, {kind}", colour, dash)
+            label = f"{line['name']}, {kind}" if named else kind
+            trace = _line(series["dates"], line[kind], label, colour, dash)
             if intervals := line.get(f"{kind}_interval"):
                 trace["error_y"] = _error_bars(line[kind], intervals)
             traces.append(trace)

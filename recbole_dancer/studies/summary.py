@@ -1,8 +1,6 @@
 """The parts of result.json that describe the data, the weights and the software."""
 
 import logging
-import platform
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -17,17 +15,13 @@ from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.propensity.selection import Propensities
 from recbole_dancer.propensity.weights import inverse_weights
 from recbole_dancer.settings import Settings
+from recbole_dancer.studies.versions import versions as versions
 
 logger = logging.getLogger(__name__)
 
 POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
 _USABLE_SHARE = 0.05  # of the rows, as an effective sample
 _USABLE_SUM_RATIO = (0.5, 2.0)
-
-
-def versions() -> dict[str, str]:
-    packages = ("recbole-dancer", "recbole", "torch", "numpy", "pandas", "scipy", "numba")
-    return {"python": platform.python_version(), **{name: version(name) for name in packages}}
 
 
 def describe_data(experiment: Experiment) -> dict[str, Any]:

@@ -1,0 +1,27 @@
+"""The `reweight` verb."""
+
+from typing import Any
+
+import click
+
+from recbole_dancer import api
+from recbole_dancer.cli import options
+
+
+@click.command("reweight")
+@click.option("--log", required=True, metavar="FILE", help="A raw log with times.")
+@click.option("--reference", required=True, metavar="DATE", help="The date to restore.")
+@click.option(
+    "--reweight_items",
+    "--reweight-items",
+    type=int,
+    metavar="P",
+    help="Fit only the P most changed items, as the poster does; all by default.",
+)
+@options.reading
+@options.output
+def command(**keywords: Any) -> None:
+    """Fit item weights that restore the item distribution of an earlier date."""
+    from recbole_dancer.report.drift_tables import reweight_table
+
+    click.echo(reweight_table(api.reweight(**keywords).summary))
