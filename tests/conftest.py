@@ -1,8 +1,13 @@
 import os
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import settings
+
+# Tests run side by side, one to a core; a run takes its default `threads` from this.
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -15,3 +20,68 @@ def data_dir():
     if folder and Path(folder).is_dir():
         return Path(folder).resolve()
     (pytest.fail if os.environ.get("CI") else pytest.skip)("DANCER_TEST_DATA names no folder")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    """RecBole's own entry points write logs and checkpoints into the current folder."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def ratings():
+    """3,000 ratings by 60 users of 120 items over eight years, no pair twice."""
+    rng = np.random.default_rng(0)
+    chance = np.tile(rng.lognormal(0, 0.7, 120), 60)
+    user, item = np.divmod(rng.choice(7200, 3000, replace=False, p=chance / chance.sum()), 120)
+    birth = rng.uniform(0, 3, 120)
+    years = birth[item] + (8 - birth[item]) * rng.random(3000) ** 2
+    taste = (rng.normal(0, 0.7, (60, 2))[user] * rng.normal(0, 0.7, (120, 2))[item]).sum(1)
+    value = 3.3 + rng.normal(0, 0.5, 120)[item] + taste + rng.normal(0, 0.4, 3000)
+    return pd.DataFrame(
+        {
+            "user": [f"u{u}" for u in user],
+            "item": [f"i{i}" for i in item],
+            "rating": np.clip(np.round(value), 1, 5),
+            "timestamp": (1_400_000_000 + years * 365 * 86400).astype(int),
+        }
+    )
+
+
+@pytest.fixture(scope="session")
+def ratings_file(ratings, tmp_path_factory):
+    path = tmp_path_factory.mktemp("log") / "ratings.csv"
+    ratings.to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture
+def dancer():
+    """Runs the command line in this process."""
+    from click.testing import CliRunner
+
+    from recbole_dancer.cli.main import cli
+
+    def invoke(*arguments, status=0):
+        result = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return invoke
+
+
+@pytest.fixture
+def atomic(tmp_path):
+    """Writes a dataset of atomic files from frames, and returns the settings that find it."""
+
+    def write(inter, **other_files):
+        kinds = {"user_id": "token", "item_id": "token", "tags": "token_seq", "kind": "token"}
+        folder = tmp_path / "data" / "toy"
+        folder.mkdir(parents=True, exist_ok=True)
+        for suffix, frame in {"inter": inter, **other_files}.items():
+            frame = frame.rename(columns={"user": "user_id", "item": "item_id"})
+            frame = frame.rename(columns=lambda name: f"{name}:{kinds.get(name, 'float')}")
+            frame.to_csv(folder / f"toy.{suffix}", sep="\t", index=False)
+        return {"dataset": "toy", "data_path": str(folder.parent), "show_progress": False}
+
+    return write

@@ -1,13 +1,24 @@
 """`recbole-dancer VERB`: results on stdout, progress on stderr, status 2 for bad input."""
 
 import logging
+import os
 import signal
 import sys
 from typing import Any
 
 import click
 
-from recbole_dancer.cli import drift, import_log, predict, recommend, reweight, run
+from recbole_dancer.cli import (
+    drift,
+    fetch,
+    import_log,
+    predict,
+    recommend,
+    reproduce,
+    reweight,
+    run,
+    simulate,
+)
 from recbole_dancer.errors import DancerError
 
 
@@ -63,10 +74,12 @@ def cli(ctx: click.Context, quiet: bool) -> None:
         logger.propagate = True
 
 
-for verb in (run, reweight, drift, recommend, predict, import_log):
+for verb in (run, reweight, drift, recommend, predict, import_log, reproduce, simulate, fetch):
     cli.add_command(verb.command)
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Spinning while they wait, torch's threads slow a run fifty times on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, and so tidy up
     cli(arguments, prog_name="recbole-dancer")

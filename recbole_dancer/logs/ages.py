@@ -73,7 +73,8 @@ def build_timeline(log: Log, settings: Settings) -> Timeline:
     time = times(log)
     birth = _births(log, time)
     oldest = float((time - birth[log.item]).max())
-    unit = settings.age_unit or next((u for u, s in SECONDS.items() if oldest >= 5 * s), "hour")
+    fitting = next((u for u, s in SECONDS.items() if oldest >= 5 * s), "hour")
+    unit: str = settings.age_unit or fitting
     span = oldest / SECONDS[unit]
     bins = settings.age_bins or _default_bins(span)
     length = settings.propensity_period or 1.0

@@ -1,0 +1,9 @@
+# recbole-dancer run --config_files configs/TMTF.yaml --log ratings.csv
+# These are the defaults for ratings. docs/settings.md explains every key.
+model: TMTF
+debias: dancer      # naive, static, dancer or dr
+solver: als         # or adam
+embedding_size: 32
+# Setting a key takes it out of --tune's search:
+# reg_weight: 12.0
+# weight_power: 0.25

@@ -1,0 +1,108 @@
+"""The contract that every model meets, through `run`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import recbole_dancer
+from recbole_dancer.catalog import FACTOR_MODELS, OWN_MODELS
+
+QUICK = {"FM": {"epochs": 25, "learning_rate": 0.03}, "BayesTMTF": {"epochs": 20}}
+
+
+def run(model, **keywords):
+    return recbole_dancer.run(model, **{**QUICK.get(model, {}), **keywords})
+
+
+@pytest.fixture(scope="module")
+def parts(ratings):
+    return {"train": ratings[:2400], "valid": ratings[2400:2700], "test": ratings[2700:]}
+
+
+@pytest.mark.parametrize("model", [*OWN_MODELS, "FM"])
+def test_contract(model, parts):
+    result, test = run(model, **parts), parts["test"]
+    predicted = result.predictions.prediction.to_numpy()
+    assert result.predictions.user.tolist() == test.user.tolist()
+    assert 1 <= predicted.min() < predicted.max() <= 5
+    assert result.test["mse"] == pytest.approx(np.mean((predicted - test.rating) ** 2), abs=1e-6)
+    assert result.test["mae"] == pytest.approx(np.mean(abs(predicted - test.rating)), abs=1e-6)
+    assert result.test["mse"] < test.rating.var() * (1.1 if model == "T-Avg" else 0.9)
+
+    # Same seed, other test ratings: the same predictions.
+    again = run(model, **{**parts, "test": test.assign(rating=test.rating * -3)})
+    assert again.predictions.prediction.tolist() == predicted.tolist()
+
+    result.model.save("model")
+    loaded = recbole_dancer.load("model")
+    assert loaded.predict(test).prediction.to_numpy() == pytest.approx(predicted, abs=1e-5)
+    top = loaded.recommend("u1", k=5)
+    assert top.score.tolist() == pytest.approx(
+        loaded.predict(top[["user", "item"]]).prediction, abs=1e-5
+    )
+    strangers = loaded.predict(pd.DataFrame({"user": ["?", "u1", "?"], "item": ["i1", "?", "?"]}))
+    assert strangers.prediction.between(2, 4.8).all()
+    assert not strangers.known.any()
+
+
+@pytest.mark.parametrize("model", FACTOR_MODELS)
+def test_adam_and_als_reach_the_same_minimum(model, parts):
+    """So `reg_weight` and the weights mean the same under both."""
+    common = {"train": parts["train"], "test": parts["test"], "train_on_valid": True}
+    common.update(reg_weight=14, offset_reg_weight=4, embedding_size=4, weight_power=1)
+    als = run(model, **common, epochs=150, cg_steps=5).predictions.prediction
+    adam = run(
+        model, **common, solver="adam", epochs=500, train_batch_size=2400, learning_rate=0.04
+    )
+    assert np.mean(abs(als - adam.predictions.prediction)) < 0.02
+
+
+@pytest.mark.parametrize("solver", ["als", "adam"])
+def test_each_loss_has_the_minimum_that_its_equation_gives(solver):
+    """With all but the global offset penalised away, a fit is a weighted mean."""
+    rows = [(f"u{u}", "young", 5, 0, 0.8) for u in range(8)] + [("u0", "young", 1, 9e6, 0.2)]
+    rows += [(f"u{u}", "young", 1, 9e6, 0.2) for u in range(1, 8)]
+    train = pd.DataFrame(rows, columns=["user", "item", "rating", "timestamp", "propensity"])
+    settings = {"train": train, "test": train[:1], "train_on_valid": True, "solver": solver}
+    settings.update(reg_weight=1e5, epochs=150, learning_rate=0.002)
+
+    def mean(**more):
+        return run("MF", **settings, **more).predictions.prediction[0]
+
+    assert mean(debias="naive") == pytest.approx(3, abs=0.01)
+    assert mean(weight_power=1) == pytest.approx(1.8, abs=0.01)
+    assert mean(weight_power=0.5) == pytest.approx(7 / 3, abs=0.01)
+    assert mean(weight_power=1, weight_clip=0.4) == pytest.approx(7 / 3, abs=0.01)
+
+
+def test_training_weights_never_alter_evaluation(parts):
+    plain, other = run("Avg", **parts), run("Avg", **parts, weight_power=1, weight_clip=0.3)
+    assert plain.test == other.test
+
+
+@pytest.mark.parametrize(
+    ("debias", "metric"),
+    [("naive", "MSE"), ("static", "SNIPSMSE"), ("dancer", "SNIPSMSE"), ("dr", "DRMSE")],
+)
+def test_early_stopping_watches_the_metric_of_the_loss(parts, debias, metric):
+    assert run("TMF", **parts, debias=debias, epochs=2).config["valid_metric"] == metric
+
+
+def test_the_best_epoch_is_the_one_that_is_kept(parts):
+    settings = {
+        **parts,
+        "debias": "naive",
+        "solver": "adam",
+        "reg_weight": 0,
+        "learning_rate": 0.05,
+    }
+    stopped = run("TMF", **settings)
+    best = stopped.summary["best_epoch"]
+    assert 1 < best < 50
+    assert run("TMF", **settings, epochs=best, eval_step=0).test == stopped.test
+
+
+def test_bayes_gives_a_spread_that_fits_its_errors(parts):
+    predicted = run("BayesTMTF", **parts, epochs=60).model.predict(parts["test"], sd=True)
+    errors = (predicted.prediction - parts["test"].rating.to_numpy()) / predicted.sd
+    assert errors.std() == pytest.approx(1, abs=0.15)

@@ -1,0 +1,74 @@
+"""RecBole's own functions, with the plugin's models, keys and metrics."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from recbole.config import Config
+from recbole.data import create_dataset, data_preparation
+from recbole.utils.case_study import full_sort_topk
+
+import recbole_dancer
+from recbole_dancer.catalog import OWN_MODELS
+
+recbole_dancer.register()
+
+from recbole.quick_start import load_data_and_model, run_recbole  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def no_pause(monkeypatch):
+    monkeypatch.setattr("psutil.cpu_percent", lambda interval: 0.0)  # RecBole waits a second
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        *((name, {}) for name in OWN_MODELS),
+        ("TMF", {"solver": "adam"}),
+        ("TMF", {"debias": "dr", "age_correction": True}),
+        ("TMF", {"task": "ranking"}),
+        ("FM", {"debias": "dancer"}),
+        ("BPR", {"metrics": ["Recall", "SNIPSRecall"]}),
+    ],
+)
+def test_run_load_and_top_k_by_name(atomic, ratings, model, settings):
+    settings = {**atomic(ratings), **settings, "epochs": 3}
+    result = run_recbole(model, config_dict=dict(settings))["test_result"]
+    ours = recbole_dancer.run(model, **settings).test
+    assert {name: result[name] for name in ours} == pytest.approx(ours, abs=1e-5)
+    assert 0 < result["ess"] < 300
+
+    _, loaded, dataset, train, _, test = load_data_and_model(next(Path("saved").glob("*.pth")))
+    user = dataset.token2id("user_id", ["u3"])
+    scores, items = full_sort_topk(user, loaded, test, k=5)
+    feat = train.dataset.inter_feat
+    assert torch.isfinite(scores).all()
+    assert not np.isin(items, feat["item_id"][feat["user_id"] == user[0]]).any()
+
+
+def test_ages_and_presence_are_fields_of_each_batch(atomic, ratings):
+    release = ratings[["item"]].drop_duplicates().assign(year=2010)
+    settings = {**atomic(ratings, item=release), "birth_field": "year", "age_bins": [0, 6, 9]}
+    config = Config("BPR", config_dict=settings)
+    dataset = create_dataset(config)
+    batch = next(iter(data_preparation(config, dataset)[0]))
+    years = (batch["timestamp"] - 1262304000) / (365 * 86400)
+    assert (batch["item_birth"] == 1262304000).all()
+    assert batch["item_age"] == pytest.approx(years.numpy(), abs=1e-5)
+    assert (batch["age_bin"] == (years >= 6).long() + (years >= 9)).all()
+    users = dataset.id2token("user_id", batch["user_id"])
+    stays = ratings.groupby("user").timestamp
+    assert batch["user_first_seen"].tolist() == stays.min()[users].tolist()
+    assert batch["user_last_seen"].tolist() == stays.max()[users].tolist()
+
+
+def test_a_saved_dataset_is_reused_only_under_the_same_plugin_keys(atomic, ratings, caplog):
+    caplog.set_level("INFO")
+    settings = {**atomic(ratings), "save_dataset": True}
+    for bins, reused in (([0, 2], False), ([0, 2], True), ([0, 3], False)):
+        caplog.clear()
+        dataset = create_dataset(Config("TMF", config_dict={**settings, "age_bins": bins}))
+        assert list(dataset.timeline.bins) == bins
+        assert ("Load filtered dataset" in caplog.text) == reused

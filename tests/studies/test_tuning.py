@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import recbole_dancer
+from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
+
+YEARLY = {
+    "age_unit": "year",
+    "age_bins": list(range(7)),
+    "test_is_random": True,
+    "embedding_size": 8,
+}
+
+
+@pytest.fixture(scope="module")
+def world():
+    return synthetic_world(WORLDS["positivity"].model_copy(update={"users": 300, "items": 300}), 0)
+
+
+@pytest.fixture(scope="module")
+def naive(world):
+    return recbole_dancer.run(train=world.log, test=world.test, debias="naive", tune=True, **YEARLY)
+
+
+def test_dancer_beats_tuned_naive_where_selection_follows_the_rating(world, naive):
+    tuned = recbole_dancer.run(train=world.log, test=world.test, tune=True, **YEARLY)
+    assert tuned.config["age_correction"]
+    assert {trial.get("weight_power") for trial in tuned.summary["tuning"]["trials"]} >= {0, 0.5, 1}
+    assert tuned.test["mse"] < 0.9 * naive.test["mse"]
+
+
+def test_a_random_sample_stands_in_for_logged_propensities(world, naive):
+    tuned = recbole_dancer.run(
+        train=replace(world.log, propensity=None), test=world.test, unbiased_sample=world.sample,
+        propensity_model="NaiveBayes", tune=True, **YEARLY,
+    )  # fmt: skip
+    assert tuned.summary["tuning"]["method"] == "unbiased sample"
+    assert tuned.test["mse"] < 0.92 * naive.test["mse"]
+
+
+def test_the_test_rows_cannot_serve_as_the_sample(world):
+    with pytest.raises(recbole_dancer.DancerError, match="apart from the test rows"):
+        recbole_dancer.run(train=world.log, test=world.test, unbiased_sample=world.test, **YEARLY)
+
+
+def test_tuning_is_blind_to_test_ratings_and_keeps_what_the_user_set(ratings):
+    train, test = ratings[:2500], ratings[2500:]
+    shuffled = test.assign(rating=np.random.default_rng(0).permutation(test.rating))
+    one, other = (
+        recbole_dancer.run(train=train, test=rows, tune=True, weight_power=0.6, offset_reg_weight=2)
+        for rows in (test, shuffled)
+    )
+    assert one.summary["tuning"] == other.summary["tuning"]
+    assert (one.config["weight_power"], one.config["offset_reg_weight"]) == (0.6, 2)
+
+
+def test_coat(data_dir):
+    files = {part: data_dir / f"coat/{part}.csv" for part in ("train", "test")}
+    result = recbole_dancer.run(**files, test_is_random=True, tune=True)
+    assert result.summary["data"]["test_pairs_in_training"] == 366
+    assert result.test["snipsmse"] == result.test["mse"] <= 1.08
