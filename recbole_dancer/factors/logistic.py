@@ -38,6 +38,10 @@ class LogisticFactors:
         scores = score_in_blocks(self.form, self.theta, user, item, age)
         return scores + self.theta["slope"] * covariate
 
+    def move_toward(self, other: "LogisticFactors", share: float) -> None:
+        for name, values in self.theta.items():
+            values += _f32(share) * (other.theta[name] - values)
+
     def learn(
         self, user: Ints, item: Ints, age: Ints, covariate: Floats, outcome: Mask,
         shift: float, share: float,

@@ -2,6 +2,7 @@
 
 Each epoch sees every observed cell and fresh unobserved ones. If a share r of those is drawn, the
 odds in the sample are exactly 1 / r times the grid's, so training adds log(1 / r) to each logit.
+A running average of the epochs' parameters predicts, so that the sampling's noise cancels.
 """
 
 import copy
@@ -29,18 +30,25 @@ _SIZE = 32
 _DRAWS_PER_ONE = 8
 _MAX_DRAWS = 2_000_000  # at a time, which bounds memory
 _MAX_EPOCHS, _PATIENCE, _MIN_GAIN = 40, 2, 5e-4
+_AVERAGING = 0.5  # the latest epoch's weight in the average
 _STOPPING_SHARE = 1 / 8  # of the visible cells: the paper's 7:1
 
 _Covariate: TypeAlias = Callable[[Cells], Floats]
 
 
-def fit_personal(name: str, evidence: Evidence, reg: float) -> tuple[Predictor, float]:
-    """The model at its best epoch, and its NLL on the cells that decided when to stop."""
-    grid, rng = evidence.grid, np.random.default_rng(evidence.seed)
-    covariate: _Covariate = Activity(evidence) if name == "Activity" else _no_covariate
+def fit_personal(
+    name: str, evidence: Evidence, reg: float, seed: int | None = None
+) -> tuple[Predictor, float]:
+    """The model at its best epoch, and its NLL on the cells that decided when to stop.
+
+    `seed` varies the start and the sampling, and leaves every cell in its part of the split.
+    """
+    seed = evidence.seed if seed is None else seed
+    grid, rng = evidence.grid, np.random.default_rng(seed)
+    covariate = _centred(Activity(evidence), evidence) if name == "Activity" else _no_covariate
     base_rate = np.clip(len(evidence.number) / grid.size, FLOOR, 1 - FLOOR)
     form = FORMS["TMTF" if name == "Activity" else name]
-    model = LogisticFactors(form, grid.shape, _SIZE, logit(base_rate), reg, evidence.seed)
+    model = LogisticFactors(form, grid.shape, _SIZE, logit(base_rate), reg, seed)
 
     def predictor(fitted: LogisticFactors) -> Predictor:
         return lambda c: expit(fitted.logit(c.user, c.item, c.period, covariate(c)))
@@ -49,19 +57,21 @@ def fit_personal(name: str, evidence: Evidence, reg: float) -> tuple[Predictor, 
     zeros, stands_for = evidence.draw_unobserved(n_draws, rng)
     stopping = [grid.cells(_share(evidence, n, stopping=True)) for n in (evidence.number, zeros)]
     ones = _share(evidence, evidence.number, stopping=False)
-    best, best_nll, waited = model, np.inf, 0
-    for _ in range(_MAX_EPOCHS):
+    average = copy.deepcopy(model)
+    best, best_nll, waited = average, np.inf, 0
+    for epoch in range(_MAX_EPOCHS):
         for numbers, outcome, shift, share in _batches(evidence, ones, rng):
             cells, order = grid.cells(numbers), rng.permutation(len(numbers))
             busy, cells = covariate(cells)[order], cells.take(order)
             model.learn(cells.user, cells.item, cells.period, busy, outcome[order], shift, share)
         if not (len(stopping[0]) and len(stopping[1])):
             return predictor(model), float("nan")  # too few cells to tell one epoch from the next
-        predict = predictor(model)
+        average.move_toward(model, _AVERAGING if epoch else 1.0)
+        predict = predictor(average)
         nll = negative_log_likelihood(predict(stopping[0]), predict(stopping[1]), stands_for)
         waited = 0 if nll < best_nll * (1 - _MIN_GAIN) else waited + 1
         if nll < best_nll:
-            best, best_nll = copy.deepcopy(model), nll
+            best, best_nll = copy.deepcopy(average), nll
         if waited == _PATIENCE:
             break
     return predictor(best), best_nll
@@ -84,6 +94,13 @@ def _batches(evidence: Evidence, ones: Ints, rng: np.random.Generator) -> Iterat
         numbers = np.concatenate([own, _share(evidence, zeros, stopping=False)])
         outcome = np.arange(len(numbers)) < len(own)
         yield numbers, outcome, np.log(stands_for / n_batches), 1 / n_batches
+
+
+def _centred(covariate: _Covariate, evidence: Evidence) -> _Covariate:
+    """Zero at a typical observed cell, so that its slope need not drag every offset along."""
+    visible = covariate(evidence.cells.take(evidence.is_visible(evidence.lots)))
+    middle = np.float32(visible.mean() if len(visible) else 0)
+    return lambda cells: covariate(cells) - middle
 
 
 def _no_covariate(cells: Cells) -> Floats:

@@ -1,0 +1,69 @@
+"""The `reproduce` verb."""
+
+from typing import Any
+
+import click
+
+from recbole_dancer.cli import options
+from recbole_dancer.output import output_folder, write_result
+
+
+@click.command("reproduce", cls=options.WithSettings)
+@options.data
+@click.option("--items", metavar="FILE", help="Titles, to find the two films of Figure 5.")
+@click.option(
+    "--table",
+    type=click.IntRange(1, 4),
+    multiple=True,
+    metavar="N",
+    help="Repeatable; all by default.",
+)
+@click.option(
+    "--seeds", type=click.IntRange(1, 1000), default=10, metavar="N", help="10 by default."
+)
+@click.option(
+    "--trials",
+    type=click.IntRange(1, 100),
+    default=12,
+    metavar="N",
+    help="Settings tried per method; 12 by default, and a third of that in Table 1.",
+)
+@click.option("--solver", metavar="NAME", help="als (the default), or adam for the paper's recipe.")
+@options.config_files
+@options.output
+@options.scheduler
+def command(
+    items: str | None,
+    table: tuple[int, ...],
+    seeds: int,
+    trials: int,
+    config_files: tuple[str, ...],
+    out: str,
+    overwrite: bool,
+    scheduler: str | None,
+    **keywords: Any,
+) -> None:
+    """Run the DANCER paper's experiments, and set the figures beside the published ones.
+
+    If it is interrupted, the same command with the same --out resumes.
+    """
+    from recbole_dancer.logs.data_source import DataSource
+    from recbole_dancer.logs.reading import read_titles
+    from recbole_dancer.pipeline import merge_settings
+    from recbole_dancer.report import reproduction
+    from recbole_dancer.settings import Settings
+    from recbole_dancer.studies.reproduce import journal, study
+    from recbole_dancer.studies.workers import open_workers
+
+    source, overrides = DataSource.among(options.given(keywords))
+    given = merge_settings(config_files, overrides)
+    titles = read_titles(items, source.options.encoding) if items else {}
+    plan = study.Plan(table or study.TABLES, seeds, trials, titles)
+    with (
+        output_folder(out or None, reproduction.FILES, overwrite, "reproduce") as staging,
+        open_workers(scheduler, Settings.among(given).n_threads) as workers,
+    ):
+        result = study.reproduce(source, given, plan, workers, staging.parent / journal.FOLDER)
+        reproduction.write_report(result, staging)
+        write_result(staging, result)
+    click.echo(reproduction.markdown(result))

@@ -1,0 +1,39 @@
+"""A reproduction's files: its tables as CSV, Markdown and LaTeX, and one page with the figures."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from recbole_dancer.output import RESULT_FILE, write_csv
+from recbole_dancer.report.page import render_page
+from recbole_dancer.report.reproduction_figures import figures_of
+from recbole_dancer.report.reproduction_tables import TITLES, as_latex, as_markdown, ours, tables_of
+
+FILES = (RESULT_FILE, "report.html", "tables.md", "tables.tex", *(f"table{n}.csv" for n in TITLES))
+
+_CSV_COLUMNS = ["method", "split", "metric", "mean", "std", "paper"]
+
+
+def markdown(result: dict[str, Any]) -> str:
+    return "\n".join(map(as_markdown, tables_of(result))).rstrip()
+
+
+def write_report(result: dict[str, Any], folder: Path) -> None:
+    for number, cells in result["tables"].items():
+        write_csv(pd.DataFrame(cells)[_CSV_COLUMNS], folder / f"table{number}.csv")
+    tables = tables_of(result)
+    page = render_page(
+        "reproduction.html",
+        result=result,
+        tables={table.number: table for table in tables},
+        figures=figures_of(result["figures"]),
+        ours=ours,
+    )
+    texts = {
+        "tables.md": markdown(result) + "\n",
+        "tables.tex": "\n".join(map(as_latex, tables)),
+        "report.html": page,
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8")

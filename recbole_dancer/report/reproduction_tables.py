@@ -1,0 +1,90 @@
+"""A reproduction's tables laid out as the paper's are, for Markdown, LaTeX and the page."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tabulate import tabulate
+
+from recbole_dancer.report.run_table import figure
+
+DAGGER = "\N{DAGGER}"
+TITLES = {
+    "1": "Predicting which cells are observed",
+    "2": "Predicting logged ratings",
+    "3": "Predicting true ratings in the simulation",
+    "4": "TMF-DANCER with estimated and true propensities",
+}
+_RIVALS = {"1": "MF", "2": "MF", "3": "every baseline"}
+
+
+@dataclass(frozen=True)
+class Table:
+    number: str
+    caption: str
+    columns: list[str]
+    rows: dict[str, list[dict[str, Any] | None]]  # by method: a cell for each column, or None
+
+    @property
+    def title(self) -> str:
+        return TITLES[self.number]
+
+
+def tables_of(result: dict[str, Any]) -> list[Table]:
+    return [_laid_out(number, cells, result) for number, cells in result["tables"].items()]
+
+
+def _laid_out(number: str, cells: list[dict[str, Any]], result: dict[str, Any]) -> Table:
+    def column(cell: dict[str, Any]) -> str:
+        return f"{cell['metric']}, {cell['split']}" if number == "1" else cell["metric"]
+
+    columns = list(dict.fromkeys(map(column, cells)))
+    found = {(cell["method"], column(cell)): cell for cell in cells}
+    rows = {method: [found.get((method, name)) for name in columns] for method, _ in found}
+    n_seeds = len(result["seeds"])
+    caption = "One seed." if n_seeds == 1 else f"Mean (standard deviation) of {n_seeds} seeds."
+    if n_seeds > 1 and number in _RIVALS:
+        caption += f" {DAGGER}: better than {_RIVALS[number]} in a paired t-test, p < 0.01."
+    if not result["is_paper_data"]:
+        caption += " The paper's figures are for other data, ml-latest-small."
+    return Table(number, caption, columns, rows)
+
+
+def ours(cell: dict[str, Any] | None, dagger: str = DAGGER) -> str:
+    if cell is None:
+        return ""
+    spread = "" if cell["std"] is None else f" ({figure(cell['std'])})"
+    return figure(cell["mean"]) + dagger * cell["marked"] + spread
+
+
+def as_markdown(table: Table) -> str:
+    body = tabulate(_body(table, DAGGER), _header(table), "pipe", disable_numparse=True)
+    return f"### Table {table.number}. {table.title}\n\n{table.caption}\n\n{body}\n"
+
+
+def as_latex(table: Table) -> str:
+    """Needs no package. Its text is this module's own, so nothing in it needs escaping."""
+    dagger = r"$^\dagger$"
+    alignment = ["left"] + ["right"] * 2 * len(table.columns)
+    body = tabulate(
+        _body(table, dagger), _header(table), "latex_raw", disable_numparse=True, colalign=alignment
+    )
+    caption = f"{table.title}. {table.caption}".replace(DAGGER, dagger).replace(
+        "p < 0.01", "$p < 0.01$"
+    )
+    return (
+        f"\\begin{{table*}}\n\\centering\\tiny\n\\caption{{{caption}}}\n{body}\n\\end{{table*}}\n"
+    )
+
+
+def _header(table: Table) -> list[str]:
+    return ["Method", *(name for column in table.columns for name in (column, "paper"))]
+
+
+def _body(table: Table, dagger: str) -> list[list[str]]:
+    def pair(cell: dict[str, Any] | None) -> tuple[str, str]:
+        return ours(cell, dagger), figure(cell["paper"] if cell else None)
+
+    return [
+        [method, *(text for cell in cells for text in pair(cell))]
+        for method, cells in table.rows.items()
+    ]

@@ -1,0 +1,1 @@
+"""The DANCER paper's three experiments (Huang, Oosterhuis and de Rijke, WSDM 2022)."""

@@ -1,0 +1,50 @@
+"""What the paper's five figures plot: counts and means per age bin."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from recbole_dancer.logs.ages import SECONDS, Timeline
+from recbole_dancer.logs.log import Log
+from recbole_dancer.logs.split_log import SplitLog
+from recbole_dancer.simulation.paper_world import mean_by_age
+
+PAPER_FILMS = ("Mad Max (1979)", "Kid in King Arthur's Court, A (1995)")
+
+
+def profile(timeline: Timeline, rows: Log) -> dict[str, Any]:
+    """Figures 1 to 3: the number of ratings and their mean."""
+    assert rows.rating is not None
+    count = np.bincount(timeline.age_bin(rows), minlength=len(timeline.bins))
+    return {"count": count, "mean": mean_by_age(timeline, rows, rows.rating)}
+
+
+def bin_labels(timeline: Timeline) -> list[str]:
+    edges = [f"{edge:g}" for edge in timeline.bins]
+    return [*map("{}\N{EN DASH}{}".format, edges, edges[1:]), f"{edges[-1]}+"]
+
+
+def showcase_items(data: SplitLog, titles: Mapping[str, str]) -> list[int]:
+    """Figure 5's popular and less popular item: the paper's films, if the titles name both.
+
+    Otherwise, among the items rated in the oldest bin, the most rated and the median one.
+    """
+    log = data.log
+    by_title = {titles.get(item_id): item for item, item_id in enumerate(log.item_ids)}
+    if all(title in by_title for title in PAPER_FILMS):
+        return [by_title[title] for title in PAPER_FILMS]
+    old = np.unique(log.item[data.age_bin == data.age_bin.max()])
+    ranked = old[np.argsort(-np.bincount(log.item)[old], kind="stable")]
+    return [int(ranked[0]), int(ranked[len(ranked) // 2])]
+
+
+def at_every_age(data: SplitLog, item: int) -> Log:
+    """A row for each user and each age bin that the item reaches within the log."""
+    log, timeline = data.log, data.timeline
+    # A moment past the edge, so that rounding cannot tip a row into the bin before.
+    time = timeline.birth[item] + timeline.edges + 1e-3 * SECONDS["hour"]
+    time = time[time <= timeline.last_seen.max()]
+    user = np.tile(np.arange(log.n_users), len(time))
+    items = np.full(len(user), item)
+    return Log(user, items, log.user_ids, log.item_ids, time=np.repeat(time, log.n_users))

@@ -1,0 +1,146 @@
+"""Table 2: predicting logged ratings, as observed and debiased (the paper's Section 8)."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from recbole_dancer.arrays import Ints
+from recbole_dancer.catalog import AVERAGE_MODELS, FACTOR_MODELS
+from recbole_dancer.errors import LogError
+from recbole_dancer.factors.scores import FORMS
+from recbole_dancer.logs.splits import Part
+from recbole_dancer.pipeline import Experiment
+from recbole_dancer.plugin.fitting import Fit
+from recbole_dancer.propensity.selection import Selection
+from recbole_dancer.studies.reproduce.contest import Method
+from recbole_dancer.studies.reproduce.search import Axis, Candidate
+
+logger = logging.getLogger(__name__)
+
+MODELS = ("Avg", "MF", "T-Avg", "TMF", "TTF", "TTF++", "TMTF")
+TUNED = " (tuned weights)"  # ends the name of a method that may temper its weights
+
+# From the paper's name of a metric to the plugin's.
+PLAIN = {"MSE": "MSE", "MAE": "MAE", "ACC": "ACC"}
+DEBIASED = {f"SNIPS-{name}": f"UserSNIPS{name}" for name in PLAIN}
+
+TRAINING: dict[str, Candidate] = {
+    "als": {"solver": "als", "epochs": 25, "stopping_step": 1},
+    "adam": {"solver": "adam", "epochs": 500, "stopping_step": 4, "train_batch_size": 512},
+}
+_RATE = Axis("learning_rate", start=0.003, step=3.0, low=1e-5, high=0.1)
+_POWER = Axis("weight_power", start=0.25, step=0.25, low=0, high=1, linear=True)
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """Builds rating methods. A key that the user set is neither searched nor overridden."""
+
+    given: Mapping[str, Any]
+    solver: str
+    first_reg: float = 12.0  # where the search starts
+    first_offset_reg: float = 3.0
+
+    def method(self, name: str, model: str, **fixed: Any) -> Method:
+        """The paper's recipe: weights at full strength, and one weight decay under Adam."""
+        if model in AVERAGE_MODELS:
+            return Method(name, model, {"solver": None, "epochs": 1}, is_random=False)
+        axes = [Axis("reg_weight", self.first_reg, step=3.0)]
+        if self.solver == "adam":
+            axes.append(_RATE)
+        elif FORMS[model].offsets:
+            axes.append(Axis("offset_reg_weight", self.first_offset_reg, step=3.0))
+        training = {k: v for k, v in TRAINING[self.solver].items() if k not in self.given}
+        fixed = {**training, "debias": "naive", "weight_power": 1.0, **fixed}
+        return Method(name, model, fixed, tuple(a for a in axes if a.key not in self.given))
+
+    def with_tuned_weights(self, methods: list[Method]) -> list[Method]:
+        """Adds a twin of each weighted method that also tunes the power and the age correction.
+
+        Adam stands for the paper's own recipe, so it gets none.
+        """
+        twins = [
+            replace(
+                method,
+                name=method.name + TUNED,
+                axes=(*method.axes, _POWER),
+                finally_try={"age_correction": True},
+            )
+            for method in methods
+            if self.solver == "als" and method.fixed.get("debias", "naive") != "naive"
+        ]
+        return methods + twins
+
+    def observed(self) -> list[Method]:
+        return [self.method(model, model) for model in MODELS]
+
+    def debiased(self) -> list[Method]:
+        weighted = {"debias": "dancer", "propensity_model": "logged"}
+        return self.with_tuned_weights([self.method(name, name, **weighted) for name in MODELS])
+
+
+@dataclass(frozen=True)
+class RatingContest:
+    experiment: Experiment
+    metrics: dict[str, str]
+    valid_metric: str  # stops training and chooses settings, for every method alike
+    roles: Ints
+
+    def fit(self, method: Method, settings: Candidate, **more: Any) -> Fit:
+        metrics = {"metrics": list(self.metrics.values()), "valid_metric": self.valid_metric}
+        overrides = {**method.fixed, **settings, **metrics, **more}
+        return self.experiment.fit(method.model, overrides, self.roles)
+
+    def validate(self, method: Method, settings: Candidate) -> float:
+        valid = self.fit(method, settings).evaluate(Part.VALID)
+        assert valid is not None
+        return valid.metrics[self.valid_metric.lower()]
+
+    def test(self, method: Method, settings: Candidate, seed: int) -> dict[str, Any]:
+        return self.score(self.fit(method, settings, seed=seed))
+
+    def score(self, fit: Fit) -> dict[str, Any]:
+        test = fit.evaluate(Part.TEST)
+        assert test is not None
+        return {name: test.metrics[own.lower()] for name, own in self.metrics.items()}
+
+    def describe(self) -> dict[str, int]:
+        counts = {f"{part.name.lower()}_rows": int((self.roles == part).sum()) for part in Part}
+        return {**counts, "left_out_unseen_item": int((self.roles < 0).sum())}
+
+
+def observed_contest(experiment: Experiment) -> RatingContest:
+    return RatingContest(experiment, PLAIN, "MSE", _without_unseen_items(experiment))
+
+
+def debiased_contest(experiment: Experiment) -> RatingContest:
+    return RatingContest(experiment, DEBIASED, "UserSNIPSMSE", _without_unseen_items(experiment))
+
+
+def with_propensities(experiment: Experiment) -> tuple[Experiment, str]:
+    """Section 8.1: one set of propensities serves training and evaluation, under every seed.
+
+    They are the log's own if it has them, and otherwise TMTF's. Also returns their model's name.
+    """
+    data = experiment.data
+    logged = data.log.propensity is not None and not np.isnan(data.log.propensity).any()
+    name = experiment.given.get("propensity_model") or ("logged" if logged else "TMTF")
+    settings = experiment.settings(FACTOR_MODELS[0], {"eval_propensity_model": name})
+    fitted = experiment.selection.evaluation(settings)
+    selection = Selection(replace(data, log=replace(data.log, propensity=fitted.values)))
+    return replace(experiment, selection=selection), fitted.model
+
+
+def _without_unseen_items(experiment: Experiment) -> Ints:
+    log, part = experiment.data.log, experiment.data.split.part
+    trained = np.bincount(log.item[part == Part.TRAIN], minlength=log.n_items) > 0
+    roles = np.where(trained[log.item], part, -1).astype(np.int8)
+    for needed, name in ((Part.VALID, "validation"), (Part.TEST, "test")):
+        if not (roles == needed).any():
+            raise LogError(f"No {name} row has an item that is also in training. Use more data.")
+    if dropped := int((roles < 0).sum()):
+        logger.info("As in the paper, left out %d held-out rows of items not in training.", dropped)
+    return roles
