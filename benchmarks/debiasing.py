@@ -1,4 +1,4 @@
-"""True error with and without debiasing, where the truth is known. docs/debiasing.md has the tables.
+"""True error with and without debiasing, for the tables of docs/debiasing.md.
 
 python benchmarks/debiasing.py worlds|defaults|intervals|coat [--data FOLDER] [--seeds N]
 """

@@ -39,7 +39,8 @@ def built(settings, model="BPR", **more):
 
 
 def test_quick_start_imports_and_leaves_no_stand_in_for_ray():
-    code = "import sys, recbole_dancer as d; d.register(); import recbole.quick_start; assert 'ray' not in sys.modules"
+    code = "import sys, recbole_dancer; recbole_dancer.register(); import recbole.quick_start"
+    code += "; assert 'ray' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

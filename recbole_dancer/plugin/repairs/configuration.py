@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from recbole.config import Config
 from recbole.utils import InputType, dataset_arguments, init_seed
 
@@ -24,6 +25,7 @@ def apply() -> None:
     Config._build_yaml_loader = staticmethod(
         functools.cache(functools.partial(Config._build_yaml_loader, None))
     )
+    Config._update_internal_config_dict = _add_defaults_file
     wrap(Config, "_load_internal_config_dict", _leave_values_unscaled)
     wrap(Config, "__init__", _finish)
     dataset_arguments.append(SOURCE_STAMP)  # what a saved dataset must match to be reused
@@ -34,6 +36,18 @@ def _parse_without_eval(_: Config, values: dict[str, Any]) -> dict[str, Any]:
         key: parse_value(key, value) if isinstance(value, str) else copy.deepcopy(value)
         for key, value in values.items()
     }
+
+
+@functools.cache
+def _read_defaults_file(path: str) -> dict[str, Any]:
+    return yaml.load(Path(path).read_bytes(), Config._build_yaml_loader()) or {}
+
+
+def _add_defaults_file(config: Config, path: str) -> dict[str, Any]:
+    """Parsed once: parsing RecBole's defaults takes longer than fitting a small model."""
+    values = copy.deepcopy(_read_defaults_file(path))
+    config.internal_config_dict.update(values)
+    return values
 
 
 def _code_outranks_argv(config: Config) -> None:
