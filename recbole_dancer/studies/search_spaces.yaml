@@ -5,7 +5,7 @@ als:
   - reg_weight: [3, 6, 12, 24, 48]
   - offset_reg_weight: [1.0, 3.0, 8.0]
   - power
-  - reg_weight: {times: [0.65, 0.8, 1.25, 1.6]}
+  - reg_weight: {times: [0.7, 0.85, 1.2, 1.5]}
 
 adam:
   - reg_weight: [3, 6, 12, 24]

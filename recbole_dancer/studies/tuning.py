@@ -11,10 +11,8 @@ import yaml
 from recbole_dancer.catalog import FACTOR_MODELS, OWN_MODELS
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate
 from recbole_dancer.evaluation.names import smaller_is_better
-from recbole_dancer.logs.splits import Part
 from recbole_dancer.pipeline import Experiment
 from recbole_dancer.progress import progress_bar
-from recbole_dancer.propensity.weights import inverse_weights
 from recbole_dancer.studies.summary import POWERS
 from recbole_dancer.studies.trials import Candidate, Trials, choose_trials
 from recbole_dancer.studies.workers import Workers
@@ -22,6 +20,7 @@ from recbole_dancer.studies.workers import Workers
 logger = logging.getLogger(__name__)
 
 _CLICK_POWERS = (0.0, 0.5, 1.0)
+_PENALTY_FACTORS = (0.8, 1.15)
 
 
 @dataclass(frozen=True)
@@ -102,34 +101,22 @@ class _Search:
         return candidates[int(np.argmin(np.nan_to_num(losses, nan=np.inf)))]
 
 
-def _choose_power(search: _Search, best: Candidate, scale_penalty: bool) -> Candidate:
-    """The lowest power within one standard error of the best: weights must earn their place."""
-    experiment, model = search.trials.experiment, search.trials.model
-    settings = experiment.settings(model, best)
+def _choose_power(search: _Search, best: Candidate, vary_penalty: bool) -> Candidate:
+    """The best power, if it beats power 0 by a standard error: weights must earn their place."""
     if search.trials.effective_rows < MIN_EFFECTIVE_ROWS:
         logger.warning("Too few effective rows to choose weight_power by, so it is set to 0.")
         return {**best, "weight_power": 0.0}
-    rows = experiment.data.split.rows(Part.TRAIN)
-    propensity = experiment.selection.training(settings).values[rows]
-
-    def noise(power: float) -> float:
-        """Weights multiply the noise in the fit by this, and the best penalty grows with it."""
-        return float(
-            np.sqrt(np.mean(inverse_weights(propensity, power, settings.weight_clip) ** 2))
-        )
-
-    candidates = []
-    for power in POWERS if settings.task == "rating" else _CLICK_POWERS:
-        candidates.append({**best, "weight_power": power})
-        if scale_penalty:
-            growth = noise(power) / noise(settings.weight_power)
-            candidates[-1]["reg_weight"] = _rounded(best["reg_weight"] * growth)
-    leader = search.best_of(candidates)
-    for candidate in candidates:
-        gap, interval = search.estimate(candidate).minus(search.estimate(leader))
-        if interval is not None and search.sign * gap <= (interval[1] - interval[0]) / 3.92:
-            return candidate
-    return leader
+    settings = search.trials.experiment.settings(search.trials.model, best)
+    # The best penalty moves with the power, and the direction depends on the log.
+    penalties: list[Candidate] = [{}]
+    if vary_penalty:
+        penalties = [{"reg_weight": _rounded(best["reg_weight"] * f)} for f in _PENALTY_FACTORS]
+    powers = POWERS if settings.task == "rating" else _CLICK_POWERS
+    candidates = [{**best, "weight_power": p, **penalty} for p in powers for penalty in penalties]
+    leader, naive = search.best_of(candidates), search.best_of(candidates[: len(penalties)])
+    gap, interval = search.estimate(naive).minus(search.estimate(leader))
+    standard_error = (interval[1] - interval[0]) / 3.92 if interval else 0.0
+    return leader if search.sign * gap > standard_error else naive
 
 
 def _stages(config: Any) -> list[Any]:
