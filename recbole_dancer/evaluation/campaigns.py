@@ -69,7 +69,7 @@ def _bursts(so_far: Ints, edges: Ints, born: Ints) -> list[tuple[int, int, int, 
     look-back before it, those in the stretch are binomial; Bonferroni covers the whole scan.
     """
     tests = max(1, so_far.size * len(_WIDTHS))
-    bursts = []
+    bursts: list[tuple] = []
     for width in _WIDTHS:
         line, first = np.nonzero(so_far[:, width:] - so_far[:, :-width] >= _MIN_ROWS)
         # The window of an item's birth is only partly its past.

@@ -137,11 +137,15 @@ class Reweighting:
         return RowWeights(size[user] * self.weights[item] * inverse[user], count, per_user=True)
 
     def for_later_rows(self, user: Ints, item: Ints) -> RowWeights:
-        """For a time split, which draws no item: correct the test period's own distribution."""
+        """For a time split, which draws no item: correct the test period's own distribution.
+
+        An item without a test row cannot be restored, so the rest are scaled up in proportion.
+        """
         n_users, n_items = self.owned.shape
         draw = 1 / per_user(user, None, n_users)[user]
         weight = draw * (self.reference * _inverse(np.bincount(item, draw, n_items)))[item]
-        return RowWeights(weight, per_user(user, weight, n_users), per_user=False)
+        count = per_user(user, weight, n_users)
+        return RowWeights(weight, count, per_user=False, covered=float(weight.sum()))
 
 
 def _inverse(values: Floats) -> Floats:

@@ -131,13 +131,14 @@ class RankCollector(RowCollector):
         own_query = (rows if self._by_row else log.user + 1).astype(np.int64)
         key = own_query * dataset.item_num + log.item + 1
         self.output = rank[place[ranked.searchsorted(key)]]
-        _, once = np.unique(key, return_index=True)  # a pair that recurs is ranked once
+        # A pair that recurs is ranked once. Each of its rows stands for 1 / p cells, so they add.
+        _, once, pair = np.unique(key, return_index=True, return_inverse=True)
         self.scored = ScoredRanks(
             user=log.user[once],
             query=own_query[once],
             rank=self.output[once],
             n_users=log.n_users,
-            weight=self.held_out.weight[once],
+            weight=np.bincount(pair, self.held_out.weight),
             reweighting=self._row_weights(log.take(once)),
         )
         struct = super().get_data_struct()

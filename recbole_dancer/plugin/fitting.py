@@ -112,8 +112,10 @@ class Fit:
             return self._trainer.predict_log(self.dataset, log)
 
     def reweighting_summary(self) -> dict[str, float] | None:
-        reweighting = getattr(self._trainer.eval_collector, "reweighting", None)
-        return reweighting and reweighting.summary()
+        """Of the item weights, and of the rows that were evaluated last."""
+        collector = self._trainer.eval_collector
+        reweighting = getattr(collector, "reweighting", None)
+        return reweighting and reweighting.summary() | collector.scored.reweighting.summary()
 
     def repeatable_settings(self) -> dict[str, Any]:
         """Settings that repeat this run on the same data, even if defaults change."""

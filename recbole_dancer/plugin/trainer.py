@@ -43,6 +43,8 @@ class DancerTrainer(Trainer):
                 for end, value in zip(("low", "high"), estimate.interval() or (), strict=False):
                     result[f"{name}_{end}"] = round(value, self.config["metric_decimal_place"])
             result["ess"] = round(effective_sample_size(self.eval_collector.scored.weight), 1)
+            if reweighting := getattr(self.eval_collector.scored, "reweighting", None):
+                result["reweighted_ess"] = round(effective_sample_size(reweighting.weight), 1)
         return result
 
     def point_estimates(self, eval_data: Any, *args: Any, **kwargs: Any) -> dict[str, float] | None:

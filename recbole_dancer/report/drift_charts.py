@@ -55,5 +55,6 @@ def _error_bars(values: list[float], intervals: list[Any]) -> dict[str, Any]:
 
 
 def _over_time(traces: list[dict[str, Any]], title: str) -> dict[str, Any]:
-    axes = {"xaxis": {"type": "date"}, "yaxis": {"title": {"text": title}, "rangemode": "tozero"}}
+    values = {"title": {"text": title, "standoff": 12}, "rangemode": "tozero"}
+    axes = {"xaxis": {"type": "date"}, "yaxis": values}
     return {"data": traces, "layout": {**axes, "showlegend": True, "height": 340}}

@@ -49,7 +49,9 @@ def run_table(result: dict[str, Any]) -> str:
         lines.append(
             f"Reweighted metrics correct {reweighting['target']}; over the whole log, item weights "
             f"take the divergence from {reweighting['divergence_before']:.3g} to "
-            f"{reweighting['divergence_after']:.3g}."
+            f"{reweighting['divergence_after']:.3g}. The held-out rows cover "
+            f"{reweighting['reference_covered']:.0%} of the reference distribution; effective "
+            f"sample {reweighting['held_out_effective_sample_size']:,.0f}."
         )
     if data["test_rows_unseen"]:
         lines.append(

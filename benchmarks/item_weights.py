@@ -1,0 +1,50 @@
+"""How long the item weights take to fit, from a log in memory.
+
+python benchmarks/item_weights.py [--rows 100000 10000000]
+"""
+
+import argparse
+import time
+
+import numpy as np
+from tabulate import tabulate
+
+from recbole_dancer.evaluation.reweighting import Reweighting
+from recbole_dancer.logs.log import Log
+
+
+def growing_log(rows: int, rows_per_user: int) -> Log:
+    """Users and items arrive throughout, and an item's use decays. No weights are exact here."""
+    rng = np.random.default_rng(0)
+    n_users, n_items = rows // rows_per_user, int(16 * rows**0.5)
+
+    def skewed(n: int, spread: float) -> np.ndarray:
+        chance = rng.lognormal(0, spread, n)
+        return rng.choice(n, rows, p=chance / chance.sum()).astype(np.int32)
+
+    user, item = skewed(n_users, 1.0), skewed(n_items, 1.5)
+    arrival, birth = rng.random(n_users), rng.random(n_items)
+    moment = np.maximum(arrival[user], birth[item]) + rng.exponential(0.1, rows)
+    ids = (np.arange(n).astype(str).astype(object) for n in (n_users, n_items))
+    return Log(user, item, *ids, time=moment)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 10_000_000])
+    table = []
+    for rows in parser.parse_args().rows:
+        for rows_per_user in (100, 5):
+            log = growing_log(rows, rows_per_user)
+            for p in (None, 100):
+                started = time.process_time()
+                fitted = Reweighting.fit(log, np.median(log.time), p)
+                seconds, summary = time.process_time() - started, fitted.summary()
+                gaps = summary["divergence_before"], summary["divergence_after"]
+                table.append([rows, log.n_users, log.n_items, p or "all", seconds, *gaps])
+    headers = ["Rows", "Users", "Items", "p", "CPU seconds", "Divergence before", "After"]
+    print(tabulate(table, headers, tablefmt="github", floatfmt=".2g", intfmt=","))
+
+
+if __name__ == "__main__":
+    main()

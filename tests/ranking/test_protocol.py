@@ -1,0 +1,117 @@
+from itertools import product
+
+import numpy as np
+import pytest
+
+from recbole_dancer.evaluation.protocol import (
+    constant_score,
+    first_of_each_pair,
+    isolate,
+    list_gains,
+    sampled_scores,
+)
+from recbole_dancer.evaluation.ranking import ScoredRanks
+from recbole_dancer.evaluation.reweighting import Reweighting, profiles
+from recbole_dancer.logs.data_source import DataSource
+from recbole_dancer.pipeline import Experiment
+from recbole_dancer.plugin import fields
+from recbole_dancer.studies.isolation import Protocol
+
+OWNED = [[0, 1, 2], [0, 3], [1, 2, 3, 4], [4]]
+WEIGHTS = np.array([0.2, 1.0, 3.0, 0.5, 0.0])  # the last user drops out
+
+
+@pytest.fixture(scope="module")
+def tiny(make_log):
+    return make_log([u for u, items in enumerate(OWNED) for _ in items], np.concatenate(OWNED))
+
+
+def neighbour_rank(user, hidden):
+    """A recommender that depends on the rest of the profile: items nearest its mean come first."""
+    rest = [item for item in OWNED[user] if item != hidden]
+    centre = np.mean(rest) if rest else 0
+    offered = sorted(set(range(5)) - set(rest), key=lambda item: (abs(item - centre), item))
+    return offered.index(hidden) + 1
+
+
+def enumerated(rank, weights):
+    """The poster's sum for MRR@2, term by term."""
+    users = [u for u, items in enumerate(OWNED) if weights[items].sum()]
+    return sum(
+        weights[i] / weights[OWNED[u]].sum() / len(users) / rank(u, i)
+        for u in users
+        for i in OWNED[u]
+        if rank(u, i) <= 2
+    )
+
+
+@pytest.mark.parametrize("weights", [np.ones(5), WEIGHTS])
+def test_a_constant_recommender_is_scored_exactly(tiny, weights):
+    order = [3, 0, 2, 1, 4]
+    score = constant_score(profiles(tiny), list_gains(np.array(order), 5, "MRR", 2), weights)
+    assert score.value == pytest.approx(enumerated(lambda _, i: order.index(i) + 1, weights))
+
+
+def test_the_reweighted_metric_averages_to_the_protocol_over_every_split(tiny):
+    fitted, user = Reweighting(profiles(tiny), np.zeros(5), WEIGHTS), np.arange(4)
+    values = []
+    for hidden in product(*OWNED):
+        rank = np.array([neighbour_rank(u, i) for u, i in enumerate(hidden)])
+        rows = fitted.for_random_rows(user, np.array(hidden))
+        scored = ScoredRanks(user, user, rank, 4, np.ones(4), rows)
+        values.append(scored.estimate("reweightedmrr@2").value)
+    assert np.mean(values) == pytest.approx(enumerated(neighbour_rank, WEIGHTS))
+    assert np.mean(values) != pytest.approx(enumerated(neighbour_rank, np.ones(5)), abs=0.02)
+
+
+def test_sampling_converges_on_both_protocols(tiny):
+    rng = np.random.default_rng(0)
+    rank = np.array([neighbour_rank(u, i) for u, i in zip(tiny.user, tiny.item, strict=True)])
+    draws = [isolate(tiny, WEIGHTS, rng) for _ in range(4000)]
+    assert all(draw.user.tolist() == [0, 1, 2, 3] for draw in draws)
+    assert max(max(*draw.plain, *draw.reweighted) for draw in draws) <= 2
+    gains = [np.where(rank <= 2, 1 / rank, 0)[draw.rows] for draw in draws]
+    plain, reweighted = sampled_scores(draws, gains, 4)
+    assert plain.value == pytest.approx(enumerated(neighbour_rank, np.ones(5)), abs=0.01)
+    assert reweighted.value == pytest.approx(enumerated(neighbour_rank, WEIGHTS), abs=0.01)
+
+
+def test_a_pair_counts_from_its_first_row(make_log):
+    pairs = first_of_each_pair(make_log([0, 1, 0, 0], [0, 0, 0, 1], [9, 5, 2, 3]))
+    assert (pairs.user.tolist(), pairs.time.tolist()) == ([0, 0, 1], [2, 3, 5])
+
+
+def test_neither_the_isolated_pair_nor_a_later_row_is_trained_on(clicks, monkeypatch):
+    again = clicks.assign(timestamp=clicks.timestamp + 400 * 86400)
+    log = clicks.merge(again, how="outer")
+    protocol = Protocol.open(DataSource(log=log), ["Pop"], {}, ("Hit", 10))
+    assert len(protocol.pairs) == len(clicks)
+    fits, fit = [], Experiment.fit
+    monkeypatch.setattr(Experiment, "fit", lambda *a: fits.append(fit(*a)) or fits[-1])
+    date, weights = clicks.timestamp.median(), np.ones(protocol.pairs.n_items)
+    protocol.scores(date, weights, rounds=2)
+
+    def named(rows):
+        return set(zip(rows.user_ids[rows.user], rows.item_ids[rows.item], strict=True))
+
+    by_then = protocol.pairs.take(protocol.pairs.time <= date)
+    assert len(fits) == 2
+    for turn, dataset in enumerate(each.dataset for each in fits):
+        trained = named(dataset.log.take(dataset.inter_feat[fields.ROW].numpy()))
+        hidden = named(by_then.take(isolate(by_then, weights, protocol._rng(turn, 0)).rows))
+        assert len(hidden) == 60
+        assert trained == named(by_then) - hidden
+
+
+def test_a_trained_model_is_scored_as_by_hand(make_log):
+    # Items 0 and 1 belong to everybody, and each user has one more that nobody else has. Pop then
+    # ranks a hidden common item first, and a hidden own item behind some other user's.
+    user = np.arange(200)
+    item = np.concatenate([0 * user, 0 * user + 1, user + 2])
+    log = make_log(np.tile(user, 3), item, 1e9 + np.arange(600))
+    protocol = Protocol.open(DataSource(log=log), ["Pop"], {}, ("Hit", 1))
+    weights = np.where(np.isin(protocol.pairs.item_ids, ["i0", "i1"]), 1.0, 6.0)
+    plain, reweighted = protocol.scores(np.inf, weights, rounds=4)["Pop"]
+    for estimate, truth in ((plain, 2 / 3), (reweighted, 2 / 8)):
+        low, high = estimate.interval()
+        assert low < truth < high < low + 0.15
