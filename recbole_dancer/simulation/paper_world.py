@@ -20,6 +20,7 @@ from recbole_dancer.simulation.world_settings import MAX_ROWS
 
 logger = logging.getLogger(__name__)
 
+_MAX_DENSITY = 0.5
 _BLOCK = 2**20
 _SURVEYED_CELLS = 200_000
 
@@ -27,7 +28,9 @@ _SURVEYED_CELLS = 200_000
 class PaperWorldSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    density: float = Field(default=0.04, gt=0, le=0.5, description="Mean propensity of a cell")
+    density: float | None = Field(
+        default=None, gt=0, le=_MAX_DENSITY, description="Mean propensity"
+    )
     test_share: float = Field(default=0.5, gt=0, lt=1, description="Of each user's items")
     train_until: float = Field(default=0.8, gt=0, le=1, description="Share of a user's presence")
     test_rows: int = Field(default=2_000_000, ge=1, le=20_000_000, description="More are sampled")
@@ -62,13 +65,14 @@ def paper_world(
 ) -> PaperWorld:
     """Steps 2 and 3. Step 1 is `true_rating`, which rates any rows under the log's ids."""
     grid, rng = Grid(timeline), np.random.default_rng([seed, 9])
-    if settings.density * (1 - settings.test_share) * grid.size > MAX_ROWS:
+    density = settings.density or _matching_density(len(log) / grid.size, settings.test_share)
+    if density * (1 - settings.test_share) * grid.size > MAX_ROWS:
         raise SettingsError(
-            f"density={settings.density:g} of this log's {grid.size:,} cells is over "
+            f"density={density:g} of this log's {grid.size:,} cells is over "
             f"{MAX_ROWS:,} rows. Lower density, or use a part of the log."
         )
     fitted = fit_item_age_factors(Evidence.of(grid, log, seed))
-    propensity = _with_mean(fitted, grid.cells_per_item_period, settings.density)
+    propensity = _with_mean(fitted, grid.cells_per_item_period, density)
 
     def is_tested(user: Ints, item: Ints) -> Mask:
         return lot(user.astype(np.int64) * log.n_items + item, seed + 2) < settings.test_share
@@ -123,6 +127,13 @@ def mean_by_age(timeline: Timeline, rows: Log, values: Floats) -> Floats:
     age, size = timeline.age_bin(rows), len(timeline.bins)
     count = np.bincount(age, minlength=size)
     return np.bincount(age, values, size) / np.where(count, count, np.nan)
+
+
+def _matching_density(observed_share: float, test_share: float) -> float:
+    """To one digit, what gives about as many rows as the log has: the paper's 4% on its data."""
+    density = min(float(f"{observed_share / (1 - test_share):.1g}"), _MAX_DENSITY)
+    logger.info("Simulated propensities have a mean of %g%%.", 100 * density)
+    return density
 
 
 def _with_mean(propensity: Floats, cells: Ints, mean: float) -> Floats:

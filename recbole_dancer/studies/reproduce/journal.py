@@ -35,6 +35,8 @@ class Journal:
     def __init__(self, workers: Workers, folder: Path | None = None, study: Any = None) -> None:
         """Without a folder, nothing is kept."""
         self._workers, self._folder, self._study = workers, folder, study
+        if folder is not None:
+            logger.info("If this is interrupted, repeat it with --out %s.", folder.parent)
 
     def run(
         self,

@@ -113,11 +113,11 @@ class RatingContest:
 
 
 def observed_contest(experiment: Experiment) -> RatingContest:
-    return RatingContest(experiment, PLAIN, "MSE", _without_unseen_items(experiment))
+    return RatingContest(experiment, PLAIN, "MSE", without_unseen_items(experiment))
 
 
 def debiased_contest(experiment: Experiment) -> RatingContest:
-    return RatingContest(experiment, DEBIASED, "UserSNIPSMSE", _without_unseen_items(experiment))
+    return RatingContest(experiment, DEBIASED, "UserSNIPSMSE", without_unseen_items(experiment))
 
 
 def with_propensities(experiment: Experiment) -> tuple[Experiment, str]:
@@ -134,7 +134,8 @@ def with_propensities(experiment: Experiment) -> tuple[Experiment, str]:
     return replace(experiment, selection=selection), fitted.model
 
 
-def _without_unseen_items(experiment: Experiment) -> Ints:
+def without_unseen_items(experiment: Experiment) -> Ints:
+    """Each row's Part, or -1 if its item has no training row."""
     log, part = experiment.data.log, experiment.data.split.part
     trained = np.bincount(log.item[part == Part.TRAIN], minlength=log.n_items) > 0
     roles = np.where(trained[log.item], part, -1).astype(np.int8)

@@ -28,6 +28,7 @@ from recbole_dancer.studies.reproduce.ratings import (
     Lineup,
     RatingContest,
     debiased_contest,
+    without_unseen_items,
 )
 from recbole_dancer.studies.reproduce.search import Candidate
 
@@ -84,9 +85,13 @@ class SimulatedContest(RatingContest):
 
     showcases: tuple[Log, ...] = ()
 
+    @property
+    def test_rows(self) -> Log:
+        return self.experiment.data.log.take(self.roles == Part.TEST)
+
     def test(self, method: Method, settings: Candidate, seed: int) -> dict[str, Any]:
         fit, data = self.fit(method, settings, seed=seed), self.experiment.data
-        shown = (data.log.take(data.split.rows(Part.TEST)), *self.showcases)
+        shown = (self.test_rows, *self.showcases)
         overall, *items = (mean_by_age(data.timeline, r, fit.predict(r)) for r in shown)
         return {**self.score(fit), "by_age": overall, "showcases": items}
 
@@ -106,7 +111,7 @@ def open_contest(
     given.update(age_unit=timeline.unit, age_bins=list(timeline.bins), test_is_random=True)
     experiment = Experiment.open(source, "TMF", given)
     own = tuple(_under_ids(experiment.data.log, rows) for rows in showcases)
-    return SimulatedContest(experiment, PLAIN, "SNIPSMSE", experiment.data.split.part, own)
+    return SimulatedContest(experiment, PLAIN, "SNIPSMSE", without_unseen_items(experiment), own)
 
 
 def rows_of(table: int, entries: Mapping[str, Entry]) -> dict[str, Entry]:
@@ -162,7 +167,6 @@ def figures(
 
     return {
         "simulated_log": curves.profile(timeline, paper.world.log),
-        "simulated_test": curves.profile(timeline, paper.world.test),
         "true_mean": paper.world.mean_rating_by_age,
         "predicted": predicted("by_age"),
         "showcases": [showcase(place, item) for place, item in enumerate(items)],

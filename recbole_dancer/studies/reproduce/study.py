@@ -142,6 +142,8 @@ class Study:
         methods = simulated.methods(self._lineup, tables)
         entries = self._hold("Simulated ratings", contest, methods, self._referee)
         self._figures.update(simulated.figures(data, paper, items, entries, self._plan.titles))
+        timeline = contest.experiment.data.timeline
+        self._figures["simulated_test"] = curves.profile(timeline, contest.test_rows)
         for table in sorted(tables):
             rows = simulated.rows_of(table, entries)
             self._tabulate(table, "simulated", rows, list(contest.metrics), simulated.rivals(rows))
