@@ -115,8 +115,9 @@ def trained_table(scenario: Scenario) -> str:
         line = result.summary["recommenders"][0]
         changes = line["plain_change"], line["reweighted_change"]
         cells = ["{:+.4f} ({:+.4f} to {:+.4f})".format(c["value"], *c["interval"]) for c in changes]
-        removed = 1 - changes[1]["value"] / changes[0]["value"]
-        table.append([model, f"{line['plain'][0]:.4f}", *cells, f"{removed:.0%}"])
+        clear = np.prod(changes[0]["interval"]) > 0  # else there may be no drift to remove
+        removed = f"{1 - changes[1]['value'] / changes[0]['value']:.0%}" if clear else "unclear"
+        table.append([model, f"{line['plain'][0]:.4f}", *cells, removed])
     headers = ["Model", "Hit@10 before", "Change, plain", "Change, reweighted", "Removed"]
     return tabulate(table, headers, tablefmt="github", disable_numparse=True)
 

@@ -95,4 +95,5 @@ def model_name(name: str) -> str:
         module = importlib.import_module(_stock_models()[name.lower()])
     except ModuleNotFoundError as error:
         raise SettingsError(f"{name} needs the package {error.name}; install it.") from error
-    return next(key for key in vars(module) if key.lower() == name.lower())
+    classes = inspect.getmembers(module, inspect.isclass)  # Random's module imports `random`
+    return next(key for key, _ in classes if key.lower() == name.lower())

@@ -70,6 +70,10 @@ def test_each_debias_trains_a_different_model(clicks):
     assert len(ranks) == 3
 
 
+def test_the_model_named_like_a_module_is_found(clicks):
+    assert recbole_dancer.run("random", log=clicks).summary["model"] == "Random"
+
+
 def test_clicks_refuse_a_personalised_propensity(clicks):
     with pytest.raises(SettingsError, match="erases the preferences"):
         recbole_dancer.run("TMF", log=clicks, propensity_model="MF")

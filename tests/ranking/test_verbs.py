@@ -65,18 +65,18 @@ def test_reweight_needs_neither_torch_nor_recbole(log_file):
 
 
 def test_drift_shows_a_campaign_and_the_swap_that_it_causes(dancer, log_file):
-    """Ten random items beat the two promoted ones, except in the plain score afterwards."""
-    options = "--models", "Random", "--items", f"007,{MARKUP}", "--steps", 1
+    """Ten guesses beat the two promoted items, except in the plain score afterwards."""
+    options = "--models", "BPR", "--epochs=1", "--items", f"007,{MARKUP}", "--steps", 1
     output = dancer("drift", "--log", log_file, "--reference", REFERENCE, *options, "--out", "d")
     result = json.loads(Path("d/result.json").read_text())
     assert {campaign["item"] for campaign in result["campaigns"]} == {"007", MARKUP}
     assert all("2022-09-2" < c["start"] < c["end"] < "2022-10-28" for c in result["campaigns"])
-    random, given, promoted = result["recommenders"]
-    assert (random["exact"], given["exact"]) == (False, True)
+    guesses, given, promoted = result["recommenders"]
+    assert (guesses["exact"], given["exact"]) == (False, True)
     assert promoted["plain"][1] > 2 * promoted["plain"][0]
     for line in (given, promoted):
         assert line["reweighted"][1] == pytest.approx(line["plain"][0], rel=0.02)
-    assert random["plain"][0] == pytest.approx(random["reweighted"][0])
+    assert guesses["plain"][0] == pytest.approx(guesses["reweighted"][0])
     assert [finding["answer"] for finding in result["findings"].values()] == ["yes", "yes"]
     assert result["findings"]["order"]["summary"] in output.stdout
     page = Path("d/report.html").read_text()
