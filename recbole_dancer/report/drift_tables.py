@@ -68,8 +68,8 @@ def _weight_lines(weights: dict[str, Any]) -> list[str]:
         f"Item weights take the divergence from {weights['divergence_before']:.3g} to "
         f"{weights['divergence_after']:.3g}; effective sample "
         f"{weights['effective_sample_size']:,.0f} of {weights['pairs']:,} user-item pairs.",
-        f"{weights['new_item_share']:.1%} of the pairs are on items newer than the reference, and "
-        f"{weights['users_dropped']:,} users drop out.",
+        f"{weights['new_item_share']:.1%} of the pairs are on items newer than the reference. "
+        f"Users who drop out: {weights['users_dropped']:,}.",
     ]
 
 

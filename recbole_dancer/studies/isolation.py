@@ -22,6 +22,7 @@ from recbole_dancer.logs.ages import times
 from recbole_dancer.logs.data_source import DataSource
 from recbole_dancer.logs.log import Log
 from recbole_dancer.logs.splits import Part, Split
+from recbole_dancer.logs.times import format_date
 from recbole_dancer.pipeline import Experiment
 from recbole_dancer.settings import Settings
 
@@ -93,6 +94,11 @@ class Protocol:
         if not self.models:
             return {}
         pairs = self.pairs.take(times(self.pairs) <= date)
+        if not 1 < np.bincount(pairs.user).max() < np.count_nonzero(np.bincount(pairs.item)):
+            raise SettingsError(
+                f"On {format_date(date)} the log is too small to train on: no user has two items, "
+                "or one has them all. Choose a later reference date, or pass --models none."
+            )
         experiment = Experiment.open(DataSource(log=pairs), self.models[0], self.settings)
         draws = [isolate(pairs, weights, self._rng(turn, 0)) for turn in range(rounds)]
         scores = {}

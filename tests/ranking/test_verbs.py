@@ -96,6 +96,11 @@ def test_drift_filters_once_and_trains_the_packages_own_models(frame):
     assert "It does not use topk" in summary["warnings"][0]
 
 
+def test_drift_refuses_to_train_on_the_first_row(frame):
+    with pytest.raises(recbole_dancer.DancerError, match="later reference date"):
+        recbole_dancer.drift(log=frame, reference=int(frame.timestamp.min()))
+
+
 def test_drift_can_train_nothing(dancer, log_file):
     dancer("drift", "--log", log_file, "--reference", "2021", "--models", "none", "--out", "d")
     lines = json.loads(Path("d/result.json").read_text())["recommenders"]
