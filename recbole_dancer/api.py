@@ -9,6 +9,7 @@ from recbole_dancer.output import output_folder
 
 if TYPE_CHECKING:
     from recbole_dancer.serving.recommender import Recommender
+    from recbole_dancer.studies.compare.study import Comparison
     from recbole_dancer.studies.drift import DriftResult
     from recbole_dancer.studies.reweight import ReweightResult
     from recbole_dancer.studies.single_run import RunResult
@@ -63,6 +64,40 @@ def run(
             return single_run.run_model(source, name, given, workers if tune else None)
 
     return saving(work, out, single_run.FILES, overwrite, "run")
+
+
+def compare(
+    *,
+    models: Sequence[str] | None = None,
+    config_files: Sequence[str | Path] = (),
+    out: Out = None,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+    **data_and_settings: Any,
+) -> "Comparison":
+    """Audit a log, tune and compare models on it, and keep the best, refitted on the whole log.
+
+    `models` replaces the default ones; "TMF:dancer" names one loss. The data and the other
+    keywords are as for `run`.
+    """
+    from recbole_dancer.logs.data_source import DataSource
+    from recbole_dancer.pipeline import merge_settings
+    from recbole_dancer.settings import Settings
+    from recbole_dancer.studies.compare.study import FILES, compare_models
+    from recbole_dancer.studies.workers import open_workers
+
+    source, overrides = DataSource.among(data_and_settings)
+    given = merge_settings(config_files, overrides)
+    names = models or given.pop("model", ())
+
+    def work() -> "Comparison":
+        processes = Settings.among({"threads": given.get("threads")}).n_threads
+        with open_workers(scheduler, processes) as workers:
+            return compare_models(
+                source, [names] if isinstance(names, str) else names, given, workers
+            )
+
+    return saving(work, out, FILES, overwrite, "compare")
 
 
 def reweight(

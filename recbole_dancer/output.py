@@ -95,6 +95,14 @@ def write_csv(frame: "pd.DataFrame", target: Path | IO[str], header: bool = True
     frame.to_csv(target, index=False, header=header, lineterminator="\n")
 
 
+def as_yaml(settings: dict[str, Any]) -> str:
+    import yaml
+
+    return yaml.safe_dump(
+        plain(settings), sort_keys=False, default_flow_style=None, allow_unicode=True
+    )
+
+
 def plain(value: Any) -> Any:
     """The same data in the types of JSON and YAML. A figure that is not finite becomes None."""
     if hasattr(value, "tolist"):

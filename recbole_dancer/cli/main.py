@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from recbole_dancer.cli import (
+    compare,
     drift,
     fetch,
     import_log,
@@ -74,7 +75,18 @@ def cli(ctx: click.Context, quiet: bool) -> None:
         logger.propagate = True
 
 
-for verb in (run, reweight, drift, recommend, predict, import_log, reproduce, simulate, fetch):
+for verb in (
+    compare,
+    run,
+    reweight,
+    drift,
+    recommend,
+    predict,
+    import_log,
+    reproduce,
+    simulate,
+    fetch,
+):
     cli.add_command(verb.command)
 
 

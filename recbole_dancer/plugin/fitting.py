@@ -107,6 +107,10 @@ class Fit:
             metrics, estimates, collector.held_out.rows, collector.output, collector.scored
         )
 
+    @property
+    def reads_sequences(self) -> bool:
+        return self._loaders[Part.TEST].is_sequential
+
     def predict(self, log: Log) -> Floats:
         with self._running():
             return self._trainer.predict_log(self.dataset, log)

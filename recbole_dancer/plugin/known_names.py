@@ -83,6 +83,11 @@ def _stock_models() -> dict[str, str]:
     }
 
 
+def only_ranks(name: str) -> bool:
+    """Of RecBole's models, only the context-aware ones can predict a rating."""
+    return name not in OWN_MODELS and "context_aware" not in _stock_models()[name.lower()]
+
+
 def model_name(name: str) -> str:
     """The model's name as RecBole spells it."""
     for own in OWN_MODELS:

@@ -63,19 +63,23 @@ class Selection:
         return Grid(self.data.timeline)
 
     def training(self, settings: Settings) -> Propensities:
-        name = settings.propensity_model or self._default(self.data.training)
+        name = settings.propensity_model or self._default(self.data.training, settings)
         if settings.debias != "static":
             return self._get("training", name, settings)
         fitted = self._get("training", name if name in _STATIC_MODELS else "Pop", settings)
         return self._without_age(fitted) if fitted.model == "logged" else fitted
 
     def evaluation(self, settings: Settings) -> Propensities:
-        name = settings.eval_propensity_model or self._default(self.data.self_selected)
+        name = settings.eval_propensity_model or self._default(self.data.self_selected, settings)
         return self._get("evaluation", name, settings)
 
-    def _default(self, rows: Mask) -> str:
+    def _default(self, rows: Mask, settings: Settings) -> str:
+        """The best evidence at hand."""
         logged = self.data.log.propensity
-        return DEFAULT_MODEL if logged is None or np.isnan(logged[rows]).any() else "logged"
+        if logged is not None and not np.isnan(logged[rows]).any():
+            return "logged"
+        has_sample = self.data.sample is not None and settings.task == "rating"
+        return "NaiveBayes+Pop" if has_sample else DEFAULT_MODEL
 
     def _get(self, purpose: str, name: str, settings: Settings) -> Propensities:
         method = Method(

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import yaml
 
 from recbole_dancer.evaluation.ratings import ScoredRatings
 from recbole_dancer.logs.data_source import DataSource
 from recbole_dancer.logs.splits import Part
 from recbole_dancer.notices import recorded_warnings
-from recbole_dancer.output import RESULT_FILE, plain, write_csv, write_result
+from recbole_dancer.output import RESULT_FILE, as_yaml, plain, write_csv, write_result
 from recbole_dancer.pipeline import Experiment
 from recbole_dancer.plugin.fitting import Evaluation, Fit
 from recbole_dancer.serving.recommender import Recommender
@@ -47,12 +46,6 @@ class RunResult:
         write_csv(self.predictions, folder / "predictions.csv")
         (folder / "config.yaml").write_text(as_yaml(self.config), encoding="utf-8")
         write_result(folder, self.summary)
-
-
-def as_yaml(settings: dict[str, Any]) -> str:
-    return yaml.safe_dump(
-        plain(settings), sort_keys=False, default_flow_style=None, allow_unicode=True
-    )
 
 
 def run_model(

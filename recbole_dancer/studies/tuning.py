@@ -37,8 +37,13 @@ def tune(
     fixed: Candidate | None = None,
     workers: Workers | None = None,
     start: Candidate | None = None,
+    resume: bool = False,
 ) -> Tuning:
-    """Search every key that neither the user nor `fixed` sets, beginning at `start`."""
+    """Search every key that neither the user nor `fixed` sets, beginning at `start`.
+
+    `resume` says that `start` was tuned under another loss, so only the stages from the power
+    onward remain; and only those after it, if `start` has a power too.
+    """
     fixed, start = dict(fixed or {}), dict(start or {})
     config = experiment.config(model, fixed)
     taken = {**experiment.given, **fixed}
@@ -46,13 +51,15 @@ def tune(
     if rating_factors and config["debias"] in ("dancer", "dr") and "age_correction" not in taken:
         fixed["age_correction"] = True
     stages = _stages(config)
+    if resume and "power" in stages:
+        stages = stages[stages.index("power") + ("weight_power" in start) :]
+    best = {**{key: value for key, value in start.items() if key not in taken}, **fixed}
     if not stages:
-        return Tuning(fixed)
+        return Tuning(best)
     experiment.fit_propensities(model, fixed)
     search = _Search(choose_trials(experiment, config["model"], fixed), workers or Workers())
     ratings = experiment.data.log.take(experiment.data.training).rating
     spread = float(ratings.std()) if rating_factors and ratings is not None else 1.0
-    best = {**{key: value for key, value in start.items() if key not in taken}, **fixed}
     if config["model"] in FACTOR_MODELS:
         best.setdefault("reg_weight", config["reg_weight"])
     with progress_bar(f"Tuning {model}", len(stages), "stage") as bar:

@@ -34,7 +34,7 @@ class Workers:
     ) -> Iterator[tuple[int, Outcome]]:
         """Each task's position and `function(shared, task)`, as they finish."""
         parallel = Parallel(
-            min(self.processes, max(len(tasks), 1)),
+            self.processes,
             return_as="generator_unordered",
             batch_size=1,
             max_nbytes=None,  # no temporary files

@@ -1,0 +1,86 @@
+"""The figures of a comparison's page, as Plotly dicts."""
+
+from typing import Any
+
+from recbole_dancer.evaluation.names import display_name, smaller_is_better
+
+Plot = dict[str, Any]
+
+
+def _plot(
+    traces: list[Plot], x: str, y: str, x_axis: Plot | None = None, y_axis: Plot | None = None
+) -> Plot:
+    axes = {
+        "xaxis": {"title": {"text": x}, **(x_axis or {})},
+        "yaxis": {"title": {"text": y}, **(y_axis or {})},
+    }
+    return {"data": traces, "layout": axes}
+
+
+def by_age(result: dict[str, Any], kind: str) -> Plot:
+    """`kind` is "rows" or "mean"."""
+    table, style = (
+        result["by_age"],
+        {"type": "bar"} if kind == "rows" else {"mode": "lines+markers"},
+    )
+    traces = [
+        {
+            "x": [line["age"] for line in table],
+            "y": [line[key] for line in table],
+            "name": name,
+            **style,
+        }
+        for name, key in (("observed", kind), ("corrected", f"corrected_{kind}"))
+    ]
+    label = "Rows" if kind == "rows" else "Mean rating"
+    return _plot(traces, f"Item age ({result['data']['age_unit']}s)", label, {"type": "category"})
+
+
+def calibration(weights: dict[str, Any]) -> Plot:
+    predicted, observed = (
+        [point[key] for point in weights["calibration"]] for key in ("predicted", "observed")
+    )
+    ends = [min(observed), max(observed)]
+    traces: list[Plot] = [
+        {"x": predicted, "y": observed, "mode": "markers", "name": weights["model"]},
+        {
+            "x": ends,
+            "y": ends,
+            "mode": "lines",
+            "name": "perfect",
+            "line": {"color": "#999", "dash": "dot"},
+        },
+    ]
+    logarithmic = {"type": "log", "tickformat": ".2~r", "dtick": "D2"}
+    return _plot(traces, "Propensity", "Share of cells observed", logarithmic, logarithmic)
+
+
+def balance(result: dict[str, Any], weights: dict[str, Any], of: str) -> Plot:
+    shares = weights["balance"][of]
+    groups, label = ["rarest", "2", "3", "4", "commonest"], "Fifth of items, by popularity"
+    if of == "age":
+        groups = [line["age"] for line in result["by_age"]]
+        label = f"Item age ({result['data']['age_unit']}s)"
+    series = {"rows": "observed", "weighted": "weighted", "cells": "target"}
+    traces = [
+        {"x": groups, "y": shares[key], "name": name, "type": "bar"} for key, name in series.items()
+    ]
+    return _plot(traces, label, "Share", {"type": "category"}, {"tickformat": ".0%"})
+
+
+def by_power(result: dict[str, Any]) -> Plot:
+    """The best tuning score at each power, for each model trained with DANCER."""
+    traces, metric = [], result["metric"]
+    for model in result["models"]:
+        tuning = model["tuning"]
+        tried = [t for t in tuning["trials"] if "weight_power" in t and t["score"] is not None]
+        if model["debias"] == "dancer" and tried:
+            metric, powers = tuning["metric"], sorted({trial["weight_power"] for trial in tried})
+            best = min if smaller_is_better(metric) else max
+            scores = [best(t["score"] for t in tried if t["weight_power"] == p) for p in powers]
+            traces.append(
+                {"x": powers, "y": scores, "name": model["model"], "mode": "lines+markers"}
+            )
+    plot = _plot(traces, "weight_power", f"{display_name(metric)} in tuning")
+    plot["layout"]["showlegend"] = True
+    return plot

@@ -1,0 +1,1 @@
+"""`compare`: audit a log, tune and compare models on it, and keep the best."""

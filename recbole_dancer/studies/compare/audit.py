@@ -1,0 +1,55 @@
+"""What the log says before any model is trained."""
+
+from typing import Any
+
+import numpy as np
+
+from recbole_dancer.evaluation.age_effects import ratings_depend_on_age, selection_depends_on_age
+from recbole_dancer.evaluation.estimates import effective_sample_size
+from recbole_dancer.evaluation.finding import Finding
+from recbole_dancer.evaluation.reweighting import reference_time
+from recbole_dancer.studies.compare.arena import Arena
+from recbole_dancer.studies.quick_drift import quick_drift
+
+
+def audit(arena: Arena, reference_date: object) -> tuple[dict[str, Finding], dict[str, Any]]:
+    """Three findings, and the series behind the one about drift."""
+    data, seed = arena.main.data, arena.settings.seed
+    log, timeline = data.log.take(data.self_selected), data.timeline
+    reference = None if reference_date is None else reference_time(log, reference_date)
+    drift, series = quick_drift(log, reference, seed)
+    findings = {
+        "selection_depends_on_age": selection_depends_on_age(
+            log, timeline.birth, timeline.edges, seed
+        ),
+        "ratings_depend_on_age": ratings_depend_on_age(log, timeline.birth, timeline.edges, seed),
+        "scores_drift": drift,
+    }
+    return findings, series
+
+
+def by_age(arena: Arena) -> list[dict[str, Any]]:
+    """Rows and mean ratings per age bin: as observed, and under the full evaluation weights."""
+    data = arena.main.data
+    rows = data.self_selected
+    weight = 1 / arena.main.selection.evaluation(arena.settings).values[rows]
+    weight /= weight.mean()
+    bins, age, table = data.timeline.bins, data.age_bin[rows], []
+    for k, edge in enumerate(bins):
+        own = age == k
+        line = {
+            "age": f"{edge:g} to {bins[k + 1]:g}" if k + 1 < len(bins) else f"{edge:g}+",
+            "rows": int(own.sum()),
+            "corrected_rows": float(weight[own].sum()),
+            "effective_rows": effective_sample_size(weight[own]),
+            "mean": None,
+            "corrected_mean": None,
+        }
+        if data.log.rating is not None and own.any():
+            rating = data.log.rating[rows][own]
+            line.update(
+                mean=float(rating.mean()),
+                corrected_mean=float(np.average(rating, weights=weight[own])),
+            )
+        table.append(line)
+    return table
