@@ -117,7 +117,10 @@ def evaluation_weights(experiment: Experiment, settings: Settings, rows: Ints) -
             "The test file has no propensities, though another file has. If its items were shown "
             "at random, set test_is_random=true."
         )
-    return {**described, "balance": balance(experiment.data, propensities, rows, held_out.weight)}
+    # Balance is judged on all the rows that these propensities model, not on the few held out.
+    modelled = np.flatnonzero(experiment.data.self_selected)
+    weights = 1 / propensities.values[modelled]
+    return {**described, "balance": balance(experiment.data, propensities, modelled, weights)}
 
 
 def _concentration(weights: Floats) -> dict[str, Any]:
