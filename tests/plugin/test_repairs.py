@@ -58,6 +58,11 @@ def test_a_stock_model_trains_saves_and_loads(atomic, ratings, model):
     assert trainer.start_epoch == 1
 
 
+def test_finding_a_sequential_model_leaves_anomaly_detection_off():
+    get_model("SINE")
+    assert not torch.is_anomaly_enabled()
+
+
 def test_other_callers_of_torch_load_stay_safe():
     torch.save(Path("x"), "object.pt")
     with pytest.raises(Exception, match="weights_only"):

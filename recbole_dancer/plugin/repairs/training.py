@@ -25,6 +25,10 @@ _WARM_STARTERS = {
 
 
 def apply() -> None:
+    # Importing RecBole's sequential models turns on torch's anomaly detection for the whole
+    # process, which halves the speed of all training. Leaving this block turns it back.
+    with torch.autograd.set_detect_anomaly(torch.is_anomaly_enabled()):
+        importlib.import_module("recbole.model.sequential_recommender.sine")
     run_within(Trainer, "evaluate", _whole_pickles)
     run_within(Trainer, "resume_checkpoint", _whole_pickles)
     package = importlib.import_module("recbole.quick_start")
