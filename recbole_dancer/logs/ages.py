@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.errors import SettingsError
@@ -140,9 +141,10 @@ def superseded(log: Log, timeline: Timeline, file: Ints | None = None) -> Mask:
     key = key * timeline.n_periods + timeline.age_period(log)
     if file is not None:
         key = key * (int(file.max()) + 1) + file
-    result = np.zeros(len(log), dtype=bool)
     ordered = np.sort(key)
-    if (ordered[1:] == ordered[:-1]).any():
-        order = np.lexsort((times(log), key))
-        result[order[:-1]] = ordered[1:] == ordered[:-1]
+    # Repeats are rare as a rule, and only they need the slow sort by two keys.
+    rows = np.flatnonzero(pd.Index(key, copy=False).isin(ordered[1:][ordered[1:] == ordered[:-1]]))
+    rows = rows[np.lexsort((times(log)[rows], key[rows]))]
+    result = np.zeros(len(log), dtype=bool)
+    result[rows[:-1]] = key[rows[1:]] == key[rows[:-1]]
     return result

@@ -52,7 +52,7 @@ def _read_file(path: Path, wanted: Wanted, encoding: str) -> Table:
         if kind in (".parquet", ".pq"):
             return read_parquet(path, wanted)
         if compression is None:
-            _check_line_count(path)
+            check_line_count(path)
         with _open_text(path, compression, encoding) as file:
             read = read_json_lines if kind in _JSON_LINES else read_delimited
             return read(file, wanted, str(path))
@@ -79,7 +79,7 @@ def _open_text(path: Path, compression: str | None, encoding: str) -> TextIO:
     return io.TextIOWrapper(pa.input_stream(str(path), compression), encoding=encoding)
 
 
-def _check_line_count(path: Path) -> None:
+def check_line_count(path: Path) -> None:
     """Refuse a huge file before it fills the memory. Only one that looks too long is counted."""
     size = path.stat().st_size
     if size < table.MAX_ROWS:

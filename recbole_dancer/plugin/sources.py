@@ -16,6 +16,7 @@ from recbole_dancer.logs.data_source import RawLog
 from recbole_dancer.logs.log import Log
 from recbole_dancer.logs.splits import Part
 from recbole_dancer.logs.times import parse_releases
+from recbole_dancer.plugin.coded_tokens import CodesTokens, categorical
 from recbole_dancer.plugin.configuration import settings_of
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ _FILE = "source_part"  # rides along through the filters
 _FILE_PARTS = {2: (Part.TRAIN, Part.TEST), 3: tuple(Part)}
 
 
-class LoadsLog:
+class LoadsLog(CodesTokens):
     """Steps of RecBole's `Dataset._from_scratch`. They leave `log`, `timeline` and `given_part`."""
 
     _raw: RawLog | None
@@ -65,8 +66,8 @@ class LoadsLog:
     def _load_raw_log(self, raw: RawLog) -> None:
         log = raw.log
         columns: dict[str, Any] = {
-            self.uid_field: pd.Categorical.from_codes(log.user, pd.Index(log.user_ids, object)),
-            self.iid_field: pd.Categorical.from_codes(log.item, pd.Index(log.item_ids, object)),
+            self.uid_field: categorical(log.user, log.user_ids),
+            self.iid_field: categorical(log.item, log.item_ids),
             self.config["RATING_FIELD"]: log.rating,
             self.time_field: log.time,
             _PROPENSITY: log.propensity,
@@ -139,7 +140,8 @@ class LoadsLog:
         for frame in (self.item_feat, self.inter_feat):
             if frame is not None and field in frame:
                 dates = frame.dropna(subset=[field]).drop_duplicates(self.iid_field)
-                return pd.Series(parse_releases(dates[field].to_list()), dates[self.iid_field])
+                items = dates[self.iid_field].to_numpy(object)
+                return pd.Series(parse_releases(dates[field].to_list()), items)
         raise SettingsError(f"birth_field={field}: neither the .item nor the .inter file has it.")
 
     def _data_filtering(self) -> None:

@@ -25,14 +25,17 @@ class Scored:
         ordered = np.sort(self.ones)
         edges = np.unique(ordered[len(ordered) * np.arange(1, n_steps) // n_steps])
         edges = edges[edges > ordered[0]]
-        ones, zeros = (_tally(edges, values) for values in (self.ones, self.zeros))
+        ones, zeros = (
+            np.diff(values.searchsorted(edges), prepend=0, append=len(values)).astype(float)
+            for values in (ordered, np.sort(self.zeros))
+        )
         return edges, ones, ones + self.stands_for * zeros
 
     def curve(self, points: int = 10) -> list[dict[str, float]]:
         """The mean propensity against the share observed, from the rarest cells up."""
         edges, ones, cells = self.steps(points)
-        expected = _tally(edges, self.ones, self.ones)
-        expected += self.stands_for * _tally(edges, self.zeros, self.zeros)
+        expected = _sums(edges, self.ones)
+        expected += self.stands_for * _sums(edges, self.zeros)
         return [
             {"predicted": float(p), "observed": float(o)}
             for p, o in zip(expected / cells, ones / cells, strict=True)
@@ -46,5 +49,5 @@ def calibrate(fitted_on: Scored, propensity: Floats) -> Floats:
     return rates[edges.searchsorted(propensity, "right")]
 
 
-def _tally(edges: Floats, values: Floats, weights: Floats | None = None) -> Floats:
-    return np.bincount(edges.searchsorted(values, "right"), weights, len(edges) + 1).astype(float)
+def _sums(edges: Floats, values: Floats) -> Floats:
+    return np.bincount(edges.searchsorted(values, "right"), values, len(edges) + 1).astype(float)
