@@ -1,6 +1,6 @@
 """How long the item weights take to fit, from a log in memory.
 
-python benchmarks/item_weights.py [--rows 100000 10000000]
+python benchmarks/item_weights.py [--rows 100000 10000000] [--p 0 100]
 """
 
 import argparse
@@ -14,7 +14,7 @@ from recbole_dancer.logs.log import Log
 
 
 def growing_log(rows: int, rows_per_user: int) -> Log:
-    """Users and items arrive throughout, and an item's use decays. No weights are exact here."""
+    """Users and items arrive throughout, and an item's use decays."""
     rng = np.random.default_rng(0)
     n_users, n_items = rows // rows_per_user, int(16 * rows**0.5)
 
@@ -32,13 +32,14 @@ def growing_log(rows: int, rows_per_user: int) -> Log:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 10_000_000])
-    table = []
-    for rows in parser.parse_args().rows:
+    parser.add_argument("--p", type=int, nargs="+", default=[0, 100], help="0 fits all weights")
+    args, table = parser.parse_args(), []
+    for rows in args.rows:
         for rows_per_user in (100, 5):
             log = growing_log(rows, rows_per_user)
-            for p in (None, 100):
+            for p in args.p:
                 started = time.process_time()
-                fitted = Reweighting.fit(log, np.median(log.time), p)
+                fitted = Reweighting.fit(log, np.median(log.time), p or None)
                 seconds, summary = time.process_time() - started, fitted.summary()
                 gaps = summary["divergence_before"], summary["divergence_after"]
                 table.append([rows, log.n_users, log.n_items, p or "all", seconds, *gaps])
