@@ -11,6 +11,8 @@ from recbole_dancer.logs.log import Log
 
 logger = logging.getLogger(__name__)
 
+MIN_SAMPLE_ROWS = 500  # a smaller sample chooses worse than folds of the log do
+
 
 def align_sample(sample: Log, log: Log, test: Log) -> Log:
     """The sample under the log's ids, without rows that the log cannot place or that are tested."""
@@ -25,7 +27,7 @@ def align_sample(sample: Log, log: Log, test: Log) -> Log:
     tested = _keys(aligned).isin(_keys(test))
     if tested.mean() > 0.5 or (unknown | tested).all():
         raise LogError(
-            f"Of the {len(sample):,} rows of unbiased_sample, {tested.sum():,} are test rows and "
+            f"Of the {len(sample):,} rows of unbiased_sample, {tested.sum():,} are in the log and "
             f"{unknown.sum():,} have a user or item that is not in the log. Give a sample of the "
             "log's users and items that is apart from the test rows."
         )
@@ -33,6 +35,11 @@ def align_sample(sample: Log, log: Log, test: Log) -> Log:
     counts = {reason: count for reason, count in counts.items() if count}
     if counts:
         logger.warning("Left out of unbiased_sample: %s.", counts)
+    if (~unknown & ~tested).sum() < MIN_SAMPLE_ROWS:
+        logger.warning(
+            "unbiased_sample has under %d usable rows, too few to tune on. It is used only if "
+            "propensity_model names NaiveBayes.", MIN_SAMPLE_ROWS,
+        )  # fmt: skip
     return replace(aligned.take(~unknown & ~tested), left_out={**sample.left_out, **counts})
 
 

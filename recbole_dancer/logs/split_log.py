@@ -8,6 +8,7 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.logs.ages import Timeline, latest, times
 from recbole_dancer.logs.log import Log
+from recbole_dancer.logs.sample import MIN_SAMPLE_ROWS
 from recbole_dancer.logs.splits import Part, Split
 
 
@@ -31,6 +32,10 @@ class SplitLog:
     def self_selected(self) -> Mask:
         """The rows that users chose to give, which are the ones that selection bias shaped."""
         return (self.split.part != Part.TEST) | (not self.test_is_random)
+
+    @property
+    def has_usable_sample(self) -> bool:
+        return self.sample is not None and len(self.sample) >= MIN_SAMPLE_ROWS
 
     def training_cut(self) -> Floats:
         """Per user, the time up to which a missing training row means that nothing was rated."""

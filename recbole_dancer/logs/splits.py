@@ -80,7 +80,8 @@ def given_split(log: Log, part: Ints, seed: int) -> Split:
     trained_until = latest(log.user[train], time[train], log.n_users)[log.user[test]]
     by_time = log.time is not None and bool(np.mean(time[test] >= trained_until) > 0.99)
     if (part == Part.VALID).any():
-        return Split(part, by_time)
+        end = float(time[train].max())
+        return Split(part, by_time, cut=end if by_time and end <= time[~train].min() else None)
     training = log.take(train)
     group = training.user if by_time else np.zeros_like(training.user)
     sizes = np.bincount(group)

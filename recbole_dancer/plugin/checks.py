@@ -1,5 +1,6 @@
 """Settings that cannot work, refused before any data is read."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -11,7 +12,10 @@ from recbole.utils import ModelType
 
 from recbole_dancer.catalog import BAYES_MODEL, FACTOR_MODELS
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.propensity.selection import STATIC_MODELS
 from recbole_dancer.settings import Settings, validated
+
+logger = logging.getLogger(__name__)
 
 
 class _RecBoleValues(BaseModel):
@@ -84,6 +88,24 @@ def check_combination(config: Config, settings: Settings) -> None:
             f"valid_metric={config['valid_metric']}: a ranking metric ends in @k, with k one of "
             f"topk {config['topk']}, and a rating metric does not."
         )
+
+
+def warn_of_idle_settings(config: Config, ready_made: bool) -> None:
+    """Settings that the user gave, and that the rest of them leave without effect."""
+    given, debias = config.external_config_dict, config["debias"]
+    idle: dict[str, tuple[str, ...]] = {}
+    if debias == "naive":
+        idle["debias=naive"] = ("weight_power", "weight_clip", "propensity_model")
+    if debias == "static" and config["propensity_model"] not in STATIC_MODELS:
+        idle["debias=static, which uses Pop"] = ("propensity_model",)
+    if config["solver"] == "als":
+        idle["solver=als"] = ("learning_rate", "weight_decay", "train_batch_size", "learner")
+    if ready_made:
+        idle["a ready-made split"] = ("split", "order")
+    named = {**given, **given.get("eval_args", {})}
+    for cause, keys in idle.items():
+        if ignored := [key for key in keys if named.get(key) is not None]:
+            logger.warning("%s: no effect under %s.", ", ".join(ignored), cause)
 
 
 def _trains_on_rows(config: Config) -> bool:

@@ -17,6 +17,7 @@ from recbole_dancer.factors.rows import Rows
 from recbole_dancer.logs.log import Log
 from recbole_dancer.logs.splits import Part
 from recbole_dancer.plugin import fields
+from recbole_dancer.plugin.candidates import Candidates
 from recbole_dancer.plugin.configuration import settings_of
 from recbole_dancer.plugin.metrics import SCORED
 from recbole_dancer.propensity.held_out import HeldOut
@@ -105,6 +106,11 @@ class RankCollector(RowCollector):
         self._fill_topk = self.register.need("rec.topk")
         setattr(self.register, "rec.topk", False)
 
+    def begin(self, dataset: Any) -> None:
+        if dataset is not self._dataset:
+            self._candidates = Candidates(dataset)
+        super().begin(dataset)
+
     def eval_batch_collect(
         self,
         scores: torch.Tensor,
@@ -112,15 +118,17 @@ class RankCollector(RowCollector):
         positive_u: torch.Tensor,
         positive_i: torch.Tensor,
     ) -> None:
-        super().eval_batch_collect(scores, interaction, positive_u, positive_i)
         line, item = positive_u.numpy(), positive_i.numpy()
-        rank = ranks_of(scores.cpu().numpy(), line, item, self._lottery)
         user = interaction[self.config["USER_ID_FIELD"]].cpu()
         self._by_row = fields.ROW in interaction and len(user) == len(scores)
         if self._by_row:  # each step of a sequence is a list of its own
             query = interaction[fields.ROW].cpu().numpy()
         else:  # under sampled negatives, a user's candidates repeat their id
             query = torch.unique_consecutive(user).numpy()
+            self._candidates.rank_new_users_by_popularity(scores, query)
+            self._candidates.hide_repeats(scores, query, line, item)
+        super().eval_batch_collect(scores, interaction, positive_u, positive_i)
+        rank = ranks_of(scores.cpu().numpy(), line, item, self._lottery)
         self._batches.append((query[line].astype(np.int64), item, rank))
 
     def get_data_struct(self) -> Any:

@@ -126,6 +126,8 @@ def _add_defaults(
             defaults["train_neg_sample_args"] = None
     elif task == "ranking":
         defaults.update(eval_batch_size=1 << 18, train_neg_sample_args={})
+    if settings.debias == "dr":
+        defaults["weight_power"] = 1.0  # under tempered weights it would not be doubly robust
     if own_model in OWN_MODELS:
         defaults.update(_defaults("models")[own_model][task])
         defaults.update(_defaults("solvers").get(settings.solver or defaults.get("solver"), {}))

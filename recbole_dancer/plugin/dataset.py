@@ -41,6 +41,11 @@ class DancerDataset(LoadsLog, Dataset):
         Dataset._change_feat_format(self)
         settings = settings_of(config)
         if self.given_part is None:
+            if settings.test_is_random:
+                raise SettingsError(
+                    "test_is_random is for a test file of randomly shown items: use --train and "
+                    "--test. Rows split off a log were chosen by its users."
+                )
             split = split_log(self.log, config["eval_args"], settings.seed)
         else:
             split = given_split(self.log, self.given_part, settings.seed)
@@ -49,7 +54,9 @@ class DancerDataset(LoadsLog, Dataset):
         if sample is None and settings.unbiased_sample:
             sample = read_log(settings.unbiased_sample)
         if sample is not None:
-            sample = align_sample(sample, self.log, self.log.take(split.rows(Part.TEST)))
+            # A log with times may be split again, so any of its rows may come to be tested.
+            tested = self.log.take(split.rows(Part.TEST)) if self.log.time is None else self.log
+            sample = align_sample(sample, self.log, tested)
         data = SplitLog(self.log, self.timeline, split, settings.test_is_random, sample)
         self.selection = Selection(data)
         self._add_age_fields()

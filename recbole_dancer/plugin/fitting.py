@@ -126,6 +126,8 @@ class Fit:
         config, settings, dataset = self.config, self.settings, self.dataset
         values = {key: config[key] for key in _RECORDED if config[key] is not None}
         values.update(age_unit=dataset.timeline.unit, age_bins=dataset.timeline.bins)
+        if dataset.given_part is not None:
+            values["eval_args"] = {"mode": config["eval_args"]["mode"]}
         values["eval_propensity_model"] = dataset.selection.evaluation(settings).model
         if settings.debias != "naive":
             values["propensity_model"] = dataset.selection.training(settings).model

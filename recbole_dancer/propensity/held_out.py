@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.logs.ages import earliest, times
+from recbole_dancer.logs.ages import earliest, latest, times
 from recbole_dancer.logs.log import Log
 from recbole_dancer.logs.splits import Part
 from recbole_dancer.propensity.grid import Grid
@@ -60,9 +60,8 @@ class HeldOut:
         data, grid = self.selection.data, self.selection.grid
         if self._follow_training:
             own = data.log.take(self.rows)
-            grid = Grid(
-                replace(data.timeline, first_seen=earliest(own.user, times(own), own.n_users))
-            )
+            first, last = (end(own.user, times(own), own.n_users) for end in (earliest, latest))
+            grid = Grid(replace(data.timeline, first_seen=first), until=last)
         n = int(np.clip(_CELLS_PER_ROW * len(self.rows), _MIN_CELLS, _MAX_CELLS))
         cells, stands_for = draw_cells(grid, data.log, n, self.settings.seed)
         return cells, stands_for * (self.cells / np.maximum(grid.cells_per_user, 1))[cells.user]

@@ -28,7 +28,7 @@ from recbole_dancer.settings import Settings
 logger = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "SmoothPop"
-_STATIC_MODELS = ("Constant", "Pop", "MF", "logged")
+STATIC_MODELS = ("Constant", "Pop", "MF", "logged")
 _NAIVE_BAYES_BASE = {"NaiveBayes": "TG-Pop", "NaiveBayes+Pop": "SmoothPop"}
 
 
@@ -66,7 +66,7 @@ class Selection:
         name = settings.propensity_model or self._default(self.data.training, settings)
         if settings.debias != "static":
             return self._get("training", name, settings)
-        fitted = self._get("training", name if name in _STATIC_MODELS else "Pop", settings)
+        fitted = self._get("training", name if name in STATIC_MODELS else "Pop", settings)
         return self._without_age(fitted) if fitted.model == "logged" else fitted
 
     def evaluation(self, settings: Settings) -> Propensities:
@@ -78,7 +78,7 @@ class Selection:
         logged = self.data.log.propensity
         if logged is not None and not np.isnan(logged[rows]).any():
             return "logged"
-        has_sample = self.data.sample is not None and settings.task == "rating"
+        has_sample = self.data.has_usable_sample and settings.task == "rating"
         return "NaiveBayes+Pop" if has_sample else DEFAULT_MODEL
 
     def _get(self, purpose: str, name: str, settings: Settings) -> Propensities:

@@ -13,6 +13,7 @@ from recbole_dancer.logs.splits import Part
 from recbole_dancer.notices import recorded_warnings
 from recbole_dancer.output import RESULT_FILE, as_yaml, plain, write_csv, write_result
 from recbole_dancer.pipeline import Experiment
+from recbole_dancer.plugin.checks import warn_of_idle_settings
 from recbole_dancer.plugin.fitting import Evaluation, Fit
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.studies import summary
@@ -54,6 +55,7 @@ def run_model(
     """With `workers`, the model is tuned on them first."""
     with recorded_warnings() as warnings:
         experiment, tuning = Experiment.open(source, model, given), None
+        warn_of_idle_settings(experiment.config(model), experiment.dataset.given_part is not None)
         if workers is not None:
             experiment, tuning = _tuned(experiment, model, workers)
         fit = experiment.fit(model, tuning.best if tuning else None)
@@ -71,16 +73,19 @@ def run_model(
 
 
 def _tuned(experiment: Experiment, model: str, workers: Workers) -> tuple[Experiment, Tuning]:
-    """Folds need no validation rows, so those borrowed from the training file go back to it."""
+    """Validation rows borrowed from the training file go back to it for the final fit."""
     split = experiment.data.split
-    if (
-        split.valid_is_borrowed
-        and experiment.config(model)["solver"] == "als"
-        and len(split.part) <= MAX_FOLD_ROWS
-    ):
-        experiment = experiment.resplit(split.training_on(Part.VALID))
-        experiment = replace(experiment, given={**experiment.given, "train_on_valid": True})
-    return experiment, tune(experiment, model, workers=workers)
+    if not split.valid_is_borrowed:
+        return experiment, tune(experiment, model, workers=workers)
+    whole = experiment.resplit(split.training_on(Part.VALID))
+    whole = replace(whole, given={**whole.given, "train_on_valid": True})
+    if whole.config(model)["solver"] == "als" and len(split.part) <= MAX_FOLD_ROWS:
+        return whole, tune(whole, model, workers=workers)  # folds need no validation rows
+    tuning = tune(experiment, model, workers=workers)
+    if not tuning.trials:
+        return whole, tuning
+    epochs = experiment.fit(model, tuning.best).best_epoch
+    return whole, replace(tuning, best={**tuning.best, "epochs": epochs})
 
 
 def _describe(

@@ -139,7 +139,7 @@ class FoldTrials(Trials):
 def choose_trials(experiment: Experiment, model: str, overrides: Candidate) -> Trials:
     config, data = experiment.config(model, overrides), experiment.data
     metric = config["valid_metric"].lower()
-    if metric in RATING_METRICS and data.sample is not None:
+    if metric in RATING_METRICS and data.has_usable_sample:
         return SampleTrials(experiment, model, parts(metric)[1].lower())
     if (
         metric in RATING_METRICS

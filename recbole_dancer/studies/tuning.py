@@ -42,7 +42,7 @@ def tune(
     """Search every key that neither the user nor `fixed` sets, beginning at `start`.
 
     `resume` says that `start` was tuned under another loss, so only the stages from the power
-    onward remain; and only those after it, if `start` has a power too.
+    onward remain. If `start` has a power too, only this loss's default power is tried against it.
     """
     fixed, start = dict(fixed or {}), dict(start or {})
     config = experiment.config(model, fixed)
@@ -52,7 +52,9 @@ def tune(
         fixed["age_correction"] = True
     stages = _stages(config)
     if resume and "power" in stages:
-        stages = stages[stages.index("power") + ("weight_power" in start) :]
+        stages = stages[stages.index("power") :]
+        if "weight_power" in start:
+            stages[0] = {"weight_power": [config["weight_power"]]}
     best = {**{key: value for key, value in start.items() if key not in taken}, **fixed}
     if not stages:
         return Tuning(best)
@@ -74,7 +76,7 @@ def tune(
                 elif key == "reg_weight":
                     values = [_rounded(value * (spread or 1)) for value in values]
                 if key not in taken:
-                    tried = [best] * (best in search.candidates)
+                    tried = [best] * (resume or best in search.candidates)
                     best = search.best_of([*tried, *({**best, key: value} for value in values)])
             bar.update()
     trials = [

@@ -37,10 +37,11 @@ class Arena:
     @classmethod
     def of(cls, opened: Experiment, reference_date: object = None) -> "Arena":
         main = _by_time(opened)
-        if not (main.data.split.part == Part.VALID).any():
+        if main.given.get("train_on_valid") or len(np.unique(main.data.split.part)) < len(Part):
             raise SettingsError(
-                "compare picks its winner on validation rows, and this split leaves none. "
-                "Give more rows, or a share to each of the three parts of eval_args.split."
+                "compare needs training, validation and test rows, and this split lacks a part. "
+                "Give more rows or a share to each part of eval_args.split, and unset "
+                "train_on_valid."
             )
         config = main.config(DEFAULT_MODEL)
         settings = main.settings(DEFAULT_MODEL)

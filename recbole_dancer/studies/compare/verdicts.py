@@ -59,8 +59,8 @@ def debiasing_helps(order: Sequence[Contender], metric: str, weights: dict[str, 
     """The best debiased contender against the same model trained naively, on the test rows.
 
     Both are chosen on validation rows. The effect is the gain as a share of the naive score.
-    Estimated weights that know nothing of the rating can rule a gain out, since debiasing then
-    fails by its own yardstick, but they cannot confirm one.
+    Weights estimated from the log alone settle nothing: where people choose what they like, a model
+    can score better under them as its true error grows, and worse as it falls.
     """
     naive = {contender.model: contender for contender in order if contender.debias == "naive"}
     best_of_model: dict[str, Contender] = {}
@@ -107,9 +107,10 @@ def _judged(low: float, high: float, weights: dict[str, Any]) -> tuple[Answer, s
     if effective < MIN_EFFECTIVE_ROWS:
         return "unclear", f"{text}: too few to settle it."
     if model not in _EVIDENCE:
-        text += (
-            "; they cannot see whether people choose what they like, which takes a random sample"
+        return "unclear", (
+            f"{text}. They cannot see whether people choose what they like; logged propensities "
+            "or a random sample would settle it."
         )
     if high <= NEGLIGIBLE_GAIN:
         return "no", f"{text}. A gain of over {NEGLIGIBLE_GAIN:.0%} is ruled out."
-    return "yes" if low > NEGLIGIBLE_GAIN and model in _EVIDENCE else "unclear", f"{text}."
+    return "yes" if low > NEGLIGIBLE_GAIN else "unclear", f"{text}."

@@ -1,0 +1,48 @@
+"""Two corrections to the lists that RecBole ranks, so that they are the lists a user would get."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+
+from recbole_dancer.arrays import Ints
+from recbole_dancer.logs.splits import Part
+
+logger = logging.getLogger(__name__)
+
+
+class Candidates:
+    """For one held-out part, under RecBole's ids."""
+
+    def __init__(self, dataset: Any) -> None:
+        log, roles = dataset.log, dataset.roles
+        training, held_out = log.take(roles == Part.TRAIN), log.take(dataset.rows)
+        self._n_items = dataset.item_num
+        self._is_new = np.bincount(training.user + 1, minlength=dataset.user_num) == 0
+        self._popularity = torch.from_numpy(np.bincount(training.item + 1, minlength=self._n_items))
+        self._repeats = np.empty(0, np.int64)
+        if not dataset.config["repeatable"]:
+            earlier = log.take((roles >= 0) & (roles < roles[dataset.rows[0]]))
+            keys = [self._key(each.user + 1, each.item + 1) for each in (held_out, earlier)]
+            self._repeats = np.intersect1d(*keys)
+        if len(self._repeats):
+            logger.warning(
+                "Some held-out rows repeat an item that the user already had. Lists hold only new "
+                "items, so they count as misses. To rank repeats too, set repeatable=true."
+            )
+
+    def rank_new_users_by_popularity(self, scores: torch.Tensor, users: Ints) -> None:
+        """A model knows nothing of a user without training rows; a saved one falls back so too."""
+        for line in np.flatnonzero(self._is_new[users]):
+            scores[line] = torch.where(
+                scores[line].isneginf(), scores[line], self._popularity.to(scores)
+            )
+
+    def hide_repeats(self, scores: torch.Tensor, users: Ints, line: Ints, item: Ints) -> None:
+        """RecBole hides a user's earlier items unless they are held out, which gives those away."""
+        repeated = np.isin(self._key(users[line], item), self._repeats)
+        scores[line[repeated], item[repeated]] = -torch.inf
+
+    def _key(self, user: Ints, item: Ints) -> Ints:
+        return user.astype(np.int64) * self._n_items + item

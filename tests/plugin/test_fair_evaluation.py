@@ -1,0 +1,91 @@
+"""Ways in which an evaluation could flatter one model, or claim more than it knows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import recbole_dancer
+from recbole_dancer.logs.data_source import DataSource
+from recbole_dancer.logs.splits import Part
+from recbole_dancer.pipeline import Experiment
+from recbole_dancer.propensity.held_out import HeldOut
+
+
+@pytest.mark.parametrize("mode", ["full", "uni20"])
+def test_a_held_out_repeat_is_not_given_away(ratings, mode):
+    files = {"train": ratings, "test": ratings[:200], "train_on_valid": True}
+    result = recbole_dancer.run("ItemKNN", **files, eval_args={"mode": mode})
+    assert result.test["recall@10"] == 0
+    assert result.predictions["rank"].isna().all()
+    assert any("repeatable" in warning for warning in result.summary["warnings"])
+    assert recbole_dancer.run("ItemKNN", **files, repeatable=True).test["recall@10"] > 0.1
+
+
+def test_every_ranker_gives_new_users_the_popular_items(ratings):
+    new = ratings.user.isin(["u1", "u2", "u3"])
+    files = {"train": ratings[~new], "test": ratings[new], "epochs": 1}
+    pop, bpr = (recbole_dancer.run(model, **files).predictions for model in ("Pop", "BPR"))
+    assert bpr["rank"].tolist() == pop["rank"].tolist()
+
+
+@pytest.mark.parametrize("model", ["TMF", "Avg", "FM"])
+def test_every_tuned_model_ends_up_trained_on_the_whole_training_file(ratings, model):
+    result = recbole_dancer.run(
+        model, train=ratings[:500], test=ratings[500:600], tune=True, epochs=2
+    )
+    assert result.summary["data"]["train_rows"] == 500
+
+
+def test_rows_of_the_log_never_serve_as_the_sample(ratings):
+    with pytest.raises(recbole_dancer.DancerError, match="apart from the test rows"):
+        recbole_dancer.compare(log=ratings, unbiased_sample=ratings[:600], models=["Avg"])
+
+
+def test_a_tiny_sample_chooses_nothing(ratings):
+    settings = {"log": ratings[30:], "tune": True, "reg_weight": 10, "offset_reg_weight": 3}
+    result = recbole_dancer.run(**settings, unbiased_sample=ratings[:30])
+    assert result.test == recbole_dancer.run(**settings).test
+    assert any("too few to tune on" in warning for warning in result.summary["warnings"])
+
+
+def test_rows_split_off_a_log_cannot_be_declared_random(ratings):
+    with pytest.raises(recbole_dancer.DancerError, match="--test"):
+        recbole_dancer.run(log=ratings, test_is_random=True)
+
+
+def test_dr_uses_full_weights_by_default(ratings):
+    assert recbole_dancer.run(log=ratings, debias="dr", epochs=1).config["weight_power"] == 1
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"debias": "naive", "weight_power": 1},
+        {"debias": "static", "propensity_model": "TMTF"},
+        {"learning_rate": 0.1},
+    ],
+)
+def test_a_setting_without_effect_is_reported(ratings, settings):
+    (warning,) = recbole_dancer.run(log=ratings, **settings).summary["warnings"]
+    assert warning.startswith(f"{list(settings)[-1]}: no effect")
+
+
+def test_a_date_split_has_the_same_windows_as_its_files(ratings):
+    starts = [1_560_000_000, 1_600_000_000]
+    part = np.searchsorted(starts, ratings.timestamp, side="right")
+    files = DataSource(train=ratings[part == 0], valid=ratings[part == 1], test=ratings[part == 2])
+    by_date = Experiment.open(
+        DataSource(log=ratings), "TMF", {"eval_args": {"split": {"TS": starts}}}
+    )
+    by_file, settings = Experiment.open(files, "TMF", {}), by_date.settings("TMF")
+    sizes = [each.selection.training(settings).grid.size for each in (by_date, by_file)]
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.002)
+    cells, _ = HeldOut(
+        by_date.selection, settings, by_date.data.split.rows(Part.VALID)
+    ).sampled_cells
+    assert pd.Series(cells.time).between(*starts).all()
+
+
+def test_compare_refuses_a_split_without_test_rows(ratings):
+    with pytest.raises(recbole_dancer.DancerError, match="lacks a part"):
+        recbole_dancer.compare(log=ratings, eval_args={"split": {"LS": "valid_only"}})

@@ -1,0 +1,21 @@
+embedding_size: 2
+reg_weight: 1
+model: TTF
+task: rating
+debias: dancer
+solver: als
+seed: 2020
+epochs: 12
+eval_args:
+  split:
+    RS: [0.8, 0.1, 0.1]
+  order: RO
+  group_by: user
+  mode: {valid: labeled, test: labeled}
+metrics: [MSE, RMSE, MAE, ACC, IPSMSE, SNIPSMSE, SNIPSMAE, SNIPSACC, UserSNIPSMSE]
+valid_metric: SNIPSMSE
+age_unit: year
+age_bins: [0, 1, 2, 3, 4, 5, 6]
+eval_propensity_model: SmoothPop
+propensity_model: SmoothPop
+weight_power: 0.25

@@ -1,0 +1,190 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import recbole_dancer
+from recbole_dancer.evaluation.estimates import Estimate
+from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
+from recbole_dancer.studies.compare import contest
+from recbole_dancer.studies.compare.contest import Contender, Scores
+from recbole_dancer.studies.compare.lineup import Entry
+from recbole_dancer.studies.compare.verdicts import debiasing_helps, winner
+from recbole_dancer.studies.workers import Workers
+
+MARKUP = "<b>x</b><img src=x onerror=document.title='run'>"
+
+
+@pytest.fixture(scope="module")
+def compared(ratings, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compare")
+    log = folder / "<i>log.csv"
+    ratings.replace({"item": {"i3": MARKUP}, "user": {"u3": MARKUP}}).to_csv(log, index=False)
+    result = recbole_dancer.compare(log=log, models=["TMF", "Avg", "Avg:dr"], out=folder / "out")
+    return result, folder / "out"
+
+
+def test_the_result(compared):
+    result, folder = compared
+    saved = json.loads((folder / "result.json").read_text(encoding="utf-8"))
+    assert list(saved["findings"]) == [
+        "selection_depends_on_age",
+        "ratings_depend_on_age",
+        "debiasing_helps",
+        "scores_drift",
+    ]
+    assert saved["data"]["split"] == "time"
+    models = saved["models"]
+    assert len(models) == 5
+    assert saved["winner"]["name"] == min(models, key=lambda m: m["valid"]["snipsmse"])["name"]
+    assert saved["winner"]["refit_rows"] == 3000
+    assert recbole_dancer.load(folder).name == result.model.name == "TMF"
+    for model in models:
+        assert model["random_split"]["mse"] != model["test"]["mse"]
+        for metric, gap in model["test_minus_winner"].items():
+            assert gap["difference"] == pytest.approx(
+                model["test"][metric] - saved["test"][metric], abs=1e-5
+            )
+
+
+def test_a_failing_model_is_reported_beside_the_others(compared):
+    (failed,) = compared[0].summary["failed"]
+    assert failed["name"] == "Avg (dr)"
+    assert "debias=dr is for" in failed["error"]
+
+
+def test_a_model_that_kills_its_process_costs_the_others_nothing(monkeypatch):
+    monkeypatch.setattr(
+        contest, "_run_entry", lambda _, e: os._exit(9) if e.model == "Avg" else [e.model]
+    )
+    entries = [Entry("Avg", ("naive",)), Entry("MF", ("naive",))]
+    outcomes = dict(contest._surviving(None, entries, Workers(2)))
+    assert "died" in outcomes[0][0].error
+    assert outcomes[1] == ["MF"]
+
+
+def test_a_score_is_the_one_that_run_gives(compared, ratings):
+    (avg,) = (m for m in compared[0].summary["models"] if m["model"] == "Avg")
+    for split, order in (("test", "TO"), ("random_split", "RO")):
+        alone = recbole_dancer.run("Avg", log=ratings, eval_args={"order": order})
+        assert alone.test["snipsmse"] == avg[split]["snipsmse"]
+
+
+def test_test_ratings_choose_nothing(ratings):
+    ordered = ratings.sort_values("timestamp")
+    last = ordered.groupby("user").cumcount(ascending=False) < 2
+    one, other = (
+        recbole_dancer.compare(log=log, models=["MF:naive", "MF:dancer"]).summary["models"]
+        for log in (ordered, ordered.assign(rating=ordered.rating.mask(last, 1)))
+    )
+    assert [(m["tuning"], m["valid"]) for m in one] == [(m["tuning"], m["valid"]) for m in other]
+    assert one[0]["test"] != other[0]["test"]
+
+
+def test_debiasing_is_found_to_help_where_it_does():
+    world = synthetic_world(WORLDS["positivity"].model_copy(update={"users": 300, "items": 300}), 0)
+    result = recbole_dancer.compare(
+        train=world.log,
+        test=world.test,
+        test_is_random=True,
+        embedding_size=4,
+        models=["TMF:naive", "TMF:dancer"],
+    )
+    assert result.findings["debiasing_helps"]["answer"] == "yes"
+    assert "randomly shown" in result.findings["debiasing_helps"]["summary"]
+
+
+def pair(gain):
+    noise = np.random.default_rng(0).normal(1, 0.02, (2, 500))
+    scores = [
+        Scores({"snipsmse": n.mean()}, {"snipsmse": Estimate.of(n, np.ones(500))})
+        for n in noise * [[1 - gain], [1]]
+    ]
+    return [
+        Contender("TMF", d, valid=s, test=s)
+        for d, s in zip(("dancer", "naive"), scores, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("gain", "model", "effective", "answer"),
+    [
+        (0.1, "logged", 500, "yes"),
+        (0.1, "logged", 20, "unclear"),
+        (0.1, "SmoothPop", 500, "unclear"),
+        (0.01, "logged", 500, "unclear"),
+        (0.0, "logged", 500, "no"),
+        (-0.1, "logged", 500, "no"),
+        (-0.1, "SmoothPop", 500, "unclear"),
+    ],
+)
+def test_what_settles_whether_debiasing_helps(gain, model, effective, answer):
+    finding = debiasing_helps(
+        pair(gain), "snipsmse", {"model": model, "effective_sample_size": effective}
+    )
+    assert (finding.answer, finding.effect) == (answer, pytest.approx(gain, abs=0.003))
+
+
+def test_a_winner_is_clear_only_with_a_real_lead_and_enough_rows():
+    clear = [
+        winner(pair(gain), "snipsmse", rows)["clear"]
+        for gain, rows in ((0.1, 500), (0, 500), (0.1, 20))
+    ]
+    assert clear == [True, False, False]
+
+
+def test_on_clicks_a_stock_winner_is_saved_and_served(dancer, ratings):
+    ratings.drop(columns="rating").to_csv("clicks.csv", index=False)
+    printed = dancer("compare", "--log", "clicks.csv", "--models", "Pop", "ItemKNN", "--out", "o")
+    assert printed.stdout.startswith("Does an item's age")
+    assert "NDCG@10" in printed.stdout
+    assert len(dancer("recommend", "o/model", "--user", "u1").stdout.splitlines()) == 11
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromedriver")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    for flag in (
+        "headless",
+        "disable-gpu",
+        "disable-background-networking",
+        "disable-component-update",
+    ):
+        options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        yield browser
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_the_report_in_a_browser(compared, browser, width):
+    result, folder = compared
+    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    browser.get(Path(shutil.copy(folder / "report.html", "alone.html")).resolve().as_uri())
+
+    def page(expression):
+        return browser.execute_script(f"return {expression}")
+
+    def texts(selector):
+        return page(f"[...document.querySelectorAll('{selector}')].map(e => e.textContent)")
+
+    assert texts(".answer") == [finding["answer"] for finding in result.findings.values()]
+    assert len(texts("#models tr")) == 1 + len(result.summary["models"])
+    assert len(texts(".chart .cartesianlayer")) == len(texts(".chart")) >= 6
+    assert page("document.documentElement.scrollWidth") <= width
+    assert page("performance.getEntriesByType('resource').length") == 0
+    assert browser.get_log("browser") == []
+    assert not texts("main b, main i, main img")
+    assert "<i>log.csv" in texts("main .note")[0]
