@@ -1,0 +1,57 @@
+"""The commands and code in the docs run, and what the docs name exists."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from recbole_dancer.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/recbole.md"])
+def test_examples_run(page, dancer, ratings):
+    ratings.assign(user=ratings.user.str[1:]).to_csv("ratings.csv", index=False)
+    blocks = re.findall(r"```(sh|python|text)\n(.*?)```", text_of(page), re.DOTALL)
+    assert blocks
+    for language, code in blocks:
+        if language == "python":
+            assert subprocess.run([sys.executable, "-c", code], check=True, stdout=-1).stdout
+            continue
+        for line in code.splitlines():
+            program, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
+            if program == "python":
+                subprocess.run([sys.executable, ROOT / arguments[0], *arguments[1:]], check=True)
+            elif program != "make":
+                assert program == "recbole-dancer"
+                printed = dancer(*arguments)
+                assert printed.stdout.strip()
+                assert "failed" not in printed.stdout
+                assert "fallback" not in printed.stderr or "--all" in arguments
+
+
+def test_every_setting_is_documented():
+    documented = text_of("docs/settings.md")
+    assert [key for key in Settings.model_fields if f"`{key}" not in documented] == []
+
+
+def test_the_map_of_equations_names_real_functions():
+    named = re.findall(r"`([\w/]+\.py)`: `(?:\w+\.)?(\w+)`", text_of("docs/method.md"))
+    assert len(named) > 10
+    for path, function in named:
+        assert f"def {function}(" in text_of(f"recbole_dancer/{path}"), function
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", text_of(page))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
