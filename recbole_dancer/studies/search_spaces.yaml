@@ -15,7 +15,7 @@ adam:
   - reg_weight: {times: [0.75, 1.4]}
 
 factors_ranking:
-  - reg_weight: [0.25, 0.7, 2.0, 6.0]
+  - reg_weight: [0.25, 0.5, 1.0, 2.0]
   - power
 
 ItemKNN:

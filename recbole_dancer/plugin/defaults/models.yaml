@@ -5,7 +5,7 @@ T-Avg: *average
 
 MF: &factors
   rating: {debias: dancer, solver: als, embedding_size: 32, reg_weight: 12.0}
-  ranking: {debias: dancer, solver: adam, embedding_size: 32, reg_weight: 2.0, loss_type: BPR}
+  ranking: {debias: dancer, solver: adam, embedding_size: 32, reg_weight: 0.7, loss_type: BPR}
 TMF: *factors
 TTF: *factors
 TTF++: *factors
