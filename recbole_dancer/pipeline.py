@@ -32,6 +32,7 @@ def merge_settings(
     config_files: Sequence[str | Path], overrides: Mapping[str, Any]
 ) -> dict[str, Any]:
     """RecBole's precedence: later files over earlier ones, and keys over files."""
+    register()  # it repairs the YAML loader
     files = [config_files] if isinstance(config_files, str | Path) else config_files
     return {**read_config_files(files), **overrides}
 

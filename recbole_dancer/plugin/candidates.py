@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from recbole_dancer.arrays import Ints
@@ -25,7 +26,7 @@ class Candidates:
         if not dataset.config["repeatable"]:
             earlier = log.take((roles >= 0) & (roles < roles[dataset.rows[0]]))
             keys = [self._key(each.user + 1, each.item + 1) for each in (held_out, earlier)]
-            self._repeats = np.intersect1d(*keys)
+            self._repeats = np.unique(keys[1][pd.Index(keys[1]).isin(keys[0])])
         if len(self._repeats):
             logger.warning(
                 "Some held-out rows repeat an item that the user already had. Lists hold only new "
@@ -41,7 +42,8 @@ class Candidates:
 
     def hide_repeats(self, scores: torch.Tensor, users: Ints, line: Ints, item: Ints) -> None:
         """RecBole hides a user's earlier items unless they are held out, which gives those away."""
-        repeated = np.isin(self._key(users[line], item), self._repeats)
+        keys = self._key(users[line], item)
+        repeated = self._repeats.searchsorted(keys, "right") > self._repeats.searchsorted(keys)
         scores[line[repeated], item[repeated]] = -torch.inf
 
     def _key(self, user: Ints, item: Ints) -> Ints:

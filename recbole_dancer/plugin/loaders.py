@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 from recbole.data import utils as data_utils
-from recbole.data.dataloader import NegSampleDataLoader, TrainDataLoader
+from recbole.data.dataloader import FullSortEvalDataLoader, NegSampleDataLoader, TrainDataLoader
 from recbole.data.interaction import Interaction
-from recbole.utils import InputType
+from recbole.utils import InputType, ModelType
 
 from recbole_dancer.logs.splits import Part
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import is_active
+from recbole_dancer.plugin.histories import HeldOutLists
 from recbole_dancer.plugin.repairs.patching import wrap
 
 
@@ -94,4 +95,8 @@ def _choose_loader(original: Callable[..., type], config: Any, phase: str) -> ty
         return stock
     if stock is TrainDataLoader:
         return TrainingRows
-    return HeldOutRatings if config["task"] == "rating" else stock
+    if config["task"] == "rating":
+        return HeldOutRatings
+    # Sequential models rank row by row, and `repeatable` ones have no history to leave out.
+    by_user = config["MODEL_TYPE"] != ModelType.SEQUENTIAL and not config["repeatable"]
+    return HeldOutLists if stock is FullSortEvalDataLoader and by_user else stock

@@ -7,10 +7,18 @@ from importlib.util import module_from_spec
 
 import recbole.trainer
 
-from recbole_dancer.plugin import configuration, dataset, loaders, metrics, solvers, trainer
+from recbole_dancer.plugin import (
+    configuration,
+    dataset,
+    histories,
+    loaders,
+    metrics,
+    solvers,
+    trainer,
+)
 from recbole_dancer.plugin.models import averages, bayes, factors
 from recbole_dancer.plugin.repairs import configuration as config_repairs
-from recbole_dancer.plugin.repairs import libraries, loading, training
+from recbole_dancer.plugin.repairs import libraries, loading, neighbours, training
 
 _MODELS_BY_TRAINER = {
     solvers.AverageTrainer: (averages.Avg, averages.TAvg),
@@ -27,9 +35,9 @@ _MODELS_BY_TRAINER = {
 
 @functools.cache
 def register() -> None:
-    for repairs in (libraries, config_repairs, loading, training):
+    for repairs in (libraries, config_repairs, loading, neighbours, training):
         repairs.apply()
-    for part in (metrics, configuration, dataset, loaders, trainer):
+    for part in (metrics, configuration, dataset, histories, loaders, trainer):
         part.attach()
     for own_trainer, models in _MODELS_BY_TRAINER.items():
         for model in models:

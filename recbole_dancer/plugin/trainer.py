@@ -103,7 +103,8 @@ class DancerTrainer(Trainer):
 
     def _full_sort_batch_eval(self, batched_data: Any) -> Any:
         interaction, scores, *positives = super()._full_sort_batch_eval(batched_data)
-        if self.settings.existing_items_only and self._held_out.log.time is not None:
+        masks_itself = hasattr(self.model, "dancer_name") or self._held_out.log.time is None
+        if self.settings.existing_items_only and not masks_itself:
             field = (
                 fields.QUERY_TIME if fields.QUERY_TIME in interaction else self._held_out.time_field
             )

@@ -96,21 +96,23 @@ class FactorModel(AgeAwareModel):
         values = scores.score(self.form, theta, user, item, age, _take)
         return scores.or_item_mean(theta, values, user, item) if self.falls_back else values
 
-    def score_all(self, users: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
-        """Ages differ by user, so there is one product per age, over the items that have it."""
+    def score_items(self, users: torch.Tensor, ages: torch.Tensor, time: float) -> torch.Tensor:
         theta, items = self.theta(corrected=True), torch.arange(self.n_items, device=users.device)
-        ages = self.age_bin(items[None], time[:, None]) * self.form.knows_age
-        values = self.user_factors.new_empty(ages.shape)
-        youngest, oldest = ages.min(0).values, ages.max(0).values
-        for age in range(len(self.age_correction)):
-            own = items[(youngest <= age) & (age <= oldest)]
-            at_age = scores.score_all(
-                self.form, theta, users, own, torch.full_like(own, age), _take
-            )
-            values[:, own] = torch.where(ages[:, own] == age, at_age, values[:, own])
+        values = scores.score_all(self.form, theta, users, items, ages, _take)
         return (
             scores.or_item_mean(theta, values, users[:, None], items) if self.falls_back else values
         )
+
+    def score_all(self, users: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
+        """Where age only adds a term that is the same for all items, one product serves."""
+        if self.form.age_factors == "multiply" or self.falls_back:
+            return super().score_all(users, time)
+        theta = self.theta(corrected=True)
+        ages = torch.arange(len(self.age_correction), device=users.device)
+        # The padding item's own terms are zero, which leaves those of the user and the age.
+        by_age = scores.score_all(self.form, theta, users, torch.zeros_like(ages), ages, _take)
+        values = self.spread_over_items(by_age, time).add_(self.item_offsets)
+        return values.addmm_(_take(self.user_factors, users), self.item_factors.T)
 
 
 class MF(FactorModel):

@@ -1,0 +1,47 @@
+"""ItemKNN scores the users that it is asked about, where RecBole's stores every user's scores."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+from recbole.model.abstract_recommender import GeneralRecommender
+from recbole.model.general_recommender.itemknn import ComputeSimilarity, ItemKNN
+from scipy import sparse
+
+
+def apply() -> None:
+    ItemKNN.__init__ = _find_neighbours
+    ItemKNN.predict = _score_pairs
+    ItemKNN.full_sort_predict = _score_all
+
+
+def _find_neighbours(model: ItemKNN, config: Any, dataset: Any) -> None:
+    GeneralRecommender.__init__(model, config, dataset)
+    model.k, model.shrink = config["k"], config["shrink"] or 0.0
+    model.method = config["knn_method"]
+    options = {"method": model.method} if model.method else {}  # RecBole 1.2.0 has no choice
+    model.interaction_matrix = dataset.inter_matrix(form="csr").astype(np.float32)
+    similarity = ComputeSimilarity(model.interaction_matrix, model.k, model.shrink, **options)
+    model.w = similarity.compute_similarity()[1].tocsr()
+    model.fake_loss = torch.nn.Parameter(torch.zeros(1))
+    model.other_parameter_name = ["w"]
+
+
+def _factors(model: ItemKNN) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
+    """Their product is the (users, items) scores."""
+    if model.method == "user":
+        return model.w, model.interaction_matrix
+    return model.interaction_matrix, model.w
+
+
+def _score_pairs(model: ItemKNN, batch: Interaction) -> torch.Tensor:
+    left, right = _factors(model)
+    user, item = (batch[field].cpu().numpy() for field in (model.USER_ID, model.ITEM_ID))
+    return torch.from_numpy(left[user].multiply(right[:, item].T).sum(1).A1).to(model.device)
+
+
+def _score_all(model: ItemKNN, batch: Interaction) -> torch.Tensor:
+    left, right = _factors(model)
+    scores = left[batch[model.USER_ID].cpu().numpy()] @ right
+    return torch.from_numpy(scores.toarray().ravel()).to(model.device)

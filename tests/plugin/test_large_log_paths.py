@@ -1,0 +1,107 @@
+"""Each path that is built for large logs, against the plain one that it stands in for."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from recbole.data.dataloader import FullSortEvalDataLoader
+from recbole.data.interaction import Interaction
+from recbole.sampler import Sampler
+
+from recbole_dancer.errors import LogError
+from recbole_dancer.logs import table
+from recbole_dancer.logs.data_source import DataSource
+from recbole_dancer.pipeline import Experiment
+from recbole_dancer.plugin.models.base import AgeAwareModel
+
+
+@pytest.fixture(scope="module")
+def clicks(ratings):
+    """A tenth of the pairs come back years later, so that parts share pairs."""
+    again = ratings.iloc[::10].assign(timestamp=lambda rows: rows.timestamp + 10**8)
+    log = pd.concat([ratings, again]).drop(columns="rating")
+    return Experiment.open(DataSource(log=log), "TMF", {"epochs": 2, "learning_rate": 0.05})
+
+
+@pytest.fixture(scope="module")
+def loaders(clicks):
+    return clicks.fit("BPR")._loaders
+
+
+def stock_sampler(loaders, phase):
+    parts = [loader._dataset for loader in loaders]
+    return Sampler(["train", "valid", "test"], parts).set_phase(phase)
+
+
+@pytest.mark.parametrize("users", [np.arange(1, 61).repeat(5), np.full(40, 7)])
+def test_negatives_are_those_of_recboles_sampler(loaders, users):
+    drawn = []
+    for sampler in (loaders[0]._sampler, stock_sampler(loaders, "train")):
+        np.random.seed(0)
+        drawn.append(sampler.sample_by_user_ids(users, None, 3))
+        drawn.append(sampler.used_ids[7])
+    assert torch.equal(drawn[0], drawn[2]) and drawn[1] == drawn[3]
+
+
+@pytest.mark.parametrize(("part", "phase"), [(1, "valid"), (2, "test")])
+def test_batches_of_users_are_those_of_recboles_loader(loaders, part, phase):
+    ours = loaders[part]
+    stock = FullSortEvalDataLoader(ours.config, ours._dataset, stock_sampler(loaders, phase))
+
+    def contents(loader):
+        return [
+            (users["user_id"].tolist(), *(sorted(torch.stack(p, 1).tolist()) for p in pairs))
+            for users, history, *held_out in loader
+            for pairs in [(history, held_out)]
+        ]
+
+    assert type(ours) is not FullSortEvalDataLoader and contents(ours) == contents(stock)
+    assert set(ours.uid2history_item[7].tolist()) == set(stock.uid2history_item[7].tolist())
+
+
+@pytest.mark.parametrize("name", ["MF", "TMF", "TTF++", "TMTF"])
+def test_one_product_scores_all_users_as_one_at_a_time_does(clicks, name):
+    model = clicks.fit(name)._trainer.model
+    # At a birth, on each bin's edge after it, and just before each of those.
+    on_edges = model.birth[5] + torch.cat([torch.zeros(1), model.inner_edges])
+    time = torch.cat([on_edges, on_edges - 1])
+    users = torch.arange(1, len(time) + 1)
+    with torch.no_grad():
+        expected = AgeAwareModel.score_all(model, users, time)
+        torch.testing.assert_close(model.score_all(users, time), expected)
+    assert expected[:, 1:].isneginf().any() and expected.isfinite().any()
+
+
+def test_item_knn_scores_are_history_times_similarity(clicks):
+    model = clicks.fit("ItemKNN", {"k": 10})._trainer.model
+    expected = torch.from_numpy(model.interaction_matrix.toarray() @ model.w.toarray())
+    user, item = torch.tensor([3, 9, 3, 60]), torch.tensor([1, 1, 120, 44])
+    batch = Interaction({"user_id": user, "item_id": item})
+    torch.testing.assert_close(model.full_sort_predict(batch).view(4, -1), expected[user])
+    torch.testing.assert_close(model.predict(batch), expected[user, item])
+    assert not hasattr(model, "pred_mat")
+
+
+def opened(folder, text, **settings):
+    (folder / "toy").mkdir()
+    (folder / "toy" / "toy.inter").write_text(text, encoding=settings.get("encoding", "utf-8"))
+    return Experiment.open(DataSource("toy"), "TMF", {"data_path": str(folder), **settings})
+
+
+@pytest.mark.parametrize(
+    ("separator", "last_line", "encoding"),
+    [("\t", "a|z|", "utf-8"), ("\t", "a|z", "utf-8"), ("::", "a|z|NA", "utf-8"), (",", "a|z|", "cp1252")],
+)  # fmt: skip
+def test_atomic_files_read_alike_by_either_parser(tmp_path, separator, last_line, encoding):
+    lines = ["user_id:token|item_id:token|rating:float", "a|007|1", "a|7|2.5", "NA|é|3", "|7|4"]
+    text = "\n".join([*lines, "NA|7|5", last_line, ""]).replace("|", separator)
+    log = opened(tmp_path, text, field_separator=separator, encoding=encoding).data.log
+    rows = list(zip(log.user_ids[log.user], log.item_ids[log.item], log.rating, strict=True))
+    assert rows == [("a", "007", 1), ("a", "7", 2.5), ("NA", "é", 3), ("NA", "7", 5)]
+    assert log.left_out == {"empty_user": 1, "empty_rating": 1}
+
+
+def test_an_atomic_file_past_the_row_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "MAX_ROWS", 3)
+    with pytest.raises(LogError, match="more than 3 rows"):
+        opened(tmp_path, "user_id:token\titem_id:token\n" + "a\tb\n" * 4)
