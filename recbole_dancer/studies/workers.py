@@ -5,7 +5,10 @@ import pickle
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar
 
 from joblib import Parallel, delayed
@@ -18,6 +21,7 @@ Shared = TypeVar("Shared")
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
+_PACKAGE = "recbole-dancer"
 _CONNECT_SECONDS = 10
 # RecBole seeds global generators, so two runs in one process must not overlap.
 _ONE_AT_A_TIME = threading.RLock()
@@ -52,13 +56,13 @@ class Workers:
 class ClusterWorkers(Workers):
     """Data goes out and results come back through the scheduler, so no disk is shared."""
 
-    def __init__(self, client: Any) -> None:
-        self._client = client
+    def __init__(self, client: Any, address: str) -> None:
+        self._client, self._address = client, address
 
     def map(
         self, function: Callable[[Shared, Task], Outcome], shared: Shared, tasks: Sequence[Task]
     ) -> Iterator[tuple[int, Outcome]]:
-        from distributed import as_completed
+        from distributed import KilledWorker, as_completed
 
         # Unlike scattered data, a task's result can be made again if its worker dies.
         with warnings.catch_warnings():
@@ -68,8 +72,15 @@ class ClusterWorkers(Workers):
             self._client.submit(_unpacked, packed, position, pickle.dumps(task), pure=False)
             for position, task in enumerate(tasks)
         ]
-        for future in as_completed(futures):
-            yield pickle.loads(future.result())
+        try:
+            for future in as_completed(futures, loop=self._client.loop):
+                yield pickle.loads(future.result())
+        except KilledWorker as error:  # one death is retried; this task killed several workers
+            raise BrokenProcessPool(str(error)) from error
+        except CancelledError as error:
+            raise SettingsError(
+                f"The Dask scheduler at {self._address} went away. Restart it and run this again."
+            ) from error
 
 
 @contextmanager
@@ -84,11 +95,26 @@ def open_workers(scheduler: str | None, processes: int) -> Iterator[Workers]:
     try:
         client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise SettingsError(f"No Dask scheduler answers at {scheduler}: {error}") from error
+        raise SettingsError(
+            f"No Dask scheduler answers at {scheduler} ({error}). Give --scheduler the address "
+            "that `dask scheduler` printed, as in tcp://HOST:8786."
+        ) from error
     with client:
         if not client.nthreads():
             logger.warning("The scheduler at %s has no workers yet; waiting for one.", scheduler)
-        yield ClusterWorkers(client)
+        _check_versions(client.run(version, _PACKAGE, on_error="return"))
+        yield ClusterWorkers(client, scheduler)
+
+
+def _check_versions(by_worker: dict[str, str | Exception]) -> None:
+    """Tasks travel as references to this package's code, so each worker needs the same release."""
+    for worker, found in by_worker.items():
+        # Any other error is from a worker that has just died, which Dask copes with.
+        if isinstance(found, str | PackageNotFoundError) and found != version(_PACKAGE):
+            has = f"{_PACKAGE} {found}" if isinstance(found, str) else f"no {_PACKAGE}"
+            raise SettingsError(
+                f"The Dask worker at {worker} has {has}. Install {version(_PACKAGE)} there."
+            )
 
 
 def _numbered(

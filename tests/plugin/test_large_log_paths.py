@@ -90,8 +90,13 @@ def opened(folder, text, **settings):
 
 @pytest.mark.parametrize(
     ("separator", "last_line", "encoding"),
-    [("\t", "a|z|", "utf-8"), ("\t", "a|z", "utf-8"), ("::", "a|z|NA", "utf-8"), (",", "a|z|", "cp1252")],
-)  # fmt: skip
+    [
+        ("\t", "a|z|", "utf-8"),
+        ("\t", "a|z", "utf-8"),
+        ("::", "a|z|NA", "utf-8"),
+        (",", "a|z|", "cp1252"),
+    ],
+)
 def test_atomic_files_read_alike_by_either_parser(tmp_path, separator, last_line, encoding):
     lines = ["user_id:token|item_id:token|rating:float", "a|007|1", "a|7|2.5", "NA|é|3", "|7|4"]
     text = "\n".join([*lines, "NA|7|5", last_line, ""]).replace("|", separator)
