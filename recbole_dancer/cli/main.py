@@ -93,5 +93,7 @@ for verb in (
 def main(arguments: list[str] | None = None) -> None:
     # Spinning while they wait, torch's threads slow a run fifty times on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Arrow's own allocator reserves a gigabyte of address space, which `ulimit -v` counts.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, and so tidy up
     cli(arguments, prog_name="recbole-dancer")

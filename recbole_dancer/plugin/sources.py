@@ -155,12 +155,31 @@ class LoadsLog(CodesTokens):
         if len(self.inter_feat) < before:
             self._left_out["filtered"] = before - len(self.inter_feat)
 
+    def _filter_inter_by_user_or_item(self) -> None:
+        if self.user_feat is not None or self.item_feat is not None:  # else it only copies the rows
+            super()._filter_inter_by_user_or_item()  # type: ignore[misc]
+
     def _remap_ID_all(self) -> None:
         """The last step at which times and ratings are sure to be as the user gave them."""
         super()._remap_ID_all()  # type: ignore[misc]
-        frame = self.inter_feat
-        if frame.empty:
+        if self.inter_feat.empty:
             raise LogError("The dataset has no complete row.")
+        part = self.inter_feat[_FILE].to_numpy() if _FILE in self.inter_feat else None
+        if part is not None:
+            self._del_col(self.inter_feat, _FILE)
+        log = self._as_log()
+        self.timeline = build_timeline(log, settings_of(self.config))
+        repeats = superseded(log, self.timeline, part)
+        if repeats.any():
+            self._left_out["repeated_in_period"] = int(repeats.sum())
+            logger.info("%d rows repeat a pair within one period; the latest wins.", repeats.sum())
+            self.inter_feat = self.inter_feat[~repeats].reset_index(drop=True)
+            log, part = self._as_log(), None if part is None else part[~repeats]
+        self.log, self.given_part = replace(log, left_out=self._left_out), part
+
+    def _as_log(self) -> Log:
+        """It shares the frame's columns of numbers."""
+        frame = self.inter_feat
 
         def column(field: str) -> Floats | None:
             return frame[field].to_numpy() if field in frame else None
@@ -168,7 +187,7 @@ class LoadsLog(CodesTokens):
         user_ids, item_ids = (
             self.field2id_token[f][1:].astype(object) for f in (self.uid_field, self.iid_field)
         )
-        log = Log(
+        return Log(
             user=frame[self.uid_field].to_numpy(np.int32) - 1,  # RecBole keeps 0 for padding
             item=frame[self.iid_field].to_numpy(np.int32) - 1,
             user_ids=user_ids,
@@ -178,14 +197,3 @@ class LoadsLog(CodesTokens):
             propensity=column(_PROPENSITY),
             release=None if self._releases is None else self._releases.reindex(item_ids).to_numpy(),
         )
-        part = frame[_FILE].to_numpy() if _FILE in frame else None
-        if part is not None:
-            self._del_col(frame, _FILE)
-        self.timeline = build_timeline(log, settings_of(self.config))
-        repeats = superseded(log, self.timeline, part)
-        if repeats.any():
-            self._left_out["repeated_in_period"] = int(repeats.sum())
-            logger.info("%d rows repeat a pair within one period; the latest wins.", repeats.sum())
-            self.inter_feat = frame[~repeats].reset_index(drop=True)
-            log, part = log.take(~repeats), None if part is None else part[~repeats]
-        self.log, self.given_part = replace(log, left_out=self._left_out), part
