@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ import pandas as pd
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.logs.log import Log
-from recbole_dancer.settings import Settings
+
+if TYPE_CHECKING:  # `recommend` starts sooner without pydantic
+    from recbole_dancer.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -69,7 +72,7 @@ def latest(group: Ints, time: Floats, size: int) -> Floats:
     return -earliest(group, -time, size)
 
 
-def build_timeline(log: Log, settings: Settings) -> Timeline:
+def build_timeline(log: Log, settings: "Settings") -> Timeline:
     """Births and presence are facts about the log, so they use every row's time."""
     time = times(log)
     birth = _births(log, time)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 from recbole.config import Config
@@ -33,7 +33,7 @@ class _RecBoleValues(BaseModel):
     weight_decay: float = Field(default=0, ge=0)
     reg_weight: float = Field(default=0, ge=0)
     learner: Literal["adam", "adamw", "sgd", "adagrad", "rmsprop", "sparse_adam"] = "adam"
-    topk: list[PositiveInt] = Field(default=[1], min_length=1)
+    topk: list[Annotated[int, Field(ge=1, le=10_000)]] = Field(default=[1], min_length=1)
     use_gpu: bool = True
     eval_args: dict[str, Any] = {}
 

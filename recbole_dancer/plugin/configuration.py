@@ -15,7 +15,7 @@ from recbole.utils import EvaluatorType, InputType, ModelType, dataset_arguments
 from recbole_dancer.catalog import OWN_MODELS
 from recbole_dancer.errors import DancerError, SettingsError
 from recbole_dancer.evaluation.names import parts
-from recbole_dancer.plugin import checks, known_names
+from recbole_dancer.plugin import checks, known_names, limits
 from recbole_dancer.plugin.metrics import ADDED_METRICS
 from recbole_dancer.plugin.repairs.patching import wrap
 from recbole_dancer.settings import Settings
@@ -210,3 +210,4 @@ def _check(original: Callable[..., None], config: Config, *args: Any, **kwargs: 
             pairwise = config["loss_type"] == "BPR"
             config["MODEL_INPUT_TYPE"] = InputType.PAIRWISE if pairwise else InputType.POINTWISE
         checks.check_combination(config, settings_of(config))
+        limits.check_settings(config)

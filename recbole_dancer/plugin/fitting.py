@@ -22,6 +22,7 @@ from recbole_dancer.evaluation.ratings import ScoredRatings
 from recbole_dancer.logs.log import Log
 from recbole_dancer.logs.splits import Part
 from recbole_dancer.output import plain
+from recbole_dancer.plugin import limits
 from recbole_dancer.plugin.configuration import settings_of
 from recbole_dancer.plugin.dataset import DancerDataset
 from recbole_dancer.plugin.stock_scorer import StockScorer
@@ -30,8 +31,6 @@ from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.serving.scorers import SCORERS, Scorer
 from recbole_dancer.settings import Settings
-
-_DENSE_ITEM_MODELS, _MAX_DENSE_ITEMS = ("EASE", "ADMMSLIM"), 20_000
 
 # What decides a run, whether or not the user set it.
 _RECORDED = (
@@ -55,11 +54,7 @@ class Fit:
     def __init__(self, dataset: DancerDataset) -> None:
         self.config = config = dataset.config
         self.settings: Settings = settings_of(config)
-        if config["model"] in _DENSE_ITEM_MODELS and dataset.item_num > _MAX_DENSE_ITEMS:
-            raise SettingsError(
-                f"{config['model']} inverts an items x items matrix, and its limit is "
-                f"{_MAX_DENSE_ITEMS:,} items. Filter with item_inter_num_interval."
-            )
+        limits.check_sizes(config, dataset.user_num - 1, dataset.item_num - 1)
         with self._running():
             started = time.perf_counter()
             if self.settings.debias != "naive":

@@ -38,11 +38,12 @@ class Grid:
         first, n_periods = timeline.first_seen, timeline.n_periods
         self.last_seen = timeline.last_seen if until is None else until
         self.shape = (len(first), len(timeline.birth), n_periods)
-        if len(first) * n_periods > MAX_RUNS:
-            raise SettingsError(
-                f"{len(first):,} users by {n_periods} periods is past the limit of {MAX_RUNS:,}. "
-                "Choose a longer propensity_period."
-            )
+        for side, count in (("users", len(first)), ("items", len(timeline.birth))):
+            if count * n_periods > MAX_RUNS:
+                raise SettingsError(
+                    f"{count:,} {side} by {n_periods} periods is past the limit of {MAX_RUNS:,}. "
+                    "Choose a longer propensity_period."
+                )
         self._by_birth = np.argsort(timeline.birth, kind="stable").astype(np.int32)
         self._birth_rank = np.argsort(self._by_birth)
         births = timeline.birth[self._by_birth]

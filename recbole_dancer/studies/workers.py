@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar
 
-from joblib import Parallel, delayed
+from joblib import Parallel, cpu_count, delayed
 
 from recbole_dancer.errors import SettingsError
 
@@ -38,7 +38,7 @@ class Workers:
     ) -> Iterator[tuple[int, Outcome]]:
         """Each task's position and `function(shared, task)`, as they finish."""
         parallel = Parallel(
-            self.processes,
+            min(self.processes, max(2, cpu_count())),  # each holds a copy of the log
             return_as="generator_unordered",
             batch_size=1,
             max_nbytes=None,  # no temporary files

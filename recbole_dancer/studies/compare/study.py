@@ -20,7 +20,7 @@ from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.report.comparison import comparison_page
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.studies import summary
-from recbole_dancer.studies.compare import lineup, verdicts
+from recbole_dancer.studies.compare import lineup, outlook, verdicts
 from recbole_dancer.studies.compare.arena import Arena
 from recbole_dancer.studies.compare.audit import audit, by_age
 from recbole_dancer.studies.compare.contest import Contender, Scores, hold_contest
@@ -62,13 +62,15 @@ def compare_models(
         reference_date = for_models.pop("reference_date", None)
         opened = Experiment.open(source, DEFAULT_MODEL, for_models)
         clock = _Clock(load=opened.load_seconds)
+        task = str(opened.settings(DEFAULT_MODEL).task)
+        entries = lineup.line_up(asked, task, given)
+        outlook.warn_if_long(opened.data.log, task, entries)
         arena = Arena.of(opened, reference_date)
         clock.lap("propensity")
         data = _describe_data(arena)
         logger.info("Auditing the log.")
         findings, drift = audit(arena, reference_date)
         clock.lap("evaluate")
-        entries = lineup.line_up(asked, str(arena.settings.task), given)
         logger.info("Tuning and comparing %s.", ", ".join(entry.model for entry in entries))
         contenders = hold_contest(arena, entries, workers)
         order = verdicts.ranked(contenders, arena.metric)

@@ -1,0 +1,59 @@
+"""Past a limit, a run is refused before the work starts."""
+
+import logging
+
+import numpy as np
+import pytest
+
+import recbole_dancer
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.logs.log import Log
+from recbole_dancer.plugin import limits
+from recbole_dancer.propensity import grid
+from recbole_dancer.studies.compare.lineup import line_up
+from recbole_dancer.studies.compare.outlook import warn_if_long
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "reason"),
+    [
+        ("TMF", {"age_bins": list(range(1_000_000))}, "1,000,000 bins and the limit is 100"),
+        ("TMF", {"embedding_size": 10**6}, "embedding_size"),
+        ("TMTF", {"embedding_size": 257}, "its limit is 256"),
+        ("BayesTMTF", {"embedding_size": 257}, "its limit is 256"),
+        ("BPR", {"topk": [10**9]}, "topk"),
+        ("BPR", {"train_neg_sample_args": {"sample_num": 10**9}}, "1,000,000,000 negatives"),
+        ("BPR", {"eval_args": {"mode": "uni1000000"}}, "1,000,000 negatives"),
+    ],
+)
+def test_an_absurd_setting_is_refused_before_the_log_is_opened(model, settings, reason):
+    with pytest.raises(SettingsError, match=reason):
+        recbole_dancer.run(model, log="absent.csv", **settings)
+
+
+@pytest.mark.parametrize(
+    ("module", "limit", "value", "model", "reason"),
+    [
+        (limits, "MAX_PARAMETERS", 1000, "TMF", "60 users and 120 items is past the limit"),
+        (limits, "MAX_SCORES_AT_ONCE", 1000, "BPR", "would hold 7,200 scores"),
+        (limits, "MAX_DENSE_ITEMS", 119, "EASE", "its limit is 119 items"),
+        (grid, "MAX_RUNS", 600, "TMF", "120 items by 8 periods"),
+    ],
+)
+def test_a_log_past_a_limit_is_refused_before_any_fit(
+    ratings, monkeypatch, caplog, module, limit, value, model, reason
+):
+    monkeypatch.setattr(module, limit, value)
+    with caplog.at_level(logging.INFO), pytest.raises(SettingsError, match=reason):
+        recbole_dancer.run(model, log=ratings)
+    assert "Loaded" in caplog.text and "Fitting" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("rows", "asked", "warned"),
+    [(10**7, [], True), (10**5, [], False), (10**7, [("TMF", "naive"), ("TMF", "dancer")], False)],
+)
+def test_a_long_comparison_says_so_unless_the_advice_is_taken(caplog, rows, asked, warned):
+    zeros, ids = np.broadcast_to(np.int32(0), rows), np.array(["a"], dtype=object)
+    warn_if_long(Log(zeros, zeros, ids, ids), "rating", line_up(asked, "rating", {}))
+    assert ("Expect hours" in caplog.text) == warned
