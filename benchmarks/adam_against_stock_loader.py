@@ -1,0 +1,66 @@
+"""One `adam` epoch of TMF on 1M rows, through our loader and through RecBole's, on one thread.
+
+The model, trainer, optimiser and batch size are the same. RecBole's loader is spared the fields
+that the model does not read, and the join with user and item features.
+"""
+
+import statistics
+import time
+import warnings
+
+import torch
+from measuring import ONE_MILLION, parser_with_folder, print_machine_load
+from recbole.data.dataloader import TrainDataLoader
+from recbole.data.dataset import Dataset
+from recbole.data.interaction import Interaction
+
+from recbole_dancer.logs.data_source import DataSource
+from recbole_dancer.logs.splits import Part
+from recbole_dancer.pipeline import Experiment
+from recbole_dancer.plugin import fields
+
+ROUNDS = 3
+
+
+def as_stock(dataset: Dataset) -> Dataset:
+    read = (dataset.uid_field, dataset.iid_field, "rating", fields.AGE_BIN, fields.WEIGHT)
+    stock = object.__new__(Dataset)
+    vars(stock).update(vars(dataset), user_feat=None, item_feat=None)
+    stock.inter_feat = Interaction({field: dataset.inter_feat[field] for field in read})
+    return stock
+
+
+def main() -> None:
+    folder = parser_with_folder(__doc__).parse_args().folder
+    settings = {"data_path": str(folder), "solver": "adam", "epochs": 1, "threads": 1}
+    experiment = Experiment.open(DataSource(ONE_MILLION.dataset(folder)), "TMF", settings)
+    every_row_trains = experiment.data.split.training_on(Part.VALID, Part.TEST)
+    fit = experiment.resplit(every_row_trains).fit("TMF")
+    loaders = {
+        "RecBole's loader": TrainDataLoader(fit.config, as_stock(fit.dataset), None, shuffle=True),
+        "our loader": fit._loaders[Part.TRAIN],
+    }
+    torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", module="recbole[.]")
+    print_machine_load()
+    print(f"{len(fit.dataset):,} rows in batches of {fit.config['train_batch_size']}")
+    epochs, passes = ({name: [] for name in loaders} for _ in range(2))
+    for _ in range(ROUNDS):
+        for name, loader in loaders.items():
+            started = time.perf_counter()
+            fit._trainer._train_epoch(loader, 0)
+            trained = time.perf_counter()
+            sum(1 for _ in loader)
+            epochs[name].append(trained - started)
+            passes[name].append(time.perf_counter() - trained)
+    stock = statistics.median(epochs["RecBole's loader"])
+    for name in loaders:
+        epoch, loading = statistics.median(epochs[name]), statistics.median(passes[name])
+        print(
+            f"{name}: {epoch:.2f} s an epoch ({loading:.2f} s for the batches alone); "
+            f"{stock / epoch:.1f} times as fast"
+        )
+
+
+if __name__ == "__main__":
+    main()

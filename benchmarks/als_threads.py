@@ -1,0 +1,42 @@
+"""TMF by ALS on 10M rows, on one thread and on two. The results must be equal bit for bit."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+from measuring import TEN_MILLION, parser_with_folder, print_machine_load
+
+from recbole_dancer.factors.als import Recipe
+from recbole_dancer.factors.rows import Rows
+from recbole_dancer.factors.scores import FORMS
+from recbole_dancer.logs.ages import build_timeline
+from recbole_dancer.logs.reading import read_log
+from recbole_dancer.settings import Settings
+
+RECIPE = Recipe(FORMS["TMF"], size=32, reg=12.0, offset_reg=12.0, sweeps=12)  # the defaults
+
+
+def main() -> None:
+    folder = parser_with_folder(__doc__).parse_args().folder
+    name = TEN_MILLION.dataset(folder)
+    log = read_log(folder / name / f"{name}.inter")
+    timeline = build_timeline(log, Settings())
+    shape = log.n_users, log.n_items, len(timeline.bins)
+    rows = Rows(log.user, log.item, timeline.age_bin(log), log.rating, np.ones(len(log)), *shape)
+
+    print_machine_load()
+    started = time.perf_counter()
+    replace(RECIPE, sweeps=1).fit(rows.take(np.arange(100)))
+    print(f"Compiling or loading the kernels: {time.perf_counter() - started:.1f} s")
+    seconds, fitted = [], []
+    for threads in (1, 2):
+        started = time.perf_counter()
+        fitted.append(replace(RECIPE, threads=threads).fit(rows))
+        seconds.append(time.perf_counter() - started)
+        print(f"threads={threads}: {len(rows):,} rows in {seconds[-1]:.1f} s", flush=True)
+    same = all(np.array_equal(fitted[0][term], fitted[1][term]) for term in fitted[0])
+    print(f"{seconds[0] / seconds[1]:.2f} times as fast; the same result: {same}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""What the speed and memory benchmarks share: synthetic logs, and a watch on a child process."""
+
+import argparse
+import os
+import resource
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from recbole_dancer.logs.atomic import write_atomic
+from recbole_dancer.simulation.synthetic import WorldSettings, synthetic_world
+
+DANCER = (sys.executable, "-m", "recbole_dancer")
+_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Size:
+    rows: int
+    users: int
+    items: int
+    clicks: bool = False
+    long_tail: bool = True  # without one, even a sparse log has nearly every user and item
+
+    def dataset(self, folder: Path) -> str:
+        """The name of a RecBole dataset of this size in `folder`, which is written if need be."""
+        name = f"{'clicks' if self.clicks else 'ratings'}-{self.rows}-{self.users}-{self.items}"
+        path = folder / name / f"{name}.inter"
+        if not path.exists():
+            log = synthetic_world(self._world, seed=0).log
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomic(replace(log, propensity=None), path.with_suffix(".partial"))
+            path.with_suffix(".partial").rename(path)
+        return name
+
+    @property
+    def _world(self) -> WorldSettings:
+        """Twenty years in which most items are born and then fade."""
+        return WorldSettings(
+            rows=self.rows,
+            users=self.users,
+            items=self.items,
+            clicks=self.clicks,
+            ages=20,
+            new_items=0.9,
+            activity_spread=1.0 * self.long_tail,
+            popularity_spread=1.5 * self.long_tail,
+            popularity_by_age=(3.0, 1.1, 0.6, 0.4),
+            rating_by_age=(0.0,) if self.clicks else (0.3, -0.3),
+            test_rows=1,
+        )
+
+
+ONE_MILLION = Size(1_000_000, 20_000, 5_000)
+TEN_MILLION = Size(10_000_000, 200_000, 50_000)
+
+
+def parser_with_folder(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path, help="where synthetic logs are kept between runs")
+    return parser
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_gb: float  # resident, summed over the process and its descendants
+    output: str
+
+
+def measure(*command: object, address_space: int | None = None) -> Cost:
+    """Run a command to its end. `address_space` caps each process in bytes, as `ulimit -v` does."""
+
+    def cap() -> None:
+        if address_space is not None:
+            resource.setrlimit(resource.RLIMIT_AS, (address_space, address_space))
+
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen(
+        [str(word) for word in command], stdout=subprocess.PIPE, text=True, preexec_fn=cap
+    )
+    while True:
+        try:
+            output, _ = process.communicate(timeout=_POLL_SECONDS)
+            break
+        except subprocess.TimeoutExpired:
+            peak = max(peak, _peak_bytes(process))
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return Cost(time.perf_counter() - started, peak / 1e9, output)
+
+
+def _peak_bytes(process: psutil.Process) -> int:
+    """The sum of Linux's own high-water marks, which miss no spike between two polls."""
+    total = 0
+    with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+        for each in (process, *process.children(recursive=True)):
+            status = Path(f"/proc/{each.pid}/status").read_text().splitlines()
+            total += sum(int(line.split()[1]) * 1024 for line in status if "VmHWM" in line)
+    return total
+
+
+def print_machine_load() -> None:
+    print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}", flush=True)

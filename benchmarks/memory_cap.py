@@ -1,0 +1,50 @@
+"""`run`, `compare` and `recommend --all` on 40,000 users, 30,000 items and 200,000 rows.
+
+One users x items table of float32 would take 4.8 GB. Each process may map 3 GiB, as under
+`ulimit -v 3145728`, and the resident peak is summed over the processes of a command.
+"""
+
+import json
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from measuring import DANCER, Size, measure, parser_with_folder, print_machine_load
+
+ADDRESS_SPACE = 3 << 30
+WIDE = Size(200_000, 40_500, 33_000, long_tail=False)  # some users and items get no row
+
+
+def _describe(result: dict) -> None:
+    """`compare` outlives a model that runs out of memory, so its exit status is no proof."""
+    print(" ", {name: result["data"][name] for name in ("rows", "users", "items")})
+    if "models" in result:
+        print("  seconds:", {model["name"]: round(model["seconds"]) for model in result["models"]})
+        print("  failed:", result["failed"] or "none", flush=True)
+
+
+def main() -> None:
+    parser = parser_with_folder(__doc__)
+    parser.add_argument("--logs", nargs="+", choices=["ratings", "clicks"])
+    parser.add_argument("--verbs", nargs="+", choices=["run", "compare"])
+    parser.add_argument("--epochs", type=int, help="fewer save time, and next to no memory")
+    arguments = parser.parse_args()
+    epochs = [f"--epochs={arguments.epochs}"] if arguments.epochs else []
+
+    def report(label: str, *words: str) -> None:
+        cost = measure(*DANCER, "-q", *words, address_space=ADDRESS_SPACE)
+        print(f"{label}: {cost.seconds:.0f} s, peak {cost.peak_gb:.2f} GB", flush=True)
+
+    print_machine_load()
+    for kind in arguments.logs or ["ratings", "clicks"]:
+        name = replace(WIDE, clicks=kind == "clicks").dataset(arguments.folder)
+        data = f"--dataset={name}", f"--data_path={arguments.folder}"
+        for verb in arguments.verbs or ["run", "compare"]:
+            with tempfile.TemporaryDirectory(dir=arguments.folder) as out:
+                report(f"{kind}, {verb}", verb, *data, *epochs, f"--out={out}")
+                _describe(json.loads(Path(out, "result.json").read_bytes()))
+                report(f"{kind}, recommend --all after {verb}", "recommend", out, "--all")
+
+
+if __name__ == "__main__":
+    main()
