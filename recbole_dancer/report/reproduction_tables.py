@@ -28,6 +28,10 @@ class Table:
     def title(self) -> str:
         return TITLES[self.number]
 
+    def is_best(self, cell: dict[str, Any], column: int) -> bool:
+        means = [own["mean"] for row in self.rows.values() if (own := row[column])]
+        return cell["mean"] == (max if cell["metric"].endswith("ACC") else min)(means)
+
 
 def tables_of(result: dict[str, Any]) -> list[Table]:
     return [_laid_out(number, cells, result) for number, cells in result["tables"].items()]
@@ -52,8 +56,9 @@ def _laid_out(number: str, cells: list[dict[str, Any]], result: dict[str, Any]) 
 def ours(cell: dict[str, Any] | None, dagger: str = DAGGER) -> str:
     if cell is None:
         return ""
-    spread = "" if cell["std"] is None else f" ({figure(cell['std'])})"
-    return figure(cell["mean"]) + dagger * cell["marked"] + spread
+    digits = 4 if cell["mean"] >= 0.01 else 6  # a sparse log's NLLs differ in later places
+    spread = "" if cell["std"] is None else f" ({cell['std']:.{digits}f})"
+    return f"{cell['mean']:.{digits}f}" + dagger * cell["marked"] + spread
 
 
 def as_markdown(table: Table) -> str:
