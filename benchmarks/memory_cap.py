@@ -6,13 +6,16 @@ One users x items table of float32 would take 4.8 GB. Each process may map 3 GiB
 
 import json
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 from measuring import DANCER, Size, measure, parser_with_folder, print_machine_load
 
 ADDRESS_SPACE = 3 << 30
-WIDE = Size(200_000, 40_500, 33_000, long_tail=False)  # some users and items get no row
+# Somewhat wider worlds, as some users and items get no row.
+LOGS = {
+    "ratings": Size(200_000, 40_500, 33_000, long_tail=False),
+    "clicks": Size(200_000, 46_000, 37_000, clicks=True, long_tail=False),
+}
 
 
 def _describe(result: dict) -> None:
@@ -25,7 +28,7 @@ def _describe(result: dict) -> None:
 
 def main() -> None:
     parser = parser_with_folder(__doc__)
-    parser.add_argument("--logs", nargs="+", choices=["ratings", "clicks"])
+    parser.add_argument("--logs", nargs="+", choices=LOGS)
     parser.add_argument("--verbs", nargs="+", choices=["run", "compare"])
     parser.add_argument("--epochs", type=int, help="fewer save time, and next to no memory")
     arguments = parser.parse_args()
@@ -36,8 +39,8 @@ def main() -> None:
         print(f"{label}: {cost.seconds:.0f} s, peak {cost.peak_gb:.2f} GB", flush=True)
 
     print_machine_load()
-    for kind in arguments.logs or ["ratings", "clicks"]:
-        name = replace(WIDE, clicks=kind == "clicks").dataset(arguments.folder)
+    for kind in arguments.logs or LOGS:
+        name = LOGS[kind].dataset(arguments.folder)
         data = f"--dataset={name}", f"--data_path={arguments.folder}"
         for verb in arguments.verbs or ["run", "compare"]:
             with tempfile.TemporaryDirectory(dir=arguments.folder) as out:

@@ -71,10 +71,9 @@ class AlternatingLeastSquares:
     def __init__(self, recipe: Recipe, rows: Rows) -> None:
         self._recipe = recipe
         self._mode = als_kernels.AGE_MODES[recipe.form.age_factors]
-        self._sides = {
-            "user": _Side(rows, rows.user, rows.item, rows.n_users),
-            "item": _Side(rows, rows.item, rows.user, rows.n_items),
-        }
+        groupings = [(rows.user, rows.item, rows.n_users), (rows.item, rows.user, rows.n_items)]
+        by_user, by_item = self._map(lambda grouping: _Side(rows, *grouping), groupings)
+        self._sides = {"user": by_user, "item": by_item}
         penalty = np.array([recipe.reg] * recipe.size + [recipe.offset_reg], dtype=np.float32)
         self._penalty = np.maximum(penalty, np.float32(_MIN_REG))
         self._free = np.array([1] * recipe.size + [recipe.form.offsets], dtype=np.float32)
@@ -124,14 +123,13 @@ class AlternatingLeastSquares:
 
     def _over_chunks(self, kernel: Callable[..., Any], name: str, *shared: Any) -> list[Any]:
         side = self._sides[name]
+        return self._map(lambda chunk: kernel(*chunk, *side.arrays, *shared), side.chunks)
 
-        def run(chunk: tuple[int, int]) -> Any:
-            return kernel(*chunk, *side.arrays, *shared)
-
-        if self._recipe.threads == 1 or len(side.chunks) == 1:
-            return [run(chunk) for chunk in side.chunks]
+    def _map(self, function: Callable[[Any], Any], tasks: list[Any]) -> list[Any]:
+        if self._recipe.threads == 1 or len(tasks) == 1:
+            return [function(task) for task in tasks]
         with ThreadPoolExecutor(self._recipe.threads) as pool:
-            return list(pool.map(run, side.chunks))
+            return list(pool.map(function, tasks))
 
 
 def _terms(theta: dict[str, Floats], own: str, other: str) -> tuple[Floats, ...]:

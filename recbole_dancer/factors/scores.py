@@ -85,7 +85,9 @@ def score_all(
     """(users, items) scores, each item at its own age."""
     vector, offset = item_terms(form, theta, items, ages, take)
     affinity = take(theta["user_factors"], users) @ vector.T
-    return affinity + take(theta["user_offsets"], users)[:, None] + offset
+    affinity += take(theta["user_offsets"], users)[:, None]  # in place, as the table is large
+    affinity += offset
+    return affinity
 
 
 def score_in_blocks(form: Form, theta: Parameters, user: Ints, item: Ints, age: Ints) -> Floats:

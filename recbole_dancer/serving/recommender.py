@@ -124,16 +124,11 @@ class Recommender:
 
     def _top(self, names: np.ndarray, users: Ints, k: int, time: float) -> pd.DataFrame:
         facts = self._facts
-        scores = np.tile(facts.fallback, (len(users), 1))
-        personal = facts.user_trained[users] | self._personal_for_all
-        if personal.any():
-            ages = bin_of(time - facts.birth, facts.age_edges)
-            scores[personal] = self._scorer.score_all(users[personal], ages, time)
+        scores = self._scores(users, time)
         scores[:, facts.birth > time] = -np.inf
         for row, user in zip(scores, users, strict=True):
-            row[
-                facts.history[facts.history_starts[user] : facts.history_starts[user + 1]]
-            ] = -np.inf
+            start, end = facts.history_starts[user : user + 2]
+            row[facts.history[start:end]] = -np.inf
         k = min(k, scores.shape[1])
         items = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:], axis=1)
         order = np.argsort(-np.take_along_axis(scores, items, 1), axis=1, kind="stable")
@@ -147,6 +142,18 @@ class Recommender:
             "score": self._within_scale(best[line, place]),
             "known": facts.user_trained[users[line]],
         })  # fmt: skip
+
+    def _scores(self, users: Ints, time: float) -> Floats:
+        """A new (users, items) array."""
+        facts = self._facts
+        ages = bin_of(time - facts.birth, facts.age_edges)
+        personal = facts.user_trained[users] | self._personal_for_all
+        if len(users) and personal.all():
+            return self._scorer.score_all(users, ages, time)
+        scores = np.tile(facts.fallback, (len(users), 1))
+        if personal.any():
+            scores[personal] = self._scorer.score_all(users[personal], ages, time)
+        return scores
 
     def _time(self, at: When) -> float:
         facts = self._facts
