@@ -23,7 +23,7 @@ from recbole_dancer.pipeline import Experiment
 TARGET_MSE = 0.730
 # The penalties were chosen on valid.csv. Nothing is validated between sweeps, as in Surprise.
 SETTINGS = {"debias": "naive", "reg_weight": 12.0, "offset_reg_weight": 3.0, "eval_step": 0}
-SWEEPS = 5  # enough for every seed to reach the target
+SWEEPS = 7  # enough for every seed to reach the target
 
 
 def by_surprise(experiment: Experiment, seed: int) -> tuple[float, Floats]:
