@@ -6,6 +6,7 @@ Each side has a process and one thread of its own. The stock side has only its c
 import json
 import sys
 import time
+import warnings
 from pathlib import Path
 
 from measuring import TEN_MILLION, measure, parser_with_folder, print_machine_load
@@ -20,6 +21,7 @@ def stock(folder: Path, name: str) -> tuple[float, list]:
     from recbole_dancer.plugin.repairs import libraries
 
     libraries.apply()
+    warnings.filterwarnings("ignore", module="recbole[.]")
     sys.argv[1:] = []  # RecBole reads settings from there
     columns = {"inter": ["user_id", "item_id", "rating", "timestamp"]}
     settings = {"data_path": str(folder), "load_col": columns, "eval_args": SPLIT}

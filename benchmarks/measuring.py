@@ -98,13 +98,13 @@ def measure(*command: object, address_space: int | None = None) -> Cost:
 
 
 def _peak_bytes(process: psutil.Process) -> int:
-    """The sum of Linux's own high-water marks, which miss no spike between two polls."""
-    total = 0
+    """All processes now, or the parent at Linux's high-water mark, which misses no spike."""
     with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
-        for each in (process, *process.children(recursive=True)):
-            status = Path(f"/proc/{each.pid}/status").read_text().splitlines()
-            total += sum(int(line.split()[1]) * 1024 for line in status if "VmHWM" in line)
-    return total
+        status = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+        highest = sum(int(line.split()[1]) * 1024 for line in status if "VmHWM" in line)
+        family = process, *process.children(recursive=True)
+        return max(highest, sum(each.memory_info().rss for each in family))
+    return 0
 
 
 def print_machine_load() -> None:

@@ -1,6 +1,7 @@
 """One pass through RecBole's loop: loaders, model, trainer, evaluator."""
 
 import functools
+import gc
 import time
 import warnings
 from collections.abc import Iterator
@@ -32,6 +33,8 @@ from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.serving.scorers import SCORERS, Scorer
 from recbole_dancer.settings import Settings
 
+_COLLECT_ABOVE_ROWS = 150_000  # a collection takes as long as a smaller fit
+
 # What decides a run, whether or not the user set it.
 _RECORDED = (
     *("model", "task", "debias", "solver", "seed", "embedding_size", "reg_weight", "epochs"),
@@ -55,6 +58,8 @@ class Fit:
         self.config = config = dataset.config
         self.settings: Settings = settings_of(config)
         limits.check_sizes(config, dataset.user_num - 1, dataset.item_num - 1)
+        if len(dataset.log) > _COLLECT_ABOVE_ROWS:
+            gc.collect()  # RecBole's loaders refer to themselves, so earlier fits' rows linger
         with self._running():
             started = time.perf_counter()
             if self.settings.debias != "naive":
