@@ -40,7 +40,7 @@ def slope_on_age(result, world):
     return np.polyfit(range(7), [result.model.predict(p).prediction.mean() for p in at_age], 1)[0]
 
 
-def worlds(seeds, _):
+def worlds(seeds, arguments):
     """Tuned models in the two worlds, scored on true ratings of uniform cells."""
     rows = []
     for name in ("positivity", "popularity"):
@@ -62,7 +62,8 @@ def worlds(seeds, _):
             }
             truth = np.polyfit(range(7), world.mean_rating_by_age, 1)[0]
             rows.append({"world": name, "method": "truth", "slope": truth})
-            for method, settings in methods.items():
+            for method in arguments.methods or methods:
+                settings = methods[method]
                 base = {"train": world.log, "test": world.test, "seed": seed, **COMMON, **YEARLY}
                 result = recbole_dancer.run(tune=True, **{**base, **settings})
                 row = {"mse": result.test["mse"], "slope": slope_on_age(result, world)}
@@ -111,9 +112,9 @@ def intervals(seeds, _):
     print(table.to_markdown(index=False, floatfmt=".3f"))
 
 
-def coat(seeds, data):
+def coat(seeds, arguments):
     """Coat's ratings of randomly shown items, with its logged propensities."""
-    files = {part: data / "coat" / f"{part}.csv" for part in ("train", "test")}
+    files = {part: arguments.data / "coat" / f"{part}.csv" for part in ("train", "test")}
     rows = []
     for model, debias in (
         *(("TMF", debias) for debias in ("naive", "dancer", "dr")),
@@ -131,9 +132,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--data", type=Path, help="the folder that holds coat/")
+    parser.add_argument("--methods", nargs="+", help="only these rows of `worlds`")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
     logging.getLogger("recbole_dancer").setLevel(logging.ERROR)
     first = arguments.first_seed
-    studies[arguments.study](range(first, first + arguments.seeds), arguments.data)
+    studies[arguments.study](range(first, first + arguments.seeds), arguments)

@@ -55,6 +55,8 @@ def run(
 
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)
+    if not isinstance(model, str | None):
+        raise SettingsError("The first argument names a model. Pass your data as log=.")
     name = str(model or given.get("model", DEFAULT_MODEL))
     if scheduler and not tune:
         raise SettingsError("--scheduler spreads the runs of --tune; one run has none to spread.")

@@ -49,6 +49,11 @@ def output_folder(
                         f"{folder} already holds {', '.join(earlier)}. Choose another --out, or "
                         "pass --overwrite."
                     )
+                if RESULT_FILE in earlier and (other := _command_of(folder)) not in (None, label):
+                    raise OutputError(
+                        f"{folder} holds a result of `{other}`, whose other files would be left "
+                        "stale. Choose another --out, or delete that folder."
+                    )
                 for stale in folder.glob(f"{_STAGING}*"):  # left by a run that was killed
                     shutil.rmtree(stale)
                 with tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder) as staging:
@@ -114,6 +119,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value if value is None or isinstance(value, int | float | str) else str(value)
+
+
+def _command_of(folder: Path) -> str | None:
+    with suppress(ValueError, KeyError, TypeError):
+        return json.loads((folder / RESULT_FILE).read_bytes())["command"]
+    return None
 
 
 def _new_run_folder(label: str) -> Path:

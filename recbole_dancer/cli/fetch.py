@@ -8,7 +8,7 @@ from recbole_dancer.output import output_folder
 
 @click.command("fetch")
 @click.argument("name")
-@click.option("--mirror", metavar="URL", help="A folder that holds NAME.zip; GroupLens by default.")
+@click.option("--mirror", metavar="URL", help="Where NAME.zip is served; GroupLens by default.")
 @options.output
 def command(name: str, mirror: str | None, out: str, overwrite: bool) -> None:
     """Download MovieLens. NAME is ml-latest-small, ml-1m or ml-25m."""

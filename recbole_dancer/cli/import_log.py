@@ -11,6 +11,7 @@ from recbole_dancer.output import output_folder
 
 @click.command("import")
 @click.option("--log", required=True, metavar="FILE", help="A raw log.")
+@click.option("--birth_field", "birth_column", metavar="HEADER", help="Kept as the field release.")
 @options.reading
 @options.output
 def command(log: str, out: str, overwrite: bool, **reading: Any) -> None:

@@ -1,5 +1,6 @@
 """`recbole-dancer VERB`: results on stdout, progress on stderr, status 2 for bad input."""
 
+import errno
 import logging
 import os
 import signal
@@ -33,6 +34,10 @@ class _Verbs(click.Group):
             return super().invoke(ctx)
         except DancerError as error:
             raise _BadInput(str(error)) from error
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            raise _BadInput("The disk is full, so the output is incomplete.") from error
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(128 + signal.SIGINT)

@@ -88,8 +88,11 @@ class WithSettings(click.Command):
             key = flag.removeprefix("--").replace("-", "_")
             if not word.startswith("--"):
                 raise SettingsError(
-                    f"Unexpected argument {word!r}. Write a setting as --key=value."
+                    f"Unexpected argument {word!r}. Name a file with --log, and write a setting "
+                    "as --key=value."
                 )
+            if key == "quiet":
+                raise SettingsError("--quiet goes before the verb: recbole-dancer --quiet VERB.")
             if key in ctx.params or get_close_matches(flag, flags, cutoff=0.85):
                 raise unknown_name("option", flag, flags)
             if not equals:

@@ -16,5 +16,5 @@ from recbole_dancer.output import write_csv
 @click.option("--sd", is_flag=True, help="Add BayesTMTF's predictive standard deviation.")
 @options.reading
 def command(model_dir: str, pairs_file: str, sd: bool, **reading: Any) -> None:
-    """Print a rating for each row's user, item and time, as CSV."""
+    """Print a rating, or a ranker's score, for each row's user, item and time, as CSV."""
     write_csv(api.load(model_dir).predict(pairs_file, sd, **options.given(reading)), sys.stdout)

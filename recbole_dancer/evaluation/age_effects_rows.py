@@ -92,11 +92,11 @@ def aged_rows(log: Log, birth: Floats, edges: Floats, seed: int) -> AgedRows:
     usable = log.time > entry[log.item]
     kept = _limit_users(log, usable & np.isin(log.item, items), rng)
     logger.info(
-        "Testing for age effects on %d rows; %d more are an item's first or precede its release, "
-        "and %d were passed over at random for speed.",
+        "Testing for age effects on %d of %d usable rows; %d more are an item's first or precede "
+        "its release.",
         kept.sum(),
+        usable.sum(),
         len(log) - usable.sum(),
-        usable.sum() - kept.sum(),
     )
     rows = np.flatnonzero(kept)
     rows = rows[np.argsort(log.time[rows], kind="stable")]

@@ -28,6 +28,7 @@ def write_atomic(log: Log, path: str | Path) -> None:
     _warn_of_reserved("item", log.item_ids)
     users, items = _tokens(log.user_ids), _tokens(log.item_ids)
     numbers = {"rating": log.rating, "timestamp": log.time, "propensity": log.propensity}
+    numbers["release"] = None if log.release is None else log.release[log.item]
     present = {name: values for name, values in numbers.items() if values is not None}
     header = ["user_id:token", "item_id:token", *(f"{name}:float" for name in present)]
     try:

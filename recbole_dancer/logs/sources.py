@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import os
 from functools import partial
 from pathlib import Path
 from typing import TextIO
@@ -32,6 +33,8 @@ def read_table(source: str | Path | pd.DataFrame, wanted: Wanted, encoding: str)
     """The wanted columns, with at least one row."""
     if isinstance(source, pd.DataFrame):
         columns = read_frame(source, wanted)
+    elif not isinstance(source, str | os.PathLike):
+        raise LogError(f"Expected a path or a pandas DataFrame, not {type(source).__name__}.")
     else:
         columns = _read_file(Path(source).expanduser(), wanted, encoding)
     if not len(columns["item"]):

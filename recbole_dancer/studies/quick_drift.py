@@ -123,7 +123,8 @@ def _finding(
         effect,
         (low, high),
         f"a fixed list of the {name.lower()} scores {abs(effect):.0%} "
-        f"{'more' if effect > 0 else 'less'} plain than reweighted ({low:+.0%} to {high:+.0%}). "
+        f"{'higher' if effect > 0 else 'lower'} in a plain offline test than in a reweighted one "
+        f"({low:+.0%} to {high:+.0%}). "
         f"A gap within {NEGLIGIBLE[1]:.0%} counts as none.",
     )
 

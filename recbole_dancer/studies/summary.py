@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
 _USABLE_SHARE = 0.05  # of the rows, as an effective sample
 _USABLE_SUM_RATIO = (0.5, 2.0)
+_USABLE_GAP = 0.3
 
 
 def describe_data(experiment: Experiment) -> dict[str, Any]:
@@ -30,13 +31,14 @@ def describe_data(experiment: Experiment) -> dict[str, Any]:
     training, test = log.take(data.training), log.take(split.part == Part.TEST)
     new_user = np.bincount(training.user, minlength=log.n_users)[test.user] == 0
     new_item = np.bincount(training.item, minlength=log.n_items)[test.item] == 0
+    kind = "time" if split.by_time else "random"
     described = {
         "source": experiment.source,
         "rows": len(log),
         "users": int(np.count_nonzero(np.bincount(log.user))),
         "items": int(np.count_nonzero(np.bincount(log.item))),
         "left_out": log.left_out,
-        "split": "time" if split.by_time else "random",
+        "split": kind if experiment.dataset.given_part is None else "ready-made",
         **{f"{part.name.lower()}_rows": int((split.part == part).sum()) for part in Part},
         "test_rows_unseen_user": int(new_user.sum()),
         "test_rows_unseen_item": int(new_item.sum()),
@@ -120,7 +122,15 @@ def evaluation_weights(experiment: Experiment, settings: Settings, rows: Ints) -
     # Balance is judged on all the rows that these propensities model, not on the few held out.
     modelled = np.flatnonzero(experiment.data.self_selected)
     weights = 1 / propensities.values[modelled]
-    return {**described, "balance": balance(experiment.data, propensities, modelled, weights)}
+    shares = balance(experiment.data, propensities, modelled, weights)
+    if settings.task == "rating" and shares["popularity"]["gap_after"] > _USABLE_GAP:
+        logger.warning(
+            "Even under full weights, %.0f%% of the weight lies on the wrong fifth of items by "
+            "popularity, as happens when many items have a row or two. Weighted figures then "
+            "still favour popular items. Filter rare ones with item_inter_num_interval.",
+            100 * shares["popularity"]["gap_after"],
+        )
+    return {**described, "balance": shares}
 
 
 def _concentration(weights: Floats) -> dict[str, Any]:

@@ -64,6 +64,9 @@ def tune(
     spread = float(ratings.std()) if rating_factors and ratings is not None else 1.0
     if config["model"] in FACTOR_MODELS:
         best.setdefault("reg_weight", config["reg_weight"])
+    if config["debias"] == "dr" and "weight_power" not in taken:
+        # Under its full weights the first stages would settle on a penalty far too strong.
+        best.setdefault("weight_power", POWERS[1])
     with progress_bar(f"Tuning {model}", len(stages), "stage") as bar:
         for stage in stages:
             if stage == "power":

@@ -199,3 +199,22 @@ def test_help_imports_neither_torch_nor_recbole():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
     assert not imported & {"torch", "recbole", "pandas", "numba"}
+
+
+def test_config_files_work_in_a_fresh_process(ratings_file):
+    command = [sys.executable, ROOT / "run_recbole_dancer.py", "--log", ratings_file, "--out", "o"]
+    subprocess.run([*command, "--config_files", ROOT / "configs/Avg.yaml"], check=True)
+    assert result_in("o")["model"] == "Avg"
+
+
+def test_data_in_the_wrong_place_or_type_gets_a_clear_error(ratings):
+    with pytest.raises(recbole_dancer.DancerError, match="log="):
+        recbole_dancer.run(ratings)
+    with pytest.raises(recbole_dancer.DancerError, match="DataFrame"):
+        recbole_dancer.run(log=ratings.to_numpy())
+
+
+def test_one_verb_does_not_overwrite_part_of_anothers_result(dancer, ratings_file):
+    dancer("reweight", "--log", ratings_file, "--reference", "2017-01-01", "--out", "o")
+    printed = dancer("run", "--log", ratings_file, "--out", "o", "--overwrite", status=2)
+    assert "reweight" in printed.stderr

@@ -61,3 +61,8 @@ def test_coat(data_dir):
     result = recbole_dancer.run(**files, test_is_random=True, tune=True)
     assert result.summary["data"]["test_pairs_in_training"] == 366
     assert result.test["snipsmse"] == result.test["mse"] <= 1.08
+
+
+def test_tuned_dr_beats_tuned_naive_too(world, naive):
+    tuned = recbole_dancer.run(train=world.log, test=world.test, debias="dr", tune=True, **YEARLY)
+    assert tuned.test["mse"] < 0.92 * naive.test["mse"]

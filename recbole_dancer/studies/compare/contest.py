@@ -46,7 +46,11 @@ class Contender:
 
     @property
     def name(self) -> str:
-        return f"{self.model} ({self.debias})"
+        """It says so where tuning turned the weights off."""
+        best, note = self.tuning.best, ""
+        if self.debias != "naive" and best.get("weight_power") == 0:
+            note = ", age correction only" if best.get("age_correction") else ", power 0"
+        return f"{self.model} ({self.debias}{note})"
 
 
 def hold_contest(arena: Arena, entries: Sequence[Entry], workers: Workers) -> list[Contender]:

@@ -68,6 +68,8 @@ def compare_models(
         arena = Arena.of(opened, reference_date)
         clock.lap("propensity")
         data = _describe_data(arena)
+        test_rows = arena.main.data.split.rows(Part.TEST)
+        evaluation = summary.evaluation_weights(arena.main, arena.settings, test_rows)
         logger.info("Auditing the log.")
         findings, drift = audit(arena, reference_date)
         clock.lap("evaluate")
@@ -78,7 +80,7 @@ def compare_models(
             raise SettingsError(f"Every model failed. {contenders[0].name}: {contenders[0].error}")
         refit = _refit(arena, order[0])
         clock.lap("fit")
-        weights = _describe_weights(arena, order)
+        weights = _describe_weights(arena, order, evaluation)
         findings["debiasing_helps"] = verdicts.debiasing_helps(
             order, arena.metric, weights["evaluation"]
         )
@@ -141,22 +143,22 @@ def _describe_data(arena: Arena) -> dict[str, Any]:
         logger.warning(
             "%.0f%% of test rows share a user and a day with a training row, which flatters a "
             "model that learns the day's mood. To test on later dates only, split at a date: "
-            'eval_args="{split: {TS: [0.8, 0.1, 0.1]}}".',
+            '--eval_args="{split: {TS: [0.8, 0.1, 0.1]}}".',
             100 * shared,
         )
     return data
 
 
-def _describe_weights(arena: Arena, order: Sequence[Contender]) -> dict[str, Any]:
+def _describe_weights(
+    arena: Arena, order: Sequence[Contender], evaluation: dict[str, Any]
+) -> dict[str, Any]:
     main = arena.main
-    evaluation = summary.evaluation_weights(main, arena.settings, main.data.split.rows(Part.TEST))
     weights = {
         "evaluation": evaluation,
         "effective_sample_size": evaluation["effective_sample_size"],
         "training": None,
     }
-    tried_powers = [c for c in order if c.debias == "dancer" and c.tuning.trials]
-    if shown := next(iter(tried_powers or [c for c in order if c.debias != "naive"]), None):
+    if shown := next((c for c in order if c.debias != "naive"), None):
         training = summary.training_weights(main, main.settings(shown.model, shown.tuning.best))
         weights["training"] = {"of": shown.name, **(training or {})}
     return weights

@@ -40,9 +40,9 @@ def winner(order: Sequence[Contender], metric: str, effective_rows: float) -> di
     if effective_rows < MIN_EFFECTIVE_ROWS:
         summary += f", but {effective_rows:.0f} effective rows are too few to name a winner."
     elif len(level) > 3:
-        summary += f", but {len(level)} others are level with it within the noise."
+        summary += f", but {len(level)} others are level with it on those rows."
     elif level:
-        summary += f", level within the noise with {' and '.join(level)}."
+        summary += f", and on those rows is level with {' and '.join(level)}."
     else:
         summary += ", clearly ahead of every other." if order[1:] else "."
     return {
@@ -68,7 +68,7 @@ def debiasing_helps(order: Sequence[Contender], metric: str, weights: dict[str, 
         if contender.debias != "naive" and contender.model in naive:
             best_of_model.setdefault(contender.model, contender)
     if not best_of_model:
-        return Finding.unclear("No model finished both naive and debiased, so there is no pair.")
+        return Finding.unclear("This needs a model trained both ways, as by --models TMF.")
     weighted = metric if parts(metric)[0] else f"snips{metric}"
     gains = {name: _gain(c, naive[name], weighted) for name, c in best_of_model.items()}
     model = next(iter(gains))
