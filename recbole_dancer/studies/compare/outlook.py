@@ -24,7 +24,7 @@ def warn_if_long(log: Log, task: str, entries: Sequence[Entry]) -> None:
             "TMF:dancer%s, compare on a sample of users, or use --scheduler.",
             n_trained,
             f"{len(log):,}",
-            "hours" if wide or len(log) > 3 * _MANY_ROWS else "about an hour on two cores",
+            "hours" if wide or len(log) > 3 * _MANY_ROWS else "tens of minutes or more",
             (_BYTES_PER_PROCESS + _BYTES_PER_ROW * len(log)) / 1e9,
             " with --eval_step=5" if wide else "",
         )
