@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 
 _MANY_ROWS = 1_000_000
 _MANY_SCORES = 500_000_000  # users x items, which a ranking model scores after every epoch
-_BYTES_PER_PROCESS, _BYTES_PER_ROW = 0.6e9, 300
+_BYTES_PER_PROCESS, _BYTES_PER_ROW = 0.9e9, 300
 
 
 def warn_if_long(log: Log, task: str, entries: Sequence[Entry]) -> None:
