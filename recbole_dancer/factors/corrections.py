@@ -11,6 +11,7 @@ from recbole_dancer.factors.scores import FORMS, score_in_blocks
 from recbole_dancer.logs.splits import folds
 
 _FOLDS = 5
+_MOST_OVERWEIGHT = 1.25  # leaves room for the noise in right weights
 _ONE_FOLD_ABOVE = 1_000_000  # rows; a fifth of so many settles a few offsets
 
 
@@ -73,6 +74,9 @@ def doubly_robust_rows(recipe: Recipe, rows: Rows, cells: SampledCells) -> Rows:
     observed ones, ((score - y)^2 - (score - g)^2) / p. Its gradient is that of a fit to g
     everywhere but at observed cells, whose target is g + (y - g) / p. Every weight is thus
     positive, and they sum to the number of rows. TMF imputes, out of fold.
+
+    Right propensities give a user's or an item's rows the weight of its cells. Wrong ones can give
+    them many times that, and the correction would overshoot as many times, so it is capped.
     """
     imputer = replace(recipe, form=FORMS["TMF"], sweeps=min(recipe.sweeps, 6))
     row_guess, cell_guess = np.full(len(rows), rows.mean), np.zeros(len(cells.user))
@@ -83,7 +87,16 @@ def doubly_robust_rows(recipe: Recipe, rows: Rows, cells: SampledCells) -> Rows:
         cell_guess += score_in_blocks(imputer.form, theta, cells.user, cells.item, cells.age)
     row_weight = 1 / max(cells.cells_per_row, 1)
     cell_weight = (1 - row_weight) * len(rows) / max(len(cell_guess), 1)
-    target = row_guess + (rows.rating - row_guess) * rows.weight / row_weight
+    weight = rows.weight.astype(np.float64)
+    for of_row, of_cell, size in (
+        (rows.user, cells.user, rows.n_users),
+        (rows.item, cells.item, rows.n_items),
+    ):
+        due = cell_weight * np.bincount(of_cell, None, size)
+        due += row_weight * np.bincount(of_row, None, size)
+        carried = np.bincount(of_row, weight, size)
+        weight *= np.minimum(1, _MOST_OVERWEIGHT * due[of_row] / carried[of_row])
+    target = row_guess + (rows.rating - row_guess) * weight / row_weight
     return replace(
         rows,
         user=np.concatenate([rows.user, cells.user]),

@@ -42,7 +42,7 @@ def tune(
     """Search every key that neither the user nor `fixed` sets, beginning at `start`.
 
     `resume` says that `start` was tuned under another loss, so only the stages from the power
-    onward remain. If `start` has a power too, only this loss's default power is tried against it.
+    onward remain. If `start` has a power too, only a low one and the default rival it.
     """
     fixed, start = dict(fixed or {}), dict(start or {})
     config = experiment.config(model, fixed)
@@ -54,7 +54,7 @@ def tune(
     if resume and "power" in stages:
         stages = stages[stages.index("power") :]
         if "weight_power" in start:
-            stages[0] = {"weight_power": [config["weight_power"]]}
+            stages[0] = {"weight_power": [POWERS[1], config["weight_power"]]}
     best = {**{key: value for key, value in start.items() if key not in taken}, **fixed}
     if not stages:
         return Tuning(best)

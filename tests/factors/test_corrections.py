@@ -65,3 +65,18 @@ def test_noise_under_wild_weights_is_mostly_left_alone():
 def test_an_age_without_rows_is_not_shifted():
     shifts = age_shifts(np.zeros(400, int), np.full(400, 0.5), np.ones(400), 3)
     assert shifts == pytest.approx([0.5, 0, 0], abs=0.01)
+
+
+def test_dr_does_not_overshoot_for_a_user_with_many_rows_and_few_cells():
+    """Equal weights are wrong for user 0, who rated all of their 50 cells a 5."""
+    rng = np.random.default_rng(0)
+    user = np.concatenate([np.zeros(50, int), rng.integers(1, 40, 400)])
+    item = np.concatenate([np.arange(50), rng.integers(50, size=400)])
+    rating = np.where(user == 0, 5.0, 3.0)
+    rows = Rows(user, item, 0 * user, rating, np.ones(450), 40, 50, 1)
+    cell_user, cell_item = np.indices((40, 50)).reshape(2, -1)
+    cells = SampledCells(cell_user, cell_item, 0 * cell_user, 2000 / 450)
+    recipe = replace(RECIPE, offset_reg=40.0)
+    pseudo = doubly_robust_rows(recipe, rows, cells)
+    own = pseudo.user == 0
+    assert np.average(pseudo.rating[own], weights=pseudo.weight[own]) == pytest.approx(5, abs=0.3)

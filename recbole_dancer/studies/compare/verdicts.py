@@ -42,7 +42,7 @@ def winner(order: Sequence[Contender], metric: str, effective_rows: float) -> di
     elif len(level) > 3:
         summary += f", but {len(level)} others are level with it on those rows."
     elif level:
-        summary += f", and on those rows is level with {' and '.join(level)}."
+        summary += f", and on those rows is level with {', '.join(level)}."
     else:
         summary += ", clearly ahead of every other." if order[1:] else "."
     return {
