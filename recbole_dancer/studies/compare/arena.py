@@ -18,12 +18,10 @@ logger = logging.getLogger(__name__)
 
 _RATING_METRICS = ["MSE", "RMSE", "MAE", "ACC", "SNIPSMSE", "SNIPSMAE"]
 # RecBole's defaults take hundreds of small steps. These reach the same place sooner.
-_GRADIENT_START = {
-    "learning_rate": 0.01,
-    "epochs": 60,
-    "stopping_step": 3,
-    "train_batch_size": 4096,
-}
+_GRADIENT_START = {"learning_rate": 0.01, "epochs": 60}
+# A ranker idles for a few epochs before it learns, and must not be stopped there.
+_PATIENCE = {"rating": 3, "ranking": 8}
+_STEPS_PER_EPOCH, _BATCH_SIZES = 20, (256, 4096)
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,9 @@ class Arena:
             == "TRADITIONAL"
         ):
             return {}
-        return dict(_GRADIENT_START)
+        batch = int(np.clip(self.main.data.training.sum() // _STEPS_PER_EPOCH, *_BATCH_SIZES))
+        patience = _PATIENCE[str(self.settings.task)]
+        return {**_GRADIENT_START, "train_batch_size": batch, "stopping_step": patience}
 
 
 def _by_time(experiment: Experiment) -> Experiment:
