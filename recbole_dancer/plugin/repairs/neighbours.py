@@ -1,5 +1,6 @@
 """ItemKNN scores the users that it is asked about, where RecBole's stores every user's scores."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,13 @@ def _find_neighbours(model: ItemKNN, config: Any, dataset: Any) -> None:
     GeneralRecommender.__init__(model, config, dataset)
     model.k, model.shrink = config["k"], config["shrink"] or 0.0
     model.method = config["knn_method"]
-    options = {"method": model.method} if model.method else {}  # RecBole 1.2.0 has no choice
     model.interaction_matrix = dataset.inter_matrix(form="csr").astype(np.float32)
-    similarity = ComputeSimilarity(model.interaction_matrix, model.k, model.shrink, **options)
-    model.w = similarity.compute_similarity()[1].tocsr()
+    arguments = model.interaction_matrix, model.k, model.shrink
+    if "method" in inspect.signature(ComputeSimilarity).parameters:
+        _, similarity = ComputeSimilarity(*arguments, method=model.method).compute_similarity()
+    else:  # RecBole 1.2.0, whose ItemKNN compares only items
+        _, similarity = ComputeSimilarity(*arguments).compute_similarity("item")
+    model.w = similarity.tocsr()
     model.fake_loss = torch.nn.Parameter(torch.zeros(1))
     model.other_parameter_name = ["w"]
 
