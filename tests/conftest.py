@@ -30,6 +30,10 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def ratings():
+    return make_ratings()
+
+
+def make_ratings():
     """3,000 ratings by 60 users of 120 items over eight years, no pair twice."""
     rng = np.random.default_rng(0)
     chance = np.tile(rng.lognormal(0, 0.7, 120), 60)
