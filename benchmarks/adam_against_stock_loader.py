@@ -14,10 +14,10 @@ from recbole.data.dataloader import TrainDataLoader
 from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 
-from recbole_dancer.logs.data_source import DataSource
-from recbole_dancer.logs.splits import Part
-from recbole_dancer.pipeline import Experiment
+from recbole_dancer.data.splits import Part
+from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.plugin import fields
+from recbole_dancer.training.experiment import Experiment
 
 ROUNDS = 3
 

@@ -9,7 +9,10 @@ from collections import Counter
 import numpy as np
 from tabulate import tabulate
 
-from recbole_dancer.evaluation.age_effects import ratings_depend_on_age, selection_depends_on_age
+from recbole_dancer.audit.age_effects.findings import (
+    ratings_depend_on_age,
+    selection_depends_on_age,
+)
 from recbole_dancer.simulation.synthetic import WORLDS, WorldSettings, synthetic_world
 from recbole_dancer.simulation.truth import YEAR
 

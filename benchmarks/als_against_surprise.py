@@ -16,9 +16,9 @@ from measuring import print_machine_load
 from threadpoolctl import threadpool_limits
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.logs.data_source import DataSource
-from recbole_dancer.logs.splits import Part
-from recbole_dancer.pipeline import Experiment
+from recbole_dancer.data.splits import Part
+from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.training.experiment import Experiment
 
 TARGET_MSE = 0.730
 # The penalties were chosen on valid.csv. Nothing is validated between sweeps, as in Surprise.

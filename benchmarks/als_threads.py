@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 from measuring import TEN_MILLION, parser_with_folder, print_machine_load
 
-from recbole_dancer.factors.als import Recipe
+from recbole_dancer.data.ages import build_timeline
+from recbole_dancer.factors.als import AlsConfig
 from recbole_dancer.factors.rows import Rows
 from recbole_dancer.factors.scores import FORMS
-from recbole_dancer.logs.ages import build_timeline
-from recbole_dancer.logs.reading import read_log
+from recbole_dancer.files.reading import read_log
 from recbole_dancer.settings import Settings
 
-RECIPE = Recipe(FORMS["TMF"], size=32, reg=12.0, offset_reg=12.0, sweeps=12)  # the defaults
+RECIPE = AlsConfig(FORMS["TMF"], size=32, reg=12.0, offset_reg=12.0, sweeps=12)  # the defaults
 
 
 def main() -> None:

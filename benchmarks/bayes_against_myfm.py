@@ -19,8 +19,8 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.factors.bayes.posterior import predict_mean
-from recbole_dancer.factors.bayes.sampler import DEFAULT_SWEEPS, GibbsSampler
+from recbole_dancer.models.bayes.posterior import predict_mean
+from recbole_dancer.models.bayes.sampler import DEFAULT_SWEEPS, GibbsSampler
 
 DAY = 86_400
 AGE_EDGES = [1, 3, 5, 8, 11, 15]

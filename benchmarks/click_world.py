@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from recbole_dancer.evaluation.ranking import ScoredRanks
-from recbole_dancer.logs.data_source import DataSource
-from recbole_dancer.logs.splits import Part, Split
-from recbole_dancer.pipeline import Experiment
+from recbole_dancer.data.splits import Part, Split
+from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.metrics.ranking import ScoredRanks
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
 from recbole_dancer.simulation.world import World
+from recbole_dancer.training.experiment import Experiment
 
 METRICS = ("recall@10", "ndcg@10")
 EXPOSURES = {"logged": "logged", "estimated": "SmoothPop"}

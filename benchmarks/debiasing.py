@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 import recbole_dancer
-from recbole_dancer.logs.data_source import DataSource
-from recbole_dancer.logs.splits import Part
-from recbole_dancer.pipeline import Experiment
+from recbole_dancer.data.splits import Part
+from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
+from recbole_dancer.training.experiment import Experiment
 
 COMMON = {"test_is_random": True, "threads": 1}
 YEARLY = {"age_unit": "year", "age_bins": list(range(7))}

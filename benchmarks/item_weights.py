@@ -9,8 +9,8 @@ import time
 import numpy as np
 from tabulate import tabulate
 
-from recbole_dancer.evaluation.reweighting import Reweighting
-from recbole_dancer.logs.log import Log
+from recbole_dancer.data.log import Log
+from recbole_dancer.metrics.reweighting import Reweighting
 
 
 def growing_log(rows: int, rows_per_user: int) -> Log:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from recbole_dancer.logs.atomic import write_atomic
+from recbole_dancer.files.atomic import write_atomic
 from recbole_dancer.simulation.synthetic import WorldSettings, synthetic_world
 
 DANCER = (sys.executable, "-m", "recbole_dancer")

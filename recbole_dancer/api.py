@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.output import output_folder
+from recbole_dancer.files.output import output_folder
 
 if TYPE_CHECKING:
     from recbole_dancer.serving.recommender import Recommender
     from recbole_dancer.studies.compare.study import Comparison
-    from recbole_dancer.studies.drift import DriftResult
+    from recbole_dancer.studies.drift.study import DriftResult
     from recbole_dancer.studies.reweight import ReweightResult
-    from recbole_dancer.studies.single_run import RunResult
+    from recbole_dancer.studies.run import RunResult
 
 
 class _Writable(Protocol):
@@ -48,10 +48,10 @@ def run(
     path or a DataFrame. Other keywords are reading options and config keys. Files are written
     only if `out` is given.
     """
-    from recbole_dancer.logs.data_source import DataSource
-    from recbole_dancer.pipeline import DEFAULT_MODEL, merge_settings
-    from recbole_dancer.studies import single_run
-    from recbole_dancer.studies.workers import open_workers
+    from recbole_dancer.files.data_source import DataSource
+    from recbole_dancer.studies import run as single_run
+    from recbole_dancer.training.experiment import DEFAULT_MODEL, merge_settings
+    from recbole_dancer.training.workers import open_workers
 
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)
@@ -82,11 +82,11 @@ def compare(
     `models` replaces the default ones; "TMF:dancer" names one loss. The data and the other
     keywords are as for `run`.
     """
-    from recbole_dancer.logs.data_source import DataSource
-    from recbole_dancer.pipeline import merge_settings
+    from recbole_dancer.files.data_source import DataSource
     from recbole_dancer.settings import Settings
     from recbole_dancer.studies.compare.study import FILES, compare_models
-    from recbole_dancer.studies.workers import open_workers
+    from recbole_dancer.training.experiment import merge_settings
+    from recbole_dancer.training.workers import open_workers
 
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)
@@ -115,7 +115,7 @@ def reweight(
 
     The log is a path or a DataFrame, and other keywords are reading options.
     """
-    from recbole_dancer.logs.data_source import DataSource
+    from recbole_dancer.files.data_source import DataSource
     from recbole_dancer.settings import Settings
     from recbole_dancer.studies.reweight import FILES, reweight_log
 
@@ -148,11 +148,11 @@ def drift(
     `models` are trained `rounds` times at each date; `items` is a fixed list, scored exactly.
     The data and the other keywords are as for `run`.
     """
-    from recbole_dancer.logs.data_source import DataSource
-    from recbole_dancer.pipeline import merge_settings
-    from recbole_dancer.studies.drift import FILES, measure_drift
-    from recbole_dancer.studies.drift_settings import DriftSettings
-    from recbole_dancer.studies.workers import open_workers
+    from recbole_dancer.files.data_source import DataSource
+    from recbole_dancer.studies.drift.settings import DriftSettings
+    from recbole_dancer.studies.drift.study import FILES, measure_drift
+    from recbole_dancer.training.experiment import merge_settings
+    from recbole_dancer.training.workers import open_workers
 
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)

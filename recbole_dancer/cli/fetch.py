@@ -3,7 +3,7 @@
 import click
 
 from recbole_dancer.cli import options
-from recbole_dancer.output import output_folder
+from recbole_dancer.files.output import output_folder
 
 
 @click.command("fetch")
@@ -12,7 +12,7 @@ from recbole_dancer.output import output_folder
 @options.output
 def command(name: str, mirror: str | None, out: str, overwrite: bool) -> None:
     """Download MovieLens. NAME is ml-latest-small, ml-1m or ml-25m."""
-    from recbole_dancer.logs.movielens import GROUPLENS, TERMS, Release, fetch
+    from recbole_dancer.files.movielens import GROUPLENS, TERMS, Release, fetch
 
     release = Release.named(name)
     click.echo(f"{TERMS}\n")

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from recbole_dancer.cli import options
-from recbole_dancer.output import output_folder
+from recbole_dancer.files.output import output_folder
 
 
 @click.command("import")
@@ -16,9 +16,9 @@ from recbole_dancer.output import output_folder
 @options.output
 def command(log: str, out: str, overwrite: bool, **reading: Any) -> None:
     """Write a raw log as a RecBole atomic dataset, named after its folder."""
-    from recbole_dancer.logs.atomic import write_atomic
-    from recbole_dancer.logs.options import ReadOptions
-    from recbole_dancer.logs.reading import read_log
+    from recbole_dancer.files.atomic import write_atomic
+    from recbole_dancer.files.options import ReadOptions
+    from recbole_dancer.files.reading import read_log
 
     names = [f"{Path(out).resolve().name}.inter"] if out else []
     with output_folder(out or None, names, overwrite, "import") as staging:

@@ -7,7 +7,7 @@ import click
 
 from recbole_dancer import api
 from recbole_dancer.cli import options
-from recbole_dancer.output import write_csv
+from recbole_dancer.files.output import write_csv
 
 
 @click.command("predict")

@@ -5,7 +5,7 @@ import sys
 import click
 
 from recbole_dancer import api
-from recbole_dancer.output import write_csv
+from recbole_dancer.files.output import write_csv
 
 
 @click.command("recommend")
@@ -31,7 +31,7 @@ def command(
 
     If a user had no training rows, their list is a fallback and a `known` column says so.
     """
-    from recbole_dancer.logs.reading import read_titles
+    from recbole_dancer.files.reading import read_titles
 
     if bool(users) == everyone:
         raise click.UsageError("Give either --user or --all.")

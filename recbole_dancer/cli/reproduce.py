@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from recbole_dancer.cli import options
-from recbole_dancer.output import output_folder, write_result
+from recbole_dancer.files.output import output_folder, write_result
 
 
 @click.command("reproduce", cls=options.WithSettings)
@@ -47,13 +47,14 @@ def command(
 
     If it is interrupted, the same command with the same --out resumes.
     """
-    from recbole_dancer.logs.data_source import DataSource
-    from recbole_dancer.logs.reading import read_titles
-    from recbole_dancer.pipeline import merge_settings
+    from recbole_dancer.files.data_source import DataSource
+    from recbole_dancer.files.reading import read_titles
     from recbole_dancer.report import reproduction
     from recbole_dancer.settings import Settings
-    from recbole_dancer.studies.reproduce import journal, study
-    from recbole_dancer.studies.workers import open_workers
+    from recbole_dancer.studies.reproduce import study
+    from recbole_dancer.training import journal
+    from recbole_dancer.training.experiment import merge_settings
+    from recbole_dancer.training.workers import open_workers
 
     source, overrides = DataSource.among(options.given(keywords))
     given = merge_settings(config_files, overrides)

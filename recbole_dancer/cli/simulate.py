@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from recbole_dancer.cli import options
-from recbole_dancer.output import output_folder
+from recbole_dancer.files.output import output_folder
 
 
 @click.command("simulate", cls=options.WithSettings)

@@ -1,1 +1,1 @@
-"""Score functions and the solvers that fit them."""
+"""The paper's score functions and their solvers, for ratings and for propensities."""

@@ -25,7 +25,7 @@ _MIN_REG = 1e-6  # keeps the equations of an age without rows solvable
 
 
 @dataclass(frozen=True)
-class Recipe:
+class AlsConfig:
     """Everything about a fit but its rows."""
 
     form: Form
@@ -68,15 +68,15 @@ class _Side:
 
 
 class AlternatingLeastSquares:
-    def __init__(self, recipe: Recipe, rows: Rows) -> None:
-        self._recipe = recipe
-        self._mode = als_kernels.AGE_MODES[recipe.form.age_factors]
+    def __init__(self, als: AlsConfig, rows: Rows) -> None:
+        self._als = als
+        self._mode = als_kernels.AGE_MODES[als.form.age_factors]
         groupings = [(rows.user, rows.item, rows.n_users), (rows.item, rows.user, rows.n_items)]
         by_user, by_item = self._map(lambda grouping: _Side(rows, *grouping), groupings)
         self._sides = {"user": by_user, "item": by_item}
-        penalty = np.array([recipe.reg] * recipe.size + [recipe.offset_reg], dtype=np.float32)
+        penalty = np.array([als.reg] * als.size + [als.offset_reg], dtype=np.float32)
         self._penalty = np.maximum(penalty, np.float32(_MIN_REG))
-        self._free = np.array([1] * recipe.size + [recipe.form.offsets], dtype=np.float32)
+        self._free = np.array([1] * als.size + [als.form.offsets], dtype=np.float32)
 
     def sweep(self, theta: dict[str, Floats]) -> float:
         """Refit users, items and ages in place. Returns the weighted squared error on the way."""
@@ -93,11 +93,11 @@ class AlternatingLeastSquares:
             own == "user",
             self._penalty,
             self._free,
-            self._recipe.cg_steps,
+            self._als.cg_steps,
         )
 
     def _refit_ages(self, theta: dict[str, Floats]) -> float:
-        form = self._recipe.form
+        form = self._als.form
         terms = _terms(theta, "user", "item")
         parts = self._over_chunks(als_kernels.age_equations, "user", *terms, self._mode)
         gram, moment, loss = (np.sum(values, axis=0) for values in zip(*parts, strict=True))
@@ -126,9 +126,9 @@ class AlternatingLeastSquares:
         return self._map(lambda chunk: kernel(*chunk, *side.arrays, *shared), side.chunks)
 
     def _map(self, function: Callable[[Any], Any], tasks: list[Any]) -> list[Any]:
-        if self._recipe.threads == 1 or len(tasks) == 1:
+        if self._als.threads == 1 or len(tasks) == 1:
             return [function(task) for task in tasks]
-        with ThreadPoolExecutor(self._recipe.threads) as pool:
+        with ThreadPoolExecutor(self._als.threads) as pool:
             return list(pool.map(function, tasks))
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from recbole_dancer.arrays import Ints
-from recbole_dancer.logs.splits import Part
+from recbole_dancer.data.splits import Part
 
 logger = logging.getLogger(__name__)
 

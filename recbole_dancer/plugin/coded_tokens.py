@@ -14,7 +14,7 @@ from pandas.api.types import union_categoricals
 from recbole.utils import FeatureSource
 
 from recbole_dancer.arrays import Ints
-from recbole_dancer.logs.sources import check_line_count
+from recbole_dancer.files.sources import check_line_count
 
 
 class CodesTokens:

@@ -9,13 +9,13 @@ import torch
 from recbole.evaluator import Collector
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.evaluation.ranking import RowWeights, ScoredRanks, ranks_of
-from recbole_dancer.evaluation.ratings import Imputed, Scale, ScoredRatings
-from recbole_dancer.evaluation.reweighting import Reweighting, reference_time
-from recbole_dancer.factors.imputation import Imputer
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.splits import Part
+from recbole_dancer.debiasing.imputation import Imputer
 from recbole_dancer.factors.rows import Rows
-from recbole_dancer.logs.log import Log
-from recbole_dancer.logs.splits import Part
+from recbole_dancer.metrics.ranking import RowWeights, ScoredRanks, ranks_of
+from recbole_dancer.metrics.ratings import Imputed, Scale, ScoredRatings
+from recbole_dancer.metrics.reweighting import Reweighting, reference_time
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.candidates import Candidates
 from recbole_dancer.plugin.configuration import settings_of
@@ -128,7 +128,7 @@ class RankCollector(RowCollector):
             self._candidates.rank_new_users_by_popularity(scores, query)
             self._candidates.hide_repeats(scores, query, line, item)
         super().eval_batch_collect(scores, interaction, positive_u, positive_i)
-        rank = ranks_of(scores.cpu().numpy(), line, item, self._lottery)
+        rank = ranks_of(scores.cpu().numpy(), line, item, self._tie_order)
         self._batches.append((query[line].astype(np.int64), item, rank))
 
     def get_data_struct(self) -> Any:
@@ -164,7 +164,7 @@ class RankCollector(RowCollector):
         return Reweighting.fit(log, reference, settings.reweight_items)
 
     @cached_property
-    def _lottery(self) -> Ints:
+    def _tie_order(self) -> Ints:
         return np.random.default_rng(self._settings.seed).permutation(self._dataset.item_num)
 
     def _row_weights(self, log: Log) -> RowWeights | None:

@@ -14,7 +14,7 @@ from recbole.utils import EvaluatorType, InputType, ModelType, dataset_arguments
 
 from recbole_dancer.catalog import OWN_MODELS
 from recbole_dancer.errors import DancerError, SettingsError
-from recbole_dancer.evaluation.names import parts
+from recbole_dancer.metrics.names import parts
 from recbole_dancer.plugin import checks, known_names, limits
 from recbole_dancer.plugin.metrics import ADDED_METRICS
 from recbole_dancer.plugin.repairs.patching import wrap

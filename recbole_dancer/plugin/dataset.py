@@ -12,22 +12,22 @@ from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType, ModelType
 
 from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.data.ages import SECONDS, bin_of, latest, times
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.sample import align_sample
+from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.data.splits import Part, given_split, split_log
+from recbole_dancer.debiasing.weights import inverse_weights
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.ratings import Scale
 from recbole_dancer.factors.rows import Rows
-from recbole_dancer.logs.ages import SECONDS, bin_of, latest, times
-from recbole_dancer.logs.data_source import RawLog
-from recbole_dancer.logs.log import Log
-from recbole_dancer.logs.reading import read_log
-from recbole_dancer.logs.sample import align_sample
-from recbole_dancer.logs.split_log import SplitLog
-from recbole_dancer.logs.splits import Part, given_split, split_log
+from recbole_dancer.files.data_source import RawLog
+from recbole_dancer.files.reading import read_log
+from recbole_dancer.metrics.ratings import Scale
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import is_active, settings_of
 from recbole_dancer.plugin.repairs.loading import narrow_feature_times
 from recbole_dancer.plugin.sources import LoadsLog
 from recbole_dancer.propensity.selection import Selection
-from recbole_dancer.propensity.weights import inverse_weights
 
 
 class DancerDataset(LoadsLog, Dataset):

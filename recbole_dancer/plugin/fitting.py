@@ -16,13 +16,13 @@ from recbole.utils import get_trainer, init_seed
 from threadpoolctl import ThreadpoolController
 
 from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DancerError, SettingsError
-from recbole_dancer.evaluation.estimates import Estimate
-from recbole_dancer.evaluation.ranking import ScoredRanks
-from recbole_dancer.evaluation.ratings import ScoredRatings
-from recbole_dancer.logs.log import Log
-from recbole_dancer.logs.splits import Part
-from recbole_dancer.output import plain
+from recbole_dancer.files.output import plain
+from recbole_dancer.metrics.estimates import Estimate
+from recbole_dancer.metrics.ranking import ScoredRanks
+from recbole_dancer.metrics.ratings import ScoredRatings
 from recbole_dancer.plugin import limits
 from recbole_dancer.plugin.configuration import settings_of
 from recbole_dancer.plugin.dataset import DancerDataset

@@ -16,7 +16,7 @@ from recbole.evaluator import metrics_dict
 
 from recbole_dancer.catalog import OWN_MODELS
 from recbole_dancer.errors import SettingsError, unknown_name
-from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.metrics.names import display_name
 from recbole_dancer.settings import Settings
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from recbole.data.dataloader import FullSortEvalDataLoader, NegSampleDataLoader,
 from recbole.data.interaction import Interaction
 from recbole.utils import InputType, ModelType
 
-from recbole_dancer.logs.splits import Part
+from recbole_dancer.data.splits import Part
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import is_active
 from recbole_dancer.plugin.histories import HeldOutLists

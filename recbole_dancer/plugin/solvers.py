@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 
-from recbole_dancer.factors.als import AlternatingLeastSquares, Recipe
-from recbole_dancer.factors.corrections import SampledCells, age_correction, doubly_robust_rows
+from recbole_dancer.debiasing.age_correction import SampledCells, age_correction, doubly_robust_rows
+from recbole_dancer.factors.als import AlsConfig, AlternatingLeastSquares
 from recbole_dancer.factors.rows import Rows
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.loaders import TrainingRows
@@ -44,13 +44,13 @@ class FactorTrainer(DancerTrainer):
         if self.settings.task == "rating":
             rows = dataset.rating_rows()
             if self.settings.age_correction:
-                shifts = age_correction(self._recipe, rows, dataset.training_weights(power=1.0))
+                shifts = age_correction(self._als, rows, dataset.training_weights(power=1.0))
                 self.model.assign({"age_correction": shifts})
             if self.settings.debias == "dr":
-                rows = doubly_robust_rows(self._recipe, rows, self._sampled_cells(dataset))
+                rows = doubly_robust_rows(self._als, rows, self._sampled_cells(dataset))
             if self.settings.solver == "als":
                 self._theta = self.model.arrays(corrected=False)
-                self._solver = AlternatingLeastSquares(self._recipe, rows)
+                self._solver = AlternatingLeastSquares(self._als, rows)
             elif self.settings.debias == "dr":
                 train_data = self._loader_of(rows, dataset)
             del rows
@@ -61,9 +61,9 @@ class FactorTrainer(DancerTrainer):
         return super().fit(train_data, *args, **kwargs)
 
     @property
-    def _recipe(self) -> Recipe:
+    def _als(self) -> AlsConfig:
         reg, offset_reg = self.config["reg_weight"], self.settings.offset_reg_weight
-        return Recipe(
+        return AlsConfig(
             form=self.model.form,
             size=self.config["embedding_size"],
             reg=reg,
@@ -77,8 +77,8 @@ class FactorTrainer(DancerTrainer):
     def _build_optimizer(self, **kwargs: Any) -> Any:
         if self.settings.solver == "als":
             return _NoOptimizer()
-        recipe = self._recipe
-        penalties = {"factors": recipe.reg, "offsets": recipe.offset_reg, "offset": 0.0}
+        als = self._als
+        penalties = {"factors": als.reg, "offsets": als.offset_reg, "offset": 0.0}
         groups = [
             {
                 "params": [p for n, p in self.model.named_parameters() if n.endswith(kind)],
@@ -119,7 +119,7 @@ class FactorTrainer(DancerTrainer):
 
 class GibbsTrainer(DancerTrainer):
     def fit(self, train_data: Any, *args: Any, **kwargs: Any) -> Any:
-        from recbole_dancer.factors.bayes.sampler import GibbsSampler
+        from recbole_dancer.models.bayes.sampler import GibbsSampler
 
         dataset = train_data._dataset
         rows, time = dataset.rating_rows(), dataset.log.time

@@ -10,12 +10,12 @@ import pandas as pd
 from recbole.utils import FeatureSource, FeatureType
 
 from recbole_dancer.arrays import Floats
+from recbole_dancer.data.ages import build_timeline, superseded
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DancerError, LogError, SettingsError
-from recbole_dancer.logs.ages import build_timeline, superseded
-from recbole_dancer.logs.data_source import RawLog
-from recbole_dancer.logs.log import Log
-from recbole_dancer.logs.splits import Part
-from recbole_dancer.logs.times import parse_releases
+from recbole_dancer.files.data_source import RawLog
+from recbole_dancer.files.times import parse_releases
 from recbole_dancer.plugin.coded_tokens import CodesTokens, categorical
 from recbole_dancer.plugin.configuration import settings_of
 

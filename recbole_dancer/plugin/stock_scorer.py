@@ -10,7 +10,7 @@ from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType, ModelType
 
 from recbole_dancer.arrays import Array, Floats, Ints
-from recbole_dancer.logs.ages import times
+from recbole_dancer.data.ages import times
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import RunConfig
 from recbole_dancer.plugin.dataset import stock_class

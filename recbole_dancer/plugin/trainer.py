@@ -13,9 +13,9 @@ from recbole.trainer import Trainer
 from recbole.trainer import trainer as trainer_module
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
-from recbole_dancer.evaluation.names import RANKING_METRICS, RATING_METRICS, parts
-from recbole_dancer.logs.log import Log
+from recbole_dancer.data.log import Log
+from recbole_dancer.metrics.estimates import Estimate, effective_sample_size
+from recbole_dancer.metrics.names import RANKING_METRICS, RATING_METRICS, parts
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.collectors import RankCollector, RatingCollector, RowCollector
 from recbole_dancer.plugin.configuration import RunConfig, is_active, settings_of

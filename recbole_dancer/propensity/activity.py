@@ -4,21 +4,21 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.factors.als_kernels import kernel
-from recbole_dancer.propensity.evidence import Evidence
 from recbole_dancer.propensity.grid import Cells
+from recbole_dancer.propensity.observations import Observations
 
 
 class Activity:
     """log(1 + the user's other visible ratings in the cell's calendar window)."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._grid = evidence.grid
-        visible = evidence.is_visible(evidence.lots)
-        user, time = evidence.cells.user[visible], evidence.time[visible]
+    def __init__(self, observations: Observations) -> None:
+        self._grid = observations.grid
+        visible = observations.is_visible(observations.hashes)
+        user, time = observations.cells.user[visible], observations.time[visible]
         order = np.lexsort((time, user))
         self._time = time[order]
         self._starts = user[order].searchsorted(np.arange(self._grid.shape[0] + 1))
-        self._counted = np.append(evidence.number[visible], np.iinfo(np.int64).max)
+        self._counted = np.append(observations.number[visible], np.iinfo(np.int64).max)
 
     def __call__(self, cells: Cells) -> Floats:
         timeline = self._grid.timeline

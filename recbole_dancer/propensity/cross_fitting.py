@@ -7,14 +7,14 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.propensity import personal, popularity
 from recbole_dancer.propensity.calibration import Scored, calibrate
-from recbole_dancer.propensity.evidence import (
+from recbole_dancer.propensity.grid import uniform_hash
+from recbole_dancer.propensity.observations import (
     FLOOR,
-    Evidence,
+    Observations,
     Predictor,
     negative_log_likelihood,
     perplexity,
 )
-from recbole_dancer.propensity.grid import lot
 
 _MIN_ZEROS, _MAX_ZEROS, _ZEROS_PER_ONE = 200_000, 2_000_000, 10
 _MIN_ONES_PER_FOLD = 10
@@ -27,26 +27,26 @@ class Method:
     calibrated: bool
     reg: float
 
-    def fit(self, evidence: Evidence) -> Predictor:
+    def fit(self, observations: Observations) -> Predictor:
         if self.name in personal.MODELS:
-            return personal.fit_personal(self.name, evidence, self.reg)[0]
-        return popularity.fit_popularity(self.name, evidence)
+            return personal.fit_personal(self.name, observations, self.reg)[0]
+        return popularity.fit_popularity(self.name, observations)
 
 
-def cross_fit(method: Method, evidence: Evidence) -> tuple[Floats, dict]:
-    """Propensities in the order of `evidence.number`, and how well they predict the grid."""
-    rng = np.random.default_rng([evidence.seed, 1])
-    n_zeros = int(np.clip(_ZEROS_PER_ONE * len(evidence.number), _MIN_ZEROS, _MAX_ZEROS))
-    numbers, stands_for = evidence.draw_unobserved(n_zeros, rng)
-    unobserved = evidence.grid.cells(numbers)
-    n_folds = max(1, min(method.folds, len(evidence.number) // _MIN_ONES_PER_FOLD))
-    fold_of_one = (evidence.lots * n_folds).astype(np.int8)
-    fold_of_zero = (lot(numbers, evidence.seed) * n_folds).astype(np.int8)
+def cross_fit(method: Method, observations: Observations) -> tuple[Floats, dict]:
+    """Propensities in the order of `observations.number`, and how well they predict the grid."""
+    rng = np.random.default_rng([observations.seed, 1])
+    n_zeros = int(np.clip(_ZEROS_PER_ONE * len(observations.number), _MIN_ZEROS, _MAX_ZEROS))
+    numbers, stands_for = observations.draw_unobserved(n_zeros, rng)
+    unobserved = observations.grid.cells(numbers)
+    n_folds = max(1, min(method.folds, len(observations.number) // _MIN_ONES_PER_FOLD))
+    fold_of_one = (observations.hashes * n_folds).astype(np.int8)
+    fold_of_zero = (uniform_hash(numbers, observations.seed) * n_folds).astype(np.int8)
     ones, zeros = np.empty(len(fold_of_one)), np.empty(len(fold_of_zero))
     for k in range(n_folds):
-        seen = evidence.hiding(k / n_folds, (k + 1) / n_folds) if n_folds > 1 else evidence
+        seen = observations.hiding(k / n_folds, (k + 1) / n_folds) if n_folds > 1 else observations
         predict = method.fit(seen)
-        ones[fold_of_one == k] = predict(evidence.cells.take(fold_of_one == k))
+        ones[fold_of_one == k] = predict(observations.cells.take(fold_of_one == k))
         zeros[fold_of_zero == k] = predict(unobserved.take(fold_of_zero == k))
     scored = Scored(ones, zeros, stands_for)
     if method.calibrated:

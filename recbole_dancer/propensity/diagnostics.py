@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.logs.ages import bin_of
-from recbole_dancer.logs.split_log import SplitLog
+from recbole_dancer.data.ages import bin_of
+from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.propensity.selection import Propensities
 
 _POPULARITY_GROUPS = 5

@@ -11,9 +11,9 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.ages import Timeline
+from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.logs.ages import Timeline
-from recbole_dancer.logs.log import Log
 
 MAX_RUNS = 100_000_000
 
@@ -111,7 +111,7 @@ class Grid:
         return start + rng.random(len(cells)) * (end - start)
 
 
-def lot(numbers: Ints, seed: int) -> Floats:
+def uniform_hash(numbers: Ints, seed: int) -> Floats:
     """A fixed uniform draw in [0, 1) for each cell, so that cells can be split without a list."""
     mixed = numbers.astype(np.uint64) + np.random.SeedSequence(seed).generate_state(1, np.uint64)
     for shift, odd in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.logs.ages import earliest, latest, times
-from recbole_dancer.logs.log import Log
-from recbole_dancer.logs.splits import Part
+from recbole_dancer.data.ages import earliest, latest, times
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.splits import Part
 from recbole_dancer.propensity.grid import Grid
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.settings import Settings

@@ -16,13 +16,13 @@ from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.factors.logistic import LogisticFactors
 from recbole_dancer.factors.scores import FORMS
 from recbole_dancer.propensity.activity import Activity
-from recbole_dancer.propensity.evidence import (
+from recbole_dancer.propensity.grid import Cells, uniform_hash
+from recbole_dancer.propensity.observations import (
     FLOOR,
-    Evidence,
+    Observations,
     Predictor,
     negative_log_likelihood,
 )
-from recbole_dancer.propensity.grid import Cells, lot
 
 MODELS = (*FORMS, "Activity")
 
@@ -37,30 +37,34 @@ _Covariate: TypeAlias = Callable[[Cells], Floats]
 
 
 def fit_personal(
-    name: str, evidence: Evidence, reg: float, seed: int | None = None
+    name: str, observations: Observations, reg: float, seed: int | None = None
 ) -> tuple[Predictor, float]:
     """The model at its best epoch, and its NLL on the cells that decided when to stop.
 
     `seed` varies the start and the sampling, and leaves every cell in its part of the split.
     """
-    seed = evidence.seed if seed is None else seed
-    grid, rng = evidence.grid, np.random.default_rng(seed)
-    covariate = _centred(Activity(evidence), evidence) if name == "Activity" else _no_covariate
-    base_rate = np.clip(len(evidence.number) / grid.size, FLOOR, 1 - FLOOR)
+    seed = observations.seed if seed is None else seed
+    grid, rng = observations.grid, np.random.default_rng(seed)
+    covariate = (
+        _centred(Activity(observations), observations) if name == "Activity" else _no_covariate
+    )
+    base_rate = np.clip(len(observations.number) / grid.size, FLOOR, 1 - FLOOR)
     form = FORMS["TMTF" if name == "Activity" else name]
     model = LogisticFactors(form, grid.shape, _SIZE, logit(base_rate), reg, seed)
 
     def predictor(fitted: LogisticFactors) -> Predictor:
         return lambda c: expit(fitted.logit(c.user, c.item, c.period, covariate(c)))
 
-    n_draws = min(_DRAWS_PER_ONE * 2 * len(evidence.number), _MAX_DRAWS)
-    zeros, stands_for = evidence.draw_unobserved(n_draws, rng)
-    stopping = [grid.cells(_share(evidence, n, stopping=True)) for n in (evidence.number, zeros)]
-    ones = _share(evidence, evidence.number, stopping=False)
+    n_draws = min(_DRAWS_PER_ONE * 2 * len(observations.number), _MAX_DRAWS)
+    zeros, stands_for = observations.draw_unobserved(n_draws, rng)
+    stopping = [
+        grid.cells(_share(observations, n, stopping=True)) for n in (observations.number, zeros)
+    ]
+    ones = _share(observations, observations.number, stopping=False)
     average = copy.deepcopy(model)
     best, best_nll, waited = average, np.inf, 0
     for epoch in range(_MAX_EPOCHS):
-        for numbers, outcome, shift, share in _batches(evidence, ones, rng):
+        for numbers, outcome, shift, share in _batches(observations, ones, rng):
             cells, order = grid.cells(numbers), rng.permutation(len(numbers))
             busy, cells = covariate(cells)[order], cells.take(order)
             model.learn(cells.user, cells.item, cells.period, busy, outcome[order], shift, share)
@@ -77,28 +81,28 @@ def fit_personal(
     return predictor(best), best_nll
 
 
-def _share(evidence: Evidence, numbers: Ints, *, stopping: bool) -> Ints:
+def _share(observations: Observations, numbers: Ints, *, stopping: bool) -> Ints:
     """The visible cells among `numbers` that train, or those that decide when to stop."""
-    visible = numbers[evidence.is_visible(lot(numbers, evidence.seed))]
-    return visible[(lot(visible, evidence.seed + 1) < _STOPPING_SHARE) == stopping]
+    visible = numbers[observations.is_visible(uniform_hash(numbers, observations.seed))]
+    return visible[(uniform_hash(visible, observations.seed + 1) < _STOPPING_SHARE) == stopping]
 
 
-def _batches(evidence: Evidence, ones: Ints, rng: np.random.Generator) -> Iterator[tuple]:
+def _batches(observations: Observations, ones: Ints, rng: np.random.Generator) -> Iterator[tuple]:
     """One epoch: cell numbers, outcomes, the logit's correction, and the batch's share of it."""
-    n_draws = min(_DRAWS_PER_ONE * len(evidence.number), evidence.grid.size)
+    n_draws = min(_DRAWS_PER_ONE * len(observations.number), observations.grid.size)
     n_batches = -(-n_draws // _MAX_DRAWS)
     batch = rng.integers(n_batches, size=len(ones))
     for k in range(n_batches):
-        zeros, stands_for = evidence.draw_unobserved(n_draws // n_batches, rng)
+        zeros, stands_for = observations.draw_unobserved(n_draws // n_batches, rng)
         own = ones[batch == k]
-        numbers = np.concatenate([own, _share(evidence, zeros, stopping=False)])
+        numbers = np.concatenate([own, _share(observations, zeros, stopping=False)])
         outcome = np.arange(len(numbers)) < len(own)
         yield numbers, outcome, np.log(stands_for / n_batches), 1 / n_batches
 
 
-def _centred(covariate: _Covariate, evidence: Evidence) -> _Covariate:
+def _centred(covariate: _Covariate, observations: Observations) -> _Covariate:
     """Zero at a typical observed cell, so that its slope need not drag every offset along."""
-    visible = covariate(evidence.cells.take(evidence.is_visible(evidence.lots)))
+    visible = covariate(observations.cells.take(observations.is_visible(observations.hashes)))
     middle = np.float32(visible.mean() if len(visible) else 0)
     return lambda cells: covariate(cells) - middle
 

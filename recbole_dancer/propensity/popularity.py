@@ -5,20 +5,20 @@ from scipy.optimize import minimize_scalar
 from scipy.special import gammaln
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.propensity.evidence import Evidence, Predictor
+from recbole_dancer.propensity.observations import Observations, Predictor
 
 # The axes of the (items, periods) table that each of the paper's models pools over.
 _POOLED = {"Constant": (0, 1), "Pop": (1,), "TG-Pop": (0,), "T-Pop": ()}
 MODELS = (*_POOLED, "SmoothPop")
 
 
-def fit_popularity(name: str, evidence: Evidence) -> Predictor:
+def fit_popularity(name: str, observations: Observations) -> Predictor:
     """Observed cells over all cells, per group: the likelihood's maximum (Sections 7.1, 9.1)."""
-    _, n_items, n_periods = evidence.grid.shape
-    seen = evidence.cells.take(evidence.is_visible(evidence.lots))
+    _, n_items, n_periods = observations.grid.shape
+    seen = observations.cells.take(observations.is_visible(observations.hashes))
     flat = seen.item.astype(np.int64) * n_periods + seen.period
     ones = np.bincount(flat, minlength=n_items * n_periods).reshape(n_items, n_periods)
-    cells = evidence.grid.cells_per_item_period * evidence.visible_share
+    cells = observations.grid.cells_per_item_period * observations.visible_share
     if name == "SmoothPop":
         rates = _smoothed(ones.astype(np.float64), cells)
     else:

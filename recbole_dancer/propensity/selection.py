@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Mask
+from recbole_dancer.data.ages import times
+from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.data.splits import Split, folds
+from recbole_dancer.debiasing.weights import any_period
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.logs.ages import times
-from recbole_dancer.logs.split_log import SplitLog
-from recbole_dancer.logs.splits import Split, folds
 from recbole_dancer.propensity import popularity
 from recbole_dancer.propensity.cross_fitting import Method, cross_fit
-from recbole_dancer.propensity.evidence import FLOOR, Evidence
 from recbole_dancer.propensity.grid import Grid
 from recbole_dancer.propensity.naive_bayes import RatingLift
-from recbole_dancer.propensity.weights import any_period
+from recbole_dancer.propensity.observations import FLOOR, Observations
 from recbole_dancer.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -113,7 +113,7 @@ class Selection:
 
         logger.info("Fitting %s propensities (%s).", purpose, name)
         seen = data.log.take(rows)
-        evidence = Evidence.of(grid, seen, settings.seed)
+        evidence = Observations.of(grid, seen, settings.seed)
         fitted, fit = cross_fit(replace(method, name=_NAIVE_BAYES_BASE.get(name, name)), evidence)
         values = np.full(len(rows), np.nan)
         values[rows] = fitted[evidence.cell_of_row] / share

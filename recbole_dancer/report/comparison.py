@@ -6,8 +6,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from recbole_dancer.evaluation.names import display_name, parts
-from recbole_dancer.output import as_yaml
+from recbole_dancer.files.output import as_yaml
+from recbole_dancer.metrics.names import display_name, parts
 from recbole_dancer.report import comparison_charts
 from recbole_dancer.report.drift_charts import drift_chart
 from recbole_dancer.report.page import render_page

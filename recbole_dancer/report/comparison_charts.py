@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from recbole_dancer.evaluation.names import display_name, smaller_is_better
+from recbole_dancer.metrics.names import display_name, smaller_is_better
 
 Plot = dict[str, Any]
 

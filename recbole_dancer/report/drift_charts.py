@@ -3,7 +3,7 @@
 from itertools import cycle
 from typing import Any
 
-from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.metrics.names import display_name
 from recbole_dancer.report.page import chart_text
 
 # The page's colours, named here because two lines share each one.

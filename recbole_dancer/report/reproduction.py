@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from recbole_dancer.output import RESULT_FILE, write_csv
+from recbole_dancer.files.output import RESULT_FILE, write_csv
 from recbole_dancer.report.page import render_page
 from recbole_dancer.report.reproduction_figures import figures_of
 from recbole_dancer.report.reproduction_tables import TITLES, as_latex, as_markdown, ours, tables_of

@@ -4,7 +4,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.metrics.names import display_name
 
 
 def figure(value: float | None) -> str:

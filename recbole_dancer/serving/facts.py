@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.logs.ages import Timeline, times
-from recbole_dancer.logs.log import Log
+from recbole_dancer.data.ages import Timeline, times
+from recbole_dancer.data.log import Log
 
 _PRIOR_RATINGS = 10  # an item's fallback rating starts as this many average ones
 

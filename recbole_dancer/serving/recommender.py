@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.ages import bin_of
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.logs.ages import bin_of
-from recbole_dancer.logs.options import ReadOptions
-from recbole_dancer.logs.reading import read_pairs, read_titles
-from recbole_dancer.logs.times import format_date, parse_date
-from recbole_dancer.output import whole_folder
+from recbole_dancer.files.options import ReadOptions
+from recbole_dancer.files.output import whole_folder
+from recbole_dancer.files.reading import read_pairs, read_titles
+from recbole_dancer.files.times import format_date, parse_date
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.scorers import Scorer
 from recbole_dancer.serving.storage import write_model

@@ -9,7 +9,7 @@ from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.catalog import AVERAGE_MODELS, BAYES_MODEL, FACTOR_MODELS
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.factors import scores
-from recbole_dancer.factors.bayes import posterior
+from recbole_dancer.models.bayes import posterior
 
 
 @dataclass

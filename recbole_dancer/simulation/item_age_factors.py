@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.propensity.evidence import FLOOR, Evidence
+from recbole_dancer.propensity.observations import FLOOR, Observations
 
 _SIZE = 32
 _PENALTIES = (3.0, 1.0, 0.3, 0.1)  # falling, so that each fit starts from the one before
@@ -13,23 +13,23 @@ _VALID_SHARE = 1 / 8
 _STEPS = 40
 
 
-def fit_item_age_factors(evidence: Evidence) -> Floats:
+def fit_item_age_factors(observations: Observations) -> Floats:
     """(items, periods) propensities, at the L2 penalty that best predicts held-out cells.
 
     Users share them, so Equation 12 needs only the counts of ones and of cells in that table.
     """
-    _, n_items, n_periods = evidence.grid.shape
-    cells, validates = evidence.grid.cells_per_item_period, evidence.lots < _VALID_SHARE
+    _, n_items, n_periods = observations.grid.shape
+    cells, validates = observations.grid.cells_per_item_period, observations.hashes < _VALID_SHARE
     train, valid = np.zeros((2, n_items, n_periods))
     for counts, own in ((train, ~validates), (valid, validates)):
-        np.add.at(counts, (evidence.cells.item[own], evidence.cells.period[own]), 1)
+        np.add.at(counts, (observations.cells.item[own], observations.cells.period[own]), 1)
     # Which unobserved cells validate is left to chance, so only their expected number is needed.
     zeros = cells - train - valid
 
     # Rows are the items and then the ages. The first factor starts at the overall rate.
     size = min(_SIZE, n_periods)  # the table has no higher rank
-    theta = np.random.default_rng(evidence.seed).normal(0, 0.1, (n_items + n_periods, size))
-    level = logit(np.clip(len(evidence.number) / evidence.grid.size, FLOOR, 1 - FLOOR))
+    theta = np.random.default_rng(observations.seed).normal(0, 0.1, (n_items + n_periods, size))
+    level = logit(np.clip(len(observations.number) / observations.grid.size, FLOOR, 1 - FLOOR))
     theta[:n_items, 0], theta[n_items:, 0] = level / 3, 3
 
     best, best_loss = np.zeros(cells.shape), np.inf

@@ -9,11 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from scipy.optimize import brentq
 
 from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.ages import Timeline, bin_of, times
+from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.logs.ages import Timeline, bin_of, times
-from recbole_dancer.logs.log import Log
-from recbole_dancer.propensity.evidence import Evidence
-from recbole_dancer.propensity.grid import Cells, Grid, lot
+from recbole_dancer.propensity.grid import Cells, Grid, uniform_hash
+from recbole_dancer.propensity.observations import Observations
 from recbole_dancer.simulation.item_age_factors import fit_item_age_factors
 from recbole_dancer.simulation.world import World
 from recbole_dancer.simulation.world_settings import MAX_ROWS
@@ -71,11 +71,13 @@ def paper_world(
             f"density={density:g} of this log's {grid.size:,} cells is over "
             f"{MAX_ROWS:,} rows. Lower density, or use a part of the log."
         )
-    fitted = fit_item_age_factors(Evidence.of(grid, log, seed))
+    fitted = fit_item_age_factors(Observations.of(grid, log, seed))
     propensity = _with_mean(fitted, grid.cells_per_item_period, density)
 
     def is_tested(user: Ints, item: Ints) -> Mask:
-        return lot(user.astype(np.int64) * log.n_items + item, seed + 2) < settings.test_share
+        return (
+            uniform_hash(user.astype(np.int64) * log.n_items + item, seed + 2) < settings.test_share
+        )
 
     def rated(user: Ints, item: Ints, time: Floats) -> Log:
         if not len(user):

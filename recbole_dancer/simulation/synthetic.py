@@ -8,8 +8,8 @@ import numpy as np
 from scipy.optimize import brentq
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.logs.log import Log
 from recbole_dancer.simulation.held_out import show_at_random
 from recbole_dancer.simulation.thinning import propose
 from recbole_dancer.simulation.truth import HELD_OUT_SHARE, YEAR, Cells, Truth

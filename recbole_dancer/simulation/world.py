@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.logs.log import Log
+from recbole_dancer.data.log import Log
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
-from recbole_dancer.evaluation.reweighting import Reweighting, item_distribution, reference_time
-from recbole_dancer.logs.ages import times
-from recbole_dancer.logs.data_source import DataSource
-from recbole_dancer.logs.log import Log
-from recbole_dancer.logs.times import format_date
+from recbole_dancer.data.ages import times
+from recbole_dancer.data.log import Log
+from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.files.output import RESULT_FILE, plain, write_csv, write_result
+from recbole_dancer.files.times import format_date
+from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS
+from recbole_dancer.metrics.reweighting import Reweighting, item_distribution, reference_time
 from recbole_dancer.notices import recorded_warnings
-from recbole_dancer.output import RESULT_FILE, plain, write_csv, write_result
 from recbole_dancer.studies.versions import versions
 
 logger = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.errors import SettingsError, unknown_name
-from recbole_dancer.logs.data_source import DataSource
-from recbole_dancer.output import RESULT_FILE, write_result
+from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.files.output import RESULT_FILE, write_result
 from recbole_dancer.settings import Settings, validated
 from recbole_dancer.simulation.synthetic import WORLDS, WorldSettings, synthetic_world
 from recbole_dancer.simulation.world import World
@@ -45,7 +45,7 @@ def plan_simulation(
             "other worlds are fully synthetic, and take no data."
         )
     if config_files:
-        from recbole_dancer.pipeline import merge_settings  # slow to import
+        from recbole_dancer.training.experiment import merge_settings  # slow to import
 
         given = merge_settings(config_files, given)
     return _fitted(source, given) if has_data else _synthetic(name, given)
@@ -66,7 +66,7 @@ def _synthetic(name: str, given: Mapping[str, Any]) -> Callable[[], Simulation]:
 def _fitted(source: DataSource, given: Mapping[str, Any]) -> Callable[[], Simulation]:
     from recbole_dancer.simulation.paper_world import PaperWorldSettings
     from recbole_dancer.studies.reproduce.study import Plan, Study
-    from recbole_dancer.studies.workers import Workers
+    from recbole_dancer.training.workers import Workers
 
     own = {key: value for key, value in given.items() if key in PaperWorldSettings.model_fields}
     for_fit = {key: value for key, value in given.items() if key not in own}

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
-from recbole_dancer.logs.splits import Part
-from recbole_dancer.logs.times import format_date
-from recbole_dancer.pipeline import Experiment
+from recbole_dancer.data.splits import Part
+from recbole_dancer.debiasing.weights import inverse_weights
+from recbole_dancer.files.times import format_date
+from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
 from recbole_dancer.propensity.diagnostics import balance, weight_sum_ratio
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.propensity.selection import Propensities
-from recbole_dancer.propensity.weights import inverse_weights
 from recbole_dancer.settings import Settings
 from recbole_dancer.studies.versions import versions as versions
+from recbole_dancer.training.experiment import Experiment
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ import pytest
 HALFWAY = """
 import sys, time, click
 from recbole_dancer.cli.main import cli, main
-from recbole_dancer.output import output_folder
+from recbole_dancer.files.output import output_folder
 
 @cli.command()
 def halfway():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from recbole_dancer.factors.als import AlternatingLeastSquares, Recipe
+from recbole_dancer.factors.als import AlsConfig, AlternatingLeastSquares
 from recbole_dancer.factors.rows import Rows
 from recbole_dancer.factors.scores import FORMS, score, score_all
 
@@ -47,42 +47,42 @@ def dense_refit(name, theta, rows, penalties):
 @pytest.mark.parametrize("name", FORMS)
 def test_each_sweep_matches_a_dense_weighted_solver(name):
     rows, form = random_rows(), FORMS[name]
-    recipe = Recipe(form, size=3, reg=2.0, offset_reg=0.7, sweeps=3, cg_steps=12)
-    dense = {key: values.astype(float) for key, values in recipe.start(rows).items()}
-    for _ in range(recipe.sweeps):
+    als = AlsConfig(form, size=3, reg=2.0, offset_reg=0.7, sweeps=3, cg_steps=12)
+    dense = {key: values.astype(float) for key, values in als.start(rows).items()}
+    for _ in range(als.sweeps):
         for side in ("user", "item", "age"):
             block = {f"{side}_factors": 2.0, f"{side}_offsets": 0.7}
             block = {key: reg for key, reg in block.items() if key in form.learned}
             dense_refit(name, dense, rows, block or {"offset": 0.0})
         dense["offset"] += dense["age_offsets"].mean()
         dense["age_offsets"] -= dense["age_offsets"].mean()
-    for key, values in recipe.fit(rows).items():
+    for key, values in als.fit(rows).items():
         np.testing.assert_allclose(values, dense[key], atol=3e-3, err_msg=key)
 
 
 @pytest.mark.parametrize("name", FORMS)
 def test_a_sweep_never_raises_the_objective(name):
-    rows, recipe = random_rows(), Recipe(FORMS[name], 4, reg=1.5, offset_reg=1.5, sweeps=0)
-    theta, solver, objective = recipe.start(rows), AlternatingLeastSquares(recipe, rows), []
+    rows, als = random_rows(), AlsConfig(FORMS[name], 4, reg=1.5, offset_reg=1.5, sweeps=0)
+    theta, solver, objective = als.start(rows), AlternatingLeastSquares(als, rows), []
     for _ in range(8):
         solver.sweep(theta)
         error = by_hand(name, theta, rows.user, rows.item, rows.age) - rows.rating
-        size = sum((theta[key] ** 2).sum() for key in recipe.form.learned if key != "offset")
+        size = sum((theta[key] ** 2).sum() for key in als.form.learned if key != "offset")
         objective.append(rows.weight @ error**2 + 1.5 * size)
     assert (np.diff(objective) < 1e-3).all()
     assert objective[-1] < objective[0]
 
 
 def test_threads_do_not_change_the_result():
-    rows, recipe = random_rows(70_000, 500, 700), Recipe(FORMS["TMTF"], 4, 5.0, 5.0, sweeps=2)
-    one, three = recipe.fit(rows), replace(recipe, threads=3).fit(rows)
+    rows, als = random_rows(70_000, 500, 700), AlsConfig(FORMS["TMTF"], 4, 5.0, 5.0, sweeps=2)
+    one, three = als.fit(rows), replace(als, threads=3).fit(rows)
     assert all(np.array_equal(one[key], three[key]) for key in one)
 
 
 @pytest.mark.parametrize("name", FORMS)
 def test_numpy_and_torch_give_the_papers_score(name):
     rows, form = random_rows(), FORMS[name]
-    theta = Recipe(form, 3, 1.0, 1.0, sweeps=2).fit(rows)
+    theta = AlsConfig(form, 3, 1.0, 1.0, sweeps=2).fit(rows)
     ids = rows.user, rows.item, rows.age
     expected = by_hand(name, theta, *ids)
     tensors = {key: torch.from_numpy(values) for key, values in theta.items()}

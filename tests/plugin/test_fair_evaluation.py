@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
-from recbole_dancer.logs.data_source import DataSource
-from recbole_dancer.logs.splits import Part
-from recbole_dancer.pipeline import Experiment
+from recbole_dancer.data.splits import Part
+from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.propensity.held_out import HeldOut
+from recbole_dancer.training.experiment import Experiment
 
 
 @pytest.mark.parametrize("mode", ["full", "uni20"])

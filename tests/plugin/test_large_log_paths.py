@@ -9,10 +9,10 @@ from recbole.data.interaction import Interaction
 from recbole.sampler import Sampler
 
 from recbole_dancer.errors import LogError
-from recbole_dancer.logs import table
-from recbole_dancer.logs.data_source import DataSource
-from recbole_dancer.pipeline import Experiment
+from recbole_dancer.files import table
+from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.plugin.models.base import AgeAwareModel
+from recbole_dancer.training.experiment import Experiment
 
 
 @pytest.fixture(scope="module")

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import recbole_dancer
+from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.logs.log import Log
 from recbole_dancer.plugin import limits
 from recbole_dancer.propensity import grid
+from recbole_dancer.studies.compare.cost import warn_if_long
 from recbole_dancer.studies.compare.lineup import line_up
-from recbole_dancer.studies.compare.outlook import warn_if_long
 
 
 @pytest.mark.parametrize(

@@ -3,18 +3,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from recbole_dancer.data.ages import build_timeline
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.data.splits import split_log
+from recbole_dancer.debiasing.weights import inverse_weights
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.logs.ages import build_timeline
-from recbole_dancer.logs.log import Log
-from recbole_dancer.logs.split_log import SplitLog
-from recbole_dancer.logs.splits import split_log
 from recbole_dancer.propensity.calibration import Scored, calibrate
 from recbole_dancer.propensity.cross_fitting import Method
 from recbole_dancer.propensity.diagnostics import balance, weight_sum_ratio
-from recbole_dancer.propensity.evidence import Evidence
-from recbole_dancer.propensity.grid import Grid, lot
+from recbole_dancer.propensity.grid import Grid, uniform_hash
+from recbole_dancer.propensity.observations import Observations
 from recbole_dancer.propensity.selection import Selection
-from recbole_dancer.propensity.weights import inverse_weights
 from recbole_dancer.settings import Settings
 from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
 
@@ -55,7 +55,7 @@ def test_count_models_worked_by_hand():
         "T-Pop": [1, 1, 1, 1, 1 / 2],
     }
     for name, values in expected.items():
-        predict = Method(name, 1, False, 1).fit(Evidence.of(grid, log, 0))
+        predict = Method(name, 1, False, 1).fit(Observations.of(grid, log, 0))
         assert predict(grid.cells_of(log)) == pytest.approx(values), name
 
 
@@ -82,14 +82,16 @@ def test_every_model_predicts_unseen_cells_better_than_a_constant(world, model):
 @pytest.mark.parametrize("model", ["T-Pop", "SmoothPop", "TMTF", "Activity"])
 def test_a_model_is_blind_to_its_hidden_cells(world, model):
     grid = selection_of(world.log).grid
-    whole = Evidence.of(grid, world.log, 0).hiding(0, 0.2)
-    hidden = ~whole.is_visible(whole.lots)
+    whole = Observations.of(grid, world.log, 0).hiding(0, 0.2)
+    hidden = ~whole.is_visible(whole.hashes)
     # Move every hidden observation to another hidden cell.
-    others = np.flatnonzero(~whole.is_visible(lot(np.arange(grid.size), 0)))
+    others = np.flatnonzero(~whole.is_visible(uniform_hash(np.arange(grid.size), 0)))
     number = np.sort(np.concatenate([whole.number[~hidden], others[: hidden.sum()]]))
     time = np.zeros(len(number))
     time[np.isin(number, whole.number[~hidden])] = whole.time[~hidden]
-    moved = replace(whole, number=number, cells=grid.cells(number), time=time, lots=lot(number, 0))
+    moved = replace(
+        whole, number=number, cells=grid.cells(number), time=time, hashes=uniform_hash(number, 0)
+    )
     cells, method = whole.cells.take(hidden), Method(model, 5, False, 8.0)
     np.testing.assert_allclose(method.fit(whole)(cells), method.fit(moved)(cells), rtol=1e-6)
 

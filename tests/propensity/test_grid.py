@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recbole_dancer.logs.ages import Timeline
-from recbole_dancer.propensity.grid import Grid, lot
+from recbole_dancer.data.ages import Timeline
+from recbole_dancer.propensity.grid import Grid, uniform_hash
 
 instants = st.integers(0, 12)
 
@@ -40,6 +40,6 @@ def test_a_grid_of_ten_billion_cells_is_counted_and_drawn_without_being_built():
 
 
 def test_lots_are_uniform_and_differ_by_seed():
-    one, other = lot(np.arange(100_000), 0), lot(np.arange(100_000), 1)
+    one, other = uniform_hash(np.arange(100_000), 0), uniform_hash(np.arange(100_000), 1)
     assert np.abs(np.histogram(one, 10, (0, 1))[0] - 10_000).max() < 400
     assert abs(np.corrcoef(one, other)[0, 1]) < 0.02

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from recbole_dancer.logs.log import Log
+from recbole_dancer.data.log import Log
 
 
 @pytest.fixture(scope="session")

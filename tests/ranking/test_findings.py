@@ -4,13 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from recbole_dancer.evaluation.campaigns import find_campaigns
-from recbole_dancer.evaluation.estimates import Estimate
-from recbole_dancer.evaluation.model_order import order_changes
-from recbole_dancer.evaluation.protocol import first_of_each_pair
+from recbole_dancer.audit import score_drift as probing
+from recbole_dancer.audit.campaigns import find_campaigns
+from recbole_dancer.audit.model_order import order_changes
+from recbole_dancer.audit.score_drift import score_drift
+from recbole_dancer.metrics.estimates import Estimate
+from recbole_dancer.metrics.leave_one_out import first_of_each_pair
 from recbole_dancer.report.drift_charts import drift_chart
-from recbole_dancer.studies import quick_drift as probing
-from recbole_dancer.studies.quick_drift import quick_drift
 
 
 def test_campaigns_are_found_with_their_items_and_dates(steady_log, promote):
@@ -60,7 +60,7 @@ def test_the_order_changes_only_when_both_orders_are_clear():
 
 
 def test_quick_drift_finds_a_campaign(steady_log, promote):
-    finding, series = quick_drift(promote(steady_log(0), [3, 4, 5], 700, 720))
+    finding, series = score_drift(promote(steady_log(0), [3, 4, 5], 700, 720))
     assert finding.answer == "yes"
     assert 0.1 < finding.interval[0] < finding.effect < finding.interval[1]
     risen = series["recommenders"][1]
@@ -71,14 +71,14 @@ def test_quick_drift_finds_a_campaign(steady_log, promote):
 
 def test_quick_drift_does_not_take_luck_for_drift(steady_log):
     """In logs this sparse, the items that rose most by luck have risen by far more than a tenth."""
-    findings = [quick_drift(steady_log(s, items=200, density=0.05))[0] for s in range(6)]
+    findings = [score_drift(steady_log(s, items=200, density=0.05))[0] for s in range(6)]
     assert all(finding.interval and finding.answer != "yes" for finding in findings)
 
 
 def test_quick_drift_says_no_on_a_large_steady_log(steady_log, monkeypatch):
     log = steady_log(0, users=8000)
     monkeypatch.setattr(probing, "_MAX_ROWS", 50_000)
-    finding, series = quick_drift(log)
+    finding, series = score_drift(log)
     assert finding.answer == "no"
     assert series["share_of_users"] == 50_000 / len(log)
 
@@ -86,5 +86,5 @@ def test_quick_drift_says_no_on_a_large_steady_log(steady_log, monkeypatch):
 def test_quick_drift_is_unclear_without_evidence(steady_log):
     log = steady_log(0)
     for other in (replace(log, time=None), replace(log, time=0 * log.time), steady_log(0, users=9)):
-        finding, series = quick_drift(other)
+        finding, series = score_drift(other)
         assert (finding.answer, finding.effect, series) == ("unclear", None, {})

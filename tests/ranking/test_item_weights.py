@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import campaign
-from recbole_dancer.evaluation.reweighting import (
+from recbole_dancer.files.reading import read_log
+from recbole_dancer.metrics.reweighting import (
     Reweighting,
     descend_weights,
     divergence,
@@ -12,7 +13,6 @@ from recbole_dancer.evaluation.reweighting import (
     item_distribution,
     profiles,
 )
-from recbole_dancer.logs.reading import read_log
 
 
 def test_the_item_distribution_follows_the_posters_formula(make_log):

@@ -8,24 +8,24 @@ from hypothesis import strategies as st
 
 import recbole_dancer
 from benchmarks.click_world import ClickTest
-from recbole_dancer.evaluation.names import RANKING_BASES
-from recbole_dancer.evaluation.ranking import ScoredRanks, ranks_of
-from recbole_dancer.logs.data_source import DataSource
-from recbole_dancer.logs.splits import Part
-from recbole_dancer.pipeline import Experiment
+from recbole_dancer.data.splits import Part
+from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.metrics.names import RANKING_BASES
+from recbole_dancer.metrics.ranking import ScoredRanks, ranks_of
 from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
+from recbole_dancer.training.experiment import Experiment
 
 PREFIXES = ("IPS", "SNIPS", "UserSNIPS", "Reweighted")
 LEAVE_ONE_OUT = {"split": {"LS": "test_only"}, "order": "RO"}
 
 
 @given(st.lists(st.sampled_from([0.0, 1.0, 2.0, -np.inf, np.nan]), min_size=1, max_size=9))
-def test_ranks_follow_the_score_and_then_the_lottery(scores):
+def test_ranks_follow_the_score_and_then_the_tie_order(scores):
     items = np.arange(len(scores))
-    lottery = np.random.default_rng(len(scores)).permutation(len(scores))
-    ranks = ranks_of(np.array([scores]), 0 * items, items, lottery)
+    tie_order = np.random.default_rng(len(scores)).permutation(len(scores))
+    ranks = ranks_of(np.array([scores]), 0 * items, items, tie_order)
     offered = sorted(
-        (i for i in items if scores[i] > -np.inf), key=lambda i: (-scores[i], lottery[i])
+        (i for i in items if scores[i] > -np.inf), key=lambda i: (-scores[i], tie_order[i])
     )
     assert ranks[offered].tolist() == list(range(1, len(offered) + 1))
     assert (np.delete(ranks, offered) > len(scores)).all()

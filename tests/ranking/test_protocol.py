@@ -3,19 +3,19 @@ from itertools import product
 import numpy as np
 import pytest
 
-from recbole_dancer.evaluation.protocol import (
+from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.metrics.leave_one_out import (
     constant_score,
     first_of_each_pair,
     isolate,
     list_gains,
     sampled_scores,
 )
-from recbole_dancer.evaluation.ranking import ScoredRanks
-from recbole_dancer.evaluation.reweighting import Reweighting, profiles
-from recbole_dancer.logs.data_source import DataSource
-from recbole_dancer.pipeline import Experiment
+from recbole_dancer.metrics.ranking import ScoredRanks
+from recbole_dancer.metrics.reweighting import Reweighting, profiles
 from recbole_dancer.plugin import fields
-from recbole_dancer.studies.isolation import Protocol
+from recbole_dancer.studies.drift.leave_one_out import LeaveOneOut
+from recbole_dancer.training.experiment import Experiment
 
 OWNED = [[0, 1, 2], [0, 3], [1, 2, 3, 4], [4]]
 WEIGHTS = np.array([0.2, 1.0, 3.0, 0.5, 0.0])  # the last user drops out
@@ -84,7 +84,7 @@ def test_a_pair_counts_from_its_first_row(make_log):
 def test_neither_the_isolated_pair_nor_a_later_row_is_trained_on(clicks, monkeypatch):
     again = clicks.assign(timestamp=clicks.timestamp + 400 * 86400)
     log = clicks.merge(again, how="outer")
-    protocol = Protocol.open(DataSource(log=log), ["Pop"], {}, ("Hit", 10))
+    protocol = LeaveOneOut.open(DataSource(log=log), ["Pop"], {}, ("Hit", 10))
     assert len(protocol.pairs) == len(clicks)
     fits, fit = [], Experiment.fit
     monkeypatch.setattr(Experiment, "fit", lambda *a: fits.append(fit(*a)) or fits[-1])
@@ -109,7 +109,7 @@ def test_a_trained_model_is_scored_as_by_hand(make_log):
     user = np.arange(200)
     item = np.concatenate([0 * user, 0 * user + 1, user + 2])
     log = make_log(np.tile(user, 3), item, 1e9 + np.arange(600))
-    protocol = Protocol.open(DataSource(log=log), ["Pop"], {}, ("Hit", 1))
+    protocol = LeaveOneOut.open(DataSource(log=log), ["Pop"], {}, ("Hit", 1))
     weights = np.where(np.isin(protocol.pairs.item_ids, ["i0", "i1"]), 1.0, 6.0)
     plain, reweighted = protocol.scores(np.inf, weights, rounds=4)["Pop"]
     for estimate, truth in ((plain, 2 / 3), (reweighted, 2 / 8)):

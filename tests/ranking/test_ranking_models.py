@@ -9,11 +9,11 @@ from recbole.data.interaction import Interaction
 
 import recbole_dancer
 from recbole_dancer.catalog import FACTOR_MODELS
+from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.logs.data_source import DataSource
-from recbole_dancer.logs.splits import Part
-from recbole_dancer.pipeline import Experiment
+from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.plugin import fields
+from recbole_dancer.training.experiment import Experiment
 
 TAKE_WEIGHTS = ("BPR", "NeuMF", "LightGCN", "FM", "SASRec")
 TAKE_NONE = ("Pop", "ItemKNN", "EASE", "MultiVAE")

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import recbole_dancer
-from recbole_dancer.evaluation.estimates import Estimate
+from recbole_dancer.metrics.estimates import Estimate
 from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
 from recbole_dancer.studies.compare import contest
 from recbole_dancer.studies.compare.contest import Contender, Scores
 from recbole_dancer.studies.compare.lineup import Entry
 from recbole_dancer.studies.compare.verdicts import debiasing_helps, winner
-from recbole_dancer.studies.workers import Workers
+from recbole_dancer.training.workers import Workers
 
 MARKUP = "<b>x</b><img src=x onerror=document.title='run'>"
 

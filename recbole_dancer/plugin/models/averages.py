@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from recbole_dancer.arrays import Array, Floats
-from recbole_dancer.factors.averages import item_age_means, item_means
 from recbole_dancer.factors.rows import Rows
+from recbole_dancer.models.averages import item_age_means, item_means
 from recbole_dancer.plugin.models.base import AgeAwareModel
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from recbole_dancer.arrays import Array
-from recbole_dancer.factors.bayes import posterior
+from recbole_dancer.models.bayes import posterior
 from recbole_dancer.plugin.models.base import AgeAwareModel
 
 

@@ -11,7 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from recbole_dancer.arrays import Array, Floats
 from recbole_dancer.factors import scores
-from recbole_dancer.factors.averages import item_means
+from recbole_dancer.models.averages import item_means
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.models.base import AgeAwareModel
 

@@ -4,20 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from recbole_dancer.evaluation.age_effects import ratings_depend_on_age, selection_depends_on_age
-from recbole_dancer.evaluation.estimates import effective_sample_size
-from recbole_dancer.evaluation.finding import Finding
-from recbole_dancer.evaluation.reweighting import reference_time
-from recbole_dancer.studies.compare.arena import Arena
-from recbole_dancer.studies.quick_drift import quick_drift
+from recbole_dancer.audit.age_effects.findings import (
+    ratings_depend_on_age,
+    selection_depends_on_age,
+)
+from recbole_dancer.audit.finding import Finding
+from recbole_dancer.audit.score_drift import score_drift
+from recbole_dancer.metrics.estimates import effective_sample_size
+from recbole_dancer.metrics.reweighting import reference_time
+from recbole_dancer.studies.compare.benchmark import LogBenchmark
 
 
-def audit(arena: Arena, reference_date: object) -> tuple[dict[str, Finding], dict[str, Any]]:
+def audit(
+    benchmark: LogBenchmark, reference_date: object
+) -> tuple[dict[str, Finding], dict[str, Any]]:
     """Three findings, and the series behind the one about drift."""
-    data, seed = arena.main.data, arena.settings.seed
+    data, seed = benchmark.main.data, benchmark.settings.seed
     log, timeline = data.log.take(data.self_selected), data.timeline
     reference = None if reference_date is None else reference_time(log, reference_date)
-    drift, series = quick_drift(log, reference, seed)
+    drift, series = score_drift(log, reference, seed)
     findings = {
         "selection_depends_on_age": selection_depends_on_age(
             log, timeline.birth, timeline.edges, seed
@@ -28,11 +33,11 @@ def audit(arena: Arena, reference_date: object) -> tuple[dict[str, Finding], dic
     return findings, series
 
 
-def by_age(arena: Arena) -> list[dict[str, Any]]:
+def by_age(benchmark: LogBenchmark) -> list[dict[str, Any]]:
     """Rows and mean ratings per age bin: as observed, and under the full evaluation weights."""
-    data = arena.main.data
+    data = benchmark.main.data
     rows = data.self_selected
-    weight = 1 / arena.main.selection.evaluation(arena.settings).values[rows]
+    weight = 1 / benchmark.main.selection.evaluation(benchmark.settings).values[rows]
     weight /= weight.mean()
     bins, age, table = data.timeline.bins, data.age_bin[rows], []
     for k, edge in enumerate(bins):

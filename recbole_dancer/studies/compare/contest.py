@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field, replace
 
+from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DancerError
-from recbole_dancer.evaluation.estimates import Estimate
-from recbole_dancer.logs.splits import Part
+from recbole_dancer.metrics.estimates import Estimate
 from recbole_dancer.notices import recorded_warnings
 from recbole_dancer.plugin.fitting import Fit
 from recbole_dancer.progress import progress_bar
-from recbole_dancer.studies.compare.arena import Arena
+from recbole_dancer.studies.compare.benchmark import LogBenchmark
 from recbole_dancer.studies.compare.lineup import Entry
-from recbole_dancer.studies.tuning import Tuning, tune
-from recbole_dancer.studies.workers import Workers
+from recbole_dancer.training.tuning import Tuning, tune
+from recbole_dancer.training.workers import Workers
 
 logger = logging.getLogger(__name__)
 
@@ -53,13 +53,15 @@ class Contender:
         return f"{self.model} ({self.debias}{note})"
 
 
-def hold_contest(arena: Arena, entries: Sequence[Entry], workers: Workers) -> list[Contender]:
-    for experiment in arena.experiments:
+def hold_contest(
+    benchmark: LogBenchmark, entries: Sequence[Entry], workers: Workers
+) -> list[Contender]:
+    for experiment in benchmark.experiments:
         for debias in {debias for entry in entries for debias in entry.debias}:
             experiment.fit_propensities("TMF", {"debias": debias, "age_correction": None})
     finished: dict[int, list[Contender]] = {}
     with progress_bar("Comparing", len(entries), "model") as bar:
-        for position, contenders in _surviving(arena, entries, workers):
+        for position, contenders in _surviving(benchmark, entries, workers):
             finished[position] = contenders
             bar.update()
             logger.info(
@@ -76,24 +78,24 @@ def hold_contest(arena: Arena, entries: Sequence[Entry], workers: Workers) -> li
 
 
 def _surviving(
-    arena: Arena, entries: Sequence[Entry], workers: Workers
+    benchmark: LogBenchmark, entries: Sequence[Entry], workers: Workers
 ) -> Iterator[tuple[int, list[Contender]]]:
     """If a worker process dies, the unfinished entries run one by one, to find which kills it."""
     waiting = dict(enumerate(entries))
     try:
-        for position, contenders in workers.map(_run_entry, arena, entries):
+        for position, contenders in workers.map(_run_entry, benchmark, entries):
             del waiting[position]
             yield position, contenders
     except BrokenProcessPool:
         for position, entry in waiting.items():
             try:
-                yield position, workers.gather(_run_entry, arena, [entry])[0]
+                yield position, workers.gather(_run_entry, benchmark, [entry])[0]
             except BrokenProcessPool:
                 error = "Its process died, most likely for lack of memory."
                 yield position, [Contender(entry.model, debias, error) for debias in entry.debias]
 
 
-def _run_entry(arena: Arena, entry: Entry) -> list[Contender]:
+def _run_entry(benchmark: LogBenchmark, entry: Entry) -> list[Contender]:
     """A weighted loss starts from the naive one's tuned settings, and DR from DANCER's."""
     done: dict[str, Contender] = {}
     for debias in entry.debias:
@@ -101,7 +103,7 @@ def _run_entry(arena: Arena, entry: Entry) -> list[Contender]:
         started = time.perf_counter()
         with recorded_warnings(show=False) as warnings:
             try:
-                contender = _run(arena, entry.model, debias, earlier)
+                contender = _run(benchmark, entry.model, debias, earlier)
             except Exception as error:
                 cause = (
                     str(error)
@@ -113,13 +115,13 @@ def _run_entry(arena: Arena, entry: Entry) -> list[Contender]:
     return list(done.values())
 
 
-def _run(arena: Arena, model: str, debias: str, earlier: Contender | None) -> Contender:
+def _run(benchmark: LogBenchmark, model: str, debias: str, earlier: Contender | None) -> Contender:
     # One thread each: the workers use the cores, and the result is the same on any machine's count.
-    fixed = {**arena.fixed(model, debias), "threads": 1}
+    fixed = {**benchmark.fixed(model, debias), "threads": 1}
     resume = earlier is not None and not earlier.error
-    start = earlier.tuning.best if earlier and resume else arena.start(model)
-    tuning = tune(arena.tuning, model, fixed, start=start, resume=resume)
-    fit = arena.main.fit(model, tuning.best)
+    start = earlier.tuning.best if earlier and resume else benchmark.start(model)
+    tuning = tune(benchmark.tuning, model, fixed, start=start, resume=resume)
+    fit = benchmark.main.fit(model, tuning.best)
     contender = Contender(
         model,
         debias,
@@ -129,6 +131,6 @@ def _run(arena: Arena, model: str, debias: str, earlier: Contender | None) -> Co
         Scores.of(fit, Part.VALID),
         Scores.of(fit, Part.TEST),
     )
-    if arena.beside is None or fit.reads_sequences:
+    if benchmark.beside is None or fit.reads_sequences:
         return contender
-    return replace(contender, beside=Scores.of(arena.beside.fit(model, tuning.best), Part.TEST))
+    return replace(contender, beside=Scores.of(benchmark.beside.fit(model, tuning.best), Part.TEST))

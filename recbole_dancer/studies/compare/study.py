@@ -7,24 +7,25 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.estimates import effective_sample_size
-from recbole_dancer.evaluation.names import parts
-from recbole_dancer.logs.data_source import DataSource
-from recbole_dancer.logs.splits import Part
+from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.files.output import RESULT_FILE, plain, write_result
+from recbole_dancer.metrics.estimates import effective_sample_size
+from recbole_dancer.metrics.names import parts
 from recbole_dancer.notices import recorded_warnings
-from recbole_dancer.output import RESULT_FILE, plain, write_result
-from recbole_dancer.pipeline import DEFAULT_MODEL, Experiment
 from recbole_dancer.plugin.fitting import Fit
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.report.comparison import comparison_page
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.studies import summary
-from recbole_dancer.studies.compare import lineup, outlook, verdicts
-from recbole_dancer.studies.compare.arena import Arena
+from recbole_dancer.studies.compare import cost as outlook
+from recbole_dancer.studies.compare import lineup, verdicts
 from recbole_dancer.studies.compare.audit import audit, by_age
+from recbole_dancer.studies.compare.benchmark import LogBenchmark
 from recbole_dancer.studies.compare.contest import Contender, Scores, hold_contest
-from recbole_dancer.studies.workers import Workers
+from recbole_dancer.training.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.training.workers import Workers
 
 logger = logging.getLogger(__name__)
 
@@ -65,32 +66,32 @@ def compare_models(
         task = str(opened.settings(DEFAULT_MODEL).task)
         entries = lineup.line_up(asked, task, given)
         outlook.warn_if_long(opened.data.log, task, entries)
-        arena = Arena.of(opened, reference_date)
+        benchmark = LogBenchmark.of(opened, reference_date)
         clock.lap("propensity")
-        data = _describe_data(arena)
-        test_rows = arena.main.data.split.rows(Part.TEST)
-        evaluation = summary.evaluation_weights(arena.main, arena.settings, test_rows)
+        data = _describe_data(benchmark)
+        test_rows = benchmark.main.data.split.rows(Part.TEST)
+        evaluation = summary.evaluation_weights(benchmark.main, benchmark.settings, test_rows)
         logger.info("Auditing the log.")
-        findings, drift = audit(arena, reference_date)
+        findings, drift = audit(benchmark, reference_date)
         clock.lap("evaluate")
         logger.info("Tuning and comparing %s.", ", ".join(entry.model for entry in entries))
-        contenders = hold_contest(arena, entries, workers)
-        order = verdicts.ranked(contenders, arena.metric)
+        contenders = hold_contest(benchmark, entries, workers)
+        order = verdicts.ranked(contenders, benchmark.metric)
         if not order:
             raise SettingsError(f"Every model failed. {contenders[0].name}: {contenders[0].error}")
-        refit = _refit(arena, order[0])
+        refit = _refit(benchmark, order[0])
         clock.lap("fit")
-        weights = _describe_weights(arena, order, evaluation)
+        weights = _describe_weights(benchmark, order, evaluation)
         findings["debiasing_helps"] = verdicts.debiasing_helps(
-            order, arena.metric, weights["evaluation"]
+            order, benchmark.metric, weights["evaluation"]
         )
     described = {
         "command": "compare",
-        "task": arena.settings.task,
+        "task": benchmark.settings.task,
         "findings": {name: asdict(findings[name]) for name in FINDINGS},
-        "metric": arena.metric,
+        "metric": benchmark.metric,
         "winner": {
-            **verdicts.winner(order, arena.metric, _effective_validation_rows(arena)),
+            **verdicts.winner(order, benchmark.metric, _effective_validation_rows(benchmark)),
             "refit_rows": len(refit.dataset),
             "settings": refit.repeatable_settings(),
         },
@@ -99,13 +100,13 @@ def compare_models(
         "models": [_describe_contender(contender, order[0]) for contender in order],
         "failed": [{"name": c.name, "error": c.error} for c in contenders if c.error],
         "data": data,
-        "by_age": by_age(arena),
+        "by_age": by_age(benchmark),
         "weights": weights,
         "drift": drift,
-        "repeat": _repeat(arena, source, models, given),
+        "repeat": _repeat(benchmark, source, models, given),
         "warnings": warnings,
         "seconds": clock.laps,
-        "seed": arena.settings.seed,
+        "seed": benchmark.settings.seed,
         "versions": summary.versions(),
     }
     return Comparison(plain(described), refit.recommender())
@@ -119,25 +120,25 @@ class _Clock:
         self.laps[name], self._since = time.perf_counter() - self._since, time.perf_counter()
 
 
-def _refit(arena: Arena, best: Contender) -> Fit:
+def _refit(benchmark: LogBenchmark, best: Contender) -> Fit:
     """On every row that users chose. Ratings of randomly shown items stay a test set."""
     logger.info("Refitting %s on the whole log.", best.name)
-    data = arena.main.data
+    data = benchmark.main.data
     parts = [Part.VALID] if data.test_is_random else [Part.VALID, Part.TEST]
     settings = {key: value for key, value in best.tuning.best.items() if key != "threads"}
-    whole = arena.main.resplit(data.split.training_on(*parts))
+    whole = benchmark.main.resplit(data.split.training_on(*parts))
     return whole.fit(best.model, {**settings, "epochs": best.best_epoch})
 
 
-def _effective_validation_rows(arena: Arena) -> float:
-    rows = arena.main.data.split.rows(Part.VALID)
-    if not parts(arena.metric)[0]:
+def _effective_validation_rows(benchmark: LogBenchmark) -> float:
+    rows = benchmark.main.data.split.rows(Part.VALID)
+    if not parts(benchmark.metric)[0]:
         return len(rows)
-    return effective_sample_size(HeldOut(arena.main.selection, arena.settings, rows).weight)
+    return effective_sample_size(HeldOut(benchmark.main.selection, benchmark.settings, rows).weight)
 
 
-def _describe_data(arena: Arena) -> dict[str, Any]:
-    data = summary.describe_data(arena.main)
+def _describe_data(benchmark: LogBenchmark) -> dict[str, Any]:
+    data = summary.describe_data(benchmark.main)
     shared = data.get("test_rows_sharing_user_day", 0) / data["test_rows"]
     if shared > _SHARED_DAY_WARNING:
         logger.warning(
@@ -150,9 +151,9 @@ def _describe_data(arena: Arena) -> dict[str, Any]:
 
 
 def _describe_weights(
-    arena: Arena, order: Sequence[Contender], evaluation: dict[str, Any]
+    benchmark: LogBenchmark, order: Sequence[Contender], evaluation: dict[str, Any]
 ) -> dict[str, Any]:
-    main = arena.main
+    main = benchmark.main
     weights = {
         "evaluation": evaluation,
         "effective_sample_size": evaluation["effective_sample_size"],
@@ -188,20 +189,20 @@ def _describe_contender(contender: Contender, best: Contender) -> dict[str, Any]
 
 
 def _repeat(
-    arena: Arena, source: DataSource, models: Sequence[str], given: dict[str, Any]
+    benchmark: LogBenchmark, source: DataSource, models: Sequence[str], given: dict[str, Any]
 ) -> dict[str, Any]:
     """The arguments and settings that repeat this comparison."""
     options = {name.replace("_", "-"): value for name, value in asdict(source.options).items()}
     changed = {name: value for name, value in options.items() if value not in (None, "utf-8")}
     arguments = [
         word
-        for name, value in {**arena.main.source, **changed}.items()
+        for name, value in {**benchmark.main.source, **changed}.items()
         for word in (f"--{name}", value)
     ]
-    timeline = arena.main.data.timeline
+    timeline = benchmark.main.data.timeline
     settings = {
-        **arena.main.given,
-        "seed": arena.settings.seed,
+        **benchmark.main.given,
+        "seed": benchmark.settings.seed,
         "age_unit": timeline.unit,
         "age_bins": timeline.bins,
     }

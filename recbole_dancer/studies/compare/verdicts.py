@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
-from recbole_dancer.evaluation.finding import Answer, Finding
-from recbole_dancer.evaluation.names import display_name, parts, smaller_is_better
+from recbole_dancer.audit.finding import Answer, Finding
+from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS
+from recbole_dancer.metrics.names import display_name, parts, smaller_is_better
 from recbole_dancer.studies.compare.contest import Contender
 
 NEGLIGIBLE_GAIN = 0.01  # of the naive model's score

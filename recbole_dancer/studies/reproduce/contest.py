@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
-from recbole_dancer.studies.reproduce.journal import Journal
 from recbole_dancer.studies.reproduce.search import Axis, Candidate, search
+from recbole_dancer.training.journal import Journal
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from recbole_dancer.logs.ages import SECONDS, Timeline
-from recbole_dancer.logs.log import Log
-from recbole_dancer.logs.split_log import SplitLog
+from recbole_dancer.data.ages import SECONDS, Timeline
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.simulation.paper_world import mean_by_age
 
 PAPER_FILMS = ("Mad Max (1979)", "Kid in King Arthur's Court, A (1995)")

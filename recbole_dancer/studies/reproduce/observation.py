@@ -10,20 +10,20 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Mask
+from recbole_dancer.data.ages import latest, times
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.data.splits import Part, split_log
 from recbole_dancer.errors import LogError
-from recbole_dancer.logs.ages import latest, times
-from recbole_dancer.logs.log import Log
-from recbole_dancer.logs.reading import read_log
-from recbole_dancer.logs.split_log import SplitLog
-from recbole_dancer.logs.splits import Part, split_log
+from recbole_dancer.files.reading import read_log
 from recbole_dancer.propensity import personal, popularity
-from recbole_dancer.propensity.evidence import (
-    Evidence,
+from recbole_dancer.propensity.grid import Cells, Grid, uniform_hash
+from recbole_dancer.propensity.observations import (
+    Observations,
     Predictor,
     negative_log_likelihood,
     perplexity,
 )
-from recbole_dancer.propensity.grid import Cells, Grid, lot
 from recbole_dancer.simulation.paper_world import existing_pairs
 from recbole_dancer.studies.reproduce.contest import Method
 from recbole_dancer.studies.reproduce.search import Axis, Candidate
@@ -51,24 +51,24 @@ def methods(given: Mapping[str, Any]) -> list[Method]:
 
 @dataclass(frozen=True)
 class ObservationContest:
-    """An eighth of the cells that `evidence` shows validates, which makes the split 7:1:2."""
+    """An eighth of the cells that `observations` shows validates, which makes the split 7:1:2."""
 
-    evidence: Evidence
+    observations: Observations
     ones: Cells  # the test cells that were observed
     zeros: Cells
     stands_for: float  # how many unobserved test cells each of `zeros` stands for
     scale: float = 1.0
 
     def validate(self, method: Method, settings: Candidate) -> float:
-        return personal.fit_personal(method.model, self.evidence, settings[_REG.key])[1]
+        return personal.fit_personal(method.model, self.observations, settings[_REG.key])[1]
 
     def test(self, method: Method, settings: Candidate, seed: int) -> dict[str, Any]:
         predict: Predictor
         if method.model in popularity.MODELS:
-            predict = popularity.fit_popularity(method.model, self.evidence)
+            predict = popularity.fit_popularity(method.model, self.observations)
         else:
             reg = {**method.fixed, **settings}[_REG.key]
-            predict, _ = personal.fit_personal(method.model, self.evidence, reg, seed)
+            predict, _ = personal.fit_personal(method.model, self.observations, reg, seed)
         ones, zeros = (self.scale * predict(cells) for cells in (self.ones, self.zeros))
         nll = negative_log_likelihood(ones, zeros, self.stands_for)
         return {"NLL": nll, "PPL": perplexity(nll)}
@@ -79,11 +79,11 @@ class ObservationContest:
 
 def random_split(data: SplitLog, seed: int) -> ObservationContest:
     """A fifth of the grid's cells test, observed or not."""
-    evidence = Evidence.of(Grid(data.timeline), data.log, seed).hiding(1 - _TEST_SHARE, 1)
-    numbers, stands_for = evidence.draw_unobserved(_MAX_CELLS, np.random.default_rng(seed))
-    zeros = evidence.grid.cells(numbers[~evidence.is_visible(lot(numbers, seed))])
-    ones = evidence.cells.take(~evidence.is_visible(evidence.lots))
-    return ObservationContest(evidence, ones, zeros, stands_for)
+    observations = Observations.of(Grid(data.timeline), data.log, seed).hiding(1 - _TEST_SHARE, 1)
+    numbers, stands_for = observations.draw_unobserved(_MAX_CELLS, np.random.default_rng(seed))
+    zeros = observations.grid.cells(numbers[~observations.is_visible(uniform_hash(numbers, seed))])
+    ones = observations.cells.take(~observations.is_visible(observations.hashes))
+    return ObservationContest(observations, ones, zeros, stands_for)
 
 
 def time_split(data: SplitLog, is_late: Mask, seed: int) -> ObservationContest:
@@ -109,8 +109,10 @@ def time_split(data: SplitLog, is_late: Mask, seed: int) -> ObservationContest:
     )
     pairs = replace(tested, user=user, item=item, time=cut[user] + timeline.period / 2)
     zeros = grid.cells_of(pairs).take(~np.isin(_pair(pairs), _pair(tested)))
-    evidence = Evidence.of(grid, early, seed)
-    return ObservationContest(evidence, grid.cells_of(tested), zeros, stands_for, _TIME_SPLIT_SCALE)
+    observations = Observations.of(grid, early, seed)
+    return ObservationContest(
+        observations, grid.cells_of(tested), zeros, stands_for, _TIME_SPLIT_SCALE
+    )
 
 
 def late_rows(log: Log, train_file: Any = None) -> Mask:

@@ -9,14 +9,14 @@ import numpy as np
 
 from recbole_dancer.arrays import Ints
 from recbole_dancer.catalog import AVERAGE_MODELS, FACTOR_MODELS
+from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
 from recbole_dancer.factors.scores import FORMS
-from recbole_dancer.logs.splits import Part
-from recbole_dancer.pipeline import Experiment
 from recbole_dancer.plugin.fitting import Fit
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.studies.reproduce.contest import Method
 from recbole_dancer.studies.reproduce.search import Axis, Candidate
+from recbole_dancer.training.experiment import Experiment
 
 logger = logging.getLogger(__name__)
 

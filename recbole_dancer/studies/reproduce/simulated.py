@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Texts
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
-from recbole_dancer.logs.data_source import DataSource
-from recbole_dancer.logs.log import Log
-from recbole_dancer.logs.split_log import SplitLog
-from recbole_dancer.logs.splits import Part
-from recbole_dancer.pipeline import Experiment
+from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.simulation.paper_world import (
     PaperWorld,
     PaperWorldSettings,
@@ -31,6 +30,7 @@ from recbole_dancer.studies.reproduce.ratings import (
     without_unseen_items,
 )
 from recbole_dancer.studies.reproduce.search import Candidate
+from recbole_dancer.training.experiment import Experiment
 
 WEIGHTS = {
     "StaticIPS": {"debias": "static", "propensity_model": "Pop"},

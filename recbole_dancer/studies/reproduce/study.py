@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.errors import LogError, SettingsError
-from recbole_dancer.evaluation.estimates import effective_sample_size
-from recbole_dancer.logs.data_source import DataSource
+from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.files.output import plain
+from recbole_dancer.metrics.estimates import effective_sample_size
 from recbole_dancer.notices import recorded_warnings
-from recbole_dancer.output import plain
-from recbole_dancer.pipeline import Experiment
 from recbole_dancer.settings import Settings
 from recbole_dancer.simulation.paper_world import PaperWorld, PaperWorldSettings
 from recbole_dancer.studies import summary
 from recbole_dancer.studies.reproduce import curves, observation, ratings, simulated
 from recbole_dancer.studies.reproduce.contest import Contest, Entry, Method, Referee
-from recbole_dancer.studies.reproduce.journal import Journal, fingerprint
 from recbole_dancer.studies.reproduce.ratings import TUNED, Lineup
 from recbole_dancer.studies.reproduce.tables import cells
-from recbole_dancer.studies.workers import Workers
+from recbole_dancer.training.experiment import Experiment
+from recbole_dancer.training.journal import Journal, fingerprint
+from recbole_dancer.training.workers import Workers
 
 TABLES = (1, 2, 3, 4)
 

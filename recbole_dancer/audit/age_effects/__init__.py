@@ -1,0 +1,1 @@
+"""Do selection and ratings depend on item age?"""

@@ -1,0 +1,93 @@
+"""Bursts in an item's share of new rows, which is the trace that a campaign leaves in a log.
+
+The clock counts rows and not days, so a busy week for the whole site is no burst. A burst is
+measured against the item's own recent past, so a launch is none either.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import binom
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.ages import earliest, times
+from recbole_dancer.data.log import Log
+
+MIN_LIFT = 2.0  # a burst must be shown to multiply the item's share by more than this
+FALSE_ALARM = 0.05  # the chance of listing anything in a log whose shares never rise that much
+
+_WINDOWS = 128
+_WIDTHS = (1, 2, 4, 8, 16)  # of a burst, in windows
+_LOOK_BACK = 32  # windows
+_MIN_ROWS = 10  # in a burst
+
+
+@dataclass(frozen=True)
+class Campaign:
+    item: int
+    start: float
+    end: float
+    rows: int
+    expected: float  # rows, at the item's earlier share
+
+
+def find_campaigns(pairs: Log) -> list[Campaign]:
+    """Largest excess first. `pairs` has one row per user and item, in order of time."""
+    # Rows with equal times may be sorted by item, so no window's edge falls among them.
+    time = times(pairs)
+    cuts = np.arange(_WINDOWS) * len(pairs) // _WINDOWS
+    edges = np.unique([*time.searchsorted(time[cuts]), len(pairs)])
+    window = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+    items = np.flatnonzero(np.bincount(pairs.item) > _MIN_ROWS)
+    order = np.argsort(pairs.item, kind="stable")
+    bounds = pairs.item[order].searchsorted([items, items + 1]).T
+    places = [order[low:high] for low, high in bounds]
+    so_far = np.array([own.searchsorted(edges) for own in places]).reshape(-1, len(edges))
+    born = earliest(pairs.item, window.astype(float), pairs.n_items)[items].astype(int)
+
+    found: dict[int, list[Campaign]] = {}
+    for line, first, last, share in _bursts(so_far, edges, born):
+        span = edges[max(first - 1, 0)], edges[min(last + 1, len(edges) - 1)]
+        own = places[line][slice(*places[line].searchsorted(span))]
+        burst_share = (so_far[line, last] - so_far[line, first]) / (edges[last] - edges[first])
+        start, end = time[own[list(_densest_run(own, share, burst_share))]]
+        earlier = found.setdefault(line, [])
+        if all(end < other.start or other.end < start for other in earlier):
+            during = time.searchsorted(start), time.searchsorted(end, side="right")
+            rows, everyone = np.ptp(places[line].searchsorted(during)), np.ptp(during)
+            earlier.append(
+                Campaign(int(items[line]), start, end, int(rows), float(share * everyone))
+            )
+    campaigns = [campaign for own in found.values() for campaign in own]
+    return sorted(campaigns, key=lambda campaign: campaign.expected - campaign.rows)
+
+
+def _bursts(so_far: Ints, edges: Ints, born: Ints) -> list[tuple[int, int, int, float]]:
+    """(line, first edge, last edge, earlier share) of each burst, the least likely first.
+
+    `so_far` is (items, edges): an item's rows before each edge. Of its rows in a stretch and the
+    look-back before it, those in the stretch are binomial; Bonferroni covers the whole scan.
+    """
+    tests = max(1, so_far.size * len(_WIDTHS))
+    bursts: list[tuple] = []
+    for width in _WIDTHS:
+        line, first = np.nonzero(so_far[:, width:] - so_far[:, :-width] >= _MIN_ROWS)
+        # The window of an item's birth is only partly its past.
+        back = np.maximum(first - _LOOK_BACK, born[line] + 1)
+        line, first, back = (values[back < first] for values in (line, first, back))
+        last = first + width
+        during = so_far[line, last] - so_far[line, first]
+        before = so_far[line, first] - so_far[line, back]
+        length, past = edges[last] - edges[first], edges[first] - edges[back]
+        chance = MIN_LIFT * length / (MIN_LIFT * length + past)
+        p_value = binom.sf(during - 1, during + before, chance)
+        columns = p_value, -during / length, line, first, last, np.maximum(before, 0.5) / past
+        bursts += zip(*(c[p_value < FALSE_ALARM / tests].tolist() for c in columns), strict=True)
+    return [burst[2:] for burst in sorted(bursts)]
+
+
+def _densest_run(places: Ints, usual: float, raised: float) -> tuple[int, int]:
+    """The first and last of `places` in the run most likely to have the raised share."""
+    evidence: Floats = np.arange(len(places)) * np.log(raised / usual) - places * (raised - usual)
+    last = int(np.argmax(evidence - np.minimum.accumulate(evidence)))
+    return int(np.argmin(evidence[: last + 1])), last

@@ -1,0 +1,1 @@
+"""A log, its ages and its splits, in memory."""

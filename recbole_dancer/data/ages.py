@@ -1,0 +1,153 @@
+"""Item births, item ages and user presence, from exact times."""
+
+import logging
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.log import Log
+from recbole_dancer.errors import SettingsError
+
+if TYPE_CHECKING:  # `recommend` starts sooner without pydantic
+    from recbole_dancer.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+DAY = 86_400.0
+SECONDS = {"year": 365 * DAY, "month": 365 * DAY / 12, "week": 7 * DAY, "day": DAY, "hour": 3600.0}
+MAX_PERIODS = 1000
+
+# The paper's seven bins and twenty periods, on a log that spans 22 years.
+_PAPER_BINS, _PAPER_PERIODS, _PAPER_SPAN = (0, 1, 3, 5, 8, 11, 15), 20, 22
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """When each item exists and each user is present. A log without times is one instant."""
+
+    birth: Floats  # per item
+    first_seen: Floats  # per user
+    last_seen: Floats
+    unit: str
+    bins: tuple[float, ...]  # lower edges, in `unit`
+    period: float  # seconds
+    n_periods: int  # the last one is open-ended
+
+    @property
+    def edges(self) -> Floats:
+        return np.array(self.bins) * SECONDS[self.unit]
+
+    def age(self, log: Log) -> Floats:
+        return times(log) - self.birth[log.item]
+
+    def age_bin(self, log: Log) -> Ints:
+        return bin_of(self.age(log), self.edges)
+
+    def age_period(self, log: Log) -> Ints:
+        periods = np.floor(self.age(log) / self.period)
+        return np.clip(periods, 0, self.n_periods - 1).astype(np.int32)
+
+
+def times(log: Log) -> Floats:
+    return np.zeros(len(log)) if log.time is None else log.time
+
+
+def bin_of(age: Floats, edges: Floats) -> Ints:
+    """The bin of each age. An item that is not born yet counts as new."""
+    return np.searchsorted(edges[1:], age, side="right").astype(np.int32)
+
+
+def earliest(group: Ints, time: Floats, size: int) -> Floats:
+    """Each group's first time; infinity for a group without rows."""
+    first = np.full(size, np.inf)
+    np.minimum.at(first, group, time)
+    return first
+
+
+def latest(group: Ints, time: Floats, size: int) -> Floats:
+    return -earliest(group, -time, size)
+
+
+def build_timeline(log: Log, settings: "Settings") -> Timeline:
+    """Births and presence are facts about the log, so they use every row's time."""
+    time = times(log)
+    birth = _births(log, time)
+    oldest = float((time - birth[log.item]).max())
+    fitting = next((u for u, s in SECONDS.items() if oldest >= 5 * s), "hour")
+    unit: str = settings.age_unit or fitting
+    span = oldest / SECONDS[unit]
+    bins = settings.age_bins or _default_bins(span)
+    length = settings.propensity_period or 1.0
+    period = SECONDS[length] if isinstance(length, str) else length * SECONDS[unit]
+    reach = bins[-1] * SECONDS[unit] / period * _PAPER_PERIODS / _PAPER_BINS[-1]
+    n_periods = min(math.floor(oldest / period) + 1, max(_PAPER_PERIODS, math.ceil(reach)))
+    if n_periods > MAX_PERIODS:
+        raise SettingsError(
+            f"These ages make {n_periods:,} propensity periods and the limit is {MAX_PERIODS:,}. "
+            "Choose a longer propensity_period or age_unit."
+        )
+    if log.time is None:
+        logger.info("The log has no times, so there is one period and age plays no part.")
+    else:
+        logger.info("Item ages in %ss, bins from %s.", unit, ", ".join(f"{b:g}" for b in bins))
+    return Timeline(
+        birth=birth,
+        first_seen=earliest(log.user, time, log.n_users),
+        last_seen=latest(log.user, time, log.n_users),
+        unit=unit,
+        bins=tuple(bins),
+        period=period,
+        n_periods=n_periods,
+    )
+
+
+def _default_bins(span: float) -> tuple[float, ...]:
+    """The paper's bins, stretched to this log's oldest age and at least one unit wide."""
+    stretched = (max(k, round(edge * span / _PAPER_SPAN)) for k, edge in enumerate(_PAPER_BINS))
+    return tuple(edge for edge in stretched if edge == 0 or edge < span)
+
+
+def _births(log: Log, time: Floats) -> Floats:
+    first = earliest(log.item, time, log.n_items)
+    if log.time is None:
+        return np.zeros(log.n_items)
+    if log.release is None:
+        start, end = time.min(), time.max()
+        early = float(np.mean(first[np.isfinite(first)] < start + 0.05 * (end - start)))
+        if early > 0.5:
+            logger.warning(
+                "%.0f%% of items first appear in the first twentieth of the log, so they are "
+                "probably older than it and their ages are cut off. If you have release dates, "
+                "name their field with birth_field.",
+                100 * early,
+            )
+        return first
+    used = np.isfinite(first)
+    undated, premature = np.isnan(log.release) & used, log.release > first
+    if undated.any() or premature.any():
+        logger.warning(
+            "%d items have no release date and %d were used before theirs; they are born at "
+            "their first interaction.",
+            undated.sum(),
+            premature.sum(),
+        )
+    return np.fmin(log.release, first)
+
+
+def superseded(log: Log, timeline: Timeline, file: Ints | None = None) -> Mask:
+    """Rows followed by another for the same pair, in the same period and the same file."""
+    key = log.user.astype(np.int64) * log.n_items + log.item
+    key = key * timeline.n_periods + timeline.age_period(log)
+    if file is not None:
+        key = key * (int(file.max()) + 1) + file
+    ordered = np.sort(key)
+    # Repeats are rare as a rule, and only they need the slow sort by two keys.
+    rows = np.flatnonzero(pd.Index(key, copy=False).isin(ordered[1:][ordered[1:] == ordered[:-1]]))
+    rows = rows[np.lexsort((times(log)[rows], key[rows]))]
+    result = np.zeros(len(log), dtype=bool)
+    result[rows[:-1]] = key[rows[1:]] == key[rows[:-1]]
+    return result

@@ -1,0 +1,47 @@
+"""A log with its ages and its split: all that a run knows before it fits anything."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.ages import Timeline, latest, times
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.sample import MIN_SAMPLE_ROWS
+from recbole_dancer.data.splits import Part, Split
+
+
+@dataclass(frozen=True)
+class SplitLog:
+    log: Log
+    timeline: Timeline
+    split: Split
+    test_is_random: bool = False
+    sample: Log | None = None  # ratings of randomly shown items, under the log's ids
+
+    @cached_property
+    def age_bin(self) -> Ints:
+        return self.timeline.age_bin(self.log).astype(np.uint8)
+
+    @property
+    def training(self) -> Mask:
+        return self.split.part == Part.TRAIN
+
+    @property
+    def self_selected(self) -> Mask:
+        """The rows that users chose to give, which are the ones that selection bias shaped."""
+        return (self.split.part != Part.TEST) | (not self.test_is_random)
+
+    @property
+    def has_usable_sample(self) -> bool:
+        return self.sample is not None and len(self.sample) >= MIN_SAMPLE_ROWS
+
+    def training_cut(self) -> Floats:
+        """Per user, the time up to which a missing training row means that nothing was rated."""
+        if not self.split.by_time:
+            return self.timeline.last_seen
+        if self.split.cut is not None:
+            return np.minimum(self.timeline.last_seen, self.split.cut)
+        training = self.training
+        return latest(self.log.user[training], times(self.log)[training], self.log.n_users)

@@ -1,0 +1,1 @@
+"""The losses, their weights, and the corrections that go with them."""

@@ -1,0 +1,66 @@
+"""Writing a log as one of RecBole's atomic files."""
+
+import logging
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recbole_dancer.arrays import Floats, Texts
+from recbole_dancer.data.log import Log
+from recbole_dancer.errors import OutputError
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 500_000
+# RecBole loads with pandas' defaults, which take these for missing values, quoted or not.
+_READ_AS_MISSING = {
+    *("NA", "N/A", "n/a", "<NA>", "#NA", "#N/A", "#N/A N/A", "NULL", "null", "None"),
+    *("NaN", "-NaN", "nan", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
+}
+_PADDING = "[PAD]"
+
+
+def write_atomic(log: Log, path: str | Path) -> None:
+    """A `.inter` file in UTF-8, whose numbers read back bit for bit."""
+    _warn_of_reserved("user", log.user_ids)
+    _warn_of_reserved("item", log.item_ids)
+    users, items = _tokens(log.user_ids), _tokens(log.item_ids)
+    numbers = {"rating": log.rating, "timestamp": log.time, "propensity": log.propensity}
+    numbers["release"] = None if log.release is None else log.release[log.item]
+    present = {name: values for name, values in numbers.items() if values is not None}
+    header = ["user_id:token", "item_id:token", *(f"{name}:float" for name in present)]
+    try:
+        with Path(path).open("w", encoding="utf-8", newline="") as file:
+            file.write("\t".join(header) + "\n")
+            for start in range(0, len(log), _BATCH):
+                rows = slice(start, start + _BATCH)
+                cells = [users.take(log.user[rows]), items.take(log.item[rows])]
+                cells += [_digits(values[rows]) for values in present.values()]
+                lines = pc.binary_join_element_wise(*cells, "\t")
+                file.write("\n".join(lines.to_pylist()) + "\n")
+    except OSError as error:
+        raise OutputError(
+            f"Cannot write {path}: {error.strerror}. Choose another folder."
+        ) from None
+
+
+def _tokens(ids: Texts) -> pa.Array:
+    """Quoted as in CSV, where that is needed."""
+    texts = pd.Series(ids, dtype=object)
+    quoted = '"' + texts.str.replace('"', '""') + '"'
+    return pa.array(texts.mask(texts.str.contains(r'["\t\r\n]'), quoted), pa.string())
+
+
+def _digits(values: Floats) -> pa.Array:
+    return pa.array(values, from_pandas=True).cast(pa.string()).fill_null("")
+
+
+def _warn_of_reserved(role: str, ids: Texts) -> None:
+    if reserved := [text for text in ids if text in _READ_AS_MISSING or text == _PADDING]:
+        logger.warning(
+            "RecBole by itself takes the %s ids %s for missing values or padding, and loses "
+            "them. Rename them if other RecBole programs are to read this file.",
+            *(role, ", ".join(map(repr, reserved))),
+        )

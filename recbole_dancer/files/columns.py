@@ -1,0 +1,154 @@
+"""Which column holds what."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from recbole_dancer.errors import LogError, SettingsError, unknown_name
+from recbole_dancer.files.headers import HEADERS, is_known_header, is_time, plain_name
+from recbole_dancer.files.options import ReadOptions
+
+logger = logging.getLogger(__name__)
+
+
+_POSITION_NAMES = ("user", "item", "rating", "timestamp", "propensity", "-")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The roles to look for in a source, and what the user has said about them."""
+
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    named: dict[str, str] = field(default_factory=dict)  # role -> header
+    positions: tuple[str, ...] | None = None  # the role of each column
+
+    @classmethod
+    def from_options(cls, options: ReadOptions, optional: tuple[str, ...]) -> "Wanted":
+        required = ("user", "item")
+        headers = {role: getattr(options, f"{role}_column", None) for role in required + optional}
+        named = {role: header for role, header in headers.items() if header is not None}
+        positions = None if options.columns is None else _parse_positions(options.columns)
+        return cls(required, optional, named, positions)
+
+    def is_header(self, cells: Sequence[str]) -> bool:
+        return all(self._candidates(role, cells) for role in self.required)
+
+    def in_header(self, header: Sequence[str], source: str) -> dict[str, int]:
+        """The position of each role that is present."""
+        found = self._by_position(self.positions or (), len(header), source)
+        found |= {role: self._only(role, header, source) for role in self.named}
+        if self.positions is None:
+            for role in self.required + self.optional:
+                free = ["" if i in found.values() else cell for i, cell in enumerate(header)]
+                if role not in found and self._candidates(role, free):
+                    found[role] = self._only(role, free, source)
+        self._check(found, header, source)
+        self._announce(found, header, source)
+        plain = [plain_name(cell) for cell in header]
+        if "time" in found and plain[found["time"]] == "date" and "time" in plain:
+            found["clock"] = plain.index("time")
+        return found
+
+    def without_header(self, first_row: Sequence[str], source: str) -> dict[str, int]:
+        for role, header in self.named.items():
+            raise LogError(
+                f"{source} has no header, so {_option(role)} cannot find {header!r}. "
+                "Add a header, or name the columns by position with --columns."
+            )
+        roles = self.positions or self._usual_order(first_row, source)
+        found = self._by_position(roles, len(first_row), source)
+        self._check(found, first_row, source)
+        role_at = {position: role for role, position in found.items()}
+        mapping = ", ".join(role_at.get(i, "-") for i in range(len(first_row)))
+        logger.info("%s has no header; its columns are read as %s.", source, mapping)
+        return found
+
+    def _usual_order(self, row: Sequence[str], source: str) -> tuple[str, ...]:
+        if len(row) <= 2 or not self.optional:
+            return self.required[: len(row)]
+        if len(row) == 3:
+            timed = "rating" not in self.optional or is_time(row[2])
+            return ("user", "item", "time" if timed else "rating")
+        if len(row) == 4 and not is_time(row[2]):
+            return ("user", "item", "rating", "time")
+        raise LogError(
+            f"{source} has no header, and its columns are in no usual order: {_listed(row)}. "
+            "Name them with --columns, as in --columns user,item,-,rating,timestamp."
+        )
+
+    def _by_position(self, roles: Sequence[str], width: int, source: str) -> dict[str, int]:
+        if len(roles) > width:
+            raise LogError(f"{source} has {width} columns, but --columns names {len(roles)}.")
+        return {role: i for i, role in enumerate(roles) if role in self.required + self.optional}
+
+    def _candidates(self, role: str, header: Sequence[str]) -> list[int]:
+        if exact := [i for i, cell in enumerate(header) if cell.strip() == self.named.get(role)]:
+            return exact
+        names = [plain_name(self.named[role])] if role in self.named else HEADERS.get(role, [])
+        if role == "item" and "user" not in self.required:
+            names = [*names, "id"]  # in a list of items, it can be nothing else
+        plain = [plain_name(cell) for cell in header]
+        best = next((name for name in names if name and name in plain), None)
+        return [i for i, name in enumerate(plain) if name == best]
+
+    def _only(self, role: str, header: Sequence[str], source: str) -> int:
+        candidates = self._candidates(role, header)
+        if not candidates:
+            hint = unknown_name("column", self.named[role], filter(None, header))
+            raise LogError(f"{source}: {_option(role)} matches no header. {hint}")
+        if len(candidates) > 1:
+            raise LogError(
+                f"{source} has {len(candidates)} columns called {header[candidates[0]]!r}. "
+                "Rename one, or choose by position with --columns."
+            )
+        return candidates[0]
+
+    def _check(self, found: dict[str, int], cells: Sequence[str], source: str) -> None:
+        for role in self.required:
+            if role not in found:
+                remedy = (
+                    f"Name it with {_option(role)}, or by position with --columns."
+                    if self.optional
+                    else "Give it the headers 'item' and 'title'."
+                )
+                raise LogError(f"{source} has no {role} column; found {_listed(cells)}. {remedy}")
+        for position in found.values():
+            if len(roles := [role for role in found if found[role] == position]) > 1:
+                raise LogError(
+                    f"{source}: {cells[position]!r} is given as both {' and '.join(roles)}. "
+                    "Give each its own column."
+                )
+
+    def _announce(self, found: dict[str, int], header: Sequence[str], source: str) -> None:
+        mapping = ", ".join(
+            f"{role} = {header[found[role]]!r}" for role in sorted(found, key=found.__getitem__)
+        )
+        unread = [cell for i, cell in enumerate(header) if cell and i not in found.values()]
+        logger.info("%s: %s%s.", source, mapping, f"; other: {_listed(unread)}" if unread else "")
+        unknown = [cell for cell in unread if not is_known_header(cell)]
+        for role in ("rating", "time"):
+            if unknown and role in self.optional and role not in found and not self.positions:
+                logger.warning(
+                    "%s has no %s column. If it is among %s, name it with %s.",
+                    *(source, role, _listed(unknown), _option(role)),
+                )
+
+
+def _parse_positions(text: str) -> tuple[str, ...]:
+    names = [name.strip().lower() for name in text.split(",")]
+    names = ["timestamp" if name == "time" else name for name in names]
+    for name in names:
+        if name not in _POSITION_NAMES:
+            raise unknown_name("--columns entry", name, _POSITION_NAMES)
+        if name != "-" and names.count(name) > 1:
+            raise SettingsError(f"--columns has {name!r} twice. Write - for a column to skip.")
+    return tuple("time" if name == "timestamp" else name for name in names)
+
+
+def _option(role: str) -> str:
+    return "birth_field" if role == "birth" else f"--{role}-column"
+
+
+def _listed(cells: Sequence[str]) -> str:
+    return ", ".join(repr(cell[:40]) for cell in cells[:20]) + (", ..." if cells[20:] else "")

@@ -1,0 +1,117 @@
+"""Sources whose columns come with names: data frames, Parquet and JSON."""
+
+import json
+from array import array
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import pandas as pd
+import pyarrow as pa
+
+from recbole_dancer.errors import LogError
+from recbole_dancer.files.columns import Wanted
+from recbole_dancer.files.table import Column, Table, check_size
+
+FRAME = "The data frame"
+_BATCH = 50_000
+# Numbers stay as they were written, so that a long id loses no digit.
+_JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+
+
+def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Table:
+    check_size(FRAME, len(frame))
+    index = frame.index
+    if levels := [name for name in index.names if name is not None and name not in frame]:
+        frame = pd.concat(
+            [frame.reset_index(drop=True), index.to_frame(index=False)[levels]], axis=1
+        )
+    if len(frame) and list(frame.columns) == list(range(frame.shape[1])) and not wanted.named:
+        positions = wanted.without_header(
+            [str(v) for v in frame.head(1).astype(object).iloc[0]], FRAME
+        )
+    else:
+        positions = wanted.in_header([str(name) for name in frame.columns], FRAME)
+    return {
+        role: _column(_to_arrow(frame.iloc[:, i]), role, lambda row: f"{FRAME}, index {index[row]}")
+        for role, i in positions.items()
+    }
+
+
+def _to_arrow(series: pd.Series) -> pa.Array | pa.ChunkedArray:
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # a mix of types, or objects such as UUIDs
+        return pa.array(series.astype(object).astype("string"), from_pandas=True)
+
+
+def read_parquet(path: Path, wanted: Wanted) -> Table:
+    import pyarrow.parquet  # slow to import, and most logs are text
+
+    with pyarrow.parquet.ParquetFile(path) as file:
+        check_size(str(path), file.metadata.num_rows)
+        header = file.schema_arrow.names
+        names = {role: header[i] for role, i in wanted.in_header(header, str(path)).items()}
+        table = file.read(list(names.values()))
+    return {
+        role: _column(table[name], role, lambda row: f"{path}, row {row + 1}")
+        for role, name in names.items()
+    }
+
+
+def _column(values: pa.Array | pa.ChunkedArray, role: str, locate: Callable[[int], str]) -> Column:
+    if isinstance(values, pa.Array):
+        values = pa.chunked_array([values])
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    kind = values.type
+    if pa.types.is_timestamp(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return Column(values, role, locate)
+    if pa.types.is_boolean(kind):
+        return Column(values.cast(pa.int8()), role, locate)
+    try:
+        return Column(values.cast(pa.large_string()), role, locate)
+    except pa.ArrowException:
+        raise LogError(
+            f"{locate(0)}: the {role} is a {kind}. Store it as text or a number."
+        ) from None
+
+
+def read_json_lines(file: TextIO, wanted: Wanted, source: str) -> Table:
+    lines = array("q")
+    records = _json_records(file, lines, source)
+    head = list(islice(records, _BATCH))
+    if not head:
+        raise LogError(f"{source} is empty. It needs one JSON object on each line.")
+    header = list(dict.fromkeys(chain.from_iterable(head)))
+    keys = {role: header[i] for role, i in wanted.in_header(header, source).items()}
+    chunks: dict[str, list[pa.Array]] = {role: [] for role in keys}
+    for batch in chain([head], iter(lambda: list(islice(records, _BATCH)), [])):
+        check_size(source, len(lines))
+        for role, key in keys.items():
+            cells = [record.get(key) for record in batch]
+            texts = [cell if cell is None or isinstance(cell, str) else str(cell) for cell in cells]
+            chunks[role].append(pa.array(texts, pa.string()))
+    return {
+        role: Column(pa.chunked_array(parts), role, lambda row: f"{source}, line {lines[row]}")
+        for role, parts in chunks.items()
+    }
+
+
+def _json_records(file: TextIO, lines: "array[int]", source: str) -> Iterator[dict[str, Any]]:
+    """The objects, whose line numbers are appended to `lines`."""
+    for number, line in enumerate(file, start=1):
+        if line.isspace():
+            continue
+        try:
+            record = _JSON.decode(line)
+        except json.JSONDecodeError:
+            record = None
+        if not isinstance(record, dict):
+            raise LogError(
+                f"{source}, line {number}: {line.strip()[:60]!r} is not a JSON object. "
+                'Write one on each line, as in {"user": "7", "item": "12"}.'
+            )
+        lines.append(number)
+        yield record

@@ -1,1 +1,0 @@
-"""Reading a log, its ages and its splits."""

@@ -1,0 +1,56 @@
+"""Implicit feedback: who rated what sets the prior mean of a user's or an item's vector."""
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats
+from recbole_dancer.models.bayes.groups import Groups
+from recbole_dancer.models.bayes.hyperpriors import draw_precision
+from recbole_dancer.models.bayes.kernels import draw_effects
+
+_TREND_PRECISION = 10.0
+_EFFECT_VARIANCE = 0.1
+_INITIAL_PRECISION = 30.0
+
+
+class ImplicitMean:
+    """m_u = alpha + beta log(1 + n_u) + sum(y_i) / sqrt(n_u), over the n_u items that u rated.
+
+    For items, swap the roles. Arrays have one row for each coordinate of the vectors.
+    """
+
+    def __init__(self, groups: Groups, partners: Groups, width: int) -> None:
+        self._partners = partners
+        self._scale = 1 / np.sqrt(np.maximum(groups.counts, 1))
+        activity = np.log1p(groups.counts)
+        self._covariates = np.stack([np.ones(len(groups)), activity - activity[groups.seen].mean()])
+        self._trend = np.zeros((width, 2))
+        self._effects = np.zeros((width, len(partners)))
+        self._precision = np.full(width, _INITIAL_PRECISION)
+        self.values = np.zeros((width, len(groups)))
+
+    def draw(self, rng: np.random.Generator, k: int, curvature: Floats, slope: Floats) -> None:
+        """Redraw coordinate k. A change d has log likelihood sum(slope d - curvature d^2 / 2)."""
+        change = self._draw_trend(rng, k, curvature, slope)
+        change += self._scale * draw_effects(
+            self._partners.bounds,
+            self._partners.partner,
+            curvature * self._scale**2,
+            (slope - curvature * change) * self._scale,
+            self._precision[k],
+            rng.standard_normal(len(self._partners)),
+            self._effects[k],
+        )
+        self.values[k] += change
+        effects = self._effects[k, self._partners.seen]
+        self._precision[k] = draw_precision(rng, effects, _EFFECT_VARIANCE)
+
+    def _draw_trend(
+        self, rng: np.random.Generator, k: int, curvature: Floats, slope: Floats
+    ) -> Floats:
+        covariates = self._covariates
+        precision = (covariates * curvature) @ covariates.T + _TREND_PRECISION * np.eye(2)
+        pull = covariates @ slope - _TREND_PRECISION * self._trend[k]
+        shock = np.linalg.cholesky(precision) @ rng.standard_normal(2)
+        step = np.linalg.solve(precision, pull + shock)
+        self._trend[k] += step
+        return step @ covariates

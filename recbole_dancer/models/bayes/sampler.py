@@ -1,0 +1,124 @@
+"""The Gibbs sampler of BayesTMTF."""
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.models.bayes.calendar import calendar_terms
+from recbole_dancer.models.bayes.groups import Groups
+from recbole_dancer.models.bayes.implicit import ImplicitMean
+from recbole_dancer.models.bayes.noise import Noise
+from recbole_dancer.models.bayes.summary import Summary
+from recbole_dancer.models.bayes.vectors import Vectors
+from recbole_dancer.models.bayes.weighting import AgeCorrection, temper
+
+DEFAULT_FACTORS = 10
+DEFAULT_SWEEPS = 100
+
+_BURN_IN_SHARE = 0.15
+# Scales of the hyperpriors, in units of the ratings' variance.
+_VECTOR_VARIANCE = 0.03
+_AGE_VARIANCE = 0.003
+
+
+class GibbsSampler:
+    """r = b + b_u + b_i + b_t + p_u . (q_i + a_t) + calendar terms + noise.
+
+    The arrays have one entry for each row. `user`, `item` and `age` are positions, any of which
+    may have no rows; `time` is in Unix seconds; `weight` is positive. `sweeps` is the planned
+    length of the chain, and sets its burn-in. Results do not depend on `threads`.
+    """
+
+    def __init__(
+        self,
+        user: Ints,
+        item: Ints,
+        age: Ints,
+        time: Floats | None,
+        rating: Floats,
+        weight: Floats,
+        *,
+        n_users: int,
+        n_items: int,
+        n_ages: int,
+        seed: int,
+        threads: int = 1,
+        n_factors: int = DEFAULT_FACTORS,
+        sweeps: int = DEFAULT_SWEEPS,
+    ) -> None:
+        rating, weight = rating.astype(np.float64), weight.astype(np.float64)
+        _check_rows(user, item, age, time, rating, weight)
+        self._rng = np.random.default_rng(seed)
+        self._centre = rating.mean()
+        self._scale = rating.std() if np.ptp(rating) > 0 else 1.0
+        self._residual = ((rating - self._centre) / self._scale).astype(np.float32)
+        self._weight = temper(weight).astype(np.float32)
+        self._correction = AgeCorrection(age, n_ages, weight) if np.ptp(weight) > 0 else None
+
+        width = 1 + n_factors
+        users = Groups(user, n_users, item, age, threads)
+        items = Groups(item, n_items, user, age, threads)
+        self._vectors = {
+            "user": Vectors(users, width, _VECTOR_VARIANCE, ImplicitMean(users, items, width)),
+            "item": Vectors(items, width, _VECTOR_VARIANCE, ImplicitMean(items, users, width)),
+            "age": Vectors(Groups(age, n_ages, user, age, threads), width, _AGE_VARIANCE),
+        }
+        self._calendar = {} if time is None else calendar_terms(user, item, time)
+        self._noise = Noise(user, item, n_users, n_items)
+
+        self._burn_in_left = int(sweeps * _BURN_IN_SHARE)
+        self._bytes_per_draw = sum(vectors.values.nbytes for vectors in self._vectors.values())
+        self._summary = Summary(sweeps - self._burn_in_left, self._bytes_per_draw)
+
+    def sweep(self) -> float:
+        """Redraw every parameter once; return this draw's mean squared error on the rows."""
+        rng, residual = self._rng, self._residual
+        precision = self._noise.row_precision * self._weight
+        users, items, ages = self._vectors.values()
+        users.draw(rng, items.with_offset(1), ages.with_offset(0), precision, residual)
+        for vectors in (items, ages):
+            vectors.draw(rng, users.with_offset(1), np.zeros_like(ages.values), precision, residual)
+        for term in self._calendar.values():
+            term.draw(rng, precision, residual)
+        # Unweighted: heavy rows are fitted most closely, and would make the noise look small.
+        self._noise.draw(rng, residual)
+
+        if self._burn_in_left:
+            self._burn_in_left -= 1
+        else:
+            self._add_draw(self._summary)
+            if self._correction is not None:
+                self._correction.add(precision, residual)
+        return float(np.square(residual).mean(dtype=np.float64) * self._scale**2)
+
+    def posterior(self) -> dict[str, Array]:
+        """Fresh arrays for the functions of `posterior`; during burn-in, of the latest draw."""
+        summary = self._summary
+        if len(summary) == 0:
+            summary = Summary(1, self._bytes_per_draw)
+            self._add_draw(summary)
+        arrays = summary.arrays({name: side.groups.seen for name, side in self._vectors.items()})
+        if self._correction is not None:
+            arrays["age_means"][:, :, 0] += self._correction.offsets()[:, None]
+        arrays |= {f"{name}_keys": term.keys.copy() for name, term in self._calendar.items()}
+        return arrays | {"centre": np.array(self._centre), "scale": np.array(self._scale)}
+
+    def _add_draw(self, summary: Summary) -> None:
+        others: dict[str, Floats] = {
+            "user_noise": self._noise.users.inverse_mean / self._noise.level,
+            "item_noise": self._noise.items.inverse_mean,
+        }
+        for name, term in self._calendar.items():
+            others[f"{name}_mean"] = term.mean
+            others[f"{name}_variance"] = term.variance
+            others[f"{name}_prior_variance"] = np.array(1 / term.precision)
+        summary.add({name: side.values for name, side in self._vectors.items()}, others)
+
+
+def _check_rows(
+    user: Ints, item: Ints, age: Ints, time: Floats | None, rating: Floats, weight: Floats
+) -> None:
+    columns = [column for column in (user, item, age, time, rating, weight) if column is not None]
+    if len(rating) == 0 or any(len(column) != len(rating) for column in columns):
+        raise ValueError("The columns must have the same length, of at least one row.")
+    if not all(np.isfinite(column).all() for column in columns) or weight.min() <= 0:
+        raise ValueError("Times, ratings and weights must be finite, and weights positive.")

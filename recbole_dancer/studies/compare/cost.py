@@ -1,0 +1,30 @@
+"""Saying beforehand that a comparison will be long, and how to shorten it."""
+
+import logging
+from collections.abc import Sequence
+
+from recbole_dancer.catalog import AVERAGE_MODELS
+from recbole_dancer.data.log import Log
+from recbole_dancer.studies.compare.lineup import Entry
+
+logger = logging.getLogger(__name__)
+
+_MANY_ROWS = 1_000_000
+_MANY_SCORES = 500_000_000  # users x items, which a ranking model scores after every epoch
+_BYTES_PER_PROCESS, _BYTES_PER_ROW = 0.9e9, 300
+
+
+def warn_if_long(log: Log, task: str, entries: Sequence[Entry]) -> None:
+    n_trained = sum(len(e.debias) for e in entries if e.model not in (*AVERAGE_MODELS, "Pop"))
+    wide = task == "ranking" and log.n_users * log.n_items > _MANY_SCORES
+    if n_trained > 2 and (wide or len(log) > _MANY_ROWS):
+        logger.warning(
+            "This tunes %d models, with some ten fits each, on %s rows. Expect %s, and about "
+            "%.1f GB for each of `threads` processes. To be done sooner, pass --models TMF:naive "
+            "TMF:dancer%s, compare on a sample of users, or use --scheduler.",
+            n_trained,
+            f"{len(log):,}",
+            "hours" if wide or len(log) > 3 * _MANY_ROWS else "tens of minutes or more",
+            (_BYTES_PER_PROCESS + _BYTES_PER_ROW * len(log)) / 1e9,
+            " with --eval_step=5" if wide else "",
+        )

@@ -1,0 +1,1 @@
+"""`drift`: offline scores at a series of dates, plain and reweighted."""

@@ -1,0 +1,175 @@
+"""`drift`: offline scores at a series of dates, plain and reweighted."""
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.audit.campaigns import Campaign, find_campaigns
+from recbole_dancer.audit.finding import Finding
+from recbole_dancer.audit.model_order import order_changes
+from recbole_dancer.audit.score_drift import score_drift
+from recbole_dancer.data.ages import times
+from recbole_dancer.data.log import Log
+from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.files.output import RESULT_FILE, plain, write_result
+from recbole_dancer.files.times import format_date
+from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS, Estimate
+from recbole_dancer.metrics.leave_one_out import constant_score, list_gains
+from recbole_dancer.metrics.reweighting import (
+    Reweighting,
+    item_distribution,
+    profiles,
+    reference_time,
+)
+from recbole_dancer.notices import recorded_warnings
+from recbole_dancer.report.drift_page import drift_page
+from recbole_dancer.settings import Settings
+from recbole_dancer.studies.drift.leave_one_out import LeaveOneOut
+from recbole_dancer.studies.drift.settings import DriftSettings
+from recbole_dancer.studies.reweight import describe_log, warn_of_poor_weights
+from recbole_dancer.studies.versions import versions
+from recbole_dancer.training.workers import Workers
+
+logger = logging.getLogger(__name__)
+
+FILES = (RESULT_FILE, "report.html")
+GIVEN_LIST, CAMPAIGN_LIST = "Given items", "Campaign items"
+
+_PLOTTED_ITEMS, _PLOTTED_DATES = 7, 40
+
+Scores = dict[str, tuple[Estimate, Estimate]]  # per recommender: plain, reweighted
+
+
+@dataclass(frozen=True, repr=False)
+class DriftResult:
+    summary: dict[str, Any]  # the contents of result.json
+
+    def __repr__(self) -> str:
+        answers = {name: found["answer"] for name, found in self.summary["findings"].items()}
+        return f"<DriftResult {answers}>"
+
+    def write(self, folder: Path) -> None:
+        (folder / "report.html").write_text(drift_page(self.summary), encoding="utf-8")
+        write_result(folder, self.summary)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    protocol: LeaveOneOut
+    reference: float
+    n_items: int | None
+    lists: dict[str, Ints]  # the constant recommenders
+    rounds: int
+
+
+def measure_drift(
+    source: DataSource, asked: DriftSettings, given: Mapping[str, Any], workers: Workers
+) -> DriftResult:
+    started, (name, k) = time.perf_counter(), asked.metric_parts()
+    with recorded_warnings() as warnings:
+        protocol = LeaveOneOut.open(source, asked.models, given, (name, k))
+        pairs, loaded = protocol.pairs, time.perf_counter()
+        reference = reference_time(pairs, asked.reference)
+        moments, campaigns = asked.moments(pairs, reference), find_campaigns(pairs)
+        promoted = list(dict.fromkeys(c.item for c in campaigns if c.end > reference))
+        lists = {GIVEN_LIST: asked.listed_items(pairs), CAMPAIGN_LIST: np.array(promoted[:k])}
+        plan = _Plan(
+            protocol,
+            reference,
+            Settings.among(given).reweight_items,
+            lists={label: items for label, items in lists.items() if len(items)},
+            rounds=asked.rounds_for(len(np.unique(pairs.user[times(pairs) <= reference]))),
+        )
+        scores, weights = zip(*workers.gather(_at_date, plan, list(moments)), strict=True)
+        warn_of_poor_weights(weights[-1], plan.n_items)
+        finding, probes = score_drift(pairs, reference, protocol.seed)
+    dates = [format_date(moment) for moment in moments]
+    summary = {
+        "command": "drift",
+        "reference": dates[0],
+        "metric": f"{name.lower()}@{k}",
+        "rounds": plan.rounds,
+        "reweight_items": plan.n_items,
+        "data": describe_log(pairs, source, reference),
+        "findings": {"drift": asdict(finding), "order": asdict(_order(dates, scores, weights))},
+        "dates": dates,
+        "recommenders": [_line(label, scores, plan) for label in scores[0]],
+        "weights": weights,
+        "campaigns": [_describe_campaign(campaign, pairs) for campaign in campaigns],
+        "items": _item_curves(pairs, reference, [*lists[GIVEN_LIST], *promoted]),
+        "probes": probes,
+        "seconds": {"load": loaded - started, "evaluate": time.perf_counter() - loaded},
+        "seed": protocol.seed,
+        "versions": versions(),
+        "warnings": warnings,
+    }
+    return DriftResult(plain(summary))
+
+
+def _at_date(plan: _Plan, date: float) -> tuple[Scores, dict[str, float]]:
+    logger.info("Scoring the log as it stood on %s.", format_date(date))
+    protocol = plan.protocol
+    fitted = Reweighting.fit(protocol.pairs, plan.reference, plan.n_items, until=date)
+    scores = protocol.scores(date, fitted.weights, plan.rounds)
+    for label, items in plan.lists.items():
+        gains = list_gains(items, protocol.pairs.n_items, *protocol.metric)
+        scores[label] = (
+            constant_score(fitted.owned, gains),
+            constant_score(fitted.owned, gains, fitted.weights),
+        )
+    return scores, fitted.summary()
+
+
+def _line(label: str, scores: tuple[Scores, ...], plan: _Plan) -> dict[str, Any]:
+    """One recommender's scores by date, and their change from the first date to the last."""
+    line: dict[str, Any] = {"name": label, "exact": label in plan.lists}
+    if label in plan.lists:
+        line["items"] = plan.protocol.pairs.item_ids[plan.lists[label]]
+    by_kind = zip(*(at_date[label] for at_date in scores), strict=True)
+    for kind, estimates in zip(("plain", "reweighted"), by_kind, strict=True):
+        change, interval = estimates[-1].minus(estimates[0])
+        line[kind] = [estimate.value for estimate in estimates]
+        line[f"{kind}_interval"] = [estimate.interval() for estimate in estimates]
+        line[f"{kind}_change"] = {"value": change, "interval": interval}
+    return line
+
+
+def _order(
+    dates: list[str], scores: tuple[Scores, ...], weights: tuple[dict[str, float], ...]
+) -> Finding:
+    """The campaign list was chosen for its rise in these very rows, so it does not compete."""
+    if min(described["effective_sample_size"] for described in weights) < MIN_EFFECTIVE_ROWS:
+        return Finding.unclear("Too few rows carry the weight to put models in order.")
+    return order_changes({
+        f"in {kind} scores on {date}": {
+            label: both[side] for label, both in at_date.items() if label != CAMPAIGN_LIST
+        }
+        for date, at_date in zip(dates, scores, strict=True)
+        for side, kind in enumerate(("plain", "reweighted"))
+    })  # fmt: skip
+
+
+def _describe_campaign(campaign: Campaign, log: Log) -> dict[str, Any]:
+    dates = {"start": format_date(campaign.start), "end": format_date(campaign.end)}
+    return {**asdict(campaign), "item": log.item_ids[campaign.item], **dates}
+
+
+def _item_curves(log: Log, reference: float, first: list[int]) -> dict[str, Any]:
+    """P(i) by date, from a little before the reference: `first`, then the most changed items."""
+    end = times(log).max()
+    # In a log's first rows, a few users decide every probability.
+    start = max(min(np.quantile(times(log), 0.05), reference), reference - (end - reference) / 3)
+    moments: Floats = np.linspace(start, end, _PLOTTED_DATES)
+    change = item_distribution(profiles(log)) - item_distribution(profiles(log, reference))
+    items = list(dict.fromkeys([*first, *np.argsort(-np.abs(change))]))[:_PLOTTED_ITEMS]
+    curves = np.array([item_distribution(profiles(log, moment))[items] for moment in moments])
+    return {
+        "dates": [format_date(moment) for moment in moments],
+        "probability": dict(zip(log.item_ids[items], curves.T, strict=True)),
+    }

@@ -1,0 +1,112 @@
+from datetime import UTC, date, datetime, timedelta, timezone
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.files.options import ReadOptions
+from recbole_dancer.files.reading import read_log
+from recbole_dancer.files.times import format_date, parse_date, parse_releases
+
+
+def utc(*parts):
+    return datetime(*parts, tzinfo=UTC).timestamp()
+
+
+def times(cells, **options):
+    frame = pd.DataFrame({"user": 1, "item": 2, "time": cells})
+    return read_log(frame, ReadOptions(**options)).time.tolist()
+
+
+SPELLINGS = [
+    "1700000000",
+    "1,700,000,000",
+    "2023-11-14 22:13:20",
+    "2023-11-14T23:13:20+01:00",
+    "2023-11-14T22:13:20",
+    "2023-11-14T22:13:20.000Z",
+    "2023-11-15T03:43:20+0530",
+    "2023-11-14 22:13:20 UTC",
+    "2023-11-15 00:13:20 GMT+2",
+    "2023/11/14 22:13:20",
+    "14.11.2023 22:13:20",
+    "14/11/23 10:13:20 PM",
+    "Nov 14, 2023 22:13:20",
+    "Tue, 14 Nov 2023 17:13:20 -0500",
+]
+
+
+@pytest.mark.parametrize("cell", [*SPELLINGS, "1700000000000", "20231114221320", "1.7e15"])
+def test_each_spelling_is_the_same_instant(cell):
+    assert times([cell]) == [1700000000]
+    assert parse_date(cell, "reference_date") == 1700000000
+
+
+def test_spellings_can_be_mixed():
+    assert times(SPELLINGS) == [1700000000] * len(SPELLINGS)
+
+
+def test_the_order_of_day_and_month():
+    assert times(["03/04/2021"], date_order="dmy") == [utc(2021, 4, 3)]
+    assert times(["03/04/2021"], date_order="mdy") == [utc(2021, 3, 4)]
+    assert times(["3/4/2021", "3/25/99"]) == [utc(2021, 3, 4), utc(1999, 3, 25)]
+    assert times(["3/4/2021", "25/3/2021"]) == [utc(2021, 4, 3), utc(2021, 3, 25)]
+
+
+def test_numbers_are_dates_only_if_all_of_them_are():
+    assert times([20210304, 19991231]) == [utc(2021, 3, 4), utc(1999, 12, 31)]
+    assert times([20210304, 20219999]) == [20210304, 20219999]
+    assert times([1995, 2001]) == [utc(1995, 1, 1), utc(2001, 1, 1)]
+    assert times([5, 1995]) == [5, 1995]
+
+
+@pytest.mark.parametrize("cells", [[1700000000, 0], [44259, 44260], [1.7e12, 1.7e12, 1.7e9]])
+def test_times_that_land_in_1970_draw_a_warning(caplog, cells):
+    times(cells)
+    assert "1970" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("2020-10-11", utc(2020, 10, 11)),
+        (date(2020, 10, 11), utc(2020, 10, 11)),
+        (20201011, utc(2020, 10, 11)),
+        (datetime(2020, 10, 11, 5), utc(2020, 10, 11, 5)),
+        (datetime(2020, 10, 11, 5, tzinfo=timezone(timedelta(hours=2))), utc(2020, 10, 11, 3)),
+        ("2020-10", utc(2020, 10, 1)),
+        (2020, utc(2020, 1, 1)),
+        ("2020", utc(2020, 1, 1)),
+        (1700000000.5, 1700000000.5),
+        (0, 0),
+    ],
+)
+def test_a_setting_stays_its_date(value, expected):
+    assert parse_date(value, "reference_date") == expected
+
+
+@pytest.mark.parametrize("value", ["03/04/2021", "now", "March", "", True, np.inf, "2021-02-30"])
+def test_a_setting_that_is_no_date_is_named(value):
+    with pytest.raises(SettingsError, match="reference_date"):
+        parse_date(value, "reference_date")
+
+
+def test_releases_are_read_one_by_one():
+    known = ["1995", 1995.0, "01-Jan-1995", "1995-01-01", 788918400, 788918400000]
+    unknown = ["unknown", "V", None, np.nan, "03/04/2021", 0]
+    expected = [utc(1995, 1, 1)] * len(known) + [np.nan] * len(unknown)
+    np.testing.assert_array_equal(parse_releases(known + unknown), expected)
+    assert parse_releases(["1888"]).tolist() == [utc(1888, 1, 1)]
+
+
+def test_dates_are_formatted_as_iso():
+    assert format_date(utc(1902, 9, 1)) == "1902-09-01"
+    assert format_date(1700000000.9) == "2023-11-14T22:13:20Z"
+
+
+@given(st.integers(-(2**31), 2**32))
+def test_a_formatted_date_parses_back(seconds):
+    assert parse_date(format_date(seconds), "date") == seconds
