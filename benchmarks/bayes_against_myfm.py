@@ -19,8 +19,9 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.models.bayes import BayesSettings
 from recbole_dancer.models.bayes.posterior import predict_mean
-from recbole_dancer.models.bayes.sampler import DEFAULT_SWEEPS, GibbsSampler
+from recbole_dancer.models.bayes.sampler import GibbsSampler
 
 DAY = 86_400
 AGE_EDGES = [1, 3, 5, 8, 11, 15]
@@ -101,7 +102,7 @@ def fit_myfm(train: pd.DataFrame, sizes: pd.Series, seed: int) -> Predictor:
 def compare(train: pd.DataFrame, test: pd.DataFrame, sizes: pd.Series, seeds: int) -> None:
     fitters: dict[str, Callable[..., Predictor]] = {
         "myfm": fit_myfm,
-        "BayesTMTF": partial(fit_ours, sweeps=DEFAULT_SWEEPS),
+        "BayesTMTF": partial(fit_ours, sweeps=BayesSettings.epochs),
         f"BayesTMTF, {SHORT_SWEEPS} sweeps": partial(fit_ours, sweeps=SHORT_SWEEPS),
     }
     known = test["item"].isin(train["item"])
@@ -137,7 +138,7 @@ def weigh_coat(folder: Path, seeds: int) -> None:
             n_ages=1,
             seed=seed,
         )
-        for _ in range(DEFAULT_SWEEPS):
+        for _ in range(BayesSettings.epochs):
             sampler.sweep()
         mean = predict_mean(sampler.posterior(), *columns(test))
         return np.mean((mean.clip(1, 5) - test.rating) ** 2)

@@ -3,7 +3,30 @@
 The names in `__all__` are the public interface. Every module is internal.
 """
 
+from typing import TYPE_CHECKING
+
 from recbole_dancer.api import compare, drift, load, register, reweight, run
 from recbole_dancer.errors import DancerError
 
-__all__ = ["DancerError", "compare", "drift", "load", "register", "reweight", "run"]
+if TYPE_CHECKING:
+    from recbole_dancer.propensity.estimator import PropensityEstimator
+
+__all__ = [
+    "DancerError",
+    "PropensityEstimator",
+    "compare",
+    "drift",
+    "load",
+    "register",
+    "reweight",
+    "run",
+]
+
+
+def __getattr__(name: str) -> type:
+    """The estimators are slow to import."""
+    if name != "PropensityEstimator":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from recbole_dancer.propensity.estimator import PropensityEstimator
+
+    return PropensityEstimator

@@ -1,11 +1,13 @@
 """The public functions. Each imports what it needs when called, so `load` stays light."""
 
+import shutil
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.files.output import output_folder
+from recbole_dancer.files.output import JOURNAL_FOLDER, output_folder
+from recbole_dancer.user_classes import imported
 
 if TYPE_CHECKING:
     from recbole_dancer.serving.recommender import Recommender
@@ -33,7 +35,7 @@ def register() -> None:
 
 
 def run(
-    model: str | None = None,
+    model: str | type | None = None,
     *,
     tune: bool = False,
     config_files: Sequence[str | Path] = (),
@@ -44,33 +46,33 @@ def run(
 ) -> "RunResult":
     """Train and evaluate one model; by default TMF with DANCER on ml-100k.
 
+    `model` is a name, a RecBole model class, or "file.py:Name".
+
     Name the data with `dataset=`, `log=`, or `train=`, `test=` and perhaps `valid=`; a log is a
     path or a DataFrame. Other keywords are reading options and config keys. Files are written
     only if `out` is given.
     """
     from recbole_dancer.files.data_source import DataSource
-    from recbole_dancer.studies import run as single_run
+    from recbole_dancer.studies.run import FILES, run_model
     from recbole_dancer.training.experiment import DEFAULT_MODEL, merge_settings
     from recbole_dancer.training.workers import open_workers
 
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)
-    if not isinstance(model, str | None):
-        raise SettingsError("The first argument names a model. Pass your data as log=.")
-    name = str(model or given.get("model", DEFAULT_MODEL))
+    chosen = imported(given.get("model", DEFAULT_MODEL) if model is None else model)
     if scheduler and not tune:
         raise SettingsError("--scheduler spreads the runs of --tune; one run has none to spread.")
 
-    def work() -> "RunResult":
+    def work(folder: Path | None) -> "RunResult":
         with open_workers(scheduler, processes=1) as workers:
-            return single_run.run_model(source, name, given, workers if tune else None)
+            return run_model(source, chosen, given, workers if tune else None, folder)
 
-    return saving(work, out, single_run.FILES, overwrite, "run")
+    return saving(work, out, FILES, overwrite, "run")
 
 
 def compare(
     *,
-    models: Sequence[str] | None = None,
+    models: Sequence[str | type | tuple[str | type, str]] | None = None,
     config_files: Sequence[str | Path] = (),
     out: Out = None,
     overwrite: bool = False,
@@ -79,8 +81,8 @@ def compare(
 ) -> "Comparison":
     """Audit a log, tune and compare models on it, and keep the best, refitted on the whole log.
 
-    `models` replaces the default ones; "TMF:dancer" names one loss. The data and the other
-    keywords are as for `run`.
+    `models` replaces the default ones; "TMF:dancer" or (MyModel, "dancer") names one loss. The
+    data and the other keywords are as for `run`. If it is interrupted, the same `out` resumes.
     """
     from recbole_dancer.files.data_source import DataSource
     from recbole_dancer.settings import Settings
@@ -92,11 +94,11 @@ def compare(
     given = merge_settings(config_files, overrides)
     names = models or given.pop("model", ())
 
-    def work() -> "Comparison":
+    def work(folder: Path | None) -> "Comparison":
         processes = Settings.among({"threads": given.get("threads")}).n_threads
         with open_workers(scheduler, processes) as workers:
             return compare_models(
-                source, [names] if isinstance(names, str) else names, given, workers
+                source, [names] if isinstance(names, str | type) else names, given, workers, folder
             )
 
     return saving(work, out, FILES, overwrite, "compare")
@@ -124,7 +126,7 @@ def reweight(
         raise SettingsError(f"reweight takes reading options only, and not {', '.join(unknown)}.")
     n_items = Settings.among({"reweight_items": reweight_items}).reweight_items
     return saving(
-        lambda: reweight_log(source, reference, n_items), out, FILES, overwrite, "reweight"
+        lambda _: reweight_log(source, reference, n_items), out, FILES, overwrite, "reweight"
     )
 
 
@@ -161,36 +163,48 @@ def drift(
         dates=dates, rounds=rounds,
     )  # fmt: skip
 
-    def work() -> "DriftResult":
+    def work(_: Path | None) -> "DriftResult":
         with open_workers(scheduler, processes=1) as workers:
             return measure_drift(source, asked, given, workers)
 
     return saving(work, out, FILES, overwrite, "drift")
 
 
-def load(model_dir: str | Path) -> "Recommender":
-    """Open a saved `model/`, or the run folder that holds it. Only a stock model needs RecBole."""
+def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender":
+    """Open a saved `model/`, or the run folder that holds it. Only a stock model needs RecBole.
+
+    A model of your own class needs that class, or "file.py:Name", as `model`: nothing that is
+    saved makes this import code.
+    """
+    from recbole_dancer.models.contract import MODELS, Model
     from recbole_dancer.serving.recommender import Recommender
-    from recbole_dancer.serving.scorers import SCORERS
-    from recbole_dancer.serving.storage import read_model
+    from recbole_dancer.serving.storage import class_of, read_model
 
     folder = Path(model_dir)
     facts, saved = read_model(folder / "model" if (folder / "model").is_dir() else folder)
-    kind = SCORERS.get(saved.model)
-    if kind is None:
-        from recbole_dancer.plugin.stock_scorer import StockScorer
+    kind = class_of(saved, imported(model)) or MODELS.find(saved.name)
+    if kind is not None and issubclass(kind, Model):
+        return Recommender(facts, saved, kind(saved.state))
+    from recbole_dancer.plugin.saved_recbole_model import RebuiltModel
 
-        kind = StockScorer
-    return Recommender(facts, kind(saved.model, saved.arrays, saved.details))
+    return Recommender(facts, saved, RebuiltModel(kind or saved.name, saved))
 
 
 def saving(
-    work: Callable[[], Result], out: Out, names: Collection[str], overwrite: bool, label: str
+    work: Callable[[Path | None], Result],
+    out: Out,
+    names: Collection[str],
+    overwrite: bool,
+    label: str,
 ) -> Result:
-    """The folder is claimed first, so that a clash is reported before the work and not after."""
+    """The folder is claimed first, so that a clash is reported before the work and not after.
+
+    `work` gets that folder, for its journal.
+    """
     if out is None:
-        return work()
+        return work(None)
     with output_folder(out or None, names, overwrite, label) as staging:
-        result = work()
+        result = work(staging.parent)
         result.write(staging)
+    shutil.rmtree(staging.parent / JOURNAL_FOLDER, ignore_errors=True)
     return result

@@ -12,6 +12,13 @@ class SettingsError(DancerError):
     """A setting is unknown, out of range, or at odds with the data."""
 
 
+class DivergedError(SettingsError):
+    def __init__(
+        self, message: str = "Training diverged. Lower learning_rate or weight_power."
+    ) -> None:
+        super().__init__(message)
+
+
 class LogError(DancerError):
     """An input file or frame cannot be read without guessing."""
 

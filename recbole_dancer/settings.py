@@ -1,48 +1,40 @@
 """The plugin's own config keys, typed and validated. RecBole's keys stay RecBole's."""
 
 import ast
+import functools
+import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, datetime
 from itertools import pairwise
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
 from recbole_dancer.errors import SettingsError, unknown_name
 
 MAX_AGE_BINS = 100
 
 Task = Literal["rating", "ranking"]
-Debias = Literal["naive", "static", "dancer", "dr"]
 Solver = Literal["als", "adam"]
 AgeUnit = Literal["hour", "day", "week", "month", "year"]
-PropensityModel = Literal[
-    "Constant", "Pop", "T-Pop", "TG-Pop", "SmoothPop",
-    "MF", "TMF", "TTF", "TTF++", "TMTF", "Activity",
-    "NaiveBayes", "NaiveBayes+Pop", "logged",
-]  # fmt: skip
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 
-_CHOICES: dict[str, Any] = {
-    "task": Task,
-    "debias": Debias,
-    "solver": Solver,
-    "age_unit": AgeUnit,
-    "propensity_model": PropensityModel,
-    "eval_propensity_model": PropensityModel,
-}
+_CHOICES = {"task": Task, "solver": Solver, "age_unit": AgeUnit}
 
 
 class Settings(BaseModel):
-    """docs/settings.md explains each key. None means that the data or the model decides."""
+    """docs/settings.md explains each key. None means that the data or the model decides.
+
+    The registries check the names of losses and of propensity models.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     task: Task | None = None
-    debias: Debias = "naive"
+    debias: str = "naive"
     solver: Solver | None = None
     offset_reg_weight: Annotated[float, Field(ge=0)] | None = None
     cg_steps: int = Field(default=3, ge=1, le=1000)
@@ -51,8 +43,9 @@ class Settings(BaseModel):
     age_bins: tuple[float, ...] | None = None
     birth_field: str | None = None
 
-    propensity_model: PropensityModel | None = None
-    eval_propensity_model: PropensityModel | None = None
+    propensity_model: str | type | None = None
+    propensity_settings: dict[str, Any] | None = None
+    eval_propensity_model: str | type | None = None
     propensity_period: Positive | AgeUnit | None = None
     propensity_folds: int = Field(default=5, ge=1, le=20)
     propensity_calibration: bool = True
@@ -109,13 +102,14 @@ class Settings(BaseModel):
         return self.threads or cpu_count()
 
 
-Model = TypeVar("Model", bound=BaseModel)
+Typed = TypeVar("Typed")
+_adapter_for: Callable[[type], Any] = functools.cache(TypeAdapter)
 
 
-def validated(model: type[Model], values: Mapping[str, Any]) -> Model:
+def validated(model: type[Typed], values: Mapping[str, Any]) -> Typed:
     """Build a settings object, or say in one line what is wrong with the first bad key."""
     try:
-        return model(**values)
+        return _adapter_for(model).validate_python(dict(values))
     except ValidationError as error:
         problem = error.errors()[0]
         cause = problem.get("ctx", {}).get("error")
@@ -125,7 +119,7 @@ def validated(model: type[Model], values: Mapping[str, Any]) -> Model:
             raise SettingsError(f"{cause}.") from None
         key = str(problem["loc"][0])
         if problem["type"] == "extra_forbidden":
-            raise unknown_name("setting", key, model.model_fields) from None
+            raise unknown_name("setting", key, inspect.signature(model).parameters) from None
         given = repr(values.get(key))
         given = given if len(given) < 60 else given[:57] + "..."
         raise SettingsError(f"Setting {key}={given}: {cause or problem['msg']}.") from None

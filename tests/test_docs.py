@@ -18,12 +18,17 @@ def text_of(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/recbole.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tutorial.md", "docs/recbole.md", "docs/extending.md"]
+)
 def test_examples_run(page, dancer, ratings):
     ratings.assign(user=ratings.user.str[1:]).to_csv("ratings.csv", index=False)
     blocks = re.findall(r"```(sh|python|text)\n(.*?)```", text_of(page), re.DOTALL)
     assert blocks
     for language, code in blocks:
+        if saved_as := re.match(r"# (\w+\.py)\n", code):
+            Path(saved_as[1]).write_text(code)
+            continue
         if language == "python":
             assert subprocess.run([sys.executable, "-c", code], check=True, stdout=-1).stdout
             continue

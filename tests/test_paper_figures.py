@@ -9,7 +9,8 @@ from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.debiasing.weights import any_period
 from recbole_dancer.files.reading import read_log
 from recbole_dancer.metrics.ratings import Scale, ScoredRatings
-from recbole_dancer.propensity.cross_fitting import Method, cross_fit
+from recbole_dancer.propensity.cross_fitting import CrossFit
+from recbole_dancer.propensity.estimators.popularity import Constant
 from recbole_dancer.propensity.grid import Grid
 from recbole_dancer.propensity.observations import Observations
 from recbole_dancer.settings import Settings
@@ -43,7 +44,7 @@ def test_bins_grid_and_constant_on_movielens(data_dir):
     counts = np.bincount(timeline.age_bin(log))
     assert counts.tolist() == [27954, 13007, 13148, 13087, 11626, 10476, 11538]
     assert grid.size == 5_089_722
-    _, fit = cross_fit(Method("Constant", 1, False, 1), Observations.of(grid, log, 0))
+    fit = CrossFit(Constant().fitted_copy, Observations.of(grid, log, 0), 1, False).quality
     assert round(fit["nll"], 4) == 0.0973
     assert round(fit["perplexity"], 4) == 1.1022
 

@@ -1,9 +1,8 @@
 """The answer to a yes-or-no question about a log, with the evidence for it."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
-Answer: TypeAlias = Literal["yes", "no", "unclear"]
+from recbole_dancer.results import Answer, FindingSummary
 
 
 @dataclass(frozen=True)
@@ -12,6 +11,11 @@ class Finding:
     effect: float | None  # None when it cannot be estimated
     interval: tuple[float, float] | None
     summary: str  # one or two plain sentences, with the effect's unit
+
+    def described(self) -> FindingSummary:
+        return FindingSummary(
+            answer=self.answer, effect=self.effect, interval=self.interval, summary=self.summary
+        )
 
     @staticmethod
     def unclear(summary: str) -> "Finding":

@@ -6,7 +6,6 @@ under item weights of its own.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +14,15 @@ from recbole_dancer.audit.finding import Finding, answer_from
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
 from recbole_dancer.files.times import format_date
-from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS, Estimate
+from recbole_dancer.metrics.estimates import (
+    MIN_EFFECTIVE_ROWS,
+    Estimate,
+    bootstrap,
+    resample_counts,
+)
 from recbole_dancer.metrics.leave_one_out import constant_score, list_gains
 from recbole_dancer.metrics.reweighting import Reweighting, item_distribution, profiles
+from recbole_dancer.results import ScoreLine, ScoreSeries
 
 NEGLIGIBLE = (-0.1, 0.1)  # the plain score over the reweighted one, less 1
 PROBES = ("Top items at the reference", "Items that rose most")
@@ -31,7 +36,7 @@ _RESAMPLES = 2000
 
 def score_drift(
     log: Log, reference: float | None = None, seed: int = 0
-) -> tuple[Finding, dict[str, Any]]:
+) -> tuple[Finding, ScoreSeries]:
     """The finding, and the scores by date for `drift_chart`, which are empty without an estimate.
 
     The reference is the log's median time by default.
@@ -52,7 +57,8 @@ def score_drift(
     dates = np.linspace(reference, log.time.max(), _DATES)
     lists = [_probes(other, reference) for other in reversed(halves)]
     scores = [_scores(halves, lists, reference, date) for date in dates]
-    findings, lines = [], []
+    findings = []
+    lines: list[ScoreLine] = []
     for probe, name in enumerate(PROBES):
         plain, reweighted = zip(*(at_date[probe] for at_date in scores), strict=True)
         rows = sum(gains[probe][half.item].sum() for half, gains in zip(halves, lists, strict=True))
@@ -62,7 +68,7 @@ def score_drift(
             "plain": [score.value for score in plain],
             "reweighted": [score.value for score in reweighted],
         })  # fmt: skip
-    series = {
+    series: ScoreSeries = {
         "reference": format_date(reference),
         "dates": [format_date(date) for date in dates],
         "metric": f"hit@{int(lists[0][0].sum())}",
@@ -111,12 +117,14 @@ def _finding(
         return Finding.unclear(f"too few rows are on the {name.lower()} to compare their scores.")
     # Weights refitted to a resample would follow its score at the reference, so the reweighted
     # score varies as that one does. Holding the weights fixed would hide nearly all of the noise.
-    n = len(plain.top)
-    counts = rng.multinomial(n, np.full(n, 1 / n), size=_RESAMPLES).astype(float)
-    now, before = ((counts @ s.top) / (counts @ s.bottom).clip(1) for s in (plain, then))
-    ratios = now / before.clip(1e-12) * then.value / reweighted.value
-    tail = 0.025 / len(PROBES)
-    low, high = (float(end) - 1 for end in np.quantile(ratios, [tail, 1 - tail]))
+    interval = bootstrap(
+        lambda now, before: now / before.clip(1e-12) * then.value / reweighted.value - 1,
+        [plain, then],
+        level=1 - 0.05 / len(PROBES),
+        counts=resample_counts(len(plain.top), _RESAMPLES, rng),
+    )
+    assert interval is not None
+    low, high = interval
     effect = plain.value / reweighted.value - 1
     return Finding(
         answer_from((low, high), NEGLIGIBLE),

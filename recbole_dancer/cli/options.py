@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 import click
@@ -48,6 +49,9 @@ output = _together(
     ),
     click.option("--overwrite", is_flag=True, help="Replace an earlier result in --out."),
 )
+own_class = click.option(
+    "--model", "own_class", metavar="FILE.py:NAME", help="Needed for a model of your own class."
+)
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Send the runs to a Dask cluster.")
 config_files = click.option(
     "--config_files", "--config-files", multiple=True, metavar="FILE ...", help="YAML settings."
@@ -55,8 +59,12 @@ config_files = click.option(
 
 
 def models(help_text: str) -> Decorator:
+    def names_in(value: str) -> list[str]:
+        is_path = Path(value.partition(".py:")[0] + ".py").is_file()  # which keeps its spaces
+        return [value] if is_path else value.replace(",", " ").split()
+
     def split(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[str] | None:
-        return [name for value in values for name in value.replace(",", " ").split()] or None
+        return [name for value in values for name in names_in(value)] or None
 
     return click.option(
         "--models", multiple=True, metavar="NAME ...", callback=split, help=help_text

@@ -14,7 +14,11 @@ from recbole_dancer.files.output import write_csv
 @click.argument("model_dir")
 @click.argument("pairs_file")
 @click.option("--sd", is_flag=True, help="Add BayesTMTF's predictive standard deviation.")
+@options.own_class
 @options.reading
-def command(model_dir: str, pairs_file: str, sd: bool, **reading: Any) -> None:
+def command(
+    model_dir: str, pairs_file: str, sd: bool, own_class: str | None, **reading: Any
+) -> None:
     """Print a rating, or a ranker's score, for each row's user, item and time, as CSV."""
-    write_csv(api.load(model_dir).predict(pairs_file, sd, **options.given(reading)), sys.stdout)
+    model = api.load(model_dir, own_class)
+    write_csv(model.predict(pairs_file, sd, **options.given(reading)), sys.stdout)

@@ -5,6 +5,7 @@ import sys
 import click
 
 from recbole_dancer import api
+from recbole_dancer.cli import options
 from recbole_dancer.files.output import write_csv
 
 
@@ -18,6 +19,7 @@ from recbole_dancer.files.output import write_csv
 )
 @click.option("--items", metavar="FILE", help="An item file; adds a title column.")
 @click.option("--encoding", default="utf-8", metavar="NAME", help="Of the item file.")
+@options.own_class
 def command(
     model_dir: str,
     users: tuple[str, ...],
@@ -26,6 +28,7 @@ def command(
     k: int,
     items: str | None,
     encoding: str,
+    own_class: str | None,
 ) -> None:
     """Print the top items that exist at a date and are new to the user, as CSV.
 
@@ -35,7 +38,7 @@ def command(
 
     if bool(users) == everyone:
         raise click.UsageError("Give either --user or --all.")
-    model, asked = api.load(model_dir), users or None
+    model, asked = api.load(model_dir, own_class), users or None
     titles = read_titles(items, encoding) if items else None
     hidden = ["known"] if model.knows(asked) else []
     for number, block in enumerate(model.recommend_in_blocks(asked, k, at, titles)):

@@ -52,7 +52,6 @@ def command(
     from recbole_dancer.report import reproduction
     from recbole_dancer.settings import Settings
     from recbole_dancer.studies.reproduce import study
-    from recbole_dancer.training import journal
     from recbole_dancer.training.experiment import merge_settings
     from recbole_dancer.training.workers import open_workers
 
@@ -64,7 +63,7 @@ def command(
         output_folder(out or None, reproduction.FILES, overwrite, "reproduce") as staging,
         open_workers(scheduler, Settings.among(given).n_threads) as workers,
     ):
-        result = study.reproduce(source, given, plan, workers, staging.parent / journal.FOLDER)
+        result = study.reproduce(source, given, plan, workers, staging.parent)
         reproduction.write_report(result, staging)
         write_result(staging, result)
     click.echo(reproduction.markdown(result))

@@ -9,9 +9,7 @@ from recbole_dancer.cli import options
 
 
 @click.command("run", cls=options.WithSettings)
-@click.option(
-    "--model", "-m", metavar="NAME", help="One of this package's or RecBole's; TMF by default."
-)
+@click.option("--model", "-m", metavar="NAME", help="A name, or FILE.py:NAME; TMF by default.")
 @options.data
 @click.option("--tune", is_flag=True, help="Choose regularisation and weight_power first.")
 @options.config_files

@@ -44,6 +44,9 @@ class Timeline:
     def age(self, log: Log) -> Floats:
         return times(log) - self.birth[log.item]
 
+    def age_in_units(self, log: Log) -> Floats:
+        return (self.age(log) / SECONDS[self.unit]).astype(np.float32)
+
     def age_bin(self, log: Log) -> Ints:
         return bin_of(self.age(log), self.edges)
 

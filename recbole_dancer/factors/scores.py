@@ -101,6 +101,8 @@ def score_in_blocks(form: Form, theta: Parameters, user: Ints, item: Ints, age: 
 
 def or_item_mean(theta: Parameters, scores: Tensor, user: Tensor, item: Tensor) -> Tensor:
     """A model without offsets has nothing to say of an unseen id, so the item's mean stands in."""
+    if "item_means" not in theta:
+        return scores
     known = theta["user_known"][user] * theta["item_known"][item]
     return known * scores + (1 - known) * theta["item_means"][item]
 

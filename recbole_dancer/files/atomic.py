@@ -1,15 +1,23 @@
-"""Writing a log as one of RecBole's atomic files."""
+"""Reading and writing RecBole's atomic files."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recbole_dancer.arrays import Floats, Texts
+from recbole_dancer.arrays import Floats, Ints, Texts
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import OutputError
+from recbole_dancer.files.delimited import read_rows
+from recbole_dancer.files.layout import Layout
+from recbole_dancer.files.numbers import to_numbers, unread_cells
+from recbole_dancer.files.sources import check_line_count
+from recbole_dancer.files.table import Column
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +28,40 @@ _READ_AS_MISSING = {
     *("NaN", "-NaN", "nan", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
 }
 _PADDING = "[PAD]"
+
+
+def read_atomic(
+    path: Path, columns: Sequence[str], separator: str, encoding: str | None
+) -> pd.DataFrame:
+    """These `name:type` columns. Only an empty id is missing: `NA` and `null` are ids."""
+    check_line_count(path)
+    with path.open(encoding=encoding) as file:
+        header = file.readline().rstrip("\n").split(separator)
+        positions = {name: header.index(name) for name in columns}
+        layout = Layout(separator, 1, len(header), len(header), positions, as_recbole=True)
+        table = read_rows("", file, layout, str(path))
+    converted = {}
+    for name in columns:
+        converted[name] = _converted(table.pop(name))
+        pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow holds on to
+    return pd.DataFrame(converted, copy=False)
+
+
+def categorical(codes: Ints, tokens: Any) -> pd.Categorical:
+    """A code of -1 is a missing token."""
+    return pd.Categorical.from_codes(codes, pd.Index(tokens, dtype=object))
+
+
+def _converted(column: Column) -> Any:
+    if column.label.endswith(":float"):
+        numbers = to_numbers(column)
+        column.refuse(unread_cells(column, numbers) & np.isnan(numbers), "is not a number.")
+        return numbers
+    if not column.label.endswith(":token"):  # sequences, which RecBole splits
+        return pd.Series(column.values.cast(pa.string()).fill_null("").to_pylist(), dtype=object)
+    encoded = column.values.dictionary_encode().combine_chunks()
+    codes = encoded.indices.fill_null(-1).to_numpy()
+    return categorical(codes, encoded.dictionary.cast(pa.string()).to_pylist())
 
 
 def write_atomic(log: Log, path: str | Path) -> None:

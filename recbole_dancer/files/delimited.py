@@ -20,7 +20,7 @@ import pyarrow.csv
 
 from recbole_dancer.errors import LogError
 from recbole_dancer.files.columns import Wanted
-from recbole_dancer.files.layout import DOUBLE_COLON, Layout, find_layout
+from recbole_dancer.files.layout import Layout, find_layout
 from recbole_dancer.files.table import Column, Table, check_size
 
 BLOCK_CHARACTERS = 1 << 20
@@ -31,18 +31,19 @@ def read_delimited(file: TextIO, wanted: Wanted, source: str) -> Table:
     head = list(islice(file, _SAMPLE_LINES))
     if head and "\0" in head[0]:
         raise LogError(f"{source} is not plain text. If it is UTF-16, pass --encoding utf-16-le.")
-    return _read_rows(head, file, find_layout(head, wanted, source), source)
+    layout = find_layout(head, wanted, source)
+    return read_rows("".join(head[layout.skip :]), file, layout, source)
 
 
-def _read_rows(head: list[str], file: TextIO, layout: Layout, source: str) -> Table:
+def read_rows(text: str, file: TextIO, layout: Layout, source: str) -> Table:
+    """The rows in `text`, which follows the header, and in the rest of the file."""
     chunks: dict[str, list[pa.Array]] = {role: [] for role in layout.positions}
     lines: list[Sequence[int]] = []  # of each block's rows
     starts = [0]  # each block's first row
     line = layout.skip + 1
-    text = "".join(head[layout.skip :])
     while text := text + file.read(BLOCK_CHARACTERS) + file.readline():
-        if layout.separator == DOUBLE_COLON:
-            text = text.replace("::", DOUBLE_COLON)
+        if not layout.quoted:
+            text = text.replace(layout.separator, layout.delimiter)
         block = _parse_regular(text, layout)
         if block is None:
             block, numbers, line = _parse_irregular(text, file, line, layout, source)
@@ -99,7 +100,7 @@ def _parse_regular(text: str, layout: Layout) -> pa.Table | None:
                 block_size=len(data) + 1,
                 use_threads=False,
             ),
-            pyarrow.csv.ParseOptions(delimiter=layout.separator, quote_char=layout.quoted and '"'),
+            pyarrow.csv.ParseOptions(delimiter=layout.delimiter, quote_char=layout.quoted and '"'),
             pyarrow.csv.ConvertOptions(
                 include_columns=names,
                 column_types=dict.fromkeys(names, pa.string()),
@@ -130,7 +131,9 @@ def _parse_irregular(
     for line, next_line, cells in _records(text, rest, first_line, layout, source):  # noqa: B007
         if not "".join(cells[: layout.width]).strip():
             continue
-        if len(cells) < layout.width or "".join(cells[layout.padded_width :]).strip():
+        if layout.as_recbole:
+            cells += [""] * (layout.width - len(cells))
+        elif len(cells) < layout.width or "".join(cells[layout.padded_width :]).strip():
             raise LogError(
                 f"{source}, line {line}: expected {layout.width} fields, found {len(cells)}. "
                 "Mend or remove the row; a value with the separator in it needs double quotes."
@@ -149,9 +152,9 @@ def _records(
     lines = io.StringIO(text).readlines()
     reader = csv.reader(
         chain(lines, rest),
-        delimiter=layout.separator,
+        delimiter=layout.delimiter,
         quoting=csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
+        skipinitialspace=not layout.as_recbole,
         strict=True,
     )
     while reader.line_num < len(lines):
@@ -159,8 +162,10 @@ def _records(
         try:
             cells = next(reader)
         except csv.Error as error:
-            raise LogError(
-                f"{source}, line {line}: a quote is unclosed or misplaced ({error}). "
-                'Close it; a quote inside a quoted value is written twice ("").'
-            ) from None
+            if not layout.as_recbole or first_line + reader.line_num > line + 1:
+                raise LogError(
+                    f"{source}, line {line}: a quote is unclosed or misplaced ({error}). "
+                    'Close it; a quote inside a quoted value is written twice ("").'
+                ) from None
+            cells = next(csv.reader([lines[line - first_line]], reader.dialect, strict=False))
         yield line, first_line + reader.line_num, cells

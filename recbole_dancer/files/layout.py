@@ -12,10 +12,8 @@ from recbole_dancer.files.headers import is_known_header, is_value
 
 logger = logging.getLogger(__name__)
 
-# MovieLens's "::" is swapped for this control character, since parsers split on one character.
-DOUBLE_COLON = "\x1f"
 # Those least likely to occur inside a value come first, and win a tie.
-_SEPARATORS = ("\t", DOUBLE_COLON, ";", ",", "|", " ")
+_SEPARATORS = ("\t", "::", ";", ",", "|", " ")
 
 
 @dataclass(frozen=True)
@@ -25,10 +23,16 @@ class Layout:
     width: int  # fields in a row, up to the last that has a name
     padded_width: int  # with the unnamed ones after it
     positions: dict[str, int]  # by role
+    as_recbole: bool = False  # rows may be ragged, spaces count, and a quote may close mid-value
 
     @property
     def quoted(self) -> bool:
-        return self.separator != DOUBLE_COLON
+        return len(self.separator) == 1
+
+    @property
+    def delimiter(self) -> str:
+        """Parsers split on one character, so a control character stands in for several."""
+        return self.separator if self.quoted else "\x1f"
 
 
 def find_layout(lines: Sequence[str], wanted: Wanted, source: str) -> Layout:
@@ -63,8 +67,8 @@ def find_layout(lines: Sequence[str], wanted: Wanted, source: str) -> Layout:
 
 def _split(line: str, separator: str) -> list[str]:
     start = line[: csv.field_size_limit()]
-    if separator == DOUBLE_COLON:
-        cells = start.split("::")
+    if len(separator) > 1:
+        cells = start.split(separator)
     else:
         cells = next(csv.reader([start], delimiter=separator, skipinitialspace=True))
     return [cell.strip() for cell in cells]

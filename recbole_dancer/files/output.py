@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from typing import IO, TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from recbole_dancer.errors import OutputError
+from recbole_dancer.user_classes import reference
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 RESULT_FORMAT = 1
 RESULT_FILE = "result.json"
+JOURNAL_FOLDER = ".finished"
 _STAGING, _LOCK = ".partial-", ".lock"
 # What a spreadsheet would run. An id such as -x1 or @name calls nothing, and stays as typed.
 _FORMULA = r"\s*(=|[-+@].*[(|!])"
@@ -80,7 +82,7 @@ def whole_folder(folder: Path) -> Iterator[Path]:
             staging.rename(folder)
 
 
-def write_result(folder: Path, summary: dict[str, Any]) -> None:
+def write_result(folder: Path, summary: Mapping[str, object]) -> None:
     text = json.dumps(plain({"format": RESULT_FORMAT, **summary}), indent=2, ensure_ascii=False)
     (folder / RESULT_FILE).write_text(text + "\n", encoding="utf-8")
 
@@ -110,6 +112,8 @@ def as_yaml(settings: dict[str, Any]) -> str:
 
 def plain(value: Any) -> Any:
     """The same data in the types of JSON and YAML. A figure that is not finite becomes None."""
+    if isinstance(value, type):
+        return reference(value)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):

@@ -1,24 +1,28 @@
 """A metric as a ratio of sums over users, which is all that resampling users needs."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Annotated
 
 import numpy as np
+from pydantic import PlainValidator
 
-from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.results import Interval
 
 MIN_EFFECTIVE_ROWS = 100  # below this, a weighted figure names no winner
 
 _RESAMPLES = 1000
 _MAX_GROUPS = 2000  # more users than this are resampled in fixed groups, to the same effect
 
-Interval = tuple[float, float]
+_Sums = Annotated[Floats, PlainValidator(np.asarray)]  # so that a journal can read them back
 
 
 @dataclass(frozen=True)
 class Estimate:
-    top: Floats  # per group of users
-    bottom: Floats
+    top: _Sums  # per group of users
+    bottom: _Sums
     root: bool = False
 
     @classmethod
@@ -27,30 +31,59 @@ class Estimate:
         group = np.arange(len(top)) % _MAX_GROUPS
         return cls(np.bincount(group, top), np.bincount(group, bottom), root)
 
+    @classmethod
+    def exact(cls, value: float) -> "Estimate":
+        """A figure that is no sum over users, and so has no interval."""
+        return cls(np.array([value]), np.ones(1))
+
     @property
     def value(self) -> float:
         return float(self._ratio(self.top.sum(), self.bottom.sum()))
 
     def interval(self) -> Interval | None:
         """95%, or None where a single user gave all the rows."""
-        return _percentiles(self._resampled(self.bottom != 0))
+        return bootstrap(lambda own: own, [self])
 
     def minus(self, other: "Estimate") -> tuple[float, Interval | None]:
         """The paired difference: both estimates see the same resamples of users."""
-        present = (self.bottom != 0) | (other.bottom != 0)
-        differences = self._resampled(present) - other._resampled(present)
-        return self.value - other.value, _percentiles(differences)
-
-    def _resampled(self, present: np.ndarray) -> Floats:
-        if present.sum() < 2:
-            return np.empty(0)
-        counts = _resample_counts(int(present.sum()))
-        return self._ratio(counts @ self.top[present], counts @ self.bottom[present])
+        return self.value - other.value, bootstrap(np.subtract, [self, other])
 
     def _ratio(self, top: Floats, bottom: Floats) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = top / bottom
         return np.sqrt(np.maximum(ratio, 0)) if self.root else ratio
+
+
+def bootstrap(
+    statistic: Callable[..., Floats],
+    estimates: Sequence[Estimate],
+    level: float = 0.95,
+    counts: Floats | None = None,
+) -> Interval | None:
+    """The percentile interval of `statistic(*values)`, all estimates seeing the same resamples.
+
+    Without `counts` from `resample_counts`, the users who have rows are resampled, always in the
+    same way, so that an interval never wobbles. None if there are fewer than two.
+    """
+    groups: Mask | slice = slice(None)
+    if counts is None:
+        groups = present = np.any([each.bottom != 0 for each in estimates], axis=0)
+        if present.sum() < 2:
+            return None
+        counts = _fixed_counts(int(present.sum()))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        values = statistic(
+            *(e._ratio(counts @ e.top[groups], counts @ e.bottom[groups]) for e in estimates)
+        )
+    if not len(values := values[np.isfinite(values)]):
+        return None
+    low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
+    return float(low), float(high)
+
+
+def resample_counts(n: int, resamples: int, rng: np.random.Generator) -> Floats:
+    """(resamples, n): how often each group is drawn."""
+    return rng.multinomial(n, np.full(n, 1 / n), size=resamples).astype(np.float64)
 
 
 def per_user(user: Ints, values: Floats | None, n_users: int) -> Floats:
@@ -71,15 +104,5 @@ def effective_sample_size(weights: Floats) -> float:
 
 
 @lru_cache(maxsize=2)
-def _resample_counts(n: int) -> Floats:
-    """(resamples, n): how often each group is drawn. Fixed, so an interval never wobbles."""
-    rng = np.random.default_rng(n)
-    return rng.multinomial(n, np.full(n, 1 / n), size=_RESAMPLES).astype(np.float64)
-
-
-def _percentiles(values: Floats) -> Interval | None:
-    values = values[np.isfinite(values)]
-    if not len(values):
-        return None
-    low, high = np.percentile(values, [2.5, 97.5])
-    return float(low), float(high)
+def _fixed_counts(n: int) -> Floats:
+    return resample_counts(n, _RESAMPLES, np.random.default_rng(n))

@@ -8,7 +8,6 @@ from numba import njit
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.metrics.estimates import (
     Estimate,
-    effective_sample_size,
     mean_of_user_ratios,
     per_user,
 )
@@ -48,12 +47,6 @@ class RowWeights:
     count: Floats  # per user; 0 for a user who drops out
     per_user: bool  # average each user's ratio, or pool them
     covered: float = 1.0  # the share of the reference distribution that these rows can stand for
-
-    def summary(self) -> dict[str, float]:
-        return {
-            "held_out_effective_sample_size": effective_sample_size(self.weight),
-            "reference_covered": self.covered,
-        }
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.files.times import format_date, parse_date
 from recbole_dancer.metrics.estimates import effective_sample_size, per_user
 from recbole_dancer.metrics.ranking import RowWeights
+from recbole_dancer.results import ItemWeights
 
 _MAX_STEPS = 500
 _LOG_BOUND = 30.0  # where no weights are exact, some head for 0 or infinity
@@ -113,7 +114,7 @@ class Reweighting:
             return cls(owned, target, scale_weights(owned, target))
         return cls(owned, target, descend_weights(owned, target, n_items))
 
-    def summary(self) -> dict[str, float]:
+    def summary(self) -> ItemWeights:
         owned, reference = self.owned, self.reference
         size = np.diff(owned.indptr)
         rows = self.for_random_rows(np.repeat(np.arange(len(size)), size), owned.indices)

@@ -1,9 +1,42 @@
 """The two baselines of the paper's Section 8.1."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.factors.rows import Rows
+from recbole_dancer.models.contract import MODELS, Model, ModelSettings
+
+if TYPE_CHECKING:
+    from recbole_dancer.debiasing.training_set import TrainingSet
+
+
+@MODELS.add
+class Avg(Model):
+    """The item's mean training rating."""
+
+    takes_weights, knows_age, in_lineup, cost = True, False, ("rating",), 0.1
+
+    def fit(self, data: "TrainingSet", settings: ModelSettings) -> None:
+        rows = data.rows
+        self.state = {"means": np.tile(item_means(rows)[:, None], rows.n_ages)}
+
+    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+        return self.state["means"][item, age]
+
+    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
+        return np.tile(self.state["means"][np.arange(len(ages)), ages], (len(users), 1))
+
+
+@MODELS.add
+class TAvg(Avg):
+    """The item's mean training rating at that age."""
+
+    name, knows_age, cost = "T-Avg", True, 0.2
+
+    def fit(self, data: "TrainingSet", settings: ModelSettings) -> None:
+        self.state = {"means": item_age_means(data.rows)}
 
 
 def item_means(rows: Rows) -> Floats:

@@ -24,7 +24,7 @@ class Candidates:
         self._popularity = torch.from_numpy(np.bincount(training.item + 1, minlength=self._n_items))
         self._repeats = np.empty(0, np.int64)
         if not dataset.config["repeatable"]:
-            earlier = log.take((roles >= 0) & (roles < roles[dataset.rows[0]]))
+            earlier = dataset.earlier_rows()
             keys = [self._key(each.user + 1, each.item + 1) for each in (held_out, earlier)]
             self._repeats = np.unique(keys[1][pd.Index(keys[1]).isin(keys[0])])
         if len(self._repeats):

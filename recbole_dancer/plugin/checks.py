@@ -10,9 +10,11 @@ from recbole.data import utils as data_utils
 from recbole.data.dataloader import NegSampleDataLoader
 from recbole.utils import ModelType
 
-from recbole_dancer.catalog import BAYES_MODEL, FACTOR_MODELS
+from recbole_dancer.debiasing.losses import LOSSES, loss_named
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.propensity.selection import STATIC_MODELS
+from recbole_dancer.models.contract import MODELS
+from recbole_dancer.plugin.specs import ArraySpec, spec_of
+from recbole_dancer.propensity.estimator import estimator_class
 from recbole_dancer.settings import Settings, validated
 
 logger = logging.getLogger(__name__)
@@ -50,38 +52,35 @@ def check_recbole_values(given: Mapping[str, Any]) -> None:
 
 
 def check_combination(config: Config, settings: Settings) -> None:
-    model, own = config["model"], getattr(config.model_class, "dancer_name", None)
-    rating_factors = own in FACTOR_MODELS and settings.task == "rating"
+    spec, loss, rates = (
+        spec_of(config.model_class),
+        loss_named(settings.debias),
+        settings.task == "rating",
+    )
     if not config["single_spec"] or config["MODEL_TYPE"] == ModelType.DECISIONTREE:
         raise SettingsError("The plugin supports neither distributed runs nor decision trees.")
-    if settings.debias != "naive" and not own and not _trains_on_rows(config):
+    if loss.weighted and not isinstance(spec, ArraySpec) and not _trains_on_rows(config):
         raise SettingsError(
-            f"{model} does not train on batches of rows, so it cannot take the weights of "
-            f"debias={settings.debias}. Use debias=naive; weighted metrics still apply."
+            f"{spec.name} does not train on batches of rows, so it cannot take the weights of "
+            f"debias={loss.name}. Use debias=naive; weighted metrics still apply."
         )
-    if settings.debias == "dr" and not rating_factors:
+    if not spec.accepts(loss, str(settings.task)):
+        able = [model.name for model in MODELS if spec_of(model).accepts(loss, "rating")]
+        instead = next(
+            d.name for d in reversed(list(LOSSES)) if spec.accepts(d, str(settings.task))
+        )
         raise SettingsError(
-            f"debias=dr is for {', '.join(FACTOR_MODELS)} on ratings. Use debias=dancer."
+            f"debias={loss.name} is for {', '.join(able)} on ratings. Use debias={instead}."
         )
-    if own == BAYES_MODEL and settings.age_correction is not None:
-        raise SettingsError(
-            f"{model} corrects its ages whenever it is weighted. Unset age_correction."
-        )
-    if settings.age_correction and not (rating_factors and settings.debias != "naive"):
+    spec.check(config, settings)
+    if settings.age_correction and not (spec.takes("age_correction") and rates and loss.weighted):
         raise SettingsError(
             "age_correction needs a factor model on ratings, and a debias other than naive."
         )
-    if settings.solver == "als" and not rating_factors:
+    if settings.solver == "als" and not (spec.takes("solver") and rates):
         raise SettingsError("solver=als fits the factor models to ratings. Leave solver unset.")
-    if own in FACTOR_MODELS and config["loss_type"] not in (None, "BPR", "BCE"):
-        raise SettingsError(f"loss_type={config['loss_type']}: choose BPR or BCE.")
     if settings.task == "rating" and config["train_neg_sample_args"]["distribution"] != "none":
         raise SettingsError("Ratings have no negatives to sample. Set train_neg_sample_args to ~.")
-    if own and config["threshold"] is not None:
-        raise SettingsError(
-            f"{model} does not use threshold. To rank only good ratings, filter them with "
-            'val_interval, as in {rating: "[4,inf)"}.'
-        )
     _, at, k = config["valid_metric"].partition("@")
     if (settings.task == "ranking") != bool(at) or (at and k not in map(str, config["topk"])):
         raise SettingsError(
@@ -92,12 +91,14 @@ def check_combination(config: Config, settings: Settings) -> None:
 
 def warn_of_idle_settings(config: Config, ready_made: bool) -> None:
     """Settings that the user gave, and that the rest of them leave without effect."""
-    given, debias = config.external_config_dict, config["debias"]
+    given, loss = config.external_config_dict, loss_named(config["debias"])
     idle: dict[str, tuple[str, ...]] = {}
-    if debias == "naive":
-        idle["debias=naive"] = ("weight_power", "weight_clip", "propensity_model")
-    if debias == "static" and config["propensity_model"] not in STATIC_MODELS:
-        idle["debias=static, which uses Pop"] = ("propensity_model",)
+    estimator = config["propensity_model"]
+    if not loss.weighted:
+        unused = ("weight_power", "weight_clip", "propensity_model", "propensity_settings")
+        idle[f"debias={loss.name}"] = unused
+    elif estimator and not loss.accepts(estimator_class(estimator, "propensity_model")):
+        idle[f"debias={loss.name}, which uses Pop"] = ("propensity_model",)
     if config["solver"] == "als":
         idle["solver=als"] = ("learning_rate", "weight_decay", "train_batch_size", "learner")
     if ready_made:

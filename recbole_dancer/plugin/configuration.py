@@ -2,23 +2,29 @@
 
 import copy
 import functools
+import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+import torch
 import yaml
 from recbole.config import Config
 from recbole.evaluator import metric_types
-from recbole.utils import EvaluatorType, InputType, ModelType, dataset_arguments
+from recbole.utils import EvaluatorType, InputType, dataset_arguments
 
-from recbole_dancer.catalog import OWN_MODELS
+from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.errors import DancerError, SettingsError
 from recbole_dancer.metrics.names import parts
 from recbole_dancer.plugin import checks, known_names, limits
+from recbole_dancer.plugin.adapter import ArrayAdapter
 from recbole_dancer.plugin.metrics import ADDED_METRICS
 from recbole_dancer.plugin.repairs.patching import wrap
-from recbole_dancer.settings import Settings
+from recbole_dancer.plugin.specs import ModelRef, ModelSpec, spec_of
+from recbole_dancer.propensity.estimator import estimator_class
+from recbole_dancer.settings import Settings, Task
 
 ACTIVE = "dancer_active"
 _OWN_KEYS = frozenset(Settings.model_fields) - {"seed"}
@@ -42,10 +48,12 @@ def settings_of(config: Config) -> Settings:
 
 
 class RunConfig(Config):
-    """The Config of this package's own runs: deaf to sys.argv, and strict about keys."""
+    """The Config of this package's own runs: it neither reads sys.argv nor changes the process."""
+
+    seeds_process = False
 
     def __init__(
-        self, model: str, dataset: str, given: Mapping[str, Any], has_ratings: bool | None
+        self, model: ModelRef, dataset: str, given: Mapping[str, Any], has_ratings: bool | None
     ) -> None:
         """`has_ratings` is None for atomic files, whose header says."""
         self.has_ratings = has_ratings
@@ -55,6 +63,21 @@ class RunConfig(Config):
             raise
         except (ValueError, TypeError, RuntimeError) as error:
             raise SettingsError(f"RecBole refuses these settings: {error}") from error
+        # RecBole would make this folder, and unpickle any loaders that it finds there.
+        self["checkpoint_dir"], self["dataloaders_save_path"] = ".", str(Path(os.devnull, "none"))
+
+    def _get_model_and_dataset(self, model: ModelRef, dataset: str) -> tuple[str, type, str]:
+        spec = spec_of(model)
+        return spec.family, spec.recbole_class, dataset
+
+    def _init_device(self) -> None:
+        """RecBole would set CUDA_VISIBLE_DEVICES; here `gpu_id` counts among those visible."""
+        final = self.final_config_dict
+        first = re.search(r"\d+", str(final["gpu_id"]))
+        final["device"] = torch.device("cpu")
+        if first and final["use_gpu"] and torch.cuda.is_available():
+            final["device"] = torch.device("cuda", int(first[0]))
+        final["single_spec"], final["local_rank"] = "local_rank" not in final, 0
 
     def _load_cmd_line(self) -> dict[str, Any]:
         return {}
@@ -76,9 +99,7 @@ def read_config_files(paths: Sequence[str | Path]) -> dict[str, Any]:
 
 def _resolve_model(original: Callable[..., Any], config: Config, model: Any, dataset: Any) -> Any:
     model = config.external_config_dict.get("model") if model is None else model
-    return original(
-        config, known_names.model_name(model) if isinstance(model, str) else model, dataset
-    )
+    return original(config, model and spec_of(model).recbole_class, dataset)
 
 
 @functools.cache
@@ -98,59 +119,60 @@ def _add_defaults(
     original: Callable[..., None], config: Config, model: str, model_class: Any, dataset: str
 ) -> None:
     given, own_run = config.external_config_dict, isinstance(config, RunConfig)
-    # The rest of sys.argv may belong to the program that calls RecBole.
-    written = {**config.file_config_dict, **config.variable_config_dict}
-    known_names.check_keys(written, model_class, strict=own_run)
+    spec = spec_of(model_class)
+    if not own_run:  # an Experiment checks its own, against all of its models
+        # The rest of sys.argv may belong to the program that calls RecBole.
+        written = {**config.file_config_dict, **config.variable_config_dict}
+        known_names.check_keys(written, spec.keys, strict=False)
     original(config, model, model_class, dataset)
     metrics = _listed(given.get("metrics", []))
     if "valid_metric" in given:
         metrics.append(str(given["valid_metric"]).partition("@")[0])
     known_names.check_metrics(metrics)
     metrics = [name.lower() for name in metrics]
-    own_model = getattr(model_class, "dancer_name", None)
-    if not (own_run or own_model or _OWN_KEYS & given.keys() or ADDED_METRICS.keys() & metrics):
+    asked_for = _OWN_KEYS & given.keys() or ADDED_METRICS.keys() & metrics
+    if not (own_run or asked_for or spec.declared.applies_weights):
         return
 
     settings = Settings.among(given)
     checks.check_recbole_values(given)
-    task = _task(config, model_class, settings, metrics)
+    task = _task(config, spec, settings, metrics)
     defaults = config.internal_config_dict
     stock_split = defaults["eval_args"]
     defaults.update(_defaults(task), task=task, metric_decimal_place=6, **{ACTIVE: True})
     defaults.update(user_inter_num_interval=None, item_inter_num_interval=None)
     if not {"auc", "logloss"} & set(metrics):
         defaults["threshold"] = None  # FM's default on ml-100k makes ratings binary
-    if model_class.type == ModelType.SEQUENTIAL:
+    if spec.reads_sequences:
         defaults.update(eval_args={**stock_split, "group_by": "user"}, eval_batch_size=512)
         if given.get("loss_type", defaults.get("loss_type")) == "CE":
             defaults["train_neg_sample_args"] = None
     elif task == "ranking":
         defaults.update(eval_batch_size=1 << 18, train_neg_sample_args={})
-    if settings.debias == "dr":
-        defaults["weight_power"] = 1.0  # under tempered weights it would not be doubly robust
-    if own_model in OWN_MODELS:
-        defaults.update(_defaults("models")[own_model][task])
-        defaults.update(_defaults("solvers").get(settings.solver or defaults.get("solver"), {}))
+    for key, values in (spec.declared.search_space or {}).items():
+        if key not in _OWN_KEYS:
+            defaults.setdefault(key, values[0])
+    own = copy.deepcopy(spec.defaults(task, settings.solver))
+    loss = loss_named(settings.debias if "debias" in given else own.get("debias", settings.debias))
+    if loss.weight_power is not None:
+        defaults["weight_power"] = loss.weight_power
+    defaults.update(own)
 
 
-def _task(config: Config, model_class: Any, settings: Settings, metrics: list[str]) -> str:
+def _task(config: Config, spec: ModelSpec, settings: Settings, metrics: list[str]) -> str:
     kinds = {metric_types[name] for name in metrics}
     if len(kinds) > 1:
         raise SettingsError("Rating and ranking metrics cannot share a run. Keep one kind.")
     asked = next(("rating" if kind == EvaluatorType.VALUE else "ranking" for kind in kinds), None)
     if settings.task and asked and asked != settings.task:
         raise SettingsError(f"task={settings.task} cannot be scored by {asked} metrics.")
-    own_model = getattr(model_class, "dancer_name", None)
-    if own_model:
-        able = list(_defaults("models")[own_model])
-    else:
-        able = ["rating", "ranking"] if model_class.type == ModelType.CONTEXT else ["ranking"]
+    able = [task for task in get_args(Task) if task in spec.tasks]
     has_ratings = vars(config).get("has_ratings")
     if has_ratings is None:
         has_ratings = _header_names_ratings(config)
     task = settings.task or asked or (able[0] if has_ratings else able[-1])
     if task not in able:
-        raise SettingsError(f"{config.model} is a {able[0]} model; it cannot do task={task}.")
+        raise SettingsError(f"{spec.name} is a {able[0]} model; it cannot do task={task}.")
     if task == "rating" and not has_ratings:
         raise SettingsError(
             "The log has no ratings, or all are equal, so it is read as clicks and has no rating "
@@ -177,6 +199,11 @@ def _complete(original: Callable[..., dict[str, Any]], config: Config) -> dict[s
         final["eval_args"] = {**config.internal_config_dict["eval_args"], **final["eval_args"]}
     settings = Settings.among(final)
     final.update({key: getattr(settings, key) for key in _OWN_KEYS})
+    final["debias"] = loss_named(settings.debias).name
+    for key in ("propensity_model", "eval_propensity_model"):
+        if final[key] is not None:
+            estimator = estimator_class(final[key], key)
+            final[key] = estimator.name if isinstance(final[key], str) else estimator
     metrics = _listed(final["metrics"])
     if settings.reference_date is not None and "metrics" not in given:
         metrics += [f"Reweighted{name}" for name in ("Recall", "NDCG", "Hit", "MRR")]
@@ -197,7 +224,7 @@ def _matching_metric(settings: Settings, metrics: list[str], k: int) -> str:
     """Early stopping watches an estimate of what the loss estimates."""
     if "auc" in map(str.lower, metrics):
         return "AUC"
-    prefix = {"naive": "", "dr": "DR"}.get(settings.debias, "SNIPS")
+    prefix = loss_named(settings.debias).metric_prefix
     if settings.task == "rating":
         return f"{prefix}MSE"
     return f"{'SNIPS' if prefix else ''}NDCG@{k}"
@@ -206,7 +233,7 @@ def _matching_metric(settings: Settings, metrics: list[str], k: int) -> str:
 def _check(original: Callable[..., None], config: Config, *args: Any, **kwargs: Any) -> None:
     original(config, *args, **kwargs)
     if is_active(config):
-        if hasattr(config.model_class, "dancer_name") and config["task"] == "ranking":
+        if issubclass(config.model_class, ArrayAdapter) and config["task"] == "ranking":
             pairwise = config["loss_type"] == "BPR"
             config["MODEL_INPUT_TYPE"] = InputType.PAIRWISE if pairwise else InputType.POINTWISE
         checks.check_combination(config, settings_of(config))

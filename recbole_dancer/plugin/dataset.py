@@ -12,21 +12,23 @@ from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType, ModelType
 
 from recbole_dancer.arrays import Array, Floats, Ints
-from recbole_dancer.data.ages import SECONDS, bin_of, latest, times
+from recbole_dancer.data.ages import bin_of, latest, times
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.sample import align_sample
 from recbole_dancer.data.split_log import SplitLog
-from recbole_dancer.data.splits import Part, given_split, split_log
-from recbole_dancer.debiasing.weights import inverse_weights
+from recbole_dancer.data.splits import Part, given_split
+from recbole_dancer.debiasing.training_set import TrainingSet
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.factors.rows import Rows
 from recbole_dancer.files.data_source import RawLog
 from recbole_dancer.files.reading import read_log
 from recbole_dancer.metrics.ratings import Scale
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import is_active, settings_of
+from recbole_dancer.plugin.eval_args import split_log
 from recbole_dancer.plugin.repairs.loading import narrow_feature_times
+from recbole_dancer.plugin.repairs.patching import specialise
 from recbole_dancer.plugin.sources import LoadsLog
+from recbole_dancer.plugin.specs import spec_of
 from recbole_dancer.propensity.selection import Selection
 
 
@@ -109,31 +111,22 @@ class DancerDataset(LoadsLog, Dataset):
         ]
         if not len(parts[Part.TRAIN]):
             raise SettingsError(f"No row is left to train {self.config['model']} on.")
-        weights = parts[Part.TRAIN].training_weights(settings.weight_power)
-        parts[Part.TRAIN].inter_feat[fields.WEIGHT] = torch.from_numpy(weights).float()
+        feat, data = parts[Part.TRAIN].inter_feat, parts[Part.TRAIN].training_set
+        feat[fields.WEIGHT] = torch.from_numpy(data.weights(settings.weight_power)).float()
+        if (spec := spec_of(self.config.model_class)).is_users and spec.declared.applies_weights:
+            feat[fields.PROPENSITY] = torch.from_numpy(data.propensity).float()
         return parts
 
-    def training_weights(self, power: float) -> Floats:
-        settings = settings_of(self.config)
-        if settings.debias == "naive":
-            return np.ones(len(self))
-        propensity = self.selection.training(settings).values[self.rows]
-        return inverse_weights(propensity, power, settings.weight_clip)
+    @property
+    def training_set(self) -> TrainingSet:
+        """Of a training part."""
+        return TrainingSet(self.selection, settings_of(self.config), self.rows)
 
-    def rating_rows(self) -> Rows:
-        """This training part for the solvers, under RecBole's ids."""
-        feat, rating = self.inter_feat, self.log.rating
-        assert rating is not None
-        return Rows(
-            user=feat[self.uid_field].numpy(),
-            item=feat[self.iid_field].numpy(),
-            age=feat[fields.AGE_BIN].numpy(),
-            rating=rating[self.rows],
-            weight=feat[fields.WEIGHT].numpy(),
-            n_users=self.user_num,
-            n_items=self.item_num,
-            n_ages=len(self.timeline.bins),
-        )
+    def earlier_rows(self) -> Log:
+        """Those of the parts before this one."""
+        assert self.roles is not None
+        own = self.roles[self.rows[0]] if len(self) else Part.TEST
+        return self.log.take((self.roles >= 0) & (self.roles < own))
 
     def query_times(self) -> Floats:
         """Per RecBole user id, their last time in this part, when all of its items exist."""
@@ -173,9 +166,8 @@ class DancerDataset(LoadsLog, Dataset):
             getattr(self, f"{source.value}_feat")[field] = torch.from_numpy(values)
             self.set_field_property(field, FeatureType.FLOAT, source, 1)
 
-        age = timeline.age(self.log) / SECONDS[timeline.unit]
         add(FeatureSource.INTERACTION, fields.ROW, np.arange(len(self.log), dtype=np.int32))
-        add(FeatureSource.INTERACTION, fields.ITEM_AGE, age.astype(np.float32))
+        add(FeatureSource.INTERACTION, fields.ITEM_AGE, timeline.age_in_units(self.log))
         add(FeatureSource.INTERACTION, fields.AGE_BIN, self.data.age_bin.astype(np.int64))
         add(FeatureSource.ITEM, fields.ITEM_BIRTH, timeline.birth)
         add(FeatureSource.USER, fields.USER_FIRST_SEEN, timeline.first_seen)
@@ -226,10 +218,7 @@ def __getattr__(name: str) -> type:
 
 
 def attach() -> None:
-    """RecBole picks a dataset class by model alone, so the choice is amended at construction."""
+    def choose(cls: Any, config: Any = None, *_: Any, **__: Any) -> type:
+        return extended(cls) if is_active(config) and not issubclass(cls, DancerDataset) else cls
 
-    def new(cls: type, config: Any = None, *_: Any, **__: Any) -> Any:
-        needs_plugin = is_active(config) and not issubclass(cls, DancerDataset)
-        return object.__new__(extended(cls) if needs_plugin else cls)
-
-    Dataset.__new__ = staticmethod(new)
+    specialise(Dataset, choose)

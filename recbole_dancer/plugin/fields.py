@@ -7,6 +7,7 @@ ROW = "log_row"  # an interaction's place in the log
 ITEM_AGE = "item_age"  # in age units
 AGE_BIN = "age_bin"  # from 0
 WEIGHT = "train_weight"  # training rows only; mean 1
+PROPENSITY = "train_propensity"  # training rows of a user's model that applies weights itself
 ITEM_BIRTH = "item_birth"  # this and the rest are float64 Unix seconds
 USER_FIRST_SEEN = "user_first_seen"
 USER_LAST_SEEN = "user_last_seen"

@@ -1,9 +1,7 @@
 """Who has had which items, as sparse matrices, where RecBole keeps several Python sets per user."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -13,9 +11,9 @@ from recbole.data.interaction import Interaction
 from recbole.sampler import Sampler
 from scipy import sparse
 
+from recbole_dancer.errors import SettingsError
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import is_active
-from recbole_dancer.plugin.repairs.patching import wrap
 
 
 class UsedItems:
@@ -37,9 +35,8 @@ class SparseSampler(Sampler):
             so_far = so_far + _pairs(dataset)
             used[phase] = UsedItems(so_far)
         if np.diff(so_far.indptr).max() + 1 == self.item_num:
-            raise ValueError(
-                "Some users have interacted with all items, which leaves no negative to sample. "
-                "Filter them with user_inter_num_interval."
+            raise SettingsError(
+                "A user has every item, so there is nothing to rank. Set user_inter_num_interval."
             )
         return used
 
@@ -103,9 +100,8 @@ def _pairs(dataset: Any) -> sparse.csr_array:
 
 
 def attach() -> None:
-    wrap(data_utils, "create_samplers", _create_samplers)
+    def sampler(phases: Any, datasets: Any, *args: Any, **kwargs: Any) -> Sampler:
+        kind = SparseSampler if is_active(datasets[0].config) else Sampler
+        return kind(phases, datasets, *args, **kwargs)
 
-
-def _create_samplers(original: Callable[..., Any], config: Any, *args: Any, **kwargs: Any) -> Any:
-    with patch.object(data_utils, "Sampler", SparseSampler if is_active(config) else Sampler):
-        return original(config, *args, **kwargs)
+    data_utils.Sampler = sampler

@@ -1,12 +1,11 @@
-"""Which keys, models and metrics exist, so that a misspelt one is caught."""
+"""Which keys and metrics exist, so that a misspelt one is caught."""
 
 import functools
-import importlib
 import inspect
 import logging
-import pkgutil
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,12 @@ from typing import Any
 import recbole
 from recbole.evaluator import metrics_dict
 
-from recbole_dancer.catalog import OWN_MODELS
-from recbole_dancer.errors import SettingsError, unknown_name
+from recbole_dancer.errors import unknown_name
 from recbole_dancer.metrics.names import display_name
 from recbole_dancer.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_FAMILIES = ("general", "context_aware", "sequential", "knowledge_aware", "exlib")
 _READ_IN_CODE = re.compile(r"""config(?:_dict)?\[\s*["'](\w+)["']\s*\]""")
 _SET_IN_YAML = re.compile(r"^(\w+) *:", re.MULTILINE)
 _SUB_KEYS = {
@@ -42,11 +39,9 @@ def recbole_keys() -> frozenset[str]:
     return frozenset(keys)
 
 
-def check_keys(given: Mapping[str, Any], model_class: type, *, strict: bool) -> None:
+def check_keys(given: Mapping[str, Any], own_keys: Iterable[str], *, strict: bool) -> None:
     """Refuse a misspelt key. Unless `strict`, one like no known key may be the caller's own."""
-    known = recbole_keys() | set(Settings.model_fields)
-    if not model_class.__module__.startswith(("recbole.", "recbole_dancer.")):
-        known |= _keys_read_by(model_class)
+    known = recbole_keys() | set(Settings.model_fields) | set(own_keys)
     for key, value in given.items():
         if key not in known:
             if strict or get_close_matches(str(key), known, cutoff=0.85):
@@ -57,48 +52,15 @@ def check_keys(given: Mapping[str, Any], model_class: type, *, strict: bool) -> 
                 raise unknown_name(f"{key} key", sub_key, _SUB_KEYS[key])
 
 
-def _keys_read_by(model_class: type) -> set[str]:
-    try:
-        return set(_READ_IN_CODE.findall(inspect.getsource(model_class)))
-    except (OSError, TypeError):  # defined at a prompt
-        return set()
+def keys_read_by(classes: Iterable[type]) -> set[str]:
+    keys: set[str] = set()
+    for each in classes:
+        with suppress(OSError, TypeError):  # defined at a prompt
+            keys.update(_READ_IN_CODE.findall(inspect.getsource(each)))
+    return keys
 
 
 def check_metrics(names: Iterable[str]) -> None:
     for name in names:
         if str(name).lower() not in metrics_dict:
             raise unknown_name("metric", name, map(display_name, metrics_dict))
-
-
-@functools.cache
-def _stock_models() -> dict[str, str]:
-    """From each lower-case name to its module, without importing any."""
-    folders = {
-        f"recbole.model.{f}_recommender": _ROOT / f"model/{f}_recommender" for f in _FAMILIES
-    }
-    return {
-        module.name: f"{package}.{module.name}"
-        for package, folder in folders.items()
-        for module in pkgutil.iter_modules([str(folder)])
-    }
-
-
-def only_ranks(name: str) -> bool:
-    """Of RecBole's models, only the context-aware ones can predict a rating."""
-    return name not in OWN_MODELS and "context_aware" not in _stock_models()[name.lower()]
-
-
-def model_name(name: str) -> str:
-    """The model's name as RecBole spells it."""
-    for own in OWN_MODELS:
-        if own.lower() == name.lower():
-            return own
-    if name.lower() not in _stock_models():
-        stock = [path.stem for path in _ROOT.glob("properties/model/*.yaml")]
-        raise unknown_name("model", name, [*stock, *OWN_MODELS])
-    try:
-        module = importlib.import_module(_stock_models()[name.lower()])
-    except ModuleNotFoundError as error:
-        raise SettingsError(f"{name} needs the package {error.name}; install it.") from error
-    classes = inspect.getmembers(module, inspect.isclass)  # Random's module imports `random`
-    return next(key for key, _ in classes if key.lower() == name.lower())

@@ -2,28 +2,17 @@
 
 from typing import Any
 
-from recbole_dancer.catalog import BAYES_MODEL
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.factors.scores import FORMS
+from recbole_dancer.plugin.specs import spec_of
 
-MAX_EXACT_FACTORS = 256  # where a solver builds factors x factors matrices
 MAX_NEGATIVES = 10_000
 MAX_PARAMETERS = 1_000_000_000
 MAX_SCORES_AT_ONCE = 1 << 28
 MAX_DENSE_ITEMS = 20_000
 
-_DENSE_ITEM_MODELS = ("EASE", "ADMMSLIM")
-
 
 def check_settings(config: Any) -> None:
     """Those that need no data."""
-    model, size = config["model"], config["embedding_size"]
-    solves_ages = config["solver"] == "als" and FORMS[model].age_factors != "none"
-    if (solves_ages or model == BAYES_MODEL) and size > MAX_EXACT_FACTORS:
-        raise SettingsError(
-            f"embedding_size={size}: {model} solves equations of that size, and its limit is "
-            f"{MAX_EXACT_FACTORS}. Lower it, or use TMF."
-        )
     for phase in ("train", "valid", "test"):
         negatives = config[f"{phase}_neg_sample_args"]["sample_num"]
         if isinstance(negatives, int) and negatives > MAX_NEGATIVES:
@@ -36,10 +25,10 @@ def check_settings(config: Any) -> None:
 
 def check_sizes(config: Any, n_users: int, n_items: int) -> None:
     """Those that depend on the log, before anything is fitted."""
-    model = config["model"]
-    if model in _DENSE_ITEM_MODELS and n_items > MAX_DENSE_ITEMS:
+    spec = spec_of(config.model_class)
+    if spec.traits.is_dense and n_items > MAX_DENSE_ITEMS:
         raise SettingsError(
-            f"{model} inverts an items x items matrix, and its limit is "
+            f"{spec.name} inverts an items x items matrix, and its limit is "
             f"{MAX_DENSE_ITEMS:,} items. Filter with item_inter_num_interval."
         )
     size = config["embedding_size"] or 0

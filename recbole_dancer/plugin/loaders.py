@@ -11,11 +11,12 @@ from recbole.data.dataloader import FullSortEvalDataLoader, NegSampleDataLoader,
 from recbole.data.interaction import Interaction
 from recbole.utils import InputType, ModelType
 
-from recbole_dancer.data.splits import Part
+from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import is_active
 from recbole_dancer.plugin.histories import HeldOutLists
 from recbole_dancer.plugin.repairs.patching import wrap
+from recbole_dancer.plugin.specs import ArraySpec, spec_of
 
 
 class _RowLoader(NegSampleDataLoader):
@@ -32,13 +33,16 @@ class _RowLoader(NegSampleDataLoader):
 
 
 class TrainingRows(_RowLoader):
-    """A stock model returns a mean loss, so it takes weights by having its rows drawn by them."""
+    """A model that does not apply the weights itself has its rows drawn by them."""
 
     def __init__(self, config: Any, dataset: Any, sampler: Any, shuffle: bool = False) -> None:
         self._set_neg_sample_args(
             config, dataset, config["MODEL_INPUT_TYPE"], config["train_neg_sample_args"]
         )
-        self._own_model = hasattr(config.model_class, "dancer_name")
+        spec = spec_of(config.model_class)
+        weighted = loss_named(config["debias"]).weighted
+        self._resamples = weighted and not spec.declared.applies_weights
+        self._joins = spec.is_users or not isinstance(spec, ArraySpec)
         super().__init__(config, dataset, sampler, shuffle=shuffle)
 
     def _init_batch_size_and_step(self) -> None:
@@ -48,9 +52,12 @@ class TrainingRows(_RowLoader):
     def __iter__(self) -> Iterator[Interaction]:
         n = len(self._dataset)
         order = torch.randperm(n, generator=self.generator) if self.shuffle else torch.arange(n)
-        if self.config["debias"] != "naive" and not self._own_model:
+        if self._resamples:
             order = self._drawn_by_weight()[order]
-        return map(self._neg_sampling, self._batches(order, join=not self._own_model))
+        for batch in self._batches(order, self._joins):
+            if self._resamples:  # the draw has spent the weights
+                batch[fields.WEIGHT] = torch.ones_like(batch[fields.WEIGHT])
+            yield self._neg_sampling(batch)
 
     def _drawn_by_weight(self) -> torch.Tensor:
         """Systematic resampling: each row comes up its weight's number of times, to within one."""
@@ -77,9 +84,7 @@ class HeldOutRatings(_RowLoader):
     @cached_property
     def uid2history_item(self) -> np.ndarray:
         """Each user's items from earlier parts, which RecBole's `full_sort_topk` leaves out."""
-        dataset = self._dataset
-        own_part = dataset.roles[dataset.rows[0]] if len(dataset) else Part.TEST
-        earlier = dataset.log.take((dataset.roles >= 0) & (dataset.roles < own_part))
+        dataset, earlier = self._dataset, self._dataset.earlier_rows()
         sizes = np.bincount(earlier.user + 1, minlength=dataset.user_num)
         items = torch.from_numpy(earlier.item[np.argsort(earlier.user)] + 1).long()
         return np.fromiter(items.split(sizes.tolist()), dtype=object)

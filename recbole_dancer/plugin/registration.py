@@ -4,46 +4,48 @@ import functools
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
+from typing import Any
 
-import recbole.trainer
+from recbole.trainer import Trainer
 
-from recbole_dancer.plugin import (
-    configuration,
-    dataset,
-    histories,
-    loaders,
-    metrics,
-    solvers,
-    trainer,
-)
-from recbole_dancer.plugin.models import averages, bayes, factors
+from recbole_dancer.models.contract import MODELS
+from recbole_dancer.plugin import configuration, dataset, histories, loaders, metrics
+from recbole_dancer.plugin.adapter import ArrayAdapter
+from recbole_dancer.plugin.array_trainers import ArrayTrainer, GradientFactorTrainer
+from recbole_dancer.plugin.process_state import PROCESS_LOCK
+from recbole_dancer.plugin.repairs import checkpoints, libraries, loading, neighbours, training
 from recbole_dancer.plugin.repairs import configuration as config_repairs
-from recbole_dancer.plugin.repairs import libraries, loading, neighbours, training
+from recbole_dancer.plugin.repairs.patching import specialise
+from recbole_dancer.plugin.specs import adapter_of
+from recbole_dancer.plugin.trainer import DancerTrainer
 
-_MODELS_BY_TRAINER = {
-    solvers.AverageTrainer: (averages.Avg, averages.TAvg),
-    solvers.FactorTrainer: (
-        factors.MF,
-        factors.TMF,
-        factors.TTF,
-        factors.TTFPlusPlus,
-        factors.TMTF,
-    ),
-    solvers.GibbsTrainer: (bayes.BayesTMTF,),
-}
+
+def register() -> None:
+    with PROCESS_LOCK:
+        _register_once()
 
 
 @functools.cache
-def register() -> None:
-    for repairs in (libraries, config_repairs, loading, neighbours, training):
+def _register_once() -> None:
+    for repairs in (libraries, config_repairs, loading, neighbours, training, checkpoints):
         repairs.apply()
-    for part in (metrics, configuration, dataset, histories, loaders, trainer):
+    for part in (metrics, configuration, dataset, histories, loaders):
         part.attach()
-    for own_trainer, models in _MODELS_BY_TRAINER.items():
-        for model in models:
-            # RecBole finds a model by a module of its name, and its trainer by an attribute.
-            name = model.dancer_name
-            path = f"recbole.model.general_recommender.{name.lower()}"
-            sys.modules[path] = module_from_spec(ModuleSpec(path, loader=None))
-            setattr(sys.modules[path], name, model)
-            setattr(recbole.trainer, f"{name}Trainer", own_trainer)
+    specialise(Trainer, _trainer_class)
+    for model in MODELS:  # RecBole finds a model by a module of its name
+        path = f"recbole.model.general_recommender.{model.name.lower()}"
+        sys.modules[path] = module_from_spec(ModuleSpec(path, loader=None))
+        setattr(sys.modules[path], model.name, adapter_of(model))
+
+
+def _trainer_class(cls: Any, config: Any = None, model: Any = None, *_: Any, **__: Any) -> type:
+    if not configuration.is_active(config) or issubclass(cls, DancerTrainer):
+        return cls
+    if isinstance(model, ArrayAdapter):
+        return _mixed(GradientFactorTrainer if model.by_gradient else ArrayTrainer, cls)
+    return _mixed(DancerTrainer, cls)
+
+
+@functools.cache
+def _mixed(ours: type, stock: type) -> type:
+    return ours if stock is Trainer else type(stock.__name__, (ours, stock), {})

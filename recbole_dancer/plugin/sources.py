@@ -14,9 +14,10 @@ from recbole_dancer.data.ages import build_timeline, superseded
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DancerError, LogError, SettingsError
+from recbole_dancer.files.atomic import categorical
 from recbole_dancer.files.data_source import RawLog
 from recbole_dancer.files.times import parse_releases
-from recbole_dancer.plugin.coded_tokens import CodesTokens, categorical
+from recbole_dancer.plugin.coded_tokens import CodesTokens
 from recbole_dancer.plugin.configuration import settings_of
 
 logger = logging.getLogger(__name__)
@@ -93,6 +94,8 @@ class LoadsLog(CodesTokens):
             )
         try:
             super()._load_data(name, folder)  # type: ignore[misc]
+        except DancerError:
+            raise
         except ValueError as error:
             raise LogError(f"Cannot read the dataset in {folder}: {error}") from error
         for field in (self.uid_field, self.iid_field):

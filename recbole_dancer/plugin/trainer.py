@@ -1,24 +1,26 @@
 """What every trainer gains under the plugin: debiased evaluation, and a way to write no files."""
 
-import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
-from unittest.mock import Mock, patch
 
 import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 from recbole.trainer import Trainer
-from recbole.trainer import trainer as trainer_module
 
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.log import Log
+from recbole_dancer.errors import DivergedError, SettingsError
 from recbole_dancer.metrics.estimates import Estimate, effective_sample_size
 from recbole_dancer.metrics.names import RANKING_METRICS, RATING_METRICS, parts
 from recbole_dancer.plugin import fields
+from recbole_dancer.plugin.adapter import ArrayAdapter
 from recbole_dancer.plugin.collectors import RankCollector, RatingCollector, RowCollector
-from recbole_dancer.plugin.configuration import RunConfig, is_active, settings_of
+from recbole_dancer.plugin.configuration import RunConfig, settings_of
+
+
+class _NoWriter:
+    def __getattr__(self, _: str) -> Any:
+        return lambda *_, **__: None
 
 
 class DancerTrainer(Trainer):
@@ -28,8 +30,9 @@ class DancerTrainer(Trainer):
         self.settings = settings_of(config)
         self._in_memory = isinstance(config, RunConfig)
         self._best: tuple[dict[str, torch.Tensor], dict[str, Any]] | None = None
-        with _without_folders(self._in_memory):
-            super().__init__(config, model)
+        super().__init__(config, model)
+        if self._in_memory:
+            self.tensorboard = _NoWriter()
         rating = self.settings.task == "rating"
         self.eval_collector: RowCollector = (
             RatingCollector(config, self.predict_log) if rating else RankCollector(config)
@@ -69,6 +72,7 @@ class DancerTrainer(Trainer):
             dataset.uid_field: log.user.astype(np.int64) + 1,
             dataset.iid_field: log.item.astype(np.int64) + 1,
             fields.AGE_BIN: dataset.timeline.age_bin(log).astype(np.int64),
+            fields.ITEM_AGE: dataset.timeline.age_in_units(log),
             dataset.time_field: log.time,
         }
         rows = Interaction({k: torch.tensor(v) for k, v in columns.items() if v is not None})
@@ -82,6 +86,21 @@ class DancerTrainer(Trainer):
         if self._best is not None:
             self.model.load_state_dict(self._best[0])
             self.model.load_other_parameter(self._best[1])
+
+    def _train_epoch(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super()._train_epoch(*args, **kwargs)
+        except KeyError as error:
+            if error.args != (fields.PROPENSITY,):
+                raise
+            raise SettingsError(
+                f"{type(self.model).__name__} reads {fields.PROPENSITY}, which needs "
+                "`applies_weights = True` in its class, and a debias that imputes nothing."
+            ) from None
+
+    def _check_nan(self, loss: torch.Tensor) -> None:
+        if torch.isnan(loss):
+            raise DivergedError
 
     def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> tuple[float, Any]:
         result = self.point_estimates(valid_data, False, show_progress=show_progress)
@@ -103,7 +122,7 @@ class DancerTrainer(Trainer):
 
     def _full_sort_batch_eval(self, batched_data: Any) -> Any:
         interaction, scores, *positives = super()._full_sort_batch_eval(batched_data)
-        masks_itself = hasattr(self.model, "dancer_name") or self._held_out.log.time is None
+        masks_itself = isinstance(self.model, ArrayAdapter) or self._held_out.log.time is None
         if self.settings.existing_items_only and not masks_itself:
             field = (
                 fields.QUERY_TIME if fields.QUERY_TIME in interaction else self._held_out.time_field
@@ -114,32 +133,10 @@ class DancerTrainer(Trainer):
 
 
 def as_ratings(dataset: Any, scores: torch.Tensor) -> torch.Tensor:
-    """A stock model's output lies between 0 and 1, as its labels did."""
+    """A context model's output lies between 0 and 1, as its labels did."""
     scores, scale = scores.double().reshape(-1), dataset.scale
-    return scale.low + (scale.high - scale.low) * scores if dataset.label_is_scaled else scores
-
-
-@contextmanager
-def _without_folders(wanted: bool) -> Iterator[None]:
-    """RecBole's trainer makes a checkpoint folder and a TensorBoard log in the current one."""
-    if not wanted:
-        yield
-        return
-    with patch.multiple(trainer_module, get_tensorboard=Mock(), ensure_dir=Mock()):
-        yield
-
-
-@functools.cache
-def _extended(stock: type) -> type:
-    return DancerTrainer if stock is Trainer else type(stock.__name__, (DancerTrainer, stock), {})
-
-
-def attach() -> None:
-    """RecBole picks a trainer by model alone, so the choice is amended at construction."""
-
-    def new(cls: Any, config: Any = None, *_: Any, **__: Any) -> Any:
-        if not is_active(config) or issubclass(cls, DancerTrainer):
-            return object.__new__(cls)
-        return object.__new__(_extended(cls))
-
-    Trainer.__new__ = staticmethod(new)
+    if scores.isnan().any():
+        raise DivergedError
+    if dataset.label_is_scaled:
+        return scale.low + (scale.high - scale.low) * scores
+    return scores if dataset.config["threshold"] else scores.clamp(scale.low, scale.high)

@@ -8,7 +8,7 @@ from recbole_dancer.propensity.grid import Cells
 from recbole_dancer.propensity.observations import Observations
 
 
-class Activity:
+class UserActivity:
     """log(1 + the user's other visible ratings in the cell's calendar window)."""
 
     def __init__(self, observations: Observations) -> None:

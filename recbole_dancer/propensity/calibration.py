@@ -1,11 +1,13 @@
 """Make estimated propensities mean what they say: of cells given p, a share p is observed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import isotonic_regression
 
 from recbole_dancer.arrays import Floats
+from recbole_dancer.results import CalibrationPoint
 
 _MIN_ONES_PER_STEP = 40
 _MAX_STEPS = 200
@@ -31,7 +33,7 @@ class Scored:
         )
         return edges, ones, ones + self.stands_for * zeros
 
-    def curve(self, points: int = 10) -> list[dict[str, float]]:
+    def curve(self, points: int = 10) -> list[CalibrationPoint]:
         """The mean propensity against the share observed, from the rarest cells up."""
         edges, ones, cells = self.steps(points)
         expected = _sums(edges, self.ones)
@@ -42,11 +44,11 @@ class Scored:
         ]
 
 
-def calibrate(fitted_on: Scored, propensity: Floats) -> Floats:
+def calibration(fitted_on: Scored) -> Callable[[Floats], Floats]:
     """Isotonic regression in steps. Each step holds observed cells, so no weight is unbounded."""
     edges, ones, cells = fitted_on.steps(_MAX_STEPS)
     rates = isotonic_regression(ones / cells, weights=cells).x
-    return rates[edges.searchsorted(propensity, "right")]
+    return lambda propensity: rates[edges.searchsorted(propensity, "right")]
 
 
 def _sums(edges: Floats, values: Floats) -> Floats:

@@ -1,13 +1,12 @@
 """Whether a set of weights can be trusted."""
 
-from typing import Any
-
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.ages import bin_of
 from recbole_dancer.data.split_log import SplitLog
-from recbole_dancer.propensity.selection import Propensities
+from recbole_dancer.propensity.estimator import Propensities
+from recbole_dancer.results import Balance
 
 _POPULARITY_GROUPS = 5
 
@@ -16,12 +15,14 @@ def weight_sum_ratio(propensities: Propensities) -> float | None:
     """The sum of 1 / p over the number of cells: near 1 if the propensities are right."""
     if not propensities.counts_cells:
         return None
-    return float(np.nansum(1 / propensities.values) / propensities.share / propensities.grid.size)
+    return float(
+        np.nansum(1 / propensities.values) / propensities.scope.share / propensities.grid.size
+    )
 
 
 def balance(
     data: SplitLog, propensities: Propensities, rows: Ints, weights: Floats
-) -> dict[str, Any]:
+) -> dict[str, Balance]:
     """Shares by age bin and by fifth of item popularity: of cells, of rows, and of weight.
 
     Full weights should move the rows' shares to the cells'. Each gap is the total variation
@@ -39,15 +40,13 @@ def balance(
     }
 
 
-def _shares(group: Ints, cells: Floats, of_row: Ints, weights: Floats, size: int) -> dict[str, Any]:
-    totals = {
-        "cells": np.bincount(group, cells, size),
-        "rows": np.bincount(of_row, None, size),
-        "weighted": np.bincount(of_row, weights, size),
-    }
-    shares = {name: total / total.sum() for name, total in totals.items()}
-    return {
-        **{name: share.tolist() for name, share in shares.items()},
-        "gap_before": float(np.abs(shares["rows"] - shares["cells"]).sum() / 2),
-        "gap_after": float(np.abs(shares["weighted"] - shares["cells"]).sum() / 2),
-    }
+def _shares(group: Ints, cells: Floats, of_row: Ints, weights: Floats, size: int) -> Balance:
+    totals = [(group, cells), (of_row, None), (of_row, weights)]
+    target, rows, weighted = (n / n.sum() for n in (np.bincount(*t, size) for t in totals))
+    return Balance(
+        cells=target.tolist(),
+        rows=rows.tolist(),
+        weighted=weighted.tolist(),
+        gap_before=float(np.abs(rows - target).sum() / 2),
+        gap_after=float(np.abs(weighted - target).sum() / 2),
+    )

@@ -1,24 +1,23 @@
 """What a propensity model may see: which of a grid's cells were observed, bar a hidden share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.arrays import Floats, Ints, Mask, Texts
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
 from recbole_dancer.propensity.grid import Cells, Grid, uniform_hash
-
-Predictor: TypeAlias = Callable[[Cells], Floats]
 
 FLOOR = 1e-6  # the paper's clip on probabilities
 
 
 @dataclass(frozen=True)
 class Observations:
-    """Every cell has a hash in [0, 1). Those in `hidden` are neither ones nor zeros."""
+    """Every cell has a hash in [0, 1). Those in `hidden` are neither ones nor zeros.
+
+    `observed`, `cell_counts`, `examples` and the ids are for any estimator, and hide those cells.
+    """
 
     grid: Grid
     number: Ints  # of the observed cells, sorted
@@ -27,6 +26,8 @@ class Observations:
     hashes: Floats
     cell_of_row: Ints  # for each row of the log, its place in `number`
     seed: int
+    user_ids: Texts
+    item_ids: Texts
     hidden: tuple[float, float] = (0.0, 0.0)
 
     @classmethod
@@ -35,17 +36,33 @@ class Observations:
         number, place = np.unique(grid.number(cells), return_inverse=True)
         row = np.empty(len(number), dtype=np.int32)
         row[place] = np.arange(len(log))
-        place = place.astype(np.int32)
         return cls(
-            grid, number, cells.take(row), times(log)[row], uniform_hash(number, seed), place, seed
-        )
+            grid, number, cells.take(row), times(log)[row], uniform_hash(number, seed),
+            place.astype(np.int32), seed, log.user_ids, log.item_ids,
+        )  # fmt: skip
+
+    @property
+    def observed(self) -> Cells:
+        return self.cells.take(self.is_visible(self.hashes))
+
+    @property
+    def cell_counts(self) -> Floats:
+        """(items, periods): how many cells there are, observed or not."""
+        return self.grid.cells_per_item_period * (1 - (self.hidden[1] - self.hidden[0]))
+
+    def examples(self, n: int) -> tuple[Cells, Mask, Floats]:
+        """For a classifier: cells, whether each was observed, and how many each stands for.
+
+        They are all the observed cells, and the unobserved ones among `n` uniform draws.
+        """
+        zeros, stands_for = self.draw_unobserved(n, np.random.default_rng([self.seed, 4]))
+        numbers = np.concatenate([self.number, zeros])
+        visible = self.is_visible(uniform_hash(numbers, self.seed))
+        outcome = (np.arange(len(numbers)) < len(self.number))[visible]
+        return self.grid.cells(numbers[visible]), outcome, np.where(outcome, 1.0, stands_for)
 
     def hiding(self, low: float, high: float) -> "Observations":
         return replace(self, hidden=(low, high))
-
-    @property
-    def visible_share(self) -> float:
-        return 1 - (self.hidden[1] - self.hidden[0])
 
     def is_visible(self, hashes: Floats) -> Mask:
         return (hashes < self.hidden[0]) | (hashes >= self.hidden[1])

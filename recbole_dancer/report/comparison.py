@@ -2,7 +2,6 @@
 
 import shlex
 import textwrap
-from typing import Any
 
 from tabulate import tabulate
 
@@ -12,6 +11,7 @@ from recbole_dancer.report import comparison_charts
 from recbole_dancer.report.drift_charts import drift_chart
 from recbole_dancer.report.page import render_page
 from recbole_dancer.report.run_table import figure, span
+from recbole_dancer.results import ComparisonSummary
 
 QUESTIONS = {
     "selection_depends_on_age": "Does an item's age change how often it is chosen?",
@@ -22,13 +22,13 @@ QUESTIONS = {
 _WIDTH = 100
 
 
-def plain_metric(result: dict[str, Any]) -> str | None:
+def plain_metric(result: ComparisonSummary) -> str | None:
     """The unweighted twin of the headline metric, where there is one to show."""
     twin = result["metric"].removeprefix(parts(result["metric"])[0].lower())
     return twin if twin != result["metric"] and twin in result["test"] else None
 
 
-def comparison_text(result: dict[str, Any]) -> str:
+def comparison_text(result: ComparisonSummary) -> str:
     metric, twin, lines = result["metric"], plain_metric(result), []
     for name, finding in result["findings"].items():
         lines.append(f"{QUESTIONS[name]}  {finding['answer'].upper()}")
@@ -60,7 +60,7 @@ def comparison_text(result: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def comparison_page(result: dict[str, Any]) -> str:
+def comparison_page(result: ComparisonSummary) -> str:
     repeat = result["repeat"]
     command = ["recbole-dancer", "compare", *repeat["arguments"], "--config_files", "compare.yaml"]
     return render_page(

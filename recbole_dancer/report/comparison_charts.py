@@ -1,10 +1,9 @@
 """The figures of a comparison's page, as Plotly dicts."""
 
-from typing import Any
-
+from recbole_dancer.debiasing.losses import Dancer, loss_named
 from recbole_dancer.metrics.names import display_name, smaller_is_better
-
-Plot = dict[str, Any]
+from recbole_dancer.report.page import Plot
+from recbole_dancer.results import ComparisonSummary, WeightSummary
 
 
 def _plot(
@@ -17,7 +16,7 @@ def _plot(
     return {"data": traces, "layout": axes}
 
 
-def by_age(result: dict[str, Any], kind: str) -> Plot:
+def by_age(result: ComparisonSummary, kind: str) -> Plot:
     """`kind` is "rows" or "mean"."""
     table, style = (
         result["by_age"],
@@ -26,7 +25,7 @@ def by_age(result: dict[str, Any], kind: str) -> Plot:
     traces = [
         {
             "x": [line["age"] for line in table],
-            "y": [line[key] for line in table],
+            "y": [line.get(key) for line in table],
             "name": name,
             **style,
         }
@@ -36,7 +35,7 @@ def by_age(result: dict[str, Any], kind: str) -> Plot:
     return _plot(traces, f"Item age ({result['data']['age_unit']}s)", label, {"type": "category"})
 
 
-def calibration(weights: dict[str, Any]) -> Plot:
+def calibration(weights: WeightSummary) -> Plot:
     predicted, observed = (
         [point[key] for point in weights["calibration"]] for key in ("predicted", "observed")
     )
@@ -55,7 +54,7 @@ def calibration(weights: dict[str, Any]) -> Plot:
     return _plot(traces, "Propensity", "Share of cells observed", logarithmic, logarithmic)
 
 
-def balance(result: dict[str, Any], weights: dict[str, Any], of: str) -> Plot:
+def balance(result: ComparisonSummary, weights: WeightSummary, of: str) -> Plot:
     shares = weights["balance"][of]
     groups, label = ["rarest", "2", "3", "4", "commonest"], "Fifth of items, by popularity"
     if of == "age":
@@ -63,19 +62,23 @@ def balance(result: dict[str, Any], weights: dict[str, Any], of: str) -> Plot:
         label = f"Item age ({result['data']['age_unit']}s)"
     series = {"rows": "observed", "weighted": "weighted", "cells": "target"}
     traces = [
-        {"x": groups, "y": shares[key], "name": name, "type": "bar"} for key, name in series.items()
+        {"x": groups, "y": shares.get(key), "name": name, "type": "bar"}
+        for key, name in series.items()
     ]
     return _plot(traces, label, "Share", {"type": "category"}, {"tickformat": ".0%"})
 
 
-def by_power(result: dict[str, Any]) -> Plot:
+def by_power(result: ComparisonSummary) -> Plot:
     """The best tuning score at each power, for each model trained with DANCER."""
     traces, metric = [], result["metric"]
     for model in result["models"]:
         tuning = model["tuning"]
         tried = [t for t in tuning["trials"] if "weight_power" in t and t["score"] is not None]
-        if model["debias"] == "dancer" and tried:
-            metric, powers = tuning["metric"], sorted({trial["weight_power"] for trial in tried})
+        if loss_named(model["debias"]) is Dancer and tried:
+            metric, powers = (
+                str(tuning["metric"]),
+                sorted({trial["weight_power"] for trial in tried}),
+            )
             best = min if smaller_is_better(metric) else max
             scores = [best(t["score"] for t in tried if t["weight_power"] == p) for p in powers]
             traces.append(

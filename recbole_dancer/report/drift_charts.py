@@ -4,26 +4,29 @@ from itertools import cycle
 from typing import Any
 
 from recbole_dancer.metrics.names import display_name
-from recbole_dancer.report.page import chart_text
+from recbole_dancer.report.page import Plot, chart_text
+from recbole_dancer.results import ItemCurves, ScoreSeries
 
 # The page's colours, named here because two lines share each one.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 
 
-def drift_chart(series: dict[str, Any], named: bool = True) -> dict[str, Any]:
+def drift_chart(series: ScoreSeries, named: bool = True) -> Plot:
     """One colour per recommender: its plain score solid, and its reweighted score dashed."""
     traces = []
     for line, colour in zip(series.get("recommenders", []), cycle(_COLOURS)):
-        for kind, dash in (("plain", "solid"), ("reweighted", "dash")):
+        for kind, dash, values, intervals in (
+            ("plain", "solid", line["plain"], line.get("plain_interval")),
+            ("reweighted", "dash", line["reweighted"], line.get("reweighted_interval")),
+        ):
             label = f"{line['name']}, {kind}" if named else kind
-            trace = _line(series["dates"], line[kind], label, colour, dash)
-            if intervals := line.get(f"{kind}_interval"):
-                trace["error_y"] = _error_bars(line[kind], intervals)
-            traces.append(trace)
+            traces.append(_line(series["dates"], values, label, colour, dash))
+            if intervals:
+                traces[-1]["error_y"] = _error_bars(values, intervals)
     return _over_time(traces, display_name(series.get("metric", "")))
 
 
-def item_chart(items: dict[str, Any]) -> dict[str, Any]:
+def item_chart(items: ItemCurves) -> Plot:
     """The poster's first figure: each item's chance of being the isolated one."""
     traces = [
         _line(items["dates"], values, item, colour, "solid") | {"mode": "lines"}
@@ -32,7 +35,7 @@ def item_chart(items: dict[str, Any]) -> dict[str, Any]:
     return _over_time(traces, "Chance of being drawn")
 
 
-def _line(dates: list[str], values: Any, name: str, colour: str, dash: str) -> dict[str, Any]:
+def _line(dates: list[str], values: Any, name: str, colour: str, dash: str) -> Plot:
     return {
         "x": dates,
         "y": values,
@@ -43,7 +46,7 @@ def _line(dates: list[str], values: Any, name: str, colour: str, dash: str) -> d
     }
 
 
-def _error_bars(values: list[float], intervals: list[Any]) -> dict[str, Any]:
+def _error_bars(values: list[float], intervals: list[Any]) -> Plot:
     ends = [
         (value, *(ends or (value, value))) for value, ends in zip(values, intervals, strict=True)
     ]
@@ -54,7 +57,7 @@ def _error_bars(values: list[float], intervals: list[Any]) -> dict[str, Any]:
     }
 
 
-def _over_time(traces: list[dict[str, Any]], title: str) -> dict[str, Any]:
+def _over_time(traces: list[Plot], title: str) -> Plot:
     values = {"title": {"text": title, "standoff": 12}, "rangemode": "tozero"}
     axes = {"xaxis": {"type": "date"}, "yaxis": values}
     return {"data": traces, "layout": {**axes, "showlegend": True, "height": 340}}

@@ -1,21 +1,26 @@
 """The result of `drift`, as a page."""
 
-from typing import Any
-
 from recbole_dancer.report.drift_charts import drift_chart, item_chart
 from recbole_dancer.report.drift_tables import QUESTIONS, short_date
 from recbole_dancer.report.page import render_page
+from recbole_dancer.results import DriftSummary
 
 _LISTED_CAMPAIGNS = 30
 
 
-def drift_page(result: dict[str, Any]) -> str:
+def drift_page(result: DriftSummary) -> str:
     return render_page(
         "drift.html",
         result=result,
         questions=QUESTIONS,
         score_charts=[
-            (line, drift_chart({**result, "recommenders": [line]}, named=False))
+            (
+                line,
+                drift_chart(
+                    {"dates": result["dates"], "metric": result["metric"], "recommenders": [line]},
+                    named=False,
+                ),
+            )
             for line in result["recommenders"]
         ],
         probe_chart=drift_chart(result["probes"]),

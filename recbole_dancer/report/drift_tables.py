@@ -1,11 +1,18 @@
 """The results of `reweight` and `drift`, for the terminal."""
 
-from typing import Any
+from typing import Final
 
 from tabulate import tabulate
 
 from recbole_dancer.metrics.names import display_name
 from recbole_dancer.report.run_table import figure, span
+from recbole_dancer.results import (
+    CampaignSummary,
+    DriftSummary,
+    ItemWeights,
+    LogSummary,
+    ReweightSummary,
+)
 
 QUESTIONS = {
     "drift": "Do plain scores drift away from reweighted ones?",
@@ -19,8 +26,9 @@ def short_date(date: str) -> str:
     return date[:16].replace("T", " ")
 
 
-def reweight_table(result: dict[str, Any]) -> str:
-    data, columns = result["data"], ("reference", "now", "reweighted", "weight")
+def reweight_table(result: ReweightSummary) -> str:
+    data = result["data"]
+    columns: Final = ("reference", "now", "reweighted", "weight")
     rows = [
         [item["item"], *(f"{item[column]:.4g}" for column in columns)]
         for item in result["most_changed"]
@@ -35,12 +43,14 @@ def reweight_table(result: dict[str, Any]) -> str:
     ])  # fmt: skip
 
 
-def drift_table(result: dict[str, Any]) -> str:
-    kinds = ("plain", "reweighted")
+def drift_table(result: DriftSummary) -> str:
     rows = [
-        [line["name"], kind, *map(figure, line[kind]), span(line[f"{kind}_change"]["interval"])]
+        [line["name"], kind, *map(figure, values), span(change["interval"])]
         for line in result["recommenders"]
-        for kind in kinds
+        for kind, values, change in (
+            ("plain", line["plain"], line["plain_change"]),
+            ("reweighted", line["reweighted"], line["reweighted_change"]),
+        )
     ]
     headers = [display_name(result["metric"]), "", *map(short_date, result["dates"])]
     headers = [header.replace(" ", "\n") for header in headers] + ["change,\n95% interval"]
@@ -52,7 +62,7 @@ def drift_table(result: dict[str, Any]) -> str:
     return "\n".join([*lines, "", _campaign_table(result["campaigns"]), *_left_out(result["data"])])
 
 
-def _campaign_table(campaigns: list[dict[str, Any]]) -> str:
+def _campaign_table(campaigns: list[CampaignSummary]) -> str:
     if not campaigns:
         return "No item shows the burst of a campaign."
     rows = [
@@ -63,7 +73,7 @@ def _campaign_table(campaigns: list[dict[str, Any]]) -> str:
     return f"Bursts that look like a campaign ({len(rows)} of {len(campaigns):,}):\n{table}"
 
 
-def _weight_lines(weights: dict[str, Any]) -> list[str]:
+def _weight_lines(weights: ItemWeights) -> list[str]:
     return [
         f"Item weights take the divergence from {weights['divergence_before']:.3g} to "
         f"{weights['divergence_after']:.3g}; effective sample "
@@ -73,5 +83,5 @@ def _weight_lines(weights: dict[str, Any]) -> list[str]:
     ]
 
 
-def _left_out(data: dict[str, Any]) -> list[str]:
+def _left_out(data: LogSummary) -> list[str]:
     return [f"Left out ({reason}): {count:,} rows." for reason, count in data["left_out"].items()]

@@ -12,13 +12,15 @@ from recbole_dancer.files.output import plain
 from recbole_dancer.metrics.names import display_name
 from recbole_dancer.report.run_table import figure, span
 
+Plot = dict[str, Any]  # a Plotly figure, or a part of one
+
 
 def render_page(template_name: str, **context: Any) -> str:
     """Templates extend base.html. All text is escaped, and they can call `chart`."""
     return _environment().get_template(template_name).render(**context)
 
 
-def chart(plot: dict[str, Any]) -> Markup:
+def chart(plot: Plot) -> Markup:
     """A Plotly figure, as a dict of `data` and `layout`. Put its title in the page, not in it."""
     data = htmlsafe_json_dumps(plain(plot))
     return Markup('<div class="chart"><script type="application/json">{}</script></div>').format(

@@ -1,7 +1,6 @@
 """A reproduction's files: its tables as CSV, Markdown and LaTeX, and one page with the figures."""
 
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -9,17 +8,18 @@ from recbole_dancer.files.output import RESULT_FILE, write_csv
 from recbole_dancer.report.page import render_page
 from recbole_dancer.report.reproduction_figures import figures_of
 from recbole_dancer.report.reproduction_tables import TITLES, as_latex, as_markdown, ours, tables_of
+from recbole_dancer.results import ReproductionSummary
 
 FILES = (RESULT_FILE, "report.html", "tables.md", "tables.tex", *(f"table{n}.csv" for n in TITLES))
 
 _CSV_COLUMNS = ["method", "split", "metric", "mean", "std", "paper"]
 
 
-def markdown(result: dict[str, Any]) -> str:
+def markdown(result: ReproductionSummary) -> str:
     return "\n".join(map(as_markdown, tables_of(result))).rstrip()
 
 
-def write_report(result: dict[str, Any], folder: Path) -> None:
+def write_report(result: ReproductionSummary, folder: Path) -> None:
     for number, cells in result["tables"].items():
         write_csv(pd.DataFrame(cells)[_CSV_COLUMNS], folder / f"table{number}.csv")
     tables = tables_of(result)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-Plot = dict[str, Any]
+from recbole_dancer.report.page import Plot
+from recbole_dancer.results import AgeProfile, Curve, Figures
 
 _TRUTH = {"color": "#1d2329", "width": 3}
-_WEIGHTING_COLOURS = {"": "#d55e00", "StaticIPS": "#009e73", "DANCER": "#0072b2"}
+_WEIGHTING_COLOURS = {"naive": "#d55e00", "static": "#009e73", "dancer": "#0072b2"}
 _SHOWCASED = ("TMF", "TMF-DANCER")
 
 
@@ -17,14 +18,14 @@ class Figure:
     panels: list[tuple[str, Plot]]  # each with its caption
 
 
-def figures_of(curves: dict[str, Any]) -> dict[int, Figure]:
+def figures_of(curves: Figures) -> dict[int, Figure]:
     """Figures 3 to 5 need the simulation, so they are there only if it ran."""
     draw = _Charts(curves)
     figures = {
-        1: Figure("Ratings by item age", list(draw.counts_and_means({"Log": "log"}))),
+        1: Figure("Ratings by item age", list(draw.counts_and_means({"Log": curves["log"]}))),
         2: Figure(
             "The time split",
-            list(draw.counts_and_means({"Training": "early", "Test": "late"})),
+            list(draw.counts_and_means({"Training": curves["early"], "Test": curves["late"]})),
         ),
     }
     if "predicted" in curves:
@@ -35,11 +36,10 @@ def figures_of(curves: dict[str, Any]) -> dict[int, Figure]:
 
 
 class _Charts:
-    def __init__(self, curves: dict[str, Any]) -> None:
+    def __init__(self, curves: Figures) -> None:
         self._curves = curves
 
-    def counts_and_means(self, logs: dict[str, str]) -> Iterator[tuple[str, Plot]]:
-        own = {name: self._curves[key] for name, key in logs.items()}
+    def counts_and_means(self, own: dict[str, AgeProfile]) -> Iterator[tuple[str, Plot]]:
         yield "How many", self._plot("Ratings", [_bars(n, p["count"]) for n, p in own.items()])
         yield "How high", self._plot("Mean rating", [_line(n, p["mean"]) for n, p in own.items()])
 
@@ -58,9 +58,9 @@ class _Charts:
         predicted = self._curves["predicted"]
         for model in ("MF", "TMF"):
             lines = [
-                _method_line(name, means)
+                self._method_line(name, means)
                 for name, means in predicted.items()
-                if name.partition("-")[0] == model
+                if self._curves["methods"][name]["model"] == model
             ]
             if lines:
                 truth = _line("Truth", self._curves["simulated_test"]["mean"], **_TRUTH)
@@ -71,10 +71,18 @@ class _Charts:
             bars = [_bars("Propensity", item["propensity"])]
             yield f"{item['title']}: true propensity", self._plot("Propensity", bars)
             lines = [
-                _method_line(n, item["predicted"][n]) for n in _SHOWCASED if n in item["predicted"]
+                self._method_line(n, item["predicted"][n])
+                for n in _SHOWCASED
+                if n in item["predicted"]
             ]
             truth = _line("Truth", item["truth"], **_TRUTH)
             yield f"{item['title']}: rating", self._plot("Mean rating", [truth, *lines])
+
+    def _method_line(self, name: str, values: Curve) -> Plot:
+        """A colour for each loss, dotted where the weights were tuned."""
+        method = self._curves["methods"][name]
+        dash = "dot" if method["tunes_weights"] else "solid"
+        return _line(name, values, color=_WEIGHTING_COLOURS[method["debias"]], dash=dash)
 
     def _plot(self, y_title: str, traces: list[Plot], **layout: Any) -> Plot:
         x_title = f"Item age in {self._curves['unit']}s"
@@ -88,16 +96,9 @@ class _Charts:
         }
 
 
-def _bars(name: str, values: list[float]) -> Plot:
+def _bars(name: str, values: Curve) -> Plot:
     return {"type": "bar", "name": name, "y": values}
 
 
-def _line(name: str, values: list[float], **style: Any) -> Plot:
+def _line(name: str, values: Curve, **style: Any) -> Plot:
     return {"type": "scatter", "mode": "lines+markers", "name": name, "y": values, "line": style}
-
-
-def _method_line(name: str, values: list[float]) -> Plot:
-    """A colour for each kind of weight, dotted where the weights were tuned."""
-    method, _, variant = name.partition(" ")
-    colour = _WEIGHTING_COLOURS[method.partition("-")[2]]
-    return _line(name, values, color=colour, dash="dot" if variant else "solid")

@@ -1,11 +1,11 @@
 """A reproduction's tables laid out as the paper's are, for Markdown, LaTeX and the page."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from tabulate import tabulate
 
 from recbole_dancer.report.run_table import figure
+from recbole_dancer.results import ReproductionSummary, TableCell
 
 DAGGER = "\N{DAGGER}"
 TITLES = {
@@ -22,23 +22,23 @@ class Table:
     number: str
     caption: str
     columns: list[str]
-    rows: dict[str, list[dict[str, Any] | None]]  # by method: a cell for each column, or None
+    rows: dict[str, list[TableCell | None]]  # by method: a cell for each column, or None
 
     @property
     def title(self) -> str:
         return TITLES[self.number]
 
-    def is_best(self, cell: dict[str, Any], column: int) -> bool:
+    def is_best(self, cell: TableCell, column: int) -> bool:
         means = [own["mean"] for row in self.rows.values() if (own := row[column])]
-        return cell["mean"] == (max if cell["metric"].endswith("ACC") else min)(means)
+        return cell["mean"] == (max if cell["higher_is_better"] else min)(means)
 
 
-def tables_of(result: dict[str, Any]) -> list[Table]:
+def tables_of(result: ReproductionSummary) -> list[Table]:
     return [_laid_out(number, cells, result) for number, cells in result["tables"].items()]
 
 
-def _laid_out(number: str, cells: list[dict[str, Any]], result: dict[str, Any]) -> Table:
-    def column(cell: dict[str, Any]) -> str:
+def _laid_out(number: str, cells: list[TableCell], result: ReproductionSummary) -> Table:
+    def column(cell: TableCell) -> str:
         return f"{cell['metric']}, {cell['split']}" if number == "1" else cell["metric"]
 
     columns = list(dict.fromkeys(map(column, cells)))
@@ -53,7 +53,7 @@ def _laid_out(number: str, cells: list[dict[str, Any]], result: dict[str, Any]) 
     return Table(number, caption, columns, rows)
 
 
-def ours(cell: dict[str, Any] | None, dagger: str = DAGGER) -> str:
+def ours(cell: TableCell | None, dagger: str = DAGGER) -> str:
     if cell is None:
         return ""
     digits = 4 if cell["mean"] >= 0.01 else 6  # a sparse log's NLLs differ in later places
@@ -86,7 +86,7 @@ def _header(table: Table) -> list[str]:
 
 
 def _body(table: Table, dagger: str) -> list[list[str]]:
-    def pair(cell: dict[str, Any] | None) -> tuple[str, str]:
+    def pair(cell: TableCell | None) -> tuple[str, str]:
         return ours(cell, dagger), figure(cell["paper"] if cell else None)
 
     return [

@@ -5,6 +5,7 @@ from typing import Any
 from tabulate import tabulate
 
 from recbole_dancer.metrics.names import display_name
+from recbole_dancer.results import RunSummary
 
 
 def figure(value: float | None) -> str:
@@ -15,13 +16,14 @@ def span(interval: Any) -> str:
     return f"{figure(interval[0])} to {figure(interval[1])}" if interval else ""
 
 
-def run_table(result: dict[str, Any]) -> str:
+def run_table(result: RunSummary) -> str:
     data, weights = result["data"], result["weights"]
     intervals = result["intervals"].get("test", {})
     rows = [
         [
             display_name(name),
-            *(figure(result[p].get(name)) for p in ("valid", "test")),
+            figure(result["valid"].get(name)),
+            figure(result["test"].get(name)),
             span(intervals.get(name)),
         ]
         for name in result["test"] or result["valid"]
@@ -33,8 +35,11 @@ def run_table(result: dict[str, Any]) -> str:
         tabulate(rows, ["metric", "valid", "test", "test, 95% interval"], disable_numparse=True),
         "",
     ]
-    for purpose in ("training", "evaluation"):
-        if (own := weights.get(purpose)) and own["model"]:
+    for purpose, own in (
+        ("Training", weights["training"]),
+        ("Evaluation", weights.get("evaluation")),
+    ):
+        if own and own["model"]:
             fit = (
                 f", NLL {own['nll']:.4f}, perplexity {own['perplexity']:.4f}"
                 if "nll" in own
@@ -42,7 +47,7 @@ def run_table(result: dict[str, Any]) -> str:
             )
             power = f" to the power {own['power']:g}" if "power" in own else ""
             lines.append(
-                f"{purpose.capitalize()} weights: {own['model']}{power}{fit}; effective sample "
+                f"{purpose} weights: {own['model']}{power}{fit}; effective sample "
                 f"{own['effective_sample_size']:,.0f} of {own['rows']:,} rows."
             )
     if reweighting := weights.get("reweighting"):

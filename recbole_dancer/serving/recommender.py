@@ -17,9 +17,9 @@ from recbole_dancer.files.options import ReadOptions
 from recbole_dancer.files.output import whole_folder
 from recbole_dancer.files.reading import read_pairs, read_titles
 from recbole_dancer.files.times import format_date, parse_date
+from recbole_dancer.models.contract import Model
 from recbole_dancer.serving.facts import LogFacts
-from recbole_dancer.serving.scorers import Scorer
-from recbole_dancer.serving.storage import write_model
+from recbole_dancer.serving.storage import SavedModel, write_model
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +31,8 @@ Titles = str | Path | Mapping[str, str] | None
 
 
 class Recommender:
-    def __init__(self, facts: LogFacts, scorer: Scorer) -> None:
-        self._facts, self._scorer = facts, scorer
+    def __init__(self, facts: LogFacts, saved: SavedModel, model: Model) -> None:
+        self._facts, self._saved, self._model = facts, saved, model
 
     def __repr__(self) -> str:
         facts = self._facts
@@ -42,12 +42,12 @@ class Recommender:
 
     @property
     def name(self) -> str:
-        return self._scorer.model
+        return self._saved.name
 
     def save(self, folder: str | Path) -> None:
         """Write a new folder that `recbole_dancer.load` reads. It appears whole or not at all."""
         with whole_folder(Path(folder)) as staging:
-            write_model(staging, self._facts, self._scorer)
+            write_model(staging, self._facts, self._saved)
 
     def predict(
         self, pairs: str | Path | pd.DataFrame, sd: bool = False, **reading: Any
@@ -65,7 +65,7 @@ class Recommender:
             np.isnan(time), np.nan if facts.last_time is None else facts.last_time, time
         )
         query = user, item, bin_of(np.nan_to_num(time) - facts.birth[item], facts.age_edges), time
-        predictions = self._scorer.score(*query)
+        predictions = self._model.score(*query)
         if not self._personal_for_all:
             predictions = np.where((user == 0) | (item == 0), facts.fallback[item], predictions)
         frame = pd.DataFrame({
@@ -75,7 +75,7 @@ class Recommender:
             "prediction": self._within_scale(predictions),
             "known": facts.user_trained[user] & facts.item_trained[item],
         })  # fmt: skip
-        return frame.assign(sd=self._scorer.spread(*query)) if sd else frame
+        return frame.assign(sd=self._model.spread(*query)) if sd else frame
 
     def recommend(
         self,
@@ -149,10 +149,10 @@ class Recommender:
         ages = bin_of(time - facts.birth, facts.age_edges)
         personal = facts.user_trained[users] | self._personal_for_all
         if len(users) and personal.all():
-            return self._scorer.score_all(users, ages, time)
+            return self._model.score_all(users, ages, time)
         scores = np.tile(facts.fallback, (len(users), 1))
         if personal.any():
-            scores[personal] = self._scorer.score_all(users[personal], ages, time)
+            scores[personal] = self._model.score_all(users[personal], ages, time)
         return scores
 
     def _time(self, at: When) -> float:
@@ -172,7 +172,7 @@ class Recommender:
     @property
     def _personal_for_all(self) -> bool:
         """Whether the model's own known terms serve for an unknown user or item."""
-        return self._scorer.scores_strangers and self._facts.scale is not None
+        return self._model.scores_unknown and self._facts.scale is not None
 
     def _within_scale(self, scores: Floats) -> Floats:
         scale = self._facts.scale

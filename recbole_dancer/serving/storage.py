@@ -5,37 +5,46 @@ docs/outputs.md describes the format. A change to it needs a new FORMAT and a wa
 
 import json
 import zipfile
-from dataclasses import fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from recbole_dancer.errors import ModelFileError
+from recbole_dancer.arrays import Array
+from recbole_dancer.errors import ModelFileError, SettingsError
 from recbole_dancer.serving.facts import LogFacts
-from recbole_dancer.serving.scorers import Scorer
 
 FORMAT = 1
 _MODEL_PREFIX = "model."
+USER_CLASS = "user_class"  # in `details`: the class that the caller must pass to `load`
 
 
-def write_model(folder: Path, facts: LogFacts, scorer: Scorer) -> None:
-    values = {field.name: getattr(facts, field.name) for field in fields(facts)}
+@dataclass(frozen=True)
+class SavedModel:
+    """Plain data, to which a class gives meaning."""
+
+    name: str
+    state: dict[str, Array]
+    details: dict[str, Any] = field(default_factory=dict)  # as JSON
+
+
+def write_model(folder: Path, facts: LogFacts, saved: SavedModel) -> None:
+    values = {fact.name: getattr(facts, fact.name) for fact in fields(facts)}
     arrays: dict[str, Any] = {k: v for k, v in values.items() if isinstance(v, np.ndarray)}
     description = {
         "format": FORMAT,
-        "model": scorer.model,
-        "details": scorer.details,
+        "model": saved.name,
+        "details": saved.details,
         "log": {key: value for key, value in values.items() if key not in arrays},
     }
-    arrays.update({_MODEL_PREFIX + name: array for name, array in scorer.arrays.items()})
+    arrays.update({_MODEL_PREFIX + name: array for name, array in saved.state.items()})
     folder.mkdir(exist_ok=True)
     np.savez(folder / "arrays.npz", **arrays)
     (folder / "model.json").write_text(json.dumps(description), encoding="utf-8")
 
 
-def read_model(folder: Path) -> tuple[LogFacts, Scorer]:
-    """The scorer comes back as plain data; its `model` says which class gives it meaning."""
+def read_model(folder: Path) -> tuple[LogFacts, SavedModel]:
     path = folder / "model.json"
     if not path.is_file():
         raise ModelFileError(f"{path} does not exist. Name the model/ folder that a run wrote.")
@@ -69,4 +78,19 @@ def read_model(folder: Path) -> tuple[LogFacts, Scorer]:
         raise ModelFileError(
             f"{path} is damaged or cut short ({error}). Copy the folder again, or rerun."
         ) from error
-    return facts, Scorer(model, own, details)
+    return facts, SavedModel(model, own, details)
+
+
+def class_of(saved: SavedModel, given: object) -> type | None:
+    """The caller's class, for a model that was saved from a user's own."""
+    needed = saved.details.get(USER_CLASS)
+    if needed is None and given is not None:
+        raise SettingsError(f"This {saved.name} is not of a class of your own. Leave model unset.")
+    if needed is None:
+        return None
+    if not isinstance(given, type) or saved.name not in (given.__name__, vars(given).get("name")):
+        raise SettingsError(
+            f"This model was saved from your class {needed}. Pass that class: --model "
+            f"FILE.py:{saved.name}, or load(folder, model={saved.name})."
+        )
+    return given

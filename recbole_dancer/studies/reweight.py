@@ -4,7 +4,6 @@ import logging
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,8 @@ from recbole_dancer.files.times import format_date
 from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.metrics.reweighting import Reweighting, item_distribution, reference_time
 from recbole_dancer.notices import recorded_warnings
-from recbole_dancer.studies.versions import versions
+from recbole_dancer.results import ChangedItem, DatedLogSummary, ItemWeights, ReweightSummary
+from recbole_dancer.training.versions import versions
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _INEXACT = 0.1  # of the divergence, left after reweighting
 
 @dataclass(frozen=True, repr=False)
 class ReweightResult:
-    summary: dict[str, Any]  # the contents of result.json
+    summary: ReweightSummary  # the contents of result.json
     weights: pd.DataFrame  # item, weight
 
     def __repr__(self) -> str:
@@ -49,7 +49,7 @@ def reweight_log(source: DataSource, reference: object, n_items: int | None) -> 
         seconds = {"load": loaded - started, "fit": time.perf_counter() - loaded}
         described = fitted.summary()
         warn_of_poor_weights(described, n_items)
-    summary = {
+    summary: ReweightSummary = {
         "command": "reweight",
         "reference": format_date(moment),
         "reweight_items": n_items,
@@ -64,7 +64,7 @@ def reweight_log(source: DataSource, reference: object, n_items: int | None) -> 
     return ReweightResult(plain(summary), weights)
 
 
-def describe_log(log: Log, source: DataSource, reference: float) -> dict[str, Any]:
+def describe_log(log: Log, source: DataSource, reference: float) -> DatedLogSummary:
     return {
         "source": source.describe(),
         "rows": len(log),
@@ -75,7 +75,7 @@ def describe_log(log: Log, source: DataSource, reference: float) -> dict[str, An
     }
 
 
-def warn_of_poor_weights(described: dict[str, float], n_items: int | None) -> None:
+def warn_of_poor_weights(described: ItemWeights, n_items: int | None) -> None:
     before, after = described["divergence_before"], described["divergence_after"]
     if after > max(_INEXACT * before, 1e-9):
         logger.warning(
@@ -91,7 +91,7 @@ def warn_of_poor_weights(described: dict[str, float], n_items: int | None) -> No
         )
 
 
-def _most_changed(log: Log, fitted: Reweighting) -> list[dict[str, Any]]:
+def _most_changed(log: Log, fitted: Reweighting) -> list[ChangedItem]:
     now = item_distribution(fitted.owned)
     restored = item_distribution(fitted.owned, fitted.weights)
     return [

@@ -9,7 +9,8 @@ import numpy as np
 
 from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.files.data_source import DataSource
-from recbole_dancer.files.output import RESULT_FILE, write_result
+from recbole_dancer.files.output import RESULT_FILE, plain, write_result
+from recbole_dancer.results import SimulationSummary
 from recbole_dancer.settings import Settings, validated
 from recbole_dancer.simulation.synthetic import WORLDS, WorldSettings, synthetic_world
 from recbole_dancer.simulation.world import World
@@ -23,7 +24,7 @@ _SYNTHETIC = {**WORLDS, "flat": WorldSettings()}
 @dataclass(frozen=True)
 class Simulation:
     world: World
-    summary: dict[str, Any]  # the contents of result.json
+    summary: SimulationSummary  # the contents of result.json
 
     def write(self, folder: Path) -> None:
         self.world.write(folder)
@@ -89,6 +90,8 @@ def _described(world: World, name: str, settings: dict[str, Any], seed: int) -> 
         "test_rows": len(world.test),
         "sample_rows": len(world.sample or ()),
     }
-    summary = {"command": "simulate", "world": name, "data": data, "settings": settings}
-    truth = {"mean_rating_by_age": world.mean_rating_by_age}
-    return Simulation(world, {**summary, "truth": truth, "seed": seed})
+    truth = {"mean_rating_by_age": plain(world.mean_rating_by_age)}
+    summary = SimulationSummary(
+        command="simulate", world=name, data=data, settings=settings, truth=truth, seed=seed
+    )
+    return Simulation(world, summary)

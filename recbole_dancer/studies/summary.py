@@ -1,4 +1,4 @@
-"""The parts of result.json that describe the data, the weights and the software."""
+"""The parts of result.json that describe the data, the weights and the tuning."""
 
 import logging
 from typing import Any
@@ -7,39 +7,54 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.splits import Part
+from recbole_dancer.debiasing.losses import training_propensities
 from recbole_dancer.debiasing.weights import inverse_weights
 from recbole_dancer.files.times import format_date
 from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
+from recbole_dancer.models.search_space import POWERS
 from recbole_dancer.propensity.diagnostics import balance, weight_sum_ratio
+from recbole_dancer.propensity.estimator import Propensities
 from recbole_dancer.propensity.held_out import HeldOut
-from recbole_dancer.propensity.selection import Propensities
+from recbole_dancer.results import (
+    AtPower,
+    PropensityFit,
+    SplitSummary,
+    TuningSummary,
+    WeightSummary,
+)
 from recbole_dancer.settings import Settings
-from recbole_dancer.studies.versions import versions as versions
 from recbole_dancer.training.experiment import Experiment
+from recbole_dancer.training.search import Tuning
 
 logger = logging.getLogger(__name__)
 
-POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
 _USABLE_SHARE = 0.05  # of the rows, as an effective sample
 _USABLE_SUM_RATIO = (0.5, 2.0)
 _USABLE_GAP = 0.3
 
 
-def describe_data(experiment: Experiment) -> dict[str, Any]:
+def describe_tuning(tuning: Tuning) -> TuningSummary:
+    trials = [{**trial.settings, "score": trial.score} for trial in tuning.trials]
+    return {"best": tuning.best, "method": tuning.method, "metric": tuning.metric, "trials": trials}
+
+
+def describe_data(experiment: Experiment) -> SplitSummary:
     data = experiment.data
     log, timeline, split = data.log, data.timeline, data.split
     training, test = log.take(data.training), log.take(split.part == Part.TEST)
     new_user = np.bincount(training.user, minlength=log.n_users)[test.user] == 0
     new_item = np.bincount(training.item, minlength=log.n_items)[test.item] == 0
     kind = "time" if split.by_time else "random"
-    described = {
+    described: SplitSummary = {
         "source": experiment.source,
         "rows": len(log),
         "users": int(np.count_nonzero(np.bincount(log.user))),
         "items": int(np.count_nonzero(np.bincount(log.item))),
         "left_out": log.left_out,
         "split": kind if experiment.dataset.given_part is None else "ready-made",
-        **{f"{part.name.lower()}_rows": int((split.part == part).sum()) for part in Part},
+        "train_rows": len(training),
+        "valid_rows": int((split.part == Part.VALID).sum()),
+        "test_rows": len(test),
         "test_rows_unseen_user": int(new_user.sum()),
         "test_rows_unseen_item": int(new_item.sum()),
         "test_rows_unseen": int((new_user | new_item).sum()),
@@ -69,22 +84,22 @@ def _count_shared(pairs: tuple[Ints, Any], among: tuple[Ints, Any]) -> int:
     )
 
 
-def training_weights(experiment: Experiment, settings: Settings) -> dict[str, Any] | None:
+def training_weights(experiment: Experiment, settings: Settings) -> WeightSummary | None:
     """Diagnostics of the loss's weights, with a warning if they are unusable."""
-    if settings.debias == "naive":
+    data, propensities = experiment.data, training_propensities(experiment.selection, settings)
+    if propensities is None:
         return None
-    data, propensities = experiment.data, experiment.selection.training(settings)
     rows = data.split.rows(Part.TRAIN)
     propensity = propensities.values[rows]
     weights = inverse_weights(propensity, settings.weight_power, settings.weight_clip)
-    described = _describe(propensities, weights, "propensity_model")
+    described = _describe(propensities, weights)
     if described["effective_sample_size"] < _USABLE_SHARE * len(rows):
         logger.warning(
             "The training weights leave an effective sample of %.0f rows out of %d, so the fit "
             "is mostly noise. Lower weight_power, set weight_clip, or pass --tune.",
             *(described["effective_sample_size"], len(rows)),
         )
-    by_power = []
+    by_power: list[AtPower] = []
     for power in POWERS:
         tempered = inverse_weights(propensity, power, settings.weight_clip)
         by_power.append({"power": power, "effective_sample_size": effective_sample_size(tempered)})
@@ -99,13 +114,13 @@ def training_weights(experiment: Experiment, settings: Settings) -> dict[str, An
     }
 
 
-def evaluation_weights(experiment: Experiment, settings: Settings, rows: Ints) -> dict[str, Any]:
+def evaluation_weights(experiment: Experiment, settings: Settings, rows: Ints) -> WeightSummary:
     """Diagnostics of the weights behind the weighted metrics on these held-out rows."""
     held_out = HeldOut(experiment.selection, settings, rows)
     if held_out.is_random:
-        return {"model": None, **_concentration(held_out.weight)}
+        return _concentration(None, held_out.weight)
     propensities = experiment.selection.evaluation(settings)
-    described = _describe(propensities, held_out.weight, "eval_propensity_model")
+    described = _describe(propensities, held_out.weight)
     if described["effective_sample_size"] < MIN_EFFECTIVE_ROWS:
         logger.warning(
             "The weighted metrics rest on an effective sample of %.0f rows out of %d, too few to "
@@ -133,22 +148,27 @@ def evaluation_weights(experiment: Experiment, settings: Settings, rows: Ints) -
     return {**described, "balance": shares}
 
 
-def _concentration(weights: Floats) -> dict[str, Any]:
+def _concentration(model: str | None, weights: Floats) -> WeightSummary:
     return {
+        "model": model,
         "rows": len(weights),
         "effective_sample_size": effective_sample_size(weights),
         "largest_share": float(weights.max() / weights.sum()),
     }
 
 
-def _describe(propensities: Propensities, weights: Floats, key: str) -> dict[str, Any]:
-    ratio = weight_sum_ratio(propensities)
+def _describe(propensities: Propensities, weights: Floats) -> WeightSummary:
+    ratio, key, name = (
+        weight_sum_ratio(propensities),
+        propensities.scope.key,
+        propensities.estimator.name,
+    )
     if ratio is not None and not _USABLE_SUM_RATIO[0] < ratio < _USABLE_SUM_RATIO[1]:
         logger.warning(
             "The inverse propensities of %s=%s add up to %.2g times the number of cells, where "
             "right ones give about 1. IPS and DR figures are off by that factor: read SNIPS "
             "instead, or choose another %s.",
-            *(key, propensities.model, ratio, key),
+            *(key, name, ratio, key),
         )
-    described = {"model": propensities.model, **_concentration(weights), **propensities.fit}
-    return {**described, "weight_sum_over_cells": ratio}
+    quality = propensities.quality or PropensityFit()
+    return {**_concentration(name, weights), **quality, "weight_sum_over_cells": ratio}

@@ -1,5 +1,6 @@
 """One run: settings in; a result and a model out. Every study goes through here."""
 
+import hashlib
 import logging
 import time
 from collections.abc import Mapping, Sequence
@@ -7,18 +8,30 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from recbole_dancer.arrays import Ints
+import numpy as np
+
+from recbole_dancer.arrays import Array, Ints
 from recbole_dancer.data.split_log import SplitLog
-from recbole_dancer.data.splits import Split
+from recbole_dancer.data.splits import Part, Split
+from recbole_dancer.debiasing.losses import training_propensities
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.files.data_source import DEFAULT_DATASET, DataSource
+from recbole_dancer.metrics.estimates import effective_sample_size
+from recbole_dancer.metrics.names import parts
+from recbole_dancer.models.search_space import SearchSpace
 from recbole_dancer.plugin.configuration import RunConfig, read_config_files, settings_of
 from recbole_dancer.plugin.dataset import DancerDataset, extended, stock_class
 from recbole_dancer.plugin.fitting import Fit
-from recbole_dancer.plugin.known_names import model_name
+from recbole_dancer.plugin.known_names import check_keys
+from recbole_dancer.plugin.process_state import PROCESS_LOCK
 from recbole_dancer.plugin.registration import register
+from recbole_dancer.plugin.repairs.configuration import SOURCE_STAMP
+from recbole_dancer.plugin.specs import ModelRef, spec_of
+from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.settings import Settings
+from recbole_dancer.training.versions import versions
+from recbole_dancer.user_classes import imported, source_digest
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +39,7 @@ DEFAULT_MODEL = "TMF"
 
 # RecBole's own ways of writing files; a run writes only its own folder.
 _SIDE_OUTPUTS = ("save_dataset", "save_dataloaders", "log_wandb")
+_ESTIMATORS = ("propensity_model", "eval_propensity_model")
 
 
 def merge_settings(
@@ -34,7 +48,8 @@ def merge_settings(
     """RecBole's precedence: later files over earlier ones, and keys over files."""
     register()  # it repairs the YAML loader
     files = [config_files] if isinstance(config_files, str | Path) else config_files
-    return {**read_config_files(files), **overrides}
+    given = {**read_config_files(files), **overrides}
+    return {key: imported(value) if key in _ESTIMATORS else value for key, value in given.items()}
 
 
 @dataclass(frozen=True)
@@ -51,8 +66,17 @@ class Experiment:
     load_seconds: float
 
     @classmethod
-    def open(cls, source: DataSource, model: str, given: Mapping[str, Any]) -> "Experiment":
-        """The defaults of `model` decide how the log is loaded and split."""
+    def open(
+        cls,
+        source: DataSource,
+        model: ModelRef,
+        given: Mapping[str, Any],
+        others: Sequence[ModelRef] = (),
+    ) -> "Experiment":
+        """The defaults of `model` decide how the log is loaded and split.
+
+        `others` will be trained too, so `given` may hold their keys.
+        """
         register()
         started, given = time.perf_counter(), dict(given)
         given.pop("model", None)
@@ -67,14 +91,19 @@ class Experiment:
             given.pop("unbiased_sample", None)
         name = source.dataset or "log"
         # A bad setting is reported before a long read.
-        config = RunConfig(model_name(model), name, given, has_ratings=source.is_raw or None)
+        specs = [spec_of(each) for each in (model, *others)]
+        check_keys(given, {key for spec in specs for key in spec.keys}, strict=True)
+        config = RunConfig(model, name, given, has_ratings=source.is_raw or None)
         raw = source.read(config["birth_field"]) if source.is_raw else None
         if raw is not None and raw.log.rating is None:
             config = RunConfig(model, name, given, has_ratings=False)
         if raw is not None and hasattr(stock_class(config), "_load_kg"):
-            raise SettingsError(f"{model} needs a knowledge graph, so it takes only --dataset.")
+            raise SettingsError(
+                f"{specs[0].name} needs a knowledge graph, so it takes only --dataset."
+            )
         sample = None if sample_file is None else source.read_file(sample_file)
-        dataset = extended(stock_class(config))(config, raw, sample)
+        with PROCESS_LOCK:  # loading hides warnings, by filters that all threads share
+            dataset = extended(stock_class(config))(config, raw, sample)
         log = dataset.log
         logger.info(
             "Loaded %s rows, %s users and %s items.",
@@ -90,18 +119,18 @@ class Experiment:
     def resplit(self, split: Split) -> "Experiment":
         return replace(self, selection=self.selection.resplit(split))
 
-    def config(self, model: str, overrides: Mapping[str, Any] | None = None) -> RunConfig:
+    def config(self, model: ModelRef, overrides: Mapping[str, Any] | None = None) -> RunConfig:
         register()
         settings = {**self.given, **(overrides or {})}
         return RunConfig(
             model, self.dataset.dataset_name, settings, self.data.log.rating is not None
         )
 
-    def settings(self, model: str, overrides: Mapping[str, Any] | None = None) -> Settings:
+    def settings(self, model: ModelRef, overrides: Mapping[str, Any] | None = None) -> Settings:
         return settings_of(self.config(model, overrides))
 
     def fit(
-        self, model: str, overrides: Mapping[str, Any] | None = None, roles: Ints | None = None
+        self, model: ModelRef, overrides: Mapping[str, Any] | None = None, roles: Ints | None = None
     ) -> Fit:
         """Train through RecBole's loop.
 
@@ -110,9 +139,42 @@ class Experiment:
         """
         return Fit(self.dataset.recast(self.config(model, overrides), self.selection, roles))
 
-    def fit_propensities(self, model: str, overrides: Mapping[str, Any] | None = None) -> None:
+    def fit_propensities(self, model: ModelRef, overrides: Mapping[str, Any] | None = None) -> None:
         """Fit now what such a run will need, so that worker processes do not each repeat it."""
         settings = self.settings(model, overrides)
         self.selection.evaluation(settings)
-        if settings.debias != "naive":
-            self.selection.training(settings)
+        training_propensities(self.selection, settings)
+
+    def search_space(
+        self, model: ModelRef, overrides: Mapping[str, Any] | None = None
+    ) -> SearchSpace:
+        config, ratings = (
+            self.config(model, overrides),
+            self.data.log.take(self.data.training).rating,
+        )
+        return spec_of(model).search_space(config, ratings if config["task"] == "rating" else None)
+
+    def effective_rows(self, part: Part, metric: str, model: ModelRef = DEFAULT_MODEL) -> float:
+        """What the rows of this part are worth under the metric's weights."""
+        rows = self.data.split.rows(part)
+        if not parts(metric)[0]:
+            return len(rows)
+        return effective_sample_size(HeldOut(self.selection, self.settings(model), rows).weight)
+
+    def identity(self, models: Sequence[ModelRef] = (), *more: Array) -> list[Any]:
+        """For a journal: it changes with the rows, the split, the settings or the code."""
+        data, digest = self.data, hashlib.sha256()
+        arrays: list[Any] = [data.timeline.birth, data.split.part, *more]
+        for log in filter(None, (data.log, data.sample)):
+            arrays += [log.user, log.item, log.rating, log.time, log.propensity]
+        for values in arrays:
+            digest.update(b"-" if values is None else np.ascontiguousarray(values).tobytes())
+        digest.update(repr((data.log.user_ids.tolist(), data.log.item_ids.tolist())).encode())
+        classes = [*(spec_of(m).users_class for m in models), *map(self.given.get, _ESTIMATORS)]
+        return [
+            digest.hexdigest(),
+            self.dataset.config[SOURCE_STAMP],  # of a dataset's other files
+            {key: value for key, value in self.given.items() if key != "threads"},
+            [source_digest(each) for each in classes if isinstance(each, type)],
+            versions(),
+        ]

@@ -3,65 +3,50 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from pydantic import TypeAdapter
 
-from recbole_dancer.arrays import Array
-from recbole_dancer.data.split_log import SplitLog
-from recbole_dancer.files.output import plain
-from recbole_dancer.progress import progress_bar
-from recbole_dancer.training.workers import Shared, Task, Workers
+from recbole_dancer.files.output import JOURNAL_FOLDER, plain
+from recbole_dancer.training.workers import Outcome, Shared, Task, Workers
 
 logger = logging.getLogger(__name__)
-
-FOLDER = ".finished"
-
-
-def fingerprint(data: SplitLog, *more: Array) -> str:
-    """Changes with any row, birth, split or further array, and with no file name."""
-    log, digest = data.log, hashlib.sha256()
-    columns = (log.user, log.item, log.rating, log.time, log.propensity)
-    for values in (*columns, data.timeline.birth, data.split.part, *more):
-        digest.update(b"-" if values is None else np.ascontiguousarray(values).tobytes())
-    return digest.hexdigest()
 
 
 class Journal:
     """Runs each task once for a given `study`, which is all that its outcome otherwise rests on."""
 
-    def __init__(self, workers: Workers, folder: Path | None = None, study: Any = None) -> None:
-        """Without a folder, nothing is kept."""
-        self._workers, self._folder, self._study = workers, folder, study
-        if folder is not None:
-            logger.info("If this is interrupted, repeat it with --out %s.", folder.parent)
+    def __init__(self, workers: Workers, out: Path | None = None, study: Any = None) -> None:
+        """Without an output folder, nothing is kept."""
+        self._workers, self._study = workers, study
+        self._folder = None if out is None else out / JOURNAL_FOLDER
+        if out is not None:
+            logger.info("If this is interrupted, repeat it with --out %s.", out)
 
     def run(
         self,
         label: str,
-        function: Callable[[Shared, Task], Any],
+        function: Callable[[Shared, Task], Outcome],
         shared: Shared,
         tasks: Sequence[Task],
-    ) -> list[Any]:
-        """`function(shared, task)` as plain data, in order. A task is known by its `repr`."""
+        kind: type[Outcome],
+        worth_keeping: Callable[[Outcome], bool] = lambda _: True,
+    ) -> Iterator[tuple[int, Outcome | None]]:
+        """As `Workers.map_surviving`. A task is known by its `repr`, and read back as a `kind`."""
         paths = [self._path(label, task) for task in tasks]
-        outcomes = {n: _read(path) for n, path in enumerate(paths)}
-        missing = [n for n, outcome in outcomes.items() if outcome is None]
-        resumed = len(tasks) - len(missing)
-        logger.info(
-            "%s: %d to do%s.", label, len(missing), f", {resumed} done before" * (resumed > 0)
-        )
-        with progress_bar(label, len(missing), "task") as bar:
-            for position, outcome in self._workers.map(
-                function, shared, [tasks[n] for n in missing]
-            ):
-                n = missing[position]
-                outcomes[n] = plain(outcome)
-                _write(paths[n], outcomes[n])
-                bar.update()
-        return list(outcomes.values())
+        done = {n: outcome for n, path in enumerate(paths) if (outcome := _read(path, kind))}
+        if done:
+            logger.info("%s: %d of %d were done before.", label, len(done), len(tasks))
+        yield from done.items()
+        missing = [n for n in range(len(tasks)) if n not in done]
+        left = [tasks[n] for n in missing]
+        for position, outcome in self._workers.map_surviving(function, shared, left):
+            if outcome is not None and worth_keeping(outcome):
+                _write(paths[missing[position]], outcome)
+            yield missing[position], outcome
 
     def _path(self, label: str, task: Any) -> Path | None:
         if self._folder is None:
@@ -70,19 +55,22 @@ class Journal:
         return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
 
-def _read(path: Path | None) -> Any:
+def _read(path: Path | None, kind: type[Outcome]) -> Outcome | None:
     if path is None or not path.exists():
         return None
     try:
-        return json.loads(path.read_bytes())
+        return TypeAdapter(kind).validate_python(json.loads(path.read_bytes()))
     except ValueError:
         logger.warning("%s is damaged, so its task runs again.", path)
         return None
 
 
 def _write(path: Path | None, outcome: Any) -> None:
+    def as_json(value: Any) -> Any:
+        return asdict(value) if is_dataclass(value) else value.tolist()  # type: ignore[arg-type]
+
     if path is not None:
         path.parent.mkdir(exist_ok=True)
         partial = path.with_suffix(".partial")
-        partial.write_text(json.dumps(outcome), encoding="utf-8")
+        partial.write_text(json.dumps(outcome, default=as_json), encoding="utf-8")
         partial.replace(path)

@@ -1,8 +1,6 @@
 """Where a study's runs execute: here, in local processes, or on a Dask cluster."""
 
 import logging
-import pickle
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -11,6 +9,7 @@ from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar
 
+import cloudpickle
 from joblib import Parallel, cpu_count, delayed
 
 from recbole_dancer.errors import SettingsError
@@ -21,10 +20,10 @@ Shared = TypeVar("Shared")
 Task = TypeVar("Task")
 Outcome = TypeVar("Outcome")
 
+KILLED = "Its process died, most likely for lack of memory."
+
 _PACKAGE = "recbole-dancer"
 _CONNECT_SECONDS = 10
-# RecBole seeds global generators, so two runs in one process must not overlap.
-_ONE_AT_A_TIME = threading.RLock()
 
 
 class Workers:
@@ -37,13 +36,32 @@ class Workers:
         self, function: Callable[[Shared, Task], Outcome], shared: Shared, tasks: Sequence[Task]
     ) -> Iterator[tuple[int, Outcome]]:
         """Each task's position and `function(shared, task)`, as they finish."""
+        if self.processes == 1 or not tasks:
+            return ((position, function(shared, task)) for position, task in enumerate(tasks))
         parallel = Parallel(
             min(self.processes, max(2, cpu_count())),  # each holds a copy of the log
             return_as="generator_unordered",
             batch_size=1,
-            max_nbytes=None,  # no temporary files
         )
-        return parallel(delayed(_numbered)(function, shared, *task) for task in enumerate(tasks))
+        packed = cloudpickle.dumps((function, shared))
+        calls = (delayed(_unpacked)(packed, n, cloudpickle.dumps(t)) for n, t in enumerate(tasks))
+        return map(cloudpickle.loads, parallel(calls))
+
+    def map_surviving(
+        self, function: Callable[[Shared, Task], Outcome], shared: Shared, tasks: Sequence[Task]
+    ) -> Iterator[tuple[int, Outcome | None]]:
+        """If a process dies, the rest run one by one, and a task that kills its own gets None."""
+        waiting = dict(enumerate(tasks))
+        try:
+            for position, outcome in self.map(function, shared, tasks):
+                del waiting[position]
+                yield position, outcome
+        except BrokenProcessPool:
+            for position, task in waiting.items():
+                try:
+                    yield position, self.gather(function, shared, [task])[0]
+                except BrokenProcessPool:
+                    yield position, None
 
     def gather(
         self, function: Callable[[Shared, Task], Outcome], shared: Shared, tasks: Sequence[Task]
@@ -67,14 +85,14 @@ class ClusterWorkers(Workers):
         # Unlike scattered data, a task's result can be made again if its worker dies.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            packed = self._client.submit(bytes, pickle.dumps((function, shared)))
+            packed = self._client.submit(bytes, cloudpickle.dumps((function, shared)))
         futures = [
-            self._client.submit(_unpacked, packed, position, pickle.dumps(task), pure=False)
+            self._client.submit(_unpacked, packed, position, cloudpickle.dumps(task), pure=False)
             for position, task in enumerate(tasks)
         ]
         try:
             for future in as_completed(futures, loop=self._client.loop):
-                yield pickle.loads(future.result())
+                yield cloudpickle.loads(future.result())
         except KilledWorker as error:  # one death is retried; this task killed several workers
             raise BrokenProcessPool(str(error)) from error
         except CancelledError as error:
@@ -117,14 +135,7 @@ def _check_versions(by_worker: dict[str, str | Exception]) -> None:
             )
 
 
-def _numbered(
-    function: Callable[..., Outcome], shared: Any, position: int, task: Any
-) -> tuple[int, Outcome]:
-    with _ONE_AT_A_TIME:
-        return position, function(shared, task)
-
-
 def _unpacked(packed: bytes, position: int, task: bytes) -> bytes:
-    with _ONE_AT_A_TIME:
-        function, shared = pickle.loads(packed)
-        return pickle.dumps((position, function(shared, pickle.loads(task))))
+    """Everything travels by cloudpickle, which can carry a user's own class."""
+    function, shared = cloudpickle.loads(packed)
+    return cloudpickle.dumps((position, function(shared, cloudpickle.loads(task))))

@@ -6,8 +6,9 @@ from recbole.data.dataset import Dataset
 
 from recbole_dancer.data.ages import build_timeline, superseded
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.splits import given_split, split_log
+from recbole_dancer.data.splits import given_split
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.plugin.eval_args import split_log
 from recbole_dancer.settings import Settings
 
 DAY = 86400.0

@@ -3,17 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from recbole_dancer.debiasing.age_correction import (
-    SampledCells,
-    age_correction,
-    age_shifts,
-    doubly_robust_rows,
-)
+from recbole_dancer.debiasing.age_correction import age_shifts, out_of_fold_shifts
+from recbole_dancer.debiasing.doubly_robust import SampledCells, doubly_robust_rows
 from recbole_dancer.factors.als import AlsConfig
 from recbole_dancer.factors.rows import Rows
 from recbole_dancer.factors.scores import FORMS, score
 
-RECIPE = AlsConfig(FORMS["TMF"], size=2, reg=20.0, offset_reg=5.0, sweeps=5)
+ALS = AlsConfig(FORMS["TMF"], size=2, reg=20.0, offset_reg=5.0, sweeps=5)
 TRUE_MEANS = np.array([3.4, 3.0, 2.6])
 
 
@@ -30,16 +26,16 @@ def world():
 
 
 def age_means(theta, cells):
-    scores = score(RECIPE.form, theta, cells.user, cells.item, cells.age)
+    scores = score(ALS.form, theta, cells.user, cells.item, cells.age)
     return np.bincount(cells.age, scores) / np.bincount(cells.age)
 
 
 def test_age_correction_recovers_the_true_means_of_an_unweighted_fit(world):
     cells, rows = world
     unweighted = replace(rows, weight=np.ones(len(rows)))
-    naive = age_means(RECIPE.fit(unweighted), cells)
+    naive = age_means(ALS.fit(unweighted), cells)
     assert naive[2] > 3.0
-    corrected = naive + age_correction(RECIPE, unweighted, rows.weight)
+    corrected = naive + out_of_fold_shifts(ALS, unweighted, rows.weight)
     assert corrected == pytest.approx(TRUE_MEANS, abs=0.04)
 
 
@@ -47,10 +43,10 @@ def test_doubly_robust_training_recovers_the_true_means(world):
     cells, rows = world
     some = cells.take(np.random.default_rng(1).integers(len(cells), size=4 * len(rows)))
     sampled = SampledCells(some.user, some.item, some.age, len(cells) / len(rows))
-    pseudo = doubly_robust_rows(RECIPE, rows, sampled)
+    pseudo = doubly_robust_rows(ALS, rows, sampled)
     assert pseudo.weight.min() > 0
     assert pseudo.weight.sum() == pytest.approx(len(rows))
-    assert age_means(RECIPE.fit(pseudo), cells) == pytest.approx(TRUE_MEANS, abs=0.04)
+    assert age_means(ALS.fit(pseudo), cells) == pytest.approx(TRUE_MEANS, abs=0.04)
 
 
 def test_noise_under_wild_weights_is_mostly_left_alone():
@@ -76,7 +72,7 @@ def test_dr_does_not_overshoot_for_a_user_with_many_rows_and_few_cells():
     rows = Rows(user, item, 0 * user, rating, np.ones(450), 40, 50, 1)
     cell_user, cell_item = np.indices((40, 50)).reshape(2, -1)
     cells = SampledCells(cell_user, cell_item, 0 * cell_user, 2000 / 450)
-    als = replace(RECIPE, offset_reg=40.0)
+    als = replace(ALS, offset_reg=40.0)
     pseudo = doubly_robust_rows(als, rows, cells)
     own = pseudo.user == 0
     assert np.average(pseudo.rating[own], weights=pseudo.weight[own]) == pytest.approx(5, abs=0.3)

@@ -7,7 +7,7 @@ from recbole_dancer.models.bayes import implicit, kernels, vectors
 from recbole_dancer.models.bayes.groups import Groups
 from recbole_dancer.models.bayes.noise import Noise
 from recbole_dancer.models.bayes.summary import Summary
-from recbole_dancer.models.bayes.weighting import MIN_EFFECTIVE_SHARE, AgeCorrection, temper
+from recbole_dancer.models.bayes.weighting import MIN_EFFECTIVE_SHARE, ChainResiduals, temper
 
 
 def test_block_draw_matches_dense_linear_algebra():
@@ -116,7 +116,7 @@ def test_age_correction_undoes_the_shrinkage_of_fitted_residuals():
     age = rng.integers(1, 3, 4000)
     rating = rng.normal(0, np.sqrt(2), 4000)
     weight = np.exp(np.where(age == 1, 0.3, -0.3) * rating)
-    correction = AgeCorrection(age, 3, weight)
+    correction = ChainResiduals(age, 3, weight)
     for _ in range(200):
         correction.add(np.ones(4000), rating - rng.normal(rating / 2, np.sqrt(0.5)))
     expected = [np.average(rating[age == t], weights=weight[age == t]) for t in (1, 2)]

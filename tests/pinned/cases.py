@@ -16,7 +16,8 @@ import recbole_dancer
 from recbole_dancer.cli.main import cli
 
 FOLDER = Path(__file__).parent / "outcomes"
-UNSTABLE = ("seconds", "versions", "source", "arguments")
+# A p-value over two seeds magnifies the last digits, in which processors differ.
+UNSTABLE = ("seconds", "versions", "source", "arguments", "p_value")
 FACTORS = ("MF", "TMF", "TTF", "TTF++", "TMTF")
 SMALL = {"embedding_size": 4, "threads": 1}
 BY_TIME = {"eval_args": {"order": "TO"}}

@@ -19,7 +19,15 @@ def leaves(value, path=""):
 def test_the_outcome_is_the_pinned_one(name, ratings):
     pinned = dict(leaves(json.loads((FOLDER / f"{name}.json").read_bytes())))
     found = dict(leaves(outcome(name, ratings)))
-    # A release may add keys. Processors differ in the last digits of single precision.
-    assert {path: found.get(path, "missing") for path in pinned} == pytest.approx(
-        pinned, rel=1e-3, abs=1e-4
-    )
+    # A release may add keys, so only the pinned ones are compared.
+    moved = {
+        path: (value, found.get(path, "missing"))
+        for path, value in pinned.items()
+        if found.get(path, "missing") != near(value)
+    }
+    assert moved == {}
+
+
+def near(value):
+    """Processors differ in the last digits of single precision."""
+    return pytest.approx(value, rel=1e-3, abs=1e-4) if isinstance(value, float) else value

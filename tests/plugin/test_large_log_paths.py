@@ -11,7 +11,7 @@ from recbole.sampler import Sampler
 from recbole_dancer.errors import LogError
 from recbole_dancer.files import table
 from recbole_dancer.files.data_source import DataSource
-from recbole_dancer.plugin.models.base import AgeAwareModel
+from recbole_dancer.plugin.adapter import ArrayAdapter
 from recbole_dancer.training.experiment import Experiment
 
 
@@ -67,7 +67,7 @@ def test_one_product_scores_all_users_as_one_at_a_time_does(clicks, name):
     time = torch.cat([on_edges, on_edges - 1])
     users = torch.arange(1, len(time) + 1)
     with torch.no_grad():
-        expected = AgeAwareModel.score_all(model, users, time)
+        expected = ArrayAdapter.score_all(model, users, time)
         torch.testing.assert_close(model.score_all(users, time), expected)
     assert expected[:, 1:].isneginf().any() and expected.isfinite().any()
 
@@ -97,7 +97,7 @@ def opened(folder, text, **settings):
         (",", "a|z|", "cp1252"),
     ],
 )
-def test_atomic_files_read_alike_by_either_parser(tmp_path, separator, last_line, encoding):
+def test_atomic_files_read_alike_however_they_are_written(tmp_path, separator, last_line, encoding):
     lines = ["user_id:token|item_id:token|rating:float", "a|007|1", "a|7|2.5", "NA|é|3", "|7|4"]
     text = "\n".join([*lines, "NA|7|5", last_line, ""]).replace("|", separator)
     log = opened(tmp_path, text, field_separator=separator, encoding=encoding).data.log

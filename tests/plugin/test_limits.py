@@ -11,7 +11,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.plugin import limits
 from recbole_dancer.propensity import grid
 from recbole_dancer.studies.compare.cost import warn_if_long
-from recbole_dancer.studies.compare.lineup import line_up
+from recbole_dancer.studies.compare.lineup import line_up, parse_models
 
 
 @pytest.mark.parametrize(
@@ -51,9 +51,9 @@ def test_a_log_past_a_limit_is_refused_before_any_fit(
 
 @pytest.mark.parametrize(
     ("rows", "asked", "warned"),
-    [(10**7, [], True), (10**5, [], False), (10**7, [("TMF", "naive"), ("TMF", "dancer")], False)],
+    [(10**7, [], True), (10**5, [], False), (10**7, ["TMF:naive", "TMF:dancer"], False)],
 )
 def test_a_long_comparison_says_so_unless_the_advice_is_taken(caplog, rows, asked, warned):
     zeros, ids = np.broadcast_to(np.int32(0), rows), np.array(["a"], dtype=object)
-    warn_if_long(Log(zeros, zeros, ids, ids), "rating", line_up(asked, "rating", {}))
+    warn_if_long(Log(zeros, zeros, ids, ids), "rating", line_up(parse_models(asked), "rating", {}))
     assert ("Expect hours" in caplog.text) == warned

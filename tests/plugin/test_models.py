@@ -1,13 +1,13 @@
-"""The contract that every model meets, through `run`."""
+"""Solvers, losses and early stopping, through `run`."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import recbole_dancer
-from recbole_dancer.catalog import FACTOR_MODELS, OWN_MODELS
+from recbole_dancer.factors.scores import FORMS
 
-QUICK = {"FM": {"epochs": 25, "learning_rate": 0.03}, "BayesTMTF": {"epochs": 20}}
+QUICK = {"BayesTMTF": {"epochs": 20}}
 
 
 def run(model, **keywords):
@@ -19,33 +19,7 @@ def parts(ratings):
     return {"train": ratings[:2400], "valid": ratings[2400:2700], "test": ratings[2700:]}
 
 
-@pytest.mark.parametrize("model", [*OWN_MODELS, "FM"])
-def test_contract(model, parts):
-    result, test = run(model, **parts), parts["test"]
-    predicted = result.predictions.prediction.to_numpy()
-    assert result.predictions.user.tolist() == test.user.tolist()
-    assert 1 <= predicted.min() < predicted.max() <= 5
-    assert result.test["mse"] == pytest.approx(np.mean((predicted - test.rating) ** 2), abs=1e-6)
-    assert result.test["mae"] == pytest.approx(np.mean(abs(predicted - test.rating)), abs=1e-6)
-    assert result.test["mse"] < test.rating.var() * (1.1 if model == "T-Avg" else 0.9)
-
-    # Same seed, other test ratings: the same predictions.
-    again = run(model, **{**parts, "test": test.assign(rating=test.rating * -3)})
-    assert again.predictions.prediction.tolist() == predicted.tolist()
-
-    result.model.save("model")
-    loaded = recbole_dancer.load("model")
-    assert loaded.predict(test).prediction.to_numpy() == pytest.approx(predicted, abs=1e-5)
-    top = loaded.recommend("u1", k=5)
-    assert top.score.tolist() == pytest.approx(
-        loaded.predict(top[["user", "item"]]).prediction, abs=1e-5
-    )
-    strangers = loaded.predict(pd.DataFrame({"user": ["?", "u1", "?"], "item": ["i1", "?", "?"]}))
-    assert strangers.prediction.between(2, 4.8).all()
-    assert not strangers.known.any()
-
-
-@pytest.mark.parametrize("model", FACTOR_MODELS)
+@pytest.mark.parametrize("model", FORMS)
 def test_adam_and_als_reach_the_same_minimum(model, parts):
     """So `reg_weight` and the weights mean the same under both."""
     common = {"train": parts["train"], "test": parts["test"], "train_on_valid": True}

@@ -1,5 +1,7 @@
 """RecBole's own functions, with the plugin's models, keys and metrics."""
 
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +9,11 @@ import pytest
 import torch
 from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
+from recbole.trainer import Trainer
 from recbole.utils.case_study import full_sort_topk
 
 import recbole_dancer
-from recbole_dancer.catalog import OWN_MODELS
+from recbole_dancer.models.contract import MODELS
 
 recbole_dancer.register()
 
@@ -25,7 +28,7 @@ def no_pause(monkeypatch):
 @pytest.mark.parametrize(
     ("model", "settings"),
     [
-        *((name, {}) for name in OWN_MODELS),
+        *((model.name, {}) for model in MODELS),
         ("TMF", {"solver": "adam"}),
         ("TMF", {"debias": "dr", "age_correction": True}),
         ("TMF", {"task": "ranking"}),
@@ -72,3 +75,14 @@ def test_a_saved_dataset_is_reused_only_under_the_same_plugin_keys(atomic, ratin
         dataset = create_dataset(Config("TMF", config_dict={**settings, "age_bins": bins}))
         assert list(dataset.timeline.bins) == bins
         assert ("Load filtered dataset" in caplog.text) == reused
+
+
+@pytest.mark.parametrize("model", ["T-Avg", "TTF++", "BayesTMTF"])
+def test_a_checkpoint_of_the_first_release_opens_beside_its_caches(model):
+    shutil.copytree(Path(__file__).parents[1] / "stored/checkpoints", ".", dirs_exist_ok=True)
+    Path("caches").rename("saved")
+    config, loaded, *_, test = load_data_and_model(f"{model}.pth")
+    result = Trainer(config, loaded).evaluate(test, model_file=f"{model}.pth")
+    assert result["mse"] == pytest.approx(
+        json.loads(Path("mse.json").read_bytes())[model], abs=1e-5
+    )

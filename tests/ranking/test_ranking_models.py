@@ -8,9 +8,9 @@ import yaml
 from recbole.data.interaction import Interaction
 
 import recbole_dancer
-from recbole_dancer.catalog import FACTOR_MODELS
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.factors.scores import FORMS
 from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.plugin import fields
 from recbole_dancer.training.experiment import Experiment
@@ -92,7 +92,7 @@ def late_hits():
     return {"train": train, "test": test, "train_on_valid": True, "threads": 1}
 
 
-@pytest.mark.parametrize("model", FACTOR_MODELS)
+@pytest.mark.parametrize("model", FORMS)
 def test_a_factor_model_never_offers_an_unborn_item(late_hits, model):
     result = recbole_dancer.run(model, **late_hits, epochs=5, learning_rate=0.1)
     assert result.predictions["rank"].item() <= 2

@@ -3,8 +3,10 @@ import pytest
 from scipy.stats import ttest_rel
 
 from recbole_dancer.studies.reproduce import simulated
-from recbole_dancer.studies.reproduce.contest import Entry
+from recbole_dancer.studies.reproduce.methods import Run
+from recbole_dancer.studies.reproduce.ratings import DEBIASED, PLAIN, Lineup
 from recbole_dancer.studies.reproduce.tables import cells, published
+from recbole_dancer.training.contest import Outcome
 
 MF = np.array([0.80, 0.90, 0.70, 0.85, 0.75])
 NOISE = np.array([0.001, -0.001, 0.002, 0.0, -0.002])
@@ -12,8 +14,11 @@ NOISE = np.array([0.001, -0.001, 0.002, 0.0, -0.002])
 
 def cell_of(values, metric="MSE", **rivals):
     runs = {"TMF": values, **rivals}
-    entries = {name: Entry([], [{metric: v} for v in own]) for name, own in runs.items()}
-    return next(cells(2, "random", entries, [metric], {"TMF": list(rivals)}))
+    entries = {
+        name: Outcome(name, None, [Run({metric: v}) for v in own]) for name, own in runs.items()
+    }
+    metrics = {metric: {**PLAIN, **DEBIASED}[metric]}
+    return next(cells(2, "random", entries, metrics, lambda _, other: other in rivals))
 
 
 def test_the_test_is_paired():
@@ -43,8 +48,14 @@ def test_one_seed_has_no_spread_and_no_mark():
 
 
 def test_dancer_with_tuned_weights_also_faces_tuned_baselines():
-    rows = ["TMF", "TMF-DANCER", "MF-DANCER (tuned weights)", "TMF-DANCER (tuned weights)"]
-    assert simulated.rivals(rows) == {rows[1]: ["TMF"], rows[3]: ["TMF", rows[2]]}
+    rows = simulated.methods(Lineup({}, "als"), {3, 4})
+    rivals = {m.name: {o.name for o in rows if simulated.is_rival(m, o)} for m in rows}
+    weighted = {"MF-StaticIPS", "TMF-StaticIPS", "MF-DANCER"}
+    baselines = {"Avg", "T-Avg", "MF", "TMF", *weighted}
+    assert {name: own for name, own in rivals.items() if own} == {
+        "TMF-DANCER": baselines,
+        "TMF-DANCER (tuned weights)": baselines | {f"{n} (tuned weights)" for n in weighted},
+    }
 
 
 def test_published_perplexities_follow_from_published_nlls():

@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 
 import recbole_dancer
+from recbole_dancer.debiasing.losses import Dancer, Naive
 from recbole_dancer.metrics.estimates import Estimate
+from recbole_dancer.models.averages import Avg
+from recbole_dancer.propensity.estimator import ESTIMATORS
 from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
-from recbole_dancer.studies.compare import contest
-from recbole_dancer.studies.compare.contest import Contender, Scores
-from recbole_dancer.studies.compare.lineup import Entry
-from recbole_dancer.studies.compare.verdicts import debiasing_helps, winner
-from recbole_dancer.training.workers import Workers
+from recbole_dancer.studies.compare.benchmark import Scores
+from recbole_dancer.studies.compare.benchmark import Tested as Held
+from recbole_dancer.studies.compare.verdicts import Evidence, Standing, debiasing_helps, winner
+from recbole_dancer.training.experiment import Experiment
+from recbole_dancer.training.search import Tuning
 
 MARKUP = "<b>x</b><img src=x onerror=document.title='run'>"
 
@@ -56,14 +59,42 @@ def test_a_failing_model_is_reported_beside_the_others(compared):
     assert "debias=dr is for" in failed["error"]
 
 
-def test_a_model_that_kills_its_process_costs_the_others_nothing(monkeypatch):
-    monkeypatch.setattr(
-        contest, "_run_entry", lambda _, e: os._exit(9) if e.model == "Avg" else [e.model]
-    )
-    entries = [Entry("Avg", ("naive",)), Entry("MF", ("naive",))]
-    outcomes = dict(contest._surviving(None, entries, Workers(2)))
-    assert "died" in outcomes[0][0].error
-    assert outcomes[1] == ["MF"]
+def test_a_model_that_kills_its_process_costs_the_others_nothing(ratings):
+    class Fatal(Avg):
+        def fit(self, data, settings):
+            os._exit(9)
+
+    result = recbole_dancer.compare(log=ratings, models=[Fatal, "Avg"], threads=2).summary
+    (failed,) = result["failed"]
+    assert failed["name"] == "Fatal (naive)" and "died" in failed["error"]
+    assert result["winner"]["name"] == "Avg (naive)"
+
+
+def test_an_interrupted_comparison_resumes_to_the_same_result(ratings, monkeypatch):
+    fitted, fit = [], Experiment.fit
+
+    def counted(experiment, model, *more):
+        if model == "T-Avg" and interrupted:
+            raise KeyboardInterrupt
+        fitted.append(model)
+        return fit(experiment, model, *more)
+
+    def compared(**more):
+        fitted.clear()
+        summary = recbole_dancer.compare(models=["MF:naive", "T-Avg"], **more).summary
+        return [{**model, "seconds": 0} for model in summary["models"]], fitted.count("MF")
+
+    monkeypatch.setattr(Experiment, "fit", counted)
+    for out in ("same", "changed"):
+        interrupted = True
+        with pytest.raises(KeyboardInterrupt):
+            compared(log=ratings, out=out)
+    interrupted = False
+    whole, all_fits = compared(log=ratings)
+    assert all_fits > 10
+    assert compared(log=ratings, out="same", threads=1) == (whole, 1)  # only the winner's refit
+    assert not Path("same/.finished").exists()
+    assert compared(log=ratings.assign(rating=6 - ratings.rating), out="changed")[1] > 10
 
 
 def test_a_score_is_the_one_that_run_gives(compared, ratings):
@@ -104,8 +135,8 @@ def pair(gain):
         for n in noise * [[1 - gain], [1]]
     ]
     return [
-        Contender("TMF", d, valid=s, test=s)
-        for d, s in zip(("dancer", "naive"), scores, strict=True)
+        Standing("TMF", d, Held(s, s), Tuning({}))
+        for d, s in zip((Dancer, Naive), scores, strict=True)
     ]
 
 
@@ -123,7 +154,7 @@ def pair(gain):
 )
 def test_what_settles_whether_debiasing_helps(gain, model, effective, answer):
     finding = debiasing_helps(
-        pair(gain), "snipsmse", {"model": model, "effective_sample_size": effective}
+        pair(gain), "snipsmse", Evidence.of(ESTIMATORS.find(model)(), effective)
     )
     assert (finding.answer, finding.effect) == (answer, pytest.approx(gain, abs=0.003))
 

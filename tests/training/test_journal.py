@@ -13,8 +13,8 @@ def square(done, task):
 
 def run(folder, study="a", fail_at=None):
     done = {"tasks": [], "fail_at": fail_at}
-    outcomes = Journal(Workers(), folder, study).run("Squares", square, done, [3, 1, 2])
-    assert outcomes == [{"square": 9}, {"square": 1}, {"square": 4}]
+    outcomes = dict(Journal(Workers(), folder, study).run("Squares", square, done, [3, 1, 2], dict))
+    assert outcomes == {0: {"square": 9}, 1: {"square": 1}, 2: {"square": 4}}
     return done["tasks"]
 
 
@@ -32,6 +32,6 @@ def test_another_study_shares_nothing(tmp_path):
 
 def test_a_damaged_entry_runs_again(tmp_path, caplog):
     run(tmp_path)
-    next(tmp_path.iterdir()).write_text('{"squ')
+    next((tmp_path / ".finished").iterdir()).write_text('{"squ')
     assert len(run(tmp_path)) == 1
     assert "damaged" in caplog.text

@@ -1,1 +1,75 @@
 """BayesTMTF: TMTF with implicit feedback and calendar terms, fitted by Gibbs sampling."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.bayes import posterior
+from recbole_dancer.models.contract import (
+    MODELS,
+    IterativeModel,
+    ModelSettings,
+    check_exact_factors,
+)
+
+if TYPE_CHECKING:
+    from recbole_dancer.debiasing.losses import Loss
+    from recbole_dancer.debiasing.training_set import TrainingSet
+    from recbole_dancer.settings import Settings as RunSettings
+
+
+@dataclass(frozen=True)
+class BayesSettings(ModelSettings):
+    embedding_size: int = 10
+    epochs: int = 100  # Gibbs sweeps
+    eval_step: int = 1_000_000  # the chain runs to its end, and is validated once, there
+
+
+@MODELS.add
+class BayesTMTF(IterativeModel):
+    """The posterior mean. docs/bayes.md describes the model."""
+
+    Settings = BayesSettings
+    losses, takes_weights = ("naive", "dancer"), True
+    in_lineup, cost = ("rating",), 10
+
+    def epochs(self, data: "TrainingSet", settings: BayesSettings) -> Iterator[float]:
+        from recbole_dancer.models.bayes.sampler import GibbsSampler
+
+        rows = data.rows
+        sampler = GibbsSampler(
+            rows.user, rows.item, rows.age, data.time, rows.rating, rows.weight,
+            n_users=rows.n_users, n_items=rows.n_items, n_ages=rows.n_ages,
+            n_factors=settings.embedding_size, sweeps=settings.epochs,
+            seed=data.seed, threads=data.threads,
+        )  # fmt: skip
+        for done in range(1, settings.epochs + 1):
+            loss = sampler.sweep()
+            if done == settings.epochs or (
+                settings.eval_step > 0 and done % settings.eval_step == 0
+            ):
+                self.state = sampler.posterior()
+            yield loss
+
+    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+        return posterior.predict_mean(self.state, user, item, age, time)
+
+    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
+        return posterior.score_all(self.state, users, ages, time)
+
+    def spread(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+        return posterior.predict(self.state, user, item, age, time)[1]
+
+    @classmethod
+    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
+        return {**super().defaults(task, solver), "weight_power": 1.0}  # it tempers them itself
+
+    @classmethod
+    def check(cls, settings: BayesSettings, run: "RunSettings", loss: "type[Loss]") -> None:
+        check_exact_factors(cls.name, settings.embedding_size)
+        if run.age_correction is not None:
+            raise SettingsError(
+                f"{cls.name} corrects its ages whenever it is weighted. Unset age_correction."
+            )

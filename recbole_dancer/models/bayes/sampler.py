@@ -3,16 +3,14 @@
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.models.bayes import BayesSettings
 from recbole_dancer.models.bayes.calendar import calendar_terms
 from recbole_dancer.models.bayes.groups import Groups
 from recbole_dancer.models.bayes.implicit import ImplicitMean
 from recbole_dancer.models.bayes.noise import Noise
 from recbole_dancer.models.bayes.summary import Summary
 from recbole_dancer.models.bayes.vectors import Vectors
-from recbole_dancer.models.bayes.weighting import AgeCorrection, temper
-
-DEFAULT_FACTORS = 10
-DEFAULT_SWEEPS = 100
+from recbole_dancer.models.bayes.weighting import ChainResiduals, temper
 
 _BURN_IN_SHARE = 0.15
 # Scales of the hyperpriors, in units of the ratings' variance.
@@ -42,8 +40,8 @@ class GibbsSampler:
         n_ages: int,
         seed: int,
         threads: int = 1,
-        n_factors: int = DEFAULT_FACTORS,
-        sweeps: int = DEFAULT_SWEEPS,
+        n_factors: int = BayesSettings.embedding_size,
+        sweeps: int = BayesSettings.epochs,
     ) -> None:
         rating, weight = rating.astype(np.float64), weight.astype(np.float64)
         _check_rows(user, item, age, time, rating, weight)
@@ -52,7 +50,7 @@ class GibbsSampler:
         self._scale = rating.std() if np.ptp(rating) > 0 else 1.0
         self._residual = ((rating - self._centre) / self._scale).astype(np.float32)
         self._weight = temper(weight).astype(np.float32)
-        self._correction = AgeCorrection(age, n_ages, weight) if np.ptp(weight) > 0 else None
+        self._correction = ChainResiduals(age, n_ages, weight) if np.ptp(weight) > 0 else None
 
         width = 1 + n_factors
         users = Groups(user, n_users, item, age, threads)

@@ -1,15 +1,12 @@
-"""Inverse propensity weights, used so that a few heavy rows cannot take over the fit.
-
-Weights add variance to the many factors, and remove most of their bias through the few age
-offsets. So the chain runs under tempered weights, and the offsets are corrected under full ones.
-"""
+"""Inverse propensity weights, used so that a few heavy rows cannot take over the fit."""
 
 import logging
 
 import numpy as np
 from scipy.optimize import brentq
 
-from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.debiasing.age_correction import age_shifts, by_common_spread
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +37,8 @@ def temper(weight: Floats) -> Floats:
     return tempered(power)
 
 
-class AgeCorrection:
-    """Each age's mean leave-one-out residual under the full weights, shrunk by its uncertainty.
+class ChainResiduals:
+    """Leave-one-out residuals for the age correction, gathered along the chain.
 
     Fitting a row shrinks its residual by 1 - leverage, and its leverage is its precision times
     the posterior variance of its fitted value. So the chain's own residuals are enough.
@@ -61,20 +58,12 @@ class AgeCorrection:
 
     def offsets(self) -> Floats:
         """What to add to each age's offset; nothing before the second draw."""
-        offsets = np.zeros(self._n_ages)
         if self._draws < 2:
-            return offsets
+            return np.zeros(self._n_ages)
         precision, mean, mean_square = self._sums / self._draws
         # Few draws give a noisy leverage, which must not come near 1.
         retained = 1 - np.clip(precision * (mean_square - mean**2), 0, 0.9)
-        total = self._by_age(self._weight * retained)
-        seen = total > 0
-        estimate = self._by_age(self._weight * mean)[seen] / total[seen]
-        variance = self._by_age(self._weight**2)[seen] * mean_square.mean() / total[seen] ** 2
-        # The spread of the true corrections about zero, by the method of moments.
-        spread = max(np.average(estimate**2 - variance, weights=1 / variance), 0.0)
-        offsets[seen] = estimate * spread / (spread + variance)
-        return offsets
-
-    def _by_age(self, values: Floats) -> Array:
-        return np.bincount(self._age, values, self._n_ages)
+        return age_shifts(
+            self._age, mean, self._weight, self._n_ages,
+            retained=retained, noise=float(mean_square.mean()), shrink=by_common_spread,
+        )  # fmt: skip

@@ -73,7 +73,8 @@ def _finish(original: Callable[..., None], config: Config, *args: Any, **kwargs:
     if not config["use_gpu"]:
         config["device"] = torch.device("cpu")
     _keep_ratings_from_negative_sampling(config)
-    init_seed(config["seed"], config["reproducibility"])
+    if getattr(config, "seeds_process", True):
+        init_seed(config["seed"], config["reproducibility"])
 
 
 def _keep_ratings_from_negative_sampling(config: Config) -> None:

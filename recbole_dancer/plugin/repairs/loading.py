@@ -1,28 +1,32 @@
 """Repairs to how RecBole loads and splits a dataset."""
 
+import copy
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import torch
-from recbole.data.dataset import Dataset, SequentialDataset
+from recbole.data.dataset import Dataset, KnowledgeBasedDataset, SequentialDataset
+from recbole.data.dataset import dataset as dataset_module
 from recbole.data.interaction import Interaction
 from recbole.utils import FeatureType
 
-from recbole_dancer.plugin.repairs.patching import run_within, wrap
+from recbole_dancer.files.atomic import read_atomic
+from recbole_dancer.plugin.repairs.patching import overlay, wrap
 
 _PAD = "[PAD]"
-_MISSING_NUMBERS = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None"]
 
 
 def apply() -> None:
-    run_within(Dataset, "_from_scratch", _old_series_agg)
-    run_within(SequentialDataset, "_benchmark_presets", _old_series_agg)
-    run_within(Dataset, "_load_feat", _faithful_read_csv)
+    dataset_module.pd = overlay(pd, read_csv=_read_csv)
+    wrap(Dataset, "_load_feat", _load_plain_columns)
+    for step in ("_remap", "_normalize", "_discretization"):
+        wrap(Dataset, step, _with_old_agg)
+    wrap(KnowledgeBasedDataset, "_reset_ent_remapID", _with_old_agg)
+    wrap(SequentialDataset, "_benchmark_presets", _with_old_agg)
     Dataset._fill_nan = _fill_nan
     Dataset._filter_nan_user_or_item = _drop_rows_without_ids
     wrap(Dataset, "_remap", _keep_padding_apart)
@@ -31,40 +35,46 @@ def apply() -> None:
     wrap(Dataset, "build", _narrow_times_used_as_features)
 
 
-@contextmanager
-def _old_series_agg() -> Iterator[None]:
+class _Sequences(pd.Series):
     """On a column of arrays, RecBole expects `agg(len)` per row and `agg(concatenate)` whole."""
-    current = pd.Series.agg
 
-    def agg(series: pd.Series, function: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if function is len:
-            return series.map(len).to_numpy()
-        if function is np.concatenate:
-            return np.concatenate(series.to_list())
-        return current(series, function, *args, **kwargs)
-
-    with patch.object(pd.Series, "agg", agg):
-        yield
+    def agg(self, function: Any) -> Any:
+        return self.map(len).to_numpy() if function is len else function(self.to_list())
 
 
-@contextmanager
-def _faithful_read_csv() -> Iterator[None]:
-    """Only an empty id is missing: `NA` and `null` are ids. The C parser is also much faster."""
-    current = pd.read_csv
-
-    def read_csv(path: str, *, delimiter: str, dtype: dict[str, Any], **options: Any) -> Any:
-        missing = {"float": _MISSING_NUMBERS, "token": [""]}
-        options.update(
-            engine="c" if len(delimiter) == 1 else "python",
-            dtype={name: object if kind is str else kind for name, kind in dtype.items()},
-            keep_default_na=False,
-            na_values={name: missing.get(name.rpartition(":")[2], []) for name in dtype},
+class _FrameOfSequences(pd.DataFrame):
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return (
+            _Sequences(found) if isinstance(found, pd.Series) and found.dtype == object else found
         )
-        return current(path, delimiter=delimiter, **options)
 
-    with patch.object(pd, "read_csv", read_csv), warnings.catch_warnings():
+
+def _with_old_agg(original: Callable[..., Any], dataset: Dataset, *args: Any) -> Any:
+    frames = [value for value in vars(dataset).values() if type(value) is pd.DataFrame]
+    for frame in frames:
+        frame.__class__ = _FrameOfSequences
+    try:
+        return original(dataset, *args)
+    finally:
+        for frame in frames:
+            frame.__class__ = pd.DataFrame
+
+
+def _read_csv(path: str, *, delimiter: str, usecols: list[str], encoding: Any, **_: Any) -> Any:
+    return read_atomic(Path(path), usecols, delimiter, encoding)
+
+
+def _load_plain_columns(
+    original: Callable[..., Any], dataset: Dataset, path: str, source: Any
+) -> pd.DataFrame | None:
+    """Ids come as categories, which only the plugin's dataset can keep."""
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.ChainedAssignmentError)
-        yield
+        frame = original(dataset, path, source)
+    if frame is None or source in getattr(dataset, "coded_sources", ()):
+        return frame
+    return frame.astype(dict.fromkeys(frame.select_dtypes("category"), object))
 
 
 def _fill_nan(dataset: Dataset) -> None:
@@ -109,8 +119,9 @@ def _keep_padding_apart(original: Callable[..., None], dataset: Dataset, fields:
 
 
 def _keep_thresholded_field(original: Callable[..., None], dataset: Dataset) -> None:
-    with patch.object(dataset, "_del_col", lambda *_: None):
-        original(dataset)
+    twin = copy.copy(dataset)  # it shares the frames, and the facts about their fields
+    twin._del_col = lambda *_: None
+    original(twin)
 
 
 def _keep_exact_times(

@@ -1,8 +1,8 @@
-"""The one way in which this package changes RecBole."""
+"""The ways in which this package changes RecBole. None touches pandas or torch."""
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import Any
 
 
@@ -17,11 +17,16 @@ def wrap(owner: object, name: str, replacement: Callable[..., Any]) -> None:
     setattr(owner, name, wrapper)
 
 
-def run_within(owner: object, name: str, context: Callable[[], AbstractContextManager]) -> None:
-    """Make every call of `owner.name` run inside a context."""
+def specialise(base: Any, choose: Callable[..., type]) -> None:
+    """RecBole picks classes by the model's name alone, so the choice is amended at construction.
 
-    def within(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with context():
-            return original(*args, **kwargs)
+    `choose` gets the class that was called and its arguments, and returns it or a subclass.
+    """
+    base.__new__ = staticmethod(lambda cls, *a, **k: object.__new__(choose(cls, *a, **k)))
 
-    wrap(owner, name, within)
+
+def overlay(library: ModuleType, **replaced: Any) -> ModuleType:
+    """A library as one of RecBole's modules is to see it. The library itself stays as it is."""
+    view = ModuleType(library.__name__)
+    vars(view).update(replaced, __getattr__=functools.partial(getattr, library))
+    return view

@@ -1,7 +1,5 @@
 """What the log says before any model is trained."""
 
-from typing import Any
-
 import numpy as np
 
 from recbole_dancer.audit.age_effects.findings import (
@@ -12,12 +10,13 @@ from recbole_dancer.audit.finding import Finding
 from recbole_dancer.audit.score_drift import score_drift
 from recbole_dancer.metrics.estimates import effective_sample_size
 from recbole_dancer.metrics.reweighting import reference_time
+from recbole_dancer.results import AtAge, ScoreSeries
 from recbole_dancer.studies.compare.benchmark import LogBenchmark
 
 
 def audit(
     benchmark: LogBenchmark, reference_date: object
-) -> tuple[dict[str, Finding], dict[str, Any]]:
+) -> tuple[dict[str, Finding], ScoreSeries]:
     """Three findings, and the series behind the one about drift."""
     data, seed = benchmark.main.data, benchmark.settings.seed
     log, timeline = data.log.take(data.self_selected), data.timeline
@@ -33,7 +32,7 @@ def audit(
     return findings, series
 
 
-def by_age(benchmark: LogBenchmark) -> list[dict[str, Any]]:
+def by_age(benchmark: LogBenchmark) -> list[AtAge]:
     """Rows and mean ratings per age bin: as observed, and under the full evaluation weights."""
     data = benchmark.main.data
     rows = data.self_selected
@@ -42,7 +41,7 @@ def by_age(benchmark: LogBenchmark) -> list[dict[str, Any]]:
     bins, age, table = data.timeline.bins, data.age_bin[rows], []
     for k, edge in enumerate(bins):
         own = age == k
-        line = {
+        line: AtAge = {
             "age": f"{edge:g} to {bins[k + 1]:g}" if k + 1 < len(bins) else f"{edge:g}+",
             "rows": int(own.sum()),
             "corrected_rows": float(weight[own].sum()),
@@ -52,9 +51,7 @@ def by_age(benchmark: LogBenchmark) -> list[dict[str, Any]]:
         }
         if data.log.rating is not None and own.any():
             rating = data.log.rating[rows][own]
-            line.update(
-                mean=float(rating.mean()),
-                corrected_mean=float(np.average(rating, weights=weight[own])),
-            )
+            line["mean"] = float(rating.mean())
+            line["corrected_mean"] = float(np.average(rating, weights=weight[own]))
         table.append(line)
     return table

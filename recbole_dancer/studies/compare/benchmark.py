@@ -1,18 +1,24 @@
 """The rows, splits and yardstick that all models of a comparison share."""
 
 import logging
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
-from recbole_dancer.catalog import FACTOR_MODELS, OWN_MODELS
-from recbole_dancer.data.splits import Part, split_log
+from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
-from recbole_dancer.propensity.held_out import HeldOut
+from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS, Estimate
+from recbole_dancer.models.search_space import Candidate
+from recbole_dancer.plugin.eval_args import split_log
+from recbole_dancer.plugin.fitting import Fit
+from recbole_dancer.plugin.specs import ModelSpec, spec_of
 from recbole_dancer.settings import Settings
+from recbole_dancer.training.contest import Contender
 from recbole_dancer.training.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.training.search import Tuning
+from recbole_dancer.training.tuning import tune
 
 logger = logging.getLogger(__name__)
 
@@ -25,12 +31,33 @@ _STEPS_PER_EPOCH, _BATCH_SIZES = 20, (256, 4096)
 
 
 @dataclass(frozen=True)
+class Scores:
+    metrics: dict[str, float] = field(default_factory=dict)
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, fit: Fit, part: Part) -> "Scores":
+        evaluation = fit.evaluate(part)
+        return cls(evaluation.metrics, evaluation.estimates) if evaluation else cls()
+
+
+@dataclass(frozen=True)
+class Tested:
+    valid: Scores
+    test: Scores
+    at_random: Scores = field(default_factory=Scores)  # the test rows of the random split
+    best_epoch: int = 0
+
+
+@dataclass(frozen=True)
 class LogBenchmark:
     main: Experiment
-    beside: Experiment | None  # a random split, shown next to a split by time
-    tuning: Experiment  # `main`, less the rows that `beside` tests on
+    at_random: Experiment | None  # a random split, shown next to a split by time
+    tuning: Experiment  # `main`, less the rows that `at_random` tests on
     settings: Settings
     metric: str  # every model is tuned and picked by it
+
+    scores_type: ClassVar[type] = Tested
 
     @classmethod
     def of(cls, opened: Experiment, reference_date: object = None) -> "LogBenchmark":
@@ -51,39 +78,43 @@ class LogBenchmark:
             if reference_date is not None:
                 shared["reference_date"] = reference_date
         main = replace(main, given={**shared, **main.given})
-        beside, tuning, split = None, main, main.data.split
+        at_random, tuning, split = None, main, main.data.split
         if split.by_time and main.dataset.given_part is None:
-            at_random = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "RO", "group_by": "user"}
-            beside = main.resplit(split_log(main.data.log, at_random, config["seed"]))
-            part = np.where(beside.data.split.part == Part.TEST, Part.TEST, split.part)
+            shuffled = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "RO", "group_by": "user"}
+            at_random = main.resplit(split_log(main.data.log, shuffled, config["seed"]))
+            part = np.where(at_random.data.split.part == Part.TEST, Part.TEST, split.part)
             tuning = main.resplit(replace(split, part=part.astype(np.int8)))
-        return cls(main, beside, tuning, settings, str(main.given["valid_metric"]).lower())
+        return cls(main, at_random, tuning, settings, str(main.given["valid_metric"]).lower())
 
-    @property
-    def experiments(self) -> list[Experiment]:
-        return [self.main, self.tuning, self.beside] if self.beside else [self.main]
+    def fit_propensities(self, contenders: Sequence[Contender]) -> None:
+        """Now, so that worker processes do not each repeat it."""
+        for experiment in filter(None, (self.main, self.tuning, self.at_random)):
+            for debias in {contender.fixed["debias"] for contender in contenders}:
+                experiment.fit_propensities(
+                    DEFAULT_MODEL, {"debias": debias, "age_correction": None}
+                )
 
-    def fixed(self, model: str, debias: str) -> dict[str, Any]:
-        """A contender's own settings. Keys that only factor models take are kept from the rest."""
-        fixed: dict[str, Any] = {"debias": debias}
-        if model not in FACTOR_MODELS:
-            fixed.update(
-                {key: None for key in ("solver", "age_correction") if key in self.main.given}
-            )
-        elif debias == "naive" and "age_correction" in self.main.given:
-            fixed["age_correction"] = False
-        return fixed
+    def tune(self, contender: Contender, earlier: Tuning | None) -> Tuning:
+        # One thread each: the workers use the cores, and the result is the same on any machine.
+        fixed = {**contender.fixed, "threads": 1}
+        start = earlier.best if earlier else self._start(spec_of(contender.model))
+        return tune(self.tuning, contender.model, fixed, start, resume=earlier is not None)
 
-    def start(self, model: str) -> dict[str, Any]:
-        if (
-            model in OWN_MODELS
-            or self.main.config(model, self.fixed(model, "naive"))["MODEL_TYPE"].name
-            == "TRADITIONAL"
-        ):
+    def test(self, contender: Contender, settings: Candidate, seed: int) -> Tested:
+        model, settings = contender.model, {**settings, "seed": seed}
+        fit, at_random = self.main.fit(model, settings), Scores()
+        valid, test = Scores.of(fit, Part.VALID), Scores.of(fit, Part.TEST)
+        if self.at_random and not fit.spec.reads_sequences:
+            at_random = Scores.of(self.at_random.fit(model, settings), Part.TEST)
+        return Tested(valid, test, at_random, fit.best_epoch)
+
+    def _start(self, spec: ModelSpec) -> Candidate:
+        if not spec.trains_by_gradient:
             return {}
         batch = int(np.clip(self.main.data.training.sum() // _STEPS_PER_EPOCH, *_BATCH_SIZES))
         patience = _PATIENCE[str(self.settings.task)]
-        return {**_GRADIENT_START, "train_batch_size": batch, "stopping_step": patience}
+        start = {**_GRADIENT_START, "train_batch_size": batch, "stopping_step": patience}
+        return {key: value for key, value in start.items() if key not in spec.declared.defaults}
 
 
 def _by_time(experiment: Experiment) -> Experiment:
@@ -105,8 +136,7 @@ def _metric(experiment: Experiment, settings: Settings) -> str:
         if settings.task == "rating"
         else f"NDCG@{experiment.config(DEFAULT_MODEL)['topk'][0]}"
     )
-    valid = HeldOut(experiment.selection, settings, experiment.data.split.rows(Part.VALID))
-    if (effective := effective_sample_size(valid.weight)) >= MIN_EFFECTIVE_ROWS:
+    if (effective := experiment.effective_rows(Part.VALID, f"SNIPS{plain}")) >= MIN_EFFECTIVE_ROWS:
         return f"SNIPS{plain}"
     logger.warning(
         "The weights leave %.0f effective validation rows, too few to choose by, so models are "

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Sequence
 
-from recbole_dancer.catalog import AVERAGE_MODELS
 from recbole_dancer.data.log import Log
-from recbole_dancer.studies.compare.lineup import Entry
+from recbole_dancer.plugin.specs import spec_of
+from recbole_dancer.training.contest import Contender
 
 logger = logging.getLogger(__name__)
 
@@ -14,8 +14,8 @@ _MANY_SCORES = 500_000_000  # users x items, which a ranking model scores after 
 _BYTES_PER_PROCESS, _BYTES_PER_ROW = 0.9e9, 300
 
 
-def warn_if_long(log: Log, task: str, entries: Sequence[Entry]) -> None:
-    n_trained = sum(len(e.debias) for e in entries if e.model not in (*AVERAGE_MODELS, "Pop"))
+def warn_if_long(log: Log, task: str, contenders: Sequence[Contender]) -> None:
+    n_trained = sum(spec_of(contender.model).traits.cost >= 1 for contender in contenders)
     wide = task == "ranking" and log.n_users * log.n_items > _MANY_SCORES
     if n_trained > 2 and (wide or len(log) > _MANY_ROWS):
         logger.warning(

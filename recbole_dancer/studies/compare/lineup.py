@@ -1,59 +1,77 @@
 """Which models compete, and under which losses."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, TypeAlias
 
-from recbole_dancer.catalog import BAYES_MODEL, FACTOR_MODELS
-from recbole_dancer.errors import unknown_name
-from recbole_dancer.plugin.known_names import model_name, only_ranks
+from recbole_dancer.debiasing.losses import LOSSES, Loss, loss_named
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.plugin.registration import register
-from recbole_dancer.settings import Debias
+from recbole_dancer.plugin.specs import ModelRef, ModelSpec, default_lineup, spec_of
+from recbole_dancer.training.contest import Contender
+from recbole_dancer.user_classes import imported
 
-DEBIAS: tuple[str, ...] = get_args(Debias)
+AskedModel: TypeAlias = ModelRef | tuple[ModelRef, str]
 
-# The slowest come first, so that the workers finish together.
-_DEFAULT_MODELS = {
-    "rating": ("FM", "TMTF", "TMF", "MF", BAYES_MODEL, "T-Avg", "Avg"),
-    "ranking": ("LightGCN", "TMF", "BPR", "ItemKNN", "Pop"),
-}
+_WITH_LOSS = re.compile(r"(.+\.py:\w+|[^:.]+):(\w+)", re.IGNORECASE)
+_FOR_SOME_MODELS = ("solver", "age_correction")
 
 
 @dataclass(frozen=True)
-class Entry:
-    model: str
-    debias: tuple[str, ...]  # in the order of DEBIAS, as each one's tuning starts from the last
+class Request:
+    model: ModelRef
+    loss: type[Loss] | None = None  # None stands for every loss that suits the model
+
+    @property
+    def spec(self) -> ModelSpec:
+        return spec_of(self.model)
+
+    @property
+    def argument(self) -> str:
+        return self.spec.reference + (f":{self.loss.name}" if self.loss else "")
 
 
-def parse_models(names: Sequence[str]) -> list[tuple[str, str | None]]:
-    """`TMF` stands for that model under every loss that suits it, and `TMF:dancer` for one."""
+def parse_models(models: Sequence[AskedModel]) -> list[Request]:
+    """Each is a name, a class or `file.py:Name`; with one loss, `TMF:dancer` or a pair."""
     register()
-    parsed = []
-    for name in names:
-        model, _, debias = name.partition(":")
-        if debias and debias not in DEBIAS:
-            raise unknown_name("debias", debias, DEBIAS)
-        parsed.append((model_name(model), debias or None))
-    return parsed
+    requests = []
+    named: dict[str, ModelRef] = {}
+    for asked in models:
+        match = _WITH_LOSS.fullmatch(asked) if isinstance(asked, str) else None
+        pair: Any = (
+            match.groups() if match else asked if isinstance(asked, tuple) else (asked, None)
+        )
+        spec = spec_of(imported(pair[0]))
+        model = spec.users_class or spec.name
+        if named.setdefault(spec.name, model) != model:
+            raise SettingsError(f"Two of the models are called {spec.name}. Rename one.")
+        requests.append(Request(model, pair[1] and loss_named(pair[1])))
+    return requests
 
 
-def needs_ranking(asked: Sequence[tuple[str, str | None]]) -> bool:
-    return any(only_ranks(model) for model, _ in asked)
-
-
-def line_up(
-    asked: Sequence[tuple[str, str | None]], task: str, given: Mapping[str, Any]
-) -> list[Entry]:
-    losses: dict[str, set[str]] = {}
-    for model, debias in asked or [(model, None) for model in _DEFAULT_MODELS[task]]:
-        suitable = _losses_of(model, task)
+def line_up(asked: Sequence[Request], task: str, given: Mapping[str, Any]) -> list[Contender]:
+    losses: dict[ModelRef, set[type[Loss]]] = {}
+    for request in asked or map(Request, default_lineup(task)):
+        suitable = request.spec.losses(task)
         if "debias" in given:  # naive stays, as what the others are measured against
-            suitable &= {"naive", str(given["debias"]).lower()}
-        losses.setdefault(model, set()).update({debias} if debias else suitable)
-    return [Entry(model, tuple(d for d in DEBIAS if d in own)) for model, own in losses.items()]
+            wanted = loss_named(given["debias"])
+            suitable = [loss for loss in suitable if loss is wanted or not loss.weighted]
+        losses.setdefault(request.model, set()).update([request.loss] if request.loss else suitable)
+    return [
+        _contender(model, loss, given)
+        for model, own in losses.items()
+        for loss in LOSSES
+        if loss in own
+    ]
 
 
-def _losses_of(model: str, task: str) -> set[str]:
-    if model in FACTOR_MODELS:
-        return set(DEBIAS) if task == "rating" else set(DEBIAS) - {"dr"}
-    return {"naive", "dancer"} if model == BAYES_MODEL else {"naive"}
+def _contender(model: ModelRef, loss: type[Loss], given: Mapping[str, Any]) -> Contender:
+    spec = spec_of(model)
+    fixed: Candidate = {"debias": loss.name}
+    fixed.update({key: None for key in _FOR_SOME_MODELS if key in given and not spec.takes(key)})
+    if "age_correction" in given and not loss.weighted:
+        fixed.setdefault("age_correction", False)
+    after = loss.tuned_after and f"{spec.name} ({loss.tuned_after})"
+    return Contender(f"{spec.name} ({loss.name})", model, fixed, after)

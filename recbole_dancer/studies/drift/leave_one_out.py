@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.catalog import OWN_MODELS
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part, Split
@@ -23,6 +22,7 @@ from recbole_dancer.metrics.leave_one_out import (
     sampled_scores,
 )
 from recbole_dancer.metrics.ranking import gain
+from recbole_dancer.plugin.specs import ArraySpec, spec_of
 from recbole_dancer.settings import Settings
 from recbole_dancer.training.experiment import Experiment
 
@@ -67,13 +67,16 @@ class LeaveOneOut:
         experiment = Experiment.open(source, models[0] if models else "Pop", settings)
         configs = [experiment.config(model) for model in models]
         for config in configs:
-            if config["MODEL_TYPE"].name == "SEQUENTIAL":
+            if spec_of(config.model_class).reads_sequences:
                 raise SettingsError(
                     f"{config['model']} predicts a user's next item, and drift isolates a random "
                     "one. Score it with `run` and reference_date."
                 )
         names = tuple(dict.fromkeys(config["model"] for config in configs))
-        if set(names) & set(OWN_MODELS) and "existing_items_only" not in settings:
+        if (
+            any(isinstance(spec_of(name), ArraySpec) for name in names)
+            and "existing_items_only" not in settings
+        ):
             logger.info("Every model ranks only the items that existed at the isolated row's time.")
             settings["existing_items_only"] = True
 
@@ -111,7 +114,7 @@ class LeaveOneOut:
     def _ranks(self, experiment: Experiment, model: str, draw: Isolated, turn: int) -> Ints:
         """Of the isolated rows, by a model that was trained without them."""
         part = np.full(len(experiment.data.log), Part.TRAIN, np.int8)
-        if experiment.config(model)["MODEL_TYPE"].name != "TRADITIONAL":  # it stops early
+        if spec_of(model).stops_early:
             part[self._rng(turn, 1).random(len(part)) < _VALID_SHARE] = Part.VALID
         part[draw.rows] = Part.TEST
         test = experiment.resplit(Split(part, by_time=False)).fit(model).evaluate(Part.TEST)

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +29,20 @@ from recbole_dancer.metrics.reweighting import (
 )
 from recbole_dancer.notices import recorded_warnings
 from recbole_dancer.report.drift_page import drift_page
+from recbole_dancer.results import (
+    CampaignSummary,
+    Change,
+    DriftSummary,
+    Interval,
+    ItemCurves,
+    ItemWeights,
+    ScoreLine,
+)
 from recbole_dancer.settings import Settings
 from recbole_dancer.studies.drift.leave_one_out import LeaveOneOut
 from recbole_dancer.studies.drift.settings import DriftSettings
 from recbole_dancer.studies.reweight import describe_log, warn_of_poor_weights
-from recbole_dancer.studies.versions import versions
+from recbole_dancer.training.versions import versions
 from recbole_dancer.training.workers import Workers
 
 logger = logging.getLogger(__name__)
@@ -48,7 +57,7 @@ Scores = dict[str, tuple[Estimate, Estimate]]  # per recommender: plain, reweigh
 
 @dataclass(frozen=True, repr=False)
 class DriftResult:
-    summary: dict[str, Any]  # the contents of result.json
+    summary: DriftSummary  # the contents of result.json
 
     def __repr__(self) -> str:
         answers = {name: found["answer"] for name, found in self.summary["findings"].items()}
@@ -90,14 +99,17 @@ def measure_drift(
         warn_of_poor_weights(weights[-1], plan.n_items)
         finding, probes = score_drift(pairs, reference, protocol.seed)
     dates = [format_date(moment) for moment in moments]
-    summary = {
+    summary: DriftSummary = {
         "command": "drift",
         "reference": dates[0],
         "metric": f"{name.lower()}@{k}",
         "rounds": plan.rounds,
         "reweight_items": plan.n_items,
         "data": describe_log(pairs, source, reference),
-        "findings": {"drift": asdict(finding), "order": asdict(_order(dates, scores, weights))},
+        "findings": {
+            "drift": finding.described(),
+            "order": _order(dates, scores, weights).described(),
+        },
         "dates": dates,
         "recommenders": [_line(label, scores, plan) for label in scores[0]],
         "weights": weights,
@@ -112,7 +124,7 @@ def measure_drift(
     return DriftResult(plain(summary))
 
 
-def _at_date(plan: _Plan, date: float) -> tuple[Scores, dict[str, float]]:
+def _at_date(plan: _Plan, date: float) -> tuple[Scores, ItemWeights]:
     logger.info("Scoring the log as it stood on %s.", format_date(date))
     protocol = plan.protocol
     fitted = Reweighting.fit(protocol.pairs, plan.reference, plan.n_items, until=date)
@@ -126,22 +138,25 @@ def _at_date(plan: _Plan, date: float) -> tuple[Scores, dict[str, float]]:
     return scores, fitted.summary()
 
 
-def _line(label: str, scores: tuple[Scores, ...], plan: _Plan) -> dict[str, Any]:
+def _line(label: str, scores: tuple[Scores, ...], plan: _Plan) -> ScoreLine:
     """One recommender's scores by date, and their change from the first date to the last."""
-    line: dict[str, Any] = {"name": label, "exact": label in plan.lists}
+
+    def series(by_date: Sequence[Estimate]) -> tuple[list[float], list[Interval | None], Change]:
+        value, interval = by_date[-1].minus(by_date[0])
+        change = Change(value=value, interval=interval)
+        return [each.value for each in by_date], [each.interval() for each in by_date], change
+
+    line: ScoreLine = {"name": label, "exact": label in plan.lists}
     if label in plan.lists:
-        line["items"] = plan.protocol.pairs.item_ids[plan.lists[label]]
-    by_kind = zip(*(at_date[label] for at_date in scores), strict=True)
-    for kind, estimates in zip(("plain", "reweighted"), by_kind, strict=True):
-        change, interval = estimates[-1].minus(estimates[0])
-        line[kind] = [estimate.value for estimate in estimates]
-        line[f"{kind}_interval"] = [estimate.interval() for estimate in estimates]
-        line[f"{kind}_change"] = {"value": change, "interval": interval}
+        line["items"] = plan.protocol.pairs.item_ids[plan.lists[label]].tolist()
+    of_plain, of_reweighted = map(series, zip(*(at_date[label] for at_date in scores), strict=True))
+    line["plain"], line["plain_interval"], line["plain_change"] = of_plain
+    line["reweighted"], line["reweighted_interval"], line["reweighted_change"] = of_reweighted
     return line
 
 
 def _order(
-    dates: list[str], scores: tuple[Scores, ...], weights: tuple[dict[str, float], ...]
+    dates: list[str], scores: tuple[Scores, ...], weights: tuple[ItemWeights, ...]
 ) -> Finding:
     """The campaign list was chosen for its rise in these very rows, so it does not compete."""
     if min(described["effective_sample_size"] for described in weights) < MIN_EFFECTIVE_ROWS:
@@ -155,12 +170,17 @@ def _order(
     })  # fmt: skip
 
 
-def _describe_campaign(campaign: Campaign, log: Log) -> dict[str, Any]:
-    dates = {"start": format_date(campaign.start), "end": format_date(campaign.end)}
-    return {**asdict(campaign), "item": log.item_ids[campaign.item], **dates}
+def _describe_campaign(campaign: Campaign, log: Log) -> CampaignSummary:
+    return {
+        "item": log.item_ids[campaign.item],
+        "start": format_date(campaign.start),
+        "end": format_date(campaign.end),
+        "rows": campaign.rows,
+        "expected": campaign.expected,
+    }
 
 
-def _item_curves(log: Log, reference: float, first: list[int]) -> dict[str, Any]:
+def _item_curves(log: Log, reference: float, first: list[int]) -> ItemCurves:
     """P(i) by date, from a little before the reference: `first`, then the most changed items."""
     end = times(log).max()
     # In a log's first rows, a few users decide every probability.

@@ -1,23 +1,23 @@
 """What the paper's five figures plot: counts and means per age bin."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from recbole_dancer.data.ages import SECONDS, Timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.results import AgeProfile
 from recbole_dancer.simulation.paper_world import mean_by_age
 
 PAPER_FILMS = ("Mad Max (1979)", "Kid in King Arthur's Court, A (1995)")
 
 
-def profile(timeline: Timeline, rows: Log) -> dict[str, Any]:
+def profile(timeline: Timeline, rows: Log) -> AgeProfile:
     """Figures 1 to 3: the number of ratings and their mean."""
     assert rows.rating is not None
     count = np.bincount(timeline.age_bin(rows), minlength=len(timeline.bins))
-    return {"count": count, "mean": mean_by_age(timeline, rows, rows.rating)}
+    return {"count": count.tolist(), "mean": mean_by_age(timeline, rows, rows.rating).tolist()}
 
 
 def bin_labels(timeline: Timeline) -> list[str]:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,24 +13,28 @@ from recbole_dancer.arrays import Mask
 from recbole_dancer.data.ages import latest, times
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
-from recbole_dancer.data.splits import Part, split_log
+from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
 from recbole_dancer.files.reading import read_log
-from recbole_dancer.propensity import personal, popularity
+from recbole_dancer.models.search_space import Axis, Candidate
+from recbole_dancer.plugin.eval_args import split_log
+from recbole_dancer.plugin.specs import ModelRef
+from recbole_dancer.propensity.estimator import estimator_class
+from recbole_dancer.propensity.estimators.personal import FactorEstimator
 from recbole_dancer.propensity.grid import Cells, Grid, uniform_hash
 from recbole_dancer.propensity.observations import (
     Observations,
-    Predictor,
     negative_log_likelihood,
     perplexity,
 )
 from recbole_dancer.simulation.paper_world import existing_pairs
-from recbole_dancer.studies.reproduce.contest import Method
-from recbole_dancer.studies.reproduce.search import Axis, Candidate
+from recbole_dancer.studies.reproduce.methods import Method, Run
+from recbole_dancer.training.search import Tuning
 
 logger = logging.getLogger(__name__)
 
 MODELS = ("Constant", "Pop", "MF", "T-Pop", "TMF", "TTF", "TTF++", "TMTF", "SmoothPop", "Activity")
+METRICS = {"NLL": "LogLoss", "PPL": "LogLoss"}  # each, with RecBole's that it rises with
 TIME_TEST_FILE = "time-test.csv"
 
 _TEST_SHARE = 0.2
@@ -39,18 +43,22 @@ _MAX_CELLS = 6_000_000  # more are sampled; ml-latest-small has 5.1 million
 _REG = Axis("propensity_reg_weight", start=4.0, step=2.0)
 
 
-def methods(given: Mapping[str, Any]) -> list[Method]:
+def methods(given: Mapping[str, Any], budget: int) -> list[Method]:
     pinned = {_REG.key: given[_REG.key]} if _REG.key in given else {}
     return [
-        Method(name, name, pinned, () if pinned else (_REG,))
-        if name in personal.MODELS
+        Method(name, name, pinned, axes=() if pinned else (_REG,), budget=budget)
+        if issubclass(_estimator(name), FactorEstimator)
         else Method(name, name, is_random=False)
         for name in MODELS
     ]
 
 
+def _estimator(name: ModelRef) -> Any:
+    return estimator_class(name, "propensity_model")
+
+
 @dataclass(frozen=True)
-class ObservationContest:
+class ObservationBenchmark:
     """An eighth of the cells that `observations` shows validates, which makes the split 7:1:2."""
 
     observations: Observations
@@ -59,34 +67,37 @@ class ObservationContest:
     stands_for: float  # how many unobserved test cells each of `zeros` stands for
     scale: float = 1.0
 
-    def validate(self, method: Method, settings: Candidate) -> float:
-        return personal.fit_personal(method.model, self.observations, settings[_REG.key])[1]
+    scores_type: ClassVar[type] = Run
 
-    def test(self, method: Method, settings: Candidate, seed: int) -> dict[str, Any]:
-        predict: Predictor
-        if method.model in popularity.MODELS:
-            predict = popularity.fit_popularity(method.model, self.observations)
-        else:
-            reg = {**method.fixed, **settings}[_REG.key]
-            predict, _ = personal.fit_personal(method.model, self.observations, reg, seed)
+    def tune(self, method: Method, earlier: Tuning | None) -> Tuning:
+        return method.tune(lambda settings: self._fitted(method, settings).stopping_nll)
+
+    def test(self, method: Method, settings: Candidate, seed: int) -> Run:
+        predict = self._fitted(method, settings, seed).predict
         ones, zeros = (self.scale * predict(cells) for cells in (self.ones, self.zeros))
         nll = negative_log_likelihood(ones, zeros, self.stands_for)
-        return {"NLL": nll, "PPL": perplexity(nll)}
+        return Run({"NLL": nll, "PPL": perplexity(nll)})
+
+    def _fitted(self, method: Method, settings: Candidate, seed: int | None = None) -> Any:
+        own = ({**method.fixed, **settings}[_REG.key], seed) if method.is_random else ()
+        estimator = _estimator(method.model)(*own)
+        estimator.fit(self.observations)
+        return estimator
 
     def describe(self) -> dict[str, int]:
         return {"observed": len(self.ones), "unobserved": round(len(self.zeros) * self.stands_for)}
 
 
-def random_split(data: SplitLog, seed: int) -> ObservationContest:
+def random_split(data: SplitLog, seed: int) -> ObservationBenchmark:
     """A fifth of the grid's cells test, observed or not."""
     observations = Observations.of(Grid(data.timeline), data.log, seed).hiding(1 - _TEST_SHARE, 1)
     numbers, stands_for = observations.draw_unobserved(_MAX_CELLS, np.random.default_rng(seed))
     zeros = observations.grid.cells(numbers[~observations.is_visible(uniform_hash(numbers, seed))])
     ones = observations.cells.take(~observations.is_visible(observations.hashes))
-    return ObservationContest(observations, ones, zeros, stands_for)
+    return ObservationBenchmark(observations, ones, zeros, stands_for)
 
 
-def time_split(data: SplitLog, is_late: Mask, seed: int) -> ObservationContest:
+def time_split(data: SplitLog, is_late: Mask, seed: int) -> ObservationBenchmark:
     """The period after each user's last training rating tests.
 
     Its ratings of items that have a training rating are the ones. The zeros are the user's other
@@ -110,7 +121,7 @@ def time_split(data: SplitLog, is_late: Mask, seed: int) -> ObservationContest:
     pairs = replace(tested, user=user, item=item, time=cut[user] + timeline.period / 2)
     zeros = grid.cells_of(pairs).take(~np.isin(_pair(pairs), _pair(tested)))
     observations = Observations.of(grid, early, seed)
-    return ObservationContest(
+    return ObservationBenchmark(
         observations, grid.cells_of(tested), zeros, stands_for, _TIME_SPLIT_SCALE
     )
 

@@ -3,25 +3,25 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from recbole_dancer.arrays import Ints
-from recbole_dancer.catalog import AVERAGE_MODELS, FACTOR_MODELS
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
-from recbole_dancer.factors.scores import FORMS
+from recbole_dancer.models.contract import MODELS
+from recbole_dancer.models.factors import FactorModel
+from recbole_dancer.models.search_space import Axis, Candidate
 from recbole_dancer.plugin.fitting import Fit
 from recbole_dancer.propensity.selection import Selection
-from recbole_dancer.studies.reproduce.contest import Method
-from recbole_dancer.studies.reproduce.search import Axis, Candidate
-from recbole_dancer.training.experiment import Experiment
+from recbole_dancer.studies.reproduce.methods import Method, Run
+from recbole_dancer.training.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.training.search import Tuning
 
 logger = logging.getLogger(__name__)
 
-MODELS = ("Avg", "MF", "T-Avg", "TMF", "TTF", "TTF++", "TMTF")
-TUNED = " (tuned weights)"  # ends the name of a method that may temper its weights
+_ROWS = ("Avg", "MF", "T-Avg", "TMF", "TTF", "TTF++", "TMTF")
 
 # From the paper's name of a metric to the plugin's.
 PLAIN = {"MSE": "MSE", "MAE": "MAE", "ACC": "ACC"}
@@ -41,21 +41,23 @@ class Lineup:
 
     given: Mapping[str, Any]
     solver: str
+    budget: int = 12
     first_reg: float = 12.0  # where the search starts
     first_offset_reg: float = 3.0
 
     def method(self, name: str, model: str, **fixed: Any) -> Method:
         """The paper's recipe: weights at full strength, and one weight decay under Adam."""
-        if model in AVERAGE_MODELS:
+        if not issubclass(kind := MODELS.named(model, "model"), FactorModel):
             return Method(name, model, {"solver": None, "epochs": 1}, is_random=False)
         axes = [Axis("reg_weight", self.first_reg, step=3.0)]
         if self.solver == "adam":
             axes.append(_RATE)
-        elif FORMS[model].offsets:
+        elif kind.form.offsets:
             axes.append(Axis("offset_reg_weight", self.first_offset_reg, step=3.0))
         training = {k: v for k, v in TRAINING[self.solver].items() if k not in self.given}
         fixed = {**training, "debias": "naive", "weight_power": 1.0, **fixed}
-        return Method(name, model, fixed, tuple(a for a in axes if a.key not in self.given))
+        free = tuple(axis for axis in axes if axis.key not in self.given)
+        return Method(name, model, fixed, axes=free, budget=self.budget)
 
     def with_tuned_weights(self, methods: list[Method]) -> list[Method]:
         """Adds a twin of each weighted method that also tunes the power and the age correction.
@@ -65,44 +67,49 @@ class Lineup:
         twins = [
             replace(
                 method,
-                name=method.name + TUNED,
+                name=f"{method.name} (tuned weights)",
                 axes=(*method.axes, _POWER),
-                finally_try={"age_correction": True},
+                tunes_weights=True,
             )
             for method in methods
-            if self.solver == "als" and method.fixed.get("debias", "naive") != "naive"
+            if self.solver == "als" and method.loss.weighted
         ]
         return methods + twins
 
     def observed(self) -> list[Method]:
-        return [self.method(model, model) for model in MODELS]
+        return [self.method(model, model) for model in _ROWS]
 
     def debiased(self) -> list[Method]:
         weighted = {"debias": "dancer", "propensity_model": "logged"}
-        return self.with_tuned_weights([self.method(name, name, **weighted) for name in MODELS])
+        return self.with_tuned_weights([self.method(name, name, **weighted) for name in _ROWS])
 
 
 @dataclass(frozen=True)
-class RatingContest:
+class RatingBenchmark:
     experiment: Experiment
     metrics: dict[str, str]
     valid_metric: str  # stops training and chooses settings, for every method alike
     roles: Ints
+
+    scores_type: ClassVar[type] = Run
 
     def fit(self, method: Method, settings: Candidate, **more: Any) -> Fit:
         metrics = {"metrics": list(self.metrics.values()), "valid_metric": self.valid_metric}
         overrides = {**method.fixed, **settings, **metrics, **more}
         return self.experiment.fit(method.model, overrides, self.roles)
 
-    def validate(self, method: Method, settings: Candidate) -> float:
+    def tune(self, method: Method, earlier: Tuning | None) -> Tuning:
+        return method.tune(lambda settings: self._validate(method, settings))
+
+    def _validate(self, method: Method, settings: Candidate) -> float:
         valid = self.fit(method, settings).evaluate(Part.VALID)
         assert valid is not None
         return valid.metrics[self.valid_metric.lower()]
 
-    def test(self, method: Method, settings: Candidate, seed: int) -> dict[str, Any]:
-        return self.score(self.fit(method, settings, seed=seed))
+    def test(self, method: Method, settings: Candidate, seed: int) -> Run:
+        return Run(self.score(self.fit(method, settings, seed=seed)))
 
-    def score(self, fit: Fit) -> dict[str, Any]:
+    def score(self, fit: Fit) -> dict[str, float]:
         test = fit.evaluate(Part.TEST)
         assert test is not None
         return {name: test.metrics[own.lower()] for name, own in self.metrics.items()}
@@ -112,12 +119,12 @@ class RatingContest:
         return {**counts, "left_out_unseen_item": int((self.roles < 0).sum())}
 
 
-def observed_contest(experiment: Experiment) -> RatingContest:
-    return RatingContest(experiment, PLAIN, "MSE", without_unseen_items(experiment))
+def observed_benchmark(experiment: Experiment) -> RatingBenchmark:
+    return RatingBenchmark(experiment, PLAIN, "MSE", without_unseen_items(experiment))
 
 
-def debiased_contest(experiment: Experiment) -> RatingContest:
-    return RatingContest(experiment, DEBIASED, "UserSNIPSMSE", without_unseen_items(experiment))
+def debiased_benchmark(experiment: Experiment) -> RatingBenchmark:
+    return RatingBenchmark(experiment, DEBIASED, "UserSNIPSMSE", without_unseen_items(experiment))
 
 
 def with_propensities(experiment: Experiment) -> tuple[Experiment, str]:
@@ -128,10 +135,10 @@ def with_propensities(experiment: Experiment) -> tuple[Experiment, str]:
     data = experiment.data
     logged = data.log.propensity is not None and not np.isnan(data.log.propensity).any()
     name = experiment.given.get("propensity_model") or ("logged" if logged else "TMTF")
-    settings = experiment.settings(FACTOR_MODELS[0], {"eval_propensity_model": name})
+    settings = experiment.settings(DEFAULT_MODEL, {"eval_propensity_model": name})
     fitted = experiment.selection.evaluation(settings)
     selection = Selection(replace(data, log=replace(data.log, propensity=fitted.values)))
-    return replace(experiment, selection=selection), fitted.model
+    return replace(experiment, selection=selection), fitted.estimator.name
 
 
 def without_unseen_items(experiment: Experiment) -> Ints:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,18 @@ from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.files.output import plain
 from recbole_dancer.metrics.estimates import effective_sample_size
 from recbole_dancer.notices import recorded_warnings
+from recbole_dancer.results import Figures, ReproductionSummary
 from recbole_dancer.settings import Settings
 from recbole_dancer.simulation.paper_world import PaperWorld, PaperWorldSettings
 from recbole_dancer.studies import summary
 from recbole_dancer.studies.reproduce import curves, observation, ratings, simulated
-from recbole_dancer.studies.reproduce.contest import Contest, Entry, Method, Referee
-from recbole_dancer.studies.reproduce.ratings import TUNED, Lineup
+from recbole_dancer.studies.reproduce.methods import Method, Run, best_first
+from recbole_dancer.studies.reproduce.ratings import Lineup
 from recbole_dancer.studies.reproduce.tables import cells
+from recbole_dancer.training.contest import Contest, Outcome
 from recbole_dancer.training.experiment import Experiment
-from recbole_dancer.training.journal import Journal, fingerprint
+from recbole_dancer.training.journal import Journal
+from recbole_dancer.training.versions import versions
 from recbole_dancer.training.workers import Workers
 
 TABLES = (1, 2, 3, 4)
@@ -54,11 +57,11 @@ def reproduce(
     given: Mapping[str, Any],
     plan: Plan,
     workers: Workers,
-    journal_folder: Path | None = None,
-) -> dict[str, Any]:
+    out: Path | None = None,
+) -> ReproductionSummary:
     started = time.perf_counter()
     with recorded_warnings() as warnings:
-        study = Study(source, given, plan, workers, journal_folder)
+        study = Study(source, given, plan, workers, out)
         if 1 in plan.tables:
             study.predict_observations()
         if 2 in plan.tables:
@@ -78,26 +81,25 @@ class Study:
         given: Mapping[str, Any],
         plan: Plan,
         workers: Workers,
-        journal_folder: Path | None = None,
+        out: Path | None = None,
     ) -> None:
         settings = Settings.among(given)
         self._plan, self._seed = plan, settings.seed
-        self._lineup = Lineup(given, settings.solver or "als")
+        self._lineup = Lineup(given, settings.solver or "als", plan.trials)
         self._experiment = _open(source, given)
-        data, versions = self._experiment.data, summary.versions()
+        data = self._experiment.data
         self._late = observation.late_rows(data.log, source.train)
-        identity = [fingerprint(data, self._late), self._experiment.given, plan.trials, versions]
-        journal = Journal(workers, journal_folder, identity)
+        journal = Journal(workers, out, self._experiment.identity((), self._late))
         seeds = [(settings.seed + n) % 2**32 for n in range(plan.seeds)]
-        self._referee = Referee(journal, seeds, plan.trials)
-        self._figures: dict[str, Any] = {
+        self._contest = Contest(journal, seeds)
+        self._figures: Figures = {
             "unit": data.timeline.unit,
             "bins": curves.bin_labels(data.timeline),
             "log": curves.profile(data.timeline, data.log),
             "early": curves.profile(data.timeline, data.log.take(~self._late)),
             "late": curves.profile(data.timeline, data.log.take(self._late)),
         }
-        self.result: dict[str, Any] = {
+        self.result: ReproductionSummary = {
             "command": "reproduce",
             "data": summary.describe_data(self._experiment),
             "is_paper_data": (len(data.log), data.log.n_users, data.log.n_items) == _PAPER_DATA,
@@ -108,45 +110,49 @@ class Study:
             "tables": {},
             "experiments": {},
             "figures": self._figures,
-            "versions": versions,
+            "versions": versions(),
+            "warnings": [],
+            "seconds": {},
         }
 
     def predict_observations(self) -> None:
-        data, methods = self._experiment.data, observation.methods(self._lineup.given)
-        referee = replace(self._referee, budget=-(-self._plan.trials // 3))
-        contests = {
+        data, methods = (
+            self._experiment.data,
+            observation.methods(self._lineup.given, -(-self._plan.trials // 3)),
+        )
+        benchmarks = {
             "random": observation.random_split(data, self._seed),
             "time": observation.time_split(data, self._late, self._seed),
         }
-        for split, contest in contests.items():
-            entries = self._hold(f"Observations, {split} split", contest, methods, referee)
-            self._tabulate(1, split, entries, ("NLL", "PPL"), _against_mf(entries))
+        for split, benchmark in benchmarks.items():
+            outcomes = self._hold(f"Observations, {split} split", benchmark, methods)
+            self._tabulate(1, split, _by_name(outcomes), observation.METRICS, _is_mf)
 
     def predict_ratings(self) -> None:
         experiment, lineup = self._weighted, self._lineup
-        for label, contest, methods in (
-            ("Observed ratings", ratings.observed_contest(experiment), lineup.observed()),
-            ("Debiased ratings", ratings.debiased_contest(experiment), lineup.debiased()),
+        for label, benchmark, methods in (
+            ("Observed ratings", ratings.observed_benchmark(experiment), lineup.observed()),
+            ("Debiased ratings", ratings.debiased_benchmark(experiment), lineup.debiased()),
         ):
-            entries = self._hold(label, contest, methods, self._referee)
-            self._tabulate(2, "random", entries, list(contest.metrics), _against_mf(entries))
+            outcomes = self._hold(label, benchmark, methods)
+            self._tabulate(2, "random", _by_name(outcomes), benchmark.metrics, _is_mf)
 
     def world(self, settings: PaperWorldSettings) -> PaperWorld:
-        return simulated.fit_world(self._weighted, self._lineup, self._referee, settings)
+        return simulated.fit_world(self._weighted, self._lineup, self._contest, settings)
 
     def learn_from_simulation(self, tables: set[int]) -> None:
         data, paper = self._experiment.data, self.world(_WORLD)
         items = curves.showcase_items(data, self._plan.titles)
         showcases = [curves.at_every_age(data, item) for item in items]
-        contest = simulated.open_contest(self._experiment, paper, showcases, self._seed)
+        benchmark = simulated.open_benchmark(self._experiment, paper, showcases, self._seed)
         methods = simulated.methods(self._lineup, tables)
-        entries = self._hold("Simulated ratings", contest, methods, self._referee)
-        self._figures.update(simulated.figures(data, paper, items, entries, self._plan.titles))
-        timeline = contest.experiment.data.timeline
-        self._figures["simulated_test"] = curves.profile(timeline, contest.test_rows)
+        outcomes = self._hold("Simulated ratings", benchmark, methods)
+        self._figures.update(simulated.figures(data, paper, items, outcomes, self._plan.titles))
+        timeline = benchmark.experiment.data.timeline
+        self._figures["simulated_test"] = curves.profile(timeline, benchmark.test_rows)
         for table in sorted(tables):
-            rows = simulated.rows_of(table, entries)
-            self._tabulate(table, "simulated", rows, list(contest.metrics), simulated.rivals(rows))
+            rows = simulated.rows_of(table, outcomes)
+            self._tabulate(table, "simulated", rows, benchmark.metrics, simulated.is_rival)
 
     @cached_property
     def _weighted(self) -> Experiment:
@@ -158,16 +164,14 @@ class Study:
         }
         return experiment
 
-    def _hold(
-        self, label: str, contest: Contest, methods: list[Method], referee: Referee
-    ) -> dict[str, Entry]:
-        entries = referee.hold(label, contest, methods)
-        trials = {name: entry.trials for name, entry in entries.items() if entry.trials}
-        self.result["experiments"][label] = {"data": contest.describe(), "trials": trials}
-        return entries
+    def _hold(self, label: str, benchmark: Any, methods: list[Method]) -> list[Outcome[Run]]:
+        outcomes = self._contest.hold(label, benchmark, methods)
+        trials = {o.contender.name: best_first(o.tuning) for o in outcomes if o.tuning.trials}
+        self.result["experiments"][label] = {"data": benchmark.describe(), "trials": trials}
+        return outcomes
 
     def _tabulate(self, table: int, *arguments: Any) -> None:
-        self.result["tables"].setdefault(table, []).extend(cells(table, *arguments))
+        self.result["tables"].setdefault(str(table), []).extend(cells(table, *arguments))
 
 
 def _open(source: DataSource, given: Mapping[str, Any]) -> Experiment:
@@ -185,6 +189,10 @@ def _open(source: DataSource, given: Mapping[str, Any]) -> Experiment:
     return experiment
 
 
-def _against_mf(entries: Mapping[str, Entry]) -> dict[str, list[str]]:
+def _by_name(outcomes: list[Outcome[Run]]) -> dict[str, Outcome[Run]]:
+    return {outcome.contender.name: outcome for outcome in outcomes}
+
+
+def _is_mf(method: Method, other: Method) -> bool:
     """Tables 1 and 2 test against MF, and a method with tuned weights against MF with the same."""
-    return {name: ["MF" + TUNED * name.endswith(TUNED)] for name in entries}
+    return other.model == "MF" and other.tunes_weights == method.tunes_weights

@@ -1,15 +1,17 @@
 """From runs to the cells of a table: mean, spread, significance and the published figure."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from importlib.resources import files
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import ttest_1samp
 
-from recbole_dancer.studies.reproduce.contest import Entry
+from recbole_dancer.metrics.names import smaller_is_better
+from recbole_dancer.results import TableCell
+from recbole_dancer.studies.reproduce.methods import Method, Run
+from recbole_dancer.training.contest import Outcome
 
 SIGNIFICANCE = 0.01
 
@@ -17,33 +19,35 @@ SIGNIFICANCE = 0.01
 def cells(
     table: int,
     split: str,
-    entries: Mapping[str, Entry],
-    metrics: Sequence[str],
-    rivals: Mapping[str, Sequence[str]],
-) -> Iterator[dict[str, Any]]:
-    """A method is `marked` if it beats each of its `rivals` in a paired t-test over the seeds."""
+    rows: Mapping[str, Outcome[Run]],
+    metrics: Mapping[str, str],
+    is_rival: Callable[[Method, Method], bool],
+) -> Iterator[TableCell]:
+    """A method is `marked` if it beats each of its rivals in a paired t-test over the seeds.
 
-    def values(name: str, metric: str) -> np.ndarray:
-        return np.array([run[metric] for run in entries[name].runs], dtype=float)
+    `metrics` goes from the paper's names to the plugin's.
+    """
 
-    for name in entries:
-        for metric in metrics:
-            own, sign = values(name, metric), -1 if metric.endswith("ACC") else 1
-            p_values = [
-                p_of_gain(sign * own, sign * values(rival, metric))
-                for rival in rivals.get(name, ())
-            ]
+    def values(outcome: Outcome[Run], metric: str) -> np.ndarray:
+        return np.array([run.metrics[metric] for run in outcome.runs], dtype=float)
+
+    for name, outcome in rows.items():
+        rivals = [other for other in rows.values() if is_rival(outcome.contender, other.contender)]
+        for metric, ours in metrics.items():
+            own, sign = values(outcome, metric), 1 if smaller_is_better(ours) else -1
+            p_values = [p_of_gain(sign * own, sign * values(rival, metric)) for rival in rivals]
             p_value = np.max(p_values) if p_values else np.nan
             yield {
                 "method": name,
                 "split": split,
                 "metric": metric,
+                "higher_is_better": sign < 0,
                 "mean": own.mean(),
                 "std": own.std(ddof=1) if len(own) > 1 else None,
                 "paper": published().get((table, name, split, metric)),
                 "p_value": p_value,
                 "marked": bool(p_value < SIGNIFICANCE),
-                "values": own,
+                "values": own.tolist(),
             }
 
 

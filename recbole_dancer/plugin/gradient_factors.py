@@ -1,54 +1,51 @@
-"""The paper's five factor models, for ratings and for clicks."""
+"""The factor models as torch parameters, so that Adam can train them, for ratings or clicks."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from recbole.data.interaction import Interaction
-from recbole.utils import InputType
-from torch.nn.functional import binary_cross_entropy_with_logits, softplus
+from torch.nn.functional import binary_cross_entropy_with_logits, pad, softplus
 
 from recbole_dancer.arrays import Array, Floats
+from recbole_dancer.debiasing.training_set import TrainingSet
 from recbole_dancer.factors import scores
-from recbole_dancer.models.averages import item_means
+from recbole_dancer.models.factors import FactorModel
 from recbole_dancer.plugin import fields
-from recbole_dancer.plugin.models.base import AgeAwareModel
+from recbole_dancer.plugin.adapter import ArrayAdapter
 
 
 def _take(table: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
     return table.index_select(0, rows)  # unlike indexing, its gradient is deterministic
 
 
-class FactorModel(AgeAwareModel):
+class FactorAdapter(ArrayAdapter):
+    array_class: ClassVar[type[FactorModel]]
+
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)
-        self.form = scores.FORMS[self.dancer_name]
+        self.form = self.array_class.form
         self.RATING, self.LABEL = config["RATING_FIELD"], config["LABEL_FIELD"]
-        self.pairwise = config["MODEL_INPUT_TYPE"] == InputType.PAIRWISE
-        n_ages, feat = len(dataset.timeline.bins), dataset.inter_feat
-        user_known = np.bincount(feat[self.USER_ID], minlength=self.n_users) > 0
-        item_known = np.bincount(feat[self.ITEM_ID], minlength=self.n_items) > 0
-        rows = None if self.ranks else dataset.rating_rows()
-        theta = scores.initial_parameters(
-            self.form, user_known, item_known, n_ages, config["embedding_size"],
-            mean=rows.mean if rows else 0.0, seed=config["seed"],
-        )  # fmt: skip
-        self.falls_back = rows is not None and not self.form.offsets
-        if rows is not None and self.falls_back:
-            extra = {
-                "user_known": user_known,
-                "item_known": item_known,
-                "item_means": item_means(rows),
-            }
-            theta.update({name: values.astype(np.float32) for name, values in extra.items()})
+        self.pairwise = self.settings.loss_type == "BPR"
+        self.by_gradient = self.settings.solver != "als"
+        theta = self.array_class.start(
+            dataset.training_set.rows, config["embedding_size"], config["seed"], bool(self.scale)
+        )
         self._names = list(theta)
         for name, values in theta.items():
             if name in self.form.learned:
                 self.register_parameter(name, torch.nn.Parameter(torch.from_numpy(values)))
             else:
                 self.register_buffer(name, torch.from_numpy(values))
-        self.register_buffer("age_correction", torch.zeros(n_ages))
+        self.register_buffer("age_correction", torch.zeros_like(self.age_offsets.detach()))
+
+    def epochs(self, data: TrainingSet) -> Iterator[float]:
+        solving = self.array_class(self.arrays())
+        self.age_correction.zero_()  # its state has the correction in the offsets
+        for loss in solving.epochs(data, self.settings):
+            self.assign(solving.state)
+            yield loss
 
     def theta(self, corrected: bool = False) -> dict[str, torch.Tensor]:
         """The age correction shifts predictions; training never sees it."""
@@ -57,8 +54,8 @@ class FactorModel(AgeAwareModel):
             theta["age_offsets"] = theta["age_offsets"] + self.age_correction
         return theta
 
-    def arrays(self, corrected: bool = True) -> dict[str, Array]:
-        return {k: v.detach().cpu().numpy().copy() for k, v in self.theta(corrected).items()}
+    def arrays(self) -> dict[str, Array]:
+        return {k: v.detach().cpu().numpy().copy() for k, v in self.theta(corrected=True).items()}
 
     @torch.no_grad()
     def assign(self, arrays: Mapping[str, Floats]) -> None:
@@ -69,7 +66,7 @@ class FactorModel(AgeAwareModel):
         """The batch's mean weighted loss (Equations 3, 4 and 8). The trainer adds the penalty."""
         user, item = interaction[self.USER_ID], interaction[self.ITEM_ID]
         weight, theta = interaction[fields.WEIGHT], self.theta()
-        if not self.ranks:
+        if self.scale is not None:
             predicted = scores.score(
                 self.form, theta, user, item, interaction[fields.AGE_BIN], _take
             )
@@ -94,52 +91,47 @@ class FactorModel(AgeAwareModel):
     ) -> torch.Tensor:
         theta = self.theta(corrected=True)
         values = scores.score(self.form, theta, user, item, age, _take)
-        return scores.or_item_mean(theta, values, user, item) if self.falls_back else values
+        return scores.or_item_mean(theta, values, user, item)
 
     def score_items(self, users: torch.Tensor, ages: torch.Tensor, time: float) -> torch.Tensor:
         theta, items = self.theta(corrected=True), torch.arange(self.n_items, device=users.device)
         values = scores.score_all(self.form, theta, users, items, ages, _take)
-        return (
-            scores.or_item_mean(theta, values, users[:, None], items) if self.falls_back else values
-        )
+        return scores.or_item_mean(theta, values, users[:, None], items)
 
     def score_all(self, users: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
         """Where age only adds a term that is the same for all items, one product serves."""
-        if self.form.age_factors == "multiply" or self.falls_back:
+        if (
+            self.form.age_factors == "multiply"
+            or "item_means" in self._names
+            or self._scores_otherwise
+        ):
             return super().score_all(users, time)
         theta = self.theta(corrected=True)
         ages = torch.arange(len(self.age_correction), device=users.device)
         # The padding item's own terms are zero, which leaves those of the user and the age.
         by_age = scores.score_all(self.form, theta, users, torch.zeros_like(ages), ages, _take)
-        values = self.spread_over_items(by_age, time).add_(self.item_offsets)
+        values = self._spread_over_items(by_age, time).add_(self.item_offsets)
         return values.addmm_(_take(self.user_factors, users), self.item_factors.T)
 
+    @property
+    def _scores_otherwise(self) -> bool:
+        return type(self).score_items is not FactorAdapter.score_items
 
-class MF(FactorModel):
-    """p_u . q_i + b + b_u + b_i"""
+    def _spread_over_items(self, by_age: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
+        """From (users, ages) to (users, items): the entry of each item's age, or -inf if unborn.
 
-    dancer_name = "MF"
+        In order of birth, the items of one age are neighbours, so no item's age is looked up.
+        """
+        births, place = self._birth_order
+        lower_edges = pad(self.inner_edges, (1, 0)).flip(0)
+        ends = torch.searchsorted(births, time[:, None] - lower_edges, right=True)
+        runs = pad(pad(ends, (1, 0)), (0, 1), value=self.n_items).diff()
+        oldest_first = pad(by_age.flip(1), (0, 1), value=-torch.inf)
+        in_order = oldest_first.flatten().repeat_interleave(runs.flatten())
+        return in_order.view(len(time), -1).index_select(1, place)
 
-
-class TMF(FactorModel):
-    """p_u . q_i + b + b_u + b_i + b_t"""
-
-    dancer_name = "TMF"
-
-
-class TTF(FactorModel):
-    """p_u . (q_i * a_t)"""
-
-    dancer_name = "TTF"
-
-
-class TTFPlusPlus(FactorModel):
-    """p_u . (q_i + a_t)"""
-
-    dancer_name = "TTF++"
-
-
-class TMTF(FactorModel):
-    """p_u . (q_i + a_t) + b + b_u + b_i + b_t"""
-
-    dancer_name = "TMTF"
+    @cached_property
+    def _birth_order(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The births, sorted, and each item's place among them."""
+        births, items = self.birth.sort()
+        return births, items.argsort()

@@ -6,13 +6,68 @@ and age, so the lift is smoothed: a logistic regression tells logged ratings fro
 It has free terms for rating and rating x age, and penalised ones for each level and each age.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.splits import folds
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.propensity.estimator import ESTIMATORS, PropensityEstimator, Scope
+from recbole_dancer.propensity.estimators.popularity import SmoothPop, TGPop
+from recbole_dancer.results import PropensityFit
 
 _MAX_LEVELS = 21
 _FREE = 30.0  # scaling a column up takes the penalty off it
 _INVERSE_PENALTY = 0.02
+
+
+class _WithRatingLift(PropensityEstimator):
+    """Multiplies a model of cells by the lift of each row's rating."""
+
+    suits_clicks, reads_ratings = False, True
+    evidence = "propensities learnt from the unbiased sample"
+
+    def _cross_fit(self, scope: Scope) -> tuple[Floats, Callable[[Log], Floats], PropensityFit]:
+        data, sample, settings = scope.data, scope.data.sample, scope.settings
+        if sample is None or sample.rating is None or data.log.rating is None:
+            raise SettingsError(
+                f"{scope.key}=NaiveBayes needs unbiased_sample, a log of ratings on randomly shown "
+                "items."
+            )
+        base, predict_base, quality = super()._cross_fit(scope)
+        rating, age, training = data.log.rating, data.age_bin, np.flatnonzero(data.training)
+        random = sample.rating, data.timeline.age_bin(sample)
+
+        def fitted_on(rows: Ints) -> RatingLift:
+            """After weighting out what `base` already explains."""
+            logged = rating[rows], age[rows], 1 / base[rows]
+            return RatingLift(logged, random, len(data.timeline.bins))
+
+        whole = fitted_on(training)
+        lift = whole(rating, age)
+        if min(settings.propensity_folds, len(training)) > 1:
+            for held in folds(len(training), settings.propensity_folds, settings.seed):
+                own = training[held]
+                lift[own] = fitted_on(training[~held])(rating[own], age[own])
+
+        def predict(rows: Log) -> Floats:
+            if rows.rating is None:  # over all ratings, the lift averages 1
+                return predict_base(rows)
+            return predict_base(rows) * whole(rows.rating, data.timeline.age_bin(rows))
+
+        return base * lift, predict, quality
+
+
+@ESTIMATORS.add
+class NaiveBayes(_WithRatingLift, TGPop):
+    pass
+
+
+@ESTIMATORS.add
+class NaiveBayesPop(_WithRatingLift, SmoothPop):
+    name = "NaiveBayes+Pop"
 
 
 class RatingLift:

@@ -1,0 +1,77 @@
+"""All that a model may learn from: the training rows, weighted as their loss says."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.debiasing.doubly_robust import SampledCells
+from recbole_dancer.debiasing.losses import Loss, loss_named, training_propensities
+from recbole_dancer.debiasing.weights import inverse_weights
+from recbole_dancer.factors.rows import Rows
+from recbole_dancer.propensity.held_out import draw_cells
+from recbole_dancer.propensity.selection import Selection
+from recbole_dancer.settings import Settings
+
+_CELLS_PER_ROW, _MAX_CELLS = 4, 20_000_000
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Users and items are numbered from 1, as 0 stands for one that the log does not have."""
+
+    _selection: Selection
+    _settings: Settings
+    _places: Ints  # of the rows, in the log
+
+    @property
+    def loss(self) -> type[Loss]:
+        return loss_named(self._settings.debias)
+
+    @property
+    def seed(self) -> int:
+        return self._settings.seed
+
+    @property
+    def threads(self) -> int:
+        return self._settings.n_threads
+
+    @property
+    def rows(self) -> Rows:
+        """For ranking, every rating is 1."""
+        data, places = self._selection.data, self._places
+        log, rating = data.log, data.log.rating if self._settings.task == "rating" else None
+        return Rows(
+            user=log.user[places] + 1,
+            item=log.item[places] + 1,
+            age=data.age_bin[places].astype(np.int32),
+            rating=np.ones(len(places)) if rating is None else rating[places],
+            weight=self.weights(self._settings.weight_power).astype(np.float32),
+            n_users=log.n_users + 1,
+            n_items=log.n_items + 1,
+            n_ages=len(data.timeline.bins),
+        )
+
+    @property
+    def time(self) -> Floats | None:
+        time = self._selection.data.log.time
+        return None if time is None else time[self._places]
+
+    @cached_property
+    def propensity(self) -> Floats:
+        """Under a loss without weights, 1."""
+        fitted = training_propensities(self._selection, self._settings)
+        return np.ones(len(self._places)) if fitted is None else fitted.values[self._places]
+
+    def weights(self, power: float) -> Floats:
+        return inverse_weights(self.propensity, power, self._settings.weight_clip)
+
+    def sampled_cells(self) -> SampledCells:
+        """For a loss that imputes."""
+        data, n_rows = self._selection.data, len(self._places)
+        grid = self.loss.propensities(self._selection, self._settings).grid
+        n = min(_CELLS_PER_ROW * n_rows, _MAX_CELLS)
+        cells, _ = draw_cells(grid, data.log, n, self._settings.seed)
+        age = data.timeline.age_bin(cells)
+        return SampledCells(cells.user + 1, cells.item + 1, age, grid.size / n_rows)

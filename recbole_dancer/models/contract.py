@@ -1,0 +1,109 @@
+"""What a model is: one class on arrays, which the rest of the package asks and never names.
+
+A saved model answers through its class, so a model's file imports only NumPy at the top, and its
+solver inside `fit`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.search_space import Power, SearchSpace, grids
+from recbole_dancer.registry import Named, Registry
+
+if TYPE_CHECKING:
+    from recbole_dancer.debiasing.losses import Loss
+    from recbole_dancer.debiasing.training_set import TrainingSet
+    from recbole_dancer.settings import Settings as RunSettings
+
+MAX_EXACT_FACTORS = 256  # where a solver builds factors x factors matrices
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """Each field is a config key, with its type and its default."""
+
+    epochs: int = 1
+
+
+class Model(Named):
+    """`fit` fills `state`, and scores depend on `state` alone, so `Model(state)` restores a model.
+
+    Users and items are positions. Position 0 has no rows, and stands for any unknown one.
+    """
+
+    Settings: ClassVar[type[ModelSettings]] = ModelSettings
+    tasks: ClassVar[Sequence[str]] = ("rating",)
+    losses: ClassVar[Sequence[str]] = ("naive",)  # those that `compare` tries
+    takes_weights: ClassVar[bool] = False  # if so, any other loss that only weights rows works too
+    knows_age: ClassVar[bool] = True
+    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {}  # for `--tune`, one key at a time
+    in_lineup: ClassVar[Sequence[str]] = ()  # the tasks for which `compare` enters it by default
+    cost: ClassVar[float] = 1  # of tuning it, roughly; the costliest start first
+    scores_unknown: ClassVar[bool] = True  # whether position 0 gets a meaningful rating
+
+    def __init__(self, state: Mapping[str, Array] | None = None) -> None:
+        self.state = dict(state or {})
+
+    def fit(self, data: "TrainingSet", settings: Any) -> None:
+        raise NotImplementedError
+
+    def epochs(self, data: "TrainingSet", settings: Any) -> Iterator[float]:
+        """`fit` in steps that can be validated. It yields each one's training loss."""
+        self.fit(data, settings)
+        yield 0.0
+
+    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+        """A rating or a ranking score for each row. `age` is a bin."""
+        raise NotImplementedError
+
+    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
+        """A new (users, items) array of scores at one time, when item i is in bin `ages[i]`."""
+        raise NotImplementedError
+
+    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
+        """A ranker's (items,) scores for someone it has not seen, from their items in order."""
+        raise SettingsError(f"{self.name} cannot use a history.")
+
+    def spread(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+        """The predictive standard deviation of each row's rating."""
+        able = [model.name for model in MODELS if model.spread is not Model.spread]
+        raise SettingsError(f"{self.name} gives no standard deviation; {', '.join(able)} does.")
+
+    @classmethod
+    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
+        """Of its own settings, and of any other config key."""
+        return {key: value for key, value in asdict(cls.Settings()).items() if value is not None}
+
+    @classmethod
+    def check(cls, settings: Any, run: "RunSettings", loss: "type[Loss]") -> None:
+        """Raise a SettingsError for what cannot work, before any data is read."""
+
+    @classmethod
+    def search(cls, settings: Any, loss: "type[Loss]", ratings: Floats | None) -> SearchSpace:
+        """For more than `search_space` can say. `ratings` is None for ranking."""
+        return SearchSpace([*grids(cls.search_space), Power()] if cls.search_space else [])
+
+
+class IterativeModel(Model):
+    """A model that defines `epochs`, so that training can stop early."""
+
+    def fit(self, data: "TrainingSet", settings: Any) -> None:
+        for _ in self.epochs(data, settings):
+            pass
+
+    def epochs(self, data: "TrainingSet", settings: Any) -> Iterator[float]:
+        raise NotImplementedError
+
+
+MODELS = Registry[Model]("recbole_dancer.models")
+
+
+def check_exact_factors(model: str, size: int) -> None:
+    if size > MAX_EXACT_FACTORS:
+        raise SettingsError(
+            f"embedding_size={size}: {model} solves equations of that size, and its limit is "
+            f"{MAX_EXACT_FACTORS}. Lower it, or use TMF."
+        )

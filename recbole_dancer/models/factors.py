@@ -1,0 +1,212 @@
+"""The paper's five factor models. Here ALS fits them; `plugin/gradient_factors.py` uses Adam."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.factors import scores
+from recbole_dancer.factors.rows import Rows
+from recbole_dancer.factors.scores import FORMS, Form
+from recbole_dancer.models.averages import item_means
+from recbole_dancer.models.contract import (
+    MODELS,
+    IterativeModel,
+    ModelSettings,
+    check_exact_factors,
+)
+from recbole_dancer.models.search_space import (
+    Candidate,
+    Grid,
+    Power,
+    Scaled,
+    SearchSpace,
+    Stage,
+    rounded,
+)
+
+if TYPE_CHECKING:
+    from recbole_dancer.debiasing.losses import Loss
+    from recbole_dancer.debiasing.training_set import TrainingSet
+    from recbole_dancer.settings import Settings as RunSettings
+
+_AUXILIARY_SWEEPS = 8  # of the fits behind a correction, and of those on folds
+_NEWTON_STEPS = 10
+_RANKING = {"solver": "adam", "reg_weight": 0.7, "loss_type": "BPR"}
+_ADAM = {"epochs": 100, "stopping_step": 4, "learning_rate": 0.005}
+
+
+@dataclass(frozen=True)
+class FactorSettings(ModelSettings):
+    epochs: int = 12
+    stopping_step: int = 2
+    solver: str | None = "als"
+    embedding_size: int = 32
+    reg_weight: float = 12.0
+    offset_reg_weight: float | None = None
+    cg_steps: int = 3
+    age_correction: bool | None = None
+    loss_type: str | None = None  # for ranking
+
+    @property
+    def offset_reg(self) -> float:
+        return self.reg_weight if self.offset_reg_weight is None else self.offset_reg_weight
+
+
+class FactorModel(IterativeModel):
+    form: ClassVar[Form]
+
+    Settings = FactorSettings
+    tasks = ("rating", "ranking")
+    losses, takes_weights = ("naive", "static", "dancer", "dr"), True
+
+    @classmethod
+    def start(cls, rows: Rows, size: int, seed: int, rates: bool) -> dict[str, Floats]:
+        known = {"user_known": rows.user_known, "item_known": rows.item_known}
+        theta = scores.initial_parameters(
+            cls.form, rows.user_known, rows.item_known, rows.n_ages, size, rows.mean * rates, seed
+        )
+        if rates and not cls.form.offsets:
+            fallback = {**known, "item_means": item_means(rows)}
+            theta.update({name: values.astype(np.float32) for name, values in fallback.items()})
+        return theta
+
+    @classmethod
+    def prepare(cls, data: "TrainingSet", settings: FactorSettings) -> tuple[Any, Rows, Floats]:
+        """For either solver: the ALS settings, the rows to fit, and the age correction."""
+        from recbole_dancer.debiasing.age_correction import out_of_fold_shifts
+        from recbole_dancer.debiasing.doubly_robust import doubly_robust_rows
+        from recbole_dancer.factors.als import AlsConfig
+
+        als = AlsConfig(
+            cls.form, settings.embedding_size, settings.reg_weight, settings.offset_reg,
+            _AUXILIARY_SWEEPS, settings.cg_steps, data.threads, data.seed,
+        )  # fmt: skip
+        rows = data.rows
+        shifts = np.zeros(rows.n_ages)
+        if settings.age_correction:
+            shifts = out_of_fold_shifts(als, rows, data.weights(power=1.0))
+        if data.loss.imputes:
+            rows = doubly_robust_rows(als, rows, data.sampled_cells())
+        return als, rows, shifts.astype(np.float32)
+
+    def epochs(self, data: "TrainingSet", settings: FactorSettings) -> Iterator[float]:
+        """One sweep each, from `state` if there is one."""
+        from recbole_dancer.factors.als import AlternatingLeastSquares
+
+        theta = self.state or self.start(data.rows, settings.embedding_size, data.seed, rates=True)
+        als, rows, shifts = self.prepare(data, settings)
+        solver, total_weight = AlternatingLeastSquares(als, rows), float(rows.weight.sum())
+        del rows  # the solver has sorted copies
+        for _ in range(settings.epochs):
+            loss = solver.sweep(theta)
+            self.state = {**theta, "age_offsets": theta["age_offsets"] + shifts}
+            yield loss / total_weight
+
+    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+        values = scores.score_in_blocks(self.form, self.state, user, item, age)
+        return scores.or_item_mean(self.state, values, user, item)
+
+    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
+        items = np.arange(len(ages))
+        values = scores.score_all(self.form, self.state, users, items, ages)
+        return scores.or_item_mean(self.state, values, users[:, None], items)
+
+    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
+        """The likeliest p_u, if items are picked by softmax and the user is like those seen."""
+        vectors, offsets = scores.item_terms(self.form, self.state, np.arange(len(ages)), ages)
+        others = self.state["user_factors"][1:].astype(float)
+        typical, precision = others.mean(0), 1 / (others.var(0) + 1e-9)
+        user = typical.copy()
+        for _ in range(_NEWTON_STEPS):
+            logits = vectors @ user + offsets
+            chance = np.exp(logits - np.logaddexp.reduce(logits))
+            centred = vectors - chance @ vectors
+            slope = centred[history].sum(0) - precision * (user - typical)
+            curvature = len(history) * (centred.T * chance) @ centred + np.diag(precision)
+            step = np.linalg.solve(curvature, slope)
+            user += step / max(1.0, np.abs(centred @ step).max())  # a long step can overshoot
+        return vectors @ user + offsets
+
+    @classmethod
+    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
+        values = {**super().defaults(task, solver), "debias": "dancer"}
+        values.update(_RANKING if task == "ranking" else {})
+        return {**values, **(_ADAM if (solver or values["solver"]) == "adam" else {})}
+
+    @classmethod
+    def check(cls, settings: FactorSettings, run: "RunSettings", loss: "type[Loss]") -> None:
+        if settings.loss_type not in (None, "BPR", "BCE"):
+            raise SettingsError(f"loss_type={settings.loss_type}: choose BPR or BCE.")
+        if settings.solver == "als" and cls.form.age_factors != "none":
+            check_exact_factors(cls.name, settings.embedding_size)
+
+    @classmethod
+    def search(
+        cls, settings: FactorSettings, loss: "type[Loss]", ratings: Floats | None
+    ) -> SearchSpace:
+        start = {"reg_weight": settings.reg_weight}
+        if ratings is None:
+            return SearchSpace([Grid("reg_weight", [0.25, 0.5, 1.0, 2.0]), Power()], start)
+        # The penalty that suits a log grows with the spread of its ratings.
+        penalties = [rounded(n * (float(ratings.std()) or 1)) for n in (3, 6, 12, 24, 48)]
+        stages: list[Stage] = [
+            Grid("reg_weight", penalties),
+            Grid("offset_reg_weight", [1.0, 3.0, 8.0]),
+            Power(penalty="reg_weight"),
+            Scaled("reg_weight", [0.7, 0.85, 1.2, 1.5]),
+        ]
+        if settings.solver == "adam":
+            stages = [
+                Grid("reg_weight", penalties[:-1]),
+                Grid("learning_rate", [0.002, 0.005, 0.015]),
+                Grid("offset_reg_weight", [3.0]),
+                Power(penalty="reg_weight"),
+                Scaled("reg_weight", [0.75, 1.4]),
+            ]
+        fixed = {"age_correction": True} if loss.corrects_ages else {}
+        return SearchSpace(stages, start, fixed, _for_fold if settings.solver == "als" else None)
+
+
+def _for_fold(candidate: Candidate, share: float) -> Candidate:
+    """The best penalty on factors grows as the root of the number of rows."""
+    reg = candidate["reg_weight"] * float(np.sqrt(share))
+    return {**candidate, "reg_weight": reg, "epochs": _AUXILIARY_SWEEPS}
+
+
+@MODELS.add
+class MF(FactorModel):
+    """p_u . q_i + b + b_u + b_i"""
+
+    form, knows_age, in_lineup, cost = FORMS["MF"], False, ("rating",), 15
+
+
+@MODELS.add
+class TMF(FactorModel):
+    """p_u . q_i + b + b_u + b_i + b_t"""
+
+    form, in_lineup, cost = FORMS["TMF"], ("rating", "ranking"), 20
+
+
+@MODELS.add
+class TTF(FactorModel):
+    """p_u . (q_i * a_t)"""
+
+    form, cost = FORMS["TTF"], 30
+
+
+@MODELS.add
+class TTFPlusPlus(FactorModel):
+    """p_u . (q_i + a_t)"""
+
+    name, form, cost = "TTF++", FORMS["TTF++"], 30
+
+
+@MODELS.add
+class TMTF(FactorModel):
+    """p_u . (q_i + a_t) + b + b_u + b_i + b_t"""
+
+    form, in_lineup, cost = FORMS["TMTF"], ("rating",), 30

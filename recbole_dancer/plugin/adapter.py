@@ -1,0 +1,115 @@
+"""The one adapter that makes a RecBole model of an array model."""
+
+from collections.abc import Iterator
+from dataclasses import fields as dataclass_fields
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+from recbole.model.abstract_recommender import GeneralRecommender
+from recbole.utils import InputType
+
+from recbole_dancer.arrays import Array
+from recbole_dancer.debiasing.training_set import TrainingSet
+from recbole_dancer.models.contract import Model
+from recbole_dancer.plugin import fields
+from recbole_dancer.settings import validated
+
+
+class ArrayAdapter(GeneralRecommender):
+    """It knows each item's birth, and so its age at any time."""
+
+    array_class: ClassVar[type[Model]]
+    input_type = InputType.POINTWISE
+    applies_weights = True
+    by_gradient = False
+
+    def __init__(self, config: Any, dataset: Any) -> None:
+        super().__init__(config, dataset)
+        self.TIME = config["TIME_FIELD"]
+        self.settings = self.settings_in(config)
+        self.scale = dataset.scale if config["task"] == "rating" else None
+        self.register_buffer("birth", dataset.item_feat[fields.ITEM_BIRTH].clone())
+        self.register_buffer("inner_edges", torch.from_numpy(dataset.timeline.edges[1:]))
+        self.last_time = float(dataset.timeline.last_seen.max())
+        self.array_model = self.array_class()
+
+    @classmethod
+    def settings_in(cls, config: Any) -> Any:
+        kind = cls.array_class.Settings
+        keys = [field.name for field in dataclass_fields(kind) if field.name in config]
+        return validated(kind, {key: config[key] for key in keys})
+
+    def epochs(self, data: TrainingSet) -> Iterator[float]:
+        return self.array_model.epochs(data, self.settings)
+
+    def arrays(self) -> dict[str, Array]:
+        """The state from which the array class scores as this does."""
+        return self.array_model.state
+
+    def score_rows(
+        self, user: torch.Tensor, item: torch.Tensor, age: torch.Tensor, time: torch.Tensor
+    ) -> torch.Tensor:
+        if not self.array_model.state:  # RecBole traces one prediction before it trains
+            return torch.zeros_like(time)
+        columns = (column.cpu().numpy() for column in (user, item, age, time))
+        return torch.tensor(self.array_model.score(*columns), device=user.device).double()
+
+    def score_items(self, users: torch.Tensor, ages: torch.Tensor, time: float) -> torch.Tensor:
+        scores = self.array_model.score_all(users.cpu().numpy(), ages.cpu().numpy(), time)
+        return torch.from_numpy(np.require(scores, float, "W")).to(users.device)
+
+    def age_bin(self, item: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
+        return torch.bucketize(time - self.birth[item], self.inner_edges, right=True)
+
+    def time_of(self, interaction: Interaction) -> torch.Tensor:
+        for field in (self.TIME, fields.QUERY_TIME):
+            if field in interaction:
+                return interaction[field]
+        return self.birth.new_full((len(interaction[self.USER_ID]),), self.last_time)
+
+    def predict(self, interaction: Interaction) -> torch.Tensor:
+        item, time = interaction[self.ITEM_ID], self.time_of(interaction)
+        scores = self.score_rows(interaction[self.USER_ID], item, self.age_bin(item, time), time)
+        if self.scale is None:
+            return scores.masked_fill(self.birth[item] > time, -torch.inf)
+        return scores.double().clamp(self.scale.low, self.scale.high)
+
+    def full_sort_predict(self, interaction: Interaction) -> torch.Tensor:
+        return self.score_all(interaction[self.USER_ID], self.time_of(interaction)).view(-1)
+
+    def score_all(self, users: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
+        """Each item at its age at the user's query time. One not born by then is never offered."""
+        items, order = torch.arange(self.n_items, device=users.device), time.argsort()
+        moments, sizes = time[order].unique_consecutive(return_counts=True)
+        lists = [
+            self.score_items(asking, self.age_bin(items, at), float(at))
+            for at, asking in zip(moments, users[order].split(sizes.tolist()), strict=True)
+        ]
+        scores = torch.cat(lists)[order.argsort()]
+        return scores.masked_fill_(self.birth > time[:, None], -torch.inf)
+
+    def load_other_parameter(self, others: dict[str, Any] | None) -> None:
+        """A checkpoint of release 0.1.0 has BayesTMTF's state here."""
+        others = dict(others or {})
+        self.array_model.state.update(others.pop("posterior", {}))
+        super().load_other_parameter(others)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *more: Any) -> None:
+        """The array model's state rides in torch's, so checkpoints and early stopping keep it."""
+        super()._save_to_state_dict(destination, prefix, *more)
+        for name, values in self.array_model.state.items():
+            destination[prefix + name] = torch.from_numpy(
+                np.require(values, requirements=["C", "W"])
+            )
+
+    def _load_from_state_dict(self, tensors: dict[str, Any], prefix: str, *more: Any) -> None:
+        own = {*self._parameters, *self._buffers, *self._modules}
+        names = [key.removeprefix(prefix) for key in tensors if key.startswith(prefix)]
+        self.array_model = self.array_class({
+            name: tensors.pop(prefix + name).cpu().numpy()
+            for name in names
+            if name.partition(".")[0] not in own
+        })  # fmt: skip
+        super()._load_from_state_dict(tensors, prefix, *more)

@@ -1,0 +1,241 @@
+"""What the package asks of any model: one of its own, one of RecBole's, or a user's class."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import BaseModel, Field
+from recbole.model.abstract_recommender import AbstractRecommender
+from recbole.utils import ModelType
+
+from recbole_dancer.arrays import Floats
+from recbole_dancer.debiasing.losses import Loss, loss_named
+from recbole_dancer.errors import SettingsError, unknown_name
+from recbole_dancer.models.contract import MODELS, Model
+from recbole_dancer.models.factors import FactorModel
+from recbole_dancer.models.search_space import Power, SearchSpace, Stage, grids
+from recbole_dancer.plugin import stock_models
+from recbole_dancer.plugin.adapter import ArrayAdapter
+from recbole_dancer.plugin.gradient_factors import FactorAdapter
+from recbole_dancer.plugin.known_names import keys_read_by
+from recbole_dancer.plugin.stock_models import TRAITS, Traits
+from recbole_dancer.settings import Settings, Task, validated
+from recbole_dancer.user_classes import reference
+
+ModelRef: TypeAlias = str | type  # a name, a RecBole model class, or a class of the contract
+
+
+_adapters: dict[type, type] = {}
+
+
+class Declared(BaseModel):
+    """The attributes by which a user's RecBole class describes itself; see docs/extending.md."""
+
+    tasks: Annotated[list[Task], Field(min_length=1)] | None = None
+    losses: Annotated[list[str], Field(min_length=1)] | None = None
+    applies_weights: bool = False
+    defaults: dict[str, Any] = {}
+    search_space: dict[str, Annotated[list[Any], Field(min_length=1)]] | None = None
+
+
+class ModelSpec:
+    """Of a RecBole class. A subclass of a model is treated as that model, bar what it declares."""
+
+    knows_age = True
+
+    def __init__(self, recbole_class: Any) -> None:
+        self.recbole_class = recbole_class
+        self.name: str = recbole_class.__name__
+        known = {key for key in Declared.model_fields if hasattr(recbole_class, key)}
+        self.declared = validated(Declared, {key: getattr(recbole_class, key) for key in known})
+        parent = next(filter(self._is_library_model, recbole_class.__mro__), None)
+        self.is_users = parent is not recbole_class
+        # RecBole finds a model's defaults, dataset, loaders and trainer by this name.
+        self.family: str = (parent or recbole_class).__name__
+        self.traits = TRAITS.get(self.family, Traits()) if parent else Traits()
+
+    @staticmethod
+    def _is_library_model(cls: type) -> bool:
+        return stock_models.is_stock(cls)
+
+    @property
+    def users_class(self) -> type | None:
+        """The class that a worker or a saved model cannot find by name."""
+        return self.recbole_class if self.is_users else None
+
+    @property
+    def reference(self) -> str:
+        """What `--model` takes."""
+        return reference(self.users_class) if self.users_class else self.name
+
+    @property
+    def tasks(self) -> Sequence[str]:
+        rates = self.recbole_class.type == ModelType.CONTEXT
+        return self.declared.tasks or (("rating", "ranking") if rates else ("ranking",))
+
+    @property
+    def trains_by_gradient(self) -> bool:
+        """In RecBole's own loop, under its settings."""
+        return self.recbole_class.type != ModelType.TRADITIONAL
+
+    @property
+    def stops_early(self) -> bool:
+        return self.recbole_class.type != ModelType.TRADITIONAL
+
+    @property
+    def reads_sequences(self) -> bool:
+        return self.recbole_class.type == ModelType.SEQUENTIAL
+
+    @property
+    def keys(self) -> set[str]:
+        """The config keys that it adds."""
+        own = [cls for cls in self.recbole_class.__mro__ if not _is_library_code(cls)]
+        return {*self.declared.defaults, *(self.declared.search_space or ()), *keys_read_by(own)}
+
+    def takes(self, key: str) -> bool:
+        """Of the plugin's keys that only some models have a use for."""
+        return False
+
+    def losses(self, task: str) -> list[type[Loss]]:
+        """Those that `compare` tries."""
+        losses = map(loss_named, self.declared.losses or self._usual_losses())
+        return [loss for loss in losses if task == "rating" or not loss.imputes]
+
+    def accepts(self, loss: type[Loss], task: str) -> bool:
+        return not loss.imputes
+
+    def defaults(self, task: str, solver: str | None) -> dict[str, Any]:
+        weighted = {"debias": "dancer", "weight_power": 1.0}
+        return {**(weighted if self.declared.applies_weights else {}), **self.declared.defaults}
+
+    def check(self, config: Any, settings: Settings) -> None:
+        pass
+
+    def search_space(self, config: Any, ratings: Floats | None) -> SearchSpace:
+        stages: Sequence[Stage] | None = self.traits.stages
+        if self.declared.search_space is not None:
+            stages = grids(self.declared.search_space)
+        elif stages is None:
+            stages = stock_models.GRADIENT_STAGES if self.trains_by_gradient else ()
+        # A loss that weights for itself may not use the power; its own space can name it.
+        tempers = stages and self.trains_by_gradient and not self.declared.applies_weights
+        return SearchSpace([*stages, Power()] if tempers else stages)
+
+    def _usual_losses(self) -> Sequence[str]:
+        return ("naive", "dancer") if self.declared.applies_weights else ("naive",)
+
+
+class ArraySpec(ModelSpec):
+    """Of an array model in its adapter, or of a user's subclass of that."""
+
+    trains_by_gradient = False
+
+    def __init__(self, recbole_class: type[ArrayAdapter]) -> None:
+        super().__init__(recbole_class)
+        self.array_class = model = recbole_class.array_class
+        self.knows_age = model.knows_age
+        self.traits = Traits(in_lineup=model.in_lineup, cost=model.cost)
+        self._has_own_loss = recbole_class.calculate_loss is not adapter_of(model).calculate_loss
+
+    @staticmethod
+    def _is_library_model(cls: type) -> bool:
+        return "array_class" in vars(cls)
+
+    @property
+    def users_class(self) -> type | None:
+        is_registered = MODELS.find(self.array_class.name) is self.array_class
+        return super().users_class or (None if is_registered else self.array_class)
+
+    @property
+    def tasks(self) -> Sequence[str]:
+        return self.declared.tasks or self.array_class.tasks
+
+    @property
+    def keys(self) -> set[str]:
+        return super().keys | {field.name for field in fields(self.array_class.Settings)}
+
+    def takes(self, key: str) -> bool:
+        return hasattr(self.array_class.Settings, key)
+
+    def accepts(self, loss: type[Loss], task: str) -> bool:
+        if loss.imputes:
+            return task == "rating" and loss.name in self.array_class.losses
+        model = self.array_class
+        return model.takes_weights or not loss.weighted or loss.name in model.losses
+
+    def defaults(self, task: str, solver: str | None) -> dict[str, Any]:
+        own = {**({"solver": "adam"} if self._has_own_loss else {}), **self.declared.defaults}
+        return {**self.array_class.defaults(task, solver or own.get("solver")), **own}
+
+    def check(self, config: Any, settings: Settings) -> None:
+        if self._has_own_loss and not (self.takes("solver") and settings.solver == "adam"):
+            raise SettingsError(
+                f"{self.name} defines calculate_loss, which only a factor model under solver=adam "
+                "would call."
+            )
+        if config["threshold"] is not None:
+            raise SettingsError(
+                f"{self.name} does not use threshold. To rank only good ratings, filter them with "
+                'val_interval, as in {rating: "[4,inf)"}.'
+            )
+        own = self.recbole_class.settings_in(config)
+        self.array_class.check(own, settings, loss_named(settings.debias))
+
+    def search_space(self, config: Any, ratings: Floats | None) -> SearchSpace:
+        own, loss = self.recbole_class.settings_in(config), loss_named(config["debias"])
+        space = self.array_class.search(own, loss, ratings)
+        if self.declared.search_space is None:
+            return space
+        power = [stage for stage in space.stages if isinstance(stage, Power)]
+        return replace(space, stages=[*grids(self.declared.search_space), *power])
+
+    def _usual_losses(self) -> Sequence[str]:
+        return self.array_class.losses
+
+
+def spec_of(model: ModelRef) -> ModelSpec:
+    """A name is looked up among the package's models and RecBole's. It never imports a file."""
+    found: Any = model
+    if isinstance(model, str):
+        found = MODELS.find(model) or stock_models.find_stock_class(model)
+        if found is None:
+            names = [*stock_models.stock_names(), *(own.name for own in MODELS)]
+            raise unknown_name("model", model, names)
+    if not (isinstance(found, type) and issubclass(found, Model | AbstractRecommender)):
+        kind = found.__name__ if isinstance(found, type) else f"A {type(found).__name__}"
+        raise SettingsError(
+            f"{kind} is no model. Give a name, or a subclass of one of RecBole's model classes, "
+            "and pass your data as log=."
+        )
+    if issubclass(found, Model):
+        found = adapter_of(found)
+    if not isinstance(getattr(found, "type", None), ModelType):
+        raise SettingsError(f"{found.__name__} needs a parent such as GeneralRecommender.")
+    return (ArraySpec if issubclass(found, ArrayAdapter) else ModelSpec)(found)
+
+
+def default_lineup(task: str) -> list[str]:
+    """The costliest come first, so that the workers finish together."""
+    traits: Mapping[str, Any] = {**TRAITS, **{model.name: model for model in MODELS}}
+    entered = [name for name, own in traits.items() if task in own.in_lineup]
+    return sorted(entered, key=lambda name: -traits[name].cost)
+
+
+def adapter_of(model: type[Model]) -> Any:
+    """The same RecBole class each time."""
+    base = FactorAdapter if issubclass(model, FactorModel) else ArrayAdapter
+    members = {"array_class": model, "__module__": __name__, "__doc__": model.__doc__}
+    if model not in _adapters:
+        _adapters[model] = type(model.name, (base,), members)
+    return _adapters[model]
+
+
+def __getattr__(name: str) -> type:
+    """Lets pickle find the classes that `adapter_of` makes."""
+    if (model := MODELS.find(name)) is None:
+        raise AttributeError(name)
+    return adapter_of(model)
+
+
+def _is_library_code(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] in ("recbole", "recbole_dancer", "torch", "builtins")

@@ -1,0 +1,82 @@
+"""RecBole's own models: how to find one, and what this package knows of some."""
+
+import functools
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import recbole
+
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.search_space import Grid, Scaled, Stage
+
+_FAMILIES = ("general", "context_aware", "sequential", "knowledge_aware", "exlib")
+_ROOT = Path(recbole.__file__).parent
+
+GRADIENT_STAGES: Sequence[Stage] = (
+    Grid("weight_decay", [0.0, 1e-6, 1e-5, 1e-4]),
+    Grid("learning_rate", [0.001, 0.003, 0.01]),
+    Scaled("weight_decay", [0.3, 3.0]),
+)
+
+
+@dataclass(frozen=True)
+class Traits:
+    """`in_lineup` and `cost` are as in the contract."""
+
+    stages: Sequence[Stage] | None = None  # by default GRADIENT_STAGES, if it trains by gradient
+    in_lineup: Sequence[str] = ()
+    cost: float = 50
+    is_dense: bool = False  # it inverts an items x items matrix
+
+
+TRAITS = {
+    "Pop": Traits(in_lineup=["ranking"], cost=0.1),
+    "ItemKNN": Traits(
+        [Grid("k", [30, 100, 300]), Grid("shrink", [0.0, 10.0, 50.0])], ["ranking"], cost=2
+    ),
+    "EASE": Traits([Grid("reg_weight", [10.0, 50.0, 250.0, 1000.0, 4000.0])], is_dense=True),
+    "ADMMSLIM": Traits(is_dense=True),
+    "BPR": Traits(in_lineup=["ranking"], cost=15),
+    "LightGCN": Traits(
+        [Grid("reg_weight", [1e-5, 1e-3, 1e-2]), Grid("learning_rate", [0.003, 0.01, 0.03])],
+        ["ranking"],
+        cost=200,
+    ),
+    "FM": Traits(in_lineup=["rating"], cost=100),
+}
+
+
+def stock_names() -> list[str]:
+    return [path.stem for path in _ROOT.glob("properties/model/*.yaml")]
+
+
+def find_stock_class(name: str) -> type | None:
+    if name.lower() not in _stock_models():
+        return None
+    try:
+        module = importlib.import_module(_stock_models()[name.lower()])
+    except ModuleNotFoundError as error:
+        raise SettingsError(f"{name} needs the package {error.name}; install it.") from error
+    classes = inspect.getmembers(module, inspect.isclass)  # Random's module imports `random`
+    return next(cls for key, cls in classes if key.lower() == name.lower())
+
+
+def is_stock(cls: type) -> bool:
+    return _stock_models().get(cls.__name__.lower()) == cls.__module__
+
+
+@functools.cache
+def _stock_models() -> dict[str, str]:
+    """From each lower-case name to its module, without importing any."""
+    folders = {
+        f"recbole.model.{f}_recommender": _ROOT / f"model/{f}_recommender" for f in _FAMILIES
+    }
+    return {
+        module.name: f"{package}.{module.name}"
+        for package, folder in folders.items()
+        for module in pkgutil.iter_modules([str(folder)])
+    }

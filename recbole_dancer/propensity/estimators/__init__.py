@@ -1,0 +1,1 @@
+"""One file per family of propensity estimators. The registry imports them all."""

@@ -1,0 +1,390 @@
+"""What each study finds: the types of result.json, which a result holds as its `summary`.
+
+They are dictionaries because that is what users get. docs/outputs.md explains the keys.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NotRequired, TypeAlias
+
+from typing_extensions import TypedDict  # pydantic checks only this one, before Python 3.12
+
+Interval: TypeAlias = tuple[float, float]
+Answer: TypeAlias = Literal["yes", "no", "unclear"]
+Metrics: TypeAlias = dict[str, float]
+Intervals: TypeAlias = dict[str, Interval | None]
+ConfigValues: TypeAlias = dict[str, Any]
+Curve: TypeAlias = Sequence[float | None]  # None where there is no row
+
+
+class FindingSummary(TypedDict):
+    answer: Answer
+    effect: float | None
+    interval: Interval | None
+    summary: str
+
+
+class Difference(TypedDict):
+    difference: float
+    interval: Interval | None
+
+
+class Provenance(TypedDict):
+    command: str
+    seconds: dict[str, float]
+    versions: dict[str, str]
+    warnings: list[str]
+
+
+class LogSummary(TypedDict):
+    source: dict[str, str]
+    rows: int
+    users: int
+    items: int
+    left_out: dict[str, int]
+
+
+class SampleSummary(TypedDict):
+    rows: int
+    left_out: dict[str, int]
+
+
+class SplitSummary(LogSummary):
+    split: str
+    train_rows: int
+    valid_rows: int
+    test_rows: int
+    test_rows_unseen_user: int
+    test_rows_unseen_item: int
+    test_rows_unseen: int
+    test_pairs_in_training: int
+    age_unit: str
+    age_bins: list[float]
+    rows_per_age_bin: list[int]
+    cells: int
+    test_rows_sharing_user_day: NotRequired[int]
+    test_rows_without_history: NotRequired[int]
+    dates: NotRequired[list[str]]
+    unbiased_sample: NotRequired[SampleSummary]
+
+
+# Weights
+
+
+class CalibrationPoint(TypedDict):
+    predicted: float
+    observed: float
+
+
+class PropensityFit(TypedDict, total=False):
+    folds: int
+    nll: float
+    perplexity: float
+    calibration: list[CalibrationPoint]
+
+
+class Balance(TypedDict):
+    cells: list[float]
+    rows: list[float]
+    weighted: list[float]
+    gap_before: float
+    gap_after: float
+
+
+class AtPower(TypedDict):
+    power: float
+    effective_sample_size: float
+    mean_rating: NotRequired[float]
+
+
+class WeightSummary(PropensityFit):
+    model: str | None  # None for rows that were shown at random
+    rows: int
+    effective_sample_size: float
+    largest_share: float
+    weight_sum_over_cells: NotRequired[float | None]
+    balance: NotRequired[dict[str, Balance]]
+    of: NotRequired[str]  # this and the rest are of training weights
+    power: NotRequired[float]
+    clip: NotRequired[float]
+    by_power: NotRequired[list[AtPower]]
+
+
+class MetricByPower(TypedDict):
+    metric: str
+    powers: Sequence[float]
+    values: Curve
+
+
+class ItemWeights(TypedDict):
+    divergence_before: float
+    divergence_after: float
+    new_item_share: float
+    users_dropped: int
+    pairs: int
+    effective_sample_size: float
+
+
+class HeldOutItemWeights(ItemWeights):
+    held_out_effective_sample_size: float
+    reference_covered: float
+    target: str
+
+
+class Weights(TypedDict, total=False):
+    training: WeightSummary | None
+    evaluation: WeightSummary
+    effective_sample_size: float
+    metric_by_power: MetricByPower
+    reweighting: HeldOutItemWeights
+
+
+# run and compare
+
+
+class TuningSummary(TypedDict):
+    best: ConfigValues
+    method: str | None
+    metric: str | None
+    trials: list[ConfigValues]  # each with its `score`
+
+
+class RunSummary(Provenance):
+    model: str
+    task: str
+    debias: str
+    data: SplitSummary
+    valid: Metrics
+    test: Metrics
+    intervals: dict[str, Intervals]
+    weights: Weights
+    tuning: TuningSummary | None
+    best_epoch: int
+    seed: int
+
+
+class ModelSummary(TypedDict):
+    name: str
+    model: str
+    debias: str
+    valid: Metrics
+    test: Metrics
+    random_split: Metrics
+    intervals: dict[str, Intervals]
+    test_minus_winner: dict[str, Difference]
+    tuning: TuningSummary
+    seconds: float
+
+
+class Verdict(TypedDict):
+    name: str
+    model: str
+    debias: str
+    clear: bool
+    level_with: list[str]
+    summary: str
+
+
+class Winner(Verdict):
+    refit_rows: int
+    settings: ConfigValues
+
+
+class Failure(TypedDict):
+    name: str
+    error: str
+
+
+class AtAge(TypedDict):
+    age: str
+    rows: int
+    corrected_rows: float
+    effective_rows: float
+    mean: float | None
+    corrected_mean: float | None
+
+
+class Repeat(TypedDict):
+    arguments: list[str]
+    config: ConfigValues
+
+
+class ComparisonSummary(Provenance):
+    task: str
+    findings: dict[str, FindingSummary]
+    metric: str
+    winner: Winner
+    valid: Metrics
+    test: Metrics
+    models: list[ModelSummary]
+    failed: list[Failure]
+    data: SplitSummary
+    by_age: list[AtAge]
+    weights: Weights
+    drift: "ScoreSeries"
+    repeat: Repeat
+    seed: int
+
+
+# reweight and drift
+
+
+class DatedLogSummary(LogSummary):
+    rows_by_reference: int
+
+
+class ChangedItem(TypedDict):
+    item: str
+    reference: float
+    now: float
+    reweighted: float
+    weight: float
+
+
+class ReweightSummary(Provenance):
+    reference: str
+    reweight_items: int | None
+    data: DatedLogSummary
+    weights: ItemWeights
+    most_changed: list[ChangedItem]
+
+
+class Change(TypedDict):
+    value: float
+    interval: Interval | None
+
+
+class ScoreLine(TypedDict, total=False):
+    name: str
+    exact: bool
+    items: list[str]
+    plain: list[float]
+    plain_interval: list[Interval | None]
+    plain_change: Change
+    reweighted: list[float]
+    reweighted_interval: list[Interval | None]
+    reweighted_change: Change
+
+
+class ScoreSeries(TypedDict, total=False):
+    """Empty where the log allows no estimate."""
+
+    reference: str
+    dates: list[str]
+    metric: str
+    negligible: list[float]
+    share_of_users: float
+    recommenders: list[ScoreLine]
+
+
+class CampaignSummary(TypedDict):
+    item: str
+    start: str
+    end: str
+    rows: int
+    expected: float
+
+
+class ItemCurves(TypedDict):
+    dates: list[str]
+    probability: dict[str, Curve]
+
+
+class DriftSummary(Provenance):
+    reference: str
+    metric: str
+    rounds: int
+    reweight_items: int | None
+    data: DatedLogSummary
+    findings: dict[str, FindingSummary]
+    dates: list[str]
+    recommenders: list[ScoreLine]
+    weights: Sequence[ItemWeights]
+    campaigns: list[CampaignSummary]
+    items: ItemCurves
+    probes: ScoreSeries
+    seed: int
+
+
+# reproduce and simulate
+
+
+class TableCell(TypedDict):
+    method: str
+    split: str
+    metric: str
+    higher_is_better: bool
+    mean: float
+    std: float | None
+    paper: float | None
+    p_value: float | None
+    marked: bool
+    values: list[float]
+
+
+class RankedTrial(TypedDict):
+    settings: ConfigValues
+    loss: float | None
+
+
+class ExperimentSummary(TypedDict):
+    data: dict[str, int]
+    trials: dict[str, list[RankedTrial]]  # per method, the chosen one first
+
+
+class AgeProfile(TypedDict):
+    count: list[int]
+    mean: Curve
+
+
+class Showcase(TypedDict):
+    title: str
+    propensity: Curve
+    truth: Curve
+    predicted: dict[str, Curve]
+
+
+class PlottedMethod(TypedDict):
+    model: str
+    debias: str
+    tunes_weights: bool
+
+
+class Figures(TypedDict, total=False):
+    unit: str
+    bins: list[str]
+    log: AgeProfile
+    early: AgeProfile
+    late: AgeProfile
+    simulated_log: AgeProfile  # this and the rest need the simulation
+    simulated_test: AgeProfile
+    true_mean: Curve
+    methods: dict[str, PlottedMethod]
+    predicted: dict[str, Curve]
+    showcases: list[Showcase]
+
+
+class SharedWeights(TypedDict):
+    model: str
+    effective_sample_size: float
+
+
+class ReproductionSummary(Provenance):
+    data: SplitSummary
+    is_paper_data: bool
+    solver: str
+    seed: int
+    seeds: list[int]
+    settings: ConfigValues
+    tables: dict[str, list[TableCell]]
+    experiments: dict[str, ExperimentSummary]
+    figures: Figures
+    weights: NotRequired[SharedWeights]
+
+
+class SimulationSummary(TypedDict):
+    command: str
+    world: str
+    data: dict[str, int]
+    settings: ConfigValues
+    truth: dict[str, Curve]
+    seed: int

@@ -1,0 +1,76 @@
+"""A user's own class, given as `file.py:Name`."""
+
+import hashlib
+import inspect
+import re
+import sys
+import traceback
+import uuid
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any
+
+from recbole_dancer.errors import SettingsError, unknown_name
+
+_REFERENCE = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
+_MODULE_PREFIX = "_dancer_user_"
+
+
+def imported(value: Any) -> Any:
+    """The class that `file.py:Name` names. Any other value comes back as it is.
+
+    This runs the file, so it is only for what the caller typed, and never for what was saved.
+    """
+    if not isinstance(value, str) or ".py" not in value.lower():
+        return value
+    if not (match := _REFERENCE.fullmatch(value)):
+        raise SettingsError(f"{value!r} names no class. Write it as my_file.py:MyClass.")
+    members = vars(_module(Path(match[1]).expanduser().resolve()))
+    classes = {name: member for name, member in members.items() if isinstance(member, type)}
+    if match[2] not in classes:
+        raise unknown_name(f"class in {match[1]}:", match[2], classes)
+    return classes[match[2]]
+
+
+def reference(cls: type) -> str:
+    """How a result names the class: as `file.py:Name`, if it came that way."""
+    if cls.__module__.startswith(_MODULE_PREFIX) and cls.__module__ in sys.modules:
+        return f"{inspect.getfile(cls)}:{cls.__name__}"
+    return cls.__name__
+
+
+def source_digest(cls: type) -> str:
+    """Changes when the file of the class or of a parent does; always, if there is no file."""
+    try:
+        parents = [parent for parent in cls.__mro__ if parent.__module__ != "builtins"]
+        sources = [Path(inspect.getfile(parent)).read_bytes() for parent in parents]
+    except (OSError, TypeError):
+        return uuid.uuid4().hex
+    return hashlib.sha256(b"".join(sources)).hexdigest()
+
+
+def _module(path: Path) -> Any:
+    import cloudpickle
+
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise SettingsError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    name = _MODULE_PREFIX + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
+    if name not in sys.modules:
+        spec = spec_from_file_location(name, path)
+        assert spec is not None
+        sys.modules[name] = module = module_from_spec(spec)
+        try:
+            # Not the loader's exec_module, whose cached bytecode can outlive a quick edit.
+            exec(compile(source, path, "exec"), vars(module))
+        except Exception as error:
+            del sys.modules[name]
+            raise SettingsError(f"{path} fails on import: {_located(error, path)}") from error
+        cloudpickle.register_pickle_by_value(module)  # a worker may not have the file
+    return sys.modules[name]
+
+
+def _located(error: Exception, path: Path) -> str:
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+    return f"{type(error).__name__}: {error}" + (f" (line {lines[-1]})." if lines else ".")

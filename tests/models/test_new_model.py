@@ -1,0 +1,78 @@
+"""A new array model is one class: it tunes, competes, saves and serves with no other edit."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pytest
+
+import recbole_dancer
+from recbole_dancer.models.contract import MODELS, Model, ModelSettings
+
+
+class ShrunkMean(Model):
+    @dataclass(frozen=True)
+    class Settings(ModelSettings):
+        prior_rows: float = 1000.0
+
+    tasks = in_lineup = ("rating", "ranking")
+    losses = ("naive", "dancer")
+    search_space: ClassVar = {"prior_rows": [2.0, 1000.0]}
+
+    def fit(self, data, settings):
+        rows = data.rows
+        prior = rows.mean if np.ptp(rows.rating) else 0.0
+        count = np.bincount(rows.item, rows.weight, rows.n_items) + settings.prior_rows
+        total = np.bincount(rows.item, rows.weight * rows.rating, rows.n_items)
+        self.state = {"means": (total + prior * settings.prior_rows) / count}
+
+    def score(self, user, item, age, time):
+        return self.state["means"][item]
+
+    def score_all(self, users, ages, time):
+        return np.tile(self.state["means"], (len(users), 1))
+
+
+@pytest.fixture(autouse=True)
+def registered(monkeypatch):
+    recbole_dancer.register()
+    monkeypatch.setattr(MODELS, "_classes", {"avg": MODELS.find("Avg"), "tmf": MODELS.find("TMF")})
+    MODELS.add(ShrunkMean)
+
+
+def test_it_tunes_saves_and_serves(ratings, dancer):
+    files = {"train": ratings[:2400], "valid": ratings[2400:2700], "test": ratings[2700:]}
+    result = recbole_dancer.run("shrunkmean", **files, tune=True, out="o")
+    assert result.config["prior_rows"] == 2
+    by_item = files["train"].groupby("item").rating
+    expected = (by_item.sum() + 2 * files["train"].rating.mean()) / (by_item.size() + 2)
+    predicted = recbole_dancer.load("o").predict(files["test"]).prediction
+    assert predicted.tolist() == pytest.approx(expected[files["test"].item].tolist())
+    best = expected.drop(ratings.item[ratings.user == "u1"]).idxmax()
+    assert f"u1,1,{best}," in dancer("recommend", "o", "--user", "u1").stdout
+
+
+def test_it_joins_the_default_comparison_under_its_losses(ratings):
+    result = recbole_dancer.compare(log=ratings, epochs=1, debias="dancer").summary
+    own = {m["debias"]: m for m in result["models"] if m["model"] == "ShrunkMean"}
+    assert sorted(own) == ["dancer", "naive"] and not result["failed"]
+    assert own["naive"]["tuning"]["best"]["prior_rows"] == 2
+
+
+def test_it_ranks_clicks_as_pop_does(ratings):
+    clicks = {"log": ratings.drop(columns="rating"), "existing_items_only": True}
+    own, pop = (recbole_dancer.run(name, **clicks).predictions for name in ("ShrunkMean", "Pop"))
+    assert own["rank"].tolist() == pop["rank"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"prior_rows": "many"}, "prior_rows"),
+        ({"prior_row": 1}, "prior_rows"),
+        ({"debias": "static"}, "static"),
+    ],
+)
+def test_its_settings_and_losses_are_checked(settings, named):
+    with pytest.raises(recbole_dancer.DancerError, match=named):
+        recbole_dancer.run("ShrunkMean", log="absent.csv", **settings)

@@ -1,0 +1,260 @@
+"""A user's own model class or propensity estimator, from Python and as file.py:Name."""
+
+import json
+import sys
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from recbole.model.abstract_recommender import GeneralRecommender
+from recbole.utils import InputType, get_model
+
+import recbole_dancer
+from recbole_dancer import DancerError, PropensityEstimator
+
+recbole_dancer.register()
+
+
+class Mean(GeneralRecommender):
+    """One number, whose best value is a weighted mean rating."""
+
+    input_type, tasks = InputType.POINTWISE, ("rating",)
+    defaults: ClassVar = {"learner": "sgd", "learning_rate": 0.2, "epochs": 60}
+
+    def __init__(self, config, dataset):
+        super().__init__(config, dataset)
+        self.mean = torch.nn.Parameter(torch.ones(1))
+
+    def weight(self, batch):
+        return torch.ones_like(batch["rating"])
+
+    def calculate_loss(self, batch):
+        weight = self.weight(batch)
+        return (weight * (self.mean - batch["rating"]) ** 2).sum() / weight.sum()
+
+    def predict(self, batch):
+        return self.mean.expand(len(batch["user_id"]))
+
+
+class UndeclaredWeights(Mean):
+    def weight(self, batch):
+        return batch["train_weight"]
+
+
+class OwnWeights(UndeclaredWeights):
+    applies_weights = True
+
+
+class RawPropensity(OwnWeights):
+    def weight(self, batch):
+        assert batch["log_row"].unique().numel() == 200  # not resampled
+        return 1 / batch["train_propensity"]
+
+
+@pytest.fixture(scope="module")
+def two_ratings():
+    """Under 1 / p the mean is 1.8; under no weights 3, and under 1 / p squared 1.24."""
+    rows = [(f"u{n}", "a", 5, 0.8) if n < 100 else (f"u{n}", "b", 1, 0.2) for n in range(200)]
+    train = pd.DataFrame(rows, columns=["user", "item", "rating", "propensity"])
+    return {"train": train, "test": train[:1], "train_on_valid": True}
+
+
+@pytest.mark.parametrize("model", [Mean, UndeclaredWeights, OwnWeights, RawPropensity])
+def test_a_users_loss_is_weighted_once(model, two_ratings):
+    def mean(**settings):
+        return recbole_dancer.run(model, **two_ratings, **settings).predictions.prediction.item()
+
+    assert mean(debias="dancer", weight_power=1) == pytest.approx(1.8, abs=0.03)
+    assert mean(debias="naive") == pytest.approx(3, abs=0.03)
+
+
+def test_a_trial_that_diverges_loses_and_the_search_goes_on(ratings):
+    class Rash(Mean):
+        search_space: ClassVar = {"learning_rate": [1e30, 0.2]}
+
+    tuning = recbole_dancer.run(Rash, log=ratings, tune=True, epochs=5).summary["tuning"]
+    assert tuning["trials"][0]["score"] is None and tuning["best"] == {"learning_rate": 0.2}
+
+
+def test_reading_the_propensity_undeclared_names_the_remedy(two_ratings):
+    class Forgot(Mean):
+        def weight(self, batch):
+            return 1 / batch["train_propensity"]
+
+    with pytest.raises(DancerError, match="applies_weights = True"):
+        recbole_dancer.run(Forgot, **two_ratings)
+
+
+@pytest.mark.parametrize(
+    ("parent", "task"),
+    [
+        ("TMF", "rating"),
+        ("TTF", "rating"),
+        ("TMF", "ranking"),
+        ("BayesTMTF", "rating"),
+        ("Avg", "rating"),
+        ("LightGCN", "ranking"),
+        ("MultiVAE", "ranking"),
+        ("ItemKNN", "ranking"),
+        ("GRU4Rec", "ranking"),
+    ],
+)
+def test_a_bare_subclass_is_its_parent_trained_and_saved(parent, task, ratings):
+    child = type("Child", (get_model(parent),), {})
+    settings = {"log": ratings[:800], "task": task, "epochs": 2, "MAX_ITEM_LIST_LENGTH": 3}
+    own, theirs = (recbole_dancer.run(model, **settings) for model in (child, parent))
+    assert own.test == theirs.test and own.summary["model"] == "Child"
+    own.model.save("model")
+    for ask in (lambda m: m.predict(ratings[:50]), lambda m: m.recommend("u1", at="2018-01-01")):
+        served = ask(recbole_dancer.load("model", model=child))
+        pd.testing.assert_frame_equal(served, ask(theirs.model), atol=1e-5)
+
+
+def test_what_a_subclass_adds_is_trained_evaluated_and_served(ratings):
+    class Sloped(get_model("MF")):
+        def __init__(self, config, dataset):
+            super().__init__(config, dataset)
+            self.slope = torch.nn.Parameter(torch.zeros(1))
+
+        def predict(self, batch):
+            return super().predict(batch) + self.slope * batch["item_age"]
+
+        def calculate_loss(self, batch):
+            return (self.predict(batch) - batch["rating"]).square().mean()
+
+    result = recbole_dancer.run(Sloped, log=ratings, epochs=3, out="o")
+    served = recbole_dancer.load("o", model=Sloped)
+    assert served._saved.state["state.slope"] != 0
+    pairs = result.predictions[["user", "item", "timestamp"]]
+    assert served.predict(pairs).prediction.tolist() == pytest.approx(
+        result.predictions.prediction, abs=1e-5
+    )
+    with pytest.raises(DancerError, match="solver=adam"):
+        recbole_dancer.run(Sloped, log=ratings, solver="als")
+
+
+FILE = """
+from pathlib import Path
+import torch
+from recbole.model.general_recommender.pop import Pop
+
+Path("imported").touch()
+
+
+class Signed(Pop):
+    search_space = {"sign": [-1, 1]}
+
+    def __init__(self, config, dataset):
+        super().__init__(config, dataset)
+        self.sign = config["sign"]
+
+    def full_sort_predict(self, batch):
+        return self.sign * super().full_sort_predict(batch)
+"""
+
+
+def test_a_class_in_a_file_competes_in_other_processes_with_its_own_keys(dancer, ratings_file):
+    Path("my models.py").write_text(FILE)
+    arguments = "compare", "--log", ratings_file, "--models", "my models.py:Signed", "Random"
+    dancer(*arguments, "--threads=2", "--out=o")
+    result = json.loads(Path("o/result.json").read_bytes())
+    assert result["winner"]["name"] == "Signed (naive)" and not result["failed"]
+    assert result["winner"]["settings"]["sign"] == 1
+    assert result["repeat"]["arguments"][-2].endswith("my models.py:Signed")
+    assert dancer(*arguments, "--sign=-1").stdout.count("Random (naive) has the best") == 1
+
+    Path("imported").unlink()
+    for name in [name for name in sys.modules if name.startswith("_dancer_user_")]:
+        del sys.modules[name]
+    assert "--model FILE.py:Signed" in dancer("recommend", "o", "--all", status=2).stderr
+    assert not Path("imported").exists()
+    listed = dancer("recommend", "o", "--user=u1", "--model=my models.py:Signed").stdout
+    assert len(listed.splitlines()) == 11
+
+
+@pytest.mark.parametrize(
+    ("source", "model", "named"),
+    [
+        ("", "absent.py:X", "Cannot read"),
+        ("", "own.py", "my_file.py:MyClass"),
+        ("class Mine: pass", "own.py:Mien", "Did you mean 'Mine'"),
+        ("class Mine: pass", "own.py:Mine", "Mine is no model"),
+        ("\nimport nothing_like_it", "own.py:X", "(line 2)"),
+        (FILE.replace("[-1, 1]", "1"), "own.py:Signed", "search_space"),
+    ],
+)
+def test_a_bad_file_or_class_gets_one_message(dancer, source, model, named):
+    Path("own.py").write_text(source)
+    assert named in dancer("run", "--model", model, "--log=absent.csv", status=2).stderr
+
+
+class SmoothPop(PropensityEstimator):
+    """It has the name of the evaluator's estimator, and nothing else in common with it."""
+
+    search_space: ClassVar = {"tilt": [0.5, 3]}
+
+    def __init__(self, tilt=1):
+        self.tilt = tilt
+
+    def fit(self, observations):
+        counts = np.bincount(observations.observed.user, minlength=len(observations.user_ids))
+        self.rate = (counts / counts.max()) ** self.tilt
+
+    def predict(self, cells):
+        return self.rate[cells.user]
+
+
+def test_an_estimator_under_test_trains_the_model_and_never_judges_it(ratings):
+    settings = {"log": ratings, "debias": "dancer", "weight_power": 1}
+    usual = recbole_dancer.run("Avg", **settings)
+    own = recbole_dancer.run("Avg", **settings, propensity_model=SmoothPop, tune=True)
+    assert own.summary["weights"]["evaluation"] == usual.summary["weights"]["evaluation"]
+    assert own.test["mse"] != usual.test["mse"]
+    trials = own.summary["tuning"]["trials"]
+    assert [trial["propensity_settings"] for trial in trials] == [{"tilt": 0.5}, {"tilt": 3}]
+
+    raw = {"propensity_model": SmoothPop, "propensity_folds": 1, "propensity_calibration": False}
+    files = {"train": ratings[:2500], "test": ratings[2500:], "train_on_valid": True}
+    files["test_is_random"] = True
+    result = recbole_dancer.run(
+        "Avg", **files, **raw, debias="dancer", weight_power=1, propensity_settings={"tilt": 2}
+    )
+    train = files["train"].assign(
+        weight=lambda rows: rows.groupby("user").user.transform("size") ** -2.0
+    )
+    means = (train.weight * train.rating).groupby(train.item).sum() / train.groupby(
+        "item"
+    ).weight.sum()
+    assert result.predictions.prediction.tolist() == pytest.approx(
+        means[files["test"].item].tolist(), abs=1e-5
+    )
+
+
+def test_an_estimator_is_checked(ratings):
+    class Logits(SmoothPop):
+        def predict(self, cells):
+            return -super().predict(cells)
+
+    for given, named in (
+        ({"propensity_model": Logits}, "one probability"),
+        ({"propensity_model": dict}, "defines fit and predict"),
+        ({"propensity_model": SmoothPop, "propensity_settings": {"tlit": 1}}, "'tilt'"),
+    ):
+        with pytest.raises(DancerError, match=named):
+            recbole_dancer.run(log=ratings, **given)
+
+
+def test_a_saved_model_needs_no_estimator(ratings):
+    recbole_dancer.run(
+        "BPR",
+        log=ratings,
+        epochs=1,
+        debias="dancer",
+        propensity_model=SmoothPop,
+        propensity_settings={"tilt": 2},
+        out="o",
+    )
+    assert len(recbole_dancer.load("o").recommend("u1")) == 10
