@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
-from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
 
@@ -139,18 +138,3 @@ def _births(log: Log, time: Floats) -> Floats:
             premature.sum(),
         )
     return np.fmin(log.release, first)
-
-
-def superseded(log: Log, timeline: Timeline, file: Ints | None = None) -> Mask:
-    """Rows followed by another for the same pair, in the same period and the same file."""
-    key = log.user.astype(np.int64) * log.n_items + log.item
-    key = key * timeline.n_periods + timeline.age_period(log)
-    if file is not None:
-        key = key * (int(file.max()) + 1) + file
-    ordered = np.sort(key)
-    # Repeats are rare as a rule, and only they need the slow sort by two keys.
-    rows = np.flatnonzero(pd.Index(key, copy=False).isin(ordered[1:][ordered[1:] == ordered[:-1]]))
-    rows = rows[np.lexsort((times(log)[rows], key[rows]))]
-    result = np.zeros(len(log), dtype=bool)
-    result[rows[:-1]] = key[rows[1:]] == key[rows[:-1]]
-    return result

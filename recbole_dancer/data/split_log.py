@@ -1,6 +1,6 @@
 """A log with its ages and its split: all that a run knows before it fits anything."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,8 +8,9 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.ages import Timeline, latest, times
 from recbole_dancer.data.log import Log
+from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.sample import MIN_SAMPLE_ROWS
-from recbole_dancer.data.splits import Part, Split
+from recbole_dancer.data.splits import LEFT_OUT, Part, Split
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,20 @@ class SplitLog:
     split: Split
     test_is_random: bool = False
     sample: Log | None = None  # ratings of randomly shown items, under the log's ids
+    repeats: Repeats | None = None
+
+    def under(self, split: Split) -> "SplitLog":
+        """Split first, then merge repeats: a later part never alters an earlier one."""
+        return replace(self, split=self.repeats.merged(split) if self.repeats else split)
+
+    def without_merged(self) -> "SplitLog":
+        kept = self.split.part != LEFT_OUT
+        split = replace(self.split, part=self.split.part[kept], unmerged=None)
+        return (
+            self
+            if kept.all()
+            else replace(self, log=self.log.take(kept), split=split, repeats=None)
+        )
 
     @cached_property
     def age_bin(self) -> Ints:
@@ -31,7 +46,8 @@ class SplitLog:
     @property
     def self_selected(self) -> Mask:
         """The rows that users chose to give, which are the ones that selection bias shaped."""
-        return (self.split.part != Part.TEST) | (not self.test_is_random)
+        part = self.split.part
+        return (part != LEFT_OUT) & ((part != Part.TEST) | (not self.test_is_random))
 
     @property
     def has_usable_sample(self) -> bool:

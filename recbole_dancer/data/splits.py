@@ -1,7 +1,7 @@
 """Which rows train, validate and test, from exact times."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -13,6 +13,9 @@ from recbole_dancer.data.log import Log
 _VALID_SHARE = 0.1  # of the training rows, where the user names no validation rows
 
 
+LEFT_OUT = -1  # in place of a Part
+
+
 class Part(IntEnum):
     TRAIN = 0
     VALID = 1
@@ -21,18 +24,23 @@ class Part(IntEnum):
 
 @dataclass(frozen=True)
 class Split:
-    part: Ints  # a Part per row
+    part: Ints  # a Part per row, or LEFT_OUT
     by_time: bool  # held-out rows follow their user's training rows
     cut: float | None = None  # the end of training, where all users share one
     valid_is_borrowed: bool = False  # taken from the file that the user gave for training
+    unmerged: Ints | None = None  # `part`, before repeats within a part were left out
+
+    @property
+    def dealt(self) -> Ints:
+        return self.part if self.unmerged is None else self.unmerged
 
     def rows(self, part: Part) -> Ints:
         return np.flatnonzero(self.part == part)
 
     def training_on(self, *parts: Part) -> "Split":
         """The same split with these parts moved into training, for a refit."""
-        moved = np.where(np.isin(self.part, parts), Part.TRAIN, self.part).astype(np.int8)
-        return replace(self, part=moved, cut=None, valid_is_borrowed=False)
+        moved = np.where(np.isin(self.dealt, parts), Part.TRAIN, self.dealt).astype(np.int8)
+        return Split(moved, self.by_time)
 
 
 def ratio_split(log: Log, ratios: Floats, by_time: bool, per_user: bool, seed: int) -> Split:
@@ -61,12 +69,16 @@ def after_share(time: Floats, share: float) -> float:
     return float(np.nextafter(np.quantile(time, min(share, 1)), np.inf))
 
 
-def given_split(log: Log, part: Ints, seed: int) -> Split:
-    """Ready-made files. Without a validation file, a tenth of the training file validates."""
-    train, test = part == Part.TRAIN, part == Part.TEST
-    time = times(log)
+def is_by_time(log: Log, part: Ints) -> bool:
+    """Whether ready-made files are a split by time."""
+    train, test, time = part == Part.TRAIN, part == Part.TEST, times(log)
     trained_until = latest(log.user[train], time[train], log.n_users)[log.user[test]]
-    by_time = log.time is not None and bool(np.mean(time[test] >= trained_until) > 0.99)
+    return log.time is not None and bool(np.mean(time[test] >= trained_until) > 0.99)
+
+
+def given_split(log: Log, part: Ints, by_time: bool, seed: int) -> Split:
+    """Ready-made files. Without a validation file, a tenth of the training file validates."""
+    train, time = part == Part.TRAIN, times(log)
     if (part == Part.VALID).any():
         end = float(time[train].max())
         return Split(part, by_time, cut=end if by_time and end <= time[~train].min() else None)

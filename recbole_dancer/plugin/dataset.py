@@ -14,9 +14,10 @@ from recbole.utils import FeatureSource, FeatureType, ModelType
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.data.ages import bin_of, latest, times
 from recbole_dancer.data.log import Log
+from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.sample import align_sample
 from recbole_dancer.data.split_log import SplitLog
-from recbole_dancer.data.splits import Part, given_split
+from recbole_dancer.data.splits import LEFT_OUT, Part, given_split, is_by_time
 from recbole_dancer.debiasing.training_set import TrainingSet
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.files.data_source import RawLog
@@ -24,7 +25,7 @@ from recbole_dancer.files.reading import read_log
 from recbole_dancer.metrics.ratings import Scale
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import is_active, settings_of
-from recbole_dancer.plugin.eval_args import split_log
+from recbole_dancer.plugin.eval_args import split_rows
 from recbole_dancer.plugin.repairs.loading import narrow_feature_times
 from recbole_dancer.plugin.repairs.patching import specialise
 from recbole_dancer.plugin.sources import LoadsLog
@@ -35,22 +36,28 @@ from recbole_dancer.propensity.selection import Selection
 class DancerDataset(LoadsLog, Dataset):
     """Mixed in ahead of whichever dataset class RecBole picks for the model."""
 
-    roles: Ints | None = None  # a Part per row of the log, or -1; stands in for the split
+    roles: Ints | None = None  # a Part per row of the log, or LEFT_OUT; stands in for the split
 
     def __init__(self, config: Any, raw: RawLog | None = None, sample: Log | None = None) -> None:
         self._raw = raw
         super().__init__(config)
         Dataset._change_feat_format(self)
         settings = settings_of(config)
-        if self.given_part is None:
+        repeats, files = Repeats.of(self.log, self.timeline), self.given_part
+        if files is None:
             if settings.test_is_random:
                 raise SettingsError(
                     "test_is_random is for a test file of randomly shown items: use --train and "
                     "--test. Rows split off a log were chosen by its users."
                 )
-            split = split_log(self.log, config["eval_args"], settings.seed)
+            split = split_rows(repeats, config["eval_args"], settings.seed)
         else:
-            split = given_split(self.log, self.given_part, settings.seed)
+            by_time = is_by_time(self.log, files)
+            split = repeats.dealt(
+                lambda rows: given_split(self.log.take(rows), files[rows], by_time, settings.seed),
+                by_time,
+                files,
+            )
         if settings.train_on_valid:
             split = split.training_on(Part.VALID)
         if sample is None and settings.unbiased_sample:
@@ -59,8 +66,8 @@ class DancerDataset(LoadsLog, Dataset):
             # A log with times may be split again, so any of its rows may come to be tested.
             tested = self.log.take(split.rows(Part.TEST)) if self.log.time is None else self.log
             sample = align_sample(sample, self.log, tested)
-        data = SplitLog(self.log, self.timeline, split, settings.test_is_random, sample)
-        self.selection = Selection(data)
+        data = SplitLog(self.log, self.timeline, split, settings.test_is_random, sample, repeats)
+        self.selection = Selection(data.under(split))
         self._add_age_fields()
 
     @property
@@ -95,11 +102,14 @@ class DancerDataset(LoadsLog, Dataset):
                 f"{self.config['model']} learns from sequences, so it needs a split by time: "
                 "eval_args: {order: TO}."
             )
+        if self.roles is None:
+            self.roles = self.data.split.part
+        if isinstance(self, SequentialDataset):  # a merged row is in no history either
+            kept = np.flatnonzero(self.roles != LEFT_OUT)
+            self.inter_feat = fields.select(self.inter_feat, torch.from_numpy(kept))
         self._change_feat_format()
         self._drop_unused_col()
         narrow_feature_times(self)
-        if self.roles is None:
-            self.roles = self.data.split.part
         if settings.task == "rating":
             self._prepare_ratings()
         role = self.roles[self.rows]
@@ -126,7 +136,7 @@ class DancerDataset(LoadsLog, Dataset):
         """Those of the parts before this one."""
         assert self.roles is not None
         own = self.roles[self.rows[0]] if len(self) else Part.TEST
-        return self.log.take((self.roles >= 0) & (self.roles < own))
+        return self.log.take((self.roles != LEFT_OUT) & (self.roles < own))
 
     def query_times(self) -> Floats:
         """Per RecBole user id, their last time in this part, when all of its items exist."""

@@ -8,6 +8,7 @@ import numpy as np
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
+from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.splits import (
     Part,
     Split,
@@ -24,6 +25,13 @@ _LEFT_OUT = {
     "valid_only": (True, False),
     "test_only": (False, True),
 }
+
+
+def split_rows(repeats: Repeats, eval_args: Mapping[str, Any], seed: int) -> Split:
+    """`split_log`, with the copies of a row kept together."""
+    how = eval_args["split"]
+    by_time = eval_args["order"] == "TO" or (isinstance(how, dict) and "TS" in how)
+    return repeats.dealt(lambda rows: split_log(repeats.log.take(rows), eval_args, seed), by_time)
 
 
 def split_log(log: Log, eval_args: Mapping[str, Any], seed: int) -> Split:

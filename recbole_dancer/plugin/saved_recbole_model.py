@@ -185,7 +185,7 @@ def _add_what_adapters_read(dataset: Any, details: dict[str, Any]) -> None:
 
 def _recent_items(dataset: Any) -> Ints:
     """(users, longest list): each user's latest items, oldest first, padded with 0."""
-    log, longest = dataset.log, dataset.config["MAX_ITEM_LIST_LENGTH"]
+    log, longest = dataset.data.without_merged().log, dataset.config["MAX_ITEM_LIST_LENGTH"]
     log = log.take(np.lexsort((times(log), log.user)))
     sizes = np.bincount(log.user, minlength=log.n_users)
     place = np.arange(len(log)) - (np.cumsum(sizes) - np.minimum(sizes, longest))[log.user]

@@ -10,7 +10,7 @@ import pandas as pd
 from recbole.utils import FeatureSource, FeatureType
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.data.ages import build_timeline, superseded
+from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DancerError, LogError, SettingsError
@@ -172,12 +172,6 @@ class LoadsLog(CodesTokens):
             self._del_col(self.inter_feat, _FILE)
         log = self._as_log()
         self.timeline = build_timeline(log, settings_of(self.config))
-        repeats = superseded(log, self.timeline, part)
-        if repeats.any():
-            self._left_out["repeated_in_period"] = int(repeats.sum())
-            logger.info("%d rows repeat a pair within one period; the latest wins.", repeats.sum())
-            self.inter_feat = self.inter_feat[~repeats].reset_index(drop=True)
-            log, part = self._as_log(), None if part is None else part[~repeats]
         self.log, self.given_part = replace(log, left_out=self._left_out), part
 
     def _as_log(self) -> Log:

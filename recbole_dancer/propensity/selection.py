@@ -5,7 +5,6 @@ propensities are a separate model that sees which cells were observed in the who
 they do not depend on the model under test. Neither sees a held-out rating.
 """
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -43,7 +42,7 @@ class Selection:
 
     def resplit(self, split: Split) -> "Selection":
         """The same log under another split, keeping the fits that do not depend on the split."""
-        other = Selection(replace(self.data, split=split))
+        other = Selection(self.data.under(split))
         if np.array_equal(other.data.self_selected, self.data.self_selected):
             other._evaluation = {
                 k: v for k, v in self._evaluation.items() if not k[0].reads_ratings

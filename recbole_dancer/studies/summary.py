@@ -39,8 +39,11 @@ def describe_tuning(tuning: Tuning) -> TuningSummary:
 
 
 def describe_data(experiment: Experiment) -> SplitSummary:
-    data = experiment.data
-    log, timeline, split = data.log, data.timeline, data.split
+    data = experiment.data.without_merged()
+    log, timeline, split, left_out = data.log, data.timeline, data.split, dict(data.log.left_out)
+    if merged := len(experiment.data.log) - len(log):
+        left_out["repeated_in_period"] = merged
+        logger.info("%d rows repeat a pair within one period and part; the latest wins.", merged)
     training, test = log.take(data.training), log.take(split.part == Part.TEST)
     new_user = np.bincount(training.user, minlength=log.n_users)[test.user] == 0
     new_item = np.bincount(training.item, minlength=log.n_items)[test.item] == 0
@@ -50,7 +53,7 @@ def describe_data(experiment: Experiment) -> SplitSummary:
         "rows": len(log),
         "users": int(np.count_nonzero(np.bincount(log.user))),
         "items": int(np.count_nonzero(np.bincount(log.item))),
-        "left_out": log.left_out,
+        "left_out": left_out,
         "split": kind if experiment.dataset.given_part is None else "ready-made",
         "train_rows": len(training),
         "valid_rows": int((split.part == Part.VALID).sum()),

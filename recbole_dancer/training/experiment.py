@@ -21,6 +21,7 @@ from recbole_dancer.metrics.names import parts
 from recbole_dancer.models.search_space import SearchSpace
 from recbole_dancer.plugin.configuration import RunConfig, read_config_files, settings_of
 from recbole_dancer.plugin.dataset import DancerDataset, extended, stock_class
+from recbole_dancer.plugin.eval_args import split_rows
 from recbole_dancer.plugin.fitting import Fit
 from recbole_dancer.plugin.known_names import check_keys
 from recbole_dancer.plugin.process_state import PROCESS_LOCK
@@ -119,6 +120,10 @@ class Experiment:
     def resplit(self, split: Split) -> "Experiment":
         return replace(self, selection=self.selection.resplit(split))
 
+    def split_by(self, eval_args: Mapping[str, Any]) -> "Experiment":
+        assert self.data.repeats is not None
+        return self.resplit(split_rows(self.data.repeats, eval_args, self.dataset.config["seed"]))
+
     def config(self, model: ModelRef, overrides: Mapping[str, Any] | None = None) -> RunConfig:
         register()
         settings = {**self.given, **(overrides or {})}
@@ -134,7 +139,7 @@ class Experiment:
     ) -> Fit:
         """Train through RecBole's loop.
 
-        `roles` gives each row a Part, or -1 to leave it out, in place of the split. Rows that
+        `roles` gives each row a Part, or LEFT_OUT, in place of the split. Rows that
         train must be among the split's training rows, whose propensities they keep.
         """
         return Fit(self.dataset.recast(self.config(model, overrides), self.selection, roles))

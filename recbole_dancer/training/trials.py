@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recbole_dancer.data.splits import Part, folds
+from recbole_dancer.data.splits import LEFT_OUT, Part, folds
 from recbole_dancer.debiasing.age_correction import age_shifts
 from recbole_dancer.debiasing.training_set import TrainingSet
 from recbole_dancer.errors import SettingsError
@@ -83,7 +83,7 @@ class FoldTrials(Trials):
         quick = {"metrics": ["MSE"], "valid_metric": "MSE", "age_correction": False}
         n_folds = next(k for most, k in _FOLDS.items() if len(rows) <= most)
         for held in folds(len(rows), n_folds, settings.seed):
-            roles = np.full(len(data.log), -1, dtype=np.int8)
+            roles = np.full(len(data.log), LEFT_OUT, dtype=np.int8)
             roles[rows] = np.where(held, Part.TEST, Part.TRAIN)
             overrides = {**self.for_fold(candidate, 1 - held.mean()), **quick}
             evaluation = experiment.fit(self.model, overrides, roles).evaluate(Part.TEST)

@@ -35,6 +35,7 @@ def test_training_and_serving_leave_seeds_flags_and_environment(model, ratings, 
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
     Path("o").mkdir()
+    recbole_dancer.run("BPR", log=ratings[:200], epochs=1)  # torch sets a variable as it imports
     before = process_state()
     recbole_dancer.run(model, log=ratings, epochs=1, threads=2, out="o")
     recbole_dancer.load("o").recommend("u1")

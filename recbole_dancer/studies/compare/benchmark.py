@@ -7,11 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from recbole_dancer.data.splits import Part
+from recbole_dancer.data.splits import Part, Split
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS, Estimate
 from recbole_dancer.models.search_space import Candidate
-from recbole_dancer.plugin.eval_args import split_log
 from recbole_dancer.plugin.fitting import Fit
 from recbole_dancer.plugin.specs import ModelSpec, spec_of
 from recbole_dancer.settings import Settings
@@ -62,13 +61,14 @@ class LogBenchmark:
     @classmethod
     def of(cls, opened: Experiment, reference_date: object = None) -> "LogBenchmark":
         main = _by_time(opened)
-        if main.given.get("train_on_valid") or len(np.unique(main.data.split.part)) < len(Part):
+        if main.given.get("train_on_valid") or not all(
+            part in main.data.split.part for part in Part
+        ):
             raise SettingsError(
                 "compare needs training, validation and test rows, and this split lacks a part. "
                 "Give more rows or a share to each part of eval_args.split, and unset "
                 "train_on_valid."
             )
-        config = main.config(DEFAULT_MODEL)
         settings = main.settings(DEFAULT_MODEL)
         shared: dict[str, Any] = {"task": settings.task, "valid_metric": _metric(main, settings)}
         if settings.task == "rating":
@@ -81,9 +81,9 @@ class LogBenchmark:
         at_random, tuning, split = None, main, main.data.split
         if split.by_time and main.dataset.given_part is None:
             shuffled = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "RO", "group_by": "user"}
-            at_random = main.resplit(split_log(main.data.log, shuffled, config["seed"]))
-            part = np.where(at_random.data.split.part == Part.TEST, Part.TEST, split.part)
-            tuning = main.resplit(replace(split, part=part.astype(np.int8)))
+            at_random = main.split_by(shuffled)
+            part = np.where(at_random.data.split.part == Part.TEST, Part.TEST, split.dealt)
+            tuning = main.resplit(Split(part.astype(np.int8), True, split.cut))
         return cls(main, at_random, tuning, settings, str(main.given["valid_metric"]).lower())
 
     def fit_propensities(self, contenders: Sequence[Contender]) -> None:
@@ -126,8 +126,7 @@ def _by_time(experiment: Experiment) -> Experiment:
     experiment = replace(
         experiment, given={**experiment.given, "eval_args": {**asked, "order": "TO"}}
     )
-    config = experiment.config(DEFAULT_MODEL)
-    return experiment.resplit(split_log(experiment.data.log, config["eval_args"], config["seed"]))
+    return experiment.split_by(experiment.config(DEFAULT_MODEL)["eval_args"])
 
 
 def _metric(experiment: Experiment, settings: Settings) -> str:

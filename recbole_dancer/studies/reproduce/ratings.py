@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from recbole_dancer.arrays import Ints
-from recbole_dancer.data.splits import Part
+from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.errors import LogError
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.factors import FactorModel
@@ -116,7 +116,7 @@ class RatingBenchmark:
 
     def describe(self) -> dict[str, int]:
         counts = {f"{part.name.lower()}_rows": int((self.roles == part).sum()) for part in Part}
-        return {**counts, "left_out_unseen_item": int((self.roles < 0).sum())}
+        return {**counts, "left_out_unseen_item": _unseen(self.experiment, self.roles)}
 
 
 def observed_benchmark(experiment: Experiment) -> RatingBenchmark:
@@ -142,13 +142,17 @@ def with_propensities(experiment: Experiment) -> tuple[Experiment, str]:
 
 
 def without_unseen_items(experiment: Experiment) -> Ints:
-    """Each row's Part, or -1 if its item has no training row."""
+    """Each row's Part, or LEFT_OUT if its item has no training row."""
     log, part = experiment.data.log, experiment.data.split.part
     trained = np.bincount(log.item[part == Part.TRAIN], minlength=log.n_items) > 0
-    roles = np.where(trained[log.item], part, -1).astype(np.int8)
+    roles = np.where(trained[log.item], part, LEFT_OUT).astype(np.int8)
     for needed, name in ((Part.VALID, "validation"), (Part.TEST, "test")):
         if not (roles == needed).any():
             raise LogError(f"No {name} row has an item that is also in training. Use more data.")
-    if dropped := int((roles < 0).sum()):
+    if dropped := _unseen(experiment, roles):
         logger.info("As in the paper, left out %d held-out rows of items not in training.", dropped)
     return roles
+
+
+def _unseen(experiment: Experiment, roles: Ints) -> int:
+    return int(((roles == LEFT_OUT) & (experiment.data.split.part != LEFT_OUT)).sum())

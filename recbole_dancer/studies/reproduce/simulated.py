@@ -60,7 +60,7 @@ def fit_world(
     def true_rating(rows: Log) -> Floats:
         return fit.dataset.scale.nearest(fit.predict(rows))
 
-    data = experiment.data
+    data = experiment.data.without_merged()
     return paper_world(data.log, data.timeline, true_rating, settings, contest.seeds[0])
 
 

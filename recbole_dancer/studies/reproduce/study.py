@@ -87,7 +87,7 @@ class Study:
         self._plan, self._seed = plan, settings.seed
         self._lineup = Lineup(given, settings.solver or "als", plan.trials)
         self._experiment = _open(source, given)
-        data = self._experiment.data
+        self._data = data = self._experiment.data.without_merged()
         self._late = observation.late_rows(data.log, source.train)
         journal = Journal(workers, out, self._experiment.identity((), self._late))
         seeds = [(settings.seed + n) % 2**32 for n in range(plan.seeds)]
@@ -116,10 +116,8 @@ class Study:
         }
 
     def predict_observations(self) -> None:
-        data, methods = (
-            self._experiment.data,
-            observation.methods(self._lineup.given, -(-self._plan.trials // 3)),
-        )
+        data, budget = self._data, -(-self._plan.trials // 3)
+        methods = observation.methods(self._lineup.given, budget)
         benchmarks = {
             "random": observation.random_split(data, self._seed),
             "time": observation.time_split(data, self._late, self._seed),
@@ -141,7 +139,7 @@ class Study:
         return simulated.fit_world(self._weighted, self._lineup, self._contest, settings)
 
     def learn_from_simulation(self, tables: set[int]) -> None:
-        data, paper = self._experiment.data, self.world(_WORLD)
+        data, paper = self._data, self.world(_WORLD)
         items = curves.showcase_items(data, self._plan.titles)
         showcases = [curves.at_every_age(data, item) for item in items]
         benchmark = simulated.open_benchmark(self._experiment, paper, showcases, self._seed)
@@ -157,7 +155,7 @@ class Study:
     @cached_property
     def _weighted(self) -> Experiment:
         experiment, model = ratings.with_propensities(self._experiment)
-        weight = 1 / np.asarray(experiment.data.log.propensity)
+        weight = 1 / np.asarray(experiment.data.without_merged().log.propensity)
         self.result["weights"] = {
             "model": model,
             "effective_sample_size": effective_sample_size(weight),

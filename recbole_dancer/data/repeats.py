@@ -1,0 +1,55 @@
+"""Rows that repeat a pair within one period. Within one part, the latest stands for them all."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.arrays import Array, Ints, Mask
+from recbole_dancer.data.ages import Timeline, times
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.splits import LEFT_OUT, Split
+
+
+@dataclass(frozen=True)
+class Repeats:
+    log: Log
+    rows: Ints  # those that share their cell with another, in order of time
+    cell: Ints
+
+    @classmethod
+    def of(cls, log: Log, timeline: Timeline) -> "Repeats":
+        key = log.user.astype(np.int64) * log.n_items + log.item
+        key = key * timeline.n_periods + timeline.age_period(log)
+        ordered = np.sort(key)
+        # Repeats are rare as a rule, and only they need the slow sort by several keys.
+        shared = ordered[1:][ordered[1:] == ordered[:-1]]
+        rows = np.flatnonzero(pd.Index(key, copy=False).isin(shared))
+        rows = rows[np.argsort(times(log)[rows], kind="stable")]
+        return cls(log, rows, key[rows])
+
+    def superseded(self, *alike: Array) -> Mask:
+        """Rows followed by another in their cell that is equal in each of these columns."""
+        columns = [self.cell, *(column[self.rows] for column in alike)]
+        order = np.lexsort(columns)
+        result = np.zeros(len(self.log), dtype=bool)
+        same = [column[order][1:] == column[order][:-1] for column in columns]
+        result[self.rows[order][:-1]] = np.all(same, axis=0)
+        return result
+
+    def dealt(self, deal: Callable[[Mask], Split], by_time: bool, *alike: Array) -> Split:
+        """The split that `deal` makes of the rows in its mask.
+
+        By time, every row is dealt, so that none is lost to a later part; but a copy at the same
+        instant is no later. At random, no part is earlier and a cell is dealt whole, or its test
+        row would be in training too.
+        """
+        kept = ~self.superseded(*alike, *([times(self.log)] if by_time else []))
+        split, part = deal(kept), np.full(len(kept), LEFT_OUT, np.int8)
+        part[kept] = split.part
+        return replace(split, part=part)
+
+    def merged(self, split: Split) -> Split:
+        part = np.where(self.superseded(split.dealt), LEFT_OUT, split.dealt).astype(np.int8)
+        return replace(split, part=part, unmerged=split.dealt) if len(self.rows) else split

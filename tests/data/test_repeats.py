@@ -1,0 +1,86 @@
+"""Split first, then merge repeats."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import recbole_dancer
+from recbole_dancer.data.ages import DAY, build_timeline
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.repeats import Repeats
+from recbole_dancer.data.splits import Part, Split
+from recbole_dancer.settings import Settings
+
+START = 1_600_000_000
+ONE_PERIOD = {"age_unit": "year", "existing_items_only": True}
+
+
+def log_of(*rows):
+    """Twenty users rate items 0 to 9 on days 0 to 29, and then come these rows."""
+    usual = [
+        (f"u{u}", f"i{(u + n) % 10}", 1 + n, 7 * n + u % 2) for u in range(20) for n in range(5)
+    ]
+    frame = pd.DataFrame([*usual, *rows], columns=["user", "item", "rating", "timestamp"])
+    return frame.assign(timestamp=START + frame.timestamp * DAY)
+
+
+@pytest.mark.parametrize("model", ["Avg", "Pop", "GRU4Rec"])
+def test_a_test_row_never_removes_a_training_row(model):
+    by_date = {"split": {"TS": [START + 20 * DAY, START + 25 * DAY]}}
+    repeats = [(f"u{u}", f"i{u % 10}", 5, 29) for u in range(5)]  # first rated on day 0 or 1
+    before, after = (
+        recbole_dancer.run(model, log=log, eval_args=by_date, epochs=1, **ONE_PERIOD)
+        for log in (log_of(), log_of(*repeats))
+    )
+    counts = [
+        [r.summary["data"][key] for key in ("train_rows", "test_rows", "test_pairs_in_training")]
+        for r in (before, after)
+    ]
+    assert counts == [[60, 20, 0], [60, 25, 5]]
+    pairs = log_of()[["user", "item", "timestamp"]] if model != "GRU4Rec" else log_of()[-5:]
+    assert after.model.predict(pairs).equals(before.model.predict(pairs))
+
+
+def test_within_a_part_the_latest_rating_wins_and_a_refit_merges_again():
+    rows = [("x", "new", 1, 2), ("x", "new", 2, 3), ("x", "new", 4, 28)]
+    settings = {
+        "log": log_of(*rows),
+        "eval_args": {"split": {"TS": [START + 20 * DAY, START + 25 * DAY]}},
+    }
+    pair = pd.DataFrame({"user": ["x"], "item": ["new"]})
+    run = recbole_dancer.run("Avg", **settings, **ONE_PERIOD)
+    assert run.summary["data"]["left_out"] == {"repeated_in_period": 1}
+    assert run.model.predict(pair).prediction.item() == 2
+    refitted = recbole_dancer.compare(models=["Avg"], **settings, **ONE_PERIOD)
+    assert refitted.summary["winner"]["refit_rows"] == 101
+    assert refitted.model.predict(pair).prediction.item() == 4
+
+
+@pytest.mark.parametrize(("order", "days_later"), [("RO", 0.5), ("RO", 0), ("TO", 0)])
+def test_a_copy_of_a_test_row_is_never_in_training(order, days_later):
+    log = log_of()
+    twice = pd.concat([log, log.assign(timestamp=log.timestamp + days_later * DAY)])
+    data = recbole_dancer.run("Avg", log=twice, eval_args={"order": order}, **ONE_PERIOD).summary[
+        "data"
+    ]
+    assert (data["rows"], data["test_pairs_in_training"]) == (100, 0)
+
+
+small = st.integers(0, 2)
+
+
+@given(st.lists(st.tuples(small, small, st.integers(0, 60), small), min_size=1, max_size=30))
+def test_merging_keeps_the_last_row_of_each_cell_and_part(rows):
+    user, item, hour, part = np.array(rows).T
+    ids = np.array(list("abc"), object)
+    log = Log(user, item, ids, ids, time=hour * 3600.0)
+    timeline = build_timeline(log, Settings(age_unit="day"))
+    merged = Repeats.of(log, timeline).merged(Split(part, by_time=True))
+    frame = pd.DataFrame(
+        {"user": user, "item": item, "period": timeline.age_period(log), "part": part}
+    )
+    last = frame.iloc[np.argsort(hour, kind="stable")].drop_duplicates(keep="last")
+    for each in Part:
+        assert merged.rows(each).tolist() == sorted(last.index[last.part == each])
