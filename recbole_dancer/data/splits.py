@@ -1,7 +1,7 @@
 """Which rows train, validate and test, from exact times."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -85,6 +85,19 @@ def given_split(log: Log, part: Ints, by_time: bool, seed: int) -> Split:
     shares, part = np.array([1 - _VALID_SHARE, _VALID_SHARE, 0]), part.copy()
     part[train] = ratio_split(log.take(train), shares, by_time, by_time, seed).part
     return Split(part, by_time, valid_is_borrowed=True)
+
+
+def inner_split(log: Log, split: Split, seed: int) -> Split:
+    """The training rows alone, split as the log was, to tune on. The rest count as test rows."""
+    train, n_valid = split.dealt == Part.TRAIN, int((split.dealt == Part.VALID).sum())
+    share, training = np.clip(n_valid / (n_valid + train.sum()), _VALID_SHARE, 0.5), log.take(train)
+    shares = np.array([1 - share, share, 0])
+    inner = ratio_split(training, shares, split.by_time, split.cut is None, seed)
+    if not (inner.part == Part.VALID).any():  # no user has a second row to give up
+        inner = ratio_split(training, shares, split.by_time, False, seed)
+    part = np.where(split.dealt == LEFT_OUT, LEFT_OUT, Part.TEST).astype(np.int8)
+    part[train] = inner.part
+    return replace(inner, part=part)
 
 
 def folds(n_rows: int, n_folds: int, seed: int) -> list[Mask]:

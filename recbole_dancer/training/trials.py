@@ -105,7 +105,11 @@ class FoldTrials(Trials):
 
 
 def can_use_folds(experiment: Experiment, space: SearchSpace) -> bool:
-    return space.for_fold is not None and 1 < experiment.data.training.sum() <= max(_FOLDS)
+    """Folds predict the past from the future, so a split by time never gets them."""
+    data = experiment.data
+    return (
+        bool(space.for_fold) and not data.split.by_time and 1 < data.training.sum() <= max(_FOLDS)
+    )
 
 
 def choose_trials(

@@ -1,10 +1,13 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import recbole_dancer
+from recbole_dancer.data.splits import Part
 from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
+from recbole_dancer.training.experiment import Experiment
 
 YEARLY = {
     "age_unit": "year",
@@ -66,3 +69,44 @@ def test_coat(data_dir):
 def test_tuned_dr_beats_tuned_naive_too(world, naive):
     tuned = recbole_dancer.run(train=world.log, test=world.test, debias="dr", tune=True, **YEARLY)
     assert tuned.test["mse"] < 0.92 * naive.test["mse"]
+
+
+@pytest.mark.parametrize("split", [{"RS": [0.8, 0.1, 0.1]}, {"TS": [0.8, 0.1, 0.1]}])
+def test_a_split_by_time_is_tuned_on_later_rows_than_it_trains_on(ratings, monkeypatch, split):
+    held_out, fit = {"run": set(), "compare": set()}, Experiment.fit
+
+    def checked(experiment, model, overrides=None, roles=None):
+        data = experiment.data
+        part = data.split.part if roles is None else roles
+        if data.split.by_time and (part == Part.VALID).any():
+            rows = pd.DataFrame({"user": data.log.user * ("RS" in split), "time": data.log.time})
+            trained_until = rows[part == Part.TRAIN].groupby("user").time.max()
+            later = rows[part == Part.VALID]
+            assert (later.time >= later.user.map(trained_until)).all()
+            held_out[verb].add(frozenset(later.index))
+        assert roles is None
+        return fit(experiment, model, overrides, roles)
+
+    monkeypatch.setattr(Experiment, "fit", checked)
+    settings = {"log": ratings, "epochs": 1, "eval_args": {"split": split, "order": "TO"}}
+    verb = "run"
+    assert recbole_dancer.run(tune=True, **settings).summary["tuning"]["method"] == "validation"
+    verb = "compare"
+    assert not recbole_dancer.compare(models=["MF:naive", "FM"], **settings).summary["failed"]
+    (validation,) = held_out["run"]
+    (tuned_on,) = held_out["compare"] - {validation}  # the same rows for both models
+    assert len(tuned_on) > 150 and not tuned_on & validation
+
+
+@pytest.mark.parametrize("by_time", [True, False])
+def test_the_rows_that_pick_the_winner_choose_no_setting(ratings, by_time):
+    rows = ratings.sort_values("timestamp") if by_time else ratings
+    train, valid, test = rows[:2400], rows[2400:2700], rows[2700:]
+    one, other = (
+        recbole_dancer.compare(
+            train=train, valid=own, test=test, models=["MF:naive", "FM"], epochs=2
+        ).summary["models"]
+        for own in (valid, valid.assign(rating=6 - valid.rating))
+    )
+    assert {m["model"]: m["tuning"] for m in one} == {m["model"]: m["tuning"] for m in other}
+    assert one[0]["valid"] != other[0]["valid"]

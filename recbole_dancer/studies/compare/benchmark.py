@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from recbole_dancer.data.splits import Part, Split
+from recbole_dancer.data.splits import Part, Split, inner_split
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS, Estimate
+from recbole_dancer.metrics.names import RATING_METRICS
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.plugin.fitting import Fit
 from recbole_dancer.plugin.specs import ModelSpec, spec_of
@@ -17,6 +18,7 @@ from recbole_dancer.settings import Settings
 from recbole_dancer.training.contest import Contender
 from recbole_dancer.training.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.training.search import Tuning
+from recbole_dancer.training.trials import can_use_folds
 from recbole_dancer.training.tuning import tune
 
 logger = logging.getLogger(__name__)
@@ -52,7 +54,7 @@ class Tested:
 class LogBenchmark:
     main: Experiment
     at_random: Experiment | None  # a random split, shown next to a split by time
-    tuning: Experiment  # `main`, less the rows that `at_random` tests on
+    tuning: Experiment  # a split of the training rows, less those that `at_random` tests on
     settings: Settings
     metric: str  # every model is tuned and picked by it
 
@@ -78,12 +80,13 @@ class LogBenchmark:
             if reference_date is not None:
                 shared["reference_date"] = reference_date
         main = replace(main, given={**shared, **main.given})
-        at_random, tuning, split = None, main, main.data.split
+        at_random, split = None, main.data.split
         if split.by_time and main.dataset.given_part is None:
             shuffled = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "RO", "group_by": "user"}
             at_random = main.split_by(shuffled)
             part = np.where(at_random.data.split.part == Part.TEST, Part.TEST, split.dealt)
-            tuning = main.resplit(Split(part.astype(np.int8), True, split.cut))
+            split = Split(part.astype(np.int8), by_time=True, cut=split.cut)
+        tuning = main.resplit(inner_split(main.data.log, split, settings.seed))
         return cls(main, at_random, tuning, settings, str(main.given["valid_metric"]).lower())
 
     def fit_propensities(self, contenders: Sequence[Contender]) -> None:
@@ -98,7 +101,11 @@ class LogBenchmark:
         # One thread each: the workers use the cores, and the result is the same on any machine.
         fixed = {**contender.fixed, "threads": 1}
         start = earlier.best if earlier else self._start(spec_of(contender.model))
-        return tune(self.tuning, contender.model, fixed, start, resume=earlier is not None)
+        # The validation rows pick the winner, so no setting is chosen on them.
+        space = self.main.search_space(contender.model, fixed)
+        on_folds = can_use_folds(self.main, space) and self.metric in RATING_METRICS
+        experiment = self.main if on_folds else self.tuning
+        return tune(experiment, contender.model, fixed, start, resume=earlier is not None)
 
     def test(self, contender: Contender, settings: Candidate, seed: int) -> Tested:
         model, settings = contender.model, {**settings, "seed": seed}
