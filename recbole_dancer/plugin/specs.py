@@ -25,6 +25,13 @@ from recbole_dancer.user_classes import reference
 ModelRef: TypeAlias = str | type  # a name, a RecBole model class, or a class of the contract
 
 
+# A model that chose these for itself would be scored on other rows, candidates or weights.
+_SHARED_KEYS = {
+    *("task", "eval_args", "repeatable", "existing_items_only", "topk", "threshold", "seed"),
+    *("train_on_valid", "test_is_random", "age_unit", "age_bins", "birth_field", "reference_date"),
+    *("eval_propensity_model", "propensity_period", "propensity_folds", "propensity_calibration"),
+    *("propensity_reg_weight", "exposure_power", "reweight_items", "unbiased_sample"),
+}
 _adapters: dict[type, type] = {}
 
 
@@ -48,6 +55,11 @@ class ModelSpec:
         self.name: str = recbole_class.__name__
         known = {key for key in Declared.model_fields if hasattr(recbole_class, key)}
         self.declared = validated(Declared, {key: getattr(recbole_class, key) for key in known})
+        if shared := _SHARED_KEYS & {*self.declared.defaults, *(self.declared.search_space or ())}:
+            raise SettingsError(
+                f"{self.name} sets or searches {min(shared)}, which decides how every model is "
+                "evaluated. Give it as a setting of the run."
+            )
         parent = next(filter(self._is_library_model, recbole_class.__mro__), None)
         self.is_users = parent is not recbole_class
         # RecBole finds a model's defaults, dataset, loaders and trainer by this name.

@@ -7,7 +7,10 @@ import pytest
 import recbole_dancer
 from recbole_dancer.data.splits import Part
 from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.plugin.specs import spec_of
 from recbole_dancer.propensity.held_out import HeldOut
+from recbole_dancer.studies.compare.benchmark import LogBenchmark
+from recbole_dancer.training.contest import Contender
 from recbole_dancer.training.experiment import Experiment
 
 
@@ -89,3 +92,37 @@ def test_a_date_split_has_the_same_windows_as_its_files(ratings):
 def test_compare_refuses_a_split_without_test_rows(ratings):
     with pytest.raises(recbole_dancer.DancerError, match="lacks a part"):
         recbole_dancer.compare(log=ratings, eval_args={"split": {"LS": "valid_only"}})
+
+
+@pytest.fixture(scope="module")
+def rebuys():
+    """Each user buys their own three items in turn, so every held-out row is a repeat."""
+    rows = [(f"u{u}", f"i{(u + n % 3 * 7) % 30}", n) for u in range(30) for n in range(12)]
+    frame = pd.DataFrame(rows, columns=["user", "item", "timestamp"])
+    return frame.assign(timestamp=1_700_000_000 + frame.timestamp * 7 * 86400)
+
+
+def test_beside_a_sequence_model_every_model_may_rank_repeats(rebuys):
+    settings = {"log": rebuys, "epochs": 1, "k": 10, "shrink": 0}
+    result = recbole_dancer.compare(models=["ItemKNN", "GRU4Rec"], **settings).summary
+    (knn,) = (model["test"] for model in result["models"] if model["model"] == "ItemKNN")
+    rules = {"eval_args": {"order": "TO"}, "existing_items_only": True, "repeatable": True}
+    assert knn == recbole_dancer.run("ItemKNN", **settings, **rules).test
+    assert knn["hit@10"] == 1
+    assert any("every model may" in warning for warning in result["warnings"])
+
+    only_new = recbole_dancer.compare(models=["ItemKNN", "GRU4Rec"], repeatable=False, **settings)
+    assert [failed["name"] for failed in only_new.summary["failed"]] == ["GRU4Rec (naive)"]
+
+
+def test_a_model_with_sampled_candidates_of_its_own_gets_the_common_ones(rebuys):
+    opened = Experiment.open(DataSource(log=rebuys), "TMF", {})
+    main = LogBenchmark.of(opened, [Contender("", "DIN")]).main
+    assert opened.config("DIN")["eval_args"]["mode"]["test"] == "uni100"
+    assert main.config("DIN")["eval_args"]["mode"] == main.config("Pop")["eval_args"]["mode"]
+
+
+def test_a_users_class_cannot_choose_how_it_is_evaluated():
+    lenient = type("Lenient", (spec_of("Pop").recbole_class,), {"defaults": {"repeatable": True}})
+    with pytest.raises(recbole_dancer.DancerError, match="decides how every model is evaluated"):
+        recbole_dancer.compare(models=[lenient, "Pop"], log="absent.csv")

@@ -61,7 +61,9 @@ class LogBenchmark:
     scores_type: ClassVar[type] = Tested
 
     @classmethod
-    def of(cls, opened: Experiment, reference_date: object = None) -> "LogBenchmark":
+    def of(
+        cls, opened: Experiment, contenders: Sequence[Contender], reference_date: object = None
+    ) -> "LogBenchmark":
         main = _by_time(opened)
         if main.given.get("train_on_valid") or not all(
             part in main.data.split.part for part in Part
@@ -80,6 +82,8 @@ class LogBenchmark:
             if reference_date is not None:
                 shared["reference_date"] = reference_date
         main = replace(main, given={**shared, **main.given})
+        if any(spec_of(contender.model).reads_sequences for contender in contenders):
+            main = _with_common_candidates(main)
         at_random, split = None, main.data.split
         if split.by_time and main.dataset.given_part is None:
             shuffled = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "RO", "group_by": "user"}
@@ -134,6 +138,16 @@ def _by_time(experiment: Experiment) -> Experiment:
         experiment, given={**experiment.given, "eval_args": {**asked, "order": "TO"}}
     )
     return experiment.split_by(experiment.config(DEFAULT_MODEL)["eval_args"])
+
+
+def _with_common_candidates(experiment: Experiment) -> Experiment:
+    """RecBole's sequence models bring their own rules for what is ranked, which all must share."""
+    given, usual = dict(experiment.given), experiment.config(DEFAULT_MODEL)
+    given["eval_args"] = {**given.get("eval_args", {}), "mode": usual["eval_args"]["mode"]}
+    if usual["task"] == "ranking" and "repeatable" not in given:
+        logger.warning("A sequence model ranks items that a user already had, so every model may.")
+        given["repeatable"] = True
+    return replace(experiment, given=given)
 
 
 def _metric(experiment: Experiment, settings: Settings) -> str:

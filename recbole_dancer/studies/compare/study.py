@@ -82,7 +82,7 @@ def compare_models(
         task = str(opened.settings(DEFAULT_MODEL).task)
         contenders = lineup.line_up(asked, task, given)
         cost.warn_if_long(opened.data.log, task, contenders)
-        benchmark = LogBenchmark.of(opened, reference_date)
+        benchmark = LogBenchmark.of(opened, contenders, reference_date)
         main, settings, metric = benchmark.main, benchmark.settings, benchmark.metric
         clock.lap("propensity")
 
