@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import re
 import sys
+import sysconfig
 import traceback
 import uuid
 from importlib.util import module_from_spec, spec_from_file_location
@@ -14,6 +15,10 @@ from recbole_dancer.errors import SettingsError, unknown_name
 
 _REFERENCE = re.compile(r"(.+\.py):(\w+)", re.IGNORECASE)
 _MODULE_PREFIX = "_dancer_user_"
+_INSTALLED = (
+    *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parent),
+)
 
 
 def imported(value: Any) -> Any:
@@ -40,13 +45,23 @@ def reference(cls: type) -> str:
 
 
 def source_digest(cls: type) -> str:
-    """Changes when the file of the class or of a parent does; always, if there is no file."""
+    """Changes with the class's file and the user's files that it imports; always, without one."""
+    sources: dict[str, bytes] = {}
+
+    def add(name: str) -> None:
+        module = sys.modules[name]
+        sources[name] = Path(inspect.getfile(module)).read_bytes()
+        for value in list(vars(module).values()):
+            other = inspect.getmodule(value) if callable(value) or inspect.ismodule(value) else None
+            file = getattr(other, "__file__", None)
+            if other and file and other.__name__ not in sources and not file.startswith(_INSTALLED):
+                add(other.__name__)
+
     try:
-        parents = [parent for parent in cls.__mro__ if parent.__module__ != "builtins"]
-        sources = [Path(inspect.getfile(parent)).read_bytes() for parent in parents]
-    except (OSError, TypeError):
+        add(cls.__module__)
+    except (KeyError, OSError, TypeError):
         return uuid.uuid4().hex
-    return hashlib.sha256(b"".join(sources)).hexdigest()
+    return hashlib.sha256(b"".join(sources.values())).hexdigest()
 
 
 def _module(path: Path) -> Any:

@@ -38,6 +38,12 @@ class Repeats:
         result[self.rows[order][:-1]] = np.all(same, axis=0)
         return result
 
+    def whole_cells(self, rows: Mask) -> Mask:
+        """These rows, and all that share a cell with one."""
+        result = rows.copy()
+        result[self.rows] = np.isin(self.cell, self.cell[rows[self.rows]])
+        return result
+
     def dealt(self, deal: Callable[[Mask], Split], by_time: bool, *alike: Array) -> Split:
         """The split that `deal` makes of the rows in its mask.
 

@@ -49,6 +49,14 @@ class SplitLog:
         part = self.split.part
         return (part != LEFT_OUT) & ((part != Part.TEST) | (not self.test_is_random))
 
+    def one_per_cell(self, rows: Mask) -> Mask:
+        """The latest of these in each cell. One that a cut runs through has rows in two parts."""
+        return rows & ~self.repeats.superseded(rows) if self.repeats else rows
+
+    @cached_property
+    def chosen_cells(self) -> Mask:
+        return self.one_per_cell(self.self_selected)
+
     @property
     def has_usable_sample(self) -> bool:
         return self.sample is not None and len(self.sample) >= MIN_SAMPLE_ROWS

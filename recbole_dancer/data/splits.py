@@ -87,14 +87,18 @@ def given_split(log: Log, part: Ints, by_time: bool, seed: int) -> Split:
     return Split(part, by_time, valid_is_borrowed=True)
 
 
-def inner_split(log: Log, split: Split, seed: int) -> Split:
-    """The training rows alone, split as the log was, to tune on. The rest count as test rows."""
-    train, n_valid = split.dealt == Part.TRAIN, int((split.dealt == Part.VALID).sum())
-    share, training = np.clip(n_valid / (n_valid + train.sum()), _VALID_SHARE, 0.5), log.take(train)
-    shares = np.array([1 - share, share, 0])
-    inner = ratio_split(training, shares, split.by_time, split.cut is None, seed)
-    if not (inner.part == Part.VALID).any():  # no user has a second row to give up
-        inner = ratio_split(training, shares, split.by_time, False, seed)
+def inner_split(log: Log, split: Split, validation: Ints, seed: int) -> Split:
+    """The training rows alone, split as the log was, to tune on. The rest count as test rows.
+
+    Each user, or the log under a shared cut, gives up as many as it has `validation` rows.
+    """
+    train = split.dealt == Part.TRAIN
+    for group in [log.user] * (split.cut is None) + [np.zeros_like(log.user)]:
+        sizes = np.bincount(group[train])
+        wanted = np.bincount(group[validation], minlength=len(sizes))[: len(sizes)]
+        if (counts := np.minimum(wanted, sizes // 2)).any():
+            break
+    inner = _ordered_split(log.take(train), group[train], (counts, 0 * counts), split.by_time, seed)
     part = np.where(split.dealt == LEFT_OUT, LEFT_OUT, Part.TEST).astype(np.int8)
     part[train] = inner.part
     return replace(inner, part=part)

@@ -17,7 +17,7 @@ from recbole_dancer.files.delimited import read_rows
 from recbole_dancer.files.layout import Layout
 from recbole_dancer.files.numbers import to_numbers, unread_cells
 from recbole_dancer.files.sources import check_line_count
-from recbole_dancer.files.table import Column
+from recbole_dancer.files.table import Column, matches
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +55,9 @@ def categorical(codes: Ints, tokens: Any) -> pd.Categorical:
 def _converted(column: Column) -> Any:
     if column.label.endswith(":float"):
         numbers = to_numbers(column)
+        if column.is_text and np.isnan(numbers).any():  # pandas writes booleans so
+            for word, number in (("false", 0), ("true", 1)):
+                numbers[matches(column.values, f"(?i)^{word}$")] = number
         column.refuse(unread_cells(column, numbers) & np.isnan(numbers), "is not a number.")
         return numbers
     if not column.label.endswith(":token"):  # sequences, which RecBole splits

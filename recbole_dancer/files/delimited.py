@@ -14,6 +14,7 @@ from itertools import chain, islice
 from typing import TextIO
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -167,5 +168,13 @@ def _records(
                     f"{source}, line {line}: a quote is unclosed or misplaced ({error}). "
                     'Close it; a quote inside a quoted value is written twice ("").'
                 ) from None
-            cells = next(csv.reader([lines[line - first_line]], reader.dialect, strict=False))
+            cells = _lenient_cells(lines[line - first_line], layout)
         yield line, first_line + reader.line_num, cells
+
+
+def _lenient_cells(line: str, layout: Layout) -> list[str]:
+    """One line that `csv` refuses, for text after a closing quote or a very long field."""
+    frame = pd.read_csv(
+        io.StringIO(line), sep=layout.delimiter, header=None, dtype=str, na_filter=False
+    )
+    return frame.iloc[0].tolist()

@@ -1,14 +1,17 @@
-"""Two corrections to the lists that RecBole ranks, so that they are the lists a user would get."""
+"""Corrections to the lists that RecBole ranks, so that they are the lists a user would get."""
 
 import logging
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 
 from recbole_dancer.arrays import Ints
 from recbole_dancer.data.splits import Part
+from recbole_dancer.plugin.configuration import NEW_ITEMS_ONLY
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +26,9 @@ class Candidates:
         self._is_new = np.bincount(training.user + 1, minlength=dataset.user_num) == 0
         self._popularity = torch.from_numpy(np.bincount(training.item + 1, minlength=self._n_items))
         self._repeats = np.empty(0, np.int64)
-        if not dataset.config["repeatable"]:
+        self._dataset = dataset
+        self._only_new = dataset.config[NEW_ITEMS_ONLY] or not dataset.config["repeatable"]
+        if self._only_new:
             earlier = dataset.earlier_rows()
             keys = [self._key(each.user + 1, each.item + 1) for each in (held_out, earlier)]
             self._repeats = np.unique(keys[1][pd.Index(keys[1]).isin(keys[0])])
@@ -45,6 +50,18 @@ class Candidates:
         keys = self._key(users[line], item)
         repeated = self._repeats.searchsorted(keys, "right") > self._repeats.searchsorted(keys)
         scores[line[repeated], item[repeated]] = -torch.inf
+
+    def hide_earlier_items(self, scores: torch.Tensor, users: Ints) -> None:
+        """RecBole hides nothing from a sequence model."""
+        if self._only_new:
+            scores[self._had[users].nonzero()] = -torch.inf
+
+    @cached_property
+    def _had(self) -> sparse.csr_array:
+        earlier = self._dataset.earlier_rows()
+        pairs = earlier.user + 1, earlier.item + 1
+        shape = len(self._is_new), self._n_items
+        return sparse.csr_array((np.ones(len(earlier), bool), pairs), shape)
 
     def _key(self, user: Ints, item: Ints) -> Ints:
         return user.astype(np.int64) * self._n_items + item

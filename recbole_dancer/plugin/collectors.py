@@ -123,6 +123,7 @@ class RankCollector(RowCollector):
         self._by_row = fields.ROW in interaction and len(user) == len(scores)
         if self._by_row:  # each step of a sequence is a list of its own
             query = interaction[fields.ROW].cpu().numpy()
+            self._candidates.hide_earlier_items(scores, user.numpy())
         else:  # under sampled negatives, a user's candidates repeat their id
             query = torch.unique_consecutive(user).numpy()
             self._candidates.rank_new_users_by_popularity(scores, query)

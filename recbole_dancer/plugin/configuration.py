@@ -13,7 +13,7 @@ import torch
 import yaml
 from recbole.config import Config
 from recbole.evaluator import metric_types
-from recbole.utils import EvaluatorType, InputType, dataset_arguments
+from recbole.utils import EvaluatorType, InputType, ModelType, dataset_arguments
 
 from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.errors import DancerError, SettingsError
@@ -27,6 +27,7 @@ from recbole_dancer.propensity.estimator import estimator_class
 from recbole_dancer.settings import Settings, Task
 
 ACTIVE = "dancer_active"
+NEW_ITEMS_ONLY = "dancer_new_items_only"  # not `repeatable`, which a sequence model always is
 _OWN_KEYS = frozenset(Settings.model_fields) - {"seed"}
 
 
@@ -204,6 +205,10 @@ def _complete(original: Callable[..., dict[str, Any]], config: Config) -> dict[s
         if final[key] is not None:
             estimator = estimator_class(final[key], key)
             final[key] = estimator.name if isinstance(final[key], str) else estimator
+    final[NEW_ITEMS_ONLY] = not final["repeatable"]
+    if final["MODEL_TYPE"] == ModelType.SEQUENTIAL:
+        final["repeatable"] = True
+
     metrics = _listed(final["metrics"])
     if settings.reference_date is not None and "metrics" not in given:
         metrics += [f"Reweighted{name}" for name in ("Recall", "NDCG", "Hit", "MRR")]

@@ -20,7 +20,7 @@ from recbole_dancer.data.splits import (
 from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.files.times import format_date, parse_date
 
-_LEFT_OUT = {
+_LEAVE_OUT = {
     "valid_and_test": (True, True),
     "valid_only": (True, False),
     "test_only": (False, True),
@@ -52,10 +52,10 @@ def split_log(log: Log, eval_args: Mapping[str, Any], seed: int) -> Split:
         raise unknown_name("eval_args.group_by", eval_args["group_by"], ("user", "none"))
     elif kind == "RS":
         split = ratio_split(log, _ratios(value), order == "TO", grouping == "user", seed)
-    elif str(value) in _LEFT_OUT:
-        split = leave_out_split(log, *_LEFT_OUT[value], order == "TO", seed)
+    elif str(value) in _LEAVE_OUT:
+        split = leave_out_split(log, *_LEAVE_OUT[value], order == "TO", seed)
     else:
-        raise unknown_name("eval_args.split.LS", value, _LEFT_OUT)
+        raise unknown_name("eval_args.split.LS", value, _LEAVE_OUT)
     for needed in (Part.TRAIN, Part.TEST):
         if value != "valid_only" and not (split.part == needed).any():
             raise SettingsError(

@@ -1,10 +1,12 @@
 """What the package asks of any model: one of its own, one of RecBole's, or a user's class."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Annotated, Any, TypeAlias
 
-from pydantic import BaseModel, Field
+import numpy as np
+from pydantic import BaseModel, Field, field_validator
 from recbole.model.abstract_recommender import AbstractRecommender
 from recbole.utils import ModelType
 
@@ -28,6 +30,7 @@ ModelRef: TypeAlias = str | type  # a name, a RecBole model class, or a class of
 # A model that chose these for itself would be scored on other rows, candidates or weights.
 _SHARED_KEYS = {
     *("task", "eval_args", "repeatable", "existing_items_only", "topk", "threshold", "seed"),
+    "metrics",
     *("train_on_valid", "test_is_random", "age_unit", "age_bins", "birth_field", "reference_date"),
     *("eval_propensity_model", "propensity_period", "propensity_folds", "propensity_calibration"),
     *("propensity_reg_weight", "exposure_power", "reweight_items", "unbiased_sample"),
@@ -43,6 +46,15 @@ class Declared(BaseModel):
     applies_weights: bool = False
     defaults: dict[str, Any] = {}
     search_space: dict[str, Annotated[list[Any], Field(min_length=1)]] | None = None
+
+    @field_validator("defaults", "search_space")
+    @classmethod
+    def _can_be_saved(cls, values: Any) -> Any:
+        try:
+            json.dumps(values, default=np.generic.item)
+        except TypeError:
+            raise ValueError("values are saved, so they must be numbers, text or lists") from None
+        return values
 
 
 class ModelSpec:

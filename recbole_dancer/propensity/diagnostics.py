@@ -15,9 +15,9 @@ def weight_sum_ratio(propensities: Propensities) -> float | None:
     """The sum of 1 / p over the number of cells: near 1 if the propensities are right."""
     if not propensities.counts_cells:
         return None
-    return float(
-        np.nansum(1 / propensities.values) / propensities.scope.share / propensities.grid.size
-    )
+    scope = propensities.scope
+    rows = scope.data.one_per_cell(scope.rows)
+    return float(np.sum(1 / propensities.values[rows]) / scope.share / scope.grid.size)
 
 
 def balance(

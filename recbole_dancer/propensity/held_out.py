@@ -48,7 +48,7 @@ class HeldOut:
         own = np.bincount(data.log.user[self.rows], minlength=n_users).astype(float)
         if self.is_random:
             return own
-        everyone = np.bincount(data.log.user[data.self_selected], minlength=n_users)
+        everyone = np.bincount(data.log.user[data.chosen_cells], minlength=n_users)
         share = (
             own / np.maximum(everyone, 1) if self._follow_training else own.sum() / everyone.sum()
         )

@@ -138,7 +138,7 @@ def evaluation_weights(experiment: Experiment, settings: Settings, rows: Ints) -
             "at random, set test_is_random=true."
         )
     # Balance is judged on all the rows that these propensities model, not on the few held out.
-    modelled = np.flatnonzero(experiment.data.self_selected)
+    modelled = np.flatnonzero(experiment.data.chosen_cells)
     weights = 1 / propensities.values[modelled]
     shares = balance(experiment.data, propensities, modelled, weights)
     if settings.task == "rating" and shares["popularity"]["gap_after"] > _USABLE_GAP:

@@ -4,7 +4,8 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, is_dataclass
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -67,10 +68,11 @@ def _read(path: Path | None, kind: type[Outcome]) -> Outcome | None:
 
 def _write(path: Path | None, outcome: Any) -> None:
     def as_json(value: Any) -> Any:
-        return asdict(value) if is_dataclass(value) else value.tolist()  # type: ignore[arg-type]
+        return value.tolist() if hasattr(value, "tolist") else asdict(value)
 
     if path is not None:
-        path.parent.mkdir(exist_ok=True)
-        partial = path.with_suffix(".partial")
-        partial.write_text(json.dumps(outcome, default=as_json), encoding="utf-8")
-        partial.replace(path)
+        with suppress(TypeError):  # settings that hold a Python object are not kept
+            text, partial = json.dumps(outcome, default=as_json), path.with_suffix(".partial")
+            path.parent.mkdir(exist_ok=True)
+            partial.write_text(text, encoding="utf-8")
+            partial.replace(path)

@@ -11,7 +11,10 @@ from recbole_dancer.data.ages import DAY, build_timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.splits import Part, Split
+from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.settings import Settings
+from recbole_dancer.studies.compare.benchmark import LogBenchmark
+from recbole_dancer.training.experiment import Experiment
 
 START = 1_600_000_000
 ONE_PERIOD = {"age_unit": "year", "existing_items_only": True}
@@ -84,3 +87,32 @@ def test_merging_keeps_the_last_row_of_each_cell_and_part(rows):
     last = frame.iloc[np.argsort(hour, kind="stable")].drop_duplicates(keep="last")
     for each in Part:
         assert merged.rows(each).tolist() == sorted(last.index[last.part == each])
+
+
+def test_a_cell_that_a_cut_runs_through_counts_once_in_the_audit(ratings):
+    later = ratings.assign(timestamp=ratings.timestamp + 60 * DAY)
+    by_time, at_random = (
+        recbole_dancer.compare(
+            log=pd.concat([ratings, later]), models=["Avg"], eval_args={"order": order}
+        ).summary
+        for order in ("TO", "RO")
+    )
+    assert by_time["data"]["rows"] > at_random["data"]["rows"]
+    assert [age["rows"] for age in by_time["by_age"]] == [
+        age["rows"] for age in at_random["by_age"]
+    ]
+    assert (
+        by_time["findings"]["ratings_depend_on_age"]
+        == at_random["findings"]["ratings_depend_on_age"]
+    )
+    sums = [each["weights"]["evaluation"]["weight_sum_over_cells"] for each in (by_time, at_random)]
+    assert sums[0] == pytest.approx(sums[1])
+
+
+def test_no_copy_of_a_row_that_the_random_split_tests_is_tuned_on(ratings):
+    log = pd.concat([ratings, ratings.assign(timestamp=ratings.timestamp + 1)])
+    benchmark = LogBenchmark.of(Experiment.open(DataSource(log=log), "TMF", {}), [])
+    pair = np.tile(np.arange(len(ratings)), 2)
+    tested = pair[benchmark.at_random.data.split.part == Part.TEST]
+    tuned_on = pair[np.isin(benchmark.tuning.data.split.part, [Part.TRAIN, Part.VALID])]
+    assert len(tested) > 250 and not np.isin(tuned_on, tested).any()

@@ -112,7 +112,31 @@ def test_beside_a_sequence_model_every_model_may_rank_repeats(rebuys):
     assert any("every model may" in warning for warning in result["warnings"])
 
     only_new = recbole_dancer.compare(models=["ItemKNN", "GRU4Rec"], repeatable=False, **settings)
-    assert [failed["name"] for failed in only_new.summary["failed"]] == ["GRU4Rec (naive)"]
+    assert [model["test"]["hit@10"] for model in only_new.summary["models"]] == [0, 0]
+
+
+def test_without_repeats_a_sequence_model_gets_the_others_candidates(ratings):
+    settings = {
+        "log": ratings[:900],
+        "epochs": 1,
+        "MAX_ITEM_LIST_LENGTH": 3,
+        "learning_rate": 0.01,
+        "weight_decay": 0,
+    }
+    beside, alone = (
+        recbole_dancer.compare(models=models, **settings).summary
+        for models in (["Pop", "GRU4Rec"], ["Pop"])
+    )
+    assert alone["test"] in [model["test"] for model in beside["models"]]
+    assert beside["repeat"]["config"]["repeatable"] is False
+
+    result = recbole_dancer.run("GRU4Rec", **settings, repeatable=False)
+    log, model = settings["log"].sort_values("timestamp"), result.model
+    everything = recbole_dancer.run("GRU4Rec", **settings).predictions["rank"]
+    had = result.predictions.user.map(log.groupby("user").size() - 1)
+    assert (everything - result.predictions["rank"]).between(0, had).all()
+    assert (result.predictions["rank"] <= log.item.nunique() - had).all()
+    assert (everything > log.item.nunique() - had).any() and len(model.recommend("u1")) == 10
 
 
 def test_a_model_with_sampled_candidates_of_its_own_gets_the_common_ones(rebuys):

@@ -188,3 +188,20 @@ def test_exhaustive_search_tries_every_point_once(atomic, ratings):
     )
     search.run()
     assert sorted(search.params_list) == [f"embedding_size:{size}" for size in (2, 3, 4)]
+
+
+def test_booleans_stray_quotes_and_very_long_sequences_load(atomic):
+    settings = atomic(pd.DataFrame({"user": "u", "item": list("abc")}))
+    lines = [
+        "item_id:token|tags:token_seq|new:float",
+        'a|"Big" 12" box|True',
+        "",
+        "b|" + "xy " * 50_000 + "|false",
+        "c|x",
+    ]
+    Path("data/toy/toy.item").write_text("\n".join(lines).replace("|", "\t"))
+    dataset = dataset_of(settings, **EVERYTHING)
+    tags = dataset.item_feat["tags"]
+    assert dataset.id2token("tags", tags[1]).tolist() == ["Big", '12"', "box"]
+    assert len(tags[2]) == 50_000
+    assert dataset.item_feat["new"].tolist() == [0.5, 1, 0, 0.5]

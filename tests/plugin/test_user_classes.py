@@ -14,6 +14,7 @@ from recbole.utils import InputType, get_model
 
 import recbole_dancer
 from recbole_dancer import DancerError, PropensityEstimator
+from recbole_dancer.user_classes import imported, source_digest
 
 recbole_dancer.register()
 
@@ -184,11 +185,23 @@ def test_a_class_in_a_file_competes_in_other_processes_with_its_own_keys(dancer,
         ("class Mine: pass", "own.py:Mine", "Mine is no model"),
         ("\nimport nothing_like_it", "own.py:X", "(line 2)"),
         (FILE.replace("[-1, 1]", "1"), "own.py:Signed", "search_space"),
+        (FILE.replace("[-1, 1]", "[torch.nn.ReLU]"), "own.py:Signed", "numbers, text or lists"),
     ],
 )
 def test_a_bad_file_or_class_gets_one_message(dancer, source, model, named):
     Path("own.py").write_text(source)
     assert named in dancer("run", "--model", model, "--log=absent.csv", status=2).stderr
+
+
+def test_a_journal_notices_an_edit_to_a_file_that_the_class_imports(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("own.py").write_text("from my_parts import layer\nclass Own: pass")
+    Path("my_parts.py").write_text("def layer(): return 1")
+    own = imported("own.py:Own")
+    first = source_digest(own)
+    assert source_digest(own) == first
+    Path("my_parts.py").write_text("def layer(): return 2")
+    assert source_digest(own) != first
 
 
 class SmoothPop(PropensityEstimator):

@@ -95,7 +95,7 @@ def test_a_split_by_time_is_tuned_on_later_rows_than_it_trains_on(ratings, monke
     assert not recbole_dancer.compare(models=["MF:naive", "FM"], **settings).summary["failed"]
     (validation,) = held_out["run"]
     (tuned_on,) = held_out["compare"] - {validation}  # the same rows for both models
-    assert len(tuned_on) > 150 and not tuned_on & validation
+    assert len(tuned_on) == len(validation) and not tuned_on & validation
 
 
 @pytest.mark.parametrize("by_time", [True, False])

@@ -19,7 +19,7 @@ def audit(
 ) -> tuple[dict[str, Finding], ScoreSeries]:
     """Three findings, and the series behind the one about drift."""
     data, seed = benchmark.main.data, benchmark.settings.seed
-    log, timeline = data.log.take(data.self_selected), data.timeline
+    log, timeline = data.log.take(data.chosen_cells), data.timeline
     reference = None if reference_date is None else reference_time(log, reference_date)
     drift, series = score_drift(log, reference, seed)
     findings = {
@@ -35,7 +35,7 @@ def audit(
 def by_age(benchmark: LogBenchmark) -> list[AtAge]:
     """Rows and mean ratings per age bin: as observed, and under the full evaluation weights."""
     data = benchmark.main.data
-    rows = data.self_selected
+    rows = data.chosen_cells
     weight = 1 / benchmark.main.selection.evaluation(benchmark.settings).values[rows]
     weight /= weight.mean()
     bins, age, table = data.timeline.bins, data.age_bin[rows], []

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part, Split, inner_split
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS, Estimate
@@ -28,6 +29,8 @@ _RATING_METRICS = ["MSE", "RMSE", "MAE", "ACC", "SNIPSMSE", "SNIPSMAE"]
 _GRADIENT_START = {"learning_rate": 0.01, "epochs": 60}
 # A ranker idles for a few epochs before it learns, and must not be stopped there.
 _PATIENCE = {"rating": 3, "ranking": 8}
+# With fewer, ranking repeats would only fill the other models' lists with what users have had.
+_MANY_REPEATS = 0.1
 _STEPS_PER_EPOCH, _BATCH_SIZES = 20, (256, 4096)
 
 
@@ -88,9 +91,12 @@ class LogBenchmark:
         if split.by_time and main.dataset.given_part is None:
             shuffled = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "RO", "group_by": "user"}
             at_random = main.split_by(shuffled)
-            part = np.where(at_random.data.split.part == Part.TEST, Part.TEST, split.dealt)
+            assert main.data.repeats is not None
+            tested = main.data.repeats.whole_cells(at_random.data.split.part == Part.TEST)
+            part = np.where(tested, Part.TEST, split.dealt)
             split = Split(part.astype(np.int8), by_time=True, cut=split.cut)
-        tuning = main.resplit(inner_split(main.data.log, split, settings.seed))
+        validation = main.data.split.rows(Part.VALID)
+        tuning = main.resplit(inner_split(main.data.log, split, validation, settings.seed))
         return cls(main, at_random, tuning, settings, str(main.given["valid_metric"]).lower())
 
     def fit_propensities(self, contenders: Sequence[Contender]) -> None:
@@ -105,7 +111,7 @@ class LogBenchmark:
         # One thread each: the workers use the cores, and the result is the same on any machine.
         fixed = {**contender.fixed, "threads": 1}
         start = earlier.best if earlier else self._start(spec_of(contender.model))
-        # The validation rows pick the winner, so no setting is chosen on them.
+        # The validation rows pick the winner, so the search does not see them.
         space = self.main.search_space(contender.model, fixed)
         on_folds = can_use_folds(self.main, space) and self.metric in RATING_METRICS
         experiment = self.main if on_folds else self.tuning
@@ -145,9 +151,18 @@ def _with_common_candidates(experiment: Experiment) -> Experiment:
     given, usual = dict(experiment.given), experiment.config(DEFAULT_MODEL)
     given["eval_args"] = {**given.get("eval_args", {}), "mode": usual["eval_args"]["mode"]}
     if usual["task"] == "ranking" and "repeatable" not in given:
-        logger.warning("A sequence model ranks items that a user already had, so every model may.")
-        given["repeatable"] = True
+        given["repeatable"] = bool((share := _repeat_share(experiment.data)) >= _MANY_REPEATS)
+        if given["repeatable"]:
+            logger.warning(
+                "%.0f%% of the validation rows repeat an item, which a sequence model can rank, so "
+                "every model may. For lists of new items alone, set repeatable=false.", 100 * share,
+            )  # fmt: skip
     return replace(experiment, given=given)
+
+
+def _repeat_share(data: SplitLog) -> float:
+    pair = data.log.user.astype(np.int64) * data.log.n_items + data.log.item
+    return float(np.isin(pair[data.split.rows(Part.VALID)], pair[data.training]).mean())
 
 
 def _metric(experiment: Experiment, settings: Settings) -> str:
