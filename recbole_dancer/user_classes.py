@@ -29,7 +29,9 @@ def imported(value: Any) -> Any:
     if not isinstance(value, str) or ".py" not in value.lower():
         return value
     if not (match := _REFERENCE.fullmatch(value)):
-        raise SettingsError(f"{value!r} names no class. Write it as my_file.py:MyClass.")
+        raise SettingsError(
+            f"{value!r} is not of the form my_file.py:MyClass. A loss goes in --debias."
+        )
     members = vars(_module(Path(match[1]).expanduser().resolve()))
     classes = {name: member for name, member in members.items() if isinstance(member, type)}
     if match[2] not in classes:
@@ -81,7 +83,12 @@ def _module(path: Path) -> Any:
             exec(compile(source, path, "exec"), vars(module))
         except Exception as error:
             del sys.modules[name]
-            raise SettingsError(f"{path} fails on import: {_located(error, path)}") from error
+            remedy = " Install it, or put its folder on PYTHONPATH." * isinstance(
+                error, ModuleNotFoundError
+            )
+            raise SettingsError(
+                f"{path} fails on import: {_located(error, path)}{remedy}"
+            ) from error
         cloudpickle.register_pickle_by_value(module)  # a worker may not have the file
     return sys.modules[name]
 

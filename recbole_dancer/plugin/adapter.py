@@ -74,9 +74,16 @@ class ArrayAdapter(GeneralRecommender):
         scores = self.score_rows(interaction[self.USER_ID], item, self.age_bin(item, time), time)
         if self.scale is None:
             return scores.masked_fill(self.birth[item] > time, -torch.inf)
-        return scores.double().clamp(self.scale.low, self.scale.high)
+        # A loss in a subclass needs the ratings' own single precision.
+        return (scores if self.training else scores.double()).clamp(self.scale.low, self.scale.high)
 
     def full_sort_predict(self, interaction: Interaction) -> torch.Tensor:
+        own = type(self)
+        if (
+            own.predict is not ArrayAdapter.predict
+            and own.full_sort_predict is ArrayAdapter.full_sort_predict
+        ):
+            raise NotImplementedError  # so that RecBole ranks by the subclass's `predict`
         return self.score_all(interaction[self.USER_ID], self.time_of(interaction)).view(-1)
 
     def score_all(self, users: torch.Tensor, time: torch.Tensor) -> torch.Tensor:

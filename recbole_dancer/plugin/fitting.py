@@ -34,6 +34,7 @@ from recbole_dancer.settings import Settings
 
 _COLLECT_ABOVE_ROWS = 150_000  # a collection takes as long as a smaller fit
 
+_ROWS_TO_CHECK = 200
 # What decides a run, whether or not the user set it.
 _RECORDED = (
     *("model", "task", "debias", "solver", "seed", "embedding_size", "reg_weight", "epochs"),
@@ -151,7 +152,12 @@ class Fit:
             model = spec.array_class(saved.state)
         else:
             saved = saved_model(spec.name, trained, dataset, self.repeatable_settings())
-            model = RebuiltModel(spec.recbole_class, saved)
+            model = rebuilt = RebuiltModel(spec.recbole_class, saved)
+            if spec.is_users and self.config["device"].type == "cpu":
+                some = dataset.rows[:_ROWS_TO_CHECK]
+                rebuilt.warn_unless_like(
+                    trained, dataset.log.take(some), dataset.data.age_bin[some]
+                )
         if spec.users_class:
             saved.details[USER_CLASS] = spec.reference
         return Recommender(

@@ -52,11 +52,13 @@ def check_keys(given: Mapping[str, Any], own_keys: Iterable[str], *, strict: boo
                 raise unknown_name(f"{key} key", sub_key, _SUB_KEYS[key])
 
 
-def keys_read_by(classes: Iterable[type]) -> set[str]:
+def keys_read_by(model: type) -> set[str]:
+    """As config["key"], in a user's class or in its parents of theirs."""
     keys: set[str] = set()
-    for each in classes:
-        with suppress(OSError, TypeError):  # defined at a prompt
-            keys.update(_READ_IN_CODE.findall(inspect.getsource(each)))
+    for each in model.__mro__:
+        if each.__module__.partition(".")[0] not in ("recbole", "recbole_dancer", "torch"):
+            with suppress(OSError, TypeError):  # built in, or defined at a prompt
+                keys.update(_READ_IN_CODE.findall(inspect.getsource(each)))
     return keys
 
 

@@ -1,6 +1,7 @@
 """Saving and serving a RecBole model: its config, training data and weights, as JSON and arrays."""
 
 import logging
+from contextlib import suppress
 from dataclasses import astuple
 from functools import cached_property
 from types import SimpleNamespace
@@ -13,6 +14,8 @@ from recbole.utils import FeatureSource, FeatureType, ModelType
 
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.data.ages import SECONDS, Timeline, times
+from recbole_dancer.data.log import Log
+from recbole_dancer.errors import ModelFileError
 from recbole_dancer.factors.rows import Rows
 from recbole_dancer.files.output import plain
 from recbole_dancer.metrics.ratings import Scale
@@ -24,6 +27,8 @@ from recbole_dancer.plugin.process_state import PrivateState
 from recbole_dancer.plugin.registration import register
 from recbole_dancer.plugin.specs import ModelRef
 from recbole_dancer.serving.storage import SavedModel
+
+logger = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 1 << 16
 _SOURCES = {source.value: source for source in FeatureSource}
@@ -49,6 +54,7 @@ def saved_model(name: str, model: Any, dataset: Any, settings: dict[str, Any]) -
         "types": {field: kind.value for field, kind in dataset.field2type.items()},
         "sources": {f: getattr(s, "value", s) for f, s in dataset.field2source.items()},
         "lengths": dict(dataset.field2seqlen),
+        "others": {k: v for k, v in other.items() if isinstance(v, int | float)},
         "buckets": dataset.field2bucketnum,
         "output_range": [dataset.scale.low, dataset.scale.high] if scaled else [0, 1],
         "scale": astuple(dataset.scale) if dataset.config["task"] == "rating" else None,
@@ -69,9 +75,24 @@ class RebuiltModel(Model):
     def __getstate__(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in ("name", "state", "_class", "_details")}
 
-    @torch.no_grad()
     def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
-        (model, dataset), scores = self._rebuilt, []
+        return self._score_by(self._rebuilt[0], user, item, age, time)
+
+    def warn_unless_like(self, trained: Any, rows: Log, age: Ints) -> None:
+        """A user's class may keep what it learns where no file reaches."""
+        query = rows.user + 1, rows.item + 1, age, times(rows)
+        with suppress(NotImplementedError):
+            served, evaluated = self.score(*query), self._score_by(trained.eval(), *query)
+            if not np.allclose(served, evaluated, rtol=1e-3, atol=1e-4):
+                logger.warning(
+                    "The saved %s scores otherwise than the one that was evaluated. Keep all that "
+                    "it learns in parameters or buffers, or list it in other_parameter_name.",
+                    self.name,
+                )  # fmt: skip
+
+    @torch.no_grad()
+    def _score_by(self, model: Any, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+        dataset, scores = self._rebuilt[1], []
         time = np.nan_to_num(time)
         exact_age = (time - dataset.timeline.birth[item]).clip(0) / SECONDS[dataset.timeline.unit]
         columns = {
@@ -139,8 +160,15 @@ class RebuiltModel(Model):
         dataset = self._dataset()
         with self._private_state():
             model = self._config.model_class(self._config, dataset)
-            model.load_state_dict(self._tensors("state"))
-            model.load_other_parameter(self._tensors("other"))
+            try:
+                model.load_state_dict(self._tensors("state"))
+            except RuntimeError as error:
+                raise ModelFileError(
+                    f"{self.name} has changed since it was saved: {error}"
+                ) from error
+            model.load_other_parameter(
+                {**self._tensors("other"), **self._details.get("others", {})}
+            )
         return model.eval(), dataset
 
     def _dataset(self) -> Any:

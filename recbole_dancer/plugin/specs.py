@@ -1,12 +1,9 @@
 """What the package asks of any model: one of its own, one of RecBole's, or a user's class."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Annotated, Any, TypeAlias
+from typing import Any, TypeAlias
 
-import numpy as np
-from pydantic import BaseModel, Field, field_validator
 from recbole.model.abstract_recommender import AbstractRecommender
 from recbole.utils import ModelType
 
@@ -18,43 +15,17 @@ from recbole_dancer.models.factors import FactorModel
 from recbole_dancer.models.search_space import Power, SearchSpace, Stage, grids
 from recbole_dancer.plugin import stock_models
 from recbole_dancer.plugin.adapter import ArrayAdapter
+from recbole_dancer.plugin.declarations import Declared
 from recbole_dancer.plugin.gradient_factors import FactorAdapter
 from recbole_dancer.plugin.known_names import keys_read_by
 from recbole_dancer.plugin.stock_models import TRAITS, Traits
-from recbole_dancer.settings import Settings, Task, validated
+from recbole_dancer.settings import Settings
 from recbole_dancer.user_classes import reference
 
 ModelRef: TypeAlias = str | type  # a name, a RecBole model class, or a class of the contract
 
 
-# A model that chose these for itself would be scored on other rows, candidates or weights.
-_SHARED_KEYS = {
-    *("task", "eval_args", "repeatable", "existing_items_only", "topk", "threshold", "seed"),
-    "metrics",
-    *("train_on_valid", "test_is_random", "age_unit", "age_bins", "birth_field", "reference_date"),
-    *("eval_propensity_model", "propensity_period", "propensity_folds", "propensity_calibration"),
-    *("propensity_reg_weight", "exposure_power", "reweight_items", "unbiased_sample"),
-}
 _adapters: dict[type, type] = {}
-
-
-class Declared(BaseModel):
-    """The attributes by which a user's RecBole class describes itself; see docs/extending.md."""
-
-    tasks: Annotated[list[Task], Field(min_length=1)] | None = None
-    losses: Annotated[list[str], Field(min_length=1)] | None = None
-    applies_weights: bool = False
-    defaults: dict[str, Any] = {}
-    search_space: dict[str, Annotated[list[Any], Field(min_length=1)]] | None = None
-
-    @field_validator("defaults", "search_space")
-    @classmethod
-    def _can_be_saved(cls, values: Any) -> Any:
-        try:
-            json.dumps(values, default=np.generic.item)
-        except TypeError:
-            raise ValueError("values are saved, so they must be numbers, text or lists") from None
-        return values
 
 
 class ModelSpec:
@@ -65,13 +36,7 @@ class ModelSpec:
     def __init__(self, recbole_class: Any) -> None:
         self.recbole_class = recbole_class
         self.name: str = recbole_class.__name__
-        known = {key for key in Declared.model_fields if hasattr(recbole_class, key)}
-        self.declared = validated(Declared, {key: getattr(recbole_class, key) for key in known})
-        if shared := _SHARED_KEYS & {*self.declared.defaults, *(self.declared.search_space or ())}:
-            raise SettingsError(
-                f"{self.name} sets or searches {min(shared)}, which decides how every model is "
-                "evaluated. Give it as a setting of the run."
-            )
+        self.declared = Declared.by(recbole_class)
         parent = next(filter(self._is_library_model, recbole_class.__mro__), None)
         self.is_users = parent is not recbole_class
         # RecBole finds a model's defaults, dataset, loaders and trainer by this name.
@@ -113,8 +78,7 @@ class ModelSpec:
     @property
     def keys(self) -> set[str]:
         """The config keys that it adds."""
-        own = [cls for cls in self.recbole_class.__mro__ if not _is_library_code(cls)]
-        return {*self.declared.defaults, *(self.declared.search_space or ()), *keys_read_by(own)}
+        return self.declared.keys | keys_read_by(self.recbole_class)
 
     def takes(self, key: str) -> bool:
         """Of the plugin's keys that only some models have a use for."""
@@ -133,7 +97,9 @@ class ModelSpec:
         return {**(weighted if self.declared.applies_weights else {}), **self.declared.defaults}
 
     def check(self, config: Any, settings: Settings) -> None:
-        pass
+        for method in ("calculate_loss", "predict") if self.is_users else ():
+            if getattr(self.recbole_class, method) is getattr(AbstractRecommender, method):
+                raise SettingsError(f"{self.name} needs a method {method}(self, interaction).")
 
     def search_space(self, config: Any, ratings: Floats | None) -> SearchSpace:
         stages: Sequence[Stage] | None = self.traits.stages
@@ -160,6 +126,7 @@ class ArraySpec(ModelSpec):
         self.knows_age = model.knows_age
         self.traits = Traits(in_lineup=model.in_lineup, cost=model.cost)
         self._has_own_loss = recbole_class.calculate_loss is not adapter_of(model).calculate_loss
+        self._has_own_scores = recbole_class.predict is not ArrayAdapter.predict
 
     @staticmethod
     def _is_library_model(cls: type) -> bool:
@@ -183,12 +150,13 @@ class ArraySpec(ModelSpec):
 
     def accepts(self, loss: type[Loss], task: str) -> bool:
         if loss.imputes:
-            return task == "rating" and loss.name in self.array_class.losses
+            return task == "rating" and loss.name in self._usual_losses()
         model = self.array_class
         return model.takes_weights or not loss.weighted or loss.name in model.losses
 
     def defaults(self, task: str, solver: str | None) -> dict[str, Any]:
-        own = {**({"solver": "adam"} if self._has_own_loss else {}), **self.declared.defaults}
+        own = super().defaults(task, solver) if self._has_own_loss else self.declared.defaults
+        own = {"solver": "adam", **own} if self._has_own_loss else own
         return {**self.array_class.defaults(task, solver or own.get("solver")), **own}
 
     def check(self, config: Any, settings: Settings) -> None:
@@ -208,13 +176,17 @@ class ArraySpec(ModelSpec):
     def search_space(self, config: Any, ratings: Floats | None) -> SearchSpace:
         own, loss = self.recbole_class.settings_in(config), loss_named(config["debias"])
         space = self.array_class.search(own, loss, ratings)
-        if self.declared.search_space is None:
-            return space
-        power = [stage for stage in space.stages if isinstance(stage, Power)]
-        return replace(space, stages=[*grids(self.declared.search_space), *power])
+        if self._has_own_loss or self._has_own_scores:  # the array class no longer speaks for it
+            space = SearchSpace(space.stages, space.start)
+        stages = list(space.stages)
+        if self.declared.search_space is not None:
+            stages = grids(self.declared.search_space) + [s for s in stages if isinstance(s, Power)]
+        if self._has_own_loss:
+            stages = [stage for stage in stages if not isinstance(stage, Power)]
+        return replace(space, stages=stages)
 
     def _usual_losses(self) -> Sequence[str]:
-        return self.array_class.losses
+        return super()._usual_losses() if self._has_own_loss else self.array_class.losses
 
 
 def spec_of(model: ModelRef) -> ModelSpec:
@@ -259,7 +231,3 @@ def __getattr__(name: str) -> type:
     if (model := MODELS.find(name)) is None:
         raise AttributeError(name)
     return adapter_of(model)
-
-
-def _is_library_code(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] in ("recbole", "recbole_dancer", "torch", "builtins")

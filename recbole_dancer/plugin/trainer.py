@@ -117,6 +117,9 @@ class DancerTrainer(Trainer):
     def _neg_sample_batch_eval(self, batched_data: Any) -> Any:
         interaction, scores, *positives = super()._neg_sample_batch_eval(batched_data)
         if self.settings.task == "rating":
+            if not torch.is_tensor(scores) or scores.numel() != len(interaction):
+                name = type(self.model).__name__
+                raise SettingsError(f"{name}.predict must return a tensor with one value per row.")
             scores = as_ratings(self._held_out, scores)
         return interaction, scores, *positives
 

@@ -88,14 +88,18 @@ class PropensityEstimator(Named):
         keywords, known = settings.propensity_settings or {}, inspect.signature(cls).parameters
         for key in keywords.keys() - known.keys():
             if not known:
-                raise SettingsError(f"{cls.name} takes no propensity_settings.")
+                raise SettingsError(f"The constructor of {cls.name} has no keyword {key}.")
             raise unknown_name(f"setting of {cls.name}:", key, known)
         return cls(**keywords)
 
     @property
+    def is_shipped(self) -> bool:
+        return ESTIMATORS.find(self.name) is type(self)
+
+    @property
     def reference(self) -> str:
         """What `propensity_model` takes."""
-        return self.name if ESTIMATORS.find(self.name) is type(self) else reference(type(self))
+        return self.name if self.is_shipped else reference(type(self))
 
     def propensities(self, scope: Scope) -> Propensities:
         logger.info("Fitting %s propensities (%s).", scope.purpose, self.name)
@@ -136,6 +140,8 @@ class PropensityEstimator(Named):
                 )
             return values
 
+        if not estimator.is_shipped and not predict(observations.observed).any():
+            raise SettingsError(f"{self.name} gives the chance 0 to every cell of the log.")
         return predict
 
 

@@ -71,6 +71,7 @@ def run_model(
         fit = experiment.fit(model, tuning.best if tuning else None)
         evaluations = {"valid": fit.evaluate(Part.VALID), "test": fit.evaluate(Part.TEST)}
         described = _describe(experiment, fit, evaluations, tuning, warnings)
+        recommender = fit.recommender()
     config = fit.repeatable_settings()
     if "dataset" in experiment.source:
         config["dataset"] = experiment.source["dataset"]
@@ -78,7 +79,7 @@ def run_model(
         summary=plain(described),
         config=config,
         predictions=_predictions(experiment, fit, evaluations["test"]),
-        model=fit.recommender(),
+        model=recommender,
     )
 
 

@@ -21,6 +21,7 @@ from recbole_dancer.metrics.names import parts
 from recbole_dancer.models.search_space import SearchSpace
 from recbole_dancer.plugin.configuration import RunConfig, read_config_files, settings_of
 from recbole_dancer.plugin.dataset import DancerDataset, extended, stock_class
+from recbole_dancer.plugin.declarations import warn_of_misspellings
 from recbole_dancer.plugin.eval_args import split_rows
 from recbole_dancer.plugin.fitting import Fit
 from recbole_dancer.plugin.known_names import check_keys
@@ -28,6 +29,7 @@ from recbole_dancer.plugin.process_state import PROCESS_LOCK
 from recbole_dancer.plugin.registration import register
 from recbole_dancer.plugin.repairs.configuration import SOURCE_STAMP
 from recbole_dancer.plugin.specs import ModelRef, spec_of
+from recbole_dancer.propensity.estimator import PropensityEstimator
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.settings import Settings
@@ -50,7 +52,11 @@ def merge_settings(
     register()  # it repairs the YAML loader
     files = [config_files] if isinstance(config_files, str | Path) else config_files
     given = {**read_config_files(files), **overrides}
-    return {key: imported(value) if key in _ESTIMATORS else value for key, value in given.items()}
+    for key in given.keys() & _ESTIMATORS:
+        if isinstance(given[key], PropensityEstimator):
+            raise SettingsError(f"{key} takes the class. Its keywords go in propensity_settings.")
+        given[key] = imported(given[key])
+    return given
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,9 @@ class Experiment:
         # A bad setting is reported before a long read.
         specs = [spec_of(each) for each in (model, *others)]
         check_keys(given, {key for spec in specs for key in spec.keys}, strict=True)
+        for spec in specs:
+            if spec.is_users:
+                warn_of_misspellings(spec.recbole_class)
         config = RunConfig(model, name, given, has_ratings=source.is_raw or None)
         raw = source.read(config["birth_field"]) if source.is_raw else None
         if raw is not None and raw.log.rating is None:

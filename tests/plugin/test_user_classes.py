@@ -137,6 +137,70 @@ def test_what_a_subclass_adds_is_trained_evaluated_and_served(ratings):
         recbole_dancer.run(Sloped, log=ratings, solver="als")
 
 
+@pytest.mark.parametrize("task", ["rating", "ranking"])
+def test_a_subclass_that_changes_predict_is_ranked_and_served_by_it(ratings, task):
+    class Contrary(get_model("TMF")):
+        def predict(self, batch):
+            scores = super().predict(batch)
+            return torch.where(scores.isfinite(), 6 - scores, scores)
+
+    own, parent = (
+        recbole_dancer.run(m, log=ratings, task=task, epochs=1) for m in (Contrary, "TMF")
+    )
+    listed, usual = (each.model.recommend("u1", k=200) for each in (own, parent))
+    assert listed.score.tolist() == pytest.approx((6 - usual.score)[::-1].tolist(), abs=1e-5)
+    assert own.test != parent.test
+
+
+def test_a_subclass_with_its_own_loss_gets_none_of_its_parents_corrections(ratings):
+    class Huber(get_model("MF")):
+        search_space: ClassVar = {"reg_weight": [5, 20]}
+
+        def calculate_loss(self, batch):
+            errors = torch.nn.functional.huber_loss(
+                self.predict(batch), batch["rating"], reduction="none"
+            )
+            return (errors / batch["train_propensity"]).mean()
+
+    result = recbole_dancer.compare(log=ratings, models=[Huber], epochs=1).summary
+    assert sorted(m["name"] for m in result["models"]) == ["Huber (dancer)", "Huber (naive)"]
+    assert not result["failed"]
+    for model in result["models"]:
+        assert not {"weight_power", "age_correction"} & model["tuning"]["best"].keys()
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_number_that_a_model_learns_is_saved_or_missed_aloud(two_ratings, listed):
+    class Counting(Mean):
+        steps, other_parameter_name = 0, ["steps"] * listed
+
+        def calculate_loss(self, batch):
+            self.steps += 1
+            return super().calculate_loss(batch)
+
+        def predict(self, batch):
+            return super().predict(batch) + self.steps / 100
+
+    result = recbole_dancer.run(Counting, **two_ratings)
+    served = result.model.predict(two_ratings["test"]).prediction.item()
+    assert served == pytest.approx(3.6 if listed else 3, abs=0.01)
+    assert any("scores otherwise" in warning for warning in result.summary["warnings"]) != listed
+
+
+def test_misspelt_declarations_and_missing_methods_are_named(two_ratings):
+    members = {"apply_weights": True, "defaults": {"learning_rte": 0.1, "epochs": 1}}
+    warnings = str(
+        recbole_dancer.run(type("Typos", (Mean,), members), **two_ratings).summary["warnings"]
+    )
+    assert "mean 'applies_weights'" in warnings and "mean 'learning_rate'" in warnings
+    for predict, named in (
+        (GeneralRecommender.predict, "needs a method predict"),
+        (lambda *_: torch.ones(7), "one value per row"),
+    ):
+        with pytest.raises(DancerError, match=named):
+            recbole_dancer.run(type("Broken", (Mean,), {"predict": predict}), **two_ratings)
+
+
 FILE = """
 from pathlib import Path
 import torch
@@ -253,6 +317,11 @@ def test_an_estimator_is_checked(ratings):
 
     for given, named in (
         ({"propensity_model": Logits}, "one probability"),
+        (
+            {"propensity_model": type("Zero", (SmoothPop,), {"predict": lambda _, c: 0 * c.user})},
+            "chance 0",
+        ),
+        ({"propensity_model": SmoothPop()}, "takes the class"),
         ({"propensity_model": dict}, "defines fit and predict"),
         ({"propensity_model": SmoothPop, "propensity_settings": {"tlit": 1}}, "'tilt'"),
     ):

@@ -102,6 +102,7 @@ def compare_models(
         if not (order := verdicts.ranked(outcomes, metric)):
             raise SettingsError(f"Every model failed. {failed[0]['name']}: {failed[0]['error']}")
         refit = _refit(benchmark, order[0])
+        recommender = refit.recommender()
         clock.lap("fit")
 
         weights = _describe_weights(main, order, evaluation)
@@ -134,7 +135,7 @@ def compare_models(
         "seed": settings.seed,
         "versions": versions(),
     }
-    return Comparison(plain(described), refit.recommender())
+    return Comparison(plain(described), recommender)
 
 
 class _Clock:

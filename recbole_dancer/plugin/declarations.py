@@ -1,0 +1,70 @@
+"""The attributes by which a user's RecBole class describes itself; see docs/extending.md."""
+
+import json
+import logging
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, Field, field_validator
+
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.plugin.known_names import keys_read_by, recbole_keys
+from recbole_dancer.settings import Settings, Task, validated
+
+logger = logging.getLogger(__name__)
+
+# A model that chose these for itself would be scored on other rows, candidates or weights.
+_SHARED_KEYS = {
+    *("task", "eval_args", "repeatable", "existing_items_only", "topk", "threshold", "seed"),
+    *("train_on_valid", "test_is_random", "age_unit", "age_bins", "birth_field", "reference_date"),
+    *("eval_propensity_model", "propensity_period", "propensity_folds", "propensity_calibration"),
+    *("propensity_reg_weight", "exposure_power", "reweight_items", "unbiased_sample", "metrics"),
+}
+
+
+class Declared(BaseModel):
+    tasks: Annotated[list[Task], Field(min_length=1)] | None = None
+    losses: Annotated[list[str], Field(min_length=1)] | None = None
+    applies_weights: bool = False
+    defaults: dict[str, Any] = {}
+    search_space: dict[str, Annotated[list[Any], Field(min_length=1)]] | None = None
+
+    @field_validator("defaults", "search_space")
+    @classmethod
+    def _can_be_saved(cls, values: Any) -> Any:
+        try:
+            json.dumps(values, default=np.generic.item)
+        except TypeError:
+            raise ValueError("values are saved, so they must be numbers, text or lists") from None
+        return values
+
+    @classmethod
+    def by(cls, model: type) -> "Declared":
+        declared = validated(
+            cls, {k: getattr(model, k) for k in cls.model_fields if hasattr(model, k)}
+        )
+        if shared := _SHARED_KEYS & declared.keys:
+            raise SettingsError(
+                f"{model.__name__} sets or searches {min(shared)}, which decides how every model "
+                "is evaluated. Give it as a setting of the run."
+            )
+        return declared
+
+    @property
+    def keys(self) -> set[str]:
+        return {*self.defaults, *(self.search_space or ())}
+
+
+def warn_of_misspellings(model: type) -> None:
+    """Only a warning: a class may have any attribute, and read its keys in any way."""
+    keys = recbole_keys() | Settings.model_fields.keys() | keys_read_by(model)
+    for written, known in ((vars(model), Declared.model_fields), (Declared.by(model).keys, keys)):
+        for name in sorted(set(written) - set(known)):
+            if near := get_close_matches(name, known, n=1, cutoff=0.85):
+                logger.warning(
+                    "%s has %r, which nothing seems to read. Did you mean %r?",
+                    model.__name__,
+                    name,
+                    *near,
+                )
