@@ -63,10 +63,17 @@ class SampleTrials(Trials):
 
 
 @dataclass(frozen=True)
-class FoldTrials(Trials):
-    """Every training row, predicted by a model that did not see it."""
+class FixedLengthTrials(Trials):
+    """Validation rows, without early stopping, behind which too weak a penalty could hide."""
 
     for_fold: Callable[[Candidate, float], Candidate]
+
+    def score(self, candidate: Candidate) -> Estimate:
+        return super().score({**self.for_fold(candidate, 1.0), "eval_step": 0})
+
+
+class FoldTrials(FixedLengthTrials):
+    """Every training row, predicted by a model that did not see it."""
 
     method = "folds"
 
@@ -122,4 +129,6 @@ def choose_trials(
     if metric in RATING_METRICS and space.for_fold and can_use_folds(experiment, space):
         metric = (("SNIPS" if prefix == "DR" else prefix) + name).lower()
         return FoldTrials(experiment, model, metric, space.for_fold)
+    if space.for_fold and experiment.data.split.by_time:
+        return FixedLengthTrials(experiment, model, metric, space.for_fold)
     return Trials(experiment, model, metric)
