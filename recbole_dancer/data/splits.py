@@ -90,12 +90,15 @@ def given_split(log: Log, part: Ints, by_time: bool, seed: int) -> Split:
 def inner_split(log: Log, split: Split, validation: Ints, seed: int) -> Split:
     """The training rows alone, split as the log was, to tune on. The rest count as test rows.
 
-    Each user, or the log under a shared cut, gives up as many as it has `validation` rows.
+    Each user, or the log under a shared cut, gives up as many as it has `validation` rows, or a
+    tenth if the log has none.
     """
     train = split.dealt == Part.TRAIN
     for group in [log.user] * (split.cut is None) + [np.zeros_like(log.user)]:
         sizes = np.bincount(group[train])
         wanted = np.bincount(group[validation], minlength=len(sizes))[: len(sizes)]
+        if not len(validation):
+            wanted = np.maximum(_VALID_SHARE * sizes, 1).astype(int)
         if (counts := np.minimum(wanted, sizes // 2)).any():
             break
     inner = _ordered_split(log.take(train), group[train], (counts, 0 * counts), split.by_time, seed)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recbole_dancer.data.splits import LEFT_OUT, Part, folds
+from recbole_dancer.data.splits import LEFT_OUT, Part, folds, inner_split
 from recbole_dancer.debiasing.age_correction import age_shifts
 from recbole_dancer.debiasing.training_set import TrainingSet
 from recbole_dancer.errors import SettingsError
@@ -129,6 +129,10 @@ def choose_trials(
     if metric in RATING_METRICS and space.for_fold and can_use_folds(experiment, space):
         metric = (("SNIPS" if prefix == "DR" else prefix) + name).lower()
         return FoldTrials(experiment, model, metric, space.for_fold)
-    if space.for_fold and experiment.data.split.by_time:
+    log, split = experiment.data.log, experiment.data.split
+    if split.by_time and not len(validation := split.rows(Part.VALID)):
+        seed = experiment.settings(model).seed
+        experiment = experiment.resplit(inner_split(log, split, validation, seed))
+    if space.for_fold and split.by_time:
         return FixedLengthTrials(experiment, model, metric, space.for_fold)
     return Trials(experiment, model, metric)

@@ -53,8 +53,8 @@ def tune(
     if loss_named(settings.debias).imputes and Power.key not in taken:
         # Under its full weights the first stages would settle on a penalty far too strong.
         best.setdefault(Power.key, _LOW_POWER)
-    experiment.fit_propensities(model, fixed)
     trials = choose_trials(experiment, model, fixed, space)
+    trials.experiment.fit_propensities(model, fixed)
     stages = [own for stage in stages if (own := _adapted(stage, taken, settings, trials))]
 
     def score(candidates: Sequence[Candidate]) -> list[Estimate]:

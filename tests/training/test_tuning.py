@@ -110,3 +110,16 @@ def test_the_rows_that_pick_the_winner_choose_no_setting(ratings, by_time):
     )
     assert {m["model"]: m["tuning"] for m in one} == {m["model"]: m["tuning"] for m in other}
     assert one[0]["valid"] != other[0]["valid"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"train_on_valid": True, "eval_args": {"order": "TO"}},
+        {"eval_args": {"order": "TO", "split": {"LS": "test_only"}}},
+    ],
+)
+def test_a_split_by_time_without_validation_rows_is_still_tuned(ratings, settings):
+    result = recbole_dancer.run(log=ratings, tune=True, debias="naive", **settings).summary
+    assert result["data"]["valid_rows"] == 0
+    assert len({trial["score"] for trial in result["tuning"]["trials"]}) > 5
