@@ -35,7 +35,7 @@ class Log:
     def n_items(self) -> int:
         return len(self.item_ids)
 
-    def take(self, rows: Ints | Mask) -> "Log":
+    def take(self, rows: Ints | Mask | slice) -> "Log":
         """Some of the rows. Users and items keep their positions."""
         columns = {name: getattr(self, name) for name in _ROW_ARRAYS}
         return replace(self, **{k: v[rows] for k, v in columns.items() if v is not None})

@@ -44,18 +44,22 @@ class Repeats:
         result[self.rows] = np.isin(self.cell, self.cell[rows[self.rows]])
         return result
 
-    def dealt(self, deal: Callable[[Mask], Split], by_time: bool, *alike: Array) -> Split:
-        """The split that `deal` makes of the rows in its mask.
+    def dealt(self, deal: Callable[[Mask | slice], Split], by_time: bool, *alike: Array) -> Split:
+        """The split that `deal` makes of the rows that it is given.
 
         By time, every row is dealt, so that none is lost to a later part; but a copy at the same
         instant is no later. At random, no part is earlier and a cell is dealt whole, or its test
         row would be in training too.
         """
         kept = ~self.superseded(*alike, *([times(self.log)] if by_time else []))
+        if kept.all():
+            return deal(slice(None))  # which copies no row
         split, part = deal(kept), np.full(len(kept), LEFT_OUT, np.int8)
         part[kept] = split.part
         return replace(split, part=part)
 
     def merged(self, split: Split) -> Split:
+        if not len(self.rows):
+            return split
         part = np.where(self.superseded(split.dealt), LEFT_OUT, split.dealt).astype(np.int8)
-        return replace(split, part=part, unmerged=split.dealt) if len(self.rows) else split
+        return replace(split, part=part, unmerged=split.dealt)
