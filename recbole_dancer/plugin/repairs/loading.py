@@ -102,7 +102,7 @@ def _drop_rows_without_ids(dataset: Dataset) -> None:
             if len(lacking):
                 message = "In %s, %d rows lack an id and are removed; the first is on line %d."
                 dataset.logger.warning(message, name, len(lacking), lacking[0] + 2)
-                frame.drop(lacking, inplace=True)
+                setattr(dataset, name, frame.drop(lacking))
 
 
 def _keep_padding_apart(original: Callable[..., None], dataset: Dataset, fields: list) -> None:
