@@ -31,6 +31,11 @@ class OutputError(DancerError):
     """A result cannot be written where it was asked for."""
 
 
+def likely_meant(name: str, known: Iterable[str]) -> str | None:
+    """The known name that this is a slip for, where other names are allowed too."""
+    return next(iter(get_close_matches(name, known, n=1, cutoff=0.85)), None)
+
+
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> SettingsError:
     """An error that offers the nearest valid name, and all of them when they are few."""
     by_lower_case = {choice.lower(): choice for choice in valid}

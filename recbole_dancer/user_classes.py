@@ -83,12 +83,10 @@ def _module(path: Path) -> Any:
             exec(compile(source, path, "exec"), vars(module))
         except Exception as error:
             del sys.modules[name]
-            remedy = " Install it, or put its folder on PYTHONPATH." * isinstance(
-                error, ModuleNotFoundError
-            )
-            raise SettingsError(
-                f"{path} fails on import: {_located(error, path)}{remedy}"
-            ) from error
+            message = f"{path} fails on import: {_located(error, path)}"
+            if isinstance(error, ModuleNotFoundError):
+                message += " Install it, or put its folder on PYTHONPATH."
+            raise SettingsError(message) from error
         cloudpickle.register_pickle_by_value(module)  # a worker may not have the file
     return sys.modules[name]
 

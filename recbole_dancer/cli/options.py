@@ -1,14 +1,13 @@
 """Options that several verbs share, and RecBole's `--key=value` settings."""
 
 from collections.abc import Callable, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import click
 
 from recbole_dancer.api import NEW_RUN_FOLDER
-from recbole_dancer.errors import SettingsError, unknown_name
+from recbole_dancer.errors import SettingsError, likely_meant, unknown_name
 
 Decorator = Callable[[Any], Any]
 
@@ -101,7 +100,7 @@ class WithSettings(click.Command):
                 )
             if key == "quiet":
                 raise SettingsError("--quiet goes before the verb: recbole-dancer --quiet VERB.")
-            if key in ctx.params or get_close_matches(flag, flags, cutoff=0.85):
+            if key in ctx.params or likely_meant(flag, flags):
                 raise unknown_name("option", flag, flags)
             if not equals:
                 text = words.pop(0) if words and not words[0].startswith("--") else "true"

@@ -96,8 +96,9 @@ def inner_split(log: Log, split: Split, validation: Ints, seed: int) -> Split:
     train = split.dealt == Part.TRAIN
     for group in [log.user] * (split.cut is None) + [np.zeros_like(log.user)]:
         sizes = np.bincount(group[train])
-        wanted = np.bincount(group[validation], minlength=len(sizes))[: len(sizes)]
-        if not len(validation):
+        if len(validation):
+            wanted = np.bincount(group[validation], minlength=len(sizes))[: len(sizes)]
+        else:
             wanted = np.maximum(_VALID_SHARE * sizes, 1).astype(int)
         if (counts := np.minimum(wanted, sizes // 2)).any():
             break

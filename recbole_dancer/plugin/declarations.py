@@ -2,13 +2,12 @@
 
 import json
 import logging
-from difflib import get_close_matches
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, Field, field_validator
 
-from recbole_dancer.errors import SettingsError
+from recbole_dancer.errors import SettingsError, likely_meant
 from recbole_dancer.plugin.known_names import keys_read_by, recbole_keys
 from recbole_dancer.settings import Settings, Task, validated
 
@@ -56,15 +55,15 @@ class Declared(BaseModel):
         return {*self.defaults, *(self.search_space or ())}
 
 
-def warn_of_misspellings(model: type) -> None:
+def warn_of_misspellings(model: type, declared: Declared) -> None:
     """Only a warning: a class may have any attribute, and read its keys in any way."""
     keys = recbole_keys() | Settings.model_fields.keys() | keys_read_by(model)
-    for written, known in ((vars(model), Declared.model_fields), (Declared.by(model).keys, keys)):
+    for written, known in ((vars(model), Declared.model_fields), (declared.keys, keys)):
         for name in sorted(set(written) - set(known)):
-            if near := get_close_matches(name, known, n=1, cutoff=0.85):
+            if near := likely_meant(name, known):
                 logger.warning(
                     "%s has %r, which nothing seems to read. Did you mean %r?",
                     model.__name__,
                     name,
-                    *near,
+                    near,
                 )

@@ -33,8 +33,8 @@ from recbole_dancer.serving.storage import USER_CLASS, SavedModel
 from recbole_dancer.settings import Settings
 
 _COLLECT_ABOVE_ROWS = 150_000  # a collection takes as long as a smaller fit
-
 _ROWS_TO_CHECK = 200
+
 # What decides a run, whether or not the user set it.
 _RECORDED = (
     *("model", "task", "debias", "solver", "seed", "embedding_size", "reg_weight", "epochs"),

@@ -6,14 +6,13 @@ import logging
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import recbole
 from recbole.evaluator import metrics_dict
 
-from recbole_dancer.errors import unknown_name
+from recbole_dancer.errors import likely_meant, unknown_name
 from recbole_dancer.metrics.names import display_name
 from recbole_dancer.settings import Settings
 
@@ -44,7 +43,7 @@ def check_keys(given: Mapping[str, Any], own_keys: Iterable[str], *, strict: boo
     known = recbole_keys() | set(Settings.model_fields) | set(own_keys)
     for key, value in given.items():
         if key not in known:
-            if strict or get_close_matches(str(key), known, cutoff=0.85):
+            if strict or likely_meant(str(key), known):
                 raise unknown_name("setting", key, sorted(known))
             logger.warning("Neither RecBole nor recbole_dancer reads the setting %r.", key)
         if key in _SUB_KEYS and isinstance(value, dict):

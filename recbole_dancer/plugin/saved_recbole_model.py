@@ -88,7 +88,7 @@ class RebuiltModel(Model):
                     "The saved %s scores otherwise than the one that was evaluated. Keep all that "
                     "it learns in parameters or buffers, or list it in other_parameter_name.",
                     self.name,
-                )  # fmt: skip
+                )
 
     @torch.no_grad()
     def _score_by(self, model: Any, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:

@@ -97,7 +97,9 @@ class ModelSpec:
         return {**(weighted if self.declared.applies_weights else {}), **self.declared.defaults}
 
     def check(self, config: Any, settings: Settings) -> None:
-        for method in ("calculate_loss", "predict") if self.is_users else ():
+        if not self.is_users:
+            return
+        for method in ("calculate_loss", "predict"):
             if getattr(self.recbole_class, method) is getattr(AbstractRecommender, method):
                 raise SettingsError(f"{self.name} needs a method {method}(self, interaction).")
 
@@ -155,8 +157,9 @@ class ArraySpec(ModelSpec):
         return model.takes_weights or not loss.weighted or loss.name in model.losses
 
     def defaults(self, task: str, solver: str | None) -> dict[str, Any]:
-        own = super().defaults(task, solver) if self._has_own_loss else self.declared.defaults
-        own = {"solver": "adam", **own} if self._has_own_loss else own
+        own = self.declared.defaults
+        if self._has_own_loss:
+            own = {"solver": "adam", **super().defaults(task, solver)}
         return {**self.array_class.defaults(task, solver or own.get("solver")), **own}
 
     def check(self, config: Any, settings: Settings) -> None:

@@ -102,7 +102,7 @@ class Experiment:
         check_keys(given, {key for spec in specs for key in spec.keys}, strict=True)
         for spec in specs:
             if spec.is_users:
-                warn_of_misspellings(spec.recbole_class)
+                warn_of_misspellings(spec.recbole_class, spec.declared)
         config = RunConfig(model, name, given, has_ratings=source.is_raw or None)
         raw = source.read(config["birth_field"]) if source.is_raw else None
         if raw is not None and raw.log.rating is None:
