@@ -21,7 +21,7 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/lint-imports
 
 format: $(VENV)/.dev-installed
-	$(BIN)/ruff check --fix .
+	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
 $(VENV)/.installed: setup.cfg

@@ -177,12 +177,15 @@ def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender
     saved makes this import code.
     """
     from recbole_dancer.models.contract import MODELS, Model
+    from recbole_dancer.serving.item_to_item import ItemToItem
     from recbole_dancer.serving.recommender import Recommender
-    from recbole_dancer.serving.storage import class_of, read_model
+    from recbole_dancer.serving.storage import ITEM_TO_ITEM, class_of, read_model
 
     folder = Path(model_dir)
     facts, saved = read_model(folder / "model" if (folder / "model").is_dir() else folder)
     kind = class_of(saved, imported(model)) or MODELS.find(saved.name)
+    if saved.details.get(ITEM_TO_ITEM):
+        return Recommender(facts, saved, ItemToItem(saved.state, saved.name))
     if kind is not None and issubclass(kind, Model):
         return Recommender(facts, saved, kind(saved.state))
     from recbole_dancer.plugin.saved_recbole_model import RebuiltModel

@@ -21,6 +21,12 @@ class FindingSummary(TypedDict):
     effect: float | None
     interval: Interval | None
     summary: str
+    applies: bool  # if not, the answer is unclear and the question is not displayed
+
+
+class Change(TypedDict):
+    value: float
+    interval: Interval | None
 
 
 class Difference(TypedDict):
@@ -148,7 +154,43 @@ class TuningSummary(TypedDict):
     trials: list[ConfigValues]  # each with its `score`
 
 
-class RunSummary(Provenance):
+class WindowSummary(TypedDict):
+    part: Literal["valid", "test"]
+    start: str
+    end: str
+    returning_users: int
+    new_users: int
+    unborn_share: float | None  # of returning users' targets
+    score: float | None
+    recent_popularity: float | None
+    lift: Change | None
+
+
+class BacktestSummary(TypedDict):
+    metric: str
+    horizon: str
+    repeats: bool
+    tuning: list[str]  # the first and the last instant
+    windows: list[WindowSummary]
+    recent_popularity: Metrics
+    lift: Change | None
+
+
+class ExposureSummary(TypedDict):
+    corrected: Change  # NDCG with exposure taken out
+    share: Change | None  # of the plain NDCG that this takes away
+
+
+class ListDetails(TypedDict, total=False):
+    """Of one model's lists on the test rows."""
+
+    exposure: ExposureSummary
+    new_users: Metrics  # this and the rest are of a backtest
+    coverage: float
+    by_window: list[float | None]
+
+
+class RunSummary(Provenance, ListDetails):
     model: str
     task: str
     debias: str
@@ -160,9 +202,10 @@ class RunSummary(Provenance):
     tuning: TuningSummary | None
     best_epoch: int
     seed: int
+    backtest: NotRequired[BacktestSummary]
 
 
-class ModelSummary(TypedDict):
+class ModelSummary(ListDetails):
     name: str
     model: str
     debias: str
@@ -208,7 +251,15 @@ class Repeat(TypedDict):
     config: ConfigValues
 
 
-class ComparisonSummary(Provenance):
+class ExampleList(TypedDict):
+    """Titles, or ids where there are none."""
+
+    user: str
+    latest: list[str]
+    recommended: list[str]
+
+
+class ContestSummary(TypedDict):
     task: str
     findings: dict[str, FindingSummary]
     metric: str
@@ -218,11 +269,18 @@ class ComparisonSummary(Provenance):
     models: list[ModelSummary]
     failed: list[Failure]
     data: SplitSummary
-    by_age: list[AtAge]
     weights: Weights
+    backtest: NotRequired[BacktestSummary]
+    examples: NotRequired[list[ExampleList]]  # this and the next are of lists
+    drivers: NotRequired[dict[str, float]]
+
+
+class ComparisonSummary(Provenance, ContestSummary):
+    by_age: list[AtAge]
     drift: "ScoreSeries"
     repeat: Repeat
     seed: int
+    ranker: NotRequired[ContestSummary]  # the contest of lists, beside one of ratings
 
 
 # reweight and drift
@@ -246,11 +304,6 @@ class ReweightSummary(Provenance):
     data: DatedLogSummary
     weights: ItemWeights
     most_changed: list[ChangedItem]
-
-
-class Change(TypedDict):
-    value: float
-    interval: Interval | None
 
 
 class ScoreLine(TypedDict, total=False):

@@ -5,16 +5,18 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from itertools import pairwise
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
+from recbole_dancer.durations import as_length, seconds_in
 from recbole_dancer.errors import SettingsError, unknown_name
 
 MAX_AGE_BINS = 100
+MAX_WINDOWS = 100
 
 Task = Literal["rating", "ranking"]
 Solver = Literal["als", "adam"]
@@ -32,6 +34,8 @@ class Settings(BaseModel):
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    weighs_rows: ClassVar[bool] = True
 
     task: Task | None = None
     debias: str = "naive"
@@ -63,6 +67,9 @@ class Settings(BaseModel):
     reweight_items: Annotated[int, Field(ge=1)] | None = None
     existing_items_only: bool = False
 
+    windows: Annotated[int, Field(ge=1, le=MAX_WINDOWS, strict=True)] | None = None
+    horizon: str | None = None
+
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     seed: int = Field(default=2020, ge=0, lt=2**32)
 
@@ -78,6 +85,13 @@ class Settings(BaseModel):
     @classmethod
     def _path_as_text(cls, value: object) -> object:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator("horizon", mode="before")
+    @classmethod
+    def _a_length(cls, value: object) -> str | None:
+        if isinstance(value, timedelta):
+            value = f"{value.total_seconds():f}s"
+        return None if value is None else as_length(seconds_in(value))
 
     @field_validator("age_bins")
     @classmethod
@@ -100,6 +114,16 @@ class Settings(BaseModel):
         from joblib import cpu_count  # respects affinity and container quotas
 
         return self.threads or cpu_count()
+
+    @property
+    def horizon_seconds(self) -> float | None:
+        return None if self.horizon is None else seconds_in(self.horizon)
+
+
+class WeightlessSettings(Settings):
+    """Of a model that meets its loss without weights on rows, and so needs no propensities."""
+
+    weighs_rows = False
 
 
 Typed = TypeVar("Typed")

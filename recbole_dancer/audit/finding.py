@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from recbole_dancer.results import Answer, FindingSummary
 
+_FOR_POWER = 1.4  # (1.96 + 0.84) / 1.96: four new samples in five would then give an answer
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -11,16 +13,25 @@ class Finding:
     effect: float | None  # None when it cannot be estimated
     interval: tuple[float, float] | None
     summary: str  # one or two plain sentences, with the effect's unit
+    applies: bool = True
 
     def described(self) -> FindingSummary:
         return FindingSummary(
-            answer=self.answer, effect=self.effect, interval=self.interval, summary=self.summary
+            answer=self.answer,
+            effect=self.effect,
+            interval=self.interval,
+            summary=self.summary,
+            applies=self.applies,
         )
 
     @staticmethod
     def unclear(summary: str) -> "Finding":
-        """No estimate at all; the summary says why."""
+        """No estimate at all; the summary says why, and what would settle it."""
         return Finding("unclear", None, None, summary)
+
+    @staticmethod
+    def inapplicable(reason: str) -> "Finding":
+        return Finding("unclear", None, None, reason, applies=False)
 
 
 def answer_from(interval: tuple[float, float], negligible: tuple[float, float]) -> Answer:
@@ -34,3 +45,16 @@ def answer_from(interval: tuple[float, float], negligible: tuple[float, float]) 
     if low > negligible[1] or high < negligible[0]:
         return "yes"
     return "unclear"
+
+
+def growth_to_settle(effect: float, interval: tuple[float, float], threshold: float) -> float:
+    """By what factor the data must grow to put the interval on one side of the threshold, if the
+    effect stays as it is. One that is next to the threshold is measured to within it instead."""
+    wanted = max(abs(effect - threshold) / _FOR_POWER, abs(threshold) / _FOR_POWER)
+    return ((interval[1] - interval[0]) / 2 / wanted) ** 2
+
+
+def would_settle(effect: float, interval: tuple[float, float], threshold: float, of: str) -> str:
+    """A sentence. `of` is what there is too little of, in the plural."""
+    factor = float(f"{max(2.0, growth_to_settle(effect, interval, threshold)):.1g}")
+    return f"About {factor:,.0f} times as many {of} should settle it."

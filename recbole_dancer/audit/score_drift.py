@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.audit.finding import Finding, answer_from
+from recbole_dancer.audit.finding import Finding, answer_from, would_settle
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
 from recbole_dancer.files.times import format_date
@@ -42,17 +42,22 @@ def score_drift(
     The reference is the log's median time by default.
     """
     if log.time is None:
-        return Finding.unclear("The log has no times, so scores cannot be followed over time."), {}
+        return Finding.inapplicable("The log has no times, so scores cannot be followed."), {}
     reference = float(np.median(log.time)) if reference is None else reference
     if reference >= log.time.max():
-        return Finding.unclear("No row is later than the reference date."), {}
+        return Finding.unclear(
+            "No row is later than the reference date. Choose an earlier one."
+        ), {}
     rng = np.random.default_rng(seed)
     share, draw = min(1.0, _MAX_ROWS / len(log)), rng.random(log.n_users)
     halves = [
         log.take(((low <= draw) & (draw < low + share / 2))[log.user]) for low in (0, share / 2)
     ]
     if min(len(np.unique(half.user[times(half) <= reference])) for half in halves) < _MIN_USERS:
-        return Finding.unclear("Too few users had an item by the reference date."), {}
+        return Finding.unclear(
+            f"Too few users had an item by the reference date. It takes about {2 * _MIN_USERS}: "
+            "choose a later one, or add users."
+        ), {}
 
     dates = np.linspace(reference, log.time.max(), _DATES)
     lists = [_probes(other, reference) for other in reversed(halves)]
@@ -114,7 +119,10 @@ def _finding(
     rng: np.random.Generator,
 ) -> Finding:
     if rows < MIN_EFFECTIVE_ROWS or not then.value or not reweighted.value:
-        return Finding.unclear(f"too few rows are on the {name.lower()} to compare their scores.")
+        return Finding.unclear(
+            f"too few rows are on the {name.lower()} to compare their scores. It takes "
+            f"{MIN_EFFECTIVE_ROWS}, and some by the reference date: a longer log would settle it."
+        )
     # Weights refitted to a resample would follow its score at the reference, so the reweighted
     # score varies as that one does. Holding the weights fixed would hide nearly all of the noise.
     interval = bootstrap(
@@ -126,14 +134,16 @@ def _finding(
     assert interval is not None
     low, high = interval
     effect = plain.value / reweighted.value - 1
+    answer = answer_from(interval, NEGLIGIBLE)
+    remedy = would_settle(abs(effect), interval, NEGLIGIBLE[1], "users")
     return Finding(
-        answer_from((low, high), NEGLIGIBLE),
+        answer,
         effect,
         (low, high),
         f"a fixed list of the {name.lower()} scores {abs(effect):.0%} "
         f"{'higher' if effect > 0 else 'lower'} in a plain offline test than in a reweighted one "
         f"({low:+.0%} to {high:+.0%}). "
-        f"A gap within {NEGLIGIBLE[1]:.0%} counts as none.",
+        f"A gap within {NEGLIGIBLE[1]:.0%} counts as none." + f" {remedy}" * (answer == "unclear"),
     )
 
 

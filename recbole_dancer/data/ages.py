@@ -9,6 +9,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import Log
+from recbole_dancer.durations import SECONDS
 from recbole_dancer.errors import SettingsError
 
 if TYPE_CHECKING:  # `recommend` starts sooner without pydantic
@@ -16,8 +17,6 @@ if TYPE_CHECKING:  # `recommend` starts sooner without pydantic
 
 logger = logging.getLogger(__name__)
 
-DAY = 86_400.0
-SECONDS = {"year": 365 * DAY, "month": 365 * DAY / 12, "week": 7 * DAY, "day": DAY, "hour": 3600.0}
 MAX_PERIODS = 1000
 
 # The paper's seven bins and twenty periods, on a log that spans 22 years.
@@ -74,10 +73,12 @@ def latest(group: Ints, time: Floats, size: int) -> Floats:
     return -earliest(group, -time, size)
 
 
-def build_timeline(log: Log, settings: "Settings") -> Timeline:
+def build_timeline(log: Log, settings: "Settings", quiet: bool = False) -> Timeline:
     """Births and presence are facts about the log, so they use every row's time."""
     time = times(log)
-    birth = _births(log, time)
+    first = earliest(log.item, time, log.n_items)
+    birth = first if log.release is None else np.fmin(log.release, first)
+    birth = np.zeros(log.n_items) if log.time is None else birth
     oldest = float((time - birth[log.item]).max())
     fitting = next((u for u, s in SECONDS.items() if oldest >= 5 * s), "hour")
     unit: str = settings.age_unit or fitting
@@ -92,10 +93,8 @@ def build_timeline(log: Log, settings: "Settings") -> Timeline:
             f"These ages make {n_periods:,} propensity periods and the limit is {MAX_PERIODS:,}. "
             "Choose a longer propensity_period or age_unit."
         )
-    if log.time is None:
-        logger.info("The log has no times, so there is one period and age plays no part.")
-    else:
-        logger.info("Item ages in %ss, bins from %s.", unit, ", ".join(f"{b:g}" for b in bins))
+    if not quiet:
+        _announce(log, first, unit, bins)
     return Timeline(
         birth=birth,
         first_seen=earliest(log.user, time, log.n_users),
@@ -113,10 +112,15 @@ def _default_bins(span: float) -> tuple[float, ...]:
     return tuple(edge for edge in stretched if edge == 0 or edge < span)
 
 
-def _births(log: Log, time: Floats) -> Floats:
-    first = earliest(log.item, time, log.n_items)
+def _announce(log: Log, first: Floats, unit: str, bins: tuple[float, ...]) -> None:
     if log.time is None:
-        return np.zeros(log.n_items)
+        logger.info("The log has no times, so there is one period and age plays no part.")
+        return
+    _warn_of_doubtful_births(log, log.time, first)
+    logger.info("Item ages in %ss, bins from %s.", unit, ", ".join(f"{b:g}" for b in bins))
+
+
+def _warn_of_doubtful_births(log: Log, time: Floats, first: Floats) -> None:
     if log.release is None:
         start, end = time.min(), time.max()
         early = float(np.mean(first[np.isfinite(first)] < start + 0.05 * (end - start)))
@@ -127,7 +131,7 @@ def _births(log: Log, time: Floats) -> Floats:
                 "name their field with birth_field.",
                 100 * early,
             )
-        return first
+        return
     used = np.isfinite(first)
     undated, premature = np.isnan(log.release) & used, log.release > first
     if undated.any() or premature.any():
@@ -137,4 +141,3 @@ def _births(log: Log, time: Floats) -> Floats:
             undated.sum(),
             premature.sum(),
         )
-    return np.fmin(log.release, first)

@@ -40,6 +40,19 @@ class Log:
         columns = {name: getattr(self, name) for name in _ROW_ARRAYS}
         return replace(self, **{k: v[rows] for k, v in columns.items() if v is not None})
 
+    def renumbered(self) -> tuple["Log", Ints, Ints]:
+        """Only the users and items with rows, in order of appearance; and their old positions."""
+        (user, users), (item, items) = pd.factorize(self.user), pd.factorize(self.item)
+        log = replace(
+            self,
+            user=user.astype(np.int32),
+            item=item.astype(np.int32),
+            user_ids=self.user_ids[users],
+            item_ids=self.item_ids[items],
+            release=None if self.release is None else self.release[items],
+        )
+        return log, users, items
+
 
 _ROW_ARRAYS = ("user", "item", "rating", "time", "propensity")
 

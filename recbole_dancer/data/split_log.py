@@ -7,6 +7,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.ages import Timeline, latest, times
+from recbole_dancer.data.events import Events
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.sample import MIN_SAMPLE_ROWS
@@ -42,6 +43,11 @@ class SplitLog:
     @property
     def training(self) -> Mask:
         return self.split.part == Part.TRAIN
+
+    @cached_property
+    def training_events(self) -> Events:
+        """With the repeats that were merged."""
+        return Events.of(self.log.take(self.split.dealt == Part.TRAIN))
 
     @property
     def self_selected(self) -> Mask:

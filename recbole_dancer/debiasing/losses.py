@@ -1,7 +1,7 @@
 """The losses that `debias` names. A model asks a loss what it needs, and never for its name."""
 
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Loss(Named):
     """By default, each row's loss over its propensity."""
 
     weighted: ClassVar[bool] = True
+    exposure_differs: ClassVar[Literal["never", "by item", "by item and time"]] = "by item and time"
     imputes: ClassVar[bool] = False  # if so, weights on the log's rows are not all that it needs
     corrects_ages: ClassVar[bool] = False  # whether tuning turns the age correction on
     metric_prefix: ClassVar[str] = "SNIPS"  # of the metrics that estimate what this loss does
@@ -40,6 +41,7 @@ class Naive(Loss):
     """Equation 3."""
 
     name, weighted, metric_prefix, tuned_after = "naive", False, "", None
+    exposure_differs = "never"
 
 
 @LOSSES.add
@@ -47,6 +49,7 @@ class Static(Loss):
     """Equation 4. Pop stands in for an estimator that knows ages."""
 
     name = "static"
+    exposure_differs = "by item"
 
     @classmethod
     def accepts(cls, estimator: type[PropensityEstimator]) -> bool:
@@ -90,6 +93,8 @@ def loss_named(name: str) -> type[Loss]:
 
 
 def training_propensities(selection: Selection, settings: Settings) -> Propensities | None:
-    """None under a loss without weights."""
+    """None where no row is weighted."""
     loss = loss_named(settings.debias)
-    return loss.propensities(selection, settings) if loss.weighted else None
+    return (
+        loss.propensities(selection, settings) if loss.weighted and settings.weighs_rows else None
+    )

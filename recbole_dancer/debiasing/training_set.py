@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.events import Events
+from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.debiasing.doubly_robust import SampledCells
 from recbole_dancer.debiasing.losses import Loss, loss_named, training_propensities
 from recbole_dancer.debiasing.weights import inverse_weights
@@ -24,6 +26,7 @@ class TrainingSet:
     _selection: Selection
     _settings: Settings
     _places: Ints  # of the rows, in the log
+    repeats: bool = False  # whether a list may hold an item that the user has had
 
     @property
     def loss(self) -> type[Loss]:
@@ -57,6 +60,15 @@ class TrainingSet:
     def time(self) -> Floats | None:
         time = self._selection.data.log.time
         return None if time is None else time[self._places]
+
+    @property
+    def events(self) -> Events:
+        return self._selection.data.training_events
+
+    @property
+    def horizon(self) -> float:
+        """How far ahead lists should look, in seconds."""
+        return self._settings.horizon_seconds or default_horizon(self.events)
 
     @cached_property
     def propensity(self) -> Floats:

@@ -34,6 +34,7 @@ class DataSource:
     valid: File | None = None
     test: File | None = None
     options: ReadOptions = field(default_factory=ReadOptions)
+    catalogue: str | Path | pd.DataFrame | None = None
 
     def __post_init__(self) -> None:
         split = any(file is not None for file in (self.train, self.valid, self.test))
@@ -57,7 +58,7 @@ class DataSource:
             return {name: value for name, value in values.items() if value is not None}
 
         options = taken([f.name for f in fields(ReadOptions) if f.name != "birth_column"])
-        files = taken(["dataset", "log", "train", "valid", "test"])
+        files = taken(["dataset", "log", "train", "valid", "test", "catalogue"])
         return cls(**files, options=ReadOptions(**options)), rest
 
     @property

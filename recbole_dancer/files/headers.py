@@ -8,11 +8,12 @@ def _with_id(nouns: str) -> list[str]:
 
 
 _ITEMS = "item movie product article book song track video game film content news business"
+_ITEM_CODES = ("iid", "sku", "asin", "isbn", "stockcode", "productcode", "itemcode")
 
 # Headers as `plain_name` leaves them. Where a file has several, the earliest here wins.
 HEADERS = {
     "user": [*_with_id("user customer reviewer visitor member client account"), "uid", "username"],
-    "item": [*_with_id(_ITEMS + " artist anime recipe"), "iid", "sku", "asin", "isbn", "itemname"],
+    "item": [*_with_id(_ITEMS + " artist anime recipe"), *_ITEM_CODES, "itemname"],
     "rating": [
         *("rating", "ratings", "userrating", "bookrating", "stars", "starrating"),
         *("overall", "score"),
@@ -20,9 +21,13 @@ HEADERS = {
     "time": [
         *("timestamp", "datetime", "unixtime", "unixreviewtime", "eventtime", "ratedat"),
         *("createdat", "ts", "date", "time", "ratingdate", "reviewdate", "eventdate"),
+        *("invoicedate", "orderdate", "purchasedate", "transactiondate"),
     ],
     "propensity": ["propensity", "propensityscore"],
-    "title": ["title", "movietitle", "itemtitle", "booktitle", "name", "itemname", "productname"],
+    "title": [
+        *("title", "movietitle", "itemtitle", "booktitle", "name", "itemname", "productname"),
+        "description",
+    ],
 }
 _TIME_CELL = re.compile(r"\d{8,}(\.\d*)?|\d+([-/.])\w+\2\d+.*")
 _NUMBER_CELL = re.compile(r"[-+]?[\d.,]*\d")

@@ -54,7 +54,7 @@ def read_pairs(source: str | Path | pd.DataFrame, options: ReadOptions = _DEFAUL
     return log
 
 
-def read_titles(path: str | Path, encoding: str = "utf-8") -> dict[str, str]:
+def read_titles(path: str | Path | pd.DataFrame, encoding: str = "utf-8") -> dict[str, str]:
     """The title of each item that has one."""
     table = read_table(path, Wanted(("item", "title")), encoding)
     (items, ids), (titles, texts) = encode_ids(table["item"]), encode_ids(table["title"])
@@ -103,14 +103,4 @@ def _without_incomplete_rows(log: Log, locate: Callable[[int], str]) -> Log:
             )
     if not left_out:
         return log
-    log = log.take(keep)
-    (user, users), (item, items) = pd.factorize(log.user), pd.factorize(log.item)
-    return replace(
-        log,
-        user=user.astype(np.int32),
-        item=item.astype(np.int32),
-        user_ids=log.user_ids[users],
-        item_ids=log.item_ids[items],
-        release=None if log.release is None else log.release[items],
-        left_out=left_out,
-    )
+    return replace(log.take(keep).renumbered()[0], left_out=left_out)

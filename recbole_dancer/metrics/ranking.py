@@ -1,5 +1,6 @@
 """Top-k metrics from the rank of each held-out item: plain, IPS-weighted and reweighted."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,9 @@ from recbole_dancer.metrics.estimates import (
     mean_of_user_ratios,
     per_user,
 )
-from recbole_dancer.metrics.names import parts
+from recbole_dancer.metrics.names import RANKING_METRICS, parts
+
+UNRANKED = np.iinfo(np.int32).max
 
 
 @njit(cache=True, nogil=True)
@@ -28,7 +31,7 @@ def ranks_of(scores: Floats, query: Ints, item: Ints, tie_order: Ints) -> Ints:
         ahead = 0
         for j in range(len(row)):
             ahead += (row[j] > own) | ((row[j] == own) & (tie_order[j] < ticket))
-        ranks[n] = ahead + 1 if own > -np.inf else np.iinfo(np.int32).max
+        ranks[n] = ahead + 1 if own > -np.inf else UNRANKED
     return ranks
 
 
@@ -37,6 +40,11 @@ def gain(name: str, rank: Ints, k: int) -> Floats:
     rank = rank.astype(np.int64)
     value = {"NDCG": 1 / np.log2(rank + 1), "MRR": 1 / rank}.get(name, 1.0)
     return np.where(rank <= k, value, 0.0)
+
+
+def _ideal_gain(size: Ints, k: int) -> Floats:
+    """Of a list that opens with all of its `size` held-out items."""
+    return np.cumsum(gain("NDCG", np.arange(1, k + 1), k))[np.minimum(size, k) - 1]
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,31 @@ class ScoredRanks:
             return mean_of_user_ratios(weighted, self._sum(self.weight))
         return Estimate.of(weighted, self._sum(self.weight if prefix == "SNIPS" else None))
 
+    def estimates(self, metrics: Iterable[str]) -> dict[str, Estimate]:
+        """For those metrics that are sums over users."""
+        return {
+            m: self.estimate(m) for m in metrics if "".join(parts(m)).lower() in RANKING_METRICS
+        }
+
+    def corrected_ndcg(self, k: int) -> Estimate:
+        """NDCG with each item's gain times its weight. Unlike SNIPSNDCG it keeps NDCG's scale.
+
+        The weights are scaled to a mean of 1 among these items, each counted as NDCG counts it.
+        """
+        _, first, query = np.unique(self.query, return_index=True, return_inverse=True)
+        worth = 1 / _ideal_gain(np.bincount(query), k)[query]
+        weight = self.weight / np.average(self.weight, weights=worth)
+        gains = weight * worth * gain("NDCG", self.rank, k)
+        return Estimate.of(self._sum(gains), per_user(self.user[first], None, self.n_users))
+
+    def hits(self, k: int) -> Ints:
+        """(lists, k + 1): which of the top k places are hits, then how many items were held out."""
+        line, listed = np.unique(self.query, return_inverse=True)[1], self.rank <= k
+        hits = np.zeros((line.max() + 1, k + 1), dtype=np.int32)
+        hits[line[listed], self.rank[listed] - 1] = 1
+        hits[:, k] = np.bincount(line)
+        return hits
+
     def _plain(self, name: str, k: int) -> Estimate:
         """RecBole's own definitions, list by list, so that they too get an interval."""
         _, first, query = np.unique(self.query, return_index=True, return_inverse=True)
@@ -82,7 +115,7 @@ class ScoredRanks:
             value = np.zeros(len(size))
             np.maximum.at(value, query, gains)
         else:
-            ideal = np.cumsum(gain(name, np.arange(1, k + 1), k))[np.minimum(size, k) - 1]
+            ideal = _ideal_gain(size, k)
             value = np.bincount(query, gains) / {"Recall": size, "NDCG": ideal}.get(name, k)
         owner = self.user[first]
         return Estimate.of(

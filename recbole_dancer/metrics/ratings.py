@@ -1,6 +1,6 @@
 """Rating metrics: plain, inverse-propensity weighted, and doubly robust."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.metrics.estimates import Estimate, mean_of_user_ratios, per_user
-from recbole_dancer.metrics.names import parts
+from recbole_dancer.metrics.names import RATING_METRICS, parts
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,10 @@ class ScoredRatings:
         if prefix == "DR" and self._imputed is not None:
             weighted += self._imputation_term(name, self._imputed)
         return Estimate.of(weighted, self.cells, root)  # Equation 8
+
+    def estimates(self, metrics: Iterable[str]) -> dict[str, Estimate]:
+        """For those metrics that are sums over users."""
+        return {name: self.estimate(name) for name in metrics if name.lower() in RATING_METRICS}
 
     @cached_property
     def _imputed(self) -> Imputed | None:

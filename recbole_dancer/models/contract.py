@@ -28,6 +28,13 @@ class ModelSettings:
     epochs: int = 1
 
 
+@dataclass(frozen=True)
+class WholeFitSettings(ModelSettings):
+    """Of a model that runs all of its epochs, and is validated once, at their end."""
+
+    eval_step: int = 1_000_000
+
+
 class Model(Named):
     """`fit` fills `state`, and scores depend on `state` alone, so `Model(state)` restores a model.
 
@@ -41,6 +48,7 @@ class Model(Named):
     knows_age: ClassVar[bool] = True
     search_space: ClassVar[Mapping[str, Sequence[Any]]] = {}  # for `--tune`, one key at a time
     in_lineup: ClassVar[Sequence[str]] = ()  # the tasks for which `compare` enters it by default
+    is_for_repeats: ClassVar[bool] = False  # if so, it enters only where lists may repeat items
     cost: ClassVar[float] = 1  # of tuning it, roughly; the costliest start first
     scores_unknown: ClassVar[bool] = True  # whether position 0 gets a meaningful rating
 
@@ -67,6 +75,14 @@ class Model(Named):
         """A ranker's (items,) scores for someone it has not seen, from their items in order."""
         raise SettingsError(f"{self.name} cannot use a history.")
 
+    def moment(self, time: Floats) -> Floats:
+        """For each time, one with the same scores. Queries that share it are scored together."""
+        return time
+
+    def drivers(self) -> dict[str, float]:
+        """What moves its scores, in words, each with its share. Most models cannot say."""
+        return {}
+
     def spread(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         """The predictive standard deviation of each row's rating."""
         able = [model.name for model in MODELS if model.spread is not Model.spread]
@@ -84,7 +100,8 @@ class Model(Named):
     @classmethod
     def search(cls, settings: Any, loss: "type[Loss]", ratings: Floats | None) -> SearchSpace:
         """For more than `search_space` can say. `ratings` is None for ranking."""
-        return SearchSpace([*grids(cls.search_space), Power()] if cls.search_space else [])
+        tempers = cls.search_space and cls.takes_weights
+        return SearchSpace([*grids(cls.search_space), *([Power()] if tempers else [])])
 
 
 class IterativeModel(Model):

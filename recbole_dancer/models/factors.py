@@ -9,6 +9,7 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.factors import scores
+from recbole_dancer.factors.fold_in import likeliest_user
 from recbole_dancer.factors.rows import Rows
 from recbole_dancer.factors.scores import FORMS, Form
 from recbole_dancer.models.averages import item_means
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
     from recbole_dancer.settings import Settings as RunSettings
 
 _AUXILIARY_SWEEPS = 8  # of the fits behind a correction, and of those on folds
-_NEWTON_STEPS = 10
 _RANKING = {"solver": "adam", "reg_weight": 0.7, "loss_type": "BPR"}
 _ADAM = {"epochs": 100, "stopping_step": 4, "learning_rate": 0.005}
 
@@ -119,16 +119,7 @@ class FactorModel(IterativeModel):
         """The likeliest p_u, if items are picked by softmax and the user is like those seen."""
         vectors, offsets = scores.item_terms(self.form, self.state, np.arange(len(ages)), ages)
         others = self.state["user_factors"][1:].astype(float)
-        typical, precision = others.mean(0), 1 / (others.var(0) + 1e-9)
-        user = typical.copy()
-        for _ in range(_NEWTON_STEPS):
-            logits = vectors @ user + offsets
-            chance = np.exp(logits - np.logaddexp.reduce(logits))
-            centred = vectors - chance @ vectors
-            slope = centred[history].sum(0) - precision * (user - typical)
-            curvature = len(history) * (centred.T * chance) @ centred + np.diag(precision)
-            step = np.linalg.solve(curvature, slope)
-            user += step / max(1.0, np.abs(centred @ step).max())  # a long step can overshoot
+        user = likeliest_user(vectors, offsets, history, others.mean(0), 1 / (others.var(0) + 1e-9))
         return vectors @ user + offsets
 
     @classmethod
@@ -188,7 +179,7 @@ class MF(FactorModel):
 class TMF(FactorModel):
     """p_u . q_i + b + b_u + b_i + b_t"""
 
-    form, in_lineup, cost = FORMS["TMF"], ("rating", "ranking"), 20
+    form, in_lineup, cost = FORMS["TMF"], ("rating",), 20
 
 
 @MODELS.add

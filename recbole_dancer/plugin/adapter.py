@@ -88,8 +88,9 @@ class ArrayAdapter(GeneralRecommender):
 
     def score_all(self, users: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
         """Each item at its age at the user's query time. One not born by then is never offered."""
-        items, order = torch.arange(self.n_items, device=users.device), time.argsort()
-        moments, sizes = time[order].unique_consecutive(return_counts=True)
+        moment = torch.as_tensor(self.array_model.moment(time.cpu().numpy()), device=time.device)
+        items, order = torch.arange(self.n_items, device=users.device), moment.argsort()
+        moments, sizes = moment[order].unique_consecutive(return_counts=True)
         lists = [
             self.score_items(asking, self.age_bin(items, at), float(at))
             for at, asking in zip(moments, users[order].split(sizes.tolist()), strict=True)

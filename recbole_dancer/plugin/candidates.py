@@ -11,7 +11,7 @@ from scipy import sparse
 
 from recbole_dancer.arrays import Ints
 from recbole_dancer.data.splits import Part
-from recbole_dancer.plugin.configuration import NEW_ITEMS_ONLY
+from recbole_dancer.plugin.configuration import lists_repeats
 
 logger = logging.getLogger(__name__)
 
@@ -24,10 +24,9 @@ class Candidates:
         training, held_out = log.take(roles == Part.TRAIN), log.take(dataset.rows)
         self._n_items = dataset.item_num
         self._is_new = np.bincount(training.user + 1, minlength=dataset.user_num) == 0
-        self._popularity = torch.from_numpy(np.bincount(training.item + 1, minlength=self._n_items))
         self._repeats = np.empty(0, np.int64)
         self._dataset = dataset
-        self._only_new = dataset.config[NEW_ITEMS_ONLY] or not dataset.config["repeatable"]
+        self._only_new = not lists_repeats(dataset.config)
         if self._only_new:
             earlier = dataset.earlier_rows()
             keys = [self._key(each.user + 1, each.item + 1) for each in (held_out, earlier)]
@@ -55,6 +54,10 @@ class Candidates:
         """RecBole hides nothing from a sequence model."""
         if self._only_new:
             scores[self._had[users].nonzero()] = -torch.inf
+
+    @cached_property
+    def _popularity(self) -> torch.Tensor:
+        return torch.from_numpy(self._dataset.popularity())
 
     @cached_property
     def _had(self) -> sparse.csr_array:

@@ -153,7 +153,7 @@ class RankCollector(RowCollector):
         struct = super().get_data_struct()
         struct.set(SCORED, self.scored)
         if self._fill_topk:
-            struct.set("rec.topk", self._hits(self.scored))
+            struct.set("rec.topk", torch.from_numpy(self.scored.hits(max(self.topk))))
         return struct
 
     @cached_property
@@ -174,11 +174,3 @@ class RankCollector(RowCollector):
         if self._dataset.data.split.by_time:
             return self.reweighting.for_later_rows(log.user, log.item)
         return self.reweighting.for_random_rows(log.user, log.item)
-
-    def _hits(self, scored: ScoredRanks) -> torch.Tensor:
-        """(lists, k + 1): which of the top k places are hits, then how many items were held out."""
-        k, (_, line) = max(self.topk), np.unique(scored.query, return_inverse=True)
-        hits = np.zeros((line.max() + 1, k + 1), dtype=np.int32)
-        hits[line[scored.rank <= k], scored.rank[scored.rank <= k] - 1] = 1
-        hits[:, k] = np.bincount(line)
-        return torch.from_numpy(hits)

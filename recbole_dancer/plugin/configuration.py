@@ -24,7 +24,7 @@ from recbole_dancer.plugin.metrics import ADDED_METRICS
 from recbole_dancer.plugin.repairs.patching import wrap
 from recbole_dancer.plugin.specs import ModelRef, ModelSpec, spec_of
 from recbole_dancer.propensity.estimator import estimator_class
-from recbole_dancer.settings import Settings, Task
+from recbole_dancer.settings import Settings, Task, WeightlessSettings
 
 ACTIVE = "dancer_active"
 NEW_ITEMS_ONLY = "dancer_new_items_only"  # not `repeatable`, which a sequence model always is
@@ -45,7 +45,13 @@ def is_active(config: Any) -> bool:
 
 
 def settings_of(config: Config) -> Settings:
-    return Settings.among(config.final_config_dict)
+    kind = Settings if spec_of(config.model_class).weighs_rows else WeightlessSettings
+    return kind.among(config.final_config_dict)
+
+
+def lists_repeats(config: Config) -> bool:
+    """Whether a list may hold an item that the user has had."""
+    return bool(config["task"] == "ranking" and not config[NEW_ITEMS_ONLY])
 
 
 class RunConfig(Config):
@@ -213,7 +219,11 @@ def _complete(original: Callable[..., dict[str, Any]], config: Config) -> dict[s
     if settings.reference_date is not None and "metrics" not in given:
         metrics += [f"Reweighted{name}" for name in ("Recall", "NDCG", "Hit", "MRR")]
     if "valid_metric" not in given:
-        final["valid_metric"] = _matching_metric(settings, metrics, _listed(final["topk"])[0])
+        weighs = spec_of(config.model_class).weighs_rows
+        prefix = loss_named(settings.debias).metric_prefix if weighs else ""
+        final["valid_metric"] = _matching_metric(
+            settings, prefix, metrics, _listed(final["topk"])[0]
+        )
     needed = str(final["valid_metric"]).partition("@")[0]
     final["metrics"] = metrics + [needed] * (needed.lower() not in map(str.lower, metrics))
     if settings.reference_date is not None and settings.task == "rating":
@@ -225,11 +235,10 @@ def _complete(original: Callable[..., dict[str, Any]], config: Config) -> dict[s
     return final
 
 
-def _matching_metric(settings: Settings, metrics: list[str], k: int) -> str:
+def _matching_metric(settings: Settings, prefix: str, metrics: list[str], k: int) -> str:
     """Early stopping watches an estimate of what the loss estimates."""
     if "auc" in map(str.lower, metrics):
         return "AUC"
-    prefix = loss_named(settings.debias).metric_prefix
     if settings.task == "rating":
         return f"{prefix}MSE"
     return f"{'SNIPS' if prefix else ''}NDCG@{k}"

@@ -14,17 +14,20 @@ from recbole.utils import FeatureSource, FeatureType, ModelType
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.data.ages import bin_of, latest, times
 from recbole_dancer.data.log import Log
+from recbole_dancer.data.popularity import recent_popularity
 from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.sample import align_sample
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import LEFT_OUT, Part, given_split, is_by_time
+from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.debiasing.training_set import TrainingSet
+from recbole_dancer.durations import seconds_in
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.files.data_source import RawLog
 from recbole_dancer.files.reading import read_log
 from recbole_dancer.metrics.ratings import Scale
 from recbole_dancer.plugin import fields
-from recbole_dancer.plugin.configuration import is_active, settings_of
+from recbole_dancer.plugin.configuration import is_active, lists_repeats, settings_of
 from recbole_dancer.plugin.eval_args import split_rows
 from recbole_dancer.plugin.repairs.loading import narrow_feature_times
 from recbole_dancer.plugin.repairs.patching import specialise
@@ -66,8 +69,13 @@ class DancerDataset(LoadsLog, Dataset):
             # A log with times may be split again, so any of its rows may come to be tested.
             tested = self.log.take(split.rows(Part.TEST)) if self.log.time is None else self.log
             sample = align_sample(sample, self.log, tested)
-        data = SplitLog(self.log, self.timeline, split, settings.test_is_random, sample, repeats)
-        self.selection = Selection(data.under(split))
+        self.divide(
+            SplitLog(self.log, self.timeline, split, settings.test_is_random, sample, repeats)
+        )
+
+    def divide(self, data: SplitLog) -> None:
+        """The last step of loading."""
+        self.selection = Selection(data.under(data.split))
         self._add_age_fields()
 
     @property
@@ -130,7 +138,19 @@ class DancerDataset(LoadsLog, Dataset):
     @property
     def training_set(self) -> TrainingSet:
         """Of a training part."""
-        return TrainingSet(self.selection, settings_of(self.config), self.rows)
+        return TrainingSet(
+            self.selection, settings_of(self.config), self.rows, lists_repeats(self.config)
+        )
+
+    def popularity(self) -> Floats:
+        """Each item's share of recent popularity: the list of a user without training rows."""
+        events, spec = self.data.training_events, spec_of(self.config.model_class)
+        half_life = self.config["half_life"] if spec.takes("half_life") else None
+        horizon = settings_of(self.config).horizon_seconds or default_horizon(events)
+        (counts,) = recent_popularity(
+            events, horizon, half_life and seconds_in(half_life), np.array([events.end])
+        )
+        return counts / counts.sum()
 
     def earlier_rows(self) -> Log:
         """Those of the parts before this one."""

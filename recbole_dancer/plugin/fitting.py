@@ -2,7 +2,7 @@
 
 import gc
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,9 @@ from recbole_dancer.metrics.ranking import ScoredRanks
 from recbole_dancer.metrics.ratings import ScoredRatings
 from recbole_dancer.models.contract import Model
 from recbole_dancer.plugin import limits
-from recbole_dancer.plugin.configuration import settings_of
+from recbole_dancer.plugin.configuration import lists_repeats, settings_of
 from recbole_dancer.plugin.dataset import DancerDataset
+from recbole_dancer.plugin.item_to_item import item_to_item_state
 from recbole_dancer.plugin.known_names import recbole_keys
 from recbole_dancer.plugin.process_state import PrivateState
 from recbole_dancer.plugin.saved_recbole_model import RebuiltModel, saved_model
@@ -28,8 +29,9 @@ from recbole_dancer.plugin.specs import ArraySpec, spec_of
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.results import HeldOutItemWeights, ItemWeights
 from recbole_dancer.serving.facts import LogFacts
+from recbole_dancer.serving.item_to_item import ItemToItem
 from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.serving.storage import USER_CLASS, SavedModel
+from recbole_dancer.serving.storage import ITEM_TO_ITEM, RANKER, REPEATS, USER_CLASS, SavedModel
 from recbole_dancer.settings import Settings
 
 _COLLECT_ABOVE_ROWS = 150_000  # a collection takes as long as a smaller fit
@@ -49,6 +51,7 @@ class Evaluation:
     rows: Ints  # of the log
     output: Array  # a prediction or a rank for each of `rows`
     scored: ScoredRatings | ScoredRanks
+    k: int  # the first of `topk`
 
 
 class Fit:
@@ -67,7 +70,8 @@ class Fit:
         with self._running():
             started = time.perf_counter()
             training_propensities(dataset.selection, self.settings)
-            dataset.selection.evaluation(self.settings)
+            if (dataset.data.split.part > Part.TRAIN).any():
+                dataset.selection.evaluation(self.settings)
             self.seconds = {"propensity": time.perf_counter() - started, "evaluate": 0.0}
             started = time.perf_counter()
             self._train(dataset)
@@ -103,15 +107,20 @@ class Fit:
             metrics = self._trainer.point_estimates(self._loaders[part], load_best_model=False)
         if metrics is None:
             return None
-        estimates, collector = self._trainer.estimates(metrics), self._trainer.eval_collector
+        collector = self._trainer.eval_collector
+        estimates = collector.scored.estimates(metrics)
         self.seconds["evaluate"] += time.perf_counter() - started
-        return Evaluation(
-            metrics, estimates, collector.held_out.rows, collector.output, collector.scored
-        )
+        rows, k = collector.held_out.rows, self.config["topk"][0]
+        return Evaluation(metrics, estimates, rows, collector.output, collector.scored, k)
 
     def predict(self, log: Log) -> Floats:
         with self._running():
             return self._trainer.predict_log(self.dataset, log)
+
+    @property
+    def drivers(self) -> dict[str, float]:
+        model = getattr(self._trainer.model, "array_model", None)
+        return {} if model is None else model.drivers()
 
     def reweighting_summary(self) -> HeldOutItemWeights | None:
         """Of the item weights, and of the rows that were evaluated last."""
@@ -142,7 +151,8 @@ class Fit:
             values["weight_power"] = settings.weight_power
         return plain({**config.variable_config_dict, **values})
 
-    def recommender(self) -> Recommender:
+    def recommender(self, ranker: str | None = None) -> Recommender:
+        """`ranker` names a model that is saved beside it, and makes better lists."""
         dataset, spec, trained = self.dataset, self.spec, self._trainer.model
         training = np.asarray(dataset.roles) == Part.TRAIN
         rates = self.settings.task == "rating" and self.config["threshold"] is None
@@ -150,6 +160,9 @@ class Fit:
         if isinstance(spec, ArraySpec) and not spec.is_users:
             saved = SavedModel(spec.name, trained.arrays())
             model = spec.array_class(saved.state)
+        elif (state := item_to_item_state(trained, dataset)) is not None:
+            saved = SavedModel(spec.name, state, {ITEM_TO_ITEM: True})
+            model = ItemToItem(state, spec.name)
         else:
             saved = saved_model(spec.name, trained, dataset, self.repeatable_settings())
             model = rebuilt = RebuiltModel(spec.recbole_class, saved)
@@ -160,6 +173,11 @@ class Fit:
                 )
         if spec.users_class:
             saved.details[USER_CLASS] = spec.reference
-        return Recommender(
-            LogFacts.of(dataset.log, dataset.timeline, training, rates), saved, model
-        )
+        if ranker:
+            saved.details[RANKER] = ranker
+        if lists_repeats(self.config):
+            saved.details[REPEATS] = True
+        facts = LogFacts.of(dataset.log, dataset.timeline, training, rates)
+        if self.settings.task == "ranking":
+            facts = replace(facts, fallback=dataset.popularity())
+        return Recommender(facts, saved, model)

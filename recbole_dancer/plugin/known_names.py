@@ -11,6 +11,7 @@ from typing import Any
 
 import recbole
 from recbole.evaluator import metrics_dict
+from recbole.utils import dataset_arguments, general_arguments
 
 from recbole_dancer.errors import likely_meant, unknown_name
 from recbole_dancer.metrics.names import display_name
@@ -36,6 +37,11 @@ def recbole_keys() -> frozenset[str]:
             if not path.stem.endswith("url"):
                 keys.update(pattern.findall(path.read_text(encoding="utf-8")))
     return frozenset(keys)
+
+
+def data_and_machine_keys() -> set[str]:
+    """Those of RecBole's that say nothing of a model, its training or its evaluation."""
+    return {*dataset_arguments, *general_arguments} - Settings.model_fields.keys()
 
 
 def check_keys(given: Mapping[str, Any], own_keys: Iterable[str], *, strict: bool) -> None:

@@ -13,8 +13,9 @@ from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType, ModelType
 
 from recbole_dancer.arrays import Array, Floats, Ints
-from recbole_dancer.data.ages import SECONDS, Timeline, times
+from recbole_dancer.data.ages import Timeline, times
 from recbole_dancer.data.log import Log
+from recbole_dancer.durations import SECONDS
 from recbole_dancer.errors import ModelFileError
 from recbole_dancer.factors.rows import Rows
 from recbole_dancer.files.output import plain

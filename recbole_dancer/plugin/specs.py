@@ -31,7 +31,7 @@ _adapters: dict[type, type] = {}
 class ModelSpec:
     """Of a RecBole class. A subclass of a model is treated as that model, bar what it declares."""
 
-    knows_age = True
+    knows_age = weighs_rows = True
 
     def __init__(self, recbole_class: Any) -> None:
         self.recbole_class = recbole_class
@@ -125,7 +125,7 @@ class ArraySpec(ModelSpec):
     def __init__(self, recbole_class: type[ArrayAdapter]) -> None:
         super().__init__(recbole_class)
         self.array_class = model = recbole_class.array_class
-        self.knows_age = model.knows_age
+        self.knows_age, self.weighs_rows = model.knows_age, model.takes_weights
         self.traits = Traits(in_lineup=model.in_lineup, cost=model.cost)
         self._has_own_loss = recbole_class.calculate_loss is not adapter_of(model).calculate_loss
         self._has_own_scores = recbole_class.predict is not ArrayAdapter.predict
@@ -213,9 +213,10 @@ def spec_of(model: ModelRef) -> ModelSpec:
     return (ArraySpec if issubclass(found, ArrayAdapter) else ModelSpec)(found)
 
 
-def default_lineup(task: str) -> list[str]:
+def default_lineup(task: str, repeats: bool = False) -> list[str]:
     """The costliest come first, so that the workers finish together."""
-    traits: Mapping[str, Any] = {**TRAITS, **{model.name: model for model in MODELS}}
+    own = {model.name: model for model in MODELS if repeats or not model.is_for_repeats}
+    traits: Mapping[str, Any] = {**TRAITS, **own}
     entered = [name for name, own in traits.items() if task in own.in_lineup]
     return sorted(entered, key=lambda name: -traits[name].cost)
 

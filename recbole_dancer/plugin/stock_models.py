@@ -38,12 +38,16 @@ TRAITS = {
     "ItemKNN": Traits(
         [Grid("k", [30, 100, 300]), Grid("shrink", [0.0, 10.0, 50.0])], ["ranking"], cost=2
     ),
-    "EASE": Traits([Grid("reg_weight", [10.0, 50.0, 250.0, 1000.0, 4000.0])], is_dense=True),
+    "EASE": Traits(
+        [Grid("reg_weight", [10.0, 50.0, 250.0, 1000.0, 4000.0])],
+        ["ranking"],
+        cost=5,
+        is_dense=True,
+    ),
     "ADMMSLIM": Traits(is_dense=True),
-    "BPR": Traits(in_lineup=["ranking"], cost=15),
+    "BPR": Traits(cost=15),
     "LightGCN": Traits(
         [Grid("reg_weight", [1e-5, 1e-3, 1e-2]), Grid("learning_rate", [0.003, 0.01, 0.03])],
-        ["ranking"],
         cost=200,
     ),
     "FM": Traits(in_lineup=["rating"], cost=100),

@@ -10,8 +10,7 @@ from recbole.trainer import Trainer
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import DivergedError, SettingsError
-from recbole_dancer.metrics.estimates import Estimate, effective_sample_size
-from recbole_dancer.metrics.names import RANKING_METRICS, RATING_METRICS, parts
+from recbole_dancer.metrics.estimates import effective_sample_size
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.adapter import ArrayAdapter
 from recbole_dancer.plugin.collectors import RankCollector, RatingCollector, RowCollector
@@ -42,7 +41,7 @@ class DancerTrainer(Trainer):
         """RecBole's figures, each followed by its interval, and the effective sample size."""
         result = self.point_estimates(eval_data, *args, **kwargs)
         if result is not None:
-            for name, estimate in self.estimates(result).items():
+            for name, estimate in self.eval_collector.scored.estimates(result).items():
                 for end, value in zip(("low", "high"), estimate.interval() or (), strict=False):
                     result[f"{name}_{end}"] = round(value, self.config["metric_decimal_place"])
             result["ess"] = round(effective_sample_size(self.eval_collector.scored.weight), 1)
@@ -57,12 +56,6 @@ class DancerTrainer(Trainer):
         self.eval_collector.begin(self._held_out)
         result = super().evaluate(eval_data, *args, **kwargs)
         return {name: float(value) for name, value in result.items()}
-
-    def estimates(self, names: Any) -> dict[str, Estimate]:
-        """Of the last evaluation, for those metrics that are sums over users."""
-        known = RATING_METRICS.keys() | RANKING_METRICS.keys()
-        scored = self.eval_collector.scored
-        return {n: scored.estimate(n) for n in names if "".join(parts(n)).lower() in known}
 
     @torch.no_grad()
     def predict_log(self, dataset: Any, log: Log) -> Floats:

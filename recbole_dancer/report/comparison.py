@@ -2,6 +2,8 @@
 
 import shlex
 import textwrap
+from collections.abc import Callable
+from typing import Any
 
 from tabulate import tabulate
 
@@ -10,54 +12,85 @@ from recbole_dancer.metrics.names import display_name, parts
 from recbole_dancer.report import comparison_charts
 from recbole_dancer.report.drift_charts import drift_chart
 from recbole_dancer.report.page import render_page
-from recbole_dancer.report.run_table import figure, span
-from recbole_dancer.results import ComparisonSummary
+from recbole_dancer.report.run_table import backtest_text, figure, lift_text, span
+from recbole_dancer.results import ComparisonSummary, ContestSummary
 
 QUESTIONS = {
     "selection_depends_on_age": "Does an item's age change how often it is chosen?",
     "ratings_depend_on_age": "Does an item's age change how it is rated?",
     "debiasing_helps": "Does debiasing help?",
+    "order_depends_on_exposure": "Does exposure decide which model looks best?",
     "scores_drift": "Do offline scores drift over time?",
 }
 _WIDTH = 100
 
 
-def plain_metric(result: ComparisonSummary) -> str | None:
+def plain_metric(contest: ContestSummary) -> str | None:
     """The unweighted twin of the headline metric, where there is one to show."""
-    twin = result["metric"].removeprefix(parts(result["metric"])[0].lower())
-    return twin if twin != result["metric"] and twin in result["test"] else None
+    twin = contest["metric"].removeprefix(parts(contest["metric"])[0].lower())
+    return twin if twin != contest["metric"] and twin in contest["test"] else None
 
 
 def comparison_text(result: ComparisonSummary) -> str:
-    metric, twin, lines = result["metric"], plain_metric(result), []
-    for name, finding in result["findings"].items():
-        lines.append(f"{QUESTIONS[name]}  {finding['answer'].upper()}")
-        lines.append(textwrap.indent(textwrap.fill(finding["summary"], _WIDTH - 4), "    "))
-    columns = {
+    lines = _contest_lines(result, "model/")
+    if lists := result.get("ranker"):
+        lines += ["", "Lists", "=====", *_contest_lines(lists, "ranker/")]
+    return "\n".join(lines)
+
+
+def _contest_lines(contest: ContestSummary, folder: str) -> list[str]:
+    lines, winner = [], contest["winner"]
+    for name, finding in contest["findings"].items():
+        if finding["applies"]:
+            lines.append(f"{QUESTIONS[name]}  {finding['answer'].upper()}")
+            lines.append(textwrap.indent(textwrap.fill(finding["summary"], _WIDTH - 4), "    "))
+    columns, left_out = _columns(contest), contest["data"]["left_out"]
+    rows = [[cell(model) for cell in columns.values()] for model in contest["models"]]
+    verdict = (
+        f"{winner['summary']} It is saved in {folder}, refitted on {winner['refit_rows']:,} rows."
+    )
+    if backtest := contest.get("backtest"):
+        verdict += f" {lift_text(backtest, winner['model'])}"
+    return [
+        *lines,
+        *[""] * bool(lines),
+        textwrap.fill(f"{display_name(contest['metric'])} {_tested_on(contest)}.", _WIDTH),
+        tabulate(rows, list(columns), disable_numparse=True),
+        *(f"{failed['name']} failed: {failed['error']}" for failed in contest["failed"]),
+        *(f"Left out ({reason}): {count:,} rows." for reason, count in left_out.items()),
+        "",
+        textwrap.fill(verdict, _WIDTH),
+    ]
+
+
+def _tested_on(contest: ContestSummary) -> str:
+    if backtest := contest.get("backtest"):
+        return backtest_text(backtest)
+    data, effective = contest["data"], contest["weights"]["effective_sample_size"]
+    return (
+        f"on a {data['split']} split: {data['test_rows']:,} test rows, {effective:,.0f} effective"
+    )
+
+
+def _columns(contest: ContestSummary) -> dict[str, Callable[[Any], str]]:
+    metric, first = contest["metric"], contest["models"][0]
+    columns: dict[str, Callable[[Any], str]] = {
         "model": lambda m: m["name"],
         "valid": lambda m: figure(m["valid"][metric]),
         "test": lambda m: figure(m["test"][metric]),
         "95% interval": lambda m: span(m["intervals"]["test"].get(metric)),
     }
-    if twin:
+    if twin := plain_metric(contest):
         columns[f"plain {display_name(twin)}"] = lambda m: figure(m["test"][twin])
-    if any(model["random_split"] for model in result["models"]):
+    if "exposure" in first:
+        columns["without\nexposure"] = lambda m: figure(m["exposure"]["corrected"]["value"])
+    if "coverage" in first:
+        columns["catalogue\ncovered"] = lambda m: f"{m['coverage']:.1%}"
+    if first.get("new_users"):
+        columns["new\nusers"] = lambda m: figure(m["new_users"][metric])
+    if any(model["random_split"] for model in contest["models"]):
         columns["random split"] = lambda m: figure(m["random_split"].get(metric))
-    rows = [[cell(model) for cell in columns.values()] for model in result["models"]]
-    data, winner = result["data"], result["winner"]
-    lines += [
-        "",
-        f"{display_name(metric)} on a {data['split']} split: {data['test_rows']:,} test rows, "
-        f"{result['weights']['effective_sample_size']:,.0f} effective.",
-        tabulate(rows, list(columns), disable_numparse=True),
-        *(f"{failed['name']} failed: {failed['error']}" for failed in result["failed"]),
-        *(f"Left out ({reason}): {count:,} rows." for reason, count in data["left_out"].items()),
-        "",
-        textwrap.fill(
-            f"{winner['summary']} It is saved, refitted on {winner['refit_rows']:,} rows.", _WIDTH
-        ),
-    ]
-    return "\n".join(lines)
+    return columns
 
 
 def comparison_page(result: ComparisonSummary) -> str:
@@ -67,7 +100,9 @@ def comparison_page(result: ComparisonSummary) -> str:
         "comparison.html",
         result=result,
         questions=QUESTIONS,
-        twin=plain_metric(result),
+        plain_metric=plain_metric,
+        lift_text=lift_text,
+        backtest_text=backtest_text,
         charts=comparison_charts,
         drift_chart=drift_chart,
         command=shlex.join(command),

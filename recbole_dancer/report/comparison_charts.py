@@ -1,9 +1,11 @@
 """The figures of a comparison's page, as Plotly dicts."""
 
+import numpy as np
+
 from recbole_dancer.debiasing.losses import Dancer, loss_named
 from recbole_dancer.metrics.names import display_name, smaller_is_better
 from recbole_dancer.report.page import Plot
-from recbole_dancer.results import ComparisonSummary, WeightSummary
+from recbole_dancer.results import BacktestSummary, ComparisonSummary, WeightSummary
 
 
 def _plot(
@@ -87,3 +89,24 @@ def by_power(result: ComparisonSummary) -> Plot:
     plot = _plot(traces, "weight_power", f"{display_name(metric)} in tuning")
     plot["layout"]["showlegend"] = True
     return plot
+
+
+def lift_by_window(backtest: BacktestSummary) -> Plot:
+    traces = []
+    for part, name in (("valid", "validation"), ("test", "test")):
+        own = [(w["start"], w["lift"]) for w in backtest["windows"] if w["part"] == part]
+        lifts = {start[:16].replace("T", " "): lift for start, lift in own if lift}
+        values = np.array([lift["value"] for lift in lifts.values()])
+        ends = np.reshape(
+            [each["interval"] or [each["value"]] * 2 for each in lifts.values()], (-1, 2)
+        )
+        error = {"array": ends[:, 1] - values, "arrayminus": values - ends[:, 0], "thickness": 1}
+        traces.append({"x": [*lifts], "y": values, "name": name, "type": "bar", "error_y": error})
+    traces[0]["marker"], traces[1]["marker"] = {"color": "#9cc7e0"}, {"color": "#0072b2"}
+    return _plot(traces, "Start of the window", "Lift", {"type": "date"}, {"tickformat": "+.0%"})
+
+
+def drivers(shares: dict[str, float]) -> Plot:
+    names = sorted(shares, key=shares.__getitem__)
+    bars = {"y": names, "x": [shares[name] for name in names], "type": "bar", "orientation": "h"}
+    return _plot([bars], "Share", "", {"tickformat": ".0%"}, {"ticksuffix": " "})

@@ -57,8 +57,8 @@ def drift_table(result: DriftSummary) -> str:
     lines = [tabulate(rows, headers, disable_numparse=True), ""] if rows else []
     lines += _weight_lines(result["weights"][-1])
     for key, question in QUESTIONS.items():
-        finding = result["findings"][key]
-        lines += ["", f"{question} {finding['answer'].capitalize()}.", finding["summary"]]
+        if (finding := result["findings"][key])["applies"]:
+            lines += ["", f"{question} {finding['answer'].capitalize()}.", finding["summary"]]
     return "\n".join([*lines, "", _campaign_table(result["campaigns"]), *_left_out(result["data"])])
 
 

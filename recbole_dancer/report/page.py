@@ -46,6 +46,6 @@ def _environment() -> Environment:
     )
     environment.globals.update(chart=chart, plotly_js=lambda: Markup(get_plotlyjs()))
     environment.filters.update(
-        figure=figure, span=span, metric=display_name, count="{:,.0f}".format
+        figure=figure, span=span, metric=display_name, count="{:,.0f}".format, share="{:.0%}".format
     )
     return environment

@@ -4,8 +4,9 @@ from typing import Any
 
 from tabulate import tabulate
 
+from recbole_dancer.durations import in_words, seconds_in
 from recbole_dancer.metrics.names import display_name
-from recbole_dancer.results import RunSummary
+from recbole_dancer.results import BacktestSummary, RunSummary
 
 
 def figure(value: float | None) -> str:
@@ -14,6 +15,31 @@ def figure(value: float | None) -> str:
 
 def span(interval: Any) -> str:
     return f"{figure(interval[0])} to {figure(interval[1])}" if interval else ""
+
+
+def backtest_text(backtest: BacktestSummary) -> str:
+    tested = [window for window in backtest["windows"] if window["part"] == "test"]
+    lists, horizon = sum(w["returning_users"] for w in tested), seconds_in(backtest["horizon"])
+    return (
+        f"in a backtest of {len(tested)} window{'s' * (len(tested) > 1)} of {in_words(horizon)}: "
+        f"{lists:,} lists for returning users, {'with' if backtest['repeats'] else 'without'} "
+        "items that they had before"
+    )
+
+
+def lift_text(backtest: BacktestSummary, model: str) -> str:
+    lift, metric = backtest["lift"], display_name(backtest["metric"])
+    if lift is None:
+        return "Recent popularity has no hit in the test windows, so there is no lift to state."
+    if lift["value"] == 0:
+        return f"In the test windows, {model} scores as recent popularity does."
+    ends = (
+        " (95% interval {:+.0%} to {:+.0%})".format(*lift["interval"]) if lift["interval"] else ""
+    )
+    return (
+        f"In the test windows, {model} scores {abs(lift['value']):.0%} "
+        f"{'higher' if lift['value'] > 0 else 'lower'} in {metric} than recent popularity{ends}."
+    )
 
 
 def run_table(result: RunSummary) -> str:
@@ -28,12 +54,22 @@ def run_table(result: RunSummary) -> str:
         ]
         for name in result["test"] or result["valid"]
     ]
+    headers = ["metric", "valid", "test", "test, 95% interval"]
+    tested_on = (
+        f"{data['train_rows']:,} training rows and {data['test_rows']:,} test rows, "
+        f"{data['split']} split"
+    )
+    if new_users := result.get("new_users"):
+        headers.append("new users")
+        rows = [[*row, figure(value)] for row, value in zip(rows, new_users.values(), strict=True)]
+    if backtest := result.get("backtest"):
+        tested_on = backtest_text(backtest)
     lines = [
-        f"{result['model']} ({result['debias']}), {data['train_rows']:,} training rows and "
-        f"{data['test_rows']:,} test rows, {data['split']} split",
+        f"{result['model']} ({result['debias']}), {tested_on}",
         "",
-        tabulate(rows, ["metric", "valid", "test", "test, 95% interval"], disable_numparse=True),
+        tabulate(rows, headers, disable_numparse=True),
         "",
+        *([lift_text(backtest, result["model"])] if backtest else []),
     ]
     for purpose, own in (
         ("Training", weights["training"]),
@@ -58,7 +94,7 @@ def run_table(result: RunSummary) -> str:
             f"{reweighting['reference_covered']:.0%} of the reference distribution; effective "
             f"sample {reweighting['held_out_effective_sample_size']:,.0f}."
         )
-    if data["test_rows_unseen"]:
+    if data["test_rows_unseen"] and not backtest:
         lines.append(
             f"{data['test_rows_unseen']:,} test rows have a user or item unseen in training."
         )

@@ -19,7 +19,7 @@ from recbole_dancer.files.reading import read_pairs, read_titles
 from recbole_dancer.files.times import format_date, parse_date
 from recbole_dancer.models.contract import Model
 from recbole_dancer.serving.facts import LogFacts
-from recbole_dancer.serving.storage import SavedModel, write_model
+from recbole_dancer.serving.storage import RANKER, REPEATS, SavedModel, write_model
 
 logger = logging.getLogger(__name__)
 
@@ -86,6 +86,7 @@ class Recommender:
     ) -> pd.DataFrame:
         """The top `k` items that exist at date `at` and that the log never pairs with the user.
 
+        A model that was evaluated with repeats may offer any item.
         `user` is one id, several, or None for all. A user without training rows gets a list that
         is not personal, with `known` False. `titles` is an item file or a mapping.
         """
@@ -108,10 +109,10 @@ class Recommender:
                 "%d of the users, such as %r, had no training rows. They get a fallback that is "
                 "not personal.", strangers.sum(), names[strangers][0],
             )  # fmt: skip
+        if facts.scale is not None:
+            logger.warning("%s", self._rating_notice)
         lookup = read_titles(titles) if isinstance(titles, str | Path) else titles
-        step = max(1, _SCORES_AT_ONCE // len(facts.birth))
-        for start in range(0, max(len(users), 1), step):
-            frame = self._top(names[start : start + step], users[start : start + step], k, time)
+        for frame in self._blocks(names, users, k, time):
             yield frame if lookup is None else frame.assign(title=frame["item"].map(lookup))
 
     def knows(self, user: Id | Iterable[Id] | None = None) -> bool:
@@ -122,13 +123,35 @@ class Recommender:
         names = np.array(self._facts.user_ids if user is None else _as_ids(user), dtype=object)
         return names, self._users.get_indexer(names) + 1
 
+    @property
+    def _rating_notice(self) -> str:
+        ranker = self._saved.details.get(RANKER)
+        remedy = (
+            f"use ranker/, beside model/: it holds {ranker}"
+            if ranker
+            else "train a ranker such as DancerRank, or run compare with task=ranking"
+        )
+        return (
+            f"{self.name} predicts ratings. Its lists are the items that a user would rate highest "
+            f"if they had them, which differ little between users. For what a user will choose "
+            f"next, {remedy}."
+        )
+
+    def _blocks(
+        self, names: np.ndarray, users: Ints, k: int, time: float
+    ) -> Iterator[pd.DataFrame]:
+        step = max(1, _SCORES_AT_ONCE // len(self._facts.birth))
+        for start in range(0, max(len(users), 1), step):
+            yield self._top(names[start : start + step], users[start : start + step], k, time)
+
     def _top(self, names: np.ndarray, users: Ints, k: int, time: float) -> pd.DataFrame:
         facts = self._facts
         scores = self._scores(users, time)
         scores[:, facts.birth > time] = -np.inf
-        for row, user in zip(scores, users, strict=True):
-            start, end = facts.history_starts[user : user + 2]
-            row[facts.history[start:end]] = -np.inf
+        if not self._saved.details.get(REPEATS):
+            for row, user in zip(scores, users, strict=True):
+                start, end = facts.history_starts[user : user + 2]
+                row[facts.history[start:end]] = -np.inf
         k = min(k, scores.shape[1])
         items = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:], axis=1)
         order = np.argsort(-np.take_along_axis(scores, items, 1), axis=1, kind="stable")
@@ -187,6 +210,11 @@ class Recommender:
     @cached_property
     def _items(self) -> pd.Index:
         return pd.Index(self._facts.item_ids, dtype=object)
+
+
+def lists_without_notices(model: Recommender, users: Iterable[Id], k: int) -> pd.DataFrame:
+    """`model.recommend(users, k)`, for a study that knows that some users are strangers."""
+    return pd.concat(model._blocks(*model._find(users), k, model._time(None)), ignore_index=True)
 
 
 def _as_ids(users: Id | Iterable[Id]) -> list[str]:

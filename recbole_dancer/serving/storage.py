@@ -17,7 +17,11 @@ from recbole_dancer.serving.facts import LogFacts
 
 FORMAT = 1
 _MODEL_PREFIX = "model."
-USER_CLASS = "user_class"  # in `details`: the class that the caller must pass to `load`
+# Keys of `details`.
+USER_CLASS = "user_class"  # the class that the caller must pass to `load`
+REPEATS = "repeats"  # its lists were evaluated with items that the user has had
+ITEM_TO_ITEM = "item_to_item"  # a stock model whose state is that of an `ItemToItem`
+RANKER = "ranker"  # the name of the model that was saved beside it, to make lists
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """`run`: one model, tuned if asked, with everything that its result reports."""
 
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
+from recbole_dancer.arrays import Ints
 from recbole_dancer.data.splits import Part
 from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.files.output import RESULT_FILE, as_yaml, plain, write_csv, write_result
@@ -18,6 +21,10 @@ from recbole_dancer.plugin.specs import ModelRef, spec_of
 from recbole_dancer.results import ConfigValues, MetricByPower, RunSummary, Weights
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.studies import summary
+from recbole_dancer.studies.backtest.benchmark import Backtest
+from recbole_dancer.studies.backtest.plan import is_asked_for
+from recbole_dancer.studies.backtest.summary import describe_backtest
+from recbole_dancer.studies.scores import Scores, Tested
 from recbole_dancer.training.experiment import Experiment
 from recbole_dancer.training.journal import Journal
 from recbole_dancer.training.search import Tuning
@@ -65,22 +72,67 @@ def run_model(
     with recorded_warnings() as warnings:
         experiment, tuning = Experiment.open(source, model, given), None
         warn_of_idle_settings(experiment.config(model), experiment.dataset.given_part is not None)
+        journal = None
         if workers is not None:
-            study = [spec_of(model).reference, experiment.identity([model])]
-            experiment, tuning = _tuned(experiment, model, Journal(workers, out, study))
+            journal = Journal(
+                workers, out, [spec_of(model).reference, experiment.identity([model])]
+            )
+        if is_asked_for(experiment):
+            return _backtested(experiment, model, journal, warnings)
+        if journal:
+            experiment, tuning = _tuned(experiment, model, journal)
         fit = experiment.fit(model, tuning.best if tuning else None)
-        evaluations = {"valid": fit.evaluate(Part.VALID), "test": fit.evaluate(Part.TEST)}
-        described = _describe(experiment, fit, evaluations, tuning, warnings)
+        valid, test = fit.evaluate(Part.VALID), fit.evaluate(Part.TEST)
+        tested = Tested(Scores.of(valid), Scores.of(test))
+        weights = _weights(experiment, fit, test or valid)
+        described = _describe(experiment, fit, tested, weights, tuning, warnings)
+        if test and (n := described["data"]["test_rows"] - len(test.rows)):
+            described["data"]["test_rows_without_history"] = n
         recommender = fit.recommender()
+    predictions = _predictions(experiment, fit, test)
+    return RunResult(plain(described), _config(experiment, fit), predictions, recommender)
+
+
+def _backtested(
+    opened: Experiment, model: ModelRef, journal: Journal | None, warnings: list[str]
+) -> RunResult:
+    """The saved model is that of the last cut. With a journal, it is tuned first."""
+    started = time.perf_counter()
+    backtest = Backtest.of(replace(opened, given={"task": "ranking", **opened.given}), model)
+    main, targets = backtest.main, backtest.plan.targets
+    tuning = backtest.settings_for(model, {}, journal=journal, search=journal is not None)
+    listed = backtest.lists_of(model, tuning.best)
+    fit, tested = listed.last_fit, backtest.scores_of(listed)
+    seconds = {**fit.seconds, "fit": time.perf_counter() - started}
+    evaluation = summary.evaluation_weights(
+        main, backtest.settings, main.data.split.rows(Part.TEST)
+    )
+    weights: Weights = {
+        "training": summary.training_weights(main, main.settings(model, tuning.best))
+    }
+    weights["evaluation"] = evaluation
+    weights["effective_sample_size"] = evaluation["effective_sample_size"]
+    described = _describe(main, fit, tested, weights, tuning if journal else None, warnings)
+    described["seconds"] |= seconds
+    described["backtest"] = describe_backtest(backtest, tested)
+    config = {**_config(main, fit), "windows": backtest.plan.n_tests}
+    for of_one_cut in {"eval_args", "age_unit", "age_bins"} - opened.given.keys():
+        del config[of_one_cut]
+    entries = np.flatnonzero(backtest.plan.is_tested)
+    entries = entries[np.argsort(targets.row[entries])]
+    predictions = _rows(main, targets.row[entries]).assign(
+        rank=_ranks(pd.Series(listed.rank[entries]), main.data.log.n_items),
+        window=targets.window[entries] - backtest.plan.n_tests + 1,
+        returning=targets.returning[entries],
+    )
+    return RunResult(plain(described), config, predictions, fit.recommender())
+
+
+def _config(experiment: Experiment, fit: Fit) -> ConfigValues:
     config = fit.repeatable_settings()
     if "dataset" in experiment.source:
         config["dataset"] = experiment.source["dataset"]
-    return RunResult(
-        summary=plain(described),
-        config=config,
-        predictions=_predictions(experiment, fit, evaluations["test"]),
-        model=recommender,
-    )
+    return config
 
 
 def _tuned(experiment: Experiment, model: ModelRef, journal: Journal) -> tuple[Experiment, Tuning]:
@@ -99,36 +151,36 @@ def _tuned(experiment: Experiment, model: ModelRef, journal: Journal) -> tuple[E
     return whole, replace(tuning, best={**tuning.best, "epochs": epochs})
 
 
-def _describe(
-    experiment: Experiment,
-    fit: Fit,
-    evaluations: dict[str, Evaluation | None],
-    tuning: Tuning | None,
-    warnings: list[str],
-) -> RunSummary:
-    settings, data = fit.settings, summary.describe_data(experiment)
-    present = {part: evaluation for part, evaluation in evaluations.items() if evaluation}
-    weights: Weights = {"training": summary.training_weights(experiment, settings)}
-    if last := present.get("test", present.get("valid")):
-        weights["evaluation"] = summary.evaluation_weights(experiment, settings, last.rows)
+def _weights(experiment: Experiment, fit: Fit, last: Evaluation | None) -> Weights:
+    weights: Weights = {"training": summary.training_weights(experiment, fit.settings)}
+    if last:
+        weights["evaluation"] = summary.evaluation_weights(experiment, fit.settings, last.rows)
         weights["effective_sample_size"] = weights["evaluation"]["effective_sample_size"]
         weights["metric_by_power"] = _metric_by_power(last, fit)
         if reweighting := fit.reweighting_summary():
             weights["reweighting"] = reweighting
-    if "test" in present and (unranked := data["test_rows"] - len(present["test"].rows)):
-        data["test_rows_without_history"] = unranked
+    return weights
+
+
+def _describe(
+    experiment: Experiment,
+    fit: Fit,
+    tested: Tested,
+    weights: Weights,
+    tuning: Tuning | None,
+    warnings: list[str],
+) -> RunSummary:
+    settings, held_out = fit.settings, {"valid": tested.valid, "test": tested.test}
     return {
         "command": "run",
         "model": fit.spec.name,
         "task": str(settings.task),
         "debias": settings.debias,
-        "data": data,
-        "valid": present["valid"].metrics if "valid" in present else {},
-        "test": present["test"].metrics if "test" in present else {},
-        "intervals": {
-            part: {name: estimate.interval() for name, estimate in evaluation.estimates.items()}
-            for part, evaluation in present.items()
-        },
+        "data": summary.describe_data(experiment),
+        "valid": tested.valid.metrics,
+        "test": tested.test.metrics,
+        "intervals": {part: own.intervals for part, own in held_out.items() if own.metrics},
+        **summary.describe_lists(tested),
         "weights": weights,
         "tuning": summary.describe_tuning(tuning) if tuning else None,
         "best_epoch": fit.best_epoch,
@@ -150,14 +202,21 @@ def _metric_by_power(evaluation: Evaluation, fit: Fit) -> MetricByPower:
 def _predictions(experiment: Experiment, fit: Fit, test: Evaluation | None) -> pd.DataFrame:
     """In the log's order. A row that a model could not rank has no rank."""
     rows = experiment.data.split.rows(Part.TEST)
-    log = experiment.data.log.take(rows)
     output = pd.Series(test.output if test else [], test.rows if test else [], float).reindex(rows)
-    frame = pd.DataFrame({
+    if fit.settings.task == "rating":
+        return _rows(experiment, rows).assign(prediction=output.to_numpy())
+    return _rows(experiment, rows).assign(rank=_ranks(output, experiment.data.log.n_items))
+
+
+def _rows(experiment: Experiment, rows: Ints) -> pd.DataFrame:
+    log = experiment.data.log.take(rows)
+    return pd.DataFrame({
         "user": log.user_ids[log.user],
         "item": log.item_ids[log.item],
         "timestamp": np.nan if log.time is None else log.time,
         "rating": np.nan if log.rating is None else log.rating,
     })  # fmt: skip
-    if fit.settings.task == "rating":
-        return frame.assign(prediction=output.to_numpy())
-    return frame.assign(rank=output.where(output <= log.n_items).astype("Int64").array)
+
+
+def _ranks(output: pd.Series, n_items: int) -> ExtensionArray:
+    return output.where(output <= n_items).astype("Int64").array

@@ -10,19 +10,21 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.debiasing.losses import training_propensities
 from recbole_dancer.debiasing.weights import inverse_weights
 from recbole_dancer.files.times import format_date
-from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
+from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS, bootstrap, effective_sample_size
 from recbole_dancer.models.search_space import POWERS
 from recbole_dancer.propensity.diagnostics import balance, weight_sum_ratio
 from recbole_dancer.propensity.estimator import Propensities
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.results import (
     AtPower,
+    ListDetails,
     PropensityFit,
     SplitSummary,
     TuningSummary,
     WeightSummary,
 )
 from recbole_dancer.settings import Settings
+from recbole_dancer.studies.scores import Tested
 from recbole_dancer.training.experiment import Experiment
 from recbole_dancer.training.search import Tuning
 
@@ -36,6 +38,23 @@ _USABLE_GAP = 0.3
 def describe_tuning(tuning: Tuning) -> TuningSummary:
     trials = [{**trial.settings, "score": trial.score} for trial in tuning.trials]
     return {"best": tuning.best, "method": tuning.method, "metric": tuning.metric, "trials": trials}
+
+
+def describe_lists(tested: Tested) -> ListDetails:
+    described = ListDetails()
+    if exposure := tested.test.exposure:
+        plain, corrected = exposure.plain, exposure.corrected
+        described["exposure"] = {
+            "corrected": {"value": corrected.value, "interval": corrected.interval()},
+            "share": {
+                "value": 1 - corrected.value / plain.value,
+                "interval": bootstrap(lambda own, whole: 1 - own / whole, [corrected, plain]),
+            } if plain.value else None,
+        }  # fmt: skip
+    if tested.coverage is not None:
+        described["new_users"], described["coverage"] = tested.new_users.metrics, tested.coverage
+        described["by_window"] = [score.value if score else None for score in tested.by_window]
+    return described
 
 
 def describe_data(experiment: Experiment) -> SplitSummary:

@@ -25,6 +25,7 @@ from recbole_dancer.plugin.declarations import warn_of_misspellings
 from recbole_dancer.plugin.eval_args import split_rows
 from recbole_dancer.plugin.fitting import Fit
 from recbole_dancer.plugin.known_names import check_keys
+from recbole_dancer.plugin.past import rows_before
 from recbole_dancer.plugin.process_state import PROCESS_LOCK
 from recbole_dancer.plugin.registration import register
 from recbole_dancer.plugin.repairs.configuration import SOURCE_STAMP
@@ -128,6 +129,11 @@ class Experiment:
 
     def resplit(self, split: Split) -> "Experiment":
         return replace(self, selection=self.selection.resplit(split))
+
+    def before(self, cut: float) -> "Experiment":
+        """As if the log ended there, with every row in training."""
+        past = rows_before(self.dataset, cut)
+        return replace(self, dataset=past, selection=past.selection)
 
     def split_by(self, eval_args: Mapping[str, Any]) -> "Experiment":
         assert self.data.repeats is not None

@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recbole_dancer
-from recbole_dancer.data.ages import DAY, build_timeline
+from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.splits import Part, Split
+from recbole_dancer.durations import DAY
 from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.settings import Settings
 from recbole_dancer.studies.compare.benchmark import LogBenchmark

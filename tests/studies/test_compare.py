@@ -12,9 +12,9 @@ from recbole_dancer.metrics.estimates import Estimate
 from recbole_dancer.models.averages import Avg
 from recbole_dancer.propensity.estimator import ESTIMATORS
 from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
-from recbole_dancer.studies.compare.benchmark import Scores
-from recbole_dancer.studies.compare.benchmark import Tested as Held
 from recbole_dancer.studies.compare.verdicts import Evidence, Standing, debiasing_helps, winner
+from recbole_dancer.studies.scores import Scores
+from recbole_dancer.studies.scores import Tested as Held
 from recbole_dancer.training.experiment import Experiment
 from recbole_dancer.training.search import Tuning
 
@@ -154,7 +154,7 @@ def pair(gain):
 )
 def test_what_settles_whether_debiasing_helps(gain, model, effective, answer):
     finding = debiasing_helps(
-        pair(gain), "snipsmse", Evidence.of(ESTIMATORS.find(model)(), effective)
+        pair(gain), "snipsmse", Evidence.of(ESTIMATORS.find(model)(), effective, 1000)
     )
     assert (finding.answer, finding.effect) == (answer, pytest.approx(gain, abs=0.003))
 

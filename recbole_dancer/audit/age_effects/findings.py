@@ -32,7 +32,7 @@ def selection_depends_on_age(
 ) -> Finding:
     """Is an item chosen more or less often as it ages? The effect is the log of a rate ratio."""
     if log.time is None:
-        return Finding.unclear(_NO_TIMES)
+        return Finding.inapplicable(_NO_TIMES)
     rows = aged_rows(log, birth, np.asarray(bin_edges_seconds, dtype=float), seed)
     if obstacle := _obstacle(rows):
         return Finding.unclear(obstacle)
@@ -53,15 +53,17 @@ def ratings_depend_on_age(
 ) -> Finding:
     """Is an item rated differently as it ages? The effect is in points of the rating scale."""
     if log.rating is None:
-        return Finding.unclear("The log has clicks but no ratings.")
+        return Finding.inapplicable("The log has clicks but no ratings.")
     if log.time is None:
-        return Finding.unclear(_NO_TIMES)
+        return Finding.inapplicable(_NO_TIMES)
     rows = aged_rows(log, birth, np.asarray(bin_edges_seconds, dtype=float), seed)
     if obstacle := _obstacle(rows):
         return Finding.unclear(obstacle)
     assert rows.rating is not None
     if np.ptp(rows.rating) == 0:
-        return Finding.unclear("All ratings are the same, so they carry no more than clicks do.")
+        return Finding.inapplicable(
+            "All ratings are the same, so they carry no more than clicks do."
+        )
     negligible = NEGLIGIBLE_RATING_SDS * float(rows.rating.std())
     question = Question(
         verb="rated",
@@ -88,7 +90,7 @@ def _obstacle(rows: AgedRows) -> str | None:
     if rows.seniority()[rows.item].std() < _LEAST_BIRTH_SPREAD:
         return (
             "Nearly all items were born at about the same time, so their age cannot be told from "
-            "the calendar."
+            "the calendar. A period in which new items keep arriving would settle it."
         )
     return None
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from recbole_dancer.arrays import Floats
 from recbole_dancer.audit.age_effects.regression import Coefficient
 from recbole_dancer.audit.age_effects.rows import AgedRows
-from recbole_dancer.audit.finding import Finding, answer_from
+from recbole_dancer.audit.finding import Finding, answer_from, would_settle
 
 _ALPHA = 0.025  # for the trend, and again for all the bends together
 
@@ -59,13 +59,16 @@ def conclude(
     if artefact:
         reason = (
             "A steady trend cannot be judged, because dating items by their first interaction "
-            "makes obscure ones look young; release dates (birth_field) would help."
+            "makes obscure ones look young; release dates (birth_field) would settle it."
         )
         return _add(replace(clearest or trend, answer="unclear"), reason)
+    doubtful = max((part for part in [trend, *curve] if part.answer != "no"), key=_width)
+    assert doubtful.effect is not None and doubtful.interval is not None
+    remedy = would_settle(abs(doubtful.effect), doubtful.interval, question.negligible, "rows")
     return _add(
         replace(trend, answer="unclear"),
         f"The log can neither show an effect of age beyond {question.negligible_words} nor rule "
-        "one out.",
+        f"one out. {remedy}",
     )
 
 
@@ -88,6 +91,11 @@ def _bend(question: Question, edges: Floats, position: int, bend: Coefficient) -
 def _distance_from_zero(finding: Finding) -> float:
     assert finding.interval is not None
     return max(finding.interval[0], -finding.interval[1])
+
+
+def _width(finding: Finding) -> float:
+    assert finding.interval is not None
+    return finding.interval[1] - finding.interval[0]
 
 
 def _add(finding: Finding, sentence: str) -> Finding:

@@ -10,7 +10,7 @@ from recbole_dancer.models.bayes import posterior
 from recbole_dancer.models.contract import (
     MODELS,
     IterativeModel,
-    ModelSettings,
+    WholeFitSettings,
     check_exact_factors,
 )
 
@@ -21,10 +21,9 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class BayesSettings(ModelSettings):
+class BayesSettings(WholeFitSettings):
     embedding_size: int = 10
     epochs: int = 100  # Gibbs sweeps
-    eval_step: int = 1_000_000  # the chain runs to its end, and is validated once, there
 
 
 @MODELS.add

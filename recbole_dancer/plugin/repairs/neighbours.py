@@ -1,4 +1,4 @@
-"""ItemKNN scores the users that it is asked about, where RecBole's stores every user's scores."""
+"""ItemKNN scores only the users that it is asked about, and EASE is solved in far less time."""
 
 import inspect
 from typing import Any
@@ -7,14 +7,27 @@ import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 from recbole.model.abstract_recommender import GeneralRecommender
+from recbole.model.general_recommender.ease import EASE
 from recbole.model.general_recommender.itemknn import ComputeSimilarity, ItemKNN
 from scipy import sparse
 
+from recbole_dancer.factors.item_links import ease_weights
+
 
 def apply() -> None:
+    EASE.__init__ = _solve_ease
     ItemKNN.__init__ = _find_neighbours
     ItemKNN.predict = _score_pairs
     ItemKNN.full_sort_predict = _score_all
+
+
+def _solve_ease(model: EASE, config: Any, dataset: Any) -> None:
+    GeneralRecommender.__init__(model, config, dataset)
+    model.dummy_param = torch.nn.Parameter(torch.zeros(1))
+    model.interaction_matrix = had = dataset.inter_matrix(form="csr").astype(np.float32)
+    weights = ease_weights(had.astype(float), config["reg_weight"])
+    model.item_similarity = weights.astype(np.float32)
+    model.other_parameter_name = ["interaction_matrix", "item_similarity"]
 
 
 def _find_neighbours(model: ItemKNN, config: Any, dataset: Any) -> None:

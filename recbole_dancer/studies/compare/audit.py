@@ -11,11 +11,11 @@ from recbole_dancer.audit.score_drift import score_drift
 from recbole_dancer.metrics.estimates import effective_sample_size
 from recbole_dancer.metrics.reweighting import reference_time
 from recbole_dancer.results import AtAge, ScoreSeries
-from recbole_dancer.studies.compare.benchmark import LogBenchmark
+from recbole_dancer.studies.compare.contest import AnyBenchmark
 
 
 def audit(
-    benchmark: LogBenchmark, reference_date: object
+    benchmark: AnyBenchmark, reference_date: object
 ) -> tuple[dict[str, Finding], ScoreSeries]:
     """Three findings, and the series behind the one about drift."""
     data, seed = benchmark.main.data, benchmark.settings.seed
@@ -32,7 +32,7 @@ def audit(
     return findings, series
 
 
-def by_age(benchmark: LogBenchmark) -> list[AtAge]:
+def by_age(benchmark: AnyBenchmark) -> list[AtAge]:
     """Rows and mean ratings per age bin: as observed, and under the full evaluation weights."""
     data = benchmark.main.data
     rows = data.chosen_cells

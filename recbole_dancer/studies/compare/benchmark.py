@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,12 +10,12 @@ import numpy as np
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part, Split, inner_split
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS, Estimate
+from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.metrics.names import RATING_METRICS
 from recbole_dancer.models.search_space import Candidate
-from recbole_dancer.plugin.fitting import Fit
-from recbole_dancer.plugin.specs import ModelSpec, spec_of
+from recbole_dancer.plugin.specs import spec_of
 from recbole_dancer.settings import Settings
+from recbole_dancer.studies.scores import Scores, Tested, gradient_start
 from recbole_dancer.training.contest import Contender
 from recbole_dancer.training.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.training.search import Tuning
@@ -25,32 +25,8 @@ from recbole_dancer.training.tuning import tune
 logger = logging.getLogger(__name__)
 
 _RATING_METRICS = ["MSE", "RMSE", "MAE", "ACC", "SNIPSMSE", "SNIPSMAE"]
-# RecBole's defaults take hundreds of small steps. These reach the same place sooner.
-_GRADIENT_START = {"learning_rate": 0.01, "epochs": 60}
-# A ranker idles for a few epochs before it learns, and must not be stopped there.
-_PATIENCE = {"rating": 3, "ranking": 8}
 # With fewer, ranking repeats would only fill the other models' lists with what users have had.
 _MANY_REPEATS = 0.1
-_STEPS_PER_EPOCH, _BATCH_SIZES = 20, (256, 4096)
-
-
-@dataclass(frozen=True)
-class Scores:
-    metrics: dict[str, float] = field(default_factory=dict)
-    estimates: dict[str, Estimate] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, fit: Fit, part: Part) -> "Scores":
-        evaluation = fit.evaluate(part)
-        return cls(evaluation.metrics, evaluation.estimates) if evaluation else cls()
-
-
-@dataclass(frozen=True)
-class Tested:
-    valid: Scores
-    test: Scores
-    at_random: Scores = field(default_factory=Scores)  # the test rows of the random split
-    best_epoch: int = 0
 
 
 @dataclass(frozen=True)
@@ -64,9 +40,7 @@ class LogBenchmark:
     scores_type: ClassVar[type] = Tested
 
     @classmethod
-    def of(
-        cls, opened: Experiment, contenders: Sequence[Contender], reference_date: object = None
-    ) -> "LogBenchmark":
+    def of(cls, opened: Experiment, contenders: Sequence[Contender]) -> "LogBenchmark":
         main = _by_time(opened)
         if main.given.get("train_on_valid") or not all(
             part in main.data.split.part for part in Part
@@ -82,8 +56,6 @@ class LogBenchmark:
             shared["metrics"] = _RATING_METRICS
         else:
             shared["existing_items_only"] = True  # our models know births, so all get to
-            if reference_date is not None:
-                shared["reference_date"] = reference_date
         main = replace(main, given={**shared, **main.given})
         if any(spec_of(contender.model).reads_sequences for contender in contenders):
             main = _with_common_candidates(main)
@@ -101,8 +73,9 @@ class LogBenchmark:
 
     def fit_propensities(self, contenders: Sequence[Contender]) -> None:
         """Now, so that worker processes do not each repeat it."""
+        losses = {"naive", *(c.fixed["debias"] for c in contenders if spec_of(c.model).weighs_rows)}
         for experiment in filter(None, (self.main, self.tuning, self.at_random)):
-            for debias in {contender.fixed["debias"] for contender in contenders}:
+            for debias in losses:
                 experiment.fit_propensities(
                     DEFAULT_MODEL, {"debias": debias, "age_correction": None}
                 )
@@ -110,7 +83,9 @@ class LogBenchmark:
     def tune(self, contender: Contender, earlier: Tuning | None) -> Tuning:
         # One thread each: the workers use the cores, and the result is the same on any machine.
         fixed = {**contender.fixed, "threads": 1}
-        start = earlier.best if earlier else self._start(spec_of(contender.model))
+        spec, task = spec_of(contender.model), str(self.settings.task)
+        start = gradient_start(spec, task, self.main.data.training.sum())
+        start = earlier.best if earlier else start
         # The validation rows pick the winner, so the search does not see them.
         space = self.main.search_space(contender.model, fixed)
         on_folds = can_use_folds(self.main, space) and self.metric in RATING_METRICS
@@ -120,18 +95,20 @@ class LogBenchmark:
     def test(self, contender: Contender, settings: Candidate, seed: int) -> Tested:
         model, settings = contender.model, {**settings, "seed": seed}
         fit, at_random = self.main.fit(model, settings), Scores()
-        valid, test = Scores.of(fit, Part.VALID), Scores.of(fit, Part.TEST)
+        valid, test = Scores.of(fit.evaluate(Part.VALID)), Scores.of(fit.evaluate(Part.TEST))
         if self.at_random and not fit.spec.reads_sequences:
-            at_random = Scores.of(self.at_random.fit(model, settings), Part.TEST)
+            at_random = Scores.of(self.at_random.fit(model, settings).evaluate(Part.TEST))
         return Tested(valid, test, at_random, fit.best_epoch)
 
-    def _start(self, spec: ModelSpec) -> Candidate:
-        if not spec.trains_by_gradient:
-            return {}
-        batch = int(np.clip(self.main.data.training.sum() // _STEPS_PER_EPOCH, *_BATCH_SIZES))
-        patience = _PATIENCE[str(self.settings.task)]
-        start = {**_GRADIENT_START, "train_batch_size": batch, "stopping_step": patience}
-        return {key: value for key, value in start.items() if key not in spec.declared.defaults}
+    def effective_rows(self, part: Part, metric: str) -> float:
+        return self.main.effective_rows(part, metric)
+
+    @property
+    def tests_later_choices(self) -> bool:
+        """Whether lists are tested on what users chose after a date that all share."""
+        data = self.main.data
+        is_dated = data.split.cut is not None and not data.test_is_random
+        return self.settings.task == "ranking" and is_dated
 
 
 def _by_time(experiment: Experiment) -> Experiment:
@@ -171,6 +148,8 @@ def _metric(experiment: Experiment, settings: Settings) -> str:
         if settings.task == "rating"
         else f"NDCG@{experiment.config(DEFAULT_MODEL)['topk'][0]}"
     )
+    if settings.task == "ranking" and experiment.data.log.propensity is None:
+        return plain  # estimated exposure would favour a model that lists what nobody picks
     if (effective := experiment.effective_rows(Part.VALID, f"SNIPS{plain}")) >= MIN_EFFECTIVE_ROWS:
         return f"SNIPS{plain}"
     logger.warning(

@@ -10,7 +10,7 @@ from recbole_dancer.training.contest import Contender
 logger = logging.getLogger(__name__)
 
 _MANY_ROWS = 1_000_000
-_MANY_SCORES = 500_000_000  # users x items, which a ranking model scores after every epoch
+_MANY_SCORES = 500_000_000  # users x items, which a ranking model scores to be validated
 _BYTES_PER_PROCESS, _BYTES_PER_ROW = 0.9e9, 300
 
 
@@ -20,11 +20,11 @@ def warn_if_long(log: Log, task: str, contenders: Sequence[Contender]) -> None:
     if n_trained > 2 and (wide or len(log) > _MANY_ROWS):
         logger.warning(
             "This tunes %d models, with some ten fits each, on %s rows. Expect %s, and about "
-            "%.1f GB for each of `threads` processes. To be done sooner, pass --models TMF:naive "
-            "TMF:dancer%s, compare on a sample of users, or use --scheduler.",
+            "%.1f GB for each of `threads` processes. To be done sooner, pass --models %s, "
+            "compare on a sample of users, or use --scheduler.",
             n_trained,
             f"{len(log):,}",
             "hours" if wide or len(log) > 3 * _MANY_ROWS else "tens of minutes or more",
             (_BYTES_PER_PROCESS + _BYTES_PER_ROW * len(log)) / 1e9,
-            " with --eval_step=5" if wide else "",
+            "DancerRank --windows=1" if task == "ranking" else "TMF:naive TMF:dancer",
         )

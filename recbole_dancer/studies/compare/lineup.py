@@ -1,7 +1,8 @@
 """Which models compete, and under which losses."""
 
+import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,12 +12,16 @@ from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.plugin.registration import register
 from recbole_dancer.plugin.specs import ModelRef, ModelSpec, default_lineup, spec_of
 from recbole_dancer.training.contest import Contender
+from recbole_dancer.training.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.user_classes import imported
+
+logger = logging.getLogger(__name__)
 
 AskedModel: TypeAlias = ModelRef | tuple[ModelRef, str]
 
 _WITH_LOSS = re.compile(r"(.+\.py:\w+|[^:.]+):(\w+)", re.IGNORECASE)
 _FOR_SOME_MODELS = ("solver", "age_correction")
+_MOST_DENSE_ITEMS = 5000
 
 
 @dataclass(frozen=True)
@@ -51,13 +56,15 @@ def parse_models(models: Sequence[AskedModel]) -> list[Request]:
     return requests
 
 
-def line_up(asked: Sequence[Request], task: str, given: Mapping[str, Any]) -> list[Contender]:
+def line_up(asked: Sequence[Request], experiment: Experiment) -> list[Contender]:
+    given, task = experiment.given, str(experiment.settings(DEFAULT_MODEL).task)
     losses: dict[ModelRef, set[type[Loss]]] = {}
-    for request in asked or map(Request, default_lineup(task)):
+    for request in asked or _by_default(task, experiment):
         suitable = request.spec.losses(task)
         if "debias" in given:  # naive stays, as what the others are measured against
             wanted = loss_named(given["debias"])
-            suitable = [loss for loss in suitable if loss is wanted or not loss.weighted]
+            kept = [loss for loss in suitable if loss is wanted or not loss.weighted]
+            suitable = kept or suitable
         losses.setdefault(request.model, set()).update([request.loss] if request.loss else suitable)
     return [
         _contender(model, loss, given)
@@ -65,6 +72,18 @@ def line_up(asked: Sequence[Request], task: str, given: Mapping[str, Any]) -> li
         for loss in LOSSES
         if loss in own
     ]
+
+
+def _by_default(task: str, experiment: Experiment) -> Iterator[Request]:
+    n_items = experiment.data.log.n_items
+    for request in map(Request, default_lineup(task, bool(experiment.given.get("repeatable")))):
+        if request.spec.traits.is_dense and n_items > _MOST_DENSE_ITEMS:
+            logger.warning(
+                "%s is left out: its time grows as the cube of the %s items. To enter it, name "
+                "the models with --models.", request.spec.name, f"{n_items:,}",
+            )  # fmt: skip
+        else:
+            yield request
 
 
 def _contender(model: ModelRef, loss: type[Loss], given: Mapping[str, Any]) -> Contender:

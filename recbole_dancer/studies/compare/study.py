@@ -2,36 +2,32 @@
 
 import logging
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from recbole_dancer.data.splits import Part
-from recbole_dancer.errors import SettingsError
+from recbole_dancer.errors import DancerError
 from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.files.output import RESULT_FILE, plain, write_result
 from recbole_dancer.notices import recorded_warnings
-from recbole_dancer.plugin.fitting import Fit
+from recbole_dancer.plugin.known_names import data_and_machine_keys
+from recbole_dancer.plugin.specs import default_lineup, spec_of
 from recbole_dancer.report.comparison import comparison_page
 from recbole_dancer.results import (
     ComparisonSummary,
     ConfigValues,
-    Difference,
-    Failure,
+    ContestSummary,
     FindingSummary,
-    ModelSummary,
     Repeat,
-    SplitSummary,
-    Weights,
-    WeightSummary,
 )
 from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.studies import summary
-from recbole_dancer.studies.compare import cost, lineup, verdicts
+from recbole_dancer.studies.backtest.benchmark import Backtest
+from recbole_dancer.studies.backtest.plan import is_asked_for
+from recbole_dancer.studies.compare import lineup
 from recbole_dancer.studies.compare.audit import audit, by_age
-from recbole_dancer.studies.compare.benchmark import LogBenchmark
-from recbole_dancer.studies.compare.verdicts import Standing
-from recbole_dancer.training.contest import Contest
+from recbole_dancer.studies.compare.contest import AnyBenchmark, Prepared
+from recbole_dancer.studies.compare.examples import example_lists, titles_of
 from recbole_dancer.training.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.training.journal import Journal
 from recbole_dancer.training.versions import versions
@@ -39,16 +35,22 @@ from recbole_dancer.training.workers import Workers
 
 logger = logging.getLogger(__name__)
 
-FILES = (RESULT_FILE, "report.html", "model")
-FINDINGS = ("selection_depends_on_age", "ratings_depend_on_age", "debiasing_helps", "scores_drift")
+FILES = (RESULT_FILE, "report.html", "model", "ranker")
+FINDINGS = (
+    *("selection_depends_on_age", "ratings_depend_on_age", "debiasing_helps"),
+    *("order_depends_on_exposure", "scores_drift"),
+)
 
-_SHARED_DAY_WARNING = 0.01  # of the test rows
+# Where both contests are held, the settings that are for lists alone, and those that are for both.
+_FOR_LISTS = {"windows", "horizon", "repeatable", "topk", "reference_date", "reweight_items"}
+_FOR_BOTH = {"seed", "threads", "age_unit", "age_bins", "birth_field", "exposure_power"}
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
     summary: ComparisonSummary  # the contents of result.json
     model: Recommender  # the winner, refitted on the whole log
+    ranker: Recommender | None = None  # the best maker of lists; on clicks it is `model`
 
     def __repr__(self) -> str:
         return f"<Comparison: {self.summary['winner']['summary']}>"
@@ -59,6 +61,8 @@ class Comparison:
 
     def write(self, folder: Path) -> None:
         self.model.save(folder / "model")
+        if self.ranker not in (None, self.model):
+            self.ranker.save(folder / "ranker")
         (folder / "report.html").write_text(comparison_page(self.summary), encoding="utf-8")
         write_result(folder, self.summary)
 
@@ -76,66 +80,93 @@ def compare_models(
         if any("rating" not in request.spec.tasks for request in asked):
             for_models.setdefault("task", "ranking")
         reference_date = for_models.pop("reference_date", None)
-        classes = [request.model for request in asked]
+        classes = [request.model for request in asked] or default_lineup("ranking", repeats=True)
         opened = Experiment.open(source, DEFAULT_MODEL, for_models, others=classes)
-        clock = _Clock(load=opened.load_seconds)
-        task = str(opened.settings(DEFAULT_MODEL).task)
-        contenders = lineup.line_up(asked, task, given)
-        cost.warn_if_long(opened.data.log, task, contenders)
-        benchmark = LogBenchmark.of(opened, contenders, reference_date)
-        main, settings, metric = benchmark.main, benchmark.settings, benchmark.metric
+        clock, titles = _Clock(load=opened.load_seconds), titles_of(source, opened)
+        main, for_lists = _contests(opened, bool(asked), reference_date)
+        first = Prepared.of(main, asked)
+        second = None
+        if for_lists:
+            with _sparing_ratings(for_lists):
+                second = Prepared.of(for_lists, asked)
         clock.lap("propensity")
 
-        data = _describe_data(benchmark)
-        evaluation = summary.evaluation_weights(main, settings, main.data.split.rows(Part.TEST))
         logger.info("Auditing the log.")
-        findings, drift = audit(benchmark, reference_date)
+        audited, drift = audit(first.benchmark, reference_date)
         clock.lap("evaluate")
 
-        logger.info("Comparing %s.", ", ".join(contender.name for contender in contenders))
-        benchmark.fit_propensities(contenders)
-        journal = Journal(workers, out, main.identity(classes))
-        outcomes = Contest(journal, [settings.seed], forgiving=True).hold(
-            "Models", benchmark, contenders
-        )
-        failed = [Failure(name=o.contender.name, error=o.error) for o in outcomes if o.error]
-        if not (order := verdicts.ranked(outcomes, metric)):
-            raise SettingsError(f"Every model failed. {failed[0]['name']}: {failed[0]['error']}")
-        refit = _refit(benchmark, order[0])
-        recommender = refit.recommender()
-        clock.lap("fit")
+        def hold(
+            contest: Prepared, ranker: str | None = None
+        ) -> tuple[ContestSummary, Recommender]:
+            benchmark = contest.benchmark
+            described, refit = contest.hold(Journal(workers, out, benchmark.main.identity(classes)))
+            saved = refit.recommender(ranker)
+            if described["task"] == "ranking":
+                log, seed = benchmark.main.data.log, benchmark.settings.seed
+                described["examples"] = example_lists(saved, log, titles, seed)
+            return described, saved
 
-        weights = _describe_weights(main, order, evaluation)
-        estimator = (
-            None if main.data.test_is_random else main.selection.evaluation(settings).estimator
-        )
-        evidence = verdicts.Evidence.of(estimator, evaluation["effective_sample_size"])
-        findings["debiasing_helps"] = verdicts.debiasing_helps(order, metric, evidence)
+        lists, ranker = None, None
+        if for_lists and second:
+            with _sparing_ratings(for_lists):
+                lists, ranker = hold(second)
+        contest, model = hold(first, ranker.name if ranker else None)
+        clock.lap("fit")
+    findings = {name: finding.described() for name, finding in audited.items()} | contest[
+        "findings"
+    ]
+    arguments = [request.argument for request in asked]
     described: ComparisonSummary = {
         "command": "compare",
-        "task": task,
-        "findings": {name: findings[name].described() for name in FINDINGS},
-        "metric": metric,
-        "winner": {
-            **verdicts.winner(order, metric, main.effective_rows(Part.VALID, metric)),
-            "refit_rows": len(refit.dataset),
-            "settings": refit.repeatable_settings(),
-        },
-        "valid": order[0].scores.valid.metrics,
-        "test": order[0].scores.test.metrics,
-        "models": [_describe_model(standing, order[0]) for standing in order],
-        "failed": failed,
-        "data": data,
-        "by_age": by_age(benchmark),
-        "weights": weights,
+        **contest,
+        "findings": {name: findings[name] for name in FINDINGS if name in findings},
+        "by_age": by_age(first.benchmark),
         "drift": drift,
-        "repeat": _repeat(benchmark, source, [request.argument for request in asked], given),
+        "repeat": _repeat(first.benchmark, source, arguments, given, for_lists is not None),
         "warnings": warnings,
         "seconds": clock.laps,
-        "seed": settings.seed,
+        "seed": first.benchmark.settings.seed,
         "versions": versions(),
     }
-    return Comparison(plain(described), recommender)
+    if lists:
+        described["ranker"] = lists
+    return Comparison(plain(described), model, model if contest["task"] == "ranking" else ranker)
+
+
+def _contests(
+    opened: Experiment, names_models: bool, reference_date: object
+) -> tuple[Experiment, Experiment | None]:
+    """The log under the settings of the first contest, and of that of lists beside one of ratings.
+
+    A user who names the models or the task has asked for one contest.
+    """
+    given, data = opened.given, opened.data
+    dated = given if reference_date is None else {**given, "reference_date": reference_date}
+    if opened.settings(DEFAULT_MODEL).task == "ranking":
+        return replace(opened, given=dated), None
+    if names_models or "task" in given or data.log.time is None or data.test_is_random:
+        return opened, None
+    rating_keys, list_keys = (
+        {key for name in default_lineup(task, repeats=True) for key in spec_of(name).keys}
+        for task in ("rating", "ranking")
+    )
+    kept = _FOR_LISTS | _FOR_BOTH | data_and_machine_keys() | (list_keys - rating_keys)
+    for_lists = {key: value for key, value in dated.items() if key in kept}
+    for_ratings = {key: value for key, value in given.items() if key not in _FOR_LISTS}
+    return replace(opened, given=for_ratings), replace(
+        opened, given={**for_lists, "task": "ranking"}
+    )
+
+
+@contextmanager
+def _sparing_ratings(for_lists: Experiment) -> Iterator[None]:
+    """A log that allows no contest of lists still gets its contest of ratings."""
+    try:
+        yield
+    except DancerError as error:
+        if is_asked_for(for_lists):
+            raise
+        logger.warning("No ranker/ is saved, as lists could not be compared. %s", error)
 
 
 class _Clock:
@@ -146,69 +177,18 @@ class _Clock:
         self.laps[name], self._since = time.perf_counter() - self._since, time.perf_counter()
 
 
-def _refit(benchmark: LogBenchmark, best: Standing) -> Fit:
-    """On every row that users chose. Ratings of randomly shown items stay a test set."""
-    logger.info("Refitting %s on the whole log.", best.name)
-    data = benchmark.main.data
-    parts = [Part.VALID] if data.test_is_random else [Part.VALID, Part.TEST]
-    settings = {key: value for key, value in best.tuning.best.items() if key != "threads"}
-    whole = benchmark.main.resplit(data.split.training_on(*parts))
-    return whole.fit(best.model, {**settings, "epochs": best.scores.best_epoch})
-
-
-def _describe_data(benchmark: LogBenchmark) -> SplitSummary:
-    data = summary.describe_data(benchmark.main)
-    shared = data.get("test_rows_sharing_user_day", 0) / data["test_rows"]
-    if shared > _SHARED_DAY_WARNING:
-        logger.warning(
-            "%.0f%% of test rows share a user and a day with a training row, which flatters a "
-            "model that learns the day's mood. To test on later dates only, split at a date: "
-            '--eval_args="{split: {TS: [0.8, 0.1, 0.1]}}".',
-            100 * shared,
-        )
-    return data
-
-
-def _describe_weights(
-    main: Experiment, order: Sequence[Standing], evaluation: WeightSummary
-) -> Weights:
-    training = None
-    if shown := next((standing for standing in order if standing.loss.weighted), None):
-        training = summary.training_weights(main, main.settings(shown.model, shown.tuning.best))
-        training = training and {"of": shown.name, **training}
-    size = evaluation["effective_sample_size"]
-    return {"evaluation": evaluation, "effective_sample_size": size, "training": training}
-
-
-def _describe_model(standing: Standing, best: Standing) -> ModelSummary:
-    own, differences = standing.scores, {}
-    for name, estimate in own.test.estimates.items():
-        difference, interval = estimate.minus(best.scores.test.estimates[name])
-        differences[name] = Difference(difference=difference, interval=interval)
-    held_out = {"valid": own.valid, "test": own.test, "random_split": own.at_random}
-    return {
-        "name": standing.name,
-        "model": standing.model_name,
-        "debias": standing.loss.name,
-        "valid": own.valid.metrics,
-        "test": own.test.metrics,
-        "random_split": own.at_random.metrics,
-        "intervals": {
-            part: {name: estimate.interval() for name, estimate in scores.estimates.items()}
-            for part, scores in held_out.items()
-        },
-        "test_minus_winner": differences,
-        "tuning": summary.describe_tuning(standing.tuning),
-        "seconds": standing.seconds,
-    }
-
-
 def _repeat(
-    benchmark: LogBenchmark, source: DataSource, models: Sequence[str], given: ConfigValues
+    benchmark: AnyBenchmark,
+    source: DataSource,
+    models: Sequence[str],
+    given: ConfigValues,
+    holds_both: bool,
 ) -> Repeat:
     """The arguments and settings that repeat this comparison."""
     options = {name.replace("_", "-"): value for name, value in asdict(source.options).items()}
     changed = {name: value for name, value in options.items() if value not in (None, "utf-8")}
+    if isinstance(source.catalogue, str | Path):
+        changed["catalogue"] = str(source.catalogue)
     arguments = [
         word
         for name, value in {**benchmark.main.source, **changed}.items()
@@ -221,6 +201,9 @@ def _repeat(
         "age_unit": timeline.unit,
         "age_bins": timeline.bins,
     }
-    if "reference_date" in given:
-        settings["reference_date"] = given["reference_date"]
+    settings |= {key: value for key, value in given.items() if key in _FOR_LISTS}
+    if isinstance(benchmark, Backtest):
+        settings["windows"] = benchmark.plan.n_tests
+    if holds_both:
+        del settings["task"]
     return {"arguments": arguments + (["--models", *models] if models else []), "config": settings}

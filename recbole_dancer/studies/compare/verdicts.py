@@ -1,20 +1,24 @@
 """The winner of a comparison, and whether debiasing helped."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
 
-from recbole_dancer.audit.finding import Finding
+from recbole_dancer.audit.finding import Finding, growth_to_settle, would_settle
+from recbole_dancer.audit.model_order import order_changes
 from recbole_dancer.debiasing.losses import Loss, loss_named
 from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.metrics.names import display_name, parts, smaller_is_better
 from recbole_dancer.plugin.specs import ModelRef, spec_of
 from recbole_dancer.propensity.estimator import PropensityEstimator
-from recbole_dancer.results import Answer, Verdict
-from recbole_dancer.studies.compare.benchmark import Tested
+from recbole_dancer.results import Answer, Interval, Verdict
+from recbole_dancer.studies.scores import Tested
 from recbole_dancer.training.contest import Outcome
 from recbole_dancer.training.search import Tuning
 
 NEGLIGIBLE_GAIN = 0.01  # of the naive model's score
+
+_FEWEST_RANDOM_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -42,19 +46,27 @@ class Standing:
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the evaluation weights rest on."""
+    """What the test rows can show."""
 
     source: str
     effective_rows: float
     is_conclusive: bool  # whether it can see that people choose what they like
+    rows: int = 0  # of the test
+    is_later_choices: bool = False  # which are the truth about lists, and need no weights
 
     @classmethod
-    def of(cls, estimator: PropensityEstimator | None, effective_rows: float) -> "Evidence":
+    def of(
+        cls, estimator: PropensityEstimator | None, effective_rows: float, rows: int
+    ) -> "Evidence":
         """Without an estimator, the test rows were shown at random."""
         if estimator is None:
-            return cls("ratings of randomly shown items", effective_rows, True)
+            return cls("ratings of randomly shown items", effective_rows, True, rows)
         source = estimator.evidence or f"estimated propensities ({estimator.name})"
-        return cls(source, effective_rows, estimator.evidence is not None)
+        return cls(source, effective_rows, estimator.evidence is not None, rows)
+
+    @classmethod
+    def of_later_choices(cls, rows: int) -> "Evidence":
+        return cls("later choices", rows, True, rows, is_later_choices=True)
 
 
 def ranked(outcomes: Sequence[Outcome[Tested]], metric: str) -> list[Standing]:
@@ -119,17 +131,24 @@ def debiasing_helps(order: Sequence[Standing], metric: str, evidence: Evidence) 
         if contender.loss.weighted and contender.model_name in naive:
             best_of_model.setdefault(contender.model_name, contender)
     if not best_of_model:
-        return Finding.unclear("This needs a model trained both ways, as by --models TMF.")
-    weighted = metric if parts(metric)[0] else f"snips{metric}"
-    gains = {name: _gain(c, naive[name], weighted) for name, c in best_of_model.items()}
+        return Finding.inapplicable("This needs a model trained both ways, as by --models TMF.")
+    plain = metric.removeprefix(parts(metric)[0].lower())
+    judged = plain if evidence.is_later_choices else metric if metric != plain else f"snips{plain}"
+    gains = {name: _gain(c, naive[name], judged) for name, c in best_of_model.items()}
     model = next(iter(gains))
     if (own := gains.pop(model)) is None:
-        return Finding.unclear(f"The test rows give no interval for {display_name(weighted)}.")
+        return Finding.unclear(
+            f"The test rows give no interval for {display_name(judged)}. That takes rows from "
+            "several users, and a naive score above 0."
+        )
     gain, low, high = own
     answer, grounds = _judged(low, high, evidence)
+    if answer == "unclear":
+        unweighted = _gain(best_of_model[model], naive[model], plain) or own
+        grounds += " " + _remedy(gain, unweighted[1:], evidence, "@" in metric)
     summary = (
         f"{best_of_model[model].name}, the best debiased model, is {abs(gain):.1%} "
-        f"{'better' if gain >= 0 else 'worse'} than naive {model} in {display_name(weighted)} "
+        f"{'better' if gain >= 0 else 'worse'} than naive {model} in {display_name(judged)} "
         f"(gain {low:+.1%} to {high:+.1%}). {grounds}"
     )
     helped = [f"{name} ({g[0]:+.1%})" for name, g in gains.items() if g and g[1] > NEGLIGIBLE_GAIN]
@@ -154,13 +173,47 @@ def _gain(debiased: Standing, naive: Standing, metric: str) -> tuple[float, floa
 def _judged(low: float, high: float, evidence: Evidence) -> tuple[Answer, str]:
     effective = evidence.effective_rows
     text = f"This rests on {evidence.source}, with {effective:,.0f} effective rows"
-    if effective < MIN_EFFECTIVE_ROWS:
-        return "unclear", f"{text}: too few to settle it."
-    if not evidence.is_conclusive:
-        return "unclear", (
-            f"{text}. They cannot see whether people choose what they like; logged propensities "
-            "or a random sample would settle it."
+    if evidence.is_later_choices:
+        text = (
+            "This is about later choices, not about what users would like if shown everything: it "
+            f"rests on {effective:,.0f} picks made after training"
         )
+    if effective < MIN_EFFECTIVE_ROWS:
+        return "unclear", f"{text}, which are too few."
+    if not evidence.is_conclusive:
+        return "unclear", f"{text}. They cannot see whether people choose what they like."
     if high <= NEGLIGIBLE_GAIN:
         return "no", f"{text}. A gain of over {NEGLIGIBLE_GAIN:.0%} is ruled out."
     return "yes" if low > NEGLIGIBLE_GAIN else "unclear", f"{text}."
+
+
+def _remedy(gain: float, unweighted: Interval, evidence: Evidence, of_lists: bool) -> str:
+    """Randomly shown rows need no weights, so the plain metric's spread says how many it takes."""
+    if evidence.is_later_choices:
+        return would_settle(gain, unweighted, NEGLIGIBLE_GAIN, "returning users or windows")
+    needed = evidence.rows * growth_to_settle(gain, unweighted, NEGLIGIBLE_GAIN)
+    if evidence.is_conclusive:
+        needed = max(needed, 2 * evidence.effective_rows)
+    count = float(f"{max(needed, _FEWEST_RANDOM_ROWS):.1g}")
+    sample = f"{'picks among' if of_lists else 'ratings of'} randomly shown items"
+    other = " So should a log with times, in a backtest." if of_lists else ""
+    return f"About {count:,.0f} {sample} (--test, test_is_random=true) should settle it.{other}"
+
+
+def order_depends_on_exposure(order: Sequence[Standing]) -> Finding:
+    """Of the pairs that plain NDCG clearly orders on the test rows: the others have no order."""
+    scores = {each.name: own for each in order if (own := each.scores.test.exposure)}
+    views = {
+        "in plain NDCG": {name: own.plain for name, own in scores.items()},
+        "once exposure is taken out": {name: own.corrected for name, own in scores.items()},
+    }
+    gaps = {
+        pair: scores[pair[0]].plain.minus(scores[pair[1]].plain)[1]
+        for pair in combinations(scores, 2)
+    }
+    ordered = [pair for pair, ends in gaps.items() if ends and ends[0] * ends[1] > 0]
+    finding = order_changes(views, "with and without exposure", "More test users", ordered)
+    if not finding.applies:
+        return finding
+    leader = max(scores, key=lambda name: scores[name].corrected.value)
+    return replace(finding, summary=f"Without exposure, {leader} scores highest. {finding.summary}")

@@ -160,14 +160,18 @@ def _order(
 ) -> Finding:
     """The campaign list was chosen for its rise in these very rows, so it does not compete."""
     if min(described["effective_sample_size"] for described in weights) < MIN_EFFECTIVE_ROWS:
-        return Finding.unclear("Too few rows carry the weight to put models in order.")
-    return order_changes({
+        return Finding.unclear(
+            f"Fewer than {MIN_EFFECTIVE_ROWS} rows carry the weight, too few to put models in "
+            "order. A later reference date, or reweight_items, would spread it."
+        )
+    views = {
         f"in {kind} scores on {date}": {
             label: both[side] for label, both in at_date.items() if label != CAMPAIGN_LIST
         }
         for date, at_date in zip(dates, scores, strict=True)
         for side, kind in enumerate(("plain", "reweighted"))
-    })  # fmt: skip
+    }
+    return order_changes(views, "at every date, plain and reweighted", "More rounds or users")
 
 
 def _describe_campaign(campaign: Campaign, log: Log) -> CampaignSummary:

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from recbole_dancer.data.ages import SECONDS, Timeline
+from recbole_dancer.data.ages import Timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.durations import SECONDS
 from recbole_dancer.results import AgeProfile
 from recbole_dancer.simulation.paper_world import mean_by_age
 

@@ -1,0 +1,89 @@
+"""Each user's distinct items, in the order in which they last chose them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.data.events import Events
+from recbole_dancer.data.popularity import decay
+
+if TYPE_CHECKING:
+    from scipy import sparse
+
+_PREFIX = "history."
+
+
+@dataclass(frozen=True)
+class Histories:
+    """User u has the entries from `starts[u]` up to `starts[u + 1]`."""
+
+    starts: Ints
+    item: Ints
+    count: Floats  # of the user's events on the item
+    lately: Floats  # the same, decayed to the end of the events
+
+    @classmethod
+    def of(cls, events: Events, half_life: float = np.inf) -> "Histories":
+        last = cls.rows_of(events)
+        count, lately = (
+            np.bincount(events.pair, weight)[events.pair[last]].astype(np.float32)
+            for weight in (None, decay(events.end - events.time, half_life))
+        )
+        sizes = np.bincount(events.user[last], minlength=events.n_users)
+        return cls(np.r_[0, sizes.cumsum()], events.item[last], count, lately)
+
+    @staticmethod
+    def rows_of(events: Events) -> Ints:
+        """Each entry's latest event."""
+        last = np.flatnonzero(events.is_last)
+        return last[np.argsort(events.user[last], kind="stable")]
+
+    @classmethod
+    def of_one(cls, items: Ints) -> "Histories":
+        """Oldest first, and all taken to be recent."""
+        if not len(items):
+            return cls(np.zeros(2, int), items, np.zeros(0), np.zeros(0))
+        nothing = np.zeros(len(items), np.int32)
+        return cls.of(Events(nothing, items, nothing.astype(float), 1, int(items.max()) + 1))
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Array]) -> "Histories":
+        return cls(*(state[_PREFIX + field.name] for field in fields(cls)))
+
+    @property
+    def state(self) -> dict[str, Array]:
+        return {_PREFIX + field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def sizes(self) -> Ints:
+        return np.diff(self.starts)
+
+    @property
+    def line(self) -> Ints:
+        """Each entry's user."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @property
+    def steps_back(self) -> Ints:
+        """0 for a user's latest item."""
+        return np.repeat(self.starts[1:] - 1, self.sizes) - np.arange(len(self.item))
+
+    def take(self, users: Ints) -> "Histories":
+        sizes = self.starts[users + 1] - self.starts[users]
+        starts = np.r_[0, sizes.cumsum()]
+        entries = np.repeat(self.starts[users] - starts[:-1], sizes) + np.arange(starts[-1])
+        return Histories(starts, self.item[entries], self.count[entries], self.lately[entries])
+
+    def matrix(self, values: Floats, n_items: int) -> "sparse.csr_array":
+        """(users, items), with a value for each entry."""
+        from scipy import sparse
+
+        entries = (
+            values.astype(np.float32),
+            self.item.astype(np.int32),
+            self.starts.astype(np.int32),
+        )
+        return sparse.csr_array(entries, (len(self.sizes), n_items))

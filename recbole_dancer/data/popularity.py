@@ -1,0 +1,61 @@
+"""Recent popularity: each item's users, counted for less the longer ago they came."""
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats
+from recbole_dancer.data.events import Events
+from recbole_dancer.data.windows import last_windows
+
+_HALF_LIVES = (np.inf, 16, 8, 4, 2, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)  # in horizons
+_TRIAL_WINDOWS, _TRIAL_LIST = 3, 30
+_MOMENTS = 32
+
+
+def decay(age: Floats, half_life: float) -> Floats:
+    return np.exp2(-age / half_life)
+
+
+def decayed_counts(
+    events: Events, half_life: float, moments: Floats, weight: Floats | None = None
+) -> Floats:
+    """(moments, items): the sum of 2 ** -(age / half_life) over the events up to each moment."""
+    counts, done = np.zeros((len(moments), events.n_items)), 0
+    for n, (moment, end) in enumerate(
+        zip(moments, events.time.searchsorted(moments, "right"), strict=True)
+    ):
+        own = decay(moment - events.time[done:end], half_life)
+        own *= 1 if weight is None else weight[done:end]
+        counts[n] = np.bincount(events.item[done:end], own, events.n_items)
+        if n:
+            counts[n] += counts[n - 1] * decay(moment - moments[n - 1], half_life)
+        done = end
+    return counts
+
+
+def moments_of(events: Events) -> Floats:
+    """Times at even shares of the events, up to the last, as of which a model can answer."""
+    return np.unique(events.time[(np.arange(1, _MOMENTS + 1) * len(events) - 1) // _MOMENTS])
+
+
+def best_half_life(events: Events, horizon: float) -> float:
+    """The one whose lists had most hits in the last windows. A tie goes to the longer."""
+    windows = last_windows(events.end, horizon, _TRIAL_WINDOWS)
+    cuts = np.nextafter([window.start for window in windows], -np.inf)
+    later = (events.item[events.between(window.start, window.end)] for window in windows)
+    picks = np.array([np.bincount(items, minlength=events.n_items) for items in later])
+
+    def gain(half_life: float) -> float:
+        counts = decayed_counts(events, half_life, cuts)
+        top = np.argsort(-counts, axis=1, kind="stable")[:, :_TRIAL_LIST]
+        hits = np.take_along_axis(picks * (counts > 0), top, axis=1)
+        return float((hits / np.log2(np.arange(top.shape[1]) + 2)).sum())
+
+    return max((horizon * factor for factor in _HALF_LIVES), key=gain)
+
+
+def recent_popularity(
+    events: Events, horizon: float, half_life: float | None, moments: Floats
+) -> Floats:
+    """(moments, items). A user counts once for an item, and the log may choose the half-life."""
+    once = events.take(events.is_last)
+    return decayed_counts(once, half_life or best_half_life(once, horizon), moments)

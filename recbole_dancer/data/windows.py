@@ -1,0 +1,56 @@
+"""Consecutive periods at the end of a log, and how long they should be."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats
+from recbole_dancer.data.ages import earliest
+from recbole_dancer.data.events import Events
+from recbole_dancer.durations import seconds_in
+
+# Round lengths, so that a few more rows seldom move the choice.
+_HORIZONS = "1min 5min 15min 30min 1h 2h 3h 6h 12h 1d 2d 3d 5d 7d 14d 30d 60d 90d 180d 365d"
+_USUAL_WINDOWS = 7
+_MOST_ROWS = 0.5  # in all the windows together
+_MOST_UNBORN = 0.2
+
+
+@dataclass(frozen=True)
+class Window:
+    """It holds the rows from `start` on and before `end`, and is predicted from those before."""
+
+    start: float
+    end: float
+
+
+def last_windows(end: float, horizon: float, count: int) -> list[Window]:
+    """In order of time. The last one holds the instant `end`, and none of them its own cut."""
+    cuts = np.nextafter(end - horizon * np.arange(count, -1, -1), np.inf).tolist()
+    return [Window(*cuts[n : n + 2]) for n in range(count)]
+
+
+def default_horizon(events: Events, count: int = _USUAL_WINDOWS) -> float:
+    """The longest that leaves half of the rows to train on, and keeps up with the log's turnover.
+
+    No list can hold an item that is born after its cut. So at most a fifth of the windows' rows
+    may be on such items, which means hours for news and weeks for a shop.
+    """
+    birth = earliest(events.item, events.time, events.n_items)
+    lengths = [seconds_in(text) for text in _HORIZONS.split()]
+    shares = [(h, *_shares(events, birth, last_windows(events.end, h, count))) for h in lengths]
+    possible = [(h, rows, unborn) for h, rows, unborn in shares if rows <= _MOST_ROWS]
+    if not possible:
+        return lengths[0]
+    # Where most rows are an item's first, no horizon helps, and a tiny one would test nothing.
+    enough = [each for each in possible if each[1] >= min(0.01, possible[-1][1])]
+    least = min(unborn for _, _, unborn in enough)
+    return max(h for h, _, unborn in enough if unborn <= max(_MOST_UNBORN, 1.5 * least))
+
+
+def _shares(events: Events, birth: Floats, windows: list[Window]) -> tuple[float, float]:
+    """Of all rows, those in the windows; and of these, the ones on an item born after the cut."""
+    items = [events.item[events.between(window.start, window.end)] for window in windows]
+    rows = sum(map(len, items))
+    unborn = sum((birth[own] >= w.start).sum() for own, w in zip(items, windows, strict=True))
+    return rows / len(events), unborn / rows

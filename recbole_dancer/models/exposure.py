@@ -1,0 +1,124 @@
+"""ExposureMF, DANCER for clicks. docs/lists.md describes the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.data.events import Events
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.factors.fold_in import likeliest_user
+from recbole_dancer.models.contract import MODELS, WholeFitSettings
+from recbole_dancer.models.rankers import Forecaster, ForecastSettings
+
+if TYPE_CHECKING:
+    from recbole_dancer.debiasing.losses import Loss
+    from recbole_dancer.debiasing.training_set import TrainingSet
+    from recbole_dancer.settings import Settings as RunSettings
+
+UNSEEN = 0.1  # added to a count before its logarithm is taken
+
+_MAX_NEGATIVES = 1000
+
+
+@dataclass(frozen=True)
+class TasteSettings(WholeFitSettings):
+    epochs: int = 20
+    embedding_size: int = 32
+    learning_rate: float = 0.1
+    reg_weight: float = 0.1
+    negatives: int = 8
+    nearest_share: float = 0.05  # of the rows, from which `dancer` takes a click's negatives
+
+    def check(self) -> None:
+        if not 1 <= self.negatives <= _MAX_NEGATIVES:
+            raise SettingsError(f"negatives={self.negatives}: choose from 1 to {_MAX_NEGATIVES}.")
+        if not 0 < self.nearest_share <= 1:
+            raise SettingsError(f"nearest_share={self.nearest_share}: it is above 0, and up to 1.")
+        if self.learning_rate * self.reg_weight >= 1:
+            raise SettingsError(
+                f"reg_weight={self.reg_weight} would wipe out the factors at each step. It is a "
+                "penalty per click here: try 0.1."
+            )
+
+
+@dataclass(frozen=True)
+class ExposureSettings(TasteSettings, ForecastSettings):
+    forecast_power: float = 1.0
+
+
+def fit_taste(events: Events, data: "TrainingSet", settings: TasteSettings) -> dict[str, Array]:
+    """p and q, with exposure taken out as far as the loss says.
+
+    The negatives are drawn as the loss takes items to be exposed. Exposure then cancels from the
+    softmax over a click and its negatives, and no weight is needed.
+    """
+    from recbole_dancer.factors.softmax import SoftmaxConfig, fit_softmax
+
+    clicks, differs = events.take(events.is_first), data.loss.exposure_differs
+    near = settings.nearest_share if events.span else 1.0
+    config = SoftmaxConfig(
+        settings.embedding_size, settings.negatives,
+        {"never": None, "by item": 1.0, "by item and time": near}[differs],
+        settings.epochs, settings.learning_rate, settings.reg_weight, data.seed, data.threads,
+    )  # fmt: skip
+    users, items = fit_softmax(clicks.user, clicks.item, (events.n_users, events.n_items), config)
+    count = np.bincount(clicks.item, minlength=events.n_items)
+    return {
+        "user_factors": users,
+        "item_factors": items,
+        "item_exposure": (count > 0 if differs == "never" else count).astype(np.float32),
+        "penalty": np.array([settings.reg_weight]),
+    }
+
+
+def taste_of(state: Mapping[str, Array], history: Ints) -> Floats:
+    """The p that `fit_taste` would give to someone with these items."""
+    items, history = state["item_factors"], np.unique(history)
+    offsets, size = np.log(state["item_exposure"] + 1e-9), items.shape[1]
+    precision = np.full(size, len(history) * state["penalty"][0] + 1e-3)
+    return likeliest_user(items, offsets, history, np.zeros(size), precision).astype(np.float32)
+
+
+@MODELS.add
+class ExposureMF(Forecaster):
+    """p_u . q_i + forecast_power * log(recent popularity of i)
+
+    It takes user u to pick item i at time t in proportion to e_i(t) * exp(p_u . q_i).
+    """
+
+    Settings = ExposureSettings
+    losses, cost = ("naive", "static", "dancer"), 40
+    search_space: ClassVar = {
+        "forecast_power": [0.25, 0.6, 1.0, 1.5, 2.5],
+        "reg_weight": [0.05, 0.2],
+    }
+
+    def fit(self, data: "TrainingSet", settings: ExposureSettings) -> None:
+        super().fit(data, settings)
+        self.state |= fit_taste(data.events, data, settings)
+        self.state["forecast_power"] = np.array([settings.forecast_power], np.float32)
+
+    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
+        return self._scores(self.state["user_factors"][users], time)
+
+    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
+        return self._scores(taste_of(self.state, history), time)
+
+    def _scores(self, taste: Floats, time: float) -> Floats:
+        scores = taste @ self.state["item_factors"].T
+        scores += self.state["forecast_power"] * np.log(self.forecast(time) + UNSEEN)
+        return scores
+
+    @classmethod
+    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
+        return {**super().defaults(task, solver), "debias": "dancer"}
+
+    @classmethod
+    def check(cls, settings: ExposureSettings, run: "RunSettings", loss: "type[Loss]") -> None:
+        super().check(settings, run, loss)
+        settings.check()
+        if not 0 <= settings.forecast_power <= 100:
+            raise SettingsError(f"forecast_power={settings.forecast_power}: choose from 0 to 100.")

@@ -1,0 +1,79 @@
+"""iALS (Hu, Koren and Volinsky 2008), fitted by the library implicit."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.histories import Histories
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.contract import MODELS, WholeFitSettings, check_exact_factors
+from recbole_dancer.models.rankers import Ranker
+
+if TYPE_CHECKING:
+    from recbole_dancer.debiasing.losses import Loss
+    from recbole_dancer.debiasing.training_set import TrainingSet
+    from recbole_dancer.settings import Settings as RunSettings
+
+
+@dataclass(frozen=True)
+class ImplicitSettings(WholeFitSettings):
+    epochs: int = 10
+    embedding_size: int = 32
+    reg_weight: float = 30.0
+    alpha: float = 5.0  # what a pair in the log weighs, against 1 for any other
+
+
+@MODELS.add
+class ImplicitALS(Ranker):
+    """p_u . q_i, by weighted least squares on every pair: 1 if it is in the log, and else 0."""
+
+    name, cost = "iALS", 10
+    Settings = ImplicitSettings
+    search_space: ClassVar = {
+        "reg_weight": [3.0, 30.0, 100.0],
+        "alpha": [2.0, 5.0, 20.0],
+        "embedding_size": [8, 32, 96],
+    }
+
+    def fit(self, data: "TrainingSet", settings: ImplicitSettings) -> None:
+        from implicit.cpu.als import AlternatingLeastSquares
+        from scipy import sparse
+        from threadpoolctl import threadpool_limits
+
+        own = Histories.of(data.events)
+        pairs = sparse.csr_matrix(own.matrix(np.ones(len(own.item)), data.events.n_items))
+        with threadpool_limits(1, "blas"):  # implicit runs threads of its own
+            solver = AlternatingLeastSquares(
+                settings.embedding_size, settings.reg_weight, settings.alpha,
+                iterations=settings.epochs, num_threads=data.threads, random_state=data.seed,
+            )  # fmt: skip
+            solver.fit(pairs, show_progress=False)
+        self.state = {
+            "user_factors": solver.user_factors,
+            "item_factors": solver.item_factors,
+            "penalty_and_alpha": np.array([settings.reg_weight, settings.alpha]),
+        }
+
+    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
+        return self.state["user_factors"][users] @ self.state["item_factors"].T
+
+    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
+        """One exact step of the solver, for this user alone."""
+        items, (penalty, alpha) = self.state["item_factors"], self.state["penalty_and_alpha"]
+        had = items[np.unique(history)].astype(float)
+        gram = items.T @ items + (alpha - 1) * had.T @ had + penalty * np.eye(items.shape[1])
+        return items @ np.linalg.lstsq(gram, alpha * had.sum(0))[0]
+
+    @property
+    def n_items(self) -> int:
+        return len(self.state["item_factors"])
+
+    @classmethod
+    def check(cls, settings: ImplicitSettings, run: "RunSettings", loss: "type[Loss]") -> None:
+        check_exact_factors(cls.name, settings.embedding_size)
+        if not 0 < settings.alpha <= 1e6:
+            raise SettingsError(
+                f"alpha={settings.alpha}: it must be above 0, and at most a million."
+            )

@@ -1,0 +1,88 @@
+"""What the makers of lists share: they score all items at once, as of one of a few moments."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.popularity import moments_of, recent_popularity
+from recbole_dancer.durations import seconds_in
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.contract import Model, ModelSettings
+
+if TYPE_CHECKING:
+    from recbole_dancer.debiasing.losses import Loss
+    from recbole_dancer.debiasing.training_set import TrainingSet
+    from recbole_dancer.settings import Settings as RunSettings
+
+_SCORES_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True)
+class ForecastSettings(ModelSettings):
+    half_life: str | float | None = None  # such as 7d; by default the log chooses
+
+
+class Ranker(Model):
+    """It defines `score_all`. If time matters to it, `state["moments"]` says when it can answer."""
+
+    tasks, in_lineup, knows_age = ("ranking",), ("ranking",), False
+
+    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+        moment, scores = self.moment(time), np.empty(len(user))
+        step = max(1, _SCORES_AT_ONCE // self.n_items)
+        for at in np.unique(moment):
+            rows = np.flatnonzero(moment == at)
+            users, line = np.unique(user[rows], return_inverse=True)
+            for start in range(0, len(users), step):
+                block = self.score_all(users[start : start + step], np.zeros(self.n_items, int), at)
+                own = (start <= line) & (line < start + step)
+                scores[rows[own]] = block[line[own] - start, item[rows[own]]]
+        return scores
+
+    def moment(self, time: Floats) -> Floats:
+        return (
+            self.state["moments"][self.place(time)]
+            if "moments" in self.state
+            else np.zeros(len(time))
+        )
+
+    def place(self, time: Any) -> Any:
+        """Of the last moment up to `time`, or the first."""
+        return (self.state["moments"].searchsorted(time, "right") - 1).clip(0)
+
+    @property
+    def n_items(self) -> int:
+        raise NotImplementedError
+
+
+class Forecaster(Ranker):
+    """`state["forecast"]` is each item's recent popularity at each moment."""
+
+    Settings: ClassVar[type[ModelSettings]] = ForecastSettings
+
+    def fit(self, data: "TrainingSet", settings: Any) -> None:
+        moments = moments_of(data.events)
+        counts = recent_popularity(data.events, data.horizon, half_life_in(settings), moments)
+        self.state = {"moments": moments, "forecast": counts.astype(np.float32)}
+
+    def forecast(self, time: float) -> Floats:
+        return self.state["forecast"][self.place(time)]
+
+    @property
+    def n_items(self) -> int:
+        return self.state["forecast"].shape[1]
+
+    @classmethod
+    def check(cls, settings: Any, run: "RunSettings", loss: "type[Loss]") -> None:
+        half_life_in(settings)
+
+
+def half_life_in(settings: object) -> float | None:
+    """In seconds, if these settings have one."""
+    given = getattr(settings, "half_life", None)
+    try:
+        return None if given is None else seconds_in(given)
+    except ValueError as error:
+        raise SettingsError(f"Setting half_life={given!r}: {error}.") from None

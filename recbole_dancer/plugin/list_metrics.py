@@ -1,0 +1,29 @@
+"""Finished lists, scored by RecBole's own evaluator."""
+
+from collections import Counter
+from typing import Any
+
+import torch
+from recbole.evaluator import Evaluator, metric_information
+from recbole.evaluator.collector import DataStruct
+
+from recbole_dancer.arrays import Ints
+from recbole_dancer.metrics.ranking import ScoredRanks
+from recbole_dancer.plugin.metrics import SCORED
+
+
+def needs_all_ranks(metric: str) -> bool:
+    return "rec.meanrank" in metric_information[metric.lower()]
+
+
+def list_metrics(
+    config: Any, scored: ScoredRanks, lists: Ints, n_items: int, popularity: Counter[int]
+) -> dict[str, float]:
+    """The config's metrics. `lists` is (queries, k), in the order of the queries."""
+    struct = DataStruct()
+    struct.set(SCORED, scored)
+    struct.set("rec.topk", torch.from_numpy(scored.hits(lists.shape[1])))
+    struct.set("rec.items", torch.from_numpy(lists))
+    struct.set("data.num_items", n_items)
+    struct.set("data.count_items", popularity)
+    return {name: float(value) for name, value in Evaluator(config).evaluate(struct).items()}
