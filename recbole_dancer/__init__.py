@@ -5,7 +5,7 @@ The names in `__all__` are the public interface. Every module is internal.
 
 from typing import TYPE_CHECKING
 
-from recbole_dancer.api import compare, drift, load, register, reweight, run
+from recbole_dancer.api import compare, drift, fit, load, register, reweight, run
 from recbole_dancer.errors import DancerError
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ __all__ = [
     "PropensityEstimator",
     "compare",
     "drift",
+    "fit",
     "load",
     "register",
     "reweight",

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from recbole_dancer.serving.recommender import Recommender
     from recbole_dancer.studies.compare.study import Comparison
     from recbole_dancer.studies.drift.study import DriftResult
+    from recbole_dancer.studies.fit import FitResult
     from recbole_dancer.studies.reweight import ReweightResult
     from recbole_dancer.studies.run import RunResult
 
@@ -68,6 +69,33 @@ def run(
             return run_model(source, chosen, given, workers if tune else None, folder)
 
     return saving(work, out, FILES, overwrite, "run")
+
+
+def fit(
+    model: str | type | None = None,
+    *,
+    like: str | Path | None = None,
+    config_files: Sequence[str | Path] = (),
+    out: Out = None,
+    overwrite: bool = False,
+    **data_and_settings: Any,
+) -> "FitResult":
+    """Train one model on the whole log, and test nothing.
+
+    By default it is DancerRank on clicks and BayesTMTF on ratings. `like` is a saved model, whose
+    name and settings are used again. The data and the other keywords are as for `run`.
+    """
+    from recbole_dancer.files.data_source import DataSource
+    from recbole_dancer.studies.fit import FILES, fit_model, settings_like
+    from recbole_dancer.training.experiment import merge_settings
+
+    source, overrides = DataSource.among(data_and_settings)
+    given = merge_settings(config_files, overrides)
+    chosen = imported(given.get("model") if model is None else model)
+    if like is not None:
+        chosen, earlier = settings_like(Path(like), chosen)
+        given = {**earlier, **given}
+    return saving(lambda _: fit_model(source, chosen, given), out, FILES, overwrite, "fit")
 
 
 def compare(
@@ -181,8 +209,7 @@ def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender
     from recbole_dancer.serving.recommender import Recommender
     from recbole_dancer.serving.storage import ITEM_TO_ITEM, class_of, read_model
 
-    folder = Path(model_dir)
-    facts, saved = read_model(folder / "model" if (folder / "model").is_dir() else folder)
+    facts, saved = read_model(Path(model_dir))
     kind = class_of(saved, imported(model)) or MODELS.find(saved.name)
     if saved.details.get(ITEM_TO_ITEM):
         return Recommender(facts, saved, ItemToItem(saved.state, saved.name))

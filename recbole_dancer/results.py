@@ -144,7 +144,7 @@ class Weights(TypedDict, total=False):
     reweighting: HeldOutItemWeights
 
 
-# run and compare
+# run, fit and compare
 
 
 class TuningSummary(TypedDict):
@@ -203,6 +203,19 @@ class RunSummary(Provenance, ListDetails):
     best_epoch: int
     seed: int
     backtest: NotRequired[BacktestSummary]
+
+
+class FittedLogSummary(LogSummary):
+    train_rows: int
+
+
+class FitSummary(Provenance):
+    model: str
+    task: str
+    debias: str
+    data: FittedLogSummary
+    settings: ConfigValues
+    seed: int
 
 
 class ModelSummary(ListDetails):

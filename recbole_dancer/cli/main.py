@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -13,6 +14,7 @@ from recbole_dancer.cli import (
     compare,
     drift,
     fetch,
+    fit,
     import_log,
     predict,
     recommend,
@@ -72,6 +74,8 @@ def cli(ctx: click.Context, quiet: bool) -> None:
     logger.addHandler(handler)
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
     logger.propagate = False
+    # joblib replaces a worker that has grown, and no task is lost.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs")
 
     @ctx.call_on_close
     def restore() -> None:
@@ -83,6 +87,7 @@ def cli(ctx: click.Context, quiet: bool) -> None:
 for verb in (
     compare,
     run,
+    fit,
     reweight,
     drift,
     recommend,

@@ -43,6 +43,12 @@ class Split:
         return Split(moved, self.by_time)
 
 
+def whole_split(log: Log) -> Split:
+    """Every row trains."""
+    part = np.full(len(log), Part.TRAIN, np.int8)
+    return Split(part, False) if log.time is None else Split(part, True, float(log.time.max()))
+
+
 def ratio_split(log: Log, ratios: Floats, by_time: bool, per_user: bool, seed: int) -> Split:
     """Three shares, of each user's rows or of all."""
     group = log.user if per_user else np.zeros_like(log.user)

@@ -92,7 +92,7 @@ class ExposureMF(Forecaster):
     Settings = ExposureSettings
     losses, cost = ("naive", "static", "dancer"), 40
     search_space: ClassVar = {
-        "forecast_power": [0.25, 0.6, 1.0, 1.5, 2.5],
+        "forecast_power": [0.1, 0.4, 1.0, 1.6, 3.0],
         "reg_weight": [0.05, 0.2],
     }
 

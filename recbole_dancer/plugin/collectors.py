@@ -166,7 +166,7 @@ class RankCollector(RowCollector):
 
     @cached_property
     def _tie_order(self) -> Ints:
-        return np.random.default_rng(self._settings.seed).permutation(self._dataset.item_num)
+        return self._dataset.tie_order()
 
     def _row_weights(self, log: Log) -> RowWeights | None:
         if self.reweighting is None:

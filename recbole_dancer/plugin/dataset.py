@@ -18,7 +18,7 @@ from recbole_dancer.data.popularity import recent_popularity
 from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.sample import align_sample
 from recbole_dancer.data.split_log import SplitLog
-from recbole_dancer.data.splits import LEFT_OUT, Part, given_split, is_by_time
+from recbole_dancer.data.splits import LEFT_OUT, Part, given_split, is_by_time, whole_split
 from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.debiasing.training_set import TrainingSet
 from recbole_dancer.durations import seconds_in
@@ -41,13 +41,17 @@ class DancerDataset(LoadsLog, Dataset):
 
     roles: Ints | None = None  # a Part per row of the log, or LEFT_OUT; stands in for the split
 
-    def __init__(self, config: Any, raw: RawLog | None = None, sample: Log | None = None) -> None:
+    def __init__(
+        self, config: Any, raw: RawLog | None = None, sample: Log | None = None, whole: bool = False
+    ) -> None:
         self._raw = raw
         super().__init__(config)
         Dataset._change_feat_format(self)
         settings = settings_of(config)
         repeats, files = Repeats.of(self.log, self.timeline), self.given_part
-        if files is None:
+        if whole and not settings.test_is_random:
+            split = whole_split(self.log)
+        elif files is None:
             if settings.test_is_random:
                 raise SettingsError(
                     "test_is_random is for a test file of randomly shown items: use --train and "
@@ -61,7 +65,7 @@ class DancerDataset(LoadsLog, Dataset):
                 by_time,
                 files,
             )
-        if settings.train_on_valid:
+        if settings.train_on_valid or whole:
             split = split.training_on(Part.VALID)
         if sample is None and settings.unbiased_sample:
             sample = read_log(settings.unbiased_sample)
@@ -151,6 +155,10 @@ class DancerDataset(LoadsLog, Dataset):
             events, horizon, half_life and seconds_in(half_life), np.array([events.end])
         )
         return counts / counts.sum()
+
+    def tie_order(self) -> Ints:
+        """One random order of the items, for those with equal scores."""
+        return np.random.default_rng(self.config["seed"]).permutation(self.item_num)
 
     def earlier_rows(self) -> Log:
         """Those of the parts before this one."""

@@ -31,7 +31,14 @@ from recbole_dancer.results import HeldOutItemWeights, ItemWeights
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.item_to_item import ItemToItem
 from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.serving.storage import ITEM_TO_ITEM, RANKER, REPEATS, USER_CLASS, SavedModel
+from recbole_dancer.serving.storage import (
+    ITEM_TO_ITEM,
+    RANKER,
+    REPEATS,
+    SETTINGS,
+    USER_CLASS,
+    SavedModel,
+)
 from recbole_dancer.settings import Settings
 
 _COLLECT_ABOVE_ROWS = 150_000  # a collection takes as long as a smaller fit
@@ -145,7 +152,9 @@ class Fit:
         values.update(age_unit=dataset.timeline.unit, age_bins=dataset.timeline.bins)
         if dataset.given_part is not None:
             values["eval_args"] = {"mode": config["eval_args"]["mode"]}
-        values["eval_propensity_model"] = dataset.selection.evaluation(settings).estimator.reference
+        values["eval_propensity_model"] = dataset.selection.evaluation_estimator(
+            settings
+        )().reference
         if fitted := training_propensities(dataset.selection, settings):
             values["propensity_model"] = fitted.estimator.reference
             values["weight_power"] = settings.weight_power
@@ -171,6 +180,7 @@ class Fit:
                 rebuilt.warn_unless_like(
                     trained, dataset.log.take(some), dataset.data.age_bin[some]
                 )
+        saved.details[SETTINGS] = {**self.repeatable_settings(), "epochs": self.best_epoch}
         if spec.users_class:
             saved.details[USER_CLASS] = spec.reference
         if ranker:
@@ -179,5 +189,5 @@ class Fit:
             saved.details[REPEATS] = True
         facts = LogFacts.of(dataset.log, dataset.timeline, training, rates)
         if self.settings.task == "ranking":
-            facts = replace(facts, fallback=dataset.popularity())
+            facts = replace(facts, fallback=dataset.popularity(), tie_order=dataset.tie_order())
         return Recommender(facts, saved, model)

@@ -6,7 +6,7 @@ import torch
 from recbole_dancer.data.ages import build_timeline, times
 from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.split_log import SplitLog
-from recbole_dancer.data.splits import Part, Split
+from recbole_dancer.data.splits import whole_split
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import settings_of
 from recbole_dancer.plugin.dataset import DancerDataset
@@ -30,6 +30,6 @@ def rows_before(dataset: DancerDataset, cut: float) -> DancerDataset:
         past.field2id_token[field] = tokens = dataset.field2id_token[field][kept]
         past.field2token_id[field] = {token: place for place, token in enumerate(tokens)}
     past.log, past.timeline = log, build_timeline(log, settings_of(dataset.config), quiet=True)
-    split = Split(np.full(len(log), Part.TRAIN, np.int8), by_time=True, cut=float(times(log).max()))
+    split = whole_split(log)
     past.divide(SplitLog(log, past.timeline, split, repeats=Repeats.of(log, past.timeline)))
     return past

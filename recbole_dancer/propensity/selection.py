@@ -71,12 +71,16 @@ class Selection:
             self._training[key] = _fit(estimator, scope)
         return self._training[key]
 
+    def evaluation_estimator(self, settings: Settings) -> Estimator:
+        if settings.eval_propensity_model is None:
+            return self._best_at_hand(self.data.self_selected, settings)
+        return estimator_class(settings.eval_propensity_model, "eval_propensity_model")
+
     def evaluation(self, settings: Settings) -> Propensities:
         """The estimator under test and its settings play no part here."""
         settings = settings.model_copy(update={"propensity_settings": None})
         rows, name = self.data.self_selected, "eval_propensity_model"
-        given = settings.eval_propensity_model
-        estimator = estimator_class(given, name) if given else self._best_at_hand(rows, settings)
+        estimator = self.evaluation_estimator(settings)
         if (key := _identity(estimator, settings)) not in self._evaluation:
             scope = Scope("evaluation", name, self.data, rows, self.grid, 1.0, settings)
             self._evaluation[key] = _fit(estimator, scope)

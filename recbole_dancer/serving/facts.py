@@ -25,7 +25,8 @@ class LogFacts:
     item_trained: Mask
     history_starts: Ints  # user u's items are history[history_starts[u]:history_starts[u + 1]]
     history: Ints
-    fallback: Floats  # per item: its shrunk mean rating, or its share of the clicks
+    fallback: Floats  # per item: its shrunk mean rating, or its share of recent popularity
+    tie_order: Ints | None = None  # of items with equal scores, as in the evaluation
 
     @classmethod
     def of(cls, log: Log, timeline: Timeline, training: Mask, rates: bool) -> "LogFacts":

@@ -20,6 +20,7 @@ from recbole_dancer.files.times import format_date, parse_date
 from recbole_dancer.models.contract import Model
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.storage import RANKER, REPEATS, SavedModel, write_model
+from recbole_dancer.serving.top import top_items
 
 logger = logging.getLogger(__name__)
 
@@ -152,17 +153,12 @@ class Recommender:
             for row, user in zip(scores, users, strict=True):
                 start, end = facts.history_starts[user : user + 2]
                 row[facts.history[start:end]] = -np.inf
-        k = min(k, scores.shape[1])
-        items = np.sort(np.argpartition(scores, -k, axis=1)[:, -k:], axis=1)
-        order = np.argsort(-np.take_along_axis(scores, items, 1), axis=1, kind="stable")
-        items = np.take_along_axis(items, order, 1)
-        best = np.take_along_axis(scores, items, 1)
-        line, place = np.nonzero(best > -np.inf)
+        line, place, item = top_items(scores, k, facts.tie_order)
         return pd.DataFrame({
             "user": names[line],
             "rank": place + 1,
-            "item": self._items[items[line, place] - 1],
-            "score": self._within_scale(best[line, place]),
+            "item": self._items[item - 1],
+            "score": self._within_scale(scores[line, item]),
             "known": facts.user_trained[users[line]],
         })  # fmt: skip
 

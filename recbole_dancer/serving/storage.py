@@ -19,6 +19,7 @@ FORMAT = 1
 _MODEL_PREFIX = "model."
 # Keys of `details`.
 USER_CLASS = "user_class"  # the class that the caller must pass to `load`
+SETTINGS = "settings"  # those that train it again
 REPEATS = "repeats"  # its lists were evaluated with items that the user has had
 ITEM_TO_ITEM = "item_to_item"  # a stock model whose state is that of an `ItemToItem`
 RANKER = "ranker"  # the name of the model that was saved beside it, to make lists
@@ -49,6 +50,8 @@ def write_model(folder: Path, facts: LogFacts, saved: SavedModel) -> None:
 
 
 def read_model(folder: Path) -> tuple[LogFacts, SavedModel]:
+    """From `model/`, or the run folder that holds it."""
+    folder = folder / "model" if (folder / "model").is_dir() else folder
     path = folder / "model.json"
     if not path.is_file():
         raise ModelFileError(f"{path} does not exist. Name the model/ folder that a run wrote.")

@@ -18,6 +18,7 @@ from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.results import (
     AtPower,
     ListDetails,
+    LogSummary,
     PropensityFit,
     SplitSummary,
     TuningSummary,
@@ -57,22 +58,29 @@ def describe_lists(tested: Tested) -> ListDetails:
     return described
 
 
-def describe_data(experiment: Experiment) -> SplitSummary:
-    data = experiment.data.without_merged()
-    log, timeline, split, left_out = data.log, data.timeline, data.split, dict(data.log.left_out)
+def describe_log(experiment: Experiment) -> LogSummary:
+    log, left_out = experiment.data.without_merged().log, dict(experiment.data.log.left_out)
     if merged := len(experiment.data.log) - len(log):
         left_out["repeated_in_period"] = merged
         logger.info("%d rows repeat a pair within one period and part; the latest wins.", merged)
-    training, test = log.take(data.training), log.take(split.part == Part.TEST)
-    new_user = np.bincount(training.user, minlength=log.n_users)[test.user] == 0
-    new_item = np.bincount(training.item, minlength=log.n_items)[test.item] == 0
-    kind = "time" if split.by_time else "random"
-    described: SplitSummary = {
+    return {
         "source": experiment.source,
         "rows": len(log),
         "users": int(np.count_nonzero(np.bincount(log.user))),
         "items": int(np.count_nonzero(np.bincount(log.item))),
         "left_out": left_out,
+    }
+
+
+def describe_data(experiment: Experiment) -> SplitSummary:
+    data = experiment.data.without_merged()
+    log, timeline, split = data.log, data.timeline, data.split
+    training, test = log.take(data.training), log.take(split.part == Part.TEST)
+    new_user = np.bincount(training.user, minlength=log.n_users)[test.user] == 0
+    new_item = np.bincount(training.item, minlength=log.n_items)[test.item] == 0
+    kind = "time" if split.by_time else "random"
+    described: SplitSummary = {
+        **describe_log(experiment),
         "split": kind if experiment.dataset.given_part is None else "ready-made",
         "train_rows": len(training),
         "valid_rows": int((split.part == Part.VALID).sum()),

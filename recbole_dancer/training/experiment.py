@@ -80,10 +80,11 @@ class Experiment:
         model: ModelRef,
         given: Mapping[str, Any],
         others: Sequence[ModelRef] = (),
+        whole: bool = False,
     ) -> "Experiment":
         """The defaults of `model` decide how the log is loaded and split.
 
-        `others` will be trained too, so `given` may hold their keys.
+        `others` will be trained too, so `given` may hold their keys. If `whole`, every row trains.
         """
         register()
         started, given = time.perf_counter(), dict(given)
@@ -114,7 +115,7 @@ class Experiment:
             )
         sample = None if sample_file is None else source.read_file(sample_file)
         with PROCESS_LOCK:  # loading hides warnings, by filters that all threads share
-            dataset = extended(stock_class(config))(config, raw, sample)
+            dataset = extended(stock_class(config))(config, raw, sample, whole)
         log = dataset.log
         logger.info(
             "Loaded %s rows, %s users and %s items.",

@@ -8,10 +8,12 @@ import pytest
 import recbole_dancer
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.plugin import limits
 from recbole_dancer.propensity import grid
 from recbole_dancer.studies.compare.cost import warn_if_long
 from recbole_dancer.studies.compare.lineup import line_up, parse_models
+from recbole_dancer.training.experiment import Experiment
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,8 @@ def test_a_log_past_a_limit_is_refused_before_any_fit(
     ("rows", "asked", "warned"),
     [(10**7, [], True), (10**5, [], False), (10**7, ["TMF:naive", "TMF:dancer"], False)],
 )
-def test_a_long_comparison_says_so_unless_the_advice_is_taken(caplog, rows, asked, warned):
+def test_a_long_comparison_says_so_unless_the_advice_is_taken(caplog, ratings, rows, asked, warned):
     zeros, ids = np.broadcast_to(np.int32(0), rows), np.array(["a"], dtype=object)
-    warn_if_long(Log(zeros, zeros, ids, ids), "rating", line_up(parse_models(asked), "rating", {}))
+    contenders = line_up(parse_models(asked), Experiment.open(DataSource(log=ratings), "TMF", {}))
+    warn_if_long(Log(zeros, zeros, ids, ids), "rating", contenders)
     assert ("Expect hours" in caplog.text) == warned

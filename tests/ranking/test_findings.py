@@ -50,13 +50,13 @@ def test_the_order_changes_only_when_both_orders_are_clear():
         }
 
     def answer(*leads):
-        return order_changes({f"at {n}": view(lead) for n, lead in enumerate(leads)})
+        return order_changes({f"at {n}": view(lead) for n, lead in enumerate(leads)}, "", "")
 
     assert answer(0.1, 0.2).answer == "no"
     assert answer(0.1, -0.001).answer == "unclear"
     swap = answer(0.1, 0.0, -0.1)
     assert (swap.answer, swap.summary) == ("yes", "A beats B at 0, and loses to it at 2.")
-    assert order_changes({"now": {"A": view(0)["A"]}}).answer == "unclear"
+    assert not order_changes({"now": {"A": view(0)["A"]}}, "", "").applies
 
 
 def test_quick_drift_finds_a_campaign(steady_log, promote):

@@ -24,6 +24,7 @@ AGAIN = "again."  # before a signal's name: the same, for an item that the user 
 _RECENT, _LASTING = "Popularity now", "Popularity over time"
 _SIMILAR, _REPEATS = "Likeness to the user's items", "What the user had before"
 _LINKS_PER_ITEM, _EASE_ITEMS, _EASE_PENALTY = 100, 2000, 300.0
+_AMONG_HITS, _HITS = "_among_hits", 20
 _LINKING_ITEMS = 500  # a user's latest; their pairs grow as the square
 
 
@@ -39,8 +40,11 @@ SIGNALS = {
     "hot": Signal(_RECENT),
     "warm": Signal(_RECENT, 0.1),
     "recent": Signal(_RECENT, 0.4),
+    "warm_among_hits": Signal(_RECENT),
+    "recent_among_hits": Signal(_RECENT),
     "recent_among_light_users": Signal(_RECENT),
     "steady": Signal(_LASTING, 0.1),
+    "steady_among_hits": Signal(_LASTING),
     "lasting": Signal(_LASTING, 0.1),
     "age": Signal("The item's age"),
     "taste": Signal("Taste, with exposure taken out", 0.6),
@@ -65,7 +69,12 @@ def item_signals(events: Events, horizon: float, moments: Floats) -> Iterator[tu
     clicks = events.take(events.is_first)
     for name, half_life in _COUNTS.items():
         if events.span or half_life == np.inf:
-            yield name, np.log(decayed_counts(clicks, half_life * horizon, moments) + UNSEEN)
+            counts = decayed_counts(clicks, half_life * horizon, moments)
+            yield name, np.log(counts + UNSEEN)
+            if name + _AMONG_HITS in SIGNALS:
+                # Next to nothing for most items, so that the hits can fade at a pace of their own.
+                least = np.sort(counts)[:, -min(_HITS, events.n_items), None]
+                yield name + _AMONG_HITS, np.log1p(counts / (least + UNSEEN))
     if events.span:
         half_life = _COUNTS["recent"] * horizon
         activity = np.bincount(clicks.user, decay(events.end - clicks.time, half_life))

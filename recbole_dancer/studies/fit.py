@@ -1,0 +1,96 @@
+"""`fit`: one model on the whole log, with nothing held out."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from recbole_dancer.data.splits import Part, inner_split
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.files.output import RESULT_FILE, plain, write_result
+from recbole_dancer.notices import recorded_warnings
+from recbole_dancer.plugin.checks import warn_of_idle_settings
+from recbole_dancer.plugin.specs import ModelRef, spec_of
+from recbole_dancer.results import ConfigValues, FitSummary
+from recbole_dancer.serving.recommender import Recommender
+from recbole_dancer.serving.storage import SETTINGS, class_of, read_model
+from recbole_dancer.studies.summary import describe_log
+from recbole_dancer.training.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.training.versions import versions
+
+logger = logging.getLogger(__name__)
+
+FILES = (RESULT_FILE, "model")
+
+_UNTUNED = {"rating": "BayesTMTF", "ranking": "DancerRank"}  # they need no tuning
+_OF_A_TEST = ("eval_args", "windows", "train_on_valid", "test_is_random", "reference_date")
+_OF_THAT_RUN = ("model", "threads", "metrics", "valid_metric", "benchmark_filename")
+
+
+@dataclass(frozen=True, repr=False)
+class FitResult:
+    summary: FitSummary  # the contents of result.json
+    model: Recommender
+
+    def __repr__(self) -> str:
+        return f"<FitResult {self.model.name}: {self.summary['data']['rows']:,} rows>"
+
+    def write(self, folder: Path) -> None:
+        self.model.save(folder / "model")
+        write_result(folder, self.summary)
+
+
+def settings_like(folder: Path, own_class: ModelRef | None) -> tuple[ModelRef, ConfigValues]:
+    """A saved model's class or name, and the settings with which it was trained."""
+    saved = read_model(folder)[1]
+    if isinstance(own_class, str):
+        raise SettingsError(f"--like takes the model from {folder}. Leave --model unset.")
+    if SETTINGS not in saved.details:
+        raise SettingsError(
+            f"{folder} is from a release that saved no settings. Once, fit with --model "
+            f"{saved.name} and --config_files set to the config.yaml beside it, or to the "
+            "settings in its report."
+        )
+    settings = saved.details[SETTINGS].items()
+    kept = {key: value for key, value in settings if key not in (*_OF_A_TEST, *_OF_THAT_RUN)}
+    return class_of(saved, own_class) or saved.name, kept
+
+
+def fit_model(source: DataSource, model: ModelRef | None, given: ConfigValues) -> FitResult:
+    with recorded_warnings() as warnings:
+        if idle := [key for key in ("eval_args", "windows") if key in given]:
+            logger.warning("%s: no effect, as fit holds out no rows.", ", ".join(idle))
+        others = [] if model else list(_UNTUNED.values())
+        experiment = Experiment.open(source, model or DEFAULT_MODEL, given, others, whole=True)
+        model = model or _UNTUNED[str(experiment.settings(DEFAULT_MODEL).task)]
+        warn_of_idle_settings(experiment.config(model), ready_made=False)
+        fit = experiment.fit(model, _epochs(experiment, model))
+        recommender = fit.recommender()
+    described: FitSummary = {
+        "command": "fit",
+        "model": fit.spec.name,
+        "task": str(fit.settings.task),
+        "debias": fit.settings.debias,
+        "data": {**describe_log(experiment), "train_rows": len(fit.dataset)},
+        "settings": fit.repeatable_settings(),
+        "seconds": {"load": experiment.load_seconds, **fit.seconds},
+        "seed": fit.settings.seed,
+        "versions": versions(),
+        "warnings": warnings,
+    }
+    return FitResult(plain(described), recommender)
+
+
+def _epochs(experiment: Experiment, model: ModelRef) -> ConfigValues:
+    """A model that stops early would otherwise run to its limit, and overfit."""
+    config, data = experiment.config(model), experiment.data
+    stops_early = spec_of(model).stops_early and 0 < config["eval_step"] < config["epochs"]
+    if not stops_early or "epochs" in experiment.given:
+        return {}
+    split = inner_split(data.log, data.split, np.zeros(0, int), config["seed"])
+    if Part.VALID not in split.part:
+        return {}
+    logger.info("Finding when to stop on a tenth of the rows. Set epochs to skip this.")
+    return {"epochs": experiment.resplit(split).fit(model).best_epoch}
