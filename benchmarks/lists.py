@@ -33,12 +33,12 @@ LOGS = {
     "online-retail, repeats": "online-retail/purchases.csv.gz",
 }
 PEERS: dict[str, dict[str, list[Any]]] = {
-    "Pop": {},
+    "Pop": {"rm_dup_inter": [None, "last"]},
     "Count of the last days": {"days": [1, 2, 4, 7, 14, 30, 90, 365]},
     "RecentPop": {"half_life": ["1d", "2d", "4d", "7d", "14d", "30d", "90d", "365d"]},
-    "ItemKNN": {"k": [30, 100, 300], "shrink": [0.0, 20.0]},
+    "ItemKNN": {"k": [30, 100, 300], "shrink": [0.0, 20.0], "rm_dup_inter": [None, "last"]},
     "iALS": {"embedding_size": [8, 32, 96], "reg_weight": [3.0, 30.0, 100.0], "alpha": [2.0, 10.0]},
-    "EASE": {"reg_weight": [30.0, 250.0, 1000.0, 4000.0]},
+    "EASE": {"reg_weight": [30.0, 250.0, 1000.0, 4000.0], "rm_dup_inter": [None, "last"]},
 }
 SLOW: dict[str, dict[str, list[Any]]] = {
     "BPR": {"learning_rate": [0.003], "epochs": [10, 30, 90], "weight_decay": [0.0, 1e-5]},

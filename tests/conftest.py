@@ -1,5 +1,7 @@
 import os
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -89,3 +91,50 @@ def atomic(tmp_path):
         return {"dataset": "toy", "data_path": str(folder.parent), "show_progress": False}
 
     return write
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromedriver")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    for flag in (
+        "headless",
+        "disable-gpu",
+        "disable-background-networking",
+        "disable-component-update",
+    ):
+        options.add_argument(f"--{flag}")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        yield browser
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens a report by itself, and checks what must hold of every one."""
+
+    def value(expression):
+        return browser.execute_script(f"return {expression}")
+
+    def texts(selector):
+        return value(f"[...document.querySelectorAll('{selector}')].map(e => e.textContent)")
+
+    def open_page(path, width):
+        screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        browser.get(Path(shutil.copy(path, "alone.html")).resolve().as_uri())
+        assert len(texts(".chart .cartesianlayer")) == len(texts(".chart"))
+        assert value("document.documentElement.scrollWidth") <= width
+        assert value("performance.getEntriesByType('resource').length") == 0
+        assert browser.get_log("browser") == []
+        assert not texts("main b, main i, main img")
+        return SimpleNamespace(texts=texts)
+
+    return open_page

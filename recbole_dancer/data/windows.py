@@ -13,6 +13,7 @@ from recbole_dancer.durations import seconds_in
 _HORIZONS = "1min 5min 15min 30min 1h 2h 3h 6h 12h 1d 2d 3d 5d 7d 14d 30d 60d 90d 180d 365d"
 _USUAL_WINDOWS = 7
 _MOST_ROWS = 0.5  # in all the windows together
+_FEWEST_ROWS = 500
 _MOST_UNBORN = 0.2
 
 
@@ -43,9 +44,11 @@ def default_horizon(events: Events, count: int = _USUAL_WINDOWS) -> float:
     if not possible:
         return lengths[0]
     # Where most rows are an item's first, no horizon helps, and a tiny one would test nothing.
-    enough = [each for each in possible if each[1] >= min(0.01, possible[-1][1])]
+    enough = [
+        each for each in possible if each[1] >= min(_FEWEST_ROWS / len(events), possible[-1][1])
+    ]
     least = min(unborn for _, _, unborn in enough)
-    return max(h for h, _, unborn in enough if unborn <= max(_MOST_UNBORN, 1.5 * least))
+    return max(h for h, _, unborn in enough if unborn <= max(_MOST_UNBORN, least + 0.05))
 
 
 def _shares(events: Events, birth: Floats, windows: list[Window]) -> tuple[float, float]:

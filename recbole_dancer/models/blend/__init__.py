@@ -10,7 +10,7 @@ from recbole_dancer.data.popularity import moments_of
 from recbole_dancer.models.blend.lessons import fit_weights
 from recbole_dancer.models.blend.signals import (
     AGAIN,
-    SIGNALS,
+    UNINFORMED,
     fit_personal,
     item_signals,
     personal_signals,
@@ -38,7 +38,7 @@ class DancerRank(Ranker):
     def fit(self, data: "TrainingSet", settings: TasteSettings) -> None:
         events, horizon, moments = data.events, data.horizon, moments_of(data.events)
         weights, shares = fit_weights(data, horizon, settings)
-        weights = weights or {name: signal.prior for name, signal in SIGNALS.items()}
+        weights = weights or UNINFORMED
         # The terms of an item alone are summed now: for all items, and for those had before.
         tables = np.zeros((1 + data.repeats, len(moments), events.n_items), np.float32)
         for name, values in item_signals(events, horizon, moments):

@@ -46,7 +46,7 @@ class Lesson:
 def fit_weights(
     data: "TrainingSet", horizon: float, settings: TasteSettings
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """The weights by signal, and each driver's share. Both are empty if nobody ever returned."""
+    """The weights by signal, and each driver's share. Both are empty if there is nothing to learn from."""
     rng, lessons, n_users = np.random.default_rng(data.seed), list[Lesson](), 0
     for is_past, is_target in _cuts(data, horizon, rng):
         past, targets = data.events.take(is_past), data.events.take(is_target)
@@ -98,11 +98,22 @@ def _cuts(
             if length > events.span:
                 break
             cuts = longer
+        if not any(own.any() for _, own in cuts):
+            is_past = _before_second_halves(events, events.end - _WINDOWS * horizon)
+            cuts = [(is_past, targets(is_past, ~is_past))]
     else:
         draws = rng.random(len(events))
         is_past = (draws if data.repeats else draws[events.pair]) > _HELD_OUT
         cuts = [(is_past, targets(is_past, ~is_past))]
     return ((is_past, is_target) for is_past, is_target in cuts if is_target.any())
+
+
+def _before_second_halves(events: Events, start: float) -> Mask:
+    """Where nobody returns, as in a log of sessions, the end of each late visit is predicted."""
+    order, sizes = np.argsort(events.user, kind="stable"), np.bincount(events.user)
+    step = np.empty(len(events), int)
+    step[order] = np.arange(len(events)) - np.repeat(sizes.cumsum() - sizes, sizes)
+    return (events.time < start) | (2 * step < sizes[events.user])
 
 
 def _lessons(

@@ -58,6 +58,8 @@ SIGNALS = {
     "items_had": Signal(_REPEATS),
     "repeat_rate": Signal(_REPEATS),
 }
+# For a log that cannot show whether any personal signal helps.
+UNINFORMED = {n: s.prior for n, s in SIGNALS.items() if s.driver in (_RECENT, _LASTING, _REPEATS)}
 
 
 def signal_named(name: str) -> Signal:

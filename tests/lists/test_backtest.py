@@ -1,0 +1,167 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pydantic import TypeAdapter
+
+import recbole_dancer
+from recbole_dancer import results
+
+DAY = 86_400
+MARKUP = "<b>x</b><img src=x onerror=document.title='run'>"
+
+
+def parts(log, days):
+    cut = log.timestamp.max() - days * DAY
+    return log[log.timestamp <= cut], log[log.timestamp > cut]
+
+
+@pytest.mark.parametrize(
+    ("model", "repeats"),
+    [
+        ("DancerRank", False),
+        ("DancerRank", True),
+        ("ExposureMF", False),
+        ("Pop", False),
+        ("EASE", True),
+    ],
+)
+def test_the_reported_ndcg_is_that_of_recommends_own_lists(model, repeats, shop, ndcg_by_hand):
+    settings = {"horizon": "10d", "repeatable": repeats}
+    result, scores = recbole_dancer.run(model, log=shop, windows=2, **settings), []
+    for days in (20, 10):
+        past, later = parts(shop, days)
+        later = later[later.timestamp <= shop.timestamp.max() - (days - 10) * DAY]
+        top = recbole_dancer.fit(model, log=past, **settings).model.recommend()
+        scores += ndcg_by_hand(top, past, later, repeats).values()
+    assert result.test["ndcg@10"] == pytest.approx(np.mean(scores), abs=1e-6)
+    pd.testing.assert_frame_equal(result.model.recommend(), top)
+    tested = [w for w in result.summary["backtest"]["windows"] if w["part"] == "test"]
+    assert sum(window["returning_users"] for window in tested) == len(scores)
+    assert tested[-1]["new_users"] == later.user[~later.user.isin(past.user)].nunique() > 0
+
+
+def test_new_users_are_scored_apart_on_the_fallback(shop):
+    result = recbole_dancer.run("iALS", log=shop, windows=1, horizon="10d")
+    past, later = parts(shop, 10)
+    listed = set(result.model.recommend("stranger")["item"])
+    hits = (
+        later[~later.user.isin(past.user)]
+        .groupby("user")["item"]
+        .agg(lambda own: own.isin(listed).any())
+    )
+    assert 0 < result.summary["new_users"]["hit@10"] == pytest.approx(hits.mean(), abs=1e-6)
+
+
+@pytest.mark.parametrize("model", ["DancerRank", "ExposureMF", "iALS", "ItemKNN", "TMF", "GRU4Rec"])
+def test_rows_after_a_cut_change_no_list_at_that_cut(model, shop):
+    past, later = parts(shop, 10)
+    other = later.assign(user=later.user.to_numpy()[::-1], item=later["item"].str[:-1] + "0")
+    quick = {"epochs": 1, "MAX_ITEM_LIST_LENGTH": 3} if model in ("TMF", "GRU4Rec") else {}
+    one, two = (
+        recbole_dancer.run(
+            model, log=pd.concat(rows), windows=1, horizon="10d", tune=model == "ItemKNN", **quick
+        )
+        for rows in ([past, later], [other[::2], other[-1:], past])
+    )
+    pd.testing.assert_frame_equal(one.model.recommend(), two.model.recommend())
+    assert one.valid["ndcg@10"] == two.valid["ndcg@10"]
+    assert one.test["ndcg@10"] != two.test["ndcg@10"]
+
+
+def test_a_backtests_config_repeats_it(dancer, shop):
+    shop.to_csv("log.csv", index=False)
+    printed = dancer("run", "--log=log.csv", "--model=ItemKNN", "--windows=2", "--tune", "--out=a")
+    assert "than recent popularity" in printed.stdout
+    dancer("run", "--log=log.csv", "--config_files=a/config.yaml", "--out=b")
+    assert Path("a/predictions.csv").read_text() == Path("b/predictions.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"horizon": 7}, "with its unit"),
+        ({"horizon": "60d"}, "next to nothing to train on"),
+        ({"horizon": "1s"}, "no user comes back"),
+        ({"windows": 2, "eval_args": {"order": "TO"}}, "makes its own cuts"),
+        ({"windows": 2, "metrics": ["GAUC"]}, "every item's rank"),
+        ({"windows": 2, "columns": "user,item,-"}, "a log with times"),
+    ],
+)
+def test_a_backtest_that_cannot_be_held_says_why(settings, message, shop):
+    with pytest.raises(recbole_dancer.DancerError, match=message):
+        recbole_dancer.compare(log=shop, models=["Pop"], **settings)
+
+
+@pytest.fixture(scope="module")
+def compared(shop, tmp_path_factory):
+    folder, items = tmp_path_factory.mktemp("lists"), shop["item"].unique()
+    titles = pd.DataFrame({"item": items, "title": [f"{MARKUP} {item}" for item in items]})
+    return recbole_dancer.compare(log=shop, catalogue=titles, out=folder), folder
+
+
+def test_compare_backtests_clicks_by_default(compared):
+    result, folder = compared
+    written, adapter = (
+        json.loads((folder / "result.json").read_bytes()),
+        TypeAdapter(results.ComparisonSummary),
+    )
+    del written["format"]
+    assert adapter.dump_python(adapter.validate_python(written), mode="json") == written
+    models = {model["name"]: model for model in written["models"]}
+    expected = {"DancerRank", "ExposureMF", "iALS", "RecentPop", "Pop", "ItemKNN", "EASE"}
+    assert {model["model"] for model in models.values()} == expected
+    best = max(models.values(), key=lambda model: model["valid"]["ndcg@10"])
+    assert best["model"] == result.model.name == result.ranker.name
+    lift, recent = written["backtest"]["lift"], models["RecentPop (naive)"]
+    assert lift["value"] == pytest.approx(
+        best["test"]["ndcg@10"] / recent["test"]["ndcg@10"] - 1, abs=1e-4
+    )
+    assert 0 < lift["interval"][0] < lift["value"] < lift["interval"][1]
+    assert recent["coverage"] < best["coverage"] <= 1
+    assert recent["exposure"]["share"]["value"] > best["exposure"]["share"]["value"] > 0
+    assert not (folder / "ranker").exists()
+
+
+def test_the_findings_about_lists(compared):
+    findings = compared[0].findings
+    assert findings["debiasing_helps"]["answer"] == "yes"
+    assert "later choices" in findings["debiasing_helps"]["summary"]
+    assert not findings["ratings_depend_on_age"]["applies"]
+    for finding in findings.values():
+        assert (
+            finding["answer"] != "unclear"
+            or not finding["applies"]
+            or "settle" in finding["summary"]
+        )
+
+
+def test_the_report_opens_with_the_winner_and_its_lists(compared, open_page):
+    result, folder = compared
+    page = open_page(folder / "report.html", 375)
+    lift = result.summary["backtest"]["lift"]["value"]
+    assert page.texts(".headline")[0].split()[:2] == [f"{result.model.name}:", f"{lift:+.0%}"]
+    first = result.summary["examples"][0]["user"]
+    listed = [f"{MARKUP} {item}" for item in result.model.recommend(first, k=5)["item"]]
+    assert page.texts("#examples li")[:5] == listed
+    assert not page.texts("#ratings_depend_on_age")
+
+
+def test_on_ratings_with_times_both_contests_are_held(dancer, ratings, monkeypatch):
+    quick = {"rating": ["Avg"], "ranking": ["RecentPop", "Pop"]}
+    lineup = "recbole_dancer.studies.compare.lineup.default_lineup"
+    monkeypatch.setattr(lineup, lambda task, repeats: quick[task])
+    ratings.to_csv("log.csv", index=False)
+    printed = dancer("compare", "--log=log.csv", "--windows=2", "--half_life=1y", "--out=o").stdout
+    written = json.loads(Path("o/result.json").read_bytes())
+    assert (written["task"], written["ranker"]["task"]) == ("rating", "ranking")
+    assert len(written["ranker"]["backtest"]["windows"]) == 4
+    ranker = recbole_dancer.load("o/ranker").name
+    assert ranker == written["ranker"]["winner"]["model"]
+    assert "saved in ranker/" in " ".join(printed.split())
+    notice = dancer("recommend", "o/model", "--user=u1").stderr
+    assert "predicts ratings" in notice and f"it holds {ranker}" in notice
+    again = recbole_dancer.compare(log=ratings, **written["repeat"]["config"]).summary
+    assert (again["test"], again["ranker"]["test"]) == (written["test"], written["ranker"]["test"])
