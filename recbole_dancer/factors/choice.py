@@ -1,4 +1,4 @@
-"""The conditional logit: of the candidates on offer, each is picked as exp(weights . signals)."""
+"""Of the candidates on offer, each is picked in proportion to exp(weights . signals)."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _NEWTON_STEPS, _HALVINGS, _SETTLED = 30, 20, 1e-3
 def fit_choices(
     signals: Floats, offered: Mask, picks: Floats, prior: Floats, penalty: Floats
 ) -> Floats:
-    """The weights that minimise -sum(picks * log chance) + sum(penalty * (weights - prior)**2) / 2.
+    """The conditional logit: -sum(picks * log chance) + sum(penalty * (weights - prior)**2) / 2.
 
     `signals` is (lists, candidates, signals). `picks` is (lists, candidates), and weighs each pick.
     """
@@ -48,3 +48,25 @@ def fit_choices(
             break
         weights, chance, cost = weights - step, new_chance, new_cost
     return weights
+
+
+def fit_counts(
+    signals: Floats, offered: Mask, picks: Floats, prior: Floats, penalty: Floats, shape: float
+) -> Floats:
+    """As `fit_choices`, where a candidate's picks come in bursts: negative binomial regression.
+
+    Picks have the mean m = exp(weights . signals + a term per list), and variance m + m**2 / shape.
+    """
+    line, counts = np.nonzero(offered)[0], picks[offered]
+    design = np.column_stack([signals[offered], np.eye(len(picks))[line]])
+    levels = np.log((picks.sum(1) + 0.1) / np.exp(signals @ prior).sum(1, where=offered))
+    start, stiffness = np.r_[prior, levels], np.r_[penalty, np.full(len(picks), 1e-3)]
+    weights = start
+    for _ in range(_NEWTON_STEPS):
+        mean = np.exp(design @ weights)
+        damping = 1 / (1 + mean / shape)
+        slope = design.T @ ((mean - counts) * damping) + stiffness * (weights - start)
+        curvature = (design.T * (mean * (1 + counts / shape) * damping**2)) @ design
+        step = np.linalg.solve(curvature + np.diag(stiffness), slope)
+        weights = weights - step / max(1.0, np.abs(design @ step).max())
+    return weights[: len(prior)]

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import optimize, sparse, special
+from scipy import optimize, sparse, special, stats
 
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import decayed_counts
 from recbole_dancer.data.windows import default_horizon, last_windows
 from recbole_dancer.durations import as_length, seconds_in
-from recbole_dancer.factors.choice import fit_choices
+from recbole_dancer.factors.choice import fit_choices, fit_counts
 from recbole_dancer.factors.item_links import cosine_links, ease_weights
 from recbole_dancer.factors.softmax import SoftmaxConfig, fit_softmax
 from recbole_dancer.factors.softmax_kernels import NO_RIVAL, descend, draw_rivals
@@ -118,6 +118,19 @@ def test_the_logit_is_at_the_minimum_of_its_cost():
 
     expected = optimize.minimize(cost, prior).x
     assert fit_choices(signals, offered, picks, prior, penalty) == pytest.approx(expected, abs=0.01)
+
+
+def test_bursts_of_picks_are_fitted_by_their_likelihood():
+    rng = np.random.default_rng(0)
+    signals = rng.normal(size=(2, 80, 2))
+    picks = rng.negative_binomial(3, 3 / (3 + np.exp(signals @ [1, -0.5] + [[0], [2]])))
+
+    def cost(values):
+        mean = np.exp(signals @ values[:2] + values[2:, None])
+        return values[:2] @ values[:2] - stats.nbinom.logpmf(picks, 3, 3 / (3 + mean)).sum()
+
+    found = fit_counts(signals, picks >= 0, picks, np.zeros(2), np.full(2, 2.0), 3)
+    assert found == pytest.approx(optimize.minimize(cost, np.zeros(4)).x[:2], abs=1e-3)
 
 
 @given(SEEDS, st.integers(1, 200), st.integers(1, 12), st.integers(2, 1000))

@@ -11,13 +11,16 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.windows import last_windows
 from recbole_dancer.factors.choice import fit_choices
+from recbole_dancer.models.blend.forecast import Forecast, fit_forecast
 from recbole_dancer.models.blend.signals import (
     AGAIN,
+    PENALTY,
     fit_personal,
     item_signals,
     personal_signals,
     repeat_signals,
     signal_named,
+    worth_of_picks,
 )
 from recbole_dancer.models.exposure import TasteSettings
 
@@ -29,8 +32,7 @@ _FEW_USERS, _ENOUGH_USERS, _MOST_USERS = 50, 1000, 2500
 _MOST_ROWS = 0.3  # in windows that were stretched to find users
 _HELD_OUT = 0.15  # of a log without times
 _SHORTLIST, _LEADERS, _AT_RANDOM = 300, 20, 40
-_LIST_LENGTH = 10
-_PENALTY = 10.0  # on weights per standard deviation of their signals
+_TRUST_IN_FORECAST = 8.0
 _SCORES_AT_ONCE = 1 << 21
 
 
@@ -46,7 +48,7 @@ class Lesson:
 def fit_weights(
     data: "TrainingSet", horizon: float, settings: TasteSettings
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """The weights by signal, and each driver's share. Both are empty if there is nothing to learn from."""
+    """The weights by signal, and each driver's share. Both are empty if nothing can be learned."""
     rng, lessons, n_users = np.random.default_rng(data.seed), list[Lesson](), 0
     for is_past, is_target in _cuts(data, horizon, rng):
         past, targets = data.events.take(is_past), data.events.take(is_target)
@@ -64,10 +66,29 @@ def fit_weights(
     if not picks.any():
         return {}, {}
     signals, offered, picks = (each[picks.any(1)] for each in (signals, offered, picks))
-    prior = np.array([signal_named(name).prior for name in names])
-    penalty = _PENALTY * (signals.var(1).mean(0, float) + 1e-3)
-    weights = fit_choices(signals, offered, picks, prior, penalty)
+    weights = _fitted(
+        names, signals, offered, picks, fit_forecast(data.events, horizon, data.repeats)
+    )
     return dict(zip(names, weights, strict=True)), _shares(names, signals, offered, weights)
+
+
+def _fitted(
+    names: list[str], signals: Floats, offered: Mask, picks: Floats, forecast: Forecast | None
+) -> Floats:
+    """The signals of items are held near the forecast's mix of them, whose scale is left free."""
+    prior = np.array([signal_named(name).prior for name in names])
+    penalty = PENALTY * (signals.var(1).mean(0, float) + 1e-3)
+    if forecast is None:
+        return fit_choices(signals, offered, picks, prior, penalty)
+    mix = np.array([forecast.weights.get(name, 0) for name in names], np.float32)
+    of_items, foretold = np.isin(names, [*forecast.weights]), signals @ mix
+    prior[of_items] = mix[of_items]
+    penalty[of_items] *= 1 + _TRUST_IN_FORECAST * forecast.concentration * picks.sum()
+    *weights, scale = fit_choices(
+        np.dstack([signals, foretold]), offered, picks,
+        np.r_[prior, 0], np.r_[penalty, PENALTY * (foretold.var(1).mean() + 1e-3)],
+    )  # fmt: skip
+    return np.array(weights) + scale * mix
 
 
 def _cuts(
@@ -149,9 +170,7 @@ def _lessons(
 
         signals = {name: listed(table) for name, table in dense.items()}
         signals |= {AGAIN + name: signals[name] * signals["had"] for name in twins}
-        # A user counts for more the more they picked, but far less than in proportion.
-        weight = np.sqrt(np.minimum(picked.sizes, _LIST_LENGTH)) / picked.sizes
-        picks = picked.matrix(weight[picked.line], past.n_items).toarray()
+        picks = picked.matrix(worth_of_picks(picked.sizes[picked.line]), past.n_items).toarray()
         yield Lesson(signals, listed(allowed), listed(picks))
 
 

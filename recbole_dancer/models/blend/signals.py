@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats
+from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.data.ages import earliest
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from recbole_dancer.debiasing.training_set import TrainingSet
 
 AGAIN = "again."  # before a signal's name: the same, for an item that the user has had
+PENALTY = 10.0  # on weights per standard deviation of their signals
 
+_LIST_LENGTH = 10
 _RECENT, _LASTING = "Popularity now", "Popularity over time"
 _SIMILAR, _REPEATS = "Likeness to the user's items", "What the user had before"
 _LINKS_PER_ITEM, _EASE_ITEMS, _EASE_PENALTY = 100, 2000, 300.0
@@ -64,6 +66,11 @@ UNINFORMED = {n: s.prior for n, s in SIGNALS.items() if s.driver in (_RECENT, _L
 
 def signal_named(name: str) -> Signal:
     return Signal(_REPEATS) if name.startswith(AGAIN) else SIGNALS[name]
+
+
+def worth_of_picks(n_picks: Ints) -> Floats:
+    """Of each, for a user with so many. Busy users count for more, but not in proportion."""
+    return np.sqrt(np.minimum(n_picks, _LIST_LENGTH)) / n_picks
 
 
 def item_signals(events: Events, horizon: float, moments: Floats) -> Iterator[tuple[str, Floats]]:
