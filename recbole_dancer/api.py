@@ -86,15 +86,14 @@ def fit(
     name and settings are used again. The data and the other keywords are as for `run`.
     """
     from recbole_dancer.files.data_source import DataSource
-    from recbole_dancer.studies.fit import FILES, fit_model, settings_like
+    from recbole_dancer.studies.fit import FILES, fit_model, like_saved
     from recbole_dancer.training.experiment import merge_settings
 
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)
     chosen = imported(given.get("model") if model is None else model)
     if like is not None:
-        chosen, earlier = settings_like(Path(like), chosen)
-        given = {**earlier, **given}
+        source, chosen, given = like_saved(Path(like), chosen, source, given)
     return saving(lambda _: fit_model(source, chosen, given), out, FILES, overwrite, "fit")
 
 

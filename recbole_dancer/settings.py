@@ -66,6 +66,7 @@ class Settings(BaseModel):
     reference_date: int | float | datetime | date | str | None = None
     reweight_items: Annotated[int, Field(ge=1)] | None = None
     existing_items_only: bool = False
+    once_per_pair: bool = False
 
     windows: Annotated[int, Field(ge=1, le=MAX_WINDOWS, strict=True)] | None = None
     horizon: str | None = None

@@ -54,7 +54,9 @@ def growth_to_settle(effect: float, interval: tuple[float, float], threshold: fl
     return ((interval[1] - interval[0]) / 2 / wanted) ** 2
 
 
-def would_settle(effect: float, interval: tuple[float, float], threshold: float, of: str) -> str:
+def would_settle(
+    effect: float, interval: tuple[float, float], threshold: float, of: str, least: float = 2
+) -> str:
     """A sentence. `of` is what there is too little of, in the plural."""
-    factor = float(f"{max(2.0, growth_to_settle(effect, interval, threshold)):.1g}")
+    factor = float(f"{max(2, least, growth_to_settle(effect, interval, threshold)):.1g}")
     return f"About {factor:,.0f} times as many {of} should settle it."

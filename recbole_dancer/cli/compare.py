@@ -10,7 +10,6 @@ from recbole_dancer.cli import options
 
 @click.command("compare", cls=options.WithSettings)
 @options.data
-@click.option("--catalogue", metavar="FILE", help="Items and their titles, for the report.")
 @options.models("Names, or FILE.py:NAME. TMF:dancer names one loss.")
 @options.config_files
 @options.output

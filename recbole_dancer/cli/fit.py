@@ -16,11 +16,13 @@ from recbole_dancer.cli import options
 @options.output
 def command(**keywords: Any) -> None:
     """Train one model on the whole log, and test nothing."""
+    from recbole_dancer.report.run_table import left_out_lines
+
     result = api.fit(**keywords).summary
     data = result["data"]
     click.echo(
-        f"{result['model']} ({result['debias']}) is fitted on {data['train_rows']:,} rows of "
+        f"{result['model']} ({result['debias']}) is fitted on the whole log, of "
         f"{data['users']:,} users and {data['items']:,} items."
     )
-    for reason, count in data["left_out"].items():
-        click.echo(f"Left out ({reason}): {count:,} rows.")
+    for line in left_out_lines(data["left_out"]):
+        click.echo(line)

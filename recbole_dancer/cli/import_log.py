@@ -10,9 +10,10 @@ from recbole_dancer.files.output import output_folder
 
 
 @click.command("import")
-@click.option("--log", required=True, metavar="FILE", help="A raw log.")
+@options.parts("--log", "A raw log: a file, several, or a folder of parts.", required=True)
 @click.option("--birth_field", "birth_column", metavar="HEADER", help="Kept as the field release.")
 @options.reading
+@options.events
 @options.output
 def command(log: str, out: str, overwrite: bool, **reading: Any) -> None:
     """Write a raw log as a RecBole atomic dataset, named after its folder."""
@@ -23,7 +24,7 @@ def command(log: str, out: str, overwrite: bool, **reading: Any) -> None:
     names = [f"{Path(out).resolve().name}.inter"] if out else []
     with output_folder(out or None, names, overwrite, "import") as staging:
         rows, folder = (
-            read_log(log, ReadOptions(**options.given(reading))),
+            read_log(log, ReadOptions(**options.given(reading)), as_typed=True),
             staging.parent.resolve(),
         )
         write_atomic(rows, staging / f"{folder.name}.inter")

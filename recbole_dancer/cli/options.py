@@ -11,7 +11,7 @@ from recbole_dancer.errors import SettingsError, likely_meant, unknown_name
 
 Decorator = Callable[[Any], Any]
 
-_LISTS = ("--config_files", "--config-files", "--models")
+_LISTS = ("--config_files", "--config-files", "--models", "--log")
 
 
 def _together(*decorators: Decorator) -> Decorator:
@@ -27,20 +27,41 @@ reading = _together(
     click.option("--columns", metavar="LIST", help="By position, as user,item,-,timestamp."),
     click.option("--user-column", metavar="HEADER"),
     click.option("--item-column", metavar="HEADER"),
-    click.option("--rating-column", metavar="HEADER"),
+    click.option("--rating-column", metavar="HEADER", help="Or none, to read the log as clicks."),
     click.option("--time-column", metavar="HEADER"),
     click.option("--encoding", metavar="NAME", help="Of the file; UTF-8 by default."),
     click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read 03/04/2021."),
 )
+events = _together(
+    click.option("--event-column", metavar="HEADER"),
+    click.option("--events", metavar="LIST", help="Which kinds count, as view=1,purchase=5."),
+    click.option("--quantity-column", metavar="HEADER", help="Or none."),
+)
+
+
+def parts(flag: str, help_text: str | None = None, required: bool = False) -> Decorator:
+    """A log, which may come in several files."""
+
+    def one_or_all(_: click.Context, __: click.Parameter, files: Sequence[str]) -> object:
+        return list(files) if len(files) > 1 else next(iter(files), None)
+
+    return click.option(
+        flag, multiple=True, required=required, metavar="FILE", callback=one_or_all, help=help_text
+    )
+
+
 data = _together(
     click.option(
         "--dataset", "-d", metavar="NAME", help="RecBole's atomic files, under data_path."
     ),
-    click.option("--log", metavar="FILE", help="A raw log."),
-    click.option("--train", metavar="FILE", help="A raw log that is already split."),
-    click.option("--valid", metavar="FILE", help="By default, a tenth of --train."),
-    click.option("--test", metavar="FILE"),
+    parts("--log", "A raw log: a file, several, or a folder of parts."),
+    parts("--train", "A raw log that is already split."),
+    parts("--valid", "By default, a tenth of --train."),
+    parts("--test"),
+    click.option("--catalogue", metavar="FILE", help="Items, with titles, releases and features."),
+    click.option("--user-features", metavar="FILE"),
     reading,
+    events,
 )
 output = _together(
     click.option(

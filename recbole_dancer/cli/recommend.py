@@ -1,6 +1,7 @@
 """The `recommend` verb."""
 
 import sys
+from typing import Any
 
 import click
 
@@ -18,7 +19,19 @@ from recbole_dancer.files.output import write_csv
     "-k", type=click.IntRange(min=1), default=10, show_default=True, help="Items per user."
 )
 @click.option("--items", metavar="FILE", help="An item file; adds a title column.")
-@click.option("--encoding", default="utf-8", metavar="NAME", help="Of the item file.")
+@click.option("--encoding", default="utf-8", metavar="NAME", help="Of the item files.")
+@click.option("--history", metavar="LIST", help="A new or known user's latest items, oldest first.")
+@click.option("--among", metavar="FILE", help="Offer only these items.")
+@click.option("--exclude", metavar="FILE", help="Never offer these items.")
+@click.option(
+    "--where", multiple=True, metavar="KEY=VALUE", help="By the catalogue; 5..9 is a range."
+)
+@click.option(
+    "--repeats/--no-repeats", default=None, help="By default, as the model was evaluated."
+)
+@click.option("--similar-to", metavar="ITEM", help="Items like this one, for no user.")
+@click.option("--explore", type=click.IntRange(min=0), default=0, help="Places drawn at random.")
+@click.option("--seed", type=click.IntRange(min=0), help="Of that draw; a new one by default.")
 @options.own_class
 def command(
     model_dir: str,
@@ -29,17 +42,43 @@ def command(
     items: str | None,
     encoding: str,
     own_class: str | None,
+    among: str | None,
+    exclude: str | None,
+    where: tuple[str, ...],
+    similar_to: str | None,
+    **personal: Any,
 ) -> None:
-    """Print the top items that exist at a date and are new to the user, as CSV.
+    """Print the top items that exist at a date, as CSV.
 
-    If a user had no training rows, their list is a fallback and a `known` column says so.
+    If a user had no training rows, a `known` column says so.
     """
-    from recbole_dancer.files.reading import read_titles
+    from recbole_dancer.files.reading import read_ids, read_titles
 
-    if bool(users) == everyone:
-        raise click.UsageError("Give either --user or --all.")
-    model, asked = api.load(model_dir, own_class), users or None
+    has_history = personal["history"] is not None
+    if [bool(users) or has_history, everyone, similar_to is not None].count(True) != 1:
+        raise click.UsageError("Give either --user or --all; or --history, or --similar-to.")
+    if similar_to is not None and (personal["explore"] or personal["repeats"] is not None):
+        raise click.UsageError("--explore and --repeats are for a user's list, not --similar-to.")
+    files = {"among": among, "exclude": exclude}
+    filters: dict[str, Any] = {key: read_ids(file, encoding) for key, file in files.items() if file}
+    filters["where"] = _conditions(where)
+    model, asked = api.load(model_dir, own_class), users or ([""] if has_history else None)
     titles = read_titles(items, encoding) if items else None
+    if similar_to is not None:
+        write_csv(model.similar(similar_to, k, at, titles, **filters), sys.stdout)
+        return
     hidden = ["known"] if model.knows(asked) else []
-    for number, block in enumerate(model.recommend_in_blocks(asked, k, at, titles)):
+    blocks = model.recommend_in_blocks(asked, k, at, titles, **filters, **personal)
+    for number, block in enumerate(blocks):
         write_csv(block.drop(columns=hidden), sys.stdout, header=number == 0)
+
+
+def _conditions(texts: tuple[str, ...]) -> dict[str, list[str]]:
+    """A key that is given twice allows either value."""
+    where: dict[str, list[str]] = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals or key.endswith(("<", ">", "!")):
+            raise click.UsageError(f"--where {text}: write key=value, or a range as key=5..9.")
+        where.setdefault(key.strip(), []).append(value)
+    return where

@@ -9,7 +9,7 @@ from recbole_dancer.cli import options
 
 
 @click.command("reweight")
-@click.option("--log", required=True, metavar="FILE", help="A raw log with times.")
+@options.parts("--log", "A raw log with times.", required=True)
 @click.option("--reference", required=True, metavar="DATE", help="The date to restore.")
 @click.option(
     "--reweight_items",
@@ -19,6 +19,7 @@ from recbole_dancer.cli import options
     help="Fit only the P most changed items, as the poster does; all by default.",
 )
 @options.reading
+@options.events
 @options.output
 def command(**keywords: Any) -> None:
     """Fit item weights that restore the item distribution of an earlier date."""

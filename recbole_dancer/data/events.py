@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.ages import times
@@ -19,18 +20,46 @@ class Events:
     time: Floats
     n_users: int
     n_items: int
+    weight: Floats | None = None  # of each event's kind
+    quantity: Floats | None = None
 
     @classmethod
     def of(cls, log: Log) -> "Events":
-        order = np.argsort(times(log), kind="stable")
-        user, item = log.user[order] + 1, log.item[order] + 1
-        return cls(user, item, times(log)[order], log.n_users + 1, log.n_items + 1)
+        log = log.take(np.argsort(times(log), kind="stable"))
+        shape = log.n_users + 1, log.n_items + 1
+        return cls(log.user + 1, log.item + 1, times(log), *shape, log.weight, log.quantity)
 
     def __len__(self) -> int:
         return len(self.user)
 
     def take(self, rows: Ints | Mask | slice) -> "Events":
-        return replace(self, user=self.user[rows], item=self.item[rows], time=self.time[rows])
+        columns = {
+            name: getattr(self, name) for name in ("user", "item", "time", "weight", "quantity")
+        }
+        return replace(self, **{k: v[rows] for k, v in columns.items() if v is not None})
+
+    @property
+    def weights(self) -> Floats:
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    def once(self, rows: Mask) -> "Events":
+        """`is_first` or `is_last`: one event for each pair, which weighs as its weightiest."""
+        if self.weight is None:
+            return self.take(rows)
+        highest = np.zeros(len(self))
+        np.maximum.at(highest, self.pair, self.weight)
+        return replace(self.take(rows), weight=highest[self.pair[rows]])
+
+    def news(self) -> "Events":
+        """Those that tell more of a user than was known: an item's first, or a weightier kind.
+
+        Each weighs what it adds, so that no later event alters an earlier count.
+        """
+        if self.weight is None:
+            return self.take(self.is_first)
+        so_far = pd.Series(self.weight).groupby(self.pair).cummax()
+        added = (so_far - so_far.groupby(self.pair).shift(fill_value=0)).to_numpy()
+        return replace(self, weight=added).take(added > 0)
 
     def between(self, start: float, end: float) -> slice:
         """The events from `start` on and before `end`."""

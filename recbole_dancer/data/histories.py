@@ -22,18 +22,21 @@ class Histories:
 
     starts: Ints
     item: Ints
-    count: Floats  # of the user's events on the item
+    count: Floats  # of the user's events on the item, each by the weight of its kind
     lately: Floats  # the same, decayed to the end of the events
+    units: Floats  # `count`, each event times its quantity
 
     @classmethod
     def of(cls, events: Events, half_life: float = np.inf) -> "Histories":
         last = cls.rows_of(events)
-        count, lately = (
-            np.bincount(events.pair, weight)[events.pair[last]].astype(np.float32)
-            for weight in (None, decay(events.end - events.time, half_life))
+        factors = 1, decay(events.end - events.time, half_life), events.quantity
+        sums = (
+            np.bincount(events.pair, events.weights * (1 if factor is None else factor))
+            for factor in factors
         )
+        count, lately, units = (own[events.pair[last]].astype(np.float32) for own in sums)
         sizes = np.bincount(events.user[last], minlength=events.n_users)
-        return cls(np.r_[0, sizes.cumsum()], events.item[last], count, lately)
+        return cls(np.r_[0, sizes.cumsum()], events.item[last], count, lately, units)
 
     @staticmethod
     def rows_of(events: Events) -> Ints:
@@ -45,7 +48,7 @@ class Histories:
     def of_one(cls, items: Ints) -> "Histories":
         """Oldest first, and all taken to be recent."""
         if not len(items):
-            return cls(np.zeros(2, int), items, np.zeros(0), np.zeros(0))
+            return cls(np.zeros(2, int), items, *np.zeros((3, 0)))
         nothing = np.zeros(len(items), np.int32)
         return cls.of(Events(nothing, items, nothing.astype(float), 1, int(items.max()) + 1))
 
@@ -75,7 +78,18 @@ class Histories:
         sizes = self.starts[users + 1] - self.starts[users]
         starts = np.r_[0, sizes.cumsum()]
         entries = np.repeat(self.starts[users] - starts[:-1], sizes) + np.arange(starts[-1])
-        return Histories(starts, self.item[entries], self.count[entries], self.lately[entries])
+        return Histories(starts, *(getattr(self, each.name)[entries] for each in fields(self)[1:]))
+
+    def continued(self, user: int, items: Ints) -> "Histories":
+        """One user's, with these latest events added."""
+        own, later = self.take(np.array([user])), Histories.of_one(items)
+        item = np.r_[own.item[~np.isin(own.item, later.item)], later.item]
+        order, sums = np.argsort(item), []
+        for name in ("count", "lately", "units"):
+            sums.append(np.zeros(len(item), np.float32))
+            for part in (own, later):
+                sums[-1][order[item.searchsorted(part.item, sorter=order)]] += getattr(part, name)
+        return Histories(np.array([0, len(item)]), item, *sums)
 
     def matrix(self, values: Floats, n_items: int) -> "sparse.csr_array":
         """(users, items), with a value for each entry."""

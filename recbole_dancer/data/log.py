@@ -18,10 +18,12 @@ class Log:
     item: Ints  # int32 positions in `item_ids`
     user_ids: Texts  # as the user typed them
     item_ids: Texts
-    rating: Floats | None = None  # None for clicks
+    rating: Floats | None = None  # None for clicks; NaN only until a log for lists is loaded
     time: Floats | None = None  # Unix seconds, float64
     propensity: Floats | None = None  # in (0, 1]; NaN in rows of a file that had none
     release: Floats | None = None  # Unix seconds per item, NaN where unknown
+    weight: Floats | None = None  # of the row's kind of event; the least is 1
+    quantity: Floats | None = None
     left_out: dict[str, int] = field(default_factory=dict)  # rows of the source, by reason
 
     def __len__(self) -> int:
@@ -54,7 +56,7 @@ class Log:
         return log, users, items
 
 
-_ROW_ARRAYS = ("user", "item", "rating", "time", "propensity")
+_ROW_ARRAYS = ("user", "item", "rating", "time", "propensity", "weight", "quantity")
 
 
 def concatenate(logs: Sequence[Log]) -> Log:
@@ -66,11 +68,11 @@ def concatenate(logs: Sequence[Log]) -> Log:
         if log.release is not None:
             release[positions] = np.fmin(release[positions], log.release)
 
-    def column(name: str) -> Floats | None:
+    def column(name: str, missing: float = np.nan) -> Floats | None:
         parts = [(getattr(log, name), len(log)) for log in logs]
         if all(values is None for values, _ in parts):
             return None
-        return np.concatenate([np.full(n, np.nan) if v is None else v for v, n in parts])
+        return np.concatenate([np.full(n, missing) if v is None else v for v, n in parts])
 
     return Log(
         user=np.concatenate([to[log.user] for to, log in zip(user_maps, logs, strict=True)]),
@@ -80,6 +82,8 @@ def concatenate(logs: Sequence[Log]) -> Log:
         rating=column("rating"),
         time=column("time"),
         propensity=column("propensity"),
+        weight=column("weight", 1),
+        quantity=column("quantity", 1),
         release=None if np.isnan(release).all() else release,
         left_out=dict(sum((Counter(log.left_out) for log in logs), Counter())),
     )

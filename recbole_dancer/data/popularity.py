@@ -15,16 +15,14 @@ def decay(age: Floats, half_life: float) -> Floats:
     return np.exp2(-age / half_life)
 
 
-def decayed_counts(
-    events: Events, half_life: float, moments: Floats, weight: Floats | None = None
-) -> Floats:
-    """(moments, items): the sum of 2 ** -(age / half_life) over the events up to each moment."""
+def decayed_counts(events: Events, half_life: float, moments: Floats) -> Floats:
+    """(moments, items): the sum of weight * 2 ** -(age / half_life), up to each moment."""
     counts, done = np.zeros((len(moments), events.n_items)), 0
     for n, (moment, end) in enumerate(
         zip(moments, events.time.searchsorted(moments, "right"), strict=True)
     ):
         own = decay(moment - events.time[done:end], half_life)
-        own *= 1 if weight is None else weight[done:end]
+        own *= 1 if events.weight is None else events.weight[done:end]
         counts[n] = np.bincount(events.item[done:end], own, events.n_items)
         if n:
             counts[n] += counts[n - 1] * decay(moment - moments[n - 1], half_life)
@@ -41,8 +39,8 @@ def best_half_life(events: Events, horizon: float) -> float:
     """The one whose lists had most hits in the last windows. A tie goes to the longer."""
     windows = last_windows(events.end, horizon, _TRIAL_WINDOWS)
     cuts = np.nextafter([window.start for window in windows], -np.inf)
-    later = (events.item[events.between(window.start, window.end)] for window in windows)
-    picks = np.array([np.bincount(items, minlength=events.n_items) for items in later])
+    later = (events.take(events.between(window.start, window.end)) for window in windows)
+    picks = np.array([np.bincount(own.item, own.weight, events.n_items) for own in later])
 
     def gain(half_life: float) -> float:
         counts = decayed_counts(events, half_life, cuts)
@@ -57,5 +55,5 @@ def recent_popularity(
     events: Events, horizon: float, half_life: float | None, moments: Floats
 ) -> Floats:
     """(moments, items). A user counts once for an item, and the log may choose the half-life."""
-    once = events.take(events.is_last)
+    once = events.once(events.is_last)
     return decayed_counts(once, half_life or best_half_life(once, horizon), moments)

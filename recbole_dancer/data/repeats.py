@@ -9,7 +9,7 @@ import pandas as pd
 from recbole_dancer.arrays import Array, Ints, Mask
 from recbole_dancer.data.ages import Timeline, times
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.splits import LEFT_OUT, Split
+from recbole_dancer.data.splits import LEFT_OUT, Part, Split
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,16 @@ class Repeats:
         split, part = deal(kept), np.full(len(kept), LEFT_OUT, np.int8)
         part[kept] = split.part
         return replace(split, part=part)
+
+    def with_copies(self, split: Split) -> Mask:
+        """The rows dealt to training, and the copies of them that `dealt` passed over."""
+        result, part = split.dealt == Part.TRAIN, split.dealt[self.rows]
+        if (part == LEFT_OUT).any():
+            moment = times(self.log)[self.rows] * split.by_time
+            key = pd.MultiIndex.from_arrays([self.cell, moment]).factorize()[0]
+            is_copy = np.isin(key, key[part == Part.TRAIN]) & ~np.isin(key, key[part > Part.TRAIN])
+            result[self.rows[is_copy]] = True
+        return result
 
     def merged(self, split: Split) -> Split:
         if not len(self.rows):

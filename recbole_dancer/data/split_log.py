@@ -47,7 +47,8 @@ class SplitLog:
     @cached_property
     def training_events(self) -> Events:
         """With the repeats that were merged."""
-        return Events.of(self.log.take(self.split.dealt == Part.TRAIN))
+        rows = self.repeats.with_copies(self.split) if self.repeats else self.training
+        return Events.of(self.log.take(rows))
 
     @property
     def self_selected(self) -> Mask:

@@ -7,6 +7,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.events import Events
+from recbole_dancer.data.features import Described
 from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.debiasing.doubly_robust import SampledCells
 from recbole_dancer.debiasing.losses import Loss, loss_named, training_propensities
@@ -27,6 +28,8 @@ class TrainingSet:
     _settings: Settings
     _places: Ints  # of the rows, in the log
     repeats: bool = False  # whether a list may hold an item that the user has had
+    catalogue: Described | None = None  # its positions go on past the log's items
+    user_features: Described | None = None
 
     @property
     def loss(self) -> type[Loss]:
@@ -65,7 +68,7 @@ class TrainingSet:
     def events(self) -> Events:
         return self._selection.data.training_events
 
-    @property
+    @cached_property
     def horizon(self) -> float:
         """How far ahead lists should look, in seconds."""
         return self._settings.horizon_seconds or default_horizon(self.events)

@@ -1,7 +1,9 @@
-"""A sparse square matrix as the plain arrays that a saved model holds."""
+"""A sparse matrix as the plain arrays that a saved model holds."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from recbole_dancer.arrays import Array
 
@@ -12,7 +14,8 @@ _PARTS = ("data", "indices", "indptr")
 
 
 def links_state(matrix: "sparse.csr_array", name: str) -> dict[str, Array]:
-    return {f"{name}.{part}": getattr(matrix, part) for part in _PARTS}
+    arrays = {f"{name}.{part}": getattr(matrix, part) for part in _PARTS}
+    return {**arrays, f"{name}.shape": np.array(matrix.shape)}
 
 
 def links_in(state: Mapping[str, Array], name: str) -> "sparse.csr_array | None":
@@ -20,5 +23,6 @@ def links_in(state: Mapping[str, Array], name: str) -> "sparse.csr_array | None"
 
     if f"{name}.data" not in state:
         return None
-    size = len(state[f"{name}.indptr"]) - 1
-    return sparse.csr_array(tuple(state[f"{name}.{part}"] for part in _PARTS), (size, size))
+    return sparse.csr_array(
+        tuple(state[f"{name}.{part}"] for part in _PARTS), tuple(state[f"{name}.shape"])
+    )

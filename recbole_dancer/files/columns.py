@@ -1,17 +1,23 @@
 """Which column holds what."""
 
 import logging
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 from recbole_dancer.errors import LogError, SettingsError, unknown_name
 from recbole_dancer.files.headers import HEADERS, is_known_header, is_time, plain_name
-from recbole_dancer.files.options import ReadOptions
+from recbole_dancer.files.options import NO_COLUMN, ReadOptions
 
 logger = logging.getLogger(__name__)
 
 
-_POSITION_NAMES = ("user", "item", "rating", "timestamp", "propensity", "-")
+OTHER = "column "  # before the role of a column that is read for whatever it holds
+
+_POSITION_NAMES = ("user", "item", "rating", "timestamp", "propensity", "event", "quantity", "-")
+_DATE_OR_CLOCK = re.compile(r"(.*)(?:date|time)")
 
 
 @dataclass(frozen=True)
@@ -22,12 +28,20 @@ class Wanted:
     optional: tuple[str, ...] = ()
     named: dict[str, str] = field(default_factory=dict)  # role -> header
     positions: tuple[str, ...] | None = None  # the role of each column
+    preferred: dict[str, str | None] = field(default_factory=dict)  # role -> header, if present
+    others: bool = False  # whether the remaining columns are read too
+    quiet: bool = False
 
     @classmethod
     def from_options(cls, options: ReadOptions, optional: tuple[str, ...]) -> "Wanted":
         required = ("user", "item")
         headers = {role: getattr(options, f"{role}_column", None) for role in required + optional}
         named = {role: header for role, header in headers.items() if header is not None}
+        if "birth" not in named:  # in a log it is read only when asked for
+            optional = tuple(role for role in optional if role != "birth")
+        unwanted = [role for role in optional if str(named.get(role)).lower() == NO_COLUMN]
+        named = {role: header for role, header in named.items() if role not in unwanted}
+        optional = tuple(role for role in optional if role not in unwanted)
         positions = None if options.columns is None else _parse_positions(options.columns)
         return cls(required, optional, named, positions)
 
@@ -44,11 +58,34 @@ class Wanted:
                 if role not in found and self._candidates(role, free):
                     found[role] = self._only(role, free, source)
         self._check(found, header, source)
-        self._announce(found, header, source)
+        if "time" in found:
+            found |= self._date_and_clock(found["time"], header)
+        if not self.quiet and not self.others:
+            self._announce(found, header, source)
+        return found | self._others(found, header)
+
+    def _date_and_clock(self, position: int, header: Sequence[str]) -> dict[str, int]:
+        """Of a pair such as `order_date` and `order_time`."""
         plain = [plain_name(cell) for cell in header]
-        if "time" in found and plain[found["time"]] == "date" and "time" in plain:
-            found["clock"] = plain.index("time")
-        return found
+        match, is_chosen = (
+            _DATE_OR_CLOCK.fullmatch(plain[position]),
+            "time" in self.named or self.positions,
+        )
+        if not match or (is_chosen and match[0].endswith("time")):
+            return {}
+        pair = {"time": match[1] + "date", "clock": match[1] + "time"}
+        return (
+            {role: plain.index(name) for role, name in pair.items()}
+            if {*pair.values()} <= {*plain}
+            else {}
+        )
+
+    def _others(self, found: dict[str, int], names: Sequence[str]) -> dict[str, int]:
+        left = {n: name for n, name in enumerate(names) if self.others and n not in found.values()}
+        for name, count in Counter(filter(None, left.values())).items():
+            if count > 1:
+                raise LogError(f"{count} columns are called {name!r}. Rename one.")
+        return {OTHER + name: n for n, name in left.items() if name}
 
     def without_header(self, first_row: Sequence[str], source: str) -> dict[str, int]:
         for role, header in self.named.items():
@@ -59,12 +96,19 @@ class Wanted:
         roles = self.positions or self._usual_order(first_row, source)
         found = self._by_position(roles, len(first_row), source)
         self._check(found, first_row, source)
+        names = [f"column {n + 1}" for n in range(len(first_row))]
+        if self.others and "title" in found and len(names) > 2:
+            names[2] = "genres"  # as in MovieLens
+        found |= self._others(found, names)
         role_at = {position: role for role, position in found.items()}
-        mapping = ", ".join(role_at.get(i, "-") for i in range(len(first_row)))
-        logger.info("%s has no header; its columns are read as %s.", source, mapping)
+        mapping = ", ".join(role_at.get(i, "-").removeprefix(OTHER) for i in range(len(first_row)))
+        if not self.quiet and len(first_row) > 1:
+            logger.info("%s has no header; its columns are read as %s.", source, mapping)
         return found
 
     def _usual_order(self, row: Sequence[str], source: str) -> tuple[str, ...]:
+        if self.others:
+            return (*self.required, *self.optional[:1])[: len(row)]
         if len(row) <= 2 or not self.optional:
             return self.required[: len(row)]
         if len(row) == 3:
@@ -86,10 +130,13 @@ class Wanted:
         if exact := [i for i, cell in enumerate(header) if cell.strip() == self.named.get(role)]:
             return exact
         names = [plain_name(self.named[role])] if role in self.named else HEADERS.get(role, [])
-        if role == "item" and "user" not in self.required:
-            names = [*names, "id"]  # in a list of items, it can be nothing else
+        if role == self.required[0] and {"user", "item"} - {*self.required}:
+            names = [*names, "id"]  # in a list of items or of users, it can be nothing else
+        names = [plain_name(self.preferred.get(role) or ""), *names]
         plain = [plain_name(cell) for cell in header]
-        best = next((name for name in names if name and name in plain), None)
+        best = next(
+            (cell for name in names for cell in plain if cell and fnmatchcase(cell, name)), None
+        )
         return [i for i, name in enumerate(plain) if name == best]
 
     def _only(self, role: str, header: Sequence[str], source: str) -> int:
@@ -109,8 +156,8 @@ class Wanted:
             if role not in found:
                 remedy = (
                     f"Name it with {_option(role)}, or by position with --columns."
-                    if self.optional
-                    else "Give it the headers 'item' and 'title'."
+                    if self.optional and not self.others
+                    else f"Give it the header {role!r}."
                 )
                 raise LogError(f"{source} has no {role} column; found {_listed(cells)}. {remedy}")
         for position in found.values():
@@ -126,12 +173,15 @@ class Wanted:
         )
         unread = [cell for i, cell in enumerate(header) if cell and i not in found.values()]
         logger.info("%s: %s%s.", source, mapping, f"; other: {_listed(unread)}" if unread else "")
+        dated = [cell for cell in unread if re.search("date|time", plain_name(cell))]
         unknown = [cell for cell in unread if not is_known_header(cell)]
-        for role in ("rating", "time"):
-            if unknown and role in self.optional and role not in found and not self.positions:
+        for role, likely in (("rating", unknown), ("time", dated or unknown)):
+            if role == "rating" and found.keys() & {"event", "quantity"}:
+                continue  # a shop's log seldom has one
+            if likely and role in self.optional and role not in found and not self.positions:
                 logger.warning(
                     "%s has no %s column. If it is among %s, name it with %s.",
-                    *(source, role, _listed(unknown), _option(role)),
+                    *(source, role, _listed(likely), _option(role)),
                 )
 
 

@@ -62,8 +62,10 @@ def read_rows(text: str, file: TextIO, layout: Layout, source: str) -> Table:
         return f"{source}, line {lines[index][row - starts[index]]}"
 
     decimal_comma = layout.separator == ";"
+    headers = {role: layout.header[n] for role, n in layout.positions.items() if layout.header}
     return {
-        role: Column(_join(parts), role, locate, decimal_comma) for role, parts in chunks.items()
+        role: Column(_join(parts), role, locate, decimal_comma, headers.get(role))
+        for role, parts in chunks.items()
     }
 
 

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import LogError
+from recbole_dancer.files.headers import is_time
 from recbole_dancer.files.numbers import is_empty, to_numbers, unread_cells
-from recbole_dancer.files.options import ReadOptions
+from recbole_dancer.files.options import DateOrder, ReadOptions
 from recbole_dancer.files.table import Column, matches
 from recbole_dancer.files.times import release_times
 
@@ -19,11 +20,12 @@ logger = logging.getLogger(__name__)
 
 
 def with_clock(dates: Column, clock: Column) -> Column:
-    """Join a `date` column and a `time` column, if that one holds the time of day."""
+    """Join a `date` column and a `time` column that holds the time of day, or take the finer."""
     days, hours = (column.values.cast(pa.string()) for column in (dates, clock))
     if not matches(hours, r"^\s*\d\d?:\d\d").any():
-        return dates
-    logger.info("The time of day is taken from the column 'time'.")
+        first = next(iter(hours.drop_null()[:1].to_pylist()), "")
+        return dates.holding(clock.values) if is_time(first) else dates
+    logger.info("The time of day is taken from the column %r.", clock.header)
     days = pc.replace_substring_regex(days, r" 00:00:00(\.0+)?$", "")
     joined = pc.binary_join_element_wise(days, hours.fill_null(""), " ")
     return dates.holding(pc.if_else(is_empty(dates), None, joined))
@@ -60,19 +62,31 @@ def to_propensities(column: Column) -> Floats:
     return values
 
 
-def to_releases(column: Column, log: Log, options: ReadOptions) -> Floats:
-    """Each item's earliest stated release."""
+def to_quantities(column: Column) -> Floats:
+    """An empty cell, as a view has, is 1."""
+    values = to_numbers(column)
+    remedy = "Correct it, or pass --quantity-column none."
+    column.refuse(unread_cells(column, values), f"is not a finite number. {remedy}")
+    return np.nan_to_num(values, nan=1)
+
+
+def to_release_dates(column: Column, order: DateOrder | None) -> Floats:
     column = replace(column, label="release date")
-    seconds = release_times(column, options.date_order)
-    if np.isnan(seconds).all():
-        raise LogError(
-            f"{column.locate(0)}: {options.birth_column!r} holds no date, here or below. "
-            "Set birth_field to a column of dates, years or Unix times."
-        )
+    seconds = release_times(column, order)
     if (unread := unread_cells(column, seconds)).any():
         logger.warning(
             "%s is no date and counts as unknown (rows like it: %d). Write 1995 or 1995-03-04.",
             *(column.describe_first(unread), unread.sum()),
+        )
+    return seconds
+
+
+def to_releases(column: Column, log: Log, options: ReadOptions) -> Floats:
+    """Each item's earliest stated release."""
+    if np.isnan(seconds := to_release_dates(column, options.date_order)).all():
+        raise LogError(
+            f"{column.locate(0)}: {options.birth_column!r} holds no date, here or below. "
+            "Set birth_field to a column of dates, years or Unix times."
         )
     release = np.full(log.n_items, np.nan)
     np.fmin.at(release, log.item[log.item >= 0], seconds[log.item >= 0])

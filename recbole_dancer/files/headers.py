@@ -9,8 +9,11 @@ def _with_id(nouns: str) -> list[str]:
 
 _ITEMS = "item movie product article book song track video game film content news business"
 _ITEM_CODES = ("iid", "sku", "asin", "isbn", "stockcode", "productcode", "itemcode")
+_DEEDS = "rating review event invoice order purchase transaction view click visit interaction"
+_RELEASES = "release released launch launched published publish publication created added"
 
 # Headers as `plain_name` leaves them. Where a file has several, the earliest here wins.
+# A * stands for any beginning.
 HEADERS = {
     "user": [*_with_id("user customer reviewer visitor member client account"), "uid", "username"],
     "item": [*_with_id(_ITEMS + " artist anime recipe"), *_ITEM_CODES, "itemname"],
@@ -19,9 +22,23 @@ HEADERS = {
         *("overall", "score"),
     ],
     "time": [
-        *("timestamp", "datetime", "unixtime", "unixreviewtime", "eventtime", "ratedat"),
-        *("createdat", "ts", "date", "time", "ratingdate", "reviewdate", "eventdate"),
-        *("invoicedate", "orderdate", "purchasedate", "transactiondate"),
+        *("timestamp", "datetime", "unixtime", "unixreviewtime", "eventtimestamp", "eventtime"),
+        *("ratedat", "createdat", "ts", "*timestamp", "*datetime", "date", "time"),
+        *(deed + unit for deed in _DEEDS.split() for unit in ("date", "time", "edat", "dat")),
+    ],
+    "event": [
+        "eventtype",
+        "eventname",
+        "event",
+        "actiontype",
+        "action",
+        "behaviortype",
+        "behavior",
+    ],
+    "quantity": ["quantity", "qty"],
+    "birth": [
+        *(deed + unit for deed in _RELEASES.split() for unit in ("date", "at", "on", "", "year")),
+        "year",
     ],
     "propensity": ["propensity", "propensityscore"],
     "title": [
@@ -49,4 +66,4 @@ def is_value(cell: str) -> bool:
 
 
 def is_known_header(cell: str) -> bool:
-    return any(plain_name(cell) in headers for headers in HEADERS.values())
+    return any(plain_name(cell) in headers for role, headers in HEADERS.items() if role != "birth")

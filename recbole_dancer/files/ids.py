@@ -27,6 +27,18 @@ def encode_ids(column: Column) -> tuple[Ints, Texts]:
     return codes, merged.dictionary.to_numpy(zero_copy_only=False)
 
 
+def as_texts(column: Column) -> Texts:
+    """Each cell, less the spaces around it."""
+    texts = pc.utf8_trim_whitespace(_as_text(column.values.combine_chunks()))
+    return texts.fill_null("").to_numpy(zero_copy_only=False)
+
+
+def as_id(value: object) -> str:
+    """The id 7, or 7.0, is the id "7", as in a file."""
+    is_whole = isinstance(value, float | np.floating) and value % 1 == 0
+    return str(int(value) if is_whole else value).strip()  # type: ignore[call-overload]
+
+
 def _warn_if_rewritten(column: Column, codes: Ints, ids: pa.ChunkedArray) -> None:
     """Exports that take ids for numbers leave `7.0` or `1.23E+11`."""
     rewritten = matches(ids, r"^\d(\.\d+)?[eE]\+\d+$") | matches(ids, r"^\d+\.0$").all()

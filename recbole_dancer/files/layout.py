@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from recbole_dancer.errors import LogError
 from recbole_dancer.files.columns import Wanted
 from recbole_dancer.files.headers import is_known_header, is_value
+from recbole_dancer.files.table import NoRows
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ class Layout:
     padded_width: int  # with the unnamed ones after it
     positions: dict[str, int]  # by role
     as_recbole: bool = False  # rows may be ragged, spaces count, and a quote may close mid-value
+    header: Sequence[str] = ()
 
     @property
     def quoted(self) -> bool:
@@ -37,14 +38,16 @@ class Layout:
 
 def find_layout(lines: Sequence[str], wanted: Wanted, source: str) -> Layout:
     if not any(line.strip() for line in lines):
-        raise LogError(f"{source} is empty. It needs rows of {' and '.join(wanted.required)}.")
+        raise NoRows(f"{source} is empty. It needs rows of {' and '.join(wanted.required)}.")
     splits = {separator: [_split(line, separator) for line in lines] for separator in _SEPARATORS}
+    if wanted.required == ("item",) and not wanted.others:
+        del splits[" "]  # in a list of ids, a space is part of one
     separator = max(splits, key=lambda mark: _fit(mark, splits[mark], wanted))
     rows = splits[separator]
     start = _header_row(rows, wanted)
     has_header = start is not None
     if start is None:
-        start = _first_table_row(rows)
+        start = _first_table_row(rows) if _usual_width(rows) > 1 else 0
         has_header = _is_unfamiliar_header(rows[start], rows[start + 1 :], wanted)
     if titles := sum(any(row) for row in rows[:start]):
         logger.info(
@@ -58,7 +61,7 @@ def find_layout(lines: Sequence[str], wanted: Wanted, source: str) -> Layout:
     if has_header:
         width = max(_filled_width(first), min(len(wanted.positions or ()), len(first)))
         positions = wanted.in_header(first[:width], source)
-        return Layout(separator, start + 1, width, len(first), positions)
+        return Layout(separator, start + 1, width, len(first), positions, header=first)
     width = max(_usual_width(rows[start:]), min(len(wanted.positions or ()), len(first)))
     example = next((row for row in rows[start:] if _filled_width(row) == width), first)
     positions = wanted.without_header(example[:width], source)
@@ -116,7 +119,7 @@ def _first_table_row(rows: Sequence[list[str]]) -> int:
 
 
 def _is_unfamiliar_header(row: list[str], below: Sequence[list[str]], wanted: Wanted) -> bool:
-    if any(map(is_value, row)):
+    if any(map(is_value, row)) or len(row) == 1:
         return False
     values_below = any(is_value(cell) for other in below for cell in other)
     if len(row) == 2 and not any(map(is_known_header, row)) and not wanted.named:

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 RESULT_FORMAT = 1
 RESULT_FILE = "result.json"
 JOURNAL_FOLDER = ".finished"
-_STAGING, _LOCK = ".partial-", ".lock"
+_STAGING, _REPLACED, _LOCK = ".partial-", ".replaced", ".lock"
 # What a spreadsheet would run. An id such as -x1 or @name calls nothing, and stays as typed.
 _FORMULA = r"\s*(=|[-+@].*[(|!])"
 
@@ -80,6 +80,13 @@ def whole_folder(folder: Path) -> Iterator[Path]:
             staging.mkdir()
             yield staging
             staging.rename(folder)
+
+
+def is_being_written(folder: Path) -> bool:
+    """Whether a run is moving its files into this folder, or was killed as it did."""
+    with suppress(OSError):
+        return any((staging / _REPLACED).exists() for staging in folder.glob(f"{_STAGING}*"))
+    return False
 
 
 def write_result(folder: Path, summary: Mapping[str, object]) -> None:
@@ -163,7 +170,7 @@ def _publish(staging: Path, folder: Path, earlier: list[str]) -> None:
         if path.is_file():
             with path.open("rb+") as file:
                 os.fsync(file.fileno())  # a full disk may show only here
-    replaced = Path(tempfile.mkdtemp(dir=staging))
+    (replaced := staging / _REPLACED).mkdir()
     for name in sorted(earlier, key=lambda name: name != RESULT_FILE):
         (folder / name).rename(replaced / name)
     for path in entries:

@@ -5,14 +5,17 @@ from array import array
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from recbole_dancer.errors import LogError
-from recbole_dancer.files.columns import Wanted
-from recbole_dancer.files.table import Column, Table, check_size
+from recbole_dancer.files.columns import OTHER, Wanted
+from recbole_dancer.files.table import Column, NoRows, Table, check_size
+
+Locate: TypeAlias = Callable[[int], str]
 
 FRAME = "The data frame"
 _BATCH = 50_000
@@ -33,17 +36,34 @@ def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Table:
         )
     else:
         positions = wanted.in_header([str(name) for name in frame.columns], FRAME)
+
+    def locate(row: int) -> str:
+        return f"{FRAME}, index {index[row]}"
+
     return {
-        role: _column(_to_arrow(frame.iloc[:, i]), role, lambda row: f"{FRAME}, index {index[row]}")
+        role: _column(_to_arrow(frame.iloc[:, i], role, locate), role, locate, frame.columns[i])
         for role, i in positions.items()
     }
 
 
-def _to_arrow(series: pd.Series) -> pa.Array | pa.ChunkedArray:
+def _to_arrow(series: pd.Series, role: str, locate: Locate) -> pa.Array | pa.ChunkedArray:
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # a mix of types, or objects such as UUIDs
-        return pa.array(series.astype(object).astype("string"), from_pandas=True)
+        texts = [_as_text(cell, role, locate, row) for row, cell in enumerate(series)]
+        return pa.array(pd.Series(texts, dtype=object).mask(series.isna().to_numpy()), pa.string())
+
+
+def _as_text(cell: object, role: str, locate: Locate, row: int) -> str | None:
+    """Only a feature may be a list."""
+    if isinstance(cell, list | tuple | set | np.ndarray | dict):
+        if isinstance(cell, dict) or not role.startswith(OTHER):
+            raise LogError(
+                f"{locate(row)}: the {role.removeprefix(OTHER)} is a {type(cell).__name__}, "
+                f"{str(cell)[:40]}. Give one value in each cell, and a row to each item."
+            )
+        return "|".join(map(str, cell))
+    return None if cell is None else str(cell)
 
 
 def read_parquet(path: Path, wanted: Wanted) -> Table:
@@ -55,23 +75,27 @@ def read_parquet(path: Path, wanted: Wanted) -> Table:
         names = {role: header[i] for role, i in wanted.in_header(header, str(path)).items()}
         table = file.read(list(names.values()))
     return {
-        role: _column(table[name], role, lambda row: f"{path}, row {row + 1}")
+        role: _column(table[name], role, lambda row: f"{path}, row {row + 1}", name)
         for role, name in names.items()
     }
 
 
-def _column(values: pa.Array | pa.ChunkedArray, role: str, locate: Callable[[int], str]) -> Column:
+def _column(values: pa.Array | pa.ChunkedArray, role: str, locate: Locate, name: object) -> Column:
+    header = name if isinstance(name, str) else None
     if isinstance(values, pa.Array):
         values = pa.chunked_array([values])
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
     kind = values.type
     if pa.types.is_timestamp(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return Column(values, role, locate)
-    if pa.types.is_boolean(kind):
-        return Column(values.cast(pa.int8()), role, locate)
+        return Column(values, role, locate, header=header)
+    if pa.types.is_nested(kind):
+        texts = [_as_text(cell, role, locate, row) for row, cell in enumerate(values.to_pylist())]
+        values = pa.chunked_array([texts], pa.string())
+    if pa.types.is_boolean(kind) and not role.startswith(OTHER):
+        return Column(values.cast(pa.int8()), role, locate, header=header)
     try:
-        return Column(values.cast(pa.large_string()), role, locate)
+        return Column(values.cast(pa.large_string()), role, locate, header=header)
     except pa.ArrowException:
         raise LogError(
             f"{locate(0)}: the {role} is a {kind}. Store it as text or a number."
@@ -83,18 +107,22 @@ def read_json_lines(file: TextIO, wanted: Wanted, source: str) -> Table:
     records = _json_records(file, lines, source)
     head = list(islice(records, _BATCH))
     if not head:
-        raise LogError(f"{source} is empty. It needs one JSON object on each line.")
+        raise NoRows(f"{source} is empty. It needs one JSON object on each line.")
     header = list(dict.fromkeys(chain.from_iterable(head)))
     keys = {role: header[i] for role, i in wanted.in_header(header, source).items()}
     chunks: dict[str, list[pa.Array]] = {role: [] for role in keys}
+
+    def locate(row: int) -> str:
+        return f"{source}, line {lines[row]}"
+
     for batch in chain([head], iter(lambda: list(islice(records, _BATCH)), [])):
         check_size(source, len(lines))
         for role, key in keys.items():
-            cells = [record.get(key) for record in batch]
-            texts = [cell if cell is None or isinstance(cell, str) else str(cell) for cell in cells]
+            cells = enumerate((record.get(key) for record in batch), len(lines) - len(batch))
+            texts = [c if isinstance(c, str) else _as_text(c, role, locate, n) for n, c in cells]
             chunks[role].append(pa.array(texts, pa.string()))
     return {
-        role: Column(pa.chunked_array(parts), role, lambda row: f"{source}, line {lines[row]}")
+        role: Column(pa.chunked_array(parts), role, locate, header=keys[role])
         for role, parts in chunks.items()
     }
 

@@ -2,10 +2,14 @@
 
 import codecs
 import io
+import logging
 import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -15,7 +19,9 @@ from recbole_dancer.files import table
 from recbole_dancer.files.columns import Wanted
 from recbole_dancer.files.delimited import read_delimited
 from recbole_dancer.files.records import FRAME, read_frame, read_json_lines, read_parquet
-from recbole_dancer.files.table import Table, check_size
+from recbole_dancer.files.table import NoRows, Table, check_size, joined
+
+logger = logging.getLogger(__name__)
 
 _COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _JSON_LINES = {".jsonl", ".ndjson", ".json"}
@@ -25,21 +31,64 @@ _REMEDIES = {
 }
 
 
-def source_name(source: str | Path | pd.DataFrame) -> str:
+Source: TypeAlias = str | Path | pd.DataFrame | Sequence[str | Path | pd.DataFrame]
+
+
+def source_name(source: Source) -> str:
+    if isinstance(source, list | tuple):
+        return ", ".join(map(source_name, source))
     return FRAME if isinstance(source, pd.DataFrame) else str(source)
 
 
-def read_table(source: str | Path | pd.DataFrame, wanted: Wanted, encoding: str) -> Table:
-    """The wanted columns, with at least one row."""
-    if isinstance(source, pd.DataFrame):
-        columns = read_frame(source, wanted)
-    elif not isinstance(source, str | os.PathLike):
-        raise LogError(f"Expected a path or a pandas DataFrame, not {type(source).__name__}.")
-    else:
-        columns = _read_file(Path(source).expanduser(), wanted, encoding)
-    if not len(columns["item"]):
-        raise LogError(f"{source_name(source)} has a header but no rows. Check the export.")
-    return columns
+def read_table(source: Source, wanted: Wanted, encoding: str) -> Table:
+    """The wanted columns, with at least one row, of a file, a frame, a folder or several."""
+    parts, tables = _parts_of(source), dict[int, Table]()
+    for number, part in enumerate(parts):
+        own = replace(wanted, quiet=bool(tables))
+        try:
+            is_frame = isinstance(part, pd.DataFrame)
+            columns = read_frame(part, own) if is_frame else _read_file(part, own, encoding)
+            if not len(columns[wanted.required[0]]):
+                raise NoRows(f"{source_name(part)} has a header but no rows. Check the export.")
+            tables[number] = columns
+        except NoRows:
+            if number == len(parts) - 1 and not tables:
+                raise
+    if len(parts) == 1:
+        return tables[0]
+    logger.info("Read %d parts, of which %d had no rows.", len(parts), len(parts) - len(tables))
+    return joined(list(tables.values()), [source_name(parts[number]) for number in tables])
+
+
+def _parts_of(source: Source) -> list[Any]:
+    parts: list[Any] = []
+    for each in source if isinstance(source, list | tuple) and source else [source]:
+        if isinstance(each, pd.DataFrame):
+            parts.append(each)
+        elif not isinstance(each, str | os.PathLike):
+            raise LogError(f"Expected a path or a pandas DataFrame, not {type(each).__name__}.")
+        elif (path := Path(each).expanduser()).is_dir():
+            parts += _files_in(path)
+        else:
+            parts.append(path)
+    for path, count in Counter(p.resolve() for p in parts if isinstance(p, Path)).items():
+        if count > 1:
+            raise LogError(f"{path} is named twice, and its rows would count twice. Name it once.")
+    return parts
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """An export's own files, such as _SUCCESS and .part-0.crc, start with a mark."""
+    files = [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.is_file()
+        and path.suffix != ".crc"
+        and not any(name.startswith(("_", ".")) for name in path.relative_to(folder).parts)
+    ]
+    if not files:
+        raise LogError(f"{folder} is a folder with no file to read. Check the export.")
+    return files
 
 
 def _read_file(path: Path, wanted: Wanted, encoding: str) -> Table:
@@ -48,8 +97,6 @@ def _read_file(path: Path, wanted: Wanted, encoding: str) -> Table:
     try:
         if not path.exists():
             raise LogError(f"{path} does not exist. Check the path.")
-        if path.is_dir():
-            raise LogError(f"{path} is a folder. Name the file in it.")
         if kind in _REMEDIES:
             raise LogError(f"{path} {_REMEDIES[kind]}")
         if kind in (".parquet", ".pq"):

@@ -1,7 +1,9 @@
 """Columns as a source holds them, each able to say where one of its rows came from."""
 
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -13,12 +15,17 @@ from recbole_dancer.errors import LogError
 MAX_ROWS = 100_000_000
 
 
+class NoRows(LogError):
+    """Which is no fault in one of several parts."""
+
+
 @dataclass(frozen=True)
 class Column:
     values: pa.ChunkedArray
     label: str  # what a message calls a value: "rating"
     locate: Callable[[int], str] = field(repr=False)  # row -> "ratings.csv, line 7"
     decimal_comma: bool = False  # 1,234 is known to be a little more than 1
+    header: str | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -53,3 +60,32 @@ def check_size(source: str, rows: int) -> None:
             f"{source} has more than {MAX_ROWS:,} rows, the most that can be read. "
             "Keep a sample of its users, or a shorter period."
         )
+
+
+def joined(tables: Sequence[Table], names: Sequence[str]) -> Table:
+    """The parts of one log, whose values are then read by the same rules."""
+    for table, name in zip(tables, names, strict=True):
+        for role in table.keys() ^ tables[0].keys():
+            lacking, having = (name, names[0]) if role in tables[0] else (names[0], name)
+            raise LogError(
+                f"{lacking} has no {role} column, though {having} has. Give all parts of a log "
+                "the same columns."
+            )
+    firsts = [next(iter(table.values())) for table in tables]
+    starts, locators = [0, *accumulate(map(len, firsts))], [column.locate for column in firsts]
+    check_size(", ".join(names[:2]) + " and the rest", starts[-1])
+
+    def locate(row: int) -> str:
+        part = bisect_right(starts, row) - 1
+        return locators[part](row - starts[part])
+
+    return {
+        role: replace(first, values=_as_one([table[role] for table in tables]), locate=locate)
+        for role, first in tables[0].items()
+    }
+
+
+def _as_one(parts: Sequence[Column]) -> pa.ChunkedArray:
+    kinds = {part.values.type for part in parts}
+    kind = kinds.pop() if len(kinds) == 1 else pa.large_string()
+    return pa.chunked_array([c for part in parts for c in part.values.cast(kind).chunks], kind)

@@ -40,6 +40,11 @@ class Estimate:
     def value(self) -> float:
         return float(self._ratio(self.top.sum(), self.bottom.sum()))
 
+    @property
+    def n_users(self) -> int:
+        """Up to the number of groups."""
+        return int(np.count_nonzero(self.bottom))
+
     def interval(self) -> Interval | None:
         """95%, or None where a single user gave all the rows."""
         return bootstrap(lambda own: own, [self])

@@ -95,9 +95,10 @@ class ScoredRanks:
         """
         _, first, query = np.unique(self.query, return_index=True, return_inverse=True)
         worth = 1 / _ideal_gain(np.bincount(query), k)[query]
-        weight = self.weight / np.average(self.weight, weights=worth)
-        gains = weight * worth * gain("NDCG", self.rank, k)
-        return Estimate.of(self._sum(gains), per_user(self.user[first], None, self.n_users))
+        gains = self.weight * worth * gain("NDCG", self.rank, k)
+        return Estimate.of(
+            self._sum(gains), self._sum(self.weight * worth) * len(first) / worth.sum()
+        )
 
     def hits(self, k: int) -> Ints:
         """(lists, k + 1): which of the top k places are hits, then how many items were held out."""

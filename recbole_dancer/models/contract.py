@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.search_space import Power, SearchSpace, grids
@@ -51,6 +53,8 @@ class Model(Named):
     is_for_repeats: ClassVar[bool] = False  # if so, it enters only where lists may repeat items
     cost: ClassVar[float] = 1  # of tuning it, roughly; the costliest start first
     scores_unknown: ClassVar[bool] = True  # whether position 0 gets a meaningful rating
+    is_personal: ClassVar[bool] = True
+    reads_features: ClassVar[bool] = False  # if so, it scores a catalogue's items without rows too
 
     def __init__(self, state: Mapping[str, Array] | None = None) -> None:
         self.state = dict(state or {})
@@ -73,7 +77,20 @@ class Model(Named):
 
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
         """A ranker's (items,) scores for someone it has not seen, from their items in order."""
-        raise SettingsError(f"{self.name} cannot use a history.")
+        raise SettingsError(f"{self.name} cannot use a history. DancerRank can.")
+
+    def score_after(
+        self, user: int, earlier: Ints, latest: Ints, ages: Ints, time: float
+    ) -> Floats:
+        """The same for a user whom it knows from their `earlier` items."""
+        return self.score_history(np.r_[earlier, latest], ages, time)
+
+    def likeness(self, item: int) -> Floats | None:
+        """(items,): how like this one each is, if the model can say."""
+        return None if (vectors := self.item_vectors()) is None else cosines(vectors, item)
+
+    def item_vectors(self) -> Floats | None:
+        return self.state.get("item_factors")
 
     def moment(self, time: Floats) -> Floats:
         """For each time, one with the same scores. Queries that share it are scored together."""
@@ -116,6 +133,11 @@ class IterativeModel(Model):
 
 
 MODELS = Registry[Model]("recbole_dancer.models")
+
+
+def cosines(vectors: Floats, row: int) -> Floats:
+    norms = np.linalg.norm(vectors, axis=1)
+    return vectors @ vectors[row] / (norms * norms[row] + 1e-12)
 
 
 def check_exact_factors(model: str, size: int) -> None:

@@ -57,7 +57,9 @@ def fit_taste(events: Events, data: "TrainingSet", settings: TasteSettings) -> d
     """
     from recbole_dancer.factors.softmax import SoftmaxConfig, fit_softmax
 
-    clicks, differs = events.take(events.is_first), data.loss.exposure_differs
+    clicks, differs = events.once(events.is_first), data.loss.exposure_differs
+    if clicks.weight is not None:
+        clicks = clicks.take(_drawn(clicks.weight, data.seed))
     near = settings.nearest_share if events.span else 1.0
     config = SoftmaxConfig(
         settings.embedding_size, settings.negatives,
@@ -72,6 +74,13 @@ def fit_taste(events: Events, data: "TrainingSet", settings: TasteSettings) -> d
         "item_exposure": (count > 0 if differs == "never" else count).astype(np.float32),
         "penalty": np.array([settings.reg_weight]),
     }
+
+
+def _drawn(weight: Floats, seed: int) -> Ints:
+    """Each position about as often as its weight, in order. At most twice as many come back."""
+    rate = weight * min(1, 2 / weight.mean())
+    ends = np.floor(rate.cumsum() + np.random.default_rng(seed).random()).astype(int)
+    return np.repeat(np.arange(len(weight)), np.diff(ends, prepend=0))
 
 
 def taste_of(state: Mapping[str, Array], history: Ints) -> Floats:
@@ -93,7 +102,7 @@ class ExposureMF(Forecaster):
     losses, cost = ("naive", "static", "dancer"), 40
     search_space: ClassVar = {
         "forecast_power": [0.1, 0.4, 1.0, 1.6, 3.0],
-        "reg_weight": [0.05, 0.2],
+        "reg_weight": [0.05, 0.1, 0.2],
     }
 
     def fit(self, data: "TrainingSet", settings: ExposureSettings) -> None:

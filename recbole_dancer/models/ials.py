@@ -23,6 +23,11 @@ class ImplicitSettings(WholeFitSettings):
     embedding_size: int = 32
     reg_weight: float = 30.0
     alpha: float = 5.0  # what a pair in the log weighs, against 1 for any other
+    count_power: float = 0.25  # and that times its count of units, to this power
+
+
+def _confidence(own: Histories, power: float) -> Floats:
+    return (own.units / np.median(own.units)) ** power
 
 
 @MODELS.add
@@ -34,6 +39,7 @@ class ImplicitALS(Ranker):
     search_space: ClassVar = {
         "reg_weight": [3.0, 30.0, 100.0],
         "alpha": [2.0, 5.0, 20.0],
+        "count_power": [0.0, 0.25, 0.5],
         "embedding_size": [8, 32, 96],
     }
 
@@ -43,7 +49,9 @@ class ImplicitALS(Ranker):
         from threadpoolctl import threadpool_limits
 
         own = Histories.of(data.events)
-        pairs = sparse.csr_matrix(own.matrix(np.ones(len(own.item)), data.events.n_items))
+        pairs = sparse.csr_matrix(
+            own.matrix(_confidence(own, settings.count_power), data.events.n_items)
+        )
         with threadpool_limits(1, "blas"):  # implicit runs threads of its own
             solver = AlternatingLeastSquares(
                 settings.embedding_size, settings.reg_weight, settings.alpha,
@@ -73,6 +81,8 @@ class ImplicitALS(Ranker):
     @classmethod
     def check(cls, settings: ImplicitSettings, run: "RunSettings", loss: "type[Loss]") -> None:
         check_exact_factors(cls.name, settings.embedding_size)
+        if not 0 <= settings.count_power <= 1:
+            raise SettingsError(f"count_power={settings.count_power}: choose from 0 to 1.")
         if not 0 < settings.alpha <= 1e6:
             raise SettingsError(
                 f"alpha={settings.alpha}: it must be above 0, and at most a million."

@@ -1,6 +1,7 @@
 """The two lists that a practitioner would try first."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 class RecentPop(Forecaster):
     """The item's users, each counted as 2 ** -(time since / half_life)."""
 
-    cost = 0.2
+    cost, is_personal = 0.2, False
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
         return np.tile(self.forecast(time), (len(users), 1))
@@ -26,15 +27,23 @@ class RecentPop(Forecaster):
         return self.forecast(time).copy()
 
 
+@dataclass(frozen=True)
+class BuyAgainSettings(ForecastSettings):
+    by_quantity: bool = True  # or else by the number of events
+
+
 @MODELS.add
 class BuyAgain(Forecaster):
-    """How often the user had the item. Recent popularity breaks ties, and fills the list."""
+    """How much of the item the user had. Recent popularity breaks ties, and fills the list."""
 
+    Settings = BuyAgainSettings
     is_for_repeats, cost = True, 0.3
+    search_space: ClassVar = {"by_quantity": [True, False]}
 
-    def fit(self, data: "TrainingSet", settings: ForecastSettings) -> None:
+    def fit(self, data: "TrainingSet", settings: BuyAgainSettings) -> None:
         super().fit(data, settings)
         self.state |= Histories.of(data.events).state
+        self.state["by_units"] = np.array([settings.by_quantity])
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
         return self._scores(Histories.restored(self.state).take(users), time)
@@ -42,8 +51,13 @@ class BuyAgain(Forecaster):
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
         return self._scores(Histories.of_one(history), time)[0]
 
+    def score_after(
+        self, user: int, earlier: Ints, latest: Ints, ages: Ints, time: float
+    ) -> Floats:
+        return self._scores(Histories.restored(self.state).continued(user, latest), time)[0]
+
     def _scores(self, own: Histories, time: float) -> Floats:
         forecast = self.forecast(time).astype(float)
         scores = np.tile(forecast / (1 + forecast.max()), (len(own.sizes), 1))
-        scores[own.line, own.item] += own.count
+        scores[own.line, own.item] += own.units if self.state["by_units"][0] else own.count
         return scores

@@ -58,7 +58,8 @@ class ArrayAdapter(GeneralRecommender):
 
     def score_items(self, users: torch.Tensor, ages: torch.Tensor, time: float) -> torch.Tensor:
         scores = self.array_model.score_all(users.cpu().numpy(), ages.cpu().numpy(), time)
-        return torch.from_numpy(np.require(scores, float, "W")).to(users.device)
+        scores = scores[:, : len(ages)]  # RecBole knows only the log's items
+        return torch.from_numpy(np.require(scores, float, ["C", "W"])).to(users.device)
 
     def age_bin(self, item: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
         return torch.bucketize(time - self.birth[item], self.inner_edges, right=True)

@@ -10,6 +10,7 @@ import torch
 from scipy import sparse
 
 from recbole_dancer.arrays import Ints
+from recbole_dancer.data.ages import earliest, times
 from recbole_dancer.data.splits import Part
 from recbole_dancer.plugin.configuration import lists_repeats
 
@@ -49,11 +50,13 @@ class Candidates:
         keys = self._key(users[line], item)
         repeated = self._repeats.searchsorted(keys, "right") > self._repeats.searchsorted(keys)
         scores[line[repeated], item[repeated]] = -torch.inf
+        if self._only_new and len(self._dataset.set_aside):
+            scores[self._set_aside[users].nonzero()] = -torch.inf
 
     def hide_earlier_items(self, scores: torch.Tensor, users: Ints) -> None:
         """RecBole hides nothing from a sequence model."""
         if self._only_new:
-            scores[self._had[users].nonzero()] = -torch.inf
+            scores[(self._had[users] + self._set_aside[users]).nonzero()] = -torch.inf
 
     @cached_property
     def _popularity(self) -> torch.Tensor:
@@ -65,6 +68,19 @@ class Candidates:
         pairs = earlier.user + 1, earlier.item + 1
         shape = len(self._is_new), self._n_items
         return sparse.csr_array((np.ones(len(earlier), bool), pairs), shape)
+
+    @cached_property
+    def _set_aside(self) -> sparse.csr_array:
+        """Filtered rows, whose items are not new either. By time, only those that came before."""
+        dataset, rows = self._dataset, self._dataset.set_aside
+        log, held_out = dataset.log, dataset.log.take(dataset.rows)
+        user = pd.Index(log.user_ids).get_indexer(rows.user_ids)[rows.user]
+        item = pd.Index(log.item_ids).get_indexer(rows.item_ids)[rows.item]
+        kept = (user >= 0) & (item >= 0)
+        if dataset.data.split.by_time:
+            kept &= times(rows) < earliest(held_out.user, times(held_out), log.n_users)[user]
+        pairs = user[kept] + 1, item[kept] + 1
+        return sparse.csr_array((kept[kept], pairs), (len(self._is_new), self._n_items))
 
     def _key(self, user: Ints, item: Ints) -> Ints:
         return user.astype(np.int64) * self._n_items + item

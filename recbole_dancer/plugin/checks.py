@@ -103,6 +103,9 @@ def warn_of_idle_settings(config: Config, ready_made: bool) -> None:
         idle["solver=als"] = ("learning_rate", "weight_decay", "train_batch_size", "learner")
     if ready_made:
         idle["a ready-made split"] = ("split", "order")
+    spec = spec_of(config.model_class)
+    if isinstance(spec, ArraySpec) and spec.array_class.is_for_repeats and not config["repeatable"]:
+        logger.warning("%s offers what users had before only with repeatable=true.", spec.name)
     named = {**given, **given.get("eval_args", {})}
     for cause, keys in idle.items():
         if ignored := [key for key in keys if named.get(key) is not None]:

@@ -13,6 +13,7 @@ from recbole.utils import FeatureSource, FeatureType, ModelType
 
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.data.ages import bin_of, latest, times
+from recbole_dancer.data.features import Described, Features
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.popularity import recent_popularity
 from recbole_dancer.data.repeats import Repeats
@@ -23,12 +24,13 @@ from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.debiasing.training_set import TrainingSet
 from recbole_dancer.durations import seconds_in
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.files.data_source import RawLog
+from recbole_dancer.files.data_source import Descriptions, RawLog
 from recbole_dancer.files.reading import read_log
 from recbole_dancer.metrics.ratings import Scale
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import is_active, lists_repeats, settings_of
 from recbole_dancer.plugin.eval_args import split_rows
+from recbole_dancer.plugin.feature_fields import add_feature_fields
 from recbole_dancer.plugin.repairs.loading import narrow_feature_times
 from recbole_dancer.plugin.repairs.patching import specialise
 from recbole_dancer.plugin.sources import LoadsLog
@@ -42,9 +44,15 @@ class DancerDataset(LoadsLog, Dataset):
     roles: Ints | None = None  # a Part per row of the log, or LEFT_OUT; stands in for the split
 
     def __init__(
-        self, config: Any, raw: RawLog | None = None, sample: Log | None = None, whole: bool = False
+        self,
+        config: Any,
+        raw: RawLog | None = None,
+        sample: Log | None = None,
+        whole: bool = False,
+        descriptions: Descriptions | None = None,
     ) -> None:
-        self._raw = raw
+        self._raw, self.descriptions = raw, descriptions or Descriptions()
+        self.reading = raw.reading if raw else {}
         super().__init__(config)
         Dataset._change_feat_format(self)
         settings = settings_of(config)
@@ -73,9 +81,20 @@ class DancerDataset(LoadsLog, Dataset):
             # A log with times may be split again, so any of its rows may come to be tested.
             tested = self.log.take(split.rows(Part.TEST)) if self.log.time is None else self.log
             sample = align_sample(sample, self.log, tested)
+        self._add_own_features(descriptions or Descriptions())
         self.divide(
             SplitLog(self.log, self.timeline, split, settings.test_is_random, sample, repeats)
         )
+
+    def _add_own_features(self, given: Descriptions) -> None:
+        """Those of a dataset's own files are fields already."""
+        self.user_feat, self.item_feat = self.get_user_feature(), Dataset.get_item_feature(self)
+        for source, features in (
+            (FeatureSource.ITEM, given.items),
+            (FeatureSource.USER, given.users),
+        ):
+            if features:
+                add_feature_fields(self, source, features)
 
     def divide(self, data: SplitLog) -> None:
         """The last step of loading."""
@@ -143,8 +162,19 @@ class DancerDataset(LoadsLog, Dataset):
     def training_set(self) -> TrainingSet:
         """Of a training part."""
         return TrainingSet(
-            self.selection, settings_of(self.config), self.rows, lists_repeats(self.config)
-        )
+            self.selection, settings_of(self.config), self.rows, lists_repeats(self.config),
+            self.catalogue, self._described(self.descriptions.users, self.log.user_ids.tolist()),
+        )  # fmt: skip
+
+    @property
+    def catalogue(self) -> Described | None:
+        """With the items that have no row, after the log's."""
+        items, ids = self.descriptions.items, self.log.item_ids.tolist()
+        return self._described(items, ids + items.absent_from(ids) if items else ids)
+
+    @staticmethod
+    def _described(features: Features | None, ids: list[str]) -> Described | None:
+        return Described(features, ids) if features else None
 
     def popularity(self) -> Floats:
         """Each item's share of recent popularity: the list of a user without training rows."""
@@ -195,7 +225,6 @@ class DancerDataset(LoadsLog, Dataset):
 
     def _add_age_fields(self) -> None:
         timeline = self.timeline
-        self.user_feat, self.item_feat = self.get_user_feature(), Dataset.get_item_feature(self)
         self.feat_name_list = list(dict.fromkeys([*self.feat_name_list, "user_feat", "item_feat"]))
 
         def add(source: FeatureSource, field: str, values: Array) -> None:

@@ -32,10 +32,13 @@ from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.item_to_item import ItemToItem
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.serving.storage import (
+    HAD_USER_FEATURES,
     ITEM_TO_ITEM,
     RANKER,
+    READING,
     REPEATS,
     SETTINGS,
+    TRAINED_SHARE,
     USER_CLASS,
     SavedModel,
 )
@@ -160,8 +163,11 @@ class Fit:
             values["weight_power"] = settings.weight_power
         return plain({**config.variable_config_dict, **values})
 
-    def recommender(self, ranker: str | None = None) -> Recommender:
-        """`ranker` names a model that is saved beside it, and makes better lists."""
+    def recommender(self, ranker: str | None = None, held_share: float = 1.0) -> Recommender:
+        """`ranker` names a model that is saved beside it, and makes better lists.
+
+        `held_share` is how much of the user's log this dataset holds.
+        """
         dataset, spec, trained = self.dataset, self.spec, self._trainer.model
         training = np.asarray(dataset.roles) == Part.TRAIN
         rates = self.settings.task == "rating" and self.config["threshold"] is None
@@ -187,7 +193,15 @@ class Fit:
             saved.details[RANKER] = ranker
         if lists_repeats(self.config):
             saved.details[REPEATS] = True
+        selected = dataset.data.self_selected
+        if (share := training[selected].mean() * held_share) < 1:
+            saved.details[TRAINED_SHARE] = share
+        saved.details[READING] = dataset.reading
+        saved.details[HAD_USER_FEATURES] = dataset.descriptions.users is not None
         facts = LogFacts.of(dataset.log, dataset.timeline, training, rates)
         if self.settings.task == "ranking":
             facts = replace(facts, fallback=dataset.popularity(), tie_order=dataset.tie_order())
+        if model.reads_features and dataset.catalogue:
+            facts = facts.with_new_items(dataset.catalogue)
+        facts = replace(facts.remembering(dataset.set_aside), catalogue=dataset.descriptions.items)
         return Recommender(facts, saved, model)

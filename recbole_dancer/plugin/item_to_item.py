@@ -23,5 +23,5 @@ def item_to_item_state(model: Any, dataset: Any) -> dict[str, Array] | None:
         own |= links_state(model.w, "links")
     else:
         return None
-    had = dataset.inter_matrix(form="csr").astype(np.float32)
-    return own | Histories(had.indptr, had.indices, had.data, had.data).state
+    had = dataset.inter_matrix(form="csr") if type(model) is Pop else model.interaction_matrix
+    return own | Histories(had.indptr, had.indices, *[had.data] * 3).state

@@ -29,6 +29,7 @@ def rows_before(dataset: DancerDataset, cut: float) -> DancerDataset:
         past.inter_feat[field] = torch.from_numpy(ids + 1).long()
         past.field2id_token[field] = tokens = dataset.field2id_token[field][kept]
         past.field2token_id[field] = {token: place for place, token in enumerate(tokens)}
+    past.set_aside = dataset.set_aside.take(times(dataset.set_aside) < cut)
     past.log, past.timeline = log, build_timeline(log, settings_of(dataset.config), quiet=True)
     split = whole_split(log)
     past.divide(SplitLog(log, past.timeline, split, repeats=Repeats.of(log, past.timeline)))

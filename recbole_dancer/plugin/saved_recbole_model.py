@@ -31,6 +31,7 @@ from recbole_dancer.serving.storage import SavedModel
 
 logger = logging.getLogger(__name__)
 
+_FIELD_KINDS = ("token", "float", "token_seq", "float_seq")
 _ROWS_AT_ONCE = 1 << 16
 _SOURCES = {source.value: source for source in FeatureSource}
 # These may name a user's class, which serving neither needs nor imports.
@@ -92,7 +93,15 @@ class RebuiltModel(Model):
                 )
 
     @torch.no_grad()
-    def _score_by(self, model: Any, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+    def _score_by(
+        self,
+        model: Any,
+        user: Ints,
+        item: Ints,
+        age: Ints,
+        time: Floats,
+        recent: Ints | None = None,
+    ) -> Floats:
         dataset, scores = self._rebuilt[1], []
         time = np.nan_to_num(time)
         exact_age = (time - dataset.timeline.birth[item]).clip(0) / SECONDS[dataset.timeline.unit]
@@ -105,37 +114,87 @@ class RebuiltModel(Model):
         with self._private_state():
             for start in range(0, len(user), _ROWS_AT_ONCE):
                 rows = slice(start, start + _ROWS_AT_ONCE)
-                batch = self._batch(user[rows], {k: v[rows] for k, v in columns.items()})
+                batch = self._batch(user[rows], {k: v[rows] for k, v in columns.items()}, recent)
                 scores.append(model.predict(batch).reshape(-1))
         return self._rescaled(torch.cat(scores))
 
-    @torch.no_grad()
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        batch = self._batch(
-            users, {fields.QUERY_TIME: torch.tensor([time] * len(users), dtype=torch.float64)}
-        )
+        return self._all_scores(users, ages, time)
+
+    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
+        return self.score_after(0, history[:0], history, ages, time)
+
+    def score_after(
+        self, user: int, earlier: Ints, latest: Ints, ages: Ints, time: float
+    ) -> Floats:
+        """Only a sequence model reads a user's items when it scores."""
+        if "recent_items" not in self.state:
+            return super().score_history(latest, ages, time)
+        stored = self.state["recent_items"][user]
+        items = np.r_[stored[stored > 0], latest][-len(stored) :]
+        recent = np.pad(items, (0, len(stored) - len(items)))[None]
+        return self._all_scores(np.array([user]), ages, time, recent)[0]
+
+    def item_vectors(self) -> Floats | None:
+        return self.state.get("state.item_embedding.weight")
+
+    @torch.no_grad()
+    def _all_scores(
+        self, users: Ints, ages: Ints, time: float, recent: Ints | None = None
+    ) -> Floats:
+        moment = torch.tensor([time] * len(users), dtype=torch.float64)
+        batch = self._batch(users, {fields.QUERY_TIME: moment}, recent)
         try:
             with self._private_state():
                 scores = self._rescaled(self._rebuilt[0].full_sort_predict(batch))
         except NotImplementedError:
             items = np.tile(np.arange(len(ages)), len(users))
-            scores = self.score(
-                users.repeat(len(ages)), items, ages[items], np.full(len(items), time)
-            )
+            query = users.repeat(len(ages)), items, ages[items], np.full(len(items), time)
+            scores = self._score_by(self._rebuilt[0], *query, recent)
         return scores.reshape(len(users), -1)
 
     def _rescaled(self, scores: torch.Tensor) -> Floats:
         low, high = self._details["output_range"]
         return low + (high - low) * scores.double().numpy()
 
-    def _batch(self, user: Ints, columns: dict[str, torch.Tensor]) -> Interaction:
+    def _batch(
+        self, user: Ints, columns: dict[str, torch.Tensor], recent: Ints | None
+    ) -> Interaction:
+        """`recent` is one list of items, in place of each user's own."""
         dataset = self._rebuilt[1]
         columns = {dataset.uid_field: torch.tensor(user).long(), **columns}
         if "recent_items" in self.state:
-            recent, config = torch.tensor(self.state["recent_items"][user]).long(), dataset.config
-            columns[dataset.iid_field + config["LIST_SUFFIX"]] = recent
-            columns[config["ITEM_LIST_LENGTH_FIELD"]] = (recent > 0).sum(1).clamp(min=1)
+            own = (
+                self.state["recent_items"][user] if recent is None else recent.repeat(len(user), 0)
+            )
+            lists, config = torch.tensor(own).long(), dataset.config
+            columns[dataset.iid_field + config["LIST_SUFFIX"]] = lists
+            columns[config["ITEM_LIST_LENGTH_FIELD"]] = (lists > 0).sum(1).clamp(min=1)
+            # Some models compute their loss as they score, and read these for it.
+            columns[f"{config['NEG_PREFIX']}{dataset.iid_field}{config['LIST_SUFFIX']}"] = lists
+            columns.setdefault(dataset.iid_field, lists[:, 0])
+        for field, value in self._context.items():
+            columns[field] = value.expand(len(user), *value.shape)
         return dataset.join(Interaction(columns))
+
+    @cached_property
+    def _context(self) -> dict[str, torch.Tensor]:
+        """A context model's fields that a row has and a query lacks, at their commonest value."""
+        model, dataset = self._rebuilt
+        read = [f for kind in _FIELD_KINDS for f in getattr(model, f"{kind}_field_names", ())]
+        given = (dataset.uid_field, dataset.iid_field, fields.AGE_BIN, fields.ITEM_AGE)
+        columns = {
+            f: dataset.inter_feat[f] for f in read if f in dataset.inter_feat and f not in given
+        }
+        if columns:
+            logger.warning(
+                "%s reads %s of each row, which a query does not have. It takes a typical value.",
+                *(self.name, ", ".join(columns)),
+            )
+        return {
+            field: (own.median(0) if own.is_floating_point() else own.mode(0)).values
+            for field, own in columns.items()
+        }
 
     def _group(self, prefix: str) -> dict[str, Array]:
         held = self.state.items()

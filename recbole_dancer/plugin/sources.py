@@ -9,13 +9,17 @@ import numpy as np
 import pandas as pd
 from recbole.utils import FeatureSource, FeatureType
 
-from recbole_dancer.arrays import Floats
-from recbole_dancer.data.ages import build_timeline
-from recbole_dancer.data.log import Log
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.ages import Timeline, build_timeline
+from recbole_dancer.data.features import Features
+from recbole_dancer.data.log import Log, concatenate
+from recbole_dancer.data.oddities import warn_of_placeholders, without_strays
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DancerError, LogError, SettingsError
 from recbole_dancer.files.atomic import categorical
-from recbole_dancer.files.data_source import RawLog
+from recbole_dancer.files.data_source import Descriptions, RawLog
+from recbole_dancer.files.features import read_features
+from recbole_dancer.files.options import ReadOptions
 from recbole_dancer.files.times import parse_releases
 from recbole_dancer.plugin.coded_tokens import CodesTokens
 from recbole_dancer.plugin.configuration import settings_of
@@ -23,14 +27,21 @@ from recbole_dancer.plugin.configuration import settings_of
 logger = logging.getLogger(__name__)
 
 _PROPENSITY = "propensity"
-_FILE = "source_part"  # rides along through the filters
+# These ride along through the filters.
+_FILE, _WEIGHT, _QUANTITY = "source_part", "source_weight", "source_quantity"
 _FILE_PARTS = {2: (Part.TRAIN, Part.TEST), 3: tuple(Part)}
 
 
 class LoadsLog(CodesTokens):
-    """Steps of RecBole's `Dataset._from_scratch`. They leave `log`, `timeline` and `given_part`."""
+    """Steps of RecBole's `Dataset._from_scratch`. They leave the first five attributes."""
 
+    log: Log
+    timeline: Timeline
+    given_part: Ints | None
+    set_aside: Log  # rows that no model sees, under ids of their own; their items are not new
+    descriptions: Descriptions
     _raw: RawLog | None
+    _aside: list[Log]
     # RecBole's untyped attributes.
     config: Any
     inter_feat: Any
@@ -73,6 +84,8 @@ class LoadsLog(CodesTokens):
             self.time_field: log.time,
             _PROPENSITY: log.propensity,
             _FILE: raw.part,
+            _WEIGHT: log.weight,
+            _QUANTITY: log.quantity,
         }
         self.inter_feat = pd.DataFrame({k: v for k, v in columns.items() if v is not None})
         self.user_feat = self.item_feat = None
@@ -83,7 +96,8 @@ class LoadsLog(CodesTokens):
                 else FeatureType.FLOAT
             )
             self.set_field_property(field, kind, FeatureSource.INTERACTION, 1)
-        self._left_out = dict(log.left_out)
+        self._left_out, self._aside = dict(log.left_out), []
+        self._drop_incomplete_rows(None)
         self._releases = None if log.release is None else pd.Series(log.release, log.item_ids)
 
     def _load_atomic_files(self, name: str, folder: str) -> None:
@@ -111,19 +125,59 @@ class LoadsLog(CodesTokens):
             parts = _FILE_PARTS[len(self.file_size_list)]
             self.inter_feat[_FILE] = np.repeat(parts, self.file_size_list).astype(np.int8)
             self.set_field_property(_FILE, FeatureType.FLOAT, FeatureSource.INTERACTION, 1)
-        self._left_out = {}
+        self._left_out, self._aside = {}, []
         self._drop_incomplete_rows(f"{name}.inter")
-        self._releases = self._read_releases() if self.config["birth_field"] else None
+        self._check_numbers(f"{name}.inter")
+        items, users = self.descriptions.items, self.descriptions.users
+        is_dated = self.config["birth_field"] and not (items and items.release)
+        self._releases = self._read_releases() if is_dated else None
+        self.descriptions = Descriptions(
+            items or self._loaded_features(Path(folder, f"{name}.item"), "item"),
+            users or self._loaded_features(Path(folder, f"{name}.user"), "user"),
+        )
 
-    def _drop_incomplete_rows(self, name: str) -> None:
+    def _loaded_features(self, path: Path, of: str) -> Features | None:
+        """The columns that `load_col` names. Only `birth_field` dates a dataset's items."""
+        names = (self.config["load_col"] or {}).get(of)
+        if not names or getattr(self, f"{of}_feat") is None:
+            return None
+        fields = {"item_column": self.iid_field, "user_column": self.uid_field}
+        options = ReadOptions(**fields, birth_column=self.config["birth_field"])  # type: ignore[arg-type]
+        try:
+            whole = read_features(
+                path, of, replace(options, encoding=self.config["encoding"] or "utf-8")
+            )
+        except LogError as error:  # RecBole itself is more lenient
+            logger.warning("Only RecBole's own models get the features of %s. %s", path.name, error)
+            return None
+        kept = {key: own for key, own in whole.columns.items() if names == "*" or key in names}
+        release = whole.release if self.config["birth_field"] else None
+        return Features(whole.ids, kept, whole.title if whole.title in kept else None, release)
+
+    def _drop_incomplete_rows(self, name: str | None) -> None:
+        """A raw log, which has no `name`, can lack only ratings by now. Lists need none."""
         roles = {"user": self.uid_field, "item": self.iid_field, "time": self.time_field}
-        for role, field in {**roles, "rating": self.config["RATING_FIELD"]}.items():
+        if self.config["task"] == "rating":
+            roles["rating"] = self.config["RATING_FIELD"]
+        for role, field in roles.items():
             frame = self.inter_feat
             if field in frame and (empty := frame[field].isna()).any():
                 self._left_out[f"empty_{role}"] = int(empty.sum())
-                message = "%s, line %d: the %s is empty. Left out %d such rows."
-                logger.warning(message, name, empty.idxmax() + 2, role, empty.sum())
-                self.inter_feat = frame[~empty]
+                if name:
+                    message = "%s, line %d: the %s is empty. Left out %d such rows."
+                    logger.warning(message, name, empty.idxmax() + 2, role, empty.sum())
+                if role == "rating":
+                    self._aside.append(self._pairs_in(frame[empty]))
+                self.inter_feat = frame[~empty] if name else frame[~empty].reset_index(drop=True)
+
+    def _pairs_in(self, frame: pd.DataFrame) -> Log:
+        (user, users), (item, items) = (
+            pd.factorize(frame[f]) for f in (self.uid_field, self.iid_field)
+        )
+        time = frame[self.time_field].to_numpy() if self.time_field in frame else None
+        return Log(user, item, np.asarray(users, object), np.asarray(items, object), time=time)
+
+    def _check_numbers(self, name: str) -> None:
         frame = self.inter_feat
         for field in frame.columns.intersection(
             [self.config["RATING_FIELD"], self.time_field, _PROPENSITY]
@@ -136,6 +190,10 @@ class LoadsLog(CodesTokens):
                 raise LogError(
                     f"{name}, line {bad.idxmax() + 2}: {values[bad.idxmax()]} is no {field}."
                 )
+        if self.time_field in frame:
+            time, lines = frame[self.time_field].to_numpy(), frame.index + 2
+            if (mended := without_strays(time, lambda n: f"{name}, line {lines[n]}")) is not time:
+                frame = frame.assign(**{self.time_field: mended})
         self.inter_feat = frame.reset_index(drop=True)
 
     def _read_releases(self) -> pd.Series:
@@ -148,15 +206,20 @@ class LoadsLog(CodesTokens):
         raise SettingsError(f"birth_field={field}: neither the .item nor the .inter file has it.")
 
     def _data_filtering(self) -> None:
-        before = len(self.inter_feat)
+        before = self.inter_feat.copy(deep=False)
         try:
             super()._data_filtering()  # type: ignore[misc]
         except DancerError:
             raise
         except ValueError as error:
             raise SettingsError(f"RecBole's filters failed: {error}") from error
-        if len(self.inter_feat) < before:
-            self._left_out["filtered"] = before - len(self.inter_feat)
+        if len(self.inter_feat) < len(before):
+            self._left_out["filtered"] = len(before) - len(self.inter_feat)
+            self._aside.append(self._pairs_in(before.drop(self._kept)))
+
+    def _reset_index(self) -> None:
+        self._kept = self.inter_feat.index
+        super()._reset_index()  # type: ignore[misc]
 
     def _filter_inter_by_user_or_item(self) -> None:
         if self.user_feat is not None or self.item_feat is not None:  # else it only copies the rows
@@ -167,12 +230,44 @@ class LoadsLog(CodesTokens):
         super()._remap_ID_all()  # type: ignore[misc]
         if self.inter_feat.empty:
             raise LogError("The dataset has no complete row.")
-        part = self.inter_feat[_FILE].to_numpy() if _FILE in self.inter_feat else None
-        if part is not None:
-            self._del_col(self.inter_feat, _FILE)
-        log = self._as_log()
-        self.timeline = build_timeline(log, settings_of(self.config))
-        self.log, self.given_part = replace(log, left_out=self._left_out), part
+        log = replace(
+            self._as_log(),
+            weight=self._taken(_WEIGHT),
+            quantity=self._taken(_QUANTITY),
+            left_out=self._left_out,
+        )
+        if log.rating is not None and np.isnan(log.rating).any():
+            logger.info("Some rows have no rating, so all are read as clicks.")
+            log = replace(log, rating=None)
+            self._taken(self.config["RATING_FIELD"])
+        warn_of_placeholders(log)
+        self.log, self.given_part = self._with_descriptions(log), self._taken(_FILE)
+        self.timeline = build_timeline(self.log, settings_of(self.config))
+        self.set_aside = concatenate(self._aside) if self._aside else log.take(slice(0))
+        del self._aside
+        vars(self).pop("_kept", None)
+
+    def _taken(self, field: str) -> Any:
+        if field not in self.inter_feat:
+            return None
+        values = self.inter_feat[field].to_numpy()
+        self._del_col(self.inter_feat, field)
+        return values
+
+    def _with_descriptions(self, log: Log) -> Log:
+        """A catalogue dates the items, unless the log has a column for that."""
+        items, users = self.descriptions.items, self.descriptions.users
+        for features, of, ids in ((items, "item", log.item_ids), (users, "user", log.user_ids)):
+            if features and (lacking := features.places(ids) < 0).any():
+                example = (
+                    f"the log's {ids[lacking][0]!r} is not among ids such as {features.ids[0]!r}"
+                )
+                if lacking.all():
+                    raise LogError(f"The file of {of}s describes none of the log's: {example}.")
+                logger.warning("%d %ss have no features: %s.", lacking.sum(), of, example)
+        if items and items.release and log.release is None:
+            return replace(log, release=items.releases(log.item_ids))
+        return log
 
     def _as_log(self) -> Log:
         """It shares the frame's columns of numbers."""

@@ -12,7 +12,7 @@ from recbole_dancer.metrics.names import display_name, parts
 from recbole_dancer.report import comparison_charts
 from recbole_dancer.report.drift_charts import drift_chart
 from recbole_dancer.report.page import render_page
-from recbole_dancer.report.run_table import backtest_text, figure, lift_text, span
+from recbole_dancer.report.run_table import backtest_text, figure, left_out_lines, lift_text, span
 from recbole_dancer.results import ComparisonSummary, ContestSummary
 
 QUESTIONS = {
@@ -57,7 +57,7 @@ def _contest_lines(contest: ContestSummary, folder: str) -> list[str]:
         textwrap.fill(f"{display_name(contest['metric'])} {_tested_on(contest)}.", _WIDTH),
         tabulate(rows, list(columns), disable_numparse=True),
         *(f"{failed['name']} failed: {failed['error']}" for failed in contest["failed"]),
-        *(f"Left out ({reason}): {count:,} rows." for reason, count in left_out.items()),
+        *left_out_lines(left_out),
         "",
         textwrap.fill(verdict, _WIDTH),
     ]

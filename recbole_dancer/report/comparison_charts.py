@@ -103,7 +103,10 @@ def lift_by_window(backtest: BacktestSummary) -> Plot:
         error = {"array": ends[:, 1] - values, "arrayminus": values - ends[:, 0], "thickness": 1}
         traces.append({"x": [*lifts], "y": values, "name": name, "type": "bar", "error_y": error})
     traces[0]["marker"], traces[1]["marker"] = {"color": "#9cc7e0"}, {"color": "#0072b2"}
-    return _plot(traces, "Start of the window", "Lift", {"type": "date"}, {"tickformat": "+.0%"})
+    axis: Plot = {"tickformat": "+.0%"}
+    highest = max((value for trace in traces for value in trace["y"]), default=0)
+    axis["autorangeoptions"] = {"clipmax": 2 * max(highest, 0.5)}  # an interval can dwarf the bars
+    return _plot(traces, "Start of the window", "Lift", {"type": "date"}, axis)
 
 
 def drivers(shares: dict[str, float]) -> Plot:

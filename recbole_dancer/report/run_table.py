@@ -1,5 +1,6 @@
 """A run's result, for the terminal."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from tabulate import tabulate
@@ -17,6 +18,11 @@ def span(interval: Any) -> str:
     return f"{figure(interval[0])} to {figure(interval[1])}" if interval else ""
 
 
+def left_out_lines(left_out: Mapping[str, int]) -> list[str]:
+    note = {"repeated_in_period": " They are merged with a later row, and still count for lists."}
+    return [f"Left out ({why}): {n:,} rows.{note.get(why, '')}" for why, n in left_out.items()]
+
+
 def backtest_text(backtest: BacktestSummary) -> str:
     tested = [window for window in backtest["windows"] if window["part"] == "test"]
     lists, horizon = sum(w["returning_users"] for w in tested), seconds_in(backtest["horizon"])
@@ -32,7 +38,7 @@ def lift_text(backtest: BacktestSummary, model: str) -> str:
     if lift is None:
         return "Recent popularity has no hit in the test windows, so there is no lift to state."
     if lift["value"] == 0:
-        return f"In the test windows, {model} scores as recent popularity does."
+        return "In the test windows, its lift over recent popularity is 0."
     ends = (
         " (95% interval {:+.0%} to {:+.0%})".format(*lift["interval"]) if lift["interval"] else ""
     )
@@ -71,6 +77,11 @@ def run_table(result: RunSummary) -> str:
         "",
         *([lift_text(backtest, result["model"])] if backtest else []),
     ]
+    if exposure := result.get("exposure"):
+        lines.append(
+            f"Without exposure, NDCG is {figure(exposure['corrected']['value'])}. SNIPS figures "
+            "average over items and not over lists, so they are on another scale."
+        )
     for purpose, own in (
         ("Training", weights["training"]),
         ("Evaluation", weights.get("evaluation")),
@@ -100,5 +111,5 @@ def run_table(result: RunSummary) -> str:
         )
     if unranked := data.get("test_rows_without_history"):
         lines.append(f"{unranked:,} test rows are a user's first, and a sequence model skips them.")
-    lines += [f"Left out ({reason}): {count:,} rows." for reason, count in data["left_out"].items()]
+    lines += left_out_lines(data["left_out"])
     return "\n".join(lines).rstrip()

@@ -1,11 +1,13 @@
 """What a saved model remembers of its log, so that it answers without it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.ages import Timeline, times
+from recbole_dancer.data.features import Described, Features
 from recbole_dancer.data.log import Log
 
 _PRIOR_RATINGS = 10  # an item's fallback rating starts as this many average ones
@@ -26,7 +28,10 @@ class LogFacts:
     history_starts: Ints  # user u's items are history[history_starts[u]:history_starts[u + 1]]
     history: Ints
     fallback: Floats  # per item: its shrunk mean rating, or its share of recent popularity
+    # Format 1 has none of the rest.
     tie_order: Ints | None = None  # of items with equal scores, as in the evaluation
+    set_aside: dict[str, list[int]] = field(default_factory=dict)  # had, in rows that no model saw
+    catalogue: Features | None = None
 
     @classmethod
     def of(cls, log: Log, timeline: Timeline, training: Mask, rates: bool) -> "LogFacts":
@@ -39,7 +44,8 @@ class LogFacts:
             scale = [float(rating.min()), float(rating.max())]
             total = np.bincount(item, rating, len(count)) + _PRIOR_RATINGS * rating.mean()
             fallback = total / (count + _PRIOR_RATINGS)
-        pairs = np.sort(log.user.astype(np.int64) << 32 | log.item + 1)
+        in_time = np.argsort(times(log), kind="stable")
+        order = np.sort(log.user[in_time].astype(np.int64) << 32 | np.arange(len(log)))
         sizes = np.bincount(log.user, minlength=log.n_users)
         return cls(
             user_ids=log.user_ids.tolist(),
@@ -51,6 +57,34 @@ class LogFacts:
             user_trained=np.bincount(user, minlength=log.n_users + 1) > 0,
             item_trained=count > 0,
             history_starts=np.concatenate([[0, 0], np.cumsum(sizes)]),
-            history=pairs.astype(np.int32),
+            history=log.item[in_time[order & 0xFFFFFFFF]].astype(np.int32) + 1,
             fallback=fallback,
         )
+
+    def with_new_items(self, catalogue: Described) -> "LogFacts":
+        """Those that have no row. One without a release date exists from the end of the log."""
+        known, end = len(self.birth), self.last_time or 0.0
+        birth = np.nan_to_num(catalogue.release[known:], nan=end) * (self.last_time is not None)
+        unseen = np.zeros(len(birth), int)
+        ties = None if self.tie_order is None else np.r_[self.tie_order, known : len(catalogue)]
+        return replace(
+            self,
+            item_ids=catalogue.ids,
+            birth=np.r_[self.birth, birth],
+            item_trained=np.r_[self.item_trained, self.item_trained[unseen]],
+            fallback=np.r_[self.fallback, self.fallback[unseen]],
+            tie_order=ties,
+        )
+
+    def remembering(self, rows: Log) -> "LogFacts":
+        """Rows under ids of their own, which filters kept from the model."""
+        if not len(rows):
+            return self
+        item = pd.Index(self.item_ids).get_indexer(rows.item_ids)[rows.item] + 1
+        pairs = pd.DataFrame({"user": rows.user_ids[rows.user], "item": item})[item > 0]
+        by_user = pairs.drop_duplicates().groupby("user", sort=False)["item"].agg(list)
+        return replace(self, set_aside=by_user.to_dict())
+
+    def items_of(self, user: int) -> Ints:
+        """Oldest first; in format 1, in no order."""
+        return self.history[self.history_starts[user] : self.history_starts[user + 1]]

@@ -15,13 +15,16 @@ class ItemToItem(Ranker):
 
     def __init__(self, state: Mapping[str, Array], name: str) -> None:
         super().__init__(state)
-        vars(self)["name"] = name
+        vars(self).update(name=name, is_personal=any(key.startswith("links") for key in state))
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
         return self._scores(Histories.restored(self.state).take(users))
 
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
         return self._scores(Histories.of_one(np.unique(history)))[0]
+
+    def likeness(self, item: int) -> Floats | None:
+        return self._scores(Histories.of_one(np.array([item])))[0] if self.is_personal else None
 
     def _scores(self, own: Histories) -> Floats:
         had = own.matrix(own.count, self.n_items)

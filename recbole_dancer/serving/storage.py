@@ -3,7 +3,9 @@
 docs/outputs.md describes the format. A change to it needs a new FORMAT and a way to read the old.
 """
 
+import hashlib
 import json
+import time
 import zipfile
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -12,14 +14,20 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Array
+from recbole_dancer.data.features import Features
 from recbole_dancer.errors import ModelFileError, SettingsError
+from recbole_dancer.files.output import is_being_written
 from recbole_dancer.serving.facts import LogFacts
 
-FORMAT = 1
+FORMAT = 2
 _MODEL_PREFIX = "model."
+_PATIENCE, _PAUSE = 10.0, 0.02  # seconds, while another process replaces the folder
 # Keys of `details`.
 USER_CLASS = "user_class"  # the class that the caller must pass to `load`
 SETTINGS = "settings"  # those that train it again
+READING = "reading"  # the options that say which rows count, and how much
+TRAINED_SHARE = "trained_share"  # of the log's rows
+HAD_USER_FEATURES = "had_user_features"
 REPEATS = "repeats"  # its lists were evaluated with items that the user has had
 ITEM_TO_ITEM = "item_to_item"  # a stock model whose state is that of an `ItemToItem`
 RANKER = "ranker"  # the name of the model that was saved beside it, to make lists
@@ -36,6 +44,7 @@ class SavedModel:
 
 def write_model(folder: Path, facts: LogFacts, saved: SavedModel) -> None:
     values = {fact.name: getattr(facts, fact.name) for fact in fields(facts)}
+    values["catalogue"] = facts.catalogue and facts.catalogue.as_plain()
     arrays: dict[str, Any] = {k: v for k, v in values.items() if isinstance(v, np.ndarray)}
     description = {
         "format": FORMAT,
@@ -45,39 +54,57 @@ def write_model(folder: Path, facts: LogFacts, saved: SavedModel) -> None:
     }
     arrays.update({_MODEL_PREFIX + name: array for name, array in saved.state.items()})
     folder.mkdir(exist_ok=True)
-    np.savez(folder / "arrays.npz", **arrays)
+    with (folder / "arrays.npz").open("w+b") as file:
+        np.savez(file, **arrays)
+        description["checksum"] = _checksum(description, file)
     (folder / "model.json").write_text(json.dumps(description), encoding="utf-8")
 
 
 def read_model(folder: Path) -> tuple[LogFacts, SavedModel]:
-    """From `model/`, or the run folder that holds it."""
-    folder = folder / "model" if (folder / "model").is_dir() else folder
+    """From `model/`, or the run folder that holds it. During an overwrite, one whole model."""
+    deadline, is_last_try = time.monotonic() + _PATIENCE, False
+    while True:
+        try:
+            return _read_once(folder / "model" if (folder / "model").is_dir() else folder)
+        except ModelFileError:
+            if is_last_try or time.monotonic() > deadline:
+                raise
+        is_last_try = not (is_being_written(folder) or is_being_written(folder.parent))
+        time.sleep(_PAUSE)
+
+
+def _read_once(folder: Path) -> tuple[LogFacts, SavedModel]:
     path = folder / "model.json"
     if not path.is_file():
         raise ModelFileError(f"{path} does not exist. Name the model/ folder that a run wrote.")
     try:
         description = json.loads(path.read_bytes())
-        if description["format"] != FORMAT:
+        if description["format"] not in range(1, FORMAT + 1):
             raise ModelFileError(
                 f"{path} has format {description['format']}, and this release reads up to "
                 f"{FORMAT}. Upgrade recbole-dancer."
             )
         model, details, log = (description[key] for key in ("model", "details", "log"))
+        stated = description.pop("checksum", None)
         path = folder / "arrays.npz"
-        with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
+        with path.open("rb") as file:
+            if (description["format"], stated) != (1, None) and stated != _checksum(
+                description, file
+            ):
+                raise ValueError("it and model.json do not match their checksum")
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as archive:
+                arrays = dict(archive)
         own = {
-            k.removeprefix(_MODEL_PREFIX): v
-            for k, v in arrays.items()
+            k.removeprefix(_MODEL_PREFIX): arrays.pop(k)
+            for k in [*arrays]
             if k.startswith(_MODEL_PREFIX)
         }
-        facts = LogFacts(
-            **log, **{k: v for k, v in arrays.items() if not k.startswith(_MODEL_PREFIX)}
-        )
-        if (len(facts.user_ids) + 1, len(facts.item_ids) + 1) != (
-            len(facts.user_trained),
-            len(facts.birth),
-        ):
+        if log.get("catalogue"):
+            log["catalogue"] = Features.restored(log["catalogue"])
+        facts = LogFacts(**log, **arrays)
+        sizes = len(facts.user_trained) - 1, len(facts.birth) - 1
+        if (len(facts.user_ids), len(facts.item_ids)) != sizes:
             raise ValueError("it belongs to another model.json")
     except ModelFileError:
         raise
@@ -86,6 +113,14 @@ def read_model(folder: Path) -> tuple[LogFacts, SavedModel]:
             f"{path} is damaged or cut short ({error}). Copy the folder again, or rerun."
         ) from error
     return facts, SavedModel(model, own, details)
+
+
+def _checksum(description: dict[str, Any], arrays: Any) -> str:
+    """SHA-256 of arrays.npz, then of the rest of model.json."""
+    arrays.seek(0)
+    digest = hashlib.file_digest(arrays, "sha256")
+    digest.update(json.dumps(description).encode())
+    return digest.hexdigest()
 
 
 def class_of(saved: SavedModel, given: object) -> type | None:

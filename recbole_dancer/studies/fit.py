@@ -1,8 +1,9 @@
 """`fit`: one model on the whole log, with nothing held out."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,13 @@ from recbole_dancer.plugin.checks import warn_of_idle_settings
 from recbole_dancer.plugin.specs import ModelRef, spec_of
 from recbole_dancer.results import ConfigValues, FitSummary
 from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.serving.storage import SETTINGS, class_of, read_model
+from recbole_dancer.serving.storage import (
+    HAD_USER_FEATURES,
+    READING,
+    SETTINGS,
+    class_of,
+    read_model,
+)
 from recbole_dancer.studies.summary import describe_log
 from recbole_dancer.training.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.training.versions import versions
@@ -42,9 +49,11 @@ class FitResult:
         write_result(folder, self.summary)
 
 
-def settings_like(folder: Path, own_class: ModelRef | None) -> tuple[ModelRef, ConfigValues]:
-    """A saved model's class or name, and the settings with which it was trained."""
-    saved = read_model(folder)[1]
+def like_saved(
+    folder: Path, own_class: ModelRef | None, source: DataSource, given: ConfigValues
+) -> tuple[DataSource, ModelRef, ConfigValues]:
+    """What was given, with all else as it was for a saved model."""
+    facts, saved = read_model(folder)
     if isinstance(own_class, str):
         raise SettingsError(f"--like takes the model from {folder}. Leave --model unset.")
     if SETTINGS not in saved.details:
@@ -55,7 +64,17 @@ def settings_like(folder: Path, own_class: ModelRef | None) -> tuple[ModelRef, C
         )
     settings = saved.details[SETTINGS].items()
     kept = {key: value for key, value in settings if key not in (*_OF_A_TEST, *_OF_THAT_RUN)}
-    return class_of(saved, own_class) or saved.name, kept
+    reading = saved.details[READING].items() if source.is_raw else ()
+    unset: dict[str, Any] = {k: v for k, v in reading if getattr(source.options, k) is None}
+    source = replace(source, options=replace(source.options, **unset))
+    if facts.catalogue and source.catalogue is None and source.is_raw:
+        logger.info("Using the saved catalogue. To add items, pass --catalogue.")
+        source = replace(source, catalogue=facts.catalogue)
+    if saved.details.get(HAD_USER_FEATURES) and source.user_features is None and source.is_raw:
+        logger.warning(
+            "%s had users' features, which it does not keep. Pass --user-features.", folder
+        )
+    return source, class_of(saved, own_class) or saved.name, {**kept, **given}
 
 
 def fit_model(source: DataSource, model: ModelRef | None, given: ConfigValues) -> FitResult:

@@ -43,7 +43,7 @@ class ReweightResult:
 def reweight_log(source: DataSource, reference: object, n_items: int | None) -> ReweightResult:
     with recorded_warnings() as warnings:
         started = time.perf_counter()
-        log = source.read().log
+        log = source.read(unrated="keep").log
         moment, loaded = reference_time(log, reference), time.perf_counter()
         fitted = Reweighting.fit(log, moment, n_items)
         seconds = {"load": loaded - started, "fit": time.perf_counter() - loaded}

@@ -104,9 +104,7 @@ def _backtested(
     listed = backtest.lists_of(model, tuning.best)
     fit, tested = listed.last_fit, backtest.scores_of(listed)
     seconds = {**fit.seconds, "fit": time.perf_counter() - started}
-    evaluation = summary.evaluation_weights(
-        main, backtest.settings, main.data.split.rows(Part.TEST)
-    )
+    evaluation = summary.evaluation_weights(main, backtest.settings, backtest.tested_rows)
     weights: Weights = {
         "training": summary.training_weights(main, main.settings(model, tuning.best))
     }
@@ -125,7 +123,8 @@ def _backtested(
         window=targets.window[entries] - backtest.plan.n_tests + 1,
         returning=targets.returning[entries],
     )
-    return RunResult(plain(described), config, predictions, fit.recommender())
+    model_of_cut = fit.recommender(held_share=len(fit.dataset.log) / len(main.data.log))
+    return RunResult(plain(described), config, predictions, model_of_cut)
 
 
 def _config(experiment: Experiment, fit: Fit) -> ConfigValues:

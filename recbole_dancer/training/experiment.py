@@ -16,6 +16,8 @@ from recbole_dancer.data.splits import Part, Split
 from recbole_dancer.debiasing.losses import training_propensities
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.files.data_source import DEFAULT_DATASET, DataSource
+from recbole_dancer.files.headers import plain_name
+from recbole_dancer.files.reading import Unrated
 from recbole_dancer.metrics.estimates import effective_sample_size
 from recbole_dancer.metrics.names import parts
 from recbole_dancer.models.search_space import SearchSpace
@@ -106,7 +108,13 @@ class Experiment:
             if spec.is_users:
                 warn_of_misspellings(spec.recbole_class, spec.declared)
         config = RunConfig(model, name, given, has_ratings=source.is_raw or None)
-        raw = source.read(config["birth_field"]) if source.is_raw else None
+        descriptions, birth = source.read_descriptions(config["birth_field"]), config["birth_field"]
+        if descriptions.items and plain_name(birth or "") in map(
+            plain_name, descriptions.items.columns
+        ):
+            birth = None
+        unrated: Unrated = "keep" if config["task"] == "ranking" else "warn"
+        raw = source.read(birth, unrated) if source.is_raw else None
         if raw is not None and raw.log.rating is None:
             config = RunConfig(model, name, given, has_ratings=False)
         if raw is not None and hasattr(stock_class(config), "_load_kg"):
@@ -115,7 +123,7 @@ class Experiment:
             )
         sample = None if sample_file is None else source.read_file(sample_file)
         with PROCESS_LOCK:  # loading hides warnings, by filters that all threads share
-            dataset = extended(stock_class(config))(config, raw, sample, whole)
+            dataset = extended(stock_class(config))(config, raw, sample, whole, descriptions)
         log = dataset.log
         logger.info(
             "Loaded %s rows, %s users and %s items.",
@@ -187,10 +195,19 @@ class Experiment:
         data, digest = self.data, hashlib.sha256()
         arrays: list[Any] = [data.timeline.birth, data.split.part, *more]
         for log in filter(None, (data.log, data.sample)):
-            arrays += [log.user, log.item, log.rating, log.time, log.propensity]
+            arrays += [
+                log.user,
+                log.item,
+                log.rating,
+                log.time,
+                log.propensity,
+                log.weight,
+                log.quantity,
+            ]
         for values in arrays:
             digest.update(b"-" if values is None else np.ascontiguousarray(values).tobytes())
         digest.update(repr((data.log.user_ids.tolist(), data.log.item_ids.tolist())).encode())
+        digest.update(repr(self.dataset.descriptions).encode())
         classes = [*(spec_of(m).users_class for m in models), *map(self.given.get, _ESTIMATORS)]
         return [
             digest.hexdigest(),

@@ -71,6 +71,15 @@ def test_rows_after_a_cut_change_no_list_at_that_cut(model, shop):
     assert one.test["ndcg@10"] != two.test["ndcg@10"]
 
 
+def test_no_setting_weakens_the_yardstick(shop):
+    usual, slow = (
+        recbole_dancer.run("RecentPop", log=shop, windows=1, **own).summary
+        for own in ({}, {"half_life": "10y"})
+    )
+    assert slow["backtest"]["recent_popularity"] == usual["test"]
+    assert slow["backtest"]["lift"]["value"] < -0.5
+
+
 def test_a_backtests_config_repeats_it(dancer, shop):
     shop.to_csv("log.csv", index=False)
     printed = dancer("run", "--log=log.csv", "--model=ItemKNN", "--windows=2", "--tune", "--out=a")

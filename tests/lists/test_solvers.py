@@ -165,6 +165,12 @@ def test_the_default_horizon_follows_the_turnover(lifetime, horizon):
     assert as_length(default_horizon(events)) == horizon
 
 
+def test_the_default_horizon_is_no_shorter_than_the_clocks_step():
+    day = np.arange(40_000) // 1000
+    events = Events(0 * day + 1, 10 * day + np.arange(40_000) % 10 + 1, 86_400.0 * day, 2, 401)
+    assert as_length(default_horizon(events)) in ("1d", "2d")
+
+
 def test_windows_meet_and_the_last_holds_the_last_row():
     first, second = last_windows(100.0, 10.0, 2)
     assert 80 < first.start < 80.001 and first.end == second.start and 100 < second.end < 100.001

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.features import Kind
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.bayes import posterior
 from recbole_dancer.models.contract import (
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
+
+_KINDS: tuple[Kind, ...] = ("category", "number")
+_MOST_TAGS = 5000
+_MOST_TASTES, _TASTE_CELLS = 200, 20_000_000  # tags, and users x tags
 
 
 @dataclass(frozen=True)
@@ -33,16 +38,21 @@ class BayesTMTF(IterativeModel):
     Settings = BayesSettings
     losses, takes_weights = ("naive", "dancer"), True
     in_lineup, cost = ("rating",), 10
+    reads_features = True
 
     def epochs(self, data: "TrainingSet", settings: BayesSettings) -> Iterator[float]:
         from recbole_dancer.models.bayes.sampler import GibbsSampler
 
-        rows = data.rows
+        rows, items, users = data.rows, data.catalogue, data.user_features
+        n_tastes = min(_MOST_TASTES, _TASTE_CELLS // rows.n_users)
         sampler = GibbsSampler(
             rows.user, rows.item, rows.age, data.time, rows.rating, rows.weight,
-            n_users=rows.n_users, n_items=rows.n_items, n_ages=rows.n_ages,
+            n_users=rows.n_users, n_items=len(items) if items else rows.n_items, n_ages=rows.n_ages,
             n_factors=settings.embedding_size, sweeps=settings.epochs,
             seed=data.seed, threads=data.threads,
+            user_tags=users.tags(_KINDS, _MOST_TAGS) if users else None,
+            item_tags=items.tags(_KINDS, _MOST_TAGS) if items else None,
+            taste_tags=items.tags(_KINDS, n_tastes) if items else None,
         )  # fmt: skip
         for done in range(1, settings.epochs + 1):
             loss = sampler.sweep()
@@ -57,6 +67,10 @@ class BayesTMTF(IterativeModel):
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
         return posterior.score_all(self.state, users, ages, time)
+
+    def item_vectors(self) -> Floats:
+        means = self.state["item_means"][:, :, 1:]
+        return means.reshape(len(means), -1)
 
     def spread(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         return posterior.predict(self.state, user, item, age, time)[1]

@@ -3,6 +3,8 @@
 import numpy as np
 
 from recbole_dancer.arrays import Floats
+from recbole_dancer.data.features import Tags
+from recbole_dancer.models.bayes.features import Effects
 from recbole_dancer.models.bayes.groups import Groups
 from recbole_dancer.models.bayes.hyperpriors import draw_precision
 from recbole_dancer.models.bayes.kernels import draw_effects
@@ -15,10 +17,15 @@ _INITIAL_PRECISION = 30.0
 class ImplicitMean:
     """m_u = alpha + beta log(1 + n_u) + sum(y_i) / sqrt(n_u), over the n_u items that u rated.
 
-    For items, swap the roles. Arrays have one row for each coordinate of the vectors.
+    Each of the user's tags adds an effect. For items, swap the roles. Arrays have one row for each
+    coordinate of the vectors.
     """
 
-    def __init__(self, groups: Groups, partners: Groups, width: int) -> None:
+    def __init__(
+        self, groups: Groups, partners: Groups, width: int, tags: Tags | None = None
+    ) -> None:
+        self._tags = [Effects.of_tags(tags) for _ in range(width)] if tags else []
+        self.of_tags = np.zeros((width, len(groups))) if tags else None  # their part of `values`
         self._partners = partners
         self._scale = 1 / np.sqrt(np.maximum(groups.counts, 1))
         activity = np.log1p(groups.counts)
@@ -40,6 +47,10 @@ class ImplicitMean:
             rng.standard_normal(len(self._partners)),
             self._effects[k],
         )
+        if self.of_tags is not None:
+            step = self._tags[k].draw(rng, curvature, slope - curvature * change)
+            self.of_tags[k] += step
+            change += step
         self.values[k] += change
         effects = self._effects[k, self._partners.seen]
         self._precision[k] = draw_precision(rng, effects, _EFFECT_VARIANCE)

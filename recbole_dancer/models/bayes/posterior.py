@@ -9,6 +9,7 @@ A posterior holds these arrays, for standardised ratings. A vector is (offset, f
     {user,item}_noise               (n,) two factors whose product is a row's noise variance
     TERM_{keys,mean,variance}       (cells,) the cells of a calendar term, sorted by key
     TERM_prior_variance             the variance of a cell without training rows
+    tastes, has_tag                 (users, tags) and (items, tags), if items have features
 
 Predictions are not clipped to the rating scale.
 """
@@ -54,6 +55,7 @@ def predict(
             + _within_variance(left, right, left_variance, right_variance) @ shares
             + posterior["user_noise"][u] * posterior["item_noise"][i]
         )
+        mean[rows] += _taste(posterior, u, i)
     for offset, offset_variance in _calendar(posterior, owners(user, item), time):
         mean += offset
         variance += offset_variance
@@ -67,7 +69,9 @@ def predict_mean(
     mean = np.empty(len(user))
     for rows in _blocks(len(user)):
         scores = _scores(*_row_vectors(posterior, user[rows], item[rows], age[rows]))
-        mean[rows] = scores @ posterior["stretch_shares"]
+        mean[rows] = scores @ posterior["stretch_shares"] + _taste(
+            posterior, user[rows], item[rows]
+        )
     for offset, _ in _calendar(posterior, owners(user, item), time):
         mean += offset
     return _to_ratings(posterior, mean)
@@ -82,6 +86,8 @@ def score_all(posterior: Posterior, users: Ints, item_ages: Ints, time: float | 
     for items in _blocks(len(item_ages)):
         right = posterior["item_means"][items] + posterior["age_means"][item_ages[items]]
         scores[:, items] = user_factors @ _flat_factors(right).T + right[:, :, 0] @ shares
+        if "tastes" in posterior:
+            scores[:, items] += posterior["tastes"][users] @ posterior["has_tag"][items].T
     scores += (left[:, :, 0] @ shares)[:, None]
     for offset, _ in _calendar(posterior, owners(users[:, None], np.arange(len(item_ages))), time):
         scores += offset
@@ -114,6 +120,12 @@ def _calendar(
         seen = keys[cell] == wanted
         mean, variance = posterior[f"{name}_mean"][cell], posterior[f"{name}_variance"][cell]
         yield np.where(seen, mean, 0), np.where(seen, variance, posterior[f"{name}_prior_variance"])
+
+
+def _taste(posterior: Posterior, user: Ints, item: Ints) -> Floats | float:
+    if "tastes" not in posterior:
+        return 0.0
+    return posterior["tastes"][user].sum(1, where=posterior["has_tag"][item])
 
 
 def _row_vectors(posterior: Posterior, user: Ints, item: Ints, age: Ints) -> tuple[Floats, Floats]:
@@ -149,4 +161,4 @@ def _to_ratings(posterior: Posterior, scores: Floats) -> Floats:
 
 
 def _blocks(count: int) -> Iterator[slice]:
-    return (slice(start, start + _BLOCK) for start in range(0, count, _BLOCK))
+    return (slice(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK))

@@ -3,12 +3,14 @@
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.data.features import Tags
 from recbole_dancer.models.bayes import BayesSettings
 from recbole_dancer.models.bayes.calendar import calendar_terms
+from recbole_dancer.models.bayes.features import Tastes
 from recbole_dancer.models.bayes.groups import Groups
 from recbole_dancer.models.bayes.implicit import ImplicitMean
 from recbole_dancer.models.bayes.noise import Noise
-from recbole_dancer.models.bayes.summary import Summary
+from recbole_dancer.models.bayes.summary import OF_TAGS, Summary
 from recbole_dancer.models.bayes.vectors import Vectors
 from recbole_dancer.models.bayes.weighting import ChainResiduals, temper
 
@@ -19,7 +21,7 @@ _AGE_VARIANCE = 0.003
 
 
 class GibbsSampler:
-    """r = b + b_u + b_i + b_t + p_u . (q_i + a_t) + calendar terms + noise.
+    """r = b + b_u + b_i + b_t + p_u . (q_i + a_t) + calendar terms + tastes for tags + noise.
 
     The arrays have one entry for each row. `user`, `item` and `age` are positions, any of which
     may have no rows; `time` is in Unix seconds; `weight` is positive. `sweeps` is the planned
@@ -42,6 +44,9 @@ class GibbsSampler:
         threads: int = 1,
         n_factors: int = BayesSettings.embedding_size,
         sweeps: int = BayesSettings.epochs,
+        user_tags: Tags | None = None,
+        item_tags: Tags | None = None,
+        taste_tags: Tags | None = None,
     ) -> None:
         rating, weight = rating.astype(np.float64), weight.astype(np.float64)
         _check_rows(user, item, age, time, rating, weight)
@@ -55,9 +60,14 @@ class GibbsSampler:
         width = 1 + n_factors
         users = Groups(user, n_users, item, age, threads)
         items = Groups(item, n_items, user, age, threads)
+        self._means = {
+            "user": ImplicitMean(users, items, width, user_tags),
+            "item": ImplicitMean(items, users, width, item_tags),
+        }
+        self._tastes = Tastes(user, item, taste_tags, n_users, n_items) if taste_tags else None
         self._vectors = {
-            "user": Vectors(users, width, _VECTOR_VARIANCE, ImplicitMean(users, items, width)),
-            "item": Vectors(items, width, _VECTOR_VARIANCE, ImplicitMean(items, users, width)),
+            "user": Vectors(users, width, _VECTOR_VARIANCE, self._means["user"]),
+            "item": Vectors(items, width, _VECTOR_VARIANCE, self._means["item"]),
             "age": Vectors(Groups(age, n_ages, user, age, threads), width, _AGE_VARIANCE),
         }
         self._calendar = {} if time is None else calendar_terms(user, item, time)
@@ -77,6 +87,8 @@ class GibbsSampler:
             vectors.draw(rng, users.with_offset(1), np.zeros_like(ages.values), precision, residual)
         for term in self._calendar.values():
             term.draw(rng, precision, residual)
+        if self._tastes:
+            self._tastes.draw(rng, precision, residual)
         # Unweighted: heavy rows are fitted most closely, and would make the noise look small.
         self._noise.draw(rng, residual)
 
@@ -95,6 +107,9 @@ class GibbsSampler:
             summary = Summary(1, self._bytes_per_draw)
             self._add_draw(summary)
         arrays = summary.arrays({name: side.groups.seen for name, side in self._vectors.items()})
+        if self._tastes:
+            arrays["tastes"] = self._tastes.table(arrays["tastes"])
+            arrays["has_tag"] = self._tastes.has_tag
         if self._correction is not None:
             arrays["age_means"][:, :, 0] += self._correction.offsets()[:, None]
         arrays |= {f"{name}_keys": term.keys.copy() for name, term in self._calendar.items()}
@@ -109,7 +124,13 @@ class GibbsSampler:
             others[f"{name}_mean"] = term.mean
             others[f"{name}_variance"] = term.variance
             others[f"{name}_prior_variance"] = np.array(1 / term.precision)
-        summary.add({name: side.values for name, side in self._vectors.items()}, others)
+        if self._tastes:
+            others["tastes"] = self._tastes.effects.values
+        vectors = {name: side.values for name, side in self._vectors.items()}
+        for name, mean in self._means.items():
+            if mean.of_tags is not None:
+                vectors[name + OF_TAGS] = mean.of_tags.T.astype(np.float32)
+        summary.add(vectors, others)
 
 
 def _check_rows(

@@ -6,6 +6,8 @@ import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Mask
 
+OF_TAGS = "_of_tags"  # after a vector's name: the part of it that its features predict
+
 _MAX_STRETCHES = 8
 _MAX_VECTOR_BYTES = 160_000_000
 
@@ -44,7 +46,7 @@ class Summary:
             self._sums[name] = self._sums.get(name, 0) + values.astype(np.float32)
 
     def arrays(self, seen: dict[str, Mask]) -> dict[str, Array]:
-        """The summary, in which a vector without rows is that of a random one with rows."""
+        """The summary, in which a vector without rows is a typical one, but for its tags."""
         arrays: dict[str, Array] = {"stretch_shares": np.divide(self._counts, len(self))}
         arrays |= {name: np.asarray(total / len(self)) for name, total in self._sums.items()}
         for name, known in seen.items():
@@ -52,6 +54,9 @@ class Summary:
             variance = self._scatter[name] / len(self)
             population = means[known]
             means[~known] = population.mean(axis=0)
+            if name + OF_TAGS in self._means:
+                foretold = np.stack(self._means[name + OF_TAGS], axis=1)
+                means[~known] += foretold[~known] - foretold[known].mean(axis=0)
             variance[~known] = variance[known].mean(axis=0) + population.var(axis=0).mean(axis=0)
             arrays[f"{name}_means"], arrays[f"{name}_variance"] = means, variance
         return arrays

@@ -1,5 +1,6 @@
 """DancerRank: a blend of signals, weighed on the log's own past. docs/lists.md describes it."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import moments_of
+from recbole_dancer.factors.links import links_in
+from recbole_dancer.models.blend.content import Content
 from recbole_dancer.models.blend.lessons import fit_weights
 from recbole_dancer.models.blend.signals import (
     AGAIN,
@@ -16,7 +19,7 @@ from recbole_dancer.models.blend.signals import (
     personal_signals,
     repeat_signals,
 )
-from recbole_dancer.models.contract import MODELS
+from recbole_dancer.models.contract import MODELS, cosines
 from recbole_dancer.models.exposure import TasteSettings, taste_of
 from recbole_dancer.models.rankers import Ranker
 
@@ -34,18 +37,22 @@ class DancerRank(Ranker):
 
     Settings = TasteSettings
     losses, cost = ("dancer",), 60
+    reads_features = True
 
     def fit(self, data: "TrainingSet", settings: TasteSettings) -> None:
         events, horizon, moments = data.events, data.horizon, moments_of(data.events)
-        weights, shares = fit_weights(data, horizon, settings)
+        content = Content.of(data.catalogue) if data.catalogue else None
+        if data.catalogue:
+            events = replace(events, n_items=len(data.catalogue))
+        weights, shares = fit_weights(events, data, settings, content)
         weights = weights or UNINFORMED
         # The terms of an item alone are summed now: for all items, and for those had before.
         tables = np.zeros((1 + data.repeats, len(moments), events.n_items), np.float32)
-        for name, values in item_signals(events, horizon, moments):
+        for name, values in item_signals(events, horizon, moments, content):
             for table, prefix in zip(tables, ("", AGAIN), strict=False):
                 table += weights.get(prefix + name, 0) * values
         self.state = {
-            **fit_personal(events, horizon, data, settings),
+            **fit_personal(events, horizon, data, settings, content),
             **{_WEIGHT + name: np.array([value], np.float32) for name, value in weights.items()},
             **{_DRIVER + name: np.array([share]) for name, share in shares.items()},
             "moments": moments,
@@ -58,6 +65,21 @@ class DancerRank(Ranker):
 
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
         return self._scores(Histories.of_one(history), taste_of(self.state, history)[None], time)[0]
+
+    def score_after(
+        self, user: int, earlier: Ints, latest: Ints, ages: Ints, time: float
+    ) -> Floats:
+        own = Histories.restored(self.state).continued(user, latest)
+        return self._scores(own, taste_of(self.state, own.item)[None], time)[0]
+
+    def likeness(self, item: int) -> Floats:
+        """Who else had it counts most, and what it is counts the more the fewer did."""
+        links = links_in(self.state, "links.all")
+        assert links is not None
+        scores = links[[item]].toarray()[0] + cosines(self.state["item_factors"], item) / 4
+        for tags in Content.tables_in(self.state).values():
+            scores += (0.1 + self.state["rarity"][item]) * (tags @ tags[[item]].toarray()[0])
+        return scores
 
     def _scores(self, own: Histories, taste: Floats, time: float) -> Floats:
         for_all, *for_repeats = self.state["item_terms"][:, self.place(time)]

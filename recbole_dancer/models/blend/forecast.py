@@ -30,14 +30,16 @@ def fit_forecast(events: Events, horizon: float, repeats: bool) -> Forecast | No
     cuts = cuts[events.time.searchsorted(cuts, "right") >= _LEAST_PAST * len(events)]
     if not len(cuts):
         return None
-    tables = {name: table.astype(np.float32) for name, table in item_signals(events, horizon, cuts)}
+    tables = {
+        name: table.astype(np.float32) for name, table in item_signals(events, horizon, cuts, None)
+    }
     items = np.argsort(-tables["recent"] - tables["warm"], axis=1, kind="stable")[:, :_ITEMS]
     signals = np.stack([np.take_along_axis(table, items, 1) for table in tables.values()], -1)
     picks, offered = np.zeros(items.shape), np.zeros(items.shape, bool)
     for n, (cut, own) in enumerate(zip(cuts, items, strict=True)):
         start, end = events.time.searchsorted([cut, cut + horizon], "right")
         later = events.take(slice(start, end)).take(repeats | events.is_first[start:end])
-        worth = worth_of_picks(np.bincount(later.user)[later.user])
+        worth = worth_of_picks(later.user, later.weights)
         offered[n] = np.bincount(events.item[:start], minlength=events.n_items)[own] > 0
         picks[n] = np.bincount(later.item, worth, events.n_items)[own] * offered[n]
     picks *= _FADING ** np.arange(len(cuts))[::-1, None]

@@ -11,6 +11,7 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.windows import last_windows
 from recbole_dancer.factors.choice import fit_choices
+from recbole_dancer.models.blend.content import Content
 from recbole_dancer.models.blend.forecast import Forecast, fit_forecast
 from recbole_dancer.models.blend.signals import (
     AGAIN,
@@ -46,15 +47,16 @@ class Lesson:
 
 
 def fit_weights(
-    data: "TrainingSet", horizon: float, settings: TasteSettings
+    events: Events, data: "TrainingSet", settings: TasteSettings, content: Content | None
 ) -> tuple[dict[str, float], dict[str, float]]:
     """The weights by signal, and each driver's share. Both are empty if nothing can be learned."""
     rng, lessons, n_users = np.random.default_rng(data.seed), list[Lesson](), 0
-    for is_past, is_target in _cuts(data, horizon, rng):
-        past, targets = data.events.take(is_past), data.events.take(is_target)
+    horizon = data.horizon
+    for is_past, is_target in _cuts(events, data, content, rng):
+        past, targets = events.take(is_past), events.take(is_target)
         users = np.unique(targets.user)
         users = np.sort(rng.permutation(users)[: _MOST_USERS - n_users])
-        lessons += _lessons(past, targets, users, horizon, data, settings, rng)
+        lessons += _lessons(past, targets, users, data, settings, content, rng)
         if (n_users := n_users + len(users)) >= _ENOUGH_USERS:
             break
     if not lessons:
@@ -66,9 +68,7 @@ def fit_weights(
     if not picks.any():
         return {}, {}
     signals, offered, picks = (each[picks.any(1)] for each in (signals, offered, picks))
-    weights = _fitted(
-        names, signals, offered, picks, fit_forecast(data.events, horizon, data.repeats)
-    )
+    weights = _fitted(names, signals, offered, picks, fit_forecast(events, horizon, data.repeats))
     return dict(zip(names, weights, strict=True)), _shares(names, signals, offered, weights)
 
 
@@ -92,16 +92,18 @@ def _fitted(
 
 
 def _cuts(
-    data: "TrainingSet", horizon: float, rng: np.random.Generator
+    events: Events, data: "TrainingSet", content: Content | None, rng: np.random.Generator
 ) -> Iterator[tuple[Mask, Mask]]:
     """The events to learn from and those to predict, latest first."""
-    events = data.events
+    horizon = data.horizon
 
     def targets(is_past: Mask, is_later: Mask) -> Mask:
         """Those that a list could have held."""
         known = [np.zeros(n, bool) for n in (events.n_users, events.n_items, len(events))]
         for mask, ids in zip(known, (events.user, events.item, events.pair), strict=True):
             mask[ids[is_past]] = True
+        if content and is_past.any():
+            known[1] |= content.release <= events.time[is_past][-1]
         is_new = data.repeats | ~known[2][events.pair]
         return is_later & known[0][events.user] & known[1][events.item] & is_new
 
@@ -141,18 +143,20 @@ def _lessons(
     past: Events,
     targets: Events,
     users: Ints,
-    horizon: float,
     data: "TrainingSet",
     settings: TasteSettings,
+    content: Content | None,
     rng: np.random.Generator,
 ) -> Iterator[Lesson]:
     """A block of users at a time."""
-    state, wanted = fit_personal(past, horizon, data, settings), Histories.of(targets)
+    horizon, wanted = data.horizon, Histories.of(targets.once(targets.is_first))
+    state = fit_personal(past, horizon, data, settings, content)
     of_items = {
         name: table.astype(np.float32)
-        for name, table in item_signals(past, horizon, np.array([past.end]))
+        for name, table in item_signals(past, horizon, np.array([past.end]), content)
     }
     exists = np.bincount(past.item, minlength=past.n_items) > 0
+    exists |= content is not None and content.release <= past.end
     step = max(1, _SCORES_AT_ONCE // past.n_items)
     for block in np.split(users, range(step, len(users), step)):
         own, picked = Histories.restored(state).take(block), wanted.take(block)
@@ -170,7 +174,7 @@ def _lessons(
 
         signals = {name: listed(table) for name, table in dense.items()}
         signals |= {AGAIN + name: signals[name] * signals["had"] for name in twins}
-        picks = picked.matrix(worth_of_picks(picked.sizes[picked.line]), past.n_items).toarray()
+        picks = picked.matrix(worth_of_picks(picked.line, picked.count), past.n_items).toarray()
         yield Lesson(signals, listed(allowed), listed(picks))
 
 

@@ -1,7 +1,7 @@
 """What DancerRank knows of a user and an item, from the events up to a cut."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +12,7 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import decay, decayed_counts
 from recbole_dancer.factors.links import links_in, links_state
+from recbole_dancer.models.blend.content import Content
 from recbole_dancer.models.exposure import UNSEEN, TasteSettings, fit_taste
 
 if TYPE_CHECKING:
@@ -25,8 +26,10 @@ PENALTY = 10.0  # on weights per standard deviation of their signals
 _LIST_LENGTH = 10
 _RECENT, _LASTING = "Popularity now", "Popularity over time"
 _SIMILAR, _REPEATS = "Likeness to the user's items", "What the user had before"
+_CONTENT = "Categories and titles"
 _LINKS_PER_ITEM, _EASE_ITEMS, _EASE_PENALTY = 100, 2000, 300.0
 _AMONG_HITS, _HITS = "_among_hits", 20
+_MEMORY = 10  # half-lives, past which a click is taken to count for nothing
 _LINKING_ITEMS = 500  # a user's latest; their pairs grow as the square
 
 
@@ -54,47 +57,88 @@ SIGNALS = {
     "like_latest": Signal(_SIMILAR, 0.1),
     "like_lately": Signal(_SIMILAR, 0.1),
     "ease": Signal(_SIMILAR, 0.1),
+    "just_released": Signal("The item's age", 1.0),
+    "released_lately": Signal("The item's age"),
+    "popular_kind": Signal(_CONTENT, 0.3),
+    "like_categories": Signal(_CONTENT, 0.2),
+    "like_words": Signal(_CONTENT, 0.1),
+    "like_categories_if_rare": Signal(_CONTENT, 0.5),
+    "like_words_if_rare": Signal(_CONTENT, 0.3),
     "had": Signal(_REPEATS, 1.0),
     "times_had": Signal(_REPEATS, 0.5),
     "times_had_lately": Signal(_REPEATS, 0.2),
+    "units_a_time": Signal(_REPEATS),
     "items_had": Signal(_REPEATS),
     "repeat_rate": Signal(_REPEATS),
 }
 # For a log that cannot show whether any personal signal helps.
-UNINFORMED = {n: s.prior for n, s in SIGNALS.items() if s.driver in (_RECENT, _LASTING, _REPEATS)}
+UNINFORMED = {
+    n: s.prior for n, s in SIGNALS.items() if s.driver in (_RECENT, _LASTING, _REPEATS, _CONTENT)
+}
 
 
 def signal_named(name: str) -> Signal:
     return Signal(_REPEATS) if name.startswith(AGAIN) else SIGNALS[name]
 
 
-def worth_of_picks(n_picks: Ints) -> Floats:
-    """Of each, for a user with so many. Busy users count for more, but not in proportion."""
-    return np.sqrt(np.minimum(n_picks, _LIST_LENGTH)) / n_picks
+def worth_of_picks(user: Ints, weight: Floats) -> Floats:
+    """Busy users count for more, but not in proportion. Their picks share that by weight."""
+    whole = np.sqrt(np.minimum(np.bincount(user), _LIST_LENGTH))
+    return whole[user] * weight / np.bincount(user, weight)[user]
 
 
-def item_signals(events: Events, horizon: float, moments: Floats) -> Iterator[tuple[str, Floats]]:
+def item_signals(
+    events: Events, horizon: float, moments: Floats, content: Content | None
+) -> Iterator[tuple[str, Floats]]:
     """(moments, items) each. Without times, only the total count says anything."""
-    clicks = events.take(events.is_first)
+    clicks, kept = events.news(), {}
     for name, half_life in _COUNTS.items():
         if events.span or half_life == np.inf:
-            counts = decayed_counts(clicks, half_life * horizon, moments)
+            kept[name] = counts = decayed_counts(clicks, half_life * horizon, moments)
             yield name, np.log(counts + UNSEEN)
             if name + _AMONG_HITS in SIGNALS:
                 # Next to nothing for most items, so that the hits can fade at a pace of their own.
                 least = np.sort(counts)[:, -min(_HITS, events.n_items), None]
                 yield name + _AMONG_HITS, np.log1p(counts / (least + UNSEEN))
-    if events.span:
-        half_life = _COUNTS["recent"] * horizon
-        activity = np.bincount(clicks.user, decay(events.end - clicks.time, half_life))
-        damped = decayed_counts(clicks, half_life, moments, (1 + activity[clicks.user]) ** -0.5)
-        yield "recent_among_light_users", np.log(damped + UNSEEN / 5)
-        age = moments[:, None] - earliest(clicks.item, clicks.time, events.n_items)
-        yield "age", np.log(age.clip(0) / horizon + 0.05)
+    if content:
+        kin = content.average(kept.get("recent", kept["lasting"]), kept["lasting"] > 0)
+        yield "popular_kind", np.log(kin + UNSEEN) / (1 + kept["lasting"])
+    if not events.span:
+        return
+    yield (
+        "recent_among_light_users",
+        _among_light_users(clicks, _COUNTS["recent"] * horizon, moments),
+    )
+    age = moments[:, None] - earliest(clicks.item, clicks.time, events.n_items)
+    yield "age", np.log(np.where(age < 0, horizon, age) / horizon + 0.05)
+    if content and not np.isnan(content.release).all():
+        since = np.nan_to_num((moments[:, None] - content.release).clip(0), nan=np.inf)
+        yield "just_released", decay(since, horizon) / (1 + kept["lasting"])
+        yield "released_lately", decay(since, 20 * horizon)
+
+
+def _among_light_users(clicks: Events, half_life: float, moments: Floats) -> Floats:
+    """Each click counts for less the busier its user has been by that moment."""
+    by_user = replace(clicks, item=clicks.user, n_items=clicks.n_users, weight=None)
+    counts = np.zeros((len(moments), clicks.n_items))
+    for own, moment, activity in zip(
+        counts, moments, decayed_counts(by_user, half_life, moments), strict=True
+    ):
+        start, end = clicks.time.searchsorted([moment - _MEMORY * half_life, moment], "right")
+        late = clicks.take(slice(start, end))
+        weight = (
+            late.weights * decay(moment - late.time, half_life) / np.sqrt(1 + activity[late.user])
+        )
+        own += np.bincount(late.item, weight, clicks.n_items)
+    return np.log(counts + UNSEEN / 5)
 
 
 def fit_personal(
-    events: Events, horizon: float, data: "TrainingSet", settings: TasteSettings
+    events: Events,
+    horizon: float,
+    data: "TrainingSet",
+    settings: TasteSettings,
+    content: Content | None,
 ) -> dict[str, Array]:
     """The state that `personal_signals` and `repeat_signals` read."""
     from recbole_dancer.factors.item_links import cosine_links, ease_links
@@ -102,8 +146,10 @@ def fit_personal(
     own = Histories.of(events, _COUNTS["steady"] * horizon)
     age = (events.end - events.time[Histories.rows_of(events)]) / horizon
 
+    strength = _strength(own) if events.weight is not None else 1
+
     def had(half_life: float) -> "sparse.csr_array":
-        weight = decay(age, half_life)
+        weight = decay(age, half_life) * strength
         weight[(own.steps_back >= _LINKING_ITEMS) | (weight < 0.01)] = 0
         matrix = own.matrix(weight, events.n_items)
         matrix.eliminate_zeros()
@@ -119,7 +165,15 @@ def fit_personal(
     for name, matrix in links.items():
         state |= links_state(matrix, f"links.{name}")
     rows, users = (np.bincount(item, minlength=events.n_items) for item in (events.item, own.item))
+    if content:
+        state |= {**content.state, "rarity": (1 / (1 + users)).astype(np.float32)}
+    state["has_kinds"] = np.array([events.weight is not None])
     return {**state, "repeat_rate": np.log((rows + 2) / (users + 2)).astype(np.float32)}
+
+
+def _strength(own: Histories) -> Floats:
+    """Where kinds of event differ, a purchase says more than a view."""
+    return np.sqrt(own.count.clip(max=25))
 
 
 def personal_signals(
@@ -128,6 +182,7 @@ def personal_signals(
     """(users, items) each. They go by the order of a history, as a stranger's has no times."""
     yield "taste", taste @ state["item_factors"].T
     n_items, back = len(state["item_factors"]), own.steps_back
+    strength = _strength(own) if state["has_kinds"][0] else 1
     for name, links, weight in (
         ("like_all", "all", np.ones(len(back))),
         ("like_latest", "all", decay(back, 10)),
@@ -135,11 +190,18 @@ def personal_signals(
         ("ease", "ease", (1.0 + back) ** -0.5),
     ):
         if (matrix := links_in(state, f"links.{links}")) is not None:
-            likeness = own.matrix(weight, n_items) @ matrix
+            likeness = own.matrix(weight * strength, n_items) @ matrix
             # On one scale for every user, and with the few largest values damped.
             scale = np.sqrt(likeness.multiply(likeness).sum(1) / n_items) + 1e-6
             likeness.data = np.arcsinh(likeness.data / scale.repeat(np.diff(likeness.indptr)))
             yield name, likeness.toarray()
+    for kind, tags in Content.tables_in(state).items():
+        profile = (own.matrix(decay(back, 20) * strength, n_items) @ tags).toarray()
+        likeness = np.ascontiguousarray((tags @ profile.T).T)
+        likeness -= likeness.mean(1, keepdims=True)
+        likeness = np.arcsinh(likeness / (likeness.std(1, keepdims=True) + 1e-6))
+        yield f"like_{kind}_if_rare", likeness * state["rarity"]
+        yield f"like_{kind}", likeness
 
 
 def repeat_signals(state: Mapping[str, Array], own: Histories) -> dict[str, Floats]:
@@ -148,6 +210,7 @@ def repeat_signals(state: Mapping[str, Array], own: Histories) -> dict[str, Floa
         "had": np.ones(len(own.item)),
         "times_had": np.log(own.count),
         "times_had_lately": np.log(own.lately + 0.05),
+        "units_a_time": np.log(own.units / own.count),
         "items_had": np.log(own.sizes[own.line] / 30),
         "repeat_rate": state["repeat_rate"][own.item],
     }

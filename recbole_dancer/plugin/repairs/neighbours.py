@@ -21,10 +21,15 @@ def apply() -> None:
     ItemKNN.full_sort_predict = _score_all
 
 
+def _counts(config: Any, dataset: Any) -> sparse.csr_matrix:
+    counts = dataset.inter_matrix(form="csr").astype(np.float32)
+    return counts.minimum(1) if config["once_per_pair"] else counts
+
+
 def _solve_ease(model: EASE, config: Any, dataset: Any) -> None:
     GeneralRecommender.__init__(model, config, dataset)
     model.dummy_param = torch.nn.Parameter(torch.zeros(1))
-    model.interaction_matrix = had = dataset.inter_matrix(form="csr").astype(np.float32)
+    model.interaction_matrix = had = _counts(config, dataset)
     weights = ease_weights(had.astype(float), config["reg_weight"])
     model.item_similarity = weights.astype(np.float32)
     model.other_parameter_name = ["interaction_matrix", "item_similarity"]
@@ -34,7 +39,7 @@ def _find_neighbours(model: ItemKNN, config: Any, dataset: Any) -> None:
     GeneralRecommender.__init__(model, config, dataset)
     model.k, model.shrink = config["k"], config["shrink"] or 0.0
     model.method = config["knn_method"]
-    model.interaction_matrix = dataset.inter_matrix(form="csr").astype(np.float32)
+    model.interaction_matrix = _counts(config, dataset)
     arguments = model.interaction_matrix, model.k, model.shrink
     if "method" in inspect.signature(ComputeSimilarity).parameters:
         _, similarity = ComputeSimilarity(*arguments, method=model.method).compute_similarity()

@@ -56,7 +56,6 @@ class Backtest:
     reweighting: Reweighting | None
 
     scores_type: ClassVar[type] = Tested
-    tests_later_choices: ClassVar[bool] = True
 
     @classmethod
     def of(cls, opened: Experiment, model: ModelRef = DEFAULT_MODEL) -> "Backtest":
@@ -69,6 +68,7 @@ class Backtest:
             "valid_metric": f"NDCG@{config['topk'][0]}",
             "repeatable": False,  # or a sequence model would bring a rule of its own
             "existing_items_only": True,
+            "once_per_pair": not plan.repeats,
         }
         given = {**shared, **opened.given, "horizon": as_length(plan.horizon)}
         given.pop("windows", None)
@@ -84,10 +84,21 @@ class Backtest:
         weight = HeldOut(main.selection, settings, plan.targets.row).weight
         return cls(main, model, plan, settings, metric, weight, reweighting)
 
+    @property
+    def tests_later_choices(self) -> bool:
+        """Unless the user asked for a weighted metric."""
+        return not parts(self.metric)[0]
+
+    @property
+    def tested_rows(self) -> Ints:
+        targets = self.plan.targets
+        return np.sort(targets.row[targets.returning & self.plan.is_tested])
+
     def tune(self, contender: Contender, earlier: Tuning | None) -> Tuning:
         # One thread each: the workers use the cores.
         fixed, spec = {**contender.fixed, "threads": 1}, spec_of(contender.model)
         start = gradient_start(spec, "ranking", self.main.data.training.sum())
+        earlier = earlier if spec.weighs_rows else None  # each loss then gets the same search
         if earlier:
             start |= {key: value for key, value in earlier.best.items() if key != "epochs"}
         return self.settings_for(contender.model, fixed, start, resume=earlier is not None)

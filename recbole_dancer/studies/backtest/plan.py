@@ -58,13 +58,18 @@ class Plan:
         plan = cls(
             horizon, _stretched(log, tuning, repeats), windows, every.listable(repeats), repeats
         )
+        empty = [own for own in windows if not len(events.time[events.between(own.start, own.end)])]
+        pause = f" {len(empty)} of the {len(windows)} windows hold no row, as the log has gaps."
         for part, entries in (("validation", ~plan.is_tested), ("test", plan.is_tested)):
             if not (entries & plan.targets.returning).any():
                 raise NoBacktest(
                     f"With {asked}, no user comes back in the {part} windows"
-                    f"{'' if repeats else ' for an item that is new to them'}. Try a longer horizon"
+                    f"{'' if repeats else ' for an item that is new to them'}."
+                    f"{pause * bool(empty)} If users do come back, try a longer horizon"
                     f"{'' if repeats or not every.repeated.any() else ', or repeatable=true'}."
                 )
+        if empty:
+            logger.warning("With %s,%s A longer horizon would fill them.", asked, pause)
         share = every.repeated[every.returning].mean()
         if "repeatable" not in experiment.given and share >= _MANY_REPEATS:
             logger.warning(

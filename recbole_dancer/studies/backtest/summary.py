@@ -16,7 +16,9 @@ def describe_backtest(
     backtest: Backtest, own: Tested, yardstick: Tested | None = None
 ) -> BacktestSummary:
     """With the lift of one model over recent popularity, which is tested now if it was not yet."""
-    yardstick = yardstick or backtest.test(YARDSTICK, YARDSTICK.fixed, backtest.settings.seed)
+    yardstick = yardstick or backtest.test(
+        YARDSTICK, {**YARDSTICK.fixed, "half_life": None}, backtest.settings.seed
+    )
     plan, data, metric = backtest.plan, backtest.main.data, backtest.metric
     targets, windows = plan.targets, list[WindowSummary]()
     for number, window in enumerate(plan.windows):

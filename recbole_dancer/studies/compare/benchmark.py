@@ -7,11 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from recbole_dancer.arrays import Ints
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part, Split, inner_split
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS
-from recbole_dancer.metrics.names import RATING_METRICS
+from recbole_dancer.metrics.names import RATING_METRICS, parts
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.plugin.specs import spec_of
 from recbole_dancer.settings import Settings
@@ -108,7 +109,11 @@ class LogBenchmark:
         """Whether lists are tested on what users chose after a date that all share."""
         data = self.main.data
         is_dated = data.split.cut is not None and not data.test_is_random
-        return self.settings.task == "ranking" and is_dated
+        return self.settings.task == "ranking" and is_dated and not parts(self.metric)[0]
+
+    @property
+    def tested_rows(self) -> Ints:
+        return self.main.data.split.rows(Part.TEST)
 
 
 def _by_time(experiment: Experiment) -> Experiment:

@@ -51,7 +51,7 @@ class Prepared:
         cost.warn_if_long(opened.data.log, str(opened.settings(DEFAULT_MODEL).task), contenders)
         benchmark = _backtest(opened) or LogBenchmark.of(opened, contenders)
         main, data = benchmark.main, _describe_data(benchmark)
-        tested = main.data.split.rows(Part.TEST)
+        tested = benchmark.tested_rows
         return cls(
             benchmark,
             contenders,
@@ -72,9 +72,15 @@ class Prepared:
         if not (order := verdicts.ranked(outcomes, metric)):
             raise SettingsError(f"Every model failed. {failed[0]['name']}: {failed[0]['error']}")
         best, refit = order[0], _refit(benchmark, order[0])
-        findings = {"debiasing_helps": verdicts.debiasing_helps(order, metric, self._evidence())}
+        evidence = of_weights = self._evidence()
+        if benchmark.tests_later_choices:
+            has_logged = benchmark.main.data.log.propensity is not None
+            evidence = Evidence.of_later_choices(self.evaluation["rows"], has_logged)
+        findings = {"debiasing_helps": verdicts.debiasing_helps(order, metric, evidence)}
         if task == "ranking":
-            findings["order_depends_on_exposure"] = verdicts.order_depends_on_exposure(order)
+            findings["order_depends_on_exposure"] = verdicts.order_depends_on_exposure(
+                order, of_weights
+            )
         described: ContestSummary = {
             "task": task,
             "findings": {name: finding.described() for name, finding in findings.items()},
@@ -93,6 +99,7 @@ class Prepared:
         }
         if isinstance(benchmark, Backtest):
             entered = next((each.scores for each in order if each.name == YARDSTICK.name), None)
+            entered = None if "half_life" in benchmark.main.given else entered
             described["backtest"] = describe_backtest(benchmark, best.scores, entered)
         if drivers := refit.drivers:
             described["drivers"] = drivers
@@ -100,8 +107,6 @@ class Prepared:
 
     def _evidence(self) -> Evidence:
         benchmark, main = self.benchmark, self.benchmark.main
-        if benchmark.tests_later_choices:
-            return Evidence.of_later_choices(int(benchmark.effective_rows(Part.TEST, "ndcg")))
         estimator = None
         if not main.data.test_is_random:
             estimator = main.selection.evaluation(benchmark.settings).estimator

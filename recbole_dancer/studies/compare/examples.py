@@ -20,13 +20,8 @@ _LATEST_USERS = 200
 
 def titles_of(source: DataSource, opened: Experiment) -> dict[str, str]:
     """From the catalogue, or else from a dataset's own file of items if that has titles."""
-    if source.catalogue is not None:
-        titles = read_titles(source.catalogue, source.options.encoding)
-        if titles.keys().isdisjoint(ids := opened.data.log.item_ids):
-            raise LogError(
-                f"The catalogue has a title for none of the log's items, such as {ids[0]!r}."
-            )
-        return titles
+    if (catalogue := opened.dataset.descriptions.items) and catalogue.titles:
+        return catalogue.titles
     items = Path(opened.dataset.dataset_path, f"{opened.dataset.dataset_name}.item")
     try:
         return read_titles(items) if not source.is_raw and items.is_file() else {}

@@ -7,9 +7,13 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from recbole_dancer.data.features import Features
+from recbole_dancer.data.log import Log
 from recbole_dancer.errors import DancerError
 from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.files.events import parse_events
 from recbole_dancer.files.output import RESULT_FILE, plain, write_result
+from recbole_dancer.files.sources import source_name
 from recbole_dancer.notices import recorded_warnings
 from recbole_dancer.plugin.known_names import data_and_machine_keys
 from recbole_dancer.plugin.specs import default_lineup, spec_of
@@ -85,6 +89,8 @@ def compare_models(
         clock, titles = _Clock(load=opened.load_seconds), titles_of(source, opened)
         main, for_lists = _contests(opened, bool(asked), reference_date)
         first = Prepared.of(main, asked)
+        if for_lists and "empty_rating" in opened.data.log.left_out:  # lists need those rows
+            for_lists = Experiment.open(source, DEFAULT_MODEL, for_lists.given, classes)
         second = None
         if for_lists:
             with _sparing_ratings(for_lists):
@@ -187,12 +193,21 @@ def _repeat(
     """The arguments and settings that repeat this comparison."""
     options = {name.replace("_", "-"): value for name, value in asdict(source.options).items()}
     changed = {name: value for name, value in options.items() if value not in (None, "utf-8")}
-    if isinstance(source.catalogue, str | Path):
-        changed["catalogue"] = str(source.catalogue)
+    if "events" in changed:
+        weights = parse_events(changed["events"]).items()
+        changed["events"] = ",".join(f"{kind}={weight:g}" for kind, weight in weights)
+    files = {name: getattr(source, name) for name in ("log", "train", "valid", "test")}
+    files |= {"catalogue": source.catalogue, "user-features": source.user_features}
+    for name, file in files.items():
+        if file is not None and not isinstance(file, Log | Features):
+            changed[name] = list(
+                map(source_name, file if isinstance(file, list | tuple) else [file])
+            )
     arguments = [
         word
         for name, value in {**benchmark.main.source, **changed}.items()
-        for word in (f"--{name}", value)
+        for each in (value if isinstance(value, list) else [value])
+        for word in (f"--{name}", each)
     ]
     timeline = benchmark.main.data.timeline
     settings = {
@@ -204,6 +219,8 @@ def _repeat(
     settings |= {key: value for key, value in given.items() if key in _FOR_LISTS}
     if isinstance(benchmark, Backtest):
         settings["windows"] = benchmark.plan.n_tests
+        for of_each_cut in {"age_unit", "age_bins"} - given.keys():
+            del settings[of_each_cut]
     if holds_both:
         del settings["task"]
     return {"arguments": arguments + (["--models", *models] if models else []), "config": settings}

@@ -19,6 +19,7 @@ from recbole_dancer.training.search import Tuning
 NEGLIGIBLE_GAIN = 0.01  # of the naive model's score
 
 _FEWEST_RANDOM_ROWS = 500
+_FEWEST_USERS = 20  # with fewer, resampling them gives too narrow an interval
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Evidence:
     is_conclusive: bool  # whether it can see that people choose what they like
     rows: int = 0  # of the test
     is_later_choices: bool = False  # which are the truth about lists, and need no weights
+    has_logged: bool = False  # propensities, beside later choices
 
     @classmethod
     def of(
@@ -65,8 +67,8 @@ class Evidence:
         return cls(source, effective_rows, estimator.evidence is not None, rows)
 
     @classmethod
-    def of_later_choices(cls, rows: int) -> "Evidence":
-        return cls("later choices", rows, True, rows, is_later_choices=True)
+    def of_later_choices(cls, rows: int, has_logged: bool) -> "Evidence":
+        return cls("later choices", rows, True, rows, True, has_logged)
 
 
 def ranked(outcomes: Sequence[Outcome[Tested]], metric: str) -> list[Standing]:
@@ -91,7 +93,8 @@ def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Ver
     best = order[0]
 
     def is_level(rival: Standing) -> bool:
-        if effective_rows < MIN_EFFECTIVE_ROWS or metric not in best.scores.valid.estimates:
+        own = best.scores.valid.estimates.get(metric)
+        if effective_rows < MIN_EFFECTIVE_ROWS or own is None or own.n_users < _FEWEST_USERS:
             return True
         _, interval = rival.scores.valid.estimates[metric].minus(
             best.scores.valid.estimates[metric]
@@ -143,6 +146,11 @@ def debiasing_helps(order: Sequence[Standing], metric: str, evidence: Evidence) 
         )
     gain, low, high = own
     answer, grounds = _judged(low, high, evidence)
+    if (
+        answer != "unclear"
+        and (users := naive[model].scores.test.estimates[judged].n_users) < _FEWEST_USERS
+    ):
+        answer, grounds = "unclear", f"It rests on {users} users, which are too few."
     if answer == "unclear":
         unweighted = _gain(best_of_model[model], naive[model], plain) or own
         grounds += " " + _remedy(gain, unweighted[1:], evidence, "@" in metric)
@@ -151,6 +159,14 @@ def debiasing_helps(order: Sequence[Standing], metric: str, evidence: Evidence) 
         f"{'better' if gain >= 0 else 'worse'} than naive {model} in {display_name(judged)} "
         f"(gain {low:+.1%} to {high:+.1%}). {grounds}"
     )
+    if evidence.has_logged and (
+        logged := _gain(best_of_model[model], naive[model], f"snips{plain}")
+    ):
+        summary += (
+            " Under the logged propensities the gain is {:+.1%} ({:+.1%} to {:+.1%}).".format(
+                *logged
+            )
+        )
     helped = [f"{name} ({g[0]:+.1%})" for name, g in gains.items() if g and g[1] > NEGLIGIBLE_GAIN]
     if helped and answer != "yes" and evidence.effective_rows >= MIN_EFFECTIVE_ROWS:
         summary += f" By the same measure it does help weaker models: {', '.join(helped)}."
@@ -190,18 +206,21 @@ def _judged(low: float, high: float, evidence: Evidence) -> tuple[Answer, str]:
 def _remedy(gain: float, unweighted: Interval, evidence: Evidence, of_lists: bool) -> str:
     """Randomly shown rows need no weights, so the plain metric's spread says how many it takes."""
     if evidence.is_later_choices:
-        return would_settle(gain, unweighted, NEGLIGIBLE_GAIN, "returning users or windows")
+        least = 2 * MIN_EFFECTIVE_ROWS / evidence.rows
+        return would_settle(gain, unweighted, NEGLIGIBLE_GAIN, "returning users", least)
     needed = evidence.rows * growth_to_settle(gain, unweighted, NEGLIGIBLE_GAIN)
     if evidence.is_conclusive:
         needed = max(needed, 2 * evidence.effective_rows)
     count = float(f"{max(needed, _FEWEST_RANDOM_ROWS):.1g}")
     sample = f"{'picks among' if of_lists else 'ratings of'} randomly shown items"
-    other = " So should a log with times, in a backtest." if of_lists else ""
+    other = (
+        " So should a backtest, on a log with times in which users come back." if of_lists else ""
+    )
     return f"About {count:,.0f} {sample} (--test, test_is_random=true) should settle it.{other}"
 
 
-def order_depends_on_exposure(order: Sequence[Standing]) -> Finding:
-    """Of the pairs that plain NDCG clearly orders on the test rows: the others have no order."""
+def order_depends_on_exposure(order: Sequence[Standing], evidence: Evidence) -> Finding:
+    """Of the two leaders, and of the pairs that plain NDCG clearly orders on the test rows."""
     scores = {each.name: own for each in order if (own := each.scores.test.exposure)}
     views = {
         "in plain NDCG": {name: own.plain for name, own in scores.items()},
@@ -212,8 +231,17 @@ def order_depends_on_exposure(order: Sequence[Standing]) -> Finding:
         for pair in combinations(scores, 2)
     }
     ordered = [pair for pair, ends in gaps.items() if ends and ends[0] * ends[1] > 0]
+    first, leader = (max(own, key=lambda name: own[name].value) for own in views.values())
+    ordered += [(first, leader)] * (first != leader)
     finding = order_changes(views, "with and without exposure", "More test users", ordered)
     if not finding.applies:
         return finding
-    leader = max(scores, key=lambda name: scores[name].corrected.value)
-    return replace(finding, summary=f"Without exposure, {leader} scores highest. {finding.summary}")
+    if evidence.effective_rows < MIN_EFFECTIVE_ROWS:
+        return Finding.unclear(
+            f"Without exposure, {evidence.effective_rows:.0f} effective rows are left. More test "
+            f"rows, to make that {MIN_EFFECTIVE_ROWS}, would settle it."
+        )
+    summary = finding.summary if finding.answer != "no" else "No model loses a clear lead."
+    caveat = " Exposure is estimated from popularity, so it includes some merit."
+    summary = f"Without exposure, {leader} scores highest. {summary}"
+    return replace(finding, summary=summary + caveat * (not evidence.is_conclusive))

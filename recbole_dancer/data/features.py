@@ -1,0 +1,125 @@
+"""What is known of items or users apart from the log: a catalogue, or users' features."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+
+Kind = Literal["category", "number", "date", "text"]
+
+_NUMBER_BINS = 8
+_WORD = re.compile(r"[^\W\d_]{2,}")
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One value for each id: a list of categories, a number, a Unix time, or a text."""
+
+    kind: Kind
+    values: list[Any]
+
+    def tokens(self) -> list[list[str]]:
+        """Each id's categories, words, or range of numbers."""
+        if self.kind == "text":
+            return [list(dict.fromkeys(_WORD.findall(text.casefold()))) for text in self.values]
+        if self.kind == "category":
+            return [list(dict.fromkeys(name.casefold() for name in own)) for own in self.values]
+        numbers = np.array(self.values, float)
+        edges = np.unique(numbers[~np.isnan(numbers)])
+        if len(edges) > _NUMBER_BINS:
+            edges = np.nanquantile(numbers, np.arange(_NUMBER_BINS) / _NUMBER_BINS)
+        bins = edges.searchsorted(numbers, "right") - 1
+        return [
+            [] if np.isnan(x) else [f"{edges[n]:g}+"] for x, n in zip(numbers, bins, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Tags:
+    """Which positions have which tokens, as pairs in order of position."""
+
+    owner: Ints
+    tag: Ints
+    column: Ints  # of each tag: which feature it is from
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+
+@dataclass(frozen=True)
+class Features:
+    """Plain data, which a saved model holds as JSON."""
+
+    ids: list[str]
+    columns: dict[str, Feature]  # by header
+    title: str | None = None  # the header of the titles
+    release: list[float | None] | None = None  # Unix seconds
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> "Features":
+        columns = {name: Feature(**column) for name, column in saved["columns"].items()}
+        return cls(**{**saved, "columns": columns})
+
+    def as_plain(self) -> dict[str, Any]:
+        columns = {name: vars(column) for name, column in self.columns.items()}
+        return {"ids": self.ids, "columns": columns, "title": self.title, "release": self.release}
+
+    @cached_property
+    def titles(self) -> dict[str, str]:
+        texts = self.columns[self.title].values if self.title else []
+        return {own: text for own, text in zip(self.ids, texts, strict=False) if text}
+
+    def places(self, ids: Iterable[str]) -> Ints:
+        """Among `self.ids`, or -1."""
+        place = {own: n for n, own in enumerate(self.ids)}
+        return np.array([place.get(own, -1) for own in ids], int)
+
+    def releases(self, ids: Iterable[str]) -> Floats:
+        """NaN where unknown."""
+        known = np.array([*(self.release or [None] * len(self.ids)), None], float)
+        return known[self.places(ids)]
+
+    def absent_from(self, ids: Iterable[str]) -> list[str]:
+        present = set(ids)
+        return [own for own in self.ids if own not in present]
+
+    def tags(self, ids: Iterable[str], kinds: Iterable[Kind], most: int) -> Tags:
+        """Of `ids`, numbered from 1: the commonest tokens that some of them share and some lack."""
+        places, kinds = self.places(ids), set(kinds)
+        tokens = [own.tokens() for own in self.columns.values() if own.kind in kinds]
+        pairs = [
+            (owner, (column, token))
+            for owner, place in enumerate(places, 1)
+            for column, own in enumerate(tokens)
+            for token in (own[place] if place >= 0 else ())
+        ]
+        counts = Counter(token for _, token in pairs).most_common()
+        kept = [token for token, count in counts if 1 < count < len(places)][:most]
+        number = {token: n for n, token in enumerate(kept)}
+        found = [(owner, number[token]) for owner, token in pairs if token in number]
+        owner, tag = np.array(found, np.int32).reshape(-1, 2).T
+        return Tags(owner, tag, np.unique([column for column, _ in kept], return_inverse=True)[1])
+
+
+@dataclass(frozen=True)
+class Described:
+    """Features under a model's positions: 0, the log's ids, then any that have no row."""
+
+    features: Features
+    ids: list[str]
+
+    def __len__(self) -> int:
+        return len(self.ids) + 1
+
+    def tags(self, kinds: Iterable[Kind], most: int) -> Tags:
+        return self.features.tags(self.ids, kinds, most)
+
+    @property
+    def release(self) -> Floats:
+        return np.r_[np.nan, self.features.releases(self.ids)]

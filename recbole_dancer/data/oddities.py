@@ -1,0 +1,69 @@
+"""Values that no real log has: a time far from all others, and an id that is a placeholder."""
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints, Texts
+from recbole_dancer.data.log import Log
+from recbole_dancer.durations import SECONDS, in_words
+
+logger = logging.getLogger(__name__)
+
+_FEWEST_ROWS, _ROWS_PER_STRAY = 50, 200
+_PLACEHOLDERS = {"na", "n/a", "nan", "null", "none", "nil", "-", "-1", "\\n", "(not set)", "(none)"}
+_PLACEHOLDERS |= {"unknown", "undefined", "anonymous", "guest", "(other)", "missing", "not set"}
+
+
+def without_strays(time: Floats, locate: Callable[[int], str]) -> Floats:
+    """A few times far beyond the rest would set the age bins, the windows and the present.
+
+    Far is more than a year, and more than the rest span. They move to the log's nearer end.
+    """
+    known = time[~np.isnan(time)]
+    if len(known) < _FEWEST_ROWS:
+        return time
+    few = max(1, len(known) // _ROWS_PER_STRAY)
+    known.partition([few, -1 - few])
+    reach = max(known[-1 - few] - known[few], SECONDS["year"])
+    stray = (time < known[few] - reach) | (time > known[-1 - few] + reach)
+    if not stray.any():
+        return time
+    moved, row = time.clip(np.nanmin(time[~stray]), np.nanmax(time[~stray])), int(stray.argmax())
+    logger.warning(
+        "%s: the time, in %s, is %s away from the rest (rows like it: %d). The row is kept, and "
+        "dated at the log's nearer end. Correct it if it is a mistake or a placeholder.",
+        *(locate(row), np.datetime64(int(time[row]), "s").astype("datetime64[Y]")),
+        *(in_words(abs(time[row] - moved[row])), stray.sum()),
+    )
+    return moved
+
+
+def warn_of_placeholders(log: Log) -> None:
+    _warn_if_one_dominates("user", log.user, log.user_ids, log.item, log.n_items)
+    _warn_if_one_dominates("item", log.item, log.item_ids, log.user, log.n_users)
+
+
+def _warn_if_one_dominates(role: str, own: Ints, ids: Texts, other: Ints, n_others: int) -> None:
+    counts = np.bincount(own, minlength=len(ids))
+    if len(counts) < 5 or counts.max() < 10:
+        return
+    top, (second, first) = counts.argmax(), np.sort(counts)[-2:]
+    is_huge = first >= max(3 * second, 0.05 * len(own), 20)
+    is_everywhere = first >= 1.5 * second and len(np.unique(other[own == top])) >= 0.95 * n_others
+    is_named_so = first > second and ids[top].casefold() in _PLACEHOLDERS
+    if is_huge or is_named_so or (is_everywhere and role == "item"):
+        logger.warning(
+            "The %s %r has %.0f%% of the rows, %.1f times as many as the next. If it is a "
+            "placeholder or a robot, leave it out: empty its cells, or set "
+            '%s_inter_num_interval="[1,%d]".',
+            *(
+                role,
+                ids[top],
+                100 * first / len(own),
+                first / max(second, 1),
+                role,
+                (first + second) // 2,
+            ),
+        )

@@ -1,0 +1,119 @@
+"""From a catalogue, or a file of users' features, to `Features`. docs/input.md has the rules."""
+
+import logging
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.arrays import Floats
+from recbole_dancer.data.features import Feature, Features
+from recbole_dancer.errors import LogError
+from recbole_dancer.files.columns import OTHER, Wanted
+from recbole_dancer.files.fields import to_release_dates
+from recbole_dancer.files.headers import plain_name
+from recbole_dancer.files.ids import as_texts, encode_ids
+from recbole_dancer.files.numbers import is_empty, to_numbers, unread_cells
+from recbole_dancer.files.options import ReadOptions
+from recbole_dancer.files.sources import Source, read_table, source_name
+from recbole_dancer.files.table import Column
+from recbole_dancer.files.times import parse_releases
+
+logger = logging.getLogger(__name__)
+
+_YEAR_IN_TITLE = re.compile(r"\(((?:18|19|20)\d\d)(?:[-\N{EN DASH}]\d*)?\)\s*$")
+_RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
+_PROSE_WORDS = 3  # a cell, on average
+_NO_CATEGORY = "(no genres listed)"
+
+
+def read_features(source: Source, of: str, options: ReadOptions) -> Features:
+    """`of` is "item" or "user". The log's names for that column and for births hold here too."""
+    preferred = {of: getattr(options, f"{of}_column"), "birth": options.birth_column}
+    wanted = Wanted((of,), ("title", "birth") * (of == "item"), preferred=preferred, others=True)
+    table = read_table(source, wanted, options.encoding)
+    id_column = table.pop(of)
+    codes, ids = encode_ids(id_column)
+    rows = _one_row_each(codes, id_column, [as_texts(column) for column in table.values()])
+    columns, title, release = {}, None, None
+    for role, column in table.items():
+        name = _RECBOLE_TYPE.sub("", (column.header or role.removeprefix(OTHER)).strip())
+        if role == "birth":
+            release = to_release_dates(column, options.date_order)[rows]
+            columns[name] = Feature("date", _listed(release))
+        elif role == "title":
+            title, columns[name] = name, Feature("text", as_texts(column)[rows].tolist())
+        else:
+            own = _feature(column)
+            columns[name] = replace(own, values=[own.values[row] for row in rows])
+    if release is None and title:
+        release = _years_in(columns[title].values)
+    if release is not None and np.isnan(release).all():
+        release = None
+    if release is not None:
+        years = pd.to_datetime(
+            pd.Series(release).round().astype("Int64"), unit="s", errors="coerce"
+        )
+        dated = [
+            name for name, own in columns.items() if own.kind == "date" and "year" in name.lower()
+        ]
+        if dated or "year" not in map(plain_name, columns):
+            columns[next(iter(dated), "year")] = Feature(
+                "number", _listed(years.dt.year.to_numpy(float))
+            )
+    kinds = ", ".join(f"{name!r} ({column.kind})" for name, column in columns.items())
+    logger.info(
+        "%s: %s %ss, with %s.", source_name(source), f"{len(ids):,}", of, kinds or "no more"
+    )
+    return Features(ids.tolist(), columns, title, None if release is None else _listed(release))
+
+
+def _one_row_each(codes: np.ndarray, ids: Column, cells: list[np.ndarray]) -> np.ndarray:
+    """An id's first row. Its other rows may only repeat it."""
+    if (empty := codes < 0).any():
+        logger.warning(
+            "%s: the %s is empty. Left out %d such rows.",
+            *(ids.locate(int(empty.argmax())), ids.label, empty.sum()),
+        )
+    if empty.all():
+        raise LogError(f"{ids.locate(0)}: no row has an id. Check the first column.")
+    rows = np.unique(codes, return_index=True)[1][int(empty.any()) :]
+    differs = ~empty & np.any([own != own[rows[codes]] for own in cells] or [empty], axis=0)
+    ids.refuse(
+        differs, "is on an earlier row too, with other values. Keep one; write categories as a|b."
+    )
+    return rows
+
+
+def _feature(column: Column) -> Feature:
+    texts, declared = as_texts(column), _RECBOLE_TYPE.search(column.header or "")
+    empty = is_empty(column)
+    if declared and declared[0] == ":token_seq":
+        return Feature("category", [text.split() for text in texts])
+    is_code = (declared and declared[1] == "token") or re.search(
+        r"(id|code)$", plain_name(column.header or "")
+    )
+    if not is_code and not empty.all():
+        numbers = to_numbers(column)
+        if not unread_cells(column, numbers).any():
+            return Feature("number", _listed(numbers))
+    filled = pd.Series(texts[~empty], dtype=object)
+    is_prose = (
+        filled.str.count(" ").mean() + 1 >= _PROSE_WORDS and filled.nunique() > len(filled) / 2
+    )
+    if is_prose and not filled.str.contains("|", regex=False).mean() > 0.1:
+        return Feature("text", texts.tolist())
+    parts = ((part.strip() for part in text.split("|")) for text in np.where(empty, "", texts))
+    return Feature("category", [[p for p in own if p not in ("", _NO_CATEGORY)] for own in parts])
+
+
+def _years_in(titles: list[str]) -> Floats | None:
+    """As MovieLens writes them, if most titles have one."""
+    years = [match[1] if (match := _YEAR_IN_TITLE.search(title)) else None for title in titles]
+    return parse_releases(years) if 2 * years.count(None) < len(years) else None
+
+
+def _listed(numbers: Floats) -> list[Any]:
+    return [None if np.isnan(number) else number for number in numbers.tolist()]

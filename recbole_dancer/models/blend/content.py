@@ -1,0 +1,57 @@
+"""What DancerRank takes from a catalogue: when items came out, and what they are."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Floats, Mask
+from recbole_dancer.data.features import Described, Kind
+from recbole_dancer.factors.links import links_in, links_state
+
+if TYPE_CHECKING:
+    from scipy import sparse
+
+_KINDS: dict[str, tuple[Kind, ...]] = {"categories": ("category", "number"), "words": ("text",)}
+_MOST_TAGS = 20_000
+
+
+@dataclass(frozen=True)
+class Content:
+    release: Floats  # NaN where unknown
+    tables: (
+        "dict[str, sparse.csr_array]"  # (items, tags): rows of length 1, rare tags weighing most
+    )
+
+    @classmethod
+    def of(cls, catalogue: Described) -> "Content":
+        from scipy import sparse
+
+        tables = {}
+        for name, kinds in _KINDS.items():
+            if len(tags := catalogue.tags(kinds, _MOST_TAGS)):
+                values = np.log(len(catalogue) / np.bincount(tags.tag))[tags.tag]
+                values /= np.sqrt(np.bincount(tags.owner, values**2))[tags.owner]
+                entries = values.astype(np.float32), (tags.owner, tags.tag)
+                tables[name] = sparse.csr_array(entries, (len(catalogue), len(tags)))
+        return cls(catalogue.release, tables)
+
+    @property
+    def state(self) -> dict[str, Array]:
+        each = (links_state(table, f"tags.{name}") for name, table in self.tables.items())
+        return {key: array for own in each for key, array in own.items()}
+
+    @staticmethod
+    def tables_in(state: Mapping[str, Array]) -> "dict[str, sparse.csr_array]":
+        found = {name: links_in(state, f"tags.{name}") for name in _KINDS}
+        return {name: table for name, table in found.items() if table is not None}
+
+    def average(self, counts: Floats, exists: Mask) -> Floats:
+        """(moments, items): over the existing items like each. One like none gets 0."""
+
+        def summed(values: Floats) -> Floats:
+            parts = ((table @ (table.T @ values.T)).T for table in self.tables.values())
+            return sum(parts, np.zeros(values.shape))
+
+        return summed(counts) / (summed(exists.astype(float)) + 1)

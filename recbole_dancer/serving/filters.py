@@ -1,0 +1,88 @@
+"""Which of a catalogue's items a `where` allows."""
+
+import logging
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.features import Feature, Features
+from recbole_dancer.errors import SettingsError, unknown_name
+from recbole_dancer.files.headers import plain_name
+from recbole_dancer.files.ids import as_id
+from recbole_dancer.files.times import parse_date
+
+logger = logging.getLogger(__name__)
+
+_RANGE = ".."
+
+
+class CatalogueFilter:
+    """It indexes a column when that is first asked about."""
+
+    def __init__(self, catalogue: Features, item_ids: Iterable[str]) -> None:
+        self._catalogue, self._places = catalogue, np.r_[-1, catalogue.places(item_ids)]
+        self._holders: dict[str, dict[str, list[int]]] = {}
+        self._numbers: dict[str, Floats] = {}
+
+    def allowed(self, where: Mapping[str, object]) -> Mask:
+        """By position: the items that meet every key, by any of its values."""
+        allowed = np.ones(len(self._places), bool)
+        for key, wanted in where.items():
+            name, meets = self._column_named(str(key)), np.zeros(len(self._catalogue.ids) + 1, bool)
+            many = isinstance(wanted, Iterable) and not isinstance(wanted, str)
+            for value in wanted if many else [wanted]:  # type: ignore[attr-defined]
+                meets[self._matching(name, as_id(value))] = True
+            allowed &= meets[self._places]
+        return allowed
+
+    def _column_named(self, key: str) -> str:
+        names = self._catalogue.columns
+        found = (
+            key
+            if key in names
+            else next((n for n in names if plain_name(n) == plain_name(key)), None)
+        )
+        if found is None:
+            raise unknown_name("column of the catalogue", key, names)
+        return found
+
+    def _matching(self, name: str, value: str) -> Ints:
+        column = self._catalogue.columns[name]
+        if column.kind in ("number", "date"):
+            if name not in self._numbers:
+                self._numbers[name] = np.array(column.values, float)
+            low, high = _ends(name, column, value)
+            return np.flatnonzero((low <= self._numbers[name]) & (self._numbers[name] <= high))
+        if name not in self._holders:
+            self._holders[name] = _holders_by_value(column)
+        holders = self._holders[name]
+        if value.casefold() not in holders:
+            logger.warning("No item has it. %s", unknown_name(name, value, list(holders)[:1000]))
+        return np.array(holders.get(value.casefold(), []), int)
+
+
+def _holders_by_value(column: Feature) -> dict[str, list[int]]:
+    holders: dict[str, list[int]] = {}
+    for place, own in enumerate(column.values):
+        for value in own if column.kind == "category" else [own]:
+            holders.setdefault(value.casefold(), []).append(place)
+    return holders
+
+
+def _ends(name: str, column: Feature, value: str) -> tuple[float, float]:
+    """Of `low..high`, which may lack either, or of one value."""
+
+    def end(text: str, otherwise: float) -> float:
+        if not text.strip():
+            return otherwise
+        try:
+            return parse_date(text.strip(), name) if column.kind == "date" else float(text)
+        except ValueError:
+            raise SettingsError(
+                f"where: {name}={value} is no {column.kind}. Give one, or a range that includes "
+                "its ends: low..high, low.. or ..high."
+            ) from None
+
+    low, high = value.split(_RANGE, 1) if _RANGE in value else (value or "?",) * 2
+    return end(low, -np.inf), end(high, np.inf)

@@ -1,0 +1,65 @@
+"""From scores to lists: what may be offered, what is best, and what is drawn at random."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Floats, Ints, Mask
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.serving.top import top_items
+
+
+@dataclass(frozen=True)
+class Request:
+    """What holds for every user of one call."""
+
+    k: int
+    time: float
+    allowed: Mask  # by item
+    repeats: bool = False
+    history: Ints | None = None
+    explore: int = 0
+    rng: np.random.Generator | None = None
+
+    def __post_init__(self) -> None:
+        for name, value, least in (("k", self.k, 1), ("explore", self.explore, 0)):
+            if not isinstance(value, int | np.integer) or value < least:
+                raise SettingsError(
+                    f"{name} is {value!r}; it must be a whole number, at least {least}."
+                )
+        if self.explore > self.k:
+            raise SettingsError(
+                f"explore is {self.explore}, and a list has only k={self.k} places."
+            )
+
+
+@dataclass(frozen=True)
+class Lists:
+    """One entry for each place that is filled, in order."""
+
+    line: Ints
+    place: Ints
+    item: Ints
+    more: dict[str, Array]  # further columns
+
+
+def choose(scores: Floats, request: Request, tie_order: Ints | None) -> Lists:
+    """An item that may not be offered has the score -inf."""
+    n_best = request.k - request.explore
+    line, place, item = top_items(scores, n_best, tie_order) if n_best else np.zeros((3, 0), int)
+    if request.rng is None:
+        return Lists(line, place, item, {})
+    is_open = scores > -np.inf
+    is_open[line, item] = False
+    tickets = np.where(is_open, request.rng.random(scores.shape), -np.inf)
+    drawn_line, _, drawn = top_items(tickets, request.explore, None)
+    chance = np.minimum(1, request.explore / is_open.sum(1)[drawn_line])
+    # The drawn items take random places, so that position favours neither kind.
+    lines = np.sort(np.r_[line, drawn_line])
+    starts = lines.searchsorted(lines)
+    shuffled = np.lexsort((request.rng.random(len(lines)), lines))
+    is_drawn = (shuffled - starts) < np.bincount(drawn_line, minlength=len(scores))[lines]
+    items, propensity = np.empty(len(lines), int), np.ones(len(lines))
+    items[~is_drawn], items[is_drawn], propensity[is_drawn] = item, drawn, chance
+    more = {"random": is_drawn, "propensity": propensity}
+    return Lists(lines, np.arange(len(lines)) - starts, items, more)
