@@ -39,7 +39,7 @@ class Wanted:
         named = {role: header for role, header in headers.items() if header is not None}
         if "birth" not in named:  # in a log it is read only when asked for
             optional = tuple(role for role in optional if role != "birth")
-        unwanted = [role for role in optional if str(named.get(role)).lower() == NO_COLUMN]
+        unwanted = [role for role in optional if named.get(role, "").lower() == NO_COLUMN]
         named = {role: header for role, header in named.items() if role not in unwanted}
         optional = tuple(role for role in optional if role not in unwanted)
         positions = None if options.columns is None else _parse_positions(options.columns)

@@ -12,6 +12,7 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.files.features import read_features
 from recbole_dancer.files.options import ReadOptions
+from recbole_dancer.files.output import plain
 from recbole_dancer.files.reading import Unrated, read_log
 from recbole_dancer.files.sources import Source, source_name
 
@@ -110,7 +111,7 @@ class DataSource:
         if log.rating is not None and np.nanmin(log.rating) == np.nanmax(log.rating):
             log = replace(log, rating=None)
         part = np.repeat(np.array(list(logs), np.int8), [len(each) for each in logs.values()])
-        return RawLog(log, part if self.log is None else None, self.options.of_meaning())
+        return RawLog(log, part if self.log is None else None, plain(self.options.of_meaning()))
 
 
 def _name(file: Any) -> str:

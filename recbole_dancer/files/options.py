@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from recbole_dancer.files.events import parse_events
-
 NO_COLUMN = "none"
 
 DateOrder: TypeAlias = Literal["dmy", "mdy"]
@@ -34,9 +32,9 @@ class ReadOptions:
         names = [
             name
             for name in ("rating_column", "quantity_column")
-            if str(getattr(self, name)).lower() == NO_COLUMN
+            if (getattr(self, name) or "").lower() == NO_COLUMN
         ]
         kept: dict[str, Any] = dict.fromkeys(names, NO_COLUMN)
         if self.events is not None:
-            kept |= {"events": parse_events(self.events), "event_column": self.event_column}
+            kept |= {"events": self.events, "event_column": self.event_column}
         return kept

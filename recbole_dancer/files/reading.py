@@ -61,7 +61,7 @@ def read_log(
         raise LogError(f"--events: {source_name(source)} has no event column. Use --event-column.")
     locate, headers = table["user"].locate, _blank_repeated_headers(table)
     log = _convert(table, options)
-    if log.rating is not None and np.isnan(log.rating).all():
+    if log.rating is not None and np.isnan(log.rating).all():  # an export of clicks
         log = replace(log, rating=None)
     if log.time is not None and not as_typed:
         log = replace(log, time=without_strays(log.time, locate))

@@ -8,8 +8,8 @@ import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.data.events import Events
+from recbole_dancer.data.histories import Histories
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.factors.fold_in import likeliest_user
 from recbole_dancer.models.contract import MODELS, WholeFitSettings
 from recbole_dancer.models.rankers import Forecaster, ForecastSettings
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 UNSEEN = 0.1  # added to a count before its logarithm is taken
 
 _MAX_NEGATIVES = 1000
+_TYPICAL_ITEMS = 2  # added to every history, so that a short one says less
 
 
 @dataclass(frozen=True)
@@ -67,13 +68,17 @@ def fit_taste(events: Events, data: "TrainingSet", settings: TasteSettings) -> d
         settings.epochs, settings.learning_rate, settings.reg_weight, data.seed, data.threads,
     )  # fmt: skip
     users, items = fit_softmax(clicks.user, clicks.item, (events.n_users, events.n_items), config)
-    count = np.bincount(clicks.item, minlength=events.n_items)
-    return {
-        "user_factors": users,
+    state = {
         "item_factors": items,
-        "item_exposure": (count > 0 if differs == "never" else count).astype(np.float32),
-        "penalty": np.array([settings.reg_weight]),
+        "mean_item": np.average(items, 0, np.bincount(clicks.item, minlength=len(items))),
+        "has_kinds": np.array([events.weight is not None]),
     }
+    own = Histories.of(events)
+    summaries = _summaries(state, own).astype(float)
+    weighted = summaries.T * np.sqrt(own.sizes)
+    gram = weighted @ summaries + 1e-3 * np.eye(len(weighted))
+    state["taste_map"] = np.linalg.solve(gram, weighted @ users).astype(np.float32)
+    return {**state, "user_factors": taste_of(state, own)}
 
 
 def _drawn(weight: Floats, seed: int) -> Ints:
@@ -83,12 +88,25 @@ def _drawn(weight: Floats, seed: int) -> Ints:
     return np.repeat(np.arange(len(weight)), np.diff(ends, prepend=0))
 
 
-def taste_of(state: Mapping[str, Array], history: Ints) -> Floats:
-    """The p that `fit_taste` would give to someone with these items."""
-    items, history = state["item_factors"], np.unique(history)
-    offsets, size = np.log(state["item_exposure"] + 1e-9), items.shape[1]
-    precision = np.full(size, len(history) * state["penalty"][0] + 1e-3)
-    return likeliest_user(items, offsets, history, np.zeros(size), precision).astype(np.float32)
+def taste_of(state: Mapping[str, Array], own: Histories) -> Floats:
+    """p from a user's items alone, so that a stranger with the same items gets the same.
+
+    It is the linear map of their mean q that comes nearest to the fitted p of all users.
+    """
+    return _summaries(state, own) @ state["taste_map"]
+
+
+def strength_of(state: Mapping[str, Array], own: Histories) -> Floats:
+    """Of each entry. Where kinds of event differ, a purchase says more than a view."""
+    return np.sqrt(own.count.clip(max=25)) if state["has_kinds"][0] else np.ones(len(own.item))
+
+
+def _summaries(state: Mapping[str, Array], own: Histories) -> Floats:
+    items = state["item_factors"]
+    had = own.matrix(strength_of(state, own), len(items))
+    total = had.sum(1)[:, None]
+    mean = (had @ items - total * state["mean_item"]) / (total + _TYPICAL_ITEMS)
+    return np.column_stack([mean, np.ones(len(mean))]).astype(np.float32)
 
 
 @MODELS.add
@@ -114,7 +132,7 @@ class ExposureMF(Forecaster):
         return self._scores(self.state["user_factors"][users], time)
 
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        return self._scores(taste_of(self.state, history), time)
+        return self._scores(taste_of(self.state, Histories.of_one(history)), time)[0]
 
     def _scores(self, taste: Floats, time: float) -> Floats:
         scores = taste @ self.state["item_factors"].T

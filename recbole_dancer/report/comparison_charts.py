@@ -92,7 +92,7 @@ def by_power(result: ComparisonSummary) -> Plot:
 
 
 def lift_by_window(backtest: BacktestSummary) -> Plot:
-    traces = []
+    traces: list[Plot] = []
     for part, name in (("valid", "validation"), ("test", "test")):
         own = [(w["start"], w["lift"]) for w in backtest["windows"] if w["part"] == part]
         lifts = {start[:16].replace("T", " "): lift for start, lift in own if lift}

@@ -60,17 +60,15 @@ class DancerRank(Ranker):
         }
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        own = Histories.restored(self.state).take(users)
-        return self._scores(own, self.state["user_factors"][users], time)
+        return self._scores(Histories.restored(self.state).take(users), time)
 
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        return self._scores(Histories.of_one(history), taste_of(self.state, history)[None], time)[0]
+        return self._scores(Histories.of_one(history), time)[0]
 
     def score_after(
         self, user: int, earlier: Ints, latest: Ints, ages: Ints, time: float
     ) -> Floats:
-        own = Histories.restored(self.state).continued(user, latest)
-        return self._scores(own, taste_of(self.state, own.item)[None], time)[0]
+        return self._scores(Histories.restored(self.state).continued(user, latest), time)[0]
 
     def likeness(self, item: int) -> Floats:
         """Who else had it counts most, and what it is counts the more the fewer did."""
@@ -81,10 +79,10 @@ class DancerRank(Ranker):
             scores += (0.1 + self.state["rarity"][item]) * (tags @ tags[[item]].toarray()[0])
         return scores
 
-    def _scores(self, own: Histories, taste: Floats, time: float) -> Floats:
+    def _scores(self, own: Histories, time: float) -> Floats:
         for_all, *for_repeats = self.state["item_terms"][:, self.place(time)]
-        scores, had = np.tile(for_all, (len(taste), 1)), (own.line, own.item)
-        for name, values in personal_signals(self.state, own, taste):
+        scores, had = np.tile(for_all, (len(own.sizes), 1)), (own.line, own.item)
+        for name, values in personal_signals(self.state, own):
             if for_repeats:
                 scores[had] += self._weight(AGAIN + name) * values[had]
             values *= self._weight(name)

@@ -161,7 +161,7 @@ def _lessons(
     for block in np.split(users, range(step, len(users), step)):
         own, picked = Histories.restored(state).take(block), wanted.take(block)
         had = own.matrix(np.ones(len(own.item)), past.n_items).toarray()
-        dense = {**of_items, **dict(personal_signals(state, own, state["user_factors"][block]))}
+        dense = {**of_items, **dict(personal_signals(state, own))}
         twins = [*dense] if data.repeats else []
         if data.repeats:
             for name, values in repeat_signals(state, own).items():

@@ -13,7 +13,7 @@ from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import decay, decayed_counts
 from recbole_dancer.factors.links import links_in, links_state
 from recbole_dancer.models.blend.content import Content
-from recbole_dancer.models.exposure import UNSEEN, TasteSettings, fit_taste
+from recbole_dancer.models.exposure import UNSEEN, TasteSettings, fit_taste, strength_of, taste_of
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -146,7 +146,9 @@ def fit_personal(
     own = Histories.of(events, _COUNTS["steady"] * horizon)
     age = (events.end - events.time[Histories.rows_of(events)]) / horizon
 
-    strength = _strength(own) if events.weight is not None else 1
+    state = {**fit_taste(events, data, settings), **own.state}
+    del state["user_factors"]  # they follow from the histories
+    strength = strength_of(state, own)
 
     def had(half_life: float) -> "sparse.csr_array":
         weight = decay(age, half_life) * strength
@@ -161,28 +163,19 @@ def fit_personal(
     }
     if events.span:
         links["lately"] = cosine_links(had(1), _LINKS_PER_ITEM, data.threads)
-    state = {**fit_taste(events, data, settings), **own.state}
     for name, matrix in links.items():
         state |= links_state(matrix, f"links.{name}")
     rows, users = (np.bincount(item, minlength=events.n_items) for item in (events.item, own.item))
     if content:
         state |= {**content.state, "rarity": (1 / (1 + users)).astype(np.float32)}
-    state["has_kinds"] = np.array([events.weight is not None])
     return {**state, "repeat_rate": np.log((rows + 2) / (users + 2)).astype(np.float32)}
 
 
-def _strength(own: Histories) -> Floats:
-    """Where kinds of event differ, a purchase says more than a view."""
-    return np.sqrt(own.count.clip(max=25))
-
-
-def personal_signals(
-    state: Mapping[str, Array], own: Histories, taste: Floats
-) -> Iterator[tuple[str, Floats]]:
+def personal_signals(state: Mapping[str, Array], own: Histories) -> Iterator[tuple[str, Floats]]:
     """(users, items) each. They go by the order of a history, as a stranger's has no times."""
-    yield "taste", taste @ state["item_factors"].T
+    yield "taste", taste_of(state, own) @ state["item_factors"].T
     n_items, back = len(state["item_factors"]), own.steps_back
-    strength = _strength(own) if state["has_kinds"][0] else 1
+    strength = strength_of(state, own)
     for name, links, weight in (
         ("like_all", "all", np.ones(len(back))),
         ("like_latest", "all", decay(back, 10)),
