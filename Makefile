@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 .PHONY: demo install test lint format
 
 demo: install
-	$(BIN)/recbole-dancer compare
+	$(BIN)/recbole-dancer compare --config_files configs/demo.yaml
 
 install: $(VENV)/.installed
 

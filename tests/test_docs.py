@@ -12,6 +12,7 @@ from recbole_dancer.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+VERDICTS = {"before": "UNCLEAR", "after": "YES"}  # that the tutorial states, by --out
 
 
 def text_of(page):
@@ -40,6 +41,10 @@ def test_examples_run(page, dancer, ratings):
                 assert program == "recbole-dancer"
                 printed = dancer(*arguments)
                 assert printed.stdout.strip()
+                if target := line.partition(" > ")[2]:
+                    Path(target).write_text(printed.stdout)
+                if expected := VERDICTS.get(arguments[-1]):
+                    assert f"Does debiasing help?  {expected}" in printed.stdout
                 assert "failed" not in printed.stdout
                 assert "fallback" not in printed.stderr or "--all" in arguments
 

@@ -9,7 +9,7 @@ from recbole_dancer.cli import options
 from recbole_dancer.files.output import output_folder
 
 
-@click.command("import")
+@click.command("import", cls=options.WithLists)
 @options.parts("--log", "A raw log: a file, several, or a folder of parts.", required=True)
 @click.option("--birth_field", "birth_column", metavar="HEADER", help="Kept as the field release.")
 @options.reading

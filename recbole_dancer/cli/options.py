@@ -91,12 +91,19 @@ def models(help_text: str) -> Decorator:
     )
 
 
-class WithSettings(click.Command):
+class WithLists(click.Command):
+    """A verb whose list options take several values each."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, _one_value_per_flag(args))
+
+
+class WithSettings(WithLists):
     """A verb that also takes any config key as `--key=value`, and gets it as a keyword."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.ignore_unknown_options = ctx.allow_extra_args = True
-        rest = super().parse_args(ctx, _one_value_per_flag(args))
+        rest = super().parse_args(ctx, args)
         if rest:
             from recbole_dancer.settings import parse_value
 

@@ -8,7 +8,7 @@ from recbole_dancer import api
 from recbole_dancer.cli import options
 
 
-@click.command("reweight")
+@click.command("reweight", cls=options.WithLists)
 @options.parts("--log", "A raw log with times.", required=True)
 @click.option("--reference", required=True, metavar="DATE", help="The date to restore.")
 @click.option(

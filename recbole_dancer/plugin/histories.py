@@ -11,7 +11,6 @@ from recbole.data.interaction import Interaction
 from recbole.sampler import Sampler
 from scipy import sparse
 
-from recbole_dancer.errors import SettingsError
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import is_active
 
@@ -34,18 +33,16 @@ class SparseSampler(Sampler):
         for phase, dataset in zip(self.phases, self.datasets, strict=True):
             so_far = so_far + _pairs(dataset)
             used[phase] = UsedItems(so_far)
-        if np.diff(so_far.indptr).max() + 1 == self.item_num:
-            raise SettingsError(
-                "A user has every item, so there is nothing to rank. Set user_inter_num_interval."
-            )
         return used
 
     def sample_by_key_ids(self, key_ids: Any, num: int) -> torch.Tensor:
         user = np.tile(np.asarray(key_ids), num)
         item, wanted = np.empty(len(user), np.int64), np.arange(len(user))
+        starts = self.used_ids.pairs.indptr
+        has_all = starts[user + 1] - starts[user] + 1 == self.item_num  # so any item must do
         while len(wanted):
             item[wanted] = self.sampling(len(wanted))
-            wanted = wanted[self.used_ids.pairs[user[wanted], item[wanted]]]
+            wanted = wanted[self.used_ids.pairs[user[wanted], item[wanted]] & ~has_all[wanted]]
         return torch.from_numpy(item)
 
 

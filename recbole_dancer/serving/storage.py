@@ -7,6 +7,7 @@ import hashlib
 import json
 import time
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from recbole_dancer.serving.facts import LogFacts
 
 FORMAT = 2
 _MODEL_PREFIX = "model."
+_TRIES = 2  # on a folder that stays as it is
 _PATIENCE, _PAUSE = 10.0, 0.02  # seconds, while another process replaces the folder
 # Keys of `details`.
 USER_CLASS = "user_class"  # the class that the caller must pass to `load`
@@ -62,15 +64,24 @@ def write_model(folder: Path, facts: LogFacts, saved: SavedModel) -> None:
 
 def read_model(folder: Path) -> tuple[LogFacts, SavedModel]:
     """From `model/`, or the run folder that holds it. During an overwrite, one whole model."""
-    deadline, is_last_try = time.monotonic() + _PATIENCE, False
+    deadline, tries = time.monotonic() + _PATIENCE, _TRIES
     while True:
+        before = _stamps(folder)
         try:
             return _read_once(folder / "model" if (folder / "model").is_dir() else folder)
         except ModelFileError:
-            if is_last_try or time.monotonic() > deadline:
+            is_changing = any(map(is_being_written, (folder, folder.parent)))
+            tries = _TRIES if is_changing or _stamps(folder) != before else tries - 1
+            if not tries or time.monotonic() > deadline:
                 raise
-        is_last_try = not (is_being_written(folder) or is_being_written(folder.parent))
         time.sleep(_PAUSE)
+
+
+def _stamps(folder: Path) -> list[int]:
+    """They change when a model is moved in or out."""
+    with suppress(OSError):
+        return [path.stat().st_ctime_ns for path in (folder, folder.parent)]
+    return []
 
 
 def _read_once(folder: Path) -> tuple[LogFacts, SavedModel]:

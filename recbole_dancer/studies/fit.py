@@ -64,7 +64,7 @@ def like_saved(
         )
     settings = saved.details[SETTINGS].items()
     kept = {key: value for key, value in settings if key not in (*_OF_A_TEST, *_OF_THAT_RUN)}
-    reading = saved.details[READING].items() if source.is_raw else ()
+    reading = saved.details.get(READING, {}).items() if source.is_raw else ()
     unset: dict[str, Any] = {k: v for k, v in reading if getattr(source.options, k) is None}
     source = replace(source, options=replace(source.options, **unset))
     if facts.catalogue and source.catalogue is None and source.is_raw:

@@ -80,3 +80,11 @@ def test_bayes_gives_a_spread_that_fits_its_errors(parts):
     predicted = run("BayesTMTF", **parts, epochs=60).model.predict(parts["test"], sd=True)
     errors = (predicted.prediction - parts["test"].rating.to_numpy()) / predicted.sd
     assert errors.std() == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("model", ["Pop", "BPR", "TMF"])
+def test_a_user_who_has_every_item_blocks_nothing(model, ratings):
+    greedy = ratings.drop_duplicates("item").assign(user="all")
+    log = pd.concat([ratings, greedy])[["user", "item"]]
+    top = recbole_dancer.fit(model, log=log, epochs=1).model.recommend(["all", "u1"])
+    assert top.user.tolist() == ["u1"] * 10

@@ -20,7 +20,7 @@ from recbole_dancer.models.blend.signals import (
     repeat_signals,
 )
 from recbole_dancer.models.contract import MODELS, cosines
-from recbole_dancer.models.exposure import TasteSettings, taste_of
+from recbole_dancer.models.exposure import TasteSettings
 from recbole_dancer.models.rankers import Ranker
 
 if TYPE_CHECKING:
