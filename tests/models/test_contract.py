@@ -15,6 +15,7 @@ from recbole_dancer.training.experiment import Experiment
 QUICK = {
     "FM": {"epochs": 25, "learning_rate": 0.03},
     "BayesTMTF": {"epochs": 20},
+    "ExposureMF": {"epochs": 20, "learning_rate": 0.1},  # its defaults
     "ranking": {"epochs": 15, "learning_rate": 0.05, "embedding_size": 4, "eval_step": 0},
 }
 CASES = [(model.name, task) for model in MODELS for task in model.tasks]
