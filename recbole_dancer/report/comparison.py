@@ -16,8 +16,8 @@ from recbole_dancer.report.run_table import backtest_text, figure, left_out_line
 from recbole_dancer.results import ComparisonSummary, ContestSummary
 
 QUESTIONS = {
-    "selection_depends_on_age": "Does an item's age change how often it is chosen?",
-    "ratings_depend_on_age": "Does an item's age change how it is rated?",
+    "selection_depends_on_age": "Do choices differ with an item's age?",
+    "ratings_depend_on_age": "Do ratings differ with an item's age?",
     "debiasing_helps": "Does debiasing help?",
     "order_depends_on_exposure": "Does exposure decide which model looks best?",
     "scores_drift": "Do offline scores drift over time?",

@@ -205,3 +205,13 @@ def test_movielens_films_are_chosen_most_in_their_first_year(data_dir):
     edges = np.array([0, 1, 3, 5, 8, 11, 15]) * YEAR
     finding = selection_depends_on_age(log, first_rows(log), edges, 0)
     assert finding.answer == "yes" and finding.effect > 0 and "0 to 1 years" in finding.summary
+
+
+def test_a_short_log_of_old_and_new_items_shows_only_that_they_differ():
+    log = visits(0)
+    birth = -np.linspace(1, 600, log.n_items) * YEAR  # nothing ages much in six years
+    log = replace(log, rating=log.rating - birth[log.item] / (600 * YEAR))
+    finding = ratings_depend_on_age(log, birth, 100 * EDGES, 0)
+    assert finding.answer == "yes" and "only between items" in finding.summary
+    ageing = visits(0, drift=lambda years: -0.2 * years)
+    assert "between items" not in ratings_depend_on_age(ageing, ageing.release, EDGES, 0).summary

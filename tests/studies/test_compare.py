@@ -177,7 +177,7 @@ def test_a_winner_is_clear_only_with_a_real_lead_and_enough_rows():
 def test_on_clicks_a_stock_winner_is_saved_and_served(dancer, ratings):
     ratings.drop(columns="rating").to_csv("clicks.csv", index=False)
     printed = dancer("compare", "--log", "clicks.csv", "--models", "Pop", "ItemKNN", "--out", "o")
-    assert printed.stdout.startswith("Does an item's age")
+    assert printed.stdout.startswith("Do choices differ")
     assert "NDCG@10" in printed.stdout
     assert len(dancer("recommend", "o/model", "--user", "u1").stdout.splitlines()) == 11
 

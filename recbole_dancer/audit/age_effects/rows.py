@@ -56,6 +56,11 @@ class AgedRows:
         """(rows + 1,): how often an item would have been chosen before each row, by even choice."""
         return _even_choice_clock(self.entry_rows(), len(self.time))
 
+    def share_within_items(self) -> float:
+        """Of the variance of ages: how much is items growing older, and not their differing."""
+        means = np.bincount(self.item, self.age) / np.maximum(np.bincount(self.item), 1)
+        return float(np.var(self.age - means[self.item]) / np.var(self.age))
+
     def mean_ages(self) -> Floats:
         return np.bincount(self.bin, self.age) / np.bincount(self.bin)
 

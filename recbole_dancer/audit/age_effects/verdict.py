@@ -9,6 +9,7 @@ from recbole_dancer.audit.age_effects.rows import AgedRows
 from recbole_dancer.audit.finding import Finding, answer_from, would_settle
 
 _ALPHA = 0.025  # for the trend, and again for all the bends together
+_LEAST_AGEING = 0.05  # of the variance of ages, within items
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,14 @@ def conclude(
     answers = {part.answer for part in [trend, *curve]}
     artefact = rise_is_suspect and trends[0].value > 0
 
+    if "yes" in answers and rows.share_within_items() < _LEAST_AGEING:
+        shown = trend if trend.answer == "yes" and not artefact else clearest
+        if shown and shown.answer == "yes":
+            return _add(
+                shown,
+                "The evidence is only between items: none ages much within this log, so it does "
+                "not show that an item changes as it ages.",
+            )
     if trend.answer == "yes" and not artefact:
         if clearest and clearest.answer == "yes":
             return _add(trend, "At least part of that is age, and not which items came when.")
@@ -104,7 +113,7 @@ def _add(finding: Finding, sentence: str) -> Finding:
 
 def _age_range(edges: Floats, position: int) -> str:
     hours = edges / 3600
-    units = {"years": 365 * 24, "days": 24, "hours": 1}
+    units = {"years": 365 * 24, "months": 365 * 2, "days": 24, "hours": 1}
     unit = next((name for name, length in units.items() if hours[1] >= length), "hours")
     low, *later = (f"{age:.4g}" for age in hours[position:] / units[unit])
     return f"{low} to {later[0]} {unit}" if later else f"{low} {unit} or more"
