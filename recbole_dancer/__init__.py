@@ -5,7 +5,17 @@ The names in `__all__` are the public interface. Every module is internal.
 
 from typing import TYPE_CHECKING
 
-from recbole_dancer.api import compare, drift, fit, load, register, reweight, run
+from recbole_dancer.api import (
+    compare,
+    drift,
+    evaluate,
+    fit,
+    load,
+    propensities,
+    register,
+    reweight,
+    run,
+)
 from recbole_dancer.errors import DancerError
 
 if TYPE_CHECKING:
@@ -16,8 +26,10 @@ __all__ = [
     "PropensityEstimator",
     "compare",
     "drift",
+    "evaluate",
     "fit",
     "load",
+    "propensities",
     "register",
     "reweight",
     "run",

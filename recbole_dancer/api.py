@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from recbole_dancer.serving.recommender import Recommender
     from recbole_dancer.studies.compare.study import Comparison
     from recbole_dancer.studies.drift.study import DriftResult
+    from recbole_dancer.studies.evaluate.study import EvaluationResult, Systems
     from recbole_dancer.studies.fit import FitResult
+    from recbole_dancer.studies.propensities import PropensityResult
     from recbole_dancer.studies.reweight import ReweightResult
     from recbole_dancer.studies.run import RunResult
 
@@ -129,6 +131,53 @@ def compare(
             )
 
     return saving(work, out, FILES, overwrite, "compare")
+
+
+def evaluate(
+    *,
+    lists: "Systems | None" = None,
+    predictions: "Systems | None" = None,
+    config_files: Sequence[str | Path] = (),
+    out: Out = None,
+    overwrite: bool = False,
+    **data_and_settings: Any,
+) -> "EvaluationResult":
+    """Score other systems' lists or predictions on the test rows that `run` would have.
+
+    Each is a path or a DataFrame, several of them, or a mapping from names to them. The data and
+    the other keywords are as for `run`.
+    """
+    from recbole_dancer.files.data_source import DataSource
+    from recbole_dancer.studies.evaluate.study import FILES, evaluate_systems
+    from recbole_dancer.training.experiment import merge_settings
+
+    systems, task = (predictions, "rating") if lists is None else (lists, "ranking")
+    if systems is None or (lists is not None and predictions is not None):
+        raise SettingsError("Give either --lists or --predictions.")
+    source, overrides = DataSource.among(data_and_settings)
+    given = merge_settings(config_files, overrides)
+    return saving(
+        lambda _: evaluate_systems(source, systems, task, given), out, FILES, overwrite, "evaluate"
+    )
+
+
+def propensities(
+    *,
+    config_files: Sequence[str | Path] = (),
+    out: Out = None,
+    overwrite: bool = False,
+    **data_and_settings: Any,
+) -> "PropensityResult":
+    """Every row's part of the split, propensity and weights. The keywords are as for `run`."""
+    from recbole_dancer.files.data_source import DataSource
+    from recbole_dancer.studies.propensities import FILES, export_propensities
+    from recbole_dancer.training.experiment import merge_settings
+
+    source, overrides = DataSource.among(data_and_settings)
+    given = merge_settings(config_files, overrides)
+    return saving(
+        lambda _: export_propensities(source, given), out, FILES, overwrite, "propensities"
+    )
 
 
 def reweight(

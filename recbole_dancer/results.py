@@ -296,6 +296,34 @@ class ComparisonSummary(Provenance, ContestSummary):
     ranker: NotRequired[ContestSummary]  # the contest of lists, beside one of ratings
 
 
+# evaluate and propensities
+
+
+class SystemSummary(ListDetails):
+    name: str
+    test: Metrics
+    intervals: dict[str, Intervals]
+    test_minus_winner: dict[str, Difference]
+    missing_users: int
+
+
+class EvaluationSummary(Provenance):
+    task: str
+    metric: str
+    models: list[SystemSummary]
+    data: SplitSummary
+    weights: Weights
+    seed: int
+
+
+class PropensitySummary(Provenance):
+    task: str
+    debias: str
+    data: SplitSummary
+    weights: Weights
+    seed: int
+
+
 # reweight and drift
 
 

@@ -11,7 +11,7 @@ from recbole_dancer.errors import SettingsError, likely_meant, unknown_name
 
 Decorator = Callable[[Any], Any]
 
-_LISTS = ("--config_files", "--config-files", "--models", "--log")
+_LISTS = ("--config_files", "--config-files", "--models", "--log", "--lists", "--predictions")
 
 
 def _together(*decorators: Decorator) -> Decorator:

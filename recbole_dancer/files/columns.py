@@ -109,7 +109,7 @@ class Wanted:
     def _usual_order(self, row: Sequence[str], source: str) -> tuple[str, ...]:
         if self.others:
             return (*self.required, *self.optional[:1])[: len(row)]
-        if len(row) <= 2 or not self.optional:
+        if len(row) <= 2 or not self.optional or len(self.required) > 2:
             return self.required[: len(row)]
         if len(row) == 3:
             timed = "rating" not in self.optional or is_time(row[2])
@@ -156,7 +156,7 @@ class Wanted:
             if role not in found:
                 remedy = (
                     f"Name it with {_option(role)}, or by position with --columns."
-                    if self.optional and not self.others
+                    if self.required == ("user", "item")
                     else f"Give it the header {role!r}."
                 )
                 raise LogError(f"{source} has no {role} column; found {_listed(cells)}. {remedy}")

@@ -35,6 +35,9 @@ HEADERS = {
         "behaviortype",
         "behavior",
     ],
+    "rank": ["rank", "position", "place"],
+    "prediction": ["prediction", "predicted", "predictedrating", "pred", "est", "score"],
+    "window": ["window"],
     "quantity": ["quantity", "qty"],
     "birth": [
         *(deed + unit for deed in _RELEASES.split() for unit in ("date", "at", "on", "", "year")),
@@ -46,6 +49,7 @@ HEADERS = {
         "description",
     ],
 }
+_NOT_OF_A_LOG = ("birth", "rank", "prediction", "window")
 _TIME_CELL = re.compile(r"\d{8,}(\.\d*)?|\d+([-/.])\w+\2\d+.*")
 _NUMBER_CELL = re.compile(r"[-+]?[\d.,]*\d")
 
@@ -66,4 +70,8 @@ def is_value(cell: str) -> bool:
 
 
 def is_known_header(cell: str) -> bool:
-    return any(plain_name(cell) in headers for role, headers in HEADERS.items() if role != "birth")
+    return any(
+        plain_name(cell) in headers
+        for role, headers in HEADERS.items()
+        if role not in _NOT_OF_A_LOG
+    )

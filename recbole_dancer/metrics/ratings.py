@@ -47,6 +47,7 @@ class Imputed:
     cell_guess: Floats
     cell_prediction: Floats  # of the model under test
     cell_stands_for: Floats
+    row_prediction: Floats | None = None  # where another model stands in, on the cells and here
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ class ScoredRatings:
             return np.divide(total, len(imputed.errors))
 
         everywhere = guessed(imputed.cell_prediction, imputed.cell_guess) * imputed.cell_stands_for
-        on_rows = guessed(self.prediction, imputed.row_guess) * self.weight
+        prediction = self.prediction if imputed.row_prediction is None else imputed.row_prediction
+        on_rows = guessed(prediction, imputed.row_guess) * self.weight
         return per_user(imputed.cell_user, everywhere, len(self.cells)) - self._sum(on_rows)
 
     def _sum(self, values: Floats | None) -> Floats:

@@ -11,15 +11,14 @@ from recbole.evaluator import Collector
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
-from recbole_dancer.debiasing.imputation import Imputer
-from recbole_dancer.factors.rows import Rows
-from recbole_dancer.metrics.ranking import RowWeights, ScoredRanks, ranks_of
+from recbole_dancer.metrics.ranking import ScoredRanks, ranks_of
 from recbole_dancer.metrics.ratings import Imputed, Scale, ScoredRatings
-from recbole_dancer.metrics.reweighting import Reweighting, reference_time
+from recbole_dancer.metrics.reweighting import Reweighting
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.candidates import Candidates
 from recbole_dancer.plugin.configuration import settings_of
 from recbole_dancer.plugin.metrics import SCORED
+from recbole_dancer.plugin.scoring import Imputation, reweighting_of, scored_ranks
 from recbole_dancer.propensity.held_out import HeldOut
 
 
@@ -74,28 +73,12 @@ class RatingCollector(RowCollector):
         return struct
 
     @cached_property
-    def _imputer(self) -> Imputer:
+    def _imputation(self) -> Imputation:
         dataset = self._dataset
-        training = dataset.roles == Part.TRAIN
-        log, age = dataset.log.take(training), dataset.data.age_bin[training]
-        weight = 1 / dataset.selection.evaluation(self._settings).values[training]
-        shape = log.n_users, log.n_items, len(dataset.timeline.bins)
-        return Imputer(Rows(log.user, log.item, age, log.rating, weight, *shape))
+        return Imputation(dataset.selection, self._settings, dataset.roles == Part.TRAIN)
 
     def _impute(self) -> Imputed:
-        dataset, (cells, stands_for) = self._dataset, self.held_out.sampled_cells
-
-        def guess(log: Log) -> Floats:
-            return self._imputer(log.user, log.item, dataset.timeline.age_bin(log))
-
-        return Imputed(
-            row_guess=guess(dataset.log.take(self.held_out.rows)),
-            errors=self._imputer.errors,
-            cell_user=cells.user,
-            cell_guess=guess(cells),
-            cell_prediction=self._predict(dataset, cells),
-            cell_stands_for=stands_for,
-        )
+        return self._imputation.of(self.held_out, lambda cells: self._predict(self._dataset, cells))
 
 
 class RankCollector(RowCollector):
@@ -140,16 +123,7 @@ class RankCollector(RowCollector):
         own_query = (rows if self._by_row else log.user + 1).astype(np.int64)
         key = own_query * dataset.item_num + log.item + 1
         self.output = rank[place[ranked.searchsorted(key)]]
-        # A pair that recurs is ranked once. Each of its rows stands for 1 / p cells, so they add.
-        _, once, pair = np.unique(key, return_index=True, return_inverse=True)
-        self.scored = ScoredRanks(
-            user=log.user[once],
-            query=own_query[once],
-            rank=self.output[once],
-            n_users=log.n_users,
-            weight=np.bincount(pair, self.held_out.weight),
-            reweighting=self._row_weights(log.take(once)),
-        )
+        self.scored = scored_ranks(self.held_out, own_query, self.output, self.reweighting)
         struct = super().get_data_struct()
         struct.set(SCORED, self.scored)
         if self._fill_topk:
@@ -158,19 +132,8 @@ class RankCollector(RowCollector):
 
     @cached_property
     def reweighting(self) -> Reweighting | None:
-        settings, log = self._settings, self._dataset.log
-        if settings.reference_date is None:
-            return None
-        reference = reference_time(log, settings.reference_date)
-        return Reweighting.fit(log, reference, settings.reweight_items)
+        return reweighting_of(self._dataset.log, self._settings)
 
     @cached_property
     def _tie_order(self) -> Ints:
         return self._dataset.tie_order()
-
-    def _row_weights(self, log: Log) -> RowWeights | None:
-        if self.reweighting is None:
-            return None
-        if self._dataset.data.split.by_time:
-            return self.reweighting.for_later_rows(log.user, log.item)
-        return self.reweighting.for_random_rows(log.user, log.item)

@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from recbole_dancer.durations import in_words, seconds_in
 from recbole_dancer.metrics.names import display_name
-from recbole_dancer.results import BacktestSummary, RunSummary
+from recbole_dancer.results import BacktestSummary, RunSummary, Weights
 
 
 def figure(value: float | None) -> str:
@@ -48,6 +48,26 @@ def lift_text(backtest: BacktestSummary, model: str) -> str:
     )
 
 
+def weight_lines(weights: Weights) -> list[str]:
+    lines = []
+    for purpose, own in (
+        ("Training", weights["training"]),
+        ("Evaluation", weights.get("evaluation")),
+    ):
+        if own and own["model"]:
+            fit = (
+                f", NLL {own['nll']:.4f}, perplexity {own['perplexity']:.4f}"
+                if "nll" in own
+                else ""
+            )
+            power = f" to the power {own['power']:g}" if "power" in own else ""
+            lines.append(
+                f"{purpose} weights: {own['model']}{power}{fit}; effective sample "
+                f"{own['effective_sample_size']:,.0f} of {own['rows']:,} rows."
+            )
+    return lines
+
+
 def run_table(result: RunSummary) -> str:
     data, weights = result["data"], result["weights"]
     intervals = result["intervals"].get("test", {})
@@ -82,21 +102,7 @@ def run_table(result: RunSummary) -> str:
             f"Without exposure, NDCG is {figure(exposure['corrected']['value'])}. SNIPS figures "
             "average over items and not over lists, so they are on another scale."
         )
-    for purpose, own in (
-        ("Training", weights["training"]),
-        ("Evaluation", weights.get("evaluation")),
-    ):
-        if own and own["model"]:
-            fit = (
-                f", NLL {own['nll']:.4f}, perplexity {own['perplexity']:.4f}"
-                if "nll" in own
-                else ""
-            )
-            power = f" to the power {own['power']:g}" if "power" in own else ""
-            lines.append(
-                f"{purpose} weights: {own['model']}{power}{fit}; effective sample "
-                f"{own['effective_sample_size']:,.0f} of {own['rows']:,} rows."
-            )
+    lines += weight_lines(weights)
     if reweighting := weights.get("reweighting"):
         lines.append(
             f"Reweighted metrics correct {reweighting['target']}; over the whole log, item weights "

@@ -17,6 +17,7 @@ from recbole_dancer.propensity.estimator import Propensities
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.results import (
     AtPower,
+    Difference,
     ListDetails,
     LogSummary,
     PropensityFit,
@@ -25,7 +26,7 @@ from recbole_dancer.results import (
     WeightSummary,
 )
 from recbole_dancer.settings import Settings
-from recbole_dancer.studies.scores import Tested
+from recbole_dancer.studies.scores import Scores, Tested
 from recbole_dancer.training.experiment import Experiment
 from recbole_dancer.training.search import Tuning
 
@@ -41,6 +42,11 @@ def describe_tuning(tuning: Tuning) -> TuningSummary:
     return {"best": tuning.best, "method": tuning.method, "metric": tuning.metric, "trials": trials}
 
 
+def differences(own: Scores, best: Scores) -> dict[str, Difference]:
+    gaps = {name: estimate.minus(best.estimates[name]) for name, estimate in own.estimates.items()}
+    return {name: {"difference": gap, "interval": ends} for name, (gap, ends) in gaps.items()}
+
+
 def describe_lists(tested: Tested) -> ListDetails:
     described = ListDetails()
     if exposure := tested.test.exposure:
@@ -52,8 +58,10 @@ def describe_lists(tested: Tested) -> ListDetails:
                 "interval": bootstrap(lambda own, whole: 1 - own / whole, [corrected, plain]),
             } if plain.value else None,
         }  # fmt: skip
+    if tested.coverage is not None or tested.new_users.metrics:
+        described["new_users"] = tested.new_users.metrics
     if tested.coverage is not None:
-        described["new_users"], described["coverage"] = tested.new_users.metrics, tested.coverage
+        described["coverage"] = tested.coverage
         described["by_window"] = [score.value if score else None for score in tested.by_window]
     return described
 

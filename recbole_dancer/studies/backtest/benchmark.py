@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,10 +16,11 @@ from recbole_dancer.durations import as_length, in_words
 from recbole_dancer.metrics.estimates import Estimate, effective_sample_size
 from recbole_dancer.metrics.names import parts
 from recbole_dancer.metrics.ranking import UNRANKED, ScoredRanks
-from recbole_dancer.metrics.reweighting import Reweighting, reference_time
+from recbole_dancer.metrics.reweighting import Reweighting
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.plugin.fitting import Fit
 from recbole_dancer.plugin.list_metrics import list_metrics
+from recbole_dancer.plugin.scoring import reweighting_of
 from recbole_dancer.plugin.specs import ModelRef, spec_of
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.propensity.selection import Selection
@@ -75,10 +77,7 @@ class Backtest:
         split = date_split(times(log), [plan.windows[0].start, plan.windows[plan.n_tests].start])
         # No repeat is merged here: a later window's row must not stand for an earlier one's.
         main = replace(opened, given=given, selection=Selection(replace(opened.data, split=split)))
-        reweighting = None
-        if settings.reference_date is not None:
-            reference = reference_time(log, settings.reference_date)
-            reweighting = Reweighting.fit(log, reference, settings.reweight_items)
+        reweighting = reweighting_of(log, settings)
         logger.info("Backtesting lists on %d windows of %s.", plan.n_tests, in_words(plan.horizon))
         metric = str(given["valid_metric"]).lower()
         weight = HeldOut(main.selection, settings, plan.targets.row).weight
@@ -153,20 +152,23 @@ class Backtest:
         hits = lists == log.item[targets.row, None] + 1
         return Listed(np.where(hits.any(1), hits.argmax(1) + 1, UNRANKED), lists, coverage, fit)
 
-    def scores_of(self, listed: Listed) -> Tested:
-        plan, config = self.plan, self.main.config(self.model)
-        returning, data = plan.targets.returning, self.main.data
+    def scores(self, rank: Ints, items: Ints, entries: Mask) -> Scores:
+        """Of some of the targets. The first two are as in `Listed`."""
+        if not entries.any():
+            return Scores()
+        data, config, scored = (
+            self.main.data,
+            self.main.config(self.model),
+            self._scored(rank, entries),
+        )
         counts = Counter((data.log.item[data.training] + 1).tolist())
+        lists = items[entries][np.unique(scored.query, return_index=True)[1]]
+        metrics = list_metrics(config, scored, lists, data.log.n_items + 1, counts)
+        return Scores(metrics, scored.estimates(metrics), Exposure.of(scored, config["topk"][0]))
 
-        def scores(entries: Mask) -> Scores:
-            if not entries.any():
-                return Scores()
-            scored = self._scored(listed, entries)
-            lists = listed.items[entries][np.unique(scored.query, return_index=True)[1]]
-            metrics = list_metrics(config, scored, lists, data.log.n_items + 1, counts)
-            return Scores(
-                metrics, scored.estimates(metrics), Exposure.of(scored, config["topk"][0])
-            )
+    def scores_of(self, listed: Listed) -> Tested:
+        plan, returning = self.plan, self.plan.targets.returning
+        scores = partial(self.scores, listed.rank, listed.items)
 
         def in_window(number: int) -> Estimate | None:
             own = scores(returning & (plan.targets.window == number))
@@ -186,7 +188,7 @@ class Backtest:
         entries = self.plan.targets.returning & (self.plan.is_tested == (part == Part.TEST))
         return effective_sample_size(self.weight[entries]) if parts(metric)[0] else entries.sum()
 
-    def _scored(self, listed: Listed, entries: Mask) -> ScoredRanks:
+    def _scored(self, rank: Ints, entries: Mask) -> ScoredRanks:
         """A user has a list in each window, and is resampled with all of them."""
         targets = self.plan.targets.take(entries)
         log = self.main.data.log.take(targets.row)
@@ -194,7 +196,7 @@ class Backtest:
         return ScoredRanks(
             user=log.user,
             query=targets.window * log.n_users + log.user,
-            rank=listed.rank[entries],
+            rank=rank[entries],
             n_users=log.n_users,
             weight=self.weight[entries],
             reweighting=fitted.for_later_rows(log.user, log.item) if fitted else None,

@@ -11,7 +11,6 @@ from recbole_dancer.plugin.fitting import Fit
 from recbole_dancer.plugin.specs import spec_of
 from recbole_dancer.results import (
     ContestSummary,
-    Difference,
     Failure,
     ModelSummary,
     SplitSummary,
@@ -166,10 +165,7 @@ def _describe_weights(
 
 
 def _describe_model(standing: Standing, best: Standing) -> ModelSummary:
-    own, differences = standing.scores, {}
-    for name, estimate in own.test.estimates.items():
-        difference, interval = estimate.minus(best.scores.test.estimates[name])
-        differences[name] = Difference(difference=difference, interval=interval)
+    own = standing.scores
     held_out = {"valid": own.valid, "test": own.test, "random_split": own.at_random}
     return {
         "name": standing.name,
@@ -179,7 +175,7 @@ def _describe_model(standing: Standing, best: Standing) -> ModelSummary:
         "test": own.test.metrics,
         "random_split": own.at_random.metrics,
         "intervals": {part: scores.intervals for part, scores in held_out.items()},
-        "test_minus_winner": differences,
+        "test_minus_winner": summary.differences(own.test, best.scores.test),
         **summary.describe_lists(own),
         "tuning": summary.describe_tuning(standing.tuning),
         "seconds": standing.seconds,

@@ -1,0 +1,22 @@
+"""The `evaluate` verb."""
+
+from typing import Any
+
+import click
+
+from recbole_dancer import api
+from recbole_dancer.cli import options
+
+
+@click.command("evaluate", cls=options.WithSettings)
+@options.data
+@click.option("--lists", multiple=True, metavar="FILE ...", help="Rows of user,rank,item.")
+@click.option("--predictions", multiple=True, metavar="FILE ...", help="Of user,item,prediction.")
+@options.config_files
+@options.output
+def command(lists: tuple[str, ...], predictions: tuple[str, ...], **keywords: Any) -> None:
+    """Score other systems' lists or predictions on the test rows, which `propensities` lists."""
+    from recbole_dancer.report.evaluation import evaluation_text
+
+    result = api.evaluate(lists=lists or None, predictions=predictions or None, **keywords)
+    click.echo(evaluation_text(result.summary))

@@ -1,0 +1,25 @@
+"""The `propensities` verb."""
+
+from typing import Any
+
+import click
+
+from recbole_dancer import api
+from recbole_dancer.cli import options
+
+
+@click.command("propensities", cls=options.WithSettings)
+@options.data
+@options.config_files
+@options.output
+def command(**keywords: Any) -> None:
+    """Write every row's part of the split, propensity and weights, as rows.csv."""
+    from recbole_dancer.report.run_table import left_out_lines, weight_lines
+
+    result = api.propensities(**keywords).summary
+    data = result["data"]
+    click.echo(
+        f"{data['train_rows']:,} training, {data['valid_rows']:,} validation and "
+        f"{data['test_rows']:,} test rows, {data['split']} split."
+    )
+    click.echo("\n".join([*weight_lines(result["weights"]), *left_out_lines(data["left_out"])]))

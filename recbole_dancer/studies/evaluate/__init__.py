@@ -1,0 +1,1 @@
+"""`evaluate`: lists or predictions of another system, scored as our own are."""
