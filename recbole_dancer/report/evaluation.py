@@ -15,8 +15,8 @@ def evaluation_text(result: EvaluationSummary) -> str:
         for model in result["models"]:
             gap = None if model is best else model["test_minus_winner"].get(metric)
             rows.append([
-                display_name(metric) * (model is best), model["name"], figure(model["test"][metric]),
-                span(model["intervals"]["test"].get(metric)),
+                display_name(metric) * (model is best), model["name"],
+                figure(model["test"][metric]), span(model["intervals"]["test"].get(metric)),
                 f"{figure(gap['difference'])} ({span(gap['interval'])})" if gap else "",
             ])  # fmt: skip
     headers = ["metric", "system", "test", "95% interval", f"minus {best['name']}"]

@@ -25,7 +25,7 @@ from recbole_dancer.user_classes import imported
 
 FILES = (RESULT_FILE, "rows.csv")
 
-_PARTS = {LEFT_OUT: "merged", **{part: part.name.lower() for part in Part}}
+_PARTS: dict[int, str] = {LEFT_OUT: "merged", **{part: part.name.lower() for part in Part}}
 
 
 @dataclass(frozen=True, repr=False)

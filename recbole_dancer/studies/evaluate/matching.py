@@ -19,30 +19,27 @@ _FAR_SHARE = 0.01  # of the predictions, that may lie half the scale's length ou
 
 def predictions_for(tested: Log, answers: Answers, scale: Scale, name: str) -> Floats:
     """One for each row, within the scale. A pair that is given twice is told apart by its time."""
-    given = _frame(answers).dropna(subset="value").drop_duplicates()
-    wanted, keys = _ids(tested), ["user", "item"]
-    if given.duplicated(keys).any() and answers.pairs.time is not None and tested.time is not None:
-        given["time"], wanted["time"] = (
-            answers.pairs.time[given.index].round(3),
-            tested.time.round(3),
-        )
+    given, wanted, keys = _frame(answers), _ids(tested), ["user", "item"]
+    recurs = given.dropna().drop_duplicates().duplicated(keys).any()
+    if recurs and answers.pairs.time is not None and tested.time is not None:
+        given["time"], wanted["time"] = answers.pairs.time.round(3), tested.time.round(3)
         keys.append("time")
-        given = given.drop_duplicates()
+    given = given.dropna().drop_duplicates()
     _refuse_repeats(given, keys, answers, "has another prediction on an earlier row")
     values = wanted.merge(given, "left", keys)["value"].to_numpy()
     if (missing := np.isnan(values)).any():
         user, item = wanted.iloc[int(missing.argmax())][["user", "item"]]
         raise LogError(
-            f"{name} has no prediction for {missing.sum():,} of the {len(values):,} test rows, such "
-            f"as user {user!r} and item {item!r}. `propensities` with the same options lists them."
+            f"{name} has no prediction for {missing.sum():,} of the {len(values):,} test rows, "
+            f"such as user {user!r} and item {item!r}. `propensities` lists the test rows."
         )
     if spare := len(given) - len(wanted.drop_duplicates(keys)):
         logger.warning("%s: %d rows are no test row, and are not scored.", name, spare)
     outside = np.abs(values - scale.clip(values))
     if np.mean(outside > (scale.high - scale.low) / 2) > _FAR_SHARE or np.mean(outside > 0) > 0.5:
         raise LogError(
-            f"{name} predicts from {values.min():g} to {values.max():g}, far off the ratings' scale "
-            f"of {scale.low:g} to {scale.high:g}. Rescale it; or if these are scores, use --lists."
+            f"{name} predicts from {values.min():g} to {values.max():g}, far off the ratings' "
+            f"scale of {scale.low:g} to {scale.high:g}. Rescale it, or rank by it for --lists."
         )
     if outside.any():
         logger.warning("%s: %d predictions are clipped to the scale.", name, (outside > 0).sum())

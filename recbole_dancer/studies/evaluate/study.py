@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -114,7 +114,7 @@ def _named(systems: Systems) -> Mapping[str, _File]:
     """By each file's stem; those that share one also get their folder's name."""
     if isinstance(systems, Mapping):
         return systems
-    files = list(systems) if isinstance(systems, list | tuple) else [systems]
+    files: list[Any] = list(systems) if isinstance(systems, list | tuple) else [systems]
     paths = [
         Path(f"frame {n}" if isinstance(f, pd.DataFrame) else f) for n, f in enumerate(files, 1)
     ]
@@ -139,8 +139,9 @@ def _of_ratings(held_out: HeldOut, metrics: Sequence[str]) -> _Judge:
     imputation = Imputation(held_out.selection, held_out.settings, data.training)
 
     def judge(name: str, answers: Answers) -> tuple[Tested, int]:
+        predicted = predictions_for(tested, answers, scale, name)
         estimates = ScoredRatings(
-            tested.user, rating[held_out.rows], predictions_for(tested, answers, scale, name), scale,
+            tested.user, rating[held_out.rows], predicted, scale,
             held_out.weight, held_out.cells,
             None if held_out.is_random else lambda: imputation.of(held_out, None),
         ).estimates(names)  # fmt: skip
