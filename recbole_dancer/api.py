@@ -92,9 +92,10 @@ def fit(
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)
     chosen = imported(given.get("model") if model is None else model)
+    earlier = None
     if like is not None:
-        source, chosen, given = like_saved(Path(like), chosen, source, given)
-    return saving(lambda _: fit_model(source, chosen, given), out, FILES, overwrite, "fit")
+        source, chosen, given, earlier = like_saved(Path(like), chosen, source, given)
+    return saving(lambda _: fit_model(source, chosen, given, earlier), out, FILES, overwrite, "fit")
 
 
 def compare(

@@ -136,8 +136,8 @@ def _warn_of_doubtful_births(log: Log, time: Floats, first: Floats) -> None:
     undated, premature = np.isnan(log.release) & used, log.release > first
     if undated.any() or premature.any():
         logger.warning(
-            "%d items have no release date and %d were used before theirs; they are born at "
-            "their first interaction.",
+            "Items without a release date (%d), or used before theirs (%d), are born at their "
+            "first interaction.",
             undated.sum(),
             premature.sum(),
         )

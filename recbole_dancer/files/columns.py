@@ -8,7 +8,13 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from recbole_dancer.errors import LogError, SettingsError, unknown_name
-from recbole_dancer.files.headers import HEADERS, is_known_header, is_time, plain_name
+from recbole_dancer.files.headers import (
+    HEADERS,
+    VAGUE_HEADERS,
+    is_known_header,
+    is_time,
+    plain_name,
+)
 from recbole_dancer.files.options import NO_COLUMN, ReadOptions
 
 logger = logging.getLogger(__name__)
@@ -43,7 +49,7 @@ class Wanted:
         named = {role: header for role, header in named.items() if role not in unwanted}
         optional = tuple(role for role in optional if role not in unwanted)
         positions = None if options.columns is None else _parse_positions(options.columns)
-        return cls(required, optional, named, positions)
+        return cls(required, optional, named, positions, dict(options.usual_columns or {}))
 
     def is_header(self, cells: Sequence[str]) -> bool:
         return all(self._candidates(role, cells) for role in self.required)
@@ -107,6 +113,8 @@ class Wanted:
         return found
 
     def _usual_order(self, row: Sequence[str], source: str) -> tuple[str, ...]:
+        if self.required == ("item",) and not self.others and len(row) > 1:
+            raise LogError(f"{source} has several columns and no header. Put one id on each line.")
         if self.others:
             return (*self.required, *self.optional[:1])[: len(row)]
         if len(row) <= 2 or not self.optional:
@@ -131,7 +139,8 @@ class Wanted:
             return exact
         names = [plain_name(self.named[role])] if role in self.named else HEADERS.get(role, [])
         if role == self.required[0] and {"user", "item"} - {*self.required}:
-            names = [*names, "id"]  # in a list of items or of users, it can be nothing else
+            # In a list of items or of users it can be nothing else, where `artist` can.
+            names = sorted([*names, "id"], key=lambda name: name in VAGUE_HEADERS)
         names = [plain_name(self.preferred.get(role) or ""), *names]
         plain = [plain_name(cell) for cell in header]
         best = next(

@@ -17,6 +17,7 @@ from recbole_dancer.files.reading import Unrated, read_log
 from recbole_dancer.files.sources import Source, source_name
 
 DEFAULT_DATASET = "ml-100k"
+_NO_KEYWORDS = ("birth_column", "usual_columns")
 
 File: TypeAlias = Source | Log
 
@@ -25,7 +26,7 @@ File: TypeAlias = Source | Log
 class RawLog:
     log: Log
     part: Ints | None = None  # per row, for ready-made splits
-    reading: dict[str, Any] = field(default_factory=dict)  # `ReadOptions.of_meaning`
+    reading: dict[str, Any] = field(default_factory=dict)  # `ReadOptions.to_reuse`
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class DataSource:
             values = {name: rest.pop(name, None) for name in names}
             return {name: value for name, value in values.items() if value is not None}
 
-        options = taken([f.name for f in fields(ReadOptions) if f.name != "birth_column"])
+        options = taken([f.name for f in fields(ReadOptions) if f.name not in _NO_KEYWORDS])
         files = taken(["dataset", "log", "train", "valid", "test", "catalogue", "user_features"])
         return cls(**files, options=ReadOptions(**options)), rest
 
@@ -111,7 +112,7 @@ class DataSource:
         if log.rating is not None and np.nanmin(log.rating) == np.nanmax(log.rating):
             log = replace(log, rating=None)
         part = np.repeat(np.array(list(logs), np.int8), [len(each) for each in logs.values()])
-        return RawLog(log, part if self.log is None else None, plain(self.options.of_meaning()))
+        return RawLog(log, part if self.log is None else None, plain(self.options.to_reuse()))
 
 
 def _name(file: Any) -> str:

@@ -50,7 +50,7 @@ def event_weights(column: Column, weights: Mapping[str, float] | None) -> Floats
     listed = ", ".join(repr(name[:30]) for name in names[:_NAMED_KINDS])
     listed += ", ..." * (len(names) > _NAMED_KINDS)
     if weights is None:
-        if len(set(kinds)) > 1:
+        if len(set(kinds)) > 1 and not set(kinds) <= {"0", "1"}:
             logger.warning(
                 "Every kind of event counts alike: %s. To choose and weigh them, pass --events, "
                 "as in view=1,purchase=5.", listed,

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.features import Feature, Features
 from recbole_dancer.errors import LogError
 from recbole_dancer.files.columns import OTHER, Wanted
 from recbole_dancer.files.fields import to_release_dates
-from recbole_dancer.files.headers import plain_name
+from recbole_dancer.files.headers import is_time, plain_name
 from recbole_dancer.files.ids import as_texts, encode_ids
-from recbole_dancer.files.numbers import is_empty, to_numbers, unread_cells
+from recbole_dancer.files.numbers import is_empty, to_numbers
 from recbole_dancer.files.options import ReadOptions
 from recbole_dancer.files.sources import Source, read_table, source_name
 from recbole_dancer.files.table import Column
@@ -24,6 +26,10 @@ from recbole_dancer.files.times import parse_releases
 logger = logging.getLogger(__name__)
 
 _YEAR_IN_TITLE = re.compile(r"\(((?:18|19|20)\d\d)(?:[-\N{EN DASH}]\d*)?\)\s*$")
+_YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)")
+_CODE = re.compile(r"((?i:(^|[\W_])(id|code))|Id|ID|Code|(?i:zip|post)code)\s*$")
+_CURRENCY = r"^\s*\p{Sc}|\p{Sc}\s*$"
+_READABLE = 0.9  # of the cells of a column of numbers
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 _PROSE_WORDS = 3  # a cell, on average
 _NO_CATEGORY = "(no genres listed)"
@@ -40,7 +46,7 @@ def read_features(source: Source, of: str, options: ReadOptions) -> Features:
     columns, title, release = {}, None, None
     for role, column in table.items():
         name = _RECBOLE_TYPE.sub("", (column.header or role.removeprefix(OTHER)).strip())
-        if role == "birth":
+        if role == "birth" and (options.birth_column or _holds_dates(column)):
             release = to_release_dates(column, options.date_order)[rows]
             columns[name] = Feature("date", _listed(release))
         elif role == "title":
@@ -64,9 +70,8 @@ def read_features(source: Source, of: str, options: ReadOptions) -> Features:
                 "number", _listed(years.dt.year.to_numpy(float))
             )
     kinds = ", ".join(f"{name!r} ({column.kind})" for name, column in columns.items())
-    logger.info(
-        "%s: %s %ss, with %s.", source_name(source), f"{len(ids):,}", of, kinds or "no more"
-    )
+    count, header = f"{len(ids):,} {of}s", id_column.header or "the first column"
+    logger.info("%s: %s by %r; %s.", source_name(source), count, header, kinds or "no other column")
     return Features(ids.tolist(), columns, title, None if release is None else _listed(release))
 
 
@@ -87,18 +92,28 @@ def _one_row_each(codes: np.ndarray, ids: Column, cells: list[np.ndarray]) -> np
     return rows
 
 
+def _holds_dates(column: Column) -> bool:
+    """A column called `published` may as well hold a flag."""
+    filled = as_texts(column)[~is_empty(column)]
+    return np.sum([is_time(text) or bool(_YEAR.search(text)) for text in filled]) >= len(filled) / 2
+
+
 def _feature(column: Column) -> Feature:
     texts, declared = as_texts(column), _RECBOLE_TYPE.search(column.header or "")
     empty = is_empty(column)
     if declared and declared[0] == ":token_seq":
         return Feature("category", [text.split() for text in texts])
-    is_code = (declared and declared[1] == "token") or re.search(
-        r"(id|code)$", plain_name(column.header or "")
-    )
+    is_code = (declared and declared[1] == "token") or _CODE.search(column.header or "")
     if not is_code and not empty.all():
-        numbers = to_numbers(column)
-        if not unread_cells(column, numbers).any():
-            return Feature("number", _listed(numbers))
+        bare = pc.replace_substring_regex(pa.chunked_array([texts], pa.string()), _CURRENCY, "")
+        numbers = to_numbers(column.holding(bare))
+        if (unread := ~np.isfinite(numbers) & ~empty)[~empty].mean() <= 1 - _READABLE:
+            if unread.any():
+                logger.warning(
+                    "%s is no number, and counts as unknown (rows like it: %d).",
+                    *(column.describe_first(unread), unread.sum()),
+                )
+            return Feature("number", _listed(np.where(unread, np.nan, numbers)))
     filled = pd.Series(texts[~empty], dtype=object)
     is_prose = (
         filled.str.count(" ").mean() + 1 >= _PROSE_WORDS and filled.nunique() > len(filled) / 2

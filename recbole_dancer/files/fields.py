@@ -19,12 +19,12 @@ from recbole_dancer.files.times import release_times
 logger = logging.getLogger(__name__)
 
 
-def with_clock(dates: Column, clock: Column) -> Column:
+def with_clock(dates: Column, clock: Column, is_chosen: bool) -> Column:
     """Join a `date` column and a `time` column that holds the time of day, or take the finer."""
     days, hours = (column.values.cast(pa.string()) for column in (dates, clock))
     if not matches(hours, r"^\s*\d\d?:\d\d").any():
-        first = next(iter(hours.drop_null()[:1].to_pylist()), "")
-        return dates.holding(clock.values) if is_time(first) else dates
+        is_finer = not (is_chosen or hours.null_count) and is_time(hours[0].as_py())
+        return dates.holding(clock.values) if is_finer else dates
     logger.info("The time of day is taken from the column %r.", clock.header)
     days = pc.replace_substring_regex(days, r" 00:00:00(\.0+)?$", "")
     joined = pc.binary_join_element_wise(days, hours.fill_null(""), " ")
@@ -62,11 +62,13 @@ def to_propensities(column: Column) -> Floats:
     return values
 
 
-def to_quantities(column: Column) -> Floats:
+def to_quantities(column: Column, is_chosen: bool) -> Floats | None:
     """An empty cell, as a view has, is 1."""
     values = to_numbers(column)
-    remedy = "Correct it, or pass --quantity-column none."
-    column.refuse(unread_cells(column, values), f"is not a finite number. {remedy}")
+    if (unread := unread_cells(column, values)).any() and not is_chosen:
+        logger.warning("%s is no number, so no quantity is read.", column.describe_first(unread))
+        return None
+    column.refuse(unread, "is not a finite number. Correct it, or pass --quantity-column none.")
     return np.nan_to_num(values, nan=1)
 
 

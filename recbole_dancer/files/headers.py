@@ -10,6 +10,7 @@ def _with_id(nouns: str) -> list[str]:
 _ITEMS = "item movie product article book song track video game film content news business"
 _ITEM_CODES = ("iid", "sku", "asin", "isbn", "stockcode", "productcode", "itemcode")
 _DEEDS = "rating review event invoice order purchase transaction view click visit interaction"
+_UNITS = "timestamp datetime edat dat date"
 _RELEASES = "release released launch launched published publish publication created added"
 
 # Headers as `plain_name` leaves them. Where a file has several, the earliest here wins.
@@ -23,8 +24,9 @@ HEADERS = {
     ],
     "time": [
         *("timestamp", "datetime", "unixtime", "unixreviewtime", "eventtimestamp", "eventtime"),
-        *("ratedat", "createdat", "ts", "*timestamp", "*datetime", "date", "time"),
-        *(deed + unit for deed in _DEEDS.split() for unit in ("date", "time", "edat", "dat")),
+        *("ratedat", "createdat", "ts", "date", "time"),
+        *(deed + unit for unit in _UNITS.split() for deed in _DEEDS.split()),
+        *("ordertime", "purchasetime", "transactiontime", "*timestamp", "*datetime"),
     ],
     "event": [
         "eventtype",
@@ -46,6 +48,7 @@ HEADERS = {
         "description",
     ],
 }
+VAGUE_HEADERS = {*_ITEMS.split(), "artist", "artistid", "anime", "recipe", "itemname"} - {"item"}
 _TIME_CELL = re.compile(r"\d{8,}(\.\d*)?|\d+([-/.])\w+\2\d+.*")
 _NUMBER_CELL = re.compile(r"[-+]?[\d.,]*\d")
 

@@ -26,15 +26,17 @@ class ReadOptions:
     events: str | Mapping[str, float] | Sequence[str] | None = None  # as "view=1,purchase=5"
     encoding: str = "utf-8"
     date_order: DateOrder | None = None  # how to read 03/04/2021
+    usual_columns: Mapping[str, str] | None = None  # role -> header, used where a file has it
 
-    def of_meaning(self) -> dict[str, Any]:
-        """Those that say which rows count and how much, where the rest describe one file."""
-        names = [
-            name
-            for name in ("rating_column", "quantity_column")
-            if (getattr(self, name) or "").lower() == NO_COLUMN
-        ]
-        kept: dict[str, Any] = dict.fromkeys(names, NO_COLUMN)
-        if self.events is not None:
-            kept |= {"events": self.events, "event_column": self.event_column}
+    def to_reuse(self) -> dict[str, Any]:
+        """For a later log, which may lack a column that was named for this one."""
+        kept: dict[str, Any] = {
+            "events": self.events,
+            "usual_columns": dict(self.usual_columns or {}),
+        }
+        for role in ("user", "item", "rating", "time", "event", "quantity"):
+            if (header := getattr(self, f"{role}_column")) and header.lower() == NO_COLUMN:
+                kept[f"{role}_column"] = header
+            elif header:
+                kept["usual_columns"][role] = header
         return kept

@@ -40,7 +40,7 @@ _CAUSES = {
     "repeated_header": ("the header comes again", ""),
     "other_event": ("--events does not count this kind", ""),
     "quantity_not_positive": ("the quantity is 0 or less, as of a return", ""),
-    "empty_rating": ("the rating is empty", "; they count for lists, under task=ranking"),
+    "empty_rating": ("the rating is empty", ". To use them, for lists, pass --task=ranking"),
 }
 
 
@@ -125,7 +125,8 @@ def _convert(table: Table, options: ReadOptions) -> Log:
         return values
 
     if "clock" in table:
-        table["time"] = with_clock(table["time"], table.pop("clock"))
+        is_chosen = bool(options.time_column or options.columns)
+        table["time"] = with_clock(table["time"], table.pop("clock"), is_chosen)
     user, user_ids = convert("user", encode_ids)
     item, item_ids = convert("item", encode_ids)
     log = Log(user, item, user_ids, item_ids)
@@ -139,7 +140,10 @@ def _convert(table: Table, options: ReadOptions) -> Log:
         weights = None if options.events is None else parse_events(options.events)
         log = replace(log, weight=convert("event", lambda c: event_weights(c, weights)))
     if "quantity" in table:
-        log = replace(log, quantity=convert("quantity", to_quantities))
+        quantity = convert("quantity", lambda c: to_quantities(c, bool(options.quantity_column)))
+        if quantity is not None and log.rating is not None:  # a rating stands, return or not
+            quantity[(quantity <= 0) & ~np.isnan(log.rating)] = 1
+        log = replace(log, quantity=quantity)
     if "birth" in table:
         log = replace(log, release=convert("birth", lambda c: to_releases(c, log, options)))
     return log

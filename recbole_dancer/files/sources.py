@@ -56,7 +56,7 @@ def read_table(source: Source, wanted: Wanted, encoding: str) -> Table:
                 raise
     if len(parts) == 1:
         return tables[0]
-    logger.info("Read %d parts, of which %d had no rows.", len(parts), len(parts) - len(tables))
+    logger.info("Read %d parts that have rows.", len(tables))
     return joined(list(tables.values()), [source_name(parts[number]) for number in tables])
 
 

@@ -168,9 +168,10 @@ class DancerDataset(LoadsLog, Dataset):
 
     @property
     def catalogue(self) -> Described | None:
-        """With the items that have no row, after the log's."""
+        """With the items that have no row, after the log's; but not those that a filter removed."""
         items, ids = self.descriptions.items, self.log.item_ids.tolist()
-        return self._described(items, ids + items.absent_from(ids) if items else ids)
+        removed = self.set_aside.item_ids.tolist() if "filtered" in self.log.left_out else []
+        return self._described(items, ids + items.absent_from(ids + removed) if items else ids)
 
     @staticmethod
     def _described(features: Features | None, ids: list[str]) -> Described | None:

@@ -132,6 +132,13 @@ class Fit:
         model = getattr(self._trainer.model, "array_model", None)
         return {} if model is None else model.drivers()
 
+    @property
+    def n_items_without_rows(self) -> int:
+        """Of the catalogue, that the model scores though RecBole has no id for them."""
+        reads = isinstance(self.spec, ArraySpec) and self.spec.array_class.reads_features
+        catalogue = self.dataset.catalogue if reads else None
+        return len(catalogue) - self.dataset.item_num if catalogue else 0
+
     def reweighting_summary(self) -> HeldOutItemWeights | None:
         """Of the item weights, and of the rows that were evaluated last."""
         collector = self._trainer.eval_collector

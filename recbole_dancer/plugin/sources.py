@@ -54,6 +54,7 @@ class LoadsLog(CodesTokens):
     benchmark_filename_list: Any
     file_size_list: list[int]
     field2id_token: dict[str, Any]
+    field2bucketnum: dict[str, int]
     set_field_property: Any
     _del_col: Any
 
@@ -96,6 +97,8 @@ class LoadsLog(CodesTokens):
                 else FeatureType.FLOAT
             )
             self.set_field_property(field, kind, FeatureSource.INTERACTION, 1)
+            if kind == FeatureType.FLOAT and field in self.config["numerical_features"]:
+                self.field2bucketnum[field] = 2  # as RecBole does for a file's field
         self._left_out, self._aside = dict(log.left_out), []
         self._drop_incomplete_rows(None)
         self._releases = None if log.release is None else pd.Series(log.release, log.item_ids)
@@ -237,7 +240,7 @@ class LoadsLog(CodesTokens):
             left_out=self._left_out,
         )
         if log.rating is not None and np.isnan(log.rating).any():
-            logger.info("Some rows have no rating, so all are read as clicks.")
+            logger.info("Not every row has a rating, so all are read as clicks.")
             log = replace(log, rating=None)
             self._taken(self.config["RATING_FIELD"])
         warn_of_placeholders(log)
@@ -262,6 +265,12 @@ class LoadsLog(CodesTokens):
                 example = (
                     f"the log's {ids[lacking][0]!r} is not among ids such as {features.ids[0]!r}"
                 )
+                spare = set(features.absent_from(ids))
+                if stripped := next((i for i in ids[lacking] if i.lstrip("0") in spare), None):
+                    raise LogError(
+                        f"The log has the {of} {stripped!r}, and the file of {of}s has it without "
+                        "its leading zeros, as a spreadsheet saves it. Export that column as text."
+                    )
                 if lacking.all():
                     raise LogError(f"The file of {of}s describes none of the log's: {example}.")
                 logger.warning("%d %ss have no features: %s.", lacking.sum(), of, example)

@@ -19,8 +19,8 @@ def span(interval: Any) -> str:
 
 
 def left_out_lines(left_out: Mapping[str, int]) -> list[str]:
-    note = {"repeated_in_period": " They are merged with a later row, and still count for lists."}
-    return [f"Left out ({why}): {n:,} rows.{note.get(why, '')}" for why, n in left_out.items()]
+    labels = {"repeated_in_period": "Merged with a later row of their pair"}
+    return [f"{labels.get(why, 'Left out')} ({why}): {n:,} rows." for why, n in left_out.items()]
 
 
 def backtest_text(backtest: BacktestSummary) -> str:

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.features import Feature, Features
+from recbole_dancer.durations import DAY
 from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.files.headers import plain_name
 from recbole_dancer.files.ids import as_id
@@ -27,6 +29,8 @@ class CatalogueFilter:
 
     def allowed(self, where: Mapping[str, object]) -> Mask:
         """By position: the items that meet every key, by any of its values."""
+        if not isinstance(where, Mapping):
+            raise SettingsError('where takes a mapping, such as {"category": "toys"}.')
         allowed = np.ones(len(self._places), bool)
         for key, wanted in where.items():
             name, meets = self._column_named(str(key)), np.zeros(len(self._catalogue.ids) + 1, bool)
@@ -57,6 +61,8 @@ class CatalogueFilter:
         if name not in self._holders:
             self._holders[name] = _holders_by_value(column)
         holders = self._holders[name]
+        if value.casefold() not in holders and _RANGE in value:
+            raise SettingsError(f"where: {name} is not a column of numbers, so it takes no range.")
         if value.casefold() not in holders:
             logger.warning("No item has it. %s", unknown_name(name, value, list(holders)[:1000]))
         return np.array(holders.get(value.casefold(), []), int)
@@ -73,16 +79,22 @@ def _holders_by_value(column: Feature) -> dict[str, list[int]]:
 def _ends(name: str, column: Feature, value: str) -> tuple[float, float]:
     """Of `low..high`, which may lack either, or of one value."""
 
-    def end(text: str, otherwise: float) -> float:
-        if not text.strip():
-            return otherwise
-        try:
-            return parse_date(text.strip(), name) if column.kind == "date" else float(text)
-        except ValueError:
-            raise SettingsError(
-                f"where: {name}={value} is no {column.kind}. Give one, or a range that includes "
-                "its ends: low..high, low.. or ..high."
-            ) from None
+    def end(text: str, is_upper: bool) -> float:
+        if not (text := text.strip()):
+            return np.inf if is_upper else -np.inf
+        if column.kind == "number":
+            return float({"true": "1", "false": "0"}.get(text.lower(), text))
+        time = parse_date(text, name)
+        if is_upper and time % DAY == 0:  # a day or a year lasts to its end
+            after = parse_date(str(int(text) + 1), name) if len(text) == 4 else time + DAY
+            return after - 1e-3
+        return time
 
-    low, high = value.split(_RANGE, 1) if _RANGE in value else (value or "?",) * 2
-    return end(low, -np.inf), end(high, np.inf)
+    texts = value.split(_RANGE, 1) if _RANGE in value else (value or "?",) * 2
+    with suppress(ValueError):
+        if (low := end(texts[0], False)) <= (high := end(texts[1], True)):
+            return low, high
+    raise SettingsError(
+        f"where: {name}={value} is no {column.kind}. Give one, or a range that includes its ends: "
+        "low..high, low.. or ..high."
+    )

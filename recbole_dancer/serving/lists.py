@@ -27,6 +27,8 @@ class Request:
                 raise SettingsError(
                     f"{name} is {value!r}; it must be a whole number, at least {least}."
                 )
+        if self.repeats not in (True, False):
+            raise SettingsError(f"repeats is {self.repeats!r}; it must be True or False.")
         if self.explore > self.k:
             raise SettingsError(
                 f"explore is {self.explore}, and a list has only k={self.k} places."
@@ -52,7 +54,7 @@ def choose(scores: Floats, request: Request, tie_order: Ints | None) -> Lists:
     is_open = scores > -np.inf
     is_open[line, item] = False
     tickets = np.where(is_open, request.rng.random(scores.shape), -np.inf)
-    drawn_line, _, drawn = top_items(tickets, request.explore, None)
+    drawn_line, _, drawn = top_items(tickets, request.explore, np.arange(scores.shape[1]))
     chance = np.minimum(1, request.explore / is_open.sum(1)[drawn_line])
     # The drawn items take random places, so that position favours neither kind.
     lines = np.sort(np.r_[line, drawn_line])

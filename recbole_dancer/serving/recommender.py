@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date
 from functools import cached_property
@@ -135,7 +136,7 @@ class Recommender:
             k, time, self._allowed(time, among, exclude, where),
             self._repeats if repeats is None else repeats,
             None if history is None else self._history(history, len(users)),
-            explore, np.random.default_rng(seed) if explore else None,
+            explore, _generator(seed, names) if explore else None,
         )  # fmt: skip
         if request.history is None and (strangers := ~self._facts.user_trained[users]).any():
             logger.warning(
@@ -273,7 +274,7 @@ class Recommender:
         return pd.DataFrame({
             "user": names[top.line],
             "rank": top.place + 1,
-            "item": self._item_ids[top.item],
+            "item": pd.Series(self._item_ids[top.item], dtype=object),
             "score": self._within_scale(scores[top.line, top.item]),
             "known": facts.user_trained[users[top.line]],
             **top.more,
@@ -345,6 +346,12 @@ def lists_without_notices(model: Recommender, users: Iterable[Id], k: int) -> pd
     time = model._time(None)
     request = Request(k, time, model._allowed(time), model._repeats)
     return pd.concat(model._blocks(*model._find(users), request), ignore_index=True)
+
+
+def _generator(seed: int | None, users: Texts) -> np.random.Generator:
+    """Under one seed, calls for different users must still draw independently."""
+    asked = zlib.crc32("\n".join(users).encode())
+    return np.random.default_rng(None if seed is None else [seed, asked])
 
 
 def _as_ids(given: Id | Iterable[Id]) -> list[str]:

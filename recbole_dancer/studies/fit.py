@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part, inner_split
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.files.data_source import DataSource
@@ -15,6 +16,7 @@ from recbole_dancer.notices import recorded_warnings
 from recbole_dancer.plugin.checks import warn_of_idle_settings
 from recbole_dancer.plugin.specs import ModelRef, spec_of
 from recbole_dancer.results import ConfigValues, FitSummary
+from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.serving.storage import (
     HAD_USER_FEATURES,
@@ -51,7 +53,7 @@ class FitResult:
 
 def like_saved(
     folder: Path, own_class: ModelRef | None, source: DataSource, given: ConfigValues
-) -> tuple[DataSource, ModelRef, ConfigValues]:
+) -> tuple[DataSource, ModelRef, ConfigValues, LogFacts]:
     """What was given, with all else as it was for a saved model."""
     facts, saved = read_model(folder)
     if isinstance(own_class, str):
@@ -74,16 +76,29 @@ def like_saved(
         logger.warning(
             "%s had users' features, which it does not keep. Pass --user-features.", folder
         )
-    return source, class_of(saved, own_class) or saved.name, {**kept, **given}
+    return source, class_of(saved, own_class) or saved.name, {**kept, **given}, facts
 
 
-def fit_model(source: DataSource, model: ModelRef | None, given: ConfigValues) -> FitResult:
+def fit_model(
+    source: DataSource, model: ModelRef | None, given: ConfigValues, earlier: LogFacts | None = None
+) -> FitResult:
+    """`earlier` is of the model that this one is like."""
     with recorded_warnings() as warnings:
         if idle := [key for key in ("eval_args", "windows") if key in given]:
             logger.warning("%s: no effect, as fit holds out no rows.", ", ".join(idle))
+        if model is None and source.options.events is not None:
+            given = {"task": "ranking", **given}
         others = [] if model else list(_UNTUNED.values())
         experiment = Experiment.open(source, model or DEFAULT_MODEL, given, others, whole=True)
+        log = experiment.data.log
+        if not (model or "task" in given) and log.left_out.get("empty_rating", 0) > len(log):
+            logger.warning("As most rows have no rating, this fits a ranker to all of them.")
+            experiment = Experiment.open(
+                source, DEFAULT_MODEL, {**given, "task": "ranking"}, others, whole=True
+            )
         model = model or _UNTUNED[str(experiment.settings(DEFAULT_MODEL).task)]
+        if earlier:
+            _warn_if_poorer(experiment.data.log, earlier)
         warn_of_idle_settings(experiment.config(model), ready_made=False)
         fit = experiment.fit(model, _epochs(experiment, model))
         recommender = fit.recommender()
@@ -100,6 +115,17 @@ def fit_model(source: DataSource, model: ModelRef | None, given: ConfigValues) -
         "warnings": warnings,
     }
     return FitResult(plain(described), recommender)
+
+
+def _warn_if_poorer(log: Log, earlier: LogFacts) -> None:
+    """A broken export must not replace a good model in silence."""
+    if log.time is None and earlier.last_time is not None:
+        raise SettingsError("That model's log had times, and this one has none. See --time-column.")
+    if 2 * len(log) < len(earlier.history):
+        logger.warning(
+            "This log has %s rows, where that model's had %s. Check that the export is whole.",
+            *(f"{len(log):,}", f"{len(earlier.history):,}"),
+        )
 
 
 def _epochs(experiment: Experiment, model: ModelRef) -> ConfigValues:

@@ -1,5 +1,6 @@
 """`run`: one model, tuned if asked, with everything that its result reports."""
 
+import logging
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,6 +33,8 @@ from recbole_dancer.training.trials import can_use_folds
 from recbole_dancer.training.tuning import tune
 from recbole_dancer.training.versions import versions
 from recbole_dancer.training.workers import Workers
+
+logger = logging.getLogger(__name__)
 
 FILES = (RESULT_FILE, "config.yaml", "predictions.csv", "model")
 
@@ -89,6 +92,11 @@ def run_model(
         if test and (n := described["data"]["test_rows"] - len(test.rows)):
             described["data"]["test_rows_without_history"] = n
         recommender = fit.recommender()
+        if fit.settings.task == "ranking" and (new := fit.n_items_without_rows):
+            logger.warning(
+                "%d items of the catalogue have no row. `recommend` offers them, but on a split "
+                "they compete for no place. A backtest (windows) has them compete.", new,
+            )  # fmt: skip
     predictions = _predictions(experiment, fit, test)
     return RunResult(plain(described), _config(experiment, fit), predictions, recommender)
 

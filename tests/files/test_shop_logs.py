@@ -78,11 +78,32 @@ def test_a_list_is_no_id():
         ("event_date,event_timestamp", "20231114,1700000000000000"),
         ("order_date,order_time", "2023-11-14,22:13:20"),
         ("date,time", "2023-11-14,1700000000"),
-        ("date,server_timestamp", "2023-11-14,1700000000"),
+        ("InvoiceDate,signup_timestamp", "1700000000,2020-01-01"),
+        ("day,server_timestamp", "3,1700000000"),
     ],
 )
 def test_the_finest_time_is_found(header, cells):
     assert read_log(written(f"CustomerID,StockCode,{header}\n1,2,{cells}\n")).time == [1.7e9]
+
+
+def test_a_time_column_that_is_named_is_kept():
+    file = written("user,item,date,time\n1,2,1970-01-02,1700000000\n")
+    assert read_log(file, ReadOptions(time_column="date")).time == [86_400]
+
+
+def test_a_quantity_costs_no_rating():
+    assert len(read_log(written("user,item,rating,qty\n1,2,3,0\n1,3,4,2\n"))) == 2
+    assert read_log(written("user,item,rating,qty\n1,2,3,500 g\n")).quantity is None
+
+
+def test_a_catalogue_as_a_shop_exports_it():
+    rows = "".join(f"{n},Ann,1,{'POA' if n == 3 else f'£{n}.50'},{n % 2}\n" for n in range(20))
+    found = read_features(
+        written("id,artist,Published,price_paid,shopId\n" + rows), "item", ReadOptions()
+    )
+    assert (found.ids[:2], found.release) == (["0", "1"], None)
+    assert found.columns["price_paid"].values[2:5] == [2.5, None, 4.5]
+    assert found.columns["shopId"].kind == "category"
 
 
 def test_an_unused_column_of_dates_is_named(caplog):
@@ -231,3 +252,6 @@ def test_a_catalogue_that_contradicts_itself_or_the_log_is_refused(ratings):
         read_features(written("item,kind\ni1,a\ni1,a\ni1,b\n"), "item", ReadOptions())
     with pytest.raises(DancerError, match="describes none of the log's"):
         recbole_dancer.fit("Avg", log=ratings, catalogue=written("item,kind\n1,a\n"))
+    zeros = ratings.assign(item=ratings["item"].str[1:].str.zfill(2))
+    with pytest.raises(DancerError, match="without its leading zeros"):
+        recbole_dancer.fit("Avg", log=zeros, catalogue=pd.DataFrame({"item": range(120)}))

@@ -71,6 +71,11 @@ def test_a_model_that_reads_more_than_a_query_has_is_served(model, settings, rat
     assert len(top) == 10 and top.score.is_monotonic_decreasing
 
 
+def test_a_raw_logs_time_can_be_a_feature(ratings):
+    model = recbole_dancer.run("FM", log=ratings, numerical_features=["timestamp"], epochs=1).model
+    assert len(model.recommend("u1")) == 10
+
+
 def test_ids_match_as_they_do_in_a_file(ratings):
     log = ratings.assign(user=ratings.user.str[1:], item=ratings["item"].str[1:])
     model, titles = (

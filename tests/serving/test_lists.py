@@ -140,17 +140,35 @@ def test_similar_items_are_of_the_same_kind(name, saved, log):
 
 
 def test_explore_shows_each_item_as_often_as_its_propensity_says(blend):
-    among, draws = ITEMS[:20], 4000
+    among, draws = ITEMS[:20], 20_000
     shown = blend.recommend(["u1"] * draws, k=5, explore=2, among=among, seed=0)
     open_items = blend.recommend("u1", k=20, among=among)["item"].tolist()
     assert shown["item"][~shown.random].tolist() == open_items[:3] * draws
     assert (shown.groupby(np.arange(len(shown)) // 5)["item"].nunique() == 5).all()
     by_item = shown.groupby("item").propensity.agg(["size", "min", "max"]).loc[open_items]
     assert by_item["min"].tolist() == by_item["max"].tolist()
-    assert (by_item["size"] / draws).tolist() == pytest.approx(by_item["min"], abs=0.025)
-    assert shown.groupby("rank").random.mean().tolist() == pytest.approx([0.4] * 5, abs=0.03)
+    assert (by_item["size"] / draws).tolist() == pytest.approx(by_item["min"], abs=0.012)
+    assert shown.groupby("rank").random.mean().tolist() == pytest.approx([0.4] * 5, abs=0.015)
     few = blend.recommend("u1", k=5, explore=3, among=open_items[:4])
     assert few.propensity.tolist() == [1] * 4
+
+
+def test_one_seed_draws_apart_for_each_user(blend):
+    first, again, other = (
+        blend.recommend(user, explore=10, repeats=True, seed=1)["item"].tolist()
+        for user in ("u1", "u1", "u2")
+    )
+    assert first == again and set(first) != set(other)
+
+
+def test_a_range_of_dates_includes_its_last_day_and_year(log):
+    dates = ["2019-12-31 23:00", "2020-06-01 10:00", "2020-06-02"]
+    model = recbole_dancer.fit(
+        "Pop", log=log, catalogue=pd.DataFrame({"item": ITEMS[:3], "released": dates})
+    ).model
+    for value, expected in {"2019": [0], "..2020-06-01": [0, 1], "2020..2020": [1, 2]}.items():
+        top = model.recommend("nobody", where={"released": value})
+        assert sorted(top["item"]) == [ITEMS[n] for n in expected]
 
 
 @pytest.mark.parametrize(
@@ -158,6 +176,10 @@ def test_explore_shows_each_item_as_often_as_its_propensity_says(blend):
     [
         ({"where": {"tag": "kind0"}}, "Did you mean 'Tags'"),
         ({"where": {"price": "cheap"}}, "is no number"),
+        ({"where": {"price": "9..5"}}, "low..high"),
+        ({"where": {"tags": "1..2"}}, "takes no range"),
+        ({"where": "price=3"}, "a mapping"),
+        ({"repeats": "false"}, "True or False"),
         ({"explore": 11}, "only k=10"),
         ({"k": 2.5}, "whole number"),
         ({"user": ["u1", "u2"], "history": ["i1"]}, "one user's"),

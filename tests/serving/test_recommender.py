@@ -127,3 +127,10 @@ def test_stored_runs_of_every_format_still_open(run):
     expected = pd.read_csv(run / "predictions.csv", dtype={"user": str, "item": str})
     predicted = recbole_dancer.load(run).predict(expected[["user", "item", "timestamp"]])
     assert predicted.prediction.tolist() == pytest.approx(expected.prediction, abs=1e-5)
+
+
+@pytest.mark.parametrize("run", sorted(STORED.glob("format-2/*")), ids=lambda path: path.name)
+def test_stored_models_of_format_2_still_filter_and_take_a_history(run):
+    history = None if run.name == "BayesTMTF" else ["i4"]
+    top = recbole_dancer.load(run).recommend("u1", 5, where={"kind": "k1"}, history=history)
+    pd.testing.assert_frame_equal(top, pd.read_csv(run / "lists.csv"), check_dtype=False, atol=1e-5)

@@ -149,7 +149,11 @@ class Backtest:
             table[place] = items.get_indexer(top["item"]) + 1
             lists[own] = table[line]
             if number >= self.plan.n_tests and (shown := lists[own & targets.returning]).size:
-                coverage.append(len(np.unique(shown[shown > 0])) / past.data.log.n_items)
+                coverage.append(
+                    pd.Index(past.data.log.item_ids)
+                    .isin(log.item_ids[np.unique(shown[shown > 0]) - 1])
+                    .mean()
+                )
         hits = lists == log.item[targets.row, None] + 1
         return Listed(np.where(hits.any(1), hits.argmax(1) + 1, UNRANKED), lists, coverage, fit)
 
