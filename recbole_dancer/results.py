@@ -218,6 +218,15 @@ class FitSummary(Provenance):
     seed: int
 
 
+class OverSeeds(TypedDict):
+    """Of one metric on the test rows."""
+
+    mean: float | None
+    std: float | None  # None for one seed
+    p_value: float | None  # against the winner, corrected for the number of rivals
+    values: list[float | None]
+
+
 class ModelSummary(ListDetails):
     name: str
     model: str
@@ -227,6 +236,8 @@ class ModelSummary(ListDetails):
     random_split: Metrics
     intervals: dict[str, Intervals]
     test_minus_winner: dict[str, Difference]
+    over_seeds: dict[str, OverSeeds]
+    note: str | None  # where tuning turned the weights off
     tuning: TuningSummary
     seconds: float
 

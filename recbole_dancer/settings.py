@@ -33,7 +33,9 @@ class Settings(BaseModel):
     The registries check the names of losses and of propensity models.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
+    )
 
     weighs_rows: ClassVar[bool] = True
 
@@ -70,6 +72,10 @@ class Settings(BaseModel):
 
     windows: Annotated[int, Field(ge=1, le=MAX_WINDOWS, strict=True)] | None = None
     horizon: str | None = None
+
+    seeds: int = Field(default=1, ge=1, le=100, strict=True)
+    search_space: dict[str, Annotated[list[Any], Field(min_length=1)]] | None = None
+    model_settings: dict[str, dict[str, Any]] | None = None
 
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     seed: int = Field(default=2020, ge=0, lt=2**32)

@@ -11,14 +11,15 @@ from recbole_dancer.cli import options
 @click.command("compare", cls=options.WithSettings)
 @options.data
 @options.models("Names, or FILE.py:NAME. TMF:dancer names one loss.")
+@click.option("--seeds", type=int, metavar="N", help="Repeat each tuned model with so many seeds.")
 @options.config_files
 @options.output
 @options.scheduler
-def command(**keywords: Any) -> None:
+def command(seeds: int | None, **keywords: Any) -> None:
     """Audit a log, tune and compare models, and keep the best. By default on ml-100k.
 
     If it is interrupted, the same command with the same --out resumes.
     """
     from recbole_dancer.report.comparison import comparison_text
 
-    click.echo(comparison_text(api.compare(**keywords).summary))
+    click.echo(comparison_text(api.compare(**keywords, **options.given({"seeds": seeds})).summary))

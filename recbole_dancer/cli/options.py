@@ -115,6 +115,8 @@ class WithSettings(WithLists):
         return [*super().collect_usage_pieces(ctx), "[--key=value ...]"]
 
     def _settings(self, words: list[str], ctx: click.Context) -> dict[str, str]:
+        from recbole_dancer.settings import Settings
+
         settings: dict[str, str] = {}
         flags = [flag for parameter in self.get_params(ctx) for flag in parameter.opts]
         while words:
@@ -128,7 +130,9 @@ class WithSettings(WithLists):
                 )
             if key == "quiet":
                 raise SettingsError("--quiet goes before the verb: recbole-dancer --quiet VERB.")
-            if key in ctx.params or likely_meant(flag, flags):
+            if key in ctx.params or (
+                likely_meant(flag, flags) and key not in Settings.model_fields
+            ):
                 raise unknown_name("option", flag, flags)
             if not equals:
                 text = words.pop(0) if words and not words[0].startswith("--") else "true"

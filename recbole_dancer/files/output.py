@@ -97,7 +97,7 @@ def write_result(folder: Path, summary: Mapping[str, object]) -> None:
 def write_csv(frame: "pd.DataFrame", target: Path | IO[str], header: bool = True) -> None:
     """Ids and titles go out as typed, unless a spreadsheet would run them as a formula."""
     frame = frame.copy(deep=False)
-    for name in frame.columns.intersection(["user", "item", "title"]):
+    for name in frame.columns.intersection(["user", "item", "title", "model"]):
         text = frame[name].astype("string")
         if (runs := text.str.match(_FORMULA, na=False)).any():
             logger.warning(

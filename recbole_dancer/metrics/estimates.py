@@ -36,6 +36,12 @@ class Estimate:
         """A figure that is no sum over users, and so has no interval."""
         return cls(np.array([value]), np.ones(1))
 
+    @classmethod
+    def mean_of(cls, runs: Sequence["Estimate"]) -> "Estimate":
+        """Of runs on the same rows."""
+        top, bottom = np.mean([(each.top, each.bottom) for each in runs], axis=0)
+        return cls(top, bottom, runs[0].root)
+
     @property
     def value(self) -> float:
         return float(self._ratio(self.top.sum(), self.bottom.sum()))

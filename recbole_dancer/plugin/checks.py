@@ -101,6 +101,7 @@ def warn_of_idle_settings(config: Config, ready_made: bool) -> None:
         idle[f"debias={loss.name}, which uses Pop"] = ("propensity_model",)
     if config["solver"] == "als":
         idle["solver=als"] = ("learning_rate", "weight_decay", "train_batch_size", "learner")
+    idle["any verb but compare"] = ("seeds", "model_settings")
     if ready_made:
         idle["a ready-made split"] = ("split", "order")
     spec = spec_of(config.model_class)

@@ -47,6 +47,7 @@ from recbole_dancer.settings import Settings
 _COLLECT_ABOVE_ROWS = 150_000  # a collection takes as long as a smaller fit
 _ROWS_TO_CHECK = 200
 
+_OF_A_STUDY = ("seeds", "model_settings", "search_space")
 # What decides a run, whether or not the user set it.
 _RECORDED = (
     *("model", "task", "debias", "solver", "seed", "embedding_size", "reg_weight", "epochs"),
@@ -168,7 +169,8 @@ class Fit:
         if fitted := training_propensities(dataset.selection, settings):
             values["propensity_model"] = fitted.estimator.reference
             values["weight_power"] = settings.weight_power
-        return plain({**config.variable_config_dict, **values})
+        given = {k: v for k, v in config.variable_config_dict.items() if k not in _OF_A_STUDY}
+        return plain({**given, **values})
 
     def recommender(self, ranker: str | None = None, held_share: float = 1.0) -> Recommender:
         """`ranker` names a model that is saved beside it, and makes better lists.

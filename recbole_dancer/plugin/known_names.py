@@ -13,7 +13,7 @@ import recbole
 from recbole.evaluator import metrics_dict
 from recbole.utils import dataset_arguments, general_arguments
 
-from recbole_dancer.errors import likely_meant, unknown_name
+from recbole_dancer.errors import SettingsError, likely_meant, unknown_name
 from recbole_dancer.metrics.names import display_name
 from recbole_dancer.settings import Settings
 
@@ -25,6 +25,13 @@ _SUB_KEYS = {
     "eval_args": ("split", "order", "group_by", "mode"),
     "train_neg_sample_args": ("distribution", "sample_num", "alpha", "dynamic", "candidate_num"),
 }
+_OF_THE_TEST = (
+    *("task", "eval_args", "metrics", "topk", "valid_metric", "repeatable", "existing_items_only"),
+    *("age_unit", "age_bins", "birth_field", "propensity_period", "eval_propensity_model"),
+    *("propensity_folds", "propensity_calibration", "propensity_reg_weight", "exposure_power"),
+    *("test_is_random", "train_on_valid", "unbiased_sample", "reference_date", "reweight_items"),
+    *("windows", "horizon", "seed", "seeds", "model_settings", "debias"),
+)
 _ROOT = Path(recbole.__file__).parent
 
 
@@ -55,6 +62,13 @@ def check_keys(given: Mapping[str, Any], own_keys: Iterable[str], *, strict: boo
         if key in _SUB_KEYS and isinstance(value, dict):
             for sub_key in value.keys() - set(_SUB_KEYS[key]):
                 raise unknown_name(f"{key} key", sub_key, _SUB_KEYS[key])
+
+
+def check_training_keys(given: Mapping[str, Any], own_keys: Iterable[str], within: str) -> None:
+    """For settings that differ between models or trials, which must share the rows and the test."""
+    check_keys(dict.fromkeys(given), own_keys, strict=True)
+    for key in given.keys() & {*data_and_machine_keys(), *_OF_THE_TEST} - set(own_keys):
+        raise SettingsError(f"{within}: {key} must be the same for all. Set it by itself.")
 
 
 def keys_read_by(model: type) -> set[str]:

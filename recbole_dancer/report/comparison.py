@@ -56,6 +56,7 @@ def _contest_lines(contest: ContestSummary, folder: str) -> list[str]:
         *[""] * bool(lines),
         textwrap.fill(f"{display_name(contest['metric'])} {_tested_on(contest)}.", _WIDTH),
         tabulate(rows, list(columns), disable_numparse=True),
+        *(f"{m['name']}: {m['note']}." for m in contest["models"] if m["note"]),
         *(f"{failed['name']} failed: {failed['error']}" for failed in contest["failed"]),
         *left_out_lines(left_out),
         "",
@@ -80,6 +81,9 @@ def _columns(contest: ContestSummary) -> dict[str, Callable[[Any], str]]:
         "test": lambda m: figure(m["test"][metric]),
         "95% interval": lambda m: span(m["intervals"]["test"].get(metric)),
     }
+    if first["over_seeds"][metric]["std"] is not None:
+        columns["seeds'\ndeviation"] = lambda m: figure(m["over_seeds"][metric]["std"])
+        columns["p"] = lambda m: figure(m["over_seeds"][metric]["p_value"])
     if twin := plain_metric(contest):
         columns[f"plain {display_name(twin)}"] = lambda m: figure(m["test"][twin])
     if "exposure" in first:

@@ -1,6 +1,8 @@
 """How a contender did on held-out rows, whatever the split."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +46,22 @@ class Scores:
         exposure = Exposure.of(scored, k) if isinstance(scored, ScoredRanks) else None
         return cls(evaluation.metrics, evaluation.estimates, exposure)
 
+    @classmethod
+    def mean_of(cls, runs: Sequence["Scores"]) -> "Scores":
+        first, exposures = runs[0], [run.exposure for run in runs if run.exposure]
+        both = [
+            Estimate.mean_of(each)
+            for each in zip(*((e.plain, e.corrected) for e in exposures), strict=True)
+        ]
+        return cls(
+            {name: float(np.mean([run.metrics[name] for run in runs])) for name in first.metrics},
+            {
+                name: Estimate.mean_of([run.estimates[name] for run in runs])
+                for name in first.estimates
+            },
+            Exposure(*both) if both else None,
+        )
+
     @property
     def intervals(self) -> Intervals:
         return {name: estimate.interval() for name, estimate in self.estimates.items()}
@@ -59,6 +77,26 @@ class Tested:
     new_users: Scores = field(default_factory=Scores)
     by_window: list[Estimate | None] = field(default_factory=list)  # of the metric that picks
     coverage: float | None = None
+
+    @classmethod
+    def mean_of(cls, runs: Sequence["Tested"]) -> "Tested":
+        """Over seeds. The epochs are the first's, as its seed trains the saved model."""
+        if len(runs) == 1:
+            return runs[0]
+        names = "valid", "test", "at_random", "new_users"
+        means: dict[str, Any] = {
+            n: Scores.mean_of([getattr(run, n) for run in runs]) for n in names
+        }
+        by_window = [
+            [each for each in own if each] for own in zip(*(r.by_window for r in runs), strict=True)
+        ]
+        coverages = [run.coverage for run in runs if run.coverage is not None]
+        return cls(
+            **means,
+            best_epoch=runs[0].best_epoch,
+            by_window=[Estimate.mean_of(own) if own else None for own in by_window],
+            coverage=float(np.mean(coverages)) if coverages else None,
+        )
 
 
 def gradient_start(spec: ModelSpec, task: str, training_rows: int) -> Candidate:

@@ -20,13 +20,13 @@ from recbole_dancer.files.headers import plain_name
 from recbole_dancer.files.reading import Unrated
 from recbole_dancer.metrics.estimates import effective_sample_size
 from recbole_dancer.metrics.names import parts
-from recbole_dancer.models.search_space import SearchSpace
+from recbole_dancer.models.search_space import Power, SearchSpace, grids
 from recbole_dancer.plugin.configuration import RunConfig, read_config_files, settings_of
 from recbole_dancer.plugin.dataset import DancerDataset, extended, stock_class
 from recbole_dancer.plugin.declarations import warn_of_misspellings
 from recbole_dancer.plugin.eval_args import split_rows
 from recbole_dancer.plugin.fitting import Fit
-from recbole_dancer.plugin.known_names import check_keys
+from recbole_dancer.plugin.known_names import check_keys, check_training_keys
 from recbole_dancer.plugin.past import rows_before
 from recbole_dancer.plugin.process_state import PROCESS_LOCK
 from recbole_dancer.plugin.registration import register
@@ -181,7 +181,15 @@ class Experiment:
             self.config(model, overrides),
             self.data.log.take(self.data.training).rating,
         )
-        return spec_of(model).search_space(config, ratings if config["task"] == "rating" else None)
+        spec = spec_of(model)
+        space = spec.search_space(config, ratings if config["task"] == "rating" else None)
+        if (grid := config["search_space"]) is None:
+            return space
+        check_training_keys(grid, spec.keys, "search_space")
+        power = [
+            stage for stage in space.stages if isinstance(stage, Power) and Power.key not in grid
+        ]
+        return replace(space, stages=[*grids(grid), *power])
 
     def effective_rows(self, part: Part, metric: str, model: ModelRef = DEFAULT_MODEL) -> float:
         """What the rows of this part are worth under the metric's weights."""

@@ -13,6 +13,7 @@ from recbole_dancer.results import (
     ContestSummary,
     Failure,
     ModelSummary,
+    OverSeeds,
     SplitSummary,
     Weights,
     WeightSummary,
@@ -65,7 +66,8 @@ class Prepared:
         logger.info("Comparing %s.", ", ".join(contender.name for contender in contenders))
         if isinstance(benchmark, LogBenchmark):
             benchmark.fit_propensities(contenders)
-        contest = Contest(journal, [benchmark.settings.seed], forgiving=True)
+        seeds = [(benchmark.settings.seed + n) % 2**32 for n in range(benchmark.settings.seeds)]
+        contest = Contest(journal, seeds, forgiving=True)
         outcomes = contest.hold("Lists" if task == "ranking" else "Models", benchmark, contenders)
         failed = [Failure(name=o.contender.name, error=o.error) for o in outcomes if o.error]
         if not (order := verdicts.ranked(outcomes, metric)):
@@ -91,7 +93,10 @@ class Prepared:
             },
             "valid": best.scores.valid.metrics,
             "test": best.scores.test.metrics,
-            "models": [_describe_model(standing, best) for standing in order],
+            "models": [
+                _describe_model(standing, best, table)
+                for standing, table in zip(order, verdicts.over_seeds(order), strict=True)
+            ],
             "failed": failed,
             "data": self.data,
             "weights": _describe_weights(benchmark.main, order, self.evaluation),
@@ -164,7 +169,9 @@ def _describe_weights(
     return {"evaluation": evaluation, "effective_sample_size": size, "training": training}
 
 
-def _describe_model(standing: Standing, best: Standing) -> ModelSummary:
+def _describe_model(
+    standing: Standing, best: Standing, table: dict[str, OverSeeds]
+) -> ModelSummary:
     own = standing.scores
     held_out = {"valid": own.valid, "test": own.test, "random_split": own.at_random}
     return {
@@ -176,6 +183,8 @@ def _describe_model(standing: Standing, best: Standing) -> ModelSummary:
         "random_split": own.at_random.metrics,
         "intervals": {part: scores.intervals for part, scores in held_out.items()},
         "test_minus_winner": summary.differences(own.test, best.scores.test),
+        "over_seeds": table,
+        "note": standing.note,
         **summary.describe_lists(own),
         "tuning": summary.describe_tuning(standing.tuning),
         "seconds": standing.seconds,

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from recbole_dancer.debiasing.losses import LOSSES, Loss, loss_named
-from recbole_dancer.errors import SettingsError
+from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.models.search_space import Candidate
+from recbole_dancer.plugin.known_names import check_training_keys
 from recbole_dancer.plugin.registration import register
 from recbole_dancer.plugin.specs import ModelRef, ModelSpec, default_lineup, spec_of
 from recbole_dancer.training.contest import Contender
@@ -74,6 +75,17 @@ def line_up(asked: Sequence[Request], experiment: Experiment) -> list[Contender]
     ]
 
 
+def check_model_settings(given: Mapping[str, Any], contenders: Sequence[Contender]) -> None:
+    entered = [(spec_of(each.model), loss_named(each.fixed["debias"])) for each in contenders]
+    for name in given.get("model_settings") or ():
+        if not any(_is_for(name, *each) for each in entered):
+            raise unknown_name("model in model_settings", name, {spec.name for spec, _ in entered})
+
+
+def _is_for(name: str, spec: ModelSpec, loss: type[Loss]) -> bool:
+    return name.lower() in (spec.name.lower(), f"{spec.name}:{loss.name}".lower())
+
+
 def _by_default(task: str, experiment: Experiment) -> Iterator[Request]:
     n_items = experiment.data.log.n_items
     for request in map(Request, default_lineup(task, bool(experiment.given.get("repeatable")))):
@@ -92,5 +104,11 @@ def _contender(model: ModelRef, loss: type[Loss], given: Mapping[str, Any]) -> C
     fixed.update({key: None for key in _FOR_SOME_MODELS if key in given and not spec.takes(key)})
     if "age_correction" in given and not loss.weighted:
         fixed.setdefault("age_correction", False)
+    for name, own in sorted(
+        (given.get("model_settings") or {}).items(), key=lambda pair: ":" in pair[0]
+    ):
+        if _is_for(name, spec, loss):
+            check_training_keys(own, spec.keys, f"model_settings of {name}")
+            fixed.update(own)
     after = loss.tuned_after and f"{spec.name} ({loss.tuned_after})"
     return Contender(f"{spec.name} ({loss.name})", model, fixed, after)

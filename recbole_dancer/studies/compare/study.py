@@ -12,12 +12,13 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.errors import DancerError
 from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.files.events import parse_events
-from recbole_dancer.files.output import RESULT_FILE, plain, write_result
+from recbole_dancer.files.output import RESULT_FILE, plain, write_csv, write_result
 from recbole_dancer.files.sources import source_name
 from recbole_dancer.notices import recorded_warnings
 from recbole_dancer.plugin.known_names import data_and_machine_keys
 from recbole_dancer.plugin.specs import default_lineup, spec_of
 from recbole_dancer.report.comparison import comparison_page
+from recbole_dancer.report.comparison_tables import table_frame, table_latex
 from recbole_dancer.results import (
     ComparisonSummary,
     ConfigValues,
@@ -39,7 +40,7 @@ from recbole_dancer.training.workers import Workers
 
 logger = logging.getLogger(__name__)
 
-FILES = (RESULT_FILE, "report.html", "model", "ranker")
+FILES = (RESULT_FILE, "report.html", "model", "ranker", "table.csv", "table.tex")
 FINDINGS = (
     *("selection_depends_on_age", "ratings_depend_on_age", "debiasing_helps"),
     *("order_depends_on_exposure", "scores_drift"),
@@ -47,7 +48,16 @@ FINDINGS = (
 
 # Where both contests are held, the settings that are for lists alone, and those that are for both.
 _FOR_LISTS = {"windows", "horizon", "repeatable", "topk", "reference_date", "reweight_items"}
-_FOR_BOTH = {"seed", "threads", "age_unit", "age_bins", "birth_field", "exposure_power"}
+_FOR_BOTH = {
+    "seed",
+    "seeds",
+    "model_settings",
+    "threads",
+    "age_unit",
+    "age_bins",
+    "birth_field",
+    "exposure_power",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,6 +78,8 @@ class Comparison:
         if self.ranker not in (None, self.model):
             self.ranker.save(folder / "ranker")
         (folder / "report.html").write_text(comparison_page(self.summary), encoding="utf-8")
+        write_csv(table_frame(self.summary), folder / "table.csv")
+        (folder / "table.tex").write_text(table_latex(self.summary), encoding="utf-8")
         write_result(folder, self.summary)
 
 
@@ -95,6 +107,9 @@ def compare_models(
         if for_lists:
             with _sparing_ratings(for_lists):
                 second = Prepared.of(for_lists, asked)
+        lineup.check_model_settings(
+            given, [*first.contenders, *(second.contenders if second else ())]
+        )
         clock.lap("propensity")
 
         logger.info("Auditing the log.")

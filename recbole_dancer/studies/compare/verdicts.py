@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
+import numpy as np
+
 from recbole_dancer.audit.finding import Finding, growth_to_settle, would_settle
 from recbole_dancer.audit.model_order import order_changes
 from recbole_dancer.debiasing.losses import Loss, loss_named
 from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.metrics.names import display_name, parts, smaller_is_better
+from recbole_dancer.metrics.significance import holm, paired_p_value
 from recbole_dancer.plugin.specs import ModelRef, spec_of
 from recbole_dancer.propensity.estimator import PropensityEstimator
-from recbole_dancer.results import Answer, Interval, Verdict
+from recbole_dancer.results import Answer, Interval, OverSeeds, Verdict
 from recbole_dancer.studies.scores import Tested
 from recbole_dancer.training.contest import Outcome
 from recbole_dancer.training.search import Tuning
@@ -31,6 +34,7 @@ class Standing:
     scores: Tested
     tuning: Tuning
     seconds: float = 0.0
+    runs: Sequence[Tested] = ()  # one for each seed; `scores` is their mean
 
     @property
     def model_name(self) -> str:
@@ -38,11 +42,18 @@ class Standing:
 
     @property
     def name(self) -> str:
-        """It says so where tuning turned the weights off."""
-        best, note = self.tuning.best, ""
-        if self.loss.weighted and best.get("weight_power") == 0:
-            note = ", age correction only" if best.get("age_correction") else ", power 0"
-        return f"{self.model_name} ({self.loss.name}{note})"
+        return f"{self.model_name} ({self.loss.name})"
+
+    @property
+    def note(self) -> str | None:
+        best = self.tuning.best
+        if not (self.loss.weighted and best.get("weight_power") == 0):
+            return None
+        return (
+            "tuning kept only its age correction"
+            if best.get("age_correction")
+            else "tuning turned its weights off"
+        )
 
 
 @dataclass(frozen=True)
@@ -78,9 +89,10 @@ def ranked(outcomes: Sequence[Outcome[Tested]], metric: str) -> list[Standing]:
         Standing(
             o.contender.model,
             loss_named(o.contender.fixed["debias"]),
-            o.runs[0],
+            Tested.mean_of(o.runs),
             o.tuning,
             o.seconds,
+            o.runs,
         )
         for o in outcomes
         if not o.error
@@ -119,6 +131,28 @@ def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Ver
         "level_with": level,
         "summary": summary,
     }
+
+
+def over_seeds(order: Sequence[Standing]) -> list[dict[str, OverSeeds]]:
+    """For each contender, its test figures, and whether they differ from the first's."""
+    tables: list[dict[str, OverSeeds]] = [{} for _ in order]
+    best = order[0].scores.test
+    for metric in best.metrics:
+        values = np.array([[run.test.metrics[metric] for run in each.runs] for each in order])
+        p_values: list[float | None] = [None]
+        for rival, own in zip(order[1:], values[1:], strict=True):
+            estimate = rival.scores.test.estimates.get(metric)
+            ends = estimate.minus(best.estimates[metric])[1] if estimate else None
+            p_values.append(paired_p_value(own - values[0], ends))
+        for table, own, p_value in zip(tables, values, holm(p_values), strict=True):
+            std = float(own.std(ddof=1)) * bool(np.ptp(own)) if len(own) > 1 else None
+            table[metric] = {
+                "mean": own.mean(),
+                "std": std,
+                "p_value": p_value,
+                "values": own.tolist(),
+            }
+    return tables
 
 
 def debiasing_helps(order: Sequence[Standing], metric: str, evidence: Evidence) -> Finding:
@@ -167,6 +201,8 @@ def debiasing_helps(order: Sequence[Standing], metric: str, evidence: Evidence) 
                 *logged
             )
         )
+    if note := best_of_model[model].note:
+        summary += f" Note that {note}."
     helped = [f"{name} ({g[0]:+.1%})" for name, g in gains.items() if g and g[1] > NEGLIGIBLE_GAIN]
     if helped and answer != "yes" and evidence.effective_rows >= MIN_EFFECTIVE_ROWS:
         summary += f" By the same measure it does help weaker models: {', '.join(helped)}."

@@ -1,0 +1,35 @@
+"""Whether two models differ, allowing for the luck of the seeds and of the test users."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import stats
+
+from recbole_dancer.arrays import Floats
+from recbole_dancer.results import Interval
+
+_ERRORS_IN_AN_INTERVAL = 2 * 1.96
+
+
+def paired_p_value(gaps: Floats, over_users: Interval | None) -> float | None:
+    """Two-sided. `gaps` has a difference for each seed, and `over_users` is of their mean.
+
+    Seeds alone would call any gap between two deterministic models certain. So the two variances
+    add, with Satterthwaite's degrees of freedom.
+    """
+    of_seeds = gaps.var(ddof=1) / len(gaps) if len(gaps) > 1 else 0.0
+    of_users = ((over_users[1] - over_users[0]) / _ERRORS_IN_AN_INTERVAL) ** 2 if over_users else 0
+    if not (variance := of_seeds + of_users):
+        return None if gaps.any() else 1.0
+    freedom = (len(gaps) - 1) * (variance / of_seeds) ** 2 if of_seeds > 1e-9 * variance else np.inf
+    return float(2 * stats.t.sf(abs(gaps.mean()) / np.sqrt(variance), freedom))
+
+
+def holm(p_values: Sequence[float | None]) -> list[float | None]:
+    """Holm's correction for making all of these comparisons."""
+    tested = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
+    corrected: list[float | None] = [None] * len(p_values)
+    highest = 0.0
+    for done, (p, place) in enumerate(tested):
+        corrected[place] = highest = min(1.0, max(highest, (len(tested) - done) * p))
+    return corrected

@@ -1,0 +1,81 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import recbole_dancer
+from recbole_dancer.metrics.significance import holm, paired_p_value
+
+
+def test_p_values_reduce_to_the_t_test_and_to_the_normal_one():
+    gaps = np.array([0.3, 0.1, 0.25, -0.05])
+    assert paired_p_value(gaps, None) == pytest.approx(stats.ttest_1samp(gaps, 0).pvalue)
+    assert paired_p_value(np.full(3, 0.2), (0.0, 0.4)) == pytest.approx(0.05, abs=1e-4)
+    assert paired_p_value(gaps, (0.1, 0.2)) < paired_p_value(gaps, (0.0, 0.3))
+
+
+def test_holm_by_hand():
+    assert holm([0.04, None, 0.01, 0.03, 0.6]) == pytest.approx([0.09, None, 0.04, 0.09, 0.6])
+
+
+def test_the_table_has_each_models_mean_and_deviation(dancer, ratings):
+    ratings[:2400].to_csv("train.csv", index=False)
+    ratings[2400:2700].to_csv("valid.csv", index=False)
+    ratings[2700:].to_csv("test.csv", index=False)
+    files = {part: f"{part}.csv" for part in ("train", "valid", "test")}
+    own = "--model_settings={BayesTMTF: {epochs: 5}}"
+    words = [f"--{part}={file}" for part, file in files.items()]
+    dancer(
+        "compare",
+        *words,
+        "--models=BayesTMTF:naive,Avg,T-Avg",
+        own,
+        "--seeds",
+        3,
+        "--seed=7",
+        "--out=o",
+    )
+    table = pd.read_csv("o/table.csv")
+    assert list(table) == ["model", "metric", "mean", "std", "p_value"]
+    table = table[table.metric == "mse"].set_index("model")
+    alone = [
+        recbole_dancer.run("BayesTMTF", **files, epochs=5, seed=seed).test["mse"]
+        for seed in (7, 8, 9)
+    ]
+    assert table.loc["BayesTMTF (naive)", ["mean", "std"]].tolist() == pytest.approx(
+        [np.mean(alone), np.std(alone, ddof=1)]
+    )
+    assert table["std"]["Avg (naive)"] == 0
+    assert np.isnan(table.p_value.iloc[0]) and table.p_value["T-Avg (naive)"] < 0.05
+    assert f"{np.mean(alone):.4f} ({np.std(alone, ddof=1):.4f})" in Path("o/table.tex").read_text()
+
+
+def test_settings_and_search_spaces_for_one_model(ratings):
+    own = {
+        "MF:dancer": {"embedding_size": 3},
+        "mf": {"embedding_size": 2, "search_space": {"reg_weight": [3, 30]}},
+    }
+    result = recbole_dancer.compare(
+        log=ratings, models=["MF:naive", "MF:dancer"], model_settings=own
+    )
+    tunings = {model["name"]: model["tuning"] for model in result.summary["models"]}
+    assert [trial["reg_weight"] for trial in tunings["MF (naive)"]["trials"]] == [3, 30]
+    assert [tunings[f"MF ({loss})"]["best"]["embedding_size"] for loss in ("naive", "dancer")] == [
+        2,
+        3,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("own", "message"),
+    [
+        ({"Avgg": {}}, "Did you mean 'Avg'"),
+        ({"Avg": {"epoks": 1}}, "Did you mean 'epochs'"),
+        ({"Avg": {"eval_args": {"order": "RO"}}}, "the same for all"),
+    ],
+)
+def test_settings_for_one_model_are_checked(own, message, ratings):
+    with pytest.raises(recbole_dancer.DancerError, match=message):
+        recbole_dancer.compare(log=ratings, models=["Avg"], model_settings=own)
