@@ -93,3 +93,8 @@ def _merge_ids(lists: Sequence[Texts]) -> tuple[list[Ints], Texts]:
     positions, merged = pd.factorize(np.concatenate(lists))
     ends = np.cumsum([len(ids) for ids in lists])
     return list(np.split(positions.astype(np.int32), ends[:-1])), np.asarray(merged, dtype=object)
+
+
+def is_binary(rating: Floats | None) -> bool:
+    """Whether the ratings are clicks and non-clicks."""
+    return rating is not None and bool(((rating == 0) | (rating == 1)).all())

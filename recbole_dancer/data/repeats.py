@@ -8,14 +8,14 @@ import pandas as pd
 
 from recbole_dancer.arrays import Array, Ints, Mask
 from recbole_dancer.data.ages import Timeline, times
-from recbole_dancer.data.log import Log
+from recbole_dancer.data.log import Log, is_binary
 from recbole_dancer.data.splits import LEFT_OUT, Part, Split
 
 
 @dataclass(frozen=True)
 class Repeats:
     log: Log
-    rows: Ints  # those that share their cell with another, in order of time
+    rows: Ints  # those that share their cell with another; the one that wins comes last
     cell: Ints
 
     @classmethod
@@ -27,6 +27,8 @@ class Repeats:
         shared = ordered[1:][ordered[1:] == ordered[:-1]]
         rows = np.flatnonzero(pd.Index(key, copy=False).isin(shared))
         rows = rows[np.argsort(times(log)[rows], kind="stable")]
+        if log.rating is not None and is_binary(log.rating):  # no later non-click erases a click
+            rows = rows[np.argsort(log.rating[rows], kind="stable")]
         return cls(log, rows, key[rows])
 
     def superseded(self, *alike: Array) -> Mask:

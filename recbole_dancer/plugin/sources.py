@@ -12,7 +12,7 @@ from recbole.utils import FeatureSource, FeatureType
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.ages import Timeline, build_timeline
 from recbole_dancer.data.features import Features
-from recbole_dancer.data.log import Log, concatenate
+from recbole_dancer.data.log import Log, concatenate, is_binary
 from recbole_dancer.data.oddities import warn_of_placeholders, without_strays
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DancerError, LogError, SettingsError
@@ -75,6 +75,7 @@ class LoadsLog(CodesTokens):
         else:
             self._load_raw_log(self._raw)
             self._raw = None
+        self._keep_positives()
 
     def _load_raw_log(self, raw: RawLog) -> None:
         log = raw.log
@@ -172,6 +173,27 @@ class LoadsLog(CodesTokens):
                 if role == "rating":
                     self._aside.append(self._pairs_in(frame[empty]))
                 self.inter_feat = frame[~empty] if name else frame[~empty].reset_index(drop=True)
+
+    def _keep_positives(self) -> None:
+        """For lists, a 0 in a log of 0 and 1 is no click, and nor is a rating under `threshold`."""
+        frame, field = self.inter_feat, self.config["RATING_FIELD"]
+        if self.config["task"] != "ranking" or field not in frame:
+            return
+        rating, least = frame[field], (self.config["threshold"] or {}).get(field)
+        if least is None and not is_binary(rating.dropna().to_numpy()):
+            logger.warning(
+                "For lists, every rating counts as a click. To count only good ones, set "
+                "threshold, as in {%s: 4}.", field,
+            )  # fmt: skip
+        elif (is_low := rating < (1 if least is None else least)).all():
+            raise SettingsError(f"threshold: no rating is {least} or more.")
+        elif is_low.any():
+            self._left_out["not_positive"] = int(is_low.sum())
+            if (
+                least is not None
+            ):  # what was shown and passed over is still new; what was rated is not
+                self._aside.append(self._pairs_in(frame[is_low]))
+            self.inter_feat = frame[~is_low].reset_index(drop=True)
 
     def _pairs_in(self, frame: pd.DataFrame) -> Log:
         (user, users), (item, items) = (

@@ -168,11 +168,8 @@ class ArraySpec(ModelSpec):
                 f"{self.name} defines calculate_loss, which only a factor model under solver=adam "
                 "would call."
             )
-        if config["threshold"] is not None:
-            raise SettingsError(
-                f"{self.name} does not use threshold. To rank only good ratings, filter them with "
-                'val_interval, as in {rating: "[4,inf)"}.'
-            )
+        if config["threshold"] is not None and settings.task == "rating":
+            raise SettingsError(f"{self.name} uses threshold only for lists. Add task=ranking.")
         own = self.recbole_class.settings_in(config)
         self.array_class.check(own, settings, loss_named(settings.debias))
 

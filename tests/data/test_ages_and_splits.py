@@ -33,7 +33,7 @@ def test_an_age_on_an_edge_falls_in_the_later_bin():
 def test_a_release_date_counts_unless_missing_or_after_the_first_use(caplog):
     log = log_of([0, 0, 0], [0, 1, 2], [100, 200, 300], release=np.array([40, np.nan, 999]))
     assert build_timeline(log, Settings()).birth.tolist() == [40, 200, 300]
-    assert "1 items have no release date and 1 were used before" in caplog.text
+    assert "without a release date (1), or used before theirs (1)" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -117,3 +117,27 @@ def test_no_copy_of_a_row_that_the_random_split_tests_is_tuned_on(ratings):
     tested = pair[benchmark.at_random.data.split.part == Part.TEST]
     tuned_on = pair[np.isin(benchmark.tuning.data.split.part, [Part.TRAIN, Part.VALID])]
     assert len(tested) > 250 and not np.isin(tuned_on, tested).any()
+
+
+def test_a_later_non_click_erases_no_click(ratings):
+    shown = ratings.assign(rating=0, timestamp=ratings.timestamp + 1)
+    log = pd.concat([ratings.assign(rating=(ratings.rating > 3) * 1), shown])
+    predicted = recbole_dancer.fit("Avg", log=log).model.predict(ratings).prediction
+    assert predicted.tolist() == pytest.approx(
+        (ratings.rating > 3).groupby(ratings["item"]).transform("mean")
+    )
+
+
+@pytest.mark.parametrize("model", ["Pop", "iALS"])
+def test_zeros_and_ratings_under_a_threshold_are_no_hits(model, ratings):
+    is_liked = ratings.rating >= 4
+    split = {"eval_args": {"split": {"TS": [0.8, 0.1, 0.1]}}, "repeatable": True}
+    expected = recbole_dancer.run(model, log=ratings[is_liked].drop(columns="rating"), **split)
+    for data in (
+        {"log": ratings.assign(rating=is_liked * 1)},
+        {"log": ratings, "threshold": {"rating": 4}},
+    ):
+        result = recbole_dancer.run(model, **data, **split)
+        assert result.summary["data"]["left_out"] == {"not_positive": (~is_liked).sum()}
+        assert result.test == expected.test
+    assert "counts as a click" in str(recbole_dancer.run(model, log=ratings).summary["warnings"])

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from recbole_dancer.data.features import Features
-from recbole_dancer.data.log import Log
+from recbole_dancer.data.log import Log, is_binary
 from recbole_dancer.errors import DancerError
 from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.files.events import parse_events
@@ -101,7 +101,11 @@ def compare_models(
         clock, titles = _Clock(load=opened.load_seconds), titles_of(source, opened)
         main, for_lists = _contests(opened, bool(asked), reference_date)
         first = Prepared.of(main, asked)
-        if for_lists and "empty_rating" in opened.data.log.left_out:  # lists need those rows
+        log = opened.data.log
+        has_other_rows = (
+            "empty_rating" in log.left_out or is_binary(log.rating) or "threshold" in given
+        )
+        if for_lists and has_other_rows:
             for_lists = Experiment.open(source, DEFAULT_MODEL, for_lists.given, classes)
         second = None
         if for_lists:
