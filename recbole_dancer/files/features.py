@@ -52,6 +52,10 @@ def read_features(source: Source, of: str, options: ReadOptions) -> Features:
         elif role == "title":
             title, columns[name] = name, Feature("text", as_texts(column)[rows].tolist())
         else:
+            if role == "birth" and "date" in name.lower():
+                logger.warning(
+                    "%s holds no dates, so it gives no releases. Format it as dates.", name
+                )
             own = _feature(column)
             columns[name] = replace(own, values=[own.values[row] for row in rows])
     if release is None and title:

@@ -12,6 +12,11 @@ _EMPTY = r"(?i)^\s*(|na|n/a|#n/a|<na>|nan|nat|null|none|\\N)\s*$"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 # With two marks or more they can only stand between thousands.
 _GROUPED = r"^-?\d{1,3}((,\d{3}){2,}|(\.\d{3}){2,}|([\pZ']\d{3})+)$"
+# With two kinds of mark, the last is the decimal one.
+_GROUPED_WITH_DECIMALS = {
+    r"^-?\d{1,3}([,\pZ']\d{3})+\.\d+$": r"[,\pZ']",
+    r"^-?\d{1,3}([.\pZ']\d{3})+,\d+$": r"[.\pZ']",
+}
 _DECIMAL_OR_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 
 
@@ -51,6 +56,10 @@ def _from_untidy_text(column: Column) -> Floats:
     texts = pc.replace_substring(pc.utf8_trim_whitespace(column.values), "\N{MINUS SIGN}", "-")
     if (grouped := matches(texts, _GROUPED)).any():
         texts = pc.if_else(grouped, pc.replace_substring_regex(texts, r"[^-\d]", ""), texts)
+    for pattern, marks in _GROUPED_WITH_DECIMALS.items():
+        if (grouped := matches(texts, pattern)).any():
+            bare = pc.replace_substring_regex(texts, marks, "")
+            texts = pc.if_else(grouped, pc.replace_substring(bare, ",", "."), texts)
     if (commas := matches(texts, r"^[-+]?\d*,\d+([eE][-+]?\d+)?$")).any():
         unclear = matches(texts, _DECIMAL_OR_THOUSANDS)
         if not column.decimal_comma and not (commas & ~unclear).any():

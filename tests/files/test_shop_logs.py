@@ -96,6 +96,12 @@ def test_a_quantity_costs_no_rating():
     assert read_log(written("user,item,rating,qty\n1,2,3,500 g\n")).quantity is None
 
 
+@pytest.mark.parametrize("price", ["1,299.50", "1.299,50", "1 299,50", "$1,299.5", "1299,5 €"])
+def test_a_price_however_it_is_written(price):
+    found = read_features(written(f"sku;price\na;{price}\nb;3\n"), "item", ReadOptions())
+    assert found.columns["price"].values == [1299.5, 3]
+
+
 def test_a_catalogue_as_a_shop_exports_it():
     rows = "".join(f"{n},Ann,1,{'POA' if n == 3 else f'£{n}.50'},{n % 2}\n" for n in range(20))
     found = read_features(
