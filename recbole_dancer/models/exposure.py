@@ -118,10 +118,8 @@ class ExposureMF(Forecaster):
 
     Settings = ExposureSettings
     losses, cost = ("naive", "static", "dancer"), 40
-    search_space: ClassVar = {
-        "forecast_power": [0.1, 0.4, 1.0, 1.6, 3.0],
-        "reg_weight": [0.05, 0.1, 0.2],
-    }
+    # A penalty chosen on one window is mostly luck, which would pass for an effect of the loss.
+    search_space: ClassVar = {"forecast_power": [0.1, 0.4, 1.0, 1.6, 3.0]}
 
     def fit(self, data: "TrainingSet", settings: ExposureSettings) -> None:
         super().fit(data, settings)

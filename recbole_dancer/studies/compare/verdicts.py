@@ -185,6 +185,9 @@ def debiasing_helps(order: Sequence[Standing], metric: str, evidence: Evidence) 
         and (users := naive[model].scores.test.estimates[judged].n_users) < _FEWEST_USERS
     ):
         answer, grounds = "unclear", f"It rests on {users} users, which are too few."
+    scores = [each.scores.valid.metrics[metric] for each in (best_of_model[model], naive[model])]
+    if answer == "yes" and evidence.is_later_choices and scores[0] <= scores[1]:
+        answer, grounds = "unclear", f"{grounds} But it was not ahead on the validation rows."
     if answer == "unclear":
         unweighted = _gain(best_of_model[model], naive[model], plain) or own
         grounds += " " + _remedy(gain, unweighted[1:], evidence, "@" in metric)
