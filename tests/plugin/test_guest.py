@@ -63,7 +63,7 @@ def test_runs_in_threads_give_the_serial_results_and_their_own_warnings(ratings,
             assert library_functions() == LIBRARY_FUNCTIONS
             time.sleep(0.001)
     assert [job.result() for job in running] == list(map(outcome, jobs))
-    assert [len(job.result()[1]) for job in running] == [0, 1, 0]
+    assert [len(job.result()[1]) for job in running] == [1, 2, 0]  # rankers note the ratings
 
 
 class Trap:

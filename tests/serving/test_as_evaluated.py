@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
+from recbole_dancer.plugin.stock_models import stock_names
 
 LIKED = {"rating": "[4,inf)"}
 
@@ -65,6 +66,8 @@ def test_a_model_of_part_of_the_log_says_so(ratings, caplog):
     ],
 )
 def test_a_model_that_reads_more_than_a_query_has_is_served(model, settings, ratings, atomic):
+    if model not in stock_names():
+        pytest.skip("not in this release of RecBole")
     data = atomic(ratings[:400].assign(kind=np.arange(400) % 3))
     recbole_dancer.run(model, **data, **settings, epochs=1, MAX_ITEM_LIST_LENGTH=4, out="o")
     top = recbole_dancer.load("o").recommend("u1")
