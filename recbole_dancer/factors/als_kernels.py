@@ -4,11 +4,12 @@ import numpy as np
 from numba import njit
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.compiled import compiled
 
 NONE, ADD, MULTIPLY = 0, 1, 2  # how age factors enter the score
 AGE_MODES = {"none": NONE, "add": ADD, "multiply": MULTIPLY}
 
-kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+kernel = compiled(fastmath=True, error_model="numpy")
 _inlined = njit(fastmath=True, error_model="numpy", inline="always")
 _f32 = np.float32
 _index = np.uint32  # unsigned, it needs no test for counting from the end

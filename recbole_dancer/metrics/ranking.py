@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.compiled import compiled
 from recbole_dancer.metrics.estimates import (
     Estimate,
     mean_of_user_ratios,
@@ -17,7 +17,7 @@ from recbole_dancer.metrics.names import RANKING_METRICS, parts
 UNRANKED = np.iinfo(np.int32).max
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def ranks_of(scores: Floats, query: Ints, item: Ints, tie_order: Ints) -> Ints:
     """The rank, from 1, of each `item` in row `query` of `scores`.
 

@@ -8,11 +8,11 @@ on their last axis, so that one instruction serves several.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.compiled import compiled
 
-_kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_kernel = compiled(fastmath=True, error_model="numpy")
 
 # Rows in one matrix product: few enough to stay in cache, and for BLAS to start no threads.
 _BATCH = 128
