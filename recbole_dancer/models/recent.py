@@ -58,6 +58,16 @@ class BuyAgain(Forecaster):
 
     def _scores(self, own: Histories, time: float) -> Floats:
         forecast = self.forecast(time).astype(float)
-        scores = np.tile(forecast / (1 + forecast.max()), (len(own.sizes), 1))
-        scores[own.line, own.item] += own.units if self.state["by_units"][0] else own.count
+        amounts = own.units if self.state["by_units"][0] else own.count
+        scores = _least_steps(own, amounts)[:, None] * (forecast / (1 + forecast.max()))
+        scores[own.line, own.item] += amounts
         return scores
+
+
+def _least_steps(own: Histories, amounts: Floats) -> Floats:
+    """Return for each user the least difference between their amounts, or from none, up to 1."""
+    steps, order = np.ones(len(own.sizes)), np.lexsort((amounts, own.line))
+    line, rising = own.line[order], amounts[order].astype(float)
+    gaps = np.where(np.diff(line, prepend=-1) > 0, rising, np.diff(rising, prepend=0))
+    np.minimum.at(steps, line[gaps > 0], gaps[gaps > 0])
+    return steps
