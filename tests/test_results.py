@@ -26,7 +26,7 @@ QUICK = ("--epochs=1", "--threads=1")
     ],
 )
 def test_a_result_has_the_keys_and_values_of_its_type(kind, arguments, dancer, ratings_file):
-    dancer(*arguments, f"--log={ratings_file}", "--out=o")
+    dancer(*arguments, f"--log={ratings_file}", "--out=o", status=int("Avg:dr" in arguments[1]))
     written, adapter = json.loads(Path("o/result.json").read_bytes()), TypeAdapter(kind)
     del written["format"]
     # Validating drops any key that the type does not have.

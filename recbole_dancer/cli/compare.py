@@ -23,4 +23,8 @@ def command(seeds: int | None, **keywords: Any) -> None:
     """
     from recbole_dancer.report.comparison import comparison_text
 
-    show(comparison_text(api.compare(**keywords, **options.given({"seeds": seeds})).summary))
+    summary = api.compare(**keywords, **options.given({"seeds": seeds})).summary
+    show(comparison_text(summary))
+    if summary["failed"] and "--models" in summary["repeat"]["arguments"]:
+        failed = ", ".join(failure["name"] for failure in summary["failed"])
+        raise click.ClickException(f"{failed} failed. The other models' results are written.")
