@@ -1,6 +1,7 @@
 """RecBole draws from the process's own generators. A run borrows them, and gives them back."""
 
 import functools
+import os
 import random
 import threading
 import warnings
@@ -13,6 +14,10 @@ from threadpoolctl import ThreadpoolController
 from torch.backends import cudnn
 
 PROCESS_LOCK = threading.RLock()  # so runs in several threads take turns
+_FIRST_PROCESS = os.getpid()
+
+if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks
+    os.register_at_fork(after_in_child=PROCESS_LOCK._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class PrivateState:
@@ -37,7 +42,9 @@ class PrivateState:
             give_back, threads = _snapshot(self._device), torch.get_num_threads()
             try:
                 self._resume()
-                torch.set_num_threads(self._threads if self._in_torch else 1)
+                # A forked child would wait forever for OpenMP threads that only its parent has.
+                is_parallel = self._in_torch and os.getpid() == _FIRST_PROCESS
+                torch.set_num_threads(self._threads if is_parallel else 1)
                 with _thread_pools().limit(limits=self._threads, user_api="blas"):
                     yield
             finally:
