@@ -78,6 +78,7 @@ def fit(
     model: str | type | None = None,
     *,
     like: str | Path | None = None,
+    force: bool = False,
     config_files: Sequence[str | Path] = (),
     out: Out = None,
     overwrite: bool = False,
@@ -86,20 +87,24 @@ def fit(
     """Train one model on the whole log, and test nothing.
 
     By default it is DancerRank on clicks and BayesTMTF on ratings. `like` is a saved model, whose
-    name and settings are used again. The data and the other keywords are as for `run`.
+    name, settings and reading options are used again. A log that looks broken beside that model's
+    is refused, unless `force` is set. The data and the other keywords are as for `run`.
     """
-    _refuse_slips(data_and_settings, config_files, model, like)
+    from recbole_dancer.serving.storage import read_model
+
+    _refuse_slips(data_and_settings, config_files, model)
+    if force and like is None:
+        raise SettingsError("--force goes with --like. To replace a result, pass --overwrite.")
+    earlier = None if like is None else (Path(like), *read_model(Path(like)))
     from recbole_dancer.files.data_source import DataSource
-    from recbole_dancer.studies.fit import FILES, fit_model, like_saved
+    from recbole_dancer.studies.fit import FILES, Refresh, fit_model
     from recbole_dancer.training.experiment import merge_settings
 
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)
     chosen = imported(given.get("model") if model is None else model)
-    earlier = None
-    if like is not None:
-        source, chosen, given, earlier = like_saved(Path(like), chosen, source, given)
-    return saving(lambda _: fit_model(source, chosen, given, earlier), out, FILES, overwrite)
+    refresh = earlier and Refresh(*earlier, force)
+    return saving(lambda _: fit_model(source, chosen, given, refresh), out, FILES, overwrite)
 
 
 def compare(
@@ -141,6 +146,8 @@ def evaluate(
     *,
     lists: "Systems | None" = None,
     predictions: "Systems | None" = None,
+    lists_encoding: str | None = None,
+    predictions_encoding: str | None = None,
     config_files: Sequence[str | Path] = (),
     out: Out = None,
     overwrite: bool = False,
@@ -161,7 +168,10 @@ def evaluate(
         raise SettingsError("Give either --lists or --predictions.")
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)
-    return saving(lambda _: evaluate_systems(source, systems, task, given), out, FILES, overwrite)
+    encoding = predictions_encoding if lists is None else lists_encoding
+    return saving(
+        lambda _: evaluate_systems(source, systems, task, given, encoding), out, FILES, overwrite
+    )
 
 
 def propensities(
@@ -196,11 +206,13 @@ def reweight(
     The log is a path or a DataFrame, and other keywords are reading options.
     """
     from recbole_dancer.files.data_source import DataSource
+    from recbole_dancer.files.options import SETTINGS
     from recbole_dancer.settings import Settings
     from recbole_dancer.studies.reweight import FILES, reweight_log
 
-    source, unknown = DataSource.among({"log": log, **reading})
-    if unknown:
+    source, given = DataSource.among({"log": log, **reading})
+    source = source.under(given)
+    if unknown := [key for key in given if key not in SETTINGS]:
         raise SettingsError(f"reweight takes reading options only, and not {', '.join(unknown)}.")
     n_items = Settings.among({"reweight_items": reweight_items}).reweight_items
     return saving(lambda _: reweight_log(source, reference, n_items), out, FILES, overwrite)

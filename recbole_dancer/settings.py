@@ -46,6 +46,10 @@ class Settings(BaseModel):
     offset_reg_weight: Annotated[float, Field(ge=0, le=MAX_PENALTY)] | None = None
     cg_steps: int = Field(default=3, ge=1, le=1000)
 
+    missing_rating: tuple[float, ...] | None = None  # empty if every value is a true rating
+    keep_stray_times: bool = False
+    drop_incomplete: bool = False
+
     age_unit: AgeUnit | None = None
     age_bins: tuple[float, ...] | None = None
     birth_field: str | None = None
@@ -89,6 +93,13 @@ class Settings(BaseModel):
         if value is None or str(value).lower() in choices:
             return choices.get(str(value).lower())
         raise unknown_name(info.field_name, value, choices.values())
+
+    @field_validator("missing_rating", mode="before")
+    @classmethod
+    def _as_several(cls, value: object) -> object:
+        if isinstance(value, str):
+            return () if value.strip().lower() == "none" else value.split(",")
+        return (value,) if isinstance(value, int | float) else value
 
     @field_validator("unbiased_sample", mode="before")
     @classmethod

@@ -11,7 +11,7 @@ import pytest
 from recbole_dancer.settings import Settings
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 VERDICTS = {"before": "UNCLEAR", "after": "YES"}  # that the tutorial states, by --out
 
 

@@ -13,6 +13,8 @@ from recbole_dancer.cli.printing import show
 @options.data
 @click.option("--lists", multiple=True, metavar="FILE ...", help="Rows of user,rank,item.")
 @click.option("--predictions", multiple=True, metavar="FILE ...", help="Of user,item,prediction.")
+@click.option("--lists-encoding", metavar="NAME", help="UTF-8 by default.")
+@click.option("--predictions-encoding", metavar="NAME")
 @options.config_files
 @options.output
 def command(lists: tuple[str, ...], predictions: tuple[str, ...], **keywords: Any) -> None:

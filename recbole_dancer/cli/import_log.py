@@ -16,6 +16,7 @@ from recbole_dancer.files.ownership import DataOutputs
 @click.option("--birth_field", "birth_column", metavar="HEADER", help="Kept as the field release.")
 @options.reading
 @options.events
+@options.screening
 @options.output
 def command(log: str, out: str, overwrite: bool, **reading: Any) -> None:
     """Write a raw log as a RecBole atomic dataset, named after its folder."""

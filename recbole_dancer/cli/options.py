@@ -1,5 +1,6 @@
 """Options that several verbs share, and RecBole's `--key=value` settings."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,19 +24,36 @@ def _together(*decorators: Decorator) -> Decorator:
     return apply
 
 
+def _switch(name: str, help_text: str) -> Decorator:
+    """A flag that is a setting too, and so may also be written as `--key=value`."""
+    names = f"--{name}", f"--{name.replace('-', '_')}"
+    return click.option(
+        *names, type=bool, is_flag=False, flag_value=True, default=None, metavar="", help=help_text
+    )
+
+
 reading = _together(
     click.option("--columns", metavar="LIST", help="By position, as user,item,-,timestamp."),
     click.option("--user-column", metavar="HEADER"),
     click.option("--item-column", metavar="HEADER"),
     click.option("--rating-column", metavar="HEADER", help="Or none, to read the log as clicks."),
     click.option("--time-column", metavar="HEADER"),
-    click.option("--encoding", metavar="NAME", help="Of the file; UTF-8 by default."),
-    click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read 03/04/2021."),
+    click.option("--encoding", metavar="NAME", help="Of the log; UTF-8 by default."),
+    click.option(
+        "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/21."
+    ),
+    click.option("--time-unit", metavar="UNIT", help="Of times that are counts: s, ms, h, d, ..."),
 )
 events = _together(
     click.option("--event-column", metavar="HEADER"),
     click.option("--events", metavar="LIST", help="Which kinds count, as view=1,purchase=5."),
     click.option("--quantity-column", metavar="HEADER", help="Or none."),
+    click.option("--click-column", metavar="HEADER", help="Of 1 and 0; or none."),
+    click.option("--propensity-column", metavar="HEADER", help="Or none."),
+)
+screening = _together(
+    _switch("keep-stray-times", "Keep rows that are dated far from the rest."),
+    _switch("drop-incomplete", "Leave out rows with an empty field, however many."),
 )
 
 
@@ -60,8 +78,17 @@ data = _together(
     parts("--test"),
     click.option("--catalogue", metavar="FILE", help="Items, with titles, releases and features."),
     click.option("--user-features", metavar="FILE"),
+    click.option("--catalogue-encoding", metavar="NAME"),
+    click.option("--user-features-encoding", metavar="NAME"),
     reading,
     events,
+    screening,
+    click.option(
+        "--missing-rating",
+        "--missing_rating",
+        metavar="LIST",
+        help="Values that mean no rating, as -1; or none.",
+    ),
 )
 output = _together(
     click.option(
@@ -91,7 +118,17 @@ def models(help_text: str) -> Decorator:
     )
 
 
-class WithLists(click.Command):
+class Verb(click.Command):
+    """It refuses a second file or list for one option, as Click would drop the first in silence."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and option.metavar in ("FILE", "LIST") and not option.multiple:
+                raise SettingsError(f"{option.opts[0]} is given twice. Join the two into one.")
+        return super().parse_args(ctx, args)
+
+
+class WithLists(Verb):
     """A verb whose list options take several values each."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

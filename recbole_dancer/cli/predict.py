@@ -10,7 +10,7 @@ from recbole_dancer.cli.printing import stdout
 from recbole_dancer.files.csv_output import write_csv
 
 
-@click.command("predict")
+@click.command("predict", cls=options.Verb)
 @click.argument("model_dir")
 @click.argument("pairs_file")
 @click.option("--sd", is_flag=True, help="Add BayesTMTF's predictive standard deviation.")

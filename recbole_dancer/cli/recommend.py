@@ -10,7 +10,7 @@ from recbole_dancer.cli.printing import stdout
 from recbole_dancer.files.csv_output import write_csv
 
 
-@click.command("recommend")
+@click.command("recommend", cls=options.Verb)
 @click.argument("model_dir")
 @click.option("--user", "users", multiple=True, metavar="ID", help="May be repeated.")
 @click.option("--all", "everyone", is_flag=True, help="Every user in the model's log.")
@@ -19,7 +19,7 @@ from recbole_dancer.files.csv_output import write_csv
     "-k", type=click.IntRange(min=1), default=10, show_default=True, help="Items per user."
 )
 @click.option("--items", metavar="FILE", help="An item file; adds a title column.")
-@click.option("--encoding", default="utf-8", metavar="NAME", help="Of the item files.")
+@click.option("--encoding", metavar="NAME", help="Of the item files; UTF-8 by default.")
 @click.option("--history", metavar="LIST", help="A new or known user's latest items, oldest first.")
 @click.option("--among", metavar="FILE", help="Offer only these items.")
 @click.option("--exclude", metavar="FILE", help="Never offer these items.")
@@ -29,7 +29,9 @@ from recbole_dancer.files.csv_output import write_csv
 @click.option(
     "--repeats/--no-repeats", default=None, help="By default, as the model was evaluated."
 )
-@click.option("--similar-to", metavar="ITEM", help="Items like this one, for no user.")
+@click.option(
+    "--similar-to", multiple=True, metavar="ITEM", help="Items like this one, for no user."
+)
 @click.option("--explore", type=click.IntRange(min=0), default=0, help="Places drawn at random.")
 @click.option("--seed", type=click.IntRange(min=0), help="Of that draw; a new one by default.")
 @options.own_class
@@ -40,31 +42,32 @@ def command(
     at: str | None,
     k: int,
     items: str | None,
-    encoding: str,
+    encoding: str | None,
     own_class: str | None,
     among: str | None,
     exclude: str | None,
     where: tuple[str, ...],
-    similar_to: str | None,
+    similar_to: tuple[str, ...],
     **personal: Any,
 ) -> None:
     """Print the top items that exist at a date, as CSV.
 
     If a user had no training rows, a `known` column says so.
     """
-    from recbole_dancer.files.reading import read_ids, read_titles
+    from recbole_dancer.files.reading import read_titles
+    from recbole_dancer.serving.queries import items_in
 
     has_history = personal["history"] is not None
-    if [bool(users) or has_history, everyone, similar_to is not None].count(True) != 1:
+    if [bool(users) or has_history, everyone, bool(similar_to)].count(True) != 1:
         raise click.UsageError("Give either --user or --all; or --history, or --similar-to.")
-    if similar_to is not None and (personal["explore"] or personal["repeats"] is not None):
+    if similar_to and (personal["explore"] or personal["repeats"] is not None):
         raise click.UsageError("--explore and --repeats are for a user's list, not --similar-to.")
-    files = {"among": among, "exclude": exclude}
-    filters: dict[str, Any] = {key: read_ids(file, encoding) for key, file in files.items() if file}
+    files = options.given({"among": among, "exclude": exclude})
+    filters: dict[str, Any] = {key: items_in(file, encoding) for key, file in files.items()}
     filters["where"] = _conditions(where)
     model, asked = api.load(model_dir, own_class), users or ([""] if has_history else None)
-    titles = read_titles(items, encoding) if items else None
-    if similar_to is not None:
+    titles = None if items is None else read_titles(items, encoding)
+    if similar_to:
         write_csv(model.similar(similar_to, k, at, titles, **filters), stdout())
         return
     hidden = ["known"] if model.knows(asked) else []

@@ -73,7 +73,7 @@ def command(
 
     source, overrides = DataSource.among(options.given(keywords))
     given = merge_settings(config_files, overrides)
-    titles = read_titles(items, source.options.encoding) if items else {}
+    titles = read_titles(items, source.options.catalogue_encoding) if items else {}
     tables = table or (study.TABLES[2:] if simulated or authors_settings else study.TABLES)
     plan = study.Plan(tables, seeds, trials, titles, simulated, authors_settings)
     with (

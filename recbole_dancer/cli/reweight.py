@@ -21,6 +21,7 @@ from recbole_dancer.cli.printing import show
 )
 @options.reading
 @options.events
+@options.screening
 @options.output
 def command(**keywords: Any) -> None:
     """Fit item weights that restore the item distribution of an earlier date."""

@@ -116,28 +116,27 @@ def _announce(log: Log, first: Floats, unit: str, bins: tuple[float, ...]) -> No
     if log.time is None:
         logger.info("The log has no times, so there is one period and age plays no part.")
         return
-    _warn_of_doubtful_births(log, log.time, first)
+    if log.release is not None:
+        undated, premature = np.isnan(log.release) & np.isfinite(first), log.release > first
+        if undated.any() or premature.any():
+            logger.info(
+                "Items without a release date (%d), or used before theirs (%d), are born at their "
+                "first interaction.", undated.sum(), premature.sum(),
+            )  # fmt: skip
     logger.info("Item ages in %ss, bins from %s.", unit, ", ".join(f"{b:g}" for b in bins))
 
 
-def _warn_of_doubtful_births(log: Log, time: Floats, first: Floats) -> None:
-    if log.release is None:
-        start, end = time.min(), time.max()
-        early = float(np.mean(first[np.isfinite(first)] < start + 0.05 * (end - start)))
-        if early > 0.5:
-            logger.warning(
-                "%.0f%% of items first appear in the first twentieth of the log, so they are "
-                "probably older than it and their ages are cut off. If you have release dates, "
-                "name their field with birth_field.",
-                100 * early,
-            )
+def warn_of_cut_off_ages(log: Log) -> None:
+    """For a study whose models or findings use the age bins."""
+    if log.time is None or log.release is not None:
         return
-    used = np.isfinite(first)
-    undated, premature = np.isnan(log.release) & used, log.release > first
-    if undated.any() or premature.any():
+    first, (start, end) = (
+        earliest(log.item, log.time, log.n_items),
+        (log.time.min(), log.time.max()),
+    )
+    if (early := np.mean(first[np.isfinite(first)] < start + 0.05 * (end - start))) > 0.5:
         logger.warning(
-            "Items without a release date (%d), or used before theirs (%d), are born at their "
-            "first interaction.",
-            undated.sum(),
-            premature.sum(),
-        )
+            "%.0f%% of items first appear in the first twentieth of the log, so they are probably "
+            "older than it and their ages are cut off. If you have release dates, pass them in a "
+            "--catalogue, or name their field with birth_field.", 100 * early,
+        )  # fmt: skip

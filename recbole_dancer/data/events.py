@@ -1,6 +1,6 @@
 """Who chose what, in order of time and with every repeat: what the makers of lists learn from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.ages import times
+from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.log import Log
 
 
@@ -18,17 +19,20 @@ class Events:
 
     user: Ints
     item: Ints
-    time: Floats
+    time: Floats  # as `clock` shows it
     n_users: int
     n_items: int
     weight: Floats | None = None  # of each event's kind
     quantity: Floats | None = None
+    clock: Clock = field(default_factory=Clock)
 
     @classmethod
     def of(cls, log: Log) -> "Events":
         log = log.take(np.argsort(times(log), kind="stable"))
         shape = log.n_users + 1, log.n_items + 1
-        return cls(log.user + 1, log.item + 1, times(log), *shape, log.weight, log.quantity)
+        clock = Clock.of(times(log))
+        time = clock.reading(times(log))
+        return cls(log.user + 1, log.item + 1, time, *shape, log.weight, log.quantity, clock)
 
     def __len__(self) -> int:
         return len(self.user)

@@ -1,6 +1,5 @@
 """What is known of items or users apart from the log: a catalogue, or users' features."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ from typing import Any, Literal
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.words import words_of
 
 Kind = Literal["category", "number", "date", "text"]
 
 _NUMBER_BINS = 8
-_WORD = re.compile(r"[^\W\d_]{2,}")
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,18 @@ class Feature:
     kind: Kind
     values: list[Any]
 
+    @property
+    def is_filled(self) -> bool:
+        return any(value not in (None, "", []) for value in self.values)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in ("number", "date")
+
     def tokens(self) -> list[list[str]]:
         """Each id's categories, words, or range of numbers."""
         if self.kind == "text":
-            return [list(dict.fromkeys(_WORD.findall(text.casefold()))) for text in self.values]
+            return [list(dict.fromkeys(words_of(text))) for text in self.values]
         if self.kind == "category":
             return [list(dict.fromkeys(name.casefold() for name in own)) for own in self.values]
         numbers = np.array(self.values, float)

@@ -3,11 +3,20 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask, Texts
+
+
+class KindCount(NamedTuple):
+    """How many rows a kind of event has, and the times of the first and the last."""
+
+    rows: int
+    first: float
+    last: float
 
 
 @dataclass(frozen=True)

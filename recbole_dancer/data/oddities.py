@@ -1,78 +1,71 @@
-"""What no sound log has: a time far from all others, a placeholder id, a test row in training."""
+"""What a sound log seldom has: an id with most of the rows, or a test row in training."""
 
 import logging
-from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.arrays import Floats, Ints, Texts
+from recbole_dancer.arrays import Floats, Ints, Mask, Texts
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
-from recbole_dancer.durations import SECONDS, in_words
+from recbole_dancer.errors import LogError
 
 logger = logging.getLogger(__name__)
 
-_FEWEST_ROWS, _ROWS_PER_STRAY = 50, 200
+_FEW_ROWS = 20  # a smaller test file is a probe of the model, and no estimate of its error
 _OFF_SCALE = 0.1  # of a file's ratings
-_PLACEHOLDERS = {"na", "n/a", "nan", "null", "none", "nil", "-", "-1", "\\n", "(not set)", "(none)"}
-_PLACEHOLDERS |= {"unknown", "undefined", "anonymous", "guest", "(other)", "missing", "not set"}
 
 
-def without_strays(time: Floats, locate: Callable[[int], str]) -> Floats:
-    """A few times far beyond the rest would set the age bins, the windows and the present.
+def check_ready_made(log: Log, part: Ints) -> Mask:
+    """Return the held-out rows that are copies of an earlier file's, and so cannot test a model.
 
-    Far is more than a year, and more than the rest span. They move to the log's nearer end.
+    Without times a pair may have come twice, so only a file of mostly such rows is refused.
     """
-    known = time[~np.isnan(time)]
-    if len(known) < _FEWEST_ROWS:
-        return time
-    few = max(1, len(known) // _ROWS_PER_STRAY)
-    known.partition([few, -1 - few])
-    reach = max(known[-1 - few] - known[few], SECONDS["year"])
-    stray = (time < known[few] - reach) | (time > known[-1 - few] + reach)
-    if not stray.any():
-        return time
-    moved, row = time.clip(np.nanmin(time[~stray]), np.nanmax(time[~stray])), int(stray.argmax())
-    logger.warning(
-        "%s: the time, in %s, is %s away from the rest (rows like it: %d). The row is kept, and "
-        "dated at the log's nearer end. Correct it if it is a mistake or a placeholder.",
-        *(locate(row), np.datetime64(int(time[row]), "s").astype("datetime64[Y]")),
-        *(in_words(abs(time[row] - moved[row])), stray.sum()),
-    )
-    return moved
-
-
-def warn_of_ready_made(log: Log, part: Ints) -> None:
-    """Of files whose held-out rows repeat an earlier file's, or have nothing to do with it."""
     minute = times(log) // 60  # a spreadsheet saves times without their seconds
     rows = {"user": log.user, "item": log.item, "time": minute}
     key = pd.Index(pd.util.hash_pandas_object(pd.DataFrame(rows), index=False))
+    copies, is_dated = np.zeros(len(log), bool), log.time is not None
     for own, name in ((Part.VALID, "validation"), (Part.TEST, "test")):
         held, earlier = part == own, part < own
         if not held.any():
             continue
-        if shared := key[held].isin(key[earlier]).sum():
-            logger.warning(
-                "%s of the %s %s rows are in the training or an earlier file too, which flatters "
-                "a model that recalls them.", f"{shared:,}", f"{held.sum():,}", name,
-            )  # fmt: skip
+        if (shared := key[held].isin(key[earlier])).any():
+            problem = (
+                f"{shared.sum():,} of the {held.sum():,} {name} rows are in the training or an "
+                "earlier file too, which flatters a model that recalls them."
+            )
+            is_most = shared.mean() > 0.5
+            if is_most and held.sum() >= _FEW_ROWS and (is_dated or log.rating is not None):
+                raise LogError(f"{problem} Remove them from one of the files.")
+            copies[held] = shared & (is_dated and not is_most)
+            remedy = "They are not scored." if copies[held].any() else "Remove any that are copies."
+            logger.warning("%s %s", problem, remedy)
         for role, codes in (("user", log.user), ("item", log.item)):
             if not np.isin(codes[held], codes[earlier]).any():
                 logger.warning(
                     "No %s of the %s rows is in an earlier file. Are ids spelt alike?", role, name
                 )
         if log.rating is not None:
-            low, high = log.rating[earlier].min(), log.rating[earlier].max()
-            if np.mean((log.rating[held] < low) | (log.rating[held] > high)) > _OFF_SCALE:
-                logger.warning(
-                    "The %s ratings run from %g to %g, and the earlier ones from %g to %g.",
-                    *(name, log.rating[held].min(), log.rating[held].max(), low, high),
-                )
+            _check_same_scale(log.rating[held], log.rating[earlier], name)
+    return copies
 
 
-def warn_of_placeholders(log: Log) -> None:
+def _check_same_scale(held: Floats, earlier: Floats, name: str) -> None:
+    """Ratings of randomly shown items may lie lower than those that users chose to give."""
+    low, high = earlier.min(), earlier.max()
+    is_off = (held > high + (high - low) / 2) | (held < low - (high - low))
+    is_shrunk = (
+        len(np.unique(held)) > 3 and np.ptp(held) < (high - low) / 2 and held.max() <= high / 2
+    )
+    if high > low and (is_off.mean() > _OFF_SCALE or is_shrunk):
+        raise LogError(
+            f"The {name} ratings run from {held.min():g} to {held.max():g}, and the earlier ones "
+            f"from {low:g} to {high:g}. Put all files on one scale."
+        )
+
+
+def warn_of_dominant_ids(log: Log) -> None:
     _warn_if_one_dominates("user", log.user, log.user_ids, log.item, log.n_items)
     _warn_if_one_dominates("item", log.item, log.item_ids, log.user, log.n_users)
 
@@ -84,8 +77,7 @@ def _warn_if_one_dominates(role: str, own: Ints, ids: Texts, other: Ints, n_othe
     top, (second, first) = counts.argmax(), np.sort(counts)[-2:]
     is_huge = first >= max(3 * second, 0.05 * len(own), 20)
     is_everywhere = first >= 1.5 * second and len(np.unique(other[own == top])) >= 0.95 * n_others
-    is_named_so = first > second and ids[top].casefold() in _PLACEHOLDERS
-    if is_huge or is_named_so or (is_everywhere and role == "item"):
+    if is_huge or (is_everywhere and role == "item"):
         logger.warning(
             "The %s %r has %.0f%% of the rows, %.1f times as many as the next. If it is a "
             "placeholder or a robot, leave it out: empty its cells, or set "

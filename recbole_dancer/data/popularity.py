@@ -1,5 +1,7 @@
 """Recent popularity: each item's users, counted for less the longer ago they came."""
 
+from typing import Any
+
 import numpy as np
 
 from recbole_dancer.arrays import Floats
@@ -33,6 +35,11 @@ def decayed_counts(events: Events, half_life: float, moments: Floats) -> Floats:
 def moments_of(events: Events) -> Floats:
     """Times at even shares of the events, up to the last, as of which a model can answer."""
     return np.unique(events.time[(np.arange(1, _MOMENTS + 1) * len(events) - 1) // _MOMENTS])
+
+
+def latest_snapshot(moments: Floats, time: Any) -> Any:
+    """Return the index of the latest moment at or before each time, or 0 if there is none."""
+    return (moments.searchsorted(time, "right") - 1).clip(0)
 
 
 def best_half_life(events: Events, horizon: float) -> float:

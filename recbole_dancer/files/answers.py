@@ -24,7 +24,7 @@ class Answers:
     locate: Callable[[int], str]
 
 
-def read_answers(source: Source, role: str, options: ReadOptions) -> Answers:
+def read_answers(source: Source, role: str, options: ReadOptions, encoding: str | None) -> Answers:
     """`role` is "rank" or "prediction". The log's names for users and items hold here too."""
     is_list = role == "rank"
     required = ("user", "rank", "item") if is_list else ("user", "item", "prediction")
@@ -32,7 +32,7 @@ def read_answers(source: Source, role: str, options: ReadOptions) -> Answers:
     wanted = Wanted(
         required, ("window",) if is_list else ("time",), preferred=preferred, quiet=True
     )
-    table = read_table(source, wanted, options.encoding)
+    table = read_table(source, wanted, encoding, f"--{'list' if is_list else role}s-encoding")
     if (headers := blank_repeated_headers(table)).any():
         table = {role: own.without(headers) for role, own in table.items()}
     (user, user_ids), (item, item_ids) = encode_ids(table["user"]), encode_ids(table["item"])

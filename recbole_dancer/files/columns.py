@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -14,6 +14,7 @@ from recbole_dancer.files.headers import (
     is_known_header,
     is_time,
     plain_name,
+    words_in,
 )
 from recbole_dancer.files.options import NO_COLUMN, ReadOptions
 
@@ -22,7 +23,12 @@ logger = logging.getLogger(__name__)
 
 OTHER = "column "  # before the role of a column that is read for whatever it holds
 
-_POSITION_NAMES = ("user", "item", "rating", "timestamp", "propensity", "event", "quantity", "-")
+_POSITION_NAMES = (
+    *("user", "item", "rating", "timestamp", "propensity", "event", "quantity", "click", "-"),
+)
+_MAY_BE_TIMES = re.compile(r"date|time|stamp|\b(day|when|at|on|dt|created|updated)\b")
+# Beside one of these, a column called `score` is a recommender's, and no rating.
+_OF_LISTS = {"rank", "position", "random", "known", *HEADERS["click"]}
 _DATE_OR_CLOCK = re.compile(r"(.*)(?:date|time)")
 
 
@@ -37,9 +43,13 @@ class Wanted:
     preferred: dict[str, str | None] = field(default_factory=dict)  # role -> header, if present
     others: bool = False  # whether the remaining columns are read too
     quiet: bool = False
+    is_log: bool = False
+    keys: Mapping[str, str | None] = field(default_factory=dict)  # from `key=value` folders
 
     @classmethod
-    def from_options(cls, options: ReadOptions, optional: tuple[str, ...]) -> "Wanted":
+    def from_options(
+        cls, options: ReadOptions, optional: tuple[str, ...], is_log: bool = False
+    ) -> "Wanted":
         required = ("user", "item")
         headers = {role: getattr(options, f"{role}_column", None) for role in required + optional}
         named = {role: header for role, header in headers.items() if header is not None}
@@ -49,26 +59,68 @@ class Wanted:
         named = {role: header for role, header in named.items() if role not in unwanted}
         optional = tuple(role for role in optional if role not in unwanted)
         positions = None if options.columns is None else _parse_positions(options.columns)
-        return cls(required, optional, named, positions, dict(options.usual_columns or {}))
+        usual: dict[str, str | None] = {**(options.usual_columns or {})}
+        return cls(required, optional, named, positions, usual, is_log=is_log)
 
     def is_header(self, cells: Sequence[str]) -> bool:
-        return all(self._candidates(role, cells) for role in self.required)
+        in_file = [role for role in self.required if role not in self.keyed] or self.required
+        return all(self._candidates(role, cells) for role in in_file)
+
+    @property
+    def keyed(self) -> dict[str, str]:
+        """The folders' key for each role that has one. A file's own column comes before it."""
+        keys, roles = list(self.keys), self.required + self.optional
+        found = {role: keys[own[0]] for role in roles if (own := self._candidates(role, keys))}
+        return found | {
+            OTHER + key: key for key in keys if self.others and key not in found.values()
+        }
 
     def in_header(self, header: Sequence[str], source: str) -> dict[str, int]:
         """The position of each role that is present."""
         found = self._by_position(self.positions or (), len(header), source)
-        found |= {role: self._only(role, header, source) for role in self.named}
+        for role in self.named:
+            if role not in self.keyed or self._candidates(role, header):
+                found[role] = self._only(role, header, source)
         if self.positions is None:
             for role in self.required + self.optional:
                 free = ["" if i in found.values() else cell for i, cell in enumerate(header)]
                 if role not in found and self._candidates(role, free):
                     found[role] = self._only(role, free, source)
+        if self.others and self.required[0] not in found | self.keyed:
+            # The log's ids will show whether this is the column.
+            found = {role: n for role, n in found.items() if n} | {self.required[0]: 0}
         self._check(found, header, source)
         if "time" in found:
             found |= self._date_and_clock(found["time"], header)
         if not self.quiet and not self.others:
             self._announce(found, header, source)
+        if self.is_log and self.positions is None:
+            self._refuse_bare_lists(found, header, source)
+            found |= self._may_be_times(found, header)
         return found | self._others(found, header)
+
+    def _refuse_bare_lists(self, found: dict[str, int], header: Sequence[str], source: str) -> None:
+        outcomes = {"rating", "click", "event", "quantity"} & (found | self.keyed).keys()
+        is_lists = {"rank", "score"} <= {*map(plain_name, header)}
+        if is_lists and "rating" in self.optional and not outcomes:
+            raise LogError(
+                f"{source} holds recommended lists, and no column that says what users did with "
+                "them. Name one with --click-column or --rating-column. If every row was clicked, "
+                "pass --rating-column none."
+            )
+
+    def _may_be_times(self, found: dict[str, int], header: Sequence[str]) -> dict[str, int]:
+        """The columns to look into, before a log is taken to have no times."""
+        if "time" not in self.optional or "time" in found | self.keyed:
+            return {}
+        return {
+            OTHER + cell: n
+            for n, cell in enumerate(header)
+            if n not in found.values()
+            and _MAY_BE_TIMES.search(words_in(cell))
+            and plain_name(cell).removesuffix("date") != "birth"
+            and not plain_name(cell).startswith(("release", "launch", "publi"))
+        }
 
     def _date_and_clock(self, position: int, header: Sequence[str]) -> dict[str, int]:
         """Of a pair such as `order_date` and `order_time`."""
@@ -94,9 +146,9 @@ class Wanted:
         return {OTHER + name: n for n, name in left.items() if name}
 
     def without_header(self, first_row: Sequence[str], source: str) -> dict[str, int]:
-        for role, header in self.named.items():
+        for role in self.named.keys() - self.keyed.keys():
             raise LogError(
-                f"{source} has no header, so {_option(role)} cannot find {header!r}. "
+                f"{source} has no header, so {_option(role)} cannot find {self.named[role]!r}. "
                 "Add a header, or name the columns by position with --columns."
             )
         roles = self.positions or self._usual_order(first_row, source)
@@ -141,8 +193,11 @@ class Wanted:
         if role == self.required[0] and {"user", "item"} - {*self.required}:
             # In a list of items or of users it can be nothing else, where `artist` can.
             names = sorted([*names, "id"], key=lambda name: name in VAGUE_HEADERS)
-        names = [plain_name(self.preferred.get(role) or ""), *names]
         plain = [plain_name(cell) for cell in header]
+        if role == "rating" and role not in self.named and _OF_LISTS.intersection(plain):
+            names = [name for name in names if name != "score"]
+        if role not in self.named:
+            names = [plain_name(self.preferred.get(role) or ""), *names]
         best = next(
             (cell for name in names for cell in plain if cell and fnmatchcase(cell, name)), None
         )
@@ -162,7 +217,7 @@ class Wanted:
 
     def _check(self, found: dict[str, int], cells: Sequence[str], source: str) -> None:
         for role in self.required:
-            if role not in found:
+            if role not in found | self.keyed:
                 remedy = (
                     f"Name it with {_option(role)}, or by position with --columns."
                     if self.required == ("user", "item")
@@ -180,18 +235,30 @@ class Wanted:
         mapping = ", ".join(
             f"{role} = {header[found[role]]!r}" for role in sorted(found, key=found.__getitem__)
         )
+        mapping += "".join(
+            f", {role} = the folders' {key!r}"
+            for role, key in self.keyed.items()
+            if role not in found
+        )
         unread = [cell for i, cell in enumerate(header) if cell and i not in found.values()]
         logger.info("%s: %s%s.", source, mapping, f"; other: {_listed(unread)}" if unread else "")
-        dated = [cell for cell in unread if re.search("date|time", plain_name(cell))]
-        unknown = [cell for cell in unread if not is_known_header(cell)]
-        for role, likely in (("rating", unknown), ("time", dated or unknown)):
-            if role == "rating" and found.keys() & {"event", "quantity"}:
-                continue  # a shop's log seldom has one
-            if likely and role in self.optional and role not in found and not self.positions:
-                logger.warning(
-                    "%s has no %s column. If it is among %s, name it with %s.",
-                    *(source, role, _listed(likely), _option(role)),
-                )
+        absent = set(self.optional) - (found | self.keyed).keys()
+        hints = {"time": "times"}
+        if not (found | self.keyed).keys() & {"rating", "click", "event", "quantity"}:
+            hints |= {
+                "rating": "ratings",
+                "quantity": "counts, as of plays",
+                "click": "clicks as 0 and 1",
+            }
+        options = [f"{_option(role)} for {what}" for role, what in hints.items() if role in absent]
+        unknown = [
+            cell for cell in unread if not (is_known_header(cell) or plain_name(cell) in _OF_LISTS)
+        ]
+        if options and unknown and not self.positions:
+            logger.warning(
+                "%s has columns that are not read: %s. To use one, name it with %s.",
+                *(source, _listed(unknown), "; ".join(options)),
+            )
 
 
 def _parse_positions(text: str) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Dates written as text, in Unix seconds."""
 
 import logging
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -71,35 +72,36 @@ def date_seconds(column: Column, order: DateOrder | None) -> Floats:
 
 
 def _put_year_first(column: Column, order: DateOrder | None) -> pa.ChunkedArray:
-    if order not in (None, "dmy", "mdy"):
-        raise SettingsError(f"Unknown --date-order {order!r}. Choose dmy or mdy.")
+    if order not in (None, *get_args(DateOrder)):
+        raise SettingsError(f"Unknown --date-order {order!r}. Choose dmy, mdy or ymd.")
     if not matches(column.values, _YEAR_LAST).any():
         return column.values
     parts = pc.extract_regex(column.values.cast(pa.string()), _YEAR_LAST)
     a, b, year, clock = (pc.struct_field(parts, name) for name in ("a", "b", "year", "clock"))
     first, second = (part.cast(pa.float64()).to_numpy() for part in (a, b))
-    if not order and np.nanmax(second) <= 12 and _fits_year_first(first, year):
-        logger.warning(
-            "%s is read with its year last. If that comes first, write it with four digits.",
-            column.describe_first(~np.isnan(first)),
+    last = year.cast(pa.float64()).to_numpy()
+    if not order and _fits_year_first(first, second, last):
+        column.refuse(
+            ~np.isnan(first),
+            "may have its year first or last. Pass --date-order ymd, or --date-order dmy.",
         )
     order = order or _evident_order(column, first, second)
     column.refuse(
-        (second if order == "dmy" else first) > 12,
+        ((first if order == "mdy" else second) > 12) | ((last > 31) & (order == "ymd")),
         f"is not in {order} order. Check --date-order, and write all dates one way.",
     )
-    day, month = (pc.utf8_lpad(part, 2, "0") for part in ((a, b) if order == "dmy" else (b, a)))
+    ordered = {"dmy": (year, b, a), "mdy": (year, a, b), "ymd": (a, b, year)}[order]
+    year, month, day = (pc.utf8_lpad(part, 2, "0") for part in ordered)
     year = pc.replace_substring_regex(year, r"^(69|[7-9]\d)$", r"19\1")  # as strptime's %y
     year = pc.replace_substring_regex(year, r"^(\d\d)$", r"20\1")
     dates = pc.binary_join_element_wise(year, "-", month, "-", day, clock, "")
     return pc.coalesce(dates, column.values.cast(pa.string()))
 
 
-def _fits_year_first(first: Floats, last: pa.ChunkedArray) -> bool:
-    """As in 21/03/04: the supposed years run through a month, and the supposed days do not."""
-    days = last.cast(pa.float64()).to_numpy()
-    distinct = [len(np.unique(part[~np.isnan(part)])) for part in (first, days)]
-    return bool(np.nanmax(days) <= 31) and distinct[0] < distinct[1]
+def _fits_year_first(first: Floats, second: Floats, last: Floats) -> bool:
+    """As in 21/03/04 and 21/03/17, which lie days apart that way and years apart the other."""
+    first_span, last_span = (np.nanmax(part) - np.nanmin(part) for part in (first, last))
+    return bool(np.nanmax(second) <= 12 and np.nanmax(last) <= 31 and first_span < last_span)
 
 
 def _evident_order(column: Column, first: Floats, second: Floats) -> DateOrder:

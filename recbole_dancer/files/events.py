@@ -2,19 +2,32 @@
 
 import logging
 import math
+import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from recbole_dancer.arrays import Floats
+from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.log import KindCount
 from recbole_dancer.errors import LogError, SettingsError, likely_meant
+from recbole_dancer.files.headers import words_in
 from recbole_dancer.files.ids import encode_ids
 from recbole_dancer.files.table import Column
 
 logger = logging.getLogger(__name__)
 
 _MAX_WEIGHT = 1e6
-_NAMED_KINDS = 8
+_NAMED_KINDS, _COUNTED_KINDS = 12, 100
+_RATINGS = {"rating", "rate", "rated", "review"}
+# Words that show an item to have been turned down, taken back, or only shown.
+_NO_PICK = re.compile(
+    r"\b(refund|return|cancel|remov|delet|reject|declin|dismiss|dislik|down ?vot|thumbs? ?down"
+    r"|skip|hid(e|den)|block|mute|report|flag|spam|abandon|charge ?back|negative|hate|ignor"
+    r"|un ?(lik|fav|follow|sub|sav|star|book|pin|watch|wish|click|install)"
+    r"|impression|shown|display|expos|served|(not?|non) |swipe left)"
+)
 
 
 def parse_events(events: str | Mapping[str, float] | Iterable[str]) -> dict[str, float]:
@@ -43,24 +56,61 @@ def parse_events(events: str | Mapping[str, float] | Iterable[str]) -> dict[str,
     return weights
 
 
-def event_weights(column: Column, weights: Mapping[str, float] | None) -> Floats | None:
-    """For each row: 0 for a kind that does not count, NaN for an empty cell. The least is 1."""
-    codes, names = encode_ids(column)
-    kinds = [name.casefold() for name in names]
-    listed = ", ".join(repr(name[:30]) for name in names[:_NAMED_KINDS])
-    listed += ", ..." * (len(names) > _NAMED_KINDS)
-    if weights is None:
-        if len(set(kinds)) > 1 and not set(kinds) <= {"0", "1"}:
+@dataclass(frozen=True)
+class EventKinds:
+    """Each row's kind of event. Case does not matter, so the names are in lower case."""
+
+    codes: Ints  # positions in `names`; -1 for an empty cell
+    names: list[str]
+
+    @classmethod
+    def of(cls, column: Column) -> "EventKinds":
+        codes, typed = encode_ids(column)
+        places, names = pd.factorize(np.array([name.casefold() for name in typed], object))
+        return cls(np.r_[places, -1].astype(np.int32)[codes], list(names))
+
+    def among(self, names: Iterable[str]) -> Mask:
+        return np.isin(self.codes, [self.names.index(n) for n in names if n in self.names])
+
+    @property
+    def is_rating(self) -> Mask:
+        return self.among(_RATINGS)
+
+    def weights(self, given: Mapping[str, float]) -> Floats:
+        """Return 0 for a kind that does not count, and NaN for an empty cell. The least is 1."""
+        missing = [name for name in given if name not in self.names]
+        for name in missing:
+            problem = f"--events names {name!r}, but the log's events are {self._listed}."
+            if likely_meant(name, set(self.names) - given.keys()) or len(missing) == len(given):
+                raise LogError(problem)
+            logger.warning("%s Check its spelling.", problem)
+        least = min(weight for weight in given.values() if weight)
+        return np.array([*(given.get(name, 0) / least for name in self.names), np.nan])[self.codes]
+
+    def check_all_are_picks(self, typed: Column) -> None:
+        """Refuse to count every kind alike if some say that the user did not want the item."""
+        words = {name.casefold(): words_in(name) for name in encode_ids(typed)[1][:_COUNTED_KINDS]}
+        if others := [name for name, own in words.items() if _NO_PICK.search(own)]:
+            picks = [name for name in words if name not in others][:_NAMED_KINDS] or ["purchase"]
+            raise LogError(
+                f"The log's events are {self._listed}, and {others[0]!r} does not show that a user "
+                f'wanted the item. Name the kinds that do, as in --events "{",".join(picks)}". '
+                "A kind with the weight 0, as in dislike=0, bars its item for that user."
+            )
+        if len(self.names) > 1:
             logger.warning(
                 "Every kind of event counts alike: %s. To choose and weigh them, pass --events, "
-                "as in view=1,purchase=5.", listed,
+                "as in view=1,purchase=5.", self._listed,
             )  # fmt: skip
-        return None
-    missing = [name for name in weights if name not in kinds]
-    for name in missing:
-        meant = likely_meant(name, set(kinds) - weights.keys())
-        if meant or len(missing) == len(weights):
-            raise LogError(f"--events names {name!r}, but the log's events are {listed}.")
-        logger.warning("--events names %r, which no row is. The log has %s.", name, listed)
-    least = min(weight for weight in weights.values() if weight)
-    return np.array([*(weights.get(kind, 0) / least for kind in kinds), np.nan])[codes]
+
+    def counts(self, time: Floats | None) -> dict[str, KindCount]:
+        """Return how many rows the commonest kinds have, and when."""
+        times = pd.Series(np.zeros(len(self.codes)) if time is None else time, copy=False)
+        table = times.groupby(self.codes).agg(["count", "min", "max"]).drop(-1, errors="ignore")
+        rows = table.dropna().nlargest(_COUNTED_KINDS, "count").itertuples()
+        return {self.names[code]: KindCount(*figures) for code, *figures in rows}
+
+    @property
+    def _listed(self) -> str:
+        listed = ", ".join(repr(name[:30]) for name in self.names[:_NAMED_KINDS])
+        return listed + ", ..." * (len(self.names) > _NAMED_KINDS)

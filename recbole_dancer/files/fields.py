@@ -1,6 +1,7 @@
 """What each field of a log may hold. An empty cell comes out as NaN."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from recbole_dancer.arrays import Floats
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import LogError
 from recbole_dancer.files.headers import is_time
+from recbole_dancer.files.ids import as_texts
 from recbole_dancer.files.numbers import is_empty, to_numbers, unread_cells
 from recbole_dancer.files.options import DateOrder, ReadOptions
 from recbole_dancer.files.table import Column, matches
@@ -18,7 +20,11 @@ from recbole_dancer.files.times import release_times
 
 logger = logging.getLogger(__name__)
 
+_CELLS_TO_JUDGE_BY = 100
 _LEAST_PROPENSITY = 1e-30  # weights are kept in single precision
+_FLAGS = dict.fromkeys(("0", "false", "no", "f", "n"), 0) | dict.fromkeys(
+    ("1", "true", "yes", "t", "y"), 1
+)
 
 
 def with_clock(dates: Column, clock: Column, is_chosen: bool) -> Column:
@@ -33,28 +39,42 @@ def with_clock(dates: Column, clock: Column, is_chosen: bool) -> Column:
     return dates.holding(pc.if_else(is_empty(dates), None, joined))
 
 
+def refuse_unnamed_times(column: Column) -> None:
+    """Refuse a column of dates in a log that would otherwise be read without times."""
+    head = column.holding(column.values[:_CELLS_TO_JUDGE_BY])
+    filled = as_texts(head)[~is_empty(head)]
+    if len(filled) and all(map(is_time, filled)):
+        raise LogError(
+            f"{column.locate(0)}: the log has no known time column, but {column.header!r} holds "
+            f'dates. If they say when each row happened, pass --time-column "{column.header}"; '
+            "otherwise pass --time-column none."
+        )
+
+
 def to_ratings(column: Column) -> Floats:
     ratings = to_numbers(column)
     remedy = "Correct it, or choose another column with --rating-column or --columns."
     column.refuse(unread_cells(column, ratings), f"is not a finite number. {remedy}")
-    _warn_of_outliers(column, ratings)
     return ratings
 
 
-def _warn_of_outliers(column: Column, ratings: Floats) -> None:
-    """A rating is far out if it lies many times the scale's length beyond the usual ones."""
-    sample = ratings[:: 1 + len(ratings) // 1_000_000]
-    if not len(sample := sample[~np.isnan(sample)]):
-        return
-    low = float(np.quantile(sample, 0.05, method="higher"))
-    high = float(np.quantile(sample, 0.95, method="lower"))
-    reach = 5 * max(high - low, abs(low), abs(high), 1)
-    if (far := (ratings < low - reach) | (ratings > high + reach)).any():
-        logger.warning(
-            "%s is far from most, which lie from %g to %g (rows like it: %d). It is kept, and "
-            "can dominate a squared error; correct it if it is a mistake or a placeholder.",
-            *(column.describe_first(far), low, high, far.sum()),
-        )
+def are_flags(names: Iterable[str]) -> bool:
+    """Whether these values, in lower case, say only yes and no."""
+    return {*names} <= _FLAGS.keys()
+
+
+def to_clicks(column: Column) -> Floats:
+    """Return 1 for a yes or a number above 0, and 0 for a no, any other number or an empty cell."""
+    values = to_numbers(column)
+    if column.is_text and np.isnan(values).any():
+        words = pc.utf8_lower(pc.utf8_trim_whitespace(column.values))
+        places = pc.index_in(words, pa.array([*_FLAGS])).fill_null(-1).to_numpy()
+        values = np.where(places < 0, values, np.array([*_FLAGS.values()])[places])
+    column.refuse(
+        unread_cells(column, values),
+        "is neither a yes nor a no. Write 1 or 0, or pass --click-column none.",
+    )
+    return (values > 0).astype(float)
 
 
 def to_propensities(column: Column) -> Floats:
@@ -65,12 +85,10 @@ def to_propensities(column: Column) -> Floats:
     return values
 
 
-def to_quantities(column: Column, is_chosen: bool) -> Floats | None:
+def to_quantities(column: Column) -> Floats:
     """An empty cell, as a view has, is 1."""
     values = to_numbers(column)
-    if (unread := unread_cells(column, values)).any() and not is_chosen:
-        logger.warning("%s is no number, so no quantity is read.", column.describe_first(unread))
-        return None
+    unread = unread_cells(column, values)
     column.refuse(unread, "is not a finite number. Correct it, or pass --quantity-column none.")
     return np.nan_to_num(values, nan=1)
 

@@ -7,8 +7,10 @@ def _with_id(nouns: str) -> list[str]:
     return [noun + ending for ending in ("id", "") for noun in nouns.split()]
 
 
+_USERS = "user customer reviewer visitor member client account"
+_RARER_USERS = "person household shopper buyer subscriber reader listener viewer player session"
 _ITEMS = "item movie product article book song track video game film content news business"
-_ITEM_CODES = ("iid", "sku", "asin", "isbn", "stockcode", "productcode", "itemcode")
+_ITEM_CODES = ("iid", "sku", "asin", "parentasin", "isbn", "stockcode", "productcode", "itemcode")
 _DEEDS = "rating review event invoice order purchase transaction view click visit interaction"
 _UNITS = "timestamp datetime edat dat date"
 _RELEASES = "release released launch launched published publish publication created added"
@@ -16,7 +18,7 @@ _RELEASES = "release released launch launched published publish publication crea
 # Headers as `plain_name` leaves them. Where a file has several, the earliest here wins.
 # A * stands for any beginning.
 HEADERS = {
-    "user": [*_with_id("user customer reviewer visitor member client account"), "uid", "username"],
+    "user": [*_with_id(_USERS), "uid", "username", *_with_id(_RARER_USERS)],
     "item": [*_with_id(_ITEMS + " artist anime recipe"), *_ITEM_CODES, "itemname"],
     "rating": [
         *("rating", "ratings", "userrating", "bookrating", "stars", "starrating"),
@@ -40,7 +42,12 @@ HEADERS = {
     "rank": ["rank", "position", "place"],
     "prediction": ["prediction", "predicted", "predictedrating", "pred", "est", "score"],
     "window": ["window"],
-    "quantity": ["quantity", "qty"],
+    "quantity": [
+        *("quantity", "qty", "playcount", "plays", "listencount", "listens"),
+        *("clickcount", "clicks", "count"),
+    ],
+    "click": ["click", "clicked", "isclick", "isclicked", "wasclicked", "label"],
+    "event_value": ["eventvalue"],
     "birth": [
         *(deed + unit for deed in _RELEASES.split() for unit in ("date", "at", "on", "", "year")),
         "year",
@@ -61,6 +68,11 @@ def plain_name(header: str) -> str:
     """`User ID`, `user_id:token` and `userId (hashed)` are all `userid`."""
     bare = re.sub(r":(token|float)(_seq)?$|\(.*\)|\[.*\]", "", header.strip().casefold())
     return re.sub(r"[\W_]", "", bare)
+
+
+def words_in(name: str) -> str:
+    """`RemoveFromCart` and `remove_from_cart` are both `remove from cart`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).casefold()
 
 
 def is_time(cell: str) -> bool:

@@ -1,12 +1,16 @@
 """What a user can say about how a log is to be read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias
 
 NO_COLUMN = "none"
+SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
+SECONDS_PER_UNIT |= {"d": 86_400, "w": 604_800}
+# These options are settings too, so that they also reach RecBole's atomic files.
+SETTINGS = ("keep_stray_times", "drop_incomplete")
 
-DateOrder: TypeAlias = Literal["dmy", "mdy"]
+DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 
 
 @dataclass(frozen=True)
@@ -14,29 +18,39 @@ class ReadOptions:
     """Whatever is left at None follows from the file."""
 
     columns: str | None = None  # by position, as "user,item,-,timestamp"
-    user_column: str | None = (
-        None  # by header; NO_COLUMN for an optional one that is not to be read
-    )
+    # By header, or NO_COLUMN for an optional one that is not to be read.
+    user_column: str | None = None
     item_column: str | None = None
     rating_column: str | None = None
     time_column: str | None = None
     birth_column: str | None = None
     event_column: str | None = None
     quantity_column: str | None = None
-    events: str | Mapping[str, float] | Sequence[str] | None = None  # as "view=1,purchase=5"
-    encoding: str = "utf-8"
-    date_order: DateOrder | None = None  # how to read 03/04/2021
+    click_column: str | None = None
+    propensity_column: str | None = None
     usual_columns: Mapping[str, str] | None = None  # role -> header, used where a file has it
 
+    events: str | Mapping[str, float] | Sequence[str] | None = None  # as "view=1,purchase=5"
+    date_order: DateOrder | None = None  # how to read 03/04/21
+    time_unit: str | None = None  # of times that are numbers
+    keep_stray_times: bool | None = None
+    drop_incomplete: bool | None = None
+
+    # Text is UTF-8 unless these say otherwise.
+    encoding: str | None = None
+    catalogue_encoding: str | None = None
+    user_features_encoding: str | None = None
+
     def to_reuse(self) -> dict[str, Any]:
-        """For a later log, which may lack a column that was named for this one."""
-        kept: dict[str, Any] = {
-            "events": self.events,
-            "usual_columns": dict(self.usual_columns or {}),
-        }
-        for role in ("user", "item", "rating", "time", "event", "quantity"):
-            if (header := getattr(self, f"{role}_column")) and header.lower() == NO_COLUMN:
-                kept[f"{role}_column"] = header
-            elif header:
-                kept["usual_columns"][role] = header
+        """Return the options for a later log, which may lack a column that was named here."""
+        given = {own.name: getattr(self, own.name) for own in fields(self)}
+        usual = dict(given.pop("usual_columns") or {})
+        kept: dict[str, Any] = {"usual_columns": usual}
+        for name, value in given.items():
+            if value is None or name in SETTINGS:
+                continue
+            if name.endswith("_column") and value.lower() != NO_COLUMN:
+                usual[name.removesuffix("_column")] = value
+            else:
+                kept[name] = value
         return kept

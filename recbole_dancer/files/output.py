@@ -6,8 +6,8 @@ import logging
 import math
 import os
 import shutil
-import tempfile
 import time
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,6 +27,7 @@ _STAGING, _LOCK = ".recbole-dancer-partial-", ".recbole-dancer.lock"
 # The folder of the earlier result's entries, until and after all of them have moved there.
 _REPLACING, _REPLACED = ".replacing", ".replaced"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0, 2.0)  # seconds
 
 
 @contextmanager
@@ -47,7 +48,7 @@ def output_folder(
                 for stale in folder.glob(f"{_STAGING}*"):  # left by a run that was killed
                     _settle(stale, folder)
                 _replaceable(folder, outputs, overwrite)
-                staging = Path(tempfile.mkdtemp(prefix=_STAGING, dir=folder))
+                staging = _new_staging(folder)
                 try:
                     yield staging
                     _publish(staging, folder, _replaceable(folder, outputs, overwrite))
@@ -94,19 +95,25 @@ def whole_folder(folder: Path) -> Iterator[Path]:
         raise OutputError(f"{folder} exists already. Choose another name.")
     with _reporting_failures(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder.parent) as parent:
-            staging = Path(parent) / folder.name
-            staging.mkdir()
+        staging = _new_staging(folder.parent)
+        try:
             yield staging
-            staging.rename(folder)
+            _rename(staging, folder)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
 
 
-def is_being_written(folder: Path) -> bool:
-    """Whether a run is moving its files into this folder, or was killed as it did."""
-    with suppress(OSError):
-        stagings = folder.glob(f"{_STAGING}*")
-        return any((own / mark).exists() for own in stagings for mark in (_REPLACING, _REPLACED))
-    return False
+def settled_path(path: Path) -> Path:
+    """Return where an entry of a result is, while an overwrite moves it or after one was killed.
+
+    This moves nothing, so it also serves a reader who may not write there.
+    """
+    if not os.path.lexists(path):
+        with suppress(OSError):
+            for staging in path.parent.glob(f"{_STAGING}*"):
+                if (source := _rightful_entries(staging)) and (source / path.name).exists():
+                    return source / path.name
+    return path
 
 
 def write_result(folder: Path, summary: Mapping[str, object]) -> None:
@@ -176,18 +183,39 @@ def _publish(staging: Path, folder: Path, earlier: list[str]) -> None:
                 os.fsync(file.fileno())  # a full disk may show only here
     (replacing := staging / _REPLACING).mkdir()
     for name in sorted(earlier, key=lambda name: name != RESULT_FILE):
-        (folder / name).rename(replacing / name)
-    replacing.rename(staging / _REPLACED)
+        _rename(folder / name, replacing / name)
+    _rename(replacing, staging / _REPLACED)
     _move_in(staging, folder)
 
 
 def _settle(staging: Path, folder: Path) -> None:
     """Leave the earlier result or the new one whole, wherever `_publish` stopped."""
-    if (staging / _REPLACING).exists():
-        _move_in(staging / _REPLACING, folder)
-    elif (staging / _REPLACED).exists():
-        _move_in(staging, folder)
+    if source := _rightful_entries(staging):
+        _move_in(source, folder)
     shutil.rmtree(staging)
+
+
+def _rightful_entries(staging: Path) -> Path | None:
+    """Return the folder whose entries belong in the output folder, if `_publish` has begun."""
+    if (staging / _REPLACING).exists():
+        return staging / _REPLACING
+    return staging if (staging / _REPLACED).exists() else None
+
+
+def _new_staging(parent: Path) -> Path:
+    """Unlike `mkdtemp`'s, this folder has the usual permissions, which Windows hands on."""
+    (staging := parent / f"{_STAGING}{uuid.uuid4().hex[:8]}").mkdir()
+    return staging
+
+
+def _rename(source: Path, target: Path) -> None:
+    """Windows refuses for as long as a reader or a virus scanner has a file in it open."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            source.rename(target)
+            return
+        time.sleep(pause)
+    source.rename(target)
 
 
 def _move_in(source: Path, folder: Path) -> None:
@@ -199,7 +227,7 @@ def _move_in(source: Path, folder: Path) -> None:
                 f"A run was stopped as it wrote to {folder}, and {target} is in the way of "
                 "finishing that. Move it away, or choose another --out."
             )
-        path.rename(target)
+        _rename(path, target)
 
 
 @contextmanager
@@ -210,6 +238,7 @@ def _reporting_failures(folder: str | Path) -> Iterator[None]:
     except OSError as error:
         place, own = Path(str(error.filename)).absolute(), Path(folder).absolute()
         is_here = _STAGING in str(place) or place in (own, *own.parents, own / _LOCK)
-        if not (is_here or JOURNAL_FOLDER in place.parts or error.errno in _NO_ROOM):
+        is_full = error.errno in _NO_ROOM and error.filename is None  # a write names no file
+        if not (is_here or is_full or JOURNAL_FOLDER in place.parts):
             raise
         raise OutputError(f"Cannot write to {folder}: {error}. No result was saved.") from error

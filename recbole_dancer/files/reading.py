@@ -1,23 +1,24 @@
 """From a file or a data frame to a `Log`. docs/input.md lists what is accepted."""
 
-import logging
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recbole_dancer.arrays import Mask
-from recbole_dancer.data.log import Log
-from recbole_dancer.data.oddities import without_strays
+from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.log import KindCount, Log
 from recbole_dancer.errors import LogError
-from recbole_dancer.files.columns import Wanted
-from recbole_dancer.files.events import event_weights, parse_events
+from recbole_dancer.files.columns import OTHER, Wanted
+from recbole_dancer.files.events import EventKinds, parse_events
 from recbole_dancer.files.fields import (
+    are_flags,
+    refuse_unnamed_times,
+    to_clicks,
     to_propensities,
     to_quantities,
     to_ratings,
@@ -25,53 +26,71 @@ from recbole_dancer.files.fields import (
     with_clock,
 )
 from recbole_dancer.files.ids import encode_ids
-from recbole_dancer.files.options import ReadOptions
+from recbole_dancer.files.options import NO_COLUMN, ReadOptions
+from recbole_dancer.files.screening import screen
 from recbole_dancer.files.sources import Source, read_table, source_name
-from recbole_dancer.files.table import Column, NoRows, Table
-from recbole_dancer.files.times import event_times
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.files.table import Column, Table
+from recbole_dancer.files.times import event_times, refuse_unknown_unit
 
 T = TypeVar("T")
-Unrated = Literal["drop", "warn", "keep"]
 _DEFAULTS = ReadOptions()
-_FILL = "; fill the field to keep them"
-_CAUSES = {
-    "repeated_header": ("the header comes again", ""),
-    "other_event": ("--events does not count this kind", ""),
-    "quantity_not_positive": ("the quantity is 0 or less, as of a return", ""),
-    "empty_rating": ("the rating is empty", ". To use them, for lists, pass --task=ranking"),
-}
+_ROLES = ("rating", "time", "propensity", "birth", "event", "quantity", "click", "event_value")
 
 
-def read_log(
-    source: Source,
-    options: ReadOptions = _DEFAULTS,
-    unrated: Unrated = "drop",
-    as_typed: bool = False,
-) -> Log:
-    """Every row that counts and has no empty field, in the source's order. The rest are counted.
+@dataclass(frozen=True)
+class RawLog:
+    """A log, and what reading it showed besides."""
 
-    A row without a rating may be kept, with a warning if the caller will drop it.
-    Unless `as_typed`, a stray time is mended.
-    """
-    roles = ("rating", "time", "propensity", "birth", "event", "quantity")
-    table = read_table(source, Wanted.from_options(options, roles), options.encoding)
+    log: Log
+    # Rows that no model sees, though their items are not new. A weight of 0 bars the item.
+    set_aside: list[Log] = field(default_factory=list)
+    kinds: dict[str, KindCount] = field(default_factory=dict)  # of every row's event
+    is_order_guessed: bool = False  # whether nothing said which column holds the users
+    part: Ints | None = None  # per row, for ready-made splits
+    reading: dict[str, Any] = field(default_factory=dict)  # `ReadOptions.to_reuse`
+
+
+def read_log(source: Source, options: ReadOptions = _DEFAULTS, as_typed: bool = False) -> Log:
+    """Return every row that counts and has no empty field, in the source's order."""
+    return read_raw_log(source, options, as_typed=as_typed).log
+
+
+def read_raw_log(
+    source: Source, options: ReadOptions, keep_unrated: bool = False, as_typed: bool = False
+) -> RawLog:
+    """Read a log, and count the rows that are left out. If `as_typed`, odd ids and times stay."""
+    table = read_table(source, Wanted.from_options(options, _ROLES, is_log=True), options.encoding)
     if options.events is not None and "event" not in table:
         raise LogError(f"--events: {source_name(source)} has no event column. Use --event-column.")
-    locate, headers = table["user"].locate, blank_repeated_headers(table)
+    for role in [role for role in table if role.startswith(OTHER)]:
+        refuse_unnamed_times(table.pop(role))
+    locate, is_guessed = table["user"].locate, not (table["user"].header or options.columns)
+    unfit = {"repeated_header": blank_repeated_headers(table)}
     log = _convert(table, options)
-    if log.rating is not None and np.isnan(log.rating).all():  # an export of clicks
-        log = replace(log, rating=None)
-    if log.time is not None and not as_typed:
-        log = replace(log, time=without_strays(log.time, locate))
-    log = _rows_that_count(log, headers, unrated, locate)
-    if not len(log):
+    log, kinds = _with_events(log, table, options)
+    log = _with_clicks(log, table, options, unfit)
+    if log.weight is not None:
+        unfit["other_event"] = log.weight == 0
+    if log.quantity is not None:  # a rating stands, return or not
+        is_rated = np.False_ if log.rating is None else ~np.isnan(log.rating)
+        log.quantity[(log.quantity <= 0) & is_rated] = 1
+        unfit["quantity_not_positive"] = log.quantity <= 0
+    if log.rating is not None and not keep_unrated:
+        unfit["empty_rating"] = np.isnan(log.rating)
+    screened = screen(log, options, locate, unfit, as_typed)
+    if not screened.keep.any():
         raise LogError(
-            f"{source_name(source)} has no complete row ({', '.join(log.left_out)}). "
+            f"{source_name(source)} has no complete row ({', '.join(screened.left_out)}). "
             "Fill the empty fields, or skip their column with a - in --columns."
         )
-    return log
+    counts, aside = kinds.counts(log.time) if kinds else {}, screened.had
+    if kinds and options.events is not None:
+        barring = [kind for kind, weight in parse_events(options.events).items() if not weight]
+        aside |= kinds.among(barring) & (log.user >= 0) & (log.item >= 0)
+    set_aside = [log.take(aside).renumbered()[0]] if aside.any() else []
+    if screened.left_out:
+        log = replace(log.take(screened.keep).renumbered()[0], left_out=screened.left_out)
+    return RawLog(log, set_aside, counts, is_guessed)
 
 
 def read_pairs(source: str | Path | pd.DataFrame, options: ReadOptions = _DEFAULTS) -> Log:
@@ -87,20 +106,12 @@ def read_pairs(source: str | Path | pd.DataFrame, options: ReadOptions = _DEFAUL
     return log
 
 
-def read_titles(path: Source, encoding: str = "utf-8") -> dict[str, str]:
+def read_titles(path: Source, encoding: str | None = None) -> dict[str, str]:
     """The title of each item that has one."""
     table = read_table(path, Wanted(("item", "title")), encoding)
     (items, ids), (titles, texts) = encode_ids(table["item"]), encode_ids(table["title"])
     known = (items >= 0) & (titles >= 0)
     return dict(zip(ids[items[known]], texts[titles[known]], strict=True))
-
-
-def read_ids(source: Source, encoding: str = "utf-8") -> list[str]:
-    """Items, one on each line or in a table's item column. There may be none."""
-    try:
-        return encode_ids(read_table(source, Wanted(("item",)), encoding)["item"])[1].tolist()
-    except NoRows:
-        return []
 
 
 def blank_repeated_headers(table: Table) -> Mask:
@@ -139,54 +150,54 @@ def _convert(table: Table, options: ReadOptions) -> Log:
     item, item_ids = convert("item", encode_ids)
     log = Log(user, item, user_ids, item_ids)
     if "time" in table:
-        log = replace(log, time=convert("time", lambda c: event_times(c, options.date_order)))
-    if "rating" in table:
-        log = replace(log, rating=convert("rating", to_ratings))
-    if "propensity" in table:
-        log = replace(log, propensity=convert("propensity", to_propensities))
-    if "event" in table:
-        weights = None if options.events is None else parse_events(options.events)
-        log = replace(log, weight=convert("event", lambda c: event_weights(c, weights)))
+        log = replace(log, time=convert("time", lambda column: _to_times(column, options)))
+    if "rating" in table and not np.isnan(rating := convert("rating", to_ratings)).all():
+        log = replace(log, rating=rating)
+    if "propensity" in table and not np.isnan(p := convert("propensity", to_propensities)).all():
+        log = replace(log, propensity=p)
     if "quantity" in table:
-        quantity = convert("quantity", lambda c: to_quantities(c, bool(options.quantity_column)))
-        if quantity is not None and log.rating is not None:  # a rating stands, return or not
-            quantity[(quantity <= 0) & ~np.isnan(log.rating)] = 1
-        log = replace(log, quantity=quantity)
+        log = replace(log, quantity=convert("quantity", to_quantities))
     if "birth" in table:
         log = replace(log, release=convert("birth", lambda c: to_releases(c, log, options)))
     return log
 
 
-def _rows_that_count(
-    log: Log, headers: Mask, unrated: Unrated, locate: Callable[[int], str]
-) -> Log:
-    unfit = {"repeated_header": headers}
-    if log.weight is not None:
-        unfit["other_event"] = log.weight == 0
-    if log.quantity is not None:
-        unfit["quantity_not_positive"] = log.quantity <= 0
-    unfit |= {"empty_user": log.user < 0, "empty_item": log.item < 0}
-    optional = {
-        "event": log.weight,
-        "rating": None if unrated == "keep" else log.rating,
-        "time": log.time,
-    }
-    for role, values in {**optional, "propensity": log.propensity}.items():
-        if values is not None:
-            unfit[f"empty_{role}"] = np.isnan(values)
-    keep = np.ones(len(log), dtype=bool)
-    left_out = {}
-    for reason, rows in unfit.items():
-        if count := int(np.count_nonzero(rows := rows & keep)):  # a row counts only once
-            if reason != "empty_rating" or unrated == "drop":
-                left_out[reason] = count
-                keep &= ~rows
-            cause, remedy = _CAUSES.get(reason) or (f"the {reason[6:]} is empty", _FILL)
-            logger.log(
-                logging.INFO if reason == "other_event" else logging.WARNING,
-                "%s: %s. Left out %d such row%s%s.",
-                *(locate(int(rows.argmax())), cause, count, "s" * (count > 1), remedy),
-            )
-    if not left_out:
+def _to_times(column: Column, options: ReadOptions) -> Floats:
+    seconds = event_times(column, options.date_order, options.time_unit)
+    if not (options.time_unit or pa.types.is_timestamp(column.values.type)):
+        refuse_unknown_unit(column, seconds)
+    return seconds
+
+
+def _with_events(log: Log, table: Table, options: ReadOptions) -> tuple[Log, EventKinds | None]:
+    """Weigh each row by its kind. A column of yes and no is handed on as one of clicks."""
+    if (column := table.pop("event", None)) is None:
+        return log, None
+    kinds = EventKinds.of(column)
+    if "event_value" in table and _takes_ratings(log, options) and kinds.is_rating.any():
+        values = table["event_value"]
+        rated = values.holding(pc.if_else(kinds.is_rating, values.values, None))
+        log = replace(log, rating=to_ratings(rated))
+    if options.events is not None:
+        return replace(log, weight=kinds.weights(parse_events(options.events))), kinds
+    if kinds.names and are_flags(kinds.names):
+        table.setdefault("click", column)
+    else:
+        kinds.check_all_are_picks(column)
+    return log, kinds
+
+
+def _with_clicks(log: Log, table: Table, options: ReadOptions, unfit: dict[str, Mask]) -> Log:
+    """Make labels of the clicks. Beside ratings, mark the rows with neither in `unfit`."""
+    if "click" not in table:
         return log
-    return replace(log.take(keep).renumbered()[0], left_out=left_out)
+    clicks = to_clicks(table.pop("click"))
+    if _takes_ratings(log, options) and clicks.any():
+        return replace(log, rating=clicks)
+    is_unrated = True if log.rating is None else np.isnan(log.rating)
+    unfit["not_clicked"] = (clicks == 0) & is_unrated
+    return log
+
+
+def _takes_ratings(log: Log, options: ReadOptions) -> bool:
+    return log.rating is None and (options.rating_column or "").lower() != NO_COLUMN

@@ -3,6 +3,7 @@
 import json
 from array import array
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO, TypeAlias
@@ -19,6 +20,7 @@ Locate: TypeAlias = Callable[[int], str]
 
 FRAME = "The data frame"
 _BATCH = 50_000
+_NESTED = list | tuple | set | np.ndarray | dict
 # Numbers stay as they were written, so that a long id loses no digit.
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
@@ -55,15 +57,27 @@ def _to_arrow(series: pd.Series, role: str, locate: Locate) -> pa.Array | pa.Chu
 
 
 def _as_text(cell: object, role: str, locate: Locate, row: int) -> str | None:
-    """Only a feature may be a list."""
-    if isinstance(cell, list | tuple | set | np.ndarray | dict):
-        if isinstance(cell, dict) or not role.startswith(OTHER):
-            raise LogError(
-                f"{locate(row)}: the {role.removeprefix(OTHER)} is a {type(cell).__name__}, "
-                f"{str(cell)[:40]}. Give one value in each cell, and a row to each item."
-            )
-        return "|".join(map(str, cell))
-    return None if cell is None else str(cell)
+    """Only a feature may be a list or an object, which then holds several categories."""
+    if not isinstance(cell, _NESTED):
+        return None if cell is None else str(cell)
+    if not (role.startswith(OTHER) or role == "title"):
+        raise LogError(
+            f"{locate(row)}: the {role} is a {type(cell).__name__}, {str(cell)[:40]}. "
+            "Give one value in each cell, and a row to each item."
+        )
+    return (" " if role == "title" else "|").join(_leaves(cell))
+
+
+def _leaves(cell: object, prefix: str = "") -> Iterator[str]:
+    """`{"colour": ["red", "blue"]}` has the leaves `colour: red` and `colour: blue`."""
+    if isinstance(cell, dict):
+        for key, value in cell.items():
+            yield from _leaves(value, f"{key}: ")
+    elif isinstance(cell, _NESTED):
+        for value in cell:
+            yield from _leaves(value, prefix)
+    elif cell is not None:
+        yield f"{prefix}{cell}"
 
 
 def read_parquet(path: Path, wanted: Wanted) -> Table:
@@ -86,6 +100,9 @@ def _column(values: pa.Array | pa.ChunkedArray, role: str, locate: Locate, name:
         values = pa.chunked_array([values])
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
+    if pa.types.is_decimal(values.type):
+        with suppress(pa.ArrowInvalid):  # or as text they would end in a point and zeros
+            values = values.cast(pa.decimal256(76, 0))
     kind = values.type
     if pa.types.is_timestamp(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return Column(values, role, locate, header=header)

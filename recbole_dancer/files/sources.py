@@ -18,8 +18,10 @@ from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.files import table
 from recbole_dancer.files.columns import Wanted
 from recbole_dancer.files.delimited import read_delimited
+from recbole_dancer.files.folders import PartFile, files_at
+from recbole_dancer.files.ids import as_id_text
 from recbole_dancer.files.records import FRAME, read_frame, read_json_lines, read_parquet
-from recbole_dancer.files.table import NoRows, Table, check_size, joined
+from recbole_dancer.files.table import NoRows, Table, check_size, constant, joined
 
 logger = logging.getLogger(__name__)
 
@@ -40,23 +42,37 @@ def source_name(source: Source) -> str:
     return FRAME if isinstance(source, pd.DataFrame) else str(source)
 
 
-def read_table(source: Source, wanted: Wanted, encoding: str) -> Table:
-    """The wanted columns, with at least one row, of a file, a frame, a folder or several."""
+def read_table(
+    source: Source, wanted: Wanted, encoding: str | None, option: str = "--encoding"
+) -> Table:
+    """Return the wanted columns, with at least one row, of a file, a frame, a folder or several.
+
+    `option` is the one by which the user names this source's encoding.
+    """
     parts, tables = _parts_of(source), dict[int, Table]()
     for number, part in enumerate(parts):
-        own = replace(wanted, quiet=bool(tables))
+        own = replace(wanted, quiet=wanted.quiet or bool(tables))
         try:
-            is_frame = isinstance(part, pd.DataFrame)
-            columns = read_frame(part, own) if is_frame else _read_file(part, own, encoding)
-            if not len(columns[wanted.required[0]]):
+            if isinstance(part, PartFile):
+                own = replace(own, keys=part.keys)
+                columns = _read_file(part.path, own, encoding or "utf-8", option)
+            else:
+                columns = read_frame(part, own)
+            if not len(first := next(iter(columns.values()))):
                 raise NoRows(f"{source_name(part)} has a header but no rows. Check the export.")
-            tables[number] = columns
+            keyed = {role: key for role, key in own.keyed.items() if role not in columns}
+            tables[number] = columns | {
+                r: constant(own.keys[k], r, k, first) for r, k in keyed.items()
+            }
         except NoRows:
             if number == len(parts) - 1 and not tables:
                 raise
     if len(parts) == 1:
         return tables[0]
     logger.info("Read %d parts that have rows.", len(tables))
+    for role in {"user", "item"} & {*wanted.required}:
+        if len({own[role].values.type for own in tables.values()}) > 1:
+            tables = {n: own | {role: as_id_text(own[role])} for n, own in tables.items()}
     return joined(list(tables.values()), [source_name(parts[number]) for number in tables])
 
 
@@ -67,28 +83,14 @@ def _parts_of(source: Source) -> list[Any]:
             parts.append(each)
         elif not isinstance(each, str | os.PathLike):
             raise LogError(f"Expected a path or a pandas DataFrame, not {type(each).__name__}.")
-        elif (path := Path(each).expanduser()).is_dir():
-            parts += _files_in(path)
+        elif not os.fspath(each).strip():
+            raise LogError("A file's name is empty. Check the variable that it came from.")
         else:
-            parts.append(path)
-    for path, count in Counter(p.resolve() for p in parts if isinstance(p, Path)).items():
+            parts += files_at(Path(each).expanduser())
+    for path, count in Counter(p.path.resolve() for p in parts if isinstance(p, PartFile)).items():
         if count > 1:
             raise LogError(f"{path} is named twice, and its rows would count twice. Name it once.")
     return parts
-
-
-def _files_in(folder: Path) -> list[Path]:
-    """An export's own files, such as _SUCCESS and .part-0.crc, start with a mark."""
-    files = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and path.suffix != ".crc"
-        and not any(name.startswith(("_", ".")) for name in path.relative_to(folder).parts)
-    ]
-    if not files:
-        raise LogError(f"{folder} is a folder with no file to read. Check the export.")
-    return files
 
 
 def check_exists(path: Path) -> None:
@@ -96,7 +98,7 @@ def check_exists(path: Path) -> None:
         raise LogError(f"{path} does not exist. Check the path.")
 
 
-def _read_file(path: Path, wanted: Wanted, encoding: str) -> Table:
+def _read_file(path: Path, wanted: Wanted, encoding: str, option: str) -> Table:
     compression = _COMPRESSION.get(path.suffix.lower())
     kind = (path.with_suffix("") if compression else path).suffix.lower()
     try:
@@ -107,13 +109,13 @@ def _read_file(path: Path, wanted: Wanted, encoding: str) -> Table:
             return read_parquet(path, wanted)
         if compression is None:
             check_line_count(path)
-        with _open_text(path, compression, encoding) as file:
+        with _open_text(path, compression, encoding, option) as file:
             read = read_json_lines if kind in _JSON_LINES else read_delimited
             return read(file, wanted, str(path))
     except UnicodeError as error:
         raise LogError(
             f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). Name the right "
-            "one, as in --encoding cp1252, --encoding latin-1 or --encoding utf-16."
+            f"one, as in {option} cp1252, {option} latin-1 or {option} utf-16."
         ) from None
     except (OSError, pa.ArrowException) as error:
         raise LogError(
@@ -121,11 +123,11 @@ def _read_file(path: Path, wanted: Wanted, encoding: str) -> Table:
         ) from None
 
 
-def _open_text(path: Path, compression: str | None, encoding: str) -> TextIO:
+def _open_text(path: Path, compression: str | None, encoding: str, option: str) -> TextIO:
     try:
         "".encode(encoding)
     except LookupError:
-        raise SettingsError(f"Unknown --encoding {encoding!r}. Try utf-8 or cp1252.") from None
+        raise SettingsError(f"Unknown {option} {encoding!r}. Try utf-8 or cp1252.") from None
     if codecs.lookup(encoding).name == "utf-8":
         encoding = "utf-8-sig"
     if compression is None:

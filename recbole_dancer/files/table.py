@@ -67,6 +67,12 @@ def check_size(source: str, rows: int) -> None:
         )
 
 
+def constant(value: str | None, role: str, key: str, like: Column) -> Column:
+    """Return a column that has one value in each row of another."""
+    values = pa.repeat(pa.scalar(value, pa.string()), len(like))
+    return Column(pa.chunked_array([values]), role, like.locate, header=key)
+
+
 def joined(tables: Sequence[Table], names: Sequence[str]) -> Table:
     """The parts of one log, whose values are then read by the same rules."""
     for table, name in zip(tables, names, strict=True):

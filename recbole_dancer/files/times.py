@@ -11,16 +11,19 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.errors import LogError, SettingsError
+from recbole_dancer.durations import DAY, SECONDS
+from recbole_dancer.errors import LogError, SettingsError, unknown_name
 from recbole_dancer.files.dates import date_seconds, iso_seconds, timestamp_seconds
 from recbole_dancer.files.numbers import to_numbers, unread_cells
-from recbole_dancer.files.options import DateOrder
+from recbole_dancer.files.options import SECONDS_PER_UNIT, DateOrder
 from recbole_dancer.files.table import Column, matches
 
 logger = logging.getLogger(__name__)
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_YEAR = 365.25 * 86400
+_DAY_COUNTS, _DAYS_TO_1970 = (30_000, 60_000), 25_569  # a spreadsheet's, from 1982 to 2064
+_SHORT_DATES = {"ymd": "%y%m%d", "dmy": "%d%m%y", "mdy": "%m%d%y"}
+_FEWEST_ROWS, _ROWS_PER_STEP = 100, 5  # of a log whose times count days or weeks
 _EARLIEST, _LATEST = -6e10, 1e11  # the years 68 and 5138; larger numbers are in a finer unit
 _UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
 _DIGIT_FORMATS = {4: "%Y", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -61,21 +64,40 @@ def format_date(seconds: float) -> str:
     return moment.isoformat().removesuffix("T00:00:00+00:00").replace("+00:00", "Z")
 
 
-def event_times(column: Column, order: DateOrder | None) -> Floats:
-    """A log's times, NaN where a cell is empty. All numbers in the column share one unit."""
-    seconds = _to_seconds(column, order, _in_one_unit)
+def event_times(column: Column, order: DateOrder | None, unit: str | None = None) -> Floats:
+    """Return a log's times, NaN where a cell is empty. All numbers in the column share one unit."""
+    if unit not in (None, *SECONDS_PER_UNIT):
+        raise unknown_name("--time-unit", unit, SECONDS_PER_UNIT)
+    if column.is_text and matches(column.values[:_FEWEST_ROWS], _ROUNDED).any():
+        column.refuse(
+            matches(column.values, _ROUNDED),
+            "has been rounded, as a spreadsheet shows a long number. Export all its digits, or "
+            "pass --time-column none.",
+        )
+
+    def from_numbers(numbers: Floats) -> Floats:
+        return numbers * SECONDS_PER_UNIT[unit] if unit else _in_one_unit(numbers, column, order)
+
+    seconds = _to_seconds(column, order, from_numbers)
     column.refuse(unread_cells(column, seconds), f"is not a date or time. {_FORMS}")
     column.refuse(
         (seconds < _EARLIEST) | (seconds >= _LATEST),
         "is thousands of years away. Write all times in one unit.",
     )
-    _warn_of_1970(column, seconds)
-    if column.is_text and matches(column.values[:1], _ROUNDED).any():
-        logger.warning(
-            "%s has been rounded, as a spreadsheet shows a long number. Export all its digits.",
-            column.describe_first(np.ones(1, bool)),
-        )
     return seconds
+
+
+def refuse_unknown_unit(column: Column, seconds: Floats) -> None:
+    """Refuse small numbers that many rows share, as those count days or weeks and not seconds."""
+    known = seconds[~np.isnan(seconds)]
+    if len(known) < _FEWEST_ROWS or np.abs(known).max() >= SECONDS["year"]:
+        return
+    if 0 < np.ptp(known) < SECONDS["hour"] and len(known) >= _ROWS_PER_STEP * len(np.unique(known)):
+        column.refuse(
+            ~np.isnan(seconds),
+            "is a count of unknown units. Name them with --time-unit, as in --time-unit d for "
+            "days. If the numbers only give an order, pass --time-unit s.",
+        )
 
 
 def release_times(column: Column, order: DateOrder | None) -> Floats:
@@ -98,25 +120,51 @@ def _to_seconds(
     return seconds
 
 
-def _in_one_unit(numbers: Floats) -> Floats:
+def _in_one_unit(numbers: Floats, column: Column, order: DateOrder | None) -> Floats:
     known = np.isfinite(numbers)
     if not known.any():
         return numbers
     low, high = numbers.min(where=known, initial=np.inf), numbers.max(where=known, initial=-np.inf)
-    for digits, style in _DIGIT_FORMATS.items():
-        if _has_date_digits(np.array([low, high]), digits).all():
-            dates = _from_digits(numbers[known], style)
-            if not np.isnan(dates).any():
-                logger.info("Times are read as dates of the form %s.", style)
-                numbers[known] = dates
-                return numbers
+    if _are_day_counts(numbers):
+        logger.info("Times are read as a spreadsheet's counts of days.")
+        return _from_day_counts(numbers)
+    styles = [
+        style
+        for digits, style in _DIGIT_FORMATS.items()
+        if _has_date_digits(np.array([low, high]), digits).all()
+    ]
+    if is_short := 10_100 < low <= high < 1_000_000:
+        styles = [_SHORT_DATES[order]] if order in _SHORT_DATES else [*_SHORT_DATES.values()]
+    for style in styles:
+        if not np.isnan(dates := _from_digits(numbers[known], style)).any():
+            if is_short and not order:
+                column.refuse(
+                    known,
+                    "looks like a date of six digits. Pass --date-order ymd, dmy or mdy; or "
+                    "--time-unit s if it counts seconds.",
+                )
+            logger.info("Times are read as dates of the form %s.", style)
+            numbers[known] = dates
+            return numbers
     if max(-low, high) >= _LATEST and (unit := int(_unit(np.median(numbers[known])))):
         logger.info("Times are read as Unix %s.", _UNITS[unit])
         numbers /= 1000.0**unit
     return numbers
 
 
+def _are_day_counts(numbers: Floats) -> bool:
+    """Whether nearly all lie in that narrow range. The rest may be placeholders."""
+    inside = np.count_nonzero((_DAY_COUNTS[0] <= numbers) & (numbers <= _DAY_COUNTS[1]))
+    return bool(inside > 0.9 * np.count_nonzero(np.isfinite(numbers)))
+
+
+def _from_day_counts(numbers: Floats) -> Floats:
+    return np.round((numbers - _DAYS_TO_1970) * DAY)
+
+
 def _each_in_its_unit(numbers: Floats) -> Floats:
+    if _are_day_counts(numbers):
+        return np.where(numbers < 1000, np.nan, _from_day_counts(numbers))
     seconds = numbers / 1000.0 ** _unit(numbers)
     is_year = (numbers >= 1000) & (numbers <= 9999) & (np.floor(numbers) == numbers)
     if 2 * is_year.sum() >= np.count_nonzero(np.abs(numbers) >= 1000) > 0:
@@ -142,28 +190,10 @@ def _has_date_digits(numbers: Floats, digits: int) -> Mask:
 
 def _from_digits(numbers: Floats, style: str) -> Floats:
     codes, distinct = pd.factorize(numbers)
-    texts = [f"{number:.0f}" if number.is_integer() else "" for number in distinct]
+    texts = [f"{number:06.0f}" if number.is_integer() else "" for number in distinct]
+    texts = [text[-4:] for text in texts] if style == "%Y" else texts
     stamps = pd.to_datetime(texts, format=style, errors="coerce")
     return timestamp_seconds(pa.chunked_array([pa.array(stamps)]))[codes]
-
-
-def _warn_of_1970(column: Column, seconds: Floats) -> None:
-    """Placeholders, day counts and a wrong unit all end up near the start of Unix time."""
-    early = (seconds > -_YEAR) & (seconds < _YEAR)
-    if not early.any():
-        return
-    if 2 * np.count_nonzero(seconds > 10 * _YEAR) >= len(seconds):
-        logger.warning(
-            "%s falls around 1970, long before most (rows like it: %d). That distorts ages: "
-            "if it is a placeholder or in another unit, correct or empty it.",
-            *(column.describe_first(early), early.sum()),
-        )
-    elif np.nanmax(np.abs(seconds)) < _YEAR:
-        logger.warning(
-            "%s is read as Unix seconds, so every row falls in 1970. If the column counts days, "
-            "as a spreadsheet does, or holds short dates, write it as 2021-03-04.",
-            column.describe_first(early),
-        )
 
 
 def _as_column(values: Iterable[object]) -> Column:

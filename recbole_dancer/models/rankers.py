@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.popularity import moments_of, recent_popularity
+from recbole_dancer.data.popularity import latest_snapshot, moments_of, recent_popularity
 from recbole_dancer.durations import seconds_in
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import Model, ModelSettings
@@ -55,8 +55,7 @@ class Ranker(Model):
         )
 
     def place(self, time: Any) -> Any:
-        """Of the last moment up to `time`, or the first."""
-        return (self.state["moments"].searchsorted(time, "right") - 1).clip(0)
+        return latest_snapshot(self.state["moments"], time)
 
     @property
     def n_items(self) -> int:
@@ -71,7 +70,8 @@ class Forecaster(Ranker):
     def fit(self, data: "TrainingSet", settings: Any) -> None:
         moments = moments_of(data.events)
         counts = recent_popularity(data.events, data.horizon, half_life_in(settings), moments)
-        self.state = {"moments": moments, "forecast": counts.astype(np.float32)}
+        dates = data.events.clock.date(moments)
+        self.state = {"moments": dates, "forecast": counts.astype(np.float32)}
 
     def forecast(self, time: float) -> Floats:
         return self.state["forecast"][self.place(time)]

@@ -9,8 +9,9 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from recbole_dancer.arrays import Ints
+from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.ages import earliest, times
+from recbole_dancer.data.popularity import latest_snapshot
 from recbole_dancer.data.splits import Part
 from recbole_dancer.plugin.configuration import lists_repeats
 
@@ -41,16 +42,17 @@ class Candidates:
     def rank_new_users_by_popularity(self, scores: torch.Tensor, users: Ints) -> None:
         """A model knows nothing of a user without training rows; a saved one falls back so too."""
         for line in np.flatnonzero(self._is_new[users]):
-            scores[line] = torch.where(
-                scores[line].isneginf(), scores[line], self._popularity.to(scores)
-            )
+            dates, shares = self._popularity
+            place = latest_snapshot(dates, self._dataset.query_times()[users[line]])
+            own = torch.from_numpy(shares[place]).to(scores)
+            scores[line] = torch.where(scores[line].isneginf(), scores[line], own)
 
     def hide_repeats(self, scores: torch.Tensor, users: Ints, line: Ints, item: Ints) -> None:
         """RecBole hides a user's earlier items unless they are held out, which gives those away."""
         keys = self._key(users[line], item)
         repeated = self._repeats.searchsorted(keys, "right") > self._repeats.searchsorted(keys)
         scores[line[repeated], item[repeated]] = -torch.inf
-        if self._only_new and len(self._dataset.set_aside):
+        if len(self._dataset.set_aside):
             scores[self._set_aside[users].nonzero()] = -torch.inf
 
     def hide_earlier_items(self, scores: torch.Tensor, users: Ints) -> None:
@@ -59,8 +61,8 @@ class Candidates:
             scores[(self._had[users] + self._set_aside[users]).nonzero()] = -torch.inf
 
     @cached_property
-    def _popularity(self) -> torch.Tensor:
-        return torch.from_numpy(self._dataset.popularity())
+    def _popularity(self) -> tuple[Floats, Floats]:
+        return self._dataset.popularity()
 
     @cached_property
     def _had(self) -> sparse.csr_array:
@@ -71,12 +73,13 @@ class Candidates:
 
     @cached_property
     def _set_aside(self) -> sparse.csr_array:
-        """Filtered rows, whose items are not new either. By time, only those that came before."""
+        """Rows that no model saw, and whose items may not be listed. By time, only earlier ones."""
         dataset, rows = self._dataset, self._dataset.set_aside
         log, held_out = dataset.log, dataset.log.take(dataset.rows)
         user = pd.Index(log.user_ids).get_indexer(rows.user_ids)[rows.user]
         item = pd.Index(log.item_ids).get_indexer(rows.item_ids)[rows.item]
-        kept = (user >= 0) & (item >= 0)
+        is_barred = False if rows.weight is None else rows.weight == 0
+        kept = (user >= 0) & (item >= 0) & (self._only_new | is_barred)
         if dataset.data.split.by_time:
             kept &= times(rows) < earliest(held_out.user, times(held_out), log.n_users)[user]
         pairs = user[kept] + 1, item[kept] + 1

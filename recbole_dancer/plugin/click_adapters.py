@@ -68,12 +68,14 @@ class _ScaledAdapter(ArrayAdapter):
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)
         rows, size = dataset.training_set.rows, self.settings.embedding_size
+        self._clock = dataset.training_set.events.clock
         self.p, self.q = (
             torch.nn.Parameter(0.03 * torch.randn(len(known), size) * torch.tensor(known[:, None]))
             for known in (rows.user_known, rows.item_known)
         )
 
     def score_at(self, user: Tensor, item: Tensor, time: Tensor) -> Tensor:
+        """Score pairs at times on the log's clock."""
         raise NotImplementedError
 
     def forecast(self) -> tuple[Floats, Floats]:
@@ -85,8 +87,9 @@ class _ScaledAdapter(ArrayAdapter):
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         user, time = interaction[self.USER_ID], self.time_of(interaction)
+        reading = time.new_tensor(self._clock.reading(time.cpu().numpy()))
         own, other = (
-            self.score_at(user, interaction[field], time)
+            self.score_at(user, interaction[field], reading)
             for field in (self.ITEM_ID, self.NEG_ITEM_ID)
         )
         existed = self.birth[interaction[self.NEG_ITEM_ID]] <= time  # or it says nothing
@@ -106,7 +109,7 @@ class _ScaledAdapter(ArrayAdapter):
         self.array_model = self.array_class({
             "user_factors": self.p.detach().cpu().numpy().copy(),
             "item_factors": self.q.detach().cpu().numpy().copy(),
-            "moments": moments,
+            "moments": self._clock.date(moments),
             "forecast": forecast.astype(np.float32),
         })  # fmt: skip
         return self.array_model.state

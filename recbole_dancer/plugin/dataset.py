@@ -16,8 +16,8 @@ from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.data.ages import bin_of, latest, times
 from recbole_dancer.data.features import Described, Features
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.oddities import warn_of_ready_made
-from recbole_dancer.data.popularity import recent_popularity
+from recbole_dancer.data.oddities import check_ready_made
+from recbole_dancer.data.popularity import moments_of, recent_popularity
 from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.sample import align_sample
 from recbole_dancer.data.split_log import SplitLog
@@ -26,8 +26,8 @@ from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.debiasing.training_set import TrainingSet
 from recbole_dancer.durations import seconds_in
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.files.data_source import Descriptions, RawLog
-from recbole_dancer.files.reading import read_log
+from recbole_dancer.files.data_source import Descriptions
+from recbole_dancer.files.reading import RawLog, read_log
 from recbole_dancer.metrics.ratings import Scale
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import OBSERVES, is_active, lists_repeats, settings_of
@@ -58,7 +58,7 @@ class DancerDataset(LoadsLog, Dataset):
         descriptions: Descriptions | None = None,
     ) -> None:
         self._raw, self.descriptions = raw, descriptions or Descriptions()
-        self.reading = raw.reading if raw else {}
+        self.reading, self.kinds = (raw.reading, raw.kinds) if raw else ({}, {})
         super().__init__(config)
         Dataset._change_feat_format(self)
         settings = settings_of(config)
@@ -98,13 +98,13 @@ class DancerDataset(LoadsLog, Dataset):
             assert repeats is not None
             return split_rows(repeats, self.config["eval_args"], settings.seed)
         by_time = is_by_time(self.log, files)
-        if not self.has_given_lists:
-            warn_of_ready_made(self.log, files)
+        copies = np.False_ if self.has_given_lists else check_ready_made(self.log, files)
 
         def deal(rows: Mask | slice) -> Split:
             return given_split(self.log.take(rows), files[rows], by_time, settings.seed)
 
-        return repeats.dealt(deal, by_time, files) if repeats else deal(slice(None))
+        split = repeats.dealt(deal, by_time, files) if repeats else deal(slice(None))
+        return replace(split, part=np.where(copies, LEFT_OUT, split.part).astype(np.int8))
 
     @property
     def has_given_lists(self) -> bool:
@@ -252,15 +252,15 @@ class DancerDataset(LoadsLog, Dataset):
     def _described(features: Features | None, ids: list[str]) -> Described | None:
         return Described(features, ids) if features else None
 
-    def popularity(self) -> Floats:
-        """Each item's share of recent popularity: the list of a user without training rows."""
+    def popularity(self) -> tuple[Floats, Floats]:
+        """Return some dates, and as of each the items' shares of recent popularity."""
         events, spec = self.data.training_events, spec_of(self.config.model_class)
         half_life = self.config["half_life"] if spec.takes("half_life") else None
         horizon = settings_of(self.config).horizon_seconds or default_horizon(events)
-        (counts,) = recent_popularity(
-            events, horizon, half_life and seconds_in(half_life), np.array([events.end])
-        )
-        return counts / counts.sum()
+        moments = moments_of(events)
+        counts = recent_popularity(events, horizon, half_life and seconds_in(half_life), moments)
+        totals = counts.sum(1, keepdims=True).clip(np.finfo(float).tiny)
+        return events.clock.date(moments), counts / totals
 
     def tie_order(self) -> Ints:
         return self.data.tie_order

@@ -1,6 +1,7 @@
 """One pass through RecBole's loop: loaders, model, trainer, evaluator."""
 
 import gc
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,10 +35,11 @@ from recbole_dancer.progress import progress_bar
 from recbole_dancer.results import HeldOutItemWeights, ItemWeights
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.item_to_item import ItemToItem
+from recbole_dancer.serving.profile import LogProfile
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.serving.storage import (
-    HAD_USER_FEATURES,
     IS_SQUASHED,
+    IS_UNFAITHFUL,
     ITEM_TO_ITEM,
     RANKER,
     READING,
@@ -46,8 +48,11 @@ from recbole_dancer.serving.storage import (
     TRAINED_SHARE,
     USER_CLASS,
     SavedModel,
+    unfaithful,
 )
 from recbole_dancer.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 _COLLECT_AFTER_ROWS = 1_500_000  # a collection takes as long as a small fit
 _rows_lingering = 0
@@ -217,9 +222,9 @@ class Fit:
             model = rebuilt = RebuiltModel(spec.recbole_class, saved)
             if spec.is_users and self.config["device"].type == "cpu":
                 some = dataset.rows[:_ROWS_TO_CHECK]
-                rebuilt.warn_unless_like(
-                    trained, dataset.log.take(some), dataset.data.age_bin[some]
-                )
+                if not rebuilt.is_like(trained, dataset.log.take(some), dataset.data.age_bin[some]):
+                    saved.details[IS_UNFAITHFUL] = True
+                    logger.warning("%s", unfaithful(spec.name))
         saved.details[SETTINGS] = {**self.repeatable_settings(), "epochs": self.best_epoch}
         if spec.users_class:
             saved.details[USER_CLASS] = spec.reference
@@ -233,11 +238,17 @@ class Fit:
         if (share := training[selected].mean() * held_share) < 1:
             saved.details[TRAINED_SHARE] = share
         saved.details[READING] = dataset.reading
-        saved.details[HAD_USER_FEATURES] = dataset.descriptions.users is not None
         facts = LogFacts.of(dataset.log, dataset.timeline, training, rates)
         if self.settings.task == "ranking":
-            facts = replace(facts, fallback=dataset.popularity(), tie_order=dataset.tie_order())
+            facts = replace(
+                facts.with_popularity(*dataset.popularity()), tie_order=dataset.tie_order()
+            )
         if model.reads_features and dataset.catalogue:
             facts = facts.with_new_items(dataset.catalogue)
-        facts = replace(facts.remembering(dataset.set_aside), catalogue=dataset.descriptions.items)
+        facts = replace(
+            facts.remembering(dataset.set_aside),
+            catalogue=dataset.descriptions.items,
+            user_features=dataset.descriptions.users,
+            profile=LogProfile.of(dataset.log, dataset.kinds),
+        )
         return Recommender(facts, saved, model)

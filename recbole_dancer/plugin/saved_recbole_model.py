@@ -28,7 +28,7 @@ from recbole_dancer.plugin.dataset import stock_class
 from recbole_dancer.plugin.process_state import PrivateState
 from recbole_dancer.plugin.registration import register
 from recbole_dancer.plugin.specs import ModelRef
-from recbole_dancer.serving.storage import SavedModel
+from recbole_dancer.serving.storage import IS_UNFAITHFUL, SavedModel, unfaithful
 
 logger = logging.getLogger(__name__)
 
@@ -83,19 +83,15 @@ class RebuiltModel(Model):
         return {name: vars(self)[name] for name in ("name", "state", "_class", "_details")}
 
     def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
-        return self._score_by(self._rebuilt[0], user, item, age, time)
+        return self._score_by(self._model, user, item, age, time)
 
-    def warn_unless_like(self, trained: Any, rows: Log, age: Ints) -> None:
+    def is_like(self, trained: Any, rows: Log, age: Ints) -> bool:
         """A user's class may keep what it learns where no file reaches."""
         query = rows.user + 1, rows.item + 1, age, times(rows)
         with suppress(NotImplementedError):
             served, evaluated = self.score(*query), self._score_by(trained.eval(), *query)
-            if not np.allclose(served, evaluated, rtol=1e-3, atol=1e-4):
-                logger.warning(
-                    "The saved %s scores otherwise than the one that was evaluated. Keep all that "
-                    "it learns in parameters or buffers, or list it in other_parameter_name.",
-                    self.name,
-                )
+            return np.allclose(served, evaluated, rtol=1e-3, atol=1e-4, equal_nan=True)
+        return True
 
     @torch.no_grad()
     def _score_by(
@@ -110,18 +106,18 @@ class RebuiltModel(Model):
         dataset, scores = self._rebuilt[1], []
         time = np.nan_to_num(time)
         exact_age = (time - dataset.timeline.birth[item]).clip(0) / SECONDS[dataset.timeline.unit]
-        columns = {
-            dataset.iid_field: torch.tensor(item).long(),
-            fields.AGE_BIN: torch.tensor(age).long(),
-            fields.ITEM_AGE: torch.tensor(exact_age).float(),
-            dataset.time_field: torch.tensor(time),
-        }
         with self._private_state():
+            columns = {
+                dataset.iid_field: torch.tensor(item).long(),
+                fields.AGE_BIN: torch.tensor(age).long(),
+                fields.ITEM_AGE: torch.tensor(exact_age).float(),
+                dataset.time_field: torch.tensor(time),
+            }
             for start in range(0, len(user), _ROWS_AT_ONCE):
                 rows = slice(start, start + _ROWS_AT_ONCE)
                 batch = self._batch(user[rows], {k: v[rows] for k, v in columns.items()}, recent)
                 scores.append(model.predict(batch).reshape(-1))
-        return self._rescaled(torch.cat(scores))
+            return self._rescaled(torch.cat(scores))
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
         return self._all_scores(users, ages, time)
@@ -148,14 +144,14 @@ class RebuiltModel(Model):
         self, users: Ints, ages: Ints, time: float, recent: Ints | None = None
     ) -> Floats:
         moment = torch.tensor([time] * len(users), dtype=torch.float64)
-        batch = self._batch(users, {fields.QUERY_TIME: moment}, recent)
         try:
             with self._private_state():
-                scores = self._rescaled(self._rebuilt[0].full_sort_predict(batch))
+                batch = self._batch(users, {fields.QUERY_TIME: moment}, recent)
+                scores = self._rescaled(self._model.full_sort_predict(batch))
         except NotImplementedError:
             items = np.tile(np.arange(len(ages)), len(users))
             query = users.repeat(len(ages)), items, ages[items], np.full(len(items), time)
-            scores = self._score_by(self._rebuilt[0], *query, recent)
+            scores = self._score_by(self._model, *query, recent)
         return scores.reshape(len(users), -1)
 
     def _rescaled(self, scores: torch.Tensor) -> Floats:
@@ -193,7 +189,8 @@ class RebuiltModel(Model):
         }
         if columns:
             logger.warning(
-                "%s reads %s of each row, which a query does not have. It takes a typical value.",
+                "%s reads %s of each row, which a query does not have. It takes a typical value. "
+                "To serve what was evaluated, train it without them.",
                 *(self.name, ", ".join(columns)),
             )
         return {
@@ -220,10 +217,16 @@ class RebuiltModel(Model):
         kept = {k: v for k, v in self._details["settings"].items() if k not in _FOR_TRAINING_ONLY}
         return RunConfig(self._class, self._details["dataset"], {**kept, "use_gpu": False}, True)
 
+    @property
+    def _model(self) -> Any:
+        if self._details.get(IS_UNFAITHFUL):
+            raise unfaithful(self.name)
+        return self._rebuilt[0]
+
     @cached_property
     def _rebuilt(self) -> tuple[Any, Any]:
-        dataset = self._dataset()
         with self._private_state():
+            dataset = self._dataset()
             model = self._config.model_class(self._config, dataset)
             try:
                 model.load_state_dict(self._tensors("state"))

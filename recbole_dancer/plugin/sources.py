@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,18 @@ from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.ages import Timeline, build_timeline
 from recbole_dancer.data.features import Features
 from recbole_dancer.data.log import Log, concatenate, is_binary
-from recbole_dancer.data.oddities import warn_of_placeholders, without_strays
+from recbole_dancer.data.oddities import warn_of_dominant_ids
+from recbole_dancer.data.rating_scale import check_scale
 from recbole_dancer.data.splits import Part
+from recbole_dancer.data.strays import stray_times
 from recbole_dancer.errors import DancerError, LogError, SettingsError, unknown_name
 from recbole_dancer.files.atomic import categorical, check_dataset_folder, check_header
-from recbole_dancer.files.data_source import Descriptions, RawLog
+from recbole_dancer.files.data_source import Descriptions
 from recbole_dancer.files.features import read_features
-from recbole_dancer.files.fields import to_propensities, to_ratings
-from recbole_dancer.files.options import ReadOptions
+from recbole_dancer.files.fields import to_propensities
+from recbole_dancer.files.options import SETTINGS, ReadOptions
+from recbole_dancer.files.reading import RawLog
+from recbole_dancer.files.screening import screen
 from recbole_dancer.files.table import Column
 from recbole_dancer.files.times import event_times, parse_releases
 from recbole_dancer.metrics.names import needs_labels
@@ -121,8 +126,8 @@ class LoadsLog(CodesTokens):
             self.set_field_property(field, kind, FeatureSource.INTERACTION, 1)
             if kind == FeatureType.FLOAT and field in self.config["numerical_features"]:
                 self.field2bucketnum[field] = 2  # as RecBole does for a file's field
-        self._left_out, self._aside = dict(log.left_out), []
-        self._drop_incomplete_rows(None)
+        self._left_out, self._aside = dict(log.left_out), list(raw.set_aside)
+        self._drop_unrated_rows()
         self._releases = None if log.release is None else pd.Series(log.release, log.item_ids)
 
     def _load_atomic_files(self, name: str, folder: str) -> None:
@@ -148,8 +153,8 @@ class LoadsLog(CodesTokens):
             self.set_field_property(_FILE, FeatureType.FLOAT, FeatureSource.INTERACTION, 1)
         self._left_out, self._aside = {}, []
         self._take_labels()
-        self._drop_incomplete_rows(f"{name}.inter")
-        self._check_numbers(f"{name}.inter")
+        self._screen_rows(f"{name}.inter")
+        self._drop_unrated_rows()
         items, users = self.descriptions.items, self.descriptions.users
         is_dated = self.config["birth_field"] and not (items and items.release)
         self._releases = self._read_releases() if is_dated else None
@@ -186,11 +191,12 @@ class LoadsLog(CodesTokens):
         if not names or getattr(self, f"{of}_feat") is None:
             return None
         fields = {"item_column": self.iid_field, "user_column": self.uid_field}
+        fields |= dict.fromkeys(
+            ("catalogue_encoding", "user_features_encoding"), self.config["encoding"]
+        )
         options = ReadOptions(**fields, birth_column=self.config["birth_field"])  # type: ignore[arg-type]
         try:
-            whole = read_features(
-                path, of, replace(options, encoding=self.config["encoding"] or "utf-8")
-            )
+            whole = read_features(path, of, options)
         except LogError as error:  # RecBole itself is more lenient
             logger.warning("Only RecBole's own models get the features of %s. %s", path.name, error)
             return None
@@ -198,30 +204,30 @@ class LoadsLog(CodesTokens):
         release = whole.release if self.config["birth_field"] else None
         return Features(whole.ids, kept, whole.title if whole.title in kept else None, release)
 
-    def _drop_incomplete_rows(self, name: str | None) -> None:
-        """A raw log, which has no `name`, can lack only ratings by now. Lists need none."""
-        roles = {"user": self.uid_field, "item": self.iid_field, "time": self.time_field}
-        if self.config["task"] == "rating":
-            roles["rating"] = self.config["RATING_FIELD"]
-        for role, field in roles.items():
-            frame = self.inter_feat
-            if field in frame and (empty := frame[field].isna()).any():
-                self._left_out[f"empty_{role}"] = int(empty.sum())
-                if name:
-                    message = "%s, line %d: the %s is empty. Left out %d such rows."
-                    logger.warning(message, name, empty.idxmax() + 2, role, empty.sum())
-                if role == "rating":
-                    self._aside.append(self._pairs_in(frame[empty]))
-                self.inter_feat = frame[~empty] if name else frame[~empty].reset_index(drop=True)
+    def _drop_unrated_rows(self) -> None:
+        """Lists need no ratings, and keep these rows."""
+        frame, field = self.inter_feat, self.config["RATING_FIELD"]
+        if field not in frame:
+            return
+        if codes := self.config["missing_rating"]:
+            frame[field] = frame[field].mask(frame[field].isin(codes))
+        if self.config["task"] == "rating" and (empty := frame[field].isna()).any():
+            self._left_out["empty_rating"] = int(empty.sum())
+            logger.warning(
+                "Left out %d rows with no rating. To use them, for lists, pass --task=ranking.",
+                empty.sum(),
+            )
+            self._aside.append(self._pairs_in(frame[empty]))
+            self.inter_feat = frame[~empty].reset_index(drop=True)
 
     def _keep_positives(self) -> None:
-        """For lists, a 0 in a log of 0 and 1 is no click, and nor is a rating under `threshold`."""
+        """For lists, only a 1 is a click among -1, 0 and 1, and no rating under `threshold` is."""
         frame, field = self.inter_feat, self.config["RATING_FIELD"]
         field, least = self._threshold() or (field if field in frame else self.label_field, None)
         if self.config["task"] != "ranking" or field not in frame or self.config[OBSERVES]:
             return
         rating = frame[field]
-        if least is None and not is_binary(rating.dropna().to_numpy()):
+        if least is None and not is_binary(rating.dropna().abs().to_numpy()):
             logger.warning(
                 "For lists, every rating counts as a click. To count only good ones, set "
                 "threshold, as in {%s: 4}.", field,
@@ -234,10 +240,8 @@ class LoadsLog(CodesTokens):
                 logger.warning(
                     "Lists leave out the 0s of %s. To predict it, set task=rating.", field
                 )
-            if (
-                least is not None
-            ):  # what was shown and passed over is still new; what was rated is not
-                self._aside.append(self._pairs_in(frame[is_low]))
+            # What was shown and passed over is still new; what was rated is not.
+            self._aside.append(self._pairs_in(frame[is_low if least is not None else rating < 0]))
             self.inter_feat = frame[~is_low].reset_index(drop=True)
 
     def _pairs_in(self, frame: pd.DataFrame) -> Log:
@@ -247,12 +251,32 @@ class LoadsLog(CodesTokens):
         time = frame[self.time_field].to_numpy() if self.time_field in frame else None
         return Log(user, item, np.asarray(users, object), np.asarray(items, object), time=time)
 
-    def _check_numbers(self, name: str) -> None:
-        frame, lines = self.inter_feat, self.inter_feat.index + 2
+    def _screen_rows(self, name: str) -> None:
+        """Hold a dataset's rows to the rules for those of a raw log."""
+        frame, observes = self.inter_feat, self.config[OBSERVES]
 
         def locate(row: int) -> str:
-            return f"{name}, line {lines[row]}"
+            return f"{name}, line {row + 2}"
 
+        seconds = self._checked_times(name, locate)
+        options = ReadOptions(**{key: self.config[key] for key in SETTINGS})
+        rows = replace(self._pairs_in(frame), time=seconds)
+        screened = screen(rows, options, locate, {}, as_typed=observes)
+        if seconds is not None:  # RecBole's filters get the times as they are written
+            if observes and not options.keep_stray_times:  # RecBole's own run keeps every row
+                sound = seconds[~stray_times(seconds)]
+                seconds = seconds.clip(np.nanmin(sound), np.nanmax(sound))
+            frame[_SECONDS] = seconds
+            self.set_field_property(_SECONDS, FeatureType.FLOAT, FeatureSource.INTERACTION, 1)
+        self._left_out |= screened.left_out
+        self._aside.append(rows.take(screened.had).renumbered()[0])
+        self.inter_feat = (frame[screened.keep] if screened.left_out else frame).reset_index(
+            drop=True
+        )
+
+    def _checked_times(self, name: str, locate: Callable[[int], str]) -> Floats | None:
+        """Check the columns of numbers, and return the times as Unix seconds."""
+        frame, seconds = self.inter_feat, None
         for field in frame.columns.intersection(
             [self.config["RATING_FIELD"], self.time_field, _PROPENSITY]
         ):
@@ -263,14 +287,9 @@ class LoadsLog(CodesTokens):
             column.refuse(np.isinf(values.to_numpy()), "is not finite.")
             if field == _PROPENSITY:
                 to_propensities(column)
-            elif field == self.config["RATING_FIELD"]:
-                to_ratings(column)
-            elif field == self.time_field:  # RecBole's filters get the times as they are written
-                frame = frame.assign(
-                    **{_SECONDS: without_strays(event_times(column, None), locate)}
-                )
-                self.set_field_property(_SECONDS, FeatureType.FLOAT, FeatureSource.INTERACTION, 1)
-        self.inter_feat = frame.reset_index(drop=True)
+            elif field == self.time_field:
+                seconds = event_times(column, None)
+        return seconds
 
     def _read_releases(self) -> pd.Series:
         field = self.config["birth_field"]
@@ -336,16 +355,28 @@ class LoadsLog(CodesTokens):
             logger.info("Not every row has a rating, so all are read as clicks.")
             log = replace(log, rating=None)
             self._taken(self.config["RATING_FIELD"])
+        if log.rating is not None and self._predicts_ratings_unchecked:
+            check_scale(log.rating)
         if self.config["task"] == "rating" and (threshold := self._threshold()):
             log = replace(log, rating=self.inter_feat[threshold[0]].to_numpy()).labelled(
                 threshold[1]
             )
-        warn_of_placeholders(log)
+        warn_of_dominant_ids(log)
         self.log, self.given_part = self._with_descriptions(log), self._taken(_FILE)
         self.timeline = build_timeline(self.log, settings_of(self.config))
-        self.set_aside = concatenate(self._aside) if self._aside else log.take(slice(0))
+        self.set_aside = (
+            concatenate(self._aside) if self._aside else log.take(slice(0)).renumbered()[0]
+        )
         del self._aside
         vars(self).pop("_kept", None)
+
+    @property
+    def _predicts_ratings_unchecked(self) -> bool:
+        """Whether ratings are learned from, and the user has not said which values are none."""
+        config = self.config
+        is_used = config["RATING_FIELD"] in (config["threshold"] or [config["RATING_FIELD"]])
+        is_open = config["missing_rating"] is None and not config[OBSERVES]
+        return config["task"] == "rating" and is_used and is_open
 
     def _taken(self, field: str) -> Any:
         if field not in self.inter_feat:
@@ -370,7 +401,12 @@ class LoadsLog(CodesTokens):
                     )
                 if lacking.all():
                     raise LogError(f"The file of {of}s describes none of the log's: {example}.")
-                logger.warning("%d %ss have no features: %s.", lacking.sum(), of, example)
+                logger.warning(
+                    "%d %ss have no features: %s. Add them to that file.",
+                    lacking.sum(),
+                    of,
+                    example,
+                )
         if items and items.release and log.release is None:
             return replace(log, release=items.releases(log.item_ids))
         return log

@@ -108,6 +108,10 @@ class ModelSpec:
     def needs_no_device(self, config: Any) -> bool:
         return False
 
+    def uses_age_bins(self, config: Any) -> bool:
+        """Context models get the bin as a feature of a rating, and a user's class may read it."""
+        return self.is_users or (config["task"] == "rating" and "rating" in self.tasks)
+
     def reads_features(self, config: Any) -> set[str]:
         """Of "item" and "user"."""
         reads = self.is_users or "rating" in self.tasks or config["selected_features"]
@@ -185,6 +189,9 @@ class ArraySpec(ModelSpec):
 
     def needs_no_device(self, config: Any) -> bool:
         return not (self.array_class.by_gradient or config["solver"] == "adam")
+
+    def uses_age_bins(self, config: Any) -> bool:
+        return self.knows_age
 
     def reads_features(self, config: Any) -> set[str]:
         return {"item", "user"} if self.is_users else set(self.array_class.reads_features)

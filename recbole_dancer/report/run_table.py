@@ -28,7 +28,10 @@ def legend_lines(metrics: Iterable[str]) -> list[str]:
 
 def left_out_lines(left_out: Mapping[str, int]) -> list[str]:
     labels = {"repeated_in_period": "Merged with a later row of their pair"}
-    return [f"{labels.get(why, 'Left out')} ({why}): {n:,} rows." for why, n in left_out.items()]
+    return [
+        f"{labels.get(why, 'Left out')} ({why}): {n:,} row{'s' * (n > 1)}."
+        for why, n in left_out.items()
+    ]
 
 
 def backtest_text(backtest: BacktestSummary) -> str:

@@ -9,6 +9,8 @@ from recbole_dancer.arrays import Floats, Ints, Mask, stable_order
 from recbole_dancer.data.ages import Timeline, times
 from recbole_dancer.data.features import Described, Features
 from recbole_dancer.data.log import Log, is_binary
+from recbole_dancer.data.popularity import latest_snapshot
+from recbole_dancer.serving.profile import LogProfile
 
 _PRIOR_RATINGS = 10  # an item's fallback rating starts as this many average ones
 
@@ -32,6 +34,12 @@ class LogFacts:
     tie_order: Ints | None = None  # of items with equal scores, as in the evaluation
     set_aside: dict[str, list[int]] = field(default_factory=dict)  # had, in rows that no model saw
     catalogue: Features | None = None
+    # Nor has format 2 any of these.
+    barred: dict[str, list[int]] = field(default_factory=dict)  # by an event of weight 0
+    user_features: Features | None = None
+    profile: LogProfile | None = None
+    earlier_fallbacks: Floats | None = None  # (dates, items), of a ranking model
+    fallback_dates: Floats | None = None  # one more: the last is that of `fallback`
 
     @classmethod
     def of(cls, log: Log, timeline: Timeline, training: Mask, rates: bool) -> "LogFacts":
@@ -67,23 +75,55 @@ class LogFacts:
         birth = np.nan_to_num(catalogue.release[known:], nan=end) * (self.last_time is not None)
         unseen = np.zeros(len(birth), int)
         ties = None if self.tie_order is None else np.r_[self.tie_order, known : len(catalogue)]
+        earlier = self.earlier_fallbacks
         return replace(
             self,
             item_ids=catalogue.ids,
+            earlier_fallbacks=None if earlier is None else np.c_[earlier, earlier[:, unseen]],
             birth=np.r_[self.birth, birth],
             item_trained=np.r_[self.item_trained, self.item_trained[unseen]],
             fallback=np.r_[self.fallback, self.fallback[unseen]],
             tie_order=ties,
         )
 
+    def with_popularity(self, dates: Floats, shares: Floats) -> "LogFacts":
+        """Take the fallback from each item's share of recent popularity, as of each date."""
+        earlier = shares[:-1].astype(np.float32)
+        return replace(
+            self, fallback=shares[-1].copy(), earlier_fallbacks=earlier, fallback_dates=dates
+        )
+
     def remembering(self, rows: Log) -> "LogFacts":
-        """Rows under ids of their own, which filters kept from the model."""
+        """Add rows that no model saw, under ids of their own. A weight of 0 bars the item."""
         if not len(rows):
             return self
         item = pd.Index(self.item_ids).get_indexer(rows.item_ids)[rows.item] + 1
-        pairs = pd.DataFrame({"user": rows.user_ids[rows.user], "item": item})[item > 0]
-        by_user = pairs.drop_duplicates().groupby("user", sort=False)["item"].agg(list)
-        return replace(self, set_aside=by_user.to_dict())
+        pairs = pd.DataFrame({"user": rows.user_ids[rows.user], "item": item})
+        bars = np.False_ if rows.weight is None else rows.weight == 0
+        had, barred = (
+            pairs[(item > 0) & own].drop_duplicates().groupby("user", sort=False)["item"].agg(list)
+            for own in (~bars, bars)
+        )
+        return replace(self, set_aside=had.to_dict(), barred=barred.to_dict())
+
+    def fallback_at(self, time: Floats | float, item: Ints | slice = slice(None)) -> Floats:
+        """Return the scores for a user without rows: of all items at one time, or row by row."""
+        if (
+            self.earlier_fallbacks is None
+            or self.fallback_dates is None
+            or not len(self.earlier_fallbacks)
+        ):
+            return self.fallback[item]
+        place = latest_snapshot(self.fallback_dates, time)
+        last = len(self.earlier_fallbacks)
+        earlier = self.earlier_fallbacks[place.clip(max=last - 1), item]
+        return np.where(place == last, self.fallback[item], earlier)
+
+    @property
+    def log_profile(self) -> LogProfile:
+        """The profile, or as much of one as the formats before 3 hold."""
+        columns = [] if self.last_time is None else ["times"]
+        return self.profile or LogProfile(columns, sure_end=self.last_time)
 
     def items_of(self, user: int) -> Ints:
         """Oldest first; in format 1, in no order."""

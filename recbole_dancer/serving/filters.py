@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import reduce
 
 import numpy as np
+import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.features import Feature, Features
@@ -53,7 +55,7 @@ class CatalogueFilter:
 
     def _matching(self, name: str, value: str) -> Ints:
         column = self._catalogue.columns[name]
-        if column.kind in ("number", "date"):
+        if column.is_numeric:
             if name not in self._numbers:
                 self._numbers[name] = np.array(column.values, float)
             low, high = _ends(name, column, value)
@@ -63,6 +65,11 @@ class CatalogueFilter:
         holders = self._holders[name]
         if value.casefold() not in holders and _RANGE in value:
             raise SettingsError(f"where: {name} is not a column of numbers, so it takes no range.")
+        parts = [part.strip() for part in value.casefold().split(",")]
+        if value.casefold() not in holders and all(part in holders for part in parts):
+            return reduce(
+                np.intersect1d, [np.array(holders[part]) for part in parts]
+            )  # a cell as typed
         if value.casefold() not in holders:
             logger.warning("No item has it. %s", unknown_name(name, value, list(holders)[:1000]))
         return np.array(holders.get(value.casefold(), []), int)
@@ -85,10 +92,7 @@ def _ends(name: str, column: Feature, value: str) -> tuple[float, float]:
         if column.kind == "number":
             return float({"true": "1", "false": "0"}.get(text.lower(), text))
         time = parse_date(text, name)
-        if is_upper and time % DAY == 0:  # a day or a year lasts to its end
-            after = parse_date(str(int(text) + 1), name) if len(text) == 4 else time + DAY
-            return after - 1e-3
-        return time
+        return time + _length_of(text, time) if is_upper else time
 
     texts = value.split(_RANGE, 1) if _RANGE in value else (value or "?",) * 2
     with suppress(ValueError):
@@ -98,3 +102,12 @@ def _ends(name: str, column: Feature, value: str) -> tuple[float, float]:
         f"where: {name}={value} is no {column.kind}. Give one, or a range that includes its ends: "
         "low..high, low.. or ..high."
     )
+
+
+def _length_of(text: str, start: float) -> float:
+    """Return how long a year, a month or a day lasts, to just before the next begins."""
+    if start % DAY:
+        return 0.0
+    with suppress(ValueError, OverflowError):
+        return ((period := pd.Period(text)).end_time - period.start_time).total_seconds() - 1e-3
+    return DAY - 1e-3

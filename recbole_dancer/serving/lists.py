@@ -1,12 +1,18 @@
 """From scores to lists: what may be offered, what is best, and what is drawn at random."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.serving.top import top_items
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise SettingsError(f"{name} is {value!r}; it must be a whole number, at least {least}.")
 
 
 @dataclass(frozen=True)
@@ -20,13 +26,13 @@ class Request:
     history: Ints | None = None
     explore: int = 0
     rng: np.random.Generator | None = None
+    # By user, where `among` and `exclude` name users too.
+    among: Mapping[str, Ints] | None = None
+    excluded: Mapping[str, Ints] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name, value, least in (("k", self.k, 1), ("explore", self.explore, 0)):
-            if not isinstance(value, int | np.integer) or value < least:
-                raise SettingsError(
-                    f"{name} is {value!r}; it must be a whole number, at least {least}."
-                )
+        check_count("k", self.k, 1)
+        check_count("explore", self.explore, 0)
         if self.repeats not in (True, False):
             raise SettingsError(f"repeats is {self.repeats!r}; it must be True or False.")
         if self.explore > self.k:

@@ -1,9 +1,10 @@
 """A trained model that answers in the user's own ids and dates."""
 
-import csv
+import hashlib
 import logging
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -12,20 +13,21 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.arrays import Floats, Ints, Mask, Texts
+from recbole_dancer.arrays import Floats, Ints, Texts
 from recbole_dancer.data.ages import bin_of
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.factors.scores import squashed
 from recbole_dancer.files.csv_output import ids_by_written_form
-from recbole_dancer.files.ids import as_id
+from recbole_dancer.files.ids import as_id, without_point
 from recbole_dancer.files.options import ReadOptions
 from recbole_dancer.files.output import whole_folder
-from recbole_dancer.files.reading import read_ids, read_pairs, read_titles
+from recbole_dancer.files.reading import read_pairs, read_titles
 from recbole_dancer.files.times import format_date, parse_date
 from recbole_dancer.models.contract import Model
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.filters import CatalogueFilter
-from recbole_dancer.serving.lists import Request, choose
+from recbole_dancer.serving.lists import Request, check_count, choose
+from recbole_dancer.serving.queries import Id, Items, NamedItems, Users, ids_in, items_in, listed_in
 from recbole_dancer.serving.storage import (
     IS_SQUASHED,
     RANKER,
@@ -39,10 +41,8 @@ logger = logging.getLogger(__name__)
 
 _SCORES_AT_ONCE = 1 << 22
 
-Id = str | int
 When = str | float | date | None
 Titles: TypeAlias = str | Path | pd.DataFrame | Mapping[Any, str] | None
-Items: TypeAlias = Iterable[Id] | str | Path | pd.DataFrame | None  # text is a file's name
 Where = Mapping[str, object] | None
 
 
@@ -86,7 +86,7 @@ class Recommender:
         predictions = self._as_scored(self._model.score(*query))
         if not self._personal_for_all:
             is_new = user == 0 if facts.scale else ~facts.user_trained[user]
-            predictions = np.where(is_new | (item == 0), facts.fallback[item], predictions)
+            predictions = np.where(is_new | (item == 0), facts.fallback_at(time, item), predictions)
         frame = pd.DataFrame({
             "user": log.user_ids[log.user],
             "item": log.item_ids[log.item],
@@ -98,12 +98,12 @@ class Recommender:
 
     def recommend(
         self,
-        user: Id | Iterable[Id] | None = None,
+        user: Users = None,
         k: int = 10,
         at: When = None,
         titles: Titles = None,
         *,
-        history: Iterable[Id] | None = None,
+        history: Iterable[Id] | pd.DataFrame | None = None,
         among: Items = None,
         exclude: Items = None,
         where: Where = None,
@@ -125,12 +125,12 @@ class Recommender:
 
     def recommend_in_blocks(
         self,
-        user: Id | Iterable[Id] | None = None,
+        user: Users = None,
         k: int = 10,
         at: When = None,
         titles: Titles = None,
         *,
-        history: Iterable[Id] | None = None,
+        history: Iterable[Id] | pd.DataFrame | None = None,
         among: Items = None,
         exclude: Items = None,
         where: Where = None,
@@ -141,16 +141,18 @@ class Recommender:
         """`recommend`, a block of users at a time."""
         time = self._time(at)
         names, users = self._find("" if user is None and history is not None else user)
+        latest = None if history is None else self._history(history, names)
         request = Request(
-            k, time, self._allowed(time, among, exclude, where),
-            self._repeats if repeats is None else repeats,
-            None if history is None else self._history(history, len(users)),
-            explore, _generator(seed, names) if explore else None,
+            k, time, self._facts.birth <= time, self._repeats if repeats is None else repeats,
+            None if latest is None else self._usable(latest),
+            explore, _generator(seed, names, latest) if explore else None,
         )  # fmt: skip
+        request = self._filtered(request, names, among, exclude, where)
         if request.history is None and (strangers := ~self._facts.user_trained[users]).any():
             logger.warning(
                 "%d of the users, such as %r, had no training rows. They get a fallback that is "
-                "not personal.", strangers.sum(), names[strangers][0],
+                "not personal. Check the ids, or pass a history.",
+                strangers.sum(), names[strangers][0],
             )  # fmt: skip
         if self._facts.scale is not None and not self._saved.details.get(IS_SQUASHED):
             logger.warning("%s", self._rating_notice)
@@ -164,7 +166,7 @@ class Recommender:
 
     def similar(
         self,
-        item: Id,
+        item: Id | Iterable[Id],
         k: int = 10,
         at: When = None,
         titles: Titles = None,
@@ -173,57 +175,94 @@ class Recommender:
         exclude: Items = None,
         where: Where = None,
     ) -> pd.DataFrame:
-        """The `k` items most like this one, of those that exist at date `at`."""
-        if not (own := self._items.get(as_id(item))):
-            raise SettingsError(f"The model knows no item {as_id(item)!r}.")
-        if (likeness := self._model.likeness(own)) is None:
-            raise SettingsError(f"{self.name} cannot say which items are alike. DancerRank can.")
-        if not (self._facts.item_trained[own] or self._model.reads_features):
-            raise SettingsError(f"{self.name} had no training row of the item {as_id(item)!r}.")
-        time = self._time(at)
-        request = Request(k, time, self._allowed(time, among, exclude, where))
-        request.allowed[own] = False
-        scores = np.where(request.allowed, likeness, -np.inf)[None]
-        top = choose(scores, request, self._facts.tie_order)
-        columns = {"item": self._item_ids[top.item], "score": scores[0, top.item].astype(float)}
-        return self._titled(titles)(pd.DataFrame({"rank": top.place + 1, **columns}))
+        """The `k` items most like this one, of those that exist at date `at`.
 
-    def knows(self, user: Id | Iterable[Id] | None = None) -> bool:
+        Several items get a list each, and the column `source` says whose it is.
+        """
+        time, sources = self._time(at), ids_in(item, "item")
+        if not sources:
+            raise SettingsError("similar needs an item, and was given none.")
+        request = Request(k, time, self._facts.birth <= time)
+        request = self._filtered(request, np.array([""], object), among, exclude, where)
+        frame = pd.concat([self._like(own, request) for own in sources], ignore_index=True)
+        return self._titled(titles)(frame if len(sources) > 1 else frame.drop(columns="source"))
+
+    def knows(self, user: Users = None) -> bool:
         """Whether all of these users had training rows."""
         return bool(self._facts.user_trained[self._find(user)[1]].all())
 
-    def _find(self, user: Id | Iterable[Id] | None) -> tuple[Texts, Ints]:
-        names = np.array(self._facts.user_ids if user is None else _as_ids(user), dtype=object)
+    def _like(self, source: str, request: Request) -> pd.DataFrame:
+        if not (own := _positions(self._items, [source])[0]):
+            raise SettingsError(f"The model knows no item {source!r}.")
+        if (likeness := self._model.likeness(own)) is None:
+            raise SettingsError(f"{self.name} cannot say which items are alike. DancerRank can.")
+        is_other = np.arange(len(likeness)) != own
+        if not self._facts.item_trained[own] and not (
+            self._model.reads_features and likeness[is_other].any()
+        ):
+            raise SettingsError(
+                f"{self.name} had no training row of the item {source!r}, and knows of nothing "
+                "that it shares with another."
+            )
+        scores = np.where(request.allowed & is_other, likeness, -np.inf)[None]
+        top = choose(scores, request, self._facts.tie_order)
+        columns = {"item": self._item_ids[top.item], "score": scores[0, top.item].astype(float)}
+        return pd.DataFrame({"source": source, "rank": top.place + 1, **columns})
+
+    def _find(self, user: Users) -> tuple[Texts, Ints]:
+        names = np.array(self._facts.user_ids if user is None else ids_in(user, "user"), object)
         return names, _positions(self._users, names)
 
-    def _allowed(
-        self, time: float, among: Items = None, exclude: Items = None, where: Where = None
-    ) -> Mask:
-        allowed = self._facts.birth <= time
+    def _filtered(
+        self, request: Request, names: Texts, among: Items, exclude: Items, where: Where
+    ) -> Request:
+        """Return the request with these filters. A table with users filters for each in turn."""
+        allowed = request.allowed & self._filter.allowed(where) if where else request.allowed.copy()
         for option, given in (("among", among), ("exclude", exclude)):
-            if given is not None:
-                ids = read_ids(given) if isinstance(given, str | Path | pd.DataFrame) else given
-                named = np.zeros_like(allowed)
-                named[self._known_items(ids, option)] = True
-                allowed &= named if option == "among" else ~named
-        return allowed & self._filter.allowed(where) if where else allowed
+            if given is None:
+                continue
+            named = items_in(given)
+            if names.tolist() == [""]:
+                named = NamedItems(named.of_user(None, option))
+            items = self._known_items(named.items, option)
+            if named.users is None:
+                is_named = np.bincount(items, minlength=len(allowed)) > 0
+                allowed &= is_named if option == "among" else ~is_named
+                continue
+            rows = pd.Series(items).groupby(np.array(named.users, object)).indices
+            by_user = {name: items[own] for name, own in rows.items()}
+            if option == "exclude":
+                request = replace(request, excluded=by_user)
+            elif lacking := [name for name in names if name not in by_user]:
+                raise SettingsError(
+                    f"among has a column of users, and no row for {lacking[0]!r}. To allow its "
+                    "items for everyone, pass them alone."
+                )
+            else:
+                request = replace(request, among=by_user)
+        return replace(request, allowed=allowed)
 
-    def _known_items(self, given: Iterable[Id], option: str) -> Ints:
-        ids = _as_ids(given)
+    def _known_items(self, ids: list[str], option: str) -> Ints:
+        """Return their positions, with 0 for one that is unknown."""
         items = _positions(self._items, ids)
         if not items.all():
             logger.warning(
-                "%s: the model does not know %d of these %d items, such as %r.",
+                "%s: the model does not know %d of these %d items, such as %r. Check the ids.",
                 *(option, (items == 0).sum(), len(items), ids[items.argmin()]),
             )
-        return items[items > 0]
+        return items
 
-    def _history(self, given: Iterable[Id], n_users: int) -> Ints | None:
-        if n_users != 1:
+    def _history(self, given: Any, names: Texts) -> list[str]:
+        if len(names) != 1:
             raise SettingsError("A history is one user's. Ask for each user in turn.")
-        if isinstance(given, str) and given.strip() not in self._items:
-            given = [part for part in next(csv.reader([given], skipinitialspace=True)) if part]
-        if not len(items := self._known_items(given, "history")):
+        if isinstance(given, str | bytes):
+            text = as_id(given)
+            return [text] if text in self._items else ids_in(listed_in(text), "item")
+        return items_in(given, in_order=True).of_user(names[0] or None, "history")
+
+    def _usable(self, history: list[str]) -> Ints | None:
+        items = self._known_items(history, "history")
+        if not items.any():
             return None
         if self._facts.scale is not None:
             raise SettingsError(
@@ -231,8 +270,10 @@ class Recommender:
                 "the ranker/ that compare saves."
             )
         if not self._model.is_personal:
-            logger.warning("%s cannot use a history, except to leave its items out.", self.name)
-        return items
+            logger.warning(
+                "%s cannot use a history, except to leave its items out. DancerRank can.", self.name
+            )
+        return items[items > 0]
 
     def _titled(self, titles: Titles) -> Callable[[pd.DataFrame], pd.DataFrame]:
         catalogue = self._facts.catalogue
@@ -272,13 +313,16 @@ class Recommender:
     def _top(self, names: Texts, users: Ints, request: Request) -> pd.DataFrame:
         facts, scores = self._facts, self._scores(users, request)
         scores[:, np.flatnonzero(~request.allowed)] = -np.inf
-        if not request.repeats:
-            for row, name, user in zip(scores, names, users, strict=True):
-                row[facts.items_of(user)] = -np.inf
-                if name in facts.set_aside:
-                    row[facts.set_aside[name]] = -np.inf
-            if request.history is not None:
-                scores[:, request.history] = -np.inf
+        for row, name, user in zip(scores, names, users, strict=True):
+            own = facts.user_ids[user - 1] if user else name  # however the query spelt it
+            closed = [facts.barred.get(own), request.excluded.get(name)]
+            if not request.repeats:
+                closed += [facts.items_of(user), facts.set_aside.get(own), request.history]
+            if request.among is not None:
+                closed.append(np.delete(np.arange(len(row)), request.among[name]))
+            for items in closed:
+                if items is not None:
+                    row[items] = -np.inf
         top = choose(scores, request, facts.tie_order)
         return pd.DataFrame({
             "user": names[top.line],
@@ -301,7 +345,7 @@ class Recommender:
         personal = facts.user_trained[users] | self._personal_for_all
         if len(users) and personal.all():
             return self._as_scored(model.score_all(users, ages, time))
-        scores = np.tile(facts.fallback, (len(users), 1))
+        scores = np.tile(facts.fallback_at(time), (len(users), 1))
         if personal.any():
             scores[personal] = self._as_scored(model.score_all(users[personal], ages, time))
         return scores
@@ -356,7 +400,7 @@ class Recommender:
 def lists_without_notices(model: Recommender, users: Iterable[Id], k: int) -> pd.DataFrame:
     """`model.recommend(users, k)`, for a study that knows that some users are strangers."""
     time = model._time(None)
-    request = Request(k, time, model._allowed(time), model._repeats)
+    request = Request(k, time, model._facts.birth <= time, model._repeats)
     return pd.concat(model._blocks(*model._find(users), request), ignore_index=True)
 
 
@@ -365,23 +409,26 @@ def try_out(model: Recommender) -> None:
     lists_without_notices(model, [model._facts.user_ids[model._facts.user_trained[1:].argmax()]], 1)
 
 
-def _generator(seed: int | None, users: Texts) -> np.random.Generator:
-    """Under one seed, calls for different users must still draw independently."""
-    asked = zlib.crc32("\n".join(users).encode())
-    return np.random.default_rng(None if seed is None else [seed, asked])
-
-
-def _as_ids(given: Id | Iterable[Id]) -> list[str]:
-    listed = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
-    return [as_id(each) for each in listed]
+def _generator(seed: int | None, users: Texts, history: list[str] | None) -> np.random.Generator:
+    """Under one seed, calls for different users or visitors must still draw independently."""
+    if seed is None:
+        return np.random.default_rng()
+    check_count("seed", seed, 0)
+    entropy = [seed, zlib.crc32("\n".join(users).encode())]
+    if history:
+        entropy.append(int.from_bytes(hashlib.sha256("\n".join(history).encode()).digest()))
+    return np.random.default_rng(entropy)
 
 
 def _places(ids: list[str]) -> dict[str, int]:
-    """From 1. An id is found by the form that our own CSV gives it, too."""
+    """From 1. An id is also found as our own CSV writes it, and `7.0` as `7`."""
     places = {name: place for place, name in enumerate(ids, 1)}
-    return places | {form: places[own] for form, own in ids_by_written_form(ids).items()}
+    forms = {without_point(own): own for own in ids if own.endswith(".0")} | ids_by_written_form(
+        ids
+    )
+    return {form: places[own] for form, own in forms.items()} | places
 
 
 def _positions(places: Mapping[str, int], ids: Iterable[str]) -> Ints:
     """0 for an id that is unknown."""
-    return np.array([places.get(each, 0) for each in ids], int)
+    return np.array([places.get(each) or places.get(without_point(each), 0) for each in ids], int)

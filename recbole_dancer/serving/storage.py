@@ -16,21 +16,24 @@ import numpy as np
 from recbole_dancer.arrays import Array
 from recbole_dancer.data.features import Features
 from recbole_dancer.errors import ModelFileError, SettingsError
-from recbole_dancer.files.output import is_being_written
+from recbole_dancer.files.output import settled_path
 from recbole_dancer.serving.facts import LogFacts
+from recbole_dancer.serving.profile import LogProfile
 
-FORMAT = 2
+FORMAT = 3
 _MODEL_PREFIX = "model."
-_TRIES = 2  # on a folder that stays as it is
-_PATIENCE, _PAUSE = 10.0, 0.02  # seconds, while another process replaces the folder
+_FEATURES = ("catalogue", "user_features")
+_TRIES, _PAUSE = 3, 0.02  # seconds; another process may be replacing the folder
+_PATIENCE = 10.0  # seconds, for as long as it does
 # Keys of `details`.
 USER_CLASS = "user_class"  # the class that the caller must pass to `load`
 SETTINGS = "settings"  # those that train it again
 READING = "reading"  # the options that say which rows count, and how much
 TRAINED_SHARE = "trained_share"  # of the log's rows
-HAD_USER_FEATURES = "had_user_features"
+HAD_USER_FEATURES = "had_user_features"  # format 2 did not keep them
 REPEATS = "repeats"  # its lists were evaluated with items that the user has had
 ITEM_TO_ITEM = "item_to_item"  # a stock model whose state is that of an `ItemToItem`
+IS_UNFAITHFUL = "is_unfaithful"  # a user's class that kept what it learned where no file reaches
 IS_SQUASHED = "is_squashed"  # a maker of lists that was scored on labels
 RANKER = "ranker"  # the name of the model that was saved beside it, to make lists
 
@@ -47,7 +50,8 @@ class SavedModel:
 
 def write_model(folder: Path, facts: LogFacts, saved: SavedModel) -> None:
     values = {fact.name: getattr(facts, fact.name) for fact in fields(facts)}
-    values["catalogue"] = facts.catalogue and facts.catalogue.as_plain()
+    values |= {key: values[key] and values[key].as_plain() for key in _FEATURES}
+    values["profile"] = facts.profile and vars(facts.profile)
     arrays: dict[str, Any] = {k: v for k, v in values.items() if isinstance(v, np.ndarray)}
     description = {
         "format": FORMAT,
@@ -69,10 +73,10 @@ def read_model(folder: Path) -> tuple[LogFacts, SavedModel]:
     while True:
         before = _stamps(folder)
         try:
-            return _read_once(folder / "model" if (folder / "model").is_dir() else folder)
+            inner = settled_path(folder / "model")
+            return _read_once(inner if inner.is_dir() else settled_path(folder))
         except ModelFileError:
-            is_changing = any(map(is_being_written, (folder, folder.parent)))
-            tries = _TRIES if is_changing or _stamps(folder) != before else tries - 1
+            tries = _TRIES if _stamps(folder) != before else tries - 1
             if not tries or time.monotonic() > deadline:
                 raise
         time.sleep(_PAUSE)
@@ -80,9 +84,11 @@ def read_model(folder: Path) -> tuple[LogFacts, SavedModel]:
 
 def _stamps(folder: Path) -> list[int]:
     """They change when a model is moved in or out."""
-    with suppress(OSError):
-        return [path.stat().st_ctime_ns for path in (folder, folder.parent)]
-    return []
+    stamps = []
+    for path in (folder, folder.parent):
+        with suppress(OSError):
+            stamps.append(path.stat().st_ctime_ns)
+    return stamps
 
 
 def _read_once(folder: Path) -> tuple[LogFacts, SavedModel]:
@@ -115,8 +121,9 @@ def _read_once(folder: Path) -> tuple[LogFacts, SavedModel]:
             for k in [*arrays]
             if k.startswith(_MODEL_PREFIX)
         }
-        if log.get("catalogue"):
-            log["catalogue"] = Features.restored(log["catalogue"])
+        log |= {key: Features.restored(log[key]) for key in _FEATURES if log.get(key)}
+        if log.get("profile"):
+            log["profile"] = LogProfile.restored(log["profile"])
         facts = LogFacts(**log, **arrays)
         sizes = len(facts.user_trained) - 1, len(facts.birth) - 1
         if (len(facts.user_ids), len(facts.item_ids)) != sizes:
@@ -131,6 +138,13 @@ def _read_once(folder: Path) -> tuple[LogFacts, SavedModel]:
 def damaged(path: Path, error: Exception) -> ModelFileError:
     cause = f"it lacks {error}" if isinstance(error, KeyError) else error
     return ModelFileError(f"{path} is damaged or cut short ({cause}). Copy it again, or rerun.")
+
+
+def unfaithful(name: str) -> ModelFileError:
+    return ModelFileError(
+        f"The saved {name} scores otherwise than the one that was trained, so it gives no answers. "
+        "Keep all that it learns in parameters or buffers, or list it in other_parameter_name."
+    )
 
 
 def _checksum(description: dict[str, Any], arrays: Any) -> str:

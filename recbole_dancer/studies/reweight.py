@@ -45,7 +45,9 @@ class ReweightResult:
 def reweight_log(source: DataSource, reference: object, n_items: int | None) -> ReweightResult:
     with recorded_warnings() as warnings:
         started = time.perf_counter()
-        log = source.read(unrated="keep").log
+        raw, _ = source.read()
+        assert raw is not None
+        log = raw.log
         moment, loaded = reference_time(log, reference), time.perf_counter()
         fitted = Reweighting.fit(log, moment, n_items)
         seconds = {"load": loaded - started, "fit": time.perf_counter() - loaded}

@@ -17,8 +17,6 @@ from recbole_dancer.debiasing.losses import training_propensities
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.files.config_files import read_config_files
 from recbole_dancer.files.data_source import DEFAULT_DATASET, DataSource
-from recbole_dancer.files.headers import plain_name
-from recbole_dancer.files.reading import Unrated
 from recbole_dancer.files.times import format_date
 from recbole_dancer.metrics.estimates import effective_sample_size
 from recbole_dancer.metrics.names import parts
@@ -101,6 +99,7 @@ class Experiment:
         configured = given.pop("dataset", DEFAULT_DATASET)
         if not source.is_raw:
             source = replace(source, dataset=source.dataset or str(configured))
+            given |= {"encoding": source.options.encoding} if source.options.encoding else {}
         for key in _SIDE_OUTPUTS:
             if given.get(key):
                 raise SettingsError(f"{key} works only under RecBole's own run_recbole.")
@@ -117,13 +116,8 @@ class Experiment:
             if spec.is_users:
                 warn_of_misspellings(spec.recbole_class, spec.declared)
         config = RunConfig(model, name, given, has_ratings=source.is_raw or None)
-        descriptions, birth = source.read_descriptions(config["birth_field"]), config["birth_field"]
-        if descriptions.items and plain_name(birth or "") in map(
-            plain_name, descriptions.items.columns
-        ):
-            birth = None
-        unrated: Unrated = "keep" if config["task"] == "ranking" else "warn"
-        raw = source.read(birth, unrated) if source.is_raw else None
+        source = source.under(given)
+        raw, descriptions = source.read(config["birth_field"])
         if raw is not None and raw.log.rating is None:
             config = RunConfig(model, name, given, has_ratings=False)
         if raw is not None and hasattr(stock_class(config), "_load_kg"):

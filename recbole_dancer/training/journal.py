@@ -62,7 +62,7 @@ def _read(path: Path | None, kind: type[Outcome]) -> Outcome | None:
     try:
         return TypeAdapter(kind).validate_python(json.loads(path.read_bytes()))
     except ValueError:
-        logger.warning("%s is damaged, so its task runs again.", path)
+        logger.info("%s is damaged, so its task runs again.", path)
         return None
 
 

@@ -122,7 +122,8 @@ class FoldTrials(FixedLengthTrials):
         assert data.log.rating is not None
         rating, prediction = data.log.rating[rows], np.empty(len(rows))
         # Ages are corrected below, from these same folds, in place of folds within folds.
-        quick = {"metrics": ["MSE"], "valid_metric": "MSE", "age_correction": False}
+        quick: Candidate = {"metrics": ["MSE"], "valid_metric": "MSE"}
+        quick |= {"age_correction": False} if settings.age_correction else {}
         n_folds = next(k for most, k in _FOLDS.items() if len(rows) <= most)
         for held in folds(len(rows), n_folds, settings.seed):
             roles = np.full(len(data.log), LEFT_OUT, dtype=np.int8)
@@ -174,3 +175,13 @@ def choose_trials(
     if space.for_fold and split.by_time:
         return FixedLengthTrials(experiment, model, metric, space.for_fold)
     return Trials(experiment, model, metric)
+
+
+def power_trials(experiment: Experiment, model: ModelRef) -> Trials:
+    """Judge weights by SNIPSMSE: on folds if fits are quick, or else on a tenth of the rows."""
+    data, config = experiment.data, experiment.config(model)
+    judged = replace(experiment, given={**experiment.given, "valid_metric": "SNIPSMSE"})
+    if spec_of(model).needs_no_device(config) and data.training.sum() <= max(_FOLDS):
+        return FoldTrials(judged, model, "snipsmse", lambda candidate, _: candidate)
+    split = inner_split(data.log, data.split, np.zeros(0, int), config["seed"])
+    return Trials(judged.resplit(split), model, "snipsmse")

@@ -16,12 +16,13 @@ from recbole_dancer.settings import Settings
 from recbole_dancer.training.experiment import Experiment
 from recbole_dancer.training.journal import Journal
 from recbole_dancer.training.search import Search, Trial, Tuning
-from recbole_dancer.training.trials import Trials, choose_trials
+from recbole_dancer.training.trials import Trials, choose_trials, power_trials
 from recbole_dancer.training.workers import KILLED, Workers
 
 logger = logging.getLogger(__name__)
 
 _CLICK_POWERS = (0.0, 0.5, 1.0)
+_LOGGED_POWERS = (1.0, 0.5, 0.0)  # a tie goes to the first
 _LOW_POWER = POWERS[1]
 _ESTIMATOR = "propensity_settings"
 
@@ -76,6 +77,18 @@ def tune(
     logger.info("Tuned %s on %s: %s", spec.name, trials.method, searched(best))
     tried = [Trial(searched(trial.settings), trial.score) for trial in search.trials]
     return Tuning(best, tried, trials.method, trials.metric)
+
+
+def tune_power(experiment: Experiment, model: ModelRef, fixed: Candidate) -> Candidate:
+    """Return `fixed` with the `weight_power` that has the least weighted error on held-out rows.
+
+    It is for logged propensities, whose error is unbiased, and for a log with no validation rows.
+    """
+    trials = power_trials(experiment, model)
+    search = Search(lambda candidates: [_score(trials, each) for each in candidates])
+    best = search.run([Grid(Power.key, _LOGGED_POWERS)], fixed)
+    logger.info("Chose weight_power=%g on %s.", best[Power.key], trials.method)
+    return best
 
 
 def _score(trials: Trials, candidate: Candidate) -> Estimate:

@@ -142,10 +142,10 @@ def test_zero_and_negative_ratings_are_ratings(ratings):
     )
 
 
-def test_one_huge_rating_leaves_a_finite_model_and_a_warning(ratings):
-    result = recbole_dancer.run(log=ratings[:100].assign(rating=[1] * 99 + [800]))
+def test_one_huge_rating_that_is_kept_leaves_a_finite_model(ratings):
+    log = ratings[:100].assign(rating=[1] * 99 + [800])
+    result = recbole_dancer.run(log=log, missing_rating="none")
     assert result.predictions.prediction.between(1, 800).all()
-    assert any("800" in warning for warning in result.summary["warnings"])
 
 
 def test_equal_or_missing_ratings_are_clicks(ratings):

@@ -1,9 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from recbole.data.dataset import Dataset
 
+import recbole_dancer
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import Repeats
@@ -31,6 +33,7 @@ def test_an_age_on_an_edge_falls_in_the_later_bin():
 
 
 def test_a_release_date_counts_unless_missing_or_after_the_first_use(caplog):
+    caplog.set_level("INFO")
     log = log_of([0, 0, 0], [0, 1, 2], [100, 200, 300], release=np.array([40, np.nan, 999]))
     assert build_timeline(log, Settings()).birth.tolist() == [40, 200, 300]
     assert "without a release date (1), or used before theirs (1)" in caplog.text
@@ -43,9 +46,13 @@ def test_the_unit_follows_the_span(days, unit):
     assert build_timeline(log_of([0, 1], [0, 0], [0, days * DAY]), Settings()).unit == unit
 
 
-def test_ages_cut_off_by_the_start_of_the_log_are_flagged(caplog):
-    build_timeline(log_of([0, 0, 0, 1], [0, 1, 2, 0], [0, 1, 2, 100 * DAY]), Settings())
-    assert "birth_field" in caplog.text
+@pytest.mark.parametrize(("model", "uses_bins"), [("T-Avg", True), ("Avg", False), ("Pop", False)])
+def test_ages_cut_off_by_the_start_of_the_log_are_flagged_if_they_matter(ratings, model, uses_bins):
+    launch = ratings.drop_duplicates("item").assign(
+        user="tester", timestamp=ratings.timestamp.min()
+    )
+    warnings = recbole_dancer.fit(model, log=pd.concat([launch, ratings])).summary["warnings"]
+    assert any("ages are cut off" in text for text in warnings) == uses_bins
 
 
 def test_the_latest_row_of_a_period_wins_within_a_file():

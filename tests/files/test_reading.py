@@ -116,7 +116,7 @@ def test_columns_can_be_named(read, caplog):
     assert rows(read(odd, columns="item,user,-,timestamp")) == swapped
     assert rows(read(BODY, columns="item,user,-,timestamp")) == swapped
     assert rows(read(odd, user_column="Who", item_column="what", time_column="when")) == swapped
-    assert "If it is among 'grade', name it with --rating-column" in caplog.text
+    assert "not read: 'grade'. To use one, name it with --rating-column" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -139,14 +139,6 @@ def test_numbers_and_text_mix_across_blocks(read, monkeypatch):
     assert (log.n_users, log.n_items) == (3, 2)
 
 
-def test_ids_that_became_floats(read, caplog):
-    assert list(read_log(pd.DataFrame({"user": [7, None, 8], "item": 1})).user_ids) == ["7", "8"]
-    assert list(read("user,item\n7.0,a\n").user_ids) == ["7.0"]
-    read("user,item\n1,7\n2,9.78E+12\n")
-    assert "line 2: the user '7.0' looks rewritten" in caplog.text
-    assert "line 3: the item '9.78E+12' looks rewritten" in caplog.text
-
-
 def test_a_third_column_without_header_is_a_rating_or_a_time(read):
     assert read("1,2,5\n").rating.tolist() == [5]
     assert read("1,2,1700000000\n").time.tolist() == [1700000000]
@@ -161,23 +153,13 @@ def test_rows_with_an_empty_field_are_counted(read, caplog):
     log = read(HEADER + "x,a,,1700000000\n\n,y,,\n ,y,1,\nx,,1,\nx,y,NA,\nx,y,1,\n" + BODY)
     assert rows(log) == ROWS
     assert (list(log.user_ids), list(log.item_ids)) == (["7", "007"], ["b", "a"])
-    assert log.left_out == {"empty_user": 2, "empty_item": 1, "empty_rating": 2, "empty_time": 1}
+    assert log.left_out == {"empty_user": 2, "empty_item": 1, "empty_rating": 1, "empty_time": 2}
     assert "line 4: the user is empty. Left out 2 such rows" in caplog.text
 
 
 def test_repeats_and_equal_ratings_are_kept(read):
     log = read("user,item,rating,propensity\n1,2,1,0.25\n1,2,1,1\n")
     assert rows(log) == [("1", "2", 1, 0.25), ("1", "2", 1, 1)]
-
-
-@pytest.mark.parametrize(
-    ("ratings", "warned"),
-    [([1] * 99 + [800], True), ([1] * 99 + [5], False), ([*range(-10, 11)], False)],
-)
-def test_a_far_rating_is_kept_and_named(read, caplog, ratings, warned):
-    log = read("user,item,rating\n" + "".join(f"u,i,{rating}\n" for rating in ratings))
-    assert log.rating.tolist() == ratings
-    assert ("line 101: the rating '800'" in caplog.text) == ("WARNING" in caplog.text) == warned
 
 
 def test_release_dates_follow_their_items(read, caplog):

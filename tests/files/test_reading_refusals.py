@@ -43,7 +43,7 @@ START = HEADER + ROW
         ("", {}, "is empty"),
         ("\n \n", {}, "is empty"),
         (HEADER, {}, "header but no rows"),
-        (HEADER + "1,2,,\n", {}, "no complete row .*empty_time"),
+        (HEADER + "1,2,,\n", {"drop_incomplete": True}, "no complete row .*empty_time"),
         ("user,thing,rating\n1,2,3\n", {}, "found 'user', 'thing', 'rating'.*--item-column"),
         ("just a note\n", {}, "no item column; found 'just a note'"),
         ("1\n2\n", {}, "no item column"),

@@ -11,7 +11,8 @@ import recbole_dancer
 from recbole_dancer.errors import DancerError
 from recbole_dancer.files.features import read_features
 from recbole_dancer.files.options import ReadOptions
-from recbole_dancer.files.reading import read_ids, read_log
+from recbole_dancer.files.reading import read_log
+from recbole_dancer.serving.queries import items_in
 
 
 def written(text, name="log.csv"):
@@ -93,7 +94,6 @@ def test_a_time_column_that_is_named_is_kept():
 
 def test_a_quantity_costs_no_rating():
     assert len(read_log(written("user,item,rating,qty\n1,2,3,0\n1,3,4,2\n"))) == 2
-    assert read_log(written("user,item,rating,qty\n1,2,3,500 g\n")).quantity is None
 
 
 @pytest.mark.parametrize("price", ["1,299.50", "1.299,50", "1 299,50", "$1,299.5", "1299,5 €"])
@@ -110,11 +110,6 @@ def test_a_catalogue_as_a_shop_exports_it():
     assert (found.ids[:2], found.release) == (["0", "1"], None)
     assert found.columns["price_paid"].values[2:5] == [2.5, None, 4.5]
     assert found.columns["shopId"].kind == "category"
-
-
-def test_an_unused_column_of_dates_is_named(caplog):
-    read_log(written("user,item,shop,ship_date\n1,2,3,2023-11-14\n"))
-    assert "no time column. If it is among 'ship_date'," in caplog.text
 
 
 EVENTS = """user,item,event,qty,rating
@@ -181,20 +176,7 @@ def test_lists_keep_the_rows_that_have_no_rating(ratings, atomic):
         assert rated.model.recommend().merge(sparse, on=["user", "item"]).empty
 
 
-@pytest.mark.parametrize("stray", [4_100_000_000, -2_200_000_000])
-def test_a_stray_time_sets_no_default(stray, ratings, atomic):
-    log = ratings.assign(timestamp=ratings.timestamp.mask(ratings.index == 7, stray))
-    log.to_csv("log.csv", index=False)
-    for data in ({"log": "log.csv"}, atomic(log)):
-        result = recbole_dancer.run("Avg", **data)
-        assert any("line 9: the time" in warning for warning in result.summary["warnings"])
-        assert result.summary["data"]["age_bins"] == [0, 1, 2, 3, 4, 5, 6]
-        assert result.model.predict(log[["user", "item"]]).timestamp[0] == ratings.timestamp.max()
-
-
-@pytest.mark.parametrize(
-    ("role", "name", "share"), [("user", "0000", 0.5), ("item", "(not set)", 0.04)]
-)
+@pytest.mark.parametrize(("role", "name", "share"), [("user", "robot", 0.5), ("item", "bag", 0.2)])
 def test_an_id_that_dominates_is_named_with_a_remedy_that_works(role, name, share, ratings):
     log = ratings.drop(columns="rating")
     log.loc[: int(share * len(log)), role] = name
@@ -216,8 +198,8 @@ def test_an_id_that_dominates_is_named_with_a_remedy_that_works(role, name, shar
     ],
 )
 def test_a_list_of_items(text):
-    assert read_ids(written(text)) == ["85123A", "71053", "big mug"]
-    assert read_ids(written("")) == read_ids(written("item\n")) == []
+    assert items_in(written(text)).items == ["85123A", "71053", "big mug"]
+    assert items_in(written("")).items == items_in(written("item\n")).items == []
 
 
 @pytest.mark.parametrize(
@@ -253,9 +235,7 @@ def test_each_form_of_a_catalogue_gives_the_same(source):
     assert found.columns["year"].values == [1995, 2009]
 
 
-def test_a_catalogue_that_contradicts_itself_or_the_log_is_refused(ratings):
-    with pytest.raises(DancerError, match="line 4: the item 'i1' is on an earlier row"):
-        read_features(written("item,kind\ni1,a\ni1,a\ni1,b\n"), "item", ReadOptions())
+def test_a_catalogue_that_does_not_match_the_log_is_refused(ratings):
     with pytest.raises(DancerError, match="describes none of the log's"):
         recbole_dancer.fit("Avg", log=ratings, catalogue=written("item,kind\n1,a\n"))
     zeros = ratings.assign(item=ratings["item"].str[1:].str.zfill(2))

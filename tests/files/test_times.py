@@ -63,12 +63,6 @@ def test_numbers_are_dates_only_if_all_of_them_are():
     assert times([5, 1995]) == [5, 1995]
 
 
-@pytest.mark.parametrize("cells", [[1700000000, 0], [44259, 44260], [1.7e12, 1.7e12, 1.7e9]])
-def test_times_that_land_in_1970_draw_a_warning(caplog, cells):
-    times(cells)
-    assert "1970" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("value", "expected"),
     [

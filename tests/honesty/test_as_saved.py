@@ -28,14 +28,15 @@ def test_a_point_between_thousands(other, price):
 
 
 def test_a_row_of_totals_is_no_item(caplog):
+    caplog.set_level("INFO")
     found = catalogue("item,price\na,1\nb,2\nTotal,3\n")
     assert (found.ids, found.columns["price"].values) == (["a", "b"], [1, 2])
     assert "line 4 is a row of totals" in caplog.text
 
 
-def test_categories_joined_by_commas(caplog):
-    catalogue('item,genre\na,"Drama,Crime"\nb,Drama\n')
-    assert "commas and all" in caplog.text
+def test_categories_joined_by_commas():
+    found = catalogue('item,genre\na,"Drama, Crime"\nb,Drama\n')
+    assert found.columns["genre"].values == [["Drama", "Crime"], ["Drama"]]
 
 
 def test_a_second_header_in_another_order():
@@ -49,29 +50,23 @@ def test_dates_to_the_hour():
 
 
 @pytest.mark.parametrize(
-    ("times", "warning"),
-    [
-        (["1.61E+09", "1.62E+09"], "has been rounded"),
-        (["210109", "210304"], "every row falls in 1970"),
-        (["21/03/04", "21/03/17"], "If that comes first"),
-    ],
-)
-def test_times_that_may_not_be_what_they_seem(caplog, times, warning):
-    read_log(saved("user,item,time\n" + "".join(f"u,i,{time}\n" for time in times)))
-    assert warning in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("change", "warning"),
+    ("change", "message"),
     [
         (lambda rows: rows.assign(timestamp=rows.timestamp // 60 * 60), "200 of the 200 test rows"),
-        (lambda rows: rows.assign(user=rows.user.str.upper()), "No user of the test rows"),
-        (lambda rows: rows.assign(rating=rows.rating * 2), "test ratings run from"),
+        (lambda rows: rows.assign(user="new", rating=rows.rating * 2), "test ratings run from 2"),
+        (lambda rows: rows.assign(user="new", rating=rows.rating / 5), "test ratings run from 0.2"),
     ],
 )
-def test_a_test_file_that_does_not_suit_the_training_file(ratings, caplog, change, warning):
-    recbole_dancer.run("Avg", train=ratings, test=change(ratings[:200]))
-    assert warning in caplog.text
+def test_a_test_file_that_does_not_suit_the_training_file(ratings, change, message):
+    with pytest.raises(recbole_dancer.DancerError, match=message):
+        recbole_dancer.run("Avg", train=ratings, test=change(ratings[:200]))
+
+
+def test_a_test_file_of_other_users_is_named(ratings, caplog):
+    recbole_dancer.run(
+        "Avg", train=ratings, test=ratings[:200].assign(user=ratings.user.str.upper())
+    )
+    assert "No user of the test rows" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -95,13 +90,11 @@ def test_normalising_features_leaves_ratings_and_times_alone(ratings, model, mor
 
 def test_a_dataset_gets_the_warnings_of_a_log(caplog):
     Path("d").mkdir()
-    rows = [
-        f"u{n % 9}{' ' * (n == 7)}\ti{n % 31}\t{n % 5 or 99 * (n == 5)}\t{n}" for n in range(99)
-    ]
+    rows = [f"u{n % 9}{' ' * (n == 7)}\ti{n % 31}\t{n % 5}\t{n}" for n in range(99)]
     header = "user_id:token\titem_id:token\trating:float\tTimestamp:float"
     Path("d/d.inter").write_text("\n".join([header, *rows]))
     recbole_dancer.run("Avg", dataset="d", data_path=".", debias="naive")
-    for warning in ("differ only by spaces", "is far from most", "'Timestamp' is not read"):
+    for warning in ("differ only by spaces", "'Timestamp' is not read"):
         assert warning in caplog.text
 
 

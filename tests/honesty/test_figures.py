@@ -129,9 +129,11 @@ def test_a_users_search_space_is_kept_to(ratings):
     assert {trial["reg_weight"] for trial in tuning["trials"]} == {3, 12}
 
 
-def test_test_rows_that_are_training_rows_are_counted_aloud(ratings):
-    result = recbole_dancer.run("MF", train=ratings[:2000], test=ratings[1900:2100])
-    assert any("100 of the 200 test rows are in" in text for text in result.summary["warnings"])
+def test_test_rows_that_are_training_rows_are_counted_and_not_scored(ratings):
+    result = recbole_dancer.run("Avg", train=ratings[:2000], test=ratings[1900:2300])
+    assert any("100 of the 400 test rows are in" in text for text in result.summary["warnings"])
+    apart = recbole_dancer.run("Avg", train=ratings[:2000], test=ratings[2000:2300])
+    assert result.test["mse"] == apart.test["mse"]
 
 
 @pytest.mark.parametrize("per_second", [10**3, 10**6])

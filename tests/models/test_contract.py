@@ -97,7 +97,7 @@ def test_a_ranker_scores_a_history_that_it_has_not_seen(model, run):
 def test_test_rows_and_threads_change_no_score(model, task, run, parts):
     test = parts[task]["test"]
     other = (
-        test.assign(rating=test.rating * -3)
+        test.assign(rating=6 - test.rating)
         if task == "rating"
         else test.assign(user=np.roll(test.user, 1))
     )

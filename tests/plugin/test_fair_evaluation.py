@@ -16,7 +16,8 @@ from recbole_dancer.training.experiment import Experiment
 
 @pytest.mark.parametrize("mode", ["full", "uni20"])
 def test_a_held_out_repeat_is_not_given_away(ratings, mode):
-    files = {"train": ratings, "test": ratings[:200], "train_on_valid": True}
+    again = ratings[:200].assign(timestamp=ratings.timestamp + 3600)
+    files = {"train": ratings, "test": again, "train_on_valid": True}
     result = recbole_dancer.run("ItemKNN", **files, eval_args={"mode": mode})
     assert result.test["recall@10"] == 0
     assert result.predictions["rank"].isna().all()

@@ -182,9 +182,15 @@ def test_a_number_that_a_model_learns_is_saved_or_missed_aloud(two_ratings, list
             return super().predict(batch) + self.steps / 100
 
     result = recbole_dancer.run(Counting, **two_ratings)
-    served = result.model.predict(two_ratings["test"]).prediction.item()
-    assert served == pytest.approx(3.6 if listed else 3, abs=0.01)
     assert any("scores otherwise" in warning for warning in result.summary["warnings"]) != listed
+    if listed:
+        served = result.model.predict(two_ratings["test"]).prediction.item()
+        assert served == pytest.approx(3.6, abs=0.01)
+        return
+    with pytest.raises(recbole_dancer.DancerError, match="scores otherwise"):
+        result.model.predict(two_ratings["test"])
+    with pytest.raises(recbole_dancer.DancerError, match="scores otherwise"):
+        recbole_dancer.fit(Counting, **two_ratings)
 
 
 def test_misspelt_declarations_and_missing_methods_are_named(two_ratings):

@@ -89,7 +89,8 @@ def late_hits():
         for rows in (early + later, [("gone", "b", 2)])
     )
     train, test = (f.assign(timestamp=1e9 + 86400 * f.timestamp) for f in frames)
-    return {"train": train, "test": test, "train_on_valid": True, "threads": 1}
+    settings = {"train_on_valid": True, "keep_stray_times": True, "threads": 1}
+    return {"train": train, "test": test, **settings}
 
 
 @pytest.mark.parametrize("model", FORMS)

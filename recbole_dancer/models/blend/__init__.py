@@ -41,7 +41,7 @@ class DancerRank(Ranker):
 
     def fit(self, data: "TrainingSet", settings: TasteSettings) -> None:
         events, horizon, moments = data.events, data.horizon, moments_of(data.events)
-        content = Content.of(data.catalogue) if data.catalogue else None
+        content = Content.of(data.catalogue, events.clock) if data.catalogue else None
         if data.catalogue:
             events = replace(events, n_items=len(data.catalogue))
         weights, shares = fit_weights(events, data, settings, content)
@@ -55,7 +55,7 @@ class DancerRank(Ranker):
             **fit_personal(events, horizon, data, settings, content),
             **{_WEIGHT + name: np.array([value], np.float32) for name, value in weights.items()},
             **{_DRIVER + name: np.array([share]) for name, share in shares.items()},
-            "moments": moments,
+            "moments": events.clock.date(moments),
             "item_terms": tables,
         }
 

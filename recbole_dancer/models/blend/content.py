@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Mask
+from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.features import Described, Kind
 from recbole_dancer.factors.links import links_in, links_state
 
@@ -19,13 +20,13 @@ _MOST_TAGS = 20_000
 
 @dataclass(frozen=True)
 class Content:
-    release: Floats  # NaN where unknown
+    release: Floats  # by the log's clock; NaN where unknown
     tables: (
         "dict[str, sparse.csr_array]"  # (items, tags): rows of length 1, rare tags weighing most
     )
 
     @classmethod
-    def of(cls, catalogue: Described) -> "Content":
+    def of(cls, catalogue: Described, clock: Clock) -> "Content":
         from scipy import sparse
 
         tables = {}
@@ -35,7 +36,7 @@ class Content:
                 values /= np.sqrt(np.bincount(tags.owner, values**2))[tags.owner]
                 entries = values.astype(np.float32), (tags.owner, tags.tag)
                 tables[name] = sparse.csr_array(entries, (len(catalogue), len(tags)))
-        return cls(catalogue.release, tables)
+        return cls(clock.reading(catalogue.release), tables)
 
     @property
     def state(self) -> dict[str, Array]:

@@ -1,7 +1,7 @@
 """Whether a study is a backtest, and where its cuts lie."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -46,9 +46,10 @@ class Plan:
         _check_possible(experiment, config)
         events, repeats = Events.of(log), bool(experiment.given.get("repeatable"))
         horizon = settings.horizon_seconds or default_horizon(events, 2 * count + 1)
-        tuning, *windows = last_windows(events.end, horizon, 2 * count + 1)
+        on_clock = last_windows(events.end, horizon, 2 * count + 1)
+        tuning, *windows = (Window(*events.clock.date(np.array(astuple(w)))) for w in on_clock)
         asked = f"windows={count} and horizon={as_length(horizon)}"
-        if np.mean(events.time < tuning.start) < _LEAST_TRAINING:
+        if np.mean(events.time < on_clock[0].start) < _LEAST_TRAINING:
             raise NoBacktest(
                 f"With {asked}, testing, validation and tuning take {2 * count + 1} windows, which "
                 f"leave next to nothing to train on: the log spans {in_words(events.span)}. Ask "
@@ -58,7 +59,9 @@ class Plan:
         plan = cls(
             horizon, _stretched(log, tuning, repeats), windows, every.listable(repeats), repeats
         )
-        empty = [own for own in windows if not len(events.time[events.between(own.start, own.end)])]
+        empty = [
+            own for own in on_clock[1:] if not len(events.time[events.between(own.start, own.end)])
+        ]
         pause = f" {len(empty)} of the {len(windows)} windows hold no row, as the log has gaps."
         for part, entries in (("validation", ~plan.is_tested), ("test", plan.is_tested)):
             if not (entries & plan.targets.returning).any():

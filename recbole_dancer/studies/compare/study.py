@@ -67,6 +67,9 @@ _FOR_BOTH = {
     "age_bins",
     "birth_field",
     "exposure_power",
+    "missing_rating",
+    "keep_stray_times",
+    "drop_incomplete",
 }
 
 
@@ -221,7 +224,7 @@ def _repeat(
 ) -> Repeat:
     """The arguments and settings that repeat this comparison."""
     options = {name.replace("_", "-"): value for name, value in asdict(source.options).items()}
-    changed = {name: value for name, value in options.items() if value not in (None, "utf-8")}
+    changed = {name: value for name, value in options.items() if value is not None}
     if "events" in changed:
         weights = parse_events(changed["events"]).items()
         changed["events"] = ",".join(f"{kind}={weight:g}" for kind, weight in weights)

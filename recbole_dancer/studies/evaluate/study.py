@@ -65,7 +65,7 @@ class EvaluationResult:
 
 
 def evaluate_systems(
-    source: DataSource, systems: Systems, task: str, given: ConfigValues
+    source: DataSource, systems: Systems, task: str, given: ConfigValues, encoding: str | None
 ) -> EvaluationResult:
     """On the test rows that `run` has under the same settings."""
     started = time.perf_counter()
@@ -75,7 +75,9 @@ def evaluate_systems(
             raise SettingsError(f"These files are for task={task}, and the settings for {asked}.")
         limits.check_systems(len(systems := _named(systems)))
         role = "prediction" if task == "rating" else "rank"
-        files = {name: read_answers(f, role, source.options) for name, f in systems.items()}
+        files = {
+            name: read_answers(f, role, source.options, encoding) for name, f in systems.items()
+        }
         model = imported(given.get("model", DEFAULT_MODEL))
         experiment = Experiment.open(source, model, {**given, "task": task})
         config, rows = experiment.config(model), experiment.data.split.rows(Part.TEST)

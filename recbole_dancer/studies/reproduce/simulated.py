@@ -153,7 +153,9 @@ def ready_made_benchmark(
     if source.train is None or source.test is None or source.valid is not None:
         raise SettingsError("--simulated takes the log as --train and its truth as --test, alone.")
     given = {"birth_field": "release", **given}
-    log, test = (source.read_file(f, given["birth_field"]) for f in (source.train, source.test))
+    log, test = (
+        source.under(given).read_file(f, given["birth_field"]) for f in (source.train, source.test)
+    )
     if log.propensity is None or log.rating is None or log.time is None:
         raise LogError("A simulated log needs ratings, times and true propensities.")
     if log.release is not None and np.nanmax(log.time - log.release[log.item]) > _OLDEST_BIN:

@@ -1,0 +1,60 @@
+"""The outline of a model's log, against which a later export of it is checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.data.log import KindCount, Log
+
+_MOST_STRETCHES, _LEAST_STRETCH = 200, 100  # the second is in rows
+_LAST_ROWS = 20  # so few may vanish from a sound export, as when an order is cancelled
+
+
+@dataclass(frozen=True)
+class LogProfile:
+    """Plain data, which a saved model holds as JSON."""
+
+    columns: list[str] = field(default_factory=list)  # in words, of the optional ones
+    # Times that part the rows into stretches of about equal size, and the users in each. Unlike
+    # its rows, those hardly change when one busy user is erased.
+    times: list[float] = field(default_factory=list)
+    users: list[int] = field(default_factory=list)
+    sure_end: float | None = None  # the log's end, but for its very last rows
+    ratings: list[float] | None = None  # the lowest and the highest
+    kinds: dict[str, KindCount] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, log: Log, kinds: Mapping[str, KindCount]) -> "LogProfile":
+        has = {
+            "times": log.time is not None,
+            "propensities": log.propensity is not None,
+            "quantities": log.quantity is not None,
+            "kinds of event": bool(kinds),
+            "rows that are no clicks": bool({"not_positive", "not_clicked"} & log.left_out.keys()),
+        }
+        columns = [name for name, is_there in has.items() if is_there]
+        stars = log.rating if log.stars is None else log.stars
+        ratings = None if stars is None else [float(stars.min()), float(stars.max())]
+        if log.time is None:
+            return cls(columns, ratings=ratings, kinds=dict(kinds))
+        time = np.sort(log.time)
+        count = min(len(time) // _LEAST_STRETCH + 1, _MOST_STRETCHES)
+        times = np.unique(time[np.arange(count + 1) * (len(time) - 1) // count]).tolist()
+        sure_end = float(time[-1 - min(_LAST_ROWS, len(time) // _LAST_ROWS)])
+        return cls(columns, times, users_between(log, times), sure_end, ratings, dict(kinds))
+
+    @classmethod
+    def restored(cls, saved: Mapping[str, Any]) -> "LogProfile":
+        kinds = {name: KindCount(*count) for name, count in saved["kinds"].items()}
+        return cls(**{**saved, "kinds": kinds})
+
+
+def users_between(log: Log, times: list[float]) -> list[int]:
+    """Count the distinct users after each of these times, up to and at the next."""
+    assert log.time is not None
+    stretch = np.searchsorted(times, log.time)
+    visits = pd.unique(stretch * log.n_users + log.user)
+    return np.bincount(visits // log.n_users, minlength=len(times) + 1)[1:-1].tolist()

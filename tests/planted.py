@@ -1,0 +1,26 @@
+"""A small shop whose right lists are known."""
+
+import numpy as np
+import pandas as pd
+
+START, DAY, DAYS = 1_735_689_600, 86_400, 120  # from 2025-01-01
+
+
+def planted_log(rows=5000, users=300, seed=0):
+    """Even users like a0, a1, ... and odd ones b0, b1, ..., a low number being more popular.
+
+    `dead` sells best until day 70 and never after. `rise` appears on day 110, and sells best then.
+    """
+    rng = np.random.default_rng(seed)
+    day, user = np.sort(rng.uniform(0, DAYS, rows)), rng.integers(users, size=rows)
+    chance = 1 / np.arange(3, 43)
+    number = rng.choice(40, rows, p=chance / chance.sum())
+    item = np.char.add(np.where(user % 2, "b", "a"), number.astype(str)).astype(object)
+    item[(day < 70) & (rng.random(rows) < 0.06)] = "dead"
+    item[(day > 110) & (rng.random(rows) < 0.2)] = "rise"
+    columns = {"user": [f"u{n}" for n in user], "item": item}
+    return pd.DataFrame({**columns, "timestamp": (START + DAY * day).astype(int)})
+
+
+def with_events(log):
+    return log.assign(event=np.where(np.arange(len(log)) % 8, "view", "purchase"))
