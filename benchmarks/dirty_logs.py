@@ -76,7 +76,7 @@ def refreshes(folder: Path) -> None:
     feed = feed.set_axis(["time", "event", "item", "user"], axis=1).sort_values("time")
     shop = clicks_in(folder / LOGS["online-retail"])
     lines = []
-    # The first nights of each log include Christmas.
+    # The first thirty nights of each log include Christmas.
     for name, rows, options, firsts in (
         ("deskdrop", feed, {"events": "view=1,like=3,bookmark=3"}, ("2016-12-15", "2017-01-29")),
         ("online-retail", shop, {}, ("2010-12-15", "2011-11-09")),
@@ -91,7 +91,15 @@ def refreshes(folder: Path) -> None:
                 let_in = [how for how, export in broken(exports[-1]) if is_accepted(live, export)]
                 is_kept = recbole_dancer.load(live).recommend().equals(before)
             export = "all rows" if window == np.inf else f"the last {window / DAY:g} days"
-            lines.append([name, export, f"{accepted} of {NIGHTS}", let_in or "none", is_kept])
+            lines.append(
+                [
+                    name,
+                    export,
+                    f"{accepted} of {NIGHTS}",
+                    ", ".join(let_in) or "none",
+                    "yes" if is_kept else "no",
+                ]
+            )
     headers = ["Log", "Export", "Sound ones accepted", "Broken ones accepted", "Same lists after"]
     print(tabulate(lines, headers, "github"))
 

@@ -55,7 +55,7 @@ def command(
     If a user had no training rows, a `known` column says so.
     """
     from recbole_dancer.files.reading import read_titles
-    from recbole_dancer.serving.queries import items_in
+    from recbole_dancer.serving.queries import ItemFile
 
     has_history = personal["history"] is not None
     if [bool(users) or has_history, everyone, bool(similar_to)].count(True) != 1:
@@ -63,7 +63,7 @@ def command(
     if similar_to and (personal["explore"] or personal["repeats"] is not None):
         raise click.UsageError("--explore and --repeats are for a user's list, not --similar-to.")
     files = options.given({"among": among, "exclude": exclude})
-    filters: dict[str, Any] = {key: items_in(file, encoding) for key, file in files.items()}
+    filters: dict[str, Any] = {key: ItemFile(file, encoding) for key, file in files.items()}
     filters["where"] = _conditions(where)
     model, asked = api.load(model_dir, own_class), users or ([""] if has_history else None)
     titles = None if items is None else read_titles(items, encoding)

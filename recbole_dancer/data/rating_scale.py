@@ -1,5 +1,7 @@
 """Values in a column of ratings that are no ratings, such as -1 for "not rated"."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
@@ -12,17 +14,19 @@ _FAR = 5  # lengths of the scale
 _PEAK = 3  # times as many rows as the next value has
 
 
-def check_scale(rating: Floats) -> None:
+def check_scale(rating: Floats, known_codes: Sequence[float] = ()) -> None:
     """Refuse ratings of which a value stands apart from the rest. docs/input.md has the rule."""
     values, counts = np.unique(rating, return_counts=True)
     if len(rating) < _FEWEST_ROWS or not (apart := _apart(values, counts)):
         return
     rest, is_apart = np.setdiff1d(values, apart), np.isin(values, apart)
-    listed = ",".join(f"{value:.12g}" for value in apart)
+    listed, codes = (
+        ",".join(f"{value:.12g}" for value in own) for own in (apart, [*known_codes, *apart])
+    )
     raise LogError(
         f"The rating {listed}, in {counts[is_apart].sum():,} of {len(rating):,} rows, stands apart "
         f"from the others, which run from {rest[0]:g} to {rest[-1]:g}. If it means that there is "
-        f"no rating, pass --missing-rating={listed}. If it is a true rating, pass "
+        f"no rating, pass --missing-rating={codes}. If it is a true rating, pass "
         "--missing-rating=none. If the column holds counts, name it with --quantity-column."
     )
 
@@ -42,7 +46,7 @@ def _is_far(value: float, rest: Floats) -> bool:
 
 
 def _is_past_the_top(value: float, rest: Floats) -> bool:
-    return len(rest) > 3 and value - rest[-1] > np.ptp(rest)
+    return len(rest) > 3 and value - rest[-1] >= np.ptp(rest)
 
 
 def _is_negative_code(value: float, rest: Floats) -> bool:

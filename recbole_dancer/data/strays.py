@@ -11,6 +11,7 @@ _LATE_GAP, _EARLY_GAP = 2 * DAY, 30 * DAY  # an early row does less harm, and lo
 _ERA, _FORTNIGHT = 10 * SECONDS["year"], 14 * DAY
 _UNUSUAL = 5.0  # times the longest usual gap
 _FEW_ROWS = 20
+_FULL_INSTANTS = 10  # so many with as many rows make that usual
 _MOST_SHARE = 0.05  # of the rows; more are a part of the log, unless they lie an era away
 _UNLIKE = 10.0  # a ratio that chance does not give
 
@@ -23,7 +24,21 @@ def stray_times(time: Floats) -> Mask:
     known = np.sort(time[~np.isnan(time)])
     if len(known) < _FEWEST_ROWS:
         return np.zeros(len(time), bool)
-    return (time > _last_sound(known, _LATE_GAP)) | (-time > _last_sound(-known[::-1], _EARLY_GAP))
+    known = known[: known.searchsorted(_last_sound(known, _LATE_GAP), "right")]
+    return (time > _before_pile(known)) | (-time > _last_sound(-known[::-1], _EARLY_GAP))
+
+
+def _before_pile(time: Floats) -> float:
+    """Return the last of these sorted times, or the one before if undated rows were given it.
+
+    A log that is dated by the hour or the day may really end in a rush, and is left alone.
+    """
+    ends = np.flatnonzero(np.diff(time, append=np.inf))
+    counts = np.diff(ends, prepend=-1)
+    if len(ends) < _FEWEST_ROWS or np.diff(time[ends]).min() >= SECONDS["hour"]:
+        return float(time[-1])
+    usual = np.partition(counts[:-1], -_FULL_INSTANTS)[-_FULL_INSTANTS]
+    return float(time[ends[-2 if counts[-1] > max(_UNLIKE * usual, _FEW_ROWS) else -1]])
 
 
 def _last_sound(time: Floats, least_gap: float) -> float:
@@ -33,8 +48,11 @@ def _last_sound(time: Floats, least_gap: float) -> float:
     for before in middle + np.flatnonzero(np.diff(time[middle:]) > least)[::-1]:
         gap, beyond = time[before + 1] - time[before], time[before + 1 :]
         is_minor = len(beyond) <= max(1, _MOST_SHARE * len(time))
-        if gap > _ERA or (is_minor and not _resumes(beyond, gap, pace)):
-            time = time[: before + 1]
+        rest = time[: before + 1]
+        if gap > _ERA or (
+            is_minor and (not _resumes(beyond, gap, pace) or _fills_hole(beyond, rest, pace))
+        ):
+            time = rest
     return float(time[-1])
 
 
@@ -48,3 +66,15 @@ def _resumes(beyond: Floats, gap: float, pace: Pace) -> bool:
     is_scattered = np.median(steps) > pace.trickle and gap > _UNLIKE * steps.mean()
     is_one_instant = not steps.any() and len(beyond) > _UNLIKE * pace.rows_per_instant
     return not (is_scattered or is_one_instant)
+
+
+def _fills_hole(beyond: Floats, rest: Floats, pace: Pace) -> bool:
+    """Whether a batch with a mistyped year is missing from just that place among the rest."""
+    if np.ptp(beyond) <= pace.trickle:  # so short a hole is no evidence
+        return False
+    for days in (round(365.25 * years) + leap for years in range(1, 11) for leap in (-1, 0, 1)):
+        first, last = beyond[[0, -1]] - days * DAY
+        place = rest.searchsorted(first, "right")
+        if place < len(rest) and last <= rest[place] <= last + pace.trickle:
+            return True
+    return False

@@ -3,13 +3,14 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from recbole_dancer.errors import LogError, SettingsError, unknown_name
 from recbole_dancer.files.headers import (
     HEADERS,
+    MAY_BE_EVENTS,
     VAGUE_HEADERS,
     is_known_header,
     is_time,
@@ -66,6 +67,14 @@ class Wanted:
         in_file = [role for role in self.required if role not in self.keyed] or self.required
         return all(self._candidates(role, cells) for role in in_file)
 
+    def with_keys(self, keys: Mapping[str, str | None], fixed: Collection[str]) -> "Wanted":
+        """Take a file's keys. A date that all parts share is that of the export, and is ignored."""
+        roles = replace(self, keys=keys).keyed.items()
+        needed = {
+            key for role, key in roles if role in self.named or role in ("user", "item", "event")
+        }
+        return replace(self, keys={k: v for k, v in keys.items() if k in needed or k not in fixed})
+
     @property
     def keyed(self) -> dict[str, str]:
         """The folders' key for each role that has one. A file's own column comes before it."""
@@ -96,7 +105,7 @@ class Wanted:
             self._announce(found, header, source)
         if self.is_log and self.positions is None:
             self._refuse_bare_lists(found, header, source)
-            found |= self._may_be_times(found, header)
+            found |= self._may_be_times(found, header) | self._may_be_events(found, header)
         return found | self._others(found, header)
 
     def _refuse_bare_lists(self, found: dict[str, int], header: Sequence[str], source: str) -> None:
@@ -108,6 +117,12 @@ class Wanted:
                 "them. Name one with --click-column or --rating-column. If every row was clicked, "
                 "pass --rating-column none."
             )
+
+    def _may_be_events(self, found: dict[str, int], header: Sequence[str]) -> dict[str, int]:
+        """The columns to look into, before every row is taken for a pick."""
+        if "event" not in self.optional or {"event", "rating"} & (found | self.keyed).keys():
+            return {}
+        return {OTHER + c: n for n, c in enumerate(header) if plain_name(c) in MAY_BE_EVENTS}
 
     def _may_be_times(self, found: dict[str, int], header: Sequence[str]) -> dict[str, int]:
         """The columns to look into, before a log is taken to have no times."""

@@ -135,14 +135,12 @@ class DataSource:
 
 
 def _to_match(files: Mapping[str, FeatureFile | Features], options: ReadOptions) -> ReadOptions:
-    """Return options by which the log uses those files' ids, and leaves the births to them."""
-    usual = {}
-    for of, file in files.items():
-        header = file.table[of].header if isinstance(file, FeatureFile) else None
-        if header and plain_name(header) in {*HEADERS[of]} - VAGUE_HEADERS - {of}:
-            usual[of] = header
-    options = replace(options, usual_columns={**usual, **(options.usual_columns or {})})
-    if (items := files.get("item")) and options.birth_column:
+    """Return options by which the log uses the catalogue's ids, and leaves the births to it."""
+    items = files.get("item")
+    header = items.table["item"].header if isinstance(items, FeatureFile) else None
+    if header and plain_name(header) in {*HEADERS["item"]} - VAGUE_HEADERS - {"item"}:
+        options = replace(options, usual_columns={"item": header, **(options.usual_columns or {})})
+    if items and options.birth_column:
         headers = items.headers if isinstance(items, FeatureFile) else items.columns
         if plain_name(options.birth_column) in map(plain_name, headers):
             return replace(options, birth_column=None)

@@ -23,11 +23,17 @@ _NAMED_KINDS, _COUNTED_KINDS = 12, 100
 _RATINGS = {"rating", "rate", "rated", "review"}
 # Words that show an item to have been turned down, taken back, or only shown.
 _NO_PICK = re.compile(
-    r"\b(refund|return|cancel|remov|delet|reject|declin|dismiss|dislik|down ?vot|thumbs? ?down"
-    r"|skip|hid(e|den)|block|mute|report|flag|spam|abandon|charge ?back|negative|hate|ignor"
+    r"\b(refund|return(?!ing)|cancel|remov|delet|reject|declin|dismiss|dislik|down ?vot"
+    r"|thumbs? ?down|skip|hid(e|den)|block|mute|report|flag|spam|abandon|charge ?back|negative"
+    r"|hate|ignor"
     r"|un ?(lik|fav|follow|sub|sav|star|book|pin|watch|wish|click|install)"
-    r"|impression|shown|display|expos|served|(not?|non) |swipe left)"
+    r"|impression|shown|display|expos|served|(not?|non) |swipe left|down$)"
 )
+
+
+def is_no_pick(kind: str) -> bool:
+    """Whether a kind's name shows that the user did not want the item."""
+    return bool(_NO_PICK.search(words_in(kind)) or re.fullmatch(r"0|-\d+", kind))
 
 
 def parse_events(events: str | Mapping[str, float] | Iterable[str]) -> dict[str, float]:
@@ -87,17 +93,24 @@ class EventKinds:
         least = min(weight for weight in given.values() if weight)
         return np.array([*(given.get(name, 0) / least for name in self.names), np.nan])[self.codes]
 
-    def check_all_are_picks(self, typed: Column) -> None:
-        """Refuse to count every kind alike if some say that the user did not want the item."""
-        words = {name.casefold(): words_in(name) for name in encode_ids(typed)[1][:_COUNTED_KINDS]}
-        if others := [name for name, own in words.items() if _NO_PICK.search(own)]:
-            picks = [name for name in words if name not in others][:_NAMED_KINDS] or ["purchase"]
+    def check_all_are_picks(self, typed: Column, is_known: bool = True) -> None:
+        """Refuse to count every kind alike if some say that the user did not want the item.
+
+        Unless the column `is_known` to hold events, the user may also say that it does not.
+        """
+        spellings = {name.casefold(): name for name in encode_ids(typed)[1][:_COUNTED_KINDS]}
+        if others := [name for name, own in spellings.items() if is_no_pick(own)]:
+            picks = [name for name in spellings if name not in others][:_NAMED_KINDS] or [
+                "purchase"
+            ]
+            column = "" if is_known else f'--event-column "{typed.header}" '
             raise LogError(
-                f"The log's events are {self._listed}, and {others[0]!r} does not show that a user "
-                f'wanted the item. Name the kinds that do, as in --events "{",".join(picks)}". '
-                "A kind with the weight 0, as in dislike=0, bars its item for that user."
+                f"The column {typed.header or 'event'!r} has {self._listed}, and {others[0]!r} "
+                "does not show that a user wanted the item. Name the kinds that do, as in "
+                f'{column}--events "{",".join(picks)}". A kind with the weight 0, as in dislike=0, '
+                "bars its item for that user. To count every row, pass --event-column none."
             )
-        if len(self.names) > 1:
+        if is_known and len(self.names) > 1:
             logger.warning(
                 "Every kind of event counts alike: %s. To choose and weigh them, pass --events, "
                 "as in view=1,purchase=5.", self._listed,

@@ -58,7 +58,7 @@ def to_feature(column: Column) -> Feature:
 def merged(feature: Feature, codes: Ints, n_ids: int) -> Feature:
     """Return one value for each id from those of its rows, as of a product's variants.
 
-    That is all of their categories, the earliest date, or else the first value that is filled in.
+    That is all of their categories, the lowest number or date, or the first text.
     """
     values: list[Any] = [None] * n_ids
     for code, value in zip(codes.tolist(), feature.values, strict=True):
@@ -68,7 +68,7 @@ def merged(feature: Feature, codes: Ints, n_ids: int) -> Feature:
             values[code] = value
         elif feature.kind == "category":
             values[code] = list(dict.fromkeys(held + value))
-        elif feature.kind == "date" and value is not None:
+        elif feature.is_numeric and value is not None:
             values[code] = min(held, value)
     return Feature(feature.kind, values)
 

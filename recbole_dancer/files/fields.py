@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 _CELLS_TO_JUDGE_BY = 100
 _LEAST_PROPENSITY = 1e-30  # weights are kept in single precision
-_FLAGS = dict.fromkeys(("0", "false", "no", "f", "n"), 0) | dict.fromkeys(
+_FLAGS = dict.fromkeys(("0", "-1", "false", "no", "f", "n"), 0) | dict.fromkeys(
     ("1", "true", "yes", "t", "y"), 1
 )
 

@@ -10,8 +10,7 @@ from recbole_dancer.errors import LogError
 
 _KEY_AND_VALUE = re.compile(r"(\w[\w .-]*)=(.*)")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
-_NAMES_FOR_DATES = ("dt", "ds", "day", "month")
-_DATE = re.compile(r"\d{4}-\d\d(-\d\d)?|\d{8}")
+_DATE = re.compile(r"\d{4}-\d\d(-\d\d)?|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
 # Such a table keeps its removed and replaced rows on disk, beside a record of which files count.
 _VERSIONED = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie"}
 
@@ -30,7 +29,9 @@ def files_at(path: Path) -> list[PartFile]:
     folder = path if path.is_dir() else path.parent
     above = list(takewhile(_KEY_AND_VALUE.fullmatch, reversed(folder.parts)))[::-1]
     if path.is_dir() or path.suffix.lower() == ".parquet":
-        _refuse_versioned(Path(*folder.parts[: len(folder.parts) - len(above)]))
+        table = Path(*folder.parts[: len(folder.parts) - len(above)])
+        _refuse_versioned(table.parent if table.name == "data" else table)  # as Iceberg has it
+        _refuse_versioned(table)
     if not path.is_dir():
         return [PartFile(path, _keys_in(above))]
     files = []
@@ -62,7 +63,7 @@ def _keys_in(names: list[str]) -> dict[str, str | None]:
     found = filter(None, map(_KEY_AND_VALUE.fullmatch, names))
     keys = {own[1]: None if own[2] in ("", _NO_VALUE) else unquote(own[2]) for own in found}
     lower = {key.lower(): value for key, value in keys.items()}
-    date = next((lower[n] for n in ("date", *_NAMES_FOR_DATES) if _is_date(lower.get(n))), None)
+    date = max(filter(_is_date, keys.values()), key=lambda own: len(own or ""), default=None)
     if date is None and lower.get("year"):
         month, day = (str(lower.get(unit, 1)).zfill(2) for unit in ("month", "day"))
         date = f"{lower['year']}-{month}-{day}" if "month" in lower else None

@@ -33,6 +33,7 @@ HEADERS = {
     "event": [
         "eventtype",
         "eventname",
+        "eventkind",
         "event",
         "actiontype",
         "action",
@@ -46,7 +47,7 @@ HEADERS = {
         *("quantity", "qty", "playcount", "plays", "listencount", "listens"),
         *("clickcount", "clicks", "count"),
     ],
-    "click": ["click", "clicked", "isclick", "isclicked", "wasclicked", "label"],
+    "click": ["click", "clicked", "isclick", "isclicked", "wasclicked", "hasclicked", "label"],
     "event_value": ["eventvalue"],
     "birth": [
         *(deed + unit for deed in _RELEASES.split() for unit in ("date", "at", "on", "", "year")),
@@ -57,6 +58,12 @@ HEADERS = {
         *("title", "movietitle", "itemtitle", "booktitle", "name", "itemname", "productname"),
         "description",
     ],
+}
+# These may as well hold something else, so only their values can tell.
+MAY_BE_EVENTS = {"type", "kind", "status", "orderstatus", "transactiontype", "reaction"} | {
+    noun + ending
+    for noun in ("interaction", "activity", "feedback", "behaviour")
+    for ending in ("", "type")
 }
 _NOT_OF_A_LOG = ("birth", "rank", "prediction", "window")
 VAGUE_HEADERS = {*_ITEMS.split(), "artist", "artistid", "anime", "recipe", "itemname"} - {"item"}

@@ -16,6 +16,7 @@ from recbole_dancer.files.table import Column, matches
 _WHOLE_NUMBER = re.compile(r"^(-?(0|[1-9]\d*)\.0+|[1-9](\.\d{1,4})?e\+0[5-9])$")
 _FRACTION = r"^-?\d+\.\d*[1-9]\d*$"
 _ROUNDED = r"^-?\d([.,]\d+)?[eE]\+\d+$|^-?(9\d{15}|\d{17,})\.0+$"
+_ENOUGH_IDS = 10
 _DIGITS_LOST = (
     "has been rounded as a number, so that different ids may have become one. Export the "
     "column as text, or as 64-bit integers."
@@ -32,7 +33,10 @@ def encode_ids(column: Column) -> tuple[Ints, Texts]:
     distinct = encoded.chunks[-1].dictionary
     texts = pa.chunked_array([pc.utf8_trim_whitespace(_as_text(distinct))])
     rewritten = matches(texts, _WHOLE_NUMBER.pattern)
-    rounded = matches(texts, _ROUNDED) & ~matches(texts, r"e\+0[5-9]$")
+    rounded = matches(texts, _ROUNDED) & ~(rewritten & matches(texts, "e"))
+    if (long := matches(texts, r"^\d{16,}$")).sum() >= _ENOUGH_IDS:  # a spreadsheet keeps 15 digits
+        is_cut = (matches(texts, r"^\d{15}0+$") == long).all()
+        rounded |= matches(texts, r"^\d{14}[1-9]0+$") & is_cut
     if pa.types.is_floating(distinct.type):
         numbers = distinct.to_numpy(zero_copy_only=False)
         rounded |= np.abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
@@ -69,9 +73,14 @@ def as_texts(column: Column) -> Texts:
 
 def as_id(value: object) -> str:
     """Return the id that a Python value stands for: 7, 7.0 and b"7" are all "7"."""
+    if isinstance(value, str):
+        return str(value).strip()
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value).decode(errors="backslashreplace").strip()
-    if isinstance(value, Collection) and not isinstance(value, str):
+    if isinstance(value, np.ndarray) and not value.ndim:
+        return as_id(value.item())
+    is_lazy_frame = hasattr(type(value), "columns")
+    if is_lazy_frame or isinstance(value, Collection):
         raise SettingsError(f"An id is a text or a number, and not a {type(value).__name__}.")
     if isinstance(value, float | np.floating | Decimal) and float(value).is_integer():
         if not isinstance(value, Decimal) and value + 1 == value:

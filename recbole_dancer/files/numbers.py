@@ -8,7 +8,7 @@ from recbole_dancer.arrays import Floats, Mask
 from recbole_dancer.files.table import Column, matches
 
 # What R, databases and spreadsheets write for "no value". Among ids these are ordinary words.
-_EMPTY = r"(?i)^\s*(|na|n/a|#n/a|<na>|nan|nat|null|none|\\N)\s*$"
+_EMPTY = r"(?i)^\s*(|na|n/a|#n/a|<na>|nan|nat|null|none|\\N|0000-00-00( 00:00:00)?)\s*$"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 # With two marks or more they can only stand between thousands.
 _GROUPED = r"^-?\d{1,3}((,\d{3}){2,}|(\.\d{3}){2,}|([\pZ']\d{3})+)$"

@@ -1,5 +1,6 @@
 """From a file or a data frame to a `Log`. docs/input.md lists what is accepted."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,12 +26,15 @@ from recbole_dancer.files.fields import (
     to_releases,
     with_clock,
 )
+from recbole_dancer.files.headers import MAY_BE_EVENTS, plain_name
 from recbole_dancer.files.ids import encode_ids
 from recbole_dancer.files.options import NO_COLUMN, ReadOptions
 from recbole_dancer.files.screening import screen
 from recbole_dancer.files.sources import Source, read_table, source_name
 from recbole_dancer.files.table import Column, Table
 from recbole_dancer.files.times import event_times, refuse_unknown_unit
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _DEFAULTS = ReadOptions()
@@ -63,7 +67,10 @@ def read_raw_log(
     if options.events is not None and "event" not in table:
         raise LogError(f"--events: {source_name(source)} has no event column. Use --event-column.")
     for role in [role for role in table if role.startswith(OTHER)]:
-        refuse_unnamed_times(table.pop(role))
+        if plain_name((column := table.pop(role)).header or "") in MAY_BE_EVENTS:
+            EventKinds.of(column).check_all_are_picks(column, is_known=False)
+        else:
+            refuse_unnamed_times(column)
     locate, is_guessed = table["user"].locate, not (table["user"].header or options.columns)
     unfit = {"repeated_header": blank_repeated_headers(table)}
     log = _convert(table, options)
@@ -80,8 +87,8 @@ def read_raw_log(
     screened = screen(log, options, locate, unfit, as_typed)
     if not screened.keep.any():
         raise LogError(
-            f"{source_name(source)} has no complete row ({', '.join(screened.left_out)}). "
-            "Fill the empty fields, or skip their column with a - in --columns."
+            f"{source_name(source)} has no complete row ({', '.join(screened.left_out)}). Fill in "
+            "the column at fault, or leave it unread, as with --click-column none."
         )
     counts, aside = kinds.counts(log.time) if kinds else {}, screened.had
     if kinds and options.events is not None:
@@ -191,7 +198,15 @@ def _with_clicks(log: Log, table: Table, options: ReadOptions, unfit: dict[str, 
     """Make labels of the clicks. Beside ratings, mark the rows with neither in `unfit`."""
     if "click" not in table:
         return log
-    clicks = to_clicks(table.pop("click"))
+    column = table.pop("click")
+    is_vague = plain_name(column.header or "") == "label" and not options.click_column
+    if is_vague and not are_flags(EventKinds.of(column).names or ["empty"]):
+        logger.warning(
+            "%r does not hold yes and no, and is not read. If it holds ratings, name it with "
+            "--rating-column.", column.header,
+        )  # fmt: skip
+        return log
+    clicks = to_clicks(column)
     if _takes_ratings(log, options) and clicks.any():
         return replace(log, rating=clicks)
     is_unrated = True if log.rating is None else np.isnan(log.rating)

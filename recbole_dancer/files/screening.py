@@ -17,6 +17,7 @@ from recbole_dancer.files.options import ReadOptions
 logger = logging.getLogger(__name__)
 
 _FEW_ROWS = 10
+_NOTABLE_SHARE, _NOTABLE_LEAD = 0.01, 10  # of the rows, and over those of the median id
 _PLACEHOLDERS = {"na", "n/a", "nan", "null", "none", "nil", "-", "-1", "\\n", "?", "other"}
 _PLACEHOLDERS |= {"unknown", "undefined", "anonymous", "anon", "guest", "missing", "not set"}
 _ZEROS = re.compile(r"[0-]+")
@@ -48,7 +49,7 @@ _REASONS = {
     },
     **{
         f"placeholder_{role}": _Reason(
-            f"the {role} is a placeholder, with more rows than any real one",
+            f"the {role} is a placeholder, with far more rows than is usual",
             f"If it is a real {role}, give it another id.",
         )
         for role in ("user", "item")
@@ -116,18 +117,17 @@ def _report(problem: str, reason: _Reason, count: int, share: float, options: Re
 
 
 def _placeholders(codes: Ints, ids: Texts, may_be_zeros: bool) -> Mask:
-    """Mark the rows of ids such as `null` and `(not set)` that have more rows than any other.
+    """Mark the rows of ids such as `null` and `(not set)` that have far more than is usual.
 
-    `0` is often a real id, so it needs three times as many.
+    `0` is often a real id, so it needs three times as many rows as any other.
     """
     counts = np.bincount(codes + 1, minlength=len(ids) + 1)[1:]
-    busiest = pd.Series(counts).nlargest(len(_PLACEHOLDERS))
-    names = {n: ids[n].casefold().strip("()<>[]#") for n in busiest.index}
-    leads = {n: 1 for n, name in names.items() if name in _PLACEHOLDERS}
-    leads |= {n: 3 for n, name in names.items() if may_be_zeros and _ZEROS.fullmatch(name)}
-    if not leads or not len(others := np.delete(counts, list(leads))):
+    busiest = pd.Series(counts).nlargest(round(1 / _NOTABLE_SHARE)).index
+    named = [n for n in busiest if ids[n].casefold().strip("()<>[]#") in _PLACEHOLDERS]
+    zeros = [n for n in busiest if may_be_zeros and _ZEROS.fullmatch(ids[n]) and n not in named]
+    if not named + zeros or not len(others := np.delete(counts, named + zeros)):
         return np.zeros(len(codes), bool)
-    least = max(_FEW_ROWS, 2 * np.median(others))
-    return np.isin(
-        codes, [n for n, lead in leads.items() if counts[n] > max(least, lead * others.max())]
-    )
+    median, most = np.median(others), others.max()
+    notable = min(most, max(_NOTABLE_SHARE * len(codes), _NOTABLE_LEAD * median))
+    found = [n for n in named if counts[n] > max(_FEW_ROWS, 2 * median, notable)]
+    return np.isin(codes, found + [n for n in zeros if counts[n] > max(_FEW_ROWS, 3 * most)])

@@ -50,11 +50,13 @@ def read_table(
     `option` is the one by which the user names this source's encoding.
     """
     parts, tables = _parts_of(source), dict[int, Table]()
+    keys = [part.keys if isinstance(part, PartFile) else {} for part in parts]
+    fixed = [key for key in keys[0] if all(own.get(key) == keys[0][key] for own in keys)]
     for number, part in enumerate(parts):
         own = replace(wanted, quiet=wanted.quiet or bool(tables))
         try:
             if isinstance(part, PartFile):
-                own = replace(own, keys=part.keys)
+                own = own.with_keys(part.keys, fixed)
                 columns = _read_file(part.path, own, encoding or "utf-8", option)
             else:
                 columns = read_frame(part, own)
@@ -82,7 +84,10 @@ def _parts_of(source: Source) -> list[Any]:
         if isinstance(each, pd.DataFrame):
             parts.append(each)
         elif not isinstance(each, str | os.PathLike):
-            raise LogError(f"Expected a path or a pandas DataFrame, not {type(each).__name__}.")
+            kind = f"{type(each).__module__.partition('.')[0]}.{type(each).__name__}"
+            raise LogError(
+                f"Expected a path or a pandas DataFrame, not {kind.removeprefix('builtins.')}."
+            )
         elif not os.fspath(each).strip():
             raise LogError("A file's name is empty. Check the variable that it came from.")
         else:

@@ -22,11 +22,24 @@ logger = logging.getLogger(__name__)
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAY_COUNTS, _DAYS_TO_1970 = (30_000, 60_000), 25_569  # a spreadsheet's, from 1982 to 2064
-_SHORT_DATES = {"ymd": "%y%m%d", "dmy": "%d%m%y", "mdy": "%m%d%y"}
-_FEWEST_ROWS, _ROWS_PER_STEP = 100, 5  # of a log whose times count days or weeks
+# Dates in digits alone whose order only the user can give, by their number of digits.
+_ORDERED_DIGITS = {
+    6: {"ymd": "%y%m%d", "dmy": "%d%m%y", "mdy": "%m%d%y"},
+    8: {"ymd": "%y%m%d%H", "dmy": "%d%m%Y", "mdy": "%m%d%Y"},
+}
+_SAMPLE, _NEARLY_ALL = 1000, 0.9
+_FEWEST_ROWS, _ROWS_PER_STEP = 100, 2  # of a log whose times count days or weeks
 _EARLIEST, _LATEST = -6e10, 1e11  # the years 68 and 5138; larger numbers are in a finer unit
+_YEAR_9999 = 253_402_300_799  # its end, which databases write for "no date"
 _UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
-_DIGIT_FORMATS = {4: "%Y", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_DIGIT_FORMATS = {
+    4: "%Y",
+    6: "%Y%m",
+    8: "%Y%m%d",
+    10: "%Y%m%d%H",
+    12: "%Y%m%d%H%M",
+    14: "%Y%m%d%H%M%S",
+}
 _ROUNDED = r"^\s*\d[.,]\d{1,5}E\+\d\d\s*$"
 _FORMS = "Write it as 2021-03-04, 2021-03-04T10:30:00+01:00 or Unix seconds."
 
@@ -76,23 +89,23 @@ def event_times(column: Column, order: DateOrder | None, unit: str | None = None
         )
 
     def from_numbers(numbers: Floats) -> Floats:
-        return numbers * SECONDS_PER_UNIT[unit] if unit else _in_one_unit(numbers, column, order)
+        seconds = numbers * SECONDS_PER_UNIT[unit] if unit else _in_one_unit(numbers, column, order)
+        is_far = np.isfinite(seconds) & ((seconds < _EARLIEST) | (seconds > _YEAR_9999))
+        column.refuse(is_far, "is thousands of years away. Write all times in one unit.")
+        return seconds
 
     seconds = _to_seconds(column, order, from_numbers)
     column.refuse(unread_cells(column, seconds), f"is not a date or time. {_FORMS}")
-    column.refuse(
-        (seconds < _EARLIEST) | (seconds >= _LATEST),
-        "is thousands of years away. Write all times in one unit.",
-    )
     return seconds
 
 
 def refuse_unknown_unit(column: Column, seconds: Floats) -> None:
-    """Refuse small numbers that many rows share, as those count days or weeks and not seconds."""
+    """Refuse small numbers that are fractions or that rows share, as counts of days would be."""
     known = seconds[~np.isnan(seconds)]
     if len(known) < _FEWEST_ROWS or np.abs(known).max() >= SECONDS["year"]:
         return
-    if 0 < np.ptp(known) < SECONDS["hour"] and len(known) >= _ROWS_PER_STEP * len(np.unique(known)):
+    is_counter = len(known) < _ROWS_PER_STEP * len(np.unique(known)) and not (known % 1).any()
+    if 0 < np.ptp(known) < DAY and not is_counter:
         column.refuse(
             ~np.isnan(seconds),
             "is a count of unknown units. Name them with --time-unit, as in --time-unit d for "
@@ -128,23 +141,21 @@ def _in_one_unit(numbers: Floats, column: Column, order: DateOrder | None) -> Fl
     if _are_day_counts(numbers):
         logger.info("Times are read as a spreadsheet's counts of days.")
         return _from_day_counts(numbers)
-    styles = [
-        style
-        for digits, style in _DIGIT_FORMATS.items()
-        if _has_date_digits(np.array([low, high]), digits).all()
-    ]
-    if is_short := 10_100 < low <= high < 1_000_000:
-        styles = [_SHORT_DATES[order]] if order in _SHORT_DATES else [*_SHORT_DATES.values()]
-    for style in styles:
-        if not np.isnan(dates := _from_digits(numbers[known], style)).any():
-            if is_short and not order:
+    sample = numbers[known][:: np.count_nonzero(known) // _SAMPLE + 1]
+    middle = np.median(sample, keepdims=True)
+    evident = [style for n, style in _DIGIT_FORMATS.items() if _has_date_digits(middle, n)[0]]
+    orders = next((own for n, own in _ORDERED_DIGITS.items() if 10 ** (n - 2) < middle < 10**n), {})
+    for style in [*evident, *(own for name, own in orders.items() if order in (None, name))]:
+        if np.isfinite(_from_digits(sample, style)).mean() > _NEARLY_ALL:
+            if style not in evident and not order:
                 column.refuse(
                     known,
-                    "looks like a date of six digits. Pass --date-order ymd, dmy or mdy; or "
+                    "looks like a date in digits. Pass --date-order ymd, dmy or mdy; or "
                     "--time-unit s if it counts seconds.",
                 )
             logger.info("Times are read as dates of the form %s.", style)
-            numbers[known] = dates
+            is_date = known & (numbers > 0)  # a placeholder stays in 1970, where it is a stray
+            numbers[is_date] = _from_digits(numbers[is_date], style)
             return numbers
     if max(-low, high) >= _LATEST and (unit := int(_unit(np.median(numbers[known])))):
         logger.info("Times are read as Unix %s.", _UNITS[unit])
@@ -155,7 +166,7 @@ def _in_one_unit(numbers: Floats, column: Column, order: DateOrder | None) -> Fl
 def _are_day_counts(numbers: Floats) -> bool:
     """Whether nearly all lie in that narrow range. The rest may be placeholders."""
     inside = np.count_nonzero((_DAY_COUNTS[0] <= numbers) & (numbers <= _DAY_COUNTS[1]))
-    return bool(inside > 0.9 * np.count_nonzero(np.isfinite(numbers)))
+    return bool(inside > _NEARLY_ALL * np.count_nonzero(np.isfinite(numbers)))
 
 
 def _from_day_counts(numbers: Floats) -> Floats:
@@ -190,8 +201,8 @@ def _has_date_digits(numbers: Floats, digits: int) -> Mask:
 
 def _from_digits(numbers: Floats, style: str) -> Floats:
     codes, distinct = pd.factorize(numbers)
-    texts = [f"{number:06.0f}" if number.is_integer() else "" for number in distinct]
-    texts = [text[-4:] for text in texts] if style == "%Y" else texts
+    width = len(style) + 2 * style.count("Y")  # the parser would take a digit less for a date too
+    texts = [f"{number:0{width}.0f}" if number.is_integer() else "" for number in distinct]
     stamps = pd.to_datetime(texts, format=style, errors="coerce")
     return timestamp_seconds(pa.chunked_array([pa.array(stamps)]))[codes]
 

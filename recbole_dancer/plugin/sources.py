@@ -356,7 +356,7 @@ class LoadsLog(CodesTokens):
             log = replace(log, rating=None)
             self._taken(self.config["RATING_FIELD"])
         if log.rating is not None and self._predicts_ratings_unchecked:
-            check_scale(log.rating)
+            check_scale(log.rating, self.config["missing_rating"] or ())
         if self.config["task"] == "rating" and (threshold := self._threshold()):
             log = replace(log, rating=self.inter_feat[threshold[0]].to_numpy()).labelled(
                 threshold[1]
@@ -372,10 +372,10 @@ class LoadsLog(CodesTokens):
 
     @property
     def _predicts_ratings_unchecked(self) -> bool:
-        """Whether ratings are learned from, and the user has not said which values are none."""
+        """Whether ratings are learned from, and the user has not said that all are true."""
         config = self.config
         is_used = config["RATING_FIELD"] in (config["threshold"] or [config["RATING_FIELD"]])
-        is_open = config["missing_rating"] is None and not config[OBSERVES]
+        is_open = config["missing_rating"] != () and not config[OBSERVES]
         return config["task"] == "rating" and is_used and is_open
 
     def _taken(self, field: str) -> Any:

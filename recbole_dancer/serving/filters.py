@@ -1,6 +1,7 @@
 """Which of a catalogue's items a `where` allows."""
 
 import logging
+import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import reduce
@@ -15,6 +16,7 @@ from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.files.headers import plain_name
 from recbole_dancer.files.ids import as_id
 from recbole_dancer.files.times import parse_date
+from recbole_dancer.serving.queries import is_several
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +38,7 @@ class CatalogueFilter:
         allowed = np.ones(len(self._places), bool)
         for key, wanted in where.items():
             name, meets = self._column_named(str(key)), np.zeros(len(self._catalogue.ids) + 1, bool)
-            many = isinstance(wanted, Iterable) and not isinstance(wanted, str)
-            for value in wanted if many else [wanted]:  # type: ignore[attr-defined]
+            for value in wanted if is_several(wanted) else [wanted]:  # type: ignore[attr-defined]
                 meets[self._matching(name, as_id(value))] = True
             allowed &= meets[self._places]
         return allowed
@@ -63,23 +64,28 @@ class CatalogueFilter:
         if name not in self._holders:
             self._holders[name] = _holders_by_value(column)
         holders = self._holders[name]
-        if value.casefold() not in holders and _RANGE in value:
+        if _folded(value) not in holders and _RANGE in value:
             raise SettingsError(f"where: {name} is not a column of numbers, so it takes no range.")
-        parts = [part.strip() for part in value.casefold().split(",")]
-        if value.casefold() not in holders and all(part in holders for part in parts):
+        parts = [part.strip() for part in _folded(value).split(",")]
+        if _folded(value) not in holders and all(part in holders for part in parts):
             return reduce(
                 np.intersect1d, [np.array(holders[part]) for part in parts]
             )  # a cell as typed
-        if value.casefold() not in holders:
+        if _folded(value) not in holders:
             logger.warning("No item has it. %s", unknown_name(name, value, list(holders)[:1000]))
-        return np.array(holders.get(value.casefold(), []), int)
+        return np.array(holders.get(_folded(value), []), int)
+
+
+def _folded(text: str) -> str:
+    """Neither case nor the way in which an accent is stored makes a difference."""
+    return unicodedata.normalize("NFC", text).casefold()
 
 
 def _holders_by_value(column: Feature) -> dict[str, list[int]]:
     holders: dict[str, list[int]] = {}
     for place, own in enumerate(column.values):
         for value in own if column.kind == "category" else [own]:
-            holders.setdefault(value.casefold(), []).append(place)
+            holders.setdefault(_folded(value), []).append(place)
     return holders
 
 

@@ -18,13 +18,14 @@ class LogProfile:
     """Plain data, which a saved model holds as JSON."""
 
     columns: list[str] = field(default_factory=list)  # in words, of the optional ones
-    # Times that part the rows into stretches of about equal size, and the users in each. Unlike
-    # its rows, those hardly change when one busy user is erased.
+    # Times that part the rows into stretches of about equal size, and the users and rows in each.
     times: list[float] = field(default_factory=list)
     users: list[int] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)
     sure_end: float | None = None  # the log's end, but for its very last rows
     ratings: list[float] | None = None  # the lowest and the highest
     kinds: dict[str, KindCount] = field(default_factory=dict)
+    left_out: dict[str, int] | None = None
 
     @classmethod
     def of(cls, log: Log, kinds: Mapping[str, KindCount]) -> "LogProfile":
@@ -39,12 +40,20 @@ class LogProfile:
         stars = log.rating if log.stars is None else log.stars
         ratings = None if stars is None else [float(stars.min()), float(stars.max())]
         if log.time is None:
-            return cls(columns, ratings=ratings, kinds=dict(kinds))
+            return cls(columns, ratings=ratings, kinds=dict(kinds), left_out=log.left_out)
         time = np.sort(log.time)
         count = min(len(time) // _LEAST_STRETCH + 1, _MOST_STRETCHES)
         times = np.unique(time[np.arange(count + 1) * (len(time) - 1) // count]).tolist()
         sure_end = float(time[-1 - min(_LAST_ROWS, len(time) // _LAST_ROWS)])
-        return cls(columns, times, users_between(log, times), sure_end, ratings, dict(kinds))
+        return cls(
+            columns,
+            times,
+            *activity_between(log, times),
+            sure_end,
+            ratings,
+            dict(kinds),
+            log.left_out,
+        )
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> "LogProfile":
@@ -52,9 +61,10 @@ class LogProfile:
         return cls(**{**saved, "kinds": kinds})
 
 
-def users_between(log: Log, times: list[float]) -> list[int]:
-    """Count the distinct users after each of these times, up to and at the next."""
+def activity_between(log: Log, times: list[float]) -> tuple[list[int], list[int]]:
+    """Count the distinct users and the rows after each of these times, up to and at the next."""
     assert log.time is not None
     stretch = np.searchsorted(times, log.time)
-    visits = pd.unique(stretch * log.n_users + log.user)
-    return np.bincount(visits // log.n_users, minlength=len(times) + 1)[1:-1].tolist()
+    visits = pd.unique(stretch * log.n_users + log.user) // log.n_users
+    users, rows = (np.bincount(own, minlength=len(times) + 1)[1:-1] for own in (visits, stretch))
+    return users.tolist(), rows.tolist()

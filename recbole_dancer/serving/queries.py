@@ -14,7 +14,9 @@ import pyarrow as pa
 
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.files.columns import Wanted
-from recbole_dancer.files.ids import as_id, encode_ids
+from recbole_dancer.files.events import is_no_pick
+from recbole_dancer.files.fields import to_clicks
+from recbole_dancer.files.ids import as_id, encode_ids, without_point
 from recbole_dancer.files.sources import read_table
 from recbole_dancer.files.table import NoRows, Table
 from recbole_dancer.files.times import event_times
@@ -42,35 +44,51 @@ class NamedItems:
             )
         if user is None or self.users is None:
             return self.items
-        return [item for item, own in zip(self.items, self.users, strict=True) if own == user]
+        pairs = zip(self.items, self.users, strict=True)
+        return [item for item, own in pairs if without_point(own) == without_point(user)]
 
 
-Items: TypeAlias = Iterable[Id] | str | Path | pd.DataFrame | NamedItems | None
+@dataclass(frozen=True)
+class ItemFile:
+    path: str
+    encoding: str | None
+
+
+Items: TypeAlias = Iterable[Id] | str | Path | pd.DataFrame | ItemFile | None
 
 
 def ids_in(given: Any, role: str) -> list[str]:
     """Return the ids in one value, in a collection, or in a table's column of that role."""
     if (table := _as_table(given)) is not None:
         return _cells(_read(table, Wanted((role,), quiet=True)), role)
-    if isinstance(given, Mapping) and any(map(_is_several, given.values())):
+    if isinstance(given, Mapping) and any(map(is_several, given.values())):
         raise SettingsError(f"Pass the {role}s as a list or a data frame, and not as a mapping.")
-    return [as_id(each) for each in (given if _is_several(given) else [given])]
+    return [as_id(each) for each in (given if is_several(given) else [given])]
 
 
-def items_in(given: Any, encoding: str | None = None, in_order: bool = False) -> NamedItems:
-    """Read `among`, `exclude` or a history. A text is a file's name.
+def items_in(
+    given: Any, headers: Mapping[str, str] | None = None, is_history: bool = False
+) -> NamedItems:
+    """Read `among`, `exclude` or a history. A text is a file's name. `headers` are the log's.
 
-    If `in_order`, a table's rows are sorted by their times.
+    Of a table that `is_history`, only the clicked rows count, in the order of their times.
     """
-    if isinstance(given, NamedItems):
-        return given
+    given, encoding = (given.path, given.encoding) if isinstance(given, ItemFile) else (given, None)
     source = given if isinstance(given, str | os.PathLike) else _as_table(given)
     if source is None:
         return NamedItems(ids_in(given, "item"))
-    wanted = Wanted(("item",), ("user", "time") if in_order else ("user",), quiet=True)
+    roles = ("user", "time", "click", "event") if is_history else ("user",)
+    wanted = Wanted(("item",), roles, preferred={**(headers or {})}, quiet=True)
     table = _read(source, wanted, encoding)
     items, users = _cells(table, "item"), _cells(table, "user")
     rows = np.flatnonzero([bool(item) for item in items])
+    if kind := next(filter(is_no_pick, set(_cells(table, "event"))), None):
+        raise SettingsError(
+            f"history has an event {kind!r}, and every row of it counts as a pick. Leave such rows "
+            "out, and pass their items as exclude."
+        )
+    if "click" in table:
+        rows = rows[to_clicks(table["click"])[rows] > 0]
     if "time" in table:
         rows = rows[np.argsort(event_times(table["time"], None)[rows], kind="stable")]
     return NamedItems([items[n] for n in rows], [users[n] for n in rows] if users else None)
@@ -85,8 +103,9 @@ def listed_in(text: str) -> list[str]:
     return [cell for line in lines for cell in line if cell.strip()]
 
 
-def _is_several(given: object) -> bool:
-    return isinstance(given, Iterable) and not isinstance(given, _TEXTS)
+def is_several(given: object) -> bool:
+    is_scalar = isinstance(given, _TEXTS) or getattr(given, "ndim", 1) == 0
+    return isinstance(given, Iterable) and not is_scalar
 
 
 def _as_table(given: Any) -> pd.DataFrame | None:

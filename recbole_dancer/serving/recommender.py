@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date
@@ -31,6 +30,7 @@ from recbole_dancer.serving.queries import Id, Items, NamedItems, Users, ids_in,
 from recbole_dancer.serving.storage import (
     IS_SQUASHED,
     RANKER,
+    READING,
     REPEATS,
     TRAINED_SHARE,
     SavedModel,
@@ -145,7 +145,7 @@ class Recommender:
         request = Request(
             k, time, self._facts.birth <= time, self._repeats if repeats is None else repeats,
             None if latest is None else self._usable(latest),
-            explore, _generator(seed, names, latest) if explore else None,
+            explore, _generator(seed, names, latest, time) if explore else None,
         )  # fmt: skip
         request = self._filtered(request, names, among, exclude, where)
         if request.history is None and (strangers := ~self._facts.user_trained[users]).any():
@@ -221,7 +221,7 @@ class Recommender:
         for option, given in (("among", among), ("exclude", exclude)):
             if given is None:
                 continue
-            named = items_in(given)
+            named = items_in(given, headers=self._headers)
             if names.tolist() == [""]:
                 named = NamedItems(named.of_user(None, option))
             items = self._known_items(named.items, option)
@@ -229,8 +229,14 @@ class Recommender:
                 is_named = np.bincount(items, minlength=len(allowed)) > 0
                 allowed &= is_named if option == "among" else ~is_named
                 continue
-            rows = pd.Series(items).groupby(np.array(named.users, object)).indices
-            by_user = {name: items[own] for name, own in rows.items()}
+            rows = (
+                pd.Series(items)
+                .groupby(np.array([*map(without_point, named.users)], object))
+                .indices
+            )
+            by_user = {
+                name: items[rows[key]] for name in names if (key := without_point(name)) in rows
+            }
             if option == "exclude":
                 request = replace(request, excluded=by_user)
             elif lacking := [name for name in names if name not in by_user]:
@@ -258,7 +264,9 @@ class Recommender:
         if isinstance(given, str | bytes):
             text = as_id(given)
             return [text] if text in self._items else ids_in(listed_in(text), "item")
-        return items_in(given, in_order=True).of_user(names[0] or None, "history")
+        return items_in(given, headers=self._headers, is_history=True).of_user(
+            names[0] or None, "history"
+        )
 
     def _usable(self, history: list[str]) -> Ints | None:
         items = self._known_items(history, "history")
@@ -286,6 +294,11 @@ class Recommender:
         elif catalogue:
             lookup = catalogue.titles
         return lambda frame: frame.assign(title=[lookup.get(i, np.nan) for i in frame["item"]])
+
+    @property
+    def _headers(self) -> dict[str, str]:
+        """Those that the user named for the log's columns, by role."""
+        return self._saved.details.get(READING, {}).get("usual_columns", {})
 
     @property
     def _repeats(self) -> bool:
@@ -409,15 +422,16 @@ def try_out(model: Recommender) -> None:
     lists_without_notices(model, [model._facts.user_ids[model._facts.user_trained[1:].argmax()]], 1)
 
 
-def _generator(seed: int | None, users: Texts, history: list[str] | None) -> np.random.Generator:
-    """Under one seed, calls for different users or visitors must still draw independently."""
+def _generator(
+    seed: int | None, users: Texts, history: list[str] | None, time: float
+) -> np.random.Generator:
+    """Under one seed, queries for other users, histories or dates must still draw independently."""
     if seed is None:
         return np.random.default_rng()
     check_count("seed", seed, 0)
-    entropy = [seed, zlib.crc32("\n".join(users).encode())]
-    if history:
-        entropy.append(int.from_bytes(hashlib.sha256("\n".join(history).encode()).digest()))
-    return np.random.default_rng(entropy)
+    query = [*users, "", *(history or ()), repr(time)]
+    digest = hashlib.sha256("\n".join(query).encode(errors="backslashreplace")).digest()
+    return np.random.default_rng([seed, int.from_bytes(digest)])
 
 
 def _places(ids: list[str]) -> dict[str, int]:

@@ -1,20 +1,26 @@
 """What a later export lacks or has changed, beside the log of the model that it would replace."""
 
-from collections.abc import Collection, Iterator, Mapping
-from itertools import pairwise
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.arrays import Floats, Ints, Texts
+from recbole_dancer.arrays import Mask
 from recbole_dancer.data.features import Features
 from recbole_dancer.data.log import KindCount, Log
+from recbole_dancer.durations import in_words
 from recbole_dancer.files.ids import without_point
 from recbole_dancer.files.times import format_date
 from recbole_dancer.serving.facts import LogFacts
-from recbole_dancer.serving.profile import LogProfile, users_between
+from recbole_dancer.serving.profile import LogProfile, activity_between
 
 _ENOUGH = 20  # rows or ids; fewer can vanish by chance
+_MANY = 200  # rows of one kind of event, whose absence is no chance even if they come in bursts
+_SAMPLED_USERS = 500
+_MOST_ERASED = 0.25  # of the rows
+# More of these say nothing of the new rows.
+_LEFT_OUT_ANYWHERE = {"other_event", "filtered", "stray_time", "repeated_header"}
+_LASTING = 0.2  # of the ids in the second half of a log, that its first half has too
 _SILENCE = 5.0  # times the mean gap between a kind's rows
 
 
@@ -33,14 +39,12 @@ def log_changes(
         yield f"This log has {len(log):,} rows, where that one had {len(earlier.history):,}."
     if log.time is not None and was.sure_end is not None:
         yield from _lost_times(earlier, was, log)
-    for role, known, codes, ids in (
-        ("user", earlier.user_ids, log.user, log.user_ids),
-        ("item", earlier.item_ids, log.item, log.item_ids),
-    ):
-        if change := _changed_ids(role, known, codes, ids, log.time, earlier):
-            yield change
+    yield from _unusable_new_rows(earlier, log)
+    shared = _shared_rows(earlier, log)
+    changes = [_changed_ids(role, earlier, log, shared) for role in ("user", "item")]
+    yield from filter(None, changes) if any(changes) else _changed_pairs(earlier, log, shared)
     if named and kinds:
-        yield from _changed_kinds(was.kinds, kinds, named)
+        yield from _changed_kinds(was, now, named)
     if earlier.scale and was.ratings and now.ratings:
         yield from _changed_scale(was.ratings, now.ratings, log)
 
@@ -65,26 +69,80 @@ def _lost_times(earlier: LogFacts, was: LogProfile, log: Log) -> Iterator[str]:
     if last < was.sure_end:
         ends = (format_date(end) for end in (last, earlier.last_time))
         yield "This log ends at {}, and that one went on to {}.".format(*ends)
-    stretches = zip(pairwise(was.times), was.users, users_between(log, was.times), strict=True)
-    for (start, end), had, has in stretches:
-        if first <= start and end <= last and had >= _ENOUGH and 2 * has < had:
+    if was.times and last - first < (was.times[-1] - was.times[0]) / _ENOUGH:
+        spans = (in_words(span) for span in (last - first, was.times[-1] - was.times[0]))
+        yield "This log spans {}, where that one spanned {}.".format(*spans)
+    if was.times:
+        yield from _lost_stretches(was, log, first, last)
+
+
+def _lost_stretches(was: LogProfile, log: Log, first: float, last: float) -> Iterator[str]:
+    """A short stretch is judged by its users, so that erasing one busy user raises no alarm."""
+    times = np.array(was.times)
+    times = times[is_covered := (first <= times) & (times <= last)]
+    had_users, had_rows = (
+        np.array(own)[is_covered[:-1] & is_covered[1:]] for own in (was.users, was.rows)
+    )
+    users, rows = activity_between(log, times.tolist())
+    had, has = (np.r_[0, np.cumsum(own)] for own in (had_users, users))
+    for start, end in enumerate(had.searchsorted(had + _ENOUGH)):
+        if end < len(had) and 2 * (has[end] - has[start]) < had[end] - had[start]:
             yield (
-                f"From {format_date(start)} to {format_date(end)} this log has rows of {has:,} "
-                f"users, where that one had {had:,}."
+                f"From {format_date(times[start])} to {format_date(times[end])} this log has "
+                "under half as many users as that one had."
             )
             return
+    if had_rows.sum() - sum(rows) > max(_ENOUGH, _MOST_ERASED * had_rows.sum()):
+        yield f"In the period that both cover, {had_rows.sum():,} rows have become {sum(rows):,}."
 
 
-def _changed_ids(
-    role: str, known: list[str], codes: Ints, ids: Texts, time: Floats | None, earlier: LogFacts
-) -> str | None:
+def _unusable_new_rows(earlier: LogFacts, log: Log) -> Iterator[str]:
+    """Otherwise a broken feed would be refitted on its old rows night after night."""
+    if (before := earlier.log_profile.left_out) is None:
+        return
+    n_newer = 0 if log.time is None else int((log.time > (earlier.last_time or 0)).sum())
+    n_before, gained = len(earlier.history), max(n_newer, len(log) - len(earlier.history))
+    for reason in log.left_out.keys() - _LEFT_OUT_ANYWHERE:
+        lost = log.left_out[reason] - before.get(reason, 0)
+        usual = n_before / (n_before + before.get(reason, 0))  # the share that counts
+        if lost * usual >= _ENOUGH and 4 * gained < usual * (gained + lost):
+            yield f"Of its new rows, {lost:,} are left out ({reason}) and {gained:,} count."
+
+
+def _changed_pairs(earlier: LogFacts, log: Log, rows: Mask) -> Iterator[str]:
+    """Ids that were numbered anew look the same, but the users have other items."""
+    user = pd.Index(earlier.user_ids).get_indexer(log.user_ids) + 1
+    item = pd.Index(earlier.item_ids).get_indexer(log.item_ids) + 1
+    present = np.unique(user[log.user[rows]])
+    some = present[present > 0][:: len(present) // _SAMPLED_USERS + 1]
+    rows = rows & np.isin(user, some)[log.user]
+    has = set(zip(user[log.user[rows]].tolist(), item[log.item[rows]].tolist(), strict=True))
+    had = {(own, each) for own in some.tolist() for each in earlier.items_of(own).tolist()}
+    if 2 * len(has & had) < min(len(has), len(had)) >= _ENOUGH:
+        yield "Most of the users' earlier items are now others, as if the ids were numbered anew."
+
+
+def _shared_rows(earlier: LogFacts, log: Log) -> Mask:
+    """Mark the rows in the period that the earlier log covered."""
+    if log.time is None or earlier.last_time is None:
+        return np.ones(len(log), bool)
+    start = next(iter(earlier.log_profile.times), -np.inf)
+    return (start <= log.time) & (log.time <= earlier.last_time)
+
+
+def _changed_ids(role: str, earlier: LogFacts, log: Log, is_shared: Mask) -> str | None:
     """Compare the ids in the period that both logs cover, and then those of the newer rows."""
+    known, ids = getattr(earlier, f"{role}_ids"), getattr(log, f"{role}_ids")
+    codes = getattr(log, role)
     is_known = pd.Index(ids).isin([*known, *map(without_point, known)])
-    start, end = next(iter(earlier.log_profile.times), -np.inf), earlier.last_time
-    is_shared = np.True_ if time is None or end is None else (start <= time) & (time <= end)
+    time, end = log.time, earlier.last_time
     shared = np.unique(codes[is_shared])
-    if not len(shared) and role == "item" and not is_known.any():
-        shared = np.unique(codes)
+    in_time = codes if time is None else codes[np.argsort(time, kind="stable")]
+    if not len(shared) and not is_known.any():
+        # The logs share no period, so all ids may be new if they are short-lived, as sessions are.
+        first_half, second_half = np.array_split(in_time, 2)
+        is_lasting = np.isin(np.unique(second_half), first_half).mean() > _LASTING
+        shared = np.unique(codes) if is_lasting else shared
     if 2 * is_known[shared].sum() < min(len(shared), len(known)):
         return (
             f"Most {role}s have other ids than before: this log has "
@@ -92,7 +150,6 @@ def _changed_ids(
         )
     if time is None or end is None:
         return None
-    in_time = codes[np.argsort(time, kind="stable")]
     n_newer = int((time > end).sum())
     if not 0 < 3 * n_newer < len(codes):
         return None
@@ -107,24 +164,36 @@ def _changed_ids(
     return None
 
 
-def _changed_kinds(
-    was: Mapping[str, KindCount], now: Mapping[str, KindCount], named: Mapping[str, float]
-) -> Iterator[str]:
-    """A kind that counts may fall silent for a while, and a new one may appear, but not both."""
-    new: Collection[str] = [name for name in now if was and name not in was and name not in named]
-    end, rows = max(own.last for own in now.values()), sum(own.rows for own in now.values())
-    for name in (name for name in named if name in was and was[name].rows >= _ENOUGH):
-        own, share = now.get(name), was[name].rows / sum(each.rows for each in was.values())
-        if own is None:
-            problem = f"The event {name!r} had {was[name].rows:,} rows, and now has none"
-        elif new and end - own.last > _SILENCE * (own.last - own.first) / own.rows:
+def _changed_kinds(was: LogProfile, now: LogProfile, named: Mapping[str, float]) -> Iterator[str]:
+    """A kind that counts may fall silent for a short while, or a new one appear, but not both."""
+    new = [name for name in now.kinds if name not in was.kinds and name not in named]
+    for name in named:
+        old, own = was.kinds.get(name), now.kinds.get(name)
+        if old is None or old.rows < _ENOUGH:
+            continue
+        if own is None or (new and 2 * own.rows < old.rows):
+            problem = f"The event {name!r} had {old.rows:,} rows, and now has {own.rows if own else 'none'}"
+        elif _missed_rows(own, now) > _MANY >= _missed_rows(old, was) or (
+            new and _has_stopped(own, now)
+        ):
             problem = f"The event {name!r} stops at {format_date(own.last)}"
-        elif new and 2 * own.rows < share * rows and 2 * own.rows < was[name].rows:
-            problem = f"The event {name!r} had {was[name].rows:,} rows, and now has {own.rows:,}"
         else:
             continue
         listed = ", ".join(map(repr, new))
         yield problem + (f"; --events does not name the new {listed}." if new else ".")
+
+
+def _has_stopped(kind: KindCount, log: LogProfile) -> bool:
+    end = max(own.last for own in log.kinds.values())
+    return end - kind.last > _SILENCE * (kind.last - kind.first) / kind.rows
+
+
+def _missed_rows(kind: KindCount, log: LogProfile) -> float:
+    """Return how many rows of this kind would usually have come since its last."""
+    if not log.rows:
+        return 0.0
+    until = np.interp(kind.last, log.times, np.r_[0, np.cumsum(log.rows)])
+    return float((sum(log.rows) - until) * kind.rows / max(until, kind.rows))
 
 
 def _changed_scale(was: list[float], now: list[float], log: Log) -> Iterator[str]:

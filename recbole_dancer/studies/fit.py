@@ -82,11 +82,15 @@ class Refresh:
         saved = self.saved.details[SETTINGS].items()
         return {k: v for k, v in saved if k not in (*_OF_A_TEST, *_OF_THAT_RUN)} | given
 
-    def source(self, given: DataSource) -> DataSource:
+    def source(self, given: DataSource, settings: ConfigValues) -> DataSource:
         """Return the source with the saved reading options and features, where it has none."""
+        reading = self.saved.details.get(READING, {}).items()
+        if reading and not (given.is_raw or given.dataset or "dataset" in settings):
+            raise SettingsError(
+                f"--like needs the new log, as {self.folder} holds none. Pass --log."
+            )
         if not given.is_raw:
             return given
-        reading = self.saved.details.get(READING, {}).items()
         unset: dict[str, Any] = {k: v for k, v in reading if getattr(given.options, k) is None}
         kept = {}
         for name in ("catalogue", "user_features"):
@@ -124,7 +128,7 @@ def fit_model(
     with recorded_warnings() as warnings:
         if refresh:
             source, model, given = (
-                refresh.source(source),
+                refresh.source(source, given),
                 refresh.model(model),
                 refresh.settings(given),
             )

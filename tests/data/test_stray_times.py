@@ -108,3 +108,38 @@ def test_a_trickle_after_the_season_leaves_the_seasons_hits():
     trickle = late.assign(timestamp=START + DAY * (DAYS + np.arange(20)))
     model = recbole_dancer.fit("RecentPop", log=pd.concat([LOG, trickle]), half_life="2d").model
     assert model.recommend("zz")["item"][0] == "rise"
+
+
+def test_a_batch_with_a_mistyped_year_is_known_by_the_hole_that_it_left():
+    batch = range(600, 700)
+    result = recbole_dancer.fit("RecentPop", log=redated(batch, LOG.timestamp + 365 * DAY))
+    assert result.summary["data"]["left_out"]["stray_time"] == len(batch)
+
+
+def test_rows_stamped_with_the_time_of_the_export_are_strays_but_a_rush_is_not():
+    stamped = recbole_dancer.fit("RecentPop", log=redated(range(0, 5000, 40), END + 60))
+    assert stamped.summary["data"]["left_out"]["stray_time"] == 125
+    rush = pd.concat([LOG, LOG[:2000].assign(timestamp=END)])
+    by_day = recbole_dancer.fit("RecentPop", log=rush.assign(timestamp=rush.timestamp // DAY * DAY))
+    assert "stray_time" not in by_day.summary["data"]["left_out"]
+
+
+@pytest.mark.parametrize(
+    ("style", "placeholder"),
+    [
+        ("%Y%m%d", "0"),
+        ("%Y%m%d%H%M%S", "0"),
+        ("%Y-%m-%d", "9999-12-31"),
+        ("%Y-%m-%d", "0000-00-00"),
+    ],
+)
+def test_a_placeholder_among_dates_spoils_no_other(style, placeholder):
+    dates = pd.to_datetime(LOG.timestamp, unit="s").dt.strftime(style)
+    dirty, clean = (
+        recbole_dancer.fit("RecentPop", log=log, repeatable=True).model.recommend()
+        for log in (
+            LOG.assign(timestamp=dates.mask(LOG.index == 7, placeholder)),
+            LOG.assign(timestamp=dates).drop(7),
+        )
+    )
+    pd.testing.assert_frame_equal(dirty, clean)

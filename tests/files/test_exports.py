@@ -40,7 +40,7 @@ def data_of(log, model="Pop", **options):
 
 @pytest.mark.parametrize(
     "folders",
-    ["date=%Y-%m-%d", "dt=%Y%m%d", "year=%Y/month=%-m/day=%-d", "ts=%Y-%m-%d 00%%3A00%%3A00"],
+    ["date=%Y-%m-%d", "p_day=%Y%m%d", "year=%Y/month=%-m/day=%-d", "ts=%Y-%m-%d 00%%3A00%%3A00"],
 )
 def test_dates_in_the_names_of_folders(folders):
     for day, rows in LOG.groupby(DATES):
@@ -86,18 +86,26 @@ def test_a_point_stays_where_it_is_part_of_the_ids():
 
 @pytest.mark.parametrize(
     "ids",
-    [LOG.user + 1.2e18, (LOG.user + 2**25).astype(np.float32), "9.78E+12", "9,78E+12", "1.2e+18"],
-    ids=["double", "single", "spreadsheet", "with a comma", "pandas"],
+    [
+        LOG.user + 1.2e18,
+        (LOG.user + 2**25).astype(np.float32),
+        "9.78E+12",
+        "9,78E+12",
+        "1.2e+18",
+        (LOG.user + 123456789012300) * 1000,
+    ],
+    ids=["double", "single", "spreadsheet", "with a comma", "pandas", "fifteen digits"],
 )
 def test_ids_that_have_lost_digits_are_refused(ids):
-    with pytest.raises(DancerError, match=r"row 1: the user .* has been rounded"):
+    with pytest.raises(DancerError, match=r"row \d: the user .* has been rounded"):
         read_log(saved(LOG.assign(user=ids), "log.parquet"))
 
 
 @pytest.mark.parametrize(
     ("header", "no", "yes"),
     [("action", 0, 1), ("clicked", 0, 1), ("is_click", False, True), ("event", "No", "Yes"),
-     ("click", None, 1), ("label", -1, 1), ("rating", -1, 1)],
+     ("click", None, 1), ("label", -1, 1), ("action", -1, 1),
+     ("rating", -1, 1)],
 )  # fmt: skip
 def test_no_zero_is_a_click(header, no, yes):
     log = saved(LOG.assign(**{header: [yes if n % 5 == 0 else no for n in ROWS]}))
@@ -126,7 +134,7 @@ def test_kinds_that_are_no_picks_need_events(kind):
 
 
 def test_kinds_that_are_all_picks_count_alike():
-    kinds = ["view", "AddToCart", "notification_click", "like", "COMMENT CREATED"]
+    kinds = ["view", "AddToCart", "notification_click", "like", "returning_visit"]
     assert len(read_log(LOG.assign(event=kinds * 40))) == 200
 
 
@@ -190,9 +198,11 @@ def test_a_spreadsheets_counts_of_days_are_dates():
         (DATES.dt.strftime("%y-%m-%d %H:%M"), "--date-order ymd", {"date_order": "ymd"}),
         (DATES.dt.strftime("%y%m%d"), "--date-order ymd", {"date_order": "ymd"}),
         (DATES.dt.strftime("%d%m%y"), "--date-order ymd, dmy", {"date_order": "dmy"}),
+        (DATES.dt.strftime("%m%d%Y"), "--date-order ymd, dmy", {"date_order": "mdy"}),
         (LOG.timestamp // DAY, "--time-unit d", {"time_unit": "d"}),
+        (LOG.timestamp // 3600, "--time-unit d", {"time_unit": "h"}),
     ],
-    ids=["slashes", "dashes", "digits", "day first", "days"],
+    ids=["slashes", "dashes", "digits", "day first", "eight digits", "days", "hours"],
 )
 def test_times_that_could_be_read_two_ways_name_the_option(times, message, options):
     log = saved(pd.concat([LOG.assign(timestamp=times)] * 3))
@@ -266,3 +276,44 @@ def test_real_logs_are_read_whole_with_no_option(data_dir, name, rows, dancer):
     dancer("fit", "--model", model, "--log", data_dir / name, "--out=o")
     data = json.loads(Path("o/result.json").read_bytes())["data"]
     assert data["rows"] + data["left_out"].pop("repeated_in_period", 0) == rows
+
+
+def test_the_date_of_an_export_is_no_rows_time_and_no_items_release():
+    folder = "year=2025/month=06/day=30"
+    films = pd.DataFrame({"item": range(31), "title": [f"Film ({1960 + n})" for n in range(31)]})
+    files = {
+        "log": saved(LOG, f"{folder}/log.csv"),
+        "catalogue": saved(films, f"{folder}/films.csv"),
+    }
+    assert (
+        len(recbole_dancer.fit("Pop", **files).model.recommend("zz", where={"year": "..1964"})) == 5
+    )
+    with pytest.raises(DancerError, match='--time-column "bought_on"'):
+        read_log(saved(LOG[["user", "item"]].assign(bought_on=DATES), f"{folder}/log.csv"))
+
+
+def test_refunds_under_a_vague_header_need_it_named():
+    log = LOG.assign(status=np.where(ROWS % 2, "paid", "refunded"))
+    with pytest.raises(DancerError, match='--event-column "status" --events "paid"'):
+        read_log(log)
+    assert len(read_log(log, ReadOptions(event_column="status", events="paid"))) == 100
+    assert len(read_log(log, ReadOptions(event_column="none"))) == 200
+
+
+def test_a_label_that_is_no_yes_or_no_is_not_read():
+    for label in ("EMI", ROWS % 5 + 1, None):
+        log = read_log(LOG.assign(label=label))
+        assert len(log) == 200 and log.rating is None
+
+
+def test_naming_one_missing_rating_hides_no_other():
+    log = LOG.assign(rating=np.resize([1, 2, 3, 4, 5, -1, 99], 200))
+    with pytest.raises(DancerError, match="--missing-rating=99,-1"):
+        data_of(log, "Avg", missing_rating=99)
+    assert data_of(log, "Avg", missing_rating="99,-1")["left_out"] == {"empty_rating": 56}
+
+
+def test_a_date_in_digits_that_is_none_is_named():
+    dates = DATES.dt.strftime("%Y%m%d").mask(ROWS == 5, "20250231")
+    with pytest.raises(DancerError, match="line 7: the time '20250231' is not a date"):
+        read_log(saved(LOG.assign(timestamp=dates)))

@@ -41,7 +41,25 @@ BROKEN = {
     "twenty rows": ({"log": LOG[-20:]}, "has 20 rows"),
     "a part missing": (
         {"log": LOG.drop(range(3000, 3200))},
-        "From 2025-03.* users, where that one had",
+        "From 2025-03.* under half as many users",
+    ),
+    "one time for all": ({"log": LOG.assign(timestamp=LOG.timestamp.max())}, "This log spans 0"),
+    "cut short by item": ({"log": LOG.sort_values("item")[:3300]}, "rows have become|half as many"),
+    "new rows without users": (
+        {"log": LOG.assign(user=LOG.user.mask(IS_NEW))},
+        r"left out \(empty_user\) and 0 count",
+    ),
+    "ids numbered anew": (
+        {"log": LOG.assign(user=LOG.user.map(lambda name: f"u{299 - int(name[1:])}"))},
+        "numbered anew",
+    ),
+    "other users a year on": (
+        {"log": LOG.assign(user=LOG.user.str.upper(), timestamp=LOG.timestamp + 365 * DAY)},
+        "users have other ids",
+    ),
+    "a kind that stopped": (
+        {"log": LOG[(LOG.event == "view") | (LOG.index < 1500)]},
+        "'purchase' stops",
     ),
     "no times": ({"log": LOG.drop(columns="timestamp")}, "had times"),
     "other users": ({"log": LOG.assign(user=LOG.user.str.upper())}, "users have other ids"),
@@ -77,7 +95,7 @@ BROKEN = {
 def test_a_broken_export_leaves_the_old_model_unless_forced(first, case):
     data, message = BROKEN[case]
     shutil.copytree(first, "live")
-    with pytest.raises(DancerError, match=f"{message}.*--force"):
+    with pytest.raises(DancerError, match=f"({message}).*--force"):
         refresh(**data)
     before = recbole_dancer.load(first).recommend()
     pd.testing.assert_frame_equal(recbole_dancer.load("live").recommend(), before)
@@ -180,3 +198,15 @@ def test_a_rename_that_is_briefly_refused_is_tried_again(first, monkeypatch):
     assert refresh(log=LOG).model.recommend().equals(recbole_dancer.load("live").recommend())
     Path("plain").mkdir()
     assert modes == {Path("plain").stat().st_mode}
+
+
+def test_like_asks_for_the_new_log(first):
+    with pytest.raises(DancerError, match="Pass --log"):
+        recbole_dancer.fit(like=first)
+
+
+def test_a_change_that_was_forced_once_is_accepted_from_then_on(first):
+    shutil.copytree(first, "live")
+    data = BROKEN["a kind that stopped"][0]
+    refresh(**data, force=True)
+    assert not any("is unlike" in text for text in refresh(**data).summary["warnings"])

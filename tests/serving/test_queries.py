@@ -38,7 +38,7 @@ def items_of(top):
 
 def test_an_id_may_be_bytes_or_a_frames_column(model):
     expected = model.recommend("7", history=["b1"])
-    for user in (b"7", [b"7"], "7.0", pd.DataFrame({"user_id": [7]})):
+    for user in (b"7", [b"7"], "7.0", np.array(7), pd.DataFrame({"user_id": [7]})):
         assert items_of(model.recommend(user, history=[b"b1"])) == items_of(expected)
 
 
@@ -75,6 +75,7 @@ def test_a_table_of_items_bars_them_and_one_with_users_bars_each_users_own(model
         ({"exclude": {"7": ["a1"]}}, "not as a mapping"),
         ({"exclude": [("7", "a1")]}, "not a tuple"),
         ({"among": pd.DataFrame({"user": ["8"], "item": ["a1"]})}, "no row for '7'"),
+        ({"history": pd.DataFrame({"item": ["a1"], "event": "dislike"})}, "event 'dislike'"),
         ({"among": ""}, "name is empty"),
         ({"user": 1.2e18}, "has been rounded"),
         ({"explore": 1, "seed": -1}, "seed is -1"),
@@ -165,3 +166,19 @@ assert os.waitpid(child, 0)[1] == 0
 def test_a_torch_model_answers_in_a_forked_child():
     recbole_dancer.fit("NeuMF", log=LOG, epochs=1, out="o")
     subprocess.run([sys.executable, "-c", FORKS], check=True, timeout=120)
+
+
+def test_under_one_seed_a_user_draws_anew_on_each_date(model):
+    dates = [f"2025-04-{day:02}" for day in range(1, 21)]
+    shown = pd.concat(model.recommend("7", at=at, explore=1, seed=1) for at in dates)
+    assert shown["item"][shown.random].nunique() > 10
+
+
+def test_a_table_may_have_the_logs_own_headers_and_rows_without_a_click():
+    log = LOG.rename(columns={"user": "card_no"})
+    model = recbole_dancer.fit("RecentPop", log=log, user_column="card_no", repeatable=True).model
+    others = pd.DataFrame({"card_no": [8], "item": "rise"})
+    assert items_of(model.recommend(["7", "8.0"], 1, exclude=others)).count("rise") == 1
+    shown = pd.DataFrame({"item": ["rise", "a1"], "clicked": [0, 1]})
+    top = items_of(model.recommend(history=shown, repeats=False))
+    assert "rise" in top and "a1" not in top
