@@ -172,7 +172,8 @@ def _changed_kinds(was: LogProfile, now: LogProfile, named: Mapping[str, float])
         if old is None or old.rows < _ENOUGH:
             continue
         if own is None or (new and 2 * own.rows < old.rows):
-            problem = f"The event {name!r} had {old.rows:,} rows, and now has {own.rows if own else 'none'}"
+            left = f"{own.rows:,}" if own else "none"
+            problem = f"The event {name!r} had {old.rows:,} rows, and now has {left}"
         elif _missed_rows(own, now) > _MANY >= _missed_rows(old, was) or (
             new and _has_stopped(own, now)
         ):

@@ -129,8 +129,18 @@ def test_stored_runs_of_every_format_still_open(run):
     assert predicted.prediction.tolist() == pytest.approx(expected.prediction, abs=1e-5)
 
 
-@pytest.mark.parametrize("run", sorted(STORED.glob("format-2/*")), ids=lambda path: path.name)
-def test_stored_models_of_format_2_still_filter_and_take_a_history(run):
+@pytest.mark.parametrize(
+    "run", sorted(STORED.glob("format-[23]/*")), ids=lambda p: f"{p.parent.name}-{p.name}"
+)
+def test_stored_models_since_format_2_still_filter_and_take_a_history(run):
     history = None if run.name == "BayesTMTF" else ["i4"]
     top = recbole_dancer.load(run).recommend("u1", 5, where={"kind": "k1"}, history=history)
     pd.testing.assert_frame_equal(top, pd.read_csv(run / "lists.csv"), check_dtype=False, atol=1e-5)
+
+
+def test_a_stored_model_of_format_3_still_bars_items_and_knows_earlier_dates():
+    model = recbole_dancer.load(STORED / "format-3/DancerRank")
+    assert "i0" not in model.recommend("u1", 99, repeats=True)["item"].tolist()
+    assert "i0" in model.recommend("u2", 99, repeats=True)["item"].tolist()
+    then, now = (model.recommend("nobody", 1, at)["item"][0] for at in ("2025-01-20", None))
+    assert (then, now) == ("i1", "i2")
