@@ -127,7 +127,10 @@ def check_header(path: Path, separator: str, encoding: str | None, fields: Seque
             )
         name = column.partition(":")[0]
         if (meant := name.strip().lower()) in fields and f"{meant}:" not in header:
-            logger.warning("%s: %r is not read as the field %r. Rename it.", path.name, name, meant)
+            raise LogError(
+                f"{path}: {name!r} would not be read as the field {meant!r}. Rename it, or name it "
+                "with RATING_FIELD or TIME_FIELD."
+            )
         if ":" not in column:
             raise LogError(
                 f"{path}: the column {column!r} has no type. Write the header as in "

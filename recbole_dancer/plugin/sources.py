@@ -100,7 +100,9 @@ class LoadsLog(CodesTokens):
     def _load_feat(self, path: str, source: Any) -> Any:
         if self._get_load_and_unload_col(source)[0] != set():
             layout = self.config["field_separator"], self.config["encoding"]
-            check_header(Path(path), *layout, (self.config["RATING_FIELD"], self.time_field))
+            is_own = source == FeatureSource.INTERACTION and not self.config[OBSERVES]
+            needed = (self.config["RATING_FIELD"], self.time_field) if is_own else ()
+            check_header(Path(path), *layout, needed)
         return super()._load_feat(path, source)  # type: ignore[misc]
 
     def _load_raw_log(self, raw: RawLog) -> None:

@@ -88,14 +88,15 @@ def test_normalising_features_leaves_ratings_and_times_alone(ratings, model, mor
     assert normalised == plain
 
 
-def test_a_dataset_gets_the_warnings_of_a_log(caplog):
+def test_a_dataset_with_a_misspelt_header_or_spaced_ids(caplog):
     Path("d").mkdir()
     rows = [f"u{n % 9}{' ' * (n == 7)}\ti{n % 31}\t{n % 5}\t{n}" for n in range(99)]
     header = "user_id:token\titem_id:token\trating:float\tTimestamp:float"
     Path("d/d.inter").write_text("\n".join([header, *rows]))
-    recbole_dancer.run("Avg", dataset="d", data_path=".", debias="naive")
-    for warning in ("differ only by spaces", "'Timestamp' is not read"):
-        assert warning in caplog.text
+    with pytest.raises(recbole_dancer.DancerError, match="'Timestamp' would not be read"):
+        recbole_dancer.run("Avg", dataset="d", data_path=".")
+    recbole_dancer.run("Avg", dataset="d", data_path=".", TIME_FIELD="Timestamp")
+    assert "differ only by spaces" in caplog.text
 
 
 def test_lists_joined_end_to_end_or_ranked_by_row(ratings, caplog):
