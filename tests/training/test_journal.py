@@ -31,6 +31,7 @@ def test_another_study_shares_nothing(tmp_path):
 
 
 def test_a_damaged_entry_runs_again(tmp_path, caplog):
+    caplog.set_level("INFO")
     run(tmp_path)
     next((tmp_path / ".finished").iterdir()).write_text('{"squ')
     assert len(run(tmp_path)) == 1
