@@ -52,17 +52,23 @@ def check_ready_made(log: Log, part: Ints) -> Mask:
 
 
 def _check_same_scale(held: Floats, earlier: Floats, name: str) -> None:
-    """Ratings of randomly shown items may lie lower than those that users chose to give."""
+    """Refuse held-out ratings that are plainly on another scale, and warn of doubtful ones.
+
+    Ratings of randomly shown items may truly lie lower than those that users chose to give.
+    """
     low, high = earlier.min(), earlier.max()
-    is_off = (held > high + (high - low) / 2) | (held < low - (high - low))
+    ranges = (
+        f"The {name} ratings run from {held.min():g} to {held.max():g}, and the earlier ones "
+        f"from {low:g} to {high:g}."
+    )
+    is_far = (held > high + (high - low) / 2) | (held < low - (high - low))
     is_shrunk = (
         len(np.unique(held)) > 3 and np.ptp(held) < (high - low) / 2 and held.max() <= high / 2
     )
-    if high > low and (is_off.mean() > _OFF_SCALE or is_shrunk):
-        raise LogError(
-            f"The {name} ratings run from {held.min():g} to {held.max():g}, and the earlier ones "
-            f"from {low:g} to {high:g}. Put all files on one scale."
-        )
+    if high > low and (is_far.mean() > _OFF_SCALE or is_shrunk):
+        raise LogError(f"{ranges} Put all files on one scale.")
+    if np.mean((held < low) | (held > high)) > _OFF_SCALE:
+        logger.warning("%s Check that all files are on one scale.", ranges)
 
 
 def warn_of_dominant_ids(log: Log) -> None:

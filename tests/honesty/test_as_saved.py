@@ -62,6 +62,12 @@ def test_a_test_file_that_does_not_suit_the_training_file(ratings, change, messa
         recbole_dancer.run("Avg", train=ratings, test=change(ratings[:200]))
 
 
+def test_a_test_file_a_little_off_the_training_scale_is_named(ratings, caplog):
+    test = ratings[2000:].assign(rating=ratings.rating + 1)
+    recbole_dancer.run("Avg", train=ratings[:2000], test=test)
+    assert "test ratings run from 2 to 6, and the earlier ones from 1 to 5" in caplog.text
+
+
 def test_a_test_file_of_other_users_is_named(ratings, caplog):
     recbole_dancer.run(
         "Avg", train=ratings, test=ratings[:200].assign(user=ratings.user.str.upper())
