@@ -95,6 +95,7 @@ def fit(
     _refuse_slips(data_and_settings, config_files, model)
     if force and like is None:
         raise SettingsError("--force goes with --like. To replace a result, pass --overwrite.")
+    # The saved model is read before torch is imported, so that a wrong path is refused at once.
     earlier = None if like is None else (Path(like), *read_model(Path(like)))
     from recbole_dancer.files.data_source import DataSource
     from recbole_dancer.studies.fit import FILES, Refresh, fit_model
@@ -206,13 +207,13 @@ def reweight(
     The log is a path or a DataFrame, and other keywords are reading options.
     """
     from recbole_dancer.files.data_source import DataSource
-    from recbole_dancer.files.options import SETTINGS
+    from recbole_dancer.files.options import SCREENING_KEYS
     from recbole_dancer.settings import Settings
     from recbole_dancer.studies.reweight import FILES, reweight_log
 
     source, given = DataSource.among({"log": log, **reading})
     source = source.under(given)
-    if unknown := [key for key in given if key not in SETTINGS]:
+    if unknown := [key for key in given if key not in SCREENING_KEYS]:
         raise SettingsError(f"reweight takes reading options only, and not {', '.join(unknown)}.")
     n_items = Settings.among({"reweight_items": reweight_items}).reweight_items
     return saving(lambda _: reweight_log(source, reference, n_items), out, FILES, overwrite)

@@ -127,13 +127,11 @@ def _announce(log: Log, first: Floats, unit: str, bins: tuple[float, ...]) -> No
 
 
 def warn_of_cut_off_ages(log: Log) -> None:
-    """For a study whose models or findings use the age bins."""
+    """Warn if most items seem older than the log, so that their age bins are too low."""
     if log.time is None or log.release is not None:
         return
-    first, (start, end) = (
-        earliest(log.item, log.time, log.n_items),
-        (log.time.min(), log.time.max()),
-    )
+    first = earliest(log.item, log.time, log.n_items)
+    start, end = log.time.min(), log.time.max()
     if (early := np.mean(first[np.isfinite(first)] < start + 0.05 * (end - start))) > 0.5:
         logger.warning(
             "%.0f%% of items first appear in the first twentieth of the log, so they are probably "

@@ -25,13 +25,14 @@ def stray_times(time: Floats) -> Mask:
     if len(known) < _FEWEST_ROWS:
         return np.zeros(len(time), bool)
     known = known[: known.searchsorted(_last_sound(known, _LATE_GAP), "right")]
-    return (time > _before_pile(known)) | (-time > _last_sound(-known[::-1], _EARLY_GAP))
+    return (time > _end_without_pile(known)) | (-time > _last_sound(-known[::-1], _EARLY_GAP))
 
 
-def _before_pile(time: Floats) -> float:
-    """Return the last of these sorted times, or the one before if undated rows were given it.
+def _end_without_pile(time: Floats) -> float:
+    """Return the last of these sorted times, or the one before if far too many rows share it.
 
-    A log that is dated by the hour or the day may really end in a rush, and is left alone.
+    An export may stamp its undated rows with its own time. A log that is dated by the hour or the
+    day may really end in a rush, and is left alone.
     """
     ends = np.flatnonzero(np.diff(time, append=np.inf))
     counts = np.diff(ends, prepend=-1)

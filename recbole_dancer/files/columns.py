@@ -15,7 +15,7 @@ from recbole_dancer.files.headers import (
     is_known_header,
     is_time,
     plain_name,
-    words_in,
+    spaced_name,
 )
 from recbole_dancer.files.options import NO_COLUMN, ReadOptions
 
@@ -30,6 +30,7 @@ _POSITION_NAMES = (
 _MAY_BE_TIMES = re.compile(r"date|time|stamp|\b(day|when|at|on|dt|created|updated)\b")
 # Beside one of these, a column called `score` is a recommender's, and no rating.
 _OF_LISTS = {"rank", "position", "random", "known", *HEADERS["click"]}
+_OUTCOMES = {"rating", "click", "event", "quantity"}  # the roles that say what a user did
 _DATE_OR_CLOCK = re.compile(r"(.*)(?:date|time)")
 
 
@@ -68,7 +69,11 @@ class Wanted:
         return all(self._candidates(role, cells) for role in in_file)
 
     def with_keys(self, keys: Mapping[str, str | None], fixed: Collection[str]) -> "Wanted":
-        """Take a file's keys. A date that all parts share is that of the export, and is ignored."""
+        """Return this request for a file under these `key=value` folders.
+
+        A `fixed` key has one value in all parts, so it describes the export and not its rows. It
+        is used only if the user named it, or it gives the user, the item or the event.
+        """
         roles = replace(self, keys=keys).keyed.items()
         needed = {
             key for role, key in roles if role in self.named or role in ("user", "item", "event")
@@ -109,7 +114,7 @@ class Wanted:
         return found | self._others(found, header)
 
     def _refuse_bare_lists(self, found: dict[str, int], header: Sequence[str], source: str) -> None:
-        outcomes = {"rating", "click", "event", "quantity"} & (found | self.keyed).keys()
+        outcomes = _OUTCOMES & (found | self.keyed).keys()
         is_lists = {"rank", "score"} <= {*map(plain_name, header)}
         if is_lists and "rating" in self.optional and not outcomes:
             raise LogError(
@@ -119,20 +124,20 @@ class Wanted:
             )
 
     def _may_be_events(self, found: dict[str, int], header: Sequence[str]) -> dict[str, int]:
-        """The columns to look into, before every row is taken for a pick."""
+        """Return the columns whose values may be kinds of event, if no header names one."""
         if "event" not in self.optional or {"event", "rating"} & (found | self.keyed).keys():
             return {}
         return {OTHER + c: n for n, c in enumerate(header) if plain_name(c) in MAY_BE_EVENTS}
 
     def _may_be_times(self, found: dict[str, int], header: Sequence[str]) -> dict[str, int]:
-        """The columns to look into, before a log is taken to have no times."""
+        """Return the columns whose values may be times, if no header names one."""
         if "time" not in self.optional or "time" in found | self.keyed:
             return {}
         return {
             OTHER + cell: n
             for n, cell in enumerate(header)
             if n not in found.values()
-            and _MAY_BE_TIMES.search(words_in(cell))
+            and _MAY_BE_TIMES.search(spaced_name(cell))
             and plain_name(cell).removesuffix("date") != "birth"
             and not plain_name(cell).startswith(("release", "launch", "publi"))
         }
@@ -259,7 +264,7 @@ class Wanted:
         logger.info("%s: %s%s.", source, mapping, f"; other: {_listed(unread)}" if unread else "")
         absent = set(self.optional) - (found | self.keyed).keys()
         hints = {"time": "times"}
-        if not (found | self.keyed).keys() & {"rating", "click", "event", "quantity"}:
+        if not (found | self.keyed).keys() & _OUTCOMES:
             hints |= {
                 "rating": "ratings",
                 "quantity": "counts, as of plays",

@@ -12,15 +12,14 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.files.features import FeatureFile
 from recbole_dancer.files.headers import HEADERS, VAGUE_HEADERS, plain_name
-from recbole_dancer.files.options import SETTINGS, ReadOptions
+from recbole_dancer.files.options import ROW_KEYS, SCREENING_KEYS, ReadOptions
 from recbole_dancer.files.output import plain
 from recbole_dancer.files.reading import RawLog, read_log, read_raw_log
 from recbole_dancer.files.sources import Source, source_name
 
 DEFAULT_DATASET = "ml-100k"
 FILE_KEYWORDS = ("log", "train", "valid", "test", "catalogue", "user_features")
-_NO_KEYWORDS = ("birth_column", "usual_columns", *SETTINGS)
-_UNSET_FLAGS = (*SETTINGS, "missing_rating")  # as None, they must not override a config file
+_NO_KEYWORDS = ("birth_column", "usual_columns", *SCREENING_KEYS)
 
 File: TypeAlias = Source | Log
 
@@ -58,7 +57,8 @@ class DataSource:
     @classmethod
     def among(cls, keywords: dict[str, Any]) -> tuple["DataSource", dict[str, Any]]:
         """Split a call's keywords into its source and its settings."""
-        rest = {k: v for k, v in keywords.items() if v is not None or k not in _UNSET_FLAGS}
+        # The command line passes these as None if they are unset, which must not hide a config's.
+        rest = {k: v for k, v in keywords.items() if v is not None or k not in ROW_KEYS}
 
         def taken(names: list[str]) -> dict[str, Any]:
             values = {name: rest.pop(name, None) for name in names}
@@ -80,7 +80,7 @@ class DataSource:
         """Return this source with the options that a run's settings hold."""
         if not self.is_raw:
             return self
-        own = {key: settings.get(key) for key in SETTINGS}
+        own = {key: settings.get(key) for key in SCREENING_KEYS}
         return replace(self, options=replace(self.options, **own))
 
     def read_file(self, file: File, birth_field: str | None = None) -> Log:
@@ -95,7 +95,7 @@ class DataSource:
             for of, file in (("item", self.catalogue), ("user", self.user_features))
             if file is not None
         }
-        raw = self._read_logs(_to_match(files, options)) if self.is_raw else None
+        raw = self._read_logs(_suited_to(files.get("item"), options)) if self.is_raw else None
         found = {}
         for of, file in files.items():
             ids = getattr(raw.log, f"{of}_ids") if raw else None
@@ -109,7 +109,9 @@ class DataSource:
         files = {Part.TRAIN: self.train if self.log is None else self.log}
         files.update({Part.VALID: self.valid, Part.TEST: self.test})
         read = {
-            part: RawLog(file) if isinstance(file, Log) else read_raw_log(file, options, True)
+            part: RawLog(file)
+            if isinstance(file, Log)
+            else read_raw_log(file, options, keep_unrated=True)
             for part, file in files.items()
             if file is not None
         }
@@ -134,9 +136,8 @@ class DataSource:
         )
 
 
-def _to_match(files: Mapping[str, FeatureFile | Features], options: ReadOptions) -> ReadOptions:
-    """Return options by which the log uses the catalogue's ids, and leaves the births to it."""
-    items = files.get("item")
+def _suited_to(items: FeatureFile | Features | None, options: ReadOptions) -> ReadOptions:
+    """Return options that read a log by its catalogue's item column, and leave births to that."""
     header = items.table["item"].header if isinstance(items, FeatureFile) else None
     if header and plain_name(header) in {*HEADERS["item"]} - VAGUE_HEADERS - {"item"}:
         options = replace(options, usual_columns={"item": header, **(options.usual_columns or {})})

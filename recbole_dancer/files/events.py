@@ -12,7 +12,7 @@ import pandas as pd
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.log import KindCount
 from recbole_dancer.errors import LogError, SettingsError, likely_meant
-from recbole_dancer.files.headers import words_in
+from recbole_dancer.files.headers import spaced_name
 from recbole_dancer.files.ids import encode_ids
 from recbole_dancer.files.table import Column
 
@@ -33,7 +33,7 @@ _NO_PICK = re.compile(
 
 def is_no_pick(kind: str) -> bool:
     """Whether a kind's name shows that the user did not want the item."""
-    return bool(_NO_PICK.search(words_in(kind)) or re.fullmatch(r"0|-\d+", kind))
+    return bool(_NO_PICK.search(spaced_name(kind)) or re.fullmatch(r"0|-\d+", kind))
 
 
 def parse_events(events: str | Mapping[str, float] | Iterable[str]) -> dict[str, float]:
@@ -68,12 +68,15 @@ class EventKinds:
 
     codes: Ints  # positions in `names`; -1 for an empty cell
     names: list[str]
+    spellings: dict[str, str]  # of the first names, as typed, since capitals may part their words
+    header: str | None
 
     @classmethod
     def of(cls, column: Column) -> "EventKinds":
         codes, typed = encode_ids(column)
         places, names = pd.factorize(np.array([name.casefold() for name in typed], object))
-        return cls(np.r_[places, -1].astype(np.int32)[codes], list(names))
+        spellings = {name.casefold(): name for name in typed[:_COUNTED_KINDS]}
+        return cls(np.r_[places, -1].astype(np.int32)[codes], list(names), spellings, column.header)
 
     def among(self, names: Iterable[str]) -> Mask:
         return np.isin(self.codes, [self.names.index(n) for n in names if n in self.names])
@@ -93,24 +96,23 @@ class EventKinds:
         least = min(weight for weight in given.values() if weight)
         return np.array([*(given.get(name, 0) / least for name in self.names), np.nan])[self.codes]
 
-    def check_all_are_picks(self, typed: Column, is_known: bool = True) -> None:
+    def refuse_non_picks(self, naming_option: str = "") -> None:
         """Refuse to count every kind alike if some say that the user did not want the item.
 
-        Unless the column `is_known` to hold events, the user may also say that it does not.
+        `naming_option` goes before --events in the remedy, for a column that must be named first.
         """
-        spellings = {name.casefold(): name for name in encode_ids(typed)[1][:_COUNTED_KINDS]}
-        if others := [name for name, own in spellings.items() if is_no_pick(own)]:
-            picks = [name for name in spellings if name not in others][:_NAMED_KINDS] or [
-                "purchase"
-            ]
-            column = "" if is_known else f'--event-column "{typed.header}" '
+        if others := [name for name, typed in self.spellings.items() if is_no_pick(typed)]:
+            picks = [name for name in self.spellings if name not in others][:_NAMED_KINDS]
             raise LogError(
-                f"The column {typed.header or 'event'!r} has {self._listed}, and {others[0]!r} "
+                f"The column {self.header or 'event'!r} has {self._listed}, and {others[0]!r} "
                 "does not show that a user wanted the item. Name the kinds that do, as in "
-                f'{column}--events "{",".join(picks)}". A kind with the weight 0, as in dislike=0, '
-                "bars its item for that user. To count every row, pass --event-column none."
+                f'{naming_option}--events "{",".join(picks) or "purchase"}". A kind with the '
+                "weight 0, as in dislike=0, bars its item for that user. To count every row, pass "
+                "--event-column none."
             )
-        if is_known and len(self.names) > 1:
+
+    def warn_if_several(self) -> None:
+        if len(self.names) > 1:
             logger.warning(
                 "Every kind of event counts alike: %s. To choose and weigh them, pass --events, "
                 "as in view=1,purchase=5.", self._listed,

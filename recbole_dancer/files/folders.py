@@ -1,7 +1,7 @@
 """The files in a folder of parts, and the columns that their folders' names stand for."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
@@ -18,7 +18,7 @@ _VERSIONED = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json", "Hud
 @dataclass(frozen=True)
 class PartFile:
     path: Path
-    keys: dict[str, str | None] = field(default_factory=dict)  # a value for each of its rows
+    keys: dict[str, str | None]  # a value for each of its rows
 
     def __str__(self) -> str:
         return str(self.path)
@@ -30,7 +30,8 @@ def files_at(path: Path) -> list[PartFile]:
     above = list(takewhile(_KEY_AND_VALUE.fullmatch, reversed(folder.parts)))[::-1]
     if path.is_dir() or path.suffix.lower() == ".parquet":
         table = Path(*folder.parts[: len(folder.parts) - len(above)])
-        _refuse_versioned(table.parent if table.name == "data" else table)  # as Iceberg has it
+        if table.name == "data":  # Iceberg keeps its record beside that folder
+            _refuse_versioned(table.parent)
         _refuse_versioned(table)
     if not path.is_dir():
         return [PartFile(path, _keys_in(above))]
@@ -59,7 +60,10 @@ def _refuse_versioned(folder: Path) -> None:
 
 
 def _keys_in(names: list[str]) -> dict[str, str | None]:
-    """As Hive and Spark write them. A date that is spread over several keys is also joined."""
+    """Return the keys of folders as Hive and Spark name them.
+
+    Keys that give a date, such as `dt` or `year` and `month`, also yield one called `date`.
+    """
     found = filter(None, map(_KEY_AND_VALUE.fullmatch, names))
     keys = {own[1]: None if own[2] in ("", _NO_VALUE) else unquote(own[2]) for own in found}
     lower = {key.lower(): value for key, value in keys.items()}

@@ -77,7 +77,7 @@ def plain_name(header: str) -> str:
     return re.sub(r"[\W_]", "", bare)
 
 
-def words_in(name: str) -> str:
+def spaced_name(name: str) -> str:
     """`RemoveFromCart` and `remove_from_cart` are both `remove from cart`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).casefold()
 

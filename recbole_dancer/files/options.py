@@ -4,11 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias
 
+from recbole_dancer.durations import seconds_in
+
 NO_COLUMN = "none"
-SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
-SECONDS_PER_UNIT |= {"d": 86_400, "w": 604_800}
+SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3} | {
+    unit: seconds_in(f"1{unit}") for unit in ("s", "min", "h", "d", "w")
+}
 # These options are settings too, so that they also reach RecBole's atomic files.
-SETTINGS = ("keep_stray_times", "drop_incomplete")
+SCREENING_KEYS = ("keep_stray_times", "drop_incomplete")
+ROW_KEYS = ("missing_rating", *SCREENING_KEYS)  # every setting that says which rows count
 
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 
@@ -47,7 +51,7 @@ class ReadOptions:
         usual = dict(given.pop("usual_columns") or {})
         kept: dict[str, Any] = {"usual_columns": usual}
         for name, value in given.items():
-            if value is None or name in SETTINGS:
+            if value is None or name in SCREENING_KEYS:
                 continue
             if name.endswith("_column") and value.lower() != NO_COLUMN:
                 usual[name.removesuffix("_column")] = value

@@ -66,9 +66,10 @@ def read_raw_log(
     table = read_table(source, Wanted.from_options(options, _ROLES, is_log=True), options.encoding)
     if options.events is not None and "event" not in table:
         raise LogError(f"--events: {source_name(source)} has no event column. Use --event-column.")
+    # These columns were read only to see whether they hold events or times under another header.
     for role in [role for role in table if role.startswith(OTHER)]:
         if plain_name((column := table.pop(role)).header or "") in MAY_BE_EVENTS:
-            EventKinds.of(column).check_all_are_picks(column, is_known=False)
+            EventKinds.of(column).refuse_non_picks(f'--event-column "{column.header}" ')
         else:
             refuse_unnamed_times(column)
     locate, is_guessed = table["user"].locate, not (table["user"].header or options.columns)
@@ -190,12 +191,16 @@ def _with_events(log: Log, table: Table, options: ReadOptions) -> tuple[Log, Eve
     if kinds.names and are_flags(kinds.names):
         table.setdefault("click", column)
     else:
-        kinds.check_all_are_picks(column)
+        kinds.refuse_non_picks()
+        kinds.warn_if_several()
     return log, kinds
 
 
 def _with_clicks(log: Log, table: Table, options: ReadOptions, unfit: dict[str, Mask]) -> Log:
-    """Make labels of the clicks. Beside ratings, mark the rows with neither in `unfit`."""
+    """Use a column of clicks as the log's labels of 0 and 1.
+
+    If the log has ratings or wants none, its rows with no click and no rating go in `unfit`.
+    """
     if "click" not in table:
         return log
     column = table.pop("click")
@@ -215,4 +220,5 @@ def _with_clicks(log: Log, table: Table, options: ReadOptions, unfit: dict[str, 
 
 
 def _takes_ratings(log: Log, options: ReadOptions) -> bool:
+    """Whether another column may supply the ratings: there are none, and they were not declined."""
     return log.rating is None and (options.rating_column or "").lower() != NO_COLUMN

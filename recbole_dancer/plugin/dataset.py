@@ -253,7 +253,10 @@ class DancerDataset(LoadsLog, Dataset):
         return Described(features, ids) if features else None
 
     def popularity(self) -> tuple[Floats, Floats]:
-        """Return some dates, and as of each the items' shares of recent popularity."""
+        """Return some dates, and as of each the items' shares of recent popularity.
+
+        These make the list of a user without training rows.
+        """
         events, spec = self.data.training_events, spec_of(self.config.model_class)
         half_life = self.config["half_life"] if spec.takes("half_life") else None
         horizon = settings_of(self.config).horizon_seconds or default_horizon(events)

@@ -202,10 +202,13 @@ class Fit:
         given = {k: v for k, v in config.variable_config_dict.items() if k not in _OF_A_STUDY}
         return plain({**given, **values})
 
-    def recommender(self, ranker: str | None = None, held_share: float = 1.0) -> Recommender:
+    def recommender(
+        self, ranker: str | None = None, held_share: float = 1.0, for_saving: bool = True
+    ) -> Recommender:
         """`ranker` names a model that is saved beside it, and makes better lists.
 
-        `held_share` is how much of the user's log this dataset holds.
+        `held_share` is how much of the user's log this dataset holds. Unless it is `for_saving`,
+        the model goes without the outline of its log, which costs a sort of every row.
         """
         dataset, spec, trained = self.dataset, self.spec, self._trainer.model
         training = np.asarray(dataset.roles) == Part.TRAIN
@@ -222,7 +225,8 @@ class Fit:
             model = rebuilt = RebuiltModel(spec.recbole_class, saved)
             if spec.is_users and self.config["device"].type == "cpu":
                 some = dataset.rows[:_ROWS_TO_CHECK]
-                if not rebuilt.is_like(trained, dataset.log.take(some), dataset.data.age_bin[some]):
+                rows, ages = dataset.log.take(some), dataset.data.age_bin[some]
+                if not rebuilt.scores_like(trained, rows, ages):
                     saved.details[IS_UNFAITHFUL] = True
                     logger.warning("%s", unfaithful(spec.name))
         saved.details[SETTINGS] = {**self.repeatable_settings(), "epochs": self.best_epoch}
@@ -249,6 +253,6 @@ class Fit:
             facts.remembering(dataset.set_aside),
             catalogue=dataset.descriptions.items,
             user_features=dataset.descriptions.users,
-            profile=LogProfile.of(dataset.log, dataset.kinds),
+            profile=LogProfile.of(dataset.log, dataset.kinds) if for_saving else None,
         )
         return Recommender(facts, saved, model)

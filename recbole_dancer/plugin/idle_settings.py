@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from recbole.config import Config
 
-from recbole_dancer.data.ages import warn_of_cut_off_ages
 from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.plugin.dataset import DancerDataset
 from recbole_dancer.plugin.known_names import keys_in_source, keys_of_some_models
@@ -33,8 +32,6 @@ def warn_of_idle_settings(config: Config, dataset: DancerDataset, splits: bool =
     if splits and dataset.given_part is not None:
         idle[_READY_MADE] = ("split", "order")
     spec = spec_of(config.model_class)
-    if spec.uses_age_bins(config):
-        warn_of_cut_off_ages(dataset.log)
     if isinstance(spec, ArraySpec) and spec.array_class.is_for_repeats and not config["repeatable"]:
         logger.warning("%s offers what users had before only with repeatable=true.", spec.name)
     if not loss.weighted and loss not in spec.losses(config["task"]):

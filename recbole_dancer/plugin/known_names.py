@@ -12,6 +12,7 @@ from typing import Any
 import recbole
 
 from recbole_dancer.errors import SettingsError, likely_meant, unknown_name
+from recbole_dancer.files.options import ROW_KEYS
 from recbole_dancer.metrics.names import display_name
 from recbole_dancer.settings import Settings
 
@@ -28,7 +29,7 @@ _OF_THE_TEST = (
     *("age_unit", "age_bins", "birth_field", "propensity_period", "eval_propensity_model"),
     *("propensity_folds", "propensity_calibration", "propensity_reg_weight", "exposure_power"),
     *("test_is_random", "train_on_valid", "unbiased_sample", "reference_date", "reweight_items"),
-    *("missing_rating", "keep_stray_times", "drop_incomplete"),
+    *ROW_KEYS,
     *("windows", "horizon", "seed", "seeds", "model_settings", "debias"),
 )
 _ROOT = Path(recbole.__file__).parent

@@ -85,7 +85,7 @@ class RebuiltModel(Model):
     def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         return self._score_by(self._model, user, item, age, time)
 
-    def is_like(self, trained: Any, rows: Log, age: Ints) -> bool:
+    def scores_like(self, trained: Any, rows: Log, age: Ints) -> bool:
         """A user's class may keep what it learns where no file reaches."""
         query = rows.user + 1, rows.item + 1, age, times(rows)
         with suppress(NotImplementedError):

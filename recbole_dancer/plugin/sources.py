@@ -25,7 +25,7 @@ from recbole_dancer.files.atomic import categorical, check_dataset_folder, check
 from recbole_dancer.files.data_source import Descriptions
 from recbole_dancer.files.features import read_features
 from recbole_dancer.files.fields import to_propensities
-from recbole_dancer.files.options import SETTINGS, ReadOptions
+from recbole_dancer.files.options import SCREENING_KEYS, ReadOptions
 from recbole_dancer.files.reading import RawLog
 from recbole_dancer.files.screening import screen
 from recbole_dancer.files.table import Column
@@ -207,7 +207,7 @@ class LoadsLog(CodesTokens):
         return Features(whole.ids, kept, whole.title if whole.title in kept else None, release)
 
     def _drop_unrated_rows(self) -> None:
-        """Lists need no ratings, and keep these rows."""
+        """Empty the ratings that `missing_rating` names. To predict ratings, drop empty rows."""
         frame, field = self.inter_feat, self.config["RATING_FIELD"]
         if field not in frame:
             return
@@ -223,7 +223,7 @@ class LoadsLog(CodesTokens):
             self.inter_feat = frame[~empty].reset_index(drop=True)
 
     def _keep_positives(self) -> None:
-        """For lists, only a 1 is a click among -1, 0 and 1, and no rating under `threshold` is."""
+        """For lists, drop ratings under `threshold`, or else the 0s and -1s of a log of 1s."""
         frame, field = self.inter_feat, self.config["RATING_FIELD"]
         field, least = self._threshold() or (field if field in frame else self.label_field, None)
         if self.config["task"] != "ranking" or field not in frame or self.config[OBSERVES]:
@@ -261,7 +261,7 @@ class LoadsLog(CodesTokens):
             return f"{name}, line {row + 2}"
 
         seconds = self._checked_times(name, locate)
-        options = ReadOptions(**{key: self.config[key] for key in SETTINGS})
+        options = ReadOptions(**{key: self.config[key] for key in SCREENING_KEYS})
         rows = replace(self._pairs_in(frame), time=seconds)
         screened = screen(rows, options, locate, {}, as_typed=observes)
         if seconds is not None:  # RecBole's filters get the times as they are written
@@ -357,7 +357,7 @@ class LoadsLog(CodesTokens):
             logger.info("Not every row has a rating, so all are read as clicks.")
             log = replace(log, rating=None)
             self._taken(self.config["RATING_FIELD"])
-        if log.rating is not None and self._predicts_ratings_unchecked:
+        if log.rating is not None and self._needs_scale_check:
             check_scale(log.rating, self.config["missing_rating"] or ())
         if self.config["task"] == "rating" and (threshold := self._threshold()):
             log = replace(log, rating=self.inter_feat[threshold[0]].to_numpy()).labelled(
@@ -366,14 +366,12 @@ class LoadsLog(CodesTokens):
         warn_of_dominant_ids(log)
         self.log, self.given_part = self._with_descriptions(log), self._taken(_FILE)
         self.timeline = build_timeline(self.log, settings_of(self.config))
-        self.set_aside = (
-            concatenate(self._aside) if self._aside else log.take(slice(0)).renumbered()[0]
-        )
+        self.set_aside = concatenate(self._aside) if self._aside else log.take(slice(0))
         del self._aside
         vars(self).pop("_kept", None)
 
     @property
-    def _predicts_ratings_unchecked(self) -> bool:
+    def _needs_scale_check(self) -> bool:
         """Whether ratings are learned from, and the user has not said that all are true."""
         config = self.config
         is_used = config["RATING_FIELD"] in (config["threshold"] or [config["RATING_FIELD"]])

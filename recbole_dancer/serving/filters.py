@@ -63,17 +63,17 @@ class CatalogueFilter:
             return np.flatnonzero((low <= self._numbers[name]) & (self._numbers[name] <= high))
         if name not in self._holders:
             self._holders[name] = _holders_by_value(column)
-        holders = self._holders[name]
-        if _folded(value) not in holders and _RANGE in value:
+        holders, wanted = self._holders[name], _folded(value)
+        if wanted in holders:
+            return np.array(holders[wanted], int)
+        if _RANGE in value:
             raise SettingsError(f"where: {name} is not a column of numbers, so it takes no range.")
-        parts = [part.strip() for part in _folded(value).split(",")]
-        if _folded(value) not in holders and all(part in holders for part in parts):
-            return reduce(
-                np.intersect1d, [np.array(holders[part]) for part in parts]
-            )  # a cell as typed
-        if _folded(value) not in holders:
-            logger.warning("No item has it. %s", unknown_name(name, value, list(holders)[:1000]))
-        return np.array(holders.get(_folded(value), []), int)
+        # A cell such as "toys, sale" was split when it was read, and may be asked for as typed.
+        parts = [part.strip() for part in wanted.split(",")]
+        if all(part in holders for part in parts):
+            return reduce(np.intersect1d, [np.array(holders[part]) for part in parts])
+        logger.warning("No item has it. %s", unknown_name(name, value, list(holders)[:1000]))
+        return np.zeros(0, int)
 
 
 def _folded(text: str) -> str:

@@ -50,6 +50,8 @@ class NamedItems:
 
 @dataclass(frozen=True)
 class ItemFile:
+    """A file of items in an encoding of its own, as the command line passes it."""
+
     path: str
     encoding: str | None
 
@@ -104,6 +106,7 @@ def listed_in(text: str) -> list[str]:
 
 
 def is_several(given: object) -> bool:
+    """Whether this is a collection of values. A text or bytes is one value."""
     is_scalar = isinstance(given, _TEXTS) or getattr(given, "ndim", 1) == 0
     return isinstance(given, Iterable) and not is_scalar
 

@@ -141,10 +141,10 @@ class Recommender:
         """`recommend`, a block of users at a time."""
         time = self._time(at)
         names, users = self._find("" if user is None and history is not None else user)
-        latest = None if history is None else self._history(history, names)
+        latest = None if history is None else self._history_ids(history, names)
         request = Request(
             k, time, self._facts.birth <= time, self._repeats if repeats is None else repeats,
-            None if latest is None else self._usable(latest),
+            None if latest is None else self._history_items(latest),
             explore, _generator(seed, names, latest, time) if explore else None,
         )  # fmt: skip
         request = self._filtered(request, names, among, exclude, where)
@@ -184,14 +184,14 @@ class Recommender:
             raise SettingsError("similar needs an item, and was given none.")
         request = Request(k, time, self._facts.birth <= time)
         request = self._filtered(request, np.array([""], object), among, exclude, where)
-        frame = pd.concat([self._like(own, request) for own in sources], ignore_index=True)
+        frame = pd.concat([self._similar_to(own, request) for own in sources], ignore_index=True)
         return self._titled(titles)(frame if len(sources) > 1 else frame.drop(columns="source"))
 
     def knows(self, user: Users = None) -> bool:
         """Whether all of these users had training rows."""
         return bool(self._facts.user_trained[self._find(user)[1]].all())
 
-    def _like(self, source: str, request: Request) -> pd.DataFrame:
+    def _similar_to(self, source: str, request: Request) -> pd.DataFrame:
         if not (own := _positions(self._items, [source])[0]):
             raise SettingsError(f"The model knows no item {source!r}.")
         if (likeness := self._model.likeness(own)) is None:
@@ -222,7 +222,7 @@ class Recommender:
             if given is None:
                 continue
             named = items_in(given, headers=self._headers)
-            if names.tolist() == [""]:
+            if names.tolist() == [""]:  # a visitor without an id, or `similar`
                 named = NamedItems(named.of_user(None, option))
             items = self._known_items(named.items, option)
             if named.users is None:
@@ -258,7 +258,7 @@ class Recommender:
             )
         return items
 
-    def _history(self, given: Any, names: Texts) -> list[str]:
+    def _history_ids(self, given: Any, names: Texts) -> list[str]:
         if len(names) != 1:
             raise SettingsError("A history is one user's. Ask for each user in turn.")
         if isinstance(given, str | bytes):
@@ -268,7 +268,8 @@ class Recommender:
             names[0] or None, "history"
         )
 
-    def _usable(self, history: list[str]) -> Ints | None:
+    def _history_items(self, history: list[str]) -> Ints | None:
+        """Return the positions of the items that the model knows, or None if it knows none."""
         items = self._known_items(history, "history")
         if not items.any():
             return None
@@ -437,9 +438,8 @@ def _generator(
 def _places(ids: list[str]) -> dict[str, int]:
     """From 1. An id is also found as our own CSV writes it, and `7.0` as `7`."""
     places = {name: place for place, name in enumerate(ids, 1)}
-    forms = {without_point(own): own for own in ids if own.endswith(".0")} | ids_by_written_form(
-        ids
-    )
+    forms = {without_point(own): own for own in ids if own.endswith(".0")}
+    forms |= ids_by_written_form(ids)
     return {form: places[own] for form, own in forms.items()} | places
 
 

@@ -30,7 +30,7 @@ from recbole_dancer.serving.storage import (
     SavedModel,
     class_of,
 )
-from recbole_dancer.studies.summary import describe_log
+from recbole_dancer.studies.summary import describe_log, warn_if_ages_mislead
 from recbole_dancer.training.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.training.tuning import tune_power
 from recbole_dancer.training.versions import versions
@@ -127,18 +127,17 @@ def fit_model(
 ) -> FitResult:
     with recorded_warnings() as warnings:
         if refresh:
-            source, model, given = (
-                refresh.source(source, given),
-                refresh.model(model),
-                refresh.settings(given),
-            )
+            source = refresh.source(source, given)
+            model, given = refresh.model(model), refresh.settings(given)
         if idle := [key for key in ("eval_args", "windows") if key in given]:
             logger.warning("%s: no effect, as fit holds out no rows.", ", ".join(idle))
         experiment, model = _opened(source, model, given)
         if refresh:
             refresh.check(source, experiment.dataset)
         weighted = _with_logged_weights(experiment, model)
-        warn_of_idle_settings(experiment.config(model, weighted), experiment.dataset, splits=False)
+        config = experiment.config(model, weighted)
+        warn_if_ages_mislead(experiment.data.log, config, [model])
+        warn_of_idle_settings(config, experiment.dataset, splits=False)
         fit = experiment.fit(model, weighted | _epochs(experiment, model, weighted))
         recommender = fit.recommender()
         if fit.spec.is_users:

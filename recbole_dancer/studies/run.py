@@ -76,7 +76,9 @@ def run_model(
     """With `workers`, the model is tuned on them first, with a journal in `out`."""
     with recorded_warnings() as warnings:
         experiment, tuning = Experiment.open(source, model, given), None
-        warn_of_idle_settings(experiment.config(model), experiment.dataset)
+        config = experiment.config(model)
+        summary.warn_if_ages_mislead(experiment.data.log, config, [model])
+        warn_of_idle_settings(config, experiment.dataset)
         journal = None
         if workers is not None:
             journal = Journal(

@@ -1,17 +1,21 @@
 """The parts of result.json that describe the data, the weights and the tuning."""
 
 import logging
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.ages import warn_of_cut_off_ages
+from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.debiasing.losses import training_propensities
 from recbole_dancer.debiasing.weights import inverse_weights
 from recbole_dancer.files.times import format_date
 from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS, bootstrap, effective_sample_size
 from recbole_dancer.models.search_space import POWERS
+from recbole_dancer.plugin.configuration import RunConfig
 from recbole_dancer.plugin.specs import ArraySpec, ModelRef, spec_of
 from recbole_dancer.propensity.diagnostics import balance, is_off_scale, weight_sum_ratio
 from recbole_dancer.propensity.estimator import Propensities
@@ -64,6 +68,12 @@ def describe_lists(tested: Tested) -> ListDetails:
         described["coverage"] = tested.coverage
         described["by_window"] = [score.value if score else None for score in tested.by_window]
     return described
+
+
+def warn_if_ages_mislead(log: Log, config: RunConfig, models: Iterable[ModelRef]) -> None:
+    """Ages that the log's start cuts off matter only to a model that uses the age bins."""
+    if any(spec_of(model).uses_age_bins(config) for model in models):
+        warn_of_cut_off_ages(log)
 
 
 def describe_log(experiment: Experiment) -> LogSummary:

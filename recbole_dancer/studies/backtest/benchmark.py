@@ -144,7 +144,7 @@ class Backtest:
             past = self.main.before(self.plan.windows[number].start)
             fit = past.fit(model, settings)
             asking, line = np.unique(log.user[targets.row[own]], return_inverse=True)
-            top = lists_without_notices(fit.recommender(), log.user_ids[asking], k)
+            top = lists_without_notices(fit.recommender(for_saving=False), log.user_ids[asking], k)
             table = np.zeros((len(asking), k), np.int32)
             place = asking.searchsorted(users.get_indexer(top["user"])), top["rank"] - 1
             table[place] = items.get_indexer(top["item"]) + 1

@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from recbole_dancer.data.ages import warn_of_cut_off_ages
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.plugin.fitting import Fit
@@ -53,9 +52,8 @@ class Prepared:
     def of(cls, opened: Experiment, asked: Sequence[lineup.Request]) -> "Prepared":
         contenders = lineup.line_up(asked, opened)
         cost.warn_if_long(opened.data.log, str(opened.settings(DEFAULT_MODEL).task), contenders)
-        config = opened.config(DEFAULT_MODEL)
-        if any(spec_of(each.model).uses_age_bins(config) for each in contenders):
-            warn_of_cut_off_ages(opened.data.log)
+        models = [contender.model for contender in contenders]
+        summary.warn_if_ages_mislead(opened.data.log, opened.config(DEFAULT_MODEL), models)
         benchmark = _backtest(opened) or LogBenchmark.of(opened, contenders)
         main, data = benchmark.main, _describe_data(benchmark)
         tested = benchmark.tested_rows

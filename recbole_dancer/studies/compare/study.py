@@ -13,6 +13,7 @@ from recbole_dancer.errors import DancerError
 from recbole_dancer.files.csv_output import write_csv
 from recbole_dancer.files.data_source import DataSource
 from recbole_dancer.files.events import parse_events
+from recbole_dancer.files.options import ROW_KEYS
 from recbole_dancer.files.output import plain, write_result
 from recbole_dancer.files.ownership import Outputs
 from recbole_dancer.files.sources import source_name
@@ -67,9 +68,7 @@ _FOR_BOTH = {
     "age_bins",
     "birth_field",
     "exposure_power",
-    "missing_rating",
-    "keep_stray_times",
-    "drop_incomplete",
+    *ROW_KEYS,
 }
 
 
