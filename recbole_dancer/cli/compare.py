@@ -25,7 +25,7 @@ def command(seeds: int | None, **keywords: Any) -> None:
 
     summary = api.compare(**keywords, **options.given({"seeds": seeds})).summary
     show(comparison_text(summary))
-    # These arguments also list the models that a config file named.
+    # A failed model is an error only if the user chose the models, by flag or in a config file.
     if summary["failed"] and "--models" in summary["repeat"]["arguments"]:
         failed = ", ".join(failure["name"] for failure in summary["failed"])
         raise click.ClickException(f"{failed} failed. The other models' results are written.")

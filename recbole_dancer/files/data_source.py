@@ -57,7 +57,7 @@ class DataSource:
     @classmethod
     def among(cls, keywords: dict[str, Any]) -> tuple["DataSource", dict[str, Any]]:
         """Split a call's keywords into its source and its settings."""
-        # The command line passes these as None if they are unset, which must not hide a config's.
+        # The command line passes None for a flag not given. It must not override a config file.
         rest = {k: v for k, v in keywords.items() if v is not None or k not in ROW_KEYS}
 
         def taken(names: list[str]) -> dict[str, Any]:

@@ -68,7 +68,8 @@ class EventKinds:
 
     codes: Ints  # positions in `names`; -1 for an empty cell
     names: list[str]
-    spellings: dict[str, str]  # of the first names, as typed, since capitals may part their words
+    # The first `_COUNTED_KINDS` names as typed, since capitals part words, as in RemoveFromCart.
+    spellings: dict[str, str]
     header: str | None
 
     @classmethod
