@@ -9,12 +9,13 @@ from collections import Counter
 import numpy as np
 from tabulate import tabulate
 
-from recbole_dancer.audit.age_effects.findings import (
+from recbole_dancer.findings.age_effects.findings import (
     ratings_depend_on_age,
     selection_depends_on_age,
 )
-from recbole_dancer.simulation.synthetic import WORLDS, WorldSettings, synthetic_world
+from recbole_dancer.simulation.synthetic import synthetic_world
 from recbole_dancer.simulation.truth import YEAR
+from recbole_dancer.simulation.world_settings import WORLDS, WorldSettings
 
 NO_EFFECT = WORLDS["churn"].model_dump() | {
     "users": 400,

@@ -11,12 +11,12 @@ from tabulate import tabulate
 
 import recbole_dancer
 from recbole_dancer.arrays import Ints
-from recbole_dancer.audit.campaigns import find_campaigns
 from recbole_dancer.data.log import Log, concatenate
-from recbole_dancer.files.reading import read_log
-from recbole_dancer.files.times import parse_date
-from recbole_dancer.metrics.leave_one_out import constant_score, first_of_each_pair, list_gains
-from recbole_dancer.metrics.reweighting import Reweighting, profiles
+from recbole_dancer.evaluation.leave_one_out import constant_score, first_of_each_pair, list_gains
+from recbole_dancer.evaluation.reweighting import Reweighting, profiles
+from recbole_dancer.findings.campaigns import find_campaigns
+from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.times import parse_date
 
 MONTH = 30 * 86_400
 ACCEPTED = 0.3  # the chance that a user takes an offered item

@@ -12,12 +12,13 @@ import numpy as np
 from tabulate import tabulate
 
 from recbole_dancer.data.splits import Part, Split
-from recbole_dancer.files.data_source import DataSource
-from recbole_dancer.metrics.ranking import ScoredRanks
+from recbole_dancer.evaluation.ranking import ScoredRanks
+from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.propensity.held_out import HeldOut
-from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
+from recbole_dancer.simulation.synthetic import synthetic_world
 from recbole_dancer.simulation.world import World
-from recbole_dancer.training.experiment import Experiment
+from recbole_dancer.simulation.world_settings import WORLDS
+from recbole_dancer.tuning.experiment import Experiment
 
 METRICS = ("recall@10", "ndcg@10")
 EXPOSURES = {"logged": "logged", "estimated": "SmoothPop"}
@@ -37,10 +38,10 @@ class ClickTest:
         experiment = Experiment.open(source, "Pop", settings)
         log, self.is_true = experiment.data.log, experiment.data.split.part == Part.TEST
         _, self.pair = np.unique(log.user * log.n_items + log.item, return_inverse=True)
-        dealt = np.random.default_rng(seed).choice(3, self.pair.max() + 1, p=SHARES)[self.pair]
-        self.roles = np.where(self.is_true, Part.TEST, dealt).astype(np.int8)
+        assigned = np.random.default_rng(seed).choice(3, self.pair.max() + 1, p=SHARES)[self.pair]
+        self.roles = np.where(self.is_true, Part.TEST, assigned).astype(np.int8)
         # Held-out clicks count as validation rows in the split, so that they have propensities.
-        part = np.where(self.is_true, Part.TEST, np.minimum(dealt, Part.VALID)).astype(np.int8)
+        part = np.where(self.is_true, Part.TEST, np.minimum(assigned, Part.VALID)).astype(np.int8)
         self.experiment = experiment.resplit(Split(part, by_time=False))
 
     def scores(self, model: str, settings: dict[str, Any]) -> dict[str, list[float]]:

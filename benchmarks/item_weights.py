@@ -10,7 +10,7 @@ import numpy as np
 from tabulate import tabulate
 
 from recbole_dancer.data.log import Log
-from recbole_dancer.metrics.reweighting import Reweighting
+from recbole_dancer.evaluation.reweighting import Reweighting
 
 
 def growing_log(rows: int, rows_per_user: int) -> Log:

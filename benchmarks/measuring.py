@@ -12,8 +12,9 @@ from pathlib import Path
 
 import psutil
 
-from recbole_dancer.files.atomic import write_atomic
-from recbole_dancer.simulation.synthetic import WorldSettings, synthetic_world
+from recbole_dancer.io.atomic import write_atomic
+from recbole_dancer.simulation.synthetic import synthetic_world
+from recbole_dancer.simulation.world_settings import WorldSettings
 
 DANCER = (sys.executable, "-m", "recbole_dancer")
 _POLL_SECONDS = 0.2

@@ -5,19 +5,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.files.output import clear_journal, output_folder
-from recbole_dancer.files.ownership import Outputs
+from recbole_dancer.io.output import clear_cache, output_folder
+from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.user_classes import imported
 
 if TYPE_CHECKING:
     from recbole_dancer.serving.recommender import Recommender
-    from recbole_dancer.studies.compare.study import Comparison
-    from recbole_dancer.studies.drift.study import DriftResult
-    from recbole_dancer.studies.evaluate.study import EvaluationResult, Systems
-    from recbole_dancer.studies.fit import FitResult
-    from recbole_dancer.studies.propensities import PropensityResult
-    from recbole_dancer.studies.reweight import ReweightResult
-    from recbole_dancer.studies.run import RunResult
+    from recbole_dancer.workflows.compare.study import Comparison
+    from recbole_dancer.workflows.drift.study import DriftResult
+    from recbole_dancer.workflows.evaluate.study import EvaluationResult, Systems
+    from recbole_dancer.workflows.fit import FitResult
+    from recbole_dancer.workflows.propensities import PropensityResult
+    from recbole_dancer.workflows.reweight import ReweightResult
+    from recbole_dancer.workflows.run import RunResult
 
 
 class _Writable(Protocol):
@@ -56,10 +56,10 @@ def run(
     only if `out` is given.
     """
     _refuse_slips(data_and_settings, config_files, model)
-    from recbole_dancer.files.data_source import DataSource
-    from recbole_dancer.studies.run import FILES, run_model
-    from recbole_dancer.training.experiment import DEFAULT_MODEL, merge_settings
-    from recbole_dancer.training.workers import open_workers
+    from recbole_dancer.io.data_source import DataSource
+    from recbole_dancer.tuning.experiment import DEFAULT_MODEL, merge_settings
+    from recbole_dancer.tuning.workers import open_workers
+    from recbole_dancer.workflows.run import FILES, run_model
 
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)
@@ -97,9 +97,9 @@ def fit(
         raise SettingsError("--force goes with --like. To replace a result, pass --overwrite.")
     # The saved model is read before torch is imported, so that a wrong path is refused at once.
     earlier = None if like is None else (Path(like), *read_model(Path(like)))
-    from recbole_dancer.files.data_source import DataSource
-    from recbole_dancer.studies.fit import FILES, Refresh, fit_model
-    from recbole_dancer.training.experiment import merge_settings
+    from recbole_dancer.io.data_source import DataSource
+    from recbole_dancer.tuning.experiment import merge_settings
+    from recbole_dancer.workflows.fit import FILES, Refresh, fit_model
 
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)
@@ -123,11 +123,11 @@ def compare(
     data and the other keywords are as for `run`. If it is interrupted, the same `out` resumes.
     """
     _refuse_slips(data_and_settings, config_files, models)
-    from recbole_dancer.files.data_source import DataSource
-    from recbole_dancer.settings import Settings
-    from recbole_dancer.studies.compare.study import FILES, compare_models
-    from recbole_dancer.training.experiment import merge_settings
-    from recbole_dancer.training.workers import open_workers
+    from recbole_dancer.config.settings import Settings
+    from recbole_dancer.io.data_source import DataSource
+    from recbole_dancer.tuning.experiment import merge_settings
+    from recbole_dancer.tuning.workers import open_workers
+    from recbole_dancer.workflows.compare.study import FILES, compare_models
 
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)
@@ -160,9 +160,9 @@ def evaluate(
     the other keywords are as for `run`.
     """
     _refuse_slips(data_and_settings, config_files, None, predictions if lists is None else lists)
-    from recbole_dancer.files.data_source import DataSource
-    from recbole_dancer.studies.evaluate.study import FILES, evaluate_systems
-    from recbole_dancer.training.experiment import merge_settings
+    from recbole_dancer.io.data_source import DataSource
+    from recbole_dancer.tuning.experiment import merge_settings
+    from recbole_dancer.workflows.evaluate.study import FILES, evaluate_systems
 
     systems, task = (predictions, "rating") if lists is None else (lists, "ranking")
     if systems is None or (lists is not None and predictions is not None):
@@ -184,9 +184,9 @@ def propensities(
 ) -> "PropensityResult":
     """Every row's part of the split, propensity and weights. The keywords are as for `run`."""
     _refuse_slips(data_and_settings, config_files)
-    from recbole_dancer.files.data_source import DataSource
-    from recbole_dancer.studies.propensities import FILES, export_propensities
-    from recbole_dancer.training.experiment import merge_settings
+    from recbole_dancer.io.data_source import DataSource
+    from recbole_dancer.tuning.experiment import merge_settings
+    from recbole_dancer.workflows.propensities import FILES, export_propensities
 
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)
@@ -206,10 +206,10 @@ def reweight(
 
     The log is a path or a DataFrame, and other keywords are reading options.
     """
-    from recbole_dancer.files.data_source import DataSource
-    from recbole_dancer.files.options import SCREENING_KEYS
-    from recbole_dancer.settings import Settings
-    from recbole_dancer.studies.reweight import FILES, reweight_log
+    from recbole_dancer.config.settings import Settings
+    from recbole_dancer.io.data_source import DataSource
+    from recbole_dancer.io.options import SCREENING_KEYS
+    from recbole_dancer.workflows.reweight import FILES, reweight_log
 
     source, given = DataSource.among({"log": log, **reading})
     source = source.under(given)
@@ -240,11 +240,11 @@ def drift(
     The data and the other keywords are as for `run`.
     """
     _refuse_slips(data_and_settings, config_files, models)
-    from recbole_dancer.files.data_source import DataSource
-    from recbole_dancer.studies.drift.settings import DriftSettings
-    from recbole_dancer.studies.drift.study import FILES, measure_drift
-    from recbole_dancer.training.experiment import merge_settings
-    from recbole_dancer.training.workers import open_workers
+    from recbole_dancer.io.data_source import DataSource
+    from recbole_dancer.tuning.experiment import merge_settings
+    from recbole_dancer.tuning.workers import open_workers
+    from recbole_dancer.workflows.drift.settings import DriftSettings
+    from recbole_dancer.workflows.drift.study import FILES, measure_drift
 
     source, overrides = DataSource.among(data_and_settings)
     given = merge_settings(config_files, overrides)
@@ -301,14 +301,14 @@ def saving(
 ) -> Result:
     """The folder is claimed first, so that a clash is reported before the work and not after.
 
-    `work` gets that folder, for its journal.
+    `work` gets that folder, for its cache.
     """
     if out is None:
         return work(None)
     with output_folder(out or None, outputs, overwrite) as staging:
         result = work(staging.parent)
         result.write(staging)
-    clear_journal(staging.parent)
+    clear_cache(staging.parent)
     return result
 
 

@@ -285,7 +285,7 @@ class ExampleList(TypedDict):
     recommended: list[str]
 
 
-class ContestSummary(TypedDict):
+class TaskComparison(TypedDict):
     task: str
     findings: dict[str, FindingSummary]
     metric: str
@@ -301,12 +301,12 @@ class ContestSummary(TypedDict):
     drivers: NotRequired[dict[str, float]]
 
 
-class ComparisonSummary(Provenance, ContestSummary):
+class ComparisonSummary(Provenance, TaskComparison):
     by_age: list[AtAge]
     drift: "ScoreSeries"
     repeat: Repeat
     seed: int
-    ranker: NotRequired[ContestSummary]  # the contest of lists, beside one of ratings
+    ranker: NotRequired[TaskComparison]  # the contest of lists, beside one of ratings
 
 
 # evaluate and propensities

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from recbole_dancer.settings import Settings
+from recbole_dancer.config.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -4,8 +4,8 @@ import click
 
 from recbole_dancer.cli import options
 from recbole_dancer.cli.printing import show
-from recbole_dancer.files.output import output_folder
-from recbole_dancer.files.ownership import DataOutputs
+from recbole_dancer.io.output import output_folder
+from recbole_dancer.io.ownership import DataOutputs
 
 
 @click.command("fetch")
@@ -17,7 +17,7 @@ def command(
     name: str, mirror: str | None, downloaded: str | None, out: str, overwrite: bool
 ) -> None:
     """Download MovieLens. NAME is ml-latest-small, ml-1m, ml-25m or ml-32m."""
-    from recbole_dancer.files.movielens import GROUPLENS, TERMS, Release, fetch, unpack
+    from recbole_dancer.io.movielens import GROUPLENS, TERMS, Release, fetch, unpack
 
     if mirror and downloaded:
         raise click.UsageError("Give either --mirror or --zip.")

@@ -7,8 +7,8 @@ import click
 
 from recbole_dancer.cli import options
 from recbole_dancer.cli.printing import show
-from recbole_dancer.files.output import output_folder
-from recbole_dancer.files.ownership import DataOutputs
+from recbole_dancer.io.output import output_folder
+from recbole_dancer.io.ownership import DataOutputs
 
 
 @click.command("import", cls=options.WithLists)
@@ -20,9 +20,9 @@ from recbole_dancer.files.ownership import DataOutputs
 @options.output
 def command(log: str, out: str, overwrite: bool, **reading: Any) -> None:
     """Write a raw log as a RecBole atomic dataset, named after its folder."""
-    from recbole_dancer.files.atomic import is_as_written, write_atomic
-    from recbole_dancer.files.options import ReadOptions
-    from recbole_dancer.files.reading import read_log
+    from recbole_dancer.io.atomic import is_as_written, write_atomic
+    from recbole_dancer.io.options import ReadOptions
+    from recbole_dancer.io.reading import read_log
 
     names = [f"{Path(out).resolve().name}.inter"] if out else []
     outputs = DataOutputs("import", names, recognises=is_as_written)

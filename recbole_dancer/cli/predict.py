@@ -7,7 +7,7 @@ import click
 from recbole_dancer import api
 from recbole_dancer.cli import options
 from recbole_dancer.cli.printing import stdout
-from recbole_dancer.files.csv_output import write_csv
+from recbole_dancer.io.csv_output import write_csv
 
 
 @click.command("predict", cls=options.Verb)

@@ -7,7 +7,7 @@ import click
 from recbole_dancer import api
 from recbole_dancer.cli import options
 from recbole_dancer.cli.printing import stdout
-from recbole_dancer.files.csv_output import write_csv
+from recbole_dancer.io.csv_output import write_csv
 
 
 @click.command("recommend", cls=options.Verb)
@@ -54,7 +54,7 @@ def command(
 
     If a user had no training rows, a `known` column says so.
     """
-    from recbole_dancer.files.reading import read_titles
+    from recbole_dancer.io.reading import read_titles
     from recbole_dancer.serving.queries import ItemFile
 
     has_history = personal["history"] is not None

@@ -6,7 +6,7 @@ import click
 
 from recbole_dancer.cli import options
 from recbole_dancer.cli.printing import show
-from recbole_dancer.files.output import output_folder, write_result
+from recbole_dancer.io.output import output_folder, write_result
 
 
 @click.command("reproduce", cls=options.WithSettings)
@@ -63,13 +63,13 @@ def command(
     from recbole_dancer.plugin.slips import refuse_slips
 
     refuse_slips(options.given(keywords), config_files, None, items)
-    from recbole_dancer.files.data_source import DataSource
-    from recbole_dancer.files.reading import read_titles
+    from recbole_dancer.config.settings import Settings
+    from recbole_dancer.io.data_source import DataSource
+    from recbole_dancer.io.reading import read_titles
+    from recbole_dancer.paper import study
     from recbole_dancer.report import reproduction
-    from recbole_dancer.settings import Settings
-    from recbole_dancer.studies.reproduce import study
-    from recbole_dancer.training.experiment import merge_settings
-    from recbole_dancer.training.workers import open_workers
+    from recbole_dancer.tuning.experiment import merge_settings
+    from recbole_dancer.tuning.workers import open_workers
 
     source, overrides = DataSource.among(options.given(keywords))
     given = merge_settings(config_files, overrides)

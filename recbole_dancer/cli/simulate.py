@@ -7,7 +7,7 @@ import click
 
 from recbole_dancer.cli import options
 from recbole_dancer.cli.printing import show
-from recbole_dancer.files.output import output_folder
+from recbole_dancer.io.output import output_folder
 
 
 @click.command("simulate", cls=options.WithSettings)
@@ -23,7 +23,7 @@ def command(
     world: str | None, config_files: tuple[str, ...], out: str, overwrite: bool, **keywords: Any
 ) -> None:
     """Write a biased log, its true propensities, and a test set of true ratings."""
-    from recbole_dancer.studies.simulate import FILES, plan_simulation
+    from recbole_dancer.workflows.simulate import FILES, plan_simulation
 
     draw = plan_simulation(world, config_files, keywords)
     with output_folder(out or None, FILES, overwrite) as staging:

@@ -13,7 +13,7 @@ from recbole_dancer.durations import SECONDS
 from recbole_dancer.errors import SettingsError
 
 if TYPE_CHECKING:  # `recommend` starts sooner without pydantic
-    from recbole_dancer.settings import Settings
+    from recbole_dancer.config.settings import Settings
 
 logger = logging.getLogger(__name__)
 

@@ -46,11 +46,11 @@ class Repeats:
         result[self.rows] = np.isin(self.cell, self.cell[rows[self.rows]])
         return result
 
-    def dealt(self, deal: Callable[[Mask | slice], Split], by_time: bool, *alike: Array) -> Split:
+    def split(self, deal: Callable[[Mask | slice], Split], by_time: bool, *alike: Array) -> Split:
         """The split that `deal` makes of the rows that it is given.
 
-        By time, every row is dealt, so that none is lost to a later part; but a copy at the same
-        instant is no later. At random, no part is earlier and a cell is dealt whole, or its test
+        By time, every row is assigned, so that none is lost to a later part; but a copy at the same
+        instant is no later. At random, no part is earlier and a cell is assigned whole, or its test
         row would be in training too.
         """
         kept = ~self.superseded(*alike, *([times(self.log)] if by_time else []))
@@ -61,8 +61,8 @@ class Repeats:
         return replace(split, part=part)
 
     def with_copies(self, split: Split) -> Mask:
-        """The rows dealt to training, and the copies of them that `dealt` passed over."""
-        result, part = split.dealt == Part.TRAIN, split.dealt[self.rows]
+        """The rows assigned to training, and the copies of them that `assigned` passed over."""
+        result, part = split.assigned == Part.TRAIN, split.assigned[self.rows]
         if (part == LEFT_OUT).any():
             moment = times(self.log)[self.rows] * split.by_time
             key = pd.MultiIndex.from_arrays([self.cell, moment]).factorize()[0]
@@ -73,5 +73,5 @@ class Repeats:
     def merged(self, split: Split) -> Split:
         if not len(self.rows):
             return split
-        part = np.where(self.superseded(split.dealt), LEFT_OUT, split.dealt).astype(np.int8)
-        return replace(split, part=part, unmerged=split.dealt)
+        part = np.where(self.superseded(split.assigned), LEFT_OUT, split.assigned).astype(np.int8)
+        return replace(split, part=part, unmerged=split.assigned)

@@ -77,7 +77,7 @@ class SplitLog:
 
     @cached_property
     def training_marks(self) -> Marks:
-        rows = self.split.dealt == Part.TRAIN
+        rows = self.split.assigned == Part.TRAIN
         return Marks.of(self.log if rows.all() else self.log.take(rows))
 
     @cached_property

@@ -31,7 +31,7 @@ class Split:
     unmerged: Ints | None = None  # `part`, before repeats within a part were left out
 
     @property
-    def dealt(self) -> Ints:
+    def assigned(self) -> Ints:
         return self.part if self.unmerged is None else self.unmerged
 
     def rows(self, part: Part) -> Ints:
@@ -39,7 +39,7 @@ class Split:
 
     def training_on(self, *parts: Part) -> "Split":
         """The same split with these parts moved into training, for a refit."""
-        moved = np.where(np.isin(self.dealt, parts), Part.TRAIN, self.dealt).astype(np.int8)
+        moved = np.where(np.isin(self.assigned, parts), Part.TRAIN, self.assigned).astype(np.int8)
         return Split(moved, self.by_time)
 
 
@@ -99,7 +99,7 @@ def inner_split(log: Log, split: Split, validation: Ints, seed: int) -> Split:
     Each user, or the log under a shared cut, gives up as many as it has `validation` rows, or a
     tenth if the log has none.
     """
-    train = split.dealt == Part.TRAIN
+    train = split.assigned == Part.TRAIN
     for group in [log.user] * (split.cut is None) + [np.zeros_like(log.user)]:
         sizes = np.bincount(group[train])
         if len(validation):
@@ -109,7 +109,7 @@ def inner_split(log: Log, split: Split, validation: Ints, seed: int) -> Split:
         if (counts := np.minimum(wanted, sizes // 2)).any():
             break
     inner = _ordered_split(log.take(train), group[train], (counts, 0 * counts), split.by_time, seed)
-    part = np.where(split.dealt == LEFT_OUT, LEFT_OUT, Part.TEST).astype(np.int8)
+    part = np.where(split.assigned == LEFT_OUT, LEFT_OUT, Part.TEST).astype(np.int8)
     part[train] = inner.part
     return replace(inner, part=part)
 

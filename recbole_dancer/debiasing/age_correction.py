@@ -11,8 +11,8 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.splits import folds
-from recbole_dancer.factors.als import AlsConfig
-from recbole_dancer.factors.rows import Rows
+from recbole_dancer.solvers.als import AlsConfig
+from recbole_dancer.solvers.rows import Rows
 
 _FOLDS = 5
 _ONE_FOLD_ABOVE = 1_000_000  # rows; a fifth of so many settles a few offsets
@@ -28,12 +28,6 @@ def by_level_and_trend(ages: Ints, means: Floats, error: Floats) -> Floats:
     return basis @ parts * error
 
 
-def by_common_spread(ages: Ints, means: Floats, error: Floats) -> Floats:
-    """Posterior means under one normal prior about zero, fitted by the method of moments."""
-    spread = max(np.average(means**2 - error**2, weights=error**-2), 0.0)
-    return means * spread / (spread + error**2)
-
-
 def age_shifts(
     age: Ints,
     residual: Floats,
@@ -43,7 +37,6 @@ def age_shifts(
     per_age: bool = True,
     retained: Floats | float = 1.0,
     noise: float | None = None,
-    shrink: Callable[[Ints, Floats, Floats], Floats] = by_level_and_trend,
 ) -> Floats:
     """Each age's weighted mean residual, shrunk by its error.
 
@@ -58,7 +51,7 @@ def age_shifts(
         noise = max(float(np.mean(residual**2)) if noise is None else noise, 1e-12)
         means = np.bincount(group, weight * residual, n_ages)[seen] / total[seen]
         error = np.sqrt(noise * np.bincount(group, weight**2, n_ages)[seen]) / total[seen]
-        shifts[seen] = shrink(seen, means, error)
+        shifts[seen] = by_level_and_trend(seen, means, error)
     return shifts if per_age else np.full(n_ages, shifts[0])
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from recbole_dancer.arrays import Ints
 from recbole_dancer.data.splits import folds
-from recbole_dancer.factors.als import AlsConfig
-from recbole_dancer.factors.rows import Rows
-from recbole_dancer.factors.scores import FORMS
+from recbole_dancer.solvers.als import AlsConfig
+from recbole_dancer.solvers.rows import Rows
+from recbole_dancer.solvers.scores import FORMS
 
 _FOLDS = 5
 _MOST_OVERWEIGHT = 1.25  # leaves room for the noise in right weights

@@ -6,9 +6,9 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.debiasing.age_correction import age_shifts
-from recbole_dancer.factors.als import AlsConfig
-from recbole_dancer.factors.rows import Rows
-from recbole_dancer.factors.scores import FORMS, score_in_blocks
+from recbole_dancer.solvers.als import AlsConfig
+from recbole_dancer.solvers.rows import Rows
+from recbole_dancer.solvers.scores import FORMS, score_in_blocks
 
 _OFFSETS_ONLY = AlsConfig(FORMS["TMF"], size=1, reg=1e6, offset_reg=5.0, sweeps=5)
 _QUANTILES = (np.arange(9) + 0.5) / 9

@@ -5,12 +5,12 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.debiasing.weights import any_period
 from recbole_dancer.propensity.estimator import Propensities, PropensityEstimator
 from recbole_dancer.propensity.estimators.logged import Logged
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.registry import Named, Registry
-from recbole_dancer.settings import Settings
 
 
 class Loss(Named):

@@ -6,17 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import Described
 from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.debiasing.doubly_robust import SampledCells
 from recbole_dancer.debiasing.losses import Loss, loss_named, training_propensities
 from recbole_dancer.debiasing.weights import inverse_weights
-from recbole_dancer.factors.rows import Rows
 from recbole_dancer.propensity.diagnostics import weight_sum_ratio
 from recbole_dancer.propensity.held_out import draw_cells
 from recbole_dancer.propensity.selection import Selection
-from recbole_dancer.settings import Settings
+from recbole_dancer.solvers.rows import Rows
 
 _CELLS_PER_ROW, _MAX_CELLS = 4, 20_000_000
 

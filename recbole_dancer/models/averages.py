@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.factors.rows import Rows
 from recbole_dancer.models.contract import MODELS, Model, ModelSettings
+from recbole_dancer.solvers.rows import Rows
 
 if TYPE_CHECKING:
     from recbole_dancer.debiasing.training_set import TrainingSet

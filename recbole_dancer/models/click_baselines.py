@@ -7,15 +7,15 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.factors.fold_in import likeliest_user
 from recbole_dancer.models.contract import MODELS, ModelSettings
 from recbole_dancer.models.rankers import Forecaster, ForecastSettings
 from recbole_dancer.models.search_space import Open
 from recbole_dancer.models.weighted_baselines import WeightedMF
+from recbole_dancer.solvers.fold_in import likeliest_user
 
 if TYPE_CHECKING:
+    from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
-    from recbole_dancer.settings import Settings as RunSettings
 
 _MAX_STAGES = 1000
 

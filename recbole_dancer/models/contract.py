@@ -4,7 +4,7 @@ A saved model answers through its class, so a model's file imports only NumPy at
 solver inside `fit`.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -16,9 +16,9 @@ from recbole_dancer.models.search_space import Power, SearchSpace, grids
 from recbole_dancer.registry import Named, Registry
 
 if TYPE_CHECKING:
+    from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
-    from recbole_dancer.settings import Settings as RunSettings
 
 _AT_THE_END = 1_000_000  # as eval_step
 MAX_EXACT_FACTORS = 256  # where a solver builds factors x factors matrices
@@ -112,11 +112,6 @@ class Model(Named):
     def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
         """Of its own settings, and of any other config key."""
         return {key: value for key, value in asdict(cls.Settings()).items() if value is not None}
-
-    @classmethod
-    def untuned(cls, settings: Mapping[str, Any], given: Collection[str]) -> dict[str, Any]:
-        """Further defaults, which suit the others only while the `given` keys leave those alone."""
-        return {}
 
     @classmethod
     def weights_for_factors(cls, weights: Floats) -> Floats:

@@ -15,9 +15,9 @@ from recbole_dancer.models.rankers import Forecaster, ForecastSettings
 from recbole_dancer.models.search_space import Open
 
 if TYPE_CHECKING:
+    from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
-    from recbole_dancer.settings import Settings as RunSettings
 
 UNSEEN = 0.1  # added to a count before its logarithm is taken
 
@@ -57,7 +57,7 @@ def fit_taste(events: Events, data: "TrainingSet", settings: TasteSettings) -> d
     The negatives are drawn as the loss takes items to be exposed. Exposure then cancels from the
     softmax over a click and its negatives, and no weight is needed.
     """
-    from recbole_dancer.factors.softmax import SoftmaxConfig, fit_softmax
+    from recbole_dancer.solvers.softmax import SoftmaxConfig, fit_softmax
 
     clicks, differs = events.once(events.is_first), data.loss.exposure_differs
     if clicks.weight is not None:

@@ -1,6 +1,6 @@
 """The paper's five factor models. Here ALS fits them; `plugin/gradient_factors.py` uses Adam."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -9,10 +9,6 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import is_binary
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.factors import scores
-from recbole_dancer.factors.fold_in import likeliest_user
-from recbole_dancer.factors.rows import Rows
-from recbole_dancer.factors.scores import FORMS, Form
 from recbole_dancer.models.averages import item_means
 from recbole_dancer.models.contract import (
     MODELS,
@@ -30,26 +26,34 @@ from recbole_dancer.models.search_space import (
     Stage,
     rounded,
 )
+from recbole_dancer.solvers import scores
+from recbole_dancer.solvers.fold_in import likeliest_user
+from recbole_dancer.solvers.rows import Rows
+from recbole_dancer.solvers.scores import FORMS, Form
 
 if TYPE_CHECKING:
+    from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
-    from recbole_dancer.settings import Settings as RunSettings
 
 _AUXILIARY_SWEEPS = 8  # of the fits behind a correction, and of those on folds
 _RANKING = {"solver": "adam", "reg_weight": 0.7, "loss_type": "BPR"}
-_ADAM = {"epochs": 100, "stopping_step": 4, "learning_rate": 0.005}
+_BY_SOLVER: dict[str, dict[str, Any]] = {
+    "als": {"offset_reg_weight": 4.0},
+    "adam": {"epochs": 100, "stopping_step": 4, "learning_rate": 0.005, "stop_unweighted": False},
+}
 
 
 @dataclass(frozen=True)
 class FactorSettings(ModelSettings):
-    epochs: int = 12
+    epochs: int = 10
     stopping_step: int = 2
+    stop_unweighted: bool = True  # large weights make the weighted error too noisy to stop on
     solver: str | None = "als"
     embedding_size: int = 32
     reg_weight: float = 12.0
-    offset_reg_weight: float | None = None
-    cg_steps: int = 3
+    offset_reg_weight: float | None = None  # by default `reg_weight`
+    cg_steps: int = 2
     age_correction: bool | None = None
     loss_type: str | None = None  # for ranking, or for labels
     initial_offset: float | None = None  # by default the mean rating
@@ -95,7 +99,7 @@ class FactorModel(IterativeModel):
         """For either solver: the ALS settings, the rows to fit, and the age correction."""
         from recbole_dancer.debiasing.age_correction import out_of_fold_shifts
         from recbole_dancer.debiasing.doubly_robust import doubly_robust_rows
-        from recbole_dancer.factors.als import AlsConfig
+        from recbole_dancer.solvers.als import AlsConfig
 
         als = AlsConfig(
             cls.form, settings.embedding_size, settings.reg_weight, settings.offset_reg,
@@ -118,7 +122,7 @@ class FactorModel(IterativeModel):
 
     def epochs(self, data: "TrainingSet", settings: FactorSettings) -> Iterator[float]:
         """One sweep each, from `state` if there is one."""
-        from recbole_dancer.factors.als import AlternatingLeastSquares
+        from recbole_dancer.solvers.als import AlternatingLeastSquares
 
         theta = self.state or self.start(data, settings, rates=True)
         als, rows, shifts = self.prepare(data, settings)
@@ -149,16 +153,7 @@ class FactorModel(IterativeModel):
     def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
         values = {**super().defaults(task, solver), "debias": "dancer"}
         values.update(_RANKING if task == "ranking" else {})
-        return {**values, **(_ADAM if (solver or values["solver"]) == "adam" else {})}
-
-    @classmethod
-    def untuned(cls, settings: Mapping[str, Any], given: Collection[str]) -> dict[str, Any]:
-        """A config that names its penalty is fitted as it always was."""
-        if settings["solver"] != "als" or not cls.form.offsets or "reg_weight" in given:
-            return {}
-        # Overfitting shows in the plain error too, where a few heavy rows cannot feign it.
-        stop = {} if "valid_metric" in given else {"stop_unweighted": True}
-        return {"offset_reg_weight": 4.0, "cg_steps": 2, "epochs": 10, **stop}
+        return {**values, **_BY_SOLVER[solver or values["solver"]]}
 
     @classmethod
     def check(cls, settings: FactorSettings, run: "RunSettings", loss: "type[Loss]") -> None:

@@ -18,9 +18,9 @@ from recbole_dancer.models.rankers import Ranker
 from recbole_dancer.models.search_space import Open
 
 if TYPE_CHECKING:
+    from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
-    from recbole_dancer.settings import Settings as RunSettings
 
 
 @dataclass(frozen=True)

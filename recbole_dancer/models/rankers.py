@@ -13,9 +13,9 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import Model, ModelSettings
 
 if TYPE_CHECKING:
+    from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
-    from recbole_dancer.settings import Settings as RunSettings
 
 _SCORES_AT_ONCE = 1 << 22
 

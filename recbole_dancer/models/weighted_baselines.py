@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from recbole_dancer.arrays import Floats
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.factors.scores import FORMS
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.factors import FactorModel, FactorSettings
 from recbole_dancer.models.search_space import Open, Power, SearchSpace, grids
+from recbole_dancer.solvers.scores import FORMS
 
 if TYPE_CHECKING:
+    from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
-    from recbole_dancer.settings import Settings as RunSettings
 
 
 class WeightedMF(FactorModel):

@@ -11,10 +11,10 @@ from recbole.model.abstract_recommender import GeneralRecommender
 from recbole.utils import InputType
 
 from recbole_dancer.arrays import Array
+from recbole_dancer.config.settings import validated
 from recbole_dancer.debiasing.training_set import TrainingSet
 from recbole_dancer.models.contract import Model
 from recbole_dancer.plugin import fields
-from recbole_dancer.settings import validated
 
 
 class ArrayAdapter(GeneralRecommender):

@@ -8,12 +8,12 @@ from recbole.data import utils as data_utils
 from recbole.data.dataloader import NegSampleDataLoader
 from recbole.utils import ModelType
 
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.debiasing.losses import LOSSES, loss_named
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.plugin.specs import ArraySpec, spec_of
 from recbole_dancer.plugin.tasks import is_top_k, needs_all_ranks
-from recbole_dancer.settings import Settings
 
 logger = logging.getLogger(__name__)
 

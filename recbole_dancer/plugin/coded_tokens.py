@@ -6,7 +6,7 @@ from pandas.api.types import union_categoricals
 from recbole.utils import FeatureSource
 
 from recbole_dancer.arrays import Ints
-from recbole_dancer.files.atomic import categorical
+from recbole_dancer.io.atomic import categorical
 
 
 class CodesTokens:

@@ -11,9 +11,9 @@ from recbole.evaluator import Collector
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
-from recbole_dancer.metrics.ranking import ScoredRanks, ranks_of
-from recbole_dancer.metrics.ratings import Imputed, ScoredRatings
-from recbole_dancer.metrics.reweighting import Reweighting
+from recbole_dancer.evaluation.ranking import ScoredRanks, ranks_of
+from recbole_dancer.evaluation.ratings import Imputed, ScoredRatings
+from recbole_dancer.evaluation.reweighting import Reweighting
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.candidates import Candidates
 from recbole_dancer.plugin.configuration import OBSERVES, settings_of

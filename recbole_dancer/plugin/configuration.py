@@ -14,9 +14,10 @@ import yaml
 from recbole.config import Config
 from recbole.utils import InputType, ModelType, dataset_arguments
 
+from recbole_dancer.config.settings import Settings, WeightlessSettings
 from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.errors import DancerError, SettingsError
-from recbole_dancer.metrics.names import needs_labels, parts, weighted_name
+from recbole_dancer.evaluation.names import needs_labels, parts, weighted_name
 from recbole_dancer.plugin import checks, known_names, limits, observing, tasks
 from recbole_dancer.plugin.adapter import ArrayAdapter
 from recbole_dancer.plugin.metrics import ADDED_METRICS
@@ -24,7 +25,6 @@ from recbole_dancer.plugin.recbole_values import check_recbole_values
 from recbole_dancer.plugin.repairs.patching import wrap
 from recbole_dancer.plugin.specs import ModelRef, ModelSpec, spec_of
 from recbole_dancer.propensity.estimator import estimator_class
-from recbole_dancer.settings import Settings, WeightlessSettings
 
 ACTIVE = "dancer_active"
 OBSERVES = "dancer_observes"  # it only adds metrics to a run of RecBole's

@@ -26,9 +26,9 @@ from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.debiasing.training_set import TrainingSet
 from recbole_dancer.durations import seconds_in
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.files.data_source import Descriptions
-from recbole_dancer.files.reading import RawLog, read_log
-from recbole_dancer.metrics.ratings import Scale
+from recbole_dancer.evaluation.ratings import Scale
+from recbole_dancer.io.data_source import Descriptions
+from recbole_dancer.io.reading import RawLog, read_log
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import OBSERVES, is_active, lists_repeats, settings_of
 from recbole_dancer.plugin.eval_args import split_rows
@@ -103,7 +103,7 @@ class DancerDataset(LoadsLog, Dataset):
         def deal(rows: Mask | slice) -> Split:
             return given_split(self.log.take(rows), files[rows], by_time, settings.seed)
 
-        split = repeats.dealt(deal, by_time, files) if repeats else deal(slice(None))
+        split = repeats.split(deal, by_time, files) if repeats else deal(slice(None))
         return replace(split, part=np.where(copies, LEFT_OUT, split.part).astype(np.int8))
 
     @property

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field, field_validator
 
+from recbole_dancer.config.settings import Settings, Task, validated
 from recbole_dancer.errors import SettingsError, likely_meant
 from recbole_dancer.plugin.known_names import keys_read_by, recbole_keys
-from recbole_dancer.settings import Settings, Task, validated
 
 logger = logging.getLogger(__name__)
 

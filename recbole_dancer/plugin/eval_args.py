@@ -18,7 +18,7 @@ from recbole_dancer.data.splits import (
     ratio_split,
 )
 from recbole_dancer.errors import SettingsError, unknown_name
-from recbole_dancer.files.times import format_date, parse_date
+from recbole_dancer.io.times import format_date, parse_date
 
 _LEAVE_OUT = {
     "valid_and_test": (True, True),
@@ -31,7 +31,7 @@ def split_rows(repeats: Repeats, eval_args: Mapping[str, Any], seed: int) -> Spl
     """`split_log`, with the copies of a row kept together."""
     how = eval_args["split"]
     by_time = eval_args["order"] == "TO" or (isinstance(how, dict) and "TS" in how)
-    return repeats.dealt(lambda rows: split_log(repeats.log.take(rows), eval_args, seed), by_time)
+    return repeats.split(lambda rows: split_log(repeats.log.take(rows), eval_args, seed), by_time)
 
 
 def split_log(log: Log, eval_args: Mapping[str, Any], seed: int) -> Split:

@@ -8,8 +8,8 @@ from recbole.evaluator import Evaluator
 from recbole.evaluator.collector import DataStruct
 
 from recbole_dancer.arrays import Ints
-from recbole_dancer.metrics.ranking import ScoredRanks
-from recbole_dancer.metrics.ratings import ScoredRatings
+from recbole_dancer.evaluation.ranking import ScoredRanks
+from recbole_dancer.evaluation.ratings import ScoredRatings
 from recbole_dancer.plugin.metrics import SCORED
 from recbole_dancer.plugin.tasks import is_top_k
 

@@ -13,13 +13,14 @@ from recbole.data import data_preparation
 from recbole.utils import get_trainer
 
 from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.debiasing.losses import training_propensities
-from recbole_dancer.files.output import plain
-from recbole_dancer.metrics.estimates import Estimate, effective_sample_size
-from recbole_dancer.metrics.ranking import ScoredRanks
-from recbole_dancer.metrics.ratings import ScoredRatings
+from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
+from recbole_dancer.evaluation.ranking import ScoredRanks
+from recbole_dancer.evaluation.ratings import ScoredRatings
+from recbole_dancer.io.output import plain
 from recbole_dancer.models.contract import Model
 from recbole_dancer.plugin import limits
 from recbole_dancer.plugin.configuration import lists_repeats, settings_of
@@ -50,7 +51,6 @@ from recbole_dancer.serving.storage import (
     SavedModel,
     unfaithful,
 )
-from recbole_dancer.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,15 @@ _OF_A_STUDY = ("seeds", "model_settings", "search_space")
 # What decides a run, whether or not the user set it.
 _RECORDED = (
     *("model", "task", "debias", "solver", "seed", "embedding_size", "reg_weight", "epochs"),
-    *("eval_args", "metrics", "valid_metric", "threshold"),
+    *(
+        "offset_reg_weight",
+        "cg_steps",
+        "stop_unweighted",
+        "eval_args",
+        "metrics",
+        "valid_metric",
+        "threshold",
+    ),
 )
 
 
@@ -187,9 +195,6 @@ class Fit:
         added = sorted(self.spec.keys - recbole_keys() - Settings.model_fields.keys())
         values = {key: config[key] for key in (*_RECORDED, *added) if config[key] is not None}
         values["model"] = self.spec.reference
-        if isinstance(self.spec, ArraySpec):
-            untuned = self.spec.array_class.untuned(config, config.external_config_dict)
-            values.update({key: config[key] for key in untuned})
         values.update(age_unit=dataset.timeline.unit, age_bins=dataset.timeline.bins)
         if dataset.given_part is not None:
             values["eval_args"] = {"mode": config["eval_args"]["mode"]}

@@ -10,10 +10,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits, pad, softplus
 
 from recbole_dancer.arrays import Array, Floats
 from recbole_dancer.debiasing.training_set import TrainingSet
-from recbole_dancer.factors import scores
 from recbole_dancer.models.factors import FactorModel
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.adapter import ArrayAdapter
+from recbole_dancer.solvers import scores
 
 
 def take(table: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:

@@ -7,7 +7,7 @@ from recbole.model.general_recommender import EASE, ItemKNN, Pop
 
 from recbole_dancer.arrays import Array
 from recbole_dancer.data.histories import Histories
-from recbole_dancer.factors.links import links_state
+from recbole_dancer.solvers.links import links_state
 
 
 def item_to_item_state(model: Any, dataset: Any) -> dict[str, Array] | None:

@@ -11,10 +11,10 @@ from typing import Any
 
 import recbole
 
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.errors import SettingsError, likely_meant, unknown_name
-from recbole_dancer.files.options import ROW_KEYS
-from recbole_dancer.metrics.names import display_name
-from recbole_dancer.settings import Settings
+from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.io.options import ROW_KEYS
 
 logger = logging.getLogger(__name__)
 

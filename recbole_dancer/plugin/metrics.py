@@ -6,7 +6,7 @@ from recbole.evaluator import register
 from recbole.evaluator.base_metric import AbstractMetric
 from recbole.utils import EvaluatorType
 
-from recbole_dancer.metrics.names import RANKING_METRICS, RATING_METRICS, smaller_is_better
+from recbole_dancer.evaluation.names import RANKING_METRICS, RATING_METRICS, smaller_is_better
 
 SCORED = "rec.scored"  # the collector's ScoredRatings or ScoredRanks
 

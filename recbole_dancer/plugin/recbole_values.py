@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from recbole_dancer.settings import MAX_PENALTY, validated
+from recbole_dancer.config.settings import MAX_PENALTY, validated
 
 
 class _RecBoleValues(BaseModel):

@@ -18,9 +18,8 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.durations import SECONDS
 from recbole_dancer.errors import ModelFileError
-from recbole_dancer.factors.rows import Rows
-from recbole_dancer.files.output import plain
-from recbole_dancer.metrics.ratings import Scale
+from recbole_dancer.evaluation.ratings import Scale
+from recbole_dancer.io.output import plain
 from recbole_dancer.models.contract import Model
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
@@ -29,6 +28,7 @@ from recbole_dancer.plugin.process_state import PrivateState
 from recbole_dancer.plugin.registration import register
 from recbole_dancer.plugin.specs import ModelRef
 from recbole_dancer.serving.storage import IS_UNFAITHFUL, SavedModel, unfaithful
+from recbole_dancer.solvers.rows import Rows
 
 logger = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.log import Log
 from recbole_dancer.debiasing.imputation import Imputer
-from recbole_dancer.factors.rows import Rows
-from recbole_dancer.metrics.ranking import ScoredRanks
-from recbole_dancer.metrics.ratings import Imputed, Scale, ScoredRatings
-from recbole_dancer.metrics.reweighting import Reweighting, reference_time
+from recbole_dancer.evaluation.ranking import ScoredRanks
+from recbole_dancer.evaluation.ratings import Imputed, Scale, ScoredRatings
+from recbole_dancer.evaluation.reweighting import Reweighting, reference_time
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.propensity.selection import Selection
-from recbole_dancer.settings import Settings
+from recbole_dancer.solvers.rows import Rows
 
 
 def reweighting_of(log: Log, settings: Settings) -> Reweighting | None:

@@ -9,16 +9,16 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.debiasing.losses import loss_named
-from recbole_dancer.files.atomic import check_dataset_folder
-from recbole_dancer.files.config_files import read_config_files
-from recbole_dancer.files.data_source import DEFAULT_DATASET, FILE_KEYWORDS, DataSource
-from recbole_dancer.files.sources import check_exists
+from recbole_dancer.io.atomic import check_dataset_folder
+from recbole_dancer.io.config_files import read_config_files
+from recbole_dancer.io.data_source import DEFAULT_DATASET, FILE_KEYWORDS, DataSource
+from recbole_dancer.io.sources import check_exists
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.plugin.known_names import check_keys
 from recbole_dancer.plugin.recbole_values import check_recbole_values
 from recbole_dancer.plugin.stock_models import check_model_name
-from recbole_dancer.settings import Settings
 from recbole_dancer.user_classes import file_of
 
 

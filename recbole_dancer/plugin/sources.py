@@ -21,16 +21,16 @@ from recbole_dancer.data.rating_scale import check_scale
 from recbole_dancer.data.splits import Part
 from recbole_dancer.data.strays import stray_times
 from recbole_dancer.errors import DancerError, LogError, SettingsError, unknown_name
-from recbole_dancer.files.atomic import categorical, check_dataset_folder, check_header
-from recbole_dancer.files.data_source import Descriptions
-from recbole_dancer.files.features import read_features
-from recbole_dancer.files.fields import to_propensities
-from recbole_dancer.files.options import SCREENING_KEYS, ReadOptions
-from recbole_dancer.files.reading import RawLog
-from recbole_dancer.files.screening import screen
-from recbole_dancer.files.table import Column
-from recbole_dancer.files.times import event_times, parse_releases
-from recbole_dancer.metrics.names import needs_labels
+from recbole_dancer.evaluation.names import needs_labels
+from recbole_dancer.io.atomic import categorical, check_dataset_folder, check_header
+from recbole_dancer.io.data_source import Descriptions
+from recbole_dancer.io.features import read_features
+from recbole_dancer.io.fields import to_propensities
+from recbole_dancer.io.options import SCREENING_KEYS, ReadOptions
+from recbole_dancer.io.reading import RawLog
+from recbole_dancer.io.screening import screen
+from recbole_dancer.io.table import Column
+from recbole_dancer.io.times import event_times, parse_releases
 from recbole_dancer.plugin.coded_tokens import CodesTokens
 from recbole_dancer.plugin.configuration import OBSERVES, settings_of
 

@@ -8,6 +8,7 @@ from recbole.model.abstract_recommender import AbstractRecommender
 from recbole.utils import InputType, ModelType
 
 from recbole_dancer.arrays import Floats
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.debiasing.losses import Loss, loss_named
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models import click_baselines, weighted_baselines
@@ -20,7 +21,6 @@ from recbole_dancer.plugin.declarations import Declared
 from recbole_dancer.plugin.gradient_factors import FactorAdapter
 from recbole_dancer.plugin.known_names import keys_in_source, keys_read_by
 from recbole_dancer.plugin.stock_models import TRAITS, Traits
-from recbole_dancer.settings import Settings
 from recbole_dancer.user_classes import reference
 
 ModelRef: TypeAlias = str | type  # a name, a RecBole model class, or a class of the contract
@@ -208,8 +208,7 @@ class ArraySpec(ModelSpec):
             own = {"solver": "adam", **super().defaults(task, solver, given)}
         solver = solver or own.get("solver")
         usual = self.array_class.defaults(task, solver)
-        chosen = {**usual, "solver": solver or usual.get("solver")}
-        return {**usual, **self.array_class.untuned(chosen, {*given, *own}), **own}
+        return {**usual, **own}
 
     def check(self, config: Any, settings: Settings) -> None:
         by_gradient = self.array_class.by_gradient or (

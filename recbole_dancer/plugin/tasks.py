@@ -8,11 +8,11 @@ from typing import Any, get_args
 from recbole.evaluator import metric_information, metric_types
 from recbole.utils import EvaluatorType
 
+from recbole_dancer.config.settings import Task
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.metrics.names import display_name, needs_labels
+from recbole_dancer.evaluation.names import display_name, needs_labels
 from recbole_dancer.plugin.metrics import SCORED
 from recbole_dancer.plugin.specs import ModelSpec, spec_of
-from recbole_dancer.settings import Task
 
 logger = logging.getLogger(__name__)
 

@@ -14,14 +14,14 @@ from recbole.trainer import Trainer
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import DivergedError, SettingsError
-from recbole_dancer.factors.scores import squashed
-from recbole_dancer.metrics.estimates import effective_sample_size
-from recbole_dancer.metrics.names import unweighted_name
+from recbole_dancer.evaluation.estimates import effective_sample_size
+from recbole_dancer.evaluation.names import unweighted_name
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.adapter import ArrayAdapter
 from recbole_dancer.plugin.collectors import RankCollector, RatingCollector, RowCollector
 from recbole_dancer.plugin.configuration import OBSERVES, RunConfig, settings_of
 from recbole_dancer.plugin.tasks import learns_clicks
+from recbole_dancer.solvers.scores import squashed
 
 logger = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Mask
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.errors import SettingsError, unknown_name
@@ -18,7 +19,6 @@ from recbole_dancer.propensity.grid import Cells, Grid
 from recbole_dancer.propensity.observations import FLOOR, Observations
 from recbole_dancer.registry import Named, Registry
 from recbole_dancer.results import PropensityFit
-from recbole_dancer.settings import Settings
 from recbole_dancer.user_classes import reference
 
 logger = logging.getLogger(__name__)

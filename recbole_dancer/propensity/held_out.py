@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.ages import earliest, latest, times
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.propensity.grid import Grid
 from recbole_dancer.propensity.selection import Selection
-from recbole_dancer.settings import Settings
 
 _MIN_CELLS, _MAX_CELLS, _CELLS_PER_ROW = 50_000, 1_000_000, 5
 

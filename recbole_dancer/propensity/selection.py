@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Mask
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Split
@@ -26,7 +27,6 @@ from recbole_dancer.propensity.estimators.logged import Logged
 from recbole_dancer.propensity.estimators.naive_bayes import NaiveBayesPop
 from recbole_dancer.propensity.estimators.popularity import SmoothPop
 from recbole_dancer.propensity.grid import Grid
-from recbole_dancer.settings import Settings
 
 Estimator = type[PropensityEstimator]
 

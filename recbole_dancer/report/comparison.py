@@ -7,9 +7,9 @@ from typing import Any
 
 from tabulate import tabulate
 
-from recbole_dancer.files.output import as_yaml
-from recbole_dancer.metrics.estimates import MIN_EFFECTIVE_ROWS
-from recbole_dancer.metrics.names import display_name, parts, smaller_is_better, unweighted_name
+from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
+from recbole_dancer.evaluation.names import display_name, parts, smaller_is_better, unweighted_name
+from recbole_dancer.io.output import as_yaml
 from recbole_dancer.models.averages import Avg
 from recbole_dancer.report import comparison_charts
 from recbole_dancer.report.drift_charts import drift_chart
@@ -22,7 +22,7 @@ from recbole_dancer.report.run_table import (
     lift_text,
     span,
 )
-from recbole_dancer.results import ComparisonSummary, ContestSummary
+from recbole_dancer.results import ComparisonSummary, TaskComparison
 
 QUESTIONS = {
     "selection_depends_on_age": "Do choices differ with an item's age?",
@@ -34,13 +34,13 @@ QUESTIONS = {
 _WIDTH = 100
 
 
-def plain_metric(contest: ContestSummary) -> str | None:
+def plain_metric(contest: TaskComparison) -> str | None:
     """The unweighted twin of the headline metric, where there is one to show."""
     twin = unweighted_name(contest["metric"])
     return twin if twin != contest["metric"] and twin in contest["test"] else None
 
 
-def over_the_average(contest: ContestSummary) -> tuple[str, str] | None:
+def over_the_average(contest: TaskComparison) -> tuple[str, str] | None:
     """The winner beside each item's average rating, as a headline and in full. For errors only."""
     metric, name = contest["metric"], Avg.__name__
     average = next((m for m in contest["models"] if m["model"] == name), None)
@@ -77,7 +77,7 @@ def comparison_text(result: ComparisonSummary) -> str:
     return "\n".join(lines)
 
 
-def _contest_lines(contest: ContestSummary, folder: str) -> list[str]:
+def _contest_lines(contest: TaskComparison, folder: str) -> list[str]:
     lines, winner = [], contest["winner"]
     for name, finding in contest["findings"].items():
         if finding["applies"]:
@@ -106,7 +106,7 @@ def _contest_lines(contest: ContestSummary, folder: str) -> list[str]:
     ]
 
 
-def _tested_on(contest: ContestSummary) -> str:
+def _tested_on(contest: TaskComparison) -> str:
     if backtest := contest.get("backtest"):
         return backtest_text(backtest)
     data, effective = contest["data"], contest["weights"]["effective_sample_size"]
@@ -115,7 +115,7 @@ def _tested_on(contest: ContestSummary) -> str:
     )
 
 
-def _columns(contest: ContestSummary) -> dict[str, Callable[[Any], str]]:
+def _columns(contest: TaskComparison) -> dict[str, Callable[[Any], str]]:
     metric, first = contest["metric"], contest["models"][0]
     columns: dict[str, Callable[[Any], str]] = {
         "model": lambda m: m["name"],

@@ -3,7 +3,7 @@
 import numpy as np
 
 from recbole_dancer.debiasing.losses import Dancer, loss_named
-from recbole_dancer.metrics.names import display_name, smaller_is_better
+from recbole_dancer.evaluation.names import display_name, smaller_is_better
 from recbole_dancer.report.page import Plot
 from recbole_dancer.results import BacktestSummary, ComparisonSummary, WeightSummary
 

@@ -3,8 +3,8 @@
 import pandas as pd
 from tabulate import tabulate
 
-from recbole_dancer.metrics.names import display_name, parts
-from recbole_dancer.results import ComparisonSummary, ContestSummary, OverSeeds
+from recbole_dancer.evaluation.names import display_name, parts
+from recbole_dancer.results import ComparisonSummary, OverSeeds, TaskComparison
 
 _LEVEL = 0.05
 _COLUMNS = 3  # beside the names, which is what fits the text of LaTeX's `article`
@@ -37,11 +37,11 @@ def table_latex(result: ComparisonSummary) -> str:
     return "\n".join(tables)
 
 
-def _contests(result: ComparisonSummary) -> list[ContestSummary]:
+def _contests(result: ComparisonSummary) -> list[TaskComparison]:
     return [result, *([result["ranker"]] if "ranker" in result else [])]
 
 
-def _table(contest: ContestSummary, metrics: list[str]) -> str:
+def _table(contest: TaskComparison, metrics: list[str]) -> str:
     rows = [
         [_text(model["name"]), *(_cell(model["over_seeds"][metric]) for metric in metrics)]
         for model in contest["models"]

@@ -8,8 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
-from recbole_dancer.files.output import plain
-from recbole_dancer.metrics.names import display_name
+from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.io.output import plain
 from recbole_dancer.report.run_table import figure, span
 
 Plot = dict[str, Any]  # a Plotly figure, or a part of one

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from recbole_dancer.files.csv_output import write_csv
-from recbole_dancer.files.ownership import Outputs
+from recbole_dancer.io.csv_output import write_csv
+from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.report.page import render_page
 from recbole_dancer.report.reproduction_figures import figures_of
 from recbole_dancer.report.reproduction_tables import (

@@ -6,7 +6,7 @@ from typing import Any
 from tabulate import tabulate
 
 from recbole_dancer.durations import in_words, seconds_in
-from recbole_dancer.metrics.names import display_name, parts
+from recbole_dancer.evaluation.names import display_name, parts
 from recbole_dancer.results import BacktestSummary, RunSummary, Weights
 
 

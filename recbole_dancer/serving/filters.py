@@ -13,9 +13,9 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.features import Feature, Features
 from recbole_dancer.durations import DAY
 from recbole_dancer.errors import SettingsError, unknown_name
-from recbole_dancer.files.headers import plain_name
-from recbole_dancer.files.ids import as_id
-from recbole_dancer.files.times import parse_date
+from recbole_dancer.io.headers import plain_name
+from recbole_dancer.io.ids import as_id
+from recbole_dancer.io.times import parse_date
 from recbole_dancer.serving.queries import is_several
 
 logger = logging.getLogger(__name__)

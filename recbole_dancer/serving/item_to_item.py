@@ -6,8 +6,8 @@ import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.data.histories import Histories
-from recbole_dancer.factors.links import links_in
 from recbole_dancer.models.rankers import Ranker
+from recbole_dancer.solvers.links import links_in
 
 
 class ItemToItem(Ranker):

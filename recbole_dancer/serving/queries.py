@@ -13,13 +13,13 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.files.columns import Wanted
-from recbole_dancer.files.events import is_no_pick
-from recbole_dancer.files.fields import to_clicks
-from recbole_dancer.files.ids import as_id, encode_ids, without_point
-from recbole_dancer.files.sources import read_table
-from recbole_dancer.files.table import NoRows, Table
-from recbole_dancer.files.times import event_times
+from recbole_dancer.io.columns import Wanted
+from recbole_dancer.io.events import is_no_pick
+from recbole_dancer.io.fields import to_clicks
+from recbole_dancer.io.ids import as_id, encode_ids, without_point
+from recbole_dancer.io.sources import read_table
+from recbole_dancer.io.table import NoRows, Table
+from recbole_dancer.io.times import event_times
 
 Id: TypeAlias = str | int | bytes
 Users: TypeAlias = Id | Iterable[Id] | pd.DataFrame | None

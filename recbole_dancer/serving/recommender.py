@@ -15,13 +15,12 @@ import pandas as pd
 from recbole_dancer.arrays import Floats, Ints, Texts
 from recbole_dancer.data.ages import bin_of
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.factors.scores import squashed
-from recbole_dancer.files.csv_output import ids_by_written_form
-from recbole_dancer.files.ids import as_id, without_point
-from recbole_dancer.files.options import ReadOptions
-from recbole_dancer.files.output import whole_folder
-from recbole_dancer.files.reading import read_pairs, read_titles
-from recbole_dancer.files.times import format_date, parse_date
+from recbole_dancer.io.csv_output import ids_by_written_form
+from recbole_dancer.io.ids import as_id, without_point
+from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.output import whole_folder
+from recbole_dancer.io.reading import read_pairs, read_titles
+from recbole_dancer.io.times import format_date, parse_date
 from recbole_dancer.models.contract import Model
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.filters import CatalogueFilter
@@ -36,6 +35,7 @@ from recbole_dancer.serving.storage import (
     SavedModel,
     write_model,
 )
+from recbole_dancer.solvers.scores import squashed
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from recbole_dancer.arrays import Mask
 from recbole_dancer.data.features import Features
 from recbole_dancer.data.log import KindCount, Log
 from recbole_dancer.durations import in_words
-from recbole_dancer.files.ids import without_point
-from recbole_dancer.files.times import format_date
+from recbole_dancer.io.ids import without_point
+from recbole_dancer.io.times import format_date
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.profile import LogProfile, activity_between
 

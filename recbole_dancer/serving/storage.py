@@ -16,7 +16,7 @@ import numpy as np
 from recbole_dancer.arrays import Array
 from recbole_dancer.data.features import Features
 from recbole_dancer.errors import ModelFileError, SettingsError
-from recbole_dancer.files.output import settled_path
+from recbole_dancer.io.output import settled_path
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.profile import LogProfile
 

@@ -7,16 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
-from recbole_dancer.audit.age_effects import rows as age_effects_rows
-from recbole_dancer.audit.age_effects.findings import (
+from recbole_dancer.data.log import Log
+from recbole_dancer.findings.age_effects import rows as age_effects_rows
+from recbole_dancer.findings.age_effects.findings import (
     ratings_depend_on_age,
     selection_depends_on_age,
 )
-from recbole_dancer.audit.age_effects.ratings import rating_bends
-from recbole_dancer.audit.age_effects.regression import Regression
-from recbole_dancer.audit.age_effects.rows import aged_rows
-from recbole_dancer.audit.age_effects.selection import selection_bends, spells_of
-from recbole_dancer.data.log import Log
+from recbole_dancer.findings.age_effects.ratings import rating_bends
+from recbole_dancer.findings.age_effects.regression import Regression
+from recbole_dancer.findings.age_effects.rows import aged_rows
+from recbole_dancer.findings.age_effects.selection import selection_bends, spells_of
 
 YEAR = 365 * 86_400
 EDGES = np.arange(6.0) * YEAR

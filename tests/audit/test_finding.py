@@ -1,6 +1,6 @@
 import pytest
 
-from recbole_dancer.audit.finding import answer_from
+from recbole_dancer.findings.finding import answer_from
 
 
 @pytest.mark.parametrize(

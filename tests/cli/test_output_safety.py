@@ -11,8 +11,8 @@ import pytest
 HALFWAY = """
 import sys, time, click
 from recbole_dancer.cli.main import cli, main
-from recbole_dancer.files.output import output_folder
-from recbole_dancer.files.ownership import Outputs
+from recbole_dancer.io.output import output_folder
+from recbole_dancer.io.ownership import Outputs
 
 @cli.command()
 def halfway():

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.strays import stray_times
-from recbole_dancer.files.reading import read_log
+from recbole_dancer.io.reading import read_log
 
 HOUR, DAY = 3600.0, 86_400.0
 

@@ -5,9 +5,9 @@ import pytest
 
 from recbole_dancer.debiasing.age_correction import age_shifts, out_of_fold_shifts
 from recbole_dancer.debiasing.doubly_robust import SampledCells, doubly_robust_rows
-from recbole_dancer.factors.als import AlsConfig
-from recbole_dancer.factors.rows import Rows
-from recbole_dancer.factors.scores import FORMS, score
+from recbole_dancer.solvers.als import AlsConfig
+from recbole_dancer.solvers.rows import Rows
+from recbole_dancer.solvers.scores import FORMS, score
 
 ALS = AlsConfig(FORMS["TMF"], size=2, reg=20.0, offset_reg=5.0, sweeps=5)
 TRUE_MEANS = np.array([3.4, 3.0, 2.6])

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from recbole_dancer.factors.als import AlsConfig, AlternatingLeastSquares
-from recbole_dancer.factors.rows import Rows
-from recbole_dancer.factors.scores import FORMS, score, score_all
+from recbole_dancer.solvers.als import AlsConfig, AlternatingLeastSquares
+from recbole_dancer.solvers.rows import Rows
+from recbole_dancer.solvers.scores import FORMS, score, score_all
 
 
 def random_rows(n=400, n_users=15, n_items=20, n_ages=3):

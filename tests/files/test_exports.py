@@ -10,8 +10,8 @@ import pytest
 
 import recbole_dancer
 from recbole_dancer.errors import DancerError
-from recbole_dancer.files.options import ReadOptions
-from recbole_dancer.files.reading import read_log
+from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.reading import read_log
 from tests.planted import DAY, START
 
 ROWS = np.arange(200)

@@ -13,9 +13,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recbole_dancer.files import delimited
-from recbole_dancer.files.options import ReadOptions
-from recbole_dancer.files.reading import read_log, read_pairs, read_titles
+from recbole_dancer.io import delimited
+from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.reading import read_log, read_pairs, read_titles
 
 ROWS = [("7", "b", 4.5, 1700000040), ("007", "a", 0.0, 1700000020), ("7", "a", -2.5, 1700000001)]
 HEADER = "user,item,rating,timestamp\n"
@@ -226,9 +226,9 @@ def test_real_logs_agree_with_pandas(data_dir, name, how):
 
 def test_imports_stay_light():
     code = """
-import sys, recbole_dancer.files.options
+import sys, recbole_dancer.io.options
 assert not {"pandas", "pyarrow"} & set(sys.modules)
-import recbole_dancer.files.reading
+import recbole_dancer.io.reading
 assert not {"scipy", "numba", "torch", "recbole"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

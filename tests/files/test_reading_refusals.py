@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from recbole_dancer.errors import DancerError, LogError
-from recbole_dancer.files import delimited, table
-from recbole_dancer.files.options import ReadOptions
-from recbole_dancer.files.reading import read_log, read_pairs
+from recbole_dancer.io import delimited, table
+from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.reading import read_log, read_pairs
 
 HEADER = "user,item,rating,timestamp\n"
 ROW = "1,2,3,1700000000\n"

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recbole_dancer.errors import LogError, SettingsError
-from recbole_dancer.files.options import ReadOptions
-from recbole_dancer.files.reading import read_log
-from recbole_dancer.files.times import format_date, parse_date, parse_releases
+from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.times import format_date, parse_date, parse_releases
 
 
 def utc(*parts):

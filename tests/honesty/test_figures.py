@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
-from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
+from recbole_dancer.simulation.synthetic import synthetic_world
+from recbole_dancer.simulation.world_settings import WORLDS
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,7 @@ def test_a_metric_that_recbole_minimises_is_minimised(metric, ratings):
 def test_every_metric_has_recboles_direction():
     from recbole.evaluator import metrics_dict, smaller_metrics
 
-    from recbole_dancer.metrics.names import smaller_is_better
+    from recbole_dancer.evaluation.names import smaller_is_better
 
     recbole_dancer.register()
     assert {name for name in metrics_dict if smaller_is_better(name)} == set(smaller_metrics)

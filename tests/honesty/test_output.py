@@ -84,7 +84,7 @@ def test_a_stop_while_moving_in_loses_no_result(ratings, moves, is_killed):
     later = recbole_dancer.run("T-Avg", log=ratings)
     if not (child := os.fork()):
         from recbole_dancer import api
-        from recbole_dancer.studies.run import FILES
+        from recbole_dancer.workflows.run import FILES
 
         rename, left = Path.rename, iter(range(moves + 1))  # the first saves the model
 

@@ -160,7 +160,7 @@ def test_the_report_opens_with_the_winner_and_its_lists(compared, open_page):
 
 def test_on_ratings_with_times_both_contests_are_held(dancer, ratings, monkeypatch):
     quick = {"rating": ["Avg"], "ranking": ["RecentPop", "Pop"]}
-    lineup = "recbole_dancer.studies.compare.lineup.default_lineup"
+    lineup = "recbole_dancer.workflows.compare.lineup.default_lineup"
     monkeypatch.setattr(lineup, lambda task, repeats: quick[task])
     ratings.to_csv("log.csv", index=False)
     printed = dancer("compare", "--log=log.csv", "--windows=2", "--half_life=1y", "--out=o").stdout

@@ -10,11 +10,11 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import decayed_counts
 from recbole_dancer.data.windows import default_horizon, last_windows
 from recbole_dancer.durations import as_length, seconds_in
-from recbole_dancer.factors.choice import fit_choices, fit_counts
-from recbole_dancer.factors.item_links import cosine_links, ease_weights
-from recbole_dancer.factors.softmax import SoftmaxConfig, fit_softmax
-from recbole_dancer.factors.softmax_kernels import NO_RIVAL, descend, draw_rivals
 from recbole_dancer.serving.top import top_items
+from recbole_dancer.solvers.choice import fit_choices, fit_counts
+from recbole_dancer.solvers.item_links import cosine_links, ease_weights
+from recbole_dancer.solvers.softmax import SoftmaxConfig, fit_softmax
+from recbole_dancer.solvers.softmax_kernels import NO_RIVAL, descend, draw_rivals
 
 SEEDS = st.integers(0, 10**6)
 

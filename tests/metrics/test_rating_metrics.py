@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from recbole_dancer.metrics.estimates import Estimate, effective_sample_size
-from recbole_dancer.metrics.ratings import Imputed, Scale, ScoredRatings
+from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
+from recbole_dancer.evaluation.ratings import Imputed, Scale, ScoredRatings
 
 SCALE = Scale(1, 5, 1)
 

@@ -6,12 +6,12 @@ import pytest
 
 import recbole_dancer
 from recbole_dancer.data.splits import Part
-from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin.specs import spec_of
 from recbole_dancer.propensity.held_out import HeldOut
-from recbole_dancer.studies.compare.benchmark import LogBenchmark
-from recbole_dancer.training.contest import Contender
-from recbole_dancer.training.experiment import Experiment
+from recbole_dancer.tuning.comparison import ModelConfig
+from recbole_dancer.tuning.experiment import Experiment
+from recbole_dancer.workflows.compare.benchmark import LogBenchmark
 
 
 @pytest.mark.parametrize("mode", ["full", "uni20"])
@@ -142,7 +142,7 @@ def test_without_repeats_a_sequence_model_gets_the_others_candidates(ratings):
 
 def test_a_model_with_sampled_candidates_of_its_own_gets_the_common_ones(rebuys):
     opened = Experiment.open(DataSource(log=rebuys), "TMF", {})
-    main = LogBenchmark.of(opened, [Contender("", "DIN")]).main
+    main = LogBenchmark.of(opened, [ModelConfig("", "DIN")]).main
     assert opened.config("DIN")["eval_args"]["mode"]["test"] == "uni100"
     assert main.config("DIN")["eval_args"]["mode"] == main.config("Pop")["eval_args"]["mode"]
 

@@ -8,12 +8,12 @@ import pytest
 import recbole_dancer
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.files.data_source import DataSource
+from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin import limits
 from recbole_dancer.propensity import grid
-from recbole_dancer.studies.compare.cost import warn_if_long
-from recbole_dancer.studies.compare.lineup import line_up, parse_models
-from recbole_dancer.training.experiment import Experiment
+from recbole_dancer.tuning.experiment import Experiment
+from recbole_dancer.workflows.compare.cost import warn_if_long
+from recbole_dancer.workflows.compare.lineup import line_up, parse_models
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
@@ -16,8 +17,8 @@ from recbole_dancer.propensity.estimator import ESTIMATORS
 from recbole_dancer.propensity.grid import Grid, uniform_hash
 from recbole_dancer.propensity.observations import Observations
 from recbole_dancer.propensity.selection import Selection
-from recbole_dancer.settings import Settings
-from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
+from recbole_dancer.simulation.synthetic import synthetic_world
+from recbole_dancer.simulation.world_settings import WORLDS
 
 YEARLY = Settings(age_unit="year", age_bins=tuple(range(7)), debias="dancer")
 RANDOM = {"split": {"RS": [0.6, 0.1, 0.3]}, "order": "RO", "group_by": "none"}

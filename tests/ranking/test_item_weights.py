@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import campaign
-from recbole_dancer.files.reading import read_log
-from recbole_dancer.metrics.reweighting import (
+from recbole_dancer.evaluation.reweighting import (
     Reweighting,
     descend_weights,
     divergence,
@@ -13,6 +12,7 @@ from recbole_dancer.metrics.reweighting import (
     item_distribution,
     profiles,
 )
+from recbole_dancer.io.reading import read_log
 
 
 def test_the_item_distribution_follows_the_posters_formula(make_log):

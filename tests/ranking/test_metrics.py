@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 import recbole_dancer
 from benchmarks.click_world import ClickTest
 from recbole_dancer.data.splits import Part
-from recbole_dancer.files.data_source import DataSource
-from recbole_dancer.metrics.names import RANKING_BASES
-from recbole_dancer.metrics.ranking import ScoredRanks, ranks_of
-from recbole_dancer.simulation.synthetic import WORLDS, synthetic_world
-from recbole_dancer.training.experiment import Experiment
+from recbole_dancer.evaluation.names import RANKING_BASES
+from recbole_dancer.evaluation.ranking import ScoredRanks, ranks_of
+from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.simulation.synthetic import synthetic_world
+from recbole_dancer.simulation.world_settings import WORLDS
+from recbole_dancer.tuning.experiment import Experiment
 
 PREFIXES = ("IPS", "SNIPS", "UserSNIPS", "Reweighted")
 LEAVE_ONE_OUT = {"split": {"LS": "test_only"}, "order": "RO"}

@@ -3,19 +3,19 @@ from itertools import product
 import numpy as np
 import pytest
 
-from recbole_dancer.files.data_source import DataSource
-from recbole_dancer.metrics.leave_one_out import (
+from recbole_dancer.evaluation.leave_one_out import (
     constant_score,
     first_of_each_pair,
     isolate,
     list_gains,
     sampled_scores,
 )
-from recbole_dancer.metrics.ranking import ScoredRanks
-from recbole_dancer.metrics.reweighting import Reweighting, profiles
+from recbole_dancer.evaluation.ranking import ScoredRanks
+from recbole_dancer.evaluation.reweighting import Reweighting, profiles
+from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin import fields
-from recbole_dancer.studies.drift.leave_one_out import LeaveOneOut
-from recbole_dancer.training.experiment import Experiment
+from recbole_dancer.tuning.experiment import Experiment
+from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
 
 OWNED = [[0, 1, 2], [0, 3], [1, 2, 3, 4], [4]]
 WEIGHTS = np.array([0.2, 1.0, 3.0, 0.5, 0.0])  # the last user drops out

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from recbole_dancer.studies.reproduce import authors
+from recbole_dancer.paper import authors
 
 CONFIGS = Path(__file__).parents[2] / "configs" / "paper"
 QUICK = ("--seeds=2", "--trials=2", "--epochs=2", "--embedding_size=2", "--threads=1")

@@ -169,7 +169,7 @@ def test_after_a_kill_during_an_overwrite_the_model_answers_and_is_refreshed(fir
     later = recbole_dancer.fit(like="live", log=LOG)
     if not (child := os.fork()):
         from recbole_dancer import api
-        from recbole_dancer.studies.fit import FILES
+        from recbole_dancer.workflows.fit import FILES
 
         rename, left = Path.rename, iter(range(moves))
         Path.rename = lambda *paths: os._exit(9) if next(left, None) is None else rename(*paths)

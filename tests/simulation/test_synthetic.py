@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.simulation.synthetic import START, WORLDS, WorldSettings, synthetic_world
+from recbole_dancer.simulation.synthetic import START, synthetic_world
 from recbole_dancer.simulation.thinning import propose
 from recbole_dancer.simulation.truth import YEAR, Cells, Truth
+from recbole_dancer.simulation.world_settings import WORLDS, WorldSettings
 
 
 def varied(name, **changes):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.training import workers
+from recbole_dancer.tuning import workers
 
 distributed = pytest.importorskip("distributed")
 

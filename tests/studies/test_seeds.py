@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import recbole_dancer
-from recbole_dancer.metrics.significance import holm, paired_p_value
+from recbole_dancer.evaluation.significance import holm, paired_p_value
 
 
 def test_p_values_reduce_to_the_t_test_and_to_the_normal_one():

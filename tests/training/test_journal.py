@@ -1,7 +1,7 @@
 import pytest
 
-from recbole_dancer.training.journal import Journal
-from recbole_dancer.training.workers import Workers
+from recbole_dancer.tuning.cache import ResultCache
+from recbole_dancer.tuning.workers import Workers
 
 
 def square(done, task):
@@ -13,7 +13,9 @@ def square(done, task):
 
 def run(folder, study="a", fail_at=None):
     done = {"tasks": [], "fail_at": fail_at}
-    outcomes = dict(Journal(Workers(), folder, study).run("Squares", square, done, [3, 1, 2], dict))
+    outcomes = dict(
+        ResultCache(Workers(), folder, study).run("Squares", square, done, [3, 1, 2], dict)
+    )
     assert outcomes == {0: {"square": 9}, 1: {"square": 1}, 2: {"square": 4}}
     return done["tasks"]
 

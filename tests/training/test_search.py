@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recbole_dancer.metrics.estimates import Estimate
+from recbole_dancer.evaluation.estimates import Estimate
 from recbole_dancer.models.search_space import Axis, Grid, Open, Power, Scaled
-from recbole_dancer.studies.reproduce.methods import Method, best_first
-from recbole_dancer.training.search import Search
+from recbole_dancer.paper.methods import Method, best_first
+from recbole_dancer.tuning.search import Search
 
 REG = Axis("reg", start=12.0, step=3.0)
 POWER = Axis("power", start=0.25, step=0.25, low=0, high=1, linear=True)

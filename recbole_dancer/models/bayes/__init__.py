@@ -9,8 +9,6 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.features import Kind
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.factors.rows import Rows
-from recbole_dancer.factors.scores import sigmoid
 from recbole_dancer.models.bayes import posterior
 from recbole_dancer.models.contract import (
     MODELS,
@@ -18,11 +16,13 @@ from recbole_dancer.models.contract import (
     WholeFitSettings,
     check_exact_factors,
 )
+from recbole_dancer.solvers.rows import Rows
+from recbole_dancer.solvers.scores import sigmoid
 
 if TYPE_CHECKING:
+    from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
-    from recbole_dancer.settings import Settings as RunSettings
 
 _KINDS: tuple[Kind, ...] = ("category", "number")
 _AS_NORMAL = 1.702  # with it the sigmoid is within 0.01 of the normal distribution function

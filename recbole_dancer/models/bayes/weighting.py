@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.debiasing.age_correction import age_shifts, by_common_spread
+from recbole_dancer.debiasing.age_correction import age_shifts
 
 logger = logging.getLogger(__name__)
 
@@ -65,5 +65,5 @@ class ChainResiduals:
         retained = 1 - np.clip(precision * (mean_square - mean**2), 0, 0.9)
         return age_shifts(
             self._age, mean, self._weight, self._n_ages,
-            retained=retained, noise=float(mean_square.mean()), shrink=by_common_spread,
+            retained=retained, noise=float(mean_square.mean()),
         )  # fmt: skip

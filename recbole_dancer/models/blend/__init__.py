@@ -8,9 +8,8 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import moments_of
-from recbole_dancer.factors.links import links_in
+from recbole_dancer.models.blend.candidates import fit_weights
 from recbole_dancer.models.blend.content import Content
-from recbole_dancer.models.blend.lessons import fit_weights
 from recbole_dancer.models.blend.signals import (
     AGAIN,
     UNINFORMED,
@@ -22,11 +21,12 @@ from recbole_dancer.models.blend.signals import (
 from recbole_dancer.models.contract import MODELS, cosines
 from recbole_dancer.models.exposure import TasteSettings
 from recbole_dancer.models.rankers import Ranker
+from recbole_dancer.solvers.links import links_in
 
 if TYPE_CHECKING:
+    from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
-    from recbole_dancer.settings import Settings as RunSettings
 
 _WEIGHT, _DRIVER = "weight.", "driver."
 

@@ -9,7 +9,7 @@ import numpy as np
 from recbole_dancer.arrays import Array, Floats, Mask
 from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.features import Described, Kind
-from recbole_dancer.factors.links import links_in, links_state
+from recbole_dancer.solvers.links import links_in, links_state
 
 if TYPE_CHECKING:
     from scipy import sparse

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from recbole_dancer.data.events import Events
-from recbole_dancer.factors.choice import fit_counts
 from recbole_dancer.models.blend.signals import PENALTY, SIGNALS, item_signals, worth_of_picks
+from recbole_dancer.solvers.choice import fit_counts
 
 _CUTS, _STEP, _FADING = 8, 0.5, 0.9  # the step is in horizons; each earlier cut counts for less
 _LEAST_PAST = 0.3  # of the rows

@@ -11,9 +11,9 @@ from recbole_dancer.data.ages import earliest
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import decay, decayed_counts
-from recbole_dancer.factors.links import links_in, links_state
 from recbole_dancer.models.blend.content import Content
 from recbole_dancer.models.exposure import UNSEEN, TasteSettings, fit_taste, strength_of, taste_of
+from recbole_dancer.solvers.links import links_in, links_state
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -141,7 +141,7 @@ def fit_personal(
     content: Content | None,
 ) -> dict[str, Array]:
     """The state that `personal_signals` and `repeat_signals` read."""
-    from recbole_dancer.factors.item_links import cosine_links, ease_links
+    from recbole_dancer.solvers.item_links import cosine_links, ease_links
 
     own = Histories.of(events, _COUNTS["steady"] * horizon)
     age = (events.end - events.time[Histories.rows_of(events)]) / horizon

@@ -3,11 +3,9 @@
 import importlib
 import pickle
 import uuid
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from recbole.data import create_dataset, data_preparation
@@ -15,6 +13,7 @@ from recbole.data import utils as data_utils
 from recbole.trainer import Trainer
 from recbole.utils import get_model, init_logger, init_seed
 
+from recbole_dancer.errors import SettingsError
 from recbole_dancer.plugin.repairs.patching import overlay, wrap
 
 _CHECKPOINT_READERS = (
@@ -72,24 +71,13 @@ def _load(file: Any, *args: Any, **options: Any) -> Any:
     return torch.load(file, *args, **{**whole, **options})
 
 
-class _Outdated:
-    """A cached dataset, or three cached loaders, whose settings match no config."""
-
-    config: ClassVar[Any] = defaultdict(object)
-
-    def __iter__(self) -> Any:
-        loader = SimpleNamespace(config=self.config, sampler=SimpleNamespace())
-        return iter([(loader, torch.Generator().get_state())] * 3)
-
-
 def _load_cache(file: Any) -> Any:
-    """What another release of this package cached is built anew."""
     try:
         return pickle.load(file)
-    except ModuleNotFoundError as error:
-        if not str(error.name).startswith("recbole_dancer."):
-            raise
-        return _Outdated()
+    except (ModuleNotFoundError, AttributeError) as error:
+        raise SettingsError(
+            f"{file.name} was cached by another release ({error}). Delete it, and it is rebuilt."
+        ) from error
 
 
 def _own_checkpoint_file(

@@ -11,9 +11,9 @@ import yaml
 from recbole.config import Config
 from recbole.utils import InputType, dataset_arguments, init_seed
 
+from recbole_dancer.config.settings import parse_value
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.plugin.repairs.patching import wrap
-from recbole_dancer.settings import parse_value
 
 SOURCE_STAMP = "source_stamp"
 

@@ -14,7 +14,7 @@ from recbole.data.dataset import dataset as dataset_module
 from recbole.data.interaction import Interaction
 from recbole.utils import FeatureType
 
-from recbole_dancer.files.atomic import read_atomic
+from recbole_dancer.io.atomic import read_atomic
 from recbole_dancer.plugin.repairs.patching import overlay, wrap
 
 _PAD = "[PAD]"

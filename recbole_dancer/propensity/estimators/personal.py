@@ -14,17 +14,13 @@ import numpy as np
 from scipy.special import expit, logit
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.factors.logistic import LogisticFactors
-from recbole_dancer.factors.scores import FORMS, Form
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.propensity.activity import UserActivity
 from recbole_dancer.propensity.estimator import ESTIMATORS, PropensityEstimator
 from recbole_dancer.propensity.grid import Cells, uniform_hash
-from recbole_dancer.propensity.observations import (
-    FLOOR,
-    Observations,
-    negative_log_likelihood,
-)
-from recbole_dancer.settings import Settings
+from recbole_dancer.propensity.observations import FLOOR, Observations, negative_log_likelihood
+from recbole_dancer.solvers.logistic import LogisticFactors
+from recbole_dancer.solvers.scores import FORMS, Form
 
 _SIZE = 32
 _DRAWS_PER_ONE = 8

@@ -1,0 +1,37 @@
+"""Metrics of chances against labels of 0 and 1."""
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.evaluation.estimates import Estimate, per_user
+
+_LEAST_CHANCE = 1e-15  # as in RecBole
+
+
+def log_loss(chance: Floats, label: Floats) -> Floats:
+    return -np.log(np.where(label > 0, chance, 1 - chance).clip(_LEAST_CHANCE))
+
+
+def auc(user: Ints, label: Floats, score: Floats, weight: Floats, n_users: int) -> Estimate:
+    """The weighted share of all pairs of a 1 and a 0 that are in order. A tie counts as half.
+
+    It is no sum over users, so they get their first-order parts in it (DeLong et al. 1988).
+    """
+    is_one, level = label > 0, np.unique(score, return_inverse=True)[1]
+    if is_one.all() or not is_one.any():
+        return Estimate.of(np.zeros(n_users), np.zeros(n_users))
+    share = weight / np.where(is_one, weight[is_one].sum(), weight[~is_one].sum())
+    ones, zeros = (np.bincount(level, share * own) for own in (is_one, ~is_one))
+    in_order = np.where(
+        is_one, (zeros.cumsum() - zeros / 2)[level], (1 - ones.cumsum() + ones / 2)[level]
+    )
+    value = (share * in_order)[is_one].sum()
+    numerator = per_user(user, share * (2 * in_order - value), n_users)
+    return Estimate.of(numerator, per_user(user, share, n_users), ceiling=1.0)
+
+
+def ranks_within_users(user: Ints, score: Floats, ticket: Ints) -> Ints:
+    """Each row's rank, from 1, among its user's rows. Of equal scores the lower ticket leads."""
+    order, rank = np.lexsort((ticket, -score, user)), np.empty(len(user), np.int32)
+    rank[order] = np.arange(len(user)) - user[order].searchsorted(user[order]) + 1
+    return rank

@@ -1,0 +1,131 @@
+"""Rating metrics: plain, inverse-propensity weighted, and doubly robust."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.log import is_binary
+from recbole_dancer.evaluation import labels
+from recbole_dancer.evaluation.estimates import Estimate, mean_of_user_ratios, per_user
+from recbole_dancer.evaluation.names import RANKING_METRICS, RATING_METRICS, parts
+from recbole_dancer.evaluation.ranking import ScoredRanks
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+    step: float
+
+    @classmethod
+    def of(cls, ratings: Floats, log: Floats | None = None) -> "Scale":
+        """Ratings that are all 1 are labels only if those of their whole `log` are."""
+        are_labels = is_binary(ratings if log is None else log)
+        levels = np.array([0, 1]) if are_labels else np.unique(ratings)
+        step = np.diff(levels).min() if len(levels) > 1 else 1.0
+        return cls(float(levels[0]), float(levels[-1]), float(step))
+
+    def clip(self, values: Floats) -> Floats:
+        return np.clip(values, self.low, self.high)
+
+    def nearest(self, values: Floats) -> Floats:
+        """The nearest rating that a user could give."""
+        origin = self.low % self.step
+        return self.clip(origin + np.round((values - origin) / self.step) * self.step)
+
+    def loss(self, name: str, prediction: Floats, rating: Floats) -> Floats:
+        if name == "LogLoss":
+            return labels.log_loss(prediction, rating)
+        if name == "ACC":
+            return (np.abs(self.nearest(prediction) - rating) < self.step / 4).astype(float)
+        return np.abs(prediction - rating) if name == "MAE" else np.square(prediction - rating)
+
+
+@dataclass(frozen=True)
+class Imputed:
+    """A second model's guesses at the ratings of the held-out rows and of sampled cells."""
+
+    row_guess: Floats
+    errors: Floats  # equally likely values of rating - guess
+    cell_user: Ints
+    cell_guess: Floats
+    cell_prediction: Floats  # of the model under test
+    cell_stands_for: Floats
+    row_prediction: Floats | None = None  # where another model stands in, on the cells and here
+
+
+@dataclass(frozen=True)
+class ScoredRatings:
+    """Held-out ratings with a model's predictions.
+
+    IPS is unbiased if the propensities are right, and DR if they or the imputation are. SNIPS
+    has a bias that vanishes with the effective sample size, and far less variance than IPS.
+    """
+
+    user: Ints
+    rating: Floats
+    prediction: Floats
+    scale: Scale
+    weight: Floats  # 1 / propensity
+    cells: Floats  # per user: the cells that these rows stand for
+    impute: Callable[[], Imputed] | None = None  # None where there is no selection to correct
+    ticket: Ints | None = None  # per row, to order a user's equal predictions
+
+    @cached_property
+    def ranks(self) -> ScoredRanks:
+        """Of each 1 among its user's rows. A user without a 1 has no list to judge."""
+        ticket = np.arange(len(self.user)) if self.ticket is None else self.ticket
+        rank, is_one = (
+            labels.ranks_within_users(self.user, self.prediction, ticket),
+            self.rating > 0,
+        )
+        user, weight = self.user[is_one], self.weight[is_one]
+        weight = weight * len(weight) / (weight.sum() or 1)
+        return ScoredRanks(user, user, rank[is_one], len(self.cells), weight)
+
+    def estimate(self, metric: str) -> Estimate:
+        prefix, name = parts(metric)
+        if "@" in metric:
+            return self.ranks.estimate(metric)
+        if name == "AUC":
+            weight = self.weight if prefix else np.ones(len(self.user))
+            return labels.auc(self.user, self.rating, self.prediction, weight, len(self.cells))
+        loss, root = self.scale.loss(name, self.prediction, self.rating), name == "RMSE"
+        if not prefix:
+            return Estimate.of(self._sum(loss), self._sum(None), root)
+        weighted = self._sum(self.weight * loss)
+        if prefix == "SNIPS":
+            return Estimate.of(weighted, self._sum(self.weight), root)
+        if prefix == "UserSNIPS":
+            return mean_of_user_ratios(weighted, self._sum(self.weight), root)
+        if prefix == "DR" and self._imputed is not None:
+            weighted += self._imputation_term(name, self._imputed)
+        return Estimate.of(weighted, self.cells, root)  # Equation 8
+
+    def estimates(self, metrics: Iterable[str]) -> dict[str, Estimate]:
+        """For those metrics that are sums over users."""
+        known = RATING_METRICS.keys() | RANKING_METRICS.keys()
+        return {m: self.estimate(m) for m in metrics if m.lower().partition("@")[0] in known}
+
+    @cached_property
+    def _imputed(self) -> Imputed | None:
+        return self.impute() if self.impute else None
+
+    def _imputation_term(self, name: str, imputed: Imputed) -> Floats:
+        """The guessed loss over all cells, less its IPS estimate from the rows."""
+
+        def guessed(prediction: Floats, guess: Floats) -> Floats:
+            ratings = (self.scale.nearest(guess + error) for error in imputed.errors)
+            total = sum(self.scale.loss(name, prediction, rating) for rating in ratings)
+            return np.divide(total, len(imputed.errors))
+
+        everywhere = guessed(imputed.cell_prediction, imputed.cell_guess) * imputed.cell_stands_for
+        prediction = self.prediction if imputed.row_prediction is None else imputed.row_prediction
+        on_rows = guessed(prediction, imputed.row_guess) * self.weight
+        return per_user(imputed.cell_user, everywhere, len(self.cells)) - self._sum(on_rows)
+
+    def _sum(self, values: Floats | None) -> Floats:
+        return per_user(self.user, values, len(self.cells))

@@ -1,0 +1,100 @@
+"""Do selection and ratings depend on item age? See docs/findings.md for what can be known.
+
+Age is date minus birth, so a straight line in age cannot be told from one in date and one in
+birth. Each question is therefore asked twice. The *bends* of the age curve are identified whatever
+items and dates do. Its straight-line *trend* is identified if newer items are, age apart, no
+different from older ones on average; a finding that rests on this says so.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats
+from recbole_dancer.data.log import Log
+from recbole_dancer.findings.age_effects.ratings import rating_bends, rating_trends
+from recbole_dancer.findings.age_effects.rows import AgedRows, aged_rows
+from recbole_dancer.findings.age_effects.selection import selection_bends, selection_trend
+from recbole_dancer.findings.age_effects.verdict import Question, conclude
+from recbole_dancer.findings.finding import Finding
+
+NEGLIGIBLE_RATE_RATIO = 1.1
+NEGLIGIBLE_RATING_SDS = 0.05
+
+_FEWEST_ROWS, _FEWEST_USERS, _FEWEST_ITEMS = 500, 20, 20
+_LEAST_BIRTH_SPREAD = 0.03  # the SD of births, as a share of the range of ages
+_SPARSE_ITEM_ROWS = 5
+_NO_TIMES = "The log has no times, so items have no ages."
+
+
+def selection_depends_on_age(
+    log: Log, birth: Floats, bin_edges_seconds: Sequence[float] | Floats, seed: int
+) -> Finding:
+    """Is an item chosen more or less often as it ages? The effect is the log of a rate ratio."""
+    if log.time is None:
+        return Finding.inapplicable(_NO_TIMES)
+    rows = aged_rows(log, birth, np.asarray(bin_edges_seconds, dtype=float), seed)
+    if obstacle := _obstacle(rows):
+        return Finding.unclear(obstacle)
+    question = Question(
+        verb="chosen",
+        quality="popular",
+        amount=lambda effect: f"{np.exp(effect):.2f} times as often",
+        comparison="as",
+        negligible=float(np.log(NEGLIGIBLE_RATE_RATIO)),
+        negligible_words=f"a factor of {NEGLIGIBLE_RATE_RATIO}",
+    )
+    trends, bends = [selection_trend(rows)], selection_bends(rows)
+    return conclude(question, rows, trends, bends, rise_is_suspect=_births_are_guessed(rows))
+
+
+def ratings_depend_on_age(
+    log: Log, birth: Floats, bin_edges_seconds: Sequence[float] | Floats, seed: int
+) -> Finding:
+    """Is an item rated differently as it ages? The effect is in points of the rating scale."""
+    if log.rating is None:
+        return Finding.inapplicable("The log has clicks but no ratings.")
+    if log.time is None:
+        return Finding.inapplicable(_NO_TIMES)
+    rows = aged_rows(log, birth, np.asarray(bin_edges_seconds, dtype=float), seed)
+    if obstacle := _obstacle(rows):
+        return Finding.unclear(obstacle)
+    assert rows.rating is not None
+    if np.ptp(rows.rating) == 0:
+        return Finding.inapplicable(
+            "All ratings are the same, so they carry no more than clicks do."
+        )
+    negligible = NEGLIGIBLE_RATING_SDS * float(rows.rating.std())
+    question = Question(
+        verb="rated",
+        quality="good",
+        amount=lambda effect: f"{abs(effect):.2f} points {'lower' if effect < 0 else 'higher'}",
+        comparison="than",
+        negligible=negligible,
+        negligible_words=f"{negligible:.2g} points",
+    )
+    suspect = _births_are_guessed(rows) and bool(np.median(rows.counts()) < _SPARSE_ITEM_ROWS)
+    return conclude(question, rows, rating_trends(rows), rating_bends(rows), suspect)
+
+
+def _obstacle(rows: AgedRows) -> str | None:
+    found = len(rows.time), len(np.unique(rows.user)), len(np.unique(rows.item))
+    if np.less(found, (_FEWEST_ROWS, _FEWEST_USERS, _FEWEST_ITEMS)).any():
+        return (
+            f"Too little data: without each item's first interaction there are {found[0]:,} rows "
+            f"from {found[1]:,} users on {found[2]:,} items. The test needs {_FEWEST_ROWS} rows, "
+            f"{_FEWEST_USERS} users and {_FEWEST_ITEMS} items."
+        )
+    if len(rows.edges) < 2:
+        return "Nearly all rows fall in one age bin. Choose a finer age_unit or age_bins."
+    if rows.seniority()[rows.item].std() < _LEAST_BIRTH_SPREAD:
+        return (
+            "Nearly all items were born at about the same time, so their age cannot be told from "
+            "the calendar. A period in which new items keep arriving would settle it."
+        )
+    return None
+
+
+def _births_are_guessed(rows: AgedRows) -> bool:
+    """Then popular items, which surface sooner, look older than their peers."""
+    return bool(np.mean(rows.entry == rows.birth) > 0.05)

@@ -1,0 +1,165 @@
+"""Where a run's rows come from: a RecBole dataset, a raw log, or raw logs already split."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from recbole_dancer.data.features import Features
+from recbole_dancer.data.log import Log, concatenate
+from recbole_dancer.data.splits import Part
+from recbole_dancer.errors import LogError, SettingsError
+from recbole_dancer.io.features import FeatureFile
+from recbole_dancer.io.headers import HEADERS, VAGUE_HEADERS, plain_name
+from recbole_dancer.io.options import ROW_KEYS, SCREENING_KEYS, ReadOptions
+from recbole_dancer.io.output import plain
+from recbole_dancer.io.reading import RawLog, read_log, read_raw_log
+from recbole_dancer.io.sources import Source, source_name
+
+DEFAULT_DATASET = "ml-100k"
+FILE_KEYWORDS = ("log", "train", "valid", "test", "catalogue", "user_features")
+_NO_KEYWORDS = ("birth_column", "usual_columns", *SCREENING_KEYS)
+
+File: TypeAlias = Source | Log
+
+
+@dataclass(frozen=True)
+class Descriptions:
+    items: Features | None = None
+    users: Features | None = None
+
+
+@dataclass(frozen=True)
+class DataSource:
+    dataset: str | None = None
+    log: File | None = None
+    train: File | None = None
+    valid: File | None = None
+    test: File | None = None
+    options: ReadOptions = field(default_factory=ReadOptions)
+    catalogue: Source | Features | None = None
+    user_features: Source | Features | None = None
+
+    def __post_init__(self) -> None:
+        split = any(file is not None for file in (self.train, self.valid, self.test))
+        if (self.dataset is not None) + (self.log is not None) + split > 1:
+            raise SettingsError("Give one of --dataset, --log, or --train with --test.")
+        if split and (self.train is None or self.test is None):
+            raise SettingsError("--train and --test go together; --valid is optional.")
+        given = [name for name, value in vars(self.options).items() if value is not None]
+        if not self.is_raw and not all(name.endswith("encoding") for name in given):
+            raise SettingsError(
+                "The column, event and date options are for raw logs. A dataset's fields are "
+                "named by USER_ID_FIELD, ITEM_ID_FIELD, RATING_FIELD and TIME_FIELD."
+            )
+
+    @classmethod
+    def among(cls, keywords: dict[str, Any]) -> tuple["DataSource", dict[str, Any]]:
+        """Split a call's keywords into its source and its settings."""
+        # The command line passes None for a flag not given. It must not override a config file.
+        rest = {k: v for k, v in keywords.items() if v is not None or k not in ROW_KEYS}
+
+        def taken(names: list[str]) -> dict[str, Any]:
+            values = {name: rest.pop(name, None) for name in names}
+            return {name: value for name, value in values.items() if value is not None}
+
+        options = taken([f.name for f in fields(ReadOptions) if f.name not in _NO_KEYWORDS])
+        files = taken(["dataset", *FILE_KEYWORDS])
+        return cls(**files, options=ReadOptions(**options)), rest
+
+    @property
+    def is_raw(self) -> bool:
+        return self.log is not None or self.train is not None
+
+    def describe(self) -> dict[str, str]:
+        given = {name: getattr(self, name) for name in ("dataset", "log", "train", "valid", "test")}
+        return {name: _name(file) for name, file in given.items() if file is not None}
+
+    def under(self, settings: Mapping[str, Any]) -> "DataSource":
+        """Return this source with the options that a run's settings hold."""
+        if not self.is_raw:
+            return self
+        own = {key: settings.get(key) for key in SCREENING_KEYS}
+        return replace(self, options=replace(self.options, **own))
+
+    def read_file(self, file: File, birth_field: str | None = None) -> Log:
+        options = replace(self.options, birth_column=birth_field)
+        return file if isinstance(file, Log) else read_log(file, options)
+
+    def read(self, birth_field: str | None = None) -> tuple[RawLog | None, Descriptions]:
+        """Read the raw log, if there is one, and the files that describe its items and users."""
+        options = replace(self.options, birth_column=birth_field)
+        files = {
+            of: file if isinstance(file, Features) else FeatureFile.read(file, of, options)
+            for of, file in (("item", self.catalogue), ("user", self.user_features))
+            if file is not None
+        }
+        raw = self._read_logs(_suited_to(files.get("item"), options)) if self.is_raw else None
+        found = {}
+        for of, file in files.items():
+            ids = getattr(raw.log, f"{of}_ids") if raw else None
+            found[of] = file if isinstance(file, Features) else file.features(ids)
+        if raw and raw.is_order_guessed:
+            _check_order(raw.log, found)
+        return raw, Descriptions(found.get("item"), found.get("user"))
+
+    def _read_logs(self, options: ReadOptions) -> RawLog:
+        """Ratings that are all equal say no more than clicks, and are read as clicks."""
+        files = {Part.TRAIN: self.train if self.log is None else self.log}
+        files.update({Part.VALID: self.valid, Part.TEST: self.test})
+        read = {
+            part: RawLog(file)
+            if isinstance(file, Log)
+            else read_raw_log(file, options, keep_unrated=True)
+            for part, file in files.items()
+            if file is not None
+        }
+        logs = {part: raw.log for part, raw in read.items()}
+        for column in ("rating", "time"):
+            lacking = [part for part, log in logs.items() if getattr(log, column) is None]
+            if 0 < len(lacking) < len(logs):
+                raise LogError(
+                    f"{_name(files[lacking[0]])} has no {column} column, though another of the "
+                    "files has. Give them all the same columns."
+                )
+        log = logs[Part.TRAIN] if len(logs) == 1 else concatenate(list(logs.values()))
+        if log.rating is not None and np.nanmin(log.rating) == np.nanmax(log.rating):
+            log = replace(log, rating=None)
+        part = np.repeat(np.array(list(logs), np.int8), [len(each) for each in logs.values()])
+        return replace(
+            read[Part.TRAIN],
+            log=log,
+            set_aside=[rows for raw in read.values() for rows in raw.set_aside],
+            part=part if self.log is None else None,
+            reading=plain(replace(options, birth_column=None).to_reuse()),
+        )
+
+
+def _suited_to(items: FeatureFile | Features | None, options: ReadOptions) -> ReadOptions:
+    """Return options that read a log by its catalogue's item column, and leave births to that."""
+    header = items.table["item"].header if isinstance(items, FeatureFile) else None
+    if header and plain_name(header) in {*HEADERS["item"]} - VAGUE_HEADERS - {"item"}:
+        options = replace(options, usual_columns={"item": header, **(options.usual_columns or {})})
+    if items and options.birth_column:
+        headers = items.headers if isinstance(items, FeatureFile) else items.columns
+        if plain_name(options.birth_column) in map(plain_name, headers):
+            return replace(options, birth_column=None)
+    return options
+
+
+def _check_order(log: Log, described: Mapping[str, Features]) -> None:
+    """Refuse a log without a header whose first two columns seem to have changed places."""
+    ids = {"user": set(log.user_ids), "item": set(log.item_ids)}
+    for of, features in described.items():
+        listed, other = set(features.ids), "user" if of == "item" else "item"
+        likeness = {role: len(own & listed) / len(own | listed) for role, own in ids.items()}
+        if len(ids[other] & listed) >= 0.9 * len(ids[other]) and likeness[other] > likeness[of]:
+            raise LogError(
+                f"The log has no header, and the file of {of}s matches the column that was read as "
+                f"its {other}s. Name the log's columns, as in --columns item,user,rating,timestamp."
+            )
+
+
+def _name(file: Any) -> str:
+    return "a log in memory" if isinstance(file, Log) else source_name(file)

@@ -1,0 +1,116 @@
+"""What each field of a log may hold. An empty cell comes out as NaN."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recbole_dancer.arrays import Floats
+from recbole_dancer.data.log import Log
+from recbole_dancer.errors import LogError
+from recbole_dancer.io.headers import is_time
+from recbole_dancer.io.ids import as_texts
+from recbole_dancer.io.numbers import is_empty, to_numbers, unread_cells
+from recbole_dancer.io.options import DateOrder, ReadOptions
+from recbole_dancer.io.table import Column, matches
+from recbole_dancer.io.times import release_times
+
+logger = logging.getLogger(__name__)
+
+_CELLS_TO_JUDGE_BY = 100
+_LEAST_PROPENSITY = 1e-30  # weights are kept in single precision
+_FLAGS = dict.fromkeys(("0", "-1", "false", "no", "f", "n"), 0) | dict.fromkeys(
+    ("1", "true", "yes", "t", "y"), 1
+)
+
+
+def with_clock(dates: Column, clock: Column, is_chosen: bool) -> Column:
+    """Join a `date` column and a `time` column that holds the time of day, or take the finer."""
+    days, hours = (column.values.cast(pa.string()) for column in (dates, clock))
+    if not matches(hours, r"^\s*\d\d?:\d\d").any():
+        is_finer = not (is_chosen or hours.null_count) and is_time(hours[0].as_py())
+        return dates.holding(clock.values) if is_finer else dates
+    logger.info("The time of day is taken from the column %r.", clock.header)
+    days = pc.replace_substring_regex(days, r" 00:00:00(\.0+)?$", "")
+    joined = pc.binary_join_element_wise(days, hours.fill_null(""), " ")
+    return dates.holding(pc.if_else(is_empty(dates), None, joined))
+
+
+def refuse_unnamed_times(column: Column) -> None:
+    """Refuse a column of dates in a log that would otherwise be read without times."""
+    head = column.holding(column.values[:_CELLS_TO_JUDGE_BY])
+    filled = as_texts(head)[~is_empty(head)]
+    if len(filled) and all(map(is_time, filled)):
+        raise LogError(
+            f"{column.locate(0)}: the log has no known time column, but {column.header!r} holds "
+            f'dates. If they say when each row happened, pass --time-column "{column.header}"; '
+            "otherwise pass --time-column none."
+        )
+
+
+def to_ratings(column: Column) -> Floats:
+    ratings = to_numbers(column)
+    remedy = "Correct it, or choose another column with --rating-column or --columns."
+    column.refuse(unread_cells(column, ratings), f"is not a finite number. {remedy}")
+    return ratings
+
+
+def are_flags(names: Iterable[str]) -> bool:
+    """Whether these values, in lower case, say only yes and no."""
+    return {*names} <= _FLAGS.keys()
+
+
+def to_clicks(column: Column) -> Floats:
+    """Return 1 for a yes or a number above 0, and 0 for a no, any other number or an empty cell."""
+    values = to_numbers(column)
+    if column.is_text and np.isnan(values).any():
+        words = pc.utf8_lower(pc.utf8_trim_whitespace(column.values))
+        places = pc.index_in(words, pa.array([*_FLAGS])).fill_null(-1).to_numpy()
+        values = np.where(places < 0, values, np.array([*_FLAGS.values()])[places])
+    column.refuse(
+        unread_cells(column, values),
+        "is neither a yes nor a no. Write 1 or 0, or pass --click-column none.",
+    )
+    return (values > 0).astype(float)
+
+
+def to_propensities(column: Column) -> Floats:
+    values = to_numbers(column)
+    problem = "is not a probability. It must be above 0 and at most 1."
+    column.refuse(unread_cells(column, values) | (values <= 0) | (values > 1), problem)
+    column.refuse(values < _LEAST_PROPENSITY, "is too small to divide by. Clip it, as at 1e-6.")
+    return values
+
+
+def to_quantities(column: Column) -> Floats:
+    """An empty cell, as a view has, is 1."""
+    values = to_numbers(column)
+    unread = unread_cells(column, values)
+    column.refuse(unread, "is not a finite number. Correct it, or pass --quantity-column none.")
+    return np.nan_to_num(values, nan=1)
+
+
+def to_release_dates(column: Column, order: DateOrder | None) -> Floats:
+    column = replace(column, label="release date")
+    seconds = release_times(column, order)
+    if (unread := unread_cells(column, seconds)).any():
+        logger.warning(
+            "%s is no date and counts as unknown (rows like it: %d). Write 1995 or 1995-03-04.",
+            *(column.describe_first(unread), unread.sum()),
+        )
+    return seconds
+
+
+def to_releases(column: Column, log: Log, options: ReadOptions) -> Floats:
+    """Each item's earliest stated release."""
+    if np.isnan(seconds := to_release_dates(column, options.date_order)).all():
+        raise LogError(
+            f"{column.locate(0)}: {options.birth_column!r} holds no date, here or below. "
+            "Set birth_field to a column of dates, years or Unix times."
+        )
+    release = np.full(log.n_items, np.nan)
+    np.fmin.at(release, log.item[log.item >= 0], seconds[log.item >= 0])
+    return release

@@ -1,0 +1,224 @@
+"""From a file or a data frame to a `Log`. docs/input.md lists what is accepted."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.log import KindCount, Log
+from recbole_dancer.errors import LogError
+from recbole_dancer.io.columns import OTHER, Wanted
+from recbole_dancer.io.events import EventKinds, parse_events
+from recbole_dancer.io.fields import (
+    are_flags,
+    refuse_unnamed_times,
+    to_clicks,
+    to_propensities,
+    to_quantities,
+    to_ratings,
+    to_releases,
+    with_clock,
+)
+from recbole_dancer.io.headers import MAY_BE_EVENTS, plain_name
+from recbole_dancer.io.ids import encode_ids
+from recbole_dancer.io.options import NO_COLUMN, ReadOptions
+from recbole_dancer.io.screening import screen
+from recbole_dancer.io.sources import Source, read_table, source_name
+from recbole_dancer.io.table import Column, Table
+from recbole_dancer.io.times import event_times, refuse_unknown_unit
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_DEFAULTS = ReadOptions()
+_ROLES = ("rating", "time", "propensity", "birth", "event", "quantity", "click", "event_value")
+
+
+@dataclass(frozen=True)
+class RawLog:
+    """A log, and what reading it showed besides."""
+
+    log: Log
+    # Rows that no model sees, though their items are not new. A weight of 0 bars the item.
+    set_aside: list[Log] = field(default_factory=list)
+    kinds: dict[str, KindCount] = field(default_factory=dict)  # of every row's event
+    is_order_guessed: bool = False  # whether nothing said which column holds the users
+    part: Ints | None = None  # per row, for ready-made splits
+    reading: dict[str, Any] = field(default_factory=dict)  # `ReadOptions.to_reuse`
+
+
+def read_log(source: Source, options: ReadOptions = _DEFAULTS, as_typed: bool = False) -> Log:
+    """Return every row that counts and has no empty field, in the source's order."""
+    return read_raw_log(source, options, as_typed=as_typed).log
+
+
+def read_raw_log(
+    source: Source, options: ReadOptions, keep_unrated: bool = False, as_typed: bool = False
+) -> RawLog:
+    """Read a log, and count the rows that are left out. If `as_typed`, odd ids and times stay."""
+    table = read_table(source, Wanted.from_options(options, _ROLES, is_log=True), options.encoding)
+    if options.events is not None and "event" not in table:
+        raise LogError(f"--events: {source_name(source)} has no event column. Use --event-column.")
+    # These columns were read only to see whether they hold events or times under another header.
+    for role in [role for role in table if role.startswith(OTHER)]:
+        if plain_name((column := table.pop(role)).header or "") in MAY_BE_EVENTS:
+            EventKinds.of(column).refuse_non_picks(f'--event-column "{column.header}" ')
+        else:
+            refuse_unnamed_times(column)
+    locate, is_guessed = table["user"].locate, not (table["user"].header or options.columns)
+    unfit = {"repeated_header": blank_repeated_headers(table)}
+    log = _convert(table, options)
+    log, kinds = _with_events(log, table, options)
+    log = _with_clicks(log, table, options, unfit)
+    if log.weight is not None:
+        unfit["other_event"] = log.weight == 0
+    if log.quantity is not None:  # a rating stands, return or not
+        is_rated = np.False_ if log.rating is None else ~np.isnan(log.rating)
+        log.quantity[(log.quantity <= 0) & is_rated] = 1
+        unfit["quantity_not_positive"] = log.quantity <= 0
+    if log.rating is not None and not keep_unrated:
+        unfit["empty_rating"] = np.isnan(log.rating)
+    screened = screen(log, options, locate, unfit, as_typed)
+    if not screened.keep.any():
+        raise LogError(
+            f"{source_name(source)} has no complete row ({', '.join(screened.left_out)}). Fill in "
+            "the column at fault, or leave it unread, as with --click-column none."
+        )
+    counts, aside = kinds.counts(log.time) if kinds else {}, screened.had
+    if kinds and options.events is not None:
+        barring = [kind for kind, weight in parse_events(options.events).items() if not weight]
+        aside |= kinds.among(barring) & (log.user >= 0) & (log.item >= 0)
+    set_aside = [log.take(aside).renumbered()[0]] if aside.any() else []
+    if screened.left_out:
+        log = replace(log.take(screened.keep).renumbered()[0], left_out=screened.left_out)
+    return RawLog(log, set_aside, counts, is_guessed)
+
+
+def read_pairs(source: str | Path | pd.DataFrame, options: ReadOptions = _DEFAULTS) -> Log:
+    """Users, items and perhaps times to predict for, row for row. An empty time is NaN."""
+    table = read_table(source, Wanted.from_options(options, ("time",)), options.encoding)
+    locate = table["user"].locate
+    log = _convert(table, options)
+    for role, codes in (("user", log.user), ("item", log.item)):
+        if codes.min() < 0:
+            raise LogError(
+                f"{locate(int(codes.argmin()))}: the {role} is empty. Fill it in or remove the row."
+            )
+    return log
+
+
+def read_titles(path: Source, encoding: str | None = None) -> dict[str, str]:
+    """The title of each item that has one."""
+    table = read_table(path, Wanted(("item", "title")), encoding)
+    (items, ids), (titles, texts) = encode_ids(table["item"]), encode_ids(table["title"])
+    known = (items >= 0) & (titles >= 0)
+    return dict(zip(ids[items[known]], texts[titles[known]], strict=True))
+
+
+def blank_repeated_headers(table: Table) -> Mask:
+    """Files that were joined end to end have a header for each."""
+    user, item = table["user"], table["item"]
+    if not (user.is_text and item.is_text and user.header and item.header):
+        return np.zeros(len(user), bool)
+    names = pa.array([own.header.strip() for own in table.values() if own.header])
+    first, second = (
+        pc.index_in(pc.utf8_trim(own.values, ' "\ufeff'), names).fill_null(-1).to_numpy()
+        for own in (user, item)
+    )
+    places = [names.index(str(own.header).strip()).as_py() for own in (user, item)]
+    rows = (first >= 0) & (second >= 0)
+    user.refuse(
+        rows & ((first != places[0]) | (second != places[1])),
+        "begins a second header, with the columns in another order. Give the parts as two files.",
+    )
+    if rows.any():
+        table |= {role: c.holding(pc.if_else(rows, None, c.values)) for role, c in table.items()}
+    return rows
+
+
+def _convert(table: Table, options: ReadOptions) -> Log:
+    """All rows, with -1 or NaN in empty fields. The table is emptied as it goes, to save memory."""
+
+    def convert(role: str, to_values: Callable[[Column], T]) -> T:
+        values = to_values(table.pop(role))
+        pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow holds on to
+        return values
+
+    if "clock" in table:
+        is_chosen = bool(options.time_column or options.columns)
+        table["time"] = with_clock(table["time"], table.pop("clock"), is_chosen)
+    user, user_ids = convert("user", encode_ids)
+    item, item_ids = convert("item", encode_ids)
+    log = Log(user, item, user_ids, item_ids)
+    if "time" in table:
+        log = replace(log, time=convert("time", lambda column: _to_times(column, options)))
+    if "rating" in table and not np.isnan(rating := convert("rating", to_ratings)).all():
+        log = replace(log, rating=rating)
+    if "propensity" in table and not np.isnan(p := convert("propensity", to_propensities)).all():
+        log = replace(log, propensity=p)
+    if "quantity" in table:
+        log = replace(log, quantity=convert("quantity", to_quantities))
+    if "birth" in table:
+        log = replace(log, release=convert("birth", lambda c: to_releases(c, log, options)))
+    return log
+
+
+def _to_times(column: Column, options: ReadOptions) -> Floats:
+    seconds = event_times(column, options.date_order, options.time_unit)
+    if not (options.time_unit or pa.types.is_timestamp(column.values.type)):
+        refuse_unknown_unit(column, seconds)
+    return seconds
+
+
+def _with_events(log: Log, table: Table, options: ReadOptions) -> tuple[Log, EventKinds | None]:
+    """Weigh each row by its kind. A column of yes and no is handed on as one of clicks."""
+    if (column := table.pop("event", None)) is None:
+        return log, None
+    kinds = EventKinds.of(column)
+    if "event_value" in table and _takes_ratings(log, options) and kinds.is_rating.any():
+        values = table["event_value"]
+        rated = values.holding(pc.if_else(kinds.is_rating, values.values, None))
+        log = replace(log, rating=to_ratings(rated))
+    if options.events is not None:
+        return replace(log, weight=kinds.weights(parse_events(options.events))), kinds
+    if kinds.names and are_flags(kinds.names):
+        table.setdefault("click", column)
+    else:
+        kinds.refuse_non_picks()
+        kinds.warn_if_several()
+    return log, kinds
+
+
+def _with_clicks(log: Log, table: Table, options: ReadOptions, unfit: dict[str, Mask]) -> Log:
+    """Use a column of clicks as the log's labels of 0 and 1.
+
+    If the log has ratings or wants none, its rows with no click and no rating go in `unfit`.
+    """
+    if "click" not in table:
+        return log
+    column = table.pop("click")
+    is_vague = plain_name(column.header or "") == "label" and not options.click_column
+    if is_vague and not are_flags(EventKinds.of(column).names or ["empty"]):
+        logger.warning(
+            "%r does not hold yes and no, and is not read. If it holds ratings, name it with "
+            "--rating-column.", column.header,
+        )  # fmt: skip
+        return log
+    clicks = to_clicks(column)
+    if _takes_ratings(log, options) and clicks.any():
+        return replace(log, rating=clicks)
+    is_unrated = True if log.rating is None else np.isnan(log.rating)
+    unfit["not_clicked"] = (clicks == 0) & is_unrated
+    return log
+
+
+def _takes_ratings(log: Log, options: ReadOptions) -> bool:
+    """Whether another column may supply the ratings: there are none, and they were not declined."""
+    return log.rating is None and (options.rating_column or "").lower() != NO_COLUMN

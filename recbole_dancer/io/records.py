@@ -1,0 +1,162 @@
+"""Sources whose columns come with names: data frames, Parquet and JSON."""
+
+import json
+from array import array
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from recbole_dancer.errors import LogError
+from recbole_dancer.io.columns import OTHER, Wanted
+from recbole_dancer.io.table import Column, NoRows, Table, check_size
+
+Locate: TypeAlias = Callable[[int], str]
+
+FRAME = "The data frame"
+_BATCH = 50_000
+_NESTED = list | tuple | set | np.ndarray | dict
+# Numbers stay as they were written, so that a long id loses no digit.
+_JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
+
+
+def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Table:
+    check_size(FRAME, len(frame))
+    index = frame.index
+    if levels := [name for name in index.names if name is not None and name not in frame]:
+        frame = pd.concat(
+            [frame.reset_index(drop=True), index.to_frame(index=False)[levels]], axis=1
+        )
+    if len(frame) and list(frame.columns) == list(range(frame.shape[1])) and not wanted.named:
+        positions = wanted.without_header(
+            [str(v) for v in frame.head(1).astype(object).iloc[0]], FRAME
+        )
+    else:
+        positions = wanted.in_header([str(name) for name in frame.columns], FRAME)
+
+    def locate(row: int) -> str:
+        return f"{FRAME}, index {index[row]}"
+
+    return {
+        role: _column(_to_arrow(frame.iloc[:, i], role, locate), role, locate, frame.columns[i])
+        for role, i in positions.items()
+    }
+
+
+def _to_arrow(series: pd.Series, role: str, locate: Locate) -> pa.Array | pa.ChunkedArray:
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # a mix of types, or objects such as UUIDs
+        texts = [_as_text(cell, role, locate, row) for row, cell in enumerate(series)]
+        return pa.array(pd.Series(texts, dtype=object).mask(series.isna().to_numpy()), pa.string())
+
+
+def _as_text(cell: object, role: str, locate: Locate, row: int) -> str | None:
+    """Only a feature may be a list or an object, which then holds several categories."""
+    if not isinstance(cell, _NESTED):
+        return None if cell is None else str(cell)
+    if not (role.startswith(OTHER) or role == "title"):
+        raise LogError(
+            f"{locate(row)}: the {role} is a {type(cell).__name__}, {str(cell)[:40]}. "
+            "Give one value in each cell, and a row to each item."
+        )
+    return (" " if role == "title" else "|").join(_leaves(cell))
+
+
+def _leaves(cell: object, prefix: str = "") -> Iterator[str]:
+    """`{"colour": ["red", "blue"]}` has the leaves `colour: red` and `colour: blue`."""
+    if isinstance(cell, dict):
+        for key, value in cell.items():
+            yield from _leaves(value, f"{key}: ")
+    elif isinstance(cell, _NESTED):
+        for value in cell:
+            yield from _leaves(value, prefix)
+    elif cell is not None:
+        yield f"{prefix}{cell}"
+
+
+def read_parquet(path: Path, wanted: Wanted) -> Table:
+    import pyarrow.parquet  # slow to import, and most logs are text
+
+    with pyarrow.parquet.ParquetFile(path) as file:
+        check_size(str(path), file.metadata.num_rows)
+        header = file.schema_arrow.names
+        names = {role: header[i] for role, i in wanted.in_header(header, str(path)).items()}
+        table = file.read(list(names.values()))
+    return {
+        role: _column(table[name], role, lambda row: f"{path}, row {row + 1}", name)
+        for role, name in names.items()
+    }
+
+
+def _column(values: pa.Array | pa.ChunkedArray, role: str, locate: Locate, name: object) -> Column:
+    header = name if isinstance(name, str) else None
+    if isinstance(values, pa.Array):
+        values = pa.chunked_array([values])
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if pa.types.is_decimal(values.type):
+        with suppress(pa.ArrowInvalid):  # or as text they would end in a point and zeros
+            values = values.cast(pa.decimal256(76, 0))
+    kind = values.type
+    if pa.types.is_timestamp(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return Column(values, role, locate, header=header)
+    if pa.types.is_nested(kind):
+        texts = [_as_text(cell, role, locate, row) for row, cell in enumerate(values.to_pylist())]
+        values = pa.chunked_array([texts], pa.string())
+    if pa.types.is_boolean(kind) and not role.startswith(OTHER):
+        return Column(values.cast(pa.int8()), role, locate, header=header)
+    try:
+        return Column(values.cast(pa.large_string()), role, locate, header=header)
+    except pa.ArrowException:
+        raise LogError(
+            f"{locate(0)}: the {role} is a {kind}. Store it as text or a number."
+        ) from None
+
+
+def read_json_lines(file: TextIO, wanted: Wanted, source: str) -> Table:
+    lines = array("q")
+    records = _json_records(file, lines, source)
+    head = list(islice(records, _BATCH))
+    if not head:
+        raise NoRows(f"{source} is empty. It needs one JSON object on each line.")
+    header = list(dict.fromkeys(chain.from_iterable(head)))
+    keys = {role: header[i] for role, i in wanted.in_header(header, source).items()}
+    chunks: dict[str, list[pa.Array]] = {role: [] for role in keys}
+
+    def locate(row: int) -> str:
+        return f"{source}, line {lines[row]}"
+
+    for batch in chain([head], iter(lambda: list(islice(records, _BATCH)), [])):
+        check_size(source, len(lines))
+        for role, key in keys.items():
+            cells = enumerate((record.get(key) for record in batch), len(lines) - len(batch))
+            texts = [c if isinstance(c, str) else _as_text(c, role, locate, n) for n, c in cells]
+            chunks[role].append(pa.array(texts, pa.string()))
+    return {
+        role: Column(pa.chunked_array(parts), role, locate, header=keys[role])
+        for role, parts in chunks.items()
+    }
+
+
+def _json_records(file: TextIO, lines: "array[int]", source: str) -> Iterator[dict[str, Any]]:
+    """The objects, whose line numbers are appended to `lines`."""
+    for number, line in enumerate(file, start=1):
+        if line.isspace():
+            continue
+        try:
+            record = _JSON.decode(line)
+        except json.JSONDecodeError:
+            record = None
+        if not isinstance(record, dict):
+            raise LogError(
+                f"{source}, line {number}: {line.strip()[:60]!r} is not a JSON object. "
+                'Write one on each line, as in {"user": "7", "item": "12"}.'
+            )
+        lines.append(number)
+        yield record

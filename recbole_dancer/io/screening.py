@@ -1,0 +1,133 @@
+"""Which rows of a log count. The others are named and counted, or the log is refused."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.arrays import Ints, Mask, Texts
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.strays import stray_times
+from recbole_dancer.errors import LogError
+from recbole_dancer.io.options import ReadOptions
+
+logger = logging.getLogger(__name__)
+
+_FEW_ROWS = 10
+_NOTABLE_SHARE, _NOTABLE_LEAD = 0.01, 10  # of the rows, and over those of the median id
+_PLACEHOLDERS = {"na", "n/a", "nan", "null", "none", "nil", "-", "-1", "\\n", "?", "other"}
+_PLACEHOLDERS |= {"unknown", "undefined", "anonymous", "anon", "guest", "missing", "not set"}
+_ZEROS = re.compile(r"[0-]+")
+
+
+@dataclass(frozen=True)
+class _Reason:
+    cause: str
+    remedy: str = ""  # without one, the user asked for this, and it is no warning
+    most: float = 1.0  # share of the rows; a log that loses more is refused
+    keeps_pair: bool = False  # whether the user has had the item all the same
+
+
+def _empty(role: str) -> _Reason:
+    remedy = f"Fill it in, or pass --{role}-column none to use every row without it."
+    return _Reason(f"the {role} is empty", remedy, most=0.05, keeps_pair=role != "event")
+
+
+_REASONS = {
+    "repeated_header": _Reason("the header comes again"),
+    "other_event": _Reason("--events does not count this kind"),
+    "not_clicked": _Reason("the item was not clicked"),
+    "quantity_not_positive": _Reason(
+        "the quantity is 0 or less, as of a return", "To keep them, pass --quantity-column none."
+    ),
+    **{
+        f"empty_{role}": _Reason(f"the {role} is empty", "Fill it in to keep them.", most=0.5)
+        for role in ("user", "item")
+    },
+    **{
+        f"placeholder_{role}": _Reason(
+            f"the {role} is a placeholder, with far more rows than is usual",
+            f"If it is a real {role}, give it another id.",
+        )
+        for role in ("user", "item")
+    },
+    **{f"empty_{role}": _empty(role) for role in ("event", "time", "propensity")},
+    "stray_time": _Reason(
+        "the time lies far from the rest of the log",
+        "Correct it, or pass --keep-stray-times if it is right.",
+        most=0.05,
+        keeps_pair=True,
+    ),
+    "empty_rating": _Reason(
+        "the rating is empty", "To use them, for lists, pass --task=ranking.", keeps_pair=True
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Screening:
+    keep: Mask
+    left_out: dict[str, int]  # by reason
+    had: Mask  # the rows that are left out, though their items are not new to their users
+
+
+def screen(
+    log: Log,
+    options: ReadOptions,
+    locate: Callable[[int], str],
+    unfit: Mapping[str, Mask],
+    as_typed: bool = False,
+) -> Screening:
+    """Judge a log that has -1 or NaN in its empty fields. A row counts under its first reason.
+
+    `unfit` has the reasons that only the caller can see. If `as_typed`, odd ids and times stay.
+    """
+    keep, had, left_out = np.ones(len(log), bool), np.zeros(len(log), bool), {}
+    unfit = {**unfit, "empty_user": log.user < 0, "empty_item": log.item < 0}
+    for role, values in (("event", log.weight), ("time", log.time), ("propensity", log.propensity)):
+        if values is not None:
+            unfit[f"empty_{role}"] = np.isnan(values)
+    if not as_typed:
+        unfit["placeholder_user"] = _placeholders(log.user, log.user_ids, may_be_zeros=True)
+        unfit["placeholder_item"] = _placeholders(log.item, log.item_ids, may_be_zeros=False)
+        if log.time is not None and not options.keep_stray_times:
+            unfit["stray_time"] = stray_times(log.time)
+    for name, reason in _REASONS.items():
+        if name in unfit and (rows := unfit[name] & keep).any():
+            left_out[name] = count = int(rows.sum())
+            problem = f"{locate(int(rows.argmax()))}: {reason.cause}"
+            _report(problem, reason, count, count / keep.sum(), options)
+            keep &= ~rows
+            had |= rows & reason.keeps_pair
+    return Screening(keep, left_out, had)
+
+
+def _report(problem: str, reason: _Reason, count: int, share: float, options: ReadOptions) -> None:
+    is_many = share > (reason.most if count > _FEW_ROWS else max(reason.most, 0.5))
+    if is_many and not options.drop_incomplete:
+        raise LogError(
+            f"{problem}, as in {share:.0%} of the rows ({count:,} in all). {reason.remedy} "
+            "To leave so many rows out, pass --drop-incomplete."
+        )
+    level, rows = logging.WARNING if reason.remedy else logging.INFO, "row" + "s" * (count > 1)
+    logger.log(level, "%s", f"{problem}. Left out {count} such {rows}. {reason.remedy}".strip())
+
+
+def _placeholders(codes: Ints, ids: Texts, may_be_zeros: bool) -> Mask:
+    """Mark the rows of ids such as `null` and `(not set)` that have far more than is usual.
+
+    `0` is often a real id, so it needs three times as many rows as any other.
+    """
+    counts = np.bincount(codes + 1, minlength=len(ids) + 1)[1:]
+    busiest = pd.Series(counts).nlargest(round(1 / _NOTABLE_SHARE)).index
+    named = [n for n in busiest if ids[n].casefold().strip("()<>[]#") in _PLACEHOLDERS]
+    zeros = [n for n in busiest if may_be_zeros and _ZEROS.fullmatch(ids[n]) and n not in named]
+    if not named + zeros or not len(others := np.delete(counts, named + zeros)):
+        return np.zeros(len(codes), bool)
+    median, most = np.median(others), others.max()
+    notable = min(most, max(_NOTABLE_SHARE * len(codes), _NOTABLE_LEAD * median))
+    found = [n for n in named if counts[n] > max(_FEW_ROWS, 2 * median, notable)]
+    return np.isin(codes, found + [n for n in zeros if counts[n] > max(_FEW_ROWS, 3 * most)])

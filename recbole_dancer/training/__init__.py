@@ -1,1 +1,0 @@
-"""An experiment, the search for settings, the contest, its journal, and workers."""

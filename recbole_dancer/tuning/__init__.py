@@ -1,0 +1,1 @@
+"""An experiment, the search for settings, the contest, its cache, and workers."""

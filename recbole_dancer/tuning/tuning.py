@@ -1,0 +1,132 @@
+"""Tuning a model on a log: its own search space, less what the user has set."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from recbole_dancer.config.settings import Settings
+from recbole_dancer.debiasing.losses import loss_named
+from recbole_dancer.errors import DivergedError, SettingsError
+from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate
+from recbole_dancer.evaluation.names import smaller_is_better
+from recbole_dancer.models.search_space import POWERS, Candidate, Grid, Power, Stage, grids
+from recbole_dancer.plugin.specs import ModelRef, spec_of
+from recbole_dancer.progress import progress_bar
+from recbole_dancer.tuning.cache import ResultCache
+from recbole_dancer.tuning.experiment import Experiment
+from recbole_dancer.tuning.search import Search, Trial, Tuning
+from recbole_dancer.tuning.trials import Trials, choose_trials, power_trials
+from recbole_dancer.tuning.workers import KILLED, Workers
+
+logger = logging.getLogger(__name__)
+
+_CLICK_POWERS = (0.0, 0.5, 1.0)
+_LOGGED_POWERS = (1.0, 0.5, 0.0)  # a tie goes to the first
+_LOW_POWER = POWERS[1]
+_ESTIMATOR = "propensity_settings"
+
+
+def tune(
+    experiment: Experiment,
+    model: ModelRef,
+    fixed: Candidate | None = None,
+    start: Candidate | None = None,
+    resume: bool = False,
+    cache: ResultCache | None = None,
+) -> Tuning:
+    """Search every key that neither the user nor `fixed` sets, beginning at `start`.
+
+    `resume` says that `start` was tuned under another loss, so only the stages from the power
+    onward remain. If `start` has a power too, only a low one and the default rival it.
+    """
+    fixed, start, spec = dict(fixed or {}), start or {}, spec_of(model)
+    settings, space = experiment.settings(model, fixed), experiment.search_space(model, fixed)
+    taken = {**experiment.given, **fixed}
+    fixed.update({key: value for key, value in space.fixed.items() if key not in taken})
+    best = {**{key: value for key, value in start.items() if key not in taken}, **fixed}
+    stages = _with_estimator(space.stages, experiment, settings, resume, Power.key in start)
+    if not stages:
+        return Tuning(best)
+
+    for key, value in space.start.items():
+        best.setdefault(key, value)
+    if loss_named(settings.debias).imputes and Power.key not in taken:
+        # Under its full weights the first stages would settle on a penalty far too strong.
+        best.setdefault(Power.key, _LOW_POWER)
+    trials = choose_trials(experiment, model, fixed, space)
+    trials.experiment.fit_propensities(model, fixed)
+    stages = [own for stage in stages if (own := _adapted(stage, taken, settings, trials))]
+
+    def score(candidates: Sequence[Candidate]) -> list[Estimate]:
+        label = f"Trials of {spec.name}"
+        work = cache or ResultCache(Workers())
+        found = dict(work.run(label, _score, trials, candidates, Estimate))
+        bar.update(len(found))
+        if None in found.values():
+            raise SettingsError(f"{label}: {KILLED}")
+        return [estimate for _, estimate in sorted(found.items()) if estimate]
+
+    search = Search(score, smaller_is_better(trials.metric))
+    with progress_bar(f"Tuning {spec.name}", None, "trial") as bar:
+        best = search.run(stages, best, start_competes=resume)
+
+    def searched(candidate: Candidate) -> Candidate:
+        return {key: value for key, value in candidate.items() if key not in fixed}
+
+    logger.info("Tuned %s on %s: %s", spec.name, trials.method, searched(best))
+    tried = [Trial(searched(trial.settings), trial.score) for trial in search.trials]
+    return Tuning(best, tried, trials.method, trials.metric)
+
+
+def tune_power(experiment: Experiment, model: ModelRef, fixed: Candidate) -> Candidate:
+    """Return `fixed` with the `weight_power` that has the least weighted error on held-out rows.
+
+    It is for logged propensities, whose error is unbiased, and for a log with no validation rows.
+    """
+    trials = power_trials(experiment, model)
+    search = Search(lambda candidates: [_score(trials, each) for each in candidates])
+    best = search.run([Grid(Power.key, _LOGGED_POWERS)], fixed)
+    logger.info("Chose weight_power=%g on %s.", best[Power.key], trials.method)
+    return best
+
+
+def _score(trials: Trials, candidate: Candidate) -> Estimate:
+    try:
+        return trials.score(candidate)
+    except DivergedError:
+        return Estimate.exact(math.nan)
+
+
+def _with_estimator(
+    stages: Sequence[Stage],
+    experiment: Experiment,
+    settings: Settings,
+    resume: bool,
+    has_power: bool,
+) -> list[Stage]:
+    """The stages that remain, with those of the propensity estimator just before the power."""
+    at = next((n for n, stage in enumerate(stages) if isinstance(stage, Power)), len(stages))
+    before, after = list(stages[:at]), list(stages[at:])
+    if resume and after:
+        before = []
+        if has_power:
+            after[0] = Grid(Power.key, [_LOW_POWER, settings.weight_power])
+    loss, estimator = loss_named(settings.debias), experiment.selection.training_estimator(settings)
+    if loss.weighted and loss.accepts(estimator) and settings.propensity_settings is None:
+        before += grids(estimator.search_space, within=_ESTIMATOR)
+    return before + after
+
+
+def _adapted(stage: Stage, taken: Candidate, settings: Settings, trials: Trials) -> Stage | None:
+    """None for a stage that has nothing to choose in this run."""
+    if not isinstance(stage, Power):
+        is_taken = getattr(stage, "key", None) in taken and not getattr(stage, "within", None)
+        return None if is_taken else stage
+    if stage.key in taken or not loss_named(settings.debias).weighted:
+        return None
+    if trials.effective_rows < MIN_EFFECTIVE_ROWS:
+        logger.warning("Too few effective rows to choose weight_power by, so it is set to 0.")
+        return Power(values=[0.0])
+    stage = replace(stage, penalty=None if stage.penalty in taken else stage.penalty)
+    return stage if settings.task == "rating" else replace(stage, values=_CLICK_POWERS)

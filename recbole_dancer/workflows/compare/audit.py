@@ -1,0 +1,57 @@
+"""What the log says before any model is trained."""
+
+import numpy as np
+
+from recbole_dancer.evaluation.estimates import effective_sample_size
+from recbole_dancer.evaluation.reweighting import reference_time
+from recbole_dancer.findings.age_effects.findings import (
+    ratings_depend_on_age,
+    selection_depends_on_age,
+)
+from recbole_dancer.findings.finding import Finding
+from recbole_dancer.findings.score_drift import score_drift
+from recbole_dancer.results import AtAge, ScoreSeries
+from recbole_dancer.workflows.compare.contest import AnyBenchmark
+
+
+def audit(
+    benchmark: AnyBenchmark, reference_date: object
+) -> tuple[dict[str, Finding], ScoreSeries]:
+    """Three findings, and the series behind the one about drift."""
+    data, seed = benchmark.main.data, benchmark.settings.seed
+    log, timeline = data.log.take(data.chosen_cells), data.timeline
+    reference = None if reference_date is None else reference_time(log, reference_date)
+    drift, series = score_drift(log, reference, seed)
+    findings = {
+        "selection_depends_on_age": selection_depends_on_age(
+            log, timeline.birth, timeline.edges, seed
+        ),
+        "ratings_depend_on_age": ratings_depend_on_age(log, timeline.birth, timeline.edges, seed),
+        "scores_drift": drift,
+    }
+    return findings, series
+
+
+def by_age(benchmark: AnyBenchmark) -> list[AtAge]:
+    """Rows and mean ratings per age bin: as observed, and under the full evaluation weights."""
+    data = benchmark.main.data
+    rows = data.chosen_cells
+    weight = 1 / benchmark.main.selection.evaluation(benchmark.settings).values[rows]
+    weight /= weight.mean()
+    bins, age, table = data.timeline.bins, data.age_bin[rows], []
+    for k, edge in enumerate(bins):
+        own = age == k
+        line: AtAge = {
+            "age": f"{edge:g} to {bins[k + 1]:g}" if k + 1 < len(bins) else f"{edge:g}+",
+            "rows": int(own.sum()),
+            "corrected_rows": float(weight[own].sum()),
+            "effective_rows": effective_sample_size(weight[own]),
+            "mean": None,
+            "corrected_mean": None,
+        }
+        if data.log.rating is not None and own.any():
+            rating = data.log.rating[rows][own]
+            line["mean"] = float(rating.mean())
+            line["corrected_mean"] = float(np.average(rating, weights=weight[own]))
+        table.append(line)
+    return table

@@ -1,0 +1,53 @@
+"""A few of the saved model's lists, for a reader to judge by eye."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from recbole_dancer.data.ages import latest, times
+from recbole_dancer.data.log import Log
+from recbole_dancer.errors import LogError
+from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.io.reading import read_titles
+from recbole_dancer.results import ExampleList
+from recbole_dancer.serving.recommender import Recommender, lists_without_notices
+from recbole_dancer.tuning.experiment import Experiment
+
+_USERS, _ITEMS = 3, 5
+_LATEST_USERS = 200
+
+
+def titles_of(source: DataSource, opened: Experiment) -> dict[str, str]:
+    """From the catalogue, or else from a dataset's own file of items if that has titles."""
+    if (catalogue := opened.dataset.descriptions.items) and catalogue.titles:
+        return catalogue.titles
+    items = Path(opened.dataset.dataset_path, f"{opened.dataset.dataset_name}.item")
+    try:
+        return read_titles(items) if not source.is_raw and items.is_file() else {}
+    except LogError:
+        return {}
+
+
+def example_lists(
+    model: Recommender, log: Log, titles: Mapping[str, str], seed: int
+) -> list[ExampleList]:
+    """For users drawn at random from those seen last, and not for those whose lists look best."""
+    time = times(log)
+    has_history = np.bincount(log.user, minlength=log.n_users) >= _ITEMS
+    recent = np.lexsort((latest(log.user, time, log.n_users), has_history))[-_LATEST_USERS:]
+    recent = recent[has_history[recent] == has_history.any()]
+    examples = []
+    for user in np.random.default_rng(seed).permutation(recent)[:_USERS]:
+        rows = np.flatnonzero(log.user == user)
+        had = dict.fromkeys(log.item_ids[log.item[rows[np.argsort(-time[rows], kind="stable")]]])
+        name = str(log.user_ids[user])
+        top = lists_without_notices(model, [name], _ITEMS)["item"]
+        examples.append(
+            ExampleList(
+                user=name,
+                latest=[titles.get(item, item) for item in had][:_ITEMS],
+                recommended=[titles.get(item, item) for item in top],
+            )
+        )
+    return examples

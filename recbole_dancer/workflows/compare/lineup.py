@@ -1,0 +1,115 @@
+"""Which models compete, and under which losses."""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from recbole_dancer.debiasing.losses import LOSSES, Loss, loss_named
+from recbole_dancer.errors import SettingsError, unknown_name
+from recbole_dancer.models.search_space import Candidate
+from recbole_dancer.plugin.known_names import check_training_keys
+from recbole_dancer.plugin.registration import register
+from recbole_dancer.plugin.specs import ModelRef, ModelSpec, default_lineup, spec_of
+from recbole_dancer.tuning.comparison import ModelConfig
+from recbole_dancer.tuning.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.user_classes import imported
+
+logger = logging.getLogger(__name__)
+
+AskedModel: TypeAlias = ModelRef | tuple[ModelRef, str]
+
+_WITH_LOSS = re.compile(r"(.+\.py:\w+|[^:.]+):(\w+)", re.IGNORECASE)
+_FOR_SOME_MODELS = ("solver", "age_correction")
+_MOST_DENSE_ITEMS = 5000
+
+
+@dataclass(frozen=True)
+class Request:
+    model: ModelRef
+    loss: type[Loss] | None = None  # None stands for every loss that suits the model
+
+    @property
+    def spec(self) -> ModelSpec:
+        return spec_of(self.model)
+
+    @property
+    def argument(self) -> str:
+        return self.spec.reference + (f":{self.loss.name}" if self.loss else "")
+
+
+def parse_models(models: Sequence[AskedModel]) -> list[Request]:
+    """Each is a name, a class or `file.py:Name`; with one loss, `TMF:dancer` or a pair."""
+    register()
+    requests = []
+    named: dict[str, ModelRef] = {}
+    for asked in models:
+        match = _WITH_LOSS.fullmatch(asked) if isinstance(asked, str) else None
+        pair: Any = (
+            match.groups() if match else asked if isinstance(asked, tuple) else (asked, None)
+        )
+        spec = spec_of(imported(pair[0]))
+        model = spec.users_class or spec.name
+        if named.setdefault(spec.name, model) != model:
+            raise SettingsError(f"Two of the models are called {spec.name}. Rename one.")
+        requests.append(Request(model, pair[1] and loss_named(pair[1])))
+    return requests
+
+
+def line_up(asked: Sequence[Request], experiment: Experiment) -> list[ModelConfig]:
+    given, task = experiment.given, str(experiment.settings(DEFAULT_MODEL).task)
+    losses: dict[ModelRef, set[type[Loss]]] = {}
+    for request in asked or _by_default(task, experiment):
+        suitable = request.spec.losses(task)
+        if "debias" in given:  # naive stays, as what the others are measured against
+            wanted = loss_named(given["debias"])
+            kept = [loss for loss in suitable if loss is wanted or not loss.weighted]
+            suitable = kept or suitable
+        losses.setdefault(request.model, set()).update([request.loss] if request.loss else suitable)
+    return [
+        _contender(model, loss, given)
+        for model, own in losses.items()
+        for loss in LOSSES
+        if loss in own
+    ]
+
+
+def check_model_settings(given: Mapping[str, Any], contenders: Sequence[ModelConfig]) -> None:
+    entered = [(spec_of(each.model), loss_named(each.fixed["debias"])) for each in contenders]
+    for name in given.get("model_settings") or ():
+        if not any(_is_for(name, *each) for each in entered):
+            raise unknown_name("model in model_settings", name, {spec.name for spec, _ in entered})
+
+
+def _is_for(name: str, spec: ModelSpec, loss: type[Loss]) -> bool:
+    return name.lower() in (spec.name.lower(), f"{spec.name}:{loss.name}".lower())
+
+
+def _by_default(task: str, experiment: Experiment) -> Iterator[Request]:
+    n_items = experiment.data.log.n_items
+    for request in map(Request, default_lineup(task, bool(experiment.given.get("repeatable")))):
+        if request.spec.traits.is_dense and n_items > _MOST_DENSE_ITEMS:
+            logger.warning(
+                "%s is left out: its time grows as the cube of the %s items. To enter it, name "
+                "the models with --models.", request.spec.name, f"{n_items:,}",
+            )  # fmt: skip
+        else:
+            yield request
+
+
+def _contender(model: ModelRef, loss: type[Loss], given: Mapping[str, Any]) -> ModelConfig:
+    spec = spec_of(model)
+    fixed: Candidate = {"debias": loss.name}
+    fixed.update({key: None for key in _FOR_SOME_MODELS if key in given and not spec.takes(key)})
+    if "age_correction" in given and not loss.weighted:
+        fixed.setdefault("age_correction", False)
+    for name, own in sorted(
+        (given.get("model_settings") or {}).items(), key=lambda pair: ":" in pair[0]
+    ):
+        if _is_for(name, spec, loss):
+            check_training_keys(own, spec.keys, f"model_settings of {name}")
+            check_training_keys(own.get("search_space") or {}, spec.keys, f"search_space of {name}")
+            fixed.update(own)
+    after = loss.tuned_after and f"{spec.name} ({loss.tuned_after})"
+    return ModelConfig(f"{spec.name} ({loss.name})", model, fixed, after)

@@ -1,0 +1,292 @@
+"""The winner of a comparison, and whether debiasing helped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from recbole_dancer.debiasing.losses import Loss, loss_named
+from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
+from recbole_dancer.evaluation.names import display_name, parts, smaller_is_better, unweighted_name
+from recbole_dancer.evaluation.significance import holm, paired_p_value
+from recbole_dancer.findings.finding import Finding, growth_to_settle, would_settle
+from recbole_dancer.findings.model_order import order_changes
+from recbole_dancer.plugin.specs import ModelRef, spec_of
+from recbole_dancer.propensity.estimator import PropensityEstimator
+from recbole_dancer.results import Answer, Interval, OverSeeds, Verdict
+from recbole_dancer.tuning.comparison import Outcome
+from recbole_dancer.tuning.search import Tuning
+from recbole_dancer.workflows.scores import Tested
+
+NEGLIGIBLE_GAIN = 0.01  # of the naive model's score
+
+_FEWEST_RANDOM_ROWS = 500
+_FEWEST_USERS = 20  # with fewer, resampling them gives too narrow an interval
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A contender that finished."""
+
+    model: ModelRef
+    loss: type[Loss]
+    scores: Tested
+    tuning: Tuning
+    seconds: float = 0.0
+    runs: Sequence[Tested] = ()  # one for each seed; `scores` is their mean
+
+    @property
+    def model_name(self) -> str:
+        return spec_of(self.model).name
+
+    @property
+    def name(self) -> str:
+        return f"{self.model_name} ({self.loss.name})"
+
+    @property
+    def note(self) -> str | None:
+        best = self.tuning.best
+        if not (self.loss.weighted and best.get("weight_power") == 0):
+            return None
+        return (
+            "tuning kept only its age correction"
+            if best.get("age_correction")
+            else "tuning turned its weights off"
+        )
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the test rows can show."""
+
+    source: str
+    effective_rows: float
+    is_conclusive: bool  # whether it can see that people choose what they like
+    rows: int = 0  # of the test
+    is_later_choices: bool = False  # which are the truth about lists, and need no weights
+    has_logged: bool = False  # propensities, beside later choices
+    doubt: str = "They cannot see whether people choose what they like."  # unless conclusive
+
+    @classmethod
+    def of(
+        cls, estimator: PropensityEstimator | None, effective_rows: float, rows: int
+    ) -> "Evidence":
+        """Without an estimator, the test rows were shown at random."""
+        if estimator is None:
+            return cls("ratings of randomly shown items", effective_rows, True, rows)
+        source = estimator.evidence or f"estimated propensities ({estimator.name})"
+        return cls(source, effective_rows, estimator.evidence is not None, rows)
+
+    @classmethod
+    def of_later_choices(cls, rows: int, has_logged: bool) -> "Evidence":
+        return cls("later choices", rows, True, rows, True, has_logged)
+
+
+def ranked(outcomes: Sequence[Outcome[Tested]], metric: str) -> list[Standing]:
+    """Those that finished, best on the validation rows first. A tie goes to the plainer loss."""
+    sign = 1 if smaller_is_better(metric) else -1
+    finished = [
+        Standing(
+            o.contender.model,
+            loss_named(o.contender.fixed["debias"]),
+            Tested.mean_of(o.runs),
+            o.tuning,
+            o.seconds,
+            o.runs,
+        )
+        for o in outcomes
+        if not o.error
+    ]
+    return sorted(finished, key=lambda contender: sign * contender.scores.valid.metrics[metric])
+
+
+def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Verdict:
+    """The best on validation rows, and the rivals that those rows cannot tell from it."""
+    best = order[0]
+    own = best.scores.valid.estimates.get(metric)
+
+    def is_level(rival: Standing) -> bool:
+        if effective_rows < MIN_EFFECTIVE_ROWS or own is None or own.n_users < _FEWEST_USERS:
+            return True
+        _, interval = rival.scores.valid.estimates[metric].minus(own)
+        return interval is None or interval[0] <= 0 <= interval[1]
+
+    level = [rival.name for rival in order[1:] if is_level(rival)]
+    summary = f"{best.name} has the best validation {display_name(metric)}"
+    if effective_rows < MIN_EFFECTIVE_ROWS:
+        summary += f", but {effective_rows:.0f} effective rows are too few to name a winner."
+    elif level and own and own.n_users < _FEWEST_USERS:
+        summary += f", but {own.n_users} users are too few to name a winner."
+    elif len(level) > 3:
+        summary += f", but {len(level)} others are level with it on those rows."
+    elif level:
+        summary += f", and on those rows is level with {', '.join(level)}."
+    else:
+        summary += ", clearly ahead of every other." if order[1:] else "."
+    return {
+        "name": best.name,
+        "model": best.model_name,
+        "debias": best.loss.name,
+        "clear": effective_rows >= MIN_EFFECTIVE_ROWS and not level,
+        "level_with": level,
+        "summary": summary,
+    }
+
+
+def over_seeds(order: Sequence[Standing], effective_rows: float) -> list[dict[str, OverSeeds]]:
+    """For each contender, its test figures, and whether they differ from the first's.
+
+    A metric gets no p-value without an interval over users, or with too few users or rows.
+    """
+    tables: list[dict[str, OverSeeds]] = [{} for _ in order]
+    best = order[0].scores.test
+    for metric in best.metrics:
+        values = np.array([[run.test.metrics[metric] for run in each.runs] for each in order])
+        p_values: list[float | None] = [None]
+        for rival, own in zip(order[1:], values[1:], strict=True):
+            estimate = rival.scores.test.estimates.get(metric)
+            ends = estimate.minus(best.estimates[metric])[1] if estimate else None
+            is_thin = bool(parts(metric)[0]) and effective_rows < MIN_EFFECTIVE_ROWS
+            is_thin |= not estimate or estimate.n_users < _FEWEST_USERS
+            p_values.append(paired_p_value(own - values[0], ends) if ends and not is_thin else None)
+        for table, own, p_value in zip(tables, values, holm(p_values), strict=True):
+            std = float(own.std(ddof=1)) * bool(np.ptp(own)) if len(own) > 1 else None
+            table[metric] = {
+                "mean": own.mean(),
+                "std": std,
+                "p_value": p_value,
+                "values": own.tolist(),
+            }
+    return tables
+
+
+def debiasing_helps(order: Sequence[Standing], metric: str, evidence: Evidence) -> Finding:
+    """The best debiased contender against the same model trained naively, on the test rows.
+
+    Both are chosen on validation rows. The effect is the gain as a share of the naive score.
+    Weights estimated from the log alone settle nothing: where people choose what they like, a model
+    can score better under them as its true error grows, and worse as it falls.
+    """
+    naive = {contender.model_name: contender for contender in order if not contender.loss.weighted}
+    best_of_model: dict[str, Standing] = {}
+    for contender in order:
+        if contender.loss.weighted and contender.model_name in naive:
+            best_of_model.setdefault(contender.model_name, contender)
+    if not best_of_model:
+        return Finding.inapplicable("This needs a model trained both ways, as by --models TMF.")
+    plain = unweighted_name(metric)
+    judged = plain if evidence.is_later_choices else metric if metric != plain else f"snips{plain}"
+    gains = {name: _gain(c, naive[name], judged) for name, c in best_of_model.items()}
+    model = next(iter(gains))
+    if (own := gains.pop(model)) is None:
+        return Finding.unclear(
+            f"The test rows give no interval for {display_name(judged)}. That takes rows from "
+            "several users, and a naive score above 0."
+        )
+    gain, low, high = own
+    answer, grounds = _judged(low, high, evidence)
+    if (
+        answer != "unclear"
+        and (users := naive[model].scores.test.estimates[judged].n_users) < _FEWEST_USERS
+    ):
+        answer, grounds = "unclear", f"It rests on {users} users, which are too few."
+    scores = [each.scores.valid.metrics[metric] for each in (best_of_model[model], naive[model])]
+    if answer == "yes" and evidence.is_later_choices and scores[0] <= scores[1]:
+        answer, grounds = "unclear", f"{grounds} But it was not ahead on the validation rows."
+    if answer == "unclear":
+        unweighted = _gain(best_of_model[model], naive[model], plain) or own
+        grounds += " " + _remedy(gain, unweighted[1:], evidence, "@" in metric)
+    summary = (
+        f"{best_of_model[model].name}, the best debiased model, is {abs(gain):.1%} "
+        f"{'better' if gain >= 0 else 'worse'} than naive {model} in {display_name(judged)} "
+        f"(gain {low:+.1%} to {high:+.1%}). {grounds}"
+    )
+    if evidence.has_logged and (
+        logged := _gain(best_of_model[model], naive[model], f"snips{plain}")
+    ):
+        summary += (
+            " Under the logged propensities the gain is {:+.1%} ({:+.1%} to {:+.1%}).".format(
+                *logged
+            )
+        )
+    if note := best_of_model[model].note:
+        summary += f" Note that {note}."
+    helped = [f"{name} ({g[0]:+.1%})" for name, g in gains.items() if g and g[1] > NEGLIGIBLE_GAIN]
+    if helped and answer != "yes" and evidence.effective_rows >= MIN_EFFECTIVE_ROWS:
+        summary += f" By the same measure it does help weaker models: {', '.join(helped)}."
+    return Finding(answer, gain, (low, high), summary)
+
+
+def _gain(debiased: Standing, naive: Standing, metric: str) -> tuple[float, float, float] | None:
+    """As a share of the naive score, with the ends of its interval."""
+    base = naive.scores.test.estimates.get(metric)
+    if base is None or not base.value > 0:
+        return None
+    difference, interval = debiased.scores.test.estimates[metric].minus(base)
+    if interval is None:
+        return None
+    scale = (-1 if smaller_is_better(metric) else 1) / base.value
+    low, high = sorted(scale * end for end in interval)
+    return scale * difference, low, high
+
+
+def _judged(low: float, high: float, evidence: Evidence) -> tuple[Answer, str]:
+    effective = evidence.effective_rows
+    text = f"This rests on {evidence.source}, with {effective:,.0f} effective rows"
+    if evidence.is_later_choices:
+        text = (
+            "This is about later choices, not about what users would like if shown everything: it "
+            f"rests on {effective:,.0f} picks made after training"
+        )
+    if effective < MIN_EFFECTIVE_ROWS:
+        return "unclear", f"{text}, which are too few."
+    if not evidence.is_conclusive:
+        return "unclear", f"{text}. {evidence.doubt}"
+    if high <= NEGLIGIBLE_GAIN:
+        return "no", f"{text}. A gain of over {NEGLIGIBLE_GAIN:.0%} is ruled out."
+    return "yes" if low > NEGLIGIBLE_GAIN else "unclear", f"{text}."
+
+
+def _remedy(gain: float, unweighted: Interval, evidence: Evidence, of_lists: bool) -> str:
+    """Randomly shown rows need no weights, so the plain metric's spread says how many it takes."""
+    if evidence.is_later_choices:
+        least = 2 * MIN_EFFECTIVE_ROWS / evidence.rows
+        return would_settle(gain, unweighted, NEGLIGIBLE_GAIN, "returning users", least)
+    needed = evidence.rows * growth_to_settle(gain, unweighted, NEGLIGIBLE_GAIN)
+    if evidence.is_conclusive:
+        needed = max(needed, 2 * evidence.effective_rows)
+    count = float(f"{max(needed, _FEWEST_RANDOM_ROWS):.1g}")
+    sample = f"{'picks among' if of_lists else 'ratings of'} randomly shown items"
+    other = (
+        " So should a backtest, on a log with times in which users come back." if of_lists else ""
+    )
+    return f"About {count:,.0f} {sample} (--test, test_is_random=true) should settle it.{other}"
+
+
+def order_depends_on_exposure(order: Sequence[Standing], evidence: Evidence) -> Finding:
+    """Of the two leaders, and of the pairs that plain NDCG clearly orders on the test rows."""
+    scores = {each.name: own for each in order if (own := each.scores.test.exposure)}
+    views = {
+        "in plain NDCG": {name: own.plain for name, own in scores.items()},
+        "once exposure is taken out": {name: own.corrected for name, own in scores.items()},
+    }
+    gaps = {
+        pair: scores[pair[0]].plain.minus(scores[pair[1]].plain)[1]
+        for pair in combinations(scores, 2)
+    }
+    ordered = [pair for pair, ends in gaps.items() if ends and ends[0] * ends[1] > 0]
+    first, leader = (max(own, key=lambda name: own[name].value) for own in views.values())
+    ordered += [(first, leader)] * (first != leader)
+    finding = order_changes(views, "with and without exposure", "More test users", ordered)
+    if not finding.applies:
+        return finding
+    if evidence.effective_rows < MIN_EFFECTIVE_ROWS:
+        return Finding.unclear(
+            f"Without exposure, {evidence.effective_rows:.0f} effective rows are left. More test "
+            f"rows, to make that {MIN_EFFECTIVE_ROWS}, would settle it."
+        )
+    summary = finding.summary if finding.answer != "no" else "No model loses a clear lead."
+    caveat = " Exposure is estimated from popularity, so it includes some merit."
+    summary = f"Without exposure, {leader} scores highest. {summary}"
+    return replace(finding, summary=summary + caveat * (not evidence.is_conclusive))

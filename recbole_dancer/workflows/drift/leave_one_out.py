@@ -1,0 +1,125 @@
+"""The poster's protocol for trained recommenders: isolate an item per user, train, rank, repeat."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.config.settings import Settings
+from recbole_dancer.data.ages import times
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.splits import Part, Split
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.evaluation.estimates import Estimate
+from recbole_dancer.evaluation.leave_one_out import (
+    Isolated,
+    first_of_each_pair,
+    isolate,
+    sampled_scores,
+)
+from recbole_dancer.evaluation.ranking import gain
+from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.io.times import format_date
+from recbole_dancer.plugin.specs import ArraySpec, spec_of
+from recbole_dancer.tuning.experiment import Experiment
+
+logger = logging.getLogger(__name__)
+
+_VALID_SHARE = 0.1
+# The protocol has its own split and score.
+_REPLACED = ("eval_args", "metrics", "valid_metric", "topk", "train_on_valid", "test_is_random")
+# These shape the whole log once, and must not cut each date's part of it again.
+_APPLIED_ONCE = (
+    *("user_inter_num_interval", "item_inter_num_interval", "val_interval", "rm_dup_inter"),
+    *("benchmark_filename", "load_col", "unload_col"),
+)
+
+
+@dataclass(frozen=True)
+class LeaveOneOut:
+    """A log and the models to test on it, at any date."""
+
+    pairs: Log  # one row per user and item, in order of time
+    models: tuple[str, ...]
+    settings: dict[str, Any]
+    metric: tuple[str, int]  # its name and cut-off
+    seed: int
+
+    @classmethod
+    def open(
+        cls,
+        source: DataSource,
+        models: Sequence[str],
+        given: Mapping[str, Any],
+        metric: tuple[str, int],
+    ) -> "LeaveOneOut":
+        if replaced := [key for key in _REPLACED if key in given]:
+            logger.warning(
+                "drift has its own split, and scores by --metric. It does not use %s.",
+                ", ".join(replaced),
+            )
+        settings = {"task": "ranking"} | {k: v for k, v in given.items() if k not in _REPLACED}
+        settings.update(metrics=["NDCG"], topk=[metric[1]], reference_date=None)
+        settings["eval_args"] = {"split": {"LS": "test_only"}, "order": "RO", "mode": "full"}
+        experiment = Experiment.open(source, models[0] if models else "Pop", settings)
+        configs = [experiment.config(model) for model in models]
+        for config in configs:
+            if spec_of(config.model_class).reads_sequences:
+                raise SettingsError(
+                    f"{config['model']} predicts a user's next item, and drift isolates a random "
+                    "one. Score it with `run` and reference_date."
+                )
+        names = tuple(dict.fromkeys(config["model"] for config in configs))
+        if (
+            any(isinstance(spec_of(name), ArraySpec) for name in names)
+            and "existing_items_only" not in settings
+        ):
+            logger.info("Every model ranks only the items that existed at the isolated row's time.")
+            settings["existing_items_only"] = True
+
+        log = replace(experiment.data.log, release=experiment.data.timeline.birth)
+        pairs = first_of_each_pair(log)
+        if repeats := len(log) - len(pairs):
+            pairs = replace(pairs, left_out={**log.left_out, "repeated_pair": repeats})
+        kept = {key: value for key, value in settings.items() if key not in _APPLIED_ONCE}
+        return cls(pairs, names, kept, metric, Settings.among(given).seed)
+
+    def scores(
+        self, date: float, weights: Floats, rounds: int
+    ) -> dict[str, tuple[Estimate, Estimate]]:
+        """Each model's plain and reweighted score on the log as it stood at `date`.
+
+        That log is opened afresh, so later users, items and propensities play no part.
+        """
+        if not self.models:
+            return {}
+        pairs = self.pairs.take(times(self.pairs) <= date)
+        if np.bincount(pairs.user).max() < 2:
+            raise SettingsError(
+                f"On {format_date(date)} the log is too small to train on: no user has two items. "
+                "Choose a later reference date, or pass --models none."
+            )
+        experiment = Experiment.open(DataSource(log=pairs), self.models[0], self.settings)
+        draws = [isolate(pairs, weights, self._rng(turn, 0)) for turn in range(rounds)]
+        scores = {}
+        for model in self.models:
+            ranks = (self._ranks(experiment, model, d, turn) for turn, d in enumerate(draws))
+            gains = [gain(self.metric[0], rank, self.metric[1]) for rank in ranks]
+            scores[model] = sampled_scores(draws, gains, pairs.n_users)
+        return scores
+
+    def _ranks(self, experiment: Experiment, model: str, draw: Isolated, turn: int) -> Ints:
+        """Of the isolated rows, by a model that was trained without them."""
+        part = np.full(len(experiment.data.log), Part.TRAIN, np.int8)
+        if spec_of(model).stops_early:
+            part[self._rng(turn, 1).random(len(part)) < _VALID_SHARE] = Part.VALID
+        part[draw.rows] = Part.TEST
+        test = experiment.resplit(Split(part, by_time=False)).fit(model).evaluate(Part.TEST)
+        assert test is not None
+        return test.output[np.argsort(test.rows)]
+
+    def _rng(self, turn: int, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, turn, stream])

@@ -1,0 +1,79 @@
+"""What `drift` is asked: the dates, the metric and how much to sample."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.config.settings import validated
+from recbole_dancer.data.ages import times
+from recbole_dancer.data.log import Log
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.evaluation.names import RANKING_BASES
+from recbole_dancer.io.times import format_date, parse_date
+
+_WANTED_DRAWS, _MAX_DEFAULT_ROUNDS = 2000, 4
+
+
+class DriftSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    reference: Any
+    models: tuple[str, ...] = ("Pop", "ItemKNN")
+    items: tuple[str, ...] = ()  # a constant recommender's list
+    dates: tuple[Any, ...] = ()
+    steps: int = Field(default=4, ge=1, le=200)
+    rounds: int | None = Field(default=None, ge=1, le=1000)
+    metric: str = "Hit@10"
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any], **options: Any) -> "DriftSettings":
+        """Options that are None fall back on the config's `reference_date` and `model`."""
+        values = {"reference": config.get("reference_date"), "models": config.get("model")}
+        values = {k: v for k, v in [*values.items(), *options.items()] if v is not None}
+        if "reference" not in values:
+            raise SettingsError("drift needs --reference, a date such as 2015-01-01.")
+        if "dates" in values and "steps" in values:
+            raise SettingsError("Give --dates or --steps, and not both.")
+        return validated(cls, values)
+
+    @field_validator("models", "items", "dates", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return np.atleast_1d(np.array(value, dtype=object)).tolist()
+
+    def metric_parts(self) -> tuple[str, int]:
+        for name in RANKING_BASES:
+            if match := re.fullmatch(rf"{name}@([1-9]\d{{0,5}})", self.metric, re.IGNORECASE):
+                return name, int(match[1])
+        raise SettingsError(
+            f"--metric {self.metric}: write one of {', '.join(RANKING_BASES)} with a cut-off, as "
+            "in NDCG@10."
+        )
+
+    def moments(self, log: Log, reference: float) -> Floats:
+        """The reference date, then the given dates or even steps to the end of the log."""
+        end = times(log).max()
+        if reference >= end:
+            raise SettingsError("No row is later than the reference date. Choose an earlier one.")
+        if not self.dates:
+            return np.linspace(reference, end, self.steps + 1)
+        moments = [parse_date(date, "--dates") for date in self.dates]
+        if min(moments) < reference:
+            raise SettingsError(
+                f"--dates has {format_date(min(moments))}, which is before the reference date."
+            )
+        return np.unique([reference, *moments])
+
+    def listed_items(self, log: Log) -> Ints:
+        places = {item: place for place, item in enumerate(log.item_ids)}
+        if unknown := [item for item in self.items if item not in places]:
+            raise SettingsError(f"--items has {unknown[0]!r}, which is not an item of the log.")
+        return np.array([places[item] for item in dict.fromkeys(self.items)], dtype=int)
+
+    def rounds_for(self, n_users: int) -> int:
+        return self.rounds or min(math.ceil(_WANTED_DRAWS / n_users), _MAX_DEFAULT_ROUNDS)

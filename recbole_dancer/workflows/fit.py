@@ -1,0 +1,207 @@
+"""`fit`: one model on the whole log, with nothing held out."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recbole_dancer.data.splits import Part, inner_split
+from recbole_dancer.debiasing.losses import Dancer, loss_named
+from recbole_dancer.errors import LogError, SettingsError
+from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.io.events import parse_events
+from recbole_dancer.io.output import plain, write_result
+from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.notices import recorded_warnings
+from recbole_dancer.plugin.dataset import DancerDataset
+from recbole_dancer.plugin.idle_settings import warn_of_idle_settings
+from recbole_dancer.plugin.specs import ArraySpec, ModelRef, spec_of
+from recbole_dancer.propensity.estimators.logged import Logged
+from recbole_dancer.results import ConfigValues, FitSummary
+from recbole_dancer.serving.facts import LogFacts
+from recbole_dancer.serving.recommender import Recommender, try_out
+from recbole_dancer.serving.refresh import feature_changes, log_changes
+from recbole_dancer.serving.storage import (
+    HAD_USER_FEATURES,
+    READING,
+    SETTINGS,
+    SavedModel,
+    class_of,
+)
+from recbole_dancer.tuning.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.tuning.tuning import tune_power
+from recbole_dancer.versions import versions
+from recbole_dancer.workflows.summary import describe_log, warn_if_ages_mislead
+
+logger = logging.getLogger(__name__)
+
+FILES = Outputs("fit", ["model"])
+
+_UNTUNED = {"rating": "BayesTMTF", "ranking": "DancerRank"}  # they need no tuning
+_OF_A_TEST = ("eval_args", "windows", "train_on_valid", "test_is_random", "reference_date")
+_OF_THAT_RUN = ("model", "threads", "metrics", "valid_metric", "benchmark_filename")
+
+
+@dataclass(frozen=True, repr=False)
+class FitResult:
+    summary: FitSummary  # the contents of result.json
+    model: Recommender
+
+    def __repr__(self) -> str:
+        return f"<FitResult {self.model.name}: {self.summary['data']['rows']:,} rows>"
+
+    def write(self, folder: Path) -> None:
+        self.model.save(folder / "model")
+        write_result(folder, self.summary)
+
+
+@dataclass(frozen=True)
+class Refresh:
+    """A saved model that is to be trained again, as `fit --like` does."""
+
+    folder: Path
+    facts: LogFacts
+    saved: SavedModel
+    force: bool  # whether to go on with a log that looks broken
+
+    def model(self, own_class: ModelRef | None) -> ModelRef:
+        if isinstance(own_class, str):
+            raise SettingsError(f"--like takes the model from {self.folder}. Leave --model unset.")
+        return class_of(self.saved, own_class) or self.saved.name
+
+    def settings(self, given: ConfigValues) -> ConfigValues:
+        """Return what was given, with all else as it was for the saved model."""
+        if SETTINGS not in self.saved.details:
+            raise SettingsError(
+                f"{self.folder} is from a release that saved no settings. Once, fit with --model "
+                f"{self.saved.name} and --config_files set to the config.yaml beside it, or to the "
+                "settings in its report."
+            )
+        saved = self.saved.details[SETTINGS].items()
+        return {k: v for k, v in saved if k not in (*_OF_A_TEST, *_OF_THAT_RUN)} | given
+
+    def source(self, given: DataSource, settings: ConfigValues) -> DataSource:
+        """Return the source with the saved reading options and features, where it has none."""
+        reading = self.saved.details.get(READING, {}).items()
+        if reading and not (given.is_raw or given.dataset or "dataset" in settings):
+            raise SettingsError(
+                f"--like needs the new log, as {self.folder} holds none. Pass --log."
+            )
+        if not given.is_raw:
+            return given
+        unset: dict[str, Any] = {k: v for k, v in reading if getattr(given.options, k) is None}
+        kept = {}
+        for name in ("catalogue", "user_features"):
+            if getattr(given, name) is None and (features := getattr(self.facts, name)):
+                logger.info("Using the saved %s. To renew that, pass it again.", name)
+                kept[name] = features
+        return replace(given, options=replace(given.options, **unset), **kept)
+
+    def check(self, source: DataSource, dataset: DancerDataset) -> None:
+        """Refuse a broken export, so that it does not replace a good model."""
+        events, described = source.options.events, dataset.descriptions
+        named = None if events is None else parse_events(events)
+        changes = [
+            *log_changes(self.facts, dataset.log, dataset.kinds, named),
+            *feature_changes("catalogue", self.facts.catalogue, described.items),
+            *feature_changes("file of users' features", self.facts.user_features, described.users),
+        ]
+        if self.saved.details.get(HAD_USER_FEATURES) and described.users is None:
+            changes.append(
+                "That model had users' features and did not keep them: pass --user-features."
+            )
+        if not changes:
+            return
+        problem = (
+            f"This export is unlike the one that {self.folder} was trained on. {' '.join(changes)}"
+        )
+        if not self.force:
+            raise LogError(f"{problem} Nothing was replaced. If this is meant, pass --force.")
+        logger.warning("%s", problem)
+
+
+def fit_model(
+    source: DataSource, model: ModelRef | None, given: ConfigValues, refresh: Refresh | None = None
+) -> FitResult:
+    with recorded_warnings() as warnings:
+        if refresh:
+            source = refresh.source(source, given)
+            model, given = refresh.model(model), refresh.settings(given)
+        if idle := [key for key in ("eval_args", "windows") if key in given]:
+            logger.warning("%s: no effect, as fit holds out no rows.", ", ".join(idle))
+        experiment, model = _opened(source, model, given)
+        if refresh:
+            refresh.check(source, experiment.dataset)
+        weighted = _with_logged_weights(experiment, model)
+        config = experiment.config(model, weighted)
+        warn_if_ages_mislead(experiment.data.log, config, [model])
+        warn_of_idle_settings(config, experiment.dataset, splits=False)
+        fit = experiment.fit(model, weighted | _epochs(experiment, model, weighted))
+        recommender = fit.recommender()
+        if fit.spec.is_users:
+            try_out(recommender)
+    described: FitSummary = {
+        "command": "fit",
+        "model": fit.spec.name,
+        "task": str(fit.settings.task),
+        "debias": fit.settings.debias,
+        "data": {**describe_log(experiment), "train_rows": len(fit.dataset)},
+        "settings": fit.repeatable_settings(),
+        "seconds": {"load": experiment.load_seconds, **fit.seconds},
+        "seed": fit.settings.seed,
+        "versions": versions(),
+        "warnings": warnings,
+    }
+    return FitResult(plain(described), recommender)
+
+
+def _opened(
+    source: DataSource, model: ModelRef | None, given: ConfigValues
+) -> tuple[Experiment, ModelRef]:
+    """Load the log. If no model is named, the log chooses one."""
+    if model is not None:
+        spec = spec_of(model)
+        if isinstance(spec, ArraySpec) and spec.array_class.is_for_repeats:
+            given = {"repeatable": True, **given}
+        return Experiment.open(source, model, given, whole=True), model
+    if source.options.events is not None:
+        given = {"task": "ranking", **given}
+    others = list(_UNTUNED.values())
+    experiment = Experiment.open(source, DEFAULT_MODEL, given, others, whole=True)
+    log = experiment.data.log
+    if "task" not in given and log.left_out.get("empty_rating", 0) > len(log):
+        logger.info("As most rows have no rating, this fits a ranker to all of them.")
+        given = {**given, "task": "ranking"}
+        experiment = Experiment.open(source, DEFAULT_MODEL, given, others, whole=True)
+    return experiment, _UNTUNED[str(experiment.settings(DEFAULT_MODEL).task)]
+
+
+def _with_logged_weights(experiment: Experiment, model: ModelRef) -> ConfigValues:
+    """Return the settings by which a model of ratings uses the log's propensities, if any."""
+    settings, spec = experiment.settings(model), spec_of(model)
+    is_logged = experiment.selection.training_estimator(settings) is Logged
+    if not (is_logged and settings.task == "rating" and spec.weighs_rows):
+        return {}
+    is_chosen = "debias" in experiment.given or loss_named(settings.debias).weighted
+    loss = settings.debias if is_chosen else Dancer.name
+    if not loss_named(loss).weighted or "weight_power" in experiment.given:
+        return {"debias": loss}
+    logger.info(
+        "Finding how strongly to weight by the propensities. Set weight_power to skip this."
+    )
+    return tune_power(experiment, model, {"debias": loss})
+
+
+def _epochs(experiment: Experiment, model: ModelRef, chosen: ConfigValues) -> ConfigValues:
+    """A model that stops early would otherwise run to its limit, and overfit."""
+    config, data = experiment.config(model), experiment.data
+    stops_early = spec_of(model).stops_early and 0 < config["eval_step"] < config["epochs"]
+    if not stops_early or "epochs" in experiment.given:
+        return {}
+    split = inner_split(data.log, data.split, np.zeros(0, int), config["seed"])
+    if Part.VALID not in split.part:
+        return {}
+    logger.info("Finding when to stop on a tenth of the rows. Set epochs to skip this.")
+    return {"epochs": experiment.resplit(split).fit(model, chosen).best_epoch}
