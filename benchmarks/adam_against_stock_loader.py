@@ -15,9 +15,9 @@ from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 
 from recbole_dancer.data.splits import Part
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin import fields
-from recbole_dancer.tuning.experiment import Experiment
 
 ROUNDS = 3
 

@@ -17,8 +17,8 @@ from threadpoolctl import threadpool_limits
 
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.splits import Part
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.tuning.experiment import Experiment
 
 TARGET_MSE = 0.730
 

@@ -13,12 +13,12 @@ from tabulate import tabulate
 
 from recbole_dancer.data.splits import Part, Split
 from recbole_dancer.evaluation.ranking import ScoredRanks
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.simulation.synthetic import synthetic_world
 from recbole_dancer.simulation.world import World
 from recbole_dancer.simulation.world_settings import WORLDS
-from recbole_dancer.tuning.experiment import Experiment
 
 METRICS = ("recall@10", "ndcg@10")
 EXPOSURES = {"logged": "logged", "estimated": "SmoothPop"}

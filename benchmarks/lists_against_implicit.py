@@ -33,10 +33,10 @@ from threadpoolctl import threadpool_limits
 
 import recbole_dancer
 from recbole_dancer.data.splits import Part
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.models.exposure import TasteSettings
 from recbole_dancer.models.ials import ImplicitSettings
-from recbole_dancer.tuning.experiment import Experiment
 
 THREADS = 2
 SMALL, LARGE = (replace(size, clicks=True) for size in (ONE_MILLION, TEN_MILLION))

@@ -31,9 +31,9 @@ def stock(folder: Path, name: str) -> tuple[float, list]:
 
 
 def ours(folder: Path, name: str, raw: bool) -> tuple[float, list]:
+    from recbole_dancer.experiments.experiment import Experiment
     from recbole_dancer.io.data_source import DataSource
     from recbole_dancer.plugin.registration import register
-    from recbole_dancer.tuning.experiment import Experiment
 
     register()
     source = DataSource(log=folder / name / f"{name}.inter") if raw else DataSource(name)

@@ -1,8 +1,9 @@
 """The public functions. Each imports what it needs when called, so `load` stays light."""
 
 from collections.abc import Callable, Sequence
+from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.output import clear_cache, output_folder
@@ -10,23 +11,16 @@ from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.user_classes import imported
 
 if TYPE_CHECKING:
+    from recbole_dancer import results
+    from recbole_dancer.io.data_source import DataSource
+    from recbole_dancer.io.sources import Source
     from recbole_dancer.serving.recommender import Recommender
-    from recbole_dancer.workflows.compare.study import Comparison
-    from recbole_dancer.workflows.drift.study import DriftResult
-    from recbole_dancer.workflows.evaluate.study import EvaluationResult, Systems
-    from recbole_dancer.workflows.fit import FitResult
-    from recbole_dancer.workflows.propensities import PropensityResult
-    from recbole_dancer.workflows.reweight import ReweightResult
-    from recbole_dancer.workflows.run import RunResult
+    from recbole_dancer.workflows.evaluate.workflow import Systems
+    from recbole_dancer.workflows.result import Result
 
-
-class _Writable(Protocol):
-    def write(self, folder: Path) -> None: ...
-
-
-Result = TypeVar("Result", bound=_Writable)
+Outcome = TypeVar("Outcome", bound="Result[Any]")
 Out = str | Path | None
-
+Date = str | float | date
 NEW_RUN_FOLDER = ""  # as `out`: a new folder under runs/
 
 
@@ -40,107 +34,144 @@ def register() -> None:
 def run(
     model: str | type | None = None,
     *,
+    log: "Source | None" = None,
+    dataset: str | None = None,
+    train: "Source | None" = None,
+    valid: "Source | None" = None,
+    test: "Source | None" = None,
+    catalogue: "Source | None" = None,
+    user_features: "Source | None" = None,
     tune: bool = False,
+    scheduler: str | None = None,
     config_files: Sequence[str | Path] = (),
     out: Out = None,
     overwrite: bool = False,
-    scheduler: str | None = None,
-    **data_and_settings: Any,
-) -> "RunResult":
-    """Train and evaluate one model; by default TMF with DANCER on ml-100k.
+    **settings: Any,
+) -> "Result[results.RunSummary]":
+    """Train and evaluate one model; by default, TMF with DANCER on ml-100k.
 
-    `model` is a name, a RecBole model class, or "file.py:Name".
+    Args:
+        model: A name, a RecBole model class, or "file.py:Name".
+        log: A path, a list of paths or a DataFrame, with a row for each rating or click.
+        dataset: The name of a RecBole dataset, in place of `log`.
+        train: The training rows of a ready-made split, in place of `log`.
+        valid: Its validation rows, which are optional.
+        test: Its test rows.
+        catalogue: A file or DataFrame that describes the items.
+        user_features: One that describes the users.
+        tune: Whether to search for the model's settings first, without the test rows.
+        scheduler: The address of a Dask scheduler, on which the search then runs.
+        config_files: YAML files of settings. Later ones override earlier ones.
+        out: The folder to write the result to. Without it, nothing is written.
+        overwrite: Whether to replace an earlier result in `out`.
+        **settings: Reading options and config keys, which override `config_files`.
 
-    Name the data with `dataset=`, `log=`, or `train=`, `test=` and perhaps `valid=`; a log is a
-    path or a DataFrame. Other keywords are reading options and config keys. Files are written
-    only if `out` is given.
+    Returns:
+        A result with `valid`, `test`, `summary`, `predictions`, `config` and the tested `model`.
+
+    Raises:
+        DancerError: If the data or the settings cannot be used. The message says why.
     """
-    _refuse_slips(data_and_settings, config_files, model)
-    from recbole_dancer.io.data_source import DataSource
-    from recbole_dancer.tuning.experiment import DEFAULT_MODEL, merge_settings
+    data = _data(log, dataset, train, valid, test, catalogue, user_features)
+    source, given = _request(data | settings, config_files, model)
+    from recbole_dancer.experiments.experiment import DEFAULT_MODEL
     from recbole_dancer.tuning.workers import open_workers
     from recbole_dancer.workflows.run import FILES, run_model
 
-    source, overrides = DataSource.among(data_and_settings)
-    given = merge_settings(config_files, overrides)
     chosen = imported(given.get("model", DEFAULT_MODEL) if model is None else model)
     if scheduler and not tune:
         raise SettingsError("--scheduler spreads the runs of --tune; one run has none to spread.")
 
-    def work(folder: Path | None) -> "RunResult":
+    def work(folder: Path | None) -> "Result[results.RunSummary]":
         with open_workers(scheduler, processes=1) as workers:
             return run_model(source, chosen, given, workers if tune else None, folder)
 
-    return saving(work, out, FILES, overwrite)
+    return _saving(work, out, FILES, overwrite)
 
 
 def fit(
     model: str | type | None = None,
     *,
+    log: "Source | None" = None,
+    dataset: str | None = None,
+    train: "Source | None" = None,
+    valid: "Source | None" = None,
+    test: "Source | None" = None,
+    catalogue: "Source | None" = None,
+    user_features: "Source | None" = None,
     like: str | Path | None = None,
     force: bool = False,
     config_files: Sequence[str | Path] = (),
     out: Out = None,
     overwrite: bool = False,
-    **data_and_settings: Any,
-) -> "FitResult":
+    **settings: Any,
+) -> "Result[results.FitSummary]":
     """Train one model on the whole log, and test nothing.
 
-    By default it is DancerRank on clicks and BayesTMTF on ratings. `like` is a saved model, whose
-    name, settings and reading options are used again. A log that looks broken beside that model's
-    is refused, unless `force` is set. The data and the other keywords are as for `run`.
+    The data, `config_files`, `out`, `overwrite` and `settings` are as for `run`.
+
+    Args:
+        model: As for `run`. By default it is DancerRank on clicks and BayesTMTF on ratings.
+        like: A saved model, whose name, settings and reading options are used again.
+        force: Whether to accept a log that looks broken beside that of `like`.
+
+    Returns:
+        A result with the `model` and a `summary`.
     """
     from recbole_dancer.serving.storage import read_model
-
-    _refuse_slips(data_and_settings, config_files, model)
-    if force and like is None:
-        raise SettingsError("--force goes with --like. To replace a result, pass --overwrite.")
-    # The saved model is read before torch is imported, so that a wrong path is refused at once.
-    earlier = None if like is None else (Path(like), *read_model(Path(like)))
-    from recbole_dancer.io.data_source import DataSource
-    from recbole_dancer.tuning.experiment import merge_settings
     from recbole_dancer.workflows.fit import FILES, Refresh, fit_model
 
-    source, overrides = DataSource.among(data_and_settings)
-    given = merge_settings(config_files, overrides)
+    data = _data(log, dataset, train, valid, test, catalogue, user_features)
+    source, given = _request(data | settings, config_files, model)
+    if force and like is None:
+        raise SettingsError("--force goes with --like. To replace a result, pass --overwrite.")
+    refresh = None if like is None else Refresh(Path(like), *read_model(Path(like)), force)
     chosen = imported(given.get("model") if model is None else model)
-    refresh = earlier and Refresh(*earlier, force)
-    return saving(lambda _: fit_model(source, chosen, given, refresh), out, FILES, overwrite)
+    return _saving(lambda _: fit_model(source, chosen, given, refresh), out, FILES, overwrite)
 
 
 def compare(
     *,
     models: Sequence[str | type | tuple[str | type, str]] | None = None,
+    log: "Source | None" = None,
+    dataset: str | None = None,
+    train: "Source | None" = None,
+    valid: "Source | None" = None,
+    test: "Source | None" = None,
+    catalogue: "Source | None" = None,
+    user_features: "Source | None" = None,
+    scheduler: str | None = None,
     config_files: Sequence[str | Path] = (),
     out: Out = None,
     overwrite: bool = False,
-    scheduler: str | None = None,
-    **data_and_settings: Any,
-) -> "Comparison":
+    **settings: Any,
+) -> "Result[results.ComparisonSummary]":
     """Audit a log, tune and compare models on it, and keep the best, refitted on the whole log.
 
-    `models` replaces the default ones; "TMF:dancer" or (MyModel, "dancer") names one loss. The
-    data and the other keywords are as for `run`. If it is interrupted, the same `out` resumes.
+    The data, `config_files`, `out`, `overwrite` and `settings` are as for `run`.
+    If the call is interrupted, another with the same `out` resumes it.
+
+    Args:
+        models: These replace the default ones. "TMF:dancer" or (MyModel, "dancer") names one loss.
+        scheduler: The address of a Dask scheduler, on which the models then train.
+
+    Returns:
+        A result with `findings`, `summary`, the best `model`, and the best `ranker` for lists.
     """
-    _refuse_slips(data_and_settings, config_files, models)
+    data = _data(log, dataset, train, valid, test, catalogue, user_features)
+    source, given = _request(data | settings, config_files, models)
     from recbole_dancer.config.settings import Settings
-    from recbole_dancer.io.data_source import DataSource
-    from recbole_dancer.tuning.experiment import merge_settings
     from recbole_dancer.tuning.workers import open_workers
-    from recbole_dancer.workflows.compare.study import FILES, compare_models
+    from recbole_dancer.workflows.compare.workflow import FILES, compare_models
 
-    source, overrides = DataSource.among(data_and_settings)
-    given = merge_settings(config_files, overrides)
     names = models or given.pop("model", ())
+    names = [names] if isinstance(names, str | type) else names
 
-    def work(folder: Path | None) -> "Comparison":
-        processes = Settings.among({"threads": given.get("threads")}).n_threads
-        with open_workers(scheduler, processes) as workers:
-            return compare_models(
-                source, [names] if isinstance(names, str | type) else names, given, workers, folder
-            )
+    def work(folder: Path | None) -> "Result[results.ComparisonSummary]":
+        with open_workers(scheduler, Settings.of(given).n_threads) as workers:
+            return compare_models(source, names, given, workers, folder)
 
-    return saving(work, out, FILES, overwrite)
+    return _saving(work, out, FILES, overwrite)
 
 
 def evaluate(
@@ -149,62 +180,92 @@ def evaluate(
     predictions: "Systems | None" = None,
     lists_encoding: str | None = None,
     predictions_encoding: str | None = None,
+    log: "Source | None" = None,
+    dataset: str | None = None,
+    train: "Source | None" = None,
+    valid: "Source | None" = None,
+    test: "Source | None" = None,
+    catalogue: "Source | None" = None,
+    user_features: "Source | None" = None,
     config_files: Sequence[str | Path] = (),
     out: Out = None,
     overwrite: bool = False,
-    **data_and_settings: Any,
-) -> "EvaluationResult":
+    **settings: Any,
+) -> "Result[results.EvaluationSummary]":
     """Score other systems' lists or predictions on the test rows that `run` would have.
 
-    Each is a path or a DataFrame, several of them, or a mapping from names to them. The data and
-    the other keywords are as for `run`.
-    """
-    _refuse_slips(data_and_settings, config_files, None, predictions if lists is None else lists)
-    from recbole_dancer.io.data_source import DataSource
-    from recbole_dancer.tuning.experiment import merge_settings
-    from recbole_dancer.workflows.evaluate.study import FILES, evaluate_systems
+    The data, `config_files`, `out`, `overwrite` and `settings` are as for `run`.
 
+    Args:
+        lists: A path or a DataFrame of ranked items, several of them, or a mapping from names.
+        predictions: The same for predicted ratings, in place of `lists`.
+        lists_encoding: The encoding of the files of lists, if it is not UTF-8.
+        predictions_encoding: That of the files of predictions.
+
+    Returns:
+        A result whose `summary` has the systems under "models", the best first.
+    """
     systems, task = (predictions, "rating") if lists is None else (lists, "ranking")
+    data = _data(log, dataset, train, valid, test, catalogue, user_features)
+    source, given = _request(data | settings, config_files, None, systems)
+    from recbole_dancer.workflows.evaluate.workflow import FILES, evaluate_systems
+
     if systems is None or (lists is not None and predictions is not None):
         raise SettingsError("Give either --lists or --predictions.")
-    source, overrides = DataSource.among(data_and_settings)
-    given = merge_settings(config_files, overrides)
     encoding = predictions_encoding if lists is None else lists_encoding
-    return saving(
+    return _saving(
         lambda _: evaluate_systems(source, systems, task, given, encoding), out, FILES, overwrite
     )
 
 
 def propensities(
     *,
+    log: "Source | None" = None,
+    dataset: str | None = None,
+    train: "Source | None" = None,
+    valid: "Source | None" = None,
+    test: "Source | None" = None,
+    catalogue: "Source | None" = None,
+    user_features: "Source | None" = None,
     config_files: Sequence[str | Path] = (),
     out: Out = None,
     overwrite: bool = False,
-    **data_and_settings: Any,
-) -> "PropensityResult":
-    """Every row's part of the split, propensity and weights. The keywords are as for `run`."""
-    _refuse_slips(data_and_settings, config_files)
-    from recbole_dancer.io.data_source import DataSource
-    from recbole_dancer.tuning.experiment import merge_settings
+    **settings: Any,
+) -> "Result[results.PropensitySummary]":
+    """Find every row's part of the split, its propensity and its weights.
+
+    The data, `config_files`, `out`, `overwrite` and `settings` are as for `run`.
+
+    Returns:
+        A result whose `rows` are the log's, with those columns.
+    """
+    data = _data(log, dataset, train, valid, test, catalogue, user_features)
+    source, given = _request(data | settings, config_files)
     from recbole_dancer.workflows.propensities import FILES, export_propensities
 
-    source, overrides = DataSource.among(data_and_settings)
-    given = merge_settings(config_files, overrides)
-    return saving(lambda _: export_propensities(source, given), out, FILES, overwrite)
+    return _saving(lambda _: export_propensities(source, given), out, FILES, overwrite)
 
 
 def reweight(
-    log: Any,
-    reference: Any,
+    log: "Source",
+    reference: Date,
     *,
     reweight_items: int | None = None,
     out: Out = None,
     overwrite: bool = False,
     **reading: Any,
-) -> "ReweightResult":
-    """Item weights under which an offline test draws items as it did at the `reference` date.
+) -> "Result[results.ReweightSummary]":
+    """Find item weights under which an offline test draws items as it did at an earlier date.
 
-    The log is a path or a DataFrame, and other keywords are reading options.
+    `log`, `out` and `overwrite` are as for `run`.
+
+    Args:
+        reference: That date, as text, a date or Unix seconds.
+        reweight_items: How many of the most changed items get a weight. By default, all do.
+        **reading: Reading options.
+
+    Returns:
+        A result whose `weights` have a row for each item.
     """
     from recbole_dancer.config.settings import Settings
     from recbole_dancer.io.data_source import DataSource
@@ -215,56 +276,77 @@ def reweight(
     source = source.under(given)
     if unknown := [key for key in given if key not in SCREENING_KEYS]:
         raise SettingsError(f"reweight takes reading options only, and not {', '.join(unknown)}.")
-    n_items = Settings.among({"reweight_items": reweight_items}).reweight_items
-    return saving(lambda _: reweight_log(source, reference, n_items), out, FILES, overwrite)
+    n_items = Settings.of({"reweight_items": reweight_items}).reweight_items
+    return _saving(lambda _: reweight_log(source, reference, n_items), out, FILES, overwrite)
 
 
 def drift(
     *,
-    reference: Any = None,
+    reference: Date | None = None,
     models: Sequence[str] | None = None,
     items: Sequence[str] | None = None,
     metric: str | None = None,
     steps: int | None = None,
-    dates: Sequence[Any] | None = None,
+    dates: Sequence[Date] | None = None,
     rounds: int | None = None,
+    log: "Source | None" = None,
+    dataset: str | None = None,
+    train: "Source | None" = None,
+    valid: "Source | None" = None,
+    test: "Source | None" = None,
+    catalogue: "Source | None" = None,
+    user_features: "Source | None" = None,
+    scheduler: str | None = None,
     config_files: Sequence[str | Path] = (),
     out: Out = None,
     overwrite: bool = False,
-    scheduler: str | None = None,
-    **data_and_settings: Any,
-) -> "DriftResult":
-    """Offline scores from the `reference` date on, plain and reweighted, and likely campaigns.
+    **settings: Any,
+) -> "Result[results.DriftSummary]":
+    """Follow offline scores from a date on, plain and reweighted, and find likely campaigns.
 
-    `models` are trained `rounds` times at each date; `items` is a fixed list, scored exactly.
-    The data and the other keywords are as for `run`.
+    The data, `config_files`, `out`, `overwrite` and `settings` are as for `run`.
+
+    Args:
+        reference: The first date, whose distribution of items the weights restore.
+        models: Names of the models to train at each date. By default, Pop and ItemKNN.
+        items: A fixed list, which is scored exactly.
+        metric: A ranking metric with its cut-off. By default, "Hit@10".
+        steps: How many evenly spaced dates follow the reference. By default, 4.
+        dates: The dates themselves, in place of `steps`.
+        rounds: How often each model is trained at each date. By default, more on a small log.
+        scheduler: The address of a Dask scheduler, on which the dates are then scored.
+
+    Returns:
+        A result with `findings` and a `summary`.
     """
-    _refuse_slips(data_and_settings, config_files, models)
-    from recbole_dancer.io.data_source import DataSource
-    from recbole_dancer.tuning.experiment import merge_settings
+    data = _data(log, dataset, train, valid, test, catalogue, user_features)
+    source, given = _request(data | settings, config_files, models)
     from recbole_dancer.tuning.workers import open_workers
     from recbole_dancer.workflows.drift.settings import DriftSettings
-    from recbole_dancer.workflows.drift.study import FILES, measure_drift
+    from recbole_dancer.workflows.drift.workflow import FILES, measure_drift
 
-    source, overrides = DataSource.among(data_and_settings)
-    given = merge_settings(config_files, overrides)
     asked = DriftSettings.of(
         given, reference=reference, models=models, items=items, metric=metric, steps=steps,
         dates=dates, rounds=rounds,
     )  # fmt: skip
 
-    def work(_: Path | None) -> "DriftResult":
+    def work(_: Path | None) -> "Result[results.DriftSummary]":
         with open_workers(scheduler, processes=1) as workers:
             return measure_drift(source, asked, given, workers)
 
-    return saving(work, out, FILES, overwrite)
+    return _saving(work, out, FILES, overwrite)
 
 
 def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender":
     """Open a saved `model/`, or the run folder that holds it. Only a stock model needs RecBole.
 
-    A model of your own class needs that class, or "file.py:Name", as `model`: nothing that is
-    saved makes this import code.
+    Args:
+        model_dir: The folder.
+        model: For a model of your own class, that class or "file.py:Name". Nothing that is saved
+            makes this import code.
+
+    Returns:
+        The model, with `recommend`, `predict` and `similar`.
     """
     from recbole_dancer.models.contract import MODELS, Model
     from recbole_dancer.serving.item_to_item import ItemToItem
@@ -293,12 +375,23 @@ def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender
     return recommender
 
 
-def saving(
-    work: Callable[[Path | None], Result],
+def _data(*values: object) -> dict[str, object]:
+    names = "log", "dataset", "train", "valid", "test", "catalogue", "user_features"
+    return dict(zip(names, values, strict=True))
+
+
+def _request(*arguments: Any) -> tuple["DataSource", dict[str, Any]]:
+    from recbole_dancer.experiments.request import read_request
+
+    return read_request(*arguments)
+
+
+def _saving(
+    work: Callable[[Path | None], Outcome],
     out: Out,
     outputs: Outputs,
     overwrite: bool,
-) -> Result:
+) -> Outcome:
     """The folder is claimed first, so that a clash is reported before the work and not after.
 
     `work` gets that folder, for its cache.
@@ -310,9 +403,3 @@ def saving(
         result.write(staging)
     clear_cache(staging.parent)
     return result
-
-
-def _refuse_slips(*arguments: Any) -> None:
-    from recbole_dancer.plugin.slips import refuse_slips
-
-    refuse_slips(*arguments)

@@ -142,7 +142,7 @@ class WithSettings(WithLists):
         ctx.ignore_unknown_options = ctx.allow_extra_args = True
         rest = super().parse_args(ctx, args)
         if rest:
-            from recbole_dancer.config.settings import parse_value
+            from recbole_dancer.config.parsing import parse_value
 
             for key, text in self._settings(rest, ctx).items():
                 ctx.params[key] = parse_value(key, text)

@@ -60,25 +60,21 @@ def command(
 
     If it is interrupted, the same command with the same --out resumes.
     """
-    from recbole_dancer.plugin.slips import refuse_slips
+    from recbole_dancer.experiments.request import read_request
 
-    refuse_slips(options.given(keywords), config_files, None, items)
+    source, given = read_request(options.given(keywords), config_files, None, items)
     from recbole_dancer.config.settings import Settings
-    from recbole_dancer.io.data_source import DataSource
     from recbole_dancer.io.reading import read_titles
     from recbole_dancer.paper import study
     from recbole_dancer.report import reproduction
-    from recbole_dancer.tuning.experiment import merge_settings
     from recbole_dancer.tuning.workers import open_workers
 
-    source, overrides = DataSource.among(options.given(keywords))
-    given = merge_settings(config_files, overrides)
     titles = read_titles(items, source.options.catalogue_encoding) if items else {}
     tables = table or (study.TABLES[2:] if simulated or authors_settings else study.TABLES)
     plan = study.Plan(tables, seeds, trials, titles, simulated, authors_settings)
     with (
         output_folder(out or None, reproduction.FILES, overwrite) as staging,
-        open_workers(scheduler, Settings.among(given).n_threads) as workers,
+        open_workers(scheduler, Settings.of(given).n_threads) as workers,
     ):
         result = study.reproduce(source, given, plan, workers, staging.parent)
         reproduction.write_report(result, staging)

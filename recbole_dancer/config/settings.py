@@ -1,15 +1,14 @@
-"""The plugin's own config keys, typed and validated. RecBole's keys stay RecBole's."""
+"""The one typed config. Each key is tagged with what it shapes, and key lists follow from that."""
 
-import ast
 import functools
 import inspect
-import os
+import re
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, timedelta
+from enum import Flag, auto
 from itertools import pairwise
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
 from recbole_dancer.durations import as_length, seconds_in
@@ -17,74 +16,121 @@ from recbole_dancer.errors import SettingsError, unknown_name
 
 MAX_AGE_BINS = 100
 MAX_WINDOWS = 100
+MAX_NEGATIVES = 10_000
 MAX_PENALTY = 1e18  # models compute in single precision
 
 Task = Literal["rating", "ranking"]
 Solver = Literal["als", "adam"]
 AgeUnit = Literal["hour", "day", "week", "month", "year"]
-Share = Annotated[float, Field(ge=0, le=1)]
+Learner = Literal["adam", "adamw", "sgd", "adagrad", "rmsprop", "sparse_adam"]
+Penalty = Annotated[float, Field(ge=0, le=MAX_PENALTY, strict=True)]
 Positive = Annotated[float, Field(gt=0)]
+Cutoff = Annotated[int, Field(ge=1, le=10_000, strict=True)]
+Grids = dict[str, Annotated[list[Any], Field(min_length=1)]]
 
-_CHOICES = {"task": Task, "solver": Solver, "age_unit": AgeUnit}
+_CHOICES = {"task": Task, "solver": Solver, "age_unit": AgeUnit, "learner": Learner}
+_SUB_KEYS = {
+    "eval_args": ("split", "order", "group_by", "mode"),
+    "train_neg_sample_args": ("distribution", "sample_num", "alpha", "dynamic", "candidate_num"),
+}
+_MODE = re.compile(r"full|labeled|(?:uni|pop)([1-9]\d*)")
+
+
+class Tag(Flag):
+    """What a key shapes. Every key has one of the first four, and the others qualify it."""
+
+    DATA = auto()  # which rows count, and their ages
+    TEST = auto()  # the split, the candidates, the metrics and their weights
+    FIT = auto()  # one model's training, so it may differ between models
+    RUN = auto()  # how the work is done
+    FILTER = auto()  # it removes rows, so a log meets it once
+    WEIGHTS = auto()  # it is needed by the weighted metrics, and can leave all else alone
+    LISTS = auto()  # it means nothing for ratings
+    RECBOLE = auto()  # plain RecBole has it too
+
+
+DATA, TEST, FIT, RUN, FILTER, WEIGHTS, LISTS, RECBOLE = Tag
+
+
+def _key(tag: Tag, default: Any = None, **limits: Any) -> Any:
+    return Field(default, json_schema_extra={"tag": tag.value}, **limits)
 
 
 class Settings(BaseModel):
     """docs/settings.md explains each key. None means that the data or the model decides.
 
-    The registries check the names of losses and of propensity models.
+    A model's own keys and RecBole's other keys are kept as extras, unchecked.
     """
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
+        frozen=True, extra="allow", allow_inf_nan=False, protected_namespaces=()
     )
 
     weighs_rows: ClassVar[bool] = True
 
-    task: Task | None = None
-    debias: str = "naive"
-    solver: Solver | None = None
-    offset_reg_weight: Annotated[float, Field(ge=0, le=MAX_PENALTY)] | None = None
-    cg_steps: int = Field(default=3, ge=1, le=1000)
+    missing_rating: tuple[float, ...] | None = _key(DATA)  # empty if every value is a rating
+    keep_stray_times: bool = _key(DATA, False)
+    drop_incomplete: bool = _key(DATA, False)
+    threshold: dict[str, float] | None = _key(DATA | RECBOLE, min_length=1)
+    val_interval: dict[str, Any] | None = _key(DATA | FILTER | RECBOLE)
+    rm_dup_inter: Literal["first", "last"] | None = _key(DATA | FILTER | RECBOLE)
+    user_inter_num_interval: Any = _key(DATA | FILTER | RECBOLE)
+    item_inter_num_interval: Any = _key(DATA | FILTER | RECBOLE)
+    age_unit: AgeUnit | None = _key(DATA | WEIGHTS)
+    age_bins: tuple[float, ...] | None = _key(DATA | WEIGHTS)
+    birth_field: str | None = _key(DATA | WEIGHTS)
+    propensity_period: Positive | AgeUnit | None = _key(DATA | WEIGHTS)
 
-    missing_rating: tuple[float, ...] | None = None  # empty if every value is a true rating
-    keep_stray_times: bool = False
-    drop_incomplete: bool = False
+    task: Task | None = _key(TEST)
+    eval_args: dict[str, Any] = _key(TEST | RECBOLE, {})
+    windows: int | None = _key(TEST | LISTS, ge=1, le=MAX_WINDOWS, strict=True)
+    horizon: str | None = _key(TEST | LISTS)
+    train_on_valid: bool = _key(TEST, False)
+    test_is_random: bool = _key(TEST | WEIGHTS, False)
+    unbiased_sample: Any = _key(TEST)
+    repeatable: bool = _key(TEST | LISTS | RECBOLE, False)
+    existing_items_only: bool = _key(TEST | LISTS, True)
+    metrics: list[str] = _key(TEST | RECBOLE, [])
+    valid_metric: str = _key(TEST | RECBOLE, "")
+    topk: list[Cutoff] = _key(TEST | LISTS | RECBOLE, [10], min_length=1)
+    metric_decimal_place: int = _key(TEST | RECBOLE, 6)
+    eval_propensity_model: str | type | None = _key(TEST | WEIGHTS)
+    propensity_folds: int = _key(TEST | WEIGHTS, 5, ge=1, le=20)
+    propensity_calibration: bool = _key(TEST | WEIGHTS, True)
+    propensity_reg_weight: float = _key(TEST | WEIGHTS, 4.0, gt=0, le=MAX_PENALTY)
+    exposure_power: float = _key(TEST | WEIGHTS | LISTS, 0.5, ge=0, le=1)
+    reference_date: int | float | datetime | date | str | None = _key(TEST | WEIGHTS | LISTS)
+    reweight_items: int | None = _key(TEST | WEIGHTS | LISTS, ge=1)
 
-    age_unit: AgeUnit | None = None
-    age_bins: tuple[float, ...] | None = None
-    birth_field: str | None = None
+    debias: str = _key(FIT, "naive")
+    propensity_model: str | type | None = _key(FIT)
+    propensity_settings: dict[str, Any] | None = _key(FIT)
+    weight_power: float = _key(FIT, 0.25, ge=0, le=1)
+    weight_clip: float = _key(FIT, 0.0, ge=0, le=1)
+    age_correction: bool | None = _key(FIT)
+    solver: Solver | None = _key(FIT)
+    offset_reg_weight: Penalty | None = _key(FIT)
+    cg_steps: int | None = _key(FIT, ge=1, le=1000)
+    stop_unweighted: bool = _key(FIT, False)
+    once_per_pair: bool = _key(FIT | LISTS, False)
+    search_space: Grids | None = _key(FIT)
+    epochs: int = _key(FIT | RECBOLE, 300, ge=1, le=1_000_000, strict=True)
+    eval_step: int = _key(FIT | RECBOLE, 1, strict=True)
+    stopping_step: int = _key(FIT | RECBOLE, 10, ge=0, strict=True)
+    embedding_size: int | None = _key(FIT | RECBOLE, ge=1, le=4096, strict=True)
+    reg_weight: Penalty | list[Any] | None = _key(FIT | RECBOLE)  # some stock models take several
+    learner: Learner | None = _key(FIT | RECBOLE)
+    learning_rate: float | None = _key(FIT | RECBOLE, gt=0, le=1e30, strict=True)
+    weight_decay: Penalty | None = _key(FIT | RECBOLE)
+    train_batch_size: int | None = _key(FIT | RECBOLE, ge=1, strict=True)
+    train_neg_sample_args: dict[str, Any] | None = _key(FIT | RECBOLE)
+    eval_batch_size: int | None = _key(FIT | RECBOLE, ge=1, strict=True)
 
-    propensity_model: str | type | None = None
-    propensity_settings: dict[str, Any] | None = None
-    eval_propensity_model: str | type | None = None
-    propensity_period: Positive | AgeUnit | None = None
-    propensity_folds: int = Field(default=5, ge=1, le=20)
-    propensity_calibration: bool = True
-    propensity_reg_weight: float = Field(default=4.0, gt=0, le=MAX_PENALTY)
-    exposure_power: Share = 0.5
-
-    weight_power: Share = 0.25
-    weight_clip: Share = 0.0
-    age_correction: bool | None = None
-    unbiased_sample: str | None = None
-    test_is_random: bool = False
-    train_on_valid: bool = False
-    stop_unweighted: bool = False
-
-    reference_date: int | float | datetime | date | str | None = None
-    reweight_items: Annotated[int, Field(ge=1)] | None = None
-    existing_items_only: bool = False
-    once_per_pair: bool = False
-
-    windows: Annotated[int, Field(ge=1, le=MAX_WINDOWS, strict=True)] | None = None
-    horizon: str | None = None
-
-    seeds: int = Field(default=1, ge=1, le=100, strict=True)
-    search_space: dict[str, Annotated[list[Any], Field(min_length=1)]] | None = None
-    model_settings: dict[str, dict[str, Any]] | None = None
-
-    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
-    seed: int = Field(default=2020, ge=0, lt=2**32)
+    seed: int = _key(RUN | RECBOLE, 2020, ge=0, lt=2**32)
+    seeds: int = _key(RUN, 1, ge=1, le=100, strict=True)
+    model_settings: dict[str, dict[str, Any]] | None = _key(RUN)
+    threads: int | None = _key(RUN, ge=1, le=1024)
+    use_gpu: bool = _key(RUN | RECBOLE, True, strict=True)
 
     @field_validator(*_CHOICES, mode="before")
     @classmethod
@@ -100,11 +146,6 @@ class Settings(BaseModel):
         if isinstance(value, str):
             return () if value.strip().lower() == "none" else value.split(",")
         return (value,) if isinstance(value, int | float) else value
-
-    @field_validator("unbiased_sample", mode="before")
-    @classmethod
-    def _path_as_text(cls, value: object) -> object:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     @field_validator("horizon", mode="before")
     @classmethod
@@ -124,10 +165,48 @@ class Settings(BaseModel):
             raise ValueError("lower edges must start at 0 and rise, as in [0,1,3,5]")
         return bins
 
+    @field_validator("metrics", "topk", mode="before")
     @classmethod
-    def among(cls, config: Mapping[str, Any]) -> "Settings":
-        """The plugin's keys out of a whole RecBole config."""
-        return validated(cls, {key: config[key] for key in cls.model_fields if key in config})
+    def _as_list(cls, value: object) -> object:
+        return [value] if isinstance(value, str | int) else value
+
+    @field_validator(*_SUB_KEYS)
+    @classmethod
+    def _known_and_bounded(cls, value: dict[str, Any] | None, info: Any) -> object:
+        entries, known = value or {}, _SUB_KEYS[info.field_name]
+        for key in entries.keys() - known:
+            raise unknown_name(f"{info.field_name} key", key, known)
+        counts = [entries.get("sample_num")]
+        for mode in modes_in(entries).values():
+            if not (match := _MODE.fullmatch(str(mode))):
+                raise ValueError("mode is full, labeled, or a sample such as uni100 or pop100")
+            counts.append(int(match[1] or 0))
+        if (most := max(n for n in counts if isinstance(n, int))) > MAX_NEGATIVES:
+            raise ValueError(
+                f"that is {most:,} negatives a row, and the limit is {MAX_NEGATIVES:,}"
+            )
+        return value
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """Validate these values, and say in one line what is wrong with the first bad one."""
+        return validated(cls, values)
+
+    @classmethod
+    def tagged(cls, tags: Tag, but: Tag | None = None) -> set[str]:
+        """Return the keys that have any of the `tags`, less those that have any of `but`."""
+        fields: Any = cls.model_fields.items()
+        found = {key for key, field in fields if field.json_schema_extra["tag"] & tags.value}
+        return found - cls.tagged(but) if but else found
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """The values that were passed, without this class's own defaults."""
+        return {key: value for key, value in self if key in self.model_fields_set}
+
+    def get(self, key: str) -> Any:
+        """Return the value of any key, or None if it has none."""
+        return vars(self).get(key, (self.model_extra or {}).get(key))
 
     @property
     def n_threads(self) -> int:
@@ -139,11 +218,24 @@ class Settings(BaseModel):
     def horizon_seconds(self) -> float | None:
         return None if self.horizon is None else seconds_in(self.horizon)
 
+    @property
+    def lists_repeats(self) -> bool:
+        """Whether a list may hold an item that the user has had."""
+        return self.task == "ranking" and self.repeatable
+
 
 class WeightlessSettings(Settings):
-    """Of a model that meets its loss without weights on rows, and so needs no propensities."""
+    """The settings of a model that meets its loss without weights, and needs no propensities."""
 
     weighs_rows = False
+
+
+def modes_in(eval_args: Mapping[str, Any]) -> dict[str, str]:
+    """Return RecBole's `mode` for the validation and the test rows. One may be given for both."""
+    mode = eval_args.get("mode", "full")
+    given: dict[str, str] = mode if isinstance(mode, dict) else {"valid": mode}
+    either = given.get("valid", given.get("test", "full"))
+    return {phase: given.get(phase, either) for phase in ("valid", "test")}
 
 
 Typed = TypeVar("Typed")
@@ -169,19 +261,3 @@ def validated(model: type[Typed], values: Mapping[str, Any]) -> Typed:
         given = repr(values.get(key))
         given = given if len(given) < 60 else given[:57] + "..."
         raise SettingsError(f"Setting {key}={given}: {cause or problem['msg']}.") from None
-
-
-def parse_value(key: str, text: str) -> Any:
-    """The value of `--key=text`: a Python or YAML literal, else the text. Nothing is evaluated."""
-    if key.endswith("_num_interval"):  # "[5,inf]" is RecBole's interval syntax, not a list
-        return None if text in ("None", "~", "null") else text
-    try:
-        return ast.literal_eval(text.strip())
-    except (ValueError, SyntaxError, TypeError):
-        pass
-    if text.startswith(("[", "{")) or text.lower() in ("true", "false", "null", "~"):
-        try:
-            return yaml.safe_load(text)
-        except yaml.YAMLError:
-            pass
-    return text

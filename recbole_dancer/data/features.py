@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.log import positions
 from recbole_dancer.data.words import words_of
 
 Kind = Literal["category", "number", "date", "text"]
@@ -83,9 +84,8 @@ class Features:
         return {own: text for own, text in zip(self.ids, texts, strict=False) if text}
 
     def places(self, ids: Iterable[str]) -> Ints:
-        """Among `self.ids`, or -1."""
-        place = {own: n for n, own in enumerate(self.ids)}
-        return np.array([place.get(own, -1) for own in ids], int)
+        """Return where each id stands among `self.ids`, or -1."""
+        return positions(list(ids), self.ids)
 
     def releases(self, ids: Iterable[str]) -> Floats:
         """NaN where unknown."""
@@ -130,3 +130,11 @@ class Described:
     @property
     def release(self) -> Floats:
         return np.r_[np.nan, self.features.releases(self.ids)]
+
+
+@dataclass(frozen=True)
+class Descriptions:
+    """The files that came with a log: its catalogue, and its users' features."""
+
+    items: Features | None = None
+    users: Features | None = None

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,7 @@ class Log:
     quantity: Floats | None = None
     stars: Floats | None = None  # the ratings from which a threshold made labels
     left_out: dict[str, int] = field(default_factory=dict)  # rows of the source, by reason
+    row: Ints | None = None  # each row's number as it was loaded, which it keeps in any selection
 
     def __len__(self) -> int:
         return len(self.user)
@@ -49,7 +50,7 @@ class Log:
 
     def take(self, rows: Ints | Mask | slice) -> "Log":
         """Some of the rows. Users and items keep their positions."""
-        columns = {name: getattr(self, name) for name in _ROW_ARRAYS}
+        columns = {name: getattr(self, name) for name in ROW_ARRAYS}
         return replace(self, **{k: v[rows] for k, v in columns.items() if v is not None})
 
     def labelled(self, least: float) -> "Log":
@@ -57,10 +58,10 @@ class Log:
         assert self.rating is not None
         return replace(self, rating=(self.rating >= least).astype(float), stars=self.rating)
 
-    def renumbered(self) -> tuple["Log", Ints, Ints]:
-        """Only the users and items with rows, in order of appearance; and their old positions."""
+    def renumbered(self) -> "Log":
+        """Return the log with only the users and items that have rows, in order of appearance."""
         (user, users), (item, items) = pd.factorize(self.user), pd.factorize(self.item)
-        log = replace(
+        return replace(
             self,
             user=user.astype(np.int32),
             item=item.astype(np.int32),
@@ -68,10 +69,28 @@ class Log:
             item_ids=self.item_ids[items],
             release=None if self.release is None else self.release[items],
         )
-        return log, users, items
+
+    def under_ids(self, user_ids: Texts, item_ids: Texts) -> "Log":
+        """Return the rows numbered by these ids, with -1 for an id that is not among them."""
+        user, item = positions(self.user_ids, user_ids), positions(self.item_ids, item_ids)
+        release = self.release
+        if release is not None:
+            release = np.r_[release, np.nan][positions(item_ids, self.item_ids)]
+        ids: dict[str, Any] = {"user_ids": user_ids, "item_ids": item_ids}
+        return replace(self, user=user[self.user], item=item[self.item], release=release, **ids)
+
+    def frame(self) -> pd.DataFrame:
+        """Return the columns user, item and timestamp, with the ids as they were typed."""
+        ids = {"user": self.user_ids[self.user], "item": self.item_ids[self.item]}
+        return pd.DataFrame({**ids, "timestamp": np.nan if self.time is None else self.time})
+
+    @property
+    def pair(self) -> Ints:
+        """One number for each row's user and item."""
+        return self.user.astype(np.int64) * self.n_items + self.item
 
 
-_ROW_ARRAYS = ("user", "item", "rating", "time", "propensity", "weight", "quantity", "stars")
+ROW_ARRAYS = ("user", "item", "rating", "time", "propensity", "weight", "quantity", "stars", "row")
 
 
 def concatenate(logs: Sequence[Log]) -> Log:
@@ -113,3 +132,8 @@ def _merge_ids(lists: Sequence[Texts]) -> tuple[list[Ints], Texts]:
 def is_binary(rating: Floats | None) -> bool:
     """Whether the ratings are clicks and non-clicks."""
     return rating is not None and bool(((rating == 0) | (rating == 1)).all())
+
+
+def positions(ids: Sequence[str] | Texts, among: Sequence[str] | Texts) -> Ints:
+    """Return where each id stands among the others, or -1."""
+    return pd.Index(among, dtype=object).get_indexer(pd.Index(ids, dtype=object)).astype(np.int32)

@@ -6,7 +6,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.events import Events
-from recbole_dancer.data.windows import last_windows
+from recbole_dancer.data.windows import default_horizon, last_windows
 
 _HALF_LIVES = (np.inf, 16, 8, 4, 2, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)  # in horizons
 _TRIAL_WINDOWS, _TRIAL_LIST = 3, 30
@@ -72,3 +72,15 @@ def recent_popularity(
     """(moments, items). A user counts once for an item, and the log may choose the half-life."""
     once = events.once(events.is_last)
     return decayed_counts(once, half_life or best_half_life(once, horizon), moments)
+
+
+def shares_over_time(
+    events: Events, horizon: float | None, half_life: float | None
+) -> tuple[Floats, Floats]:
+    """Return some dates, and as of each the items' shares of recent popularity."""
+    if (key := f"shares {horizon} {half_life}") not in events.kept:
+        moments = moments_of(events)
+        counts = recent_popularity(events, horizon or default_horizon(events), half_life, moments)
+        totals = counts.sum(1, keepdims=True).clip(np.finfo(float).tiny)
+        events.kept[key] = events.clock.date(moments), counts / totals
+    return events.kept[key]

@@ -1,10 +1,12 @@
-"""Values in a column of ratings that are no ratings, such as -1 for "not rated"."""
+"""A scale of ratings, and values that stand apart from it, such as -1 for "not rated"."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.log import is_binary
 from recbole_dancer.errors import LogError
 
 _FEWEST_ROWS = 20
@@ -12,6 +14,29 @@ _MOST_STEPS = 101  # of a scale that people choose from
 _MOST_CODES = 2  # at one end
 _FAR = 5  # lengths of the scale
 _PEAK = 3  # times as many rows as the next value has
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+    step: float
+
+    @classmethod
+    def of(cls, ratings: Floats, log: Floats | None = None) -> "Scale":
+        """Ratings that are all 1 are labels only if those of their whole `log` are."""
+        are_labels = is_binary(ratings if log is None else log)
+        levels = np.array([0, 1]) if are_labels else np.unique(ratings)
+        step = np.diff(levels).min() if len(levels) > 1 else 1.0
+        return cls(float(levels[0]), float(levels[-1]), float(step))
+
+    def clip(self, values: Floats) -> Floats:
+        return np.clip(values, self.low, self.high)
+
+    def nearest(self, values: Floats) -> Floats:
+        """The nearest rating that a user could give."""
+        origin = self.low % self.step
+        return self.clip(origin + np.round((values - origin) / self.step) * self.step)
 
 
 def check_scale(rating: Floats, known_codes: Sequence[float] = ()) -> None:

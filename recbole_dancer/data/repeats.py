@@ -20,8 +20,7 @@ class Repeats:
 
     @classmethod
     def of(cls, log: Log, timeline: Timeline) -> "Repeats":
-        key = log.user.astype(np.int64) * log.n_items + log.item
-        key = key * timeline.n_periods + timeline.age_period(log)
+        key = log.pair * timeline.n_periods + timeline.age_period(log)
         ordered = np.sort(key)
         # Repeats are rare as a rule, and only they need the slow sort by several keys.
         shared = ordered[1:][ordered[1:] == ordered[:-1]]

@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from recbole_dancer.data.log import Log
@@ -20,10 +19,8 @@ def align_sample(sample: Log, log: Log, test: Log) -> Log:
         raise LogError("unbiased_sample and the log both need a rating column.")
     if (sample.time is None) != (log.time is None):
         raise LogError("unbiased_sample must have times if the log does, and only then.")
-    user = pd.Index(log.user_ids).get_indexer(sample.user_ids)[sample.user].astype(np.int32)
-    item = pd.Index(log.item_ids).get_indexer(sample.item_ids)[sample.item].astype(np.int32)
-    aligned = replace(sample, user=user, item=item, user_ids=log.user_ids, item_ids=log.item_ids)
-    unknown = (user < 0) | (item < 0)
+    aligned = sample.under_ids(log.user_ids, log.item_ids)
+    unknown = (aligned.user < 0) | (aligned.item < 0)
     tested = _keys(aligned).isin(_keys(test))
     if tested.mean() > 0.5 or (unknown | tested).all():
         raise LogError(

@@ -1,18 +1,24 @@
 """A log with its ages and its split: all that a run knows before it fits anything."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.data.ages import Timeline, latest, times
+from recbole_dancer.data.ages import Timeline, build_timeline, latest, times
 from recbole_dancer.data.events import Events
-from recbole_dancer.data.log import Log, is_binary
+from recbole_dancer.data.features import Described, Descriptions
+from recbole_dancer.data.log import KindCount, Log, is_binary
+from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.sample import MIN_SAMPLE_ROWS
-from recbole_dancer.data.splits import LEFT_OUT, Part, Split
+from recbole_dancer.data.splits import LEFT_OUT, Part, Split, whole_split
 from recbole_dancer.data.ties import Marks, tie_order
+
+if TYPE_CHECKING:
+    from recbole_dancer.config.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -24,11 +30,33 @@ class SplitLog:
     sample: Log | None = None  # ratings of randomly shown items, under the log's ids
     repeats: Repeats | None = None
     has_test_file: bool = False
+    set_aside: Log | None = None  # rows that no model sees, though their items are not new
+    descriptions: Descriptions = field(default_factory=Descriptions)
+    reading: dict[str, Any] = field(default_factory=dict)  # the options that it was read under
+    kinds: dict[str, KindCount] = field(default_factory=dict)  # of events in its source
+    given_sequences: Log | None = None  # each user's last one, where rows bring their own
     seed: int = 0  # of all that is random in an evaluation, whichever seed trains the model
 
     def under(self, split: Split) -> "SplitLog":
         """Split first, then merge repeats: a later part never alters an earlier one."""
         return replace(self, split=self.repeats.merged(split) if self.repeats else split)
+
+    def of_rows(self, rows: Log, set_aside: Log | None, settings: "Settings") -> "SplitLog":
+        """Return the log that some of these rows would have made by themselves, all in training.
+
+        Ids, their order and the age bins owe nothing to any other row.
+        """
+        log = rows.renumbered()
+        timeline = build_timeline(log, settings, quiet=True)
+        return replace(
+            self,
+            log=log,
+            timeline=timeline,
+            split=whole_split(log),
+            sample=None,
+            repeats=Repeats.of(log, timeline),
+            set_aside=set_aside,
+        )
 
     def without_merged(self) -> "SplitLog":
         kept = self.split.part != LEFT_OUT
@@ -70,6 +98,28 @@ class SplitLog:
     @cached_property
     def chosen_cells(self) -> Mask:
         return self.one_per_cell(self.self_selected)
+
+    @cached_property
+    def scale(self) -> Scale:
+        assert self.log.rating is not None
+        return Scale.of(self.log.rating[self.training], self.log.rating)
+
+    @cached_property
+    def catalogue(self) -> Described | None:
+        """The log's items, then those that have no row. Any that a filter removed stay out."""
+        items, ids, aside = self.descriptions.items, self.log.item_ids.tolist(), self.set_aside
+        removed = aside.item_ids.tolist() if aside and "filtered" in self.log.left_out else []
+        return Described(items, ids + items.absent_from(ids + removed)) if items else None
+
+    @cached_property
+    def has_history(self) -> Mask:
+        """Whether each row follows another of its user, so that a sequence model can score it."""
+        rows = np.flatnonzero(self.split.part != LEFT_OUT)
+        rows = rows[np.argsort(times(self.log)[rows], kind="stable")]
+        follows = np.ones(len(self.log), bool)
+        first = rows[np.unique(self.log.user[rows], return_index=True)[1]]
+        follows[first] = self.given_sequences is not None
+        return follows
 
     @property
     def has_usable_sample(self) -> bool:

@@ -28,9 +28,21 @@ class TrainingSet:
     _selection: Selection
     _settings: Settings
     _places: Ints  # of the rows, in the log
-    repeats: bool = False  # whether a list may hold an item that the user has had
-    catalogue: Described | None = None  # its positions go on past the log's items
-    user_features: Described | None = None
+
+    @property
+    def repeats(self) -> bool:
+        """Whether a list may hold an item that the user has had."""
+        return self._settings.lists_repeats
+
+    @property
+    def catalogue(self) -> Described | None:
+        """The items' features. Its positions go on past the log's items."""
+        return self._selection.data.catalogue
+
+    @property
+    def user_features(self) -> Described | None:
+        users, log = self._selection.data.descriptions.users, self._selection.data.log
+        return Described(users, log.user_ids.tolist()) if users else None
 
     @property
     def loss(self) -> type[Loss]:

@@ -1,6 +1,9 @@
 """Metric names: an estimator's prefix, then a plain name."""
 
 import sys
+from typing import Any
+
+from recbole_dancer.errors import unknown_name
 
 RATING_BASES = ("MSE", "RMSE", "MAE", "ACC")
 RANKING_BASES = ("Hit", "Recall", "NDCG", "MRR")
@@ -16,9 +19,13 @@ RATING_METRICS |= _named(("", "IPS", "SNIPS", "UserSNIPS", "DR"), ("LogLoss",))
 RATING_METRICS |= _named(("", "SNIPS"), ("AUC",))
 RANKING_METRICS = _named(("", "IPS", "SNIPS", "UserSNIPS", "Reweighted"), RANKING_BASES)
 RANKING_METRICS["precision"] = ("", "Precision")
+# RecBole computes these for us, and any that a user has added to its register.
 _OF_RECBOLE = {
     name.lower(): name
-    for name in ("MAP", "GAUC", "ItemCoverage", "AveragePopularity", "ShannonEntropy", "GiniIndex")
+    for name in (
+        *("MAP", "GAUC", "ItemCoverage", "AveragePopularity"),
+        *("ShannonEntropy", "GiniIndex", "TailPercentage"),
+    )
 }
 
 
@@ -34,11 +41,35 @@ def display_name(metric: str) -> str:
     return _OF_RECBOLE.get(name, name) + at + cutoff
 
 
+def is_estimated(metric: str) -> bool:
+    """Whether this package computes the metric, with an interval. RecBole computes the others."""
+    name = metric.lower().partition("@")[0]
+    return name in RATING_METRICS or name in RANKING_METRICS
+
+
+def is_top_k(metric: str) -> bool:
+    """Whether the metric judges lists. An unknown one is refused."""
+    name, registered = metric.lower().partition("@")[0], _registered("metric_types")
+    if name in registered and not is_estimated(name):
+        return registered[name].name == "RANKING"
+    if name not in (known := {**RATING_METRICS, **RANKING_METRICS, **_OF_RECBOLE}):
+        raise unknown_name("metric", metric, map(display_name, known))
+    return name not in RATING_METRICS
+
+
+def needs_all_ranks(metric: str) -> bool:
+    """Whether the metric has no cut-off, so that a finished list is not enough for it."""
+    return metric.lower() == "gauc"
+
+
 def smaller_is_better(metric: str) -> bool:
-    """A user's metric says so in RecBole's register, which it has then imported."""
-    base, register = parts(metric)[1], sys.modules.get("recbole.evaluator.register")
     smaller = ("MSE", "RMSE", "MAE", "LogLoss", "giniindex", "averagepopularity")
-    return base in smaller or base in getattr(register, "smaller_metrics", ())
+    return parts(metric)[1] in (*smaller, *_registered("smaller_metrics"))
+
+
+def _registered(table: str) -> Any:
+    """Return a table of RecBole's register. A user who added a metric has imported that."""
+    return getattr(sys.modules.get("recbole.evaluator.register"), table, {})
 
 
 def needs_labels(metric: str) -> bool:

@@ -1,6 +1,5 @@
 """Top-k metrics from the rank of each held-out item: plain, IPS-weighted and reweighted."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.compiled import compiled
 from recbole_dancer.evaluation.estimates import Estimate, mean_of_user_ratios, per_user
-from recbole_dancer.evaluation.names import RANKING_METRICS, parts
+from recbole_dancer.evaluation.names import parts
 
 UNRANKED = np.iinfo(np.int32).max
 
@@ -77,12 +76,6 @@ class ScoredRanks:
         if prefix == "UserSNIPS":
             return mean_of_user_ratios(weighted, self._sum(self.weight))
         return Estimate.of(weighted, self._sum(self.weight if prefix == "SNIPS" else None))
-
-    def estimates(self, metrics: Iterable[str]) -> dict[str, Estimate]:
-        """For those metrics that are sums over users."""
-        return {
-            m: self.estimate(m) for m in metrics if "".join(parts(m)).lower() in RANKING_METRICS
-        }
 
     def corrected_ndcg(self, k: int) -> Estimate:
         """NDCG with each item's gain times its weight. Unlike SNIPSNDCG it keeps NDCG's scale.

@@ -1,47 +1,17 @@
 """Rating metrics: plain, inverse-propensity weighted, and doubly robust."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.log import is_binary
+from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.evaluation import labels
 from recbole_dancer.evaluation.estimates import Estimate, mean_of_user_ratios, per_user
-from recbole_dancer.evaluation.names import RANKING_METRICS, RATING_METRICS, parts
+from recbole_dancer.evaluation.names import parts
 from recbole_dancer.evaluation.ranking import ScoredRanks
-
-
-@dataclass(frozen=True)
-class Scale:
-    low: float
-    high: float
-    step: float
-
-    @classmethod
-    def of(cls, ratings: Floats, log: Floats | None = None) -> "Scale":
-        """Ratings that are all 1 are labels only if those of their whole `log` are."""
-        are_labels = is_binary(ratings if log is None else log)
-        levels = np.array([0, 1]) if are_labels else np.unique(ratings)
-        step = np.diff(levels).min() if len(levels) > 1 else 1.0
-        return cls(float(levels[0]), float(levels[-1]), float(step))
-
-    def clip(self, values: Floats) -> Floats:
-        return np.clip(values, self.low, self.high)
-
-    def nearest(self, values: Floats) -> Floats:
-        """The nearest rating that a user could give."""
-        origin = self.low % self.step
-        return self.clip(origin + np.round((values - origin) / self.step) * self.step)
-
-    def loss(self, name: str, prediction: Floats, rating: Floats) -> Floats:
-        if name == "LogLoss":
-            return labels.log_loss(prediction, rating)
-        if name == "ACC":
-            return (np.abs(self.nearest(prediction) - rating) < self.step / 4).astype(float)
-        return np.abs(prediction - rating) if name == "MAE" else np.square(prediction - rating)
 
 
 @dataclass(frozen=True)
@@ -93,7 +63,7 @@ class ScoredRatings:
         if name == "AUC":
             weight = self.weight if prefix else np.ones(len(self.user))
             return labels.auc(self.user, self.rating, self.prediction, weight, len(self.cells))
-        loss, root = self.scale.loss(name, self.prediction, self.rating), name == "RMSE"
+        loss, root = self._loss(name, self.prediction, self.rating), name == "RMSE"
         if not prefix:
             return Estimate.of(self._sum(loss), self._sum(None), root)
         weighted = self._sum(self.weight * loss)
@@ -105,11 +75,6 @@ class ScoredRatings:
             weighted += self._imputation_term(name, self._imputed)
         return Estimate.of(weighted, self.cells, root)  # Equation 8
 
-    def estimates(self, metrics: Iterable[str]) -> dict[str, Estimate]:
-        """For those metrics that are sums over users."""
-        known = RATING_METRICS.keys() | RANKING_METRICS.keys()
-        return {m: self.estimate(m) for m in metrics if m.lower().partition("@")[0] in known}
-
     @cached_property
     def _imputed(self) -> Imputed | None:
         return self.impute() if self.impute else None
@@ -119,13 +84,22 @@ class ScoredRatings:
 
         def guessed(prediction: Floats, guess: Floats) -> Floats:
             ratings = (self.scale.nearest(guess + error) for error in imputed.errors)
-            total = sum(self.scale.loss(name, prediction, rating) for rating in ratings)
+            total = sum(self._loss(name, prediction, rating) for rating in ratings)
             return np.divide(total, len(imputed.errors))
 
         everywhere = guessed(imputed.cell_prediction, imputed.cell_guess) * imputed.cell_stands_for
         prediction = self.prediction if imputed.row_prediction is None else imputed.row_prediction
         on_rows = guessed(prediction, imputed.row_guess) * self.weight
         return per_user(imputed.cell_user, everywhere, len(self.cells)) - self._sum(on_rows)
+
+    def _loss(self, name: str, prediction: Floats, rating: Floats) -> Floats:
+        if name == "LogLoss":
+            return labels.log_loss(prediction, rating)
+        if name == "ACC":
+            return (np.abs(self.scale.nearest(prediction) - rating) < self.scale.step / 4).astype(
+                float
+            )
+        return np.abs(prediction - rating) if name == "MAE" else np.square(prediction - rating)
 
     def _sum(self, values: Floats | None) -> Floats:
         return per_user(self.user, values, len(self.cells))

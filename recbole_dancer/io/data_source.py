@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from recbole_dancer.data.features import Features
+from recbole_dancer.data.features import Descriptions, Features
 from recbole_dancer.data.log import Log, concatenate
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.features import FeatureFile
 from recbole_dancer.io.headers import HEADERS, VAGUE_HEADERS, plain_name
-from recbole_dancer.io.options import ROW_KEYS, SCREENING_KEYS, ReadOptions
+from recbole_dancer.io.options import SCREENING_KEYS, ReadOptions
 from recbole_dancer.io.output import plain
 from recbole_dancer.io.reading import RawLog, read_log, read_raw_log
 from recbole_dancer.io.sources import Source, source_name
@@ -21,13 +21,9 @@ DEFAULT_DATASET = "ml-100k"
 FILE_KEYWORDS = ("log", "train", "valid", "test", "catalogue", "user_features")
 _NO_KEYWORDS = ("birth_column", "usual_columns", *SCREENING_KEYS)
 
+_FLAGS = ("missing_rating", *SCREENING_KEYS)  # settings that the command line has options for
+
 File: TypeAlias = Source | Log
-
-
-@dataclass(frozen=True)
-class Descriptions:
-    items: Features | None = None
-    users: Features | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +54,7 @@ class DataSource:
     def among(cls, keywords: dict[str, Any]) -> tuple["DataSource", dict[str, Any]]:
         """Split a call's keywords into its source and its settings."""
         # The command line passes None for a flag not given. It must not override a config file.
-        rest = {k: v for k, v in keywords.items() if v is not None or k not in ROW_KEYS}
+        rest = {k: v for k, v in keywords.items() if v is not None or k not in _FLAGS}
 
         def taken(names: list[str]) -> dict[str, Any]:
             values = {name: rest.pop(name, None) for name in names}

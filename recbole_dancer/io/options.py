@@ -12,7 +12,6 @@ SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3} | {
 }
 # These options are settings too, so that they also reach RecBole's atomic files.
 SCREENING_KEYS = ("keep_stray_times", "drop_incomplete")
-ROW_KEYS = ("missing_rating", *SCREENING_KEYS)  # every setting that says which rows count
 
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 

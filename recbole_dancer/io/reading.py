@@ -53,6 +53,19 @@ class RawLog:
     part: Ints | None = None  # per row, for ready-made splits
     reading: dict[str, Any] = field(default_factory=dict)  # `ReadOptions.to_reuse`
 
+    def without(self, rows: Mask, reason: str, had: Mask | None = None) -> "RawLog":
+        """Leave these rows out, and count them. By default their users have had their items."""
+        if not rows.any():
+            return self
+        log, had = self.log, rows if had is None else had
+        left_out = {**log.left_out, reason: log.left_out.get(reason, 0) + int(rows.sum())}
+        return replace(
+            self,
+            log=replace(log.take(~rows), left_out=left_out),
+            set_aside=[*self.set_aside, replace(log.take(had).renumbered(), weight=None)],
+            part=None if self.part is None else self.part[~rows],
+        )
+
 
 def read_log(source: Source, options: ReadOptions = _DEFAULTS, as_typed: bool = False) -> Log:
     """Return every row that counts and has no empty field, in the source's order."""
@@ -95,9 +108,9 @@ def read_raw_log(
     if kinds and options.events is not None:
         barring = [kind for kind, weight in parse_events(options.events).items() if not weight]
         aside |= kinds.among(barring) & (log.user >= 0) & (log.item >= 0)
-    set_aside = [log.take(aside).renumbered()[0]] if aside.any() else []
+    set_aside = [log.take(aside).renumbered()] if aside.any() else []
     if screened.left_out:
-        log = replace(log.take(screened.keep).renumbered()[0], left_out=screened.left_out)
+        log = replace(log.take(screened.keep).renumbered(), left_out=screened.left_out)
     return RawLog(log, set_aside, counts, is_guessed)
 
 

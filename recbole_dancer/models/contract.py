@@ -5,12 +5,14 @@ solver inside `fit`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.arrays import Array, Floats, Ints, Mask
+from recbole_dancer.data.ages import Timeline, bin_of, times
+from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.search_space import Power, SearchSpace, grids
 from recbole_dancer.registry import Named, Registry
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from recbole_dancer.debiasing.training_set import TrainingSet
 
 _AT_THE_END = 1_000_000  # as eval_step
+SCORES_AT_ONCE = 1 << 22  # in one (users, items) array
 MAX_EXACT_FACTORS = 256  # where a solver builds factors x factors matrices
 
 
@@ -36,6 +39,25 @@ class WholeFitSettings(ModelSettings):
     """Of a model that runs all of its epochs, and is validated once, at their end."""
 
     eval_step: int = _AT_THE_END
+
+
+@dataclass(frozen=True)
+class Queries:
+    """Users who each ask for a list, at a time of their own."""
+
+    user: Ints
+    time: Floats
+    birth: Floats  # of each item
+    age_edges: Floats
+    row: Ints | None = None  # for a sequence model, the `Log.row` whose predecessors it reads
+    among: Mask | None = None  # (queries, items): no other score is needed
+
+    def take(self, lines: Ints | Mask) -> "Queries":
+        columns = {name: getattr(self, name) for name in ("user", "time", "row", "among")}
+        return replace(self, **{k: v[lines] for k, v in columns.items() if v is not None})
+
+    def ages_at(self, time: Floats | float, items: Ints | slice = slice(None)) -> Ints:
+        return bin_of(time - self.birth[items], self.age_edges)
 
 
 class Model(Named):
@@ -77,6 +99,21 @@ class Model(Named):
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
         """A new (users, items) array of scores at one time, when item i is in bin `ages[i]`."""
         raise NotImplementedError
+
+    def score_log(self, log: Log, timeline: Timeline) -> Floats:
+        """Score rows of the log that the model was trained on, held out or made up."""
+        return self.score(log.user + 1, log.item + 1, timeline.age_bin(log), times(log))
+
+    def score_queries(self, queries: Queries) -> Floats:
+        """Return a new (queries, items) array. Queries that share a `moment` are scored together."""
+        moments, group = np.unique(self.moment(queries.time), return_inverse=True)
+        blocks = [
+            self.score_all(queries.user[group == n], queries.ages_at(moment), moment)
+            for n, moment in enumerate(moments)
+        ]
+        if len(blocks) == 1:
+            return blocks[0]
+        return np.concatenate(blocks)[np.argsort(group, kind="stable").argsort()]
 
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
         """A ranker's (items,) scores for someone it has not seen, from their items in order."""

@@ -14,6 +14,7 @@ from recbole_dancer.models.contract import (
     MODELS,
     IterativeModel,
     ModelSettings,
+    Queries,
     check_exact_factors,
 )
 from recbole_dancer.models.search_space import (
@@ -141,6 +142,16 @@ class FactorModel(IterativeModel):
         items = np.arange(len(ages))
         values = scores.score_all(self.form, self.state, users, items, ages)
         return scores.finished(self.state, values, users[:, None], items)
+
+    def score_queries(self, queries: Queries) -> Floats:
+        """One product serves all queries. Items that change bin between them are scored again."""
+        first, last = queries.ages_at(queries.time.min()), queries.ages_at(queries.time.max())
+        table, ageing = self.score_all(queries.user, first, 0.0), np.flatnonzero(first != last)
+        ages = queries.ages_at(queries.time[:, None], ageing)
+        line, place = np.nonzero((ages != first[ageing]) & self.knows_age)
+        item, time = ageing[place], queries.time[line]
+        table[line, item] = self.score(queries.user[line], item, ages[line, place], time)
+        return table
 
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
         """The likeliest p_u, if items are picked by softmax and the user is like those seen."""

@@ -10,14 +10,12 @@ from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.popularity import latest_snapshot, moments_of, recent_popularity
 from recbole_dancer.durations import seconds_in
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models.contract import Model, ModelSettings
+from recbole_dancer.models.contract import SCORES_AT_ONCE, Model, ModelSettings
 
 if TYPE_CHECKING:
     from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
-
-_SCORES_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Ranker(Model):
 
     def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         moment, scores = self.moment(time), np.empty(len(user))
-        step = max(1, _SCORES_AT_ONCE // self.n_items)
+        step = max(1, SCORES_AT_ONCE // self.n_items)
         for at in np.unique(moment):
             rows = np.flatnonzero(moment == at)
             users, line = np.unique(user[rows], return_inverse=True)
@@ -42,10 +40,6 @@ class Ranker(Model):
                 own = (start <= line) & (line < start + step)
                 scores[rows[own]] = block[line[own] - start, item[rows[own]]]
         return scores
-
-    @classmethod
-    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
-        return {**super().defaults(task, solver), "eval_batch_size": 1 << 20}
 
     def moment(self, time: Floats) -> Floats:
         return (

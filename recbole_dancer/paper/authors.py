@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.debiasing.losses import training_propensities
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.models.search_space import Candidate
-from recbole_dancer.tuning.experiment import Experiment
 
 RECIPE: Candidate = {
     "solver": "adam",

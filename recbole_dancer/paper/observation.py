@@ -16,10 +16,10 @@ from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.reading import read_log
+from recbole_dancer.loading.eval_args import split_log
 from recbole_dancer.models.search_space import Axis, Candidate
+from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.paper.methods import Method, Run
-from recbole_dancer.plugin.eval_args import split_log
-from recbole_dancer.plugin.specs import ModelRef
 from recbole_dancer.propensity.estimator import estimator_class
 from recbole_dancer.propensity.estimators.personal import FactorEstimator
 from recbole_dancer.propensity.grid import Cells, Grid, uniform_hash
@@ -115,7 +115,7 @@ def time_split(data: SplitLog, is_late: Mask, seed: int) -> ObservationBenchmark
         timeline.birth, until, _MAX_CELLS, np.random.default_rng(seed)
     )
     pairs = replace(tested, user=user, item=item, time=cut[user] + timeline.period / 2)
-    zeros = grid.cells_of(pairs).take(~np.isin(_pair(pairs), _pair(tested)))
+    zeros = grid.cells_of(pairs).take(~np.isin(pairs.pair, tested.pair))
     observations = Observations.of(grid, early, seed)
     return ObservationBenchmark(
         observations, grid.cells_of(tested), zeros, stands_for, _TIME_SPLIT_SCALE
@@ -145,7 +145,3 @@ def _rows_listed(log: Log, path: Path) -> Mask:
             "data. Move it away, and each user's last fifth is held out."
         )
     return own.isin(listed)
-
-
-def _pair(log: Log) -> np.ndarray:
-    return log.user.astype(np.int64) * log.n_items + log.item

@@ -10,13 +10,13 @@ import numpy as np
 from recbole_dancer.arrays import Ints
 from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.errors import LogError
+from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.factors import FactorModel
 from recbole_dancer.models.search_space import Axis, Candidate
 from recbole_dancer.paper.methods import Method, Run
-from recbole_dancer.plugin.fitting import Fit
 from recbole_dancer.propensity.selection import Selection
-from recbole_dancer.tuning.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.training.fit import Fit
 from recbole_dancer.tuning.search import Tuning
 
 logger = logging.getLogger(__name__)
@@ -110,7 +110,7 @@ class RatingBenchmark:
     def _validate(self, method: Method, settings: Candidate) -> float:
         valid = self.fit(method, settings).evaluate(Part.VALID)
         assert valid is not None
-        return valid.metrics[self.valid_metric.lower()]
+        return valid.scores.metrics[self.valid_metric.lower()]
 
     def test(self, method: Method, settings: Candidate, seed: int) -> Run:
         return Run(self.score(self.fit(method, settings, seed=seed)).metrics)
@@ -120,8 +120,8 @@ class RatingBenchmark:
         assert test is not None
         names = {name: own.lower() for name, own in self.metrics.items()}
         return Run(
-            {name: test.metrics[own] for name, own in names.items()},
-            estimates={name: test.estimates[own] for name, own in names.items()},
+            {name: test.scores.metrics[own] for name, own in names.items()},
+            estimates={name: test.scores.estimates[own] for name, own in names.items()},
         )
 
     def describe(self) -> dict[str, int]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from recbole_dancer.arrays import Floats, Texts
+from recbole_dancer.arrays import Floats
+from recbole_dancer.config.settings import Settings, Tag
 from recbole_dancer.data.ages import PAPER_BINS
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
@@ -16,6 +16,7 @@ from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.debiasing.losses import Dancer
 from recbole_dancer.durations import SECONDS
 from recbole_dancer.errors import LogError, SettingsError
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.output import plain
 from recbole_dancer.models.search_space import Candidate
@@ -37,7 +38,6 @@ from recbole_dancer.simulation.paper_world import (
     paper_world,
 )
 from recbole_dancer.tuning.comparison import Outcome
-from recbole_dancer.tuning.experiment import Experiment
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +51,6 @@ ESTIMATED_PROPENSITIES = ("TG-Pop", "T-Pop")
 _VALID_SHARE = 1 / 8
 _OLDEST_BIN = PAPER_BINS[-1] * SECONDS["year"]  # a log that reaches it gets the paper's bins
 _FIRST_REG = 1.0  # true ratings carry no noise but rounding, so they want little penalty
-# Settings that picked the rows of the real log, and must not thin the simulated one.
-_FILTERS = ("user_inter_num_interval", "item_inter_num_interval", "val_interval", "rm_dup_inter")
 
 
 def fit_world(
@@ -77,7 +75,7 @@ def fit_world(
         fit = benchmark.fit(method, als)
 
     def true_rating(rows: Log) -> Floats:
-        return fit.dataset.scale.nearest(fit.predict(rows))
+        return fit.data.scale.nearest(fit.predict(rows))
 
     data = experiment.data.without_merged()
     return paper_world(data.log, data.timeline, true_rating, settings, seed)
@@ -135,10 +133,17 @@ def open_benchmark(
 ) -> SimulatedBenchmark:
     """All methods validate on SNIPS under the true propensities: no baseline is tuned blind."""
     timeline = real.data.timeline
-    given = {key: value for key, value in real.given.items() if key not in _FILTERS}
+    # The filters picked the rows of the real log, and must not thin the simulated one.
+    given = {k: v for k, v in real.given.items() if k not in Settings.tagged(Tag.FILTER)}
     given.update(age_unit=timeline.unit, age_bins=list(timeline.bins), test_is_random=True)
     experiment = _open(paper.world.log, paper.world.test, given, seed)
-    own = tuple(_under_ids(experiment.data.log, rows) for rows in showcases)
+    renamed = (
+        rows.under_ids(experiment.data.log.user_ids, experiment.data.log.item_ids)
+        for rows in showcases
+    )
+    own = tuple(
+        replace(rows.take((rows.user >= 0) & (rows.item >= 0)), row=None) for rows in renamed
+    )
     return SimulatedBenchmark(experiment, PLAIN, "SNIPSMSE", without_unseen_items(experiment), own)
 
 
@@ -163,7 +168,7 @@ def ready_made_benchmark(
     experiment = _open(log, test, {**given, "test_is_random": is_random}, seed)
     experiment = replace(experiment, source=source.describe())
     whole, roles = experiment.data.log, experiment.data.split.part.copy()
-    pair, tested = whole.user.astype(np.int64) * whole.n_items + whole.item, roles == Part.TEST
+    pair, tested = whole.pair, roles == Part.TEST
     known = np.isin(pair, pair[~tested]), np.isin(whole.item, whole.item[~tested])
     roles[tested & (known[0] | ~known[1])] = LEFT_OUT
     if not (roles == Part.TEST).any():
@@ -183,12 +188,12 @@ def _open(log: Log, test: Log, given: Mapping[str, Any], seed: int) -> Experimen
 def rows_of(table: int, outcomes: Sequence[Outcome[Run]]) -> dict[str, Outcome[Run]]:
     """Table 3 compares methods, and Table 4 the propensities of the last of them."""
     if table == 3:
-        return {o.contender.name: o for o in outcomes if not o.contender.estimates_propensities}
-    rows = {o.contender.name: o for o in outcomes if o.contender.estimates_propensities}
+        return {o.config.name: o for o in outcomes if not o.config.estimates_propensities}
+    rows = {o.config.name: o for o in outcomes if o.config.estimates_propensities}
     for outcome in outcomes:
-        if is_proposed(method := outcome.contender):
+        if is_proposed(method := outcome.config):
             rows[method.name.replace("TMF-DANCER", "Ground Truth")] = outcome
-    return dict(sorted(rows.items(), key=lambda row: row[1].contender.tunes_weights))
+    return dict(sorted(rows.items(), key=lambda row: row[1].config.tunes_weights))
 
 
 def is_proposed(method: Method) -> bool:
@@ -205,7 +210,7 @@ def is_rival(method: Method, other: Method) -> bool:
 
 def predictions(benchmark: SimulatedBenchmark, outcomes: Sequence[Outcome[Run]]) -> Figures:
     """Figure 4."""
-    methods = [outcome.contender for outcome in rows_of(3, outcomes).values()]
+    methods = [outcome.config for outcome in rows_of(3, outcomes).values()]
     return {
         "simulated_test": curves.profile(benchmark.experiment.data.timeline, benchmark.test_rows),
         "methods": {
@@ -246,15 +251,3 @@ def _over_seeds(
 ) -> dict[str, Curve]:
     rows = rows_of(3, outcomes).items()
     return {name: np.mean([*map(curve_of, own.runs)], axis=0).tolist() for name, own in rows}
-
-
-def _under_ids(log: Log, rows: Log) -> Log:
-    """`rows` as `log` numbers its users and items. Those that it lacks cannot be predicted."""
-
-    def places(ids: Texts, among: Texts) -> np.ndarray:
-        return pd.Index(among).get_indexer(pd.Index(ids))
-
-    user = places(rows.user_ids, log.user_ids)[rows.user]
-    item = places(rows.item_ids, log.item_ids)[rows.item]
-    renamed = Log(user, item, log.user_ids, log.item_ids, time=rows.time)
-    return renamed.take((user >= 0) & (item >= 0))

@@ -1,6 +1,5 @@
 """`reproduce`: the paper's experiments on one log, as plain data for result.json and the report."""
 
-import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,22 +11,21 @@ import numpy as np
 from recbole_dancer.config.settings import Settings
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.evaluation.estimates import effective_sample_size
+from recbole_dancer.experiments import summary
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.output import plain
-from recbole_dancer.notices import recorded_warnings
 from recbole_dancer.paper import curves, observation, ratings, simulated
 from recbole_dancer.paper.methods import Method, Run, best_first
 from recbole_dancer.paper.ratings import Lineup
 from recbole_dancer.paper.simulated import SimulatedBenchmark
 from recbole_dancer.paper.tables import cells
+from recbole_dancer.provenance import recording, versions
 from recbole_dancer.results import Figures, ReproductionSummary
 from recbole_dancer.simulation.paper_world import PaperWorld, PaperWorldSettings
 from recbole_dancer.tuning.cache import ResultCache
 from recbole_dancer.tuning.comparison import Comparison, Outcome
-from recbole_dancer.tuning.experiment import Experiment
 from recbole_dancer.tuning.workers import Workers
-from recbole_dancer.versions import versions
-from recbole_dancer.workflows import summary
 
 TABLES = (1, 2, 3, 4)
 
@@ -63,23 +61,21 @@ def reproduce(
     workers: Workers,
     out: Path | None = None,
 ) -> ReproductionSummary:
-    started = time.perf_counter()
-    with recorded_warnings() as warnings:
+    with recording("reproduce") as record:
         study: _Study
         if plan.is_simulated:
             study = _ReadyMadeStudy(source, given, plan, workers, out)
         else:
             study = _LogStudy(source, given, plan, workers, out)
         study.run()
-    seconds = {"total": time.perf_counter() - started}
-    return plain({**study.result, "warnings": warnings, "seconds": seconds})
+    return plain({**study.result, **record})
 
 
 def fitted_world(
     source: DataSource, given: Mapping[str, Any], settings: PaperWorldSettings
 ) -> PaperWorld:
     experiment, _ = ratings.with_propensities(_open(source, given))
-    return simulated.fit_world(experiment, given, settings, Settings.among(given).seed)
+    return simulated.fit_world(experiment, given, settings, Settings.of(given).seed)
 
 
 class _Study:
@@ -88,14 +84,14 @@ class _Study:
     def __init__(
         self, experiment: Experiment, given: Mapping[str, Any], plan: Plan, cache: ResultCache
     ) -> None:
-        settings, timeline = Settings.among(given), experiment.data.timeline
+        settings, timeline = Settings.of(given), experiment.data.timeline
         if plan.as_published and (settings.solver == "als" or not {3, 4} >= set(plan.tables)):
             raise SettingsError("--authors-settings is for --table 3 and --table 4, under Adam.")
         self._experiment, self._plan, self._seed = experiment, plan, settings.seed
         solver = settings.solver or ("adam" if plan.as_published else "als")
         self._lineup = Lineup(given, solver, plan.trials)
         seeds = [(settings.seed + n) % 2**32 for n in range(plan.seeds)]
-        self._contest = Comparison(cache, seeds)
+        self._comparison = Comparison(cache, seeds)
         self._figures: Figures = {"unit": timeline.unit, "bins": curves.bin_labels(timeline)}
         self.result: ReproductionSummary = {
             "command": "reproduce",
@@ -123,9 +119,9 @@ class _Study:
         if self._plan.as_published:
             experiment, given = benchmark.experiment, self._lineup.given
             methods = [simulated.as_published(each, experiment, given) for each in methods]
-        outcomes = self._hold("Simulated ratings", benchmark, methods)
+        outcomes = self._compare("Simulated ratings", benchmark, methods)
         self._figures.update(simulated.predictions(benchmark, outcomes))
-        proposed = next(each for each in outcomes if simulated.is_proposed(each.contender))
+        proposed = next(each for each in outcomes if simulated.is_proposed(each.config))
         for table in sorted(tables):
             rows = simulated.rows_of(table, outcomes)
             self._tabulate(
@@ -133,9 +129,9 @@ class _Study:
             )
         return outcomes
 
-    def _hold(self, label: str, benchmark: Any, methods: list[Method]) -> list[Outcome[Run]]:
-        outcomes = self._contest.hold(label, benchmark, methods)
-        trials = {o.contender.name: best_first(o.tuning) for o in outcomes if o.tuning.trials}
+    def _compare(self, label: str, benchmark: Any, methods: list[Method]) -> list[Outcome[Run]]:
+        outcomes = self._comparison.run(label, benchmark, methods)
+        trials = {o.config.name: best_first(o.tuning) for o in outcomes if o.tuning.trials}
         self.result["experiments"][label] = {"data": benchmark.describe(), "trials": trials}
         return outcomes
 
@@ -154,7 +150,7 @@ class _ReadyMadeStudy(_Study):
     ) -> None:
         if not {3, 4} >= set(plan.tables):
             raise SettingsError("Tables 1 and 2 are of a real log. --simulated gives 3 and 4.")
-        seed = Settings.among(given).seed
+        seed = Settings.of(given).seed
         self._benchmark = simulated.ready_made_benchmark(source, _protocol(given), seed)
         experiment = self._benchmark.experiment
         super().__init__(experiment, given, plan, ResultCache(workers, out, experiment.identity()))
@@ -201,7 +197,7 @@ class _LogStudy(_Study):
             "time": observation.time_split(data, self._late, self._seed),
         }
         for split, benchmark in benchmarks.items():
-            outcomes = self._hold(f"Observations, {split} split", benchmark, methods)
+            outcomes = self._compare(f"Observations, {split} split", benchmark, methods)
             self._tabulate(1, split, _by_name(outcomes), observation.METRICS, _is_mf)
 
     def predict_ratings(self) -> None:
@@ -210,7 +206,7 @@ class _LogStudy(_Study):
             ("Observed ratings", ratings.observed_benchmark(experiment), lineup.observed()),
             ("Debiased ratings", ratings.debiased_benchmark(experiment), lineup.debiased()),
         ):
-            outcomes = self._hold(label, benchmark, methods)
+            outcomes = self._compare(label, benchmark, methods)
             self._tabulate(2, "random", _by_name(outcomes), benchmark.metrics, _is_mf)
 
     def learn_from_simulation(self) -> None:
@@ -254,7 +250,7 @@ def _open(source: DataSource, given: Mapping[str, Any]) -> Experiment:
 
 
 def _by_name(outcomes: list[Outcome[Run]]) -> dict[str, Outcome[Run]]:
-    return {outcome.contender.name: outcome for outcome in outcomes}
+    return {outcome.config.name: outcome for outcome in outcomes}
 
 
 def _is_mf(method: Method, other: Method) -> bool:

@@ -38,7 +38,7 @@ def cells(
         return np.array([run.metrics[metric] for run in outcome.runs], dtype=float)
 
     for name, outcome in rows.items():
-        rivals = [other for other in rows.values() if is_rival(outcome.contender, other.contender)]
+        rivals = [other for other in rows.values() if is_rival(outcome.config, other.config)]
         for metric, ours in metrics.items():
             own, sign = values(outcome, metric), 1 if smaller_is_better(ours) else -1
             p_values = [p_of_gain(sign * own, sign * values(rival, metric)) for rival in rivals]

@@ -1,7 +1,6 @@
 """The one adapter that makes a RecBole model of an array model."""
 
 from collections.abc import Iterator
-from dataclasses import fields as dataclass_fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,11 +8,12 @@ import torch
 from recbole.data.interaction import Interaction
 from recbole.model.abstract_recommender import GeneralRecommender
 from recbole.utils import InputType
+from torch.nn.functional import pad
 
 from recbole_dancer.arrays import Array
-from recbole_dancer.config.settings import validated
 from recbole_dancer.debiasing.training_set import TrainingSet
-from recbole_dancer.models.contract import Model
+from recbole_dancer.models.contract import Model, Queries
+from recbole_dancer.models.spec import ArraySpec
 from recbole_dancer.plugin import fields
 
 
@@ -28,22 +28,14 @@ class ArrayAdapter(GeneralRecommender):
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)
         self.TIME = config["TIME_FIELD"]
-        self.settings = self.settings_in(config)
-        self.scale = None if self.learns_clicks(config) else dataset.scale
+        spec, values = ArraySpec(self.array_class), config.final_config_dict
+        self.settings = spec.own_settings(values)
+        rates = config["task"] == "rating" and spec.predicts_labels
+        self.scale = dataset.scale if rates else None
         self.register_buffer("birth", dataset.item_feat[fields.ITEM_BIRTH].clone())
         self.register_buffer("inner_edges", torch.from_numpy(dataset.timeline.edges[1:]))
         self.last_time = float(dataset.timeline.last_seen.max())
         self.array_model = self.array_class()
-
-    @classmethod
-    def learns_clicks(cls, config: Any) -> bool:
-        return config["task"] == "ranking" or "rating" not in cls.array_class.tasks
-
-    @classmethod
-    def settings_in(cls, config: Any) -> Any:
-        kind = cls.array_class.Settings
-        keys = [field.name for field in dataclass_fields(kind) if field.name in config]
-        return validated(kind, {key: config[key] for key in keys})
 
     def epochs(self, data: TrainingSet) -> Iterator[float]:
         return self.array_model.epochs(data, self.settings)
@@ -59,11 +51,6 @@ class ArrayAdapter(GeneralRecommender):
             return torch.zeros_like(time)
         columns = (column.cpu().numpy() for column in (user, item, age, time))
         return torch.tensor(self.array_model.score(*columns), device=user.device).double()
-
-    def score_items(self, users: torch.Tensor, ages: torch.Tensor, time: float) -> torch.Tensor:
-        scores = self.array_model.score_all(users.cpu().numpy(), ages.cpu().numpy(), time)
-        scores = scores[:, : len(ages)]  # RecBole knows only the log's items
-        return torch.from_numpy(np.require(scores, float, ["C", "W"])).to(users.device)
 
     def age_bin(self, item: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
         return torch.bucketize(time - self.birth[item], self.inner_edges, right=True)
@@ -83,26 +70,14 @@ class ArrayAdapter(GeneralRecommender):
         return (scores if self.training else scores.double()).clamp(self.scale.low, self.scale.high)
 
     def full_sort_predict(self, interaction: Interaction) -> torch.Tensor:
-        own = type(self)
-        if (
-            own.predict is not ArrayAdapter.predict
-            and own.full_sort_predict is ArrayAdapter.full_sort_predict
-        ):
+        """Each item is scored at its age at the query's time. One not born by then gets -inf."""
+        if type(self).predict is not ArrayAdapter.predict:
             raise NotImplementedError  # so that RecBole ranks by the subclass's `predict`
-        return self.score_all(interaction[self.USER_ID], self.time_of(interaction)).view(-1)
-
-    def score_all(self, users: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
-        """Each item at its age at the user's query time. One not born by then is never offered."""
-        moment = torch.as_tensor(self.array_model.moment(time.cpu().numpy()), device=time.device)
-        items, order = torch.arange(self.n_items, device=users.device), moment.argsort(stable=True)
-        moments, sizes = moment[order].unique_consecutive(return_counts=True)
-        lists = [
-            self.score_items(asking, self.age_bin(items, at), float(at))
-            for at, asking in zip(moments, users[order].split(sizes.tolist()), strict=True)
-        ]
-        scores = lists[0] if len(lists) == 1 else torch.cat(lists)
-        scores = scores if moment.diff().ge(0).all() else scores[order.argsort()]
-        return scores.masked_fill_(self.birth > time[:, None], -torch.inf)
+        time, edges = self.time_of(interaction), pad(self.inner_edges, (1, 0))
+        asked = (own.cpu().numpy() for own in (interaction[self.USER_ID], time, self.birth, edges))
+        scores = self.array_class(self.arrays()).score_queries(Queries(*asked))
+        lists = torch.tensor(scores[:, : self.n_items], device=time.device)  # the log's items alone
+        return lists.masked_fill_(self.birth > time[:, None], -torch.inf).view(-1)
 
     def load_other_parameter(self, others: dict[str, Any] | None) -> None:
         """A checkpoint of release 0.1.0 has BayesTMTF's state here."""

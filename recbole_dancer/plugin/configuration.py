@@ -1,45 +1,63 @@
-"""The plugin's part in building a RecBole Config: its defaults, and checks before any work."""
+"""RecBole's Config under the plugin. Its settings come from the core's `resolve`."""
 
 import copy
-import functools
 import os
 import re
 from collections.abc import Callable, Mapping
-from importlib.resources import files
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-import yaml
 from recbole.config import Config
-from recbole.utils import InputType, ModelType, dataset_arguments
+from recbole.data import utils as data_utils
+from recbole.data.dataloader import NegSampleDataLoader
+from recbole.evaluator import register as metric_register
+from recbole.utils import EvaluatorType, InputType, ModelType, dataset_arguments
 
-from recbole_dancer.config.settings import Settings, WeightlessSettings
+from recbole_dancer.config.known_names import check_keys
+from recbole_dancer.config.settings import Settings, Tag, modes_in
 from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.errors import DancerError, SettingsError
-from recbole_dancer.evaluation.names import needs_labels, parts, weighted_name
-from recbole_dancer.plugin import checks, known_names, limits, observing, tasks
-from recbole_dancer.plugin.adapter import ArrayAdapter
-from recbole_dancer.plugin.metrics import ADDED_METRICS
-from recbole_dancer.plugin.recbole_values import check_recbole_values
+from recbole_dancer.evaluation.names import (
+    RANKING_METRICS,
+    RATING_METRICS,
+    is_top_k,
+    needs_labels,
+    smaller_is_better,
+)
+from recbole_dancer.models.spec import ArraySpec, ModelSpec
+from recbole_dancer.plugin.declarations import Declared
 from recbole_dancer.plugin.repairs.patching import wrap
-from recbole_dancer.plugin.specs import ModelRef, ModelSpec, spec_of
-from recbole_dancer.propensity.estimator import estimator_class
+from recbole_dancer.plugin.specs import family_of, recbole_class_of, recbole_spec
+from recbole_dancer.training.defaults import (
+    LogTraits,
+    asked_task,
+    check_metrics,
+    completed_metrics,
+    resolve,
+    settings_for,
+)
 
 ACTIVE = "dancer_active"
 OBSERVES = "dancer_observes"  # it only adds metrics to a run of RecBole's
 NEW_ITEMS_ONLY = "dancer_new_items_only"  # not `repeatable`, which a sequence model always is
-_LABEL_METRICS = ["AUC", "LogLoss", "SNIPSAUC", "SNIPSLogLoss"]
-_OWN_KEYS = frozenset(Settings.model_fields) - {"seed"}
+LOADED_FOR = "dancer_loaded_for"  # a cached dataset is reused only if this is the same
+ADDED_METRICS = {*RATING_METRICS, *RANKING_METRICS} - {*metric_register.metrics_dict}
+_OWN_KEYS = Settings.tagged(~Tag.RECBOLE, but=Tag.RECBOLE)
 
 
 def attach() -> None:
     wrap(Config, "_get_model_and_dataset", _resolve_model)
-    wrap(Config, "_load_internal_config_dict", _add_defaults)
     wrap(Config, "_get_final_config_dict", _complete)
     wrap(Config, "_set_default_parameters", _allow_both_kinds)
-    wrap(Config, "__init__", _check)
-    dataset_arguments.extend([ACTIVE, OBSERVES, *sorted(_OWN_KEYS)])
+    wrap(Config, "__init__", _finish)
+    dataset_arguments.extend([ACTIVE, OBSERVES, LOADED_FOR, *sorted(_OWN_KEYS)])
+    for name in ADDED_METRICS:
+        kind = EvaluatorType.RANKING if is_top_k(name) else EvaluatorType.VALUE
+        metric_register.metric_types[name] = kind
+    metric_register.smaller_metrics.extend(filter(smaller_is_better, sorted(ADDED_METRICS)))
 
 
 def is_active(config: Any) -> bool:
@@ -53,13 +71,11 @@ def takes_over(config: Any) -> bool:
 
 
 def settings_of(config: Config) -> Settings:
-    kind = Settings if spec_of(config.model_class).weighs_rows else WeightlessSettings
-    return kind.among(config.final_config_dict)
-
-
-def lists_repeats(config: Config) -> bool:
-    """Whether a list may hold an item that the user has had."""
-    return bool(config["task"] == "ranking" and not config[NEW_ITEMS_ONLY])
+    """Return the settings in a config as it now is, with RecBole's defaults for the model."""
+    spec = recbole_spec(config.model_class)
+    keys = {*Settings.model_fields, *spec.keys, "tail_ratio"}
+    values = {key: config[key] for key in keys if config[key] is not None}
+    return settings_for(spec, {**values, "repeatable": not config[NEW_ITEMS_ONLY]})
 
 
 class RunConfig(Config):
@@ -67,18 +83,10 @@ class RunConfig(Config):
 
     seeds_process = False
 
-    def __init__(
-        self,
-        model: ModelRef,
-        dataset: str,
-        given: Mapping[str, Any],
-        has_ratings: bool | None,
-        has_labels: bool | None = None,
-    ) -> None:
-        """`has_ratings` is None for atomic files, whose header says; `has_labels`, until read."""
-        self.has_ratings, self.has_labels = has_ratings, has_labels
+    def __init__(self, spec: ModelSpec, settings: Settings, dataset: str = "log") -> None:
+        self.settings = settings
         try:
-            super().__init__(model, dataset, config_dict=dict(given))
+            super().__init__(recbole_class_of(spec), dataset, config_dict=settings.stated)
         except DancerError:
             raise
         except (ValueError, TypeError, RuntimeError) as error:
@@ -86,9 +94,8 @@ class RunConfig(Config):
         # RecBole would make this folder, and unpickle any loaders that it finds there.
         self["checkpoint_dir"], self["dataloaders_save_path"] = ".", str(Path(os.devnull, "none"))
 
-    def _get_model_and_dataset(self, model: ModelRef, dataset: str) -> tuple[str, type, str]:
-        spec = spec_of(model)
-        return spec.family, spec.recbole_class, dataset
+    def _get_model_and_dataset(self, model: type, dataset: str) -> tuple[str, type, str]:
+        return family_of(model).__name__, model, dataset
 
     def _init_device(self) -> None:
         """RecBole would set CUDA_VISIBLE_DEVICES; here `gpu_id` counts among those visible."""
@@ -103,84 +110,115 @@ class RunConfig(Config):
         return {}
 
 
+def traits_of(dataset: str, given: Mapping[str, Any]) -> LogTraits:
+    """Return what the header of a dataset's interactions says of it."""
+    header = _header_of(dataset, given)
+    has_labels = given.get("threshold") or given.get("LABEL_FIELD", "label") in header
+    has_ratings = given.get("RATING_FIELD", "rating") in header
+    has_ratings = has_ratings or bool(has_labels and asked_task(Settings.of(given)))
+    return LogTraits(has_ratings, has_times=given.get("TIME_FIELD", "timestamp") in header)
+
+
+def _header_of(dataset: str, given: Mapping[str, Any]) -> set[str]:
+    for path in sorted(Path(given.get("data_path", "dataset"), dataset).glob(f"{dataset}*.inter")):
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            columns = file.readline().split(given.get("field_separator", "\t"))
+        return {column.partition(":")[0].strip() for column in columns}
+    # This is RecBole's own ml-100k, or else a missing dataset, which is reported later.
+    return {given.get("RATING_FIELD", "rating"), "timestamp"}
+
+
 def _resolve_model(original: Callable[..., Any], config: Config, model: Any, dataset: Any) -> Any:
     model = config.external_config_dict.get("model") if model is None else model
-    return original(config, model and spec_of(model).recbole_class, dataset)
+    return original(config, model and recbole_class_of(recbole_spec(model)), dataset)
 
 
-@functools.cache
-def _read_defaults(name: str) -> dict[str, Any]:
-    return yaml.safe_load((files(__package__) / "defaults" / f"{name}.yaml").read_bytes())
+def _complete(original: Callable[..., dict[str, Any]], config: Config) -> dict[str, Any]:
+    spec, given = recbole_spec(config.model_class), config.external_config_dict
+    settings = config.settings if isinstance(config, RunConfig) else _asked_of_recbole(spec, config)
+    if settings is None:
+        return original(config)
+    defaults, values = config.internal_config_dict, copy.deepcopy(settings.stated)
+    if not defaults.get(OBSERVES):
+        defaults.update(_recbole_defaults(spec, settings, config))
+    final = {**defaults, **given, **{key: settings.get(key) for key in _OWN_KEYS}, **values}
+    final[ACTIVE], final[NEW_ITEMS_ONLY] = True, not settings.repeatable
+    final[LOADED_FOR] = f"{version('recbole-dancer')} {spec.name} {final['eval_args']}"
+    final["repeatable"] = settings.repeatable or spec.reads_sequences
+    return final
 
 
-def _defaults(name: str) -> dict[str, Any]:
-    return copy.deepcopy(_read_defaults(name))
-
-
-def _add_defaults(
-    original: Callable[..., None], config: Config, model: str, model_class: Any, dataset: str
-) -> None:
-    given, own_run = config.external_config_dict, isinstance(config, RunConfig)
-    spec = spec_of(model_class)
-    if not own_run:  # an Experiment checks its own, against all of its models
-        # The rest of sys.argv may belong to the program that calls RecBole.
-        written = {**config.file_config_dict, **config.variable_config_dict}
-        known_names.check_keys(written, spec.keys, strict=False)
-    original(config, model, model_class, dataset)
-    metrics, own_keys = tasks.metrics_in(given), _OWN_KEYS & given.keys()
-    known_names.check_metrics(metrics)
-    trains_its_way = own_run or spec.declared.applies_weights
-    if not (trains_its_way or own_keys or ADDED_METRICS.keys() & map(str.lower, metrics)):
-        return
-
-    settings, defaults = Settings.among(given), config.internal_config_dict
-    check_recbole_values(given)
-    only_scores = not trains_its_way and own_keys <= observing.KEYS_OF_METRICS
-    if only_scores and observing.runs_in_recbole_alone(config, given):
-        is_top_k = tasks.is_top_k(tasks.metrics_in({**defaults, **given})[0])
-        defaults.update({"task": "ranking" if is_top_k else "rating", ACTIVE: True, OBSERVES: True})
-        return
-    task = _add_task_defaults(config, spec, metrics)
-    for key, values in (spec.declared.search_space or {}).items():
-        if key not in _OWN_KEYS:
-            defaults.setdefault(key, values[0])
-    learns = task if spec.predicts_labels else "ranking"
-    own = copy.deepcopy(spec.defaults(learns, settings.solver, given))
-    loss = loss_named(settings.debias if "debias" in given else own.get("debias", settings.debias))
-    if loss.weight_power is not None:
-        defaults["weight_power"] = loss.weight_power
-    defaults.update(own)
-
-
-def _add_task_defaults(config: Config, spec: ModelSpec, metrics: list[str]) -> str:
+def _asked_of_recbole(spec: ModelSpec, config: Config) -> Settings | None:
+    """Return the settings of a run in RecBole's own loop, or None if it needs nothing of ours."""
     given, defaults = config.external_config_dict, config.internal_config_dict
-    merged, asked, header = {**defaults, **given}, tasks.asked_task(given), set()
-    if (has_ratings := vars(config).get("has_ratings")) is None or spec.reads_sequences:
-        header = tasks.header_of(config)
-    if has_ratings is None:
-        has_labels = given.get("threshold") or merged["LABEL_FIELD"] in header
-        has_ratings = merged["RATING_FIELD"] in header or bool(has_labels and asked)
-    task = tasks.task_of(spec, asked, has_ratings)
-    stock_split, stock_negatives = defaults["eval_args"], defaults["train_neg_sample_args"]
-    defaults.update(_defaults(task), task=task, metric_decimal_place=6, **{ACTIVE: True})
-    defaults.update(user_inter_num_interval=None, item_inter_num_interval=None)
+    # The rest of sys.argv may belong to the program that calls RecBole.
+    check_keys({**config.file_config_dict, **config.variable_config_dict}, spec.keys, strict=False)
+    metrics, own_keys = _metrics_in(given), _OWN_KEYS & given.keys()
+    kinds = {*map(is_top_k, metrics)}
+    if not (spec.applies_weights or own_keys or ADDED_METRICS & {*metrics}):
+        return None
+    if given.get("windows") is not None:
+        raise SettingsError(
+            "RecBole's loop trains once, so it cannot run the backtest that `windows` asks for. "
+            "Use recbole_dancer.run, or the verb `run`."
+        )
+    only_scores = not spec.applies_weights and own_keys <= Settings.tagged(Tag.WEIGHTS)
+    if only_scores and len(kinds) <= 1 and (observed := _observed(config)):
+        defaults[OBSERVES] = True
+        return observed
+    if any(map(needs_labels, metrics)):  # on ml-100k, RecBole has a threshold for context models
+        given = {"threshold": defaults.get("threshold"), **given}
+    return resolve(spec, given, traits_of(config.dataset, given))
+
+
+def _observed(config: Config) -> Settings | None:
+    """Return the settings of a run that plain RecBole could do, but for the added metrics.
+
+    Its own figures must then not change. None if it could not.
+    """
+    given, defaults = config.external_config_dict, config.internal_config_dict
+    merged = {**defaults, **given}
+    asked = Settings.of({key: merged[key] for key in Settings.model_fields if key in merged})
+    how, kinds = defaults["eval_args"] | asked.eval_args, {*map(is_top_k, _metrics_in(merged))}
+    if {*map(str.lower, asked.metrics)} <= ADDED_METRICS or "TS" in (how.get("split") or ()):
+        return None
+    has_labels = asked.threshold or merged["LABEL_FIELD"] in _header_of(config.dataset, given)
+    is_labeled = "labeled" in modes_in(how).values()
+    if kinds != {not is_labeled} or (is_labeled and not has_labels):
+        return None
+    values = {"task": "rating" if is_labeled else "ranking", "existing_items_only": False}
+    metrics = completed_metrics(asked.metrics, asked, asked.valid_metric, "metrics" not in given)
+    settings = Settings.of({**asked.stated, **values, "eval_args": how, "metrics": metrics})
+    check_metrics(settings)
+    return settings
+
+
+def _metrics_in(values: Mapping[str, Any]) -> list[str]:
+    names = [*np.atleast_1d(values.get("metrics", [])), values.get("valid_metric")]
+    return [str(name).lower().partition("@")[0] for name in names if name]
+
+
+def _recbole_defaults(spec: ModelSpec, settings: Settings, config: Config) -> dict[str, Any]:
+    """Return the defaults of RecBole's keys that differ under the plugin."""
+    merged = {**config.internal_config_dict, **settings.stated}
+    defaults: dict[str, Any] = dict.fromkeys(["threshold", *Settings.tagged(Tag.FILTER)])
     defaults["encoding"] = "utf-8-sig"  # RecBole would take the machine's own
-    if not any(map(needs_labels, metrics)):
-        defaults["threshold"] = None  # FM's default on ml-100k makes ratings binary
-    if task == "rating" and (given.get("threshold") or vars(config).get("has_labels")):
-        defaults["metrics"] += _LABEL_METRICS
-    if task == "rating" and not spec.predicts_labels:
-        defaults["train_neg_sample_args"] = stock_negatives
-    if spec.reads_sequences:
-        mode = {"mode": "labeled"} if task == "rating" else {}
-        defaults.update(eval_args={**stock_split, "group_by": "user", **mode}, eval_batch_size=512)
-        if merged.get("loss_type") == "CE":
-            defaults["train_neg_sample_args"] = None
-        if (lists := merged["ITEM_ID_FIELD"] + merged["LIST_SUFFIX"]) in header:
-            defaults["alias_of_item_id"] = [lists]
-    elif task == "ranking":
-        defaults.update(eval_batch_size=1 << 18, train_neg_sample_args={})
-    return task
+    defaults["metric_decimal_place"] = settings.metric_decimal_place
+    if not spec.learns_clicks(settings) or (
+        spec.reads_sequences and merged.get("loss_type") == "CE"
+    ):
+        defaults["train_neg_sample_args"] = None
+    elif settings.task == "ranking":
+        defaults["train_neg_sample_args"] = {}  # RecBole fills in its usual ones
+    lists = merged["ITEM_ID_FIELD"] + merged["LIST_SUFFIX"]
+    if not spec.reads_sequences:
+        defaults["eval_batch_size"] = 1 << 16
+    elif lists in _header_of(config.dataset, merged):
+        defaults["alias_of_item_id"] = [lists]
+    for key, values in (Declared.by(config.model_class).search_space or {}).items():
+        if key not in merged and key not in _OWN_KEYS:
+            defaults[key] = values[0]
+    return defaults
 
 
 def _allow_both_kinds(original: Callable[..., None], config: Config) -> None:
@@ -194,62 +232,21 @@ def _allow_both_kinds(original: Callable[..., None], config: Config) -> None:
     return None
 
 
-def _complete(original: Callable[..., dict[str, Any]], config: Config) -> dict[str, Any]:
-    final = original(config)
-    if not final.get(ACTIVE):
-        return final
-    given = config.external_config_dict
-    if isinstance(final["eval_args"], dict):  # so that {order: TO} changes only the order
-        final["eval_args"] = {**config.internal_config_dict["eval_args"], **final["eval_args"]}
-    final["task"] = config.internal_config_dict["task"]
-    settings = Settings.among(final)
-    final.update({key: getattr(settings, key) for key in _OWN_KEYS})
-    final["debias"] = loss_named(settings.debias).name
-    for key in ("propensity_model", "eval_propensity_model"):
-        if final[key] is not None:
-            estimator = estimator_class(final[key], key)
-            final[key] = estimator.name if isinstance(final[key], str) else estimator
-    final[NEW_ITEMS_ONLY] = not final["repeatable"]
-    if final["MODEL_TYPE"] == ModelType.SEQUENTIAL:
-        final["repeatable"] = True
-
-    metrics = tasks.listed(final["metrics"])
-    if settings.reference_date is not None and "metrics" not in given:
-        metrics += [f"Reweighted{name}" for name in ("Recall", "NDCG", "Hit", "MRR")]
-    if "valid_metric" not in given and not final.get(OBSERVES):
-        final["valid_metric"] = _matching_metric(
-            settings, spec_of(config.model_class), tasks.listed(final["topk"])[0]
-        )
-    needed = str(final["valid_metric"]).partition("@")[0]
-    final["metrics"] = metrics + [needed] * (needed.lower() not in map(str.lower, metrics))
-    if settings.reference_date is not None and settings.task == "rating":
-        raise SettingsError("reference_date reweights ranking metrics. Add task=ranking.")
-    if settings.reference_date is None and any(
-        parts(m)[0] == "Reweighted" for m in final["metrics"]
-    ):
-        raise SettingsError("Reweighted metrics need reference_date, such as 2015-01-01.")
-    return final
-
-
-def _matching_metric(settings: Settings, spec: ModelSpec, k: int) -> str:
-    """Early stopping watches an estimate of what the loss estimates, whatever else is reported."""
-    prefix = loss_named(settings.debias).metric_prefix if spec.weighs_rows else ""
-    if settings.task == "rating":
-        return weighted_name(prefix, "MSE" if spec.predicts_labels else "AUC")
-    return f"{'SNIPS' if prefix else ''}NDCG@{k}"
-
-
-def _check(original: Callable[..., None], config: Config, *args: Any, **kwargs: Any) -> None:
+def _finish(original: Callable[..., None], config: Config, *args: Any, **kwargs: Any) -> None:
     original(config, *args, **kwargs)
-    if takes_over(config):
-        if issubclass(config.model_class, ArrayAdapter) and tasks.learns_clicks(config):
-            pairwise = config["loss_type"] == "BPR"
-            config["MODEL_INPUT_TYPE"] = InputType.PAIRWISE if pairwise else InputType.POINTWISE
-        if spec_of(config.model_class).needs_no_device(config):
+    if not takes_over(config):
+        return
+    spec, settings = recbole_spec(config.model_class), settings_of(config)
+    if isinstance(spec, ArraySpec):
+        if spec.learns_clicks(settings) and config["loss_type"] == "BPR":
+            config["MODEL_INPUT_TYPE"] = InputType.PAIRWISE
+        if not spec.by_gradient(settings):
             config["device"] = torch.device("cpu")
-        if isinstance(config, RunConfig):
-            checks.check_model_can_run(config)
-        if (has_labels := vars(config).get("has_labels")) is not None:
-            tasks.check_labels(config, has_labels)
-        checks.check_combination(config, settings_of(config))
-        limits.check_settings(config)
+    if not config["single_spec"] or config["MODEL_TYPE"] == ModelType.DECISIONTREE:
+        raise SettingsError("The plugin supports neither distributed runs nor decision trees.")
+    batches_rows = issubclass(data_utils.get_dataloader(config, "train"), NegSampleDataLoader)
+    if loss_named(settings.debias).weighted and not (spec.is_iterative and batches_rows):
+        raise SettingsError(
+            f"{spec.name} does not train on batches of rows, so it cannot take the weights of "
+            f"debias={settings.debias}. Use debias=naive; weighted metrics still apply."
+        )

@@ -7,19 +7,14 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field, field_validator
 
-from recbole_dancer.config.settings import Settings, Task, validated
+from recbole_dancer.config.known_names import keys_in_source, keys_of_some_models, recbole_keys
+from recbole_dancer.config.settings import Settings, Tag, Task, validated
 from recbole_dancer.errors import SettingsError, likely_meant
-from recbole_dancer.plugin.known_names import keys_read_by, recbole_keys
 
 logger = logging.getLogger(__name__)
 
 # A model that chose these for itself would be scored on other rows, candidates or weights.
-_SHARED_KEYS = {
-    *("task", "eval_args", "repeatable", "existing_items_only", "topk", "threshold", "seed"),
-    *("train_on_valid", "test_is_random", "age_unit", "age_bins", "birth_field", "reference_date"),
-    *("eval_propensity_model", "propensity_period", "propensity_folds", "propensity_calibration"),
-    *("propensity_reg_weight", "exposure_power", "reweight_items", "unbiased_sample", "metrics"),
-}
+_SHARED_KEYS = Settings.tagged(Tag.DATA | Tag.TEST) - {"valid_metric"} | {"seed"}
 
 
 class Declared(BaseModel):
@@ -55,9 +50,18 @@ class Declared(BaseModel):
         return {*self.defaults, *(self.search_space or ())}
 
 
-def warn_of_misspellings(model: type, declared: Declared) -> None:
+def own_keys_of(model: type) -> set[str]:
+    """Return the keys that a class reads, less those that shape every run of RecBole's."""
+    of_every_run = recbole_keys() - keys_of_some_models()
+    return keys_in_source(model, ("recbole_dancer",)) - of_every_run
+
+
+def warn_of_misspellings(model: type) -> None:
     """Only a warning: a class may have any attribute, and read its keys in any way."""
-    keys = recbole_keys() | Settings.model_fields.keys() | keys_read_by(model)
+    declared, keys = (
+        Declared.by(model),
+        {*recbole_keys(), *Settings.model_fields, *own_keys_of(model)},
+    )
     for written, known in ((vars(model), Declared.model_fields), (declared.keys, keys)):
         for name in sorted(set(written) - set(known)):
             if near := likely_meant(name, known):

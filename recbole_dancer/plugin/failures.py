@@ -15,7 +15,7 @@ def explained(model: type) -> Iterator[None]:
     name = model.__name__
     try:
         yield
-    except DancerError:
+    except (DancerError, NotImplementedError):  # by the second, a model says that it has no method
         raise
     except FileNotFoundError as error:
         if _last_author(error, model) != "recbole":

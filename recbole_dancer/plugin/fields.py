@@ -3,6 +3,8 @@
 import torch
 from recbole.data.interaction import Interaction
 
+from recbole_dancer.arrays import Ints
+
 ROW = "log_row"  # an interaction's place in the log
 ITEM_AGE = "item_age"  # in age units
 AGE_BIN = "age_bin"  # from 0
@@ -14,6 +16,7 @@ USER_LAST_SEEN = "user_last_seen"
 QUERY_TIME = "query_time"  # in full-sort batches: when the user asks
 
 
-def select(interaction: Interaction, index: torch.Tensor) -> Interaction:
-    """`interaction[index]`, without RecBole's detour through a Python list."""
+def select(interaction: Interaction, rows: torch.Tensor | Ints) -> Interaction:
+    """Return `interaction[rows]`, without RecBole's detour through a Python list."""
+    index = torch.as_tensor(rows)
     return Interaction({k: v.index_select(0, index) for k, v in interaction.interaction.items()})

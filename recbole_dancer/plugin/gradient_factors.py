@@ -1,12 +1,11 @@
 """The factor models as torch parameters, so that Adam can train them, for ratings or clicks."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
 from recbole.data.interaction import Interaction
-from torch.nn.functional import binary_cross_entropy_with_logits, pad, softplus
+from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from recbole_dancer.arrays import Array, Floats
 from recbole_dancer.debiasing.training_set import TrainingSet
@@ -107,47 +106,3 @@ class FactorAdapter(ArrayAdapter):
         theta = self.theta(corrected=True)
         values = scores.score(self.form, theta, user, item, age, take)
         return scores.finished(theta, values, user, item)
-
-    def score_items(self, users: torch.Tensor, ages: torch.Tensor, time: float) -> torch.Tensor:
-        theta, items = self.theta(corrected=True), torch.arange(self.n_items, device=users.device)
-        values = scores.score_all(self.form, theta, users, items, ages, take)
-        return scores.finished(theta, values, users[:, None], items)
-
-    def score_all(self, users: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
-        """Where age only adds a term that is the same for all items, one product serves."""
-        if (
-            self.form.age_factors == "multiply"
-            or "item_means" in self._names
-            or self.logistic_loss
-            or self._scores_otherwise
-        ):
-            return super().score_all(users, time)
-        theta = self.theta(corrected=True)
-        ages = torch.arange(len(self.age_correction), device=users.device)
-        # The padding item's own terms are zero, which leaves those of the user and the age.
-        by_age = scores.score_all(self.form, theta, users, torch.zeros_like(ages), ages, take)
-        values = self._spread_over_items(by_age, time).add_(self.item_offsets)
-        return values.addmm_(take(self.user_factors, users), self.item_factors.T)
-
-    @property
-    def _scores_otherwise(self) -> bool:
-        return type(self).score_items is not FactorAdapter.score_items
-
-    def _spread_over_items(self, by_age: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
-        """From (users, ages) to (users, items): the entry of each item's age, or -inf if unborn.
-
-        In order of birth, the items of one age are neighbours, so no item's age is looked up.
-        """
-        births, place = self._birth_order
-        lower_edges = pad(self.inner_edges, (1, 0)).flip(0)
-        ends = torch.searchsorted(births, time[:, None] - lower_edges, right=True)
-        runs = pad(pad(ends, (1, 0)), (0, 1), value=self.n_items).diff()
-        oldest_first = pad(by_age.flip(1), (0, 1), value=-torch.inf)
-        in_order = oldest_first.flatten().repeat_interleave(runs.flatten())
-        return in_order.view(len(time), -1).index_select(1, place)
-
-    @cached_property
-    def _birth_order(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """The births, sorted, and each item's place among them."""
-        births, items = self.birth.sort()
-        return births, items.argsort()

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 from recbole.data import utils as data_utils
-from recbole.data.dataloader import FullSortEvalDataLoader, NegSampleDataLoader, TrainDataLoader
+from recbole.data.dataloader import NegSampleDataLoader, TrainDataLoader
 from recbole.data.interaction import Interaction
-from recbole.utils import InputType, ModelType
+from recbole.utils import InputType
 
+from recbole_dancer.data.splits import LEFT_OUT
 from recbole_dancer.debiasing.losses import loss_named
+from recbole_dancer.models.spec import ArraySpec
 from recbole_dancer.plugin import fields
-from recbole_dancer.plugin.configuration import takes_over
-from recbole_dancer.plugin.histories import HeldOutLists
+from recbole_dancer.plugin.configuration import RunConfig, takes_over
 from recbole_dancer.plugin.repairs.patching import wrap
-from recbole_dancer.plugin.specs import ArraySpec, spec_of
+from recbole_dancer.plugin.specs import recbole_spec
 
 
 class _RowLoader(NegSampleDataLoader):
@@ -39,9 +40,9 @@ class TrainingRows(_RowLoader):
         self._set_neg_sample_args(
             config, dataset, config["MODEL_INPUT_TYPE"], config["train_neg_sample_args"]
         )
-        spec = spec_of(config.model_class)
+        spec = recbole_spec(config.model_class)
         weighted = loss_named(config["debias"]).weighted
-        self._resamples = weighted and not spec.declared.applies_weights
+        self._resamples = weighted and not spec.applies_weights
         self._joins = spec.is_users or not isinstance(spec, ArraySpec)
         super().__init__(config, dataset, sampler, shuffle=shuffle)
 
@@ -67,7 +68,7 @@ class TrainingRows(_RowLoader):
         return torch.searchsorted(ends, points * ends[-1] / n, right=True).clamp(max=n - 1)
 
 
-class HeldOutRatings(_RowLoader):
+class HeldOutRows(_RowLoader):
     def __init__(self, config: Any, dataset: Any, sampler: Any, shuffle: bool = False) -> None:
         no_sampling = {"distribution": "none", "sample_num": "none"}
         self._set_neg_sample_args(config, dataset, InputType.POINTWISE, no_sampling)
@@ -84,7 +85,8 @@ class HeldOutRatings(_RowLoader):
     @cached_property
     def uid2history_item(self) -> np.ndarray:
         """Each user's items from earlier parts, which RecBole's `full_sort_topk` leaves out."""
-        dataset, earlier = self._dataset, self._dataset.earlier_rows()
+        dataset = self._dataset
+        earlier = dataset.log.take((dataset.roles != LEFT_OUT) & (dataset.roles < dataset.part))
         sizes = np.bincount(earlier.user + 1, minlength=dataset.user_num)
         items = torch.from_numpy(earlier.item[np.argsort(earlier.user)] + 1).long()
         return np.fromiter(items.split(sizes.tolist()), dtype=object)
@@ -95,13 +97,10 @@ def attach() -> None:
 
 
 def _choose_loader(original: Callable[..., type], config: Any, phase: str) -> type:
+    """The evaluator needs no loader. A caller in RecBole's loop may, so its lists keep theirs."""
     stock = original(config, phase)
     if not takes_over(config):
         return stock
-    if stock is TrainDataLoader:
-        return TrainingRows
-    if config["task"] == "rating":
-        return HeldOutRatings
-    # Sequential models rank row by row, and `repeatable` ones have no history to leave out.
-    by_user = config["MODEL_TYPE"] != ModelType.SEQUENTIAL and not config["repeatable"]
-    return HeldOutLists if stock is FullSortEvalDataLoader and by_user else stock
+    if phase == "train":
+        return TrainingRows if stock is TrainDataLoader else stock
+    return HeldOutRows if config["task"] == "rating" or isinstance(config, RunConfig) else stock

@@ -1,56 +1,37 @@
 """RecBole draws from the process's own generators. A run borrows them, and gives them back."""
 
-import functools
 import os
 import random
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
+from joblib import cpu_count
 from torch.backends import cudnn
 
-PROCESS_LOCK = threading.RLock()  # so runs in several threads take turns
+from recbole_dancer.training.arrays import blas_threads
+
 _FIRST_PROCESS = os.getpid()
 
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks
-    os.register_at_fork(after_in_child=PROCESS_LOCK._at_fork_reinit)  # type: ignore[attr-defined]
 
-
-class PrivateState:
-    """One run's generators, cuDNN flags and thread limit. They hold only within `active`."""
-
-    def __init__(
-        self,
-        seed: int,
-        reproducible: bool,
-        device: torch.device,
-        threads: int,
-        in_torch: bool = True,
-    ) -> None:
-        """Unless the work is `in_torch`, its threads would only spin in the way of NumPy's."""
-        self._device, self._threads, self._in_torch = device, threads, in_torch
-        self._resume: Callable[[], None] = functools.partial(_seed, seed, reproducible, device)
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        with PROCESS_LOCK, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="recbole[.]")  # its uses of old APIs
-            give_back, threads = _snapshot(self._device), torch.get_num_threads()
-            try:
-                self._resume()
-                # A forked child would wait forever for OpenMP threads that only its parent has.
-                is_parallel = self._in_torch and os.getpid() == _FIRST_PROCESS
-                torch.set_num_threads(self._threads if is_parallel else 1)
-                with _thread_pools().limit(limits=self._threads, user_api="blas"):
-                    yield
-            finally:
-                self._resume = _snapshot(self._device)
-                give_back()
-                torch.set_num_threads(threads)
+@contextmanager
+def private_state(config: Any) -> Iterator[None]:
+    """Seed the generators and set the flags and threads of a run, and restore them after it."""
+    device, threads = config["device"], config["threads"] or cpu_count()
+    with blas_threads(threads), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="recbole[.]")  # its uses of old APIs
+        give_back, usual = _snapshot(device), torch.get_num_threads()
+        try:
+            _seed(config["seed"], config["reproducibility"], device)
+            # A forked child would wait forever for OpenMP threads that only its parent has.
+            torch.set_num_threads(threads if os.getpid() == _FIRST_PROCESS else 1)
+            yield
+        finally:
+            give_back()
+            torch.set_num_threads(usual)
 
 
 def _seed(seed: int, reproducible: bool, device: torch.device) -> None:
@@ -79,8 +60,3 @@ def _snapshot(device: torch.device) -> Callable[[], None]:
         cudnn.benchmark, cudnn.deterministic = flags
 
     return restore
-
-
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

@@ -9,15 +9,17 @@ from typing import Any
 from recbole.trainer import Trainer
 
 from recbole_dancer.models.contract import MODELS
-from recbole_dancer.plugin import configuration, dataset, histories, loaders, metrics
+from recbole_dancer.models.spec import ModelRef, ModelSpec
+from recbole_dancer.plugin import configuration, dataset, loaders, sampler
 from recbole_dancer.plugin.adapter import ArrayAdapter
 from recbole_dancer.plugin.array_trainers import ArrayTrainer, GradientTrainer
-from recbole_dancer.plugin.process_state import PROCESS_LOCK
+from recbole_dancer.plugin.declarations import warn_of_misspellings
 from recbole_dancer.plugin.repairs import checkpoints, libraries, loading, neighbours, training
 from recbole_dancer.plugin.repairs import configuration as config_repairs
 from recbole_dancer.plugin.repairs.patching import specialise
-from recbole_dancer.plugin.specs import adapter_of
+from recbole_dancer.plugin.specs import adapter_of, recbole_class_of, recbole_spec
 from recbole_dancer.plugin.trainer import DancerTrainer
+from recbole_dancer.training.arrays import PROCESS_LOCK
 
 
 def register() -> None:
@@ -29,13 +31,21 @@ def register() -> None:
 def _register_once() -> None:
     for repairs in (libraries, config_repairs, loading, neighbours, training, checkpoints):
         repairs.apply()
-    for part in (metrics, configuration, dataset, histories, loaders):
+    for part in (configuration, dataset, sampler, loaders):
         part.attach()
     specialise(Trainer, _trainer_class)
     for model in MODELS:  # RecBole finds a model by a module of its name
         path = f"recbole.model.general_recommender.{model.name.lower()}"
         sys.modules[path] = module_from_spec(ModuleSpec(path, loader=None))
         setattr(sys.modules[path], model.name, adapter_of(model))
+
+
+def registered_spec(model: ModelRef) -> ModelSpec:
+    """Return the spec of a model that is RecBole's or a user's."""
+    register()
+    if (spec := recbole_spec(model)).is_users:
+        warn_of_misspellings(recbole_class_of(spec))
+    return spec
 
 
 def _trainer_class(cls: Any, config: Any = None, model: Any = None, *_: Any, **__: Any) -> type:

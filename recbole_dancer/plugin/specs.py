@@ -1,30 +1,34 @@
-"""What the package asks of any model: one of its own, one of RecBole's, or a user's class."""
+"""The specs of RecBole classes: stock ones, users' ones, and the adapters of our own models."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields, replace
-from typing import Any, TypeAlias
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
 from recbole.model.abstract_recommender import AbstractRecommender
 from recbole.utils import InputType, ModelType
 
 from recbole_dancer.arrays import Floats
+from recbole_dancer.config.known_names import keys_in_source
 from recbole_dancer.config.settings import Settings
-from recbole_dancer.debiasing.losses import Loss, loss_named
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models import click_baselines, weighted_baselines
 from recbole_dancer.models.contract import MODELS, Model
 from recbole_dancer.models.factors import FactorModel
-from recbole_dancer.models.search_space import Power, SearchSpace, Stage, grids
-from recbole_dancer.plugin import click_adapters, stock_models, weighted_adapters
+from recbole_dancer.models.search_space import Candidate, Power, SearchSpace, Stage, grids
+from recbole_dancer.models.spec import ArraySpec, ModelRef, ModelSpec
+from recbole_dancer.plugin import click_adapters, weighted_adapters
 from recbole_dancer.plugin.adapter import ArrayAdapter
-from recbole_dancer.plugin.declarations import Declared
+from recbole_dancer.plugin.declarations import Declared, own_keys_of
 from recbole_dancer.plugin.gradient_factors import FactorAdapter
-from recbole_dancer.plugin.known_names import keys_in_source, keys_read_by
-from recbole_dancer.plugin.stock_models import TRAITS, Traits
-from recbole_dancer.user_classes import reference
-
-ModelRef: TypeAlias = str | type  # a name, a RecBole model class, or a class of the contract
-
+from recbole_dancer.plugin.stock_models import (
+    GRADIENT_STAGES,
+    TRAITS,
+    Traits,
+    is_stock,
+    stock_class_named,
+)
 
 _ADAPTERS: dict[type, type] = {
     Model: ArrayAdapter,
@@ -38,239 +42,147 @@ _ADAPTERS: dict[type, type] = {
     click_baselines.PDA: click_adapters.PDAAdapter,
     click_baselines.TIDE: click_adapters.TIDEAdapter,
 }
-_adapters: dict[type, type] = {}
 
 
-class ModelSpec:
-    """Of a RecBole class. A subclass of a model is treated as that model, bar what it declares."""
+_WEIGHTED = {"debias": "dancer", "weight_power": 1.0}
+# RecBole's defaults take hundreds of small steps. These reach the same place sooner.
+_GRADIENT_START = {"learning_rate": 0.01, "epochs": 60}
+# A ranker idles for a few epochs before it learns, and must not be stopped there.
+_PATIENCE = {"rating": 3, "ranking": 8}
+_STEPS_PER_EPOCH, _BATCH_SIZES = 20, (256, 4096)
+_OF_SEQUENCES = {"split": {"LS": "valid_and_test"}, "order": "TO"}
 
-    knows_age = weighs_rows = True
 
-    def __init__(self, recbole_class: Any) -> None:
-        self.recbole_class = recbole_class
-        self.name: str = recbole_class.__name__
-        self.declared = Declared.by(recbole_class)
-        parent = next(filter(self._is_library_model, recbole_class.__mro__), None)
-        self.is_users = parent is not recbole_class
-        # RecBole finds a model's defaults, dataset, loaders and trainer by this name.
-        self.family: str = (parent or recbole_class).__name__
-        self.traits = TRAITS.get(self.family, Traits()) if parent else Traits()
+class RecBoleSpec(ModelSpec):
+    """A subclass of a stock model is treated as that model, but for what it declares."""
 
-    @staticmethod
-    def _is_library_model(cls: type) -> bool:
-        return stock_models.is_stock(cls)
-
-    @property
-    def users_class(self) -> type | None:
-        """The class that a worker or a saved model cannot find by name."""
-        return self.recbole_class if self.is_users else None
-
-    @property
-    def reference(self) -> str:
-        """What `--model` takes."""
-        return reference(self.users_class) if self.users_class else self.name
-
-    @property
-    def tasks(self) -> Sequence[str]:
-        rates = self.recbole_class.type == ModelType.CONTEXT
-        return self.declared.tasks or (("rating", "ranking") if rates else ("ranking",))
-
-    @property
-    def predicts_labels(self) -> bool:
-        """Whether it trains on labels and gives chances, as NeuMF does. BPR only ranks."""
-        is_pointwise = getattr(self.recbole_class, "input_type", None) == InputType.POINTWISE
-        return "rating" in self.tasks or (
-            is_pointwise and "LABEL_FIELD" in keys_in_source(self.recbole_class)
+    def __init__(self, model: Any) -> None:
+        self.recbole_class, self.name, self._declared = model, model.__name__, Declared.by(model)
+        self.is_users = not is_stock(model)
+        self.users_class = model if self.is_users else None
+        family = family_of(model)
+        self.traits = TRAITS.get(family.__name__, Traits()) if is_stock(family) else Traits()
+        self.cost, self.is_dense = self.traits.cost, self.traits.is_dense
+        self.is_iterative = model.type != ModelType.TRADITIONAL
+        self.reads_sequences = model.type == ModelType.SEQUENTIAL
+        self.applies_weights = self._declared.applies_weights
+        rates = model.type == ModelType.CONTEXT
+        self.tasks = self._declared.tasks or ("rating", "ranking")[not rates :]
+        self.usual_losses = self._declared.losses or ("naive", "dancer")[: 1 + self.applies_weights]
+        self.keys = self._declared.keys | own_keys_of(model)
+        is_pointwise = getattr(model, "input_type", None) == InputType.POINTWISE
+        self.predicts_labels = "rating" in self.tasks or (
+            is_pointwise and "LABEL_FIELD" in keys_in_source(model)
         )
 
-    @property
-    def trains_by_gradient(self) -> bool:
-        """In RecBole's own loop, under its settings."""
-        return self.recbole_class.type != ModelType.TRADITIONAL
+    def defaults(self, task: str, solver: str | None) -> dict[str, Any]:
+        values: dict[str, Any] = dict(_WEIGHTED) if self.applies_weights else {}
+        if self.reads_sequences:
+            values.update(repeatable=True, eval_args=_OF_SEQUENCES | {"mode": self.traits.mode})
+        return values | self._declared.defaults
 
-    @property
-    def stops_early(self) -> bool:
-        return self.recbole_class.type != ModelType.TRADITIONAL
+    def search_start(self, task: str, n_rows: int) -> Candidate:
+        batch = int(np.clip(n_rows // _STEPS_PER_EPOCH, *_BATCH_SIZES))
+        start = {**_GRADIENT_START, "train_batch_size": batch, "stopping_step": _PATIENCE[task]}
+        unset = start.keys() - self._declared.defaults.keys() if self.is_iterative else ()
+        return {key: value for key, value in start.items() if key in unset}
 
-    @property
-    def reads_sequences(self) -> bool:
-        return self.recbole_class.type == ModelType.SEQUENTIAL
-
-    @property
-    def keys(self) -> set[str]:
-        """The config keys that it adds."""
-        return self.declared.keys | keys_read_by(self.recbole_class)
-
-    def takes(self, key: str) -> bool:
-        """Of the plugin's keys that only some models have a use for."""
-        return False
-
-    def needs_no_device(self, config: Any) -> bool:
-        return False
-
-    def uses_age_bins(self, config: Any) -> bool:
-        """Context models get the bin as a feature of a rating, and a user's class may read it."""
-        return self.is_users or (config["task"] == "rating" and "rating" in self.tasks)
-
-    def reads_features(self, config: Any) -> set[str]:
-        """Of "item" and "user"."""
-        reads = self.is_users or "rating" in self.tasks or config["selected_features"]
-        return {"item", "user"} if reads else set()
-
-    def losses(self, task: str) -> list[type[Loss]]:
-        """Those that `compare` tries."""
-        losses = map(loss_named, self.declared.losses or self._usual_losses())
-        return [loss for loss in losses if self.accepts(loss, task)]
-
-    def accepts(self, loss: type[Loss], task: str) -> bool:
-        return not loss.imputes
-
-    def defaults(self, task: str, solver: str | None, given: Collection[str]) -> dict[str, Any]:
-        weighted = {"debias": "dancer", "weight_power": 1.0}
-        return {**(weighted if self.declared.applies_weights else {}), **self.declared.defaults}
-
-    def check(self, config: Any, settings: Settings) -> None:
-        if not self.is_users:
-            return
-        for method in ("calculate_loss", "predict"):
+    def check(self, settings: Settings) -> None:
+        for method in ("calculate_loss", "predict") if self.is_users else ():
             if getattr(self.recbole_class, method) is getattr(AbstractRecommender, method):
                 raise SettingsError(f"{self.name} needs a method {method}(self, interaction).")
 
-    def search_space(self, config: Any, ratings: Floats | None) -> SearchSpace:
+    def search_space(self, settings: Settings, ratings: Floats | None) -> SearchSpace:
         stages: Sequence[Stage] | None = self.traits.stages
-        if self.declared.search_space is not None:
-            stages = grids(self.declared.search_space)
+        if self._declared.search_space is not None:
+            stages = grids(self._declared.search_space)
         elif stages is None:
-            stages = stock_models.GRADIENT_STAGES if self.trains_by_gradient else ()
+            stages = GRADIENT_STAGES if self.is_iterative else ()
         # A loss that weights for itself may not use the power; its own space can name it.
-        tempers = stages and self.trains_by_gradient and not self.declared.applies_weights
+        tempers = stages and self.is_iterative and not self.applies_weights
         return SearchSpace([*stages, Power()] if tempers else stages)
 
-    def _usual_losses(self) -> Sequence[str]:
-        return ("naive", "dancer") if self.declared.applies_weights else ("naive",)
 
+class SubclassSpec(ArraySpec):
+    """The spec of a user's subclass of the RecBole class of one of our models."""
 
-class ArraySpec(ModelSpec):
-    """Of an array model in its adapter, or of a user's subclass of that."""
+    is_users = True
 
-    trains_by_gradient = False
+    def __init__(self, model: type[ArrayAdapter]) -> None:
+        super().__init__(model.array_class)
+        self.recbole_class = self.users_class = model
+        self.name, self._declared = model.__name__, Declared.by(model)
+        self._has_own_loss = model.calculate_loss is not adapter_of(self.array_class).calculate_loss
+        self.tasks = self._declared.tasks or self.tasks
+        self.predicts_labels = "rating" in self.tasks
+        self.keys |= self._declared.keys | own_keys_of(model)
+        usual = ("naive", "dancer") if self._has_own_loss else self.usual_losses
+        self.usual_losses = self._declared.losses or usual
 
-    def __init__(self, recbole_class: type[ArrayAdapter]) -> None:
-        super().__init__(recbole_class)
-        self.array_class = model = recbole_class.array_class
-        self.knows_age, self.weighs_rows = model.knows_age, model.takes_weights
-        self.traits = Traits(in_lineup=model.in_lineup, cost=model.cost)
-        self._has_own_loss = recbole_class.calculate_loss is not adapter_of(model).calculate_loss
-        self._has_own_scores = recbole_class.predict is not ArrayAdapter.predict
+    def defaults(self, task: str, solver: str | None) -> dict[str, Any]:
+        own: dict[str, Any] = {"solver": "adam", **_WEIGHTED} if self._has_own_loss else {}
+        own |= self._declared.defaults
+        return super().defaults(task, solver or own.get("solver")) | own
 
-    @staticmethod
-    def _is_library_model(cls: type) -> bool:
-        return "array_class" in vars(cls)
-
-    @property
-    def users_class(self) -> type | None:
-        is_registered = MODELS.find(self.array_class.name) is self.array_class
-        return super().users_class or (None if is_registered else self.array_class)
-
-    @property
-    def tasks(self) -> Sequence[str]:
-        return self.declared.tasks or self.array_class.tasks
-
-    @property
-    def keys(self) -> set[str]:
-        return super().keys | {field.name for field in fields(self.array_class.Settings)}
-
-    @property
-    def predicts_labels(self) -> bool:
-        return "rating" in self.tasks
-
-    def takes(self, key: str) -> bool:
-        return hasattr(self.array_class.Settings, key)
-
-    def needs_no_device(self, config: Any) -> bool:
-        return not (self.array_class.by_gradient or config["solver"] == "adam")
-
-    def uses_age_bins(self, config: Any) -> bool:
-        return self.knows_age
-
-    def reads_features(self, config: Any) -> set[str]:
-        return {"item", "user"} if self.is_users else set(self.array_class.reads_features)
-
-    def accepts(self, loss: type[Loss], task: str) -> bool:
-        if loss.imputes:
-            return task == "rating" and loss.name in self._usual_losses()
-        model = self.array_class
-        return model.takes_weights or not loss.weighted or loss.name in model.losses
-
-    def defaults(self, task: str, solver: str | None, given: Collection[str]) -> dict[str, Any]:
-        own = self.declared.defaults
-        if self._has_own_loss:
-            own = {"solver": "adam", **super().defaults(task, solver, given)}
-        solver = solver or own.get("solver")
-        usual = self.array_class.defaults(task, solver)
-        return {**usual, **own}
-
-    def check(self, config: Any, settings: Settings) -> None:
-        by_gradient = self.array_class.by_gradient or (
-            self.takes("solver") and settings.solver == "adam"
-        )
-        if self._has_own_loss and not by_gradient:
+    def check(self, settings: Settings) -> None:
+        if self._has_own_loss and not self.by_gradient(settings):
             raise SettingsError(
                 f"{self.name} defines calculate_loss, which only a factor model under solver=adam "
                 "would call."
             )
-        own = self.recbole_class.settings_in(config)
-        self.array_class.check(own, settings, loss_named(settings.debias))
+        super().check(settings)
 
-    def search_space(self, config: Any, ratings: Floats | None) -> SearchSpace:
-        own, loss = self.recbole_class.settings_in(config), loss_named(config["debias"])
-        space = self.array_class.search(own, loss, ratings if self.predicts_labels else None)
-        if self._has_own_loss or self._has_own_scores:  # the array class no longer speaks for it
-            space = SearchSpace(space.stages, space.start)
+    def search_space(self, settings: Settings, ratings: Floats | None) -> SearchSpace:
+        space = super().search_space(settings, ratings)
+        if self._has_own_loss or self.recbole_class.predict is not ArrayAdapter.predict:
+            space = SearchSpace(
+                space.stages, space.start
+            )  # its array class no longer speaks for it
         stages = list(space.stages)
-        if self.declared.search_space is not None:
-            stages = grids(self.declared.search_space) + [s for s in stages if isinstance(s, Power)]
+        if self._declared.search_space is not None:
+            stages = grids(self._declared.search_space) + [
+                s for s in stages if isinstance(s, Power)
+            ]
         if self._has_own_loss:
             stages = [stage for stage in stages if not isinstance(stage, Power)]
         return replace(space, stages=stages)
 
-    def _usual_losses(self) -> Sequence[str]:
-        return super()._usual_losses() if self._has_own_loss else self.array_class.losses
 
-
-def spec_of(model: ModelRef) -> ModelSpec:
-    """A name is looked up among the package's models and RecBole's. It never imports a file."""
+def recbole_spec(model: ModelRef) -> ModelSpec:
+    """Look a model up by name or class. No file of a user's is imported for a name."""
     found: Any = model
     if isinstance(model, str):
-        found = MODELS.find(model) or stock_models.stock_class_named(model)
+        found = MODELS.find(model) or stock_class_named(model)
     if not (isinstance(found, type) and issubclass(found, Model | AbstractRecommender)):
         kind = found.__name__ if isinstance(found, type) else f"A {type(found).__name__}"
         raise SettingsError(
             f"{kind} is no model. Give a name, or a subclass of one of RecBole's model classes, "
             "and pass your data as log=."
         )
-    if issubclass(found, Model):
-        found = adapter_of(found)
+    if issubclass(found, Model) or "array_class" in vars(found):
+        return ArraySpec(vars(found).get("array_class", found))
     if not isinstance(getattr(found, "type", None), ModelType):
         raise SettingsError(f"{found.__name__} needs a parent such as GeneralRecommender.")
-    return (ArraySpec if issubclass(found, ArrayAdapter) else ModelSpec)(found)
+    return SubclassSpec(found) if issubclass(found, ArrayAdapter) else RecBoleSpec(found)
 
 
-def default_lineup(task: str, repeats: bool = False) -> list[str]:
-    """The costliest come first, so that the workers finish together."""
-    own = {model.name: model for model in MODELS if repeats or not model.is_for_repeats}
-    traits: Mapping[str, Any] = {**TRAITS, **own}
-    entered = [name for name, own in traits.items() if task in own.in_lineup]
-    return sorted(entered, key=lambda name: -traits[name].cost)
+def recbole_class_of(spec: Any) -> Any:
+    return adapter_of(spec.array_class) if type(spec) is ArraySpec else spec.recbole_class
 
 
-def adapter_of(model: type[Model]) -> Any:
-    """The same RecBole class each time."""
+def family_of(model: type) -> type:
+    """Return the stock class or adapter by whose name RecBole finds defaults and a trainer."""
+    return next(
+        (own for own in model.__mro__ if is_stock(own) or "array_class" in vars(own)), model
+    )
+
+
+@functools.cache
+def adapter_of(model: Any) -> Any:
+    """Return the RecBole class of one of our models."""
     base = next(_ADAPTERS[each] for each in model.__mro__ if each in _ADAPTERS)
     members = {"array_class": model, "__module__": __name__, "__doc__": model.__doc__}
-    if model not in _adapters:
-        _adapters[model] = type(model.name, (base,), members)
-    return _adapters[model]
+    return type(model.name, (base,), members)
 
 
 def __getattr__(name: str) -> type:
@@ -278,3 +190,11 @@ def __getattr__(name: str) -> type:
     if (model := MODELS.find(name)) is None:
         raise AttributeError(name)
     return adapter_of(model)
+
+
+def default_lineup(task: str, repeats: bool = False) -> list[str]:
+    """Return the models that `compare` enters. The costliest come first, so that the workers finish together."""
+    own = {model.name: model for model in MODELS if repeats or not model.is_for_repeats}
+    traits: Mapping[str, Any] = {**TRAITS, **own}
+    entered = [name for name, own in traits.items() if task in own.in_lineup]
+    return sorted(entered, key=lambda name: -traits[name].cost)

@@ -1,21 +1,14 @@
 """RecBole's own models: how to find one, and what this package knows of some."""
 
-import functools
 import importlib
 import inspect
-import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-import recbole
-
-from recbole_dancer.errors import SettingsError, unknown_name
-from recbole_dancer.models.contract import MODELS
+from recbole_dancer.config.known_names import stock_models
+from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.search_space import Grid, Open, Scaled, Stage
-
-_FAMILIES = ("general", "context_aware", "sequential", "knowledge_aware", "exlib")
-_ROOT = Path(recbole.__file__).parent
+from recbole_dancer.models.spec import check_model_name
 
 GRADIENT_STAGES: Sequence[Stage] = (
     Grid("weight_decay", Open([0.0, 1e-6, 1e-5, 1e-4])),
@@ -31,6 +24,7 @@ class Traits:
     stages: Sequence[Stage] | None = None  # by default GRADIENT_STAGES, if it trains by gradient
     in_lineup: Sequence[str] = ()
     cost: float = 50
+    mode: str = "full"  # the candidates of its lists, by default
     is_dense: bool = False  # it inverts an items x items matrix
     packages: Sequence[str] = ()  # that it imports only once it trains
     obstacle: str | None = None  # why only RecBole's own run_recbole can run it
@@ -41,6 +35,8 @@ _IN_STAGES = "trains in stages, each of which starts from a file that the last o
 TRAITS = {
     "RaCT": Traits(obstacle=_IN_STAGES),
     "S3Rec": Traits(obstacle=_IN_STAGES),
+    "DIN": Traits(mode="uni100"),
+    "DIEN": Traits(mode="uni100"),
     "NCL": Traits(packages=["faiss"]),
     "KGAT": Traits(packages=["dgl"]),
     "KGIN": Traits(packages=["torch_scatter"]),
@@ -70,21 +66,12 @@ TRAITS = {
 }
 
 
-def stock_names() -> list[str]:
-    return [path.stem for path in _ROOT.glob("properties/model/*.yaml")]
-
-
-def check_model_name(name: str) -> None:
-    if name.lower() not in _stock_models() and MODELS.find(name) is None:
-        raise unknown_name("model", name, [*stock_names(), *(own.name for own in MODELS)])
-
-
 def stock_class_named(name: str) -> type:
     check_model_name(name)
     try:
-        module = importlib.import_module(_stock_models()[name.lower()])
+        module = importlib.import_module(stock_models()[name.lower()])
     except ModuleNotFoundError as error:
-        if "exlib" in _stock_models()[name.lower()]:
+        if "exlib" in stock_models()[name.lower()]:
             raise SettingsError(
                 f"{name} is a decision tree, which only RecBole's own run_recbole runs, with two "
                 "more packages."
@@ -95,17 +82,4 @@ def stock_class_named(name: str) -> type:
 
 
 def is_stock(cls: type) -> bool:
-    return _stock_models().get(cls.__name__.lower()) == cls.__module__
-
-
-@functools.cache
-def _stock_models() -> dict[str, str]:
-    """From each lower-case name to its module, without importing any."""
-    folders = {
-        f"recbole.model.{f}_recommender": _ROOT / f"model/{f}_recommender" for f in _FAMILIES
-    }
-    return {
-        module.name: f"{package}.{module.name}"
-        for package, folder in folders.items()
-        for module in pkgutil.iter_modules([str(folder)])
-    }
+    return stock_models().get(cls.__name__.lower()) == cls.__module__

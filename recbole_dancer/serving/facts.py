@@ -1,16 +1,21 @@
 """What a saved model remembers of its log, so that it answers without it."""
 
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask, stable_order
-from recbole_dancer.data.ages import Timeline, times
+from recbole_dancer.data.ages import earliest, times
 from recbole_dancer.data.features import Described, Features
-from recbole_dancer.data.log import Log, is_binary
+from recbole_dancer.data.log import Log, positions
 from recbole_dancer.data.popularity import latest_snapshot
+from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.serving.profile import LogProfile
+
+if TYPE_CHECKING:
+    from recbole_dancer.data.split_log import SplitLog
 
 _PRIOR_RATINGS = 10  # an item's fallback rating starts as this many average ones
 
@@ -42,20 +47,32 @@ class LogFacts:
     fallback_dates: Floats | None = None  # one more: the last is that of `fallback`
 
     @classmethod
-    def of(cls, log: Log, timeline: Timeline, training: Mask, rates: bool) -> "LogFacts":
-        """History covers every row, trained on or not: none of those items is new to its user."""
+    def of(
+        cls, data: "SplitLog", roles: Ints, before: int, rates: bool, with_catalogue: bool = False
+    ) -> "LogFacts":
+        """Return what is known when the part `before` is predicted. `roles` has each row's part.
+
+        A user has had the items of all earlier parts, trained on or not, and of no later one.
+        `with_catalogue` adds the items that have no row, for a model that can score them.
+        """
+        log, timeline, training = data.log, data.timeline, roles == Part.TRAIN
         user, item = log.user[training] + 1, log.item[training] + 1
         count = np.bincount(item, minlength=log.n_items + 1)
         scale, fallback = None, count / count.sum()
         if rates and log.rating is not None:
-            rating = log.rating[training]
-            ends = (0, 1) if is_binary(log.rating) else (rating.min(), rating.max())
-            scale = [float(end) for end in ends]
+            rating, scale = log.rating[training], [data.scale.low, data.scale.high]
             total = np.bincount(item, rating, len(count)) + _PRIOR_RATINGS * rating.mean()
             fallback = total / (count + _PRIOR_RATINGS)
-        in_time = np.argsort(times(log), kind="stable")
-        sizes = np.bincount(log.user, minlength=log.n_users)
-        return cls(
+        known = log.take((roles != LEFT_OUT) & (roles < before))
+        in_time = np.argsort(times(known), kind="stable")
+        sizes = np.bincount(known.user, minlength=log.n_users)
+        aside = data.set_aside
+        if aside and data.split.by_time:
+            later = log.take(roles == before)
+            asked = np.r_[earliest(later.user, times(later), log.n_users), np.inf]
+            user_of_row = positions(aside.user_ids, log.user_ids)[aside.user]
+            aside = aside.take(times(aside) < asked[user_of_row])
+        facts = cls(
             user_ids=log.user_ids.tolist(),
             item_ids=log.item_ids.tolist(),
             scale=scale,
@@ -65,21 +82,25 @@ class LogFacts:
             user_trained=np.bincount(user, minlength=log.n_users + 1) > 0,
             item_trained=count > 0,
             history_starts=np.concatenate([[0, 0], np.cumsum(sizes)]),
-            history=log.item[in_time[stable_order(log.user[in_time])]].astype(np.int32) + 1,
+            history=known.item[in_time[stable_order(known.user[in_time])]].astype(np.int32) + 1,
             fallback=fallback,
+            tie_order=None if rates else data.tie_order,
+            catalogue=data.descriptions.items,
+            user_features=data.descriptions.users,
         )
+        if with_catalogue and data.catalogue:
+            facts = facts._with_new_items(data.catalogue)
+        return facts._remembering(aside) if aside else facts
 
-    def with_new_items(self, catalogue: Described) -> "LogFacts":
+    def _with_new_items(self, catalogue: Described) -> "LogFacts":
         """Those that have no row. One without a release date exists from the end of the log."""
         known, end = len(self.birth), self.last_time or 0.0
         birth = np.nan_to_num(catalogue.release[known:], nan=end) * (self.last_time is not None)
         unseen = np.zeros(len(birth), int)
         ties = None if self.tie_order is None else np.r_[self.tie_order, known : len(catalogue)]
-        earlier = self.earlier_fallbacks
         return replace(
             self,
             item_ids=catalogue.ids,
-            earlier_fallbacks=None if earlier is None else np.c_[earlier, earlier[:, unseen]],
             birth=np.r_[self.birth, birth],
             item_trained=np.r_[self.item_trained, self.item_trained[unseen]],
             fallback=np.r_[self.fallback, self.fallback[unseen]],
@@ -88,16 +109,15 @@ class LogFacts:
 
     def with_popularity(self, dates: Floats, shares: Floats) -> "LogFacts":
         """Take the fallback from each item's share of recent popularity, as of each date."""
+        shares = np.pad(shares, ((0, 0), (0, len(self.birth) - shares.shape[1])))
         earlier = shares[:-1].astype(np.float32)
         return replace(
             self, fallback=shares[-1].copy(), earlier_fallbacks=earlier, fallback_dates=dates
         )
 
-    def remembering(self, rows: Log) -> "LogFacts":
+    def _remembering(self, rows: Log) -> "LogFacts":
         """Add rows that no model saw, under ids of their own. A weight of 0 bars the item."""
-        if not len(rows):
-            return self
-        item = pd.Index(self.item_ids).get_indexer(rows.item_ids)[rows.item] + 1
+        item = positions(rows.item_ids, self.item_ids)[rows.item] + 1
         pairs = pd.DataFrame({"user": rows.user_ids[rows.user], "item": item})
         bars = np.False_ if rows.weight is None else rows.weight == 0
         had, barred = (
@@ -124,6 +144,12 @@ class LogFacts:
         """The profile, or as much of one as the formats before 3 hold."""
         columns = [] if self.last_time is None else ["times"]
         return self.profile or LogProfile(columns, sure_end=self.last_time)
+
+    def unlistable(self, user: int, name: str, repeats: bool) -> Ints:
+        """Return the items that this user may not be offered: those barred, and those had."""
+        name = self.user_ids[user - 1] if user else name  # however the query spelt it
+        had = [] if repeats else [self.items_of(user), self.set_aside.get(name, ())]
+        return np.concatenate([self.barred.get(name, ()), *had]).astype(np.int64)
 
     def items_of(self, user: int) -> Ints:
         """Oldest first; in format 1, in no order."""

@@ -20,9 +20,9 @@ class Request:
     """What holds for every user of one call."""
 
     k: int
-    time: float
-    allowed: Mask  # by item
+    allowed: Mask | None = None  # by item
     repeats: bool = False
+    existing_only: bool = True
     history: Ints | None = None
     explore: int = 0
     rng: np.random.Generator | None = None

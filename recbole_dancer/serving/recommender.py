@@ -21,11 +21,12 @@ from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.output import whole_folder
 from recbole_dancer.io.reading import read_pairs, read_titles
 from recbole_dancer.io.times import format_date, parse_date
-from recbole_dancer.models.contract import Model
+from recbole_dancer.models.contract import SCORES_AT_ONCE, Model
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.filters import CatalogueFilter
 from recbole_dancer.serving.lists import Request, check_count, choose
 from recbole_dancer.serving.queries import Id, Items, NamedItems, Users, ids_in, items_in, listed_in
+from recbole_dancer.serving.scorer import Scorer
 from recbole_dancer.serving.storage import (
     IS_SQUASHED,
     RANKER,
@@ -35,11 +36,9 @@ from recbole_dancer.serving.storage import (
     SavedModel,
     write_model,
 )
-from recbole_dancer.solvers.scores import squashed
 
 logger = logging.getLogger(__name__)
 
-_SCORES_AT_ONCE = 1 << 22
 
 When = str | float | date | None
 Titles: TypeAlias = str | Path | pd.DataFrame | Mapping[Any, str] | None
@@ -51,6 +50,7 @@ class Recommender:
 
     def __init__(self, facts: LogFacts, saved: SavedModel, model: Model) -> None:
         self._facts, self._saved, self._model = facts, saved, model
+        self._scorer = Scorer(facts, model, bool(saved.details.get(IS_SQUASHED)))
 
     def __repr__(self) -> str:
         facts = self._facts
@@ -83,15 +83,11 @@ class Recommender:
             np.isnan(time), np.nan if facts.last_time is None else facts.last_time, time
         )
         query = user, item, bin_of(np.nan_to_num(time) - facts.birth[item], facts.age_edges), time
-        predictions = self._as_scored(self._model.score(*query))
-        if not self._personal_for_all:
-            is_new = user == 0 if facts.scale else ~facts.user_trained[user]
-            predictions = np.where(is_new | (item == 0), facts.fallback_at(time, item), predictions)
         frame = pd.DataFrame({
             "user": log.user_ids[log.user],
             "item": log.item_ids[log.item],
             "timestamp": time,
-            "prediction": self._within_scale(predictions),
+            "prediction": self._within_scale(self._scorer.pairs(*query)),
             "known": facts.user_trained[user] & facts.item_trained[item],
         })  # fmt: skip
         return frame.assign(sd=self._model.spread(*query)) if sd else frame
@@ -143,10 +139,12 @@ class Recommender:
         names, users = self._find("" if user is None and history is not None else user)
         latest = None if history is None else self._history_ids(history, names)
         request = Request(
-            k, time, self._facts.birth <= time, self._repeats if repeats is None else repeats,
-            None if latest is None else self._history_items(latest),
-            explore, _generator(seed, names, latest, time) if explore else None,
-        )  # fmt: skip
+            k,
+            repeats=self._repeats if repeats is None else repeats,
+            history=None if latest is None else self._history_items(latest),
+            explore=explore,
+            rng=_generator(seed, names, latest, time) if explore else None,
+        )
         request = self._filtered(request, names, among, exclude, where)
         if request.history is None and (strangers := ~self._facts.user_trained[users]).any():
             logger.warning(
@@ -162,7 +160,7 @@ class Recommender:
                 "train it on the whole log: fit --like this model.", 100 * share,
             )  # fmt: skip
         titled = self._titled(titles)
-        yield from map(titled, self._blocks(names, users, request))
+        yield from map(titled, self._blocks(names, users, time, request))
 
     def similar(
         self,
@@ -182,8 +180,9 @@ class Recommender:
         time, sources = self._time(at), ids_in(item, "item")
         if not sources:
             raise SettingsError("similar needs an item, and was given none.")
-        request = Request(k, time, self._facts.birth <= time)
-        request = self._filtered(request, np.array([""], object), among, exclude, where)
+        request = self._filtered(
+            Request(k, self._facts.birth <= time), np.array([""], object), among, exclude, where
+        )
         frame = pd.concat([self._similar_to(own, request) for own in sources], ignore_index=True)
         return self._titled(titles)(frame if len(sources) > 1 else frame.drop(columns="source"))
 
@@ -217,7 +216,8 @@ class Recommender:
         self, request: Request, names: Texts, among: Items, exclude: Items, where: Where
     ) -> Request:
         """Return the request with these filters. A table with users filters for each in turn."""
-        allowed = request.allowed & self._filter.allowed(where) if where else request.allowed.copy()
+        allowed = self._filter.allowed(where) if where else np.ones(len(self._facts.birth), bool)
+        allowed &= True if request.allowed is None else request.allowed
         for option, given in (("among", among), ("exclude", exclude)):
             if given is None:
                 continue
@@ -319,24 +319,17 @@ class Recommender:
             f"next, {remedy}."
         )
 
-    def _blocks(self, names: Texts, users: Ints, request: Request) -> Iterator[pd.DataFrame]:
-        step = max(1, _SCORES_AT_ONCE // len(self._facts.birth))
+    def _blocks(
+        self, names: Texts, users: Ints, time: float, request: Request
+    ) -> Iterator[pd.DataFrame]:
+        step = max(1, SCORES_AT_ONCE // len(self._facts.birth))
         for start in range(0, max(len(users), 1), step):
-            yield self._top(names[start : start + step], users[start : start + step], request)
+            block = slice(start, start + step)
+            yield self._top(names[block], users[block], time, request)
 
-    def _top(self, names: Texts, users: Ints, request: Request) -> pd.DataFrame:
-        facts, scores = self._facts, self._scores(users, request)
-        scores[:, np.flatnonzero(~request.allowed)] = -np.inf
-        for row, name, user in zip(scores, names, users, strict=True):
-            own = facts.user_ids[user - 1] if user else name  # however the query spelt it
-            closed = [facts.barred.get(own), request.excluded.get(name)]
-            if not request.repeats:
-                closed += [facts.items_of(user), facts.set_aside.get(own), request.history]
-            if request.among is not None:
-                closed.append(np.delete(np.arange(len(row)), request.among[name]))
-            for items in closed:
-                if items is not None:
-                    row[items] = -np.inf
+    def _top(self, names: Texts, users: Ints, time: float, request: Request) -> pd.DataFrame:
+        facts = self._facts
+        scores = self._scorer.listable(self._scorer.queries(users, time), names, request)
         top = choose(scores, request, facts.tie_order)
         return pd.DataFrame({
             "user": names[top.line],
@@ -346,23 +339,6 @@ class Recommender:
             "known": facts.user_trained[users[top.line]],
             **top.more,
         })  # fmt: skip
-
-    def _scores(self, users: Ints, request: Request) -> Floats:
-        """A new (users, items) array."""
-        facts, model, time = self._facts, self._model, request.time
-        ages = bin_of(time - facts.birth, facts.age_edges)
-        if (latest := request.history) is not None:
-            earlier = facts.items_of(users[0])
-            if facts.user_trained[users[0]]:
-                return model.score_after(users[0], earlier, latest, ages, time)[None]
-            return model.score_history(np.r_[earlier, latest], ages, time)[None]
-        personal = facts.user_trained[users] | self._personal_for_all
-        if len(users) and personal.all():
-            return self._as_scored(model.score_all(users, ages, time))
-        scores = np.tile(facts.fallback_at(time), (len(users), 1))
-        if personal.any():
-            scores[personal] = self._as_scored(model.score_all(users[personal], ages, time))
-        return scores
 
     def _time(self, at: When) -> float:
         facts = self._facts
@@ -377,14 +353,6 @@ class Recommender:
                 f"No item exists at {format_date(time)}; the first is from {first}."
             )
         return time
-
-    @property
-    def _personal_for_all(self) -> bool:
-        """Whether the model's own known terms serve for an unknown user or item."""
-        return self._model.scores_unknown and self._facts.scale is not None
-
-    def _as_scored(self, scores: Floats) -> Floats:
-        return squashed(scores.astype(float)) if self._saved.details.get(IS_SQUASHED) else scores
 
     def _within_scale(self, scores: Floats) -> Floats:
         scale = self._facts.scale
@@ -412,10 +380,9 @@ class Recommender:
 
 
 def lists_without_notices(model: Recommender, users: Iterable[Id], k: int) -> pd.DataFrame:
-    """`model.recommend(users, k)`, for a study that knows that some users are strangers."""
-    time = model._time(None)
-    request = Request(k, time, model._facts.birth <= time, model._repeats)
-    return pd.concat(model._blocks(*model._find(users), request), ignore_index=True)
+    """Return `model.recommend(users, k)` without the warnings that are meant for a user."""
+    blocks = model._blocks(*model._find(users), model._time(None), Request(k, None, model._repeats))
+    return pd.concat(blocks, ignore_index=True)
 
 
 def try_out(model: Recommender) -> None:

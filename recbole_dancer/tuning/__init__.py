@@ -1,1 +1,1 @@
-"""An experiment, the search for settings, the contest, its cache, and workers."""
+"""The one search for settings, comparisons of tuned models, the cache of fits, and workers."""

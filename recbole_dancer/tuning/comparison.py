@@ -1,4 +1,4 @@
-"""The one contest: tune each contender once, then test it under each seed."""
+"""A comparison of models: tune each once, then test it under each seed."""
 
 import logging
 import time
@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from recbole_dancer.errors import DancerError, SettingsError
 from recbole_dancer.models.search_space import Candidate
+from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.notices import recorded_warnings
-from recbole_dancer.plugin.specs import ModelRef
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.tuning.cache import ResultCache
 from recbole_dancer.tuning.search import Tuning
@@ -26,19 +26,19 @@ class ModelConfig:
     name: str
     model: ModelRef
     fixed: Candidate = field(default_factory=dict)
-    after: str | None = None  # an earlier contender, from whose tuned settings its search starts
+    after: str | None = None  # an earlier model, from whose tuned settings its search starts
     is_random: bool = True  # if not, one run stands for all seeds
 
 
-class Benchmark(Protocol[Scores]):
-    """Data on which contenders are tuned and tested. It can be sent to another process."""
+class Testbed(Protocol[Scores]):
+    """Data on which models are tuned and tested. It can be sent to another process."""
 
     scores_type: ClassVar[type]
 
-    def tune(self, contender: Any, earlier: Tuning | None) -> Tuning:
+    def tune(self, config: Any, earlier: Tuning | None) -> Tuning:
         """It never depends on a test outcome."""
 
-    def test(self, contender: Any, settings: Candidate, seed: int) -> Scores: ...
+    def test(self, config: Any, settings: Candidate, seed: int) -> Scores: ...
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class Attempt(Generic[Value]):
 
 @dataclass(frozen=True)
 class Outcome(Generic[Scores]):
-    """How one contender did."""
+    """How one model did."""
 
-    contender: Any
+    config: Any
     tuning: Tuning
     runs: Sequence[Scores]  # one per seed
     seconds: float = 0.0
@@ -64,48 +64,48 @@ class Outcome(Generic[Scores]):
 class Comparison:
     cache: ResultCache
     seeds: Sequence[int]
-    forgiving: bool = False  # if so, a contender that fails costs the others nothing
+    forgiving: bool = False  # if so, a model that fails costs the others nothing
 
     def tune(
-        self, label: str, benchmark: Benchmark[Any], contenders: Sequence[ModelConfig]
+        self, label: str, benchmark: Testbed[Any], configs: Sequence[ModelConfig]
     ) -> dict[str, Attempt[Tuning]]:
         """Those that start from one another's settings are one task."""
         chains: list[list[ModelConfig]] = []
-        for contender in contenders:
-            chain = next((c for c in chains if any(e.name == contender.after for e in c)), None)
-            chains.append([contender]) if chain is None else chain.append(contender)
-        tasks = [[(contender,) for contender in chain] for chain in chains]
-        attempts = self._run(f"{label}, tuning", _tune, benchmark, tasks, Tuning)
-        return {contender.name: attempt for (contender,), attempt in attempts}
+        for config in configs:
+            chain = next((c for c in chains if any(e.name == config.after for e in c)), None)
+            chains.append([config]) if chain is None else chain.append(config)
+        tasks = [[(config,) for config in chain] for chain in chains]
+        attempts = self._attempts(f"{label}, tuning", _tune, benchmark, tasks, Tuning)
+        return {config.name: attempt for (config,), attempt in attempts}
 
-    def hold(
-        self, label: str, benchmark: Benchmark[Scores], contenders: Sequence[ModelConfig]
+    def run(
+        self, label: str, benchmark: Testbed[Scores], configs: Sequence[ModelConfig]
     ) -> list[Outcome[Scores]]:
-        tuned = self.tune(label, benchmark, contenders)
+        tuned = self.tune(label, benchmark, configs)
         tasks = [
-            [(contender, tuning.best, seed)]
-            for contender in contenders
-            if (tuning := tuned[contender.name].value)
-            for seed in (self.seeds if contender.is_random else self.seeds[:1])
+            [(config, tuning.best, seed)]
+            for config in configs
+            if (tuning := tuned[config.name].value)
+            for seed in (self.seeds if config.is_random else self.seeds[:1])
         ]
-        tested = self._run(f"{label}, testing", _test, benchmark, tasks, benchmark.scores_type)
+        tested = self._attempts(f"{label}, testing", _test, benchmark, tasks, benchmark.scores_type)
         outcomes = []
-        for contender in contenders:
-            first = tuned[contender.name]
-            runs = [attempt for step, attempt in tested if step[0] is contender]
+        for config in configs:
+            first = tuned[config.name]
+            runs = [attempt for step, attempt in tested if step[0] is config]
             error = next((each.error for each in (first, *runs) if each.error), None)
             if error:
-                logger.warning("%s failed: %s", contender.name, error)
+                logger.warning("%s failed: %s", config.name, error)
             seconds = sum(each.seconds for each in (first, *runs))
             scores = [run.value for run in runs if run.value is not None]
-            outcomes.append(Outcome(contender, first.value or Tuning({}), scores, seconds, error))
+            outcomes.append(Outcome(config, first.value or Tuning({}), scores, seconds, error))
         return outcomes
 
-    def _run(
+    def _attempts(
         self,
         label: str,
         work: Callable[..., list[Attempt[Value]]],
-        benchmark: Benchmark[Any],
+        benchmark: Testbed[Any],
         tasks: Sequence[Sequence[tuple]],
         kind: type[Value],
     ) -> list[tuple[tuple, Attempt[Value]]]:
@@ -132,16 +132,16 @@ class Comparison:
         return steps
 
 
-def _tune(shared: tuple[Benchmark[Any], bool], chain: Sequence[tuple]) -> list[Attempt[Tuning]]:
+def _tune(shared: tuple[Testbed[Any], bool], chain: Sequence[tuple]) -> list[Attempt[Tuning]]:
     benchmark, forgiving = shared
     done: dict[str | None, Attempt[Tuning]] = {}
-    for (contender,) in chain:
-        earlier = done[contender.after].value if contender.after in done else None
-        done[contender.name] = _attempt(forgiving, benchmark.tune, contender, earlier)
+    for (config,) in chain:
+        earlier = done[config.after].value if config.after in done else None
+        done[config.name] = _attempt(forgiving, benchmark.tune, config, earlier)
     return list(done.values())
 
 
-def _test(shared: tuple[Benchmark[Value], bool], steps: Sequence[tuple]) -> list[Attempt[Value]]:
+def _test(shared: tuple[Testbed[Value], bool], steps: Sequence[tuple]) -> list[Attempt[Value]]:
     benchmark, forgiving = shared
     return [_attempt(forgiving, benchmark.test, *step) for step in steps]
 

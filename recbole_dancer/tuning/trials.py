@@ -7,21 +7,25 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Mask
+from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.data.splits import LEFT_OUT, Part, folds, inner_split
 from recbole_dancer.debiasing.age_correction import shifts_of
 from recbole_dancer.debiasing.losses import loss_named, training_propensities
 from recbole_dancer.debiasing.training_set import TrainingSet
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.estimates import Estimate
+from recbole_dancer.evaluation.evaluator import Evaluator
 from recbole_dancer.evaluation.names import RATING_METRICS, parts
-from recbole_dancer.evaluation.ratings import Scale, ScoredRatings
+from recbole_dancer.evaluation.ratings import ScoredRatings
+from recbole_dancer.evaluation.splitters import Holdout
+from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.models.factors import is_logistic
 from recbole_dancer.models.search_space import Candidate, SearchSpace
-from recbole_dancer.plugin.specs import ModelRef, spec_of
+from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.solvers.scores import logit, sigmoid
-from recbole_dancer.tuning.experiment import Experiment
 
 # Folds by the most training rows that get them. Beyond the last, validation rows are plenty.
 _FOLDS = {40_000: 5, 500_000: 3}
@@ -41,13 +45,19 @@ class Trials:
     @property
     def effective_rows(self) -> float:
         """How many rows' worth of evidence a comparison of two candidates has."""
-        return self.experiment.effective_rows(Part.VALID, self.metric, self.model)
+        return self._effective_rows(Part.VALID)
 
     def score(self, candidate: Candidate) -> Estimate:
         valid = self.experiment.fit(self.model, candidate).evaluate(Part.VALID)
         if valid is None:
             raise SettingsError("Tuning needs validation rows, and this split leaves none.")
-        return valid.estimates.get(self.metric, Estimate.exact(valid.metrics[self.metric]))
+        scores = valid.scores
+        return scores.estimates.get(self.metric, Estimate.exact(scores.metrics[self.metric]))
+
+    def _effective_rows(self, part: Part) -> float:
+        experiment = self.experiment
+        holdout = Holdout(experiment.selection, experiment.data.split.part, [part])
+        return Evaluator(holdout, experiment.settings(self.model)).effective_rows(part, self.metric)
 
 
 class SampleTrials(Trials):
@@ -77,23 +87,20 @@ class SampleTrials(Trials):
             fit = own.fit(self.model, candidate)
             prediction[held] = fit.predict(sample.take(held))
         unweighted = np.ones(len(sample)), np.zeros(sample.n_users)
-        scored = ScoredRatings(
-            sample.user, sample.rating, prediction, fit.dataset.scale, *unweighted
-        )
+        scored = ScoredRatings(sample.user, sample.rating, prediction, fit.data.scale, *unweighted)
         return scored.estimate(self.metric)
 
     @cached_property
     def _folds(self) -> list[tuple[Mask, Experiment]]:
-        experiment, data = self.experiment, self.experiment.data
-        assert data.sample is not None
+        experiment, data, sample = (
+            self.experiment,
+            self.experiment.data,
+            self.experiment.data.sample,
+        )
+        assert sample is not None
         return [
-            (
-                held,
-                replace(
-                    experiment, selection=Selection(replace(data, sample=data.sample.take(~held)))
-                ),
-            )
-            for held in folds(len(data.sample), _SAMPLE_FOLDS, experiment.settings(self.model).seed)
+            (held, experiment.on(Selection(replace(data, sample=sample.take(~held)))))
+            for held in folds(len(sample), _SAMPLE_FOLDS, experiment.settings(self.model).seed)
         ]
 
 
@@ -114,7 +121,7 @@ class FoldTrials(FixedLengthTrials):
 
     @property
     def effective_rows(self) -> float:
-        return self.experiment.effective_rows(Part.TRAIN, self.metric, self.model)
+        return self._effective_rows(Part.TRAIN)
 
     def score(self, candidate: Candidate) -> Estimate:
         experiment, data = self.experiment, self.experiment.data
@@ -122,22 +129,20 @@ class FoldTrials(FixedLengthTrials):
         assert data.log.rating is not None
         rating, prediction = data.log.rating[rows], np.empty(len(rows))
         # Ages are corrected below, from these same folds, in place of folds within folds.
-        quick: Candidate = {"metrics": ["MSE"], "valid_metric": "MSE"}
-        quick |= {"age_correction": False} if settings.age_correction else {}
+        quick = {"age_correction": False} if settings.age_correction else {}
         n_folds = next(k for most, k in _FOLDS.items() if len(rows) <= most)
         for held in folds(len(rows), n_folds, settings.seed):
             roles = np.full(len(data.log), LEFT_OUT, dtype=np.int8)
             roles[rows] = np.where(held, Part.TEST, Part.TRAIN)
             overrides = {**self.for_fold(candidate, 1 - held.mean()), **quick}
-            evaluation = experiment.fit(self.model, overrides, roles).evaluate(Part.TEST)
-            assert evaluation is not None
-            prediction[held] = evaluation.output
+            fit = experiment.fit(self.model, overrides, roles)
+            prediction[held] = fit.predict(data.log.take(rows[held]))
 
         scale = Scale.of(rating)
         if settings.age_correction:
             full = settings.model_copy(update={"weight_power": 1.0})
             own = TrainingSet(experiment.selection, full, rows).rows
-            loss_type = experiment.config(self.model, candidate)["loss_type"]
+            loss_type = settings.get("loss_type")
             logistic = is_logistic(data.has_labels, loss_type, loss_named(settings.debias))
             shift = shifts_of(own, prediction, spec_of(self.model).knows_age, logistic)[own.age]
             prediction = scale.clip(
@@ -161,7 +166,7 @@ def can_use_folds(experiment: Experiment, space: SearchSpace) -> bool:
 def choose_trials(
     experiment: Experiment, model: ModelRef, overrides: Candidate, space: SearchSpace
 ) -> Trials:
-    metric = experiment.config(model, overrides)["valid_metric"].lower()
+    metric = experiment.settings(model, overrides).valid_metric.lower()
     prefix, name = parts(metric)
     if metric in RATING_METRICS and experiment.data.has_usable_sample:
         return SampleTrials(experiment, model, name.lower())
@@ -179,9 +184,9 @@ def choose_trials(
 
 def power_trials(experiment: Experiment, model: ModelRef) -> Trials:
     """Judge weights by SNIPSMSE: on folds if fits are quick, or else on a tenth of the rows."""
-    data, config = experiment.data, experiment.config(model)
+    data, settings = experiment.data, experiment.settings(model)
     judged = replace(experiment, given={**experiment.given, "valid_metric": "SNIPSMSE"})
-    if spec_of(model).needs_no_device(config) and data.training.sum() <= max(_FOLDS):
+    if not spec_of(model).needs_recbole(settings) and data.training.sum() <= max(_FOLDS):
         return FoldTrials(judged, model, "snipsmse", lambda candidate, _: candidate)
-    split = inner_split(data.log, data.split, np.zeros(0, int), config["seed"])
+    split = inner_split(data.log, data.split, np.zeros(0, int), settings.seed)
     return Trials(judged.resplit(split), model, "snipsmse")

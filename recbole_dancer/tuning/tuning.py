@@ -5,16 +5,26 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.config.known_names import keys_of_some_models, recbole_keys
+from recbole_dancer.config.settings import Settings, Tag
 from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.errors import DivergedError, SettingsError
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate
-from recbole_dancer.evaluation.names import smaller_is_better
-from recbole_dancer.models.search_space import POWERS, Candidate, Grid, Power, Stage, grids
-from recbole_dancer.plugin.specs import ModelRef, spec_of
+from recbole_dancer.evaluation.names import parts, smaller_is_better
+from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.models.search_space import (
+    POWERS,
+    Candidate,
+    Grid,
+    Power,
+    SearchSpace,
+    Stage,
+    grids,
+)
+from recbole_dancer.models.spec import ArraySpec, ModelRef
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.tuning.cache import ResultCache
-from recbole_dancer.tuning.experiment import Experiment
 from recbole_dancer.tuning.search import Search, Trial, Tuning
 from recbole_dancer.tuning.trials import Trials, choose_trials, power_trials
 from recbole_dancer.tuning.workers import KILLED, Workers
@@ -41,7 +51,7 @@ def tune(
     onward remain. If `start` has a power too, only a low one and the default rival it.
     """
     fixed, start, spec = dict(fixed or {}), start or {}, spec_of(model)
-    settings, space = experiment.settings(model, fixed), experiment.search_space(model, fixed)
+    settings, space = experiment.settings(model, fixed), search_space(experiment, model, fixed)
     taken = {**experiment.given, **fixed}
     fixed.update({key: value for key, value in space.fixed.items() if key not in taken})
     best = {**{key: value for key, value in start.items() if key not in taken}, **fixed}
@@ -77,6 +87,52 @@ def tune(
     logger.info("Tuned %s on %s: %s", spec.name, trials.method, searched(best))
     tried = [Trial(searched(trial.settings), trial.score) for trial in search.trials]
     return Tuning(best, tried, trials.method, trials.metric)
+
+
+def tune_for_backtest(
+    experiment: Experiment,
+    model: ModelRef,
+    fixed: Candidate,
+    start: Candidate | None = None,
+    resume: bool = False,
+    cache: ResultCache | None = None,
+    search: bool = True,
+) -> Tuning:
+    """Tune on the period before the windows. There a model that stops early finds its epochs too."""
+    assert experiment.backtest is not None
+    settings = experiment.settings(model, {**(start or {}), **fixed})
+    stops_early = spec_of(model).stops_early(settings)
+    search = search and bool(search_space(experiment, model, fixed).stages)
+    tuning = Tuning({k: v for k, v in (start or {}).items() if k not in experiment.given} | fixed)
+    if not (search or stops_early):
+        return tuning
+    if (selection := experiment.backtest.for_tuning()) is None:
+        logger.warning("No user comes back in the tuning period, so no model is tuned.")
+        return tuning
+    given = {**experiment.given, "metrics": [settings.valid_metric.partition("@")[0]]}
+    if parts(settings.valid_metric)[0] != "Reweighted":  # its date may lie beyond these rows
+        given.pop("reference_date", None)
+    past = replace(experiment.on(selection), given=given)
+    tuning = tune(past, model, fixed, start, resume, cache) if search else tuning
+    epochs = {"epochs": past.fit(model, tuning.best).best_epoch} if stops_early else {}
+    return replace(tuning, best=tuning.best | epochs)
+
+
+def search_space(
+    experiment: Experiment, model: ModelRef, fixed: Candidate | None = None
+) -> SearchSpace:
+    """Return the model's own space, or the user's grid in its place."""
+    spec, settings, data = spec_of(model), experiment.settings(model, fixed), experiment.data
+    ratings = data.log.take(data.training).rating if settings.task == "rating" else None
+    space = spec.search_space(settings, ratings)
+    if (grid := settings.search_space) is None:
+        return space
+    if isinstance(spec, ArraySpec):  # in a comparison, some keys are the other models'
+        foreign = (keys_of_some_models() | (grid.keys() - recbole_keys())) - spec.keys
+        foreign -= Settings.tagged(~Tag.RECBOLE, but=Tag.RECBOLE)
+        grid = {key: values for key, values in grid.items() if key not in foreign}
+    tempers = Power.key not in grid and any(isinstance(each, Power) for each in space.stages)
+    return replace(space, stages=[*grids(grid), *[Power()] * tempers])
 
 
 def tune_power(experiment: Experiment, model: ModelRef, fixed: Candidate) -> Candidate:

@@ -7,21 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part, inner_split
 from recbole_dancer.debiasing.losses import Dancer, loss_named
 from recbole_dancer.errors import LogError, SettingsError
+from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.experiments.idle_settings import warn_of_idle_settings
+from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.summary import describe_log, warn_if_ages_mislead
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.events import parse_events
-from recbole_dancer.io.output import plain, write_result
 from recbole_dancer.io.ownership import Outputs
-from recbole_dancer.notices import recorded_warnings
-from recbole_dancer.plugin.dataset import DancerDataset
-from recbole_dancer.plugin.idle_settings import warn_of_idle_settings
-from recbole_dancer.plugin.specs import ArraySpec, ModelRef, spec_of
+from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.propensity.estimators.logged import Logged
+from recbole_dancer.provenance import recording
 from recbole_dancer.results import ConfigValues, FitSummary
 from recbole_dancer.serving.facts import LogFacts
-from recbole_dancer.serving.recommender import Recommender, try_out
+from recbole_dancer.serving.recommender import try_out
 from recbole_dancer.serving.refresh import feature_changes, log_changes
 from recbole_dancer.serving.storage import (
     HAD_USER_FEATURES,
@@ -30,10 +32,8 @@ from recbole_dancer.serving.storage import (
     SavedModel,
     class_of,
 )
-from recbole_dancer.tuning.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.tuning.tuning import tune_power
-from recbole_dancer.versions import versions
-from recbole_dancer.workflows.summary import describe_log, warn_if_ages_mislead
+from recbole_dancer.workflows.result import Result
 
 logger = logging.getLogger(__name__)
 
@@ -42,19 +42,6 @@ FILES = Outputs("fit", ["model"])
 _UNTUNED = {"rating": "BayesTMTF", "ranking": "DancerRank"}  # they need no tuning
 _OF_A_TEST = ("eval_args", "windows", "train_on_valid", "test_is_random", "reference_date")
 _OF_THAT_RUN = ("model", "threads", "metrics", "valid_metric", "benchmark_filename")
-
-
-@dataclass(frozen=True, repr=False)
-class FitResult:
-    summary: FitSummary  # the contents of result.json
-    model: Recommender
-
-    def __repr__(self) -> str:
-        return f"<FitResult {self.model.name}: {self.summary['data']['rows']:,} rows>"
-
-    def write(self, folder: Path) -> None:
-        self.model.save(folder / "model")
-        write_result(folder, self.summary)
 
 
 @dataclass(frozen=True)
@@ -99,12 +86,12 @@ class Refresh:
                 kept[name] = features
         return replace(given, options=replace(given.options, **unset), **kept)
 
-    def check(self, source: DataSource, dataset: DancerDataset) -> None:
+    def check(self, source: DataSource, data: SplitLog) -> None:
         """Refuse a broken export, so that it does not replace a good model."""
-        events, described = source.options.events, dataset.descriptions
+        events, described = source.options.events, data.descriptions
         named = None if events is None else parse_events(events)
         changes = [
-            *log_changes(self.facts, dataset.log, dataset.kinds, named),
+            *log_changes(self.facts, data.log, data.kinds, named),
             *feature_changes("catalogue", self.facts.catalogue, described.items),
             *feature_changes("file of users' features", self.facts.user_features, described.users),
         ]
@@ -124,8 +111,8 @@ class Refresh:
 
 def fit_model(
     source: DataSource, model: ModelRef | None, given: ConfigValues, refresh: Refresh | None = None
-) -> FitResult:
-    with recorded_warnings() as warnings:
+) -> Result[FitSummary]:
+    with recording("fit") as record:
         if refresh:
             source = refresh.source(source, given)
             model, given = refresh.model(model), refresh.settings(given)
@@ -133,28 +120,25 @@ def fit_model(
             logger.warning("%s: no effect, as fit holds out no rows.", ", ".join(idle))
         experiment, model = _opened(source, model, given)
         if refresh:
-            refresh.check(source, experiment.dataset)
+            refresh.check(source, experiment.data)
         weighted = _with_logged_weights(experiment, model)
-        config = experiment.config(model, weighted)
-        warn_if_ages_mislead(experiment.data.log, config, [model])
-        warn_of_idle_settings(config, experiment.dataset, splits=False)
+        warn_if_ages_mislead(experiment.data.log, experiment.settings(model, weighted), [model])
+        warn_of_idle_settings(experiment, model, weighted)
         fit = experiment.fit(model, weighted | _epochs(experiment, model, weighted))
         recommender = fit.recommender()
         if fit.spec.is_users:
             try_out(recommender)
     described: FitSummary = {
-        "command": "fit",
+        **record,
         "model": fit.spec.name,
         "task": str(fit.settings.task),
         "debias": fit.settings.debias,
-        "data": {**describe_log(experiment), "train_rows": len(fit.dataset)},
+        "data": {**describe_log(experiment), "train_rows": len(fit.training_rows)},
         "settings": fit.repeatable_settings(),
         "seconds": {"load": experiment.load_seconds, **fit.seconds},
         "seed": fit.settings.seed,
-        "versions": versions(),
-        "warnings": warnings,
     }
-    return FitResult(plain(described), recommender)
+    return Result(described, recommender)
 
 
 def _opened(
@@ -162,8 +146,7 @@ def _opened(
 ) -> tuple[Experiment, ModelRef]:
     """Load the log. If no model is named, the log chooses one."""
     if model is not None:
-        spec = spec_of(model)
-        if isinstance(spec, ArraySpec) and spec.array_class.is_for_repeats:
+        if spec_of(model).is_for_repeats:
             given = {"repeatable": True, **given}
         return Experiment.open(source, model, given, whole=True), model
     if source.options.events is not None:
@@ -196,11 +179,10 @@ def _with_logged_weights(experiment: Experiment, model: ModelRef) -> ConfigValue
 
 def _epochs(experiment: Experiment, model: ModelRef, chosen: ConfigValues) -> ConfigValues:
     """A model that stops early would otherwise run to its limit, and overfit."""
-    config, data = experiment.config(model), experiment.data
-    stops_early = spec_of(model).stops_early and 0 < config["eval_step"] < config["epochs"]
-    if not stops_early or "epochs" in experiment.given:
+    settings, data = experiment.settings(model), experiment.data
+    if not spec_of(model).stops_early(settings) or "epochs" in experiment.given:
         return {}
-    split = inner_split(data.log, data.split, np.zeros(0, int), config["seed"])
+    split = inner_split(data.log, data.split, np.zeros(0, int), settings.seed)
     if Part.VALID not in split.part:
         return {}
     logger.info("Finding when to stop on a tenth of the rows. Set epochs to skip this.")

@@ -2,8 +2,6 @@
 
 import logging
 import time
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,14 +10,12 @@ from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.evaluation.reweighting import Reweighting, item_distribution, reference_time
-from recbole_dancer.io.csv_output import write_csv
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.output import plain, write_result
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.io.times import format_date
-from recbole_dancer.notices import recorded_warnings
+from recbole_dancer.provenance import recording
 from recbole_dancer.results import ChangedItem, DatedLogSummary, ItemWeights, ReweightSummary
-from recbole_dancer.versions import versions
+from recbole_dancer.workflows.result import Result
 
 logger = logging.getLogger(__name__)
 
@@ -29,21 +25,10 @@ _LISTED_ITEMS = 10
 _INEXACT = 0.1  # of the divergence, left after reweighting
 
 
-@dataclass(frozen=True, repr=False)
-class ReweightResult:
-    summary: ReweightSummary  # the contents of result.json
-    weights: pd.DataFrame  # item, weight
-
-    def __repr__(self) -> str:
-        return f"<ReweightResult: {len(self.weights):,} items, {self.summary['reference']}>"
-
-    def write(self, folder: Path) -> None:
-        write_csv(self.weights, folder / "weights.csv")
-        write_result(folder, self.summary)
-
-
-def reweight_log(source: DataSource, reference: object, n_items: int | None) -> ReweightResult:
-    with recorded_warnings() as warnings:
+def reweight_log(
+    source: DataSource, reference: object, n_items: int | None
+) -> Result[ReweightSummary]:
+    with recording("reweight") as record:
         started = time.perf_counter()
         raw, _ = source.read()
         assert raw is not None
@@ -54,18 +39,16 @@ def reweight_log(source: DataSource, reference: object, n_items: int | None) -> 
         described = fitted.summary()
         warn_of_poor_weights(described, n_items)
     summary: ReweightSummary = {
-        "command": "reweight",
+        **record,
         "reference": format_date(moment),
         "reweight_items": n_items,
         "data": describe_log(log, source, moment),
         "weights": described,
         "most_changed": _most_changed(log, fitted),
         "seconds": seconds,
-        "versions": versions(),
-        "warnings": warnings,
     }
     weights = pd.DataFrame({"item": log.item_ids, "weight": fitted.weights})
-    return ReweightResult(plain(summary), weights)
+    return Result(summary, weights=weights)
 
 
 def describe_log(log: Log, source: DataSource, reference: float) -> DatedLogSummary:

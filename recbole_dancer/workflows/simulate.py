@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from recbole_dancer.config.parsing import read_config_files
 from recbole_dancer.config.settings import Settings, validated
 from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.io.data_source import DataSource
@@ -49,15 +50,12 @@ def plan_simulation(
             "The world `paper` is fitted to a log, which --log, --dataset or --train names. The "
             "other worlds are fully synthetic, and take no data."
         )
-    if config_files:
-        from recbole_dancer.tuning.experiment import merge_settings  # slow to import
-
-        given = merge_settings(config_files, given)
+    given = read_config_files(config_files) | given
     return _fitted(source, given) if has_data else _synthetic(name, given)
 
 
 def _synthetic(name: str, given: Mapping[str, Any]) -> Callable[[], Simulation]:
-    seed, values = Settings.among(given).seed, _SYNTHETIC[name].model_dump()
+    seed, values = Settings.of(given).seed, _SYNTHETIC[name].model_dump()
     if "density" in given:
         values["rows"] = None  # or the named world's own count would override it
     for key, value in given.items():
@@ -74,7 +72,7 @@ def _fitted(source: DataSource, given: Mapping[str, Any]) -> Callable[[], Simula
 
     own = {key: value for key, value in given.items() if key in PaperWorldSettings.model_fields}
     for_fit = {key: value for key, value in given.items() if key not in own}
-    settings, seed = validated(PaperWorldSettings, own), Settings.among(for_fit).seed
+    settings, seed = validated(PaperWorldSettings, own), Settings.of(for_fit).seed
 
     def draw() -> Simulation:
         paper = fitted_world(source, for_fit, settings)

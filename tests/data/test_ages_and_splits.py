@@ -12,7 +12,7 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.splits import given_split, is_by_time
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.plugin.eval_args import split_log
+from recbole_dancer.loading.eval_args import split_log
 
 DAY = 86400.0
 

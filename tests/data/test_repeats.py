@@ -13,9 +13,8 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.splits import Part, Split
 from recbole_dancer.durations import DAY
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.tuning.experiment import Experiment
-from recbole_dancer.workflows.compare.benchmark import LogBenchmark
 
 START = 1_600_000_000
 ONE_PERIOD = {"age_unit": "year", "existing_items_only": True}

@@ -91,7 +91,7 @@ def test_dr_is_shipped_with_the_correction_of_its_own_residuals(world, monkeypat
 
 
 def test_no_row_of_the_sample_judges_a_fit_that_it_taught(world, monkeypatch):
-    from recbole_dancer.plugin.fitting import Fit
+    from recbole_dancer.training.fit import Fit
 
     predict, shared = Fit.predict, []
 

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
+from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.evaluation.labels import auc, ranks_within_users
-from recbole_dancer.evaluation.ratings import Scale, ScoredRatings
+from recbole_dancer.evaluation.ratings import ScoredRatings
 
 
 def draw(seed, n=300, n_users=30):

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
-from recbole_dancer.evaluation.ratings import Imputed, Scale, ScoredRatings
+from recbole_dancer.evaluation.ratings import Imputed, ScoredRatings
 
 SCALE = Scale(1, 5, 1)
 

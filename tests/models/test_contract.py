@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.models.contract import MODELS
-from recbole_dancer.tuning.experiment import Experiment
 
 QUICK = {
     "FM": {"epochs": 25, "learning_rate": 0.03},

@@ -10,9 +10,9 @@ from recbole.data.interaction import Interaction
 
 import recbole_dancer
 from recbole_dancer.data.events import Events
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin import click_adapters, weighted_adapters
-from recbole_dancer.tuning.experiment import Experiment
 
 DAY = 86_400
 # Two of eight cells have a row.

@@ -9,10 +9,10 @@ from recbole.data.interaction import Interaction
 from recbole.sampler import Sampler
 
 from recbole_dancer.errors import LogError
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io import table
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin.adapter import ArrayAdapter
-from recbole_dancer.tuning.experiment import Experiment
 
 
 @pytest.fixture(scope="module")

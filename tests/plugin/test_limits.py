@@ -8,10 +8,9 @@ import pytest
 import recbole_dancer
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.plugin import limits
 from recbole_dancer.propensity import grid
-from recbole_dancer.tuning.experiment import Experiment
 from recbole_dancer.workflows.compare.cost import warn_if_long
 from recbole_dancer.workflows.compare.lineup import line_up, parse_models
 
@@ -58,8 +57,8 @@ def test_a_log_past_a_limit_is_refused_before_any_fit(
 )
 def test_a_long_comparison_says_so_unless_the_advice_is_taken(caplog, ratings, rows, asked, warned):
     zeros, ids = np.broadcast_to(np.int32(0), rows), np.array(["a"], dtype=object)
-    contenders = line_up(parse_models(asked), Experiment.open(DataSource(log=ratings), "TMF", {}))
-    warn_if_long(Log(zeros, zeros, ids, ids), "rating", contenders)
+    configs = line_up(parse_models(asked), Experiment.open(DataSource(log=ratings), "TMF", {}))
+    warn_if_long(Log(zeros, zeros, ids, ids), "rating", configs)
     assert ("Expect hours" in caplog.text) == warned
 
 

@@ -10,7 +10,7 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.debiasing.weights import inverse_weights
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.plugin.eval_args import split_log
+from recbole_dancer.loading.eval_args import split_log
 from recbole_dancer.propensity.calibration import Scored, calibration
 from recbole_dancer.propensity.diagnostics import balance, weight_sum_ratio
 from recbole_dancer.propensity.estimator import ESTIMATORS

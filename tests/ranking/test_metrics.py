@@ -11,10 +11,10 @@ from benchmarks.click_world import ClickTest
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.names import RANKING_BASES
 from recbole_dancer.evaluation.ranking import ScoredRanks, ranks_of
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.simulation.synthetic import synthetic_world
 from recbole_dancer.simulation.world_settings import WORLDS
-from recbole_dancer.tuning.experiment import Experiment
 
 PREFIXES = ("IPS", "SNIPS", "UserSNIPS", "Reweighted")
 LEAVE_ONE_OUT = {"split": {"LS": "test_only"}, "order": "RO"}

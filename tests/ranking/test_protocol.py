@@ -12,9 +12,9 @@ from recbole_dancer.evaluation.leave_one_out import (
 )
 from recbole_dancer.evaluation.ranking import ScoredRanks
 from recbole_dancer.evaluation.reweighting import Reweighting, profiles
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin import fields
-from recbole_dancer.tuning.experiment import Experiment
 from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
 
 OWNED = [[0, 1, 2], [0, 3], [1, 2, 3, 4], [4]]

@@ -10,10 +10,10 @@ from recbole.data.interaction import Interaction
 import recbole_dancer
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin import fields
 from recbole_dancer.solvers.scores import FORMS
-from recbole_dancer.tuning.experiment import Experiment
 
 TAKE_WEIGHTS = ("BPR", "NeuMF", "LightGCN", "FM", "SASRec")
 TAKE_NONE = ("Pop", "ItemKNN", "EASE", "MultiVAE")

@@ -6,9 +6,9 @@ import pytest
 
 import recbole_dancer
 from recbole_dancer.data.splits import Part
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.simulation.synthetic import synthetic_world
 from recbole_dancer.simulation.world_settings import WORLDS
-from recbole_dancer.tuning.experiment import Experiment
 
 YEARLY = {
     "age_unit": "year",

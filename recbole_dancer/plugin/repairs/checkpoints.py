@@ -1,9 +1,11 @@
 """Repairs to how RecBole saves and loads its checkpoints and cached datasets."""
 
 import importlib
+import os
 import pickle
 import uuid
 from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,9 @@ _FORMER_PACKAGE, _FORMER_NAMES = (
 
 def apply() -> None:
     for name in _CHECKPOINT_READERS:
-        vars(importlib.import_module(f"recbole.{name}"))["torch"] = overlay(torch, load=_load)
+        vars(importlib.import_module(f"recbole.{name}"))["torch"] = overlay(
+            torch, load=load_checkpoint
+        )
     for name in ("recbole.quick_start", "recbole.quick_start.quick_start"):
         vars(importlib.import_module(name))["load_data_and_model"] = load_data_and_model
     data_utils.pickle = overlay(pickle, load=_load_cache)
@@ -44,8 +48,16 @@ def load_data_and_model(model_file: str | Path) -> tuple[Any, ...]:
 
     RecBole's own imports torch as it runs, and so cannot be given another `load`.
     """
-    saved = _load(model_file)
+    saved = load_checkpoint(model_file)
     config = saved["config"]
+    if config["dancer_active"] and version("recbole-dancer") not in str(
+        config["dancer_loaded_for"]
+    ):
+        # What another release cached has other classes, and is built again from the files.
+        config["save_dataset"] = config["save_dataloaders"] = False
+        config["dataset_save_path"] = config["dataloaders_save_path"] = str(
+            Path(os.devnull, "none")
+        )
     init_logger(config)
     seeding = config["seed"], config["reproducibility"]
     init_seed(*seeding)
@@ -65,7 +77,7 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def _load(file: Any, *args: Any, **options: Any) -> Any:
+def load_checkpoint(file: Any, *args: Any, **options: Any) -> Any:
     """A checkpoint holds a Config. Other callers of torch.load keep its safe default."""
     whole = {"weights_only": False, "pickle_module": overlay(pickle, Unpickler=_Unpickler)}
     return torch.load(file, *args, **{**whole, **options})

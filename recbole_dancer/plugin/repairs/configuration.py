@@ -11,7 +11,7 @@ import yaml
 from recbole.config import Config
 from recbole.utils import InputType, dataset_arguments, init_seed
 
-from recbole_dancer.config.settings import parse_value
+from recbole_dancer.config.parsing import parse_value
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.plugin.repairs.patching import wrap
 

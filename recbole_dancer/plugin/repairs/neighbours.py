@@ -44,11 +44,11 @@ def _find_neighbours(model: ItemKNN, config: Any, dataset: Any) -> None:
     model.method = config["knn_method"]
     model.interaction_matrix = _counts(config, dataset)
     arguments = model.interaction_matrix, model.k, model.shrink
-    is_ours = hasattr(dataset, "tie_order") and not config["dancer_observes"]
+    is_ours = hasattr(dataset, "selection") and not config["dancer_observes"]
     if is_ours and type(model) is ItemKNN and model.method != "user":
         # The same cosines, compiled; and which of equal ones stay owes nothing to the rows' order.
         had, k = sparse.csr_array(model.interaction_matrix), min(model.k, model.n_items)
-        threads, ties = torch.get_num_threads(), dataset.tie_order()
+        threads, ties = torch.get_num_threads(), dataset.data.tie_order
         similarity = sparse.csr_matrix(cosine_links(had, k, threads, model.shrink + 1e-6, ties).T)
     elif "method" in inspect.signature(ComputeSimilarity).parameters:
         _, similarity = ComputeSimilarity(*arguments, method=model.method).compute_similarity()

@@ -11,12 +11,10 @@ from recbole_dancer.findings.age_effects.findings import (
 from recbole_dancer.findings.finding import Finding
 from recbole_dancer.findings.score_drift import score_drift
 from recbole_dancer.results import AtAge, ScoreSeries
-from recbole_dancer.workflows.compare.contest import AnyBenchmark
+from recbole_dancer.workflows.compare.benchmark import Benchmark
 
 
-def audit(
-    benchmark: AnyBenchmark, reference_date: object
-) -> tuple[dict[str, Finding], ScoreSeries]:
+def audit(benchmark: Benchmark, reference_date: object) -> tuple[dict[str, Finding], ScoreSeries]:
     """Three findings, and the series behind the one about drift."""
     data, seed = benchmark.main.data, benchmark.settings.seed
     log, timeline = data.log.take(data.chosen_cells), data.timeline
@@ -32,7 +30,7 @@ def audit(
     return findings, series
 
 
-def by_age(benchmark: AnyBenchmark) -> list[AtAge]:
+def by_age(benchmark: Benchmark) -> list[AtAge]:
     """Rows and mean ratings per age bin: as observed, and under the full evaluation weights."""
     data = benchmark.main.data
     rows = data.chosen_cells

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from recbole_dancer.data.log import Log
-from recbole_dancer.plugin.specs import spec_of
+from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.tuning.comparison import ModelConfig
 
 logger = logging.getLogger(__name__)
@@ -14,8 +14,8 @@ _MANY_SCORES = 500_000_000  # users x items, which a ranking model scores to be 
 _BYTES_PER_PROCESS, _BYTES_PER_ROW = 0.9e9, 300
 
 
-def warn_if_long(log: Log, task: str, contenders: Sequence[ModelConfig]) -> None:
-    n_trained = sum(spec_of(contender.model).traits.cost >= 1 for contender in contenders)
+def warn_if_long(log: Log, task: str, configs: Sequence[ModelConfig]) -> None:
+    n_trained = sum(spec_of(config.model).cost >= 1 for config in configs)
     wide = task == "ranking" and log.n_users * log.n_items > _MANY_SCORES
     if n_trained > 2 and (wide or len(log) > _MANY_ROWS):
         logger.warning(

@@ -8,23 +8,24 @@ import numpy as np
 from recbole_dancer.data.ages import latest, times
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.reading import read_titles
 from recbole_dancer.results import ExampleList
 from recbole_dancer.serving.recommender import Recommender, lists_without_notices
-from recbole_dancer.tuning.experiment import Experiment
 
 _USERS, _ITEMS = 3, 5
 _LATEST_USERS = 200
 
 
-def titles_of(source: DataSource, opened: Experiment) -> dict[str, str]:
+def titles_of(opened: Experiment) -> dict[str, str]:
     """From the catalogue, or else from a dataset's own file of items if that has titles."""
-    if (catalogue := opened.dataset.descriptions.items) and catalogue.titles:
+    if (catalogue := opened.data.descriptions.items) and catalogue.titles:
         return catalogue.titles
+    if opened.dataset is None:
+        return {}
     items = Path(opened.dataset.dataset_path, f"{opened.dataset.dataset_name}.item")
     try:
-        return read_titles(items) if not source.is_raw and items.is_file() else {}
+        return read_titles(items) if items.is_file() else {}
     except LogError:
         return {}
 

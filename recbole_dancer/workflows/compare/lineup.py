@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from recbole_dancer.config.known_names import check_training_keys
 from recbole_dancer.debiasing.losses import LOSSES, Loss, loss_named
 from recbole_dancer.errors import SettingsError, unknown_name
+from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.models.search_space import Candidate
-from recbole_dancer.plugin.known_names import check_training_keys
-from recbole_dancer.plugin.registration import register
-from recbole_dancer.plugin.specs import ModelRef, ModelSpec, default_lineup, spec_of
+from recbole_dancer.models.spec import ModelRef, ModelSpec
 from recbole_dancer.tuning.comparison import ModelConfig
-from recbole_dancer.tuning.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.user_classes import imported
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,6 @@ class Request:
 
 def parse_models(models: Sequence[AskedModel]) -> list[Request]:
     """Each is a name, a class or `file.py:Name`; with one loss, `TMF:dancer` or a pair."""
-    register()
     requests = []
     named: dict[str, ModelRef] = {}
     for asked in models:
@@ -68,15 +67,15 @@ def line_up(asked: Sequence[Request], experiment: Experiment) -> list[ModelConfi
             suitable = kept or suitable
         losses.setdefault(request.model, set()).update([request.loss] if request.loss else suitable)
     return [
-        _contender(model, loss, given)
+        _model_config(model, loss, given)
         for model, own in losses.items()
         for loss in LOSSES
         if loss in own
     ]
 
 
-def check_model_settings(given: Mapping[str, Any], contenders: Sequence[ModelConfig]) -> None:
-    entered = [(spec_of(each.model), loss_named(each.fixed["debias"])) for each in contenders]
+def check_model_settings(given: Mapping[str, Any], configs: Sequence[ModelConfig]) -> None:
+    entered = [(spec_of(each.model), loss_named(each.fixed["debias"])) for each in configs]
     for name in given.get("model_settings") or ():
         if not any(_is_for(name, *each) for each in entered):
             raise unknown_name("model in model_settings", name, {spec.name for spec, _ in entered})
@@ -88,8 +87,8 @@ def _is_for(name: str, spec: ModelSpec, loss: type[Loss]) -> bool:
 
 def _by_default(task: str, experiment: Experiment) -> Iterator[Request]:
     n_items = experiment.data.log.n_items
-    for request in map(Request, default_lineup(task, bool(experiment.given.get("repeatable")))):
-        if request.spec.traits.is_dense and n_items > _MOST_DENSE_ITEMS:
+    for request in map(Request, default_models(task, bool(experiment.given.get("repeatable")))):
+        if request.spec.is_dense and n_items > _MOST_DENSE_ITEMS:
             logger.warning(
                 "%s is left out: its time grows as the cube of the %s items. To enter it, name "
                 "the models with --models.", request.spec.name, f"{n_items:,}",
@@ -98,7 +97,7 @@ def _by_default(task: str, experiment: Experiment) -> Iterator[Request]:
             yield request
 
 
-def _contender(model: ModelRef, loss: type[Loss], given: Mapping[str, Any]) -> ModelConfig:
+def _model_config(model: ModelRef, loss: type[Loss], given: Mapping[str, Any]) -> ModelConfig:
     spec = spec_of(model)
     fixed: Candidate = {"debias": loss.name}
     fixed.update({key: None for key in _FOR_SOME_MODELS if key in given and not spec.takes(key)})
@@ -113,3 +112,9 @@ def _contender(model: ModelRef, loss: type[Loss], given: Mapping[str, Any]) -> M
             fixed.update(own)
     after = loss.tuned_after and f"{spec.name} ({loss.tuned_after})"
     return ModelConfig(f"{spec.name} ({loss.name})", model, fixed, after)
+
+
+def default_models(task: str, repeats: bool) -> list[str]:
+    from recbole_dancer.plugin.specs import default_lineup  # some of them are RecBole's
+
+    return default_lineup(task, repeats)

@@ -9,15 +9,16 @@ import numpy as np
 from recbole_dancer.debiasing.losses import Loss, loss_named
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.evaluation.names import display_name, parts, smaller_is_better, unweighted_name
+from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.evaluation.significance import holm, paired_p_value
+from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.findings.finding import Finding, growth_to_settle, would_settle
 from recbole_dancer.findings.model_order import order_changes
-from recbole_dancer.plugin.specs import ModelRef, spec_of
+from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.propensity.estimator import PropensityEstimator
 from recbole_dancer.results import Answer, Interval, OverSeeds, Verdict
 from recbole_dancer.tuning.comparison import Outcome
 from recbole_dancer.tuning.search import Tuning
-from recbole_dancer.workflows.scores import Tested
 
 NEGLIGIBLE_GAIN = 0.01  # of the naive model's score
 
@@ -27,7 +28,7 @@ _FEWEST_USERS = 20  # with fewer, resampling them gives too narrow an interval
 
 @dataclass(frozen=True)
 class Standing:
-    """A contender that finished."""
+    """A model that finished."""
 
     model: ModelRef
     loss: type[Loss]
@@ -88,8 +89,8 @@ def ranked(outcomes: Sequence[Outcome[Tested]], metric: str) -> list[Standing]:
     sign = 1 if smaller_is_better(metric) else -1
     finished = [
         Standing(
-            o.contender.model,
-            loss_named(o.contender.fixed["debias"]),
+            o.config.model,
+            loss_named(o.config.fixed["debias"]),
             Tested.mean_of(o.runs),
             o.tuning,
             o.seconds,
@@ -98,7 +99,7 @@ def ranked(outcomes: Sequence[Outcome[Tested]], metric: str) -> list[Standing]:
         for o in outcomes
         if not o.error
     ]
-    return sorted(finished, key=lambda contender: sign * contender.scores.valid.metrics[metric])
+    return sorted(finished, key=lambda config: sign * config.scores.valid.metrics[metric])
 
 
 def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Verdict:
@@ -135,7 +136,7 @@ def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Ver
 
 
 def over_seeds(order: Sequence[Standing], effective_rows: float) -> list[dict[str, OverSeeds]]:
-    """For each contender, its test figures, and whether they differ from the first's.
+    """For each model, its test figures, and whether they differ from the first's.
 
     A metric gets no p-value without an interval over users, or with too few users or rows.
     """
@@ -162,17 +163,17 @@ def over_seeds(order: Sequence[Standing], effective_rows: float) -> list[dict[st
 
 
 def debiasing_helps(order: Sequence[Standing], metric: str, evidence: Evidence) -> Finding:
-    """The best debiased contender against the same model trained naively, on the test rows.
+    """The best debiased model against the same model trained naively, on the test rows.
 
     Both are chosen on validation rows. The effect is the gain as a share of the naive score.
     Weights estimated from the log alone settle nothing: where people choose what they like, a model
     can score better under them as its true error grows, and worse as it falls.
     """
-    naive = {contender.model_name: contender for contender in order if not contender.loss.weighted}
+    naive = {config.model_name: config for config in order if not config.loss.weighted}
     best_of_model: dict[str, Standing] = {}
-    for contender in order:
-        if contender.loss.weighted and contender.model_name in naive:
-            best_of_model.setdefault(contender.model_name, contender)
+    for config in order:
+        if config.loss.weighted and config.model_name in naive:
+            best_of_model.setdefault(config.model_name, config)
     if not best_of_model:
         return Finding.inapplicable("This needs a model trained both ways, as by --models TMF.")
     plain = unweighted_name(metric)

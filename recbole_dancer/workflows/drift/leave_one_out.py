@@ -1,4 +1,4 @@
-"""The poster's protocol for trained recommenders: isolate an item per user, train, rank, repeat."""
+"""The protocol of de Myttenaere et al.: isolate an item of each user, train, rank, and repeat."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.config.settings import Settings, Tag
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part, Split
@@ -21,10 +21,11 @@ from recbole_dancer.evaluation.leave_one_out import (
     sampled_scores,
 )
 from recbole_dancer.evaluation.ranking import gain
+from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.times import format_date
-from recbole_dancer.plugin.specs import ArraySpec, spec_of
-from recbole_dancer.tuning.experiment import Experiment
+from recbole_dancer.models.spec import ArraySpec
 
 logger = logging.getLogger(__name__)
 
@@ -32,10 +33,7 @@ _VALID_SHARE = 0.1
 # The protocol has its own split and score.
 _REPLACED = ("eval_args", "metrics", "valid_metric", "topk", "train_on_valid", "test_is_random")
 # These shape the whole log once, and must not cut each date's part of it again.
-_APPLIED_ONCE = (
-    *("user_inter_num_interval", "item_inter_num_interval", "val_interval", "rm_dup_inter"),
-    *("benchmark_filename", "load_col", "unload_col"),
-)
+_APPLIED_ONCE = {*Settings.tagged(Tag.FILTER), "benchmark_filename", "load_col", "unload_col"}
 
 
 @dataclass(frozen=True)
@@ -64,28 +62,23 @@ class LeaveOneOut:
         settings = {"task": "ranking"} | {k: v for k, v in given.items() if k not in _REPLACED}
         settings.update(metrics=["NDCG"], topk=[metric[1]], reference_date=None)
         settings["eval_args"] = {"split": {"LS": "test_only"}, "order": "RO", "mode": "full"}
-        experiment = Experiment.open(source, models[0] if models else "Pop", settings)
-        configs = [experiment.config(model) for model in models]
-        for config in configs:
-            if spec_of(config.model_class).reads_sequences:
+        experiment = Experiment.open(source, models[0] if models else DEFAULT_MODEL, settings)
+        specs = [spec_of(model) for model in models]
+        for spec in specs:
+            if spec.reads_sequences:
                 raise SettingsError(
-                    f"{config['model']} predicts a user's next item, and drift isolates a random "
-                    "one. Score it with `run` and reference_date."
+                    f"{spec.name} predicts a user's next item, and drift isolates a random one. "
+                    "Score it with `run` and reference_date."
                 )
-        names = tuple(dict.fromkeys(config["model"] for config in configs))
-        if (
-            any(isinstance(spec_of(name), ArraySpec) for name in names)
-            and "existing_items_only" not in settings
-        ):
-            logger.info("Every model ranks only the items that existed at the isolated row's time.")
-            settings["existing_items_only"] = True
-
+        names = tuple(dict.fromkeys(spec.name for spec in specs))
+        # A fixed list is scored on all items, and so are its rivals, unless one reads items' ages.
+        settings.setdefault("existing_items_only", any(isinstance(s, ArraySpec) for s in specs))
         log = replace(experiment.data.log, release=experiment.data.timeline.birth)
         pairs = first_of_each_pair(log)
         if repeats := len(log) - len(pairs):
             pairs = replace(pairs, left_out={**log.left_out, "repeated_pair": repeats})
         kept = {key: value for key, value in settings.items() if key not in _APPLIED_ONCE}
-        return cls(pairs, names, kept, metric, Settings.among(given).seed)
+        return cls(pairs, names, kept, metric, Settings.of(given).seed)
 
     def scores(
         self, date: float, weights: Floats, rounds: int
@@ -114,7 +107,7 @@ class LeaveOneOut:
     def _ranks(self, experiment: Experiment, model: str, draw: Isolated, turn: int) -> Ints:
         """Of the isolated rows, by a model that was trained without them."""
         part = np.full(len(experiment.data.log), Part.TRAIN, np.int8)
-        if spec_of(model).stops_early:
+        if spec_of(model).is_iterative:
             part[self._rng(turn, 1).random(len(part)) < _VALID_SHARE] = Part.VALID
         part[draw.rows] = Part.TEST
         test = experiment.resplit(Split(part, by_time=False)).fit(model).evaluate(Part.TEST)

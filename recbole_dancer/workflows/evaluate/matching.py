@@ -7,9 +7,9 @@ import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import Log
+from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.errors import LogError
 from recbole_dancer.evaluation.ranking import UNRANKED
-from recbole_dancer.evaluation.ratings import Scale
 from recbole_dancer.io.answers import Answers
 from recbole_dancer.io.csv_output import ids_by_written_form
 
@@ -53,7 +53,7 @@ def predictions_for(tested: Log, answers: Answers, scale: Scale, name: str) -> F
 def ranks_for(
     targets: Log, window: Ints, answers: Answers, k: int, name: str
 ) -> tuple[Ints, Ints, int]:
-    """Each target's rank, the first k items of its list by RecBole's ids, and the lists missing.
+    """Each target's rank, the first k items of its list as the log's from 1, and the lists missing.
 
     `window` counts from 1. An item that the log does not have keeps its place, and is a miss.
     """

@@ -1,0 +1,163 @@
+"""The backtest: at each of several cuts, train on the past alone and list what exists then."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.arrays import Ints, Mask
+from recbole_dancer.config.settings import Settings
+from recbole_dancer.data.ages import earliest, times
+from recbole_dancer.data.events import Events
+from recbole_dancer.data.log import Log, concatenate
+from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.data.splits import LEFT_OUT, Part, Split, date_split
+from recbole_dancer.data.windows import Window, default_horizon, last_windows
+from recbole_dancer.durations import as_length, in_words
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.evaluation.splitters import Fold, Targets
+from recbole_dancer.io.reading import RawLog
+from recbole_dancer.io.times import format_date
+from recbole_dancer.loading.filters import depends_on_other_rows, passes_counts
+from recbole_dancer.propensity.selection import Selection
+
+logger = logging.getLogger(__name__)
+
+USUAL_WINDOWS = 3
+_LEAST_TRAINING = 0.05  # of the rows, before the first cut
+_TUNING_USERS = 100  # the tuning period is stretched to find this many
+_MANY_REPEATS = 0.1
+
+
+class NoBacktest(SettingsError):
+    """This log or these settings allow no backtest."""
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """A period to tune on, then the validation windows, then as many test windows."""
+
+    selection: Selection
+    settings: Settings
+    horizon: float
+    tuning: Window
+    windows: list[Window]
+    targets: Targets
+
+    @classmethod
+    def of(cls, data: SplitLog, settings: Settings) -> "Backtest":
+        """Place the windows at the end of the log, or raise NoBacktest and say why not."""
+        log, count, repeats = data.log, settings.windows or USUAL_WINDOWS, settings.repeatable
+        events = Events.of(log)
+        horizon = settings.horizon_seconds or default_horizon(events, 2 * count + 1)
+        on_clock = last_windows(events.end, horizon, 2 * count + 1)
+        tuning, *windows = (Window(*events.clock.date(np.array(astuple(w)))) for w in on_clock)
+        asked = f"With windows={count} and horizon={as_length(horizon)},"
+        if np.mean(events.time < on_clock[0].start) < _LEAST_TRAINING:
+            raise NoBacktest(
+                f"{asked} testing, validation and tuning take {2 * count + 1} windows, which "
+                f"leave next to nothing to train on: the log spans {in_words(events.span)}. Ask "
+                "for fewer or shorter ones."
+            )
+        every, repeated = _picks(log, windows, settings)
+        targets = every.take(~repeated | repeats)
+        n_empty = sum(not len(events.time[events.between(w.start, w.end)]) for w in on_clock[1:])
+        pause = f" {n_empty} of the {len(windows)} windows hold no row, as the log has gaps."
+        for part, name in ((Part.VALID, "validation"), (Part.TEST, "test")):
+            if not targets.of_part(part).any():
+                raise NoBacktest(
+                    f"{asked} no user comes back in the {name} windows"
+                    f"{'' if repeats else ' for an item that is new to them'}."
+                    f"{pause * bool(n_empty)} If users do come back, try a longer horizon"
+                    f"{'' if repeats or not repeated.any() else ', or repeatable=true'}."
+                )
+        if n_empty:
+            logger.warning("%s%s A longer horizon would fill them.", asked, pause)
+        share = repeated[every.counts].mean()
+        if "repeatable" not in settings.stated and share >= _MANY_REPEATS:
+            logger.warning(
+                "%.0f%% of what returning users pick is an item that they had before. These lists "
+                "hold new items alone, and are judged on those; to offer repeats too, set "
+                "repeatable=true.", 100 * share,
+            )  # fmt: skip
+        logger.info("Backtesting lists on %d windows of %s.", count, in_words(horizon))
+        # No repeat is merged here: a later window's row must not stand for an earlier one's.
+        split = date_split(times(log), [windows[0].start, windows[count].start])
+        tuning = _stretched(log, tuning, settings)
+        return cls(
+            Selection(replace(data, split=split)), settings, horizon, tuning, windows, targets
+        )
+
+    @property
+    def n_tests(self) -> int:
+        return len(self.windows) // 2
+
+    def folds(self) -> Iterator[Fold]:
+        for number in np.unique(self.targets.window):
+            past = self._before(self.windows[number].start)
+            past = past.under(past.split)
+            yield Fold(Selection(past), self.targets.window == number, past.split.part)
+
+    def for_tuning(self) -> Selection | None:
+        """Return the rows before the validation windows, of which the tuning period's validate.
+
+        It is None if no user comes back in that period.
+        """
+        window = self.tuning
+        past = self._before(window.end, counted_until=window.start)
+        rows = _returning_picks(past.log, window, self.settings)
+        part = np.where(times(past.log) < window.start, Part.TRAIN, LEFT_OUT).astype(np.int8)
+        part[rows] = Part.VALID
+        split = Split(part, by_time=True, cut=np.nextafter(window.start, -np.inf))
+        return Selection(past.under(split)) if len(rows) else None
+
+    def _before(self, cut: float, counted_until: float = np.inf) -> SplitLog:
+        """Return the log as it stood at the cut, filtered by what was known of it then."""
+        data = self.selection.data
+        past = RawLog(
+            data.log.take(times(data.log) < cut), [data.set_aside] if data.set_aside else []
+        )
+        keep = passes_counts(past.log, self.settings, times(past.log) < counted_until)
+        if not keep.any():
+            raise SettingsError(f"The filters leave no row before {format_date(cut)}. Relax them.")
+        past = past.without(~keep, "filtered")
+        aside = concatenate(past.set_aside) if past.set_aside else None
+        return data.of_rows(past.log, aside and aside.take(times(aside) < cut), self.settings)
+
+
+def _picks(log: Log, windows: Sequence[Window], settings: Settings) -> tuple[Targets, Mask]:
+    """Return each user's distinct items in each window, and which of them the user had before.
+
+    Items born after the cut are among them. Users and items that the filters removed are not.
+    """
+    time, starts = times(log), np.array([window.start for window in windows])
+    pair, pairs = pd.factorize(log.pair)
+    rows = np.flatnonzero((starts[0] <= time) & (time < windows[-1].end))
+    rows = rows[np.argsort(time[rows], kind="stable")]
+    window = starts.searchsorted(time[rows], "right") - 1
+    is_target = ~pd.Index(window * len(pairs) + pair[rows]).duplicated()
+    for number, start in enumerate(starts if depends_on_other_rows(settings) else ()):
+        is_target &= (window != number) | passes_counts(log, settings, time < start)[rows]
+    rows, window = rows[is_target], window[is_target]
+    part = np.where(window < len(windows) // 2, Part.VALID, Part.TEST)
+    returning = earliest(log.user, time, log.n_users)[log.user[rows]] < starts[window]
+    repeated = earliest(pair, time, len(pairs))[pair[rows]] < starts[window]
+    return Targets(rows, part, window, starts[window], returning), repeated
+
+
+def _returning_picks(log: Log, window: Window, settings: Settings) -> Ints:
+    picks, repeated = _picks(log, [window], settings)
+    return picks.row[picks.counts & (~repeated | settings.repeatable)]
+
+
+def _stretched(log: Log, window: Window, settings: Settings) -> Window:
+    """Double a window's length backwards until it has enough users, or leaves too few rows."""
+    time = times(log)
+    while len(np.unique(log.user[_returning_picks(log, window, settings)])) < _TUNING_USERS:
+        longer = Window(2 * window.start - window.end, window.end)
+        if (time < longer.start).sum() < 0.7 * (time < window.end).sum():
+            break
+        window = longer
+    return window

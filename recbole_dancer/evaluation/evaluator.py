@@ -1,0 +1,238 @@
+"""The one evaluator. It scores any model or file on the targets of any splitter."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.arrays import Array, Floats, Ints, Mask
+from recbole_dancer.config.settings import Settings, modes_in
+from recbole_dancer.data.ages import earliest, times
+from recbole_dancer.data.log import Log, positions
+from recbole_dancer.data.splits import LEFT_OUT, Part
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.evaluation.backtest import Backtest
+from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
+from recbole_dancer.evaluation.imputation import Imputer
+from recbole_dancer.evaluation.listing import Listing, Negatives
+from recbole_dancer.evaluation.names import is_estimated, is_top_k, parts
+from recbole_dancer.evaluation.ranking import UNRANKED, ScoredRanks
+from recbole_dancer.evaluation.ratings import Imputed, ScoredRatings
+from recbole_dancer.evaluation.reweighting import Reweighting, reference_time
+from recbole_dancer.evaluation.scores import Exposure, Scores, Tested
+from recbole_dancer.evaluation.splitters import Fold, Splitter
+from recbole_dancer.propensity.held_out import HeldOut
+from recbole_dancer.propensity.selection import Selection
+from recbole_dancer.serving.facts import LogFacts
+from recbole_dancer.serving.lists import Request
+
+if TYPE_CHECKING:
+    from recbole_dancer.training.fit import Fit
+
+logger = logging.getLogger(__name__)
+
+MAX_PLACES = 1 << 28  # of lists, which are kept beside each target
+
+
+@dataclass(frozen=True)
+class Responses:
+    """What a model or a file says of each target."""
+
+    value: Array  # a predicted rating, or a rank from 1
+    query: Ints  # targets that share one were ranked in one list
+    lists: Ints  # (targets, k): that list, as the log's items from 1, with 0 in an empty place
+    candidates: Ints  # how many items that list was chosen from
+    predict: Callable[[Log], Floats] | None = None  # for the doubly robust metrics
+
+
+class Evaluator:
+    def __init__(self, splitter: Splitter, settings: Settings) -> None:
+        self.splitter, self.settings, self.targets = splitter, settings, splitter.targets
+        self._data = splitter.selection.data
+        self._k = max(settings.topk) * (settings.task == "ranking")
+        self._held_out: dict[bytes, HeldOut] = {}
+        self._imputers: dict[Selection, Imputer] = {}
+        if len(self.targets) * self._k > MAX_PLACES:
+            raise SettingsError(
+                f"topk={settings.topk} for {len(self.targets):,} held-out rows is past the limit "
+                f"of {MAX_PLACES:,} places. Lower it."
+            )
+
+    def blank(self) -> Responses:
+        """Return responses in which no target is ranked, to be filled in."""
+        log, targets, n = self._data.log, self.targets, len(self.targets)
+        query = targets.window * log.n_users + log.user[targets.row]
+        value = np.full(n, UNRANKED if self._k else np.nan)
+        return Responses(value, query, np.zeros((n, self._k), np.int32), np.zeros(n, np.int32))
+
+    def ask(self, train: Callable[[Fold], "Fit"]) -> tuple[Responses, "Fit"]:
+        """Train on each fold, and ask that model about its targets. The last fit comes back too."""
+        responses = self.blank()
+        for fold in self.splitter.folds():
+            fit = train(fold)
+            if self.settings.task == "rating":
+                rows = self._data.log.take(self.targets.row[fold.entries])
+                responses.value[fold.entries] = fit.predict(rows) if len(rows) else ()
+                continue
+            for part in map(Part, np.unique(self.targets.part[fold.entries])):
+                self._list(fit, part, fold.entries & (self.targets.part == part), responses)
+        return replace(responses, predict=fit.predict), fit
+
+    def unlistable(self, items: Ints) -> Mask:
+        """Mark the items that may not be offered for each test target, by `recommend`'s rule.
+
+        `items` has a row for each target, and holds the log's items from 1.
+        """
+        log, query = self._data.log, self.blank().query
+        barred = [np.zeros(0, np.int64)]
+        for fold in self.splitter.folds():
+            entries = np.flatnonzero(fold.entries & (self.targets.part == Part.TEST))
+            entries = entries[np.unique(query[entries], return_index=True)[1]]
+            facts = LogFacts.of(fold.selection.data, fold.roles, Part.TEST, rates=False)
+            names = log.user_ids[log.user[self.targets.row[entries]]]
+            of_log = np.r_[0, positions(facts.item_ids, log.item_ids) + 1]
+            for own, name, user in zip(
+                query[entries], names, positions(names, facts.user_ids) + 1, strict=True
+            ):
+                had = facts.unlistable(user, name, self.settings.repeatable)
+                barred.append(own * (log.n_items + 1) + of_log[had])
+        return np.isin(query[:, None] * (log.n_items + 1) + items, np.concatenate(barred)) & (
+            items > 0
+        )
+
+    def rows_of(self, part: Part) -> Ints:
+        """Return the log's rows behind this part's main figures, in the log's order."""
+        return np.sort(self.targets.row[self.targets.of_part(part)])
+
+    def scores(self, responses: Responses, entries: Mask) -> Scores:
+        """Return every metric of the settings, on some of the targets."""
+        if not entries.any():
+            return Scores()
+        settings, scored = self.settings, self.scored(responses, entries)
+        metrics, estimates = dict[str, float](), dict[str, Estimate]()
+        for name in map(str.lower, settings.metrics):
+            if is_estimated(name):
+                keys = [f"{name}@{k}" for k in settings.topk] if is_top_k(name) else [name]
+                estimates |= {key: scored.estimate(key) for key in keys}
+                metrics |= {key: estimates[key].value for key in keys}
+            else:  # the one thing for which a run on arrays may need RecBole
+                from recbole_dancer.plugin.stock_metrics import stock_metric
+
+                metrics |= stock_metric(name, settings, self._data, scored, responses, entries)
+        rounded = {key: round(own, settings.metric_decimal_place) for key, own in metrics.items()}
+        exposure = (
+            Exposure.of(scored, settings.topk[0]) if isinstance(scored, ScoredRanks) else None
+        )
+        return Scores(rounded, estimates, exposure)
+
+    def tested(self, responses: Responses) -> Tested:
+        """Return the figures of each part, and of a backtest's windows and new users."""
+        targets = self.targets
+        valid, test = (self.scores(responses, targets.of_part(p)) for p in (Part.VALID, Part.TEST))
+        if not isinstance(self.splitter, Backtest):
+            return Tested(valid, test)
+        metric = self.settings.valid_metric.lower()
+        windows = [
+            targets.counts & (targets.window == n) for n in range(len(self.splitter.windows))
+        ]
+        birth, coverage = (
+            earliest(self._data.log.item, times(self._data.log), self._data.log.n_items),
+            [],
+        )
+        for entries in filter(np.any, windows[self.splitter.n_tests :]):
+            existing = np.flatnonzero(birth < targets.time[entries][0]) + 1
+            coverage.append(np.isin(existing, responses.lists[entries]).mean())
+        return Tested(
+            valid,
+            test,
+            new_users=self.scores(responses, (targets.part == Part.TEST) & ~targets.counts),
+            by_window=[
+                self.scored(responses, own).estimate(metric)
+                if own.any() and is_estimated(metric)
+                else None
+                for own in windows
+            ],
+            coverage=float(np.mean(coverage)),
+        )
+
+    def scored(self, responses: Responses, entries: Mask) -> ScoredRatings | ScoredRanks:
+        """Return some targets with their weights, ready for any metric."""
+        data, held_out = self._data, self.held_out(entries)
+        log, value = data.log.take(held_out.rows), responses.value[entries]
+        if self.settings.task == "rating":
+            assert log.rating is not None
+            impute = (
+                None if held_out.is_random else partial(self._impute, held_out, responses.predict)
+            )
+            ticket = data.tie_order[log.item + 1] if data.has_labels else None
+            weights = held_out.weight, held_out.cells
+            return ScoredRatings(log.user, log.rating, value, data.scale, *weights, impute, ticket)
+        # A pair that recurs is ranked once. Each of its rows stands for 1 / p cells, so they add.
+        query = responses.query[entries]
+        _, once, pair = np.unique(query * log.n_items + log.item, True, True)
+        user, item, row_weights = log.user[once], log.item[once], None
+        if fitted := self.reweighting:
+            weigh = fitted.for_later_rows if data.split.by_time else fitted.for_random_rows
+            row_weights = weigh(user, item)
+        weight = np.bincount(pair, held_out.weight)
+        return ScoredRanks(user, query[once], value[once], log.n_users, weight, row_weights)
+
+    def held_out(self, entries: Mask) -> HeldOut:
+        key, rows = np.packbits(entries).tobytes(), self.targets.row[entries]
+        return self._held_out.setdefault(key, HeldOut(self.splitter.selection, self.settings, rows))
+
+    def effective_rows(self, part: Part, metric: str) -> float:
+        """Return what this part's targets are worth under the metric's weights."""
+        entries = self.targets.of_part(part)
+        if not parts(metric)[0]:
+            return int(entries.sum())
+        return effective_sample_size(self.held_out(entries).weight)
+
+    @cached_property
+    def reweighting(self) -> Reweighting | None:
+        log, settings = self._data.log, self.settings
+        if settings.reference_date is None:
+            return None
+        reference = reference_time(log, settings.reference_date)
+        return Reweighting.fit(log, reference, settings.reweight_items)
+
+    def _impute(self, held_out: HeldOut, predict: Callable[[Log], Floats] | None) -> Imputed:
+        if held_out.selection not in self._imputers:
+            self._imputers[held_out.selection] = Imputer(held_out.selection, self.settings)
+        return self._imputers[held_out.selection].impute(held_out, predict)
+
+    def _list(self, fit: "Fit", part: Part, entries: Mask, responses: Responses) -> None:
+        """Fill in the responses for these targets, from the lists of one model."""
+        settings, data, scorer = self.settings, self._data, fit.scorer(part)
+        facts, rows, time = scorer.facts, self.targets.row[entries], self.targets.time[entries]
+        log = data.log.take(rows)
+        # Where a sequence model has the held-out rows, it makes a list for each of them.
+        by_row = fit.spec.reads_sequences and fit.data.log is data.log
+        if by_row:
+            responses.query[entries], time = rows, times(log)
+        by_time = np.lexsort((responses.query[entries], time))
+        line = np.empty(len(rows), np.int64)
+        line[by_time] = pd.factorize(responses.query[entries][by_time])[0]
+        first = np.unique(line, return_index=True)[1]
+        own = log.under_ids(np.array(facts.user_ids, object), np.array(facts.item_ids, object))
+        queries = scorer.queries(own.user[first] + 1, time[first].clip(max=facts.last_time or 0))
+        if by_row:
+            queries = replace(queries, row=log.take(first).row)
+        is_known = data.has_history[rows[first]] if by_row else None
+        listing = Listing(
+            scorer, queries, log.user_ids[log.user[first]], is_known, line, own.item + 1
+        )
+        mode, negatives = modes_in(settings.eval_args)[part.name.lower()], None
+        if mode != "full" and not isinstance(self.splitter, Backtest):
+            known = fit.data.log.take((fit.roles != LEFT_OUT) & (fit.roles <= part))
+            negatives = Negatives(mode, known, len(facts.birth), [data.seed, part])
+        request = Request(self._k, None, settings.repeatable, settings.existing_items_only)
+        responses.value[entries], lists, candidates = listing.run(request, negatives)
+        responses.lists[entries] = np.r_[0, positions(facts.item_ids, log.item_ids) + 1][lists][
+            line
+        ]
+        responses.candidates[entries] = candidates[line]

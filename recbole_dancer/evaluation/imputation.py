@@ -1,0 +1,60 @@
+"""The rating guesses behind doubly robust metrics. They owe nothing to the model under test."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats
+from recbole_dancer.config.settings import Settings
+from recbole_dancer.data.log import Log
+from recbole_dancer.debiasing.age_correction import age_shifts
+from recbole_dancer.evaluation.ratings import Imputed
+from recbole_dancer.propensity.held_out import HeldOut
+from recbole_dancer.propensity.selection import Selection
+from recbole_dancer.solvers.als import AlsConfig
+from recbole_dancer.solvers.rows import Rows
+from recbole_dancer.solvers.scores import FORMS, score_in_blocks
+
+_OFFSETS_ONLY = AlsConfig(FORMS["TMF"], size=1, reg=1e6, offset_reg=5.0, sweeps=5)
+_QUANTILES = (np.arange(9) + 0.5) / 9
+
+
+class Imputer:
+    """User, item and age offsets, with each age's level set under the full evaluation weights."""
+
+    def __init__(self, selection: Selection, settings: Settings) -> None:
+        data = selection.data
+        log, age = data.log.take(data.training), data.age_bin[data.training]
+        assert log.rating is not None
+        weight = 1 / selection.evaluation(settings).values[data.training]
+        shape = log.n_users, log.n_items, len(data.timeline.bins)
+        self._timeline = data.timeline
+        self._theta = _OFFSETS_ONLY.fit(
+            Rows(log.user, log.item, age, log.rating, np.ones(len(log)), *shape)
+        )
+        residual = log.rating - self._guess(log)
+        shifts = age_shifts(age, residual, weight, shape[2])
+        self._theta["age_offsets"] += shifts
+        residual -= shifts[age]
+        order = np.argsort(residual)
+        reached = np.cumsum(weight[order]) / weight.sum()
+        self._errors = residual[order[reached.searchsorted(_QUANTILES)]]
+
+    def impute(self, held_out: HeldOut, predict: Callable[[Log], Floats] | None) -> Imputed:
+        """Guess the held-out rows and sampled cells. Without `predict`, guesses stand in for it."""
+        cells, stands_for = held_out.sampled_cells
+        row_guess = self._guess(held_out.selection.data.log.take(held_out.rows))
+        cell_guess = self._guess(cells)
+        return Imputed(
+            row_guess=row_guess,
+            errors=self._errors,
+            cell_user=cells.user,
+            cell_guess=cell_guess,
+            cell_prediction=predict(cells) if predict else cell_guess,
+            cell_stands_for=stands_for,
+            row_prediction=None if predict else row_guess,
+        )
+
+    def _guess(self, log: Log) -> Floats:
+        query = log.user, log.item, self._timeline.age_bin(log)
+        return score_in_blocks(_OFFSETS_ONLY.form, self._theta, *query).astype(float)

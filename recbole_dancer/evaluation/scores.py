@@ -1,0 +1,82 @@
+"""How a model did on held-out rows, whatever the split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from recbole_dancer.evaluation.estimates import Estimate
+from recbole_dancer.evaluation.ranking import ScoredRanks
+from recbole_dancer.results import Intervals
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """NDCG, and the same with each pick counted for less the more its item was exposed."""
+
+    plain: Estimate
+    corrected: Estimate
+
+    @classmethod
+    def of(cls, scored: ScoredRanks, k: int) -> "Exposure":
+        return cls(scored.estimate(f"ndcg@{k}"), scored.corrected_ndcg(k))
+
+
+@dataclass(frozen=True)
+class Scores:
+    metrics: dict[str, float] = field(default_factory=dict)
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    exposure: Exposure | None = None  # for lists
+
+    @classmethod
+    def mean_of(cls, runs: Sequence["Scores"]) -> "Scores":
+        first, exposures = runs[0], [run.exposure for run in runs if run.exposure]
+        both = [
+            Estimate.mean_of(each)
+            for each in zip(*((e.plain, e.corrected) for e in exposures), strict=True)
+        ]
+        return cls(
+            {name: float(np.mean([run.metrics[name] for run in runs])) for name in first.metrics},
+            {
+                name: Estimate.mean_of([run.estimates[name] for run in runs])
+                for name in first.estimates
+            },
+            Exposure(*both) if both else None,
+        )
+
+    @property
+    def intervals(self) -> Intervals:
+        return {name: estimate.interval() for name, estimate in self.estimates.items()}
+
+
+@dataclass(frozen=True)
+class Tested:
+    valid: Scores
+    test: Scores
+    at_random: Scores = field(default_factory=Scores)  # the test rows of the random split
+    best_epoch: int = 0
+    # The rest are of a backtest, in which `valid` and `test` are of returning users.
+    new_users: Scores = field(default_factory=Scores)
+    by_window: list[Estimate | None] = field(default_factory=list)  # of the metric that picks
+    coverage: float | None = None
+
+    @classmethod
+    def mean_of(cls, runs: Sequence["Tested"]) -> "Tested":
+        """Over seeds. The epochs are the first's, as its seed trains the saved model."""
+        if len(runs) == 1:
+            return runs[0]
+        names = "valid", "test", "at_random", "new_users"
+        means: dict[str, Any] = {
+            n: Scores.mean_of([getattr(run, n) for run in runs]) for n in names
+        }
+        by_window = [
+            [each for each in own if each] for own in zip(*(r.by_window for r in runs), strict=True)
+        ]
+        coverages = [run.coverage for run in runs if run.coverage is not None]
+        return cls(
+            **means,
+            best_epoch=runs[0].best_epoch,
+            by_window=[Estimate.mean_of(own) if own else None for own in by_window],
+            coverage=float(np.mean(coverages)) if coverages else None,
+        )

@@ -1,0 +1,320 @@
+"""A log, loaded and split once, on which any number of models can be trained."""
+
+import hashlib
+import logging
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Ints
+from recbole_dancer.config.known_names import check_keys, check_training_keys
+from recbole_dancer.config.settings import Settings
+from recbole_dancer.data.log import ROW_ARRAYS, Log
+from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.data.splits import Part, Split
+from recbole_dancer.debiasing.losses import training_propensities
+from recbole_dancer.durations import as_length
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.evaluation.backtest import Backtest, NoBacktest
+from recbole_dancer.evaluation.evaluator import Evaluator, Responses
+from recbole_dancer.evaluation.scores import Tested
+from recbole_dancer.evaluation.splitters import Fold, Holdout, Splitter
+from recbole_dancer.experiments.request import ESTIMATOR_KEYS, spec_of
+from recbole_dancer.io.data_source import DEFAULT_DATASET, DataSource
+from recbole_dancer.io.times import format_date
+from recbole_dancer.loading.dividing import Loading
+from recbole_dancer.loading.filters import depends_on_other_rows
+from recbole_dancer.models.spec import ArraySpec, ModelRef, ModelSpec
+from recbole_dancer.propensity.selection import Selection
+from recbole_dancer.provenance import versions
+from recbole_dancer.training.arrays import train_on_arrays
+from recbole_dancer.training.defaults import LogTraits, resolve
+from recbole_dancer.training.fit import Fit
+from recbole_dancer.training.limits import check_can_train
+from recbole_dancer.user_classes import source_digest
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_MODEL = "TMF"
+# These are RecBole's own ways of writing files. A run of ours writes only its own folder.
+_SIDE_OUTPUTS = ("save_dataset", "save_dataloaders", "log_wandb")
+
+
+class Assessment(NamedTuple):
+    """A model's figures, with what they were made from."""
+
+    tested: Tested
+    evaluator: Evaluator
+    responses: Responses
+    last_fit: Fit
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Its fits share its rows and its fitted propensities. It can be sent to another process."""
+
+    selection: Selection
+    given: dict[str, Any]  # the user's settings
+    source: dict[str, str]
+    load_seconds: float
+    dataset: Any = None  # RecBole's, if it loaded atomic files, with fields that a log lacks
+    by_time: bool = False
+    backtest: Backtest | None = None  # if that, and no split, tests models
+
+    @classmethod
+    def open(
+        cls,
+        source: DataSource,
+        model: ModelRef,
+        given: Mapping[str, Any],
+        others: Sequence[ModelRef] = (),
+        whole: bool = False,
+        prefers_backtest: bool = False,
+    ) -> "Experiment":
+        """Load a log, and split it as the settings and the defaults of `model` say.
+
+        `others` will be trained too, so `given` may hold their keys. If `whole`, every row trains.
+        With `prefers_backtest`, lists get one where the log allows it and no split was chosen.
+        """
+        started, given = time.perf_counter(), dict(given)
+        given.pop("model", None)
+        configured = given.pop("dataset", DEFAULT_DATASET)
+        if not source.is_raw:
+            source = replace(source, dataset=source.dataset or str(configured))
+            given |= {"encoding": source.options.encoding} if source.options.encoding else {}
+        sample = given.pop("unbiased_sample", None)
+        if isinstance(sample, str | Path):
+            given["unbiased_sample"] = str(sample)
+        spec, reader = spec_of(model), source.under(given)
+        _check_keys(given, [spec, *map(spec_of, others)])
+        is_ready_made = source.train is not None or bool(given.get("benchmark_filename"))
+        if not (whole or prefers_backtest) and _asks_for_backtest(given, is_ready_made):
+            given.setdefault("task", "ranking")
+        if source.is_raw:  # a bad setting is reported before a long read
+            _check_for_recbole(spec, resolve(spec, given, LogTraits()))
+        raw, descriptions = reader.read(Settings.of(given).birth_field)
+        if raw is None:
+            from recbole_dancer.plugin.configuration import traits_of
+            from recbole_dancer.plugin.fitting import load_dataset
+
+            traits = traits_of(str(source.dataset), given)
+        else:
+            traits = LogTraits(raw.log.rating is not None, None, raw.log.time is not None)
+        traits = replace(traits, by_time=prefers_backtest)
+        settings = resolve(spec, given, traits)
+        wants = prefers_backtest or (not whole and _asks_for_backtest(given, is_ready_made))
+        backtests = wants and not _obstacle_to_backtest(
+            settings, given, traits.has_times, is_ready_made
+        )
+        loading = Loading(
+            settings,
+            "nothing" if whole else "windows" if backtests else "split",
+            descriptions,
+            None if sample is None else reader.read_file(sample),
+        )
+        dataset: Any = load_dataset(spec, str(source.dataset), loading) if raw is None else None
+        data = loading.load(raw) if raw else dataset.data
+        _announce(data.log)
+        opened = cls(
+            Selection(data),
+            given,
+            source.describe(),
+            time.perf_counter() - started,
+            dataset,
+            by_time=prefers_backtest,
+        )
+        if not wants or (prefers_backtest and settings.task == "rating"):
+            return opened
+        opened = opened.with_backtest(model)
+        if backtests and not opened.backtest and depends_on_other_rows(settings):
+            # The filters were left to a backtest that did not come about.
+            return cls.open(
+                source,
+                model,
+                {**given, "unbiased_sample": sample, "eval_args": {"order": "TO"}},
+                others,
+            )
+        return opened
+
+    @property
+    def data(self) -> SplitLog:
+        return self.selection.data
+
+    @property
+    def splitter(self) -> Splitter:
+        return self.backtest or Holdout(self.selection, self.data.split.part)
+
+    def under(self, **settings: Any) -> "Experiment":
+        """Return the experiment with these settings for all models, unless the user set others."""
+        return replace(self, given={**settings, **self.given})
+
+    def on(self, selection: Selection) -> "Experiment":
+        """Return the experiment on other rows of the same log, or on another split of them."""
+        return replace(self, selection=selection, backtest=None)
+
+    def resplit(self, split: Split) -> "Experiment":
+        return self.on(self.selection.resplit(split))
+
+    def settings(self, model: ModelRef, overrides: Mapping[str, Any] | None = None) -> Settings:
+        data = self.data
+        traits = LogTraits(
+            data.log.rating is not None, data.has_labels, data.log.time is not None, self.by_time
+        )
+        return resolve(spec_of(model), {**self.given, **(overrides or {})}, traits)
+
+    def fit(
+        self, model: ModelRef, overrides: Mapping[str, Any] | None = None, roles: Ints | None = None
+    ) -> Fit:
+        """Train one model, stopping early on the validation rows if there are any.
+
+        `roles` gives each row a Part, or LEFT_OUT, in place of the split. Rows that train must be
+        among the split's training rows, whose propensities they keep.
+        """
+        spec, settings, started = (
+            spec_of(model),
+            self.settings(model, overrides),
+            time.perf_counter(),
+        )
+        check_can_train(spec, settings, self.data)
+        training_propensities(self.selection, settings)
+        if (self.data.split.part > Part.TRAIN).any():
+            self.selection.evaluation(settings)
+        weighed, given = time.perf_counter(), {**self.given, **(overrides or {})}
+        fit = Fit(
+            spec, settings, self.selection, self.data.split.part if roles is None else roles, given
+        )
+        if spec.needs_recbole(settings):
+            from recbole_dancer.plugin.fitting import train_in_recbole
+
+            fit = train_in_recbole(fit, self.dataset)
+        else:
+            train_on_arrays(fit)
+        fit.seconds = {"propensity": weighed - started, "fit": time.perf_counter() - weighed}
+        return fit
+
+    def test(self, model: ModelRef, overrides: Mapping[str, Any] | None = None) -> Assessment:
+        """Train a model on each of the splitter's folds, and score it on the held-out rows."""
+        started, seconds = time.perf_counter(), Counter[str]()
+
+        def train(fold: Fold) -> Fit:
+            fit = self.on(fold.selection).fit(model, overrides, fold.roles)
+            seconds.update(fit.seconds)
+            return fit
+
+        evaluator = Evaluator(self.splitter, self.settings(model, overrides))
+        responses, fit = evaluator.ask(train)
+        tested = replace(evaluator.tested(responses), best_epoch=fit.best_epoch)
+        fit.seconds = {**seconds, "evaluate": time.perf_counter() - started - seconds.total()}
+        return Assessment(tested, evaluator, responses, fit)
+
+    def fit_propensities(self, model: ModelRef, overrides: Mapping[str, Any] | None = None) -> None:
+        """Fit now what such a run will need, so that worker processes do not each repeat it."""
+        settings = self.settings(model, overrides)
+        self.selection.evaluation(settings)
+        self.selection.for_fitting.evaluation(settings)
+        training_propensities(self.selection, settings)
+
+    def identity(self, models: Sequence[ModelRef] = (), *more: Array) -> list[Any]:
+        """Return a key for cached fits. It changes with the rows, split, settings or code."""
+        data, digest = self.data, hashlib.sha256()
+        arrays: list[Any] = [data.timeline.birth, data.split.part, *more]
+        for log in filter(None, (data.log, data.sample)):
+            arrays += [getattr(log, name) for name in ROW_ARRAYS]
+        for values in arrays:
+            digest.update(b"-" if values is None else np.ascontiguousarray(values).tobytes())
+        digest.update(repr((data.log.user_ids.tolist(), data.log.item_ids.tolist())).encode())
+        digest.update(repr(data.descriptions).encode())
+        classes = [*(spec_of(m).users_class for m in models), *map(self.given.get, ESTIMATOR_KEYS)]
+        return [
+            digest.hexdigest(),
+            self.dataset and self.dataset.config["source_stamp"],  # of a dataset's other files
+            {key: value for key, value in self.given.items() if key != "threads"},
+            [source_digest(each) for each in classes if isinstance(each, type)],
+            versions(),
+        ]
+
+    def with_backtest(self, model: ModelRef = DEFAULT_MODEL) -> "Experiment":
+        """Return the experiment under a backtest, whose settings all models then share.
+
+        If there can be none, that is an error where the user asked for one. Otherwise the split stays.
+        """
+        given, data = dict(self.given), self.data
+        # A sequence model would bring a rule of its own for repeats.
+        stated = self.settings(model).stated.items()
+        settings = Settings.of({k: v for k, v in stated if k != "repeatable" or k in given})
+        obstacle = _obstacle_to_backtest(
+            settings, given, data.log.time is not None, data.has_test_file
+        )
+        try:
+            if obstacle:
+                raise NoBacktest(obstacle)
+            backtest = Backtest.of(data, settings)
+        except NoBacktest as error:
+            if self.asks_for_backtest:
+                raise
+            if not obstacle:
+                logger.warning(
+                    "%s So each user's last rows are held out, in place of a backtest.", error
+                )
+            return self
+        shared = {
+            "task": "ranking",
+            "valid_metric": f"NDCG@{settings.topk[0]}",
+            "repeatable": False,
+        }
+        given = {**shared, "once_per_pair": not settings.repeatable, **given}
+        given["horizon"] = as_length(backtest.horizon)
+        given.pop("windows", None)
+        return replace(self, selection=backtest.selection, given=given, backtest=backtest)
+
+    @property
+    def asks_for_backtest(self) -> bool:
+        return _asks_for_backtest(self.given, self.data.has_test_file)
+
+
+def _check_keys(given: Mapping[str, Any], specs: Sequence[ModelSpec]) -> None:
+    own_keys = {key for spec in specs for key in spec.keys}
+    check_keys(given, own_keys)
+    check_training_keys(given.get("search_space") or {}, own_keys, "search_space")
+    for key in filter(given.get, _SIDE_OUTPUTS):
+        raise SettingsError(f"{key} works only under RecBole's own run_recbole.")
+
+
+def _check_for_recbole(spec: ModelSpec, settings: Settings) -> None:
+    if not isinstance(spec, ArraySpec):
+        from recbole_dancer.plugin.fitting import config_for
+
+        config_for(spec, settings)
+
+
+def _asks_for_backtest(given: Mapping[str, Any], is_ready_made: bool) -> bool:
+    """Beside a split, `horizon` only tells the models how far ahead to look."""
+    has_split = is_ready_made or bool(given.get("eval_args"))
+    return given.get("windows") is not None or (given.get("horizon") is not None and not has_split)
+
+
+def _obstacle_to_backtest(
+    settings: Settings, given: Mapping[str, Any], has_times: bool, is_ready_made: bool
+) -> str | None:
+    if settings.task != "ranking":
+        return "windows and horizon backtest lists, and not ratings. Add task=ranking."
+    if not has_times:
+        return "windows and horizon need a log with times, and this one has none."
+    if is_ready_made or given.get("eval_args") or settings.train_on_valid:
+        return (
+            "A backtest makes its own cuts. Give windows with one whole log, and without eval_args "
+            "or train_on_valid."
+        )
+    return None
+
+
+def _announce(log: Log) -> None:
+    ends = () if log.time is None else (log.time.min(), log.time.max())
+    days = " to ".join(format_date(end)[:10] for end in ends)
+    counts = (f"{n:,}" for n in (len(log), log.n_users, log.n_items))
+    logger.info("Loaded %s rows, %s users and %s items%s.", *counts, days and f", from {days}")

@@ -1,0 +1,53 @@
+"""Settings and files that the user gave, and that the rest leave without effect."""
+
+import logging
+from collections.abc import Collection
+
+from recbole_dancer.config.known_names import keys_of_some_models
+from recbole_dancer.config.settings import Settings, Tag
+from recbole_dancer.debiasing.losses import loss_named
+from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.models.search_space import Candidate
+from recbole_dancer.models.spec import ModelRef
+from recbole_dancer.propensity.estimator import estimator_class
+
+logger = logging.getLogger(__name__)
+
+_SHARED = Settings.tagged(~Tag.FIT, but=Tag.FIT)
+_OF_FACTOR_MODELS = {"offset_reg_weight", "cg_steps"}
+
+
+def warn_of_idle_settings(experiment: Experiment, model: ModelRef, chosen: Candidate) -> None:
+    """`chosen` are the settings that the verb added to the user's."""
+    spec, settings, data = spec_of(model), experiment.settings(model, chosen), experiment.data
+    loss, estimator = loss_named(settings.debias), settings.propensity_model
+    idle: dict[str, Collection[str]] = {"any verb but compare": ("seeds", "model_settings")}
+    if not loss.weighted:
+        unused = ("weight_power", "weight_clip", "propensity_model", "propensity_settings")
+        idle[f"debias={loss.name}"] = unused
+    elif estimator and not loss.accepts(estimator_class(estimator, "propensity_model")):
+        idle[f"debias={loss.name}, which uses Pop"] = ("propensity_model",)
+    if settings.solver == "als":
+        idle["solver=als"] = ("learning_rate", "weight_decay", "train_batch_size", "learner")
+    if data.has_test_file:
+        idle["a ready-made split"] = ("split", "order")
+    if not spec.is_users and (unread := experiment.given.keys() - spec.keys - _SHARED):
+        idle[f"model={spec.name}"] = sorted(unread & (keys_of_some_models() | _OF_FACTOR_MODELS))
+    is_for_labels = data.has_labels and settings.get("loss_type") != "BPR"
+    if settings.task == "rating" and spec.takes("loss_type") and not is_for_labels:
+        idle["task=rating"] = ("loss_type",)
+    named = {**experiment.given, **(experiment.given.get("eval_args") or {})}
+    for cause, keys in idle.items():
+        if ignored := [key for key in keys if named.get(key) is not None]:
+            logger.warning("%s: no effect under %s.", ", ".join(ignored), cause)
+
+    if spec.is_for_repeats and not settings.repeatable:
+        logger.warning("%s offers what users had before only with repeatable=true.", spec.name)
+    if not loss.weighted and loss not in spec.losses(str(settings.task)):
+        logger.warning("debias=%s takes from %s the weights that define it.", loss.name, spec.name)
+    for of, features in (("item", data.descriptions.items), ("user", data.descriptions.users)):
+        columns = [name for name in features.columns if name != features.title] if features else []
+        if columns and of not in spec.reads_features(settings):
+            unused_columns = f"{of} features, so {', '.join(columns)}"
+            logger.warning("%s reads no %s: no effect on its scores.", spec.name, unused_columns)

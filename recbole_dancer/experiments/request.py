@@ -1,0 +1,80 @@
+"""A verb's keywords as a source and settings, checked as far as that takes no time.
+
+A misspelt name or a missing file is refused here, before the seconds that importing torch takes.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from recbole_dancer.config.known_names import check_keys
+from recbole_dancer.config.parsing import parse_value, read_config_files
+from recbole_dancer.config.settings import Settings
+from recbole_dancer.debiasing.losses import loss_named
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.io.atomic import check_dataset_folder
+from recbole_dancer.io.data_source import DEFAULT_DATASET, FILE_KEYWORDS, DataSource
+from recbole_dancer.io.sources import check_exists
+from recbole_dancer.models.contract import MODELS, Model
+from recbole_dancer.models.spec import ArraySpec, ModelRef, ModelSpec, check_model_name
+from recbole_dancer.propensity.estimator import PropensityEstimator
+from recbole_dancer.user_classes import file_of, imported
+
+ESTIMATOR_KEYS = ("propensity_model", "eval_propensity_model")
+
+
+def read_request(
+    keywords: dict[str, Any],
+    config_files: Sequence[str | Path] = (),
+    models: object = None,
+    other_files: object = None,
+) -> tuple[DataSource, dict[str, Any]]:
+    """Return the data and the settings. Keywords override files, and later files earlier ones."""
+    source, overrides = DataSource.among(keywords)
+    given = {**read_config_files(config_files), **overrides}
+    for key, value in given.items():
+        if isinstance(value, str) and key not in ("model", "dataset", "unbiased_sample"):
+            given[key] = parse_value(key, value)  # as RecBole does
+        if isinstance(value, PropensityEstimator):
+            raise SettingsError(f"{key} takes the class. Its keywords go in propensity_settings.")
+    loss_named(Settings.of(given).debias)
+    asked = _each(models or given.get("model"))
+    texts = [own for own in asked if isinstance(own, str)]
+    names = [own.partition(":") for own in texts if ".py" not in own.lower()]
+    for name, _, loss in names:
+        check_model_name(name)
+        loss_named(loss or "naive")
+    if len(names) == len(asked):  # a user's class has keys of its own
+        _check_nested_keys(given)
+    data = (getattr(source, key) for key in FILE_KEYWORDS)
+    for group in (other_files, [*map(file_of, texts)], given.get("unbiased_sample"), *data):
+        for file in _each(group):
+            if isinstance(file, str | Path):
+                check_exists(Path(file).expanduser())
+    if source.dataset not in (None, DEFAULT_DATASET):
+        name = str(source.dataset)
+        check_dataset_folder(Path(str(given.get("data_path", "dataset")), name), name)
+    return source, given | {key: imported(given[key]) for key in given.keys() & ESTIMATOR_KEYS}
+
+
+def spec_of(model: ModelRef) -> ModelSpec:
+    """Look a model up by name or class. RecBole is imported only for one that is not ours."""
+    found = MODELS.find(model) if isinstance(model, str) else model
+    if isinstance(found, type) and issubclass(found, Model):
+        return ArraySpec(found)
+    from recbole_dancer.plugin.registration import registered_spec
+
+    return registered_spec(model)
+
+
+def _check_nested_keys(given: Mapping[str, Any]) -> None:
+    check_keys(given, {key for model in MODELS for key in ArraySpec(model).keys})
+    for inner in (given.get("search_space"), *_each(given.get("model_settings"))):
+        if isinstance(inner, Mapping):
+            _check_nested_keys(inner)
+
+
+def _each(given: Any) -> Sequence[Any]:
+    if isinstance(given, Mapping):
+        return list(given.values())
+    return given if isinstance(given, list | tuple) else [given] * (given is not None)

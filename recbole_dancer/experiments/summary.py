@@ -1,0 +1,203 @@
+"""The parts of result.json that describe the data and the weights."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.config.settings import Settings
+from recbole_dancer.data.ages import warn_of_cut_off_ages
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.splits import Part
+from recbole_dancer.debiasing.losses import training_propensities
+from recbole_dancer.debiasing.weights import inverse_weights
+from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
+from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.io.times import format_date
+from recbole_dancer.models.search_space import POWERS
+from recbole_dancer.models.spec import ArraySpec, ModelRef
+from recbole_dancer.propensity.diagnostics import balance, is_off_scale, weight_sum_ratio
+from recbole_dancer.propensity.estimator import Propensities
+from recbole_dancer.propensity.held_out import HeldOut
+from recbole_dancer.results import (
+    AtPower,
+    LogSummary,
+    PropensityFit,
+    SplitSummary,
+    Weights,
+    WeightSummary,
+)
+
+logger = logging.getLogger(__name__)
+
+_USABLE_SHARE = 0.05  # of the rows, as an effective sample
+_USABLE_GAP = 0.3
+
+
+def warn_if_ages_mislead(log: Log, settings: Settings, models: Iterable[ModelRef]) -> None:
+    """Ages that the log's start cuts off matter only to a model that uses the age bins."""
+    if any(spec_of(model).uses_age_bins(settings) for model in models):
+        warn_of_cut_off_ages(log)
+
+
+def describe_log(experiment: Experiment) -> LogSummary:
+    log, left_out = experiment.data.without_merged().log, dict(experiment.data.log.left_out)
+    if merged := len(experiment.data.log) - len(log):
+        left_out["repeated_in_period"] = merged
+        logger.info("%d rows repeat a pair within one period and part; the latest wins.", merged)
+    return {
+        "source": experiment.source,
+        "rows": len(log),
+        "users": int(np.count_nonzero(np.bincount(log.user))),
+        "items": int(np.count_nonzero(np.bincount(log.item))),
+        "left_out": left_out,
+    }
+
+
+def describe_data(experiment: Experiment) -> SplitSummary:
+    data = experiment.data.without_merged()
+    log, timeline, split = data.log, data.timeline, data.split
+    training, test = log.take(data.training), log.take(split.part == Part.TEST)
+    new_user = np.bincount(training.user, minlength=log.n_users)[test.user] == 0
+    new_item = np.bincount(training.item, minlength=log.n_items)[test.item] == 0
+    kind = "time" if split.by_time else "random"
+    described: SplitSummary = {
+        **describe_log(experiment),
+        "split": "ready-made" if data.has_test_file else kind,
+        "train_rows": len(training),
+        "valid_rows": int((split.part == Part.VALID).sum()),
+        "test_rows": len(test),
+        "test_rows_unseen_user": int(new_user.sum()),
+        "test_rows_unseen_item": int(new_item.sum()),
+        "test_rows_unseen": int((new_user | new_item).sum()),
+        "test_pairs_in_training": _count_shared(
+            (test.user, test.item), (training.user, training.item)
+        ),
+        "age_unit": timeline.unit,
+        "age_bins": list(timeline.bins),
+        "rows_per_age_bin": np.bincount(data.age_bin, minlength=len(timeline.bins)).tolist(),
+        "cells": experiment.selection.grid.size,
+    }
+    if training.time is not None and test.time is not None and log.time is not None:
+        start = log.time.min() // 86_400
+        days = [(each.user, each.time // 86_400 - start) for each in (test, training)]  # type: ignore[operator]
+        described["test_rows_sharing_user_day"] = _count_shared(*days)
+        described["dates"] = [format_date(log.time.min()), format_date(log.time.max())]
+    if data.has_labels and test.rating is not None and np.any(log.rating == 0):
+        with_one = len(np.unique(test.user[test.rating == 1]))
+        described["test_users_without_positive"] = len(np.unique(test.user)) - with_one
+    if data.sample is not None:
+        described["unbiased_sample"] = {"rows": len(data.sample), "left_out": data.sample.left_out}
+    return described
+
+
+def _count_shared(pairs: tuple[Ints, Any], among: tuple[Ints, Any]) -> int:
+    own, other = (a.astype(np.int64) << 32 | b.astype(np.int64) for a, b in (pairs, among))
+    other.sort()
+    return int(
+        (other[other.searchsorted(np.sort(own)).clip(max=len(other) - 1)] == np.sort(own)).sum()
+    )
+
+
+def training_weights(
+    experiment: Experiment, settings: Settings, model: ModelRef | None = None
+) -> WeightSummary | None:
+    """Diagnostics of the loss's weights, with a warning if they are unusable."""
+    data, propensities = experiment.data, training_propensities(experiment.selection, settings)
+    if propensities is None:
+        return None
+    rows = data.split.rows(Part.TRAIN)
+    propensity = propensities.values[rows]
+    weights = inverse_weights(propensity, settings.weight_power, settings.weight_clip)
+    described = _describe(propensities, weights)
+    spec = model and spec_of(model)
+    own = spec.array_class.weights_for_factors(weights) if isinstance(spec, ArraySpec) else weights
+    if own is not weights:
+        described["factors_effective_sample_size"] = effective_sample_size(own)
+    elif described["effective_sample_size"] < _USABLE_SHARE * len(rows):
+        logger.warning(
+            "The training weights leave an effective sample of %.0f rows out of %d, so the fit "
+            "is mostly noise. Lower weight_power, set weight_clip, or pass --tune.",
+            *(described["effective_sample_size"], len(rows)),
+        )
+    by_power: list[AtPower] = []
+    for power in POWERS:
+        tempered = inverse_weights(propensity, power, settings.weight_clip)
+        by_power.append({"power": power, "effective_sample_size": effective_sample_size(tempered)})
+        if data.log.rating is not None:
+            by_power[-1]["mean_rating"] = float(np.average(data.log.rating[rows], weights=tempered))
+    return {
+        **described,
+        "power": settings.weight_power,
+        "clip": settings.weight_clip,
+        "balance": balance(data, propensities, rows, weights),
+        "by_power": by_power,
+    }
+
+
+def describe_weights(experiment: Experiment, settings: Settings, rows: Ints) -> Weights:
+    evaluation = evaluation_weights(experiment, settings, rows)
+    return {"evaluation": evaluation, "effective_sample_size": evaluation["effective_sample_size"]}
+
+
+def evaluation_weights(experiment: Experiment, settings: Settings, rows: Ints) -> WeightSummary:
+    """Diagnostics of the weights behind the weighted metrics on these held-out rows."""
+    held_out = HeldOut(experiment.selection, settings, rows)
+    if held_out.is_random:
+        return _concentration(None, held_out.weight)
+    propensities = held_out.selection.evaluation(settings)
+    described = _describe(propensities, held_out.weight)
+    if described["effective_sample_size"] < MIN_EFFECTIVE_ROWS:
+        logger.warning(
+            "The weighted metrics rest on an effective sample of %.0f rows out of %d, too few to "
+            "compare models by. Hold out more rows, or choose a smoother eval_propensity_model "
+            "such as SmoothPop or TG-Pop.",
+            *(described["effective_sample_size"], len(rows)),
+        )
+    logged = experiment.data.log.propensity
+    if logged is not None and np.isnan(logged[rows]).all():
+        logger.warning(
+            "The test file has no propensities, though another file has. If its items were shown "
+            "at random, set test_is_random=true."
+        )
+    # Balance is judged on all the rows that these propensities model, not on the few held out.
+    modelled = np.flatnonzero(held_out.selection.data.chosen_cells)
+    weights = 1 / propensities.values[modelled]
+    shares = balance(experiment.data, propensities, modelled, weights)
+    if settings.task == "rating" and shares["popularity"]["gap_after"] > _USABLE_GAP:
+        logger.warning(
+            "Weighted figures still favour popular items: %.0f%% of the weight belongs on rarer "
+            "ones. That happens when many items have a row or two. To leave those out, set "
+            "item_inter_num_interval, as in --item_inter_num_interval='[5,inf)'.",
+            100 * shares["popularity"]["gap_after"],
+        )
+    return {**described, "balance": shares}
+
+
+def _concentration(model: str | None, weights: Floats) -> WeightSummary:
+    return {
+        "model": model,
+        "rows": len(weights),
+        "effective_sample_size": effective_sample_size(weights),
+        "largest_share": float(weights.max() / weights.sum()),
+    }
+
+
+def _describe(propensities: Propensities, weights: Floats) -> WeightSummary:
+    ratio, key, name = (
+        weight_sum_ratio(propensities),
+        propensities.scope.key,
+        propensities.estimator.name,
+    )
+    if is_off_scale(ratio):
+        logger.warning(
+            "The inverse propensities of %s=%s add up to %.2g times the number of cells, where "
+            "right ones give about 1. IPS and DR figures are off by that factor: read SNIPS "
+            "instead, or choose another %s.",
+            *(key, name, ratio, key),
+        )
+    quality = propensities.quality or PropensityFit()
+    return {**_concentration(name, weights), **quality, "weight_sum_over_cells": ratio}

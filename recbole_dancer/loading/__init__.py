@@ -1,0 +1,1 @@
+"""From the rows that were read to a split log: cleaning, filters, ages and the split."""

@@ -1,0 +1,28 @@
+"""How a result came about: its command, software, warnings and timings."""
+
+import platform
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+
+from recbole_dancer.notices import recorded_warnings
+from recbole_dancer.results import Provenance
+
+
+def versions() -> dict[str, str]:
+    packages = ("recbole-dancer", "recbole", "torch", "numpy", "pandas", "scipy", "numba")
+    return {"python": platform.python_version(), **{name: version(name) for name in packages}}
+
+
+@contextmanager
+def recording(command: str) -> Iterator[Provenance]:
+    """Yield a record that is complete once the block ends.
+
+    Its `seconds` then hold the total, unless the block has timed its own steps there.
+    """
+    started = time.perf_counter()
+    with recorded_warnings() as warned:
+        record = Provenance(command=command, seconds={}, versions=versions(), warnings=warned)
+        yield record
+    record["seconds"] = record["seconds"] or {"total": time.perf_counter() - started}

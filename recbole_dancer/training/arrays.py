@@ -1,0 +1,57 @@
+"""Training one of our models on arrays, with RecBole's rule for stopping early."""
+
+import copy
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from recbole_dancer.data.splits import Part
+from recbole_dancer.evaluation.names import smaller_is_better
+from recbole_dancer.models.spec import ArraySpec
+from recbole_dancer.progress import progress_bar
+from recbole_dancer.training.fit import Fit
+
+PROCESS_LOCK = threading.RLock()  # fits borrow the process's settings, and so take turns
+if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks
+    os.register_at_fork(after_in_child=PROCESS_LOCK._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+def train_on_arrays(fit: Fit) -> None:
+    """Fill in the fit's model, as it was at its best epoch."""
+    spec, settings = fit.spec, fit.settings
+    assert isinstance(spec, ArraySpec)
+    fit.model, fit.best_epoch = spec.array_class(), settings.epochs
+    validates = spec.stops_early(settings) and Part.VALID in fit.roles
+    sign = -1 if smaller_is_better(settings.valid_metric) else 1
+    best, best_state, waited = -np.inf, None, 0
+    with blas_threads(settings.n_threads), progress_bar(spec.name, settings.epochs, "epoch") as bar:
+        steps = fit.model.epochs(fit.training_set, spec.own_settings(settings.stated))
+        for epoch, _ in enumerate(steps, 1):
+            bar.update()
+            if not validates or epoch % settings.eval_step:
+                continue
+            if (score := sign * fit.stopping_score()) >= best:
+                best, fit.best_epoch, waited = score, epoch, 0
+                best_state = copy.deepcopy(fit.model.state)  # the solver goes on in place
+            elif (waited := waited + 1) > settings.stopping_step:
+                break
+    fit.model.state = best_state or fit.model.state
+
+
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """Hold the process's linear algebra to so many threads, and then restore its own number."""
+    with PROCESS_LOCK, _thread_pools().limit(limits=count, user_api="blas"):
+        yield
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (it loads a BLAS of its own, which must be found too)
+
+    return ThreadpoolController()

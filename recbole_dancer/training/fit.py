@@ -1,0 +1,199 @@
+"""A model with the rows that it was trained on: to be evaluated, or turned into a Recommender."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Floats, Ints, Mask
+from recbole_dancer.config.settings import Settings
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.popularity import shares_over_time
+from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.data.splits import Part
+from recbole_dancer.debiasing.losses import training_propensities
+from recbole_dancer.debiasing.training_set import TrainingSet
+from recbole_dancer.errors import DivergedError, SettingsError
+from recbole_dancer.evaluation.evaluator import Evaluator, Responses
+from recbole_dancer.evaluation.names import is_estimated, unweighted_name
+from recbole_dancer.evaluation.ranking import ScoredRanks
+from recbole_dancer.evaluation.ratings import ScoredRatings
+from recbole_dancer.evaluation.scores import Scores
+from recbole_dancer.evaluation.splitters import Holdout
+from recbole_dancer.io.output import plain
+from recbole_dancer.models.contract import Model
+from recbole_dancer.models.rankers import half_life_in
+from recbole_dancer.models.spec import ModelSpec
+from recbole_dancer.propensity.selection import Selection
+from recbole_dancer.serving.facts import LogFacts
+from recbole_dancer.serving.profile import LogProfile
+from recbole_dancer.serving.recommender import Recommender
+from recbole_dancer.serving.scorer import Scorer
+from recbole_dancer.serving.storage import (
+    IS_SQUASHED,
+    RANKER,
+    READING,
+    REPEATS,
+    SETTINGS,
+    TRAINED_SHARE,
+    USER_CLASS,
+    SavedModel,
+)
+from recbole_dancer.solvers.scores import squashed
+
+logger = logging.getLogger(__name__)
+
+# These decide a run, so they are recorded whether or not the user set them.
+_RECORDED = (
+    *("task", "debias", "solver", "seed", "embedding_size", "reg_weight", "offset_reg_weight"),
+    *("epochs", "cg_steps", "eval_args", "metrics", "valid_metric", "threshold"),
+)
+_OF_A_SEARCH = ("seeds", "model_settings", "search_space")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One model on one part of its split."""
+
+    scores: Scores
+    rows: Ints  # of the log
+    output: Array  # a prediction or a rank for each of `rows`
+    scored: ScoredRatings | ScoredRanks
+
+
+@dataclass
+class Fit:
+    """It is made before its model is trained, so that it can validate that between epochs."""
+
+    spec: ModelSpec
+    settings: Settings
+    selection: Selection
+    roles: Ints  # a Part or LEFT_OUT for each row
+    given: Mapping[str, Any] = field(default_factory=dict)  # the settings that were not defaults
+    model: Model = field(default_factory=Model)
+    best_epoch: int = 0
+    seconds: dict[str, float] = field(default_factory=dict)
+    _evaluators: dict[Part, Evaluator] = field(default_factory=dict)
+    _facts: dict[int, LogFacts] = field(default_factory=dict)
+
+    @property
+    def data(self) -> SplitLog:
+        return self.selection.data
+
+    @cached_property
+    def training_rows(self) -> Ints:
+        trains = self.roles == Part.TRAIN
+        rows = np.flatnonzero(trains & (self.data.log.rating != 0) if self._is_squashed else trains)
+        if not len(rows):
+            raise SettingsError(f"No row is left to train {self.spec.name} on.")
+        return rows
+
+    @property
+    def training_set(self) -> TrainingSet:
+        return TrainingSet(self.selection, self.settings, self.training_rows)
+
+    def predict(self, log: Log) -> Floats:
+        """Return a rating for each of these rows, which are under the ids of the model's log."""
+        scores = self.model.score_log(log, self.data.timeline).astype(float)
+        if np.isnan(scores).any():
+            raise DivergedError
+        if self._is_squashed:
+            return squashed(scores)
+        if self.data.has_labels and (np.abs(scores - 0.5) > 1).any() and self.spec.is_users:
+            logger.warning(
+                "%s predicts far outside 0 to 1, and is clipped. On labels, predict must give "
+                "chances.", self.spec.name,
+            )  # fmt: skip
+        return self.data.scale.clip(scores)
+
+    def scorer(self, before: int) -> Scorer:
+        """Return the model as it would be served just before this part."""
+        if before not in self._facts:
+            rates, settings = self.settings.task == "rating", self.settings
+            facts = LogFacts.of(
+                self.data, self.roles, before, rates, bool(self.model.reads_features)
+            )
+            if not rates:
+                half_life = half_life_in(settings) if self.spec.takes("half_life") else None
+                events = self.data.training_events
+                facts = facts.with_popularity(
+                    *shares_over_time(events, settings.horizon_seconds, half_life)
+                )
+            self._facts[before] = facts
+        return Scorer(self._facts[before], self.model, self._is_squashed)
+
+    def evaluate(self, part: Part) -> Evaluation | None:
+        """Return every metric on one part of the split, or None if that has no rows."""
+        evaluator, responses, entries = self._asked(part)
+        if not entries.any():
+            return None
+        scores, scored = evaluator.scores(responses, entries), evaluator.scored(responses, entries)
+        return Evaluation(scores, evaluator.targets.row, responses.value, scored)
+
+    def stopping_score(self) -> float:
+        """Return the score on the validation rows that early stopping watches."""
+        settings, metric = self.settings, self.settings.valid_metric.lower()
+        metric = unweighted_name(metric) if settings.stop_unweighted else metric
+        evaluator, responses, entries = self._asked(Part.VALID)
+        if not is_estimated(metric):
+            return evaluator.scores(responses, entries).metrics[metric]
+        score = evaluator.scored(responses, entries).estimate(metric).value
+        return round(score, settings.metric_decimal_place)
+
+    def repeatable_settings(self) -> dict[str, Any]:
+        """Return settings that repeat this run on the same data, even if defaults change."""
+        settings, timeline = self.settings, self.data.timeline
+        keys = (*_RECORDED, *sorted(self.spec.keys))
+        values = {key: settings.get(key) for key in keys if settings.get(key) is not None}
+        values.update(model=self.spec.reference, age_unit=timeline.unit, age_bins=timeline.bins)
+        if self.data.has_test_file:
+            values["eval_args"] = {"mode": settings.eval_args["mode"]}
+        values["eval_propensity_model"] = self.selection.evaluation_estimator(settings)().reference
+        if fitted := training_propensities(self.selection, settings):
+            values["propensity_model"] = fitted.estimator.reference
+            values["weight_power"] = settings.weight_power
+        return plain({k: v for k, v in self.given.items() if k not in _OF_A_SEARCH} | values)
+
+    def recommender(
+        self, as_tested: bool = False, ranker: str | None = None, held_share: float = 1.0
+    ) -> Recommender:
+        """Return the model as it is saved and served.
+
+        If `as_tested`, the test rows are still to come for it, so it gives the lists that were
+        scored. `ranker` names a model that is saved beside it and makes better lists.
+        `held_share` is how much of the user's log this fit was given.
+        """
+        data, before = self.data, Part.TEST if as_tested else len(Part)
+        model, details = self._detached(before)
+        share = (self.roles == Part.TRAIN)[data.self_selected].mean() * held_share
+        optional = {
+            USER_CLASS: self.spec.users_class and self.spec.reference,
+            RANKER: ranker,
+            IS_SQUASHED: self._is_squashed,
+            REPEATS: self.settings.lists_repeats,
+            TRAINED_SHARE: share < 1 and share,
+        }
+        details |= {key: value for key, value in optional.items() if value}
+        details[SETTINGS] = {**self.repeatable_settings(), "epochs": self.best_epoch}
+        details[READING] = data.reading
+        facts = replace(self.scorer(before).facts, profile=LogProfile.of(data.log, data.kinds))
+        return Recommender(facts, SavedModel(self.spec.name, model.state, details), model)
+
+    def _detached(self, before: int) -> tuple[Model, dict[str, Any]]:
+        """Return the model as its arrays alone give it, and what else is saved with those."""
+        return self.model, {}
+
+    def _asked(self, part: Part) -> tuple[Evaluator, Responses, Mask]:
+        if part not in self._evaluators:
+            holdout = Holdout(self.selection, self.roles, [part])
+            self._evaluators[part] = Evaluator(holdout, self.settings)
+        evaluator = self._evaluators[part]
+        return evaluator, evaluator.ask(lambda _: self)[0], evaluator.targets.of_part(part)
+
+    @property
+    def _is_squashed(self) -> bool:
+        """Whether a ranker is scored on labels."""
+        return self.settings.task == "rating" and self.spec.learns_clicks(self.settings)

@@ -1,0 +1,51 @@
+"""Logs on which a model cannot be trained. docs/performance.md lists every limit."""
+
+import numpy as np
+
+from recbole_dancer.config.settings import Settings
+from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.spec import ArraySpec, ModelSpec
+from recbole_dancer.training.defaults import check_labels
+
+MAX_PARAMETERS = 1_000_000_000
+MAX_DENSE_ITEMS = 20_000
+MAX_LISTED_ITEMS = 2_000_000
+
+
+def check_can_train(spec: ModelSpec, settings: Settings, data: SplitLog) -> None:
+    """Refuse at once what would exhaust the memory, never end, or have nothing to learn."""
+    log, catalogue = data.log, data.descriptions.items
+    if spec.is_dense and log.n_items > MAX_DENSE_ITEMS:
+        raise SettingsError(
+            f"{spec.name} inverts an items x items matrix, and its limit is "
+            f"{MAX_DENSE_ITEMS:,} items. Filter with item_inter_num_interval."
+        )
+    is_ranker = isinstance(spec, ArraySpec) and "rating" not in spec.tasks
+    if is_ranker and max(log.n_items, len(catalogue.ids) if catalogue else 0) > MAX_LISTED_ITEMS:
+        raise SettingsError(
+            f"{spec.name} scores every item for each list, and its limit is {MAX_LISTED_ITEMS:,} "
+            "items. Filter with item_inter_num_interval, or shorten the catalogue."
+        )
+    if (log.n_users + log.n_items) * (settings.embedding_size or 0) > MAX_PARAMETERS:
+        raise SettingsError(
+            f"embedding_size={settings.embedding_size} for {log.n_users:,} users and "
+            f"{log.n_items:,} items is past the limit of {MAX_PARAMETERS:,} parameters. Lower it."
+        )
+    if settings.task == "ranking" and log.n_items < 2:
+        raise SettingsError("The log has one item, so there is nothing to rank.")
+    if settings.task == "rating" and (log.rating is None or np.ptp(log.rating) == 0):
+        if log.stars is not None:
+            raise SettingsError(f"threshold={settings.threshold} gives all rows one label.")
+        raise SettingsError("The log's ratings are missing or all equal. Use task=ranking.")
+    check_labels(spec, settings, data.has_labels)
+    if spec.reads_sequences and data.given_sequences is None:
+        needs = f"{spec.name} learns from sequences, so it needs"
+        if log.time is None:
+            raise SettingsError(
+                f"{needs} times, and this log has none. See --time-column, or choose another model."
+            )
+        if not data.split.by_time:
+            raise SettingsError(
+                f"{needs} a split by time: eval_args: {{order: TO}}, or a test file of later rows."
+            )

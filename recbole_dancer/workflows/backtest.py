@@ -1,0 +1,64 @@
+"""The part of result.json that describes a backtest."""
+
+import numpy as np
+
+from recbole_dancer.data.ages import earliest, times
+from recbole_dancer.durations import as_length
+from recbole_dancer.evaluation.estimates import Estimate, bootstrap
+from recbole_dancer.evaluation.scores import Tested
+from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.io.times import format_date
+from recbole_dancer.results import BacktestSummary, Change, WindowSummary
+
+YARDSTICK = "RecentPop"
+
+
+def describe_backtest(
+    experiment: Experiment, own: Tested, yardstick: Tested | None = None
+) -> BacktestSummary:
+    """Describe the windows, with one model's lift over recent popularity.
+
+    That is tested now, unless it has been and is passed as `yardstick`.
+    """
+    plan, data, fixed = experiment.backtest, experiment.data, {"debias": "naive", "half_life": None}
+    assert plan is not None
+    fixed |= dict.fromkeys(("solver", "age_correction"))
+    yardstick = yardstick or experiment.test(YARDSTICK, fixed).tested
+    metric = experiment.settings(YARDSTICK, fixed).valid_metric.lower()
+    targets, windows = plan.targets, list[WindowSummary]()
+    user, birth = (
+        data.log.user[targets.row],
+        earliest(data.log.item, times(data.log), data.log.n_items),
+    )
+    for number, window in enumerate(plan.windows):
+        entries = targets.window == number
+        score, baseline = own.by_window[number], yardstick.by_window[number]
+        items = data.log.item[targets.row[entries & targets.counts]]
+        unborn = birth[items] >= window.start
+        windows.append({
+            "part": "test" if number >= plan.n_tests else "valid",
+            "start": format_date(window.start),
+            "end": format_date(window.end),
+            "returning_users": len(np.unique(user[entries & targets.counts])),
+            "new_users": len(np.unique(user[entries & ~targets.counts])),
+            "unborn_share": float(unborn.mean()) if len(items) else None,
+            "score": score.value if score else None,
+            "recent_popularity": baseline.value if baseline else None,
+            "lift": _lift(score, baseline),
+        })  # fmt: skip
+    return {
+        "metric": metric,
+        "horizon": as_length(plan.horizon),
+        "repeats": plan.settings.repeatable,
+        "tuning": [format_date(plan.tuning.start), format_date(plan.tuning.end)],
+        "windows": windows,
+        "recent_popularity": yardstick.test.metrics,
+        "lift": _lift(own.test.estimates.get(metric), yardstick.test.estimates.get(metric)),
+    }
+
+
+def _lift(own: Estimate | None, baseline: Estimate | None) -> Change | None:
+    if own is None or baseline is None or not baseline.value > 0:
+        return None
+    interval = bootstrap(lambda score, base: score / base - 1, [own, baseline])
+    return {"value": own.value / baseline.value - 1, "interval": interval}

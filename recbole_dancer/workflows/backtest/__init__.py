@@ -1,1 +1,0 @@
-"""Lists judged on the future: at each cut, train on the past alone and rank what exists then."""

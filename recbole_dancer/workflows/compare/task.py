@@ -1,0 +1,189 @@
+"""The comparison of one task, ratings or lists: its benchmark, winner and summary."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from recbole_dancer.data.splits import Part
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.experiments import summary
+from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.propensity.diagnostics import is_off_scale
+from recbole_dancer.results import (
+    Failure,
+    ModelSummary,
+    OverSeeds,
+    SplitSummary,
+    TaskComparison,
+    Weights,
+    WeightSummary,
+)
+from recbole_dancer.training.fit import Fit
+from recbole_dancer.tuning.cache import ResultCache
+from recbole_dancer.tuning.comparison import Comparison, ModelConfig
+from recbole_dancer.workflows.backtest import YARDSTICK, describe_backtest
+from recbole_dancer.workflows.compare import cost, lineup, verdicts
+from recbole_dancer.workflows.compare.benchmark import Benchmark
+from recbole_dancer.workflows.compare.verdicts import Evidence, Standing
+from recbole_dancer.workflows.summary import describe_lists, describe_tuning, differences
+
+logger = logging.getLogger(__name__)
+
+
+_SHARED_DAY_WARNING = 0.01  # of the test rows
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """All that is known, and all that can be refused, before a model is trained."""
+
+    benchmark: Benchmark
+    configs: Sequence[ModelConfig]
+    data: SplitSummary
+    evaluation: WeightSummary
+
+    @classmethod
+    def of(cls, opened: Experiment, asked: Sequence[lineup.Request]) -> "Prepared":
+        configs = lineup.line_up(asked, opened)
+        cost.warn_if_long(opened.data.log, str(opened.settings(DEFAULT_MODEL).task), configs)
+        models = [config.model for config in configs]
+        summary.warn_if_ages_mislead(opened.data.log, opened.settings(DEFAULT_MODEL), models)
+        benchmark = Benchmark.of(opened, configs)
+        main, data = benchmark.main, _describe_data(benchmark)
+        tested = benchmark.evaluator.rows_of(Part.TEST)
+        return cls(
+            benchmark,
+            configs,
+            data,
+            summary.evaluation_weights(main, benchmark.settings, tested),
+        )
+
+    def run(self, cache: ResultCache) -> tuple[TaskComparison, Fit]:
+        """Return the comparison, and its winner refitted on the whole log."""
+        benchmark, configs, metric = self.benchmark, self.configs, self.benchmark.metric
+        task = str(benchmark.settings.task)
+        logger.info("Comparing %s.", ", ".join(config.name for config in configs))
+        benchmark.fit_propensities(configs)
+        seeds = [(benchmark.settings.seed + n) % 2**32 for n in range(benchmark.settings.seeds)]
+        comparison = Comparison(cache, seeds, forgiving=True)
+        outcomes = comparison.run("Lists" if task == "ranking" else "Models", benchmark, configs)
+        failed = [Failure(name=o.config.name, error=o.error) for o in outcomes if o.error]
+        if not (order := verdicts.ranked(outcomes, metric)):
+            raise SettingsError(f"Every model failed. {failed[0]['name']}: {failed[0]['error']}")
+        best, refit = order[0], _refit(benchmark, order[0])
+        evidence = of_weights = self._evidence()
+        if benchmark.tests_later_choices:
+            has_logged = benchmark.main.data.log.propensity is not None
+            evidence = Evidence.of_later_choices(self.evaluation["rows"], has_logged)
+        findings = {"debiasing_helps": verdicts.debiasing_helps(order, metric, evidence)}
+        if task == "ranking":
+            findings["order_depends_on_exposure"] = verdicts.order_depends_on_exposure(
+                order, of_weights
+            )
+        tables = verdicts.over_seeds(order, self.evaluation["effective_sample_size"])
+        described: TaskComparison = {
+            "task": task,
+            "findings": {name: finding.described() for name, finding in findings.items()},
+            "metric": metric,
+            "winner": {
+                **verdicts.winner(
+                    order, metric, benchmark.evaluator.effective_rows(Part.VALID, metric)
+                ),
+                "refit_rows": len(refit.training_rows),
+                "settings": refit.repeatable_settings(),
+            },
+            "valid": best.scores.valid.metrics,
+            "test": best.scores.test.metrics,
+            "models": [
+                _describe_model(standing, best, table)
+                for standing, table in zip(order, tables, strict=True)
+            ],
+            "failed": failed,
+            "data": self.data,
+            "weights": _describe_weights(benchmark.main, order, self.evaluation),
+        }
+        if benchmark.main.backtest:
+            entered = next(
+                (each.scores for each in order if each.name == f"{YARDSTICK} (naive)"), None
+            )
+            entered = None if "half_life" in benchmark.main.given else entered
+            described["backtest"] = describe_backtest(benchmark.main, best.scores, entered)
+        if drivers := refit.model.drivers():
+            described["drivers"] = drivers
+        return described, refit
+
+    def _evidence(self) -> Evidence:
+        benchmark, main = self.benchmark, self.benchmark.main
+        estimator = None
+        if not main.data.test_is_random:
+            estimator = main.selection.evaluation(benchmark.settings).estimator
+        size, rows = self.evaluation["effective_sample_size"], self.evaluation["rows"]
+        evidence = Evidence.of(estimator, size, rows)
+        if evidence.is_conclusive and is_off_scale(self.evaluation.get("weight_sum_over_cells")):
+            doubt = "They do not add up to the number of cells, so they cannot be right."
+            return replace(evidence, is_conclusive=False, doubt=doubt)
+        logged = main.data.log.propensity
+        if evidence.is_conclusive and estimator and logged is not None and not np.ptp(logged):
+            return replace(evidence, is_conclusive=False, doubt="They are the same for every row.")
+        return evidence
+
+
+def _refit(benchmark: Benchmark, best: Standing) -> Fit:
+    """On every row that users chose. Ratings of randomly shown items stay a test set."""
+    logger.info("Refitting %s on the whole log.", best.name)
+    data = benchmark.main.data
+    parts = [Part.VALID] if data.test_is_random else [Part.VALID, Part.TEST]
+    settings = {key: value for key, value in best.tuning.best.items() if key != "threads"}
+    whole = benchmark.main.resplit(data.split.training_on(*parts))
+    return whole.fit(best.model, {**settings, "epochs": best.scores.best_epoch})
+
+
+def _describe_data(benchmark: Benchmark) -> SplitSummary:
+    data = summary.describe_data(benchmark.main)
+    shared = data.get("test_rows_sharing_user_day", 0) / data["test_rows"]
+    if shared > _SHARED_DAY_WARNING and benchmark.main.data.split.cut is None:
+        logger.warning(
+            "%.0f%% of test rows share a user and a day with a training row, which flatters a "
+            "model that learns from the same visit. To test on later dates only, split at a date: "
+            '--eval_args="{split: {TS: [0.8, 0.1, 0.1]}}".',
+            100 * shared,
+        )
+    return data
+
+
+def _describe_weights(
+    main: Experiment, order: Sequence[Standing], evaluation: WeightSummary
+) -> Weights:
+    training = None
+    weighing = (each for each in order if each.loss.weighted and spec_of(each.model).weighs_rows)
+    if shown := next(weighing, None):
+        settings = main.settings(shown.model, shown.tuning.best)
+        training = summary.training_weights(main, settings, shown.model)
+        training = training and {"of": shown.name, **training}
+    size = evaluation["effective_sample_size"]
+    return {"evaluation": evaluation, "effective_sample_size": size, "training": training}
+
+
+def _describe_model(
+    standing: Standing, best: Standing, table: dict[str, OverSeeds]
+) -> ModelSummary:
+    own = standing.scores
+    held_out = {"valid": own.valid, "test": own.test, "random_split": own.at_random}
+    return {
+        "name": standing.name,
+        "model": standing.model_name,
+        "debias": standing.loss.name,
+        "valid": own.valid.metrics,
+        "test": own.test.metrics,
+        "random_split": own.at_random.metrics,
+        "intervals": {part: scores.intervals for part, scores in held_out.items()},
+        "test_minus_winner": differences(own.test, best.scores.test),
+        "over_seeds": table,
+        "note": standing.note,
+        **describe_lists(own),
+        "tuning": describe_tuning(standing.tuning),
+        "seconds": standing.seconds,
+    }

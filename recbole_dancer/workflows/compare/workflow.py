@@ -1,0 +1,233 @@
+"""The steps of `compare`, and its result."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from recbole_dancer.config.known_names import recbole_arguments
+from recbole_dancer.config.settings import Settings, Tag
+from recbole_dancer.data.features import Features
+from recbole_dancer.data.log import Log, is_binary
+from recbole_dancer.errors import DancerError
+from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.io.events import parse_events
+from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.io.sources import source_name
+from recbole_dancer.loading.filters import depends_on_other_rows
+from recbole_dancer.models.spec import ModelRef
+from recbole_dancer.provenance import recording
+from recbole_dancer.report.comparison import comparison_page
+from recbole_dancer.report.comparison_tables import table_frame, table_latex
+from recbole_dancer.results import (
+    ComparisonSummary,
+    ConfigValues,
+    Repeat,
+    TaskComparison,
+)
+from recbole_dancer.serving.recommender import Recommender
+from recbole_dancer.training.defaults import asked_task
+from recbole_dancer.tuning.cache import ResultCache
+from recbole_dancer.tuning.workers import Workers
+from recbole_dancer.workflows.compare import lineup
+from recbole_dancer.workflows.compare.audit import audit, by_age
+from recbole_dancer.workflows.compare.benchmark import Benchmark
+from recbole_dancer.workflows.compare.examples import example_lists, titles_of
+from recbole_dancer.workflows.compare.task import Prepared
+from recbole_dancer.workflows.result import Result
+
+logger = logging.getLogger(__name__)
+
+FILES = Outputs(
+    "compare",
+    ["report.html", "model"],
+    {
+        "ranker": lambda result: "ranker" in result,
+        **dict.fromkeys(("table.csv", "table.tex"), lambda own: "over_seeds" in own["models"][0]),
+    },
+)
+FINDINGS = (
+    *("selection_depends_on_age", "ratings_depend_on_age", "debiasing_helps"),
+    *("order_depends_on_exposure", "scores_drift"),
+)
+
+# Where both tasks are compared, the settings that are for lists alone, and those that are for both.
+_FOR_LISTS = {"windows", "horizon", "repeatable", "topk", "reference_date", "reweight_items"}
+_FOR_BOTH = Settings.tagged(Tag.DATA | Tag.RUN) | {"exposure_power"}
+
+
+def compare_models(
+    source: DataSource,
+    models: Sequence[lineup.AskedModel],
+    given: ConfigValues,
+    workers: Workers,
+    out: Path | None = None,
+) -> Result[ComparisonSummary]:
+    """With `out`, a cache there lets an interrupted comparison resume."""
+    with recording("compare") as record:
+        asked, for_models = lineup.parse_models(models), dict(given)
+        task, reference_date = asked_task(Settings.of(given)), given.get("reference_date")
+        if any("rating" not in request.spec.tasks for request in asked):
+            task = for_models.setdefault("task", task or "ranking")
+        if task != "ranking":  # for ratings, it only dates the audit
+            for_models.pop("reference_date", None)
+        classes = [request.model for request in asked] or lineup.default_models("ranking", True)
+        opened = Experiment.open(source, DEFAULT_MODEL, for_models, classes, prefers_backtest=True)
+        clock, titles = _Clock(load=opened.load_seconds), titles_of(opened)
+        main, for_lists = _tasks(opened, bool(asked), reference_date)
+        first, second = Prepared.of(main, asked), None
+        if for_lists:
+            with _sparing_ratings(for_lists):
+                second = Prepared.of(_loaded_for_lists(source, for_lists, classes), asked)
+        lineup.check_model_settings(given, [*first.configs, *(second.configs if second else ())])
+        clock.lap("propensity")
+
+        logger.info("Auditing the log.")
+        audited, drift = audit(first.benchmark, reference_date)
+        clock.lap("evaluate")
+
+        def run(
+            prepared: Prepared, ranker: str | None = None
+        ) -> tuple[TaskComparison, Recommender]:
+            benchmark = prepared.benchmark
+            described, refit = prepared.run(
+                ResultCache(workers, out, benchmark.main.identity(classes))
+            )
+            saved = refit.recommender(ranker=ranker)
+            if described["task"] == "ranking":
+                log, seed = benchmark.main.data.log, benchmark.settings.seed
+                described["examples"] = example_lists(saved, log, titles, seed)
+            return described, saved
+
+        lists, ranker = None, None
+        if for_lists and second:
+            with _sparing_ratings(for_lists):
+                lists, ranker = run(second)
+        compared, model = run(first, ranker.name if ranker else None)
+        clock.lap("fit")
+    findings = {name: finding.described() for name, finding in audited.items()} | compared[
+        "findings"
+    ]
+    arguments = [request.argument for request in asked]
+    described: ComparisonSummary = {
+        **record,
+        **compared,
+        "findings": {name: findings[name] for name in FINDINGS if name in findings},
+        "by_age": by_age(first.benchmark),
+        "drift": drift,
+        "repeat": _repeat(first.benchmark, source, arguments, given, for_lists is not None),
+        "seconds": clock.laps,
+        "seed": first.benchmark.settings.seed,
+    }
+    if lists:
+        described["ranker"] = lists
+    views: dict[str, Any] = {
+        "report.html": comparison_page,
+        "table.csv": table_frame,
+        "table.tex": table_latex,
+    }
+    return Result(described, model, model if compared["task"] == "ranking" else ranker, views=views)
+
+
+def _tasks(
+    opened: Experiment, names_models: bool, reference_date: object
+) -> tuple[Experiment, Experiment | None]:
+    """Return the log under the settings of the main task, and under those for lists beside ratings.
+
+    A user who names the models or the task has asked for one task.
+    """
+    given, data = opened.given, opened.data
+    dated = given if reference_date is None else {**given, "reference_date": reference_date}
+    if opened.settings(DEFAULT_MODEL).task == "ranking":
+        return replace(opened, given=dated), None
+    if names_models or "task" in given or data.log.time is None or data.test_is_random:
+        return opened.with_backtest(), None  # which refuses `windows`
+    rating_keys, list_keys = (
+        {key for name in lineup.default_models(task, repeats=True) for key in spec_of(name).keys}
+        for task in ("rating", "ranking")
+    )
+    kept = (
+        _FOR_LISTS | _FOR_BOTH | recbole_arguments("general", "dataset") | (list_keys - rating_keys)
+    )
+    for_lists = {key: value for key, value in dated.items() if key in kept}
+    for_ratings = {key: value for key, value in given.items() if key not in _FOR_LISTS}
+    return replace(opened, given=for_ratings), replace(
+        opened, given={**for_lists, "task": "ranking"}
+    )
+
+
+def _loaded_for_lists(
+    source: DataSource, ratings: Experiment, models: Sequence[ModelRef]
+) -> Experiment:
+    """Lists take the rows that were loaded for ratings, unless other rows count for them."""
+    log, settings = ratings.data.log, ratings.settings(DEFAULT_MODEL)
+    if "empty_rating" in log.left_out or is_binary(log.rating) or depends_on_other_rows(settings):
+        return Experiment.open(source, DEFAULT_MODEL, ratings.given, models, prefers_backtest=True)
+    return ratings.with_backtest()
+
+
+@contextmanager
+def _sparing_ratings(for_lists: Experiment) -> Iterator[None]:
+    """A log on which lists cannot be compared still gets its comparison of ratings."""
+    try:
+        yield
+    except DancerError as error:
+        if for_lists.asks_for_backtest:
+            raise
+        logger.warning("No ranker/ is saved, as lists could not be compared. %s", error)
+
+
+class _Clock:
+    def __init__(self, **laps: float) -> None:
+        self.laps, self._since = laps, time.perf_counter()
+
+    def lap(self, name: str) -> None:
+        self.laps[name], self._since = time.perf_counter() - self._since, time.perf_counter()
+
+
+def _repeat(
+    benchmark: Benchmark,
+    source: DataSource,
+    models: Sequence[str],
+    given: ConfigValues,
+    holds_both: bool,
+) -> Repeat:
+    """The arguments and settings that repeat this comparison."""
+    options = {name.replace("_", "-"): value for name, value in asdict(source.options).items()}
+    changed = {name: value for name, value in options.items() if value is not None}
+    if "events" in changed:
+        weights = parse_events(changed["events"]).items()
+        changed["events"] = ",".join(f"{kind}={weight:g}" for kind, weight in weights)
+    files = {name: getattr(source, name) for name in ("log", "train", "valid", "test")}
+    files |= {"catalogue": source.catalogue, "user-features": source.user_features}
+    for name, file in files.items():
+        if file is not None and not isinstance(file, Log | Features):
+            changed[name] = list(
+                map(source_name, file if isinstance(file, list | tuple) else [file])
+            )
+    arguments = [
+        word
+        for name, value in {**benchmark.main.source, **changed}.items()
+        for each in (value if isinstance(value, list) else [value])
+        for word in (f"--{name}", each)
+    ]
+    timeline = benchmark.main.data.timeline
+    settings = {
+        **benchmark.main.given,
+        "seed": benchmark.settings.seed,
+        "age_unit": timeline.unit,
+        "age_bins": timeline.bins,
+    }
+    settings |= {key: value for key, value in given.items() if key in _FOR_LISTS}
+    if backtest := benchmark.main.backtest:
+        settings["windows"] = backtest.n_tests
+        for of_each_cut in {"age_unit", "age_bins"} - given.keys():
+            del settings[of_each_cut]
+    if holds_both:
+        del settings["task"]
+    return {"arguments": arguments + (["--models", *models] if models else []), "config": settings}

@@ -1,0 +1,183 @@
+"""`drift`: offline scores at a series of dates, plain and reweighted."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.config.settings import Settings
+from recbole_dancer.data.ages import times
+from recbole_dancer.data.log import Log
+from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate
+from recbole_dancer.evaluation.leave_one_out import constant_score, list_gains
+from recbole_dancer.evaluation.reweighting import (
+    Reweighting,
+    item_distribution,
+    profiles,
+    reference_time,
+)
+from recbole_dancer.findings.campaigns import Campaign, find_campaigns
+from recbole_dancer.findings.finding import Finding
+from recbole_dancer.findings.model_order import order_changes
+from recbole_dancer.findings.score_drift import score_drift
+from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.io.times import format_date
+from recbole_dancer.provenance import recording
+from recbole_dancer.report.drift_page import drift_page
+from recbole_dancer.results import (
+    CampaignSummary,
+    Change,
+    DriftSummary,
+    Interval,
+    ItemCurves,
+    ItemWeights,
+    ScoreLine,
+)
+from recbole_dancer.tuning.workers import Workers
+from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
+from recbole_dancer.workflows.drift.settings import DriftSettings
+from recbole_dancer.workflows.result import Result
+from recbole_dancer.workflows.reweight import describe_log, warn_of_poor_weights
+
+logger = logging.getLogger(__name__)
+
+FILES = Outputs("drift", ["report.html"])
+GIVEN_LIST, CAMPAIGN_LIST = "Given items", "Campaign items"
+
+_PLOTTED_ITEMS, _PLOTTED_DATES = 7, 40
+
+Scores = dict[str, tuple[Estimate, Estimate]]  # per recommender: plain, reweighted
+
+
+@dataclass(frozen=True)
+class _Plan:
+    protocol: LeaveOneOut
+    reference: float
+    n_items: int | None
+    lists: dict[str, Ints]  # the constant recommenders
+    rounds: int
+
+
+def measure_drift(
+    source: DataSource, asked: DriftSettings, given: Mapping[str, Any], workers: Workers
+) -> Result[DriftSummary]:
+    started, (name, k) = time.perf_counter(), asked.metric_parts()
+    with recording("drift") as record:
+        protocol = LeaveOneOut.open(source, asked.models, given, (name, k))
+        pairs, loaded = protocol.pairs, time.perf_counter()
+        reference = reference_time(pairs, asked.reference)
+        moments, campaigns = asked.moments(pairs, reference), find_campaigns(pairs)
+        promoted = list(dict.fromkeys(c.item for c in campaigns if c.end > reference))
+        lists = {GIVEN_LIST: asked.listed_items(pairs), CAMPAIGN_LIST: np.array(promoted[:k])}
+        plan = _Plan(
+            protocol,
+            reference,
+            Settings.of(given).reweight_items,
+            lists={label: items for label, items in lists.items() if len(items)},
+            rounds=asked.rounds_for(len(np.unique(pairs.user[times(pairs) <= reference]))),
+        )
+        scores, weights = zip(*workers.gather(_at_date, plan, list(moments)), strict=True)
+        warn_of_poor_weights(weights[-1], plan.n_items)
+        finding, probes = score_drift(pairs, reference, protocol.seed)
+    dates = [format_date(moment) for moment in moments]
+    summary: DriftSummary = {
+        **record,
+        "reference": dates[0],
+        "metric": f"{name.lower()}@{k}",
+        "rounds": plan.rounds,
+        "reweight_items": plan.n_items,
+        "data": describe_log(pairs, source, reference),
+        "findings": {
+            "drift": finding.described(),
+            "order": _order(dates, scores, weights).described(),
+        },
+        "dates": dates,
+        "recommenders": [_line(label, scores, plan) for label in scores[0]],
+        "weights": weights,
+        "campaigns": [_describe_campaign(campaign, pairs) for campaign in campaigns],
+        "items": _item_curves(pairs, reference, [*lists[GIVEN_LIST], *promoted]),
+        "probes": probes,
+        "seconds": {"load": loaded - started, "evaluate": time.perf_counter() - loaded},
+        "seed": protocol.seed,
+    }
+    return Result(summary, views={"report.html": drift_page})
+
+
+def _at_date(plan: _Plan, date: float) -> tuple[Scores, ItemWeights]:
+    logger.info("Scoring the log as it stood on %s.", format_date(date))
+    protocol = plan.protocol
+    fitted = Reweighting.fit(protocol.pairs, plan.reference, plan.n_items, until=date)
+    scores = protocol.scores(date, fitted.weights, plan.rounds)
+    for label, items in plan.lists.items():
+        gains = list_gains(items, protocol.pairs.n_items, *protocol.metric)
+        scores[label] = (
+            constant_score(fitted.owned, gains),
+            constant_score(fitted.owned, gains, fitted.weights),
+        )
+    return scores, fitted.summary()
+
+
+def _line(label: str, scores: tuple[Scores, ...], plan: _Plan) -> ScoreLine:
+    """One recommender's scores by date, and their change from the first date to the last."""
+
+    def series(by_date: Sequence[Estimate]) -> tuple[list[float], list[Interval | None], Change]:
+        value, interval = by_date[-1].minus(by_date[0])
+        change = Change(value=value, interval=interval)
+        return [each.value for each in by_date], [each.interval() for each in by_date], change
+
+    line: ScoreLine = {"name": label, "exact": label in plan.lists}
+    if label in plan.lists:
+        line["items"] = plan.protocol.pairs.item_ids[plan.lists[label]].tolist()
+    of_plain, of_reweighted = map(series, zip(*(at_date[label] for at_date in scores), strict=True))
+    line["plain"], line["plain_interval"], line["plain_change"] = of_plain
+    line["reweighted"], line["reweighted_interval"], line["reweighted_change"] = of_reweighted
+    return line
+
+
+def _order(
+    dates: list[str], scores: tuple[Scores, ...], weights: tuple[ItemWeights, ...]
+) -> Finding:
+    """The campaign list was chosen for its rise in these very rows, so it does not compete."""
+    if min(described["effective_sample_size"] for described in weights) < MIN_EFFECTIVE_ROWS:
+        return Finding.unclear(
+            f"Fewer than {MIN_EFFECTIVE_ROWS} rows carry the weight, too few to put models in "
+            "order. A later reference date, or reweight_items, would spread it."
+        )
+    views = {
+        f"in {kind} scores on {date}": {
+            label: both[side] for label, both in at_date.items() if label != CAMPAIGN_LIST
+        }
+        for date, at_date in zip(dates, scores, strict=True)
+        for side, kind in enumerate(("plain", "reweighted"))
+    }
+    return order_changes(views, "at every date, plain and reweighted", "More rounds or users")
+
+
+def _describe_campaign(campaign: Campaign, log: Log) -> CampaignSummary:
+    return {
+        "item": log.item_ids[campaign.item],
+        "start": format_date(campaign.start),
+        "end": format_date(campaign.end),
+        "rows": campaign.rows,
+        "expected": campaign.expected,
+    }
+
+
+def _item_curves(log: Log, reference: float, first: list[int]) -> ItemCurves:
+    """P(i) by date, from a little before the reference: `first`, then the most changed items."""
+    end = times(log).max()
+    # In a log's first rows, a few users decide every probability.
+    start = max(min(np.quantile(times(log), 0.05), reference), reference - (end - reference) / 3)
+    moments: Floats = np.linspace(start, end, _PLOTTED_DATES)
+    change = item_distribution(profiles(log)) - item_distribution(profiles(log, reference))
+    items = list(dict.fromkeys([*first, *np.argsort(-np.abs(change))]))[:_PLOTTED_ITEMS]
+    curves = np.array([item_distribution(profiles(log, moment))[items] for moment in moments])
+    return {
+        "dates": [format_date(moment) for moment in moments],
+        "probability": dict(zip(log.item_ids[items], curves.T, strict=True)),
+    }

@@ -1,0 +1,142 @@
+"""The steps of `evaluate`, and its result."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.config.settings import Settings
+from recbole_dancer.data.splits import Part
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.evaluation.evaluator import Evaluator
+from recbole_dancer.evaluation.names import needs_all_ranks, smaller_is_better
+from recbole_dancer.evaluation.ranking import UNRANKED
+from recbole_dancer.evaluation.scores import Scores, Tested
+from recbole_dancer.experiments import summary
+from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.io.answers import Answers, read_answers
+from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.provenance import recording
+from recbole_dancer.report.evaluation import evaluation_page
+from recbole_dancer.results import ConfigValues, EvaluationSummary, SystemSummary
+from recbole_dancer.training.defaults import asked_task
+from recbole_dancer.user_classes import imported
+from recbole_dancer.workflows.evaluate.matching import predictions_for, ranks_for
+from recbole_dancer.workflows.result import Result
+from recbole_dancer.workflows.summary import describe_lists, differences
+
+logger = logging.getLogger(__name__)
+
+FILES = Outputs("evaluate", ["report.html"])
+
+MAX_SYSTEMS = 100
+_File: TypeAlias = str | Path | pd.DataFrame
+Systems: TypeAlias = _File | Sequence[_File] | Mapping[str, _File]
+
+
+def evaluate_systems(
+    source: DataSource, systems: Systems, task: str, given: ConfigValues, encoding: str | None
+) -> Result[EvaluationSummary]:
+    """Score files on the test rows that `run` has under the same settings."""
+    with recording("evaluate") as record:
+        if (asked := asked_task(Settings.of(given)) or task) != task:
+            raise SettingsError(f"These files are for task={task}, and the settings for {asked}.")
+        if (count := len(systems := _named(systems))) > MAX_SYSTEMS:
+            raise SettingsError(
+                f"There are {count:,} files to evaluate; the limit is {MAX_SYSTEMS}."
+            )
+        role = "prediction" if task == "rating" else "rank"
+        files = {
+            name: read_answers(f, role, source.options, encoding) for name, f in systems.items()
+        }
+        model = imported(given.get("model", DEFAULT_MODEL))
+        experiment = Experiment.open(source, model, {**given, "task": task})
+        settings = experiment.settings(model)
+        if task == "rating" and "metrics" not in given:
+            settings = experiment.settings(
+                model, {"metrics": [*settings.metrics, "DRMSE", "DRMAE"]}
+            )
+        for name in filter(needs_all_ranks, settings.metrics):
+            raise SettingsError(f"{name} needs every item's rank, which a list does not give.")
+        evaluator = Evaluator(experiment.splitter, settings)
+        judged = {name: _judged(evaluator, name, answers) for name, answers in files.items()}
+        data = summary.describe_data(experiment)
+        weights = summary.describe_weights(experiment, settings, evaluator.rows_of(Part.TEST))
+    headline = "snipsmse" if task == "rating" else f"ndcg@{settings.topk[0]}"
+    present = next(iter(judged.values()))[0].test.metrics
+    metric = str(given.get("valid_metric", headline)).lower()
+    metric = metric if metric in present else next(iter(present))
+    sign = 1 if smaller_is_better(metric) else -1
+    order = sorted(judged, key=lambda name: sign * judged[name][0].test.metrics[metric])
+    described: EvaluationSummary = {
+        **record,
+        "task": task,
+        "metric": metric,
+        "models": [_describe(name, *judged[name], judged[order[0]][0]) for name in order],
+        "data": data,
+        "weights": weights,
+        "seed": settings.seed,
+    }
+    return Result(described, views={"report.html": evaluation_page})
+
+
+def _named(systems: Systems) -> Mapping[str, _File]:
+    """By each file's stem; those that share one also get their folder's name."""
+    if isinstance(systems, Mapping):
+        return systems
+    files: list[Any] = list(systems) if isinstance(systems, list | tuple) else [systems]
+    paths = [
+        Path(f"frame {n}" if isinstance(f, pd.DataFrame) else f) for n, f in enumerate(files, 1)
+    ]
+    stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
+    names = [
+        stem if stems.count(stem) == 1 else f"{path.resolve().parent.name}/{stem}"
+        for stem, path in zip(stems, paths, strict=True)
+    ]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise SettingsError(f"Two of the files are called {name}. Rename one.")
+    return dict(zip(names, files, strict=True))
+
+
+def _judged(evaluator: Evaluator, name: str, answers: Answers) -> tuple[Tested, int]:
+    """Return one file's figures, and for how many users it has no list."""
+    splitter, targets, responses = evaluator.splitter, evaluator.targets, evaluator.blank()
+    data, entries, missing = splitter.selection.data, targets.part == Part.TEST, 0
+    tested = data.log.take(targets.row[entries])
+    if evaluator.settings.task == "rating":
+        responses.value[entries] = predictions_for(tested, answers, data.scale, name)
+    else:
+        window = targets.window[entries] + 1 - getattr(splitter, "n_tests", 1)
+        ranked = ranks_for(tested, window, answers, responses.lists.shape[1], name)
+        responses.value[entries], responses.lists[entries], missing = ranked
+        barred = evaluator.unlistable(
+            np.column_stack([data.log.item[targets.row] + 1, responses.lists])
+        )
+        responses.value[barred[:, 0]] = UNRANKED
+        if wasted := barred[np.unique(responses.query, return_index=True)[1], 1:].sum():
+            logger.warning(
+                "%s lists %d items that their user had before the test, which count as misses. "
+                "Leave them out, or set repeatable=true.", name, wasted,
+            )  # fmt: skip
+    test, new_users = (
+        evaluator.scores(responses, entries & own) for own in (targets.counts, ~targets.counts)
+    )
+    return Tested(Scores(), test, new_users=new_users), missing
+
+
+def _describe(name: str, own: Tested, missing: int, best: Tested) -> SystemSummary:
+    described: SystemSummary = {
+        "name": name,
+        "test": own.test.metrics,
+        "intervals": {"test": own.test.intervals},
+        "test_minus_winner": differences(own.test, best.test),
+        "missing_users": missing,
+        **describe_lists(own),
+    }
+    return described
