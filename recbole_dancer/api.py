@@ -368,9 +368,9 @@ def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender
     if not saved.is_checked:
         try:
             try_out(recommender)
-        except SettingsError:  # such as a package that it needs
-            raise
         except Exception as error:
+            if isinstance(error.__cause__, ModuleNotFoundError):  # a package that the model needs
+                raise
             raise damaged(Path(model_dir), error) from error
     return recommender
 

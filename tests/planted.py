@@ -1,4 +1,4 @@
-"""A small shop whose right lists are known."""
+"""Small shops whose right lists are known."""
 
 import numpy as np
 import pandas as pd
@@ -24,3 +24,17 @@ def planted_log(rows=5000, users=300, seed=0):
 
 def with_events(log):
     return log.assign(event=np.where(np.arange(len(log)) % 8, "view", "purchase"))
+
+
+def make_shop(seed=0, rows=6000, users=150, items=160):
+    """200 days. A user likes one of four kinds, and an item is on view for about a month."""
+    rng = np.random.default_rng(seed)
+    day, user = np.sort(rng.uniform(0, 200, rows)), rng.integers(users, size=rows)
+    user[rng.random(rows) < 0.05] += users  # a few rare users
+    user[-20:] = 1000 + np.arange(20) // 2  # and some who are new at the end
+    peak = rng.uniform(-20, 220, items)
+    liking = 2.5 * (user[:, None] % 4 == np.arange(items) % 4)
+    exposure = np.log(0.02 + np.exp(-np.square((day[:, None] - peak) / 20)))
+    item = np.argmax(liking + exposure + rng.gumbel(size=(rows, items)), axis=1)
+    columns = {"user": [f"u{u}" for u in user], "item": [f"i{i}" for i in item]}
+    return pd.DataFrame({**columns, "timestamp": (1_600_000_000 + DAY * day).astype(int)})

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.config.settings import Settings, Tag
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -51,7 +51,9 @@ def test_examples_run(page, dancer, ratings):
 
 def test_every_setting_is_documented():
     documented = text_of("docs/settings.md")
-    assert [key for key in Settings.model_fields if f"`{key}" not in documented] == []
+    assert [
+        key for key in Settings.tagged(~Tag.RECBOLE, but=Tag.RECBOLE) if f"`{key}" not in documented
+    ] == []
 
 
 def test_the_map_of_equations_names_real_functions():

@@ -29,13 +29,13 @@ from recbole_dancer.io.data_source import DEFAULT_DATASET, DataSource
 from recbole_dancer.io.times import format_date
 from recbole_dancer.loading.dividing import Loading
 from recbole_dancer.loading.filters import depends_on_other_rows
-from recbole_dancer.models.spec import ArraySpec, ModelRef, ModelSpec
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.provenance import versions
 from recbole_dancer.training.arrays import train_on_arrays
 from recbole_dancer.training.defaults import LogTraits, resolve
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.training.limits import check_can_train
+from recbole_dancer.training.spec import ArraySpec, ModelRef, ModelSpec
 from recbole_dancer.user_classes import source_digest
 
 logger = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.models.search_space import Candidate
-from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.propensity.estimator import estimator_class
+from recbole_dancer.training.spec import ModelRef
 
 logger = logging.getLogger(__name__)
 

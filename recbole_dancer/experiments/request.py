@@ -16,8 +16,8 @@ from recbole_dancer.io.atomic import check_dataset_folder
 from recbole_dancer.io.data_source import DEFAULT_DATASET, FILE_KEYWORDS, DataSource
 from recbole_dancer.io.sources import check_exists
 from recbole_dancer.models.contract import MODELS, Model
-from recbole_dancer.models.spec import ArraySpec, ModelRef, ModelSpec, check_model_name
 from recbole_dancer.propensity.estimator import PropensityEstimator
+from recbole_dancer.training.spec import ArraySpec, ModelRef, ModelSpec, check_model_name
 from recbole_dancer.user_classes import file_of, imported
 
 ESTIMATOR_KEYS = ("propensity_model", "eval_propensity_model")
@@ -38,7 +38,7 @@ def read_request(
         if isinstance(value, PropensityEstimator):
             raise SettingsError(f"{key} takes the class. Its keywords go in propensity_settings.")
     loss_named(Settings.of(given).debias)
-    asked = _each(models or given.get("model"))
+    asked = _each(given.get("model") if models is None else models)
     texts = [own for own in asked if isinstance(own, str)]
     names = [own.partition(":") for own in texts if ".py" not in own.lower()]
     for name, _, loss in names:

@@ -18,7 +18,6 @@ from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.times import format_date
 from recbole_dancer.models.search_space import POWERS
-from recbole_dancer.models.spec import ArraySpec, ModelRef
 from recbole_dancer.propensity.diagnostics import balance, is_off_scale, weight_sum_ratio
 from recbole_dancer.propensity.estimator import Propensities
 from recbole_dancer.propensity.held_out import HeldOut
@@ -30,6 +29,7 @@ from recbole_dancer.results import (
     Weights,
     WeightSummary,
 )
+from recbole_dancer.training.spec import ArraySpec, ModelRef
 
 logger = logging.getLogger(__name__)
 

@@ -18,13 +18,13 @@ from recbole_dancer.errors import LogError
 from recbole_dancer.io.reading import read_log
 from recbole_dancer.loading.eval_args import split_log
 from recbole_dancer.models.search_space import Axis, Candidate
-from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.paper.methods import Method, Run
 from recbole_dancer.propensity.estimator import estimator_class
 from recbole_dancer.propensity.estimators.personal import FactorEstimator
 from recbole_dancer.propensity.grid import Cells, Grid, uniform_hash
 from recbole_dancer.propensity.observations import Observations, negative_log_likelihood, perplexity
 from recbole_dancer.simulation.paper_world import existing_pairs
+from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.tuning.search import Tuning
 
 logger = logging.getLogger(__name__)

@@ -27,7 +27,6 @@ from recbole_dancer.evaluation.names import (
     needs_labels,
     smaller_is_better,
 )
-from recbole_dancer.models.spec import ArraySpec, ModelSpec
 from recbole_dancer.plugin.declarations import Declared
 from recbole_dancer.plugin.repairs.patching import wrap
 from recbole_dancer.plugin.specs import family_of, recbole_class_of, recbole_spec
@@ -39,6 +38,7 @@ from recbole_dancer.training.defaults import (
     resolve,
     settings_for,
 )
+from recbole_dancer.training.spec import ArraySpec, ModelSpec
 
 ACTIVE = "dancer_active"
 OBSERVES = "dancer_observes"  # it only adds metrics to a run of RecBole's
@@ -188,6 +188,7 @@ def _observed(config: Config) -> Settings | None:
         return None
     values = {"task": "rating" if is_labeled else "ranking", "existing_items_only": False}
     metrics = completed_metrics(asked.metrics, asked, asked.valid_metric, "metrics" not in given)
+    how["mode"] = modes_in(how)
     settings = Settings.of({**asked.stated, **values, "eval_args": how, "metrics": metrics})
     check_metrics(settings)
     return settings

@@ -13,11 +13,11 @@ from recbole.utils import InputType
 
 from recbole_dancer.data.splits import LEFT_OUT
 from recbole_dancer.debiasing.losses import loss_named
-from recbole_dancer.models.spec import ArraySpec
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import RunConfig, takes_over
 from recbole_dancer.plugin.repairs.patching import wrap
 from recbole_dancer.plugin.specs import recbole_spec
+from recbole_dancer.training.spec import ArraySpec
 
 
 class _RowLoader(NegSampleDataLoader):

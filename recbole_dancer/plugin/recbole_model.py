@@ -121,7 +121,12 @@ class RecBoleModel(Model):
         shape = len(queries.user), len(queries.birth)
         asking[fields.QUERY_TIME] = torch.tensor(np.nan_to_num(queries.time))
         with suppress(NotImplementedError):
-            return self._answer(self.module.full_sort_predict, [asking]).reshape(shape)
+            scores = self._answer(self.module.full_sort_predict, [asking])
+            if scores.size != shape[0] * shape[1]:
+                raise SettingsError(
+                    f"{self.name}.full_sort_predict must return a score for each user and item."
+                )
+            return scores.reshape(shape)
         scores = np.full(shape, -np.inf)
         line, item = np.nonzero(np.ones(shape) if queries.among is None else queries.among)
         time = queries.time[line]

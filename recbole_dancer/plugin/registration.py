@@ -9,7 +9,6 @@ from typing import Any
 from recbole.trainer import Trainer
 
 from recbole_dancer.models.contract import MODELS
-from recbole_dancer.models.spec import ModelRef, ModelSpec
 from recbole_dancer.plugin import configuration, dataset, loaders, sampler
 from recbole_dancer.plugin.adapter import ArrayAdapter
 from recbole_dancer.plugin.array_trainers import ArrayTrainer, GradientTrainer
@@ -20,6 +19,7 @@ from recbole_dancer.plugin.repairs.patching import specialise
 from recbole_dancer.plugin.specs import adapter_of, recbole_class_of, recbole_spec
 from recbole_dancer.plugin.trainer import DancerTrainer
 from recbole_dancer.training.arrays import PROCESS_LOCK
+from recbole_dancer.training.spec import ModelRef, ModelSpec
 
 
 def register() -> None:

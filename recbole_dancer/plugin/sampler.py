@@ -17,8 +17,9 @@ class UsedItems:
     def __init__(self, pairs: sparse.csr_array) -> None:
         self.pairs = pairs
 
-    def __getitem__(self, user: int) -> set[int]:
-        return set(self.pairs[[user]].indices.tolist())
+    def __getitem__(self, user: int | None) -> set[int]:
+        """RecBole's loader of lists first asks for None."""
+        return set() if user is None else set(self.pairs[[user]].indices.tolist())
 
 
 class SparseSampler(Sampler):

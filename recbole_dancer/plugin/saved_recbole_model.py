@@ -17,7 +17,6 @@ from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.errors import ModelFileError
 from recbole_dancer.io.output import plain
-from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
 from recbole_dancer.plugin.dataset import stock_class
@@ -28,6 +27,7 @@ from recbole_dancer.plugin.specs import recbole_spec
 from recbole_dancer.serving.storage import IS_UNFAITHFUL, SavedModel, unfaithful
 from recbole_dancer.solvers.rows import Rows
 from recbole_dancer.training.defaults import LogTraits, resolve
+from recbole_dancer.training.spec import ModelRef
 
 _SOURCES = {source.value: source for source in FeatureSource}
 # These may name a user's class, which serving neither needs nor imports.

@@ -1,7 +1,7 @@
 """The specs of RecBole classes: stock ones, users' ones, and the adapters of our own models."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,6 @@ from recbole_dancer.models import click_baselines, weighted_baselines
 from recbole_dancer.models.contract import MODELS, Model
 from recbole_dancer.models.factors import FactorModel
 from recbole_dancer.models.search_space import Candidate, Power, SearchSpace, Stage, grids
-from recbole_dancer.models.spec import ArraySpec, ModelRef, ModelSpec
 from recbole_dancer.plugin import click_adapters, weighted_adapters
 from recbole_dancer.plugin.adapter import ArrayAdapter
 from recbole_dancer.plugin.declarations import Declared, own_keys_of
@@ -29,6 +28,7 @@ from recbole_dancer.plugin.stock_models import (
     is_stock,
     stock_class_named,
 )
+from recbole_dancer.training.spec import ArraySpec, ModelRef, ModelSpec
 
 _ADAPTERS: dict[type, type] = {
     Model: ArrayAdapter,
@@ -177,12 +177,14 @@ def family_of(model: type) -> type:
     )
 
 
-@functools.cache
-def adapter_of(model: Any) -> Any:
-    """Return the RecBole class of one of our models."""
+def _new_adapter(model: type[Model]) -> type:
     base = next(_ADAPTERS[each] for each in model.__mro__ if each in _ADAPTERS)
     members = {"array_class": model, "__module__": __name__, "__doc__": model.__doc__}
     return type(model.name, (base,), members)
+
+
+# The RecBole class of one of our models, made once.
+adapter_of: Callable[[Any], Any] = functools.cache(_new_adapter)
 
 
 def __getattr__(name: str) -> type:
@@ -193,7 +195,7 @@ def __getattr__(name: str) -> type:
 
 
 def default_lineup(task: str, repeats: bool = False) -> list[str]:
-    """Return the models that `compare` enters. The costliest come first, so that the workers finish together."""
+    """Return the models that `compare` enters, costliest first, so workers finish together."""
     own = {model.name: model for model in MODELS if repeats or not model.is_for_repeats}
     traits: Mapping[str, Any] = {**TRAITS, **own}
     entered = [name for name, own in traits.items() if task in own.in_lineup]

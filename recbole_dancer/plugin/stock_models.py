@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from recbole_dancer.config.known_names import stock_models
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.search_space import Grid, Open, Scaled, Stage
-from recbole_dancer.models.spec import check_model_name
+from recbole_dancer.training.spec import check_model_name
 
 GRADIENT_STAGES: Sequence[Stage] = (
     Grid("weight_decay", Open([0.0, 1e-6, 1e-5, 1e-4])),

@@ -12,9 +12,9 @@ from threadpoolctl import ThreadpoolController
 
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.names import smaller_is_better
-from recbole_dancer.models.spec import ArraySpec
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.training.fit import Fit
+from recbole_dancer.training.spec import ArraySpec
 
 PROCESS_LOCK = threading.RLock()  # fits borrow the process's settings, and so take turns
 if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks

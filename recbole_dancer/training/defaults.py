@@ -20,8 +20,8 @@ from recbole_dancer.evaluation.names import (
     weighted_name,
 )
 from recbole_dancer.models.contract import MODELS
-from recbole_dancer.models.spec import ArraySpec, ModelSpec
 from recbole_dancer.propensity.estimator import estimator_class
+from recbole_dancer.training.spec import ArraySpec, ModelSpec
 
 logger = logging.getLogger(__name__)
 

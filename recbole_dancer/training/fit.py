@@ -26,7 +26,6 @@ from recbole_dancer.evaluation.splitters import Holdout
 from recbole_dancer.io.output import plain
 from recbole_dancer.models.contract import Model
 from recbole_dancer.models.rankers import half_life_in
-from recbole_dancer.models.spec import ModelSpec
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.profile import LogProfile
@@ -43,6 +42,7 @@ from recbole_dancer.serving.storage import (
     SavedModel,
 )
 from recbole_dancer.solvers.scores import squashed
+from recbole_dancer.training.spec import ModelSpec
 
 logger = logging.getLogger(__name__)
 

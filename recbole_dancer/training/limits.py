@@ -5,8 +5,8 @@ import numpy as np
 from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models.spec import ArraySpec, ModelSpec
 from recbole_dancer.training.defaults import check_labels
+from recbole_dancer.training.spec import ArraySpec, ModelSpec
 
 MAX_PARAMETERS = 1_000_000_000
 MAX_DENSE_ITEMS = 20_000

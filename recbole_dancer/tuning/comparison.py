@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from recbole_dancer.errors import DancerError, SettingsError
 from recbole_dancer.models.search_space import Candidate
-from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.notices import recorded_warnings
 from recbole_dancer.progress import progress_bar
+from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.tuning.cache import ResultCache
 from recbole_dancer.tuning.search import Tuning
 from recbole_dancer.tuning.workers import KILLED

@@ -22,10 +22,10 @@ from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.models.factors import is_logistic
 from recbole_dancer.models.search_space import Candidate, SearchSpace
-from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.solvers.scores import logit, sigmoid
+from recbole_dancer.training.spec import ModelRef
 
 # Folds by the most training rows that get them. Beyond the last, validation rows are plenty.
 _FOLDS = {40_000: 5, 500_000: 3}

@@ -22,8 +22,8 @@ from recbole_dancer.models.search_space import (
     Stage,
     grids,
 )
-from recbole_dancer.models.spec import ArraySpec, ModelRef
 from recbole_dancer.progress import progress_bar
+from recbole_dancer.training.spec import ArraySpec, ModelRef
 from recbole_dancer.tuning.cache import ResultCache
 from recbole_dancer.tuning.search import Search, Trial, Tuning
 from recbole_dancer.tuning.trials import Trials, choose_trials, power_trials

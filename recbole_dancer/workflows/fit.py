@@ -18,7 +18,6 @@ from recbole_dancer.experiments.summary import describe_log, warn_if_ages_mislea
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.events import parse_events
 from recbole_dancer.io.ownership import Outputs
-from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.propensity.estimators.logged import Logged
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import ConfigValues, FitSummary
@@ -32,6 +31,7 @@ from recbole_dancer.serving.storage import (
     SavedModel,
     class_of,
 )
+from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.tuning.tuning import tune_power
 from recbole_dancer.workflows.result import Result
 

@@ -17,9 +17,9 @@ from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.models.search_space import POWERS
-from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import ConfigValues, RunSummary, Weights
+from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.tuning.cache import ResultCache
 from recbole_dancer.tuning.search import Tuning
 from recbole_dancer.tuning.trials import can_use_folds

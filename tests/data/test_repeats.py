@@ -15,6 +15,7 @@ from recbole_dancer.data.splits import Part, Split
 from recbole_dancer.durations import DAY
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.workflows.compare.benchmark import Benchmark
 
 START = 1_600_000_000
 ONE_PERIOD = {"age_unit": "year", "existing_items_only": True}
@@ -111,7 +112,7 @@ def test_a_cell_that_a_cut_runs_through_counts_once_in_the_audit(ratings):
 
 def test_no_copy_of_a_row_that_the_random_split_tests_is_tuned_on(ratings):
     log = pd.concat([ratings, ratings.assign(timestamp=ratings.timestamp + 1)])
-    benchmark = LogBenchmark.of(Experiment.open(DataSource(log=log), "TMF", {}), [])
+    benchmark = Benchmark.of(Experiment.open(DataSource(log=log), "TMF", {}), [])
     pair = np.tile(np.arange(len(ratings)), 2)
     tested = pair[benchmark.at_random.data.split.part == Part.TEST]
     tuned_on = pair[np.isin(benchmark.tuning.data.split.part, [Part.TRAIN, Part.VALID])]

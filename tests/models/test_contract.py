@@ -137,11 +137,11 @@ def test_each_declared_loss_trains_a_model_of_its_own(model, task, run, parts):
 @pytest.mark.parametrize("model", [name for name in RATERS if not MODELS.find(name).by_gradient])
 def test_fit_on_arrays_gives_what_the_run_gives(model, ratings):
     fit = Experiment.open(DataSource(log=ratings), model, {"epochs": 3, "eval_step": 0}).fit(model)
-    alone, through_recbole = MODELS.find(model)(), fit.recommender()._model
-    alone.fit(fit.dataset.training_set, fit._trainer.model.settings)
-    assert alone.state.keys() == through_recbole.state.keys()
+    alone = MODELS.find(model)()
+    alone.fit(fit.training_set, fit.spec.own_settings(fit.settings.stated))
+    assert alone.state.keys() == fit.model.state.keys()
     for name, values in alone.state.items():
-        np.testing.assert_array_equal(values, through_recbole.state[name])
+        np.testing.assert_array_equal(values, fit.model.state[name])
 
 
 def test_no_model_brings_a_heavy_import_to_serving():

@@ -73,6 +73,6 @@ def test_it_ranks_clicks_as_pop_does(ratings):
         ({"debias": "static"}, "static"),
     ],
 )
-def test_its_settings_and_losses_are_checked(settings, named):
+def test_its_settings_and_losses_are_checked(settings, named, unreadable_log):
     with pytest.raises(recbole_dancer.DancerError, match=named):
-        recbole_dancer.run("ShrunkMean", log="absent.csv", **settings)
+        recbole_dancer.run("ShrunkMean", log=unreadable_log, **settings)

@@ -82,18 +82,11 @@ def outcome(name):
 
 
 def assert_ranks_are_served(model, rows):
-    """The saved model is first made to forget the test rows, which it remembers as had."""
-    facts, state = model._facts, model._model.state
-    for row in rows[:6].itertuples():
-        user, item = facts.user_ids.index(row.user) + 1, facts.item_ids.index(row.item) + 1
-        earlier = facts.items_of(user)[:-1]
-        if "recent_items" in state:
-            state["recent_items"][user] = earlier[-ONE_STEP["MAX_ITEM_LIST_LENGTH"] :]
-        listed = model.recommend(row.user, k=N_ITEMS, repeats=True).set_index("item").score
-        own = listed[facts.item_ids[item - 1]]
-        rivals = listed if model._repeats else listed.drop([facts.item_ids[n - 1] for n in earlier])
+    for row in rows[:6].dropna(subset="rank").itertuples():
+        listed = model.recommend(row.user, k=N_ITEMS, at=row.timestamp).set_index("item").score
+        own = listed[row.item]
         slack = max(1e-4 * np.abs(listed).max(), 2e-5 * (model.name == "ADMMSLIM"))  # its own noise
-        assert (rivals > own + slack).sum() < row.rank <= (rivals >= own - slack).sum(), row
+        assert (listed > own + slack).sum() < row.rank <= (listed >= own - slack).sum(), row
 
 
 def table():

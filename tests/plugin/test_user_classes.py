@@ -258,9 +258,9 @@ def test_a_class_in_a_file_competes_in_other_processes_with_its_own_keys(dancer,
         (FILE.replace("[-1, 1]", "[torch.nn.ReLU]"), "own.py:Signed", "numbers, text or lists"),
     ],
 )
-def test_a_bad_file_or_class_gets_one_message(dancer, source, model, named):
+def test_a_bad_file_or_class_gets_one_message(dancer, source, model, named, unreadable_log):
     Path("own.py").write_text(source)
-    assert named in dancer("run", "--model", model, "--log=absent.csv", status=2).stderr
+    assert named in dancer("run", "--model", model, f"--log={unreadable_log}", status=2).stderr
 
 
 def test_a_journal_notices_an_edit_to_a_file_that_the_class_imports(monkeypatch):

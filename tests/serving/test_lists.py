@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import recbole_dancer
 from recbole_dancer.serving.top import top_items
-from tests.lists.conftest import make_shop
+from tests.planted import make_shop
 
 LIGHT = ["DancerRank", "ExposureMF", "iALS", "RecentPop", "BuyAgain", "EASE", "ItemKNN", "Pop"]
 ITEMS = [f"i{n}" for n in range(160)]

@@ -12,7 +12,7 @@ from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.models.search_space import Candidate
-from recbole_dancer.models.spec import ModelRef, ModelSpec
+from recbole_dancer.training.spec import ModelRef, ModelSpec
 from recbole_dancer.tuning.comparison import ModelConfig
 from recbole_dancer.user_classes import imported
 

@@ -14,9 +14,9 @@ from recbole_dancer.evaluation.significance import holm, paired_p_value
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.findings.finding import Finding, growth_to_settle, would_settle
 from recbole_dancer.findings.model_order import order_changes
-from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.propensity.estimator import PropensityEstimator
 from recbole_dancer.results import Answer, Interval, OverSeeds, Verdict
+from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.tuning.comparison import Outcome
 from recbole_dancer.tuning.search import Tuning
 

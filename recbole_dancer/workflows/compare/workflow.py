@@ -20,7 +20,6 @@ from recbole_dancer.io.events import parse_events
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.io.sources import source_name
 from recbole_dancer.loading.filters import depends_on_other_rows
-from recbole_dancer.models.spec import ModelRef
 from recbole_dancer.provenance import recording
 from recbole_dancer.report.comparison import comparison_page
 from recbole_dancer.report.comparison_tables import table_frame, table_latex
@@ -32,6 +31,7 @@ from recbole_dancer.results import (
 )
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.training.defaults import asked_task
+from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.tuning.cache import ResultCache
 from recbole_dancer.tuning.workers import Workers
 from recbole_dancer.workflows.compare import lineup

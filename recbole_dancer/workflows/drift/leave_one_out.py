@@ -25,7 +25,7 @@ from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.times import format_date
-from recbole_dancer.models.spec import ArraySpec
+from recbole_dancer.training.spec import ArraySpec
 
 logger = logging.getLogger(__name__)
 

@@ -11,6 +11,7 @@ from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.tuning.comparison import ModelConfig
+from recbole_dancer.workflows.compare.benchmark import Benchmark
 
 
 @pytest.mark.parametrize("mode", ["full", "uni20"])
@@ -141,12 +142,12 @@ def test_without_repeats_a_sequence_model_gets_the_others_candidates(ratings):
 
 def test_a_model_with_sampled_candidates_of_its_own_gets_the_common_ones(rebuys):
     opened = Experiment.open(DataSource(log=rebuys), "TMF", {})
-    main = LogBenchmark.of(opened, [ModelConfig("", "DIN")]).main
+    main = Benchmark.of(opened, [ModelConfig("", "DIN")]).main
     assert opened.config("DIN")["eval_args"]["mode"]["test"] == "uni100"
     assert main.config("DIN")["eval_args"]["mode"] == main.config("Pop")["eval_args"]["mode"]
 
 
-def test_a_users_class_cannot_choose_how_it_is_evaluated():
+def test_a_users_class_cannot_choose_how_it_is_evaluated(unreadable_log):
     lenient = type("Lenient", (spec_of("Pop").recbole_class,), {"defaults": {"repeatable": True}})
     with pytest.raises(recbole_dancer.DancerError, match="decides how every model is evaluated"):
-        recbole_dancer.compare(models=[lenient, "Pop"], log="absent.csv")
+        recbole_dancer.compare(models=[lenient, "Pop"], log=unreadable_log)

@@ -8,9 +8,11 @@ import pytest
 import recbole_dancer
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.evaluation import evaluator
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.propensity import grid
+from recbole_dancer.training import limits
 from recbole_dancer.workflows.compare.cost import warn_if_long
 from recbole_dancer.workflows.compare.lineup import line_up, parse_models
 
@@ -27,16 +29,17 @@ from recbole_dancer.workflows.compare.lineup import line_up, parse_models
         ("BPR", {"eval_args": {"mode": "uni1000000"}}, "1,000,000 negatives"),
     ],
 )
-def test_an_absurd_setting_is_refused_before_the_log_is_opened(model, settings, reason):
+def test_an_absurd_setting_is_refused_before_the_log_is_opened(
+    model, settings, reason, unreadable_log
+):
     with pytest.raises(SettingsError, match=reason):
-        recbole_dancer.run(model, log="absent.csv", **settings)
+        recbole_dancer.run(model, log=unreadable_log, **settings)
 
 
 @pytest.mark.parametrize(
     ("module", "limit", "value", "model", "reason"),
     [
         (limits, "MAX_PARAMETERS", 1000, "TMF", "60 users and 120 items is past the limit"),
-        (limits, "MAX_SCORES_AT_ONCE", 1000, "BPR", "would hold 7,200 scores"),
         (limits, "MAX_DENSE_ITEMS", 119, "EASE", "its limit is 119 items"),
         (limits, "MAX_LISTED_ITEMS", 119, "DancerRank", "its limit is 119 items"),
         (grid, "MAX_RUNS", 600, "TMF", "120 items by 8 periods"),
@@ -62,10 +65,10 @@ def test_a_long_comparison_says_so_unless_the_advice_is_taken(caplog, ratings, r
     assert ("Expect hours" in caplog.text) == warned
 
 
-def test_too_many_files_or_places_to_evaluate(ratings, monkeypatch):
+def test_too_many_files_or_places_to_evaluate(ratings, monkeypatch, unreadable_log):
     with pytest.raises(SettingsError, match="101 files to evaluate"):
-        recbole_dancer.evaluate(lists=[f"{n}.csv" for n in range(101)], log="absent.csv")
-    monkeypatch.setattr(limits, "MAX_PLACES", 99)
+        recbole_dancer.evaluate(lists=[ratings] * 101, log=unreadable_log)
+    monkeypatch.setattr(evaluator, "MAX_PLACES", 99)
     lists = ratings[["user", "item"]][:1].assign(rank=1)
     for more in ({}, {"windows": 1}):
         with pytest.raises(SettingsError, match="limit of 99 places"):

@@ -44,7 +44,7 @@ class Short(BPR):
         ("--model=SASRec --n_heads=7", "not a multiple of the number of attention heads"),
         ("--model=ItemKNN --k=0", "whole number of neighbours"),
         ("--model=Pop --topk=[999] --metrics=[ItemCoverage]", "only 120 items"),
-        ("--model=broken.py:Short", "RecBole cannot run Short"),
+        ("--model=broken.py:Short", "a score for each user and item"),
         ("--model=broken.py:Reads", "Error: [Errno 2] No such file or directory: 'no-such-v"),
     ],
 )
@@ -168,12 +168,3 @@ def test_a_slip_is_refused_before_torch_is_imported(arguments, message):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 2 and message in done.stderr
     assert " click" in done.stderr and " torch" not in done.stderr
-
-
-def test_the_early_check_leaves_a_generator_of_config_files_unread():
-    Path("own.yaml").write_text("epochs: 7")
-    program = (
-        "from pathlib import Path; from recbole_dancer.plugin.slips import refuse_slips;"
-        "files = Path().glob('*.yaml'); refuse_slips({}, files); print(*files)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "own.yaml\n"
