@@ -10,14 +10,19 @@ import warnings
 
 import torch
 from measuring import ONE_MILLION, parser_with_folder, print_machine_load
+from recbole.data import data_preparation
 from recbole.data.dataloader import TrainDataLoader
 from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
+from recbole.trainer import Trainer
 
 from recbole_dancer.data.splits import Part
 from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin import fields
+from recbole_dancer.plugin.dataset import dataset_of
+from recbole_dancer.plugin.fitting import config_for
 
 ROUNDS = 3
 
@@ -35,20 +40,23 @@ def main() -> None:
     settings = {"data_path": str(folder), "solver": "adam", "epochs": 1, "threads": 1}
     experiment = Experiment.open(DataSource(ONE_MILLION.dataset(folder)), "TMF", settings)
     every_row_trains = experiment.data.split.training_on(Part.VALID, Part.TEST)
-    fit = experiment.resplit(every_row_trains).fit("TMF")
+    config = config_for(spec_of("TMF"), experiment.settings("TMF"))
+    dataset = dataset_of(config, experiment.resplit(every_row_trains).selection)
+    ours = data_preparation(config, dataset)[Part.TRAIN]
+    trainer = Trainer(config, config.model_class(config, ours._dataset))
     loaders = {
-        "RecBole's loader": TrainDataLoader(fit.config, as_stock(fit.dataset), None, shuffle=True),
-        "our loader": fit._loaders[Part.TRAIN],
+        "RecBole's loader": TrainDataLoader(config, as_stock(ours._dataset), None, shuffle=True),
+        "our loader": ours,
     }
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", module="recbole[.]")
     print_machine_load()
-    print(f"{len(fit.dataset):,} rows in batches of {fit.config['train_batch_size']}")
+    print(f"{len(ours._dataset):,} rows in batches of {config['train_batch_size']}")
     epochs, passes = ({name: [] for name in loaders} for _ in range(2))
     for _ in range(ROUNDS):
         for name, loader in loaders.items():
             started = time.perf_counter()
-            fit._trainer._train_epoch(loader, 0)
+            trainer._train_epoch(loader, 0)
             trained = time.perf_counter()
             sum(1 for _ in loader)
             epochs[name].append(trained - started)

@@ -31,6 +31,7 @@ def stock(folder: Path, name: str) -> tuple[float, list]:
 
 
 def ours(folder: Path, name: str, raw: bool) -> tuple[float, list]:
+    from recbole_dancer.data.splits import Part
     from recbole_dancer.experiments.experiment import Experiment
     from recbole_dancer.io.data_source import DataSource
     from recbole_dancer.plugin.registration import register
@@ -40,8 +41,7 @@ def ours(folder: Path, name: str, raw: bool) -> tuple[float, list]:
     settings = {"data_path": str(folder), "eval_args": SPLIT, "debias": "naive"}
     started = time.perf_counter()
     experiment = Experiment.open(source, "TMF", settings)
-    dataset = experiment.dataset.recast(experiment.config("TMF"), experiment.selection, None)
-    return started, dataset.build()
+    return started, [experiment.data.split.rows(part) for part in Part]
 
 
 def load(side: str, folder: Path, name: str) -> None:

@@ -121,6 +121,11 @@ class SplitLog:
         follows[first] = self.given_sequences is not None
         return follows
 
+    def is_repeat(self, part: Part) -> Mask:
+        """Say of each row of this part whether its pair is in training too."""
+        pair = self.log.pair
+        return np.isin(pair[self.split.part == part], pair[self.training])
+
     @property
     def has_usable_sample(self) -> bool:
         return self.sample is not None and len(self.sample) >= MIN_SAMPLE_ROWS

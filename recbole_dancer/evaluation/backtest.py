@@ -17,7 +17,7 @@ from recbole_dancer.data.splits import LEFT_OUT, Part, Split, date_split
 from recbole_dancer.data.windows import Window, default_horizon, last_windows
 from recbole_dancer.durations import as_length, in_words
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.splitters import Fold, Targets
+from recbole_dancer.evaluation.splitters import Fold, Targets, warn_of_repeats
 from recbole_dancer.io.reading import RawLog
 from recbole_dancer.io.times import format_date
 from recbole_dancer.loading.filters import depends_on_other_rows, passes_counts
@@ -28,7 +28,6 @@ logger = logging.getLogger(__name__)
 USUAL_WINDOWS = 3
 _LEAST_TRAINING = 0.05  # of the rows, before the first cut
 _TUNING_USERS = 100  # the tuning period is stretched to find this many
-_MANY_REPEATS = 0.1
 
 
 class NoBacktest(SettingsError):
@@ -75,13 +74,7 @@ class Backtest:
                 )
         if n_empty:
             logger.warning("%s%s A longer horizon would fill them.", asked, pause)
-        share = repeated[every.counts].mean()
-        if "repeatable" not in settings.stated and share >= _MANY_REPEATS:
-            logger.warning(
-                "%.0f%% of what returning users pick is an item that they had before. These lists "
-                "hold new items alone, and are judged on those; to offer repeats too, set "
-                "repeatable=true.", 100 * share,
-            )  # fmt: skip
+        warn_of_repeats(repeated[every.counts], settings)
         logger.info("Backtesting lists on %d windows of %s.", count, in_words(horizon))
         # No repeat is merged here: a later window's row must not stand for an earlier one's.
         split = date_split(times(log), [windows[0].start, windows[count].start])

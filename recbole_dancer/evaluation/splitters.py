@@ -3,6 +3,7 @@
 docs/architecture.md shows how to add one.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -11,9 +12,14 @@ from typing import Protocol
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.ages import latest, times
 from recbole_dancer.data.splits import Part
 from recbole_dancer.propensity.selection import Selection
+
+logger = logging.getLogger(__name__)
+
+MANY_REPEATS = 0.1  # of the held-out rows
 
 
 @dataclass(frozen=True)
@@ -78,3 +84,13 @@ class Holdout:
 
     def folds(self) -> Iterator[Fold]:
         yield Fold(self.selection, np.ones(len(self.targets), bool), self.roles)
+
+
+def warn_of_repeats(is_repeat: Mask, settings: Settings) -> None:
+    """Warn if many held-out picks are of items that their user had, and no list may hold those."""
+    if "repeatable" not in settings.stated and len(is_repeat) and is_repeat.mean() >= MANY_REPEATS:
+        logger.warning(
+            "%.0f%% of what returning users pick is an item that they had before. These lists "
+            "hold new items alone; to offer repeats too, set repeatable=true.",
+            100 * is_repeat.mean(),
+        )

@@ -34,7 +34,7 @@ from recbole_dancer.provenance import versions
 from recbole_dancer.training.arrays import train_on_arrays
 from recbole_dancer.training.defaults import LogTraits, resolve
 from recbole_dancer.training.fit import Fit
-from recbole_dancer.training.limits import check_can_train
+from recbole_dancer.training.limits import check_can_train, needs_times
 from recbole_dancer.training.spec import ArraySpec, ModelRef, ModelSpec
 from recbole_dancer.user_classes import source_digest
 
@@ -107,6 +107,8 @@ class Experiment:
             traits = LogTraits(raw.log.rating is not None, None, raw.log.time is not None)
         traits = replace(traits, by_time=prefers_backtest)
         settings = resolve(spec, given, traits)
+        if spec.reads_sequences and raw and not traits.has_times:
+            raise needs_times(spec)
         wants = prefers_backtest or (not whole and _asks_for_backtest(given, is_ready_made))
         backtests = wants and not _obstacle_to_backtest(
             settings, given, traits.has_times, is_ready_made
@@ -241,7 +243,7 @@ class Experiment:
     def with_backtest(self, model: ModelRef = DEFAULT_MODEL) -> "Experiment":
         """Return the experiment under a backtest, whose settings all models then share.
 
-        If there can be none, that is an error where the user asked for one. Otherwise the split stays.
+        If there can be none, the split stays, unless the user asked for a backtest.
         """
         given, data = dict(self.given), self.data
         # A sequence model would bring a rule of its own for repeats.

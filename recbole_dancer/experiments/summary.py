@@ -14,6 +14,7 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.debiasing.losses import training_propensities
 from recbole_dancer.debiasing.weights import inverse_weights
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
+from recbole_dancer.evaluation.splitters import warn_of_repeats
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.times import format_date
@@ -41,6 +42,11 @@ def warn_if_ages_mislead(log: Log, settings: Settings, models: Iterable[ModelRef
     """Ages that the log's start cuts off matter only to a model that uses the age bins."""
     if any(spec_of(model).uses_age_bins(settings) for model in models):
         warn_of_cut_off_ages(log)
+
+
+def warn_of_held_out_repeats(experiment: Experiment, settings: Settings) -> None:
+    if settings.task == "ranking" and not experiment.backtest:  # which has warned already
+        warn_of_repeats(experiment.data.is_repeat(Part.TEST), settings)
 
 
 def describe_log(experiment: Experiment) -> LogSummary:

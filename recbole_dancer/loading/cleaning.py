@@ -1,4 +1,4 @@
-"""Which of a log's rows count for a task. Raw logs and RecBole's datasets both come through here."""
+"""Which of a log's rows count for a task. Raw logs and RecBole's datasets both pass here."""
 
 import logging
 from dataclasses import replace

@@ -105,7 +105,7 @@ class Model(Named):
         return self.score(log.user + 1, log.item + 1, timeline.age_bin(log), times(log))
 
     def score_queries(self, queries: Queries) -> Floats:
-        """Return a new (queries, items) array. Queries that share a `moment` are scored together."""
+        """Return a new (queries, items) array. Queries that share a `moment` go together."""
         moments, group = np.unique(self.moment(queries.time), return_inverse=True)
         blocks = [
             self.score_all(queries.user[group == n], queries.ages_at(moment), moment)

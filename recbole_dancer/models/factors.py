@@ -180,7 +180,7 @@ class FactorModel(IterativeModel):
     def search(
         cls, settings: FactorSettings, loss: "type[Loss]", ratings: Floats | None
     ) -> SearchSpace:
-        start = {"reg_weight": settings.reg_weight}
+        start: Candidate = {"reg_weight": settings.reg_weight}
         if ratings is None:
             return SearchSpace([Grid("reg_weight", Open([0.25, 0.5, 1.0, 2.0])), Power()], start)
         # The penalty that suits a log grows with the spread of its ratings.
@@ -201,6 +201,9 @@ class FactorModel(IterativeModel):
                 Power(penalty="reg_weight"),
                 Scaled("reg_weight", [0.75, 1.4]),
             ]
+        # One penalty serves both at first. Alone, the factors can vanish at almost no cost, and
+        # the search would stall on that plateau.
+        start["offset_reg_weight"] = None
         fixed = {"age_correction": True} if loss.corrects_ages else {}
         return SearchSpace(stages, start, fixed, _for_fold if settings.solver == "als" else None)
 

@@ -193,7 +193,7 @@ class LoadsAtomicFiles(Dataset):
         return self.label_field if takes_labels else config["RATING_FIELD"]
 
     def _screened(self, name: str, rating_field: str) -> RawLog:
-        """Return the rows as a raw log, held to the rules for one. The frame keeps the same rows."""
+        """Return the rows as a raw log, held to the rules for one. The frame keeps in step."""
         frame, observes = self.inter_feat, self.config[OBSERVES]
 
         def locate(row: int) -> str:
@@ -272,7 +272,7 @@ class LoadsAtomicFiles(Dataset):
         return Features(whole.ids, kept, whole.title if whole.title in kept else None, release)
 
     def _last_sequences(self, log: Log) -> Log:
-        """Return each user's last row in the session format: its items in order, then its target."""
+        """Return each user's last row in the session format: its items, then its target."""
         last = len(log) - 1 - np.unique(log.user[::-1], return_index=True)[1]
         lists = self.inter_feat[self.iid_field + self.config["LIST_SUFFIX"]].iloc[last]
         items = [np.r_[own - 1, target] for own, target in zip(lists, log.item[last], strict=True)]

@@ -153,6 +153,7 @@ def _asked_of_recbole(spec: ModelSpec, config: Config) -> Settings | None:
     given, defaults = config.external_config_dict, config.internal_config_dict
     # The rest of sys.argv may belong to the program that calls RecBole.
     check_keys({**config.file_config_dict, **config.variable_config_dict}, spec.keys, strict=False)
+    Settings.of({key: given[key] for key in given.keys() & {"eval_args", "train_neg_sample_args"}})
     metrics, own_keys = _metrics_in(given), _OWN_KEYS & given.keys()
     kinds = {*map(is_top_k, metrics)}
     if not (spec.applies_weights or own_keys or ADDED_METRICS & {*metrics}):

@@ -58,7 +58,7 @@ def stock_metric(
         raise SettingsError(
             f"{display_name(name)} needs all items ranked, so it cannot take mode: labeled."
             if settings.task == "rating"
-            else f"{name} needs RecBole's {lacking[0]}, which this package's evaluator does not keep."
+            else f"{name} needs RecBole's {lacking[0]}, which our evaluator does not keep."
         )
     config = defaultdict(lambda: None, settings)
     return {key: float(own) for key, own in metric(config).calculate_metric(struct).items()}

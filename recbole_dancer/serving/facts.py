@@ -143,7 +143,8 @@ class LogFacts:
     def log_profile(self) -> LogProfile:
         """The profile, or as much of one as the formats before 3 hold."""
         columns = [] if self.last_time is None else ["times"]
-        return self.profile or LogProfile(columns, sure_end=self.last_time)
+        profile = self.profile or LogProfile(columns, sure_end=self.last_time)
+        return replace(profile, n_rows=profile.n_rows or len(self.history))
 
     def unlistable(self, user: int, name: str, repeats: bool) -> Ints:
         """Return the items that this user may not be offered: those barred, and those had."""

@@ -1,7 +1,7 @@
 """The outline of a model's log, against which a later export of it is checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class LogProfile:
     ratings: list[float] | None = None  # the lowest and the highest
     kinds: dict[str, KindCount] = field(default_factory=dict)
     left_out: dict[str, int] | None = None
+    n_rows: int = 0
 
     @classmethod
     def of(cls, log: Log, kinds: Mapping[str, KindCount]) -> "LogProfile":
@@ -39,21 +40,17 @@ class LogProfile:
         columns = [name for name, is_there in has.items() if is_there]
         stars = log.rating if log.stars is None else log.stars
         ratings = None if stars is None else [float(stars.min()), float(stars.max())]
+        outline = cls(
+            columns, ratings=ratings, kinds=dict(kinds), left_out=log.left_out, n_rows=len(log)
+        )
         if log.time is None:
-            return cls(columns, ratings=ratings, kinds=dict(kinds), left_out=log.left_out)
+            return outline
         time = np.sort(log.time)
         count = min(len(time) // _LEAST_STRETCH + 1, _MOST_STRETCHES)
         times = np.unique(time[np.arange(count + 1) * (len(time) - 1) // count]).tolist()
         sure_end = float(time[-1 - min(_LAST_ROWS, len(time) // _LAST_ROWS)])
-        return cls(
-            columns,
-            times,
-            *activity_between(log, times),
-            sure_end,
-            ratings,
-            dict(kinds),
-            log.left_out,
-        )
+        users, rows = activity_between(log, times)
+        return replace(outline, times=times, users=users, rows=rows, sure_end=sure_end)
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> "LogProfile":

@@ -35,8 +35,8 @@ def log_changes(
     for name in was.columns:
         if name not in now.columns:
             yield f"That log had {name}, and this one has none."
-    if 2 * len(log) < len(earlier.history):
-        yield f"This log has {len(log):,} rows, where that one had {len(earlier.history):,}."
+    if 2 * len(log) < was.n_rows:
+        yield f"This log has {len(log):,} rows, where that one had {was.n_rows:,}."
     if log.time is not None and was.sure_end is not None:
         yield from _lost_times(earlier, was, log)
     yield from _unusable_new_rows(earlier, log)
@@ -101,7 +101,8 @@ def _unusable_new_rows(earlier: LogFacts, log: Log) -> Iterator[str]:
     if (before := earlier.log_profile.left_out) is None:
         return
     n_newer = 0 if log.time is None else int((log.time > (earlier.last_time or 0)).sum())
-    n_before, gained = len(earlier.history), max(n_newer, len(log) - len(earlier.history))
+    n_before = earlier.log_profile.n_rows
+    gained = max(n_newer, len(log) - n_before)
     for reason in log.left_out.keys() - _LEFT_OUT_ANYWHERE:
         lost = log.left_out[reason] - before.get(reason, 0)
         usual = n_before / (n_before + before.get(reason, 0))  # the share that counts

@@ -12,8 +12,8 @@ def top_items(scores: Floats, k: int, tie_order: Ints | None) -> tuple[Ints, Int
     """The row, the place from 0 and the column of each row's k best scores above -inf.
 
     Equal scores go by `tie_order`, or else by position. Columns are spread over lanes, as popular
-    items tend to be neighbours. The kth highest of the lanes' peaks is no higher than the kth score, so only the few
-    scores that reach it are sorted.
+    items tend to be neighbours. The kth highest of the lanes' peaks is no higher than the kth
+    score, so only the few scores that reach it are sorted.
     """
     n_items = scores.shape[1]
     tie_order = np.arange(n_items) if tie_order is None else tie_order

@@ -40,12 +40,17 @@ def check_can_train(spec: ModelSpec, settings: Settings, data: SplitLog) -> None
         raise SettingsError("The log's ratings are missing or all equal. Use task=ranking.")
     check_labels(spec, settings, data.has_labels)
     if spec.reads_sequences and data.given_sequences is None:
-        needs = f"{spec.name} learns from sequences, so it needs"
         if log.time is None:
-            raise SettingsError(
-                f"{needs} times, and this log has none. See --time-column, or choose another model."
-            )
+            raise needs_times(spec)
         if not data.split.by_time:
             raise SettingsError(
-                f"{needs} a split by time: eval_args: {{order: TO}}, or a test file of later rows."
+                f"{spec.name} learns from sequences, so it needs a split by time: "
+                "eval_args: {order: TO}, or a test file of later rows."
             )
+
+
+def needs_times(spec: ModelSpec) -> SettingsError:
+    return SettingsError(
+        f"{spec.name} learns from sequences, so it needs times, and this log has none. See "
+        "--time-column, or choose another model."
+    )

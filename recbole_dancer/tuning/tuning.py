@@ -59,8 +59,7 @@ def tune(
     if not stages:
         return Tuning(best)
 
-    for key, value in space.start.items():
-        best.setdefault(key, value)
+    best = {key: taken.get(key, value) for key, value in space.start.items()} | best
     if loss_named(settings.debias).imputes and Power.key not in taken:
         # Under its full weights the first stages would settle on a penalty far too strong.
         best.setdefault(Power.key, _LOW_POWER)
@@ -98,7 +97,7 @@ def tune_for_backtest(
     cache: ResultCache | None = None,
     search: bool = True,
 ) -> Tuning:
-    """Tune on the period before the windows. There a model that stops early finds its epochs too."""
+    """Tune on the period before the windows, where a model also finds when to stop."""
     assert experiment.backtest is not None
     settings = experiment.settings(model, {**(start or {}), **fixed})
     stops_early = spec_of(model).stops_early(settings)

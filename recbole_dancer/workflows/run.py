@@ -57,6 +57,7 @@ def run_model(
             tuning = tune_for_backtest(experiment, model, {}, cache=cache, search=cache is not None)
         elif cache:
             experiment, tuning = _tuned(experiment, model, cache)
+        summary.warn_of_held_out_repeats(experiment, experiment.settings(model))
         assessed = experiment.test(model, tuning.best)
         tested, fit = assessed.tested, assessed.last_fit
         held_out = {"valid": tested.valid, "test": tested.test}

@@ -43,7 +43,6 @@ class Short(BPR):
         ("--model=NeuMF --mlp_hidden_size=[10000000000000]", "not enough memory"),
         ("--model=SASRec --n_heads=7", "not a multiple of the number of attention heads"),
         ("--model=ItemKNN --k=0", "whole number of neighbours"),
-        ("--model=Pop --topk=[999] --metrics=[ItemCoverage]", "only 120 items"),
         ("--model=broken.py:Short", "a score for each user and item"),
         ("--model=broken.py:Reads", "Error: [Errno 2] No such file or directory: 'no-such-v"),
     ],

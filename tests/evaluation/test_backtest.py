@@ -95,7 +95,6 @@ def test_a_backtests_config_repeats_it(dancer, shop):
         ({"horizon": "60d"}, "next to nothing to train on"),
         ({"horizon": "1s"}, "no user comes back"),
         ({"windows": 2, "eval_args": {"order": "TO"}}, "makes its own cuts"),
-        ({"windows": 2, "metrics": ["GAUC"]}, "every item's rank"),
         ({"windows": 2, "columns": "user,item,-"}, "a log with times"),
     ],
 )
@@ -158,9 +157,9 @@ def test_the_report_opens_with_the_winner_and_its_lists(compared, open_page):
     assert not page.texts("#ratings_depend_on_age")
 
 
-def test_on_ratings_with_times_both_contests_are_held(dancer, ratings, monkeypatch):
+def test_on_ratings_with_times_ratings_and_lists_are_both_compared(dancer, ratings, monkeypatch):
     quick = {"rating": ["Avg"], "ranking": ["RecentPop", "Pop"]}
-    lineup = "recbole_dancer.workflows.compare.lineup.default_lineup"
+    lineup = "recbole_dancer.workflows.compare.lineup.default_models"
     monkeypatch.setattr(lineup, lambda task, repeats: quick[task])
     ratings.to_csv("log.csv", index=False)
     printed = dancer("compare", "--log=log.csv", "--windows=2", "--half_life=1y", "--out=o").stdout

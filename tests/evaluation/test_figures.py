@@ -32,7 +32,9 @@ def test_every_metric_has_recboles_direction():
     from recbole_dancer.evaluation.names import smaller_is_better
 
     recbole_dancer.register()
-    assert {name for name in metrics_dict if smaller_is_better(name)} == set(smaller_metrics)
+    assert {name for name in metrics_dict if smaller_is_better(name)} == {*smaller_metrics} & {
+        *metrics_dict
+    }
 
 
 def test_a_list_of_the_whole_catalogue_always_hits(ratings):
@@ -96,7 +98,7 @@ def test_no_row_of_the_sample_judges_a_fit_that_it_taught(world, monkeypatch):
     predict, shared = Fit.predict, []
 
     def spy(fit, rows):
-        taught = fit.dataset.data.sample
+        taught = fit.data.sample
         if fit.settings.debias != "naive":
             own, other = ({*zip(r.user, r.item, r.time, strict=True)} for r in (rows, taught))
             shared.append(len(own & other))

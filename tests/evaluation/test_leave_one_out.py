@@ -14,7 +14,6 @@ from recbole_dancer.evaluation.ranking import ScoredRanks
 from recbole_dancer.evaluation.reweighting import Reweighting, profiles
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.plugin import fields
 from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
 
 OWNED = [[0, 1, 2], [0, 3], [1, 2, 3, 4], [4]]
@@ -96,8 +95,8 @@ def test_neither_the_isolated_pair_nor_a_later_row_is_trained_on(clicks, monkeyp
 
     by_then = protocol.pairs.take(protocol.pairs.time <= date)
     assert len(fits) == 2
-    for turn, dataset in enumerate(each.dataset for each in fits):
-        trained = named(dataset.log.take(dataset.inter_feat[fields.ROW].numpy()))
+    for turn, own in enumerate(fits):
+        trained = named(own.data.log.take(own.training_rows))
         hidden = named(by_then.take(isolate(by_then, weights, protocol._rng(turn, 0)).rows))
         assert len(hidden) == 60
         assert trained == named(by_then) - hidden

@@ -74,18 +74,19 @@ def test_plain_metrics_are_those_of_recbole_without_the_plugin(clicks, atomic, m
 
     stock = run_recbole("EASE", dataset, config_dict=settings, saved=False)["test_result"]
     assert "ess" not in stock
+    settings["existing_items_only"] = False
     ours = recbole_dancer.run("EASE", dataset=dataset, **settings)
     assert ours.test == pytest.approx(dict(stock), abs=1e-4)
     # The intervals are built on a second computation of the same metrics.
     experiment = Experiment.open(DataSource(dataset), "EASE", settings)
-    estimates = experiment.fit("EASE").evaluate(Part.TEST).estimates
+    estimates = experiment.fit("EASE").evaluate(Part.TEST).scores.estimates
     assert {name: e.value for name, e in estimates.items()} == pytest.approx(ours.test, abs=1e-6)
 
 
 def test_a_single_held_out_item_keeps_its_weight(clicks):
     reference = int(clicks.timestamp.quantile(0.6))
     settings = {"reference_date": reference, "eval_args": LEAVE_ONE_OUT}
-    result = recbole_dancer.run("Pop", log=clicks, **settings)
+    result = recbole_dancer.run("Pop", log=clicks, existing_items_only=False, **settings)
     weight = recbole_dancer.reweight(clicks, reference).weights.set_index("item").weight
     mean_weight = clicks.item.map(weight).groupby(clicks.user).mean()
     rows = result.predictions

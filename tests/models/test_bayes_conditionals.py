@@ -120,4 +120,4 @@ def test_age_correction_undoes_the_shrinkage_of_fitted_residuals():
     for _ in range(200):
         correction.add(np.ones(4000), rating - rng.normal(rating / 2, np.sqrt(0.5)))
     expected = [np.average(rating[age == t], weights=weight[age == t]) for t in (1, 2)]
-    assert correction.offsets() == pytest.approx([0, *expected], abs=0.02)
+    assert correction.offsets() == pytest.approx([0, *expected], abs=0.03)

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 from recbole_dancer.cli.main import cli
 from recbole_dancer.paper.ratings import TRAINING
+from recbole_dancer.tuning import comparison
 
 CONFIGS = Path(__file__).parents[2] / "configs" / "paper"
 QUICK = ("--seeds=2", "--trials=2", "--epochs=3", "--embedding_size=4", "--threads=1")
@@ -70,8 +71,8 @@ def test_it_resumes_to_the_same_result(study, dancer, monkeypatch):
         lost.unlink()
     repeated = []
     for name in ("_tune", "_test"):
-        task = getattr(contest, name)
-        monkeypatch.setattr(contest, name, lambda *a, task=task: repeated.append(1) or task(*a))
+        task = getattr(comparison, name)
+        monkeypatch.setattr(comparison, name, lambda *a, task=task: repeated.append(1) or task(*a))
     assert dancer(*arguments, "--out=again").stdout == printed
     assert len(repeated) == 8
 

@@ -13,6 +13,7 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin import click_adapters, weighted_adapters
+from recbole_dancer.plugin.recbole_model import model_of
 
 DAY = 86_400
 # Two of eight cells have a row.
@@ -56,7 +57,7 @@ def test_rel_mf():
 
 def trained(model, log, **settings):
     experiment = Experiment.open(DataSource(log=log), model, {"epochs": 1, **settings}, whole=True)
-    return experiment.fit(model)
+    return trained_in_recbole(experiment, model)
 
 
 @pytest.fixture
@@ -69,7 +70,7 @@ def four_days():
 
 def set_products(fit):
     """p . q is 1 for a, and -1 for b."""
-    model = fit._trainer.model
+    model = fit.module
     model.p.data[:], model.q.data[:] = 1, torch.tensor([[0.0], [1.0], [-1.0]])
     return model
 
@@ -84,7 +85,8 @@ def loss_of(model, day):
 
 def served(fit):
     pairs = pd.DataFrame({"user": "1", "item": ["a", "b"]})
-    return fit.recommender().predict(pairs).prediction.tolist()
+    fit.fit.model = model_of(fit.module, fit.dataset)
+    return fit.fit.recommender().predict(pairs).prediction.tolist()
 
 
 def test_pda(four_days):
@@ -147,5 +149,5 @@ def test_weights_undo_a_taste_for_good_items(model, labels):
 
 def test_tide_counts_earlier_clicks_where_popularity_never_fades(four_days, monkeypatch):
     monkeypatch.setattr(click_adapters, "best_half_life", lambda *_: math.inf)
-    recent = trained("TIDE", four_days)._trainer.model._recent
+    recent = trained("TIDE", four_days).module._recent
     assert recent.before(np.array([1]), np.array([1e9 + 3 * DAY])) == pytest.approx(3, rel=0.01)

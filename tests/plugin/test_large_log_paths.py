@@ -4,15 +4,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from recbole.data.dataloader import FullSortEvalDataLoader
+from recbole.data import data_preparation
 from recbole.data.interaction import Interaction
 from recbole.sampler import Sampler
 
+from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
 from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io import table
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.plugin.adapter import ArrayAdapter
+from recbole_dancer.models.contract import Model
+from recbole_dancer.plugin.dataset import dataset_of
+from recbole_dancer.plugin.fitting import config_for
+from tests.plugin.modules import trained_in_recbole
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +30,8 @@ def clicks(ratings):
 
 @pytest.fixture(scope="module")
 def loaders(clicks):
-    return clicks.fit("BPR")._loaders
+    config = config_for(spec_of("BPR"), clicks.settings("BPR"))
+    return data_preparation(config, dataset_of(config, clicks.selection))
 
 
 def stock_sampler(loaders, phase):
@@ -43,37 +49,19 @@ def test_negatives_are_those_of_recboles_sampler(loaders, users):
     assert torch.equal(drawn[0], drawn[2]) and drawn[1] == drawn[3]
 
 
-@pytest.mark.parametrize(("part", "phase"), [(1, "valid"), (2, "test")])
-def test_batches_of_users_are_those_of_recboles_loader(loaders, part, phase):
-    ours = loaders[part]
-    stock = FullSortEvalDataLoader(ours.config, ours._dataset, stock_sampler(loaders, phase))
-
-    def contents(loader):
-        return [
-            (users["user_id"].tolist(), *(sorted(torch.stack(p, 1).tolist()) for p in pairs))
-            for users, history, *held_out in loader
-            for pairs in [(history, held_out)]
-        ]
-
-    assert type(ours) is not FullSortEvalDataLoader and contents(ours) == contents(stock)
-    assert set(ours.uid2history_item[7].tolist()) == set(stock.uid2history_item[7].tolist())
-
-
 @pytest.mark.parametrize("name", ["MF", "TMF", "TTF++", "TMTF"])
 def test_one_product_scores_all_users_as_one_at_a_time_does(clicks, name):
-    model = clicks.fit(name)._trainer.model
+    scorer = clicks.fit(name).scorer(Part.TEST)
     # At a birth, on each bin's edge after it, and just before each of those.
-    on_edges = model.birth[5] + torch.cat([torch.zeros(1), model.inner_edges])
-    time = torch.cat([on_edges, on_edges - 1])
-    users = torch.arange(1, len(time) + 1)
-    with torch.no_grad():
-        expected = ArrayAdapter.score_all(model, users, time)
-        torch.testing.assert_close(model.score_all(users, time), expected)
-    assert expected[:, 1:].isneginf().any() and expected.isfinite().any()
+    on_edges = scorer.facts.birth[5] + scorer.facts.age_edges
+    time = np.r_[on_edges, on_edges - 1]
+    queries = scorer.queries(np.arange(1, len(time) + 1), time)
+    expected = Model.score_queries(scorer.model, queries)
+    np.testing.assert_allclose(scorer.model.score_queries(queries), expected, atol=1e-5)
 
 
 def test_item_knn_scores_are_history_times_similarity(clicks):
-    model = clicks.fit("ItemKNN", {"k": 10})._trainer.model
+    model = trained_in_recbole(clicks, "ItemKNN", {"k": 10}).module
     expected = torch.from_numpy(model.interaction_matrix.toarray() @ model.w.toarray())
     user, item = torch.tensor([3, 9, 3, 60]), torch.tensor([1, 1, 120, 44])
     batch = Interaction({"user_id": user, "item_id": item})

@@ -90,15 +90,11 @@ def test_a_user_who_has_every_item_blocks_nothing(model, ratings):
     assert top.user.tolist() == ["u1"] * 10
 
 
-def test_a_given_penalty_still_holds_for_the_offsets(ratings):
-    """So a config.yaml from before the offsets had a default of their own repeats its run."""
-
+def test_passing_a_default_changes_nothing(ratings):
     def mse(**settings):
         return recbole_dancer.run(log=ratings, **settings).test["mse"]
 
-    as_released = mse(offset_reg_weight=12, cg_steps=3, epochs=12, stop_unweighted=False)
-    assert mse(reg_weight=12) == as_released != mse()
-    assert mse() == mse(**recbole_dancer.run(log=ratings).config)
+    assert mse(reg_weight=12) == mse() == mse(**recbole_dancer.run(log=ratings).config)
 
 
 @pytest.mark.parametrize("debias", ["naive", "dancer", "dr"])

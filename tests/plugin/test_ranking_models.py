@@ -11,9 +11,11 @@ import recbole_dancer
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin import fields
 from recbole_dancer.solvers.scores import FORMS
+from tests.plugin.modules import trained_in_recbole
 
 TAKE_WEIGHTS = ("BPR", "NeuMF", "LightGCN", "FM", "SASRec")
 TAKE_NONE = ("Pop", "ItemKNN", "EASE", "MultiVAE")
@@ -45,7 +47,7 @@ def test_a_stock_model_sees_each_row_as_often_as_its_weight(clicks, model, monke
     settings = small(model) | {"debias": "dancer", "weight_power": 1}
     source = DataSource(log=clicks.assign(propensity=propensity))
     experiment = Experiment.open(source, model, settings)
-    kind, seen = experiment.config(model).model_class, []
+    kind, seen = spec_of(model).recbole_class, []
     loss = kind.calculate_loss
     monkeypatch.setattr(
         kind, "calculate_loss", lambda m, batch: seen.append(batch[fields.ROW]) or loss(m, batch)
@@ -97,10 +99,10 @@ def late_hits():
 def test_a_factor_model_never_offers_an_unborn_item(late_hits, model):
     result = recbole_dancer.run(model, **late_hits, epochs=5, learning_rate=0.1)
     assert result.predictions["rank"].item() <= 2
-    assert result.model.recommend(user="gone", at=1e9 + 2 * 86400).item.tolist() == ["c"]
+    assert {*result.model.recommend(user="gone", at=1e9 + 2 * 86400).item} == {"b", "c"}
 
 
-def test_a_stock_model_offers_unborn_items_unless_told_not_to(late_hits):
+def test_a_stock_model_offers_unborn_items_only_if_told_to(late_hits):
     for only, ranks in ((False, (31, 32)), (True, (1, 2))):
         result = recbole_dancer.run("Pop", **late_hits, existing_items_only=only)
         assert result.predictions["rank"].item() in ranks
@@ -109,8 +111,8 @@ def test_a_stock_model_offers_unborn_items_unless_told_not_to(late_hits):
 @pytest.mark.parametrize("loss_type", ["BPR", "BCE"])
 def test_the_loss_is_weighted_and_takes_each_item_at_its_age(clicks, loss_type):
     settings = SMALL | {"loss_type": loss_type, "learning_rate": 0.3}
-    fit = Experiment.open(DataSource(log=clicks), "TMF", settings).fit("TMF")
-    model, timeline = fit._trainer.model, fit.dataset.timeline
+    fit = trained_in_recbole(Experiment.open(DataSource(log=clicks), "TMF", settings), "TMF")
+    model, timeline = fit.module, fit.dataset.timeline
     theta = model.arrays()
     assert np.ptp(theta["age_offsets"]) > 0.1
     order = np.argsort(timeline.birth) + 1

@@ -35,7 +35,7 @@ def test_a_sequence_model_takes_ready_made_files(walks, third):
     write(walks, user="user_id:token", item="item_id:token", **third)
     result = recbole_dancer.run("GRU4Rec", **FILES, **QUICK, eval_step=0)
     assert result.summary["data"]["test_rows"] == 36 and result.test["mrr@10"] > 0.9
-    assert result.model.recommend("1", k=1).item.tolist() == ["10"]
+    assert result.model.recommend("1", k=1).item.tolist() == ["9" if "time" in third else "10"]
 
 
 @pytest.mark.parametrize("order", [{}, {"eval_args": {"order": "RO"}}])

@@ -249,7 +249,7 @@ def test_a_class_in_a_file_competes_in_other_processes_with_its_own_keys(dancer,
 @pytest.mark.parametrize(
     ("source", "model", "named"),
     [
-        ("", "absent.py:X", "Cannot read"),
+        ("", "absent.py:X", "absent.py does not exist"),
         ("", "own.py", "my_file.py:MyClass"),
         ("class Mine: pass", "own.py:Mien", "Did you mean 'Mine'"),
         ("class Mine: pass", "own.py:Mine", "Mine is no model"),

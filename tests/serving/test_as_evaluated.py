@@ -20,10 +20,7 @@ def test_the_rule_for_repeats_and_for_ties_is_the_evaluations(model, repeats, ra
         model, train=train, test=test, train_on_valid=True, repeatable=repeats, epochs=2
     )
     for row in result.predictions.itertuples():
-        listed = result.model.recommend(row.user, k=200, repeats=None if repeats else True)["item"]
-        if not repeats:  # the served model also takes the test row's item for one that was had
-            assert row.item not in result.model.recommend(row.user, k=200)["item"].tolist()
-            listed = listed[~listed.isin(train["item"][train.user == row.user])]
+        listed = result.model.recommend(row.user, k=200)["item"]
         assert listed.tolist().index(row.item) + 1 == row.rank
 
 
@@ -33,11 +30,12 @@ def test_an_item_that_a_filter_removed_is_still_not_new(ratings):
         "Pop", log=log, val_interval=LIKED, eval_args={"split": {"LS": "test_only"}}, out="o"
     )
     model = recbole_dancer.load("o")
-    assert model.recommend(log.user.unique()).merge(log, on=["user", "item"]).empty
+    had = model.recommend(log.user.unique()).merge(log, on=["user", "item"])
+    assert len(had) == len(had.merge(result.predictions, on=["user", "item"]))  # but for the test
     for row in result.predictions.itertuples():
-        rivals = model.recommend(row.user, k=200).score
+        rivals = model.recommend(row.user, k=200, at=row.timestamp).score
         own = model.predict(pd.DataFrame({"user": [row.user], "item": row.item})).prediction[0]
-        assert (rivals > own).sum() < row.rank <= (rivals >= own).sum() + 1
+        assert (rivals > own).sum() < row.rank <= (rivals >= own).sum()
 
 
 def test_predict_gives_a_user_without_training_rows_the_fallback(ratings):

@@ -85,7 +85,7 @@ def test_a_split_by_time_is_tuned_on_later_rows_than_it_trains_on(ratings, monke
             later = rows[part == Part.VALID]
             assert (later.time >= later.user.map(trained_until)).all()
             held_out[verb].add(frozenset(later.index))
-        assert roles is None
+        assert np.array_equal(part, data.split.part)  # no folds
         return fit(experiment, model, overrides, roles)
 
     monkeypatch.setattr(Experiment, "fit", checked)

@@ -8,13 +8,13 @@ from typing import ClassVar
 import numpy as np
 
 from recbole_dancer.config.settings import Settings
-from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part, Split, inner_split
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.evaluation.evaluator import Evaluator
 from recbole_dancer.evaluation.names import RATING_METRICS, parts
 from recbole_dancer.evaluation.scores import Tested
+from recbole_dancer.evaluation.splitters import MANY_REPEATS
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.loading.eval_args import split_rows
@@ -28,8 +28,6 @@ logger = logging.getLogger(__name__)
 
 _RATING_METRICS = ["MSE", "RMSE", "MAE", "ACC", "SNIPSMSE", "SNIPSMAE"]
 _LABEL_METRICS = ["MSE", "AUC", "LogLoss", "SNIPSMSE", "SNIPSAUC", "SNIPSLogLoss"]
-# With fewer, ranking repeats would only fill the other models' lists with what users have had.
-_MANY_REPEATS = 0.1
 
 
 @dataclass(frozen=True)
@@ -126,18 +124,15 @@ def _with_common_candidates(experiment: Experiment, usual: Settings) -> Experime
     given = dict(experiment.given)
     given["eval_args"] = {**given.get("eval_args", {}), "mode": usual.eval_args["mode"]}
     if usual.task == "ranking" and "repeatable" not in given:
-        given["repeatable"] = bool((share := _repeat_share(experiment.data)) >= _MANY_REPEATS)
+        # With few, ranking repeats would only fill the other models' lists with what users had.
+        share = experiment.data.is_repeat(Part.VALID).mean()
+        given["repeatable"] = bool(share >= MANY_REPEATS)
         if given["repeatable"]:
             logger.warning(
                 "%.0f%% of the validation rows repeat an item, which a sequence model can rank, so "
                 "every model may. For lists of new items alone, set repeatable=false.", 100 * share,
             )  # fmt: skip
     return replace(experiment, given=given)
-
-
-def _repeat_share(data: SplitLog) -> float:
-    pair = data.log.pair
-    return float(np.isin(pair[data.split.rows(Part.VALID)], pair[data.training]).mean())
 
 
 def _metric(experiment: Experiment, settings: Settings, configs: Sequence[ModelConfig]) -> str:

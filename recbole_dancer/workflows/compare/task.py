@@ -53,6 +53,7 @@ class Prepared:
         summary.warn_if_ages_mislead(opened.data.log, opened.settings(DEFAULT_MODEL), models)
         benchmark = Benchmark.of(opened, configs)
         main, data = benchmark.main, _describe_data(benchmark)
+        summary.warn_of_held_out_repeats(main, benchmark.settings)
         tested = benchmark.evaluator.rows_of(Part.TEST)
         return cls(
             benchmark,
