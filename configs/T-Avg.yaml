@@ -1,3 +1,4 @@
 # recbole-dancer run --config_files configs/T-Avg.yaml --log ratings.csv
 model: T-Avg
 debias: naive       # static or dancer make the means weighted
+eval_args: {order: RO}  # the paper's random split; the default is by time

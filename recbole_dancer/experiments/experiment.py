@@ -63,7 +63,6 @@ class Experiment:
     source: dict[str, str]
     load_seconds: float
     dataset: Any = None  # RecBole's, if it loaded atomic files, with fields that a log lacks
-    by_time: bool = False
     backtest: Backtest | None = None  # if that, and no split, tests models
 
     @classmethod
@@ -105,7 +104,6 @@ class Experiment:
             traits = traits_of(str(source.dataset), given)
         else:
             traits = LogTraits(raw.log.rating is not None, None, raw.log.time is not None)
-        traits = replace(traits, by_time=prefers_backtest)
         settings = resolve(spec, given, traits)
         if spec.reads_sequences and raw and not traits.has_times:
             raise needs_times(spec)
@@ -123,12 +121,7 @@ class Experiment:
         data = loading.load(raw) if raw else dataset.data
         _announce(data.log)
         opened = cls(
-            Selection(data),
-            given,
-            source.describe(),
-            time.perf_counter() - started,
-            dataset,
-            by_time=prefers_backtest,
+            Selection(data), given, source.describe(), time.perf_counter() - started, dataset
         )
         if not wants or (prefers_backtest and settings.task == "rating"):
             return opened
@@ -164,9 +157,7 @@ class Experiment:
 
     def settings(self, model: ModelRef, overrides: Mapping[str, Any] | None = None) -> Settings:
         data = self.data
-        traits = LogTraits(
-            data.log.rating is not None, data.has_labels, data.log.time is not None, self.by_time
-        )
+        traits = LogTraits(data.log.rating is not None, data.has_labels, data.log.time is not None)
         return resolve(spec_of(model), {**self.given, **(overrides or {})}, traits)
 
     def fit(

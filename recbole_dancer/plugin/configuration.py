@@ -169,7 +169,7 @@ def _asked_of_recbole(spec: ModelSpec, config: Config) -> Settings | None:
         return observed
     if any(map(needs_labels, metrics)):  # on ml-100k, RecBole has a threshold for context models
         given = {"threshold": defaults.get("threshold"), **given}
-    return resolve(spec, given, traits_of(config.dataset, given))
+    return resolve(spec, given, traits_of(config.dataset, given), order="RO")  # as RecBole
 
 
 def _observed(config: Config) -> Settings | None:

@@ -46,11 +46,15 @@ class LogTraits:
     has_ratings: bool = True
     has_labels: bool | None = None  # None until the ratings are read
     has_times: bool = False
-    by_time: bool = False
 
 
-def resolve(spec: ModelSpec, given: Mapping[str, Any], log: LogTraits) -> Settings:
-    """Return the complete settings, or raise a SettingsError if they cannot work together."""
+def resolve(
+    spec: ModelSpec, given: Mapping[str, Any], log: LogTraits, order: str = "TO"
+) -> Settings:
+    """Return the complete settings, or raise a SettingsError if they cannot work together.
+
+    `order` is that of the default split, where the log has times.
+    """
     asked = Settings.of(given)
     task = _task_of(spec, asked_task(asked), log.has_ratings)
     own = spec.defaults(task if spec.predicts_labels else "ranking", asked.solver)
@@ -64,10 +68,7 @@ def resolve(spec: ModelSpec, given: Mapping[str, Any], log: LogTraits) -> Settin
             estimator = estimator_class(values[key], key)
             values[key] = estimator.name if isinstance(values[key], str) else estimator
 
-    how = {
-        "split": {"RS": [0.8, 0.1, 0.1]},
-        "order": "TO" if log.by_time and log.has_times else "RO",
-    }
+    how = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": order if log.has_times else "RO"}
     how |= {"group_by": "user", **own.get("eval_args", {})}
     how |= {"mode": "labeled"} if task == "rating" else {}
     values["eval_args"] = {**how, **asked.eval_args, "mode": modes_in(how | asked.eval_args)}

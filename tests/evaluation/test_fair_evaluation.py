@@ -151,3 +151,14 @@ def test_a_users_class_cannot_choose_how_it_is_evaluated(unreadable_log):
     lenient = type("Lenient", (spec_of("Pop").recbole_class,), {"defaults": {"repeatable": True}})
     with pytest.raises(recbole_dancer.DancerError, match="decides how every model is evaluated"):
         recbole_dancer.compare(models=[lenient, "Pop"], log=unreadable_log)
+
+
+@pytest.mark.parametrize("task", ["rating", "ranking"])
+def test_every_verb_splits_a_log_with_times_by_time(ratings, task):
+    rows = recbole_dancer.propensities(log=ratings, task=task).rows
+    trained_until = rows[rows.part == "train"].groupby("user").timestamp.max()
+    tested = recbole_dancer.run(log=ratings, task=task, epochs=1).predictions
+    assert (tested.timestamp >= tested.user.map(trained_until)).all()
+    assert len(tested.merge(rows[rows.part == "test"], on=["user", "item"])) == len(tested)
+    timeless = recbole_dancer.run(log=ratings.drop(columns="timestamp"), task=task, epochs=1)
+    assert timeless.summary["data"]["split"] == "random"
