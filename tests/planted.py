@@ -38,3 +38,13 @@ def make_shop(seed=0, rows=6000, users=150, items=160):
     item = np.argmax(liking + exposure + rng.gumbel(size=(rows, items)), axis=1)
     columns = {"user": [f"u{u}" for u in user], "item": [f"i{i}" for i in item]}
     return pd.DataFrame({**columns, "timestamp": (1_600_000_000 + DAY * day).astype(int)})
+
+
+def weekly_hits(seed, picks, hit_share):
+    """Twelve weeks, in each of which one of 40 items, drawn afresh, takes a share of the picks."""
+    rng, week = np.random.default_rng(seed), np.arange(12).repeat(picks)
+    is_hit = rng.random(len(week)) < hit_share
+    item = np.where(is_hit, rng.integers(40, size=12)[week], rng.integers(40, size=len(week)))
+    time = START + 7 * DAY * (week + np.r_[rng.random(len(week) - 1), 1])
+    user = rng.integers(2 * picks, size=len(week))
+    return pd.DataFrame({"user": user, "item": item, "timestamp": time.astype(int)})

@@ -1,21 +1,20 @@
-"""A metric as a ratio of sums over users, which is all that resampling users needs."""
+"""A metric as a ratio of sums over users, and its interval."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated
 
 import numpy as np
 from pydantic import PlainValidator
 
-from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.results import Interval
 
 MIN_EFFECTIVE_ROWS = 100  # below this, a weighted figure names no winner
-
+MIN_USERS = 20  # with fewer, resampling them gives too narrow an interval
 _RESAMPLES = 1000
 _MAX_GROUPS = 2000  # more users than this are resampled in fixed groups, to the same effect
-
 _Sums = Annotated[Floats, PlainValidator(np.asarray)]  # so that a cache can read them back
 
 
@@ -24,7 +23,8 @@ class Estimate:
     numerator: _Sums  # per group of users
     denominator: _Sums
     root: bool = False
-    ceiling: float | None = None  # for an approximation, whose resamples could leave the range
+    ceiling: float | None = None  # where a resample could leave the range from 0 to this
+    shocks: _Sums | None = None  # (2, bursts): how far each may move the two sums; see bursts.py
 
     @classmethod
     def of(
@@ -34,22 +34,21 @@ class Estimate:
         root: bool = False,
         ceiling: float | None = None,
     ) -> "Estimate":
-        """From a numerator and a denominator per user."""
+        """Make one from a numerator and a denominator for each user."""
         group = np.arange(len(numerator)) % _MAX_GROUPS
         return cls(np.bincount(group, numerator), np.bincount(group, denominator), root, ceiling)
 
     @classmethod
     def exact(cls, value: float) -> "Estimate":
-        """A figure that is no sum over users, and so has no interval."""
+        """Make one for a figure that is no sum over users, and so has no interval."""
         return cls(np.array([value]), np.ones(1))
 
     @classmethod
     def mean_of(cls, runs: Sequence["Estimate"]) -> "Estimate":
-        """Of runs on the same rows."""
-        numerator, denominator = np.mean(
-            [(each.numerator, each.denominator) for each in runs], axis=0
-        )
-        return cls(numerator, denominator, runs[0].root, runs[0].ceiling)
+        """Average several runs on the same rows."""
+        names = ["numerator", "denominator"] + ["shocks"] * (runs[0].shocks is not None)
+        means = {name: np.mean([getattr(run, name) for run in runs], 0) for name in names}
+        return replace(runs[0], **means)
 
     @property
     def value(self) -> float:
@@ -57,15 +56,15 @@ class Estimate:
 
     @property
     def n_users(self) -> int:
-        """Up to the number of groups."""
+        """How many users have rows, up to the number of groups."""
         return int(np.count_nonzero(self.denominator))
 
     def interval(self) -> Interval | None:
-        """95%, or None where a single user gave all the rows."""
+        """Return the 95% interval, or None where a single user gave all the rows."""
         return bootstrap(lambda own: own, [self])
 
     def minus(self, other: "Estimate") -> tuple[float, Interval | None]:
-        """The paired difference: both estimates see the same resamples of users."""
+        """Return the paired difference and its interval."""
         return self.value - other.value, bootstrap(np.subtract, [self, other])
 
     def _ratio(self, numerator: Floats, denominator: Floats) -> Floats:
@@ -76,43 +75,42 @@ class Estimate:
         return np.sqrt(np.maximum(ratio, 0)) if self.root else ratio
 
 
-def bootstrap(
-    statistic: Callable[..., Floats],
-    estimates: Sequence[Estimate],
-    level: float = 0.95,
-    counts: Floats | None = None,
-) -> Interval | None:
-    """The percentile interval of `statistic(*values)`, all estimates seeing the same resamples.
+def resampled(estimates: Sequence[Estimate]) -> Floats | None:
+    """Return (estimates, resamples): the values that each might have next time.
 
-    Without `counts` from `resample_counts`, the users who have rows are resampled, always in the
-    same way, so that an interval never wobbles. None if there are fewer than two.
+    All see the same draws of users and of `shocks`, and those never change, so that an interval
+    does not wobble. It is None if fewer than two users have rows.
     """
-    groups: Mask | slice = slice(None)
-    if counts is None:
-        groups = present = np.any([each.denominator != 0 for each in estimates], axis=0)
-        if present.sum() < 2:
-            return None
-        counts = _fixed_counts(int(present.sum()))
+    present = np.any([each.denominator != 0 for each in estimates], axis=0)
+    if present.sum() < 2:
+        return None
+    counts, values = _counts(int(present.sum())), []
+    for each in estimates:
+        sums = np.array([each.numerator, each.denominator])[:, present] @ counts.T
+        if each.shocks is not None:
+            moved = each.shocks @ _normal(each.shocks.shape[1])
+            # A burst that is taken away cannot take more than there is.
+            sums = np.maximum(sums + moved, sums / 1000)
+        values.append(each._ratio(*sums))
+    return np.array(values)
+
+
+def bootstrap(
+    statistic: Callable[..., Floats], estimates: Sequence[Estimate], level: float = 0.95
+) -> Interval | None:
+    """Return the percentile interval of `statistic(*values)`, or None if there can be none."""
+    if (draws := resampled(estimates)) is None:
+        return None
     with np.errstate(divide="ignore", invalid="ignore"):
-        values = statistic(
-            *(
-                e._ratio(counts @ e.numerator[groups], counts @ e.denominator[groups])
-                for e in estimates
-            )
-        )
+        values = statistic(*draws)
     if not len(values := values[np.isfinite(values)]):
         return None
     low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
     return float(low), float(high)
 
 
-def resample_counts(n: int, resamples: int, rng: np.random.Generator) -> Floats:
-    """(resamples, n): how often each group is drawn."""
-    return rng.multinomial(n, np.full(n, 1 / n), size=resamples).astype(np.float64)
-
-
 def per_user(user: Ints, values: Floats | None, n_users: int) -> Floats:
-    """Each user's sum of `values`, or count of rows."""
+    """Return each user's sum of `values`, or their count of rows."""
     return np.bincount(user, values, n_users).astype(np.float64)
 
 
@@ -123,11 +121,17 @@ def mean_of_user_ratios(numerator: Floats, denominator: Floats, root: bool = Fal
 
 
 def effective_sample_size(weights: Floats) -> float:
-    """Kish's: the number of equally weighted rows that would be as precise."""
+    """Return the number of equally weighted rows that would be as precise (Kish 1965)."""
     squares = np.square(weights, dtype=np.float64).sum()
     return float(weights.sum(dtype=np.float64) ** 2 / squares) if squares else 0.0
 
 
 @lru_cache(maxsize=2)
-def _fixed_counts(n: int) -> Floats:
-    return resample_counts(n, _RESAMPLES, np.random.default_rng(n))
+def _counts(n: int) -> Floats:
+    """Return (resamples, n): how often each group of users is drawn."""
+    return np.random.default_rng(n).multinomial(n, np.full(n, 1 / n), _RESAMPLES).astype(float)
+
+
+@lru_cache(maxsize=1)
+def _normal(n: int) -> Floats:
+    return np.random.default_rng(0).standard_normal((n, _RESAMPLES))

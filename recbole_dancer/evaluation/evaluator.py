@@ -16,6 +16,7 @@ from recbole_dancer.data.log import Log, positions
 from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.backtest import Backtest
+from recbole_dancer.evaluation.bursts import Bursts
 from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
 from recbole_dancer.evaluation.imputation import Imputer
 from recbole_dancer.evaluation.listing import Listing, Negatives
@@ -69,17 +70,20 @@ class Evaluator:
         value = np.full(n, UNRANKED if self._k else np.nan)
         return Responses(value, query, np.zeros((n, self._k), np.int32), np.zeros(n, np.int32))
 
-    def ask(self, train: Callable[[Fold], "Fit"]) -> tuple[Responses, "Fit"]:
+    def ask(
+        self, train: Callable[[Fold], "Fit"], only: Part | None = None
+    ) -> tuple[Responses, "Fit"]:
         """Train on each fold, and ask that model about its targets. The last fit comes back too."""
         responses = self.blank()
         for fold in self.splitter.folds():
             fit = train(fold)
+            entries = fold.entries if only is None else fold.entries & (self.targets.part == only)
             if self.settings.task == "rating":
-                rows = self._data.log.take(self.targets.row[fold.entries])
-                responses.value[fold.entries] = fit.predict(rows) if len(rows) else ()
+                rows = self._data.log.take(self.targets.row[entries])
+                responses.value[entries] = fit.predict(rows) if len(rows) else ()
                 continue
-            for part in map(Part, np.unique(self.targets.part[fold.entries])):
-                self._list(fit, part, fold.entries & (self.targets.part == part), responses)
+            for part in map(Part, np.unique(self.targets.part[entries])):
+                self._list(fit, part, entries & (self.targets.part == part), responses)
         return replace(responses, predict=fit.predict), fit
 
     def unlistable(self, items: Ints) -> Mask:
@@ -179,7 +183,8 @@ class Evaluator:
             weigh = fitted.for_later_rows if data.split.by_time else fitted.for_random_rows
             row_weights = weigh(user, item)
         weight = np.bincount(pair, held_out.weight)
-        return ScoredRanks(user, query[once], value[once], log.n_users, weight, row_weights)
+        bursts = self._bursts and self._bursts.take(np.flatnonzero(entries)[once])
+        return ScoredRanks(user, query[once], value[once], log.n_users, weight, row_weights, bursts)
 
     def held_out(self, entries: Mask) -> HeldOut:
         key, rows = np.packbits(entries).tobytes(), self.targets.row[entries]
@@ -199,6 +204,13 @@ class Evaluator:
             return None
         reference = reference_time(log, settings.reference_date)
         return Reweighting.fit(log, reference, settings.reweight_items)
+
+    @cached_property
+    def _bursts(self) -> Bursts | None:
+        """They matter where all users are tested on the same dates."""
+        if self._data.split.cut is None:
+            return None
+        return Bursts.of(self.targets.window, self._data.log.item[self.targets.row])
 
     def _impute(self, held_out: HeldOut, predict: Callable[[Log], Floats] | None) -> Imputed:
         if held_out.selection not in self._imputers:

@@ -1,12 +1,13 @@
 """Top-k metrics from the rank of each held-out item: plain, IPS-weighted and reweighted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.compiled import compiled
-from recbole_dancer.evaluation.estimates import Estimate, mean_of_user_ratios, per_user
+from recbole_dancer.evaluation.bursts import Bursts
+from recbole_dancer.evaluation.estimates import Estimate, per_user
 from recbole_dancer.evaluation.names import parts
 
 UNRANKED = np.iinfo(np.int32).max
@@ -62,32 +63,35 @@ class ScoredRanks:
     n_users: int
     weight: Floats  # 1 / exposure, over its mean in the log
     reweighting: RowWeights | None = None
+    bursts: Bursts | None = None
 
     def estimate(self, metric: str) -> Estimate:
         (prefix, name), k = parts(metric), int(metric.partition("@")[2])
         if not prefix:
             return self._plain(name, k)
-        gains = gain(name, self.rank, k)
-        if prefix == "Reweighted":
+        weight, count, by_user = self.weight, self.weight, prefix == "UserSNIPS"
+        if prefix == "IPS":
+            count = np.ones(len(weight))
+        elif prefix == "Reweighted":
             assert self.reweighting is not None
-            combine = mean_of_user_ratios if self.reweighting.per_user else Estimate.of
-            return combine(self._sum(self.reweighting.weight * gains), self.reweighting.count)
-        weighted = self._sum(self.weight * gains)
-        if prefix == "UserSNIPS":
-            return mean_of_user_ratios(weighted, self._sum(self.weight))
-        return Estimate.of(weighted, self._sum(self.weight if prefix == "SNIPS" else None))
+            weight, by_user = self.reweighting.weight, self.reweighting.per_user
+            count = (
+                (self.reweighting.count / self._sum(None).clip(1))[self.user] if by_user else weight
+            )
+        if by_user:
+            total = self._sum(count)[self.user]
+            weight, count = (own / np.where(total > 0, total, np.inf) for own in (weight, count))
+        return self._ratio(weight * gain(name, self.rank, k), count)
 
     def corrected_ndcg(self, k: int) -> Estimate:
-        """NDCG with each item's gain times its weight. Unlike SNIPSNDCG it keeps NDCG's scale.
+        """Return NDCG with each item's gain times its weight. Unlike SNIPSNDCG, it keeps the scale.
 
         The weights are scaled to a mean of 1 among these items, each counted as NDCG counts it.
         """
-        _, first, query = np.unique(self.query, return_index=True, return_inverse=True)
-        worth = 1 / _ideal_gain(np.bincount(query), k)[query]
-        gains = self.weight * worth * gain("NDCG", self.rank, k)
-        return Estimate.of(
-            self._sum(gains), self._sum(self.weight * worth) * len(first) / worth.sum()
-        )
+        _, query, sizes = np.unique(self.query, return_inverse=True, return_counts=True)
+        worth = 1 / _ideal_gain(sizes, k)[query]
+        weight = self.weight * worth
+        return self._ratio(weight * gain("NDCG", self.rank, k), weight * len(sizes) / worth.sum())
 
     def hits(self, k: int) -> Ints:
         """(lists, k + 1): which of the top k places are hits, then how many items were held out."""
@@ -98,19 +102,22 @@ class ScoredRanks:
         return hits
 
     def _plain(self, name: str, k: int) -> Estimate:
-        """RecBole's own definitions, list by list, so that they too get an interval."""
-        _, first, query = np.unique(self.query, return_index=True, return_inverse=True)
-        gains, size = gain(name, self.rank, k), np.bincount(query)
-        if name in ("Hit", "MRR"):
-            value = np.zeros(len(size))
-            np.maximum.at(value, query, gains)
+        """Return RecBole's own figure, as the mean over lists of what each of their items adds."""
+        _, query, sizes = np.unique(self.query, return_inverse=True, return_counts=True)
+        gains = gain(name, self.rank, k)
+        if name in ("Hit", "MRR"):  # only a list's best item counts
+            best = np.lexsort((self.rank, query))[sizes.cumsum() - sizes]
+            gains *= np.bincount(best, minlength=len(gains))
+        elif name == "Precision":
+            gains /= k
         else:
-            ideal = _ideal_gain(size, k)
-            value = np.bincount(query, gains) / {"Recall": size, "NDCG": ideal}.get(name, k)
-        owner = self.user[first]
-        return Estimate.of(
-            per_user(owner, value, self.n_users), per_user(owner, None, self.n_users)
-        )
+            gains /= (sizes if name == "Recall" else _ideal_gain(sizes, k))[query]
+        return self._ratio(gains, 1 / sizes[query])
+
+    def _ratio(self, numerator: Floats, denominator: Floats) -> Estimate:
+        """Return the ratio of two sums, from each held-out item's part in them."""
+        shocks = self.bursts and self.bursts.shocks(numerator, denominator)
+        return replace(Estimate.of(self._sum(numerator), self._sum(denominator)), shocks=shocks)
 
     def _sum(self, values: Floats | None) -> Floats:
         return per_user(self.user, values, self.n_users)

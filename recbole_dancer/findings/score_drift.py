@@ -12,12 +12,7 @@ import numpy as np
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
-from recbole_dancer.evaluation.estimates import (
-    MIN_EFFECTIVE_ROWS,
-    Estimate,
-    bootstrap,
-    resample_counts,
-)
+from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate, bootstrap
 from recbole_dancer.evaluation.leave_one_out import constant_score, list_gains
 from recbole_dancer.evaluation.reweighting import Reweighting, item_distribution, profiles
 from recbole_dancer.findings.finding import Finding, answer_from, would_settle
@@ -31,7 +26,6 @@ _LIST_LENGTH = 10
 _DATES = 7
 _MAX_ROWS = 500_000  # a larger log is probed on a sample of its users
 _MIN_USERS = 20  # in each half, by the reference date
-_RESAMPLES = 2000
 
 
 def score_drift(
@@ -48,8 +42,7 @@ def score_drift(
         return Finding.unclear(
             "No row is later than the reference date. Choose an earlier one."
         ), {}
-    rng = np.random.default_rng(seed)
-    share, draw = min(1.0, _MAX_ROWS / len(log)), rng.random(log.n_users)
+    share, draw = min(1.0, _MAX_ROWS / len(log)), np.random.default_rng(seed).random(log.n_users)
     halves = [
         log.take(((low <= draw) & (draw < low + share / 2))[log.user]) for low in (0, share / 2)
     ]
@@ -67,7 +60,7 @@ def score_drift(
     for probe, name in enumerate(PROBES):
         plain, reweighted = zip(*(at_date[probe] for at_date in scores), strict=True)
         rows = sum(gains[probe][half.item].sum() for half, gains in zip(halves, lists, strict=True))
-        findings.append(_finding(name, plain[0], plain[-1], reweighted[-1], rows, rng))
+        findings.append(_finding(name, plain[0], plain[-1], reweighted[-1], rows))
         lines.append({
             "name": name,
             "plain": [score.value for score in plain],
@@ -111,12 +104,7 @@ def _scores(
 
 
 def _finding(
-    name: str,
-    then: Estimate,
-    plain: Estimate,
-    reweighted: Estimate,
-    rows: float,
-    rng: np.random.Generator,
+    name: str, then: Estimate, plain: Estimate, reweighted: Estimate, rows: float
 ) -> Finding:
     if rows < MIN_EFFECTIVE_ROWS or not then.value or not reweighted.value:
         return Finding.unclear(
@@ -129,7 +117,6 @@ def _finding(
         lambda now, before: now / before.clip(1e-12) * then.value / reweighted.value - 1,
         [plain, then],
         level=1 - 0.05 / len(PROBES),
-        counts=resample_counts(len(plain.numerator), _RESAMPLES, rng),
     )
     assert interval is not None
     low, high = interval

@@ -76,7 +76,6 @@ class Fit:
     model: Model = field(default_factory=Model)
     best_epoch: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
-    _evaluators: dict[Part, Evaluator] = field(default_factory=dict)
     _facts: dict[int, LogFacts] = field(default_factory=dict)
 
     @property
@@ -131,7 +130,7 @@ class Fit:
         if not entries.any():
             return None
         scores, scored = evaluator.scores(responses, entries), evaluator.scored(responses, entries)
-        return Evaluation(scores, evaluator.targets.row, responses.value, scored)
+        return Evaluation(scores, evaluator.targets.row[entries], responses.value[entries], scored)
 
     def stopping_score(self) -> float:
         """Return the score on the validation rows that early stopping watches."""
@@ -186,12 +185,13 @@ class Fit:
         """Return the model as its arrays alone give it, and what else is saved with those."""
         return self.model, {}
 
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(Holdout(self.selection, self.roles), self.settings)
+
     def _asked(self, part: Part) -> tuple[Evaluator, Responses, Mask]:
-        if part not in self._evaluators:
-            holdout = Holdout(self.selection, self.roles, [part])
-            self._evaluators[part] = Evaluator(holdout, self.settings)
-        evaluator = self._evaluators[part]
-        return evaluator, evaluator.ask(lambda _: self)[0], evaluator.targets.of_part(part)
+        evaluator = self._evaluator
+        return evaluator, evaluator.ask(lambda _: self, part)[0], evaluator.targets.of_part(part)
 
     @property
     def _is_squashed(self) -> bool:

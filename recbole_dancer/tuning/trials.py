@@ -52,7 +52,8 @@ class Trials:
         if valid is None:
             raise SettingsError("Tuning needs validation rows, and this split leaves none.")
         scores = valid.scores
-        return scores.estimates.get(self.metric, Estimate.exact(scores.metrics[self.metric]))
+        estimate = scores.estimates.get(self.metric, Estimate.exact(scores.metrics[self.metric]))
+        return replace(estimate, shocks=None)  # those are measured against the test rows too
 
     def _effective_rows(self, part: Part) -> float:
         experiment = self.experiment

@@ -14,6 +14,7 @@ from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin import click_adapters, weighted_adapters
 from recbole_dancer.plugin.recbole_model import model_of
+from tests.plugin.modules import trained_in_recbole
 
 DAY = 86_400
 # Two of eight cells have a row.

@@ -27,7 +27,11 @@ def test_the_rule_for_repeats_and_for_ties_is_the_evaluations(model, repeats, ra
 def test_an_item_that_a_filter_removed_is_still_not_new(ratings):
     log = ratings.assign(rating=ratings.rating.mask(ratings.user == "u1", 1))
     result = recbole_dancer.run(
-        "Pop", log=log, val_interval=LIKED, eval_args={"split": {"LS": "test_only"}}, out="o"
+        "Pop",
+        log=log,
+        val_interval=LIKED,
+        eval_args={"split": {"LS": "test_only"}, "order": "RO"},
+        out="o",
     )
     model = recbole_dancer.load("o")
     had = model.recommend(log.user.unique()).merge(log, on=["user", "item"])

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from recbole_dancer.debiasing.losses import Loss, loss_named
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
+from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS
 from recbole_dancer.evaluation.names import display_name, parts, smaller_is_better, unweighted_name
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.evaluation.significance import holm, paired_p_value
@@ -23,7 +23,6 @@ from recbole_dancer.tuning.search import Tuning
 NEGLIGIBLE_GAIN = 0.01  # of the naive model's score
 
 _FEWEST_RANDOM_ROWS = 500
-_FEWEST_USERS = 20  # with fewer, resampling them gives too narrow an interval
 
 
 @dataclass(frozen=True)
@@ -108,7 +107,7 @@ def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Ver
     own = best.scores.valid.estimates.get(metric)
 
     def is_level(rival: Standing) -> bool:
-        if effective_rows < MIN_EFFECTIVE_ROWS or own is None or own.n_users < _FEWEST_USERS:
+        if effective_rows < MIN_EFFECTIVE_ROWS or own is None or own.n_users < MIN_USERS:
             return True
         _, interval = rival.scores.valid.estimates[metric].minus(own)
         return interval is None or interval[0] <= 0 <= interval[1]
@@ -117,7 +116,7 @@ def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Ver
     summary = f"{best.name} has the best validation {display_name(metric)}"
     if effective_rows < MIN_EFFECTIVE_ROWS:
         summary += f", but {effective_rows:.0f} effective rows are too few to name a winner."
-    elif level and own and own.n_users < _FEWEST_USERS:
+    elif level and own and own.n_users < MIN_USERS:
         summary += f", but {own.n_users} users are too few to name a winner."
     elif len(level) > 3:
         summary += f", but {len(level)} others are level with it on those rows."
@@ -149,7 +148,7 @@ def over_seeds(order: Sequence[Standing], effective_rows: float) -> list[dict[st
             estimate = rival.scores.test.estimates.get(metric)
             ends = estimate.minus(best.estimates[metric])[1] if estimate else None
             is_thin = bool(parts(metric)[0]) and effective_rows < MIN_EFFECTIVE_ROWS
-            is_thin |= not estimate or estimate.n_users < _FEWEST_USERS
+            is_thin |= not estimate or estimate.n_users < MIN_USERS
             p_values.append(paired_p_value(own - values[0], ends) if ends and not is_thin else None)
         for table, own, p_value in zip(tables, values, holm(p_values), strict=True):
             std = float(own.std(ddof=1)) * bool(np.ptp(own)) if len(own) > 1 else None
@@ -189,7 +188,7 @@ def debiasing_helps(order: Sequence[Standing], metric: str, evidence: Evidence) 
     answer, grounds = _judged(low, high, evidence)
     if (
         answer != "unclear"
-        and (users := naive[model].scores.test.estimates[judged].n_users) < _FEWEST_USERS
+        and (users := naive[model].scores.test.estimates[judged].n_users) < MIN_USERS
     ):
         answer, grounds = "unclear", f"It rests on {users} users, which are too few."
     scores = [each.scores.valid.metrics[metric] for each in (best_of_model[model], naive[model])]

@@ -1,0 +1,48 @@
+"""The luck that all users of a window share, which resampling users cannot see.
+
+When an item bursts, hundreds of picks are one event, and a list that happened to hold the item
+looks better for all of them. So an interval also varies each item's count in each window, by as
+much as that strays from the item's usual share.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints
+
+_GROUPS = 256  # further bursts share a group, with alternating signs, which keeps their variance
+_CHANCE = 2.0  # times the variance of a count by chance, which resampling users covers
+
+
+@dataclass(frozen=True)
+class Bursts:
+    """For each target: its burst's group, and its part in one standard deviation of that burst."""
+
+    group: Ints
+    load: Floats
+
+    @classmethod
+    def of(cls, window: Ints, item: Ints) -> "Bursts":
+        """Measure each window against the others. A single window shows no burst."""
+        window, item = (np.unique(own, return_inverse=True)[1] for own in (window, item))
+        counts = np.zeros((window.max(initial=0) + 1, item.max(initial=0) + 1))
+        np.add.at(counts, (window, item), 1)
+        sizes, excess = counts.sum(1), np.zeros(counts.shape)
+        for n in range(len(counts) if len(counts) > 1 else 0):
+            others = np.delete(counts, n, 0) / np.delete(sizes, n)[:, None]
+            usual = sizes[n] * np.median(others, 0)
+            chance = counts[n] + usual * sizes[n] / (sizes.sum() - sizes[n])
+            excess[n] = np.square(counts[n] - usual) - _CHANCE * chance
+        place = np.argsort(-excess, axis=None).argsort().reshape(excess.shape)[window, item]
+        sign = np.where(place // _GROUPS % 2, -1, 1)
+        load = sign * np.sqrt(excess[window, item].clip(0)) / counts[window, item]
+        return cls(place % _GROUPS, load)
+
+    def take(self, targets: Ints) -> "Bursts":
+        return Bursts(self.group[targets], self.load[targets])
+
+    def shocks(self, numerator: Floats, denominator: Floats) -> Floats:
+        """Return how far each group moves a ratio's two sums, from each target's part in them."""
+        both = numerator, denominator
+        return np.array([np.bincount(self.group, self.load * own, _GROUPS) for own in both])

@@ -1,0 +1,65 @@
+"""Intervals are wrong about one time in twenty, whatever the users of a window share."""
+
+import numpy as np
+import pytest
+
+import recbole_dancer
+from recbole_dancer.evaluation.bursts import Bursts
+from recbole_dancer.evaluation.ranking import ScoredRanks
+from tests.planted import weekly_hits
+
+
+def gap_between_two_lists(seed, picks, hit_share, metric, lead=0.0):
+    """On the last three of six windows. The first list's items are `lead` more popular."""
+    rng, window = np.random.default_rng(seed), np.arange(6).repeat(picks)
+    ranks = rng.permutation(40) + 1, rng.permutation(40) + 1
+    chance = 1 + lead * (ranks[0] <= 10)
+    usual = rng.choice(40, len(window), p=chance / chance.sum())
+    item = np.where(rng.random(len(window)) < hit_share, rng.integers(40, size=6)[window], usual)
+    tested = np.flatnonzero(window >= 3)
+    user, bursts = np.arange(len(tested)), Bursts.of(window, item).take(tested)
+    first, second = (
+        ScoredRanks(user, user, own[item[tested]], len(user), np.ones(len(user)), None, bursts)
+        for own in ranks
+    )
+    return first.estimate(metric).minus(second.estimate(metric))[1]
+
+
+@pytest.mark.parametrize("metric", ["ndcg@10", "snipsrecall@10"])
+@pytest.mark.parametrize("picks", [75, 600])
+@pytest.mark.parametrize("hit_share", [0, 0.05, 0.3])
+def test_equally_good_lists_are_seldom_told_apart(metric, picks, hit_share):
+    ends = np.array([gap_between_two_lists(n, picks, hit_share, metric) for n in range(150)])
+    wrong = np.mean(ends.prod(1) > 0)
+    assert wrong <= 0.09
+    assert wrong >= 0.01 or hit_share
+
+
+def test_a_lasting_lead_is_still_found():
+    lows = [gap_between_two_lists(n, 600, 0.02, "ndcg@10", lead=1)[0] for n in range(30)]
+    assert np.mean(np.array(lows) > 0) > 0.9
+
+
+def test_a_burst_varies_by_its_excess_over_the_usual_count():
+    """Item 0 has 10 of 100 picks in three windows, and 60 in the fourth."""
+    item = np.concatenate([np.arange(100) >= count for count in (10, 10, 10, 60)]).astype(int)
+    window = np.arange(4).repeat(100)
+    is_burst = (window == 3) & (item == 0)
+    bursts = Bursts.of(window, item)
+    assert bursts.load[is_burst].sum() == pytest.approx(np.sqrt(50**2 - 2 * (60 + 10 / 3)))
+    assert not bursts.load[window < 3].any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "how", [{"windows": 3, "horizon": "7d"}, {"eval_args": {"split": {"TS": [0.6, 0.2, 0.2]}}}]
+)
+def test_a_runs_interval_holds_what_any_list_scores_in_the_long_run(how):
+    """Ten of 40 items hold a quarter of the picks."""
+    covers = 0
+    for seed in range(20):
+        log = weekly_hits(seed, 400, 0.3)
+        result = recbole_dancer.run("RecentPop", log=log, repeatable=True, **how)
+        low, high = result.summary["intervals"]["test"]["recall@10"]
+        covers += low <= 0.25 <= high
+    assert covers >= 17
