@@ -6,6 +6,7 @@ import numpy as np
 from scipy import stats
 
 from recbole_dancer.arrays import Floats
+from recbole_dancer.evaluation.estimates import Estimate, resampled
 from recbole_dancer.results import Interval
 
 _ERRORS_IN_AN_INTERVAL = 2 * 1.96
@@ -33,3 +34,19 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     for done, (p, place) in enumerate(tested):
         corrected[place] = highest = min(1.0, max(highest, (len(tested) - done) * p))
     return corrected
+
+
+def level_with_first(estimates: Sequence[Estimate]) -> list[bool]:
+    """Say of each estimate whether chance could explain its gap to the first.
+
+    The first may have been picked as the best, so a gap is held against the largest that chance
+    makes among all pairs, in standard errors. That is Tukey's rule, by resampling.
+    """
+    if (draws := resampled(estimates)) is None:
+        return [True] * len(estimates)
+    draws = draws[:, np.isfinite(draws).all(0)]
+    gaps = draws[:, None] - draws
+    errors = gaps.std(2).clip(1e-12)
+    largest = (np.abs(gaps - gaps.mean(2, keepdims=True)) / errors[..., None]).max((0, 1))
+    values = np.array([estimate.value for estimate in estimates])
+    return (np.abs(values - values[0]) <= np.quantile(largest, 0.95) * errors[0]).tolist()

@@ -5,7 +5,9 @@ import pytest
 
 import recbole_dancer
 from recbole_dancer.evaluation.bursts import Bursts
+from recbole_dancer.evaluation.estimates import Estimate
 from recbole_dancer.evaluation.ranking import ScoredRanks
+from recbole_dancer.evaluation.significance import level_with_first
 from tests.planted import weekly_hits
 
 
@@ -63,3 +65,20 @@ def test_a_runs_interval_holds_what_any_list_scores_in_the_long_run(how):
         low, high = result.summary["intervals"]["test"]["recall@10"]
         covers += low <= 0.25 <= high
     assert covers >= 17
+
+
+def nine_models(seed, lead=0.0):
+    """Best first. Users differ, and each model has noise of its own."""
+    rng = np.random.default_rng(seed)
+    scores = rng.normal(0, 1, 200) + rng.normal(0, 1, (9, 200))
+    scores[0] += lead
+    return sorted((Estimate(own, np.ones(200)) for own in scores), key=lambda own: -own.value)
+
+
+def test_the_best_of_nine_equal_models_is_seldom_told_from_any():
+    assert 0.02 <= np.mean([not all(level_with_first(nine_models(n))) for n in range(300)]) <= 0.09
+
+
+def test_a_true_leader_stands_alone_but_for_its_twin():
+    best, *others = nine_models(0, lead=0.6)
+    assert level_with_first([best, best, *others]) == [True, True] + [False] * 8

@@ -1,5 +1,6 @@
 """The winner of a comparison, and whether debiasing helped."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -10,7 +11,7 @@ from recbole_dancer.debiasing.losses import Loss, loss_named
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS
 from recbole_dancer.evaluation.names import display_name, parts, smaller_is_better, unweighted_name
 from recbole_dancer.evaluation.scores import Tested
-from recbole_dancer.evaluation.significance import holm, paired_p_value
+from recbole_dancer.evaluation.significance import holm, level_with_first, paired_p_value
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.findings.finding import Finding, growth_to_settle, would_settle
 from recbole_dancer.findings.model_order import order_changes
@@ -106,13 +107,10 @@ def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Ver
     best = order[0]
     own = best.scores.valid.estimates.get(metric)
 
-    def is_level(rival: Standing) -> bool:
-        if effective_rows < MIN_EFFECTIVE_ROWS or own is None or own.n_users < MIN_USERS:
-            return True
-        _, interval = rival.scores.valid.estimates[metric].minus(own)
-        return interval is None or interval[0] <= 0 <= interval[1]
-
-    level = [rival.name for rival in order[1:] if is_level(rival)]
+    level = [rival.name for rival in order[1:]]
+    if effective_rows >= MIN_EFFECTIVE_ROWS and own and own.n_users >= MIN_USERS:
+        estimates = [each.scores.valid.estimates[metric] for each in order]
+        level = list(itertools.compress(level, level_with_first(estimates)[1:]))
     summary = f"{best.name} has the best validation {display_name(metric)}"
     if effective_rows < MIN_EFFECTIVE_ROWS:
         summary += f", but {effective_rows:.0f} effective rows are too few to name a winner."
