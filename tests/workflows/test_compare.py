@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import recbole_dancer
@@ -221,3 +222,22 @@ def test_the_report_in_a_browser(compared, open_page, width):
     headline = f"TMF: {less:.0%} less weighted squared error than the item's average"
     assert texts(".headline")[0].strip() == headline
     assert "<i>log.csv" in texts("main .note")[0]
+
+
+def test_estimated_weights_that_fail_do_not_rule_out_true_ones():
+    """People rate what they like, which no estimate from the log can see."""
+    rng = np.random.default_rng(0)
+    user, item = np.divmod(np.arange(200 * 60), 60)
+    rating = rng.integers(1, 6, len(user))
+    cells = pd.DataFrame({"user": user, "item": item, "rating": rating, "propensity": rating / 8})
+    is_test = rng.random(len(cells)) < 0.2
+    train = cells[~is_test & (rng.random(len(cells)) < cells.propensity)]
+    asked = {"models": ["Avg:naive", "Avg:dancer"], "test_is_random": True, "weight_power": 1}
+    estimated, logged = (
+        recbole_dancer.compare(
+            train=own, test=cells[is_test].drop(columns="propensity"), **asked
+        ).findings["debiasing_helps"]
+        for own in (train.drop(columns="propensity"), train)
+    )
+    assert (estimated["answer"], logged["answer"]) == ("unclear", "yes")
+    assert "estimated from the log did not help" in estimated["summary"]

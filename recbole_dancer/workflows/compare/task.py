@@ -79,7 +79,9 @@ class Prepared:
         if benchmark.tests_later_choices:
             has_logged = benchmark.main.data.log.propensity is not None
             evidence = Evidence.of_later_choices(self.evaluation["rows"], has_logged)
-        findings = {"debiasing_helps": verdicts.debiasing_helps(order, metric, evidence)}
+        estimator = benchmark.main.selection.training_estimator(benchmark.settings)
+        helps = verdicts.debiasing_helps(order, metric, evidence, estimator.evidence is None)
+        findings = {"debiasing_helps": helps}
         if task == "ranking":
             findings["order_depends_on_exposure"] = verdicts.order_depends_on_exposure(
                 order, of_weights

@@ -24,6 +24,10 @@ from recbole_dancer.tuning.search import Tuning
 NEGLIGIBLE_GAIN = 0.01  # of the naive model's score
 
 _FEWEST_RANDOM_ROWS = 500
+_ONLY_ESTIMATED = (
+    "So weights that were estimated from the log did not help. They cannot see whether people "
+    "choose what they like, so logged propensities or an unbiased_sample still might."
+)
 
 
 @dataclass(frozen=True)
@@ -159,12 +163,15 @@ def over_seeds(order: Sequence[Standing], effective_rows: float) -> list[dict[st
     return tables
 
 
-def debiasing_helps(order: Sequence[Standing], metric: str, evidence: Evidence) -> Finding:
+def debiasing_helps(
+    order: Sequence[Standing], metric: str, evidence: Evidence, are_estimated: bool = False
+) -> Finding:
     """The best debiased model against the same model trained naively, on the test rows.
 
     Both are chosen on validation rows. The effect is the gain as a share of the naive score.
     Weights estimated from the log alone settle nothing: where people choose what they like, a model
-    can score better under them as its true error grows, and worse as it falls.
+    can score better under them as its true error grows, and worse as it falls. Where the
+    training weights `are_estimated` so, their failure does not rule out a gain from true ones.
     """
     naive = {config.model_name: config for config in order if not config.loss.weighted}
     best_of_model: dict[str, Standing] = {}
@@ -192,7 +199,9 @@ def debiasing_helps(order: Sequence[Standing], metric: str, evidence: Evidence) 
     scores = [each.scores.valid.metrics[metric] for each in (best_of_model[model], naive[model])]
     if answer == "yes" and evidence.is_later_choices and scores[0] <= scores[1]:
         answer, grounds = "unclear", f"{grounds} But it was not ahead on the validation rows."
-    if answer == "unclear":
+    if answer == "no" and are_estimated and not evidence.is_later_choices:
+        answer, grounds = "unclear", _ONLY_ESTIMATED
+    elif answer == "unclear":
         unweighted = _gain(best_of_model[model], naive[model], plain) or own
         grounds += " " + _remedy(gain, unweighted[1:], evidence, "@" in metric)
     summary = (
