@@ -25,9 +25,9 @@ from recbole_dancer.propensity.selection import Selection
 
 logger = logging.getLogger(__name__)
 
-USUAL_WINDOWS = 3
+_USUAL_WINDOWS, _MOST_WINDOWS = 3, 12
 _LEAST_TRAINING = 0.05  # of the rows, before the first cut
-_TUNING_USERS = 100  # the tuning period is stretched to find this many
+_ENOUGH_USERS = 100  # in each of tuning, validation and testing
 
 
 class NoBacktest(SettingsError):
@@ -48,9 +48,10 @@ class Backtest:
     @classmethod
     def of(cls, data: SplitLog, settings: Settings) -> "Backtest":
         """Place the windows at the end of the log, or raise NoBacktest and say why not."""
-        log, count, repeats = data.log, settings.windows or USUAL_WINDOWS, settings.repeatable
-        events = Events.of(log)
+        log, events, repeats = data.log, Events.of(data.log), settings.repeatable
+        count = settings.windows or _USUAL_WINDOWS
         horizon = settings.horizon_seconds or default_horizon(events, 2 * count + 1)
+        count = settings.windows or _windows_for_enough_users(events, horizon, repeats)
         on_clock = last_windows(events.end, horizon, 2 * count + 1)
         tuning, *windows = (Window(*events.clock.date(np.array(astuple(w)))) for w in on_clock)
         asked = f"With windows={count} and horizon={as_length(horizon)},"
@@ -120,6 +121,26 @@ class Backtest:
         return data.of_rows(past.log, aside and aside.take(times(aside) < cut), self.settings)
 
 
+def _windows_for_enough_users(events: Events, horizon: float, repeats: bool) -> int:
+    """Add windows until validation and testing each have enough users, or half the rows are in."""
+    first_seen = earliest(events.user, events.time, events.n_users)
+
+    def n_users(windows: Sequence[Window]) -> int:
+        returning: set[int] = set()
+        for window in windows:
+            rows = events.between(window.start, window.end)
+            user = events.user[rows] if repeats else events.user[rows][events.is_first[rows]]
+            returning.update(np.unique(user[first_seen[user] < window.start]).tolist())
+        return len(returning)
+
+    for count in range(_USUAL_WINDOWS, _MOST_WINDOWS):
+        windows = last_windows(events.end, horizon, 2 * count)
+        is_enough = min(n_users(windows[:count]), n_users(windows[count:])) >= _ENOUGH_USERS
+        if is_enough or events.end - (2 * count + 3) * horizon < events.time[len(events) // 2]:
+            return count
+    return _MOST_WINDOWS
+
+
 def _picks(log: Log, windows: Sequence[Window], settings: Settings) -> tuple[Targets, Mask]:
     """Return each user's distinct items in each window, and which of them the user had before.
 
@@ -148,7 +169,7 @@ def _returning_picks(log: Log, window: Window, settings: Settings) -> Ints:
 def _stretched(log: Log, window: Window, settings: Settings) -> Window:
     """Double a window's length backwards until it has enough users, or leaves too few rows."""
     time = times(log)
-    while len(np.unique(log.user[_returning_picks(log, window, settings)])) < _TUNING_USERS:
+    while len(np.unique(log.user[_returning_picks(log, window, settings)])) < _ENOUGH_USERS:
         longer = Window(2 * window.start - window.end, window.end)
         if (time < longer.start).sum() < 0.7 * (time < window.end).sum():
             break

@@ -4,7 +4,7 @@ import numpy as np
 
 from recbole_dancer.data.ages import earliest, times
 from recbole_dancer.durations import as_length
-from recbole_dancer.evaluation.estimates import Estimate, bootstrap
+from recbole_dancer.evaluation.estimates import MIN_USERS, Estimate, bootstrap
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.times import format_date
@@ -44,7 +44,7 @@ def describe_backtest(
             "unborn_share": float(unborn.mean()) if len(items) else None,
             "score": score.value if score else None,
             "recent_popularity": baseline.value if baseline else None,
-            "lift": _lift(score, baseline),
+            "lift": _lift(score, baseline) if score and score.n_users >= MIN_USERS else None,
         })  # fmt: skip
     return {
         "metric": metric,

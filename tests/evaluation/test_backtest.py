@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 import recbole_dancer
 from recbole_dancer import results
+from tests.planted import planted_log
 
 DAY = 86_400
 MARKUP = "<b>x</b><img src=x onerror=document.title='run'>"
@@ -173,3 +174,27 @@ def test_on_ratings_with_times_ratings_and_lists_are_both_compared(dancer, ratin
     assert "predicts ratings" in notice and f"it holds {ranker}" in notice
     again = recbole_dancer.compare(log=ratings, **written["repeat"]["config"]).summary
     assert (again["test"], again["ranker"]["test"]) == (written["test"], written["ranker"]["test"])
+
+
+def test_windows_are_added_until_they_hold_enough_users():
+    """Ten other users come back each day, so it takes ten days to find 100."""
+    rng, day = np.random.default_rng(0), np.arange(3000) // 10
+    log = pd.DataFrame({"user": np.arange(3000) % 1000, "item": np.arange(3000) % 37})
+    log["timestamp"] = 1.7e9 + 86_400 * (day + rng.uniform(0.2, 0.8, 3000))
+    log.loc[2999, "timestamp"] = 1.7e9 + 86_400 * 299.9
+
+    def windows(**more):
+        result = recbole_dancer.run("RecentPop", log=log, horizon="1d", **more)
+        return result.summary["backtest"]["windows"]
+
+    assert [own["returning_users"] for own in windows()] == [10] * 20
+    assert [own["lift"] for own in windows(windows=2)] == [None] * 4
+
+
+def test_a_tie_does_not_go_to_the_model_that_was_typed_first():
+    """Without repeats to offer, BuyAgain's lists are RecentPop's."""
+    log, names = planted_log(), ["BuyAgain", "RecentPop"]
+    for models in (names, names[::-1]):
+        summary = recbole_dancer.compare(log=log, models=models, windows=1).summary
+        assert summary["models"][0]["valid"] == summary["models"][1]["valid"]
+        assert summary["winner"]["model"] == "RecentPop"

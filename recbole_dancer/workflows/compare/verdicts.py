@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from recbole_dancer.debiasing.losses import Loss, loss_named
+from recbole_dancer.debiasing.losses import LOSSES, Loss, loss_named
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS
 from recbole_dancer.evaluation.names import display_name, parts, smaller_is_better, unweighted_name
 from recbole_dancer.evaluation.scores import Tested
@@ -89,7 +89,10 @@ class Evidence:
 
 
 def ranked(outcomes: Sequence[Outcome[Tested]], metric: str) -> list[Standing]:
-    """Those that finished, best on the validation rows first. A tie goes to the plainer loss."""
+    """Return those that finished, best on the validation rows first.
+
+    A tie goes to the plainer loss, and then to the cheaper model.
+    """
     sign = 1 if smaller_is_better(metric) else -1
     finished = [
         Standing(
@@ -103,7 +106,12 @@ def ranked(outcomes: Sequence[Outcome[Tested]], metric: str) -> list[Standing]:
         for o in outcomes
         if not o.error
     ]
-    return sorted(finished, key=lambda config: sign * config.scores.valid.metrics[metric])
+
+    def place(own: Standing) -> tuple[float, int, float, str]:
+        score = sign * own.scores.valid.metrics[metric]
+        return score, [*LOSSES].index(own.loss), spec_of(own.model).cost, own.name
+
+    return sorted(finished, key=place)
 
 
 def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Verdict:
