@@ -1,7 +1,7 @@
 """What is known of items or users apart from the log: a catalogue, or users' features."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -68,6 +68,7 @@ class Features:
     columns: dict[str, Feature]  # by header
     title: str | None = None  # the header of the titles
     release: list[float | None] | None = None  # Unix seconds
+    withheld: Sequence[str] = ()  # columns that no model may learn from; this is not saved
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> "Features":
@@ -82,6 +83,10 @@ class Features:
     def titles(self) -> dict[str, str]:
         texts = self.columns[self.title].values if self.title else []
         return {own: text for own, text in zip(self.ids, texts, strict=False) if text}
+
+    @property
+    def learnable(self) -> dict[str, Feature]:
+        return {name: own for name, own in self.columns.items() if name not in self.withheld}
 
     def places(self, ids: Iterable[str]) -> Ints:
         """Return where each id stands among `self.ids`, or -1."""
@@ -99,7 +104,7 @@ class Features:
     def tags(self, ids: Iterable[str], kinds: Iterable[Kind], most: int) -> Tags:
         """Of `ids`, numbered from 1: the commonest tokens that some of them share and some lack."""
         places, kinds = self.places(ids), set(kinds)
-        tokens = [own.tokens() for own in self.columns.values() if own.kind in kinds]
+        tokens = [own.tokens() for own in self.learnable.values() if own.kind in kinds]
         pairs = [
             (owner, (column, token))
             for owner, place in enumerate(places, 1)

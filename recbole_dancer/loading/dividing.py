@@ -9,6 +9,7 @@ from recbole_dancer.arrays import Ints, Mask
 from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.features import Descriptions
+from recbole_dancer.data.leaks import without_leaks
 from recbole_dancer.data.log import Log, concatenate
 from recbole_dancer.data.oddities import check_ready_made, warn_of_dominant_ids
 from recbole_dancer.data.rating_scale import check_scale
@@ -79,7 +80,7 @@ class Loading:
             repeats=repeats,
             has_test_file=raw.part is not None and not is_whole,
             set_aside=concatenate(raw.set_aside) if raw.set_aside else None,
-            descriptions=self.descriptions,
+            descriptions=without_leaks(self.descriptions, log, split.part),
             reading=raw.reading,
             kinds=raw.kinds,
             given_sequences=sequences,

@@ -52,13 +52,12 @@ class DancerDataset(Dataset):
         super().__init__(config)
         Dataset._change_feat_format(self)
         self.user_feat, self.item_feat = self.get_user_feature(), Dataset.get_item_feature(self)
-        given = loading.descriptions  # those of a dataset's own files are fields already
-        for source, features in (
-            (FeatureSource.ITEM, given.items),
-            (FeatureSource.USER, given.users),
-        ):
-            if features:
+        for source in (FeatureSource.ITEM, FeatureSource.USER):
+            features = getattr(self.data.descriptions, f"{source.value}s")
+            if getattr(loading.descriptions, f"{source.value}s"):
                 add_feature_fields(self, source, features)
+            elif features and not config[OBSERVES]:  # a dataset's own files are fields already
+                self.field2source.update(dict.fromkeys(features.withheld, _OWN_SOURCE))
         birth, asked = config["birth_field"], (config["load_col"] or {"item": "*"}).values()
         if birth in self.field2source and not any(c == "*" or birth in c for c in asked):
             self.field2source[birth] = _OWN_SOURCE  # loaded for the ages, and no model's feature

@@ -16,7 +16,7 @@ def add_feature_fields(dataset: Any, source: FeatureSource, features: Features) 
     """Categories and ranges of numbers. Words would swamp a model's other fields."""
     id_field = dataset.iid_field if source == FeatureSource.ITEM else dataset.uid_field
     places = features.places(dataset.field2id_token[id_field][1:])
-    for name, column in features.columns.items():
+    for name, column in features.learnable.items():
         if column.kind in ("text", "date"):
             continue
         tokens = column.tokens()
