@@ -178,6 +178,15 @@ class BacktestSummary(TypedDict):
     lift: Change | None
 
 
+class SimpleRival(TypedDict):
+    """The best of the simple rivals, on the test rows."""
+
+    model: str
+    metric: str
+    test: Metrics
+    change: Change | None  # the tested model's score over this one's, less 1
+
+
 class ExposureSummary(TypedDict):
     corrected: Change  # NDCG with exposure taken out
     share: Change | None  # of the plain NDCG that this takes away
@@ -205,6 +214,7 @@ class RunSummary(Provenance, ListDetails):
     best_epoch: int
     seed: int
     backtest: NotRequired[BacktestSummary]
+    simple_rival: NotRequired[SimpleRival]
 
 
 class FittedLogSummary(LogSummary):
@@ -294,6 +304,7 @@ class TaskComparison(TypedDict):
     test: Metrics
     models: list[ModelSummary]
     failed: list[Failure]
+    simple_rival: SimpleRival
     data: SplitSummary
     weights: Weights
     backtest: NotRequired[BacktestSummary]
@@ -306,7 +317,7 @@ class ComparisonSummary(Provenance, TaskComparison):
     drift: "ScoreSeries"
     repeat: Repeat
     seed: int
-    ranker: NotRequired[TaskComparison]  # the contest of lists, beside one of ratings
+    ranker: NotRequired[TaskComparison]  # the comparison of lists, beside one of ratings
 
 
 # evaluate and propensities

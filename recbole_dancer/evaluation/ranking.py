@@ -116,7 +116,7 @@ class ScoredRanks:
 
     def _ratio(self, numerator: Floats, denominator: Floats) -> Estimate:
         """Return the ratio of two sums, from each held-out item's part in them."""
-        shocks = self.bursts and self.bursts.shocks(numerator, denominator)
+        shocks = self.bursts.shocks(numerator, denominator) if self.bursts else None
         return replace(Estimate.of(self._sum(numerator), self._sum(denominator)), shocks=shocks)
 
     def _sum(self, values: Floats | None) -> Floats:

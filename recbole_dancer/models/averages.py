@@ -1,15 +1,21 @@
-"""The two baselines of the paper's Section 8.1."""
+"""Averages of ratings: the two baselines of the paper's Section 8.1, and shrunk means."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import MODELS, Model, ModelSettings
+from recbole_dancer.models.search_space import Open
 from recbole_dancer.solvers.rows import Rows
 
 if TYPE_CHECKING:
     from recbole_dancer.debiasing.training_set import TrainingSet
+
+
+_SWEEPS = 10
 
 
 @MODELS.add
@@ -37,6 +43,44 @@ class TAvg(Avg):
 
     def fit(self, data: "TrainingSet", settings: ModelSettings) -> None:
         self.state = {"means": item_age_means(data.rows)}
+
+
+@dataclass(frozen=True)
+class OffsetSettings(ModelSettings):
+    prior_rows: float = 5.0  # each offset starts from so many rows that say it is 0
+
+
+@MODELS.add
+class Offsets(Model):
+    """The mean rating, plus a shrunk offset for the item and another for the user."""
+
+    Settings = OffsetSettings
+    takes_weights, knows_age, in_lineup, cost = True, False, ("rating",), 0.3
+    search_space: ClassVar = {"prior_rows": Open([2.0, 5.0, 20.0])}
+
+    def fit(self, data: "TrainingSet", settings: OffsetSettings) -> None:
+        rows = data.rows
+
+        def offsets(group: Ints, size: int, others: Floats) -> Floats:
+            total = np.bincount(group, rows.weight * (rows.rating - rows.mean - others), size)
+            return total / (np.bincount(group, rows.weight, size) + settings.prior_rows)
+
+        users = np.zeros(rows.n_users)
+        for _ in range(_SWEEPS):
+            items = offsets(rows.item, rows.n_items, users[rows.user])
+            users = offsets(rows.user, rows.n_users, items[rows.item])
+        self.state = {"users": users, "items": rows.mean + items}
+
+    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+        return self.state["users"][user] + self.state["items"][item]
+
+    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
+        return self.state["users"][users, None] + self.state["items"]
+
+    @classmethod
+    def check(cls, settings: OffsetSettings, run: object, loss: object) -> None:
+        if not settings.prior_rows > 0:
+            raise SettingsError(f"prior_rows={settings.prior_rows}: it must be above 0.")
 
 
 def item_means(rows: Rows) -> Floats:

@@ -18,8 +18,8 @@ _ESCAPES = str.maketrans(
 def table_frame(result: ComparisonSummary) -> pd.DataFrame:
     rows = [
         (model["name"], metric, own["mean"], own["std"], own["p_value"])
-        for contest in _contests(result)
-        for model in contest["models"]
+        for compared in _tasks(result)
+        for model in compared["models"]
         for metric, own in model["over_seeds"].items()
     ]
     return pd.DataFrame(rows, columns=["model", "metric", "mean", "std", "p_value"])
@@ -28,27 +28,27 @@ def table_frame(result: ComparisonSummary) -> pd.DataFrame:
 def table_latex(result: ComparisonSummary) -> str:
     """A table for every few metrics, the one that picked the winner first. It needs no package."""
     tables = []
-    for contest in _contests(result):
-        first = contest["metric"]
-        metrics = sorted(contest["test"], key=lambda name: (name != first, bool(parts(name)[0])))
+    for compared in _tasks(result):
+        first = compared["metric"]
+        metrics = sorted(compared["test"], key=lambda name: (name != first, bool(parts(name)[0])))
         tables += [
-            _table(contest, metrics[n : n + _COLUMNS]) for n in range(0, len(metrics), _COLUMNS)
+            _table(compared, metrics[n : n + _COLUMNS]) for n in range(0, len(metrics), _COLUMNS)
         ]
     return "\n".join(tables)
 
 
-def _contests(result: ComparisonSummary) -> list[TaskComparison]:
+def _tasks(result: ComparisonSummary) -> list[TaskComparison]:
     return [result, *([result["ranker"]] if "ranker" in result else [])]
 
 
-def _table(contest: TaskComparison, metrics: list[str]) -> str:
+def _table(compared: TaskComparison, metrics: list[str]) -> str:
     rows = [
         [_text(model["name"]), *(_cell(model["over_seeds"][metric]) for metric in metrics)]
-        for model in contest["models"]
+        for model in compared["models"]
     ]
     header = ["Model", *(_text(display_name(metric)) for metric in metrics)]
     body = tabulate(rows, header, "latex_raw", disable_numparse=True)
-    n_seeds = len(contest["models"][0]["over_seeds"][metrics[0]]["values"])
+    n_seeds = len(compared["models"][0]["over_seeds"][metrics[0]]["values"])
     caption = "Test figures" + f": mean (standard deviation) of {n_seeds} seeds" * (n_seeds > 1)
     caption += (
         f". $^*$: differs from the first row, which is best on validation, at $p < {_LEVEL}$ "

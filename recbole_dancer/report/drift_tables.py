@@ -5,7 +5,7 @@ from typing import Final
 from tabulate import tabulate
 
 from recbole_dancer.evaluation.names import display_name
-from recbole_dancer.report.run_table import figure, span
+from recbole_dancer.report.formats import figure, span
 from recbole_dancer.results import (
     CampaignSummary,
     DriftSummary,

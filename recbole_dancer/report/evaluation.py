@@ -3,8 +3,8 @@
 from tabulate import tabulate
 
 from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.report.formats import figure, left_out_lines, legend_lines, span
 from recbole_dancer.report.page import render_page
-from recbole_dancer.report.run_table import figure, left_out_lines, legend_lines, span
 from recbole_dancer.results import EvaluationSummary
 
 

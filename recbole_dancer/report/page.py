@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from recbole_dancer.evaluation.names import display_name
 from recbole_dancer.io.output import plain
-from recbole_dancer.report.run_table import figure, span
+from recbole_dancer.report.formats import figure, span
 
 Plot = dict[str, Any]  # a Plotly figure, or a part of one
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tabulate import tabulate
 
-from recbole_dancer.report.run_table import figure, span
+from recbole_dancer.report.formats import figure, span
 from recbole_dancer.results import ReproductionSummary, TableCell
 
 DAGGER = "\N{DAGGER}"

@@ -1,37 +1,14 @@
 """A run's result, for the terminal."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import textwrap
 
 from tabulate import tabulate
 
 from recbole_dancer.durations import in_words, seconds_in
-from recbole_dancer.evaluation.names import display_name, parts
+from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.report.formats import figure, left_out_lines, legend_lines, span
+from recbole_dancer.report.headline import beside_rival
 from recbole_dancer.results import BacktestSummary, RunSummary, Weights
-
-
-def figure(value: float | None) -> str:
-    return "" if value is None else f"{value:.4f}"
-
-
-def span(interval: Any) -> str:
-    return f"{figure(interval[0])} to {figure(interval[1])}" if interval else ""
-
-
-def legend_lines(metrics: Iterable[str]) -> list[str]:
-    is_weighted = any("IPS" in parts(metric)[0] for metric in metrics)
-    return [
-        "In a metric with IPS in its name, a row counts for more the less likely it was to be in "
-        "the log."
-    ] * is_weighted
-
-
-def left_out_lines(left_out: Mapping[str, int]) -> list[str]:
-    labels = {"repeated_in_period": "Merged with a later row of their pair"}
-    return [
-        f"{labels.get(why, 'Left out')} ({why}): {n:,} row{'s' * (n > 1)}."
-        for why, n in left_out.items()
-    ]
 
 
 def backtest_text(backtest: BacktestSummary) -> str:
@@ -41,21 +18,6 @@ def backtest_text(backtest: BacktestSummary) -> str:
         f"in a backtest of {len(tested)} window{'s' * (len(tested) > 1)} of {in_words(horizon)}: "
         f"{lists:,} lists for returning users, {'with' if backtest['repeats'] else 'without'} "
         "items that they had before"
-    )
-
-
-def lift_text(backtest: BacktestSummary, model: str) -> str:
-    lift, metric = backtest["lift"], display_name(backtest["metric"])
-    if lift is None:
-        return "Recent popularity has no hit in the test windows, so there is no lift to state."
-    if lift["value"] == 0:
-        return "In the test windows, its lift over recent popularity is 0."
-    ends = (
-        " (95% interval {:+.0%} to {:+.0%})".format(*lift["interval"]) if lift["interval"] else ""
-    )
-    return (
-        f"In the test windows, {model} scores {abs(lift['value']):.0%} "
-        f"{'higher' if lift['value'] > 0 else 'lower'} in {metric} than recent popularity{ends}."
     )
 
 
@@ -109,7 +71,7 @@ def run_table(result: RunSummary) -> str:
         tabulate(rows, headers, disable_numparse=True),
         "",
         *legend_lines(result["test"] or result["valid"]),
-        *([lift_text(backtest, result["model"])] if backtest else []),
+        *([textwrap.fill(beside_rival(result, result["model"]), 100)] if backtest else []),
     ]
     if exposure := result.get("exposure"):
         lines.append(

@@ -66,7 +66,7 @@ class Search:
 
     def _widen(self, key: str, values: Open, best: Candidate) -> Candidate:
         for _ in range(_MAX_WIDENINGS):
-            if key not in best or (further := values.beyond(best[key])) is None:
+            if best.get(key) is None or (further := values.beyond(best[key])) is None:
                 break
             if (leader := self._best_of([best, {**best, key: further}])) is best:
                 break

@@ -4,27 +4,20 @@ import numpy as np
 
 from recbole_dancer.data.ages import earliest, times
 from recbole_dancer.durations import as_length
-from recbole_dancer.evaluation.estimates import MIN_USERS, Estimate, bootstrap
+from recbole_dancer.evaluation.estimates import MIN_USERS
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.times import format_date
-from recbole_dancer.results import BacktestSummary, Change, WindowSummary
-
-YARDSTICK = "RecentPop"
+from recbole_dancer.results import BacktestSummary, WindowSummary
+from recbole_dancer.workflows.rivals import lift
 
 
 def describe_backtest(
-    experiment: Experiment, own: Tested, yardstick: Tested | None = None
+    experiment: Experiment, own: Tested, yardstick: Tested, metric: str
 ) -> BacktestSummary:
-    """Describe the windows, with one model's lift over recent popularity.
-
-    That is tested now, unless it has been and is passed as `yardstick`.
-    """
-    plan, data, fixed = experiment.backtest, experiment.data, {"debias": "naive", "half_life": None}
+    """Describe the windows, with one model's lift over the `yardstick` of recent popularity."""
+    plan, data = experiment.backtest, experiment.data
     assert plan is not None
-    fixed |= dict.fromkeys(("solver", "age_correction"))
-    yardstick = yardstick or experiment.test(YARDSTICK, fixed).tested
-    metric = experiment.settings(YARDSTICK, fixed).valid_metric.lower()
     targets, windows = plan.targets, list[WindowSummary]()
     user, birth = (
         data.log.user[targets.row],
@@ -44,7 +37,7 @@ def describe_backtest(
             "unborn_share": float(unborn.mean()) if len(items) else None,
             "score": score.value if score else None,
             "recent_popularity": baseline.value if baseline else None,
-            "lift": _lift(score, baseline) if score and score.n_users >= MIN_USERS else None,
+            "lift": lift(score, baseline) if score and score.n_users >= MIN_USERS else None,
         })  # fmt: skip
     return {
         "metric": metric,
@@ -53,12 +46,5 @@ def describe_backtest(
         "tuning": [format_date(plan.tuning.start), format_date(plan.tuning.end)],
         "windows": windows,
         "recent_popularity": yardstick.test.metrics,
-        "lift": _lift(own.test.estimates.get(metric), yardstick.test.estimates.get(metric)),
+        "lift": lift(own.test.estimates.get(metric), yardstick.test.estimates.get(metric)),
     }
-
-
-def _lift(own: Estimate | None, baseline: Estimate | None) -> Change | None:
-    if own is None or baseline is None or not baseline.value > 0:
-        return None
-    interval = bootstrap(lambda score, base: score / base - 1, [own, baseline])
-    return {"value": own.value / baseline.value - 1, "interval": interval}

@@ -27,6 +27,7 @@ from recbole_dancer.tuning.tuning import search_space, tune, tune_for_backtest
 from recbole_dancer.tuning.workers import Workers
 from recbole_dancer.workflows.backtest import describe_backtest
 from recbole_dancer.workflows.result import Result
+from recbole_dancer.workflows.rivals import YARDSTICK, describe_best_rival, simple_rivals
 from recbole_dancer.workflows.summary import describe_lists, describe_tuning
 
 logger = logging.getLogger(__name__)
@@ -79,7 +80,10 @@ def run_model(
         }
         config, data = fit.repeatable_settings(), experiment.data
         if backtest := experiment.backtest:
-            described["backtest"] = describe_backtest(experiment, tested)
+            settings = assessed.evaluator.settings
+            rivals, metric = simple_rivals(experiment, settings, {}), settings.valid_metric.lower()
+            described["backtest"] = describe_backtest(experiment, tested, rivals[YARDSTICK], metric)
+            described["simple_rival"] = describe_best_rival(tested, rivals, metric)
             config["windows"] = backtest.n_tests
             for of_one_cut in {"eval_args", "age_unit", "age_bins"} - given.keys():
                 del config[of_one_cut]

@@ -84,7 +84,7 @@ def test_no_setting_weakens_the_yardstick(shop):
 def test_a_backtests_config_repeats_it(dancer, shop):
     shop.to_csv("log.csv", index=False)
     printed = dancer("run", "--log=log.csv", "--model=ItemKNN", "--windows=2", "--tune", "--out=a")
-    assert "than recent popularity" in printed.stdout
+    assert "for recent popularity" in printed.stdout
     dancer("run", "--log=log.csv", "--config_files=a/config.yaml", "--out=b")
     assert Path("a/predictions.csv").read_text() == Path("b/predictions.csv").read_text()
 

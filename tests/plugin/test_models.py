@@ -115,3 +115,11 @@ def test_the_stop_watches_the_plain_or_the_weighted_error(ratings, unweighted, w
     assert best["mse"] != best["snipsmse"]
     stopped = recbole_dancer.run(**settings, epochs=6, stop_unweighted=unweighted)
     assert stopped.summary["best_epoch"] == best[watched]
+
+
+def test_offsets_are_those_of_ridge_regression(ratings):
+    model = recbole_dancer.fit("Offsets", log=ratings, prior_rows=7).model
+    design = pd.get_dummies(ratings[["user", "item"]]).to_numpy(float)
+    gram, mean = design.T @ design + 7 * np.eye(design.shape[1]), ratings.rating.mean()
+    expected = mean + design @ np.linalg.solve(gram, design.T @ (ratings.rating - mean))
+    np.testing.assert_allclose(model.predict(ratings).prediction, expected.clip(1, 5), atol=0.01)

@@ -14,7 +14,7 @@ from recbole_dancer.evaluation.scores import Tested as Held
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.models.averages import Avg
 from recbole_dancer.propensity.estimator import ESTIMATORS
-from recbole_dancer.report.comparison import over_the_average
+from recbole_dancer.report.headline import headline
 from recbole_dancer.simulation.synthetic import synthetic_world
 from recbole_dancer.simulation.world_settings import WORLDS
 from recbole_dancer.tuning.search import Tuning
@@ -189,25 +189,46 @@ def test_on_clicks_a_stock_winner_is_saved_and_served(dancer, ratings):
 
 
 @pytest.mark.parametrize(
-    ("theirs", "interval", "effective", "headline"),
+    ("change", "interval", "effective", "words"),
     [
-        (1.25, (0.1, 0.4), 500, "20% less weighted squared error than"),
-        (0.8, (-0.3, -0.1), 500, "25% more weighted squared error than"),
-        (1.25, (-0.1, 0.6), 500, "no clear gain over"),
-        (1.25, None, 500, "no clear gain over"),
-        (1.25, (0.1, 0.4), 50, "no clear gain over"),
+        (-0.2, (-0.3, -0.1), 500, "20% less weighted squared error than"),
+        (0.25, (0.1, 0.4), 500, "25% more weighted squared error than"),
+        (-0.2, (-0.4, 0.1), 500, "no clear gain over"),
+        (-0.2, None, 500, "no clear gain over"),
+        (-0.2, (-0.3, -0.1), 50, "no clear gain over"),
     ],
 )
-def test_the_headline_claims_only_a_clear_gap(theirs, interval, effective, headline):
-    gap = {"snipsmse": {"difference": theirs - 1, "interval": interval}}
-    contest = {
+def test_the_headline_claims_only_a_clear_gap(change, interval, effective, words):
+    rival = {
+        "model": "Avg",
         "metric": "snipsmse",
-        "winner": {"model": "TMF"},
-        "test": {"snipsmse": 1.0},
-        "weights": {"effective_sample_size": effective},
-        "models": [{"model": "Avg", "test": {"snipsmse": theirs}, "test_minus_winner": gap}],
+        "change": {"value": change, "interval": interval},
     }
-    assert over_the_average(contest)[0] == f"{headline} the item's average"
+    result = {"simple_rival": rival, "weights": {"effective_sample_size": effective}}
+    assert headline(result, "TMF") == f"{words} the item's average"
+
+
+def test_where_users_buy_again_that_is_the_rival_of_the_headline(dancer):
+    rng = np.random.default_rng(0)
+    user = rng.integers(100, size=4000)
+    log = pd.DataFrame({"user": user, "item": 3 * user + rng.integers(3, size=4000)})
+    log.assign(timestamp=1.7e9 + 3600 * np.arange(4000)).to_csv("log.csv", index=False)
+    printed = dancer(
+        *["compare", "--log", "log.csv", "--models", "RecentPop", "--repeatable", "--out", "o"]
+    ).stdout
+    result = json.loads(Path("o/result.json").read_text())
+    rival = result["simple_rival"]
+    assert rival["model"] == "BuyAgain" and rival["test"]["hit@10"] == 1
+    assert rival["change"]["interval"][1] < -0.9 and result["backtest"]["lift"]["value"] == 0
+    assert "went on to pick, against 100%" in " ".join(printed.split())
+
+
+def test_on_noise_the_rival_is_no_worse_than_a_constant():
+    rng = np.random.default_rng(0)
+    user, item = np.divmod(rng.choice(100 * 600, 3000, replace=False), 600)
+    log = pd.DataFrame({"user": user, "item": item, "rating": rng.integers(1, 6, 3000)})
+    rival = recbole_dancer.compare(log=log, models=["Offsets", "Avg"]).summary["simple_rival"]
+    assert rival["model"] == "Offsets" and rival["test"]["mse"] == pytest.approx(2, abs=0.2)
 
 
 @pytest.mark.parametrize("width", [1280, 375])
@@ -217,10 +238,9 @@ def test_the_report_in_a_browser(compared, open_page, width):
     assert texts(".answer") == [finding["answer"] for finding in result.findings.values()]
     assert len(texts("#models tr")) == 1 + len(result.summary["models"])
     assert len(texts(".chart")) >= 6
-    errors = {model["model"]: model["test"]["snipsmse"] for model in result.summary["models"]}
-    less = 1 - result.summary["test"]["snipsmse"] / errors["Avg"]
-    headline = f"TMF: {less:.0%} less weighted squared error than the item's average"
-    assert texts(".headline")[0].strip() == headline
+    less = 1 - result.test["snipsmse"] / result.summary["simple_rival"]["test"]["snipsmse"]
+    words = f"TMF: {less:.0%} less weighted squared error than shrunk user and item means"
+    assert texts(".headline")[0].strip() == words
     assert "<i>log.csv" in texts("main .note")[0]
 
 

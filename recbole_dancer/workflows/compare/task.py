@@ -24,10 +24,11 @@ from recbole_dancer.results import (
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.tuning.cache import ResultCache
 from recbole_dancer.tuning.comparison import Comparison, ModelConfig
-from recbole_dancer.workflows.backtest import YARDSTICK, describe_backtest
+from recbole_dancer.workflows.backtest import describe_backtest
 from recbole_dancer.workflows.compare import cost, lineup, verdicts
 from recbole_dancer.workflows.compare.benchmark import Benchmark
 from recbole_dancer.workflows.compare.verdicts import Evidence, Standing
+from recbole_dancer.workflows.rivals import YARDSTICK, describe_best_rival, simple_rivals
 from recbole_dancer.workflows.summary import describe_lists, describe_tuning, differences
 
 logger = logging.getLogger(__name__)
@@ -87,6 +88,8 @@ class Prepared:
                 order, of_weights
             )
         tables = verdicts.over_seeds(order, self.evaluation["effective_sample_size"])
+        entered = {each.model_name: each.scores for each in order if not each.loss.weighted}
+        rivals = simple_rivals(benchmark.main, benchmark.settings, entered)
         described: TaskComparison = {
             "task": task,
             "findings": {name: finding.described() for name, finding in findings.items()},
@@ -105,15 +108,15 @@ class Prepared:
                 for standing, table in zip(order, tables, strict=True)
             ],
             "failed": failed,
+            "simple_rival": describe_best_rival(best.scores, rivals, metric),
             "data": self.data,
             "weights": _describe_weights(benchmark.main, order, self.evaluation),
         }
         if benchmark.main.backtest:
-            entered = next(
-                (each.scores for each in order if each.name == f"{YARDSTICK} (naive)"), None
+            yardstick = rivals[YARDSTICK]
+            described["backtest"] = describe_backtest(
+                benchmark.main, best.scores, yardstick, metric
             )
-            entered = None if "half_life" in benchmark.main.given else entered
-            described["backtest"] = describe_backtest(benchmark.main, best.scores, entered)
         if drivers := refit.model.drivers():
             described["drivers"] = drivers
         return described, refit

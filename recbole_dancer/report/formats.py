@@ -1,0 +1,30 @@
+"""Figures and notes as every table prints them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from recbole_dancer.evaluation.names import parts
+
+
+def figure(value: float | None) -> str:
+    return "" if value is None else f"{value:.4f}"
+
+
+def span(interval: Any) -> str:
+    return f"{figure(interval[0])} to {figure(interval[1])}" if interval else ""
+
+
+def legend_lines(metrics: Iterable[str]) -> list[str]:
+    is_weighted = any("IPS" in parts(metric)[0] for metric in metrics)
+    return [
+        "In a metric with IPS in its name, a row counts for more the less likely it was to be in "
+        "the log."
+    ] * is_weighted
+
+
+def left_out_lines(left_out: Mapping[str, int]) -> list[str]:
+    labels = {"repeated_in_period": "Merged with a later row of their pair"}
+    return [
+        f"{labels.get(why, 'Left out')} ({why}): {n:,} row{'s' * (n > 1)}."
+        for why, n in left_out.items()
+    ]

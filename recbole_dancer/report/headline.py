@@ -1,0 +1,55 @@
+"""A model beside the best simple rival, in words."""
+
+from collections.abc import Callable
+
+from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
+from recbole_dancer.evaluation.names import display_name, parts, smaller_is_better, unweighted_name
+from recbole_dancer.report.formats import figure
+from recbole_dancer.results import RunSummary, TaskComparison
+
+_RIVALS = {
+    "RecentPop": "recent popularity",
+    "BuyAgain": "what each user had most",
+    "Avg": "the item's average",
+    "Offsets": "shrunk user and item means",
+}
+
+
+def headline(result: RunSummary | TaskComparison, model: str) -> str:
+    """Return a few words that claim a gain or a loss only if it is clear."""
+    rival = result["simple_rival"]
+    (prefix, base), name, change = parts(rival["metric"]), _RIVALS[rival["model"]], rival["change"]
+    if model == rival["model"]:
+        return f"nothing beats {name}"
+    is_thin = prefix and result["weights"]["effective_sample_size"] < MIN_EFFECTIVE_ROWS
+    if is_thin or not (change and (ends := change["interval"]) and ends[0] * ends[1] > 0):
+        return f"no clear gain over {name}"
+    if not smaller_is_better(rival["metric"]):
+        return f"{change['value']:+.0%} against {name}"
+    error = "weighted " * bool(prefix) + "squared " * (base == "MSE") + "error"
+    direction = "less" if change["value"] < 0 else "more"
+    return f"{abs(change['value']):.0%} {direction} {error} than {name}"
+
+
+def beside_rival(result: RunSummary | TaskComparison, model: str) -> str:
+    """Return the figures behind the headline, as whole sentences."""
+    rival, own = result["simple_rival"], result["test"]
+    metric, theirs, change = rival["metric"], rival["test"], rival["change"]
+    text = f"On the test rows, {model} has {display_name(metric)} {figure(own[metric])}"
+
+    def against(name: str, style: Callable[[float], str] = figure) -> str:
+        return f", against {style(theirs[name])}" * (model != rival["model"])
+
+    if model != rival["model"]:
+        text += f"{against(metric)} for {_RIVALS[rival['model']]}, the best simple rival"
+        if change and change["interval"]:
+            text += ": {:+.0%} (95% interval {:+.0%} to {:+.0%})".format(
+                change["value"], *change["interval"]
+            )
+    if (plain := unweighted_name(metric)) != metric and plain in own:
+        text += f". Counting all rows alike, it is {figure(own[plain])}{against(plain)}"
+    if (hit := "hit@" + metric.partition("@")[2]) in own:
+        share = "{:.0%}".format
+        text += f". {share(own[hit])} of users get a list with something that they went on to pick"
+        text += against(hit, share)
+    return text + "."

@@ -1,0 +1,49 @@
+"""The simple rivals that a model must beat to be worth its while, tested just as it was."""
+
+from collections.abc import Mapping
+
+from recbole_dancer.config.settings import Settings
+from recbole_dancer.evaluation.estimates import MIN_USERS, Estimate, bootstrap
+from recbole_dancer.evaluation.names import smaller_is_better
+from recbole_dancer.evaluation.scores import Tested
+from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.results import Change, SimpleRival
+
+YARDSTICK = "RecentPop"
+# A rival takes none of the settings that the user meant for other models.
+_PLAIN = {
+    "debias": "naive",
+    **dict.fromkeys(("half_life", "solver", "age_correction", "train_neg_sample_args")),
+}
+
+
+def simple_rivals(
+    experiment: Experiment, settings: Settings, entered: Mapping[str, Tested]
+) -> dict[str, Tested]:
+    """Return their figures by name. Those that were not `entered` already are tested now."""
+    names = [YARDSTICK] + ["BuyAgain"] * settings.repeatable
+    if settings.task == "rating":
+        names = ["Avg", "Offsets"]
+    shared = {key: settings.get(key) for key in ("task", "metrics", "valid_metric")}
+    known = {} if "half_life" in experiment.given else entered
+    return {
+        name: known.get(name) or experiment.test(name, _PLAIN | shared).tested for name in names
+    }
+
+
+def describe_best_rival(own: Tested, rivals: Mapping[str, Tested], metric: str) -> SimpleRival:
+    """Set a model beside the rival that is best on the validation rows."""
+    pick = min if smaller_is_better(metric) else max
+    name = pick(rivals, key=lambda name: rivals[name].valid.metrics[metric])
+    theirs = rivals[name].test
+    change = lift(own.test.estimates.get(metric), theirs.estimates.get(metric))
+    return {"model": name, "metric": metric, "test": theirs.metrics, "change": change}
+
+
+def lift(own: Estimate | None, baseline: Estimate | None) -> Change | None:
+    """Return one score over another, less 1. Too few users give it no interval."""
+    if own is None or baseline is None or not baseline.value > 0:
+        return None
+    interval = bootstrap(lambda score, base: score / base - 1, [own, baseline])
+    value = own.value / baseline.value - 1
+    return {"value": value, "interval": interval if own.n_users >= MIN_USERS else None}
