@@ -4,7 +4,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 
-.PHONY: demo install test lint format
+.PHONY: demo install test test-all lint format
 
 demo: install
 	$(BIN)/recbole-dancer compare --config_files configs/demo.yaml
@@ -12,6 +12,9 @@ demo: install
 install: $(VENV)/.installed
 
 test: $(VENV)/.dev-installed
+	$(BIN)/pytest -n auto --dist loadfile -m "not slow" $(ARGS)
+
+test-all: $(VENV)/.dev-installed
 	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev-installed

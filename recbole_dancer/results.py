@@ -1,4 +1,4 @@
-"""What each study finds: the types of result.json, which a result holds as its `summary`.
+"""What each verb finds: the types of result.json, which a result holds as its `summary`.
 
 They are dictionaries because that is what users get. docs/outputs.md explains the keys.
 """

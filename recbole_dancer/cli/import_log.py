@@ -27,10 +27,8 @@ def command(log: str, out: str, overwrite: bool, **reading: Any) -> None:
     names = [f"{Path(out).resolve().name}.inter"] if out else []
     outputs = DataOutputs("import", names, recognises=is_as_written)
     with output_folder(out or None, outputs, overwrite) as staging:
-        rows, folder = (
-            read_log(log, ReadOptions(**options.given(reading)), as_typed=True),
-            staging.parent.resolve(),
-        )
+        rows = read_log(log, ReadOptions(**options.given(reading)), as_typed=True)
+        folder = staging.parent.resolve()
         write_atomic(rows, staging / f"{folder.name}.inter")
     show(f"{len(rows):,} rows, {rows.n_users:,} users, {rows.n_items:,} items.")
     for reason, count in rows.left_out.items():

@@ -17,7 +17,7 @@ from recbole_dancer.cli.printing import show
     "--reweight-items",
     type=int,
     metavar="P",
-    help="Fit only the P most changed items, as the poster does; all by default.",
+    help="Fit only the P most changed items, as de Myttenaere et al. do; all by default.",
 )
 @options.reading
 @options.events

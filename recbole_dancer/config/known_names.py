@@ -5,7 +5,6 @@ RecBole keeps no list of either. They are read off its files, since importing it
 
 import functools
 import inspect
-import logging
 import re
 import runpy
 from collections.abc import Collection, Iterable
@@ -16,8 +15,7 @@ from typing import Any
 
 from recbole_dancer.config.settings import Settings, Tag
 from recbole_dancer.errors import SettingsError, likely_meant, unknown_name
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 _READ_IN_CODE = re.compile(r"""config(?:_dict)?\[\s*["'](\w+)["']\s*\]""")
 _SET_IN_YAML = re.compile(r"^(\w+) *:", re.MULTILINE)

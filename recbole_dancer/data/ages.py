@@ -1,6 +1,5 @@
 """Item births, item ages and user presence, from exact times."""
 
-import logging
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -11,11 +10,11 @@ from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import Log
 from recbole_dancer.durations import SECONDS
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.notices import logger
 
 if TYPE_CHECKING:  # `recommend` starts sooner without pydantic
     from recbole_dancer.config.settings import Settings
 
-logger = logging.getLogger(__name__)
 
 MAX_PERIODS = 1000
 

@@ -1,4 +1,4 @@
-"""Who chose what, in order of time and with every repeat: what the makers of lists learn from."""
+"""Who chose what, in order of time and with every repeat: what the rankers learn from."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -56,7 +56,7 @@ class Events:
         return replace(self.take(rows), weight=highest[self.pair[rows]])
 
     def news(self) -> "Events":
-        """Those that tell more of a user than was known: an item's first, or a weightier kind.
+        """Keep each pair's first event, and any later one of higher weight.
 
         Each weighs what it adds, so that no later event alters an earlier count.
         """

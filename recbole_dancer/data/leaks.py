@@ -5,7 +5,6 @@ explains some of what they share. A column such as the average of both pins thei
 where one is higher than the column suggests, the other is lower. That is what is tested for.
 """
 
-import logging
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +14,7 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.features import Descriptions, Features
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 _FEWEST_IDS = 20
 _STANDARD_ERRORS = 3.5  # an honest column is withheld about once in 2,000 tries

@@ -1,7 +1,5 @@
 """What a sound log seldom has: an id with most of the rows, or a test row in training."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 
@@ -10,8 +8,7 @@ from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 _FEW_ROWS = 20  # a smaller test file is a probe of the model, and no estimate of its error
 _OFF_SCALE = 0.1  # of a file's ratings

@@ -45,8 +45,8 @@ class Repeats:
         result[self.rows] = np.isin(self.cell, self.cell[rows[self.rows]])
         return result
 
-    def split(self, deal: Callable[[Mask | slice], Split], by_time: bool, *alike: Array) -> Split:
-        """The split that `deal` makes of the rows that it is given.
+    def split(self, assign: Callable[[Mask | slice], Split], by_time: bool, *alike: Array) -> Split:
+        """Return the split that `assign` makes of the rows that it is given.
 
         By time, every row is assigned, so that none is lost to a later part; but a copy at the same
         instant is no later. At random, no part is earlier and a cell is assigned whole, or its test
@@ -54,13 +54,13 @@ class Repeats:
         """
         kept = ~self.superseded(*alike, *([times(self.log)] if by_time else []))
         if kept.all():
-            return deal(slice(None))  # which copies no row
-        split, part = deal(kept), np.full(len(kept), LEFT_OUT, np.int8)
+            return assign(slice(None))  # which copies no row
+        split, part = assign(kept), np.full(len(kept), LEFT_OUT, np.int8)
         part[kept] = split.part
         return replace(split, part=part)
 
     def with_copies(self, split: Split) -> Mask:
-        """The rows assigned to training, and the copies of them that `assigned` passed over."""
+        """The rows assigned to training, and the copies of them that the split passed over."""
         result, part = split.assigned == Part.TRAIN, split.assigned[self.rows]
         if (part == LEFT_OUT).any():
             moment = times(self.log)[self.rows] * split.by_time

@@ -1,14 +1,12 @@
 """The unbiased sample: ratings of randomly shown items, set beside a log."""
 
-import logging
 from dataclasses import replace
 
 import pandas as pd
 
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import LogError
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 MIN_SAMPLE_ROWS = 500  # a smaller sample chooses worse than folds of the log do
 

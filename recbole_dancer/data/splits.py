@@ -124,7 +124,7 @@ def _ordered_split(
     log: Log, group: Ints, counts: tuple[Ints, Ints], by_time: bool, seed: int
 ) -> Split:
     sizes = np.bincount(group)
-    part = _deal(group, _ordering(log, by_time, seed), sizes, *counts)
+    part = _assign_parts(group, _ordering(log, by_time, seed), sizes, *counts)
     shared_cut = by_time and len(sizes) == 1
     return Split(part, by_time, float(times(log)[part == Part.TRAIN].max()) if shared_cut else None)
 
@@ -143,7 +143,7 @@ def _by_ratio(sizes: Ints, ratios: Floats) -> tuple[Ints, Ints]:
     return valid, test
 
 
-def _deal(group: Ints, order: Ints, sizes: Ints, n_valid: Ints, n_test: Ints) -> Ints:
+def _assign_parts(group: Ints, order: Ints, sizes: Ints, n_valid: Ints, n_test: Ints) -> Ints:
     """In `order`, each group's last rows test and the ones before them validate."""
     places = stable_order(group[order])
     counts = np.column_stack([sizes - n_valid - n_test, n_valid, n_test])

@@ -1,6 +1,5 @@
 """The backtest: at each of several cuts, train on the past alone and list what exists then."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 
@@ -21,11 +20,11 @@ from recbole_dancer.evaluation.splitters import Fold, Targets, warn_of_repeats
 from recbole_dancer.io.reading import RawLog
 from recbole_dancer.io.times import format_date
 from recbole_dancer.loading.filters import depends_on_other_rows, passes_counts
+from recbole_dancer.notices import logger
 from recbole_dancer.propensity.selection import Selection
 
-logger = logging.getLogger(__name__)
-
 _USUAL_WINDOWS, _MOST_WINDOWS = 3, 12
+_MOST_SHORT_WINDOWS = 5  # each costs a fit, so past this a horizon that was not given is doubled
 _LEAST_TRAINING = 0.05  # of the rows, before the first cut
 _ENOUGH_USERS = 100  # in each of tuning, validation and testing
 
@@ -51,7 +50,8 @@ class Backtest:
         log, events, repeats = data.log, Events.of(data.log), settings.repeatable
         count = settings.windows or _USUAL_WINDOWS
         horizon = settings.horizon_seconds or default_horizon(events, 2 * count + 1)
-        count = settings.windows or _windows_for_enough_users(events, horizon, repeats)
+        if not settings.windows:
+            count, horizon = _for_enough_users(events, horizon, repeats, not settings.horizon)
         on_clock = last_windows(events.end, horizon, 2 * count + 1)
         tuning, *windows = (Window(*events.clock.date(np.array(astuple(w)))) for w in on_clock)
         asked = f"With windows={count} and horizon={as_length(horizon)},"
@@ -121,8 +121,13 @@ class Backtest:
         return data.of_rows(past.log, aside and aside.take(times(aside) < cut), self.settings)
 
 
-def _windows_for_enough_users(events: Events, horizon: float, repeats: bool) -> int:
-    """Add windows until validation and testing each have enough users, or half the rows are in."""
+def _for_enough_users(
+    events: Events, horizon: float, repeats: bool, may_lengthen: bool
+) -> tuple[int, float]:
+    """Return a number of windows and a horizon that give validation and testing enough users.
+
+    They grow until that holds, or until the windows would hold half of the rows.
+    """
     first_seen = earliest(events.user, events.time, events.n_users)
 
     def n_users(windows: Sequence[Window]) -> int:
@@ -133,12 +138,17 @@ def _windows_for_enough_users(events: Events, horizon: float, repeats: bool) -> 
             returning.update(np.unique(user[first_seen[user] < window.start]).tolist())
         return len(returning)
 
-    for count in range(_USUAL_WINDOWS, _MOST_WINDOWS):
+    count = _USUAL_WINDOWS
+    while count < _MOST_WINDOWS:
         windows = last_windows(events.end, horizon, 2 * count)
-        is_enough = min(n_users(windows[:count]), n_users(windows[count:])) >= _ENOUGH_USERS
-        if is_enough or events.end - (2 * count + 3) * horizon < events.time[len(events) // 2]:
-            return count
-    return _MOST_WINDOWS
+        if min(n_users(windows[:count]), n_users(windows[count:])) >= _ENOUGH_USERS:
+            break
+        lengthens = may_lengthen and count == _MOST_SHORT_WINDOWS
+        more, longer = (_USUAL_WINDOWS, 2 * horizon) if lengthens else (count + 1, horizon)
+        if events.end - (2 * more + 1) * longer < events.time[len(events) // 2]:
+            break
+        count, horizon = more, longer
+    return count, horizon
 
 
 def _picks(log: Log, windows: Sequence[Window], settings: Settings) -> tuple[Targets, Mask]:

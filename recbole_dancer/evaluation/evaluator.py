@@ -1,6 +1,5 @@
 """The one evaluator. It scores any model or file on the targets of any splitter."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -34,7 +33,6 @@ from recbole_dancer.serving.lists import Request
 if TYPE_CHECKING:
     from recbole_dancer.training.fit import Fit
 
-logger = logging.getLogger(__name__)
 
 MAX_PLACES = 1 << 28  # of lists, which are kept beside each target
 
@@ -143,10 +141,8 @@ class Evaluator:
         windows = [
             targets.counts & (targets.window == n) for n in range(len(self.splitter.windows))
         ]
-        birth, coverage = (
-            earliest(self._data.log.item, times(self._data.log), self._data.log.n_items),
-            [],
-        )
+        birth = earliest(self._data.log.item, times(self._data.log), self._data.log.n_items)
+        coverage = []
         for entries in filter(np.any, windows[self.splitter.n_tests :]):
             existing = np.flatnonzero(birth < targets.time[entries][0]) + 1
             coverage.append(np.isin(existing, responses.lists[entries]).mean())

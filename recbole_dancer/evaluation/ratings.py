@@ -48,10 +48,8 @@ class ScoredRatings:
     def ranks(self) -> ScoredRanks:
         """Of each 1 among its user's rows. A user without a 1 has no list to judge."""
         ticket = np.arange(len(self.user)) if self.ticket is None else self.ticket
-        rank, is_one = (
-            labels.ranks_within_users(self.user, self.prediction, ticket),
-            self.rating > 0,
-        )
+        rank = labels.ranks_within_users(self.user, self.prediction, ticket)
+        is_one = self.rating > 0
         user, weight = self.user[is_one], self.weight[is_one]
         weight = weight * len(weight) / (weight.sum() or 1)
         return ScoredRanks(user, user, rank[is_one], len(self.cells), weight)

@@ -1,4 +1,4 @@
-"""Item weights that restore an earlier item distribution (de Myttenaere et al.'s poster).
+"""Item weights that restore an earlier item distribution (de Myttenaere et al.).
 
 An offline test draws a user, then one of their items with P(i | u, w) = w_i / sum of the user's w.
 The weights minimise the divergence of the resulting P(i | w) from P(i) at the reference date.
@@ -52,7 +52,7 @@ def item_distribution(owned: sparse.csr_array, weights: Floats | None = None) ->
 
 
 def divergence(reference: Floats, current: Floats) -> float:
-    """The poster's Kullback-Leibler divergence, in nats."""
+    """Return the Kullback-Leibler divergence of the two distributions, in nats."""
     held = reference > 0
     return max(0.0, float(reference[held] @ np.log(reference[held] / current[held])))
 
@@ -80,7 +80,7 @@ def scale_weights(owned: sparse.csr_array, reference: Floats) -> Floats:
 
 
 def descend_weights(owned: sparse.csr_array, reference: Floats, n_items: int) -> Floats:
-    """The poster's method: descend on the `n_items` most changed items; the others keep 1."""
+    """Descend on the `n_items` most changed items, as de Myttenaere et al. do. Others keep 1."""
     change = np.abs(item_distribution(owned) - reference)
     chosen = np.argsort(-change, kind="stable")[:n_items]
     # The divergence curves in proportion to an item's probability; this evens that out.
@@ -130,8 +130,8 @@ class Reweighting:
     def for_random_rows(self, user: Ints, item: Ints) -> RowWeights:
         """n_u w_i / (sum of w over the user's n_u items), for items held out at random.
 
-        The item was drawn with chance 1 / n_u, so this has the poster's expectation. Normalising
-        over the held-out items alone would cancel the weight of a single one.
+        The item was drawn with chance 1 / n_u, so this has the reweighted test's mean.
+        Normalising over the held-out items alone would cancel the weight of a single one.
         """
         inverse, size = _inverse(self.owned @ self.weights), np.diff(self.owned.indptr)
         count = per_user(user, None, len(size)) * (inverse > 0)

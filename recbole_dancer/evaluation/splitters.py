@@ -3,7 +3,6 @@
 docs/architecture.md shows how to add one.
 """
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -15,9 +14,8 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.ages import latest, times
 from recbole_dancer.data.splits import Part
+from recbole_dancer.notices import logger
 from recbole_dancer.propensity.selection import Selection
-
-logger = logging.getLogger(__name__)
 
 MANY_REPEATS = 0.1  # of the held-out rows
 

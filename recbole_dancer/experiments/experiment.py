@@ -1,7 +1,6 @@
 """A log, loaded and split once, on which any number of models can be trained."""
 
 import hashlib
-import logging
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -29,6 +28,7 @@ from recbole_dancer.io.data_source import DEFAULT_DATASET, DataSource
 from recbole_dancer.io.times import format_date
 from recbole_dancer.loading.dividing import Loading
 from recbole_dancer.loading.filters import depends_on_other_rows
+from recbole_dancer.notices import logger
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.provenance import versions
 from recbole_dancer.training.arrays import train_on_arrays
@@ -37,8 +37,6 @@ from recbole_dancer.training.fit import Fit
 from recbole_dancer.training.limits import check_can_train, needs_times
 from recbole_dancer.training.spec import ArraySpec, ModelRef, ModelSpec
 from recbole_dancer.user_classes import source_digest
-
-logger = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "TMF"
 # These are RecBole's own ways of writing files. A run of ours writes only its own folder.
@@ -168,11 +166,9 @@ class Experiment:
         `roles` gives each row a Part, or LEFT_OUT, in place of the split. Rows that train must be
         among the split's training rows, whose propensities they keep.
         """
-        spec, settings, started = (
-            spec_of(model),
-            self.settings(model, overrides),
-            time.perf_counter(),
-        )
+        spec = spec_of(model)
+        settings = self.settings(model, overrides)
+        started = time.perf_counter()
         check_can_train(spec, settings, self.data)
         training_propensities(self.selection, settings)
         if (self.data.split.part > Part.TRAIN).any():

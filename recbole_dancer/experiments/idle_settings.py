@@ -1,6 +1,5 @@
 """Settings and files that the user gave, and that the rest leave without effect."""
 
-import logging
 from collections.abc import Collection
 
 from recbole_dancer.config.known_names import keys_of_some_models
@@ -9,10 +8,9 @@ from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.models.search_space import Candidate
+from recbole_dancer.notices import logger
 from recbole_dancer.propensity.estimator import estimator_class
 from recbole_dancer.training.spec import ModelRef
-
-logger = logging.getLogger(__name__)
 
 _SHARED = Settings.tagged(~Tag.FIT, but=Tag.FIT)
 _OF_FACTOR_MODELS = {"offset_reg_weight", "cg_steps"}

@@ -1,6 +1,5 @@
 """The parts of result.json that describe the data and the weights."""
 
-import logging
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,6 +18,7 @@ from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.times import format_date
 from recbole_dancer.models.search_space import POWERS
+from recbole_dancer.notices import logger
 from recbole_dancer.propensity.diagnostics import balance, is_off_scale, weight_sum_ratio
 from recbole_dancer.propensity.estimator import Propensities
 from recbole_dancer.propensity.held_out import HeldOut
@@ -31,8 +31,6 @@ from recbole_dancer.results import (
     WeightSummary,
 )
 from recbole_dancer.training.spec import ArraySpec, ModelRef
-
-logger = logging.getLogger(__name__)
 
 _USABLE_SHARE = 0.05  # of the rows, as an effective sample
 _USABLE_GAP = 0.3
@@ -193,11 +191,9 @@ def _concentration(model: str | None, weights: Floats) -> WeightSummary:
 
 
 def _describe(propensities: Propensities, weights: Floats) -> WeightSummary:
-    ratio, key, name = (
-        weight_sum_ratio(propensities),
-        propensities.scope.key,
-        propensities.estimator.name,
-    )
+    ratio = weight_sum_ratio(propensities)
+    key = propensities.scope.key
+    name = propensities.estimator.name
     if is_off_scale(ratio):
         logger.warning(
             "The inverse propensities of %s=%s add up to %.2g times the number of cells, where "

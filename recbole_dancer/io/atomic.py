@@ -1,6 +1,5 @@
 """Reading and writing RecBole's atomic files."""
 
-import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,8 +18,7 @@ from recbole_dancer.io.layout import Layout
 from recbole_dancer.io.numbers import to_numbers, unread_cells
 from recbole_dancer.io.sources import check_line_count
 from recbole_dancer.io.table import Column, matches
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 _BATCH = 500_000
 # RecBole loads with pandas' defaults, which take these for missing values, quoted or not.

@@ -1,6 +1,5 @@
 """Which column holds what."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -18,9 +17,7 @@ from recbole_dancer.io.headers import (
     spaced_name,
 )
 from recbole_dancer.io.options import NO_COLUMN, ReadOptions
-
-logger = logging.getLogger(__name__)
-
+from recbole_dancer.notices import logger
 
 OTHER = "column "  # before the role of a column that is read for whatever it holds
 
@@ -145,10 +142,8 @@ class Wanted:
     def _date_and_clock(self, position: int, header: Sequence[str]) -> dict[str, int]:
         """Of a pair such as `order_date` and `order_time`."""
         plain = [plain_name(cell) for cell in header]
-        match, is_chosen = (
-            _DATE_OR_CLOCK.fullmatch(plain[position]),
-            "time" in self.named or self.positions,
-        )
+        match = _DATE_OR_CLOCK.fullmatch(plain[position])
+        is_chosen = "time" in self.named or self.positions
         if not match or (is_chosen and match[0].endswith("time")):
             return {}
         pair = {"time": match[1] + "date", "clock": match[1] + "time"}

@@ -1,16 +1,16 @@
 """CSV in which ids and titles stay text, in a spreadsheet too."""
 
 import csv
-import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from recbole_dancer.notices import logger
+
 if TYPE_CHECKING:
     import pandas as pd
 
-logger = logging.getLogger(__name__)
 
 # A signed number runs nothing, and nor does a dash before letters alone: they name no cell.
 _FORMULA = re.compile(r"\s*(?![-+]\d*\.?\d*\Z|-[a-z]+\Z)[-+=@]")

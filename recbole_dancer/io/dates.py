@@ -1,6 +1,5 @@
 """Dates written as text, in Unix seconds."""
 
-import logging
 from typing import get_args
 
 import numpy as np
@@ -12,8 +11,7 @@ from recbole_dancer.arrays import Floats
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.options import DateOrder
 from recbole_dancer.io.table import Column, matches
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _YEAR_LAST = r"^(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.](?P<year>\d{4}|\d\d)(?P<clock>$|[ T,].*)"

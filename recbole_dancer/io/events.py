@@ -1,6 +1,5 @@
 """Which kinds of event count, and how much."""
 
-import logging
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -15,8 +14,7 @@ from recbole_dancer.errors import LogError, SettingsError, likely_meant
 from recbole_dancer.io.headers import spaced_name
 from recbole_dancer.io.ids import encode_ids
 from recbole_dancer.io.table import Column
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 _MAX_WEIGHT = 1e6
 _NAMED_KINDS, _COUNTED_KINDS = 12, 100

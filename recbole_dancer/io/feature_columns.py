@@ -1,6 +1,5 @@
 """What one column of a catalogue holds: numbers, categories or text."""
 
-import logging
 import re
 from typing import Any
 
@@ -15,8 +14,7 @@ from recbole_dancer.data.words import words_of
 from recbole_dancer.io.ids import as_texts
 from recbole_dancer.io.numbers import is_empty, to_numbers
 from recbole_dancer.io.table import Column, matches
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 

@@ -1,6 +1,5 @@
 """From a catalogue, or a file of users' features, to `Features`. docs/input.md has the rules."""
 
-import logging
 import re
 from dataclasses import dataclass, replace
 
@@ -20,8 +19,7 @@ from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.sources import Source, read_table, source_name
 from recbole_dancer.io.table import Column, Table
 from recbole_dancer.io.times import parse_releases
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 _YEAR_IN_TITLE = re.compile(r"\(((?:18|19|20)\d\d)(?:[-\N{EN DASH}]\d*)?\)\s*$")
 _YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)|^[3-5]\d{4}(\.\d+)?$")  # or a spreadsheet's count of days

@@ -1,6 +1,5 @@
 """What each field of a log may hold. An empty cell comes out as NaN."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -17,8 +16,7 @@ from recbole_dancer.io.numbers import is_empty, to_numbers, unread_cells
 from recbole_dancer.io.options import DateOrder, ReadOptions
 from recbole_dancer.io.table import Column, matches
 from recbole_dancer.io.times import release_times
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 _CELLS_TO_JUDGE_BY = 100
 _LEAST_PROPENSITY = 1e-30  # weights are kept in single precision

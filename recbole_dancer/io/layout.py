@@ -1,7 +1,6 @@
 """Where the table lies in a text file, judging by its first lines."""
 
 import csv
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,8 +8,7 @@ from dataclasses import dataclass
 from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.headers import is_known_header, is_value
 from recbole_dancer.io.table import NoRows
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 # Those least likely to occur inside a value come first, and win a tie.
 _SEPARATORS = ("\t", "::", ";", ",", "|", " ")

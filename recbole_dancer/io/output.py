@@ -2,7 +2,6 @@
 
 import errno
 import json
-import logging
 import math
 import os
 import shutil
@@ -17,9 +16,8 @@ from filelock import FileLock, Timeout
 
 from recbole_dancer.errors import OutputError
 from recbole_dancer.io.ownership import RESULT_FILE, Outputs
+from recbole_dancer.notices import logger
 from recbole_dancer.user_classes import reference
-
-logger = logging.getLogger(__name__)
 
 RESULT_FORMAT = 1
 CACHE_FOLDER = ".finished"

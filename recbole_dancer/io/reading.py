@@ -1,6 +1,5 @@
 """From a file or a data frame to a `Log`. docs/input.md lists what is accepted."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -33,8 +32,7 @@ from recbole_dancer.io.screening import screen
 from recbole_dancer.io.sources import Source, read_table, source_name
 from recbole_dancer.io.table import Column, Table
 from recbole_dancer.io.times import event_times, refuse_unknown_unit
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 T = TypeVar("T")
 _DEFAULTS = ReadOptions()

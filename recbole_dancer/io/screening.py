@@ -13,8 +13,7 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.strays import stray_times
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.options import ReadOptions
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 _FEW_ROWS = 10
 _NOTABLE_SHARE, _NOTABLE_LEAD = 0.01, 10  # of the rows, and over those of the median id

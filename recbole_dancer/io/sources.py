@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -22,8 +21,7 @@ from recbole_dancer.io.folders import PartFile, files_at
 from recbole_dancer.io.ids import as_id_text
 from recbole_dancer.io.records import FRAME, read_frame, read_json_lines, read_parquet
 from recbole_dancer.io.table import NoRows, Table, check_size, constant, joined
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 _COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _JSON_LINES = {".jsonl", ".ndjson", ".json"}

@@ -1,6 +1,5 @@
 """Times, however they are written, as Unix seconds. They are UTC unless they say otherwise."""
 
-import logging
 from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime, timedelta
 
@@ -17,8 +16,7 @@ from recbole_dancer.io.dates import date_seconds, iso_seconds, timestamp_seconds
 from recbole_dancer.io.numbers import to_numbers, unread_cells
 from recbole_dancer.io.options import SECONDS_PER_UNIT, DateOrder
 from recbole_dancer.io.table import Column, matches
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAY_COUNTS, _DAYS_TO_1970 = (30_000, 60_000), 25_569  # a spreadsheet's, from 1982 to 2064

@@ -1,6 +1,5 @@
 """Which of a log's rows count for a task. Raw logs and RecBole's datasets both pass here."""
 
-import logging
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
@@ -14,8 +13,7 @@ from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.reading import RawLog
 from recbole_dancer.loading.eval_args import split_log, splits_by_time
 from recbole_dancer.loading.filters import depends_on_other_rows, passes_counts, passes_values
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 # How rows will be held out. A backtest filters the past of each of its cuts by itself.
 HeldOutBy: TypeAlias = Literal["split", "windows", "nothing"]

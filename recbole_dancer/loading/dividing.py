@@ -1,6 +1,5 @@
 """The last step of loading: labels, births, the split, and the unbiased sample."""
 
-import logging
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -21,8 +20,7 @@ from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.reading import RawLog
 from recbole_dancer.loading.cleaning import HeldOutBy, clean
 from recbole_dancer.loading.eval_args import split_rows
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What the makers of lists share: they score all items at once, as of one of a few moments."""
+"""What the rankers share: they score all items at once, as of one of a few moments."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

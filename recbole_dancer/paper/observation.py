@@ -1,6 +1,5 @@
 """Table 1: predicting which cells are observed (the paper's Section 7)."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from recbole_dancer.errors import LogError
 from recbole_dancer.io.reading import read_log
 from recbole_dancer.loading.eval_args import split_log
 from recbole_dancer.models.search_space import Axis, Candidate
+from recbole_dancer.notices import logger
 from recbole_dancer.paper.methods import Method, Run
 from recbole_dancer.propensity.estimator import estimator_class
 from recbole_dancer.propensity.estimators.personal import FactorEstimator
@@ -26,8 +26,6 @@ from recbole_dancer.propensity.observations import Observations, negative_log_li
 from recbole_dancer.simulation.paper_world import existing_pairs
 from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.tuning.search import Tuning
-
-logger = logging.getLogger(__name__)
 
 MODELS = ("Constant", "Pop", "MF", "T-Pop", "TMF", "TTF", "TTF++", "TMTF", "SmoothPop", "Activity")
 METRICS = {"NLL": "LogLoss", "PPL": "LogLoss"}  # each, with RecBole's that it rises with

@@ -1,6 +1,5 @@
 """Table 2: predicting logged ratings, as observed and debiased (the paper's Section 8)."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -14,12 +13,11 @@ from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.factors import FactorModel
 from recbole_dancer.models.search_space import Axis, Candidate
+from recbole_dancer.notices import logger
 from recbole_dancer.paper.methods import Method, Run
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.tuning.search import Tuning
-
-logger = logging.getLogger(__name__)
 
 _ROWS = ("Avg", "MF", "T-Avg", "TMF", "TTF", "TTF++", "TMTF")
 

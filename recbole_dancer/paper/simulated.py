@@ -1,6 +1,5 @@
 """Tables 3 and 4: learning from a biased log whose truth is known (the paper's Section 9)."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +19,7 @@ from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.output import plain
 from recbole_dancer.models.search_space import Candidate
+from recbole_dancer.notices import logger
 from recbole_dancer.paper import authors, curves
 from recbole_dancer.paper.methods import Method, Run
 from recbole_dancer.paper.ratings import (
@@ -38,8 +38,6 @@ from recbole_dancer.simulation.paper_world import (
     paper_world,
 )
 from recbole_dancer.tuning.comparison import Outcome
-
-logger = logging.getLogger(__name__)
 
 WEIGHTS = {
     "StaticIPS": {"debias": "static", "propensity_model": "Pop"},

@@ -1,6 +1,5 @@
 """Loading RecBole's atomic files, with the core's rules for which rows count."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,10 +30,9 @@ from recbole_dancer.io.times import event_times, parse_releases
 from recbole_dancer.loading.cleaning import clean
 from recbole_dancer.loading.dividing import Loading
 from recbole_dancer.loading.filters import within
+from recbole_dancer.notices import logger
 from recbole_dancer.plugin.configuration import OBSERVES
 from recbole_dancer.propensity.selection import Selection
-
-logger = logging.getLogger(__name__)
 
 _PROPENSITY = "propensity"
 _FILE_PARTS = {2: (Part.TRAIN, Part.TEST), 3: tuple(Part)}
@@ -103,10 +101,8 @@ class LoadsAtomicFiles(Dataset):
 
     def _data_processing(self) -> None:
         if not self.config[OBSERVES]:
-            self.feat_name_list, frame = (
-                self._build_feat_name_list(),
-                self.inter_feat.copy(deep=False),
-            )
+            self.feat_name_list = self._build_feat_name_list()
+            frame = self.inter_feat.copy(deep=False)
             if not self.benchmark_filename_list:
                 self._filter_by_field_value()
                 self._filter_inter_by_user_or_item()

@@ -1,7 +1,6 @@
 """The attributes by which a user's RecBole class describes itself; see docs/extending.md."""
 
 import json
-import logging
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,8 +9,7 @@ from pydantic import BaseModel, Field, field_validator
 from recbole_dancer.config.known_names import keys_in_source, keys_of_some_models, recbole_keys
 from recbole_dancer.config.settings import Settings, Tag, Task, validated
 from recbole_dancer.errors import SettingsError, likely_meant
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 # A model that chose these for itself would be scored on other rows, candidates or weights.
 _SHARED_KEYS = Settings.tagged(Tag.DATA | Tag.TEST) - {"valid_metric"} | {"seed"}
@@ -58,10 +56,8 @@ def own_keys_of(model: type) -> set[str]:
 
 def warn_of_misspellings(model: type) -> None:
     """Only a warning: a class may have any attribute, and read its keys in any way."""
-    declared, keys = (
-        Declared.by(model),
-        {*recbole_keys(), *Settings.model_fields, *own_keys_of(model)},
-    )
+    declared = Declared.by(model)
+    keys = {*recbole_keys(), *Settings.model_fields, *own_keys_of(model)}
     for written, known in ((vars(model), Declared.model_fields), (declared.keys, keys)):
         for name in sorted(set(written) - set(known)):
             if near := likely_meant(name, known):

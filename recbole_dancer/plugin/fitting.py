@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import logging
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
@@ -16,6 +15,7 @@ from recbole_dancer.data.ages import times
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.loading.dividing import Loading
 from recbole_dancer.models.contract import Model
+from recbole_dancer.notices import logger
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
 from recbole_dancer.plugin.dataset import DancerDataset, dataset_of, extended, stock_class
 from recbole_dancer.plugin.failures import explained
@@ -29,8 +29,6 @@ from recbole_dancer.serving.item_to_item import ItemToItem
 from recbole_dancer.serving.storage import IS_UNFAITHFUL, ITEM_TO_ITEM, unfaithful
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.training.spec import ModelSpec
-
-logger = logging.getLogger(__name__)
 
 _ROWS_TO_CHECK = 200
 _COLLECT_FROM_ROWS = 500_000  # a collection takes as long as a small fit

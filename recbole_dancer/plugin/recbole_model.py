@@ -1,6 +1,5 @@
 """A trained RecBole module as a model of the core, so that one rule evaluates and serves it."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -22,13 +21,12 @@ from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.durations import SECONDS
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import Model, Queries
+from recbole_dancer.notices import logger
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.failures import explained
 from recbole_dancer.plugin.process_state import private_state
 from recbole_dancer.serving.item_to_item import ItemToItem
 from recbole_dancer.solvers.links import links_state
-
-logger = logging.getLogger(__name__)
 
 _FIELD_KINDS = ("token", "float", "token_seq", "float_seq")
 
@@ -217,10 +215,8 @@ def latest_items(dataset: Any, before: int) -> Ints | None:
     """
     if dataset.config["MODEL_TYPE"] != ModelType.SEQUENTIAL:
         return None
-    known, longest = (
-        (dataset.roles != LEFT_OUT) & (dataset.roles < before),
-        dataset.max_item_list_len,
-    )
+    known = (dataset.roles != LEFT_OUT) & (dataset.roles < before)
+    longest = dataset.max_item_list_len
     log = dataset.data.given_sequences or dataset.log.take(known)
     log = log.take(np.lexsort((times(log), log.user)))
     sizes = np.bincount(log.user, minlength=log.n_users)

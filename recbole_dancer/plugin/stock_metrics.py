@@ -35,16 +35,12 @@ def stock_metric(
             held["rec.topk"] = scored.ranks.hits(max(settings.topk))
     else:
         first = np.flatnonzero(entries)[np.unique(responses.query[entries], return_index=True)[1]]
-        line, candidates = (
-            np.unique(scored.query, return_inverse=True)[1],
-            responses.candidates[first],
-        )
+        line = np.unique(scored.query, return_inverse=True)[1]
+        candidates = responses.candidates[first]
         rank_sums = np.bincount(line, np.minimum(scored.rank, candidates[line]))
         held["rec.meanrank"] = np.column_stack([rank_sums, candidates, np.bincount(line)])
-        held["rec.topk"], held["rec.items"] = (
-            scored.hits(max(settings.topk)),
-            responses.lists[first],
-        )
+        held["rec.topk"] = scored.hits(max(settings.topk))
+        held["rec.items"] = responses.lists[first]
     struct = DataStruct()
     for key, values in held.items():
         struct.set(key, torch.tensor(values))

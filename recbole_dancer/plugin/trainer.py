@@ -59,11 +59,9 @@ class DancerTrainer(Trainer):
             self.model.load_other_parameter(saved.get("other_parameter"))
         evaluation = self._fitted(eval_data._dataset).evaluate(eval_data._dataset.part)
         assert evaluation is not None
-        scores, scored, places = (
-            evaluation.scores,
-            evaluation.scored,
-            self.config["metric_decimal_place"],
-        )
+        scores = evaluation.scores
+        scored = evaluation.scored
+        places = self.config["metric_decimal_place"]
         result = scores.metrics | {name: float(value) for name, value in plain.items()}
         for name, interval in scores.intervals.items():
             shift = result[name] - scores.metrics[name]  # to RecBole's figure, where it has its own

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -14,14 +13,13 @@ from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.errors import SettingsError, unknown_name
+from recbole_dancer.notices import logger
 from recbole_dancer.propensity.cross_fitting import CrossFit, Predictor
 from recbole_dancer.propensity.grid import Cells, Grid
 from recbole_dancer.propensity.observations import FLOOR, Observations
 from recbole_dancer.registry import Named, Registry
 from recbole_dancer.results import PropensityFit
 from recbole_dancer.user_classes import reference
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,8 @@ def _plot(
 
 def by_age(result: ComparisonSummary, kind: str) -> Plot:
     """`kind` is "rows" or "mean"."""
-    table, style = (
-        result["by_age"],
-        {"type": "bar"} if kind == "rows" else {"mode": "lines+markers"},
-    )
+    table = result["by_age"]
+    style = {"type": "bar"} if kind == "rows" else {"mode": "lines+markers"}
     traces = [
         {
             "x": [line["age"] for line in table],
@@ -77,10 +75,8 @@ def by_power(result: ComparisonSummary) -> Plot:
         tuning = model["tuning"]
         tried = [t for t in tuning["trials"] if "weight_power" in t and t["score"] is not None]
         if loss_named(model["debias"]) is Dancer and tried:
-            metric, powers = (
-                str(tuning["metric"]),
-                sorted({trial["weight_power"] for trial in tried}),
-            )
+            metric = str(tuning["metric"])
+            powers = sorted({trial["weight_power"] for trial in tried})
             best = min if smaller_is_better(metric) else max
             scores = [best(t["score"] for t in tried if t["weight_power"] == p) for p in powers]
             traces.append(

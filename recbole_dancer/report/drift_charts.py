@@ -27,7 +27,7 @@ def drift_chart(series: ScoreSeries, named: bool = True) -> Plot:
 
 
 def item_chart(items: ItemCurves) -> Plot:
-    """The poster's first figure: each item's chance of being the isolated one."""
+    """Draw each item's chance of being the isolated one."""
     traces = [
         _line(items["dates"], values, item, colour, "solid") | {"mode": "lines"}
         for (item, values), colour in zip(items["probability"].items(), cycle(_COLOURS))

@@ -1,6 +1,5 @@
 """Which of a catalogue's items a `where` allows."""
 
-import logging
 import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -16,9 +15,8 @@ from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.io.headers import plain_name
 from recbole_dancer.io.ids import as_id
 from recbole_dancer.io.times import parse_date
+from recbole_dancer.notices import logger
 from recbole_dancer.serving.queries import is_several
-
-logger = logging.getLogger(__name__)
 
 _RANGE = ".."
 

@@ -1,7 +1,6 @@
 """A trained model that answers in the user's own ids and dates."""
 
 import hashlib
-import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date
@@ -22,6 +21,7 @@ from recbole_dancer.io.output import whole_folder
 from recbole_dancer.io.reading import read_pairs, read_titles
 from recbole_dancer.io.times import format_date, parse_date
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Model
+from recbole_dancer.notices import logger
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.filters import CatalogueFilter
 from recbole_dancer.serving.lists import Request, check_count, choose
@@ -36,9 +36,6 @@ from recbole_dancer.serving.storage import (
     SavedModel,
     write_model,
 )
-
-logger = logging.getLogger(__name__)
-
 
 When = str | float | date | None
 Titles: TypeAlias = str | Path | pd.DataFrame | Mapping[Any, str] | None

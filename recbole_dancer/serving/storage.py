@@ -34,7 +34,7 @@ HAD_USER_FEATURES = "had_user_features"  # format 2 did not keep them
 REPEATS = "repeats"  # its lists were evaluated with items that the user has had
 ITEM_TO_ITEM = "item_to_item"  # a stock model whose state is that of an `ItemToItem`
 IS_UNFAITHFUL = "is_unfaithful"  # a user's class that kept what it learned where no file reaches
-IS_SQUASHED = "is_squashed"  # a maker of lists that was scored on labels
+IS_SQUASHED = "is_squashed"  # a ranker that was scored on labels
 RANKER = "ranker"  # the name of the model that was saved beside it, to make lists
 
 

@@ -1,6 +1,5 @@
 """The semi-synthetic world of the paper's Section 9.1, fitted to any log of ratings."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -12,13 +11,12 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.ages import Timeline, bin_of, times
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.notices import logger
 from recbole_dancer.propensity.grid import Cells, Grid, uniform_hash
 from recbole_dancer.propensity.observations import Observations
 from recbole_dancer.simulation.item_age_factors import fit_item_age_factors
 from recbole_dancer.simulation.world import World
 from recbole_dancer.simulation.world_settings import MAX_ROWS
-
-logger = logging.getLogger(__name__)
 
 _MAX_DENSITY = 0.5
 _BLOCK = 2**20

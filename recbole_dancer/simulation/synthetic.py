@@ -1,6 +1,5 @@
 """Draw a fully synthetic world of any size."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from scipy.optimize import brentq
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.notices import logger
 from recbole_dancer.simulation.held_out import show_at_random
 from recbole_dancer.simulation.thinning import propose
 from recbole_dancer.simulation.truth import HELD_OUT_SHARE, YEAR, Cells, Truth
@@ -18,7 +18,6 @@ from recbole_dancer.simulation.world_settings import WORLDS, WorldSettings
 
 __all__ = ["WORLDS", "WorldSettings", "synthetic_world"]
 
-logger = logging.getLogger(__name__)
 
 START = 1_262_304_000  # 2010-01-01 00:00 UTC
 _SURVEYED_PAIRS = 100_000

@@ -3,7 +3,6 @@
 Our own verbs and RecBole's loop both come through `resolve`, so they cannot disagree.
 """
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
@@ -20,10 +19,9 @@ from recbole_dancer.evaluation.names import (
     weighted_name,
 )
 from recbole_dancer.models.contract import MODELS
+from recbole_dancer.notices import logger
 from recbole_dancer.propensity.estimator import estimator_class
 from recbole_dancer.training.spec import ArraySpec, ModelSpec
-
-logger = logging.getLogger(__name__)
 
 _METRICS = {
     "rating": [

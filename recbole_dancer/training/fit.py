@@ -1,6 +1,5 @@
 """A model with the rows that it was trained on: to be evaluated, or turned into a Recommender."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -26,6 +25,7 @@ from recbole_dancer.evaluation.splitters import Holdout
 from recbole_dancer.io.output import plain
 from recbole_dancer.models.contract import Model
 from recbole_dancer.models.rankers import half_life_in
+from recbole_dancer.notices import logger
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.profile import LogProfile
@@ -43,8 +43,6 @@ from recbole_dancer.serving.storage import (
 )
 from recbole_dancer.solvers.scores import squashed
 from recbole_dancer.training.spec import ModelSpec
-
-logger = logging.getLogger(__name__)
 
 # These decide a run, so they are recorded whether or not the user set them.
 _RECORDED = (

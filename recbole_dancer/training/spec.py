@@ -86,12 +86,10 @@ class ArraySpec(ModelSpec):
     applies_weights = True
 
     def __init__(self, model: type[Model]) -> None:
-        self.array_class, self.name, self.tasks, self.cost = (
-            model,
-            model.name,
-            model.tasks,
-            model.cost,
-        )
+        self.array_class = model
+        self.name = model.name
+        self.tasks = model.tasks
+        self.cost = model.cost
         self.keys = {field.name for field in fields(model.Settings)}
         self.usual_losses, self.predicts_labels = model.losses, "rating" in model.tasks
         self.users_class = None if MODELS.find(model.name) is model else model

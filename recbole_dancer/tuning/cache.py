@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -12,9 +11,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from recbole_dancer.io.output import CACHE_FOLDER, plain
+from recbole_dancer.notices import logger
 from recbole_dancer.tuning.workers import Outcome, Shared, Task, Workers
-
-logger = logging.getLogger(__name__)
 
 
 class ResultCache:

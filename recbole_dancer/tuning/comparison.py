@@ -1,6 +1,5 @@
 """A comparison of models: tune each once, then test it under each seed."""
 
-import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,14 +7,12 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from recbole_dancer.errors import DancerError, SettingsError
 from recbole_dancer.models.search_space import Candidate
-from recbole_dancer.notices import recorded_warnings
+from recbole_dancer.notices import logger, recorded_warnings
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.tuning.cache import ResultCache
 from recbole_dancer.tuning.search import Tuning
 from recbole_dancer.tuning.workers import KILLED
-
-logger = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 Scores = TypeVar("Scores", covariant=True)

@@ -93,11 +93,9 @@ class SampleTrials(Trials):
 
     @cached_property
     def _folds(self) -> list[tuple[Mask, Experiment]]:
-        experiment, data, sample = (
-            self.experiment,
-            self.experiment.data,
-            self.experiment.data.sample,
-        )
+        experiment = self.experiment
+        data = self.experiment.data
+        sample = self.experiment.data.sample
         assert sample is not None
         return [
             (held, experiment.on(Selection(replace(data, sample=sample.take(~held)))))

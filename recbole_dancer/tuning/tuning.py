@@ -1,6 +1,5 @@
 """Tuning a model on a log: its own search space, less what the user has set."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,14 +21,13 @@ from recbole_dancer.models.search_space import (
     Stage,
     grids,
 )
+from recbole_dancer.notices import logger
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.training.spec import ArraySpec, ModelRef
 from recbole_dancer.tuning.cache import ResultCache
 from recbole_dancer.tuning.search import Search, Trial, Tuning
 from recbole_dancer.tuning.trials import Trials, choose_trials, power_trials
 from recbole_dancer.tuning.workers import KILLED, Workers
-
-logger = logging.getLogger(__name__)
 
 _CLICK_POWERS = (0.0, 0.5, 1.0)
 _LOGGED_POWERS = (1.0, 0.5, 0.0)  # a tie goes to the first

@@ -1,6 +1,5 @@
 """Where a study's runs execute: here, in local processes, or on a Dask cluster."""
 
-import logging
 import os
 import sys
 import threading
@@ -19,8 +18,7 @@ from joblib import Parallel, cpu_count, delayed
 
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.garbage import collect_less_often
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 Shared = TypeVar("Shared")
 Task = TypeVar("Task")

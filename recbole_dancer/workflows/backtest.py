@@ -19,10 +19,8 @@ def describe_backtest(
     plan, data = experiment.backtest, experiment.data
     assert plan is not None
     targets, windows = plan.targets, list[WindowSummary]()
-    user, birth = (
-        data.log.user[targets.row],
-        earliest(data.log.item, times(data.log), data.log.n_items),
-    )
+    user = data.log.user[targets.row]
+    birth = earliest(data.log.item, times(data.log), data.log.n_items)
     for number, window in enumerate(plan.windows):
         entries = targets.window == number
         score, baseline = own.by_window[number], yardstick.by_window[number]

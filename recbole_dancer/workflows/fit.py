@@ -1,6 +1,5 @@
 """`fit`: one model on the whole log, with nothing held out."""
 
-import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from recbole_dancer.experiments.summary import describe_log, warn_if_ages_mislea
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.events import parse_events
 from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.notices import logger
 from recbole_dancer.propensity.estimators.logged import Logged
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import ConfigValues, FitSummary
@@ -34,8 +34,6 @@ from recbole_dancer.serving.storage import (
 from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.tuning.tuning import tune_power
 from recbole_dancer.workflows.result import Result
-
-logger = logging.getLogger(__name__)
 
 FILES = Outputs("fit", ["model"])
 

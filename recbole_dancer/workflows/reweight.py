@@ -1,6 +1,5 @@
 """`reweight`: the item weights that restore a log's item distribution at a reference date."""
 
-import logging
 import time
 
 import numpy as np
@@ -13,11 +12,10 @@ from recbole_dancer.evaluation.reweighting import Reweighting, item_distribution
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.io.times import format_date
+from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import ChangedItem, DatedLogSummary, ItemWeights, ReweightSummary
 from recbole_dancer.workflows.result import Result
-
-logger = logging.getLogger(__name__)
 
 FILES = Outputs("reweight", ["weights.csv"])
 

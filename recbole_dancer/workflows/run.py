@@ -1,6 +1,5 @@
 """`run`: one model, tuned if asked, with everything that its result reports."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,8 +28,6 @@ from recbole_dancer.workflows.backtest import describe_backtest
 from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.rivals import YARDSTICK, describe_best_rival, simple_rivals
 from recbole_dancer.workflows.summary import describe_lists, describe_tuning
-
-logger = logging.getLogger(__name__)
 
 FILES = Outputs("run", ["config.yaml", "predictions.csv", "model"])
 

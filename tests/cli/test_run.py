@@ -1,4 +1,5 @@
 import json
+import logging
 import subprocess
 import sys
 from pathlib import Path
@@ -219,3 +220,27 @@ def test_one_verb_does_not_overwrite_part_of_anothers_result(dancer, ratings_fil
     dancer("reweight", "--log", ratings_file, "--reference", "2017-01-01", "--out", "o")
     printed = dancer("run", "--log", ratings_file, "--out", "o", "--overwrite", status=2)
     assert "reweight" in printed.stderr
+
+
+def test_array_models_need_neither_torch_nor_recbole(ratings_file):
+    program = f"""
+import sys
+import recbole_dancer as dancer
+from recbole_dancer.models.contract import MODELS
+
+quick = dict(log={str(ratings_file)!r}, epochs=1, threads=1, overwrite=True)
+for model in MODELS:
+    if not model.by_gradient:
+        dancer.fit(model.name, out="fit", **quick)
+        dancer.run(model.name, out="run", **quick)
+dancer.compare(models=["TMF:dancer", "Avg"], out="compare", **quick)
+dancer.compare(models=["ExposureMF:dancer"], windows=1, out="compare", **quick)
+assert not {{"torch", "recbole"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_result_keeps_its_warnings_when_the_logger_is_silenced(ratings, caplog):
+    with caplog.at_level(logging.ERROR, "recbole_dancer"):
+        result = recbole_dancer.run("RecentPop", log=ratings)
+    assert "counts as a click" in result.summary["warnings"][0] and not caplog.records

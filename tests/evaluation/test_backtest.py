@@ -198,3 +198,31 @@ def test_a_tie_does_not_go_to_the_model_that_was_typed_first():
         summary = recbole_dancer.compare(log=log, models=models, windows=1).summary
         assert summary["models"][0]["valid"] == summary["models"][1]["valid"]
         assert summary["winner"]["model"] == "RecentPop"
+
+
+def test_later_rows_do_not_decide_who_survives_a_filter(shop):
+    """The user `late` has three rows before the cut, and passes the filter only after it."""
+    end, items = shop.timestamp.max(), shop["item"].unique()[:9]
+    times = end - 86_400 * np.array([90, 80, 70, 1, 1, 1, 1, 1, 1])
+    log = pd.concat([shop, pd.DataFrame({"user": "late", "item": items, "timestamp": times})])
+    asked = {"windows": 1, "horizon": "7d", "user_inter_num_interval": "[5,inf)"}
+    with_rows, without = (recbole_dancer.run("RecentPop", log=own, **asked) for own in (log, shop))
+    assert (
+        not with_rows.model.knows("late") and with_rows.test["ndcg@10"] == without.test["ndcg@10"]
+    )
+
+
+@pytest.mark.parametrize("how", [{"windows": 1}, {"eval_args": {"split": {"TS": [0.8, 0.1, 0.1]}}}])
+def test_places_spent_on_items_already_had_are_counted_under_any_splitter(shop, how):
+    first = shop[shop.user.isin(shop.user[-300:-20])].groupby("user").head(1)
+    first = first[first.timestamp < shop.timestamp.median()]
+    lists = first[["user", "item"]].assign(rank=1)
+    result = recbole_dancer.evaluate(lists=lists, log=shop, **how).summary
+    assert any("items that their user had before" in text for text in result["warnings"])
+    assert result["models"][0]["test"]["hit@10"] == 0
+
+
+def test_a_backtest_takes_reweighted_metrics():
+    asked = {"reference_date": "2025-03-01", "metrics": ["NDCG", "ReweightedNDCG"], "windows": 1}
+    scores = recbole_dancer.compare(log=planted_log(), models=["RecentPop"], **asked).test
+    assert 0 < scores["reweightedndcg@10"] != scores["ndcg@10"]

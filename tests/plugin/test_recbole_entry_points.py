@@ -38,7 +38,7 @@ def no_pause(monkeypatch):
     ],
 )
 def test_run_load_and_top_k_by_name(atomic, ratings, model, settings):
-    settings = {**atomic(ratings), **settings, "epochs": 3}
+    settings = {**atomic(ratings), **settings, "epochs": 3, "eval_args": {"order": "TO"}}
     result = run_recbole(model, config_dict=dict(settings))["test_result"]
     ours = recbole_dancer.run(model, **settings).test
     assert {name: result[name] for name in ours} == pytest.approx(ours, abs=1e-5)
@@ -120,3 +120,8 @@ def test_a_search_by_recbole_gets_the_weighted_score_whatever_stopped_training(a
     result = run_recbole("TMF", config_dict=atomic(ratings))
     valid = result["best_valid_result"]
     assert result["best_valid_score"] == valid["snipsmse"] != valid["mse"]
+
+
+def test_recboles_loop_refuses_a_backtest_and_names_the_verb_that_holds_one(atomic, ratings):
+    with pytest.raises(recbole_dancer.DancerError, match=r"Use recbole_dancer\.run"):
+        run_recbole("DancerRank", config_dict={**atomic(ratings), "windows": 3})

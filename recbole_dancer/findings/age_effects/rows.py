@@ -1,14 +1,12 @@
 """The rows of a log that can speak about item age, and the contrasts that they can identify."""
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.log import Log
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 MAX_ROWS = 400_000
 MAX_ITEMS = 20_000

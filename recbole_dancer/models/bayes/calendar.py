@@ -1,15 +1,12 @@
 """Offsets for stretches of calendar time: a day, a user's hour, an item's year."""
 
-import logging
-
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.models.bayes.hyperpriors import draw_precision
 from recbole_dancer.models.bayes.kernels import draw_offsets
 from recbole_dancer.models.bayes.posterior import CALENDAR_TERMS, cell_keys, owners
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 # The cells of all terms together; a saved cell takes 16 bytes.
 MAX_CELLS = 8_000_000

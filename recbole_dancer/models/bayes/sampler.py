@@ -1,7 +1,5 @@
 """The Gibbs sampler of BayesTMTF."""
 
-import logging
-
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints
@@ -15,8 +13,7 @@ from recbole_dancer.models.bayes.noise import Noise
 from recbole_dancer.models.bayes.summary import OF_TAGS, Summary
 from recbole_dancer.models.bayes.vectors import Vectors
 from recbole_dancer.models.bayes.weighting import ChainResiduals, temper
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 _BURN_IN_SHARE = 0.15
 # An age bin has so many rows that its vector barely moves, yet a draw reads them all.

@@ -1,14 +1,11 @@
 """Inverse propensity weights, used so that a few heavy rows cannot take over the fit."""
 
-import logging
-
 import numpy as np
 from scipy.optimize import brentq
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.debiasing.age_correction import age_shifts
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 MIN_EFFECTIVE_SHARE = 0.9
 

@@ -25,10 +25,8 @@ _CHECKPOINT_READERS = (
     "model.sequential_recommender.s3rec",
 )
 # Where release 0.1.0 kept its model classes, which its checkpoints name.
-_FORMER_PACKAGE, _FORMER_NAMES = (
-    "recbole_dancer.plugin.models.",
-    {"TAvg": "T-Avg", "TTFPlusPlus": "TTF++"},
-)
+_FORMER_PACKAGE = "recbole_dancer.plugin.models."
+_FORMER_NAMES = {"TAvg": "T-Avg", "TTFPlusPlus": "TTF++"}
 
 
 def apply() -> None:

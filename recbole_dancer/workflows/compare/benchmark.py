@@ -1,6 +1,5 @@
 """The rows, splits and yardstick that all models of a comparison share."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -19,12 +18,11 @@ from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.loading.eval_args import split_rows
 from recbole_dancer.models.search_space import Candidate
+from recbole_dancer.notices import logger
 from recbole_dancer.tuning.comparison import ModelConfig
 from recbole_dancer.tuning.search import Tuning
 from recbole_dancer.tuning.trials import can_use_folds
 from recbole_dancer.tuning.tuning import search_space, tune, tune_for_backtest
-
-logger = logging.getLogger(__name__)
 
 _RATING_METRICS = ["MSE", "RMSE", "MAE", "ACC", "SNIPSMSE", "SNIPSMAE"]
 _LABEL_METRICS = ["MSE", "AUC", "LogLoss", "SNIPSMSE", "SNIPSAUC", "SNIPSLogLoss"]

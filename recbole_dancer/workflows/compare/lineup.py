@@ -1,6 +1,5 @@
 """Which models compete, and under which losses."""
 
-import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,11 +11,10 @@ from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.models.search_space import Candidate
+from recbole_dancer.notices import logger
 from recbole_dancer.training.spec import ModelRef, ModelSpec
 from recbole_dancer.tuning.comparison import ModelConfig
 from recbole_dancer.user_classes import imported
-
-logger = logging.getLogger(__name__)
 
 AskedModel: TypeAlias = ModelRef | tuple[ModelRef, str]
 

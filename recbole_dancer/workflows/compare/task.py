@@ -1,6 +1,5 @@
 """The comparison of one task, ratings or lists: its benchmark, winner and summary."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +10,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.notices import logger
 from recbole_dancer.propensity.diagnostics import is_off_scale
 from recbole_dancer.results import (
     Failure,
@@ -30,9 +30,6 @@ from recbole_dancer.workflows.compare.benchmark import Benchmark
 from recbole_dancer.workflows.compare.verdicts import Evidence, Standing
 from recbole_dancer.workflows.rivals import YARDSTICK, describe_best_rival, simple_rivals
 from recbole_dancer.workflows.summary import describe_lists, describe_tuning, differences
-
-logger = logging.getLogger(__name__)
-
 
 _SHARED_DAY_WARNING = 0.01  # of the test rows
 

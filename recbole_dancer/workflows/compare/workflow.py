@@ -1,6 +1,5 @@
 """The steps of `compare`, and its result."""
 
-import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from recbole_dancer.io.events import parse_events
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.io.sources import source_name
 from recbole_dancer.loading.filters import depends_on_other_rows
+from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
 from recbole_dancer.report.comparison import comparison_page
 from recbole_dancer.report.comparison_tables import table_frame, table_latex
@@ -40,8 +40,6 @@ from recbole_dancer.workflows.compare.benchmark import Benchmark
 from recbole_dancer.workflows.compare.examples import example_lists, titles_of
 from recbole_dancer.workflows.compare.task import Prepared
 from recbole_dancer.workflows.result import Result
-
-logger = logging.getLogger(__name__)
 
 FILES = Outputs(
     "compare",

@@ -1,6 +1,5 @@
 """The protocol of de Myttenaere et al.: isolate an item of each user, train, rank, and repeat."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,9 +24,8 @@ from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.times import format_date
+from recbole_dancer.notices import logger
 from recbole_dancer.training.spec import ArraySpec
-
-logger = logging.getLogger(__name__)
 
 _VALID_SHARE = 0.1
 # The protocol has its own split and score.

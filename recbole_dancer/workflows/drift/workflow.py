@@ -1,6 +1,5 @@
 """`drift`: offline scores at a series of dates, plain and reweighted."""
 
-import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,6 +26,7 @@ from recbole_dancer.findings.score_drift import score_drift
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.io.times import format_date
+from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
 from recbole_dancer.report.drift_page import drift_page
 from recbole_dancer.results import (
@@ -43,8 +43,6 @@ from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
 from recbole_dancer.workflows.drift.settings import DriftSettings
 from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.reweight import describe_log, warn_of_poor_weights
-
-logger = logging.getLogger(__name__)
 
 FILES = Outputs("drift", ["report.html"])
 GIVEN_LIST, CAMPAIGN_LIST = "Given items", "Campaign items"

@@ -1,7 +1,5 @@
 """From a file's rows to the held-out rows that they answer, by id and in any order."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 
@@ -12,8 +10,7 @@ from recbole_dancer.errors import LogError
 from recbole_dancer.evaluation.ranking import UNRANKED
 from recbole_dancer.io.answers import Answers
 from recbole_dancer.io.csv_output import ids_by_written_form
-
-logger = logging.getLogger(__name__)
+from recbole_dancer.notices import logger
 
 _FAR_SHARE = 0.01  # of the predictions, that may lie half the scale's length outside it
 

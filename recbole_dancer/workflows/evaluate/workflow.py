@@ -1,6 +1,5 @@
 """The steps of `evaluate`, and its result."""
 
-import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,6 +20,7 @@ from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.io.answers import Answers, read_answers
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
 from recbole_dancer.report.evaluation import evaluation_page
 from recbole_dancer.results import ConfigValues, EvaluationSummary, SystemSummary
@@ -29,8 +29,6 @@ from recbole_dancer.user_classes import imported
 from recbole_dancer.workflows.evaluate.matching import predictions_for, ranks_for
 from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.summary import describe_lists, differences
-
-logger = logging.getLogger(__name__)
 
 FILES = Outputs("evaluate", ["report.html"])
 
