@@ -11,11 +11,12 @@ _recordings: ContextVar[tuple[tuple[list[str], bool], ...]] = ContextVar("record
 
 
 class _Logger(logging.LoggerAdapter):
-    def warning(self, msg: object, *args: object, **_: Any) -> None:
-        """Record it whatever the logger's level, and show it once in each piece of work."""
-        text, recordings = str(msg) % args if args else str(msg), _recordings.get()
+    def log(self, level: int, msg: object, *args: object, **_: Any) -> None:
+        """Record a warning whatever the logger's level, and show it once in each piece of work."""
+        text = str(msg) % args if args else str(msg)
+        recordings = _recordings.get() if level >= logging.WARNING else ()
         if not recordings or (recordings[0][1] and text not in recordings[0][0]):
-            self.logger.warning("%s", text)
+            self.logger.log(level, "%s", text)
         for messages, _shows in recordings:
             if text not in messages:
                 messages.append(text)

@@ -19,8 +19,10 @@ def text_of(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tutorial.md", "docs/recbole.md", "docs/extending.md"]
+    "page",
+    ["README.md", *(f"docs/{n}.md" for n in ("tutorial", "recbole", "extending", "architecture"))],
 )
 def test_examples_run(page, dancer, ratings):
     ratings.assign(user=ratings.user.str[1:]).to_csv("ratings.csv", index=False)

@@ -1,4 +1,4 @@
-"""The offline test of de Myttenaere et al.: draw a user, isolate one of their items, and score its rank.
+"""The test of de Myttenaere et al.: draw a user, isolate one of their items, and score its rank.
 
     s(a) = sum over u and i of P(u) P(i | u, w) gain(rank of i in a(u without i))
 

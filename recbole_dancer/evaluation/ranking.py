@@ -78,10 +78,11 @@ class ScoredRanks:
             count = (
                 (self.reweighting.count / self._sum(None).clip(1))[self.user] if by_user else weight
             )
+        ceiling = 1.0 if count is weight else None  # a weighted mean of gains
         if by_user:
             total = self._sum(count)[self.user]
             weight, count = (own / np.where(total > 0, total, np.inf) for own in (weight, count))
-        return self._ratio(weight * gain(name, self.rank, k), count)
+        return self._ratio(weight * gain(name, self.rank, k), count, ceiling)
 
     def corrected_ndcg(self, k: int) -> Estimate:
         """Return NDCG with each item's gain times its weight. Unlike SNIPSNDCG, it keeps the scale.
@@ -112,12 +113,15 @@ class ScoredRanks:
             gains /= k
         else:
             gains /= (sizes if name == "Recall" else _ideal_gain(sizes, k))[query]
-        return self._ratio(gains, 1 / sizes[query])
+        return self._ratio(gains, 1 / sizes[query], ceiling=1.0)
 
-    def _ratio(self, numerator: Floats, denominator: Floats) -> Estimate:
+    def _ratio(
+        self, numerator: Floats, denominator: Floats, ceiling: float | None = None
+    ) -> Estimate:
         """Return the ratio of two sums, from each held-out item's part in them."""
         shocks = self.bursts.shocks(numerator, denominator) if self.bursts else None
-        return replace(Estimate.of(self._sum(numerator), self._sum(denominator)), shocks=shocks)
+        over_users = Estimate.of(self._sum(numerator), self._sum(denominator), ceiling=ceiling)
+        return replace(over_users, shocks=shocks)
 
     def _sum(self, values: Floats | None) -> Floats:
         return per_user(self.user, values, self.n_users)

@@ -61,7 +61,7 @@ class Experiment:
     source: dict[str, str]
     load_seconds: float
     dataset: Any = None  # RecBole's, if it loaded atomic files, with fields that a log lacks
-    backtest: Backtest | None = None  # if that, and no split, tests models
+    chosen_splitter: Splitter | None = None  # in place of a holdout on the split
 
     @classmethod
     def open(
@@ -140,7 +140,15 @@ class Experiment:
 
     @property
     def splitter(self) -> Splitter:
-        return self.backtest or Holdout(self.selection, self.data.split.part)
+        return self.chosen_splitter or Holdout(self.selection, self.data.split.part)
+
+    @property
+    def backtest(self) -> Backtest | None:
+        return self.chosen_splitter if isinstance(self.chosen_splitter, Backtest) else None
+
+    def tested_by(self, splitter: Splitter) -> "Experiment":
+        """Return the experiment with this splitter deciding what `test` trains on and scores."""
+        return replace(self, selection=splitter.selection, chosen_splitter=splitter)
 
     def under(self, **settings: Any) -> "Experiment":
         """Return the experiment with these settings for all models, unless the user set others."""
@@ -148,7 +156,7 @@ class Experiment:
 
     def on(self, selection: Selection) -> "Experiment":
         """Return the experiment on other rows of the same log, or on another split of them."""
-        return replace(self, selection=selection, backtest=None)
+        return replace(self, selection=selection, chosen_splitter=None)
 
     def resplit(self, split: Split) -> "Experiment":
         return self.on(self.selection.resplit(split))
@@ -259,7 +267,7 @@ class Experiment:
         given = {**shared, "once_per_pair": not settings.repeatable, **given}
         given["horizon"] = as_length(backtest.horizon)
         given.pop("windows", None)
-        return replace(self, selection=backtest.selection, given=given, backtest=backtest)
+        return replace(self, given=given).tested_by(backtest)
 
     @property
     def asks_for_backtest(self) -> bool:

@@ -44,18 +44,21 @@ class HeldOut:
     def cells(self) -> Floats:
         """Per user, their cells times the share of the log that these rows are.
 
-        A split by time gives each user a share of their own. It is exact for a user whose stay
-        lies within one period or on one side of the cut, and an estimate for the others.
+        A split by time gives each user a share of their own, by the weights of their rows.
         """
         data = self.selection.data
         n_users = data.log.n_users
         own = np.bincount(data.log.user[self.rows], minlength=n_users).astype(float)
         if self.is_random:
             return own
-        everyone = np.bincount(data.log.user[data.chosen_cells], minlength=n_users)
-        share = (
-            own / np.maximum(everyone, 1) if self._follow_training else own.sum() / everyone.sum()
-        )
+        share = own.sum() / data.chosen_cells.sum()
+        if self._follow_training:  # late rows are sparser, so each stands for more cells
+            weight = 1 / self.selection.evaluation(self.settings).values
+            held, whole = (
+                np.bincount(data.log.user[rows], weight[rows], n_users)
+                for rows in (self.rows, data.chosen_cells)
+            )
+            share = held / whole.clip(1e-12)
         return self.selection.grid.cells_per_user * share
 
     @cached_property

@@ -126,6 +126,7 @@ def test_what_a_model_ignores_is_named(model, settings, expected, ratings):
     assert [expected in text for text in idle] == [True] * bool(expected)
 
 
+@pytest.mark.slow
 def test_a_sequence_that_has_every_item_does_not_hang():
     log = pd.DataFrame({"user": np.arange(40) // 8, "item": np.arange(40) % 3})
     log.assign(timestamp=1.5e9 + 4e7 * log.index).to_csv("log.csv", index=False)
@@ -139,6 +140,7 @@ def test_drift_takes_a_user_who_has_every_item(ratings):
     assert recbole_dancer.drift(log=log, reference="2018-01-01", models=["Pop"], steps=2).summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

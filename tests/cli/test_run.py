@@ -39,6 +39,7 @@ def test_a_run_writes_its_four_outputs_and_nothing_else(dancer, ratings_file, tm
     assert first.split(",")[2].isdigit()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how", [["--seed=3", "--debias", "static"], ["--tune"], ["--model", "BPR", "--epochs=1"]]
 )
@@ -203,6 +204,7 @@ def test_help_imports_neither_torch_nor_recbole():
     assert not imported & {"torch", "recbole", "pandas", "numba"}
 
 
+@pytest.mark.slow
 def test_config_files_work_in_a_fresh_process(ratings_file):
     command = [sys.executable, ROOT / "run_recbole_dancer.py", "--log", ratings_file, "--out", "o"]
     subprocess.run([*command, "--config_files", ROOT / "configs/Avg.yaml"], check=True)
@@ -222,6 +224,7 @@ def test_one_verb_does_not_overwrite_part_of_anothers_result(dancer, ratings_fil
     assert "reweight" in printed.stderr
 
 
+@pytest.mark.slow
 def test_array_models_need_neither_torch_nor_recbole(ratings_file):
     program = f"""
 import sys

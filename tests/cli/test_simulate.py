@@ -36,6 +36,7 @@ def test_the_seed_decides_the_log(dancer):
     assert a == b != c
 
 
+@pytest.mark.slow
 def test_the_papers_world_keeps_the_logs_ids_and_scale(dancer, ratings, ratings_file):
     configs = ("--config_files", CONFIGS / "adam.yaml")
     fit = (*configs, CONFIGS / "truth.yaml", "--epochs=3")

@@ -66,6 +66,7 @@ def test_many_strays_are_refused_and_any_can_be_kept(dancer):
     assert "(stray_time): 1,250 rows" in dancer(*command, "--drop-incomplete").stdout
 
 
+@pytest.mark.slow
 def test_compare_keeps_its_backtest():
     def windows(log):
         return recbole_dancer.compare(log=log, models=["RecentPop"]).summary["backtest"]["windows"]
@@ -74,6 +75,7 @@ def test_compare_keeps_its_backtest():
     assert all(window["returning_users"] > 20 for window in windows(delayed(120, 150)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [*MODELS, "TIDE"])
 @pytest.mark.parametrize(
     ("n_rows", "days"),

@@ -19,6 +19,7 @@ def parts(log, days):
     return log[log.timestamp <= cut], log[log.timestamp > cut]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "repeats"),
     [
@@ -56,6 +57,7 @@ def test_new_users_are_scored_apart_on_the_fallback(shop):
     assert 0 < result.summary["new_users"]["hit@10"] == pytest.approx(hits.mean(), abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["DancerRank", "ExposureMF", "iALS", "ItemKNN", "TMF", "GRU4Rec"])
 def test_rows_after_a_cut_change_no_list_at_that_cut(model, shop):
     past, later = parts(shop, 10)
@@ -81,6 +83,7 @@ def test_no_setting_weakens_the_yardstick(shop):
     assert slow["backtest"]["lift"]["value"] < -0.5
 
 
+@pytest.mark.slow
 def test_a_backtests_config_repeats_it(dancer, shop):
     shop.to_csv("log.csv", index=False)
     printed = dancer("run", "--log=log.csv", "--model=ItemKNN", "--windows=2", "--tune", "--out=a")
@@ -111,6 +114,7 @@ def compared(shop, tmp_path_factory):
     return recbole_dancer.compare(log=shop, catalogue=titles, out=folder), folder
 
 
+@pytest.mark.slow
 def test_compare_backtests_clicks_by_default(compared):
     result, folder = compared
     written, adapter = (
@@ -147,6 +151,7 @@ def test_the_findings_about_lists(compared):
         )
 
 
+@pytest.mark.slow
 def test_the_report_opens_with_the_winner_and_its_lists(compared, open_page):
     result, folder = compared
     page = open_page(folder / "report.html", 375)
@@ -158,6 +163,7 @@ def test_the_report_opens_with_the_winner_and_its_lists(compared, open_page):
     assert not page.texts("#ratings_depend_on_age")
 
 
+@pytest.mark.slow
 def test_on_ratings_with_times_ratings_and_lists_are_both_compared(dancer, ratings, monkeypatch):
     quick = {"rating": ["Avg"], "ranking": ["RecentPop", "Pop"]}
     lineup = "recbole_dancer.workflows.compare.lineup.default_models"
@@ -191,6 +197,7 @@ def test_windows_are_added_until_they_hold_enough_users():
     assert [own["lift"] for own in windows(windows=2)] == [None] * 4
 
 
+@pytest.mark.slow
 def test_a_tie_does_not_go_to_the_model_that_was_typed_first():
     """Without repeats to offer, BuyAgain's lists are RecentPop's."""
     log, names = planted_log(), ["BuyAgain", "RecentPop"]

@@ -103,6 +103,7 @@ def rebuys():
     return frame.assign(timestamp=1_700_000_000 + frame.timestamp * 7 * 86400)
 
 
+@pytest.mark.slow
 def test_beside_a_sequence_model_every_model_may_rank_repeats(rebuys):
     settings = {"log": rebuys, "epochs": 1, "k": 10, "shrink": 0}
     result = recbole_dancer.compare(models=["ItemKNN", "GRU4Rec"], **settings).summary
@@ -116,6 +117,7 @@ def test_beside_a_sequence_model_every_model_may_rank_repeats(rebuys):
     assert [model["test"]["hit@10"] for model in only_new.summary["models"]] == [0, 0]
 
 
+@pytest.mark.slow
 def test_without_repeats_a_sequence_model_gets_the_others_candidates(ratings):
     settings = {
         "log": ratings[:900],

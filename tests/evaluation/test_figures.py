@@ -66,6 +66,7 @@ def test_sampled_candidates_are_the_same_after_any_training(mode, ratings):
     assert counters[0].equals(counters[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unused", [[], ["propensity"]])
 @pytest.mark.parametrize("settings", [{"tune": True}, {"solver": "adam", "epochs": 3}])
 def test_a_key_about_the_test_file_changes_no_fit(world, unused, settings):
@@ -149,3 +150,9 @@ def test_array_models_stay_on_the_cpu(ratings, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)  # so any use of it would fail
     for model in ("TMF", "BayesTMTF", "iALS"):
         assert recbole_dancer.run(model, log=ratings, epochs=2).test
+
+
+def test_ips_is_on_the_scale_of_snips_under_a_split_by_time(ratings):
+    """A user's last tenth of rows spans far more than a tenth of their cells."""
+    scores = recbole_dancer.run("Avg", log=ratings).test
+    assert scores["ipsmse"] == pytest.approx(scores["snipsmse"], rel=0.1)

@@ -27,6 +27,7 @@ def gap_between_two_lists(seed, picks, hit_share, metric, lead=0.0):
     return first.estimate(metric).minus(second.estimate(metric))[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["ndcg@10", "snipsrecall@10"])
 @pytest.mark.parametrize("picks", [75, 600])
 @pytest.mark.parametrize("hit_share", [0, 0.05, 0.3])

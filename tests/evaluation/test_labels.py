@@ -28,6 +28,7 @@ def test_auc_and_log_loss_are_scikit_learn_s(seed):
             assert scored.estimate(prefix + name).value == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_interval_of_auc_is_that_of_resampling_users_in_full():
     user, label, chance, weight = draw(0, 2000, 200)
     counts = np.random.default_rng(1).multinomial(200, np.full(200, 1 / 200), 600)

@@ -38,6 +38,7 @@ def random_log(seed, n=400):
     return log.assign(rating=1 + (log.user * log["item"] + basket) % 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "own"),
     [
@@ -104,6 +105,7 @@ def saved(ratings, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @few(200)
 @given(st.sampled_from(["model.json", "arrays.npz"]), st.floats(0, 0.999), st.integers(0, 255))
 def test_a_damaged_model_is_refused_or_answers_as_before(saved, name, where, flip):

@@ -61,6 +61,7 @@ def ask(log, birth=None):
     return [test(log, first_rows(log) if birth is None else birth, EDGES, 0) for test in BOTH]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("births_known", [False, True])
 @pytest.mark.parametrize("sparsity", [{}, {"items": 3000, "spread": 1.5}])
 def test_births_visits_and_calendar_do_not_fake_an_effect(sparsity, births_known):
@@ -185,6 +186,7 @@ def test_clicks_answer_for_selection_only():
         assert (selection.answer, ratings.answer) == ("yes", "unclear")
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.integers(0, 99), st.integers(25, 100), st.integers(60, 600), st.floats(0, 3))
 def test_row_order_and_rating_scale_change_no_answer(seed, users, items, decay):

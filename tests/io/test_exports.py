@@ -38,6 +38,7 @@ def data_of(log, model="Pop", **options):
     return recbole_dancer.fit(model, log=log, **options).summary["data"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "folders",
     ["date=%Y-%m-%d", "p_day=%Y%m%d", "year=%Y/month=%-m/day=%-d", "ts=%Y-%m-%d 00%%3A00%%3A00"],
@@ -264,6 +265,7 @@ def test_our_own_score_is_never_a_rating(dancer):
     assert "what users did" in dancer("fit", "--log", saved(shown), status=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "rows"),
     [("deskdrop/events.csv.gz", 72_312), ("complete-journey/purchases.csv.gz", 370_182),

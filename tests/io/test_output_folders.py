@@ -77,6 +77,7 @@ def test_a_users_hidden_files_are_left_alone(dancer, ratings_file):
     assert before.items() <= files_in("p").items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moves", range(9))
 @pytest.mark.parametrize("is_killed", [True, False])
 def test_a_stop_while_moving_in_loses_no_result(ratings, moves, is_killed):
@@ -109,6 +110,7 @@ def test_a_stop_while_moving_in_loses_no_result(ratings, moves, is_killed):
     assert len(list(Path("p").iterdir())) == 4
 
 
+@pytest.mark.slow
 def test_a_killed_comparison_leaves_no_process_and_resumes(ratings_file):
     Path("slow.py").write_text(SLOW)
     Path("stall").touch()
@@ -168,6 +170,7 @@ def test_ids_stay_text_in_a_spreadsheet_and_are_read_back(dancer):
     assert judged.summary["models"][0]["test"]["mse"] == result.test["mse"]
 
 
+@pytest.mark.slow
 def test_stdout_is_utf_8_csv_whatever_the_model_and_the_console(ratings):
     small = {"epochs": 1, "MAX_ITEM_LIST_LENGTH": 6, "hidden_size": 8, "inner_size": 8}
     recbole_dancer.run("FEARec", log=ratings[:600], out="p", **small)

@@ -212,6 +212,7 @@ def test_calendar_terms_are_left_out_with_a_notice(monkeypatch, caplog):
     assert "user_day term, to bound the model's size" in caplog.text
 
 
+@pytest.mark.slow
 def test_accuracy_and_calibration_on_the_papers_split(data_dir):
     parts = ("train", "valid", "test")
     log = pd.concat(pd.read_csv(data_dir / f"paper-split/{p}.csv").assign(part=p) for p in parts)

@@ -50,6 +50,7 @@ def run(parts):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [*RATERS, "FM"])
 def test_ratings_are_those_that_the_metrics_describe(model, run, parts):
     result, test = run(model, "rating"), parts["rating"]["test"]
@@ -93,6 +94,7 @@ def test_a_ranker_scores_a_history_that_it_has_not_seen(model, run):
         assert ahead == pytest.approx(of_known, abs=0.03) if model == "TIDE" else ahead > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "task"), [*CASES, ("FM", "rating")])
 def test_test_rows_and_threads_change_no_score(model, task, run, parts):
     test = parts[task]["test"]
@@ -126,6 +128,7 @@ def test_a_saved_model_answers_as_the_trained_one(model, task, run, parts):
     assert not set(top.item[:5]) & set(everything.item[everything.user == "u1"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "task"), CASES)
 def test_each_declared_loss_trains_a_model_of_its_own(model, task, run, parts):
     losses = [name for name in MODELS.find(model).losses if task == "rating" or name != "dr"]

@@ -36,7 +36,11 @@ class ShrunkMean(Model):
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
     recbole_dancer.register()
-    monkeypatch.setattr(MODELS, "_classes", {"avg": MODELS.find("Avg"), "tmf": MODELS.find("TMF")})
+    monkeypatch.setattr(
+        MODELS,
+        "_classes",
+        {name: MODELS.find(name) for name in ("avg", "offsets", "tmf", "recentpop")},
+    )
     MODELS.add(ShrunkMean)
 
 
@@ -52,6 +56,7 @@ def test_it_tunes_saves_and_serves(ratings, dancer):
     assert f"u1,1,{best}," in dancer("recommend", "o", "--user", "u1").stdout
 
 
+@pytest.mark.slow
 def test_it_joins_the_default_comparison_under_its_losses(ratings):
     result = recbole_dancer.compare(log=ratings, epochs=1, debias="dancer").summary
     own = {m["debias"]: m for m in result["models"] if m["model"] == "ShrunkMean"}

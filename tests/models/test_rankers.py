@@ -47,6 +47,7 @@ def test_a_user_without_history_gets_recent_popularity(model, shop):
     assert len(set(top) & set(shop["item"].value_counts().index[:10])) <= 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeats", [False, True])
 def test_the_blend_beats_recent_popularity_on_the_future(repeats, shop, ndcg_by_hand):
     past, later = shop[:5400], shop[5400:]
@@ -97,6 +98,7 @@ def test_the_blend_learns_from_sessions_that_never_return():
     assert (top.user.astype(int) % 5 == top["item"].astype(int) % 5).mean() > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["RecentPop", "BuyAgain", "iALS", "ExposureMF", "DancerRank"])
 def test_each_runs_from_yaml_in_recboles_own_loop(model, shop, atomic):
     recbole_dancer.register()

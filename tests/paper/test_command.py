@@ -34,6 +34,7 @@ def result_in(folder):
     return json.loads((Path(folder) / "result.json").read_bytes())
 
 
+@pytest.mark.slow
 def test_every_published_figure_has_ours_beside_it(study):
     _, out, printed = study
     for number, splits, n_published in [

@@ -89,6 +89,7 @@ def test_t_avg(paper_split):
     assert paper_metrics(without_valid, paper_split)[""][0] == 1.1123
 
 
+@pytest.mark.slow
 def test_tuned_tmf_beats_the_papers(paper_split):
     result = recbole_dancer.run("TMF", **paper_split[0], debias="naive", tune=True)
     assert paper_metrics(result, paper_split)[""][0] <= 0.730

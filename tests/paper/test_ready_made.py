@@ -22,6 +22,7 @@ def cells_in(folder, table):
     return result, {c["method"]: c for c in result["tables"][table] if c["metric"] == "MSE"}
 
 
+@pytest.mark.slow
 def test_the_authors_log_is_scored_on_new_pairs_under_their_weights(dancer, data_dir):
     train, test = (data_dir / f"paper-simulation/{name}.csv.gz" for name in ("train", "held-out"))
     data = ("--simulated", "--train", train, "--test", test)
@@ -41,6 +42,7 @@ def test_the_authors_log_is_scored_on_new_pairs_under_their_weights(dancer, data
     assert cells["Avg"]["mean"] == pytest.approx(by_hand, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_world_of_simulate_runs_under_the_authors_settings(dancer, open_page):
     dancer("simulate", "--users=60", "--items=80", "--density=0.1", "--out=w")
     data = ("--simulated", "--train=w/log.csv", "--test=w/test.csv")
@@ -62,6 +64,7 @@ def test_the_config_files_hold_the_authors_settings():
         assert own["learning_rate"] == authors.TABLE_3[own["model"], method][0]
 
 
+@pytest.mark.slow
 def test_the_fitted_world_drifts_as_the_authors_does(dancer, data_dir):
     """In their log a pair's rating falls by 0.74 stars up to the last bin, and 0.26 into it."""
     parts = [f"--{name}={data_dir}/paper-split/{name}.csv" for name in ("train", "valid", "test")]
@@ -74,6 +77,7 @@ def test_the_fitted_world_drifts_as_the_authors_does(dancer, data_dir):
     assert last < 0  # ours is steeper, as docs/reproduction.md says
 
 
+@pytest.mark.slow
 def test_every_latex_table_fits_a_page(dancer, ratings_file):
     if not shutil.which("pdflatex"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs pdflatex")

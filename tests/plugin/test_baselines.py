@@ -128,6 +128,7 @@ def test_recent_clicks_are_those_of_a_loop():
     assert recent.before(asked, when) == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["IPS", "SNIPS", "DR-JL", "MRDR", "StableDR"])
 @pytest.mark.parametrize("labels", [{}, {"threshold": {"rating": 4}}])
 def test_weights_undo_a_taste_for_good_items(model, labels):

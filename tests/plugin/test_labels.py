@@ -116,6 +116,7 @@ def test_a_threshold_a_label_column_and_a_log_of_labels_agree(ratings, atomic):
     assert clicks["left_out"] == {"not_positive": (liked == 0).sum()}
 
 
+@pytest.mark.slow
 def test_adding_auc_changes_no_model(ratings):
     runs = [
         recbole_dancer.run("TMF", log=ratings, **LIKED, metrics=metrics, tune=True).predictions
@@ -124,6 +125,7 @@ def test_adding_auc_changes_no_model(ratings):
     pd.testing.assert_frame_equal(*runs)
 
 
+@pytest.mark.slow
 def test_a_sequence_model_predicts_labels(ratings):
     result = recbole_dancer.run(
         "DIN", log=ratings, **LIKED, metrics=["AUC"], MAX_ITEM_LIST_LENGTH=5, **QUICK
@@ -143,6 +145,7 @@ def test_compare_holds_a_contest_on_labels(models, metric, ratings):
     assert all(0 < model["test"]["auc"] < 1 for model in summary["models"])
 
 
+@pytest.mark.slow
 def test_the_config_for_coat_runs_its_protocol(data_dir, dancer):
     config = Path(__file__).parents[2] / "configs/benchmarks/coat.yaml"
     quick = {"IPS": {"epochs": 10, "search_space": {"learning_rate": [0.02]}}}

@@ -19,6 +19,7 @@ def parts(ratings):
     return {"train": ratings[:2400], "valid": ratings[2400:2700], "test": ratings[2700:]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", FORMS)
 def test_adam_and_als_reach_the_same_minimum(model, parts):
     """So `reg_weight` and the weights mean the same under both."""

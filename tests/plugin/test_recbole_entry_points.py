@@ -26,6 +26,7 @@ def no_pause(monkeypatch):
     monkeypatch.setattr("psutil.cpu_percent", lambda interval: 0.0)  # RecBole waits a second
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "settings"),
     [
@@ -93,6 +94,7 @@ LABELS = {"threshold": {"rating": 4}, "load_col": None, "valid_metric": "AUC"}
 LABELLED = {**LABELS, "eval_args": {"mode": "labeled"}, "train_neg_sample_args": None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "settings", "plain", "added", "more"),
     [

@@ -38,6 +38,7 @@ def built(settings, model="BPR", **more):
     return dataset.config, get_model(model)(dataset.config, loaders[0].dataset), loaders
 
 
+@pytest.mark.slow
 def test_quick_start_imports_and_leaves_no_stand_in_for_ray():
     code = "import sys, recbole_dancer; recbole_dancer.register(); import recbole.quick_start"
     code += "; assert 'ray' not in sys.modules"

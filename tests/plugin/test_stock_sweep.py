@@ -16,6 +16,7 @@ STATED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(stock_names()))
 def test_the_outcome_is_the_documented_one(name):
     assert outcome(name).replace(name, "It") == STATED[name]

@@ -227,6 +227,7 @@ class Signed(Pop):
 """
 
 
+@pytest.mark.slow
 def test_a_class_in_a_file_competes_in_other_processes_with_its_own_keys(dancer, ratings_file):
     Path("my models.py").write_text(FILE)
     arguments = "compare", "--log", ratings_file, "--models", "my models.py:Signed", "Random"

@@ -45,6 +45,7 @@ def blend(saved):
 SOME = st.none() | st.lists(st.sampled_from(ITEMS), max_size=60)
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(["u1", "u7", "nobody"]),
     st.integers(1, 15),

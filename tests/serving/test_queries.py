@@ -163,6 +163,7 @@ assert os.waitpid(child, 0)[1] == 0
 """
 
 
+@pytest.mark.slow
 def test_a_torch_model_answers_in_a_forked_child():
     recbole_dancer.fit("NeuMF", log=LOG, epochs=1, out="o")
     subprocess.run([sys.executable, "-c", FORKS], check=True, timeout=120)

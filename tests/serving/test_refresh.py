@@ -22,6 +22,7 @@ def test_fit_trains_on_every_row(dancer, ratings, ratings_file):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["ItemKNN", "MF:dancer", "BPR"])
 def test_like_trains_a_comparisons_winner_again(model, ratings):
     quick = {"windows": 1, "epochs": 4} if model == "BPR" else {}
@@ -86,6 +87,7 @@ def test_files_of_two_fits_or_an_edited_one_are_refused(twins):
             recbole_dancer.load(folder)
 
 
+@pytest.mark.slow
 def test_a_reader_gets_one_whole_model_during_overwrites(twins):
     code = f"""
 import itertools, recbole_dancer

@@ -119,6 +119,7 @@ def test_calendar_curves_shape_activity_and_ratings():
     assert np.polyfit((log.time - START) / YEAR, log.rating, 1)[0] == pytest.approx(-0.39, abs=0.04)
 
 
+@pytest.mark.slow
 def test_a_huge_grid_is_never_allocated():
     settings = WorldSettings(users=100_000, items=50_000, ages=2, rows=50_000, test_rows=100)
     tracemalloc.start()

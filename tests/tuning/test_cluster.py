@@ -99,6 +99,7 @@ def without_timings(fields):
     return {name: value for name, value in fields.items() if name != "seconds"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("verb", STUDIES)
 def test_a_cluster_gives_the_results_of_a_local_run(cluster, study, verb):
     with distributed.get_task_stream(cluster.client) as stream:
@@ -112,6 +113,7 @@ def test_a_worker_with_another_release_is_named():
         workers._check_versions({"tcp://a": workers.version("recbole-dancer"), "tcp://b": "0.0.0"})
 
 
+@pytest.mark.slow
 def test_a_worker_killed_inside_a_run_changes_nothing(cluster, study):
     """It comes after the other users of `cluster`, which it leaves one worker short."""
 

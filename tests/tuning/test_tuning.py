@@ -28,6 +28,7 @@ def naive(world):
     return recbole_dancer.run(train=world.log, test=world.test, debias="naive", tune=True, **YEARLY)
 
 
+@pytest.mark.slow
 def test_dancer_beats_tuned_naive_where_selection_follows_the_rating(world, naive):
     tuned = recbole_dancer.run(train=world.log, test=world.test, tune=True, **YEARLY)
     assert tuned.config["age_correction"]
@@ -35,6 +36,7 @@ def test_dancer_beats_tuned_naive_where_selection_follows_the_rating(world, naiv
     assert tuned.test["mse"] < 0.9 * naive.test["mse"]
 
 
+@pytest.mark.slow
 def test_a_random_sample_stands_in_for_logged_propensities(world, naive):
     tuned = recbole_dancer.run(
         train=replace(world.log, propensity=None), test=world.test, unbiased_sample=world.sample,
@@ -60,6 +62,7 @@ def test_tuning_is_blind_to_test_ratings_and_keeps_what_the_user_set(ratings):
     assert (one.config["weight_power"], one.config["offset_reg_weight"]) == (0.6, 2)
 
 
+@pytest.mark.slow
 def test_coat(data_dir):
     files = {part: data_dir / f"coat/{part}.csv" for part in ("train", "test")}
     result = recbole_dancer.run(**files, test_is_random=True, tune=True)
@@ -67,11 +70,13 @@ def test_coat(data_dir):
     assert result.test["snipsmse"] == result.test["mse"] <= 1.08
 
 
+@pytest.mark.slow
 def test_tuned_dr_beats_tuned_naive_too(world, naive):
     tuned = recbole_dancer.run(train=world.log, test=world.test, debias="dr", tune=True, **YEARLY)
     assert tuned.test["mse"] < 0.92 * naive.test["mse"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", [{"RS": [0.8, 0.1, 0.1]}, {"TS": [0.8, 0.1, 0.1]}])
 def test_a_split_by_time_is_tuned_on_later_rows_than_it_trains_on(ratings, monkeypatch, split):
     held_out, fit = {"run": set(), "compare": set()}, Experiment.fit
@@ -99,6 +104,7 @@ def test_a_split_by_time_is_tuned_on_later_rows_than_it_trains_on(ratings, monke
     assert len(tuned_on) == len(validation) and not tuned_on & validation
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_time", [True, False])
 def test_the_rows_that_pick_the_winner_choose_no_setting(ratings, by_time):
     rows = ratings.sort_values("timestamp") if by_time else ratings

@@ -56,6 +56,7 @@ def test_too_few_item_weights_draw_a_warning(frame):
     assert "Raise reweight_items" in result.summary["warnings"][0]
 
 
+@pytest.mark.slow
 def test_reweight_needs_neither_torch_nor_recbole(log_file):
     code = (
         f"import sys, recbole_dancer; recbole_dancer.reweight({log_file!r}, {REFERENCE!r}); "

@@ -10,6 +10,7 @@ import recbole_dancer
 from recbole_dancer import results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "settings"),
     [

@@ -25,6 +25,7 @@ def world_of_fans(seed=0, size=70):
     return cells.assign(propensity=chance)[rng.random(len(user)) < chance], cells
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [None, "TMF"])
 def test_logged_propensities_are_used(model):
     log, cells = world_of_fans()
@@ -65,6 +66,7 @@ IndexDataCacheFile.save = save
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_full", [False, True], ids=["nowhere to write", "a full disk"])
 def test_fit_runs_without_numbas_cache(ratings_file, is_full):
     source = Path(recbole_dancer.__file__).parent

@@ -20,6 +20,7 @@ def test_holm_by_hand():
     assert holm([0.04, None, 0.01, 0.03, 0.6]) == pytest.approx([0.09, None, 0.04, 0.09, 0.6])
 
 
+@pytest.mark.slow
 def test_the_table_has_each_models_mean_and_deviation(dancer, ratings):
     ratings[:2400].to_csv("train.csv", index=False)
     ratings[2400:2700].to_csv("valid.csv", index=False)
