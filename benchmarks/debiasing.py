@@ -100,6 +100,7 @@ def intervals(seeds, _):
         for seed in seeds:
             world = synthetic_world(settings, seed)
             given = {**YEARLY, "debias": "naive", "metrics": metrics, "threads": 1, "seed": seed}
+            given["eval_args"] = {"order": "RO"}  # the truth is over all of the log's time
             fit = Experiment.open(DataSource(log=world.log), "TMF", given).fit("TMF", {"epochs": 4})
             test = world.test
             pairs = {"user": test.user_ids[test.user], "item": test.item_ids[test.item]}

@@ -62,10 +62,12 @@ class TrainingRows(_RowLoader):
 
     def _drawn_by_weight(self) -> torch.Tensor:
         """Systematic resampling: each row comes up its weight's number of times, to within one."""
-        ends = self._dataset.inter_feat[fields.WEIGHT].double().cumsum(0)
-        n = len(ends)
+        n = len(self._dataset)
+        # In the log's own order, weights with a period would round the same way throughout.
+        rows = torch.randperm(n, generator=self.generator)
+        ends = self._dataset.inter_feat[fields.WEIGHT][rows].double().cumsum(0)
         points = torch.arange(n) + torch.rand(1, generator=self.generator, dtype=torch.float64)
-        return torch.searchsorted(ends, points * ends[-1] / n, right=True).clamp(max=n - 1)
+        return rows[torch.searchsorted(ends, points * ends[-1] / n, right=True).clamp(max=n - 1)]
 
 
 class HeldOutRows(_RowLoader):
