@@ -2,7 +2,8 @@
 
 An item's training rows and its held-out rows are two measurements of one thing. An honest column
 explains some of what they share. A column such as the average of both pins their sum, so that
-where one is higher than the column suggests, the other is lower. That is what is tested for.
+where one is higher than the column suggests, the other is lower. A column such as last week's
+sales follows the held-out rows closely, and far better than the others. Both are tested for.
 """
 
 from dataclasses import replace
@@ -17,7 +18,8 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.notices import logger
 
 _FEWEST_IDS = 20
-_STANDARD_ERRORS = 3.5  # an honest column is withheld about once in 2,000 tries
+_STANDARD_ERRORS = 3.5
+_CLOSE, _ALL_BUT_EQUAL = 0.7, 0.9  # rank correlations
 
 
 def without_leaks(descriptions: Descriptions, log: Log, part: Ints) -> Descriptions:
@@ -30,7 +32,7 @@ def without_leaks(descriptions: Descriptions, log: Log, part: Ints) -> Descripti
                 "No model learns from the %ss' %s, which seems to be computed from the log, its "
                 "held-out rows included. It can still filter lists.", of, " or ".join(leaks),
             )  # fmt: skip
-            checked[f"{of}s"] = replace(features, withheld=leaks)
+            checked[f"{of}s"] = replace(features, withheld=[*features.withheld, *leaks])
     return replace(descriptions, **checked)
 
 
@@ -43,27 +45,35 @@ def _leaks(features: Features, of: str, log: Log, part: Ints) -> list[str]:
         return np.array([np.bincount(owner, weights * rows, len(ids)) for rows in halves])
 
     counts, rating = sums(None), log.rating if log.stars is None else log.stars
-    measures = [counts] + ([] if log.quantity is None else [sums(log.quantity)])
-    if rating is not None:
-        measures.append(sums(rating) / np.where(counts > 0, counts, np.nan))
-    numeric = {name: own for name, own in features.columns.items() if own.kind == "number"}
-    return [
-        name
-        for name, own in numeric.items()
-        if any(_pins(np.array([*own.values, None], float)[places], each) for each in measures)
-    ]
+    totals = [counts] + ([] if log.quantity is None else [sums(log.quantity)])
+    means = None if rating is None else sums(rating) / np.where(counts > 0, counts, np.nan)
+
+    def leaks(values: list[float | None]) -> bool:
+        column = np.array([*values, None], float)[places]
+        return any(_tells(column, each, are_totals=True) for each in totals) or (
+            means is not None and _tells(column, means, are_totals=False)
+        )
+
+    learnable = features.learnable.items()
+    return [name for name, own in learnable if own.kind == "number" and leaks(own.values)]
 
 
-def _pins(column: Floats, halves: Floats) -> bool:
-    """Whether the column, once allowed for, sets the halves clearly against each other."""
+def _tells(column: Floats, halves: Floats, are_totals: bool) -> bool:
+    """Say whether the column sets the two halves against each other, or copies the second."""
     known: Mask = ~np.isnan(column + halves.sum(0))
     if known.sum() < _FEWEST_IDS:
         return False
-    ranks = pd.DataFrame(np.c_[column, halves.T][known]).rank().corr().to_numpy()
-    first, second, between = ranks[0, 1], ranks[0, 2], ranks[1, 2]
+    ranks = pd.DataFrame(np.c_[column, halves.T, halves.sum(0)][known]).rank().corr().to_numpy()
+    (first, second, pooled), between = ranks[0, 1:], ranks[1, 2]
+
+    def exceeds(high: float, low: float, variance: float) -> bool:
+        high, low = np.arctanh(np.clip([high, low], -0.999, 0.999))
+        return bool((high - low) * np.sqrt((known.sum() - 4) / variance) > _STANDARD_ERRORS)
+
+    if abs(second) >= _CLOSE and exceeds(abs(second), abs(first), 2):
+        return True
     unexplained = (1 - first**2) * (1 - second**2)
-    if not unexplained > 1e-6:  # also where one of them is constant
+    # Where items come and go, an honest column also sets their totals against each other.
+    if not unexplained > 1e-6 or (are_totals and abs(pooled) < _ALL_BUT_EQUAL):
         return False
-    partial = (between - first * second) / np.sqrt(unexplained)
-    before, after = np.arctanh(np.clip([min(between, 0), partial], -0.999, 0.999))
-    return bool((before - after) * np.sqrt(known.sum() - 4) > _STANDARD_ERRORS)
+    return exceeds(min(between, 0), (between - first * second) / np.sqrt(unexplained), 1)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class SplitLog:
     reading: dict[str, Any] = field(default_factory=dict)  # the options that it was read under
     kinds: dict[str, KindCount] = field(default_factory=dict)  # of events in its source
     given_sequences: Log | None = None  # each user's last one, where rows bring their own
+    is_cut_short: bool = False  # whether the log went on, and its catalogue is of a later date
     seed: int = 0  # of all that is random in an evaluation, whichever seed trains the model
 
     def under(self, split: Split) -> "SplitLog":
@@ -56,6 +58,7 @@ class SplitLog:
             sample=None,
             repeats=Repeats.of(log, timeline),
             set_aside=set_aside,
+            is_cut_short=True,
         )
 
     def without_merged(self) -> "SplitLog":
@@ -106,10 +109,18 @@ class SplitLog:
 
     @cached_property
     def catalogue(self) -> Described | None:
-        """The log's items, then those that have no row. Any that a filter removed stay out."""
+        """The log's items, then those that have no row. Any that a filter removed stay out.
+
+        An item with neither a row nor a release date exists only from the end of the whole log.
+        """
         items, ids, aside = self.descriptions.items, self.log.item_ids.tolist(), self.set_aside
+        if not items:
+            return None
         removed = aside.item_ids.tolist() if aside and "filtered" in self.log.left_out else []
-        return Described(items, ids + items.absent_from(ids + removed)) if items else None
+        absent = items.absent_from(ids + removed)
+        if self.is_cut_short:
+            absent = list(compress(absent, ~np.isnan(items.releases(absent))))
+        return Described(items, ids + absent)
 
     @cached_property
     def has_history(self) -> Mask:

@@ -10,6 +10,7 @@ from recbole_dancer.arrays import Ints, Mask
 from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.ages import earliest, times
 from recbole_dancer.data.events import Events
+from recbole_dancer.data.leaks import without_leaks
 from recbole_dancer.data.log import Log, concatenate
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import LEFT_OUT, Part, Split, date_split
@@ -80,9 +81,10 @@ class Backtest:
         # No repeat is merged here: a later window's row must not stand for an earlier one's.
         split = date_split(times(log), [windows[0].start, windows[count].start])
         tuning = _stretched(log, tuning, settings)
-        return cls(
-            Selection(replace(data, split=split)), settings, horizon, tuning, windows, targets
+        data = replace(
+            data, split=split, descriptions=without_leaks(data.descriptions, log, split.part)
         )
+        return cls(Selection(data), settings, horizon, tuning, windows, targets)
 
     @property
     def n_tests(self) -> int:

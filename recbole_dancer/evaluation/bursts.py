@@ -2,7 +2,8 @@
 
 When an item bursts, hundreds of picks are one event, and a list that happened to hold the item
 looks better for all of them. So an interval also varies each item's count in each window, by as
-much as that strays from the item's usual share.
+much as that strays from the item's usual share. A burst may outlast a window, so all of an item's
+windows vary together.
 """
 
 from dataclasses import dataclass
@@ -24,20 +25,21 @@ class Bursts:
 
     @classmethod
     def of(cls, window: Ints, item: Ints) -> "Bursts":
-        """Measure each window against the others. A single window shows no burst."""
+        """Measure each window against the other half of them. A single one shows no burst."""
         window, item = (np.unique(own, return_inverse=True)[1] for own in (window, item))
         counts = np.zeros((window.max(initial=0) + 1, item.max(initial=0) + 1))
         np.add.at(counts, (window, item), 1)
-        sizes, excess = counts.sum(1), np.zeros(counts.shape)
+        sizes, strays = counts.sum(1), np.zeros(counts.shape)
+        is_late = 2 * np.arange(len(counts)) >= len(counts)
         for n in range(len(counts) if len(counts) > 1 else 0):
-            others = np.delete(counts, n, 0) / np.delete(sizes, n)[:, None]
-            usual = sizes[n] * np.median(others, 0)
-            chance = counts[n] + usual * sizes[n] / (sizes.sum() - sizes[n])
-            excess[n] = np.square(counts[n] - usual) - _CHANCE * chance
-        place = np.argsort(-excess, axis=None).argsort().reshape(excess.shape)[window, item]
+            others = is_late != is_late[n]
+            usual = sizes[n] * np.median(counts[others] / sizes[others, None], 0)
+            chance = counts[n] + usual * sizes[n] / sizes[others].sum()
+            excess = np.square(counts[n] - usual) - _CHANCE * chance
+            strays[n] = np.sign(counts[n] - usual) * np.sqrt(excess.clip(0))
+        place = np.argsort(-np.abs(strays).sum(0)).argsort()[item]
         sign = np.where(place // _GROUPS % 2, -1, 1)
-        load = sign * np.sqrt(excess[window, item].clip(0)) / counts[window, item]
-        return cls(place % _GROUPS, load)
+        return cls(place % _GROUPS, sign * strays[window, item] / counts[window, item])
 
     def take(self, targets: Ints) -> "Bursts":
         return Bursts(self.group[targets], self.load[targets])

@@ -157,8 +157,8 @@ def evaluation_weights(experiment: Experiment, settings: Settings, rows: Ints) -
     if described["effective_sample_size"] < MIN_EFFECTIVE_ROWS:
         logger.warning(
             "The weighted metrics rest on an effective sample of %.0f rows out of %d, too few to "
-            "compare models by. Hold out more rows, or choose a smoother eval_propensity_model "
-            "such as SmoothPop or TG-Pop.",
+            "compare models by. Hold out more rows, or choose a coarser eval_propensity_model "
+            "such as TG-Pop.",
             *(described["effective_sample_size"], len(rows)),
         )
     logged = experiment.data.log.propensity

@@ -19,7 +19,7 @@ def headline(result: RunSummary | TaskComparison, model: str) -> str:
     """Return a few words that claim a gain or a loss only if it is clear."""
     rival = result["simple_rival"]
     (prefix, base), name, change = parts(rival["metric"]), _RIVALS[rival["model"]], rival["change"]
-    if model == rival["model"]:
+    if _is_rival(result, model):
         return f"nothing beats {name}"
     is_thin = prefix and result["weights"]["effective_sample_size"] < MIN_EFFECTIVE_ROWS
     if is_thin or not (change and (ends := change["interval"]) and ends[0] * ends[1] > 0):
@@ -35,12 +35,13 @@ def beside_rival(result: RunSummary | TaskComparison, model: str) -> str:
     """Return the figures behind the headline, as whole sentences."""
     rival, own = result["simple_rival"], result["test"]
     metric, theirs, change = rival["metric"], rival["test"], rival["change"]
+    is_rival = _is_rival(result, model)
     text = f"On the test rows, {model} has {display_name(metric)} {figure(own[metric])}"
 
     def against(name: str, style: Callable[[float], str] = figure) -> str:
-        return f", against {style(theirs[name])}" * (model != rival["model"])
+        return f", against {style(theirs[name])}" * (not is_rival)
 
-    if model != rival["model"]:
+    if not is_rival:
         text += f"{against(metric)} for {_RIVALS[rival['model']]}, the best simple rival"
         if change and change["interval"]:
             text += ": {:+.0%} (95% interval {:+.0%} to {:+.0%})".format(
@@ -53,3 +54,9 @@ def beside_rival(result: RunSummary | TaskComparison, model: str) -> str:
         text += f". {share(own[hit])} of users get a list with something that they went on to pick"
         text += against(hit, share)
     return text + "."
+
+
+def _is_rival(result: RunSummary | TaskComparison, model: str) -> bool:
+    """Under other settings, a model of the same name is another model."""
+    rival = result["simple_rival"]
+    return model == rival["model"] and result["test"] == rival["test"]

@@ -75,8 +75,8 @@ def run_table(result: RunSummary) -> str:
     ]
     if exposure := result.get("exposure"):
         lines.append(
-            f"Without exposure, NDCG is {figure(exposure['corrected']['value'])}. SNIPS figures "
-            "average over items and not over lists, so they are on another scale."
+            f"Corrected for exposure, NDCG is {figure(exposure['corrected']['value'])}. SNIPS "
+            "figures average over items and not over lists, so they are on another scale."
         )
     lines += weight_lines(weights)
     if reweighting := weights.get("reweighting"):

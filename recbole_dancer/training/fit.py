@@ -159,9 +159,9 @@ class Fit:
     ) -> Recommender:
         """Return the model as it is saved and served.
 
-        If `as_tested`, the test rows are still to come for it, so it gives the lists that were
-        scored. `ranker` names a model that is saved beside it and makes better lists.
-        `held_share` is how much of the user's log this fit was given.
+        If `as_tested`, the test rows are still to come for it, so at the time of a user's last
+        test row it gives the list that was scored. `ranker` names a model that is saved beside it
+        and makes better lists. `held_share` is how much of the user's log this fit was given.
         """
         data, before = self.data, Part.TEST if as_tested else len(Part)
         model, details = self._detached(before)

@@ -1,20 +1,19 @@
 """The simple rivals that a model must beat to be worth its while, tested just as it was."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.config.settings import Settings, Tag
 from recbole_dancer.evaluation.estimates import MIN_USERS, Estimate, bootstrap
 from recbole_dancer.evaluation.names import smaller_is_better
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.results import Change, SimpleRival
 
 YARDSTICK = "RecentPop"
 # A rival takes none of the settings that the user meant for other models.
-_PLAIN = {
-    "debias": "naive",
-    **dict.fromkeys(("half_life", "solver", "age_correction", "train_neg_sample_args")),
-}
+_OF_OTHER_MODELS = Settings.tagged(Tag.FIT) - {"once_per_pair"} | {"model_settings"}
 
 
 def simple_rivals(
@@ -25,10 +24,12 @@ def simple_rivals(
     if settings.task == "rating":
         names = ["Avg", "Offsets"]
     shared = {key: settings.get(key) for key in ("task", "metrics", "valid_metric")}
-    known = {} if "half_life" in experiment.given else entered
-    return {
-        name: known.get(name) or experiment.test(name, _PLAIN | shared).tested for name in names
-    }
+    theirs = _OF_OTHER_MODELS.union(*(spec_of(name).keys for name in names))
+    plain = replace(
+        experiment, given={k: v for k, v in experiment.given.items() if k not in theirs}
+    )
+    known = entered if plain.given.keys() == experiment.given.keys() else {}
+    return {name: known.get(name) or plain.test(name, shared).tested for name in names}
 
 
 def describe_best_rival(own: Tested, rivals: Mapping[str, Tested], metric: str) -> SimpleRival:

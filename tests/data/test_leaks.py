@@ -47,3 +47,32 @@ def test_an_average_rating_changes_no_score_is_named_and_still_filters(model, ep
     assert (
         len(top) == 10 and items.set_index("item").average_rating[top["item"].map(int)].min() >= 4
     )
+
+
+def turnover(seed):
+    """An honest price drives the demand for items that come and go."""
+    rng = np.random.default_rng(seed)
+    price, born = rng.normal(size=300), rng.uniform(-30, 120, 300)
+    day = np.sort(rng.uniform(0, 120, 6000))
+    age = day[:, None] - born
+    item = np.where(age > 0, rng.gumbel(size=age.shape) - price - age / 25, -np.inf).argmax(1)
+    log = pd.DataFrame({"user": rng.integers(400, size=6000), "item": item})
+    sold = np.bincount(item[day > 90], minlength=300)
+    catalogue = pd.DataFrame({"item": range(300), "price": price, "sold_lately": sold})
+    return log.assign(timestamp=1.7e9 + 86_400 * day), catalogue
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_where_items_turn_over_recent_sales_are_withheld_and_a_price_is_not(seed):
+    source = DataSource(log=turnover(seed)[0], catalogue=turnover(seed)[1])
+    experiment = Experiment.open(source, "RecentPop", {"windows": 3, "horizon": "7d"})
+    assert experiment.data.descriptions.items.withheld == ["sold_lately"]
+
+
+def test_a_backtest_offers_no_undated_item_of_the_catalogue_before_its_first_row():
+    log, catalogue = turnover(0)
+    result = recbole_dancer.run("DancerRank", log=log, catalogue=catalogue, windows=1, horizon="7d")
+    born = log.groupby(log["item"].astype(str)).timestamp.min()
+    is_unborn = result.predictions["item"].map(born) > log.timestamp.max() - 7 * 86_400
+    assert is_unborn.any()
+    assert result.predictions["rank"][is_unborn].isna().all()

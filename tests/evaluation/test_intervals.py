@@ -11,13 +11,14 @@ from recbole_dancer.evaluation.significance import level_with_first
 from tests.planted import weekly_hits
 
 
-def gap_between_two_lists(seed, picks, hit_share, metric, lead=0.0):
-    """On the last three of six windows. The first list's items are `lead` more popular."""
+def gap_between_two_lists(seed, picks, hit_share, metric, lead=0.0, lasts=1):
+    """On the later three of six windows. The first list's items are `lead` more popular."""
     rng, window = np.random.default_rng(seed), np.arange(6).repeat(picks)
     ranks = rng.permutation(40) + 1, rng.permutation(40) + 1
     chance = 1 + lead * (ranks[0] <= 10)
     usual = rng.choice(40, len(window), p=chance / chance.sum())
-    item = np.where(rng.random(len(window)) < hit_share, rng.integers(40, size=6)[window], usual)
+    hit = rng.integers(40, size=6)[window // lasts]
+    item = np.where(rng.random(len(window)) < hit_share, hit, usual)
     tested = np.flatnonzero(window >= 3)
     user, bursts = np.arange(len(tested)), Bursts.of(window, item).take(tested)
     first, second = (
@@ -38,19 +39,24 @@ def test_equally_good_lists_are_seldom_told_apart(metric, picks, hit_share):
     assert wrong >= 0.01 or hit_share
 
 
+def test_a_hit_that_outlasts_its_window_is_one_event():
+    ends = np.array([gap_between_two_lists(n, 600, 0.3, "ndcg@10", lasts=3) for n in range(40)])
+    assert np.mean(ends.prod(1) > 0) <= 0.1
+
+
 def test_a_lasting_lead_is_still_found():
     lows = [gap_between_two_lists(n, 600, 0.02, "ndcg@10", lead=1)[0] for n in range(30)]
     assert np.mean(np.array(lows) > 0) > 0.9
 
 
 def test_a_burst_varies_by_its_excess_over_the_usual_count():
-    """Item 0 has 10 of 100 picks in three windows, and 60 in the fourth."""
-    item = np.concatenate([np.arange(100) >= count for count in (10, 10, 10, 60)]).astype(int)
-    window = np.arange(4).repeat(100)
-    is_burst = (window == 3) & (item == 0)
+    """Item 0 has 10 of 100 picks in five windows, and 60 in the sixth."""
+    item = np.concatenate([np.arange(100) >= count for count in [10] * 5 + [60]]).astype(int)
+    window = np.arange(6).repeat(100)
+    is_burst = (window == 5) & (item == 0)
     bursts = Bursts.of(window, item)
     assert bursts.load[is_burst].sum() == pytest.approx(np.sqrt(50**2 - 2 * (60 + 10 / 3)))
-    assert not bursts.load[window < 3].any()
+    assert not bursts.load[window < 5].any()
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from recbole_dancer.simulation.synthetic import synthetic_world
 from recbole_dancer.simulation.world_settings import WORLDS
 from recbole_dancer.tuning.search import Tuning
 from recbole_dancer.workflows.compare.verdicts import Evidence, Standing, debiasing_helps, winner
+from tests.planted import planted_log
 
 MARKUP = "<b>x</b><img src=x onerror=document.title='run'>"
 
@@ -210,7 +211,7 @@ def test_the_headline_claims_only_a_clear_gap(change, interval, effective, words
         "metric": "snipsmse",
         "change": {"value": change, "interval": interval},
     }
-    result = {"simple_rival": rival, "weights": {"effective_sample_size": effective}}
+    result = {"simple_rival": rival, "test": {}, "weights": {"effective_sample_size": effective}}
     assert headline(result, "TMF") == f"{words} the item's average"
 
 
@@ -268,3 +269,12 @@ def test_estimated_weights_that_fail_do_not_rule_out_true_ones():
     )
     assert (estimated["answer"], logged["answer"]) == ("unclear", "yes")
     assert "estimated from the log did not help" in estimated["summary"]
+
+
+def test_the_rival_keeps_its_own_settings_and_is_told_from_its_namesake():
+    given = {"log": planted_log(), "windows": 1, "horizon": "7d"}
+    usual = recbole_dancer.run("RecentPop", **given).summary
+    stale = recbole_dancer.run("RecentPop", half_life="100y", **given).summary
+    assert stale["simple_rival"]["test"] == usual["test"]
+    assert headline(usual, "RecentPop") == "nothing beats recent popularity"
+    assert headline(stale, "RecentPop").startswith("-")

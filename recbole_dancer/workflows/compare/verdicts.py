@@ -215,7 +215,7 @@ def debiasing_helps(
     summary = (
         f"{best_of_model[model].name}, the best debiased model, is {abs(gain):.1%} "
         f"{'better' if gain >= 0 else 'worse'} than naive {model} in {display_name(judged)} "
-        f"(gain {low:+.1%} to {high:+.1%}). {grounds}"
+        f"(95% interval of the gain {low:+.1%} to {high:+.1%}). {grounds}"
     )
     if evidence.has_logged and (
         logged := _gain(best_of_model[model], naive[model], f"snips{plain}")
@@ -298,10 +298,10 @@ def order_depends_on_exposure(order: Sequence[Standing], evidence: Evidence) -> 
         return finding
     if evidence.effective_rows < MIN_EFFECTIVE_ROWS:
         return Finding.unclear(
-            f"Without exposure, {evidence.effective_rows:.0f} effective rows are left. More test "
-            f"rows, to make that {MIN_EFFECTIVE_ROWS}, would settle it."
+            f"Corrected for exposure, {evidence.effective_rows:.0f} effective rows are left. An "
+            f"answer needs at least {MIN_EFFECTIVE_ROWS}, so hold out more rows."
         )
     summary = finding.summary if finding.answer != "no" else "No model loses a clear lead."
     caveat = " Exposure is estimated from popularity, so it includes some merit."
-    summary = f"Without exposure, {leader} scores highest. {summary}"
+    summary = f"Corrected for exposure, {leader} scores highest. {summary}"
     return replace(finding, summary=summary + caveat * (not evidence.is_conclusive))
