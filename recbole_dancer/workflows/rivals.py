@@ -24,11 +24,14 @@ def simple_rivals(
     if settings.task == "rating":
         names = ["Avg", "Offsets"]
     shared = {key: settings.get(key) for key in ("task", "metrics", "valid_metric")}
-    theirs = _OF_OTHER_MODELS.union(*(spec_of(name).keys for name in names))
+    own_keys = set[str]().union(*(spec_of(name).keys for name in names)) - _OF_OTHER_MODELS
+    dropped = _OF_OTHER_MODELS | own_keys
     plain = replace(
-        experiment, given={k: v for k, v in experiment.given.items() if k not in theirs}
+        experiment, given={k: v for k, v in experiment.given.items() if k not in dropped}
     )
-    known = entered if plain.given.keys() == experiment.given.keys() else {}
+    # An entered rival has been tuned and tested, and stands unless the user's settings reached it.
+    is_altered = experiment.given.keys() & {*own_keys, "model_settings", "search_space"}
+    known = {} if is_altered else entered
     return {name: known.get(name) or plain.test(name, shared).tested for name in names}
 
 

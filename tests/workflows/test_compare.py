@@ -238,6 +238,15 @@ def test_on_noise_the_rival_is_no_worse_than_a_constant():
     assert rival["model"] == "Offsets" and rival["test"]["mse"] == pytest.approx(2, abs=0.2)
 
 
+def test_a_setting_for_other_models_leaves_the_tuned_rival_in_the_headline():
+    rng = np.random.default_rng(0)
+    user, item = np.divmod(rng.choice(100 * 600, 3000, replace=False), 600)
+    log = pd.DataFrame({"user": user, "item": item, "rating": rng.integers(1, 6, 3000)})
+    result = recbole_dancer.compare(log=log, models=["Offsets", "Avg"], embedding_size=4).summary
+    assert result["winner"]["settings"]["prior_rows"] > 5  # on noise, tuning shrinks harder
+    assert result["simple_rival"]["test"] == result["test"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("width", [1280, 375])
 def test_the_report_in_a_browser(compared, open_page, width):
