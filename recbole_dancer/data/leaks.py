@@ -50,30 +50,34 @@ def _leaks(features: Features, of: str, log: Log, part: Ints) -> list[str]:
 
     def leaks(values: list[float | None]) -> bool:
         column = np.array([*values, None], float)[places]
-        return any(_tells(column, each, are_totals=True) for each in totals) or (
-            means is not None and _tells(column, means, are_totals=False)
+        return any(_reveals_held_out(column, each, are_totals=True) for each in totals) or (
+            means is not None and _reveals_held_out(column, means, are_totals=False)
         )
 
     learnable = features.learnable.items()
     return [name for name, own in learnable if own.kind == "number" and leaks(own.values)]
 
 
-def _tells(column: Floats, halves: Floats, are_totals: bool) -> bool:
-    """Say whether the column sets the two halves against each other, or copies the second."""
+def _reveals_held_out(column: Floats, halves: Floats, are_totals: bool) -> bool:
+    """Say whether a column was computed from the held-out rows, by the two signs named above.
+
+    `halves` is (2, ids): a measure of each id's training rows, and the same of its held-out rows.
+    """
     known: Mask = ~np.isnan(column + halves.sum(0))
     if known.sum() < _FEWEST_IDS:
         return False
     ranks = pd.DataFrame(np.c_[column, halves.T, halves.sum(0)][known]).rank().corr().to_numpy()
-    (first, second, pooled), between = ranks[0, 1:], ranks[1, 2]
+    (training, held_out, pooled), between = ranks[0, 1:], ranks[1, 2]
 
     def exceeds(high: float, low: float, variance: float) -> bool:
+        """Say whether one correlation is clearly above another, by Fisher's z."""
         high, low = np.arctanh(np.clip([high, low], -0.999, 0.999))
         return bool((high - low) * np.sqrt((known.sum() - 4) / variance) > _STANDARD_ERRORS)
 
-    if abs(second) >= _CLOSE and exceeds(abs(second), abs(first), 2):
+    if abs(held_out) >= _CLOSE and exceeds(abs(held_out), abs(training), 2):
         return True
-    unexplained = (1 - first**2) * (1 - second**2)
+    unexplained = (1 - training**2) * (1 - held_out**2)
     # Where items come and go, an honest column also sets their totals against each other.
     if not unexplained > 1e-6 or (are_totals and abs(pooled) < _ALL_BUT_EQUAL):
         return False
-    return exceeds(min(between, 0), (between - first * second) / np.sqrt(unexplained), 1)
+    return exceeds(min(between, 0), (between - training * held_out) / np.sqrt(unexplained), 1)

@@ -43,8 +43,8 @@ class SplitLog:
         """Split first, then merge repeats: a later part never alters an earlier one."""
         return replace(self, split=self.repeats.merged(split) if self.repeats else split)
 
-    def of_rows(self, rows: Log, set_aside: Log | None, settings: "Settings") -> "SplitLog":
-        """Return the log that some of these rows would have made by themselves, all in training.
+    def cut_short(self, rows: Log, set_aside: Log | None, settings: "Settings") -> "SplitLog":
+        """Return the log that its earlier rows would have made by themselves, all in training.
 
         Ids, their order and the age bins owe nothing to any other row.
         """

@@ -120,7 +120,7 @@ class Backtest:
             raise SettingsError(f"The filters leave no row before {format_date(cut)}. Relax them.")
         past = past.without(~keep, "filtered")
         aside = concatenate(past.set_aside) if past.set_aside else None
-        return data.of_rows(past.log, aside and aside.take(times(aside) < cut), self.settings)
+        return data.cut_short(past.log, aside and aside.take(times(aside) < cut), self.settings)
 
 
 def _for_enough_users(

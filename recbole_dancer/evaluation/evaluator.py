@@ -203,7 +203,7 @@ class Evaluator:
 
     @cached_property
     def _bursts(self) -> Bursts | None:
-        """They matter where all users are tested on the same dates."""
+        """The items' bursts, or None unless all users are tested on the same dates."""
         if self._data.split.cut is None:
             return None
         return Bursts.of(self.targets.window, self._data.log.item[self.targets.row])

@@ -45,11 +45,14 @@ def _ideal_gain(size: Ints, k: int) -> Floats:
 
 @dataclass(frozen=True)
 class RowWeights:
-    """Weights for the Reweighted metrics: each user's weighted gains over their `count`."""
+    """Each held-out item's weight in the Reweighted metrics.
+
+    Without `counts`, the metric is the weighted mean of all gains. With it, each user's weighted
+    gains are divided by their number of items that count, and the users are averaged.
+    """
 
     weight: Floats
-    count: Floats  # per user; 0 for a user who drops out
-    per_user: bool  # average each user's ratio, or pool them
+    counts: Floats | None = None  # 1, or 0 for an item of a user who drops out
     covered: float = 1.0  # the share of the reference distribution that these rows can stand for
 
 
@@ -69,20 +72,19 @@ class ScoredRanks:
         (prefix, name), k = parts(metric), int(metric.partition("@")[2])
         if not prefix:
             return self._plain(name, k)
-        weight, count, by_user = self.weight, self.weight, prefix == "UserSNIPS"
+        gains = gain(name, self.rank, k)
         if prefix == "IPS":
-            count = np.ones(len(weight))
-        elif prefix == "Reweighted":
-            assert self.reweighting is not None
-            weight, by_user = self.reweighting.weight, self.reweighting.per_user
-            count = (
-                (self.reweighting.count / self._sum(None).clip(1))[self.user] if by_user else weight
-            )
-        ceiling = 1.0 if count is weight else None  # a weighted mean of gains
-        if by_user:
-            total = self._sum(count)[self.user]
-            weight, count = (own / np.where(total > 0, total, np.inf) for own in (weight, count))
-        return self._ratio(weight * gain(name, self.rank, k), count, ceiling)
+            return self._ratio(self.weight * gains, np.ones(len(gains)))
+        if prefix == "SNIPS":
+            return self._weighted_mean(gains, self.weight)
+        if prefix == "UserSNIPS":
+            return self._weighted_mean(gains, self.weight * self._per_user(self.weight))
+        assert self.reweighting is not None
+        weight, counts = self.reweighting.weight, self.reweighting.counts
+        if counts is None:
+            return self._weighted_mean(gains, weight)
+        share = self._per_user(counts)
+        return self._ratio(weight * share * gains, counts * share)
 
     def corrected_ndcg(self, k: int) -> Estimate:
         """Return NDCG with each item's gain times its weight. Unlike SNIPSNDCG, it keeps the scale.
@@ -115,6 +117,14 @@ class ScoredRanks:
             gains /= (sizes if name == "Recall" else _ideal_gain(sizes, k))[query]
         return self._ratio(gains, 1 / sizes[query], ceiling=1.0)
 
+    def _weighted_mean(self, gains: Floats, weight: Floats) -> Estimate:
+        return self._ratio(weight * gains, weight, ceiling=1.0)
+
+    def _per_user(self, values: Floats) -> Floats:
+        """Return for each item 1 over its user's sum of these values, or 0 if that sum is 0."""
+        total = self._sum(values)[self.user]
+        return 1 / np.where(total > 0, total, np.inf)
+
     def _ratio(
         self, numerator: Floats, denominator: Floats, ceiling: float | None = None
     ) -> Estimate:
@@ -123,5 +133,5 @@ class ScoredRanks:
         over_users = Estimate.of(self._sum(numerator), self._sum(denominator), ceiling=ceiling)
         return replace(over_users, shocks=shocks)
 
-    def _sum(self, values: Floats | None) -> Floats:
+    def _sum(self, values: Floats) -> Floats:
         return per_user(self.user, values, self.n_users)

@@ -122,7 +122,7 @@ class Reweighting:
             "divergence_before": divergence(reference, item_distribution(owned)),
             "divergence_after": divergence(reference, item_distribution(owned, self.weights)),
             "new_item_share": float(np.mean(reference[owned.indices] == 0)),
-            "users_dropped": int(np.sum((size > 0) & (rows.count == 0))),
+            "users_dropped": int(np.sum((size > 0) & (owned @ self.weights == 0))),
             "pairs": owned.nnz,
             "effective_sample_size": effective_sample_size(rows.weight),
         }
@@ -134,8 +134,8 @@ class Reweighting:
         Normalising over the held-out items alone would cancel the weight of a single one.
         """
         inverse, size = _inverse(self.owned @ self.weights), np.diff(self.owned.indptr)
-        count = per_user(user, None, len(size)) * (inverse > 0)
-        return RowWeights(size[user] * self.weights[item] * inverse[user], count, per_user=True)
+        weight = size[user] * self.weights[item] * inverse[user]
+        return RowWeights(weight, counts=(inverse[user] > 0).astype(float))
 
     def for_later_rows(self, user: Ints, item: Ints) -> RowWeights:
         """For a time split, which draws no item: correct the test period's own distribution.
@@ -145,8 +145,7 @@ class Reweighting:
         n_users, n_items = self.owned.shape
         draw = 1 / per_user(user, None, n_users)[user]
         weight = draw * (self.reference * _inverse(np.bincount(item, draw, n_items)))[item]
-        count = per_user(user, weight, n_users)
-        return RowWeights(weight, count, per_user=False, covered=float(weight.sum()))
+        return RowWeights(weight, covered=float(weight.sum()))
 
 
 def _inverse(values: Floats) -> Floats:

@@ -57,6 +57,6 @@ def beside_rival(result: RunSummary | TaskComparison, model: str) -> str:
 
 
 def _is_rival(result: RunSummary | TaskComparison, model: str) -> bool:
-    """Under other settings, a model of the same name is another model."""
+    """Say whether the model is the rival itself, and not the same class under other settings."""
     rival = result["simple_rival"]
     return model == rival["model"] and result["test"] == rival["test"]

@@ -53,7 +53,8 @@ class Trials:
             raise SettingsError("Tuning needs validation rows, and this split leaves none.")
         scores = valid.scores
         estimate = scores.estimates.get(self.metric, Estimate.exact(scores.metrics[self.metric]))
-        return replace(estimate, shocks=None)  # those are measured against the test rows too
+        # Bursts are measured against the test rows, which must have no say in tuning.
+        return replace(estimate, shocks=None)
 
     def _effective_rows(self, part: Part) -> float:
         experiment = self.experiment
@@ -93,9 +94,8 @@ class SampleTrials(Trials):
 
     @cached_property
     def _folds(self) -> list[tuple[Mask, Experiment]]:
-        experiment = self.experiment
-        data = self.experiment.data
-        sample = self.experiment.data.sample
+        experiment, data = self.experiment, self.experiment.data
+        sample = data.sample
         assert sample is not None
         return [
             (held, experiment.on(Selection(replace(data, sample=sample.take(~held)))))
