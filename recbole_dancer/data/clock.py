@@ -10,7 +10,7 @@ import numpy as np
 from recbole_dancer.arrays import Floats
 
 _LONG_GAPS = 10  # so many gaps of a length make it usual, as nights and weekends are
-_PAUSE = 2.0  # times the longest usual gap
+PAUSE = 2.0  # times the longest usual gap
 _TRICKLE = 10.0  # times the mean gap
 _LAST_SHARE = 0.05  # of the rows; they may be mistyped, so they do not say what is usual
 
@@ -57,7 +57,7 @@ class Clock:
         """
         pace, late = Pace.of(time), time[len(time) // 2 :]
         gaps = np.diff(late)[::-1]  # from the end backwards
-        skipped = np.where(gaps > _PAUSE * pace.longest_gap, gaps - pace.longest_gap, 0)
+        skipped = np.where(gaps > PAUSE * pace.longest_gap, gaps - pace.longest_gap, 0)
         allowed = pace.longest_gap + pace.trickle * np.arange(1, len(gaps) + 1)
         excess = np.maximum.accumulate(((gaps - skipped).cumsum() - allowed).clip(0))
         skipped = (skipped + np.diff(excess, prepend=0))[::-1]

@@ -1,0 +1,154 @@
+"""Each item's users, decayed at several half-lives to any moment after the fit.
+
+The sums are taken in blocks of rows in order of time. So they depend on which rows there are, and
+not on when or in which batches those came.
+"""
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.compiled import compiled
+from recbole_dancer.data.clock import PAUSE
+from recbole_dancer.live.index import EventIndex, with_room
+from recbole_dancer.live.state import CountsAtFit
+
+# An added row gives its item `amount` as of `reading`. If the pair had been counted as of `since`,
+# it also takes that count, `moved`, away. Readings are of a clock that stands still in pauses.
+_ENTRY = np.dtype([
+    ("time", "f8"), ("reading", "f8"), ("since", "f8"), ("amount", "f4"), ("moved", "f4"),
+    ("item", "i4"), ("row", "i4"),
+])  # fmt: skip
+_BLOCK = 256
+
+
+class LiveCounts:
+    def __init__(self, start: CountsAtFit) -> None:
+        self._start, self._entries, self._size = start, np.zeros(0, _ENTRY), 0
+        self._sums = {0: start.counts}  # after so many whole blocks; fewer are kept further back
+
+    @property
+    def times(self) -> Floats:
+        """The times of the added rows, in order."""
+        return self._entries["time"][: self._size]
+
+    def rows_before(self, time: float) -> int:
+        """Return how many added rows are earlier than this time."""
+        return _count_before(self._entries, self._size, time)
+
+    def add(self, index: EventIndex, places: Ints) -> None:
+        """Count these rows of the index. A late one costs as much as the rows that follow it."""
+        if not len(places):
+            return
+        first = self.rows_before(index.rows["time"][places].min())
+        places = np.concatenate([self._entries["row"][first : self._size], places])
+        places = places[np.lexsort((index.rows["ticket"][places], index.rows["time"][places]))]
+        self._size = first + len(places)
+        self._entries = with_room(self._entries, self._size)
+        self._entries["row"][first : self._size] = places
+        start = self._start
+        _fill(self._entries, first, self._size, index.rows, start.end, start.usual_gap, start.moves)
+        self._sums = {n: sums for n, sums in self._sums.items() if n * _BLOCK <= first}
+
+    def settle(self, time: float) -> None:
+        """Keep the sums from which counts as of about this time are quick to get."""
+        last = _settled_blocks(self.rows_before(time))
+        for n in range(max(self._sums) + 1, last + 1):
+            if _is_kept(n, last):
+                self._sums[n] = self._after_blocks(n)
+        self._sums = {n: sums for n, sums in self._sums.items() if n > last or _is_kept(n, last)}
+
+    def at(self, time: float, out: Floats) -> None:
+        """Fill a (half-lives, items) array with the counts of the rows before this time."""
+        size, start = self.rows_before(time), self._start
+        last = max(self.times[size - 1], start.end) if size else start.end
+        reading = self._reading(size) + min(max(time - last, 0), start.usual_gap)
+        blocks = _settled_blocks(size)
+        self._advance(self._after_blocks(blocks), blocks * _BLOCK, size, reading, out)
+
+    def _reading(self, size: int) -> float:
+        end = self._start.end
+        return max(self._entries["reading"][size - 1], end) if size else end
+
+    def _after_blocks(self, blocks: int) -> Floats:
+        done = max(n for n in self._sums if n <= blocks)
+        sums = self._sums[done]
+        for first in range(done * _BLOCK, blocks * _BLOCK, _BLOCK):
+            end = first + _BLOCK
+            width = max(sums.shape[1], self._entries["item"][first:end].max() + 1)
+            sums, earlier = np.empty((len(sums), width), np.float32), sums
+            self._advance(earlier, first, end, self._reading(end), sums)
+        return sums
+
+    def _advance(self, sums: Floats, first: int, end: int, reading: float, out: Floats) -> None:
+        entries, half_lives = self._entries[first:end], self._start.half_lives
+        _decay_and_add(sums, self._reading(first), entries, reading, half_lives, out)
+
+
+def _settled_blocks(size: int) -> int:
+    """The last block stays open, so that a row which is a little late spoils no sum."""
+    return max(size // _BLOCK - 1, 0)
+
+
+def _is_kept(blocks: int, last: int) -> bool:
+    return blocks % (1 << max((last - blocks).bit_length() - 1, 0)) == 0
+
+
+@compiled()
+def _count_before(entries: Array, size: int, time: float) -> int:
+    return int(np.searchsorted(entries["time"][:size], time))
+
+
+@compiled()
+def _fill(
+    entries: Array, first: int, size: int, rows: Array, end: float, usual_gap: float, moves: bool
+) -> None:
+    """Work out the entries from `first` on, whose rows are given."""
+    for n in range(first, size):
+        entry, row = entries[n], rows[entries[n]["row"]]
+        entry["time"], entry["reading"], entry["item"] = row["time"], row["time"], row["item"]
+        if row["time"] > end:
+            gap = row["time"] - (max(entries[n - 1]["time"], end) if n else end)
+            reading = max(entries[n - 1]["reading"], end) if n else end
+            entry["reading"] = reading + (usual_gap if gap > PAUSE * usual_gap else gap)
+
+        counted, since = _counted_before(rows, entry["row"], end)
+        if since > end:
+            since = entries[_count_before(entries, n, since)]["reading"]
+        entry["amount"], entry["moved"], entry["since"] = max(row["weight"] - counted, 0), 0, end
+        if moves and counted:
+            entry["reading"] = max(entry["reading"], since)
+            entry["amount"], entry["moved"] = max(row["weight"], counted), counted
+            entry["since"] = since
+
+
+@compiled()
+def _counted_before(rows: Array, place: int, end: float) -> tuple[float, float]:
+    """Return the highest weight and the latest time of the pair's rows that were counted first."""
+    item, weight, time = rows[place]["item"], 0.0, -np.inf
+    other = rows[place]["before"]
+    while other:
+        if rows[other]["item"] == item:
+            weight, time = max(weight, rows[other]["weight"]), max(time, rows[other]["time"])
+        other = rows[other]["before"]
+    other = rows[place]["after"]
+    while other and rows[other]["time"] <= end:  # a late row, which rows of the fit may follow
+        if rows[other]["item"] == item and not rows[other]["ticket"]:
+            weight, time = max(weight, rows[other]["weight"]), max(time, rows[other]["time"])
+        other = rows[other]["after"]
+    return weight, time
+
+
+@compiled()
+def _decay_and_add(
+    sums: Floats, then: float, entries: Array, now: float, half_lives: Floats, out: Floats
+) -> None:
+    for h, half_life in enumerate(half_lives):
+        counts, earlier, factor = out[h], sums[h], np.float32(np.exp2((then - now) / half_life))
+        for item in range(len(earlier)):
+            counts[item] = earlier[item] * factor
+        counts[len(earlier) :] = 0
+        for entry in entries:
+            change = entry["amount"] * np.exp2((entry["reading"] - now) / half_life)
+            if entry["moved"]:
+                change -= entry["moved"] * np.exp2((entry["since"] - now) / half_life)
+            counts[entry["item"]] += change

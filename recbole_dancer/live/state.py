@@ -1,0 +1,59 @@
+"""What a model keeps of its events, as plain arrays, so that they can be continued after a load."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Floats
+from recbole_dancer.data.clock import Clock, Pace
+from recbole_dancer.data.events import Events
+from recbole_dancer.data.popularity import decayed_counts
+
+_COLUMNS = ("user", "item", "time", "weight", "quantity")
+
+
+@dataclass(frozen=True)
+class CountsAtFit:
+    counts: Floats  # (half-lives, items)
+    half_lives: Floats
+    end: float  # the time of the last event
+    usual_gap: float  # the longest between two events that is no pause
+    moves: bool  # whether a pair counts as of its latest event, or else as of its first
+
+
+def live_state(events: Events, half_lives: Sequence[float], moves: bool) -> dict[str, Array]:
+    """Return the events, with each item's count of users at their end for each half-life."""
+    counted, end = events.once(events.is_last) if moves else events.news(), np.array([events.end])
+    columns = {f"events.{name}": getattr(events, name) for name in _COLUMNS}
+    return {
+        **{name: values for name, values in columns.items() if values is not None},
+        "events.shape": np.array([events.n_users, events.n_items]),
+        "events.clock": np.array([events.clock.dates, events.clock.leads]),
+        "live.counts": np.vstack([decayed_counts(counted, h, end) for h in half_lives], dtype="f4"),
+        "live.half_lives": np.array(half_lives, float),
+        "live.usual_gap": np.array([Pace.of(events.time).longest_gap]),
+        "live.moves": np.array([moves]),
+    }
+
+
+def is_live(state: Mapping[str, Array]) -> bool:
+    return "live.counts" in state
+
+
+def events_in(state: Mapping[str, Array]) -> Events:
+    user, item, time, weight, quantity = (state.get(f"events.{name}") for name in _COLUMNS)
+    assert user is not None and item is not None and time is not None
+    n_users, n_items = state["events.shape"].tolist()
+    clock = Clock(*state["events.clock"])
+    return Events(user, item, time, n_users, n_items, weight, quantity, clock)
+
+
+def counts_in(state: Mapping[str, Array]) -> CountsAtFit:
+    return CountsAtFit(
+        state["live.counts"],
+        state["live.half_lives"],
+        float(state["events.time"][-1]),
+        float(state["live.usual_gap"][0]),
+        bool(state["live.moves"][0]),
+    )
