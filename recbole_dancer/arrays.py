@@ -20,3 +20,12 @@ def stable_order(keys: Ints) -> Ints:
     places.sort()
     places &= 0xFFFFFFFF
     return places
+
+
+def widened(values: Array, width: int, fill: float = 0) -> Array:
+    """Return the array with its last axis padded to this width, or as it is if it is that wide."""
+    if values.shape[-1] >= width:
+        return values
+    wide = np.full((*values.shape[:-1], width), fill, values.dtype)
+    wide[..., : values.shape[-1]] = values
+    return wide

@@ -509,3 +509,12 @@ class SimulationSummary(TypedDict):
     settings: ConfigValues
     truth: dict[str, Curve]
     seed: int
+
+
+class UpdateCounts(TypedDict):
+    """What one update has added to a model."""
+
+    rows: int
+    users: int
+    items: int
+    left_out: dict[str, int]  # rows, by reason

@@ -99,7 +99,7 @@ class Events:
 
     def _one_per_pair(self, order: Ints) -> Mask:
         """Each pair's event that comes last in `order`."""
-        chosen, mask = np.empty(self.pair.max() + 1, np.int64), np.zeros(len(self), bool)
+        chosen, mask = np.empty(self.pair.max(initial=0) + 1, np.int64), np.zeros(len(self), bool)
         chosen[self.pair[order]] = order
-        mask[chosen] = True
+        mask[chosen[: len(self)]] = True
         return mask

@@ -15,6 +15,7 @@ from recbole_dancer.data.words import words_of
 Kind = Literal["category", "number", "date", "text"]
 
 _NUMBER_BINS = 8
+_EMPTY: dict[str, Any] = {"category": [], "text": ""}
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,28 @@ class Features:
     def as_plain(self) -> dict[str, Any]:
         columns = {name: vars(column) for name, column in self.columns.items()}
         return {"ids": self.ids, "columns": columns, "title": self.title, "release": self.release}
+
+    def renewed(self, later: "Features") -> "Features":
+        """Return these with the later rows, whose columns replace those of an id that both have."""
+        ids = self.ids + later.absent_from(self.ids)
+        places = positions(later.ids, ids).tolist()
+
+        def merged(old: list[Any] | None, new: list[Any] | None, empty: Any) -> list[Any]:
+            values = (old or []) + [empty] * (len(ids) - len(old or ()))
+            for place, value in zip(places, new or (), strict=False):
+                values[place] = value
+            return values
+
+        columns = {}
+        for name, column in (later.columns | self.columns).items():
+            old, new = (
+                own.columns[name].values if name in own.columns else None for own in (self, later)
+            )
+            columns[name] = Feature(column.kind, merged(old, new, _EMPTY.get(column.kind)))
+        release = (
+            merged(self.release, later.release, None) if self.release or later.release else None
+        )
+        return Features(ids, columns, self.title or later.title, release)
 
     @cached_property
     def titles(self) -> dict[str, str]:

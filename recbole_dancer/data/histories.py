@@ -27,7 +27,8 @@ class Histories:
     units: Floats  # `count`, each event times its quantity
 
     @classmethod
-    def of(cls, events: Events, half_life: float = np.inf) -> "Histories":
+    def of(cls, events: Events, half_life: float = np.inf, now: float | None = None) -> "Histories":
+        """`lately` is decayed to `now`, which by default is the end of the events."""
         last = cls.rows_of(events)
         pair = events.pair[last]
 
@@ -36,7 +37,7 @@ class Histories:
 
         lately = units = count = summed(1)
         if half_life < np.inf:
-            lately = summed(decay(events.end - events.time, half_life))
+            lately = summed(decay((events.end if now is None else now) - events.time, half_life))
         if events.quantity is not None:
             units = summed(events.quantity)
         sizes = np.bincount(events.user[last], minlength=events.n_users)
@@ -51,10 +52,10 @@ class Histories:
     @classmethod
     def of_one(cls, items: Ints) -> "Histories":
         """Oldest first, and all taken to be recent."""
-        if not len(items):
-            return cls(np.zeros(2, int), items, *np.zeros((3, 0)))
         nothing = np.zeros(len(items), np.int32)
-        return cls.of(Events(nothing, items, nothing.astype(float), 1, int(items.max()) + 1))
+        return cls.of(
+            Events(nothing, items, nothing.astype(float), 1, int(items.max(initial=0)) + 1)
+        )
 
     @classmethod
     def restored(cls, state: Mapping[str, Array]) -> "Histories":

@@ -84,14 +84,17 @@ class EventKinds:
     def is_rating(self) -> Mask:
         return self.among(_RATINGS)
 
-    def weights(self, given: Mapping[str, float]) -> Floats:
-        """Return 0 for a kind that does not count, and NaN for an empty cell. The least is 1."""
+    def check_named(self, given: Mapping[str, float]) -> None:
+        """Refuse, or warn of, a kind that is named and that no row has."""
         missing = [name for name in given if name not in self.names]
         for name in missing:
             problem = f"--events names {name!r}, but the log's events are {self._listed}."
             if likely_meant(name, set(self.names) - given.keys()) or len(missing) == len(given):
                 raise LogError(problem)
             logger.warning("%s Check its spelling.", problem)
+
+    def weights(self, given: Mapping[str, float]) -> Floats:
+        """Return 0 for a kind that does not count, and NaN for an empty cell. The least is 1."""
         least = min(weight for weight in given.values() if weight)
         return np.array([*(given.get(name, 0) / least for name in self.names), np.nan])[self.codes]
 

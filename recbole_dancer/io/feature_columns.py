@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.features import Feature
+from recbole_dancer.data.features import Feature, Kind
 from recbole_dancer.data.words import words_of
 from recbole_dancer.io.ids import as_texts
 from recbole_dancer.io.numbers import is_empty, to_numbers
@@ -26,17 +26,18 @@ _LISTED_BY_COMMAS = 0.2  # of the cells
 _NO_CATEGORY = "(no genres listed)"
 
 
-def to_feature(column: Column) -> Feature:
-    """Return a value for each row, of the kind that suits the column."""
+def to_feature(column: Column, kind: Kind | None = None) -> Feature:
+    """Return a value for each row, of the kind that suits the column unless one is given."""
     texts, declared = as_texts(column), RECBOLE_TYPE.search(column.header or "")
     empty = is_empty(column)
     if declared and declared[0] == ":token_seq":
         return Feature("category", [text.split() for text in texts])
     is_code = (declared and declared[1] == "token") or _CODE.search(column.header or "")
-    if not is_code and not empty.all():
+    if kind == "number" or (kind is None and not is_code and not empty.all()):
         bare = pc.replace_substring_regex(pa.chunked_array([texts], pa.string()), _CURRENCY, "")
         numbers = to_numbers(column.holding(_without_thousands_points(bare, column)))
-        if (unread := ~np.isfinite(numbers) & ~empty)[~empty].mean() <= 1 - _READABLE:
+        unread = ~np.isfinite(numbers) & ~empty
+        if kind or unread[~empty].mean() <= 1 - _READABLE:
             if unread.any():
                 logger.warning(
                     "%s is no number, and counts as unknown (rows like it: %d). Correct it.",
@@ -45,7 +46,7 @@ def to_feature(column: Column) -> Feature:
             return Feature("number", listed(np.where(unread, np.nan, numbers)))
     filled = pd.Series(texts[~empty], dtype=object)
     with_bars = filled.str.contains("|", regex=False)
-    if _is_prose(filled) and not with_bars.mean() > 0.1:
+    if kind is None and _is_prose(filled) and not with_bars.mean() > 0.1:
         return Feature("text", texts.tolist())
     has_commas = not with_bars.any() and filled.str.contains(",").mean() > _LISTED_BY_COMMAS
     cells = (text.split("," if has_commas else "|") for text in np.where(empty, "", texts))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Texts
-from recbole_dancer.data.features import Feature, Features
+from recbole_dancer.data.features import Feature, Features, Kind
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.columns import OTHER, Wanted
 from recbole_dancer.io.feature_columns import RECBOLE_TYPE, listed, merged, to_feature
@@ -50,15 +50,19 @@ class FeatureFile:
     def headers(self) -> list[str]:
         return [column.header or "" for column in self.table.values()]
 
-    def features(self, log_ids: Texts | None = None) -> Features:
+    def features(self, log_ids: Texts | None = None, like: Features | None = None) -> Features:
+        """A column that `like` has too is of the same kind, which a few rows could not show."""
         table = dict(self.table if log_ids is None else self._keyed_by(set(log_ids)))
         id_column = table.pop(self.of)
         codes, ids = _rows_by_id(id_column)
         columns, title, release = {}, None, None
+        kinds = {name: own.kind for name, own in like.columns.items()} if like else {}
         for role, whole in table.items():
             column = whole.holding(whole.values[: len(codes)])
             name = RECBOLE_TYPE.sub("", (column.header or role.removeprefix(OTHER)).strip())
-            columns[name] = own = merged(self._feature(role, column), codes, len(ids))
+            columns[name] = own = merged(
+                self._feature(role, column, kinds.get(name)), codes, len(ids)
+            )
             title = name if role == "title" else title
             release = np.array(own.values, float) if own.kind == "date" else release
         if release is None and title:
@@ -67,9 +71,9 @@ class FeatureFile:
             release = None
         if release is not None:
             columns |= _year_column(release, columns)
-        kinds = ", ".join(f"{name!r} ({column.kind})" for name, column in columns.items())
+        found = ", ".join(f"{name!r} ({column.kind})" for name, column in columns.items())
         count, header = f"{len(ids):,} {self.of}s", id_column.header or "the first column"
-        logger.info("%s: %s by %r; %s.", self.name, count, header, kinds or "no other column")
+        logger.info("%s: %s by %r; %s.", self.name, count, header, found or "no other column")
         return Features(ids.tolist(), columns, title, None if release is None else listed(release))
 
     def _keyed_by(self, log_ids: set[str]) -> Table:
@@ -90,16 +94,18 @@ class FeatureFile:
         ids = replace(self.table[best], label=self.of)
         return {self.of: ids, OTHER + (displaced.header or "first column"): displaced, **others}
 
-    def _feature(self, role: str, column: Column) -> Feature:
-        if role == "title":
+    def _feature(self, role: str, column: Column, kind: Kind | None) -> Feature:
+        if role == "title" or kind == "text":
             return Feature("text", as_texts(column).tolist())
-        if role == "birth" and (self.options.birth_column or _holds_dates(column)):
+        if kind == "date" or (
+            role == "birth" and (self.options.birth_column or _holds_dates(column))
+        ):
             return Feature("date", listed(to_release_dates(column, self.options.date_order)))
         if role == "birth" and "date" in (column.header or "").lower():
             logger.warning(
                 "%s holds no dates, so it gives no releases. Format it as dates.", column.header
             )
-        return to_feature(column)
+        return to_feature(column, kind)
 
 
 def read_features(source: Source, of: str, options: ReadOptions) -> Features:

@@ -30,11 +30,12 @@ from recbole_dancer.io.ids import encode_ids
 from recbole_dancer.io.options import NO_COLUMN, ReadOptions
 from recbole_dancer.io.screening import screen
 from recbole_dancer.io.sources import Source, read_table, source_name
-from recbole_dancer.io.table import Column, Table
+from recbole_dancer.io.table import Column, NoRows, Table, constant
 from recbole_dancer.io.times import event_times, refuse_unknown_unit
 from recbole_dancer.notices import logger
 
 T = TypeVar("T")
+ANY_USER = "\0"
 _DEFAULTS = ReadOptions()
 _ROLES = ("rating", "time", "propensity", "birth", "event", "quantity", "click", "event_value")
 
@@ -77,6 +78,36 @@ def read_raw_log(
     table = read_table(source, Wanted.from_options(options, _ROLES, is_log=True), options.encoding)
     if options.events is not None and "event" not in table:
         raise LogError(f"--events: {source_name(source)} has no event column. Use --event-column.")
+    raw = _counted_rows(table, options, keep_unrated, as_typed)
+    if not len(raw.log):
+        raise LogError(
+            f"{source_name(source)} has no complete row ({', '.join(raw.log.left_out)}). Fill in "
+            "the column at fault, or leave it unread, as with --click-column none."
+        )
+    return raw
+
+
+def read_batch(source: Source, options: ReadOptions, needs_users: bool = True) -> RawLog:
+    """Read rows that continue a log. They may be few or none, and may lack times and kinds.
+
+    Unless it `needs_users`, a table without them has ANY_USER in each row.
+    """
+    roles = tuple(role for role in _ROLES if role != "propensity")
+    wanted = replace(Wanted.from_options(options, roles, is_log=True), quiet=True)
+    if not needs_users:
+        wanted = replace(wanted, required=("item",), optional=("user", *wanted.optional))
+    try:
+        table = read_table(source, wanted, options.encoding)
+    except NoRows:
+        return RawLog(Log(*np.zeros((2, 0), np.int32), *np.zeros((2, 0), object)))
+    if "user" not in table:
+        table["user"] = constant(ANY_USER, "user", "user", table["item"])
+    return _counted_rows(table, options, keep_unrated=True, as_typed=True, is_batch=True)
+
+
+def _counted_rows(
+    table: Table, options: ReadOptions, keep_unrated: bool, as_typed: bool, is_batch: bool = False
+) -> RawLog:
     # These columns were read only to see whether they hold events or times under another header.
     for role in [role for role in table if role.startswith(OTHER)]:
         if plain_name((column := table.pop(role)).header or "") in MAY_BE_EVENTS:
@@ -86,7 +117,7 @@ def read_raw_log(
     locate, is_guessed = table["user"].locate, not (table["user"].header or options.columns)
     unfit = {"repeated_header": blank_repeated_headers(table)}
     log = _convert(table, options)
-    log, kinds = _with_events(log, table, options)
+    log, kinds = _with_events(log, table, options, is_batch)
     log = _with_clicks(log, table, options, unfit)
     if log.weight is not None:
         unfit["other_event"] = log.weight == 0
@@ -96,13 +127,10 @@ def read_raw_log(
         unfit["quantity_not_positive"] = log.quantity <= 0
     if log.rating is not None and not keep_unrated:
         unfit["empty_rating"] = np.isnan(log.rating)
-    screened = screen(log, options, locate, unfit, as_typed)
-    if not screened.keep.any():
-        raise LogError(
-            f"{source_name(source)} has no complete row ({', '.join(screened.left_out)}). Fill in "
-            "the column at fault, or leave it unread, as with --click-column none."
-        )
-    counts, aside = kinds.counts(log.time) if kinds else {}, screened.had
+    screened = screen(
+        replace(log, time=None) if is_batch else log, options, locate, unfit, as_typed
+    )
+    counts, aside = kinds.counts(log.time) if kinds and not is_batch else {}, screened.had
     if kinds and options.events is not None:
         barring = [kind for kind, weight in parse_events(options.events).items() if not weight]
         aside |= kinds.among(barring) & (log.user >= 0) & (log.item >= 0)
@@ -188,7 +216,9 @@ def _to_times(column: Column, options: ReadOptions) -> Floats:
     return seconds
 
 
-def _with_events(log: Log, table: Table, options: ReadOptions) -> tuple[Log, EventKinds | None]:
+def _with_events(
+    log: Log, table: Table, options: ReadOptions, is_batch: bool
+) -> tuple[Log, EventKinds | None]:
     """Weigh each row by its kind. A column of yes and no is handed on as one of clicks."""
     if (column := table.pop("event", None)) is None:
         return log, None
@@ -198,12 +228,17 @@ def _with_events(log: Log, table: Table, options: ReadOptions) -> tuple[Log, Eve
         rated = values.holding(pc.if_else(kinds.is_rating, values.values, None))
         log = replace(log, rating=to_ratings(rated))
     if options.events is not None:
-        return replace(log, weight=kinds.weights(parse_events(options.events))), kinds
+        weight = kinds.weights(named := parse_events(options.events))
+        if is_batch:
+            return replace(log, weight=np.nan_to_num(weight, nan=1)), kinds
+        kinds.check_named(named)
+        return replace(log, weight=weight), kinds
     if kinds.names and are_flags(kinds.names):
         table.setdefault("click", column)
     else:
         kinds.refuse_non_picks()
-        kinds.warn_if_several()
+        if not is_batch:
+            kinds.warn_if_several()
     return log, kinds
 
 

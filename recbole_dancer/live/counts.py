@@ -74,7 +74,7 @@ class LiveCounts:
         sums = self._sums[done]
         for first in range(done * _BLOCK, blocks * _BLOCK, _BLOCK):
             end = first + _BLOCK
-            width = max(sums.shape[1], self._entries["item"][first:end].max() + 1)
+            width = max(sums.shape[1], int(self._entries["item"][first:end].max()) + 1)
             sums, earlier = np.empty((len(sums), width), np.float32), sums
             self._advance(earlier, first, end, self._reading(end), sums)
         return sums
@@ -151,4 +151,4 @@ def _decay_and_add(
             change = entry["amount"] * np.exp2((entry["reading"] - now) / half_life)
             if entry["moved"]:
                 change -= entry["moved"] * np.exp2((entry["since"] - now) / half_life)
-            counts[entry["item"]] += change
+            counts[entry["item"]] = max(counts[entry["item"]] + change, 0)  # despite rounding

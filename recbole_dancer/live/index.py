@@ -8,13 +8,8 @@ import numpy as np
 from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.compiled import compiled
 from recbole_dancer.data.events import Events
+from recbole_dancer.live.visits import ROW
 
-ROW = np.dtype([
-    ("time", "f8"), ("user", "i4"), ("item", "i4"), ("weight", "f4"), ("quantity", "f4"),
-    ("ticket", "u4"),  # it orders the rows of one instant; 0 for a row of the fit
-    ("before", "i4"), ("after", "i4"),  # the user's previous and next rows
-    ("earlier", "i4"),  # the item's previous row
-])  # fmt: skip
 _SPARE = 8  # an array that grows gets one part in so many to spare
 
 
@@ -55,9 +50,9 @@ class EventIndex:
         self.size = _link_in(self.rows, self.last_of_user, self.last_of_item, start, new)
         return np.arange(start, self.size)
 
-    def of_users(self, users: Ints, time: Floats) -> tuple[Ints, Array]:
-        """Return each user's rows before a time of their own, oldest first, and whose each is."""
-        line, places = _rows_before(self.rows, self.last_of_user, users.astype(np.int64), time + 0.0)
+    def of_users(self, users: Ints, time: float) -> tuple[Ints, Array]:
+        """Return each user's rows before a time, oldest first, and whose each of them is."""
+        line, places = _rows_before(self.rows, self.last_of_user, users.astype(int), float(time))
         return line, self.rows[places]
 
 
@@ -120,12 +115,12 @@ def _link_in(rows: Array, last_of_user: Ints, last_of_item: Ints, size: int, new
 
 
 @compiled()
-def _rows_before(rows: Array, last_of_user: Ints, users: Ints, time: Floats) -> tuple[Ints, Ints]:
+def _rows_before(rows: Array, last_of_user: Ints, users: Ints, time: float) -> tuple[Ints, Ints]:
     lines, places = [], []
     for line in range(len(users) - 1, -1, -1):
         place = last_of_user[users[line]] if users[line] < len(last_of_user) else 0
         while place:
-            if rows[place]["time"] < time[line]:
+            if rows[place]["time"] < time:
                 lines.append(line)
                 places.append(place)
             place = rows[place]["before"]

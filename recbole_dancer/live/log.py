@@ -1,53 +1,54 @@
 """A model's events with those that were added since its fit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, Mask
+from recbole_dancer.arrays import Array, Floats, widened
+from recbole_dancer.data.clock import PAUSE
 from recbole_dancer.data.events import Events
 from recbole_dancer.live.counts import LiveCounts
-from recbole_dancer.live.index import ROW, EventIndex
-from recbole_dancer.live.state import counts_in, events_in
-
-
-@dataclass(frozen=True)
-class Visits:
-    """Users who ask for a list at one time, after the fit, with all that they did before it."""
-
-    user: Ints  # positions in the live log; 0 for a visitor without an id
-    time: float
-    line: Ints  # for each of `rows`, its user's place in `user`; in order
-    rows: Array  # each user's events, oldest first
-    is_request: Mask  # whether the user is waiting for the list, or it is made ahead
-
-    def take(self, lines: Mask) -> "Visits":
-        own, place = lines[self.line], lines.cumsum() - 1
-        line = place[self.line[own]]
-        return Visits(self.user[lines], self.time, line, self.rows[own], self.is_request[lines])
-
-    def events(self, n_items: int) -> Events:
-        """Return the rows on the first `n_items` items, with each one's line as its user."""
-        own = self.rows["item"] < n_items
-        rows, shape = self.rows[own], (len(self.user), n_items)
-        columns = rows["weight"], rows["quantity"]
-        return Events(self.line[own], rows["item"], rows["time"], *shape, *columns)
+from recbole_dancer.live.index import EventIndex
+from recbole_dancer.live.state import CountsAtFit, counts_in, events_in
 
 
 class LiveLog:
     """Users and items keep the model's positions, and new ones follow those."""
 
-    def __init__(self, state: Mapping[str, Array]) -> None:
-        events, self.start = events_in(state), counts_in(state)
-        self.clock, self.n_items = events.clock, max(events.n_items, self.start.counts.shape[1])
+    def __init__(self, events: Events, start: CountsAtFit) -> None:
+        self.start, self.clock, self.n_items = start, events.clock, events.n_items
         self.index, self._counts = EventIndex(events), LiveCounts(self.start)
+        self._n_fitted = len(events)
         self.first_seen = np.full(self.n_items, np.inf)
         self.first_seen[events.item[::-1]] = events.time[::-1]
+
+    @classmethod
+    def of(cls, state: Mapping[str, Array]) -> "LiveLog":
+        return cls(events_in(state), counts_in(state))
+
+    @classmethod
+    def empty(cls, n_items: int, end: float) -> "LiveLog":
+        """Return one for a model that keeps no events. It holds added rows, and counts nothing."""
+        nobody = np.zeros(0, np.int32)
+        start = CountsAtFit(np.zeros((0, 0), np.float32), np.zeros(0), end, 0.0, moves=False)
+        return cls(Events(nobody, nobody, np.zeros(0), 1, n_items), start)
 
     @property
     def added_times(self) -> Floats:
         return self._counts.times
+
+    @property
+    def added_rows(self) -> Array:
+        return self.index.rows[self._n_fitted + 1 : self.index.size]
+
+    def rows_before(self, time: float) -> int:
+        """Return how many added rows are earlier than this time."""
+        return self._counts.rows_before(time)
+
+    def is_fed_at(self, time: float) -> bool:
+        """Say whether rows were being added up to this time, with no pause before it."""
+        size = self._counts.rows_before(time)
+        return bool(size) and time - self.added_times[size - 1] <= PAUSE * self.start.usual_gap
 
     def last_before(self, time: float) -> float:
         """Return the time of the latest event before this one."""
@@ -56,13 +57,13 @@ class LiveLog:
 
     def widen(self, n_items: int) -> None:
         if n_items > self.n_items:
-            self.first_seen = np.r_[self.first_seen, np.full(n_items - self.n_items, np.inf)]
+            self.first_seen = widened(self.first_seen, n_items, np.inf)
             self.n_items = n_items
 
     def add(self, rows: Array) -> Array:
         """Take in these rows, and return those that it did not hold already."""
         rows = rows[np.lexsort((rows["ticket"], rows["time"]))]
-        self.widen(rows["item"].max(initial=0) + 1)
+        self.widen(int(rows["item"].max(initial=0)) + 1)
         places = self.index.add(rows)
         self._counts.add(self.index, places)
         np.minimum.at(self.first_seen, rows["item"], rows["time"])
@@ -78,11 +79,3 @@ class LiveLog:
             out = np.empty((len(self.start.half_lives), self.n_items), np.float32)
         self._counts.at(time, out)
         return out
-
-
-def as_rows(events: Events, ticket: Ints) -> Array:
-    rows = np.zeros(len(events), ROW)
-    rows["time"], rows["user"], rows["item"] = events.time, events.user, events.item
-    rows["weight"], rows["ticket"] = events.weights, ticket
-    rows["quantity"] = 1 if events.quantity is None else events.quantity
-    return rows

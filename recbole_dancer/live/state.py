@@ -37,7 +37,7 @@ def live_state(events: Events, half_lives: Sequence[float], moves: bool) -> dict
     }
 
 
-def is_live(state: Mapping[str, Array]) -> bool:
+def has_live_state(state: Mapping[str, Array]) -> bool:
     return "live.counts" in state
 
 

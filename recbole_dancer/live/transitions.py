@@ -1,6 +1,6 @@
 """What other users took near the items of one user: next-item rules, and neighbours' votes.
 
-Each kernel reads an `EventIndex` as of a time, and adds to rows of a (signals, items) array.
+Both read an `EventIndex` as of a time, and add to the rows of a (signals, items) array.
 """
 
 import numpy as np
@@ -8,88 +8,116 @@ import numpy as np
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.compiled import compiled
 
-RULES = ("next", "previous", "next_to_last", "next_lately", "next_in_visit", "next_unexposed")
-NEIGHBOURS = ("neighbours", "neighbours_lately")
-_LATELY = 20.0  # an item's rows, after which a rule counts half in `next_lately`
-_FEWEST_ROWS = 30
+_LATELY = 20.0  # an item's rows, after which a rule counts a quarter in `next_lately`
+_FEWEST_ROWS, _ROWS_FOR_A_RATE = 30, 5
+
+
+@compiled()
+def rows_on(
+    rows: Array, last_of_item: Ints, user: int, time: float, items: Ints, weights: Floats, most: int
+) -> tuple[Ints, Ints]:
+    """Return other users' latest rows on each of `items`, and where each item's rows start.
+
+    An item gets up to `most` rows, and fewer the less its weight is.
+    """
+    places, starts = np.empty(len(items) * most, np.int32), np.zeros(len(items) + 1, np.int64)
+    size = 0
+    for n, item in enumerate(items):
+        place = last_of_item[item] if item < len(last_of_item) else 0
+        end = size + min(max(int(most * weights[n]), _FEWEST_ROWS), most)
+        while place and size < end:
+            if rows[place]["time"] < time and rows[place]["user"] != user:
+                places[size], size = place, size + 1
+            place = rows[place]["earlier"]
+        starts[n + 1] = size
+    return places[:size], starts
 
 
 @compiled()
 def follow_rules(
-    rows: Array, last_of_item: Ints, user: int, time: float, items: Ints, weights: Floats,
-    most_rows: int, reach: int, visit: float, out: Floats,
+    rows: Array, places: Ints, starts: Ints, time: float, weights: Floats, reach: int, visit: float,
+    out: Floats,
 ) -> None:  # fmt: skip
-    """Credit what others took up to `reach` steps after and before each of `items`, by 1 / steps.
+    """Credit what was taken up to `reach` steps from the rows of `rows_on`, by 1 / steps.
 
-    `items` are the user's, latest first. An item's latest rows are read, fewer the less its weight.
-    `visit` is the time within which two events belong together. `out` has a row for each of RULES.
+    The rows of `out` are: after them; before them; just after the first item; after their latest
+    rows; and after them within about `visit` seconds.
     """
-    for back, source in enumerate(items):
-        place, n_read = last_of_item[source] if source < len(last_of_item) else 0, 0
-        limit = max(most_rows * weights[back], min(_FEWEST_ROWS, most_rows))
-        while place and n_read < limit:
-            row = rows[place]
-            place = row["earlier"]
-            if row["time"] >= time or row["user"] == user:
-                continue
-            lately, n_read = _LATELY / (_LATELY + n_read), n_read + 1
+    for n, weight in enumerate(weights):
+        for older, place in enumerate(places[starts[n] : starts[n + 1]]):
+            row, lately = rows[place], (_LATELY / (_LATELY + older)) ** 2
             other = row["after"]
             for steps in range(1, reach + 1):
                 if not other or rows[other]["time"] >= time:
                     break
-                later = rows[other]
-                item, credit = later["item"], weights[back] / steps
+                item, credit = rows[other]["item"], weight / steps
                 out[0, item] += credit
-                out[2, item] += (back == 0) / steps**2
-                out[3, item] += credit * lately**2
-                out[4, item] += credit * visit / (visit + later["time"] - row["time"])
-                lull = later["time"] - rows[later["earlier"]]["time"] if later["earlier"] else 0.0
-                out[5, item] += credit * np.sqrt(lull)
-                other = later["after"]
+                if not n:
+                    out[2, item] += 1 / steps**2
+                out[3, item] += credit * lately
+                out[4, item] += credit * visit / (visit + rows[other]["time"] - row["time"])
+                other = rows[other]["after"]
             other = row["before"]
             for steps in range(1, reach + 1):
                 if not other:
                     break
-                out[1, rows[other]["item"]] += weights[back] / steps
+                out[1, rows[other]["item"]] += weight / steps
                 other = rows[other]["before"]
 
 
 @compiled()
+def follow_unexposed_rules(
+    rows: Array, places: Ints, starts: Ints, time: float, weights: Floats, reach: int, out: Floats
+) -> None:
+    """As the first row of `follow_rules`, each step over the root of its item's rate back then."""
+    for n, weight in enumerate(weights):
+        for place in places[starts[n] : starts[n + 1]]:
+            other = rows[place]["after"]
+            for steps in range(1, reach + 1):
+                if not other or rows[other]["time"] >= time:
+                    break
+                earlier, count = other, 0
+                while count < _ROWS_FOR_A_RATE and rows[earlier]["earlier"]:
+                    earlier, count = rows[earlier]["earlier"], count + 1
+                gap = (rows[other]["time"] - rows[earlier]["time"]) / max(count, 1)
+                out[rows[other]["item"]] += weight / steps * np.sqrt(gap)
+                other = rows[other]["after"]
+
+
+@compiled()
 def poll_neighbours(
-    rows: Array, last_of_user: Ints, last_of_item: Ints, user: int, time: float, items: Ints,
-    weights: Floats, most_rows: int, n_neighbours: int, n_votes: int, half_life: float, out: Floats,
+    rows: Array, last_of_user: Ints, places: Ints, starts: Ints, time: float, weights: Floats,
+    n_neighbours: int, n_votes: int, fading: float, out: Floats,
 ) -> None:  # fmt: skip
-    """Let the users who share most of `items` vote for their own latest `n_votes` items.
+    """Let the users who have most weight among the rows of `rows_on` vote for their latest items.
 
-    A vote is the shared weight over the root of the voter's number of votes. `out` has a row for
-    each of NEIGHBOURS; in the second, votes decay with their age.
+    A vote is that weight over the root of the voter's number of votes. In the second row of `out`,
+    one that is `fading` seconds old counts a quarter.
     """
-    slot_of, others, shared, last_shared = {np.int32(0): 0}, [np.int32(0)], [0.0], [-1]
-    for back, source in enumerate(items):
-        place, n_read = last_of_item[source] if source < len(last_of_item) else 0, 0
-        limit = max(most_rows * weights[back], min(_FEWEST_ROWS, most_rows))
-        while place and n_read < limit:
-            row = rows[place]
-            place = row["earlier"]
-            if row["time"] >= time or row["user"] == user:
-                continue
-            n_read += 1
-            slot = slot_of.setdefault(row["user"], len(others))
-            if slot == len(others):
-                others.append(row["user"])
-                shared.append(0.0)
-                last_shared.append(-1)
-            if last_shared[slot] != back:
-                shared[slot], last_shared[slot] = shared[slot] + weights[back], back
-
+    users, shared = _overlaps(rows, places, starts, weights)
     votes = np.empty(n_votes, np.int32)
-    for slot in np.argsort(-np.array(shared), kind="mergesort")[: min(n_neighbours, len(others) - 1)]:
-        place, size = last_of_user[others[slot]], 0
+    for n in np.argsort(-shared, kind="mergesort")[:n_neighbours]:
+        place, size = last_of_user[users[n]], 0
         while place and size < n_votes:
             if rows[place]["time"] < time:
                 votes[size], size = place, size + 1
             place = rows[place]["before"]
-        vote = shared[slot] / np.sqrt(size)
+        vote = shared[n] / np.sqrt(size)
         for place in votes[:size]:
-            out[0, rows[place]["item"]] += vote
-            out[1, rows[place]["item"]] += vote / (1 + (time - rows[place]["time"]) / half_life) ** 2
+            row = rows[place]
+            out[0, row["item"]] += vote
+            out[1, row["item"]] += vote * (fading / (fading + time - row["time"])) ** 2
+
+
+@compiled()
+def _overlaps(rows: Array, places: Ints, starts: Ints, weights: Floats) -> tuple[Ints, Floats]:
+    """Return these rows' users in order of appearance, and the weight of each one's items."""
+    users, shared = np.empty(len(places), np.int32), np.zeros(len(places))
+    slot_of, last_item = {np.int32(0): -1}, np.full(len(places), -1)
+    for n, weight in enumerate(weights):
+        for place in places[starts[n] : starts[n + 1]]:
+            slot = slot_of.setdefault(rows[place]["user"], len(slot_of) - 1)
+            users[slot] = rows[place]["user"]
+            if last_item[slot] != n:
+                shared[slot], last_item[slot] = shared[slot] + weight, n
+    return users[: len(slot_of) - 1], shared[: len(slot_of) - 1]

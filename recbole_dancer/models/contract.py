@@ -12,8 +12,11 @@ import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.data.ages import Timeline, bin_of, times
+from recbole_dancer.data.features import Described
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.live.state import has_live_state
+from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.search_space import Power, SearchSpace, grids
 from recbole_dancer.registry import Named, Registry
 
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
+    from recbole_dancer.live.log import LiveLog
 
 _AT_THE_END = 1_000_000  # as eval_step
 SCORES_AT_ONCE = 1 << 22  # in one (users, items) array
@@ -124,6 +128,25 @@ class Model(Named):
     ) -> Floats:
         """The same for a user whom it knows from their `earlier` items."""
         return self.score_history(np.r_[earlier, latest], ages, time)
+
+    def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
+        """Return a new (visits, live.n_items) array, from every event before the visits' time.
+
+        It is asked only of a model whose state holds a `live_state`.
+        """
+        raise NotImplementedError
+
+    def described_by(self, catalogue: Described, places: Ints) -> "Model":
+        """Return the model under a later catalogue, in which item i has the place `places[i]`."""
+        return self
+
+    @property
+    def is_live(self) -> bool:
+        return has_live_state(self.state)
+
+    @property
+    def reads_histories(self) -> bool:
+        return type(self).score_history is not Model.score_history
 
     def likeness(self, item: int) -> Floats | None:
         """(items,): how like this one each is, if the model can say."""

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.arrays import Array, Floats, Ints, widened
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.contract import MODELS, WholeFitSettings
 from recbole_dancer.models.rankers import Forecaster, ForecastSettings
 from recbole_dancer.models.search_space import Open
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
+    from recbole_dancer.live.log import LiveLog
 
 UNSEEN = 0.1  # added to a count before its logarithm is taken
 
@@ -97,6 +99,14 @@ def taste_of(state: Mapping[str, Array], own: Histories) -> Floats:
     return _summaries(state, own) @ state["taste_map"]
 
 
+def taste_of_one(state: Mapping[str, Array], items: Ints, strength: Floats) -> Floats:
+    """The same for one user's distinct items, without the cost of a sparse matrix."""
+    return (
+        _summary(state, strength @ state["item_factors"][items], strength.sum())
+        @ state["taste_map"]
+    )
+
+
 def strength_of(state: Mapping[str, Array], own: Histories) -> Floats:
     """Of each entry. Where kinds of event differ, a purchase says more than a view."""
     return np.sqrt(own.count.clip(max=25)) if state["has_kinds"][0] else np.ones(len(own.item))
@@ -105,9 +115,12 @@ def strength_of(state: Mapping[str, Array], own: Histories) -> Floats:
 def _summaries(state: Mapping[str, Array], own: Histories) -> Floats:
     items = state["item_factors"]
     had = own.matrix(strength_of(state, own), len(items))
-    total = had.sum(1)[:, None]
-    mean = (had @ items - total * state["mean_item"]) / (total + _TYPICAL_ITEMS)
-    return np.column_stack([mean, np.ones(len(mean))]).astype(np.float32)
+    return _summary(state, had @ items, had.sum(1)[:, None])
+
+
+def _summary(state: Mapping[str, Array], sums: Floats, total: Floats) -> Floats:
+    mean = (sums - total * state["mean_item"]) / (total + _TYPICAL_ITEMS)
+    return widened(mean.astype(np.float32), mean.shape[-1] + 1, fill=1)
 
 
 @MODELS.add
@@ -132,14 +145,18 @@ class ExposureMF(Forecaster):
         self.state["forecast_power"] = np.array([settings.forecast_power], np.float32)
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return self._scores(self.state["user_factors"][users], time)
+        return self._scores(self.state["user_factors"][users], self.forecast(time))
 
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        return self._scores(taste_of(self.state, Histories.of_one(history)), time)[0]
+        return self._scores(taste_of(self.state, Histories.of_one(history)), self.forecast(time))[0]
 
-    def _scores(self, taste: Floats, time: float) -> Floats:
-        scores = taste @ self.state["item_factors"].T
-        scores += self.state["forecast_power"] * np.log(self.forecast(time) + UNSEEN)
+    def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
+        taste = taste_of(self.state, Histories.of(visits.events(self.n_items)))
+        return self._scores(taste, live.counts(visits.time)[0])
+
+    def _scores(self, taste: Floats, forecast: Floats) -> Floats:
+        scores = widened(taste @ self.state["item_factors"].T, len(forecast))
+        scores += self.state["forecast_power"] * np.log(forecast + UNSEEN)
         return scores
 
     @classmethod

@@ -7,9 +7,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.popularity import latest_snapshot, moments_of, recent_popularity
+from recbole_dancer.data.popularity import (
+    best_half_life,
+    decayed_counts,
+    latest_snapshot,
+    moments_of,
+)
 from recbole_dancer.durations import seconds_in
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.live.state import live_state
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Model, ModelSettings
 
 if TYPE_CHECKING:
@@ -62,10 +68,14 @@ class Forecaster(Ranker):
     Settings: ClassVar[type[ModelSettings]] = ForecastSettings
 
     def fit(self, data: "TrainingSet", settings: Any) -> None:
-        moments = moments_of(data.events)
-        counts = recent_popularity(data.events, data.horizon, half_life_in(settings), moments)
-        dates = data.events.clock.date(moments)
-        self.state = {"moments": dates, "forecast": counts.astype(np.float32)}
+        events, moments = data.events, moments_of(data.events)
+        once = events.once(events.is_last)
+        half_life = half_life_in(settings) or best_half_life(once, data.horizon)
+        self.state = {
+            "moments": events.clock.date(moments),
+            "forecast": decayed_counts(once, half_life, moments).astype(np.float32),
+            **live_state(events, [half_life], moves=True),
+        }
 
     def forecast(self, time: float) -> Floats:
         return self.state["forecast"][self.place(time)]

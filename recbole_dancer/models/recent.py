@@ -7,11 +7,13 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.histories import Histories
+from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.rankers import Forecaster, ForecastSettings
 
 if TYPE_CHECKING:
     from recbole_dancer.debiasing.training_set import TrainingSet
+    from recbole_dancer.live.log import LiveLog
 
 
 @MODELS.add
@@ -25,6 +27,9 @@ class RecentPop(Forecaster):
 
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
         return self.forecast(time).copy()
+
+    def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
+        return np.tile(live.counts(visits.time), (len(visits), 1))
 
 
 @dataclass(frozen=True)
@@ -46,18 +51,23 @@ class BuyAgain(Forecaster):
         self.state["by_units"] = np.array([settings.by_quantity])
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return self._scores(Histories.restored(self.state).take(users), time)
+        return self._scores(Histories.restored(self.state).take(users), self.forecast(time))
 
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        return self._scores(Histories.of_one(history), time)[0]
+        return self._scores(Histories.of_one(history), self.forecast(time))[0]
 
     def score_after(
         self, user: int, earlier: Ints, latest: Ints, ages: Ints, time: float
     ) -> Floats:
-        return self._scores(Histories.restored(self.state).continued(user, latest), time)[0]
+        return self._scores(
+            Histories.restored(self.state).continued(user, latest), self.forecast(time)
+        )[0]
 
-    def _scores(self, own: Histories, time: float) -> Floats:
-        forecast = self.forecast(time).astype(float)
+    def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
+        return self._scores(Histories.of(visits.events(live.n_items)), live.counts(visits.time)[0])
+
+    def _scores(self, own: Histories, forecast: Floats) -> Floats:
+        forecast = forecast.astype(float)
         amounts = own.units if self.state["by_units"][0] else own.count
         scores = _least_steps(own, amounts)[:, None] * (forecast / (1 + forecast.max()))
         scores[own.line, own.item] += amounts

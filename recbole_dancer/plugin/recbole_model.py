@@ -98,6 +98,10 @@ class RecBoleModel(Model):
         recent = np.pad(items, (0, len(stored) - len(items)))[None]
         return self._lists(self._of_users(users, recent), self._queries(users, time))[0]
 
+    @property
+    def reads_histories(self) -> bool:
+        return self.recent_items is not None
+
     @cached_property
     def recent_items(self) -> Ints | None:
         """For a sequence model, the latest training items of each user."""

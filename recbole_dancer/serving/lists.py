@@ -7,6 +7,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.live.visits import NO_ROWS
 from recbole_dancer.serving.top import top_items
 
 
@@ -23,7 +24,8 @@ class Request:
     allowed: Mask | None = None  # by item
     repeats: bool = False
     existing_only: bool = True
-    history: Ints | None = None
+    is_dated: bool = True  # whether the caller named the time
+    histories: Mapping[str, Array] = field(default_factory=dict)  # by user, as `ROW`s in order
     explore: int = 0
     rng: np.random.Generator | None = None
     # By user, where `among` and `exclude` name users too.
@@ -39,6 +41,12 @@ class Request:
             raise SettingsError(
                 f"explore is {self.explore}, and a list has only k={self.k} places."
             )
+
+    def history_of(self, user: str, time: float) -> Array:
+        """Return the user's rows before this time. Those without one have only just happened."""
+        rows = self.histories.get(user, NO_ROWS).copy()
+        rows["time"][np.isnan(rows["time"])] = np.nextafter(time, -np.inf)
+        return rows[rows["time"] < time]
 
 
 @dataclass(frozen=True)

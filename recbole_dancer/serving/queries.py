@@ -14,12 +14,9 @@ import pyarrow as pa
 
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.columns import Wanted
-from recbole_dancer.io.events import is_no_pick
-from recbole_dancer.io.fields import to_clicks
-from recbole_dancer.io.ids import as_id, encode_ids, without_point
+from recbole_dancer.io.ids import as_id, encode_ids
 from recbole_dancer.io.sources import read_table
 from recbole_dancer.io.table import NoRows, Table
-from recbole_dancer.io.times import event_times
 
 Id: TypeAlias = str | int | bytes
 Users: TypeAlias = Id | Iterable[Id] | pd.DataFrame | None
@@ -34,18 +31,14 @@ class NamedItems:
     items: list[str]
     users: list[str] | None = None
 
-    def of_user(self, user: str | None, option: str) -> list[str]:
-        """Return the entries for this user, or for a caller who names none."""
-        distinct = set(self.users or ())
-        if user is None and len(distinct) > 1:
+    def of_one_user(self, option: str) -> list[str]:
+        """Return the entries for a caller who names no user."""
+        if len(distinct := set(self.users or ())) > 1:
             raise SettingsError(
                 f"{option} has rows of {len(distinct):,} users, and the query names none. "
                 "Name the user, or pass the items alone."
             )
-        if user is None or self.users is None:
-            return self.items
-        pairs = zip(self.items, self.users, strict=True)
-        return [item for item, own in pairs if without_point(own) == without_point(user)]
+        return self.items
 
 
 @dataclass(frozen=True)
@@ -61,38 +54,23 @@ Items: TypeAlias = Iterable[Id] | str | Path | pd.DataFrame | ItemFile | None
 
 def ids_in(given: Any, role: str) -> list[str]:
     """Return the ids in one value, in a collection, or in a table's column of that role."""
-    if (table := _as_table(given)) is not None:
+    if (table := as_table(given)) is not None:
         return _cells(_read(table, Wanted((role,), quiet=True)), role)
     if isinstance(given, Mapping) and any(map(is_several, given.values())):
         raise SettingsError(f"Pass the {role}s as a list or a data frame, and not as a mapping.")
     return [as_id(each) for each in (given if is_several(given) else [given])]
 
 
-def items_in(
-    given: Any, headers: Mapping[str, str] | None = None, is_history: bool = False
-) -> NamedItems:
-    """Read `among`, `exclude` or a history. A text is a file's name. `headers` are the log's.
-
-    Of a table that `is_history`, only the clicked rows count, in the order of their times.
-    """
+def items_in(given: Any, headers: Mapping[str, str] | None = None) -> NamedItems:
+    """Read `among` or `exclude`. A text is a file's name. `headers` are the log's."""
     given, encoding = (given.path, given.encoding) if isinstance(given, ItemFile) else (given, None)
-    source = given if isinstance(given, str | os.PathLike) else _as_table(given)
+    source = given if isinstance(given, str | os.PathLike) else as_table(given)
     if source is None:
         return NamedItems(ids_in(given, "item"))
-    roles = ("user", "time", "click", "event") if is_history else ("user",)
-    wanted = Wanted(("item",), roles, preferred={**(headers or {})}, quiet=True)
+    wanted = Wanted(("item",), ("user",), preferred={**(headers or {})}, quiet=True)
     table = _read(source, wanted, encoding)
     items, users = _cells(table, "item"), _cells(table, "user")
     rows = np.flatnonzero([bool(item) for item in items])
-    if kind := next(filter(is_no_pick, set(_cells(table, "event"))), None):
-        raise SettingsError(
-            f"history has an event {kind!r}, and every row of it counts as a pick. Leave such rows "
-            "out, and pass their items as exclude."
-        )
-    if "click" in table:
-        rows = rows[to_clicks(table["click"])[rows] > 0]
-    if "time" in table:
-        rows = rows[np.argsort(event_times(table["time"], None)[rows], kind="stable")]
     return NamedItems([items[n] for n in rows], [users[n] for n in rows] if users else None)
 
 
@@ -111,7 +89,7 @@ def is_several(given: object) -> bool:
     return isinstance(given, Iterable) and not is_scalar
 
 
-def _as_table(given: Any) -> pd.DataFrame | None:
+def as_table(given: Any) -> pd.DataFrame | None:
     """Iterating over a frame of pandas, Polars or Arrow would give its columns, not its rows."""
     if isinstance(given, pd.DataFrame):
         return given

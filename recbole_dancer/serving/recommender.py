@@ -11,10 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.arrays import Floats, Ints, Texts
-from recbole_dancer.data.ages import bin_of
+from recbole_dancer.arrays import Floats, Ints, Mask, Texts, widened
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.io.csv_output import ids_by_written_form
 from recbole_dancer.io.ids import as_id, without_point
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.output import whole_folder
@@ -22,20 +20,26 @@ from recbole_dancer.io.reading import read_pairs, read_titles
 from recbole_dancer.io.times import format_date, parse_date
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Model
 from recbole_dancer.notices import logger
+from recbole_dancer.results import UpdateCounts
+from recbole_dancer.serving.batches import BatchReader
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.filters import CatalogueFilter
+from recbole_dancer.serving.histories import GivenHistories, History, read_histories
+from recbole_dancer.serving.ids import known_items
 from recbole_dancer.serving.lists import Request, check_count, choose
-from recbole_dancer.serving.queries import Id, Items, NamedItems, Users, ids_in, items_in, listed_in
+from recbole_dancer.serving.locking import SharedLock
+from recbole_dancer.serving.queries import Id, Items, NamedItems, Users, ids_in, items_in
 from recbole_dancer.serving.scorer import Scorer
 from recbole_dancer.serving.storage import (
     IS_SQUASHED,
     RANKER,
-    READING,
     REPEATS,
     TRAINED_SHARE,
     SavedModel,
     write_model,
 )
+from recbole_dancer.serving.updates import Updates
+from recbole_dancer.solvers.rows import Rows
 
 When = str | float | date | None
 Titles: TypeAlias = str | Path | pd.DataFrame | Mapping[Any, str] | None
@@ -43,17 +47,19 @@ Where = Mapping[str, object] | None
 
 
 class Recommender:
-    """It never changes, so any number of threads may ask it at once."""
+    """Any number of threads may ask it at once. Each query sees all of an update, or none."""
 
     def __init__(self, facts: LogFacts, saved: SavedModel, model: Model) -> None:
-        self._facts, self._saved, self._model = facts, saved, model
-        self._scorer = Scorer(facts, model, bool(saved.details.get(IS_SQUASHED)))
+        self._fitted, self._saved, self._lock = facts, saved, SharedLock()
+        self._updates, self._reader = Updates(facts, model), BatchReader(facts, saved)
+        self._scorer = Scorer(self._updates, bool(saved.details.get(IS_SQUASHED)))
+        self._filter: CatalogueFilter | None = None
+        if saved.updates:
+            self._updates.restore(*saved.updates)
 
     def __repr__(self) -> str:
-        facts = self._facts
-        return (
-            f"<Recommender {self.name}: {len(facts.user_ids)} users, {len(facts.item_ids)} items>"
-        )
+        users, items = len(self._updates.users), len(self._updates.items)
+        return f"<Recommender {self.name}: {users} users, {items} items>"
 
     @property
     def name(self) -> str:
@@ -61,8 +67,39 @@ class Recommender:
 
     def save(self, folder: str | Path) -> None:
         """Write a new folder that `recbole_dancer.load` reads. It appears whole or not at all."""
-        with whole_folder(Path(folder)) as staging:
-            write_model(staging, self._facts, self._saved)
+        with whole_folder(Path(folder)) as staging, self._lock.reading():
+            updates = None if self._updates.is_empty else self._updates.saved()
+            facts = replace(self._fitted, catalogue=self._facts.catalogue)
+            write_model(staging, facts, replace(self._saved, updates=updates))
+
+    def update(
+        self, events: Rows | None, catalogue: Rows | None = None, **reading: Any
+    ) -> UpdateCounts:
+        """Take in later events, users and items, in place and with no refit.
+
+        Args:
+            events: A path, a DataFrame or a list of dicts, which is read as the model's log was.
+                A row without a time happens now. One that the model holds already is skipped.
+            catalogue: Rows of new or changed items, which join the model's catalogue.
+            **reading: Reading options, where they differ from those of the model's log.
+
+        Returns:
+            How many rows, users and items were new, and how many rows were left out and why.
+
+        Raises:
+            DancerError: If the rows cannot be read. The model is then as it was.
+        """
+        raw = self._reader.events([] if events is None else events, **reading)
+        with self._lock.writing():
+            described = None
+            if catalogue is not None:
+                described = self._reader.catalogue(catalogue, self._facts.catalogue, **reading)
+            counts = self._updates.take_in(raw, described)
+            if described or counts["items"]:
+                self._filter = None
+        if not self._updates.model.is_live and "_limits" not in vars(self):
+            logger.warning("%s", self._limits)
+        return counts
 
     def predict(
         self, pairs: str | Path | pd.DataFrame, sd: bool = False, **reading: Any
@@ -72,22 +109,22 @@ class Recommender:
         A row without a time is taken at the end of the log. `known` is False where the user or
         the item had no training row. `sd` adds BayesTMTF's predictive standard deviation.
         """
-        facts, log = self._facts, read_pairs(pairs, ReadOptions(**reading))
-        user = _positions(self._users, log.user_ids)[log.user]
-        item = _positions(self._items, log.item_ids)[log.item]
-        time = np.full(len(log), np.nan) if log.time is None else log.time
-        time = np.where(
-            np.isnan(time), np.nan if facts.last_time is None else facts.last_time, time
-        )
-        query = user, item, bin_of(np.nan_to_num(time) - facts.birth[item], facts.age_edges), time
-        frame = pd.DataFrame({
-            "user": log.user_ids[log.user],
-            "item": log.item_ids[log.item],
-            "timestamp": time,
-            "prediction": self._within_scale(self._scorer.pairs(*query)),
-            "known": facts.user_trained[user] & facts.item_trained[item],
-        })  # fmt: skip
-        return frame.assign(sd=self._model.spread(*query)) if sd else frame
+        log, updates = read_pairs(pairs, ReadOptions(**reading)), self._updates
+        with self._lock.reading():
+            user = updates.users.find(log.user_ids)[log.user]
+            item = updates.items.find(log.item_ids)[log.item]
+            time = np.full(len(log), np.nan) if log.time is None else log.time
+            asked = np.where(np.isnan(time), self._time(None), time)
+            end = np.nan if self._facts.last_time is None else updates.now
+            frame = pd.DataFrame({
+                "user": log.user_ids[log.user],
+                "item": log.item_ids[log.item],
+                "timestamp": np.where(np.isnan(time), end, time),
+                "prediction": self._within_scale(self._scorer.pairs(user, item, asked)),
+                "known": updates.knows_users(user) & updates.knows_items(item),
+            })  # fmt: skip
+            query = self._scorer.as_fitted(user, item, asked)
+            return frame.assign(sd=updates.model.spread(*query)) if sd else frame
 
     def recommend(
         self,
@@ -96,7 +133,7 @@ class Recommender:
         at: When = None,
         titles: Titles = None,
         *,
-        history: Iterable[Id] | pd.DataFrame | None = None,
+        history: History = None,
         among: Items = None,
         exclude: Items = None,
         where: Where = None,
@@ -109,11 +146,9 @@ class Recommender:
         `user` is one id, several, or None for all. A user without training rows gets a list that
         is not personal, with `known` False, unless `history` gives their items, oldest first.
         """
-        blocks = self.recommend_in_blocks(
-            user, k, at, titles, history=history, among=among, exclude=exclude, where=where,
-            repeats=repeats, explore=explore, seed=seed,
-        )  # fmt: skip
-        frames = list(blocks)
+        with self._lock.reading():
+            asked = self._ask(user, k, at, history, among, exclude, where, repeats, explore, seed)
+            frames = [*map(self._titled(titles), self._blocks(*asked))]
         return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
 
     def recommend_in_blocks(
@@ -123,7 +158,7 @@ class Recommender:
         at: When = None,
         titles: Titles = None,
         *,
-        history: Iterable[Id] | pd.DataFrame | None = None,
+        history: History = None,
         among: Items = None,
         exclude: Items = None,
         where: Where = None,
@@ -131,33 +166,15 @@ class Recommender:
         explore: int = 0,
         seed: int | None = None,
     ) -> Iterator[pd.DataFrame]:
-        """`recommend`, a block of users at a time."""
-        time = self._time(at)
-        names, users = self._find("" if user is None and history is not None else user)
-        latest = None if history is None else self._history_ids(history, names)
-        request = Request(
-            k,
-            repeats=self._repeats if repeats is None else repeats,
-            history=None if latest is None else self._history_items(latest),
-            explore=explore,
-            rng=_generator(seed, names, latest, time) if explore else None,
-        )
-        request = self._filtered(request, names, among, exclude, where)
-        if request.history is None and (strangers := ~self._facts.user_trained[users]).any():
-            logger.warning(
-                "%d of the users, such as %r, had no training rows. They get a fallback that is "
-                "not personal. Check the ids, or pass a history.",
-                strangers.sum(), names[strangers][0],
-            )  # fmt: skip
-        if self._facts.scale is not None and not self._saved.details.get(IS_SQUASHED):
-            logger.warning("%s", self._rating_notice)
-        if (share := self._saved.details.get(TRAINED_SHARE, 1)) < 1:
-            logger.warning(
-                "This model was trained on %d%% of its log, as the rest was held out. To serve, "
-                "train it on the whole log: fit --like this model.", 100 * share,
-            )  # fmt: skip
-        titled = self._titled(titles)
-        yield from map(titled, self._blocks(names, users, time, request))
+        """`recommend`, a block of users at a time. An update may come between two blocks."""
+        with self._lock.reading():
+            asked = self._ask(user, k, at, history, among, exclude, where, repeats, explore, seed)
+            blocks = map(self._titled(titles), self._blocks(*asked))
+        while True:
+            with self._lock.reading():
+                if (block := next(blocks, None)) is None:
+                    return
+            yield block
 
     def similar(
         self,
@@ -174,27 +191,75 @@ class Recommender:
 
         Several items get a list each, and the column `source` says whose it is.
         """
-        time, sources = self._time(at), ids_in(item, "item")
-        if not sources:
+        if not (sources := ids_in(item, "item")):
             raise SettingsError("similar needs an item, and was given none.")
-        request = self._filtered(
-            Request(k, self._facts.birth <= time), np.array([""], object), among, exclude, where
-        )
-        frame = pd.concat([self._similar_to(own, request) for own in sources], ignore_index=True)
+        with self._lock.reading():
+            request = Request(k, self._facts.birth <= self._time(at))
+            request = self._filtered(request, np.array([""], object), among, exclude, where)
+            frame = pd.concat(
+                [self._similar_to(own, request) for own in sources], ignore_index=True
+            )
         return self._titled(titles)(frame if len(sources) > 1 else frame.drop(columns="source"))
 
     def knows(self, user: Users = None) -> bool:
-        """Whether all of these users had training rows."""
-        return bool(self._facts.user_trained[self._find(user)[1]].all())
+        """Whether the model has learned from rows of all of these users."""
+        with self._lock.reading():
+            return bool(self._updates.knows_users(self._find(user)[1]).all())
+
+    def _ask(
+        self, user: Users, k: int, at: When, history: History, among: Items, exclude: Items,
+        where: Where, repeats: bool | None, explore: int, seed: int | None,
+    ) -> tuple[Texts, Ints, Floats, Request]:  # fmt: skip
+        """Return the users' ids, their positions and times, and what else was asked."""
+        time, histories = self._time(at), GivenHistories()
+        named = None if user is None and history is not None else self._find(user)[0]
+        if history is not None:
+            histories = read_histories(history, named, self._reader, self._updates)
+        names, users = self._find(histories.users if named is None else named)
+        times = np.full(len(names), time)
+        if at is None and histories.rows:  # each asks just after their own last event
+            ends = np.nextafter(
+                [histories.end_of(name, self._updates.now) for name in names], np.inf
+            )
+            times = np.where([name in histories.rows for name in names], ends, times)
+        request = Request(
+            k,
+            repeats=self._repeats if repeats is None else repeats,
+            is_dated=at is not None,
+            histories=histories.rows,
+            excluded=histories.barred,
+            explore=explore,
+            rng=_generator(seed, names, histories.items, time) if explore else None,
+        )
+        request = self._filtered(request, names, among, exclude, where)
+        self._warn(names[~self._updates.knows_users(users)], histories)
+        return names, users, times, request
+
+    def _warn(self, strangers: Texts, histories: GivenHistories) -> None:
+        if strangers := [name for name in strangers if name not in histories.rows]:
+            logger.warning(
+                "%d of the users, such as %r, had no training rows. They get a fallback that is "
+                "not personal. Check the ids, or pass a history.", len(strangers), strangers[0],
+            )  # fmt: skip
+        if self._facts.scale is not None and not self._saved.details.get(IS_SQUASHED):
+            logger.warning("%s", self._rating_notice)
+        if (share := self._saved.details.get(TRAINED_SHARE, 1)) < 1:
+            logger.warning(
+                "This model was trained on %d%% of its log, as the rest was held out. To serve, "
+                "train it on the whole log: fit --like this model.", 100 * share,
+            )  # fmt: skip
 
     def _similar_to(self, source: str, request: Request) -> pd.DataFrame:
-        if not (own := _positions(self._items, [source])[0]):
+        if not (own := self._updates.items.find([source])[0]):
             raise SettingsError(f"The model knows no item {source!r}.")
-        if (likeness := self._model.likeness(own)) is None:
+        model, is_fitted = self._updates.model, own <= len(self._updates.items.fitted)
+        likeness = model.likeness(own) if is_fitted or model.reads_features else np.zeros(1)
+        if likeness is None:
             raise SettingsError(f"{self.name} cannot say which items are alike. DancerRank can.")
-        is_other = np.arange(len(likeness)) != own
+        is_other = np.arange(len(self._facts.birth)) != own
+        likeness = widened(likeness, len(is_other), -np.inf)
         if not self._facts.item_trained[own] and not (
-            self._model.reads_features and likeness[is_other].any()
+            model.reads_features and np.nan_to_num(likeness[is_other], neginf=0).any()
         ):
             raise SettingsError(
                 f"{self.name} had no training row of the item {source!r}, and knows of nothing "
@@ -202,26 +267,29 @@ class Recommender:
             )
         scores = np.where(request.allowed & is_other, likeness, -np.inf)[None]
         top = choose(scores, request, self._facts.tie_order)
-        columns = {"item": self._item_ids[top.item], "score": scores[0, top.item].astype(float)}
+        columns = {
+            "item": self._updates.items.named(top.item),
+            "score": scores[0, top.item].astype(float),
+        }
         return pd.DataFrame({"source": source, "rank": top.place + 1, **columns})
 
     def _find(self, user: Users) -> tuple[Texts, Ints]:
-        names = np.array(self._facts.user_ids if user is None else ids_in(user, "user"), object)
-        return names, _positions(self._users, names)
+        names = np.array(self._updates.users.all if user is None else ids_in(user, "user"), object)
+        return names, self._updates.users.find(names)
 
     def _filtered(
         self, request: Request, names: Texts, among: Items, exclude: Items, where: Where
     ) -> Request:
         """Return the request with these filters. A table with users filters for each in turn."""
-        allowed = self._filter.allowed(where) if where else np.ones(len(self._facts.birth), bool)
+        allowed = self._allowed_by(where) if where else np.ones(len(self._facts.birth), bool)
         allowed &= True if request.allowed is None else request.allowed
         for option, given in (("among", among), ("exclude", exclude)):
             if given is None:
                 continue
-            named = items_in(given, headers=self._headers)
+            named = items_in(given, headers=self._reader.headers)
             if names.tolist() == [""]:  # a visitor without an id, or `similar`
-                named = NamedItems(named.of_user(None, option))
-            items = self._known_items(named.items, option)
+                named = NamedItems(named.of_one_user(option))
+            items = known_items(self._updates.items, named.items, option)
             if named.users is None:
                 is_named = np.bincount(items, minlength=len(allowed)) > 0
                 allowed &= is_named if option == "among" else ~is_named
@@ -235,7 +303,8 @@ class Recommender:
                 name: items[rows[key]] for name in names if (key := without_point(name)) in rows
             }
             if option == "exclude":
-                request = replace(request, excluded=by_user)
+                barred = {k: np.r_[v, by_user.get(k, v)] for k, v in request.excluded.items()}
+                request = replace(request, excluded=by_user | barred)
             elif lacking := [name for name in names if name not in by_user]:
                 raise SettingsError(
                     f"among has a column of users, and no row for {lacking[0]!r}. To allow its "
@@ -244,42 +313,6 @@ class Recommender:
             else:
                 request = replace(request, among=by_user)
         return replace(request, allowed=allowed)
-
-    def _known_items(self, ids: list[str], option: str) -> Ints:
-        """Return their positions, with 0 for one that is unknown."""
-        items = _positions(self._items, ids)
-        if not items.all():
-            logger.warning(
-                "%s: the model does not know %d of these %d items, such as %r. Check the ids.",
-                *(option, (items == 0).sum(), len(items), ids[items.argmin()]),
-            )
-        return items
-
-    def _history_ids(self, given: Any, names: Texts) -> list[str]:
-        if len(names) != 1:
-            raise SettingsError("A history is one user's. Ask for each user in turn.")
-        if isinstance(given, str | bytes):
-            text = as_id(given)
-            return [text] if text in self._items else ids_in(listed_in(text), "item")
-        return items_in(given, headers=self._headers, is_history=True).of_user(
-            names[0] or None, "history"
-        )
-
-    def _history_items(self, history: list[str]) -> Ints | None:
-        """Return the positions of the items that the model knows, or None if it knows none."""
-        items = self._known_items(history, "history")
-        if not items.any():
-            return None
-        if self._facts.scale is not None:
-            raise SettingsError(
-                f"{self.name} cannot use a history, which has no ratings. Use a ranker, such as "
-                "the ranker/ that compare saves."
-            )
-        if not self._model.is_personal:
-            logger.warning(
-                "%s cannot use a history, except to leave its items out. DancerRank can.", self.name
-            )
-        return items[items > 0]
 
     def _titled(self, titles: Titles) -> Callable[[pd.DataFrame], pd.DataFrame]:
         catalogue = self._facts.catalogue
@@ -292,11 +325,6 @@ class Recommender:
         elif catalogue:
             lookup = catalogue.titles
         return lambda frame: frame.assign(title=[lookup.get(i, np.nan) for i in frame["item"]])
-
-    @property
-    def _headers(self) -> dict[str, str]:
-        """Those that the user named for the log's columns, by role."""
-        return self._saved.details.get(READING, {}).get("usual_columns", {})
 
     @property
     def _repeats(self) -> bool:
@@ -317,30 +345,30 @@ class Recommender:
         )
 
     def _blocks(
-        self, names: Texts, users: Ints, time: float, request: Request
+        self, names: Texts, users: Ints, times: Floats, request: Request
     ) -> Iterator[pd.DataFrame]:
         step = max(1, SCORES_AT_ONCE // len(self._facts.birth))
         for start in range(0, max(len(users), 1), step):
             block = slice(start, start + step)
-            yield self._top(names[block], users[block], time, request)
+            yield self._top(names[block], users[block], times[block], request)
 
-    def _top(self, names: Texts, users: Ints, time: float, request: Request) -> pd.DataFrame:
+    def _top(self, names: Texts, users: Ints, time: Floats, request: Request) -> pd.DataFrame:
         facts = self._facts
         scores = self._scorer.listable(self._scorer.queries(users, time), names, request)
         top = choose(scores, request, facts.tie_order)
         return pd.DataFrame({
             "user": names[top.line],
             "rank": top.place + 1,
-            "item": pd.Series(self._item_ids[top.item], dtype=object),
+            "item": pd.Series(self._updates.items.named(top.item), dtype=object),
             "score": self._within_scale(scores[top.line, top.item]),
-            "known": facts.user_trained[users[top.line]],
+            "known": self._updates.knows_users(users)[top.line],
             **top.more,
         })  # fmt: skip
 
     def _time(self, at: When) -> float:
         facts = self._facts
         if at is None:
-            return facts.last_time or 0.0
+            return self._updates.now if self._updates.is_empty else self._updates.after_now
         if facts.last_time is None:
             raise SettingsError("This model's log had no times, so it cannot answer as of a date.")
         time = parse_date(at, "at")
@@ -357,28 +385,35 @@ class Recommender:
             scores.astype(float) if scale is None else scores.astype(float).clip(scale[0], scale[1])
         )
 
-    @cached_property
-    def _users(self) -> dict[str, int]:
-        return _places(self._facts.user_ids)
+    @property
+    def _facts(self) -> LogFacts:
+        return self._updates.facts
 
-    @cached_property
-    def _items(self) -> dict[str, int]:
-        return _places(self._facts.item_ids)
-
-    @cached_property
-    def _item_ids(self) -> Texts:
-        return np.array(["", *self._facts.item_ids], object)
-
-    @cached_property
-    def _filter(self) -> CatalogueFilter:
+    def _allowed_by(self, where: Mapping[str, object]) -> Mask:
         if self._facts.catalogue is None:
             raise SettingsError("where needs a model that was trained with --catalogue.")
-        return CatalogueFilter(self._facts.catalogue, self._facts.item_ids)
+        if self._filter is None:
+            self._filter = CatalogueFilter(self._facts.catalogue, self._updates.items.all)
+        return self._filter.allowed(where)
+
+    @cached_property
+    def _limits(self) -> str:
+        """What a model that is not live makes of an update."""
+        reads = self._updates.follows_users
+        return (
+            f"{self.name} {'follows' if reads else 'only leaves out'} each user's later items. It "
+            f"cannot offer new items or follow popularity{'' if reads else ' or taste'} until it is "
+            "fitted again. A newly fitted DancerRank, ExposureMF, RecentPop or BuyAgain can."
+        )
 
 
 def lists_without_notices(model: Recommender, users: Iterable[Id], k: int) -> pd.DataFrame:
     """Return `model.recommend(users, k)` without the warnings that are meant for a user."""
-    blocks = model._blocks(*model._find(users), model._time(None), Request(k, None, model._repeats))
+    (names, positions), request = (
+        model._find(users),
+        Request(k, None, model._repeats, is_dated=False),
+    )
+    blocks = model._blocks(names, positions, np.full(len(names), model._time(None)), request)
     return pd.concat(blocks, ignore_index=True)
 
 
@@ -388,25 +423,12 @@ def try_out(model: Recommender) -> None:
 
 
 def _generator(
-    seed: int | None, users: Texts, history: list[str] | None, time: float
+    seed: int | None, users: Texts, history: list[str], time: float
 ) -> np.random.Generator:
     """Under one seed, queries for other users, histories or dates must still draw independently."""
     if seed is None:
         return np.random.default_rng()
     check_count("seed", seed, 0)
-    query = [*users, "", *(history or ()), repr(time)]
+    query = [*users, "", *history, repr(time)]
     digest = hashlib.sha256("\n".join(query).encode(errors="backslashreplace")).digest()
     return np.random.default_rng([seed, int.from_bytes(digest)])
-
-
-def _places(ids: list[str]) -> dict[str, int]:
-    """From 1. An id is also found as our own CSV writes it, and `7.0` as `7`."""
-    places = {name: place for place, name in enumerate(ids, 1)}
-    forms = {without_point(own): own for own in ids if own.endswith(".0")}
-    forms |= ids_by_written_form(ids)
-    return {form: places[own] for form, own in forms.items()} | places
-
-
-def _positions(places: Mapping[str, int], ids: Iterable[str]) -> Ints:
-    """0 for an id that is unknown."""
-    return np.array([places.get(each) or places.get(without_point(each), 0) for each in ids], int)

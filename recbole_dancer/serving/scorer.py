@@ -1,27 +1,37 @@
 """The scores behind every list, served or evaluated, with the one rule for what may be listed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints, Mask, Texts
-from recbole_dancer.models.contract import Model, Queries
+from recbole_dancer.arrays import Floats, Ints, Mask, Texts, widened
+from recbole_dancer.data.ages import bin_of
+from recbole_dancer.live.visits import Visits
+from recbole_dancer.models.contract import SCORES_AT_ONCE, Model, Queries
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.lists import Request
+from recbole_dancer.serving.updates import Updates
 from recbole_dancer.solvers.scores import squashed
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """A model with what it remembers of its log. Users and items are positions in the facts."""
+    """A model with what it remembers of its log, and what it has taken in since."""
 
-    facts: LogFacts
-    model: Model
+    updates: Updates
     is_squashed: bool = False  # a ranker that was scored on labels, so its scores go into 0 to 1
 
+    @property
+    def facts(self) -> LogFacts:
+        return self.updates.facts
+
+    @property
+    def model(self) -> Model:
+        return self.updates.model
+
     def queries(self, users: Ints, time: Floats | float) -> Queries:
-        facts = self.facts
-        return Queries(users, np.broadcast_to(time, len(users)), facts.birth, facts.age_edges)
+        birth = self.facts.birth[: len(self.updates.items.fitted) + 1]
+        return Queries(users, np.broadcast_to(time, len(users)), birth, self.facts.age_edges)
 
     def listable(
         self, queries: Queries, names: Texts, request: Request, is_known: Mask | None = None
@@ -32,49 +42,112 @@ class Scorer:
         has neither barred it nor, unless lists may repeat, had it. `names` are the users' ids. A
         user whom the model does not know gets the fallback; `is_known` can say who that is.
         """
-        facts, scores = self.facts, self._scores(queries, request.history, is_known)
+        facts, updates = self.facts, self.updates
+        scores, had = self._scores(queries, names, request, is_known)
         scores[:, 0] = -np.inf
+        if not request.repeats:
+            scores[had] = -np.inf
         if request.existing_only and len(scores):
             late = np.flatnonzero(facts.birth > queries.time.min())
             line, place = np.nonzero(facts.birth[late] > queries.time[:, None])
             scores[line, late[place]] = -np.inf
         if request.allowed is not None:
-            scores[:, np.flatnonzero(~request.allowed)] = -np.inf
+            scores[:, np.flatnonzero(~widened(request.allowed, scores.shape[1]))] = -np.inf
         if queries.among is not None:
             scores[~queries.among] = -np.inf
-        for row, name, user in zip(scores, names, queries.user, strict=True):
-            row[facts.unlistable(user, name, request.repeats)] = -np.inf
+        users = zip(queries.user, self.fitted_users(queries.user), queries.time, strict=True)
+        for row, name, (user, fitted, time) in zip(scores, names, users, strict=True):
+            row[facts.unlistable(fitted, name, request.repeats)] = -np.inf
+            if not updates.is_empty:
+                row[updates.unlistable(user, time, request.is_dated, request.repeats)] = -np.inf
             if name in request.excluded:
                 row[request.excluded[name]] = -np.inf
-            if request.history is not None and not request.repeats:
-                row[request.history] = -np.inf
             if request.among is not None:
                 row[np.delete(np.arange(len(row)), request.among[name])] = -np.inf
         return scores
 
-    def pairs(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+    def pairs(self, user: Ints, item: Ints, time: Floats) -> Floats:
         """Return a rating or a score for each row, with the fallback where an id is unknown."""
-        facts, scores = self.facts, self._finished(self.model.score(user, item, age, time))
-        if self._scores_unknown:
+        facts, query = self.facts, self.as_fitted(user, item, time)
+        scores = self._finished(self.model.score(*query)).astype(float)
+        if not self._scores_unknown:
+            is_new = query[0] == 0 if facts.scale else ~facts.user_trained[query[0]]
+            scores = np.where(is_new | (query[1] == 0), facts.fallback_at(time, query[1]), scores)
+        if self.updates.is_empty or facts.scale:
             return scores
-        is_new = user == 0 if facts.scale else ~facts.user_trained[user]
-        return np.where(is_new | (item == 0), facts.fallback_at(time, item), scores)
+        later, step = (
+            np.flatnonzero(time > self.updates.fit_end),
+            SCORES_AT_ONCE // len(facts.birth),
+        )
+        for rows in np.array_split(later[time[later].argsort()], len(later) // max(step, 1) + 1):
+            asked, line = np.unique(np.c_[user[rows], time[rows]], axis=0, return_inverse=True)
+            queries = self.queries(asked[:, 0].astype(int), asked[:, 1])
+            request = Request(1, is_dated=bool((time[rows] != self.updates.after_now).any()))
+            lists, _ = self._scores(queries, np.full(len(asked), "", object), request, None)
+            own = lists[line, item[rows]]
+            scores[rows] = np.where(own > -np.inf, own, scores[rows])
+        return scores
 
-    def _scores(self, queries: Queries, latest: Ints | None, is_known: Mask | None) -> Floats:
-        facts, model = self.facts, self.model
-        if latest is not None:
-            (user,), (time,) = queries.user, queries.time
-            earlier, ages = facts.items_of(user), queries.ages_at(time)
-            if facts.user_trained[user]:
-                return model.score_after(user, earlier, latest, ages, time)[None]
-            return model.score_history(np.r_[earlier, latest], ages, time)[None]
+    def as_fitted(self, user: Ints, item: Ints, time: Floats) -> tuple[Ints, Ints, Ints, Floats]:
+        """Return the arguments of `Model.score`, in which a later user or item is unknown."""
+        facts, item = self.facts, item * (item <= len(self.updates.items.fitted))
+        age = bin_of(np.nan_to_num(time) - facts.birth[item], facts.age_edges)
+        return self.fitted_users(user), item, age, time
+
+    def fitted_users(self, users: Ints) -> Ints:
+        return users * (users < len(self.facts.user_trained))
+
+    def _scores(
+        self, queries: Queries, names: Texts, request: Request, is_known: Mask | None
+    ) -> tuple[Floats, tuple[Ints, Ints]]:
+        """Return the scores, and the lines and items of the rows that the facts may lack."""
+        updates, width = self.updates, len(self.facts.birth)
+        times = np.unique(queries.time)
+        if not len(times) or (
+            updates.is_empty and not request.histories and not updates.is_live_at(times[-1])
+        ):
+            nothing = np.zeros(0, int)
+            return widened(self._as_fitted(queries, is_known), width, -np.inf), (nothing, nothing)
+
+        scores, had = np.empty((len(names), width), np.float64), []
+        for time in times.tolist():
+            lines = np.flatnonzero(queries.time == time)
+            histories = [request.history_of(name, time) for name in names[lines]]
+            visits = updates.visits(queries.user[lines], time, histories, request.is_dated)
+            if updates.is_live_at(time):
+                own = self.model.score_live(updates.live, visits)
+            else:
+                own = self._after_visits(queries.take(lines), visits)
+            scores[lines] = widened(own, width, -np.inf)
+            had.append([lines[visits.line], visits.rows["item"]])
+        line, item = np.hstack(had)
+        return scores, (line, item)
+
+    def _after_visits(self, queries: Queries, visits: Visits) -> Floats:
+        """Return the fitted scores, with each user's later items if the model can use those."""
+        facts, model, scores = self.facts, self.model, self._as_fitted(queries, None)
+        if facts.scale or not model.reads_histories:
+            return scores
+        for own, user, visit in zip(scores, self.fitted_users(queries.user), visits, strict=True):
+            if len(latest := visit.rows["item"][visit.rows["item"] < len(own)].astype(int)):
+                earlier, ages = facts.items_of(user), queries.ages_at(visit.time)
+                own[:] = (
+                    model.score_after(user, earlier, latest, ages, visit.time)
+                    if facts.user_trained[user]
+                    else model.score_history(np.r_[earlier, latest], ages, visit.time)
+                )
+        return scores
+
+    def _as_fitted(self, queries: Queries, is_known: Mask | None) -> Floats:
+        facts, model, width = self.facts, self.model, len(queries.birth)
+        queries = replace(queries, user=self.fitted_users(queries.user))
         if is_known is None:
             is_known = facts.user_trained[queries.user] | self._scores_unknown
         if len(is_known) and is_known.all():
             return self._finished(model.score_queries(queries))
-        scores = np.empty((len(is_known), len(facts.birth)))
+        scores = np.empty((len(is_known), width))
         for time in np.unique(queries.time[~is_known]):
-            scores[~is_known & (queries.time == time)] = facts.fallback_at(time)
+            scores[~is_known & (queries.time == time)] = facts.fallback_at(time, slice(width))
         if is_known.any():
             scores[is_known] = self._finished(model.score_queries(queries.take(is_known)))
         return scores

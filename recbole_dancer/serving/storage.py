@@ -21,7 +21,7 @@ from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.profile import LogProfile
 
 FORMAT = 3
-_MODEL_PREFIX = "model."
+_MODEL_PREFIX, _UPDATES_PREFIX = "model.", "updates."
 _FEATURES = ("catalogue", "user_features")
 _TRIES, _PAUSE = 3, 0.02  # seconds; another process may be replacing the folder
 _PATIENCE = 10.0  # seconds, for as long as it does
@@ -46,6 +46,7 @@ class SavedModel:
     state: dict[str, Array]
     details: dict[str, Any] = field(default_factory=dict)  # as JSON
     is_checked: bool = True  # format 1 has no checksum
+    updates: tuple[dict[str, Any], dict[str, Array]] | None = None  # as JSON, and as arrays
 
 
 def write_model(folder: Path, facts: LogFacts, saved: SavedModel) -> None:
@@ -60,6 +61,9 @@ def write_model(folder: Path, facts: LogFacts, saved: SavedModel) -> None:
         "log": {key: value for key, value in values.items() if key not in arrays},
     }
     arrays.update({_MODEL_PREFIX + name: array for name, array in saved.state.items()})
+    if saved.updates:
+        description["updates"] = saved.updates[0]
+        arrays.update({_UPDATES_PREFIX + name: own for name, own in saved.updates[1].items()})
     folder.mkdir(exist_ok=True)
     with (folder / "arrays.npz").open("w+b") as file:
         np.savez(file, **arrays)
@@ -116,11 +120,11 @@ def _read_once(folder: Path) -> tuple[LogFacts, SavedModel]:
             file.seek(0)
             with np.load(file, allow_pickle=False) as archive:
                 arrays = dict(archive)
-        own = {
-            k.removeprefix(_MODEL_PREFIX): arrays.pop(k)
-            for k in [*arrays]
-            if k.startswith(_MODEL_PREFIX)
-        }
+        own, added = (
+            {k.removeprefix(prefix): arrays.pop(k) for k in [*arrays] if k.startswith(prefix)}
+            for prefix in (_MODEL_PREFIX, _UPDATES_PREFIX)
+        )
+        updates = (description["updates"], added) if added else None
         log |= {key: Features.restored(log[key]) for key in _FEATURES if log.get(key)}
         if log.get("profile"):
             log["profile"] = LogProfile.restored(log["profile"])
@@ -132,7 +136,7 @@ def _read_once(folder: Path) -> tuple[LogFacts, SavedModel]:
         raise
     except Exception as error:  # a damaged archive can fail in almost any way
         raise damaged(path, error) from error
-    return facts, SavedModel(model, own, details, is_checked=stated is not None)
+    return facts, SavedModel(model, own, details, stated is not None, updates)
 
 
 def damaged(path: Path, error: Exception) -> ModelFileError:

@@ -41,6 +41,7 @@ from recbole_dancer.serving.storage import (
     USER_CLASS,
     SavedModel,
 )
+from recbole_dancer.serving.updates import Updates
 from recbole_dancer.solvers.scores import squashed
 from recbole_dancer.training.spec import ModelSpec
 
@@ -120,7 +121,7 @@ class Fit:
                     *shares_over_time(events, settings.horizon_seconds, half_life)
                 )
             self._facts[before] = facts
-        return Scorer(self._facts[before], self.model, self._is_squashed)
+        return Scorer(Updates(self._facts[before], self.model), self._is_squashed)
 
     def evaluate(self, part: Part) -> Evaluation | None:
         """Return every metric on one part of the split, or None if that has no rows."""

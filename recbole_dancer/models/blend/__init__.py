@@ -1,25 +1,37 @@
 """DancerRank: a blend of signals, weighed on the log's own past. docs/lists.md describes it."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.arrays import Floats, Ints, widened
+from recbole_dancer.data.events import Events
+from recbole_dancer.data.features import Described
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import moments_of
+from recbole_dancer.live.state import events_in
+from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.blend.candidates import fit_weights
 from recbole_dancer.models.blend.content import Content
 from recbole_dancer.models.blend.signals import (
     AGAIN,
+    HALF_LIVES,
     UNINFORMED,
+    BlendSettings,
+    among_light_users,
+    content_signals,
     fit_personal,
     item_signals,
+    live_signals,
     personal_signals,
     repeat_signals,
+    signals_of_counts,
 )
 from recbole_dancer.models.contract import MODELS, cosines
-from recbole_dancer.models.exposure import TasteSettings
+from recbole_dancer.models.exposure import UNSEEN
 from recbole_dancer.models.rankers import Ranker
 from recbole_dancer.solvers.links import links_in
 
@@ -27,6 +39,7 @@ if TYPE_CHECKING:
     from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
+    from recbole_dancer.live.log import LiveLog
 
 _WEIGHT, _DRIVER = "weight.", "driver."
 
@@ -35,11 +48,11 @@ _WEIGHT, _DRIVER = "weight.", "driver."
 class DancerRank(Ranker):
     """The sum of weight * signal. An item that the user has had gets a second set of weights."""
 
-    Settings = TasteSettings
+    Settings = BlendSettings
     losses, cost = ("dancer",), 60
     reads_features = ("item",)
 
-    def fit(self, data: "TrainingSet", settings: TasteSettings) -> None:
+    def fit(self, data: "TrainingSet", settings: BlendSettings) -> None:
         events, horizon, moments = data.events, data.horizon, moments_of(data.events)
         content = Content.of(data.catalogue, events.clock) if data.catalogue else None
         if data.catalogue:
@@ -57,7 +70,13 @@ class DancerRank(Ranker):
             **{_DRIVER + name: np.array([share]) for name, share in shares.items()},
             "moments": events.clock.date(moments),
             "item_terms": tables,
+            **live_signals(events, data),
         }
+        if events.span:
+            from recbole_dancer.models.blend.replay import fit_requests
+
+            self.state["light_share"] = _light_share(events, horizon, self.state["live.counts"])
+            self.state |= fit_requests(events, data, settings, content)
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
         return self._scores(Histories.restored(self.state).take(users), time)
@@ -70,26 +89,86 @@ class DancerRank(Ranker):
     ) -> Floats:
         return self._scores(Histories.restored(self.state).continued(user, latest), time)[0]
 
+    def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
+        scores = np.empty((len(visits), live.n_items), np.float32)
+        is_request = visits.is_request & ("network.linear" in self.state)
+        if is_request.any():
+            from recbole_dancer.models.blend.request import request_scores
+
+            for line, visit in enumerate(visits):
+                if is_request[line]:
+                    scores[line] = request_scores(self.state, live, visit)
+        if not is_request.all():
+            ahead = visits.take(~is_request)
+            fading = HALF_LIVES["steady"] * self.state["horizon"][0]
+            now = live.last_before(visits.time)
+
+            def histories(n_items: int) -> Histories:
+                return Histories.of(ahead.events(n_items), fading, now)
+
+            scores[~is_request] = self._blend(histories, self._live_terms(live, visits.time))
+        return scores
+
+    def described_by(self, catalogue: Described, places: Ints) -> "DancerRank":
+        if "release" not in self.state:  # it has learned nothing about a catalogue
+            return self
+        content = Content.of(catalogue, events_in(self.state).clock).take(places)
+        kept = {key: array for key, array in self.state.items() if not key.startswith("tags.")}
+        rarity = widened(self.state["rarity"], len(places), fill=1)
+        return DancerRank({**kept, **content.state, "rarity": rarity})
+
     def likeness(self, item: int) -> Floats:
         """Who else had it counts most, and what it is counts the more the fewer did."""
-        links = links_in(self.state, "links.all")
+        links, scores = links_in(self.state, "links.all"), np.zeros(self.n_items)
         assert links is not None
-        scores = links[[item]].toarray()[0] + cosines(self.state["item_factors"], item) / 4
+        if item < self.n_items:
+            scores = links[[item]].toarray()[0] + cosines(self.state["item_factors"], item) / 4
         for tags in Content.tables_in(self.state).values():
-            scores += (0.1 + self.state["rarity"][item]) * (tags @ tags[[item]].toarray()[0])
+            if item < tags.shape[0]:
+                alike = (0.1 + self.state["rarity"][item]) * (tags @ tags[[item]].toarray()[0])
+                scores = widened(scores, len(alike)) + alike
         return scores
 
     def _scores(self, own: Histories, time: float) -> Floats:
-        for_all, *for_repeats = self.state["item_terms"][:, self.place(time)]
+        return self._blend(lambda _: own, self.state["item_terms"][:, self.place(time)])
+
+    def _live_terms(self, live: "LiveLog", time: float) -> Floats:
+        """Return what `item_terms` holds for a moment of the fit, for this later one."""
+        state, counts = self.state, dict(zip(HALF_LIVES, live.counts(time)[:, None], strict=True))
+        if "light_share" in state:
+            share = widened(state["light_share"], live.n_items, state["light_share"][0])
+            counts["light"] = counts["recent"] * share
+        else:
+            counts = {"lasting": counts["lasting"]}
+        content, first_seen = Content.restored(state, live.n_items), live.first_seen
+        signals = signals_of_counts(
+            counts, np.where(first_seen < time, first_seen, np.inf), state["horizon"][0],
+            np.array([time]), content,
+        )  # fmt: skip
+        terms = np.zeros((len(state["item_terms"]), live.n_items), np.float32)
+        for name, (values,) in signals:
+            for own, prefix in zip(terms, ("", AGAIN), strict=False):
+                own += self._weight(prefix + name) * values
+        return terms
+
+    def _blend(self, histories: Callable[[int], Histories], terms: Floats) -> Floats:
+        """Add the personal signals to the items' terms. `histories` is for the first n items."""
+        (for_all, *for_repeats), state = terms, self.state
+        own = histories(len(for_all))
         scores, had = np.tile(for_all, (len(own.sizes), 1)), (own.line, own.item)
-        for name, values in personal_signals(self.state, own):
+        signals = chain(
+            personal_signals(state, histories(self.n_items)),
+            content_signals(state, histories(len(state["rarity"]))) if "rarity" in state else (),
+        )
+        for name, values in signals:
+            values = widened(values, len(for_all))[:, : len(for_all)]
             if for_repeats:
                 scores[had] += self._weight(AGAIN + name) * values[had]
             values *= self._weight(name)
             scores += values
         if for_repeats:
             scores[had] += for_repeats[0][own.item]
-            for name, values in repeat_signals(self.state, own).items():
+            for name, values in repeat_signals(state, own).items():
                 scores[had] += self._weight(name) * values
         return scores
 
@@ -109,5 +188,15 @@ class DancerRank(Ranker):
         return {**super().defaults(task, solver), "debias": "dancer"}
 
     @classmethod
-    def check(cls, settings: TasteSettings, run: "RunSettings", loss: "type[Loss]") -> None:
+    def check(cls, settings: BlendSettings, run: "RunSettings", loss: "type[Loss]") -> None:
         settings.check()
+
+
+def _light_share(events: Events, horizon: float, counts: Floats) -> Floats:
+    """Return how much of each item's recent count is left if busy users count for less.
+
+    Later counts are taken to keep that share. An item without any gets the mean.
+    """
+    (light,) = among_light_users(events.news(), horizon, np.array([events.end]))
+    recent = counts[[*HALF_LIVES].index("recent")]
+    return ((light + UNSEEN * light.sum() / recent.sum()) / (recent + UNSEEN)).astype(np.float32)

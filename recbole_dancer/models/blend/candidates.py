@@ -15,6 +15,7 @@ from recbole_dancer.models.blend.forecast import Forecast, fit_forecast
 from recbole_dancer.models.blend.signals import (
     AGAIN,
     PENALTY,
+    content_signals,
     fit_personal,
     item_signals,
     personal_signals,
@@ -162,6 +163,7 @@ def _candidate_batches(
         own, picked = Histories.restored(state).take(block), wanted.take(block)
         had = own.matrix(np.ones(len(own.item)), past.n_items).toarray()
         dense = {**of_items, **dict(personal_signals(state, own))}
+        dense |= content_signals(state, own)
         twins = [*dense] if data.repeats else []
         if data.repeats:
             for name, values in repeat_signals(state, own).items():

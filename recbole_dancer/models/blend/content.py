@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Mask
+from recbole_dancer.arrays import Array, Floats, Ints, Mask, widened
 from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.features import Described, Kind
 from recbole_dancer.solvers.links import links_in, links_state
@@ -41,7 +41,19 @@ class Content:
     @property
     def state(self) -> dict[str, Array]:
         each = (links_state(table, f"tags.{name}") for name, table in self.tables.items())
-        return {key: array for own in each for key, array in own.items()}
+        return {"release": self.release} | {k: array for own in each for k, array in own.items()}
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Array], n_items: int) -> "Content | None":
+        """Return what a state holds, with nothing known of items past its catalogue."""
+        if "release" not in state:
+            return None
+        content = cls(state["release"], cls.tables_in(state))
+        places = widened(np.arange(len(content.release)), n_items)
+        return content if n_items == len(content.release) else content.take(places)
+
+    def take(self, places: Ints) -> "Content":
+        return Content(self.release[places], {k: table[places] for k, table in self.tables.items()})
 
     @staticmethod
     def tables_in(state: Mapping[str, Array]) -> "dict[str, sparse.csr_array]":

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.arrays import Array, Floats, Ints, widened
 from recbole_dancer.data.ages import earliest
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import decay, decayed_counts
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.live.state import live_state
 from recbole_dancer.models.blend.content import Content
 from recbole_dancer.models.exposure import UNSEEN, TasteSettings, fit_taste, strength_of, taste_of
 from recbole_dancer.solvers.links import links_in, links_state
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 AGAIN = "again."  # before a signal's name: the same, for an item that the user has had
 PENALTY = 10.0  # on weights per standard deviation of their signals
 
-_LIST_LENGTH = 10
+_LIST_LENGTH, _MOST_QUERIES = 10, 200_000
 _RECENT, _LASTING = "Popularity now", "Popularity over time"
 _SIMILAR, _REPEATS = "Likeness to the user's items", "What the user had before"
 _CONTENT = "Categories and titles"
@@ -41,6 +43,7 @@ class Signal:
 
 # Half-lives are in horizons.
 _COUNTS = {"hot": 0.03, "warm": 0.15, "recent": 0.7, "steady": 3.0, "lasting": np.inf}
+HALF_LIVES = {**_COUNTS, "instant": 0.001, "flash": 0.006, "slow": 15.0}  # with those for requests
 SIGNALS = {
     "hot": Signal(_RECENT),
     "warm": Signal(_RECENT, 0.1),
@@ -91,34 +94,47 @@ def item_signals(
     events: Events, horizon: float, moments: Floats, content: Content | None
 ) -> Iterator[tuple[str, Floats]]:
     """(moments, items) each. Without times, only the total count says anything."""
-    clicks, kept = events.news(), {}
-    for name, half_life in _COUNTS.items():
-        if events.span or half_life == np.inf:
-            kept[name] = counts = decayed_counts(clicks, half_life * horizon, moments)
-            yield name, np.log(counts + UNSEEN)
-            if name + _AMONG_HITS in SIGNALS:
-                # Next to nothing for most items, so that the hits can fade at a pace of their own.
-                least = np.sort(counts)[:, -min(_HITS, events.n_items), None]
-                yield name + _AMONG_HITS, np.log1p(counts / (least + UNSEEN))
+    clicks, names = events.news(), [*_COUNTS] if events.span else ["lasting"]
+    counts = {name: decayed_counts(clicks, _COUNTS[name] * horizon, moments) for name in names}
+    if events.span:
+        counts["light"] = among_light_users(clicks, horizon, moments)
+    first_seen = earliest(clicks.item, clicks.time, events.n_items)
+    return signals_of_counts(counts, first_seen, horizon, moments, content)
+
+
+def signals_of_counts(
+    counts: Mapping[str, Floats],
+    first_seen: Floats,
+    horizon: float,
+    moments: Floats,
+    content: Content | None,
+) -> Iterator[tuple[str, Floats]]:
+    """Yield the item signals, from (moments, items) counts and each item's first time."""
+    for name in filter(counts.__contains__, _COUNTS):
+        yield name, np.log(counts[name] + UNSEEN)
+        if name + _AMONG_HITS in SIGNALS:
+            # Next to nothing for most items, so that the hits can fade at a pace of their own.
+            padded = widened(counts[name], _HITS)
+            least = np.partition(padded, -_HITS)[:, -_HITS, None]
+            yield name + _AMONG_HITS, np.log1p(counts[name] / (least + UNSEEN))
+    lasting = counts["lasting"]
     if content:
-        kin = content.average(kept.get("recent", kept["lasting"]), kept["lasting"] > 0)
-        yield "popular_kind", np.log(kin + UNSEEN) / (1 + kept["lasting"])
-    if not events.span:
+        kin = content.average(counts.get("recent", lasting), lasting > 0)
+        yield "popular_kind", np.log(kin + UNSEEN) / (1 + lasting)
+    if "light" not in counts:
         return
-    yield (
-        "recent_among_light_users",
-        _among_light_users(clicks, _COUNTS["recent"] * horizon, moments),
-    )
-    age = moments[:, None] - earliest(clicks.item, clicks.time, events.n_items)
+    yield "recent_among_light_users", np.log(counts["light"] + UNSEEN / 5)
+    age = moments[:, None] - first_seen
     yield "age", np.log(np.where(age < 0, horizon, age) / horizon + 0.05)
     if content and not np.isnan(content.release).all():
         since = np.nan_to_num((moments[:, None] - content.release).clip(0), nan=np.inf)
-        yield "just_released", decay(since, horizon) / (1 + kept["lasting"])
+        yield "just_released", decay(since, horizon) / (1 + lasting)
         yield "released_lately", decay(since, 20 * horizon)
 
 
-def _among_light_users(clicks: Events, half_life: float, moments: Floats) -> Floats:
+def among_light_users(clicks: Events, horizon: float, moments: Floats) -> Floats:
     """Each click counts for less the busier its user has been by that moment."""
+    half_life = _COUNTS["recent"] * horizon
     by_user = replace(clicks, item=clicks.user, n_items=clicks.n_users, weight=None)
     counts = np.zeros((len(moments), clicks.n_items))
     for own, moment, activity in zip(
@@ -130,7 +146,7 @@ def _among_light_users(clicks: Events, half_life: float, moments: Floats) -> Flo
             late.weights * decay(moment - late.time, half_life) / np.sqrt(1 + activity[late.user])
         )
         own += np.bincount(late.item, weight, clicks.n_items)
-    return np.log(counts + UNSEEN / 5)
+    return counts
 
 
 def fit_personal(
@@ -184,11 +200,16 @@ def personal_signals(state: Mapping[str, Array], own: Histories) -> Iterator[tup
     ):
         if (matrix := links_in(state, f"links.{links}")) is not None:
             yield name, _damped(own.matrix(weight * strength, n_items) @ matrix)
+
+
+def content_signals(state: Mapping[str, Array], own: Histories) -> Iterator[tuple[str, Floats]]:
+    """The same from the catalogue, which may have more items than the fit had."""
+    weight, fitted = decay(own.steps_back, 20) * strength_of(state, own), len(state["item_factors"])
     for kind, tags in Content.tables_in(state).items():
-        profile = (own.matrix(decay(back, 20) * strength, n_items) @ tags).toarray()
+        profile = (own.matrix(weight, tags.shape[0]) @ tags).toarray()
         likeness = np.ascontiguousarray((tags @ profile.T).T)
-        likeness -= likeness.mean(1, keepdims=True)
-        likeness = np.arcsinh(likeness / (likeness.std(1, keepdims=True) + 1e-6))
+        likeness -= likeness[:, :fitted].mean(1, keepdims=True)
+        likeness = np.arcsinh(likeness / (likeness[:, :fitted].std(1, keepdims=True) + 1e-6))
         yield f"like_{kind}_if_rare", likeness * state["rarity"]
         yield f"like_{kind}", likeness
 
@@ -204,11 +225,34 @@ def _damped(likeness: "sparse.csr_array") -> Floats:
 
 def repeat_signals(state: Mapping[str, Array], own: Histories) -> dict[str, Floats]:
     """A value for each entry of the histories. For any other item they are 0."""
+    n_fitted = len(state["repeat_rate"])
     return {
         "had": np.ones(len(own.item)),
         "times_had": np.log(own.count),
         "times_had_lately": np.log(own.lately + 0.05),
         "units_a_time": np.log(own.units / own.count),
         "items_had": np.log(own.sizes[own.line] / 30),
-        "repeat_rate": state["repeat_rate"][own.item],
+        "repeat_rate": state["repeat_rate"][np.where(own.item < n_fitted, own.item, 0)],
     }
+
+
+def live_signals(events: Events, data: "TrainingSet") -> dict[str, Array]:
+    """Return the state from which the signals go on after these events."""
+    half_lives = [own * data.horizon for own in HALF_LIVES.values()]
+    return {
+        **live_state(events, half_lives, moves=False),
+        "horizon": np.array([data.horizon]),
+        "repeats": np.array([data.repeats]),
+    }
+
+
+@dataclass(frozen=True)
+class BlendSettings(TasteSettings):
+    replay_queries: int = 16_000  # from which it learns to answer requests; 0 for none
+
+    def check(self) -> None:
+        super().check()
+        if not 0 <= self.replay_queries <= _MOST_QUERIES:
+            raise SettingsError(
+                f"replay_queries={self.replay_queries}: choose from 0 to {_MOST_QUERIES:,}."
+            )

@@ -1,0 +1,81 @@
+"""What DancerRank learns its requests from: the end of its own log, played back event by event."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Ints, widened
+from recbole_dancer.data.ages import earliest
+from recbole_dancer.data.events import Events
+from recbole_dancer.live.log import LiveLog
+from recbole_dancer.live.visits import Visit, as_rows
+from recbole_dancer.models.blend.content import Content
+from recbole_dancer.models.blend.request import shortlist
+from recbole_dancer.models.blend.signals import BlendSettings, fit_personal, live_signals
+from recbole_dancer.solvers.network import Choices, fit_network
+
+if TYPE_CHECKING:
+    from recbole_dancer.debiasing.training_set import TrainingSet
+
+_REPLAYED, _MOST_ROWS = 0.25, 300_000  # the share of the log that is played back, and its limit
+_STRANGERS = 0.1  # the most of the queries that are a user's first event
+_FEWEST_PICKS = 30
+
+
+def fit_requests(
+    events: Events, data: "TrainingSet", settings: BlendSettings, content: Content | None
+) -> dict[str, Array]:
+    """Return the network that orders a request's shortlist, or nothing if too little shows how.
+
+    The taste and the links that it meets are fitted before the replay, as they will be in service.
+    """
+    cut = events.time[-1 - min(int(_REPLAYED * len(events)), _MOST_ROWS)]
+    start = events.time.searchsorted(cut)
+    queries = _queries(events, start, data.repeats, settings.replay_queries)
+    if not start or len(queries) < _FEWEST_PICKS:
+        return {}
+    past = events.take(slice(start))
+    state = fit_personal(past, data.horizon, data, settings, content) | live_signals(past, data)
+    live, rng = LiveLog.of(state), np.random.default_rng(data.seed)
+    later = events.take(slice(start, None))
+    rows = as_rows(later, rng.integers(1, 2**32, len(later)))
+
+    signals, contexts, picks, done = [], [], [], 0
+    for query, end in zip(queries, later.time.searchsorted(later.time[queries]), strict=True):
+        user, time = int(later.user[query]), float(later.time[query])
+        if end > done:
+            live.add(rows[done:end])
+            live.settle(time)
+            done = end
+        visit = Visit(user, time, live.index.of_users(np.array([user]), time)[1])
+        listed = shortlist(state, live, visit, with_had=False)
+        # No pick has a say in its shortlist, so the logit among these is that among all items.
+        for place in np.flatnonzero(listed.items == later.item[query]):
+            signals.append(listed.signals.astype(np.float16))
+            contexts.append(listed.context)
+            picks.append(place)
+    if len(picks) < _FEWEST_PICKS:
+        return {}
+
+    sizes = np.array([len(own) for own in signals])
+    table = np.zeros((len(sizes), sizes.max(), signals[0].shape[1]), np.float16)
+    for line, own in zip(table, signals, strict=True):
+        line[: len(own)] = own
+    prior = widened(np.ones(1), table.shape[2])  # the priority alone
+    network = fit_network(
+        Choices(table, np.array(contexts), sizes, np.array(picks)), prior, data.seed
+    )
+    return {f"network.{name}": array for name, array in network.items()}
+
+
+def _queries(events: Events, start: int, repeats: bool, most: int) -> Ints:
+    """Return places among the events from `start` on, each about as often as its weight."""
+    is_pick = (repeats | events.is_first)[start:]
+    first_seen = earliest(events.user, events.time, events.n_users)
+    is_known = first_seen[events.user[start:]] < events.time[start:]
+    weight = is_pick * events.weights[start:]
+    known, strangers = weight @ is_known, weight @ ~is_known
+    weight = weight * np.where(is_known, 1, min(1, _STRANGERS * known / (strangers or 1)))
+    ends = weight.cumsum()
+    count = min(most, int(np.minimum(weight, 1).sum()))
+    return ends.searchsorted((np.arange(count) + 0.5) * ends[-1] / max(count, 1))

@@ -1,0 +1,207 @@
+"""DancerRank for a user who is waiting: a shortlist from live signals, which a network orders."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Floats, Ints, Mask, widened
+from recbole_dancer.compiled import compiled
+from recbole_dancer.data.popularity import decay
+from recbole_dancer.live.log import LiveLog
+from recbole_dancer.live.transitions import follow_rules, poll_neighbours, rows_on
+from recbole_dancer.live.visits import VISIT, Visit
+from recbole_dancer.models.blend.signals import HALF_LIVES
+from recbole_dancer.models.exposure import UNSEEN, taste_of_one
+from recbole_dancer.solvers.network import network_scores
+
+SHORTLIST = 200
+# Each source spreads some mass over the items. An item's priority is its share of each, weighted.
+_COUNTS = dict(zip(HALF_LIVES, (0.5, 0.5, 0.5, 0.3, 0.2, 0.3, 0.5, 0.3), strict=True))
+_PERSONAL = {
+    **{"next": 1.0, "previous": 0.5, "next_to_last": 0.5, "next_lately": 0.5, "next_in_visit": 0.5},
+    **{"neighbours": 0.7, "neighbours_lately": 0.5},
+    **{"links.all": 0.5, "links.lately": 0.5, "links.ease": 0.5},
+}
+_SOURCES = {**_COUNTS, **_PERSONAL, "popular_to_taste": 1.5, "had": 1.0, "just_released": 0.3}
+_ROW = {name: row for row, name in enumerate(_SOURCES)}
+_WEIGHTS = np.array([*_SOURCES.values()], np.float32)
+_LEAST_MASS = np.array([1e-6 if name in _PERSONAL else 1.0 for name in _SOURCES], np.float32)
+_OF_COUNTS, _OF_USER = slice(len(_COUNTS)), slice(len(_COUNTS), len(_COUNTS) + len(_PERSONAL))
+_OF_RULES = slice(_ROW["next"], _ROW["neighbours"])
+_OF_NEIGHBOURS = slice(_ROW["neighbours"], _ROW["links.all"])
+
+_STEP_WEIGHT, _ITEMS, _ROWS, _REACH, _SAME_VISIT = 0.8, 20, 300, 10, 600.0
+_NEIGHBOURS, _VOTES, _LINKED_ITEMS, _LAST_FEW = 200, 100, 200, 5
+_NEWEST = 0.003  # horizons; it is added to an age before its logarithm is taken
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    items: Ints  # by falling priority
+    signals: Floats  # (items, signals); the first is the log of the priority
+    context: Floats  # what is known of the user and the moment
+    priority: Floats  # of all items
+
+
+def request_scores(state: Mapping[str, Array], live: LiveLog, visit: Visit) -> Floats:
+    """Return the network's scores for the shortlist, and below those the rest, by priority."""
+    listed = shortlist(state, live, visit, with_had=True)
+    network = {k.removeprefix("network."): v for k, v in state.items() if k.startswith("network.")}
+    own = network_scores(network, listed.signals, listed.context)
+    scores = np.log(listed.priority + np.float32(1e-30))
+    if len(own):
+        scores += own.min() - listed.signals[-1, 0] - 1
+        scores[listed.items] = own
+    return scores
+
+
+def shortlist(state: Mapping[str, Array], live: LiveLog, visit: Visit, with_had: bool) -> Shortlist:
+    """`with_had` adds the user's own items even to the list of a model that offers no repeats."""
+    items, amounts = visit.latest_items()
+    strength = np.sqrt(amounts.clip(max=25)) if state["has_kinds"][0] else np.ones(len(items))
+    mass, taste = _masses(state, live, visit, items, strength)
+
+    exists = live.first_seen < visit.time
+    if "release" in state:
+        exists[: len(state["release"])] |= state["release"] <= visit.time
+    is_open = exists.copy()
+    is_open[items] &= state["repeats"][0]
+    priority, totals = _priorities(mass, is_open, _WEIGHTS, _LEAST_MASS)
+    # What lies strictly above a threshold does not depend on the order of the items.
+    offered = widened(priority * is_open, SHORTLIST + 1)
+    least = np.partition(offered, -SHORTLIST - 1)[-SHORTLIST - 1]
+    listed = np.flatnonzero((priority > least) & (exists if with_had else is_open))
+    listed = listed[np.argsort(-priority[listed], kind="stable")]
+
+    own, horizon, few = mass[:, listed], state["horizon"][0], items[:_LAST_FEW]
+    highest = own.max(1, where=is_open[listed], initial=1e-9)
+    counts, born = np.log(own[_OF_COUNTS] + UNSEEN), live.first_seen[listed].clip(max=visit.time)
+    usual = np.log(mass[_OF_COUNTS, few] + UNSEEN).sum(1) / max(len(few), 1)
+    born_too = live.first_seen[few].clip(max=visit.time) if len(few) else np.array([visit.time])
+    ages = np.log((visit.time - born_too) / horizon + _NEWEST)
+    signals = [
+        np.log(priority[listed]),
+        *counts,
+        *np.log(own[_OF_USER] / highest[_OF_USER, None] + 0.03),
+        *np.log1p(3 * own[_OF_RULES][::2]),
+        *(np.abs(counts[_ROW[name]] - usual[_ROW[name]]) for name in ("recent", "lasting")),
+        np.log((visit.time - born) / horizon + _NEWEST),
+        np.log(np.abs(born - born_too[0]) / horizon + _NEWEST),
+        taste[listed],
+        *_likeness_to_latest(state, items, listed),
+        *([own[_ROW["just_released"]], born == visit.time] if "release" in state else []),
+        *(_repeat_signals(state, items, amounts, listed) if state["repeats"][0] else []),
+    ]
+    since = visit.time - visit.rows["time"]
+    context = [
+        since.min() + 10 if len(since) else 1e9,
+        len(items) + 0.3,
+        (len(since) + 1) / (len(items) + 1),
+        np.count_nonzero(since < VISIT) + 1,
+        totals[_ROW["flash"]] + UNSEEN,
+        *(highest[_ROW[name]] + UNSEEN for name in ("next", "next_to_last", "warm")),
+    ]
+    facts = [*np.log(context), usual[_ROW["lasting"]], usual[_ROW["warm"]], ages.mean()]
+    return Shortlist(listed, np.array(signals, np.float32).T, np.array(facts, np.float32), priority)
+
+
+def _masses(
+    state: Mapping[str, Array], live: LiveLog, visit: Visit, items: Ints, strength: Floats
+) -> tuple[Floats, Floats]:
+    """Return (sources, items) masses, and the user's taste for each item."""
+    index, time, horizon = live.index, visit.time, state["horizon"][0]
+    mass, back = np.zeros((len(_SOURCES), live.n_items), np.float32), np.arange(len(items))
+    live.counts(time, mass[_OF_COUNTS])
+
+    weights = _STEP_WEIGHT**back * strength
+    last, near = items[:_ITEMS], weights[:_ITEMS]
+    found = rows_on(index.rows, index.last_of_item, visit.user, time, last, near, _ROWS)
+    follow_rules(index.rows, *found, time, near, _REACH, _SAME_VISIT, mass[_OF_RULES])
+    poll_neighbours(
+        index.rows, index.last_of_user, *found, time, np.sqrt(near), _NEIGHBOURS, _VOTES,
+        HALF_LIVES["warm"] * horizon, mass[_OF_NEIGHBOURS],
+    )  # fmt: skip
+    for name, weight in (("all", 1.0), ("lately", decay(back, 10)), ("ease", (1.0 + back) ** -0.5)):
+        if f"links.{name}.data" in state:
+            links = (state[f"links.{name}.{part}"] for part in ("indptr", "indices", "data"))
+            own = items[:_LINKED_ITEMS], (weight * strength)[:_LINKED_ITEMS]
+            _add_rows(*links, *own, mass[_ROW[f"links.{name}"]])
+
+    is_fitted = items < len(state["item_factors"])
+    taste = state["item_factors"] @ taste_of_one(state, items[is_fitted], strength[is_fitted])
+    taste = widened(taste, live.n_items)
+    popularity = mass[_ROW["recent"]] + mass[_ROW["slow"]] / 10
+    mass[_ROW["popular_to_taste"]] = np.exp(taste.clip(max=30)) * popularity
+    if state["repeats"][0]:
+        mass[_ROW["had"], items] = 10 * weights
+    if "release" in state:
+        fresh = np.nan_to_num(decay((time - state["release"]).clip(0), horizon))
+        mass[_ROW["just_released"], : len(fresh)] = fresh / (
+            1 + mass[_ROW["lasting"], : len(fresh)]
+        )
+    return mass, taste
+
+
+def _likeness_to_latest(state: Mapping[str, Array], items: Ints, listed: Ints) -> list[Floats]:
+    """Return how like the user's last few items each listed one is, by its factors and its tags."""
+    items, factors = items[: 2 * _LAST_FEW], state["item_factors"]
+    weights = 0.7 ** np.arange(len(items))
+    weights /= weights.sum()
+    of_user, of_list = (factors[own * (own < len(factors))] for own in (items, listed))
+    likeness = [of_list @ (weights @ of_user).astype(np.float32)]
+    for kind in ("categories", "words") if "release" in state else ():
+        likeness.append(np.zeros(len(listed), np.float32))
+        if f"tags.{kind}.data" in state:
+            tags = [state[f"tags.{kind}.{part}"] for part in ("indptr", "indices", "data")]
+            profile = np.zeros(state[f"tags.{kind}.shape"][1], np.float32)
+            _add_rows(*tags, items, weights, profile)
+            _dot_rows(*tags, listed, profile, likeness[-1])
+    return likeness
+
+
+def _repeat_signals(
+    state: Mapping[str, Array], items: Ints, amounts: Floats, listed: Ints
+) -> list[Floats]:
+    line, back = np.nonzero(listed[:, None] == items)
+    rate = state["repeat_rate"][items[back] * (items[back] < len(state["repeat_rate"]))]
+    signals = np.zeros((5, len(listed)), np.float32)
+    signals[:, line] = np.ones(len(back)), np.log(amounts[back]), 1 / (1 + back), back == 0, rate
+    return list(signals)
+
+
+@compiled(fastmath={"reassoc"})
+def _priorities(
+    mass: Floats, is_open: Mask, weights: Floats, least: Floats
+) -> tuple[Floats, Floats]:
+    """Return each item's weighted shares of the open items' masses, and each source's total."""
+    priority, totals = np.zeros(mass.shape[1], np.float32), np.zeros(len(mass), np.float32)
+    for source in range(len(mass)):
+        own, total = mass[source], np.float32(0)
+        for item in range(len(own)):
+            total += own[item] * np.float32(is_open[item])
+        totals[source], factor = total, weights[source] / (total + least[source])
+        for item in range(len(own) if total else 0):
+            priority[item] += factor * own[item]
+    return priority, totals
+
+
+@compiled()
+def _add_rows(
+    starts: Ints, columns: Ints, values: Floats, rows: Ints, weights: Floats, out: Floats
+) -> None:
+    """Add weighted rows of a sparse matrix to `out`. A row that it lacks is empty."""
+    for n, row in enumerate(rows):
+        if row + 1 < len(starts):
+            for entry in range(starts[row], starts[row + 1]):
+                out[columns[entry]] += weights[n] * values[entry]
+
+
+@compiled()
+def _dot_rows(
+    starts: Ints, columns: Ints, values: Floats, rows: Ints, vector: Floats, out: Floats
+) -> None:
+    for n, row in enumerate(rows):
+        if row + 1 < len(starts):
+            for entry in range(starts[row], starts[row + 1]):
+                out[n] += values[entry] * vector[columns[entry]]

@@ -1,0 +1,72 @@
+"""Later rows and a later catalogue, read as a saved model's own were."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.data.features import Features
+from recbole_dancer.errors import unknown_name
+from recbole_dancer.io.features import FeatureFile
+from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.reading import RawLog, read_batch
+from recbole_dancer.io.sources import Source
+from recbole_dancer.serving.facts import LogFacts
+from recbole_dancer.serving.queries import as_table
+from recbole_dancer.serving.storage import READING, SETTINGS, SavedModel
+
+Rows: TypeAlias = Source | Sequence[Mapping[str, Any]] | Mapping[str, Any]
+
+
+class BatchReader:
+    def __init__(self, facts: LogFacts, saved: SavedModel) -> None:
+        self._reading, settings = saved.details.get(READING, {}), saved.details.get(SETTINGS, {})
+        self._val_interval = settings.get("val_interval") or {}
+        # A batch cannot show whether its 0 is a low rating or no click, but the log did.
+        stars = facts.log_profile.ratings
+        self._least = -np.inf if facts.scale or (stars and stars[1] > 1) else 1.0
+        if settings.get("threshold") and facts.scale is None:
+            self._least = min(settings["threshold"].values())
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """Those that the user named for the log's columns, by role."""
+        return self._reading.get("usual_columns", {})
+
+    def events(self, given: Rows, needs_users: bool = True, **reading: Any) -> RawLog:
+        """Return the rows that are picks, with those set aside that bar an item or make it had."""
+        source, options = _as_source(given), self._options(reading)
+        if isinstance(source, pd.DataFrame) and options.columns and "item" in source:
+            options = replace(options, columns=None)
+        raw = read_batch(source, options, needs_users)
+        if (rating := raw.log.rating) is not None:
+            had = rating < (0 if self._least == 1 else self._least)
+            raw = raw.without(rating < self._least, "not_positive", had)
+        if self._val_interval and len(raw.log):
+            from recbole_dancer.loading.filters import passes_values
+
+            raw = raw.without(~passes_values(raw.log, self._val_interval), "filtered")
+        return raw
+
+    def catalogue(self, given: Rows, earlier: Features | None, **reading: Any) -> Features:
+        """Return the earlier catalogue with these rows, which replace any of the same items."""
+        options = self._options(reading)
+        options = replace(options, item_column=options.item_column or self.headers.get("item"))
+        file = FeatureFile.read(_as_source(given), "item", options)
+        return file.features() if earlier is None else earlier.renewed(file.features(like=earlier))
+
+    def _options(self, reading: Mapping[str, Any]) -> ReadOptions:
+        for key in reading.keys() - ReadOptions.__dataclass_fields__.keys():
+            raise unknown_name("reading option", key, ReadOptions.__dataclass_fields__)
+        return ReadOptions(**self._reading | {k: v for k, v in reading.items() if v is not None})
+
+
+def _as_source(given: Any) -> Source:
+    records = [given] if isinstance(given, Mapping) else given
+    if isinstance(records, list | tuple) and all(isinstance(own, Mapping) for own in records):
+        # As objects, long ids keep their digits beside an empty cell.
+        return pd.DataFrame(records, columns=None if records else ["user", "item"], dtype=object)
+    table = as_table(given)
+    return given if table is None else table

@@ -1,0 +1,279 @@
+"""What a model has taken in since its fit: rows, users, items and a catalogue.
+
+Every query is answered as of its own time, from the rows before it. So the order in which rows
+came does not matter, and one that is dated far ahead stays unseen until the others reach it.
+"""
+
+import time as wall_clock
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Floats, Ints, Mask, widened
+from recbole_dancer.data.events import Events
+from recbole_dancer.data.features import Described, Features
+from recbole_dancer.data.log import Log
+from recbole_dancer.durations import DAY
+from recbole_dancer.io.reading import RawLog
+from recbole_dancer.io.times import format_date
+from recbole_dancer.live.visits import NO_ROWS, ROW, VISIT, Visits, as_rows
+from recbole_dancer.models.contract import Model
+from recbole_dancer.notices import logger
+from recbole_dancer.results import UpdateCounts
+from recbole_dancer.serving.facts import LogFacts
+from recbole_dancer.serving.ids import Ids
+
+if TYPE_CHECKING:
+    from recbole_dancer.live.log import LiveLog
+
+_FEW_ROWS, _LONG_GAP, _UNUSUAL = 20, 14 * DAY, 5.0  # the last is times the longest usual gap
+
+
+class Updates:
+    """It is not safe for threads by itself. Its `facts` and its `model` are the current ones."""
+
+    def __init__(self, facts: LogFacts, model: Model) -> None:
+        self.facts, self.model = replace(facts, birth=facts.birth.copy()), model
+        self._fitted = model
+        self.users, self.items = Ids(facts.user_ids), Ids(facts.item_ids)
+        self.fit_end = self.now = facts.last_time or 0.0  # `now` is the time of the last sound row
+        self.n_rows, self._has_later_catalogue = 0, False
+        self._aside: dict[int, list[Array]] = {}  # by user; a weight of 0 bars the item
+
+    @cached_property
+    def live(self) -> "LiveLog":
+        from recbole_dancer.live.log import LiveLog
+
+        if self.model.is_live:
+            return LiveLog.of(self.model.state)
+        return LiveLog.empty(len(self.facts.birth), self.fit_end)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.n_rows or self._aside or self._has_later_catalogue)
+
+    @property
+    def follows_users(self) -> bool:
+        """Whether a user's added rows change their scores."""
+        return self.facts.scale is None and self.model.reads_histories
+
+    def knows_users(self, users: Ints) -> Mask:
+        trained = self.facts.user_trained
+        known = trained[users * (users < len(trained))]
+        if self.n_rows and self.follows_users:
+            last = self.live.index.last_of_user
+            known |= last[users * (users < len(last))] > 0
+        return known
+
+    def knows_items(self, items: Ints) -> Mask:
+        known = self.facts.item_trained[items]
+        return (
+            known | (self._first_rows[items] < np.inf)
+            if self.n_rows and self.model.is_live
+            else known
+        )
+
+    def take_in(self, raw: RawLog, catalogue: Features | None) -> UpdateCounts:
+        n_users, n_items, n_ahead = len(self.users), len(self.items), self.n_ahead
+        added = self.add(self.number(raw.log))
+        for log in raw.set_aside:
+            self.set_aside(self.number(log))
+        if catalogue:
+            self.describe(catalogue)
+        if self.n_ahead > n_ahead:
+            logger.warning(
+                "%d rows are dated long after the last event, at %s, and lists do not use them until "
+                "others follow. Check their dates.", self.n_ahead, format_date(self.now),
+            )  # fmt: skip
+        held = {"already_held": len(raw.log) - added} if added < len(raw.log) else {}
+        return {
+            "rows": added,
+            "users": len(self.users) - n_users,
+            "items": len(self.items) - n_items,
+            "left_out": raw.log.left_out | held,
+        }
+
+    def number(self, log: Log) -> Array:
+        """Return a log as rows for `add`. Its new users and items get positions, and no more."""
+        user, item = self.users.number(log.user_ids), self.items.number(log.item_ids)
+        self._widen()
+        rows = self.as_rows(log, user, item)
+        rows["ticket"] = self.n_rows + 1 + np.arange(len(log))
+        if self.facts.last_time is None:
+            rows["time"] = np.nextafter(0, 1) * rows["ticket"]  # in order, and none a duplicate
+            return rows
+        if (is_undated := np.isnan(rows["time"])).any():
+            rows["time"][is_undated] = wall_clock.time() + 1e-6 * np.arange(is_undated.sum())
+        # Rows of one instant go by what they hold, and not by when they came.
+        of_user, of_item = _hashes(log.user_ids)[log.user], _hashes(log.item_ids)[log.item]
+        amounts = rows["weight"].view(np.uint32) ^ rows["quantity"].view(np.uint32) >> 7
+        rows["ticket"] = (of_user ^ amounts) * np.uint32(2654435761) ^ of_item | 1
+        return rows
+
+    @staticmethod
+    def as_rows(log: Log, user: Ints, item: Ints) -> Array:
+        """`user` and `item` are the positions of the log's ids. A row without a time has NaN."""
+        time = np.full(len(log), np.nan) if log.time is None else log.time
+        return as_rows(
+            Events(user[log.user], item[log.item], time, 0, 0, log.weight, log.quantity), 1
+        )
+
+    def add(self, rows: Array) -> int:
+        """Take in rows from `number`, and return how many of them it did not hold already."""
+        np.minimum.at(self.facts.birth, rows["item"], self._birth_after(rows["time"]))
+        added = self._add(rows, self.live.clock.reading(rows["time"]))
+        self._move_now()
+        self.live.settle(self.after_now)
+        return added
+
+    def set_aside(self, rows: Array) -> None:
+        for row in rows:
+            self._aside.setdefault(int(row["user"]), []).append(row)
+
+    def describe(self, catalogue: Features) -> None:
+        """Take a later catalogue. If the model reads it, a new item exists from its release."""
+        self.facts, self._has_later_catalogue = replace(self.facts, catalogue=catalogue), True
+        if not self.model.reads_features:
+            return
+        ids = self.items.fitted + catalogue.absent_from(self.items.fitted)
+        described, positions = Described(catalogue, ids), np.r_[0, self.items.number(ids)]
+        self._widen()
+        release = described.release * (self.facts.last_time is not None)
+        is_dated = np.isfinite(release) & ~self.facts.item_trained[positions]
+        birth, is_new = self.facts.birth, np.isinf(self.facts.birth[positions])
+        birth[positions[is_new & (positions > 0)]] = self.now
+        birth[positions[is_dated]] = np.minimum(release, self._first_rows[positions])[is_dated]
+        places = np.zeros(len(birth), int)
+        places[positions] = np.arange(len(positions))
+        self.model = self._fitted.described_by(described, places)
+
+    @property
+    def after_now(self) -> float:
+        """The time of a query that names none, so that it sees every sound row."""
+        return float(np.nextafter(self.now, np.inf))
+
+    def is_live_at(self, time: float) -> bool:
+        """Say whether the model scores this time from the live log, and not as it was fitted."""
+        return self.model.is_live and time > self.fit_end
+
+    def visits(self, users: Ints, time: float, histories: list[Array], is_dated: bool) -> Visits:
+        """Return what these users did before this time, each with their history.
+
+        The rows of the fit are among them only if the model scores from the live log.
+        """
+        line, rows, is_live = np.zeros(0, int), NO_ROWS, self.is_live_at(time)
+        if is_live or self.n_rows:
+            line, rows = self.live.index.of_users(users, time)
+        if not is_live:
+            line, rows = line[rows["ticket"] > 0], rows[rows["ticket"] > 0]
+        if any(map(len, histories)):
+            line, rows = _merged(line, rows, histories)
+        is_request = np.full(len(users), is_live and is_dated and self.live.is_fed_at(time))
+        is_request[line[rows["time"] > time - VISIT]] = True
+        return Visits(users, time, line, rows, is_request)
+
+    def unlistable(self, user: int, time: float, is_dated: bool, repeats: bool) -> list[int]:
+        """Return the items that added rows keep from a user, besides those of their `visits`.
+
+        A query without a date heeds all such rows, even one that is dated far ahead.
+        """
+        rows = [row for row in self._aside.get(user, ()) if not is_dated or row["time"] < time]
+        items = [row["item"] for row in rows if not (repeats and row["weight"])]
+        if not (is_dated or repeats) and self.n_ahead:
+            own = self.live.index.of_users(np.array([user]), np.inf)[1]
+            items += own["item"][own["time"] >= time].tolist()
+        return items
+
+    @property
+    def n_ahead(self) -> int:
+        """How many rows are dated past `now`."""
+        return self.n_rows and self.n_rows - self.live.rows_before(self.after_now)
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Return all that `restore` needs, as JSON and as arrays."""
+        aside = np.array([row for rows in self._aside.values() for row in rows], ROW)
+        added = self.live.added_rows if self.n_rows else NO_ROWS
+        described = {
+            "user_ids": self.users.added,
+            "item_ids": self.items.added,
+            "now": self.now,
+            "has_later_catalogue": self._has_later_catalogue,
+        }
+        return described, {"rows": added, "aside": aside, "birth": self.facts.birth}
+
+    def restore(self, described: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+        self.users.number(described["user_ids"])
+        self.items.number(described["item_ids"])
+        self._widen()
+        if described["has_later_catalogue"] and self.facts.catalogue:
+            self.describe(self.facts.catalogue)
+        self._add(arrays["rows"], arrays["rows"]["time"])
+        self.set_aside(arrays["aside"])
+        self.facts, self.now = replace(self.facts, birth=arrays["birth"]), described["now"]
+        self.live.settle(self.after_now)
+
+    def _add(self, rows: Array, readings: Floats) -> int:
+        rows = rows.copy()
+        rows["time"] = readings
+        added = len(self.live.add(rows))
+        self.n_rows += added
+        return added
+
+    def _move_now(self) -> None:
+        """Go on to the last row, unless it is one of a few after a long gap."""
+        times, today = self.live.added_times, wall_clock.time()
+        usual_gap = self.live.start.usual_gap
+        longest = max(_LONG_GAP, _UNUSUAL * usual_gap if usual_gap < np.inf else 0)
+        end = self.live.rows_before(max(today + DAY, self.now + longest))
+        first = max(self.live.rows_before(self.after_now), end - _FEW_ROWS)
+        if first == end - _FEW_ROWS:
+            self.now = float(times[first])
+        for time in times[first:end].tolist():
+            if time - self.now <= longest or abs(time - today) < DAY:
+                self.now = time
+
+    def _widen(self) -> None:
+        """Give every item its entry in the facts. One that is new does not exist yet."""
+        facts, width = self.facts, len(self.items) + 1
+        if width == len(facts.birth):
+            return
+        new_ids = [self.items[position] for position in range(len(facts.birth), width)]
+        ties = np.arange(len(facts.birth)) if facts.tie_order is None else facts.tie_order
+        self.facts = replace(
+            facts,
+            birth=widened(facts.birth, width, np.inf),
+            item_trained=widened(facts.item_trained, width),
+            fallback=widened(facts.fallback, width),
+            tie_order=np.r_[ties, 2**32 + _hashes(new_ids).astype(np.int64)],
+        )
+        if self.model.is_live:
+            self.live.widen(width)
+
+    @property
+    def _first_rows(self) -> Floats:
+        return self._birth_after(widened(self.live.first_seen, len(self.facts.birth), np.inf))
+
+    @staticmethod
+    def _birth_after(time: Floats) -> Floats:
+        """An item is born just after its first row, so that no query of that instant sees it."""
+        return np.nextafter(time, np.inf)
+
+
+def _hashes(ids: Iterable[str]) -> Ints:
+    return np.array([zlib.crc32(own.encode(errors="replace")) for own in ids], np.uint32)
+
+
+def _merged(line: Ints, rows: Array, histories: list[Array]) -> tuple[Ints, Array]:
+    """Put each user's history among their rows by time, less what those hold already."""
+    given = np.repeat(np.arange(len(histories)), [len(own) for own in histories])
+    held = set(zip(line.tolist(), rows["item"].tolist(), rows["time"].tolist(), strict=True))
+    new = np.concatenate(histories)
+    keys = zip(given.tolist(), new["item"].tolist(), new["time"].tolist(), strict=True)
+    is_new = np.array([key not in held for key in keys])
+    line, rows = np.r_[line, given[is_new]], np.concatenate([rows, new[is_new]])
+    order = np.lexsort((rows["time"], line))
+    return line[order], rows[order]
