@@ -86,7 +86,7 @@ def run(
         with open_workers(scheduler, processes=1) as workers:
             return run_model(source, chosen, given, workers if tune else None, folder)
 
-    return _saving(work, out, FILES, overwrite)
+    return saving(work, out, FILES, overwrite)
 
 
 def fit(
@@ -127,7 +127,7 @@ def fit(
         raise SettingsError("--force goes with --like. To replace a result, pass --overwrite.")
     refresh = None if like is None else Refresh(Path(like), *read_model(Path(like)), force)
     chosen = imported(given.get("model") if model is None else model)
-    return _saving(lambda _: fit_model(source, chosen, given, refresh), out, FILES, overwrite)
+    return saving(lambda _: fit_model(source, chosen, given, refresh), out, FILES, overwrite)
 
 
 def compare(
@@ -171,7 +171,7 @@ def compare(
         with open_workers(scheduler, Settings.of(given).n_threads) as workers:
             return compare_models(source, names, given, workers, folder)
 
-    return _saving(work, out, FILES, overwrite)
+    return saving(work, out, FILES, overwrite)
 
 
 def evaluate(
@@ -213,7 +213,7 @@ def evaluate(
     if systems is None or (lists is not None and predictions is not None):
         raise SettingsError("Give either --lists or --predictions.")
     encoding = predictions_encoding if lists is None else lists_encoding
-    return _saving(
+    return saving(
         lambda _: evaluate_systems(source, systems, task, given, encoding), out, FILES, overwrite
     )
 
@@ -243,7 +243,7 @@ def propensities(
     source, given = _request(data | settings, config_files)
     from recbole_dancer.workflows.propensities import FILES, export_propensities
 
-    return _saving(lambda _: export_propensities(source, given), out, FILES, overwrite)
+    return saving(lambda _: export_propensities(source, given), out, FILES, overwrite)
 
 
 def reweight(
@@ -277,7 +277,7 @@ def reweight(
     if unknown := [key for key in given if key not in SCREENING_KEYS]:
         raise SettingsError(f"reweight takes reading options only, and not {', '.join(unknown)}.")
     n_items = Settings.of({"reweight_items": reweight_items}).reweight_items
-    return _saving(lambda _: reweight_log(source, reference, n_items), out, FILES, overwrite)
+    return saving(lambda _: reweight_log(source, reference, n_items), out, FILES, overwrite)
 
 
 def drift(
@@ -334,7 +334,7 @@ def drift(
         with open_workers(scheduler, processes=1) as workers:
             return measure_drift(source, asked, given, workers)
 
-    return _saving(work, out, FILES, overwrite)
+    return saving(work, out, FILES, overwrite)
 
 
 def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender":
@@ -386,7 +386,7 @@ def _request(*arguments: Any) -> tuple["DataSource", dict[str, Any]]:
     return read_request(*arguments)
 
 
-def _saving(
+def saving(
     work: Callable[[Path | None], Outcome],
     out: Out,
     outputs: Outputs,

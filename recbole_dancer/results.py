@@ -187,6 +187,30 @@ class SimpleRival(TypedDict):
     change: Change | None  # the tested model's score over this one's, less 1
 
 
+class Stretch(TypedDict):
+    """A quarter of a replay's test queries, with the model's score under each feed."""
+
+    seconds_after_fit: float  # of its last query
+    updates: float | None
+    history: float | None
+    nothing: float | None
+
+
+class ReplaySummary(TypedDict):
+    """How one model does on request, when it gets updates, only the user's history, or nothing."""
+
+    model: str
+    metric: str
+    queries: int  # in the test
+    start: str
+    repeats: bool
+    test: dict[str, Metrics]  # by feed
+    gain_over: dict[str, Change | None]  # of updates over each other feed
+    stretches: list[Stretch]
+    rivals: dict[str, Metrics]  # the live baselines, with updates
+    simple_rival: SimpleRival
+
+
 class ExposureSummary(TypedDict):
     corrected: Change  # NDCG with exposure taken out
     share: Change | None  # of the plain NDCG that this takes away
@@ -214,6 +238,7 @@ class RunSummary(Provenance, ListDetails):
     best_epoch: int
     seed: int
     backtest: NotRequired[BacktestSummary]
+    replay: NotRequired[ReplaySummary]
     simple_rival: NotRequired[SimpleRival]
 
 
@@ -308,6 +333,7 @@ class TaskComparison(TypedDict):
     data: SplitSummary
     weights: Weights
     backtest: NotRequired[BacktestSummary]
+    replay: NotRequired[ReplaySummary]  # beside a backtest, or as the test itself
     examples: NotRequired[list[ExampleList]]  # this and the next are of lists
     drivers: NotRequired[dict[str, float]]
 
@@ -518,3 +544,8 @@ class UpdateCounts(TypedDict):
     users: int
     items: int
     left_out: dict[str, int]  # rows, by reason
+
+
+class UpdateSummary(Provenance):
+    model: str
+    data: UpdateCounts

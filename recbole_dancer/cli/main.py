@@ -24,6 +24,7 @@ from recbole_dancer.cli import (
     reweight,
     run,
     simulate,
+    update,
 )
 from recbole_dancer.cli.printing import with_reserved_stdout
 from recbole_dancer.errors import OUT_OF_MEMORY, DancerError
@@ -97,6 +98,7 @@ for verb in (
     compare,
     run,
     fit,
+    update,
     evaluate,
     propensities,
     reweight,

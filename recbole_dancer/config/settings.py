@@ -85,6 +85,7 @@ class Settings(BaseModel):
     eval_args: dict[str, Any] = _key(TEST | RECBOLE, {})
     windows: int | None = _key(TEST | LISTS, ge=1, le=MAX_WINDOWS, strict=True)
     horizon: str | None = _key(TEST | LISTS)
+    replay: bool | None = _key(TEST | LISTS)
     train_on_valid: bool = _key(TEST, False)
     test_is_random: bool = _key(TEST | WEIGHTS, False)
     unbiased_sample: Any = _key(TEST)

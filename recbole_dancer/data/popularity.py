@@ -10,6 +10,8 @@ from recbole_dancer.data.windows import default_horizon, last_windows
 
 _HALF_LIVES = (np.inf, 16, 8, 4, 2, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)  # in horizons
 _TRIAL_WINDOWS, _TRIAL_LIST = 3, 30
+_LIVE_HALF_LIVES = (np.inf, 16, 4, 1, 1 / 4, 1 / 16, 1 / 64, 1 / 256)
+_LIVE_TRIALS, _NEXT_ROWS, _LIVE_ITEMS = 200, 5, 1000
 _MOMENTS = 32
 
 
@@ -84,3 +86,22 @@ def shares_over_time(
         totals = counts.sum(1, keepdims=True).clip(np.finfo(float).tiny)
         events.kept[key] = events.clock.date(moments), counts / totals
     return events.kept[key]
+
+
+def best_live_half_life(events: Events, horizon: float) -> float:
+    """Return the half-life whose counts best foretold the next few events, late in the log."""
+    last = np.linspace(0.8 * len(events), len(events) - 1, _LIVE_TRIALS).astype(int)
+    cuts = np.unique(events.time[last])
+    targets = (events.time.searchsorted(cuts)[:, None] + np.arange(_NEXT_ROWS)).clip(max=last[-1])
+    # Only the items that are picked most in that time can stand high in a list.
+    lately = np.bincount(events.item[last[0] :], minlength=events.n_items)
+    rivals = np.argsort(-lately, kind="stable")[:_LIVE_ITEMS]
+
+    def gain(half_life: float) -> float:
+        recent = events.take(slice(events.time.searchsorted(cuts[0] - 20 * half_life), None))
+        counts = decayed_counts(recent, half_life, np.nextafter(cuts, -np.inf))
+        own = np.take_along_axis(counts, events.item[targets], 1)
+        ranks = (counts[:, None, rivals] >= own[:, :, None]).sum(2).clip(1)
+        return round(float(((ranks <= _TRIAL_LIST) / np.log2(ranks + 1)).sum()), 9)
+
+    return max((horizon * factor for factor in _LIVE_HALF_LIVES), key=gain)

@@ -27,6 +27,7 @@ from recbole_dancer.propensity.selection import Selection
 _USUAL_WINDOWS, _MOST_WINDOWS = 3, 12
 _MOST_SHORT_WINDOWS = 5  # each costs a fit, so past this a horizon that was not given is doubled
 _LEAST_TRAINING = 0.05  # of the rows, before the first cut
+_FEW_RETURN = 0.1  # of the picks
 _ENOUGH_USERS = 100  # in each of tuning, validation and testing
 
 
@@ -46,8 +47,11 @@ class Backtest:
     targets: Targets
 
     @classmethod
-    def of(cls, data: SplitLog, settings: Settings) -> "Backtest":
-        """Place the windows at the end of the log, or raise NoBacktest and say why not."""
+    def of(cls, data: SplitLog, settings: Settings, is_asked: bool = True) -> "Backtest":
+        """Place the windows at the end of the log, or raise NoBacktest and say why not.
+
+        Unless it `is_asked` for, it also declines a log in which few users come back.
+        """
         log, events, repeats = data.log, Events.of(data.log), settings.repeatable
         count = settings.windows or _USUAL_WINDOWS
         horizon = settings.horizon_seconds or default_horizon(events, 2 * count + 1)
@@ -74,17 +78,18 @@ class Backtest:
                     f"{pause * bool(n_empty)} If users do come back, try a longer horizon"
                     f"{'' if repeats or not repeated.any() else ', or repeatable=true'}."
                 )
+        if not is_asked and every.counts.mean() < _FEW_RETURN:
+            raise NoBacktest(
+                f"{asked} only {every.counts.mean():.0%} of the picks are by users who come back."
+            )
         if n_empty:
             logger.warning("%s%s A longer horizon would fill them.", asked, pause)
         warn_of_repeats(repeated[every.counts], settings)
         logger.info("Backtesting lists on %d windows of %s.", count, in_words(horizon))
-        # No repeat is merged here: a later window's row must not stand for an earlier one's.
-        split = date_split(times(log), [windows[0].start, windows[count].start])
-        tuning = _stretched(log, tuning, settings)
-        data = replace(
-            data, split=split, descriptions=without_leaks(data.descriptions, log, split.part)
+        selection = cut_at(data, windows[0].start, windows[count].start)
+        return cls(
+            selection, settings, horizon, _stretched(log, tuning, settings), windows, targets
         )
-        return cls(Selection(data), settings, horizon, tuning, windows, targets)
 
     @property
     def n_tests(self) -> int:
@@ -92,35 +97,53 @@ class Backtest:
 
     def folds(self) -> Iterator[Fold]:
         for number in np.unique(self.targets.window):
-            past = self._before(self.windows[number].start)
-            past = past.under(past.split)
-            yield Fold(Selection(past), self.targets.window == number, past.split.part)
+            cut, entries = self.windows[number].start, self.targets.window == number
+            yield fold_before(self.selection.data, self.settings, cut, entries)
 
     def for_tuning(self) -> Selection | None:
-        """Return the rows before the validation windows, of which the tuning period's validate.
+        return tuning_rows(self.selection.data, self.settings, self.tuning)
 
-        It is None if no user comes back in that period.
-        """
-        window = self.tuning
-        past = self._before(window.end, counted_until=window.start)
-        rows = _returning_picks(past.log, window, self.settings)
-        part = np.where(times(past.log) < window.start, Part.TRAIN, LEFT_OUT).astype(np.int8)
-        part[rows] = Part.VALID
-        split = Split(part, by_time=True, cut=np.nextafter(window.start, -np.inf))
-        return Selection(past.under(split)) if len(rows) else None
 
-    def _before(self, cut: float, counted_until: float = np.inf) -> SplitLog:
-        """Return the log as it stood at the cut, filtered by what was known of it then."""
-        data = self.selection.data
-        past = RawLog(
-            data.log.take(times(data.log) < cut), [data.set_aside] if data.set_aside else []
-        )
-        keep = passes_counts(past.log, self.settings, times(past.log) < counted_until)
-        if not keep.any():
-            raise SettingsError(f"The filters leave no row before {format_date(cut)}. Relax them.")
-        past = past.without(~keep, "filtered")
-        aside = concatenate(past.set_aside) if past.set_aside else None
-        return data.of_rows(past.log, aside and aside.take(times(aside) < cut), self.settings)
+def tuning_rows(data: SplitLog, settings: Settings, window: Window) -> Selection | None:
+    """Return the rows up to a window's end, of which returning users' picks in it validate.
+
+    It is None if no user comes back in the window.
+    """
+    past = log_before(data, settings, window.end, counted_until=window.start)
+    rows = _returning_picks(past.log, window, settings)
+    part = np.where(times(past.log) < window.start, Part.TRAIN, LEFT_OUT).astype(np.int8)
+    part[rows] = Part.VALID
+    split = Split(part, by_time=True, cut=np.nextafter(window.start, -np.inf))
+    return Selection(past.under(split)) if len(rows) else None
+
+
+def fold_before(data: SplitLog, settings: Settings, cut: float, entries: Mask) -> Fold:
+    past = log_before(data, settings, cut)
+    past = past.under(past.split)
+    return Fold(Selection(past), entries, past.split.part)
+
+
+def cut_at(data: SplitLog, valid: float, test: float) -> Selection:
+    """Return the whole log, split at the first instants of validation and of testing.
+
+    No repeat is merged here: a later row must not stand for an earlier one.
+    """
+    split = date_split(times(data.log), [valid, test])
+    descriptions = without_leaks(data.descriptions, data.log, split.part)
+    return Selection(replace(data, split=split, descriptions=descriptions))
+
+
+def log_before(
+    data: SplitLog, settings: Settings, cut: float, counted_until: float = np.inf
+) -> SplitLog:
+    """Return the log as it stood at the cut, filtered by what was known of it then."""
+    past = RawLog(data.log.take(times(data.log) < cut), [data.set_aside] if data.set_aside else [])
+    keep = passes_counts(past.log, settings, times(past.log) < counted_until)
+    if not keep.any():
+        raise SettingsError(f"The filters leave no row before {format_date(cut)}. Relax them.")
+    past = past.without(~keep, "filtered")
+    aside = concatenate(past.set_aside) if past.set_aside else None
+    return data.of_rows(past.log, aside and aside.take(times(aside) < cut), settings)
 
 
 def _for_enough_users(

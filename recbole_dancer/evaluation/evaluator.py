@@ -1,6 +1,7 @@
 """The one evaluator. It scores any model or file on the targets of any splitter."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -22,6 +23,7 @@ from recbole_dancer.evaluation.listing import Listing, Negatives
 from recbole_dancer.evaluation.names import is_estimated, is_top_k, parts
 from recbole_dancer.evaluation.ranking import UNRANKED, ScoredRanks
 from recbole_dancer.evaluation.ratings import Imputed, ScoredRatings
+from recbole_dancer.evaluation.replay import STRETCHES, Feed, Playback, Replay
 from recbole_dancer.evaluation.reweighting import Reweighting, reference_time
 from recbole_dancer.evaluation.scores import Exposure, Scores, Tested
 from recbole_dancer.evaluation.splitters import Fold, Splitter
@@ -135,12 +137,12 @@ class Evaluator:
         """Return the figures of each part, and of a backtest's windows and new users."""
         targets = self.targets
         valid, test = (self.scores(responses, targets.of_part(p)) for p in (Part.VALID, Part.TEST))
+        if isinstance(self.splitter, Replay):
+            return Tested(valid, test, by_window=self._by_window(responses, 2 * STRETCHES))
         if not isinstance(self.splitter, Backtest):
             return Tested(valid, test)
-        metric = self.settings.valid_metric.lower()
-        windows = [
-            targets.counts & (targets.window == n) for n in range(len(self.splitter.windows))
-        ]
+        n_windows = len(self.splitter.windows)
+        windows = [targets.counts & (targets.window == n) for n in range(n_windows)]
         birth = earliest(self._data.log.item, times(self._data.log), self._data.log.n_items)
         coverage = []
         for entries in filter(np.any, windows[self.splitter.n_tests :]):
@@ -150,14 +152,28 @@ class Evaluator:
             valid,
             test,
             new_users=self.scores(responses, (targets.part == Part.TEST) & ~targets.counts),
-            by_window=[
-                self.scored(responses, own).estimate(metric)
-                if own.any() and is_estimated(metric)
-                else None
-                for own in windows
-            ],
+            by_window=self._by_window(responses, n_windows),
             coverage=float(np.mean(coverage)),
         )
+
+    def when_fed(self, feed: Feed, fit: "Fit") -> Tested:
+        """Return a replay's test figures again, had its last fit been told less after that."""
+        assert isinstance(self.splitter, Replay)
+        twin, entries = copy(self), self.targets.part == Part.TEST
+        twin.splitter, responses = replace(self.splitter, feed=feed), self.blank()
+        twin._list(fit, Part.TEST, entries, responses)
+        by_window = self._by_window(responses, 2 * STRETCHES)
+        return Tested(Scores(), self.scores(responses, entries), by_window=by_window)
+
+    def _by_window(self, responses: Responses, count: int) -> list[Estimate | None]:
+        targets, metric = self.targets, self.settings.valid_metric.lower()
+        windows = (targets.counts & (targets.window == n) for n in range(count))
+        return [
+            self.scored(responses, own).estimate(metric)
+            if own.any() and is_estimated(metric)
+            else None
+            for own in windows
+        ]
 
     def scored(self, responses: Responses, entries: Mask) -> ScoredRatings | ScoredRanks:
         """Return some targets with their weights, ready for any metric."""
@@ -216,31 +232,33 @@ class Evaluator:
     def _list(self, fit: "Fit", part: Part, entries: Mask, responses: Responses) -> None:
         """Fill in the responses for these targets, from the lists of one model."""
         settings, data, scorer = self.settings, self._data, fit.scorer(part)
-        facts, rows, time = scorer.facts, self.targets.row[entries], self.targets.time[entries]
-        log = data.log.take(rows)
+        rows, time, playback = self.targets.row[entries], self.targets.time[entries], None
+        log, updates = data.log.take(rows), scorer.updates
         # Where a sequence model has the held-out rows, it makes a list for each of them.
         by_row = fit.spec.reads_sequences and fit.data.log is data.log
-        if by_row:
+        if by_row or isinstance(self.splitter, Replay):
             responses.query[entries], time = rows, times(log)
+        if isinstance(self.splitter, Replay):
+            playback = Playback(updates, self.splitter.later_rows(part), self.splitter.feed)
+        else:
+            time = time.clip(max=updates.fit_end)
         by_time = np.lexsort((responses.query[entries], time))
         line = np.empty(len(rows), np.int64)
         line[by_time] = pd.factorize(responses.query[entries][by_time])[0]
-        first = np.unique(line, return_index=True)[1]
-        own = log.under_ids(np.array(facts.user_ids, object), np.array(facts.item_ids, object))
-        queries = scorer.queries(own.user[first] + 1, time[first].clip(max=facts.last_time or 0))
+        first, item_ids = np.unique(line, return_index=True)[1], updates.items.all
+        own = log.under_ids(np.array(updates.users.all, object), np.array(item_ids, object))
+        queries = scorer.queries(own.user[first] + 1, time[first])
         if by_row:
             queries = replace(queries, row=log.take(first).row)
         is_known = data.has_history[rows[first]] if by_row else None
         listing = Listing(
-            scorer, queries, log.user_ids[log.user[first]], is_known, line, own.item + 1
+            scorer, queries, log.user_ids[log.user[first]], is_known, line, own.item + 1, playback
         )
         mode, negatives = modes_in(settings.eval_args)[part.name.lower()], None
-        if mode != "full" and not isinstance(self.splitter, Backtest):
+        if mode != "full" and not isinstance(self.splitter, Backtest | Replay):
             known = fit.data.log.take((fit.roles != LEFT_OUT) & (fit.roles <= part))
-            negatives = Negatives(mode, known, len(facts.birth), [data.seed, part])
+            negatives = Negatives(mode, known, len(item_ids) + 1, [data.seed, part])
         request = Request(self._k, None, settings.repeatable, settings.existing_items_only)
         responses.value[entries], lists, candidates = listing.run(request, negatives)
-        responses.lists[entries] = np.r_[0, positions(facts.item_ids, log.item_ids) + 1][lists][
-            line
-        ]
+        responses.lists[entries] = np.r_[0, positions(item_ids, log.item_ids) + 1][lists][line]
         responses.candidates[entries] = candidates[line]

@@ -9,6 +9,7 @@ from scipy import sparse
 from recbole_dancer.arrays import Ints, Mask, Texts
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.ranking import ranks_of
+from recbole_dancer.evaluation.replay import Playback
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Queries
 from recbole_dancer.serving.lists import Request
 from recbole_dancer.serving.scorer import Scorer
@@ -27,6 +28,7 @@ class Listing:
     is_known: Mask | None  # whether the model knows the user; by default, if it trained on them
     line: Ints  # for each target, its query
     item: Ints  # for each target
+    playback: Playback | None = None  # of the rows that come between the queries
 
     def run(self, request: Request, negatives: "Negatives | None") -> tuple[Ints, Ints, Ints]:
         """Return each target's rank, and each query's top `k` and its number of candidates."""
@@ -36,6 +38,7 @@ class Listing:
         candidates, by_line = np.empty(n, np.int32), np.argsort(self.line, kind="stable")
         ends = self.line[by_line].searchsorted(np.arange(n + 1))
         step = int(np.clip(SCORES_AT_ONCE // len(facts.birth), 1, _QUERIES_AT_ONCE))
+        step = 1 if self.playback else step
         for start in range(0, n, step):
             block = np.arange(start, min(start + step, n))
             own, queries = by_line[ends[start] : ends[block[-1] + 1]], self.queries.take(block)
@@ -43,7 +46,12 @@ class Listing:
             if negatives:
                 queries = replace(queries, among=negatives.beside(queries, line, item))
             is_known = None if self.is_known is None else self.is_known[block]
-            scores = self.scorer.listable(queries, self.names[block], request, is_known)
+            asked, names = request, self.names[block]
+            if self.playback:
+                asked = self.playback.request_at(
+                    queries.time[0], queries.user[0], names[0], request
+                )
+            scores = self.scorer.listable(queries, names, asked, is_known)
             rank[own] = ranks_of(scores, line, item, facts.tie_order)
             candidates[block] = np.count_nonzero(scores > -np.inf, axis=1)
             line, place, item = top_items(scores, request.k, facts.tie_order)

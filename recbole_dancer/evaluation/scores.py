@@ -60,6 +60,7 @@ class Tested:
     new_users: Scores = field(default_factory=Scores)
     by_window: list[Estimate | None] = field(default_factory=list)  # of the metric that picks
     coverage: float | None = None
+    less_fed: "dict[str, Tested]" = field(default_factory=dict)  # of a replay, by its feed
 
     @classmethod
     def mean_of(cls, runs: Sequence["Tested"]) -> "Tested":
@@ -79,4 +80,5 @@ class Tested:
             best_epoch=runs[0].best_epoch,
             by_window=[Estimate.mean_of(own) if own else None for own in by_window],
             coverage=float(np.mean(coverages)) if coverages else None,
+            less_fed={k: cls.mean_of([run.less_fed[k] for run in runs]) for k in runs[0].less_fed},
         )

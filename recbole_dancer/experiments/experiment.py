@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from recbole_dancer.durations import as_length
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.backtest import Backtest, NoBacktest
 from recbole_dancer.evaluation.evaluator import Evaluator, Responses
+from recbole_dancer.evaluation.replay import NoReplay, Replay
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.evaluation.splitters import Fold, Holdout, Splitter
 from recbole_dancer.experiments.request import ESTIMATOR_KEYS, spec_of
@@ -124,7 +126,7 @@ class Experiment:
         if not wants or (prefers_backtest and settings.task == "rating"):
             return opened
         opened = opened.with_backtest(model)
-        if backtests and not opened.backtest and depends_on_other_rows(settings):
+        if backtests and not opened.cuts and depends_on_other_rows(settings):
             # The filters were left to a backtest that did not come about.
             return cls.open(
                 source,
@@ -145,6 +147,15 @@ class Experiment:
     @property
     def backtest(self) -> Backtest | None:
         return self.chosen_splitter if isinstance(self.chosen_splitter, Backtest) else None
+
+    @property
+    def replay(self) -> Replay | None:
+        return self.chosen_splitter if isinstance(self.chosen_splitter, Replay) else None
+
+    @property
+    def cuts(self) -> Backtest | Replay | None:
+        """The splitter, if it trains on the whole past at each of some cuts."""
+        return self.backtest or self.replay
 
     def tested_by(self, splitter: Splitter) -> "Experiment":
         """Return the experiment with this splitter deciding what `test` trains on and scores."""
@@ -194,18 +205,30 @@ class Experiment:
         fit.seconds = {"propensity": weighed - started, "fit": time.perf_counter() - weighed}
         return fit
 
-    def test(self, model: ModelRef, overrides: Mapping[str, Any] | None = None) -> Assessment:
-        """Train a model on each of the splitter's folds, and score it on the held-out rows."""
+    def test(
+        self, model: ModelRef, overrides: Mapping[str, Any] | None = None, serves: bool = False
+    ) -> Assessment:
+        """Train a model on each of the splitter's folds, and score it on the held-out rows.
+
+        If it `serves`, the last fit is to be saved, and so learns even what this test does not ask.
+        """
         started, seconds = time.perf_counter(), Counter[str]()
 
+        without_requests = {"replay_queries": 0} if spec_of(model).takes("replay_queries") else {}
+
         def train(fold: Fold) -> Fit:
-            fit = self.on(fold.selection).fit(model, overrides, fold.roles)
+            is_last = serves and (not self.backtest or fold.entries[-1])
+            own = overrides if self.replay or is_last else {**(overrides or {}), **without_requests}
+            fit = self.on(fold.selection).fit(model, own, fold.roles)
             seconds.update(fit.seconds)
             return fit
 
         evaluator = Evaluator(self.splitter, self.settings(model, overrides))
         responses, fit = evaluator.ask(train)
         tested = replace(evaluator.tested(responses), best_epoch=fit.best_epoch)
+        if self.replay and tested.test.metrics:
+            less_fed = {feed: evaluator.when_fed(feed, fit) for feed in ("history", "nothing")}
+            tested = replace(tested, less_fed=less_fed)
         fit.seconds = {**seconds, "evaluate": time.perf_counter() - started - seconds.total()}
         return Assessment(tested, evaluator, responses, fit)
 
@@ -236,9 +259,10 @@ class Experiment:
         ]
 
     def with_backtest(self, model: ModelRef = DEFAULT_MODEL) -> "Experiment":
-        """Return the experiment under a backtest, whose settings all models then share.
+        """Return the experiment under a backtest or a replay, whose settings all models then share.
 
-        If there can be none, the split stays, unless the user asked for a backtest.
+        The replay is for users who ask for it, and for a log in which few users come back. If there
+        can be neither, the split stays, unless the user asked for one of them.
         """
         given, data = dict(self.given), self.data
         # A sequence model would bring a rule of its own for repeats.
@@ -247,17 +271,9 @@ class Experiment:
         obstacle = _obstacle_to_backtest(
             settings, given, data.log.time is not None, data.has_test_file
         )
-        try:
-            if obstacle:
-                raise NoBacktest(obstacle)
-            backtest = Backtest.of(data, settings)
-        except NoBacktest as error:
-            if self.asks_for_backtest:
-                raise
-            if not obstacle:
-                logger.warning(
-                    "%s So each user's last rows are held out, in place of a backtest.", error
-                )
+        if obstacle and self.asks_for_backtest:
+            raise NoBacktest(obstacle)
+        if obstacle or not (cuts := _cuts_of(data, settings, self.asks_for_backtest)):
             return self
         shared = {
             "task": "ranking",
@@ -265,9 +281,10 @@ class Experiment:
             "repeatable": False,
         }
         given = {**shared, "once_per_pair": not settings.repeatable, **given}
-        given["horizon"] = as_length(backtest.horizon)
+        if isinstance(cuts, Backtest):
+            given["horizon"] = as_length(cuts.horizon)
         given.pop("windows", None)
-        return replace(self, given=given).tested_by(backtest)
+        return replace(self, given=given).tested_by(cuts)
 
     @property
     def asks_for_backtest(self) -> bool:
@@ -292,20 +309,40 @@ def _check_for_recbole(spec: ModelSpec, settings: Settings) -> None:
 def _asks_for_backtest(given: Mapping[str, Any], is_ready_made: bool) -> bool:
     """Beside a split, `horizon` only tells the models how far ahead to look."""
     has_split = is_ready_made or bool(given.get("eval_args"))
-    return given.get("windows") is not None or (given.get("horizon") is not None and not has_split)
+    is_named = given.get("windows") is not None or bool(given.get("replay"))
+    return is_named or (given.get("horizon") is not None and not has_split)
+
+
+def _cuts_of(data: SplitLog, settings: Settings, is_asked: bool) -> Backtest | Replay | None:
+    if settings.replay:
+        return Replay.of(data, settings)
+    try:
+        return Backtest.of(data, settings, is_asked or settings.replay is False)
+    except NoBacktest as error:
+        if is_asked:
+            raise
+        with suppress(NoReplay):
+            if settings.replay is None:
+                replay = Replay.of(data, settings)
+                logger.warning("%s So lists are judged in a replay, as if made on request.", error)
+                return replay
+        logger.warning("%s So each user's last rows are held out, in place of a backtest.", error)
+    return None
 
 
 def _obstacle_to_backtest(
     settings: Settings, given: Mapping[str, Any], has_times: bool, is_ready_made: bool
 ) -> str | None:
+    if settings.replay and settings.windows:
+        return "windows is for a backtest, and replay=true asks for a replay. Give one of them."
     if settings.task != "ranking":
-        return "windows and horizon backtest lists, and not ratings. Add task=ranking."
+        return "windows, horizon and replay judge lists, and not ratings. Add task=ranking."
     if not has_times:
-        return "windows and horizon need a log with times, and this one has none."
+        return "windows, horizon and replay need a log with times, and this one has none."
     if is_ready_made or given.get("eval_args") or settings.train_on_valid:
         return (
-            "A backtest makes its own cuts. Give windows with one whole log, and without eval_args "
-            "or train_on_valid."
+            "A backtest makes its own cuts, as does a replay. Give windows or replay with one "
+            "whole log, and without eval_args or train_on_valid."
         )
     return None
 

@@ -66,7 +66,7 @@ def _replaceable(folder: Path, outputs: Outputs, overwrite: bool) -> list[str]:
             f"{folder} already holds {', '.join(earlier)}. Choose another --out, or pass "
             "--overwrite if that is an earlier result."
         )
-    if RESULT_FILE in earlier and (other := _command_of(folder)) not in (None, outputs.command):
+    if RESULT_FILE in earlier and (other := _command_of(folder)) not in (None, *outputs.replaces):
         raise OutputError(
             f"{folder} holds a result of `{other}`, whose other files would be left stale. Choose "
             "another --out, or delete that folder."

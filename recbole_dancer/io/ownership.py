@@ -10,6 +10,7 @@ from typing import Any
 RESULT_FILE = "result.json"
 MODEL_FILES = ("model.json", "arrays.npz")
 
+_OF_ONE_MODEL = ("fit", "update")
 _LEFT_BY_FILE_BROWSERS = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
@@ -26,10 +27,15 @@ class Outputs:
     def entries(self) -> list[str]:
         return [RESULT_FILE, *self.names, *self.only_if]
 
+    @property
+    def replaces(self) -> Collection[str]:
+        """The verbs whose results it may overwrite. A nightly fit and updates take turns."""
+        return _OF_ONE_MODEL if self.command in _OF_ONE_MODEL else [self.command]
+
     def is_ours(self, path: Path) -> bool:
         with suppress(OSError, ValueError, LookupError, TypeError):
             result = json.loads(path.with_name(RESULT_FILE).read_bytes())
-            if "format" not in result or result["command"] != self.command:
+            if "format" not in result or result["command"] not in self.replaces:
                 return False
             if path.name in self.only_if and not self.only_if[path.name](result):
                 return False

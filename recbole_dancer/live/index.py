@@ -5,7 +5,7 @@ A row is added by relinking its neighbours, so that its cost does not grow with 
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, Mask
+from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.compiled import compiled
 from recbole_dancer.data.events import Events
 from recbole_dancer.live.visits import ROW
@@ -75,7 +75,7 @@ def _link_sorted(
 
 
 @compiled()
-def _follows(row: Array, other: Array) -> Mask:
+def _follows(row: Array, other: Array) -> bool:
     return (row["time"], row["ticket"]) > (other["time"], other["ticket"])
 
 

@@ -152,10 +152,10 @@ class ExposureMF(Forecaster):
 
     def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
         taste = taste_of(self.state, Histories.of(visits.events(self.n_items)))
-        return self._scores(taste, live.counts(visits.time)[0])
+        return self._scores(taste, self.live_forecast(live, visits))
 
     def _scores(self, taste: Floats, forecast: Floats) -> Floats:
-        scores = widened(taste @ self.state["item_factors"].T, len(forecast))
+        scores = widened(taste @ self.state["item_factors"].T, forecast.shape[-1])
         scores += self.state["forecast_power"] * np.log(forecast + UNSEEN)
         return scores
 

@@ -9,6 +9,7 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.popularity import (
     best_half_life,
+    best_live_half_life,
     decayed_counts,
     latest_snapshot,
     moments_of,
@@ -16,12 +17,14 @@ from recbole_dancer.data.popularity import (
 from recbole_dancer.durations import seconds_in
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.live.state import live_state
+from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Model, ModelSettings
 
 if TYPE_CHECKING:
     from recbole_dancer.config.settings import Settings as RunSettings
     from recbole_dancer.debiasing.losses import Loss
     from recbole_dancer.debiasing.training_set import TrainingSet
+    from recbole_dancer.live.log import LiveLog
 
 
 @dataclass(frozen=True)
@@ -71,14 +74,20 @@ class Forecaster(Ranker):
         events, moments = data.events, moments_of(data.events)
         once = events.once(events.is_last)
         half_life = half_life_in(settings) or best_half_life(once, data.horizon)
+        for_requests = half_life_in(settings) or best_live_half_life(events.news(), data.horizon)
         self.state = {
             "moments": events.clock.date(moments),
             "forecast": decayed_counts(once, half_life, moments).astype(np.float32),
-            **live_state(events, [half_life], moves=True),
+            **live_state(events, [half_life, for_requests], moves=True),
         }
 
     def forecast(self, time: float) -> Floats:
         return self.state["forecast"][self.place(time)]
+
+    @staticmethod
+    def live_forecast(live: "LiveLog", visits: Visits) -> Floats:
+        """Return (visits, items). A request looks less far ahead, at a half-life of its own."""
+        return live.counts(visits.time)[visits.is_request.astype(int)]
 
     @property
     def n_items(self) -> int:

@@ -29,7 +29,7 @@ class RecentPop(Forecaster):
         return self.forecast(time).copy()
 
     def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
-        return np.tile(live.counts(visits.time), (len(visits), 1))
+        return self.live_forecast(live, visits)
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,16 @@ class BuyAgain(Forecaster):
         )[0]
 
     def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
-        return self._scores(Histories.of(visits.events(live.n_items)), live.counts(visits.time)[0])
+        return self._scores(
+            Histories.of(visits.events(live.n_items)), self.live_forecast(live, visits)
+        )
 
     def _scores(self, own: Histories, forecast: Floats) -> Floats:
         forecast = forecast.astype(float)
         amounts = own.units if self.state["by_units"][0] else own.count
-        scores = _least_steps(own, amounts)[:, None] * (forecast / (1 + forecast.max()))
+        scores = _least_steps(own, amounts)[:, None] * (
+            forecast / (1 + forecast.max(-1, keepdims=True))
+        )
         scores[own.line, own.item] += amounts
         return scores
 

@@ -158,9 +158,9 @@ def _asked_of_recbole(spec: ModelSpec, config: Config) -> Settings | None:
     kinds = {*map(is_top_k, metrics)}
     if not (spec.applies_weights or own_keys or ADDED_METRICS & {*metrics}):
         return None
-    if given.get("windows") is not None:
+    if given.get("windows") is not None or given.get("replay"):
         raise SettingsError(
-            "RecBole's loop trains once, so it cannot run the backtest that `windows` asks for. "
+            "RecBole's loop cannot run the backtest that `windows` asks for, nor a `replay`. "
             "Use recbole_dancer.run, or the verb `run`."
         )
     only_scores = not spec.applies_weights and own_keys <= Settings.tagged(Tag.WEIGHTS)

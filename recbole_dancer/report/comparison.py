@@ -14,6 +14,7 @@ from recbole_dancer.report.drift_charts import drift_chart
 from recbole_dancer.report.formats import figure, left_out_lines, legend_lines, span
 from recbole_dancer.report.headline import beside_rival, headline
 from recbole_dancer.report.page import render_page
+from recbole_dancer.report.replay import live_gain, replay_text, staleness
 from recbole_dancer.report.run_table import backtest_text
 from recbole_dancer.results import ComparisonSummary, TaskComparison
 
@@ -41,7 +42,7 @@ def comparison_text(result: ComparisonSummary) -> str:
 
 
 def _task_lines(compared: TaskComparison, folder: str) -> list[str]:
-    lines, winner = [], compared["winner"]
+    lines, winner, replay = [], compared["winner"], compared.get("replay")
     for name, finding in compared["findings"].items():
         if finding["applies"]:
             lines.append(f"{QUESTIONS[name]}  {finding['answer'].upper()}")
@@ -63,12 +64,19 @@ def _task_lines(compared: TaskComparison, folder: str) -> list[str]:
         *left_out_lines(left_out),
         "",
         textwrap.fill(verdict, _WIDTH),
+        *(
+            ["", textwrap.fill(f"{live_gain(replay)} {staleness(replay)}", _WIDTH)]
+            if replay
+            else []
+        ),
     ]
 
 
 def _tested_on(compared: TaskComparison) -> str:
     if backtest := compared.get("backtest"):
         return backtest_text(backtest)
+    if replay := compared.get("replay"):
+        return replay_text(replay)
     data, effective = compared["data"], compared["weights"]["effective_sample_size"]
     return (
         f"on a {data['split']} split: {data['test_rows']:,} test rows, {effective:,.0f} effective"
@@ -110,6 +118,9 @@ def comparison_page(result: ComparisonSummary) -> str:
         headline=headline,
         beside_rival=beside_rival,
         backtest_text=backtest_text,
+        replay_text=replay_text,
+        live_gain=live_gain,
+        staleness=staleness,
         charts=comparison_charts,
         drift_chart=drift_chart,
         command=shlex.join(command),

@@ -1,11 +1,14 @@
 """The figures of a comparison's page, as Plotly dicts."""
 
+from typing import Any
+
 import numpy as np
 
 from recbole_dancer.debiasing.losses import Dancer, loss_named
+from recbole_dancer.durations import in_words
 from recbole_dancer.evaluation.names import display_name, smaller_is_better
 from recbole_dancer.report.page import Plot
-from recbole_dancer.results import BacktestSummary, ComparisonSummary, WeightSummary
+from recbole_dancer.results import BacktestSummary, ComparisonSummary, ReplaySummary, WeightSummary
 
 
 def _plot(
@@ -103,6 +106,23 @@ def lift_by_window(backtest: BacktestSummary) -> Plot:
     highest = max((value for trace in traces for value in trace["y"]), default=0)
     axis["autorangeoptions"] = {"clipmax": 2 * max(highest, 0.5)}  # an interval can dwarf the bars
     return _plot(traces, "Start of the window", "Lift", {"type": "date"}, axis)
+
+
+def by_feed(replay: ReplaySummary) -> Plot:
+    names = {
+        "updates": "updated live",
+        "history": "with the user's history",
+        "nothing": "as fitted",
+    }
+    stretches: list[Any] = replay["stretches"]
+    ends = [f"to {in_words(own['seconds_after_fit'])}" for own in stretches]
+    traces: list[Plot] = [
+        {"y": [own[feed] for own in stretches], "name": name, "mode": "lines+markers"}
+        for feed, name in names.items()
+    ]
+    ticks = {"tickvals": [*range(len(ends))], "ticktext": ends}
+    metric = display_name(replay["metric"])
+    return _plot(traces, "Time since the fit", metric, ticks, {"rangemode": "tozero"})
 
 
 def drivers(shares: dict[str, float]) -> Plot:

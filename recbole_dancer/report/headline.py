@@ -7,9 +7,11 @@ from recbole_dancer.evaluation.names import display_name, parts, smaller_is_bett
 from recbole_dancer.report.formats import figure
 from recbole_dancer.results import RunSummary, TaskComparison
 
-_RIVALS = {
+RIVALS = {
     "RecentPop": "recent popularity",
     "BuyAgain": "what each user had most",
+    "SequentialRules": "next-item rules",
+    "SessionKNN": "the votes of like sessions",
     "Avg": "the item's average",
     "Offsets": "shrunk user and item means",
 }
@@ -18,7 +20,7 @@ _RIVALS = {
 def headline(result: RunSummary | TaskComparison, model: str) -> str:
     """Return a few words that claim a gain or a loss only if it is clear."""
     rival = result["simple_rival"]
-    (prefix, base), name, change = parts(rival["metric"]), _RIVALS[rival["model"]], rival["change"]
+    (prefix, base), name, change = parts(rival["metric"]), RIVALS[rival["model"]], rival["change"]
     if _is_rival(result, model):
         return f"nothing beats {name}"
     is_thin = prefix and result["weights"]["effective_sample_size"] < MIN_EFFECTIVE_ROWS
@@ -42,7 +44,7 @@ def beside_rival(result: RunSummary | TaskComparison, model: str) -> str:
         return f", against {style(theirs[name])}" * (not is_rival)
 
     if not is_rival:
-        text += f"{against(metric)} for {_RIVALS[rival['model']]}, the best simple rival"
+        text += f"{against(metric)} for {RIVALS[rival['model']]}, the best simple rival"
         if change and change["interval"]:
             text += ": {:+.0%} (95% interval {:+.0%} to {:+.0%})".format(
                 change["value"], *change["interval"]

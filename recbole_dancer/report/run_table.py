@@ -8,6 +8,7 @@ from recbole_dancer.durations import in_words, seconds_in
 from recbole_dancer.evaluation.names import display_name
 from recbole_dancer.report.formats import figure, left_out_lines, legend_lines, span
 from recbole_dancer.report.headline import beside_rival
+from recbole_dancer.report.replay import live_gain, replay_text, staleness
 from recbole_dancer.results import BacktestSummary, RunSummary, Weights
 
 
@@ -65,6 +66,8 @@ def run_table(result: RunSummary) -> str:
         rows = [[*row, figure(value)] for row, value in zip(rows, new_users.values(), strict=True)]
     if backtest := result.get("backtest"):
         tested_on = backtest_text(backtest)
+    if replay := result.get("replay"):
+        tested_on = replay_text(replay)
     lines = [
         f"{result['model']} ({result['debias']}), {tested_on}",
         "",
@@ -72,6 +75,7 @@ def run_table(result: RunSummary) -> str:
         "",
         *legend_lines(result["test"] or result["valid"]),
         *([textwrap.fill(beside_rival(result, result["model"]), 100)] if backtest else []),
+        *([textwrap.fill(f"{live_gain(replay)} {staleness(replay)}", 100)] if replay else []),
     ]
     if exposure := result.get("exposure"):
         lines.append(
@@ -87,7 +91,7 @@ def run_table(result: RunSummary) -> str:
             f"{reweighting['reference_covered']:.0%} of the reference distribution; effective "
             f"sample {reweighting['held_out_effective_sample_size']:,.0f}."
         )
-    if data["test_rows_unseen"] and not backtest:
+    if data["test_rows_unseen"] and not (backtest or replay):
         lines.append(
             f"{data['test_rows_unseen']:,} test rows have a user or item unseen in training."
         )

@@ -97,7 +97,7 @@ class Recommender:
             counts = self._updates.take_in(raw, described)
             if described or counts["items"]:
                 self._filter = None
-        if not self._updates.model.is_live and "_limits" not in vars(self):
+        if not self._updates.is_live and "_limits" not in vars(self):
             logger.warning("%s", self._limits)
         return counts
 
@@ -235,8 +235,8 @@ class Recommender:
         self._warn(names[~self._updates.knows_users(users)], histories)
         return names, users, times, request
 
-    def _warn(self, strangers: Texts, histories: GivenHistories) -> None:
-        if strangers := [name for name in strangers if name not in histories.rows]:
+    def _warn(self, unknown: Texts, histories: GivenHistories) -> None:
+        if strangers := [name for name in unknown if name not in histories.rows]:
             logger.warning(
                 "%d of the users, such as %r, had no training rows. They get a fallback that is "
                 "not personal. Check the ids, or pass a history.", len(strangers), strangers[0],
@@ -409,10 +409,8 @@ class Recommender:
 
 def lists_without_notices(model: Recommender, users: Iterable[Id], k: int) -> pd.DataFrame:
     """Return `model.recommend(users, k)` without the warnings that are meant for a user."""
-    (names, positions), request = (
-        model._find(users),
-        Request(k, None, model._repeats, is_dated=False),
-    )
+    names, positions = model._find(users)
+    request = Request(k, None, model._repeats, is_dated=False)
     blocks = model._blocks(names, positions, np.full(len(names), model._time(None)), request)
     return pd.concat(blocks, ignore_index=True)
 

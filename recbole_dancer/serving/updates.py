@@ -48,13 +48,17 @@ class Updates:
     def live(self) -> "LiveLog":
         from recbole_dancer.live.log import LiveLog
 
-        if self.model.is_live:
+        if self.is_live:
             return LiveLog.of(self.model.state)
         return LiveLog.empty(len(self.facts.birth), self.fit_end)
 
     @property
     def is_empty(self) -> bool:
         return not (self.n_rows or self._aside or self._has_later_catalogue)
+
+    @property
+    def is_live(self) -> bool:
+        return self.model.is_live and self.facts.scale is None
 
     @property
     def follows_users(self) -> bool:
@@ -71,11 +75,7 @@ class Updates:
 
     def knows_items(self, items: Ints) -> Mask:
         known = self.facts.item_trained[items]
-        return (
-            known | (self._first_rows[items] < np.inf)
-            if self.n_rows and self.model.is_live
-            else known
-        )
+        return known | (self._first_rows[items] < np.inf) if self.n_rows and self.is_live else known
 
     def take_in(self, raw: RawLog, catalogue: Features | None) -> UpdateCounts:
         n_users, n_items, n_ahead = len(self.users), len(self.items), self.n_ahead
@@ -104,7 +104,7 @@ class Updates:
         rows = self.as_rows(log, user, item)
         rows["ticket"] = self.n_rows + 1 + np.arange(len(log))
         if self.facts.last_time is None:
-            rows["time"] = np.nextafter(0, 1) * rows["ticket"]  # in order, and none a duplicate
+            rows["time"] = 1e-9 * rows["ticket"]  # in order, and none a duplicate
             return rows
         if (is_undated := np.isnan(rows["time"])).any():
             rows["time"][is_undated] = wall_clock.time() + 1e-6 * np.arange(is_undated.sum())
@@ -158,7 +158,7 @@ class Updates:
 
     def is_live_at(self, time: float) -> bool:
         """Say whether the model scores this time from the live log, and not as it was fitted."""
-        return self.model.is_live and time > self.fit_end
+        return self.is_live and time > self.fit_end
 
     def visits(self, users: Ints, time: float, histories: list[Array], is_dated: bool) -> Visits:
         """Return what these users did before this time, each with their history.
@@ -176,7 +176,7 @@ class Updates:
         is_request[line[rows["time"] > time - VISIT]] = True
         return Visits(users, time, line, rows, is_request)
 
-    def unlistable(self, user: int, time: float, is_dated: bool, repeats: bool) -> list[int]:
+    def unlistable(self, user: int, time: float, is_dated: bool, repeats: bool) -> list[Any]:
         """Return the items that added rows keep from a user, besides those of their `visits`.
 
         A query without a date heeds all such rows, even one that is dated far ahead.
@@ -224,17 +224,17 @@ class Updates:
         return added
 
     def _move_now(self) -> None:
-        """Go on to the last row, unless it is one of a few after a long gap."""
-        times, today = self.live.added_times, wall_clock.time()
-        usual_gap = self.live.start.usual_gap
-        longest = max(_LONG_GAP, _UNUSUAL * usual_gap if usual_gap < np.inf else 0)
-        end = self.live.rows_before(max(today + DAY, self.now + longest))
-        first = max(self.live.rows_before(self.after_now), end - _FEW_ROWS)
-        if first == end - _FEW_ROWS:
-            self.now = float(times[first])
-        for time in times[first:end].tolist():
-            if time - self.now <= longest or abs(time - today) < DAY:
-                self.now = time
+        """Go on to the last row, unless it is one of a few after a long gap, or in the future."""
+        times, today, gap = self.live.added_times, wall_clock.time(), self.live.start.usual_gap
+        longest, before = max(_LONG_GAP, _UNUSUAL * gap if gap < np.inf else 0), None
+        while before != self.now:
+            before, first = self.now, self.live.rows_before(self.after_now)
+            end = self.live.rows_before(max(today + DAY, self.now + longest))
+            if end - first >= _FEW_ROWS:
+                self.now = float(times[first := end - _FEW_ROWS])
+            for time in times[first:end].tolist():
+                if time - self.now <= longest or abs(time - today) < DAY:
+                    self.now = time
 
     def _widen(self) -> None:
         """Give every item its entry in the facts. One that is new does not exist yet."""
@@ -250,7 +250,7 @@ class Updates:
             fallback=widened(facts.fallback, width),
             tie_order=np.r_[ties, 2**32 + _hashes(new_ids).astype(np.int64)],
         )
-        if self.model.is_live:
+        if self.is_live:
             self.live.widen(width)
 
     @property

@@ -48,10 +48,12 @@ class Trials:
         return self._effective_rows(Part.VALID)
 
     def score(self, candidate: Candidate) -> Estimate:
-        valid = self.experiment.fit(self.model, candidate).evaluate(Part.VALID)
-        if valid is None:
+        if self.experiment.replay:
+            scores = self.experiment.test(self.model, candidate).tested.valid
+        elif valid := self.experiment.fit(self.model, candidate).evaluate(Part.VALID):
+            scores = valid.scores
+        else:
             raise SettingsError("Tuning needs validation rows, and this split leaves none.")
-        scores = valid.scores
         estimate = scores.estimates.get(self.metric, Estimate.exact(scores.metrics[self.metric]))
         return replace(estimate, shocks=None)  # those are measured against the test rows too
 

@@ -86,7 +86,7 @@ def tune(
     return Tuning(best, tried, trials.method, trials.metric)
 
 
-def tune_for_backtest(
+def tune_before_cuts(
     experiment: Experiment,
     model: ModelRef,
     fixed: Candidate,
@@ -95,21 +95,27 @@ def tune_for_backtest(
     cache: ResultCache | None = None,
     search: bool = True,
 ) -> Tuning:
-    """Tune on the period before the windows, where a model also finds when to stop."""
-    assert experiment.backtest is not None
+    """Tune on the period before validation, where a model also finds when to stop."""
+    assert experiment.cuts is not None
     settings = experiment.settings(model, {**(start or {}), **fixed})
     stops_early = spec_of(model).stops_early(settings)
     search = search and bool(search_space(experiment, model, fixed).stages)
     tuning = Tuning({k: v for k, v in (start or {}).items() if k not in experiment.given} | fixed)
     if not (search or stops_early):
         return tuning
-    if (selection := experiment.backtest.for_tuning()) is None:
+    past = None
+    if experiment.replay and not stops_early:
+        if earlier := experiment.replay.earlier():
+            past = experiment.tested_by(earlier)
+    elif selection := experiment.cuts.for_tuning():
+        past = experiment.on(selection)
+    if past is None:
         logger.warning("No user comes back in the tuning period, so no model is tuned.")
         return tuning
     given = {**experiment.given, "metrics": [settings.valid_metric.partition("@")[0]]}
     if parts(settings.valid_metric)[0] != "Reweighted":  # its date may lie beyond these rows
         given.pop("reference_date", None)
-    past = replace(experiment.on(selection), given=given)
+    past = replace(past, given=given)
     tuning = tune(past, model, fixed, start, resume, cache) if search else tuning
     epochs = {"epochs": past.fit(model, tuning.best).best_epoch} if stops_early else {}
     return replace(tuning, best=tuning.best | epochs)

@@ -38,7 +38,14 @@ from recbole_dancer.workflows.result import Result
 FILES = Outputs("fit", ["model"])
 
 _UNTUNED = {"rating": "BayesTMTF", "ranking": "DancerRank"}  # they need no tuning
-_OF_A_TEST = ("eval_args", "windows", "train_on_valid", "test_is_random", "reference_date")
+_OF_A_TEST = (
+    "eval_args",
+    "windows",
+    "replay",
+    "train_on_valid",
+    "test_is_random",
+    "reference_date",
+)
 _OF_THAT_RUN = ("model", "threads", "metrics", "valid_metric", "benchmark_filename")
 
 
@@ -114,7 +121,7 @@ def fit_model(
         if refresh:
             source = refresh.source(source, given)
             model, given = refresh.model(model), refresh.settings(given)
-        if idle := [key for key in ("eval_args", "windows") if key in given]:
+        if idle := [key for key in ("eval_args", "windows", "replay") if key in given]:
             logger.warning("%s: no effect, as fit holds out no rows.", ", ".join(idle))
         experiment, model = _opened(source, model, given)
         if refresh:

@@ -12,6 +12,7 @@ from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.results import Change, SimpleRival
 
 YARDSTICK = "RecentPop"
+LIVE_BASELINES = ["SequentialRules", "SessionKNN"]
 # A rival takes none of the settings that the user meant for other models.
 _OF_OTHER_MODELS = Settings.tagged(Tag.FIT) - {"once_per_pair"} | {"model_settings"}
 
@@ -21,6 +22,7 @@ def simple_rivals(
 ) -> dict[str, Tested]:
     """Return their figures by name. Those that were not `entered` already are tested now."""
     names = [YARDSTICK] + ["BuyAgain"] * settings.repeatable
+    names += LIVE_BASELINES * bool(experiment.replay)
     if settings.task == "rating":
         names = ["Avg", "Offsets"]
     shared = {key: settings.get(key) for key in ("task", "metrics", "valid_metric")}

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.data.splits import Part
+from recbole_dancer.evaluation.backtest import Backtest
 from recbole_dancer.evaluation.estimates import effective_sample_size
 from recbole_dancer.evaluation.ranking import UNRANKED, ScoredRanks
 from recbole_dancer.experiments import summary
@@ -22,9 +23,10 @@ from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.tuning.cache import ResultCache
 from recbole_dancer.tuning.search import Tuning
 from recbole_dancer.tuning.trials import can_use_folds
-from recbole_dancer.tuning.tuning import search_space, tune, tune_for_backtest
+from recbole_dancer.tuning.tuning import search_space, tune, tune_before_cuts
 from recbole_dancer.tuning.workers import Workers
 from recbole_dancer.workflows.backtest import describe_backtest
+from recbole_dancer.workflows.replay import describe_replay
 from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.rivals import YARDSTICK, describe_best_rival, simple_rivals
 from recbole_dancer.workflows.summary import describe_lists, describe_tuning
@@ -51,12 +53,12 @@ def run_model(
             cache = ResultCache(
                 workers, out, [spec_of(model).reference, experiment.identity([model])]
             )
-        if experiment.backtest:
-            tuning = tune_for_backtest(experiment, model, {}, cache=cache, search=cache is not None)
+        if experiment.cuts:
+            tuning = tune_before_cuts(experiment, model, {}, cache=cache, search=cache is not None)
         elif cache:
             experiment, tuning = _tuned(experiment, model, cache)
         summary.warn_of_held_out_repeats(experiment, experiment.settings(model))
-        assessed = experiment.test(model, tuning.best)
+        assessed = experiment.test(model, tuning.best, serves=True)
         tested, fit = assessed.tested, assessed.last_fit
         held_out = {"valid": tested.valid, "test": tested.test}
         described: RunSummary = {
@@ -76,12 +78,15 @@ def run_model(
             "seed": fit.settings.seed,
         }
         config, data = fit.repeatable_settings(), experiment.data
-        if backtest := experiment.backtest:
+        if cuts := experiment.cuts:
             settings = assessed.evaluator.settings
             rivals, metric = simple_rivals(experiment, settings, {}), settings.valid_metric.lower()
-            described["backtest"] = describe_backtest(experiment, tested, rivals[YARDSTICK], metric)
             described["simple_rival"] = describe_best_rival(tested, rivals, metric)
-            config["windows"] = backtest.n_tests
+            if isinstance(cuts, Backtest):
+                yardstick, config["windows"] = rivals[YARDSTICK], cuts.n_tests
+                described["backtest"] = describe_backtest(experiment, tested, yardstick, metric)
+            else:
+                described["replay"] = describe_replay(cuts, fit.spec.name, tested, rivals, metric)
             for of_one_cut in {"eval_args", "age_unit", "age_bins"} - given.keys():
                 del config[of_one_cut]
         elif fit.spec.reads_sequences and (

@@ -75,7 +75,7 @@ def _queries(events: Events, start: int, repeats: bool, most: int) -> Ints:
     is_known = first_seen[events.user[start:]] < events.time[start:]
     weight = is_pick * events.weights[start:]
     known, strangers = weight @ is_known, weight @ ~is_known
-    weight = weight * np.where(is_known, 1, min(1, _STRANGERS * known / (strangers or 1)))
+    weight = weight * np.where(is_known, 1, min(1.0, float(_STRANGERS * known / (strangers or 1))))
     ends = weight.cumsum()
     count = min(most, int(np.minimum(weight, 1).sum()))
     return ends.searchsorted((np.arange(count) + 0.5) * ends[-1] / max(count, 1))

@@ -102,7 +102,7 @@ def shortlist(state: Mapping[str, Array], live: LiveLog, visit: Visit, with_had:
         totals[_ROW["flash"]] + UNSEEN,
         *(highest[_ROW[name]] + UNSEEN for name in ("next", "next_to_last", "warm")),
     ]
-    facts = [*np.log(context), usual[_ROW["lasting"]], usual[_ROW["warm"]], ages.mean()]
+    facts = [*np.log(np.array(context)), usual[_ROW["lasting"]], usual[_ROW["warm"]], ages.mean()]
     return Shortlist(listed, np.array(signals, np.float32).T, np.array(facts, np.float32), priority)
 
 

@@ -22,7 +22,7 @@ from recbole_dancer.notices import logger
 from recbole_dancer.tuning.comparison import ModelConfig
 from recbole_dancer.tuning.search import Tuning
 from recbole_dancer.tuning.trials import can_use_folds
-from recbole_dancer.tuning.tuning import search_space, tune, tune_for_backtest
+from recbole_dancer.tuning.tuning import search_space, tune, tune_before_cuts
 
 _RATING_METRICS = ["MSE", "RMSE", "MAE", "ACC", "SNIPSMSE", "SNIPSMAE"]
 _LABEL_METRICS = ["MSE", "AUC", "LogLoss", "SNIPSMSE", "SNIPSAUC", "SNIPSLogLoss"]
@@ -30,7 +30,7 @@ _LABEL_METRICS = ["MSE", "AUC", "LogLoss", "SNIPSMSE", "SNIPSAUC", "SNIPSLogLoss
 
 @dataclass(frozen=True)
 class Benchmark:
-    """A backtest, or a split with its companions."""
+    """A backtest, a replay, or a split with its companions."""
 
     main: Experiment
     settings: Settings
@@ -42,7 +42,7 @@ class Benchmark:
     @classmethod
     def of(cls, main: Experiment, configs: Sequence[ModelConfig]) -> "Benchmark":
         settings, split, data = main.settings(DEFAULT_MODEL), main.data.split, main.data
-        if main.backtest:
+        if main.cuts:
             return cls(main, settings)
         if settings.train_on_valid or not all(part in split.part for part in Part):
             raise SettingsError(
@@ -86,7 +86,7 @@ class Benchmark:
         """Fit them now, so that worker processes do not each repeat it."""
         losses = {"naive", *(c.fixed["debias"] for c in configs if spec_of(c.model).weighs_rows)}
         for experiment in filter(None, (self.main, self.tuning, self.at_random)):
-            for debias in {"naive"} if self.main.backtest else losses:
+            for debias in {"naive"} if self.main.cuts else losses:
                 experiment.fit_propensities(
                     DEFAULT_MODEL, {"debias": debias, "age_correction": None}
                 )
@@ -101,7 +101,7 @@ class Benchmark:
             )  # else each loss has one search
             if earlier and resume:
                 start |= {key: value for key, value in earlier.best.items() if key != "epochs"}
-            return tune_for_backtest(main, model, fixed, start, resume)
+            return tune_before_cuts(main, model, fixed, start, resume)
         # The validation rows pick the winner, so the search does not see them.
         on_folds = (
             can_use_folds(main, search_space(main, model, fixed)) and self.metric in RATING_METRICS

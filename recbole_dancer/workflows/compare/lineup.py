@@ -15,6 +15,7 @@ from recbole_dancer.notices import logger
 from recbole_dancer.training.spec import ModelRef, ModelSpec
 from recbole_dancer.tuning.comparison import ModelConfig
 from recbole_dancer.user_classes import imported
+from recbole_dancer.workflows.rivals import LIVE_BASELINES
 
 AskedModel: TypeAlias = ModelRef | tuple[ModelRef, str]
 
@@ -85,7 +86,8 @@ def _is_for(name: str, spec: ModelSpec, loss: type[Loss]) -> bool:
 
 def _by_default(task: str, experiment: Experiment) -> Iterator[Request]:
     n_items = experiment.data.log.n_items
-    for request in map(Request, default_models(task, bool(experiment.given.get("repeatable")))):
+    names = default_models(task, bool(experiment.given.get("repeatable")))
+    for request in map(Request, names + LIVE_BASELINES * bool(experiment.replay)):
         if request.spec.is_dense and n_items > _MOST_DENSE_ITEMS:
             logger.warning(
                 "%s is left out: its time grows as the cube of the %s items. To enter it, name "

@@ -27,7 +27,9 @@ from recbole_dancer.tuning.comparison import Comparison, ModelConfig
 from recbole_dancer.workflows.backtest import describe_backtest
 from recbole_dancer.workflows.compare import cost, lineup, verdicts
 from recbole_dancer.workflows.compare.benchmark import Benchmark
+from recbole_dancer.workflows.compare.live import replay_winner
 from recbole_dancer.workflows.compare.verdicts import Evidence, Standing
+from recbole_dancer.workflows.replay import describe_replay
 from recbole_dancer.workflows.rivals import YARDSTICK, describe_best_rival, simple_rivals
 from recbole_dancer.workflows.summary import describe_lists, describe_tuning, differences
 
@@ -42,6 +44,7 @@ class Prepared:
     configs: Sequence[ModelConfig]
     data: SplitSummary
     evaluation: WeightSummary
+    replays: bool  # whether the winner of a backtest is replayed too
 
     @classmethod
     def of(cls, opened: Experiment, asked: Sequence[lineup.Request]) -> "Prepared":
@@ -58,6 +61,7 @@ class Prepared:
             configs,
             data,
             summary.evaluation_weights(main, benchmark.settings, tested),
+            replays=bool(main.backtest) and not asked and benchmark.settings.replay is None,
         )
 
     def run(self, cache: ResultCache) -> tuple[TaskComparison, Fit]:
@@ -114,6 +118,12 @@ class Prepared:
             described["backtest"] = describe_backtest(
                 benchmark.main, best.scores, yardstick, metric
             )
+        if replay := benchmark.main.replay:
+            described["replay"] = describe_replay(
+                replay, best.model_name, best.scores, rivals, metric
+            )
+        elif self.replays and (replayed := replay_winner(benchmark.main, best, cache)):
+            described["replay"] = replayed
         if drivers := refit.model.drivers():
             described["drivers"] = drivers
         return described, refit

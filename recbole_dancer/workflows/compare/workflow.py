@@ -55,7 +55,15 @@ FINDINGS = (
 )
 
 # Where both tasks are compared, the settings that are for lists alone, and those that are for both.
-_FOR_LISTS = {"windows", "horizon", "repeatable", "topk", "reference_date", "reweight_items"}
+_FOR_LISTS = {
+    "windows",
+    "horizon",
+    "replay",
+    "repeatable",
+    "topk",
+    "reference_date",
+    "reweight_items",
+}
 _FOR_BOTH = Settings.tagged(Tag.DATA | Tag.RUN) | {"exposure_power"}
 
 
@@ -224,6 +232,7 @@ def _repeat(
     settings |= {key: value for key, value in given.items() if key in _FOR_LISTS}
     if backtest := benchmark.main.backtest:
         settings["windows"] = backtest.n_tests
+    if benchmark.main.cuts:
         for of_each_cut in {"age_unit", "age_bins"} - given.keys():
             del settings[of_each_cut]
     if holds_both:

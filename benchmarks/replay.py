@@ -1,0 +1,166 @@
+"""NDCG@10 for each next event of seven logs: what `recommend` gives live, beside tuned peers.
+
+    python benchmarks/replay.py DATA_FOLDER [--logs deskdrop ...] [--rectools PYTHON]
+
+A model is fitted on the rows before the 90% row. Then 2,000 later events, evenly spaced, are each
+asked for at their own time, after `update` has had every earlier row. Without repeats, only each
+pair's first row is kept. Peers are tuned in the same way on the rows from 80% to 90%, and ours get
+their defaults. The scoring is this file's own.
+
+`--rectools` names the interpreter of another environment, made with
+`pip install 'rectools[torch]'`, whose SASRec is then a peer on yoochoose and ml-100k.
+"""
+
+import argparse
+import functools
+import logging
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import recbole
+from tabulate import tabulate
+
+import recbole_dancer
+from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.reading import read_log
+
+QUERIES = 2000
+LOGS = {
+    "deskdrop": "deskdrop/events.csv.gz",
+    "yoochoose": "yoochoose/clicks.csv.gz",
+    "ml-100k": Path(recbole.__file__).parent / "dataset_example/ml-100k/ml-100k.inter",
+    "ifdb": "ifdb/played.csv.gz",
+    "movietweetings": "movietweetings/ratings.dat",
+    "kuairand": "kuairand/impressions.csv.gz",
+    "online-retail": "online-retail/purchases.csv.gz",
+}
+WITH_REPEATS, WITH_SASREC = {"yoochoose"}, {"yoochoose", "ml-100k"}
+STEPS = [0.7, 0.3, 0.5, 0.85, 1.0]
+# Each key is searched in turn, from the first of its values.
+PEERS: dict[str, tuple[str, dict[str, list[Any]]]] = {
+    "Live count": ("RecentPop", {"half_life": ["1d", "10min", "1h", "4h", "4d", "14d", "90d"]}),
+    "Rules": ("SequentialRules", {"step_weight": STEPS}),
+    "Rules, less exposure": ("SequentialRules", {"debias": ["dancer"], "step_weight": STEPS}),
+    "Neighbours": (
+        "SessionKNN",
+        {
+            "vote_fading": [None, 10.0, 1.0, 0.1, 0.01],
+            "neighbours": [200, 50, 800],
+            "step_weight": [0.9, 0.5, 0.7, 1.0],
+        },
+    ),
+}
+
+
+def rows_of(folder: Path, name: str) -> pd.DataFrame:
+    log = read_log(folder / LOGS[name], ReadOptions(rating_column="none", event_column="none"))
+    rows = log.frame().sort_values("timestamp", kind="stable")
+    return rows if name in WITH_REPEATS else rows.drop_duplicates(["user", "item"])
+
+
+def cut(rows: pd.DataFrame, start: float) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Return the rows to fit on, those of the log's next tenth, and the queries among these."""
+    time = rows["timestamp"]
+    first = time.iloc[int(start * len(rows))]
+    end = time.iloc[int((start + 0.1) * len(rows))] if start < 0.85 else np.inf
+    is_later = (first <= time) & (time < end)
+    asks = rows[is_later & (time.groupby(rows["user"]).transform("min") < time)]
+    evenly = np.linspace(0, len(asks) - 1, min(QUERIES, len(asks))).astype(int)
+    return rows[time < first], rows[is_later], asks.iloc[evenly]
+
+
+def gain(listed: list[str], item: str) -> float:
+    return 1 / np.log2(listed.index(item) + 2) if item in listed else 0.0
+
+
+def replayed(model: str, rows: pd.DataFrame, start: float, **settings: Any) -> pd.Series:
+    past, later, queries = cut(rows, start)
+    live, done, gains = recbole_dancer.fit(model, log=past, **settings).model, 0, []
+    for user, item, at in queries.itertuples(index=False):
+        if (end := later["timestamp"].searchsorted(at)) > done:
+            live.update(later.iloc[done:end])
+            done = end
+        gains.append(gain(live.recommend(user, at=at)["item"].tolist(), item))
+    return pd.Series(gains)
+
+
+def tuned(model: str, grid: dict[str, list[Any]], rows: pd.DataFrame, repeats: bool) -> dict:
+    @functools.cache
+    def score(*values: Any) -> float:
+        settings = dict(zip(grid, values, strict=True))
+        return replayed(model, rows, 0.8, repeatable=repeats, **settings).mean()
+
+    best = tuple(values[0] for values in grid.values())
+    for n, values in enumerate(grid.values()):
+        best = max(((*best[:n], v, *best[n + 1 :]) for v in values), key=lambda own: score(*own))
+    return dict(zip(grid, best, strict=True))
+
+
+def sasrec(python: Path, rows: pd.DataFrame, repeats: bool) -> tuple[pd.Series, dict]:
+    """Its number of epochs is tuned. It reads each user's own later rows, and no others."""
+
+    def gains(start: float, epochs: list[int]) -> dict[int, pd.Series]:
+        past, later, queries = cut(rows, start)
+        with tempfile.TemporaryDirectory() as folder:
+            for name, own in (("past", past), ("later", later), ("queries", queries)):
+                own.to_csv(f"{folder}/{name}.csv", index=False)
+            script = Path(__file__).with_name("rectools_sasrec.py")
+            subprocess.run([python, script, folder, str(repeats), *map(str, epochs)], check=True)
+            lists = pd.read_csv(f"{folder}/lists.csv", dtype={"item": str})
+        listed = lists.groupby(["epochs", "query"])["item"].agg(list)
+        return {
+            n: pd.Series([gain(listed.get((n, q), []), i) for q, i in enumerate(queries["item"])])
+            for n in epochs
+        }
+
+    tried = gains(0.8, [5, 15, 40] if repeats else [20, 60, 150])
+    best = max(tried, key=lambda n: tried[n].mean())
+    return gains(0.9, [best])[best], {"epochs": best}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--logs", nargs="+", default=list(LOGS), choices=LOGS)
+    parser.add_argument("--rectools", type=Path, metavar="PYTHON")
+    parser.add_argument("--ours", action="store_true", help="Leave the peers out.")
+    parser.add_argument("--validate", action="store_true", help="Score the rows from 80%% to 90%%.")
+    arguments = parser.parse_args()
+    logging.getLogger("recbole_dancer").setLevel(logging.ERROR)
+    table: dict[str, dict[str, float]] = {name: {} for name in arguments.logs}
+
+    def record(name: str, label: str, gains: pd.Series, settings: dict) -> None:
+        table[name][label] = gains.mean()
+        seconds = time.perf_counter() - started
+        print(
+            f"{name}: {label} {settings}: {gains.mean():.4f} ± {gains.sem():.4f}, {seconds:.0f} s"
+        )
+
+    for name in arguments.logs:
+        rows, repeats = rows_of(arguments.folder, name), name in WITH_REPEATS
+        entries = ({} if arguments.ours else PEERS) | {"DancerRank": ("DancerRank", {})}
+        for label, (model, grid) in entries.items():
+            started, settings = time.perf_counter(), tuned(model, grid, rows, repeats)
+            start = 0.8 if arguments.validate else 0.9
+            record(
+                name, label, replayed(model, rows, start, repeatable=repeats, **settings), settings
+            )
+        if arguments.rectools and name in WITH_SASREC:
+            started = time.perf_counter()
+            record(name, "SASRec", *sasrec(arguments.rectools, rows, repeats))
+    frame = pd.DataFrame(table).T
+    ours = frame.pop("DancerRank")
+    frame["DancerRank"], frame["Over the best peer"] = ours, (ratios := ours / frame.max(axis=1))
+    print(tabulate(frame.replace(np.nan, None), "keys", "github", floatfmt=".3f"))
+    print(f"Over the best peer: geometric mean {np.exp(np.log(ratios).mean()):.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""Replaying the winner of a backtest beside the live baselines."""
+
+from dataclasses import replace
+
+from recbole_dancer.evaluation.replay import NoReplay, Replay
+from recbole_dancer.evaluation.scores import Tested
+from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.notices import logger
+from recbole_dancer.results import ReplaySummary
+from recbole_dancer.tuning.cache import ResultCache
+from recbole_dancer.tuning.comparison import Comparison, ModelConfig
+from recbole_dancer.workflows.compare.benchmark import Benchmark
+from recbole_dancer.workflows.compare.verdicts import Standing
+from recbole_dancer.workflows.replay import describe_replay
+from recbole_dancer.workflows.rivals import LIVE_BASELINES, YARDSTICK
+
+
+def replay_winner(main: Experiment, best: Standing, cache: ResultCache) -> ReplaySummary | None:
+    """Return what updating live would add. The winner keeps the settings that it won with."""
+    assert main.backtest is not None
+    try:
+        replay = Replay.of(main.data, main.backtest.settings)
+    except NoReplay as error:
+        logger.info("%s", error)
+        return None
+    experiment = replace(main, given={**main.given, "search_space": None}).tested_by(replay)
+    benchmark = Benchmark(experiment, experiment.settings(DEFAULT_MODEL))
+    names = [YARDSTICK, *LIVE_BASELINES, *["BuyAgain"] * benchmark.settings.repeatable]
+    configs = [ModelConfig(best.name, best.model, {**best.tuning.best, "search_space": {}})]
+    configs += [ModelConfig(name, name, {"debias": "naive"}) for name in names]
+    comparison = Comparison(cache, [benchmark.settings.seed], forgiving=True)
+    own, *others = comparison.run("Replay", benchmark, configs)
+    rivals: dict[str, Tested] = {each.config.name: each.runs[0] for each in others if each.runs}
+    if not (own.runs and rivals):
+        return None
+    return describe_replay(replay, best.model_name, own.runs[0], rivals, benchmark.metric)
