@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from lists import cut_at
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.config.settings import Settings
@@ -16,7 +15,7 @@ from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
 from recbole_dancer.data.windows import Window
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.backtest import fold_before, log_before, tuning_rows
+from recbole_dancer.evaluation.backtest import cut_at, fold_before, log_before, tuning_rows
 from recbole_dancer.evaluation.splitters import Fold, Targets
 from recbole_dancer.io.reading import RawLog
 from recbole_dancer.loading.filters import depends_on_other_rows, passes_counts

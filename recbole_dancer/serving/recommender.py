@@ -21,7 +21,7 @@ from recbole_dancer.io.times import format_date, parse_date
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Model
 from recbole_dancer.notices import logger
 from recbole_dancer.results import UpdateCounts
-from recbole_dancer.serving.batches import BatchReader
+from recbole_dancer.serving.batches import BatchReader, Rows
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.filters import CatalogueFilter
 from recbole_dancer.serving.histories import GivenHistories, History, read_histories
@@ -39,7 +39,6 @@ from recbole_dancer.serving.storage import (
     write_model,
 )
 from recbole_dancer.serving.updates import Updates
-from recbole_dancer.solvers.rows import Rows
 
 When = str | float | date | None
 Titles: TypeAlias = str | Path | pd.DataFrame | Mapping[Any, str] | None
@@ -402,8 +401,8 @@ class Recommender:
         reads = self._updates.follows_users
         return (
             f"{self.name} {'follows' if reads else 'only leaves out'} each user's later items. It "
-            f"cannot offer new items or follow popularity{'' if reads else ' or taste'} until it is "
-            "fitted again. A newly fitted DancerRank, ExposureMF, RecentPop or BuyAgain can."
+            f"cannot offer new items or follow popularity{'' if reads else ' or taste'} until it "
+            "is fitted again. A newly fitted DancerRank, ExposureMF, RecentPop or BuyAgain can."
         )
 
 

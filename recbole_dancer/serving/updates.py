@@ -86,8 +86,8 @@ class Updates:
             self.describe(catalogue)
         if self.n_ahead > n_ahead:
             logger.warning(
-                "%d rows are dated long after the last event, at %s, and lists do not use them until "
-                "others follow. Check their dates.", self.n_ahead, format_date(self.now),
+                "%d rows are dated long after the last event, at %s, and lists do not use them "
+                "until others follow. Check their dates.", self.n_ahead, format_date(self.now),
             )  # fmt: skip
         held = {"already_held": len(raw.log) - added} if added < len(raw.log) else {}
         return {

@@ -6,8 +6,8 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import UpdateSummary
+from recbole_dancer.serving.batches import Rows
 from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.solvers.rows import Rows
 from recbole_dancer.workflows.result import Result
 
 FILES = Outputs("update", ["model"])

@@ -97,7 +97,7 @@ def test_a_stop_while_moving_in_loses_no_result(ratings, moves, is_killed):
 
         Path.rename = stopping
         try:
-            api._saving(lambda _: later, "p", FILES, True)
+            api.saving(lambda _: later, "p", FILES, True)
         except KeyboardInterrupt:
             os._exit(2)
         os._exit(0)
