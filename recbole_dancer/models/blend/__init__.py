@@ -14,6 +14,7 @@ from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import moments_of
 from recbole_dancer.live.state import events_in
 from recbole_dancer.live.visits import Visits
+from recbole_dancer.models.blend.breakouts import breakout_shares, highest_surge, lift_breakouts
 from recbole_dancer.models.blend.candidates import fit_weights
 from recbole_dancer.models.blend.content import Content
 from recbole_dancer.models.blend.signals import (
@@ -76,6 +77,7 @@ class DancerRank(Ranker):
             from recbole_dancer.models.blend.replay import fit_requests
 
             self.state["light_share"] = _light_share(events, horizon, self.state["live.counts"])
+            self.state["highest_surge"] = highest_surge(events, horizon)
             self.state |= fit_requests(events, data, settings, content)
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
@@ -106,7 +108,9 @@ class DancerRank(Ranker):
             def histories(n_items: int) -> Histories:
                 return Histories.of(ahead.events(n_items), fading, now)
 
-            scores[~is_request] = self._blend(histories, self._live_terms(live, visits.time))
+            counts = live.counts(visits.time)
+            terms = self._live_terms(counts, live.first_seen, visits.time)
+            scores[~is_request] = self._blend(histories, terms, counts)
         return scores
 
     def described_by(self, catalogue: Described, places: Ints) -> "DancerRank":
@@ -130,29 +134,37 @@ class DancerRank(Ranker):
         return scores
 
     def _scores(self, own: Histories, time: float) -> Floats:
-        return self._blend(lambda _: own, self.state["item_terms"][:, self.place(time)])
+        state, place = self.state, self.place(time)
+        counts = state.get("live.counts") if place == len(state["moments"]) - 1 else None
+        return self._blend(lambda _: own, state["item_terms"][:, place], counts)
 
-    def _live_terms(self, live: "LiveLog", time: float) -> Floats:
+    def _live_terms(self, decayed: Floats, first_seen: Floats, time: float) -> Floats:
         """Return what `item_terms` holds for a moment of the fit, for this later one."""
-        state, counts = self.state, dict(zip(HALF_LIVES, live.counts(time)[:, None], strict=True))
+        state, counts = self.state, dict(zip(HALF_LIVES, decayed[:, None], strict=True))
+        n_items = len(first_seen)
         if "light_share" in state:
-            share = widened(state["light_share"], live.n_items, state["light_share"][0])
+            share = widened(state["light_share"], n_items, state["light_share"][0])
             counts["light"] = counts["recent"] * share
         else:
             counts = {"lasting": counts["lasting"]}
-        content, first_seen = Content.restored(state, live.n_items), live.first_seen
+        content = Content.restored(state, n_items)
         signals = signals_of_counts(
             counts, np.where(first_seen < time, first_seen, np.inf), state["horizon"][0],
             np.array([time]), content,
         )  # fmt: skip
-        terms = np.zeros((len(state["item_terms"]), live.n_items), np.float32)
+        terms = np.zeros((len(state["item_terms"]), n_items), np.float32)
         for name, (values,) in signals:
             for own, prefix in zip(terms, ("", AGAIN), strict=False):
                 own += self._weight(prefix + name) * values
         return terms
 
-    def _blend(self, histories: Callable[[int], Histories], terms: Floats) -> Floats:
-        """Add the personal signals to the items' terms. `histories` is for the first n items."""
+    def _blend(
+        self, histories: Callable[[int], Histories], terms: Floats, counts: Floats | None
+    ) -> Floats:
+        """Add the personal signals to the items' terms. `histories` is for the first n items.
+
+        `counts` are the live ones, if the list is for the future.
+        """
         (for_all, *for_repeats), state = terms, self.state
         own = histories(len(for_all))
         scores, had = np.tile(for_all, (len(own.sizes), 1)), (own.line, own.item)
@@ -170,6 +182,9 @@ class DancerRank(Ranker):
             scores[had] += for_repeats[0][own.item]
             for name, values in repeat_signals(state, own).items():
                 scores[had] += self._weight(name) * values
+        if counts is not None and "highest_surge" in state:
+            named = dict(zip(HALF_LIVES, counts, strict=True))
+            lift_breakouts(scores, breakout_shares(named, state["highest_surge"][0]))
         return scores
 
     def _weight(self, signal: str) -> float:
