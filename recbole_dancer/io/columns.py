@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from recbole_dancer.errors import LogError, SettingsError, unknown_name
 from recbole_dancer.io.headers import (
@@ -80,6 +81,8 @@ class Wanted:
     @property
     def keyed(self) -> dict[str, str]:
         """The folders' key for each role that has one. A file's own column comes before it."""
+        if not self.keys:
+            return {}
         keys, roles = list(self.keys), self.required + self.optional
         found = {role: keys[own[0]] for role in roles if (own := self._candidates(role, keys))}
         return found | {
@@ -202,21 +205,9 @@ class Wanted:
         return {role: i for i, role in enumerate(roles) if role in self.required + self.optional}
 
     def _candidates(self, role: str, header: Sequence[str]) -> list[int]:
-        if exact := [i for i, cell in enumerate(header) if cell.strip() == self.named.get(role)]:
-            return exact
-        names = [plain_name(self.named[role])] if role in self.named else HEADERS.get(role, [])
-        if role == self.required[0] and {"user", "item"} - {*self.required}:
-            # In a list of items or of users it can be nothing else, where `artist` can.
-            names = sorted([*names, "id"], key=lambda name: name in VAGUE_HEADERS)
-        plain = [plain_name(cell) for cell in header]
-        if role == "rating" and role not in self.named and _OF_LISTS.intersection(plain):
-            names = [name for name in names if name != "score"]
-        if role not in self.named:
-            names = [plain_name(self.preferred.get(role) or ""), *names]
-        best = next(
-            (cell for name in names for cell in plain if cell and fnmatchcase(cell, name)), None
-        )
-        return [i for i, name in enumerate(plain) if name == best]
+        is_alone = role == self.required[0] and not {"user", "item"} <= {*self.required}
+        named, preferred = self.named.get(role), self.preferred.get(role)
+        return [*_places_of(role, tuple(header), named, preferred, is_alone)]
 
     def _only(self, role: str, header: Sequence[str], source: str) -> int:
         candidates = self._candidates(role, header)
@@ -274,6 +265,27 @@ class Wanted:
                 "%s has columns that are not read: %s. To use one, name it with %s.",
                 *(source, _listed(unknown), "; ".join(options)),
             )
+
+
+@lru_cache(maxsize=1024)  # a live model reads the same header for every event
+def _places_of(
+    role: str, header: tuple[str, ...], named: str | None, preferred: str | None, is_alone: bool
+) -> tuple[int, ...]:
+    """Return the columns that fit a role best. It `is_alone` in a list of items or of users."""
+    if exact := tuple(i for i, cell in enumerate(header) if cell.strip() == named):
+        return exact
+    names = HEADERS.get(role, []) if named is None else [plain_name(named)]
+    if is_alone:  # there `id` can be nothing else, where `artist` can
+        names = sorted([*names, "id"], key=lambda name: name in VAGUE_HEADERS)
+    plain = [plain_name(cell) for cell in header]
+    if named is None:
+        is_of_lists = role == "rating" and _OF_LISTS.intersection(plain)
+        names = [
+            plain_name(preferred or ""),
+            *(n for n in names if n != "score" or not is_of_lists),
+        ]
+    best = next((c for name in names for c in plain if c and fnmatchcase(c, name)), None)
+    return tuple(i for i, name in enumerate(plain) if name == best)
 
 
 def _parse_positions(text: str) -> tuple[str, ...]:

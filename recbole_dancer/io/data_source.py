@@ -128,7 +128,7 @@ class DataSource:
             log=log,
             set_aside=[rows for raw in read.values() for rows in raw.set_aside],
             part=part if self.log is None else None,
-            reading=plain(replace(options, birth_column=None).to_reuse()),
+            reading=plain(read[Part.TRAIN].reading),
         )
 
 

@@ -14,6 +14,7 @@ from recbole_dancer.io.table import Column, matches
 from recbole_dancer.notices import logger
 
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_SAMPLE = 10_000
 _YEAR_LAST = r"^(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.](?P<year>\d{4}|\d\d)(?P<clock>$|[ T,].*)"
 # The parser would take a 13th month for a day, so none may reach it.
 _YEAR_FIRST = r"^\d{4}([-/.](0?[1-9]|1[0-2])[-/.]\d|-(0[1-9]|1[0-2])$|(0[1-9]|1[0-2])\d\dT)"
@@ -112,3 +113,13 @@ def _evident_order(column: Column, first: Floats, second: Floats) -> DateOrder:
     order: DateOrder = "dmy" if day_first >= month_first else "mdy"
     logger.info("Dates are read %s first.", "day" if order == "dmy" else "month")
     return order
+
+
+def order_shown_by(column: Column) -> DateOrder | None:
+    """Return the order of dates such as 25/03/21, which a few later ones might not show."""
+    if not column.is_text:
+        return None
+    some = column.values.take(np.arange(0, len(column), len(column) // _SAMPLE + 1))
+    parts = pc.extract_regex(pc.utf8_trim_whitespace(some).cast(pa.string()), _YEAR_LAST)
+    first, second = (pc.struct_field(parts, name).cast(pa.float64()).to_numpy() for name in "ab")
+    return "dmy" if (first > 12).any() else "mdy" if (second > 12).any() else None

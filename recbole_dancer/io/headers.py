@@ -1,6 +1,7 @@
 """The headers that logs go by, and how to tell a header from a value."""
 
 import re
+from functools import lru_cache
 
 
 def _with_id(nouns: str) -> list[str]:
@@ -71,6 +72,7 @@ _TIME_CELL = re.compile(r"\d{8,}(\.\d*)?|\d+([-/.])\w+\2\d+.*")
 _NUMBER_CELL = re.compile(r"[-+]?[\d.,]*\d")
 
 
+@lru_cache(maxsize=4096)
 def plain_name(header: str) -> str:
     """`User ID`, `user_id:token` and `userId (hashed)` are all `userid`."""
     bare = re.sub(r":(token|float)(_seq)?$|\(.*\)|\[.*\]", "", header.strip().casefold())

@@ -16,6 +16,7 @@ from recbole_dancer.io.table import Column, matches
 _WHOLE_NUMBER = re.compile(r"^(-?(0|[1-9]\d*)\.0+|[1-9](\.\d{1,4})?e\+0[5-9])$")
 _FRACTION = r"^-?\d+\.\d*[1-9]\d*$"
 _ROUNDED = r"^-?\d([.,]\d+)?[eE]\+\d+$|^-?(9\d{15}|\d{17,})\.0+$"
+_PLAIN = re.compile(r"(?!\d{15,}0$)[^\s.,+]+")
 _ENOUGH_IDS = 10
 _DIGITS_LOST = (
     "has been rounded as a number, so that different ids may have become one. Export the "
@@ -31,7 +32,25 @@ def encode_ids(column: Column) -> tuple[Ints, Texts]:
     encoded = pc.dictionary_encode(column.values, null_encoding="encode")
     codes = np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
     distinct = encoded.chunks[-1].dictionary
-    texts = pa.chunked_array([pc.utf8_trim_whitespace(_as_text(distinct))])
+    texts = _as_text(distinct)
+    if not pa.types.is_floating(distinct.type) and _are_plain(ids := texts.to_numpy(False)):
+        return codes, ids
+    texts = _as_written(pa.chunked_array([pc.utf8_trim_whitespace(texts)]), distinct, column, codes)
+    merged = pc.dictionary_encode(pc.if_else(pc.equal(texts, ""), None, texts).combine_chunks())
+    if len(merged.dictionary) < len(texts):
+        codes = merged.indices.fill_null(-1).to_numpy()[codes]
+    return codes, merged.dictionary.to_numpy(zero_copy_only=False)
+
+
+def _are_plain(ids: Texts) -> bool:
+    """Say whether none is empty, padded or like a rounded number, so that all can stay."""
+    return all(own and _PLAIN.fullmatch(own) for own in ids)
+
+
+def _as_written(
+    texts: pa.ChunkedArray, distinct: pa.Array, column: Column, codes: Ints
+) -> pa.ChunkedArray:
+    """Undo what a program did that took the ids for numbers, or refuse them if digits are lost."""
     rewritten = matches(texts, _WHOLE_NUMBER.pattern)
     rounded = matches(texts, _ROUNDED) & ~(rewritten & matches(texts, "e"))
     if (long := matches(texts, r"^\d{16,}$")).sum() >= _ENOUGH_IDS:  # a spreadsheet keeps 15 digits
@@ -44,11 +63,8 @@ def encode_ids(column: Column) -> tuple[Ints, Texts]:
         column.refuse(rounded[codes], _DIGITS_LOST)
     if rewritten.any() and not matches(texts, _FRACTION).any():
         plain = [text and without_point(text) for text in texts.to_pylist()]
-        texts = pa.chunked_array([plain], pa.large_string())
-    merged = pc.dictionary_encode(pc.if_else(pc.equal(texts, ""), None, texts).combine_chunks())
-    if len(merged.dictionary) < len(texts):
-        codes = merged.indices.fill_null(-1).to_numpy()[codes]
-    return codes, merged.dictionary.to_numpy(zero_copy_only=False)
+        return pa.chunked_array([plain], pa.large_string())
+    return texts
 
 
 def without_point(text: str) -> str:

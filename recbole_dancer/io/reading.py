@@ -14,6 +14,7 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.log import KindCount, Log
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.columns import OTHER, Wanted
+from recbole_dancer.io.dates import order_shown_by
 from recbole_dancer.io.events import EventKinds, parse_events
 from recbole_dancer.io.fields import (
     are_flags,
@@ -78,13 +79,14 @@ def read_raw_log(
     table = read_table(source, Wanted.from_options(options, _ROLES, is_log=True), options.encoding)
     if options.events is not None and "event" not in table:
         raise LogError(f"--events: {source_name(source)} has no event column. Use --event-column.")
+    order = options.date_order or ("time" in table and order_shown_by(table["time"])) or None
     raw = _counted_rows(table, options, keep_unrated, as_typed)
     if not len(raw.log):
         raise LogError(
             f"{source_name(source)} has no complete row ({', '.join(raw.log.left_out)}). Fill in "
             "the column at fault, or leave it unread, as with --click-column none."
         )
-    return raw
+    return replace(raw, reading=replace(options, birth_column=None, date_order=order).to_reuse())
 
 
 def read_batch(source: Source, options: ReadOptions, needs_users: bool = True) -> RawLog:
@@ -115,7 +117,7 @@ def _counted_rows(
         else:
             refuse_unnamed_times(column)
     locate, is_guessed = table["user"].locate, not (table["user"].header or options.columns)
-    unfit = {"repeated_header": blank_repeated_headers(table)}
+    unfit = {"repeated_header": blank_repeated_headers(table)} if len(table["user"]) > 1 else {}
     log = _convert(table, options)
     log, kinds = _with_events(log, table, options, is_batch)
     log = _with_clicks(log, table, options, unfit)

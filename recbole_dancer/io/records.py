@@ -42,8 +42,9 @@ def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Table:
     def locate(row: int) -> str:
         return f"{FRAME}, index {index[row]}"
 
+    names, series = zip(*frame.items(), strict=True)
     return {
-        role: _column(_to_arrow(frame.iloc[:, i], role, locate), role, locate, frame.columns[i])
+        role: _column(_to_arrow(series[i], role, locate), role, locate, names[i])
         for role, i in positions.items()
     }
 

@@ -19,6 +19,7 @@ _ENTRY = np.dtype([
     ("item", "i4"), ("row", "i4"),
 ])  # fmt: skip
 _BLOCK = 256
+_LEAST_COUNT = 1e-30  # a smaller one is dropped, as subnormal numbers slow every sum
 
 
 class LiveCounts:
@@ -144,8 +145,9 @@ def _decay_and_add(
 ) -> None:
     for h, half_life in enumerate(half_lives):
         counts, earlier, factor = out[h], sums[h], np.float32(np.exp2((then - now) / half_life))
+        least = np.float32(_LEAST_COUNT / factor if factor > _LEAST_COUNT else np.inf)
         for item in range(len(earlier)):
-            counts[item] = earlier[item] * factor
+            counts[item] = (earlier[item] if earlier[item] > least else np.float32(0)) * factor
         counts[len(earlier) :] = 0
         for entry in entries:
             change = entry["amount"] * np.exp2((entry["reading"] - now) / half_life)

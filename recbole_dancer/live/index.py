@@ -28,8 +28,8 @@ class EventIndex:
     def __init__(self, events: Events) -> None:
         self.size = len(events) + 1
         self.rows = with_room(np.zeros(0, ROW), self.size)
-        self.last_of_user = with_room(np.zeros(0, np.int32), events.n_users)
-        self.last_of_item = with_room(np.zeros(0, np.int32), events.n_items)
+        self.last_of_user = with_room(np.zeros(0, np.uint32), events.n_users)
+        self.last_of_item = with_room(np.zeros(0, np.uint32), events.n_items)
         sizes = np.bincount(events.user, minlength=events.n_users)
         weight, quantity = (
             np.zeros(0) if own is None else own.astype(float, copy=False)

@@ -20,7 +20,7 @@ def rows_on(
 
     An item gets up to `most` rows, and fewer the less its weight is.
     """
-    places, starts = np.empty(len(items) * most, np.int32), np.zeros(len(items) + 1, np.int64)
+    places, starts = np.empty(len(items) * most, np.uint32), np.zeros(len(items) + 1, np.int64)
     size = 0
     for n, item in enumerate(items):
         place = last_of_item[item] if item < len(last_of_item) else 0
@@ -33,7 +33,7 @@ def rows_on(
     return places[:size], starts
 
 
-@compiled()
+@compiled(error_model="numpy")
 def follow_rules(
     rows: Array, places: Ints, starts: Ints, time: float, weights: Floats, reach: int, visit: float,
     out: Floats,
@@ -43,25 +43,28 @@ def follow_rules(
     The rows of `out` are: after them; before them; just after the first item; after their latest
     rows; and after them within about `visit` seconds.
     """
+    after, before, after_first, after_latest, in_visit = out[0], out[1], out[2], out[3], out[4]
+    by_steps = 1 / np.arange(1, reach + 1)
     for n, weight in enumerate(weights):
         for older, place in enumerate(places[starts[n] : starts[n + 1]]):
-            row, lately = rows[place], (_LATELY / (_LATELY + older)) ** 2
-            other = row["after"]
-            for steps in range(1, reach + 1):
-                if not other or rows[other]["time"] >= time:
+            start, lately = rows[place], (_LATELY / (_LATELY + older)) ** 2
+            other = start["after"]
+            for share in by_steps:
+                row = rows[other]
+                if not other or row["time"] >= time:
                     break
-                item, credit = rows[other]["item"], weight / steps
-                out[0, item] += credit
+                item, credit = row["item"], weight * share
+                after[item] += credit
                 if not n:
-                    out[2, item] += 1 / steps**2
-                out[3, item] += credit * lately
-                out[4, item] += credit * visit / (visit + rows[other]["time"] - row["time"])
-                other = rows[other]["after"]
-            other = row["before"]
-            for steps in range(1, reach + 1):
+                    after_first[item] += share**2
+                after_latest[item] += credit * lately
+                in_visit[item] += credit * visit / (visit + row["time"] - start["time"])
+                other = row["after"]
+            other = start["before"]
+            for share in by_steps:
                 if not other:
                     break
-                out[1, rows[other]["item"]] += weight / steps
+                before[rows[other]["item"]] += weight * share
                 other = rows[other]["before"]
 
 
@@ -84,7 +87,7 @@ def follow_unexposed_rules(
                 other = rows[other]["after"]
 
 
-@compiled()
+@compiled(error_model="numpy")
 def poll_neighbours(
     rows: Array, last_of_user: Ints, places: Ints, starts: Ints, time: float, weights: Floats,
     n_neighbours: int, n_votes: int, fading: float, out: Floats,
@@ -95,7 +98,7 @@ def poll_neighbours(
     one that is `fading` seconds old counts a quarter.
     """
     users, shared = _overlaps(rows, places, starts, weights)
-    votes = np.empty(n_votes, np.int32)
+    votes = np.empty(n_votes, np.uint32)
     for n in np.argsort(-shared, kind="mergesort")[:n_neighbours]:
         place, size = last_of_user[users[n]], 0
         while place and size < n_votes:

@@ -9,12 +9,12 @@ from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.data.events import Events
 
 VISIT = 1800.0  # seconds without an event, after which a visit is over
-ROW = np.dtype([
-    ("time", "f8"), ("user", "i4"), ("item", "i4"), ("weight", "f4"), ("quantity", "f4"),
+EVENT = np.dtype([
+    ("time", "f8"), ("user", "i4"), ("item", "u4"), ("weight", "f4"), ("quantity", "f4"),
     ("ticket", "u4"),  # it orders the rows of one instant; 0 for a row of the fit
-    ("before", "i4"), ("after", "i4"),  # in an index, the user's previous and next rows
-    ("earlier", "i4"),  # and the item's previous row
 ])  # fmt: skip
+# In an index, also the places of the user's previous and next rows, and of the item's previous row.
+ROW = np.dtype([*EVENT.descr, ("before", "u4"), ("after", "u4"), ("earlier", "u4")])
 NO_ROWS = np.zeros(0, ROW)
 
 

@@ -11,7 +11,7 @@ RIVALS = {
     "RecentPop": "recent popularity",
     "BuyAgain": "what each user had most",
     "SequentialRules": "next-item rules",
-    "SessionKNN": "the votes of like sessions",
+    "SessionKNN": "nearest neighbours",
     "Avg": "the item's average",
     "Offsets": "shrunk user and item means",
 }

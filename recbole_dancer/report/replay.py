@@ -31,14 +31,14 @@ def live_gain(replay: ReplaySummary) -> str:
         return text
     return (
         f"{text} The best live baseline, {RIVALS[rival['model']]}, has "
-        f"{figure(rival['test'][metric])}; against that, {model} {_adds(rival['change'])}."
+        f"{figure(rival['test'][metric])}; beside that, {model} {_adds(rival['change'])}."
     )
 
 
 def staleness(replay: ReplaySummary) -> str:
     """Say how much of the live score a model keeps without updates, as its fit grows older."""
     kept = [
-        (own["seconds_after_fit"], own["history"] / own["updates"])
+        (own["seconds_after_fit"], min(own["history"] / own["updates"], 1))
         for own in replay["stretches"]
         if own["updates"] and own["history"] is not None
     ]
@@ -48,7 +48,9 @@ def staleness(replay: ReplaySummary) -> str:
             f"If each query brings the user's history, the fit shows no clear loss within {span}."
         )
     (soon, first), (late, last) = kept[0], kept[-1]
-    pace = "at once" if first < _STALE else "in that time" if last < _STALE else "slowly"
+    pace = "slowly"
+    if min(first, last) < _STALE:
+        pace = f"within {in_words(soon if first < _STALE else late)}"
     return (
         f"Without updates, even with the user's history, it keeps {first:.0%} of its live score in "
         f"the first {in_words(soon)} after a fit, and {last:.0%} as it nears {in_words(late)}. "

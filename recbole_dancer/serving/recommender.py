@@ -358,11 +358,11 @@ class Recommender:
         return pd.DataFrame({
             "user": names[top.line],
             "rank": top.place + 1,
-            "item": pd.Series(self._updates.items.named(top.item), dtype=object),
+            "item": pd.Index(self._updates.items.named(top.item), dtype=object),
             "score": self._within_scale(scores[top.line, top.item]),
             "known": self._updates.knows_users(users)[top.line],
             **top.more,
-        })  # fmt: skip
+        }, copy=False)  # fmt: skip
 
     def _time(self, at: When) -> float:
         facts = self._facts

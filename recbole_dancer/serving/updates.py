@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.recfunctions import require_fields
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask, widened
 from recbole_dancer.data.events import Events
@@ -20,7 +21,7 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.durations import DAY
 from recbole_dancer.io.reading import RawLog
 from recbole_dancer.io.times import format_date
-from recbole_dancer.live.visits import NO_ROWS, ROW, VISIT, Visits, as_rows
+from recbole_dancer.live.visits import EVENT, NO_ROWS, ROW, VISIT, Visits, as_rows
 from recbole_dancer.models.contract import Model
 from recbole_dancer.notices import logger
 from recbole_dancer.results import UpdateCounts
@@ -125,7 +126,9 @@ class Updates:
     def add(self, rows: Array) -> int:
         """Take in rows from `number`, and return how many of them it did not hold already."""
         np.minimum.at(self.facts.birth, rows["item"], self._birth_after(rows["time"]))
-        added = self._add(rows, self.live.clock.reading(rows["time"]))
+        on_clock = rows.copy()
+        on_clock["time"] = self.live.clock.reading(rows["time"])
+        self.n_rows += (added := len(self.live.add(on_clock)))
         self._move_now()
         self.live.settle(self.after_now)
         return added
@@ -203,7 +206,8 @@ class Updates:
             "now": self.now,
             "has_later_catalogue": self._has_later_catalogue,
         }
-        return described, {"rows": added, "aside": aside, "birth": self.facts.birth}
+        rows = {"rows": require_fields(added, EVENT), "aside": require_fields(aside, EVENT)}
+        return described, {**rows, "birth": self.facts.birth}
 
     def restore(self, described: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
         self.users.number(described["user_ids"])
@@ -211,17 +215,10 @@ class Updates:
         self._widen()
         if described["has_later_catalogue"] and self.facts.catalogue:
             self.describe(self.facts.catalogue)
-        self._add(arrays["rows"], arrays["rows"]["time"])
-        self.set_aside(arrays["aside"])
+        self.n_rows = len(self.live.add(require_fields(arrays["rows"], ROW)))
+        self.set_aside(require_fields(arrays["aside"], ROW))
         self.facts, self.now = replace(self.facts, birth=arrays["birth"]), described["now"]
         self.live.settle(self.after_now)
-
-    def _add(self, rows: Array, readings: Floats) -> int:
-        rows = rows.copy()
-        rows["time"] = readings
-        added = len(self.live.add(rows))
-        self.n_rows += added
-        return added
 
     def _move_now(self) -> None:
         """Go on to the last row, unless it is one of a few after a long gap, or in the future."""

@@ -247,4 +247,4 @@ def test_the_log_chooses_the_factors_unless_the_user_does(ratings, monkeypatch):
     monkeypatch.setattr("recbole_dancer.models.bayes.sampler.factors_for", lambda n, _: n // 1000)
     for own, factors in (({}, 3), ({"embedding_size": 5}, 5)):
         model = recbole_dancer.fit("BayesTMTF", log=ratings, epochs=2, **own).model
-        assert model._model.state["user_means"].shape[2] == 1 + factors
+        assert model._updates.model.state["user_means"].shape[2] == 1 + factors

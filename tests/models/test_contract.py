@@ -83,9 +83,9 @@ def test_a_ranker_scores_a_history_that_it_has_not_seen(model, run):
     camp = np.array([-1, *(int(item[1:]) % 2 for item in served._facts.item_ids)])
     for own in (0, 1):
         history, unseen = np.split(np.flatnonzero(camp == own), [15])
-        scores = served._model.score_history(history, 0 * camp, served._facts.last_time)
+        scores = served._updates.model.score_history(history, 0 * camp, served._facts.last_time)
         members = np.flatnonzero([int(user[1:]) % 2 == own for user in served._facts.user_ids])
-        known = served._model.score_all(members + 1, 0 * camp, served._facts.last_time)
+        known = served._updates.model.score_all(members + 1, 0 * camp, served._facts.last_time)
         ahead, of_known = (
             np.mean(each[..., unseen, None] > each[..., None, camp == 1 - own])
             for each in (scores, known)

@@ -173,7 +173,7 @@ def test_after_a_kill_during_an_overwrite_the_model_answers_and_is_refreshed(fir
 
         rename, left = Path.rename, iter(range(moves))
         Path.rename = lambda *paths: os._exit(9) if next(left, None) is None else rename(*paths)
-        api._saving(lambda _: later, "live", FILES, True)
+        api.saving(lambda _: later, "live", FILES, True)
         os._exit(0)
     assert os.waitpid(child, 0)[1]
     # The first move saves the model, two take the old result out, and the fourth marks that done.

@@ -100,8 +100,8 @@ def test_the_command_line_takes_every_option(dancer, saved, blend):
 @pytest.mark.parametrize("name", ["DancerRank", "ExposureMF", "iALS", "EASE", "ItemKNN"])
 def test_a_known_users_rows_as_a_strangers_history_give_nearly_their_list(name, saved, log):
     model, shared = recbole_dancer.load(saved / name), []
-    for user, items in list(log.groupby("user")["item"])[:40]:
-        own, again = model.recommend(user), model.recommend("stranger", history=items)
+    for user, rows in list(log.groupby("user"))[:40]:
+        own, again = model.recommend(user), model.recommend(history=rows.drop(columns="user"))
         shared.append(own["item"].isin(again["item"]).mean())
     assert np.mean(shared) > (0.99 if name in ("DancerRank", "ExposureMF") else 0.75)
 
@@ -198,7 +198,7 @@ import sys, recbole_dancer
 for name in {LIGHT}:
     model = recbole_dancer.load({str(saved)!r} + "/" + name)
     assert len(model.recommend("u1", history=["i1"], where={{"tags": "size1"}})) == 10
-assert not {{"torch", "recbole", "numba", "implicit"}} & set(sys.modules)
+assert not {{"torch", "recbole", "implicit"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -43,14 +43,12 @@ def test_an_id_may_be_bytes_or_a_frames_column(model):
 
 
 def test_a_history_may_be_a_frame_in_any_order(model):
-    frame = pd.DataFrame(
-        {"user": ["v", "w", "v", "v"], "sku": ["a3", "b1", "a9", "a5"], "time": [3, 1, 1, 2]}
-    )
-    expected = model.recommend("v", history=["a9", "a5", "a3"])
+    time = LOG.timestamp.max() + np.array([3, 1, 1, 2])
+    frame = pd.DataFrame({"user": [*"vwvv"], "sku": ["a3", "b1", "a9", "a5"], "time": time})
+    expected = model.recommend("v", history=frame.iloc[[2, 3, 0]].drop(columns="user"))
+    assert items_of(expected) == items_of(model.recommend("v", history=["a9", "a5", "a3"]))
     for history in (frame, pa.Table.from_pandas(frame)):
         pd.testing.assert_frame_equal(model.recommend("v", history=history), expected)
-    with pytest.raises(DancerError, match="rows of 2 users"):
-        model.recommend(history=frame)
 
 
 def test_a_table_of_items_bars_them_and_one_with_users_bars_each_users_own(model, dancer, folder):
@@ -75,7 +73,7 @@ def test_a_table_of_items_bars_them_and_one_with_users_bars_each_users_own(model
         ({"exclude": {"7": ["a1"]}}, "not as a mapping"),
         ({"exclude": [("7", "a1")]}, "not a tuple"),
         ({"among": pd.DataFrame({"user": ["8"], "item": ["a1"]})}, "no row for '7'"),
-        ({"history": pd.DataFrame({"item": ["a1"], "event": "dislike"})}, "event 'dislike'"),
+        ({"history": pd.DataFrame({"item": ["a1"], "event": "dislike"})}, "has 'dislike'"),
         ({"among": ""}, "name is empty"),
         ({"user": 1.2e18}, "has been rounded"),
         ({"explore": 1, "seed": -1}, "seed is -1"),

@@ -15,6 +15,7 @@ import pytest
 
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.tuning import workers
+from tests.planted import make_shop
 
 distributed = pytest.importorskip("distributed")
 
@@ -106,6 +107,21 @@ def test_a_cluster_gives_the_results_of_a_local_run(cluster, study, verb):
         remote = study(verb, "remote", f"--scheduler={cluster.address}")
     assert len(stream.data) > 3
     assert remote == study(verb, "local")
+
+
+@pytest.mark.slow
+def test_a_cluster_gives_the_replay_of_a_local_run(cluster, dancer):
+    make_shop(rows=1500).to_csv("log.csv", index=False)
+
+    def replayed(out, *more):
+        models = "--models", "DancerRank", "SequentialRules:naive"
+        dancer("compare", "--log=log.csv", "--replay=true", f"--out={out}", *more, *models)
+        return json.loads(Path(out, "result.json").read_bytes(), object_hook=without_timings)
+
+    with distributed.get_task_stream(cluster.client) as stream:
+        remote = replayed("remote", f"--scheduler={cluster.address}")
+    assert len(stream.data) > 3 and "replay" in remote
+    assert remote == replayed("local")
 
 
 def test_a_worker_with_another_release_is_named():

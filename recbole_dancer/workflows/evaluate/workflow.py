@@ -44,6 +44,11 @@ def evaluate_systems(
     with recording("evaluate") as record:
         if (asked := asked_task(Settings.of(given)) or task) != task:
             raise SettingsError(f"These files are for task={task}, and the settings for {asked}.")
+        if given.get("replay"):
+            raise SettingsError(
+                "A replay asks a model anew for each event, which a file cannot answer. Leave "
+                "replay unset, or pass your model's class to run."
+            )
         if (count := len(systems := _named(systems))) > MAX_SYSTEMS:
             raise SettingsError(
                 f"There are {count:,} files to evaluate; the limit is {MAX_SYSTEMS}."

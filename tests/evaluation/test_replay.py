@@ -1,0 +1,128 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pydantic import TypeAdapter
+
+import recbole_dancer
+from recbole_dancer import results
+from recbole_dancer.errors import DancerError
+from tests.planted import DAY, START, make_shop
+
+SHOP = make_shop(rows=2500)
+
+
+def sessions(n=500, seed=0):
+    """Nobody returns, and each click is most often on the item after the last one."""
+    rng = np.random.default_rng(seed)
+    steps = np.where(rng.random((n, 4)) < 0.8, 1, rng.integers(2, 60, (n, 4)))
+    item = (rng.integers(60, size=(n, 1)) + steps.cumsum(1)) % 60
+    time = START + np.sort(rng.integers(30 * DAY, size=n))[:, None] + 30 * np.arange(4)
+    columns = {"user": np.arange(n).repeat(4), "item": item.ravel(), "timestamp": time.ravel()}
+    return pd.DataFrame(columns).astype({"user": str, "item": str}).sort_values("timestamp")
+
+
+def by_hand(name, log, repeats, feed):
+    """Return the test NDCG@10 of `recommend`, asked for each event in turn."""
+    picks = log if repeats else log.drop_duplicates(["user", "item"])
+    cut = picks.timestamp.iloc[int(0.9 * len(picks))]
+    model = recbole_dancer.fit(name, log=log[log.timestamp < cut], repeatable=repeats).model
+    first, later, gains = log.groupby("user").timestamp.min(), log[log.timestamp >= cut], []
+    for user, item, time in picks[picks.timestamp >= cut].itertuples(index=False):
+        if first[user] < time:
+            earlier, history = later[later.timestamp < time], None
+            if feed == "updates":
+                model.update(earlier)
+            elif feed == "history":
+                history = earlier[earlier.user == user]
+            top = model.recommend(user, at=time, history=history)
+            gains.append(((top["item"] == item) / np.log2(top["rank"] + 1)).sum())
+    return np.mean(gains)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "repeats"),
+    [("DancerRank", False), ("DancerRank", True), ("SessionKNN", False), ("iALS", False)],
+)
+def test_the_reported_ndcg_is_that_of_recommends_own_lists(name, repeats):
+    result = recbole_dancer.run(name, log=SHOP, replay=True, repeatable=repeats)
+    assert result.test == result.summary["replay"]["test"]["updates"]
+    for feed, metrics in result.summary["replay"]["test"].items():
+        assert metrics["ndcg@10"] == pytest.approx(by_hand(name, SHOP, repeats, feed), abs=1e-6)
+
+
+def test_a_later_row_changes_no_earlier_rank():
+    def ranks(log):
+        result = recbole_dancer.run("SequentialRules", log=log, replay=True, repeatable=True)
+        return result.predictions.query(f"timestamp < {SHOP.timestamp.iloc[-100]}")
+
+    altered = SHOP.copy()
+    altered.loc[SHOP.index[-100:], "item"] = "hit"
+    assert ranks(SHOP)["rank"].count() > 100
+    pd.testing.assert_frame_equal(ranks(altered), ranks(SHOP))
+
+
+@pytest.mark.slow
+def test_where_few_return_compare_replays_and_sequence_models_take_part(dancer, open_page):
+    sessions().to_csv("log.csv", index=False)
+    models = "DancerRank", "SequentialRules", "RecentPop", "GRU4Rec"
+    training = "--epochs=25", "--learning_rate=0.02", "--MAX_ITEM_LIST_LENGTH=4"
+    printed = dancer("compare", "--log=log.csv", "--out=o", "--models", *models, *training).output
+    assert "judged in a replay" in printed
+    result = json.loads(Path("o/result.json").read_text())
+    TypeAdapter(results.ComparisonSummary).validate_python(result)
+    score = {own["model"]: own["test"]["ndcg@10"] for own in result["models"]}
+    assert score.pop("RecentPop") < 0.2
+    assert min(score.values()) > 0.7  # always naming the next item would score 0.8
+    assert "updated with every event" in open_page("o/report.html", 1200).texts("#live p")[0]
+
+
+@pytest.mark.slow
+def test_a_default_compare_says_what_updating_would_add():
+    """Each item is news for three days, so that a fit is soon stale."""
+    rng = np.random.default_rng(0)
+    day = np.sort(rng.uniform(0, 100, 4000))
+    log = pd.DataFrame({
+        "user": rng.integers(300, size=len(day)),
+        "item": (2 * (day - rng.uniform(0, 3, len(day)))).astype(int),
+        "timestamp": (START + DAY * day).astype(int),
+    })  # fmt: skip
+    result = recbole_dancer.compare(log=log, out="o")
+    replay = result.summary["replay"]
+    assert "backtest" in result.summary and replay["model"] == result.model.name
+    assert replay["rivals"].keys() == {"RecentPop", "SequentialRules", "SessionKNN"}
+    assert replay["gain_over"]["history"]["interval"][0] > 1
+    assert replay["stretches"][0]["history"] > 0.1 > replay["stretches"][-1]["history"]
+    assert "So a fit goes stale within" in Path("o/report.html").read_text()
+
+
+def test_a_saved_config_repeats_the_replay(dancer):
+    SHOP.to_csv("log.csv", index=False)
+    dancer("run", "--log=log.csv", "--model=RecentPop", "--replay=true", "--out=a")
+    dancer("run", "--log=log.csv", "--config_files=a/config.yaml", "--out=b")
+    first, second = (json.loads(Path(out, "result.json").read_text()) for out in "ab")
+    TypeAdapter(results.RunSummary).validate_python(first)
+    assert first["replay"] == second["replay"]
+
+
+@pytest.mark.parametrize(
+    ("log", "settings", "message"),
+    [
+        (SHOP.drop(columns="timestamp"), {}, "need a log with times"),
+        (SHOP.drop_duplicates("user"), {}, "each user has only one"),
+        (SHOP, {"windows": 2}, "Give one of them"),
+        (SHOP, {"eval_args": {"order": "TO"}}, "makes its own cuts"),
+    ],
+)
+def test_what_cannot_be_replayed_is_refused(log, settings, message):
+    with pytest.raises(DancerError, match=message):
+        recbole_dancer.run("RecentPop", log=log, replay=True, **settings)
+
+
+def test_a_file_of_lists_cannot_be_replayed():
+    lists = pd.DataFrame({"user": ["u1"], "item": ["i1"], "rank": [1]})
+    with pytest.raises(DancerError, match="a file cannot answer"):
+        recbole_dancer.evaluate(log=SHOP, recommendations=lists, replay=True)

@@ -1,0 +1,82 @@
+"""The index, the counts and the transitions, beside twins that read every row for every query."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recbole_dancer.data.events import Events
+from recbole_dancer.live.log import LiveLog
+from recbole_dancer.live.state import live_state
+from recbole_dancer.live.transitions import follow_rules, poll_neighbours, rows_on
+from recbole_dancer.live.visits import as_rows
+
+USERS, ITEMS, HALF_LIVES = 40, 30, [20.0, 300.0, np.inf]
+SEEDS = st.integers(0, 1000)
+
+
+def events_of(rows):
+    return Events(rows.user.to_numpy(), rows["item"].to_numpy(), rows.time.to_numpy(), USERS, ITEMS)
+
+
+def grown(seed, moves=False, n_later=900):
+    """Return rows, one to a second, and a log that got the later ones shuffled and in batches."""
+    rng, n = np.random.default_rng(seed), 200 + n_later
+    rows = pd.DataFrame({"user": rng.integers(1, USERS, n), "item": rng.integers(1, ITEMS, n)})
+    rows["time"] = np.arange(n, dtype=float)
+    live = LiveLog.of(live_state(events_of(rows[:200]), HALF_LIVES, moves))
+    later = rng.permutation(as_rows(events_of(rows[200:]), 1))
+    for batch in np.split(later, np.sort(rng.integers(n_later, size=5))):
+        live.add(batch)
+        live.settle(rng.uniform(200, n))
+    return rows, live
+
+
+@given(SEEDS, st.booleans(), st.integers(200, 1100))
+def test_counts_are_those_of_the_earlier_rows_alone(seed, moves, time):
+    rows, live = grown(seed, moves)
+    pairs = rows[rows.time < time].drop_duplicates(["user", "item"], keep=["first", "last"][moves])
+    for own, half_life in zip(live.counts(time), HALF_LIVES, strict=True):
+        expected = np.bincount(pairs["item"], 2 ** ((pairs.time - time) / half_life), ITEMS)
+        assert own == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_pause_erases_no_count():
+    rows, live = grown(0)
+    assert live.counts(1e9)[0].sum() > 0.5 * live.counts(len(rows))[0].sum()
+
+
+@given(SEEDS, st.integers(200, 1100))
+def test_a_users_rows_come_in_order_of_time(seed, time):
+    rows, live = grown(seed)
+    line, own = live.index.of_users(np.array([7, 3]), time)
+    for n, user in enumerate([7, 3]):
+        expected = rows[(rows.user == user) & (rows.time < time)]
+        assert own["item"][line == n].tolist() == expected["item"].tolist()
+
+
+@given(SEEDS, st.integers(200, 500))
+def test_rules_and_neighbours_equal_their_definitions(seed, time):
+    rows, live = grown(seed, n_later=300)
+    index, items, weights = live.index, np.array([4, 9, 2]), np.array([1, 0.7, 0.49])
+    found, out = (
+        rows_on(index.rows, index.last_of_item, 1, float(time), items, weights, 300),
+        np.zeros((7, ITEMS), np.float32),
+    )
+    follow_rules(index.rows, *found, float(time), weights, 3, 60.0, out[:5])
+    poll_neighbours(
+        index.rows, index.last_of_user, *found, float(time), weights, USERS, 5, 50.0, out[5:]
+    )
+
+    after, before, votes = np.zeros((3, ITEMS))
+    weight_of = dict(zip(items, weights, strict=True))
+    for _, own in rows[(rows.time < time) & (rows.user != 1)].groupby("user")["item"]:
+        own = own.tolist()
+        for first, item in enumerate(own):
+            for steps, other in enumerate(own[first + 1 : first + 4], 1):
+                after[other] += weight_of.get(item, 0) / steps
+                before[item] += weight_of.get(other, 0) / steps
+        shared = sum(weight_of.get(item, 0) for item in set(own))
+        np.add.at(votes, own[-5:], shared / np.sqrt(len(own[-5:])))
+    np.testing.assert_allclose(out[[0, 1, 5]], [after, before, votes], rtol=1e-4)

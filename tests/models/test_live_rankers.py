@@ -1,0 +1,57 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import recbole_dancer
+from tests.planted import DAY, START, planted_log
+
+
+def log_of(*visits):
+    rows = [(f"u{n}", item) for n, items in enumerate(visits) for item in items]
+    return pd.DataFrame(rows, columns=["user", "item"]).assign(
+        timestamp=START + np.arange(len(rows))
+    )
+
+
+def scores(name, history, **settings):
+    model = recbole_dancer.fit(name, log=log_of("abc", "ac", "bd", "de"), **settings).model
+    return model.recommend(history=[*history]).set_index("item").score.to_dict()
+
+
+def test_rules_by_hand():
+    expected = {"c": 1 + 0.5 * (1 / 2 + 1), "d": 1, "e": 0}
+    assert scores("SequentialRules", "ab", step_weight=0.5) == pytest.approx(expected, abs=1e-5)
+
+
+def test_neighbours_by_hand():
+    expected = {"c": 1.5 / 3**0.5 + 0.5 / 2**0.5, "d": 1 / 2**0.5, "e": 0}
+    own = scores("SessionKNN", "ab", step_weight=0.5, vote_fading=np.inf)
+    assert own == pytest.approx(expected, abs=1e-5)
+
+
+def test_rules_without_exposure_discount_an_item_that_was_pushed():
+    """While `pushed` was on every page, it followed `a` more often than `alike` ever does."""
+    calm = [["a", "alike"], ["x", "pushed"], ["x", "y"]]
+    log = log_of(*calm * 5, *[["a", "pushed"], ["pushed"], ["pushed"]] * 15, *calm * 5)
+    log["timestamp"] = START + np.where(log.index.isin(range(30, 90)), 60, 3600).cumsum()
+    for debias, best in (("naive", "pushed"), ("dancer", "alike")):
+        model = recbole_dancer.fit("SequentialRules", log=log, debias=debias).model
+        assert model.recommend(history=["a"])["item"][0] == best
+
+
+@pytest.mark.parametrize("is_updated", [False, True])
+def test_dancer_rank_follows_a_first_breakout(is_updated):
+    log = planted_log(rows=20_000, users=2000).query("item != 'dead'")
+    fitted, cut = START + (108 if is_updated else 114) * DAY, START + 114 * DAY
+    past, later = (
+        log[log.timestamp < cut],
+        log[log.timestamp >= cut].drop_duplicates(["user", "item"]),
+    )
+    hits = {}
+    for name, settings in (("RecentPop", {}), ("DancerRank", {"replay_queries": 0})):
+        model = recbole_dancer.fit(name, log=past[past.timestamp < fitted], **settings).model
+        model.update(past[past.timestamp >= fitted])
+        top = model.recommend(k=3)
+        hits[name] = len(top.merge(later, on=["user", "item"]))
+        assert (top["item"] == "rise").sum() > 0.8 * past.user.nunique()
+    assert hits["DancerRank"] > hits["RecentPop"]
