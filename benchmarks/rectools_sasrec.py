@@ -43,8 +43,8 @@ def main() -> None:
 
     seed_everything(0)
     model = SASRecModel(
-        n_factors=64, n_blocks=2, n_heads=2, session_max_len=10 if repeats else 50, lr=0.003,
-        verbose=0,
+        n_factors=64, n_blocks=2, n_heads=2, lr=0.003, session_max_len=10 if repeats else 150,
+        batch_size=128 if repeats else 32,
     )  # fmt: skip
     training, asking, lists = dataset_of(past, "user"), dataset_of(histories, "query"), []
     for done, total in zip([0, *epochs], epochs, strict=False):

@@ -118,7 +118,7 @@ def sasrec(python: Path, rows: pd.DataFrame, repeats: bool) -> tuple[pd.Series, 
             for n in epochs
         }
 
-    tried = gains(0.8, [5, 15, 40] if repeats else [20, 60, 150])
+    tried = gains(0.8, [2, 4, 7, 11] if repeats else [20, 40, 70, 110])
     best = max(tried, key=lambda n: tried[n].mean())
     return gains(0.9, [best])[best], {"epochs": best}
 
@@ -159,7 +159,8 @@ def main() -> None:
     ours = frame.pop("DancerRank")
     frame["DancerRank"], frame["Over the best peer"] = ours, (ratios := ours / frame.max(axis=1))
     print(tabulate(frame.replace(np.nan, None), "keys", "github", floatfmt=".3f"))
-    print(f"Over the best peer: geometric mean {np.exp(np.log(ratios).mean()):.3f}")
+    if not arguments.ours:
+        print(f"Over the best peer: geometric mean {np.exp(np.log(ratios).mean()):.3f}")
 
 
 if __name__ == "__main__":

@@ -177,5 +177,5 @@ class SessionKNN(_FromLatestItems):
             raise SettingsError(
                 f"neighbours={settings.neighbours}: choose from 1 to {_MOST_NEIGHBOURS:,}."
             )
-        if settings.vote_fading is not None and not settings.vote_fading > 0:
-            raise SettingsError(f"vote_fading={settings.vote_fading}: it must be above 0.")
+        if settings.vote_fading is not None and not 0 < settings.vote_fading < np.inf:
+            raise SettingsError(f"vote_fading={settings.vote_fading}: give a number above 0.")

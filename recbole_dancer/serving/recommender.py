@@ -231,7 +231,7 @@ class Recommender:
             rng=_generator(seed, names, histories.items, time) if explore else None,
         )
         request = self._filtered(request, names, among, exclude, where)
-        self._warn(names[~self._updates.knows_users(users)], histories)
+        self._warn(names[~self._updates.knows_users(users, time)], histories)
         return names, users, times, request
 
     def _warn(self, unknown: Texts, histories: GivenHistories) -> None:
@@ -360,7 +360,7 @@ class Recommender:
             "rank": top.place + 1,
             "item": pd.Index(self._updates.items.named(top.item), dtype=object),
             "score": self._within_scale(scores[top.line, top.item]),
-            "known": self._updates.knows_users(users)[top.line],
+            "known": self._updates.knows_users(users, time.max(initial=0))[top.line],
             **top.more,
         }, copy=False)  # fmt: skip
 

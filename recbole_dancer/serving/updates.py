@@ -66,12 +66,12 @@ class Updates:
         """Whether a user's added rows change their scores."""
         return self.facts.scale is None and self.model.reads_histories
 
-    def knows_users(self, users: Ints) -> Mask:
+    def knows_users(self, users: Ints, time: float = np.inf) -> Mask:
+        """Mark those who have rows of the fit, or added ones before this time that it can use."""
         trained = self.facts.user_trained
         known = trained[users * (users < len(trained))]
-        if self.n_rows and self.follows_users:
-            last = self.live.index.last_of_user
-            known |= last[users * (users < len(last))] > 0
+        if self.n_rows and self.follows_users and len(new := np.flatnonzero(~known)):
+            known[new[self.live.index.of_users(users[new], time)[0]]] = True
         return known
 
     def knows_items(self, items: Ints) -> Mask:

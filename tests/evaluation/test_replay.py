@@ -112,7 +112,7 @@ def test_a_saved_config_repeats_the_replay(dancer):
     ("log", "settings", "message"),
     [
         (SHOP.drop(columns="timestamp"), {}, "need a log with times"),
-        (SHOP.drop_duplicates("user"), {}, "each user has only one"),
+        (SHOP.assign(user=SHOP.index.where(SHOP.index > 1000, 0)), {}, "each user has only one"),
         (SHOP, {"windows": 2}, "Give one of them"),
         (SHOP, {"eval_args": {"order": "TO"}}, "makes its own cuts"),
     ],
@@ -125,4 +125,4 @@ def test_what_cannot_be_replayed_is_refused(log, settings, message):
 def test_a_file_of_lists_cannot_be_replayed():
     lists = pd.DataFrame({"user": ["u1"], "item": ["i1"], "rank": [1]})
     with pytest.raises(DancerError, match="a file cannot answer"):
-        recbole_dancer.evaluate(log=SHOP, recommendations=lists, replay=True)
+        recbole_dancer.evaluate(log=SHOP, lists=lists, replay=True)

@@ -25,7 +25,7 @@ def test_rules_by_hand():
 
 def test_neighbours_by_hand():
     expected = {"c": 1.5 / 3**0.5 + 0.5 / 2**0.5, "d": 1 / 2**0.5, "e": 0}
-    own = scores("SessionKNN", "ab", step_weight=0.5, vote_fading=np.inf)
+    own = scores("SessionKNN", "ab", step_weight=0.5, vote_fading=None)
     assert own == pytest.approx(expected, abs=1e-5)
 
 
@@ -48,7 +48,10 @@ def test_dancer_rank_follows_a_first_breakout(is_updated):
         log[log.timestamp >= cut].drop_duplicates(["user", "item"]),
     )
     hits = {}
-    for name, settings in (("RecentPop", {}), ("DancerRank", {"replay_queries": 0})):
+    for name, settings in (
+        ("RecentPop", {"half_life": "2d"}),
+        ("DancerRank", {"replay_queries": 0}),
+    ):
         model = recbole_dancer.fit(name, log=past[past.timestamp < fitted], **settings).model
         model.update(past[past.timestamp >= fitted])
         top = model.recommend(k=3)

@@ -14,7 +14,7 @@ from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import moments_of
 from recbole_dancer.live.state import events_in
 from recbole_dancer.live.visits import Visits
-from recbole_dancer.models.blend.breakouts import breakout_shares, highest_surge, lift_breakouts
+from recbole_dancer.models.blend.breakouts import lift_breakouts, usual_surge
 from recbole_dancer.models.blend.candidates import fit_weights
 from recbole_dancer.models.blend.content import Content
 from recbole_dancer.models.blend.signals import (
@@ -77,7 +77,7 @@ class DancerRank(Ranker):
             from recbole_dancer.models.blend.replay import fit_requests
 
             self.state["light_share"] = _light_share(events, horizon, self.state["live.counts"])
-            self.state["highest_surge"] = highest_surge(events, horizon)
+            self.state["usual_surge"] = usual_surge(events, horizon)
             self.state |= fit_requests(events, data, settings, content)
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
@@ -182,9 +182,8 @@ class DancerRank(Ranker):
             scores[had] += for_repeats[0][own.item]
             for name, values in repeat_signals(state, own).items():
                 scores[had] += self._weight(name) * values
-        if counts is not None and "highest_surge" in state:
-            named = dict(zip(HALF_LIVES, counts, strict=True))
-            lift_breakouts(scores, breakout_shares(named, state["highest_surge"][0]))
+        if counts is not None and "usual_surge" in state:
+            lift_breakouts(scores, counts, counts.sum(1), state["usual_surge"][0])
         return scores
 
     def _weight(self, signal: str) -> float:

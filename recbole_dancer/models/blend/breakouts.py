@@ -4,8 +4,6 @@ A calm past teaches that long counts foretell best, and so would bury the first 
 item is given at least the share of the picks that it surely has now.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from recbole_dancer.arrays import Floats
@@ -13,40 +11,36 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import decayed_counts
 from recbole_dancer.models.blend.signals import HALF_LIVES
 
-_SHORT = ("warm", "recent")
+_NAMES = ("warm", "recent", "lasting")
+_ROWS = [[*HALF_LIVES].index(name) for name in _NAMES]
+_CUTS = 7  # a horizon apart
 _SURE = 3.0  # standard deviations
-_UNPRECEDENTED = 3.0  # times the highest surge of the past
+_UNPRECEDENTED = 3.0  # times the usual highest surge
 
 
-def highest_surge(events: Events, horizon: float) -> Floats:
-    """Return the highest surge of any item, one or two horizons before the end."""
-    picks, cuts = events.news(), events.end - horizon * np.array([2.0, 1.0])
-    names = (*_SHORT, "lasting")
-    counts = {name: decayed_counts(picks, HALF_LIVES[name] * horizon, cuts) for name in names}
-    return np.array([_surges(counts)[1].max(initial=1)])
+def usual_surge(events: Events, horizon: float) -> Floats:
+    """Return the highest surge of any item, as the median over some cuts before the end."""
+    picks, cuts = events.news(), events.end - horizon * np.arange(_CUTS, 0, -1)
+    counts = np.array([decayed_counts(picks, HALF_LIVES[name] * horizon, cuts) for name in _NAMES])
+    _, surges = _surges(counts, counts.sum(-1))
+    return np.median(surges.max(1, initial=1), keepdims=True)
 
 
-def breakout_shares(counts: Mapping[str, Floats], precedent: float) -> Floats:
-    """Return each item's sure share of the picks if its surge is unprecedented, and else 0."""
-    share, surge = _surges(counts)
-    return share * (surge > _UNPRECEDENTED * precedent)
+def lift_breakouts(scores: Floats, counts: Floats, totals: Floats, usual: float) -> None:
+    """Raise (users, items) log odds, so that each user picks a breakout with at least its share.
 
-
-def lift_breakouts(scores: Floats, shares: Floats) -> None:
-    """Raise (users, items) log odds, so that each user picks an item with at least its share."""
-    if len(items := np.flatnonzero(shares)):
+    `counts` has a row for each of HALF_LIVES, and `totals` has their sums over all items.
+    """
+    share, surge = _surges(counts[_ROWS], totals[_ROWS])
+    if len(items := np.flatnonzero(surge > _UNPRECEDENTED * usual)):
         highest = scores.max(1, keepdims=True)
         total = highest + np.log(np.exp(scores - highest).sum(1, keepdims=True))
-        scores[:, items] = np.maximum(scores[:, items], total + np.log(shares[items]))
+        scores[:, items] = np.maximum(scores[:, items], total + np.log(share[items]))
 
 
-def _surges(counts: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+def _surges(counts: Floats, totals: Floats) -> tuple[Floats, Floats]:
     """Return the share that each item surely has now, and that over its share of all time."""
-    # The variance of a decayed count is half its mean.
-    sure = [_share(own - _SURE * np.sqrt(own / 2), own) for own in (counts[n] for n in _SHORT)]
-    share, lasting = np.maximum(*sure).clip(0), counts["lasting"]
-    return share, share / _share(lasting + 1, lasting)
-
-
-def _share(counts: Floats, of: Floats) -> Floats:
-    return counts / (of.sum(-1, keepdims=True) + 1)
+    (*short, lasting), totals = counts, totals[..., None] + 1
+    least = [own - _SURE * np.sqrt(own / 2) for own in short]  # the variance is half the count
+    share = (least / totals[:-1]).max(0, initial=0)
+    return share, share * totals[-1] / (lasting + 1)

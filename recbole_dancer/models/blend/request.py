@@ -11,6 +11,7 @@ from recbole_dancer.data.popularity import decay
 from recbole_dancer.live.log import LiveLog
 from recbole_dancer.live.transitions import follow_rules, poll_neighbours, rows_on
 from recbole_dancer.live.visits import VISIT, Visit
+from recbole_dancer.models.blend.breakouts import lift_breakouts
 from recbole_dancer.models.blend.signals import HALF_LIVES
 from recbole_dancer.models.exposure import UNSEEN, taste_of_one
 from recbole_dancer.solvers.network import network_scores
@@ -42,6 +43,8 @@ class Shortlist:
     signals: Floats  # (items, signals); the first is the log of the priority
     context: Floats  # what is known of the user and the moment
     priority: Floats  # of all items
+    masses: Floats  # (sources, items)
+    totals: Floats  # each source's, over all items
 
 
 def request_scores(state: Mapping[str, Array], live: LiveLog, visit: Visit) -> Floats:
@@ -51,6 +54,7 @@ def request_scores(state: Mapping[str, Array], live: LiveLog, visit: Visit) -> F
     own = network_scores(network, listed.signals, listed.context)
     scores = np.log(listed.priority + np.float32(1e-30))
     if len(own):
+        lift_breakouts(own[None], listed.masses, listed.totals, state["usual_surge"][0])
         scores += own.min() - listed.signals[-1, 0] - 1
         scores[listed.items] = own
     return scores
@@ -103,7 +107,8 @@ def shortlist(state: Mapping[str, Array], live: LiveLog, visit: Visit, with_had:
         *(highest[_ROW[name]] + UNSEEN for name in ("next", "next_to_last", "warm")),
     ]
     facts = [*np.log(np.array(context)), usual[_ROW["lasting"]], usual[_ROW["warm"]], ages.mean()]
-    return Shortlist(listed, np.array(signals, np.float32).T, np.array(facts, np.float32), priority)
+    inputs = np.array(signals, np.float32).T, np.array(facts, np.float32)
+    return Shortlist(listed, *inputs, priority, own, totals)
 
 
 def _masses(
