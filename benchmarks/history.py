@@ -29,7 +29,9 @@ def main() -> None:
     past, later = cut_at(rows, arguments.cut, round(arguments.cut + 0.1, 2))
     visits = later[~later.user.isin(past.user)].groupby("user")["item"].unique()
     visits = [list(items) for items in visits if len(items) > SHOWN]
-    histories = past.groupby("user")["item"].agg(list).sample(KNOWN_USERS, random_state=0)
+    histories = past[
+        past.user.isin(past.user.drop_duplicates().sample(KNOWN_USERS, random_state=0))
+    ]
     table = []
     for name, settings in (
         *(("DancerRank", {}), ("DancerRank", {"repeatable": True})),
@@ -44,8 +46,8 @@ def main() -> None:
             for n in (0, SHOWN)
         )
         shared = [
-            recommend(user)["item"].isin(recommend(history=items)["item"]).mean()
-            for user, items in histories.items()
+            recommend(user)["item"].isin(recommend(history=own)["item"]).mean()
+            for user, own in histories.groupby("user")[["item", "time"]]
         ]
         label = name + ", with repeats" * bool(settings)
         table.append([label, without, using, using / without, np.mean(shared)])

@@ -22,7 +22,10 @@ def text_of(page):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{n}.md" for n in ("tutorial", "recbole", "extending", "architecture"))],
+    [
+        "README.md",
+        *(f"docs/{n}.md" for n in ("tutorial", "live", "recbole", "extending", "architecture")),
+    ],
 )
 def test_examples_run(page, dancer, ratings):
     ratings.assign(user=ratings.user.str[1:]).to_csv("ratings.csv", index=False)

@@ -112,7 +112,11 @@ def test_a_saved_config_repeats_the_replay(dancer):
     ("log", "settings", "message"),
     [
         (SHOP.drop(columns="timestamp"), {}, "need a log with times"),
-        (SHOP.assign(user=SHOP.index.where(SHOP.index > 1000, 0)), {}, "each user has only one"),
+        (
+            SHOP.assign(user=SHOP.user.where(SHOP.index < 1000, SHOP.index)),
+            {},
+            "each user has only one",
+        ),
         (SHOP, {"windows": 2}, "Give one of them"),
         (SHOP, {"eval_args": {"order": "TO"}}, "makes its own cuts"),
     ],
