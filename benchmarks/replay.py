@@ -49,7 +49,7 @@ PEERS: dict[str, tuple[str, dict[str, list[Any]]]] = {
     "Neighbours": (
         "SessionKNN",
         {
-            "vote_fading": [None, 10.0, 1.0, 0.1, 0.01],
+            "vote_fading": [1.0, None, 10.0, 0.1, 0.01],
             "neighbours": [200, 50, 800],
             "step_weight": [0.9, 0.5, 0.7, 1.0],
         },
@@ -86,7 +86,7 @@ def replayed(model: str, rows: pd.DataFrame, start: float, **settings: Any) -> p
             live.update(later.iloc[done:end])
             done = end
         gains.append(gain(live.recommend(user, at=at)["item"].tolist(), item))
-    return pd.Series(gains)
+    return pd.Series(gains, queries["user"])
 
 
 def tuned(model: str, grid: dict[str, list[Any]], rows: pd.DataFrame, repeats: bool) -> dict:
@@ -114,13 +114,24 @@ def sasrec(python: Path, rows: pd.DataFrame, repeats: bool) -> tuple[pd.Series, 
             lists = pd.read_csv(f"{folder}/lists.csv", dtype={"item": str})
         listed = lists.groupby(["epochs", "query"])["item"].agg(list)
         return {
-            n: pd.Series([gain(listed.get((n, q), []), i) for q, i in enumerate(queries["item"])])
+            n: pd.Series(
+                [gain(listed.get((n, q), []), item) for q, item in enumerate(queries["item"])],
+                queries["user"],
+            )
             for n in epochs
         }
 
     tried = gains(0.8, [2, 4, 7, 11] if repeats else [20, 40, 70, 110])
     best = max(tried, key=lambda n: tried[n].mean())
     return gains(0.9, [best])[best], {"epochs": best}
+
+
+def over_best_peer(gains: dict[str, pd.Series]) -> np.ndarray:
+    """Return DancerRank's score over the best peer's, and then that in 1,000 resamples of users."""
+    best = max(gains.keys() - {"DancerRank"}, key=lambda label: gains[label].mean())
+    own, other = (gains[label].groupby(level=0).sum().to_numpy() for label in ("DancerRank", best))
+    drawn = np.random.default_rng(len(own)).integers(len(own), size=(1000, len(own)))
+    return np.r_[own.sum() / other.sum(), own[drawn].sum(1) / other[drawn].sum(1)]
 
 
 def main() -> None:
@@ -134,14 +145,12 @@ def main() -> None:
     parser.add_argument("--validate", action="store_true", help="Score the rows from 80%% to 90%%.")
     arguments = parser.parse_args()
     logging.getLogger("recbole_dancer").setLevel(logging.ERROR)
-    table: dict[str, dict[str, float]] = {name: {} for name in arguments.logs}
+    table: dict[str, dict[str, pd.Series]] = {name: {} for name in arguments.logs}
 
     def record(name: str, label: str, gains: pd.Series, settings: dict) -> None:
-        table[name][label] = gains.mean()
+        table[name][label] = gains
         seconds = time.perf_counter() - started
-        print(
-            f"{name}: {label} {settings}: {gains.mean():.4f} ± {gains.sem():.4f}, {seconds:.0f} s"
-        )
+        print(f"{name}: {label} {settings}: {gains.mean():.4f}, {seconds:.0f} s")
 
     for name in arguments.logs:
         rows, repeats = rows_of(arguments.folder, name), name in WITH_REPEATS
@@ -155,12 +164,17 @@ def main() -> None:
         if arguments.rectools and name in WITH_SASREC:
             started = time.perf_counter()
             record(name, "SASRec", *sasrec(arguments.rectools, rows, repeats))
-    frame = pd.DataFrame(table).T
-    ours = frame.pop("DancerRank")
-    frame["DancerRank"], frame["Over the best peer"] = ours, (ratios := ours / frame.max(axis=1))
-    print(tabulate(frame.replace(np.nan, None), "keys", "github", floatfmt=".3f"))
+    frame = pd.DataFrame({n: {k: g.mean() for k, g in own.items()} for n, own in table.items()}).T
+    frame["DancerRank"] = frame.pop("DancerRank")
     if not arguments.ours:
-        print(f"Over the best peer: geometric mean {np.exp(np.log(ratios).mean()):.3f}")
+        ratios = {name: over_best_peer(own) for name, own in table.items()}
+        ratios["Geometric mean"] = np.exp(np.log([*ratios.values()]).mean(0))
+        frame = frame.reindex(list(ratios))
+        frame["Over the best peer"] = [
+            "{:.2f} ({:.2f} to {:.2f})".format(own[0], *np.quantile(own[1:], [0.025, 0.975]))
+            for own in ratios.values()
+        ]
+    print(tabulate(frame.replace(np.nan, None), "keys", "github", floatfmt=".3f"))
 
 
 if __name__ == "__main__":

@@ -194,6 +194,7 @@ class Stretch(TypedDict):
     updates: float | None
     history: float | None
     nothing: float | None
+    history_change: Change | None  # the score with the history over that with updates, less 1
 
 
 class ReplaySummary(TypedDict):

@@ -51,9 +51,9 @@ events = _together(
     click.option("--click-column", metavar="HEADER", help="Of 1 and 0; or none."),
     click.option("--propensity-column", metavar="HEADER", help="Or none."),
 )
+drop_incomplete = _switch("drop-incomplete", "Leave out rows with an empty field, however many.")
 screening = _together(
-    _switch("keep-stray-times", "Keep rows that are dated far from the rest."),
-    _switch("drop-incomplete", "Leave out rows with an empty field, however many."),
+    _switch("keep-stray-times", "Keep rows that are dated far from the rest."), drop_incomplete
 )
 
 

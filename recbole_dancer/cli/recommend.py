@@ -34,6 +34,9 @@ from recbole_dancer.io.csv_output import write_csv
 )
 @click.option("--explore", type=click.IntRange(min=0), default=0, help="Places drawn at random.")
 @click.option("--seed", type=click.IntRange(min=0), help="Of that draw; a new one by default.")
+@click.option(
+    "--on-request/--ahead", default=None, help="For the next click, or for the coming days."
+)
 @options.own_class
 def command(
     model_dir: str,

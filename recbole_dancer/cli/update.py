@@ -15,6 +15,7 @@ from recbole_dancer.cli.printing import show
 @click.option("--catalogue", metavar="FILE", help="New or changed items.")
 @click.option("--catalogue-encoding", metavar="NAME")
 @options.reading
+@options.drop_incomplete
 @options.own_class
 @options.output
 def command(

@@ -111,9 +111,8 @@ def _queries(log: Log, picks: Ints, period: Window, part: Part, settings: Settin
         is_query &= passes_counts(log, settings, time < period.start)
     rows = picks[is_query[picks]]
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_QUERIES)).astype(int)]
-    stretch = STRETCHES * (part == Part.TEST) + STRETCHES * np.arange(len(rows)) // max(
-        len(rows), 1
-    )
+    stretch = np.linspace(0, STRETCHES, len(rows), endpoint=False).astype(int)
+    stretch += STRETCHES * (part == Part.TEST)
     return Targets(rows, np.full(len(rows), part), stretch, time[rows], np.ones(len(rows), bool))
 
 
@@ -132,6 +131,7 @@ class Playback:
 
     def request_at(self, time: float, user: int, name: str, usual: Request) -> Request:
         """Go on to just before this time, and return what this user then asks."""
+        usual = replace(usual, on_request=True)
         if user in self._of_user:
             own = self._rows[self._of_user[user]]
             is_fitted = own["item"] <= len(self._updates.items.fitted)

@@ -73,12 +73,12 @@ class Experiment:
         given: Mapping[str, Any],
         others: Sequence[ModelRef] = (),
         whole: bool = False,
-        prefers_backtest: bool = False,
+        prefers_cuts: bool = False,
     ) -> "Experiment":
         """Load a log, and split it as the settings and the defaults of `model` say.
 
         `others` will be trained too, so `given` may hold their keys. If `whole`, every row trains.
-        With `prefers_backtest`, lists get one where the log allows it and no split was chosen.
+        With `prefers_cuts`, lists get a backtest or a replay, unless a split was chosen.
         """
         started, given = time.perf_counter(), dict(given)
         given.pop("model", None)
@@ -92,7 +92,7 @@ class Experiment:
         spec, reader = spec_of(model), source.under(given)
         _check_keys(given, [spec, *map(spec_of, others)])
         is_ready_made = source.train is not None or bool(given.get("benchmark_filename"))
-        if not (whole or prefers_backtest) and _asks_for_backtest(given, is_ready_made):
+        if not (whole or prefers_cuts) and _asks_for_cuts(given, is_ready_made):
             given.setdefault("task", "ranking")
         if source.is_raw:  # a bad setting is reported before a long read
             _check_for_recbole(spec, resolve(spec, given, LogTraits()))
@@ -107,13 +107,11 @@ class Experiment:
         settings = resolve(spec, given, traits)
         if spec.reads_sequences and raw and not traits.has_times:
             raise needs_times(spec)
-        wants = prefers_backtest or (not whole and _asks_for_backtest(given, is_ready_made))
-        backtests = wants and not _obstacle_to_backtest(
-            settings, given, traits.has_times, is_ready_made
-        )
+        wants = prefers_cuts or (not whole and _asks_for_cuts(given, is_ready_made))
+        has_cuts = wants and not _obstacle_to_cuts(settings, given, traits.has_times, is_ready_made)
         loading = Loading(
             settings,
-            "nothing" if whole else "windows" if backtests else "split",
+            "nothing" if whole else "windows" if has_cuts else "split",
             descriptions,
             None if sample is None else reader.read_file(sample),
         )
@@ -123,10 +121,10 @@ class Experiment:
         opened = cls(
             Selection(data), given, source.describe(), time.perf_counter() - started, dataset
         )
-        if not wants or (prefers_backtest and settings.task == "rating"):
+        if not wants or (prefers_cuts and settings.task == "rating"):
             return opened
-        opened = opened.with_backtest(model)
-        if backtests and not opened.cuts and depends_on_other_rows(settings):
+        opened = opened.with_cuts(model)
+        if has_cuts and not opened.cuts and depends_on_other_rows(settings):
             # The filters were left to a backtest that did not come about.
             return cls.open(
                 source,
@@ -258,7 +256,7 @@ class Experiment:
             versions(),
         ]
 
-    def with_backtest(self, model: ModelRef = DEFAULT_MODEL) -> "Experiment":
+    def with_cuts(self, model: ModelRef = DEFAULT_MODEL) -> "Experiment":
         """Return the experiment under a backtest or a replay, whose settings all models then share.
 
         The replay is for users who ask for it, and for a log in which few users come back. If there
@@ -268,12 +266,10 @@ class Experiment:
         # A sequence model would bring a rule of its own for repeats.
         stated = self.settings(model).stated.items()
         settings = Settings.of({k: v for k, v in stated if k != "repeatable" or k in given})
-        obstacle = _obstacle_to_backtest(
-            settings, given, data.log.time is not None, data.has_test_file
-        )
-        if obstacle and self.asks_for_backtest:
+        obstacle = _obstacle_to_cuts(settings, given, data.log.time is not None, data.has_test_file)
+        if obstacle and self.asks_for_cuts:
             raise NoBacktest(obstacle)
-        if obstacle or not (cuts := _cuts_of(data, settings, self.asks_for_backtest)):
+        if obstacle or not (cuts := _cuts_of(data, settings, self.asks_for_cuts)):
             return self
         shared = {
             "task": "ranking",
@@ -287,8 +283,8 @@ class Experiment:
         return replace(self, given=given).tested_by(cuts)
 
     @property
-    def asks_for_backtest(self) -> bool:
-        return _asks_for_backtest(self.given, self.data.has_test_file)
+    def asks_for_cuts(self) -> bool:
+        return _asks_for_cuts(self.given, self.data.has_test_file)
 
 
 def _check_keys(given: Mapping[str, Any], specs: Sequence[ModelSpec]) -> None:
@@ -306,7 +302,7 @@ def _check_for_recbole(spec: ModelSpec, settings: Settings) -> None:
         config_for(spec, settings)
 
 
-def _asks_for_backtest(given: Mapping[str, Any], is_ready_made: bool) -> bool:
+def _asks_for_cuts(given: Mapping[str, Any], is_ready_made: bool) -> bool:
     """Beside a split, `horizon` only tells the models how far ahead to look."""
     has_split = is_ready_made or bool(given.get("eval_args"))
     is_named = given.get("windows") is not None or bool(given.get("replay"))
@@ -330,7 +326,7 @@ def _cuts_of(data: SplitLog, settings: Settings, is_asked: bool) -> Backtest | R
     return None
 
 
-def _obstacle_to_backtest(
+def _obstacle_to_cuts(
     settings: Settings, given: Mapping[str, Any], has_times: bool, is_ready_made: bool
 ) -> str | None:
     if settings.replay and settings.windows:

@@ -44,6 +44,7 @@ class Wanted:
     others: bool = False  # whether the remaining columns are read too
     quiet: bool = False
     is_log: bool = False
+    usual: tuple[str, ...] = ()  # the roles that an earlier part of the log had
     keys: Mapping[str, str | None] = field(default_factory=dict)  # from `key=value` folders
 
     @classmethod
@@ -110,6 +111,7 @@ class Wanted:
             self._announce(found, header, source)
         if self.is_log and self.positions is None:
             self._refuse_bare_lists(found, header, source)
+            self._warn_if_renamed(found, header, source)
             found |= self._may_be_times(found, header) | self._may_be_events(found, header)
         return found | self._others(found, header)
 
@@ -122,6 +124,15 @@ class Wanted:
                 "them. Name one with --click-column or --rating-column. If every row was clicked, "
                 "pass --rating-column none."
             )
+
+    def _warn_if_renamed(self, found: dict[str, int], header: Sequence[str], source: str) -> None:
+        unread = [cell for n, cell in enumerate(header) if n not in found.values()]
+        for role in self.usual if unread else ():
+            if role in self.optional and role not in found | self.keyed:
+                logger.warning(
+                    "%s has no %s column, though the model's log had. If it is among %s, name it "
+                    "with %s.", source, role, _listed(unread), _option(role),
+                )  # fmt: skip
 
     def _may_be_events(self, found: dict[str, int], header: Sequence[str]) -> dict[str, int]:
         """Return the columns whose values may be kinds of event, if no header names one."""

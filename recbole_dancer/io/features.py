@@ -57,9 +57,11 @@ class FeatureFile:
         codes, ids = _rows_by_id(id_column)
         columns, title, release = {}, None, None
         kinds = {name: own.kind for name, own in like.columns.items()} if like else {}
+        spellings = {plain_name(name): name for name in kinds}
         for role, whole in table.items():
             column = whole.holding(whole.values[: len(codes)])
             name = RECBOLE_TYPE.sub("", (column.header or role.removeprefix(OTHER)).strip())
+            name = name if name in kinds else spellings.get(plain_name(name), name)
             columns[name] = own = merged(
                 self._feature(role, column, kinds.get(name)), codes, len(ids)
             )

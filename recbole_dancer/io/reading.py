@@ -89,13 +89,16 @@ def read_raw_log(
     return replace(raw, reading=replace(options, birth_column=None, date_order=order).to_reuse())
 
 
-def read_batch(source: Source, options: ReadOptions, needs_users: bool = True) -> RawLog:
+def read_batch(
+    source: Source, options: ReadOptions, needs_users: bool, usual: tuple[str, ...]
+) -> RawLog:
     """Read rows that continue a log. They may be few or none, and may lack times and kinds.
 
-    Unless it `needs_users`, a table without them has ANY_USER in each row.
+    Unless it `needs_users`, a table without them has ANY_USER in each row. The log had columns for
+    the `usual` roles.
     """
     roles = tuple(role for role in _ROLES if role != "propensity")
-    wanted = replace(Wanted.from_options(options, roles, is_log=True), quiet=True)
+    wanted = replace(Wanted.from_options(options, roles, is_log=True), quiet=True, usual=usual)
     if not needs_users:
         wanted = replace(wanted, required=("item",), optional=("user", *wanted.optional))
     try:

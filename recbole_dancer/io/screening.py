@@ -115,6 +115,10 @@ def _report(problem: str, reason: _Reason, count: int, share: float, options: Re
     logger.log(level, "%s", f"{problem}. Left out {count} such {rows}. {reason.remedy}".strip())
 
 
+def is_placeholder(name: str) -> bool:
+    return name.casefold().strip("()<>[]#") in _PLACEHOLDERS
+
+
 def _placeholders(codes: Ints, ids: Texts, may_be_zeros: bool) -> Mask:
     """Mark the rows of ids such as `null` and `(not set)` that have far more than is usual.
 
@@ -122,7 +126,7 @@ def _placeholders(codes: Ints, ids: Texts, may_be_zeros: bool) -> Mask:
     """
     counts = np.bincount(codes + 1, minlength=len(ids) + 1)[1:]
     busiest = pd.Series(counts).nlargest(round(1 / _NOTABLE_SHARE)).index
-    named = [n for n in busiest if ids[n].casefold().strip("()<>[]#") in _PLACEHOLDERS]
+    named = [n for n in busiest if is_placeholder(ids[n])]
     zeros = [n for n in busiest if may_be_zeros and _ZEROS.fullmatch(ids[n]) and n not in named]
     if not named + zeros or not len(others := np.delete(counts, named + zeros)):
         return np.zeros(len(codes), bool)

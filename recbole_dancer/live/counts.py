@@ -38,16 +38,17 @@ class LiveCounts:
 
     def add(self, index: EventIndex, places: Ints) -> None:
         """Count these rows of the index. A late one costs as much as the rows that follow it."""
-        if not len(places):
-            return
-        first = self.rows_before(index.rows["time"][places].min())
+        first = self.rows_before(float(index.rows["time"][places].min(initial=np.inf)))
         places = np.concatenate([self._entries["row"][first : self._size], places])
         places = places[np.lexsort((index.rows["ticket"][places], index.rows["time"][places]))]
         self._size = first + len(places)
         self._entries = with_room(self._entries, self._size)
         self._entries["row"][first : self._size] = places
         start = self._start
-        _fill(self._entries, first, self._size, index.rows, start.end, start.usual_gap, start.moves)
+        _fill(
+            self._entries, first, self._size, index.rows, index.heaviest, start.end,
+            start.usual_gap, start.moves,
+        )  # fmt: skip
         self._sums = {n: sums for n, sums in self._sums.items() if n * _BLOCK <= first}
 
     def settle(self, time: float) -> None:
@@ -91,6 +92,7 @@ def _settled_blocks(size: int) -> int:
 
 
 def _is_kept(blocks: int, last: int) -> bool:
+    """Fewer sums are kept further from the last block, so that their number stays small."""
     return blocks % (1 << max((last - blocks).bit_length() - 1, 0)) == 0
 
 
@@ -101,8 +103,9 @@ def _count_before(entries: Array, size: int, time: float) -> int:
 
 @compiled()
 def _fill(
-    entries: Array, first: int, size: int, rows: Array, end: float, usual_gap: float, moves: bool
-) -> None:
+    entries: Array, first: int, size: int, rows: Array, heaviest: float, end: float,
+    usual_gap: float, moves: bool,
+) -> None:  # fmt: skip
     """Work out the entries from `first` on, whose rows are given."""
     for n in range(first, size):
         entry, row = entries[n], rows[entries[n]["row"]]
@@ -112,7 +115,7 @@ def _fill(
             reading = max(entries[n - 1]["reading"], end) if n else end
             entry["reading"] = reading + (usual_gap if gap > PAUSE * usual_gap else gap)
 
-        counted, since = _counted_before(rows, entry["row"], end)
+        counted, since = _counted_before(rows, entry["row"], heaviest, end)
         if since > end:
             since = entries[_count_before(entries, n, since)]["reading"]
         entry["amount"], entry["moved"], entry["since"] = max(row["weight"] - counted, 0), 0, end
@@ -123,11 +126,11 @@ def _fill(
 
 
 @compiled()
-def _counted_before(rows: Array, place: int, end: float) -> tuple[float, float]:
+def _counted_before(rows: Array, place: int, heaviest: float, end: float) -> tuple[float, float]:
     """Return the highest weight and the latest time of the pair's rows that were counted first."""
     item, weight, time = rows[place]["item"], 0.0, -np.inf
     other = rows[place]["before"]
-    while other:
+    while other and weight < heaviest:  # no earlier row could add to that
         if rows[other]["item"] == item:
             weight, time = max(weight, rows[other]["weight"]), max(time, rows[other]["time"])
         other = rows[other]["before"]

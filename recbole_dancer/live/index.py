@@ -27,6 +27,7 @@ class EventIndex:
 
     def __init__(self, events: Events) -> None:
         self.size = len(events) + 1
+        self.heaviest = 1.0 if events.weight is None else float(np.float32(events.weight.max()))
         self.rows = with_room(np.zeros(0, ROW), self.size)
         self.last_of_user = with_room(np.zeros(0, np.uint32), events.n_users)
         self.last_of_item = with_room(np.zeros(0, np.uint32), events.n_items)
@@ -46,7 +47,7 @@ class EventIndex:
         self.rows = with_room(self.rows, self.size + len(new))
         self.last_of_user = with_room(self.last_of_user, new["user"].max(initial=0) + 1)
         self.last_of_item = with_room(self.last_of_item, new["item"].max(initial=0) + 1)
-        start = self.size
+        start, self.heaviest = self.size, float(new["weight"].max(initial=self.heaviest))
         self.size = _link_in(self.rows, self.last_of_user, self.last_of_item, start, new)
         return np.arange(start, self.size)
 

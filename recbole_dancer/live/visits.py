@@ -9,6 +9,8 @@ from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.data.events import Events
 
 VISIT = 1800.0  # seconds without an event, after which a visit is over
+# How much is read for one visit: its items, the rows on each, steps from those, a neighbour's items
+LATEST_ITEMS, ROWS_PER_ITEM, REACH, VOTES = 20, 300, 10, 100
 EVENT = np.dtype([
     ("time", "f8"), ("user", "i4"), ("item", "u4"), ("weight", "f4"), ("quantity", "f4"),
     ("ticket", "u4"),  # it orders the rows of one instant; 0 for a row of the fit

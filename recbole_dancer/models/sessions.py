@@ -13,7 +13,15 @@ from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.data.events import Events
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.live.state import live_state
-from recbole_dancer.live.visits import VISIT, Visits, as_rows
+from recbole_dancer.live.visits import (
+    LATEST_ITEMS,
+    REACH,
+    ROWS_PER_ITEM,
+    VISIT,
+    VOTES,
+    Visits,
+    as_rows,
+)
 from recbole_dancer.models.contract import MODELS, ModelSettings
 from recbole_dancer.models.exposure import UNSEEN
 from recbole_dancer.models.rankers import Ranker
@@ -23,8 +31,7 @@ if TYPE_CHECKING:
     from recbole_dancer.debiasing.training_set import TrainingSet
     from recbole_dancer.live.log import LiveLog
 
-_ITEMS, _ROWS, _REACH, _VOTES = 20, 300, 10, 100
-_MOST_NEIGHBOURS = _ITEMS * _ROWS
+_MOST_NEIGHBOURS = LATEST_ITEMS * ROWS_PER_ITEM
 _TIE_BREAK = 1e-6  # of the least score, for recent popularity
 
 
@@ -37,7 +44,7 @@ class RuleSettings(ModelSettings):
 class NeighbourSettings(RuleSettings):
     step_weight: float = 0.9
     neighbours: int = 200
-    vote_fading: float | None = None  # in horizons: the age at which a vote counts a quarter
+    vote_fading: float | None = 1.0  # in horizons: the age at which a vote counts a quarter
 
 
 class _FromLatestItems(Ranker):
@@ -57,10 +64,16 @@ class _FromLatestItems(Ranker):
         index, (counts,) = live.index, live.counts(visits.time)
         scores = np.empty((len(visits), live.n_items))
         for own, visit in zip(scores, visits, strict=True):
-            items = visit.latest_items()[0][:_ITEMS]
+            items = visit.latest_items()[0][:LATEST_ITEMS]
             weights = self.state["step_weight"] ** np.arange(len(items))
             found = rows_on(
-                index.rows, index.last_of_item, visit.user, visit.time, items, weights, _ROWS
+                index.rows,
+                index.last_of_item,
+                visit.user,
+                visit.time,
+                items,
+                weights,
+                ROWS_PER_ITEM,
             )
             own[:] = self._credit(live, found, visit.time, weights, counts)
             own += _TIE_BREAK * own.min(where=own > 0, initial=1) * counts / (1 + counts.max())
@@ -131,9 +144,9 @@ class SequentialRules(_FromLatestItems):
 
         out = np.zeros((5, live.n_items), np.float32)
         if self.state["is_corrected"][0]:
-            follow_unexposed_rules(live.index.rows, *found, time, weights, _REACH, out[0])
+            follow_unexposed_rules(live.index.rows, *found, time, weights, REACH, out[0])
             return out[0] * np.sqrt(counts + UNSEEN)
-        follow_rules(live.index.rows, *found, time, weights, _REACH, VISIT, out)
+        follow_rules(live.index.rows, *found, time, weights, REACH, VISIT, out)
         return out[0]
 
 
@@ -166,7 +179,7 @@ class SessionKNN(_FromLatestItems):
         index, out = live.index, np.zeros((2, live.n_items), np.float32)
         (size,), (fading,) = self.state["neighbours"], self.state["fading"]
         poll_neighbours(
-            index.rows, index.last_of_user, *found, time, weights, size, _VOTES, fading or 1.0, out
+            index.rows, index.last_of_user, *found, time, weights, size, VOTES, fading or 1.0, out
         )
         return out[int(fading > 0)]
 

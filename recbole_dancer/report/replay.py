@@ -6,8 +6,6 @@ from recbole_dancer.report.formats import figure
 from recbole_dancer.report.headline import RIVALS
 from recbole_dancer.results import Change, ReplaySummary
 
-_STALE = 0.9  # of the score with updates
-
 
 def replay_text(replay: ReplaySummary) -> str:
     return (
@@ -22,53 +20,49 @@ def live_gain(replay: ReplaySummary) -> str:
     score = {feed: figure(own[metric]) for feed, own in replay["test"].items()}
     text = (
         f"Asked at the moment of each request, {model} has {display_name(metric)} "
-        f"{score['updates']} if it is updated with every event. Left as it was fitted, it has "
-        f"{score['nothing']}: updating {_adds(replay['gain_over']['nothing'])}. With the user's "
-        f"own history in each query it has {score['history']}, and on top of that updating "
-        f"{_adds(replay['gain_over']['history'])}."
+        f"{score['updates']} if it is updated with every event. That is "
+        f"{_beside(replay['gain_over']['nothing'])} {score['nothing']} without updates, and "
+        f"{_beside(replay['gain_over']['history'])} {score['history']} if each query only brings "
+        "the user's own history."
     )
     if rival["model"] == model and rival["test"] == replay["test"]["updates"]:
         return text
     return (
-        f"{text} The best live baseline, {RIVALS[rival['model']]}, has "
-        f"{figure(rival['test'][metric])}; beside that, {model} {_adds(rival['change'])}."
+        f"{text} It is {_beside(rival['change'])} {figure(rival['test'][metric])} of the best live "
+        f"baseline, {RIVALS[rival['model']]}."
     )
 
 
 def staleness(replay: ReplaySummary) -> str:
     """Say how much of the live score a model keeps without updates, as its fit grows older."""
-    kept = [
-        (own["seconds_after_fit"], min(own["history"] / own["updates"], 1))
+    judged = [
+        (in_words(own["seconds_after_fit"]), loss["value"], ends[1] < 0)
         for own in replay["stretches"]
-        if own["updates"] and own["history"] is not None
+        if (loss := own["history_change"]) and (ends := loss["interval"])
     ]
-    if len(kept) < 2 or not _is_clear(replay["gain_over"]["history"]):
-        span = in_words(replay["stretches"][-1]["seconds_after_fit"])
-        return (
-            f"If each query brings the user's history, the fit shows no clear loss within {span}."
-        )
-    (soon, first), (late, last) = kept[0], kept[-1]
-    pace = "slowly"
-    if min(first, last) < _STALE:
-        pace = f"within {in_words(soon if first < _STALE else late)}"
+    if not judged:
+        return "Too few users asked to show how fast a fit goes stale."
+    span, last, _ = judged[-1]
+    if not (stale := next((own for own in judged if own[2]), None)):
+        return f"With the user's history, a fit shows no clear loss within {span}."
+    later = "" if stale is judged[-1] else f", and {-last:.0%} as it nears {span}"
     return (
-        f"Without updates, even with the user's history, it keeps {first:.0%} of its live score in "
-        f"the first {in_words(soon)} after a fit, and {last:.0%} as it nears {in_words(late)}. "
-        f"So a fit goes stale {pace}."
+        f"A fit goes stale within {stale[0]}: without updates, even with the user's history, it "
+        f"loses {-stale[1]:.0%} of its live score by then{later * (last < 0)}."
     )
 
 
-def _is_clear(change: Change | None) -> bool:
-    return bool(change and (ends := change["interval"]) and ends[0] * ends[1] > 0)
-
-
-def _adds(change: Change | None) -> str:
+def _beside(change: Change | None) -> str:
+    """Return the words that set a score beside another, which follows them."""
     if change is None:
-        return "cannot be given as a share"
-    if not _is_clear(change):
-        return "makes no clear difference"
-    verb, sign = ("adds", 1) if change["value"] > 0 else ("loses", -1)
+        return "against the"
+    if not (ends := change["interval"]):
+        return "from too few users to be set against the"
+    if ends[0] * ends[1] <= 0:
+        return "not clearly different from the"
     if change["value"] >= 2:
-        return f"makes it {1 + change['value']:.0f} times as good"
-    low, high = sorted(sign * end for end in change["interval"] or ())
-    return f"{verb} {sign * change['value']:.0%} (95% interval {low:.0%} to {high:.0%})"
+        times, low, high = (1 + own for own in (change["value"], *ends))
+        return f"{times:.1f} times (95% interval {low:.1f} to {high:.1f}) the"
+    word, sign = ("above", 1) if change["value"] > 0 else ("below", -1)
+    low, high = sorted(sign * end for end in ends)
+    return f"{sign * change['value']:.0%} (95% interval {low:.0%} to {high:.0%}) {word} the"

@@ -1,28 +1,38 @@
 """Later rows and a later catalogue, read as a saved model's own were."""
 
-from collections.abc import Mapping, Sequence
+import time as wall_clock
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from recbole_dancer.arrays import Mask
 from recbole_dancer.data.features import Features
+from recbole_dancer.durations import DAY
 from recbole_dancer.errors import unknown_name
 from recbole_dancer.io.features import FeatureFile
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.reading import RawLog, read_batch
+from recbole_dancer.io.screening import is_placeholder
 from recbole_dancer.io.sources import Source
+from recbole_dancer.io.table import NoRows
+from recbole_dancer.notices import logger
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.queries import as_table
 from recbole_dancer.serving.storage import READING, SETTINGS, SavedModel
 
 Rows: TypeAlias = Source | Sequence[Mapping[str, Any]] | Mapping[str, Any]
+_IN_WORDS = {"time": "times", "event": "kinds of event"}  # as a profile names the columns
 
 
 class BatchReader:
     def __init__(self, facts: LogFacts, saved: SavedModel) -> None:
         self._reading, settings = saved.details.get(READING, {}), saved.details.get(SETTINGS, {})
+        self._facts, columns = facts, facts.log_profile.columns
+        self._usual = tuple(role for role, words in _IN_WORDS.items() if words in columns)
         self._val_interval = settings.get("val_interval") or {}
         # A batch cannot show whether its 0 is a low rating or no click, but the log did.
         stars = facts.log_profile.ratings
@@ -40,7 +50,7 @@ class BatchReader:
         source, options = _as_source(given), self._options(reading)
         if isinstance(source, pd.DataFrame) and options.columns and "item" in source:
             options = replace(options, columns=None)
-        raw = read_batch(source, options, needs_users)
+        raw = read_batch(source, options, needs_users, self._usual)
         if (rating := raw.log.rating) is not None:
             had = rating < (0 if self._least == 1 else self._least)
             raw = raw.without(rating < self._least, "not_positive", had)
@@ -50,11 +60,36 @@ class BatchReader:
             raw = raw.without(~passes_values(raw.log, self._val_interval), "filtered")
         return raw
 
-    def catalogue(self, given: Rows, earlier: Features | None, **reading: Any) -> Features:
+    def later_events(self, given: Rows, **reading: Any) -> RawLog:
+        """Return `events`, less the rows that a fit would have left out among the others."""
+        raw = self.events(given, **reading)
+        for role, known in self._placeholders.items():
+            ids, codes = getattr(raw.log, f"{role}_ids"), getattr(raw.log, role)
+            if odd := [n for n, own in enumerate(ids) if is_placeholder(own) and own not in known]:
+                logger.warning(
+                    "The %s %r is a placeholder. Its rows are left out.", role, ids[odd[0]]
+                )
+                raw = _dropped(raw, np.isin(codes, odd), f"placeholder_{role}")
+        time = np.zeros(0) if raw.log.time is None else raw.log.time
+        if np.isnan(time).any() and np.fmax.reduce(time) < wall_clock.time() - DAY:
+            logger.warning("Rows without a time are left out, as the others are not of today.")
+            raw = _dropped(raw, np.isnan(time), "empty_time")
+        return raw
+
+    @cached_property
+    def _placeholders(self) -> dict[str, set[str]]:
+        """The ids that look like placeholders, and that the fit took for real."""
+        ids = {"user": self._facts.user_ids, "item": self._facts.item_ids}
+        return {role: {*filter(is_placeholder, own)} for role, own in ids.items()}
+
+    def catalogue(self, given: Rows, earlier: Features | None, **reading: Any) -> Features | None:
         """Return the earlier catalogue with these rows, which replace any of the same items."""
         options = self._options(reading)
         options = replace(options, item_column=options.item_column or self.headers.get("item"))
-        file = FeatureFile.read(_as_source(given), "item", options)
+        try:
+            file = FeatureFile.read(_as_source(given), "item", options)
+        except NoRows:
+            return None
         return file.features() if earlier is None else earlier.renewed(file.features(like=earlier))
 
     def _options(self, reading: Mapping[str, Any]) -> ReadOptions:
@@ -64,9 +99,16 @@ class BatchReader:
 
 
 def _as_source(given: Any) -> Source:
-    records = [given] if isinstance(given, Mapping) else given
+    if isinstance(given, pd.DataFrame) and not given.shape[1]:
+        given = []
+    records = [dict(given)] if isinstance(given, Mapping | pd.Series) else given
+    records = list(records) if isinstance(records, Iterator) else records
     if isinstance(records, list | tuple) and all(isinstance(own, Mapping) for own in records):
         # As objects, long ids keep their digits beside an empty cell.
         return pd.DataFrame(records, columns=None if records else ["user", "item"], dtype=object)
     table = as_table(given)
     return given if table is None else table
+
+
+def _dropped(raw: RawLog, rows: Mask, reason: str) -> RawLog:
+    return replace(raw, log=raw.without(rows, reason).log.renumbered())

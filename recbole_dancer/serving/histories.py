@@ -17,7 +17,7 @@ from recbole_dancer.notices import logger
 from recbole_dancer.serving.batches import BatchReader
 from recbole_dancer.serving.ids import known_items
 from recbole_dancer.serving.queries import Id, as_table, ids_in, listed_in
-from recbole_dancer.serving.updates import Updates
+from recbole_dancer.serving.updates import Updates, rows_of
 
 History: TypeAlias = Iterable[Id] | pd.DataFrame | None
 
@@ -52,7 +52,7 @@ def read_histories(
 
     def by_user(log: Log) -> dict[str, Array]:
         items = known_items(updates.items, log.item_ids.tolist(), "history")
-        rows = Updates.as_rows(log, np.arange(log.n_users), items)
+        rows = rows_of(log, np.arange(log.n_users), items)
         if updates.facts.last_time is None:
             rows["time"] = np.nan
         rows = rows[rows["item"] > 0]

@@ -25,6 +25,7 @@ class Request:
     repeats: bool = False
     existing_only: bool = True
     is_dated: bool = True  # whether the caller named the time
+    on_request: bool | None = None  # whether the users are waiting; by default, their rows tell
     histories: Mapping[str, Array] = field(default_factory=dict)  # by user, as `ROW`s in order
     explore: int = 0
     rng: np.random.Generator | None = None
@@ -37,6 +38,8 @@ class Request:
         check_count("explore", self.explore, 0)
         if self.repeats not in (True, False):
             raise SettingsError(f"repeats is {self.repeats!r}; it must be True or False.")
+        if self.on_request not in (True, False, None):
+            raise SettingsError(f"on_request is {self.on_request!r}; it must be True or False.")
         if self.explore > self.k:
             raise SettingsError(
                 f"explore is {self.explore}, and a list has only k={self.k} places."

@@ -88,7 +88,7 @@ class Recommender:
         Raises:
             DancerError: If the rows cannot be read. The model is then as it was.
         """
-        raw = self._reader.events([] if events is None else events, **reading)
+        raw = self._reader.later_events([] if events is None else events, **reading)
         with self._lock.writing():
             described = None
             if catalogue is not None:
@@ -139,14 +139,18 @@ class Recommender:
         repeats: bool | None = None,
         explore: int = 0,
         seed: int | None = None,
+        on_request: bool | None = None,
     ) -> pd.DataFrame:
         """The top `k` items that exist at date `at`. docs/serving.md explains the options.
 
         `user` is one id, several, or None for all. A user without training rows gets a list that
         is not personal, with `known` False, unless `history` gives their items, oldest first.
+        `on_request` says whether they are waiting for the list; docs/live.md has the default.
         """
         with self._lock.reading():
-            asked = self._ask(user, k, at, history, among, exclude, where, repeats, explore, seed)
+            asked = self._ask(
+                user, k, at, history, among, exclude, where, repeats, explore, seed, on_request
+            )
             frames = [*map(self._titled(titles), self._blocks(*asked))]
         return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
 
@@ -164,10 +168,13 @@ class Recommender:
         repeats: bool | None = None,
         explore: int = 0,
         seed: int | None = None,
+        on_request: bool | None = None,
     ) -> Iterator[pd.DataFrame]:
         """`recommend`, a block of users at a time. An update may come between two blocks."""
         with self._lock.reading():
-            asked = self._ask(user, k, at, history, among, exclude, where, repeats, explore, seed)
+            asked = self._ask(
+                user, k, at, history, among, exclude, where, repeats, explore, seed, on_request
+            )
             blocks = map(self._titled(titles), self._blocks(*asked))
         while True:
             with self._lock.reading():
@@ -207,10 +214,12 @@ class Recommender:
 
     def _ask(
         self, user: Users, k: int, at: When, history: History, among: Items, exclude: Items,
-        where: Where, repeats: bool | None, explore: int, seed: int | None,
+        where: Where, repeats: bool | None, explore: int, seed: int | None, on_request: bool | None,
     ) -> tuple[Texts, Ints, Floats, Request]:  # fmt: skip
         """Return the users' ids, their positions and times, and what else was asked."""
         time, histories = self._time(at), GivenHistories()
+        if on_request and at is None:
+            time = self._updates.after_now
         named = None if user is None and history is not None else self._find(user)[0]
         if history is not None:
             histories = read_histories(history, named, self._reader, self._updates)
@@ -225,6 +234,7 @@ class Recommender:
             k,
             repeats=self._repeats if repeats is None else repeats,
             is_dated=at is not None,
+            on_request=on_request,
             histories=histories.rows,
             excluded=histories.barred,
             explore=explore,
@@ -367,7 +377,7 @@ class Recommender:
     def _time(self, at: When) -> float:
         facts = self._facts
         if at is None:
-            return self._updates.now if self._updates.is_empty else self._updates.after_now
+            return self._updates.after_now if self._updates.has_news else self._updates.now
         if facts.last_time is None:
             raise SettingsError("This model's log had no times, so it cannot answer as of a date.")
         time = parse_date(at, "at")
@@ -398,7 +408,7 @@ class Recommender:
     @cached_property
     def _limits(self) -> str:
         """What a model that is not live makes of an update."""
-        reads = self._updates.follows_users
+        reads = self._updates.follows_users and self._updates.model.is_personal
         return (
             f"{self.name} {'follows' if reads else 'only leaves out'} each user's later items. It "
             f"cannot offer new items or follow popularity{'' if reads else ' or taste'} until it "

@@ -113,7 +113,7 @@ class Scorer:
         for time in times.tolist():
             lines = np.flatnonzero(queries.time == time)
             histories = [request.history_of(name, time) for name in names[lines]]
-            visits = updates.visits(queries.user[lines], time, histories, request.is_dated)
+            visits = updates.visits(queries.user[lines], time, histories, request)
             if updates.is_live_at(time):
                 own = self.model.score_live(updates.live, visits)
             else:

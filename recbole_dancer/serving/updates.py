@@ -27,11 +27,13 @@ from recbole_dancer.notices import logger
 from recbole_dancer.results import UpdateCounts
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.ids import Ids
+from recbole_dancer.serving.lists import Request
 
 if TYPE_CHECKING:
     from recbole_dancer.live.log import LiveLog
 
 _FEW_ROWS, _LONG_GAP, _UNUSUAL = 20, 14 * DAY, 5.0  # the last is times the longest usual gap
+_SKEW = 300.0  # seconds by which two machines' clocks may differ
 
 
 class Updates:
@@ -41,9 +43,9 @@ class Updates:
         self.facts, self.model = replace(facts, birth=facts.birth.copy()), model
         self._fitted = model
         self.users, self.items = Ids(facts.user_ids), Ids(facts.item_ids)
-        self.fit_end = self.now = facts.last_time or 0.0  # `now` is the time of the last sound row
+        self.fit_end = self.now = facts.last_time or 0.0  # `now` is the last time that is no stray
         self.n_rows, self._has_later_catalogue = 0, False
-        self._aside: dict[int, list[Array]] = {}  # by user; a weight of 0 bars the item
+        self._aside: dict[int, dict[bytes, Array]] = {}  # by user; a weight of 0 bars the item
 
     @cached_property
     def live(self) -> "LiveLog":
@@ -80,15 +82,19 @@ class Updates:
 
     def take_in(self, raw: RawLog, catalogue: Features | None) -> UpdateCounts:
         n_users, n_items, n_ahead = len(self.users), len(self.items), self.n_ahead
-        added = self.add(self.number(raw.log))
+        if not self.n_rows:
+            self.add(NO_ROWS)  # so that no interrupt can come while half of an update compiles
+        rows = self.number(raw.log)
+        added = self.add(rows if self.is_live else self._unless_fitted(rows))
         for log in raw.set_aside:
             self.set_aside(self.number(log))
         if catalogue:
             self.describe(catalogue)
         if self.n_ahead > n_ahead:
             logger.warning(
-                "%d rows are dated long after the last event, at %s, and lists do not use them "
-                "until others follow. Check their dates.", self.n_ahead, format_date(self.now),
+                "Lists do not use %d of the rows yet, which are dated up to %s, in the future or "
+                "long after the others. Check their dates.",
+                self.n_ahead, format_date(self.live.added_times[-1]),
             )  # fmt: skip
         held = {"already_held": len(raw.log) - added} if added < len(raw.log) else {}
         return {
@@ -99,10 +105,10 @@ class Updates:
         }
 
     def number(self, log: Log) -> Array:
-        """Return a log as rows for `add`. Its new users and items get positions, and no more."""
+        """Return a log as rows for `add`. Any new id gets its position, but does not exist yet."""
         user, item = self.users.number(log.user_ids), self.items.number(log.item_ids)
         self._widen()
-        rows = self.as_rows(log, user, item)
+        rows = rows_of(log, user, item)
         rows["ticket"] = self.n_rows + 1 + np.arange(len(log))
         if self.facts.last_time is None:
             rows["time"] = 1e-9 * rows["ticket"]  # in order, and none a duplicate
@@ -114,14 +120,6 @@ class Updates:
         amounts = rows["weight"].view(np.uint32) ^ rows["quantity"].view(np.uint32) >> 7
         rows["ticket"] = (of_user ^ amounts) * np.uint32(2654435761) ^ of_item | 1
         return rows
-
-    @staticmethod
-    def as_rows(log: Log, user: Ints, item: Ints) -> Array:
-        """`user` and `item` are the positions of the log's ids. A row without a time has NaN."""
-        time = np.full(len(log), np.nan) if log.time is None else log.time
-        return as_rows(
-            Events(user[log.user], item[log.item], time, 0, 0, log.weight, log.quantity), 1
-        )
 
     def add(self, rows: Array) -> int:
         """Take in rows from `number`, and return how many of them it did not hold already."""
@@ -135,7 +133,7 @@ class Updates:
 
     def set_aside(self, rows: Array) -> None:
         for row in rows:
-            self._aside.setdefault(int(row["user"]), []).append(row)
+            self._aside.setdefault(int(row["user"]), {})[row.tobytes()] = row
 
     def describe(self, catalogue: Features) -> None:
         """Take a later catalogue. If the model reads it, a new item exists from its release."""
@@ -155,15 +153,20 @@ class Updates:
         self.model = self._fitted.described_by(described, places)
 
     @property
+    def has_news(self) -> bool:
+        """Whether it has taken in anything that changes the scores as of `now`."""
+        return self.n_rows > self.n_ahead or self._has_later_catalogue
+
+    @property
     def after_now(self) -> float:
-        """The time of a query that names none, so that it sees every sound row."""
+        """The time of a query that names none, which sees every row but the strays."""
         return float(np.nextafter(self.now, np.inf))
 
     def is_live_at(self, time: float) -> bool:
         """Say whether the model scores this time from the live log, and not as it was fitted."""
         return self.is_live and time > self.fit_end
 
-    def visits(self, users: Ints, time: float, histories: list[Array], is_dated: bool) -> Visits:
+    def visits(self, users: Ints, time: float, histories: list[Array], request: Request) -> Visits:
         """Return what these users did before this time, each with their history.
 
         The rows of the fit are among them only if the model scores from the live log.
@@ -175,8 +178,10 @@ class Updates:
             line, rows = line[rows["ticket"] > 0], rows[rows["ticket"] > 0]
         if any(map(len, histories)):
             line, rows = _merged(line, rows, histories)
-        is_request = np.full(len(users), is_live and is_dated and self.live.is_fed_at(time))
-        is_request[line[rows["time"] > time - VISIT]] = True
+        is_request = np.full(len(users), bool(request.on_request))
+        if request.on_request is None:
+            is_request |= is_live and request.is_dated and self.live.is_fed_at(time)
+            is_request[line[rows["time"] > time - VISIT]] = True
         return Visits(users, time, line, rows, is_request)
 
     def unlistable(self, user: int, time: float, is_dated: bool, repeats: bool) -> list[Any]:
@@ -184,7 +189,8 @@ class Updates:
 
         A query without a date heeds all such rows, even one that is dated far ahead.
         """
-        rows = [row for row in self._aside.get(user, ()) if not is_dated or row["time"] < time]
+        aside = self._aside.get(user, {}).values()
+        rows = [row for row in aside if not is_dated or row["time"] < time]
         items = [row["item"] for row in rows if not (repeats and row["weight"])]
         if not (is_dated or repeats) and self.n_ahead:
             own = self.live.index.of_users(np.array([user]), np.inf)[1]
@@ -198,7 +204,7 @@ class Updates:
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Return all that `restore` needs, as JSON and as arrays."""
-        aside = np.array([row for rows in self._aside.values() for row in rows], ROW)
+        aside = np.array([row for rows in self._aside.values() for row in rows.values()], ROW)
         added = self.live.added_rows if self.n_rows else NO_ROWS
         described = {
             "user_ids": self.users.added,
@@ -220,17 +226,27 @@ class Updates:
         self.facts, self.now = replace(self.facts, birth=arrays["birth"]), described["now"]
         self.live.settle(self.after_now)
 
+    def _unless_fitted(self, rows: Array) -> Array:
+        """Drop the rows of the fit's own period on items that it knows their users to have had."""
+        facts, is_new = self.facts, np.ones(len(rows), bool)
+        is_early = (rows["time"] <= self.fit_end) & (rows["user"] < len(facts.user_trained))
+        for n in np.flatnonzero(is_early):
+            is_new[n] = rows["item"][n] not in facts.items_of(rows["user"][n])
+        return rows[is_new]
+
     def _move_now(self) -> None:
-        """Go on to the last row, unless it is one of a few after a long gap, or in the future."""
+        """Go on to the last row, unless it is one of a few in the future or after a long gap."""
         times, today, gap = self.live.added_times, wall_clock.time(), self.live.start.usual_gap
         longest, before = max(_LONG_GAP, _UNUSUAL * gap if gap < np.inf else 0), None
         while before != self.now:
             before, first = self.now, self.live.rows_before(self.after_now)
-            end = self.live.rows_before(max(today + DAY, self.now + longest))
-            if end - first >= _FEW_ROWS:
+            is_made_up = self.fit_end > today + DAY  # as a simulation's dates may be
+            end = self.live.rows_before(self.now + longest if is_made_up else today + DAY)
+            if end - first >= _FEW_ROWS:  # so many are no slip, though their clock may be fast
                 self.now = float(times[first := end - _FEW_ROWS])
             for time in times[first:end].tolist():
-                if time - self.now <= longest or abs(time - today) < DAY:
+                is_near = time - self.now <= longest or time > today - DAY
+                if is_near and not self.now <= today + _SKEW < time:
                     self.now = time
 
     def _widen(self) -> None:
@@ -258,6 +274,12 @@ class Updates:
     def _birth_after(time: Floats) -> Floats:
         """An item is born just after its first row, so that no query of that instant sees it."""
         return np.nextafter(time, np.inf)
+
+
+def rows_of(log: Log, user: Ints, item: Ints) -> Array:
+    """`user` and `item` are the positions of the log's ids. A row without a time has NaN."""
+    time = np.full(len(log), np.nan) if log.time is None else log.time
+    return as_rows(Events(user[log.user], item[log.item], time, 0, 0, log.weight, log.quantity), 1)
 
 
 def _hashes(ids: Iterable[str]) -> Ints:

@@ -17,6 +17,7 @@ from recbole_dancer.experiments.summary import describe_log, warn_if_ages_mislea
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.events import parse_events
 from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.io.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.propensity.estimators.logged import Logged
 from recbole_dancer.provenance import recording
@@ -104,6 +105,12 @@ class Refresh:
             changes.append(
                 "That model had users' features and did not keep them: pass --user-features."
             )
+        now = self.saved.updates[0]["now"] if self.saved.updates else -np.inf
+        if data.log.time is not None and now > data.log.time.max():
+            logger.warning(
+                "%s was updated up to %s, and this log ends earlier. Give the new model those "
+                "rows again, with update.", self.folder, format_date(now),
+            )  # fmt: skip
         if not changes:
             return
         problem = (

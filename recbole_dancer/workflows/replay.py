@@ -16,11 +16,8 @@ def describe_replay(
     replay: Replay, model: str, own: Tested, rivals: Mapping[str, Tested], metric: str
 ) -> ReplaySummary:
     """Describe what updates add to one model, and how it stands beside the live baselines."""
-    targets, start, feeds = (
-        replay.targets,
-        replay.starts[Part.TEST],
-        {"updates": own, **own.less_fed},
-    )
+    targets, start = replay.targets, replay.starts[Part.TEST]
+    feeds = {"updates": own, **own.less_fed}
 
     def score(feed: str, window: int) -> float | None:
         estimate = feeds[feed].by_window[window]
@@ -32,6 +29,7 @@ def describe_replay(
             "updates": score("updates", n),
             "history": score("history", n),
             "nothing": score("nothing", n),
+            "history_change": lift(feeds["history"].by_window[n], own.by_window[n]),
         }
         for n in np.unique(targets.window[targets.part == Part.TEST])
     ]

@@ -37,7 +37,7 @@ def by_hand(name, log, repeats, feed):
                 model.update(earlier)
             elif feed == "history":
                 history = earlier[earlier.user == user]
-            top = model.recommend(user, at=time, history=history)
+            top = model.recommend(user, at=time, history=history, on_request=True)
             gains.append(((top["item"] == item) / np.log2(top["rank"] + 1)).sum())
     return np.mean(gains)
 
@@ -96,7 +96,7 @@ def test_a_default_compare_says_what_updating_would_add():
     assert replay["rivals"].keys() == {"RecentPop", "SequentialRules", "SessionKNN"}
     assert replay["gain_over"]["history"]["interval"][0] > 1
     assert replay["stretches"][0]["history"] > 0.1 > replay["stretches"][-1]["history"]
-    assert "So a fit goes stale within" in Path("o/report.html").read_text()
+    assert "A fit goes stale within" in Path("o/report.html").read_text()
 
 
 def test_a_saved_config_repeats_the_replay(dancer):
@@ -130,3 +130,20 @@ def test_a_file_of_lists_cannot_be_replayed():
     lists = pd.DataFrame({"user": ["u1"], "item": ["i1"], "rank": [1]})
     with pytest.raises(DancerError, match="a file cannot answer"):
         recbole_dancer.evaluate(log=SHOP, lists=lists, replay=True)
+
+
+@pytest.mark.slow
+def test_a_log_that_never_changes_shows_no_staleness(dancer):
+    """Users come back after days, and take the item after their last."""
+    rng, user = np.random.default_rng(0), np.arange(6000) % 300
+    item = (7 * user + np.arange(6000) // 300) % 60
+    time = START + np.sort(rng.integers(200 * DAY, size=6000))
+    pd.DataFrame({"user": user, "item": item, "timestamp": time}).to_csv("log.csv", index=False)
+    printed = dancer("run", "--log=log.csv", "--model=DancerRank", "--replay=true").stdout
+    assert "a fit shows no clear loss" in " ".join(printed.split())
+
+
+def test_a_few_users_settle_nothing(dancer):
+    SHOP[SHOP.user.str.len() == 2].to_csv("log.csv", index=False)
+    printed = dancer("run", "--log=log.csv", "--model=RecentPop", "--replay=true").stdout
+    assert "from too few users" in " ".join(printed.split())

@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
+from recbole_dancer.models.blend.breakouts import lift_breakouts
+from recbole_dancer.models.blend.signals import HALF_LIVES
 from tests.planted import DAY, START, planted_log
 
 
@@ -58,3 +60,12 @@ def test_dancer_rank_follows_a_first_breakout(is_updated):
         hits[name] = len(top.merge(later, on=["user", "item"]))
         assert (top["item"] == "rise").sum() > 0.8 * past.user.nunique()
     assert hits["DancerRank"] > hits["RecentPop"]
+
+
+@pytest.mark.parametrize(("hot", "chance"), [(50, (200 - 3 * 10) / 1000), (10, 0.1), (0, 0)])
+def test_a_breakout_gets_its_sure_share_while_it_lasts(hot, chance):
+    counts, totals = np.zeros((len(HALF_LIVES), 3)), np.full(len(HALF_LIVES), 999.0)
+    counts[:5, 2], totals[0], totals[4] = (hot, 200, 200, 200, 200), 99, 99_999
+    scores = np.log([[2.0, 50.0, 1e-9]])
+    lift_breakouts(scores, counts, totals, usual=1.0, had=([0], [1]))
+    assert np.exp(scores[0]) == pytest.approx([2, 50, 2 * chance], abs=1e-6)

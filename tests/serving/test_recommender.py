@@ -146,3 +146,9 @@ def test_a_stored_model_of_format_3_still_bars_items_and_knows_earlier_dates():
     assert "i0" in model.recommend("u2", 99, repeats=True)["item"].tolist()
     then, now = (model.recommend("nobody", 1, at)["item"][0] for at in ("2025-01-20", None))
     assert (then, now) == ("i1", "i2")
+
+
+def test_a_stored_model_still_has_its_updates():
+    model = recbole_dancer.load(STORED / "format-3/RecentPop-updated")
+    top = model.recommend(["u1", "u2", "n1"], 99, where={"kind": "k1"})
+    assert top.known.all() and top.user[top["item"] == "new"].tolist() == ["u1"]

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -42,8 +43,8 @@ def updated(model, *batches):
 
 
 def assert_same_lists(model, other, users=USERS, at=(None, END - 5 * DAY, END + 60)):
-    for time in at:
-        lists = model.recommend(users, at=time), other.recommend(users, at=time)
+    for moment in at:
+        lists = model.recommend(users, at=moment), other.recommend(users, at=moment)
         pd.testing.assert_frame_equal(*lists, rtol=1e-4, atol=1e-5)
 
 
@@ -69,9 +70,9 @@ def test_the_way_in_which_rows_come_changes_no_list(name, fitted):
 @pytest.mark.parametrize("name", [*LIVE, "iALS"])
 def test_no_row_at_or_after_a_querys_time_changes_its_list(name, fitted):
     whole, growing = updated(fitted(name), LATER, burst("fresh")), fitted(name)
-    for time in LATER.timestamp.iloc[[0, 150, 399]]:
-        growing.update(LATER[LATER.timestamp < time])
-        assert_same_lists(growing, whole, at=[time])
+    for moment in LATER.timestamp.iloc[[0, 150, 399]]:
+        growing.update(LATER[LATER.timestamp < moment])
+        assert_same_lists(growing, whole, at=[moment])
 
 
 @pytest.mark.parametrize("name", ["RecentPop", "BuyAgain"])
@@ -96,9 +97,58 @@ def test_a_new_item_that_many_pick_is_offered_to_a_new_user(name, fitted):
 
 def test_a_stray_future_date_does_not_move_now(fitted, caplog):
     clean, dirty = updated(fitted(), LATER), updated(fitted(), LATER[:200])
-    dirty.update([{"user": "other", "item": "i5", "timestamp": END + 3000 * DAY}])
+    dirty.update([{"user": "u999", "item": "i5", "timestamp": END + 3000 * DAY}])
     assert "Check their dates" in caplog.text
     assert_same_lists(updated(dirty, LATER[200:]), clean)
+
+
+@pytest.mark.parametrize("ahead", [7200, 10 * DAY])
+def test_nor_does_one_from_a_fast_clock(ahead, fitted):
+    now = time.time()
+    click = {"user": "u1", "item": "i5", "timestamp": now - 60}
+    stray = {"user": "u2", "item": "i6", "timestamp": now + ahead}
+    assert_same_lists(updated(fitted(), stray), fitted(), ["u1", "u3"], [None])
+    assert_same_lists(updated(fitted(), click, stray), updated(fitted(), click), ["u1"], [None])
+
+
+def test_a_whole_feed_in_another_time_zone_counts(fitted):
+    model = updated(fitted("RecentPop"), burst("fresh", start=time.time() + 7200))
+    assert items_of(model.recommend("u1", 1)) == ["fresh"]
+
+
+def test_what_a_fit_would_leave_out_is_left_out(fitted):
+    odd = pd.DataFrame({"user": ["guest", "u1"], "item": "i5", "timestamp": [END, np.nan]})
+    model = fitted()
+    counts = model.update(pd.concat([LATER.drop_duplicates(), odd]))
+    assert counts["left_out"] == {"placeholder_user": 1, "empty_time": 1}
+    assert_same_lists(model, updated(fitted(), LATER))
+
+
+def test_a_renamed_column_is_named(fitted, caplog):
+    fitted().update(LATER.rename(columns={"timestamp": "logged"}))
+    assert "If it is among 'logged', name it with --time-column" in caplog.text
+
+
+@pytest.mark.parametrize("nothing", [[], pd.DataFrame(), LATER[:0], iter(())])
+def test_an_empty_batch_changes_nothing(nothing, fitted):
+    model = fitted()
+    assert model.update(nothing, [])["rows"] == 0
+    assert_same_lists(model, fitted())
+
+
+def test_the_caller_may_say_whether_the_user_is_waiting(fitted):
+    model, away = updated(fitted(), LATER), LATER.user.iloc[0]
+    waiting, ahead = (model.recommend(away, at=END + 60, on_request=own) for own in (True, False))
+    pd.testing.assert_frame_equal(model.recommend(away, at=END + 60), waiting)
+    assert items_of(model.recommend(away)) == items_of(ahead) != items_of(waiting)
+
+
+def test_an_item_that_the_catalogue_lacks_scores_alike_however_it_comes(fitted):
+    apart, at_once, rows = *(fitted(catalogue=CATALOGUE) for _ in "ab"), burst("fresh", 8)
+    apart.update(None, CATALOGUE)
+    at_once.update(rows, CATALOGUE)
+    lists = (own.recommend(USERS, 999) for own in (updated(apart, rows), at_once))
+    pd.testing.assert_frame_equal(*lists, rtol=1e-4)
 
 
 def test_many_rows_after_a_long_pause_do_move_it(fitted):
@@ -114,11 +164,12 @@ def test_a_row_without_a_time_happens_now(fitted):
     assert best in items_of(model.recommend("u1", at=CUT))
 
 
-def test_rows_that_the_model_holds_are_skipped_and_counted(fitted):
-    model = fitted()
+@pytest.mark.parametrize("name", ["DancerRank", "iALS"])
+def test_rows_that_the_model_holds_are_skipped_and_counted(name, fitted):
+    model = fitted(name)
     counts = model.update(LOG.drop_duplicates())
     assert counts["left_out"] == {"already_held": len(PAST.drop_duplicates())}
-    assert_same_lists(model, updated(fitted(), LATER))
+    assert_same_lists(model, updated(fitted(name), LATER))
 
 
 def test_a_late_row_from_before_the_fit_counts_as_it_would_have(fitted):
@@ -161,9 +212,11 @@ def test_a_batch_that_cannot_be_read_leaves_the_model_as_it_was(fitted):
 def test_a_later_catalogue_adds_items_and_changes_filters(fitted):
     model = fitted(catalogue=CATALOGUE)
     model.update(LATER, [{"item": "unsold", "kind": "b"}, {"item": "i0", "kind": "z"}])
+    model.update(None, {"Item": "i4", "Kind": "y"})
     model.save("saved")
     for own in (model, recbole_dancer.load("saved")):
         assert items_of(own.recommend("nobody", where={"kind": "z"})) == ["i0"]
+        assert items_of(own.recommend("nobody", where={"kind": "y"})) == ["i4"]
         assert "unsold" in items_of(own.recommend("u1", 999, where={"kind": "b"}))
         assert {int(item[1:]) % 4 for item in own.similar("unsold", 5)["item"]} == {1}
 

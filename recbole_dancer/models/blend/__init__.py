@@ -170,10 +170,10 @@ class DancerRank(Ranker):
         scores, had = np.tile(for_all, (len(own.sizes), 1)), (own.line, own.item)
         signals = chain(
             personal_signals(state, histories(self.n_items)),
-            content_signals(state, histories(len(state["rarity"]))) if "rarity" in state else (),
+            content_signals(state, own, len(for_all)),
         )
         for name, values in signals:
-            values = widened(values, len(for_all))[:, : len(for_all)]
+            values = widened(values, len(for_all))
             if for_repeats:
                 scores[had] += self._weight(AGAIN + name) * values[had]
             values *= self._weight(name)
@@ -183,7 +183,8 @@ class DancerRank(Ranker):
             for name, values in repeat_signals(state, own).items():
                 scores[had] += self._weight(name) * values
         if counts is not None and "usual_surge" in state:
-            lift_breakouts(scores, counts, counts.sum(1), state["usual_surge"][0])
+            barred = slice(0) if for_repeats else had
+            lift_breakouts(scores, counts, counts.sum(1), state["usual_surge"][0], barred)
         return scores
 
     def _weight(self, signal: str) -> float:

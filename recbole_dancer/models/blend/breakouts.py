@@ -4,6 +4,8 @@ A calm past teaches that long counts foretell best, and so would bury the first 
 item is given at least the share of the picks that it surely has now.
 """
 
+from typing import Any
+
 import numpy as np
 
 from recbole_dancer.arrays import Floats
@@ -12,7 +14,7 @@ from recbole_dancer.data.popularity import decayed_counts
 from recbole_dancer.models.blend.signals import HALF_LIVES
 
 _NAMES = ("warm", "recent", "lasting")
-_ROWS = [[*HALF_LIVES].index(name) for name in _NAMES]
+_HOT, *_ROWS = ([*HALF_LIVES].index(name) for name in ("hot", *_NAMES))
 _CUTS = 7  # a horizon apart
 _SURE = 3.0  # standard deviations
 _UNPRECEDENTED = 3.0  # times the usual highest surge
@@ -26,15 +28,18 @@ def usual_surge(events: Events, horizon: float) -> Floats:
     return np.median(surges.max(1, initial=1), keepdims=True)
 
 
-def lift_breakouts(scores: Floats, counts: Floats, totals: Floats, usual: float) -> None:
+def lift_breakouts(scores: Floats, counts: Floats, totals: Floats, usual: float, had: Any) -> None:
     """Raise (users, items) log odds, so that each user picks a breakout with at least its share.
 
-    `counts` has a row for each of HALF_LIVES, and `totals` has their sums over all items.
+    `counts` has a row for each of HALF_LIVES, and `totals` has their sums over all items. `had`
+    indexes the scores of items that will not be offered.
     """
     share, surge = _surges(counts[_ROWS], totals[_ROWS])
-    if len(items := np.flatnonzero(surge > _UNPRECEDENTED * usual)):
-        highest = scores.max(1, keepdims=True)
-        total = highest + np.log(np.exp(scores - highest).sum(1, keepdims=True))
+    share = np.minimum(share, counts[_HOT] / (totals[_HOT] + 1))  # so the lift ends with the burst
+    if len(items := np.flatnonzero((surge > _UNPRECEDENTED * usual) & (share > 0))):
+        odds = np.exp(scores - (highest := scores.max(1, keepdims=True)))
+        odds[had] = 0
+        total = highest + np.log(odds.sum(1, keepdims=True) + 1e-30)
         scores[:, items] = np.maximum(scores[:, items], total + np.log(share[items]))
 
 

@@ -163,7 +163,7 @@ def _candidate_batches(
         own, picked = Histories.restored(state).take(block), wanted.take(block)
         had = own.matrix(np.ones(len(own.item)), past.n_items).toarray()
         dense = {**of_items, **dict(personal_signals(state, own))}
-        dense |= content_signals(state, own)
+        dense |= content_signals(state, own, past.n_items)
         twins = [*dense] if data.repeats else []
         if data.repeats:
             for name, values in repeat_signals(state, own).items():

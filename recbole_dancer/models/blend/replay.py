@@ -25,7 +25,7 @@ _FEWEST_PICKS = 30
 def fit_requests(
     events: Events, data: "TrainingSet", settings: BlendSettings, content: Content | None
 ) -> dict[str, Array]:
-    """Return the network that orders a request's shortlist, or nothing if too little shows how.
+    """Return the network that orders a request's shortlist, or nothing if too few picks teach it.
 
     The taste and the links that it meets are fitted before the replay, as they will be in service.
     """
@@ -49,7 +49,7 @@ def fit_requests(
             done = end
         visit = Visit(user, time, live.index.of_users(np.array([user]), time)[1])
         listed = shortlist(state, live, visit, with_had=False)
-        # No pick has a say in its shortlist, so the logit among these is that among all items.
+        # The shortlist is made without the pick, so a logit fitted within it is not biased.
         for place in np.flatnonzero(listed.items == later.item[query]):
             signals.append(listed.signals.astype(np.float16))
             contexts.append(listed.context)

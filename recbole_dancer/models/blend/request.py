@@ -10,7 +10,7 @@ from recbole_dancer.compiled import compiled
 from recbole_dancer.data.popularity import decay
 from recbole_dancer.live.log import LiveLog
 from recbole_dancer.live.transitions import follow_rules, poll_neighbours, rows_on
-from recbole_dancer.live.visits import VISIT, Visit
+from recbole_dancer.live.visits import LATEST_ITEMS, REACH, ROWS_PER_ITEM, VISIT, VOTES, Visit
 from recbole_dancer.models.blend.breakouts import lift_breakouts
 from recbole_dancer.models.blend.signals import HALF_LIVES
 from recbole_dancer.models.exposure import UNSEEN, taste_of_one
@@ -32,8 +32,7 @@ _OF_COUNTS, _OF_USER = slice(len(_COUNTS)), slice(len(_COUNTS), len(_COUNTS) + l
 _OF_RULES = slice(_ROW["next"], _ROW["neighbours"])
 _OF_NEIGHBOURS = slice(_ROW["neighbours"], _ROW["links.all"])
 
-_STEP_WEIGHT, _ITEMS, _ROWS, _REACH, _SAME_VISIT = 0.8, 20, 300, 10, 600.0
-_NEIGHBOURS, _VOTES, _LINKED_ITEMS, _LAST_FEW = 200, 100, 200, 5
+_STEP_WEIGHT, _SAME_VISIT, _NEIGHBOURS, _LINKED_ITEMS, _LAST_FEW = 0.8, 600.0, 200, 200, 5
 _NEWEST = 0.003  # horizons; it is added to an age before its logarithm is taken
 
 
@@ -43,6 +42,7 @@ class Shortlist:
     signals: Floats  # (items, signals); the first is the log of the priority
     context: Floats  # what is known of the user and the moment
     priority: Floats  # of all items
+    is_open: Mask  # whether the model would offer each of `items`, by its own rule for repeats
     masses: Floats  # (sources, items)
     totals: Floats  # each source's, over all items
 
@@ -54,7 +54,8 @@ def request_scores(state: Mapping[str, Array], live: LiveLog, visit: Visit) -> F
     own = network_scores(network, listed.signals, listed.context)
     scores = np.log(listed.priority + np.float32(1e-30))
     if len(own):
-        lift_breakouts(own[None], listed.masses, listed.totals, state["usual_surge"][0])
+        had = ~listed.is_open[None]
+        lift_breakouts(own[None], listed.masses, listed.totals, state["usual_surge"][0], had)
         scores += own.min() - listed.signals[-1, 0] - 1
         scores[listed.items] = own
     return scores
@@ -90,8 +91,8 @@ def shortlist(state: Mapping[str, Array], live: LiveLog, visit: Visit, with_had:
         *np.log(own[_OF_USER] / highest[_OF_USER, None] + 0.03),
         *np.log1p(3 * own[_OF_RULES][::2]),
         *(np.abs(counts[_ROW[name]] - usual[_ROW[name]]) for name in ("recent", "lasting")),
-        np.log((visit.time - born) / horizon + _NEWEST),
-        np.log(np.abs(born - born_too[0]) / horizon + _NEWEST),
+        np.log((visit.time - born) / horizon + _NEWEST),  # the item's age
+        np.log(np.abs(born - born_too[0]) / horizon + _NEWEST),  # and its gap to the last item's
         taste[listed],
         *_likeness_to_latest(state, items, listed),
         *([own[_ROW["just_released"]], born == visit.time] if "release" in state else []),
@@ -99,16 +100,16 @@ def shortlist(state: Mapping[str, Array], live: LiveLog, visit: Visit, with_had:
     ]
     since = visit.time - visit.rows["time"]
     context = [
-        since.min() + 10 if len(since) else 1e9,
+        since.min() + 10 if len(since) else 1e9,  # seconds since the user's last event
         len(items) + 0.3,
-        (len(since) + 1) / (len(items) + 1),
-        np.count_nonzero(since < VISIT) + 1,
-        totals[_ROW["flash"]] + UNSEEN,
+        (len(since) + 1) / (len(items) + 1),  # how often they repeat an item
+        np.count_nonzero(since < VISIT) + 1,  # the length of this visit
+        totals[_ROW["flash"]] + UNSEEN,  # how busy the site is
         *(highest[_ROW[name]] + UNSEEN for name in ("next", "next_to_last", "warm")),
     ]
     facts = [*np.log(np.array(context)), usual[_ROW["lasting"]], usual[_ROW["warm"]], ages.mean()]
     inputs = np.array(signals, np.float32).T, np.array(facts, np.float32)
-    return Shortlist(listed, *inputs, priority, own, totals)
+    return Shortlist(listed, *inputs, priority, is_open[listed], own, totals)
 
 
 def _masses(
@@ -120,11 +121,11 @@ def _masses(
     live.counts(time, mass[_OF_COUNTS])
 
     weights = _STEP_WEIGHT**back * strength
-    last, near = items[:_ITEMS], weights[:_ITEMS]
-    found = rows_on(index.rows, index.last_of_item, visit.user, time, last, near, _ROWS)
-    follow_rules(index.rows, *found, time, near, _REACH, _SAME_VISIT, mass[_OF_RULES])
+    last, near = items[:LATEST_ITEMS], weights[:LATEST_ITEMS]
+    found = rows_on(index.rows, index.last_of_item, visit.user, time, last, near, ROWS_PER_ITEM)
+    follow_rules(index.rows, *found, time, near, REACH, _SAME_VISIT, mass[_OF_RULES])
     poll_neighbours(
-        index.rows, index.last_of_user, *found, time, np.sqrt(near), _NEIGHBOURS, _VOTES,
+        index.rows, index.last_of_user, *found, time, np.sqrt(near), _NEIGHBOURS, VOTES,
         HALF_LIVES["warm"] * horizon, mass[_OF_NEIGHBOURS],
     )  # fmt: skip
     for name, weight in (("all", 1.0), ("lately", decay(back, 10)), ("ease", (1.0 + back) ** -0.5)):
@@ -179,7 +180,10 @@ def _repeat_signals(
 def _priorities(
     mass: Floats, is_open: Mask, weights: Floats, least: Floats
 ) -> tuple[Floats, Floats]:
-    """Return each item's weighted shares of the open items' masses, and each source's total."""
+    """Return each item's weighted shares of the open items' masses, and each source's total.
+
+    `least` is added to each total, so that a source with next to no mass has next to no say.
+    """
     priority, totals = np.zeros(mass.shape[1], np.float32), np.zeros(len(mass), np.float32)
     for source in range(len(mass)):
         own, total = mass[source], np.float32(0)

@@ -202,15 +202,18 @@ def personal_signals(state: Mapping[str, Array], own: Histories) -> Iterator[tup
             yield name, _damped(own.matrix(weight * strength, n_items) @ matrix)
 
 
-def content_signals(state: Mapping[str, Array], own: Histories) -> Iterator[tuple[str, Floats]]:
-    """The same from the catalogue, which may have more items than the fit had."""
+def content_signals(
+    state: Mapping[str, Array], own: Histories, n_items: int
+) -> Iterator[tuple[str, Floats]]:
+    """The same from the catalogue, for `n_items` that may be more than the fit had."""
     weight, fitted = decay(own.steps_back, 20) * strength_of(state, own), len(state["item_factors"])
-    for kind, tags in Content.tables_in(state).items():
-        profile = (own.matrix(weight, tags.shape[0]) @ tags).toarray()
+    content = Content.restored(state, n_items)
+    for kind, tags in content.tables.items() if content else ():
+        profile = (own.matrix(weight, n_items) @ tags).toarray()
         likeness = np.ascontiguousarray((tags @ profile.T).T)
         likeness -= likeness[:, :fitted].mean(1, keepdims=True)
         likeness = np.arcsinh(likeness / (likeness[:, :fitted].std(1, keepdims=True) + 1e-6))
-        yield f"like_{kind}_if_rare", likeness * state["rarity"]
+        yield f"like_{kind}_if_rare", likeness * widened(state["rarity"], n_items, fill=1)
         yield f"like_{kind}", likeness
 
 

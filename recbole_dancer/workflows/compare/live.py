@@ -16,7 +16,10 @@ from recbole_dancer.workflows.rivals import LIVE_BASELINES, YARDSTICK
 
 
 def replay_winner(main: Experiment, best: Standing, cache: ResultCache) -> ReplaySummary | None:
-    """Return what updating live would add. The winner keeps the settings that it won with."""
+    """Return what updating live would add.
+
+    The winner is tuned anew, as the backtest may have tuned it on rows that the replay tests.
+    """
     assert main.backtest is not None
     try:
         replay = Replay.of(main.data, main.backtest.settings)
@@ -26,7 +29,7 @@ def replay_winner(main: Experiment, best: Standing, cache: ResultCache) -> Repla
     experiment = replace(main, given={**main.given, "search_space": None}).tested_by(replay)
     benchmark = Benchmark(experiment, experiment.settings(DEFAULT_MODEL))
     names = [YARDSTICK, *LIVE_BASELINES, *["BuyAgain"] * benchmark.settings.repeatable]
-    configs = [ModelConfig(best.name, best.model, {**best.tuning.best, "search_space": {}})]
+    configs = [ModelConfig(best.name, best.model, {"debias": best.loss.name})]
     configs += [ModelConfig(name, name, {"debias": "naive"}) for name in names]
     comparison = Comparison(cache, [benchmark.settings.seed], forgiving=True)
     own, *others = comparison.run("Replay", benchmark, configs)

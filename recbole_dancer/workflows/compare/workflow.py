@@ -83,7 +83,7 @@ def compare_models(
         if task != "ranking":  # for ratings, it only dates the audit
             for_models.pop("reference_date", None)
         classes = [request.model for request in asked] or lineup.default_models("ranking", True)
-        opened = Experiment.open(source, DEFAULT_MODEL, for_models, classes, prefers_backtest=True)
+        opened = Experiment.open(source, DEFAULT_MODEL, for_models, classes, prefers_cuts=True)
         clock, titles = _Clock(load=opened.load_seconds), titles_of(opened)
         main, for_lists = _tasks(opened, bool(asked), reference_date)
         first, second = Prepared.of(main, asked), None
@@ -152,7 +152,7 @@ def _tasks(
     if opened.settings(DEFAULT_MODEL).task == "ranking":
         return replace(opened, given=dated), None
     if names_models or "task" in given or data.log.time is None or data.test_is_random:
-        return opened.with_backtest(), None  # which refuses `windows`
+        return opened.with_cuts(), None  # which refuses `windows`
     rating_keys, list_keys = (
         {key for name in lineup.default_models(task, repeats=True) for key in spec_of(name).keys}
         for task in ("rating", "ranking")
@@ -173,8 +173,8 @@ def _loaded_for_lists(
     """Lists take the rows that were loaded for ratings, unless other rows count for them."""
     log, settings = ratings.data.log, ratings.settings(DEFAULT_MODEL)
     if "empty_rating" in log.left_out or is_binary(log.rating) or depends_on_other_rows(settings):
-        return Experiment.open(source, DEFAULT_MODEL, ratings.given, models, prefers_backtest=True)
-    return ratings.with_backtest()
+        return Experiment.open(source, DEFAULT_MODEL, ratings.given, models, prefers_cuts=True)
+    return ratings.with_cuts()
 
 
 @contextmanager
@@ -183,7 +183,7 @@ def _sparing_ratings(for_lists: Experiment) -> Iterator[None]:
     try:
         yield
     except DancerError as error:
-        if for_lists.asks_for_backtest:
+        if for_lists.asks_for_cuts:
             raise
         logger.warning("No ranker/ is saved, as lists could not be compared. %s", error)
 
