@@ -48,17 +48,20 @@ class Content:
         """Return what a state holds, with nothing known of items past its catalogue."""
         if "release" not in state:
             return None
-        content = cls(state["release"], cls.tables_in(state))
-        places = widened(np.arange(len(content.release)), n_items)
-        return content if n_items == len(content.release) else content.take(places)
+        return cls(widened(state["release"], n_items, np.nan), cls.tables_in(state, n_items))
 
     def take(self, places: Ints) -> "Content":
         return Content(self.release[places], {k: table[places] for k, table in self.tables.items()})
 
     @staticmethod
-    def tables_in(state: Mapping[str, Array]) -> "dict[str, sparse.csr_array]":
+    def tables_in(state: Mapping[str, Array], n_items: int = 0) -> "dict[str, sparse.csr_array]":
+        """Return a state's tables, with empty rows added up to `n_items`."""
         found = {name: links_in(state, f"tags.{name}") for name in _KINDS}
-        return {name: table for name, table in found.items() if table is not None}
+        return {
+            name: own if own.shape[0] >= n_items else own[widened(np.arange(own.shape[0]), n_items)]
+            for name, own in found.items()
+            if own is not None
+        }
 
     def average(self, counts: Floats, exists: Mask) -> Floats:
         """(moments, items): over the existing items like each. One like none gets 0."""

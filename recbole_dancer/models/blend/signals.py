@@ -207,8 +207,7 @@ def content_signals(
 ) -> Iterator[tuple[str, Floats]]:
     """The same from the catalogue, for `n_items` that may be more than the fit had."""
     weight, fitted = decay(own.steps_back, 20) * strength_of(state, own), len(state["item_factors"])
-    content = Content.restored(state, n_items)
-    for kind, tags in content.tables.items() if content else ():
+    for kind, tags in Content.tables_in(state, n_items).items():
         profile = (own.matrix(weight, n_items) @ tags).toarray()
         likeness = np.ascontiguousarray((tags @ profile.T).T)
         likeness -= likeness[:, :fitted].mean(1, keepdims=True)
