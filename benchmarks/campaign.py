@@ -11,10 +11,10 @@ from tabulate import tabulate
 
 import recbole_dancer
 from recbole_dancer.arrays import Ints
+from recbole_dancer.data.campaigns import find_campaigns, first_of_each_pair
 from recbole_dancer.data.log import Log, concatenate
-from recbole_dancer.evaluation.leave_one_out import constant_score, first_of_each_pair, list_gains
+from recbole_dancer.evaluation.leave_one_out import constant_score, list_gains
 from recbole_dancer.evaluation.reweighting import Reweighting, profiles
-from recbole_dancer.findings.campaigns import find_campaigns
 from recbole_dancer.io.reading import read_log
 from recbole_dancer.io.times import parse_date
 

@@ -111,7 +111,8 @@ def fit(
     The data, `config_files`, `out`, `overwrite` and `settings` are as for `run`.
 
     Args:
-        model: As for `run`. By default it is DancerRank on clicks and BayesTMTF on ratings.
+        model: As for `run`. By default it is DancerRank on clicks, DancerCTR on impressions
+            and BayesTMTF on ratings.
         like: A saved model, whose name, settings and reading options are used again.
         force: Whether to accept a log that looks broken beside that of `like`.
 
@@ -307,7 +308,8 @@ def drift(
     The data, `config_files`, `out`, `overwrite` and `settings` are as for `run`.
 
     Args:
-        reference: The first date, whose distribution of items the weights restore.
+        reference: The first date, whose distribution of items the weights restore. By default, it
+            is just before the largest burst.
         models: Names of the models to train at each date. By default, Pop and ItemKNN.
         items: A fixed list, which is scored exactly.
         metric: A ranking metric with its cut-off. By default, "Hit@10".

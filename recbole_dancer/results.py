@@ -217,9 +217,22 @@ class ExposureSummary(TypedDict):
     share: Change | None  # of the plain NDCG that this takes away
 
 
+class ClickRateSummary(TypedDict):
+    """What one system's lists would earn, beside those of the log."""
+
+    k: int
+    rows: int
+    effective_rows: float
+    never_shown: float  # the share of its places whose items the log could not have shown
+    adjusts_for_position: bool
+    logged: Change  # the log's own click rate
+    earns_more: FindingSummary  # its effect is the gain over that, as a share
+
+
 class ListDetails(TypedDict, total=False):
     """Of one model's lists on the test rows."""
 
+    click_rate: ClickRateSummary
     exposure: ExposureSummary
     new_users: Metrics  # this and the rest are of a backtest
     coverage: float
@@ -337,6 +350,7 @@ class TaskComparison(TypedDict):
     replay: NotRequired[ReplaySummary]  # beside a backtest, or as the test itself
     examples: NotRequired[list[ExampleList]]  # this and the next are of lists
     drivers: NotRequired[dict[str, float]]
+    bursts: NotRequired["list[CampaignSummary]"]  # that have ended
 
 
 class ComparisonSummary(Provenance, TaskComparison):
@@ -359,6 +373,7 @@ class SystemSummary(ListDetails):
 
 
 class EvaluationSummary(Provenance):
+    findings: dict[str, FindingSummary]
     task: str
     metric: str
     models: list[SystemSummary]
@@ -423,6 +438,7 @@ class ScoreSeries(TypedDict, total=False):
 
 class CampaignSummary(TypedDict):
     item: str
+    title: NotRequired[str]
     start: str
     end: str
     rows: int
@@ -434,7 +450,16 @@ class ItemCurves(TypedDict):
     probability: dict[str, Curve]
 
 
+class LaterScores(TypedDict):
+    """Trained models in a backtest in which promoted picks count for nothing."""
+
+    metric: str
+    models: dict[str, Change]  # the best first
+    summary: str
+
+
 class DriftSummary(Provenance):
+    later_dates: NotRequired[LaterScores]
     reference: str
     metric: str
     rounds: int

@@ -15,7 +15,9 @@ def _split(_: click.Context, __: click.Parameter, text: str | None) -> list[str]
 
 @click.command("drift", cls=options.WithSettings)
 @options.data
-@click.option("--reference", metavar="DATE", help="The date taken to be free of bias. Required.")
+@click.option(
+    "--reference", metavar="DATE", help="Free of bias; by default, before the main burst."
+)
 @options.models("Pop and ItemKNN by default; `none` trains nothing.")
 @click.option("--items", metavar="ID,ID", callback=_split, help="Also score this fixed list.")
 @click.option("--metric", metavar="NAME@K", help="Hit@10 by default; or Recall, NDCG, MRR.")

@@ -10,7 +10,7 @@ from recbole_dancer.cli.printing import show
 
 
 @click.command("fit", cls=options.WithSettings)
-@click.option("--model", "-m", metavar="NAME", help="DancerRank on clicks, BayesTMTF on ratings.")
+@click.option("--model", "-m", metavar="NAME", help="By default, the one that suits the log.")
 @click.option("--like", metavar="MODEL_DIR", help="Take the model and settings from a saved one.")
 @click.option("--force", is_flag=True, help="Go on with a log that is unlike that model's.")
 @options.data

@@ -80,6 +80,9 @@ data = _together(
     click.option("--user-features", metavar="FILE"),
     click.option("--catalogue-encoding", metavar="NAME"),
     click.option("--user-features-encoding", metavar="NAME"),
+    click.option(
+        "--promotions", metavar="FILE", help="Rows of item,start,end to discount; or auto."
+    ),
     reading,
     events,
     screening,

@@ -76,6 +76,7 @@ class Settings(BaseModel):
     rm_dup_inter: Literal["first", "last"] | None = _key(DATA | FILTER | RECBOLE)
     user_inter_num_interval: Any = _key(DATA | FILTER | RECBOLE)
     item_inter_num_interval: Any = _key(DATA | FILTER | RECBOLE)
+    promotions: str | list[Any] | None = _key(DATA | FILTER)  # a file, its rows, or "auto"
     age_unit: AgeUnit | None = _key(DATA | WEIGHTS)
     age_bins: tuple[float, ...] | None = _key(DATA | WEIGHTS)
     birth_field: str | None = _key(DATA | WEIGHTS)

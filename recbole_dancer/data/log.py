@@ -34,6 +34,11 @@ class Log:
     weight: Floats | None = None  # of the row's kind of event; the least is 1
     quantity: Floats | None = None
     stars: Floats | None = None  # the ratings from which a threshold made labels
+    is_shown: bool = (
+        False  # whether the rows are impressions, and the ratings say which were clicked
+    )
+    position: Floats | None = None  # of an impression in its list
+    is_random: Floats | None = None  # 1 where the item was drawn at random, 0 where it was not
     left_out: dict[str, int] = field(default_factory=dict)  # rows of the source, by reason
     row: Ints | None = None  # each row's number as it was loaded, which it keeps in any selection
 
@@ -85,12 +90,29 @@ class Log:
         return pd.DataFrame({**ids, "timestamp": np.nan if self.time is None else self.time})
 
     @property
+    def is_pick(self) -> Mask:
+        """Mark the rows that the user chose: all, but for impressions that they passed over."""
+        return np.asarray(self.rating) == 1 if self.is_shown else np.ones(len(self), bool)
+
+    @property
     def pair(self) -> Ints:
         """One number for each row's user and item."""
         return self.user.astype(np.int64) * self.n_items + self.item
 
 
-ROW_ARRAYS = ("user", "item", "rating", "time", "propensity", "weight", "quantity", "stars", "row")
+ROW_ARRAYS = (
+    "user",
+    "item",
+    "rating",
+    "time",
+    "propensity",
+    "weight",
+    "quantity",
+    "stars",
+    "position",
+    "is_random",
+    "row",
+)
 
 
 def concatenate(logs: Sequence[Log]) -> Log:
@@ -118,6 +140,9 @@ def concatenate(logs: Sequence[Log]) -> Log:
         propensity=column("propensity"),
         weight=column("weight", 1),
         quantity=column("quantity", 1),
+        is_shown=any(log.is_shown for log in logs),
+        position=column("position"),
+        is_random=column("is_random"),
         release=None if np.isnan(release).all() else release,
         left_out=dict(sum((Counter(log.left_out) for log in logs), Counter())),
     )

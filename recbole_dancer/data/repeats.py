@@ -53,7 +53,7 @@ class Repeats:
         row would be in training too.
         """
         kept = ~self.superseded(*alike, *([times(self.log)] if by_time else []))
-        if kept.all():
+        if kept.all() or self.log.is_shown:
             return assign(slice(None))  # which copies no row
         split, part = assign(kept), np.full(len(kept), LEFT_OUT, np.int8)
         part[kept] = split.part
@@ -70,7 +70,7 @@ class Repeats:
         return result
 
     def merged(self, split: Split) -> Split:
-        if not len(self.rows):
+        if not len(self.rows) or self.log.is_shown:  # each impression is a trial of its own
             return split
         part = np.where(self.superseded(split.assigned), LEFT_OUT, split.assigned).astype(np.int8)
         return replace(split, part=part, unmerged=split.assigned)

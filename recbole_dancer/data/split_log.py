@@ -11,6 +11,7 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.ages import Timeline, build_timeline, latest, times
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import Described, Descriptions
+from recbole_dancer.data.impressions import Impressions
 from recbole_dancer.data.log import KindCount, Log, is_binary
 from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.data.repeats import Repeats
@@ -37,11 +38,14 @@ class SplitLog:
     kinds: dict[str, KindCount] = field(default_factory=dict)  # of events in its source
     given_sequences: Log | None = None  # each user's last one, where rows bring their own
     is_cut_short: bool = False  # whether the log went on, and its catalogue is of a later date
+    shown: Impressions | None = None  # clicked or not, for as long as the test rows stay these
     seed: int = 0  # of all that is random in an evaluation, whichever seed trains the model
 
     def under(self, split: Split) -> "SplitLog":
         """Split first, then merge repeats: a later part never alters an earlier one."""
-        return replace(self, split=self.repeats.merged(split) if self.repeats else split)
+        is_same_test = np.array_equal(split.assigned == Part.TEST, self.split.assigned == Part.TEST)
+        merged = self.repeats.merged(split) if self.repeats else split
+        return replace(self, split=merged, shown=self.shown if is_same_test else None)
 
     def cut_short(self, rows: Log, set_aside: Log | None, settings: "Settings") -> "SplitLog":
         """Return the log that its earlier rows would have made by themselves, all in training.
@@ -56,6 +60,7 @@ class SplitLog:
             timeline=timeline,
             split=whole_split(log),
             sample=None,
+            shown=None,
             repeats=Repeats.of(log, timeline),
             set_aside=set_aside,
             is_cut_short=True,

@@ -89,6 +89,12 @@ class TrainingSet:
         return None if time is None else time[self._places]
 
     @property
+    def position(self) -> Floats | None:
+        """Where each impression stood in its list."""
+        position = self._selection.data.log.position
+        return None if position is None else position[self._places]
+
+    @property
     def events(self) -> Events:
         return self._selection.data.training_events
 

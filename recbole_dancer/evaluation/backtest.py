@@ -130,7 +130,7 @@ def cut_at(data: SplitLog, valid: float, test: float) -> Selection:
     """
     split = date_split(times(data.log), [valid, test])
     descriptions = without_leaks(data.descriptions, data.log, split.part)
-    return Selection(replace(data, split=split, descriptions=descriptions))
+    return Selection(replace(data, split=split, descriptions=descriptions, shown=None))
 
 
 def log_before(

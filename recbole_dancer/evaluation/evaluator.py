@@ -17,6 +17,7 @@ from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.backtest import Backtest
 from recbole_dancer.evaluation.bursts import Bursts
+from recbole_dancer.evaluation.click_rate import ClickRates
 from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
 from recbole_dancer.evaluation.imputation import Imputer
 from recbole_dancer.evaluation.listing import Listing, Negatives
@@ -164,6 +165,26 @@ class Evaluator:
         twin._list(fit, Part.TEST, entries, responses)
         by_window = self._by_window(responses, 2 * STRETCHES)
         return Tested(Scores(), self.scores(responses, entries), by_window=by_window)
+
+    def with_click_rates(self, tested: Tested, fit: "Fit") -> Tested:
+        """Add what the model's lists would have earned on the held-out impressions, if it is known.
+
+        Each user gets the list that `recommend` gives them as those impressions begin.
+        """
+        scores, settings = {Part.VALID: tested.valid, Part.TEST: tested.test}, self.settings
+        request = Request(settings.topk[0], None, settings.repeatable, settings.existing_items_only)
+        for part, own in scores.items():
+            if not (own.metrics and self._data.shown and (shown := self._data.shown.of_part(part))):
+                continue
+            scorer, nothing = fit.scorer(part), np.zeros(0, int)
+            users, items = scorer.updates.users.find(shown.user_ids), scorer.updates.items.all
+            queries = scorer.queries(users, min(times(shown).min(), scorer.updates.fit_end))
+            _, lists, _ = Listing(scorer, queries, shown.user_ids, None, nothing, nothing).run(
+                request, None
+            )
+            in_shown = positions(items, shown.item_ids) % (shown.n_items + 1)
+            scores[part] = own.earning(ClickRates(shown).of(np.r_[-1, in_shown][lists]))
+        return replace(tested, valid=scores[Part.VALID], test=scores[Part.TEST])
 
     def _by_window(self, responses: Responses, count: int) -> list[Estimate | None]:
         targets, metric = self.targets, self.settings.valid_metric.lower()

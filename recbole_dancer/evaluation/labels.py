@@ -1,9 +1,10 @@
 """Metrics of chances against labels of 0 and 1."""
 
 import numpy as np
+import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.evaluation.estimates import Estimate, per_user
+from recbole_dancer.evaluation.estimates import Estimate, mean_of_user_ratios, per_user
 
 _LEAST_CHANCE = 1e-15  # as in RecBole
 
@@ -28,6 +29,22 @@ def auc(user: Ints, label: Floats, score: Floats, weight: Floats, n_users: int) 
     value = (share * in_order)[is_one].sum()
     numerator = per_user(user, share * (2 * in_order - value), n_users)
     return Estimate.of(numerator, per_user(user, share, n_users), ceiling=1.0)
+
+
+def auc_within_users(user: Ints, label: Floats, score: Floats, n_users: int) -> Estimate:
+    """Return the mean of each user's own AUC, over those who have both a 1 and a 0."""
+    rank = pd.Series(score).groupby(user).rank().to_numpy()
+    ones, zeros = per_user(user, label, n_users), per_user(user, 1 - label, n_users)
+    in_order = per_user(user, rank * label, n_users) - ones * (ones + 1) / 2
+    return mean_of_user_ratios(in_order, ones * zeros)
+
+
+def calibration_error(user: Ints, label: Floats, chance: Floats, n_users: int) -> Estimate:
+    """Return the mean gap between chances and the share of 1s, within each tenth of the chances."""
+    tenth = np.quantile(chance, np.arange(1, 10) / 10).searchsorted(chance, "right")
+    side = np.sign(np.bincount(tenth, chance - label))[tenth]
+    gaps = per_user(user, side * (chance - label), n_users)
+    return Estimate.of(gaps, per_user(user, None, n_users), ceiling=1.0)
 
 
 def ranks_within_users(user: Ints, score: Floats, ticket: Ints) -> Ints:

@@ -12,17 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.estimates import Estimate, mean_of_user_ratios, per_user
 from recbole_dancer.evaluation.ranking import gain
-
-
-def first_of_each_pair(log: Log) -> Log:
-    """In order of time. The protocol knows which items a user has, and not how often."""
-    log = log.take(np.argsort(times(log), kind="stable"))
-    _, first = np.unique(log.user.astype(np.int64) * log.n_items + log.item, return_index=True)
-    return log.take(np.sort(first))
 
 
 def list_gains(items: Ints, n_items: int, name: str = "Hit", k: int | None = None) -> Floats:
@@ -53,14 +45,15 @@ class Isolated:
 def isolate(pairs: Log, weights: Floats, rng: np.random.Generator) -> Isolated:
     """Draw each user's item from the even mixture of P(i | u) and P(i | u, w).
 
-    One training then serves both scores, and no factor exceeds 2 however extreme the weights.
+    One training then serves both scores, and no factor exceeds 2 however extreme the weights,
+    of which each row has one.
     The item is the winner of an exponential race. With the same `rng`, a log that has grown at
     its end gives its old rows their old clocks, so dates are compared on nearly the same items.
     """
     user = pairs.user
-    total = per_user(user, weights[pairs.item], pairs.n_users)[user]
+    total = per_user(user, weights, pairs.n_users)[user]
     plain = 1 / np.bincount(user)[user]
-    reweighted = weights[pairs.item] / np.where(total > 0, total, 1)
+    reweighted = weights / np.where(total > 0, total, 1)
     chance = np.where(total > 0, (plain + reweighted) / 2, plain)
     clock = rng.standard_exponential(len(pairs)) / chance
     fastest = np.full(pairs.n_users, np.inf)

@@ -33,7 +33,7 @@ class Listing:
     def run(self, request: Request, negatives: "Negatives | None") -> tuple[Ints, Ints, Ints]:
         """Return each target's rank, and each query's top `k` and its number of candidates."""
         facts, n = self.scorer.facts, len(self.names)
-        assert facts.tie_order is not None
+        ties = np.arange(len(facts.birth)) if facts.tie_order is None else facts.tie_order
         rank, lists = np.empty(len(self.item), np.int32), np.zeros((n, request.k), np.int32)
         candidates, by_line = np.empty(n, np.int32), np.argsort(self.line, kind="stable")
         ends = self.line[by_line].searchsorted(np.arange(n + 1))
@@ -52,9 +52,9 @@ class Listing:
                     queries.time[0], queries.user[0], names[0], request
                 )
             scores = self.scorer.listable(queries, names, asked, is_known)
-            rank[own] = ranks_of(scores, line, item, facts.tie_order)
+            rank[own] = ranks_of(scores, line, item, ties)
             candidates[block] = np.count_nonzero(scores > -np.inf, axis=1)
-            line, place, item = top_items(scores, request.k, facts.tie_order)
+            line, place, item = top_items(scores, request.k, ties)
             lists[start + line, place] = item
         return rank, lists, candidates
 

@@ -17,6 +17,9 @@ def _named(prefixes: tuple[str, ...], bases: tuple[str, ...]) -> dict[str, tuple
 RATING_METRICS = _named(("", "IPS", "SNIPS", "UserSNIPS", "DR"), RATING_BASES)
 RATING_METRICS |= _named(("", "IPS", "SNIPS", "UserSNIPS", "DR"), ("LogLoss",))
 RATING_METRICS |= _named(("", "SNIPS"), ("AUC",))
+RATING_METRICS |= _named(("",), ("UserAUC", "CalibrationError"))
+# Impressions with propensities bring these by themselves, under either task.
+CLICK_METRICS = _named(("", "SNIPS"), ("ClickRate",))
 RANKING_METRICS = _named(("", "IPS", "SNIPS", "UserSNIPS", "Reweighted"), RANKING_BASES)
 RANKING_METRICS["precision"] = ("", "Precision")
 # RecBole computes these for us, and any that a user has added to its register.
@@ -32,7 +35,7 @@ _OF_RECBOLE = {
 def parts(metric: str) -> tuple[str, str]:
     """("SNIPS", "NDCG") for "snipsndcg@10". A metric of RecBole's alone has no prefix."""
     name = metric.lower().partition("@")[0]
-    return RATING_METRICS.get(name) or RANKING_METRICS.get(name) or ("", name)
+    return (RATING_METRICS | RANKING_METRICS | CLICK_METRICS).get(name, ("", name))
 
 
 def display_name(metric: str) -> str:
@@ -57,13 +60,25 @@ def is_top_k(metric: str) -> bool:
     return name not in RATING_METRICS
 
 
+def is_click_rate(metric: object) -> bool:
+    return str(metric).lower().partition("@")[0] in CLICK_METRICS
+
+
 def needs_all_ranks(metric: str) -> bool:
     """Whether the metric has no cut-off, so that a finished list is not enough for it."""
     return metric.lower() == "gauc"
 
 
 def smaller_is_better(metric: str) -> bool:
-    smaller = ("MSE", "RMSE", "MAE", "LogLoss", "giniindex", "averagepopularity")
+    smaller = (
+        "MSE",
+        "RMSE",
+        "MAE",
+        "LogLoss",
+        "CalibrationError",
+        "giniindex",
+        "averagepopularity",
+    )
     return parts(metric)[1] in (*smaller, *_registered("smaller_metrics"))
 
 
@@ -73,7 +88,7 @@ def _registered(table: str) -> Any:
 
 
 def needs_labels(metric: str) -> bool:
-    return parts(metric)[1] in ("AUC", "LogLoss")
+    return parts(metric)[1] in ("AUC", "UserAUC", "LogLoss", "CalibrationError")
 
 
 def weighted_name(prefix: str, plain: str) -> str:

@@ -61,6 +61,9 @@ class ScoredRatings:
         if name == "AUC":
             weight = self.weight if prefix else np.ones(len(self.user))
             return labels.auc(self.user, self.rating, self.prediction, weight, len(self.cells))
+        if name in ("UserAUC", "CalibrationError"):
+            metric_of = labels.auc_within_users if name == "UserAUC" else labels.calibration_error
+            return metric_of(self.user, self.rating, self.prediction, len(self.cells))
         loss, root = self._loss(name, self.prediction, self.rating), name == "RMSE"
         if not prefix:
             return Estimate.of(self._sum(loss), self._sum(None), root)

@@ -19,6 +19,7 @@ from recbole_dancer.io.times import format_date, parse_date
 from recbole_dancer.results import ItemWeights
 
 _MAX_STEPS = 500
+_STUCK, _NO_WEIGHT = 1.05, 0.01  # an item that is drawn too often, though its weight is this low
 _LOG_BOUND = 30.0  # where no weights are exact, some head for 0 or infinity
 
 
@@ -104,15 +105,23 @@ class Reweighting:
     owned: sparse.csr_array  # now
     reference: Floats  # P(i) at the reference date
     weights: Floats
+    drawn: sparse.csr_array  # `owned`, less the users who are set aside
 
     @classmethod
     def fit(
         cls, log: Log, reference: float, n_items: int | None = None, until: float = np.inf
     ) -> "Reweighting":
         owned, target = profiles(log, until), item_distribution(profiles(log, reference))
-        if n_items is None:
-            return cls(owned, target, scale_weights(owned, target))
-        return cls(owned, target, descend_weights(owned, target, n_items))
+        weights, drawn = scale_weights(owned, target), owned
+        # No weight can keep an item from being drawn for a user who has nothing else.
+        is_stuck = (item_distribution(owned, weights) > _STUCK * target) & (weights < _NO_WEIGHT)
+        is_new = np.diff(profiles(log, reference).indptr) == 0
+        is_aside = is_new & (owned @ (is_stuck * 1.0) > 0) & (owned @ (weights * ~is_stuck) == 0)
+        if is_aside.any():
+            drawn = sparse.csr_array(sparse.diags_array(1.0 - is_aside) @ owned)
+            weights = scale_weights(drawn, target)
+        weights = weights if n_items is None else descend_weights(drawn, target, n_items)
+        return cls(owned, target, weights, drawn)
 
     def summary(self) -> ItemWeights:
         owned, reference = self.owned, self.reference
@@ -120,9 +129,9 @@ class Reweighting:
         rows = self.for_random_rows(np.repeat(np.arange(len(size)), size), owned.indices)
         return {
             "divergence_before": divergence(reference, item_distribution(owned)),
-            "divergence_after": divergence(reference, item_distribution(owned, self.weights)),
+            "divergence_after": divergence(reference, item_distribution(self.drawn, self.weights)),
             "new_item_share": float(np.mean(reference[owned.indices] == 0)),
-            "users_dropped": int(np.sum((size > 0) & (owned @ self.weights == 0))),
+            "users_dropped": int(np.sum((size > 0) & (self.drawn @ self.weights == 0))),
             "pairs": owned.nnz,
             "effective_sample_size": effective_sample_size(rows.weight),
         }
@@ -133,7 +142,7 @@ class Reweighting:
         The item was drawn with chance 1 / n_u, so this has the reweighted test's mean.
         Normalising over the held-out items alone would cancel the weight of a single one.
         """
-        inverse, size = _inverse(self.owned @ self.weights), np.diff(self.owned.indptr)
+        inverse, size = _inverse(self.drawn @ self.weights), np.diff(self.owned.indptr)
         weight = size[user] * self.weights[item] * inverse[user]
         return RowWeights(weight, counts=(inverse[user] > 0).astype(float))
 

@@ -1,11 +1,12 @@
 """How a model did on held-out rows, whatever the split."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from recbole_dancer.evaluation.click_rate import Earnings
 from recbole_dancer.evaluation.estimates import Estimate
 from recbole_dancer.evaluation.ranking import ScoredRanks
 from recbole_dancer.results import Intervals
@@ -28,10 +29,17 @@ class Scores:
     metrics: dict[str, float] = field(default_factory=dict)
     estimates: dict[str, Estimate] = field(default_factory=dict)
     exposure: Exposure | None = None  # for lists
+    earnings: Earnings | None = None  # on impressions with propensities
+
+    def earning(self, earnings: Earnings) -> "Scores":
+        estimates = self.estimates | earnings.estimates
+        rates = {name: round(own.value, 6) for name, own in earnings.estimates.items()}
+        return Scores(self.metrics | rates, estimates, self.exposure, earnings)
 
     @classmethod
     def mean_of(cls, runs: Sequence["Scores"]) -> "Scores":
         first, exposures = runs[0], [run.exposure for run in runs if run.exposure]
+        rates = [run.earnings.rate for run in runs if run.earnings]
         both = [
             Estimate.mean_of(each)
             for each in zip(*((e.plain, e.corrected) for e in exposures), strict=True)
@@ -43,6 +51,7 @@ class Scores:
                 for name in first.estimates
             },
             Exposure(*both) if both else None,
+            first.earnings and replace(first.earnings, rate=Estimate.mean_of(rates)),
         )
 
     @property

@@ -22,6 +22,7 @@ from recbole_dancer.durations import as_length
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.backtest import Backtest, NoBacktest
 from recbole_dancer.evaluation.evaluator import Evaluator, Responses
+from recbole_dancer.evaluation.names import is_click_rate
 from recbole_dancer.evaluation.replay import NoReplay, Replay
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.evaluation.splitters import Fold, Holdout, Splitter
@@ -34,7 +35,7 @@ from recbole_dancer.notices import logger
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.provenance import versions
 from recbole_dancer.training.arrays import train_on_arrays
-from recbole_dancer.training.defaults import LogTraits, resolve
+from recbole_dancer.training.defaults import LogTraits, asked_task, resolve
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.training.limits import check_can_train, needs_times
 from recbole_dancer.training.spec import ArraySpec, ModelRef, ModelSpec
@@ -86,7 +87,7 @@ class Experiment:
         if not source.is_raw:
             source = replace(source, dataset=source.dataset or str(configured))
             given |= {"encoding": source.options.encoding} if source.options.encoding else {}
-        sample = given.pop("unbiased_sample", None)
+        sample, wants_click_rate = given.pop("unbiased_sample", None), _pop_click_rates(given)
         if isinstance(sample, str | Path):
             given["unbiased_sample"] = str(sample)
         spec, reader = spec_of(model), source.under(given)
@@ -103,7 +104,16 @@ class Experiment:
 
             traits = traits_of(str(source.dataset), given)
         else:
-            traits = LogTraits(raw.log.rating is not None, None, raw.log.time is not None)
+            traits = LogTraits(raw.has_ratings, None, raw.log.time is not None, raw.log.is_shown)
+            if traits.is_shown and traits.has_ratings and not _names_a_task(given):
+                spec = spec_of(spec.for_impressions or model)
+            # Only under one split can the lists be set against all that was shown.
+            prefers_cuts &= not (traits.is_shown and raw.log.propensity is not None)
+        if wants_click_rate and not traits.is_shown:
+            raise SettingsError(
+                "ClickRate needs impressions: a row for each item that was shown, with the "
+                "columns clicked and propensity."
+            )
         settings = resolve(spec, given, traits)
         if spec.reads_sequences and raw and not traits.has_times:
             raise needs_times(spec)
@@ -143,6 +153,11 @@ class Experiment:
         return self.chosen_splitter or Holdout(self.selection, self.data.split.part)
 
     @property
+    def kind(self) -> str:
+        """What models learn from: "impressions", or else the task."""
+        return "impressions" if self.data.log.is_shown else str(self.settings(DEFAULT_MODEL).task)
+
+    @property
     def backtest(self) -> Backtest | None:
         return self.chosen_splitter if isinstance(self.chosen_splitter, Backtest) else None
 
@@ -170,9 +185,23 @@ class Experiment:
     def resplit(self, split: Split) -> "Experiment":
         return self.on(self.selection.resplit(split))
 
+    def suited(self, model: ModelRef) -> ModelRef:
+        """Return the model that stands in for this one on impressions, or else the model itself."""
+        name, instead = spec_of(model).name, spec_of(model).for_impressions
+        if instead and self.data.log.is_shown and not _names_a_task(self.given):
+            logger.warning(
+                "The log says what was shown, so %s takes the place of %s, and learns from the "
+                "non-clicks too. To train on the clicks alone, pass --task=ranking.", instead, name,
+            )  # fmt: skip
+            return instead
+        return model
+
     def settings(self, model: ModelRef, overrides: Mapping[str, Any] | None = None) -> Settings:
         data = self.data
-        traits = LogTraits(data.log.rating is not None, data.has_labels, data.log.time is not None)
+        is_shown = data.log.is_shown or data.shown is not None
+        traits = LogTraits(
+            data.log.rating is not None, data.has_labels, data.log.time is not None, is_shown
+        )
         return resolve(spec_of(model), {**self.given, **(overrides or {})}, traits)
 
     def fit(
@@ -224,6 +253,7 @@ class Experiment:
         evaluator = Evaluator(self.splitter, self.settings(model, overrides))
         responses, fit = evaluator.ask(train)
         tested = replace(evaluator.tested(responses), best_epoch=fit.best_epoch)
+        tested = evaluator.with_click_rates(tested, fit)
         if self.replay and tested.test.metrics:
             less_fed = {feed: evaluator.when_fed(feed, fit) for feed in ("history", "nothing")}
             tested = replace(tested, less_fed=less_fed)
@@ -300,6 +330,21 @@ def _check_for_recbole(spec: ModelSpec, settings: Settings) -> None:
         from recbole_dancer.plugin.fitting import config_for
 
         config_for(spec, settings)
+
+
+def _pop_click_rates(given: dict[str, Any]) -> bool:
+    """Take ClickRate out of the settings, as it comes unasked, and say whether it was there."""
+    asked = Settings.of(given)
+    if any(map(is_click_rate, asked.metrics)):
+        given["metrics"] = [name for name in asked.metrics if not is_click_rate(name)]
+    if is_click_rate(asked.valid_metric):
+        k = given.pop("valid_metric").partition("@")[2]
+        given.setdefault("topk", [int(k)] if k.isdigit() else asked.topk)
+    return any(map(is_click_rate, [*asked.metrics, asked.valid_metric]))
+
+
+def _names_a_task(given: Mapping[str, Any]) -> bool:
+    return asked_task(Settings.of(given)) is not None or _asks_for_cuts(given, False)
 
 
 def _asks_for_cuts(given: Mapping[str, Any], is_ready_made: bool) -> bool:

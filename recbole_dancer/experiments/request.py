@@ -3,9 +3,12 @@
 A misspelt name or a missing file is refused here, before the seconds that importing torch takes.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from recbole_dancer.config.known_names import check_keys
 from recbole_dancer.config.parsing import parse_value, read_config_files
@@ -14,12 +17,21 @@ from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.atomic import check_dataset_folder
 from recbole_dancer.io.data_source import DEFAULT_DATASET, FILE_KEYWORDS, DataSource
+from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.promotions import read_promotions
 from recbole_dancer.io.sources import check_exists
+from recbole_dancer.loading.promotions import AUTO
 from recbole_dancer.models.contract import MODELS, Model
 from recbole_dancer.propensity.estimator import PropensityEstimator
 from recbole_dancer.training.spec import ArraySpec, ModelRef, ModelSpec, check_model_name
 from recbole_dancer.user_classes import file_of, imported
 
+_NAMES = (
+    "model",
+    "dataset",
+    "unbiased_sample",
+    "promotions",
+)  # which stay text, whatever they hold
 ESTIMATOR_KEYS = ("propensity_model", "eval_propensity_model")
 
 
@@ -32,8 +44,10 @@ def read_request(
     """Return the data and the settings. Keywords override files, and later files earlier ones."""
     source, overrides = DataSource.among(keywords)
     given = {**read_config_files(config_files), **overrides}
+    if (promotions := given.pop("promotions", None)) is not None:
+        given["promotions"] = _as_plain_promotions(promotions, source.options)
     for key, value in given.items():
-        if isinstance(value, str) and key not in ("model", "dataset", "unbiased_sample"):
+        if isinstance(value, str) and key not in _NAMES:
             given[key] = parse_value(key, value)  # as RecBole does
         if isinstance(value, PropensityEstimator):
             raise SettingsError(f"{key} takes the class. Its keywords go in propensity_settings.")
@@ -65,6 +79,18 @@ def spec_of(model: ModelRef) -> ModelSpec:
     from recbole_dancer.plugin.registration import registered_spec
 
     return registered_spec(model)
+
+
+def _as_plain_promotions(given: Any, options: ReadOptions) -> str | list[Any] | None:
+    """Return a value that a config can hold. A frame becomes its rows, with times in ISO 8601."""
+    if isinstance(given, str | Path):
+        if str(given).lower() not in (AUTO, "none"):
+            check_exists(Path(given).expanduser())
+        return None if str(given).lower() == "none" else str(given)
+    return [
+        [item, *(None if t == math.inf else pd.Timestamp(t, unit="s").isoformat() for t in span)]
+        for item, *span in read_promotions(given, options).itertuples(index=False)
+    ]
 
 
 def _check_nested_keys(given: Mapping[str, Any]) -> None:

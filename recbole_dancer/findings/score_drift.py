@@ -95,7 +95,9 @@ def _scores(
 
     def pooled(gains: tuple[Floats, ...], weighted: bool) -> Estimate:
         first, second = (
-            constant_score(fit.owned, own, fit.weights if weighted else None)
+            constant_score(fit.drawn, own, fit.weights)
+            if weighted
+            else constant_score(fit.owned, own)
             for fit, own in zip(fits, gains, strict=True)
         )
         return Estimate(first.numerator + second.numerator, first.denominator + second.denominator)

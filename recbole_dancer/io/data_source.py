@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from recbole_dancer.data.ages import times
 from recbole_dancer.data.features import Descriptions, Features
-from recbole_dancer.data.log import Log, concatenate
+from recbole_dancer.data.log import Log, concatenate, is_binary
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.features import FeatureFile
@@ -21,7 +22,11 @@ DEFAULT_DATASET = "ml-100k"
 FILE_KEYWORDS = ("log", "train", "valid", "test", "catalogue", "user_features")
 _NO_KEYWORDS = ("birth_column", "usual_columns", *SCREENING_KEYS)
 
-_FLAGS = ("missing_rating", *SCREENING_KEYS)  # settings that the command line has options for
+_FLAGS = (
+    "missing_rating",
+    "promotions",
+    *SCREENING_KEYS,
+)  # settings that the command line has options for
 
 File: TypeAlias = Source | Log
 
@@ -112,6 +117,8 @@ class DataSource:
             if file is not None
         }
         logs = {part: raw.log for part, raw in read.items()}
+        if (test := logs.get(Part.TEST)) and (test.is_shown or test.is_random is not None):
+            logs = _beside_shown_lists(logs)
         for column in ("rating", "time"):
             lacking = [part for part, log in logs.items() if getattr(log, column) is None]
             if 0 < len(lacking) < len(logs):
@@ -121,7 +128,7 @@ class DataSource:
                 )
         log = logs[Part.TRAIN] if len(logs) == 1 else concatenate(list(logs.values()))
         if log.rating is not None and np.nanmin(log.rating) == np.nanmax(log.rating):
-            log = replace(log, rating=None)
+            log = replace(log, rating=None, is_shown=False)
         part = np.repeat(np.array(list(logs), np.int8), [len(each) for each in logs.values()])
         return replace(
             read[Part.TRAIN],
@@ -130,6 +137,22 @@ class DataSource:
             part=part if self.log is None else None,
             reading=plain(read[Part.TRAIN].reading),
         )
+
+
+def _beside_shown_lists(logs: dict[Part, Log]) -> dict[Part, Log]:
+    """Fit together plain clicks and a test file of lists that were shown after them."""
+    train, test = logs[Part.TRAIN], logs[Part.TEST]
+    if train.time is not None and test.time is None:
+        end = max(times(log).max() for log in logs.values() if log is not test)
+        test = replace(test, time=np.full(len(test), end + 1))
+    elif train.time is None:
+        test = replace(test, time=None)
+    if test.is_shown and (train.rating is None or not is_binary(train.rating)):
+        logs = {
+            part: log if log.is_shown else replace(log, rating=np.ones(len(log)))
+            for part, log in logs.items()
+        }
+    return {**logs, Part.TEST: test}
 
 
 def _suited_to(items: FeatureFile | Features | None, options: ReadOptions) -> ReadOptions:

@@ -44,6 +44,9 @@ HEADERS = {
     "rank": ["rank", "position", "place"],
     "prediction": ["prediction", "predicted", "predictedrating", "pred", "est", "score"],
     "window": ["window"],
+    "random": ["random", "israndom", "isrand"],
+    "start": ["start", "startdate", "starttime", "startsat", "begin", "from"],
+    "end": ["end", "enddate", "endtime", "endsat", "until", "to"],
     "quantity": [
         *("quantity", "qty", "playcount", "plays", "listencount", "listens"),
         *("clickcount", "clicks", "count"),
@@ -66,7 +69,7 @@ MAY_BE_EVENTS = {"type", "kind", "status", "orderstatus", "transactiontype", "re
     for noun in ("interaction", "activity", "feedback", "behaviour")
     for ending in ("", "type")
 }
-_NOT_OF_A_LOG = ("birth", "rank", "prediction", "window")
+_NOT_OF_A_LOG = ("birth", "rank", "prediction", "window", "random", "start", "end")
 VAGUE_HEADERS = {*_ITEMS.split(), "artist", "artistid", "anime", "recipe", "itemname"} - {"item"}
 _TIME_CELL = re.compile(r"\d{8,}(\.\d*)?|\d+([-/.])\w+\2\d+.*")
 _NUMBER_CELL = re.compile(r"[-+]?[\d.,]*\d")

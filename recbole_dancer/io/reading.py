@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.data.log import KindCount, Log
+from recbole_dancer.data.impressions import Impressions
+from recbole_dancer.data.log import KindCount, Log, is_binary
+from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.columns import OTHER, Wanted
 from recbole_dancer.io.dates import order_shown_by
@@ -26,8 +28,9 @@ from recbole_dancer.io.fields import (
     to_releases,
     with_clock,
 )
-from recbole_dancer.io.headers import MAY_BE_EVENTS, plain_name
+from recbole_dancer.io.headers import HEADERS, MAY_BE_EVENTS, plain_name
 from recbole_dancer.io.ids import encode_ids
+from recbole_dancer.io.numbers import to_numbers
 from recbole_dancer.io.options import NO_COLUMN, ReadOptions
 from recbole_dancer.io.screening import screen
 from recbole_dancer.io.sources import Source, read_table, source_name
@@ -38,7 +41,18 @@ from recbole_dancer.notices import logger
 T = TypeVar("T")
 ANY_USER = "\0"
 _DEFAULTS = ReadOptions()
-_ROLES = ("rating", "time", "propensity", "birth", "event", "quantity", "click", "event_value")
+_ROLES = (
+    "rating",
+    "time",
+    "propensity",
+    "birth",
+    "event",
+    "quantity",
+    "click",
+    "event_value",
+    "rank",
+    "random",
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +65,16 @@ class RawLog:
     kinds: dict[str, KindCount] = field(default_factory=dict)  # of every row's event
     is_order_guessed: bool = False  # whether nothing said which column holds the users
     part: Ints | None = None  # per row, for ready-made splits
+    shown: Impressions | None = None  # every impression, from before any was left out
     reading: dict[str, Any] = field(default_factory=dict)  # `ReadOptions.to_reuse`
+
+    @property
+    def has_ratings(self) -> bool:
+        """Whether a model could learn ratings or labels. Plain clicks beside a test teach none."""
+        rating = self.log.rating
+        if rating is not None and self.log.is_shown and self.part is not None:
+            return bool((rating[self.part == Part.TRAIN] == 0).any())
+        return rating is not None
 
     def without(self, rows: Mask, reason: str, had: Mask | None = None) -> "RawLog":
         """Leave these rows out, and count them. By default their users have had their items."""
@@ -121,9 +144,12 @@ def _counted_rows(
             refuse_unnamed_times(column)
     locate, is_guessed = table["user"].locate, not (table["user"].header or options.columns)
     unfit = {"repeated_header": blank_repeated_headers(table)} if len(table["user"]) > 1 else {}
+    is_shown = "rating" in table and plain_name(table["rating"].header or "") in HEADERS["click"]
     log = _convert(table, options)
+    if is_shown and log.rating is not None:
+        log = replace(log, is_shown=is_binary(log.rating[~np.isnan(log.rating)]))
     log, kinds = _with_events(log, table, options, is_batch)
-    log = _with_clicks(log, table, options, unfit)
+    log = _with_places(_with_clicks(log, table, options, unfit, is_batch), table)
     if log.weight is not None:
         unfit["other_event"] = log.weight == 0
     if log.quantity is not None:  # a rating stands, return or not
@@ -247,7 +273,9 @@ def _with_events(
     return log, kinds
 
 
-def _with_clicks(log: Log, table: Table, options: ReadOptions, unfit: dict[str, Mask]) -> Log:
+def _with_clicks(
+    log: Log, table: Table, options: ReadOptions, unfit: dict[str, Mask], is_batch: bool
+) -> Log:
     """Use a column of clicks as the log's labels of 0 and 1.
 
     If the log has ratings or wants none, its rows with no click and no rating go in `unfit`.
@@ -263,10 +291,19 @@ def _with_clicks(log: Log, table: Table, options: ReadOptions, unfit: dict[str, 
         )  # fmt: skip
         return log
     clicks = to_clicks(column)
-    if _takes_ratings(log, options) and clicks.any():
-        return replace(log, rating=clicks)
+    if _takes_ratings(log, options) and (is_batch or clicks.any()):
+        return replace(log, rating=clicks, is_shown=True)
     is_unrated = True if log.rating is None else np.isnan(log.rating)
     unfit["not_clicked"] = (clicks == 0) & is_unrated
+    return log
+
+
+def _with_places(log: Log, table: Table) -> Log:
+    """Add where each impression stood, and which rows were drawn at random."""
+    if "random" in table and are_flags(EventKinds.of(table["random"]).names or ["empty"]):
+        log = replace(log, is_random=to_clicks(table["random"]))
+    if "rank" in table and log.is_shown and not np.isnan(place := to_numbers(table["rank"])).all():
+        log = replace(log, position=place)
     return log
 
 

@@ -14,6 +14,7 @@ from recbole_dancer.live.state import CountsAtFit
 
 # An added row gives its item `amount` as of `reading`. If the pair had been counted as of `since`,
 # it also takes that count, `moved`, away. Readings are of a clock that stands still in pauses.
+# For sums, `amount` and `moved` are the row's weight and quantity.
 _ENTRY = np.dtype([
     ("time", "f8"), ("reading", "f8"), ("since", "f8"), ("amount", "f4"), ("moved", "f4"),
     ("item", "i4"), ("row", "i4"),
@@ -47,7 +48,7 @@ class LiveCounts:
         start = self._start
         _fill(
             self._entries, first, self._size, index.rows, index.heaviest, start.end,
-            start.usual_gap, start.moves,
+            start.usual_gap, start.moves, start.are_sums,
         )  # fmt: skip
         self._sums = {n: sums for n, sums in self._sums.items() if n * _BLOCK <= first}
 
@@ -82,8 +83,8 @@ class LiveCounts:
         return sums
 
     def _advance(self, sums: Floats, first: int, end: int, reading: float, out: Floats) -> None:
-        entries, half_lives = self._entries[first:end], self._start.half_lives
-        _decay_and_add(sums, self._reading(first), entries, reading, half_lives, out)
+        entries, start, then = self._entries[first:end], self._start, self._reading(first)
+        _decay_and_add(sums, then, entries, reading, start.half_lives, start.are_sums, out)
 
 
 def _settled_blocks(size: int) -> int:
@@ -104,7 +105,7 @@ def _count_before(entries: Array, size: int, time: float) -> int:
 @compiled()
 def _fill(
     entries: Array, first: int, size: int, rows: Array, heaviest: float, end: float,
-    usual_gap: float, moves: bool,
+    usual_gap: float, moves: bool, are_sums: bool,
 ) -> None:  # fmt: skip
     """Work out the entries from `first` on, whose rows are given."""
     for n in range(first, size):
@@ -115,6 +116,9 @@ def _fill(
             reading = max(entries[n - 1]["reading"], end) if n else end
             entry["reading"] = reading + (usual_gap if gap > PAUSE * usual_gap else gap)
 
+        if are_sums:
+            entry["amount"], entry["moved"] = row["weight"], row["quantity"]
+            continue
         counted, since = _counted_before(rows, entry["row"], heaviest, end)
         if since > end:
             since = entries[_count_before(entries, n, since)]["reading"]
@@ -144,8 +148,9 @@ def _counted_before(rows: Array, place: int, heaviest: float, end: float) -> tup
 
 @compiled()
 def _decay_and_add(
-    sums: Floats, then: float, entries: Array, now: float, half_lives: Floats, out: Floats
-) -> None:
+    sums: Floats, then: float, entries: Array, now: float, half_lives: Floats, are_sums: bool,
+    out: Floats,
+) -> None:  # fmt: skip
     for h, half_life in enumerate(half_lives):
         counts, earlier, factor = out[h], sums[h], np.float32(np.exp2((then - now) / half_life))
         least = np.float32(_LEAST_COUNT / factor if factor > _LEAST_COUNT else np.inf)
@@ -153,7 +158,8 @@ def _decay_and_add(
             counts[item] = (earlier[item] if earlier[item] > least else np.float32(0)) * factor
         counts[len(earlier) :] = 0
         for entry in entries:
-            change = entry["amount"] * np.exp2((entry["reading"] - now) / half_life)
-            if entry["moved"]:
+            amount = (entry["amount"], entry["moved"], np.float32(1))[h % 3 * are_sums]
+            change = amount * np.exp2((entry["reading"] - now) / half_life)
+            if entry["moved"] and not are_sums:
                 change -= entry["moved"] * np.exp2((entry["since"] - now) / half_life)
             counts[entry["item"]] = max(counts[entry["item"]] + change, 0)  # despite rounding

@@ -1,7 +1,7 @@
 """What a model keeps of its events, as plain arrays, so that they can be continued after a load."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,18 +20,30 @@ class CountsAtFit:
     end: float  # the time of the last event
     usual_gap: float  # the longest between two events that is no pause
     moves: bool  # whether a pair counts as of its latest event, or else as of its first
+    are_sums: bool = False  # if so, its rows take turns to sum weights, quantities and events
 
 
 def live_state(events: Events, half_lives: Sequence[float], moves: bool) -> dict[str, Array]:
     """Return the events, with each item's count of users at their end for each half-life."""
-    counted, end = events.once(events.is_last) if moves else events.news(), np.array([events.end])
-    columns = {f"events.{name}": getattr(events, name) for name in _COLUMNS}
+    counted = events.once(events.is_last) if moves else events.news()
+    return _state(events, [(counted, own) for own in half_lives], moves)
+
+
+def live_sums(events: Events, half_lives: Sequence[float]) -> dict[str, Array]:
+    """Return the events, with each item's weights, quantities and events for each half-life."""
+    summed = [replace(events, weight=own) for own in (events.weight, events.quantity, None)]
+    rows = [(own, half_life) for half_life in half_lives for own in summed]
+    return {**_state(events, rows, moves=False), "live.are_sums": np.array([True])}
+
+
+def _state(events: Events, rows: Sequence[tuple[Events, float]], moves: bool) -> dict[str, Array]:
+    columns, end = {f"events.{name}": getattr(events, name) for name in _COLUMNS}, events.time[-1:]
     return {
         **{name: values for name, values in columns.items() if values is not None},
         "events.shape": np.array([events.n_users, events.n_items]),
         "events.clock": np.array([events.clock.dates, events.clock.leads]),
-        "live.counts": np.vstack([decayed_counts(counted, h, end) for h in half_lives], dtype="f4"),
-        "live.half_lives": np.array(half_lives, float),
+        "live.counts": np.vstack([decayed_counts(own, h, end) for own, h in rows], dtype="f4"),
+        "live.half_lives": np.array([half_life for _, half_life in rows], float),
         "live.usual_gap": np.array([Pace.of(events.time).longest_gap]),
         "live.moves": np.array([moves]),
     }
@@ -56,4 +68,5 @@ def counts_in(state: Mapping[str, Array]) -> CountsAtFit:
         float(state["events.time"][-1]),
         float(state["live.usual_gap"][0]),
         bool(state["live.moves"][0]),
+        "live.are_sums" in state,
     )

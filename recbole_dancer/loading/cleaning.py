@@ -7,12 +7,14 @@ import numpy as np
 
 from recbole_dancer.arrays import Mask
 from recbole_dancer.config.settings import Settings
+from recbole_dancer.data.impressions import Impressions
 from recbole_dancer.data.log import is_binary
 from recbole_dancer.data.splits import Part, Split, is_by_time
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.reading import RawLog
 from recbole_dancer.loading.eval_args import split_log, splits_by_time
 from recbole_dancer.loading.filters import depends_on_other_rows, passes_counts, passes_values
+from recbole_dancer.loading.promotions import without_promoted
 from recbole_dancer.notices import logger
 
 # How rows will be held out. A backtest filters the past of each of its cuts by itself.
@@ -32,10 +34,23 @@ def clean(
     if log.rating is not None and settings.missing_rating:
         is_code = np.isin(log.rating, settings.missing_rating)
         log = replace(log, rating=np.where(is_code, np.nan, log.rating))
-    raw = (_rated if settings.task == "rating" else _positives)(replace(raw, log=log), settings)
-    raw, split = raw.without(~passes[raw.log.row], "filtered"), None
+    raw, split = replace(raw, log=log), None
+    if log.is_shown and log.rating is not None and held_out_by == "split":
+        # Clicks must have no say in the split, so it is made of all impressions.
+        if (part := raw.part) is None:
+            part = (split := split_log(log, settings.eval_args, settings.seed)).part
+        kept = passes & ~np.isnan(log.rating)
+        raw = replace(raw, shown=Impressions(log.take(kept), part[kept], settings.test_is_random))
+    if settings.test_is_random and log.is_random is not None and raw.part is not None:
+        is_chosen = (raw.part == Part.TEST) & (log.is_random == 0)
+        raw = raw.without(is_chosen, "not_random", had=np.zeros(len(log), bool))
+    raw = (_rated if settings.task == "rating" else _positives)(raw, settings)
+    raw = raw.without(~passes[raw.log.row], "filtered")
+    if settings.promotions is not None and len(raw.log):
+        raw = without_promoted(raw, settings.promotions)
+    split = split and replace(split, part=split.part[raw.log.row])
     if depends_on_other_rows(settings) and held_out_by != "windows" and len(raw.log):
-        raw, split = _within_counts(raw, settings, held_out_by)
+        raw, split = _within_counts(raw, settings, held_out_by, split)
     if not len(raw.log):
         counts = ", ".join(f"{reason}: {n:,}" for reason, n in raw.log.left_out.items())
         raise LogError(f"No row of the log is left ({counts}). Check the filters.")
@@ -70,23 +85,26 @@ def _positives(raw: RawLog, settings: Settings) -> RawLog:
     if (is_low := rating < (1 if least is None else least)).all():
         raise SettingsError(f"threshold: no rating is {least} or more.")
     # What was shown and passed over is still new; what was rated is not.
-    return raw.without(is_low, "not_positive", had=rating < 0 if least is None else is_low)
+    is_shown = raw.log.is_shown
+    raw = raw.without(is_low, "not_positive", rating < 0 if least is None or is_shown else is_low)
+    return replace(raw, log=replace(raw.log, rating=None, is_shown=False)) if is_shown else raw
 
 
 def _within_counts(
-    raw: RawLog, settings: Settings, held_out_by: HeldOutBy
+    raw: RawLog, settings: Settings, held_out_by: HeldOutBy, split: Split | None
 ) -> tuple[RawLog, Split | None]:
     """Apply the filters that count rows. Under a split by time they count training rows alone."""
     if settings.rm_dup_inter and raw.log.time is not None:  # RecBole sorts, and numbers ids so
         order = np.argsort(raw.log.time)
+        split = split and replace(split, part=split.part[order])
         raw = replace(
             raw, log=raw.log.take(order), part=None if raw.part is None else raw.part[order]
         )
-    log, split, decides = raw.log, None, np.ones(len(raw.log), bool)
+    log, decides = raw.log, np.ones(len(raw.log), bool)
     if held_out_by == "split" and raw.part is not None and is_by_time(log, raw.part):
         decides = raw.part == Part.TRAIN
     elif held_out_by == "split" and raw.part is None and splits_by_time(settings.eval_args):
-        split = split_log(log, settings.eval_args, settings.seed)
+        split = split or split_log(log, settings.eval_args, settings.seed)
         decides = split.part == Part.TRAIN
     keep = passes_counts(log, settings, decides)
     return raw.without(~keep, "filtered"), split and replace(split, part=split.part[keep])

@@ -83,6 +83,7 @@ class Loading:
             kinds=raw.kinds,
             given_sequences=sequences,
             seed=settings.seed,
+            shown=raw.shown,
         ).under(split)
 
     def _labelled(self, log: Log) -> Log:

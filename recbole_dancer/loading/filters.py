@@ -49,7 +49,7 @@ def passes_values(log: Log, val_interval: Mapping[str, Any]) -> Mask:
 
 def depends_on_other_rows(settings: Settings) -> bool:
     """Whether a filter is set that judges a row by the others."""
-    return any(map(settings.get, Settings.tagged(Tag.FILTER) - {"val_interval"}))
+    return any(map(settings.get, Settings.tagged(Tag.FILTER) - {"val_interval", "promotions"}))
 
 
 def passes_counts(log: Log, settings: Settings, decides: Mask) -> Mask:

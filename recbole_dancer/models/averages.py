@@ -55,7 +55,7 @@ class Offsets(Model):
     """The mean rating, plus a shrunk offset for the item and another for the user."""
 
     Settings = OffsetSettings
-    takes_weights, knows_age, in_lineup, cost = True, False, ("rating",), 0.3
+    takes_weights, knows_age, in_lineup, cost = True, False, ("rating", "impressions"), 0.3
     search_space: ClassVar = {"prior_rows": Open([2.0, 5.0, 20.0])}
 
     def fit(self, data: "TrainingSet", settings: OffsetSettings) -> None:
@@ -81,6 +81,22 @@ class Offsets(Model):
     def check(cls, settings: OffsetSettings, run: object, loss: object) -> None:
         if not settings.prior_rows > 0:
             raise SettingsError(f"prior_rows={settings.prior_rows}: it must be above 0.")
+
+
+@MODELS.add
+class ShrunkRate(Avg):
+    """The item's mean, as if it also had `prior_rows` rows at the mean of all."""
+
+    Settings, in_lineup = OffsetSettings, ("impressions",)
+    search_space: ClassVar = {"prior_rows": Open([5.0, 20.0, 100.0])}
+
+    def fit(self, data: "TrainingSet", settings: OffsetSettings) -> None:  # type: ignore[override]
+        rows = data.rows
+        total = np.bincount(rows.item, rows.weight * (rows.rating - rows.mean), rows.n_items)
+        count = np.bincount(rows.item, rows.weight, rows.n_items) + settings.prior_rows
+        self.state = {"means": np.tile((rows.mean + total / count)[:, None], rows.n_ages)}
+
+    check = Offsets.check
 
 
 def item_means(rows: Rows) -> Floats:

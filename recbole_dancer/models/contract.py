@@ -76,11 +76,13 @@ class Model(Named):
     takes_weights: ClassVar[bool] = False  # if so, any other loss that only weights rows works too
     knows_age: ClassVar[bool] = True
     search_space: ClassVar[Mapping[str, Sequence[Any]]] = {}  # for `--tune`, one key at a time
-    in_lineup: ClassVar[Sequence[str]] = ()  # the tasks for which `compare` enters it by default
+    in_lineup: ClassVar[Sequence[str]] = ()  # where `compare` enters it: tasks, or "impressions"
     is_for_repeats: ClassVar[bool] = False  # if so, it enters only where lists may repeat items
     cost: ClassVar[float] = 1  # of tuning it, roughly; the costliest start first
     scores_unknown: ClassVar[bool] = True  # whether position 0 gets a meaningful rating
     by_gradient: ClassVar[bool] = False  # if so, its adapter trains it, in place of `fit`
+    needs_labels: ClassVar[bool] = False  # if so, it rates only 0 and 1
+    for_impressions: ClassVar[str | None] = None  # the model that takes its place on those
     is_personal: ClassVar[bool] = True
     # Of "item" and "user". With the first, it scores a catalogue's items without rows too.
     reads_features: ClassVar[Sequence[str]] = ()
@@ -139,6 +141,10 @@ class Model(Named):
     def described_by(self, catalogue: Described, places: Ints) -> "Model":
         """Return the model under a later catalogue, in which item i has the place `places[i]`."""
         return self
+
+    def annotated(self, rows: Array, position: Floats | None) -> Array:
+        """Return later rows with whatever it keeps beside each of its own."""
+        return rows
 
     @property
     def is_live(self) -> bool:

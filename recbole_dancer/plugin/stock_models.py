@@ -62,7 +62,8 @@ TRAITS = {
         ],
         cost=200,
     ),
-    "FM": Traits(in_lineup=["rating"], cost=100),
+    "FM": Traits(in_lineup=["rating", "impressions"], cost=100),
+    "DeepFM": Traits(in_lineup=["impressions"], cost=150),
 }
 
 

@@ -36,7 +36,10 @@ class HeldOut:
         """1 / p. Exposure is known only up to a factor, so for clicks the log's mean is 1."""
         if self.is_random:
             return np.ones(len(self.rows))
-        propensity = self.selection.evaluation(self.settings).values
+        data = self.selection.data
+        propensity = data.log.propensity if data.shown else None  # which training clicks may lack
+        if propensity is None or np.isnan(propensity[self.rows]).any():
+            propensity = self.selection.evaluation(self.settings).values
         scale = np.nanmean(1 / propensity) if self.settings.task == "ranking" else 1.0
         return 1 / (propensity[self.rows] * scale)
 

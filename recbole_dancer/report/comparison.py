@@ -11,7 +11,7 @@ from recbole_dancer.evaluation.names import display_name, unweighted_name
 from recbole_dancer.io.output import as_yaml
 from recbole_dancer.report import comparison_charts
 from recbole_dancer.report.drift_charts import drift_chart
-from recbole_dancer.report.formats import figure, left_out_lines, legend_lines, span
+from recbole_dancer.report.formats import EARNS_MORE, figure, left_out_lines, legend_lines, span
 from recbole_dancer.report.headline import beside_rival, headline
 from recbole_dancer.report.page import render_page
 from recbole_dancer.report.replay import live_gain, replay_text, staleness
@@ -19,6 +19,8 @@ from recbole_dancer.report.run_table import backtest_text
 from recbole_dancer.results import ComparisonSummary, TaskComparison
 
 QUESTIONS = {
+    "earns_more": EARNS_MORE,
+    "promotions_matter": "Do bursts that have ended still shape the lists?",
     "selection_depends_on_age": "Do choices differ with an item's age?",
     "ratings_depend_on_age": "Do ratings differ with an item's age?",
     "debiasing_helps": "Does debiasing help?",
@@ -32,6 +34,12 @@ def plain_metric(compared: TaskComparison) -> str | None:
     """The unweighted twin of the headline metric, where there is one to show."""
     twin = unweighted_name(compared["metric"])
     return twin if twin != compared["metric"] and twin in compared["test"] else None
+
+
+def click_metrics(compared: TaskComparison) -> list[str]:
+    """Return the figures that are shown beside the headline one, for models of impressions."""
+    names = ("auc", "userauc", "logloss", "calibrationerror") * ("userauc" in compared["test"])
+    return [name for name in names if name in compared["test"] and name != compared["metric"]]
 
 
 def comparison_text(result: ComparisonSummary) -> str:
@@ -96,6 +104,8 @@ def _columns(compared: TaskComparison) -> dict[str, Callable[[Any], str]]:
         columns["p"] = lambda m: figure(m["over_seeds"][metric]["p_value"])
     if twin := plain_metric(compared):
         columns[f"plain {display_name(twin)}"] = lambda m: figure(m["test"][twin])
+    for name in click_metrics(compared):
+        columns[display_name(name)] = lambda m, name=name: figure(m["test"][name])  # type: ignore[misc]
     if "exposure" in first:
         columns["without\nexposure"] = lambda m: figure(m["exposure"]["corrected"]["value"])
     if "coverage" in first:
@@ -115,6 +125,7 @@ def comparison_page(result: ComparisonSummary) -> str:
         result=result,
         questions=QUESTIONS,
         plain_metric=plain_metric,
+        click_metrics=click_metrics,
         headline=headline,
         beside_rival=beside_rival,
         backtest_text=backtest_text,

@@ -1,5 +1,6 @@
 """The results of `reweight` and `drift`, for the terminal."""
 
+import textwrap
 from typing import Final
 
 from tabulate import tabulate
@@ -55,6 +56,8 @@ def drift_table(result: DriftSummary) -> str:
     headers = [display_name(result["metric"]), "", *map(short_date, result["dates"])]
     headers = [header.replace(" ", "\n") for header in headers] + ["change,\n95% interval"]
     lines = [tabulate(rows, headers, disable_numparse=True), ""] if rows else []
+    if later := result.get("later_dates"):
+        lines = [textwrap.fill(later["summary"], 100), "", *lines]
     lines += _weight_lines(result["weights"][-1])
     for key, question in QUESTIONS.items():
         if (finding := result["findings"][key])["applies"]:
@@ -66,7 +69,13 @@ def _campaign_table(campaigns: list[CampaignSummary]) -> str:
     if not campaigns:
         return "No item shows the burst of a campaign."
     rows = [
-        [c["item"], short_date(c["start"]), short_date(c["end"]), c["rows"], f"{c['expected']:.1f}"]
+        [
+            c.get("title", c["item"]),
+            short_date(c["start"]),
+            short_date(c["end"]),
+            c["rows"],
+            f"{c['expected']:.1f}",
+        ]
         for c in campaigns[:_LISTED_CAMPAIGNS]
     ]
     table = tabulate(rows, ["item", "from", "to", "rows", "expected"], disable_numparse=True)
@@ -79,7 +88,7 @@ def _weight_lines(weights: ItemWeights) -> list[str]:
         f"{weights['divergence_after']:.3g}; effective sample "
         f"{weights['effective_sample_size']:,.0f} of {weights['pairs']:,} user-item pairs.",
         f"{weights['new_item_share']:.1%} of the pairs are on items newer than the reference. "
-        f"Users who drop out: {weights['users_dropped']:,}.",
+        f"Users set aside, who have only those or promoted items: {weights['users_dropped']:,}.",
     ]
 
 

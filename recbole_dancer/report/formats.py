@@ -1,9 +1,13 @@
 """Figures and notes as every table prints them."""
 
+import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from recbole_dancer.evaluation.names import parts
+from recbole_dancer.results import ListDetails
+
+EARNS_MORE = "Would it earn more clicks than the log's lists?"
 
 
 def figure(value: float | None) -> str:
@@ -28,3 +32,11 @@ def left_out_lines(left_out: Mapping[str, int]) -> list[str]:
         f"{labels.get(why, 'Left out')} ({why}): {n:,} row{'s' * (n > 1)}."
         for why, n in left_out.items()
     ]
+
+
+def earnings_lines(name: str, details: ListDetails) -> list[str]:
+    if "click_rate" not in details:
+        return []
+    finding = details["click_rate"]["earns_more"]
+    question = f"Would {name} earn more clicks than the log's lists?  {finding['answer'].upper()}"
+    return [question, textwrap.indent(textwrap.fill(finding["summary"], 96), "    ")]

@@ -13,6 +13,7 @@ RIVALS = {
     "SequentialRules": "next-item rules",
     "SessionKNN": "nearest neighbours",
     "Avg": "the item's average",
+    "ShrunkRate": "the item's shrunk click rate",
     "Offsets": "shrunk user and item means",
 }
 
@@ -28,7 +29,8 @@ def headline(result: RunSummary | TaskComparison, model: str) -> str:
         return f"no clear gain over {name}"
     if not smaller_is_better(rival["metric"]):
         return f"{change['value']:+.0%} against {name}"
-    error = "weighted " * bool(prefix) + "squared " * (base == "MSE") + "error"
+    error = "log loss" if base == "LogLoss" else "squared " * (base == "MSE") + "error"
+    error = "weighted " * bool(prefix) + error
     direction = "less" if change["value"] < 0 else "more"
     return f"{abs(change['value']):.0%} {direction} {error} than {name}"
 

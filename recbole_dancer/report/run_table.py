@@ -6,7 +6,7 @@ from tabulate import tabulate
 
 from recbole_dancer.durations import in_words, seconds_in
 from recbole_dancer.evaluation.names import display_name
-from recbole_dancer.report.formats import figure, left_out_lines, legend_lines, span
+from recbole_dancer.report.formats import earnings_lines, figure, left_out_lines, legend_lines, span
 from recbole_dancer.report.headline import beside_rival
 from recbole_dancer.report.replay import live_gain, replay_text, staleness
 from recbole_dancer.results import BacktestSummary, RunSummary, Weights
@@ -77,6 +77,7 @@ def run_table(result: RunSummary) -> str:
         *([textwrap.fill(beside_rival(result, result["model"]), 100)] if backtest else []),
         *([textwrap.fill(f"{live_gain(replay)} {staleness(replay)}", 100)] if replay else []),
     ]
+    lines += earnings_lines(result["model"], result)
     if exposure := result.get("exposure"):
         lines.append(
             f"Corrected for exposure, NDCG is {figure(exposure['corrected']['value'])}. SNIPS "

@@ -25,7 +25,11 @@ from recbole_dancer.serving.queries import as_table
 from recbole_dancer.serving.storage import READING, SETTINGS, SavedModel
 
 Rows: TypeAlias = Source | Sequence[Mapping[str, Any]] | Mapping[str, Any]
-_IN_WORDS = {"time": "times", "event": "kinds of event"}  # as a profile names the columns
+_IN_WORDS = {
+    "time": "times",
+    "event": "kinds of event",
+    "click": "rows that are no clicks",
+}  # as a profile names the columns
 
 
 class BatchReader:

@@ -63,7 +63,7 @@ class LogFacts:
             rating, scale = log.rating[training], [data.scale.low, data.scale.high]
             total = np.bincount(item, rating, len(count)) + _PRIOR_RATINGS * rating.mean()
             fallback = total / (count + _PRIOR_RATINGS)
-        known = log.take((roles != LEFT_OUT) & (roles < before))
+        known = log.take((roles != LEFT_OUT) & (roles < before) & log.is_pick)
         in_time = np.argsort(times(known), kind="stable")
         sizes = np.bincount(known.user, minlength=log.n_users)
         aside = data.set_aside

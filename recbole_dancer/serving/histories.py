@@ -84,7 +84,7 @@ def _events_in(given: Any, reader: BatchReader, updates: Updates) -> RawLog:
 
 def _check_model(updates: Updates) -> None:
     model = updates.model
-    if updates.facts.scale is not None:
+    if updates.facts.scale is not None and not updates.follows_users:
         raise SettingsError(
             f"{model.name} cannot use a history, which has no ratings. Use a ranker, such as "
             "the ranker/ that compare saves."

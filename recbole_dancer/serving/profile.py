@@ -35,7 +35,8 @@ class LogProfile:
             "propensities": log.propensity is not None,
             "quantities": log.quantity is not None,
             "kinds of event": bool(kinds),
-            "rows that are no clicks": bool({"not_positive", "not_clicked"} & log.left_out.keys()),
+            "rows that are no clicks": log.is_shown
+            or bool({"not_positive", "not_clicked"} & log.left_out.keys()),
         }
         columns = [name for name, is_there in has.items() if is_there]
         stars = log.rating if log.stars is None else log.stars

@@ -31,6 +31,7 @@ from recbole_dancer.serving.locking import SharedLock
 from recbole_dancer.serving.queries import Id, Items, NamedItems, Users, ids_in, items_in
 from recbole_dancer.serving.scorer import Scorer
 from recbole_dancer.serving.storage import (
+    IS_OF_IMPRESSIONS,
     IS_SQUASHED,
     RANKER,
     REPEATS,
@@ -250,7 +251,7 @@ class Recommender:
                 "%d of the users, such as %r, had no training rows. They get a fallback that is "
                 "not personal. Check the ids, or pass a history.", len(strangers), strangers[0],
             )  # fmt: skip
-        if self._facts.scale is not None and not self._saved.details.get(IS_SQUASHED):
+        if self._facts.scale and not self._saved.details.keys() & {IS_SQUASHED, IS_OF_IMPRESSIONS}:
             logger.warning("%s", self._rating_notice)
         if (share := self._saved.details.get(TRAINED_SHARE, 1)) < 1:
             logger.warning(

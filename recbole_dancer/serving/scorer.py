@@ -73,7 +73,7 @@ class Scorer:
         if not self._scores_unknown:
             is_new = query[0] == 0 if facts.scale else ~facts.user_trained[query[0]]
             scores = np.where(is_new | (query[1] == 0), facts.fallback_at(time, query[1]), scores)
-        if self.updates.is_empty or facts.scale:
+        if self.updates.is_empty or (facts.scale and not self.updates.is_live):
             return scores
         later, step = (
             np.flatnonzero(time > self.updates.fit_end),
@@ -119,14 +119,15 @@ class Scorer:
             else:
                 own = self._after_visits(queries.take(lines), visits)
             scores[lines] = widened(own, width, -np.inf)
-            had.append([lines[visits.line], visits.rows["item"]])
+            is_picked = visits.rows["weight"] > 0
+            had.append([lines[visits.line[is_picked]], visits.rows["item"][is_picked]])
         line, item = np.hstack(had)
         return scores, (line, item)
 
     def _after_visits(self, queries: Queries, visits: Visits) -> Floats:
         """Return the fitted scores, with each user's later items if the model can use those."""
         facts, model, scores = self.facts, self.model, self._as_fitted(queries, None)
-        if facts.scale or not model.reads_histories:
+        if not self.updates.follows_users:
             return scores
         for own, user, visit in zip(scores, self.fitted_users(queries.user), visits, strict=True):
             if len(latest := visit.rows["item"][visit.rows["item"] < len(own)].astype(int)):

@@ -35,6 +35,7 @@ REPEATS = "repeats"  # its lists were evaluated with items that the user has had
 ITEM_TO_ITEM = "item_to_item"  # a stock model whose state is that of an `ItemToItem`
 IS_UNFAITHFUL = "is_unfaithful"  # a user's class that kept what it learned where no file reaches
 IS_SQUASHED = "is_squashed"  # a ranker that was scored on labels
+IS_OF_IMPRESSIONS = "is_of_impressions"  # its ratings are chances of a click
 RANKER = "ranker"  # the name of the model that was saved beside it, to make lists
 
 

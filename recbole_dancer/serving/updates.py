@@ -61,12 +61,17 @@ class Updates:
 
     @property
     def is_live(self) -> bool:
-        return self.model.is_live and self.facts.scale is None
+        return self.model.is_live and self._learns_from_clicks
 
     @property
     def follows_users(self) -> bool:
         """Whether a user's added rows change their scores."""
-        return self.facts.scale is None and self.model.reads_histories
+        return self._learns_from_clicks and self.model.reads_histories
+
+    @property
+    def _learns_from_clicks(self) -> bool:
+        """A history has no ratings, so only lists of clicks can follow from one."""
+        return self.facts.scale is None or self.model.needs_labels
 
     def knows_users(self, users: Ints, time: float = np.inf) -> Mask:
         """Mark those who have rows of the fit, or added ones before this time that it can use."""
@@ -108,7 +113,7 @@ class Updates:
         """Return a log as rows for `add`. Any new id gets its position, but does not exist yet."""
         user, item = self.users.number(log.user_ids), self.items.number(log.item_ids)
         self._widen()
-        rows = rows_of(log, user, item)
+        rows = self.model.annotated(rows_of(log, user, item), log.position)
         rows["ticket"] = self.n_rows + 1 + np.arange(len(log))
         if self.facts.last_time is None:
             rows["time"] = 1e-9 * rows["ticket"]  # in order, and none a duplicate
@@ -194,7 +199,7 @@ class Updates:
         items = [row["item"] for row in rows if not (repeats and row["weight"])]
         if not (is_dated or repeats) and self.n_ahead:
             own = self.live.index.of_users(np.array([user]), np.inf)[1]
-            items += own["item"][own["time"] >= time].tolist()
+            items += own["item"][(own["time"] >= time) & (own["weight"] > 0)].tolist()
         return items
 
     @property
@@ -279,7 +284,8 @@ class Updates:
 def rows_of(log: Log, user: Ints, item: Ints) -> Array:
     """`user` and `item` are the positions of the log's ids. A row without a time has NaN."""
     time = np.full(len(log), np.nan) if log.time is None else log.time
-    return as_rows(Events(user[log.user], item[log.item], time, 0, 0, log.weight, log.quantity), 1)
+    weight = log.rating if log.is_shown else log.weight  # so an item that was passed over has 0
+    return as_rows(Events(user[log.user], item[log.item], time, 0, 0, weight, log.quantity), 1)
 
 
 def _hashes(ids: Iterable[str]) -> Ints:

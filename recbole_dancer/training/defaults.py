@@ -12,6 +12,7 @@ from recbole_dancer.debiasing.losses import LOSSES, Loss, loss_named
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.names import (
     display_name,
+    is_click_rate,
     is_top_k,
     needs_all_ranks,
     needs_labels,
@@ -31,6 +32,7 @@ _METRICS = {
     "ranking": ["Recall", "NDCG", "Hit", "MRR", "SNIPSRecall", "SNIPSNDCG"],
 }
 _LABEL_METRICS = ["AUC", "LogLoss", "SNIPSAUC", "SNIPSLogLoss"]
+IMPRESSION_METRICS = ["UserAUC", "CalibrationError"]
 _REWEIGHTED_METRICS = [f"Reweighted{name}" for name in ("Recall", "NDCG", "Hit", "MRR")]
 _TO_GET_LABELS = (
     "which needs labels of 0 and 1. To make them from ratings, set threshold, as in {rating: 4}"
@@ -44,6 +46,7 @@ class LogTraits:
     has_ratings: bool = True
     has_labels: bool | None = None  # None until the ratings are read
     has_times: bool = False
+    is_shown: bool = False  # whether its rows were impressions, whatever is left of them
 
 
 def resolve(
@@ -67,13 +70,17 @@ def resolve(
             values[key] = estimator.name if isinstance(values[key], str) else estimator
 
     how = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": order if log.has_times else "RO"}
+    if log.is_shown and log.has_times and not asked.eval_args.keys() & {"split", "order"}:
+        how["split"] = {"TS": [0.8, 0.1, 0.1]}
     how |= {"group_by": "user", **own.get("eval_args", {})}
     how |= {"mode": "labeled"} if task == "rating" else {}
     values["eval_args"] = {**how, **asked.eval_args, "mode": modes_in(how | asked.eval_args)}
 
     metrics = asked.metrics or [
         *_METRICS[task],
-        *_LABEL_METRICS * (task == "rating" and bool(asked.threshold or log.has_labels)),
+        *_LABEL_METRICS
+        * (task == "rating" and bool(asked.threshold or log.has_labels or log.is_shown)),
+        *IMPRESSION_METRICS * (task == "rating" and log.is_shown),
     ]
     valid_metric = asked.valid_metric or _matching_metric(spec, loss, task, asked.topk[0])
     values["metrics"] = completed_metrics(metrics, asked, valid_metric, not asked.metrics)
@@ -102,7 +109,7 @@ def settings_for(spec: ModelSpec, values: Mapping[str, Any]) -> Settings:
 def asked_task(asked: Settings) -> str | None:
     """Return the task that the user's settings imply. None leaves it to the model and the log."""
     names = filter(None, [*asked.metrics, asked.valid_metric])
-    kinds = {"ranking" if is_top_k(name) else "rating" for name in names}
+    kinds = {"ranking" if is_top_k(name) else "rating" for name in names if not is_click_rate(name)}
     if "labeled" in modes_in(asked.eval_args).values():
         if asked.task == "ranking":
             logger.warning("Under mode: labeled, models predict labels, whatever `task` says.")
@@ -121,6 +128,8 @@ def check_labels(spec: ModelSpec, settings: Settings, has_labels: bool) -> None:
     """Refuse a model or a metric that needs labels, on a log of other ratings."""
     if settings.task != "rating" or has_labels:
         return
+    if isinstance(spec, ArraySpec) and spec.array_class.needs_labels:
+        raise SettingsError(f"{spec.name} predicts clicks on impressions, {_TO_GET_LABELS}.")
     if "rating" not in spec.tasks:
         raise SettingsError(
             f"{spec.name} is a ranking model; it cannot do task=rating, but for predicting who "

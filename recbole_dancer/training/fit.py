@@ -32,6 +32,7 @@ from recbole_dancer.serving.profile import LogProfile
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.serving.scorer import Scorer
 from recbole_dancer.serving.storage import (
+    IS_OF_IMPRESSIONS,
     IS_SQUASHED,
     RANKER,
     READING,
@@ -171,7 +172,8 @@ class Fit:
             USER_CLASS: self.spec.users_class and self.spec.reference,
             RANKER: ranker,
             IS_SQUASHED: self._is_squashed,
-            REPEATS: self.settings.lists_repeats,
+            IS_OF_IMPRESSIONS: data.log.is_shown,
+            REPEATS: self.settings.repeatable if data.log.is_shown else self.settings.lists_repeats,
             TRAINED_SHARE: share < 1 and share,
         }
         details |= {key: value for key, value in optional.items() if value}

@@ -26,6 +26,7 @@ class ModelSpec:
     predicts_labels: bool  # whether it trains on labels and gives chances, or only ranks
     cost: float  # of tuning it, roughly
     users_class: type | None = None  # if a worker or a saved model cannot find it by name
+    for_impressions: str | None = None  # the model that takes its place on those
     is_users = False  # whether a user wrote its RecBole class
     is_iterative = weighs_rows = knows_age = True
     applies_weights = reads_sequences = is_dense = is_for_repeats = False
@@ -94,7 +95,7 @@ class ArraySpec(ModelSpec):
         self.usual_losses, self.predicts_labels = model.losses, "rating" in model.tasks
         self.users_class = None if MODELS.find(model.name) is model else model
         self.knows_age, self.weighs_rows = model.knows_age, model.takes_weights
-        self.is_for_repeats = model.is_for_repeats
+        self.is_for_repeats, self.for_impressions = model.is_for_repeats, model.for_impressions
 
     def own_settings(self, values: Mapping[str, Any]) -> Any:
         """Return the model's own typed settings, out of all of a run's."""

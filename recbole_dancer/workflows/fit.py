@@ -38,7 +38,11 @@ from recbole_dancer.workflows.result import Result
 
 FILES = Outputs("fit", ["model"])
 
-_UNTUNED = {"rating": "BayesTMTF", "ranking": "DancerRank"}  # they need no tuning
+_UNTUNED = {
+    "rating": "BayesTMTF",
+    "ranking": "DancerRank",
+    "impressions": "DancerCTR",
+}  # they need no tuning
 _OF_A_TEST = (
     "eval_args",
     "windows",
@@ -160,7 +164,8 @@ def _opened(
     if model is not None:
         if spec_of(model).is_for_repeats:
             given = {"repeatable": True, **given}
-        return Experiment.open(source, model, given, whole=True), model
+        experiment = Experiment.open(source, model, given, whole=True)
+        return experiment, experiment.suited(model)
     if source.options.events is not None:
         given = {"task": "ranking", **given}
     others = list(_UNTUNED.values())
@@ -170,7 +175,7 @@ def _opened(
         logger.info("As most rows have no rating, this fits a ranker to all of them.")
         given = {**given, "task": "ranking"}
         experiment = Experiment.open(source, DEFAULT_MODEL, given, others, whole=True)
-    return experiment, _UNTUNED[str(experiment.settings(DEFAULT_MODEL).task)]
+    return experiment, _UNTUNED[experiment.kind]
 
 
 def _with_logged_weights(experiment: Experiment, model: ModelRef) -> ConfigValues:
@@ -180,6 +185,7 @@ def _with_logged_weights(experiment: Experiment, model: ModelRef) -> ConfigValue
     if not (is_logged and settings.task == "rating" and spec.weighs_rows):
         return {}
     is_chosen = "debias" in experiment.given or loss_named(settings.debias).weighted
+    is_chosen |= experiment.data.log.is_shown  # a click's chance needs no weights
     loss = settings.debias if is_chosen else Dancer.name
     if not loss_named(loss).weighted or "weight_power" in experiment.given:
         return {"debias": loss}

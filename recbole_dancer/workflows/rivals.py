@@ -24,7 +24,7 @@ def simple_rivals(
     names = [YARDSTICK] + ["BuyAgain"] * settings.repeatable
     names += LIVE_BASELINES * bool(experiment.replay)
     if settings.task == "rating":
-        names = ["Avg", "Offsets"]
+        names = ["ShrunkRate" if experiment.data.log.is_shown else "Avg", "Offsets"]
     shared = {key: settings.get(key) for key in ("task", "metrics", "valid_metric")}
     own_keys = set[str]().union(*(spec_of(name).keys for name in names)) - _OF_OTHER_MODELS
     dropped = _OF_OTHER_MODELS | own_keys

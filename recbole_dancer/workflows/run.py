@@ -47,6 +47,7 @@ def run_model(
     """
     with recording("run") as record:
         experiment, cache, tuning = Experiment.open(source, model, given), None, Tuning({})
+        model = experiment.suited(model)
         summary.warn_if_ages_mislead(experiment.data.log, experiment.settings(model), [model])
         warn_of_idle_settings(experiment, model, {})
         if workers is not None:

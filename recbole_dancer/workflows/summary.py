@@ -1,8 +1,17 @@
 """The parts of result.json that describe models: their tuning, their lists and their gaps."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
+from recbole_dancer.data.campaigns import Campaign
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.evaluation.estimates import bootstrap
 from recbole_dancer.evaluation.scores import Scores, Tested
-from recbole_dancer.results import Difference, ListDetails, TuningSummary
+from recbole_dancer.findings.earnings import earns_more, without_propensities
+from recbole_dancer.findings.finding import Finding
+from recbole_dancer.io.times import format_date
+from recbole_dancer.results import CampaignSummary, Difference, ListDetails, TuningSummary
 from recbole_dancer.tuning.search import Tuning
 
 
@@ -18,6 +27,16 @@ def differences(own: Scores, best: Scores) -> dict[str, Difference]:
 
 def describe_lists(tested: Tested) -> ListDetails:
     described = ListDetails()
+    if earnings := tested.test.earnings:
+        described["click_rate"] = {
+            "k": earnings.k,
+            "rows": earnings.rows,
+            "effective_rows": earnings.effective_rows,
+            "never_shown": earnings.never_shown,
+            "adjusts_for_position": earnings.adjusts_for_position,
+            "logged": {"value": earnings.logged.value, "interval": earnings.logged.interval()},
+            "earns_more": earns_more(earnings).described(),
+        }
     if exposure := tested.test.exposure:
         plain, corrected = exposure.plain, exposure.corrected
         described["exposure"] = {
@@ -33,3 +52,25 @@ def describe_lists(tested: Tested) -> ListDetails:
         described["coverage"] = tested.coverage
         described["by_window"] = [score.value if score else None for score in tested.by_window]
     return described
+
+
+def earnings_finding(name: str, tested: Tested, data: SplitLog, k: int) -> dict[str, Finding]:
+    """Return whether this system would earn more than the log's, if the log has impressions."""
+    if earnings := tested.test.earnings:
+        finding = earns_more(earnings)
+        return {"earns_more": replace(finding, summary=f"{name}: {finding.summary}")}
+    if data.shown is None or (clicks := data.shown.log.rating) is None:
+        return {}
+    return {"earns_more": without_propensities(float(clicks.mean()), data.shown.log.n_items, k)}
+
+
+def describe_campaign(campaign: Campaign, log: Log, titles: Mapping[str, str]) -> CampaignSummary:
+    item = log.item_ids[campaign.item]
+    described: CampaignSummary = {
+        "item": item,
+        "start": format_date(campaign.start),
+        "end": format_date(campaign.end),
+        "rows": campaign.rows,
+        "expected": campaign.expected,
+    }
+    return {**described, "title": titles[item]} if item in titles else described

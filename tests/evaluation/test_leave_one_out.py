@@ -3,9 +3,9 @@ from itertools import product
 import numpy as np
 import pytest
 
+from recbole_dancer.data.campaigns import first_of_each_pair
 from recbole_dancer.evaluation.leave_one_out import (
     constant_score,
-    first_of_each_pair,
     isolate,
     list_gains,
     sampled_scores,
@@ -52,7 +52,7 @@ def test_a_constant_recommender_is_scored_exactly(tiny, weights):
 
 
 def test_the_reweighted_metric_averages_to_the_protocol_over_every_split(tiny):
-    fitted, user = Reweighting(profiles(tiny), np.zeros(5), WEIGHTS), np.arange(4)
+    fitted, user = Reweighting(profiles(tiny), np.zeros(5), WEIGHTS, profiles(tiny)), np.arange(4)
     values = []
     for hidden in product(*OWNED):
         rank = np.array([neighbour_rank(u, i) for u, i in enumerate(hidden)])
@@ -66,7 +66,7 @@ def test_the_reweighted_metric_averages_to_the_protocol_over_every_split(tiny):
 def test_sampling_converges_on_both_protocols(tiny):
     rng = np.random.default_rng(0)
     rank = np.array([neighbour_rank(u, i) for u, i in zip(tiny.user, tiny.item, strict=True)])
-    draws = [isolate(tiny, WEIGHTS, rng) for _ in range(4000)]
+    draws = [isolate(tiny, WEIGHTS[tiny.item], rng) for _ in range(4000)]
     assert all(draw.user.tolist() == [0, 1, 2, 3] for draw in draws)
     assert max(max(*draw.plain, *draw.reweighted) for draw in draws) <= 2
     gains = [np.where(rank <= 2, 1 / rank, 0)[draw.rows] for draw in draws]
@@ -88,7 +88,7 @@ def test_neither_the_isolated_pair_nor_a_later_row_is_trained_on(clicks, monkeyp
     fits, fit = [], Experiment.fit
     monkeypatch.setattr(Experiment, "fit", lambda *a: fits.append(fit(*a)) or fits[-1])
     date, weights = clicks.timestamp.median(), np.ones(protocol.pairs.n_items)
-    protocol.scores(date, weights, rounds=2)
+    protocol.scores(date, under(weights, protocol.pairs), rounds=2)
 
     def named(rows):
         return set(zip(rows.user_ids[rows.user], rows.item_ids[rows.item], strict=True))
@@ -97,7 +97,9 @@ def test_neither_the_isolated_pair_nor_a_later_row_is_trained_on(clicks, monkeyp
     assert len(fits) == 2
     for turn, own in enumerate(fits):
         trained = named(own.data.log.take(own.training_rows))
-        hidden = named(by_then.take(isolate(by_then, weights, protocol._rng(turn, 0)).rows))
+        hidden = named(
+            by_then.take(isolate(by_then, weights[by_then.item], protocol._rng(turn, 0)).rows)
+        )
         assert len(hidden) == 60
         assert trained == named(by_then) - hidden
 
@@ -110,7 +112,11 @@ def test_a_trained_model_is_scored_as_by_hand(make_log):
     log = make_log(np.tile(user, 3), item, 1e9 + np.arange(600))
     protocol = LeaveOneOut.open(DataSource(log=log), ["Pop"], {}, ("Hit", 1))
     weights = np.where(np.isin(protocol.pairs.item_ids, ["i0", "i1"]), 1.0, 6.0)
-    plain, reweighted = protocol.scores(np.inf, weights, rounds=4)["Pop"]
+    plain, reweighted = protocol.scores(np.inf, under(weights, protocol.pairs), rounds=4)["Pop"]
     for estimate, truth in ((plain, 2 / 3), (reweighted, 2 / 8)):
         low, high = estimate.interval()
         assert low < truth < high < low + 0.15
+
+
+def under(weights, pairs):
+    return Reweighting(profiles(pairs), 0 * weights, weights, profiles(pairs))

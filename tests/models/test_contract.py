@@ -18,7 +18,7 @@ QUICK = {
     "ExposureMF": {"epochs": 20, "learning_rate": 0.1},  # its defaults
     "ranking": {"epochs": 15, "learning_rate": 0.05, "embedding_size": 4, "eval_step": 0},
 }
-CASES = [(model.name, task) for model in MODELS for task in model.tasks]
+CASES = [(model.name, task) for model in MODELS if not model.needs_labels for task in model.tasks]
 RATERS = [name for name, task in CASES if task == "rating"]
 RANKERS = [name for name, task in CASES if task == "ranking"]
 COUNTERS = ("RecentPop", "BuyAgain")  # they learn no taste

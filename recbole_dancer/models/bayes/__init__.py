@@ -53,7 +53,7 @@ class BayesTMTF(IterativeModel):
 
     Settings = BayesSettings
     losses, takes_weights = ("naive", "dancer"), True
-    in_lineup, cost = ("rating",), 10
+    in_lineup, cost = ("rating", "impressions"), 10
     reads_features = ("item", "user")
 
     def epochs(self, data: "TrainingSet", settings: BayesSettings) -> Iterator[float]:

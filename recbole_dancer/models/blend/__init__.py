@@ -51,7 +51,7 @@ class DancerRank(Ranker):
 
     Settings = BlendSettings
     losses, cost = ("dancer",), 60
-    reads_features = ("item",)
+    reads_features, for_impressions = ("item",), "DancerCTR"
 
     def fit(self, data: "TrainingSet", settings: BlendSettings) -> None:
         events, horizon, moments = data.events, data.horizon, moments_of(data.events)

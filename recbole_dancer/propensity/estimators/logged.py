@@ -21,7 +21,8 @@ class Logged(PropensityEstimator):
                 "rows were shown at random, set test_is_random=true."
             )
         values = np.where(scope.rows, logged, np.nan)
-        return Propensities(self, scope, values, scope.settings.task != "ranking", _refuse)
+        is_of_cells = scope.settings.task != "ranking" and not scope.data.log.is_shown
+        return Propensities(self, scope, values, is_of_cells, _refuse)
 
 
 def _refuse(_: Log) -> NoReturn:

@@ -1,5 +1,7 @@
 """What the log says before any model is trained."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from recbole_dancer.evaluation.estimates import effective_sample_size
@@ -18,6 +20,7 @@ def audit(benchmark: Benchmark, reference_date: object) -> tuple[dict[str, Findi
     """Three findings, and the series behind the one about drift."""
     data, seed = benchmark.main.data, benchmark.settings.seed
     log, timeline = data.log.take(data.chosen_cells), data.timeline
+    log = replace(log.take(log.is_pick), rating=None) if log.is_shown else log
     reference = None if reference_date is None else reference_time(log, reference_date)
     drift, series = score_drift(log, reference, seed)
     findings = {

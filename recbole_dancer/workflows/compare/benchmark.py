@@ -19,6 +19,8 @@ from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.loading.eval_args import split_rows
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
+from recbole_dancer.propensity.selection import Selection
+from recbole_dancer.training.defaults import IMPRESSION_METRICS
 from recbole_dancer.tuning.comparison import ModelConfig
 from recbole_dancer.tuning.search import Tuning
 from recbole_dancer.tuning.trials import can_use_folds
@@ -52,11 +54,14 @@ class Benchmark:
             )
         main = main.under(task=settings.task, valid_metric=_metric(main, settings, configs))
         if settings.task == "rating":
-            main = main.under(metrics=_LABEL_METRICS if data.has_labels else _RATING_METRICS)
+            labels = _LABEL_METRICS + IMPRESSION_METRICS * data.log.is_shown
+            main = main.under(metrics=labels if data.has_labels else _RATING_METRICS)
+        if data.shown:
+            main = main.on(Selection(replace(data, shown=data.shown.for_choosing())))
         if any(spec_of(config.model).reads_sequences for config in configs):
             main = _with_common_candidates(main, settings)
         at_random, validation = None, split.rows(Part.VALID)
-        if split.by_time and not data.has_test_file:
+        if split.by_time and not (data.has_test_file or data.shown):
             assert data.repeats is not None
             shuffled = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "RO", "group_by": "user"}
             at_random = main.resplit(split_rows(data.repeats, shuffled, settings.seed))
@@ -68,7 +73,7 @@ class Benchmark:
 
     @property
     def metric(self) -> str:
-        """The metric by which every model is tuned and picked."""
+        """The metric by which every model is tuned, and as a rule picked."""
         return self.settings.valid_metric.lower()
 
     @property
@@ -135,6 +140,8 @@ def _with_common_candidates(experiment: Experiment, usual: Settings) -> Experime
 
 def _metric(experiment: Experiment, settings: Settings, configs: Sequence[ModelConfig]) -> str:
     all_predict = all(spec_of(each.model).predicts_labels for each in configs)
+    if experiment.data.log.is_shown:
+        return "LogLoss" if all_predict else "AUC"
     plain = (
         ("MSE" if all_predict else "AUC")  # a ranker gives an order, and no chance
         if settings.task == "rating"

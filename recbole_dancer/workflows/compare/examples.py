@@ -34,6 +34,7 @@ def example_lists(
     model: Recommender, log: Log, titles: Mapping[str, str], seed: int
 ) -> list[ExampleList]:
     """For users drawn at random from those seen last, and not for those whose lists look best."""
+    log = log.take(log.is_pick)
     time = times(log)
     has_history = np.bincount(log.user, minlength=log.n_users) >= _ITEMS
     recent = np.lexsort((latest(log.user, time, log.n_users), has_history))[-_LATEST_USERS:]

@@ -58,8 +58,10 @@ def parse_models(models: Sequence[AskedModel]) -> list[Request]:
 def line_up(asked: Sequence[Request], experiment: Experiment) -> list[ModelConfig]:
     given, task = experiment.given, str(experiment.settings(DEFAULT_MODEL).task)
     losses: dict[ModelRef, set[type[Loss]]] = {}
-    for request in asked or _by_default(task, experiment):
+    for request in asked or _by_default(experiment):
         suitable = request.spec.losses(task)
+        if experiment.data.log.is_shown and not asked:  # the chance of a click needs no weights
+            suitable = suitable[:1]
         if "debias" in given:  # naive stays, as what the others are measured against
             wanted = loss_named(given["debias"])
             kept = [loss for loss in suitable if loss is wanted or not loss.weighted]
@@ -84,9 +86,9 @@ def _is_for(name: str, spec: ModelSpec, loss: type[Loss]) -> bool:
     return name.lower() in (spec.name.lower(), f"{spec.name}:{loss.name}".lower())
 
 
-def _by_default(task: str, experiment: Experiment) -> Iterator[Request]:
+def _by_default(experiment: Experiment) -> Iterator[Request]:
     n_items = experiment.data.log.n_items
-    names = default_models(task, bool(experiment.given.get("repeatable")))
+    names = default_models(experiment.kind, bool(experiment.given.get("repeatable")))
     for request in map(Request, names + LIVE_BASELINES * bool(experiment.replay)):
         if request.spec.is_dense and n_items > _MOST_DENSE_ITEMS:
             logger.warning(

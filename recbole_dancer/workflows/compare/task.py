@@ -7,6 +7,7 @@ import numpy as np
 
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
@@ -31,7 +32,12 @@ from recbole_dancer.workflows.compare.live import replay_winner
 from recbole_dancer.workflows.compare.verdicts import Evidence, Standing
 from recbole_dancer.workflows.replay import describe_replay
 from recbole_dancer.workflows.rivals import YARDSTICK, describe_best_rival, simple_rivals
-from recbole_dancer.workflows.summary import describe_lists, describe_tuning, differences
+from recbole_dancer.workflows.summary import (
+    describe_lists,
+    describe_tuning,
+    differences,
+    earnings_finding,
+)
 
 _SHARED_DAY_WARNING = 0.01  # of the test rows
 
@@ -45,6 +51,7 @@ class Prepared:
     data: SplitSummary
     evaluation: WeightSummary
     replays: bool  # whether the winner of a backtest is replayed too
+    picks_by_clicks: bool  # where the log allows it
 
     @classmethod
     def of(cls, opened: Experiment, asked: Sequence[lineup.Request]) -> "Prepared":
@@ -62,6 +69,7 @@ class Prepared:
             data,
             summary.evaluation_weights(main, benchmark.settings, tested),
             replays=bool(main.backtest) and not asked and benchmark.settings.replay is None,
+            picks_by_clicks="valid_metric" not in opened.given,
         )
 
     def run(self, cache: ResultCache) -> tuple[TaskComparison, Fit]:
@@ -76,14 +84,20 @@ class Prepared:
         failed = [Failure(name=o.config.name, error=o.error) for o in outcomes if o.error]
         if not (order := verdicts.ranked(outcomes, metric)):
             raise SettingsError(f"Every model failed. {failed[0]['name']}: {failed[0]['error']}")
+        tuned_by, effective = metric, benchmark.evaluator.effective_rows(Part.VALID, metric)
+        if self.picks_by_clicks and (by_clicks := verdicts.ranked_by_clicks(order)):
+            (order, metric), effective = by_clicks, MIN_EFFECTIVE_ROWS
         best, refit = order[0], _refit(benchmark, order[0])
         evidence = of_weights = self._evidence()
         if benchmark.tests_later_choices:
             has_logged = benchmark.main.data.log.propensity is not None
             evidence = Evidence.of_later_choices(self.evaluation["rows"], has_logged)
         estimator = benchmark.main.selection.training_estimator(benchmark.settings)
-        helps = verdicts.debiasing_helps(order, metric, evidence, estimator.evidence is None)
-        findings = {"debiasing_helps": helps}
+        helps = verdicts.debiasing_helps(order, tuned_by, evidence, estimator.evidence is None)
+        findings = earnings_finding(
+            best.name, best.scores, benchmark.main.data, benchmark.settings.topk[0]
+        )
+        findings["debiasing_helps"] = helps
         if task == "ranking":
             findings["order_depends_on_exposure"] = verdicts.order_depends_on_exposure(
                 order, of_weights
@@ -96,9 +110,7 @@ class Prepared:
             "findings": {name: finding.described() for name, finding in findings.items()},
             "metric": metric,
             "winner": {
-                **verdicts.winner(
-                    order, metric, benchmark.evaluator.effective_rows(Part.VALID, metric)
-                ),
+                **verdicts.winner(order, metric, effective),
                 "refit_rows": len(refit.training_rows),
                 "settings": refit.repeatable_settings(),
             },

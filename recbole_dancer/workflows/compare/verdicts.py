@@ -13,8 +13,10 @@ from recbole_dancer.evaluation.names import display_name, parts, smaller_is_bett
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.evaluation.significance import holm, level_with_first, paired_p_value
 from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.findings.earnings import earns_more
 from recbole_dancer.findings.finding import Finding, growth_to_settle, would_settle
 from recbole_dancer.findings.model_order import order_changes
+from recbole_dancer.notices import logger
 from recbole_dancer.propensity.estimator import PropensityEstimator
 from recbole_dancer.results import Answer, Interval, OverSeeds, Verdict
 from recbole_dancer.training.spec import ModelRef
@@ -112,6 +114,19 @@ def ranked(outcomes: Sequence[Outcome[Tested]], metric: str) -> list[Standing]:
         return score, [*LOSSES].index(own.loss), spec_of(own.model).cost, own.name
 
     return sorted(finished, key=place)
+
+
+def ranked_by_clicks(order: Sequence[Standing]) -> tuple[list[Standing], str] | None:
+    """Return the models by their validation ClickRate, and its name, if that can choose one."""
+    earned = [(own.scores.valid.earnings, own) for own in order if own.scores.test.earnings]
+    rates = [(earnings, own) for earnings, own in earned if earnings]
+    if len(rates) < len(order):
+        return None
+    rates.sort(key=lambda pair: -pair[0].rate.value)
+    if earns_more(best := rates[0][0]).effect is None:
+        logger.warning("The validation rows have too little exploration to choose by ClickRate.")
+        return None
+    return [own for _, own in rates], f"clickrate@{best.k}"
 
 
 def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Verdict:

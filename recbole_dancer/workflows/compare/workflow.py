@@ -12,6 +12,7 @@ from recbole_dancer.config.settings import Settings, Tag
 from recbole_dancer.data.features import Features
 from recbole_dancer.data.log import Log, is_binary
 from recbole_dancer.errors import DancerError
+from recbole_dancer.evaluation.names import display_name, parts, unweighted_name
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
@@ -37,6 +38,7 @@ from recbole_dancer.tuning.workers import Workers
 from recbole_dancer.workflows.compare import lineup
 from recbole_dancer.workflows.compare.audit import audit, by_age
 from recbole_dancer.workflows.compare.benchmark import Benchmark
+from recbole_dancer.workflows.compare.bursts import ended_bursts
 from recbole_dancer.workflows.compare.examples import example_lists, titles_of
 from recbole_dancer.workflows.compare.task import Prepared
 from recbole_dancer.workflows.result import Result
@@ -50,6 +52,7 @@ FILES = Outputs(
     },
 )
 FINDINGS = (
+    *("earns_more", "promotions_matter"),
     *("selection_depends_on_age", "ratings_depend_on_age", "debiasing_helps"),
     *("order_depends_on_exposure", "scores_drift"),
 )
@@ -80,6 +83,13 @@ def compare_models(
         task, reference_date = asked_task(Settings.of(given)), given.get("reference_date")
         if any("rating" not in request.spec.tasks for request in asked):
             task = for_models.setdefault("task", task or "ranking")
+        if parts(metric := str(given.get("valid_metric", "")))[0] == "Reweighted":
+            for_models["valid_metric"] = display_name(unweighted_name(metric.lower()))
+            logger.warning(
+                "%s does not order trained models as later dates do, so they are tuned and picked "
+                "on %s. To discount a campaign, pass --promotions.",
+                metric, for_models["valid_metric"],
+            )  # fmt: skip
         if task != "ranking":  # for ratings, it only dates the audit
             for_models.pop("reference_date", None)
         classes = [request.model for request in asked] or lineup.default_models("ranking", True)
@@ -105,7 +115,11 @@ def compare_models(
                 ResultCache(workers, out, benchmark.main.identity(classes))
             )
             saved = refit.recommender(ranker=ranker)
-            if described["task"] == "ranking":
+            is_default = described["task"] == "ranking" and not asked
+            if is_default and (found := ended_bursts(benchmark.main, refit, titles)):
+                described["findings"]["promotions_matter"] = found[0].described()
+                described["bursts"] = found[1]
+            if described["task"] == "ranking" or benchmark.main.data.log.is_shown:
                 log, seed = benchmark.main.data.log, benchmark.settings.seed
                 described["examples"] = example_lists(saved, log, titles, seed)
             return described, saved
@@ -137,7 +151,7 @@ def compare_models(
         "table.csv": table_frame,
         "table.tex": table_latex,
     }
-    return Result(described, model, model if compared["task"] == "ranking" else ranker, views=views)
+    return Result(described, model, model if "examples" in compared else ranker, views=views)
 
 
 def _tasks(
@@ -151,7 +165,8 @@ def _tasks(
     dated = given if reference_date is None else {**given, "reference_date": reference_date}
     if opened.settings(DEFAULT_MODEL).task == "ranking":
         return replace(opened, given=dated), None
-    if names_models or "task" in given or data.log.time is None or data.test_is_random:
+    is_one_task = names_models or "task" in given or data.log.is_shown
+    if is_one_task or data.log.time is None or data.test_is_random:
         return opened.with_cuts(), None  # which refuses `windows`
     rating_keys, list_keys = (
         {key for name in lineup.default_models(task, repeats=True) for key in spec_of(name).keys}

@@ -6,30 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.arrays import Ints
 from recbole_dancer.config.settings import Settings, Tag
 from recbole_dancer.data.ages import times
+from recbole_dancer.data.campaigns import first_of_each_pair
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part, Split
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.estimates import Estimate
 from recbole_dancer.evaluation.leave_one_out import (
     Isolated,
-    first_of_each_pair,
     isolate,
     sampled_scores,
 )
 from recbole_dancer.evaluation.ranking import gain
+from recbole_dancer.evaluation.reweighting import Reweighting
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.training.spec import ArraySpec
+from recbole_dancer.workflows.compare.examples import titles_of
 
 _VALID_SHARE = 0.1
 # The protocol has its own split and score.
-_REPLACED = ("eval_args", "metrics", "valid_metric", "topk", "train_on_valid", "test_is_random")
+REPLACED = ("eval_args", "metrics", "valid_metric", "topk", "train_on_valid", "test_is_random")
 # These shape the whole log once, and must not cut each date's part of it again.
 _APPLIED_ONCE = {*Settings.tagged(Tag.FILTER), "benchmark_filename", "load_col", "unload_col"}
 
@@ -43,6 +45,7 @@ class LeaveOneOut:
     settings: dict[str, Any]
     metric: tuple[str, int]  # its name and cut-off
     seed: int
+    titles: dict[str, str]
 
     @classmethod
     def open(
@@ -52,12 +55,12 @@ class LeaveOneOut:
         given: Mapping[str, Any],
         metric: tuple[str, int],
     ) -> "LeaveOneOut":
-        if replaced := [key for key in _REPLACED if key in given]:
+        if replaced := [key for key in REPLACED if key in given]:
             logger.warning(
                 "drift has its own split, and scores by --metric. It does not use %s.",
                 ", ".join(replaced),
             )
-        settings = {"task": "ranking"} | {k: v for k, v in given.items() if k not in _REPLACED}
+        settings = {"task": "ranking"} | {k: v for k, v in given.items() if k not in REPLACED}
         settings.update(metrics=["NDCG"], topk=[metric[1]], reference_date=None)
         settings["eval_args"] = {"split": {"LS": "test_only"}, "order": "RO", "mode": "full"}
         experiment = Experiment.open(source, models[0] if models else DEFAULT_MODEL, settings)
@@ -76,10 +79,10 @@ class LeaveOneOut:
         if repeats := len(log) - len(pairs):
             pairs = replace(pairs, left_out={**log.left_out, "repeated_pair": repeats})
         kept = {key: value for key, value in settings.items() if key not in _APPLIED_ONCE}
-        return cls(pairs, names, kept, metric, Settings.of(given).seed)
+        return cls(pairs, names, kept, metric, Settings.of(given).seed, titles_of(experiment))
 
     def scores(
-        self, date: float, weights: Floats, rounds: int
+        self, date: float, fitted: Reweighting, rounds: int
     ) -> dict[str, tuple[Estimate, Estimate]]:
         """Each model's plain and reweighted score on the log as it stood at `date`.
 
@@ -94,6 +97,7 @@ class LeaveOneOut:
                 "Choose a later reference date, or pass --models none."
             )
         experiment = Experiment.open(DataSource(log=pairs), self.models[0], self.settings)
+        weights = fitted.weights[pairs.item] * (fitted.drawn @ fitted.weights > 0)[pairs.user]
         draws = [isolate(pairs, weights, self._rng(turn, 0)) for turn in range(rounds)]
         scores = {}
         for model in self.models:

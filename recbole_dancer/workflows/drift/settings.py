@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,13 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.config.settings import validated
 from recbole_dancer.data.ages import times
+from recbole_dancer.data.campaigns import Campaign
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.names import RANKING_BASES
+from recbole_dancer.evaluation.reweighting import reference_time
 from recbole_dancer.io.times import format_date, parse_date
+from recbole_dancer.notices import logger
 
 _WANTED_DRAWS, _MAX_DEFAULT_ROUNDS = 2000, 4
 
@@ -22,7 +25,7 @@ _WANTED_DRAWS, _MAX_DEFAULT_ROUNDS = 2000, 4
 class DriftSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
-    reference: Any
+    reference: Any = None
     models: tuple[str, ...] = ("Pop", "ItemKNN")
     items: tuple[str, ...] = ()  # a constant recommender's list
     dates: tuple[Any, ...] = ()
@@ -35,8 +38,6 @@ class DriftSettings(BaseModel):
         """Options that are None fall back on the config's `reference_date` and `model`."""
         values = {"reference": config.get("reference_date"), "models": config.get("model")}
         values = {k: v for k, v in [*values.items(), *options.items()] if v is not None}
-        if "reference" not in values:
-            raise SettingsError("drift needs --reference, a date such as 2015-01-01.")
         if "dates" in values and "steps" in values:
             raise SettingsError("Give --dates or --steps, and not both.")
         return validated(cls, values)
@@ -54,6 +55,17 @@ class DriftSettings(BaseModel):
             f"--metric {self.metric}: write one of {', '.join(RANKING_BASES)} with a cut-off, as "
             "in NDCG@10."
         )
+
+    def reference_in(self, log: Log, campaigns: Sequence[Campaign]) -> float:
+        """By default it is the last row before the largest burst, or without one the median."""
+        if self.reference is not None or log.time is None:
+            return reference_time(log, self.reference)
+        if not campaigns:
+            logger.info("No item shows a burst, so the reference is the log's median time.")
+            return float(np.median(log.time))
+        first = min(own.start for own in campaigns if own.end >= campaigns[0].start)
+        logger.info("The reference is just before the largest burst, at %s.", format_date(first))
+        return float(log.time[log.time < first].max())
 
     def moments(self, log: Log, reference: float) -> Floats:
         """The reference date, then the given dates or even steps to the end of the log."""

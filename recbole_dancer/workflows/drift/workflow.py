@@ -10,6 +10,7 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.ages import times
+from recbole_dancer.data.campaigns import find_campaigns
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate
 from recbole_dancer.evaluation.leave_one_out import constant_score, list_gains
@@ -17,9 +18,7 @@ from recbole_dancer.evaluation.reweighting import (
     Reweighting,
     item_distribution,
     profiles,
-    reference_time,
 )
-from recbole_dancer.findings.campaigns import Campaign, find_campaigns
 from recbole_dancer.findings.finding import Finding
 from recbole_dancer.findings.model_order import order_changes
 from recbole_dancer.findings.score_drift import score_drift
@@ -30,7 +29,6 @@ from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
 from recbole_dancer.report.drift_page import drift_page
 from recbole_dancer.results import (
-    CampaignSummary,
     Change,
     DriftSummary,
     Interval,
@@ -39,10 +37,12 @@ from recbole_dancer.results import (
     ScoreLine,
 )
 from recbole_dancer.tuning.workers import Workers
+from recbole_dancer.workflows.drift.later import later_scores
 from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
 from recbole_dancer.workflows.drift.settings import DriftSettings
 from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.reweight import describe_log, warn_of_poor_weights
+from recbole_dancer.workflows.summary import describe_campaign
 
 FILES = Outputs("drift", ["report.html"])
 GIVEN_LIST, CAMPAIGN_LIST = "Given items", "Campaign items"
@@ -68,8 +68,9 @@ def measure_drift(
     with recording("drift") as record:
         protocol = LeaveOneOut.open(source, asked.models, given, (name, k))
         pairs, loaded = protocol.pairs, time.perf_counter()
-        reference = reference_time(pairs, asked.reference)
-        moments, campaigns = asked.moments(pairs, reference), find_campaigns(pairs)
+        campaigns = [] if pairs.time is None else find_campaigns(pairs)
+        reference = asked.reference_in(pairs, campaigns)
+        moments = asked.moments(pairs, reference)
         promoted = list(dict.fromkeys(c.item for c in campaigns if c.end > reference))
         lists = {GIVEN_LIST: asked.listed_items(pairs), CAMPAIGN_LIST: np.array(promoted[:k])}
         plan = _Plan(
@@ -82,6 +83,7 @@ def measure_drift(
         scores, weights = zip(*workers.gather(_at_date, plan, list(moments)), strict=True)
         warn_of_poor_weights(weights[-1], plan.n_items)
         finding, probes = score_drift(pairs, reference, protocol.seed)
+        later = later_scores(source, protocol.models, given, k)
     dates = [format_date(moment) for moment in moments]
     summary: DriftSummary = {
         **record,
@@ -97,12 +99,16 @@ def measure_drift(
         "dates": dates,
         "recommenders": [_line(label, scores, plan) for label in scores[0]],
         "weights": weights,
-        "campaigns": [_describe_campaign(campaign, pairs) for campaign in campaigns],
+        "campaigns": [
+            describe_campaign(campaign, pairs, protocol.titles) for campaign in campaigns
+        ],
         "items": _item_curves(pairs, reference, [*lists[GIVEN_LIST], *promoted]),
         "probes": probes,
         "seconds": {"load": loaded - started, "evaluate": time.perf_counter() - loaded},
         "seed": protocol.seed,
     }
+    if later:
+        summary["later_dates"] = later
     return Result(summary, views={"report.html": drift_page})
 
 
@@ -110,12 +116,12 @@ def _at_date(plan: _Plan, date: float) -> tuple[Scores, ItemWeights]:
     logger.info("Scoring the log as it stood on %s.", format_date(date))
     protocol = plan.protocol
     fitted = Reweighting.fit(protocol.pairs, plan.reference, plan.n_items, until=date)
-    scores = protocol.scores(date, fitted.weights, plan.rounds)
+    scores = protocol.scores(date, fitted, plan.rounds)
     for label, items in plan.lists.items():
         gains = list_gains(items, protocol.pairs.n_items, *protocol.metric)
         scores[label] = (
             constant_score(fitted.owned, gains),
-            constant_score(fitted.owned, gains, fitted.weights),
+            constant_score(fitted.drawn, gains, fitted.weights),
         )
     return scores, fitted.summary()
 
@@ -154,16 +160,6 @@ def _order(
         for side, kind in enumerate(("plain", "reweighted"))
     }
     return order_changes(views, "at every date, plain and reweighted", "More rounds or users")
-
-
-def _describe_campaign(campaign: Campaign, log: Log) -> CampaignSummary:
-    return {
-        "item": log.item_ids[campaign.item],
-        "start": format_date(campaign.start),
-        "end": format_date(campaign.end),
-        "rows": campaign.rows,
-        "expected": campaign.expected,
-    }
 
 
 def _item_curves(log: Log, reference: float, first: list[int]) -> ItemCurves:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.log import Log
+from recbole_dancer.data.log import Log, positions
 from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.errors import LogError
 from recbole_dancer.evaluation.ranking import UNRANKED
@@ -106,6 +106,15 @@ def ranks_for(
     top = given[given.value <= k].merge(lists)
     table[top.line, top.value.astype(int) - 1] = top.position
     return rank.to_numpy(np.int32), table[wanted.merge(lists, "left").line], n_missing
+
+
+def lists_of_users(log: Log, answers: Answers, k: int) -> Ints:
+    """Return (users, k) items of the log, with `n_items` for any other and -1 for none."""
+    given = _frame(answers, log)[answers.value <= k]
+    user, item = positions(given["user"], log.user_ids), positions(given["item"], log.item_ids)
+    lists, place = np.full((log.n_users, k), -1), given["value"].to_numpy(int) - 1
+    lists[user[user >= 0], place[user >= 0]] = item[user >= 0] % (log.n_items + 1)
+    return lists
 
 
 def _ids(log: Log) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -26,9 +27,10 @@ from recbole_dancer.report.evaluation import evaluation_page
 from recbole_dancer.results import ConfigValues, EvaluationSummary, SystemSummary
 from recbole_dancer.training.defaults import asked_task
 from recbole_dancer.user_classes import imported
+from recbole_dancer.workflows.evaluate.earnings import earnings_of
 from recbole_dancer.workflows.evaluate.matching import predictions_for, ranks_for
 from recbole_dancer.workflows.result import Result
-from recbole_dancer.workflows.summary import describe_lists, differences
+from recbole_dancer.workflows.summary import describe_lists, differences, earnings_finding
 
 FILES = Outputs("evaluate", ["report.html"])
 
@@ -68,16 +70,28 @@ def evaluate_systems(
             raise SettingsError(f"{name} needs every item's rank, which a list does not give.")
         evaluator = Evaluator(experiment.splitter, settings)
         judged = {name: _judged(evaluator, name, answers) for name, answers in files.items()}
+        headline = "snipsmse" if task == "rating" else f"ndcg@{settings.topk[0]}"
+        if task == "ranking" and (shown := experiment.data.shown):
+            k = settings.topk[0] if "topk" in experiment.given else None
+            is_whole = source.log is not None and "eval_args" not in given
+            for name, earnings in earnings_of(files, shown, k, is_whole).items():
+                (own, missing), headline = judged[name], f"clickrate@{earnings.k}"
+                judged[name] = replace(own, test=own.test.earning(earnings)), missing
         data = summary.describe_data(experiment)
         weights = summary.describe_weights(experiment, settings, evaluator.rows_of(Part.TEST))
-    headline = "snipsmse" if task == "rating" else f"ndcg@{settings.topk[0]}"
     present = next(iter(judged.values()))[0].test.metrics
-    metric = str(given.get("valid_metric", headline)).lower()
+    metric = str(experiment.given.get("valid_metric", headline)).lower()
     metric = metric if metric in present else next(iter(present))
     sign = 1 if smaller_is_better(metric) else -1
     order = sorted(judged, key=lambda name: sign * judged[name][0].test.metrics[metric])
+    findings = {}
+    if task == "ranking":
+        findings = earnings_finding(
+            order[0], judged[order[0]][0], experiment.data, settings.topk[0]
+        )
     described: EvaluationSummary = {
         **record,
+        "findings": {name: finding.described() for name, finding in findings.items()},
         "task": task,
         "metric": metric,
         "models": [_describe(name, *judged[name], judged[order[0]][0]) for name in order],

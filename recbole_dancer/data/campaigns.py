@@ -7,7 +7,7 @@ measured against the item's own recent past, so a launch is none either.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import binom
+from scipy.stats import binom, poisson
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.ages import earliest, times
@@ -20,6 +20,7 @@ _WINDOWS = 128
 _WIDTHS = (1, 2, 4, 8, 16)  # of a burst, in windows
 _LOOK_BACK = 32  # windows
 _MIN_ROWS = 10  # in a burst
+_SUBSIDED, _SURE = 3.0, 0.01  # after its end a share is shown, at this level, to be so much lower
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,13 @@ class Campaign:
     end: float
     rows: int
     expected: float  # rows, at the item's earlier share
+
+
+def first_of_each_pair(log: Log) -> Log:
+    """Return each user's first row on each item, in order of time."""
+    log = log.take(np.argsort(times(log), kind="stable"))
+    _, first = np.unique(log.user.astype(np.int64) * log.n_items + log.item, return_index=True)
+    return log.take(np.sort(first))
 
 
 def find_campaigns(pairs: Log) -> list[Campaign]:
@@ -60,6 +68,21 @@ def find_campaigns(pairs: Log) -> list[Campaign]:
             )
     campaigns = [campaign for own in found.values() for campaign in own]
     return sorted(campaigns, key=lambda campaign: campaign.expected - campaign.rows)
+
+
+def ended_campaigns(pairs: Log) -> list[Campaign]:
+    """Return those after which the item fell back. A hit that lasts, or may yet, is none."""
+    time, campaigns = times(pairs), find_campaigns(pairs)
+
+    def has_ended(burst: Campaign) -> bool:
+        first, last = time.searchsorted(burst.start), time.searchsorted(burst.end, "right")
+        later = pairs.item[last : last + _LOOK_BACK * len(pairs) // _WINDOWS]
+        # Most of the excess must be gone, and what is left a small part of the burst.
+        bound = min(burst.rows / _SUBSIDED, burst.expected + (burst.rows - burst.expected) / 5)
+        expected = bound * len(later) / (last - first)
+        return bool(poisson.cdf(np.count_nonzero(later == burst.item), expected) < _SURE)
+
+    return list(filter(has_ended, campaigns))
 
 
 def _bursts(so_far: Ints, edges: Ints, born: Ints) -> list[tuple[int, int, int, float]]:

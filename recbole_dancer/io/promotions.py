@@ -1,0 +1,42 @@
+"""A file of promotions: which item was pushed, from when and until when."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.durations import DAY
+from recbole_dancer.io.columns import Wanted
+from recbole_dancer.io.ids import encode_ids
+from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.sources import Source, read_table
+from recbole_dancer.io.table import NoRows, matches
+from recbole_dancer.io.times import event_times
+
+_ROLES = ("item", "start", "end")
+_DAY_ALONE = r"^\s*(\d+[-/.]\w+[-/.]\d+|(19|20)\d{6})\s*$"
+
+
+def read_promotions(given: Source | Sequence[Any], options: ReadOptions) -> pd.DataFrame:
+    """Return the columns item, start and end, in Unix seconds. A last day lasts to its end.
+
+    `given` may also be a list of rows. The log's `options` say how its items and times are written.
+    """
+    if isinstance(given, list | tuple):
+        is_named = bool(given) and isinstance(given[0], dict)
+        given = pd.DataFrame(given, columns=None if is_named else list(_ROLES), dtype=object)
+    header = options.item_column or (options.usual_columns or {}).get("item")
+    try:
+        wanted = Wanted(_ROLES, preferred={"item": header}, quiet=True)
+        table = read_table(given, wanted, options.encoding)
+    except NoRows:
+        return pd.DataFrame(columns=list(_ROLES))
+    codes, ids = encode_ids(table["item"])
+    start, end = (event_times(table[r], options.date_order, options.time_unit) for r in _ROLES[1:])
+    table["item"].refuse(codes < 0, "is empty. Fill it in or remove the row.")
+    table["start"].refuse(np.isnan(start), "is empty. Give the promotion's first day.")
+    if table["end"].is_text:
+        end += matches(table["end"].values, _DAY_ALONE) * (DAY - 1e-3)
+    table["end"].refuse(end < start, "is before the start. Check the order of the dates.")
+    return pd.DataFrame({"item": ids[codes], "start": start, "end": np.nan_to_num(end, nan=np.inf)})

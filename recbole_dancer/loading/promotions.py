@@ -1,0 +1,125 @@
+"""Which picks a promotion caused: those beyond the item's usual share of all picks."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.ages import times
+from recbole_dancer.data.log import Log, positions
+from recbole_dancer.durations import DAY
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.io.ids import without_point
+from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.promotions import read_promotions
+from recbole_dancer.io.reading import RawLog
+from recbole_dancer.notices import logger
+
+if TYPE_CHECKING:
+    from recbole_dancer.data.campaigns import Campaign
+
+AUTO = "auto"
+_LOOK_BACK = 1 / 16  # of the log's picks; it is longer for a long promotion
+
+
+def without_promoted(raw: RawLog, promotions: str | list[Any]) -> RawLog:
+    """Leave out the picks that promotions caused. Their users have still had those items."""
+    log = raw.log
+    if log.time is None:
+        raise SettingsError("--promotions needs a log with times, and this one has none.")
+    if log.is_shown:
+        logger.warning("promotions: no effect, as the log records what was shown.")
+        return raw
+    if isinstance(promotions, str) and promotions.lower() == AUTO:
+        from recbole_dancer.data.campaigns import ended_campaigns, first_of_each_pair
+
+        bursts = ended_campaigns(first_of_each_pair(log))
+        items = ", ".join(log.item_ids[[burst.item for burst in bursts[:10]]]) or "none"
+        logger.info("%d bursts have ended. The largest are of the items: %s.", len(bursts), items)
+        return raw.without(caused_by(log, bursts), "promoted")
+    return raw.without(caused_picks(log, *_named(raw, promotions)), "promoted")
+
+
+def caused_by(log: Log, bursts: "Sequence[Campaign]") -> Mask:
+    item, start, end = np.reshape([(own.item, own.start, own.end) for own in bursts], (-1, 3)).T
+    return caused_picks(log, item.astype(int), start, end)
+
+
+def caused_picks(log: Log, item: Ints, start: Floats, end: Floats) -> Mask:
+    """Mark all but as many of a promotion's picks as its item would have had anyway.
+
+    First picks and repeats are thinned apart. Those that stay are spread over the promotion, and
+    are first of all by users who picked something else that day.
+    """
+    order = np.argsort(times(log), kind="stable")
+    log, time = log.take(order), times(log)[order]
+    rows_of = pd.Series(log.item).groupby(log.item).indices
+    first, last = time.searchsorted(start), time.searchsorted(end, "right")
+    is_pushed, spans = np.zeros(len(log), bool), dict[int, list[tuple[int, int]]]()
+    for n in np.argsort(first, kind="stable"):
+        own, rows = spans.setdefault(item[n], []), rows_of.get(item[n], np.zeros(0, int))
+        is_pushed[rows[slice(*rows.searchsorted([first[n], last[n]]))]] = True
+        if own and first[n] <= own[-1][1]:  # promotions that overlap or touch are one
+            own[-1] = own[-1][0], max(own[-1][1], last[n])
+        else:
+            own.append((first[n], last[n]))
+
+    # The clock counts the picks of items that are not being promoted.
+    clock, is_repeat = np.r_[0, (~is_pushed).cumsum()], pd.Index(log.pair).duplicated()
+    day = log.user.astype(np.int64) << 24 | ((time - time[0]) // DAY).astype(np.int64)
+    is_lone, caused = ~pd.Index(day).isin(day[~is_pushed]), np.zeros(len(log), bool)
+    typical = np.median([len(rows) for rows in rows_of.values()]) / len(log)
+    for promoted, own in spans.items():
+        rows = rows_of.get(promoted, np.zeros(0, int))
+        for span in own if len(rows) else ():
+            during, length = rows[slice(*rows.searchsorted(span))], np.ptp(clock[[*span]])
+            usual, ticks = _usual_rows(rows[~is_pushed[rows]], rows[0], span, own, clock)
+            for repeats in (False, True):
+                picks = during[is_repeat[during] == repeats]
+                share = (
+                    (is_repeat[usual] == repeats).sum() / ticks
+                    if ticks
+                    else typical * (1 - repeats)
+                )
+                caused[_beyond(picks, round(share * length), is_lone[picks])] = True
+    return caused[order.argsort()]
+
+
+def _usual_rows(
+    rows: Ints, born: int, span: tuple[int, int], spans: list[tuple[int, int]], clock: Ints
+) -> tuple[Ints, int]:
+    """Return an item's unpromoted rows shortly before a span, and the clock's ticks in that time.
+
+    An item that was promoted from its launch has those after the span in their place.
+    """
+    reach = max(int(_LOOK_BACK * len(clock)), 4 * (span[1] - span[0]))
+    before, after = (max(span[0] - reach, born), span[0]), (span[1], span[1] + reach)
+    for low, high in np.clip([before, after], 0, len(clock) - 1):
+        promoted = clock[np.clip(spans, low, max(low, high))]
+        ticks = clock[high] - clock[low] - np.diff(promoted).sum()
+        if 4 * ticks >= min(np.ptp(clock[[*span]]), reach // 4) and ticks > 0:
+            return rows[slice(*rows.searchsorted([low, high]))], int(ticks)
+    return rows[:0], 0
+
+
+def _beyond(picks: Ints, n_usual: int, is_lone: Mask) -> Ints:
+    """Return all but `n_usual` of the picks, which are kept evenly, and the lone ones last."""
+    spread = np.arange(len(picks)) * 0.6180339887 % 1
+    return picks[np.argsort(is_lone + spread)[n_usual:]]
+
+
+def _named(raw: RawLog, promotions: str | list[Any]) -> tuple[Ints, Floats, Floats]:
+    log, table = raw.log, read_promotions(promotions, ReadOptions(**raw.reading))
+    assert log.time is not None
+    item = positions([*map(without_point, table["item"])], log.item_ids)
+    if len(unknown := table["item"][item < 0]):
+        problem = f"{len(unknown)} of the promotions are of items that the log lacks"
+        if len(unknown) == len(table):
+            raise SettingsError(f"All {problem}, such as {unknown.iloc[0]!r}. Check the ids.")
+        logger.warning("%s, such as %r.", problem, unknown.iloc[0])
+    start, end = (table[name].to_numpy(float)[item >= 0] for name in ("start", "end"))
+    if len(table) and not ((start <= log.time.max()) & (end >= log.time.min())).any():
+        logger.warning("No promotion falls within the log's dates. Check how they are written.")
+    return item[item >= 0], start, end

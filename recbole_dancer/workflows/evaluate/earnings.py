@@ -1,0 +1,58 @@
+"""What files of lists would earn on a log's impressions."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from recbole_dancer.data.impressions import Impressions
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.splits import Part
+from recbole_dancer.evaluation.click_rate import ClickRates, Earnings
+from recbole_dancer.evaluation.estimates import MIN_USERS
+from recbole_dancer.io.answers import Answers
+from recbole_dancer.notices import logger
+from recbole_dancer.workflows.evaluate.matching import lists_of_users
+
+_MOST_PLACES = 100
+_SUSPECT = 3.0  # standard errors
+
+
+def earnings_of(
+    files: Mapping[str, Answers], shown: Impressions, k: int | None, may_use_all: bool
+) -> dict[str, Earnings]:
+    """Return each file's, or nothing without propensities. By default k is the shortest file's.
+
+    Other systems' lists are made before they could be shown, so if it `may_use_all` rows it does,
+    unless a file does so differently on the test rows that it must have learned from the others.
+    """
+    k = k or int(min(_MOST_PLACES, *(np.nanmax(own.value, initial=1) for own in files.values())))
+
+    def on(rows: Log | None) -> dict[str, Earnings]:
+        if rows is None:
+            return {}
+        rates = ClickRates(rows)
+        return {name: rates.of(lists_of_users(rows, own, k)) for name, own in files.items()}
+
+    tested = on(shown.of_part(Part.TEST))
+    if not (may_use_all and (earlier := on(shown.with_propensities(shown.part != Part.TEST)))):
+        return tested
+    for name in tested:
+        if _differ(tested[name], earlier[name]):
+            logger.warning(
+                "%s does otherwise on the test rows than on the rest, as if it had learned from "
+                "those. So click rates are from the test rows alone.", name,
+            )  # fmt: skip
+            return tested
+    logger.info(
+        "Click rates are from all impressions. If the lists were made from some of them, name the "
+        "split with eval_args."
+    )
+    return on(shown.with_propensities(np.ones(len(shown.log), bool)))
+
+
+def _differ(first: Earnings, second: Earnings) -> bool:
+    """Say whether the gains over the log's own lists clearly differ."""
+    (gain, ends), (other, other_ends) = (own.rate.minus(own.logged) for own in (first, second))
+    if not (ends and other_ends) or first.effective_rows < MIN_USERS:
+        return False
+    return abs(gain - other) > _SUSPECT * np.hypot(np.ptp(ends), np.ptp(other_ends)) / (2 * 1.96)
