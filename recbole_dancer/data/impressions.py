@@ -1,8 +1,10 @@
 """All that a log shows of what was on view, whichever of its rows a model then learns from."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from recbole_dancer.arrays import Ints, Mask
 from recbole_dancer.data.log import Log
@@ -17,6 +19,18 @@ class Impressions:
 
     def of_part(self, part: Part) -> Log | None:
         return self.with_propensities(self.part == part)
+
+    @cached_property
+    def longest_list(self) -> float:
+        """The most that the log's lists can be long on average, as none has an item twice."""
+        logged = self.log.propensity
+        log = self.log.take(
+            self.part == Part.TEST
+            if logged is None
+            else ~np.isnan(logged) | (self.part == Part.TEST)
+        )
+        pairs, counts = np.unique(log.pair, return_counts=True)
+        return len(log) / pd.Series(counts).groupby(pairs // log.n_items).max().sum()
 
     def with_propensities(self, rows: Mask) -> Log | None:
         """Return these rows, or None if there are none or any lacks a propensity."""

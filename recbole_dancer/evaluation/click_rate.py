@@ -4,14 +4,12 @@ A click is taken to need both that the user looks at the place, and that the ite
 docs/impressions.md has the estimators.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
-from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size, per_user
 
@@ -43,9 +41,10 @@ class Earnings:
 class ClickRates:
     """Every user counts by their number of impressions, as they do in the log's own click rate."""
 
-    def __init__(self, shown: Log) -> None:
+    def __init__(self, shown: Log, longest_list: float) -> None:
         assert shown.rating is not None and shown.propensity is not None
         self.shown, self._click, self._propensity = shown, shown.rating, shown.propensity
+        self._longest_list = longest_list
         self._place = np.zeros(len(shown), int)  # from 0
         if shown.position is not None and not np.isnan(shown.position).any():
             self._place = np.unique(shown.position, return_inverse=True)[1]
@@ -81,8 +80,8 @@ class ClickRates:
         shown, k, size = self.shown, lists.shape[1], self._per_user(None)
         looks = np.exp(self._terms(np.arange(max(k, self._place.max() + 1))) @ slopes)
         moved = looks[rank] / looks[self._place]  # from where the item stood to where it would
-        guess = self._guess_with(looks[self._place])
-        guessed = (guess(np.arange(len(lists))[:, None], lists) * looks[:k] * (lists >= 0)).mean(1)
+        guess, fold = self._attractions(looks[self._place]), np.arange(len(lists)) % _FOLDS
+        guessed = (guess[fold[:, None], lists] * looks[:k] * (lists >= 0)).mean(1)
         filled = (lists >= 0).mean(1)
 
         def weighted_mean(values: Floats) -> Floats:
@@ -92,47 +91,32 @@ class ClickRates:
             deviation = self._per_user(weight * (values - mean)) / total
             return mean * size * filled + deviation * (size @ filled)
 
-        missed = self._click - guess(shown.user, shown.item) * looks[self._place]
+        missed = self._click - guess[fold[shown.user], shown.item] * looks[self._place]
         robust = size * guessed + weighted_mean(missed * moved)
         return np.array([robust, weighted_mean(self._click * moved)])
 
-    def _guess_with(self, looks: Floats) -> Callable[[Ints, Ints], Floats]:
-        """Return a guess at a pair's attraction: its item's shrunk rate among other users.
-
-        The pairs that the log's system chose have rates of their own, as they suit their users.
-        """
-        shown, is_chosen = self.shown, self._is_chosen(self.shown.user, self.shown.item)
-        clicks, views = np.zeros((2, _FOLDS, 2, shown.n_items + 1))
-        cell = shown.user % _FOLDS, is_chosen.astype(int), shown.item
-        np.add.at(clicks, cell, self._click)
-        np.add.at(views, cell, looks)
-        clicks, views = clicks.sum(0) - clicks, views.sum(0) - views
-        mean = (clicks.sum(2, keepdims=True) + 0.5) / (views.sum(2, keepdims=True) + 1)
-        rates = (clicks + _PRIOR_CLICKS) / (views + _PRIOR_CLICKS / mean)
-        return lambda user, item: rates[
-            user % _FOLDS, self._is_chosen(user, item).astype(int), item
-        ]
-
-    def _is_chosen(self, user: Ints, item: Ints) -> Mask:
-        keys = user.astype(np.int64) << 32 | item.clip(0)
-        return self._chosen.get_indexer(keys.ravel()).reshape(keys.shape) >= 0
-
-    @cached_property
-    def _chosen(self) -> pd.Index:
-        sure = self.shown.take(self._propensity == 1)
-        return pd.Index(sure.user.astype(np.int64) << 32 | sure.item).unique()
+    def _attractions(self, looks: Floats) -> Floats:
+        """Return (folds, items): each item's shrunk rate for a random user of the other folds."""
+        shown, weight = self.shown, 1 / self._propensity
+        cell, width = shown.user % _FOLDS * (shown.n_items + 1) + shown.item, shown.n_items + 1
+        sums = np.array([
+            np.bincount(cell, weight * own, _FOLDS * width).reshape(_FOLDS, width)
+            for own in (self._click, looks, weight * looks)
+        ])  # fmt: skip
+        clicks, views, squares = sums.sum(1, keepdims=True) - sums
+        mean = (clicks.sum(1, keepdims=True) + 0.5) / (views.sum(1, keepdims=True) + 1)
+        worth = views / squares.clip(1e-12)  # of a weighted view, in plain ones
+        return (worth * clicks + _PRIOR_CLICKS) / (worth * views + _PRIOR_CLICKS / mean)
 
     @cached_property
     def _n_requests(self) -> float:
         """How many lists the log holds, at the least. It need not say where each begins."""
-        shown, weight = self.shown, 1 / self._propensity
-        # No list has an item twice, and an item's weights add up to the lists that could hold it.
-        pairs, counts = np.unique(shown.pair, return_counts=True)
-        most_often = pd.Series(counts).groupby(pairs // shown.n_items).max()
-        spread = np.sqrt(np.bincount(shown.item, weight * (weight - 1)))
-        could_hold = (np.bincount(shown.item, weight) - _SURE * spread).max()
+        item, weight = self.shown.item, 1 / self._propensity
+        # An item's weights add up to the number of lists that could have held it.
+        spread = np.sqrt(np.bincount(item, weight * (weight - 1)))
+        could_hold = (np.bincount(item, weight) - _SURE * spread).max()
         by_place = np.bincount(self._place).max() * bool(self._place.any())
-        return float(max(most_often.sum(), could_hold, by_place))
+        return float(max(len(item) / self._longest_list, could_hold, by_place))
 
     def _fit_examination(self) -> tuple[Floats, Floats]:
         """Return the slopes of log(looks) in `_terms`, and each row's influence on them.

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _HELD_OUT, _MOST_HELD_OUT, _FEWEST_CLICKS = 0.2, 200_000, 20
 _FACTORS, _MOST_TAGS, _MOST_TASTE_TAGS, _POSITIONS = 16, 5000, 200, 30
 _KINDS: tuple[Kind, ...] = ("category", "number")
+_FREE = 15.0  # a variance of log odds
 _FEW = 10  # rows, added to a user's or an item's so that a rare one has little say in the factors
 # The blend weighs: 1, the user, the item, its two recent shifts, and each taste under each prior.
 _PRIOR = np.array([0, 1, 1, 0.2, 0.2, *[0.3, 0.0] * len(signals.TASTES)])
@@ -65,9 +66,10 @@ def _fit_signals(
     of_items = [*(_by_column(tags[0], shown.n_items) if tags else ()), Effects.of(shown.n_items)]
     of_ages, of_places, of_users = map(Effects.of, (signals.AGE_BINS, len(places), shown.n_users))
 
-    # Who is shown an item is no accident, so items are first compared within each user. A user with
-    # a single row allows no such comparison, and is shrunk as usual.
-    free_users = Effects.of(shown.n_users, variance=(sizes**2 / 2).clip(0.5, 15))
+    # Who is shown an item is no accident, so items are first compared within each user, whose level
+    # is left nearly free. Where most users have a row or two, that would leave nothing to compare.
+    is_within = np.median(sizes[shown.user]) > 2
+    free_users = Effects.of(shown.n_users, np.array([_FREE]) if is_within else None)
     rate = (click.sum() + 0.5) / (len(click) + 1)
     level = np.full(len(click), np.log(rate / (1 - rate)))
     fit_effects(

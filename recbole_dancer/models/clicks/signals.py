@@ -46,11 +46,12 @@ def item_shifts(state: Mapping[str, Array], counts: Floats) -> Floats:
         misses, missed = (shown - clicks).clip(0), (shown - due).clip(0)
         return np.log((clicks + prior) / (due + prior) * (missed + prior) / (misses + prior))
 
-    lasting, *recent = counts.reshape(len(HALF_LIVES), 3, -1)
+    lasting, *recent = counts.astype(float).reshape(len(HALF_LIVES), 3, -1)
     prior, at_fit = 1 / state["item_variance"][0], state["live.counts"][:3]
     since_fit = shift(lasting, prior) - widened(shift(at_fit, prior), counts.shape[1])
-    usual = shift(lasting, _RECENT_CLICKS)
-    return np.array([since_fit, *(shift(own, _RECENT_CLICKS) - usual for own in recent)])
+    for own in recent:  # these are set against the item's own lasting rate
+        own[1] *= (lasting[0] + 1) / (lasting[1] + 1)
+    return np.array([since_fit, *(shift(own, _RECENT_CLICKS) for own in recent)])
 
 
 def by_user(shown: Events) -> "list[sparse.csr_array]":

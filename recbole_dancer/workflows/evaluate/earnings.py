@@ -30,7 +30,7 @@ def earnings_of(
     def on(rows: Log | None) -> dict[str, Earnings]:
         if rows is None:
             return {}
-        rates = ClickRates(rows)
+        rates = ClickRates(rows, shown.longest_list)
         return {name: rates.of(lists_of_users(rows, own, k)) for name, own in files.items()}
 
     tested = on(shown.of_part(Part.TEST))
