@@ -19,6 +19,7 @@ from recbole_dancer.notices import logger
 RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 
 _CODE = re.compile(r"((?i:(^|[\W_])(id|code))|Id|ID|Code|(?i:zip|post)code)\s*$")
+_KINDS = re.compile(r"(?i)(^|[\W_])(tag|categor(y|ie)|genre|type|brand|department)s?\s*$")
 _CURRENCY = r"^\s*\p{Sc}|\p{Sc}\s*$"
 _READABLE = 0.9  # of the cells of a column of numbers
 _PROSE_WORDS, _PROSE_CELLS = 3, 1000  # words in a cell, on average over so many cells
@@ -33,6 +34,7 @@ def to_feature(column: Column, kind: Kind | None = None) -> Feature:
     if declared and declared[0] == ":token_seq":
         return Feature("category", [text.split() for text in texts])
     is_code = (declared and declared[1] == "token") or _CODE.search(column.header or "")
+    is_code = is_code or (not declared and _KINDS.search(column.header or ""))
     if kind == "number" or (kind is None and not is_code and not empty.all()):
         bare = pc.replace_substring_regex(pa.chunked_array([texts], pa.string()), _CURRENCY, "")
         numbers = to_numbers(column.holding(_without_thousands_points(bare, column)))
@@ -49,6 +51,7 @@ def to_feature(column: Column, kind: Kind | None = None) -> Feature:
     if kind is None and _is_prose(filled) and not with_bars.mean() > 0.1:
         return Feature("text", texts.tolist())
     has_commas = not with_bars.any() and filled.str.contains(",").mean() > _LISTED_BY_COMMAS
+    has_commas |= bool(filled.str.fullmatch(r"\d+(, ?\d+)*").all())
     cells = (text.split("," if has_commas else "|") for text in np.where(empty, "", texts))
     parts = (map(str.strip, cell) for cell in cells)
     return Feature("category", [[p for p in own if p not in ("", _NO_CATEGORY)] for own in parts])

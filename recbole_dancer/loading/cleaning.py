@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from recbole_dancer.arrays import Mask
 from recbole_dancer.config.settings import Settings
@@ -19,6 +20,7 @@ from recbole_dancer.notices import logger
 
 # How rows will be held out. A backtest filters the past of each of its cuts by itself.
 HeldOutBy: TypeAlias = Literal["split", "windows", "nothing"]
+_ROWS_PER_INSTANT = 100  # more on average, and times are only dates or hours
 
 
 def clean(
@@ -41,6 +43,8 @@ def clean(
             part = (split := split_log(log, settings.eval_args, settings.seed)).part
         kept = passes & ~np.isnan(log.rating)
         raw = replace(raw, shown=Impressions(log.take(kept), part[kept], settings.test_is_random))
+    raw = _without_copies(raw) if log.is_shown else raw
+    log = raw.log
     if settings.test_is_random and log.is_random is not None and raw.part is not None:
         is_chosen = (raw.part == Part.TEST) & (log.is_random == 0)
         raw = raw.without(is_chosen, "not_random", had=np.zeros(len(log), bool))
@@ -59,6 +63,15 @@ def clean(
         logger.info("Not every row has a rating, so all are read as clicks.")
         log = replace(log, rating=None)
     return replace(raw, log=log), split
+
+
+def _without_copies(raw: RawLog) -> RawLog:
+    """Drop an impression that was logged twice. Only a fine clock can tell that from a repeat."""
+    log = raw.log
+    if log.time is None or len(np.unique(log.time)) * _ROWS_PER_INSTANT < len(log):
+        return raw
+    is_copy = pd.DataFrame({"pair": log.pair, "time": log.time, "click": log.rating}).duplicated()
+    return raw.without(is_copy.to_numpy(), "copied_impression", had=np.zeros(len(log), bool))
 
 
 def _rated(raw: RawLog, settings: Settings) -> RawLog:
