@@ -1,0 +1,170 @@
+"""What promotions do to lists and to offline scores, and what discounting them restores.
+
+    python benchmarks/promotions.py DATA_FOLDER [--only lists order mailer] [--draws 5]
+
+A promotion offers five middling items to 15% of the users, each of whom takes each with the
+chance 0.6. Every log is cut at its 90% row, and the truth is NDCG@10 on the clean rows after that.
+
+`lists`: DancerRank is fitted on the day after a promotion of three days.
+`order`: the promotion falls in the window that a backtest tests. Do offline scores of the promoted
+log still order six models as the truth does?
+`mailer`: the real promotions of The Complete Journey.
+"""
+
+import argparse
+import logging
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from lists import DAY, LOGS, clicks_in, cut_at, ndcg, trained
+from tabulate import tabulate
+
+import recbole_dancer
+from recbole_dancer.data.campaigns import ended_campaigns, find_campaigns, first_of_each_pair
+from recbole_dancer.io.reading import read_log
+
+HORIZONS = {"online-retail": 14, "movietweetings": 6, "ifdb": 180}  # in days
+PATHS = {**LOGS, "ifdb": "ifdb/played.csv.gz"}
+MODELS = ["Pop", "RecentPop", "ItemKNN", "iALS", "SessionKNN", "ExposureMF"]
+AHEAD = {"replay_queries": 0}  # which spares time, and changes no list that is made ahead
+
+
+def promoted(
+    past: pd.DataFrame, start: float, end: float, seed: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the log with a promotion, and the file that names it."""
+    rng, users = np.random.default_rng(seed), past["user"][past["time"] < start].unique()
+    counts = past[past["time"] < start - 2 * (end - start)].groupby("item")["user"].nunique()
+    items = rng.choice(counts.sort_values(ascending=False, kind="stable").index[200:600], 5, False)
+    reached = rng.choice(users, int(0.15 * len(users)), replace=False)
+    rows = pd.DataFrame({"user": reached.repeat(5), "item": np.tile(items, len(reached))})
+    rows["time"] = rng.uniform(start, end, len(reached)).repeat(5).round()
+    log = pd.concat([past, rows[rng.random(len(rows)) < 0.6]]).sort_values("time", kind="stable")
+    return log, pd.DataFrame({"item": items, "start": np.floor(start), "end": np.ceil(end)})
+
+
+def lists_after(folder: Path, draws: int) -> None:
+    def scored(log: pd.DataFrame, items: Any = (), **settings: Any) -> tuple[float, float]:
+        recommend = trained("DancerRank", log, False, **AHEAD, **settings)
+        share = recommend(past["user"].unique()[:1000])["item"].isin(items).mean()
+        return ndcg(recommend, past, later, False).mean(), share
+
+    table = []
+    for name in ("ml-latest-small", "ml-100k", "ifdb", "movietweetings", "online-retail"):
+        past, later = cut_at(clicks_in(folder / PATHS[name]), 0.9, 1)
+        clean = scored(past)[0]
+        table.append([name, clean, scored(past, promotions="auto")[0] / clean - 1])
+    print(
+        tabulate(
+            table, ["Clean log", "NDCG@10", "With auto"], "github", floatfmt=("", ".3f", "+.1%")
+        )
+    )
+
+    end, rows = past["time"].max() - DAY, []
+    for seed in range(draws):
+        log, named = promoted(past, end - 3 * DAY, end, seed)
+        for label, given in (("Ignored", None), ("Named", named), ("Found", "auto")):
+            score, share = scored(log, named["item"], promotions=given)
+            rows.append((label, score / clean, share))
+    kept = pd.DataFrame(rows, columns=["how", "kept", "share"]).groupby("how", sort=False)
+    table = kept.agg(mean=("kept", "mean"), least=("kept", "min"), places=("share", "mean"))
+    headers = ["The promotion is", "NDCG kept", "At the least", "Places of its items"]
+    print(tabulate(table, headers, "github", floatfmt=".1%"), flush=True)
+
+
+def offline_scores(log: pd.DataFrame, days: int, start: float, named: pd.DataFrame) -> dict:
+    """Return each way of scoring, with each model's score under it."""
+    backtest = {"log": log, "windows": 1, "horizon": f"{days}d"}
+    scores: dict[str, dict[str, float]] = {}
+    for model in MODELS:
+        plain = recbole_dancer.run(model, **backtest, reference_date=start).test
+        own = {"Backtest": plain["ndcg@10"], "Backtest, reweighted": plain["reweightedndcg@10"]}
+        for label, given in (("named", named), ("found", "auto")):
+            result = recbole_dancer.run(model, **backtest, promotions=given)
+            own[f"Backtest, {label} and discounted"] = result.test["ndcg@10"]
+        options = {"reference": start, "steps": 1, "rounds": 1, "metric": "NDCG@10"}
+        line = recbole_dancer.drift(log=log, models=[model], **options).summary["recommenders"][0]
+        own |= {
+            "Leave one out": line["plain"][-1],
+            "Leave one out, reweighted": line["reweighted"][-1],
+        }
+        for label, score in own.items():
+            scores.setdefault(label, {})[model] = score
+    return scores
+
+
+def orders(folder: Path, draws: int) -> None:
+    rows = []
+    for name, days in HORIZONS.items():
+        past, later = cut_at(clicks_in(folder / PATHS[name]), 0.9, 1)
+        truth = {model: ndcg(trained(model, past, False), past, later, False) for model in MODELS}
+        gaps = {pair: truth[pair[0]] - truth[pair[1]] for pair in combinations(MODELS, 2)}
+        clear = {pair: gap.mean() for pair, gap in gaps.items() if abs(gap.mean()) > 2 * gap.sem()}
+        print(
+            name, {m: round(own.mean(), 3) for m, own in truth.items()}, len(clear), "clear pairs"
+        )
+        for seed in range(draws):
+            # It straddles the test window's start, so that the models both learn it and meet it.
+            start = past["time"].max() - (1.1 + 0.2 * seed / draws) * days * DAY
+            log, named = promoted(past, start, start + 0.5 * days * DAY, seed)
+            for label, own in offline_scores(log, days, start, named).items():
+                agree = np.mean([(own[a] - own[b]) * gap > 0 for (a, b), gap in clear.items()])
+                winner = truth[max(own, key=own.__getitem__)].mean()
+                rows.append((label, name, agree, winner / max(t.mean() for t in truth.values())))
+    frame = pd.DataFrame(rows, columns=["how", "log", "agree", "kept"])
+    table = frame.pivot_table("agree", "how", "log", sort=False)
+    table["The winner keeps"] = frame.groupby("how")["kept"].mean()
+    print(tabulate(table, "keys", "github", floatfmt=".0%"), flush=True)
+
+
+def mailer(folder: Path, _: int) -> None:
+    purchases, file = (folder / f"complete-journey/{n}.csv.gz" for n in ("purchases", "promotions"))
+    log, weeks = read_log(purchases), pd.read_csv(file, dtype={"product_id": str})
+    weeks[["start", "end"]] = weeks[["start", "end"]].map(lambda t: pd.Timestamp(t).timestamp())
+    pairs = first_of_each_pair(log)
+    for label, scan in (("bursts", find_campaigns), ("that ended", ended_campaigns)):
+        found = pd.DataFrame(
+            [(n, log.item_ids[own.item], own.start, own.end) for n, own in enumerate(scan(pairs))],
+            columns=["burst", "product_id", "first", "last"],
+        )
+        both = weeks.reset_index().merge(found).query("start <= last and first <= end")
+        print(
+            f"The scan lists {len(found)} {label}. {both['burst'].nunique()} meet the mailer, and "
+            f"cover {both['index'].nunique()} of its {len(weeks):,} entries."
+        )
+    (past, later), table = cut_at(clicks_in(purchases), 0.9, 1), []
+    for label, given in (("Ignored", None), ("Named", file), ("Found", "auto")):
+        tested = {
+            model: recbole_dancer.run(model, log=past, windows=2, promotions=given)
+            for model in ("RecentPop", "ExposureMF")
+        }
+        served = (trained("DancerRank", past, r, **AHEAD, promotions=given) for r in (False, True))
+        table.append([
+            label, tested["RecentPop"].summary["data"]["left_out"].get("promoted", 0) / len(past),
+            *(own.test["ndcg@10"] for own in tested.values()),
+            *(ndcg(own, past, later, bool(repeats)).mean() for repeats, own in enumerate(served)),
+        ])  # fmt: skip
+    headers = ["The mailer is", "Picks discounted", "Backtest of RecentPop", "Of ExposureMF"]
+    headers += ["DancerRank on later dates", "With repeats"]
+    print(tabulate(table, headers, "github", floatfmt=("", ".1%", *[".3f"] * 4)))
+
+
+def main() -> None:
+    studies = {"lists": lists_after, "order": orders, "mailer": mailer}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", nargs="+", default=list(studies), choices=studies)
+    parser.add_argument("--draws", type=int, default=5)
+    arguments = parser.parse_args()
+    logging.getLogger("recbole_dancer").setLevel(logging.ERROR)
+    for name in arguments.only:
+        studies[name](arguments.folder, arguments.draws)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""`--promotions`: the picks that a promotion caused count for nothing, and the usual ones stay."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pydantic import TypeAdapter
+
+import recbole_dancer
+from recbole_dancer import results
+from recbole_dancer.errors import DancerError
+from tests.planted import DAY, START, planted_log
+
+CLEAN = planted_log(rows=20_000, users=2000).query("item != 'dead'")  # `rise` is a lasting hit
+NAMED = pd.DataFrame(
+    {"sku": ["a30"], "start": ["2025-04-24"], "end": ["2025-04-26"]}
+)  # days 113-115
+
+
+def with_promotion(users, first=113, days=3, log=CLEAN):
+    time = START + DAY * np.linspace(first, first + days, len(users), endpoint=False)
+    rows = pd.DataFrame({"user": users, "item": "a30", "timestamp": time.astype(int)})
+    return pd.concat([log, rows]).sort_values("timestamp", kind="stable", ignore_index=True)
+
+
+PUSHED = with_promotion([f"u{n}" for n in range(0, 1800, 3)])
+
+
+def places_of(item, log=PUSHED, **settings):
+    result = recbole_dancer.fit("RecentPop", log=log, half_life="3d", **settings)
+    share = (result.model.recommend(k=3)["item"] == item).sum() / CLEAN.user.nunique()
+    return share, result.summary["data"]["left_out"].get("promoted", 0)
+
+
+@pytest.mark.parametrize("promotions", [NAMED, "auto", "promotions.csv"])
+def test_a_promotion_leaves_no_trace_in_the_lists(promotions):
+    NAMED.to_csv("promotions.csv", index=False)
+    assert places_of("a30")[0] > 0.6
+    share, left_out = places_of("a30", promotions=promotions)
+    assert share == 0 and left_out == pytest.approx(600, abs=8)
+
+
+def test_a_lasting_hit_is_no_promotion():
+    old = CLEAN.assign(item=CLEAN["item"].replace("rise", "b35"))  # so that it has a past
+    assert places_of("b35", old, promotions="auto") == places_of("b35", old)
+    assert places_of("b35", old)[0] > 0.5
+
+
+def test_the_usual_picks_stay():
+    """A named promotion that caused nothing costs the item about nothing."""
+    named = [["a0", "2025-03-01", "2025-03-31"]]
+    during = CLEAN.query(f"item == 'a0' and {START + 59 * DAY} <= timestamp < {START + 90 * DAY}")
+    assert places_of("a0", CLEAN, promotions=named)[1] < 0.15 * len(during)
+
+
+def test_a_user_who_took_the_offer_has_had_the_item():
+    model = recbole_dancer.fit("RecentPop", log=PUSHED, promotions=NAMED).model
+    assert "a30" not in model.recommend("u3", 999)["item"].tolist()
+
+
+def test_promoted_picks_are_no_targets():
+    scores = [
+        recbole_dancer.run("RecentPop", log=log, windows=1, horizon="10d", promotions=given).test
+        for log, given in ((CLEAN, None), (PUSHED, NAMED), (PUSHED, None))
+    ]
+    clean, discounted, plain = (own["ndcg@10"] for own in scores)
+    assert discounted == pytest.approx(clean, rel=0.02) and plain < 0.85 * clean
+
+
+def test_a_refresh_and_a_config_keep_the_promotions(dancer):
+    PUSHED.to_csv("log.csv", index=False)
+    recbole_dancer.fit("RecentPop", log=PUSHED, promotions=NAMED, out="a")
+    dancer("fit", "--like=a", "--log=log.csv", "--out=b")
+    first, second = (json.loads(Path(out, "result.json").read_text())["data"] for out in "ab")
+    assert first["left_out"]["promoted"] == second["left_out"]["promoted"] > 590
+
+
+@pytest.mark.parametrize(
+    ("promotions", "message"),
+    [
+        (NAMED.assign(sku="zz"), "items that the log lacks"),
+        (NAMED.assign(end="2025-04-01"), "is before the start"),
+        (NAMED.drop(columns="start"), "has no start column"),
+        ("missing.csv", "does not exist"),
+    ],
+)
+def test_what_cannot_be_meant_is_refused(promotions, message):
+    with pytest.raises(DancerError, match=message):
+        recbole_dancer.fit("RecentPop", log=PUSHED, promotions=promotions)
+
+
+@pytest.mark.slow
+def test_a_default_compare_names_a_burst_and_what_discounting_it_changes():
+    log = with_promotion([f"u{n}" for n in range(0, 300, 2)], 115, 2, planted_log())
+    result = recbole_dancer.compare(log=log, replay=False)
+    TypeAdapter(results.ComparisonSummary).validate_python(result.summary)
+    finding = result.findings["promotions_matter"]
+    assert [own["item"] for own in result.summary["bursts"]] == ["a30"]
+    assert finding["answer"] == "yes" and "a30 from 2025-04-26" in finding["summary"]
+
+
+def test_users_who_have_only_promoted_items_are_set_aside():
+    log = with_promotion([f"new{n}" for n in range(300)])
+    summary = recbole_dancer.drift(log=log, models=[], items=["a30"], steps=1).summary
+    line, weights = summary["recommenders"][0], summary["weights"][-1]
+    assert summary["reference"][:10] in ("2025-04-23", "2025-04-24")  # which it found itself
+    assert line["plain"][1] > 10 * line["plain"][0] and weights["users_dropped"] >= 300
+    assert line["reweighted"][1] == pytest.approx(line["reweighted"][0], rel=0.01)
+
+
+def test_drift_orders_trained_models_by_later_dates(open_page):
+    result = recbole_dancer.drift(log=PUSHED, models=["RecentPop", "ExposureMF"], steps=1, out="o")
+    TypeAdapter(results.DriftSummary).validate_python(result.summary)
+    assert [*result.summary["later_dates"]["models"]] == ["ExposureMF", "RecentPop"]
+    cards = open_page("o/report.html", 400).texts(".card p")
+    assert "a30 had" in cards[0] and "Choose by this" in cards[1]
+
+
+def test_a_reweighted_metric_picks_no_model(caplog):
+    options = {"valid_metric": "ReweightedNDCG@10", "reference_date": "2025-04-01", "windows": 1}
+    result = recbole_dancer.compare(log=PUSHED, models=["RecentPop"], **options)
+    assert result.summary["metric"] == "ndcg@10" and "reweightedndcg@10" in result.test
+    assert "pass --promotions" in caplog.text

@@ -1,0 +1,120 @@
+"""DancerCTR, in worlds whose chances of a click are known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import recbole_dancer
+from recbole_dancer.errors import DancerError
+from tests.planted import DAY, START
+
+ITEMS = np.array([f"i{n}" for n in range(40)])
+MERIT = np.linspace(-2.5, 0.5, 40)
+
+
+def impressions(n=20_000, seed=0, taste=0.0, timed=True):
+    """The worst items are shown most, highest up, and to the users who click most."""
+    rng = np.random.default_rng(seed)
+    user, eager = rng.integers(400, size=n), np.linspace(-1, 1, 400)
+    item = np.argmax(-MERIT * (0.8 + eager[user, None] / 2) + rng.gumbel(size=(n, 40)), axis=1)
+    position = np.clip(rng.poisson(1 + item / 15), 0, 6) + 1
+    logit = MERIT[item] + eager[user] + taste * np.where(user % 2 == item % 2, 1, -1)
+    clicked = rng.logistic(size=n) < logit - 0.3 * (position - 2)
+    log = pd.DataFrame(
+        {"user": user, "item": ITEMS[item], "position": position, "clicked": clicked}
+    )
+    return log.assign(timestamp=START + np.sort(rng.integers(30 * DAY, size=n))) if timed else log
+
+
+LOG = impressions()
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clicks")
+    assert recbole_dancer.fit(log=LOG[:18_000], out=folder).model.name == "DancerCTR"
+    return lambda: recbole_dancer.load(folder)
+
+
+def shown(item, n, rate, start=START + 31 * DAY):
+    clicked = np.arange(n) % round(1 / rate) == 0
+    columns = {"user": np.arange(n) % 400, "item": item, "clicked": clicked}
+    return pd.DataFrame({**columns, "timestamp": start + np.arange(n)})
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_it_finds_merit_behind_exposure_audience_and_position(timed):
+    model = recbole_dancer.fit(log=impressions(timed=timed)).model
+    chance = model.predict(pd.DataFrame({"user": "nobody", "item": ITEMS})).prediction
+    slope, _ = np.polyfit(MERIT, np.log(chance / (1 - chance)), 1)
+    assert 0.8 < slope < 1.1  # raw click rates give under 0.6
+    assert {*model.recommend("nobody", 5)["item"]} <= {*ITEMS[-10:]}
+
+
+def test_it_learns_tastes_and_reads_a_history():
+    model = recbole_dancer.fit(log=impressions(40_000, taste=1.0)).model
+    top = model.recommend(range(100), 3, repeats=True)
+    assert (top.user.astype(int) % 2 == top["item"].str[1:].astype(int) % 2).mean() > 0.9
+    for camp in (0, 1):
+        top = model.recommend(history=ITEMS[camp:30:2], k=3)
+        assert (top["item"].str[1:].astype(int) % 2 == camp).all()
+
+
+def test_its_chances_are_calibrated_and_beat_shrunk_rates():
+    own, rival = (recbole_dancer.run(name, log=LOG).test for name in ("DancerCTR", "ShrunkRate"))
+    assert own["calibrationerror"] < 0.03 and own["logloss"] < rival["logloss"] - 0.01
+
+
+def test_dancer_rank_gives_way_to_it_unless_clicks_alone_are_asked_for(caplog):
+    model = recbole_dancer.fit("DancerRank", log=LOG, rating_column="clicked").model
+    assert model.name == "DancerCTR" and "--task=ranking" in caplog.text
+    assert (
+        recbole_dancer.fit("DancerRank", log=LOG[:2000], task="ranking").model.name == "DancerRank"
+    )
+
+
+def test_lists_agree_with_predictions_and_hold_what_was_passed_over(fitted):
+    model, own = fitted(), LOG[:18_000].query("user == 7")
+    top = model.recommend(7, 99)
+    assert {*top["item"]} == {*ITEMS} - {*own["item"][own.clicked]}
+    assert model.predict(top[["user", "item"]]).prediction.tolist() == pytest.approx(
+        top.score, abs=1e-6
+    )
+
+
+def test_the_way_in_which_impressions_come_changes_no_list(fitted):
+    later, whole, parts = LOG[18_000:18_600], fitted(), fitted()
+    whole.update(later)
+    for row in later[300:].to_dict("records"):
+        parts.update(row)
+    parts.save("half")
+    parts = recbole_dancer.load("half")
+    assert parts.update(LOG[17_900:18_300])["left_out"] == {"already_held": 100}
+    pd.testing.assert_frame_equal(parts.recommend(range(50)), whole.recommend(range(50)), rtol=1e-4)
+
+
+def test_updates_find_a_good_new_item_and_a_poor_one(fitted):
+    model = fitted()
+    model.update(pd.concat([shown("good", 300, 1.0)[:200], shown("poor", 300, 0.02)]))
+    chance = model.predict(pd.DataFrame({"user": "nobody", "item": ["good", "poor"]})).prediction
+    assert chance[0] > 0.85 and chance[1] < 0.06
+    assert model.recommend(399, 1)["item"][0] == "good"
+    assert "poor" in model.recommend(1, 99)["item"].tolist()  # they only passed it over
+    assert "good" not in model.recommend(1, 99)["item"].tolist()
+
+
+def test_an_item_without_impressions_gets_the_rate_of_its_kind():
+    catalogue = pd.DataFrame({"item": [*ITEMS, "new"], "tag": [*np.arange(40) // 10 * 7 % 5, 1]})
+    model = recbole_dancer.fit(log=LOG, catalogue=catalogue).model
+    assert "new" in model.recommend("nobody", 12)["item"].tolist()
+
+
+def test_an_impression_that_was_logged_twice_counts_once():
+    once, twice = (recbole_dancer.fit(log=log) for log in (LOG, pd.concat([LOG, LOG[:500]])))
+    assert twice.summary["data"]["left_out"] == {"copied_impression": 500}
+    pd.testing.assert_frame_equal(once.model.recommend(7), twice.model.recommend(7))
+
+
+def test_ratings_are_refused(ratings):
+    with pytest.raises(DancerError, match="predicts clicks on impressions"):
+        recbole_dancer.fit("DancerCTR", log=ratings)
