@@ -1,7 +1,8 @@
 """A simulated shop, for the tutorial.
 
-    python examples/shop.py open            writes events/, products.csv and reviews.csv
-    python examples/shop.py rate FILE.csv   writes answers.csv: ratings of the randomly shown items
+    python examples/shop.py open             writes events/, products.csv and reviews.csv
+    python examples/shop.py click FILE.csv   writes impressions.csv: those lists, with the clicks
+    python examples/shop.py rate FILE.csv    writes answers.csv: ratings of the randomly shown items
 
 Customers mostly review what they like, which no log of theirs can show.
 """
@@ -54,6 +55,13 @@ def open_shop() -> None:
     reviews.drop_duplicates(["customer", "sku"]).to_csv("reviews.csv", index=False)
 
 
+def click(file: str) -> None:
+    shown = pd.read_csv(file)
+    user, item = (shown[name].str[1:].astype(int).to_numpy() for name in ("user", "item"))
+    chance = 0.95 ** (shown["rank"] - 1) / (1 + np.exp(2 - liking[user, item]))
+    shown.assign(clicked=rng.random(len(shown)) < chance).to_csv("impressions.csv", index=False)
+
+
 def rate(file: str) -> None:
     shown = pd.read_csv(file).query("random")
     user, item = (shown[name].str[1:].astype(int).to_numpy() for name in ("user", "item"))
@@ -61,4 +69,4 @@ def rate(file: str) -> None:
 
 
 if __name__ == "__main__":
-    rate(sys.argv[2]) if sys.argv[1] == "rate" else open_shop()
+    {"open": open_shop, "click": click, "rate": rate}[sys.argv[1]](*sys.argv[2:])

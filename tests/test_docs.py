@@ -50,6 +50,11 @@ def test_examples_run(page, dancer, ratings):
                     Path(target).write_text(printed.stdout)
                 if expected := VERDICTS.get(arguments[-1]):
                     assert f"Does debiasing help?  {expected}" in printed.stdout
+                if arguments[-1] == "earnings":
+                    assert (
+                        "Would personal earn more clicks than the log's lists?  YES"
+                        in printed.stdout
+                    )
                 assert "failed" not in printed.stdout
                 assert "fallback" not in printed.stderr or "--all" in arguments
 

@@ -2,57 +2,63 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from recbole_dancer.arrays import Ints, Mask
+from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
+
+
+class Trials(NamedTuple):
+    """Impressions that all have propensities."""
+
+    log: Log
+    n_lists: float  # from which they come, at the least; a list that a split cuts counts in part
 
 
 @dataclass(frozen=True)
 class Impressions:
     log: Log  # under ids of its own
     part: Ints
-    is_uniform: bool  # whether the user said that the test rows were all shown at random
 
-    def of_part(self, part: Part) -> Log | None:
-        return self.with_propensities(self.part == part)
+    @classmethod
+    def of(cls, log: Log, part: Ints, is_test_random: bool) -> "Impressions":
+        """A test that was all shown at random needs no propensities of its own."""
+        test = log.take(part == Part.TEST).renumbered()
+        has_none = test.propensity is None or np.isnan(test.propensity).all()
+        if is_test_random and has_none and (test.is_random is None or test.is_random.all()):
+            chance = min(1.0, len(test) / max(test.n_users * test.n_items, 1))
+            log = replace(log, propensity=np.where(part == Part.TEST, chance, np.nan))
+        return cls(log, part)
 
-    @cached_property
-    def longest_list(self) -> float:
-        """The most that the log's lists can be long on average, as none has an item twice."""
-        logged = self.log.propensity
-        log = self.log.take(
-            self.part == Part.TEST
-            if logged is None
-            else ~np.isnan(logged) | (self.part == Part.TEST)
-        )
-        pairs, counts = np.unique(log.pair, return_counts=True)
-        return len(log) / pd.Series(counts).groupby(pairs // log.n_items).max().sum()
+    def of_part(self, part: Part) -> Trials | None:
+        return self.trials(self.part == part)
 
-    def with_propensities(self, rows: Mask) -> Log | None:
+    def trials(self, rows: Mask) -> Trials | None:
         """Return these rows, or None if there are none or any lacks a propensity."""
-        log = self.log.take(rows).renumbered()
-        if not len(log) or (log.propensity is not None and not np.isnan(log.propensity).any()):
-            return log or None
-        if not (self.is_uniform and (self.part[rows] == Part.TEST).all()):
+        logged = self.log.propensity
+        if logged is None or not rows.any() or np.isnan(logged[rows]).any():
             return None
-        if log.is_random is not None and not log.is_random.all():
-            return None
-        chance = min(1.0, len(log) / log.n_users / log.n_items)
-        return replace(log, propensity=np.full(len(log), chance))
+        return Trials(
+            self.log.take(rows).renumbered(), self._share_of_list[self.log.user[rows]].sum()
+        )
 
     def for_choosing(self) -> "Impressions":
         """If no validation row has a propensity, let every other user's test rows validate."""
         if self.of_part(Part.VALID) or not self.of_part(Part.TEST):
             return self
-        is_test = self.part == Part.TEST
+        is_test, part = self.part == Part.TEST, np.full(len(self.part), Part.TRAIN, np.int8)
         half = np.unique(self.log.user[is_test], return_inverse=True)[1] % 2
-        part = np.full(len(is_test), Part.TRAIN, np.int8)
         part[is_test] = np.where(half, Part.VALID, Part.TEST)
-        chance = (self.of_part(Part.TEST) or self.log).propensity
-        propensity = np.full(len(part), np.nan)
-        propensity[is_test] = chance
-        return Impressions(replace(self.log, propensity=propensity), part, is_uniform=False)
+        return replace(self, part=part)
+
+    @cached_property
+    def _share_of_list(self) -> Floats:
+        """The least that one of each user's rows can be, as no list has an item twice."""
+        assert self.log.propensity is not None
+        log, n_lists = self.log.take(~np.isnan(self.log.propensity)), np.zeros(self.log.n_users)
+        pairs, counts = np.unique(log.pair, return_counts=True)
+        np.maximum.at(n_lists, pairs // log.n_items, counts)
+        return n_lists / np.bincount(log.user, minlength=log.n_users).clip(1)

@@ -41,10 +41,10 @@ class Earnings:
 class ClickRates:
     """Every user counts by their number of impressions, as they do in the log's own click rate."""
 
-    def __init__(self, shown: Log, longest_list: float) -> None:
+    def __init__(self, shown: Log, n_lists: float) -> None:
         assert shown.rating is not None and shown.propensity is not None
         self.shown, self._click, self._propensity = shown, shown.rating, shown.propensity
-        self._longest_list = longest_list
+        self._least_lists = n_lists
         self._place = np.zeros(len(shown), int)  # from 0
         if shown.position is not None and not np.isnan(shown.position).any():
             self._place = np.unique(shown.position, return_inverse=True)[1]
@@ -116,7 +116,7 @@ class ClickRates:
         spread = np.sqrt(np.bincount(item, weight * (weight - 1)))
         could_hold = (np.bincount(item, weight) - _SURE * spread).max()
         by_place = np.bincount(self._place).max() * bool(self._place.any())
-        return float(max(len(item) / self._longest_list, could_hold, by_place))
+        return float(max(self._least_lists, could_hold, by_place))
 
     def _fit_examination(self) -> tuple[Floats, Floats]:
         """Return the slopes of log(looks) in `_terms`, and each row's influence on them.

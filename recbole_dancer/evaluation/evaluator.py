@@ -172,11 +172,13 @@ class Evaluator:
         Each user gets the list that `recommend` gives them as those impressions begin.
         """
         scores, settings = {Part.VALID: tested.valid, Part.TEST: tested.test}, self.settings
-        impressions = self._data.shown
         request = Request(settings.topk[0], None, settings.repeatable, settings.existing_items_only)
         for part, own in scores.items():
-            if not (own.metrics and impressions and (shown := impressions.of_part(part))):
+            if not (
+                own.metrics and self._data.shown and (trials := self._data.shown.of_part(part))
+            ):
                 continue
+            shown = trials.log
             scorer, nothing = fit.scorer(part), np.zeros(0, int)
             users, items = scorer.updates.users.find(shown.user_ids), scorer.updates.items.all
             queries = scorer.queries(users, min(times(shown).min(), scorer.updates.fit_end))
@@ -184,8 +186,7 @@ class Evaluator:
                 request, None
             )
             in_shown = positions(items, shown.item_ids) % (shown.n_items + 1)
-            rates = ClickRates(shown, impressions.longest_list)
-            scores[part] = own.earning(rates.of(np.r_[-1, in_shown][lists]))
+            scores[part] = own.earning(ClickRates(*trials).of(np.r_[-1, in_shown][lists]))
         return replace(tested, valid=scores[Part.VALID], test=scores[Part.TEST])
 
     def _by_window(self, responses: Responses, count: int) -> list[Estimate | None]:

@@ -42,7 +42,9 @@ def clean(
         if (part := raw.part) is None:
             part = (split := split_log(log, settings.eval_args, settings.seed)).part
         kept = passes & ~np.isnan(log.rating)
-        raw = replace(raw, shown=Impressions(log.take(kept), part[kept], settings.test_is_random))
+        raw = replace(
+            raw, shown=Impressions.of(log.take(kept), part[kept], settings.test_is_random)
+        )
     raw = _without_copies(raw) if log.is_shown else raw
     log = raw.log
     if settings.test_is_random and log.is_random is not None and raw.part is not None:

@@ -50,8 +50,8 @@ def caused_by(log: Log, bursts: "Sequence[Campaign]") -> Mask:
 def caused_picks(log: Log, item: Ints, start: Floats, end: Floats) -> Mask:
     """Mark all but as many of a promotion's picks as its item would have had anyway.
 
-    First picks and repeats are thinned apart. Those that stay are spread over the promotion, and
-    are first of all by users who picked something else that day.
+    Those that stay are spread over the promotion, and are first of all by users who picked
+    something else that day.
     """
     order = np.argsort(times(log), kind="stable")
     log, time = log.take(order), times(log)[order]
@@ -76,14 +76,10 @@ def caused_picks(log: Log, item: Ints, start: Floats, end: Floats) -> Mask:
         for span in own if len(rows) else ():
             during, length = rows[slice(*rows.searchsorted(span))], np.ptp(clock[[*span]])
             usual, ticks = _usual_rows(rows[~is_pushed[rows]], rows[0], span, own, clock)
-            for repeats in (False, True):
-                picks = during[is_repeat[during] == repeats]
-                share = (
-                    (is_repeat[usual] == repeats).sum() / ticks
-                    if ticks
-                    else typical * (1 - repeats)
-                )
-                caused[_beyond(picks, round(share * length), is_lone[picks])] = True
+            share = len(usual) / ticks if ticks else typical
+            repeats = is_repeat[usual].mean() if len(usual) else 0.0
+            turn = _turns(is_repeat[during], repeats, is_lone[during])
+            caused[during[turn[round(share * length) :]]] = True
     return caused[order.argsort()]
 
 
@@ -104,10 +100,11 @@ def _usual_rows(
     return rows[:0], 0
 
 
-def _beyond(picks: Ints, n_usual: int, is_lone: Mask) -> Ints:
-    """Return all but `n_usual` of the picks, which are kept evenly, and the lone ones last."""
-    spread = np.arange(len(picks)) * 0.6180339887 % 1
-    return picks[np.argsort(is_lone + spread)[n_usual:]]
+def _turns(is_repeat: Mask, usual_repeats: float, is_lone: Mask) -> Ints:
+    """Return the order in which picks are kept, which mixes in repeats at their usual share."""
+    evenly = np.arange(len(is_repeat)) * 0.6180339887 % 1
+    place = pd.Series(is_lone + evenly).groupby(is_repeat).rank().to_numpy()
+    return np.argsort(place / (np.where(is_repeat, usual_repeats, 1 - usual_repeats) + 1e-9))
 
 
 def _named(raw: RawLog, promotions: str | list[Any]) -> tuple[Ints, Floats, Floats]:

@@ -55,7 +55,7 @@ def test_both_estimators_by_hand():
     log = Log(user, item, ids, ids[:3], np.array([1.0, 0, 0, 1]), None, np.array([1, 0.5, 1, 0.25]))
     lists = np.full((6, 2), -1)
     lists[0], lists[5] = (0, 1), (2, -1)
-    earned = ClickRates(log, longest_list=2).of(lists)
+    earned = ClickRates(log, n_lists=2).of(lists)
     matched, filled = (1 * 1 + 2 * 0 + 4 * 1) / (1 + 2 + 4), 3 / 4
     assert earned.self_normalised.value == pytest.approx(filled * matched)
     assert earned.rate.value == pytest.approx(filled * 0.5 + filled * (matched - 0.5))
@@ -67,9 +67,9 @@ def test_the_robust_estimator_guesses_from_other_users_by_hand():
     log = Log(np.array([0, 1]), np.array([0, 1]), ids, ids, np.array([1.0, 0]), None, np.ones(2))
     # User 0's guesses come from user 1's one non-click, and user 1's from user 0's click.
     of_first, of_second = 3 / (3 / 0.25), (1 + 3) / (1 + 3 / 0.75)
-    earned = ClickRates(log, longest_list=1).of(np.array([[0], [0]]))
+    earned = ClickRates(log, n_lists=2).of(np.array([[0], [0]]))
     assert earned.rate.value == pytest.approx(min((of_first + of_second) / 2 + 1 - of_first, 1))
-    earned = ClickRates(log, longest_list=1).of(np.array([[1], [1]]))
+    earned = ClickRates(log, n_lists=2).of(np.array([[1], [1]]))
     assert earned.rate.value == 0 and earned.never_shown == 0.5
 
 
@@ -82,7 +82,7 @@ def test_intervals_cover_the_truth_under_position_effects():
             rows.user.to_numpy(), rows["item"].to_numpy(), np.arange(3000), np.arange(ITEMS),
             *columns, position=rows["rank"].to_numpy(), is_random=rows.random.to_numpy(float),
         )  # fmt: skip
-        rate = ClickRates(log, longest_list=5).of(np.tile(items, (3000, 1))).rate
+        rate = ClickRates(log, n_lists=3000).of(np.tile(items, (3000, 1))).rate
         low, high = rate.interval()
         covered.append(low <= truth(items) <= high)
         errors.append(rate.value / truth(items) - 1)
@@ -137,7 +137,11 @@ def test_a_model_of_plain_clicks_is_judged_on_all_that_was_shown():
     clicks = pd.concat(
         [clicks, lists_of(range(ITEMS), 3).assign(user=lambda rows: rows.user + 8000)]
     )
-    clicks = clicks[["user", "item"]].assign(timestamp=START + np.arange(len(clicks)))
+    clicks = (
+        clicks[["user", "item"]]
+        .sample(frac=1, random_state=0)
+        .assign(timestamp=START + np.arange(len(clicks)))
+    )
     result = recbole_dancer.run(
         "Pop", train=clicks, test=explored(), topk=5, valid_metric="ClickRate@5"
     )

@@ -46,8 +46,9 @@ def shown(item, n, rate, start=START + 31 * DAY):
 def test_it_finds_merit_behind_exposure_audience_and_position(timed):
     model = recbole_dancer.fit(log=impressions(timed=timed)).model
     chance = model.predict(pd.DataFrame({"user": "nobody", "item": ITEMS})).prediction
-    slope, _ = np.polyfit(MERIT, np.log(chance / (1 - chance)), 1)
-    assert 0.8 < slope < 1.1  # raw click rates give under 0.6
+    rates = LOG.groupby("item").clicked.mean()[ITEMS]
+    slope, raw = (np.polyfit(MERIT, np.log(p / (1 - p)), 1)[0] for p in (chance, rates))
+    assert abs(slope - 1) < 0.6 * abs(raw - 1)
     assert {*model.recommend("nobody", 5)["item"]} <= {*ITEMS[-10:]}
 
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from recbole_dancer.data.impressions import Impressions
-from recbole_dancer.data.log import Log
+from recbole_dancer.data.impressions import Impressions, Trials
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.click_rate import ClickRates, Earnings
 from recbole_dancer.evaluation.estimates import MIN_USERS
@@ -27,14 +26,14 @@ def earnings_of(
     """
     k = k or int(min(_MOST_PLACES, *(np.nanmax(own.value, initial=1) for own in files.values())))
 
-    def on(rows: Log | None) -> dict[str, Earnings]:
+    def on(rows: Trials | None) -> dict[str, Earnings]:
         if rows is None:
             return {}
-        rates = ClickRates(rows, shown.longest_list)
-        return {name: rates.of(lists_of_users(rows, own, k)) for name, own in files.items()}
+        rates = ClickRates(*rows)
+        return {name: rates.of(lists_of_users(rows.log, own, k)) for name, own in files.items()}
 
     tested = on(shown.of_part(Part.TEST))
-    if not (may_use_all and (earlier := on(shown.with_propensities(shown.part != Part.TEST)))):
+    if not (may_use_all and (earlier := on(shown.trials(shown.part != Part.TEST)))):
         return tested
     for name in tested:
         if _differ(tested[name], earlier[name]):
@@ -47,7 +46,7 @@ def earnings_of(
         "Click rates are from all impressions. If the lists were made from some of them, name the "
         "split with eval_args."
     )
-    return on(shown.with_propensities(np.ones(len(shown.log), bool)))
+    return on(shown.trials(np.ones(len(shown.log), bool)))
 
 
 def _differ(first: Earnings, second: Earnings) -> bool:
