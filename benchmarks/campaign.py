@@ -1,6 +1,6 @@
 """Inject a campaign for five items into ml-latest-small, and see how much reweighting undoes.
 
-python benchmarks/campaign.py RATINGS_CSV [--trained]
+python benchmarks/campaign.py RATINGS_CSV
 """
 
 import argparse
@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tabulate import tabulate
 
-import recbole_dancer
 from recbole_dancer.arrays import Ints
 from recbole_dancer.data.campaigns import find_campaigns, first_of_each_pair
 from recbole_dancer.data.log import Log, concatenate
@@ -20,15 +19,8 @@ from recbole_dancer.io.times import parse_date
 
 MONTH = 30 * 86_400
 ACCEPTED = 0.3  # the chance that a user takes an offered item
-MIN_ROWS = 20  # of a campaign's item, and of any item in the runs of trained models
+MIN_ROWS = 20  # of a campaign's item
 DRAWS = 20
-
-# Rounds and settings. BPR takes larger steps than by default, to converge in fewer epochs.
-TRAINED = {
-    "ItemKNN": (16, {}),
-    "EASE": (16, {}),
-    "BPR": (6, {"learning_rate": 0.005, "embedding_size": 32, "epochs": 20, "eval_step": 20}),
-}
 
 
 @dataclass(frozen=True)
@@ -105,39 +97,14 @@ def detection(scenarios: list[Scenario]) -> str:
     return f"Listed {found} of {5 * len(scenarios)} promoted items, and {others} others."
 
 
-def trained_table(scenario: Scenario) -> str:
-    table = []
-    for model, (rounds, settings) in TRAINED.items():
-        result = recbole_dancer.drift(
-            log=scenario.log, reference=scenario.reference, models=[model], steps=1, rounds=rounds,
-            threads=1, **settings,
-        )  # fmt: skip
-        line = result.summary["recommenders"][0]
-        changes = line["plain_change"], line["reweighted_change"]
-        cells = ["{:+.4f} ({:+.4f} to {:+.4f})".format(c["value"], *c["interval"]) for c in changes]
-        clear = np.prod(changes[0]["interval"]) > 0  # else there may be no drift to remove
-        removed = f"{1 - changes[1]['value'] / changes[0]['value']:.0%}" if clear else "unclear"
-        table.append([model, f"{line['plain'][0]:.4f}", *cells, removed])
-    headers = ["Model", "Hit@10 before", "Change, plain", "Change, reweighted", "Removed"]
-    return tabulate(table, headers, tablefmt="github", disable_numparse=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ratings")
-    parser.add_argument("--trained", action="store_true", help="ItemKNN, EASE and BPR")
-    args = parser.parse_args()
-    log = read_log(args.ratings)
-    makers = [campaign_alone, campaign_and_growth, campaign_and_long_growth]
-    for make in makers[:2] if args.trained else makers:
-        print(f"\n{make.__name__}")
-        if args.trained:
-            common = log.take(np.bincount(log.item)[log.item] >= MIN_ROWS)
-            print(trained_table(make(common, seed=0)), flush=True)
-        else:
-            scenarios = [make(log, seed) for seed in range(DRAWS)]
-            print(constant_table(scenarios), detection(scenarios), sep="\n")
-            print(Reweighting.fit(scenarios[0].log, scenarios[0].reference).summary())
+    log = read_log(parser.parse_args().ratings)
+    for make in (campaign_alone, campaign_and_growth, campaign_and_long_growth):
+        scenarios = [make(log, seed) for seed in range(DRAWS)]
+        print(f"\n{make.__name__}", constant_table(scenarios), detection(scenarios), sep="\n")
+        print(Reweighting.fit(scenarios[0].log, scenarios[0].reference).summary())
 
 
 if __name__ == "__main__":

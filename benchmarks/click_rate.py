@@ -41,7 +41,7 @@ def one_loop(seed: int, n_users: int) -> tuple[dict[str, float], dict]:
         return np.argsort(-attraction - blur * noise, axis=1)[:, :K]
 
     def truth(lists: np.ndarray) -> float:
-        return (np.take_along_axis(attraction, lists, 1) * looks).mean()
+        return (np.take_along_axis(attraction, lists, 1) * looks[: lists.shape[1]]).mean()
 
     better = top(0.15)
     worse = min(
@@ -51,7 +51,12 @@ def one_loop(seed: int, n_users: int) -> tuple[dict[str, float], dict]:
     places = {"user": np.arange(n_users).repeat(K), "rank": np.tile(np.arange(K) + 1, n_users)}
     files = {name: pd.DataFrame({**places, "item": own.ravel()}) for name, own in systems.items()}
     result = recbole_dancer.evaluate(train=clicks, test=shown, lists=files, repeatable=True)
-    return {name: truth(own) for name, own in systems.items()}, result.summary
+    incumbent = shown["item"][~shown["random"]].to_numpy(int).reshape(n_users, K - EXPLORED)
+    gains = {
+        f"gain of {name}": truth(own[:, : K - EXPLORED]) / truth(incumbent) - 1
+        for name, own in systems.items()
+    }
+    return {name: truth(own) for name, own in systems.items()} | gains, result.summary
 
 
 def main() -> None:
@@ -62,20 +67,27 @@ def main() -> None:
     parser.add_argument("--users", type=int, default=5000)
     arguments = parser.parse_args()
     logging.getLogger("recbole_dancer").setLevel(logging.ERROR)
-    rows = []
+    rows, gains = [], []
     for seed in range(arguments.logs):
         truth, result = one_loop(seed, arguments.users)
-        for metric in ("clickrate@10", "snipsclickrate@10", "ndcg@10"):
+        for own in result["models"]:
+            finding = own["click_rate"]["earns_more"]
+            low, high = finding["interval"] or (np.nan, np.nan)
+            gains.append(low <= truth[f"gain of {own['name']}"] <= high)
+        for metric in ("clickrate@10", "snipsclickrate@10"):
             best = max(result["models"], key=lambda own: own["test"][metric])
             for own in result["models"]:
                 (low, high), true = own["intervals"]["test"][metric], truth[own["name"]]
-                error = own["test"][metric] / true - 1 if "click" in metric else np.nan
-                covers = low <= true <= high if "click" in metric else np.nan
+                error = own["test"][metric] / true - 1
+                covers = low <= true <= high
                 rows.append((metric, error, error**2, covers, best["name"] == "better"))
     columns = ["metric", "Bias", "Error", "The interval covers", "The better is picked"]
     table = pd.DataFrame(rows, columns=columns).astype({columns[3]: float}).groupby("metric").mean()
     table["Error"] **= 0.5
-    print(tabulate(table.replace(np.nan, None), "keys", "github", floatfmt=".1%"))
+    print(tabulate(table, "keys", "github", floatfmt=".1%"))
+    print(
+        f"The interval of the gain over the first system covers the truth in {np.mean(gains):.1%}."
+    )
 
 
 if __name__ == "__main__":

@@ -24,7 +24,12 @@ from tabulate import tabulate
 
 import recbole_dancer
 from recbole_dancer.data.campaigns import ended_campaigns, find_campaigns, first_of_each_pair
+from recbole_dancer.evaluation.reweighting import Reweighting
+from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.request import read_request
+from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.reading import read_log
+from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
 
 HORIZONS = {"online-retail": 14, "movietweetings": 6, "ifdb": 180}  # in days
 PATHS = {**LOGS, "ifdb": "ifdb/played.csv.gz"}
@@ -75,25 +80,28 @@ def lists_after(folder: Path, draws: int) -> None:
     print(tabulate(table, headers, "github", floatfmt=".1%"), flush=True)
 
 
+def backtested(log: pd.DataFrame, days: int, *metrics: str, **settings: Any) -> list[dict]:
+    """Return each model's test score under each of the metrics, in a backtest of one window."""
+    asked = {"log": log, "windows": 1, "horizon": f"{days}d", "metrics": list(metrics), **settings}
+    source, given = read_request(asked)
+    experiment = Experiment.open(source, "RecentPop", given, MODELS)
+    tested = {model: experiment.test(model).tested.test.metrics for model in MODELS}
+    return [{m: own[f"{name.lower()}@10"] for m, own in tested.items()} for name in metrics]
+
+
 def offline_scores(log: pd.DataFrame, days: int, start: float, named: pd.DataFrame) -> dict:
     """Return each way of scoring, with each model's score under it."""
-    backtest = {"log": log, "windows": 1, "horizon": f"{days}d"}
-    scores: dict[str, dict[str, float]] = {}
-    for model in MODELS:
-        plain = recbole_dancer.run(model, **backtest, reference_date=start).test
-        own = {"Backtest": plain["ndcg@10"], "Backtest, reweighted": plain["reweightedndcg@10"]}
-        for label, given in (("named", named), ("found", "auto")):
-            result = recbole_dancer.run(model, **backtest, promotions=given)
-            own[f"Backtest, {label} and discounted"] = result.test["ndcg@10"]
-        options = {"reference": start, "steps": 1, "rounds": 1, "metric": "NDCG@10"}
-        line = recbole_dancer.drift(log=log, models=[model], **options).summary["recommenders"][0]
-        own |= {
-            "Leave one out": line["plain"][-1],
-            "Leave one out, reweighted": line["reweighted"][-1],
-        }
-        for label, score in own.items():
-            scores.setdefault(label, {})[model] = score
-    return scores
+    plain, reweighted = backtested(log, days, "NDCG", "ReweightedNDCG", reference_date=start)
+    protocol = LeaveOneOut.open(DataSource(log=log), MODELS, {}, ("NDCG", 10))
+    isolated = protocol.scores(np.inf, Reweighting.fit(protocol.pairs, start), rounds=1)
+    return {
+        "Leave one out": {model: own[0].value for model, own in isolated.items()},
+        "Leave one out, reweighted": {model: own[1].value for model, own in isolated.items()},
+        "Backtest": plain,
+        "Backtest, reweighted": reweighted,
+        "Backtest, found and discounted": backtested(log, days, "NDCG", promotions="auto")[0],
+        "Backtest, named and discounted": backtested(log, days, "NDCG", promotions=named)[0],
+    }
 
 
 def orders(folder: Path, draws: int) -> None:
@@ -103,14 +111,13 @@ def orders(folder: Path, draws: int) -> None:
         truth = {model: ndcg(trained(model, past, False), past, later, False) for model in MODELS}
         gaps = {pair: truth[pair[0]] - truth[pair[1]] for pair in combinations(MODELS, 2)}
         clear = {pair: gap.mean() for pair, gap in gaps.items() if abs(gap.mean()) > 2 * gap.sem()}
-        print(
-            name, {m: round(own.mean(), 3) for m, own in truth.items()}, len(clear), "clear pairs"
-        )
+        print(name, {m: f"{own.mean():.3f}" for m, own in truth.items()}, len(clear), "clear pairs")
+        clean = {"Backtest of the clean log": backtested(past, days, "NDCG")[0]}
         for seed in range(draws):
             # It straddles the test window's start, so that the models both learn it and meet it.
             start = past["time"].max() - (1.1 + 0.2 * seed / draws) * days * DAY
             log, named = promoted(past, start, start + 0.5 * days * DAY, seed)
-            for label, own in offline_scores(log, days, start, named).items():
+            for label, own in (offline_scores(log, days, start, named) | clean).items():
                 agree = np.mean([(own[a] - own[b]) * gap > 0 for (a, b), gap in clear.items()])
                 winner = truth[max(own, key=own.__getitem__)].mean()
                 rows.append((label, name, agree, winner / max(t.mean() for t in truth.values())))
@@ -124,7 +131,9 @@ def mailer(folder: Path, _: int) -> None:
     purchases, file = (folder / f"complete-journey/{n}.csv.gz" for n in ("purchases", "promotions"))
     log, weeks = read_log(purchases), pd.read_csv(file, dtype={"product_id": str})
     weeks[["start", "end"]] = weeks[["start", "end"]].map(lambda t: pd.Timestamp(t).timestamp())
-    pairs = first_of_each_pair(log)
+    pairs, rows = first_of_each_pair(log), log.frame().rename(columns={"item": "product_id"})
+    inside = rows.reset_index().merge(weeks).query("start <= timestamp <= end")["index"].nunique()
+    print(f"{inside / len(rows):.1%} of the purchases are of a product that is in the mailer.")
     for label, scan in (("bursts", find_campaigns), ("that ended", ended_campaigns)):
         found = pd.DataFrame(
             [(n, log.item_ids[own.item], own.start, own.end) for n, own in enumerate(scan(pairs))],

@@ -37,3 +37,13 @@ def recorded_warnings(show: bool = True) -> Iterator[list[str]]:
         yield messages
     finally:
         _recordings.reset(token)
+
+
+@contextmanager
+def muted_warnings() -> Iterator[None]:
+    """Neither show nor record the warnings of some side work."""
+    token = _recordings.set((([], False),))
+    try:
+        yield
+    finally:
+        _recordings.reset(token)

@@ -225,7 +225,7 @@ class ClickRateSummary(TypedDict):
     effective_rows: float
     never_shown: float  # the share of its places whose items the log could not have shown
     adjusts_for_position: bool
-    logged: Change  # the log's own click rate
+    incumbent: Change  # the click rate of the system that made the log
     earns_more: FindingSummary  # its effect is the gain over that, as a share
 
 
@@ -251,6 +251,7 @@ class RunSummary(Provenance, ListDetails):
     tuning: TuningSummary | None
     best_epoch: int
     seed: int
+    findings: NotRequired[dict[str, FindingSummary]]  # on impressions
     backtest: NotRequired[BacktestSummary]
     replay: NotRequired[ReplaySummary]
     simple_rival: NotRequired[SimpleRival]

@@ -4,7 +4,7 @@ The clock counts rows and not days, so a busy week for the whole site is no burs
 measured against the item's own recent past, so a launch is none either.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.stats import binom, poisson
@@ -72,17 +72,18 @@ def find_campaigns(pairs: Log) -> list[Campaign]:
 
 def ended_campaigns(pairs: Log) -> list[Campaign]:
     """Return those after which the item fell back. A hit that lasts, or may yet, is none."""
-    time, campaigns = times(pairs), find_campaigns(pairs)
-
-    def has_ended(burst: Campaign) -> bool:
+    time, ended = times(pairs), []
+    for burst in find_campaigns(pairs):
         first, last = time.searchsorted(burst.start), time.searchsorted(burst.end, "right")
-        later = pairs.item[last : last + _LOOK_BACK * len(pairs) // _WINDOWS]
         # Most of the excess must be gone, and what is left a small part of the burst.
         bound = min(burst.rows / _SUBSIDED, burst.expected + (burst.rows - burst.expected) / 5)
-        expected = bound * len(later) / (last - first)
-        return bool(poisson.cdf(np.count_nonzero(later == burst.item), expected) < _SURE)
-
-    return list(filter(has_ended, campaigns))
+        for end in (last, last + (last - first) // 8):  # the scan may end a burst a little early
+            later = pairs.item[end : end + _LOOK_BACK * len(pairs) // _WINDOWS]
+            due = bound * len(later) / (last - first)
+            if poisson.cdf(np.count_nonzero(later == burst.item), due) < _SURE:
+                ended.append(replace(burst, end=time[end - 1]))
+                break
+    return ended
 
 
 def _bursts(so_far: Ints, edges: Ints, born: Ints) -> list[tuple[int, int, int, float]]:

@@ -15,7 +15,7 @@ class Trials(NamedTuple):
     """Impressions that all have propensities."""
 
     log: Log
-    n_lists: float  # from which they come, at the least; a list that a split cuts counts in part
+    n_lists: float  # a lower bound; a list that the split cuts through counts in part
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Impressions:
 
     @cached_property
     def _share_of_list(self) -> Floats:
-        """The least that one of each user's rows can be, as no list has an item twice."""
+        """For each user, a lower bound on lists per row. No list has an item twice."""
         assert self.log.propensity is not None
         log, n_lists = self.log.take(~np.isnan(self.log.propensity)), np.zeros(self.log.n_users)
         pairs, counts = np.unique(log.pair, return_counts=True)

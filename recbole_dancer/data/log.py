@@ -39,6 +39,7 @@ class Log:
     )
     position: Floats | None = None  # of an impression in its list
     is_random: Floats | None = None  # 1 where the item was drawn at random, 0 where it was not
+    is_promoted: Mask | None = None  # of a backtest's whole log: picks that are no targets
     left_out: dict[str, int] = field(default_factory=dict)  # rows of the source, by reason
     row: Ints | None = None  # each row's number as it was loaded, which it keeps in any selection
 
@@ -95,23 +96,19 @@ class Log:
         return np.asarray(self.rating) == 1 if self.is_shown else np.ones(len(self), bool)
 
     @property
+    def is_usual(self) -> Mask:
+        """Mark the rows that no promotion caused."""
+        return np.ones(len(self), bool) if self.is_promoted is None else ~self.is_promoted
+
+    @property
     def pair(self) -> Ints:
         """One number for each row's user and item."""
         return self.user.astype(np.int64) * self.n_items + self.item
 
 
 ROW_ARRAYS = (
-    "user",
-    "item",
-    "rating",
-    "time",
-    "propensity",
-    "weight",
-    "quantity",
-    "stars",
-    "position",
-    "is_random",
-    "row",
+    *("user", "item", "rating", "time", "propensity", "weight", "quantity", "stars"),
+    *("position", "is_random", "is_promoted", "row"),
 )
 
 

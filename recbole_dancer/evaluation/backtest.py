@@ -21,6 +21,7 @@ from recbole_dancer.evaluation.splitters import Fold, Targets, warn_of_repeats
 from recbole_dancer.io.reading import RawLog
 from recbole_dancer.io.times import format_date
 from recbole_dancer.loading.filters import depends_on_other_rows, passes_counts
+from recbole_dancer.loading.promotions import promoted_picks
 from recbole_dancer.notices import logger
 from recbole_dancer.propensity.selection import Selection
 
@@ -138,6 +139,9 @@ def log_before(
 ) -> SplitLog:
     """Return the log as it stood at the cut, filtered by what was known of it then."""
     past = RawLog(data.log.take(times(data.log) < cut), [data.set_aside] if data.set_aside else [])
+    if settings.promotions and past.log.is_promoted is not None:
+        past = replace(past, log=replace(past.log, is_promoted=None), reading=data.reading)
+        past = past.without(promoted_picks(past, settings.promotions, quiet=True), "promoted")
     keep = passes_counts(past.log, settings, times(past.log) < counted_until)
     if not keep.any():
         raise SettingsError(f"The filters leave no row before {format_date(cut)}. Relax them.")
@@ -183,7 +187,7 @@ def _picks(log: Log, windows: Sequence[Window], settings: Settings) -> tuple[Tar
     """
     time, starts = times(log), np.array([window.start for window in windows])
     pair, pairs = pd.factorize(log.pair)
-    rows = np.flatnonzero((starts[0] <= time) & (time < windows[-1].end))
+    rows = np.flatnonzero((starts[0] <= time) & (time < windows[-1].end) & log.is_usual)
     rows = rows[np.argsort(time[rows], kind="stable")]
     window = starts.searchsorted(time[rows], "right") - 1
     is_target = ~pd.Index(window * len(pairs) + pair[rows]).duplicated()

@@ -174,8 +174,9 @@ class Evaluator:
         scores, settings = {Part.VALID: tested.valid, Part.TEST: tested.test}, self.settings
         request = Request(settings.topk[0], None, settings.repeatable, settings.existing_items_only)
         for part, own in scores.items():
+            is_held_out = own.metrics or part == Part.TEST
             if not (
-                own.metrics and self._data.shown and (trials := self._data.shown.of_part(part))
+                is_held_out and self._data.shown and (trials := self._data.shown.of_part(part))
             ):
                 continue
             shown = trials.log

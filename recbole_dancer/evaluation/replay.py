@@ -105,7 +105,7 @@ def _picks(log: Log, repeats: bool) -> Ints:
 
 def _queries(log: Log, picks: Ints, period: Window, part: Part, settings: Settings) -> Targets:
     time = times(log)
-    is_query = (period.start <= time) & (time < period.end)
+    is_query = (period.start <= time) & (time < period.end) & log.is_usual
     is_query &= earliest(log.user, time, log.n_users)[log.user] < time
     if depends_on_other_rows(settings):
         is_query &= passes_counts(log, settings, time < period.start)

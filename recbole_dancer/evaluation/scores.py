@@ -39,7 +39,11 @@ class Scores:
     @classmethod
     def mean_of(cls, runs: Sequence["Scores"]) -> "Scores":
         first, exposures = runs[0], [run.exposure for run in runs if run.exposure]
-        rates = [run.earnings.rate for run in runs if run.earnings]
+        earned = [run.earnings for run in runs if run.earnings]
+        rates: dict[str, Any] = {
+            name: Estimate.mean_of([getattr(own, name) for own in earned])
+            for name in ("rate", "compared") * bool(earned)
+        }
         both = [
             Estimate.mean_of(each)
             for each in zip(*((e.plain, e.corrected) for e in exposures), strict=True)
@@ -51,7 +55,7 @@ class Scores:
                 for name in first.estimates
             },
             Exposure(*both) if both else None,
-            first.earnings and replace(first.earnings, rate=Estimate.mean_of(rates)),
+            replace(earned[0], **rates) if earned else None,
         )
 
     @property

@@ -134,7 +134,11 @@ class Experiment:
         if not wants or (prefers_cuts and settings.task == "rating"):
             return opened
         opened = opened.with_cuts(model)
-        if has_cuts and not opened.cuts and depends_on_other_rows(settings):
+        if (
+            has_cuts
+            and not opened.cuts
+            and (depends_on_other_rows(settings) or settings.promotions)
+        ):
             # The filters were left to a backtest that did not come about.
             return cls.open(
                 source,

@@ -84,9 +84,10 @@ def spec_of(model: ModelRef) -> ModelSpec:
 def _as_plain_promotions(given: Any, options: ReadOptions) -> str | list[Any] | None:
     """Return a value that a config can hold. A frame becomes its rows, with times in ISO 8601."""
     if isinstance(given, str | Path):
-        if str(given).lower() not in (AUTO, "none"):
-            check_exists(Path(given).expanduser())
-        return None if str(given).lower() == "none" else str(given)
+        if str(given).lower() in (AUTO, "none"):
+            return AUTO if str(given).lower() == AUTO else None
+        check_exists(path := Path(given).expanduser())
+        return str(path.absolute())  # so that a refresh finds it from any folder
     return [
         [item, *(None if t == math.inf else pd.Timestamp(t, unit="s").isoformat() for t in span)]
         for item, *span in read_promotions(given, options).itertuples(index=False)

@@ -49,6 +49,8 @@ def warn_of_held_out_repeats(experiment: Experiment, settings: Settings) -> None
 
 def describe_log(experiment: Experiment) -> LogSummary:
     log, left_out = experiment.data.without_merged().log, dict(experiment.data.log.left_out)
+    if promoted := int((~experiment.data.log.is_usual).sum()):
+        left_out["promoted"] = promoted
     if merged := len(experiment.data.log) - len(log):
         left_out["repeated_in_period"] = merged
         logger.info("%d rows repeat a pair within one period and part; the latest wins.", merged)

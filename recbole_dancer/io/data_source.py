@@ -8,7 +8,7 @@ import numpy as np
 
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.features import Descriptions, Features
-from recbole_dancer.data.log import Log, concatenate, is_binary
+from recbole_dancer.data.log import Log, concatenate
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.features import FeatureFile
@@ -147,9 +147,9 @@ def _beside_shown_lists(logs: dict[Part, Log]) -> dict[Part, Log]:
         test = replace(test, time=np.full(len(test), end + 1))
     elif train.time is None:
         test = replace(test, time=None)
-    if test.is_shown and (train.rating is None or not is_binary(train.rating)):
+    if test.is_shown:
         logs = {
-            part: log if log.is_shown else replace(log, rating=np.ones(len(log)))
+            part: replace(log, rating=np.ones(len(log))) if log.rating is None else log
             for part, log in logs.items()
         }
     return {**logs, Part.TEST: test}

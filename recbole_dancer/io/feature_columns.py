@@ -19,7 +19,9 @@ from recbole_dancer.notices import logger
 RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 
 _CODE = re.compile(r"((?i:(^|[\W_])(id|code))|Id|ID|Code|(?i:zip|post)code)\s*$")
-_KINDS = re.compile(r"(?i)(^|[\W_])(tag|categor(y|ie)|genre|type|brand|department)s?\s*$")
+_KINDS = re.compile(
+    r"(?i)^(?!(n|no|num|number|count|total)[\W_])(.*[\W_])?(tag|categor(y|ie)|genre|type|brand|department)s?\s*$"
+)
 _CURRENCY = r"^\s*\p{Sc}|\p{Sc}\s*$"
 _READABLE = 0.9  # of the cells of a column of numbers
 _PROSE_WORDS, _PROSE_CELLS = 3, 1000  # words in a cell, on average over so many cells

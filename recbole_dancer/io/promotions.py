@@ -8,18 +8,18 @@ import pandas as pd
 
 from recbole_dancer.durations import DAY
 from recbole_dancer.io.columns import Wanted
+from recbole_dancer.io.dates import order_shown_by
 from recbole_dancer.io.ids import encode_ids
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.sources import Source, read_table
-from recbole_dancer.io.table import NoRows, matches
+from recbole_dancer.io.table import NoRows
 from recbole_dancer.io.times import event_times
 
 _ROLES = ("item", "start", "end")
-_DAY_ALONE = r"^\s*(\d+[-/.]\w+[-/.]\d+|(19|20)\d{6})\s*$"
 
 
 def read_promotions(given: Source | Sequence[Any], options: ReadOptions) -> pd.DataFrame:
-    """Return the columns item, start and end, in Unix seconds. A last day lasts to its end.
+    """Return the columns item, start and end, in seconds. An end at midnight includes that day.
 
     `given` may also be a list of rows. The log's `options` say how its items and times are written.
     """
@@ -33,10 +33,10 @@ def read_promotions(given: Source | Sequence[Any], options: ReadOptions) -> pd.D
     except NoRows:
         return pd.DataFrame(columns=list(_ROLES))
     codes, ids = encode_ids(table["item"])
-    start, end = (event_times(table[r], options.date_order, options.time_unit) for r in _ROLES[1:])
+    order = options.date_order or order_shown_by(table["start"]) or order_shown_by(table["end"])
+    start, end = (event_times(table[r], order, options.time_unit) for r in _ROLES[1:])
     table["item"].refuse(codes < 0, "is empty. Fill it in or remove the row.")
     table["start"].refuse(np.isnan(start), "is empty. Give the promotion's first day.")
-    if table["end"].is_text:
-        end += matches(table["end"].values, _DAY_ALONE) * (DAY - 1e-3)
+    end += (end % DAY == 0) * (DAY - 1e-3)
     table["end"].refuse(end < start, "is before the start. Check the order of the dates.")
     return pd.DataFrame({"item": ids[codes], "start": start, "end": np.nan_to_num(end, nan=np.inf)})

@@ -73,7 +73,7 @@ class RawLog:
         """Whether a model could learn ratings or labels. Plain clicks beside a test teach none."""
         rating = self.log.rating
         if rating is not None and self.log.is_shown and self.part is not None:
-            return bool((rating[self.part == Part.TRAIN] == 0).any())
+            return is_binary(rating) and bool((rating[self.part == Part.TRAIN] == 0).any())
         return rating is not None
 
     def without(self, rows: Mask, reason: str, had: Mask | None = None) -> "RawLog":
@@ -104,6 +104,8 @@ def read_raw_log(
         raise LogError(f"--events: {source_name(source)} has no event column. Use --event-column.")
     order = options.date_order or ("time" in table and order_shown_by(table["time"])) or None
     raw = _counted_rows(table, options, keep_unrated, as_typed)
+    if not len(raw.log) and "not_clicked" in raw.log.left_out:
+        raise LogError(f"Nothing in {source_name(source)} was clicked. Check its column of clicks.")
     if not len(raw.log):
         raise LogError(
             f"{source_name(source)} has no complete row ({', '.join(raw.log.left_out)}). Fill in "
@@ -302,7 +304,9 @@ def _with_places(log: Log, table: Table) -> Log:
     """Add where each impression stood, and which rows were drawn at random."""
     if "random" in table and are_flags(EventKinds.of(table["random"]).names or ["empty"]):
         log = replace(log, is_random=to_clicks(table["random"]))
-    if "rank" in table and log.is_shown and not np.isnan(place := to_numbers(table["rank"])).all():
+    if not ("rank" in table and log.is_shown) or plain_name(table["rank"].header or "") == "place":
+        return log  # in a log, that word may as well name a location
+    if not np.isnan(place := to_numbers(table["rank"])).all():
         log = replace(log, position=place)
     return log
 

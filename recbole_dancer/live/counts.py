@@ -158,7 +158,8 @@ def _decay_and_add(
             counts[item] = (earlier[item] if earlier[item] > least else np.float32(0)) * factor
         counts[len(earlier) :] = 0
         for entry in entries:
-            amount = (entry["amount"], entry["moved"], np.float32(1))[h % 3 * are_sums]
+            summed = entry["amount"], entry["moved"], np.float32(1)
+            amount = summed[h % len(summed)] if are_sums else entry["amount"]
             change = amount * np.exp2((entry["reading"] - now) / half_life)
             if entry["moved"] and not are_sums:
                 change -= entry["moved"] * np.exp2((entry["since"] - now) / half_life)

@@ -20,7 +20,7 @@ class CountsAtFit:
     end: float  # the time of the last event
     usual_gap: float  # the longest between two events that is no pause
     moves: bool  # whether a pair counts as of its latest event, or else as of its first
-    are_sums: bool = False  # if so, its rows take turns to sum weights, quantities and events
+    are_sums: bool = False  # if so, each half-life has three rows: weights, quantities, events
 
 
 def live_state(events: Events, half_lives: Sequence[float], moves: bool) -> dict[str, Array]:

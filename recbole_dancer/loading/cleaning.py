@@ -15,12 +15,12 @@ from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.reading import RawLog
 from recbole_dancer.loading.eval_args import split_log, splits_by_time
 from recbole_dancer.loading.filters import depends_on_other_rows, passes_counts, passes_values
-from recbole_dancer.loading.promotions import without_promoted
+from recbole_dancer.loading.promotions import promoted_picks
 from recbole_dancer.notices import logger
 
 # How rows will be held out. A backtest filters the past of each of its cuts by itself.
 HeldOutBy: TypeAlias = Literal["split", "windows", "nothing"]
-_ROWS_PER_INSTANT = 100  # more on average, and times are only dates or hours
+_ROWS_PER_INSTANT = 100  # a time that more rows share is only a date or an hour
 
 
 def clean(
@@ -36,25 +36,29 @@ def clean(
     if log.rating is not None and settings.missing_rating:
         is_code = np.isin(log.rating, settings.missing_rating)
         log = replace(log, rating=np.where(is_code, np.nan, log.rating))
-    raw, split = replace(raw, log=log), None
-    if log.is_shown and log.rating is not None and held_out_by == "split":
+    raw, split = _without_copies(replace(raw, log=log)), None
+    if (log := raw.log).is_shown and log.rating is not None and held_out_by == "split":
         # Clicks must have no say in the split, so it is made of all impressions.
         if (part := raw.part) is None:
             part = (split := split_log(log, settings.eval_args, settings.seed)).part
-        kept = passes & ~np.isnan(log.rating)
+        kept = passes[log.row] & ~np.isnan(log.rating)
         raw = replace(
             raw, shown=Impressions.of(log.take(kept), part[kept], settings.test_is_random)
         )
-    raw = _without_copies(raw) if log.is_shown else raw
-    log = raw.log
     if settings.test_is_random and log.is_random is not None and raw.part is not None:
         is_chosen = (raw.part == Part.TEST) & (log.is_random == 0)
         raw = raw.without(is_chosen, "not_random", had=np.zeros(len(log), bool))
     raw = (_rated if settings.task == "rating" else _positives)(raw, settings)
     raw = raw.without(~passes[raw.log.row], "filtered")
     if settings.promotions is not None and len(raw.log):
-        raw = without_promoted(raw, settings.promotions)
-    split = split and replace(split, part=split.part[raw.log.row])
+        is_promoted = promoted_picks(raw, settings.promotions)
+        if held_out_by == "windows":  # each cut then finds them anew, from its past alone
+            raw = replace(raw, log=replace(raw.log, is_promoted=is_promoted))
+        else:
+            raw = raw.without(is_promoted, "promoted")
+    split = split and replace(
+        split, part=split.part[np.asarray(log.row).searchsorted(np.asarray(raw.log.row))]
+    )
     if depends_on_other_rows(settings) and held_out_by != "windows" and len(raw.log):
         raw, split = _within_counts(raw, settings, held_out_by, split)
     if not len(raw.log):
@@ -69,10 +73,12 @@ def clean(
 
 def _without_copies(raw: RawLog) -> RawLog:
     """Drop an impression that was logged twice. Only a fine clock can tell that from a repeat."""
-    log = raw.log
-    if log.time is None or len(np.unique(log.time)) * _ROWS_PER_INSTANT < len(log):
+    if not (log := raw.log).is_shown or log.time is None:
         return raw
-    is_copy = pd.DataFrame({"pair": log.pair, "time": log.time, "click": log.rating}).duplicated()
+    rows = pd.DataFrame({"pair": log.pair, "time": log.time, "click": log.rating})
+    is_copy = rows.duplicated() & (
+        rows.groupby("time")["time"].transform("size") <= _ROWS_PER_INSTANT
+    )
     return raw.without(is_copy.to_numpy(), "copied_impression", had=np.zeros(len(log), bool))
 
 
@@ -88,6 +94,8 @@ def _rated(raw: RawLog, settings: Settings) -> RawLog:
 
 def _positives(raw: RawLog, settings: Settings) -> RawLog:
     """Drop the ratings under `threshold`, or else the 0s and -1s of a log of 1s."""
+    if raw.log.is_shown:
+        raw = _clicks(raw)
     if (rating := raw.log.rating) is None:
         return raw
     least = min(settings.threshold.values()) if settings.threshold else None
@@ -100,9 +108,16 @@ def _positives(raw: RawLog, settings: Settings) -> RawLog:
     if (is_low := rating < (1 if least is None else least)).all():
         raise SettingsError(f"threshold: no rating is {least} or more.")
     # What was shown and passed over is still new; what was rated is not.
-    is_shown = raw.log.is_shown
-    raw = raw.without(is_low, "not_positive", rating < 0 if least is None or is_shown else is_low)
-    return replace(raw, log=replace(raw.log, rating=None, is_shown=False)) if is_shown else raw
+    return raw.without(is_low, "not_positive", had=rating < 0 if least is None else is_low)
+
+
+def _clicks(raw: RawLog) -> RawLog:
+    """Drop the impressions that were passed over. Training rows may be ratings, which stay."""
+    rating = np.nan_to_num(np.asarray(raw.log.rating), nan=1)
+    is_rated = np.full(len(rating), not is_binary(rating)) & (raw.part != Part.TEST)
+    stars = np.where(is_rated, rating, rating.max()) if is_rated.any() else None
+    raw = replace(raw, log=replace(raw.log, rating=stars, is_shown=False))
+    return raw.without(~is_rated & (rating == 0), "not_positive", had=np.zeros(len(rating), bool))
 
 
 def _within_counts(

@@ -21,25 +21,32 @@ if TYPE_CHECKING:
     from recbole_dancer.data.campaigns import Campaign
 
 AUTO = "auto"
+_PASSES = 3
+_BY_CHANCE = 2.0  # standard deviations; a smaller excess is left alone
 _LOOK_BACK = 1 / 16  # of the log's picks; it is longer for a long promotion
 
 
-def without_promoted(raw: RawLog, promotions: str | list[Any]) -> RawLog:
-    """Leave out the picks that promotions caused. Their users have still had those items."""
-    log = raw.log
-    if log.time is None:
+def promoted_picks(raw: RawLog, promotions: str | list[Any], quiet: bool = False) -> Mask:
+    """Mark the picks that promotions caused. `quiet` is for part of a log that was checked."""
+    if (log := raw.log).time is None:
         raise SettingsError("--promotions needs a log with times, and this one has none.")
     if log.is_shown:
         logger.warning("promotions: no effect, as the log records what was shown.")
-        return raw
+        return np.zeros(len(log), bool)
     if isinstance(promotions, str) and promotions.lower() == AUTO:
         from recbole_dancer.data.campaigns import ended_campaigns, first_of_each_pair
 
         bursts = ended_campaigns(first_of_each_pair(log))
-        items = ", ".join(log.item_ids[[burst.item for burst in bursts[:10]]]) or "none"
-        logger.info("%d bursts have ended. The largest are of the items: %s.", len(bursts), items)
-        return raw.without(caused_by(log, bursts), "promoted")
-    return raw.without(caused_picks(log, *_named(raw, promotions)), "promoted")
+        items = ", ".join(log.item_ids[[burst.item for burst in bursts[:10]]])
+        if not quiet:
+            logger.info("Bursts that have ended: %d%s.", len(bursts), items and f", as of {items}")
+        return caused_by(log, bursts)
+    table = read_promotions(promotions, ReadOptions(**raw.reading))
+    item = positions([*map(without_point, table["item"])], log.item_ids)
+    if not quiet:
+        _check(table, item < 0, log.time)
+    start, end = (table[name].to_numpy(float)[item >= 0] for name in ("start", "end"))
+    return caused_picks(log, item[item >= 0], start, end)
 
 
 def caused_by(log: Log, bursts: "Sequence[Campaign]") -> Mask:
@@ -66,20 +73,24 @@ def caused_picks(log: Log, item: Ints, start: Floats, end: Floats) -> Mask:
         else:
             own.append((first[n], last[n]))
 
-    # The clock counts the picks of items that are not being promoted.
-    clock, is_repeat = np.r_[0, (~is_pushed).cumsum()], pd.Index(log.pair).duplicated()
     day = log.user.astype(np.int64) << 24 | ((time - time[0]) // DAY).astype(np.int64)
-    is_lone, caused = ~pd.Index(day).isin(day[~is_pushed]), np.zeros(len(log), bool)
+    is_lone, is_repeat = ~pd.Index(day).isin(day[~is_pushed]), pd.Index(log.pair).duplicated()
     typical = np.median([len(rows) for rows in rows_of.values()]) / len(log)
-    for promoted, own in spans.items():
-        rows = rows_of.get(promoted, np.zeros(0, int))
-        for span in own if len(rows) else ():
-            during, length = rows[slice(*rows.searchsorted(span))], np.ptp(clock[[*span]])
-            usual, ticks = _usual_rows(rows[~is_pushed[rows]], rows[0], span, own, clock)
-            share = len(usual) / ticks if ticks else typical
-            repeats = is_repeat[usual].mean() if len(usual) else 0.0
-            turn = _turns(is_repeat[during], repeats, is_lone[during])
-            caused[during[turn[round(share * length) :]]] = True
+    caused = np.zeros(len(log), bool)
+    for _ in range(_PASSES):  # the clock counts the usual picks, as the last pass found them
+        clock, caused = np.r_[0, (~caused).cumsum()], np.zeros(len(log), bool)
+        for promoted in spans.keys() & rows_of.keys():
+            rows = rows_of[promoted]
+            others = rows[~is_pushed[rows]]
+            for span in spans[promoted]:
+                during = rows[slice(*rows.searchsorted(span))]
+                usual, ticks = _usual_rows(others, rows[0], span, spans[promoted], clock)
+                due = (len(usual) / ticks if ticks else typical) * (clock[span[1]] - clock[span[0]])
+                if len(during) > due + _BY_CHANCE * np.sqrt(due + 1):
+                    n_kept = max(round(due), not len(others))  # so that no item is forgotten
+                    repeats = is_repeat[usual].mean() if len(usual) else 0.0
+                    turn = _turns(is_repeat[during], repeats, is_lone[during])
+                    caused[during[turn[n_kept:]]] = True
     return caused[order.argsort()]
 
 
@@ -103,20 +114,19 @@ def _usual_rows(
 def _turns(is_repeat: Mask, usual_repeats: float, is_lone: Mask) -> Ints:
     """Return the order in which picks are kept, which mixes in repeats at their usual share."""
     evenly = np.arange(len(is_repeat)) * 0.6180339887 % 1
-    place = pd.Series(is_lone + evenly).groupby(is_repeat).rank().to_numpy()
-    return np.argsort(place / (np.where(is_repeat, usual_repeats, 1 - usual_repeats) + 1e-9))
+    order = np.argsort(is_lone + evenly)
+    repeats, others = is_repeat[order].cumsum(), (~is_repeat[order]).cumsum()
+    due = np.where(
+        is_repeat[order], repeats / (usual_repeats + 1e-9), others / (1 + 1e-9 - usual_repeats)
+    )
+    return order[due.argsort()]
 
 
-def _named(raw: RawLog, promotions: str | list[Any]) -> tuple[Ints, Floats, Floats]:
-    log, table = raw.log, read_promotions(promotions, ReadOptions(**raw.reading))
-    assert log.time is not None
-    item = positions([*map(without_point, table["item"])], log.item_ids)
-    if len(unknown := table["item"][item < 0]):
+def _check(table: pd.DataFrame, is_unknown: Mask, time: Floats) -> None:
+    if len(unknown := table["item"][is_unknown]):
         problem = f"{len(unknown)} of the promotions are of items that the log lacks"
-        if len(unknown) == len(table):
+        if is_unknown.all():
             raise SettingsError(f"All {problem}, such as {unknown.iloc[0]!r}. Check the ids.")
         logger.warning("%s, such as %r.", problem, unknown.iloc[0])
-    start, end = (table[name].to_numpy(float)[item >= 0] for name in ("start", "end"))
-    if len(table) and not ((start <= log.time.max()) & (end >= log.time.min())).any():
-        logger.warning("No promotion falls within the log's dates. Check how they are written.")
-    return item[item >= 0], start, end
+    if not ((table["start"] <= time.max()) & (table["end"] >= time.min())).any():
+        logger.warning("No promotion falls within the log's dates. Check the file.")

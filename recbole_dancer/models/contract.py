@@ -143,7 +143,7 @@ class Model(Named):
         return self
 
     def annotated(self, rows: Array, position: Floats | None) -> Array:
-        """Return later rows with whatever it keeps beside each of its own."""
+        """Return later rows with any value that the model keeps for each row, as its quantity."""
         return rows
 
     @property

@@ -4,7 +4,7 @@ import textwrap
 
 from tabulate import tabulate
 
-from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.evaluation.names import display_name, is_click_rate
 from recbole_dancer.report.formats import (
     EARNS_MORE,
     earnings_lines,
@@ -18,10 +18,9 @@ from recbole_dancer.results import EvaluationSummary
 
 
 def evaluation_text(result: EvaluationSummary) -> str:
-    best, data = result["models"][0], result["data"]
-    rows = []
-    for metric in sorted(best["test"], key=lambda name: name != result["metric"]):
-        for model in result["models"]:
+    best, models, rows = result["models"][0], result["models"], []
+    for metric in shown_metrics(result):
+        for model in models:
             gap = None if model is best else model["test_minus_winner"].get(metric)
             rows.append([
                 display_name(metric) * (model is best), model["name"],
@@ -29,26 +28,47 @@ def evaluation_text(result: EvaluationSummary) -> str:
                 f"{figure(gap['difference'])} ({span(gap['interval'])})" if gap else "",
             ])  # fmt: skip
     headers = ["metric", "system", "test", "95% interval", f"minus {best['name']}"]
-    width = len(headers) - (len(result["models"]) == 1)
-    return "\n".join([
-        f"{data['test_rows']:,} test rows of a {data['split']} split, "
-        f"{result['weights']['effective_sample_size']:,.0f} effective.",
+    width = len(headers) - (len(models) == 1)
+    lines = [
+        textwrap.fill(tested_on(result), 100),
         tabulate([row[:width] for row in rows], headers[:width], disable_numparse=True),
-        *legend_lines(best["test"]),
+        *legend_lines(shown_metrics(result)),
+    ]
+    if is_click_rate(result["metric"]):
+        return "\n".join(lines + [line for m in models for line in earnings_lines(m["name"], m)])
+    return "\n".join([
+        *lines,
         *(
-            f"{model['name']} has no list for {model['missing_users']:,} users."
-            for model in result["models"]
-            if model["missing_users"]
+            f"{own['name']} has no list for {own['missing_users']:,} users."
+            for own in models
+            if own["missing_users"]
         ),
-        *(line for own in result["models"] for line in earnings_lines(own["name"], own)),
         *(
-            textwrap.fill(f"{EARNS_MORE}  UNCLEAR. {own['summary']}", 100)
+            textwrap.fill(f"{EARNS_MORE}  {own['answer'].upper()}. {own['summary']}", 100)
             for own in result["findings"].values()
-            if "click_rate" not in best
         ),
-        *left_out_lines(data["left_out"]),
+        *left_out_lines(result["data"]["left_out"]),
     ])  # fmt: skip
 
 
+def shown_metrics(result: EvaluationSummary) -> list[str]:
+    """Beside a click rate, the others would mislead: they reward what the log showed most."""
+    first, metrics = result["metric"], result["models"][0]["test"]
+    names = [name for name in metrics if is_click_rate(name) or not is_click_rate(first)]
+    return sorted(names, key=lambda name: name != first)
+
+
+def tested_on(result: EvaluationSummary) -> str:
+    if is_click_rate(result["metric"]):
+        rows = result["models"][0]["click_rate"]["rows"]
+        return f"Judged on {rows:,} impressions. That is fair only if no list was made from them."
+    data, effective = result["data"], result["weights"].get("effective_sample_size", 0)
+    return (
+        f"{data['test_rows']:,} test rows of a {data['split']} split, {effective:,.0f} effective."
+    )
+
+
 def evaluation_page(result: EvaluationSummary) -> str:
-    return render_page("evaluation.html", result=result)
+    return render_page(
+        "evaluation.html", result=result, metrics=shown_metrics(result), tested_on=tested_on(result)
+    )

@@ -7,7 +7,7 @@ from typing import Any
 from recbole_dancer.evaluation.names import parts
 from recbole_dancer.results import ListDetails
 
-EARNS_MORE = "Would it earn more clicks than the log's lists?"
+EARNS_MORE = "Would it earn more clicks than the system that made the log?"
 
 
 def figure(value: float | None) -> str:
@@ -38,5 +38,7 @@ def earnings_lines(name: str, details: ListDetails) -> list[str]:
     if "click_rate" not in details:
         return []
     finding = details["click_rate"]["earns_more"]
-    question = f"Would {name} earn more clicks than the log's lists?  {finding['answer'].upper()}"
+    question = (
+        f"Would {name} earn more than the system that made the log?  {finding['answer'].upper()}"
+    )
     return [question, textwrap.indent(textwrap.fill(finding["summary"], 96), "    ")]

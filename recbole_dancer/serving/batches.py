@@ -22,7 +22,7 @@ from recbole_dancer.io.table import NoRows
 from recbole_dancer.notices import logger
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.queries import as_table
-from recbole_dancer.serving.storage import READING, SETTINGS, SavedModel
+from recbole_dancer.serving.storage import IS_OF_IMPRESSIONS, READING, SETTINGS, SavedModel
 
 Rows: TypeAlias = Source | Sequence[Mapping[str, Any]] | Mapping[str, Any]
 _IN_WORDS = {
@@ -37,6 +37,9 @@ class BatchReader:
         self._reading, settings = saved.details.get(READING, {}), saved.details.get(SETTINGS, {})
         self._facts, columns = facts, facts.log_profile.columns
         self._usual = tuple(role for role, words in _IN_WORDS.items() if words in columns)
+        # For a model of labels, the least rating that is a 1.
+        least = min((settings.get("threshold") or {"": 1}).values())
+        self._least_click = least if saved.details.get(IS_OF_IMPRESSIONS) else None
         self._val_interval = settings.get("val_interval") or {}
         # A batch cannot show whether its 0 is a low rating or no click, but the log did.
         stars = facts.log_profile.ratings
@@ -55,7 +58,12 @@ class BatchReader:
         if isinstance(source, pd.DataFrame) and options.columns and "item" in source:
             options = replace(options, columns=None)
         raw = read_batch(source, options, needs_users, self._usual)
-        if (rating := raw.log.rating) is not None:
+        rating = raw.log.rating
+        raw = replace(raw, log=replace(raw.log, is_shown=False))
+        if rating is not None and self._least_click is not None:
+            clicks = np.nan_to_num(rating, nan=np.inf) >= self._least_click
+            raw = replace(raw, log=replace(raw.log, rating=clicks.astype(float), is_shown=True))
+        elif rating is not None:
             had = rating < (0 if self._least == 1 else self._least)
             raw = raw.without(rating < self._least, "not_positive", had)
         if self._val_interval and len(raw.log):

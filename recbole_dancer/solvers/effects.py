@@ -34,12 +34,12 @@ class Effects:
 
     def step(self, slope: Floats, curvature: Floats) -> Floats:
         """Take a Newton step from each owner's slope and curvature, and return their changes."""
-        firmness = self.members.T @ (curvature * self.members.sum(1))
-        precision = firmness + 1 / self.variance
+        information = self.members.T @ (curvature * self.members.sum(1))
+        precision = information + 1 / self.variance
         change = ((self.members.T @ slope - self.values / self.variance) / precision).clip(-1, 1)
         self.values += change
         if not self.is_variance_known:  # MacKay's update
-            determined = (firmness / precision).sum() + 1
+            determined = (information / precision).sum() + 1
             spread = (self.values @ self.values + _FIRST_VARIANCE / 10) / determined
             self.variance = max(spread, _LEAST_VARIANCE)
         return self.members @ change

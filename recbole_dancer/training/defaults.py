@@ -77,13 +77,15 @@ def resolve(
     values["eval_args"] = {**how, **asked.eval_args, "mode": modes_in(how | asked.eval_args)}
 
     metrics = asked.metrics or [
+        *(_LABEL_METRICS[:2] + IMPRESSION_METRICS) * (task == "rating" and log.is_shown),
         *_METRICS[task],
         *_LABEL_METRICS
         * (task == "rating" and bool(asked.threshold or log.has_labels or log.is_shown)),
-        *IMPRESSION_METRICS * (task == "rating" and log.is_shown),
     ]
     valid_metric = asked.valid_metric or _matching_metric(spec, loss, task, asked.topk[0])
-    values["metrics"] = completed_metrics(metrics, asked, valid_metric, not asked.metrics)
+    values["metrics"] = completed_metrics(
+        [*dict.fromkeys(metrics)], asked, valid_metric, not asked.metrics
+    )
     settings = settings_for(spec, {**values, "valid_metric": valid_metric})
     check_metrics(settings)
     if log.has_labels is not None:
@@ -147,6 +149,8 @@ def _task_of(spec: ModelSpec, asked: str | None, has_ratings: bool) -> str:
     task = asked or (able[0] if has_ratings else able[-1])
     if task == "ranking" and task not in able:
         raise SettingsError(f"{spec.name} is a rating model; it cannot do task={task}.")
+    if task == "rating" and not has_ratings and spec.in_lineup == ("impressions",):
+        raise SettingsError(f"{spec.name} trains on impressions, and these rows are all clicks.")
     if task == "rating" and not has_ratings:
         raise SettingsError(
             "The log has no ratings, or all are equal, so it is read as clicks and has no rating "

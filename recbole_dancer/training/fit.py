@@ -172,7 +172,7 @@ class Fit:
             USER_CLASS: self.spec.users_class and self.spec.reference,
             RANKER: ranker,
             IS_SQUASHED: self._is_squashed,
-            IS_OF_IMPRESSIONS: data.log.is_shown,
+            IS_OF_IMPRESSIONS: data.log.is_shown or self.model.needs_labels,
             REPEATS: self.settings.repeatable if data.log.is_shown else self.settings.lists_repeats,
             TRAINED_SHARE: share < 1 and share,
         }

@@ -26,6 +26,7 @@ class ModelSpec:
     predicts_labels: bool  # whether it trains on labels and gives chances, or only ranks
     cost: float  # of tuning it, roughly
     users_class: type | None = None  # if a worker or a saved model cannot find it by name
+    in_lineup: Sequence[str] = ()
     for_impressions: str | None = None  # the model that takes its place on those
     is_users = False  # whether a user wrote its RecBole class
     is_iterative = weighs_rows = knows_age = True
@@ -90,7 +91,7 @@ class ArraySpec(ModelSpec):
         self.array_class = model
         self.name = model.name
         self.tasks = model.tasks
-        self.cost = model.cost
+        self.cost, self.in_lineup = model.cost, model.in_lineup
         self.keys = {field.name for field in fields(model.Settings)}
         self.usual_losses, self.predicts_labels = model.losses, "rating" in model.tasks
         self.users_class = None if MODELS.find(model.name) is model else model

@@ -29,7 +29,7 @@ from recbole_dancer.workflows.backtest import describe_backtest
 from recbole_dancer.workflows.replay import describe_replay
 from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.rivals import YARDSTICK, describe_best_rival, simple_rivals
-from recbole_dancer.workflows.summary import describe_lists, describe_tuning
+from recbole_dancer.workflows.summary import describe_lists, describe_tuning, earnings_finding
 
 FILES = Outputs("run", ["config.yaml", "predictions.csv", "model"])
 
@@ -79,6 +79,8 @@ def run_model(
             "seed": fit.settings.seed,
         }
         config, data = fit.repeatable_settings(), experiment.data
+        if found := earnings_finding(fit.spec.name, tested, data, fit.settings.topk[0]):
+            described["findings"] = {name: own.described() for name, own in found.items()}
         if cuts := experiment.cuts:
             settings = assessed.evaluator.settings
             rivals, metric = simple_rivals(experiment, settings, {}), settings.valid_metric.lower()

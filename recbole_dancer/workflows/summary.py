@@ -6,6 +6,7 @@ from dataclasses import replace
 from recbole_dancer.data.campaigns import Campaign
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.estimates import bootstrap
 from recbole_dancer.evaluation.scores import Scores, Tested
 from recbole_dancer.findings.earnings import earns_more, without_propensities
@@ -30,11 +31,14 @@ def describe_lists(tested: Tested) -> ListDetails:
     if earnings := tested.test.earnings:
         described["click_rate"] = {
             "k": earnings.k,
-            "rows": earnings.rows,
-            "effective_rows": earnings.effective_rows,
-            "never_shown": earnings.never_shown,
+            "rows": earnings.support.rows,
+            "effective_rows": earnings.support.effective_rows,
+            "never_shown": earnings.support.never_shown,
             "adjusts_for_position": earnings.adjusts_for_position,
-            "logged": {"value": earnings.logged.value, "interval": earnings.logged.interval()},
+            "incumbent": {
+                "value": earnings.incumbent.value,
+                "interval": earnings.incumbent.interval(),
+            },
             "earns_more": earns_more(earnings).described(),
         }
     if exposure := tested.test.exposure:
@@ -59,9 +63,10 @@ def earnings_finding(name: str, tested: Tested, data: SplitLog, k: int) -> dict[
     if earnings := tested.test.earnings:
         finding = earns_more(earnings)
         return {"earns_more": replace(finding, summary=f"{name}: {finding.summary}")}
-    if data.shown is None or (clicks := data.shown.log.rating) is None:
+    if not (shown := data.shown):
         return {}
-    return {"earns_more": without_propensities(float(clicks.mean()), data.shown.log.n_items, k)}
+    rate = float(shown.log.is_pick[shown.part == Part.TEST].mean())
+    return {"earns_more": without_propensities(rate, shown.log.n_items, k)}
 
 
 def describe_campaign(campaign: Campaign, log: Log, titles: Mapping[str, str]) -> CampaignSummary:

@@ -34,7 +34,16 @@ def places_of(item, log=PUSHED, **settings):
     return share, result.summary["data"]["left_out"].get("promoted", 0)
 
 
-@pytest.mark.parametrize("promotions", [NAMED, "auto", "promotions.csv"])
+@pytest.mark.parametrize(
+    "promotions",
+    [
+        NAMED,
+        "auto",
+        "promotions.csv",
+        NAMED.astype({"end": "datetime64[s]"}),
+        [["a30", 20250424, 20250426]],
+    ],
+)
 def test_a_promotion_leaves_no_trace_in_the_lists(promotions):
     NAMED.to_csv("promotions.csv", index=False)
     assert places_of("a30")[0] > 0.6
@@ -52,7 +61,22 @@ def test_the_usual_picks_stay():
     """A named promotion that caused nothing costs the item about nothing."""
     named = [["a0", "2025-03-01", "2025-03-31"]]
     during = CLEAN.query(f"item == 'a0' and {START + 59 * DAY} <= timestamp < {START + 90 * DAY}")
-    assert places_of("a0", CLEAN, promotions=named)[1] < 0.15 * len(during)
+    assert places_of("a0", CLEAN, promotions=named)[1] == 0 < len(during)
+
+
+def test_they_stay_in_a_sale_of_everything_too():
+    named = [[item, "2025-03-01", "2025-03-07"] for item in CLEAN["item"].unique()]
+    during = CLEAN.timestamp.between(START + 59 * DAY, START + 66 * DAY).sum()
+    assert places_of("a0", CLEAN, promotions=named)[1] < 0.08 * during
+
+
+def test_a_backtest_discounts_only_what_was_known_at_its_cut():
+    log = with_promotion([f"u{n}" for n in range(0, 1800, 3)], first=108)
+    result = recbole_dancer.run(
+        "RecentPop", log=log, windows=1, horizon="10d", promotions="auto", half_life="3d"
+    )
+    assert result.model.recommend("nobody", 1)["item"][0] == "a30"  # it was still running
+    assert (result.predictions["item"] == "a30").sum() < 20
 
 
 def test_a_user_who_took_the_offer_has_had_the_item():

@@ -59,7 +59,7 @@ def test_both_estimators_by_hand():
     matched, filled = (1 * 1 + 2 * 0 + 4 * 1) / (1 + 2 + 4), 3 / 4
     assert earned.self_normalised.value == pytest.approx(filled * matched)
     assert earned.rate.value == pytest.approx(filled * 0.5 + filled * (matched - 0.5))
-    assert earned.logged.value == 0.5 and earned.effective_rows == pytest.approx(49 / 21)
+    assert earned.incumbent.value == 0.5 and earned.support.effective_rows == pytest.approx(49 / 21)
 
 
 def test_the_robust_estimator_guesses_from_other_users_by_hand():
@@ -70,7 +70,7 @@ def test_the_robust_estimator_guesses_from_other_users_by_hand():
     earned = ClickRates(log, n_lists=2).of(np.array([[0], [0]]))
     assert earned.rate.value == pytest.approx(min((of_first + of_second) / 2 + 1 - of_first, 1))
     earned = ClickRates(log, n_lists=2).of(np.array([[1], [1]]))
-    assert earned.rate.value == 0 and earned.never_shown == 0.5
+    assert earned.rate.value == 0 and earned.support.never_shown == 0.5
 
 
 def test_intervals_cover_the_truth_under_position_effects():
@@ -102,7 +102,7 @@ def test_evaluate_crowns_the_system_that_earns_more(dancer, open_page):
     assert best["test"]["clickrate@3"] == pytest.approx(truth(range(5, 8)), rel=0.15)
     assert other["test_minus_winner"]["clickrate@3"]["interval"][1] < 0
     assert best["click_rate"]["never_shown"] < 0.1 and best["click_rate"]["adjusts_for_position"]
-    assert "Would new earn more clicks than the log's lists?  YES" in printed.stdout
+    assert "Would new earn more than the system that made the log?  YES" in printed.stdout
     assert open_page("o/report.html", 400).texts("#earnings .answer")[0] == "yes"
 
 
@@ -110,8 +110,12 @@ def test_evaluate_crowns_the_system_that_earns_more(dancer, open_page):
     ("log", "reason"),
     [
         (explored().drop(columns="propensity"), "has no propensities"),
-        (explored(drawn=0), "About 40% of its places hold items that the log could never"),
+        (
+            explored(drawn=0),
+            "About 40% of its places hold items that the log could seldom or never",
+        ),
         (explored(60), "shown too seldom"),
+        (explored().assign(clicked=lambda log: log.clicked & (log.user % 40 == 0)), "only about"),
     ],
 )
 def test_without_evidence_the_answer_is_unclear(log, reason):
@@ -119,6 +123,43 @@ def test_without_evidence_the_answer_is_unclear(log, reason):
     finding = recbole_dancer.evaluate(log=log, lists=lists_of(items)).findings["earns_more"]
     assert finding["answer"] == "unclear" and reason in finding["summary"]
     assert "impressions of random items" in finding["summary"]
+
+
+@pytest.mark.parametrize("items", [[0, 1, 2], [0, 1, 2, *range(10, 17)]])
+def test_the_gain_is_on_like_places_and_owes_nothing_to_the_cost_of_exploring(items):
+    finding = recbole_dancer.evaluate(log=explored(8000), lists=lists_of(items, 8000)).findings
+    low, high = finding["earns_more"]["interval"]
+    assert -0.1 < low <= 0 <= high < 0.1 and "its top 3" in finding["earns_more"]["summary"]
+
+
+def test_a_list_without_evidence_is_never_first():
+    log = explored()
+    junk = lists_of([99]).set_index("user")
+    lucky = log[log.clicked & log.random].iloc[0]
+    junk.loc[lucky.user, "item"] = lucky["item"]
+    result = recbole_dancer.evaluate(
+        log=log, lists={"junk": junk.reset_index(), "fair": lists_of([0])}
+    )
+    assert [own["name"] for own in result.summary["models"]] == ["fair", "junk"]
+
+
+def test_places_that_were_never_random_settle_nothing():
+    log = explored().sort_values(["user", "random"]).assign(rank=np.tile(np.arange(5) + 1, 3000))
+    finding = recbole_dancer.evaluate(log=log, lists=lists_of([5, 6, 7])).findings["earns_more"]
+    assert finding["answer"] == "unclear" and "other places" in finding["summary"]
+
+
+def test_click_rates_need_no_click_among_the_test_rows():
+    log = explored().assign(timestamp=lambda rows: START + 60 * rows.user)
+    log["clicked"] &= log.user < 2690
+    (own,) = recbole_dancer.evaluate(log=log, lists=lists_of([5, 6])).summary["models"]
+    assert [*own["test"]] == ["clickrate@2", "snipsclickrate@2"]
+
+
+def test_a_threshold_holds_for_ratings_beside_impressions():
+    stars = lists_of([0, 1, 5], 300).assign(rating=np.tile([1, 2, 5], 300)).drop(columns="rank")
+    result = recbole_dancer.run("Pop", train=stars, test=explored(), threshold={"rating": 4})
+    assert result.model.recommend("nobody", 1)["item"][0] == "5"
 
 
 def test_lists_that_learned_from_the_log_are_judged_on_its_test_rows_alone(caplog):
@@ -148,6 +189,7 @@ def test_a_model_of_plain_clicks_is_judged_on_all_that_was_shown():
     served = result.model.recommend("nobody", 5)["item"].astype(int)
     assert sorted(served) == [5, 6, 7, 8, 9]
     assert result.test["clickrate@5"] == pytest.approx(truth(served), rel=0.12)
+    assert result.findings["earns_more"]["answer"] == "yes"
     TypeAdapter(results.RunSummary).validate_python(result.summary)
 
 

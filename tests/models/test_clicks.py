@@ -119,3 +119,13 @@ def test_an_impression_that_was_logged_twice_counts_once():
 def test_ratings_are_refused(ratings):
     with pytest.raises(DancerError, match="predicts clicks on impressions"):
         recbole_dancer.fit("DancerCTR", log=ratings)
+
+
+def test_labels_from_ratings_are_updated_as_labels():
+    log = LOG.assign(rating=2 + 3 * LOG.clicked).drop(columns="clicked")
+    model = recbole_dancer.fit(
+        "DancerCTR", log=log, threshold={"rating": 4}, missing_rating="none"
+    ).model
+    later = shown("poor", 300, 0.02)
+    model.update(later.assign(rating=2 + 3 * later.clicked).drop(columns="clicked"))
+    assert model.predict(pd.DataFrame({"user": ["nobody"], "item": "poor"})).prediction[0] < 0.06

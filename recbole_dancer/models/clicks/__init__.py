@@ -74,10 +74,12 @@ class DancerCTR(Model):
         )
         own = replace(visits, rows=rows)
         # Later impressions move a user's level by one Newton step. A history has no non-clicks.
-        surprise = (rows["weight"] - rows["quantity"]) * (rows["ticket"] > 0) * ~is_given
-        firmness = rows["quantity"] * (1 - rows["quantity"]) * ~is_given
-        pull, firmness = (np.bincount(own.line, each, len(users)) for each in (surprise, firmness))
-        shift = (pull / (firmness + 1 / state["user_variance"])).clip(-2, 2)
+        residual = (rows["weight"] - rows["quantity"]) * (rows["ticket"] > 0) * ~is_given
+        curvature = rows["quantity"] * (1 - rows["quantity"]) * ~is_given
+        gradient, curvature = (
+            np.bincount(own.line, each, len(users)) for each in (residual, curvature)
+        )
+        shift = (gradient / (curvature + 1 / state["user_variance"])).clip(-2, 2)
 
         born = np.where(live.first_seen < visits.time, live.first_seen, np.inf)
         terms = self._item_terms(live.counts(visits.time)) + self._of_ages(
@@ -111,11 +113,11 @@ class DancerCTR(Model):
         fitted = widened(state["items"], counts.shape[1])
         return state["blend"][2] * fitted + since_fit + state["blend"][3:5] @ np.array(recent)
 
-    def _tastes(self, surprise: "sparse.csr_array", firmness: "sparse.csr_array") -> Floats:
+    def _tastes(self, residual: "sparse.csr_array", curvature: "sparse.csr_array") -> Floats:
         """Return (users, tags), of which `_tags` has each item's."""
         weights, tables = self.state["blend"][5:].reshape(len(TASTES), -1), self._tables
         return np.hstack([
-            np.tensordot(own, tastes(table, surprise, firmness), 1)
+            np.tensordot(own, tastes(table, residual, curvature), 1)
             for own, table in zip(weights, tables, strict=True)
         ])  # fmt: skip
 

@@ -107,13 +107,13 @@ def _fit_signals(
 def _fit_blend(state: dict[str, Array], later: Events, position: Floats | None) -> Floats:
     """Return the weights under which the signals of earlier rows best foretell these."""
     user, item = later.user, later.item
-    surprise, firmness = signals.by_user(events_in(state))
+    residual, curvature = signals.by_user(events_in(state))
     columns = [np.ones(len(later)), state["users"][user], state["items"][item]]
     columns += list(signals.item_shifts(state, state["live.counts"])[1:, item])
     for table in signals.taste_tables(state):
         blocks = []
         for rows in np.array_split(np.arange(len(later)), len(later) // signals.ROWS_AT_ONCE + 1):
-            tastes = signals.tastes(table, surprise[user[rows]], firmness[user[rows]])
+            tastes = signals.tastes(table, residual[user[rows]], curvature[user[rows]])
             blocks.append([table[item[rows]].multiply(own).sum(1) for own in tastes])
         columns += list(np.hstack(blocks))
     offset = (

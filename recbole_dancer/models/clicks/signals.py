@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from scipy import sparse
 
 HALF_LIVES = (np.inf, 2.0, 0.25)  # in horizons
-TASTES = ("tags", "by_clicks", "by_surprises")  # tables of items, in whose terms users have tastes
+TASTES = ("tags", "by_clicks", "by_residuals")  # tables of items, in whose terms users have tastes
 TASTE_PRECISIONS = (10.0, 0.5)  # a strong prior and a weak one; the log weighs the two
 AGE_BINS, ROWS_AT_ONCE = 10, 10_000
 _RECENT_CLICKS = 20.0  # an item's recent rate starts from so many that were as expected
@@ -69,8 +69,8 @@ def taste_tables(state: Mapping[str, Array]) -> "list[sparse.csr_array]":
 
 
 def tastes(
-    table: "sparse.csr_array", surprise: "sparse.csr_array", firmness: "sparse.csr_array"
+    table: "sparse.csr_array", residual: "sparse.csr_array", curvature: "sparse.csr_array"
 ) -> Floats:
     """Return (priors, users, tags): one Newton step from no taste, for each tag by itself."""
-    pull, firmness = (surprise @ table).toarray(), (firmness @ table.power(2)).toarray()
-    return np.array([pull / (firmness + precision) for precision in TASTE_PRECISIONS])
+    gradient, curvature = (residual @ table).toarray(), (curvature @ table.power(2)).toarray()
+    return np.array([gradient / (curvature + precision) for precision in TASTE_PRECISIONS])

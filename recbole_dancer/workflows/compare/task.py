@@ -7,6 +7,7 @@ import numpy as np
 
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.evaluation.backtest import fold_before
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
@@ -163,6 +164,8 @@ def _refit(benchmark: Benchmark, best: Standing) -> Fit:
     parts = [Part.VALID] if data.test_is_random else [Part.VALID, Part.TEST]
     settings = {key: value for key, value in best.tuning.best.items() if key != "threads"}
     whole = benchmark.main.resplit(data.split.training_on(*parts))
+    if data.log.is_promoted is not None:
+        whole = whole.on(fold_before(data, benchmark.settings, np.inf, data.training).selection)
     return whole.fit(best.model, {**settings, "epochs": best.scores.best_epoch})
 
 

@@ -82,7 +82,8 @@ def compare_models(
         asked, for_models = lineup.parse_models(models), dict(given)
         task, reference_date = asked_task(Settings.of(given)), given.get("reference_date")
         if any("rating" not in request.spec.tasks for request in asked):
-            task = for_models.setdefault("task", task or "ranking")
+            rates_clicks = any(request.spec.in_lineup == ("impressions",) for request in asked)
+            task = for_models.setdefault("task", task or ("rating" if rates_clicks else "ranking"))
         if parts(metric := str(given.get("valid_metric", "")))[0] == "Reweighted":
             for_models["valid_metric"] = display_name(unweighted_name(metric.lower()))
             logger.warning(
@@ -187,7 +188,8 @@ def _loaded_for_lists(
 ) -> Experiment:
     """Lists take the rows that were loaded for ratings, unless other rows count for them."""
     log, settings = ratings.data.log, ratings.settings(DEFAULT_MODEL)
-    if "empty_rating" in log.left_out or is_binary(log.rating) or depends_on_other_rows(settings):
+    is_filtered = depends_on_other_rows(settings) or settings.promotions
+    if "empty_rating" in log.left_out or is_binary(log.rating) or is_filtered:
         return Experiment.open(source, DEFAULT_MODEL, ratings.given, models, prefers_cuts=True)
     return ratings.with_cuts()
 

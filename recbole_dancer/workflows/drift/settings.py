@@ -58,7 +58,9 @@ class DriftSettings(BaseModel):
 
     def reference_in(self, log: Log, campaigns: Sequence[Campaign]) -> float:
         """By default it is the last row before the largest burst, or without one the median."""
-        if self.reference is not None or log.time is None:
+        if log.time is None:
+            raise SettingsError("drift needs a log with times, and this one has none.")
+        if self.reference is not None:
             return reference_time(log, self.reference)
         if not campaigns:
             logger.info("No item shows a burst, so the reference is the log's median time.")

@@ -110,7 +110,9 @@ def ranks_for(
 
 def lists_of_users(log: Log, answers: Answers, k: int) -> Ints:
     """Return (users, k) items of the log, with `n_items` for any other and -1 for none."""
-    given = _frame(answers, log)[answers.value <= k]
+    given = _frame(answers, log)[answers.value <= k].drop_duplicates()
+    _refuse_repeats(given, ["user", "value"], answers, "has this rank on an earlier row too")
+    _refuse_repeats(given, ["user", "item"], answers, "has this item on an earlier row too")
     user, item = positions(given["user"], log.user_ids), positions(given["item"], log.item_ids)
     lists, place = np.full((log.n_users, k), -1), given["value"].to_numpy(int) - 1
     lists[user[user >= 0], place[user >= 0]] = item[user >= 0] % (log.n_items + 1)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,20 +12,21 @@ import pandas as pd
 
 from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.splits import Part
-from recbole_dancer.errors import SettingsError
+from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.evaluation.evaluator import Evaluator
-from recbole_dancer.evaluation.names import needs_all_ranks, smaller_is_better
+from recbole_dancer.evaluation.names import is_click_rate, needs_all_ranks, smaller_is_better
 from recbole_dancer.evaluation.ranking import UNRANKED
 from recbole_dancer.evaluation.scores import Scores, Tested
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.findings.earnings import earns_more
 from recbole_dancer.io.answers import Answers, read_answers
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.ownership import Outputs
-from recbole_dancer.notices import logger
+from recbole_dancer.notices import logger, muted_warnings
 from recbole_dancer.provenance import recording
 from recbole_dancer.report.evaluation import evaluation_page
-from recbole_dancer.results import ConfigValues, EvaluationSummary, SystemSummary
+from recbole_dancer.results import ConfigValues, EvaluationSummary, SystemSummary, Weights
 from recbole_dancer.training.defaults import asked_task
 from recbole_dancer.user_classes import imported
 from recbole_dancer.workflows.evaluate.earnings import earnings_of
@@ -68,22 +70,28 @@ def evaluate_systems(
             )
         for name in filter(needs_all_ranks, settings.metrics):
             raise SettingsError(f"{name} needs every item's rank, which a list does not give.")
-        evaluator = Evaluator(experiment.splitter, settings)
-        judged = {name: _judged(evaluator, name, answers) for name, answers in files.items()}
-        headline = "snipsmse" if task == "rating" else f"ndcg@{settings.topk[0]}"
+        headline, earned = "snipsmse" if task == "rating" else f"ndcg@{settings.topk[0]}", {}
         if task == "ranking" and (shown := experiment.data.shown):
             k = settings.topk[0] if "topk" in experiment.given else None
             is_whole = source.log is not None and "eval_args" not in given
-            for name, earnings in earnings_of(files, shown, k, is_whole).items():
-                (own, missing), headline = judged[name], f"clickrate@{earnings.k}"
-                judged[name] = replace(own, test=own.test.earning(earnings)), missing
+            earned = earnings_of(files, shown, k, is_whole)
+        judged, weights = _on_test_rows(experiment, settings, files, are_optional=bool(earned))
+        for name, earnings in earned.items():
+            (own, missing), headline = judged[name], f"clickrate@{earnings.k}"
+            judged[name] = replace(own, test=own.test.earning(earnings)), missing
         data = summary.describe_data(experiment)
-        weights = summary.describe_weights(experiment, settings, evaluator.rows_of(Part.TEST))
     present = next(iter(judged.values()))[0].test.metrics
     metric = str(experiment.given.get("valid_metric", headline)).lower()
     metric = metric if metric in present else next(iter(present))
     sign = 1 if smaller_is_better(metric) else -1
-    order = sorted(judged, key=lambda name: sign * judged[name][0].test.metrics[metric])
+    guessed = {name for name, own in earned.items() if earns_more(own).effect is None}
+    order = sorted(
+        judged,
+        key=lambda name: (
+            name in guessed and is_click_rate(metric),
+            sign * judged[name][0].test.metrics[metric],
+        ),
+    )
     findings = {}
     if task == "ranking":
         findings = earnings_finding(
@@ -119,6 +127,25 @@ def _named(systems: Systems) -> Mapping[str, _File]:
         if count > 1:
             raise SettingsError(f"Two of the files are called {name}. Rename one.")
     return dict(zip(names, files, strict=True))
+
+
+def _on_test_rows(
+    experiment: Experiment, settings: Settings, files: Mapping[str, Answers], are_optional: bool
+) -> tuple[dict[str, tuple[Tested, int]], Weights]:
+    """Return each file's figures and their weights. Beside click rates they `are_optional`."""
+    evaluator = Evaluator(experiment.splitter, settings)
+
+    def figures() -> tuple[dict[str, tuple[Tested, int]], Weights]:
+        if not len(rows := evaluator.rows_of(Part.TEST)):
+            raise LogError("No test row is a click, so there is nothing to score lists on.")
+        judged = {name: _judged(evaluator, name, answers) for name, answers in files.items()}
+        return judged, summary.describe_weights(experiment, settings, rows)
+
+    if not are_optional:
+        return figures()
+    with muted_warnings(), suppress(LogError):
+        return figures()
+    return dict.fromkeys(files, (Tested(Scores(), Scores()), 0)), {}
 
 
 def _judged(evaluator: Evaluator, name: str, answers: Answers) -> tuple[Tested, int]:
