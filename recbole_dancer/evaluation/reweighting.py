@@ -20,6 +20,7 @@ from recbole_dancer.results import ItemWeights
 
 _MAX_STEPS = 500
 _STUCK, _NO_WEIGHT = 1.05, 0.01  # an item that is drawn too often, though its weight is this low
+_PROMOTED = 2.0  # times its chance at the reference
 _LOG_BOUND = 30.0  # where no weights are exact, some head for 0 or infinity
 
 
@@ -115,6 +116,7 @@ class Reweighting:
         weights, drawn = scale_weights(owned, target), owned
         # No weight can keep an item from being drawn for a user who has nothing else.
         is_stuck = (item_distribution(owned, weights) > _STUCK * target) & (weights < _NO_WEIGHT)
+        is_stuck &= item_distribution(owned) > _PROMOTED * target
         is_new = np.diff(profiles(log, reference).indptr) == 0
         is_aside = is_new & (owned @ (is_stuck * 1.0) > 0) & (owned @ (weights * ~is_stuck) == 0)
         if is_aside.any():

@@ -69,6 +69,8 @@ def test_flags_outrank_later_files_which_outrank_earlier_ones(dancer, ratings_fi
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda p: p.stem)
 def test_every_shipped_config_runs(ratings, config):
     data = {} if "dataset:" in config.read_text() else {"log": ratings}
+    if "impressions" in config.read_text():
+        data["log"] = ratings.assign(clicked=ratings.rating > 3).drop(columns="rating")
     assert recbole_dancer.run(**data, config_files=[config], epochs=2).test
 
 

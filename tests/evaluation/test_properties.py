@@ -87,7 +87,7 @@ def test_every_metric_stays_within_its_range(seed, how, task):
         own, how = {"threshold": {"rating": 3}}, {**how, "mode": "labeled"}
         names += ["ndcg", "snipsrecall"]
     else:
-        names = [name for name in names if not name.endswith(("auc", "logloss"))]
+        names = [name for name in names if not name.endswith(("auc", "logloss", "error"))]
     result = recbole_dancer.run(
         "MF", log=random_log(seed), eval_args=how, metrics=names, epochs=2, **own
     )

@@ -4,9 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from recbole_dancer.data.campaigns import find_campaigns
+from recbole_dancer.data.campaigns import find_campaigns, first_of_each_pair
 from recbole_dancer.evaluation.estimates import Estimate
-from recbole_dancer.evaluation.leave_one_out import first_of_each_pair
 from recbole_dancer.findings import score_drift as probing
 from recbole_dancer.findings.model_order import order_changes
 from recbole_dancer.findings.score_drift import score_drift

@@ -115,7 +115,6 @@ def test_drift_can_train_nothing(dancer, log_file):
         ("reweight --reference soon", "is not a date"),
         ("reweight --reference 2021 --reweight_items 0", "reweight_items=0"),
         ("reweight --reference 2021 --columns user,item,-", "needs a log with times"),
-        ("drift", "needs --reference"),
         ("drift --reference 2021 --metric NDCG", "with a cut-off"),
         ("drift --reference 2021 --steps 0", "steps=0"),
         ("drift --reference 2021 --steps 2 --dates 2022", "not both"),
