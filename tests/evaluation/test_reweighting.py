@@ -55,7 +55,7 @@ def test_scaling_is_as_good_as_descent_where_no_weights_are_exact(steady_log, se
     log = steady_log(seed, users=60, items=40, density=0.04)
     fitted = Reweighting.fit(log, reference=300)
     old = fitted.reference > 0
-    owned, reference = fitted.owned[:, old], fitted.reference[old]
+    owned, reference = fitted.drawn[:, old], fitted.reference[old]
     best = divergence(reference, item_distribution(owned, descend_weights(owned, reference, 40)))
     assert best > 1e-3
     assert fitted.summary()["divergence_after"] == pytest.approx(best, rel=0.02)
