@@ -1,6 +1,6 @@
 """What promotions do to lists and to offline scores, and what discounting them restores.
 
-    python benchmarks/promotions.py DATA_FOLDER [--only lists order mailer] [--draws 5]
+    python benchmarks/promotions.py DATA_FOLDER [--only lists order mailer] [--draws 3]
 
 A promotion offers five middling items to 15% of the users, each of whom takes each with the
 chance 0.6. Every log is cut at its 90% row, and the truth is NDCG@10 on the clean rows after that.
@@ -168,7 +168,7 @@ def main() -> None:
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", default=list(studies), choices=studies)
-    parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--draws", type=int, default=3)
     arguments = parser.parse_args()
     logging.getLogger("recbole_dancer").setLevel(logging.ERROR)
     for name in arguments.only:
