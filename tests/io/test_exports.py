@@ -277,7 +277,8 @@ def test_real_logs_are_read_whole_with_no_option(data_dir, name, rows, dancer):
     model = "Avg" if "ratings" in name or "impressions" in name else "Pop"
     dancer("fit", "--model", model, "--log", data_dir / name, "--out=o")
     data = json.loads(Path("o/result.json").read_bytes())["data"]
-    assert data["rows"] + data["left_out"].pop("repeated_in_period", 0) == rows
+    merged = "repeated_in_period", "copied_impression"
+    assert data["rows"] + sum(data["left_out"].get(why, 0) for why in merged) == rows
 
 
 def test_the_date_of_an_export_is_no_rows_time_and_no_items_release():
