@@ -2,7 +2,7 @@
 
 python benchmarks/impressions.py DATA_FOLDER [--models DancerCTR ...] [--cut 0.9]
 
-Each model gets a default `fit` with the catalogue, so none is tuned, and the scoring is scikit-learn's.
+Each model gets a default `fit` with the catalogue, so none is tuned. scikit-learn scores them.
 """
 
 import argparse

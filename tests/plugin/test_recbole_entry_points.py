@@ -30,7 +30,7 @@ def no_pause(monkeypatch):
 @pytest.mark.parametrize(
     ("model", "settings"),
     [
-        *((model.name, {}) for model in MODELS),
+        *((own.name, {"threshold": {"rating": 4}} if own.needs_labels else {}) for own in MODELS),
         ("TMF", {"solver": "adam"}),
         ("TMF", {"debias": "dr", "age_correction": True}),
         ("TMF", {"task": "ranking"}),
