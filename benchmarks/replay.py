@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import recbole
+from lists import LOGS as BACKTESTED
 from tabulate import tabulate
 
 import recbole_dancer
@@ -33,11 +33,11 @@ QUERIES = 2000
 LOGS = {
     "deskdrop": "deskdrop/events.csv.gz",
     "yoochoose": "yoochoose/clicks.csv.gz",
-    "ml-100k": Path(recbole.__file__).parent / "dataset_example/ml-100k/ml-100k.inter",
+    "ml-100k": BACKTESTED["ml-100k"],
     "ifdb": "ifdb/played.csv.gz",
-    "movietweetings": "movietweetings/ratings.dat",
+    "movietweetings": BACKTESTED["movietweetings"],
     "kuairand": "kuairand/impressions.csv.gz",
-    "online-retail": "online-retail/purchases.csv.gz",
+    "online-retail": BACKTESTED["online-retail"],
 }
 WITH_REPEATS, WITH_SASREC = {"yoochoose"}, {"yoochoose", "ml-100k"}
 STEPS = [0.7, 0.3, 0.5, 0.85, 1.0]

@@ -29,3 +29,8 @@ def widened(values: Array, width: int, fill: float = 0) -> Array:
     wide = np.full((*values.shape[:-1], width), fill, values.dtype)
     wide[..., : values.shape[-1]] = values
     return wide
+
+
+def or_unknown(positions: Any, size: int) -> Any:
+    """Return the positions, with 0 for any that a table of this size lacks, as a later id's."""
+    return positions * (positions < size)

@@ -12,6 +12,7 @@ from scipy.stats import binom, poisson
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.ages import earliest, times
 from recbole_dancer.data.log import Log
+from recbole_dancer.data.repeats import picks_in_order
 
 MIN_LIFT = 2.0  # a burst must be shown to multiply the item's share by more than this
 FALSE_ALARM = 0.05  # the chance of listing anything in a log whose shares never rise that much
@@ -34,9 +35,7 @@ class Campaign:
 
 def first_of_each_pair(log: Log) -> Log:
     """Return each user's first row on each item, in order of time."""
-    log = log.take(np.argsort(times(log), kind="stable"))
-    _, first = np.unique(log.user.astype(np.int64) * log.n_items + log.item, return_index=True)
-    return log.take(np.sort(first))
+    return log.take(picks_in_order(log, repeats=False))
 
 
 def find_campaigns(pairs: Log) -> list[Campaign]:

@@ -74,3 +74,9 @@ class Repeats:
             return split
         part = np.where(self.superseded(split.assigned), LEFT_OUT, split.assigned).astype(np.int8)
         return replace(split, part=part, unmerged=split.assigned)
+
+
+def picks_in_order(log: Log, repeats: bool) -> Ints:
+    """Return the rows in order of time: all, or without repeats each pair's first."""
+    rows = np.argsort(times(log), kind="stable")
+    return rows if repeats else rows[~pd.Index(log.pair[rows]).duplicated()]

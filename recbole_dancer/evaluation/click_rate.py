@@ -28,9 +28,8 @@ class Support:
     items: int
     effective_rows: float
     never_shown: float  # the share of their places whose items the log could not have shown
-    explored_clicks: (
-        tuple[float, float] | None
-    )  # effective ones, due and seen, if those rows matter
+    # The effective clicks on explored rows, expected and seen. None if those rows barely count.
+    explored_clicks: tuple[float, float] | None
     is_displaced: bool  # whether places differ from the log's, with no way to allow for it
 
 

@@ -11,6 +11,7 @@ from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.ages import earliest, times
 from recbole_dancer.data.log import Log
+from recbole_dancer.data.repeats import picks_in_order
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
 from recbole_dancer.data.windows import Window
@@ -49,7 +50,7 @@ class Replay:
     def of(cls, data: SplitLog, settings: Settings) -> "Replay":
         """Cut the log near its end, or raise NoReplay and say why not."""
         time = times(data.log)
-        picks = _picks(data.log, settings.repeatable)
+        picks = picks_in_order(data.log, settings.repeatable)
         starts = time[picks[(np.array(_STARTS) * len(picks)).astype(int)]]
         periods = Window(*starts[1:]), Window(starts[2], np.inf)
         parts = [
@@ -89,18 +90,12 @@ class Replay:
         if period.start == times(data.log).min():
             return None
         past = log_before(data, self.settings, period.end, counted_until=period.start)
-        picks = _picks(past.log, self.settings.repeatable)
+        picks = picks_in_order(past.log, self.settings.repeatable)
         targets = _queries(past.log, picks, period, Part.VALID, self.settings)
         if not len(targets):
             return None
         starts = np.array([-np.inf, period.start, period.end])
         return replace(self, selection=cut_at(past, *starts[1:]), starts=starts, targets=targets)
-
-
-def _picks(log: Log, repeats: bool) -> Ints:
-    """Return the rows in order of time: all, or without repeats each pair's first."""
-    rows = np.argsort(times(log), kind="stable")
-    return rows if repeats else rows[~pd.Index(log.pair[rows]).duplicated()]
 
 
 def _queries(log: Log, picks: Ints, period: Window, part: Part, settings: Settings) -> Targets:

@@ -245,11 +245,11 @@ class Experiment:
         """
         started, seconds = time.perf_counter(), Counter[str]()
 
-        without_requests = {"replay_queries": 0} if spec_of(model).takes("replay_queries") else {}
+        ahead_only = {**(overrides or {}), **spec_of(model).ahead_only}
 
         def train(fold: Fold) -> Fit:
             is_last = serves and (not self.backtest or fold.entries[-1])
-            own = overrides if self.replay or is_last else {**(overrides or {}), **without_requests}
+            own = overrides if self.replay or is_last else ahead_only
             fit = self.on(fold.selection).fit(model, own, fold.roles)
             seconds.update(fit.seconds)
             return fit

@@ -87,6 +87,7 @@ class _FromLatestItems(Ranker):
         weights: Floats,
         counts: Floats,
     ) -> Floats:
+        """Return each item's score, from the rows that `rows_on` has found on the user's items."""
         raise NotImplementedError
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:

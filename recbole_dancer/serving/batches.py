@@ -25,11 +25,12 @@ from recbole_dancer.serving.queries import as_table
 from recbole_dancer.serving.storage import IS_OF_IMPRESSIONS, READING, SETTINGS, SavedModel
 
 Rows: TypeAlias = Source | Sequence[Mapping[str, Any]] | Mapping[str, Any]
+# The optional columns, as a `LogProfile` names them.
 _IN_WORDS = {
     "time": "times",
     "event": "kinds of event",
     "click": "rows that are no clicks",
-}  # as a profile names the columns
+}
 
 
 class BatchReader:

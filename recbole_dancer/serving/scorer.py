@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints, Mask, Texts, widened
+from recbole_dancer.arrays import Floats, Ints, Mask, Texts, or_unknown, widened
 from recbole_dancer.data.ages import bin_of
 from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Model, Queries
@@ -90,12 +90,12 @@ class Scorer:
 
     def as_fitted(self, user: Ints, item: Ints, time: Floats) -> tuple[Ints, Ints, Ints, Floats]:
         """Return the arguments of `Model.score`, in which a later user or item is unknown."""
-        facts, item = self.facts, item * (item <= len(self.updates.items.fitted))
+        facts, item = self.facts, or_unknown(item, len(self.updates.items.fitted) + 1)
         age = bin_of(np.nan_to_num(time) - facts.birth[item], facts.age_edges)
         return self.fitted_users(user), item, age, time
 
     def fitted_users(self, users: Ints) -> Ints:
-        return users * (users < len(self.facts.user_trained))
+        return or_unknown(users, len(self.facts.user_trained))
 
     def _scores(
         self, queries: Queries, names: Texts, request: Request, is_known: Mask | None

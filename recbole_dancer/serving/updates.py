@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.recfunctions import require_fields
 
-from recbole_dancer.arrays import Array, Floats, Ints, Mask, widened
+from recbole_dancer.arrays import Array, Floats, Ints, Mask, or_unknown, widened
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import Described, Features
 from recbole_dancer.data.log import Log
@@ -76,7 +76,7 @@ class Updates:
     def knows_users(self, users: Ints, time: float = np.inf) -> Mask:
         """Mark those who have rows of the fit, or added ones before this time that it can use."""
         trained = self.facts.user_trained
-        known = trained[users * (users < len(trained))]
+        known = trained[or_unknown(users, len(trained))]
         if self.n_rows and self.follows_users and len(new := np.flatnonzero(~known)):
             known[new[self.live.index.of_users(users[new], time)[0]]] = True
         return known

@@ -58,6 +58,11 @@ class ModelSpec:
         """Whether it has a use for one of our keys that only some models read."""
         return False
 
+    @property
+    def ahead_only(self) -> dict[str, Any]:
+        """The settings that spare a fit the work which only lists on request need."""
+        return {"replay_queries": 0} if self.takes("replay_queries") else {}
+
     def reads_features(self, settings: Settings) -> set[str]:
         """Return whose features it reads: "item", "user", both or neither."""
         reads = self.is_users or "rating" in self.tasks or settings.get("selected_features")

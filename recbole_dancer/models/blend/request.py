@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, Mask, widened
+from recbole_dancer.arrays import Array, Floats, Ints, Mask, or_unknown, widened
 from recbole_dancer.compiled import compiled
 from recbole_dancer.data.popularity import decay
 from recbole_dancer.live.log import LiveLog
@@ -154,7 +154,7 @@ def _likeness_to_latest(state: Mapping[str, Array], items: Ints, listed: Ints) -
     items, factors = items[: 2 * _LAST_FEW], state["item_factors"]
     weights = 0.7 ** np.arange(len(items))
     weights /= weights.sum()
-    of_user, of_list = (factors[own * (own < len(factors))] for own in (items, listed))
+    of_user, of_list = (factors[or_unknown(own, len(factors))] for own in (items, listed))
     likeness = [of_list @ (weights @ of_user).astype(np.float32)]
     for kind in ("categories", "words") if "release" in state else ():
         likeness.append(np.zeros(len(listed), np.float32))
@@ -170,7 +170,7 @@ def _repeat_signals(
     state: Mapping[str, Array], items: Ints, amounts: Floats, listed: Ints
 ) -> list[Floats]:
     line, back = np.nonzero(listed[:, None] == items)
-    rate = state["repeat_rate"][items[back] * (items[back] < len(state["repeat_rate"]))]
+    rate = state["repeat_rate"][or_unknown(items[back], len(state["repeat_rate"]))]
     signals = np.zeros((5, len(listed)), np.float32)
     signals[:, line] = np.ones(len(back)), np.log(amounts[back]), 1 / (1 + back), back == 0, rate
     return list(signals)
@@ -210,6 +210,7 @@ def _add_rows(
 def _dot_rows(
     starts: Ints, columns: Ints, values: Floats, rows: Ints, vector: Floats, out: Floats
 ) -> None:
+    """Add to `out` the dot product of a vector with each of these rows of a sparse matrix."""
     for n, row in enumerate(rows):
         if row + 1 < len(starts):
             for entry in range(starts[row], starts[row + 1]):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, widened
+from recbole_dancer.arrays import Array, Floats, Ints, or_unknown, widened
 from recbole_dancer.data.ages import earliest
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
@@ -227,14 +227,13 @@ def _damped(likeness: "sparse.csr_array") -> Floats:
 
 def repeat_signals(state: Mapping[str, Array], own: Histories) -> dict[str, Floats]:
     """A value for each entry of the histories. For any other item they are 0."""
-    n_fitted = len(state["repeat_rate"])
     return {
         "had": np.ones(len(own.item)),
         "times_had": np.log(own.count),
         "times_had_lately": np.log(own.lately + 0.05),
         "units_a_time": np.log(own.units / own.count),
         "items_had": np.log(own.sizes[own.line] / 30),
-        "repeat_rate": state["repeat_rate"][np.where(own.item < n_fitted, own.item, 0)],
+        "repeat_rate": state["repeat_rate"][or_unknown(own.item, len(state["repeat_rate"]))],
     }
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, widened
+from recbole_dancer.arrays import Array, Floats, Ints, or_unknown, widened
 from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.events import Events
 from recbole_dancer.live.state import events_in
@@ -14,7 +14,7 @@ from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.clicks.signals import (
     ROWS_AT_ONCE,
     TASTES,
-    age_bins,
+    age_effects,
     by_user,
     expected,
     item_shifts,
@@ -46,7 +46,7 @@ class DancerCTR(Model):
 
     def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         state, logit = self.state, self._of_users(user) + self._of_items[item]
-        logit += state["ages"][age_bins(state, self._clock.reading(time) - state["born"][item])]
+        logit += age_effects(state, self._clock.reading(time) - state["born"][item])
         for start in range(0, len(user), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
             own = self._tastes(*(matrix[user[rows]] for matrix in self._by_user))
@@ -54,8 +54,8 @@ class DancerCTR(Model):
         return sigmoid(logit)
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        terms = self._of_items + self._of_ages(
-            self._clock.reading(np.array([time])), self.state["born"]
+        terms = self._of_items + age_effects(
+            self.state, self._clock.reading(np.array([time])) - self.state["born"]
         )
         return self._chances(self._of_users(users), terms, [own[users] for own in self._by_user])
 
@@ -63,7 +63,7 @@ class DancerCTR(Model):
         nobody, ones = np.zeros(len(history), int), np.ones(len(history))
         chance = expected(self.state, nobody, history, None)
         own = by_user(Events(nobody, history, nobody, 1, len(ages), ones, chance))
-        terms = self._of_items + self._of_ages(np.array([time]), self.state["born"])
+        terms = self._of_items + age_effects(self.state, np.array([time]) - self.state["born"])
         return self._chances(self._of_users(nobody[:1]), terms, own)[0]
 
     def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
@@ -82,8 +82,8 @@ class DancerCTR(Model):
         shift = (gradient / (curvature + 1 / state["user_variance"])).clip(-2, 2)
 
         born = np.where(live.first_seen < visits.time, live.first_seen, np.inf)
-        terms = self._item_terms(live.counts(visits.time)) + self._of_ages(
-            np.array([visits.time]), born
+        terms = self._item_terms(live.counts(visits.time)) + age_effects(
+            self.state, np.array([visits.time]) - born
         )
         matrices = by_user(own.events(len(state["items"])))
         return self._chances(self._of_users(users) + shift, terms, matrices)
@@ -94,18 +94,15 @@ class DancerCTR(Model):
 
     def likeness(self, item: int) -> Floats:
         factors = self.state["item_factors"]
-        return cosines(factors, item * (item < len(factors)))
+        return cosines(factors, or_unknown(item, len(factors)))
 
     def _chances(self, of_users: Floats, of_items: Floats, own: "list[sparse.csr_array]") -> Floats:
         taste = widened((self._tags @ self._tastes(*own).T).T, len(of_items))
         return sigmoid(taste + of_items + of_users[:, None])
 
     def _of_users(self, users: Ints) -> Floats:
-        offsets = self.state["users"][users * (users < len(self.state["users"]))]
+        offsets = self.state["users"][or_unknown(users, len(self.state["users"]))]
         return self.state["level"] + self.state["blend"][0] + self.state["blend"][1] * offsets
-
-    def _of_ages(self, time: Floats, born: Floats) -> Floats:
-        return self.state["ages"][age_bins(self.state, time - born)]
 
     def _item_terms(self, counts: Floats) -> Floats:
         state = self.state

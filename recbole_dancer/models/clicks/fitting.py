@@ -116,11 +116,9 @@ def _fit_blend(state: dict[str, Array], later: Events, position: Floats | None) 
             tastes = signals.tastes(table, residual[user[rows]], curvature[user[rows]])
             blocks.append([table[item[rows]].multiply(own).sum(1) for own in tastes])
         columns += list(np.hstack(blocks))
-    offset = (
-        state["level"] + state["ages"][signals.age_bins(state, later.time - state["born"][item])]
-    )
+    offset = state["level"] + signals.age_effects(state, later.time - state["born"][item])
     if position is not None:
-        offset += np.nan_to_num(np.interp(position, *state["positions"]))
+        offset += signals.position_effects(state, position)
     return _logistic(later.weights, np.column_stack(columns), offset, _PRIOR, _PENALTY)
 
 

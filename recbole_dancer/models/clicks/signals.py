@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, widened
+from recbole_dancer.arrays import Array, Floats, Ints, or_unknown, widened
 from recbole_dancer.data.events import Events
 from recbole_dancer.solvers.links import links_in
 from recbole_dancer.solvers.scores import sigmoid
@@ -23,9 +23,11 @@ _RECENT_CLICKS = 20.0  # an item's recent rate starts from so many that were as 
 def expected(state: Mapping[str, Array], user: Ints, item: Ints, position: Floats | None) -> Floats:
     """Return the chance of each click from the fitted user, item and position alone."""
     users, items = state["users"], state["items"]
-    logit = users[user * (user < len(users))] + items[item * (item < len(items))] + state["level"]
+    logit = (
+        users[or_unknown(user, len(users))] + items[or_unknown(item, len(items))] + state["level"]
+    )
     if position is not None:
-        logit += np.nan_to_num(np.interp(position, *state["positions"]))
+        logit += position_effects(state, position)
     return sigmoid(logit).clip(1e-6, 1 - 1e-6).astype(np.float32)
 
 
@@ -33,6 +35,15 @@ def age_bins(state: Mapping[str, Array], age: Floats) -> Ints:
     """Each is twice as long as the one before, and the first ends after a 16th of a horizon."""
     horizons = np.nan_to_num(age, neginf=0).clip(0) / state["horizon"]
     return np.log2(1 + 16 * horizons).clip(max=AGE_BINS - 1).astype(int)
+
+
+def age_effects(state: Mapping[str, Array], age: Floats) -> Floats:
+    return state["ages"][age_bins(state, age)]
+
+
+def position_effects(state: Mapping[str, Array], position: Floats) -> Floats:
+    """Return what each place in a list adds to the log odds. An unknown place adds nothing."""
+    return np.nan_to_num(np.interp(position, *state["positions"]))
 
 
 def item_shifts(state: Mapping[str, Array], counts: Floats) -> Floats:

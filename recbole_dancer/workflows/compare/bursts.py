@@ -33,12 +33,11 @@ def ended_bursts(
     caused = caused_by(data.log, bursts)
     raw = RawLog(data.log, [data.set_aside] if data.set_aside else []).without(caused, "promoted")
     calm = data.cut_short(raw.log, concatenate(raw.set_aside) if raw.set_aside else None, settings)
-    quick = {"replay_queries": 0} if saved.spec.takes("replay_queries") else {}
     model = saved.spec.users_class or saved.spec.name
     refit = (
         replace(main, dataset=None)
         .on(Selection(calm.under(calm.split)))
-        .fit(model, {**saved.given, **quick})
+        .fit(model, {**saved.given, **saved.spec.ahead_only})
     )
 
     described = [describe_campaign(burst, data.log, titles) for burst in bursts]
