@@ -34,9 +34,8 @@ class Log:
     weight: Floats | None = None  # of the row's kind of event; the least is 1
     quantity: Floats | None = None
     stars: Floats | None = None  # the ratings from which a threshold made labels
-    is_shown: bool = (
-        False  # whether the rows are impressions, and the ratings say which were clicked
-    )
+    # Whether the rows are impressions, whose ratings say which were clicked.
+    is_shown: bool = False
     position: Floats | None = None  # of an impression in its list
     is_random: Floats | None = None  # 1 where the item was drawn at random, 0 where it was not
     is_promoted: Mask | None = None  # of a backtest's whole log: picks that are no targets
