@@ -113,7 +113,7 @@ def test_a_saved_config_repeats_the_replay(dancer):
     [
         (SHOP.drop(columns="timestamp"), {}, "need a log with times"),
         (
-            SHOP.assign(user=SHOP.user.where(SHOP.index < 1000, SHOP.index)),
+            SHOP.assign(user=SHOP.user.where(SHOP.index < 1000, SHOP.index.to_series())),
             {},
             "each user has only one",
         ),
