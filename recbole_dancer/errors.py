@@ -1,15 +1,29 @@
 """The errors that a user can cause. The command line prints them and exits with status 2."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 OUT_OF_MEMORY = (
     "There is not enough memory. Use a smaller model or batch, fewer threads, or a sample of users."
 )
 
+# After a URL's user, or in one of its parameters. A `Path` has left one slash of the two.
+_PASSWORD = re.compile(
+    r"(?i)(\w\w:[/\\]+[^\s:/]*:)\S*(?=@)|([?&;]\w*(?:password|pwd|token|secret|key|connect)=)[^\s&]*"
+)
+
+
+def without_passwords(text: str) -> str:
+    return _PASSWORD.sub(r"\1\2***", text)
+
 
 class DancerError(ValueError):
     """Bad input or usage. The message names the file, line or key, and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_passwords(message))
 
 
 class SettingsError(DancerError):
@@ -34,6 +48,17 @@ class ModelFileError(DancerError):
 
 class OutputError(DancerError):
     """A result cannot be written where it was asked for."""
+
+
+@contextmanager
+def needing_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import into one line that names the extra which installs the package."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise SettingsError(
+            f"{purpose} needs {error.name}. Install the {extra} extra: pip install '.[{extra}]'"
+        ) from None
 
 
 def likely_meant(name: str, known: Iterable[str]) -> str | None:

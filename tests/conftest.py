@@ -1,5 +1,6 @@
 import os
 import shutil
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ from hypothesis import settings
 
 from recbole_dancer.data.log import Log
 from tests.planted import make_shop
+from tests.postgres import Postgres, programs
 
 # Tests run side by side, one to a core; a run takes its default `threads` from this.
 os.environ["LOKY_MAX_CPU_COUNT"] = "1"
@@ -117,6 +119,16 @@ def browser():
         options.add_argument("--no-sandbox")
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
         yield browser
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not programs():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs PostgreSQL's initdb")
+    with tempfile.TemporaryDirectory() as folder:
+        (cluster := Postgres(folder)).start()
+        yield cluster
+        cluster.stop()
 
 
 @pytest.fixture

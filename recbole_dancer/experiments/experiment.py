@@ -43,7 +43,7 @@ from recbole_dancer.user_classes import source_digest
 
 DEFAULT_MODEL = "TMF"
 # These are RecBole's own ways of writing files. A run of ours writes only its own folder.
-_SIDE_OUTPUTS = ("save_dataset", "save_dataloaders", "log_wandb")
+_SIDE_OUTPUTS = ("save_dataset", "save_dataloaders")
 
 
 class Assessment(NamedTuple):

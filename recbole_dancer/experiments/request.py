@@ -17,6 +17,7 @@ from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.atomic import check_dataset_folder
 from recbole_dancer.io.data_source import DEFAULT_DATASET, FILE_KEYWORDS, DataSource
+from recbole_dancer.io.databases import is_url
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.promotions import read_promotions
 from recbole_dancer.io.sources import check_exists
@@ -64,7 +65,11 @@ def read_request(
     for group in (other_files, [*map(file_of, texts)], given.get("unbiased_sample"), *data):
         for file in _each(group):
             if isinstance(file, str | Path):
-                check_exists(Path(file).expanduser())
+                check_exists(file)
+    for key in filter(
+        lambda key: is_url(given.get(key)), _NAMES
+    ):  # a config would keep its password
+        raise SettingsError(f"{key} takes no URL. Export that table, or pass it as a data frame.")
     if source.dataset not in (None, DEFAULT_DATASET):
         name = str(source.dataset)
         check_dataset_folder(Path(str(given.get("data_path", "dataset")), name), name)
@@ -83,7 +88,7 @@ def spec_of(model: ModelRef) -> ModelSpec:
 
 def _as_plain_promotions(given: Any, options: ReadOptions) -> str | list[Any] | None:
     """Return a value that a config can hold. A frame becomes its rows, with times in ISO 8601."""
-    if isinstance(given, str | Path):
+    if isinstance(given, str | Path) and not is_url(given):
         if str(given).lower() in (AUTO, "none"):
             return AUTO if str(given).lower() == AUTO else None
         check_exists(path := Path(given).expanduser())

@@ -46,6 +46,8 @@ class Wanted:
     is_log: bool = False
     usual: tuple[str, ...] = ()  # the roles that an earlier part of the log had
     keys: Mapping[str, str | None] = field(default_factory=dict)  # from `key=value` folders
+    query: str | None = None  # which chooses the rows, in a source that holds several tables
+    query_option: str = "--query"
 
     @classmethod
     def from_options(
@@ -61,7 +63,7 @@ class Wanted:
         optional = tuple(role for role in optional if role not in unwanted)
         positions = None if options.columns is None else _parse_positions(options.columns)
         usual: dict[str, str | None] = {**(options.usual_columns or {})}
-        return cls(required, optional, named, positions, usual, is_log=is_log)
+        return cls(required, optional, named, positions, usual, is_log=is_log, query=options.query)
 
     def is_header(self, cells: Sequence[str]) -> bool:
         in_file = [role for role in self.required if role not in self.keyed] or self.required

@@ -20,13 +20,15 @@ _LINE_END = re.compile(r"\r\n?")
 def write_csv(frame: "pd.DataFrame", target: Path | IO[str], header: bool = True) -> None:
     """Ids and titles go out as typed, unless a spreadsheet would run them as a formula."""
     frame, has_return = frame.copy(deep=False), False
-    for name in frame.columns.intersection(["user", "item", "title", "model"]):
+    for name in frame.columns.intersection(["user", "item", "source", "because", "title", "model"]):
         distinct = [str(text) for text in frame[name].dropna().unique()]
         has_return |= any("\r" in text for text in distinct)
         if formulas := list(filter(_FORMULA.match, distinct)):
             runs = frame[name].isin(formulas)
             logger.warning(
-                "Put ' before %d %ss that read as spreadsheet formulas.", runs.sum(), name
+                "Put ' before %d %ss that read as spreadsheet formulas.",
+                runs.sum(),
+                name.replace("because", "reason"),
             )
             frame[name] = frame[name].mask(runs, "'" + frame[name].astype(str))
     if "timestamp" in frame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,11 +17,18 @@ from recbole_dancer.io.headers import HEADERS, VAGUE_HEADERS, plain_name
 from recbole_dancer.io.options import SCREENING_KEYS, ReadOptions
 from recbole_dancer.io.output import plain
 from recbole_dancer.io.reading import RawLog, read_log, read_raw_log
-from recbole_dancer.io.sources import Source, source_name
+from recbole_dancer.io.sources import (
+    STANDARD_INPUT,
+    Source,
+    holds_tables,
+    parts_in,
+    rereadable,
+    source_name,
+)
 
 DEFAULT_DATASET = "ml-100k"
 FILE_KEYWORDS = ("log", "train", "valid", "test", "catalogue", "user_features")
-_NO_KEYWORDS = ("birth_column", "usual_columns", *SCREENING_KEYS)
+_NO_KEYWORDS = ("birth_column", "usual_columns", "catalogue_in_log", *SCREENING_KEYS)
 
 _FLAGS = (
     "missing_rating",
@@ -49,7 +57,7 @@ class DataSource:
         if split and (self.train is None or self.test is None):
             raise SettingsError("--train and --test go together; --valid is optional.")
         given = [name for name, value in vars(self.options).items() if value is not None]
-        if not self.is_raw and not all(name.endswith("encoding") for name in given):
+        if not self.is_raw and not all(name.endswith(("encoding", "_query")) for name in given):
             raise SettingsError(
                 "The column, event and date options are for raw logs. A dataset's fields are "
                 "named by USER_ID_FIELD, ITEM_ID_FIELD, RATING_FIELD and TIME_FIELD."
@@ -67,7 +75,32 @@ class DataSource:
 
         options = taken([f.name for f in fields(ReadOptions) if f.name not in _NO_KEYWORDS])
         files = taken(["dataset", *FILE_KEYWORDS])
-        return cls(**files, options=ReadOptions(**options)), rest
+        source = cls(**{k: rereadable(v) for k, v in files.items()}, options=ReadOptions(**options))
+        source._check_queries()
+        return source, rest
+
+    def _check_queries(self) -> None:
+        """Refuse a query that would go unused, and a source that would be read in two roles."""
+        logs = [p for file in (self.log, self.train, self.valid, self.test) for p in parts_in(file)]
+        described = parts_in(self.log if self.catalogue is None else self.catalogue)
+        for option, parts in (("query", logs), ("catalogue_query", described)):
+            if getattr(self.options, option) is not None and not any(map(holds_tables, parts)):
+                raise SettingsError(
+                    f"--{option.replace('_', '-')} is for a database, a workbook or a zip."
+                )
+        texts = [str(p) for p in logs if holds_tables(p)]
+        if self.log is None and len(set(texts)) < len(texts):
+            raise SettingsError(
+                "--train and --test would get the same rows. Pass --log, or export the two parts."
+            )
+        everything = [*logs, self.catalogue, self.user_features]
+        if sum(isinstance(p, str) and p == STANDARD_INPUT for p in everything) > 1:
+            raise SettingsError("Only one source can be read from standard input.")
+
+    @property
+    def container(self) -> str | Path | None:
+        """The log's database, workbook or zip, where a query may find the catalogue too."""
+        return next(filter(holds_tables, parts_in(self.log)), None)
 
     @property
     def is_raw(self) -> bool:
@@ -90,10 +123,12 @@ class DataSource:
 
     def read(self, birth_field: str | None = None) -> tuple[RawLog | None, Descriptions]:
         """Read the raw log, if there is one, and the files that describe its items and users."""
-        options = replace(self.options, birth_column=birth_field)
+        options, catalogue = replace(self.options, birth_column=birth_field), self.catalogue
+        if catalogue is None and options.catalogue_query and self.container:
+            options, catalogue = replace(options, catalogue_in_log=True), self.container
         files = {
             of: file if isinstance(file, Features) else FeatureFile.read(file, of, options)
-            for of, file in (("item", self.catalogue), ("user", self.user_features))
+            for of, file in (("item", catalogue), ("user", self.user_features))
             if file is not None
         }
         raw = self._read_logs(_suited_to(files.get("item"), options)) if self.is_raw else None

@@ -42,6 +42,10 @@ class FeatureFile:
         wanted = Wanted(
             (of,), ("title", "birth") * (of == "item"), preferred=preferred, others=True
         )
+        if of == "item":
+            wanted = replace(
+                wanted, query=options.catalogue_query, query_option="--catalogue-query"
+            )
         key = "catalogue_encoding" if of == "item" else "user_features_encoding"
         table = read_table(source, wanted, getattr(options, key), "--" + key.replace("_", "-"))
         return cls(table, of, source_name(source), options)

@@ -26,6 +26,8 @@ class PartFile:
 
 def files_at(path: Path) -> list[PartFile]:
     """Return this file, or those in this folder, each with the `key=value` folders above it."""
+    if (path / _VERSIONED["Delta"]).is_dir():
+        return [PartFile(path, {})]
     folder = path if path.is_dir() else path.parent
     above = list(takewhile(_KEY_AND_VALUE.fullmatch, reversed(folder.parts)))[::-1]
     if path.is_dir() or path.suffix.lower() == ".parquet":
@@ -53,9 +55,10 @@ def files_at(path: Path) -> list[PartFile]:
 def _refuse_versioned(folder: Path) -> None:
     for kind, pattern in _VERSIONED.items():
         if any(folder.glob(pattern)):
+            remedy = "Name that folder itself" if kind == "Delta" else "Export its rows as Parquet"
             raise LogError(
                 f"{folder} is a table in the {kind} format, whose files include rows that were "
-                "since removed. Export its current rows as Parquet, or pass them as a data frame."
+                f"since removed. {remedy}."
             )
 
 

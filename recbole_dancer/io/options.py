@@ -39,6 +39,11 @@ class ReadOptions:
     keep_stray_times: bool | None = None
     drop_incomplete: bool | None = None
 
+    # SQL or a table's name for a database, a sheet's for a workbook, or a file's for a zip.
+    query: str | None = None
+    catalogue_query: str | None = None
+    catalogue_in_log: bool | None = None  # whether that query ran on the log's own source
+
     # Text is UTF-8 unless these say otherwise.
     encoding: str | None = None
     catalogue_encoding: str | None = None

@@ -101,6 +101,21 @@ def whole_folder(folder: Path) -> Iterator[Path]:
             shutil.rmtree(staging, ignore_errors=True)
 
 
+@contextmanager
+def whole_file(path: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield a path to write to, whose file then takes the name `path` in one step."""
+    if path.exists() and not overwrite:
+        raise OutputError(f"{path} exists already. Choose another --out, or pass --overwrite.")
+    with _reporting_failures(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        staged = path.with_name(f"{_STAGING}{uuid.uuid4().hex[:8]}")
+        try:
+            yield staged
+            staged.replace(path)
+        finally:
+            staged.unlink(missing_ok=True)
+
+
 def settled_path(path: Path) -> Path:
     """Return where an entry of a result is, while an overwrite moves it or after one was killed.
 

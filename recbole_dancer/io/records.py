@@ -1,25 +1,26 @@
-"""Sources whose columns come with names: data frames, Parquet and JSON."""
+"""Sources whose columns come with names: data frames, Parquet, Delta, rows and JSON."""
 
 import json
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO, TypeAlias
+from typing import IO, Any, TextIO, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from recbole_dancer.errors import LogError
+from recbole_dancer.errors import LogError, needing_extra
 from recbole_dancer.io.columns import OTHER, Wanted
-from recbole_dancer.io.table import Column, NoRows, Table, check_size
+from recbole_dancer.io.table import Column, NoRows, Table, as_one, check_size
 
 Locate: TypeAlias = Callable[[int], str]
 
 FRAME = "The data frame"
-_BATCH = 50_000
+BATCH = 50_000
 _NESTED = list | tuple | set | np.ndarray | dict
 # Numbers stay as they were written, so that a long id loses no digit.
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
@@ -81,17 +82,81 @@ def _leaves(cell: object, prefix: str = "") -> Iterator[str]:
         yield f"{prefix}{cell}"
 
 
-def read_parquet(path: Path, wanted: Wanted) -> Table:
+def read_arrow(table: pa.Table, wanted: Wanted) -> Table:
+    return _read_named(table.column_names, len(table), table.select, wanted, FRAME)
+
+
+def read_parquet(file: IO[bytes], wanted: Wanted, source: str) -> Table:
     import pyarrow.parquet  # slow to import, and most logs are text
 
-    with pyarrow.parquet.ParquetFile(path) as file:
-        check_size(str(path), file.metadata.num_rows)
-        header = file.schema_arrow.names
-        names = {role: header[i] for role, i in wanted.in_header(header, str(path)).items()}
-        table = file.read(list(names.values()))
+    parquet = pyarrow.parquet.ParquetFile(file)
+    header, size = parquet.schema_arrow.names, parquet.metadata.num_rows
+    return _read_named(header, size, parquet.read, wanted, source)
+
+
+def read_delta(folder: Path, wanted: Wanted) -> Table:
+    """Read a Delta table's current rows, in an order that is the same each time."""
+    with needing_extra("delta", "A Delta table"):
+        from deltalake import DeltaTable
+        from deltalake.exceptions import DeltaError
+
+    def read(names: list[str]) -> pa.Table:
+        needs = table.protocol()
+        if needs.min_reader_version != 2 and {*(needs.reader_features or ())} <= {"timestampNtz"}:
+            files = table.to_pyarrow_dataset()  # which lists the latest first
+            parts = [own.to_table(files.schema, names) for own in files.get_fragments()][::-1]
+            return pa.concat_tables([files.schema.empty_table().select(names), *parts])
+        # Only this reader heeds deletion vectors and renamed columns, and it keeps no order.
+        rows = pa.table(table.scan(names))
+        texts = [
+            own.with_type(pa.large_string()) if own.type == pa.string_view() else own
+            for own in rows.schema
+        ]
+        flat = [(own.name, "ascending") for own in texts if not pa.types.is_nested(own.type)]
+        return rows.cast(pa.schema(texts)).sort_by(flat)
+
+    try:
+        table = DeltaTable(folder)
+        header = [own.name for own in table.schema().fields]
+        return _read_named(header, table.count(), read, wanted, str(folder))
+    except DeltaError as error:
+        raise LogError(f"{folder} cannot be read as a Delta table: {error}") from None
+
+
+def _read_named(
+    header: list[str], size: int, read: Callable[[list[str]], pa.Table], wanted: Wanted, source: str
+) -> Table:
+    """Read only the wanted columns of a source that gives Arrow tables."""
+    check_size(source, size)
+    names = {role: header[i] for role, i in wanted.in_header(header, source).items()}
+    table = read(list(names.values()))
     return {
-        role: _column(table[name], role, lambda row: f"{path}, row {row + 1}", name)
+        role: _column(table[name], role, lambda row: f"{source}, row {row + 1}", name)
         for role, name in names.items()
+    }
+
+
+def read_batches(
+    batches: Iterable[Sequence[Sequence[Any]]], header: Sequence[str], places: dict[str, int],
+    source: str,
+) -> Table:  # fmt: skip
+    """Read rows of Python values, as a database gives them. `places` has each role's column."""
+    chunks: dict[str, list[pa.ChunkedArray]] = {role: [] for role in places}
+    size = 0
+    for batch in batches:
+
+        def locate(row: int, start: int = size) -> str:
+            return f"{source}, row {start + row + 1}"
+
+        check_size(source, size := size + len(batch))
+        for role, place in places.items():
+            cells = pd.Series([row[place] for row in batch], dtype=object)
+            chunks[role].append(_column(_to_arrow(cells, role, locate), role, locate, None).values)
+    if not size:
+        raise NoRows(f"{source} gives no rows. Check the query.")
+    return {
+        role: Column(as_one(parts), role, partial(locate, start=0), header=header[places[role]])
+        for role, parts in chunks.items()
     }
 
 
@@ -100,6 +165,8 @@ def _column(values: pa.Array | pa.ChunkedArray, role: str, locate: Locate, name:
     if isinstance(values, pa.Array):
         values = pa.chunked_array([values])
     if pa.types.is_dictionary(values.type):
+        if str(values.type.value_type) == "string_view":  # as Polars has; Arrow cannot decode it
+            values = values.cast(pa.dictionary(values.type.index_type, pa.large_string()))
         values = values.cast(values.type.value_type)
     if pa.types.is_decimal(values.type):
         with suppress(pa.ArrowInvalid):  # or as text they would end in a point and zeros
@@ -123,7 +190,7 @@ def _column(values: pa.Array | pa.ChunkedArray, role: str, locate: Locate, name:
 def read_json_lines(file: TextIO, wanted: Wanted, source: str) -> Table:
     lines = array("q")
     records = _json_records(file, lines, source)
-    head = list(islice(records, _BATCH))
+    head = list(islice(records, BATCH))
     if not head:
         raise NoRows(f"{source} is empty. It needs one JSON object on each line.")
     header = list(dict.fromkeys(chain.from_iterable(head)))
@@ -133,7 +200,7 @@ def read_json_lines(file: TextIO, wanted: Wanted, source: str) -> Table:
     def locate(row: int) -> str:
         return f"{source}, line {lines[row]}"
 
-    for batch in chain([head], iter(lambda: list(islice(records, _BATCH)), [])):
+    for batch in chain([head], iter(lambda: list(islice(records, BATCH)), [])):
         check_size(source, len(lines))
         for role, key in keys.items():
             cells = enumerate((record.get(key) for record in batch), len(lines) - len(batch))

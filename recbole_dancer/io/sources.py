@@ -1,43 +1,79 @@
-"""Opening a file by its kind, and saying why when it cannot be opened."""
+"""Opening a source by its kind, and saying why when it cannot be opened."""
 
 import codecs
 import io
 import os
+import sys
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, TextIO, TypeAlias
+from typing import IO, Any, TypeAlias
+from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
 import pyarrow as pa
 
-from recbole_dancer.errors import LogError, SettingsError
+from recbole_dancer.errors import LogError, SettingsError, without_passwords
 from recbole_dancer.io import table
 from recbole_dancer.io.columns import Wanted
+from recbole_dancer.io.containers import WORKBOOKS, chosen_member, read_workbook
+from recbole_dancer.io.databases import SQLITE_FILES, is_url, read_database
 from recbole_dancer.io.delimited import read_delimited
 from recbole_dancer.io.folders import PartFile, files_at
 from recbole_dancer.io.ids import as_id_text
-from recbole_dancer.io.records import FRAME, read_frame, read_json_lines, read_parquet
+from recbole_dancer.io.records import (
+    FRAME,
+    read_arrow,
+    read_delta,
+    read_frame,
+    read_json_lines,
+    read_parquet,
+)
 from recbole_dancer.io.table import NoRows, Table, check_size, constant, joined
 from recbole_dancer.notices import logger
 
 _COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _JSON_LINES = {".jsonl", ".ndjson", ".json"}
-_REMEDIES = {
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "is a spreadsheet. Save the sheet as CSV."),
-    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".xz"), "is an archive. Unpack it first."),
-}
+_PARQUET = (".parquet", ".pq")
+_ARCHIVES = (".tar", ".tgz", ".7z", ".xz", ".rar")
+STANDARD_INPUT = "-"
+
+# A path, a URL or a frame. Any frame that offers the Arrow stream interface serves too.
+Part: TypeAlias = str | Path | pd.DataFrame | pa.Table
+Source: TypeAlias = Part | Sequence[Part]
 
 
-Source: TypeAlias = str | Path | pd.DataFrame | Sequence[str | Path | pd.DataFrame]
+def parts_in(source: Any) -> list[Any]:
+    return list(source) if isinstance(source, list | tuple) and source else [source]
+
+
+def is_frame(given: object) -> bool:
+    return isinstance(given, pd.DataFrame) or hasattr(type(given), "__arrow_c_stream__")
+
+
+def rereadable(source: Any) -> Any:
+    """Return the source with each Arrow stream as a table, as a stream can be read only once."""
+    if isinstance(source, list | tuple):
+        return [*map(rereadable, source)]
+    try:
+        is_stream = is_frame(source) and not isinstance(source, pd.DataFrame)
+        return pa.table(source) if is_stream else source
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise LogError(f"This {type(source).__name__} is no table of rows: {error}") from None
+
+
+def holds_tables(part: object) -> bool:
+    """Say whether this is a source in which a query chooses the rows."""
+    kinds = (*SQLITE_FILES, *WORKBOOKS, ".zip")
+    return is_url(part) or (isinstance(part, str | Path) and Path(part).suffix.lower() in kinds)
 
 
 def source_name(source: Source) -> str:
-    if isinstance(source, list | tuple):
-        return ", ".join(map(source_name, source))
-    return FRAME if isinstance(source, pd.DataFrame) else str(source)
+    names = (FRAME if is_frame(part) else without_passwords(str(part)) for part in parts_in(source))
+    return ", ".join(names)
 
 
 def read_table(
@@ -56,8 +92,10 @@ def read_table(
             if isinstance(part, PartFile):
                 own = own.with_keys(part.keys, fixed)
                 columns = _read_file(part.path, own, encoding or "utf-8", option)
+            elif isinstance(part, str):
+                columns = read_database(part, own)
             else:
-                columns = read_frame(part, own)
+                columns = (read_frame if isinstance(part, pd.DataFrame) else read_arrow)(part, own)
             if not len(first := next(iter(columns.values()))):
                 raise NoRows(f"{source_name(part)} has a header but no rows. Check the export.")
             keyed = {role: key for role, key in own.keyed.items() if role not in columns}
@@ -67,9 +105,8 @@ def read_table(
         except NoRows:
             if number == len(parts) - 1 and not tables:
                 raise
-    if len(parts) == 1:
-        return tables[0]
-    logger.info("Read %d parts that have rows.", len(tables))
+    if len(parts) > 1:
+        logger.info("Read %d parts that have rows.", len(tables))
     for role in {"user", "item"} & {*wanted.required}:
         if len({own[role].values.type for own in tables.values()}) > 1:
             tables = {n: own | {role: as_id_text(own[role])} for n, own in tables.items()}
@@ -78,64 +115,91 @@ def read_table(
 
 def _parts_of(source: Source) -> list[Any]:
     parts: list[Any] = []
-    for each in source if isinstance(source, list | tuple) and source else [source]:
-        if isinstance(each, pd.DataFrame):
+    for each in parts_in(rereadable(source)):
+        if is_frame(each) or is_url(each):
             parts.append(each)
         elif not isinstance(each, str | os.PathLike):
             kind = f"{type(each).__module__.partition('.')[0]}.{type(each).__name__}"
             raise LogError(
-                f"Expected a path or a pandas DataFrame, not {kind.removeprefix('builtins.')}."
+                f"Expected a path, a URL or a data frame, not {kind.removeprefix('builtins.')}."
             )
         elif not os.fspath(each).strip():
             raise LogError("A file's name is empty. Check the variable that it came from.")
         else:
             parts += files_at(Path(each).expanduser())
-    for path, count in Counter(p.path.resolve() for p in parts if isinstance(p, PartFile)).items():
+    named = (p.path.resolve() if isinstance(p, PartFile) else p for p in parts if not is_frame(p))
+    for path, count in Counter(named).items():
         if count > 1:
             raise LogError(f"{path} is named twice, and its rows would count twice. Name it once.")
     return parts
 
 
-def check_exists(path: Path) -> None:
-    if not path.exists():
-        raise LogError(f"{path} does not exist. Check the path.")
+def check_exists(source: str | Path) -> None:
+    if not (is_url(source) or str(source) == STANDARD_INPUT or Path(source).expanduser().exists()):
+        raise LogError(f"{Path(source).expanduser()} does not exist. Check the path.")
 
 
 def _read_file(path: Path, wanted: Wanted, encoding: str, option: str) -> Table:
-    compression = _COMPRESSION.get(path.suffix.lower())
-    kind = (path.with_suffix("") if compression else path).suffix.lower()
+    check_exists(path)
+    name, kind = str(path), path.suffix.lower()
     try:
-        check_exists(path)
-        if kind in _REMEDIES:
-            raise LogError(f"{path} {_REMEDIES[kind]}")
-        if kind in (".parquet", ".pq"):
-            return read_parquet(path, wanted)
-        if compression is None:
+        if name == STANDARD_INPUT:
+            content = _contents_of(sys.stdin.buffer)
+            kind = ".jsonl" if content.startswith(b"{") else ".csv"
+            return _read_bytes(
+                io.BytesIO(content), "Standard input", [kind], wanted, encoding, option
+            )
+        if path.is_dir():
+            return read_delta(path, wanted)
+        if kind in SQLITE_FILES:
+            return read_database(path, wanted)
+        if kind == ".zip":
+            with ZipFile(path) as archive:
+                member = chosen_member(archive, wanted, name)
+                with archive.open(member) as file:
+                    own, endings = replace(wanted, query=None), Path(member).suffixes
+                    return _read_bytes(file, f"{name}/{member}", endings, own, encoding, option)
+        if kind not in (*_COMPRESSION, *_PARQUET, *WORKBOOKS):
             check_line_count(path)
-        with _open_text(path, compression, encoding, option) as file:
-            read = read_json_lines if kind in _JSON_LINES else read_delimited
-            return read(file, wanted, str(path))
+        with path.open("rb") as file:
+            return _read_bytes(file, name, path.suffixes, wanted, encoding, option)
     except UnicodeError as error:
         raise LogError(
             f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). Name the right "
             f"one, as in {option} cp1252, {option} latin-1 or {option} utf-16."
         ) from None
-    except (OSError, pa.ArrowException) as error:
+    # ZipFile raises a RuntimeError for an archive that is encrypted or packed in an unknown way.
+    except (OSError, pa.ArrowException, BadZipFile, zlib.error, RuntimeError) as error:
         raise LogError(
             f"{path} cannot be read: {error}. Check that it is whole and readable."
         ) from None
 
 
-def _open_text(path: Path, compression: str | None, encoding: str, option: str) -> TextIO:
+@lru_cache(maxsize=1)
+def _contents_of(stream: IO[bytes]) -> bytes:
+    """Keep them, as a verb may read its log twice."""
+    return stream.read()
+
+
+def _read_bytes(
+    file: IO[bytes], name: str, endings: list[str], wanted: Wanted, encoding: str, option: str
+) -> Table:
+    *_, inner, kind = "", "", *map(str.lower, endings)
+    if kind in _COMPRESSION:
+        file, kind = pa.input_stream(file, _COMPRESSION[kind]), inner
+    if kind in (*_ARCHIVES, ".zip"):
+        raise LogError(f"{name} is an archive. Unpack it first.")
+    if kind in (*_PARQUET, *WORKBOOKS):
+        return (read_parquet if kind in _PARQUET else read_workbook)(file, wanted, name)
     try:
         "".encode(encoding)
     except LookupError:
         raise SettingsError(f"Unknown {option} {encoding!r}. Try utf-8 or cp1252.") from None
-    if codecs.lookup(encoding).name == "utf-8":
-        encoding = "utf-8-sig"
-    if compression is None:
-        return path.open(encoding=encoding)
-    return io.TextIOWrapper(pa.input_stream(str(path), compression), encoding=encoding)
+    text = io.TextIOWrapper(
+        file, "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    )
+    with text:
+        return (read_json_lines if kind in _JSON_LINES else read_delimited)(text, wanted, name)
 
 
 def check_line_count(path: Path) -> None:

@@ -26,6 +26,7 @@ class Column:
     locate: Callable[[int], str] = field(repr=False)  # row -> "ratings.csv, line 7"
     decimal_comma: bool = False  # 1,234 is known to be a little more than 1
     header: str | None = None
+    is_blank: bool = False  # a store's column that no row fills, so it counts only beside another
 
     def __len__(self) -> int:
         return len(self.values)
@@ -74,7 +75,11 @@ def constant(value: str | None, role: str, key: str, like: Column) -> Column:
 
 
 def joined(tables: Sequence[Table], names: Sequence[str]) -> Table:
-    """The parts of one log, whose values are then read by the same rules."""
+    """Return the parts of one log as one table, whose values are then read by the same rules."""
+    filled = {role for table in tables for role, column in table.items() if not column.is_blank}
+    tables = [{role: own for role, own in table.items() if role in filled} for table in tables]
+    if len(tables) == 1:
+        return tables[0]
     for table, name in zip(tables, names, strict=True):
         for role in table.keys() ^ tables[0].keys():
             lacking, having = (name, names[0]) if role in tables[0] else (names[0], name)
@@ -91,12 +96,13 @@ def joined(tables: Sequence[Table], names: Sequence[str]) -> Table:
         return locators[part](row - starts[part])
 
     return {
-        role: replace(first, values=_as_one([table[role] for table in tables]), locate=locate)
+        role: replace(first, values=as_one([own[role].values for own in tables]), locate=locate)
         for role, first in tables[0].items()
     }
 
 
-def _as_one(parts: Sequence[Column]) -> pa.ChunkedArray:
-    kinds = {part.values.type for part in parts}
+def as_one(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+    """Join a column's parts, as text unless all that have a value are of one type."""
+    kinds = {part.type for part in parts if part.null_count < len(part)}
     kind = kinds.pop() if len(kinds) == 1 else pa.large_string()
-    return pa.chunked_array([c for part in parts for c in part.values.cast(kind).chunks], kind)
+    return pa.chunked_array([chunk for part in parts for chunk in part.cast(kind).chunks], kind)

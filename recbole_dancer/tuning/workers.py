@@ -16,7 +16,7 @@ import cloudpickle
 import psutil
 from joblib import Parallel, cpu_count, delayed
 
-from recbole_dancer.errors import SettingsError
+from recbole_dancer.errors import SettingsError, needing_extra
 from recbole_dancer.garbage import collect_less_often
 from recbole_dancer.notices import logger
 
@@ -112,10 +112,8 @@ def open_workers(scheduler: str | None, processes: int) -> Iterator[Workers]:
     if scheduler is None:
         yield Workers(processes)
         return
-    try:
+    with needing_extra("dask", "--scheduler"):
         from distributed import Client
-    except ImportError:
-        raise SettingsError("--scheduler needs Dask. Install this package's dask extra.") from None
     try:
         client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

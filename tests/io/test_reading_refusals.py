@@ -74,7 +74,7 @@ def test_the_message_names_the_cause(tmp_path, text, options, message):
         ("log.csv", START.encode("utf-16-le"), "--encoding"),
         ("log.csv.gz", gzip.compress(START.encode())[:-12], "cannot be read"),
         ("log.parquet", START.encode(), "cannot be read"),
-        ("log.xlsx", b"PK", "Save the sheet as CSV"),
+        ("log.xlsx", b"PK", "cannot be read as a workbook"),
         ("log.jsonl", b'{"user": 1, "item": 2}\n\n{"user"\n', "line 3"),
         ("log.jsonl", b'\n{"user": 1, "item": 2, "rating": Infinity}\n', "line 2: the rating"),
     ],
