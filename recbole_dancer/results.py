@@ -234,6 +234,8 @@ class ListDetails(TypedDict, total=False):
 
     click_rate: ClickRateSummary
     exposure: ExposureSummary
+    variety: float
+    novelty: float
     new_users: Metrics  # this and the rest are of a backtest
     coverage: float
     by_window: list[float | None]

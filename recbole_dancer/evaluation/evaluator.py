@@ -28,6 +28,7 @@ from recbole_dancer.evaluation.replay import STRETCHES, Feed, Playback, Replay
 from recbole_dancer.evaluation.reweighting import Reweighting, reference_time
 from recbole_dancer.evaluation.scores import Exposure, Scores, Tested
 from recbole_dancer.evaluation.splitters import Fold, Splitter
+from recbole_dancer.evaluation.variety import Audiences
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.serving.facts import LogFacts
@@ -138,10 +139,15 @@ class Evaluator:
         """Return the figures of each part, and of a backtest's windows and new users."""
         targets = self.targets
         valid, test = (self.scores(responses, targets.of_part(p)) for p in (Part.VALID, Part.TEST))
+        tested, entries = Tested(valid, test), targets.of_part(Part.TEST)
+        lists = responses.lists[entries][np.unique(responses.query[entries], return_index=True)[1]]
+        if lists.any():
+            variety, novelty = self._audiences.variety(lists), self._audiences.novelty(lists)
+            tested = replace(tested, variety=variety, novelty=novelty)
         if isinstance(self.splitter, Replay):
-            return Tested(valid, test, by_window=self._by_window(responses, 2 * STRETCHES))
+            return replace(tested, by_window=self._by_window(responses, 2 * STRETCHES))
         if not isinstance(self.splitter, Backtest):
-            return Tested(valid, test)
+            return tested
         n_windows = len(self.splitter.windows)
         windows = [targets.counts & (targets.window == n) for n in range(n_windows)]
         birth = earliest(self._data.log.item, times(self._data.log), self._data.log.n_items)
@@ -149,9 +155,8 @@ class Evaluator:
         for entries in filter(np.any, windows[self.splitter.n_tests :]):
             existing = np.flatnonzero(birth < targets.time[entries][0]) + 1
             coverage.append(np.isin(existing, responses.lists[entries]).mean())
-        return Tested(
-            valid,
-            test,
+        return replace(
+            tested,
             new_users=self.scores(responses, (targets.part == Part.TEST) & ~targets.counts),
             by_window=self._by_window(responses, n_windows),
             coverage=float(np.mean(coverage)),
@@ -241,6 +246,10 @@ class Evaluator:
             return None
         reference = reference_time(log, settings.reference_date)
         return Reweighting.fit(log, reference, settings.reweight_items)
+
+    @cached_property
+    def _audiences(self) -> Audiences:
+        return Audiences(self._data.log)
 
     @cached_property
     def _bursts(self) -> Bursts | None:

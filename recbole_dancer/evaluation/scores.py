@@ -69,6 +69,8 @@ class Tested:
     test: Scores
     at_random: Scores = field(default_factory=Scores)  # the test rows of the random split
     best_epoch: int = 0
+    variety: float | None = None  # this and the next are of the test's lists
+    novelty: float | None = None
     # The rest are of a backtest, in which `valid` and `test` are of returning users.
     new_users: Scores = field(default_factory=Scores)
     by_window: list[Estimate | None] = field(default_factory=list)  # of the metric that picks
@@ -87,11 +89,12 @@ class Tested:
         by_window = [
             [each for each in own if each] for own in zip(*(r.by_window for r in runs), strict=True)
         ]
-        coverages = [run.coverage for run in runs if run.coverage is not None]
+        for name in ("coverage", "variety", "novelty"):
+            values = [own for run in runs if (own := getattr(run, name)) is not None]
+            means[name] = float(np.mean(values)) if values else None
         return cls(
             **means,
             best_epoch=runs[0].best_epoch,
             by_window=[Estimate.mean_of(own) if own else None for own in by_window],
-            coverage=float(np.mean(coverages)) if coverages else None,
             less_fed={k: cls.mean_of([run.less_fed[k] for run in runs]) for k in runs[0].less_fed},
         )

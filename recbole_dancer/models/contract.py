@@ -84,6 +84,7 @@ class Model(Named):
     needs_labels: ClassVar[bool] = False  # if so, it rates only 0 and 1
     for_impressions: ClassVar[str | None] = None  # the model that takes its place on those
     is_personal: ClassVar[bool] = True
+    gives_log_odds: ClassVar[bool] = False  # if so, a softmax of its scores gives the next pick
     # Of "item" and "user". With the first, it scores a catalogue's items without rows too.
     reads_features: ClassVar[Sequence[str]] = ()
 
@@ -167,6 +168,10 @@ class Model(Named):
 
     def drivers(self) -> dict[str, float]:
         """What moves its scores, in words, each with its share. Most models cannot say."""
+        return {}
+
+    def terms_by_driver(self, live: "LiveLog", visit: Visits) -> dict[str, Floats]:
+        """Return what each driver adds to every item's score in one visit; NaN where unknown."""
         return {}
 
     def spread(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:

@@ -110,6 +110,9 @@ def _columns(compared: TaskComparison) -> dict[str, Callable[[Any], str]]:
         columns["without\nexposure"] = lambda m: figure(m["exposure"]["corrected"]["value"])
     if "coverage" in first:
         columns["catalogue\ncovered"] = lambda m: f"{m['coverage']:.1%}"
+    if all("variety" in model for model in compared["models"]):
+        columns["variety"] = lambda m: f"{m['variety']:.2f}"
+        columns["novelty"] = lambda m: f"{m['novelty']:.1f}"
     if first.get("new_users"):
         columns["new\nusers"] = lambda m: figure(m["new_users"][metric])
     if any(model["random_split"] for model in compared["models"]):

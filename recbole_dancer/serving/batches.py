@@ -8,17 +8,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from recbole_dancer.arrays import Mask
+from recbole_dancer.arrays import Floats, Mask
 from recbole_dancer.data.features import Features
 from recbole_dancer.durations import DAY
 from recbole_dancer.errors import unknown_name
+from recbole_dancer.io.events import parse_events
 from recbole_dancer.io.features import FeatureFile
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.reading import RawLog, read_batch
 from recbole_dancer.io.screening import is_placeholder
 from recbole_dancer.io.sources import Source
-from recbole_dancer.io.table import NoRows
+from recbole_dancer.io.table import Column, NoRows
+from recbole_dancer.io.times import event_times
 from recbole_dancer.notices import logger
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.queries import as_table
@@ -52,6 +55,23 @@ class BatchReader:
     def headers(self) -> dict[str, str]:
         """Those that the user named for the log's columns, by role."""
         return self._reading.get("usual_columns", {})
+
+    @property
+    def plainest_kind(self) -> str | None:
+        """The kind of event that weighs as much as a row without one, if kinds were named."""
+        named = parse_events(self._reading["events"]) if "events" in self._reading else {}
+        return min(filter(named.get, named), key=named.__getitem__, default=None)
+
+    def seconds(self, times: Sequence[object]) -> Floats:
+        """Return times that are written as the log's, or as ISO dates. None gives NaN."""
+        texts = pa.chunked_array(
+            [[None if own is None else str(own) for own in times]], pa.string()
+        )
+        column, options = (
+            Column(texts, "timestamp", lambda row: f"Row {row + 1}"),
+            self._options({}),
+        )
+        return event_times(column, options.date_order, options.time_unit)
 
     def events(self, given: Rows, needs_users: bool = True, **reading: Any) -> RawLog:
         """Return the rows that are picks, with those set aside that bar an item or make it had."""

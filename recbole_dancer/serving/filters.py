@@ -1,9 +1,11 @@
-"""Which of a catalogue's items a `where` allows."""
+"""What `where`, `at_most` and `boost` ask of a catalogue's items."""
 
 import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import reduce
+from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,9 +18,15 @@ from recbole_dancer.io.headers import plain_name
 from recbole_dancer.io.ids import as_id
 from recbole_dancer.io.times import parse_date
 from recbole_dancer.notices import logger
+from recbole_dancer.serving.lists import check_count
 from recbole_dancer.serving.queries import is_several
+from recbole_dancer.serving.quotas import Quota
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 _RANGE = ".."
+_STRONGEST = 100
 
 
 class CatalogueFilter:
@@ -28,11 +36,11 @@ class CatalogueFilter:
         self._catalogue, self._places = catalogue, np.r_[-1, catalogue.places(item_ids)]
         self._holders: dict[str, dict[str, list[int]]] = {}
         self._numbers: dict[str, Floats] = {}
+        self._tables: dict[str, sparse.csr_array] = {}
+        self._ranks: dict[str, Floats] = {}
 
     def allowed(self, where: Mapping[str, object]) -> Mask:
         """By position: the items that meet every key, by any of its values."""
-        if not isinstance(where, Mapping):
-            raise SettingsError('where takes a mapping, such as {"category": "toys"}.')
         allowed = np.ones(len(self._places), bool)
         for key, wanted in where.items():
             name, meets = self._column_named(str(key)), np.zeros(len(self._catalogue.ids) + 1, bool)
@@ -40,6 +48,49 @@ class CatalogueFilter:
                 meets[self._matching(name, as_id(value))] = True
             allowed &= meets[self._places]
         return allowed
+
+    def quota(self, at_most: Mapping[str, int]) -> Quota:
+        """An item counts towards each of its categories, and one without a value towards none."""
+        from scipy import sparse
+
+        for key, count in at_most.items():
+            check_count(f"at_most {key}", count, 1)
+        tables = [self._table_of(self._column_named(str(key))) for key in at_most]
+        most = np.repeat(
+            [min(n, len(self._places)) for n in at_most.values()], [t.shape[1] for t in tables]
+        )
+        return Quota(tables[0] if len(tables) == 1 else sparse.hstack(tables, "csr"), most)
+
+    def lean(self, boost: Mapping[str, float]) -> Floats:
+        """Return each item's weighted ranks in these columns. A missing value is in the middle."""
+        lean = np.zeros(len(self._places))
+        for key, strength in boost.items():
+            column = self._catalogue.columns[name := self._column_named(str(key))]
+            if not column.is_numeric:
+                raise SettingsError(f"boost needs a column of numbers or dates, and {name} is not.")
+            if not (isinstance(strength, Real) and abs(strength) <= _STRONGEST):
+                raise SettingsError(
+                    f"boost: give {key} a strength from -{_STRONGEST} to {_STRONGEST}."
+                )
+            if name not in self._ranks:
+                ranks = pd.Series([*column.values, None], dtype=float).rank()
+                standard = ((ranks - ranks.mean()) / (ranks.std(ddof=0) or 1)).fillna(0)
+                self._ranks[name] = standard.to_numpy()[self._places]
+            lean += strength * self._ranks[name]
+        return lean
+
+    def _table_of(self, name: str) -> "sparse.csr_array":
+        """Return (positions, values), with a 1 for each value that an item has in this column."""
+        from scipy import sparse
+
+        if name not in self._tables:
+            holders = [*map(np.unique, _holders_by_value(self._catalogue.columns[name]).values())]
+            item = np.concatenate([np.zeros(0, int), *holders])
+            value = np.arange(len(holders)).repeat([*map(len, holders)])
+            shape = len(self._catalogue.ids) + 1, len(holders)
+            table = sparse.csr_array((np.ones(len(item), np.int32), (item, value)), shape)
+            self._tables[name] = table[self._places]
+        return self._tables[name]
 
     def _column_named(self, key: str) -> str:
         names = self._catalogue.columns
@@ -83,7 +134,8 @@ def _holders_by_value(column: Feature) -> dict[str, list[int]]:
     holders: dict[str, list[int]] = {}
     for place, own in enumerate(column.values):
         for value in own if column.kind == "category" else [own]:
-            holders.setdefault(_folded(value), []).append(place)
+            if value not in (None, ""):
+                holders.setdefault(_folded(str(value)), []).append(place)
     return holders
 
 

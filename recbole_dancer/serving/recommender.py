@@ -11,24 +11,28 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.arrays import Floats, Ints, Mask, Texts, widened
+from recbole_dancer.arrays import Floats, Ints, Texts
+from recbole_dancer.data.features import Features
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.io.ids import as_id, without_point
+from recbole_dancer.io.ids import as_id
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.output import whole_folder
 from recbole_dancer.io.reading import read_pairs, read_titles
+from recbole_dancer.io.sources import is_frame
 from recbole_dancer.io.times import format_date, parse_date
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Model
-from recbole_dancer.notices import logger
+from recbole_dancer.notices import logger, muted_warnings
 from recbole_dancer.results import UpdateCounts
+from recbole_dancer.serving.audiences import likeliest_users
 from recbole_dancer.serving.batches import BatchReader, Rows
+from recbole_dancer.serving.explanations import explanations
 from recbole_dancer.serving.facts import LogFacts
-from recbole_dancer.serving.filters import CatalogueFilter
 from recbole_dancer.serving.histories import GivenHistories, History, read_histories
-from recbole_dancer.serving.ids import known_items
 from recbole_dancer.serving.lists import Request, check_count, choose
 from recbole_dancer.serving.locking import SharedLock
-from recbole_dancer.serving.queries import Id, Items, NamedItems, Users, ids_in, items_in
+from recbole_dancer.serving.neighbours import neighbours
+from recbole_dancer.serving.queries import Id, Items, Users, ids_in
+from recbole_dancer.serving.rules import RuleReader, Rules
 from recbole_dancer.serving.scorer import Scorer
 from recbole_dancer.serving.storage import (
     IS_OF_IMPRESSIONS,
@@ -43,7 +47,6 @@ from recbole_dancer.serving.updates import Updates
 
 When = str | float | date | None
 Titles: TypeAlias = str | Path | pd.DataFrame | Mapping[Any, str] | None
-Where = Mapping[str, object] | None
 
 
 class Recommender:
@@ -51,9 +54,9 @@ class Recommender:
 
     def __init__(self, facts: LogFacts, saved: SavedModel, model: Model) -> None:
         self._fitted, self._saved, self._lock = facts, saved, SharedLock()
-        self._updates, self._reader = Updates(facts, model), BatchReader(facts, saved)
+        self._updates, self.reader = Updates(facts, model), BatchReader(facts, saved)
         self._scorer = Scorer(self._updates, bool(saved.details.get(IS_SQUASHED)))
-        self._filter: CatalogueFilter | None = None
+        self._rules = RuleReader(self._updates, self.reader.headers)
         if saved.updates:
             self._updates.restore(*saved.updates)
 
@@ -64,6 +67,15 @@ class Recommender:
     @property
     def name(self) -> str:
         return self._saved.name
+
+    @property
+    def last_event(self) -> float | None:
+        """The Unix time of the latest event that it holds, or None if its log had no times."""
+        return None if self._fitted.last_time is None else self._updates.now
+
+    @property
+    def catalogue(self) -> Features | None:
+        return self._facts.catalogue
 
     def save(self, folder: str | Path) -> None:
         """Write a new folder that `recbole_dancer.load` reads. It appears whole or not at all."""
@@ -89,14 +101,14 @@ class Recommender:
         Raises:
             DancerError: If the rows cannot be read. The model is then as it was.
         """
-        raw = self._reader.later_events([] if events is None else events, **reading)
+        raw = self.reader.later_events([] if events is None else events, **reading)
         with self._lock.writing():
             described = None
             if catalogue is not None:
-                described = self._reader.catalogue(catalogue, self._facts.catalogue, **reading)
+                described = self.reader.catalogue(catalogue, self._facts.catalogue, **reading)
             counts = self._updates.take_in(raw, described)
             if described or counts["items"]:
-                self._filter = None
+                self._rules.forget_items()
         if not self._updates.is_live and "_limits" not in vars(self):
             logger.warning("%s", self._limits)
         return counts
@@ -136,22 +148,41 @@ class Recommender:
         history: History = None,
         among: Items = None,
         exclude: Items = None,
-        where: Where = None,
+        where: Mapping[str, object] | None = None,
+        at_most: Mapping[str, int] | None = None,
+        boost: Mapping[str, float] | None = None,
         repeats: bool | None = None,
         explore: int = 0,
         seed: int | None = None,
         on_request: bool | None = None,
+        explain: bool = False,
     ) -> pd.DataFrame:
-        """The top `k` items that exist at date `at`. docs/serving.md explains the options.
+        """Return each user's best `k` items, as the columns user, rank, item, score and known.
 
-        `user` is one id, several, or None for all. A user without training rows gets a list that
-        is not personal, with `known` False, unless `history` gives their items, oldest first.
-        `on_request` says whether they are waiting for the list; docs/live.md has the default.
+        Args:
+            user: One id, several, or None for all. A user without rows gets a list that is not
+                personal, with `known` False.
+            k: The length of each list.
+            at: The date at which the items must exist. By default it is just after the last event.
+            titles: A file, frame or mapping that adds a column of titles.
+            history: Items or events that the model has not seen, oldest first.
+            among: The only items to offer, as ids, a path or a frame.
+            exclude: Items never to offer.
+            where: The values or ranges that an item must have in columns of the catalogue.
+            at_most: How many of a list's items may share a value of each of these columns.
+            boost: How strongly to lean the order towards each of these columns of numbers.
+            repeats: Whether to offer what the user has had. By default, as it was evaluated.
+            explore: How many places get an item that is drawn at random, with its propensity.
+            seed: The seed of that draw.
+            on_request: Whether the user is waiting for the list, or it is for the coming days.
+            explain: Whether to add the columns `because` and `driver`.
         """
         with self._lock.reading():
             asked = self._ask(
-                user, k, at, history, among, exclude, where, repeats, explore, seed, on_request
-            )
+                user, k, at, history=history, among=among, exclude=exclude, where=where,
+                at_most=at_most, boost=boost, repeats=repeats, explore=explore, seed=seed,
+                on_request=on_request, explain=explain,
+            )  # fmt: skip
             frames = [*map(self._titled(titles), self._blocks(*asked))]
         return frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
 
@@ -161,22 +192,11 @@ class Recommender:
         k: int = 10,
         at: When = None,
         titles: Titles = None,
-        *,
-        history: History = None,
-        among: Items = None,
-        exclude: Items = None,
-        where: Where = None,
-        repeats: bool | None = None,
-        explore: int = 0,
-        seed: int | None = None,
-        on_request: bool | None = None,
+        **options: Any,
     ) -> Iterator[pd.DataFrame]:
-        """`recommend`, a block of users at a time. An update may come between two blocks."""
+        """Yield `recommend`'s rows, a block of users at a time. An update may come between two."""
         with self._lock.reading():
-            asked = self._ask(
-                user, k, at, history, among, exclude, where, repeats, explore, seed, on_request
-            )
-            blocks = map(self._titled(titles), self._blocks(*asked))
+            blocks = map(self._titled(titles), self._blocks(*self._ask(user, k, at, **options)))
         while True:
             with self._lock.reading():
                 if (block := next(blocks, None)) is None:
@@ -185,28 +205,53 @@ class Recommender:
 
     def similar(
         self,
-        item: Id | Iterable[Id],
+        item: Id | Iterable[Id] | None,
         k: int = 10,
         at: When = None,
         titles: Titles = None,
-        *,
-        among: Items = None,
-        exclude: Items = None,
-        where: Where = None,
+        **rules: Any,
     ) -> pd.DataFrame:
-        """The `k` items most like this one, of those that exist at date `at`.
+        """Return the `k` items most like this one, of those that exist at the date `at`.
 
-        Several items get a list each, and the column `source` says whose it is.
+        Several items get a list each, and the column `source` says whose it is. None stands for
+        all that the model can compare. The `rules` are `recommend`'s `among`, `exclude`, `where`,
+        `at_most` and `boost`.
         """
-        if not (sources := ids_in(item, "item")):
-            raise SettingsError("similar needs an item, and was given none.")
         with self._lock.reading():
-            request = Request(k, self._facts.birth <= self._time(at))
-            request = self._filtered(request, np.array([""], object), among, exclude, where)
-            frame = pd.concat(
-                [self._similar_to(own, request) for own in sources], ignore_index=True
+            exists, items = self._facts.birth <= self._time(at), self._updates.items
+            request = self._rules.applied(
+                Rules(**rules), Request(k, exists), np.array([""], object)
             )
-        return self._titled(titles)(frame if len(sources) > 1 else frame.drop(columns="source"))
+            sources = np.flatnonzero(exists) if item is None else self._items(item, "similar")
+            source, place, found, score = neighbours(self._updates, sources, request, item is None)
+            columns = {"rank": place + 1, "item": items.named(found), "score": score}
+            whose = {"source": items.named(source)} if item is None or len(sources) > 1 else {}
+        return self._titled(titles)(pd.DataFrame(whose | columns))
+
+    def users_for(
+        self, item: Id | Iterable[Id], k: int = 10, at: When = None, *, repeats: bool | None = None
+    ) -> pd.DataFrame:
+        """Return the `k` users most likely to pick an item, as item, rank, user and score.
+
+        A score is the user's share of the item's expected picks. Those who have had it are left
+        out, unless lists may repeat. Several items cost no more than one.
+        """
+        if self._predicts_ratings:
+            raise SettingsError(self._rating_notice)
+        with self._lock.reading():
+            items, time = self._items(item, "users_for"), self._time(at)
+            repeats = self._repeats if repeats is None else repeats
+            request = Request(k, None, repeats, is_dated=at is not None, on_request=False)
+            if (is_later := self._facts.birth[items] > time).any():
+                later = self._updates.items[items[is_later][0]]
+                raise SettingsError(f"The item {later!r} does not exist yet. Give a later at.")
+            line, place, user, share = likeliest_users(self._scorer, items, time, request)
+            return pd.DataFrame({
+                "item": self._updates.items.named(items[line]),
+                "rank": place + 1,
+                "user": self._updates.users.named(user),
+                "score": share,
+            })  # fmt: skip
 
     def knows(self, user: Users = None) -> bool:
         """Whether the model has learned from rows of all of these users."""
@@ -214,8 +259,9 @@ class Recommender:
             return bool(self._updates.knows_users(self._find(user)[1]).all())
 
     def _ask(
-        self, user: Users, k: int, at: When, history: History, among: Items, exclude: Items,
-        where: Where, repeats: bool | None, explore: int, seed: int | None, on_request: bool | None,
+        self, user: Users, k: int, at: When, *, history: History = None,
+        repeats: bool | None = None, explore: int = 0, seed: int | None = None,
+        on_request: bool | None = None, explain: bool = False, **rules: Any,
     ) -> tuple[Texts, Ints, Floats, Request]:  # fmt: skip
         """Return the users' ids, their positions and times, and what else was asked."""
         time, histories = self._time(at), GivenHistories()
@@ -223,7 +269,7 @@ class Recommender:
             time = self._updates.after_now
         named = None if user is None and history is not None else self._find(user)[0]
         if history is not None:
-            histories = read_histories(history, named, self._reader, self._updates)
+            histories = read_histories(history, named, self.reader, self._updates)
         names, users = self._find(histories.users if named is None else named)
         times = np.full(len(names), time)
         if at is None and histories.rows:  # each asks just after their own last event
@@ -240,8 +286,9 @@ class Recommender:
             excluded=histories.barred,
             explore=explore,
             rng=_generator(seed, names, histories.items, time) if explore else None,
+            explains=explain,
         )
-        request = self._filtered(request, names, among, exclude, where)
+        request = self._rules.applied(Rules(**rules), request, names)
         self._warn(names[~self._updates.knows_users(users, time)], histories)
         return names, users, times, request
 
@@ -251,7 +298,7 @@ class Recommender:
                 "%d of the users, such as %r, had no training rows. They get a fallback that is "
                 "not personal. Check the ids, or pass a history.", len(strangers), strangers[0],
             )  # fmt: skip
-        if self._facts.scale and not self._saved.details.keys() & {IS_SQUASHED, IS_OF_IMPRESSIONS}:
+        if self._predicts_ratings:
             logger.warning("%s", self._rating_notice)
         if (share := self._saved.details.get(TRAINED_SHARE, 1)) < 1:
             logger.warning(
@@ -259,76 +306,22 @@ class Recommender:
                 "train it on the whole log: fit --like this model.", 100 * share,
             )  # fmt: skip
 
-    def _similar_to(self, source: str, request: Request) -> pd.DataFrame:
-        if not (own := self._updates.items.find([source])[0]):
-            raise SettingsError(f"The model knows no item {source!r}.")
-        model, is_fitted = self._updates.model, own <= len(self._updates.items.fitted)
-        likeness = model.likeness(own) if is_fitted or model.reads_features else np.zeros(1)
-        if likeness is None:
-            raise SettingsError(f"{self.name} cannot say which items are alike. DancerRank can.")
-        is_other = np.arange(len(self._facts.birth)) != own
-        likeness = widened(likeness, len(is_other), -np.inf)
-        if not self._facts.item_trained[own] and not (
-            model.reads_features and np.nan_to_num(likeness[is_other], neginf=0).any()
-        ):
-            raise SettingsError(
-                f"{self.name} had no training row of the item {source!r}, and knows of nothing "
-                "that it shares with another."
-            )
-        scores = np.where(request.allowed & is_other, likeness, -np.inf)[None]
-        top = choose(scores, request, self._facts.tie_order)
-        columns = {
-            "item": self._updates.items.named(top.item),
-            "score": scores[0, top.item].astype(float),
-        }
-        return pd.DataFrame({"source": source, "rank": top.place + 1, **columns})
-
     def _find(self, user: Users) -> tuple[Texts, Ints]:
         names = np.array(self._updates.users.all if user is None else ids_in(user, "user"), object)
         return names, self._updates.users.find(names)
 
-    def _filtered(
-        self, request: Request, names: Texts, among: Items, exclude: Items, where: Where
-    ) -> Request:
-        """Return the request with these filters. A table with users filters for each in turn."""
-        allowed = self._allowed_by(where) if where else np.ones(len(self._facts.birth), bool)
-        allowed &= True if request.allowed is None else request.allowed
-        for option, given in (("among", among), ("exclude", exclude)):
-            if given is None:
-                continue
-            named = items_in(given, headers=self._reader.headers)
-            if names.tolist() == [""]:  # a visitor without an id, or `similar`
-                named = NamedItems(named.of_one_user(option))
-            items = known_items(self._updates.items, named.items, option)
-            if named.users is None:
-                is_named = np.bincount(items, minlength=len(allowed)) > 0
-                allowed &= is_named if option == "among" else ~is_named
-                continue
-            rows = (
-                pd.Series(items)
-                .groupby(np.array([*map(without_point, named.users)], object))
-                .indices
-            )
-            by_user = {
-                name: items[rows[key]] for name in names if (key := without_point(name)) in rows
-            }
-            if option == "exclude":
-                barred = {k: np.r_[v, by_user.get(k, v)] for k, v in request.excluded.items()}
-                request = replace(request, excluded=by_user | barred)
-            elif lacking := [name for name in names if name not in by_user]:
-                raise SettingsError(
-                    f"among has a column of users, and no row for {lacking[0]!r}. To allow its "
-                    "items for everyone, pass them alone."
-                )
-            else:
-                request = replace(request, among=by_user)
-        return replace(request, allowed=allowed)
+    def _items(self, item: Id | Iterable[Id], method: str) -> Ints:
+        if not (ids := ids_in(item, "item")):
+            raise SettingsError(f"{method} needs an item, and was given none.")
+        if not (positions := self._updates.items.find(ids)).all():
+            raise SettingsError(f"The model knows no item {ids[positions.argmin()]!r}.")
+        return positions
 
     def _titled(self, titles: Titles) -> Callable[[pd.DataFrame], pd.DataFrame]:
         catalogue = self._facts.catalogue
         if titles is None and not (catalogue and catalogue.titles):
             return lambda frame: frame
-        if isinstance(titles, str | Path | pd.DataFrame):
+        if isinstance(titles, str | Path) or is_frame(titles):
             lookup = read_titles(titles)
         elif titles is not None:
             lookup = {as_id(item): title for item, title in titles.items()}
@@ -339,6 +332,11 @@ class Recommender:
     @property
     def _repeats(self) -> bool:
         return bool(self._saved.details.get(REPEATS))
+
+    @property
+    def _predicts_ratings(self) -> bool:
+        gives_chances = self._saved.details.keys() & {IS_SQUASHED, IS_OF_IMPRESSIONS}
+        return bool(self._facts.scale) and not gives_chances
 
     @property
     def _rating_notice(self) -> str:
@@ -366,6 +364,11 @@ class Recommender:
         facts = self._facts
         scores = self._scorer.listable(self._scorer.queries(users, time), names, request)
         top = choose(scores, request, facts.tie_order)
+        why = (
+            explanations(self._scorer, names, users, time, request, top, scores)
+            if request.explains
+            else {}
+        )
         return pd.DataFrame({
             "user": names[top.line],
             "rank": top.place + 1,
@@ -373,6 +376,7 @@ class Recommender:
             "score": self._within_scale(scores[top.line, top.item]),
             "known": self._updates.knows_users(users, time.max(initial=0))[top.line],
             **top.more,
+            **why,
         }, copy=False)  # fmt: skip
 
     def _time(self, at: When) -> float:
@@ -399,13 +403,6 @@ class Recommender:
     def _facts(self) -> LogFacts:
         return self._updates.facts
 
-    def _allowed_by(self, where: Mapping[str, object]) -> Mask:
-        if self._facts.catalogue is None:
-            raise SettingsError("where needs a model that was trained with --catalogue.")
-        if self._filter is None:
-            self._filter = CatalogueFilter(self._facts.catalogue, self._updates.items.all)
-        return self._filter.allowed(where)
-
     @cached_property
     def _limits(self) -> str:
         """What a model that is not live makes of an update."""
@@ -426,8 +423,11 @@ def lists_without_notices(model: Recommender, users: Iterable[Id], k: int) -> pd
 
 
 def try_out(model: Recommender) -> None:
-    """Ask for a list, which fails where the parts of a model do not fit together."""
-    lists_without_notices(model, [model._facts.user_ids[model._facts.user_trained[1:].argmax()]], 1)
+    """Ask for both kinds of list, which fails where the parts of a model do not fit together."""
+    user = model._facts.user_ids[model._facts.user_trained[1:].argmax()]
+    with muted_warnings():
+        for on_request in (False, True):
+            model.recommend(user, 1, on_request=on_request)
 
 
 def _generator(

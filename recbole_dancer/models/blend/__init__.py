@@ -1,5 +1,6 @@
 """DancerRank: a blend of signals, weighed on the log's own past. docs/lists.md describes it."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints, widened
+from recbole_dancer.arrays import Array, Floats, Ints, widened
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import Described
 from recbole_dancer.data.histories import Histories
@@ -20,6 +21,7 @@ from recbole_dancer.models.blend.content import Content
 from recbole_dancer.models.blend.signals import (
     AGAIN,
     HALF_LIVES,
+    RECENT,
     UNINFORMED,
     BlendSettings,
     among_light_users,
@@ -29,6 +31,7 @@ from recbole_dancer.models.blend.signals import (
     live_signals,
     personal_signals,
     repeat_signals,
+    signal_named,
     signals_of_counts,
 )
 from recbole_dancer.models.contract import MODELS, cosines
@@ -50,7 +53,7 @@ class DancerRank(Ranker):
     """The sum of weight * signal. An item that the user has had gets a second set of weights."""
 
     Settings = BlendSettings
-    losses, cost = ("dancer",), 60
+    losses, cost, gives_log_odds = ("dancer",), 60, True
     reads_features, for_impressions = ("item",), "DancerCTR"
 
     def fit(self, data: "TrainingSet", settings: BlendSettings) -> None:
@@ -193,6 +196,21 @@ class DancerRank(Ranker):
     def drivers(self) -> dict[str, float]:
         held = self.state.items()
         return {k.removeprefix(_DRIVER): float(v[0]) for k, v in held if k.startswith(_DRIVER)}
+
+    def terms_by_driver(self, live: "LiveLog", visit: Visits) -> dict[str, Floats]:
+        if visit.is_request[0] and "network.linear" in self.state:
+            from recbole_dancer.models.blend.request import request_terms
+
+            return request_terms(self.state, live, next(iter(visit)))
+        calm = {k: v for k, v in self.state.items() if not k.startswith((_WEIGHT, "usual_surge"))}
+        weights: dict[str, dict[str, Array]] = defaultdict(dict)
+        for key in self.state.keys() - calm.keys() - {"usual_surge"}:
+            weights[signal_named(key.removeprefix(_WEIGHT)).driver][key] = self.state[key]
+        terms = {
+            k: DancerRank(calm | weights[k]).score_live(live, visit)[0] for k in sorted(weights)
+        }
+        breakouts = self.score_live(live, visit)[0] - sum(terms.values())
+        return terms | {RECENT: terms.get(RECENT, 0) + breakouts}
 
     @property
     def n_items(self) -> int:

@@ -12,7 +12,16 @@ from recbole_dancer.live.log import LiveLog
 from recbole_dancer.live.transitions import follow_rules, poll_neighbours, rows_on
 from recbole_dancer.live.visits import LATEST_ITEMS, REACH, ROWS_PER_ITEM, VISIT, VOTES, Visit
 from recbole_dancer.models.blend.breakouts import lift_breakouts
-from recbole_dancer.models.blend.signals import HALF_LIVES
+from recbole_dancer.models.blend.signals import (
+    AGE,
+    CONTENT,
+    HALF_LIVES,
+    LASTING,
+    RECENT,
+    REPEATS,
+    SIMILAR,
+    TASTE,
+)
 from recbole_dancer.models.exposure import UNSEEN, taste_of_one
 from recbole_dancer.solvers.network import network_scores
 
@@ -25,6 +34,11 @@ _PERSONAL = {
     **{"links.all": 0.5, "links.lately": 0.5, "links.ease": 0.5},
 }
 _SOURCES = {**_COUNTS, **_PERSONAL, "popular_to_taste": 1.5, "had": 1.0, "just_released": 0.3}
+_DRIVERS = np.array([
+    *(LASTING if HALF_LIVES[name] > 1 else RECENT for name in _COUNTS),
+    *["What others picked next"] * 5, *["Users with the same items"] * 2, *[SIMILAR] * 3,
+    *(TASTE, REPEATS, AGE),
+])  # fmt: skip
 _ROW = {name: row for row, name in enumerate(_SOURCES)}
 _WEIGHTS = np.array([*_SOURCES.values()], np.float32)
 _LEAST_MASS = np.array([1e-6 if name in _PERSONAL else 1.0 for name in _SOURCES], np.float32)
@@ -40,6 +54,7 @@ _NEWEST = 0.003  # horizons; it is added to an age before its logarithm is taken
 class Shortlist:
     items: Ints  # by falling priority
     signals: Floats  # (items, signals); the first is the log of the priority
+    drivers: list[str]  # of each signal
     context: Floats  # what is known of the user and the moment
     priority: Floats  # of all items
     is_open: Mask  # whether the model would offer each of `items`, by its own rule for repeats
@@ -50,8 +65,7 @@ class Shortlist:
 def request_scores(state: Mapping[str, Array], live: LiveLog, visit: Visit) -> Floats:
     """Return the network's scores for the shortlist, and below those the rest, by priority."""
     listed = shortlist(state, live, visit, with_had=True)
-    network = {k.removeprefix("network."): v for k, v in state.items() if k.startswith("network.")}
-    own = network_scores(network, listed.signals, listed.context)
+    own = network_scores(_network_in(state), listed.signals, listed.context)
     scores = np.log(listed.priority + np.float32(1e-30))
     if len(own):
         had = ~listed.is_open[None]
@@ -59,6 +73,27 @@ def request_scores(state: Mapping[str, Array], live: LiveLog, visit: Visit) -> F
         scores += own.min() - listed.signals[-1, 0] - 1
         scores[listed.items] = own
     return scores
+
+
+def request_terms(state: Mapping[str, Array], live: LiveLog, visit: Visit) -> dict[str, Floats]:
+    """Return how far each shortlisted score falls if one driver's signals were the list's mean."""
+    listed, network = shortlist(state, live, visit, with_had=True), _network_in(state)
+    shares, terms = listed.masses * (_WEIGHTS / (listed.totals + _LEAST_MASS))[:, None], {}
+    for driver in dict.fromkeys(map(str, listed.drivers[1:] if len(listed.items) else ())):
+        signals, is_own = listed.signals.copy(), np.array(listed.drivers) == driver
+        signals[:, is_own] = signals[:, is_own].mean(0)
+        usual = shares[driver == _DRIVERS].sum(0).mean()
+        signals[:, 0] = np.log(shares[driver != _DRIVERS].sum(0) + usual + 1e-30)
+        whole, without = (
+            network_scores(network, own, listed.context) for own in (listed.signals, signals)
+        )
+        terms[driver] = np.full(live.n_items, np.nan)
+        terms[driver][listed.items] = whole - without
+    return terms
+
+
+def _network_in(state: Mapping[str, Array]) -> dict[str, Array]:
+    return {k.removeprefix("network."): v for k, v in state.items() if k.startswith("network.")}
 
 
 def shortlist(state: Mapping[str, Array], live: LiveLog, visit: Visit, with_had: bool) -> Shortlist:
@@ -86,18 +121,22 @@ def shortlist(state: Mapping[str, Array], live: LiveLog, visit: Visit, with_had:
     born_too = live.first_seen[few].clip(max=visit.time) if len(few) else np.array([visit.time])
     ages = np.log((visit.time - born_too) / horizon + _NEWEST)
     signals = [
-        np.log(priority[listed]),
-        *counts,
-        *np.log(own[_OF_USER] / highest[_OF_USER, None] + 0.03),
-        *np.log1p(3 * own[_OF_RULES][::2]),
-        *(np.abs(counts[_ROW[name]] - usual[_ROW[name]]) for name in ("recent", "lasting")),
-        np.log((visit.time - born) / horizon + _NEWEST),  # the item's age
-        np.log(np.abs(born - born_too[0]) / horizon + _NEWEST),  # and its gap to the last item's
-        taste[listed],
-        *_likeness_to_latest(state, items, listed),
-        *([own[_ROW["just_released"]], born == visit.time] if "release" in state else []),
-        *(_repeat_signals(state, items, amounts, listed) if state["repeats"][0] else []),
+        ("", np.log(priority[listed])),
+        *zip(_DRIVERS, counts, strict=False),
+        *zip(
+            _DRIVERS[_OF_USER], np.log(own[_OF_USER] / highest[_OF_USER, None] + 0.03), strict=True
+        ),
+        *zip(_DRIVERS[_OF_RULES], np.log1p(3 * own[_OF_RULES][::2]), strict=False),
+        *((SIMILAR, np.abs(counts[_ROW[n]] - usual[_ROW[n]])) for n in ("recent", "lasting")),
+        (AGE, np.log((visit.time - born) / horizon + _NEWEST)),
+        (SIMILAR, np.log(np.abs(born - born_too[0]) / horizon + _NEWEST)),  # the gap between births
+        (TASTE, taste[listed]),
+        *zip((SIMILAR, CONTENT, CONTENT), _likeness_to_latest(state, items, listed), strict=False),
     ]
+    if "release" in state:
+        signals += [(AGE, own[_ROW["just_released"]]), (AGE, born == visit.time)]
+    if state["repeats"][0]:
+        signals += [(REPEATS, each) for each in _repeat_signals(state, items, amounts, listed)]
     since = visit.time - visit.rows["time"]
     context = [
         since.min() + 10 if len(since) else 1e9,  # seconds since the user's last event
@@ -108,7 +147,8 @@ def shortlist(state: Mapping[str, Array], live: LiveLog, visit: Visit, with_had:
         *(highest[_ROW[name]] + UNSEEN for name in ("next", "next_to_last", "warm")),
     ]
     facts = [*np.log(np.array(context)), usual[_ROW["lasting"]], usual[_ROW["warm"]], ages.mean()]
-    inputs = np.array(signals, np.float32).T, np.array(facts, np.float32)
+    drivers, values = zip(*signals, strict=True)
+    inputs = np.array(values, np.float32).T, list(drivers), np.array(facts, np.float32)
     return Shortlist(listed, *inputs, priority, is_open[listed], own, totals)
 
 

@@ -26,9 +26,9 @@ AGAIN = "again."  # before a signal's name: the same, for an item that the user 
 PENALTY = 10.0  # on weights per standard deviation of their signals
 
 _LIST_LENGTH, _MOST_QUERIES = 10, 200_000
-_RECENT, _LASTING = "Popularity now", "Popularity over time"
-_SIMILAR, _REPEATS = "Likeness to the user's items", "What the user had before"
-_CONTENT = "Categories and titles"
+RECENT, LASTING = "Popularity now", "Popularity over time"
+SIMILAR, REPEATS = "Likeness to the user's items", "What the user had before"
+CONTENT, AGE, TASTE = "Categories and titles", "The item's age", "Taste, with exposure taken out"
 _LINKS_PER_ITEM, _EASE_ITEMS, _EASE_PENALTY = 100, 2000, 300.0
 _AMONG_HITS, _HITS = "_among_hits", 20
 _MEMORY = 10  # half-lives, past which a click is taken to count for nothing
@@ -45,43 +45,43 @@ class Signal:
 _COUNTS = {"hot": 0.03, "warm": 0.15, "recent": 0.7, "steady": 3.0, "lasting": np.inf}
 HALF_LIVES = {**_COUNTS, "instant": 0.001, "flash": 0.006, "slow": 15.0}  # with those for requests
 SIGNALS = {
-    "hot": Signal(_RECENT),
-    "warm": Signal(_RECENT, 0.1),
-    "recent": Signal(_RECENT, 0.4),
-    "warm_among_hits": Signal(_RECENT),
-    "recent_among_hits": Signal(_RECENT),
-    "recent_among_light_users": Signal(_RECENT),
-    "steady": Signal(_LASTING, 0.1),
-    "steady_among_hits": Signal(_LASTING),
-    "lasting": Signal(_LASTING, 0.1),
-    "age": Signal("The item's age"),
-    "taste": Signal("Taste, with exposure taken out", 0.6),
-    "like_all": Signal(_SIMILAR, 0.1),
-    "like_latest": Signal(_SIMILAR, 0.1),
-    "like_lately": Signal(_SIMILAR, 0.1),
-    "ease": Signal(_SIMILAR, 0.1),
-    "just_released": Signal("The item's age", 1.0),
-    "released_lately": Signal("The item's age"),
-    "popular_kind": Signal(_CONTENT, 0.3),
-    "like_categories": Signal(_CONTENT, 0.2),
-    "like_words": Signal(_CONTENT, 0.1),
-    "like_categories_if_rare": Signal(_CONTENT, 0.5),
-    "like_words_if_rare": Signal(_CONTENT, 0.3),
-    "had": Signal(_REPEATS, 1.0),
-    "times_had": Signal(_REPEATS, 0.5),
-    "times_had_lately": Signal(_REPEATS, 0.2),
-    "units_a_time": Signal(_REPEATS),
-    "items_had": Signal(_REPEATS),
-    "repeat_rate": Signal(_REPEATS),
+    "hot": Signal(RECENT),
+    "warm": Signal(RECENT, 0.1),
+    "recent": Signal(RECENT, 0.4),
+    "warm_among_hits": Signal(RECENT),
+    "recent_among_hits": Signal(RECENT),
+    "recent_among_light_users": Signal(RECENT),
+    "steady": Signal(LASTING, 0.1),
+    "steady_among_hits": Signal(LASTING),
+    "lasting": Signal(LASTING, 0.1),
+    "age": Signal(AGE),
+    "taste": Signal(TASTE, 0.6),
+    "like_all": Signal(SIMILAR, 0.1),
+    "like_latest": Signal(SIMILAR, 0.1),
+    "like_lately": Signal(SIMILAR, 0.1),
+    "ease": Signal(SIMILAR, 0.1),
+    "just_released": Signal(AGE, 1.0),
+    "released_lately": Signal(AGE),
+    "popular_kind": Signal(CONTENT, 0.3),
+    "like_categories": Signal(CONTENT, 0.2),
+    "like_words": Signal(CONTENT, 0.1),
+    "like_categories_if_rare": Signal(CONTENT, 0.5),
+    "like_words_if_rare": Signal(CONTENT, 0.3),
+    "had": Signal(REPEATS, 1.0),
+    "times_had": Signal(REPEATS, 0.5),
+    "times_had_lately": Signal(REPEATS, 0.2),
+    "units_a_time": Signal(REPEATS),
+    "items_had": Signal(REPEATS),
+    "repeat_rate": Signal(REPEATS),
 }
 # For a log that cannot show whether any personal signal helps.
 UNINFORMED = {
-    n: s.prior for n, s in SIGNALS.items() if s.driver in (_RECENT, _LASTING, _REPEATS, _CONTENT)
+    n: s.prior for n, s in SIGNALS.items() if s.driver in (RECENT, LASTING, REPEATS, CONTENT)
 }
 
 
 def signal_named(name: str) -> Signal:
-    return Signal(_REPEATS) if name.startswith(AGAIN) else SIGNALS[name]
+    return Signal(REPEATS) if name.startswith(AGAIN) else SIGNALS[name]
 
 
 def worth_of_picks(user: Ints, weight: Floats) -> Floats:

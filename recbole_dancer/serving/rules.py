@@ -1,0 +1,91 @@
+"""The rules that a caller sets for a list, turned from ids and columns into positions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.arrays import Texts
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.io.ids import without_point
+from recbole_dancer.serving.filters import CatalogueFilter
+from recbole_dancer.serving.ids import known_items
+from recbole_dancer.serving.lists import Request
+from recbole_dancer.serving.queries import Items, NamedItems, items_in
+from recbole_dancer.serving.updates import Updates
+
+_EXAMPLES = {
+    "where": '{"category": "toys"}',
+    "at_most": '{"category": 2}',
+    "boost": '{"margin": 0.3}',
+}
+
+
+@dataclass(frozen=True)
+class Rules:
+    among: Items = None
+    exclude: Items = None
+    where: Mapping[str, object] | None = None
+    at_most: Mapping[str, int] | None = None
+    boost: Mapping[str, float] | None = None
+
+
+class RuleReader:
+    """`headers` are those that the user named for the columns of the model's log."""
+
+    def __init__(self, updates: Updates, headers: Mapping[str, str]) -> None:
+        self._updates, self._headers = updates, headers
+        self._filter: CatalogueFilter | None = None
+
+    def forget_items(self) -> None:
+        """Drop the index of the catalogue, after that or the model's items have changed."""
+        self._filter = None
+
+    def applied(self, rules: Rules, request: Request, names: Texts) -> Request:
+        """Return the request under these rules. A table with users filters for each in turn."""
+        allowed = np.ones(len(self._updates.facts.birth), bool)
+        allowed &= True if request.allowed is None else request.allowed
+        if rules.where:
+            allowed &= self._catalogue_for("where", rules).allowed(rules.where)
+        if rules.at_most:
+            quota = self._catalogue_for("at_most", rules).quota(rules.at_most)
+            request = replace(request, quota=quota)
+        if rules.boost:
+            request = replace(request, lean=self._catalogue_for("boost", rules).lean(rules.boost))
+        for option, given in (("among", rules.among), ("exclude", rules.exclude)):
+            if given is None:
+                continue
+            named = items_in(given, headers=self._headers)
+            if names.tolist() == [""]:  # a visitor without an id, or `similar`
+                named = NamedItems(named.of_one_user(option))
+            items = known_items(self._updates.items, named.items, option)
+            if named.users is None:
+                is_named = np.bincount(items, minlength=len(allowed)) > 0
+                allowed &= is_named if option == "among" else ~is_named
+                continue
+            owners = np.array([*map(without_point, named.users)], object)
+            rows = pd.Series(items).groupby(owners).indices
+            by_user = {
+                name: items[rows[key]] for name in names if (key := without_point(name)) in rows
+            }
+            if option == "exclude":
+                barred = {k: np.r_[v, by_user.get(k, v)] for k, v in request.excluded.items()}
+                request = replace(request, excluded=by_user | barred)
+            elif lacking := [name for name in names if name not in by_user]:
+                raise SettingsError(
+                    f"among has a column of users, and no row for {lacking[0]!r}. To allow its "
+                    "items for everyone, pass them alone."
+                )
+            else:
+                request = replace(request, among=by_user)
+        return replace(request, allowed=allowed)
+
+    def _catalogue_for(self, option: str, rules: Rules) -> CatalogueFilter:
+        if (catalogue := self._updates.facts.catalogue) is None:
+            raise SettingsError(f"{option} needs a model that was trained with --catalogue.")
+        if not isinstance(getattr(rules, option), Mapping):
+            raise SettingsError(f"{option} takes a mapping, such as {_EXAMPLES[option]}.")
+        if self._filter is None:
+            self._filter = CatalogueFilter(catalogue, self._updates.items.all)
+        return self._filter

@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+
+import recbole_dancer
+from recbole_dancer.evaluation.variety import Audiences
+
+
+def test_variety_and_novelty_by_hand(make_log):
+    # Items 1 and 2 have the users 0 and 1, item 3 has 1 and 2, and item 4 has 3. One row repeats.
+    audiences = Audiences(make_log([0, 1, 0, 1, 1, 2, 3, 3], [0, 0, 1, 1, 2, 2, 3, 3]))
+    assert audiences.variety(np.array([[1, 2, 0]])) == pytest.approx(0, abs=1e-6)
+    assert audiences.variety(np.array([[1, 4, 0]])) == pytest.approx(1)
+    assert audiences.variety(np.array([[1, 2, 3], [3, 4, 0]])) == pytest.approx((1 / 3 + 1) / 2)
+    assert audiences.novelty(np.array([[1, 4, 0]])) == pytest.approx(1.5)
+
+
+def test_compare_reports_them_beside_accuracy(shop, dancer):
+    shop.to_csv("log.csv", index=False)
+    printed = dancer(
+        "compare", "--log", "log.csv", "--models", "Pop", "iALS", "--out", "out"
+    ).stdout
+    assert "variety" in printed and "novelty" in printed
+    popular, personal = (
+        recbole_dancer.run(name, log=shop, windows=1).summary for name in ("Pop", "iALS")
+    )
+    assert personal["novelty"] > popular["novelty"]
