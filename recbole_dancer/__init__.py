@@ -15,6 +15,7 @@ from recbole_dancer.api import (
     register,
     reweight,
     run,
+    serve,
 )
 from recbole_dancer.errors import DancerError
 
@@ -33,6 +34,7 @@ __all__ = [
     "register",
     "reweight",
     "run",
+    "serve",
 ]
 
 

@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from recbole_dancer.errors import SettingsError
+from recbole_dancer.errors import SettingsError, needing_extra
 from recbole_dancer.io.output import clear_cache, output_folder
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.user_classes import imported
@@ -86,7 +86,7 @@ def run(
         with open_workers(scheduler, processes=1) as workers:
             return run_model(source, chosen, given, workers if tune else None, folder)
 
-    return saving(work, out, FILES, overwrite)
+    return saving(work, out, FILES, overwrite, given)
 
 
 def fit(
@@ -128,7 +128,7 @@ def fit(
         raise SettingsError("--force goes with --like. To replace a result, pass --overwrite.")
     refresh = None if like is None else Refresh(Path(like), *read_model(Path(like)), force)
     chosen = imported(given.get("model") if model is None else model)
-    return saving(lambda _: fit_model(source, chosen, given, refresh), out, FILES, overwrite)
+    return saving(lambda _: fit_model(source, chosen, given, refresh), out, FILES, overwrite, given)
 
 
 def compare(
@@ -172,7 +172,7 @@ def compare(
         with open_workers(scheduler, Settings.of(given).n_threads) as workers:
             return compare_models(source, names, given, workers, folder)
 
-    return saving(work, out, FILES, overwrite)
+    return saving(work, out, FILES, overwrite, given)
 
 
 def evaluate(
@@ -215,7 +215,11 @@ def evaluate(
         raise SettingsError("Give either --lists or --predictions.")
     encoding = predictions_encoding if lists is None else lists_encoding
     return saving(
-        lambda _: evaluate_systems(source, systems, task, given, encoding), out, FILES, overwrite
+        lambda _: evaluate_systems(source, systems, task, given, encoding),
+        out,
+        FILES,
+        overwrite,
+        given,
     )
 
 
@@ -244,7 +248,7 @@ def propensities(
     source, given = _request(data | settings, config_files)
     from recbole_dancer.workflows.propensities import FILES, export_propensities
 
-    return saving(lambda _: export_propensities(source, given), out, FILES, overwrite)
+    return saving(lambda _: export_propensities(source, given), out, FILES, overwrite, given)
 
 
 def reweight(
@@ -336,7 +340,7 @@ def drift(
         with open_workers(scheduler, processes=1) as workers:
             return measure_drift(source, asked, given, workers)
 
-    return saving(work, out, FILES, overwrite)
+    return saving(work, out, FILES, overwrite, given)
 
 
 def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender":
@@ -350,31 +354,35 @@ def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender
     Returns:
         The model, with `recommend`, `predict` and `similar`.
     """
-    from recbole_dancer.models.contract import MODELS, Model
-    from recbole_dancer.serving.item_to_item import ItemToItem
-    from recbole_dancer.serving.recommender import Recommender, try_out
-    from recbole_dancer.serving.storage import ITEM_TO_ITEM, class_of, damaged, read_model
+    from recbole_dancer.workflows.load import load_model
 
-    facts, saved = read_model(Path(model_dir))
-    kind = class_of(saved, imported(model)) or MODELS.find(saved.name)
-    own: Model
-    if saved.details.get(ITEM_TO_ITEM):
-        own = ItemToItem(saved.state, saved.name)
-    elif kind is not None and issubclass(kind, Model):
-        own = kind(saved.state)
-    else:
-        from recbole_dancer.plugin.saved_recbole_model import RebuiltModel
+    return load_model(model_dir, model)
 
-        own = RebuiltModel(kind or saved.name, saved)
-    recommender = Recommender(facts, saved, own)
-    if not saved.is_checked:
-        try:
-            try_out(recommender)
-        except Exception as error:
-            if isinstance(error.__cause__, ModuleNotFoundError):  # a package that the model needs
-                raise
-            raise damaged(Path(model_dir), error) from error
-    return recommender
+
+def serve(
+    model_dir: str | Path,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    store: str | Path | None = None,
+    workers: int = 1,
+    model: str | None = None,
+) -> None:
+    """Answer HTTP requests from a saved model, and take in events, until the process is stopped.
+
+    Args:
+        model_dir: The folder. A new model that appears there takes the place of the old one.
+        host: The address to listen on. Any but loopback needs RECBOLE_DANCER_TOKEN to be set.
+        port: The port to listen on.
+        store: A SQLite file or a PostgreSQL URL, which keeps the events and the explored lists.
+            By default it is a file beside the folder, such as live.store.db for live/model.
+        workers: The number of processes, each of which holds a copy of the model.
+        model: For a model of your own class, "file.py:Name".
+    """
+    with needing_extra("serve", "serve"):
+        from recbole_dancer.server.launch import launch
+
+    launch(Path(model_dir), host, port, store, workers, model)
 
 
 def _data(*values: object) -> dict[str, object]:
@@ -393,15 +401,22 @@ def saving(
     out: Out,
     outputs: Outputs,
     overwrite: bool,
+    given: dict[str, Any] | None = None,
 ) -> Outcome:
-    """The folder is claimed first, so that a clash is reported before the work and not after.
+    """Do the work, write its result, and send that to any tracker which the settings name.
 
+    The folder is claimed first, so that a clash is reported before the work and not after.
     `work` gets that folder, for its cache.
     """
+    from recbole_dancer.workflows.tracking import Tracking
+
+    tracking = Tracking.taken_from(given or {})
     if out is None:
-        return work(None)
-    with output_folder(out or None, outputs, overwrite) as staging:
-        result = work(staging.parent)
-        result.write(staging)
-    clear_cache(staging.parent)
+        result = work(None)
+    else:
+        with output_folder(out or None, outputs, overwrite) as staging:
+            result = work(staging.parent)
+            result.write(staging)
+        clear_cache(staging.parent)
+    tracking.send(result)
     return result

@@ -23,11 +23,12 @@ from recbole_dancer.cli import (
     reproduce,
     reweight,
     run,
+    serve,
     simulate,
     update,
 )
 from recbole_dancer.cli.printing import with_reserved_stdout
-from recbole_dancer.errors import OUT_OF_MEMORY, DancerError
+from recbole_dancer.errors import OUT_OF_MEMORY, DancerError, without_passwords
 from recbole_dancer.garbage import collect_less_often
 
 
@@ -41,6 +42,10 @@ class _Verbs(click.Group):
             return super().invoke(ctx)
         except DancerError as error:
             raise _BadInput(str(error)) from error
+        except click.UsageError as error:
+            if (message := without_passwords(error.message)) == error.message:
+                raise
+            raise click.UsageError(message, error.ctx) from None
         except OSError as error:
             if error.errno == errno.EPIPE:  # the reader has had enough, and Click ends quietly
                 raise
@@ -105,6 +110,7 @@ for verb in (
     drift,
     recommend,
     predict,
+    serve,
     import_log,
     reproduce,
     simulate,

@@ -12,7 +12,16 @@ from recbole_dancer.errors import SettingsError, likely_meant, unknown_name
 
 Decorator = Callable[[Any], Any]
 
-_LISTS = ("--config_files", "--config-files", "--models", "--log", "--lists", "--predictions")
+_LISTS = (
+    "--config_files",
+    "--config-files",
+    "--models",
+    "--log",
+    "--lists",
+    "--predictions",
+    "--similar-to",
+    "--users-for",
+)
 
 
 def _together(*decorators: Decorator) -> Decorator:
@@ -38,6 +47,7 @@ reading = _together(
     click.option("--item-column", metavar="HEADER"),
     click.option("--rating-column", metavar="HEADER", help="Or none, to read the log as clicks."),
     click.option("--time-column", metavar="HEADER"),
+    click.option("--query", metavar="SQL", help="For a database; or a table's or a sheet's name."),
     click.option("--encoding", metavar="NAME", help="Of the log; UTF-8 by default."),
     click.option(
         "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/21."
@@ -68,17 +78,21 @@ def parts(flag: str, help_text: str | None = None, required: bool = False) -> De
     )
 
 
+catalogue_reading = _together(
+    click.option("--catalogue-query", metavar="SQL", help="As --query, for the catalogue."),
+    click.option("--catalogue-encoding", metavar="NAME"),
+)
 data = _together(
     click.option(
         "--dataset", "-d", metavar="NAME", help="RecBole's atomic files, under data_path."
     ),
-    parts("--log", "A raw log: a file, several, or a folder of parts."),
+    parts("--log", "A raw log: files, a folder of parts, a database's URL, or - for stdin."),
     parts("--train", "A raw log that is already split."),
     parts("--valid", "By default, a tenth of --train."),
     parts("--test"),
     click.option("--catalogue", metavar="FILE", help="Items, with titles, releases and features."),
+    catalogue_reading,
     click.option("--user-features", metavar="FILE"),
-    click.option("--catalogue-encoding", metavar="NAME"),
     click.option("--user-features-encoding", metavar="NAME"),
     click.option(
         "--promotions", metavar="FILE", help="Rows of item,start,end to discount; or auto."
@@ -98,6 +112,10 @@ output = _together(
         "--out", metavar="DIR", default=NEW_RUN_FOLDER, help="By default, a new folder under runs/."
     ),
     click.option("--overwrite", is_flag=True, help="Replace an earlier result in --out."),
+)
+rows_output = _together(
+    click.option("--out", metavar="FILE", help="Ending in .csv, .jsonl or .parquet; or print CSV."),
+    click.option("--overwrite", is_flag=True, help="Replace that file."),
 )
 own_class = click.option(
     "--model", "own_class", metavar="FILE.py:NAME", help="Needed for a model of your own class."
@@ -126,7 +144,7 @@ class Verb(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
-            if count > 1 and option.metavar in ("FILE", "LIST") and not option.multiple:
+            if count > 1 and option.metavar in ("FILE", "LIST", "SQL") and not option.multiple:
                 raise SettingsError(f"{option.opts[0]} is given twice. Join the two into one.")
         return super().parse_args(ctx, args)
 
@@ -185,7 +203,7 @@ def _one_value_per_flag(words: list[str]) -> list[str]:
     spelled: list[str] = []
     listing = None
     for word in words:
-        if word.startswith("-"):
+        if word.startswith("-") and word != "-":
             flag = word.partition("=")[0]
             listing = flag if flag in _LISTS else None
         elif listing and spelled[-1] != listing:

@@ -6,8 +6,7 @@ import click
 
 from recbole_dancer import api
 from recbole_dancer.cli import options
-from recbole_dancer.cli.printing import stdout
-from recbole_dancer.io.csv_output import write_csv
+from recbole_dancer.cli.printing import show_rows
 
 
 @click.command("predict", cls=options.Verb)
@@ -16,9 +15,16 @@ from recbole_dancer.io.csv_output import write_csv
 @click.option("--sd", is_flag=True, help="Add BayesTMTF's predictive standard deviation.")
 @options.own_class
 @options.reading
+@options.rows_output
 def command(
-    model_dir: str, pairs_file: str, sd: bool, own_class: str | None, **reading: Any
+    model_dir: str,
+    pairs_file: str,
+    sd: bool,
+    own_class: str | None,
+    out: str | None,
+    overwrite: bool,
+    **reading: Any,
 ) -> None:
     """Print a rating, or a ranker's score, for each row's user, item and time, as CSV."""
     model = api.load(model_dir, own_class)
-    write_csv(model.predict(pairs_file, sd, **options.given(reading)), stdout())
+    show_rows([model.predict(pairs_file, sd, **options.given(reading))], out, overwrite)

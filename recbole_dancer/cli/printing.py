@@ -2,10 +2,15 @@
 
 import io
 import sys
+from collections.abc import Iterable
 from contextlib import redirect_stdout
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _STDOUT = "recbole_dancer.stdout"
 
@@ -32,3 +37,13 @@ def stdout() -> IO[str]:
 
 def show(text: str) -> None:
     click.echo(text, stdout())
+
+
+def show_rows(blocks: "Iterable[pd.DataFrame]", out: str | None, overwrite: bool) -> None:
+    """Print CSV, or write the file `out`. A generator does no work until that name is accepted."""
+    from recbole_dancer.io.table_output import print_csv, write_blocks
+
+    if out is None:
+        print_csv(blocks, stdout())
+    else:
+        write_blocks(blocks, Path(out), overwrite)

@@ -1,90 +1,124 @@
 """The `recommend` verb."""
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from recbole_dancer import api
 from recbole_dancer.cli import options
-from recbole_dancer.cli.printing import stdout
-from recbole_dancer.io.csv_output import write_csv
+from recbole_dancer.cli.printing import show_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from recbole_dancer.serving.recommender import Recommender
+
+_RULES = {"among", "exclude", "where", "at_most", "boost"}
+_EXAMPLES = {
+    "where": "key=value, or a range as key=5..9",
+    "at_most": "column=count, as in category=2",
+    "boost": "column=strength, as in margin=0.3",
+}
 
 
-@click.command("recommend", cls=options.Verb)
+def _by_column(kind: type) -> Callable[..., dict[str, Any] | None]:
+    """Read key=value pairs. In a filter, a key that is given twice allows either value."""
+
+    def parse(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+        found: dict[str, Any] = {}
+        for text in texts:
+            key, equals, value = text.partition("=")
+            try:
+                if not equals or key.endswith(("<", ">", "!")):
+                    raise ValueError(text)
+                found.setdefault(key.strip(), []).append(kind(value))
+            except ValueError:
+                example = _EXAMPLES[str(option.name)]
+                raise click.UsageError(f"{option.opts[0]} {text}: write {example}.") from None
+        if kind is not str and len(found) < len(texts):
+            raise click.UsageError(f"{option.opts[0]} names a column twice.")
+        return (found if kind is str else {key: own for key, (own,) in found.items()}) or None
+
+    return parse
+
+
+@click.command("recommend", cls=options.WithLists)
 @click.argument("model_dir")
 @click.option("--user", "users", multiple=True, metavar="ID", help="May be repeated.")
 @click.option("--all", "everyone", is_flag=True, help="Every user in the model's log.")
-@click.option("--at", metavar="DATE", help="By default, the end of the log.")
+@click.option("--similar-to", multiple=True, metavar="ITEM ...", help="Items like each of these.")
+@click.option("--similar-to-all", is_flag=True, help="Items like each of the model's.")
+@click.option("--users-for", multiple=True, metavar="ITEM ...", help="Who will likely pick these.")
 @click.option(
-    "-k", type=click.IntRange(min=1), default=10, show_default=True, help="Items per user."
+    "-k", type=click.IntRange(min=1), default=10, show_default=True, help="Rows per list."
 )
+@click.option("--at", metavar="DATE", help="By default, the end of the log.")
 @click.option("--items", metavar="FILE", help="An item file; adds a title column.")
 @click.option("--encoding", metavar="NAME", help="Of the item files; UTF-8 by default.")
 @click.option("--history", metavar="LIST", help="A new or known user's latest items, oldest first.")
 @click.option("--among", metavar="FILE", help="Offer only these items.")
 @click.option("--exclude", metavar="FILE", help="Never offer these items.")
 @click.option(
-    "--where", multiple=True, metavar="KEY=VALUE", help="By the catalogue; 5..9 is a range."
-)
+    "--where", multiple=True, metavar="KEY=VALUE", callback=_by_column(str),
+    help="By the catalogue; 5..9 is a range.",
+)  # fmt: skip
 @click.option(
-    "--repeats/--no-repeats", default=None, help="By default, as the model was evaluated."
-)
+    "--at-most", multiple=True, metavar="KEY=COUNT", callback=_by_column(int),
+    help="No more items than this share a value of that column.",
+)  # fmt: skip
 @click.option(
-    "--similar-to", multiple=True, metavar="ITEM", help="Items like this one, for no user."
-)
-@click.option("--explore", type=click.IntRange(min=0), default=0, help="Places drawn at random.")
+    "--boost", multiple=True, metavar="KEY=STRENGTH", callback=_by_column(float),
+    help="Lean the order towards a column of numbers.",
+)  # fmt: skip
+@click.option("--repeats/--no-repeats", default=None, help="By default, as it was evaluated.")
+@click.option("--explore", type=click.IntRange(min=0), help="Places drawn at random.")
 @click.option("--seed", type=click.IntRange(min=0), help="Of that draw; a new one by default.")
-@click.option(
-    "--on-request/--ahead", default=None, help="For the next click, or for the coming days."
-)
+@click.option("--on-request/--ahead", default=None, help="For the next click, or the coming days.")
+@click.option("--explain", is_flag=True, default=None, help="Add the columns because and driver.")
 @options.own_class
+@options.rows_output
 def command(
-    model_dir: str,
-    users: tuple[str, ...],
-    everyone: bool,
-    at: str | None,
-    k: int,
-    items: str | None,
-    encoding: str | None,
-    own_class: str | None,
-    among: str | None,
-    exclude: str | None,
-    where: tuple[str, ...],
-    similar_to: tuple[str, ...],
-    **personal: Any,
+    model_dir: str, own_class: str | None, out: str | None, overwrite: bool, **asked: Any
 ) -> None:
-    """Print the top items that exist at a date, as CSV.
+    """Print the best items for users, items like others, or the likeliest users, as CSV.
 
     If a user had no training rows, a `known` column says so.
     """
+    modes = [asked["users"] or asked["history"] is not None, asked.pop("everyone")]
+    modes += [asked["similar_to"], asked["similar_to_all"], asked["users_for"]]
+    if sum(map(bool, modes)) != 1:
+        raise click.UsageError(
+            "Give either --user or --all; or --history, --similar-to, --similar-to-all or "
+            "--users-for."
+        )
+    show_rows(_blocks(api.load(model_dir, own_class), **asked), out, overwrite)
+
+
+def _blocks(
+    model: "Recommender", users: tuple[str, ...], similar_to: tuple[str, ...], similar_to_all: bool,
+    users_for: tuple[str, ...], k: int, at: str | None, encoding: str | None, **given: Any,
+) -> "Iterator[pd.DataFrame]":  # fmt: skip
     from recbole_dancer.io.reading import read_titles
     from recbole_dancer.serving.queries import ItemFile
 
-    has_history = personal["history"] is not None
-    if [bool(users) or has_history, everyone, bool(similar_to)].count(True) != 1:
-        raise click.UsageError("Give either --user or --all; or --history, or --similar-to.")
-    if similar_to and (personal["explore"] or personal["repeats"] is not None):
-        raise click.UsageError("--explore and --repeats are for a user's list, not --similar-to.")
-    files = options.given({"among": among, "exclude": exclude})
-    filters: dict[str, Any] = {key: ItemFile(file, encoding) for key, file in files.items()}
-    filters["where"] = _conditions(where)
-    model, asked = api.load(model_dir, own_class), users or ([""] if has_history else None)
-    titles = None if items is None else read_titles(items, encoding)
-    if similar_to:
-        write_csv(model.similar(similar_to, k, at, titles, **filters), stdout())
+    given = options.given(given)
+    given |= {key: ItemFile(given[key], encoding) for key in given.keys() & {"among", "exclude"}}
+    if users_for:
+        _refuse_others(given, {"repeats"}, "--users-for")
+        yield model.users_for(users_for, k, at, **given)
         return
-    hidden = ["known"] if model.knows(asked) else []
-    blocks = model.recommend_in_blocks(asked, k, at, titles, **filters, **personal)
-    for number, block in enumerate(blocks):
-        write_csv(block.drop(columns=hidden), stdout(), header=number == 0)
+    titles = read_titles(given.pop("items"), encoding) if "items" in given else None
+    if similar_to or similar_to_all:
+        _refuse_others(given, _RULES, "--similar-to")
+        yield model.similar(similar_to or None, k, at, titles, **given)
+        return
+    named = users or ([""] if "history" in given else None)
+    hidden = ["known"] if model.knows(named) else []
+    for block in model.recommend_in_blocks(named, k, at, titles, **given):
+        yield block.drop(columns=hidden)
 
 
-def _conditions(texts: tuple[str, ...]) -> dict[str, list[str]]:
-    """A key that is given twice allows either value."""
-    where: dict[str, list[str]] = {}
-    for text in texts:
-        key, equals, value = text.partition("=")
-        if not equals or key.endswith(("<", ">", "!")):
-            raise click.UsageError(f"--where {text}: write key=value, or a range as key=5..9.")
-        where.setdefault(key.strip(), []).append(value)
-    return where
+def _refuse_others(given: dict[str, Any], allowed: set[str], mode: str) -> None:
+    for key in sorted(given.keys() - allowed):
+        raise click.UsageError(f"--{key.replace('_', '-')} is for a user's list, not {mode}.")

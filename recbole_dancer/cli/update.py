@@ -13,7 +13,7 @@ from recbole_dancer.cli.printing import show
 @click.argument("model_dir")
 @options.parts("--log", "The later rows. They are read as the model's log was.")
 @click.option("--catalogue", metavar="FILE", help="New or changed items.")
-@click.option("--catalogue-encoding", metavar="NAME")
+@options.catalogue_reading
 @options.reading
 @options.drop_incomplete
 @options.own_class

@@ -132,6 +132,9 @@ class Settings(BaseModel):
     seeds: int = _key(RUN, 1, ge=1, le=100, strict=True)
     model_settings: dict[str, dict[str, Any]] | None = _key(RUN)
     threads: int | None = _key(RUN, ge=1, le=1024)
+    log_wandb: bool = _key(RUN | RECBOLE, False)
+    wandb_project: Any = _key(RUN | RECBOLE, "recbole")
+    log_mlflow: bool = _key(RUN, False)
     use_gpu: bool = _key(RUN | RECBOLE, True, strict=True)
 
     @field_validator(*_CHOICES, mode="before")

@@ -90,7 +90,8 @@ class Refresh:
             return given
         unset: dict[str, Any] = {k: v for k, v in reading if getattr(given.options, k) is None}
         kept = {}
-        for name in ("catalogue", "user_features"):
+        is_queried = unset.pop("catalogue_in_log", None) or given.options.catalogue_query
+        for name in ["user_features"] + ["catalogue"] * (not (is_queried and given.container)):
             if getattr(given, name) is None and (features := getattr(self.facts, name)):
                 logger.info("Using the saved %s. To renew that, pass it again.", name)
                 kept[name] = features

@@ -50,6 +50,8 @@ def describe_lists(tested: Tested) -> ListDetails:
                 "interval": bootstrap(lambda own, whole: 1 - own / whole, [corrected, plain]),
             } if plain.value else None,
         }  # fmt: skip
+    if tested.variety is not None and tested.novelty is not None:
+        described["variety"], described["novelty"] = tested.variety, tested.novelty
     if tested.coverage is not None or tested.new_users.metrics:
         described["new_users"] = tested.new_users.metrics
     if tested.coverage is not None:

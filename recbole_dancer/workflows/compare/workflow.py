@@ -18,7 +18,7 @@ from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.events import parse_events
 from recbole_dancer.io.ownership import Outputs
-from recbole_dancer.io.sources import source_name
+from recbole_dancer.io.sources import parts_in, source_name
 from recbole_dancer.loading.filters import depends_on_other_rows
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
@@ -230,9 +230,7 @@ def _repeat(
     files |= {"catalogue": source.catalogue, "user-features": source.user_features}
     for name, file in files.items():
         if file is not None and not isinstance(file, Log | Features):
-            changed[name] = list(
-                map(source_name, file if isinstance(file, list | tuple) else [file])
-            )
+            changed[name] = list(map(source_name, parts_in(file)))
     arguments = [
         word
         for name, value in {**benchmark.main.source, **changed}.items()

@@ -23,6 +23,7 @@ from recbole_dancer.findings.earnings import earns_more
 from recbole_dancer.io.answers import Answers, read_answers
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.io.sources import is_frame, source_name
 from recbole_dancer.notices import logger, muted_warnings
 from recbole_dancer.provenance import recording
 from recbole_dancer.report.evaluation import evaluation_page
@@ -115,9 +116,7 @@ def _named(systems: Systems) -> Mapping[str, _File]:
     if isinstance(systems, Mapping):
         return systems
     files: list[Any] = list(systems) if isinstance(systems, list | tuple) else [systems]
-    paths = [
-        Path(f"frame {n}" if isinstance(f, pd.DataFrame) else f) for n, f in enumerate(files, 1)
-    ]
+    paths = [Path(f"frame {n}" if is_frame(f) else source_name(f)) for n, f in enumerate(files, 1)]
     stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
     names = [
         stem if stems.count(stem) == 1 else f"{path.resolve().parent.name}/{stem}"

@@ -1,0 +1,173 @@
+"""One worker's model, which follows the store's events and the folder's nightly models."""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import Any, TypeVar
+
+from recbole_dancer.errors import DancerError
+from recbole_dancer.io.databases import EVENT_COLUMNS
+from recbole_dancer.io.ownership import MODEL_FILES
+from recbole_dancer.notices import logger, muted_warnings
+from recbole_dancer.server.store import Position, Row, Store, StoreDown
+from recbole_dancer.serving.recommender import Recommender, try_out
+from recbole_dancer.workflows.load import load_model
+
+T = TypeVar("T")
+_POLL = 0.5  # seconds, as are the waits for the store
+_WAIT_TO_READ, _WAIT_TO_WRITE, _WAIT_TO_SEARCH = 2.0, 5.0, 60.0
+
+
+@dataclass
+class Loaded:
+    """A model, and how far it has read the store."""
+
+    model: Recommender
+    described: Collection[str]  # the items of its own catalogue
+    loaded_at: float = field(default_factory=time.time)
+    held: Position | None = None  # what its own log covered, once the store has said
+    read: Position = field(default_factory=lambda: Position(0, 0))
+    n_taken: int = 0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class LiveModel:
+    def __init__(self, folder: Path, store: Store, own_class: str | None = None) -> None:
+        self._folder, self.store, self._own_class = folder, store, own_class
+        self._calls, self._stopped = ThreadPoolExecutor(8), threading.Event()
+        self.is_store_up, self.has_refused = True, False
+        self._stamps = self._stamps_now()
+        self._loaded = self._load()
+
+    def fresh(self) -> Loaded:
+        """Return the model with all that any worker has acknowledged, if the store is up."""
+        loaded = self._loaded
+        if self.is_store_up and loaded.held:
+            with suppress(StoreDown):
+                self._catch_up(loaded)
+        return loaded
+
+    @property
+    def model(self) -> Recommender:
+        return self._loaded.model
+
+    def write(self, method: Callable[..., T], *arguments: Any) -> T:
+        if not self.is_store_up:
+            raise StoreDown("it is down")
+        return self._ask(_WAIT_TO_WRITE, method, *arguments)
+
+    def watch(self) -> None:
+        """Until `stop`, look for a new model, for news, and for the return of the store."""
+        while not self._stopped.wait(_POLL):
+            try:
+                if (stamps := self._stamps_now()) != self._stamps:
+                    self._stamps, self.has_refused = stamps, False
+                    self._swap()
+                self._follow(self._loaded)
+            except Exception as error:  # the lists must go on, and so must the watch
+                logger.warning("The store could not be followed: %r", error)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _swap(self) -> None:
+        try:
+            self._loaded = self._load()
+            logger.info("Now serving the new %s in %s.", self.model.name, self._folder)
+        except Exception as error:
+            self.has_refused = True
+            logger.warning("The new model is refused, and the old one stays: %s", error)
+
+    def _load(self) -> Loaded:
+        """Return the folder's model, up to date, and with its code compiled by some first calls."""
+        model = load_model(self._folder, self._own_class)
+        loaded = Loaded(model, set(model.catalogue.ids if model.catalogue else ()))
+        model.update([])
+        self._follow(loaded)
+        try_out(model)
+        return loaded
+
+    def _follow(self, loaded: Loaded) -> None:
+        with suppress(StoreDown):
+            if loaded.held is None:
+                self._ask(_WAIT_TO_SEARCH, self.store.prepare)
+                held = self._ask(_WAIT_TO_SEARCH, self.store.held_by, loaded.model.last_event)
+                loaded.read, loaded.held = Position(held.events, 0), held
+            self._catch_up(loaded)
+            if not self.is_store_up:
+                logger.info("The store is up again.")
+            self.is_store_up = True
+
+    def _catch_up(self, loaded: Loaded) -> None:
+        if (latest := self._ask(_WAIT_TO_READ, self.store.latest)) == loaded.read:
+            return
+        with loaded.lock:
+            while loaded.read.items < latest.items:
+                rows, end = self._ask(
+                    _WAIT_TO_READ, self.store.items_after, loaded.read.items, latest.items
+                )
+                _describe(loaded, rows)
+                loaded.read = loaded.read._replace(items=end)
+            while loaded.read.events < latest.events:
+                rows, end = self._ask(
+                    _WAIT_TO_READ, self.store.events_after, loaded.read.events, latest.events
+                )
+                loaded.n_taken += _take_in(as_log_rows(rows), loaded.model.update)
+                loaded.read = loaded.read._replace(events=end)
+
+    def _ask(self, patience: float, method: Callable[..., T], *arguments: Any) -> T:
+        """Call the store in another thread, so that one which hangs holds up no list for long."""
+        call = self._calls.submit(method, *arguments)
+        try:
+            return call.result(patience)
+        except (StoreDown, TimeoutError) as error:
+            call.cancel()
+            if self.is_store_up:
+                logger.warning("The store is down: %s", str(error) or "it does not answer")
+            self.is_store_up = False
+            raise StoreDown from None
+
+    def _stamps_now(self) -> list[tuple[int, ...]]:
+        stamps: list[tuple[int, ...]] = []
+        for path in (
+            own / name for own in (self._folder, self._folder / "model") for name in MODEL_FILES
+        ):
+            with suppress(OSError):
+                stamps.append(((found := path.stat()).st_ino, found.st_mtime_ns, found.st_size))
+        return stamps
+
+
+def as_log_rows(events: list[Row]) -> list[Row]:
+    """Return stored events with the columns that any of them fills. Most are clicks unsaid."""
+    names = [key for key in EVENT_COLUMNS.values() if any(own[key] is not None for own in events)]
+    return [{k: own[k] != 0 if k == "click" else own[k] for k in names} for own in events]
+
+
+def _describe(loaded: Loaded, stored: list[Row]) -> None:
+    """Take in catalogue rows. One from before the model's export only adds a missing item."""
+    model, old = loaded.model, loaded.held.items if loaded.held else 0
+    rows = [
+        own["row"]
+        for own in stored
+        if own["id"] > old or own["row"]["item"] not in loaded.described
+    ]
+    for _, alike in groupby(rows, dict.keys):  # a row leaves the columns that it lacks as they are
+        latest = {row["item"]: row for row in alike}
+        _take_in(list(latest.values()), lambda own: model.update(None, own))
+
+
+def _take_in(rows: list[Row], update: Callable[[list[Row]], Any]) -> int:
+    """Return how many events were new. A row that a later model refuses must not stop the rest."""
+    try:
+        with muted_warnings():
+            return update(rows)["rows"]
+    except DancerError as error:
+        if len(rows) <= 1:
+            logger.warning("A stored row is skipped, as this model cannot read it: %s", error)
+            return 0
+    return _take_in(rows[: len(rows) // 2], update) + _take_in(rows[len(rows) // 2 :], update)

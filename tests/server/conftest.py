@@ -1,0 +1,135 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import pandas as pd
+import pytest
+
+import recbole_dancer
+from tests.planted import make_shop
+from tests.postgres import free_port
+
+
+class Server:
+    """The real command, in a process group of its own."""
+
+    def __init__(self, *arguments, env=None):
+        self.port, self.arguments, self.env = free_port(), arguments, env or {}
+        self.url = f"http://127.0.0.1:{self.port}"
+        # Without keep-alive, the requests are spread over the workers.
+        self.client = httpx.Client(
+            base_url=self.url, timeout=30, trust_env=False, headers={"Connection": "close"}
+        )
+
+    def start(self):
+        command = [
+            sys.executable,
+            "-m",
+            "recbole_dancer",
+            "serve",
+            "--port",
+            self.port,
+            *self.arguments,
+        ]
+        self.log = Path(f"server-{self.port}.log").absolute()
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*map(str, command)], stderr=log, start_new_session=True, env=os.environ | self.env
+            )
+        words = [*self.arguments, "--workers", 1]
+        workers = words[words.index("--workers") + 1]
+        self.until(
+            lambda: self.log.read_text().count("startup complete") == workers and self.health()
+        )
+        return self
+
+    def until(self, is_true):
+        deadline = time.monotonic() + 180
+        while time.monotonic() < deadline and self.process.poll() is None:
+            with suppress(httpx.TransportError):
+                if is_true():
+                    return
+            time.sleep(0.1)
+        pytest.fail(self.log.read_text())
+
+    def kill(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def health(self):
+        return self.client.get("/health").json()
+
+    def post(self, path, body, status=200):
+        response = self.client.post(path, json=body)
+        assert response.status_code == status, response.text
+        return response.json()
+
+    def assert_lists_of(self, model, users, **keywords):
+        for user in users:
+            served = pd.DataFrame(self.post("/recommend", {"user": user, **keywords})["items"])
+            wanted = model.recommend(user, **keywords)
+            assert served["item"].tolist() == wanted["item"].tolist()
+            assert served.score.tolist() == pytest.approx(wanted.score.tolist(), rel=1e-4, abs=1e-4)
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(*arguments, **more):
+        servers.append(Server(*arguments, **more))
+        return servers[-1].start()
+
+    yield start
+    for server in servers:
+        server.kill()
+
+
+@pytest.fixture(scope="session")
+def history():
+    """A shop whose log ended an hour ago."""
+    log = make_shop(rows=3000)
+    log["timestamp"] += int(time.time()) - 3600 - log.timestamp.max()
+    return log.assign(event=["view", "view", "purchase"] * 1000)
+
+
+@pytest.fixture(scope="session")
+def first_model(history, tmp_path_factory):
+    catalogue = pd.DataFrame({
+        "item": [f"i{n}" for n in range(160)],
+        "title": [f"Thing {n}" for n in range(160)],
+        "kind": [f"kind{n % 4}" for n in range(160)],
+        "price": range(160),
+    })  # fmt: skip
+    out, events = tmp_path_factory.mktemp("first"), "view=1,purchase=4,dislike=0"
+    recbole_dancer.fit("DancerRank", log=history, catalogue=catalogue, events=events, out=out)
+    return out
+
+
+@pytest.fixture
+def live(first_model):
+    return shutil.copytree(first_model, Path("live").absolute())
+
+
+@pytest.fixture(scope="module")
+def shared_server(first_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("server")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        server = Server(first_model, "--store", folder / "store.db").start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request):
+    if request.param == "sqlite":
+        return f"sqlite:///{Path('store.db').absolute()}"
+    return request.getfixturevalue("postgres").new_database()

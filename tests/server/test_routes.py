@@ -1,0 +1,105 @@
+"""What the real server answers, and what it refuses."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import recbole_dancer
+
+JSON = {"Content-Type": "application/json"}
+
+
+def test_each_route_gives_what_python_gives(shared_server, first_model):
+    server, model = shared_server, recbole_dancer.load(first_model)
+    rules = {"k": 4, "where": {"price": "10..150"}, "at_most": {"kind": 2}, "boost": {"price": 0.3}}
+    server.assert_lists_of(model, ["u3", "nobody"], exclude=["i40"], **rules)
+    server.assert_lists_of(model, ["u3"], history=[{"item": "i4", "event": "purchase"}])
+    visitor, explained = server.post(
+        "/recommend", [{"history": ["i4"]}, {"user": "u3", "explain": True}]
+    )
+    assert [own["item"] for own in visitor["items"]] == model.recommend(history=["i4"])[
+        "item"
+    ].tolist()
+    top = model.recommend("u3", explain=True).iloc[0]
+    assert explained["items"][0] == {
+        key: top[key] for key in ("item", "score", "title", "because", "driver")
+    }
+    alike = server.post("/similar", {"item": "i3", **rules})["items"]
+    assert [own["item"] for own in alike] == model.similar("i3", **rules)["item"].tolist()
+    pairs = [{"user": "u3", "item": "i7"}, {"user": "u3", "item": "none"}]
+    wanted = model.predict(pd.DataFrame(pairs))[["prediction", "known"]]
+    assert server.post("/predict", pairs) == wanted.to_dict("records")
+    assert len(server.post("/recommend", {})["items"]) == 10
+    assert "no training rows" in server.post("/recommend", {"user": 7})["warnings"][0]
+    assert "no training rows" not in server.log.read_text()
+    assert server.health()["model"] == "DancerRank"
+    paths = server.client.get("/openapi.json").json()["paths"]
+    assert set(paths) == {"/health", "/recommend", "/similar", "/predict", "/events", "/catalogue"}
+    assert server.client.get("/docs").status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "cause"),
+    [
+        ("/recommend", {"user": "u3", "k": 1001}, "k: Input should be less than or equal to 1000"),
+        ("/recommend", {"user": "u3", "k": True}, "k: Input should be a valid integer"),
+        ("/recommend", [{"user": "u3"}] * 101, "at most 100 items"),
+        ("/recommend", {"usr": "u3"}, "usr: Extra inputs"),
+        ("/recommend", {"user": 1e21}, "lost digits"),
+        ("/recommend", {"user": "u3", "at": "soon"}, "not a date"),
+        ("/recommend", {"user": "u3", "at": 10**400}, "not a date"),
+        ("/recommend", {"user": "u3", "explore": 11}, "only k=10"),
+        ("/recommend", {"user": "u3", "k": 51, "explain": True}, "at most 50"),
+        ("/recommend", {"user": "u3", "where": {"prize": 1}}, "Did you mean 'price'"),
+        ("/recommend", {"user": "u3", "boost": {"price": float("nan")}}, "finite"),
+        ("/recommend", {"user": "\ud800"}, "user"),
+        ("/recommend", "u3", "valid dictionary"),
+        ("/similar", {"item": "none"}, "knows no item"),
+        ("/predict", {"user": "u3", "item": "i1", "sd": True}, "no standard deviation"),
+        ("/events", [{"user": "u3"}], "0.item: Field required"),
+        ("/events", [{"user": " ", "item": "i1"}], "at least 1 character"),
+        ("/events", [{"user": "a\0", "item": "i1"}], "NUL"),
+        ("/events", [{"user": "u3", "item": "i1"}] * 1001, "at most 1000"),
+        ("/events", [{"user": "u3", "item": "i1", "timestamp": "2999-01-01"}], "over a day ahead"),
+        ("/events", [{"user": "u3", "item": "i1", "timestamp": "noon"}], "not a date"),
+        ("/catalogue", [{"item": "i1", "price": {"a": 1}}], "price"),
+    ],
+)
+def test_bad_input_gets_its_cause(shared_server, path, body, cause):
+    response = shared_server.client.post(path, content=json.dumps(body), headers=JSON)
+    assert response.status_code == 422
+    assert cause in response.json()["detail"]
+    assert shared_server.health()["updates"] == 0
+
+
+@pytest.mark.parametrize("key", ["among", "exclude", "titles", "history"])
+def test_no_request_can_name_a_file(shared_server, key):
+    (file := Path("items.csv").absolute()).write_text("item,title\ni5,Secret\n")
+    assert key in shared_server.post("/recommend", {"user": "u3", key: str(file)}, 422)["detail"]
+    assert shared_server.post("/recommend", {"user": "u3", "among": [str(file)]})["items"] == []
+
+
+def test_bodies_are_bounded_and_pages_of_other_sites_are_kept_out(shared_server):
+    post, long = shared_server.client.post, b" " * (1 << 20) + b"{}"
+    assert post("/recommend", content=long, headers=JSON).status_code == 413
+    assert post("/recommend", content=iter([long]), headers=JSON).status_code == 413
+    assert post("/recommend", content=b"{", headers=JSON).status_code == 422
+    assert post("/recommend", content=b"{}").status_code == 415
+    assert post("/recommend", json={}, headers={"Host": "shop.example"}).status_code == 403
+
+
+def test_any_address_but_loopback_needs_a_token(live, dancer, serve):
+    assert "RECBOLE_DANCER_TOKEN" in dancer("serve", live, "--host", "0.0.0.0", status=2).output
+    server = serve(live, env={"RECBOLE_DANCER_TOKEN": (token := "a-long-enough-secret")})
+    for header, status in ((None, 401), ("Bearer wrong", 401), (f"Bearer {token}", 200)):
+        headers = {"Authorization": header} if header else {}
+        assert server.client.post("/recommend", json={}, headers=headers).status_code == status
+    assert Path("live.store.db").exists()
+
+
+def test_a_wrong_folder_or_store_stops_the_start(live, dancer):
+    assert "does not exist" in dancer("serve", "nothing", status=2).output
+    assert "cannot be the store" in dancer("serve", live, "--store", "no/such.db", status=2).output
+    assert "takes a SQLite file" in dancer("serve", live, "--store", "mysql://h/a", status=2).output

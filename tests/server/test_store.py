@@ -1,0 +1,233 @@
+"""Events reach every worker once each, through crashes, outages and nightly models."""
+
+import itertools
+import shutil
+import sqlite3
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pandas as pd
+import pytest
+import sqlalchemy
+
+import recbole_dancer
+from recbole_dancer.server.live_model import LiveModel
+from recbole_dancer.server.store import Store, moment_of
+
+USERS = ["u1", "u2", "u3", "u4", "new1", "new2"]
+STORED = Path(__file__).parents[1] / "stored"
+
+
+def table(store, name="events"):
+    engine = sqlalchemy.create_engine(store, poolclass=sqlalchemy.NullPool)
+    return pd.read_sql_table(f"dancer_{name}", engine)
+
+
+def updated(folder, events):
+    (model := recbole_dancer.load(folder)).update(events[["user", "item", "timestamp", "event"]])
+    return model
+
+
+def event(n, **more):
+    return {"user": USERS[n % 6], "item": f"i{n * 7 % 170}", "event_id": n, **more}
+
+
+def test_two_workers_give_the_lists_of_python_after_each_event(live, store, serve):
+    server = serve(live, "--store", store, "--workers", 2)
+    odd = "'); drop table dancer_events; -- %s :name"
+    for n in range(8):
+        assert (
+            server.post("/events", [event(n, event=["purchase", None, "dislike"][n % 3])])["stored"]
+            == 1
+        )
+        server.assert_lists_of(updated(live, table(store)), [USERS[n % 6]] * 3)
+    assert server.post("/events", [event(0), event(9, user=odd), event(9)])["stored"] == 1
+    assert table(store).user.iloc[-1] == odd
+    server.post("/catalogue", [{"item": "fresh", "title": "Fresh", "kind": "news"}])
+    server.post("/catalogue", [{"item": "fresh", "price": 3}, {"item": "i1", "kind": "news"}])
+    for _ in range(4):
+        found = server.post("/recommend", {"where": {"kind": "news", "price": "1..3"}})["items"]
+        assert {own["title"] for own in found} == {"Fresh", "Thing 1"}
+
+
+@pytest.mark.slow
+def test_no_acknowledged_event_is_lost_or_doubled_by_a_kill_or_a_swap(live, history, store, serve):
+    server, numbers = serve(live, "--store", store, "--workers", 2), itertools.count()
+    acknowledged, failed_lists, is_done = [], [], threading.Event()
+
+    def load():
+        while not is_done.wait(0.02) and (n := next(numbers)) < 50_000:
+            late = {"timestamp": time.time() - 600} if n % 10 == 0 else {}
+            with suppress(httpx.TransportError):
+                if server.client.post("/events", json=[event(n, **late)]).status_code == 200:
+                    acknowledged.append(str(n))
+            try:
+                server.post("/recommend", {"user": USERS[n % 6]})
+            except (httpx.TransportError, AssertionError) as error:
+                failed_lists.append(error)
+
+    def under_load(action):
+        is_done.clear()
+        with ThreadPoolExecutor(4) as pool:
+            for _ in range(4):
+                pool.submit(load)
+            try:
+                before = len(acknowledged)
+                server.until(lambda: len(acknowledged) > before + 100)
+                action()
+            finally:
+                is_done.set()
+
+    def assert_holds_each_once(n_fitted):
+        stored = table(store)
+        assert stored.event_id.is_unique and set(acknowledged) <= set(stored.event_id)
+        assert {server.health()["updates"] for _ in range(8)} == {len(stored) - n_fitted}
+        server.assert_lists_of(updated(live, stored.sort_values("id")[n_fitted:]), USERS * 2)
+
+    under_load(server.kill)
+    server.start()
+    assert_holds_each_once(0)
+
+    def refresh():
+        fitted.append(recbole_dancer.fit(like=live, log=[history, store], out=live, overwrite=True))
+        server.until(lambda: server.log.read_text().count("Now serving the new") == 2)
+
+    fitted = []
+    failed_lists.clear()
+    under_load(refresh)
+    assert not failed_lists
+    n_fitted = len(fitted[0].model._updates.live.index.of_users(np.arange(999), np.inf)[1]) - len(
+        history
+    )
+    assert n_fitted > 200
+    assert_holds_each_once(n_fitted)
+    server.kill()
+    server.start()
+    assert_holds_each_once(n_fitted)
+
+
+def test_a_damaged_model_is_refused_and_the_old_one_stays(live, history, serve):
+    server, old = serve(live / "model"), recbole_dancer.load(live)
+    (live / "model/arrays.npz").write_bytes(b"cut short")
+    server.until(lambda: server.health()["refused_model"])
+    server.assert_lists_of(old, ["u3"])
+    recbole_dancer.fit("RecentPop", log=history, out=live, overwrite=True)
+    server.until(lambda: server.health()["model"] == "RecentPop")
+    assert not server.health()["refused_model"]
+
+
+def test_with_postgres_down_lists_are_served_and_events_get_503(live, postgres, serve):
+    server = serve(live, "--store", store := postgres.new_database())
+    server.post("/events", [event(1)])
+    server.assert_lists_of(model := updated(live, table(store)), ["u2"])
+    postgres.stop()
+    try:
+        assert "store is down" in server.post("/events", [event(2)], 503)["detail"]
+        server.assert_lists_of(model, USERS)
+        assert (
+            "no list was stored"
+            in server.post("/recommend", {"user": "u1", "explore": 2})["warnings"][0]
+        )
+        assert server.health()["store"] == "down"
+        late = serve(live, "--store", store)
+        late.assert_lists_of(recbole_dancer.load(live), ["u2"])
+    finally:
+        postgres.start()
+    for each in (server, late):
+        each.until(lambda each=each: each.health()["store"] == "up")
+    server.post("/events", [event(2)])
+    assert late.health()["updates"] == 2
+    assert "s3cret" not in server.log.read_text() + late.log.read_text()
+
+
+def test_a_locked_or_deleted_file_is_a_store_that_is_down(live, serve):
+    server = serve(live)
+    with sqlite3.connect("live.store.db") as other:
+        other.execute("begin immediate")
+        server.post("/events", [event(1)], 503)
+        server.post("/recommend", {"user": "u1"})
+    server.until(lambda: server.health()["store"] == "up")
+    server.post("/events", [event(1)])
+    Path("live.store.db").unlink()
+    server.post("/events", [event(2)], 503)
+
+
+def test_explored_lists_and_their_clicks_reach_evaluate(live, store, serve):
+    server, users = serve(live, "--store", store), [f"u{n}" for n in range(100)]
+    for _ in range(2):
+        lists = server.post("/recommend", [{"user": own, "k": 20, "explore": 15} for own in users])
+    liked = [
+        {"user": user, "item": place["item"]}
+        for user, own in zip(users, lists, strict=True)
+        for place in own["items"]
+        if int(place["item"][1:]) % 4 == 0
+    ]
+    first = {
+        "user": "u0",
+        "item": next(p["item"] for p in lists[0]["items"] if int(p["item"][1:]) % 4),
+    }
+    server.post("/events", [*liked, first | {"event": "dislike"}, first | {"click": False}])
+    stored = table(store, "impressions").sort_values(["timestamp", "rank"])
+    earlier, shown = stored[:2000], stored[2000:]
+    assert shown.propensity.tolist() == [p["propensity"] for own in lists for p in own["items"]]
+    assert (shown.clicked == (shown["item"].str[1:].astype(int) % 4 == 0)).all()
+    assert not earlier.clicked.any()
+    systems = {
+        name: pd.DataFrame(
+            [(u, n + 1, f"i{4 * n + start}") for u in users for n in range(20)],
+            columns=["user", "rank", "item"],
+        )
+        for name, start in (("bad", 1), ("good", 0))
+    }
+    query = "dancer_impressions"
+    result = recbole_dancer.evaluate(log=store, query=query, lists=systems).summary
+    rates = {own["name"]: own["test"]["clickrate@20"] for own in result["models"]}
+    assert rates["good"] == pytest.approx(0.5, abs=0.1) and rates["bad"] == pytest.approx(
+        0, abs=0.05
+    )
+
+
+def stored_event(user, item, seconds=None, **more):
+    blank = dict.fromkeys(["event", "rating", "quantity", "click", "position", "event_id"])
+    return blank | {"user": user, "item": item, "timestamp": seconds and moment_of(seconds), **more}
+
+
+def test_a_new_model_gets_what_came_after_its_export_whatever_its_date(history):
+    (store := Store("store.db")).prepare()
+    now, columns = time.time(), {"user": "who", "item": "what", "timestamp": "ms"}
+    earlier = history.assign(timestamp=history.timestamp * 1000, quantity=2).rename(columns=columns)
+    reading = {"user_column": "who", "item_column": "what", "time_column": "ms", "time_unit": "ms"}
+    store.add_events(
+        [stored_event("a", "i1"), stored_event("b", "i2", now + 200), stored_event("c", "i3")], ()
+    )
+    fitted = recbole_dancer.fit("RecentPop", log=[earlier, "store.db"], out="live", **reading)
+    assert fitted.model.knows(list("abc"))
+    later = [
+        stored_event("d", "i4"),
+        stored_event("e", "i5", now - 9999),
+        stored_event("f", "i6", event="refund"),
+    ]
+    store.add_events(later, ())
+    loaded = LiveModel(Path("live"), store).fresh()
+    assert loaded.n_taken == 2
+    assert loaded.model.knows(list("abcde")) and not loaded.model.knows("f")
+
+
+def test_the_first_format_of_the_store_opens_whole():
+    shutil.copy(STORED / "store-1/store.db", "store.db")
+    (store := Store("store.db")).prepare()
+    events, _ = store.events_after(0, store.latest().events)
+    assert [(own["user"], own["item"], own["event"], own["click"]) for own in events] == [
+        ("7", "a", "view", None),
+        ("8", "b", "view", 0),
+    ]
+    assert events[1]["timestamp"].replace(tzinfo=UTC) == datetime(2026, 1, 2, tzinfo=UTC)
+    assert store.items_after(0, 1)[0][0]["row"] == {"item": "a", "title": "A"}
+    assert table("sqlite:///store.db", "impressions").clicked.tolist() == [1, 0]
+    assert store.add_events([stored_event("7", "a", event_id="first")], ()) == 0

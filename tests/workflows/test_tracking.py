@@ -1,0 +1,51 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import recbole_dancer
+
+
+def test_mlflow_gets_the_settings_the_metrics_and_the_report(shop, monkeypatch):
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('runs.db').absolute()}")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    result = recbole_dancer.compare(
+        log=shop, models=["RecentPop", "iALS"], log_mlflow=True, seed=5, out="out"
+    )
+    run = mlflow.last_active_run()
+    assert run.info.status == "FINISHED"
+    assert (run.data.params["seed"], run.data.params["model"]) == (
+        "5",
+        result.summary["winner"]["name"],
+    )
+    for model in result.summary["models"]:
+        assert (
+            run.data.metrics[f"{model['model']}_naive/test/ndcg_at_10"] == model["test"]["ndcg@10"]
+        )
+    report = mlflow.artifacts.load_text(f"{run.info.artifact_uri}/report.html")
+    assert report == Path("out/report.html").read_text(encoding="utf-8")
+    assert "log_mlflow" not in Path("out/model/model.json").read_text()
+
+
+@pytest.mark.slow
+def test_wandb_gets_one_run_of_a_stock_model(shop):
+    shop.to_csv("log.csv", index=False)
+    code = """
+import json, wandb, recbole_dancer
+with wandb.init() as run:
+    recbole_dancer.run("BPR", log="log.csv", epochs=1, log_wandb=True, out="out")
+    json.dump([run.summary["test/ndcg@10"], run.config["epochs"]], open("seen.json", "w"))
+recbole_dancer.compare(log="log.csv", models=["RecentPop"], log_wandb=True, wandb_project="shop")
+assert wandb.run is None
+"""
+    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(Path.cwd())}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | offline, check=True)
+    tested = json.loads(Path("out/result.json").read_text())["test"]["ndcg@10"]
+    assert json.loads(Path("seen.json").read_text()) == [tested, 1]
+    assert len([*Path("wandb").glob("offline-run-*")]) == 2
+    assert [*Path("wandb").glob("offline-run-*/files/media/html/report*.html")]
