@@ -11,7 +11,7 @@ OUT_OF_MEMORY = (
 
 # After a URL's user, or in one of its parameters. A `Path` has left one slash of the two.
 _PASSWORD = re.compile(
-    r"(?i)(\w\w:[/\\]+[^\s:/]*:)\S*(?=@)|([?&;]\w*(?:password|pwd|token|secret|key|connect)=)[^\s&]*"
+    r"(?i)(\w\w:[/\\]+[^\s:/]*:)\S*(?=@)|(\b(?:\w*(?:pass\w*|pwd|token|secret)|odbc_connect)=)[^\s&]*"
 )
 
 

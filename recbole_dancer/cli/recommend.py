@@ -103,6 +103,8 @@ def _blocks(
     from recbole_dancer.serving.queries import ItemFile
 
     given = options.given(given)
+    if not given.get("explore"):  # then neither has any effect
+        given = {key: value for key, value in given.items() if key not in ("explore", "seed")}
     given |= {key: ItemFile(given[key], encoding) for key in given.keys() & {"among", "exclude"}}
     if users_for:
         _refuse_others(given, {"repeats"}, "--users-for")

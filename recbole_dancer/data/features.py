@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -69,6 +69,7 @@ class Features:
     columns: dict[str, Feature]  # by header
     title: str | None = None  # the header of the titles
     release: list[float | None] | None = None  # Unix seconds
+    read_at: float | None = field(default=None, repr=False, compare=False)  # Unix seconds too
     withheld: Sequence[str] = ()  # columns that no model may learn from; this is not saved
 
     @classmethod
@@ -78,7 +79,9 @@ class Features:
 
     def as_plain(self) -> dict[str, Any]:
         columns = {name: vars(column) for name, column in self.columns.items()}
-        return {"ids": self.ids, "columns": columns, "title": self.title, "release": self.release}
+        return {"columns": columns} | {
+            k: getattr(self, k) for k in ("ids", "title", "release", "read_at")
+        }
 
     def renewed(self, later: "Features") -> "Features":
         """Return these with the later rows, whose columns replace those of an id that both have."""
@@ -100,7 +103,7 @@ class Features:
         release = (
             merged(self.release, later.release, None) if self.release or later.release else None
         )
-        return Features(ids, columns, self.title or later.title, release)
+        return Features(ids, columns, self.title or later.title, release, self.read_at)
 
     @cached_property
     def titles(self) -> dict[str, str]:

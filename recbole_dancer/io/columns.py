@@ -48,6 +48,7 @@ class Wanted:
     keys: Mapping[str, str | None] = field(default_factory=dict)  # from `key=value` folders
     query: str | None = None  # which chooses the rows, in a source that holds several tables
     query_option: str = "--query"
+    has_other_parts: bool = False
 
     @classmethod
     def from_options(

@@ -1,5 +1,6 @@
 """Where a run's rows come from: a RecBole dataset, a raw log, or raw logs already split."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -28,7 +29,7 @@ from recbole_dancer.io.sources import (
 
 DEFAULT_DATASET = "ml-100k"
 FILE_KEYWORDS = ("log", "train", "valid", "test", "catalogue", "user_features")
-_NO_KEYWORDS = ("birth_column", "usual_columns", "catalogue_in_log", *SCREENING_KEYS)
+_NO_KEYWORDS = ("birth_column", "usual_columns", "catalogue_in_log", "read_at", *SCREENING_KEYS)
 
 _FLAGS = (
     "missing_rating",
@@ -123,7 +124,8 @@ class DataSource:
 
     def read(self, birth_field: str | None = None) -> tuple[RawLog | None, Descriptions]:
         """Read the raw log, if there is one, and the files that describe its items and users."""
-        options, catalogue = replace(self.options, birth_column=birth_field), self.catalogue
+        options = replace(self.options, birth_column=birth_field, read_at=time.time())
+        catalogue = self.catalogue
         if catalogue is None and options.catalogue_query and self.container:
             options, catalogue = replace(options, catalogue_in_log=True), self.container
         files = {

@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
 from recbole_dancer.errors import LogError, SettingsError, needing_extra, without_passwords
 from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.containers import chosen_table
@@ -26,6 +24,7 @@ EVENT_COLUMNS = {
     **{role: role for role in ("user", "item", "event", "rating", "quantity", "click")},
     **{"time": "timestamp", "rank": "position"},
 }
+_URL_FORM = "Write a database's URL as postgresql://user@host/name."
 _URL = re.compile(r"[a-zA-Z][\w+]+://")
 
 
@@ -39,16 +38,16 @@ def url_of(address: str | Path) -> "URL":
         from sqlalchemy import URL, exc, make_url
 
     if not is_url(address):
+        if re.search(r"(?i)\b(host|dbname|password)=", str(address)):
+            raise SettingsError(_URL_FORM)
         return URL.create("sqlite", database=str(Path(address).expanduser()))
     # Either would be taken for a part of the host's name, which messages show.
-    if re.match(r"[^/]*//[^/:]*:[^@]*(\s.*@|@[^?]*@)", str(address)):
+    if re.match(r"[^/]*//[^/:]*:[^@]*(\s.*@|@[^/]*@)", str(address)):
         raise SettingsError("In a database's password, write @ as %40 and a space as %20.")
     try:
         return make_url(re.sub("^postgres:", "postgresql:", str(address)))
     except (exc.ArgumentError, ValueError):
-        raise SettingsError(
-            "Write a database's URL as postgresql://user:password@host/name."
-        ) from None
+        raise SettingsError(_URL_FORM) from None
 
 
 def engine_for(url: "URL", **options: Any) -> "Engine":
@@ -61,6 +60,8 @@ def engine_for(url: "URL", **options: Any) -> "Engine":
             f"{url.drivername}:// is no database that SQLAlchemy knows. Install its dialect, or "
             "download the log and name the file."
         ) from None
+    except (ValueError, exc.ArgumentError):
+        raise SettingsError(f"{_URL_FORM} Check the options after its ?.") from None
     except ModuleNotFoundError as error:
         raise SettingsError(f"This database needs its driver: install {error.name}.") from None
 
@@ -79,8 +80,8 @@ def read_database(address: str | Path, wanted: Wanted) -> Table:
         inspector, query = inspect(connection), (wanted.query or "").strip()
         tables = inspector.get_table_names() + inspector.get_view_names()
         is_store = STORE_EVENTS in tables and all(own.startswith(STORE_PREFIX) for own in tables)
-        # The query is then meant for the database that holds the log's earlier rows.
-        if query == STORE_EVENTS or (is_store and wanted.is_log and STORE_PREFIX not in query):
+        is_for_others = not query or (wanted.has_other_parts and STORE_PREFIX not in query)
+        if query == STORE_EVENTS or (is_store and wanted.is_log and is_for_others):
             return _read_stored_events(connection, wanted, source)
         if not query or query.casefold() in map(str.casefold, tables):
             name = chosen_table(tables, wanted, source, "table")
@@ -100,12 +101,7 @@ def _read_stored_events(connection: "Connection", wanted: Wanted, source: str) -
     header, roles = list(rows.keys()), wanted.required + wanted.optional
     places = {role: header.index(name) for role, name in EVENT_COLUMNS.items() if role in roles}
     table = read_batches(rows.partitions(BATCH), header, places, source)
-    for role, column in table.items():
-        values, is_blank = column.values, column.values.null_count == len(column)
-        if role == "click":  # an event is a click unless it says otherwise
-            values = values.cast(pa.int8()).fill_null(1)
-        table[role] = replace(column, values=values, is_blank=is_blank)
-    return table
+    return {role: replace(column, is_optional=True) for role, column in table.items()}
 
 
 @contextmanager

@@ -80,7 +80,8 @@ class FeatureFile:
         found = ", ".join(f"{name!r} ({column.kind})" for name, column in columns.items())
         count, header = f"{len(ids):,} {self.of}s", id_column.header or "the first column"
         logger.info("%s: %s by %r; %s.", self.name, count, header, found or "no other column")
-        return Features(ids.tolist(), columns, title, None if release is None else listed(release))
+        releases = None if release is None else listed(release)
+        return Features(ids.tolist(), columns, title, releases, self.options.read_at)
 
     def _keyed_by(self, log_ids: set[str]) -> Table:
         """Return the table, with another column for its ids if that has far more of the log's."""

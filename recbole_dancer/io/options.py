@@ -44,6 +44,8 @@ class ReadOptions:
     catalogue_query: str | None = None
     catalogue_in_log: bool | None = None  # whether that query ran on the log's own source
 
+    read_at: float | None = None  # by the machine's clock; a server's later rows are not in it
+
     # Text is UTF-8 unless these say otherwise.
     encoding: str | None = None
     catalogue_encoding: str | None = None

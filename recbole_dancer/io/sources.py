@@ -87,7 +87,7 @@ def read_table(
     keys = [part.keys if isinstance(part, PartFile) else {} for part in parts]
     fixed = [key for key in keys[0] if all(own.get(key) == keys[0][key] for own in keys)]
     for number, part in enumerate(parts):
-        own = replace(wanted, quiet=wanted.quiet or bool(tables))
+        own = replace(wanted, quiet=wanted.quiet or bool(tables), has_other_parts=len(parts) > 1)
         try:
             if isinstance(part, PartFile):
                 own = own.with_keys(part.keys, fixed)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from recbole_dancer.arrays import Mask
 from recbole_dancer.errors import LogError
+from recbole_dancer.notices import logger
 
 MAX_ROWS = 100_000_000
 
@@ -26,7 +27,9 @@ class Column:
     locate: Callable[[int], str] = field(repr=False)  # row -> "ratings.csv, line 7"
     decimal_comma: bool = False  # 1,234 is known to be a little more than 1
     header: str | None = None
-    is_blank: bool = False  # a store's column that no row fills, so it counts only beside another
+    is_optional: bool = (
+        False  # a store's column, which counts only if the log's other parts have it
+    )
 
     def __len__(self) -> int:
         return len(self.values)
@@ -76,8 +79,11 @@ def constant(value: str | None, role: str, key: str, like: Column) -> Column:
 
 def joined(tables: Sequence[Table], names: Sequence[str]) -> Table:
     """Return the parts of one log as one table, whose values are then read by the same rules."""
-    filled = {role for table in tables for role, column in table.items() if not column.is_blank}
-    tables = [{role: own for role, own in table.items() if role in filled} for table in tables]
+    roles = {role for table in tables for role, own in table.items() if not own.is_optional}
+    roles = roles or {
+        role for table in tables for role, own in table.items() if own.values.null_count < len(own)
+    }
+    tables = [_restricted(table, roles) for table in tables]
     if len(tables) == 1:
         return tables[0]
     for table, name in zip(tables, names, strict=True):
@@ -99,6 +105,22 @@ def joined(tables: Sequence[Table], names: Sequence[str]) -> Table:
         role: replace(first, values=as_one([own[role].values for own in tables]), locate=locate)
         for role, first in tables[0].items()
     }
+
+
+def _restricted(table: Table, roles: set[str]) -> Table:
+    """Drop a store's columns that the other parts lack, and any row that they mark as no pick."""
+    for role in {"click", "quantity"} & table.keys() - roles:
+        is_no_pick = table[role].values.cast(pa.float64()).to_numpy() <= 0
+        if is_no_pick.any():
+            logger.warning(
+                "Left out %d stored events whose %s is 0 or less.", is_no_pick.sum(), role
+            )
+            table = {name: own.without(is_no_pick) for name, own in table.items()}
+    if "click" in roles & table.keys() and table["click"].is_optional:  # there, empty means clicked
+        table = table | {
+            "click": table["click"].holding(table["click"].values.cast(pa.int8()).fill_null(1))
+        }
+    return {role: own for role, own in table.items() if role in roles}
 
 
 def as_one(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:

@@ -65,23 +65,27 @@ class LiveModel:
         """Until `stop`, look for a new model, for news, and for the return of the store."""
         while not self._stopped.wait(_POLL):
             try:
-                if (stamps := self._stamps_now()) != self._stamps:
-                    self._stamps, self.has_refused = stamps, False
-                    self._swap()
                 self._follow(self._loaded)
+                # A new model waits for the store, which has events that only the old one holds.
+                can_swap = self.is_store_up or not self._loaded.n_taken
+                if can_swap and (stamps := self._stamps_now()) != self._stamps:
+                    self._swap(stamps)
             except Exception as error:  # the lists must go on, and so must the watch
                 logger.warning("The store could not be followed: %r", error)
 
     def stop(self) -> None:
         self._stopped.set()
 
-    def _swap(self) -> None:
+    def _swap(self, stamps: list[tuple[int, ...]]) -> None:
         try:
-            self._loaded = self._load()
-            logger.info("Now serving the new %s in %s.", self.model.name, self._folder)
+            loaded = self._load()
         except Exception as error:
-            self.has_refused = True
+            self._stamps, self.has_refused = stamps, True
             logger.warning("The new model is refused, and the old one stays: %s", error)
+            return
+        if self.is_store_up or not self._loaded.n_taken:
+            self._loaded, self._stamps, self.has_refused = loaded, stamps, False
+            logger.info("Now serving the new %s in %s.", self.model.name, self._folder)
 
     def _load(self) -> Loaded:
         """Return the folder's model, up to date, and with its code compiled by some first calls."""
@@ -96,7 +100,9 @@ class LiveModel:
         with suppress(StoreDown):
             if loaded.held is None:
                 self._ask(_WAIT_TO_SEARCH, self.store.prepare)
-                held = self._ask(_WAIT_TO_SEARCH, self.store.held_by, loaded.model.last_event)
+                catalogue = loaded.model.catalogue
+                times = loaded.model.reader.export_time, catalogue and catalogue.read_at
+                held = self._ask(_WAIT_TO_SEARCH, self.store.held_by, *times)
                 loaded.read, loaded.held = Position(held.events, 0), held
             self._catch_up(loaded)
             if not self.is_store_up:

@@ -92,14 +92,12 @@ def _recommend(live: LiveModel, body: Any) -> Any:
         top = model.recommend(
             asked.user or "", **asked.model_dump(exclude={"user"}, exclude_none=True)
         )
-        if asked.explore and asked.user:
+        if asked.explore and asked.user and asked.seed is None:
             places = top[["user", "item", "rank", "propensity", "random"]].astype({"random": int})
             served = {"timestamp": moment_of(time.time())}
             shown.extend(place | served for place in records_of(places))
         elif asked.explore:
-            logger.warning(
-                "This list is not stored, as its clicks could not be found without a user."
-            )
+            logger.warning("An explored list is stored only if it has a user, and no seed.")
         return _as_list(top)
 
     answers = [_with_warnings(one, asked) for asked in _each(body)]
@@ -140,11 +138,14 @@ def _store_events(live: LiveModel, body: Any) -> Row:
     def store(events: list[Row]) -> Row:
         model, now = live.model, moment_of(time.time())
         latest = moment_of(max(time.time(), model.last_event or 0) + DAY)
+        low, high = model.reader.rating_range or (-np.inf, np.inf)
         for own, moment in zip(events, _moments(model, events), strict=True):
-            if moment and moment > latest:
+            if moment and not moment_of(0) <= moment <= latest:
                 raise LogError(
-                    f"The timestamp {own['timestamp']} is over a day ahead. Check its unit."
+                    f"The timestamp {own['timestamp']} is before 1970 or over a day ahead."
                 )
+            if own["rating"] is not None and not low <= own["rating"] <= high:
+                raise LogError(f"The rating {own['rating']:g} is not from {low:g} to {high:g}.")
             click = None if own["click"] is None else int(own["click"])
             own |= {
                 "timestamp": moment,
@@ -164,10 +165,11 @@ def _store_items(live: LiveModel, body: Any) -> Row:
     """Store new or changed rows of the catalogue. A column that a row lacks stays as it is."""
 
     def store(rows: list[Row]) -> Row:
-        if rows:
-            live.model.reader.catalogue(
-                rows, live.model.catalogue
-            )  # which refuses what is unreadable
+        if (earlier := live.model.catalogue) is None:
+            raise LogError("This model has no catalogue. Fit it with --catalogue, or send events.")
+        if later := live.model.reader.catalogue(rows, earlier):
+            for name in later.columns.keys() - earlier.columns.keys():
+                logger.warning("The catalogue had no column %r. Check its spelling.", name)
             live.write(live.store.add_items, rows)
         return {"stored": len(rows)}
 

@@ -159,21 +159,18 @@ class Store:
         with self._transaction() as connection:
             return Position(*connection.execute(_LATEST).one())
 
-    def held_by(self, last_event: float | None) -> Position:
-        """Return how far a model has read, whose log ended at this time.
+    def held_by(self, export_time: float | None, catalogue_time: float | None) -> Position:
+        """Return the ids up to which a model's log and its catalogue cover the store.
 
-        Its export began no earlier than that, or than the receipt of any event that is so late. So
-        it holds all that came before. It may hold some of the rest, which `update` skips as copies.
+        The log is taken to hold all that came before the first event which is dated or received
+        at its export or later. It may hold some of the rest, which `update` skips as copies.
         """
-        if last_event is None:
-            return Position(0, 0)
-        end, latest, events = moment_of(last_event) - _TICK, self.latest(), _EVENTS.c
+        end, latest, events = moment_of(export_time or 0) - _TICK, self.latest(), _EVENTS.c
+        is_late = (events.timestamp >= end) | (events.received >= end)
+        is_early = _ITEMS.c.received < moment_of(catalogue_time or 0)
         with self._transaction() as connection:
-            is_late = (events.timestamp >= end) | (events.received >= end)
             first = connection.scalar(sql.select(func.min(events.id)).where(is_late))
-            items = connection.scalar(
-                sql.select(func.max(_ITEMS.c.id)).where(_ITEMS.c.received < end)
-            )
+            items = connection.scalar(sql.select(func.max(_ITEMS.c.id)).where(is_early))
         return Position(latest.events if first is None else first - 1, items or 0)
 
     def events_after(self, start: int, end: int) -> tuple[list[Row], int]:

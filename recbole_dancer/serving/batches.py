@@ -57,6 +57,16 @@ class BatchReader:
         return self._reading.get("usual_columns", {})
 
     @property
+    def export_time(self) -> float | None:
+        """A time by which the export of the model's log had not yet been read."""
+        end = self._facts.last_time
+        return None if end is None else min(end, self._reading.get("read_at", end))
+
+    @property
+    def rating_range(self) -> list[float] | None:
+        return self._facts.log_profile.ratings
+
+    @property
     def plainest_kind(self) -> str | None:
         """The kind of event that weighs as much as a row without one, if kinds were named."""
         named = parse_events(self._reading["events"]) if "events" in self._reading else {}
@@ -123,7 +133,8 @@ class BatchReader:
             file = FeatureFile.read(_as_source(given), "item", options)
         except NoRows:
             return None
-        return file.features() if earlier is None else earlier.renewed(file.features(like=earlier))
+        later = replace(file.features(like=earlier), read_at=None)
+        return later if earlier is None else earlier.renewed(later)
 
     def _options(self, reading: Mapping[str, Any]) -> ReadOptions:
         for key in reading.keys() - ReadOptions.__dataclass_fields__.keys():

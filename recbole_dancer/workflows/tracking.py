@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from recbole_dancer.config.settings import Settings
-from recbole_dancer.errors import needing_extra
+from recbole_dancer.errors import needing_extra, without_passwords
 from recbole_dancer.io.output import plain
 from recbole_dancer.notices import logger
 from recbole_dancer.workflows.result import Result
@@ -43,7 +43,9 @@ class Tracking:
             try:
                 send(name, self._settings_of(result), dict(_metrics_in(summary)), report)
             except Exception as error:
-                logger.warning("The result could not be sent to %s: %s", tracker, error)
+                logger.warning(
+                    "The result could not be sent to %s: %s", tracker, without_passwords(str(error))
+                )
 
     def _settings_of(self, result: Result[Any]) -> dict[str, Any]:
         """Return what was given, what was chosen, and for a comparison its winner."""
@@ -59,7 +61,10 @@ class Tracking:
         import wandb
 
         is_ours = wandb.run is None  # as in RecBole, a run that the caller has open is used
-        run = wandb.run or wandb.init(project=self.project, name=name)
+        private = wandb.Settings(
+            x_disable_meta=True
+        )  # or it sends the command line, with any password
+        run = wandb.run or wandb.init(project=self.project, name=name, settings=private)
         try:
             run.config.update(settings, allow_val_change=True)
             run.log(metrics | ({"report": wandb.Html(report, inject=False)} if report else {}))

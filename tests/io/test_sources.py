@@ -158,6 +158,8 @@ def test_no_password_reaches_a_result_or_a_message(postgres, dancer):
         ["--log", url.replace(f":{PASSWORD}", "") + f"x?password={PASSWORD}"],
         ["--log", url, "--query", "delete from clicks returning *"],
         ["--log", url, url],
+        ["--log", f"host=localhost password={PASSWORD}"],
+        ["--log", f"sqlite:///none.db?passwd={PASSWORD}"],
         ["--dataset", url],
         [url],
     ):

@@ -64,6 +64,7 @@ def test_each_route_gives_what_python_gives(shared_server, first_model):
         ("/events", [{"user": "u3", "item": "i1"}] * 1001, "at most 1000"),
         ("/events", [{"user": "u3", "item": "i1", "timestamp": "2999-01-01"}], "over a day ahead"),
         ("/events", [{"user": "u3", "item": "i1", "timestamp": "noon"}], "not a date"),
+        ("/events", [{"user": "u3", "item": "i1", "timestamp": "0001-01-01"}], "before 1970"),
         ("/catalogue", [{"item": "i1", "price": {"a": 1}}], "price"),
     ],
 )

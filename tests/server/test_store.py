@@ -17,6 +17,8 @@ import pytest
 import sqlalchemy
 
 import recbole_dancer
+from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.reading import read_log
 from recbole_dancer.server.live_model import LiveModel
 from recbole_dancer.server.store import Store, moment_of
 
@@ -122,7 +124,7 @@ def test_a_damaged_model_is_refused_and_the_old_one_stays(live, history, serve):
     assert not server.health()["refused_model"]
 
 
-def test_with_postgres_down_lists_are_served_and_events_get_503(live, postgres, serve):
+def test_with_postgres_down_lists_are_served_and_events_get_503(live, history, postgres, serve):
     server = serve(live, "--store", store := postgres.new_database())
     server.post("/events", [event(1)])
     server.assert_lists_of(model := updated(live, table(store)), ["u2"])
@@ -137,10 +139,14 @@ def test_with_postgres_down_lists_are_served_and_events_get_503(live, postgres, 
         assert server.health()["store"] == "down"
         late = serve(live, "--store", store)
         late.assert_lists_of(recbole_dancer.load(live), ["u2"])
+        recbole_dancer.fit("RecentPop", log=history, out=live, overwrite=True)
+        late.until(lambda: late.health()["model"] == "RecentPop")
+        server.assert_lists_of(model, ["u2"])  # it holds an event that the new model cannot get yet
     finally:
         postgres.start()
     for each in (server, late):
         each.until(lambda each=each: each.health()["store"] == "up")
+    server.until(lambda: server.health()["model"] == "RecentPop")
     server.post("/events", [event(2)])
     assert late.health()["updates"] == 2
     assert "s3cret" not in server.log.read_text() + late.log.read_text()
@@ -217,6 +223,49 @@ def test_a_new_model_gets_what_came_after_its_export_whatever_its_date(history):
     loaded = LiveModel(Path("live"), store).fresh()
     assert loaded.n_taken == 2
     assert loaded.model.knows(list("abcde")) and not loaded.model.knows("f")
+
+
+def test_events_outlast_a_log_in_local_time_and_the_update_verb(history, dancer):
+    recbole_dancer.fit(
+        "RecentPop", log=history.assign(timestamp=history.timestamp + 4 * 3600), out="ahead"
+    )
+    recbole_dancer.fit("RecentPop", log=history, out="updated")
+    (store := Store("store.db")).prepare()
+    store.add_events([stored_event(user, "i1") for user in "abc"], ())
+    Path("one.csv").write_text(f"user,item,timestamp\nz,i2,{time.time() + 1}\n")
+    dancer("update", "updated", "--log", "one.csv", "--out", "updated", "--overwrite")
+    assert [LiveModel(Path(own), store).fresh().n_taken for own in ("ahead", "updated")] == [3, 3]
+
+
+def test_a_stored_catalogue_row_lasts_until_the_catalogue_is_read_again(history):
+    catalogue = pd.DataFrame({"item": [f"i{n}" for n in range(160)], "kind": ["a", "b"] * 80})
+    recbole_dancer.fit("RecentPop", log=history, catalogue=catalogue, out="live")
+    (store := Store("store.db")).prepare()
+    store.add_items([{"item": "i1", "kind": "withdrawn"}, {"item": "new", "kind": "a"}])
+    store.add_events([stored_event("a", "i1")], ())
+    for renewed, kind in ((None, "withdrawn"), (catalogue, "b")):
+        recbole_dancer.fit(
+            like="live", log=[history, "store.db"], catalogue=renewed, out="live", overwrite=True
+        )
+        found = LiveModel(Path("live"), store).fresh().model.catalogue
+        assert (found.columns["kind"].values[1], found.ids[-1]) == ([kind], "new")
+
+
+@pytest.mark.parametrize("columns", [["user", "item"], ["user", "item", "timestamp", "click"]])
+def test_the_store_gives_the_columns_of_the_other_parts(history, columns):
+    (store := Store("store.db")).prepare()
+    extras = [{}, {"click": 0}, {"quantity": -1}, {"event": "view", "rating": 3, "position": 2}]
+    store.add_events(
+        [stored_event(user, "i1", **own) for user, own in zip("abcd", extras, strict=True)], ()
+    )
+    log = read_log([history.assign(click=history.index % 2)[columns], "store.db"])
+    users = log.user_ids[log.user[len(history) :]].tolist()
+    if "click" in columns:
+        assert (users, log.rating[len(history) :].tolist()) == (["a", "b", "d"], [1, 0, 1])
+    else:
+        assert (users, log.time, log.rating) == (["a", "d"], None, None)
+    with pytest.raises(recbole_dancer.DancerError, match="no such table"):
+        read_log("store.db", ReadOptions(query="impressions"))
 
 
 def test_the_first_format_of_the_store_opens_whole():

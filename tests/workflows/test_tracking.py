@@ -43,9 +43,11 @@ with wandb.init() as run:
 recbole_dancer.compare(log="log.csv", models=["RecentPop"], log_wandb=True, wandb_project="shop")
 assert wandb.run is None
 """
+    Path("tracked.py").write_text(code)
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(Path.cwd())}
-    subprocess.run([sys.executable, "-c", code], env=os.environ | offline, check=True)
+    subprocess.run([sys.executable, "tracked.py", "s3cret"], env=os.environ | offline, check=True)
     tested = json.loads(Path("out/result.json").read_text())["test"]["ndcg@10"]
     assert json.loads(Path("seen.json").read_text()) == [tested, 1]
-    assert len([*Path("wandb").glob("offline-run-*")]) == 2
+    _, ours = sorted(Path("wandb").glob("offline-run-*"))
+    assert b"s3cret" not in next(ours.glob("*.wandb")).read_bytes()
     assert [*Path("wandb").glob("offline-run-*/files/media/html/report*.html")]
