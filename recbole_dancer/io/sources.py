@@ -122,6 +122,7 @@ def _parts_of(source: Source) -> list[Any]:
             kind = f"{type(each).__module__.partition('.')[0]}.{type(each).__name__}"
             raise LogError(
                 f"Expected a path, a URL or a data frame, not {kind.removeprefix('builtins.')}."
+                + " Collect its rows first." * hasattr(each, "collect")
             )
         elif not os.fspath(each).strip():
             raise LogError("A file's name is empty. Check the variable that it came from.")
@@ -145,7 +146,7 @@ def _read_file(path: Path, wanted: Wanted, encoding: str, option: str) -> Table:
     try:
         if name == STANDARD_INPUT:
             content = _contents_of(sys.stdin.buffer)
-            kind = ".jsonl" if content.startswith(b"{") else ".csv"
+            kind = {b"{": ".jsonl", b"\x1f": ".gz"}.get(content[:1], ".csv")
             return _read_bytes(
                 io.BytesIO(content), "Standard input", [kind], wanted, encoding, option
             )

@@ -15,10 +15,11 @@ from recbole_dancer.io.databases import EVENT_COLUMNS
 from recbole_dancer.io.ownership import MODEL_FILES
 from recbole_dancer.notices import logger, muted_warnings
 from recbole_dancer.server.store import Position, Row, Store, StoreDown
-from recbole_dancer.serving.recommender import Recommender, try_out
+from recbole_dancer.serving.recommender import Recommender, share_fitted, try_out
 from recbole_dancer.workflows.load import load_model
 
 T = TypeVar("T")
+_CHECKED = 1000  # events
 _POLL = 0.5  # seconds, as are the waits for the store
 _WAIT_TO_READ, _WAIT_TO_WRITE, _WAIT_TO_SEARCH = 2.0, 5.0, 60.0
 
@@ -100,14 +101,28 @@ class LiveModel:
         with suppress(StoreDown):
             if loaded.held is None:
                 self._ask(_WAIT_TO_SEARCH, self.store.prepare)
-                catalogue = loaded.model.catalogue
-                times = loaded.model.reader.export_time, catalogue and catalogue.read_at
-                held = self._ask(_WAIT_TO_SEARCH, self.store.held_by, *times)
+                held = self._ask(_WAIT_TO_SEARCH, self._held_by, loaded.model)
                 loaded.read, loaded.held = Position(held.events, 0), held
             self._catch_up(loaded)
             if not self.is_store_up:
                 logger.info("The store is up again.")
             self.is_store_up = True
+
+    def _held_by(self, model: Recommender) -> Position:
+        """Go by the model's dates, unless the last events before them are mostly not in its log."""
+        held = self.store.held_by(
+            model.reader.export_time, model.catalogue.read_at if model.catalogue else None
+        )
+        last, _ = self.store.events_after(max(held.events - _CHECKED, 0), held.events)
+        with suppress(DancerError):
+            if share_fitted(model, as_log_rows(last)) < 0.5:
+                logger.warning(
+                    "This model's log lacks the stored events, so it is given all of them. For a "
+                    "better model and a quicker start, add %s to the --log of its fit.",
+                    self.store.name,
+                )
+                return held._replace(events=0)
+        return held
 
     def _catch_up(self, loaded: Loaded) -> None:
         if (latest := self._ask(_WAIT_TO_READ, self.store.latest)) == loaded.read:

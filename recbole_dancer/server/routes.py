@@ -202,7 +202,7 @@ def _with_warnings(answer: Callable[[Any], Row], asked: object) -> Row:
 def _refusal(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, StoreDown):
         return JSONResponse({"detail": _STORE_DOWN}, 503, {"Retry-After": "1"})
-    causes = [str(error)]
+    causes = [str(error)] + ["Those are options of the model's fit."] * (" --" in str(error))
     if isinstance(error, RequestValidationError):
         causes = [*map(_cause_of, error.errors()[:3])]
     return JSONResponse({"detail": _printable(" ".join(causes))}, 422)

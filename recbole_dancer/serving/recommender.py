@@ -293,7 +293,7 @@ class Recommender:
         return names, users, times, request
 
     def _warn(self, unknown: Texts, histories: GivenHistories) -> None:
-        if strangers := [name for name in unknown if name not in histories.rows]:
+        if strangers := [name for name in unknown if name and name not in histories.rows]:
             logger.warning(
                 "%d of the users, such as %r, had no training rows. They get a fallback that is "
                 "not personal. Check the ids, or pass a history.", len(strangers), strangers[0],
@@ -428,6 +428,16 @@ def try_out(model: Recommender) -> None:
     with muted_warnings():
         for on_request in (False, True):
             model.recommend(user, 1, on_request=on_request)
+
+
+def share_fitted(model: Recommender, events: Rows) -> float:
+    """Return the share of these events whose user had that item in the model's own log."""
+    with muted_warnings():
+        log, facts = model.reader.later_events(events).log, model._fitted
+    log = log.take(log.is_pick)
+    users = model._scorer.fitted_users(model._updates.users.find(log.user_ids))[log.user]
+    pairs = zip(users, model._updates.items.find(log.item_ids)[log.item], strict=True)
+    return float(np.mean([item in facts.items_of(user) for user, item in pairs] or 1))
 
 
 def _generator(

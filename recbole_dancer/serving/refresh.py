@@ -176,7 +176,7 @@ def _changed_kinds(was: LogProfile, now: LogProfile, named: Mapping[str, float])
             left = f"{own.rows:,}" if own else "none"
             problem = f"The event {name!r} had {old.rows:,} rows, and now has {left}"
         elif _missed_rows(own, now) > _MANY >= _missed_rows(old, was) or (
-            new and _has_stopped(own, now)
+            _has_stopped(own, now) and any(now.kinds[name].rows >= _SILENCE for name in new)
         ):
             problem = f"The event {name!r} stops at {format_date(own.last)}"
         else:

@@ -31,7 +31,7 @@ def test_each_route_gives_what_python_gives(shared_server, first_model):
     pairs = [{"user": "u3", "item": "i7"}, {"user": "u3", "item": "none"}]
     wanted = model.predict(pd.DataFrame(pairs))[["prediction", "known"]]
     assert server.post("/predict", pairs) == wanted.to_dict("records")
-    assert len(server.post("/recommend", {})["items"]) == 10
+    assert [len(own) for own in server.post("/recommend", {}).values()] == [10]
     assert "no training rows" in server.post("/recommend", {"user": 7})["warnings"][0]
     assert "no training rows" not in server.log.read_text()
     assert server.health()["model"] == "DancerRank"

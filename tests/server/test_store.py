@@ -225,7 +225,7 @@ def test_a_new_model_gets_what_came_after_its_export_whatever_its_date(history):
     assert loaded.model.knows(list("abcde")) and not loaded.model.knows("f")
 
 
-def test_events_outlast_a_log_in_local_time_and_the_update_verb(history, dancer):
+def test_events_outlast_local_times_the_update_verb_and_a_fit_without_the_store(history, dancer):
     recbole_dancer.fit(
         "RecentPop", log=history.assign(timestamp=history.timestamp + 4 * 3600), out="ahead"
     )
@@ -234,7 +234,9 @@ def test_events_outlast_a_log_in_local_time_and_the_update_verb(history, dancer)
     store.add_events([stored_event(user, "i1") for user in "abc"], ())
     Path("one.csv").write_text(f"user,item,timestamp\nz,i2,{time.time() + 1}\n")
     dancer("update", "updated", "--log", "one.csv", "--out", "updated", "--overwrite")
-    assert [LiveModel(Path(own), store).fresh().n_taken for own in ("ahead", "updated")] == [3, 3]
+    recbole_dancer.fit("RecentPop", log=[history, "one.csv"], event_column="none", out="forgot")
+    folders = map(Path, ("ahead", "updated", "forgot"))
+    assert [LiveModel(own, store).fresh().n_taken for own in folders] == [3, 3, 3]
 
 
 def test_a_stored_catalogue_row_lasts_until_the_catalogue_is_read_again(history):
