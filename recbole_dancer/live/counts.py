@@ -10,6 +10,7 @@ from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.compiled import compiled
 from recbole_dancer.data.clock import PAUSE
 from recbole_dancer.live.index import EventIndex, with_room
+from recbole_dancer.live.pool import Pool
 from recbole_dancer.live.state import CountsAtFit
 
 # An added row gives its item `amount` as of `reading`. If the pair had been counted as of `since`,
@@ -60,13 +61,19 @@ class LiveCounts:
                 self._sums[n] = self._after_blocks(n)
         self._sums = {n: sums for n, sums in self._sums.items() if n > last or _is_kept(n, last)}
 
-    def at(self, time: float, out: Floats) -> None:
-        """Fill a (half-lives, items) array with the counts of the rows before this time."""
+    def at(self, time: float, pool: Pool, out: Floats) -> None:
+        """Fill a (half-lives, pool) array with the counts of the rows before this time."""
         size, start = self.rows_before(time), self._start
         last = max(self.times[size - 1], start.end) if size else start.end
         reading = self._reading(size) + min(max(time - last, 0), start.usual_gap)
-        blocks = _settled_blocks(size)
-        self._advance(self._after_blocks(blocks), blocks * _BLOCK, size, reading, out)
+        first = (blocks := _settled_blocks(size)) * _BLOCK
+        sums, entries = self._after_blocks(blocks), self._entries[first:size]
+        if not pool.is_whole:
+            sums, entries = np.ascontiguousarray(pool.take(sums)), entries.copy()
+            entries["item"] = pool.slot[entries["item"]]
+        _decay_and_add(
+            sums, self._reading(first), entries, reading, start.half_lives, start.are_sums, out
+        )
 
     def _reading(self, size: int) -> float:
         end = self._start.end
@@ -79,12 +86,11 @@ class LiveCounts:
             end = first + _BLOCK
             width = max(sums.shape[1], int(self._entries["item"][first:end].max()) + 1)
             sums, earlier = np.empty((len(sums), width), np.float32), sums
-            self._advance(earlier, first, end, self._reading(end), sums)
+            then, entries, start = self._reading(first), self._entries[first:end], self._start
+            _decay_and_add(
+                earlier, then, entries, self._reading(end), start.half_lives, start.are_sums, sums
+            )
         return sums
-
-    def _advance(self, sums: Floats, first: int, end: int, reading: float, out: Floats) -> None:
-        entries, start, then = self._entries[first:end], self._start, self._reading(first)
-        _decay_and_add(sums, then, entries, reading, start.half_lives, start.are_sums, out)
 
 
 def _settled_blocks(size: int) -> int:

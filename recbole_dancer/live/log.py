@@ -9,6 +9,7 @@ from recbole_dancer.data.clock import PAUSE
 from recbole_dancer.data.events import Events
 from recbole_dancer.live.counts import LiveCounts
 from recbole_dancer.live.index import EventIndex
+from recbole_dancer.live.pool import Pool
 from recbole_dancer.live.state import CountsAtFit, counts_in, events_in
 
 
@@ -73,9 +74,13 @@ class LiveLog:
         """Get ready for queries at about this time."""
         self._counts.settle(time)
 
-    def counts(self, time: float, out: Floats | None = None) -> Floats:
-        """Return (half-lives, items): each item's decayed count of users before this time."""
+    def counts(self, time: float, pool: Pool | None = None, out: Floats | None = None) -> Floats:
+        """Return (half-lives, items): each item's decayed count of users before this time.
+
+        A `pool` must hold every item that has a row by then.
+        """
+        pool = pool or Pool.whole(self.n_items)
         if out is None:
-            out = np.empty((len(self.start.half_lives), self.n_items), np.float32)
-        self._counts.at(time, out)
+            out = np.empty((len(self.start.half_lives), len(pool)), np.float32)
+        self._counts.at(time, pool, out)
         return out

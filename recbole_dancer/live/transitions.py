@@ -1,6 +1,7 @@
 """What other users took near the items of one user: next-item rules, and neighbours' votes.
 
-Both read an `EventIndex` as of a time, and add to the rows of a (signals, items) array.
+Both read an `EventIndex` as of a time, and add to the rows of a (signals, items) array, in which
+item i has the column `slot[i]`.
 """
 
 import numpy as np
@@ -36,7 +37,7 @@ def rows_on(
 @compiled(error_model="numpy")
 def follow_rules(
     rows: Array, places: Ints, starts: Ints, time: float, weights: Floats, reach: int, visit: float,
-    out: Floats,
+    slot: Ints, out: Floats,
 ) -> None:  # fmt: skip
     """Credit what was taken up to `reach` steps from the rows of `rows_on`, by 1 / steps.
 
@@ -53,7 +54,7 @@ def follow_rules(
                 row = rows[other]
                 if not other or row["time"] >= time:
                     break
-                item, credit = row["item"], weight * share
+                item, credit = slot[row["item"]], weight * share
                 after[item] += credit
                 if not n:
                     after_first[item] += share**2
@@ -64,7 +65,7 @@ def follow_rules(
             for share in by_steps:
                 if not other:
                     break
-                before[rows[other]["item"]] += weight * share
+                before[slot[rows[other]["item"]]] += weight * share
                 other = rows[other]["before"]
 
 
@@ -90,7 +91,7 @@ def follow_unexposed_rules(
 @compiled(error_model="numpy")
 def poll_neighbours(
     rows: Array, last_of_user: Ints, places: Ints, starts: Ints, time: float, weights: Floats,
-    n_neighbours: int, n_votes: int, fading: float, out: Floats,
+    n_neighbours: int, n_votes: int, fading: float, slot: Ints, out: Floats,
 ) -> None:  # fmt: skip
     """Let the users who have most weight among the rows of `rows_on` vote for their latest items.
 
@@ -108,8 +109,8 @@ def poll_neighbours(
         vote = shared[n] / np.sqrt(size)
         for place in votes[:size]:
             row = rows[place]
-            out[0, row["item"]] += vote
-            out[1, row["item"]] += vote * (fading / (fading + time - row["time"])) ** 2
+            out[0, slot[row["item"]]] += vote
+            out[1, slot[row["item"]]] += vote * (fading / (fading + time - row["time"])) ** 2
 
 
 @compiled()

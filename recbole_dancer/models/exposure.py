@@ -23,13 +23,16 @@ if TYPE_CHECKING:
 
 UNSEEN = 0.1  # added to a count before its logarithm is taken
 
-_MAX_NEGATIVES = 1000
+_MAX_NEGATIVES, _FEWEST_EPOCHS = 1000, 8
 _TYPICAL_ITEMS = 2  # added to every history, so that a short one says less
 
 
 @dataclass(frozen=True)
 class TasteSettings(WholeFitSettings):
     epochs: int = 20
+    most_steps: int = (
+        100_000_000  # one a click and epoch; a long log gets fewer epochs to keep to it
+    )
     embedding_size: int = 32
     learning_rate: float = 0.1
     reg_weight: float = 0.1
@@ -65,10 +68,13 @@ def fit_taste(events: Events, data: "TrainingSet", settings: TasteSettings) -> d
     if clicks.weight is not None:
         clicks = clicks.take(_drawn(clicks.weight, data.seed))
     near = settings.nearest_share if events.span else 1.0
+    epochs = min(
+        settings.epochs, max(round(settings.most_steps / max(len(clicks), 1)), _FEWEST_EPOCHS)
+    )
     config = SoftmaxConfig(
         settings.embedding_size, settings.negatives,
         {"never": None, "by item": 1.0, "by item and time": near}[differs],
-        settings.epochs, settings.learning_rate, settings.reg_weight, data.seed, data.threads,
+        epochs, settings.learning_rate, settings.reg_weight, data.seed, data.threads,
     )  # fmt: skip
     users, items = fit_softmax(clicks.user, clicks.item, (events.n_users, events.n_items), config)
     state = {

@@ -12,6 +12,7 @@ import numpy as np
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.data.events import Events
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.live.pool import Pool
 from recbole_dancer.live.state import live_state
 from recbole_dancer.live.visits import (
     LATEST_ITEMS,
@@ -147,7 +148,9 @@ class SequentialRules(_FromLatestItems):
         if self.state["is_corrected"][0]:
             follow_unexposed_rules(live.index.rows, *found, time, weights, REACH, out[0])
             return out[0] * np.sqrt(counts + UNSEEN)
-        follow_rules(live.index.rows, *found, time, weights, REACH, VISIT, out)
+        follow_rules(
+            live.index.rows, *found, time, weights, REACH, VISIT, Pool.whole(live.n_items).slot, out
+        )
         return out[0]
 
 
@@ -180,7 +183,16 @@ class SessionKNN(_FromLatestItems):
         index, out = live.index, np.zeros((2, live.n_items), np.float32)
         (size,), (fading,) = self.state["neighbours"], self.state["fading"]
         poll_neighbours(
-            index.rows, index.last_of_user, *found, time, weights, size, VOTES, fading or 1.0, out
+            index.rows,
+            index.last_of_user,
+            *found,
+            time,
+            weights,
+            size,
+            VOTES,
+            fading or 1.0,
+            Pool.whole(live.n_items).slot,
+            out,
         )
         return out[int(fading > 0)]
 

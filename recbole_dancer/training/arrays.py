@@ -1,24 +1,15 @@
 """Training one of our models on arrays, with RecBole's rule for stopping early."""
 
 import copy
-import functools
-import os
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.names import smaller_is_better
 from recbole_dancer.progress import progress_bar
+from recbole_dancer.solvers.threads import blas_threads
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.training.spec import ArraySpec
-
-PROCESS_LOCK = threading.RLock()  # fits borrow the process's settings, and so take turns
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks
-    os.register_at_fork(after_in_child=PROCESS_LOCK._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def train_on_arrays(fit: Fit) -> None:
@@ -41,17 +32,3 @@ def train_on_arrays(fit: Fit) -> None:
             elif (waited := waited + 1) > settings.stopping_step:
                 break
     fit.model.state = best_state or fit.model.state
-
-
-@contextmanager
-def blas_threads(count: int) -> Iterator[None]:
-    """Hold the process's linear algebra to so many threads, and then restore its own number."""
-    with PROCESS_LOCK, _thread_pools().limit(limits=count, user_api="blas"):
-        yield
-
-
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (it loads a BLAS of its own, which must be found too)
-
-    return ThreadpoolController()

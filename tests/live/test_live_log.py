@@ -64,9 +64,20 @@ def test_rules_and_neighbours_equal_their_definitions(seed, time):
         rows_on(index.rows, index.last_of_item, 1, float(time), items, weights, 300),
         np.zeros((7, ITEMS), np.float32),
     )
-    follow_rules(index.rows, *found, float(time), weights, 3, 60.0, out[:5])
+    follow_rules(
+        index.rows, *found, float(time), weights, 3, 60.0, np.arange(out.shape[1]), out[:5]
+    )
     poll_neighbours(
-        index.rows, index.last_of_user, *found, float(time), weights, USERS, 5, 50.0, out[5:]
+        index.rows,
+        index.last_of_user,
+        *found,
+        float(time),
+        weights,
+        USERS,
+        5,
+        50.0,
+        np.arange(out.shape[1]),
+        out[5:],
     )
 
     after, before, votes = np.zeros((3, ITEMS))

@@ -1,9 +1,8 @@
 """DancerRank: a blend of signals, weighed on the log's own past. docs/lists.md describes it."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +14,8 @@ from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import moments_of
 from recbole_dancer.live.state import events_in
 from recbole_dancer.live.visits import Visits
-from recbole_dancer.models.blend.breakouts import lift_breakouts, usual_surge
+from recbole_dancer.models.blend.ahead import WEIGHT, Ahead
+from recbole_dancer.models.blend.breakouts import usual_surge
 from recbole_dancer.models.blend.candidates import fit_weights
 from recbole_dancer.models.blend.content import Content
 from recbole_dancer.models.blend.signals import (
@@ -25,14 +25,10 @@ from recbole_dancer.models.blend.signals import (
     UNINFORMED,
     BlendSettings,
     among_light_users,
-    content_signals,
     fit_personal,
     item_signals,
     live_signals,
-    personal_signals,
-    repeat_signals,
     signal_named,
-    signals_of_counts,
 )
 from recbole_dancer.models.contract import MODELS, cosines
 from recbole_dancer.models.exposure import UNSEEN
@@ -45,7 +41,7 @@ if TYPE_CHECKING:
     from recbole_dancer.debiasing.training_set import TrainingSet
     from recbole_dancer.live.log import LiveLog
 
-_WEIGHT, _DRIVER = "weight.", "driver."
+_DRIVER = "driver."
 
 
 @MODELS.add
@@ -70,7 +66,7 @@ class DancerRank(Ranker):
                 table += weights.get(prefix + name, 0) * values
         self.state = {
             **fit_personal(events, horizon, data, settings, content),
-            **{_WEIGHT + name: np.array([value], np.float32) for name, value in weights.items()},
+            **{WEIGHT + name: np.array([value], np.float32) for name, value in weights.items()},
             **{_DRIVER + name: np.array([share]) for name, share in shares.items()},
             "moments": events.clock.date(moments),
             "item_terms": tables,
@@ -84,15 +80,16 @@ class DancerRank(Ranker):
             self.state |= fit_requests(events, data, settings, content)
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return self._scores(Histories.restored(self.state).take(users), time)
+        return self._ahead.as_fitted(Histories.restored(self.state).take(users), self.place(time))
 
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        return self._scores(Histories.of_one(history), time)[0]
+        return self._ahead.as_fitted(Histories.of_one(history), self.place(time))[0]
 
     def score_after(
         self, user: int, earlier: Ints, latest: Ints, ages: Ints, time: float
     ) -> Floats:
-        return self._scores(Histories.restored(self.state).continued(user, latest), time)[0]
+        own = Histories.restored(self.state).continued(user, latest)
+        return self._ahead.as_fitted(own, self.place(time))[0]
 
     def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
         scores = np.empty((len(visits), live.n_items), np.float32)
@@ -102,18 +99,9 @@ class DancerRank(Ranker):
 
             for line, visit in enumerate(visits):
                 if is_request[line]:
-                    scores[line] = request_scores(self.state, live, visit)
+                    scores[line] = request_scores(self.state, self._ahead.content, live, visit)
         if not is_request.all():
-            ahead = visits.take(~is_request)
-            fading = HALF_LIVES["steady"] * self.state["horizon"][0]
-            now = live.last_before(visits.time)
-
-            def histories(n_items: int) -> Histories:
-                return Histories.of(ahead.events(n_items), fading, now)
-
-            counts = live.counts(visits.time)
-            terms = self._live_terms(counts, live.first_seen, visits.time)
-            scores[~is_request] = self._blend(histories, terms, counts)
+            scores[~is_request] = self._ahead.live(live, visits.take(~is_request))
         return scores
 
     def described_by(self, catalogue: Described, places: Ints) -> "DancerRank":
@@ -130,68 +118,11 @@ class DancerRank(Ranker):
         assert links is not None
         if item < self.n_items:
             scores = links[[item]].toarray()[0] + cosines(self.state["item_factors"], item) / 4
-        for tags in Content.tables_in(self.state).values():
+        for tags in self._ahead.content.tables.values() if self._ahead.content else ():
             if item < tags.shape[0]:
                 alike = (0.1 + self.state["rarity"][item]) * (tags @ tags[[item]].toarray()[0])
                 scores = widened(scores, len(alike)) + alike
         return scores
-
-    def _scores(self, own: Histories, time: float) -> Floats:
-        state, place = self.state, self.place(time)
-        counts = state.get("live.counts") if place == len(state["moments"]) - 1 else None
-        return self._blend(lambda _: own, state["item_terms"][:, place], counts)
-
-    def _live_terms(self, decayed: Floats, first_seen: Floats, time: float) -> Floats:
-        """Return what `item_terms` holds for a moment of the fit, for this later one."""
-        state, counts = self.state, dict(zip(HALF_LIVES, decayed[:, None], strict=True))
-        n_items = len(first_seen)
-        if "light_share" in state:
-            share = widened(state["light_share"], n_items, state["light_share"][0])
-            counts["light"] = counts["recent"] * share
-        else:
-            counts = {"lasting": counts["lasting"]}
-        content = Content.restored(state, n_items)
-        signals = signals_of_counts(
-            counts, np.where(first_seen < time, first_seen, np.inf), state["horizon"][0],
-            np.array([time]), content,
-        )  # fmt: skip
-        terms = np.zeros((len(state["item_terms"]), n_items), np.float32)
-        for name, (values,) in signals:
-            for own, prefix in zip(terms, ("", AGAIN), strict=False):
-                own += self._weight(prefix + name) * values
-        return terms
-
-    def _blend(
-        self, histories: Callable[[int], Histories], terms: Floats, counts: Floats | None
-    ) -> Floats:
-        """Add the personal signals to the items' terms. `histories` is for the first n items.
-
-        `counts` are the live ones, if the list is for the future.
-        """
-        (for_all, *for_repeats), state = terms, self.state
-        own = histories(len(for_all))
-        scores, had = np.tile(for_all, (len(own.sizes), 1)), (own.line, own.item)
-        signals = chain(
-            personal_signals(state, histories(self.n_items)),
-            content_signals(state, own, len(for_all)),
-        )
-        for name, values in signals:
-            values = widened(values, len(for_all))
-            if for_repeats:
-                scores[had] += self._weight(AGAIN + name) * values[had]
-            values *= self._weight(name)
-            scores += values
-        if for_repeats:
-            scores[had] += for_repeats[0][own.item]
-            for name, values in repeat_signals(state, own).items():
-                scores[had] += self._weight(name) * values
-        if counts is not None and "usual_surge" in state:
-            barred = slice(0) if for_repeats else had
-            lift_breakouts(scores, counts, counts.sum(1), state["usual_surge"][0], barred)
-        return scores
-
-    def _weight(self, signal: str) -> float:
-        return float(self.state.get(_WEIGHT + signal, [0])[0])
 
     def drivers(self) -> dict[str, float]:
         held = self.state.items()
@@ -201,11 +132,11 @@ class DancerRank(Ranker):
         if visit.is_request[0] and "network.linear" in self.state:
             from recbole_dancer.models.blend.request import request_terms
 
-            return request_terms(self.state, live, next(iter(visit)))
-        calm = {k: v for k, v in self.state.items() if not k.startswith((_WEIGHT, "usual_surge"))}
+            return request_terms(self.state, self._ahead.content, live, next(iter(visit)))
+        calm = {k: v for k, v in self.state.items() if not k.startswith((WEIGHT, "usual_surge"))}
         weights: dict[str, dict[str, Array]] = defaultdict(dict)
         for key in self.state.keys() - calm.keys() - {"usual_surge"}:
-            weights[signal_named(key.removeprefix(_WEIGHT)).driver][key] = self.state[key]
+            weights[signal_named(key.removeprefix(WEIGHT)).driver][key] = self.state[key]
         terms = {
             k: DancerRank(calm | weights[k]).score_live(live, visit)[0] for k in sorted(weights)
         }
@@ -215,6 +146,10 @@ class DancerRank(Ranker):
     @property
     def n_items(self) -> int:
         return len(self.state["item_factors"])
+
+    @cached_property
+    def _ahead(self) -> Ahead:
+        return Ahead(self.state, Content.restored(self.state))
 
     @classmethod
     def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:

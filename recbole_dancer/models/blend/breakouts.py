@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats
+from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import decayed_counts
 from recbole_dancer.models.blend.signals import HALF_LIVES
@@ -28,11 +28,18 @@ def usual_surge(events: Events, horizon: float) -> Floats:
     return np.median(surges.max(1, initial=1), keepdims=True)
 
 
-def lift_breakouts(scores: Floats, counts: Floats, totals: Floats, usual: float, had: Any) -> None:
+def lift_breakouts(
+    scores: Floats,
+    counts: Floats,
+    totals: Floats,
+    usual: float,
+    had: Any,
+    columns: Ints | None = None,
+) -> None:
     """Raise (users, items) log odds, so that each user picks a breakout with at least its share.
 
     `counts` has a row for each of HALF_LIVES, and `totals` has their sums over all items. `had`
-    indexes the scores of items that will not be offered.
+    indexes the scores of items that will not be offered. `columns` says which items are counted.
     """
     share, surge = _surges(counts[_ROWS], totals[_ROWS])
     share = np.minimum(share, counts[_HOT] / (totals[_HOT] + 1))  # so the lift ends with the burst
@@ -40,7 +47,8 @@ def lift_breakouts(scores: Floats, counts: Floats, totals: Floats, usual: float,
         odds = np.exp(scores - (highest := scores.max(1, keepdims=True)))
         odds[had] = 0
         total = highest + np.log(odds.sum(1, keepdims=True) + 1e-30)
-        scores[:, items] = np.maximum(scores[:, items], total + np.log(share[items]))
+        own = items if columns is None else columns[items]
+        scores[:, own] = np.maximum(scores[:, own], total + np.log(share[items]))
 
 
 def _surges(counts: Floats, totals: Floats) -> tuple[Floats, Floats]:

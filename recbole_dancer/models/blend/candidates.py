@@ -1,7 +1,7 @@
 """What DancerRank learns its weights from: earlier cuts of the log, and what was picked next."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +10,7 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.windows import last_windows
-from recbole_dancer.models.blend.content import Content
+from recbole_dancer.models.blend.content import Content, pool_at
 from recbole_dancer.models.blend.forecast import Forecast, fit_forecast
 from recbole_dancer.models.blend.signals import (
     AGAIN,
@@ -18,9 +18,11 @@ from recbole_dancer.models.blend.signals import (
     content_signals,
     fit_personal,
     item_signals,
-    personal_signals,
+    link_signals,
     repeat_signals,
     signal_named,
+    tag_profiles,
+    taste_signal,
     worth_of_picks,
 )
 from recbole_dancer.models.exposure import TasteSettings
@@ -152,23 +154,33 @@ def _candidate_batches(
     """A block of users at a time."""
     horizon, wanted = data.horizon, Histories.of(targets.once(targets.is_first))
     state = fit_personal(past, horizon, data, settings, content)
+    is_seen = np.bincount(past.item, minlength=past.n_items) > 0
+    pool = pool_at(past.end, is_seen, content)
     of_items = {
-        name: table.astype(np.float32)
+        name: pool.take(table).astype(np.float32)
         for name, table in item_signals(past, horizon, np.array([past.end]), content)
     }
-    exists = np.bincount(past.item, minlength=past.n_items) > 0
-    exists |= content is not None and content.release <= past.end
-    step = max(1, _SCORES_AT_ONCE // past.n_items)
+    exists = pool.take(is_seen | (content is not None and content.release <= past.end))
+
+    def table_of(own: Histories, values: Floats) -> Floats:
+        is_inside = pool.slot[own.item] > 0
+        return (
+            replace(own, item=pool.slot[own.item]).matrix(values * is_inside, len(pool)).toarray()
+        )
+
+    step = max(1, _SCORES_AT_ONCE // len(pool))
     for block in np.split(users, range(step, len(users), step)):
         own, picked = Histories.restored(state).take(block), wanted.take(block)
-        had = own.matrix(np.ones(len(own.item)), past.n_items).toarray()
-        dense = {**of_items, **dict(personal_signals(state, own))}
-        dense |= content_signals(state, own, past.n_items)
+        dense = {**of_items, "taste": pool.take(taste_signal(state, own))}
+        dense |= {name: pool.take(table.toarray()) for name, table in link_signals(state, own)}
+        if content:
+            dense |= content_signals(state, content, tag_profiles(state, content, own), pool)
         twins = [*dense] if data.repeats else []
         if data.repeats:
-            for name, values in repeat_signals(state, own).items():
-                dense[name] = own.matrix(values, past.n_items).toarray()
-        allowed = exists & (data.repeats | (had == 0))
+            dense |= {
+                name: table_of(own, each) for name, each in repeat_signals(state, own).items()
+            }
+        allowed = exists & (data.repeats | (table_of(own, np.ones(len(own.item))) == 0))
         items = _shortlists(dense, allowed, rng)
 
         def listed(table: Floats, items: Ints = items) -> Floats:
@@ -176,7 +188,7 @@ def _candidate_batches(
 
         signals = {name: listed(table) for name, table in dense.items()}
         signals |= {AGAIN + name: signals[name] * signals["had"] for name in twins}
-        picks = picked.matrix(worth_of_picks(picked.line, picked.count), past.n_items).toarray()
+        picks = table_of(picked, worth_of_picks(picked.line, picked.count))
         yield CandidateBatch(signals, listed(allowed), listed(picks))
 
 

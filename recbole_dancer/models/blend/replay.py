@@ -1,5 +1,6 @@
 """What DancerRank learns its requests from: the end of its own log, played back event by event."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,9 +11,10 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.live.log import LiveLog
 from recbole_dancer.live.visits import Visit, as_rows
 from recbole_dancer.models.blend.content import Content
-from recbole_dancer.models.blend.request import shortlist
+from recbole_dancer.models.blend.request import Shortlist, shortlist
 from recbole_dancer.models.blend.signals import BlendSettings, fit_personal, live_signals
 from recbole_dancer.solvers.network import Choices, fit_network
+from recbole_dancer.solvers.threads import blas_threads
 
 if TYPE_CHECKING:
     from recbole_dancer.debiasing.training_set import TrainingSet
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 _REPLAYED, _MOST_ROWS = 0.25, 300_000  # the share of the log that is played back, and its limit
 _STRANGERS = 0.1  # the most of the queries that are a user's first event
 _FEWEST_PICKS = 30
+_STRETCH = 256  # rows
+_FOR_THREADS = 5000  # items; with fewer, a query mostly holds Python's lock
 
 
 def fit_requests(
@@ -41,19 +45,27 @@ def fit_requests(
     rows = as_rows(later, rng.integers(1, 2**32, len(later)))
 
     signals, contexts, picks, done = [], [], [], 0
-    for query, end in zip(queries, later.time.searchsorted(later.time[queries]), strict=True):
+
+    def ask(query: int) -> Shortlist:
         user, time = int(later.user[query]), float(later.time[query])
-        if end > done:
-            live.add(rows[done:end])
-            live.settle(time)
-            done = end
         visit = Visit(user, time, live.index.of_users(np.array([user]), time)[1])
-        listed = shortlist(state, live, visit, with_had=False)
-        # The shortlist is made without the pick, so a logit fitted within it is not biased.
-        for place in np.flatnonzero(listed.items == later.item[query]):
-            signals.append(listed.signals.astype(np.float16))
-            contexts.append(listed.context)
-            picks.append(place)
+        return shortlist(state, content, live, visit, with_had=False)
+
+    # A query sees only the rows before it, so those of a short stretch can be asked side by side.
+    stretches = np.split(queries, np.flatnonzero(np.diff(queries // _STRETCH)) + 1)
+    with blas_threads(1), ThreadPoolExecutor(data.threads) as threads:
+        for own in stretches:
+            live.add(rows[done : (done := later.time.searchsorted(later.time[own[-1]]))])
+            live.settle(float(later.time[own[0]]))
+            lists = (threads.map if data.threads > 1 and events.n_items > _FOR_THREADS else map)(
+                ask, own
+            )
+            for query, listed in zip(own, lists, strict=True):
+                # The shortlist is made without the pick, so a logit fitted within it is not biased.
+                for place in np.flatnonzero(listed.items == later.item[query]):
+                    signals.append(listed.signals.astype(np.float16))
+                    contexts.append(listed.context)
+                    picks.append(place)
     if len(picks) < _FEWEST_PICKS:
         return {}
 

@@ -9,9 +9,11 @@ from recbole_dancer.arrays import Array, Floats, Ints, Mask, or_unknown, widened
 from recbole_dancer.compiled import compiled
 from recbole_dancer.data.popularity import decay
 from recbole_dancer.live.log import LiveLog
+from recbole_dancer.live.pool import Pool
 from recbole_dancer.live.transitions import follow_rules, poll_neighbours, rows_on
 from recbole_dancer.live.visits import LATEST_ITEMS, REACH, ROWS_PER_ITEM, VISIT, VOTES, Visit
 from recbole_dancer.models.blend.breakouts import lift_breakouts
+from recbole_dancer.models.blend.content import Content, pool_at
 from recbole_dancer.models.blend.signals import (
     AGE,
     CONTENT,
@@ -21,6 +23,7 @@ from recbole_dancer.models.blend.signals import (
     REPEATS,
     SIMILAR,
     TASTE,
+    n_seen,
 )
 from recbole_dancer.models.exposure import UNSEEN, taste_of_one
 from recbole_dancer.solvers.network import network_scores
@@ -56,17 +59,21 @@ class Shortlist:
     signals: Floats  # (items, signals); the first is the log of the priority
     drivers: list[str]  # of each signal
     context: Floats  # what is known of the user and the moment
-    priority: Floats  # of all items
+    pool: Pool
+    priority: Floats  # of all of the pool; any other item has none
     is_open: Mask  # whether the model would offer each of `items`, by its own rule for repeats
     masses: Floats  # (sources, items)
     totals: Floats  # each source's, over all items
 
 
-def request_scores(state: Mapping[str, Array], live: LiveLog, visit: Visit) -> Floats:
+def request_scores(
+    state: Mapping[str, Array], content: Content | None, live: LiveLog, visit: Visit
+) -> Floats:
     """Return the network's scores for the shortlist, and below those the rest, by priority."""
-    listed = shortlist(state, live, visit, with_had=True)
+    listed = shortlist(state, content, live, visit, with_had=True)
     own = network_scores(_network_in(state), listed.signals, listed.context)
     scores = np.log(listed.priority + np.float32(1e-30))
+    scores = scores if listed.pool.is_whole else scores[listed.pool.slot]
     if len(own):
         had = ~listed.is_open[None]
         lift_breakouts(own[None], listed.masses, listed.totals, state["usual_surge"][0], had)
@@ -75,9 +82,11 @@ def request_scores(state: Mapping[str, Array], live: LiveLog, visit: Visit) -> F
     return scores
 
 
-def request_terms(state: Mapping[str, Array], live: LiveLog, visit: Visit) -> dict[str, Floats]:
+def request_terms(
+    state: Mapping[str, Array], content: Content | None, live: LiveLog, visit: Visit
+) -> dict[str, Floats]:
     """Return how far each shortlisted score falls if one driver's signals were the list's mean."""
-    listed, network = shortlist(state, live, visit, with_had=True), _network_in(state)
+    listed, network = shortlist(state, content, live, visit, with_had=True), _network_in(state)
     shares, terms = listed.masses * (_WEIGHTS / (listed.totals + _LEAST_MASS))[:, None], {}
     for driver in dict.fromkeys(map(str, listed.drivers[1:] if len(listed.items) else ())):
         signals, is_own = listed.signals.copy(), np.array(listed.drivers) == driver
@@ -96,32 +105,36 @@ def _network_in(state: Mapping[str, Array]) -> dict[str, Array]:
     return {k.removeprefix("network."): v for k, v in state.items() if k.startswith("network.")}
 
 
-def shortlist(state: Mapping[str, Array], live: LiveLog, visit: Visit, with_had: bool) -> Shortlist:
+def shortlist(
+    state: Mapping[str, Array], content: Content | None, live: LiveLog, visit: Visit, with_had: bool
+) -> Shortlist:
     """`with_had` adds the user's own items even to the list of a model that offers no repeats."""
     items, amounts = visit.latest_items()
     strength = np.sqrt(amounts.clip(max=25)) if state["has_kinds"][0] else np.ones(len(items))
-    mass, taste = _masses(state, live, visit, items, strength)
+    is_seen = live.first_seen < visit.time
+    pool = pool_at(visit.time, is_seen, content, items)
+    release = pool.take(content.release, np.nan) if content else None
+    mass, taste = _masses(state, live, visit, pool, items, strength, release)
 
-    exists = live.first_seen < visit.time
-    if "release" in state:
-        exists[: len(state["release"])] |= state["release"] <= visit.time
+    exists = pool.take(is_seen) | (release is not None and release <= visit.time)
     is_open = exists.copy()
-    is_open[items] &= state["repeats"][0]
+    is_open[pool.slot[items]] &= state["repeats"][0]
     priority, totals = _priorities(mass, is_open, _WEIGHTS, _LEAST_MASS)
     # What lies strictly above a threshold does not depend on the order of the items.
-    offered = widened(priority * is_open, SHORTLIST + 1)
+    offered = widened(priority[is_open & (priority > 0)], SHORTLIST + 1)
     least = np.partition(offered, -SHORTLIST - 1)[-SHORTLIST - 1]
-    listed = np.flatnonzero((priority > least) & (exists if with_had else is_open))
-    listed = listed[np.argsort(-priority[listed], kind="stable")]
+    slots = np.flatnonzero((priority > least) & (exists if with_had else is_open))
+    slots = slots[np.argsort(-priority[slots], kind="stable")]
+    listed = pool.items[slots]
 
-    own, horizon, few = mass[:, listed], state["horizon"][0], items[:_LAST_FEW]
-    highest = own.max(1, where=is_open[listed], initial=1e-9)
+    own, horizon, few = mass[:, slots], state["horizon"][0], items[:_LAST_FEW]
+    highest = own.max(1, where=is_open[slots], initial=1e-9)
     counts, born = np.log(own[_OF_COUNTS] + UNSEEN), live.first_seen[listed].clip(max=visit.time)
-    usual = np.log(mass[_OF_COUNTS, few] + UNSEEN).sum(1) / max(len(few), 1)
+    usual = np.log(mass[_OF_COUNTS, pool.slot[few]] + UNSEEN).sum(1) / max(len(few), 1)
     born_too = live.first_seen[few].clip(max=visit.time) if len(few) else np.array([visit.time])
     ages = np.log((visit.time - born_too) / horizon + _NEWEST)
     signals = [
-        ("", np.log(priority[listed])),
+        ("", np.log(priority[slots])),
         *zip(_DRIVERS, counts, strict=False),
         *zip(
             _DRIVERS[_OF_USER], np.log(own[_OF_USER] / highest[_OF_USER, None] + 0.03), strict=True
@@ -130,7 +143,7 @@ def shortlist(state: Mapping[str, Array], live: LiveLog, visit: Visit, with_had:
         *((SIMILAR, np.abs(counts[_ROW[n]] - usual[_ROW[n]])) for n in ("recent", "lasting")),
         (AGE, np.log((visit.time - born) / horizon + _NEWEST)),
         (SIMILAR, np.log(np.abs(born - born_too[0]) / horizon + _NEWEST)),  # the gap between births
-        (TASTE, taste[listed]),
+        (TASTE, taste[slots]),
         *zip((SIMILAR, CONTENT, CONTENT), _likeness_to_latest(state, items, listed), strict=False),
     ]
     if "release" in state:
@@ -149,43 +162,43 @@ def shortlist(state: Mapping[str, Array], live: LiveLog, visit: Visit, with_had:
     facts = [*np.log(np.array(context)), usual[_ROW["lasting"]], usual[_ROW["warm"]], ages.mean()]
     drivers, values = zip(*signals, strict=True)
     inputs = np.array(values, np.float32).T, list(drivers), np.array(facts, np.float32)
-    return Shortlist(listed, *inputs, priority, is_open[listed], own, totals)
+    return Shortlist(listed, *inputs, pool, priority, is_open[slots], own, totals)
 
 
 def _masses(
-    state: Mapping[str, Array], live: LiveLog, visit: Visit, items: Ints, strength: Floats
-) -> tuple[Floats, Floats]:
-    """Return (sources, items) masses, and the user's taste for each item."""
+    state: Mapping[str, Array], live: LiveLog, visit: Visit, pool: Pool, items: Ints,
+    strength: Floats, release: Floats | None,
+) -> tuple[Floats, Floats]:  # fmt: skip
+    """Return (sources, pool) masses, and the user's taste for each item of the pool."""
     index, time, horizon = live.index, visit.time, state["horizon"][0]
-    mass, back = np.zeros((len(_SOURCES), live.n_items), np.float32), np.arange(len(items))
-    live.counts(time, mass[_OF_COUNTS])
+    mass, back = np.zeros((len(_SOURCES), len(pool)), np.float32), np.arange(len(items))
+    live.counts(time, pool, mass[_OF_COUNTS])
 
     weights = _STEP_WEIGHT**back * strength
     last, near = items[:LATEST_ITEMS], weights[:LATEST_ITEMS]
     found = rows_on(index.rows, index.last_of_item, visit.user, time, last, near, ROWS_PER_ITEM)
-    follow_rules(index.rows, *found, time, near, REACH, _SAME_VISIT, mass[_OF_RULES])
+    follow_rules(index.rows, *found, time, near, REACH, _SAME_VISIT, pool.slot, mass[_OF_RULES])
     poll_neighbours(
         index.rows, index.last_of_user, *found, time, np.sqrt(near), _NEIGHBOURS, VOTES,
-        HALF_LIVES["warm"] * horizon, mass[_OF_NEIGHBOURS],
+        HALF_LIVES["warm"] * horizon, pool.slot, mass[_OF_NEIGHBOURS],
     )  # fmt: skip
     for name, weight in (("all", 1.0), ("lately", decay(back, 10)), ("ease", (1.0 + back) ** -0.5)):
         if f"links.{name}.data" in state:
             links = (state[f"links.{name}.{part}"] for part in ("indptr", "indices", "data"))
             own = items[:_LINKED_ITEMS], (weight * strength)[:_LINKED_ITEMS]
-            _add_rows(*links, *own, mass[_ROW[f"links.{name}"]])
+            _add_rows(*links, *own, pool.slot, mass[_ROW[f"links.{name}"]])
 
     is_fitted = items < len(state["item_factors"])
-    taste = state["item_factors"] @ taste_of_one(state, items[is_fitted], strength[is_fitted])
-    taste = widened(taste, live.n_items)
+    vector = taste_of_one(state, items[is_fitted], strength[is_fitted])
+    taste = pool.take(state["item_factors"][: n_seen(state)] @ vector)
     popularity = mass[_ROW["recent"]] + mass[_ROW["slow"]] / 10
     mass[_ROW["popular_to_taste"]] = np.exp(taste.clip(max=30)) * popularity
     if state["repeats"][0]:
-        mass[_ROW["had"], items] = 10 * weights
-    if "release" in state:
-        fresh = np.nan_to_num(decay((time - state["release"]).clip(0), horizon))
-        mass[_ROW["just_released"], : len(fresh)] = fresh / (
-            1 + mass[_ROW["lasting"], : len(fresh)]
-        )
+        mass[_ROW["had"], pool.slot[items]] = 10 * weights
+    if release is not None:
+        dated = np.flatnonzero(~np.isnan(release))
+        fresh = decay((time - release[dated]).clip(0), horizon)
+        mass[_ROW["just_released"], dated] = fresh / (1 + mass[_ROW["lasting"], dated])
     return mass, taste
 
 
@@ -201,7 +214,7 @@ def _likeness_to_latest(state: Mapping[str, Array], items: Ints, listed: Ints) -
         if f"tags.{kind}.data" in state:
             tags = [state[f"tags.{kind}.{part}"] for part in ("indptr", "indices", "data")]
             profile = np.zeros(state[f"tags.{kind}.shape"][1], np.float32)
-            _add_rows(*tags, items, weights, profile)
+            _add_rows(*tags, items, weights, np.arange(len(profile), dtype=np.int32), profile)
             _dot_rows(*tags, listed, profile, likeness[-1])
     return likeness
 
@@ -237,13 +250,19 @@ def _priorities(
 
 @compiled()
 def _add_rows(
-    starts: Ints, columns: Ints, values: Floats, rows: Ints, weights: Floats, out: Floats
+    starts: Ints,
+    columns: Ints,
+    values: Floats,
+    rows: Ints,
+    weights: Floats,
+    slot: Ints,
+    out: Floats,
 ) -> None:
-    """Add weighted rows of a sparse matrix to `out`. A row that it lacks is empty."""
+    """Add weighted rows of a sparse matrix to `out[slot]`. A row that it lacks is empty."""
     for n, row in enumerate(rows):
         if row + 1 < len(starts):
             for entry in range(starts[row], starts[row + 1]):
-                out[columns[entry]] += weights[n] * values[entry]
+                out[slot[columns[entry]]] += weights[n] * values[entry]
 
 
 @compiled()

@@ -12,6 +12,7 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import decay, decayed_counts
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.live.pool import Pool
 from recbole_dancer.live.state import live_state
 from recbole_dancer.models.blend.content import Content
 from recbole_dancer.models.exposure import UNSEEN, TasteSettings, fit_taste, strength_of, taste_of
@@ -156,7 +157,7 @@ def fit_personal(
     settings: TasteSettings,
     content: Content | None,
 ) -> dict[str, Array]:
-    """The state that `personal_signals` and `repeat_signals` read."""
+    """Return the state from which the signals of a user and an item are worked out."""
     from recbole_dancer.solvers.item_links import cosine_links, ease_links
 
     own = Histories.of(events, _COUNTS["steady"] * horizon)
@@ -184,12 +185,27 @@ def fit_personal(
     rows, users = (np.bincount(item, minlength=events.n_items) for item in (events.item, own.item))
     if content:
         state |= {**content.state, "rarity": (1 / (1 + users)).astype(np.float32)}
+    state["n_seen"] = np.array([own.item.max(initial=0) + 1])
     return {**state, "repeat_rate": np.log((rows + 2) / (users + 2)).astype(np.float32)}
 
 
-def personal_signals(state: Mapping[str, Array], own: Histories) -> Iterator[tuple[str, Floats]]:
-    """(users, items) each. They go by the order of a history, as a stranger's has no times."""
-    yield "taste", taste_of(state, own) @ state["item_factors"].T
+def n_seen(state: Mapping[str, Array]) -> int:
+    """Return how many of the first positions hold all items that have factors or links."""
+    return int(state.get("n_seen", [len(state["item_factors"])])[0])
+
+
+def taste_signal(state: Mapping[str, Array], own: Histories) -> Floats:
+    """Return (users, `n_seen`)."""
+    return taste_of(state, own) @ state["item_factors"][: n_seen(state)].T
+
+
+def link_signals(
+    state: Mapping[str, Array], own: Histories
+) -> "Iterator[tuple[str, sparse.csr_array]]":
+    """Yield (users, `n_seen`) each. They go by a history's order, as a stranger's has no times.
+
+    Each is on one scale for every user, and goes through arcsinh, which damps its largest values.
+    """
     n_items, back = len(state["item_factors"]), own.steps_back
     strength = strength_of(state, own)
     for name, links, weight in (
@@ -198,31 +214,39 @@ def personal_signals(state: Mapping[str, Array], own: Histories) -> Iterator[tup
         ("like_lately", "lately", decay(back, 10)),
         ("ease", "ease", (1.0 + back) ** -0.5),
     ):
-        if (matrix := links_in(state, f"links.{links}")) is not None:
-            yield name, _damped(own.matrix(weight * strength, n_items) @ matrix)
+        if (matrix := links_in(state, f"links.{links}", n_seen(state))) is None:
+            continue
+        likeness = own.matrix(weight * strength, n_items) @ matrix
+        values, sizes = likeness.data, np.diff(likeness.indptr)
+        squares = np.add.reduceat(np.square(values), likeness.indptr[:-1][sizes > 0])
+        values /= (np.sqrt(squares / n_items) + 1e-6).repeat(sizes[sizes > 0])
+        np.log(values + np.sqrt(np.square(values) + 1), out=values)  # NumPy's own is far slower
+        yield name, likeness
+
+
+def tag_profiles(state: Mapping[str, Array], content: Content, own: Histories) -> dict[str, Floats]:
+    """Return (users, tags) for each kind of tag."""
+    weight, n_items = decay(own.steps_back, 20) * strength_of(state, own), len(content.release)
+    had = replace(own, item=or_unknown(own.item, n_items)).matrix(weight, n_items)
+    return {kind: (had @ tags).toarray() for kind, tags in content.tables.items()}
 
 
 def content_signals(
-    state: Mapping[str, Array], own: Histories, n_items: int
+    state: Mapping[str, Array], content: Content, profiles: Mapping[str, Floats], pool: Pool
 ) -> Iterator[tuple[str, Floats]]:
-    """The same from the catalogue, for `n_items` that may be more than the fit had."""
-    weight, fitted = decay(own.steps_back, 20) * strength_of(state, own), len(state["item_factors"])
-    for kind, tags in Content.tables_in(state, n_items).items():
-        profile = (own.matrix(weight, n_items) @ tags).toarray()
-        likeness = np.ascontiguousarray((tags @ profile.T).T)
-        likeness -= likeness[:, :fitted].mean(1, keepdims=True)
-        likeness = np.arcsinh(likeness / (likeness[:, :fitted].std(1, keepdims=True) + 1e-6))
-        yield f"like_{kind}_if_rare", likeness * widened(state["rarity"], n_items, fill=1)
+    """Yield (users, pool) each: the likeness by tags, standardised over the items of the fit."""
+    fitted, rarity = len(state["item_factors"]), pool.take(state["rarity"], fill=1)
+    for kind, tags in content.within(pool).tables.items():
+        likeness = np.ascontiguousarray((tags @ profiles[kind].T).T)
+        usual = (
+            likeness[:, :fitted]
+            if pool.is_whole
+            else (content.sample(fitted).tables[kind] @ profiles[kind].T).T
+        )
+        mean, spread = usual.mean(1, keepdims=True), usual.std(1, keepdims=True)
+        likeness = np.arcsinh((likeness - mean) / (spread + 1e-6))
+        yield f"like_{kind}_if_rare", likeness * rarity
         yield f"like_{kind}", likeness
-
-
-def _damped(likeness: "sparse.csr_array") -> Floats:
-    """On one scale for every user, and through arcsinh, which damps the few largest values."""
-    values, sizes = likeness.data, np.diff(likeness.indptr)
-    squares = np.add.reduceat(np.square(values), likeness.indptr[:-1][sizes > 0])
-    values /= (np.sqrt(squares / likeness.shape[1]) + 1e-6).repeat(sizes[sizes > 0])
-    np.log(values + np.sqrt(np.square(values) + 1), out=values)  # NumPy's own is far slower
-    return likeness.toarray()
 
 
 def repeat_signals(state: Mapping[str, Array], own: Histories) -> dict[str, Floats]:
