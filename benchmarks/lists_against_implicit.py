@@ -1,6 +1,6 @@
 """The speed of our makers of lists, beside the library implicit and RecBole, on two threads.
 
-    python benchmarks/lists_against_implicit.py LOGS DATA_FOLDER [--only fit pass all one evaluate]
+    python benchmarks/lists_against_implicit.py LOGS DATA_FOLDER [--only fit fifty all ...]
 
 DATA_FOLDER holds online-retail. The README of implicit asks for one thread of BLAS, and gets it.
 """
@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import count, cycle
+from itertools import count
 from pathlib import Path
 
 import lists
@@ -24,6 +24,8 @@ from measuring import (
     DANCER,
     ONE_MILLION,
     TEN_MILLION,
+    Cost,
+    Size,
     measure,
     parser_with_folder,
     print_machine_load,
@@ -40,6 +42,7 @@ from recbole_dancer.models.ials import ImplicitSettings
 
 THREADS = 2
 SMALL, LARGE = (replace(size, clicks=True) for size in (ONE_MILLION, TEN_MILLION))
+LARGEST = Size(50_000_000, 1_000_000, 100_000, clicks=True)
 IMPLICIT_FIT = """
 import sys, numpy, pandas, scipy.sparse, threadpoolctl
 from implicit.cpu.als import AlternatingLeastSquares
@@ -81,18 +84,39 @@ def file_of(name: str, folder: Path) -> Path:
     return folder / name / f"{name}.inter"
 
 
-def whole_fit(folder: Path, _: pd.DataFrame) -> None:
-    """Whole commands. The model of the larger log is kept, for `one_list`."""
-    costs = []
-    for size in (SMALL, SMALL, LARGE):  # the first may compile kernels, and is not counted
-        file = file_of(size.dataset(folder), folder)
-        options = f"--log={file}", f"--threads={THREADS}", f"--out={file.parent}/fit", "--overwrite"
-        costs.append(measure(*DANCER, "-q", "fit", "--model=DancerRank", *options))
-        print(costs[-1].output.strip(), f"Peak {costs[-1].peak_gb:.2f} GB.", flush=True)
-    theirs = measure(sys.executable, "-c", IMPLICIT_FIT, file)
-    _warm_up, small, large = costs
-    report("DancerRank on 10M", large.seconds, "implicit's ALS", theirs.seconds)
-    report("DancerRank on 10M", large.seconds, "On 1M", small.seconds)
+def fit_cost(size: Size, folder: Path) -> Cost:
+    """Run the whole command. Its model is kept beside the log."""
+    file = file_of(size.dataset(folder), folder)
+    options = f"--log={file}", f"--threads={THREADS}", f"--out={file.parent}/fit", "--overwrite"
+    cost = measure(*DANCER, "-q", "fit", "--model=DancerRank", *options)
+    print(cost.output.strip(), f"{cost.seconds:.0f} s, {cost.peak_gb:.2f} GB.", flush=True)
+    return cost
+
+
+def whole_fit(folder: Path, retail: pd.DataFrame) -> None:
+    recbole_dancer.fit("DancerRank", log=retail.iloc[:20_000])  # which compiles the kernels
+    ours = fit_cost(LARGE, folder)
+    theirs = measure(sys.executable, "-c", IMPLICIT_FIT, file_of(LARGE.dataset(folder), folder))
+    report("DancerRank on 10M", ours.seconds, "implicit's ALS", theirs.seconds)
+
+
+def fifty_million(folder: Path, _: pd.DataFrame) -> None:
+    large, largest = (fit_cost(size, folder).seconds for size in (LARGE, LARGEST))
+    report("DancerRank on 50M", largest, "On 10M", large)
+
+
+def everyone(folder: Path, _: pd.DataFrame) -> None:
+    """DancerRank's top 10 for the 200,000 users. implicit has its defaults, and one iteration."""
+    file = file_of(LARGE.dataset(folder), folder)
+    ours, pairs = recbole_dancer.load(file.parent / "fit"), pairs_of(lists.clicks_in(file))
+    batch = partial(implicit_fit(pairs, iterations=1).recommend, np.arange(pairs.shape[0]), pairs)
+    seconds = []
+    for work, threads in ((ours.recommend, THREADS), (batch, 1), (batch, THREADS)):
+        with threadpool_limits(threads, "blas"):
+            started = time.perf_counter()
+            work()
+            seconds.append(time.perf_counter() - started)
+    report("DancerRank's top 10 for all users", seconds[0], "implicit", min(seconds[1:]))
 
 
 def until_it_passes(_: Path, rows: pd.DataFrame) -> None:
@@ -144,23 +168,6 @@ def all_lists(folder: Path, retail: pd.DataFrame) -> None:
         report(f"Top 10 for all users, {name}", own, "implicit", min(best))
 
 
-def one_list(folder: Path, _: pd.DataFrame) -> None:
-    file = file_of(LARGE.dataset(folder), folder)
-    ours, rows = recbole_dancer.load(file.parent / "fit"), lists.clicks_in(file)
-    pairs, ids = pairs_of(rows), rows["item"].unique()
-    theirs = implicit_fit(pairs, iterations=1)  # a list takes as long after any number
-    lines = [pairs[n] for n in np.random.default_rng(0).choice(pairs.shape[0], 300)]
-    print(f"{len(ids):,} items; the median history has {np.median([h.nnz for h in lines]):.0f}")
-    histories, vectors = cycle([list(ids[own.indices]) for own in lines]), cycle(lines)
-    with threadpool_limits(1, "blas"):
-        own, other = medians(
-            lambda: ours.recommend(history=next(histories)),
-            lambda: theirs.recommend(0, next(vectors), recalculate_user=True),
-            rounds=len(lines),
-        )
-    report("One DancerRank list", own, "implicit", other)
-
-
 def evaluating(_: Path, rows: pd.DataFrame) -> None:
     """The same split and metrics. RecBole's side is its own loader, trainer and evaluator."""
     import torch
@@ -203,8 +210,8 @@ def opened(
 
 def main() -> None:
     works = {
-        "fit": whole_fit, "one": one_list, "pass": until_it_passes, "all": all_lists,
-        "evaluate": evaluating,
+        "fit": whole_fit, "everyone": everyone, "fifty": fifty_million, "pass": until_it_passes,
+        "all": all_lists, "evaluate": evaluating,
     }  # fmt: skip
     parser = parser_with_folder(__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds online-retail")

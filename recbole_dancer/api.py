@@ -1,6 +1,7 @@
 """The public functions. Each imports what it needs when called, so `load` stays light."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -359,6 +360,24 @@ def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender
     return load_model(model_dir, model)
 
 
+def recommend_all(
+    model: "Recommender", out: str | Path, *, scheduler: str | None = None, **options: Any
+) -> None:
+    """Write every user's list as a new folder of Parquet parts.
+
+    Args:
+        model: A model from `load`.
+        out: The folder, which must not exist yet.
+        scheduler: The address of a Dask scheduler, whose workers then make the lists.
+        **options: The keywords of the model's `recommend`, such as `k`.
+    """
+    from recbole_dancer.tuning.workers import open_workers
+    from recbole_dancer.workflows.shards import write_shards
+
+    with open_workers(scheduler, processes=1) as workers:
+        write_shards(model, Path(out), workers, **options)
+
+
 def serve(
     model_dir: str | Path,
     *,
@@ -418,5 +437,6 @@ def saving(
             result = work(staging.parent)
             result.write(staging)
         clear_cache(staging.parent)
+        result = replace(result, folder=staging.parent)
     tracking.send(result)
     return result

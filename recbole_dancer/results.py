@@ -462,6 +462,7 @@ class LaterScores(TypedDict):
 
 
 class DriftSummary(Provenance):
+    titles: NotRequired[dict[str, str]]  # of the items that are drawn or listed
     later_dates: NotRequired[LaterScores]
     reference: str
     metric: str

@@ -78,6 +78,9 @@ def _by_column(kind: type) -> Callable[..., dict[str, Any] | None]:
 @click.option("--explain", is_flag=True, default=None, help="Add the columns because and driver.")
 @options.own_class
 @options.rows_output
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="Shard --all over Dask, into the folder --out."
+)
 def command(
     model_dir: str, own_class: str | None, out: str | None, overwrite: bool, **asked: Any
 ) -> None:
@@ -92,35 +95,44 @@ def command(
             "Give either --user or --all; or --history, --similar-to, --similar-to-all or "
             "--users-for."
         )
-    show_rows(_blocks(api.load(model_dir, own_class), **asked), out, overwrite)
+    if (scheduler := asked.pop("scheduler")) and not (modes[1] and out and not overwrite):
+        raise click.UsageError("--scheduler goes with --all, and with a new folder as --out.")
+    model = api.load(model_dir, own_class)
+    targets = [asked.pop(key) for key in ("users", "similar_to", "similar_to_all", "users_for")]
+    if scheduler and out:
+        api.recommend_all(model, out, scheduler=scheduler, **_keywords(**asked))
+    else:
+        show_rows(_blocks(model, *targets, **_keywords(**asked)), out, overwrite)
+
+
+def _keywords(items: str | None, encoding: str | None, **given: Any) -> dict[str, Any]:
+    from recbole_dancer.io.reading import read_titles
+    from recbole_dancer.serving.queries import ItemFile
+
+    idle = () if given["explore"] else ("explore", "seed")
+    given = {key: value for key, value in options.given(given).items() if key not in idle}
+    given |= {key: ItemFile(given[key], encoding) for key in given.keys() & {"among", "exclude"}}
+    return given | ({} if items is None else {"titles": read_titles(items, encoding)})
 
 
 def _blocks(
     model: "Recommender", users: tuple[str, ...], similar_to: tuple[str, ...], similar_to_all: bool,
-    users_for: tuple[str, ...], k: int, at: str | None, encoding: str | None, **given: Any,
+    users_for: tuple[str, ...], **given: Any,
 ) -> "Iterator[pd.DataFrame]":  # fmt: skip
-    from recbole_dancer.io.reading import read_titles
-    from recbole_dancer.serving.queries import ItemFile
-
-    given = options.given(given)
-    if not given.get("explore"):  # then neither has any effect
-        given = {key: value for key, value in given.items() if key not in ("explore", "seed")}
-    given |= {key: ItemFile(given[key], encoding) for key in given.keys() & {"among", "exclude"}}
     if users_for:
         _refuse_others(given, {"repeats"}, "--users-for")
-        yield model.users_for(users_for, k, at, **given)
-        return
-    titles = read_titles(given.pop("items"), encoding) if "items" in given else None
-    if similar_to or similar_to_all:
-        _refuse_others(given, _RULES, "--similar-to")
-        yield model.similar(similar_to or None, k, at, titles, **given)
-        return
-    named = users or ([""] if "history" in given else None)
-    hidden = ["known"] if model.knows(named) else []
-    for block in model.recommend_in_blocks(named, k, at, titles, **given):
-        yield block.drop(columns=hidden)
+        yield model.users_for(users_for, **given)
+    elif similar_to or similar_to_all:
+        _refuse_others(given, {*_RULES, "titles"}, "--similar-to")
+        yield model.similar(similar_to or None, **given)
+    else:
+        named = users or ([""] if "history" in given else None)
+        hidden = ["known"] if model.knows(named) else []
+        for block in model.recommend_in_blocks(named, **given):
+            yield block.drop(columns=hidden)
 
 
 def _refuse_others(given: dict[str, Any], allowed: set[str], mode: str) -> None:
-    for key in sorted(given.keys() - allowed):
-        raise click.UsageError(f"--{key.replace('_', '-')} is for a user's list, not {mode}.")
+    for key in sorted(given.keys() - allowed - {"k", "at"}):
+        flag = "items" if key == "titles" else key.replace("_", "-")
+        raise click.UsageError(f"--{flag} is for a user's list, not {mode}.")

@@ -45,6 +45,7 @@ class Replay:
     starts: Floats  # of tuning, validation and testing
     targets: Targets
     feed: Feed = "updates"
+    lesser_feeds: tuple[Feed, ...] = ("history", "nothing")  # under which the test is repeated
 
     @classmethod
     def of(cls, data: SplitLog, settings: Settings) -> "Replay":
@@ -70,6 +71,10 @@ class Replay:
         for part in np.unique(self.targets.part):
             entries = self.targets.part == part
             yield fold_before(self.selection.data, self.settings, float(self.starts[part]), entries)
+
+    def only(self, part: Part) -> "Replay":
+        is_kept = self.targets.part == part
+        return replace(self, targets=Targets(*(own[is_kept] for own in astuple(self.targets))))
 
     def later_rows(self, part: Part) -> RawLog:
         """Return the rows that a model meets after its fit for this part."""

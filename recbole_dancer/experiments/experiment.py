@@ -259,7 +259,9 @@ class Experiment:
         tested = replace(evaluator.tested(responses), best_epoch=fit.best_epoch)
         tested = evaluator.with_click_rates(tested, fit)
         if self.replay and tested.test.metrics:
-            less_fed = {feed: evaluator.when_fed(feed, fit) for feed in ("history", "nothing")}
+            less_fed: dict[str, Tested] = {
+                feed: evaluator.when_fed(feed, fit) for feed in self.replay.lesser_feeds
+            }
             tested = replace(tested, less_fed=less_fed)
         fit.seconds = {**seconds, "evaluate": time.perf_counter() - started - seconds.total()}
         return Assessment(tested, evaluator, responses, fit)

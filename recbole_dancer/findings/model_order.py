@@ -6,8 +6,6 @@ from itertools import combinations
 from recbole_dancer.evaluation.estimates import Estimate
 from recbole_dancer.findings.finding import Finding
 
-_NAMED_PAIRS = 2
-
 
 def order_changes(
     views: Mapping[str, Mapping[str, Estimate]],
@@ -38,7 +36,7 @@ def order_changes(
             close.append(f"{first} and {second}")
     if not close:
         return Finding("no", None, None, f"The order is the same {everywhere}.")
-    which = "; ".join(close) if len(close) <= _NAMED_PAIRS else f"{len(close)} pairs"
+    which = close[0] if len(close) == 1 else f"{len(close)} pairs of models"
     return Finding.unclear(
         f"No pair clearly swaps, but {which} are too close to order {everywhere}. {remedy} would "
         "settle it."

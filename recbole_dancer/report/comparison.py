@@ -1,5 +1,6 @@
 """A comparison for the terminal, and as a page."""
 
+import re
 import shlex
 import textwrap
 from collections.abc import Callable
@@ -42,6 +43,41 @@ def click_metrics(compared: TaskComparison) -> list[str]:
     return [name for name in names if name in compared["test"] and name != compared["metric"]]
 
 
+def comparison_digest(result: ComparisonSummary) -> str:
+    """Return one screen: each winner, and the gist of each finding."""
+    lines = _digest_lines(result, "model/")
+    if lists := result.get("ranker"):
+        lines = [*_digest_lines(lists, "ranker/"), "", *lines]
+    return "\n".join(lines)
+
+
+def _digest_lines(compared: TaskComparison, folder: str) -> list[str]:
+    winner, metric = compared["winner"], compared["metric"]
+    level = len(winner["level_with"])
+    standing = (
+        f"{level} other{'s are' if level > 1 else ' is'} level with it"
+        if level
+        else "no other is level with it"
+    )
+    task = "Lists" if compared["task"] == "ranking" else "Predictions"
+    score = f"{display_name(metric)} {figure(compared['test'][metric])}"
+    text = (
+        f"{task}: {winner['name']} is the best of {len(compared['models'])} on the validation "
+        f"rows, where {standing}. It is saved in {folder}. On the test rows it has {score}: "
+        f"{headline(compared, winner['model'])}."
+    )
+    lines = [textwrap.fill(text, _WIDTH)]
+    for name, finding in compared["findings"].items():
+        if finding["applies"]:
+            gist = re.split(r"(?<=\.) (?=[A-Z])", finding["summary"])[0]
+            line = f"{QUESTIONS[name]}  {finding['answer'].upper()}. {gist}"
+            lines.append(
+                textwrap.fill(line, _WIDTH, initial_indent="  ", subsequent_indent="      ")
+            )
+    failures = (f"{failed['name']} failed: {failed['error']}" for failed in compared["failed"])
+    return [*lines, *failures, *left_out_lines(compared["data"]["left_out"])]
+
+
 def comparison_text(result: ComparisonSummary) -> str:
     lines = _task_lines(result, "model/")
     if lists := result.get("ranker"):
@@ -57,9 +93,7 @@ def _task_lines(compared: TaskComparison, folder: str) -> list[str]:
             lines.append(textwrap.indent(textwrap.fill(finding["summary"], _WIDTH - 4), "    "))
     columns, left_out = _columns(compared), compared["data"]["left_out"]
     rows = [[cell(model) for cell in columns.values()] for model in compared["models"]]
-    verdict = (
-        f"{winner['summary']} It is saved in {folder}, refitted on {winner['refit_rows']:,} rows."
-    )
+    verdict = f"{winner['summary']} It is saved in {folder}, refitted on the whole log."
     verdict += f" {beside_rival(compared, winner['model'])}"
     return [
         *lines,

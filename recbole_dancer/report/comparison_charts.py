@@ -53,7 +53,11 @@ def calibration(weights: WeightSummary) -> Plot:
             "line": {"color": "#999", "dash": "dot"},
         },
     ]
-    logarithmic = {"type": "log", "tickformat": ".2~r", "dtick": "D2"}
+    logarithmic = {
+        "type": "log",
+        "tickformat": ".1~r",
+        "dtick": 1 if ends[1] > 30 * ends[0] else "D2",
+    }
     return _plot(traces, "Propensity", "Share of cells observed", logarithmic, logarithmic)
 
 

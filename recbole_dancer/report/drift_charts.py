@@ -26,10 +26,11 @@ def drift_chart(series: ScoreSeries, named: bool = True) -> Plot:
     return _over_time(traces, display_name(series.get("metric", "")))
 
 
-def item_chart(items: ItemCurves) -> Plot:
+def item_chart(items: ItemCurves, titles: dict[str, str]) -> Plot:
     """Draw each item's chance of being the isolated one."""
     traces = [
-        _line(items["dates"], values, item, colour, "solid") | {"mode": "lines"}
+        _line(items["dates"], values, titles.get(item, item)[:40], colour, "solid")
+        | {"mode": "lines"}
         for (item, values), colour in zip(items["probability"].items(), cycle(_COLOURS))
     ]
     return _over_time(traces, "Chance of being drawn")

@@ -24,7 +24,7 @@ def drift_page(result: DriftSummary) -> str:
             for line in result["recommenders"]
         ],
         probe_chart=drift_chart(result["probes"]),
-        item_chart=item_chart(result["items"]),
+        item_chart=item_chart(result["items"], result.get("titles", {})),
         campaigns=result["campaigns"][:_LISTED_CAMPAIGNS],
         short_date=short_date,
     )

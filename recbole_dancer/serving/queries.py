@@ -63,6 +63,8 @@ def ids_in(given: Any, role: str) -> list[str]:
 
 def items_in(given: Any, headers: Mapping[str, str] | None = None) -> NamedItems:
     """Read `among` or `exclude`. A text is a file's name. `headers` are the log's."""
+    if isinstance(given, NamedItems):
+        return given
     given, encoding = (given.path, given.encoding) if isinstance(given, ItemFile) else (given, None)
     source = given if isinstance(given, str | os.PathLike) else as_table(given)
     if source is None:

@@ -74,6 +74,11 @@ class Recommender:
         return None if self._fitted.last_time is None else self._updates.now
 
     @property
+    def users(self) -> list[str]:
+        """The ids of all of its users."""
+        return self._updates.users.all
+
+    @property
     def catalogue(self) -> Features | None:
         return self._facts.catalogue
 

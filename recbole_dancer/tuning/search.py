@@ -34,6 +34,7 @@ class Tuning:
     trials: list[Trial] = field(default_factory=list)  # in the order tried
     method: str | None = None  # how they were scored; None if there was nothing to tune
     metric: str | None = None
+    behind: str | None = None  # the model that it was so far behind that its search was stopped
 
 
 class Search:
@@ -47,6 +48,9 @@ class Search:
     @property
     def trials(self) -> list[Trial]:
         return [Trial(candidate, self._estimate(candidate).value) for candidate in self._candidates]
+
+    def estimate_of(self, candidate: Candidate) -> Estimate:
+        return self._estimate(self._best_of([candidate]))
 
     def run(
         self, stages: Iterable[Stage], best: Candidate, start_competes: bool = False

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from recbole_dancer.config.known_names import keys_of_some_models, recbole_keys
 from recbole_dancer.config.settings import Settings, Tag
@@ -32,7 +32,27 @@ from recbole_dancer.tuning.workers import KILLED, Workers
 _CLICK_POWERS = (0.0, 0.5, 1.0)
 _LOGGED_POWERS = (1.0, 0.5, 0.0)  # a tie goes to the first
 _LOW_POWER = POWERS[1]
+_USUAL_GAIN = 0.05  # of the error
 _ESTIMATOR = "propensity_settings"
+
+
+@dataclass(frozen=True)
+class Leader:
+    """A model that needs no tuning, with its error on the rows by which the others are tuned."""
+
+    name: str
+    method: str
+    error: Estimate
+
+    @classmethod
+    def of(cls, experiment: Experiment, model: ModelRef, fixed: Candidate) -> "Leader":
+        trials = choose_trials(experiment, model, fixed, SearchSpace())
+        return cls(spec_of(model).name, trials.method, trials.score(fixed))
+
+    def outruns(self, error: Estimate) -> bool:
+        """Say whether this error is surely further behind than tuning usually makes up."""
+        interval = error.minus(self.error)[1]
+        return bool(interval and interval[0] > _USUAL_GAIN * self.error.value)
 
 
 def tune(
@@ -42,11 +62,13 @@ def tune(
     start: Candidate | None = None,
     resume: bool = False,
     cache: ResultCache | None = None,
+    leader: Leader | None = None,
 ) -> Tuning:
     """Search every key that neither the user nor `fixed` sets, beginning at `start`.
 
     `resume` says that `start` was tuned under another loss, so only the stages from the power
     onward remain. If `start` has a power too, only a low one and the default rival it.
+    A model whose start is far behind the `leader` on the same rows is not searched.
     """
     fixed, start, spec = dict(fixed or {}), start or {}, spec_of(model)
     settings, space = experiment.settings(model, fixed), search_space(experiment, model, fixed)
@@ -76,6 +98,12 @@ def tune(
 
     search = Search(score, smaller_is_better(trials.metric))
     with progress_bar(f"Tuning {spec.name}", None, "trial") as bar:
+        if (
+            leader
+            and trials.method == leader.method
+            and leader.outruns(first := search.estimate_of(best))
+        ):
+            return Tuning(best, [Trial({}, first.value)], trials.method, trials.metric, leader.name)
         best = search.run(stages, best, start_competes=resume)
 
     def searched(candidate: Candidate) -> Candidate:

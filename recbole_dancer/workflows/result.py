@@ -28,6 +28,7 @@ class Result(Generic[Summary]):
     predictions: pd.DataFrame | None = None  # of `run`: one row for each test row
     rows: pd.DataFrame | None = None  # of `propensities`: every row, in the log's order
     weights: pd.DataFrame | None = None  # of `reweight`: one row for each item
+    folder: Path | None = None  # where it was written
     # For each other file, the function that renders the summary as its text or its table.
     views: Mapping[str, Callable[[Summary], str | pd.DataFrame]] = field(default_factory=dict)
 

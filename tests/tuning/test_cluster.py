@@ -11,8 +11,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
+import recbole_dancer
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.tuning import workers
 from tests.planted import make_shop
@@ -41,6 +43,12 @@ class Cluster:
         addresses = [address for address, stack in self.client.call_stack().items() if stack]
         known = self.client.scheduler_info()["workers"]
         return next((known[address]["name"] for address in addresses), None)
+
+    def kill_a_busy_worker(self):
+        deadline = time.monotonic() + PATIENCE
+        while not (name := self.busy_worker()):
+            assert time.monotonic() < deadline
+        self.workers[name].kill()
 
 
 @contextmanager
@@ -133,18 +141,33 @@ def test_a_worker_with_another_release_is_named():
 def test_a_worker_killed_inside_a_run_changes_nothing(cluster, study):
     """It comes after the other users of `cluster`, which it leaves one worker short."""
 
-    def kill_a_busy_worker():
-        deadline = time.monotonic() + PATIENCE
-        while not (name := cluster.busy_worker()):
-            assert time.monotonic() < deadline
-        cluster.workers[name].kill()
-
     with ThreadPoolExecutor(1) as pool:
-        killing = pool.submit(kill_a_busy_worker)
+        killing = pool.submit(cluster.kill_a_busy_worker)
         remote = study("compare", "remote", f"--scheduler={cluster.address}")
         assert killing.done() and killing.exception() is None
     assert len(cluster.client.nthreads()) == 1
     assert remote == study("compare", "local")
+
+
+@pytest.mark.slow
+def test_sharded_lists_are_whole_when_a_worker_is_killed(tmp_path, dancer):
+    model = recbole_dancer.fit("DancerRank", log=make_shop(), replay_queries=0, out="model").model
+    Path("sold-out.txt").write_text("i3\ni7\n")
+    asked = "recommend", "model", "--all", "-k", 5, "--exclude", "sold-out.txt", "--explain"
+    with started_cluster(tmp_path, ["first", "second"]) as own, ThreadPoolExecutor(1) as pool:
+        killing = pool.submit(own.kill_a_busy_worker)
+        dancer(*asked, "--scheduler", own.address, "--out", "lists")
+        assert killing.done() and killing.exception() is None
+        assert len(own.client.nthreads()) == 1
+        assert (
+            "exists already"
+            in dancer(*asked, "--scheduler", own.address, "--out", "lists", status=2).output
+        )
+    assert len([*Path("lists").iterdir()]) == 8
+    found, wanted = pd.read_parquet("lists"), model.recommend(k=5, exclude=["i3", "i7"])
+    assert (
+        found[["user", "item"]].to_numpy().tolist() == wanted[["user", "item"]].to_numpy().tolist()
+    )
 
 
 def test_a_scheduler_that_dies_is_reported(tmp_path):

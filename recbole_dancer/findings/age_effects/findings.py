@@ -39,7 +39,7 @@ def selection_depends_on_age(
     question = Question(
         verb="chosen",
         quality="popular",
-        amount=lambda effect: f"{np.exp(effect):.2f} times as often",
+        amount=_times_as_often,
         comparison="as",
         negligible=float(np.log(NEGLIGIBLE_RATE_RATIO)),
         negligible_words=f"a factor of {NEGLIGIBLE_RATE_RATIO}",
@@ -98,3 +98,8 @@ def _obstacle(rows: AgedRows) -> str | None:
 def _births_are_guessed(rows: AgedRows) -> bool:
     """Then popular items, which surface sooner, look older than their peers."""
     return bool(np.mean(rows.entry == rows.birth) > 0.05)
+
+
+def _times_as_often(effect: float) -> str:
+    ratio = np.exp(effect)
+    return f"{ratio:.2f} times as often" if ratio >= 0.05 else f"1/{1 / ratio:,.0f} as often"

@@ -45,9 +45,10 @@ def calendar_terms(user: Ints, item: Ints, time: Floats) -> dict[str, CalendarTe
     for name, (scope, seconds) in CALENDAR_TERMS.items():
         keys, cell_of_row = np.unique(cell_keys(owner[scope], time, seconds), return_inverse=True)
         if not coarser_cells[scope] < len(keys) <= _MAX_CELLS_PER_ROW * len(time):
-            logger.info("BayesTMTF leaves out its %s term, which this log cannot inform.", name)
+            logger.debug("This log cannot inform BayesTMTF's calendar term %s.", name)
         elif len(keys) > room:
-            logger.info("BayesTMTF leaves out its %s term, to bound the model's size.", name)
+            words = name.replace("_", " and ", 1).replace("_", " ")
+            logger.info("To bound its size, BayesTMTF has no offset for each %s.", words)
         else:
             terms[name] = CalendarTerm(keys, cell_of_row)
             coarser_cells[scope] = len(keys)

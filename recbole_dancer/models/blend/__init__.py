@@ -24,6 +24,7 @@ from recbole_dancer.models.blend.signals import (
     RECENT,
     UNINFORMED,
     BlendSettings,
+    PastFits,
     among_light_users,
     fit_personal,
     item_signals,
@@ -57,7 +58,13 @@ class DancerRank(Ranker):
         content = Content.of(data.catalogue, events.clock) if data.catalogue else None
         if data.catalogue:
             events = replace(events, n_items=len(data.catalogue))
-        weights, shares = fit_weights(events, data, settings, content)
+        fits, requests = PastFits(data, settings, content), {}
+        weights, shares = fit_weights(events, data, fits, content)
+        if events.span and settings.replay_queries:
+            from recbole_dancer.models.blend.replay import fit_requests
+
+            requests = fit_requests(events, data, fits, settings.replay_queries)
+        del fits
         weights = weights or UNINFORMED
         # The terms of an item alone are summed now: for all items, and for those had before.
         tables = np.zeros((1 + data.repeats, len(moments), events.n_items), np.float32)
@@ -71,13 +78,11 @@ class DancerRank(Ranker):
             "moments": events.clock.date(moments),
             "item_terms": tables,
             **live_signals(events, data),
+            **requests,
         }
         if events.span:
-            from recbole_dancer.models.blend.replay import fit_requests
-
             self.state["light_share"] = _light_share(events, horizon, self.state["live.counts"])
             self.state["usual_surge"] = usual_surge(events, horizon)
-            self.state |= fit_requests(events, data, settings, content)
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
         return self._ahead.as_fitted(Histories.restored(self.state).take(users), self.place(time))

@@ -1,12 +1,12 @@
 """What DancerRank learns its weights from: earlier cuts of the log, and what was picked next."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.windows import last_windows
@@ -15,8 +15,8 @@ from recbole_dancer.models.blend.forecast import Forecast, fit_forecast
 from recbole_dancer.models.blend.signals import (
     AGAIN,
     PENALTY,
+    PastFits,
     content_signals,
-    fit_personal,
     item_signals,
     link_signals,
     repeat_signals,
@@ -25,7 +25,6 @@ from recbole_dancer.models.blend.signals import (
     taste_signal,
     worth_of_picks,
 )
-from recbole_dancer.models.exposure import TasteSettings
 from recbole_dancer.solvers.choice import fit_choices
 
 if TYPE_CHECKING:
@@ -50,16 +49,17 @@ class CandidateBatch:
 
 
 def fit_weights(
-    events: Events, data: "TrainingSet", settings: TasteSettings, content: Content | None
+    events: Events, data: "TrainingSet", fits: PastFits, content: Content | None
 ) -> tuple[dict[str, float], dict[str, float]]:
     """The weights by signal, and each driver's share. Both are empty if nothing can be learned."""
     rng, batches, n_users = np.random.default_rng(data.seed), list[CandidateBatch](), 0
     horizon = data.horizon
     for is_past, is_target in _cuts(events, data, content, rng):
-        past, targets = events.take(is_past), events.take(is_target)
+        size, targets = int(is_past.sum()), events.take(is_target)
+        past = events.take(slice(size) if is_past[:size].all() else is_past)  # a view, if it can be
         users = np.unique(targets.user)
         users = np.sort(rng.permutation(users)[: _MOST_USERS - n_users])
-        batches += _candidate_batches(past, targets, users, data, settings, content, rng)
+        batches += _candidate_batches(past, targets, users, data, fits.of(past), content, rng)
         if (n_users := n_users + len(users)) >= _ENOUGH_USERS:
             break
     if not batches:
@@ -147,13 +147,12 @@ def _candidate_batches(
     targets: Events,
     users: Ints,
     data: "TrainingSet",
-    settings: TasteSettings,
+    state: Mapping[str, Array],
     content: Content | None,
     rng: np.random.Generator,
 ) -> Iterator[CandidateBatch]:
     """A block of users at a time."""
     horizon, wanted = data.horizon, Histories.of(targets.once(targets.is_first))
-    state = fit_personal(past, horizon, data, settings, content)
     is_seen = np.bincount(past.item, minlength=past.n_items) > 0
     pool = pool_at(past.end, is_seen, content)
     of_items = {

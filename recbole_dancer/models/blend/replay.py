@@ -10,9 +10,8 @@ from recbole_dancer.data.ages import earliest
 from recbole_dancer.data.events import Events
 from recbole_dancer.live.log import LiveLog
 from recbole_dancer.live.visits import Visit, as_rows
-from recbole_dancer.models.blend.content import Content
 from recbole_dancer.models.blend.request import Shortlist, shortlist
-from recbole_dancer.models.blend.signals import BlendSettings, fit_personal, live_signals
+from recbole_dancer.models.blend.signals import PastFits, live_signals
 from recbole_dancer.solvers.network import Choices, fit_network
 from recbole_dancer.solvers.threads import blas_threads
 
@@ -23,25 +22,27 @@ _REPLAYED, _MOST_ROWS = 0.25, 300_000  # the share of the log that is played bac
 _STRANGERS = 0.1  # the most of the queries that are a user's first event
 _FEWEST_PICKS = 30
 _STRETCH = 256  # rows
-_FOR_THREADS = 5000  # items; with fewer, a query mostly holds Python's lock
 
 
 def fit_requests(
-    events: Events, data: "TrainingSet", settings: BlendSettings, content: Content | None
+    events: Events, data: "TrainingSet", fits: PastFits, most_queries: int
 ) -> dict[str, Array]:
     """Return the network that orders a request's shortlist, or nothing if too few picks teach it.
 
     The taste and the links that it meets are fitted before the replay, as they will be in service.
     """
     cut = events.time[-1 - min(int(_REPLAYED * len(events)), _MOST_ROWS)]
-    start = events.time.searchsorted(cut)
-    queries = _queries(events, start, data.repeats, settings.replay_queries)
+    start, end, fitted = int(events.time.searchsorted(cut)), len(events), None
+    if fits.kept and (1 - _REPLAYED) * len(events) <= fits.kept[0] <= len(events) - _MOST_ROWS:
+        start, fitted = fits.kept  # on a long log, what follows that fit serves as well
+        end = start + _MOST_ROWS
+    queries = _queries(events, start, end, data.repeats, most_queries)
     if not start or len(queries) < _FEWEST_PICKS:
         return {}
-    past = events.take(slice(start))
-    state = fit_personal(past, data.horizon, data, settings, content) | live_signals(past, data)
+    past, later, content = events.take(slice(start)), events.take(slice(start, end)), fits.content
+    state = (fitted or fits.of(past)) | live_signals(past, data)
+    del past  # with what it has cached
     live, rng = LiveLog.of(state), np.random.default_rng(data.seed)
-    later = events.take(slice(start, None))
     rows = as_rows(later, rng.integers(1, 2**32, len(later)))
 
     signals, contexts, picks, done = [], [], [], 0
@@ -57,9 +58,7 @@ def fit_requests(
         for own in stretches:
             live.add(rows[done : (done := later.time.searchsorted(later.time[own[-1]]))])
             live.settle(float(later.time[own[0]]))
-            lists = (threads.map if data.threads > 1 and events.n_items > _FOR_THREADS else map)(
-                ask, own
-            )
+            lists = (threads.map if data.threads > 1 else map)(ask, own)
             for query, listed in zip(own, lists, strict=True):
                 # The shortlist is made without the pick, so a logit fitted within it is not biased.
                 for place in np.flatnonzero(listed.items == later.item[query]):
@@ -80,12 +79,12 @@ def fit_requests(
     return {f"network.{name}": array for name, array in network.items()}
 
 
-def _queries(events: Events, start: int, repeats: bool, most: int) -> Ints:
-    """Return places among the events from `start` on, each about as often as its weight."""
-    is_pick = (repeats | events.is_first)[start:]
+def _queries(events: Events, start: int, end: int, repeats: bool, most: int) -> Ints:
+    """Return places among the events from `start` to `end`, each about as often as its weight."""
+    is_pick = (repeats | events.is_first)[start:end]
     first_seen = earliest(events.user, events.time, events.n_users)
-    is_known = first_seen[events.user[start:]] < events.time[start:]
-    weight = is_pick * events.weights[start:]
+    is_known = first_seen[events.user[start:end]] < events.time[start:end]
+    weight = is_pick * events.weights[start:end]
     known, strangers = weight @ is_known, weight @ ~is_known
     weight = weight * np.where(is_known, 1, min(1.0, float(_STRANGERS * known / (strangers or 1))))
     ends = weight.cumsum()

@@ -189,6 +189,22 @@ def fit_personal(
     return {**state, "repeat_rate": np.log((rows + 2) / (users + 2)).astype(np.float32)}
 
 
+@dataclass
+class PastFits:
+    """It fits the personal signals on a part of the events, and keeps the latest such fit."""
+
+    data: "TrainingSet"
+    settings: TasteSettings
+    content: Content | None
+    kept: tuple[int, dict[str, Array]] | None = None  # with the number of first events that it saw
+
+    def of(self, past: Events) -> dict[str, Array]:
+        state = fit_personal(past, self.data.horizon, self.data, self.settings, self.content)
+        if not self.kept and np.array_equal(past.time, self.data.events.time[: len(past)]):
+            self.kept = len(past), {k: v for k, v in state.items() if not k.startswith("history.")}
+        return state
+
+
 def n_seen(state: Mapping[str, Array]) -> int:
     """Return how many of the first positions hold all items that have factors or links."""
     return int(state.get("n_seen", [len(state["item_factors"])])[0])

@@ -1,6 +1,7 @@
 """The rows, splits and yardstick that all models of a comparison share."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.splits import Part, Split, inner_split
-from recbole_dancer.errors import SettingsError
+from recbole_dancer.debiasing.losses import loss_named
+from recbole_dancer.errors import DancerError, SettingsError
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.evaluation.evaluator import Evaluator
-from recbole_dancer.evaluation.names import RATING_METRICS, parts
+from recbole_dancer.evaluation.names import RATING_METRICS, parts, smaller_is_better
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.evaluation.splitters import MANY_REPEATS
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
@@ -24,8 +26,9 @@ from recbole_dancer.training.defaults import IMPRESSION_METRICS
 from recbole_dancer.tuning.comparison import ModelConfig
 from recbole_dancer.tuning.search import Tuning
 from recbole_dancer.tuning.trials import can_use_folds
-from recbole_dancer.tuning.tuning import search_space, tune, tune_before_cuts
+from recbole_dancer.tuning.tuning import Leader, search_space, tune, tune_before_cuts
 
+_LEADER, _COSTLY = "BayesTMTF (naive)", 100
 _RATING_METRICS = ["MSE", "RMSE", "MAE", "ACC", "SNIPSMSE", "SNIPSMAE"]
 _LABEL_METRICS = ["MSE", "AUC", "LogLoss", "SNIPSMSE", "SNIPSAUC", "SNIPSLogLoss"]
 
@@ -39,6 +42,7 @@ class Benchmark:
     at_random: Experiment | None = None  # a random split, shown next to a split by time
     tuning: Experiment | None = None  # a split of the training rows, less those `at_random` tests
 
+    leader: Leader | None = None  # behind which a costly model is not tuned
     scores_type: ClassVar[type] = Tested
 
     @classmethod
@@ -96,6 +100,16 @@ class Benchmark:
                     DEFAULT_MODEL, {"debias": debias, "age_correction": None}
                 )
 
+    def racing(self, configs: Sequence[ModelConfig]) -> "Benchmark":
+        """Return the benchmark with a leader, if ratings are tuned on a split by time."""
+        config = next((own for own in configs if own.name == _LEADER), None)
+        if not (config and self.tuning and self.main.data.split.by_time):
+            return self
+        with suppress(DancerError):  # it will fail again, and be reported then
+            if smaller_is_better(self.metric):
+                return replace(self, leader=Leader.of(self.tuning, config.model, config.fixed))
+        return self
+
     def tune(self, config: ModelConfig, earlier: Tuning | None) -> Tuning:
         # One thread each: the workers use the cores, and the result is the same on any machine.
         main, model, fixed = self.main, config.model, {**config.fixed, "threads": 1}
@@ -112,7 +126,10 @@ class Benchmark:
             can_use_folds(main, search_space(main, model, fixed)) and self.metric in RATING_METRICS
         )
         start = earlier.best if earlier else start
-        return tune(main if on_folds else self.tuning, model, fixed, start, earlier is not None)
+        is_costly = spec_of(model).cost >= _COSTLY or loss_named(fixed["debias"]).imputes
+        leader = self.leader if is_costly else None
+        rows = main if on_folds else self.tuning
+        return tune(rows, model, fixed, start, earlier is not None, leader=leader)
 
     def test(self, config: ModelConfig, settings: Candidate, seed: int) -> Tested:
         model, settings = config.model, {**settings, "seed": seed}

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.replay import NoReplay, Replay
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.results import ReplaySummary
 from recbole_dancer.tuning.cache import ResultCache
@@ -13,6 +15,23 @@ from recbole_dancer.workflows.compare.benchmark import Benchmark
 from recbole_dancer.workflows.compare.verdicts import Standing
 from recbole_dancer.workflows.replay import describe_replay
 from recbole_dancer.workflows.rivals import LIVE_BASELINES, YARDSTICK
+
+_WINNER = "The winner"
+
+
+class _WinnerAndRivals(Benchmark):
+    """The validation rows only choose among the rivals, and only the winner is also fed less."""
+
+    def test(self, config: ModelConfig, settings: Candidate, seed: int) -> Tested:
+        main, settings = self.main, {**settings, "seed": seed}
+        assert main.replay is not None
+        if config.name == _WINNER:
+            return main.tested_by(main.replay.only(Part.TEST)).test(config.model, settings).tested
+        return (
+            main.tested_by(replace(main.replay, lesser_feeds=()))
+            .test(config.model, settings)
+            .tested
+        )
 
 
 def replay_winner(main: Experiment, best: Standing, cache: ResultCache) -> ReplaySummary | None:
@@ -27,9 +46,9 @@ def replay_winner(main: Experiment, best: Standing, cache: ResultCache) -> Repla
         logger.info("%s", error)
         return None
     experiment = replace(main, given={**main.given, "search_space": None}).tested_by(replay)
-    benchmark = Benchmark(experiment, experiment.settings(DEFAULT_MODEL))
+    benchmark = _WinnerAndRivals(experiment, experiment.settings(DEFAULT_MODEL))
     names = [YARDSTICK, *LIVE_BASELINES, *["BuyAgain"] * benchmark.settings.repeatable]
-    configs = [ModelConfig(best.name, best.model, {"debias": best.loss.name})]
+    configs = [ModelConfig(_WINNER, best.model, {"debias": best.loss.name})]
     configs += [ModelConfig(name, name, {"debias": "naive"}) for name in names]
     comparison = Comparison(cache, [benchmark.settings.seed], forgiving=True)
     own, *others = comparison.run("Replay", benchmark, configs)

@@ -53,6 +53,7 @@ class Prepared:
     evaluation: WeightSummary
     replays: bool  # whether the winner of a backtest is replayed too
     picks_by_clicks: bool  # where the log allows it
+    races: bool  # whether a costly model that is far behind goes untuned
 
     @classmethod
     def of(cls, opened: Experiment, asked: Sequence[lineup.Request]) -> "Prepared":
@@ -71,6 +72,8 @@ class Prepared:
             summary.evaluation_weights(main, benchmark.settings, tested),
             replays=bool(main.backtest) and not asked and benchmark.settings.replay is None,
             picks_by_clicks="valid_metric" not in opened.given,
+            races=not asked
+            and not opened.given.keys() & {"search_space", "model_settings", "seeds"},
         )
 
     def run(self, cache: ResultCache) -> tuple[TaskComparison, Fit]:
@@ -81,7 +84,8 @@ class Prepared:
         benchmark.fit_propensities(configs)
         seeds = [(benchmark.settings.seed + n) % 2**32 for n in range(benchmark.settings.seeds)]
         comparison = Comparison(cache, seeds, forgiving=True)
-        outcomes = comparison.run("Lists" if task == "ranking" else "Models", benchmark, configs)
+        testbed = benchmark.racing(configs) if self.races else benchmark
+        outcomes = comparison.run("Lists" if task == "ranking" else "Models", testbed, configs)
         failed = [Failure(name=o.config.name, error=o.error) for o in outcomes if o.error]
         if not (order := verdicts.ranked(outcomes, metric)):
             raise SettingsError(f"Every model failed. {failed[0]['name']}: {failed[0]['error']}")

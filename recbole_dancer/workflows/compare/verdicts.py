@@ -54,13 +54,14 @@ class Standing:
     @property
     def note(self) -> str | None:
         best = self.tuning.best
+        if self.tuning.behind:
+            return f"it was not tuned, as it began far behind {self.tuning.behind}"
         if not (self.loss.weighted and best.get("weight_power") == 0):
             return None
-        return (
-            "tuning kept only its age correction"
-            if best.get("age_correction")
-            else "tuning turned its weights off"
-        )
+        if not best.get("age_correction"):
+            return "tuning turned its weights off"
+        kept = "mean rating at each age" if spec_of(self.model).knows_age else "overall mean rating"
+        return f"tuning turned its weights off, except to correct the {kept}"
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,8 @@ def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Ver
         level = list(itertools.compress(level, level_with_first(estimates)[1:]))
     summary = f"{best.name} has the best validation {display_name(metric)}"
     if effective_rows < MIN_EFFECTIVE_ROWS:
-        summary += f", but {effective_rows:.0f} effective rows are too few to name a winner."
+        rows = "effective rows" if parts(metric)[0] else "validation rows"
+        summary += f", but {effective_rows:.0f} {rows} are too few to name a winner."
     elif level and own and own.n_users < MIN_USERS:
         summary += f", but {own.n_users} users are too few to name a winner."
     elif len(level) > 3:
@@ -307,7 +309,8 @@ def order_depends_on_exposure(order: Sequence[Standing], evidence: Evidence) -> 
     }
     ordered = [pair for pair, ends in gaps.items() if ends and ends[0] * ends[1] > 0]
     first, leader = (max(own, key=lambda name: own[name].value) for own in views.values())
-    ordered += [(first, leader)] * (first != leader)
+    if first != leader and not {(first, leader), (leader, first)} & {*ordered}:
+        ordered.append((first, leader))
     finding = order_changes(views, "with and without exposure", "More test users", ordered)
     if not finding.applies:
         return finding

@@ -102,11 +102,16 @@ def measure_drift(
         "campaigns": [
             describe_campaign(campaign, pairs, protocol.titles) for campaign in campaigns
         ],
-        "items": _item_curves(pairs, reference, [*lists[GIVEN_LIST], *promoted]),
+        "items": (curves := _item_curves(pairs, reference, [*lists[GIVEN_LIST], *promoted])),
         "probes": probes,
         "seconds": {"load": loaded - started, "evaluate": time.perf_counter() - loaded},
         "seed": protocol.seed,
     }
+    shown = [
+        *curves["probability"],
+        *(pairs.item_ids[n] for own in lists.values() for n in own.astype(int)),
+    ]
+    summary["titles"] = {item: protocol.titles[item] for item in shown if item in protocol.titles}
     if later:
         summary["later_dates"] = later
     return Result(summary, views={"report.html": drift_page})
