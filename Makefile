@@ -4,7 +4,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 
-.PHONY: demo install test test-all lint format
+.PHONY: demo install test test-all lint format docs
 
 demo: install
 	$(BIN)/recbole-dancer compare --config_files configs/demo.yaml
@@ -26,6 +26,10 @@ lint: $(VENV)/.dev-installed
 format: $(VENV)/.dev-installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: $(VENV)/.dev-installed
+	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build
 
 $(VENV)/.installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,4 @@
-"""True error with and without debiasing, for the tables of docs/debiasing.md.
+"""True error with and without debiasing, for the tables of docs/benchmarks/ratings.md.
 
 python benchmarks/debiasing.py worlds|defaults|intervals|coat [--data FOLDER] [--seeds N]
 """

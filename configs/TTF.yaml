@@ -1,5 +1,5 @@
 # recbole-dancer run --config_files configs/TTF.yaml --log ratings.csv
-# But for the split, these are the defaults for ratings. docs/settings.md explains every key.
+# But for the split, these are the defaults for ratings. docs/reference/settings.md explains every key.
 model: TTF
 debias: dancer      # naive, static, dancer or dr
 eval_args: {order: RO}  # the paper's random split; the default is by time

@@ -1,6 +1,6 @@
 """What each verb finds: the types of result.json, which a result holds as its `summary`.
 
-They are dictionaries because that is what users get. docs/outputs.md explains the keys.
+They are dictionaries because that is what users get. docs/reference/outputs.md explains the keys.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,7 @@
 """The commands and code in the docs run, and what the docs name exists."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -8,10 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from recbole_dancer.config.settings import Settings, Tag
-
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 VERDICTS = {"before": "UNCLEAR", "after": "YES"}  # that the tutorial states, by --out
 
 
@@ -24,15 +23,15 @@ def text_of(page):
     "page",
     [
         "README.md",
-        *(f"docs/{n}.md" for n in ("tutorial", "live", "recbole", "extending", "architecture")),
+        *(f"docs/guide/{n}.md" for n in ("tutorial", "live", "recbole", "extending")),
     ],
 )
 def test_examples_run(page, dancer, ratings):
     ratings.assign(user=ratings.user.str[1:]).to_csv("ratings.csv", index=False)
-    blocks = re.findall(r"```(sh|python|text)\n(.*?)```", text_of(page), re.DOTALL)
+    blocks = re.findall(r"```(sh|python|text|yaml)\n(.*?)```", text_of(page), re.DOTALL)
     assert blocks
     for language, code in blocks:
-        if saved_as := re.match(r"# (\w+\.py)\n", code):
+        if saved_as := re.match(r"# (\w+\.(?:py|yaml))\n", code):
             Path(saved_as[1]).write_text(code)
             continue
         if language == "python":
@@ -59,21 +58,19 @@ def test_examples_run(page, dancer, ratings):
                 assert "fallback" not in printed.stderr or "--all" in arguments
 
 
-def test_every_setting_is_documented():
-    documented = text_of("docs/settings.md")
-    assert [
-        key for key in Settings.tagged(~Tag.RECBOLE, but=Tag.RECBOLE) if f"`{key}" not in documented
-    ] == []
+def test_the_generated_pages_are_current():
+    for path, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
+        assert path.read_text(encoding="utf-8") == text, "Run make docs."
 
 
 def test_the_map_of_equations_names_real_functions():
-    named = re.findall(r"`([\w/]+\.py)`: `(?:\w+\.)?(\w+)`", text_of("docs/method.md"))
+    named = re.findall(r"`([\w/]+\.py)`: `(?:\w+\.)?(\w+)`", text_of("docs/methods/dancer.md"))
     assert len(named) > 10
     for path, function in named:
         assert f"def {function}(" in text_of(f"recbole_dancer/{path}"), function
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", text_of(page)):
         target = page.parent / path if path else page

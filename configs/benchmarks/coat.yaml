@@ -1,4 +1,4 @@
-# The field's usual protocol on Coat; docs/baselines.md has the table.
+# The field's usual protocol on Coat; docs/benchmarks/ratings.md has the table.
 #   recbole-dancer compare --train train.csv --test test.csv --config_files configs/benchmarks/coat.yaml
 model: ["MF:naive", "MF:dancer", IPS, SNIPS, DR-JL, MRDR, StableDR, NeuMF, BayesTMTF]
 seeds: 5

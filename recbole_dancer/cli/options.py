@@ -43,10 +43,10 @@ def _switch(name: str, help_text: str) -> Decorator:
 
 reading = _together(
     click.option("--columns", metavar="LIST", help="By position, as user,item,-,timestamp."),
-    click.option("--user-column", metavar="HEADER"),
-    click.option("--item-column", metavar="HEADER"),
-    click.option("--rating-column", metavar="HEADER", help="Or none, to read the log as clicks."),
-    click.option("--time-column", metavar="HEADER"),
+    click.option("--user-column", metavar="HEADER", help="The header of the users."),
+    click.option("--item-column", metavar="HEADER", help="The header of the items."),
+    click.option("--rating-column", metavar="HEADER", help="The header, or none to read clicks."),
+    click.option("--time-column", metavar="HEADER", help="The header of the times, or none."),
     click.option("--query", metavar="SQL", help="For a database; or a table's or a sheet's name."),
     click.option("--encoding", metavar="NAME", help="Of the log; UTF-8 by default."),
     click.option(
@@ -55,11 +55,15 @@ reading = _together(
     click.option("--time-unit", metavar="UNIT", help="Of times that are counts: s, ms, h, d, ..."),
 )
 events = _together(
-    click.option("--event-column", metavar="HEADER"),
+    click.option(
+        "--event-column", metavar="HEADER", help="The header of the kinds of event, or none."
+    ),
     click.option("--events", metavar="LIST", help="Which kinds count, as view=1,purchase=5."),
-    click.option("--quantity-column", metavar="HEADER", help="Or none."),
-    click.option("--click-column", metavar="HEADER", help="Of 1 and 0; or none."),
-    click.option("--propensity-column", metavar="HEADER", help="Or none."),
+    click.option("--quantity-column", metavar="HEADER", help="The header of the counts, or none."),
+    click.option("--click-column", metavar="HEADER", help="The header of the 1s and 0s, or none."),
+    click.option(
+        "--propensity-column", metavar="HEADER", help="The header of the chances, or none."
+    ),
 )
 drop_incomplete = _switch("drop-incomplete", "Leave out rows with an empty field, however many.")
 screening = _together(
@@ -80,7 +84,7 @@ def parts(flag: str, help_text: str | None = None, required: bool = False) -> De
 
 catalogue_reading = _together(
     click.option("--catalogue-query", metavar="SQL", help="As --query, for the catalogue."),
-    click.option("--catalogue-encoding", metavar="NAME"),
+    click.option("--catalogue-encoding", metavar="NAME", help="UTF-8 by default."),
 )
 data = _together(
     click.option(
@@ -89,11 +93,11 @@ data = _together(
     parts("--log", "A raw log: files, a folder of parts, a database's URL, or - for stdin."),
     parts("--train", "A raw log that is already split."),
     parts("--valid", "By default, a tenth of --train."),
-    parts("--test"),
+    parts("--test", "Its test rows."),
     click.option("--catalogue", metavar="FILE", help="Items, with titles, releases and features."),
     catalogue_reading,
-    click.option("--user-features", metavar="FILE"),
-    click.option("--user-features-encoding", metavar="NAME"),
+    click.option("--user-features", metavar="FILE", help="Users, with their features."),
+    click.option("--user-features-encoding", metavar="NAME", help="UTF-8 by default."),
     click.option(
         "--promotions", metavar="FILE", help="Rows of item,start,end to discount; or auto."
     ),

@@ -40,7 +40,7 @@ class Scale:
 
 
 def check_scale(rating: Floats, known_codes: Sequence[float] = ()) -> None:
-    """Refuse ratings of which a value stands apart from the rest. docs/input.md has the rule."""
+    """Refuse a rating that stands apart from the rest, by the rule in docs/reference/input.md."""
     values, counts = np.unique(rating, return_counts=True)
     if len(rating) < _FEWEST_ROWS or not (apart := _apart(values, counts)):
         return

@@ -1,7 +1,7 @@
 """What lists would earn if they were shown, from impressions whose propensities are known.
 
 A click is taken to need both that the user examines the place, and that the item attracts them.
-docs/impressions.md has the estimators.
+docs/methods/top-k.md has the estimators.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""From a catalogue, or a file of users' features, to `Features`. docs/input.md has the rules."""
+"""From a catalogue, or a file of users' features, to `Features`; see docs/reference/input.md."""
 
 import re
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""From a file or a data frame to a `Log`. docs/input.md lists what is accepted."""
+"""From a file or a data frame to a `Log`. docs/reference/input.md lists what is accepted."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

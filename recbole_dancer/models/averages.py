@@ -47,7 +47,8 @@ class TAvg(Avg):
 
 @dataclass(frozen=True)
 class OffsetSettings(ModelSettings):
-    prior_rows: float = 5.0  # each offset starts from so many rows that say it is 0
+    prior_rows: float = 5.0
+    """Each offset starts from this many rows that say it is 0."""
 
 
 @MODELS.add

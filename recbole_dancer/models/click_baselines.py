@@ -78,8 +78,11 @@ class ScaledMF(Forecaster):
 @dataclass(frozen=True)
 class PDASettings(PairwiseSettings):
     stages: int = 10
-    popularity_power: float = 0.1  # gamma
-    popularity_drift: float = 0.2  # alpha
+    """The periods into which the log is cut."""
+    popularity_power: float = 0.1
+    """The paper's gamma."""
+    popularity_drift: float = 0.2
+    """The paper's alpha."""
 
 
 @MODELS.add
@@ -113,7 +116,9 @@ class PDA(ScaledMF):
 @dataclass(frozen=True)
 class TIDESettings(PairwiseSettings, ForecastSettings):
     initial_quality: float = 0.1
-    conformity: bool = True  # if not, it trains with conformity and ranks without
+    """Where each item's quality starts."""
+    conformity: bool = True
+    """If false, it trains with conformity and ranks without it."""
 
 
 @MODELS.add

@@ -1,4 +1,4 @@
-"""ExposureMF, DANCER for clicks. docs/lists.md describes the model."""
+"""ExposureMF, DANCER for clicks. docs/methods/rankers.md describes the model."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -33,11 +33,14 @@ class TasteSettings(WholeFitSettings):
     most_steps: int = (
         100_000_000  # one a click and epoch; a long log gets fewer epochs to keep to it
     )
+    """A long log gets fewer epochs, down to 8, so that clicks times epochs stay within this."""
     embedding_size: int = 32
     learning_rate: float = 0.1
     reg_weight: float = 0.1
     negatives: int = 8
-    nearest_share: float = 0.05  # of the rows, from which `dancer` takes a click's negatives
+    """The rivals that are drawn for each click."""
+    nearest_share: float = 0.05
+    """The share of the rows, around a click, from which `dancer` draws them."""
 
     def check(self) -> None:
         if not 1 <= self.negatives <= _MAX_NEGATIVES:
@@ -54,6 +57,7 @@ class TasteSettings(WholeFitSettings):
 @dataclass(frozen=True)
 class ExposureSettings(TasteSettings, ForecastSettings):
     forecast_power: float = 1.0
+    """How far recent popularity counts against taste."""
 
 
 def fit_taste(events: Events, data: "TrainingSet", settings: TasteSettings) -> dict[str, Array]:

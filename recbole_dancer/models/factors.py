@@ -56,8 +56,10 @@ class FactorSettings(ModelSettings):
     offset_reg_weight: float | None = None  # by default `reg_weight`
     cg_steps: int = 2
     age_correction: bool | None = None
-    loss_type: str | None = None  # for ranking, or for labels
-    initial_offset: float | None = None  # by default the mean rating
+    loss_type: str | None = None
+    """For ranking, `BPR` or `BCE`. On labels, `MSE` replaces the log loss."""
+    initial_offset: float | None = None
+    """Where the global offset starts: by default at the mean rating, and in the paper at 0."""
 
     @property
     def offset_reg(self) -> float:

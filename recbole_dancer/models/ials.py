@@ -28,8 +28,10 @@ class ImplicitSettings(WholeFitSettings):
     epochs: int = 10
     embedding_size: int = 32
     reg_weight: float = 30.0
-    alpha: float = 5.0  # what a pair in the log weighs, against 1 for any other
-    count_power: float = 0.25  # and that times its count of units, to this power
+    alpha: float = 5.0
+    """What a pair in the log weighs, against 1 for any other."""
+    count_power: float = 0.25
+    """That weight is multiplied by the pair's count, over the median count, to this power."""
 
 
 def _confidence(own: Histories, power: float) -> Floats:

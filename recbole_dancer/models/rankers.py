@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ForecastSettings(ModelSettings):
-    half_life: str | float | None = None  # such as 7d; by default the log chooses
+    half_life: str | float | None = None
+    """The half-life of the counts, such as `7d`. By default it is the best on the last three
+    windows, with another for requests."""
 
 
 class Ranker(Model):

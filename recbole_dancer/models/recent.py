@@ -34,7 +34,8 @@ class RecentPop(Forecaster):
 
 @dataclass(frozen=True)
 class BuyAgainSettings(ForecastSettings):
-    by_quantity: bool = True  # or else by the number of events
+    by_quantity: bool = True
+    """Count units, or else events."""
 
 
 @MODELS.add

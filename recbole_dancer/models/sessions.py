@@ -38,14 +38,17 @@ _TIE_BREAK = 1e-6  # of the least score, for recent popularity
 
 @dataclass(frozen=True)
 class RuleSettings(ModelSettings):
-    step_weight: float = 0.7  # what an item of the history counts, beside the one after it
+    step_weight: float = 0.7
+    """What an item of the history counts, beside the one after it."""
 
 
 @dataclass(frozen=True)
 class NeighbourSettings(RuleSettings):
     step_weight: float = 0.9
     neighbours: int = 200
-    vote_fading: float | None = 1.0  # in horizons: the age at which a vote counts a quarter
+    """How many users vote."""
+    vote_fading: float | None = 1.0
+    """The age, in horizons, at which a vote counts a quarter. `~` turns fading off."""
 
 
 class _FromLatestItems(Ranker):

@@ -65,7 +65,8 @@ class SNIPS(WeightedMF):
 
 @dataclass(frozen=True)
 class JointSettings(FactorSettings):
-    imputation_reg_weight: float | None = None  # 30 for squared error, and 3 for the log loss
+    imputation_reg_weight: float | None = None
+    """The imputation model's penalty: 30 for squared error, and 3 for the log loss."""
 
 
 @MODELS.add
@@ -92,6 +93,7 @@ class MRDR(DRJL):
 @dataclass(frozen=True)
 class StableSettings(JointSettings):
     stability_weight: float = 100.0
+    """The paper's eta."""
 
 
 @MODELS.add

@@ -1,4 +1,4 @@
-"""The training of Rel-MF, PDA and TIDE. docs/baselines.md gives their sources."""
+"""The training of Rel-MF, PDA and TIDE. docs/methods/baselines.md gives their sources."""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The attributes by which a user's RecBole class describes itself; see docs/extending.md."""
+"""The attributes by which a user's RecBole class describes itself; see docs/guide/extending.md."""
 
 import json
 from typing import Annotated, Any

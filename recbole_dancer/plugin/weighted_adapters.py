@@ -1,4 +1,4 @@
-"""The losses of IPS, SNIPS, DR-JL, MRDR and StableDR. docs/baselines.md gives their sources.
+"""The losses of IPS, SNIPS, DR-JL, MRDR and StableDR; see docs/methods/baselines.md.
 
 `e` is a row's error, `guessed` the imputed error, and `p` the propensity. Each loss is a mean over
 all cells, estimated from a batch of rows, and `density` is the share of the cells that has a row.

@@ -1,6 +1,6 @@
 """The `model/` folder: model.json and arrays.npz. Nothing in it is a pickle.
 
-docs/outputs.md describes the format. A change to it needs a new FORMAT and a way to read the old.
+docs/reference/outputs.md describes it. A change needs a new FORMAT and a way to read the old.
 """
 
 import hashlib

@@ -21,33 +21,49 @@ class WorldSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     users: int = Field(default=600, ge=2, le=10_000_000)
+    """The number of users."""
     items: int = Field(default=1000, ge=2, le=10_000_000)
-    ages: int = Field(default=7, ge=1, le=50, description="Years of 365 days that the log spans")
-    density: float = Field(default=0.02, gt=0, le=0.5, description="Mean propensity of a cell")
-    rows: int | None = Field(
-        default=None, ge=1, le=MAX_ROWS, description="Expected; overrides density"
-    )
+    """The number of items."""
+    ages: int = Field(default=7, ge=1, le=50)
+    """The log's length, in years of 365 days."""
+    density: float = Field(default=0.02, gt=0, le=0.5)
+    """The mean propensity of a cell."""
+    rows: int | None = Field(default=None, ge=1, le=MAX_ROWS)
+    """The expected number of rows. It overrides `density`."""
     test_rows: int = Field(default=20_000, ge=1, le=10_000_000)
+    """A world that is too small gives fewer, and warns."""
     sample_rows: int = Field(default=0, ge=0, le=10_000_000)
+    """The rows of `sample.csv`."""
     clicks: bool = False
+    """Clicks in place of ratings."""
 
-    rating_by_age: Stars = Field(default=(0.0,), description="Preference drift")
-    popularity_by_age: Factors = Field(default=(1.0,), description="Popularity decay")
-    taste_by_age: Tilts = Field(default=(0.0,), description="k in the factor exp(k * (rating - 3))")
+    rating_by_age: Stars = Field(default=(0.0,))
+    """The drift of preference, in stars."""
+    popularity_by_age: Factors = Field(default=(1.0,))
+    """The decay of popularity, as factors."""
+    taste_by_age: Tilts = Field(default=(0.0,))
+    """`k` in the factor `exp(k * (rating - 3))`: how much users prefer to rate what they like."""
 
     rating_by_date: Stars = (0.0,)
+    """A calendar trend, in stars."""
     activity_by_date: Factors = (1.0,)
+    """A calendar trend, as factors."""
 
-    new_items: float = Field(default=0.0, ge=0, le=1, description="Share born after the log begins")
+    new_items: float = Field(default=0.0, ge=0, le=1)
+    """The share of items that are born during the log, and not as it begins."""
     rating_by_birth: Stars = (0.0,)
+    """A lasting difference between early and late items, in stars."""
     popularity_by_birth: Factors = (1.0,)
-    popularity_spread: float = Field(
-        default=0.7, ge=0, le=3, description="SD of log item popularity"
-    )
+    """The same for popularity, as factors."""
+    popularity_spread: float = Field(default=0.7, ge=0, le=3)
+    """The standard deviation of log popularity."""
 
-    short_lived_users: float = Field(default=0.0, ge=0, le=1, description="Share who come and go")
-    stay_days: float = Field(default=1.0, gt=0, le=10_000, description="Their median stay")
-    activity_spread: float = Field(default=0.0, ge=0, le=3, description="SD of log user activity")
+    short_lived_users: float = Field(default=0.0, ge=0, le=1)
+    """The share of users who come and go."""
+    stay_days: float = Field(default=1.0, gt=0, le=10_000)
+    """Their median stay. Stays range from minutes to years."""
+    activity_spread: float = Field(default=0.0, ge=0, le=3)
+    """The standard deviation of log activity."""
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:

@@ -1,4 +1,4 @@
-"""Logs on which a model cannot be trained. docs/performance.md lists every limit."""
+"""Logs on which a model cannot be trained. docs/reference/limits.md lists every limit."""
 
 import numpy as np
 

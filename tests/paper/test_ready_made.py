@@ -74,7 +74,7 @@ def test_the_fitted_world_drifts_as_the_authors_does(dancer, data_dir):
     twice = log.merge(log, on=["user", "item"]).query("bin_y == bin_x + 1")
     *steps, last = (twice.rating_y - twice.rating_x).groupby(twice.bin_y).mean()
     assert sum(steps) == pytest.approx(-0.74, abs=0.2) and max(steps) < 0
-    assert last < 0  # ours is steeper, as docs/reproduction.md says
+    assert last < 0  # ours is steeper, as docs/benchmarks/paper.md says
 
 
 @pytest.mark.slow

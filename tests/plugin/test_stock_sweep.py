@@ -8,7 +8,7 @@ import pytest
 from recbole_dancer.config.known_names import stock_names
 from tests.plugin.stock_sweep import outcome
 
-PAGE = (Path(__file__).parents[2] / "docs/stock-models.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/reference/stock-models.md").read_text(encoding="utf-8")
 STATED = {
     name: text
     for names, text in re.findall(r"^\| (.+?) \| (.+?) \|$", PAGE, re.MULTILINE)

@@ -49,7 +49,7 @@ def factors_for(n_rows: int, n_vectors: int) -> int:
 
 @MODELS.add
 class BayesTMTF(IterativeModel):
-    """The posterior mean. docs/bayes.md describes the model."""
+    """The posterior mean. docs/methods/bayes.md describes the model."""
 
     Settings = BayesSettings
     losses, takes_weights = ("naive", "dancer"), True

@@ -1,4 +1,4 @@
-"""DancerRank: a blend of signals, weighed on the log's own past. docs/lists.md describes it."""
+"""DancerRank: a blend of signals, weighed on the log's own past; see docs/methods/rankers.md."""
 
 from collections import defaultdict
 from dataclasses import replace

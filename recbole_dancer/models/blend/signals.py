@@ -289,7 +289,8 @@ def live_signals(events: Events, data: "TrainingSet") -> dict[str, Array]:
 
 @dataclass(frozen=True)
 class BlendSettings(TasteSettings):
-    replay_queries: int = 16_000  # from which it learns to answer requests; 0 for none
+    replay_queries: int = 16_000
+    """The most events from which it learns to answer requests. With 0, all lists are made ahead."""
 
     def check(self) -> None:
         super().check()

@@ -1,4 +1,4 @@
-"""DancerCTR: the chance of a click on an item that is shown. docs/impressions.md describes it."""
+"""DancerCTR: the chance of a click on an item that is shown; see docs/methods/rankers.md."""
 
 from dataclasses import replace
 from functools import cached_property

@@ -1,1 +1,1 @@
-"""Repairs to RecBole 1.2, applied in memory. docs/recbole.md lists them."""
+"""Repairs to RecBole 1.2, applied in memory. docs/guide/recbole.md lists them."""

@@ -1,0 +1,49 @@
+site_name: recbole_dancer
+theme: readthedocs
+strict: true
+exclude_docs: generate.py
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+nav:
+  - index.md
+  - Guide:
+      - guide/tutorial.md
+      - guide/serving.md
+      - guide/live.md
+      - guide/server.md
+      - guide/impressions.md
+      - guide/promotions.md
+      - guide/scale.md
+      - guide/debiasing.md
+      - guide/research.md
+      - guide/extending.md
+      - guide/recbole.md
+  - Reference:
+      - reference/input.md
+      - reference/commands.md
+      - reference/python.md
+      - reference/settings.md
+      - reference/splits.md
+      - reference/outputs.md
+      - reference/limits.md
+      - reference/stock-models.md
+      - reference/terms.md
+  - Methods:
+      - methods/dancer.md
+      - methods/bayes.md
+      - methods/rankers.md
+      - methods/top-k.md
+      - methods/findings.md
+      - methods/reweighting.md
+      - methods/baselines.md
+      - methods/simulation.md
+      - architecture.md
+  - Benchmarks:
+      - benchmarks/lists.md
+      - benchmarks/ratings.md
+      - benchmarks/evaluation.md
+      - benchmarks/speed.md
+      - benchmarks/paper.md
+      - benchmarks/paper-tables.md
