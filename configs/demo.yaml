@@ -4,3 +4,5 @@ load_col:
   inter: [user_id, item_id, rating, timestamp]
   item: [item_id, movie_title, release_year, class]
 birth_field: release_year
+# Remove this to also replay the winner event by event, which adds a minute and a half.
+replay: false

@@ -40,7 +40,7 @@ class Scale:
 
 
 def check_scale(rating: Floats, known_codes: Sequence[float] = ()) -> None:
-    """Refuse a rating that stands apart from the rest, by the rule in docs/reference/input.md."""
+    """Refuse a rating that stands apart from the rest."""
     values, counts = np.unique(rating, return_counts=True)
     if len(rating) < _FEWEST_ROWS or not (apart := _apart(values, counts)):
         return

@@ -19,7 +19,7 @@ _UNLIKE = 10.0  # a ratio that chance does not give
 def stray_times(time: Floats) -> Mask:
     """Mark the times beyond an unusual gap after which the log does not go on as before.
 
-    An empty time, which is NaN, is no stray. docs/reference/input.md states the rule.
+    An empty time, which is NaN, is no stray.
     """
     known = np.sort(time[~np.isnan(time)])
     if len(known) < _FEWEST_ROWS:

@@ -49,10 +49,10 @@ class Leader:
         trials = choose_trials(experiment, model, fixed, SearchSpace())
         return cls(spec_of(model).name, trials.method, trials.score(fixed))
 
-    def outruns(self, error: Estimate) -> bool:
-        """Say whether this error is surely further behind than tuning usually makes up."""
+    def outruns(self, error: Estimate, is_tuned: bool) -> bool:
+        """Say whether this error is surely behind, by more than any tuning would make up."""
         interval = error.minus(self.error)[1]
-        return bool(interval and interval[0] > _USUAL_GAIN * self.error.value)
+        return bool(interval and interval[0] > _USUAL_GAIN * self.error.value * (not is_tuned))
 
 
 def tune(
@@ -101,7 +101,7 @@ def tune(
         if (
             leader
             and trials.method == leader.method
-            and leader.outruns(first := search.estimate_of(best))
+            and leader.outruns(first := search.estimate_of(best), resume)
         ):
             return Tuning(best, [Trial({}, first.value)], trials.method, trials.metric, leader.name)
         best = search.run(stages, best, start_competes=resume)

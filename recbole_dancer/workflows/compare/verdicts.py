@@ -55,7 +55,7 @@ class Standing:
     def note(self) -> str | None:
         best = self.tuning.best
         if self.tuning.behind:
-            return f"it was not tuned, as it began far behind {self.tuning.behind}"
+            return f"it was not tuned, as it began clearly behind {self.tuning.behind}"
         if not (self.loss.weighted and best.get("weight_power") == 0):
             return None
         if not best.get("age_correction"):
