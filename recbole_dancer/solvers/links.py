@@ -18,15 +18,11 @@ def links_state(matrix: "sparse.csr_array", name: str) -> dict[str, Array]:
     return {**arrays, f"{name}.shape": np.array(matrix.shape)}
 
 
-def links_in(
-    state: Mapping[str, Array], name: str, width: int | None = None
-) -> "sparse.csr_array | None":
-    """Return the matrix, without any empty columns past `width`."""
+def links_in(state: Mapping[str, Array], name: str) -> "sparse.csr_array | None":
     from scipy import sparse
 
     if f"{name}.data" not in state:
         return None
-    n_rows, n_columns = state[f"{name}.shape"]
     return sparse.csr_array(
-        tuple(state[f"{name}.{part}"] for part in _PARTS), (n_rows, width or n_columns)
+        tuple(state[f"{name}.{part}"] for part in _PARTS), tuple(state[f"{name}.shape"])
     )

@@ -50,6 +50,11 @@ def test_retrieved_items_keep_their_scores_and_the_rest_are_still_listed(model, 
     for name, value in (("MOST_UNSEEN", 0), ("_NEWEST", 20), ("_MOST_POSTINGS", 60)):
         monkeypatch.setattr(content, name, value)
     pooled = scores_of(model, on_request=False)
+    assert (
+        len(model.recommend("nobody", on_request=True))
+        == len(model.recommend("nobody", at="2030"))
+        == 10
+    )
     is_kept = (pooled[exact.index] - exact).abs() < 1e-3
     assert is_kept[exact.index.isin(LOG["item"])].all() and is_kept[:10].all()
     assert 20 < is_kept[~exact.index.isin(LOG["item"])].sum() < N / 2

@@ -17,11 +17,12 @@ from recbole_dancer.models.blend.signals import (
     HALF_LIVES,
     content_signals,
     link_signals,
+    n_seen,
     repeat_signals,
     signals_of_counts,
     tag_profiles,
-    taste_signal,
 )
+from recbole_dancer.models.exposure import taste_of
 
 if TYPE_CHECKING:
     from recbole_dancer.live.log import LiveLog
@@ -86,22 +87,17 @@ class Ahead:
         ones, if the list is for the future.
         """
         (for_all, *for_repeats), state = terms, self.state
-        scores, had = np.tile(for_all, (len(own.sizes), 1)), (own.line, own.item)
-        flat, width = scores.reshape(-1), (taste := taste_signal(state, known)).shape[1]
-        repeated = known.line[known.item < width], known.item[known.item < width]
+        scores, had = np.empty((len(own.sizes), len(for_all)), np.float32), (own.line, own.item)
+        taste, factors = taste_of(state, known), state["item_factors"]
+        width = n_seen(state)
+        np.matmul(self._weight("taste") * taste, factors[:width].T, out=scores[:, :width])
+        scores[:, :width] += for_all[:width]
+        scores[:, width:] = for_all[width:]
         if for_repeats:
-            scores[repeated] += self._weight(AGAIN + "taste") * taste[repeated]
-        taste *= self._weight("taste")
-        scores[:, :width] += taste
-        for name, table in link_signals(state, known):
-            starts = np.arange(len(scores)) * scores.shape[1]
-            np.add.at(
-                flat,
-                starts.repeat(np.diff(table.indptr)) + table.indices,
-                self._weight(name) * table.data,
-            )
-            if for_repeats:
-                scores[repeated] += self._weight(AGAIN + name) * table.toarray()[repeated]
+            affinity = (taste[known.line] * factors[known.item]).sum(1)
+            scores[known.line, known.item] += self._weight(AGAIN + "taste") * affinity
+        for name, add in link_signals(state, known):
+            add(self._weight(name), self._weight(AGAIN + name), scores[:, :width])
         if self.content and pool.is_whole:
             scores += self._content_terms(
                 own, tag_profiles(state, self.content, own), pool, bool(for_repeats)

@@ -19,12 +19,13 @@ from recbole_dancer.models.blend.signals import (
     content_signals,
     item_signals,
     link_signals,
+    n_seen,
     repeat_signals,
     signal_named,
     tag_profiles,
-    taste_signal,
     worth_of_picks,
 )
+from recbole_dancer.models.exposure import taste_of
 from recbole_dancer.solvers.choice import fit_choices
 
 if TYPE_CHECKING:
@@ -167,11 +168,13 @@ def _candidate_batches(
             replace(own, item=pool.slot[own.item]).matrix(values * is_inside, len(pool)).toarray()
         )
 
-    step = max(1, _SCORES_AT_ONCE // len(pool))
+    step, factors = max(1, _SCORES_AT_ONCE // len(pool)), state["item_factors"][: n_seen(state)]
     for block in np.split(users, range(step, len(users), step)):
         own, picked = Histories.restored(state).take(block), wanted.take(block)
-        dense = {**of_items, "taste": pool.take(taste_signal(state, own))}
-        dense |= {name: pool.take(table.toarray()) for name, table in link_signals(state, own)}
+        dense = {**of_items, "taste": pool.take(taste_of(state, own) @ factors.T)}
+        for name, add in link_signals(state, own):
+            add(1.0, 0.0, likeness := np.zeros((len(block), len(factors)), np.float32))
+            dense[name] = pool.take(likeness)
         if content:
             dense |= content_signals(state, content, tag_profiles(state, content, own), pool)
         twins = [*dense] if data.repeats else []

@@ -74,7 +74,7 @@ class Content:
             holders, tags = self._holders[kind], np.flatnonzero(profile)
             starts, sizes = holders.indptr[tags], np.diff(holders.indptr)[tags]
             order = np.argsort(-profile[tags] * holders.data[starts], kind="stable")
-            room = _MOST_POSTINGS - np.r_[0, sizes[order].cumsum()[:-1]]
+            room = _MOST_POSTINGS - (sizes[order].cumsum() - sizes[order])
             for n, left in zip(order[room > 0], room, strict=False):
                 found.append(holders.indices[starts[n] : starts[n] + min(sizes[n], left)])
         return np.concatenate(found)

@@ -26,6 +26,7 @@ from recbole_dancer.models.blend.signals import (
     n_seen,
 )
 from recbole_dancer.models.exposure import UNSEEN, taste_of_one
+from recbole_dancer.solvers.link_scores import add_rows, dot_rows
 from recbole_dancer.solvers.network import network_scores
 
 SHORTLIST = 200
@@ -186,7 +187,7 @@ def _masses(
         if f"links.{name}.data" in state:
             links = (state[f"links.{name}.{part}"] for part in ("indptr", "indices", "data"))
             own = items[:_LINKED_ITEMS], (weight * strength)[:_LINKED_ITEMS]
-            _add_rows(*links, *own, pool.slot, mass[_ROW[f"links.{name}"]])
+            add_rows(*links, *own, pool.slot, mass[_ROW[f"links.{name}"]])
 
     is_fitted = items < len(state["item_factors"])
     vector = taste_of_one(state, items[is_fitted], strength[is_fitted])
@@ -214,8 +215,8 @@ def _likeness_to_latest(state: Mapping[str, Array], items: Ints, listed: Ints) -
         if f"tags.{kind}.data" in state:
             tags = [state[f"tags.{kind}.{part}"] for part in ("indptr", "indices", "data")]
             profile = np.zeros(state[f"tags.{kind}.shape"][1], np.float32)
-            _add_rows(*tags, items, weights, np.arange(len(profile), dtype=np.int32), profile)
-            _dot_rows(*tags, listed, profile, likeness[-1])
+            add_rows(*tags, items, weights, np.arange(len(profile), dtype=np.int32), profile)
+            dot_rows(*tags, listed, profile, likeness[-1])
     return likeness
 
 
@@ -246,31 +247,3 @@ def _priorities(
         for item in range(len(own) if total else 0):
             priority[item] += factor * own[item]
     return priority, totals
-
-
-@compiled()
-def _add_rows(
-    starts: Ints,
-    columns: Ints,
-    values: Floats,
-    rows: Ints,
-    weights: Floats,
-    slot: Ints,
-    out: Floats,
-) -> None:
-    """Add weighted rows of a sparse matrix to `out[slot]`. A row that it lacks is empty."""
-    for n, row in enumerate(rows):
-        if row + 1 < len(starts):
-            for entry in range(starts[row], starts[row + 1]):
-                out[slot[columns[entry]]] += weights[n] * values[entry]
-
-
-@compiled()
-def _dot_rows(
-    starts: Ints, columns: Ints, values: Floats, rows: Ints, vector: Floats, out: Floats
-) -> None:
-    """Add to `out` the dot product of a vector with each of these rows of a sparse matrix."""
-    for n, row in enumerate(rows):
-        if row + 1 < len(starts):
-            for entry in range(starts[row], starts[row + 1]):
-                out[n] += values[entry] * vector[columns[entry]]

@@ -1,7 +1,8 @@
 """What DancerRank knows of a user and an item, from the events up to a cut."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,8 +16,8 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.live.pool import Pool
 from recbole_dancer.live.state import live_state
 from recbole_dancer.models.blend.content import Content
-from recbole_dancer.models.exposure import UNSEEN, TasteSettings, fit_taste, strength_of, taste_of
-from recbole_dancer.solvers.links import links_in, links_state
+from recbole_dancer.models.exposure import UNSEEN, TasteSettings, fit_taste, strength_of
+from recbole_dancer.solvers.links import links_state
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -210,34 +211,26 @@ def n_seen(state: Mapping[str, Array]) -> int:
     return int(state.get("n_seen", [len(state["item_factors"])])[0])
 
 
-def taste_signal(state: Mapping[str, Array], own: Histories) -> Floats:
-    """Return (users, `n_seen`)."""
-    return taste_of(state, own) @ state["item_factors"][: n_seen(state)].T
-
-
 def link_signals(
     state: Mapping[str, Array], own: Histories
-) -> "Iterator[tuple[str, sparse.csr_array]]":
-    """Yield (users, `n_seen`) each. They go by a history's order, as a stranger's has no times.
+) -> Iterator[tuple[str, Callable[..., None]]]:
+    """Yield each signal's name, and `add_damped` with all but its last three arguments.
 
-    Each is on one scale for every user, and goes through arcsinh, which damps its largest values.
+    They go by a history's order, as a stranger's has no times.
     """
-    n_items, back = len(state["item_factors"]), own.steps_back
-    strength = strength_of(state, own)
+    from recbole_dancer.solvers.link_scores import add_damped
+
+    back, strength = own.steps_back, strength_of(state, own)
     for name, links, weight in (
         ("like_all", "all", np.ones(len(back))),
         ("like_latest", "all", decay(back, 10)),
         ("like_lately", "lately", decay(back, 10)),
         ("ease", "ease", (1.0 + back) ** -0.5),
     ):
-        if (matrix := links_in(state, f"links.{links}", n_seen(state))) is None:
-            continue
-        likeness = own.matrix(weight * strength, n_items) @ matrix
-        values, sizes = likeness.data, np.diff(likeness.indptr)
-        squares = np.add.reduceat(np.square(values), likeness.indptr[:-1][sizes > 0])
-        values /= (np.sqrt(squares / n_items) + 1e-6).repeat(sizes[sizes > 0])
-        np.log(values + np.sqrt(np.square(values) + 1), out=values)  # NumPy's own is far slower
-        yield name, likeness
+        if f"links.{links}.data" in state:
+            matrix = (state[f"links.{links}.{part}"] for part in ("indptr", "indices", "data"))
+            entries = own.starts.astype(int), own.item.astype(int), (weight * strength).astype("f4")
+            yield name, partial(add_damped, *matrix, *entries)
 
 
 def tag_profiles(state: Mapping[str, Array], content: Content, own: Histories) -> dict[str, Floats]:
