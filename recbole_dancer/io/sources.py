@@ -121,7 +121,7 @@ def _parts_of(source: Source) -> list[Any]:
         elif not isinstance(each, str | os.PathLike):
             kind = f"{type(each).__module__.partition('.')[0]}.{type(each).__name__}"
             raise LogError(
-                f"Expected a path, a URL or a data frame, not {kind.removeprefix('builtins.')}."
+                f"Expected a path, a URL or a DataFrame, not {kind.removeprefix('builtins.')}."
                 + " Collect its rows first." * hasattr(each, "collect")
             )
         elif not os.fspath(each).strip():

@@ -206,10 +206,10 @@ def test_calendar_terms_are_left_out_with_a_notice(monkeypatch, caplog):
     user, item, _, time = columns(simulate(5000))
     caplog.set_level(logging.INFO)
     assert list(calendar.calendar_terms(user, item, time // DAY * DAY)) == ["day", "user_day"]
-    assert "user_hour term, which this log cannot inform" in caplog.text
+    assert not caplog.text
     monkeypatch.setattr(calendar, "MAX_CELLS", 100)
     assert list(calendar.calendar_terms(user, item, time)) == ["day"]
-    assert "user_day term, to bound the model's size" in caplog.text
+    assert "no offset for each user and day" in caplog.text
 
 
 @pytest.mark.slow

@@ -50,10 +50,11 @@ class Content:
 
     @classmethod
     def restored(cls, state: Mapping[str, Array]) -> "Content | None":
-        if "release" not in state:
+        if "rarity" not in state:
             return None
+        release = state.get("release", np.full(len(state["rarity"]), np.nan))  # format 2 has none
         found = {name: links_in(state, f"tags.{name}") for name in _KINDS}
-        return cls(state["release"], {k: table for k, table in found.items() if table is not None})
+        return cls(release, {k: table for k, table in found.items() if table is not None})
 
     def take(self, places: Ints) -> "Content":
         """Nothing is known of a place that is past the catalogue."""
