@@ -84,20 +84,21 @@ def file_of(name: str, folder: Path) -> Path:
     return folder / name / f"{name}.inter"
 
 
-def fit_cost(size: Size, folder: Path) -> Cost:
+def fit_cost(size: Size, folder: Path, *settings: str) -> Cost:
     """Run the whole command. Its model is kept beside the log."""
     file = file_of(size.dataset(folder), folder)
     options = f"--log={file}", f"--threads={THREADS}", f"--out={file.parent}/fit", "--overwrite"
-    cost = measure(*DANCER, "-q", "fit", "--model=DancerRank", *options)
+    cost = measure(*DANCER, "-q", "fit", "--model=DancerRank", *options, *settings)
     print(cost.output.strip(), f"{cost.seconds:.0f} s, {cost.peak_gb:.2f} GB.", flush=True)
     return cost
 
 
 def whole_fit(folder: Path, retail: pd.DataFrame) -> None:
     recbole_dancer.fit("DancerRank", log=retail.iloc[:20_000])  # which compiles the kernels
-    ours = fit_cost(LARGE, folder)
+    ahead, ours = fit_cost(LARGE, folder, "--replay_queries=0"), fit_cost(LARGE, folder)
     theirs = measure(sys.executable, "-c", IMPLICIT_FIT, file_of(LARGE.dataset(folder), folder))
     report("DancerRank on 10M", ours.seconds, "implicit's ALS", theirs.seconds)
+    report("The same for lists ahead alone", ahead.seconds, "implicit's ALS", theirs.seconds)
 
 
 def fifty_million(folder: Path, _: pd.DataFrame) -> None:

@@ -66,7 +66,7 @@ def test_a_table_that_keeps_its_removed_rows_is_refused(record):
     ):
         saved(LOG, name)
     for source in ("lake", "lake/table", "lake/table/a=1", "lake/table/a=1/old.parquet"):
-        with pytest.raises(DancerError, match="since removed|cannot be read as a Delta"):
+        with pytest.raises(DancerError, match=r"since removed|cannot be read as a Delta"):
             read_log(source)
 
 
