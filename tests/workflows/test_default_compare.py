@@ -1,0 +1,45 @@
+"""What a `compare` without --models spares, and what it prints."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import recbole_dancer
+from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.tuning.tuning import Leader, tune
+
+
+def test_only_a_model_that_is_surely_behind_the_leader_goes_untuned(ratings):
+    experiment = Experiment.open(DataSource(log=ratings), "MF", {"valid_metric": "MSE"})
+    naive = {"debias": "naive"}
+    strong, weak = (Leader.of(experiment, name, naive) for name in ("BayesTMTF", "T-Avg"))
+    stopped = tune(experiment, "Offsets", naive, {"prior_rows": 1e6}, leader=strong)
+    assert (stopped.behind, len(stopped.trials)) == ("BayesTMTF", 1)
+    raced, free = (tune(experiment, "Offsets", naive, leader=own) for own in (weak, None))
+    assert raced.behind is None and raced.best == free.best
+
+
+@pytest.mark.slow
+def test_it_prints_one_screen_and_writes_the_tables(shop, dancer):
+    shop.to_csv("log.csv", index=False)
+    printed = dancer("compare", "--log", "log.csv", "--replay=false", "--out", "out").stdout
+    result = json.loads(Path("out/result.json").read_text())
+    assert len(printed.splitlines()) <= 24 and len(result["models"]) > 5
+    assert f"Lists: {result['winner']['name']} is the best" in printed
+    assert (
+        f"Does debiasing help?  {result['findings']['debiasing_helps']['answer'].upper()}"
+        in printed
+    )
+    assert "out/report.html" in printed
+
+
+def test_a_long_log_gets_fewer_epochs(shop):
+    def lists(**settings):
+        return recbole_dancer.fit("ExposureMF", log=shop, **settings).model.recommend("u3")
+
+    n_clicks = len(shop.drop_duplicates(["user", "item"]))
+    assert lists(most_steps=12 * n_clicks).equals(lists(epochs=12))
+    assert lists(most_steps=1).equals(lists(epochs=8))
+    assert not lists(epochs=8).equals(lists())
