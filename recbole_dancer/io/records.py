@@ -165,7 +165,7 @@ def _column(values: pa.Array | pa.ChunkedArray, role: str, locate: Locate, name:
     if isinstance(values, pa.Array):
         values = pa.chunked_array([values])
     if pa.types.is_dictionary(values.type):
-        if str(values.type.value_type) == "string_view":  # as Polars has; Arrow cannot decode it
+        if values.type.value_type == pa.string_view():  # as Polars has; Arrow cannot decode it
             values = values.cast(pa.dictionary(values.type.index_type, pa.large_string()))
         values = values.cast(values.type.value_type)
     if pa.types.is_decimal(values.type):

@@ -178,7 +178,7 @@ def _read_file(path: Path, wanted: Wanted, encoding: str, option: str) -> Table:
 
 @lru_cache(maxsize=1)
 def _contents_of(stream: IO[bytes]) -> bytes:
-    """Keep them, as a verb may read its log twice."""
+    """Read a stream once and keep its bytes, as a verb may read its log twice."""
     return stream.read()
 
 

@@ -67,15 +67,18 @@ class LiveModel:
         while not self._stopped.wait(_POLL):
             try:
                 self._follow(self._loaded)
-                # A new model waits for the store, which has events that only the old one holds.
-                can_swap = self.is_store_up or not self._loaded.n_taken
-                if can_swap and (stamps := self._stamps_now()) != self._stamps:
+                if self._can_swap and (stamps := self._stamps_now()) != self._stamps:
                     self._swap(stamps)
             except Exception as error:  # the lists must go on, and so must the watch
                 logger.warning("The store could not be followed: %r", error)
 
     def stop(self) -> None:
         self._stopped.set()
+
+    @property
+    def _can_swap(self) -> bool:
+        """While the store is down, a new model cannot get the events that the old one holds."""
+        return self.is_store_up or not self._loaded.n_taken
 
     def _swap(self, stamps: list[tuple[int, ...]]) -> None:
         try:
@@ -84,7 +87,7 @@ class LiveModel:
             self._stamps, self.has_refused = stamps, True
             logger.warning("The new model is refused, and the old one stays: %s", error)
             return
-        if self.is_store_up or not self._loaded.n_taken:
+        if self._can_swap:
             self._loaded, self._stamps, self.has_refused = loaded, stamps, False
             logger.info("Now serving the new %s in %s.", self.model.name, self._folder)
 
@@ -109,7 +112,7 @@ class LiveModel:
             self.is_store_up = True
 
     def _held_by(self, model: Recommender) -> Position:
-        """Go by the model's dates, unless the last events before them are mostly not in its log."""
+        """Return the ids that the model's log covers: no event, if it lacks most of the last."""
         held = self.store.held_by(
             model.reader.export_time, model.catalogue.read_at if model.catalogue else None
         )
@@ -164,7 +167,7 @@ class LiveModel:
 
 
 def as_log_rows(events: list[Row]) -> list[Row]:
-    """Return stored events with the columns that any of them fills. Most are clicks unsaid."""
+    """Return stored events with the columns that any fills. An empty `click` means a click."""
     names = [key for key in EVENT_COLUMNS.values() if any(own[key] is not None for own in events)]
     return [{k: own[k] != 0 if k == "click" else own[k] for k in names} for own in events]
 

@@ -1,7 +1,7 @@
 """The tables of events, catalogue rows and explored lists, in SQLite or PostgreSQL.
 
-Every write first updates the one row of `dancer_store`. That puts writers in turn, so ids and
-times of receipt rise in the order of the commits, and a reader who follows the ids misses nothing.
+A write of events or catalogue rows first updates the one row of `dancer_store`. That puts writers
+in turn, so ids rise in the order of the commits, and a reader who follows them misses nothing.
 A change to the tables needs a new FORMAT and a migration.
 """
 

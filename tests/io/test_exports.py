@@ -66,7 +66,8 @@ def test_a_table_that_keeps_its_removed_rows_is_refused(record):
     ):
         saved(LOG, name)
     for source in ("lake", "lake/table", "lake/table/a=1", "lake/table/a=1/old.parquet"):
-        with pytest.raises(DancerError, match=r"since removed|cannot be read as a Delta"):
+        is_read = "delta" in record and source == "lake/table"  # and its record is broken
+        with pytest.raises(DancerError, match="as a Delta table" if is_read else "since removed"):
             read_log(source)
 
 

@@ -89,14 +89,13 @@ def request_terms(
     """Return how far each shortlisted score falls if one driver's signals were the list's mean."""
     listed, network = shortlist(state, content, live, visit, with_had=True), _network_in(state)
     shares, terms = listed.masses * (_WEIGHTS / (listed.totals + _LEAST_MASS))[:, None], {}
+    whole = network_scores(network, listed.signals, listed.context)
     for driver in dict.fromkeys(map(str, listed.drivers[1:] if len(listed.items) else ())):
         signals, is_own = listed.signals.copy(), np.array(listed.drivers) == driver
         signals[:, is_own] = signals[:, is_own].mean(0)
         usual = shares[driver == _DRIVERS].sum(0).mean()
         signals[:, 0] = np.log(shares[driver != _DRIVERS].sum(0) + usual + 1e-30)
-        whole, without = (
-            network_scores(network, own, listed.context) for own in (listed.signals, signals)
-        )
+        without = network_scores(network, signals, listed.context)
         terms[driver] = np.full(live.n_items, np.nan)
         terms[driver][listed.items] = whole - without
     return terms
