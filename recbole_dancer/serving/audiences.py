@@ -3,6 +3,7 @@
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, widened
+from recbole_dancer.data.popularity import decay
 from recbole_dancer.models.contract import SCORES_AT_ONCE
 from recbole_dancer.serving.lists import Request
 from recbole_dancer.serving.scorer import Scorer
@@ -39,7 +40,7 @@ def _rates_of_picks(updates: Updates, time: float) -> Floats:
     rows = rows[(rows["time"] <= time) & (rows["weight"] > 0)]
     ages = rows["time"].max(initial=0) - rows["time"]
     half_life = _HALF_LIFE * ages.max(initial=1)
-    return np.bincount(rows["user"], np.exp2(-ages / half_life), width)
+    return np.bincount(rows["user"], decay(ages, half_life), width)
 
 
 def _shares(scores: Floats, items: Ints, are_log_odds: bool) -> Floats:

@@ -58,7 +58,7 @@ class BatchReader:
 
     @property
     def export_time(self) -> float | None:
-        """A time by which the export of the model's log had not yet been read."""
+        """When the model's log ended or was read, whichever is earlier; None without times."""
         end = self._facts.last_time
         return None if end is None else min(end, self._reading.get("read_at", end))
 
