@@ -66,3 +66,25 @@ def test_retrieved_items_keep_their_scores_and_the_rest_are_still_listed(model, 
     )
     for on_request in (False, True):
         assert "i500" in scores_of(model, on_request=on_request).index[:10]
+
+
+@pytest.mark.parametrize("most_unseen", [20_000, 100])
+def test_undated_items_without_a_row_get_the_share_of_first_picks(most_unseen, monkeypatch):
+    """Each real item has a hundred twins that nobody picked, and no item is new to the log."""
+    monkeypatch.setattr(content, "MOST_UNSEEN", most_unseen)
+    rng, items = np.random.default_rng(0), np.arange(20_000)
+    user = rng.integers(300, size=3000)
+    item = 10 * rng.integers(20, size=3000) + user % 10
+    log = pd.DataFrame({"user": user, "item": item, "timestamp": 1.6e9 + 3000 * np.arange(3000)})
+    catalogue = pd.DataFrame({"item": items, "kind": [f"kind{n % 10}" for n in items]})
+    catalogue["title"] = [f"word{n % 10} shade{n % 70} thing" for n in items]
+    model = recbole_dancer.fit(
+        "DancerRank", log=log, catalogue=catalogue, horizon="10d", replay_queries=0
+    ).model
+    in_a_horizon = 10 * 86_400 / 3000
+    for events in ([], [{"user": "new", "item": 1, "timestamp": log.timestamp.max() + 5}]):
+        model.update(events)
+        listed = model.recommend(list(range(20)), len(items) // 2)
+        odds, is_untried = np.exp(listed.score), listed["item"].astype(int) >= 200
+        share = odds[is_untried].groupby(listed.user).sum() / odds.groupby(listed.user).sum()
+        assert 0.3 < share.mean() * in_a_horizon < 2

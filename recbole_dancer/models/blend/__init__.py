@@ -31,6 +31,7 @@ from recbole_dancer.models.blend.signals import (
     live_signals,
     signal_named,
 )
+from recbole_dancer.models.blend.untried import untried_weight
 from recbole_dancer.models.contract import MODELS, cosines
 from recbole_dancer.models.exposure import UNSEEN
 from recbole_dancer.models.rankers import Ranker
@@ -83,6 +84,10 @@ class DancerRank(Ranker):
         if events.span:
             self.state["light_share"] = _light_share(events, horizon, self.state["live.counts"])
             self.state["usual_surge"] = usual_surge(events, horizon)
+        if content:
+            weight = untried_weight(Ahead(self.state, content), events, horizon, data.repeats)
+            self.state[WEIGHT + "untried"] = np.array([weight], np.float32)
+            tables[0] += weight * content.is_untried(self.state["rarity"] < 1)
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
         return self._ahead.as_fitted(Histories.restored(self.state).take(users), self.place(time))

@@ -68,11 +68,14 @@ class Ahead:
             )
         else:
             counts = {"lasting": counts["lasting"]}
+        content, is_seen = self.content and self.content.within(pool), first_seen < time
         signals = signals_of_counts(
-            counts, np.where(first_seen < time, first_seen, np.inf), state["horizon"][0],
-            np.array([time]), self.content and self.content.within(pool),
+            counts, np.where(is_seen, first_seen, np.inf), state["horizon"][0],
+            np.array([time]), content,
         )  # fmt: skip
         terms = np.zeros((len(state["item_terms"]), len(pool)), np.float32)
+        if content:
+            terms[0] += self._weight("untried") * content.is_untried(is_seen)
         for name, (values,) in signals:
             for own, prefix in zip(terms, ("", AGAIN), strict=False):
                 own += self._weight(prefix + name) * values

@@ -64,6 +64,10 @@ class Content:
     def within(self, pool: Pool) -> "Content":
         return self if pool.is_whole and len(pool) == len(self.release) else self.take(pool.items)
 
+    def is_untried(self, is_seen: Mask) -> Mask:
+        """Return which items have neither a row nor a release date."""
+        return ~is_seen & np.isnan(self.release)
+
     def newest(self, time: float) -> Ints:
         order, releases = self._by_release
         return order[: releases.searchsorted(time, "right")][-_NEWEST:]
