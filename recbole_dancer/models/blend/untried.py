@@ -29,5 +29,6 @@ def untried_weight(ahead: Ahead, events: Events, horizon: float, repeats: bool) 
     scores = ahead.as_fitted(own, len(ahead.state["moments"]) - 1)
     odds = np.exp(scores - scores.max(1, keepdims=True))
     odds[own.line, own.item] *= repeats
-    expected = odds[:, is_untried].sum(1) / (odds.sum(1) + 1e-30)
-    return float(np.log(rate / max(rate, expected.mean() / (1.001 - expected.mean()))))
+    tried = odds[:, rows > 0].sum(1)
+    expected = odds[tried > 0][:, is_untried].sum(1) / tried[tried > 0]
+    return float(np.log(rate / max(rate, expected.sum() / max(len(expected), 1))))
