@@ -143,6 +143,16 @@ def solve_side(
         offsets[entity] = solution[size]
 
 
+@_inlined
+def _add_outer_products(x: Floats, weight: Floats, gram: Floats) -> None:
+    """gram += X' W X, for four rows."""
+    for j in range(len(gram)):
+        a, b = weight[0] * x[0, j], weight[1] * x[1, j]
+        c, d = weight[2] * x[2, j], weight[3] * x[3, j]
+        for k in range(len(gram)):
+            gram[j, k] += a * x[0, k] + b * x[1, k] + c * x[2, k] + d * x[3, k]
+
+
 @kernel
 def age_equations(
     first: int, last: int, starts: Ints, item: Ints, age: Ints, rating: Floats, weight: Floats,
@@ -156,11 +166,14 @@ def age_equations(
     size = user_factors.shape[1]
     width = 1 if mode == NONE else size + 1
     gram, moment = np.zeros((len(age_offsets), width, width)), np.zeros((len(age_offsets), width))
-    x = np.ones(width)
+    # Each age's rows wait until there are four, which then share each write to its matrix.
+    waiting = np.ones((len(gram), _ROWS_TOGETHER, width), _f32)
+    weights, n_waiting = np.zeros((len(gram), _ROWS_TOGETHER)), np.zeros(len(gram), np.int64)
     loss = 0.0
     for u in range(first, last):
         for row in range(starts[u], starts[u + 1]):
             i, t = _index(item[row]), age[row]
+            x = waiting[t, n_waiting[t]]
             error = rating[row] - user_offsets[u] - item_offsets[i] - age_offsets[t]
             if mode != MULTIPLY:
                 for k in range(size):
@@ -168,15 +181,15 @@ def age_equations(
             if mode != NONE:
                 for k in range(size):
                     x[k] = user_factors[u, k] * (item_factors[i, k] if mode == MULTIPLY else 1)
-                    error -= _f32(x[k]) * age_factors[t, k]
+                    error -= x[k] * age_factors[t, k]
             loss += weight[row] * error * error
-            if mode == NONE:
-                moment[t, 0] += weight[row] * error
-                gram[t, 0, 0] += weight[row]
-                continue
             for j in range(width):
-                weighted = weight[row] * x[j]
-                moment[t, j] += weighted * error
-                for k in range(width):
-                    gram[t, j, k] += weighted * x[k]
+                moment[t, j] += weight[row] * x[j] * error
+            weights[t, n_waiting[t]] = weight[row]
+            n_waiting[t] = (n_waiting[t] + 1) % _ROWS_TOGETHER
+            if not n_waiting[t]:
+                _add_outer_products(waiting[t], weights[t], gram[t])
+    for t in range(len(gram)):
+        weights[t, n_waiting[t] :] = 0
+        _add_outer_products(waiting[t], weights[t], gram[t])
     return gram, moment, loss

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from recbole_dancer.errors import DancerError, SettingsError
@@ -25,6 +25,7 @@ class ModelConfig:
     fixed: Candidate = field(default_factory=dict)
     after: str | None = None  # an earlier model, from whose tuned settings its search starts
     is_random: bool = True  # if not, one run stands for all seeds
+    is_behind: bool = False  # tuning found that it cannot win, so a test may spare its extras
 
 
 class Testbed(Protocol[Scores]):
@@ -80,7 +81,7 @@ class Comparison:
     ) -> list[Outcome[Scores]]:
         tuned = self.tune(label, benchmark, configs)
         tasks = [
-            [(config, tuning.best, seed)]
+            [(replace(config, is_behind=bool(tuning.behind)), tuning.best, seed)]
             for config in configs
             if (tuning := tuned[config.name].value)
             for seed in (self.seeds if config.is_random else self.seeds[:1])
@@ -89,7 +90,7 @@ class Comparison:
         outcomes = []
         for config in configs:
             first = tuned[config.name]
-            runs = [attempt for step, attempt in tested if step[0] is config]
+            runs = [attempt for step, attempt in tested if step[0].name == config.name]
             error = next((each.error for each in (first, *runs) if each.error), None)
             if error:
                 logger.warning("%s failed: %s", config.name, error)

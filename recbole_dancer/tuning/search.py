@@ -49,9 +49,6 @@ class Search:
     def trials(self) -> list[Trial]:
         return [Trial(candidate, self._estimate(candidate).value) for candidate in self._candidates]
 
-    def estimate_of(self, candidate: Candidate) -> Estimate:
-        return self._estimate(self._best_of([candidate]))
-
     def run(
         self, stages: Iterable[Stage], best: Candidate, start_competes: bool = False
     ) -> Candidate:

@@ -98,12 +98,12 @@ def tune(
 
     search = Search(score, smaller_is_better(trials.metric))
     with progress_bar(f"Tuning {spec.name}", None, "trial") as bar:
-        if (
-            leader
-            and trials.method == leader.method
-            and leader.outruns(first := search.estimate_of(best), resume)
-        ):
-            return Tuning(best, [Trial({}, first.value)], trials.method, trials.metric, leader.name)
+        if leader and trials.method == leader.method:
+            # The leader has no age correction either, and it would take five more fits.
+            quick = {"age_correction": False} if settings.age_correction else {}
+            if leader.outruns(first := score([best | quick])[0], resume):
+                tried = [Trial(dict(quick), first.value)]
+                return Tuning(best, tried, trials.method, trials.metric, leader.name)
         best = search.run(stages, best, start_competes=resume)
 
     def searched(candidate: Candidate) -> Candidate:

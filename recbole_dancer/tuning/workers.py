@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import cloudpickle
 import psutil
 from joblib import Parallel, cpu_count, delayed
+from joblib.externals.loky import process_executor
 
 from recbole_dancer.errors import SettingsError, needing_extra
 from recbole_dancer.garbage import collect_less_often
@@ -28,6 +29,7 @@ KILLED = "Its process died, most likely for lack of memory."
 
 _PACKAGE = "recbole-dancer"
 _CONNECT_SECONDS, _WATCH_SECONDS = 10, 0.5
+_LEAK_BYTES = 1 << 30
 
 
 class Workers:
@@ -143,6 +145,8 @@ def _start_worker(parent: int) -> None:
     """It ends when its parent does, even one that is killed; and stdout is the parent's alone."""
     sys.stdout, started_by = sys.stderr, os.getppid()
     collect_less_often()
+    # Importing torch passes loky's own bound, and it would replace the worker as leaking.
+    process_executor._MAX_MEMORY_LEAK_SIZE = _LEAK_BYTES
 
     def watch() -> None:
         while os.getppid() == started_by and psutil.pid_exists(parent):

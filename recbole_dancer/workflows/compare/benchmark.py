@@ -134,7 +134,7 @@ class Benchmark:
     def test(self, config: ModelConfig, settings: Candidate, seed: int) -> Tested:
         model, settings = config.model, {**settings, "seed": seed}
         tested = self.main.test(model, settings).tested
-        if self.at_random and not spec_of(model).reads_sequences:
+        if self.at_random and not (config.is_behind or spec_of(model).reads_sequences):
             return replace(tested, at_random=self.at_random.test(model, settings).tested.test)
         return tested
 
