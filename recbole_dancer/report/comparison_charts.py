@@ -96,6 +96,7 @@ def by_power(result: ComparisonSummary) -> Plot:
 
 def lift_by_window(backtest: BacktestSummary) -> Plot:
     traces: list[Plot] = []
+    lowest = 0.0
     for part, name in (("valid", "validation"), ("test", "test")):
         own = [(w["start"], w["lift"]) for w in backtest["windows"] if w["part"] == part]
         lifts = {start[:16].replace("T", " "): lift for start, lift in own if lift}
@@ -103,12 +104,13 @@ def lift_by_window(backtest: BacktestSummary) -> Plot:
         ends = np.reshape(
             [each["interval"] or [each["value"]] * 2 for each in lifts.values()], (-1, 2)
         )
+        lowest = ends.min(initial=lowest)
         error = {"array": ends[:, 1] - values, "arrayminus": values - ends[:, 0], "thickness": 1}
         traces.append({"x": [*lifts], "y": values, "name": name, "type": "bar", "error_y": error})
     traces[0]["marker"], traces[1]["marker"] = {"color": "#9cc7e0"}, {"color": "#0072b2"}
-    axis: Plot = {"tickformat": "+.0%"}
     highest = max((value for trace in traces for value in trace["y"]), default=0)
-    axis["autorangeoptions"] = {"clipmax": 2 * max(highest, 0.5)}  # an interval can dwarf the bars
+    # The upper end of an interval can dwarf the bars.
+    axis = {"tickformat": "+.0%", "range": [lowest - 0.05, 2 * max(highest, 0.5)]}
     return _plot(traces, "Start of the window", "Lift", {"type": "date"}, axis)
 
 
@@ -124,7 +126,7 @@ def by_feed(replay: ReplaySummary) -> Plot:
         {"y": [own[feed] for own in stretches], "name": name, "mode": "lines+markers"}
         for feed, name in names.items()
     ]
-    ticks = {"tickvals": [*range(len(ends))], "ticktext": ends}
+    ticks = {"tickvals": [*range(len(ends))], "ticktext": ends, "range": [-0.5, len(ends) - 0.5]}
     metric = display_name(replay["metric"])
     return _plot(traces, "Time since the fit", metric, ticks, {"rangemode": "tozero"})
 

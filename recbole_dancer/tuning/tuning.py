@@ -50,7 +50,7 @@ class Leader:
         return cls(spec_of(model).name, trials.method, trials.score(fixed))
 
     def outruns(self, error: Estimate, is_tuned: bool) -> bool:
-        """Say whether this error is surely behind, by more than any tuning would make up."""
+        """Say whether this error is surely behind, and if untuned, by more than tuning gains."""
         interval = error.minus(self.error)[1]
         return bool(interval and interval[0] > _USUAL_GAIN * self.error.value * (not is_tuned))
 
@@ -100,7 +100,8 @@ def tune(
     with progress_bar(f"Tuning {spec.name}", None, "trial") as bar:
         if leader and trials.method == leader.method:
             # The leader has no age correction either, and it would take five more fits.
-            quick = {"age_correction": False} if settings.age_correction else {}
+            corrects_ages = experiment.settings(model, best).age_correction
+            quick = {"age_correction": False} if corrects_ages else {}
             if leader.outruns(first := score([best | quick])[0], resume):
                 tried = [Trial(dict(quick), first.value)]
                 return Tuning(best, tried, trials.method, trials.metric, leader.name)

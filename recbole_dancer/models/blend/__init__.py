@@ -31,7 +31,7 @@ from recbole_dancer.models.blend.signals import (
     live_signals,
     signal_named,
 )
-from recbole_dancer.models.blend.untried import untried_weight
+from recbole_dancer.models.blend.untried import first_pick_rate
 from recbole_dancer.models.contract import MODELS, cosines
 from recbole_dancer.models.exposure import UNSEEN
 from recbole_dancer.models.rankers import Ranker
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from recbole_dancer.live.log import LiveLog
 
 _DRIVER = "driver."
+_BOUNDS = "usual_surge", "first_pick_rate"  # they act on the sum of the terms
 
 
 @MODELS.add
@@ -85,21 +86,21 @@ class DancerRank(Ranker):
             self.state["light_share"] = _light_share(events, horizon, self.state["live.counts"])
             self.state["usual_surge"] = usual_surge(events, horizon)
         if content:
-            weight = untried_weight(Ahead(self.state, content), events, horizon, data.repeats)
-            self.state[WEIGHT + "untried"] = np.array([weight], np.float32)
-            tables[0] += weight * content.is_untried(self.state["rarity"] < 1)
+            self.state["first_pick_rate"] = first_pick_rate(events, horizon)
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return self._ahead.as_fitted(Histories.restored(self.state).take(users), self.place(time))
+        return self._on_fitted_items.as_fitted(
+            Histories.restored(self.state).take(users), self.place(time)
+        )
 
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        return self._ahead.as_fitted(Histories.of_one(history), self.place(time))[0]
+        return self._on_fitted_items.as_fitted(Histories.of_one(history), self.place(time))[0]
 
     def score_after(
         self, user: int, earlier: Ints, latest: Ints, ages: Ints, time: float
     ) -> Floats:
         own = Histories.restored(self.state).continued(user, latest)
-        return self._ahead.as_fitted(own, self.place(time))[0]
+        return self._on_fitted_items.as_fitted(own, self.place(time))[0]
 
     def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
         scores = np.empty((len(visits), live.n_items), np.float32)
@@ -143,15 +144,15 @@ class DancerRank(Ranker):
             from recbole_dancer.models.blend.request import request_terms
 
             return request_terms(self.state, self._ahead.content, live, next(iter(visit)))
-        calm = {k: v for k, v in self.state.items() if not k.startswith((WEIGHT, "usual_surge"))}
+        calm = {k: v for k, v in self.state.items() if not k.startswith((WEIGHT, *_BOUNDS))}
         weights: dict[str, dict[str, Array]] = defaultdict(dict)
-        for key in self.state.keys() - calm.keys() - {"usual_surge"}:
+        for key in self.state.keys() - calm.keys() - {*_BOUNDS}:
             weights[signal_named(key.removeprefix(WEIGHT)).driver][key] = self.state[key]
         terms = {
             k: DancerRank(calm | weights[k]).score_live(live, visit)[0] for k in sorted(weights)
         }
-        breakouts = self.score_live(live, visit)[0] - sum(terms.values())
-        return terms | {RECENT: terms.get(RECENT, 0) + breakouts}
+        bounded = self.score_live(live, visit)[0] - sum(terms.values())
+        return terms | {RECENT: terms.get(RECENT, 0) + bounded}
 
     @property
     def n_items(self) -> int:
@@ -160,6 +161,15 @@ class DancerRank(Ranker):
     @cached_property
     def _ahead(self) -> Ahead:
         return Ahead(self.state, Content.restored(self.state))
+
+    @cached_property
+    def _on_fitted_items(self) -> Ahead:
+        """The fit's moments have no terms for the items that a later catalogue added."""
+        content, n_items = self._ahead.content, self.n_items
+        if content is None or len(content.release) == n_items:
+            return self._ahead
+        state = {**self.state, "rarity": self.state["rarity"][:n_items]}
+        return Ahead(state, content.take(np.arange(n_items)))
 
     @classmethod
     def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:

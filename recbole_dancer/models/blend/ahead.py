@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, widened
+from recbole_dancer.arrays import Array, Floats, Mask, widened
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.live.pool import Pool
 from recbole_dancer.live.visits import Visits
@@ -22,6 +22,7 @@ from recbole_dancer.models.blend.signals import (
     signals_of_counts,
     tag_profiles,
 )
+from recbole_dancer.models.blend.untried import hold_untried
 from recbole_dancer.models.exposure import taste_of
 
 if TYPE_CHECKING:
@@ -42,22 +43,22 @@ class Ahead:
         time = state["events.time"][-1] if "events.time" in state else np.inf
         pool = pool_at(time, is_seen, self.content)
         is_latest = place == len(state["moments"]) - 1 and "live.counts" in state
-        return self._blend(
-            own, own, terms, pool, pool.take(state["live.counts"]) if is_latest else None
-        )
+        counts = pool.take(state["live.counts"]) if is_latest else None
+        return self._blend(own, own, terms, is_seen, pool, counts)
 
     def live(self, live: "LiveLog", visits: Visits) -> Floats:
         """Return (visits, items) scores from every event before their time."""
         state, time, fitted = self.state, visits.time, len(self.state["item_factors"])
         fading, now = HALF_LIVES["steady"] * state["horizon"][0], live.last_before(time)
         own, known = (Histories.of(visits.events(n), fading, now) for n in (live.n_items, fitted))
-        pool = pool_at(time, live.first_seen < time, self.content, slice(fitted, None))
+        is_seen, fit_end = live.first_seen < time, state["events.time"][-1]
+        pool = pool_at(time, is_seen, self.content, slice(fitted, None), since=fit_end)
         counts = live.counts(time, pool)
         terms = self._live_terms(counts, pool.take(live.first_seen), time, pool)
         if not pool.is_whole:  # the rest have had no row, and keep their terms from the fit
             terms, renewed = widened(state["item_terms"][:, -1], live.n_items).copy(), terms
             terms[:, pool.items] = renewed
-        return self._blend(own, known, terms, pool, counts)
+        return self._blend(own, known, terms, is_seen, pool, counts)
 
     def _live_terms(self, decayed: Floats, first_seen: Floats, time: float, pool: Pool) -> Floats:
         """Return what `item_terms` holds for a moment of the fit, for this later one."""
@@ -68,22 +69,20 @@ class Ahead:
             )
         else:
             counts = {"lasting": counts["lasting"]}
-        content, is_seen = self.content and self.content.within(pool), first_seen < time
         signals = signals_of_counts(
-            counts, np.where(is_seen, first_seen, np.inf), state["horizon"][0],
-            np.array([time]), content,
+            counts, np.where(first_seen < time, first_seen, np.inf), state["horizon"][0],
+            np.array([time]), self.content and self.content.within(pool),
         )  # fmt: skip
         terms = np.zeros((len(state["item_terms"]), len(pool)), np.float32)
-        if content:
-            terms[0] += self._weight("untried") * content.is_untried(is_seen)
         for name, (values,) in signals:
             for own, prefix in zip(terms, ("", AGAIN), strict=False):
                 own += self._weight(prefix + name) * values
         return terms
 
     def _blend(
-        self, own: Histories, known: Histories, terms: Floats, pool: Pool, counts: Floats | None
-    ) -> Floats:
+        self, own: Histories, known: Histories, terms: Floats, is_seen: Mask, pool: Pool,
+        counts: Floats | None,
+    ) -> Floats:  # fmt: skip
         """Add the personal signals to the items' terms.
 
         `known` is `own` without the items that came after the fit. `counts` are the pool's live
@@ -112,8 +111,10 @@ class Ahead:
             scores[had] += for_repeats[0][own.item]
             for name, values in repeat_signals(state, own).items():
                 scores[had] += self._weight(name) * values
+        barred = slice(0) if for_repeats else had
+        if self.content and "first_pick_rate" in state:
+            hold_untried(scores, is_seen, self.content.release, state["first_pick_rate"][0], barred)
         if counts is not None and "usual_surge" in state:
-            barred = slice(0) if for_repeats else had
             lift_breakouts(
                 scores, counts, counts.sum(1), state["usual_surge"][0], barred, pool.items
             )

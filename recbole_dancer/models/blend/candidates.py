@@ -36,6 +36,7 @@ _FEW_USERS, _ENOUGH_USERS, _MOST_USERS = 50, 1000, 2500
 _MOST_ROWS = 0.3  # in windows that were stretched to find users
 _HELD_OUT = 0.15  # of a log without times
 _SHORTLIST, _LEADERS, _AT_RANDOM = 300, 20, 40
+_WITHOUT_A_ROW = 10_000
 _TRUST_IN_FORECAST = 8.0
 _SCORES_AT_ONCE = 1 << 21
 
@@ -155,12 +156,15 @@ def _candidate_batches(
     """A block of users at a time."""
     horizon, wanted = data.horizon, Histories.of(targets.once(targets.is_first))
     is_seen = np.bincount(past.item, minlength=past.n_items) > 0
-    pool = pool_at(past.end, is_seen, content)
+    exists = is_seen | (content is not None and content.release <= past.end)
+    # Older items without a row are offered too, so the weights are learned on a sample.
+    older = np.random.default_rng(data.seed).permutation(np.flatnonzero(exists & ~is_seen))
+    pool = pool_at(past.end, is_seen, content, older[:_WITHOUT_A_ROW])
     of_items = {
         name: pool.take(table).astype(np.float32)
         for name, table in item_signals(past, horizon, np.array([past.end]), content)
     }
-    exists = pool.take(is_seen | (content is not None and content.release <= past.end))
+    exists = pool.take(exists)
 
     def table_of(own: Histories, values: Floats) -> Floats:
         is_inside = pool.slot[own.item] > 0

@@ -64,13 +64,11 @@ class Content:
     def within(self, pool: Pool) -> "Content":
         return self if pool.is_whole and len(pool) == len(self.release) else self.take(pool.items)
 
-    def is_untried(self, is_seen: Mask) -> Mask:
-        """Return which items have neither a row nor a release date."""
-        return ~is_seen & np.isnan(self.release)
-
-    def newest(self, time: float) -> Ints:
+    def newest(self, since: float, time: float) -> Ints:
+        """Return the latest releases as of `since`, and all from then until `time`."""
         order, releases = self._by_release
-        return order[: releases.searchsorted(time, "right")][-_NEWEST:]
+        start, end = releases.searchsorted([min(since, time), time], "right")
+        return order[max(start - _NEWEST, 0) : end]
 
     def retrieved(self, profiles: Mapping[str, Floats]) -> Ints:
         """Return items that have the weightiest tags of one user's profiles, perhaps repeatedly."""
@@ -119,11 +117,12 @@ class Content:
 
 
 def pool_at(
-    time: float, is_seen: Mask, content: Content | None, also: Ints | slice = slice(0)
-) -> Pool:
+    time: float, is_seen: Mask, content: Content | None, also: Ints | slice = slice(0),
+    since: float = np.inf,
+) -> Pool:  # fmt: skip
     """Return all items; or if many have no row, the others with the newest releases and `also`."""
     if content is None or len(is_seen) - np.count_nonzero(is_seen) <= MOST_UNSEEN:
         return Pool.whole(len(is_seen))
     members = is_seen.copy()
-    members[content.newest(time)] = members[also] = True
+    members[content.newest(since, time)] = members[also] = True
     return Pool.of(members)

@@ -64,7 +64,6 @@ SIGNALS = {
     "ease": Signal(SIMILAR, 0.1),
     "just_released": Signal(AGE, 1.0),
     "released_lately": Signal(AGE),
-    "untried": Signal(AGE),
     "popular_kind": Signal(CONTENT, 0.3),
     "like_categories": Signal(CONTENT, 0.2),
     "like_words": Signal(CONTENT, 0.1),

@@ -1,34 +1,38 @@
-"""How far DancerRank lowers the items that have neither a row nor a release date.
+"""Items that have neither a row nor a release date.
 
-Nothing says whether such an item existed at an earlier cut, so the weights cannot be learned on
-it. Each is unlikely, but among thousands some look like anyone's favourites and crowd the list.
+Nothing says whether such an item existed at an earlier cut, so DancerRank cannot learn its weights
+on them. Each is unlikely, but among thousands some look like anyone's favourites.
 """
+
+from typing import Any
 
 import numpy as np
 
+from recbole_dancer.arrays import Floats, Mask, widened
+from recbole_dancer.data.ages import earliest
 from recbole_dancer.data.events import Events
-from recbole_dancer.data.histories import Histories
-from recbole_dancer.models.blend.ahead import Ahead
-
-_USERS = 32
 
 
-def untried_weight(ahead: Ahead, events: Events, horizon: float, repeats: bool) -> float:
-    """Return the weight, at most 0, that holds their joint odds to the rate of first picks."""
-    assert ahead.content is not None
-    rows = np.bincount(events.item, minlength=events.n_items)
-    is_untried = ahead.content.is_untried(rows > 0)
-    if not is_untried[1:].any():
-        return 0.0
-    late = events.take(slice(events.time.searchsorted(events.end - horizon), None))
-    is_first_picked = (rows > 0) & (rows == np.bincount(late.item, minlength=len(rows)))
-    rate = (np.isnan(ahead.content.release[is_first_picked]).sum() + 1) / len(late)
+def first_pick_rate(events: Events, horizon: float) -> Floats:
+    """Return the share of the last horizon's rows that were an item's first."""
+    first, start = earliest(events.item, events.time, events.n_items), events.end - horizon
+    n_first = np.count_nonzero((start <= first) & (first <= events.end))
+    return np.array([(n_first + 1) / np.count_nonzero(events.time >= start)])
 
-    users = np.random.default_rng(0).permutation(np.unique(late.user))[:_USERS]
-    own = Histories.restored(ahead.state).take(users)
-    scores = ahead.as_fitted(own, len(ahead.state["moments"]) - 1)
-    odds = np.exp(scores - scores.max(1, keepdims=True))
-    odds[own.line, own.item] *= repeats
-    tried = odds[:, rows > 0].sum(1)
-    expected = odds[tried > 0][:, is_untried].sum(1) / tried[tried > 0]
-    return float(np.log(rate / max(rate, expected.sum() / max(len(expected), 1))))
+
+def hold_untried(scores: Floats, is_seen: Mask, release: Floats, rate: float, had: Any) -> None:
+    """Lower (users, items) log odds, so that a user's joint odds of such items are within `rate`.
+
+    `had` indexes the scores of items that will not be offered.
+    """
+    is_untried = np.isnan(widened(release, len(is_seen))) & ~is_seen
+    if len(untried := np.flatnonzero(is_untried[1:]) + 1):
+        offered = scores.copy()
+        offered[had] = -1e30
+        excess = _log_total(offered[:, untried]) - _log_total(offered[:, is_seen]) - np.log(rate)
+        scores[:, untried] -= excess.clip(0, 50)
+
+
+def _log_total(scores: Floats) -> Floats:
+    highest = scores.max(1, keepdims=True)
+    return highest + np.log(np.exp(scores - highest).sum(1, keepdims=True))
