@@ -327,6 +327,7 @@ class AtAge(TypedDict):
 class Repeat(TypedDict):
     arguments: list[str]
     config: ConfigValues
+    config_file: str  # beside result.json; it holds `config`
 
 
 class ExampleList(TypedDict):

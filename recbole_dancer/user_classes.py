@@ -35,7 +35,8 @@ def imported(value: Any) -> Any:
     members = vars(_module(Path(match[1]).expanduser().resolve()))
     classes = {name: member for name, member in members.items() if isinstance(member, type)}
     if match[2] not in classes:
-        raise unknown_name(f"class in {match[1]}:", match[2], classes)
+        own = [name for name, each in classes.items() if each.__module__ == members["__name__"]]
+        raise unknown_name(f"class in {match[1]}:", match[2], own or classes)
     return classes[match[2]]
 
 

@@ -30,8 +30,8 @@ def command(
     ).summary
     added = result["data"]
     show(
-        f"{result['model']} has taken in {added['rows']:,} rows, with {added['users']:,} new users "
-        f"and {added['items']:,} new items."
+        f"{result['model']} is updated. New rows: {added['rows']:,}; new users: "
+        f"{added['users']:,}; new items: {added['items']:,}."
     )
     for line in left_out_lines(added["left_out"]):
         show(line)

@@ -232,6 +232,12 @@ class Settings(BaseModel):
             return choices.get(str(value).lower())
         raise unknown_name(info.field_name, value, choices.values())
 
+    @field_validator("debias", mode="before")
+    @classmethod
+    def _as_a_name(cls, value: object) -> object:
+        """Let `debias: true` reach the check that lists the losses."""
+        return str(value).lower() if isinstance(value, bool) else value
+
     @field_validator("missing_rating", mode="before")
     @classmethod
     def _as_several(cls, value: object) -> object:

@@ -26,6 +26,15 @@ def paired_p_value(gaps: Floats, over_users: Interval | None) -> float | None:
     return float(2 * stats.t.sf(abs(gaps.mean()) / np.sqrt(variance), freedom))
 
 
+def with_seeds(gap: float, over_users: Interval, gaps: Floats) -> Interval:
+    """Widen the interval of a mean gap by the doubt that the seeds' own `gaps` leave."""
+    if len(gaps) < 2:
+        return over_users
+    reach = stats.t.ppf(0.975, len(gaps) - 1) * gaps.std(ddof=1) / np.sqrt(len(gaps))
+    below, above = np.hypot(np.subtract(over_users, gap), reach).tolist()
+    return gap - below, gap + above
+
+
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
     """Holm's correction for making all of these comparisons."""
     tested = sorted((p, place) for place, p in enumerate(p_values) if p is not None)

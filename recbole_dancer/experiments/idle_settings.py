@@ -20,7 +20,9 @@ def warn_of_idle_settings(experiment: Experiment, model: ModelRef, chosen: Candi
     """`chosen` are the settings that the verb added to the user's."""
     spec, settings, data = spec_of(model), experiment.settings(model, chosen), experiment.data
     loss, estimator = loss_named(settings.debias), settings.propensity_model
-    idle: dict[str, Collection[str]] = {"any verb but compare": ("seeds", "model_settings")}
+    idle: dict[str, Collection[str]] = {
+        "this verb (only compare has it)": ("seeds", "model_settings")
+    }
     if not loss.weighted:
         unused = ("weight_power", "weight_clip", "propensity_model", "propensity_settings")
         idle[f"debias={loss.name}"] = unused

@@ -53,7 +53,10 @@ def describe_log(experiment: Experiment) -> LogSummary:
         left_out["promoted"] = promoted
     if merged := len(experiment.data.log) - len(log):
         left_out["repeated_in_period"] = merged
-        logger.info("%d rows repeat a pair within one period and part; the latest wins.", merged)
+        logger.info(
+            "%d rows repeat a user and an item in one period. Of ratings the latest stands, and "
+            "picks still add to their pair's count.", merged,
+        )  # fmt: skip
     return {
         "source": experiment.source,
         "rows": len(log),

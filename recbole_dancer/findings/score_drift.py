@@ -20,7 +20,7 @@ from recbole_dancer.io.times import format_date
 from recbole_dancer.results import ScoreLine, ScoreSeries
 
 NEGLIGIBLE = (-0.1, 0.1)  # the plain score over the reweighted one, less 1
-PROBES = ("Top items at the reference", "Items that rose most")
+PROBES = ("Top items back then", "Items that rose most")
 
 _LIST_LENGTH = 10
 _DATES = 7

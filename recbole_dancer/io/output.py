@@ -15,7 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from recbole_dancer.errors import OutputError
-from recbole_dancer.io.ownership import RESULT_FILE, Outputs
+from recbole_dancer.io.ownership import MODEL_FILES, RESULT_FILE, Outputs
 from recbole_dancer.notices import logger
 from recbole_dancer.user_classes import reference
 
@@ -60,6 +60,11 @@ def output_folder(
 
 
 def _replaceable(folder: Path, outputs: Outputs, overwrite: bool) -> list[str]:
+    if all((folder / name).is_file() for name in MODEL_FILES):
+        raise OutputError(
+            f"{folder} is a model, and --out names the folder that gets one. For live/model, "
+            "pass --out live."
+        )
     earlier = [name for name in outputs.entries if os.path.lexists(folder / name)]
     if earlier and not overwrite:
         raise OutputError(

@@ -152,6 +152,10 @@ def _counted_rows(
         log = replace(log, is_shown=is_binary(log.rating[~np.isnan(log.rating)]))
     log, kinds = _with_events(log, table, options, is_batch)
     log = _with_places(_with_clicks(log, table, options, unfit, is_batch), table)
+    if "stored" in table and log.time is not None:
+        unfit["stored_copy"] = _also_elsewhere(
+            log, table["stored"].values.fill_null(False).to_numpy()
+        )
     if log.weight is not None:
         unfit["other_event"] = log.weight == 0
     if log.quantity is not None:  # a rating stands, return or not
@@ -171,6 +175,18 @@ def _counted_rows(
     if screened.left_out:
         log = replace(log.take(screened.keep).renumbered(), left_out=screened.left_out)
     return RawLog(log, set_aside, counts, is_guessed)
+
+
+def _also_elsewhere(log: Log, is_stored: Mask) -> Mask:
+    """Mark a store's events that another part of the log has too, to the second."""
+    assert log.time is not None
+    rows = np.flatnonzero(log.time >= np.floor(np.nanmin(log.time[is_stored], initial=np.inf)))
+    columns = (log.user, log.item, log.time, log.weight, log.rating)
+    events = [own[rows] for own in columns if own is not None]
+    events[2] = np.floor(events[2])
+    keys, is_copy = pd.MultiIndex.from_arrays(events), np.zeros(len(log), bool)
+    is_copy[rows] = is_stored[rows] & keys.isin(keys[~is_stored[rows]])
+    return is_copy
 
 
 def read_pairs(source: str | Path | pd.DataFrame, options: ReadOptions = _DEFAULTS) -> Log:

@@ -37,6 +37,7 @@ def _empty(role: str) -> _Reason:
 
 _REASONS = {
     "repeated_header": _Reason("the header comes again"),
+    "stored_copy": _Reason("another part of the log has this event too"),
     "other_event": _Reason("--events does not count this kind"),
     "not_clicked": _Reason("the item was not clicked"),
     "quantity_not_positive": _Reason(

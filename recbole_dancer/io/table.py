@@ -27,9 +27,7 @@ class Column:
     locate: Callable[[int], str] = field(repr=False)  # row -> "ratings.csv, line 7"
     decimal_comma: bool = False  # 1,234 is known to be a little more than 1
     header: str | None = None
-    is_optional: bool = (
-        False  # a store's column, which counts only if the log's other parts have it
-    )
+    is_optional: bool = False  # a store's column; it counts only if the other parts have it
 
     def __len__(self) -> int:
         return len(self.values)
@@ -101,10 +99,14 @@ def joined(tables: Sequence[Table], names: Sequence[str]) -> Table:
         part = bisect_right(starts, row) - 1
         return locators[part](row - starts[part])
 
-    return {
+    whole = {
         role: replace(first, values=as_one([own[role].values for own in tables]), locate=locate)
         for role, first in tables[0].items()
     }
+    if any(own.is_optional for own in firsts):
+        marks = pa.chunked_array([pa.repeat(own.is_optional, len(own)) for own in firsts])
+        whole["stored"] = Column(marks, "stored", locate)
+    return whole
 
 
 def _restricted(table: Table, roles: set[str]) -> Table:

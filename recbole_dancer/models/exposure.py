@@ -14,6 +14,7 @@ from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.contract import MODELS, WholeFitSettings
 from recbole_dancer.models.rankers import Forecaster, ForecastSettings
 from recbole_dancer.models.search_space import Open
+from recbole_dancer.notices import logger
 
 if TYPE_CHECKING:
     from recbole_dancer.config.settings import Settings as RunSettings
@@ -30,9 +31,7 @@ _TYPICAL_ITEMS = 2  # added to every history, so that a short one says less
 @dataclass(frozen=True)
 class TasteSettings(WholeFitSettings):
     epochs: int = 20
-    most_steps: int = (
-        100_000_000  # one a click and epoch; a long log gets fewer epochs to keep to it
-    )
+    most_steps: int = 100_000_000
     """A long log gets fewer epochs, down to 8, so that clicks times epochs stay within this."""
     embedding_size: int = 32
     learning_rate: float = 0.1
@@ -75,6 +74,8 @@ def fit_taste(events: Events, data: "TrainingSet", settings: TasteSettings) -> d
     epochs = min(
         settings.epochs, max(round(settings.most_steps / max(len(clicks), 1)), _FEWEST_EPOCHS)
     )
+    if epochs < settings.epochs:
+        logger.info("The taste gets %d epochs on so long a log. Raise most_steps for more.", epochs)
     config = SoftmaxConfig(
         settings.embedding_size, settings.negatives,
         {"never": None, "by item": 1.0, "by item and time": near}[differs],

@@ -1,6 +1,7 @@
 """RecBole's Config under the plugin. Its settings come from the core's `resolve`."""
 
 import copy
+import importlib
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -39,6 +40,7 @@ from recbole_dancer.training.defaults import (
     settings_for,
 )
 from recbole_dancer.training.spec import ArraySpec, ModelSpec
+from recbole_dancer.user_classes import imported
 
 ACTIVE = "dancer_active"
 OBSERVES = "dancer_observes"  # it only adds metrics to a run of RecBole's
@@ -46,6 +48,7 @@ NEW_ITEMS_ONLY = "dancer_new_items_only"  # not `repeatable`, which a sequence m
 LOADED_FOR = "dancer_loaded_for"  # a cached dataset is reused only if this is the same
 ADDED_METRICS = {*RATING_METRICS, *RANKING_METRICS} - {*metric_register.metrics_dict}
 _OWN_KEYS = Settings.tagged(~Tag.RECBOLE, but=Tag.RECBOLE)
+_CONFIGURED: dict[str, type] = {}  # the class that each name stood for in its latest Config
 
 
 def attach() -> None:
@@ -53,6 +56,9 @@ def attach() -> None:
     wrap(Config, "_get_final_config_dict", _complete)
     wrap(Config, "_set_default_parameters", _allow_both_kinds)
     wrap(Config, "__init__", _finish)
+    # `run_recbole` looks the class up again by its name, which finds none of a user's.
+    quick_start = importlib.import_module("recbole.quick_start.quick_start")
+    wrap(quick_start, "get_model", lambda stock, name: _CONFIGURED.get(name) or stock(name))
     dataset_arguments.extend([ACTIVE, OBSERVES, LOADED_FOR, *sorted(_OWN_KEYS)])
     for name in ADDED_METRICS:
         kind = EvaluatorType.RANKING if is_top_k(name) else EvaluatorType.VALUE
@@ -130,7 +136,11 @@ def _header_of(dataset: str, given: Mapping[str, Any]) -> set[str]:
 
 def _resolve_model(original: Callable[..., Any], config: Config, model: Any, dataset: Any) -> Any:
     model = config.external_config_dict.get("model") if model is None else model
-    return original(config, model and recbole_class_of(recbole_spec(model)), dataset)
+    name, found, dataset = original(
+        config, model and recbole_class_of(recbole_spec(imported(model))), dataset
+    )
+    _CONFIGURED[name] = found
+    return name, found, dataset
 
 
 def _complete(original: Callable[..., dict[str, Any]], config: Config) -> dict[str, Any]:

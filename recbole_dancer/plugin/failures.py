@@ -1,5 +1,6 @@
 """What goes wrong inside RecBole, as one message. A bug of ours or a user's keeps its traceback."""
 
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,7 +34,13 @@ def explained(model: type) -> Iterator[None]:
             raise SettingsError(f"{name} needs the package {error.name}; install it.") from error
         if _last_author(error, model) != "recbole":
             raise
-        line = traceback.extract_tb(error.__traceback__)[-1].line  # all that a bare assert says
+        frames = traceback.extract_tb(error.__traceback__)
+        line = frames[-1].line  # all that a bare assert says
+        if own := [each for each in frames if each.filename == _file_of_users(model)]:
+            raise SettingsError(
+                f"{name} fails at {own[-1].filename}, line {own[-1].lineno}, where RecBole reports "
+                f"{type(error).__name__}: {str(error) or line}"
+            ) from error
         raise SettingsError(
             f"RecBole cannot run {name} on this data with these settings. It reports "
             f"{type(error).__name__}: {str(error) or line}"
@@ -47,6 +54,11 @@ def _last_author(error: Exception, model: type) -> str | None:
     modules = (frame.f_globals.get("__name__", "") for frame in frames)
     packages = [_package(each) for each in modules if each != checkpoints.__name__]  # torch.load
     return next((each for each in reversed(packages) if each in authors - {"torch"}), None)
+
+
+def _file_of_users(model: type) -> str | None:
+    is_users = _package(model.__module__) not in ("recbole", "recbole_dancer")
+    return getattr(sys.modules.get(model.__module__), "__file__", None) if is_users else None
 
 
 def _package(module: str) -> str:

@@ -41,7 +41,8 @@ class TrainingRows(_RowLoader):
             config, dataset, config["MODEL_INPUT_TYPE"], config["train_neg_sample_args"]
         )
         spec = recbole_spec(config.model_class)
-        weighted = loss_named(config["debias"]).weighted
+        # A draw by equal weights would only use up random numbers, and pass for an effect.
+        weighted = loss_named(config["debias"]).weighted and config["weight_power"] != 0
         self._resamples = weighted and not spec.applies_weights
         self._joins = spec.is_users or not isinstance(spec, ArraySpec)
         super().__init__(config, dataset, sampler, shuffle=shuffle)

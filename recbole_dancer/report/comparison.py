@@ -28,6 +28,7 @@ QUESTIONS = {
     "order_depends_on_exposure": "Does exposure decide which model looks best?",
     "scores_drift": "Do offline scores drift over time?",
 }
+REPEAT_FILE = "compare.yaml"
 _WIDTH = 100
 
 
@@ -53,24 +54,19 @@ def comparison_digest(result: ComparisonSummary) -> str:
 
 def _digest_lines(compared: TaskComparison, folder: str) -> list[str]:
     winner, metric = compared["winner"], compared["metric"]
-    level = len(winner["level_with"])
-    standing = (
-        f"{level} other{'s are' if level > 1 else ' is'} level with it"
-        if level
-        else "no other is level with it"
-    )
     task = "Lists" if compared["task"] == "ranking" else "Predictions"
-    score = f"{display_name(metric)} {figure(compared['test'][metric])}"
     text = (
-        f"{task}: {winner['name']} is the best of {len(compared['models'])} on the validation "
-        f"rows, where {standing}. It is saved in {folder}. On the test rows it has {score}: "
+        f"{task}, {len(compared['models'])} models: {winner['summary']} It is saved in {folder}. "
+        f"On the test rows it has {figure(compared['test'][metric])}: "
         f"{headline(compared, winner['model'])}."
     )
     lines = [textwrap.fill(text, _WIDTH)]
     for name, finding in compared["findings"].items():
         if finding["applies"]:
-            gist = re.split(r"(?<=\.) (?=[A-Z])", finding["summary"])[0]
-            line = f"{QUESTIONS[name]}  {finding['answer'].upper()}. {gist}"
+            # A figure alone would mislead where the answer does not follow from it.
+            is_qualified = name == "debiasing_helps" and finding["answer"] == "unclear"
+            gist = re.split(r"(?<=\.) (?=[A-Z])", finding["summary"])[: 1 + is_qualified]
+            line = f"{QUESTIONS[name]}  {finding['answer'].upper()}. {' '.join(gist)}"
             lines.append(
                 textwrap.fill(line, _WIDTH, initial_indent="  ", subsequent_indent="      ")
             )
@@ -135,7 +131,9 @@ def _columns(compared: TaskComparison) -> dict[str, Callable[[Any], str]]:
     }
     if first["over_seeds"][metric]["std"] is not None:
         columns["seeds'\ndeviation"] = lambda m: figure(m["over_seeds"][metric]["std"])
-        columns["p"] = lambda m: figure(m["over_seeds"][metric]["p_value"])
+        columns["p"] = lambda m: figure(m["over_seeds"][metric]["p_value"]).replace(
+            "0.0000", "<0.0001"
+        )
     if twin := plain_metric(compared):
         columns[f"plain {display_name(twin)}"] = lambda m: figure(m["test"][twin])
     for name in click_metrics(compared):
@@ -156,7 +154,7 @@ def _columns(compared: TaskComparison) -> dict[str, Callable[[Any], str]]:
 
 def comparison_page(result: ComparisonSummary) -> str:
     repeat = result["repeat"]
-    command = ["recbole-dancer", "compare", *repeat["arguments"], "--config_files", "compare.yaml"]
+    command = ["recbole-dancer", "compare", *repeat["arguments"], "--config_files", REPEAT_FILE]
     return render_page(
         "comparison.html",
         result=result,

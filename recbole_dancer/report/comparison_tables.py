@@ -54,6 +54,9 @@ def _table(compared: TaskComparison, metrics: list[str]) -> str:
         f". $^*$: differs from the first row, which is best on validation, at $p < {_LEVEL}$ "
         "after Holm's correction."
     )
+    for model in compared["models"]:
+        if model["note"]:
+            caption += f" {_text(model['name'])}: {model['note'].translate(_ESCAPES)}."
     lines = r"\begin{table}", r"\centering\footnotesize", f"\\caption{{{caption}}}", body
     return "\n".join([*lines, r"\end{table}", ""])
 

@@ -6,7 +6,7 @@ from typing import Final
 from tabulate import tabulate
 
 from recbole_dancer.evaluation.names import display_name
-from recbole_dancer.report.formats import figure, span
+from recbole_dancer.report.formats import figure, left_out_lines, span
 from recbole_dancer.results import (
     CampaignSummary,
     DriftSummary,
@@ -93,4 +93,4 @@ def _weight_lines(weights: ItemWeights) -> list[str]:
 
 
 def _left_out(data: LogSummary) -> list[str]:
-    return [f"Left out ({reason}): {count:,} rows." for reason, count in data["left_out"].items()]
+    return left_out_lines(data["left_out"])

@@ -9,7 +9,7 @@ from recbole_dancer.results import RunSummary, TaskComparison
 
 RIVALS = {
     "RecentPop": "recent popularity",
-    "BuyAgain": "what each user had most",
+    "BuyAgain": "each user's usual items",
     "SequentialRules": "next-item rules",
     "SessionKNN": "nearest neighbours",
     "Avg": "the item's average",
@@ -48,9 +48,10 @@ def beside_rival(result: RunSummary | TaskComparison, model: str) -> str:
     if not is_rival:
         text += f"{against(metric)} for {RIVALS[rival['model']]}, the best simple rival"
         if change and change["interval"]:
-            text += ": {:+.0%} (95% interval {:+.0%} to {:+.0%})".format(
-                change["value"], *change["interval"]
-            )
+            value, low, high = (_percent(own) for own in (change["value"], *change["interval"]))
+            is_better = (change["value"] < 0) == smaller_is_better(metric)
+            text += f". That is {value} (95% interval {low} to {high})"
+            text += ", so it is behind" * (not is_better)
     if (plain := unweighted_name(metric)) != metric and plain in own:
         text += f". Counting all rows alike, it is {figure(own[plain])}{against(plain)}"
     if (hit := "hit@" + metric.partition("@")[2]) in own:
@@ -58,6 +59,10 @@ def beside_rival(result: RunSummary | TaskComparison, model: str) -> str:
         text += f". {share(own[hit])} of users get a list with something that they went on to pick"
         text += against(hit, share)
     return text + "."
+
+
+def _percent(share: float) -> str:
+    return f"{share:+.0%}" if abs(share) >= 0.005 else f"{share:+.1%}"
 
 
 def _is_rival(result: RunSummary | TaskComparison, model: str) -> bool:

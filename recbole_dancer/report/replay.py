@@ -44,7 +44,7 @@ def staleness(replay: ReplaySummary) -> str:
         return "Too few users asked to show how fast a fit goes stale."
     span, last, _ = judged[-1]
     if not (stale := next((own for own in judged if own[2]), None)):
-        return f"With the user's history, a fit shows no clear loss within {span}."
+        return f"Given each user's history, a fit is not clearly worse after {span}."
     later = "" if stale is judged[-1] else f", and {-last:.0%} as it nears {span}"
     return (
         f"A fit goes stale within {stale[0]}: without updates, even with the user's history, it "

@@ -300,8 +300,9 @@ class Recommender:
     def _warn(self, unknown: Texts, histories: GivenHistories) -> None:
         if strangers := [name for name in unknown if name and name not in histories.rows]:
             logger.warning(
-                "%d of the users, such as %r, had no training rows. They get a fallback that is "
-                "not personal. Check the ids, or pass a history.", len(strangers), strangers[0],
+                "User %r had no training rows%s, so the list is not personal. Check the ids, or "
+                "pass a history.", strangers[0],
+                f" (nor had {len(strangers) - 1:,} more)" * (len(strangers) > 1),
             )  # fmt: skip
         if self._predicts_ratings:
             logger.warning("%s", self._rating_notice)

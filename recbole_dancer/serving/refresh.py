@@ -19,7 +19,7 @@ _MANY = 200  # rows of one kind of event, whose absence is no chance even if the
 _SAMPLED_USERS = 500
 _MOST_ERASED = 0.25  # of the rows
 # More of these say nothing of the new rows.
-_LEFT_OUT_ANYWHERE = {"other_event", "filtered", "stray_time", "repeated_header"}
+_LEFT_OUT_ANYWHERE = {"other_event", "filtered", "stray_time", "repeated_header", "stored_copy"}
 _LASTING = 0.2  # of the ids in the second half of a log, that its first half has too
 _SILENCE = 5.0  # times the mean gap between a kind's rows
 

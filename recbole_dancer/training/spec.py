@@ -8,7 +8,7 @@ from recbole_dancer.arrays import Floats
 from recbole_dancer.config.known_names import stock_models, stock_names
 from recbole_dancer.config.settings import Settings, validated
 from recbole_dancer.debiasing.losses import Loss, loss_named
-from recbole_dancer.errors import unknown_name
+from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.models.contract import MODELS, Model
 from recbole_dancer.models.search_space import Candidate, SearchSpace
 from recbole_dancer.user_classes import reference
@@ -144,4 +144,5 @@ class ArraySpec(ModelSpec):
 
 def check_model_name(name: str) -> None:
     if MODELS.find(name) is None and name.lower() not in stock_models():
-        raise unknown_name("model", name, [*stock_names(), *(own.name for own in MODELS)])
+        error = unknown_name("model", name, [*stock_names(), *(own.name for own in MODELS)])
+        raise SettingsError(f"{error} A class of your own is given as FILE.py:NAME.")

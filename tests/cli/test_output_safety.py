@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import recbole_dancer
+
 # Pauses with its model staged, as a run does just before it writes its other files.
 HALFWAY = """
 import sys, time, click
@@ -84,3 +86,10 @@ def test_runs_started_in_the_same_second_get_their_own_folders(dancer, ratings_f
     dancer("run", "--log", ratings_file)
     dancer("run", "--log", ratings_file)
     assert len(list(Path("runs").glob("*/result.json"))) == 2
+
+
+def test_a_model_is_not_nested_in_a_model(ratings):
+    recbole_dancer.fit("Avg", log=ratings, out="live")
+    with pytest.raises(recbole_dancer.DancerError, match="live/model is a model"):
+        recbole_dancer.fit(like="live/model", log=ratings, out="live/model", overwrite=True)
+    assert {path.name for path in Path("live/model").iterdir()} == {"arrays.npz", "model.json"}

@@ -347,3 +347,57 @@ def test_a_saved_model_needs_no_estimator(ratings):
         out="o",
     )
     assert len(recbole_dancer.load("o").recommend("u1")) == 10
+
+
+MEAN_FILE = """
+import torch
+from recbole.model.abstract_recommender import GeneralRecommender
+from recbole.utils import InputType
+
+class FromFile(GeneralRecommender):
+    input_type, tasks = InputType.POINTWISE, ["rating"]
+
+    def __init__(self, config, dataset):
+        super().__init__(config, dataset)
+        self.mean = torch.nn.Parameter(torch.ones(1))
+
+    def calculate_loss(self, batch):
+        return ((self.mean - batch["rating"]) ** 2).mean()
+
+    def predict(self, batch):
+        return self.mean.expand(len(batch["user_id"]))
+"""
+
+
+@pytest.mark.parametrize("model", ["mine.py:FromFile", Mean])
+def test_a_users_class_runs_in_recboles_loop_as_in_run(model, atomic, ratings, monkeypatch):
+    from recbole.quick_start import run_recbole
+
+    monkeypatch.setattr("psutil.cpu_percent", lambda interval: 0.0)
+    Path("mine.py").write_text(MEAN_FILE)
+    settings = {"debias": "dancer", "epochs": 3, "metrics": ["MSE"], "eval_args": {"order": "TO"}}
+    data = atomic(ratings)
+    Path("mine.yaml").write_text(json.dumps({"model": model} if isinstance(model, str) else {}))
+    looped = run_recbole(
+        None if isinstance(model, str) else model, data["dataset"], ["mine.yaml"], data | settings
+    )
+    own = recbole_dancer.run(model, **data, **settings)
+    assert looped["test_result"]["mse"] == pytest.approx(own.test["mse"], abs=1e-4)
+
+
+def test_a_slip_in_a_users_class_is_given_its_line(ratings):
+    Path("mine.py").write_text(MEAN_FILE.replace('batch["rating"]', 'batch["ratings"]'))
+    with pytest.raises(DancerError, match=r"mine.py, line 14, where RecBole reports KeyError"):
+        recbole_dancer.run("mine.py:FromFile", log=ratings)
+    with pytest.raises(DancerError, match=r"Choose from: FromFile\.$"):
+        recbole_dancer.run("mine.py:FromFiel", log=ratings)
+
+
+def test_a_named_model_is_compared_under_the_loss_that_is_asked_for(ratings):
+    summary = recbole_dancer.compare(
+        log=ratings, models=[Mean, "Avg"], debias="dancer", weight_power=0, epochs=3,
+        train_batch_size=64, search_space={},
+    ).summary  # fmt: skip
+    scores = {own["name"]: own["test"]["mse"] for own in summary["models"]}
+    assert scores["Mean (dancer)"] == scores["Mean (naive)"]  # its weights are all 1
+    assert summary["findings"]["debiasing_helps"]["effect"] == 0

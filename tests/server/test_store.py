@@ -282,3 +282,18 @@ def test_the_first_format_of_the_store_opens_whole():
     assert store.items_after(0, 1)[0][0]["row"] == {"item": "a", "title": "A"}
     assert table("sqlite:///store.db", "impressions").clicked.tolist() == [1, 0]
     assert store.add_events([stored_event("7", "a", event_id="first")], ()) == 0
+
+
+def test_an_event_that_the_log_has_too_counts_once(history):
+    (store := Store("store.db")).prepare()
+    end = int(history.timestamp.max())
+    moments = {"both": end + 10, "twice": end + 20, "later": end + 30}
+    events = [{"user": user, "item": "i1", "timestamp": time} for user, time in moments.items()]
+    store.add_events(
+        [stored_event(own["user"], "i1", own["timestamp"] + 0.25) for own in [*events, events[1]]],
+        (),
+    )
+    recorded = pd.DataFrame([events[0], events[2] | {"timestamp": end + 5}])
+    log = read_log([history[recorded.columns], recorded, "store.db"])
+    users = sorted(log.user_ids[log.user[len(history) :]])
+    assert (users, log.left_out) == (["both", *["later"] * 2, *["twice"] * 2], {"stored_copy": 1})

@@ -55,7 +55,7 @@ def test_the_verbs_print_csv(dancer, saved):
     known = frame_of(dancer("recommend", saved, "--user", "7", "-k", "2"))
     assert list(known) == ["user", "rank", "item", "score"]
     printed = dancer("recommend", saved, "--user", "nobody", "--items", "items.csv")
-    assert "fallback" in printed.stderr
+    assert "is not personal" in printed.stderr
     assert not frame_of(printed).known.any()
     assert (frame_of(printed).title == "Film " + frame_of(printed).item.str[1:]).all()
     Path("pairs.csv").write_text("user,item,timestamp\n7,i3,2020-10-11\nnobody,i3,\n")

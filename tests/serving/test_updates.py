@@ -294,7 +294,7 @@ def test_the_verb_updates_a_folder_in_place(dancer, fitted):
     LATER.to_csv("later.csv", index=False)
     dancer("fit", "--log=past.csv", "--model=RecentPop", "--out=live")
     printed = dancer("update", "live", "--log=later.csv", "--out=live", "--overwrite").output
-    assert f"taken in {len(LATER.drop_duplicates())} rows" in printed
+    assert f"New rows: {len(LATER.drop_duplicates())};" in printed
     assert json.loads(Path("live/result.json").read_text())["command"] == "update"
     assert_same_lists(recbole_dancer.load("live"), updated(fitted("RecentPop"), LATER))
     dancer("fit", "--like=live", "--log", "past.csv", "later.csv", "--out=live", "--overwrite")

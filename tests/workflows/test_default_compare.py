@@ -1,6 +1,7 @@
 """What a `compare` without --models spares, and what it prints."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,11 @@ import pytest
 import recbole_dancer
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.tuning.cache import ResultCache
 from recbole_dancer.tuning.tuning import Leader, tune
+from recbole_dancer.tuning.workers import Workers
+from recbole_dancer.workflows.compare.lineup import parse_models
+from recbole_dancer.workflows.compare.task import Prepared
 
 
 def test_only_a_model_that_is_surely_behind_the_leader_goes_untuned(ratings):
@@ -27,7 +32,7 @@ def test_it_prints_one_screen_and_writes_the_tables(shop, dancer):
     printed = dancer("compare", "--log", "log.csv", "--replay=false", "--out", "out").stdout
     result = json.loads(Path("out/result.json").read_text())
     assert len(printed.splitlines()) <= 24 and len(result["models"]) > 5
-    assert f"Lists: {result['winner']['name']} is the best" in printed
+    assert result["winner"]["summary"] in " ".join(printed.split())
     assert (
         f"Does debiasing help?  {result['findings']['debiasing_helps']['answer'].upper()}"
         in printed
@@ -43,3 +48,15 @@ def test_a_long_log_gets_fewer_epochs(shop):
     assert lists(most_steps=12 * n_clicks).equals(lists(epochs=12))
     assert lists(most_steps=1).equals(lists(epochs=8))
     assert not lists(epochs=8).equals(lists())
+
+
+def test_a_costly_model_far_behind_is_spared_its_search_and_the_random_split(ratings):
+    asked = parse_models(["BayesTMTF:naive", "MF:naive", "MF:dancer", "MF:dr"])
+    given = {"model_settings": {"MF": {"epochs": 1, "offset_reg_weight": 1e6}}}
+    prepared = Prepared.of(Experiment.open(DataSource(log=ratings), "MF", given), asked)
+    summary, _ = replace(prepared, races=True).run(ResultCache(Workers()))
+    models = {own["name"]: own for own in summary["models"]}
+    spared, cheap = models["MF (dr)"], models["MF (dancer)"]
+    assert "not tuned" in spared["note"] and spared["test"] and not spared["random_split"]
+    assert [own["age_correction"] for own in spared["tuning"]["trials"]] == [False]
+    assert len(cheap["tuning"]["trials"]) > 1 and cheap["random_split"]

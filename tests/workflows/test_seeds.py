@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import recbole_dancer
-from recbole_dancer.evaluation.significance import holm, paired_p_value
+from recbole_dancer.evaluation.significance import holm, paired_p_value, with_seeds
 
 
 def test_p_values_reduce_to_the_t_test_and_to_the_normal_one():
@@ -80,3 +80,16 @@ def test_settings_and_search_spaces_for_one_model(ratings):
 def test_settings_for_one_model_are_checked(own, message, ratings):
     with pytest.raises(recbole_dancer.DancerError, match=message):
         recbole_dancer.compare(log=ratings, models=["Avg"], model_settings=own)
+
+
+def test_an_interval_over_seeds_alone_is_students():
+    gaps = np.array([0.1, 0.4, 0.1, 0.2])
+    assert with_seeds(0.2, (0.2, 0.2), gaps) == pytest.approx((0.2 - 0.22503, 0.2 + 0.22503), 1e-3)
+    assert with_seeds(0.2, (0.1, 0.5), np.full(3, 0.2)) == pytest.approx((0.1, 0.5))
+
+
+def test_the_saved_settings_repeat_a_comparison(ratings):
+    asked = {"log": ratings, "models": ["MF:naive", "Avg"]}
+    recbole_dancer.compare(**asked, seeds=2, seed=5, epochs=3, out="first")
+    recbole_dancer.compare(**asked, config_files=["first/compare.yaml"], out="again")
+    assert Path("again/table.csv").read_text() == Path("first/table.csv").read_text()

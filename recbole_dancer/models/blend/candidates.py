@@ -37,6 +37,7 @@ _MOST_ROWS = 0.3  # in windows that were stretched to find users
 _HELD_OUT = 0.15  # of a log without times
 _SHORTLIST, _LEADERS, _AT_RANDOM = 300, 20, 40
 _WITHOUT_A_ROW = 10_000
+_OF_RELEASES = "just_released", "released_lately"  # their leaders would all be of one day's batch
 _TRUST_IN_FORECAST = 8.0
 _SCORES_AT_ONCE = 1 << 21
 
@@ -206,8 +207,8 @@ def _shortlists(signals: dict[str, Floats], allowed: Mask, rng: np.random.Genera
     priority = np.zeros(allowed.shape, np.float32)
     for name, table in signals.items():
         priority += np.float32(signal_named(name).prior) * table
-    for table in signals.values():
-        if len(table) == 1:
+    for name, table in signals.items():
+        if len(table) == 1 and name not in _OF_RELEASES:
             priority[:, np.argsort(-table[0], kind="stable")[:_LEADERS]] += 100
     drawn = rng.integers(allowed.shape[1], size=(len(allowed), _AT_RANDOM))
     np.put_along_axis(priority, drawn, 100, axis=1)

@@ -65,6 +65,8 @@ def line_up(asked: Sequence[Request], experiment: Experiment) -> list[ModelConfi
         if "debias" in given:  # naive stays, as what the others are measured against
             wanted = loss_named(given["debias"])
             kept = [loss for loss in suitable if loss is wanted or not loss.weighted]
+            if asked and request.spec.is_iterative and request.spec.accepts(wanted, task):
+                kept.append(wanted)
             suitable = kept or suitable
         losses.setdefault(request.model, set()).update([request.loss] if request.loss else suitable)
     return [

@@ -11,7 +11,12 @@ from recbole_dancer.debiasing.losses import LOSSES, Loss, loss_named
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS
 from recbole_dancer.evaluation.names import display_name, parts, smaller_is_better, unweighted_name
 from recbole_dancer.evaluation.scores import Tested
-from recbole_dancer.evaluation.significance import holm, level_with_first, paired_p_value
+from recbole_dancer.evaluation.significance import (
+    holm,
+    level_with_first,
+    paired_p_value,
+    with_seeds,
+)
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.findings.earnings import earns_more
 from recbole_dancer.findings.finding import Finding, growth_to_settle, would_settle
@@ -146,9 +151,9 @@ def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Ver
     elif level and own and own.n_users < MIN_USERS:
         summary += f", but {own.n_users} users are too few to name a winner."
     elif len(level) > 3:
-        summary += f", but {len(level)} others are level with it on those rows."
+        summary += f", but ties there with {level[0]} and {len(level) - 1} others."
     elif level:
-        summary += f", and on those rows is level with {', '.join(level)}."
+        summary += f", but ties there with {', '.join(level)}."
     else:
         summary += ", clearly ahead of every other." if order[1:] else "."
     return {
@@ -258,6 +263,11 @@ def _gain(debiased: Standing, naive: Standing, metric: str) -> tuple[float, floa
     difference, interval = debiased.scores.test.estimates[metric].minus(base)
     if interval is None:
         return None
+    runs = zip(debiased.runs, naive.runs, strict=False)
+    gaps = [
+        own.test.estimates[metric].value - twin.test.estimates[metric].value for own, twin in runs
+    ]
+    interval = with_seeds(difference, interval, np.array(gaps))
     scale = (-1 if smaller_is_better(metric) else 1) / base.value
     low, high = sorted(scale * end for end in interval)
     return scale * difference, low, high

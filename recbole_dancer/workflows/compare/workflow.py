@@ -17,12 +17,13 @@ from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.events import parse_events
+from recbole_dancer.io.output import as_yaml
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.io.sources import parts_in, source_name
 from recbole_dancer.loading.filters import depends_on_other_rows
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
-from recbole_dancer.report.comparison import comparison_page
+from recbole_dancer.report.comparison import REPEAT_FILE, comparison_page
 from recbole_dancer.report.comparison_tables import table_frame, table_latex
 from recbole_dancer.results import (
     ComparisonSummary,
@@ -48,6 +49,7 @@ FILES = Outputs(
     ["report.html", "model"],
     {
         "ranker": lambda result: "ranker" in result,
+        REPEAT_FILE: lambda result: "config_file" in result["repeat"],
         **dict.fromkeys(("table.csv", "table.tex"), lambda own: "over_seeds" in own["models"][0]),
     },
 )
@@ -151,6 +153,7 @@ def compare_models(
         "report.html": comparison_page,
         "table.csv": table_frame,
         "table.tex": table_latex,
+        REPEAT_FILE: lambda summary: as_yaml(summary["repeat"]["config"]),
     }
     return Result(described, model, model if "examples" in compared else ranker, views=views)
 
@@ -252,4 +255,5 @@ def _repeat(
             del settings[of_each_cut]
     if holds_both:
         del settings["task"]
-    return {"arguments": arguments + (["--models", *models] if models else []), "config": settings}
+    arguments += ["--models", *models] if models else []
+    return {"arguments": arguments, "config": settings, "config_file": REPEAT_FILE}
