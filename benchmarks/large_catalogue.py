@@ -67,19 +67,24 @@ def speed(data: Path) -> None:
 
 
 def loss(data: Path) -> None:
-    """One fitted model makes its lists from retrieved items, and then from all."""
+    """Fit and list with every item, and then with the pool. Each log is cut at three rows."""
     usual = content.MOST_UNSEEN
     for name, file in CATALOGUES.items():
-        past, later = lists.cut_at(lists.clicks_in(data / LOGS[name]), 0.9, 1)
-        catalogue = padded(data / file, 100_000)
-        model = recbole_dancer.fit(
-            "DancerRank", log=past, catalogue=catalogue, task="ranking", replay_queries=0
-        ).model
+        rows, catalogue = lists.clicks_in(data / LOGS[name]), padded(data / file, 30_000)
         scores = []
         for content.MOST_UNSEEN in (len(catalogue), usual):
-            scores.append(lists.ndcg(model.recommend, past, later, False).mean())
+            by_cut = []
+            for start, end in ((0.7, 0.8), (0.8, 0.9), (0.9, 1)):
+                past, later = lists.cut_at(rows, start, end)
+                model = recbole_dancer.fit(
+                    "DancerRank", log=past, catalogue=catalogue, task="ranking", replay_queries=0
+                ).model
+                by_cut.append(lists.ndcg(model.recommend, past, later, False))
+            scores.append(pd.concat(by_cut))
+        whole, gap = scores[0].mean(), scores[1] - scores[0]
         print(
-            f"{name}: NDCG@10 {scores[0]:.4f} from all items, {scores[1]:.4f} with retrieval",
+            f"{name}: NDCG@10 {whole:.4f} from all items. Retrieval changes it by "
+            f"{gap.mean() / whole:+.1%}, with a standard error of {gap.sem() / whole:.1%}.",
             flush=True,
         )
 

@@ -1,4 +1,4 @@
-"""The speed of our makers of lists, beside the library implicit and RecBole, on two threads.
+"""The speed of our rankers, beside the library implicit and RecBole, on two threads.
 
     python benchmarks/lists_against_implicit.py LOGS DATA_FOLDER [--only fit fifty all ...]
 
@@ -37,6 +37,7 @@ import recbole_dancer
 from recbole_dancer.data.splits import Part
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.io.table import MAX_ROWS
 from recbole_dancer.models.exposure import TasteSettings
 from recbole_dancer.models.ials import ImplicitSettings
 
@@ -104,6 +105,20 @@ def whole_fit(folder: Path, retail: pd.DataFrame) -> None:
 def fifty_million(folder: Path, _: pd.DataFrame) -> None:
     large, largest = (fit_cost(size, folder).seconds for size in (LARGE, LARGEST))
     report("DancerRank on 50M", largest, "On 10M", large)
+
+
+def most_rows(folder: Path, _: pd.DataFrame) -> None:
+    fit_cost(replace(LARGEST, rows=MAX_ROWS), folder)
+
+
+def fewer_epochs(_: Path, retail: pd.DataFrame) -> None:
+    """What `most_steps` could cost. A real log as long as those that it shortens is not at hand."""
+    past, later = lists.cut_at(retail, 0.9, 1)
+    trained = partial(lists.trained, "DancerRank", past, False, replay_queries=0)
+    for epochs in (20, 10, 8):
+        fits = (trained(epochs=epochs, seed=seed) for seed in range(3))
+        scores = [lists.ndcg(own, past, later, False).mean() for own in fits]
+        print(f"{epochs} epochs: NDCG@10 {np.mean(scores):.4f} ({np.std(scores, ddof=1):.4f})")
 
 
 def everyone(folder: Path, _: pd.DataFrame) -> None:
@@ -212,7 +227,7 @@ def opened(
 def main() -> None:
     works = {
         "fit": whole_fit, "everyone": everyone, "fifty": fifty_million, "pass": until_it_passes,
-        "all": all_lists, "evaluate": evaluating,
+        "all": all_lists, "evaluate": evaluating, "limit": most_rows, "epochs": fewer_epochs,
     }  # fmt: skip
     parser = parser_with_folder(__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds online-retail")

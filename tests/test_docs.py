@@ -55,7 +55,7 @@ def test_examples_run(page, dancer, ratings):
                         in printed.stdout
                     )
                 assert "failed" not in printed.stdout
-                assert "fallback" not in printed.stderr or "--all" in arguments
+                assert "is not personal" not in printed.stderr or "--all" in arguments
 
 
 def test_the_generated_pages_are_current():

@@ -65,7 +65,7 @@ def _digest_lines(compared: TaskComparison, folder: str) -> list[str]:
         if finding["applies"]:
             # A figure alone would mislead where the answer does not follow from it.
             is_qualified = name == "debiasing_helps" and finding["answer"] == "unclear"
-            gist = re.split(r"(?<=\.) (?=[A-Z])", finding["summary"])[: 1 + is_qualified]
+            gist = re.split(r"(?<=\.) (?=[A-Z])", finding["summary"])[: 3 if is_qualified else 1]
             line = f"{QUESTIONS[name]}  {finding['answer'].upper()}. {' '.join(gist)}"
             lines.append(
                 textwrap.fill(line, _WIDTH, initial_indent="  ", subsequent_indent="      ")
