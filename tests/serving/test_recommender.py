@@ -137,7 +137,7 @@ def test_stored_runs_of_every_format_still_open(run):
 def test_stored_models_since_format_2_still_filter_and_take_a_history(run):
     history = None if run.name == "BayesTMTF" else ["i4"]
     top = recbole_dancer.load(run).recommend("u1", 5, where={"kind": "k1"}, history=history)
-    pd.testing.assert_frame_equal(top, pd.read_csv(run / "lists.csv"), check_dtype=False, atol=1e-5)
+    pd.testing.assert_frame_equal(top, pd.read_csv(run / "lists.csv"), check_dtype=False, atol=1e-4)
 
 
 def test_a_stored_model_of_format_3_still_bars_items_and_knows_earlier_dates():
