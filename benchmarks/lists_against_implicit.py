@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 import lists
@@ -108,7 +108,14 @@ def fifty_million(folder: Path, _: pd.DataFrame) -> None:
 
 
 def most_rows(folder: Path, _: pd.DataFrame) -> None:
-    fit_cost(replace(LARGEST, rows=MAX_ROWS), folder)
+    """Fit on as many rows as may be read: those of the largest log, and twins of them."""
+    size = Size(MAX_ROWS, 2 * LARGEST.users, LARGEST.items, clicks=True)
+    if not (file := file_of(size.name, folder)).exists():
+        file.parent.mkdir()
+        with file_of(LARGEST.dataset(folder), folder).open() as rows, file.open("w") as doubled:
+            doubled.write(next(rows))
+            doubled.writelines(f"{row}twin-{row}" for row in islice(rows, MAX_ROWS // 2))
+    fit_cost(size, folder)
 
 
 def fewer_epochs(_: Path, retail: pd.DataFrame) -> None:

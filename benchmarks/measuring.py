@@ -28,9 +28,13 @@ class Size:
     clicks: bool = False
     long_tail: bool = True  # without one, even a sparse log has nearly every user and item
 
+    @property
+    def name(self) -> str:
+        return f"{'clicks' if self.clicks else 'ratings'}-{self.rows}-{self.users}-{self.items}"
+
     def dataset(self, folder: Path) -> str:
         """The name of a RecBole dataset of this size in `folder`, which is written if need be."""
-        name = f"{'clicks' if self.clicks else 'ratings'}-{self.rows}-{self.users}-{self.items}"
+        name = self.name
         path = folder / name / f"{name}.inter"
         if not path.exists():
             log = synthetic_world(self._world, seed=0).log

@@ -121,12 +121,17 @@ def by_feed(replay: ReplaySummary) -> Plot:
         "nothing": "as fitted",
     }
     stretches: list[Any] = replay["stretches"]
-    ends = [f"to {in_words(own['seconds_after_fit'])}" for own in stretches]
+    ends = [f"to<br>{in_words(own['seconds_after_fit'])}" for own in stretches]
     traces: list[Plot] = [
         {"y": [own[feed] for own in stretches], "name": name, "mode": "lines+markers"}
         for feed, name in names.items()
     ]
-    ticks = {"tickvals": [*range(len(ends))], "ticktext": ends, "range": [-0.5, len(ends) - 0.5]}
+    ticks = {
+        "tickvals": [*range(len(ends))],
+        "ticktext": ends,
+        "tickangle": 0,
+        "range": [-0.5, len(ends) - 0.5],
+    }
     metric = display_name(replay["metric"])
     return _plot(traces, "Time since the fit", metric, ticks, {"rangemode": "tozero"})
 

@@ -50,7 +50,7 @@ def beside_rival(result: RunSummary | TaskComparison, model: str) -> str:
         if change and change["interval"]:
             value, low, high = (_percent(own) for own in (change["value"], *change["interval"]))
             is_better = (change["value"] < 0) == smaller_is_better(metric)
-            text += f". That is {value} (95% interval {low} to {high})"
+            text += f". That is a change of {value} (95% interval {low} to {high})"
             text += ", so it is behind" * (not is_better)
     if (plain := unweighted_name(metric)) != metric and plain in own:
         text += f". Counting all rows alike, it is {figure(own[plain])}{against(plain)}"

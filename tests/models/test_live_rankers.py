@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
+from recbole_dancer.models.blend import replay, signals
 from recbole_dancer.models.blend.breakouts import lift_breakouts
 from recbole_dancer.models.blend.signals import HALF_LIVES
-from tests.planted import DAY, START, planted_log
+from tests.planted import DAY, START, make_shop, planted_log
 
 
 def log_of(*visits):
@@ -69,3 +70,21 @@ def test_a_breakout_gets_its_sure_share_while_it_lasts(hot, chance):
     scores = np.log([[2.0, 50.0, 1e-9]])
     lift_breakouts(scores, counts, totals, usual=1.0, had=([0], [1]))
     assert np.exp(scores[0]) == pytest.approx([2, 50, 2 * chance], abs=1e-6)
+
+
+def test_a_long_log_replays_the_rows_that_follow_a_fit_it_already_has(monkeypatch):
+    sizes, starts = [], []
+    fit_personal, queries = signals.fit_personal, replay._queries
+    monkeypatch.setattr(
+        signals, "fit_personal", lambda past, *a: sizes.append(len(past)) or fit_personal(past, *a)
+    )
+    monkeypatch.setattr(
+        replay, "_queries", lambda own, start, *a: starts.append(start) or queries(own, start, *a)
+    )
+    for most_rows in (10**6, 200):
+        monkeypatch.setattr(replay, "_MOST_ROWS", most_rows)
+        sizes.append("next")
+        recbole_dancer.fit("DancerRank", log=make_shop(), horizon="14d", replay_queries=200)
+    short, long = sizes[1 : sizes.index("next", 1)], sizes[sizes.index("next", 1) + 1 :]
+    assert short == [*long, starts[0]]  # the short log pays for one more fit
+    assert starts[1] == long[0]  # and that which is reused has seen none of the replayed rows
