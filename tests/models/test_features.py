@@ -3,7 +3,10 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
+from recbole_dancer.data.clock import Clock
+from recbole_dancer.data.features import Described, Feature, Features
 from recbole_dancer.models.bayes.features import Effects
+from recbole_dancer.models.blend.content import Content
 
 START, DAY = 1_600_000_000, 86_400
 KINDS = np.array(["pots", "toys", "seeds", "maps"])
@@ -63,6 +66,17 @@ def test_the_blend_offers_an_item_without_rows_once_it_is_released(column, world
     assert new["item"].max() == 124 and new.user.nunique() > 60
     assert (new.user % 4 == new["item"] % 4).mean() > 0.7
     assert (model.similar(121, 5)["item"].astype(int) % 4 == 1).all()
+
+
+@pytest.mark.parametrize("n_undescribed", [0, 30])
+def test_items_that_the_catalogue_lacks_change_no_tags_weight(n_undescribed):
+    """Such items may be in the test rows alone."""
+    kinds = [["a", "b"], ["a", "b"], ["a"], []]
+    features = Features([*"pqrs"], {"kind": Feature("category", kinds)})
+    ids = [*"pqrs", *map(str, range(n_undescribed))]
+    table = Content.of(Described(features, ids), Clock.of(np.arange(3.0))).tables["categories"]
+    rarity = np.log([5 / 3, 5 / 2])
+    assert table.toarray()[1] == pytest.approx(rarity / np.linalg.norm(rarity))
 
 
 def test_a_model_without_features_offers_no_item_that_it_never_saw(world):

@@ -34,10 +34,11 @@ class Content:
     def of(cls, catalogue: Described, clock: Clock) -> "Content":
         from scipy import sparse
 
-        tables = {}
+        # Items that the catalogue lacks do not count, as they may be in the test rows alone.
+        tables, n_described = {}, np.count_nonzero(catalogue.features.places(catalogue.ids) >= 0)
         for name, kinds in _KINDS.items():
             if len(tags := catalogue.tags(kinds, _MOST_TAGS)):
-                values = np.log(len(catalogue) / np.bincount(tags.tag))[tags.tag]
+                values = np.log((n_described + 1) / np.bincount(tags.tag))[tags.tag]
                 values /= np.sqrt(np.bincount(tags.owner, values**2))[tags.owner]
                 entries = values.astype(np.float32), (tags.owner, tags.tag)
                 tables[name] = sparse.csr_array(entries, (len(catalogue), len(tags)))
