@@ -181,6 +181,8 @@ def age_equations(
             if mode != NONE:
                 for k in range(size):
                     x[k] = user_factors[u, k] * (item_factors[i, k] if mode == MULTIPLY else 1)
+                # In a loop that also writes, the order of a sum would depend on memory addresses.
+                for k in range(size):
                     error -= x[k] * age_factors[t, k]
             loss += weight[row] * error * error
             for j in range(width):

@@ -140,7 +140,7 @@ def test_a_log_that_never_changes_shows_no_staleness(dancer):
     time = START + np.sort(rng.integers(200 * DAY, size=6000))
     pd.DataFrame({"user": user, "item": item, "timestamp": time}).to_csv("log.csv", index=False)
     printed = dancer("run", "--log=log.csv", "--model=DancerRank", "--replay=true").stdout
-    assert "a fit shows no clear loss" in " ".join(printed.split())
+    assert "a fit is not clearly worse" in " ".join(printed.split())
 
 
 def test_a_few_users_settle_nothing(dancer):
