@@ -4,8 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from numba import njit
 from numba.core.caching import FunctionCache
+
+unsigned = np.uint32  # such an index needs no test for counting from the end
 
 
 class _OptionalCache(FunctionCache):

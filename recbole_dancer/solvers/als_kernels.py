@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.compiled import compiled
+from recbole_dancer.compiled import compiled, unsigned
 
 NONE, ADD, MULTIPLY = 0, 1, 2  # how age factors enter the score
 AGE_MODES = {"none": NONE, "add": ADD, "multiply": MULTIPLY}
@@ -12,7 +12,6 @@ AGE_MODES = {"none": NONE, "add": ADD, "multiply": MULTIPLY}
 kernel = compiled(fastmath=True, error_model="numpy")
 _inlined = njit(fastmath=True, error_model="numpy", inline="always")
 _f32 = np.float32
-_index = np.uint32  # unsigned, it needs no test for counting from the end
 _ROWS_TOGETHER = 4
 
 
@@ -114,7 +113,7 @@ def solve_side(
         if begin == end:
             continue
         for n in range(end - begin):
-            j, t = _index(other[begin + n]), age[begin + n]
+            j, t = unsigned(other[begin + n]), age[begin + n]
             rest = rating[begin + n] - other_offsets[j] - age_offsets[t]
             if mode == MULTIPLY:
                 for k in range(size):
@@ -172,7 +171,7 @@ def age_equations(
     loss = 0.0
     for u in range(first, last):
         for row in range(starts[u], starts[u + 1]):
-            i, t = _index(item[row]), age[row]
+            i, t = unsigned(item[row]), age[row]
             x = waiting[t, n_waiting[t]]
             error = rating[row] - user_offsets[u] - item_offsets[i] - age_offsets[t]
             if mode != MULTIPLY:

@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.compiled import unsigned
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.solvers.als_kernels import kernel
 
@@ -71,17 +72,17 @@ def _nearest(
     values: Floats,
 ) -> None:  # fmt: skip
     """Fill rows `first` to `last` of `links` and `values`."""
-    total, met = np.zeros(len(norm), np.float32), np.empty(len(norm) + 1, np.int32)
+    total, met = np.zeros(len(norm), np.float32), np.empty(len(norm) + 1, unsigned)
     met_by, k = np.full(len(norm), -1, np.int32), links.shape[1]
     for i in range(first, last):
         count = 0
         for a in range(item_starts[i], item_starts[i + 1]):
-            for b in range(user_starts[users[a]], user_starts[users[a] + 1]):
-                j = items[b]
-                met[count] = j
+            user, value = users[a], item_values[a]
+            for b in range(unsigned(user_starts[user]), unsigned(user_starts[user + 1])):
+                met[unsigned(count)] = j = unsigned(items[b])
                 count += met_by[j] != i
                 met_by[j] = i
-                total[j] += item_values[a] * user_values[b]
+                total[j] += value * user_values[b]
         total[i] = 0
         cosine = np.empty(count, np.float32)
         for n in range(count):

@@ -3,10 +3,10 @@
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.compiled import compiled
+from recbole_dancer.compiled import compiled, unsigned
 
 
-@compiled(fastmath=True)
+@compiled(fastmath=True, error_model="numpy")
 def add_damped(
     starts: Ints, columns: Ints, values: Floats, own_starts: Ints, own_items: Ints,
     own_weights: Floats, weight: float, weight_again: float, out: Floats,
@@ -16,24 +16,33 @@ def add_damped(
     The likeness is the weighted sum of the rows of the user's items. Those items themselves get
     `weight_again` times it too.
     """
-    total, met = np.zeros(out.shape[1], np.float32), np.empty(out.shape[1] + 1, np.int32)
+    total, met = np.zeros(out.shape[1], np.float32), np.empty(out.shape[1] + 1, unsigned)
+    packed = np.empty_like(total)  # the totals that were met, side by side for vector instructions
     for user in range(len(out)):
         count, row, own = 0, out[user], range(own_starts[user], own_starts[user + 1])
         for n in own:
-            for entry in range(starts[own_items[n]], starts[own_items[n] + 1]):
-                met[count] = item = columns[entry]
+            source, strength = own_items[n], own_weights[n]
+            for entry in range(unsigned(starts[source]), unsigned(starts[source + 1])):
+                met[unsigned(count)] = item = unsigned(columns[entry])
                 count += total[item] == 0
-                total[item] += max(own_weights[n] * values[entry], np.float32(1e-30))
+                total[item] += max(strength * values[entry], np.float32(1e-30))
+        for n in range(count):
+            packed[n] = total[met[n]]
         squares = np.float32(0)
-        for item in met[:count]:
-            squares += total[item] ** 2
+        for n in range(count):
+            squares += packed[n] ** 2
         scale = np.float32(1 / (np.sqrt(squares / (len(starts) - 1)) + 1e-6))
         for n in own if weight_again else range(0):
             if own_items[n] < len(row):
                 row[own_items[n]] += weight_again * np.arcsinh(scale * total[own_items[n]])
-        for item in met[:count]:
-            x, total[item] = scale * total[item], 0
-            row[item] += np.float32(weight) * np.log(x + np.sqrt(x * x + np.float32(1)))
+        for n in range(count):
+            x = scale * packed[n]
+            packed[n] = x + np.sqrt(x * x + np.float32(1))
+        for n in range(count):
+            packed[n] = np.log(packed[n])
+        for n in range(count):
+            row[met[n]] += np.float32(weight) * packed[n]
+            total[met[n]] = 0
 
 
 @compiled()
