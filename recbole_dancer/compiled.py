@@ -8,7 +8,8 @@ import numpy as np
 from numba import njit
 from numba.core.caching import FunctionCache
 
-unsigned = np.uint32  # such an index needs no test for counting from the end
+# Numba tests a signed index for being negative at each use, which slows an inner loop.
+unsigned = np.uint32
 
 
 class _OptionalCache(FunctionCache):

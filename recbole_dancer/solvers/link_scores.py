@@ -35,6 +35,7 @@ def add_damped(
         for n in own if weight_again else range(0):
             if own_items[n] < len(row):
                 row[own_items[n]] += weight_again * np.arcsinh(scale * total[own_items[n]])
+        # This is arcsinh, in separate loops so that the square roots can use vector instructions.
         for n in range(count):
             x = scale * packed[n]
             packed[n] = x + np.sqrt(x * x + np.float32(1))
