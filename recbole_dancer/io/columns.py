@@ -197,10 +197,13 @@ class Wanted:
         return found
 
     def _usual_order(self, row: Sequence[str], source: str) -> tuple[str, ...]:
-        if self.required == ("item",) and not self.others and len(row) > 1:
+        is_list_of_items = self.required == ("item",) and not (self.others or self.is_log)
+        if is_list_of_items and len(row) > 1:
             raise LogError(f"{source} has several columns and no header. Put one id on each line.")
         if self.others:
             return (*self.required, *self.optional[:1])[: len(row)]
+        if self.is_log and len(row) == 2:
+            return ("user", "item")
         if len(row) <= 2 or not self.optional or len(self.required) > 2:
             return self.required[: len(row)]
         if len(row) == 3:
@@ -219,7 +222,8 @@ class Wanted:
         return {role: i for i, role in enumerate(roles) if role in self.required + self.optional}
 
     def _candidates(self, role: str, header: Sequence[str]) -> list[int]:
-        is_alone = role == self.required[0] and not {"user", "item"} <= {*self.required}
+        has_pairs = self.is_log or {"user", "item"} <= {*self.required}
+        is_alone = role == self.required[0] and not has_pairs
         named, preferred = self.named.get(role), self.preferred.get(role)
         return [*_places_of(role, tuple(header), named, preferred, is_alone)]
 

@@ -51,13 +51,20 @@ HEADERS = {
         *("quantity", "qty", "playcount", "plays", "listencount", "listens"),
         *("clickcount", "clicks", "count"),
     ],
-    "click": ["click", "clicked", "isclick", "isclicked", "wasclicked", "hasclicked", "label"],
+    "click": [
+        *("click", "clicked", "isclick", "isclicked", "wasclicked", "hasclicked"),
+        *("label", "reward"),
+    ],
     "event_value": ["eventvalue"],
     "birth": [
         *(deed + unit for deed in _RELEASES.split() for unit in ("date", "at", "on", "", "year")),
         "year",
     ],
-    "propensity": ["propensity", "propensityscore"],
+    "propensity": [
+        *("propensity", "propensityscore", "pscore", "actionprob", "actionprobability"),
+        *("loggingpropensity", "loggingprob", "loggingprobability"),
+    ],
+    "probability": ["probability", "prob", "actionprob", "actionprobability", "actiondist"],
     "title": [
         *("title", "movietitle", "itemtitle", "booktitle", "name", "itemname", "productname"),
         "description",
@@ -69,7 +76,7 @@ MAY_BE_EVENTS = {"type", "kind", "status", "orderstatus", "transactiontype", "re
     for noun in ("interaction", "activity", "feedback", "behaviour")
     for ending in ("", "type")
 }
-_NOT_OF_A_LOG = ("birth", "rank", "prediction", "window", "random", "start", "end")
+_NOT_OF_A_LOG = ("birth", "rank", "prediction", "probability", "window", "random", "start", "end")
 VAGUE_HEADERS = {*_ITEMS.split(), "artist", "artistid", "anime", "recipe", "itemname"} - {"item"}
 _TIME_CELL = re.compile(r"\d{8,}(\.\d*)?|\d+([-/.])\w+\2\d+.*")
 _NUMBER_CELL = re.compile(r"[-+]?[\d.,]*\d")

@@ -96,10 +96,18 @@ def read_log(source: Source, options: ReadOptions = _DEFAULTS, as_typed: bool = 
 
 
 def read_raw_log(
-    source: Source, options: ReadOptions, keep_unrated: bool = False, as_typed: bool = False
+    source: Source,
+    options: ReadOptions,
+    keep_unrated: bool = False,
+    as_typed: bool = False,
+    needs_users: bool = True,
 ) -> RawLog:
-    """Read a log, and count the rows that are left out. If `as_typed`, odd ids and times stay."""
-    table = read_table(source, Wanted.from_options(options, _ROLES, is_log=True), options.encoding)
+    """Read a log, and count the rows that are left out. If `as_typed`, odd ids and times stay.
+
+    Unless it `needs_users`, a table without them has ANY_USER in each row.
+    """
+    wanted = Wanted.from_options(options, _ROLES, is_log=True)
+    table = _read_rows(source, wanted, options, needs_users)
     if options.events is not None and "event" not in table:
         raise LogError(f"--events: {source_name(source)} has no event column. Use --event-column.")
     order = options.date_order or ("time" in table and order_shown_by(table["time"])) or None
@@ -124,15 +132,20 @@ def read_batch(
     """
     roles = tuple(role for role in _ROLES if role != "propensity")
     wanted = replace(Wanted.from_options(options, roles, is_log=True), quiet=True, usual=usual)
-    if not needs_users:
-        wanted = replace(wanted, required=("item",), optional=("user", *wanted.optional))
     try:
-        table = read_table(source, wanted, options.encoding)
+        table = _read_rows(source, wanted, options, needs_users)
     except NoRows:
         return RawLog(Log(*np.zeros((2, 0), np.int32), *np.zeros((2, 0), object)))
+    return _counted_rows(table, options, keep_unrated=True, as_typed=True, is_batch=True)
+
+
+def _read_rows(source: Source, wanted: Wanted, options: ReadOptions, needs_users: bool) -> Table:
+    if not needs_users:
+        wanted = replace(wanted, required=("item",), optional=("user", *wanted.optional))
+    table = read_table(source, wanted, options.encoding)
     if "user" not in table:
         table["user"] = constant(ANY_USER, "user", "user", table["item"])
-    return _counted_rows(table, options, keep_unrated=True, as_typed=True, is_batch=True)
+    return table
 
 
 def _counted_rows(
@@ -301,7 +314,7 @@ def _with_clicks(
     if "click" not in table:
         return log
     column = table.pop("click")
-    is_vague = plain_name(column.header or "") == "label" and not options.click_column
+    is_vague = plain_name(column.header or "") in ("label", "reward") and not options.click_column
     if is_vague and not are_flags(EventKinds.of(column).names or ["empty"]):
         logger.warning(
             "%r does not hold yes and no, and is not read. If it holds ratings, name it with "
