@@ -57,8 +57,8 @@ def _by_column(kind: type) -> Callable[..., dict[str, Any] | None]:
 @click.option("--items", metavar="FILE", help="An item file; adds a title column.")
 @click.option("--encoding", metavar="NAME", help="Of the item files; UTF-8 by default.")
 @click.option("--history", metavar="LIST", help="A new or known user's latest items, oldest first.")
-@click.option("--among", metavar="FILE", help="Offer only these items.")
-@click.option("--exclude", metavar="FILE", help="Never offer these items.")
+@click.option("--among", metavar="LIST", help="Offer only these items: a,b,c or a file.")
+@click.option("--exclude", metavar="LIST", help="Never offer these items: a,b,c or a file.")
 @click.option(
     "--where", multiple=True, metavar="KEY=VALUE", callback=_by_column(str),
     help="By the catalogue; 5..9 is a range.",

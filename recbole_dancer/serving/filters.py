@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import reduce
+from itertools import islice
 from numbers import Real
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 
 _RANGE = ".."
 _STRONGEST = 100
+# A spelling suggestion compares the value with each candidate, so both numbers are limited.
+_MAX_SUGGESTIONS = 3
+_MAX_SPELLING_CANDIDATES = 1000
 
 
 class CatalogueFilter:
@@ -42,11 +46,19 @@ class CatalogueFilter:
     def allowed(self, where: Mapping[str, object]) -> Mask:
         """By position: the items that meet every key, by any of its values."""
         allowed = np.ones(len(self._places), bool)
+        unknown_values: list[tuple[str, str]] = []
         for key, wanted in where.items():
-            name, meets = self._column_named(str(key)), np.zeros(len(self._catalogue.ids) + 1, bool)
-            for value in wanted if is_several(wanted) else [wanted]:  # type: ignore[attr-defined]
-                meets[self._matching(name, as_id(value))] = True
+            name = self._column_named(str(key))
+            meets = np.zeros(len(self._catalogue.ids) + 1, bool)
+            values = wanted if is_several(wanted) else [wanted]
+            for value in dict.fromkeys(map(as_id, values)):  # type: ignore[call-overload]
+                matching = self._matching(name, value)
+                if matching is None:
+                    unknown_values.append((name, value))
+                else:
+                    meets[matching] = True
             allowed &= meets[self._places]
+        self._warn_of_unknown(unknown_values)
         return allowed
 
     def quota(self, at_most: Mapping[str, int]) -> Quota:
@@ -103,7 +115,17 @@ class CatalogueFilter:
             raise unknown_name("column of the catalogue", key, names)
         return found
 
-    def _matching(self, name: str, value: str) -> Ints:
+    def _warn_of_unknown(self, unknown_values: list[tuple[str, str]]) -> None:
+        """Suggest a spelling for the first few (column, value) pairs, and count the rest."""
+        for name, value in unknown_values[:_MAX_SUGGESTIONS]:
+            candidates = islice(self._holders[name], _MAX_SPELLING_CANDIDATES)
+            logger.warning("No item has it. %s", unknown_name(name, value, candidates))
+        n_others = len(unknown_values) - _MAX_SUGGESTIONS
+        if n_others > 0:
+            logger.warning("No item has %s more of the values in where.", f"{n_others:,}")
+
+    def _matching(self, name: str, value: str) -> Ints | None:
+        """Return the catalogue's rows that match, or None if the column never has this text."""
         column = self._catalogue.columns[name]
         if column.is_numeric:
             if name not in self._numbers:
@@ -121,8 +143,7 @@ class CatalogueFilter:
         parts = [part.strip() for part in wanted.split(",")]
         if all(part in holders for part in parts):
             return reduce(np.intersect1d, [np.array(holders[part]) for part in parts])
-        logger.warning("No item has it. %s", unknown_name(name, value, list(holders)[:1000]))
-        return np.zeros(0, int)
+        return None
 
 
 def _folded(text: str) -> str:

@@ -56,7 +56,7 @@ class Recommender:
         self._fitted, self._saved, self._lock = facts, saved, SharedLock()
         self._updates, self.reader = Updates(facts, model), BatchReader(facts, saved)
         self._scorer = Scorer(self._updates, bool(saved.details.get(IS_SQUASHED)))
-        self._rules = RuleReader(self._updates, self.reader.headers)
+        self.rules = RuleReader(self._updates, self.reader.headers)
         if saved.updates:
             self._updates.restore(*saved.updates)
 
@@ -113,7 +113,7 @@ class Recommender:
                 described = self.reader.catalogue(catalogue, self._facts.catalogue, **reading)
             counts = self._updates.take_in(raw, described)
             if described or counts["items"]:
-                self._rules.forget_items()
+                self.rules.forget_items()
         if not self._updates.is_live and "_limits" not in vars(self):
             logger.warning("%s", self._limits)
         return counts
@@ -171,8 +171,8 @@ class Recommender:
             at: The date at which the items must exist. By default it is just after the last event.
             titles: A file, frame or mapping that adds a column of titles.
             history: Items or events that the model has not seen, oldest first.
-            among: The only items to offer, as ids, a path or a frame.
-            exclude: Items never to offer.
+            among: The only items to offer, as ids, a text such as "a,b", a path or a frame.
+            exclude: Items never to offer, in any of those forms.
             where: The values or ranges that an item must have in columns of the catalogue.
             at_most: How many of a list's items may share a value of each of these columns.
             boost: How strongly to lean the order towards each of these columns of numbers.
@@ -224,9 +224,7 @@ class Recommender:
         """
         with self._lock.reading():
             exists, items = self._facts.birth <= self._time(at), self._updates.items
-            request = self._rules.applied(
-                Rules(**rules), Request(k, exists), np.array([""], object)
-            )
+            request = self.rules.applied(Rules(**rules), Request(k, exists), np.array([""], object))
             sources = np.flatnonzero(exists) if item is None else self._items(item, "similar")
             source, place, found, score = neighbours(self._updates, sources, request, item is None)
             columns = {"rank": place + 1, "item": items.named(found), "score": score}
@@ -293,7 +291,7 @@ class Recommender:
             rng=_generator(seed, names, histories.items, time) if explore else None,
             explains=explain,
         )
-        request = self._rules.applied(Rules(**rules), request, names)
+        request = self.rules.applied(Rules(**rules), request, names)
         self._warn(names[~self._updates.knows_users(users, time)], histories)
         return names, users, times, request
 

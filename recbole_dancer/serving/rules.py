@@ -1,5 +1,7 @@
 """The rules that a caller sets for a list, turned from ids and columns into positions."""
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -9,12 +11,15 @@ import pandas as pd
 from recbole_dancer.arrays import Texts
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.ids import without_point
+from recbole_dancer.io.sources import STANDARD_INPUT
 from recbole_dancer.serving.filters import CatalogueFilter
 from recbole_dancer.serving.ids import known_items
 from recbole_dancer.serving.lists import Request
-from recbole_dancer.serving.queries import Items, NamedItems, items_in
+from recbole_dancer.serving.queries import ItemFile, Items, NamedItems, ids_in, items_in, listed_in
 from recbole_dancer.serving.updates import Updates
 
+# It has a folder or a file's ending.
+_LIKE_A_PATH = re.compile(r"[/\\]|\.[A-Za-z]\w*$")
 _EXAMPLES = {
     "where": '{"category": "toys"}',
     "at_most": '{"category": 2}',
@@ -56,7 +61,7 @@ class RuleReader:
         for option, given in (("among", rules.among), ("exclude", rules.exclude)):
             if given is None:
                 continue
-            named = items_in(given, headers=self._headers)
+            named = self.named_items(given)
             if names.tolist() == [""]:  # a visitor without an id, or `similar`
                 named = NamedItems(named.of_one_user(option))
             items = known_items(self._updates.items, named.items, option)
@@ -80,6 +85,27 @@ class RuleReader:
             else:
                 request = replace(request, among=by_user)
         return replace(request, allowed=allowed)
+
+    def named_items(self, given: Items) -> NamedItems:
+        """Read `among` or `exclude`. A text is either ids with commas between them, or a file."""
+        text = given.path if isinstance(given, ItemFile) else given
+        ids = self._ids_in_text(text) if isinstance(text, str) else None
+        return items_in(given, self._headers) if ids is None else NamedItems(ids)
+
+    def _ids_in_text(self, text: str) -> list[str] | None:
+        """Return the ids in this text, or None if it names a file or a database."""
+        known_ids = self._updates.items
+        if known_ids.find([text]).any():
+            return [text]
+        # `Path.exists` would raise for a list of ids that is too long to be a file's name.
+        exists = os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111
+        if exists or text == STANDARD_INPUT or not text.strip():
+            return None
+        ids = ids_in(listed_in(text), "item")
+        # A mistyped file must be refused. Taken for an unknown id, it would exclude nothing.
+        if _LIKE_A_PATH.search(text) and not known_ids.find(ids).any():
+            return None
+        return ids
 
     def _catalogue_for(self, option: str, rules: Rules) -> CatalogueFilter:
         if (catalogue := self._updates.facts.catalogue) is None:

@@ -10,7 +10,6 @@ from recbole_dancer.io.output import whole_folder
 from recbole_dancer.io.table_output import write_blocks
 from recbole_dancer.notices import muted_warnings
 from recbole_dancer.progress import progress_bar
-from recbole_dancer.serving.queries import items_in
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.tuning.workers import KILLED, Workers
 
@@ -21,7 +20,7 @@ def write_shards(model: Recommender, out: Path, workers: Workers, **options: Any
     """Write `out`/part-00000.parquet and so on. The folder appears whole or not at all."""
     for key in ("among", "exclude"):  # a worker may not have these files
         if options.get(key) is not None:
-            options[key] = items_in(options[key], model.reader.headers)
+            options[key] = model.rules.named_items(options[key])
     users = model.users
     size = min(_MOST_USERS, len(users) // _FEWEST_PARTS + 1)
     shards = [users[start : start + size] for start in range(0, len(users), size)]
