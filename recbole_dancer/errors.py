@@ -9,14 +9,37 @@ OUT_OF_MEMORY = (
     "There is not enough memory. Use a smaller model or batch, fewer threads, or a sample of users."
 )
 
-# After a URL's user, or in one of its parameters. A `Path` has left one slash of the two.
-_PASSWORD = re.compile(
-    r"(?i)(\w\w:[/\\]+[^\s:/]*:)\S*(?=@)|(\b(?:\w*(?:pass\w*|pwd|token|secret)|odbc_connect)=)[^\s&]*"
+# A `Path` that was made from a URL has only one slash of the two.
+_URL_START = r"\b[a-zA-Z][\w+]+:[/\\]+"
+_URL_IN_TEXT = re.compile(_URL_START + r"""\S*[^\s.,:;'")]""")
+# A secret given as an option, as in libpq's "host=shop password='two words'".
+_SECRET_OPTION = re.compile(
+    r"(?i)(\b(?:\w*(?:pass\w*|pwd|token|secret)|odbc_connect)=)(?:'[^']*'|\S*)"
 )
 
 
+def public_address(address: str) -> str:
+    """Return a path or URL as it may be shown: with *** for a URL's password and its whole query.
+
+    Unlike `without_passwords`, this knows where the URL ends, so a space does not stop it.
+    """
+    scheme = re.search(_URL_START, address)
+    if scheme is None:
+        return _SECRET_OPTION.sub(r"\1***", address)
+    location, question_mark, query = address[scheme.end() :].partition("?")
+    credentials, at_sign, place = location.rpartition("@")
+    if ":" in credentials:
+        credentials = credentials.partition(":")[0] + ":***"
+    elif ":" in place and "@" in query and not at_sign:
+        place = place.partition(":")[0] + ":***"  # The ? may be in the middle of a password.
+    shown = address[: scheme.end()] + credentials + at_sign + place
+    return _SECRET_OPTION.sub(r"\1***", shown) + ("?***" if question_mark else "")
+
+
 def without_passwords(text: str) -> str:
-    return _PASSWORD.sub(r"\1\2***", text)
+    """Return a message with *** for the password and the query of each URL in it."""
+    text = _URL_IN_TEXT.sub(lambda url: public_address(url[0]), text)
+    return _SECRET_OPTION.sub(r"\1***", text)
 
 
 class DancerError(ValueError):

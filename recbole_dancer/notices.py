@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from recbole_dancer.errors import without_passwords
+
 # This thread's open recordings, outermost first: each one's messages, and whether it shows them.
 _recordings: ContextVar[tuple[tuple[list[str], bool], ...]] = ContextVar("recordings", default=())
 
@@ -13,7 +15,7 @@ _recordings: ContextVar[tuple[tuple[list[str], bool], ...]] = ContextVar("record
 class _Logger(logging.LoggerAdapter):
     def log(self, level: int, msg: object, *args: object, **_: Any) -> None:
         """Record a warning whatever the logger's level, and show it once in each piece of work."""
-        text = str(msg) % args if args else str(msg)
+        text = without_passwords(str(msg) % args if args else str(msg))
         recordings = _recordings.get() if level >= logging.WARNING else ()
         if not recordings or (recordings[0][1] and text not in recordings[0][0]):
             self.logger.log(level, "%s", text)

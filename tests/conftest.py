@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 from recbole_dancer.data.log import Log
+from tests.mariadb import MariaDB, server_program
 from tests.planted import make_shop
 from tests.postgres import Postgres, programs
 
@@ -129,6 +130,17 @@ def postgres():
         (cluster := Postgres(folder)).start()
         yield cluster
         cluster.stop()
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    if not server_program():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs MariaDB's server")
+    with tempfile.TemporaryDirectory() as folder:
+        server = MariaDB(folder)
+        server.start()
+        yield server
+        server.stop()
 
 
 @pytest.fixture

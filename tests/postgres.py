@@ -53,10 +53,10 @@ class Postgres:
     def stop(self):
         self.run("pg_ctl", "stop", "-w", "-m", "immediate")
 
-    def new_database(self):
+    def new_database(self, options=""):
         import psycopg
 
         base, name = f"postgresql://shop:{PASSWORD}@127.0.0.1:{self.port}", f"d{uuid.uuid4().hex}"
         with psycopg.connect(f"{base}/postgres", autocommit=True) as connection:
-            connection.execute(f"create database {name}")
+            connection.execute(f"create database {name} {options}")
         return f"{base}/{name}"

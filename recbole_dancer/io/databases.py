@@ -1,31 +1,29 @@
 """A database as a source: a URL or a SQLite file, with a query or the name of a table."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import replace
+from datetime import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+from uuid import UUID
 
-from recbole_dancer.errors import LogError, SettingsError, needing_extra, without_passwords
+from recbole_dancer.errors import SettingsError, needing_extra, public_address
 from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.containers import chosen_table
-from recbole_dancer.io.records import BATCH, read_batches
+from recbole_dancer.io.read_only import Batch, Database, Decoder, Rows, decoded, open_read_only
+from recbole_dancer.io.records import read_batches
+from recbole_dancer.io.store_tables import EVENT_COLUMNS, STORE_EVENTS, STORE_PREFIX
 from recbole_dancer.io.table import Table
 
 if TYPE_CHECKING:
-    from sqlalchemy import URL, Connection, Engine
+    from sqlalchemy import URL
 
 SQLITE_FILES = (".db", ".sqlite", ".sqlite3")
-STORE_PREFIX = "dancer_"  # of the tables in which the server keeps what it is sent
-STORE_EVENTS = STORE_PREFIX + "events"
-# The column of that table for each role in a log.
-EVENT_COLUMNS = {
-    **{role: role for role in ("user", "item", "event", "rating", "quantity", "click")},
-    **{"time": "timestamp", "rank": "position"},
-}
 _URL_FORM = "Write a database's URL as postgresql://user@host/name."
 _URL = re.compile(r"[a-zA-Z][\w+]+://")
+_TABLE_NAME = re.compile(r"[^\s;(*]+")
+_UUID_BYTES = 16
 
 
 def is_url(source: object) -> bool:
@@ -37,86 +35,90 @@ def url_of(address: str | Path) -> "URL":
     with needing_extra("sql", "A database"):
         from sqlalchemy import URL, exc, make_url
 
+    text = str(address)
     if not is_url(address):
-        if re.search(r"(?i)\b(host|dbname|password)=", str(address)):
+        if re.search(r"(?i)\b(host|dbname|password)=", text):
             raise SettingsError(_URL_FORM)
         return URL.create("sqlite", database=str(Path(address).expanduser()))
-    # Either would be taken for a part of the host's name, which messages show.
-    if re.match(r"[^/]*//[^/:]*:[^@]*(\s.*@|@[^/]*@)", str(address)):
-        raise SettingsError("In a database's password, write @ as %40 and a space as %20.")
     try:
-        return make_url(re.sub("^postgres:", "postgresql:", str(address)))
+        url = make_url(re.sub("^postgres:", "postgresql:", text))
     except (exc.ArgumentError, ValueError):
         raise SettingsError(_URL_FORM) from None
+    has_space_in_password = re.match(r"[^/]*//[^/:]*:[^@?]*\s[^@]*@", text)
+    if has_space_in_password or _is_password_cut(url):
+        raise SettingsError("In a database's password, write @ as %40 and a space as %20.")
+    return url
 
 
-def engine_for(url: "URL", **options: Any) -> "Engine":
-    from sqlalchemy import create_engine, exc
-
-    try:
-        return create_engine(url, hide_parameters=True, **options)
-    except exc.NoSuchModuleError:
-        raise SettingsError(
-            f"{url.drivername}:// is no database that SQLAlchemy knows. Install its dialect, or "
-            "download the log and name the file."
-        ) from None
-    except (ValueError, exc.ArgumentError):
-        raise SettingsError(f"{_URL_FORM} Check the options after its ?.") from None
-    except ModuleNotFoundError as error:
-        raise SettingsError(f"This database needs its driver: install {error.name}.") from None
-
-
-def cause_of(error: Exception) -> str:
-    """Return the first line of what the database said."""
-    return without_passwords(str(getattr(error, "orig", error)).strip().partition("\n")[0])
+def _is_password_cut(url: "URL") -> bool:
+    """Say whether an @ in a password has put its rest into the names of the host or database."""
+    if url.password is None:
+        return False
+    ends_in_query = re.match(r"\d*(/[^?]*)?\?\w+=", url.password)  # host:5432/name?password=a@b
+    return bool(ends_in_query) or "@" in f"{url.host}{url.database}"
 
 
 def read_database(address: str | Path, wanted: Wanted) -> Table:
     """Read the rows of the query. Without one, read the only table, or a store's events."""
-    url, source = url_of(address), without_passwords(str(address))
-    from sqlalchemy import inspect
-
-    with _read_only(url, source) as connection:
-        inspector, query = inspect(connection), (wanted.query or "").strip()
-        tables = inspector.get_table_names() + inspector.get_view_names()
-        is_store = STORE_EVENTS in tables and all(own.startswith(STORE_PREFIX) for own in tables)
-        is_for_others = not query or (wanted.has_other_parts and STORE_PREFIX not in query)
-        if query == STORE_EVENTS or (is_store and wanted.is_log and is_for_others):
-            return _read_stored_events(connection, wanted, source)
+    source = public_address(str(address))
+    query = (wanted.query or "").strip()
+    with open_read_only(url_of(address), source) as database:
+        tables = database.table_names()
+        if _means_stored_events(query, tables, wanted):
+            return _read_stored_events(database, wanted, source)
         if not query or query.casefold() in map(str.casefold, tables):
             name = chosen_table(tables, wanted, source, "table")
-            query = f"select * from {connection.dialect.identifier_preparer.quote(name)}"
-        elif len(query.split()) == 1:  # a table of another schema, or a slip
+            query = f"select * from {database.quote(name)}"
+        elif _TABLE_NAME.fullmatch(query):  # It is in another schema, or it is mistyped.
             query = f"select * from {query}"
-        rows = connection.exec_driver_sql(query)
-        header = list(rows.keys())
-        return read_batches(
-            rows.partitions(BATCH), header, wanted.in_header(header, source), source
-        )
+        rows = database.select(query)
+        return _read_rows(rows, wanted.in_header(rows.header, source), source)
 
 
-def _read_stored_events(connection: "Connection", wanted: Wanted, source: str) -> Table:
-    """Read them under the store's own headers, whatever those of the log's other parts are."""
-    rows = connection.exec_driver_sql(f"select * from {STORE_EVENTS} order by id")
-    header, roles = list(rows.keys()), wanted.required + wanted.optional
-    places = {role: header.index(name) for role, name in EVENT_COLUMNS.items() if role in roles}
-    table = read_batches(rows.partitions(BATCH), header, places, source)
+def _means_stored_events(query: str, tables: list[str], wanted: Wanted) -> bool:
+    if query == STORE_EVENTS:
+        return True
+    is_store = STORE_EVENTS in tables and all(name.startswith(STORE_PREFIX) for name in tables)
+    is_query_for_other_parts = wanted.has_other_parts and STORE_PREFIX not in query
+    return is_store and wanted.is_log and (not query or is_query_for_other_parts)
+
+
+def _read_stored_events(database: Database, wanted: Wanted, source: str) -> Table:
+    """Read the events under the store's headers, whatever those of the log's other parts are."""
+    rows = database.select(f"select * from {STORE_EVENTS} order by id")
+    roles = wanted.required + wanted.optional
+    positions = {
+        role: rows.header.index(name) for role, name in EVENT_COLUMNS.items() if role in roles
+    }
+    table = _read_rows(rows, positions, source)
     return {role: replace(column, is_optional=True) for role, column in table.items()}
 
 
-@contextmanager
-def _read_only(url: "URL", source: str) -> Iterator["Connection"]:
-    """Yield a connection that never commits. SQLite and PostgreSQL also refuse its writes."""
-    from sqlalchemy import NullPool, exc
+def _read_rows(rows: Rows, positions: dict[str, int], source: str) -> Table:
+    batches = (_with_plain_cells(batch, positions.values()) for batch in rows.batches)
+    return read_batches(batches, rows.header, positions, source)
 
-    is_sqlite = url.get_backend_name() == "sqlite"
-    if is_sqlite and not Path(url.database or "").is_file():  # which connecting would create
-        raise LogError(f"{source} does not exist. Check the path.")
+
+def _with_plain_cells(batch: Batch, positions: Collection[int]) -> Batch:
+    """Return the rows with text for those cells at these positions that Arrow would misread."""
+    decoders: list[Decoder | None] = [None] * len(batch[0])
+    for position in positions:
+        filled_cells = (row[position] for row in batch if row[position] is not None)
+        if isinstance(next(filled_cells, None), UUID | time | bytes):
+            decoders[position] = _plain_cell
+    return decoded(batch, decoders)
+
+
+def _plain_cell(cell: object) -> object:
+    if isinstance(cell, UUID | time):  # Arrow's times of day have no offset.
+        return str(cell)
+    if isinstance(cell, bytes) and len(cell) == _UUID_BYTES and not _is_text(cell):
+        return str(UUID(bytes=cell))  # MySQL and SQLite have no type for a UUID.
+    return cell
+
+
+def _is_text(content: bytes) -> bool:
     try:
-        with engine_for(url, poolclass=NullPool).connect() as connection:
-            connection.execution_options(postgresql_readonly=True)
-            if is_sqlite:
-                connection.exec_driver_sql("pragma query_only = on")
-            yield connection.execution_options(stream_results=True, no_parameters=True)
-    except exc.SQLAlchemyError as error:
-        raise LogError(f"{source} cannot be read: {cause_of(error)}") from None
+        return content.decode().isprintable()
+    except UnicodeDecodeError:
+        return False

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from recbole_dancer.errors import DancerError
-from recbole_dancer.io.databases import EVENT_COLUMNS
 from recbole_dancer.io.ownership import MODEL_FILES
+from recbole_dancer.io.store_tables import EVENT_COLUMNS
 from recbole_dancer.notices import logger, muted_warnings
 from recbole_dancer.server.store import Position, Row, Store, StoreDown
 from recbole_dancer.serving.recommender import Recommender, share_fitted, try_out

@@ -15,19 +15,38 @@ from typing import Any, NamedTuple
 import sqlalchemy as sql
 from sqlalchemy import BigInteger, Column, DateTime, Double, Integer, Text, bindparam, func
 
-from recbole_dancer.errors import SettingsError, without_passwords
-from recbole_dancer.io.databases import STORE_EVENTS, STORE_PREFIX, cause_of, engine_for, url_of
+from recbole_dancer.errors import SettingsError, public_address
+from recbole_dancer.io.connections import cause_of, engine_for
+from recbole_dancer.io.databases import url_of
+from recbole_dancer.io.store_tables import (
+    STORE_EVENTS,
+    STORE_IMPRESSIONS,
+    STORE_ITEMS,
+    STORE_PREFIX,
+)
 from recbole_dancer.notices import logger
 
 FORMAT = 1
 CLICK_WINDOW = timedelta(minutes=30)  # after an explored list, in which a pick counts as its click
 _EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _PAGE = 10_000
-_LIMITS = {
+_LIMITS: dict[str, dict[str, int]] = {
     "sqlite": {"timeout": 3},
     "postgresql": {"connect_timeout": 3, "tcp_user_timeout": 10_000},
 }
 Row = dict[str, Any]
+
+
+class _Instant(sql.TypeDecorator[datetime]):
+    """A time that is read back with its zone, even from SQLite, which keeps it in UTC without."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: sql.Dialect) -> datetime | None:
+        if value is None:
+            return None
+        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
 
 
 def _table(name: str, first: Column, **kinds: Any) -> sql.Table:
@@ -41,7 +60,8 @@ def _id() -> Column:
     )
 
 
-_TABLES, _TIME = sql.MetaData(), DateTime(timezone=True)
+_TABLES = sql.MetaData()
+_TIME = _Instant()
 _STATE = _table(
     STORE_PREFIX + "store",
     _id(),
@@ -55,9 +75,9 @@ _EVENTS = _table(
     event=Text, rating=Double, quantity=Double, click=Integer, position=Integer, event_id=Text,
     received=_TIME,
 )  # fmt: skip
-_ITEMS = _table(STORE_PREFIX + "items", _id(), row=sql.JSON, received=_TIME)
+_ITEMS = _table(STORE_ITEMS, _id(), row=sql.JSON, received=_TIME)
 _SHOWN = _table(
-    STORE_PREFIX + "impressions", Column("user", Text), item=Text, timestamp=_TIME, rank=Integer,
+    STORE_IMPRESSIONS, Column("user", Text), item=Text, timestamp=_TIME, rank=Integer,
     propensity=Double, random=Integer, clicked=Integer,
 )  # fmt: skip
 sql.Index(STORE_PREFIX + "shown", _SHOWN.c.user, _SHOWN.c.item, _SHOWN.c.timestamp)
@@ -82,15 +102,14 @@ class Store:
     """Its methods block, and raise StoreDown. Any number of threads and processes may share it."""
 
     def __init__(self, address: str) -> None:
-        url, self.name = url_of(address), without_passwords(address)
-        if (kind := url.get_backend_name()) not in _LIMITS or url.database in (
-            None,
-            "",
-            ":memory:",
-        ):
+        self.name = public_address(address)
+        url = url_of(address)
+        kind = url.get_backend_name()
+        if kind not in _LIMITS or url.database in (None, "", ":memory:"):
             raise SettingsError("--store takes a SQLite file, or postgresql://user@host/name.")
         self._file = Path(str(url.database)) if kind == "sqlite" else None
-        self._engine, self._is_prepared = engine_for(url, connect_args=_LIMITS[kind]), False
+        self._engine = engine_for(url, _LIMITS[kind])
+        self._is_prepared = False
 
     def close(self) -> None:
         self._engine.dispose()
@@ -194,7 +213,7 @@ class Store:
             with self._engine.begin() as connection:
                 yield connection
         except sql.exc.SQLAlchemyError as error:
-            raise StoreDown(cause_of(error)) from None
+            raise StoreDown(cause_of(error, self._engine.url)) from None
 
 
 def _stamped(connection: sql.Connection, counter: str, rows: list[Row]) -> list[Row]:

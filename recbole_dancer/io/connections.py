@@ -1,0 +1,66 @@
+"""Connections to databases, set up so that the server's own defaults do not change what is read."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from recbole_dancer.errors import SettingsError, needing_extra, without_passwords
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL, Engine
+
+# Drivers differ in what they let a query do, so the driver that a URL names is not used.
+_DRIVERS = {
+    "sqlite": "sqlite+pysqlite",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mysql+pymysql",
+}
+_QUOTED = re.compile(r"""\"[^"]*"|(?<!\w)'[^']*'""")
+_WORD = re.compile(r"[^\W_]+")
+
+
+def engine_for(url: "URL", connect_args: dict[str, Any], **options: Any) -> "Engine":
+    """Return an engine for SQLite, PostgreSQL, MySQL or MariaDB."""
+    from sqlalchemy import create_engine, event, exc
+
+    is_postgresql = url.get_backend_name() == "postgresql"
+    if is_postgresql:
+        connect_args = connect_args | {"client_encoding": "utf8"}
+    url = url.set(drivername=_DRIVERS[url.get_backend_name()])
+    with needing_extra("sql", "This database"):
+        try:
+            engine = create_engine(url, connect_args=connect_args, hide_parameters=True, **options)
+        except (ValueError, TypeError, exc.ArgumentError):
+            raise bad_url_options() from None
+    if is_postgresql:
+        event.listen(engine, "connect", _use_standard_styles)
+    return engine
+
+
+def _use_standard_styles(connection: Any, _record: object) -> None:
+    """Have PostgreSQL write dates and intervals in the only styles that psycopg can parse."""
+    connection.execute("set datestyle = iso; set intervalstyle = postgres", prepare=False)
+    connection.commit()
+
+
+def bad_url_options() -> SettingsError:
+    """Return an error that does not repeat the option, which may be part of a password."""
+    return SettingsError(
+        "An option after the ? of the database's URL is unknown or has a wrong value. In a "
+        "password there, write & as %26."
+    )
+
+
+def cause_of(error: Exception, url: "URL") -> str:
+    """Return the first line of a database's error, without anything quoted from the URL's query.
+
+    A password with an unescaped & is split into options, which a driver then names as unknown.
+    """
+    options = [text for key, values in url.normalized_query.items() for text in (key, *values)]
+    secret_words = set(_WORD.findall(" ".join(options)))
+
+    def hide_if_secret(quoted: re.Match[str]) -> str:
+        return quoted[0] if secret_words.isdisjoint(_WORD.findall(quoted[0])) else "***"
+
+    first_line = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+    return without_passwords(_QUOTED.sub(hide_if_secret, first_line))
