@@ -11,6 +11,7 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.log import Log
+from recbole_dancer.data.time_policy import clock_of
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Events:
     def of(cls, log: Log) -> "Events":
         log = log.take(np.argsort(times(log), kind="stable"))
         shape = log.n_users + 1, log.n_items + 1
-        clock = Clock.of(times(log))
+        clock = clock_of(times(log))
         time = clock.reading(times(log))
         return cls(log.user + 1, log.item + 1, time, *shape, log.weight, log.quantity, clock)
 

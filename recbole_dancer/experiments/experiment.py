@@ -123,7 +123,7 @@ class Experiment:
             settings,
             "nothing" if whole else "windows" if has_cuts else "split",
             descriptions,
-            None if sample is None else reader.read_file(sample),
+            None if sample is None else reader.read_whole(sample),
         )
         dataset: Any = load_dataset(spec, str(source.dataset), loading) if raw is None else None
         data = loading.load(raw) if raw else dataset.data

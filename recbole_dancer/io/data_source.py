@@ -118,9 +118,10 @@ class DataSource:
         own = {key: settings.get(key) for key in SCREENING_KEYS}
         return replace(self, options=replace(self.options, **own))
 
-    def read_file(self, file: File, birth_field: str | None = None) -> Log:
+    def read_whole(self, file: File, birth_field: str | None = None) -> Log:
+        """Read a file of true or unbiased ratings, which loses no row for an outlying time."""
         options = replace(self.options, birth_column=birth_field)
-        return file if isinstance(file, Log) else read_log(file, options)
+        return file if isinstance(file, Log) else read_log(file, options, is_held_out=True)
 
     def read(self, birth_field: str | None = None) -> tuple[RawLog | None, Descriptions]:
         """Read the raw log, if there is one, and the files that describe its items and users."""
@@ -149,7 +150,7 @@ class DataSource:
         read = {
             part: RawLog(file)
             if isinstance(file, Log)
-            else read_raw_log(file, options, keep_unrated=True)
+            else read_raw_log(file, options, keep_unrated=True, is_held_out=part != Part.TRAIN)
             for part, file in files.items()
             if file is not None
         }

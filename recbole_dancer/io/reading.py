@@ -90,9 +90,14 @@ class RawLog:
         )
 
 
-def read_log(source: Source, options: ReadOptions = _DEFAULTS, as_typed: bool = False) -> Log:
+def read_log(
+    source: Source,
+    options: ReadOptions = _DEFAULTS,
+    as_typed: bool = False,
+    is_held_out: bool = False,
+) -> Log:
     """Return every row that counts and has no empty field, in the source's order."""
-    return read_raw_log(source, options, as_typed=as_typed).log
+    return read_raw_log(source, options, as_typed=as_typed, is_held_out=is_held_out).log
 
 
 def read_raw_log(
@@ -101,17 +106,19 @@ def read_raw_log(
     keep_unrated: bool = False,
     as_typed: bool = False,
     needs_users: bool = True,
+    is_held_out: bool = False,
 ) -> RawLog:
     """Read a log, and count the rows that are left out. If `as_typed`, odd ids and times stay.
 
-    Unless it `needs_users`, a table without them has ANY_USER in each row.
+    Unless it `needs_users`, a table without them has ANY_USER in each row. If it `is_held_out`, no
+    row is left out for an outlying time.
     """
     wanted = Wanted.from_options(options, _ROLES, is_log=True)
     table = _read_rows(source, wanted, options, needs_users)
     if options.events is not None and "event" not in table:
         raise LogError(f"--events: {source_name(source)} has no event column. Use --event-column.")
     order = options.date_order or ("time" in table and order_shown_by(table["time"])) or None
-    raw = _counted_rows(table, options, keep_unrated, as_typed)
+    raw = _counted_rows(table, options, keep_unrated, as_typed, is_held_out=is_held_out)
     if not len(raw.log) and "not_clicked" in raw.log.left_out:
         raise LogError(f"Nothing in {source_name(source)} was clicked. Check its column of clicks.")
     if not len(raw.log):
@@ -149,7 +156,12 @@ def _read_rows(source: Source, wanted: Wanted, options: ReadOptions, needs_users
 
 
 def _counted_rows(
-    table: Table, options: ReadOptions, keep_unrated: bool, as_typed: bool, is_batch: bool = False
+    table: Table,
+    options: ReadOptions,
+    keep_unrated: bool,
+    as_typed: bool,
+    is_batch: bool = False,
+    is_held_out: bool = False,
 ) -> RawLog:
     # These columns were read only to see whether they hold events or times under another header.
     for role in [role for role in table if role.startswith(OTHER)]:
@@ -177,9 +189,11 @@ def _counted_rows(
         unfit["quantity_not_positive"] = log.quantity <= 0
     if log.rating is not None and not keep_unrated:
         unfit["empty_rating"] = np.isnan(log.rating)
-    screened = screen(
-        replace(log, time=None) if is_batch else log, options, locate, unfit, as_typed
-    )
+    if is_batch:  # Its rows may lack times, and the live model judges those that it has.
+        screened = screen(replace(log, time=None), options, locate, unfit, as_typed)
+    else:
+        screened = screen(log, options, locate, unfit, as_typed, is_held_out)
+        log = screened.log
     counts, aside = kinds.counts(log.time) if kinds and not is_batch else {}, screened.had
     if kinds and options.events is not None:
         barring = [kind for kind, weight in parse_events(options.events).items() if not weight]

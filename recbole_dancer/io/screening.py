@@ -2,17 +2,19 @@
 
 import logging
 import re
+import time as wall_clock
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Ints, Mask, Texts
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.strays import stray_times
+from recbole_dancer.data.time_policy import CLOCK_SKEW, credible_period, is_crowd
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.times import format_date
 from recbole_dancer.notices import logger
 
 _FEW_ROWS = 10
@@ -69,6 +71,7 @@ _REASONS = {
 
 @dataclass(frozen=True)
 class Screening:
+    log: Log  # with all of its rows, and credible times in those that are kept
     keep: Mask
     left_out: dict[str, int]  # by reason
     had: Mask  # the rows that are left out, though their items are not new to their users
@@ -80,12 +83,21 @@ def screen(
     locate: Callable[[int], str],
     unfit: Mapping[str, Mask],
     as_typed: bool = False,
+    held_out: Mask | bool = False,
 ) -> Screening:
     """Judge a log that has -1 or NaN in its empty fields. A row counts under its first reason.
 
-    `unfit` has the reasons that only the caller can see. If `as_typed`, odd ids and times stay.
+    Args:
+        log: All rows of the source.
+        options: They say whether outliers keep their times, and how many rows may be left out.
+        locate: It gives a row's place in the source.
+        unfit: The rows to leave out for reasons that only the caller can see.
+        as_typed: Whether placeholder ids and outlying times stay as they are.
+        held_out: The rows that are to be scored, and so are never left out for their time.
     """
-    keep, had, left_out = np.ones(len(log), bool), np.zeros(len(log), bool), {}
+    keep = np.ones(len(log), bool)
+    had = np.zeros(len(log), bool)
+    left_out = {}
     unfit = {**unfit, "empty_user": log.user < 0, "empty_item": log.item < 0}
     for role, values in (("event", log.weight), ("time", log.time), ("propensity", log.propensity)):
         if values is not None:
@@ -93,8 +105,9 @@ def screen(
     if not as_typed:
         unfit["placeholder_user"] = _placeholders(log.user, log.user_ids, may_be_zeros=True)
         unfit["placeholder_item"] = _placeholders(log.item, log.item_ids, may_be_zeros=False)
-        if log.time is not None and not options.keep_stray_times:
-            unfit["stray_time"] = stray_times(log.time)
+        if not options.keep_stray_times:
+            log, unfit["stray_time"] = with_credible_times(log, locate, held_out)
+        _warn_if_in_future(log, ~unfit.get("stray_time", had))
     for name, reason in _REASONS.items():
         if name in unfit and (rows := unfit[name] & keep).any():
             left_out[name] = count = int(rows.sum())
@@ -102,7 +115,57 @@ def screen(
             _report(problem, reason, count, count / keep.sum(), options)
             keep &= ~rows
             had |= rows & reason.keeps_pair
-    return Screening(keep, left_out, had)
+    return Screening(log, keep, left_out, had)
+
+
+def with_credible_times(
+    log: Log, locate: Callable[[int], str], held_out: Mask | bool
+) -> tuple[Log, Mask]:
+    """Return the log with its outlying times replaced, and the rows that must be left out instead.
+
+    A few rows do no harm at the nearest credible time. A crowd of them would pass there for a
+    rush, so they are left out, unless they are `held_out`.
+    """
+    no_rows = np.zeros(len(log), bool)
+    if log.time is None:
+        return log, no_rows
+    users = log.user + 1  # An empty user or item is -1.
+    period = credible_period(log.time, users, wall_clock.time())
+    is_outlier = period.excludes(log.time)
+    if not is_outlier.any():
+        return log, no_rows
+
+    is_training_outlier = is_outlier & np.logical_not(held_out)
+    is_harmful = is_training_outlier & is_crowd(users[is_training_outlier], log.n_users)
+    is_redated = is_outlier & ~is_harmful
+    if not is_redated.any():
+        return log, is_harmful
+    first_row = int(is_redated.argmax())
+    logger.warning(
+        "%s: the time %s lies far from the rest of the log, which runs from %s to %s. Such rows "
+        "(%d) are kept, and dated as near to that as they can be. Correct them, or pass "
+        "--keep-stray-times if they are right.",
+        locate(first_row),
+        format_date(log.time[first_row]),
+        format_date(period.start),
+        format_date(period.end),
+        is_redated.sum(),
+    )
+    times = np.where(is_redated, period.redated(log.time, log.item + 1), log.time)
+    return replace(log, time=times), is_harmful
+
+
+def _warn_if_in_future(log: Log, rows: Mask) -> None:
+    if log.time is None:
+        return
+    end = np.fmax.reduce(log.time, where=rows, initial=-np.inf)
+    if end > wall_clock.time() + CLOCK_SKEW:
+        logger.warning(
+            "The log ends in the future, at %s, so new events will seem older than it. If it is "
+            "in local time, set timezone, as in --timezone Asia/Tokyo. That places times which "
+            "have no offset. Unix times must count from 1970 in UTC.",
+            format_date(end),
+        )
 
 
 def _report(problem: str, reason: _Reason, count: int, share: float, options: ReadOptions) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.compiled import compiled
-from recbole_dancer.data.clock import PAUSE
+from recbole_dancer.data.time_policy import PAUSE
 from recbole_dancer.live.index import EventIndex, with_room
 from recbole_dancer.live.pool import Pool
 from recbole_dancer.live.state import CountsAtFit

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, widened
-from recbole_dancer.data.clock import PAUSE
 from recbole_dancer.data.events import Events
+from recbole_dancer.data.time_policy import PAUSE
 from recbole_dancer.live.counts import LiveCounts
 from recbole_dancer.live.index import EventIndex
 from recbole_dancer.live.pool import Pool

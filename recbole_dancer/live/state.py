@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats
-from recbole_dancer.data.clock import Clock, Pace
+from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import decayed_counts
+from recbole_dancer.data.time_policy import Pace
 
 _COLUMNS = ("user", "item", "time", "weight", "quantity")
 
@@ -44,7 +45,7 @@ def _state(events: Events, rows: Sequence[tuple[Events, float]], moves: bool) ->
         "events.clock": np.array([events.clock.dates, events.clock.leads]),
         "live.counts": np.vstack([decayed_counts(own, h, end) for own, h in rows], dtype="f4"),
         "live.half_lives": np.array([half_life for _, half_life in rows], float),
-        "live.usual_gap": np.array([Pace.of(events.time).longest_gap]),
+        "live.usual_gap": np.array([Pace.of(events.time).usual_gap]),
         "live.moves": np.array([moves]),
     }
 

@@ -156,7 +156,7 @@ def ready_made_benchmark(
         raise SettingsError("--simulated takes the log as --train and its truth as --test, alone.")
     given = {"birth_field": "release", **given}
     log, test = (
-        source.under(given).read_file(f, given["birth_field"]) for f in (source.train, source.test)
+        source.under(given).read_whole(f, given["birth_field"]) for f in (source.train, source.test)
     )
     if log.propensity is None or log.rating is None or log.time is None:
         raise LogError("A simulated log needs ratings, times and true propensities.")

@@ -16,7 +16,6 @@ from recbole_dancer.config.settings import Settings, Tag
 from recbole_dancer.data.features import Descriptions, Features
 from recbole_dancer.data.log import Log, positions
 from recbole_dancer.data.splits import Part, Split
-from recbole_dancer.data.strays import stray_times
 from recbole_dancer.errors import DancerError, LogError, SettingsError
 from recbole_dancer.evaluation.names import needs_labels
 from recbole_dancer.io.atomic import categorical, check_dataset_folder, check_header
@@ -24,7 +23,7 @@ from recbole_dancer.io.features import read_features
 from recbole_dancer.io.fields import to_propensities
 from recbole_dancer.io.options import SCREENING_KEYS, ReadOptions
 from recbole_dancer.io.reading import RawLog
-from recbole_dancer.io.screening import screen
+from recbole_dancer.io.screening import screen, with_credible_times
 from recbole_dancer.io.table import Column
 from recbole_dancer.io.times import event_times, parse_releases
 from recbole_dancer.loading.cleaning import clean
@@ -220,17 +219,19 @@ class LoadsAtomicFiles(Dataset):
             propensity=None if propensity is None else to_propensities(propensity),
         )
         options = ReadOptions(**{key: self.config[key] for key in SCREENING_KEYS})
-        screened = screen(log, options, locate, {}, as_typed=observes)
-        if log.time is not None and observes and not options.keep_stray_times:
-            sound = log.time[~stray_times(log.time)]  # RecBole's own run keeps every row
-            log = replace(log, time=log.time.clip(np.nanmin(sound), np.nanmax(sound)))
+        files = self._files() if self.benchmark_filename_list else None
+        held_out = False if files is None else files != Part.TRAIN
+        screened = screen(log, options, locate, {}, as_typed=observes, held_out=held_out)
+        log = screened.log
+        if observes and not options.keep_stray_times:  # RecBole's own run keeps every row.
+            log, _ = with_credible_times(log, locate, held_out=True)
         if not screened.keep.any():
             raise LogError("The dataset has no complete row.")
         self.inter_feat = frame[screened.keep].reset_index(drop=True)
         return RawLog(
             replace(log.take(screened.keep), left_out=screened.left_out),
             [log.take(screened.had).renumbered()],
-            part=self._files()[screened.keep] if self.benchmark_filename_list else None,
+            part=None if files is None else files[screened.keep],
         )
 
     def _files(self) -> Ints:

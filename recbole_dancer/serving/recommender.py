@@ -274,12 +274,12 @@ class Recommender:
         if history is not None:
             histories = read_histories(history, named, self.reader, self._updates)
         names, users = self._find(histories.users if named is None else named)
-        times = np.full(len(names), time)
+        times = self._updates.times_for(users, time) if at is None else np.full(len(names), time)
         if at is None and histories.rows:  # each asks just after their own last event
             ends = np.nextafter(
                 [histories.end_of(name, self._updates.now) for name in names], np.inf
             )
-            times = np.where([name in histories.rows for name in names], ends, times)
+            times = np.where([name in histories.rows for name in names], ends.clip(times), times)
         request = Request(
             k,
             repeats=self._repeats if repeats is None else repeats,
@@ -292,7 +292,7 @@ class Recommender:
             explains=explain,
         )
         request = self.rules.applied(Rules(**rules), request, names)
-        self._warn(names[~self._updates.knows_users(users, time)], histories)
+        self._warn(names[~self._updates.knows_users(users, times.max(initial=time))], histories)
         return names, users, times, request
 
     def _warn(self, unknown: Texts, histories: GivenHistories) -> None:

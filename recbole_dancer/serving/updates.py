@@ -1,7 +1,7 @@
 """What a model has taken in since its fit: rows, users, items and a catalogue.
 
 Every query is answered as of its own time, from the rows before it. So the order in which rows
-came does not matter, and one that is dated far ahead stays unseen until the others reach it.
+came does not matter. `time_policy.Present` decides how far later rows move "now".
 """
 
 import time as wall_clock
@@ -18,7 +18,7 @@ from recbole_dancer.arrays import Array, Floats, Ints, Mask, or_unknown, widened
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import Described, Features
 from recbole_dancer.data.log import Log
-from recbole_dancer.durations import DAY
+from recbole_dancer.data.time_policy import Present
 from recbole_dancer.io.reading import RawLog
 from recbole_dancer.io.times import format_date
 from recbole_dancer.live.visits import EVENT, NO_ROWS, ROW, VISIT, Visits, as_rows
@@ -32,9 +32,6 @@ from recbole_dancer.serving.lists import Request
 if TYPE_CHECKING:
     from recbole_dancer.live.log import LiveLog
 
-_FEW_ROWS, _LONG_GAP, _UNUSUAL = 20, 14 * DAY, 5.0  # the last is times the longest usual gap
-_SKEW = 300.0  # seconds by which two machines' clocks may differ
-
 
 class Updates:
     """It is not safe for threads by itself. Its `facts` and its `model` are the current ones."""
@@ -43,7 +40,8 @@ class Updates:
         self.facts, self.model = replace(facts, birth=facts.birth.copy()), model
         self._fitted = model
         self.users, self.items = Ids(facts.user_ids), Ids(facts.item_ids)
-        self.fit_end = self.now = facts.last_time or 0.0  # `now` is the last time that is no stray
+        self.fit_end = facts.last_time or 0.0
+        self._present = Present(self.fit_end)
         self.n_rows, self._has_later_catalogue = 0, False
         self._aside: dict[int, dict[bytes, Array]] = {}  # by user; a weight of 0 bars the item
 
@@ -54,6 +52,11 @@ class Updates:
         if self.is_live:
             return LiveLog.of(self.model.state)
         return LiveLog.empty(len(self.facts.birth), self.fit_end)
+
+    @property
+    def now(self) -> float:
+        """The time of the last event that is no outlier."""
+        return self._present.time
 
     @property
     def is_empty(self) -> bool:
@@ -97,10 +100,12 @@ class Updates:
             self.describe(catalogue)
         if self.n_ahead > n_ahead:
             logger.warning(
-                "Lists do not use %d of the rows yet, which are dated up to %s, in the future or "
-                "long after the others. Check their dates.",
-                self.n_ahead, format_date(self.live.added_times[-1]),
-            )  # fmt: skip
+                "%d of the rows are dated in the future or long after the others, up to %s. They "
+                "change no other user's list until their time comes. Check their dates, and that "
+                "the model's timezone is the one in which they are written.",
+                self.n_ahead,
+                format_date(self.live.added_times[-1]),
+            )
         held = {"already_held": len(raw.log) - added} if added < len(raw.log) else {}
         return {
             "rows": added,
@@ -119,7 +124,9 @@ class Updates:
             rows["time"] = 1e-9 * rows["ticket"]  # in order, and none a duplicate
             return rows
         if (is_undated := np.isnan(rows["time"])).any():
-            rows["time"][is_undated] = wall_clock.time() + 1e-6 * np.arange(is_undated.sum())
+            # If the log is ahead of the machine's clock, these rows must still follow it.
+            start = max(wall_clock.time(), self.now)
+            rows["time"][is_undated] = start + 1e-6 * np.arange(1, is_undated.sum() + 1)
         # Rows of one instant go by what they hold, and not by when they came.
         of_user, of_item = _hashes(log.user_ids)[log.user], _hashes(log.item_ids)[log.item]
         amounts = rows["weight"].view(np.uint32) ^ rows["quantity"].view(np.uint32) >> 7
@@ -131,10 +138,12 @@ class Updates:
         np.minimum.at(self.facts.birth, rows["item"], self._birth_after(rows["time"]))
         on_clock = rows.copy()
         on_clock["time"] = self.live.clock.reading(rows["time"])
-        self.n_rows += (added := len(self.live.add(on_clock)))
-        self._move_now()
+        added = self.live.add(on_clock)
+        self.n_rows += len(added)
+        self._present.note(added["time"], added["user"])
+        self._present.advance(self.live.added_times, self.live.start.usual_gap, wall_clock.time())
         self.live.settle(self.after_now)
-        return added
+        return len(added)
 
     def set_aside(self, rows: Array) -> None:
         for row in rows:
@@ -164,8 +173,15 @@ class Updates:
 
     @property
     def after_now(self) -> float:
-        """The time of a query that names none, which sees every row but the strays."""
+        """The time of a query that names none, which sees every row but the outliers."""
         return float(np.nextafter(self.now, np.inf))
+
+    def times_for(self, users: Ints, time: float) -> Floats:
+        """Return `time` for each user, or just after their last event if their clock is ahead."""
+        if not self.n_ahead:
+            return np.full(len(users), time)
+        last_events = self._present.waiting_until(users, wall_clock.time())
+        return np.maximum(time, np.nextafter(last_events, np.inf))
 
     def is_live_at(self, time: float) -> bool:
         """Say whether the model scores this time from the live log, and not as it was fitted."""
@@ -205,7 +221,7 @@ class Updates:
     @property
     def n_ahead(self) -> int:
         """How many rows are dated past `now`."""
-        return self.n_rows and self.n_rows - self.live.rows_before(self.after_now)
+        return self._present.n_waiting
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Return all that `restore` needs, as JSON and as arrays."""
@@ -226,9 +242,12 @@ class Updates:
         self._widen()
         if described["has_later_catalogue"] and self.facts.catalogue:
             self.describe(self.facts.catalogue)
-        self.n_rows = len(self.live.add(require_fields(arrays["rows"], ROW)))
+        added = self.live.add(require_fields(arrays["rows"], ROW))
+        self.n_rows = len(added)
         self.set_aside(require_fields(arrays["aside"], ROW))
-        self.facts, self.now = replace(self.facts, birth=arrays["birth"]), described["now"]
+        self.facts = replace(self.facts, birth=arrays["birth"])
+        self._present = Present(described["now"])
+        self._present.note(added["time"], added["user"])
         self.live.settle(self.after_now)
 
     def _unless_fitted(self, rows: Array) -> Array:
@@ -238,21 +257,6 @@ class Updates:
         for n in np.flatnonzero(is_early):
             is_new[n] = rows["item"][n] not in facts.items_of(rows["user"][n])
         return rows[is_new]
-
-    def _move_now(self) -> None:
-        """Go on to the last row, unless it is one of a few in the future or after a long gap."""
-        times, today, gap = self.live.added_times, wall_clock.time(), self.live.start.usual_gap
-        longest, before = max(_LONG_GAP, _UNUSUAL * gap if gap < np.inf else 0), None
-        while before != self.now:
-            before, first = self.now, self.live.rows_before(self.after_now)
-            is_made_up = self.fit_end > today + DAY  # as a simulation's dates may be
-            end = self.live.rows_before(self.now + longest if is_made_up else today + DAY)
-            if end - first >= _FEW_ROWS:  # so many are no slip, though their clock may be fast
-                self.now = float(times[first := end - _FEW_ROWS])
-            for time in times[first:end].tolist():
-                is_near = time - self.now <= longest or time > today - DAY
-                if is_near and not self.now <= today + _SKEW < time:
-                    self.now = time
 
     def _widen(self) -> None:
         """Give every item its entry in the facts. One that is new does not exist yet."""

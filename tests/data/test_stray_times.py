@@ -1,5 +1,7 @@
 """Mistyped dates and pauses, judged by the lists that come of them."""
 
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -29,17 +31,14 @@ def lists_with(top, item):
 @pytest.mark.parametrize(
     ("rows", "times"),
     [
-        ([7], END + 3 * DAY),
-        ([7, 900], END + 30 * DAY),
-        ([7, 900, 2000], END + 180 * DAY),
         (range(7, 5000, 100), YEAR_2099),
         (range(7, 5000, 100), YEAR_1900 + LOG.timestamp - START),
         (range(7, 5000, 100), 0),
         (range(7, 5000, 100), LOG.timestamp + 365 * DAY),
     ],
-    ids=["3 days", "30 days", "180 days", "2099", "1900", "1970", "a year on"],
+    ids=["2099", "1900", "1970", "a year on"],
 )
-def test_stray_rows_are_named_and_change_no_score(model, rows, times):
+def test_a_crowd_of_outliers_is_named_and_changes_no_score(model, rows, times):
     redated(rows, times).to_csv("log.csv", index=False)
     result = recbole_dancer.fit(model, log="log.csv", repeatable=True)
     assert result.summary["data"]["left_out"]["stray_time"] == len(rows)
@@ -48,14 +47,129 @@ def test_stray_rows_are_named_and_change_no_score(model, rows, times):
     pd.testing.assert_frame_equal(result.model.recommend(), clean.recommend())
 
 
-def test_a_dataset_loses_its_stray_rows_too_and_their_items_are_not_new(atomic):
-    row = LOG[(LOG["item"] == "rise") & ~LOG.duplicated(["user", "item"], keep=False)].iloc[0]
-    log = redated([row.name], END + 30 * DAY)
-    for data in ({"log": log}, atomic(log)):
-        result = recbole_dancer.fit("RecentPop", **data)
-        assert result.summary["data"]["left_out"]["stray_time"] == 1
-        assert result.model.predict(log[["user", "item"]]).timestamp[0] == END
-        assert "rise" not in result.model.recommend(row.user)["item"].tolist()
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    "times",
+    [[END + 3 * DAY], [END + 30 * DAY, END + 180 * DAY, END + 500 * DAY], [YEAR_2099] * 5],
+    ids=["3 days", "scattered", "2099"],
+)
+def test_a_few_late_outliers_are_kept_as_of_the_logs_end(model, times):
+    rows = [7, 900, 1500, 2000, 3000][: len(times)]
+    dirty = redated(rows, pd.Series(times, rows))
+    result = recbole_dancer.fit(model, log=dirty, repeatable=True)
+    assert "stray_time" not in result.summary["data"]["left_out"]
+    assert any("index 7: the time" in warning for warning in result.summary["warnings"])
+    assert result.model.last_event == END
+    expected = recbole_dancer.fit(model, log=redated(rows, END), repeatable=True).model
+    pd.testing.assert_frame_equal(result.model.recommend(), expected.recommend())
+
+
+@pytest.mark.parametrize("typo", [0, YEAR_1900, START - 365 * DAY])
+def test_an_early_outlier_is_kept_and_does_not_set_its_items_birth(typo):
+    row = LOG.index[LOG["item"] == "rise"][50]
+    result = recbole_dancer.fit("RecentPop", log=redated([row], typo), repeatable=True)
+    assert "stray_time" not in result.summary["data"]["left_out"]
+    birth = LOG.timestamp[LOG["item"] == "rise"].min()
+    assert lists_with(result.model.recommend("zz", 99, at=birth - 1), "rise") == 0
+    assert lists_with(result.model.recommend("zz", 99, at=birth), "rise") == 1
+
+
+def test_a_dataset_is_held_to_the_same_policy(atomic):
+    few = redated([7], END + 30 * DAY)
+    many = redated(range(7, 5000, 100), YEAR_2099)
+    for log, n_left_out in ((few, 0), (many, 50)):
+        result = recbole_dancer.fit("RecentPop", **atomic(log))
+        assert result.summary["data"]["left_out"].get("stray_time", 0) == n_left_out
+        assert result.model.last_event == END
+
+
+def thinning_ratings(shape):
+    """Ratings of distinct pairs whose times are all true, and sparse at one end or both."""
+    rng = np.random.default_rng(0)
+    n_rows = 20_000
+    days = {
+        "tail": rng.exponential(200, n_rows),
+        "head": 3000 - rng.exponential(200, n_rows),
+        "both": rng.laplace(2000, 100, n_rows),
+        "beta": np.r_[rng.uniform(0, 700, 30), rng.uniform(700, 1000, n_rows - 30)],
+        "closed": np.r_[rng.uniform(0, 300, n_rows - 40), rng.uniform(300, 1000, 40)],
+    }[shape]
+    pairs = rng.choice(1000 * 300, n_rows, replace=False)
+    return pd.DataFrame(
+        {
+            "user": pairs // 300,
+            "item": pairs % 300,
+            "rating": rng.integers(1, 6, n_rows),
+            "timestamp": (1_100_000_000 + DAY * days).astype(int),
+        }
+    )
+
+
+@pytest.mark.parametrize("shape", ["tail", "head", "both", "beta", "closed"])
+def test_a_thin_tail_is_no_outlier(shape):
+    log = thinning_ratings(shape)
+    test = log[::2]
+    result = recbole_dancer.run("Avg", train=log.drop(test.index), test=test)
+    assert result.summary["data"]["left_out"] == {}
+    assert sorted(result.predictions.timestamp) == sorted(test.timestamp)
+
+
+@pytest.mark.parametrize("n_outliers", [3, 300])
+def test_every_row_of_a_held_out_file_is_scored_whatever_its_time(n_outliers):
+    log = thinning_ratings("closed")[:5000]
+    test = log[::2].copy()
+    test.loc[test.index[:n_outliers], "timestamp"] = YEAR_2099
+    result = recbole_dancer.run("Avg", train=log.drop(test.index), test=test)
+    assert len(result.predictions) == len(test)
+    assert result.model.last_event <= log.timestamp.max()
+
+
+def ending_at(end):
+    return LOG.assign(timestamp=LOG.timestamp + int(end) - END)
+
+
+def fast_client(start, n_events):
+    times = start + np.linspace(0, 9 * 3600, n_events).astype(int)
+    return pd.DataFrame({"user": "tokyo", "item": "a1", "timestamp": times})
+
+
+def test_one_clients_clock_does_not_set_the_present_of_a_fit():
+    end = int(time.time()) - 60
+    log = pd.concat([ending_at(end), fast_client(end + 600, 200)])
+    assert recbole_dancer.fit("RecentPop", log=log).model.last_event == end
+
+
+@pytest.mark.parametrize("n_events", [20, 500])
+@pytest.mark.parametrize("is_fresh", [True, False], ids=["fresh", "old"])
+def test_one_clients_clock_does_not_move_the_present_of_a_live_model(n_events, is_fresh):
+    end = int(time.time()) - 60 if is_fresh else END
+    ahead = 9 * 3600 if is_fresh else 3 * DAY
+    model = recbole_dancer.fit("RecentPop", log=ending_at(end)).model
+    before = model.recommend(["u1", "u2"], on_request=True)
+    model.update(fast_client(end + ahead, n_events))
+    assert model.last_event == end
+    pd.testing.assert_frame_equal(model.recommend(["u1", "u2"], on_request=True), before)
+    own_list = model.recommend("tokyo")
+    assert own_list.known.all() and lists_with(own_list, "a1") == 0
+
+
+def test_nor_does_a_small_minority_of_fast_clocks():
+    now = int(time.time()) - 60
+    model = recbole_dancer.fit("RecentPop", log=ending_at(now - 9 * 3600)).model
+    on_time = pd.DataFrame({"user": range(3000), "item": "a1", "timestamp": now - np.arange(3000)})
+    fast = on_time[:30].assign(item="a2", timestamp=now + 9 * 3600)
+    model.update(pd.concat([on_time, fast]))
+    assert model.last_event == now
+
+
+def test_a_log_that_ends_in_the_future_is_kept_whole_and_told_of_timezone():
+    log = pd.concat([ending_at(time.time() + 9 * 3600)] * 3, ignore_index=True)
+    log["user"] = log.user + (log.index // len(LOG)).astype(str)
+    result = recbole_dancer.fit("RecentPop", log=log)
+    assert result.model.last_event == log.timestamp.max()
+    assert any("timezone" in warning for warning in result.summary["warnings"])
+    result.model.update({"user": "new", "item": "a1"})
+    assert result.model.last_event > log.timestamp.max()
 
 
 def test_many_strays_are_refused_and_any_can_be_kept(dancer):
@@ -71,7 +185,7 @@ def test_compare_keeps_its_backtest():
     def windows(log):
         return recbole_dancer.compare(log=log, models=["RecentPop"]).summary["backtest"]["windows"]
 
-    assert windows(redated([7], END + 180 * DAY)) == windows(LOG.drop(7))
+    assert windows(redated([7], END + 180 * DAY)) == windows(redated([7], END))
     assert all(window["returning_users"] > 20 for window in windows(delayed(120, 150)))
 
 
@@ -112,10 +226,11 @@ def test_a_trickle_after_the_season_leaves_the_seasons_hits():
     assert model.recommend("zz")["item"][0] == "rise"
 
 
-def test_a_batch_with_a_mistyped_year_is_known_by_the_hole_that_it_left():
-    batch = range(600, 700)
-    result = recbole_dancer.fit("RecentPop", log=redated(batch, LOG.timestamp + 365 * DAY))
-    assert result.summary["data"]["left_out"]["stray_time"] == len(batch)
+def test_a_batch_with_next_years_date_is_known_by_the_machines_clock():
+    log = ending_at(time.time() - DAY)
+    log.loc[600:699, "timestamp"] += 365 * DAY
+    result = recbole_dancer.fit("RecentPop", log=log)
+    assert result.summary["data"]["left_out"]["stray_time"] == 100
 
 
 def test_rows_stamped_with_the_time_of_the_export_are_strays_but_a_rush_is_not():
@@ -137,11 +252,12 @@ def test_rows_stamped_with_the_time_of_the_export_are_strays_but_a_rush_is_not()
 )
 def test_a_placeholder_among_dates_spoils_no_other(style, placeholder):
     dates = pd.to_datetime(LOG.timestamp, unit="s").dt.strftime(style)
+    is_placeholder = LOG.index % 100 == 7
     dirty, clean = (
         recbole_dancer.fit("RecentPop", log=log, repeatable=True).model.recommend()
         for log in (
-            LOG.assign(timestamp=dates.mask(LOG.index == 7, placeholder)),
-            LOG.assign(timestamp=dates).drop(7),
+            LOG.assign(timestamp=dates.mask(is_placeholder, placeholder)),
+            LOG.assign(timestamp=dates)[~is_placeholder],
         )
     )
     pd.testing.assert_frame_equal(dirty, clean)

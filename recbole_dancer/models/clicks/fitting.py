@@ -9,9 +9,9 @@ from sklearn.utils.extmath import randomized_svd
 
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.data.ages import earliest
-from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import Kind, Tags
+from recbole_dancer.data.time_policy import clock_of
 from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.live.state import events_in, live_sums
 from recbole_dancer.models.clicks import signals
@@ -36,7 +36,7 @@ def fit_clicks(data: "TrainingSet") -> dict[str, Array]:
     rows, catalogue, rng = data.rows, data.catalogue, np.random.default_rng(data.seed)
     time = np.zeros(len(rows)) if data.time is None else data.time
     order = np.lexsort((rng.random(len(rows)), time))  # without times, the last are a random few
-    clock, n_items = Clock.of(time[order]), len(catalogue) if catalogue else rows.n_items
+    clock, n_items = clock_of(time[order]), len(catalogue) if catalogue else rows.n_items
     shown = Events(
         rows.user, rows.item, clock.reading(time), rows.n_users, n_items, rows.rating, clock=clock
     ).take(order)

@@ -1,0 +1,330 @@
+"""Which of a log's times to believe. No outlier may set "now", an item's birth or a horizon.
+
+A time is believed if it follows the others at the log's pace, if the machine's clock agrees with
+it, or if a crowd of users shares it. So a tail that thins out is believed, and neither a typo nor
+one client's clock is. The policy has three parts:
+
+- `credible_period` finds where a whole log begins and ends.
+- `Present` moves that end on, as a live model takes in later events.
+- `clock_of` shortens the pauses inside a log, so that they erase no popularity.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.ages import earliest, latest
+from recbole_dancer.data.clock import Clock
+from recbole_dancer.durations import DAY, SECONDS
+
+CROWD = 20  # So many users are unlikely to share a mistake.
+PAUSE = 2.0  # A gap is a pause if it is this many times the usual gap.
+CLOCK_SKEW = 300.0  # Two machines' clocks may differ by this many seconds.
+_UNUSUAL_RATIO = 10  # Chance does not make one gap or count this many times another.
+_USUAL_COUNT = 10  # What happens this often in a log is usual, as nights and weekends are.
+_ERA = 10 * SECONDS["year"]  # No log goes on after a longer gap.
+_DOUBTFUL_SHARE = 0.05  # The last rows may be outliers, so they do not say what is usual.
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How closely the rows in the later half of a log follow each other, in seconds."""
+
+    longest_gap: float  # All three are infinite if the rows share one instant.
+    usual_gap: float  # The longest gap that comes often.
+    mean_gap: float
+
+    @classmethod
+    def of(cls, sorted_times: Floats) -> "Pace":
+        n_rows = len(sorted_times)
+        later_half = sorted_times[n_rows // 2 : n_rows - int(_DOUBTFUL_SHARE * n_rows)]
+        gaps = np.diff(later_half)
+        gaps = gaps[gaps > 0]
+        if not len(gaps):
+            return cls(np.inf, np.inf, np.inf)
+        usual_gap = _largest_usual(gaps)
+        mean_gap = gaps.clip(max=usual_gap).sum() / (len(later_half) - 1)
+        return cls(float(gaps.max()), usual_gap, float(mean_gap))
+
+    @property
+    def trickle_gap(self) -> float:
+        """Rows that stay further apart than this are a trickle."""
+        return _UNUSUAL_RATIO * self.mean_gap
+
+
+class Period(NamedTuple):
+    """The first and the last time of a log that are believed."""
+
+    start: float
+    end: float
+
+    def excludes(self, times: Floats) -> Mask:
+        """Mark the outliers. An empty time, which is NaN, is none."""
+        return (times < self.start) | (times > self.end)
+
+    def redated(self, times: Floats, items: Ints) -> Floats:
+        """Return the times with each outlier moved to the nearest time that it could have had.
+
+        That is the period's end for a late row, and its item's birth for an early one.
+        """
+        is_credible = (times >= self.start) & (times <= self.end)
+        births = earliest(items[is_credible], times[is_credible], items.max() + 1)
+        births[np.isinf(births)] = self.start
+        return np.where(times < self.start, births[items], np.minimum(times, self.end))
+
+
+def credible_period(times: Floats, users: Ints, today: float) -> Period:
+    """Return the period outside which a log's times are outliers.
+
+    Args:
+        times: Each row's time, or NaN where it has none.
+        users: Each row's user, numbered from 0.
+        today: The time by the machine's clock.
+    """
+    sorted_times = np.sort(times[~np.isnan(times)])
+    if len(sorted_times) < CROWD:  # So short a log has no pace to judge by.
+        return Period(-np.inf, np.inf)
+
+    sorted_times = _within_one_era(sorted_times)
+    future_users = users[(times > today + CLOCK_SKEW) & (times <= sorted_times[-1])]
+    if not (is_crowd(future_users, users.max() + 1) and _reaches_into_future(sorted_times, today)):
+        sorted_times = _up_to(sorted_times, today + CLOCK_SKEW)
+    if _ends_in_pile(sorted_times) and _is_finer_than_hours(sorted_times):
+        # An export has stamped its undated rows with its own time.
+        sorted_times = sorted_times[sorted_times < sorted_times[-1]]
+
+    sorted_times = _without_echo(sorted_times)
+    if today - DAY < sorted_times[-1] <= today + CLOCK_SKEW:
+        end = float(sorted_times[-1])  # The log goes on today, even if it has just had a holiday.
+    else:
+        end = _supported_end(sorted_times, times, users)
+
+    # The start is the end of the log read backwards. Logs start slowly, and a row that is early
+    # by a small part of the log's span changes little.
+    backwards = -_up_to(sorted_times, end)[::-1]
+    start = -_supported_end(backwards, -times, users)
+    if start - sorted_times[0] <= (end - start) / _UNUSUAL_RATIO:
+        start = float(sorted_times[0])
+    return Period(start, end)
+
+
+def is_crowd(users: Ints, n_users: int) -> bool:
+    """Say whether the users of some rows are a crowd, in a log with `n_users` in all."""
+    if n_users < 2 * CROWD:  # They may be segments or shops, so each row counts by itself.
+        return len(users) >= CROWD
+    return len(np.unique(users)) >= CROWD
+
+
+class Present:
+    """A live model's "now", which follows the events that are added, except for outliers.
+
+    An event that is later than now waits until others reach its time. So now depends on which
+    events there are, and not on the order in which they came.
+    """
+
+    def __init__(self, time: float) -> None:
+        self.time = time
+        self._waiting_times = np.zeros(0)
+        self._waiting_users = np.zeros(0, np.int64)
+
+    @property
+    def n_waiting(self) -> int:
+        return len(self._waiting_times)
+
+    def note(self, times: Floats, users: Ints) -> None:
+        """Take note of new events, without moving yet."""
+        is_later = times > self.time
+        all_times = np.concatenate([self._waiting_times, times[is_later]])
+        all_users = np.concatenate([self._waiting_users, users[is_later]])
+        order = np.argsort(all_times, kind="stable")
+        self._waiting_times = all_times[order]
+        self._waiting_users = all_users[order]
+
+    def advance(self, added_times: Floats, usual_gap: float, today: float) -> None:
+        """Move on to the last event that is believed.
+
+        Args:
+            added_times: The sorted times of all events that were added since the fit.
+            usual_gap: The usual gap of the log on which the model was fitted.
+            today: The time by the machine's clock.
+        """
+        times, users = self._possible_events(today)
+        is_future = times > today + CLOCK_SKEW
+        # If now is in the future already, the whole feed is known to be ahead of the clock.
+        if self.time <= today + CLOCK_SKEW and is_future.any():
+            has_crowd = len(np.unique(users[is_future])) >= CROWD
+            if not (has_crowd and _reaches_into_future(_up_to(added_times, times[-1]), today)):
+                times = times[~is_future]
+                users = users[~is_future]
+
+        is_today = (times > today - DAY) & (times <= today + CLOCK_SKEW)
+        self.time = float(times[is_today].max(initial=self.time))
+        self.time = max(self.time, _reached_by_crowd(times, users))
+        steps = np.concatenate([[self.time], times[times > self.time]])
+        is_break = np.diff(steps, append=np.inf) > min(_tolerated_gap(usual_gap), _ERA)
+        self.time = float(steps[is_break.argmax()])
+
+        n_reached = self._waiting_times.searchsorted(self.time, "right")
+        self._waiting_times = self._waiting_times[n_reached:]
+        self._waiting_users = self._waiting_users[n_reached:]
+
+    def waiting_until(self, users: Ints, today: float) -> Floats:
+        """Return the time of each user's last waiting event, or -inf if they have none.
+
+        Such an event cannot move the present for others, but its own user lives by that clock.
+        """
+        times, waiting_users = self._possible_events(today)
+        last_time = dict(zip(waiting_users.tolist(), times.tolist(), strict=True))
+        return np.array([last_time.get(user, -np.inf) for user in users.tolist()])
+
+    def _possible_events(self, today: float) -> tuple[Floats, Ints]:
+        """Return the waiting events, less those that are further ahead than any time zone."""
+        has_made_up_dates = self.time > today + DAY  # A simulation may have such dates.
+        limit = self.time + _ERA if has_made_up_dates else today + DAY
+        times = _up_to(self._waiting_times, limit)
+        return times, self._waiting_users[: len(times)]
+
+
+def clock_of(sorted_times: Floats) -> Clock:
+    """Return a clock that shortens the pauses in a log's later half, and a trickle at its end.
+
+    An earlier pause has half of the rows after it, and so erases nothing that is needed.
+    """
+    pace = Pace.of(sorted_times)
+    later_half = sorted_times[len(sorted_times) // 2 :]
+    gaps = np.diff(later_half)[::-1]  # From the end backwards.
+    in_pauses = np.where(gaps > PAUSE * pace.usual_gap, gaps - pace.usual_gap, 0)
+
+    # The last n rows count for no longer than n gaps of a trickle.
+    elapsed = np.cumsum(gaps - in_pauses)
+    allowed = pace.usual_gap + pace.trickle_gap * np.arange(1, len(gaps) + 1)
+    excess = np.maximum.accumulate((elapsed - allowed).clip(0))
+    in_trickle = np.diff(excess, prepend=0)
+    return Clock.skipping(later_half, (in_pauses + in_trickle)[::-1])
+
+
+def _within_one_era(sorted_times: Floats) -> Floats:
+    """Return the times that no gap of an era parts from the middle one."""
+    bounds = np.r_[0, np.flatnonzero(np.diff(sorted_times) > _ERA) + 1, len(sorted_times)]
+    era = bounds.searchsorted(len(sorted_times) // 2, "right")
+    return sorted_times[bounds[era - 1] : bounds[era]]
+
+
+def _reaches_into_future(sorted_times: Floats, today: float) -> bool:
+    """Say whether the log as a whole goes on past the machine's clock, and not just some rows.
+
+    It does if it is in local time east of UTC, or if its dates are made up.
+    """
+    n_past = len(_up_to(sorted_times, today + CLOCK_SKEW))
+    future = sorted_times[n_past:]
+    # Half of the future rows come within this lead. They are set against as long a past.
+    lead = future[len(future) // 2] - today
+    n_recent = n_past - len(_up_to(sorted_times, today - lead))
+    if n_recent == 0:
+        return bool(lead < DAY or len(future) > n_past)
+    return _UNUSUAL_RATIO * len(future) / 2 >= n_recent
+
+
+def _without_echo(sorted_times: Floats) -> Floats:
+    """Drop a long trickle that sets in only after a pause, as rows with a mistyped year make.
+
+    A log that truly thins out has no gap before its trickle that is far longer than those in it.
+    """
+    pace = Pace.of(sorted_times)
+    first_doubtful = len(sorted_times) - 1 - int(_DOUBTFUL_SHARE * len(sorted_times))
+    gaps = np.diff(sorted_times[first_doubtful:])
+    for place in np.flatnonzero(gaps > PAUSE * pace.usual_gap):
+        later_gaps = gaps[place + 1 :]
+        if len(later_gaps) < CROWD:
+            break
+        before = sorted_times[: first_doubtful + place + 1]
+        is_long = later_gaps.sum() > np.ptp(before) / _UNUSUAL_RATIO
+        is_trickle = np.median(later_gaps) > pace.trickle_gap
+        if is_long and is_trickle and gaps[place] > _tolerated_gap(later_gaps.mean()):
+            return before
+    return sorted_times
+
+
+def _supported_end(sorted_times: Floats, times: Floats, users: Ints) -> float:
+    """Return the last of `sorted_times` before a break that no crowd goes on from.
+
+    A break is a gap that is far longer than both the usual gap and the gaps just before it. The
+    gaps of a thinning tail grow little by little, so it has no break. Nor has a trickle, in which
+    such gaps go on. `times` and `users` are those of all rows.
+    """
+    pace = Pace.of(sorted_times)
+    if _ends_in_pile(sorted_times):
+        before_pile = sorted_times[sorted_times < sorted_times[-1]]
+        if sorted_times[-1] - before_pile[-1] > _tolerated_gap(pace.usual_gap):
+            sorted_times = before_pile  # It is a placeholder, such as 2000-01-01.
+
+    last_times = _last_times(sorted_times, times, users)[-2 * CROWD :]
+    gaps = np.diff(last_times)
+    n_before = len(last_times) // 2
+    if len(gaps) <= n_before:
+        return float(sorted_times[-1])
+    longest_before = sliding_window_view(gaps[:-1], n_before).max(axis=1)
+    is_break = gaps[n_before:] > _tolerated_gap(np.maximum(longest_before, pace.usual_gap))
+    is_break &= gaps[n_before:] > PAUSE * pace.longest_gap  # A young log has had few weekends.
+    if not is_break.any():
+        return float(sorted_times[-1])
+
+    first_break = n_before + is_break.argmax()
+    later_gaps = gaps[first_break + 1 :]
+    if len(later_gaps) >= _USUAL_COUNT and gaps[first_break] < _tolerated_gap(later_gaps.mean()):
+        return float(sorted_times[-1])
+    # A user with an outlier may also have true rows just after those of everyone else.
+    return float(_up_to(sorted_times, last_times[first_break] + pace.usual_gap)[-1])
+
+
+def _last_times(sorted_times: Floats, times: Floats, users: Ints) -> Floats:
+    """Return each user's last time among `sorted_times`, in order."""
+    is_inside = (times >= sorted_times[0]) & (times <= sorted_times[-1])
+    last_times = latest(users[is_inside], times[is_inside], users.max() + 1)
+    last_times = np.sort(last_times[np.isfinite(last_times)])
+    # As in `is_crowd`, each row counts by itself where users are few.
+    return last_times if len(last_times) >= 2 * CROWD else sorted_times
+
+
+def _reached_by_crowd(sorted_times: Floats, users: Ints) -> float:
+    """Return the latest time at or after which a crowd of users has events, or else -inf."""
+    if len(users) < CROWD:
+        return -np.inf
+    steps_from_end = np.unique(users[::-1], return_index=True)[1]
+    if len(steps_from_end) < CROWD:
+        return -np.inf
+    return float(sorted_times[-1 - np.sort(steps_from_end)[CROWD - 1]])
+
+
+def _ends_in_pile(sorted_times: Floats) -> bool:
+    """Say whether the last instant has far more rows than other instants do."""
+    pile_start = sorted_times.searchsorted(sorted_times[-1])
+    n_piled = len(sorted_times) - pile_start
+    if n_piled < CROWD:
+        return False
+    counts = np.unique(sorted_times[:pile_start], return_counts=True)[1]
+    return len(counts) >= CROWD and n_piled > _UNUSUAL_RATIO * _largest_usual(counts)
+
+
+def _is_finer_than_hours(sorted_times: Floats) -> bool:
+    """A log that is dated by the hour or the day may really end in a rush."""
+    gaps = np.diff(sorted_times)
+    return bool(gaps[gaps > 0].min() < SECONDS["hour"])
+
+
+def _tolerated_gap(usual_gap: Floats | float) -> Floats:
+    """Return the longest gap that is no break. An error of under an hour does little harm."""
+    return np.maximum(_UNUSUAL_RATIO * usual_gap, SECONDS["hour"])
+
+
+def _largest_usual(values: Floats | Ints) -> float:
+    """Return the largest value that is reached often. Among few values that is the median."""
+    rank = min(_USUAL_COUNT, (len(values) + 1) // 2)
+    return float(np.partition(values, -rank)[-rank])
+
+
+def _up_to(sorted_times: Floats, limit: float) -> Floats:
+    return sorted_times[: sorted_times.searchsorted(limit, "right")]
