@@ -22,6 +22,7 @@ import pyarrow.csv
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.layout import Layout, find_layout
+from recbole_dancer.io.numbers import decimal_mark_of_file
 from recbole_dancer.io.table import Column, Table, check_size
 
 BLOCK_CHARACTERS = 1 << 20
@@ -61,11 +62,13 @@ def read_rows(text: str, file: TextIO, layout: Layout, source: str) -> Table:
         index = bisect_right(starts, row) - 1
         return f"{source}, line {lines[index][row - starts[index]]}"
 
-    decimal_comma = layout.separator == ";"
     headers = {role: layout.header[n] for role, n in layout.positions.items() if layout.header}
+    columns = {role: _join(parts) for role, parts in chunks.items()}
+    mark = "." if layout.as_recbole else decimal_mark_of_file(columns)
+    has_semicolons = layout.separator == ";"
     return {
-        role: Column(_join(parts), role, locate, decimal_comma, headers.get(role))
-        for role, parts in chunks.items()
+        role: Column(values, role, locate, headers.get(role), mark, has_semicolons)
+        for role, values in columns.items()
     }
 
 

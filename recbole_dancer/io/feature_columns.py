@@ -1,6 +1,7 @@
 """What one column of a catalogue holds: numbers, categories or text."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.arrays import Floats, Ints, Mask, Texts
 from recbole_dancer.data.features import Feature, Kind
 from recbole_dancer.data.words import words_of
 from recbole_dancer.io.ids import as_texts
-from recbole_dancer.io.numbers import is_empty, to_numbers
-from recbole_dancer.io.table import Column, matches
+from recbole_dancer.io.numbers import CURRENCY, is_empty, is_number, to_numbers
+from recbole_dancer.io.table import Column
 from recbole_dancer.notices import logger
 
 RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
@@ -22,8 +23,7 @@ _CODE = re.compile(r"((?i:(^|[\W_])(id|code))|Id|ID|Code|(?i:zip|post)code)\s*$"
 _KINDS = re.compile(
     r"(?i)^(?!(n|no|num|number|count|total)[\W_])(.*[\W_])?(tag|categor(y|ie)|genre|type|brand|department)s?\s*$"
 )
-_CURRENCY = r"^\s*\p{Sc}|\p{Sc}\s*$"
-_READABLE = 0.9  # of the cells of a column of numbers
+_CELLS_PER_SLIP = 10  # In a column of numbers, one cell in so many may be something else.
 _PROSE_WORDS, _PROSE_CELLS = 3, 1000  # words in a cell, on average over so many cells
 _LISTED_BY_COMMAS = 0.2  # of the cells
 _NO_CATEGORY = "(no genres listed)"
@@ -31,21 +31,25 @@ _NO_CATEGORY = "(no genres listed)"
 
 def to_feature(column: Column, kind: Kind | None = None) -> Feature:
     """Return a value for each row, of the kind that suits the column unless one is given."""
-    texts, declared = as_texts(column), RECBOLE_TYPE.search(column.header or "")
+    texts = tidy_texts(column)
     empty = is_empty(column)
+    declared = RECBOLE_TYPE.search(column.header or "")
     if declared and declared[0] == ":token_seq":
         return Feature("category", [text.split() for text in texts])
     is_code = (declared and declared[1] == "token") or _CODE.search(column.header or "")
     is_code = is_code or (not declared and _KINDS.search(column.header or ""))
     if kind == "number" or (kind is None and not is_code and not empty.all()):
-        bare = pc.replace_substring_regex(pa.chunked_array([texts], pa.string()), _CURRENCY, "")
-        numbers = to_numbers(column.holding(_without_thousands_points(bare, column)))
-        unread = ~np.isfinite(numbers) & ~empty
-        if kind or unread[~empty].mean() <= 1 - _READABLE:
+        bare = pc.replace_substring_regex(pa.chunked_array([texts], pa.string()), CURRENCY, "")
+        unread = ~is_number(bare) & ~empty
+        if kind or _holds_numbers(column, unread, int((~empty).sum())):
+            # Numbers that were stored as such have no mark between thousands.
+            numbers = to_numbers(column.holding(bare) if column.is_text else column)
+            unread = ~np.isfinite(numbers) & ~empty
             if unread.any():
                 logger.warning(
                     "%s is no number, and counts as unknown (rows like it: %d). Correct it.",
-                    *(column.describe_first(unread), unread.sum()),
+                    column.describe_first(unread),
+                    unread.sum(),
                 )
             return Feature("number", listed(np.where(unread, np.nan, numbers)))
     filled = pd.Series(texts[~empty], dtype=object)
@@ -54,9 +58,37 @@ def to_feature(column: Column, kind: Kind | None = None) -> Feature:
         return Feature("text", texts.tolist())
     has_commas = not with_bars.any() and filled.str.contains(",").mean() > _LISTED_BY_COMMAS
     has_commas |= bool(filled.str.fullmatch(r"\d+(, ?\d+)*").all())
-    cells = (text.split("," if has_commas else "|") for text in np.where(empty, "", texts))
-    parts = (map(str.strip, cell) for cell in cells)
-    return Feature("category", [[p for p in own if p not in ("", _NO_CATEGORY)] for own in parts])
+    separator = "," if has_commas else "|"
+    return Feature(
+        "category", [_categories(text, separator) for text in np.where(empty, "", texts)]
+    )
+
+
+def tidy_texts(column: Column) -> Texts:
+    """Return each cell so that texts which look the same are the same."""
+    texts = (text.replace("\N{NO-BREAK SPACE}", " ") for text in as_texts(column))
+    return np.array([unicodedata.normalize("NFC", text) for text in texts], object)
+
+
+def _categories(text: str, separator: str) -> list[str]:
+    names = map(str.strip, text.split(separator))
+    return [name for name in names if name not in ("", _NO_CATEGORY)]
+
+
+def _holds_numbers(column: Column, unread: Mask, n_filled: int) -> bool:
+    """Say whether the cells that are no numbers are few enough to be slips."""
+    n_unread = int(unread.sum())
+    if 2 * n_unread >= n_filled:
+        return False
+    if n_unread <= max(1, n_filled // _CELLS_PER_SLIP):
+        return True
+    logger.warning(
+        "%s is no number (rows like it: %d), so the column is not read as numbers. If it should "
+        "be, correct or empty those cells.",
+        column.describe_first(unread),
+        n_unread,
+    )
+    return False
 
 
 def merged(feature: Feature, codes: Ints, n_ids: int) -> Feature:
@@ -91,12 +123,3 @@ def _is_prose(cells: pd.Series) -> bool:
         max(len(text.split()), len(words_of(text)) / 3 * (not text.isascii())) for text in some
     ]
     return bool(np.mean(lengths) >= _PROSE_WORDS)
-
-
-def _without_thousands_points(texts: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
-    """Where commas are decimal, 1.150 beside 95 is a thousand and more."""
-    grouped = matches(texts, r"^\s*[1-9]\d{0,2}\.\d{3}\s*$")
-    if column.decimal_comma and grouped.any() and (matches(texts, r"\.") == grouped).all():
-        logger.info("%s is read with a point between thousands.", column.describe_first(grouped))
-        return pc.replace_substring(texts, ".", "")
-    return texts

@@ -1,6 +1,7 @@
 """From a catalogue, or a file of users' features, to `Features`; see docs/reference/input.md."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from recbole_dancer.arrays import Floats, Ints, Texts
 from recbole_dancer.data.features import Feature, Features, Kind
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.columns import OTHER, Wanted
-from recbole_dancer.io.feature_columns import RECBOLE_TYPE, listed, merged, to_feature
+from recbole_dancer.io.feature_columns import RECBOLE_TYPE, listed, merged, tidy_texts, to_feature
 from recbole_dancer.io.fields import to_release_dates
 from recbole_dancer.io.headers import is_time, plain_name
 from recbole_dancer.io.ids import as_texts, encode_ids, without_point
@@ -59,11 +60,18 @@ class FeatureFile:
         table = dict(self.table if log_ids is None else self._keyed_by(set(log_ids)))
         id_column = table.pop(self.of)
         codes, ids = _rows_by_id(id_column)
-        columns, title, release = {}, None, None
+        if log_ids is not None:
+            ids = _spelled_as(log_ids, ids)
+            self._refuse_lost_zeros(set(log_ids), ids)
+        lacks_id = codes < 0  # Such a row, as one of units, must not decide a column's kind.
+        codes = codes[~lacks_id]
+        columns = {}
+        title = None
+        release = None
         kinds = {name: own.kind for name, own in like.columns.items()} if like else {}
         spellings = {plain_name(name): name for name in kinds}
         for role, whole in table.items():
-            column = whole.holding(whole.values[: len(codes)])
+            column = whole.holding(whole.values[: len(lacks_id)]).without(lacks_id)
             name = RECBOLE_TYPE.sub("", (column.header or role.removeprefix(OTHER)).strip())
             name = name if name in kinds else spellings.get(plain_name(name), name)
             columns[name] = own = merged(
@@ -82,6 +90,19 @@ class FeatureFile:
         logger.info("%s: %s by %r; %s.", self.name, count, header, found or "no other column")
         releases = None if release is None else listed(release)
         return Features(ids.tolist(), columns, title, releases, self.options.read_at)
+
+    def _refuse_lost_zeros(self, log_ids: set[str], ids: Texts) -> None:
+        """Refuse a log that has 42 for this file's 00042, and none of its ids that start with 0."""
+        padded = [text for text in ids if text.startswith("0") and text.lstrip("0")]
+        if not log_ids.isdisjoint(padded):
+            return
+        undescribed = log_ids.difference(ids)
+        for text in padded:
+            if text.lstrip("0") in undescribed:
+                raise LogError(
+                    f"{self.name} has the {self.of} {text!r}, and the log has it without its "
+                    "leading zeros, as a spreadsheet saves it. Export that column as text."
+                )
 
     def _keyed_by(self, log_ids: set[str]) -> Table:
         """Return the table, with another column for its ids if that has far more of the log's."""
@@ -103,7 +124,7 @@ class FeatureFile:
 
     def _feature(self, role: str, column: Column, kind: Kind | None) -> Feature:
         if role == "title" or kind == "text":
-            return Feature("text", as_texts(column).tolist())
+            return Feature("text", tidy_texts(column).tolist())
         if kind == "date" or (
             role == "birth" and (self.options.birth_column or _holds_dates(column))
         ):
@@ -118,6 +139,16 @@ class FeatureFile:
 def read_features(source: Source, of: str, options: ReadOptions) -> Features:
     """Read a file of "item" or "user" features whose header says which column holds the ids."""
     return FeatureFile.read(source, of, options).features()
+
+
+def _spelled_as(log_ids: Texts, ids: Texts) -> Texts:
+    """Return the ids as the log spells them, where they differ only in how accents are stored."""
+    spellings = {unicodedata.normalize("NFC", text): text for text in log_ids if not text.isascii()}
+    if not spellings:
+        return ids
+    return np.array(
+        [spellings.get(unicodedata.normalize("NFC", text), text) for text in ids], object
+    )
 
 
 def _rows_by_id(column: Column) -> tuple[Ints, Texts]:

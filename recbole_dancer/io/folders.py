@@ -38,7 +38,7 @@ def files_at(path: Path) -> list[PartFile]:
     if not path.is_dir():
         return [PartFile(path, _keys_in(above))]
     files = []
-    for each in sorted(path.rglob("*")):
+    for each in sorted(path.rglob("*"), key=_natural_order):
         names = each.relative_to(path).parts
         # An export's own files, such as _SUCCESS and .part-0.crc, start with a mark.
         if each.suffix == ".crc" or any(name.startswith(("_", ".")) for name in names):
@@ -50,6 +50,11 @@ def files_at(path: Path) -> list[PartFile]:
     if not files:
         raise LogError(f"{path} is a folder with no file to read. Check the export.")
     return files
+
+
+def _natural_order(path: Path) -> list[str]:
+    """Put `part-2` before `part-10`, since a later row's rating replaces an earlier one."""
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in path.parts]
 
 
 def _refuse_versioned(folder: Path) -> None:

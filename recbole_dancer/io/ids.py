@@ -1,8 +1,10 @@
 """Ids as text, and each row's position among them."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +19,7 @@ _WHOLE_NUMBER = re.compile(r"^(-?(0|[1-9]\d*)\.0+|[1-9](\.\d{1,4})?e\+0[5-9])$")
 _FRACTION = r"^-?\d+\.\d*[1-9]\d*$"
 _ROUNDED = r"^-?\d([.,]\d+)?[eE]\+\d+$|^-?(9\d{15}|\d{17,})\.0+$"
 _PLAIN = re.compile(r"(?!\d{15,}0$)[^\s.,+]+")
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _ENOUGH_IDS = 10
 _DIGITS_LOST = (
     "has been rounded as a number, so that different ids may have become one. Export the "
@@ -33,13 +36,25 @@ def encode_ids(column: Column) -> tuple[Ints, Texts]:
     codes = np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
     distinct = encoded.chunks[-1].dictionary
     texts = _as_text(distinct)
-    if not pa.types.is_floating(distinct.type) and _are_plain(ids := texts.to_numpy(False)):
+    ids = texts.to_numpy(zero_copy_only=False)
+    composed = _composed_spellings(texts, ids)
+    if composed:
+        texts = pa.array([composed.get(text, text) for text in ids], pa.large_string())
+    elif not pa.types.is_floating(distinct.type) and _are_plain(ids):
         return codes, ids
     texts = _as_written(pa.chunked_array([pc.utf8_trim_whitespace(texts)]), distinct, column, codes)
     merged = pc.dictionary_encode(pc.if_else(pc.equal(texts, ""), None, texts).combine_chunks())
     if len(merged.dictionary) < len(texts):
         codes = merged.indices.fill_null(-1).to_numpy()[codes]
     return codes, merged.dictionary.to_numpy(zero_copy_only=False)
+
+
+def _composed_spellings(texts: pa.Array, ids: Texts) -> dict[str, str]:
+    """Map each id with separate accents to the same id with composed ones, if both are present."""
+    is_ascii = pc.string_is_ascii(texts).fill_null(True).to_numpy(zero_copy_only=False)
+    accented = set(ids[~is_ascii])
+    forms = {text: unicodedata.normalize("NFC", text) for text in accented}
+    return {text: form for text, form in forms.items() if form != text and form in accented}
 
 
 def _are_plain(ids: Texts) -> bool:
@@ -87,12 +102,29 @@ def as_texts(column: Column) -> Texts:
     return texts.fill_null("").to_numpy(zero_copy_only=False)
 
 
+def bytes_as_text(value: bytes) -> str | None:
+    """Return the UTF-8 text or the UUID that these bytes are, or None if they are neither.
+
+    Polars, MySQL and Parquet files hold a UUID as 16 bytes, often with nothing to mark it as one.
+    """
+    try:
+        text = value.decode()
+    except UnicodeError:
+        text = None
+    if len(value) == 16 and (text is None or _CONTROL_CHARACTER.search(value)):
+        return str(UUID(bytes=value))
+    return text
+
+
 def as_id(value: object) -> str:
     """Return the id that a Python value stands for: 7, 7.0 and b"7" are all "7"."""
     if isinstance(value, str):
         return str(value).strip()
     if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value).decode(errors="backslashreplace").strip()
+        text = bytes_as_text(bytes(value)) or bytes(value).decode(errors="backslashreplace")
+        return text.strip()
+    if isinstance(value, pa.Scalar):
+        return as_id(value.as_py())
     if isinstance(value, np.ndarray) and not value.ndim:
         return as_id(value.item())
     is_lazy_frame = hasattr(type(value), "columns")

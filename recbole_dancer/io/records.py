@@ -1,230 +1,230 @@
-"""Sources whose columns come with names: data frames, Parquet, Delta, rows and JSON."""
+"""Sources whose columns come with names and types: frames, Arrow's files and a database's rows."""
 
+import io
 import json
-from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
-from itertools import chain, islice
-from pathlib import Path
-from typing import IO, Any, TextIO, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import IO, Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from recbole_dancer.errors import LogError, needing_extra
+from recbole_dancer.errors import LogError
+from recbole_dancer.io.cells import cells_to_text, period_starts, series_to_arrow, to_column
 from recbole_dancer.io.columns import OTHER, Wanted
+from recbole_dancer.io.nested import (
+    FieldPath,
+    dotted,
+    field_of_arrow,
+    field_of_objects,
+    paths_in_objects,
+    paths_in_schema,
+    usable_paths,
+)
 from recbole_dancer.io.table import Column, NoRows, Table, as_one, check_size
-
-Locate: TypeAlias = Callable[[int], str]
 
 FRAME = "The data frame"
 BATCH = 50_000
-_NESTED = list | tuple | set | np.ndarray | dict
-# Numbers stay as they were written, so that a long id loses no digit.
-_JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
 
 def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Table:
+    """Read a pandas frame, whose named index levels count as columns."""
     check_size(FRAME, len(frame))
     index = frame.index
-    if levels := [name for name in index.names if name is not None and name not in frame]:
-        frame = pd.concat(
-            [frame.reset_index(drop=True), index.to_frame(index=False)[levels]], axis=1
-        )
-    if len(frame) and list(frame.columns) == list(range(frame.shape[1])) and not wanted.named:
-        positions = wanted.without_header(
-            [str(v) for v in frame.head(1).astype(object).iloc[0]], FRAME
-        )
-    else:
-        positions = wanted.in_header([str(name) for name in frame.columns], FRAME)
+    levels = [name for name in index.names if name is not None and name not in frame]
+    if levels:
+        level_columns = index.to_frame(index=False)[levels]
+        frame = pd.concat([frame.reset_index(drop=True), level_columns], axis=1)
 
     def locate(row: int) -> str:
         return f"{FRAME}, index {index[row]}"
 
-    names, series = zip(*frame.items(), strict=True)
-    return {
-        role: _column(_to_arrow(series[i], role, locate), role, locate, names[i])
-        for role, i in positions.items()
-    }
+    paths: list[FieldPath] = []
+    columns: dict[Any, pd.Series] = {}
+    for name, series in frame.items():
+        columns[name] = series
+        paths += [(name,), *_paths_inside(series, name, wanted)]
+    paths = usable_paths(paths, wanted)
+    if len(frame) and list(frame.columns) == list(range(frame.shape[1])) and not wanted.named:
+        paths = [(name,) for name in frame.columns]
+        first_row = frame.head(1).astype(object).iloc[0]
+        positions = wanted.without_header([str(cell) for cell in first_row], FRAME)
+    else:
+        positions = wanted.in_header([dotted(path) for path in paths], FRAME)
+
+    table = {}
+    for role, position in positions.items():
+        path = paths[position]
+        # A position also tells apart columns that share a name.
+        series = frame.iloc[:, position] if wanted.positions else columns[path[0]]
+        if len(path) == 1:
+            values = series_to_arrow(series, role, locate)
+        elif isinstance(series.dtype, pd.ArrowDtype):
+            values = field_of_arrow(pa.array(series), path[1:])
+        else:
+            cells = field_of_objects(series.tolist(), path[1:])
+            values = series_to_arrow(pd.Series(cells, dtype=object), role, locate)
+        header = dotted(path) if isinstance(path[0], str) else None
+        table[role] = to_column(values, role, locate, header)
+    return table
 
 
-def _to_arrow(series: pd.Series, role: str, locate: Locate) -> pa.Array | pa.ChunkedArray:
+def _paths_inside(series: pd.Series, name: Any, wanted: Wanted) -> list[FieldPath]:
+    if isinstance(series.dtype, pd.ArrowDtype):
+        field = pa.field(str(name), series.dtype.pyarrow_dtype)
+        return [(name, *path[1:]) for path in paths_in_schema([field], wanted) if len(path) > 1]
+    if series.dtype == object:
+        return list(paths_in_objects(series.to_numpy()[:BATCH], (name,)))
+    return []
+
+
+def to_arrow_table(frame: Any) -> pa.Table:
+    """Return the rows of any frame that offers the Arrow stream interface."""
+    if type(frame).__module__.startswith("polars.dataframe"):
+        frame = frame.with_columns(_portable_column(series) for series in frame)
     try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # a mix of types, or objects such as UUIDs
-        texts = [_as_text(cell, role, locate, row) for row, cell in enumerate(series)]
-        return pa.array(pd.Series(texts, dtype=object).mask(series.isna().to_numpy()), pa.string())
+        return pa.table(frame)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise LogError(f"This {type(frame).__name__} is no table of rows: {error}") from None
 
 
-def _as_text(cell: object, role: str, locate: Locate, row: int) -> str | None:
-    """Only a feature may be a list or an object, which then holds several categories."""
-    if not isinstance(cell, _NESTED):
-        return None if cell is None else str(cell)
-    if not (role.startswith(OTHER) or role == "title"):
-        raise LogError(
-            f"{locate(row)}: the {role} is a {type(cell).__name__}, {str(cell)[:40]}. "
-            "Give one value in each cell, and a row to each item."
-        )
-    return (" " if role == "title" else "|").join(_leaves(cell))
+def _portable_column(series: Any) -> Any:
+    """Return a Polars column in a type that Arrow knows."""
+    import polars
+
+    def portable(kind: Any) -> Any:
+        if isinstance(kind, polars.Struct):
+            return polars.Struct({field.name: portable(field.dtype) for field in kind.fields})
+        if isinstance(kind, polars.List):
+            return polars.List(portable(kind.inner))
+        if isinstance(kind, polars.Array):
+            return polars.Array(portable(kind.inner), kind.size)
+        return polars.String if str(kind) in ("Int128", "UInt128") else kind
+
+    if series.dtype == polars.Object:  # Polars would hand over the objects' addresses.
+        role = OTHER + series.name
+        texts = cells_to_text(series.to_list(), role, lambda row: f"{FRAME}, row {row + 1}")
+        return polars.Series(series.name, texts)
+    kind = portable(series.dtype)
+    return series if kind == series.dtype else series.cast(kind)
 
 
-def _leaves(cell: object, prefix: str = "") -> Iterator[str]:
-    """`{"colour": ["red", "blue"]}` has the leaves `colour: red` and `colour: blue`."""
-    if isinstance(cell, dict):
-        for key, value in cell.items():
-            yield from _leaves(value, f"{key}: ")
-    elif isinstance(cell, _NESTED):
-        for value in cell:
-            yield from _leaves(value, prefix)
-    elif cell is not None:
-        yield f"{prefix}{cell}"
+def read_arrow(table: pa.Table, wanted: Wanted, source: str = FRAME) -> Table:
+    return read_columns(table.schema, len(table), table.select, wanted, source)
 
 
-def read_arrow(table: pa.Table, wanted: Wanted) -> Table:
-    return _read_named(table.column_names, len(table), table.select, wanted, FRAME)
+def read_arrow_file(file: IO[bytes], wanted: Wanted, source: str) -> Table:
+    """Read Arrow's own file format, which is also called Feather."""
+    return read_arrow(pa.ipc.open_file(file).read_all(), wanted, source)
+
+
+def read_arrow_stream(file: IO[bytes], wanted: Wanted, source: str) -> Table:
+    return read_arrow(pa.ipc.open_stream(file).read_all(), wanted, source)
+
+
+def read_orc(file: IO[bytes], wanted: Wanted, source: str) -> Table:
+    import pyarrow.orc  # It is slow to import, and most logs are text.
+
+    orc = pyarrow.orc.ORCFile(file)
+    return read_columns(orc.schema, orc.nrows, orc.read, wanted, source)
 
 
 def read_parquet(file: IO[bytes], wanted: Wanted, source: str) -> Table:
-    import pyarrow.parquet  # slow to import, and most logs are text
+    import pyarrow.parquet  # It is slow to import, and most logs are text.
 
-    parquet = pyarrow.parquet.ParquetFile(file)
-    header, size = parquet.schema_arrow.names, parquet.metadata.num_rows
-    return _read_named(header, size, parquet.read, wanted, source)
-
-
-def read_delta(folder: Path, wanted: Wanted) -> Table:
-    """Read a Delta table's current rows, in an order that is the same each time."""
-    with needing_extra("delta", "A Delta table"):
-        from deltalake import DeltaTable
-        from deltalake.exceptions import DeltaError
+    wide_integers: list[str] = []
+    try:
+        parquet = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
+    except pa.ArrowNotImplementedError:
+        parquet = pyarrow.parquet.ParquetFile(_without_arrow_schema(file))
+        wide_integers = [
+            field.name for field in parquet.schema_arrow if field.type == pa.binary(16)
+        ]
 
     def read(names: list[str]) -> pa.Table:
-        needs = table.protocol()
-        if needs.min_reader_version != 2 and {*(needs.reader_features or ())} <= {"timestampNtz"}:
-            files = table.to_pyarrow_dataset()  # which lists the latest first
-            parts = [own.to_table(files.schema, names) for own in files.get_fragments()][::-1]
-            return pa.concat_tables([files.schema.empty_table().select(names), *parts])
-        # Only this reader heeds deletion vectors and renamed columns, and it keeps no order.
-        rows = pa.table(table.scan(names))
-        texts = [
-            own.with_type(pa.large_string()) if own.type == pa.string_view() else own
-            for own in rows.schema
-        ]
-        flat = [(own.name, "ascending") for own in texts if not pa.types.is_nested(own.type)]
-        return rows.cast(pa.schema(texts)).sort_by(flat)
+        for name in names:
+            if name in wide_integers and not wanted.others:
+                raise LogError(
+                    f"{source}: the column {name!r} holds 128-bit integers, which cannot be read "
+                    "from Parquet. Store it as text."
+                )
+        return parquet.read(names)
 
-    try:
-        table = DeltaTable(folder)
-        header = [own.name for own in table.schema().fields]
-        return _read_named(header, table.count(), read, wanted, str(folder))
-    except DeltaError as error:
-        raise LogError(f"{folder} cannot be read as a Delta table: {error}") from None
+    return read_columns(parquet.schema_arrow, parquet.metadata.num_rows, read, wanted, source)
 
 
-def _read_named(
-    header: list[str], size: int, read: Callable[[list[str]], pa.Table], wanted: Wanted, source: str
+def _without_arrow_schema(file: IO[bytes]) -> IO[bytes]:
+    """Return a copy of a Parquet file in which the optional Arrow schema is hidden.
+
+    Polars lists its 128-bit integers there, and Arrow then refuses the file's other columns too.
+    """
+    file.seek(0)
+    before, key, after = file.read().rpartition(b"ARROW:schema")
+    return io.BytesIO(before + key.lower() + after)
+
+
+def read_columns(
+    schema: pa.Schema,
+    size: int,
+    read: Callable[[list[str]], pa.Table],
+    wanted: Wanted,
+    source: str,
 ) -> Table:
-    """Read only the wanted columns of a source that gives Arrow tables."""
+    """Read only the wanted columns of a source of `size` rows. `read` fetches them by name."""
     check_size(source, size)
-    names = {role: header[i] for role, i in wanted.in_header(header, source).items()}
-    table = read(list(names.values()))
-    return {
-        role: _column(table[name], role, lambda row: f"{source}, row {row + 1}", name)
-        for role, name in names.items()
-    }
+    paths = usable_paths(list(paths_in_schema(schema, wanted)), wanted)
+    positions = wanted.in_header([dotted(path) for path in paths], source)
+    chosen = {role: paths[position] for role, position in positions.items()}
+    names = list(dict.fromkeys(path[0] for path in chosen.values()))
+    for name in names:
+        if schema.names.count(name) > 1:
+            raise LogError(f"{source} has several columns called {name!r}. Rename one.")
+    rows = read(names)
+
+    def locate(row: int) -> str:
+        return f"{source}, row {row + 1}"
+
+    table = {}
+    for role, path in chosen.items():
+        values = field_of_arrow(_values_of(rows, path[0]), path[1:])
+        table[role] = to_column(values, role, locate, dotted(path))
+    return table
+
+
+def _values_of(rows: pa.Table, name: str) -> pa.ChunkedArray:
+    """Until pandas has registered its types, Arrow gives periods as integers with a note."""
+    notes = rows.schema.field(name).metadata or {}
+    if notes.get(b"ARROW:extension:name") == b"pandas.period" and rows[name].type == pa.int64():
+        return period_starts(rows[name], json.loads(notes[b"ARROW:extension:metadata"])["freq"])
+    return rows[name]
 
 
 def read_batches(
-    batches: Iterable[Sequence[Sequence[Any]]], header: Sequence[str], places: dict[str, int],
+    batches: Iterable[Sequence[Sequence[Any]]],
+    header: Sequence[str],
+    places: dict[str, int],
     source: str,
-) -> Table:  # fmt: skip
+) -> Table:
     """Read rows of Python values, as a database gives them. `places` has each role's column."""
     chunks: dict[str, list[pa.ChunkedArray]] = {role: [] for role in places}
+
+    def locate(row: int) -> str:
+        return f"{source}, row {row + 1}"
+
     size = 0
     for batch in batches:
 
-        def locate(row: int, start: int = size) -> str:
-            return f"{source}, row {start + row + 1}"
+        def locate_in_batch(row: int, first_row: int = size) -> str:
+            return locate(first_row + row)
 
-        check_size(source, size := size + len(batch))
+        size += len(batch)
+        check_size(source, size)
         for role, place in places.items():
             cells = pd.Series([row[place] for row in batch], dtype=object)
-            chunks[role].append(_column(_to_arrow(cells, role, locate), role, locate, None).values)
+            values = series_to_arrow(cells, role, locate_in_batch)
+            chunks[role].append(to_column(values, role, locate_in_batch, None).values)
     if not size:
         raise NoRows(f"{source} gives no rows. Check the query.")
     return {
-        role: Column(as_one(parts), role, partial(locate, start=0), header=header[places[role]])
+        role: Column(as_one(parts), role, locate, header=header[places[role]])
         for role, parts in chunks.items()
     }
-
-
-def _column(values: pa.Array | pa.ChunkedArray, role: str, locate: Locate, name: object) -> Column:
-    header = name if isinstance(name, str) else None
-    if isinstance(values, pa.Array):
-        values = pa.chunked_array([values])
-    if pa.types.is_dictionary(values.type):
-        if values.type.value_type == pa.string_view():  # as Polars has; Arrow cannot decode it
-            values = values.cast(pa.dictionary(values.type.index_type, pa.large_string()))
-        values = values.cast(values.type.value_type)
-    if pa.types.is_decimal(values.type):
-        with suppress(pa.ArrowInvalid):  # or as text they would end in a point and zeros
-            values = values.cast(pa.decimal256(76, 0))
-    kind = values.type
-    if pa.types.is_timestamp(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return Column(values, role, locate, header=header)
-    if pa.types.is_nested(kind):
-        texts = [_as_text(cell, role, locate, row) for row, cell in enumerate(values.to_pylist())]
-        values = pa.chunked_array([texts], pa.string())
-    if pa.types.is_boolean(kind) and not role.startswith(OTHER):
-        return Column(values.cast(pa.int8()), role, locate, header=header)
-    try:
-        return Column(values.cast(pa.large_string()), role, locate, header=header)
-    except pa.ArrowException:
-        raise LogError(
-            f"{locate(0)}: the {role} is a {kind}. Store it as text or a number."
-        ) from None
-
-
-def read_json_lines(file: TextIO, wanted: Wanted, source: str) -> Table:
-    lines = array("q")
-    records = _json_records(file, lines, source)
-    head = list(islice(records, BATCH))
-    if not head:
-        raise NoRows(f"{source} is empty. It needs one JSON object on each line.")
-    header = list(dict.fromkeys(chain.from_iterable(head)))
-    keys = {role: header[i] for role, i in wanted.in_header(header, source).items()}
-    chunks: dict[str, list[pa.Array]] = {role: [] for role in keys}
-
-    def locate(row: int) -> str:
-        return f"{source}, line {lines[row]}"
-
-    for batch in chain([head], iter(lambda: list(islice(records, BATCH)), [])):
-        check_size(source, len(lines))
-        for role, key in keys.items():
-            cells = enumerate((record.get(key) for record in batch), len(lines) - len(batch))
-            texts = [c if isinstance(c, str) else _as_text(c, role, locate, n) for n, c in cells]
-            chunks[role].append(pa.array(texts, pa.string()))
-    return {
-        role: Column(pa.chunked_array(parts), role, locate, header=keys[role])
-        for role, parts in chunks.items()
-    }
-
-
-def _json_records(file: TextIO, lines: "array[int]", source: str) -> Iterator[dict[str, Any]]:
-    """The objects, whose line numbers are appended to `lines`."""
-    for number, line in enumerate(file, start=1):
-        if line.isspace():
-            continue
-        try:
-            record = _JSON.decode(line)
-        except json.JSONDecodeError:
-            record = None
-        if not isinstance(record, dict):
-            raise LogError(
-                f"{source}, line {number}: {line.strip()[:60]!r} is not a JSON object. "
-                'Write one on each line, as in {"user": "7", "item": "12"}.'
-            )
-        lines.append(number)
-        yield record

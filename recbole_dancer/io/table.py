@@ -15,18 +15,21 @@ from recbole_dancer.notices import logger
 
 MAX_ROWS = 100_000_000
 
+Locate: TypeAlias = Callable[[int], str]  # from a row to its place, as in "ratings.csv, line 7"
+
 
 class NoRows(LogError):
-    """Which is no fault in one of several parts."""
+    """The source is empty. That is allowed for one file among several."""
 
 
 @dataclass(frozen=True)
 class Column:
     values: pa.ChunkedArray
     label: str  # what a message calls a value: "rating"
-    locate: Callable[[int], str] = field(repr=False)  # row -> "ratings.csv, line 7"
-    decimal_comma: bool = False  # 1,234 is known to be a little more than 1
+    locate: Locate = field(repr=False)
     header: str | None = None
+    decimal_mark: str | None = None  # "." or ",", if the file's numbers show which it uses
+    has_semicolons: bool = False  # as the file's separator, which is usual where commas are decimal
     is_optional: bool = False  # a store's column; it counts only if the other parts have it
 
     def __len__(self) -> int:
@@ -129,4 +132,14 @@ def as_one(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
     """Join a column's parts, as text unless all that have a value are of one type."""
     kinds = {part.type for part in parts if part.null_count < len(part)}
     kind = kinds.pop() if len(kinds) == 1 else pa.large_string()
-    return pa.chunked_array([chunk for part in parts for chunk in part.cast(kind).chunks], kind)
+    return pa.chunked_array([chunk for part in parts for chunk in _cast(part, kind).chunks], kind)
+
+
+def _cast(values: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    if values.null_count == len(values):
+        return pa.chunked_array([pa.nulls(len(values), kind)])
+    if pa.types.is_duration(values.type) and kind != values.type:
+        # Arrow would write a bare count of ticks, which could pass for a Unix time.
+        texts = [None if span is None else str(span) for span in values.to_pylist()]
+        return pa.chunked_array([texts], kind)
+    return values.cast(kind)

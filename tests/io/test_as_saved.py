@@ -121,3 +121,14 @@ def test_lists_joined_end_to_end_or_ranked_by_row(ratings, caplog):
     assert "have no rank from 1 to 10" in caplog.text
     with pytest.raises(recbole_dancer.DancerError, match="has a window 2"):
         score(lists.assign(window=2))
+
+
+def test_an_accent_is_the_same_however_it_is_stored():
+    composed = "caf\N{LATIN SMALL LETTER E WITH ACUTE}"
+    separate = "cafe\N{COMBINING ACUTE ACCENT}"
+    log = pd.DataFrame({"user": [separate, composed], "item": [separate, "tea"]})
+    assert read_log(log).user_ids.tolist() == [composed]
+    items = pd.DataFrame({"item": [composed], "place": [separate]})
+    found = recbole_dancer.fit("Pop", log=log, catalogue=items).model.catalogue
+    assert found.ids == [separate]
+    assert found.columns["place"].values == [[composed]]
