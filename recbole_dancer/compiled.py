@@ -1,25 +1,53 @@
-"""Numba kernels whose cache only saves time: they also run where it cannot be read or written."""
+"""Numba kernels whose cache only saves time: they also run if it is unusable or damaged."""
 
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from numba import njit
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.serialize import dumps
 
 # Numba tests a signed index for being negative at each use, which slows an inner loop.
 unsigned = np.uint32
 
 
+class _CheckedCacheFile(IndexDataCacheFile):
+    """Keeps a checksum with each kernel, because damaged machine code would crash the process."""
+
+    def save(self, key: Any, data: Any) -> None:
+        content = dumps(data)
+        super().save(key, (crc32(content), content))
+
+    def load(self, key: Any) -> Any:
+        entry = super().load(key)
+        if entry is None:
+            return None
+        checksum, content = entry
+        return pickle.loads(content) if crc32(content) == checksum else None
+
+
 class _OptionalCache(FunctionCache):
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        source_stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedCacheFile(
+            self.cache_path, self._impl.filename_base, source_stamp
+        )
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        with suppress(OSError):
+        try:
             return super().load_overload(sig, target_context)
-        return None
+        except Exception:  # Unpickling a damaged file can raise almost anything.
+            with suppress(OSError):
+                self.flush()  # An empty index lets the kernel be saved again.
+            return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):
+        with suppress(Exception):  # The disk is full, or a damaged index could not be replaced.
             super().save_overload(sig, data)
 
 
