@@ -1,16 +1,18 @@
 """Sending a result's settings, metrics and report to Weights & Biases or MLflow."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeAlias
 
 from recbole_dancer.config.settings import Settings
 from recbole_dancer.errors import needing_extra, without_passwords
 from recbole_dancer.io.output import plain
 from recbole_dancer.notices import logger
 from recbole_dancer.workflows.result import Result
+
+Summary: TypeAlias = Mapping[str, Any]
 
 _KEYS = ("log_wandb", "log_mlflow", "wandb_project")
 _OF_METRICS = ("valid", "test", "seconds")
@@ -41,11 +43,9 @@ class Tracking:
             report = result.views[_REPORT](summary) if _REPORT in result.views else None
             send = self._to_wandb if tracker == "wandb" else _to_mlflow
             try:
-                send(name, self._settings_of(result), dict(_metrics_in(summary)), report)
+                send(name, self._settings_of(result), summary, report)
             except Exception as error:
-                logger.warning(
-                    "The result could not be sent to %s: %s", tracker, without_passwords(str(error))
-                )
+                logger.warning("The result could not be sent to %s: %s", tracker, error)
 
     def _settings_of(self, result: Result[Any]) -> dict[str, Any]:
         """Return what was given, what was chosen, and for a comparison its winner."""
@@ -53,51 +53,87 @@ class Tracking:
         winner = summary.get("winner", {})
         chosen = result.config or summary.get("settings") or winner.get("settings") or {}
         model = {"model": name} if (name := winner.get("name") or summary.get("model")) else {}
-        return plain(self.settings | chosen | model | summary["data"]["source"])
+        settings = plain(self.settings | chosen | model | summary["data"]["source"])
+        # A setting of a user's own class may hold a URL.
+        return {
+            key: without_passwords(value) if isinstance(value, str) else value
+            for key, value in settings.items()
+        }
 
     def _to_wandb(
-        self, name: str, settings: dict[str, Any], metrics: dict[str, float], report: str | None
+        self, name: str, settings: dict[str, Any], summary: Summary, report: str | None
     ) -> None:
         import wandb
 
+        logged: dict[str, Any] = dict(_metrics_in(summary, _unchanged_keys))
         is_ours = wandb.run is None  # as in RecBole, a run that the caller has open is used
-        private = wandb.Settings(
-            x_disable_meta=True
-        )  # or it sends the command line, with any password
+        # The metadata would include the command line, with any password in it.
+        private = wandb.Settings(x_disable_meta=True)
         run = wandb.run or wandb.init(project=self.project, name=name, settings=private)
         try:
             run.config.update(settings, allow_val_change=True)
-            run.log(metrics | ({"report": wandb.Html(report, inject=False)} if report else {}))
+            if report:
+                logged["report"] = wandb.Html(report, inject=False)
+            run.log(logged)
         finally:
             if is_ours:
                 run.finish()
 
 
-def _to_mlflow(
-    name: str, settings: dict[str, Any], metrics: dict[str, float], report: str | None
-) -> None:
+def _to_mlflow(name: str, settings: dict[str, Any], summary: Summary, report: str | None) -> None:
     import mlflow
 
-    def allowed(key: str) -> str:
-        return re.sub(r"[^\w/-]+", "_", key.replace("@", "_at_").replace(")", ""))
-
+    metrics = dict(_metrics_in(summary, _mlflow_keys))
+    metric_keys = _mlflow_keys(metrics)
     with mlflow.start_run(run_name=name, nested=mlflow.active_run() is not None):
         mlflow.log_params(settings)
-        mlflow.log_metrics({allowed(key): value for key, value in metrics.items()})
+        mlflow.log_metrics({metric_keys[metric]: value for metric, value in metrics.items()})
         if report:
             mlflow.log_text(report, _REPORT)
 
 
-def _metrics_in(summary: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
-    """Yield names such as test/ndcg@10, and for each compared model EASE/test/ndcg@10."""
+def _unchanged_keys(names: Collection[str]) -> dict[str, str]:
+    return {name: name for name in names}
+
+
+def _mlflow_keys(names: Collection[str]) -> dict[str, str]:
+    """Spell each name in the characters that MLflow allows, and number any that then collide."""
+    keys = {name: name for name in names if _mlflow_spelling(name) == name}
+    for name in sorted(set(names) - keys.keys()):
+        key = _mlflow_spelling(name)
+        number = 1
+        while key in keys.values():
+            number += 1
+            key = f"{_mlflow_spelling(name)}_{number}"
+        keys[name] = key
+    return keys
+
+
+def _mlflow_spelling(name: str) -> str:
+    spelled = name.replace("@", "_at_").replace("+", "_plus").replace(")", "")
+    return re.sub(r"[^\w/-]+", "_", spelled)
+
+
+def _metrics_in(
+    summary: Summary, keys_for: Callable[[Collection[str]], dict[str, str]], prefix: str = ""
+) -> Iterator[tuple[str, float]]:
+    """Yield names such as test/ndcg@10, and for each compared model EASE/test/ndcg@10.
+
+    `keys_for` gives the key under which the tracker keeps each of the compared models.
+    """
     for part in _OF_METRICS:
-        for name, value in own.items() if isinstance(own := summary.get(part), dict) else ():
+        metrics = summary.get(part)
+        if not isinstance(metrics, dict):
+            continue
+        for name, value in metrics.items():
             if value is not None:
                 yield f"{prefix}{part}/{name}", value
     for name in ("coverage", "variety", "novelty"):
         if summary.get(name) is not None:
             yield f"{prefix}test/{name}", summary[name]
-    for model in summary.get("models", ()):
-        yield from _metrics_in(model, f"{prefix}{model['name']}/")
+    models = summary.get("models", ())
+    model_keys = keys_for([model["name"] for model in models])
+    for model in models:
+        yield from _metrics_in(model, keys_for, f"{prefix}{model_keys[model['name']]}/")
     if "ranker" in summary:
-        yield from _metrics_in(summary["ranker"], "ranker/")
+        yield from _metrics_in(summary["ranker"], keys_for, "ranker/")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import recbole_dancer
@@ -30,6 +31,26 @@ def test_mlflow_gets_the_settings_the_metrics_and_the_report(shop, monkeypatch):
     report = mlflow.artifacts.load_text(f"{run.info.artifact_uri}/report.html")
     assert report == Path("out/report.html").read_text(encoding="utf-8")
     assert "log_mlflow" not in Path("out/model/model.json").read_text()
+
+
+def test_mlflow_keeps_apart_names_that_differ_in_characters_it_does_not_allow(ratings, monkeypatch):
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('runs.db').absolute()}")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    train = ratings[:-300]
+    test = ratings[-300:].drop_duplicates(["user", "item"])
+    keys = {"mf": "mf", "mf++": "mf_plus_plus", "v 2": "v_2_2", "v_2": "v_2"}
+    errors = {"mf": 0.1, "mf++": 0.2, "v 2": 0.3, "v_2": 0.4}
+    towards_middle = np.where(test.rating > 3, -1, 1)
+    predictions = {
+        name: test[["user", "item"]].assign(prediction=test.rating + towards_middle * error)
+        for name, error in errors.items()
+    }
+    recbole_dancer.evaluate(train=train, test=test, predictions=predictions, log_mlflow=True)
+    logged = mlflow.last_active_run().data.metrics
+    for name, error in errors.items():
+        assert logged.get(f"{keys[name]}/test/mse") == pytest.approx(error**2, rel=1e-4)
 
 
 @pytest.mark.slow
