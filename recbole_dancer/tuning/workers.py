@@ -100,13 +100,18 @@ class ClusterWorkers(Workers):
         ]
         try:
             for future in as_completed(futures, loop=self._client.loop):
-                yield cloudpickle.loads(future.result())
+                outcome = cloudpickle.loads(future.result())
+                future.release()  # The cluster keeps a result until its future is released.
+                yield outcome
         except KilledWorker as error:  # one death is retried; this task killed several workers
             raise BrokenProcessPool(str(error)) from error
         except CancelledError as error:
             raise SettingsError(
                 f"The Dask scheduler at {self._address} went away. Restart it and run this again."
             ) from error
+        finally:
+            for future in futures:
+                future.release()
 
 
 @contextmanager

@@ -189,3 +189,18 @@ def test_an_address_where_nothing_listens_is_refused(dancer, ratings_file, monke
         address = f"tcp://127.0.0.1:{held.getsockname()[1]}"
         result = dancer("compare", f"--log={ratings_file}", f"--scheduler={address}", status=2)
     assert f"No Dask scheduler answers at {address}" in result.stderr
+
+
+def test_the_cluster_frees_each_result_that_has_been_taken(cluster):
+    def held_results():
+        return sum(size > 100_000 for size in cluster.client.nbytes(summary=False).values())
+
+    with workers.open_workers(cluster.address, 1) as pool:
+        outcomes = pool.map(lambda size, _task: bytes(size), 200_000, range(6))
+        # The last is left untaken, so that the map is still in progress.
+        positions = {next(outcomes)[0] for _ in range(5)}
+        deadline = time.monotonic() + 20
+        while held_results() > 1 and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert len(positions) == 5
+        assert held_results() <= 1
