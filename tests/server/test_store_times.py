@@ -1,0 +1,44 @@
+"""The store's times are instants, whichever database keeps them and however it is set up."""
+
+from datetime import UTC, datetime
+
+import pytest
+import sqlalchemy
+
+from recbole_dancer.io.reading import read_log
+from recbole_dancer.server.store import Store
+
+NOON = datetime(2024, 2, 3, 12, tzinfo=UTC)
+
+
+def filled_store(address):
+    store = Store(address)
+    store.prepare()
+    event = {"user": "zoë", "item": "7", "timestamp": NOON, "event_id": "a", "click": None}
+    store.add_events([event], picks=[])
+    store.add_impressions([{"user": "zoë", "item": "7", "timestamp": NOON, "rank": 1}])
+    return store
+
+
+def assert_event_is_read_back(address):
+    store = filled_store(address)
+    (event,), _ = store.events_after(0, 1)
+    store.close()
+    assert event["user"] == "zoë"
+    assert event["timestamp"] == NOON
+    assert read_log(address).time.tolist() == [NOON.timestamp()]
+
+
+def test_an_event_is_read_back_with_its_zone(store):
+    assert_event_is_read_back(store)
+
+
+@pytest.mark.parametrize("encoding", ["UTF8", "SQL_ASCII"])
+def test_the_store_works_whatever_postgresqls_encoding_and_date_style(encoding, postgres):
+    url = postgres.new_database(f"encoding '{encoding}' locale 'C' template template0")
+    name = url.rpartition("/")[2]
+    engine = sqlalchemy.create_engine(url + "?client_encoding=utf8", poolclass=sqlalchemy.NullPool)
+    with engine.begin() as connection:
+        connection.exec_driver_sql(f"alter database {name} set datestyle = 'Postgres, DMY'")
+        connection.exec_driver_sql(f"alter database {name} set timezone = 'Asia/Kolkata'")
+    assert_event_is_read_back(url)
