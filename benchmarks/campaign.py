@@ -55,12 +55,16 @@ def campaign_alone(log: Log, seed: int) -> Scenario:
 
 def campaign_and_growth(log: Log, seed: int) -> Scenario:
     """The log's last seven years follow the reference, with their new users and items."""
-    return with_campaign(log, parse_date("2012", "reference"), parse_date("2016", "start"), seed)
+    return with_campaign(
+        log, parse_date("2012", "reference", None), parse_date("2016", "start", None), seed
+    )
 
 
 def campaign_and_long_growth(log: Log, seed: int) -> Scenario:
     """Too many users have joined since, with too few of the old items, for exact weights."""
-    return with_campaign(log, parse_date("2001", "reference"), parse_date("2016", "start"), seed)
+    return with_campaign(
+        log, parse_date("2001", "reference", None), parse_date("2016", "start", None), seed
+    )
 
 
 def constant_ratios(scenario: Scenario, p: int | None) -> tuple[float, float, float]:

@@ -275,12 +275,12 @@ def reweight(
     """
     from recbole_dancer.config.settings import Settings
     from recbole_dancer.io.data_source import DataSource
-    from recbole_dancer.io.options import SCREENING_KEYS
+    from recbole_dancer.io.options import SETTING_KEYS
     from recbole_dancer.workflows.reweight import FILES, reweight_log
 
     source, given = DataSource.among({"log": log, **reading})
     source = source.under(given)
-    if unknown := [key for key in given if key not in SCREENING_KEYS]:
+    if unknown := [key for key in given if key not in SETTING_KEYS]:
         raise SettingsError(f"reweight takes reading options only, and not {', '.join(unknown)}.")
     n_items = Settings.of({"reweight_items": reweight_items}).reweight_items
     return saving(lambda _: reweight_log(source, reference, n_items), out, FILES, overwrite)

@@ -53,6 +53,7 @@ reading = _together(
         "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/21."
     ),
     click.option("--time-unit", metavar="UNIT", help="Of times that are counts: s, ms, h, d, ..."),
+    click.option("--timezone", metavar="NAME", help="Of times with no offset, as Europe/Paris."),
 )
 events = _together(
     click.option(
@@ -67,7 +68,7 @@ events = _together(
 )
 drop_incomplete = _switch("drop-incomplete", "Leave out rows with an empty field, however many.")
 screening = _together(
-    _switch("keep-stray-times", "Keep rows that are dated far from the rest."), drop_incomplete
+    _switch("keep-stray-times", "Believe dates that lie far from the rest."), drop_incomplete
 )
 
 

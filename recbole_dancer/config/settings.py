@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 
 from recbole_dancer.durations import as_length, seconds_in
 from recbole_dancer.errors import SettingsError, unknown_name
+from recbole_dancer.timezones import DEFAULT_TIMEZONE, zone_named
 
 MAX_AGE_BINS = 100
 MAX_WINDOWS = 100
@@ -70,8 +71,11 @@ class Settings(BaseModel):
 
     missing_rating: tuple[float, ...] | None = _key(DATA)
     """Values that mean no rating, such as `-1` or `[0, 999]`; or `none` if every value is one."""
+    timezone: str = _key(DATA, DEFAULT_TIMEZONE)
+    """An IANA name, such as `Europe/Paris`. It places times that have no offset, in the log and in
+    every date that you pass. A saved model remembers it."""
     keep_stray_times: bool = _key(DATA, False)
-    """Keep rows that are dated far from the rest."""
+    """Keep rows that are dated far from the rest, with their own dates."""
     drop_incomplete: bool = _key(DATA, False)
     """Leave out rows with an empty field or a stray time, however many they are."""
     threshold: dict[str, float] | None = _key(DATA | RECBOLE, min_length=1)
@@ -244,6 +248,11 @@ class Settings(BaseModel):
         if isinstance(value, str):
             return () if value.strip().lower() == "none" else value.split(",")
         return (value,) if isinstance(value, int | float) else value
+
+    @field_validator("timezone", mode="before")
+    @classmethod
+    def _a_zone(cls, value: object) -> str:
+        return DEFAULT_TIMEZONE if value is None else zone_named(str(value)).key
 
     @field_validator("horizon", mode="before")
     @classmethod

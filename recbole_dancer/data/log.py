@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask, Texts
+from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
 
 class KindCount(NamedTuple):
@@ -29,6 +30,7 @@ class Log:
     item_ids: Texts
     rating: Floats | None = None  # None for clicks; NaN only until a log for lists is loaded
     time: Floats | None = None  # Unix seconds, float64
+    timezone: str = DEFAULT_TIMEZONE  # It places dates that have no offset.
     propensity: Floats | None = None  # in (0, 1]; NaN in rows of a file that had none
     release: Floats | None = None  # Unix seconds per item, NaN where unknown
     weight: Floats | None = None  # of the row's kind of event; the least is 1
@@ -133,6 +135,7 @@ def concatenate(logs: Sequence[Log]) -> Log:
         item_ids=item_ids,
         rating=column("rating"),
         time=column("time"),
+        timezone=logs[0].timezone,
         propensity=column("propensity"),
         weight=column("weight", 1),
         quantity=column("quantity", 1),

@@ -28,7 +28,7 @@ def reference_time(log: Log, reference_date: object) -> float:
     """The reference date in Unix seconds, checked against the log's span."""
     if log.time is None:
         raise SettingsError("A reference date needs a log with times, and this one has none.")
-    time = parse_date(reference_date, "reference_date")  # type: ignore[arg-type]
+    time = parse_date(reference_date, "reference_date", log.timezone)  # type: ignore[arg-type]
     if not log.time.min() <= time <= log.time.max():
         raise SettingsError(
             f"The reference date {format_date(time)} is outside the log, which runs from "

@@ -46,7 +46,7 @@ def read_request(
     source, overrides = DataSource.among(keywords)
     given = {**read_config_files(config_files), **overrides}
     if (promotions := given.pop("promotions", None)) is not None:
-        given["promotions"] = _as_plain_promotions(promotions, source.options)
+        given["promotions"] = _as_plain_promotions(promotions, source.under(given).options)
     for key, value in given.items():
         if isinstance(value, str) and key not in _NAMES:
             given[key] = parse_value(key, value)  # as RecBole does
@@ -93,10 +93,12 @@ def _as_plain_promotions(given: Any, options: ReadOptions) -> str | list[Any] | 
             return AUTO if str(given).lower() == AUTO else None
         check_exists(path := Path(given).expanduser())
         return str(path.absolute())  # so that a refresh finds it from any folder
-    return [
-        [item, *(None if t == math.inf else pd.Timestamp(t, unit="s").isoformat() for t in span)]
-        for item, *span in read_promotions(given, options).itertuples(index=False)
-    ]
+    promotions = read_promotions(given, options).itertuples(index=False)
+    return [[item, _as_iso_time(start), _as_iso_time(end)] for item, start, end in promotions]
+
+
+def _as_iso_time(seconds: float) -> str | None:
+    return None if seconds == math.inf else pd.Timestamp(seconds, unit="s", tz="UTC").isoformat()
 
 
 def _check_nested_keys(given: Mapping[str, Any]) -> None:

@@ -15,7 +15,7 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.features import FeatureFile
 from recbole_dancer.io.headers import HEADERS, VAGUE_HEADERS, plain_name
-from recbole_dancer.io.options import SCREENING_KEYS, ReadOptions
+from recbole_dancer.io.options import SETTING_KEYS, ReadOptions
 from recbole_dancer.io.output import plain
 from recbole_dancer.io.reading import RawLog, read_log, read_raw_log
 from recbole_dancer.io.sources import (
@@ -29,12 +29,12 @@ from recbole_dancer.io.sources import (
 
 DEFAULT_DATASET = "ml-100k"
 FILE_KEYWORDS = ("log", "train", "valid", "test", "catalogue", "user_features")
-_NO_KEYWORDS = ("birth_column", "usual_columns", "catalogue_in_log", "read_at", *SCREENING_KEYS)
+_NO_KEYWORDS = ("birth_column", "usual_columns", "catalogue_in_log", "read_at", *SETTING_KEYS)
 
 _FLAGS = (
     "missing_rating",
     "promotions",
-    *SCREENING_KEYS,
+    *SETTING_KEYS,
 )  # settings that the command line has options for
 
 File: TypeAlias = Source | Log
@@ -58,7 +58,8 @@ class DataSource:
         if split and (self.train is None or self.test is None):
             raise SettingsError("--train and --test go together; --valid is optional.")
         given = [name for name, value in vars(self.options).items() if value is not None]
-        if not self.is_raw and not all(name.endswith(("encoding", "_query")) for name in given):
+        for_datasets_too = ("encoding", "_query", "timezone")
+        if not self.is_raw and not all(name.endswith(for_datasets_too) for name in given):
             raise SettingsError(
                 "The column, event and date options are for raw logs. A dataset's fields are "
                 "named by USER_ID_FIELD, ITEM_ID_FIELD, RATING_FIELD and TIME_FIELD."
@@ -113,10 +114,9 @@ class DataSource:
 
     def under(self, settings: Mapping[str, Any]) -> "DataSource":
         """Return this source with the options that a run's settings hold."""
-        if not self.is_raw:
-            return self
-        own = {key: settings.get(key) for key in SCREENING_KEYS}
-        return replace(self, options=replace(self.options, **own))
+        keys = SETTING_KEYS if self.is_raw else ("timezone",)  # A dataset may have a catalogue.
+        options = {key: settings.get(key) for key in keys}
+        return replace(self, options=replace(self.options, **options))
 
     def read_whole(self, file: File, birth_field: str | None = None) -> Log:
         """Read a file of true or unbiased ratings, which loses no row for an outlying time."""

@@ -1,4 +1,4 @@
-"""Dates written as text, in Unix seconds."""
+"""Dates written as text, in Unix seconds. A `timezone` places those that have no offset."""
 
 from typing import get_args
 
@@ -12,6 +12,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.options import DateOrder
 from recbole_dancer.io.table import Column, matches
 from recbole_dancer.notices import logger
+from recbole_dancer.timezones import from_local
 
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _SAMPLE = 10_000
@@ -22,36 +23,49 @@ _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # The parser would fill in a missing year, so one must be in sight.
 _MONTH_NAME = rf"(?i){_MONTH}.*\b\d{{4}}\b|^\d{{4}}\W{_MONTH}|^\d\d?\W{_MONTH}\W\d\d\b"
 _ZONE_NAME = r"\d:\d\d(\.\d+)?( ?[AP]M)? [A-Z]{2,5}( \d{4})?$"
-_OFFSET = r"\d:?\d\d(\.\d+)?( ?[AP]M)? ?(Z|[-+]\d\d(:?\d\d)?)$"
+_TIME_OF_DAY = r"(?:\d\d?:\d\d(?::\d\d)?|T\d{2,6})(?:[.,]\d+)?(?: ?[AaPp][Mm])?"
+_OFFSET = rf"{_TIME_OF_DAY} ?(Z|[-+]\d\d(:?\d\d)?)$"
+# Go writes "+0800 CST m=+0.01", JavaScript "+0800 (China Standard Time)", and Java
+# "+08:00[Asia/Shanghai]".
+_NAME_AFTER_OFFSET = r" (?:[A-Za-z]+|[-+]\d+)(?: m=\S+)?| ?\(.*\)|\[.*\]"
+# These rewrite the ways of giving a time's zone, in this order, as an offset at its end.
+_AS_PLAIN_OFFSET = (
+    # The year may come last, as in "Tue Nov 14 22:13:20 +0100 2023".
+    (rf"({_TIME_OF_DAY}) (UTC|GMT|[-+]\d{{4}}) (\d{{4}})$", r"\3 \1 \2"),
+    # The parser follows POSIX, where GMT+2 is two hours behind. Exports mean ahead.
+    (r" ?(?:UTC|GMT)([-+]\d)", r"\1"),
+    # A name adds nothing to an offset.
+    (rf"({_TIME_OF_DAY} ?(?:Z|[-+]\d\d:?\d\d))(?:{_NAME_AFTER_OFFSET})$", r"\1"),
+    (rf"({_TIME_OF_DAY}) ?(?:UTC|GMT)$", r"\1+00:00"),
+    (r" (?:UTC|GMT)$", " 00:00+00:00"),
+    (rf"({_TIME_OF_DAY} ?[-+])(\d)(:\d\d)?$", r"\10\2\3"),
+)
 
 
-def timestamp_seconds(stamps: pa.ChunkedArray) -> Floats:
+def timestamp_seconds(stamps: pa.ChunkedArray, timezone: str | None = None) -> Floats:
     ticks = stamps.cast(pa.int64()).to_numpy()  # floats, with NaN, if any is missing
-    return ticks / _TICKS[stamps.type.unit]
+    seconds = ticks / _TICKS[stamps.type.unit]
+    return seconds if stamps.type.tz else from_local(seconds, timezone)
 
 
-def iso_seconds(texts: pa.ChunkedArray) -> Floats | None:
+def iso_seconds(texts: pa.ChunkedArray, timezone: str | None) -> Floats | None:
     """The quick way, for a column of nothing but ISO dates, all with an offset or all without."""
     for zone in (None, "UTC"):
         try:
             texts[:1].cast(pa.timestamp("us", zone))  # a cast is slow to fail, so try one first
-            return timestamp_seconds(texts.cast(pa.timestamp("us", zone)))
+            return timestamp_seconds(texts.cast(pa.timestamp("us", zone)), timezone)
         except pa.ArrowInvalid:
             continue
     return None
 
 
-def date_seconds(column: Column, order: DateOrder | None) -> Floats:
+def date_seconds(column: Column, order: DateOrder | None, timezone: str | None) -> Floats:
     """NaN where a cell is no date."""
     texts = pc.utf8_trim_whitespace(column.values)
     texts = _put_year_first(column.holding(texts), order)
-    texts = pc.replace_substring_regex(texts, r" (?:UTC|GMT)( \d{4})$", r"\1")
-    # The parser follows POSIX, where GMT+2 is two hours *behind*; exports mean ahead.
-    texts = pc.replace_substring_regex(texts, r" ?(?:UTC|GMT)([-+]\d)| (?:UTC|GMT)$", r"\1")
-    texts = pc.replace_substring_regex(
-        texts, r"(\d:\d\d(?:\.\d+)?(?: ?[AP]M)? ?[-+])(\d)(:\d\d)?$", r"\10\2\3"
-    )
-    if (seconds := iso_seconds(texts)) is not None:
+    for pattern, replacement in _AS_PLAIN_OFFSET:
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    if (seconds := iso_seconds(texts, timezone)) is not None:
         return seconds
     column.refuse(
         matches(texts, _ZONE_NAME) & ~matches(texts, r"(?i)\d ?[AP]M$"),
@@ -67,7 +81,7 @@ def date_seconds(column: Column, order: DateOrder | None) -> Floats:
             codes, distinct = pd.factorize(texts.filter(rows).to_pandas())
             stamps = pd.to_datetime(distinct, format=style, utc=True, errors="coerce")
             seconds[rows] = timestamp_seconds(pa.chunked_array([pa.array(stamps)]))[codes]
-    return seconds
+    return np.where(has_offset, seconds, from_local(seconds, timezone))
 
 
 def _put_year_first(column: Column, order: DateOrder | None) -> pa.ChunkedArray:

@@ -21,6 +21,7 @@ from recbole_dancer.io.sources import Source, read_table, source_name
 from recbole_dancer.io.table import Column, Table
 from recbole_dancer.io.times import parse_releases
 from recbole_dancer.notices import logger
+from recbole_dancer.timezones import to_local
 
 _YEAR_IN_TITLE = re.compile(r"\(((?:18|19|20)\d\d)(?:[-\N{EN DASH}]\d*)?\)\s*$")
 _YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)|^[3-5]\d{4}(\.\d+)?$")  # or a spreadsheet's count of days
@@ -80,11 +81,11 @@ class FeatureFile:
             title = name if role == "title" else title
             release = np.array(own.values, float) if own.kind == "date" else release
         if release is None and title:
-            release = _years_in(columns[title].values)
+            release = _years_in(columns[title].values, self.options.timezone)
         if release is not None and np.isnan(release).all():
             release = None
         if release is not None:
-            columns |= _year_column(release, columns)
+            columns |= _year_column(to_local(release, self.options.timezone), columns)
         found = ", ".join(f"{name!r} ({column.kind})" for name, column in columns.items())
         count, header = f"{len(ids):,} {self.of}s", id_column.header or "the first column"
         logger.info("%s: %s by %r; %s.", self.name, count, header, found or "no other column")
@@ -128,7 +129,7 @@ class FeatureFile:
         if kind == "date" or (
             role == "birth" and (self.options.birth_column or _holds_dates(column))
         ):
-            return Feature("date", listed(to_release_dates(column, self.options.date_order)))
+            return Feature("date", listed(to_release_dates(column, self.options)))
         if role == "birth" and "date" in (column.header or "").lower():
             logger.warning(
                 "%s holds no dates, so it gives no releases. Format it as dates.", column.header
@@ -186,7 +187,7 @@ def _year_column(release: Floats, columns: dict[str, Feature]) -> dict[str, Feat
     return {next(iter(dated), "year"): Feature("number", listed(dates.dt.year.to_numpy(float)))}
 
 
-def _years_in(titles: list[str]) -> Floats | None:
+def _years_in(titles: list[str], timezone: str | None) -> Floats | None:
     """As MovieLens writes them, if most titles have one."""
     years = [match[1] if (match := _YEAR_IN_TITLE.search(title)) else None for title in titles]
-    return parse_releases(years) if 2 * years.count(None) < len(years) else None
+    return parse_releases(years, timezone) if 2 * years.count(None) < len(years) else None

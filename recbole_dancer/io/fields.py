@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.log import Log
+from recbole_dancer.durations import DAY
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.headers import is_time
 from recbole_dancer.io.ids import as_texts
 from recbole_dancer.io.numbers import is_empty, to_numbers, unread_cells
-from recbole_dancer.io.options import DateOrder, ReadOptions
+from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.table import Column, matches
 from recbole_dancer.io.times import release_times
 from recbole_dancer.notices import logger
@@ -27,14 +28,28 @@ _FLAGS = dict.fromkeys(("0", "-1", "false", "no", "f", "n"), 0) | dict.fromkeys(
 
 def with_clock(dates: Column, clock: Column, is_chosen: bool) -> Column:
     """Join a `date` column and a `time` column that holds the time of day, or take the finer."""
-    days, hours = (column.values.cast(pa.string()) for column in (dates, clock))
+    days = dates.values.cast(pa.string())
+    hours = _as_time_of_day(clock).cast(pa.string())
     if not matches(hours, r"^\s*\d\d?:\d\d").any():
         is_finer = not (is_chosen or hours.null_count) and is_time(hours[0].as_py())
         return dates.holding(clock.values) if is_finer else dates
     logger.info("The time of day is taken from the column %r.", clock.header)
-    days = pc.replace_substring_regex(days, r" 00:00:00(\.0+)?$", "")
+    days = pc.replace_substring_regex(days, r"[ T]00:00(:00(\.0+)?)?$", "")
     joined = pc.binary_join_element_wise(days, hours.fill_null(""), " ")
     return dates.holding(pc.if_else(is_empty(dates), None, joined))
+
+
+def _as_time_of_day(clock: Column) -> pa.ChunkedArray:
+    """MySQL's TIME and pandas's timedelta hold a time of day as the duration since midnight."""
+    if not pa.types.is_duration(clock.values.type):
+        return clock.values
+    microseconds = clock.values.cast(pa.duration("us"), safe=False).cast(pa.int64())
+    seconds = microseconds.to_numpy() / 1e6
+    clock.refuse(
+        (seconds < 0) | (seconds >= DAY),
+        "is no time of day. Add it to its date, so that one column holds the whole time.",
+    )
+    return microseconds.cast(pa.time64("us"))
 
 
 def refuse_unnamed_times(column: Column) -> None:
@@ -91,9 +106,9 @@ def to_quantities(column: Column) -> Floats:
     return np.nan_to_num(values, nan=1)
 
 
-def to_release_dates(column: Column, order: DateOrder | None) -> Floats:
+def to_release_dates(column: Column, options: ReadOptions) -> Floats:
     column = replace(column, label="release date")
-    seconds = release_times(column, order)
+    seconds = release_times(column, options.date_order, options.timezone)
     if (unread := unread_cells(column, seconds)).any():
         logger.warning(
             "%s is no date and counts as unknown (rows like it: %d). Write 1995 or 1995-03-04.",
@@ -104,7 +119,7 @@ def to_release_dates(column: Column, order: DateOrder | None) -> Floats:
 
 def to_releases(column: Column, log: Log, options: ReadOptions) -> Floats:
     """Each item's earliest stated release."""
-    if np.isnan(seconds := to_release_dates(column, options.date_order)).all():
+    if np.isnan(seconds := to_release_dates(column, options)).all():
         raise LogError(
             f"{column.locate(0)}: {options.birth_column!r} holds no date, here or below. "
             "Set birth_field to a column of dates, years or Unix times."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias
 
 from recbole_dancer.durations import seconds_in
+from recbole_dancer.timezones import zone_named
 
 NO_COLUMN = "none"
 SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3} | {
@@ -12,6 +13,7 @@ SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3} | {
 }
 # These options are settings too, so that they also reach RecBole's atomic files.
 SCREENING_KEYS = ("keep_stray_times", "drop_incomplete")
+SETTING_KEYS = (*SCREENING_KEYS, "timezone")
 
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 
@@ -36,6 +38,7 @@ class ReadOptions:
     events: str | Mapping[str, float] | Sequence[str] | None = None  # as "view=1,purchase=5"
     date_order: DateOrder | None = None  # how to read 03/04/21
     time_unit: str | None = None  # of times that are numbers
+    timezone: str | None = None  # of times that have no offset; UTC by default
     keep_stray_times: bool | None = None
     drop_incomplete: bool | None = None
 
@@ -50,6 +53,10 @@ class ReadOptions:
     encoding: str | None = None
     catalogue_encoding: str | None = None
     user_features_encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.timezone is not None:
+            zone_named(str(self.timezone))
 
     def to_reuse(self) -> dict[str, Any]:
         """Return the options for a later log, which may lack a column that was named here."""

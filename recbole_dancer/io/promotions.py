@@ -14,6 +14,7 @@ from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.sources import Source, read_table
 from recbole_dancer.io.table import NoRows
 from recbole_dancer.io.times import event_times
+from recbole_dancer.timezones import to_local
 
 _ROLES = ("item", "start", "end")
 
@@ -34,9 +35,10 @@ def read_promotions(given: Source | Sequence[Any], options: ReadOptions) -> pd.D
         return pd.DataFrame(columns=list(_ROLES))
     codes, ids = encode_ids(table["item"])
     order = options.date_order or order_shown_by(table["start"]) or order_shown_by(table["end"])
-    start, end = (event_times(table[r], order, options.time_unit) for r in _ROLES[1:])
+    start = event_times(table["start"], order, options.time_unit, options.timezone)
+    end = event_times(table["end"], order, options.time_unit, options.timezone)
     table["item"].refuse(codes < 0, "is empty. Fill it in or remove the row.")
     table["start"].refuse(np.isnan(start), "is empty. Give the promotion's first day.")
-    end += (end % DAY == 0) * (DAY - 1e-3)
+    end += (to_local(end, options.timezone) % DAY == 0) * (DAY - 1e-3)
     table["end"].refuse(end < start, "is before the start. Check the order of the dates.")
     return pd.DataFrame({"item": ids[codes], "start": start, "end": np.nan_to_num(end, nan=np.inf)})

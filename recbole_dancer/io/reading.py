@@ -37,6 +37,7 @@ from recbole_dancer.io.sources import Source, read_table, source_name
 from recbole_dancer.io.table import Column, NoRows, Table, constant
 from recbole_dancer.io.times import event_times, refuse_unknown_unit
 from recbole_dancer.notices import logger
+from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
 T = TypeVar("T")
 ANY_USER = "\0"
@@ -271,7 +272,7 @@ def _convert(table: Table, options: ReadOptions) -> Log:
         table["time"] = with_clock(table["time"], table.pop("clock"), is_chosen)
     user, user_ids = convert("user", encode_ids)
     item, item_ids = convert("item", encode_ids)
-    log = Log(user, item, user_ids, item_ids)
+    log = Log(user, item, user_ids, item_ids, timezone=options.timezone or DEFAULT_TIMEZONE)
     if "time" in table:
         log = replace(log, time=convert("time", lambda column: _to_times(column, options)))
     if "rating" in table and not np.isnan(rating := convert("rating", to_ratings)).all():
@@ -286,7 +287,7 @@ def _convert(table: Table, options: ReadOptions) -> Log:
 
 
 def _to_times(column: Column, options: ReadOptions) -> Floats:
-    seconds = event_times(column, options.date_order, options.time_unit)
+    seconds = event_times(column, options.date_order, options.time_unit, options.timezone)
     if not (options.time_unit or pa.types.is_timestamp(column.values.type)):
         refuse_unknown_unit(column, seconds)
     return seconds

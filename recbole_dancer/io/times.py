@@ -1,7 +1,11 @@
-"""Times, however they are written, as Unix seconds. They are UTC unless they say otherwise."""
+"""Times, however they are written, as Unix seconds.
+
+A `timezone` places the dates that have no offset, and None stands for UTC. Unix times need none.
+"""
 
 from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,10 +17,11 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.durations import DAY, SECONDS
 from recbole_dancer.errors import LogError, SettingsError, unknown_name
 from recbole_dancer.io.dates import date_seconds, iso_seconds, timestamp_seconds
-from recbole_dancer.io.numbers import to_numbers, unread_cells
+from recbole_dancer.io.numbers import is_empty, to_numbers, unread_cells
 from recbole_dancer.io.options import SECONDS_PER_UNIT, DateOrder
 from recbole_dancer.io.table import Column, matches
 from recbole_dancer.notices import logger
+from recbole_dancer.timezones import from_local
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAY_COUNTS, _DAYS_TO_1970 = (30_000, 60_000), 25_569  # a spreadsheet's, from 1982 to 2064
@@ -42,10 +47,12 @@ _ROUNDED = r"^\s*\d[.,]\d{1,5}E\+\d\d\s*$"
 _FORMS = "Write it as 2021-03-04, 2021-03-04T10:30:00+01:00 or Unix seconds."
 
 
-def parse_date(value: str | int | float | date | datetime, name: str) -> float:
+def parse_date(
+    value: str | int | float | date | datetime, name: str, timezone: str | None
+) -> float:
     """The instant that the setting `name` stands for. A bare four-digit number is a year."""
     try:
-        seconds = release_times(_as_column([value]), None)[0]
+        seconds = release_times(_as_column([value]), None, timezone)[0]
     except LogError:
         raise SettingsError(
             f"{name}: {value!r} can be read in more than one way. {_FORMS}"
@@ -55,18 +62,19 @@ def parse_date(value: str | int | float | date | datetime, name: str) -> float:
     return float(seconds)
 
 
-def parse_releases(values: Iterable[str | float | None]) -> Floats:
+def parse_releases(values: Iterable[str | float | None], timezone: str | None) -> Floats:
     """Release dates, years or Unix times; NaN where one cannot be read without guessing."""
     column = _as_column(values)
     try:
-        return release_times(column, None)
+        return release_times(column, None, timezone)
     except LogError:
         unclear = matches(column.values, r"^\s*(\d\d?[-/.]\d\d?[-/.]\d|[-+]?\d+,\d+\s*$)")
         logger.warning(
             "Release dates such as %r are ambiguous, and count as unknown (%d). %s",
             *(str(column.values[int(unclear.argmax())]), unclear.sum(), _FORMS),
         )
-        return release_times(column.holding(pc.if_else(unclear, None, column.values)), None)
+        clear = column.holding(pc.if_else(unclear, None, column.values))
+        return release_times(clear, None, timezone)
 
 
 def format_date(seconds: float) -> str:
@@ -75,7 +83,9 @@ def format_date(seconds: float) -> str:
     return moment.isoformat().removesuffix("T00:00:00+00:00").replace("+00:00", "Z")
 
 
-def event_times(column: Column, order: DateOrder | None, unit: str | None = None) -> Floats:
+def event_times(
+    column: Column, order: DateOrder | None, unit: str | None = None, timezone: str | None = None
+) -> Floats:
     """Return a log's times, NaN where a cell is empty. All numbers in the column share one unit."""
     if unit not in (None, *SECONDS_PER_UNIT):
         raise unknown_name("--time-unit", unit, SECONDS_PER_UNIT)
@@ -87,12 +97,15 @@ def event_times(column: Column, order: DateOrder | None, unit: str | None = None
         )
 
     def from_numbers(numbers: Floats) -> Floats:
-        seconds = numbers * SECONDS_PER_UNIT[unit] if unit else _in_one_unit(numbers, column, order)
+        if unit:
+            seconds = numbers * SECONDS_PER_UNIT[unit]
+        else:
+            seconds = _in_one_unit(numbers, column, order, timezone)
         is_far = np.isfinite(seconds) & ((seconds < _EARLIEST) | (seconds > _YEAR_9999))
         column.refuse(is_far, "is thousands of years away. Write all times in one unit.")
         return seconds
 
-    seconds = _to_seconds(column, order, from_numbers)
+    seconds = _to_seconds(column, order, timezone, from_numbers)
     column.refuse(unread_cells(column, seconds), f"is not a date or time. {_FORMS}")
     return seconds
 
@@ -111,34 +124,46 @@ def refuse_unknown_unit(column: Column, seconds: Floats) -> None:
         )
 
 
-def release_times(column: Column, order: DateOrder | None) -> Floats:
+def release_times(column: Column, order: DateOrder | None, timezone: str | None) -> Floats:
     """Dates that may each be written in their own way, NaN where a cell is none."""
-    seconds = _to_seconds(column, order, _each_in_its_unit)
+    seconds = _to_seconds(column, order, timezone, partial(_each_in_its_unit, timezone=timezone))
     return np.where((seconds >= _EARLIEST) & (seconds < _LATEST), seconds, np.nan)
 
 
 def _to_seconds(
-    column: Column, order: DateOrder | None, from_numbers: Callable[[Floats], Floats]
+    column: Column,
+    order: DateOrder | None,
+    timezone: str | None,
+    from_numbers: Callable[[Floats], Floats],
 ) -> Floats:
     if pa.types.is_timestamp(column.values.type):
-        return timestamp_seconds(column.values)
-    if column.is_text and (seconds := iso_seconds(column.values)) is not None:
+        return timestamp_seconds(column.values, timezone)
+    if pa.types.is_duration(column.values.type) or pa.types.is_time(column.values.type):
+        column.refuse(
+            ~is_empty(column),
+            "is a duration or a time of day, and has no date. Add it to the date that it counts "
+            "from, or give the two columns the headers date and time.",
+        )
+        return np.full(len(column), np.nan)
+    if column.is_text and (seconds := iso_seconds(column.values, timezone)) is not None:
         return seconds
     seconds = from_numbers(to_numbers(column))
     if column.is_text and (unread := unread_cells(column, seconds)).any():
-        dates = date_seconds(column.holding(pc.if_else(unread, column.values, None)), order)
-        seconds[unread] = dates[unread]
+        dates = column.holding(pc.if_else(unread, column.values, None))
+        seconds[unread] = date_seconds(dates, order, timezone)[unread]
     return seconds
 
 
-def _in_one_unit(numbers: Floats, column: Column, order: DateOrder | None) -> Floats:
+def _in_one_unit(
+    numbers: Floats, column: Column, order: DateOrder | None, timezone: str | None
+) -> Floats:
     known = np.isfinite(numbers)
     if not known.any():
         return numbers
     low, high = numbers.min(where=known, initial=np.inf), numbers.max(where=known, initial=-np.inf)
     if _are_day_counts(numbers):
         logger.info("Times are read as a spreadsheet's counts of days.")
-        return _from_day_counts(numbers)
+        return from_local(_from_day_counts(numbers), timezone)
     sample = numbers[known][:: np.count_nonzero(known) // _SAMPLE + 1]
     middle = np.median(sample, keepdims=True)
     evident = [style for n, style in _DIGIT_FORMATS.items() if _has_date_digits(middle, n)[0]]
@@ -152,8 +177,8 @@ def _in_one_unit(numbers: Floats, column: Column, order: DateOrder | None) -> Fl
                     "--time-unit s if it counts seconds.",
                 )
             logger.info("Times are read as dates of the form %s.", style)
-            is_date = known & (numbers > 0)  # a placeholder stays in 1970, where it is a stray
-            numbers[is_date] = _from_digits(numbers[is_date], style)
+            is_date = known & (numbers > 0)  # a placeholder stays in 1970, where it is an outlier
+            numbers[is_date] = from_local(_from_digits(numbers[is_date], style), timezone)
             return numbers
     if max(-low, high) >= _LATEST and (unit := int(_unit(np.median(numbers[known])))):
         logger.info("Times are read as Unix %s.", _UNITS[unit])
@@ -171,18 +196,18 @@ def _from_day_counts(numbers: Floats) -> Floats:
     return np.round((numbers - _DAYS_TO_1970) * DAY)
 
 
-def _each_in_its_unit(numbers: Floats) -> Floats:
+def _each_in_its_unit(numbers: Floats, timezone: str | None) -> Floats:
     if _are_day_counts(numbers):
-        return np.where(numbers < 1000, np.nan, _from_day_counts(numbers))
+        return np.where(numbers < 1000, np.nan, from_local(_from_day_counts(numbers), timezone))
     seconds = numbers / 1000.0 ** _unit(numbers)
     is_year = (numbers >= 1000) & (numbers <= 9999) & (np.floor(numbers) == numbers)
     if 2 * is_year.sum() >= np.count_nonzero(np.abs(numbers) >= 1000) > 0:
         seconds[np.abs(numbers) < 1000] = np.nan  # among years, 0 and -1 stand for "unknown"
     years = (numbers[is_year] - 1970).astype(np.int64).astype("datetime64[Y]")
-    seconds[is_year] = years.astype("datetime64[s]").astype(np.int64)
+    seconds[is_year] = from_local(years.astype("datetime64[s]").astype(np.float64), timezone)
     for digits in (8, 12, 14):
         rows = _has_date_digits(numbers, digits)
-        dates = _from_digits(numbers[rows], _DIGIT_FORMATS[digits])
+        dates = from_local(_from_digits(numbers[rows], _DIGIT_FORMATS[digits]), timezone)
         seconds[rows] = np.where(np.isnan(dates), seconds[rows], dates)
     return seconds
 

@@ -52,7 +52,7 @@ def split_log(log: Log, eval_args: Mapping[str, Any], seed: int) -> Split:
     if log.time is None and (order == "TO" or kind == "TS"):
         raise SettingsError("The log has no times to split by. Use eval_args: {order: RO}.")
     if kind == "TS":
-        split = date_split(times(log), _starts(times(log), value))
+        split = date_split(times(log), _starts(times(log), value, log.timezone))
     elif (grouping := str(eval_args["group_by"]).lower()) not in ("user", "none"):
         raise unknown_name("eval_args.group_by", eval_args["group_by"], ("user", "none"))
     elif kind == "RS":
@@ -79,12 +79,12 @@ def _ratios(value: Any) -> Floats:
     return np.array(value) / sum(value)
 
 
-def _starts(time: Floats, value: Any) -> list[float]:
+def _starts(time: Floats, value: Any, timezone: str) -> list[float]:
     """Three shares, the first date of testing, or the first dates of validation and testing."""
     given = list(value) if isinstance(value, list | tuple) else [value]
     if len(given) == 3:
         return [after_share(time, share) for share in np.cumsum(_ratios(given))[:2]]
-    starts = [parse_date(date, "eval_args.split.TS") for date in given]
+    starts = [parse_date(date, "eval_args.split.TS", timezone) for date in given]
     inside = all(time.min() < start <= time.max() for start in starts)
     if len(given) not in (1, 2) or not inside or starts != sorted(starts):
         raise SettingsError(

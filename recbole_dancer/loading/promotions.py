@@ -41,7 +41,8 @@ def promoted_picks(raw: RawLog, promotions: str | list[Any], quiet: bool = False
         if not quiet:
             logger.info("Bursts that have ended: %d%s.", len(bursts), items and f", as of {items}")
         return caused_by(log, bursts)
-    table = read_promotions(promotions, ReadOptions(**raw.reading))
+    options = ReadOptions(**{**raw.reading, "timezone": log.timezone})
+    table = read_promotions(promotions, options)
     item = positions([*map(without_point, table["item"])], log.item_ids)
     if not quiet:
         _check(table, item < 0, log.time)

@@ -32,6 +32,7 @@ from recbole_dancer.loading.filters import within
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin.configuration import OBSERVES
 from recbole_dancer.propensity.selection import Selection
+from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
 _PROPENSITY = "propensity"
 _FILE_PARTS = {2: (Part.TRAIN, Part.TEST), 3: tuple(Part)}
@@ -215,7 +216,8 @@ class LoadsAtomicFiles(Dataset):
             user_ids=np.asarray(users, object),
             item_ids=np.asarray(items, object),
             rating=None if rating is None else frame[rating_field].to_numpy(),
-            time=None if time is None else event_times(time, None),
+            time=None if time is None else event_times(time, None, timezone=self._timezone),
+            timezone=self._timezone,
             propensity=None if propensity is None else to_propensities(propensity),
         )
         options = ReadOptions(**{key: self.config[key] for key in SCREENING_KEYS})
@@ -234,6 +236,10 @@ class LoadsAtomicFiles(Dataset):
             part=None if files is None else files[screened.keep],
         )
 
+    @property
+    def _timezone(self) -> str:
+        return self.config["timezone"] or DEFAULT_TIMEZONE
+
     def _files(self) -> Ints:
         """Return the part that each row's file stands for."""
         if len(self.file_size_list) not in _FILE_PARTS:
@@ -246,7 +252,7 @@ class LoadsAtomicFiles(Dataset):
             if frame is not None and field in frame:
                 dates = frame.dropna(subset=[field]).drop_duplicates(self.iid_field)
                 places = positions(item_ids, dates[self.iid_field].to_numpy(object))
-                return np.r_[parse_releases(dates[field].to_list()), np.nan][places]
+                return np.r_[parse_releases(dates[field].to_list(), self._timezone), np.nan][places]
         raise SettingsError(f"birth_field={field}: neither the .item nor the .inter file has it.")
 
     def _loaded_features(self, path: Path, of: str) -> Features | None:
@@ -258,7 +264,9 @@ class LoadsAtomicFiles(Dataset):
         fields |= dict.fromkeys(
             ("catalogue_encoding", "user_features_encoding"), self.config["encoding"]
         )
-        options = ReadOptions(**fields, birth_column=self.config["birth_field"])
+        options = ReadOptions(
+            **fields, birth_column=self.config["birth_field"], timezone=self._timezone
+        )
         try:
             whole = read_features(path, of, options)
         except LogError as error:  # RecBole itself is more lenient

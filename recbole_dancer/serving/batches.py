@@ -26,6 +26,7 @@ from recbole_dancer.notices import logger
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.queries import as_table
 from recbole_dancer.serving.storage import IS_OF_IMPRESSIONS, READING, SETTINGS, SavedModel
+from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
 Rows: TypeAlias = Source | Sequence[Mapping[str, Any]] | Mapping[str, Any]
 # The optional columns, as a `LogProfile` names them.
@@ -39,6 +40,7 @@ _IN_WORDS = {
 class BatchReader:
     def __init__(self, facts: LogFacts, saved: SavedModel) -> None:
         self._reading, settings = saved.details.get(READING, {}), saved.details.get(SETTINGS, {})
+        self.timezone: str = settings.get("timezone") or DEFAULT_TIMEZONE
         self._facts, columns = facts, facts.log_profile.columns
         self._usual = tuple(role for role, words in _IN_WORDS.items() if words in columns)
         # For a model of labels, the least rating that is a 1.
@@ -81,7 +83,7 @@ class BatchReader:
             Column(texts, "timestamp", lambda row: f"Row {row + 1}"),
             self._options({}),
         )
-        return event_times(column, options.date_order, options.time_unit)
+        return event_times(column, options.date_order, options.time_unit, options.timezone)
 
     def events(self, given: Rows, needs_users: bool = True, **reading: Any) -> RawLog:
         """Return the rows that are picks, with those set aside that bar an item or make it had."""
@@ -139,7 +141,8 @@ class BatchReader:
     def _options(self, reading: Mapping[str, Any]) -> ReadOptions:
         for key in reading.keys() - ReadOptions.__dataclass_fields__.keys():
             raise unknown_name("reading option", key, ReadOptions.__dataclass_fields__)
-        return ReadOptions(**self._reading | {k: v for k, v in reading.items() if v is not None})
+        given = {key: value for key, value in reading.items() if value is not None}
+        return ReadOptions(**{**self._reading, "timezone": self.timezone, **given})
 
 
 def _as_source(given: Any) -> Source:

@@ -22,6 +22,7 @@ from recbole_dancer.notices import logger
 from recbole_dancer.serving.lists import check_count
 from recbole_dancer.serving.queries import is_several
 from recbole_dancer.serving.quotas import Quota
+from recbole_dancer.timezones import to_local
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -36,7 +37,8 @@ _MAX_SPELLING_CANDIDATES = 1000
 class CatalogueFilter:
     """It indexes a column when that is first asked about."""
 
-    def __init__(self, catalogue: Features, item_ids: Iterable[str]) -> None:
+    def __init__(self, catalogue: Features, item_ids: Iterable[str], timezone: str) -> None:
+        self._timezone = timezone
         self._catalogue, self._places = catalogue, np.r_[-1, catalogue.places(item_ids)]
         self._holders: dict[str, dict[str, list[int]]] = {}
         self._numbers: dict[str, Floats] = {}
@@ -129,8 +131,10 @@ class CatalogueFilter:
         column = self._catalogue.columns[name]
         if column.is_numeric:
             if name not in self._numbers:
-                self._numbers[name] = np.array(column.values, float)
-            low, high = _ends(name, column, value)
+                numbers = np.array(column.values, float)
+                is_date = column.kind == "date"
+                self._numbers[name] = to_local(numbers, self._timezone) if is_date else numbers
+            low, high = _ends(name, column, value, self._timezone)
             return np.flatnonzero((low <= self._numbers[name]) & (self._numbers[name] <= high))
         if name not in self._holders:
             self._holders[name] = _holders_by_value(column)
@@ -160,15 +164,15 @@ def _holders_by_value(column: Feature) -> dict[str, list[int]]:
     return holders
 
 
-def _ends(name: str, column: Feature, value: str) -> tuple[float, float]:
-    """Of `low..high`, which may lack either, or of one value."""
+def _ends(name: str, column: Feature, value: str, timezone: str) -> tuple[float, float]:
+    """Return the ends of `low..high`, which may lack either, or of one value. Dates are local."""
 
     def end(text: str, is_upper: bool) -> float:
         if not (text := text.strip()):
             return np.inf if is_upper else -np.inf
         if column.kind == "number":
             return float({"true": "1", "false": "0"}.get(text.lower(), text))
-        time = parse_date(text, name)
+        time = to_local(np.array([parse_date(text, name, timezone)]), timezone).item()
         return time + _length_of(text, time) if is_upper else time
 
     texts = value.split(_RANGE, 1) if _RANGE in value else (value or "?",) * 2

@@ -56,7 +56,7 @@ class Recommender:
         self._fitted, self._saved, self._lock = facts, saved, SharedLock()
         self._updates, self.reader = Updates(facts, model), BatchReader(facts, saved)
         self._scorer = Scorer(self._updates, bool(saved.details.get(IS_SQUASHED)))
-        self.rules = RuleReader(self._updates, self.reader.headers)
+        self.rules = RuleReader(self._updates, self.reader.headers, self.reader.timezone)
         if saved.updates:
             self._updates.restore(*saved.updates)
 
@@ -126,7 +126,9 @@ class Recommender:
         A row without a time is taken at the end of the log. `known` is False where the user or
         the item had no training row. `sd` adds BayesTMTF's predictive standard deviation.
         """
-        log, updates = read_pairs(pairs, ReadOptions(**reading)), self._updates
+        options = ReadOptions(**{"timezone": self.reader.timezone, **reading})
+        log = read_pairs(pairs, options)
+        updates = self._updates
         with self._lock.reading():
             user = updates.users.find(log.user_ids)[log.user]
             item = updates.items.find(log.item_ids)[log.item]
@@ -389,7 +391,7 @@ class Recommender:
             return self._updates.after_now if self._updates.has_news else self._updates.now
         if facts.last_time is None:
             raise SettingsError("This model's log had no times, so it cannot answer as of a date.")
-        time = parse_date(at, "at")
+        time = parse_date(at, "at", self.reader.timezone)
         if time < facts.birth.min():
             first = format_date(facts.birth.min())
             raise SettingsError(

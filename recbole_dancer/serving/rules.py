@@ -39,8 +39,10 @@ class Rules:
 class RuleReader:
     """`headers` are those that the user named for the columns of the model's log."""
 
-    def __init__(self, updates: Updates, headers: Mapping[str, str]) -> None:
-        self._updates, self._headers = updates, headers
+    def __init__(self, updates: Updates, headers: Mapping[str, str], timezone: str) -> None:
+        self._updates = updates
+        self._headers = headers
+        self._timezone = timezone
         self._filter: CatalogueFilter | None = None
 
     def forget_items(self) -> None:
@@ -113,5 +115,5 @@ class RuleReader:
         if not isinstance(getattr(rules, option), Mapping):
             raise SettingsError(f"{option} takes a mapping, such as {_EXAMPLES[option]}.")
         if self._filter is None:
-            self._filter = CatalogueFilter(catalogue, self._updates.items.all)
+            self._filter = CatalogueFilter(catalogue, self._updates.items.all, self._timezone)
         return self._filter

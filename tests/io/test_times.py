@@ -36,13 +36,20 @@ SPELLINGS = [
     "14/11/23 10:13:20 PM",
     "Nov 14, 2023 22:13:20",
     "Tue, 14 Nov 2023 17:13:20 -0500",
+    "2023-11-15 06:13:20 +0800 CST",
+    "2023-11-14 22:13:20 +0000 UTC m=+0.000123",
+    "2023-11-15 01:13:20 +0300 +03",
+    "Wed Nov 15 2023 06:13:20 GMT+0800 (China Standard Time)",
+    "2023-11-15T06:13:20+08:00[Asia/Shanghai]",
+    "Tue Nov 14 23:13:20 +0100 2023",
+    "Tue Nov 14 22:13:20 UTC 2023",
 ]
 
 
 @pytest.mark.parametrize("cell", [*SPELLINGS, "1700000000000", "20231114221320", "1.7e15"])
 def test_each_spelling_is_the_same_instant(cell):
     assert times([cell]) == [1700000000]
-    assert parse_date(cell, "reference_date") == 1700000000
+    assert parse_date(cell, "reference_date", None) == 1700000000
 
 
 def test_spellings_can_be_mixed():
@@ -79,21 +86,21 @@ def test_numbers_are_dates_only_if_all_of_them_are():
     ],
 )
 def test_a_setting_stays_its_date(value, expected):
-    assert parse_date(value, "reference_date") == expected
+    assert parse_date(value, "reference_date", None) == expected
 
 
 @pytest.mark.parametrize("value", ["03/04/2021", "now", "March", "", True, np.inf, "2021-02-30"])
 def test_a_setting_that_is_no_date_is_named(value):
     with pytest.raises(SettingsError, match="reference_date"):
-        parse_date(value, "reference_date")
+        parse_date(value, "reference_date", None)
 
 
 def test_releases_are_read_one_by_one():
     known = ["1995", 1995.0, "01-Jan-1995", "1995-01-01", 788918400, 788918400000]
     unknown = ["unknown", "V", None, np.nan, "03/04/2021", 0]
     expected = [utc(1995, 1, 1)] * len(known) + [np.nan] * len(unknown)
-    np.testing.assert_array_equal(parse_releases(known + unknown), expected)
-    assert parse_releases(["1888"]).tolist() == [utc(1888, 1, 1)]
+    np.testing.assert_array_equal(parse_releases(known + unknown, None), expected)
+    assert parse_releases(["1888"], None).tolist() == [utc(1888, 1, 1)]
 
 
 def test_dates_are_formatted_as_iso():
@@ -103,7 +110,7 @@ def test_dates_are_formatted_as_iso():
 
 @given(st.integers(-(2**31), 2**32))
 def test_a_formatted_date_parses_back(seconds):
-    assert parse_date(format_date(seconds), "date") == seconds
+    assert parse_date(format_date(seconds), "date", None) == seconds
 
 
 def test_an_offset_in_any_spelling_moves_only_its_own_row():
@@ -116,3 +123,30 @@ def test_an_offset_in_any_spelling_moves_only_its_own_row():
 def test_a_zones_name_is_never_read_as_utc(text):
     with pytest.raises(LogError, match="names a time zone"):
         read_log(pd.DataFrame({"user": [1], "item": 2, "time": text}))
+
+
+MOMENTS = pd.Series(pd.to_datetime(["2023-11-14 22:13:20", "2023-11-15 00:00:01"]))
+SINCE_MIDNIGHT = MOMENTS - MOMENTS.dt.normalize()
+
+
+@pytest.mark.parametrize(
+    "dates", [MOMENTS.dt.normalize(), MOMENTS.dt.date, MOMENTS.dt.date.map(str)]
+)
+@pytest.mark.parametrize(
+    "time_of_day", [SINCE_MIDNIGHT, SINCE_MIDNIGHT.astype("timedelta64[s]"), MOMENTS.dt.time]
+)
+def test_a_date_is_joined_with_a_time_of_day_of_any_type(dates, time_of_day):
+    frame = pd.DataFrame({"user": 1, "item": 2, "date": dates, "time": time_of_day})
+    assert read_log(frame).time.tolist() == [1700000000, utc(2023, 11, 15, 0, 0, 1)]
+
+
+@pytest.mark.parametrize("cells", [SINCE_MIDNIGHT, SINCE_MIDNIGHT * 1000, MOMENTS.dt.time])
+def test_a_duration_or_a_time_of_day_is_no_date(cells):
+    with pytest.raises(LogError, match=r"has no date|is not a date"):
+        times(cells)
+
+
+def test_a_duration_of_days_is_no_time_of_day():
+    frame = pd.DataFrame({"user": 1, "item": 2, "date": "2023-11-14", "time": SINCE_MIDNIGHT * 9})
+    with pytest.raises(LogError, match="is no time of day"):
+        read_log(frame)

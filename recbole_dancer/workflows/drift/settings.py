@@ -76,7 +76,7 @@ class DriftSettings(BaseModel):
             raise SettingsError("No row is later than the reference date. Choose an earlier one.")
         if not self.dates:
             return np.linspace(reference, end, self.steps + 1)
-        moments = [parse_date(date, "--dates") for date in self.dates]
+        moments = [parse_date(date, "--dates", log.timezone) for date in self.dates]
         if min(moments) < reference:
             raise SettingsError(
                 f"--dates has {format_date(min(moments))}, which is before the reference date."

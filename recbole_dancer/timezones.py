@@ -1,0 +1,60 @@
+"""Between Unix times and the local times of an IANA time zone.
+
+A local time is held as the Unix time that the same date and time of day would be in UTC.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats
+from recbole_dancer.errors import SettingsError, unknown_name
+
+DEFAULT_TIMEZONE = "UTC"
+
+_EPOCH = datetime(1970, 1, 1)
+_QUARTER_HOUR = 900  # Clocks are changed on the quarter hour, so one lookup serves for all of it.
+_CALENDAR = (-6e10, 2.5e11)  # Python's dates reach a little further each way.
+
+
+def zone_named(name: str) -> ZoneInfo:
+    """Return the zone of this IANA name, or raise SettingsError."""
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        problem = unknown_name("timezone", name, available_timezones())
+        raise SettingsError(f"{problem} It takes an IANA name, such as Asia/Tokyo.") from None
+
+
+def from_local(local_times: Floats, timezone: str | None) -> Floats:
+    """Return the Unix times at which the zone's clocks showed these times. NaN stays NaN.
+
+    In the hour that comes twice when clocks go back, a time is taken for the first. In the hour
+    that is skipped when they go forward, it is read as if they had not changed yet.
+    """
+    if timezone in (None, DEFAULT_TIMEZONE):
+        return local_times
+    return local_times - _offsets(local_times, zone_named(str(timezone)).utcoffset)
+
+
+def to_local(times: Floats, timezone: str | None) -> Floats:
+    """Return what the zone's clocks showed at these Unix times. NaN stays NaN."""
+    if timezone in (None, DEFAULT_TIMEZONE):
+        return times
+    zone = zone_named(str(timezone))
+
+    def offset_at(moment: datetime) -> timedelta | None:
+        return moment.replace(tzinfo=UTC).astimezone(zone).utcoffset()
+
+    return times + _offsets(times, offset_at)
+
+
+def _offsets(times: Floats, offset_at: Callable[[datetime], timedelta | None]) -> Floats:
+    """Return the offset from UTC at each of these times, in seconds."""
+    quarters = np.nan_to_num(times).clip(*_CALENDAR) // _QUARTER_HOUR
+    distinct, positions = np.unique(quarters, return_inverse=True)
+    moments = (_EPOCH + timedelta(seconds=quarter * _QUARTER_HOUR) for quarter in distinct)
+    offsets = [(offset_at(moment) or timedelta()).total_seconds() for moment in moments]
+    return np.array(offsets)[positions]
