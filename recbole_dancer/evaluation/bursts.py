@@ -1,9 +1,9 @@
-"""The luck that all users of a window share, which resampling users cannot see.
+"""Bursts of single items, which resampling the users cannot see.
 
-When an item bursts, hundreds of picks are one event, and a list that happened to hold the item
-looks better for all of them. So an interval also varies each item's count in each window, by as
-much as that strays from the item's usual share. A burst may outlast a window, so all of an item's
-windows vary together.
+When an item takes off, hundreds of interactions are one event, and a list that happened to hold
+the item looks better for all of them. So an interval also varies each item's count in each window,
+by as much as that departs from the item's usual share. A burst may outlast a window, so all of an
+item's windows vary together. Different items vary independently: swings.py covers what they share.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 
 _GROUPS = 256  # further bursts share a group, with alternating signs, which keeps their variance
-_CHANCE = 2.0  # times the variance of a count by chance, which resampling users covers
+_CHANCE = 3.0  # times the variance of a count by chance, which resampling users covers
 
 
 @dataclass(frozen=True)

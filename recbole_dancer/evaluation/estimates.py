@@ -9,11 +9,13 @@ import numpy as np
 from pydantic import PlainValidator
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.evaluation.swings import Swings
 from recbole_dancer.results import Interval
 
 MIN_EFFECTIVE_ROWS = 100  # below this, a weighted figure names no winner
 MIN_USERS = 20  # with fewer, resampling them gives too narrow an interval
 _RESAMPLES = 1000
+_NUDGE = 1e-8  # of a score, for a statistic's numerical derivative
 _MAX_GROUPS = 2000  # more users than this are resampled in fixed groups, to the same effect
 _Sums = Annotated[Floats, PlainValidator(np.asarray)]  # so that a cache can read them back
 
@@ -25,6 +27,7 @@ class Estimate:
     root: bool = False
     ceiling: float | None = None  # where a resample could leave the range from 0 to this
     shocks: _Sums | None = None  # (2, bursts): how far each may move the two sums; see bursts.py
+    swings: Swings | None = None  # of demand, which many items share
 
     @classmethod
     def of(
@@ -48,7 +51,12 @@ class Estimate:
         """Average several runs on the same rows."""
         names = ["numerator", "denominator"] + ["shocks"] * (runs[0].shocks is not None)
         means = {name: np.mean([getattr(run, name) for run in runs], 0) for name in names}
-        return replace(runs[0], **means)
+        swings = _combined_swings(runs, np.full(len(runs), 1 / len(runs)))
+        return replace(runs[0], **means, swings=swings)
+
+    def over_users_only(self) -> "Estimate":
+        """Return it without the bursts and swings in demand that its users share."""
+        return replace(self, shocks=None, swings=None)
 
     @property
     def value(self) -> float:
@@ -79,7 +87,7 @@ def resampled(estimates: Sequence[Estimate]) -> Floats | None:
     """Return (estimates, resamples): the values that each might have next time.
 
     All see the same draws of users and of `shocks`, and those never change, so that an interval
-    does not wobble. It is None if fewer than two users have rows.
+    does not wobble. It is None if fewer than two users have rows. Swings are left to `widening`.
     """
     present = np.any([each.denominator != 0 for each in estimates], axis=0)
     if present.sum() < 2:
@@ -99,14 +107,59 @@ def bootstrap(
     statistic: Callable[..., Floats], estimates: Sequence[Estimate], level: float = 0.95
 ) -> Interval | None:
     """Return the percentile interval of `statistic(*values)`, or None if there can be none."""
-    if (draws := resampled(estimates)) is None:
+    draws = resampled(estimates)
+    if draws is None:
         return None
     with np.errstate(divide="ignore", invalid="ignore"):
+        if all(estimate.swings for estimate in estimates):
+            draws = _widened(draws, statistic, estimates, level)
         values = statistic(*draws)
-    if not len(values := values[np.isfinite(values)]):
+    values = values[np.isfinite(values)]
+    if not len(values):
         return None
     low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
     return float(low), float(high)
+
+
+def widening(estimates: Sequence[Estimate], weights: Floats, level: float = 0.95) -> float:
+    """Return by what factor swings in demand widen the interval of a weighted sum of estimates.
+
+    Bursts and swings overlap, as items that swing together also swing alone. The larger counts.
+    """
+    if not np.isfinite(weights).all():  # as for a ratio to a score of 0
+        return 1.0
+    swings = _combined_swings(estimates, weights)
+    of_swings = swings.variance(level) if swings else 0.0
+    if not of_swings > 0:
+        return 1.0
+    of_users = _variance([estimate.over_users_only() for estimate in estimates], weights)
+    with_bursts = _variance(estimates, weights)
+    if not with_bursts > 0:
+        return 1.0
+    return float(np.sqrt(max((of_users + of_swings) / with_bursts, 1.0)))
+
+
+def _widened(
+    draws: Floats, statistic: Callable[..., Floats], estimates: Sequence[Estimate], level: float
+) -> Floats:
+    """Stretch the draws away from the estimates, as far as this statistic's swings require."""
+    values = np.array([estimate.value for estimate in estimates])
+    nudged = values[:, None] + _NUDGE * np.eye(len(values))
+    gradient = (statistic(*nudged) - statistic(*values)) / _NUDGE
+    factor = widening(estimates, gradient, level)
+    stretched = values[:, None] + factor * (draws - values[:, None])
+    ceilings = np.array([estimate.ceiling or np.inf for estimate in estimates])
+    return np.clip(stretched, draws / 1000, ceilings[:, None])  # a score stays above 0
+
+
+def _combined_swings(estimates: Sequence[Estimate], weights: Floats) -> Swings | None:
+    parts = [estimate.swings for estimate in estimates if estimate.swings]
+    return Swings.combined(parts, weights) if len(parts) == len(estimates) else None
+
+
+def _variance(estimates: Sequence[Estimate], weights: Floats) -> float:
+    draws = resampled(estimates)
+    return 0.0 if draws is None else float(np.nanvar(weights @ draws))
 
 
 def per_user(user: Ints, values: Floats | None, n_users: int) -> Floats:

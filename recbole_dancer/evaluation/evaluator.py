@@ -27,7 +27,9 @@ from recbole_dancer.evaluation.ratings import Imputed, ScoredRatings
 from recbole_dancer.evaluation.replay import STRETCHES, Feed, Playback, Replay
 from recbole_dancer.evaluation.reweighting import Reweighting, reference_time
 from recbole_dancer.evaluation.scores import Exposure, Scores, Tested
+from recbole_dancer.evaluation.segments import segments_of
 from recbole_dancer.evaluation.splitters import Fold, Splitter
+from recbole_dancer.evaluation.swings import History, MatchedDemand
 from recbole_dancer.evaluation.variety import Audiences
 from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.propensity.selection import Selection
@@ -118,7 +120,8 @@ class Evaluator:
         """Return every metric of the settings, on some of the targets."""
         if not entries.any():
             return Scores()
-        settings, scored = self.settings, self.scored(responses, entries)
+        settings = self.settings
+        scored = self.scored(responses, entries, for_intervals=True)
         metrics, estimates = dict[str, float](), dict[str, Estimate]()
         for name in map(str.lower, settings.metrics):
             if is_estimated(name):
@@ -199,13 +202,15 @@ class Evaluator:
         targets, metric = self.targets, self.settings.valid_metric.lower()
         windows = (targets.counts & (targets.window == n) for n in range(count))
         return [
-            self.scored(responses, own).estimate(metric)
+            self.scored(responses, own, for_intervals=True).estimate(metric)
             if own.any() and is_estimated(metric)
             else None
             for own in windows
         ]
 
-    def scored(self, responses: Responses, entries: Mask) -> ScoredRatings | ScoredRanks:
+    def scored(
+        self, responses: Responses, entries: Mask, for_intervals: bool = False
+    ) -> ScoredRatings | ScoredRanks:
         """Return some targets with their weights, ready for any metric."""
         data, held_out = self._data, self.held_out(entries)
         log, value = data.log.take(held_out.rows), responses.value[entries]
@@ -225,8 +230,25 @@ class Evaluator:
             weigh = fitted.for_later_rows if data.split.by_time else fitted.for_random_rows
             row_weights = weigh(user, item)
         weight = np.bincount(pair, held_out.weight)
-        bursts = self._bursts and self._bursts.take(np.flatnonzero(entries)[once])
-        return ScoredRanks(user, query[once], value[once], log.n_users, weight, row_weights, bursts)
+        scored = ScoredRanks(user, query[once], value[once], log.n_users, weight, row_weights)
+        # Without a cutoff, users are tested on dates of their own, and share no swing in demand.
+        if not for_intervals or data.split.cut is None:
+            return scored
+        return self._with_shared_demand(scored, np.flatnonzero(entries)[once], responses.lists)
+
+    def _with_shared_demand(self, scored: ScoredRanks, targets: Ints, lists: Ints) -> ScoredRanks:
+        """Add the bursts and swings in demand that these targets share."""
+        log = self._data.log
+        rows = self.targets.row[targets]
+        scored = replace(scored, bursts=self._bursts.take(targets))
+        time = times(log)[rows]
+        demand = self._history.demand_until(time.min(), time.max())
+        if demand is None:
+            return scored
+        _, first, list_number = np.unique(scored.query, return_index=True, return_inverse=True)
+        segment = segments_of(lists[targets[first]])[list_number]
+        matched = MatchedDemand.of(demand, scored.user, log.item[rows], segment)
+        return replace(scored, demand=matched)
 
     def held_out(self, entries: Mask) -> HeldOut:
         key, rows = np.packbits(entries).tobytes(), self.targets.row[entries]
@@ -252,11 +274,14 @@ class Evaluator:
         return Audiences(self._data.log)
 
     @cached_property
-    def _bursts(self) -> Bursts | None:
-        """The items' bursts, or None unless all users are tested on the same dates."""
-        if self._data.split.cut is None:
-            return None
+    def _bursts(self) -> Bursts:
         return Bursts.of(self.targets.window, self._data.log.item[self.targets.row])
+
+    @cached_property
+    def _history(self) -> History:
+        log = self._data.log
+        rows = np.flatnonzero(log.is_pick & log.is_usual)
+        return History.of(times(log)[rows], log.user[rows], log.item[rows])
 
     def _impute(self, held_out: HeldOut, predict: Callable[[Log], Floats] | None) -> Imputed:
         if held_out.selection not in self._imputers:

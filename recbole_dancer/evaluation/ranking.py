@@ -9,6 +9,7 @@ from recbole_dancer.compiled import compiled
 from recbole_dancer.evaluation.bursts import Bursts
 from recbole_dancer.evaluation.estimates import Estimate, per_user
 from recbole_dancer.evaluation.names import parts
+from recbole_dancer.evaluation.swings import MatchedDemand
 
 UNRANKED = np.iinfo(np.int32).max
 
@@ -67,6 +68,7 @@ class ScoredRanks:
     weight: Floats  # 1 / exposure, over its mean in the log
     reweighting: RowWeights | None = None
     bursts: Bursts | None = None
+    demand: MatchedDemand | None = None
 
     def estimate(self, metric: str) -> Estimate:
         (prefix, name), k = parts(metric), int(metric.partition("@")[2])
@@ -131,7 +133,8 @@ class ScoredRanks:
         """Return the ratio of two sums, from each held-out item's part in them."""
         shocks = self.bursts.shocks(numerator, denominator) if self.bursts else None
         over_users = Estimate.of(self._sum(numerator), self._sum(denominator), ceiling=ceiling)
-        return replace(over_users, shocks=shocks)
+        swings = self.demand.swings(numerator, denominator) if self.demand else None
+        return replace(over_users, shocks=shocks, swings=swings)
 
     def _sum(self, values: Floats) -> Floats:
         return per_user(self.user, values, self.n_users)

@@ -46,6 +46,7 @@ class Replay:
     targets: Targets
     feed: Feed = "updates"
     lesser_feeds: tuple[Feed, ...] = ("history", "nothing")  # under which the test is repeated
+    parts: tuple[Part, ...] = (Part.VALID, Part.TEST)  # whose queries a model is asked
 
     @classmethod
     def of(cls, data: SplitLog, settings: Settings) -> "Replay":
@@ -68,13 +69,9 @@ class Replay:
         return cls(cut_at(data, *starts[1:]), settings, starts, Targets(*columns))
 
     def folds(self) -> Iterator[Fold]:
-        for part in np.unique(self.targets.part):
+        for part in np.intersect1d(self.targets.part, self.parts):
             entries = self.targets.part == part
             yield fold_before(self.selection.data, self.settings, float(self.starts[part]), entries)
-
-    def only(self, part: Part) -> "Replay":
-        is_kept = self.targets.part == part
-        return replace(self, targets=Targets(*(own[is_kept] for own in astuple(self.targets))))
 
     def later_rows(self, part: Part) -> RawLog:
         """Return the rows that a model meets after its fit for this part."""

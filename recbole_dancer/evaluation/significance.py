@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.evaluation.estimates import Estimate, resampled
+from recbole_dancer.evaluation.estimates import Estimate, resampled, widening
 from recbole_dancer.results import Interval
 
 _ERRORS_IN_AN_INTERVAL = 2 * 1.96
@@ -58,4 +58,7 @@ def level_with_first(estimates: Sequence[Estimate]) -> list[bool]:
     errors = gaps.std(2).clip(1e-12)
     largest = (np.abs(gaps - gaps.mean(2, keepdims=True)) / errors[..., None]).max((0, 1))
     values = np.array([estimate.value for estimate in estimates])
-    return (np.abs(values - values[0]) <= np.quantile(largest, 0.95) * errors[0]).tolist()
+    difference = np.array([1.0, -1.0])
+    factors = np.array([widening([estimate, estimates[0]], difference) for estimate in estimates])
+    by_chance = np.quantile(largest, 0.95) * errors[0] * factors
+    return (np.abs(values - values[0]) <= by_chance).tolist()

@@ -56,7 +56,7 @@ class Trials:
             raise SettingsError("Tuning needs validation rows, and this split leaves none.")
         estimate = scores.estimates.get(self.metric, Estimate.exact(scores.metrics[self.metric]))
         # Bursts are measured against the test rows, which must have no say in tuning.
-        return replace(estimate, shocks=None)
+        return estimate.over_users_only()
 
     def _effective_rows(self, part: Part) -> float:
         experiment = self.experiment

@@ -26,12 +26,11 @@ class _WinnerAndRivals(Benchmark):
         main, settings = self.main, {**settings, "seed": seed}
         assert main.replay is not None
         if config.name == _WINNER:
-            return main.tested_by(main.replay.only(Part.TEST)).test(config.model, settings).tested
-        return (
-            main.tested_by(replace(main.replay, lesser_feeds=()))
-            .test(config.model, settings)
-            .tested
-        )
+            # It keeps the validation targets, so that its bursts are measured as the rivals' are.
+            replay = replace(main.replay, parts=(Part.TEST,))
+        else:
+            replay = replace(main.replay, lesser_feeds=())
+        return main.tested_by(replay).test(config.model, settings).tested
 
 
 def replay_winner(main: Experiment, best: Standing, cache: ResultCache) -> ReplaySummary | None:
