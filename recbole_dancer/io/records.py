@@ -114,18 +114,20 @@ def read_arrow(table: pa.Table, wanted: Wanted, source: str = FRAME) -> Table:
 
 def read_arrow_file(file: IO[bytes], wanted: Wanted, source: str) -> Table:
     """Read Arrow's own file format, which is also called Feather."""
-    return read_arrow(pa.ipc.open_file(file).read_all(), wanted, source)
+    return read_arrow(_validated(pa.ipc.open_file(file).read_all()), wanted, source)
 
 
 def read_arrow_stream(file: IO[bytes], wanted: Wanted, source: str) -> Table:
-    return read_arrow(pa.ipc.open_stream(file).read_all(), wanted, source)
+    return read_arrow(_validated(pa.ipc.open_stream(file).read_all()), wanted, source)
 
 
 def read_orc(file: IO[bytes], wanted: Wanted, source: str) -> Table:
     import pyarrow.orc  # It is slow to import, and most logs are text.
 
     orc = pyarrow.orc.ORCFile(file)
-    return read_columns(orc.schema, orc.nrows, orc.read, wanted, source)
+    return read_columns(
+        orc.schema, orc.nrows, lambda names: _validated(orc.read(names)), wanted, source
+    )
 
 
 def read_parquet(file: IO[bytes], wanted: Wanted, source: str) -> Table:
@@ -147,9 +149,15 @@ def read_parquet(file: IO[bytes], wanted: Wanted, source: str) -> Table:
                     f"{source}: the column {name!r} holds 128-bit integers, which cannot be read "
                     "from Parquet. Store it as text."
                 )
-        return parquet.read(names)
+        return _validated(parquet.read(names))
 
     return read_columns(parquet.schema_arrow, parquet.metadata.num_rows, read, wanted, source)
+
+
+def _validated(rows: pa.Table) -> pa.Table:
+    """Check rows from a file. Arrow trusts them, and damaged offsets could exhaust the memory."""
+    rows.validate(full=True)
+    return rows
 
 
 def _without_arrow_schema(file: IO[bytes]) -> IO[bytes]:

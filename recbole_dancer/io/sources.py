@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 import pyarrow as pa
 
-from recbole_dancer.errors import LogError, without_passwords
+from recbole_dancer.errors import LogError, public_address
 from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.databases import is_url, read_database
 from recbole_dancer.io.files import STANDARD_INPUT, TextEncoding, may_hold_tables, read_file
@@ -50,7 +50,7 @@ def holds_tables(part: object) -> bool:
 
 
 def source_name(source: Source) -> str:
-    names = (FRAME if is_frame(part) else without_passwords(str(part)) for part in parts_in(source))
+    names = (FRAME if is_frame(part) else public_address(str(part)) for part in parts_in(source))
     return ", ".join(names)
 
 
@@ -126,7 +126,8 @@ def _parts_of(source: Source) -> list[Any]:
     named = (p.path.resolve() if isinstance(p, PartFile) else p for p in parts if not is_frame(p))
     for path, count in Counter(named).items():
         if count > 1:
-            raise LogError(f"{path} is named twice, and its rows would count twice. Name it once.")
+            shown = public_address(str(path))
+            raise LogError(f"{shown} is named twice, and its rows would count twice. Name it once.")
     return parts
 
 

@@ -128,7 +128,7 @@ def test_an_accent_is_the_same_however_it_is_stored():
     separate = "cafe\N{COMBINING ACUTE ACCENT}"
     log = pd.DataFrame({"user": [separate, composed], "item": [separate, "tea"]})
     assert read_log(log).user_ids.tolist() == [composed]
-    items = pd.DataFrame({"item": [composed], "place": [separate]})
+    items = pd.DataFrame({"item": [composed], "place": ["old " + separate]})
     found = recbole_dancer.fit("Pop", log=log, catalogue=items).model.catalogue
     assert found.ids == [separate]
-    assert found.columns["place"].values == [[composed]]
+    assert found.columns["place"].values == [["old " + composed]]
