@@ -51,7 +51,7 @@ class _Verbs(click.Group):
                 raise
             is_full = error.errno == errno.ENOSPC
             cause = "The disk is full, so the output is incomplete." if is_full else str(error)
-            raise _BadInput(cause) from error
+            raise _BadInput(without_passwords(cause)) from error
         except MemoryError as error:
             raise _BadInput(OUT_OF_MEMORY) from error
         except KeyboardInterrupt:
