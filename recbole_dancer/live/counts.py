@@ -10,6 +10,7 @@ from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.compiled import compiled
 from recbole_dancer.data.time_policy import PAUSE
 from recbole_dancer.live.index import EventIndex, with_room
+from recbole_dancer.live.pairs import PAIR_SUMMARY, summarise_earlier_rows
 from recbole_dancer.live.pool import Pool
 from recbole_dancer.live.state import CountsAtFit
 
@@ -28,6 +29,7 @@ class LiveCounts:
     def __init__(self, start: CountsAtFit) -> None:
         self._start, self._entries, self._size = start, np.zeros(0, _ENTRY), 0
         self._sums = {0: start.counts}  # after so many whole blocks; fewer are kept further back
+        self._pair_summaries = np.zeros(0, PAIR_SUMMARY)  # one for each added row
 
     @property
     def times(self) -> Floats:
@@ -46,11 +48,20 @@ class LiveCounts:
         self._size = first + len(places)
         self._entries = with_room(self._entries, self._size)
         self._entries["row"][first : self._size] = places
+        self._pair_summaries = with_room(self._pair_summaries, self._size)
         start = self._start
         _fill(
-            self._entries, first, self._size, index.rows, index.heaviest, start.end,
-            start.usual_gap, start.moves, start.are_sums,
-        )  # fmt: skip
+            self._entries,
+            first,
+            self._size,
+            index.rows,
+            self._pair_summaries,
+            index.first_added,
+            start.end,
+            start.usual_gap,
+            start.moves,
+            start.are_sums,
+        )
         self._sums = {n: sums for n, sums in self._sums.items() if n * _BLOCK <= first}
 
     def settle(self, time: float) -> None:
@@ -110,9 +121,17 @@ def _count_before(entries: Array, size: int, time: float) -> int:
 
 @compiled()
 def _fill(
-    entries: Array, first: int, size: int, rows: Array, heaviest: float, end: float,
-    usual_gap: float, moves: bool, are_sums: bool,
-) -> None:  # fmt: skip
+    entries: Array,
+    first: int,
+    size: int,
+    rows: Array,
+    pair_summaries: Array,
+    first_added: int,
+    end: float,
+    usual_gap: float,
+    moves: bool,
+    are_sums: bool,
+) -> None:
     """Work out the entries from `first` on, whose rows are given."""
     for n in range(first, size):
         entry, row = entries[n], rows[entries[n]["row"]]
@@ -125,7 +144,10 @@ def _fill(
         if are_sums:
             entry["amount"], entry["moved"] = row["weight"], row["quantity"]
             continue
-        counted, since = _counted_before(rows, entry["row"], heaviest, end)
+        summarise_earlier_rows(rows, entry["row"], pair_summaries, first_added, end)
+        pair = pair_summaries[entry["row"] - first_added]
+        counted = pair["highest_weight"]
+        since = pair["latest_time"]
         if since > end:
             since = entries[_count_before(entries, n, since)]["reading"]
         entry["amount"], entry["moved"], entry["since"] = max(row["weight"] - counted, 0), 0, end
@@ -133,23 +155,6 @@ def _fill(
             entry["reading"] = max(entry["reading"], since)
             entry["amount"], entry["moved"] = max(row["weight"], counted), counted
             entry["since"] = since
-
-
-@compiled()
-def _counted_before(rows: Array, place: int, heaviest: float, end: float) -> tuple[float, float]:
-    """Return the highest weight and the latest time of the pair's rows that were counted first."""
-    item, weight, time = rows[place]["item"], 0.0, -np.inf
-    other = rows[place]["before"]
-    while other and weight < heaviest:  # no earlier row could add to that
-        if rows[other]["item"] == item:
-            weight, time = max(weight, rows[other]["weight"]), max(time, rows[other]["time"])
-        other = rows[other]["before"]
-    other = rows[place]["after"]
-    while other and rows[other]["time"] <= end:  # a late row, which rows of the fit may follow
-        if rows[other]["item"] == item and not rows[other]["ticket"]:
-            weight, time = max(weight, rows[other]["weight"]), max(time, rows[other]["time"])
-        other = rows[other]["after"]
-    return weight, time
 
 
 @compiled()

@@ -8,6 +8,7 @@ import numpy as np
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.compiled import compiled
 from recbole_dancer.data.events import Events
+from recbole_dancer.live.pairs import link_repeat, link_repeats_of_fit
 from recbole_dancer.live.visits import ROW
 
 _SPARE = 8  # an array that grows gets one part in so many to spare
@@ -27,7 +28,7 @@ class EventIndex:
 
     def __init__(self, events: Events) -> None:
         self.size = len(events) + 1
-        self.heaviest = 1.0 if events.weight is None else float(np.float32(events.weight.max()))
+        self.first_added = self.size  # the place of the first row that is not of the fit
         self.rows = with_room(np.zeros(0, ROW), self.size)
         self.last_of_user = with_room(np.zeros(0, np.uint32), events.n_users)
         self.last_of_item = with_room(np.zeros(0, np.uint32), events.n_items)
@@ -41,13 +42,14 @@ class EventIndex:
             events.user.astype(np.int32, copy=False), events.item.astype(np.int32, copy=False),
             events.time, weight, quantity,
         )  # fmt: skip
+        link_repeats_of_fit(self.rows, self.size, events.n_items)
 
     def add(self, new: Array) -> Ints:
         """Link these rows in, and return the places of those that it did not hold already."""
         self.rows = with_room(self.rows, self.size + len(new))
         self.last_of_user = with_room(self.last_of_user, new["user"].max(initial=0) + 1)
         self.last_of_item = with_room(self.last_of_item, new["item"].max(initial=0) + 1)
-        start, self.heaviest = self.size, float(new["weight"].max(initial=self.heaviest))
+        start = self.size
         self.size = _link_in(self.rows, self.last_of_user, self.last_of_item, start, new)
         return np.arange(start, self.size)
 
@@ -81,22 +83,35 @@ def _follows(row: Array, other: Array) -> bool:
 
 
 @compiled()
-def _is_held(rows: Array, place: int, row: Array) -> bool:
-    """Say whether the user's rows up to this place have the same event at the same time."""
-    while place and rows[place]["time"] >= row["time"]:
-        held = rows[place]
-        if held["time"] == row["time"] and held["item"] == row["item"]:  # noqa: SIM102
-            if held["weight"] == row["weight"] and held["quantity"] == row["quantity"]:
-                return True
-        place = held["before"]
+def _is_held(rows: Array, of_user: int, of_item: int, row: Array) -> bool:
+    """Say whether the index has a copy of this row, at or before these places of its user and item.
+
+    A copy is among the rows of both, so the search ends with the shorter of the two walks.
+    """
+    while of_user and of_item and min(rows[of_user]["time"], rows[of_item]["time"]) >= row["time"]:
+        if _is_copy(rows[of_user], row) or _is_copy(rows[of_item], row):
+            return True
+        of_user = rows[of_user]["before"]
+        of_item = rows[of_item]["earlier"]
     return False
+
+
+@compiled()
+def _is_copy(held: Array, row: Array) -> bool:
+    return (
+        held["time"] == row["time"]
+        and held["user"] == row["user"]
+        and held["item"] == row["item"]
+        and held["weight"] == row["weight"]
+        and held["quantity"] == row["quantity"]
+    )
 
 
 @compiled()
 def _link_in(rows: Array, last_of_user: Ints, last_of_item: Ints, size: int, new: Array) -> int:
     for row in new:
         before, after = last_of_user[row["user"]], 0
-        if _is_held(rows, before, row):
+        if _is_held(rows, before, last_of_item[row["item"]], row):
             continue
         while before and _follows(rows[before], row):
             before, after = rows[before]["before"], before
@@ -111,6 +126,7 @@ def _link_in(rows: Array, last_of_user: Ints, last_of_item: Ints, size: int, new
             last_of_user[row["user"]] = size
         if not later:
             last_of_item[row["item"]] = size
+        link_repeat(rows, size)
         size += 1
     return size
 

@@ -11,12 +11,19 @@ from recbole_dancer.data.events import Events
 VISIT = 1800.0  # seconds without an event, after which a visit is over
 # How much is read for one visit: its items, the rows on each, steps from those, a neighbour's items
 LATEST_ITEMS, ROWS_PER_ITEM, REACH, VOTES = 20, 300, 10, 100
+# A key of a model's state. If it is there, each user's say in rules and votes is bounded.
+IS_BOUNDED = "live.is_bounded"
 EVENT = np.dtype([
     ("time", "f8"), ("user", "i4"), ("item", "u4"), ("weight", "f4"), ("quantity", "f4"),
     ("ticket", "u4"),  # it orders the rows of one instant; 0 for a row of the fit
 ])  # fmt: skip
-# In an index, also the places of the user's previous and next rows, and of the item's previous row.
-ROW = np.dtype([*EVENT.descr, ("before", "u4"), ("after", "u4"), ("earlier", "u4")])
+_LINKS = [
+    ("before", "u4"),  # in an index, the place of the user's previous row
+    ("after", "u4"),  # of the user's next row
+    ("earlier", "u4"),  # of the item's previous row
+    ("repeat", "u4"),  # of the next row with the same user and item
+]
+ROW = np.dtype([*EVENT.descr, *_LINKS])
 NO_ROWS = np.zeros(0, ROW)
 
 

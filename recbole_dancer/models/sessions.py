@@ -15,6 +15,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.live.pool import Pool
 from recbole_dancer.live.state import live_state
 from recbole_dancer.live.visits import (
+    IS_BOUNDED,
     LATEST_ITEMS,
     REACH,
     ROWS_PER_ITEM,
@@ -59,6 +60,7 @@ class _FromLatestItems(Ranker):
     def fit(self, data: "TrainingSet", settings: Any) -> None:
         self.state = {
             **live_state(data.events, [data.horizon], moves=False),
+            IS_BOUNDED: np.array([True]),
             "step_weight": np.array([settings.step_weight]),
         }
 
@@ -78,6 +80,7 @@ class _FromLatestItems(Ranker):
                 items,
                 weights,
                 ROWS_PER_ITEM,
+                IS_BOUNDED in self.state,
             )
             own[:] = self._credit(live, found, visit.time, weights, counts)
             own += _TIE_BREAK * own.min(where=own > 0, initial=1) * counts / (1 + counts.max())
@@ -148,12 +151,13 @@ class SequentialRules(_FromLatestItems):
         from recbole_dancer.live.transitions import follow_rules, follow_unexposed_rules
 
         out = np.zeros((5, live.n_items), np.float32)
+        rows = live.index.rows
+        is_bounded = IS_BOUNDED in self.state
         if self.state["is_corrected"][0]:
-            follow_unexposed_rules(live.index.rows, *found, time, weights, REACH, out[0])
+            follow_unexposed_rules(rows, *found, time, weights, REACH, out[0], is_bounded)
             return out[0] * np.sqrt(counts + UNSEEN)
-        follow_rules(
-            live.index.rows, *found, time, weights, REACH, VISIT, Pool.whole(live.n_items).slot, out
-        )
+        slot = Pool.whole(live.n_items).slot
+        follow_rules(rows, *found, time, weights, REACH, VISIT, slot, out, is_bounded)
         return out[0]
 
 
@@ -196,6 +200,7 @@ class SessionKNN(_FromLatestItems):
             fading or 1.0,
             Pool.whole(live.n_items).slot,
             out,
+            IS_BOUNDED in self.state,
         )
         return out[int(fading > 0)]
 

@@ -20,10 +20,10 @@ def events_of(rows):
     return Events(rows.user.to_numpy(), rows["item"].to_numpy(), rows.time.to_numpy(), USERS, ITEMS)
 
 
-def grown(seed, moves=False, n_later=900):
+def grown(seed, moves=False, n_later=900, n_users=USERS):
     """Return rows, one to a second, and a log that got the later ones shuffled and in batches."""
     rng, n = np.random.default_rng(seed), 200 + n_later
-    rows = pd.DataFrame({"user": rng.integers(1, USERS, n), "item": rng.integers(1, ITEMS, n)})
+    rows = pd.DataFrame({"user": rng.integers(1, n_users, n), "item": rng.integers(1, ITEMS, n)})
     rows["time"] = np.arange(n, dtype=float)
     live = LiveLog.of(live_state(events_of(rows[:200]), HALF_LIVES, moves))
     later = rng.permutation(as_rows(events_of(rows[200:]), 1))
@@ -56,38 +56,34 @@ def test_a_users_rows_come_in_order_of_time(seed, time):
         assert own["item"][line == n].tolist() == expected["item"].tolist()
 
 
-@given(SEEDS, st.integers(200, 500))
-def test_rules_and_neighbours_equal_their_definitions(seed, time):
-    rows, live = grown(seed, n_later=300)
-    index, items, weights = live.index, np.array([4, 9, 2]), np.array([1, 0.7, 0.49])
-    found, out = (
-        rows_on(index.rows, index.last_of_item, 1, float(time), items, weights, 300),
-        np.zeros((7, ITEMS), np.float32),
-    )
-    follow_rules(
-        index.rows, *found, float(time), weights, 3, 60.0, np.arange(out.shape[1]), out[:5]
-    )
+@given(SEEDS, st.integers(200, 500), st.booleans())
+def test_rules_and_neighbours_equal_their_definitions(seed, time, is_bounded):
+    rows, live = grown(seed, n_later=300, n_users=6)
+    index = live.index
+    items = np.array([4, 9, 2])
+    weights = np.array([1, 0.7, 0.49])
+    slot = np.arange(ITEMS)
+    out = np.zeros((7, ITEMS), np.float32)
+    found = rows_on(index.rows, index.last_of_item, 1, float(time), items, weights, 300, is_bounded)
+    query = *found, float(time), weights
+    follow_rules(index.rows, *query, 3, 60.0, slot, out[:5], is_bounded)
     poll_neighbours(
-        index.rows,
-        index.last_of_user,
-        *found,
-        float(time),
-        weights,
-        USERS,
-        5,
-        50.0,
-        np.arange(out.shape[1]),
-        out[5:],
+        index.rows, index.last_of_user, *query, USERS, 5, 50.0, slot, out[5:], is_bounded
     )
 
     after, before, votes = np.zeros((3, ITEMS))
     weight_of = dict(zip(items, weights, strict=True))
-    for _, own in rows[(rows.time < time) & (rows.user != 1)].groupby("user")["item"]:
-        own = own.tolist()
-        for first, item in enumerate(own):
-            for steps, other in enumerate(own[first + 1 : first + 4], 1):
-                after[other] += weight_of.get(item, 0) / steps
-                before[item] += weight_of.get(other, 0) / steps
-        shared = sum(weight_of.get(item, 0) for item in set(own))
-        np.add.at(votes, own[-5:], shared / np.sqrt(len(own[-5:])))
+    for _, history in rows[(rows.time < time) & (rows.user != 1)].groupby("user")["item"]:
+        history = history.tolist()
+        is_counted = [
+            not is_bounded or history[place:].count(item) <= 3 for place, item in enumerate(history)
+        ]
+        for first, item in enumerate(history):
+            for steps, other in enumerate(history[first + 1 : first + 4], 1):
+                if is_counted[first] and is_counted[first + steps]:
+                    after[other] += weight_of.get(item, 0) / steps
+                    before[item] += weight_of.get(other, 0) / steps
+        shared = sum(weight_of.get(item, 0) for item in set(history))
+        latest = history[-5:]
+        np.add.at(votes, list(set(latest)) if is_bounded else latest, shared / np.sqrt(len(latest)))
     np.testing.assert_allclose(out[[0, 1, 5]], [after, before, votes], rtol=1e-4)

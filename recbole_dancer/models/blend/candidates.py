@@ -20,6 +20,7 @@ from recbole_dancer.models.blend.signals import (
     item_signals,
     link_signals,
     n_seen,
+    penalties,
     repeat_signals,
     signal_named,
     tag_profiles,
@@ -83,7 +84,7 @@ def _fitted(
 ) -> Floats:
     """The signals of items are held near the forecast's mix of them, whose scale is left free."""
     prior = np.array([signal_named(name).prior for name in names])
-    penalty = PENALTY * (signals.var(1).mean(0, float) + 1e-3)
+    penalty = penalties(names, signals)
     if forecast is None:
         return fit_choices(signals, offered, picks, prior, penalty)
     mix = np.array([forecast.weights.get(name, 0) for name in names], np.float32)

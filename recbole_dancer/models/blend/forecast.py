@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recbole_dancer.data.events import Events
-from recbole_dancer.models.blend.signals import PENALTY, SIGNALS, item_signals, worth_of_picks
+from recbole_dancer.models.blend.signals import SIGNALS, item_signals, penalties, worth_of_picks
 from recbole_dancer.solvers.choice import fit_counts
 
 _CUTS, _STEP, _FADING = 8, 0.5, 0.9  # the step is in horizons; each earlier cut counts for less
@@ -46,7 +46,7 @@ def fit_forecast(events: Events, horizon: float, repeats: bool) -> Forecast | No
     if not picks[-1].any():
         return None
     prior = np.array([SIGNALS[name].prior for name in tables])
-    penalty = PENALTY * (signals.var(1).mean(0, float) + 1e-3)
+    penalty = penalties(tables, signals)
     weights = fit_counts(signals, offered, picks, prior, penalty, _SHAPE)
     concentration = np.square(picks[-1] / picks[-1].sum()).sum()
     return Forecast(dict(zip(tables, weights, strict=True)), concentration)

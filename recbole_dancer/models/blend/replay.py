@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 _REPLAYED, _MOST_ROWS = 0.25, 300_000  # the share of the log that is played back, and its limit
 _STRANGERS = 0.1  # the most of the queries that are a user's first event
+# A query reads its user's whole history. With this limit the work stays linear in that history,
+# and no single user, such as a bot, has much say in what the network learns.
+_MAX_QUERIES_PER_USER = 200
 _FEWEST_PICKS = 30
 _STRETCH = 256  # rows
 
@@ -85,6 +88,9 @@ def _queries(events: Events, start: int, end: int, repeats: bool, most: int) -> 
     first_seen = earliest(events.user, events.time, events.n_users)
     is_known = first_seen[events.user[start:end]] < events.time[start:end]
     weight = is_pick * events.weights[start:end]
+    users = events.user[start:end]
+    n_picks = np.bincount(users, is_pick)[users]
+    weight = weight * _MAX_QUERIES_PER_USER / n_picks.clip(min=_MAX_QUERIES_PER_USER)
     known, strangers = weight @ is_known, weight @ ~is_known
     weight = weight * np.where(is_known, 1, min(1.0, float(_STRANGERS * known / (strangers or 1))))
     ends = weight.cumsum()

@@ -11,7 +11,15 @@ from recbole_dancer.data.popularity import decay
 from recbole_dancer.live.log import LiveLog
 from recbole_dancer.live.pool import Pool
 from recbole_dancer.live.transitions import follow_rules, poll_neighbours, rows_on
-from recbole_dancer.live.visits import LATEST_ITEMS, REACH, ROWS_PER_ITEM, VISIT, VOTES, Visit
+from recbole_dancer.live.visits import (
+    IS_BOUNDED,
+    LATEST_ITEMS,
+    REACH,
+    ROWS_PER_ITEM,
+    VISIT,
+    VOTES,
+    Visit,
+)
 from recbole_dancer.models.blend.breakouts import lift_breakouts
 from recbole_dancer.models.blend.content import Content, pool_at
 from recbole_dancer.models.blend.signals import (
@@ -176,12 +184,26 @@ def _masses(
 
     weights = _STEP_WEIGHT**back * strength
     last, near = items[:LATEST_ITEMS], weights[:LATEST_ITEMS]
-    found = rows_on(index.rows, index.last_of_item, visit.user, time, last, near, ROWS_PER_ITEM)
-    follow_rules(index.rows, *found, time, near, REACH, _SAME_VISIT, pool.slot, mass[_OF_RULES])
+    is_bounded = IS_BOUNDED in state
+    found = rows_on(
+        index.rows, index.last_of_item, visit.user, time, last, near, ROWS_PER_ITEM, is_bounded
+    )
+    follow_rules(
+        index.rows, *found, time, near, REACH, _SAME_VISIT, pool.slot, mass[_OF_RULES], is_bounded
+    )
     poll_neighbours(
-        index.rows, index.last_of_user, *found, time, np.sqrt(near), _NEIGHBOURS, VOTES,
-        HALF_LIVES["warm"] * horizon, pool.slot, mass[_OF_NEIGHBOURS],
-    )  # fmt: skip
+        index.rows,
+        index.last_of_user,
+        *found,
+        time,
+        np.sqrt(near),
+        _NEIGHBOURS,
+        VOTES,
+        HALF_LIVES["warm"] * horizon,
+        pool.slot,
+        mass[_OF_NEIGHBOURS],
+        is_bounded,
+    )
     for name, weight in (("all", 1.0), ("lately", decay(back, 10)), ("ease", (1.0 + back) ** -0.5)):
         if f"links.{name}.data" in state:
             links = (state[f"links.{name}.{part}"] for part in ("indptr", "indices", "data"))

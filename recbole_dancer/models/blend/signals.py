@@ -1,6 +1,6 @@
 """What DancerRank knows of a user and an item, from the events up to a cut."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from recbole_dancer.data.popularity import decay, decayed_counts
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.live.pool import Pool
 from recbole_dancer.live.state import live_state
+from recbole_dancer.live.visits import IS_BOUNDED
 from recbole_dancer.models.blend.content import Content
 from recbole_dancer.models.exposure import UNSEEN, TasteSettings, fit_taste, strength_of
 from recbole_dancer.solvers.links import links_state
@@ -34,6 +35,7 @@ CONTENT, AGE, TASTE = "Categories and titles", "The item's age", "Taste, with ex
 _LINKS_PER_ITEM, _EASE_ITEMS, _EASE_PENALTY = 100, 2000, 300.0
 _AMONG_HITS, _HITS = "_among_hits", 20
 _MEMORY = 10  # half-lives, past which a click is taken to count for nothing
+_MAX_REPEATS = 25  # of one user, in an item's rate of repeats
 _LINKING_ITEMS = 500  # a user's latest; their pairs grow as the square
 
 
@@ -41,6 +43,7 @@ _LINKING_ITEMS = 500  # a user's latest; their pairs grow as the square
 class Signal:
     driver: str  # the heading under which it is reported
     prior: float = 0.0  # its weight, until the log says otherwise
+    least_variance: float = 0.0  # its weight is penalised as if it varied at least this much
 
 
 # Half-lives are in horizons.
@@ -56,7 +59,9 @@ SIGNALS = {
     "steady": Signal(LASTING, 0.1),
     "steady_among_hits": Signal(LASTING),
     "lasting": Signal(LASTING, 0.1),
-    "age": Signal(AGE),
+    # Where all items are old, ages hardly vary. A weight that was fitted to that noise would put
+    # any new id at the top of every list.
+    "age": Signal(AGE, least_variance=1.0),
     "taste": Signal(TASTE, 0.6),
     "like_all": Signal(SIMILAR, 0.1),
     "like_latest": Signal(SIMILAR, 0.1),
@@ -84,6 +89,13 @@ UNINFORMED = {
 
 def signal_named(name: str) -> Signal:
     return Signal(REPEATS) if name.startswith(AGAIN) else SIGNALS[name]
+
+
+def penalties(names: Iterable[str], signals: Floats) -> Floats:
+    """Return the penalty on each signal's weight, from (lists, candidates, signals) values."""
+    least_variances = [signal_named(name).least_variance for name in names]
+    variances = np.maximum(signals.var(1).mean(0, float), least_variances)
+    return PENALTY * (variances + 1e-3)
 
 
 def worth_of_picks(user: Ints, weight: Floats) -> Floats:
@@ -162,7 +174,8 @@ def fit_personal(
     from recbole_dancer.solvers.item_links import cosine_links, ease_links
 
     own = Histories.of(events, _COUNTS["steady"] * horizon)
-    age = (events.end - events.time[Histories.rows_of(events)]) / horizon
+    latest_rows = Histories.rows_of(events)
+    age = (events.end - events.time[latest_rows]) / horizon
 
     state = {**fit_taste(events, data, settings), **own.state}
     del state["user_factors"]  # they follow from the histories
@@ -183,7 +196,9 @@ def fit_personal(
         links["lately"] = cosine_links(had(1), _LINKS_PER_ITEM, data.threads)
     for name, matrix in links.items():
         state |= links_state(matrix, f"links.{name}")
-    rows, users = (np.bincount(item, minlength=events.n_items) for item in (events.item, own.item))
+    users = np.bincount(own.item, minlength=events.n_items)
+    rows_per_pair = np.bincount(events.pair).clip(max=_MAX_REPEATS)
+    rows = np.bincount(own.item, rows_per_pair[events.pair[latest_rows]], events.n_items)
     if content:
         state |= {**content.state, "rarity": (1 / (1 + users)).astype(np.float32)}
     state["n_seen"] = np.array([own.item.max(initial=0) + 1])
@@ -275,6 +290,7 @@ def live_signals(events: Events, data: "TrainingSet") -> dict[str, Array]:
     half_lives = [own * data.horizon for own in HALF_LIVES.values()]
     return {
         **live_state(events, half_lives, moves=False),
+        IS_BOUNDED: np.array([True]),
         "horizon": np.array([data.horizon]),
         "repeats": np.array([data.repeats]),
     }
