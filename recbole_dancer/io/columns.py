@@ -10,22 +10,19 @@ from functools import lru_cache
 from recbole_dancer.errors import LogError, SettingsError, unknown_name
 from recbole_dancer.io.headers import (
     HEADERS,
-    MAY_BE_EVENTS,
     VAGUE_HEADERS,
     is_known_header,
     is_time,
     plain_name,
-    spaced_name,
+    possible_role,
 )
 from recbole_dancer.io.options import NO_COLUMN, ReadOptions
+from recbole_dancer.io.table import OTHER, UNREAD
 from recbole_dancer.notices import logger
-
-OTHER = "column "  # before the role of a column that is read for whatever it holds
 
 _POSITION_NAMES = (
     *("user", "item", "rating", "timestamp", "propensity", "event", "quantity", "click", "-"),
 )
-_MAY_BE_TIMES = re.compile(r"date|time|stamp|\b(day|when|at|on|dt|created|updated)\b")
 # Beside one of these, a column called `score` is a recommender's, and no rating.
 _OF_LISTS = {"rank", "position", "random", "known", *HEADERS["click"]}
 _OUTCOMES = {"rating", "click", "event", "quantity"}  # the roles that say what a user did
@@ -44,6 +41,7 @@ class Wanted:
     others: bool = False  # whether the remaining columns are read too
     quiet: bool = False
     is_log: bool = False
+    is_batch: bool = False  # whether the rows continue a log that a model was fitted on
     usual: tuple[str, ...] = ()  # the roles that an earlier part of the log had
     keys: Mapping[str, str | None] = field(default_factory=dict)  # from `key=value` folders
     query: str | None = None  # which chooses the rows, in a source that holds several tables
@@ -115,7 +113,7 @@ class Wanted:
         if self.is_log and self.positions is None:
             self._refuse_bare_lists(found, header, source)
             self._warn_if_renamed(found, header, source)
-            found |= self._may_be_times(found, header) | self._may_be_events(found, header)
+            found |= self._unread_to_check(found, header)
         return found | self._others(found, header)
 
     def _refuse_bare_lists(self, found: dict[str, int], header: Sequence[str], source: str) -> None:
@@ -137,23 +135,28 @@ class Wanted:
                     "with %s.", source, role, _listed(unread), _option(role),
                 )  # fmt: skip
 
-    def _may_be_events(self, found: dict[str, int], header: Sequence[str]) -> dict[str, int]:
-        """Return the columns whose values may be kinds of event, if no header names one."""
-        if "event" not in self.optional or {"event", "rating"} & (found | self.keyed).keys():
-            return {}
-        return {OTHER + c: n for n, c in enumerate(header) if plain_name(c) in MAY_BE_EVENTS}
-
-    def _may_be_times(self, found: dict[str, int], header: Sequence[str]) -> dict[str, int]:
-        """Return the columns whose values may be times, if no header names one."""
-        if "time" not in self.optional or "time" in found | self.keyed:
-            return {}
+    def _unread_to_check(self, found: dict[str, int], header: Sequence[str]) -> dict[str, int]:
+        """Return the columns that may have a role which the user has not settled."""
+        present = (found | self.keyed).keys()
+        is_settled = {*self.named} | {
+            role
+            for role, position in found.items()
+            if plain_name(header[position]) == plain_name(self.preferred.get(role) or "")
+        }
+        doubtful = set()
+        if not self.is_batch:  # A few rows cannot show which column holds the ids.
+            doubtful |= {"user", "item"} & present - is_settled
+        if "time" in self.optional and "time" not in present:
+            doubtful.add("time")
+        has_feedback = {"rating", "click"} & present
+        if "event" in self.optional and "event" not in is_settled and not has_feedback:
+            doubtful |= {"event", "reversal"}
+        if "click" in self.optional and "event" not in present and not has_feedback:
+            doubtful.add("click")
         return {
-            OTHER + cell: n
-            for n, cell in enumerate(header)
-            if n not in found.values()
-            and _MAY_BE_TIMES.search(spaced_name(cell))
-            and plain_name(cell).removesuffix("date") != "birth"
-            and not plain_name(cell).startswith(("release", "launch", "publi"))
+            UNREAD + cell: position
+            for position, cell in enumerate(header)
+            if position not in found.values() and possible_role(cell) in doubtful
         }
 
     def _date_and_clock(self, position: int, header: Sequence[str]) -> dict[str, int]:

@@ -19,19 +19,31 @@ from recbole_dancer.notices import logger
 _MAX_WEIGHT = 1e6
 _NAMED_KINDS, _COUNTED_KINDS = 12, 100
 _RATINGS = {"rating", "rate", "rated", "review"}
-# Words that show an item to have been turned down, taken back, or only shown.
-_NO_PICK = re.compile(
+# Words that show an item to have been turned down, taken back, never paid for, or only shown.
+_NEGATIVE = re.compile(
     r"\b(refund|return(?!ing)|cancel|remov|delet|reject|declin|dismiss|dislik|down ?vot"
     r"|thumbs? ?down|skip|hid(e|den)|block|mute|report|flag|spam|abandon|charge ?back|negative"
-    r"|hate|ignor"
-    r"|un ?(lik|fav|follow|sub|sav|star|book|pin|watch|wish|click|install)"
+    r"|hate|ignor|fail|void|error|fraud|expir|revers|disput|denied|abort|incomplete"
+    r"|un ?(lik|fav|follow|sub|sav|star|book|pin|watch|wish|click|install|paid|success)"
     r"|impression|shown|display|expos|served|(not?|non) |swipe left|down$)"
+)
+# Only types with one of these words are advised as positives, as others may be anything.
+_POSITIVE = re.compile(
+    r"\b(view|click|open|read|play|watch|listen|like|love|fav|save|bookmark|share|comment|follow"
+    r"|add|cart|wish|checkout|buy|bought|purchas|order|sale|sold|transaction|book|download|install"
+    r"|rat(e|ing)|review|complet|paid|succe|deliver|ship|fulfil|confirm|approv)"
 )
 
 
-def is_no_pick(kind: str) -> bool:
-    """Whether a kind's name shows that the user did not want the item."""
-    return bool(_NO_PICK.search(spaced_name(kind)) or re.fullmatch(r"0|-\d+", kind))
+def _folded(kind: object) -> str:
+    """Return an event type as it is compared. Some sources write true and false as 1 and 0."""
+    name = str(kind).strip().casefold()
+    return {"true": "1", "false": "0"}.get(name, name)
+
+
+def is_negative(kind: str) -> bool:
+    """Say whether the name of an event type shows that the user did not get or want the item."""
+    return bool(_NEGATIVE.search(spaced_name(kind)) or re.fullmatch(r"0|-\d+", kind))
 
 
 def parse_events(events: str | Mapping[str, float] | Iterable[str]) -> dict[str, float]:
@@ -48,7 +60,7 @@ def parse_events(events: str | Mapping[str, float] | Iterable[str]) -> dict[str,
             weight = float(given)
         except (TypeError, ValueError):
             weight = math.nan
-        name = str(kind).strip().casefold()
+        name = _folded(kind)
         if not name or name in weights or not 0 <= weight <= _MAX_WEIGHT:
             raise SettingsError(
                 f"--events: {kind}={given} will not do. Name each kind once, with a weight from 0 "
@@ -73,8 +85,8 @@ class EventKinds:
     @classmethod
     def of(cls, column: Column) -> "EventKinds":
         codes, typed = encode_ids(column)
-        places, names = pd.factorize(np.array([name.casefold() for name in typed], object))
-        spellings = {name.casefold(): name for name in typed[:_COUNTED_KINDS]}
+        places, names = pd.factorize(np.array([_folded(name) for name in typed], object))
+        spellings = {_folded(name): name for name in typed[:_COUNTED_KINDS]}
         return cls(np.r_[places, -1].astype(np.int32)[codes], list(names), spellings, column.header)
 
     def among(self, names: Iterable[str]) -> Mask:
@@ -98,20 +110,33 @@ class EventKinds:
         least = min(weight for weight in given.values() if weight)
         return np.array([*(given.get(name, 0) / least for name in self.names), np.nan])[self.codes]
 
-    def refuse_non_picks(self, naming_option: str = "") -> None:
-        """Refuse to count every kind alike if some say that the user did not want the item.
+    @property
+    def negatives(self) -> list[str]:
+        """The types whose names show that the user did not get or want the item."""
+        return [name for name, typed in self.spellings.items() if is_negative(typed)]
 
-        `naming_option` goes before --events in the remedy, for a column that must be named first.
+    def refuse_negatives(self, naming_option: str = "") -> None:
+        """Refuse to count every type alike if some are negative.
+
+        `naming_option` goes before --events in the advice, for a column that must be named first.
         """
-        if others := [name for name, typed in self.spellings.items() if is_no_pick(typed)]:
-            picks = [name for name in self.spellings if name not in others][:_NAMED_KINDS]
-            raise LogError(
-                f"The column {self.header or 'event'!r} has {self._listed}, and {others[0]!r} "
-                "does not show that a user wanted the item. Name the kinds that do, as in "
-                f'{naming_option}--events "{",".join(picks) or "purchase"}". A kind with the '
-                "weight 0, as in dislike=0, bars its item for that user. To count every row, pass "
-                "--event-column none."
-            )
+        negatives = self.negatives
+        if not negatives:
+            return
+        positives = [
+            name
+            for name, typed in self.spellings.items()
+            if name not in negatives and _POSITIVE.search(spaced_name(typed))
+        ]
+        advice = f'{naming_option}--events "{",".join(positives[:_NAMED_KINDS]) or "KIND"}"'
+        if (self.codes < 0).any():
+            advice += " --drop-incomplete"
+        raise LogError(
+            f"The column {self.header or 'event'!r} has {self._listed}, and {negatives[0]!r} "
+            f"does not show that a user wanted the item. Name the kinds that do, as in {advice}. "
+            "A kind with the weight 0, as in dislike=0, bars its item for that user. To count "
+            "every row, pass --event-column none."
+        )
 
     def warn_if_several(self) -> None:
         if len(self.names) > 1:

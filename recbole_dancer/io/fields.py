@@ -12,14 +12,12 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.durations import DAY
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.headers import is_time
-from recbole_dancer.io.ids import as_texts
 from recbole_dancer.io.numbers import is_empty, to_numbers, unread_cells
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.table import Column, matches
 from recbole_dancer.io.times import release_times
 from recbole_dancer.notices import logger
 
-_CELLS_TO_JUDGE_BY = 100
 _LEAST_PROPENSITY = 1e-30  # weights are kept in single precision
 _FLAGS = dict.fromkeys(("0", "-1", "false", "no", "f", "n"), 0) | dict.fromkeys(
     ("1", "true", "yes", "t", "y"), 1
@@ -52,18 +50,6 @@ def _as_time_of_day(clock: Column) -> pa.ChunkedArray:
     return microseconds.cast(pa.time64("us"))
 
 
-def refuse_unnamed_times(column: Column) -> None:
-    """Refuse a column of dates in a log that would otherwise be read without times."""
-    head = column.holding(column.values[:_CELLS_TO_JUDGE_BY])
-    filled = as_texts(head)[~is_empty(head)]
-    if len(filled) and all(map(is_time, filled)):
-        raise LogError(
-            f"{column.locate(0)}: the log has no known time column, but {column.header!r} holds "
-            f'dates. If they say when each row happened, pass --time-column "{column.header}"; '
-            "otherwise pass --time-column none."
-        )
-
-
 def to_ratings(column: Column) -> Floats:
     ratings = to_numbers(column)
     remedy = "Correct it, or choose another column with --rating-column or --columns."
@@ -74,6 +60,11 @@ def to_ratings(column: Column) -> Floats:
 def are_flags(names: Iterable[str]) -> bool:
     """Whether these values, in lower case, say only yes and no."""
     return {*names} <= _FLAGS.keys()
+
+
+def is_yes(name: str) -> bool:
+    """Say whether this value, in lower case, is a flag's way of saying yes."""
+    return _FLAGS.get(name) == 1
 
 
 def to_clicks(column: Column) -> Floats:

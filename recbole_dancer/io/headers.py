@@ -70,12 +70,34 @@ HEADERS = {
         "description",
     ],
 }
-# These may as well hold something else, so only their values can tell.
-MAY_BE_EVENTS = {"type", "kind", "status", "orderstatus", "transactiontype", "reaction"} | {
-    noun + ending
-    for noun in ("interaction", "activity", "feedback", "behaviour")
-    for ending in ("", "type")
+# Headers that may have a role, or may hold something else, so that only their values can tell.
+# Each pattern is searched for in the plain name.
+_POSSIBLE_ROLES = {
+    "user": (
+        r"(user|customer|visitor|anonymous|anon|device|cookie|pseudo|distinct|shopper)"
+        r"(id|key|code|no|number)$|email$"
+    ),
+    "item": (
+        r"(product|item|article|part|stock|variant)(id|key|code|no|number)$"
+        r"|sku$|^(material|upc|ean|gtin|barcode|productname|producttitle)$"
+    ),
+    "event": (
+        r"(event|action|activity|behaviou?r|feedback|verb|operation)(type|kind|name)?$"
+        r"|^(order|line|payment|purchase|transaction|fulfill?ment|financial|delivery|booking)?"
+        r"(type|kind|status|state|outcome|result)$"
+    ),
+    "click": (
+        r"^(is|was|has|did)?(purchased?|bought|buy|ordered|booked|paid|converted|conversion"
+        r"|liked?|watched|viewed|played|listened|read|opened|installed|downloaded|accepted|applied"
+        r"|add(ed)?tocart|engaged|interacted|selected|chosen|success(ful)?|target|y|response)"
+        r"(flag)?$"
+    ),
+    "reversal": (
+        r"^(is|was|has)?(refund(ed)?|return(ed)?|cancell?(ed|ation)?|void(ed)?|failed|declined"
+        r"|rejected|deleted|dislike[d]?|skip(ped)?|chargeback|fraud|bot)(flag)?$"
+    ),
 }
+_POSSIBLE_TIMES = re.compile(r"date|time|stamp|\b(day|when|at|on|dt|created|updated)\b")
 _NOT_OF_A_LOG = ("birth", "rank", "prediction", "probability", "window", "random", "start", "end")
 VAGUE_HEADERS = {*_ITEMS.split(), "artist", "artistid", "anime", "recipe", "itemname"} - {"item"}
 _TIME_CELL = re.compile(r"\d{8,}(\.\d*)?|\d+([-/.])\w+\2\d+.*")
@@ -101,6 +123,22 @@ def is_time(cell: str) -> bool:
 def is_value(cell: str) -> bool:
     """Whether a cell holds a number or a time, which no header does."""
     return bool(_NUMBER_CELL.fullmatch(cell.strip())) or is_time(cell)
+
+
+def possible_role(header: str) -> str | None:
+    """Return the role that a column of a log may have, although it was not chosen for it.
+
+    A "reversal" is a flag which says that a row was taken back or was never a person's.
+    """
+    name = plain_name(header)
+    for role, pattern in _POSSIBLE_ROLES.items():
+        is_usual_header = role in ("user", "item") and name in HEADERS[role]
+        if is_usual_header or re.search(pattern, name):
+            return role
+    is_of_birth = name.removesuffix("date") == "birth" or name.startswith(
+        ("release", "launch", "publi")
+    )
+    return "time" if _POSSIBLE_TIMES.search(spaced_name(header)) and not is_of_birth else None
 
 
 def is_known_header(cell: str) -> bool:

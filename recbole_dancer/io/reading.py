@@ -15,12 +15,11 @@ from recbole_dancer.data.impressions import Impressions
 from recbole_dancer.data.log import KindCount, Log, is_binary
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.columns import OTHER, Wanted
+from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.dates import order_shown_by
 from recbole_dancer.io.events import EventKinds, parse_events
 from recbole_dancer.io.fields import (
     are_flags,
-    refuse_unnamed_times,
     to_clicks,
     to_propensities,
     to_quantities,
@@ -28,7 +27,7 @@ from recbole_dancer.io.fields import (
     to_releases,
     with_clock,
 )
-from recbole_dancer.io.headers import HEADERS, MAY_BE_EVENTS, plain_name
+from recbole_dancer.io.headers import HEADERS, plain_name
 from recbole_dancer.io.ids import encode_ids
 from recbole_dancer.io.numbers import to_numbers
 from recbole_dancer.io.options import NO_COLUMN, ReadOptions
@@ -36,6 +35,7 @@ from recbole_dancer.io.screening import screen
 from recbole_dancer.io.sources import Source, read_table, source_name
 from recbole_dancer.io.table import Column, NoRows, Table, constant
 from recbole_dancer.io.times import event_times, refuse_unknown_unit
+from recbole_dancer.io.unread_columns import check_unread_columns
 from recbole_dancer.notices import logger
 from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
@@ -139,7 +139,8 @@ def read_batch(
     the `usual` roles.
     """
     roles = tuple(role for role in _ROLES if role != "propensity")
-    wanted = replace(Wanted.from_options(options, roles, is_log=True), quiet=True, usual=usual)
+    wanted = Wanted.from_options(options, roles, is_log=True)
+    wanted = replace(wanted, quiet=True, is_batch=True, usual=usual)
     try:
         table = _read_rows(source, wanted, options, needs_users)
     except NoRows:
@@ -151,6 +152,7 @@ def _read_rows(source: Source, wanted: Wanted, options: ReadOptions, needs_users
     if not needs_users:
         wanted = replace(wanted, required=("item",), optional=("user", *wanted.optional))
     table = read_table(source, wanted, options.encoding)
+    check_unread_columns(table, options)
     if "user" not in table:
         table["user"] = constant(ANY_USER, "user", "user", table["item"])
     return table
@@ -164,12 +166,6 @@ def _counted_rows(
     is_batch: bool = False,
     is_held_out: bool = False,
 ) -> RawLog:
-    # These columns were read only to see whether they hold events or times under another header.
-    for role in [role for role in table if role.startswith(OTHER)]:
-        if plain_name((column := table.pop(role)).header or "") in MAY_BE_EVENTS:
-            EventKinds.of(column).refuse_non_picks(f'--event-column "{column.header}" ')
-        else:
-            refuse_unnamed_times(column)
     locate, is_guessed = table["user"].locate, not (table["user"].header or options.columns)
     unfit = {"repeated_header": blank_repeated_headers(table)} if len(table["user"]) > 1 else {}
     is_shown = "rating" in table and plain_name(table["rating"].header or "") in HEADERS["click"]
@@ -313,7 +309,7 @@ def _with_events(
     if kinds.names and are_flags(kinds.names):
         table.setdefault("click", column)
     else:
-        kinds.refuse_non_picks()
+        kinds.refuse_negatives()
         if not is_batch:
             kinds.warn_if_several()
     return log, kinds

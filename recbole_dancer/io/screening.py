@@ -17,7 +17,7 @@ from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.times import format_date
 from recbole_dancer.notices import logger
 
-_FEW_ROWS = 10
+FEW_ROWS = 10
 _NOTABLE_SHARE, _NOTABLE_LEAD = 0.01, 10  # of the rows, and over those of the median id
 _PLACEHOLDERS = {"na", "n/a", "nan", "null", "none", "nil", "-", "-1", "\\n", "?", "other"}
 _PLACEHOLDERS |= {"unknown", "undefined", "anonymous", "anon", "guest", "missing", "not set"}
@@ -53,6 +53,7 @@ _REASONS = {
         f"placeholder_{role}": _Reason(
             f"the {role} is a placeholder, with far more rows than is usual",
             f"If it is a real {role}, give it another id.",
+            most=0.5,
         )
         for role in ("user", "item")
     },
@@ -169,7 +170,7 @@ def _warn_if_in_future(log: Log, rows: Mask) -> None:
 
 
 def _report(problem: str, reason: _Reason, count: int, share: float, options: ReadOptions) -> None:
-    is_many = share > (reason.most if count > _FEW_ROWS else max(reason.most, 0.5))
+    is_many = share > (reason.most if count > FEW_ROWS else max(reason.most, 0.5))
     if is_many and not options.drop_incomplete:
         raise LogError(
             f"{problem}, as in {share:.0%} of the rows ({count:,} in all). {reason.remedy} "
@@ -192,9 +193,12 @@ def _placeholders(codes: Ints, ids: Texts, may_be_zeros: bool) -> Mask:
     busiest = pd.Series(counts).nlargest(round(1 / _NOTABLE_SHARE)).index
     named = [n for n in busiest if is_placeholder(ids[n])]
     zeros = [n for n in busiest if may_be_zeros and _ZEROS.fullmatch(ids[n]) and n not in named]
-    if not named + zeros or not len(others := np.delete(counts, named + zeros)):
+    if not named + zeros:
         return np.zeros(len(codes), bool)
+    others = np.delete(counts, named + zeros)
+    if not len(others):  # The column holds nothing else.
+        return np.isin(codes, [n for n in named if counts[n] > FEW_ROWS])
     median, most = np.median(others), others.max()
     notable = min(most, max(_NOTABLE_SHARE * len(codes), _NOTABLE_LEAD * median))
-    found = [n for n in named if counts[n] > max(_FEW_ROWS, 2 * median, notable)]
-    return np.isin(codes, found + [n for n in zeros if counts[n] > max(_FEW_ROWS, 3 * most)])
+    found = [n for n in named if counts[n] > max(FEW_ROWS, 2 * median, notable)]
+    return np.isin(codes, found + [n for n in zeros if counts[n] > max(FEW_ROWS, 3 * most)])

@@ -14,6 +14,8 @@ from recbole_dancer.errors import LogError
 from recbole_dancer.notices import logger
 
 MAX_ROWS = 100_000_000
+OTHER = "column "  # It begins the role of a column that is read for whatever it holds.
+UNREAD = OTHER + "to check "  # Such a column of a log is read only to see whether it is needed.
 
 Locate: TypeAlias = Callable[[int], str]  # from a row to its place, as in "ratings.csv, line 7"
 
@@ -87,6 +89,7 @@ def joined(tables: Sequence[Table], names: Sequence[str]) -> Table:
     tables = [_restricted(table, roles) for table in tables]
     if len(tables) == 1:
         return tables[0]
+    tables = _with_same_unread_columns(tables)
     for table, name in zip(tables, names, strict=True):
         for role in table.keys() ^ tables[0].keys():
             lacking, having = (name, names[0]) if role in tables[0] else (names[0], name)
@@ -110,6 +113,26 @@ def joined(tables: Sequence[Table], names: Sequence[str]) -> Table:
         marks = pa.chunked_array([pa.repeat(own.is_optional, len(own)) for own in firsts])
         whole["stored"] = Column(marks, "stored", locate)
     return whole
+
+
+def _with_same_unread_columns(tables: Sequence[Table]) -> list[Table]:
+    """Give each part an empty column for any unread one that only other parts have."""
+    unread = {
+        role: column
+        for table in tables
+        for role, column in table.items()
+        if role.startswith(UNREAD)
+    }
+    completed = []
+    for table in tables:
+        first = next(iter(table.values()))
+        missing = {
+            role: constant(None, role, column.header or "", first)
+            for role, column in unread.items()
+            if role not in table
+        }
+        completed.append(table | missing)
+    return completed
 
 
 def _restricted(table: Table, roles: set[str]) -> Table:

@@ -1,0 +1,151 @@
+"""A column that no header claims must not leave the model wrong in silence.
+
+Where a refusal gives advice, these tests follow it, and check the rows that then count.
+"""
+
+import re
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import recbole_dancer
+from recbole_dancer.errors import LogError
+from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.reading import read_log
+
+N_ROWS = 600
+RNG = np.random.default_rng(0)
+USERS = np.char.add("u", RNG.integers(60, size=N_ROWS).astype(str))
+ITEMS = np.char.add("p", RNG.integers(40, size=N_ROWS).astype(str))
+LOG = pd.DataFrame({"user": USERS, "item": ITEMS, "timestamp": 1.7e9 + 600 * np.arange(N_ROWS)})
+ROW = np.arange(N_ROWS)
+
+
+def refusal(frame, **options):
+    with pytest.raises(LogError) as caught:
+        read_log(frame, ReadOptions(**options))
+    return str(caught.value)
+
+
+def first_advice(message):
+    """Return the first run of options that a message gives, as reading options."""
+    words = shlex.split(
+        re.findall(r'(?:--[a-z-]+(?: "[^"]*")? ?)*--[a-z-]+ "[^"]*"(?: --[a-z-]+)?', message)[0]
+    )
+    options = {}
+    for word, following in zip(words, [*words[1:], "--"], strict=True):
+        if word.startswith("--"):
+            options[word[2:].replace("-", "_")] = following.startswith("--") or following
+    return ReadOptions(**options)
+
+
+def positives(log):
+    return log.frame()[log.is_pick][["user", "item"]].to_numpy().tolist()
+
+
+def pairs_in(rows):
+    return LOG[rows][["user", "item"]].to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    "user_id",
+    ["NULL", None, "(not set)", 0, np.where(ROW % 10, "anonymous", USERS)],
+    ids=["null", "empty", "not set", "zero", "mostly anonymous"],
+)
+@pytest.mark.parametrize("header", ["domain_userid", "anonymousId", "user_pseudo_id", "session_id"])
+def test_a_column_without_users_is_refused_for_the_one_that_has_them(user_id, header):
+    frame = LOG.rename(columns={"user": header}).assign(user_id=user_id)
+    advice = first_advice(refusal(frame))
+    assert advice.user_column == header
+    assert positives(read_log(frame, advice)) == pairs_in(ROW >= 0)
+
+
+@pytest.mark.parametrize("role", ["user", "item"])
+def test_a_column_of_placeholders_is_refused_even_without_another(role):
+    assert f"the {role} is a placeholder" in refusal(LOG.assign(**{role: "NULL"}))
+
+
+@pytest.mark.parametrize(
+    ("header", "values"),
+    [
+        ("Item #", ROW % 3 + 1),
+        ("Item", (ROW % 15 + 1) * 10),
+        ("item_id", ROW),
+        ("Product", np.where(np.char.str_len(ITEMS) > 2, "toys", "books")),
+    ],
+    ids=["line numbers", "in tens", "a row's number", "categories"],
+)
+@pytest.mark.parametrize("true_header", ["SKU", "Part Number"])
+def test_a_column_that_only_sounds_like_items_is_refused(header, values, true_header):
+    frame = LOG.rename(columns={"item": true_header}).assign(**{header: values})
+    assert positives(read_log(frame, first_advice(refusal(frame)))) == pairs_in(ROW >= 0)
+    assert read_log(frame, ReadOptions(item_column=header)).n_items == len(set(values))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"sku": np.char.add(ITEMS, (ROW % 3).astype(str)), "order_item_id": ROW},
+        {"session_id": ROW // 3, "device_id": np.char.add(USERS, (ROW % 4).astype(str))},
+        {"is_mobile": ROW % 2, "product_type": np.where(ROW % 2, "Blocks", "Display stands")},
+        {"status": np.where(ROW % 2, "delivered", "shipped"), "state": "Ohio", "refunded": 0},
+        {"purchased": 1, "target": ROW / 7, "email": None},
+    ],
+    ids=["variants", "sessions", "attributes", "nothing failed", "no flags"],
+)
+def test_ordinary_further_columns_change_nothing(columns):
+    assert positives(read_log(LOG.assign(**columns))) == pairs_in(ROW >= 0)
+
+
+@pytest.mark.parametrize(
+    ("header", "yes", "no"),
+    [
+        ("purchased", 1, 0),
+        ("is_converted", True, False),
+        ("Liked", "Y", "N"),
+        ("bought", "yes", None),
+        ("refunded", 0, 1),
+        ("isCancelled", False, True),
+        ("Order Status", "Completed", "Failed"),
+        ("financial_status", "paid", "voided"),
+        ("ecommerce_action_type", "add_to_cart", "remove_from_cart"),
+        ("user action", "view", "refund"),
+    ],
+)
+def test_the_advice_on_a_column_of_outcomes_counts_only_the_positives(header, yes, no):
+    is_positive = ROW % 3 > 0
+    frame = LOG.assign(**{header: pd.Series([yes if each else no for each in is_positive])})
+    message = refusal(frame)
+    assert repr(header) in message
+    assert positives(read_log(frame, first_advice(message))) == pairs_in(is_positive)
+
+
+def test_the_advice_names_no_type_that_may_be_a_failure():
+    status = np.array(["Completed", "Refunded", "Failed", "On hold", None])[ROW % 5]
+    frame = LOG.assign(status=status)
+    assert positives(read_log(frame, first_advice(refusal(frame)))) == pairs_in(ROW % 5 == 0)
+
+
+def test_an_item_that_nobody_bought_is_not_recommended():
+    frame = LOG.assign(item=np.where(ROW % 2, "ignored", ITEMS), purchased=(ROW + 1) % 2)
+    advice = first_advice(refusal(frame))
+    model = recbole_dancer.fit("RecentPop", log=frame, click_column=advice.click_column).model
+    assert "ignored" not in model.recommend("nobody")["item"].tolist()
+
+
+def test_the_column_that_holds_the_named_events_is_named():
+    frame = LOG.assign(event="track", type=np.where(ROW % 4, "click", "purchase"))
+    assert '--event-column "type"' in refusal(frame, events="click=1,purchase=5")
+
+
+def test_failed_rows_beside_a_column_of_events_are_refused_until_that_is_named():
+    frame = LOG.assign(event="purchase", status=np.where(ROW % 4, "paid", "failed"))
+    assert "'status' is 'failed' in some rows" in refusal(frame)
+    assert len(read_log(frame, ReadOptions(event_column="event"))) == N_ROWS
+
+
+def test_an_unread_column_may_be_missing_from_a_part():
+    parts = [LOG[:300].assign(status="paid", session_id=ROW[:300]), LOG[300:]]
+    assert positives(read_log(parts)) == pairs_in(ROW >= 0)
