@@ -231,7 +231,10 @@ def test_instants_are_kept_when_the_clocks_go_back(kind, new_database):
     [
         ("postgres", "timetz", "08:30:00+02"),
         ("postgres", "time", "06:30:00"),
+        ("postgres", "interval", "6 hours 30 minutes"),
+        ("mariadb", "time", "06:30:00"),
         ("duckdb", "timetz", "08:30:00+02"),
+        ("duckdb", "interval", "6 hours 30 minutes"),
     ],
 )
 def test_a_date_is_joined_with_its_time_of_day(kind, column_type, clock, new_database):
@@ -241,6 +244,38 @@ def test_a_date_is_joined_with_its_time_of_day(kind, column_type, clock, new_dat
         f"insert into t values (1, 10, '2023-03-14', '{clock}')",
     )
     assert read(url).time.tolist() == [MORNING]
+
+
+@pytest.mark.parametrize(
+    ("kind", "column_type"), [("postgres", "interval"), ("postgres", "timetz"), ("mariadb", "time")]
+)
+def test_a_time_of_day_alone_is_refused(kind, column_type, new_database):
+    url = new_database(
+        kind,
+        f"create table t (user_id int, item_id int, time {column_type})",
+        "insert into t values (1, 10, '06:30:00'), (2, 20, '17:45:10')",
+    )
+    with pytest.raises(DancerError, match="date"):
+        read(url)
+
+
+@pytest.mark.parametrize(
+    ("kind", "instant", "wall_clock"),
+    [
+        ("postgres", "timestamptz", "timestamp"),
+        ("mariadb", "timestamp", "datetime"),
+        ("duckdb", "timestamptz", "timestamp"),
+    ],
+)
+def test_timezone_places_only_wall_clock_columns(kind, instant, wall_clock, new_database):
+    in_tokyo = "2023-03-14 15:30:00" if kind == "mariadb" else "2023-03-14 15:30:00+09"
+    url = new_database(
+        kind,
+        f"create table t (user_id int, item_id int, paid {instant}, noted {wall_clock})",
+        f"insert into t values (1, 10, '{in_tokyo}', '2023-03-14 07:30:00')",
+    )
+    for column in ("paid", "noted"):
+        assert read(url, time_column=column, timezone="Europe/Paris").time.tolist() == [MORNING]
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,11 @@
 
 from datetime import UTC, datetime
 
+import pandas as pd
 import pytest
 import sqlalchemy
 
+from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.reading import read_log
 from recbole_dancer.server.store import Store
 
@@ -42,3 +44,26 @@ def test_the_store_works_whatever_postgresqls_encoding_and_date_style(encoding, 
         connection.exec_driver_sql(f"alter database {name} set datestyle = 'Postgres, DMY'")
         connection.exec_driver_sql(f"alter database {name} set timezone = 'Asia/Kolkata'")
     assert_event_is_read_back(url)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        None,
+        'select "user", item, timestamp from dancer_impressions',
+        'select e."user", item, timestamp from dancer_events e',
+    ],
+)
+def test_timezone_does_not_move_the_stores_times(store, query):
+    filled_store(store).close()
+    log = read_log(store, ReadOptions(query=query, timezone="Asia/Tokyo"))
+    assert log.time.tolist() == [NOON.timestamp()]
+
+
+def test_a_log_in_local_time_is_joined_with_the_store(store):
+    filled_store(store).close()
+    orders = pd.DataFrame(
+        {"user": ["ann"], "item": ["8"], "timestamp": [pd.Timestamp("2024-02-03 20:00")]}
+    )
+    log = read_log([orders, store], ReadOptions(timezone="Asia/Tokyo"))
+    assert log.time.tolist() == [NOON.timestamp() - 3600, NOON.timestamp()]
