@@ -71,13 +71,21 @@ def test_births_visits_and_calendar_do_not_fake_an_effect(sparsity, births_known
 
 
 def test_steady_effects_are_found_at_their_size_with_the_assumption_stated():
-    log = visits(0, pull=lambda years: -0.3 * years, drift=lambda years: -0.1 * years)
+    log = visits(0, pull=lambda years: -0.3 * years, drift=lambda years: -0.2 * years)
     years = np.ptp(aged_rows(log, log.release, EDGES, 0).mean_ages()) / YEAR
-    for finding, slope in zip(ask(log, log.release), (-0.3, -0.1), strict=True):
+    for finding, slope in zip(ask(log, log.release), (-0.3, -0.2), strict=True):
         assert finding.answer == "yes"
         assert finding.interval[0] < slope * years < finding.interval[1]
         assert "provided newer items" in finding.summary
     assert [finding.answer for finding in ask(log)] == ["yes", "yes"]
+
+
+def test_a_drift_that_the_calendar_cancels_cannot_be_told_from_better_new_items():
+    """Ratings rise by 0.1 a calendar year, so with this drift no item's ratings change."""
+    log = visits(0, drift=lambda years: -0.1 * years)
+    finding = ratings_depend_on_age(log, log.release, EDGES, 0)
+    assert finding.answer == "unclear"
+    assert "old and new items differ" in finding.summary
 
 
 def test_bends_match_the_truth_even_when_cohorts_differ():
@@ -214,6 +222,6 @@ def test_a_short_log_of_old_and_new_items_shows_only_that_they_differ():
     birth = -np.linspace(1, 600, log.n_items) * YEAR  # nothing ages much in six years
     log = replace(log, rating=log.rating - birth[log.item] / (600 * YEAR))
     finding = ratings_depend_on_age(log, birth, 100 * EDGES, 0)
-    assert finding.answer == "yes" and "only between items" in finding.summary
+    assert finding.answer == "unclear" and "only between items" in finding.summary
     ageing = visits(0, drift=lambda years: -0.2 * years)
     assert "between items" not in ratings_depend_on_age(ageing, ageing.release, EDGES, 0).summary

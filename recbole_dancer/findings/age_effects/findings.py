@@ -1,9 +1,9 @@
 """Do selection and ratings depend on item age? See docs/methods/findings.md for what can be known.
 
 Age is date minus birth, so a straight line in age cannot be told from one in date and one in
-birth. Each question is therefore asked twice. The *bends* of the age curve are identified whatever
-items and dates do. Its straight-line *trend* is identified if newer items are, age apart, no
-different from older ones on average; a finding that rests on this says so.
+birth. The *bends* of the age curve are identified whatever items and dates do. Its straight-line
+*trend* is not: between items it is mixed with how old and new items differ, and within an item with
+how the whole site changes. A trend counts only if both comparisons show it.
 """
 
 from collections.abc import Sequence
@@ -12,10 +12,19 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.log import Log
-from recbole_dancer.findings.age_effects.ratings import rating_bends, rating_trends
+from recbole_dancer.findings.age_effects.ratings import (
+    rating_bends,
+    rating_gap,
+    rating_trends,
+    rating_within_items,
+)
 from recbole_dancer.findings.age_effects.rows import AgedRows, aged_rows
-from recbole_dancer.findings.age_effects.selection import selection_bends, selection_trend
-from recbole_dancer.findings.age_effects.verdict import Question, conclude
+from recbole_dancer.findings.age_effects.selection import (
+    selection_bends,
+    selection_trend,
+    selection_within_items,
+)
+from recbole_dancer.findings.age_effects.verdict import Evidence, Question, conclude
 from recbole_dancer.findings.finding import Finding
 
 NEGLIGIBLE_RATE_RATIO = 1.1
@@ -43,9 +52,17 @@ def selection_depends_on_age(
         comparison="as",
         negligible=float(np.log(NEGLIGIBLE_RATE_RATIO)),
         negligible_words=f"a factor of {NEGLIGIBLE_RATE_RATIO}",
+        site_measure="traffic",
     )
-    trends, bends = [selection_trend(rows)], selection_bends(rows)
-    return conclude(question, rows, trends, bends, rise_is_suspect=_births_are_guessed(rows))
+    trend = selection_trend(rows)
+    evidence = Evidence(
+        gap=trend,
+        trends=[trend],
+        within_items=selection_within_items(rows, rising=trend.value > 0),
+        bends=selection_bends(rows),
+        rise_is_suspect=_births_are_guessed(rows),
+    )
+    return conclude(question, rows, evidence)
 
 
 def ratings_depend_on_age(
@@ -72,9 +89,18 @@ def ratings_depend_on_age(
         comparison="than",
         negligible=negligible,
         negligible_words=f"{negligible:.2g} points",
+        site_measure="way of rating",
+        caveat="A change in who rates an item, such as fans first, counts as an effect of age.",
     )
-    suspect = _births_are_guessed(rows) and bool(np.median(rows.counts()) < _SPARSE_ITEM_ROWS)
-    return conclude(question, rows, rating_trends(rows), rating_bends(rows), suspect)
+    is_sparse = bool(np.median(rows.counts()) < _SPARSE_ITEM_ROWS)
+    evidence = Evidence(
+        gap=rating_gap(rows),
+        trends=rating_trends(rows),
+        within_items=rating_within_items(rows),
+        bends=rating_bends(rows),
+        rise_is_suspect=is_sparse and _births_are_guessed(rows),
+    )
+    return conclude(question, rows, evidence)
 
 
 def _obstacle(rows: AgedRows) -> str | None:

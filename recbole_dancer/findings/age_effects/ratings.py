@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.special import digamma
+from scipy.stats import median_abs_deviation
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.findings.age_effects.regression import (
@@ -15,50 +16,121 @@ from recbole_dancer.findings.age_effects.rows import AgedRows
 # The variance of a rating around its item's mean, over that of the means. It sets how quickly an
 # item's further rows stop adding evidence, which bears on precision and not on validity.
 _NOISE_TO_ITEM_VARIANCE = 4.0
+_JUMP_SDS = 4.0
+
+
+def rating_gap(rows: AgedRows) -> Coefficient:
+    """How the ratings of old and new items differ on one date, for whatever reason.
+
+    It is the slope in rating = user + calendar slice + slope * seniority.
+    """
+    weight = 1 / (rows.counts()[rows.item] + _NOISE_TO_ITEM_VARIANCE)
+    model = Regression(rows.seniority()[rows.item, None], rows.user, rows.calendar_slice())
+    return _estimates(rows, model, weight, np.ones((1, 1)))[0]
 
 
 def rating_trends(rows: AgedRows) -> list[Coefficient]:
-    """The slope in rating = user + calendar slice + slope * seniority, items being random.
+    """The slope of the item effects on seniority, in rating = item + user + date + occasion.
+
+    The old items that are still rated on a date may be the better ones. Here an item counts the
+    same whether or not it lasted, so such survivorship makes no slope.
 
     Obscure items surface late and so look young, which fakes a trend if they are also rated lower.
     A second estimate therefore adjusts for popularity. That one errs when popularity decays, so a
     trend counts only if both show it.
     """
-    weight = 1 / (rows.counts()[rows.item] + _NOISE_TO_ITEM_VARIANCE)
+    shrunk = [*rows.occasions.groupings(), rows.user]
+    model = Regression(indicators(rows.item), rows.calendar_slice(), shrunk=shrunk)
+    residual = model.fit_least_squares(_centred_ratings(rows), np.ones(len(rows.time)))
+    counts = np.bincount(rows.item)
+    item_effects = model.coefficients[: len(counts)]
+    root_weight = np.sqrt(counts / (counts + _NOISE_TO_ITEM_VARIANCE))
+
     estimates = []
-    for terms in ([rows.seniority()], [rows.seniority(), _log_popularity(rows)]):
-        model = Regression(np.column_stack(terms)[rows.item], rows.user, _calendar_slice(rows))
-        estimates += _estimates(rows, model, weight, np.ones((1, 1)))
+    line = [rows.seniority(), np.ones(len(rows.birth))]
+    for columns in (line, [*line, _log_popularity(rows)]):
+        design = np.column_stack(columns)[: len(counts)]
+        least_squares = np.linalg.pinv(design * root_weight[:, None]) * root_weight
+        slope_weights = least_squares[0]
+        slope, sensitivity, prior_variance = model.contrast(slope_weights)
+        by_row = sensitivity * residual
+        # Another catalogue would have other items, so their scatter about the line is noise too.
+        scatter = item_effects - design @ (least_squares @ item_effects)
+        by_item = np.bincount(rows.item, by_row) + slope_weights * scatter
+        by_user = np.bincount(rows.user, by_row)
+        estimates.append(clustered(slope, by_row, by_user, by_item, prior_variance))
     return estimates
 
 
+def rating_within_items(rows: AgedRows) -> Coefficient:
+    """The slope in rating = item + user + era + occasion + slope * time, over an item's span.
+
+    Tenure beyond the first month and experience are left out, as they grow in step with time.
+    """
+    time = (rows.time - rows.time.mean()) / rows.typical_span()
+    shrunk = [rows.occasions.sitting, rows.occasions.early_tenure, rows.user]
+    model = Regression(time[:, None], rows.item, _eras(rows), shrunk=shrunk)
+    residual = model.fit_least_squares(_centred_ratings(rows), np.ones(len(time)))
+    slope, sensitivity, prior_variance = model.contrast(np.ones(1))
+    by_row = sensitivity * residual
+    # Shrinkage leaves some of each user's effect in the slope.
+    user_effects = model.coefficients[-(rows.user.max() + 1) :]
+    by_user = np.bincount(rows.user, by_row + sensitivity * user_effects[rows.user])
+    return clustered(slope, by_row, by_user, np.bincount(rows.item, by_row), prior_variance)
+
+
 def rating_bends(rows: AgedRows) -> list[Coefficient]:
-    """Each bin's distance from a line, in rating = user + item + calendar slice + age bin."""
-    model = Regression(indicators(rows.bin), rows.user, rows.item, _calendar_slice(rows))
+    """Each bin's distance from a line, in rating = item + user + date + occasion + age bin."""
+    groupings = [rows.item, rows.user, rows.calendar_slice(), *rows.occasions.groupings()]
+    model = Regression(indicators(rows.bin), *groupings)
     return _estimates(rows, model, np.ones(len(rows.time)), rows.bends())
+
+
+def _eras(rows: AgedRows) -> Ints:
+    """Number the stretches between abrupt changes in all ratings, as after a site's redesign.
+
+    Items age gradually, so such a jump is the calendar's, and must not count as their ageing.
+    """
+    calendar_slice = rows.calendar_slice()
+    n_slices = calendar_slice.max() + 1
+    starts_era = np.zeros(n_slices, dtype=bool)
+    if n_slices > 2:
+        shrunk = [rows.occasions.sitting, rows.occasions.early_tenure, rows.user]
+        model = Regression(indicators(calendar_slice), rows.item, shrunk=shrunk)
+        model.fit_least_squares(_centred_ratings(rows), np.ones(len(rows.time)))
+        level = model.coefficients[:n_slices]
+        # A jump falls inside some slice, so compare the slices on either side of each.
+        change = level[2:] - level[:-2]
+        usual = median_abs_deviation(change, scale="normal")
+        holds_jump = 1 + np.flatnonzero(np.abs(change - np.median(change)) > _JUMP_SDS * usual)
+        starts_era[holds_jump] = True
+        starts_era[holds_jump + 1] = True
+    return np.cumsum(starts_era)[calendar_slice]
+
+
+def _centred_ratings(rows: AgedRows) -> Floats:
+    assert rows.rating is not None
+    return rows.rating - rows.rating.mean()
 
 
 def _log_popularity(rows: AgedRows) -> Floats:
     """Each item's expected log rate, from an exponential prior around its cohort's rate."""
-    count, clock, seniority = rows.counts(), rows.clock(), rows.seniority()
+    count = rows.counts()
+    clock = rows.clock()
     at_risk = clock[-1] - clock[rows.entry_rows()] + 1e-9
-    cohorts = Regression(np.column_stack([np.ones_like(seniority), seniority]))
+    cohorts = Regression(np.column_stack([np.ones(len(count)), rows.seniority()]))
     cohort_rate = (count - cohorts.fit_poisson(count, at_risk)).clip(min=1e-18) / at_risk
     return digamma(count + 1) - np.log(at_risk + 1 / cohort_rate)
-
-
-def _calendar_slice(rows: AgedRows) -> Ints:
-    return np.searchsorted(rows.slice_starts(), np.arange(len(rows.time)), side="right") - 1
 
 
 def _estimates(
     rows: AgedRows, model: Regression, weight: Floats, contrasts: Floats
 ) -> list[Coefficient]:
-    assert rows.rating is not None
-    score = model.fit_least_squares(rows.rating - rows.rating.mean(), weight)
+    score = model.fit_least_squares(_centred_ratings(rows), weight)
     estimates = []
     for value, sensitivity, prior_variance in map(model.contrast, contrasts):
         by_row = sensitivity * score
-        by_user, by_item = np.bincount(rows.user, by_row), np.bincount(rows.item, by_row)
+        by_user = np.bincount(rows.user, by_row)
+        by_item = np.bincount(rows.item, by_row)
         estimates.append(clustered(value, by_row, by_user, by_item, prior_variance))
     return estimates

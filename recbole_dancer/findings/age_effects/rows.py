@@ -1,11 +1,13 @@
 """The rows of a log that can speak about item age, and the contrasts that they can identify."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.log import Log
+from recbole_dancer.findings.age_effects.occasions import Occasions
 from recbole_dancer.notices import logger
 
 MAX_ROWS = 400_000
@@ -22,6 +24,8 @@ class AgedRows:
     item: Ints
     time: Floats
     rating: Floats | None
+    log: Log  # the whole log
+    log_row: Ints  # where each row is in it
     birth: Floats  # per item
     entry: Floats  # per item: its first interaction, or its birth if later; all rows follow it
     wait: Floats  # per item: the exposure between birth and entry, 0 if they coincide
@@ -36,6 +40,13 @@ class AgedRows:
         # Compared as dates, so that a row on an edge falls where the item's calendar puts it.
         born = self.birth[self.item]
         return np.sum([self.time >= born + edge for edge in self.edges], axis=0) - 1
+
+    @cached_property
+    def occasions(self) -> Occasions:
+        return Occasions.of(self.log, self.log_row)
+
+    def calendar_slice(self) -> Ints:
+        return np.searchsorted(self.slice_starts(), np.arange(len(self.time)), side="right") - 1
 
     def slice_starts(self) -> Ints:
         """The first rows of calendar slices that hold about equally many rows."""
@@ -56,8 +67,15 @@ class AgedRows:
 
     def share_within_items(self) -> float:
         """Of the variance of ages: how much is items growing older, and not their differing."""
+        return self._variance_within_items() / float(np.var(self.age))
+
+    def typical_span(self) -> float:
+        """The seconds over which a typical item's rows are spread, if they are spread evenly."""
+        return max(1.0, float(np.sqrt(12 * self._variance_within_items())))
+
+    def _variance_within_items(self) -> float:
         means = np.bincount(self.item, self.age) / np.maximum(np.bincount(self.item), 1)
-        return float(np.var(self.age - means[self.item]) / np.var(self.age))
+        return float(np.var(self.age - means[self.item]))
 
     def mean_ages(self) -> Floats:
         return np.bincount(self.bin, self.age) / np.bincount(self.bin)
@@ -108,6 +126,8 @@ def aged_rows(log: Log, birth: Floats, edges: Floats, seed: int) -> AgedRows:
         item=np.searchsorted(items, log.item[rows]),
         time=log.time[rows],
         rating=None if log.rating is None else log.rating[rows],
+        log=log,
+        log_row=rows,
         birth=birth[items],
         entry=entry[items],
         wait=_waits(log.time, birth[listed], entry[listed])[np.searchsorted(listed, items)],

@@ -19,6 +19,7 @@ from recbole_dancer.findings.age_effects.regression import (
 from recbole_dancer.findings.age_effects.rows import AgedRows
 
 _WAIT_QUANTILES = np.arange(1, 10) / 10
+_FEW_ITEMS = 0.05  # as a share of all
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class Spells:
     slice: Ints
     count: Ints  # rows that chose the item
     at_risk: Floats  # rows that would have, if every row chose evenly among the items on offer
+    all_choices: Floats  # rows that chose any item
+    begins: Floats  # in seconds
+    ends: Floats
     of_row: Ints  # the spell of each row
 
 
@@ -41,14 +45,27 @@ def selection_trend(rows: AgedRows) -> Coefficient:
     return _estimates(rows, spells, model, spells.at_risk, np.ones((1, 1)))[0]
 
 
+def selection_within_items(rows: AgedRows, rising: bool) -> Coefficient:
+    """The slope in log rate = item + slope * time, over the span of a typical item's rows.
+
+    The rate is per second, since an item's share of all choices falls whenever new items arrive.
+    But items from before the log may be the popular survivors, whose rate rises as the site grows.
+    If there are such items, a rise must show in the share.
+    """
+    spells = spells_of(rows, np.unique(rows.item))
+    predates_log = rows.birth + rows.edges[1] < rows.time[0]
+    by_share = rising and predates_log.mean() > _FEW_ITEMS
+    exposure = spells.all_choices if by_share else spells.ends - spells.begins
+    middle = ((spells.begins + spells.ends) / 2 - rows.time.mean()) / rows.typical_span()
+    model = Regression(middle[:, None], spells.item)
+    return _estimates(rows, spells, model, _at_item_rate(spells, exposure), np.ones((1, 1)))[0]
+
+
 def selection_bends(rows: AgedRows) -> list[Coefficient]:
     """Each bin's distance from a line, in log rate = item + calendar slice + age bin."""
     spells = spells_of(rows, np.unique(rows.item))  # an item never chosen again has no curve
     model = Regression(indicators(spells.bin), spells.item, spells.slice)
-    chosen, even = (
-        np.bincount(spells.item, x)[spells.item] for x in (spells.count, spells.at_risk)
-    )
-    return _estimates(rows, spells, model, spells.at_risk * chosen / even, rows.bends())
+    return _estimates(rows, spells, model, _at_item_rate(spells, spells.at_risk), rows.bends())
 
 
 def spells_of(rows: AgedRows, items: Ints) -> Spells:
@@ -70,8 +87,19 @@ def spells_of(rows: AgedRows, items: Ints) -> Spells:
         slice=np.searchsorted(slice_starts, start, side="right") - 1,
         count=np.bincount(of_row, minlength=len(keys)),
         at_risk=clock[end] - clock[start],
+        all_choices=(end - start).astype(float),
+        # A row stands for the time since the row before it.
+        begins=np.maximum(np.append(-np.inf, rows.time)[start], rows.entry[items[owner]]),
+        ends=rows.time[end - 1],
         of_row=of_row,
     )
+
+
+def _at_item_rate(spells: Spells, exposure: Floats) -> Floats:
+    """The count of each spell, if its item were chosen at a constant rate per unit of exposure."""
+    item_count = np.bincount(spells.item, spells.count)[spells.item]
+    item_exposure = np.bincount(spells.item, exposure)[spells.item]
+    return exposure * item_count / item_exposure
 
 
 def _wait_groups(rows: AgedRows) -> Ints:
@@ -89,7 +117,7 @@ def _estimates(
     score = model.fit_poisson(spells.count, baseline)
     estimates = []
     for value, sensitivity, prior_variance in map(model.contrast, contrasts):
-        # A row's expected sensitivity is 0 within its slice, so there is nothing to subtract.
+        # A row's expected sensitivity is 0 in its slice or item, so there is nothing to subtract.
         by_row = sensitivity[spells.of_row]
         by_user = np.bincount(rows.user, by_row)
         by_item = np.bincount(spells.item, sensitivity * score)

@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from recbole_dancer.arrays import Floats
 from recbole_dancer.findings.age_effects.regression import Coefficient
 from recbole_dancer.findings.age_effects.rows import AgedRows
 from recbole_dancer.findings.finding import Finding, answer_from, would_settle
 
 _ALPHA = 0.025  # for the trend, and again for all the bends together
+_ALPHA_WITHIN_ITEMS = 0.1  # only the trend's direction counts, so this is 5% on one side
 _LEAST_AGEING = 0.05  # of the variance of ages, within items
 
 
@@ -22,62 +25,96 @@ class Question:
     quality: str  # "provided newer items are just as good"
     negligible: float
     negligible_words: str
+    site_measure: str  # "the site's traffic held steady"
+    caveat: str = ""  # a sentence that follows every yes
 
     def compare(self, effect: float) -> str:
         return f"{self.verb} {self.amount(effect)} {self.comparison}"
+
+    def alike_items(self) -> str:
+        return f"newer items are, in themselves, just as {self.quality} as older ones"
 
     def finding(self, effect: float, interval: tuple[float, float], summary: str) -> Finding:
         answer = answer_from(interval, (-self.negligible, self.negligible))
         return Finding(answer, effect, interval, summary)
 
 
-def conclude(
-    question: Question,
-    rows: AgedRows,
-    trends: list[Coefficient],
-    bends: list[Coefficient],
-    rise_is_suspect: bool,
-) -> Finding:
-    """Yes if the trend or any bend is clearly there, and no if all are clearly negligible."""
-    trend = _trend(question, trends)
-    curve = [_bend(question, rows.edges, position, bend) for position, bend in enumerate(bends)]
-    clearest = max(curve, key=_distance_from_zero, default=None)
-    answers = {part.answer for part in [trend, *curve]}
-    artefact = rise_is_suspect and trends[0].value > 0
+@dataclass(frozen=True)
+class Evidence:
+    gap: Coefficient  # the oldest items against the youngest on one date, as they are observed
+    trends: list[Coefficient]  # the same, adjusted for what can be; all of them must agree
+    within_items: Coefficient  # how one item changes with time, whether through age or the date
+    bends: list[Coefficient]
+    rise_is_suspect: bool  # births are guessed, which fakes a rising trend
 
-    if "yes" in answers and rows.share_within_items() < _LEAST_AGEING:
-        shown = trend if trend.answer == "yes" and not artefact else clearest
-        if shown and shown.answer == "yes":
-            return _add(
-                shown,
-                "The evidence is only between items: none ages much within this log, so it does "
-                "not show that an item changes as it ages.",
-            )
-    if trend.answer == "yes" and not artefact:
-        if clearest and clearest.answer == "yes":
-            return _add(trend, "At least part of that is age, and not which items came when.")
+
+def conclude(question: Question, rows: AgedRows, evidence: Evidence) -> Finding:
+    """Yes needs evidence within items: a bend, or a trend that each item follows as it ages."""
+    trend = _trend(question, evidence.trends)
+    bends = [_bend(question, rows.edges, *numbered) for numbered in enumerate(evidence.bends)]
+    clear_bends = [bend for bend in bends if bend.answer == "yes"]
+    direction = np.sign(evidence.trends[0].value)
+    is_artefact = evidence.rise_is_suspect and direction > 0
+    items_age = rows.share_within_items() >= _LEAST_AGEING
+    within = _direction(evidence.within_items, question.negligible) if items_age else 0
+
+    if trend.answer == "yes" and within == direction and not is_artefact:
+        return _add(trend, _support(question, bool(clear_bends)), question.caveat)
+    if clear_bends:
+        clearest = max(clear_bends, key=_distance_from_zero)
+        return _add(clearest, "This allows for user, item and date.", question.caveat)
+
+    open_parts = [part for part in [trend, *bends] if part.answer != "no"]
+    if not open_parts:
+        bound = f"Any effect of age is within {question.negligible_words}"
+        return _add(trend, f"{bound}, provided {question.alike_items()}.")
+    if is_artefact:
+        shown = max(bends, key=_distance_from_zero, default=trend)
         return _add(
-            trend,
-            "That is an effect of age provided newer items are, in themselves, just as "
-            f"{question.quality} as older ones, which no log can show.",
-        )
-    if clearest and clearest.answer == "yes":
-        return _add(clearest, "This allows for user, item and date.")
-    if answers == {"no"}:
-        return _add(trend, f"Any effect of age is within {question.negligible_words}.")
-    if artefact:
-        reason = (
+            replace(shown, answer="unclear"),
             "A steady trend cannot be judged, because dating items by their first interaction "
-            "makes obscure ones look young; release dates (birth_field) would settle it."
+            "makes obscure ones look young; release dates (birth_field) would settle it.",
         )
-        return _add(replace(clearest or trend, answer="unclear"), reason)
-    doubtful = max((part for part in [trend, *curve] if part.answer != "no"), key=_width)
-    assert doubtful.effect is not None and doubtful.interval is not None
-    remedy = would_settle(abs(doubtful.effect), doubtful.interval, question.negligible, "rows")
+    for difference in (trend, _trend(question, [evidence.gap])):
+        if difference.answer == "yes":
+            return _add(replace(difference, answer="unclear"), _doubt(question, items_age))
+    widest = max(open_parts, key=_width)
+    assert widest.effect is not None and widest.interval is not None
     return _add(
         replace(trend, answer="unclear"),
         f"The log can neither show an effect of age beyond {question.negligible_words} nor rule "
-        f"one out. {remedy}",
+        "one out.",
+        would_settle(abs(widest.effect), widest.interval, question.negligible, "rows"),
+    )
+
+
+def _direction(change: Coefficient, negligible: float) -> int:
+    """1 for a clear rise that is large enough to matter, -1 for such a fall, and otherwise 0."""
+    low, high = change.interval(_ALPHA_WITHIN_ITEMS)
+    if abs(change.value) <= negligible or low <= 0 <= high:
+        return 0
+    return 1 if change.value > 0 else -1
+
+
+def _support(question: Question, has_a_bend: bool) -> str:
+    """Why a trend counts as an effect of age."""
+    same_way = "The same item moves that way too as it gets older."
+    if has_a_bend:
+        return f"{same_way} At least part of that is age, and not which items came when."
+    return (
+        f"{same_way} That is an effect of age provided {question.alike_items()}, or the "
+        f"site's {question.site_measure} held steady."
+    )
+
+
+def _doubt(question: Question, items_age: bool) -> str:
+    """Why a difference between old and new items does not count as an effect of age."""
+    reason = "the log does not show that the same item changes this way because it ages"
+    if not items_age:
+        reason = "the evidence is only between items, as none ages much within this log"
+    return (
+        f"So old and new items differ, but {reason}. The cause may be survivorship (which old "
+        f"items are still {question.verb}), or a change in the catalogue or in who chooses what."
     )
 
 
@@ -107,8 +144,8 @@ def _width(finding: Finding) -> float:
     return finding.interval[1] - finding.interval[0]
 
 
-def _add(finding: Finding, sentence: str) -> Finding:
-    return replace(finding, summary=f"{finding.summary} {sentence}")
+def _add(finding: Finding, *sentences: str) -> Finding:
+    return replace(finding, summary=" ".join([finding.summary, *filter(None, sentences)]))
 
 
 def _age_range(edges: Floats, position: int) -> str:
