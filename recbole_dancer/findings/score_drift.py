@@ -2,7 +2,7 @@
 
 Two constant recommenders probe the log. Items chosen for being high in some rows score high in
 those rows by luck alone, so each half of the users is offered the lists that the other half chose,
-under item weights of its own.
+under item weights of its own. A gap that steady demand would also open does not count as drift.
 """
 
 from dataclasses import replace
@@ -16,8 +16,9 @@ from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate, bo
 from recbole_dancer.evaluation.leave_one_out import constant_score, list_gains
 from recbole_dancer.evaluation.reweighting import Reweighting, item_distribution, profiles
 from recbole_dancer.findings.finding import Finding, answer_from, would_settle
+from recbole_dancer.findings.saturation import Saturation
 from recbole_dancer.io.times import format_date
-from recbole_dancer.results import ScoreLine, ScoreSeries
+from recbole_dancer.results import Interval, ScoreLine, ScoreSeries
 
 NEGLIGIBLE = (-0.1, 0.1)  # the plain score over the reweighted one, less 1
 PROBES = ("Top items back then", "Items that rose most")
@@ -55,12 +56,14 @@ def score_drift(
     dates = np.linspace(reference, log.time.max(), _DATES)
     lists = [_probes(other, reference) for other in reversed(halves)]
     scores = [_scores(halves, lists, reference, date) for date in dates]
+    saturation = Saturation.of(log.take((draw < share)[log.user]), reference)
     findings = []
     lines: list[ScoreLine] = []
     for probe, name in enumerate(PROBES):
         plain, reweighted = zip(*(at_date[probe] for at_date in scores), strict=True)
         rows = sum(gains[probe][half.item].sum() for half, gains in zip(halves, lists, strict=True))
-        findings.append(_finding(name, plain[0], plain[-1], reweighted[-1], rows))
+        steady = saturation.explains(lists[0][probe] + lists[1][probe])
+        findings.append(_finding(name, plain[0], plain[-1], reweighted[-1], rows, steady))
         lines.append({
             "name": name,
             "plain": [score.value for score in plain],
@@ -106,7 +109,7 @@ def _scores(
 
 
 def _finding(
-    name: str, then: Estimate, plain: Estimate, reweighted: Estimate, rows: float
+    name: str, then: Estimate, plain: Estimate, reweighted: Estimate, rows: float, steady: Interval
 ) -> Finding:
     if rows < MIN_EFFECTIVE_ROWS or not then.value or not reweighted.value:
         return Finding.unclear(
@@ -123,17 +126,23 @@ def _finding(
     assert interval is not None
     low, high = interval
     effect = plain.value / reweighted.value - 1
-    answer = answer_from(interval, NEGLIGIBLE)
-    remedy = would_settle(abs(effect), interval, NEGLIGIBLE[1], "users")
-    return Finding(
-        answer,
-        effect,
-        (low, high),
+    summary = (
         f"a fixed list of the {name.lower()} scores {abs(effect):.0%} "
         f"{'higher' if effect > 0 else 'lower'} in a plain offline test than in a reweighted one "
-        f"({low:+.0%} to {high:+.0%}). "
-        f"A gap within {NEGLIGIBLE[1]:.0%} counts as none." + f" {remedy}" * (answer == "unclear"),
+        f"({low:+.0%} to {high:+.0%})."
     )
+    answer = answer_from(interval, NEGLIGIBLE)
+    explained = (steady[0] + NEGLIGIBLE[0], steady[1] + NEGLIGIBLE[1])
+    if answer == "yes" and answer_from(interval, explained) != "yes":
+        reason = (
+            "That does not show a change in what users choose. Steady demand can open much of such "
+            "a gap, because the test counts a user's item once and users run out of popular items."
+        )
+        return Finding("unclear", effect, interval, f"{summary} {reason}")
+    summary += f" A gap within {NEGLIGIBLE[1]:.0%} counts as none."
+    if answer == "unclear":
+        summary += " " + would_settle(abs(effect), interval, NEGLIGIBLE[1], "users")
+    return Finding(answer, effect, interval, summary)
 
 
 def _size(finding: Finding) -> float:

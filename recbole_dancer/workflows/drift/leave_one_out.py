@@ -40,6 +40,7 @@ _APPLIED_ONCE = {*Settings.tagged(Tag.FILTER), "benchmark_filename", "load_col",
 class LeaveOneOut:
     """A log and the models to test on it, at any date."""
 
+    events: Log  # with repeats
     pairs: Log  # one row per user and item, in order of time
     models: tuple[str, ...]
     settings: dict[str, Any]
@@ -79,7 +80,7 @@ class LeaveOneOut:
         if repeats := len(log) - len(pairs):
             pairs = replace(pairs, left_out={**log.left_out, "repeated_pair": repeats})
         kept = {key: value for key, value in settings.items() if key not in _APPLIED_ONCE}
-        return cls(pairs, names, kept, metric, Settings.of(given).seed, titles_of(experiment))
+        return cls(log, pairs, names, kept, metric, Settings.of(given).seed, titles_of(experiment))
 
     def scores(
         self, date: float, fitted: Reweighting, rounds: int

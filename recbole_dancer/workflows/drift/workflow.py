@@ -82,7 +82,7 @@ def measure_drift(
         )
         scores, weights = zip(*workers.gather(_at_date, plan, list(moments)), strict=True)
         warn_of_poor_weights(weights[-1], plan.n_items)
-        finding, probes = score_drift(pairs, reference, protocol.seed)
+        finding, probes = score_drift(protocol.events, reference, protocol.seed)
         later = later_scores(source, protocol.models, given, k)
     dates = [format_date(moment) for moment in moments]
     summary: DriftSummary = {

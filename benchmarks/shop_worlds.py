@@ -1,0 +1,70 @@
+"""Logs of shops in which demand is steady, or changes in a known way."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recbole_dancer.data.log import Log
+
+START = 1_262_304_000  # 2010-01-01 00:00 UTC
+LENGTH = 120 * 86_400
+
+_PROMOTED_ITEMS = 5
+
+
+@dataclass(frozen=True)
+class Shop:
+    """By default every user chooses at constant rates, and may choose an item again."""
+
+    users: int = 300
+    items: int = 80
+    events_per_user: float = 30
+    segments: int = 4
+    """Each user and item is in one segment, and users keep to their own."""
+    personal_taste: float = 0.0
+    """The standard deviation of the log of a user's own liking for an item."""
+    growing: bool = False
+    """Users join throughout the log."""
+    logs_repeats: bool = True
+    """Otherwise the log keeps only a user's first event with an item."""
+
+    campaign: float = 0.0
+    """The share of events that go to five items, for a tenth of the log, late in it."""
+    fashion: float = 0.0
+    """The standard deviation of the steady change in an item's log popularity over the log."""
+
+
+def draw_log(shop: Shop, seed: int) -> Log:
+    rng = np.random.default_rng(seed)
+    joined = rng.random(shop.users) * shop.growing
+    activity = rng.lognormal(0, 0.5, shop.users) * (1 - joined)
+    n_events = round(shop.users * shop.events_per_user)
+    user = rng.choice(shop.users, n_events, p=activity / activity.sum())
+    moment = rng.uniform(joined[user], 1)
+
+    popularity = 1 / (1 + np.arange(shop.items) // shop.segments) ** 0.8
+    trend = rng.normal(0, shop.fashion, shop.items)
+    segment = np.arange(shop.items) % shop.segments
+    item = np.empty(n_events, dtype=np.int64)
+    for shopper in range(shop.users):
+        events = np.flatnonzero(user == shopper)
+        liking = popularity * rng.lognormal(0, shop.personal_taste, shop.items)
+        liking *= segment == shopper % shop.segments
+        demand = np.cumsum(liking * np.exp(np.outer(moment[events] - 0.5, trend)), axis=1)
+        item[events] = np.sum(demand < rng.random((len(events), 1)) * demand[:, -1:], axis=1)
+
+    promoted = rng.choice(shop.items, _PROMOTED_ITEMS, replace=False)
+    is_pushed = (moment > 0.7) & (moment < 0.8) & (rng.random(n_events) < shop.campaign)
+    item[is_pushed] = rng.choice(promoted, is_pushed.sum())
+
+    rows = np.argsort(moment)
+    if not shop.logs_repeats:
+        _, first_of_pair = np.unique((user * shop.items + item)[rows], return_index=True)
+        rows = rows[np.sort(first_of_pair)]
+    return Log(
+        user=user[rows],
+        item=item[rows],
+        user_ids=np.array([f"u{n}" for n in range(shop.users)], dtype=object),
+        item_ids=np.array([f"i{n}" for n in range(shop.items)], dtype=object),
+        time=START + np.round(moment[rows] * LENGTH),
+    )
