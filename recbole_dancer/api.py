@@ -200,6 +200,7 @@ def evaluate(
 
     Args:
         lists: A path or a DataFrame of ranked items, several of them, or a mapping from names.
+            One without users is for everyone. On impressions, it may hold a policy's probabilities.
         predictions: The same for predicted ratings, in place of `lists`.
         lists_encoding: The encoding of the files of lists, if it is not UTF-8.
         predictions_encoding: That of the files of predictions.

@@ -225,6 +225,8 @@ class ClickRateSummary(TypedDict):
     effective_rows: float
     never_shown: float  # the share of its places whose items the log could not have shown
     adjusts_for_position: bool
+    exposure: str  # "all" impressions are compared, or "first" lists; or else it is "unequal"
+    continuation: float  # the chance that a user reads on after a click
     incumbent: Change  # the click rate of the system that made the log
     earns_more: FindingSummary  # its effect is the gain over that, as a share
 
@@ -381,7 +383,7 @@ class EvaluationSummary(Provenance):
     task: str
     metric: str
     models: list[SystemSummary]
-    data: SplitSummary
+    data: SplitSummary | LogSummary  # impressions with propensities need no split
     weights: Weights
     seed: int
 

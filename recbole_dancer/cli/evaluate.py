@@ -11,7 +11,9 @@ from recbole_dancer.cli.printing import show
 
 @click.command("evaluate", cls=options.WithSettings)
 @options.data
-@click.option("--lists", multiple=True, metavar="FILE ...", help="Rows of user,rank,item.")
+@click.option(
+    "--lists", multiple=True, metavar="FILE ...", help="Of [user,]rank,item, or a policy."
+)
 @click.option("--predictions", multiple=True, metavar="FILE ...", help="Of user,item,prediction.")
 @click.option("--lists-encoding", metavar="NAME", help="UTF-8 by default.")
 @click.option("--predictions-encoding", metavar="NAME")

@@ -22,6 +22,7 @@ from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
 from recbole_dancer.evaluation.imputation import Imputer
 from recbole_dancer.evaluation.listing import Listing, Negatives
 from recbole_dancer.evaluation.names import is_estimated, is_top_k, parts
+from recbole_dancer.evaluation.policy import Policy
 from recbole_dancer.evaluation.ranking import UNRANKED, ScoredRanks
 from recbole_dancer.evaluation.ratings import Imputed, ScoredRatings
 from recbole_dancer.evaluation.replay import STRETCHES, Feed, Playback, Replay
@@ -195,7 +196,8 @@ class Evaluator:
                 request, None
             )
             in_shown = positions(items, shown.item_ids) % (shown.n_items + 1)
-            scores[part] = own.earning(ClickRates(*trials).of(np.r_[-1, in_shown][lists]))
+            policy = Policy.of_lists(np.r_[-1, in_shown][lists])
+            scores[part] = own.earning(ClickRates(trials).of(policy))
         return replace(tested, valid=scores[Part.VALID], test=scores[Part.TEST])
 
     def _by_window(self, responses: Responses, count: int) -> list[Estimate | None]:

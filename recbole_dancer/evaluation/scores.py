@@ -1,7 +1,7 @@
 """How a model did on held-out rows, whatever the split."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,6 @@ class Scores:
     def mean_of(cls, runs: Sequence["Scores"]) -> "Scores":
         first, exposures = runs[0], [run.exposure for run in runs if run.exposure]
         earned = [run.earnings for run in runs if run.earnings]
-        rates: dict[str, Any] = {
-            name: Estimate.mean_of([getattr(own, name) for own in earned])
-            for name in ("rate", "compared") * bool(earned)
-        }
         both = [
             Estimate.mean_of(each)
             for each in zip(*((e.plain, e.corrected) for e in exposures), strict=True)
@@ -55,7 +51,7 @@ class Scores:
                 for name in first.estimates
             },
             Exposure(*both) if both else None,
-            replace(earned[0], **rates) if earned else None,
+            Earnings.mean_of(earned) if earned else None,
         )
 
     @property

@@ -127,7 +127,8 @@ class Experiment:
         )
         dataset: Any = load_dataset(spec, str(source.dataset), loading) if raw is None else None
         data = loading.load(raw) if raw else dataset.data
-        _announce(data.log)
+        # Lists learn from the clicks alone, but all impressions were loaded.
+        _announce(raw.log if raw and traits.is_shown else data.log)
         opened = cls(
             Selection(data), given, source.describe(), time.perf_counter() - started, dataset
         )

@@ -2,57 +2,54 @@
 
 import math
 
-from recbole_dancer.evaluation.click_rate import Earnings, Support
+from recbole_dancer.evaluation.click_rate import Comparison, Earnings
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS, bootstrap
+from recbole_dancer.evaluation.logging_policy import MINOR_SHARE
 from recbole_dancer.findings.finding import Finding
 
-_NEGLIGIBLE_GAIN, _MOST_NEVER_SHOWN, _FEWEST_CLICKS = 0.01, 0.2, 15
-_GAIN_TO_FIND, _FOR_POWER = 0.2, 2.8  # the second is in standard errors: 1.96 + 0.84
+_NEGLIGIBLE_GAIN = 0.01
+_MOST_NEVER_SHOWN = 0.2
+_FEWEST_CLICKS = 15
+_GAIN_TO_FIND = 0.2
+_FOR_POWER = 2.8  # standard errors: 1.96 + 0.84
+_DIGITS = 6  # so that the rounding error between equal systems is no gain
 
 
 def earns_more(earnings: Earnings) -> Finding:
     """The effect is the gain as a share. It is None where the log cannot support an estimate."""
-    rate, incumbent, support = earnings.compared, earnings.incumbent, earnings.support
-    interval = bootstrap(lambda own, other: own / other - 1, [rate, incumbent])
-    if (doubt := _doubt(support, rate.n_users)) or not interval or not incumbent.value:
-        remedy = _remedy(incumbent.value, support.items, earnings.k)
+    if earnings.evidence.exposure == "unequal":
+        return Finding.unclear(
+            "A click depends on how often the user has seen the item, so items that are new to "
+            "them cannot be set against those that the log repeats. Judge on a log that has the "
+            f"first lists of {MIN_EFFECTIVE_ROWS} users or more, or run an A/B test."
+        )
+    system = earnings.comparisons[0].system.value
+    incumbent = earnings.incumbent.value
+    interval = _interval_of_gain(earnings)
+    doubt = _doubt(earnings)
+    if doubt or not interval or not incumbent:
+        remedy = _remedy(incumbent, earnings.evidence.items, earnings.k)
         return Finding.unclear(f"{doubt or 'The log has too few clicks.'} {remedy}")
-    gain, (low, high) = rate.value / incumbent.value - 1, interval
+
+    gain = round(system / incumbent - 1, _DIGITS)
+    low, high = interval
     summary = (
-        f"{rate.value:.1%} of its top {earnings.n_compared} would be clicked, against "
-        f"{incumbent.value:.1%} for the system that made the log: {gain:+.0%} (95% interval "
+        f"{system:.1%} of its top {earnings.n_compared} would be clicked, against "
+        f"{incumbent:.1%} for the system that made the log: {gain:+.0%} (95% interval "
         f"{low:+.0%} to {high:+.0%})."
     )
-    if support.never_shown > _MOST_NEVER_SHOWN / 2:
-        summary += f" For about {support.never_shown:.0%} of its places, the log has no evidence."
-    if low > 0 or high <= _NEGLIGIBLE_GAIN:
-        return Finding("yes" if low > 0 else "no", gain, interval, summary)
-    more = max(2, ((high - low) / 2 / 1.96 * _FOR_POWER / max(abs(gain), 0.05)) ** 2)
-    summary += f" About {float(f'{more:.1g}'):,.0f} times as much exploration should settle it."
-    return Finding("unclear", gain, interval, summary)
-
-
-def _doubt(support: Support, n_users: int) -> str | None:
-    """Return why the log can give no estimate, if that is so."""
-    is_thin, never = support.effective_rows < MIN_EFFECTIVE_ROWS, support.never_shown
-    due, seen = support.explored_clicks or (math.inf, math.inf)
-    if never > (0.5 if is_thin else _MOST_NEVER_SHOWN):
-        return (
-            f"About {never:.0%} of its places hold items that the log could seldom or never have "
-            "shown to that user, so its click rate is largely a guess."
-        )
-    if is_thin or n_users < MIN_USERS:
-        rows = f"{support.effective_rows:.0f} effective rows, from {n_users:,} users"
-        return f"Its items were shown too seldom: {rows}."
-    if max(due, seen) < _FEWEST_CLICKS:
-        return f"Where its items came up by chance, they have only about {seen:.0f} clicks."
-    if not seen:
-        return "It lists no item that its user clicked, as if it had been made from these rows."
-    if support.is_displaced:
-        return (
-            "It is judged on other places than the log's, and no random positions show their worth."
-        )
-    return None
+    summary = " ".join([summary, *_remarks(earnings)])
+    if low > 0:
+        return Finding("yes", gain, interval, summary)
+    if high > _NEGLIGIBLE_GAIN:
+        standard_error = (high - low) / 2 / 1.96
+        more = max(2, (standard_error * _FOR_POWER / max(abs(gain), 0.05)) ** 2)
+        summary += f" About {float(f'{more:.1g}'):,.0f} times as much exploration should settle it."
+        return Finding("unclear", gain, interval, summary)
+    if high >= 0 and earnings.n_compared < earnings.k:
+        summary += " The log gave its other places to exploration, so those cannot be compared."
+        return Finding("unclear", gain, interval, summary)
+    return Finding("no", gain, interval, summary)
 
 
 def without_propensities(click_rate: float, n_items: int, k: int) -> Finding:
@@ -60,6 +57,79 @@ def without_propensities(click_rate: float, n_items: int, k: int) -> Finding:
         "The log has no propensities, so it cannot say what other lists would earn. "
         + _remedy(click_rate, n_items, k)
     )
+
+
+def _interval_of_gain(earnings: Earnings) -> tuple[float, float] | None:
+    intervals = [_interval_of(comparison) for comparison in earnings.comparisons]
+    if intervals[0] is None:
+        return None
+    # An incumbent that learns about its users is better than its first lists show.
+    low = min(interval[0] for interval in intervals if interval)
+    high = intervals[0][1]
+    if earnings.compared_support.lacks_items:
+        # Items that could not have been shown may earn nothing, or twice as much as the others.
+        unknown = earnings.compared_support.never_shown
+        low = (1 + low) * (1 - unknown) - 1
+        high = (1 + high) * (1 + unknown) - 1
+    return round(low, _DIGITS), round(high, _DIGITS)
+
+
+def _interval_of(comparison: Comparison) -> tuple[float, float] | None:
+    rates = [comparison.system, comparison.incumbent]
+    return bootstrap(lambda system, incumbent: system / incumbent - 1, rates)
+
+
+def _remarks(earnings: Earnings) -> list[str]:
+    """Return a sentence for each thing that the estimate had to allow for."""
+    evidence = earnings.evidence
+    remarks = []
+    if evidence.exposure == "first":
+        remarks.append(
+            "Earlier showings change the chance of a click, so both figures are for a user's "
+            "first list."
+        )
+    if evidence.continuation < 1:
+        remarks.append(
+            f"Both figures allow for the {1 - evidence.continuation:.0%} of users who stop "
+            "reading at a click."
+        )
+    if evidence.unexplored_share >= MINOR_SHARE:
+        remarks.append(
+            f"Both figures leave out the {evidence.unexplored_share:.0%} of the rows whose lists "
+            "had no exploration."
+        )
+    if evidence.crowd_share:
+        remarks.append(
+            f"{evidence.crowd_share:.0%} of the rows come from a few users or segments, and the "
+            "interval assumes that those stay the same."
+        )
+    if earnings.support.never_shown > _MOST_NEVER_SHOWN / 2:
+        share = earnings.support.never_shown
+        remarks.append(f"For about {share:.0%} of its places, the log has no evidence.")
+    return remarks
+
+
+def _doubt(earnings: Earnings) -> str | None:
+    """Return why the log can give no estimate, if that is so."""
+    support = earnings.support
+    is_thin = support.effective_rows < MIN_EFFECTIVE_ROWS
+    expected_clicks, seen_clicks = support.explored_clicks or (math.inf, math.inf)
+    if support.never_shown > (0.5 if is_thin else _MOST_NEVER_SHOWN):
+        return (
+            f"About {support.never_shown:.0%} of its places hold items that the log could seldom "
+            "or never have shown to that user, so its click rate is largely a guess."
+        )
+    if is_thin or earnings.rate.n_users < MIN_USERS:
+        return f"Its items were shown too seldom: {support.effective_rows:.0f} effective rows."
+    if max(expected_clicks, seen_clicks) < _FEWEST_CLICKS:
+        return f"Where its items came up by chance, they have only about {seen_clicks:.0f} clicks."
+    if not seen_clicks:
+        return "It lists no item that its user clicked, as if it had been made from these rows."
+    if support.is_displaced:
+        return (
+            "It is judged on other places than the log's, and no random positions show their worth."
+        )
+    return None
 
 
 def _remedy(click_rate: float, n_items: int, k: int) -> str:

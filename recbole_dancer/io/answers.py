@@ -1,4 +1,4 @@
-"""Another system's lists or predictions, as the rows of a file give them."""
+"""Another system's lists, policy or predictions, as the rows of a file give them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,45 +7,120 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.log import Log
+from recbole_dancer.errors import LogError
 from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.ids import encode_ids
 from recbole_dancer.io.numbers import to_numbers, unread_cells
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import blank_repeated_headers
-from recbole_dancer.io.sources import Source, read_table
+from recbole_dancer.io.reading import ANY_USER, blank_repeated_headers
+from recbole_dancer.io.sources import Source, read_table, rereadable
+from recbole_dancer.io.table import Column, Table, constant
 from recbole_dancer.io.times import event_times
 
 
 @dataclass(frozen=True)
 class Answers:
+    """The arrays have NaN where a cell is empty."""
+
     pairs: Log  # with times, if the file of predictions has them
-    value: Floats  # a rank or a prediction; NaN where the cell is empty
+    value: Floats | None  # a rank or a prediction; a policy need not have ranks
+    probability: Floats | None  # of a policy's showing the item; None for fixed lists
     window: Floats | None  # of a backtest, from 1
     locate: Callable[[int], str]
 
+    @property
+    def is_for_everyone(self) -> bool:
+        """Whether the file has no column of users."""
+        return not names_users(self.pairs)
 
-def read_answers(source: Source, role: str, options: ReadOptions, encoding: str | None) -> Answers:
-    """`role` is "rank" or "prediction". The log's names for users and items hold here too."""
-    is_list = role == "rank"
-    required = ("user", "rank", "item") if is_list else ("user", "item", "prediction")
-    preferred = {"user": options.user_column, "item": options.item_column}
-    wanted = Wanted(
-        required, ("window",) if is_list else ("time",), preferred=preferred, quiet=True
+
+def names_users(log: Log) -> bool:
+    """Say whether the rows came with a column of users."""
+    return log.user_ids[:1].tolist() != [ANY_USER]
+
+
+def read_predictions(source: Source, options: ReadOptions, encoding: str | None) -> Answers:
+    wanted = _wanted(("user", "item", "prediction"), ("time",), options)
+    table = _without_repeated_headers(
+        read_table(source, wanted, encoding, "--predictions-encoding")
     )
-    table = read_table(source, wanted, encoding, f"--{'list' if is_list else role}s-encoding")
-    if (headers := blank_repeated_headers(table)).any():
-        table = {role: own.without(headers) for role, own in table.items()}
-    (user, user_ids), (item, item_ids) = encode_ids(table["user"]), encode_ids(table["item"])
-    numbers = {}
-    for name, empty in (("user", user < 0), ("item", item < 0)):
-        table[name].refuse(empty, "is empty. Fill it in or remove the row.")
-    for name in table.keys() & {role, "window"}:
-        numbers[name] = values = to_numbers(table[name])
-        table[name].refuse(unread_cells(table[name], values), "is not a finite number.")
-        if name != "prediction":
-            is_odd = (values < 1) | (np.nan_to_num(values) % 1 != 0)
-            table[name].refuse(is_odd, "is not a whole number from 1. The first place is 1.")
-    pairs = Log(user, item, user_ids, item_ids)
+    pairs = _pairs(table)
     if "time" in table:
-        pairs = replace(pairs, time=event_times(table["time"], options.date_order))
-    return Answers(pairs, numbers[role], numbers.get("window"), table["user"].locate)
+        time = event_times(table["time"], options.date_order, None, options.timezone)
+        pairs = replace(pairs, time=time)
+    return Answers(pairs, _numbers(table["prediction"]), None, None, table["item"].locate)
+
+
+def read_lists(source: Source, options: ReadOptions, encoding: str | None) -> Answers:
+    """Read each user's list, one list for everyone, or a policy's probabilities."""
+    table = _read_list_columns(rereadable(source), options, encoding)
+    if "user" not in table:
+        table["user"] = constant(ANY_USER, "user", "user", table["item"])
+    table = _without_repeated_headers(table)
+    pairs = _pairs(table)
+    rank = _counts_from_one(table["rank"]) if "rank" in table else None
+    window = _counts_from_one(table["window"]) if "window" in table else None
+
+    probability = None
+    if "probability" in table and (rank is None or _shares_ranks(pairs, rank, window)):
+        probability = _numbers(table["probability"])
+        is_outside = (probability < 0) | (probability > 1)
+        table["probability"].refuse(is_outside, "is not a probability from 0 to 1.")
+    return Answers(pairs, rank, probability, window, table["item"].locate)
+
+
+def _read_list_columns(source: Source, options: ReadOptions, encoding: str | None) -> Table:
+    """Only a file of `user,rank,item` may lack a header, so that layout is tried first."""
+    usual = _wanted(("user", "rank", "item"), ("window", "probability"), options)
+    try:
+        return read_table(source, usual, encoding, "--lists-encoding")
+    except LogError as refusal:
+        by_header = _wanted(("item",), ("user", "rank", "window", "probability"), options)
+        try:
+            table = read_table(source, by_header, encoding, "--lists-encoding")
+        except LogError:
+            raise refusal from None
+        if not table.keys() & {"rank", "probability"}:
+            raise
+        return table
+
+
+def _wanted(required: tuple[str, ...], optional: tuple[str, ...], options: ReadOptions) -> Wanted:
+    """The log's names for users and items hold here too."""
+    preferred = {"user": options.user_column, "item": options.item_column}
+    return Wanted(required, optional, preferred=preferred, quiet=True)
+
+
+def _without_repeated_headers(table: Table) -> Table:
+    is_header = blank_repeated_headers(table)
+    if not is_header.any():
+        return table
+    return {role: column.without(is_header) for role, column in table.items()}
+
+
+def _pairs(table: Table) -> Log:
+    user, user_ids = encode_ids(table["user"])
+    item, item_ids = encode_ids(table["item"])
+    table["user"].refuse(user < 0, "is empty. Fill it in or remove the row.")
+    table["item"].refuse(item < 0, "is empty. Fill it in or remove the row.")
+    return Log(user, item, user_ids, item_ids)
+
+
+def _numbers(column: Column) -> Floats:
+    values = to_numbers(column)
+    column.refuse(unread_cells(column, values), "is not a finite number.")
+    return values
+
+
+def _counts_from_one(column: Column) -> Floats:
+    values = _numbers(column)
+    is_odd = (values < 1) | (np.nan_to_num(values) % 1 != 0)
+    column.refuse(is_odd, "is not a whole number from 1. The first place is 1.")
+    return values
+
+
+def _shares_ranks(pairs: Log, rank: Floats, window: Floats | None) -> bool:
+    """Say whether several items share a place. If none do, a probability is only a score."""
+    rows = pairs.frame().assign(rank=rank, window=1 if window is None else window)
+    rows = rows.dropna(subset="rank").drop_duplicates()
+    return bool(rows.duplicated(["user", "window", "rank"]).any())

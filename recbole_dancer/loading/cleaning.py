@@ -8,7 +8,7 @@ import pandas as pd
 
 from recbole_dancer.arrays import Mask
 from recbole_dancer.config.settings import Settings
-from recbole_dancer.data.impressions import Impressions
+from recbole_dancer.data.impressions import Impressions, is_crowd
 from recbole_dancer.data.log import is_binary
 from recbole_dancer.data.splits import Part, Split, is_by_time
 from recbole_dancer.errors import LogError, SettingsError
@@ -21,6 +21,7 @@ from recbole_dancer.notices import logger
 # How rows will be held out. A backtest filters the past of each of its cuts by itself.
 HeldOutBy: TypeAlias = Literal["split", "windows", "nothing"]
 _ROWS_PER_INSTANT = 100  # a time that more rows share is only a date or an hour
+_QUARTER_HOUR = 900  # seconds; in any time zone, dates and hours are multiples of it
 
 
 def clean(
@@ -72,14 +73,19 @@ def clean(
 
 
 def _without_copies(raw: RawLog) -> RawLog:
-    """Drop an impression that was logged twice. Only a fine clock can tell that from a repeat."""
-    if not (log := raw.log).is_shown or log.time is None:
+    """Drop an impression that was logged twice.
+
+    Only a fine clock can tell that from a repeat, and only if a user is one person.
+    """
+    log = raw.log
+    if not log.is_shown or log.time is None or not (log.time % _QUARTER_HOUR).any():
         return raw
-    rows = pd.DataFrame({"pair": log.pair, "time": log.time, "click": log.rating})
-    is_copy = rows.duplicated() & (
-        rows.groupby("time")["time"].transform("size") <= _ROWS_PER_INSTANT
+    rows = pd.DataFrame(
+        {"pair": log.pair, "time": log.time, "click": log.rating, "position": log.position}
     )
-    return raw.without(is_copy.to_numpy(), "copied_impression", had=np.zeros(len(log), bool))
+    is_instant = rows.groupby("time")["time"].transform("size") <= _ROWS_PER_INSTANT
+    is_copy = (rows.duplicated() & is_instant).to_numpy() & ~is_crowd(log)
+    return raw.without(is_copy, "copied_impression", had=np.zeros(len(log), bool))
 
 
 def _rated(raw: RawLog, settings: Settings) -> RawLog:

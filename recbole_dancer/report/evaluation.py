@@ -1,6 +1,7 @@
 """Other systems' scores, for the terminal and as a page."""
 
 import textwrap
+from typing import cast
 
 from tabulate import tabulate
 
@@ -14,7 +15,7 @@ from recbole_dancer.report.formats import (
     span,
 )
 from recbole_dancer.report.page import render_page
-from recbole_dancer.results import EvaluationSummary
+from recbole_dancer.results import EvaluationSummary, SplitSummary
 
 
 def evaluation_text(result: EvaluationSummary) -> str:
@@ -62,7 +63,8 @@ def tested_on(result: EvaluationSummary) -> str:
     if is_click_rate(result["metric"]):
         rows = result["models"][0]["click_rate"]["rows"]
         return f"Judged on {rows:,} impressions. That is fair only if no list was made from them."
-    data, effective = result["data"], result["weights"].get("effective_sample_size", 0)
+    data = cast(SplitSummary, result["data"])  # only click rates do without a split
+    effective = result["weights"].get("effective_sample_size", 0)
     return (
         f"{data['test_rows']:,} test rows of a {data['split']} split, {effective:,.0f} effective."
     )

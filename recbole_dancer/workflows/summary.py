@@ -31,10 +31,12 @@ def describe_lists(tested: Tested) -> ListDetails:
     if earnings := tested.test.earnings:
         described["click_rate"] = {
             "k": earnings.k,
-            "rows": earnings.support.rows,
+            "rows": earnings.evidence.rows,
             "effective_rows": earnings.support.effective_rows,
             "never_shown": earnings.support.never_shown,
-            "adjusts_for_position": earnings.adjusts_for_position,
+            "adjusts_for_position": earnings.evidence.adjusts_for_position,
+            "exposure": earnings.evidence.exposure,
+            "continuation": earnings.evidence.continuation,
             "incumbent": {
                 "value": earnings.incumbent.value,
                 "interval": earnings.incumbent.interval(),

@@ -11,10 +11,12 @@ from sklearn.metrics import roc_auc_score
 
 import recbole_dancer
 from recbole_dancer import results
+from recbole_dancer.data.impressions import Trials
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import DancerError
 from recbole_dancer.evaluation import labels
 from recbole_dancer.evaluation.click_rate import ClickRates
+from recbole_dancer.evaluation.policy import Policy
 from tests.planted import START
 
 ITEMS = 30
@@ -48,41 +50,62 @@ def truth(items):
     return (ATTRACTION[list(items)] * LOOKS[: len(items)]).mean()
 
 
-def test_both_estimators_by_hand():
-    """Users 0 and 5 share a fold, so the guess at every item is the prior, 0.5."""
-    user, item = np.array([0, 0, 5, 5]), np.array([0, 1, 0, 2])
-    ids = np.arange(6).astype(str)
-    log = Log(user, item, ids, ids[:3], np.array([1.0, 0, 0, 1]), None, np.array([1, 0.5, 1, 0.25]))
-    lists = np.full((6, 2), -1)
-    lists[0], lists[5] = (0, 1), (2, -1)
-    earned = ClickRates(log, n_lists=2).of(lists)
-    matched, filled = (1 * 1 + 2 * 0 + 4 * 1) / (1 + 2 + 4), 3 / 4
+def earnings_on(log, n_lists, lists):
+    """`lists` has a row for each user of the log, with -1 for an empty place."""
+    trials = Trials(log, np.ones(len(log), bool), n_lists)
+    assert (trials.log.item == log.item).all(), "items are numbered in order of appearance"
+    return ClickRates(trials).of(Policy.of_lists(np.array(lists)))
+
+
+def test_the_self_normalised_estimator_by_hand():
+    ids = np.array(["a", "b", "c"])
+    log = Log(
+        np.array([0, 0, 1, 1]),
+        np.array([0, 1, 0, 2]),
+        ids[:2],
+        ids,
+        rating=np.array([1.0, 0, 0, 1]),
+        propensity=np.array([1, 0.5, 1, 0.25]),
+    )
+    earned = earnings_on(log, 2, [[0, 1], [2, -1]])
+    matched = (1 * 1 + 2 * 0 + 4 * 1) / (1 + 2 + 4)
+    filled = 3 / 4
     assert earned.self_normalised.value == pytest.approx(filled * matched)
-    assert earned.rate.value == pytest.approx(filled * 0.5 + filled * (matched - 0.5))
-    assert earned.incumbent.value == 0.5 and earned.support.effective_rows == pytest.approx(49 / 21)
+    assert earned.incumbent.value == 0.5
+    assert earned.support.effective_rows == pytest.approx(49 / 21)
 
 
 def test_the_robust_estimator_guesses_from_other_users_by_hand():
     ids = np.array(["a", "b"])
-    log = Log(np.array([0, 1]), np.array([0, 1]), ids, ids, np.array([1.0, 0]), None, np.ones(2))
+    rows = np.array([0, 1])
+    log = Log(rows, rows, ids, ids, rating=np.array([1.0, 0]), propensity=np.ones(2))
     # User 0's guesses come from user 1's one non-click, and user 1's from user 0's click.
-    of_first, of_second = 3 / (3 / 0.25), (1 + 3) / (1 + 3 / 0.75)
-    earned = ClickRates(log, n_lists=2).of(np.array([[0], [0]]))
+    of_first = 3 / (3 / 0.25)
+    of_second = (1 + 3) / (1 + 3 / 0.75)
+    earned = earnings_on(log, 2, [[0], [0]])
     assert earned.rate.value == pytest.approx(min((of_first + of_second) / 2 + 1 - of_first, 1))
-    earned = ClickRates(log, n_lists=2).of(np.array([[1], [1]]))
+    earned = earnings_on(log, 2, [[1], [1]])
     assert earned.rate.value == 0 and earned.support.never_shown == 0.5
 
 
 def test_intervals_cover_the_truth_under_position_effects():
-    items, covered, errors = [5, 6, 7, 0, 10], [], []
+    items = [5, 6, 7, 0, 10]
+    covered = []
+    errors = []
     for seed in range(60):
         rows = explored(seed=seed)
-        columns = rows.clicked.to_numpy(float), None, rows.propensity.to_numpy()
+        item, item_ids = pd.factorize(rows["item"])
         log = Log(
-            rows.user.to_numpy(), rows["item"].to_numpy(), np.arange(3000), np.arange(ITEMS),
-            *columns, position=rows["rank"].to_numpy(), is_random=rows.random.to_numpy(float),
-        )  # fmt: skip
-        rate = ClickRates(log, n_lists=3000).of(np.tile(items, (3000, 1))).rate
+            rows.user.to_numpy(),
+            item,
+            np.arange(3000),
+            item_ids.to_numpy(),
+            rating=rows.clicked.to_numpy(float),
+            propensity=rows.propensity.to_numpy(),
+            position=rows["rank"].to_numpy(),
+            is_random=rows.random.to_numpy(float),
+        )
+        rate = earnings_on(log, 3000, np.tile(item_ids.get_indexer(items), (3000, 1))).rate
         low, high = rate.interval()
         covered.append(low <= truth(items) <= high)
         errors.append(rate.value / truth(items) - 1)

@@ -1,4 +1,4 @@
-"""What files of lists would earn on a log's impressions."""
+"""The click rates that files of lists would have on a log's impressions."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from recbole_dancer.evaluation.click_rate import ClickRates, Earnings
 from recbole_dancer.findings.earnings import earns_more
 from recbole_dancer.io.answers import Answers
 from recbole_dancer.notices import logger
-from recbole_dancer.workflows.evaluate.matching import lists_of_users
+from recbole_dancer.workflows.evaluate.policies import PolicyRows
 
 _MOST_PLACES = 100
 _SUSPECT = 3.0  # standard errors
@@ -24,37 +24,52 @@ def earnings_of(
     If it `may_use_all` impressions it does, unless a file seems to have learned from the earlier
     ones. By default `k` is the length of the shortest file's lists.
     """
-    lengths = {int(np.nanmax(own.value, initial=1)) for own in files.values()}
-    if not k and len(lengths) > 1:
-        logger.warning(
-            "Click rates are of the first %d places, which all files have.", min(lengths)
-        )
-    k = k or min(_MOST_PLACES, *lengths)
-
-    def on(rows: Trials | None) -> dict[str, Earnings]:
-        if rows is None:
-            return {}
-        rates = ClickRates(*rows)
-        return {name: rates.of(lists_of_users(rows.log, own, k)) for name, own in files.items()}
-
-    tested = on(shown.of_part(Part.TEST))
-    if not (may_use_all and (earlier := on(shown.trials(shown.part != Part.TEST)))):
+    test_rows = shown.of_part(Part.TEST)
+    if test_rows is None:
+        return {}
+    systems = {name: PolicyRows.of(answers, shown.log, name) for name, answers in files.items()}
+    k = k or _common_length(systems)
+    tested = _judged_on(test_rows, systems, k)
+    earlier_rows = shown.trials(shown.part != Part.TEST) if may_use_all else None
+    if earlier_rows is None:
         return tested
-    for name in tested:
+
+    earlier = _judged_on(earlier_rows, systems, k)
+    for name in systems:
         if _differ(tested[name], earlier[name]):
             logger.warning(
                 "%s scores differently on the test rows and on the rest, as if it had learned from "
-                "those. So click rates are from the test rows alone.", name,
-            )  # fmt: skip
+                "those. So click rates are from the test rows alone.",
+                name,
+            )
             return tested
-    return on(shown.trials(np.ones(len(shown.log), bool)))
+    all_rows = shown.trials(np.ones(len(shown.log), bool))
+    assert all_rows is not None
+    return _judged_on(all_rows, systems, k)
+
+
+def _common_length(systems: Mapping[str, PolicyRows]) -> int:
+    lengths = {system.length for system in systems.values()}
+    if len(lengths) > 1:
+        logger.warning(
+            "Click rates are of the first %d places, which all files have.", min(lengths)
+        )
+    return min(_MOST_PLACES, *lengths)
+
+
+def _judged_on(trials: Trials, systems: Mapping[str, PolicyRows], k: int) -> dict[str, Earnings]:
+    rates = ClickRates(trials)
+    return {name: rates.of(system.policy(trials.log, k)) for name, system in systems.items()}
 
 
 def _differ(first: Earnings, second: Earnings) -> bool:
-    """Say whether the gains over the log's own lists clearly differ."""
-    (gain, ends), (other, other_ends) = (
-        own.compared.minus(own.incumbent) for own in (first, second)
-    )
-    if not (ends and other_ends) or None in (earns_more(own).effect for own in (first, second)):
-        return False
-    return abs(gain - other) > _SUSPECT * np.hypot(np.ptp(ends), np.ptp(other_ends)) / (2 * 1.96)
+    """Say whether two estimates of the gain over the log's own lists clearly differ."""
+    gains = []
+    widths = []
+    for finding in (earns_more(first), earns_more(second)):
+        if finding.effect is None or finding.interval is None:
+            return False
+        gains.append(finding.effect)
+        widths.append(np.ptp(finding.interval))
+    standard_error = np.hypot(*widths) / (2 * 1.96)
+    return bool(abs(gains[0] - gains[1]) > _SUSPECT * standard_error)

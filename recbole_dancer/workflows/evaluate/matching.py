@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.log import Log, positions
+from recbole_dancer.data.log import Log
 from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.errors import LogError
 from recbole_dancer.evaluation.ranking import UNRANKED
@@ -17,13 +17,13 @@ _FAR_SHARE = 0.01  # of the predictions, that may lie half the scale's length ou
 
 def predictions_for(tested: Log, answers: Answers, scale: Scale, name: str) -> Floats:
     """One for each row, within the scale. A pair that is given twice is told apart by its time."""
-    given, wanted, keys = _frame(answers, tested), _ids(tested), ["user", "item"]
+    given, wanted, keys = answer_rows(answers, tested), _ids(tested), ["user", "item"]
     recurs = given.dropna().drop_duplicates().duplicated(keys).any()
     if recurs and answers.pairs.time is not None and tested.time is not None:
         given["time"], wanted["time"] = answers.pairs.time.round(3), tested.time.round(3)
         keys.append("time")
     given = given.dropna().drop_duplicates()
-    _refuse_repeats(given, keys, answers, "has another prediction on an earlier row")
+    refuse_repeats(given, keys, answers, "has another prediction on an earlier row")
     values = wanted.merge(given, "left", keys)["value"].to_numpy()
     if (missing := np.isnan(values)).any():
         user, item = wanted.iloc[int(missing.argmax())][["user", "item"]]
@@ -54,6 +54,11 @@ def ranks_for(
 
     `window` counts from 1. An item that the log does not have keeps its place, and is a miss.
     """
+    if answers.probability is not None:
+        raise LogError(
+            f"{name} holds a policy's probabilities, which only impressions with propensities can "
+            "judge. For this log, give lists with the columns user, rank and item."
+        )
     if answers.window is None and window.max() > window.min():
         raise LogError(
             f"{name} needs a column `window`, from 1 to {window.max()}; or set windows=1."
@@ -63,12 +68,15 @@ def ranks_for(
             f"{name} has a window {np.nanmax(answers.window):g}, and the test has only "
             f"{window.max()}. Set `windows` as it was for these lists."
         )
-    given = _frame(answers, targets).assign(
+    given = answer_rows(answers, targets).assign(
         window=window.max() if answers.window is None else answers.window
     )
     wanted, keys = _ids(targets).assign(window=window), ["user", "window"]
     lists = wanted[keys].drop_duplicates()
-    n_missing = len(lists) - len(lists.merge(given[keys].drop_duplicates()))
+    listed_for = given[keys].drop_duplicates()
+    if answers.is_for_everyone:
+        listed_for = listed_for[["window"]]
+    n_missing = len(lists) - len(lists.merge(listed_for))
     if n_missing == len(lists):
         raise LogError(
             f"{name} has a list for none of the {len(lists):,} test users, such as "
@@ -80,8 +88,8 @@ def ranks_for(
             *(name, n_missing, len(lists)),
         )
     given = given.dropna().drop_duplicates()
-    _refuse_repeats(given, [*keys, "value"], answers, "has this rank on an earlier row too")
-    _refuse_repeats(given, [*keys, "item"], answers, "has this item on an earlier row too")
+    refuse_repeats(given, [*keys, "value"], answers, "has this rank on an earlier row too")
+    refuse_repeats(given, [*keys, "item"], answers, "has this item on an earlier row too")
     if (late := given.groupby(keys)["value"].min() > k).any():
         logger.warning(
             "%s: %d lists have no rank from 1 to %d, and count as misses. Ranks start from 1 for "
@@ -99,24 +107,16 @@ def ranks_for(
             "%s: %d rows have an item that is not in the log, such as %r.",
             *(name, len(unknown), unknown.iloc[0]),
         )
-    rank = (
-        wanted.merge(given, "left", [*keys, "item"])["value"].fillna(UNRANKED).clip(upper=UNRANKED)
-    )
-    lists["line"], table = np.arange(len(lists)), np.zeros((len(lists), k), np.int32)
+    if answers.is_for_everyone:
+        given = given.drop(columns="user")
+        keys = ["window"]
+    rank = wanted.merge(given, "left", [*keys, "item"])["value"]
+    rank = rank.fillna(UNRANKED).clip(upper=UNRANKED)
+    lists["line"] = np.arange(len(lists))
+    table = np.zeros((len(lists), k), np.int32)
     top = given[given.value <= k].merge(lists)
     table[top.line, top.value.astype(int) - 1] = top.position
     return rank.to_numpy(np.int32), table[wanted.merge(lists, "left").line], n_missing
-
-
-def lists_of_users(log: Log, answers: Answers, k: int) -> Ints:
-    """Return (users, k) items of the log, with `n_items` for any other and -1 for none."""
-    given = _frame(answers, log)[answers.value <= k].drop_duplicates()
-    _refuse_repeats(given, ["user", "value"], answers, "has this rank on an earlier row too")
-    _refuse_repeats(given, ["user", "item"], answers, "has this item on an earlier row too")
-    user, item = positions(given["user"], log.user_ids), positions(given["item"], log.item_ids)
-    lists, place = np.full((log.n_users, k), -1), given["value"].to_numpy(int) - 1
-    lists[user[user >= 0], place[user >= 0]] = item[user >= 0] % (log.n_items + 1)
-    return lists
 
 
 def _ids(log: Log) -> pd.DataFrame:
@@ -125,8 +125,8 @@ def _ids(log: Log) -> pd.DataFrame:
     )
 
 
-def _frame(answers: Answers, log: Log) -> pd.DataFrame:
-    """Under the log's ids, where our own CSV has altered them."""
+def answer_rows(answers: Answers, log: Log) -> pd.DataFrame:
+    """Return the file's rows, under the log's ids where our own CSV has altered them."""
     frame = _ids(answers.pairs).assign(value=answers.value)
     for name, ids in (("user", log.user_ids), ("item", log.item_ids)):
         if altered := ids_by_written_form(ids):
@@ -134,7 +134,12 @@ def _frame(answers: Answers, log: Log) -> pd.DataFrame:
     return frame
 
 
-def _refuse_repeats(given: pd.DataFrame, keys: list[str], answers: Answers, problem: str) -> None:
+def refuse_repeats(given: pd.DataFrame, keys: list[str], answers: Answers, problem: str) -> None:
     if (repeated := given.duplicated(keys)).any():
         row = repeated.idxmax()
+        if answers.is_for_everyone:
+            raise LogError(
+                f"{answers.locate(row)}: the list {problem}. Keep one, or if the file has a list "
+                "for each user, give their column the header 'user'."
+            )
         raise LogError(f"{answers.locate(row)}: the user {given.user[row]!r} {problem}. Keep one.")

@@ -20,24 +20,33 @@ from recbole_dancer.evaluation.scores import Scores, Tested
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.findings.earnings import earns_more
-from recbole_dancer.io.answers import Answers, read_answers
+from recbole_dancer.io.answers import Answers, read_lists, read_predictions
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.io.sources import is_frame, source_name
 from recbole_dancer.notices import logger, muted_warnings
 from recbole_dancer.provenance import recording
 from recbole_dancer.report.evaluation import evaluation_page
-from recbole_dancer.results import ConfigValues, EvaluationSummary, SystemSummary, Weights
+from recbole_dancer.results import (
+    ConfigValues,
+    EvaluationSummary,
+    LogSummary,
+    SystemSummary,
+    Weights,
+)
 from recbole_dancer.training.defaults import asked_task
+from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.user_classes import imported
 from recbole_dancer.workflows.evaluate.earnings import earnings_of
 from recbole_dancer.workflows.evaluate.matching import predictions_for, ranks_for
+from recbole_dancer.workflows.evaluate.opening import describe_impressions, may_use_all, open_log
 from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.summary import describe_lists, differences, earnings_finding
 
 FILES = Outputs("evaluate", ["report.html"])
 
 MAX_SYSTEMS = 100
+_NO_SCORES = (Tested(Scores(), Scores()), 0)
 _File: TypeAlias = str | Path | pd.DataFrame
 Systems: TypeAlias = _File | Sequence[_File] | Mapping[str, _File]
 
@@ -45,65 +54,48 @@ Systems: TypeAlias = _File | Sequence[_File] | Mapping[str, _File]
 def evaluate_systems(
     source: DataSource, systems: Systems, task: str, given: ConfigValues, encoding: str | None
 ) -> Result[EvaluationSummary]:
-    """Score files on the test rows that `run` has under the same settings."""
+    """Score files on the test rows that `run` has under the same settings, or on impressions."""
     with recording("evaluate") as record:
-        if (asked := asked_task(Settings.of(given)) or task) != task:
-            raise SettingsError(f"These files are for task={task}, and the settings for {asked}.")
-        if given.get("replay"):
-            raise SettingsError(
-                "A replay asks a model anew for each event, which a file cannot answer. Leave "
-                "replay unset, or pass your model's class to run."
-            )
-        if (count := len(systems := _named(systems))) > MAX_SYSTEMS:
-            raise SettingsError(
-                f"There are {count:,} files to evaluate; the limit is {MAX_SYSTEMS}."
-            )
-        role = "prediction" if task == "rating" else "rank"
-        files = {
-            name: read_answers(f, role, source.options, encoding) for name, f in systems.items()
-        }
+        _check_settings(given, task)
+        read = read_predictions if task == "rating" else read_lists
+        options = source.under(given).options
+        files = {name: read(file, options, encoding) for name, file in _named(systems).items()}
         model = imported(given.get("model", DEFAULT_MODEL))
-        experiment = Experiment.open(source, model, {**given, "task": task})
-        settings = experiment.settings(model)
-        if task == "rating" and "metrics" not in given:
-            settings = experiment.settings(
-                model, {"metrics": [*settings.metrics, "DRMSE", "DRMAE"]}
-            )
-        for name in filter(needs_all_ranks, settings.metrics):
-            raise SettingsError(f"{name} needs every item's rank, which a list does not give.")
-        headline, earned = "snipsmse" if task == "rating" else f"ndcg@{settings.topk[0]}", {}
-        if task == "ranking" and (shown := experiment.data.shown):
+        experiment, shown, is_split = open_log(source, model, {**given, "task": task})
+        settings = _settings_of(experiment, model, given)
+
+        earned = {}
+        if task == "ranking" and shown:
             k = settings.topk[0] if "topk" in experiment.given else None
-            is_whole = source.log is not None and "eval_args" not in given
-            earned = earnings_of(files, shown, k, is_whole)
-        judged, weights = _on_test_rows(experiment, settings, files, are_optional=bool(earned))
-        for name, earnings in earned.items():
-            (own, missing), headline = judged[name], f"clickrate@{earnings.k}"
-            judged[name] = replace(own, test=own.test.earning(earnings)), missing
-        data = summary.describe_data(experiment)
+            earned = earnings_of(files, shown, k, may_use_all(source, given))
+        judged: dict[str, tuple[Tested, int]] = dict.fromkeys(files, _NO_SCORES)
+        weights: Weights = {}
+        data: LogSummary = summary.describe_log(experiment)
+        if is_split:
+            judged, weights = _on_test_rows(experiment, settings, files, are_optional=bool(earned))
+            data = summary.describe_data(experiment)
+
+    headline = "snipsmse" if task == "rating" else f"ndcg@{settings.topk[0]}"
+    for name, earnings in earned.items():
+        tested, n_missing = judged[name]
+        judged[name] = (replace(tested, test=tested.test.earning(earnings)), n_missing)
+        headline = f"clickrate@{earnings.k}"
+    if shown and earned:
+        data = describe_impressions(shown, data, source)
     present = next(iter(judged.values()))[0].test.metrics
     metric = str(experiment.given.get("valid_metric", headline)).lower()
     metric = metric if metric in present else next(iter(present))
-    sign = 1 if smaller_is_better(metric) else -1
-    guessed = {name for name, own in earned.items() if earns_more(own).effect is None}
-    order = sorted(
-        judged,
-        key=lambda name: (
-            name in guessed and is_click_rate(metric),
-            sign * judged[name][0].test.metrics[metric],
-        ),
-    )
+    order = _best_first(judged, metric)
+    best = judged[order[0]][0]
     findings = {}
     if task == "ranking":
-        findings = earnings_finding(
-            order[0], judged[order[0]][0], experiment.data, settings.topk[0]
-        )
+        findings = earnings_finding(order[0], best, experiment.data, settings.topk[0])
     described: EvaluationSummary = {
         **record,
         "findings": {name: finding.described() for name, finding in findings.items()},
         "task": task,
         "metric": metric,
-        "models": [_describe(name, *judged[name], judged[order[0]][0]) for name in order],
+        "models": [_describe(name, *judged[name], best) for name in order],
         "data": data,
         "weights": weights,
         "seed": settings.seed,
@@ -111,11 +103,47 @@ def evaluate_systems(
     return Result(described, views={"report.html": evaluation_page})
 
 
+def _check_settings(given: ConfigValues, task: str) -> None:
+    asked = asked_task(Settings.of(given)) or task
+    if asked != task:
+        raise SettingsError(f"These files are for task={task}, and the settings for {asked}.")
+    if given.get("replay"):
+        raise SettingsError(
+            "A replay asks a model anew for each event, which a file cannot answer. Leave "
+            "replay unset, or pass your model's class to run."
+        )
+
+
+def _settings_of(experiment: Experiment, model: ModelRef, given: ConfigValues) -> Settings:
+    settings = experiment.settings(model)
+    if experiment.given["task"] == "rating" and "metrics" not in given:
+        settings = experiment.settings(model, {"metrics": [*settings.metrics, "DRMSE", "DRMAE"]})
+    for name in filter(needs_all_ranks, settings.metrics):
+        raise SettingsError(f"{name} needs every item's rank, which a list does not give.")
+    return settings
+
+
+def _best_first(judged: Mapping[str, tuple[Tested, int]], metric: str) -> list[str]:
+    """Order the systems. A click rate that the log cannot support comes after all that it can."""
+    sign = 1 if smaller_is_better(metric) else -1
+
+    def place(name: str) -> tuple[bool, float]:
+        scores = judged[name][0].test
+        is_guess = scores.earnings is not None and earns_more(scores.earnings).effect is None
+        return is_guess and is_click_rate(metric), sign * scores.metrics[metric]
+
+    return sorted(judged, key=place)
+
+
 def _named(systems: Systems) -> Mapping[str, _File]:
     """By each file's stem; those that share one also get their folder's name."""
+    files: list[Any] = list(systems) if isinstance(systems, list | tuple | Mapping) else [systems]
+    if len(files) > MAX_SYSTEMS:
+        raise SettingsError(
+            f"There are {len(files):,} files to evaluate; the limit is {MAX_SYSTEMS}."
+        )
     if isinstance(systems, Mapping):
         return systems
-    files: list[Any] = list(systems) if isinstance(systems, list | tuple) else [systems]
     paths = [Path(f"frame {n}" if is_frame(f) else source_name(f)) for n, f in enumerate(files, 1)]
     stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
     names = [
@@ -144,7 +172,7 @@ def _on_test_rows(
         return figures()
     with muted_warnings(), suppress(LogError):
         return figures()
-    return dict.fromkeys(files, (Tested(Scores(), Scores()), 0)), {}
+    return dict.fromkeys(files, _NO_SCORES), {}
 
 
 def _judged(evaluator: Evaluator, name: str, answers: Answers) -> tuple[Tested, int]:
