@@ -88,27 +88,31 @@ def credible_period(times: Floats, users: Ints, today: float) -> Period:
     if len(sorted_times) < CROWD:  # So short a log has no pace to judge by.
         return Period(-np.inf, np.inf)
 
-    sorted_times = _within_one_era(sorted_times)
-    future_users = users[(times > today + CLOCK_SKEW) & (times <= sorted_times[-1])]
-    if not (is_crowd(future_users, users.max() + 1) and _reaches_into_future(sorted_times, today)):
-        sorted_times = _up_to(sorted_times, today + CLOCK_SKEW)
-    if _ends_in_pile(sorted_times) and _is_finer_than_hours(sorted_times):
-        # An export has stamped its undated rows with its own time.
-        sorted_times = sorted_times[sorted_times < sorted_times[-1]]
-
-    sorted_times = _without_echo(sorted_times)
-    if today - DAY < sorted_times[-1] <= today + CLOCK_SKEW:
-        end = float(sorted_times[-1])  # The log goes on today, even if it has just had a holiday.
-    else:
-        end = _supported_end(sorted_times, times, users)
-
-    # The start is the end of the log read backwards. Logs start slowly, and a row that is early
-    # by a small part of the log's span changes little.
-    backwards = -_up_to(sorted_times, end)[::-1]
-    start = -_supported_end(backwards, -times, users)
-    if start - sorted_times[0] <= (end - start) / _UNUSUAL_RATIO:
-        start = float(sorted_times[0])
+    end = _credible_end(sorted_times, times, users, today)
+    start = _credible_start(_up_to(sorted_times, end), times, users)
     return Period(start, end)
+
+
+def _credible_end(sorted_times: Floats, times: Floats, users: Ints, today: float) -> float:
+    past = _without_export_time(_up_to(sorted_times, today + CLOCK_SKEW))
+    has_future_crowd = is_crowd(users[times > today + CLOCK_SKEW], users.max() + 1)
+    if not has_future_crowd and len(past) and past[-1] > today - DAY:
+        return float(past[-1])  # The log goes on today, however long it has paused.
+
+    sorted_times = _within_one_era(sorted_times)
+    if not (has_future_crowd and _reaches_into_future(sorted_times, today)):
+        sorted_times = _up_to(sorted_times, today + CLOCK_SKEW)
+    sorted_times = _without_echo(_without_export_time(sorted_times))
+    return _supported_end(sorted_times, times, users)
+
+
+def _credible_start(sorted_times: Floats, times: Floats, users: Ints) -> float:
+    """The start is the end of the log read backwards."""
+    sorted_times = _within_one_era(sorted_times)
+    start = -_supported_end(-sorted_times[::-1], -times, users)
+    # Logs start slowly, and a row that is early by a small part of the span changes little.
+    is_near = start - sorted_times[0] <= (sorted_times[-1] - start) / _UNUSUAL_RATIO
+    return float(sorted_times[0]) if is_near else start
 
 
 def is_crowd(users: Ints, n_users: int) -> bool:
@@ -220,6 +224,8 @@ def _reaches_into_future(sorted_times: Floats, today: float) -> bool:
     """
     n_past = len(_up_to(sorted_times, today + CLOCK_SKEW))
     future = sorted_times[n_past:]
+    if not len(future):
+        return False
     # Half of the future rows come within this lead. They are set against as long a past.
     lead = future[len(future) // 2] - today
     n_recent = n_past - len(_up_to(sorted_times, today - lead))
@@ -301,6 +307,8 @@ def _reached_by_crowd(sorted_times: Floats, users: Ints) -> float:
 
 def _ends_in_pile(sorted_times: Floats) -> bool:
     """Say whether the last instant has far more rows than other instants do."""
+    if not len(sorted_times):
+        return False
     pile_start = sorted_times.searchsorted(sorted_times[-1])
     n_piled = len(sorted_times) - pile_start
     if n_piled < CROWD:
@@ -309,10 +317,17 @@ def _ends_in_pile(sorted_times: Floats) -> bool:
     return len(counts) >= CROWD and n_piled > _UNUSUAL_RATIO * _largest_usual(counts)
 
 
-def _is_finer_than_hours(sorted_times: Floats) -> bool:
-    """A log that is dated by the hour or the day may really end in a rush."""
+def _without_export_time(sorted_times: Floats) -> Floats:
+    """Drop a pile at the last instant, as an export makes that stamps undated rows with its time.
+
+    A log that is dated by the hour or the day may really end in a rush, and keeps it.
+    """
+    if not _ends_in_pile(sorted_times):
+        return sorted_times
     gaps = np.diff(sorted_times)
-    return bool(gaps[gaps > 0].min() < SECONDS["hour"])
+    if gaps[gaps > 0].min() >= SECONDS["hour"]:
+        return sorted_times
+    return sorted_times[sorted_times < sorted_times[-1]]
 
 
 def _tolerated_gap(usual_gap: Floats | float) -> Floats:

@@ -133,6 +133,15 @@ def fast_client(start, n_events):
     return pd.DataFrame({"user": "tokyo", "item": "a1", "timestamp": times})
 
 
+def test_events_of_today_continue_a_log_however_old():
+    now = int(time.time())
+    todays = pd.DataFrame({"user": range(60), "item": "a1", "timestamp": now - 600 * np.arange(60)})
+    log = pd.concat([ending_at(now - 20 * 365 * DAY), todays])
+    result = recbole_dancer.fit("RecentPop", log=log, repeatable=True)
+    assert "stray_time" not in result.summary["data"]["left_out"]
+    assert result.model.last_event == now
+
+
 def test_one_clients_clock_does_not_set_the_present_of_a_fit():
     end = int(time.time()) - 60
     log = pd.concat([ending_at(end), fast_client(end + 600, 200)])
