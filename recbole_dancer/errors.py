@@ -27,12 +27,11 @@ def public_address(address: str) -> str:
     if scheme is None:
         return _SECRET_OPTION.sub(r"\1***", address)
     location, question_mark, query = address[scheme.end() :].partition("?")
-    credentials, at_sign, place = location.rpartition("@")
-    if ":" in credentials:
-        credentials = credentials.partition(":")[0] + ":***"
-    elif ":" in place and "@" in query and not at_sign:
-        place = place.partition(":")[0] + ":***"  # The ? may be in the middle of a password.
-    shown = address[: scheme.end()] + credentials + at_sign + place
+    if "@" in query:  # The ? may be in the middle of a password.
+        location = re.sub(r":.*", ":***", location)
+    else:
+        location = re.sub(r":.*@", ":***@", location)
+    shown = address[: scheme.end()] + location
     return _SECRET_OPTION.sub(r"\1***", shown) + ("?***" if question_mark else "")
 
 

@@ -52,15 +52,20 @@ def bad_url_options() -> SettingsError:
 
 
 def cause_of(error: Exception, url: "URL") -> str:
-    """Return the first line of a database's error, without anything quoted from the URL's query.
+    """Return the first line of a database's error, without anything from the URL's query.
 
     A password with an unescaped & is split into options, which a driver then names as unknown.
     """
-    options = [text for key, values in url.normalized_query.items() for text in (key, *values)]
-    secret_words = set(_WORD.findall(" ".join(options)))
+    values = [value for repeated in url.normalized_query.values() for value in repeated]
+    secret_words = set(_WORD.findall(" ".join([*url.query, *values])))
 
     def hide_if_secret(quoted: re.Match[str]) -> str:
         return quoted[0] if secret_words.isdisjoint(_WORD.findall(quoted[0])) else "***"
 
-    first_line = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-    return without_passwords(_QUOTED.sub(hide_if_secret, first_line))
+    cause = getattr(error, "orig", error)
+    message = cause.args[-1] if cause.args else cause  # PyMySQL puts a code before its message.
+    first_line = str(message).strip().partition("\n")[0]
+    first_line = _QUOTED.sub(hide_if_secret, first_line)
+    for value in values:
+        first_line = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "***", first_line)
+    return without_passwords(first_line)

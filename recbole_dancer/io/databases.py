@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 SQLITE_FILES = (".db", ".sqlite", ".sqlite3")
 _URL_FORM = "Write a database's URL as postgresql://user@host/name."
 _URL = re.compile(r"[a-zA-Z][\w+]+://")
+# In each of these URLs, a part of the password would pass for something that messages show.
+_UNESCAPED_PASSWORDS = (
+    re.compile(r"[^/]*//[^/:]*:[^@?]*\s[^@]*@"),  # user:a b@host
+    re.compile(r"[^/]*//[^/:]*:[^@]*@[^?]*(\?[^=]*)?@"),  # user:a@b@host
+    re.compile(r"[^/]*//[^/:]*:\d*(/[^?@]*)?\?\w+=.*@"),  # host:5432/name?password=a@b
+)
 _TABLE_NAME = re.compile(r"[^\s;(*]+")
 _UUID_BYTES = 16
 
@@ -40,22 +46,12 @@ def url_of(address: str | Path) -> "URL":
         if re.search(r"(?i)\b(host|dbname|password)=", text):
             raise SettingsError(_URL_FORM)
         return URL.create("sqlite", database=str(Path(address).expanduser()))
+    if any(pattern.match(text) for pattern in _UNESCAPED_PASSWORDS):
+        raise SettingsError("In a database's password, write @ as %40 and a space as %20.")
     try:
-        url = make_url(re.sub("^postgres:", "postgresql:", text))
+        return make_url(re.sub("^postgres:", "postgresql:", text))
     except (exc.ArgumentError, ValueError):
         raise SettingsError(_URL_FORM) from None
-    has_space_in_password = re.match(r"[^/]*//[^/:]*:[^@?]*\s[^@]*@", text)
-    if has_space_in_password or _is_password_cut(url):
-        raise SettingsError("In a database's password, write @ as %40 and a space as %20.")
-    return url
-
-
-def _is_password_cut(url: "URL") -> bool:
-    """Say whether an @ in a password has put its rest into the names of the host or database."""
-    if url.password is None:
-        return False
-    ends_in_query = re.match(r"\d*(/[^?]*)?\?\w+=", url.password)  # host:5432/name?password=a@b
-    return bool(ends_in_query) or "@" in f"{url.host}{url.database}"
 
 
 def read_database(address: str | Path, wanted: Wanted) -> Table:

@@ -7,7 +7,7 @@ each database is also made to accept just one statement that selects rows. Its o
 import re
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
@@ -109,17 +109,26 @@ def _open_postgresql(url: "URL", source: str) -> Iterator[Database]:
 
         connection.execution_options(postgresql_readonly=True)
         driver_connection: Any = connection.connection.driver_connection
-        # Python's dates cannot hold `infinity`, which would fail even in an unused column.
-        for kind in ("date", "timestamp", "timestamptz"):
+        # Python's types cannot hold `infinity` or 24:00, which would fail even in an unused column.
+        for kind in ("date", "time", "timetz", "timestamp", "timestamptz"):
             driver_connection.adapters.register_loader(kind, TextLoader)
         yield _SqlAlchemyDatabase(connection, source)
 
 
 class _MySqlDatabase(_SqlAlchemyDatabase):
+    def __init__(self, connection: "Connection", source: str, open_results: ExitStack) -> None:
+        super().__init__(connection, source)
+        self._open_results = open_results
+
+    def table_names(self) -> list[str]:
+        has_default_database = self._connection.dialect.default_schema_name is not None
+        return super().table_names() if has_default_database else []
+
     def select(self, query: str) -> Rows:
         query = _FINAL_SEMICOLON.sub("", query)
         self._check_is_select(query)
-        result = self._execute(query)
+        # PyMySQL warns if a connection ends while rows are still unread.
+        result = self._open_results.enter_context(self._execute(query))
         header = list(result.keys())
         decoders = [_mysql_decoder(column) for column in result.cursor.description]
         return Rows(header, (decoded(batch, decoders) for batch in result.partitions(BATCH)))
@@ -176,12 +185,12 @@ def _mysql_decoder(description: Sequence[Any]) -> Decoder | None:
 def _open_mysql(url: "URL", source: str) -> Iterator[Database]:
     # These two options of a URL could run a statement unchecked, or allow several in one query.
     url = url.difference_update_query(["init_command", "client_flag"])
-    with _connected(url, source) as connection:
+    with _connected(url, source) as connection, ExitStack() as open_results:
         # The server writes a TIMESTAMP in the session's zone, and does not say which that is.
         connection.exec_driver_sql("set time_zone = '+00:00'")
         connection.exec_driver_sql("set session transaction read only")
         connection.rollback()  # The mode holds from the next transaction on.
-        yield _MySqlDatabase(connection, source)
+        yield _MySqlDatabase(connection, source, open_results)
 
 
 @contextmanager

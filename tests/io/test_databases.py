@@ -177,6 +177,11 @@ def test_a_mistyped_path_creates_no_file(url):
     assert not files_in(".")
 
 
+def test_a_mysql_url_needs_no_database_if_the_query_names_one(new_database):
+    server, _, name = new_database("mariadb", *ORDERS).rpartition("/")
+    assert len(read(server, f"{name}.orders")) == 3
+
+
 def test_duckdb_still_reads_other_files():
     Path("orders.csv").write_text("user_id,item_id\n1,10\n2,30\n")
     assert len(read("duckdb:///:memory:", "select * from 'orders.csv'")) == 2
@@ -328,6 +333,7 @@ SECRET_QUERIES = [
     "?password=abc@zebra",
     "?password=abc&connect_timeout=zebra",
     "?sslmode=zebra",
+    "?options=zebra",
     "?key=zebra#quagga",
 ]
 
@@ -344,15 +350,16 @@ def test_no_error_shows_any_of_a_urls_query(kind, new_database, dancer):
 def test_no_result_shows_any_of_a_urls_query(new_database, dancer, shop):
     url = new_database("postgres", "select 1")
     shop.to_sql("clicks", sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool), index=False)
-    url += "?application_name=zebra"
+    misplaced_url = url + "?application_name=zebra"
+    url += "?application_name=plains zebra"
     messages = [
         dancer("compare", "--log", url, "--models", "RecentPop", "--out", "out").output,
         dancer("fit", "--log", url, url, status=2).output,
-        dancer("fit", url, status=2).output,
-        dancer("fit", "--dataset", url, status=2).output,
-        dancer("fit", "--log", url, "--like", url, status=2).output,
-        dancer("recommend", url, status=2).output,
-        dancer("recommend", "out", "--users", url, status=2).output,
+        dancer("fit", misplaced_url, status=2).output,
+        dancer("fit", "--dataset", misplaced_url, status=2).output,
+        dancer("fit", "--log", url, "--like", misplaced_url, status=2).output,
+        dancer("recommend", misplaced_url, status=2).output,
+        dancer("recommend", "out", "--users", misplaced_url, status=2).output,
     ]
     assert "zebra" not in "".join(messages)
     assert not [path for path, content in files_in(".").items() if b"zebra" in content]
