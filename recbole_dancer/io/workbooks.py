@@ -13,6 +13,7 @@ from typing import IO, Any, TypeAlias
 from zipfile import ZipFile, is_zipfile
 
 from recbole_dancer.errors import DancerError, LogError, needing_extra
+from recbole_dancer.io import opendocument
 from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.containers import chosen_table
 from recbole_dancer.io.delimited import read_delimited
@@ -23,6 +24,7 @@ from recbole_dancer.notices import logger
 Row: TypeAlias = tuple[int, dict[int, str]]
 Sheet: TypeAlias = Callable[[], Iterator[Row]]  # which yields the rows that have a filled cell
 
+_STRICT = b"purl.oclc.org/ooxml"  # marks Strict Open XML, which openpyxl cannot read
 _MOST_DIGITS = 1e15  # A spreadsheet rounds longer numbers.
 # Number formats that show a code, such as 00000, 000\-0000 and "SKU"00000.
 _CODE_FORMAT = re.compile(r'((?:"[^"]*"|\\.)*)(0(?:0|\\?-)*0)')
@@ -30,10 +32,7 @@ _CODE_FORMAT = re.compile(r'((?:"[^"]*"|\\.)*)(0(?:0|\\?-)*0)')
 
 def is_workbook(archive: ZipFile) -> bool:
     """Say whether this zip is an Excel or OpenDocument workbook."""
-    names = set(archive.namelist())
-    return (
-        bool({"xl/workbook.xml", "xl/workbook.bin"} & names) or {"mimetype", "content.xml"} <= names
-    )
+    return not {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}.isdisjoint(archive.namelist())
 
 
 def read_workbook(file: IO[bytes], wanted: Wanted, source: str) -> Table:
@@ -41,7 +40,7 @@ def read_workbook(file: IO[bytes], wanted: Wanted, source: str) -> Table:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # of styles that it passes over
-            sheets = _xlsx_sheets(file) if _is_xlsx(file) else _other_sheets(file)
+            sheets = _sheets_in(file)
             names = list(sheets)
             if not wanted.query:
                 names = [name for name in names if next(sheets[name](), None)]
@@ -57,14 +56,25 @@ def read_workbook(file: IO[bytes], wanted: Wanted, source: str) -> Table:
     return {role: replace(column, decimal_mark=None) for role, column in table.items()}
 
 
-def _is_xlsx(file: IO[bytes]) -> bool:
-    """Say whether this is an ordinary .xlsx or .xlsm file, and not one in Strict Open XML."""
-    if not is_zipfile(file):
-        return False
-    with ZipFile(file) as archive:
-        if "xl/workbook.xml" not in archive.namelist():
-            return False
-        return b"purl.oclc.org/ooxml" not in archive.read("xl/workbook.xml")
+def _sheets_in(file: IO[bytes]) -> dict[str, Sheet]:
+    if is_zipfile(file):
+        with ZipFile(file) as archive:
+            names = archive.namelist()
+            if "content.xml" in names:
+                return _ods_sheets(archive)
+            if "xl/workbook.xml" in names and _STRICT not in archive.read("xl/workbook.xml"):
+                return _xlsx_sheets(file)
+    return _other_sheets(file)
+
+
+def _ods_sheets(archive: ZipFile) -> dict[str, Sheet]:
+    def rows_of(name: str) -> Iterator[Row]:
+        for number, cells in sheets[name]:
+            yield number, {column: _as_shown(value) for column, value in cells.items()}
+
+    with archive.open("content.xml") as content:
+        sheets = opendocument.read_sheets(content)
+    return {name: partial(rows_of, name) for name in sheets}
 
 
 def _xlsx_sheets(file: IO[bytes]) -> dict[str, Sheet]:
@@ -88,6 +98,7 @@ def _xlsx_sheets(file: IO[bytes]) -> dict[str, Sheet]:
 
 
 def _other_sheets(file: IO[bytes]) -> dict[str, Sheet]:
+    """Open an .xls, an .xlsb or a Strict Open XML workbook with calamine."""
     with needing_extra("excel", "A workbook"):
         from python_calamine import CalamineWorkbook
 

@@ -2,6 +2,7 @@
 
 import tracemalloc
 from pathlib import Path
+from zipfile import ZipFile
 
 import openpyxl
 import pytest
@@ -61,3 +62,47 @@ def test_a_far_off_cell_is_named_and_costs_no_memory(caplog):
 def test_a_bad_cell_is_refused_with_its_row():
     with pytest.raises(LogError, match=r"sheet 'Sheet', line 40: the rating 'good'"):
         read_log(saved(C1="rating", A40="u1", B40=41, C40="good"))
+
+
+OPENDOCUMENT = """<office:document-content
+  xmlns:office="urn:oasis:names:tc:opendocument:xmlns:office:1.0"
+  xmlns:table="urn:oasis:names:tc:opendocument:xmlns:table:1.0"
+  xmlns:text="urn:oasis:names:tc:opendocument:xmlns:text:1.0">
+<office:body><office:spreadsheet><table:table table:name="Orders">{}</table:table>
+</office:spreadsheet></office:body></office:document-content>"""
+
+
+def ods_cell(shown, kind="string", more=""):
+    start = f'<table:table-cell office:value-type="{kind}" {more}>'
+    return f"{start}<text:p>{shown}</text:p></table:table-cell>"
+
+
+def ods_row(*cells, repeats=1):
+    start = f'<table:table-row table:number-rows-repeated="{repeats}">'
+    return f"{start}{''.join(cells)}</table:table-row>"
+
+
+def test_an_opendocument_sheet_keeps_padded_ids_and_names_a_far_off_cell(caplog):
+    order = [
+        ods_cell("Ann<text:s/>Lee"),
+        ods_cell("0040", "float", 'office:value="40"'),
+        ods_cell("14.11.23", "date", 'office:date-value="2023-11-14"'),
+        ods_cell("10:13 PM", "time", 'office:time-value="PT22H13M20S"'),
+        ods_cell("5", "float", 'office:value="4.5"'),
+    ]
+    rows = [
+        ods_row(*map(ods_cell, ["user", "item", "date", "time", "rating"])),
+        ods_row(*order, repeats=2),
+        ods_row("<table:table-cell/>", repeats=9996),
+        ods_row('<table:table-cell table:number-columns-repeated="26"/>', ods_cell("oops")),
+    ]
+    with ZipFile("log.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr("content.xml", OPENDOCUMENT.format("".join(rows)))
+    log = read_log("log.ods")
+    assert log.item_ids.tolist() == ["0040"]
+    assert log.user_ids.tolist() == ["Ann Lee"]
+    assert log.rating.tolist() == [4.5, 4.5]
+    assert log.time.tolist() == [1_700_000_000] * 2
+    assert "the cell AA10000 lies outside the table" in caplog.text
