@@ -42,6 +42,8 @@ def _share_a_type(cells: np.ndarray) -> bool:
     It converts all to the type of the first, so a datetime after a date would lose its hour. It
     also drops the offset of a time of day, and takes a naive datetime after an aware one for UTC.
     """
+    if len(cells) == 1 and not isinstance(cells[0], datetime.time):
+        return True  # A server reads one event at a time, so this case must be quick.
     cells = cells[~pd.isna(cells)]
     types = set(map(type, cells))
     if all(issubclass(each, Number) for each in types):

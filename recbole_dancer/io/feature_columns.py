@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from recbole_dancer.arrays import Floats, Ints, Mask, Texts
 from recbole_dancer.data.features import Feature, Kind
 from recbole_dancer.data.words import words_of
-from recbole_dancer.io.ids import as_texts
+from recbole_dancer.io.ids import as_texts, lookalikes
 from recbole_dancer.io.numbers import CURRENCY, is_empty, is_number, to_numbers
 from recbole_dancer.io.table import Column
 from recbole_dancer.notices import logger
@@ -59,9 +59,9 @@ def to_feature(column: Column, kind: Kind | None = None) -> Feature:
     has_commas = not with_bars.any() and filled.str.contains(",").mean() > _LISTED_BY_COMMAS
     has_commas |= bool(filled.str.fullmatch(r"\d+(, ?\d+)*").all())
     separator = "," if has_commas else "|"
-    return Feature(
-        "category", [_categories(text, separator) for text in np.where(empty, "", texts)]
-    )
+    categories = [_categories(text, separator) for text in np.where(empty, "", texts)]
+    _warn_of_lookalikes(categories, column)
+    return Feature("category", categories)
 
 
 def tidy_texts(column: Column) -> Texts:
@@ -73,6 +73,21 @@ def tidy_texts(column: Column) -> Texts:
 def _categories(text: str, separator: str) -> list[str]:
     names = map(str.strip, text.split(separator))
     return [name for name in names if name not in ("", _NO_CATEGORY)]
+
+
+def _warn_of_lookalikes(categories: list[list[str]], column: Column) -> None:
+    # Models and filters ignore case, so that is no difference here.
+    spellings = {name.casefold(): name for cell in categories for name in cell}
+    names = np.array(list(spellings.values()), object)
+    pair = lookalikes(names)
+    if pair:
+        logger.warning(
+            "The column %r has both %r and %r, which count as two categories. If they are one, "
+            "spell them alike.",
+            column.header,
+            names[pair[0]],
+            names[pair[1]],
+        )
 
 
 def _holds_numbers(column: Column, unread: Mask, n_filled: int) -> bool:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from recbole_dancer.arrays import Ints, Texts
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.table import Column, matches
+from recbole_dancer.notices import logger
 
 # How programs that take ids for numbers write them: pandas as 7.0, and R as 1e+05.
 _WHOLE_NUMBER = re.compile(r"^(-?(0|[1-9]\d*)\.0+|[1-9](\.\d{1,4})?e\+0[5-9])$")
@@ -32,6 +33,31 @@ def encode_ids(column: Column) -> tuple[Ints, Texts]:
 
     `7.0` is the id `7`, unless ids such as `7.1` show that the point is a part of them.
     """
+    codes, ids = _encoded(column)
+    if column.is_text and column.label in ("user", "item"):
+        pair = lookalikes(ids)
+        if pair:
+            logger.warning(
+                "%s differs from %r only in case, width or a final period. They count as two "
+                "%ss. If they are one, spell them alike.",
+                column.describe_first(codes == pair[1]),
+                ids[pair[0]],
+                column.label,
+            )
+    return codes, ids
+
+
+def lookalikes(texts: Texts) -> tuple[int, int] | None:
+    """Return the positions of two distinct texts that a reader would take for the same."""
+    if len(texts) < 2:
+        return None
+    lower_case = pc.utf8_lower(pc.utf8_normalize(pa.array(texts, pa.large_string()), "NFKD"))
+    codes = pc.utf8_rtrim(lower_case, ".").dictionary_encode().indices.to_numpy()
+    repeats = np.flatnonzero(codes != np.arange(len(codes)))
+    return (int(codes[repeats[0]]), int(repeats[0])) if len(repeats) else None
+
+
+def _encoded(column: Column) -> tuple[Ints, Texts]:
     encoded = pc.dictionary_encode(column.values, null_encoding="encode")
     codes = np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
     distinct = encoded.chunks[-1].dictionary

@@ -132,3 +132,17 @@ def test_an_accent_is_the_same_however_it_is_stored():
     found = recbole_dancer.fit("Pop", log=log, catalogue=items).model.catalogue
     assert found.ids == [separate]
     assert found.columns["place"].values == [["old " + composed]]
+
+
+@pytest.mark.parametrize("slip", ["Toys", "toys.", "\N{FULLWIDTH LATIN SMALL LETTER T}oys"])
+def test_ids_that_look_alike_stay_apart_and_are_named(slip, caplog):
+    log = read_log(saved(f"user,item\nann,toys\nann,games\nbob,{slip}\n"))
+    assert log.item_ids.tolist() == ["toys", "games", slip]
+    assert f"line 4: the item {slip!r} differs from 'toys'" in caplog.text
+
+
+def test_categories_that_look_alike_are_named(caplog):
+    catalogue("item,aisle\na,toys\nb,TOYS\n")
+    assert "two categories" not in caplog.text
+    catalogue("item,aisle\na,toys\nb,toys.\n")
+    assert "has both 'toys' and 'toys.'" in caplog.text

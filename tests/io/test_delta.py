@@ -1,5 +1,9 @@
 """Delta tables: the latest rating stands, and none is chosen if the order is lost."""
 
+import json
+import struct
+from pathlib import Path
+
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
@@ -71,3 +75,28 @@ def test_a_column_that_was_added_later_is_empty_in_older_rows():
     append((5, 1))
     append((2, 3), quantity=7)
     assert read_log("lake").quantity.tolist() == [1] * 12 + [7] * 12
+
+
+def mark_as_deleted(row):
+    """Commit a deletion vector for one row of the first file, as Spark does and deltalake not."""
+    first_commit = Path("lake/_delta_log", f"{0:020}.json").read_text().splitlines()
+    file = next(action["add"] for action in map(json.loads, first_commit) if "add" in action)
+    # The protocol's magic number, then a 64-bit Roaring bitmap with one value, in Z85.
+    bitmap = struct.pack("<IQIIIHHIH", 1681511377, 1, 0, 12346, 1, 0, 0, 16, row)
+    digits = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
+    words = struct.unpack(">9I", bitmap + bytes(2))
+    text = "".join(digits[word // 85**place % 85] for word in words for place in range(4, -1, -1))
+    vector = {"storageType": "i", "pathOrInlineDv": text, "sizeInBytes": 34, "cardinality": 1}
+    actions = [
+        {"remove": {"path": file["path"], "dataChange": True}},
+        {"add": file | {"deletionVector": vector}},
+    ]
+    version = DeltaTable("lake").version() + 1
+    Path("lake/_delta_log", f"{version:020}.json").write_text("\n".join(map(json.dumps, actions)))
+
+
+def test_a_deletion_vector_removes_its_row_and_leaves_the_order():
+    append((5, 1), DELETION_VECTORS)
+    append((2, 3))
+    mark_as_deleted(row=1)
+    assert read_log("lake").rating.tolist() == [5] + [5, 1] * 5 + [2, 3] * 6
