@@ -32,7 +32,8 @@ def series_to_arrow(series: pd.Series, role: str, locate: Locate) -> pa.Array | 
     if series.dtype != object or _share_a_type(series.to_numpy()):
         with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
             return pa.array(series, from_pandas=True)
-    cells = np.where(series.isna(), None, series.to_numpy(object))
+    cells = series.to_numpy(object, copy=True)
+    cells[series.isna().to_numpy(bool)] = None
     return cells_to_text(cells.tolist(), role, locate)
 
 

@@ -114,7 +114,8 @@ def _first_commits(folder: Path) -> dict[str, _Commit]:
         if not record.stem.isdecimal():
             continue
         actions = [json.loads(line) for line in record.read_bytes().splitlines() if line.strip()]
-        about = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+        notes = [action["commitInfo"] for action in actions if "commitInfo" in action]
+        about = notes[0] if notes else {}
         condition = about.get("operationParameters", {}).get("predicate", "[]")
         is_overwrite = about.get("operation") == "WRITE" and condition == "[]"
         removes_files = any("remove" in action for action in actions)
