@@ -119,8 +119,8 @@ def _doubt(question: Question, items_age: bool) -> str:
 
 
 def _trend(question: Question, trends: list[Coefficient]) -> Finding:
-    """The first estimate, with an interval that spans those of all of them."""
-    ends = [end for trend in trends for end in trend.interval(_ALPHA)]
+    """The first estimate, with its interval stretched to hold the other estimates."""
+    ends = [*trends[0].interval(_ALPHA), *(trend.value for trend in trends[1:])]
     effect = trends[0].value
     summary = f"On the same date, the oldest items are {question.compare(effect)} the youngest."
     return question.finding(effect, (min(ends), max(ends)), summary)
