@@ -90,8 +90,8 @@ def _remarks(earnings: Earnings) -> list[str]:
         )
     if evidence.continuation < 1:
         remarks.append(
-            f"Both figures allow for the {1 - evidence.continuation:.0%} of users who stop "
-            "reading at a click."
+            f"Users stop reading after {1 - evidence.continuation:.0%} of their clicks, and both "
+            "figures allow for that."
         )
     if evidence.unexplored_share >= MINOR_SHARE:
         remarks.append(
