@@ -165,7 +165,8 @@ class WindowSummary(TypedDict):
     unborn_share: float | None  # of returning users' targets
     score: float | None
     recent_popularity: float | None
-    lift: Change | None
+    lift: Change | None  # over recent popularity
+    lift_over_rival: Change | None  # over `simple_rival`, as in the headline
 
 
 class BacktestSummary(TypedDict):
@@ -330,6 +331,7 @@ class Repeat(TypedDict):
     arguments: list[str]
     config: ConfigValues
     config_file: str  # beside result.json; it holds `config`
+    steps: list[str]  # to take first, for input that a command cannot name
 
 
 class ExampleList(TypedDict):
@@ -357,6 +359,7 @@ class TaskComparison(TypedDict):
     examples: NotRequired[list[ExampleList]]  # this and the next are of lists
     drivers: NotRequired[dict[str, float]]
     bursts: NotRequired["list[CampaignSummary]"]  # that have ended
+    running_bursts: NotRequired["list[CampaignSummary]"]  # that have not clearly ended
 
 
 class ComparisonSummary(Provenance, TaskComparison):

@@ -4,6 +4,7 @@ The clock counts rows and not days, so a busy week for the whole site is no burs
 measured against the item's own recent past, so a launch is none either.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +22,8 @@ _WINDOWS = 128
 _WIDTHS = (1, 2, 4, 8, 16)  # of a burst, in windows
 _LOOK_BACK = 32  # windows
 _MIN_ROWS = 10  # in a burst
+_HIGH = 0.5  # of a burst's excess: with more, the item is bursting
+_LOW = 0.2  # and with less, it is back at its usual share
 _SUBSIDED, _SURE = 3.0, 0.01  # after its end a share is shown, at this level, to be so much lower
 
 
@@ -71,18 +74,84 @@ def find_campaigns(pairs: Log) -> list[Campaign]:
 
 def ended_campaigns(pairs: Log) -> list[Campaign]:
     """Return those after which the item fell back. A hit that lasts, or may yet, is none."""
-    time, ended = times(pairs), []
+    return split_by_ending(pairs)[0]
+
+
+def split_by_ending(pairs: Log) -> tuple[list[Campaign], list[Campaign]]:
+    """Return the bursts that have clearly ended, and those that may still be running."""
+    ended: list[Campaign] = []
+    running: list[Campaign] = []
     for burst in find_campaigns(pairs):
-        first, last = time.searchsorted(burst.start), time.searchsorted(burst.end, "right")
-        # Most of the excess must be gone, and what is left a small part of the burst.
-        bound = min(burst.rows / _SUBSIDED, burst.expected + (burst.rows - burst.expected) / 5)
-        for end in (last, last + (last - first) // 8):  # the scan may end a burst a little early
-            later = pairs.item[end : end + _LOOK_BACK * len(pairs) // _WINDOWS]
-            due = bound * len(later) / (last - first)
-            if poisson.cdf(np.count_nonzero(later == burst.item), due) < _SURE:
-                ended.append(replace(burst, end=time[end - 1]))
-                break
-    return ended
+        end = _clear_end(pairs, burst)
+        if end is None:
+            running.append(burst)
+        else:
+            ended.append(replace(burst, end=end))
+    return ended, running
+
+
+def prolonged(pairs: Log, burst: Campaign) -> Campaign:
+    """Make a burst last until the end of the log, if its item is still raised then.
+
+    The scan looks for short bursts, so it finds only the beginning of a long one.
+    """
+    first, last = _rows_during(pairs, burst)
+    latest_rows = np.count_nonzero(pairs.item[-(last - first) :] == burst.item)
+    is_raised = latest_rows - burst.expected > _LOW * (burst.rows - burst.expected)
+    return _until_the_end(pairs, burst) if is_raised else burst
+
+
+def recurring(pairs: Log, bursts: Sequence[Campaign]) -> list[Campaign]:
+    """Return one span for each item that bursts more than once, from its first listed burst on.
+
+    The scan may list only one of an item's bursts, as the others raise its usual share.
+    """
+    first_bursts: dict[int, Campaign] = {}
+    for burst in sorted(bursts, key=lambda burst: burst.start):
+        first_bursts.setdefault(burst.item, burst)
+    return [
+        _until_the_end(pairs, burst)
+        for burst in first_bursts.values()
+        if _count_rises(pairs, burst) > 1
+    ]
+
+
+def _count_rises(pairs: Log, burst: Campaign) -> int:
+    """Count how often the item rises from about its usual share to half of this burst's excess."""
+    first, last = _rows_during(pairs, burst)
+    length = last - first
+    rows = np.flatnonzero(pairs.item == burst.item)
+    starts = np.arange(rows[0], len(pairs), max(length // 4, 1))
+    excess = rows.searchsorted(starts + length) - rows.searchsorted(starts) - burst.expected
+    height = excess / (burst.rows - burst.expected)
+    is_high = height > _HIGH
+    is_low = height < _LOW
+    return int(np.count_nonzero(np.diff(is_high[is_high | is_low].astype(int)) > 0))
+
+
+def _rows_during(pairs: Log, burst: Campaign) -> tuple[int, int]:
+    time = times(pairs)
+    return int(time.searchsorted(burst.start)), int(time.searchsorted(burst.end, "right"))
+
+
+def _clear_end(pairs: Log, burst: Campaign) -> float | None:
+    """Return the time after which the item is shown to have fallen back, if there is one."""
+    first, last = _rows_during(pairs, burst)
+    # Most of the excess must be gone, and what is left a small part of the burst.
+    bound = min(burst.rows / _SUBSIDED, burst.expected + _LOW * (burst.rows - burst.expected))
+    for end in (last, last + (last - first) // 8):  # the scan may end a burst a little early
+        later = pairs.item[end : end + _LOOK_BACK * len(pairs) // _WINDOWS]
+        due = bound * len(later) / (last - first)
+        if poisson.cdf(np.count_nonzero(later == burst.item), due) < _SURE:
+            return float(times(pairs)[end - 1])
+    return None
+
+
+def _until_the_end(pairs: Log, burst: Campaign) -> Campaign:
+    first, last = _rows_during(pairs, burst)
+    rows = np.count_nonzero(pairs.item[first:] == burst.item)
+    expected = burst.expected * (len(pairs) - first) / (last - first)
+    return replace(burst, end=float(times(pairs)[-1]), rows=int(rows), expected=expected)
 
 
 def _bursts(so_far: Ints, edges: Ints, born: Ints) -> list[tuple[int, int, int, float]]:

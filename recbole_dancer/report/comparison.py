@@ -1,9 +1,12 @@
 """A comparison for the terminal, and as a page."""
 
+import os
 import re
 import shlex
+import subprocess
 import textwrap
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
@@ -13,22 +16,21 @@ from recbole_dancer.io.output import as_yaml
 from recbole_dancer.report import comparison_charts
 from recbole_dancer.report.drift_charts import drift_chart
 from recbole_dancer.report.formats import EARNS_MORE, figure, left_out_lines, legend_lines, span
-from recbole_dancer.report.headline import beside_rival, headline
+from recbole_dancer.report.headline import beside_rival, headline, rival_name
 from recbole_dancer.report.page import render_page
 from recbole_dancer.report.replay import live_gain, replay_text, staleness
 from recbole_dancer.report.run_table import backtest_text
-from recbole_dancer.results import ComparisonSummary, TaskComparison
+from recbole_dancer.results import ComparisonSummary, Repeat, TaskComparison
 
 QUESTIONS = {
     "earns_more": EARNS_MORE,
-    "promotions_matter": "Do bursts that have ended still shape the lists?",
+    "promotions_matter": "Do bursts that look like promotions shape the lists?",
     "selection_depends_on_age": "Do choices differ with an item's age?",
     "ratings_depend_on_age": "Do ratings differ with an item's age?",
     "debiasing_helps": "Does debiasing help?",
-    "order_depends_on_exposure": "Does exposure decide which model looks best?",
+    "order_depends_on_exposure": "Does exposure change the order of the models?",
     "scores_drift": "Do offline scores drift over time?",
 }
-REPEAT_FILE = "compare.yaml"
 _WIDTH = 100
 
 
@@ -44,6 +46,13 @@ def click_metrics(compared: TaskComparison) -> list[str]:
     return [name for name in names if name in compared["test"] and name != compared["metric"]]
 
 
+def refit_text(compared: TaskComparison) -> str:
+    """Say what the saved model has learnt from. Randomly shown test rows are kept from it."""
+    if compared["weights"]["evaluation"]["model"] is None:  # which only such rows lack
+        return "refitted on all but the test rows"
+    return "refitted on the whole log"
+
+
 def comparison_digest(result: ComparisonSummary) -> str:
     """Return one screen: each winner, and the gist of each finding."""
     lines = _digest_lines(result, "model/")
@@ -57,7 +66,7 @@ def _digest_lines(compared: TaskComparison, folder: str) -> list[str]:
     task = "Lists" if compared["task"] == "ranking" else "Predictions"
     text = (
         f"{task}, {len(compared['models'])} models: {winner['summary']} It is saved in {folder}. "
-        f"On the test rows it has {figure(compared['test'][metric])}: "
+        f"On the test rows it has {display_name(metric)} {figure(compared['test'][metric])}: "
         f"{headline(compared, winner['model'])}."
     )
     lines = [textwrap.fill(text, _WIDTH)]
@@ -89,7 +98,7 @@ def _task_lines(compared: TaskComparison, folder: str) -> list[str]:
             lines.append(textwrap.indent(textwrap.fill(finding["summary"], _WIDTH - 4), "    "))
     columns, left_out = _columns(compared), compared["data"]["left_out"]
     rows = [[cell(model) for cell in columns.values()] for model in compared["models"]]
-    verdict = f"{winner['summary']} It is saved in {folder}, refitted on the whole log."
+    verdict = f"{winner['summary']} It is saved in {folder}, {refit_text(compared)}."
     verdict += f" {beside_rival(compared, winner['model'])}"
     return [
         *lines,
@@ -115,10 +124,11 @@ def _tested_on(compared: TaskComparison) -> str:
         return backtest_text(backtest)
     if replay := compared.get("replay"):
         return replay_text(replay)
-    data, effective = compared["data"], compared["weights"]["effective_sample_size"]
-    return (
-        f"on a {data['split']} split: {data['test_rows']:,} test rows, {effective:,.0f} effective"
-    )
+    data = compared["data"]
+    text = f"on a {data['split']} split: {data['test_rows']:,} test rows"
+    if not plain_metric(compared):  # the metric has no weights
+        return text
+    return f"{text}, worth {compared['weights']['effective_sample_size']:,.0f} once weighted"
 
 
 def _columns(compared: TaskComparison) -> dict[str, Callable[[Any], str]]:
@@ -152,9 +162,15 @@ def _columns(compared: TaskComparison) -> dict[str, Callable[[Any], str]]:
     return columns
 
 
-def comparison_page(result: ComparisonSummary) -> str:
+def repeat_command(repeat: Repeat, folder: Path | None) -> str:
+    """Return the command line, quoted for this system's shell. `folder` holds the result."""
+    config_file = folder.absolute() / repeat["config_file"] if folder else repeat["config_file"]
+    words = ["recbole-dancer", "compare", *repeat["arguments"], "--config_files", str(config_file)]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def comparison_page(result: ComparisonSummary, folder: Path | None = None) -> str:
     repeat = result["repeat"]
-    command = ["recbole-dancer", "compare", *repeat["arguments"], "--config_files", REPEAT_FILE]
     return render_page(
         "comparison.html",
         result=result,
@@ -169,7 +185,9 @@ def comparison_page(result: ComparisonSummary) -> str:
         staleness=staleness,
         charts=comparison_charts,
         drift_chart=drift_chart,
-        command=shlex.join(command),
+        command=repeat_command(repeat, folder),
+        rival_name=rival_name,
+        refit_text=refit_text,
         config=as_yaml(repeat["config"]),
         winner_config=as_yaml(result["winner"]["settings"]),
     )

@@ -34,7 +34,8 @@ def by_age(result: ComparisonSummary, kind: str) -> Plot:
         }
         for name, key in (("observed", kind), ("corrected", f"corrected_{kind}"))
     ]
-    label = "Rows" if kind == "rows" else "Mean rating"
+    mean = "Click rate" if "userauc" in result["test"] else "Mean rating"
+    label = "Rows" if kind == "rows" else mean
     return _plot(traces, f"Item age ({result['data']['age_unit']}s)", label, {"type": "category"})
 
 
@@ -98,7 +99,7 @@ def lift_by_window(backtest: BacktestSummary) -> Plot:
     traces: list[Plot] = []
     lowest = 0.0
     for part, name in (("valid", "validation"), ("test", "test")):
-        own = [(w["start"], w["lift"]) for w in backtest["windows"] if w["part"] == part]
+        own = [(w["start"], w["lift_over_rival"]) for w in backtest["windows"] if w["part"] == part]
         lifts = {start[:16].replace("T", " "): lift for start, lift in own if lift}
         values = np.array([lift["value"] for lift in lifts.values()])
         ends = np.reshape(

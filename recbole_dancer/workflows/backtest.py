@@ -1,5 +1,7 @@
 """The part of result.json that describes a backtest."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from recbole_dancer.data.ages import earliest, times
@@ -9,13 +11,15 @@ from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.times import format_date
 from recbole_dancer.results import BacktestSummary, WindowSummary
-from recbole_dancer.workflows.rivals import lift
+from recbole_dancer.workflows.rivals import YARDSTICK, best_rival, lift
 
 
 def describe_backtest(
-    experiment: Experiment, own: Tested, yardstick: Tested, metric: str
+    experiment: Experiment, own: Tested, rivals: Mapping[str, Tested], metric: str
 ) -> BacktestSummary:
-    """Describe the windows, with one model's lift over the `yardstick` of recent popularity."""
+    """Describe the windows, with one model's lift over recent popularity and the best rival."""
+    yardstick = rivals[YARDSTICK]
+    rival = rivals[best_rival(rivals, metric)]
     plan, data = experiment.backtest, experiment.data
     assert plan is not None
     targets, windows = plan.targets, list[WindowSummary]()
@@ -26,17 +30,23 @@ def describe_backtest(
         score, baseline = own.by_window[number], yardstick.by_window[number]
         items = data.log.item[targets.row[entries & targets.counts]]
         unborn = birth[items] >= window.start
-        windows.append({
-            "part": "test" if number >= plan.n_tests else "valid",
-            "start": format_date(window.start),
-            "end": format_date(window.end),
-            "returning_users": len(np.unique(user[entries & targets.counts])),
-            "new_users": len(np.unique(user[entries & ~targets.counts])),
-            "unborn_share": float(unborn.mean()) if len(items) else None,
-            "score": score.value if score else None,
-            "recent_popularity": baseline.value if baseline else None,
-            "lift": lift(score, baseline) if score and score.n_users >= MIN_USERS else None,
-        })  # fmt: skip
+        has_enough_users = score is not None and score.n_users >= MIN_USERS
+        windows.append(
+            {
+                "part": "test" if number >= plan.n_tests else "valid",
+                "start": format_date(window.start),
+                "end": format_date(window.end),
+                "returning_users": len(np.unique(user[entries & targets.counts])),
+                "new_users": len(np.unique(user[entries & ~targets.counts])),
+                "unborn_share": float(unborn.mean()) if len(items) else None,
+                "score": score.value if score else None,
+                "recent_popularity": baseline.value if baseline else None,
+                "lift": lift(score, baseline) if has_enough_users else None,
+                "lift_over_rival": lift(score, rival.by_window[number])
+                if has_enough_users
+                else None,
+            }
+        )
     return {
         "metric": metric,
         "horizon": as_length(plan.horizon),

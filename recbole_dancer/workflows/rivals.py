@@ -37,10 +37,15 @@ def simple_rivals(
     return {name: known.get(name) or plain.test(name, shared).tested for name in names}
 
 
+def best_rival(rivals: Mapping[str, Tested], metric: str) -> str:
+    """Return the name of the one that is best on the validation rows."""
+    pick = min if smaller_is_better(metric) else max
+    return pick(rivals, key=lambda name: rivals[name].valid.metrics[metric])
+
+
 def describe_best_rival(own: Tested, rivals: Mapping[str, Tested], metric: str) -> SimpleRival:
     """Set a model beside the rival that is best on the validation rows."""
-    pick = min if smaller_is_better(metric) else max
-    name = pick(rivals, key=lambda name: rivals[name].valid.metrics[metric])
+    name = best_rival(rivals, metric)
     theirs = rivals[name].test
     change = lift(own.test.estimates.get(metric), theirs.estimates.get(metric))
     return {"model": name, "metric": metric, "test": theirs.metrics, "change": change}

@@ -28,7 +28,7 @@ from recbole_dancer.tuning.workers import Workers
 from recbole_dancer.workflows.backtest import describe_backtest
 from recbole_dancer.workflows.replay import describe_replay
 from recbole_dancer.workflows.result import Result
-from recbole_dancer.workflows.rivals import YARDSTICK, describe_best_rival, simple_rivals
+from recbole_dancer.workflows.rivals import describe_best_rival, simple_rivals
 from recbole_dancer.workflows.summary import describe_lists, describe_tuning, earnings_finding
 
 FILES = Outputs("run", ["config.yaml", "predictions.csv", "model"])
@@ -86,8 +86,8 @@ def run_model(
             rivals, metric = simple_rivals(experiment, settings, {}), settings.valid_metric.lower()
             described["simple_rival"] = describe_best_rival(tested, rivals, metric)
             if isinstance(cuts, Backtest):
-                yardstick, config["windows"] = rivals[YARDSTICK], cuts.n_tests
-                described["backtest"] = describe_backtest(experiment, tested, yardstick, metric)
+                config["windows"] = cuts.n_tests
+                described["backtest"] = describe_backtest(experiment, tested, rivals, metric)
             else:
                 described["replay"] = describe_replay(cuts, fit.spec.name, tested, rivals, metric)
             for of_one_cut in {"eval_args", "age_unit", "age_bins"} - given.keys():

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.estimates import effective_sample_size
 from recbole_dancer.evaluation.reweighting import reference_time
 from recbole_dancer.findings.age_effects.findings import (
@@ -18,19 +19,29 @@ from recbole_dancer.workflows.compare.benchmark import Benchmark
 
 def audit(benchmark: Benchmark, reference_date: object) -> tuple[dict[str, Finding], ScoreSeries]:
     """Three findings, and the series behind the one about drift."""
-    data, seed = benchmark.main.data, benchmark.settings.seed
-    log, timeline = data.log.take(data.chosen_cells), data.timeline
-    log = replace(log.take(log.is_pick), rating=None) if log.is_shown else log
+    data = benchmark.main.data
+    seed = benchmark.settings.seed
+    timeline = data.timeline
+    # A cell keeps only its latest row, which would move choices to the end of each age period.
+    log = _positives(data.log.take(data.self_selected))
+    latest_ratings = _positives(data.log.take(data.chosen_cells))
     reference = None if reference_date is None else reference_time(log, reference_date)
     drift, series = score_drift(log, reference, seed)
     findings = {
         "selection_depends_on_age": selection_depends_on_age(
             log, timeline.birth, timeline.edges, seed
         ),
-        "ratings_depend_on_age": ratings_depend_on_age(log, timeline.birth, timeline.edges, seed),
+        "ratings_depend_on_age": ratings_depend_on_age(
+            latest_ratings, timeline.birth, timeline.edges, seed
+        ),
         "scores_drift": drift,
     }
     return findings, series
+
+
+def _positives(log: Log) -> Log:
+    """Return the clicks of a log of impressions, and any other log as it is."""
+    return replace(log.take(log.is_pick), rating=None) if log.is_shown else log
 
 
 def by_age(benchmark: Benchmark) -> list[AtAge]:

@@ -32,7 +32,7 @@ from recbole_dancer.workflows.compare.benchmark import Benchmark
 from recbole_dancer.workflows.compare.live import replay_winner
 from recbole_dancer.workflows.compare.verdicts import Evidence, Standing
 from recbole_dancer.workflows.replay import describe_replay
-from recbole_dancer.workflows.rivals import YARDSTICK, describe_best_rival, simple_rivals
+from recbole_dancer.workflows.rivals import describe_best_rival, simple_rivals
 from recbole_dancer.workflows.summary import (
     describe_lists,
     describe_tuning,
@@ -131,10 +131,7 @@ class Prepared:
             "weights": _describe_weights(benchmark.main, order, self.evaluation),
         }
         if benchmark.main.backtest:
-            yardstick = rivals[YARDSTICK]
-            described["backtest"] = describe_backtest(
-                benchmark.main, best.scores, yardstick, metric
-            )
+            described["backtest"] = describe_backtest(benchmark.main, best.scores, rivals, metric)
         if replay := benchmark.main.replay:
             described["replay"] = describe_replay(
                 replay, best.model_name, best.scores, rivals, metric

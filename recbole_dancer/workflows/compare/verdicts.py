@@ -32,8 +32,8 @@ NEGLIGIBLE_GAIN = 0.01  # of the naive model's score
 
 _FEWEST_RANDOM_ROWS = 500
 _ONLY_ESTIMATED = (
-    "So weights that were estimated from the log did not help. They cannot see whether people "
-    "choose what they like, so logged propensities or an unbiased_sample still might."
+    "Weights that were estimated from the log did not help by more than 1%. They cannot see "
+    "whether people choose what they like, so logged propensities or an unbiased_sample might."
 )
 
 
@@ -151,9 +151,9 @@ def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Ver
     elif level and own and own.n_users < MIN_USERS:
         summary += f", but {own.n_users} users are too few to name a winner."
     elif len(level) > 3:
-        summary += f", but ties there with {level[0]} and {len(level) - 1} others."
+        summary += f", but is not clearly ahead of {level[0]} or {len(level) - 1} others."
     elif level:
-        summary += f", but ties there with {', '.join(level)}."
+        summary += f", but is not clearly ahead of {' or '.join(level)}."
     else:
         summary += ", clearly ahead of every other." if order[1:] else "."
     return {
@@ -234,8 +234,11 @@ def debiasing_helps(
     elif answer == "unclear":
         unweighted = _gain(best_of_model[model], naive[model], plain) or own
         grounds += " " + _remedy(gain, unweighted[1:], evidence, "@" in metric)
+    best_debiased = next(config for config in order if config.loss.weighted)
+    is_best = best_debiased is best_of_model[model]
+    title = ", the best debiased model," if is_best else ""
     summary = (
-        f"{best_of_model[model].name}, the best debiased model, is {abs(gain):.1%} "
+        f"{best_of_model[model].name}{title} is {abs(gain):.1%} "
         f"{'better' if gain >= 0 else 'worse'} than naive {model} in {display_name(judged)} "
         f"(95% interval of the gain {low:+.1%} to {high:+.1%}). {grounds}"
     )
@@ -249,6 +252,11 @@ def debiasing_helps(
         )
     if note := best_of_model[model].note:
         summary += f" Note that {note}."
+    if not is_best:
+        summary += (
+            f" {best_debiased.name} is ahead of it in validation, but was not also trained "
+            "naively, so this says nothing about that model."
+        )
     helped = [f"{name} ({g[0]:+.1%})" for name, g in gains.items() if g and g[1] > NEGLIGIBLE_GAIN]
     if helped and answer != "yes" and evidence.effective_rows >= MIN_EFFECTIVE_ROWS:
         summary += f" By the same measure it does help weaker models: {', '.join(helped)}."
@@ -279,7 +287,7 @@ def _judged(low: float, high: float, evidence: Evidence) -> tuple[Answer, str]:
     if evidence.is_later_choices:
         text = (
             "This is about later choices, not about what users would like if shown everything: it "
-            f"rests on {effective:,.0f} picks made after training"
+            f"rests on {effective:,.0f} interactions after training"
         )
     if effective < MIN_EFFECTIVE_ROWS:
         return "unclear", f"{text}, which are too few."
@@ -294,7 +302,9 @@ def _remedy(gain: float, unweighted: Interval, evidence: Evidence, of_lists: boo
     """Randomly shown rows need no weights, so the plain metric's spread says how many it takes."""
     if evidence.is_later_choices:
         least = 2 * MIN_EFFECTIVE_ROWS / evidence.rows
-        return would_settle(gain, unweighted, NEGLIGIBLE_GAIN, "returning users", least)
+        return would_settle(
+            gain, unweighted, NEGLIGIBLE_GAIN, "test interactions, over a longer period,", least
+        )
     needed = evidence.rows * growth_to_settle(gain, unweighted, NEGLIGIBLE_GAIN)
     if evidence.is_conclusive:
         needed = max(needed, 2 * evidence.effective_rows)
@@ -321,7 +331,7 @@ def order_depends_on_exposure(order: Sequence[Standing], evidence: Evidence) -> 
     first, leader = (max(own, key=lambda name: own[name].value) for own in views.values())
     if first != leader and not {(first, leader), (leader, first)} & {*ordered}:
         ordered.append((first, leader))
-    finding = order_changes(views, "with and without exposure", "More test users", ordered)
+    finding = order_changes(views, "with and without exposure", "More test data", ordered)
     if not finding.applies:
         return finding
     if evidence.effective_rows < MIN_EFFECTIVE_ROWS:
@@ -331,5 +341,5 @@ def order_depends_on_exposure(order: Sequence[Standing], evidence: Evidence) -> 
         )
     summary = finding.summary if finding.answer != "no" else "No model loses a clear lead."
     caveat = " Exposure is estimated from popularity, so it includes some merit."
-    summary = f"Corrected for exposure, {leader} scores highest. {summary}"
+    summary = f"Corrected for exposure, {leader} scores highest on the test rows. {summary}"
     return replace(finding, summary=summary + caveat * (not evidence.is_conclusive))

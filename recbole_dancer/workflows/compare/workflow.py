@@ -3,32 +3,29 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from recbole_dancer.config.known_names import recbole_arguments
 from recbole_dancer.config.settings import Settings, Tag
-from recbole_dancer.data.features import Features
-from recbole_dancer.data.log import Log, is_binary
+from recbole_dancer.data.log import is_binary
 from recbole_dancer.errors import DancerError
 from recbole_dancer.evaluation.names import display_name, parts, unweighted_name
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.events import parse_events
 from recbole_dancer.io.output import as_yaml
 from recbole_dancer.io.ownership import Outputs
-from recbole_dancer.io.sources import parts_in, source_name
 from recbole_dancer.loading.filters import depends_on_other_rows
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
-from recbole_dancer.report.comparison import REPEAT_FILE, comparison_page
+from recbole_dancer.report.comparison import comparison_page
 from recbole_dancer.report.comparison_tables import table_frame, table_latex
 from recbole_dancer.results import (
     ComparisonSummary,
     ConfigValues,
-    Repeat,
     TaskComparison,
 )
 from recbole_dancer.serving.recommender import Recommender
@@ -38,9 +35,9 @@ from recbole_dancer.tuning.cache import ResultCache
 from recbole_dancer.tuning.workers import Workers
 from recbole_dancer.workflows.compare import lineup
 from recbole_dancer.workflows.compare.audit import audit, by_age
-from recbole_dancer.workflows.compare.benchmark import Benchmark
-from recbole_dancer.workflows.compare.bursts import ended_bursts
 from recbole_dancer.workflows.compare.examples import example_lists, titles_of
+from recbole_dancer.workflows.compare.promotions import PromotionCheck
+from recbole_dancer.workflows.compare.repeat import REPEAT_FILE, describe_repeat
 from recbole_dancer.workflows.compare.task import Prepared
 from recbole_dancer.workflows.result import Result
 
@@ -118,10 +115,8 @@ def compare_models(
                 ResultCache(workers, out, benchmark.main.identity(classes))
             )
             saved = refit.recommender(ranker=ranker)
-            is_default = described["task"] == "ranking" and not asked
-            if is_default and (found := ended_bursts(benchmark.main, refit, titles)):
-                described["findings"]["promotions_matter"] = found[0].described()
-                described["bursts"] = found[1]
+            if described["task"] == "ranking" and not asked:
+                _add_promotions(described, PromotionCheck(benchmark.main, refit, titles))
             if described["task"] == "ranking" or benchmark.main.data.log.is_shown:
                 log, seed = benchmark.main.data.log, benchmark.settings.seed
                 described["examples"] = example_lists(saved, log, titles, seed)
@@ -136,26 +131,34 @@ def compare_models(
     findings = {name: finding.described() for name, finding in audited.items()} | compared[
         "findings"
     ]
-    arguments = [request.argument for request in asked]
+    seed = first.benchmark.settings.seed
     described: ComparisonSummary = {
         **record,
         **compared,
         "findings": {name: findings[name] for name in FINDINGS if name in findings},
         "by_age": by_age(first.benchmark),
         "drift": drift,
-        "repeat": _repeat(first.benchmark, source, arguments, given, for_lists is not None),
+        "repeat": describe_repeat(first.benchmark.main, source, asked, given, seed),
         "seconds": clock.laps,
-        "seed": first.benchmark.settings.seed,
+        "seed": seed,
     }
     if lists:
         described["ranker"] = lists
     views: dict[str, Any] = {
-        "report.html": comparison_page,
+        "report.html": partial(comparison_page, folder=out),
         "table.csv": table_frame,
         "table.tex": table_latex,
         REPEAT_FILE: lambda summary: as_yaml(summary["repeat"]["config"]),
     }
     return Result(described, model, model if "examples" in compared else ranker, views=views)
+
+
+def _add_promotions(described: TaskComparison, check: PromotionCheck) -> None:
+    finding = check.finding()
+    if finding:
+        described["findings"]["promotions_matter"] = finding.described()
+        described["bursts"] = check.described(check.ended)
+        described["running_bursts"] = check.described(check.running)
 
 
 def _tasks(
@@ -214,46 +217,3 @@ class _Clock:
 
     def lap(self, name: str) -> None:
         self.laps[name], self._since = time.perf_counter() - self._since, time.perf_counter()
-
-
-def _repeat(
-    benchmark: Benchmark,
-    source: DataSource,
-    models: Sequence[str],
-    given: ConfigValues,
-    holds_both: bool,
-) -> Repeat:
-    """The arguments and settings that repeat this comparison."""
-    options = {name.replace("_", "-"): value for name, value in asdict(source.options).items()}
-    changed = {name: value for name, value in options.items() if value is not None}
-    if "events" in changed:
-        weights = parse_events(changed["events"]).items()
-        changed["events"] = ",".join(f"{kind}={weight:g}" for kind, weight in weights)
-    files = {name: getattr(source, name) for name in ("log", "train", "valid", "test")}
-    files |= {"catalogue": source.catalogue, "user-features": source.user_features}
-    for name, file in files.items():
-        if file is not None and not isinstance(file, Log | Features):
-            changed[name] = list(map(source_name, parts_in(file)))
-    arguments = [
-        word
-        for name, value in {**benchmark.main.source, **changed}.items()
-        for each in (value if isinstance(value, list) else [value])
-        for word in (f"--{name}", each)
-    ]
-    timeline = benchmark.main.data.timeline
-    settings = {
-        **benchmark.main.given,
-        "seed": benchmark.settings.seed,
-        "age_unit": timeline.unit,
-        "age_bins": timeline.bins,
-    }
-    settings |= {key: value for key, value in given.items() if key in _FOR_LISTS}
-    if backtest := benchmark.main.backtest:
-        settings["windows"] = backtest.n_tests
-    if benchmark.main.cuts:
-        for of_each_cut in {"age_unit", "age_bins"} - given.keys():
-            del settings[of_each_cut]
-    if holds_both:
-        del settings["task"]
-    arguments += ["--models", *models] if models else []
-    return {"arguments": arguments, "config": settings, "config_file": REPEAT_FILE}

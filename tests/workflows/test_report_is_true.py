@@ -1,0 +1,143 @@
+"""What a comparison's report says is true, and its command repeats the comparison."""
+
+import html
+import json
+import re
+import shlex
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import recbole_dancer
+from recbole_dancer.report.headline import beside_rival, headline
+from tests.planted import planted_log, with_events
+
+LOG = planted_log(rows=2500, users=120)
+
+
+def page_of(folder):
+    return html.unescape(Path(folder, "report.html").read_text(encoding="utf-8"))
+
+
+def printed_command(folder):
+    command = re.search(r"<pre[^>]*>recbole-dancer (compare .*?)</pre>", page_of(folder), re.DOTALL)
+    return shlex.split(command[1])
+
+
+def from_a_file_with_an_awkward_name(atomic):
+    with_events(LOG).rename(columns={"user": "the buyer"}).to_csv("it's <a> log.csv", index=False)
+    events = {"view": 0.123456789, "purchase": 4}
+    return {"log": "it's <a> log.csv", "user_column": "the buyer", "events": events, "windows": 1}
+
+
+def from_a_database(atomic):
+    with closing(sqlite3.connect("shop.db")) as connection:
+        LOG.to_sql("orders", connection, index=False)
+    query = "-- live items\nselect * from orders where item <> 'dead'"
+    return {"log": "sqlite:///shop.db", "query": query, "windows": 1, "repeatable": True}
+
+
+def from_ready_made_parts(atomic):
+    LOG[:1000].to_csv("a.csv", index=False)
+    LOG[1000:2200].to_csv("b.csv", index=False)
+    LOG[2200:].to_csv("test.csv", index=False)
+    return {"train": ["a.csv", "b.csv"], "test": "test.csv", "topk": [5], "seed": 3}
+
+
+def from_atomic_files(atomic):
+    atomic(LOG.rename(columns={"user": "user_id", "item": "item_id"}))
+    return {"dataset": "toy", "data_path": "data", "windows": 1}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        from_a_file_with_an_awkward_name,
+        from_a_database,
+        from_ready_made_parts,
+        pytest.param(from_atomic_files, marks=pytest.mark.slow),
+    ],
+)
+def test_the_printed_command_repeats_a_comparison_from_any_folder(
+    source, atomic, dancer, monkeypatch
+):
+    first = recbole_dancer.compare(models=["RecentPop"], threads=1, out="my run", **source(atomic))
+    command = printed_command("my run")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+
+    dancer(*command, "--out", "again")
+
+    again = json.loads(Path("again/result.json").read_bytes())
+    assert again["test"] == first.test
+    assert again["data"]["rows"] == first.summary["data"]["rows"]
+
+
+def test_the_report_says_how_to_save_a_frame_for_its_command(dancer):
+    first = recbole_dancer.compare(log=LOG, models=["RecentPop"], windows=1, threads=1, out="first")
+    LOG.to_csv(re.search(r"Save the rows .* as (\S+)\.</p>", page_of("first"))[1], index=False)
+
+    dancer(*printed_command("first"), "--out", "again")
+
+    assert json.loads(Path("again/result.json").read_bytes())["test"] == first.test
+
+
+def test_the_chart_of_windows_has_the_headlines_baseline():
+    """With one test window, its bar is the headline's own figure."""
+    asked = {"models": ["RecentPop"], "repeatable": True, "windows": 1, "horizon": "14d"}
+    summary = recbole_dancer.compare(
+        log=LOG[LOG.item != "rise"], threads=1, out="o", **asked
+    ).summary
+    rival = summary["simple_rival"]
+    assert rival["model"] == "BuyAgain"
+
+    page = Path("o/report.html").read_text(encoding="utf-8")
+    charts = map(json.loads, re.findall(r'<script type="application/json">(.*?)</script>', page))
+    lifts = next(chart for chart in charts if chart["layout"]["yaxis"]["title"]["text"] == "Lift")
+    true_lift = summary["test"]["ndcg@10"] / rival["test"]["ndcg@10"] - 1
+    assert lifts["data"][1]["y"] == pytest.approx([true_lift], abs=1e-4)
+    assert "Lift over each user's usual items in each window" in page_of("o")
+
+
+@pytest.mark.slow
+def test_a_model_that_lost_to_another_debiased_one_is_not_called_the_best():
+    rng = np.random.default_rng(0)
+    log = planted_log(rows=6000, users=100).drop(columns="timestamp")
+    likes = (log.user.str[1:].astype(int) % 4 < 2) == (log.item.str[-1] < "5")
+    log["rating"] = np.clip(2 + 2 * likes + rng.integers(-1, 2, len(log)), 1, 5)
+    models = ["TMF:dancer", "MF:naive", "MF:dancer"]
+    settings = {"MF": {"reg_weight": 1e4}}  # which leaves it nothing but a mean
+    summary = recbole_dancer.compare(
+        log=log.assign(timestamp=LOG.timestamp.min() + 3600 * np.arange(len(log))),
+        models=models,
+        model_settings=settings,
+        threads=1,
+    ).summary
+    finding = summary["findings"]["debiasing_helps"]
+
+    assert summary["winner"]["name"] == "TMF (dancer)"
+    assert "best debiased model" not in finding["summary"]
+    assert "TMF (dancer) is ahead of it" in finding["summary"]
+
+
+def summary_with(change, interval, scores=(0.2,)):
+    rival = {"model": "RecentPop", "metric": "ndcg@10", "test": {"ndcg@10": 0.2}}
+    return {
+        "simple_rival": {**rival, "change": {"value": change, "interval": interval}},
+        "test": {"ndcg@10": 0.2 * (1 + change)},
+        "models": [{"test": {"ndcg@10": score}} for score in scores],
+        "data": {"dates": ["2025-01-01", "2025-05-01"]},
+    }
+
+
+def test_a_model_is_called_behind_only_when_that_is_clear():
+    assert "behind" not in beside_rival(summary_with(-0.01, (-0.2, 0.2)), "iALS")
+    assert "behind" in beside_rival(summary_with(-0.1, (-0.15, -0.05)), "iALS")
+
+
+def test_a_baseline_that_lost_the_test_is_not_called_unbeaten():
+    summary = summary_with(0.0, (0.0, 0.0), scores=(0.2, 0.3))
+    assert headline(summary, "RecentPop").endswith("on the validation rows")
