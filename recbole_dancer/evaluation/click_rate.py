@@ -12,11 +12,16 @@ from recbole_dancer.evaluation.click_habits import continuation_after_click, rep
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate
 from recbole_dancer.evaluation.impression_sample import ImpressionSample
 from recbole_dancer.evaluation.logging_policy import random_rows
-from recbole_dancer.evaluation.off_policy import OffPolicyEstimator, Support, incumbent_rate
+from recbole_dancer.evaluation.off_policy import (
+    OffPolicyEstimator,
+    Support,
+    incumbent_rate,
+    later_items_do_better,
+)
 from recbole_dancer.evaluation.policy import Policy
 
 # Which impressions are compared. They are "unequal" where earlier showings change the chance of a
-# click, and the log has too few first lists to compare on.
+# click, and the log's first lists are too few or understate the incumbent.
 Exposure: TypeAlias = Literal["all", "first", "unequal"]
 
 
@@ -51,7 +56,7 @@ class Earnings:
     support: Support
     n_compared: int
     compared_support: Support
-    # The first gives the gain. Any others give the incumbent credit for its later lists.
+    # The first gives the gain. If it is on first lists, a second is on all impressions.
     comparisons: tuple[Comparison, ...]
     evidence: Evidence
 
@@ -90,9 +95,10 @@ class ClickRates:
         if repeats_matter(history, placements, is_random):
             first = sample.of_first_lists()
             exposure = "unequal"
-            if np.count_nonzero(first.size) >= MIN_EFFECTIVE_ROWS:
+            has_enough = np.count_nonzero(first.size) >= MIN_EFFECTIVE_ROWS
+            if has_enough and not later_items_do_better(first):
                 exposure = "first"
-                self._samples = [first, first.with_later_incumbent(), sample]
+                self._samples = [first, sample]
         # First lists are one for each user, and a log without users has none to speak of.
         mentions_crowd = exposure != "first" and trials.log.n_users > 1
         self._evidence = Evidence(

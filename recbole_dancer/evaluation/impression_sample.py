@@ -27,7 +27,6 @@ class ImpressionSample:
     unit: Ints  # what an interval resamples
     is_target: Mask  # whether the row is of a list on which the systems are compared
     share: Floats  # a factor on the row's inverse propensity
-    is_incumbent: Mask  # whether the row may show the incumbent's click rate
     is_later: Mask  # whether it is of a later visit, and stands in for a row of a first list
 
     @classmethod
@@ -43,7 +42,6 @@ class ImpressionSample:
             unit=sampling_units(log, placements),
             is_target=logging.is_informative,
             share=logging.is_informative.astype(float),
-            is_incumbent=logging.is_informative,
             is_later=np.zeros(len(log), bool),
         )
 
@@ -68,13 +66,8 @@ class ImpressionSample:
             unit=self.log.user,
             is_target=is_first,
             share=share,
-            is_incumbent=is_first,
             is_later=is_new & ~is_first,
         )
-
-    def with_later_incumbent(self) -> "ImpressionSample":
-        """Return the sample in which the new items of later lists count for the incumbent too."""
-        return replace(self, is_incumbent=self.is_incumbent | self.is_later)
 
     @property
     def click(self) -> Floats:

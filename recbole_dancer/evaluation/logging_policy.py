@@ -120,6 +120,7 @@ def _mixes_in_exploration(log: Log, placements: Placements) -> bool:
 
     Otherwise the drawn items are part of the system itself, as beside a pinned slot.
     """
+    assert log.propensity is not None
     is_fixed = log.propensity == 1
     if is_fixed.all() or is_fixed.mean() <= MINOR_SHARE:
         return False

@@ -129,9 +129,27 @@ class OffPolicyEstimator:
 def incumbent_rate(sample: ImpressionSample, k: int) -> Estimate:
     """Return the click rate of the logging system's top k, without the rows of exploration."""
     logging = sample.logging
-    rows = np.flatnonzero(sample.is_incumbent & (logging.incumbent_rank < k))
-    weight = logging.incumbent_weight[rows]
-    rank = logging.incumbent_rank[rows]
+    rows = np.flatnonzero(sample.is_target & (logging.incumbent_rank < k))
+    return _rate_of_rows(sample, rows, logging.incumbent_rank[rows], k)
+
+
+def later_items_do_better(sample: ImpressionSample) -> bool:
+    """Say whether the new items that the incumbent brings in clearly beat its first lists.
+
+    Then those lists understate it: either it learns, or they were worn before the log began.
+    """
+    is_incumbent = sample.logging.incumbent_weight > 0
+    rates = []
+    for is_chosen in (sample.is_later, sample.is_target):
+        rows = np.flatnonzero(is_chosen & is_incumbent)
+        rates.append(_rate_of_rows(sample, rows, np.zeros(len(rows), int), k=1))
+    _, interval = rates[0].minus(rates[1])
+    return interval is not None and interval[0] > 0
+
+
+def _rate_of_rows(sample: ImpressionSample, rows: Ints, rank: Ints, k: int) -> Estimate:
+    """Return the click rate that some of the incumbent's rows would have at these ranks."""
+    weight = sample.logging.incumbent_weight[rows]
 
     def unit_sums(attention: Attention) -> Floats:
         moved = sample.click[rows] * attention.of_rank[rank] / attention.of_row[rows]

@@ -20,8 +20,9 @@ def earns_more(earnings: Earnings) -> Finding:
     if earnings.evidence.exposure == "unequal":
         return Finding.unclear(
             "A click depends on how often the user has seen the item, so items that are new to "
-            "them cannot be set against those that the log repeats. Judge on a log that has the "
-            f"first lists of {MIN_EFFECTIVE_ROWS} users or more, or run an A/B test."
+            "them cannot be set against those that the log repeats. This log does not show how "
+            "its own system does on equal terms. Judge on one that goes back to the first visits "
+            f"of {MIN_EFFECTIVE_ROWS} users or more, or run an A/B test."
         )
     system = earnings.comparisons[0].system.value
     incumbent = earnings.incumbent.value
@@ -86,7 +87,7 @@ def _remarks(earnings: Earnings) -> list[str]:
     if evidence.exposure == "first":
         remarks.append(
             "Earlier showings change the chance of a click, so both figures are for a user's "
-            "first list."
+            "first list. That is fair only if the log goes back to their first visit."
         )
     if evidence.continuation < 1:
         remarks.append(

@@ -47,6 +47,14 @@ def test_new_items_get_no_credit_for_being_new(as_exported):
     assert "first list" in found["worse"]["summary"]
 
 
+def test_a_log_that_starts_among_worn_lists_settles_nothing():
+    study = RETURNING(0)
+    last_days = study.log[study.log.timestamp >= START + 2 * DAY]
+    assert {finding["answer"] for finding in findings(last_days, study.lists).values()} == {
+        "unclear"
+    }
+
+
 @pytest.mark.parametrize("fatigue", [0.7, 1.15])
 def test_users_may_tire_of_an_item_or_warm_to_it(fatigue):
     study = World(n_users=1200, n_items=50, explored=(3,) * 5, fatigue=fatigue)(0)
