@@ -1,6 +1,6 @@
 """Can ClickRate and `earns_more` be believed? Simulated logs in which the truth is known.
 
-    python benchmarks/click_rate.py [--logs 40] [--first-seed 0] [--worlds plain server ...]
+    python -m benchmarks.click_rate [--logs 40] [--first-seed 0] [--worlds plain server ...]
 
 `evaluate` judges three systems on each log: one worse than the logging system, one about as good,
 and one better. impression_worlds.py and served_world.py describe the worlds.
@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
-from impression_worlds import WORLDS, Study
-from served_world import served_studies
 from tabulate import tabulate
 
 import recbole_dancer
+from benchmarks.impression_worlds import WORLDS, Study
+from benchmarks.served_world import served_studies
 
 NEGLIGIBLE_GAIN = 0.01  # up to which `earns_more` may answer "no"
 

@@ -38,6 +38,7 @@ class World:
     season: tuple[float, ...] = (1.0,) * 10  # a factor on each day's click rate
     extra_visits: tuple[int, ...] = ()  # each day, of the first few users
     fixed_tastes: bool = False  # a user likes an item or not, and is not offered it after a click
+    first_logged_day: int = 0
     fatigue: float = 1.0  # a factor on the chance of a click, for each earlier showing of the item
     continuation: float = 1.0  # the chance that a user reads on after a click
     trust: float = 0.0  # the chance of a click on the first place, whatever it holds
@@ -53,6 +54,7 @@ class World:
 
         logging_scores = logits + rng.normal(0, LOGGING_NOISE, logits.shape)
         log = self.serve(rng, attraction, logging_scores, LIST_LENGTH, self.explored)
+        log = log[log["timestamp"] >= START + self.first_logged_day * DAY]
         n_compared = LIST_LENGTH - max(self.explored)
         logging_rate = self.true_rate(rng, attraction, logging_scores, n_compared)
 
@@ -194,6 +196,7 @@ WORLDS: dict[str, Callable[[int], Study]] = {
     "plain": World(),
     "tiny": World(n_users=300, explored=(3,) * 3),
     "returning": World(fixed_tastes=True),
+    "late start": World(fixed_tastes=True, first_logged_day=3),
     "pinned": pinned_slot,
     "cascade": World(continuation=0.0),
     "partial cascade": World(continuation=0.4, keenness=0.5),

@@ -13,7 +13,9 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pandas as pd
-from impression_worlds import (
+
+import recbole_dancer
+from benchmarks.impression_worlds import (
     DAY,
     EXAMINATION,
     LIST_LENGTH,
@@ -23,8 +25,6 @@ from impression_worlds import (
     frame_of_lists,
     random_logits,
 )
-
-import recbole_dancer
 
 USERS_PER_LOG = 500
 N_ITEMS = 60

@@ -6,6 +6,7 @@ import pytest
 
 import recbole_dancer
 from benchmarks.impression_worlds import DAY, START, WORLDS, World, frame_of_lists, pinned_slot
+from benchmarks.served_world import served_studies
 
 RETURNING = World(n_users=1200, n_items=50, explored=(3,) * 5, fixed_tastes=True)
 
@@ -45,6 +46,12 @@ def test_new_items_get_no_credit_for_being_new(as_exported):
     study = RETURNING(0)
     found = assert_finds_the_truth(study, as_exported(study.log))
     assert "first list" in found["worse"]["summary"]
+
+
+@pytest.mark.slow
+def test_the_second_page_does_not_beat_a_server_whose_users_return():
+    (study,) = served_studies(range(1))
+    assert_finds_the_truth(study)
 
 
 def test_a_log_that_starts_among_worn_lists_settles_nothing():
