@@ -38,6 +38,8 @@ def damaged(past: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     for year in (1900, 2099):
         yield f"1% in {year}", redated(len(past) // 100, pd.Timestamp(year, 1, 1).timestamp())
     yield "1% a year on", past.assign(time=past.time + 365 * DAY * (rng.random(len(past)) < 0.01))
+    is_busiest_user = past.user == past.user.value_counts().index[0]
+    yield "one client, 300 days ahead", past.assign(time=past.time + 300 * DAY * is_busiest_user)
     for name, days, count in (("a quiet night", 0.4, 3), ("a holiday", 21, len(past) // 200)):
         is_last = np.arange(len(past)) >= len(past) - count
         yield f"Sound: {name}", past.assign(time=past.time + days * DAY * is_last)

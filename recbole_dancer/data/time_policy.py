@@ -96,11 +96,13 @@ def credible_period(times: Floats, users: Ints, today: float) -> Period:
 def _credible_end(sorted_times: Floats, times: Floats, users: Ints, today: float) -> float:
     past = _without_export_time(_up_to(sorted_times, today + CLOCK_SKEW))
     has_future_crowd = is_crowd(users[times > today + CLOCK_SKEW], users.max() + 1)
-    if not has_future_crowd and len(past) and past[-1] > today - DAY:
-        return float(past[-1])  # The log goes on today, however long it has paused.
+    if len(past) and not has_future_crowd:
+        if past[-1] > today - DAY:
+            return float(past[-1])  # The log goes on today, however long it has paused.
+        sorted_times = past
 
     sorted_times = _within_one_era(sorted_times)
-    if not (has_future_crowd and _reaches_into_future(sorted_times, today)):
+    if not _reaches_into_future(sorted_times, today):
         sorted_times = _up_to(sorted_times, today + CLOCK_SKEW)
     sorted_times = _without_echo(_without_export_time(sorted_times))
     return _supported_end(sorted_times, times, users)

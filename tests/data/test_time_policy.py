@@ -64,6 +64,19 @@ def test_fewer_users_than_a_crowd_never_set_either_end(seed, n_users, error):
     assert period == (true_times.min(), true_times.max())
 
 
+def test_any_mix_of_times_has_a_period_that_holds_some_of_them():
+    centres = [0, 1.2e9, 1.7e9, TODAY - HOUR, TODAY + HOUR, TODAY + 400 * DAY, 4e9, np.nan]
+    for seed in range(500):
+        rng = np.random.default_rng(seed)
+        sizes = rng.choice([1, 15, 60, 300], 3)
+        spreads = rng.choice([0, HOUR, 100 * DAY], 3).repeat(sizes)
+        times = rng.choice(centres, 3).repeat(sizes) + spreads * rng.random(sizes.sum())
+        users = rng.integers(rng.choice([1, 10, 500], 3).repeat(sizes))
+        period = credible_period(times, users, TODAY)
+        assert np.isnan(times).all() or ((period.start <= times) & (times <= period.end)).any()
+        assert not period.excludes(period.redated(times, users)).any()
+
+
 @given(st.integers(0, 1000))
 def test_the_present_does_not_depend_on_the_order_of_events(seed):
     rng = np.random.default_rng(seed)
