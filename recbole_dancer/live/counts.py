@@ -16,10 +16,10 @@ from recbole_dancer.live.state import CountsAtFit
 
 # An added row gives its item `amount` as of `reading`. If the pair had been counted as of `since`,
 # it also takes that count, `moved`, away. Readings are of a clock that stands still in pauses.
-# For sums, `amount` and `moved` are the row's weight and quantity.
+# For sums, `amount` and `moved` are the row's weight and quantity, and `n_rows` is 1; or all are 0.
 _ENTRY = np.dtype([
     ("time", "f8"), ("reading", "f8"), ("since", "f8"), ("amount", "f4"), ("moved", "f4"),
-    ("item", "i4"), ("row", "i4"),
+    ("n_rows", "f4"), ("item", "i4"), ("row", "i4"),
 ])  # fmt: skip
 _BLOCK = 256
 _LEAST_COUNT = 1e-30  # a smaller one is dropped, as subnormal numbers slow every sum
@@ -61,6 +61,8 @@ class LiveCounts:
             start.usual_gap,
             start.moves,
             start.are_sums,
+            start.max_pair_rows,
+            start.max_pair_weight,
         )
         self._sums = {n: sums for n, sums in self._sums.items() if n * _BLOCK <= first}
 
@@ -131,6 +133,8 @@ def _fill(
     usual_gap: float,
     moves: bool,
     are_sums: bool,
+    max_pair_rows: float,
+    max_pair_weight: float,
 ) -> None:
     """Work out the entries from `first` on, whose rows are given."""
     for n in range(first, size):
@@ -141,11 +145,14 @@ def _fill(
             reading = max(entries[n - 1]["reading"], end) if n else end
             entry["reading"] = reading + (usual_gap if gap > PAUSE * usual_gap else gap)
 
-        if are_sums:
-            entry["amount"], entry["moved"] = row["weight"], row["quantity"]
-            continue
         summarise_earlier_rows(rows, entry["row"], pair_summaries, first_added, end)
         pair = pair_summaries[entry["row"] - first_added]
+        if are_sums:
+            is_counted = pair["n_rows"] < max_pair_rows and pair["total_weight"] < max_pair_weight
+            entry["amount"] = row["weight"] * is_counted
+            entry["moved"] = row["quantity"] * is_counted
+            entry["n_rows"] = is_counted
+            continue
         counted = pair["highest_weight"]
         since = pair["latest_time"]
         if since > end:
@@ -169,7 +176,7 @@ def _decay_and_add(
             counts[item] = (earlier[item] if earlier[item] > least else np.float32(0)) * factor
         counts[len(earlier) :] = 0
         for entry in entries:
-            summed = entry["amount"], entry["moved"], np.float32(1)
+            summed = entry["amount"], entry["moved"], entry["n_rows"]
             amount = summed[h % len(summed)] if are_sums else entry["amount"]
             change = amount * np.exp2((entry["reading"] - now) / half_life)
             if entry["moved"] and not are_sums:

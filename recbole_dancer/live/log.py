@@ -10,22 +10,24 @@ from recbole_dancer.data.time_policy import PAUSE
 from recbole_dancer.live.counts import LiveCounts
 from recbole_dancer.live.index import EventIndex
 from recbole_dancer.live.pool import Pool
-from recbole_dancer.live.state import CountsAtFit, counts_in, events_in
+from recbole_dancer.live.state import CountsAtFit, counts_in, events_in, popularity_in
 
 
 class LiveLog:
     """Users and items keep the model's positions, and new ones follow those."""
 
-    def __init__(self, events: Events, start: CountsAtFit) -> None:
+    def __init__(
+        self, events: Events, start: CountsAtFit, popularity: CountsAtFit | None = None
+    ) -> None:
         self.start, self.clock, self.n_items = start, events.clock, events.n_items
         self.index, self._counts = EventIndex(events), LiveCounts(self.start)
-        self._n_fitted = len(events)
+        self._popularity = None if popularity is None else LiveCounts(popularity)
         self.first_seen = np.full(self.n_items, np.inf)
         self.first_seen[events.item[::-1]] = events.time[::-1]
 
     @classmethod
     def of(cls, state: Mapping[str, Array]) -> "LiveLog":
-        return cls(events_in(state), counts_in(state))
+        return cls(events_in(state), counts_in(state), popularity_in(state))
 
     @classmethod
     def empty(cls, n_items: int, end: float) -> "LiveLog":
@@ -40,7 +42,7 @@ class LiveLog:
 
     @property
     def added_rows(self) -> Array:
-        return self.index.rows[self._n_fitted + 1 : self.index.size]
+        return self.index.rows[self.index.first_added : self.index.size]
 
     def rows_before(self, time: float) -> int:
         """Return how many added rows are earlier than this time."""
@@ -67,12 +69,27 @@ class LiveLog:
         self.widen(int(rows["item"].max(initial=0)) + 1)
         places = self.index.add(rows)
         self._counts.add(self.index, places)
+        if self._popularity:
+            self._popularity.add(self.index, places)
         np.minimum.at(self.first_seen, rows["item"], rows["time"])
         return self.index.rows[places]
 
     def settle(self, time: float) -> None:
         """Get ready for queries at about this time."""
         self._counts.settle(time)
+        if self._popularity:
+            self._popularity.settle(time)
+
+    @property
+    def has_popularity(self) -> bool:
+        return self._popularity is not None
+
+    def popularity(self, time: float) -> Floats:
+        """Return (2, items): each item's share of recent users, for a batch and for a request."""
+        assert self._popularity is not None
+        counts = np.empty((2, self.n_items), np.float32)
+        self._popularity.at(time, Pool.whole(self.n_items), counts)
+        return counts / counts.sum(1, float, keepdims=True).clip(np.finfo(float).tiny)
 
     def counts(self, time: float, pool: Pool | None = None, out: Floats | None = None) -> Floats:
         """Return (half-lives, items): each item's decayed count of users before this time.

@@ -9,7 +9,9 @@ from recbole_dancer.arrays import Array
 from recbole_dancer.compiled import compiled
 
 # A summary of the rows of one (user, item) pair.
-PAIR_SUMMARY = np.dtype([("latest_time", "f8"), ("highest_weight", "f4")])
+PAIR_SUMMARY = np.dtype(
+    [("latest_time", "f8"), ("highest_weight", "f4"), ("total_weight", "f4"), ("n_rows", "i4")]
+)
 
 
 @compiled()
@@ -61,6 +63,8 @@ def summarise_earlier_rows(
     summary = summaries[place - first_added]
     summary["latest_time"] = -np.inf
     summary["highest_weight"] = 0
+    summary["total_weight"] = 0
+    summary["n_rows"] = 0
 
     other = previous_row_of_pair(rows, place)
     while 0 < other < first_added:
@@ -104,3 +108,5 @@ def previous_row_of_pair(rows: Array, place: int) -> int:
 def _include(summary: Array, row: Array) -> None:
     summary["latest_time"] = max(summary["latest_time"], row["time"])
     summary["highest_weight"] = max(summary["highest_weight"], row["weight"])
+    summary["total_weight"] += row["weight"]
+    summary["n_rows"] += 1

@@ -8,7 +8,7 @@ import numpy as np
 from recbole_dancer.arrays import Array, Floats
 from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.events import Events
-from recbole_dancer.data.popularity import decayed_counts
+from recbole_dancer.data.popularity import best_half_life, best_live_half_life, decayed_counts
 from recbole_dancer.data.time_policy import Pace
 
 _COLUMNS = ("user", "item", "time", "weight", "quantity")
@@ -22,6 +22,9 @@ class CountsAtFit:
     usual_gap: float  # the longest between two events that is no pause
     moves: bool  # whether a pair counts as of its latest event, or else as of its first
     are_sums: bool = False  # if so, each half-life has three rows: weights, quantities, events
+    # Sums leave out a pair's rows once it has had this many, or this much weight.
+    max_pair_rows: float = np.inf
+    max_pair_weight: float = np.inf
 
 
 def live_state(events: Events, half_lives: Sequence[float], moves: bool) -> dict[str, Array]:
@@ -30,11 +33,40 @@ def live_state(events: Events, half_lives: Sequence[float], moves: bool) -> dict
     return _state(events, [(counted, own) for own in half_lives], moves)
 
 
-def live_sums(events: Events, half_lives: Sequence[float]) -> dict[str, Array]:
-    """Return the events, with each item's weights, quantities and events for each half-life."""
+def live_sums(
+    events: Events, half_lives: Sequence[float], pair_limits: tuple[float, float]
+) -> dict[str, Array]:
+    """Return the events, with each item's weights, quantities and events for each half-life.
+
+    `pair_limits` are the most rows and the most weight that later sums take from one pair.
+    """
     summed = [replace(events, weight=own) for own in (events.weight, events.quantity, None)]
     rows = [(own, half_life) for half_life in half_lives for own in summed]
-    return {**_state(events, rows, moves=False), "live.are_sums": np.array([True])}
+    return {
+        **_state(events, rows, moves=False),
+        "live.are_sums": np.array([True]),
+        "live.pair_limits": np.array(pair_limits, float),
+    }
+
+
+def popularity_half_lives(events: Events, horizon: float) -> list[float]:
+    """Return the half-lives that best foretell the coming days, and the next few events."""
+    for_batches = best_half_life(events.once(events.is_last), horizon)
+    return [for_batches, best_live_half_life(events.news(), horizon)]
+
+
+def popularity_state(events: Events, half_lives: Sequence[float]) -> dict[str, Array]:
+    """Return RecentPop's counts, from which a user without any event gets their list.
+
+    A pair counts as of its latest event. Its first would not do: once the regulars have all had
+    the best sellers, recent first events are mostly on the items that are left.
+    """
+    latest = events.once(events.is_last)
+    counts = [decayed_counts(latest, half_life, events.time[-1:]) for half_life in half_lives]
+    return {
+        "popularity.counts": np.vstack(counts, dtype="f4"),
+        "popularity.half_lives": np.array(half_lives, float),
+    }
 
 
 def _state(events: Events, rows: Sequence[tuple[Events, float]], moves: bool) -> dict[str, Array]:
@@ -70,4 +102,14 @@ def counts_in(state: Mapping[str, Array]) -> CountsAtFit:
         float(state["live.usual_gap"][0]),
         bool(state["live.moves"][0]),
         "live.are_sums" in state,
+        *map(float, state.get("live.pair_limits", ())),
     )
+
+
+def popularity_in(state: Mapping[str, Array]) -> CountsAtFit | None:
+    """Return the counts of `popularity_state`, if the model keeps them."""
+    if "popularity.counts" not in state:
+        return None
+    counts = state["popularity.counts"]
+    half_lives = state["popularity.half_lives"]
+    return replace(counts_in(state), counts=counts, half_lives=half_lives, moves=True)

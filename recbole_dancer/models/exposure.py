@@ -10,6 +10,7 @@ from recbole_dancer.arrays import Array, Floats, Ints, widened
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.live.state import popularity_state
 from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.contract import MODELS, WholeFitSettings
 from recbole_dancer.models.rankers import Forecaster, ForecastSettings
@@ -153,6 +154,7 @@ class ExposureMF(Forecaster):
         if data.events.kept.get("taste_of") != key:
             data.events.kept.update(taste=fit_taste(data.events, data, settings), taste_of=key)
         self.state |= data.events.kept["taste"]
+        self.state |= popularity_state(data.events, self.state["live.half_lives"].tolist())
         self.state["forecast_power"] = np.array([settings.forecast_power], np.float32)
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:

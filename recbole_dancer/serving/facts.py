@@ -12,6 +12,7 @@ from recbole_dancer.data.features import Described, Features
 from recbole_dancer.data.log import Log, positions
 from recbole_dancer.data.popularity import latest_snapshot
 from recbole_dancer.data.splits import LEFT_OUT, Part
+from recbole_dancer.data.trust import tenure_to_be_established, unconfirmed_items
 from recbole_dancer.serving.profile import LogProfile
 
 if TYPE_CHECKING:
@@ -45,6 +46,9 @@ class LogFacts:
     profile: LogProfile | None = None
     earlier_fallbacks: Floats | None = None  # (dates, items), of a ranking model
     fallback_dates: Floats | None = None  # one more: the last is that of `fallback`
+    # Releases before 0.4 saved neither of these. See data/trust.py.
+    established_after: float | None = None  # seconds from a user's first event
+    unconfirmed: Ints | None = None  # the items that too few users have shown to exist
 
     @classmethod
     def of(
@@ -72,6 +76,11 @@ class LogFacts:
             asked = np.r_[earliest(later.user, times(later), log.n_users), np.inf]
             user_of_row = positions(aside.user_ids, log.user_ids)[aside.user]
             aside = aside.take(times(aside) < asked[user_of_row])
+        time = times(log)[training]
+        tenure = tenure_to_be_established(user, time, log.n_users + 1)
+        catalogue = data.descriptions.items
+        is_listed = None if catalogue is None else np.r_[True, catalogue.places(log.item_ids) >= 0]
+        is_unconfirmed = unconfirmed_items(user, item, time, len(count), tenure, is_listed)
         facts = cls(
             user_ids=log.user_ids.tolist(),
             item_ids=log.item_ids.tolist(),
@@ -85,8 +94,10 @@ class LogFacts:
             history=known.item[in_time[stable_order(known.user[in_time])]].astype(np.int32) + 1,
             fallback=fallback,
             tie_order=None if rates else data.tie_order,
-            catalogue=data.descriptions.items,
+            catalogue=catalogue,
             user_features=data.descriptions.users,
+            established_after=tenure,
+            unconfirmed=np.flatnonzero(is_unconfirmed),
         )
         if with_catalogue and data.catalogue:
             facts = facts._with_new_items(data.catalogue)

@@ -81,7 +81,7 @@ def listed_in(text: str) -> list[str]:
     try:
         lines = list(csv.reader(io.StringIO(text, newline=None), skipinitialspace=True))
     except csv.Error as error:
-        raise SettingsError(f"history cannot be read ({error}). Write it as a,b,c.") from None
+        raise SettingsError(f"The ids cannot be read ({error}). Write them as a,b,c.") from None
     return [cell for line in lines for cell in line if cell.strip()]
 
 

@@ -39,8 +39,9 @@ class Scorer:
         """Return a new (queries, items) array of scores, with -inf for what may not be listed.
 
         An item may be listed if it exists at the query's time, the request allows it, and the user
-        has neither barred it nor, unless lists may repeat, had it. `names` are the users' ids. A
-        user whom the model does not know gets the fallback; `is_known` can say who that is.
+        has neither barred it nor, unless lists may repeat, had it. An item that the catalogue
+        lacks also needs established users. `names` are the users' ids. A user whom the model does
+        not know gets the fallback; `is_known` can say who that is.
         """
         facts, updates = self.facts, self.updates
         scores, had = self._scores(queries, names, request, is_known)
@@ -64,7 +65,27 @@ class Scorer:
                 row[request.excluded[name]] = -np.inf
             if request.among is not None:
                 row[np.delete(np.arange(len(row)), request.among[name])] = -np.inf
+        self._hold_back_unconfirmed(scores, queries, had)
         return scores
+
+    def _hold_back_unconfirmed(
+        self, scores: Floats, queries: Queries, had: tuple[Ints, Ints]
+    ) -> None:
+        """Bar the items that may not exist, or if there is no catalogue, rank them last."""
+        held_back = self.updates.confirmations.held_back(queries.time)
+        if not len(held_back[0]):
+            return
+        is_held = np.zeros(scores.shape, bool)
+        is_held[held_back] = True
+        # Where lists may repeat, a user's own items need nobody else's word.
+        is_held[had] = False
+        for row, user in zip(is_held, self.fitted_users(queries.user), strict=True):
+            row[self.facts.items_of(user)] = False
+        if self.facts.catalogue is not None:
+            scores[is_held] = -np.inf
+            return
+        lowest = scores.min(1, keepdims=True, where=np.isfinite(scores) & ~is_held, initial=0)
+        np.minimum(scores, lowest - 1, out=scores, where=is_held)
 
     def pairs(self, user: Ints, item: Ints, time: Floats) -> Floats:
         """Return a rating or a score for each row, with the fallback where an id is unknown."""
@@ -115,7 +136,7 @@ class Scorer:
             histories = [request.history_of(name, time) for name in names[lines]]
             visits = updates.visits(queries.user[lines], time, histories, request)
             if updates.is_live_at(time):
-                own = self.model.score_live(updates.live, visits)
+                own = self._live_scores(visits)
             else:
                 own = self._after_visits(queries.take(lines), visits)
             scores[lines] = widened(own, width, -np.inf)
@@ -123,6 +144,18 @@ class Scorer:
             had.append([lines[visits.line[is_picked]], visits.rows["item"][is_picked]])
         line, item = np.hstack(had)
         return scores, (line, item)
+
+    def _live_scores(self, visits: Visits) -> Floats:
+        """Return the live model's scores, with current popularity for users without any event."""
+        live = self.updates.live
+        is_cold = np.bincount(visits.line, minlength=len(visits)) == 0
+        if not (is_cold.any() and live.has_popularity):
+            return self.model.score_live(live, visits)
+        scores = np.empty((len(visits), live.n_items))
+        scores[is_cold] = live.popularity(visits.time)[visits.is_request[is_cold].astype(int)]
+        if not is_cold.all():
+            scores[~is_cold] = self.model.score_live(live, visits.take(~is_cold))
+        return scores
 
     def _after_visits(self, queries: Queries, visits: Visits) -> Floats:
         """Return the fitted scores, with each user's later items if the model can use those."""

@@ -25,6 +25,7 @@ from recbole_dancer.live.visits import EVENT, NO_ROWS, ROW, VISIT, Visits, as_ro
 from recbole_dancer.models.contract import Model
 from recbole_dancer.notices import logger
 from recbole_dancer.results import UpdateCounts
+from recbole_dancer.serving.confirmations import Confirmations
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.ids import Ids
 from recbole_dancer.serving.lists import Request
@@ -44,6 +45,7 @@ class Updates:
         self._present = Present(self.fit_end)
         self.n_rows, self._has_later_catalogue = 0, False
         self._aside: dict[int, dict[bytes, Array]] = {}  # by user; a weight of 0 bars the item
+        self.confirmations = Confirmations(facts, self.items, self.is_live)
 
     @cached_property
     def live(self) -> "LiveLog":
@@ -138,8 +140,7 @@ class Updates:
         np.minimum.at(self.facts.birth, rows["item"], self._birth_after(rows["time"]))
         on_clock = rows.copy()
         on_clock["time"] = self.live.clock.reading(rows["time"])
-        added = self.live.add(on_clock)
-        self.n_rows += len(added)
+        added = self._add_to_live_log(on_clock)
         self._present.note(added["time"], added["user"])
         self._present.advance(self.live.added_times, self.live.start.usual_gap, wall_clock.time())
         self.live.settle(self.after_now)
@@ -152,6 +153,7 @@ class Updates:
     def describe(self, catalogue: Features) -> None:
         """Take a later catalogue. If the model reads it, a new item exists from its release."""
         self.facts, self._has_later_catalogue = replace(self.facts, catalogue=catalogue), True
+        self.confirmations.use_catalogue(catalogue)
         if not self.model.reads_features:
             return
         ids = self.items.fitted + catalogue.absent_from(self.items.fitted)
@@ -242,13 +244,20 @@ class Updates:
         self._widen()
         if described["has_later_catalogue"] and self.facts.catalogue:
             self.describe(self.facts.catalogue)
-        added = self.live.add(require_fields(arrays["rows"], ROW))
-        self.n_rows = len(added)
+        added = self._add_to_live_log(require_fields(arrays["rows"], ROW))
         self.set_aside(require_fields(arrays["aside"], ROW))
         self.facts = replace(self.facts, birth=arrays["birth"])
         self._present = Present(described["now"])
         self._present.note(added["time"], added["user"])
         self.live.settle(self.after_now)
+
+    def _add_to_live_log(self, rows: Array) -> Array:
+        """Return the rows that were not held already."""
+        added = self.live.add(rows)
+        self.n_rows += len(added)
+        if self.is_live:
+            self.confirmations.add(self.live.index, added)
+        return added
 
     def _unless_fitted(self, rows: Array) -> Array:
         """Drop the rows of the fit's own period on items that it knows their users to have had."""
@@ -272,6 +281,7 @@ class Updates:
             fallback=widened(facts.fallback, width),
             tie_order=np.r_[ties, 2**32 + _hashes(new_ids).astype(np.int64)],
         )
+        self.confirmations.watch_new_items(len(facts.birth))
         if self.is_live:
             self.live.widen(width)
 

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from recbole_dancer.debiasing.training_set import TrainingSet
 
 _REPLAYED, _MOST_ROWS = 0.25, 300_000  # the share of the log that is played back, and its limit
-_STRANGERS = 0.1  # the most of the queries that are a user's first event
 # A query reads its user's whole history. With this limit the work stays linear in that history,
 # and no single user, such as a bot, has much say in what the network learns.
 _MAX_QUERIES_PER_USER = 200
@@ -83,16 +82,16 @@ def fit_requests(
 
 
 def _queries(events: Events, start: int, end: int, repeats: bool, most: int) -> Ints:
-    """Return places among the events from `start` to `end`, each about as often as its weight."""
-    is_pick = (repeats | events.is_first)[start:end]
-    first_seen = earliest(events.user, events.time, events.n_users)
-    is_known = first_seen[events.user[start:end]] < events.time[start:end]
-    weight = is_pick * events.weights[start:end]
+    """Return places among the events from `start` to `end`, each about as often as its weight.
+
+    A user's first event is no query, as a user without events gets the popular list.
+    """
     users = events.user[start:end]
-    n_picks = np.bincount(users, is_pick)[users]
-    weight = weight * _MAX_QUERIES_PER_USER / n_picks.clip(min=_MAX_QUERIES_PER_USER)
-    known, strangers = weight @ is_known, weight @ ~is_known
-    weight = weight * np.where(is_known, 1, min(1.0, float(_STRANGERS * known / (strangers or 1))))
+    first_seen = earliest(events.user, events.time, events.n_users)
+    is_query = (repeats | events.is_first)[start:end] & (first_seen[users] < events.time[start:end])
+    n_queries = np.bincount(users, is_query)[users]
+    kept_share = _MAX_QUERIES_PER_USER / n_queries.clip(min=_MAX_QUERIES_PER_USER)
+    weight = is_query * events.weights[start:end] * kept_share
     ends = weight.cumsum()
     count = min(most, int(np.minimum(weight, 1).sum()))
     return ends.searchsorted((np.arange(count) + 0.5) * ends[-1] / max(count, 1))

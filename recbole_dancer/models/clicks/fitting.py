@@ -15,6 +15,7 @@ from recbole_dancer.data.time_policy import clock_of
 from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.live.state import events_in, live_sums
 from recbole_dancer.models.clicks import signals
+from recbole_dancer.models.clicks.limits import PairLimits
 from recbole_dancer.solvers.choice import fit_choices
 from recbole_dancer.solvers.effects import Effects, fit_effects
 from recbole_dancer.solvers.links import links_state
@@ -40,13 +41,16 @@ def fit_clicks(data: "TrainingSet") -> dict[str, Array]:
     shown = Events(
         rows.user, rows.item, clock.reading(time), rows.n_users, n_items, rows.rating, clock=clock
     ).take(order)
-    position = None if data.position is None else data.position[order]
+    limits = PairLimits.of(shown)
+    is_counted = limits.admit(shown)
+    shown = shown.take(is_counted)
+    position = None if data.position is None else data.position[order[is_counted]]
     tags = [catalogue.tags(_KINDS, n) for n in (_MOST_TAGS, _MOST_TASTE_TAGS)] if catalogue else []
     horizon = default_horizon(shown)
 
     def fitted(part: slice) -> dict[str, Array]:
         places = None if position is None else position[part]
-        return _fit_signals(shown.take(part), places, tags, horizon, data.seed)
+        return _fit_signals(shown.take(part), places, tags, horizon, limits, data.seed)
 
     cut, blend = len(shown) - min(int(_HELD_OUT * len(shown)), _MOST_HELD_OUT), _PRIOR
     if min(own.sum() for own in np.split(shown.weights, [cut])) >= _FEWEST_CLICKS:
@@ -56,7 +60,12 @@ def fit_clicks(data: "TrainingSet") -> dict[str, Array]:
 
 
 def _fit_signals(
-    shown: Events, position: Floats | None, tags: list[Tags], horizon: float, seed: int
+    shown: Events,
+    position: Floats | None,
+    tags: list[Tags],
+    horizon: float,
+    limits: PairLimits,
+    seed: int,
 ) -> dict[str, Array]:
     click, sizes = shown.weights, np.bincount(shown.user, minlength=shown.n_users)
     born = earliest(shown.item, shown.time, shown.n_items)
@@ -101,7 +110,7 @@ def _fit_signals(
     for name, table in zip(signals.TASTES, tables, strict=True):
         state |= links_state(table, f"tastes.{name}")
     half_lives = [own * horizon for own in signals.HALF_LIVES]
-    return {**state, **live_sums(shown, half_lives), "item_factors": factors[0]}
+    return {**state, **live_sums(shown, half_lives, limits), "item_factors": factors[0]}
 
 
 def _fit_blend(state: dict[str, Array], later: Events, position: Floats | None) -> Floats:

@@ -1,0 +1,52 @@
+"""Whose word it takes that an item exists, where no catalogue says so.
+
+Anyone can send events on a made-up id, from as many new user ids as they like. It is harder to
+have been a user for some time, so such an item needs *established* users.
+"""
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.ages import earliest, latest
+from recbole_dancer.durations import DAY
+
+# An item that the catalogue lacks needs this many established users.
+ESTABLISHED_USERS_NEEDED = 3
+# Without a catalogue, an item needs one established user, or this many users of any kind.
+ANY_USERS_NEEDED = 2
+
+
+def tenure_to_be_established(user: Ints, time: Floats, n_users: int) -> float:
+    """Return how many seconds after their first event a user is established.
+
+    That is a day, or less where few stay so long, as in a log of sessions. Then it is the time
+    for which a quarter of the users stay, of those whose events are not all at one instant.
+    """
+    stays = latest(user, time, n_users) - earliest(user, time, n_users)
+    stays = stays[stays > 0]
+    return min(DAY, float(np.quantile(stays, 0.75, method="lower"))) if len(stays) else 0.0
+
+
+def unconfirmed_items(
+    user: Ints, item: Ints, time: Floats, n_items: int, tenure: float, is_listed: Mask | None
+) -> Mask:
+    """Mark the items whose users in these events are too few to show that they exist.
+
+    `is_listed` marks the items of the catalogue, or is None if there is none.
+    """
+    user_since = earliest(user, time, int(user.max(initial=0)) + 1)
+    is_established = time - user_since[user] >= tenure
+
+    def count_users(rows: Mask) -> Ints:
+        pairs = np.unique(user[rows].astype(np.int64) * n_items + item[rows])
+        return np.bincount(pairs % n_items, minlength=n_items)
+
+    if is_listed is not None:
+        n_established = count_users(is_established & ~is_listed[item])
+        return ~is_listed & (n_established < ESTABLISHED_USERS_NEEDED)
+
+    # Only a fresh id can rise on one user's events. An older one is just a rare item.
+    first_seen = earliest(item, time, n_items)
+    is_fresh = np.isfinite(first_seen) & (first_seen > time.max(initial=-np.inf) - tenure)
+    has_established_user = count_users(is_fresh[item] & is_established) > 0
+    return is_fresh & ~has_established_user & (count_users(is_fresh[item]) < ANY_USERS_NEEDED)

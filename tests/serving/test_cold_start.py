@@ -1,0 +1,83 @@
+"""A user without any event gets the popular list, in real time as in a batch."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import recbole_dancer
+from tests.planted import DAY, START
+
+LIVE = ["DancerRank", "ExposureMF", "RecentPop", "BuyAgain", "SequentialRules", "SessionKNN"]
+CHANCES = 1 / np.arange(1, 81) / (1 / np.arange(1, 81)).sum()
+DAYS = 50
+
+
+def regulars_log(rows=5000, users=120, seed=3):
+    """The same customers all along, who have all had the best sellers within the first weeks."""
+    rng = np.random.default_rng(seed)
+    columns = {
+        "user": [f"u{user}" for user in rng.integers(users, size=rows)],
+        "item": [f"i{item}" for item in rng.choice(len(CHANCES), rows, p=CHANCES)],
+        "timestamp": START + np.sort(rng.integers(DAYS * DAY, size=rows)),
+    }
+    return pd.DataFrame(columns)
+
+
+LOG = regulars_log()
+
+
+def share_of_best(items):
+    """Return the items' true share of all interactions, over that of the best list as long."""
+    return CHANCES[[int(item[1:]) for item in items]].sum() / CHANCES[: len(items)].sum()
+
+
+@pytest.fixture(scope="module")
+def folder_of(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("regulars")
+
+    def fit_once(name):
+        if not (folder / name).exists():
+            recbole_dancer.fit(name, log=LOG[:-300], out=folder / name)
+        return folder / name
+
+    return fit_once
+
+
+@pytest.mark.parametrize("name", LIVE)
+def test_a_new_visitor_gets_the_popular_items(name, folder_of):
+    model = recbole_dancer.load(folder_of(name))
+    for later_rows in ([], LOG[-300:]):
+        model.update(later_rows)
+        for on_request in (True, False):
+            top = model.recommend("visitor", 5, on_request=on_request)
+            assert share_of_best(top["item"]) > 0.85
+
+
+@pytest.mark.parametrize("name", ["DancerRank", "ExposureMF", "SessionKNN"])
+def test_that_list_is_recent_pops_and_follows_a_new_hit(name, folder_of):
+    hit = pd.DataFrame({"user": LOG.user.unique(), "item": "hit"})
+    hit["timestamp"] = START + DAYS * DAY + 60 * hit.index
+    lists = []
+    for folder in (folder_of(name), folder_of("RecentPop")):
+        model = recbole_dancer.load(folder)
+        model.update(pd.concat([LOG[-300:], hit]))
+        top = model.recommend(["u1", "visitor"], 8, on_request=True)
+        lists.append(top["item"][top.user == "visitor"].tolist())
+    assert lists[0] == lists[1]
+    assert "hit" in lists[0][:2]
+
+
+def test_the_server_gives_a_new_visitor_the_popular_items(folder_of):
+    pytest.importorskip("fastapi")
+    from starlette.testclient import TestClient
+
+    from recbole_dancer.server.live_model import LiveModel
+    from recbole_dancer.server.routes import make_app
+    from recbole_dancer.server.store import Store
+
+    app = make_app(LiveModel(folder_of("DancerRank"), Store("store.db")), "")
+    client = TestClient(app, base_url="http://localhost")
+    client.post("/events", json={"user": "u1", "item": "i9", "timestamp": START + DAYS * DAY})
+    for body in ({"user": "visitor", "on_request": True}, {"on_request": True}, {"history": []}):
+        places = client.post("/recommend", json={"k": 5, **body}).json()["items"]
+        assert share_of_best([place["item"] for place in places]) > 0.85
