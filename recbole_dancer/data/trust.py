@@ -8,6 +8,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.ages import earliest, latest
+from recbole_dancer.data.time_policy import CROWD
 from recbole_dancer.durations import DAY
 
 # An item that the catalogue lacks needs this many established users.
@@ -21,10 +22,13 @@ def tenure_to_be_established(user: Ints, time: Floats, n_users: int) -> float:
 
     That is a day, or less where few stay so long, as in a log of sessions. Then it is the time
     for which a quarter of the users stay, of those whose events are not all at one instant.
+    With too few such users to tell, as in a log without times, everyone is established.
     """
     stays = latest(user, time, n_users) - earliest(user, time, n_users)
     stays = stays[stays > 0]
-    return min(DAY, float(np.quantile(stays, 0.75, method="lower"))) if len(stays) else 0.0
+    if len(stays) < CROWD:
+        return 0.0
+    return min(DAY, float(np.quantile(stays, 0.75, method="lower")))
 
 
 def unconfirmed_items(
