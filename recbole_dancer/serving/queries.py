@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.ids import as_id, encode_ids
+from recbole_dancer.io.records import to_arrow_table
 from recbole_dancer.io.sources import read_table
 from recbole_dancer.io.table import NoRows, Table
 
@@ -96,7 +96,7 @@ def as_table(given: Any) -> pd.DataFrame | None:
     if isinstance(given, pd.DataFrame):
         return given
     if hasattr(given, "columns") and hasattr(given, "__arrow_c_stream__"):
-        return pa.table(given).to_pandas(types_mapper=pd.ArrowDtype)
+        return to_arrow_table(given).to_pandas(types_mapper=pd.ArrowDtype)
     return None
 
 
