@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats
+from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.windows import default_horizon, last_windows
 
@@ -12,6 +12,7 @@ _HALF_LIVES = (np.inf, 16, 8, 4, 2, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)  # i
 _TRIAL_WINDOWS, _TRIAL_LIST = 3, 30
 _LIVE_HALF_LIVES = (np.inf, 16, 4, 1, 1 / 4, 1 / 16, 1 / 64, 1 / 256)
 _LIVE_TRIALS, _NEXT_ROWS, _LIVE_ITEMS = 200, 5, 1000
+_FEWEST_NEWCOMERS = 30
 _MOMENTS = 32
 
 
@@ -93,8 +94,30 @@ def best_live_half_life(events: Events, horizon: float) -> float:
     last = np.linspace(0.8 * len(events), len(events) - 1, _LIVE_TRIALS).astype(int)
     cuts = np.unique(events.time[last])
     targets = (events.time.searchsorted(cuts)[:, None] + np.arange(_NEXT_ROWS)).clip(max=last[-1])
+    return _best_for_targets(events, horizon, cuts, targets)
+
+
+def best_cold_start_half_life(events: Events, horizon: float) -> float:
+    """Return the half-life whose counts best foretold new users' first events, late in the log.
+
+    Newcomers may start with the classics while regulars follow the news. If there are too few
+    newcomers to tell, everyone's events decide.
+    """
+    first_events = np.sort(np.unique(events.user, return_index=True)[1])
+    first_events = first_events[first_events >= 0.8 * len(events)]
+    if len(first_events) < _FEWEST_NEWCOMERS:
+        return best_live_half_life(events, horizon)
+    n_trials = min(_LIVE_TRIALS, len(first_events))
+    n_targets = min(_NEXT_ROWS, len(first_events) // n_trials)
+    starts = np.linspace(0, len(first_events) - n_targets, n_trials).astype(int)
+    targets = first_events[starts[:, None] + np.arange(n_targets)]
+    return _best_for_targets(events, horizon, events.time[targets[:, 0]], targets)
+
+
+def _best_for_targets(events: Events, horizon: float, cuts: Floats, targets: Ints) -> float:
+    """Return the half-life that best ranks each cut's target events by the counts before it."""
     # Only the items that are picked most in that time can stand high in a list.
-    lately = np.bincount(events.item[last[0] :], minlength=events.n_items)
+    lately = np.bincount(events.item[targets.min() :], minlength=events.n_items)
     rivals = np.argsort(-lately, kind="stable")[:_LIVE_ITEMS]
 
     def gain(half_life: float) -> float:

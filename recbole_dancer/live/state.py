@@ -8,7 +8,7 @@ import numpy as np
 from recbole_dancer.arrays import Array, Floats
 from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.events import Events
-from recbole_dancer.data.popularity import best_half_life, best_live_half_life, decayed_counts
+from recbole_dancer.data.popularity import best_cold_start_half_life, best_half_life, decayed_counts
 from recbole_dancer.data.time_policy import Pace
 
 _COLUMNS = ("user", "item", "time", "weight", "quantity")
@@ -49,20 +49,22 @@ def live_sums(
     }
 
 
-def popularity_half_lives(events: Events, horizon: float) -> list[float]:
-    """Return the half-lives that best foretell the coming days, and the next few events."""
-    for_batches = best_half_life(events.once(events.is_last), horizon)
-    return [for_batches, best_live_half_life(events.news(), horizon)]
+def popularity_state(
+    events: Events, horizon: float, half_life: float | None = None
+) -> dict[str, Array]:
+    """Return the counts from which a user without any event gets a batch or a real-time list.
 
-
-def popularity_state(events: Events, half_lives: Sequence[float]) -> dict[str, Array]:
-    """Return RecentPop's counts, from which a user without any event gets their list.
+    Unless `half_life` is given, the log chooses one for each of the two.
 
     A pair counts as of its latest event. Its first would not do: once the regulars have all had
     the best sellers, recent first events are mostly on the items that are left.
     """
     latest = events.once(events.is_last)
-    counts = [decayed_counts(latest, half_life, events.time[-1:]) for half_life in half_lives]
+    half_lives = [
+        half_life or best_half_life(latest, horizon),
+        half_life or best_cold_start_half_life(events.news(), horizon),
+    ]
+    counts = [decayed_counts(latest, each, events.time[-1:]) for each in half_lives]
     return {
         "popularity.counts": np.vstack(counts, dtype="f4"),
         "popularity.half_lives": np.array(half_lives, float),

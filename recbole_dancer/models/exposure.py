@@ -13,7 +13,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.live.state import popularity_state
 from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.contract import MODELS, WholeFitSettings
-from recbole_dancer.models.rankers import Forecaster, ForecastSettings
+from recbole_dancer.models.rankers import Forecaster, ForecastSettings, half_life_in
 from recbole_dancer.models.search_space import Open
 from recbole_dancer.notices import logger
 
@@ -154,7 +154,7 @@ class ExposureMF(Forecaster):
         if data.events.kept.get("taste_of") != key:
             data.events.kept.update(taste=fit_taste(data.events, data, settings), taste_of=key)
         self.state |= data.events.kept["taste"]
-        self.state |= popularity_state(data.events, self.state["live.half_lives"].tolist())
+        self.state |= popularity_state(data.events, data.horizon, half_life_in(settings))
         self.state["forecast_power"] = np.array([settings.forecast_power], np.float32)
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:

@@ -8,13 +8,15 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.popularity import (
+    best_half_life,
+    best_live_half_life,
     decayed_counts,
     latest_snapshot,
     moments_of,
 )
 from recbole_dancer.durations import seconds_in
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.live.state import live_state, popularity_half_lives
+from recbole_dancer.live.state import live_state
 from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Model, ModelSettings
 
@@ -73,12 +75,12 @@ class Forecaster(Ranker):
     def fit(self, data: "TrainingSet", settings: Any) -> None:
         events, moments = data.events, moments_of(data.events)
         once = events.once(events.is_last)
-        half_life = half_life_in(settings)
-        half_lives = [half_life] * 2 if half_life else popularity_half_lives(events, data.horizon)
+        half_life = half_life_in(settings) or best_half_life(once, data.horizon)
+        for_requests = half_life_in(settings) or best_live_half_life(events.news(), data.horizon)
         self.state = {
             "moments": events.clock.date(moments),
-            "forecast": decayed_counts(once, half_lives[0], moments).astype(np.float32),
-            **live_state(events, half_lives, moves=True),
+            "forecast": decayed_counts(once, half_life, moments).astype(np.float32),
+            **live_state(events, [half_life, for_requests], moves=True),
         }
 
     def forecast(self, time: float) -> Floats:

@@ -13,7 +13,7 @@ from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.data.events import Events
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.live.pool import Pool
-from recbole_dancer.live.state import live_state, popularity_half_lives, popularity_state
+from recbole_dancer.live.state import live_state, popularity_state
 from recbole_dancer.live.visits import (
     IS_BOUNDED,
     LATEST_ITEMS,
@@ -60,7 +60,7 @@ class _FromLatestItems(Ranker):
     def fit(self, data: "TrainingSet", settings: Any) -> None:
         self.state = {
             **live_state(data.events, [data.horizon], moves=False),
-            **popularity_state(data.events, popularity_half_lives(data.events, data.horizon)),
+            **popularity_state(data.events, data.horizon),
             IS_BOUNDED: np.array([True]),
             "step_weight": np.array([settings.step_weight]),
         }

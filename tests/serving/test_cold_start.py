@@ -81,3 +81,20 @@ def test_the_server_gives_a_new_visitor_the_popular_items(folder_of):
     for body in ({"user": "visitor", "on_request": True}, {"on_request": True}, {"history": []}):
         places = client.post("/recommend", json={"k": 5, **body}).json()["items"]
         assert share_of_best([place["item"] for place in places]) > 0.85
+
+
+def test_newcomers_get_the_classics_if_only_regulars_follow_the_news():
+    rng = np.random.default_rng(0)
+    times = START + np.sort(rng.integers(DAYS * DAY, size=6000))
+    is_newcomer = rng.random(len(times)) < 0.15
+    regulars = [f"u{user}" for user in rng.integers(300, size=len(times))]
+    newcomers = [f"visitor{row}" for row in range(len(times))]
+    news = [f"news{story}" for story in (times - START) // 7200 + rng.integers(4, size=len(times))]
+    classics = [f"classic{number}" for number in rng.integers(5, size=len(times))]
+    columns = {
+        "user": np.where(is_newcomer, newcomers, regulars),
+        "item": np.where(is_newcomer, classics, news),
+        "timestamp": times,
+    }
+    model = recbole_dancer.fit("SessionKNN", log=pd.DataFrame(columns)).model
+    assert set(model.recommend("visitor", 5, on_request=True)["item"]) == set(classics)

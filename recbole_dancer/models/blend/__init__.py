@@ -12,7 +12,7 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import Described
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import moments_of
-from recbole_dancer.live.state import events_in, popularity_half_lives, popularity_state
+from recbole_dancer.live.state import events_in, popularity_state
 from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.blend.ahead import WEIGHT, Ahead
 from recbole_dancer.models.blend.breakouts import usual_surge
@@ -80,7 +80,7 @@ class DancerRank(Ranker):
             "moments": events.clock.date(moments),
             "item_terms": tables,
             **live_signals(events, data),
-            **popularity_state(data.events, popularity_half_lives(data.events, horizon)),
+            **popularity_state(data.events, horizon),
             **requests,
         }
         if events.span:
