@@ -50,7 +50,10 @@ SHOPS = {
         [_LONG_AGO, Burst(_RARE_ITEMS, 175, DAYS, 600)], "no"
     ),
     "A small promotion long ago": Shop([_LONG_AGO], "yes"),
-    "Seasonal demand, and no promotion": Shop(
+    "Three seasons, and no promotion": Shop(
+        [Burst(_RARE_ITEMS, day, day + 6, 450) for day in (36, 110, 184)], "yes"
+    ),
+    "Four seasons, and no promotion": Shop(
         [Burst(_RARE_ITEMS, day, day + 6, 300) for day in (36, 86, 136, 186)], "yes"
     ),
 }

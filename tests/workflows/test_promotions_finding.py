@@ -28,6 +28,6 @@ def test_a_running_promotion_that_fills_the_lists_is_named(promotions):
 
 
 def test_a_season_is_not_taken_for_a_promotion():
-    finding = compared("Seasonal demand, and no promotion").findings["promotions_matter"]
+    finding = compared("Three seasons, and no promotion").findings["promotions_matter"]
     assert finding["answer"] == "unclear"
     assert "seasonal demand" in finding["summary"]
