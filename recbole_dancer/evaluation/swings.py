@@ -21,6 +21,7 @@ from recbole_dancer.arrays import Floats, Ints
 _USER_GROUPS = 16
 _STEPS_IN_TEST = 3  # history is cut into steps, each with a third of the test's interactions
 _FEWEST_BATCHES = 6
+_LONGEST_PERIOD = 1.5  # in batches; a longer correlation is a trend, which models can follow
 _MOST_STEPS = 36
 _MOST_ROWS = 300_000  # a longer history is thinned evenly
 _BURST = 3  # times an item's median count in a step
@@ -28,45 +29,49 @@ _BURST = 3  # times an item's median count in a step
 
 @dataclass(frozen=True)
 class Swings:
-    """How a score varies between periods of the log's history.
+    """How a score varies over the log's history.
 
-    `deviations` is (user groups, periods): each group's part in the gap between a period's score
-    and the mean. The squares of its column sums add up to the variance of the test's score.
+    `deviations` is (user groups, steps): each group's part in the gap between a step's score and
+    the mean of all steps. It is linear, so the swings of a difference are a difference of these.
     """
 
     deviations: Annotated[Floats, PlainValidator(np.asarray)]  # so that a cache can read it back
-    degrees_of_freedom: float
-
-    @classmethod
-    def of_steps(cls, scores: Floats) -> "Swings":
-        """Measure them by overlapping batch means, from (user groups, steps) parts of a score.
-
-        A batch is as long as the test, so that swings which outlast a step count in full. A short
-        log gets shorter batches, as too few of them would measure next to nothing.
-        """
-        n_steps = scores.shape[1]
-        batch_length = min(n_steps // _FEWEST_BATCHES, _STEPS_IN_TEST)
-        centred = scores - scores.mean(axis=1, keepdims=True)
-        batch_means = sliding_window_view(centred, batch_length, axis=1).mean(axis=2)
-        separate_batches = n_steps / batch_length
-        degrees_of_freedom = separate_batches - 1
-        to_variance = separate_batches / degrees_of_freedom / batch_means.shape[1]
-        to_length_of_test = batch_length / _STEPS_IN_TEST
-        return cls(np.sqrt(to_variance * to_length_of_test) * batch_means, degrees_of_freedom)
 
     @classmethod
     def combined(cls, parts: Sequence["Swings"], weights: Floats) -> "Swings":
         """Return the swings of a weighted sum of scores on the same targets."""
-        deviations = np.tensordot(weights, [part.deviations for part in parts], 1)
-        return cls(deviations, parts[0].degrees_of_freedom)
+        return cls(np.tensordot(weights, [part.deviations for part in parts], 1))
 
     def variance(self, level: float) -> float:
-        """Return the variance beyond sampling noise, enlarged by Student's t for few periods."""
-        between_periods = np.square(self.deviations.sum(axis=0)).sum()
-        noise = _USER_GROUPS * self.deviations.var(axis=0, ddof=1).sum()
+        """Return the variance of a test's score beyond sampling noise, by overlapping batch means.
+
+        A batch is as long as the test, so that swings which outlast a step count in full. A short
+        log gets shorter batches, as too few would measure next to nothing. The result is enlarged
+        by Student's t, for the few independent periods that it rests on.
+        """
+        n_steps = self.deviations.shape[1]
+        batch_length = min(n_steps // _FEWEST_BATCHES, _STEPS_IN_TEST)
+        batches = sliding_window_view(self.deviations, batch_length, axis=1).mean(axis=2)
+        between_batches = np.square(batches.sum(axis=0)).mean()
+        noise = _USER_GROUPS * batches.var(axis=0, ddof=1).mean()
+        if between_batches <= noise:
+            return 0.0
+        of_test = (between_batches - noise) * batch_length / _STEPS_IN_TEST
+
+        longest_period = _LONGEST_PERIOD * batch_length
+        period_length = np.clip(self._correlation_length(), batch_length, longest_period)
+        n_periods = n_steps / period_length
         quantile = (1 + level) / 2
-        enlargement = stdtrit(self.degrees_of_freedom, quantile) / ndtri(quantile)
-        return float(max(between_periods - noise, 0.0) * enlargement**2)
+        enlargement = stdtrit(n_periods - 1, quantile) / ndtri(quantile)
+        return float(of_test * n_periods / (n_periods - 1) * enlargement**2)
+
+    def _correlation_length(self) -> float:
+        """Return how many steps are worth one independent step, as in an AR(1) series."""
+        series = self.deviations.sum(axis=0)
+        correlation = series[1:] @ series[:-1] / (series @ series)
+        correlation += (1 + 3 * correlation) / len(series)  # a short series understates it
+        correlation = min(correlation, 0.99)
+        return float((1 + correlation) / (1 - correlation))
 
 
 @dataclass(frozen=True)
@@ -145,7 +150,8 @@ class MatchedDemand:
         n_steps = self.demand.step.max() + 1
         cell = self.demand.user % _USER_GROUPS * n_steps + self.demand.step
         scores = np.bincount(cell, self.demand.share * effect, _USER_GROUPS * n_steps)
-        return Swings.of_steps(scores.reshape(_USER_GROUPS, n_steps))
+        scores = scores.reshape(_USER_GROUPS, n_steps)
+        return Swings(scores - scores.mean(axis=1, keepdims=True))
 
 
 @dataclass(frozen=True)

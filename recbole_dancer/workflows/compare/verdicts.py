@@ -129,8 +129,10 @@ def ranked_by_clicks(order: Sequence[Standing]) -> tuple[list[Standing], str] | 
     if len(rates) < len(order):
         return None
     rates.sort(key=lambda pair: -pair[0].rate.value)
-    if earns_more(best := rates[0][0]).effect is None:
-        logger.warning("The validation rows have too little exploration to choose by ClickRate.")
+    best = rates[0][0]
+    finding = earns_more(best)
+    if finding.effect is None:
+        logger.warning("The validation rows cannot choose by ClickRate. %s", finding.summary)
         return None
     return [own for _, own in rates], f"clickrate@{best.k}"
 
