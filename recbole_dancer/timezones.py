@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 import numpy as np
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.errors import SettingsError, unknown_name
+from recbole_dancer.errors import SettingsError, likely_meant
 
 DEFAULT_TIMEZONE = "UTC"
 
@@ -24,8 +24,10 @@ def zone_named(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        problem = unknown_name("timezone", name, available_timezones())
-        raise SettingsError(f"{problem} It takes an IANA name, such as Asia/Tokyo.") from None
+        guess = likely_meant(name, available_timezones()) if "/" in name else None
+        raise SettingsError(
+            f"Unknown timezone {name!r}. It takes an IANA name, such as {guess or 'Asia/Tokyo'}."
+        ) from None
 
 
 def from_local(local_times: Floats, timezone: str | None) -> Floats:

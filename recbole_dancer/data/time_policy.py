@@ -9,6 +9,7 @@ one client's clock is. The policy has three parts:
 - `clock_of` shortens the pauses inside a log, so that they erase no popularity.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ CROWD = 20  # So many users are unlikely to share a mistake.
 PAUSE = 2.0  # A gap is a pause if it is this many times the usual gap.
 CLOCK_SKEW = 300.0  # Two machines' clocks may differ by this many seconds.
 _UNUSUAL_RATIO = 10  # Chance does not make one gap or count this many times another.
+_QUIET_DAY = 1 / 3  # Even a quiet day has this share of the rows of the day before.
 _USUAL_COUNT = 10  # What happens this often in a log is usual, as nights and weekends are.
 _ERA = 10 * SECONDS["year"]  # No log goes on after a longer gap.
 _DOUBTFUL_SHARE = 0.05  # The last rows may be outliers, so they do not say what is usual.
@@ -94,18 +96,30 @@ def credible_period(times: Floats, users: Ints, today: float) -> Period:
 
 
 def _credible_end(sorted_times: Floats, times: Floats, users: Ints, today: float) -> float:
-    past = _without_export_time(_up_to(sorted_times, today + CLOCK_SKEW))
-    has_future_crowd = is_crowd(users[times > today + CLOCK_SKEW], users.max() + 1)
-    if len(past) and not has_future_crowd:
+    n_users = users.max() + 1
+
+    def without_export_time(sorted_times: Floats) -> Floats:
+        """Drop a pile at the end, as an export makes that stamps undated rows with its time."""
+        is_stamped = (
+            _ends_in_pile(sorted_times)
+            and _is_finer_than_hours(sorted_times)
+            and is_crowd(users[times == sorted_times[-1]], n_users)
+        )
+        return sorted_times[sorted_times < sorted_times[-1]] if is_stamped else sorted_times
+
+    past = without_export_time(_up_to(sorted_times, today + CLOCK_SKEW))
+    if len(past) and not is_crowd(users[times > today + CLOCK_SKEW], n_users):
         if past[-1] > today - DAY:
             return float(past[-1])  # The log goes on today, however long it has paused.
         sorted_times = past
 
     sorted_times = _within_one_era(sorted_times)
-    if not _reaches_into_future(sorted_times, today):
+    future = sorted_times[sorted_times > today + CLOCK_SKEW]
+    if len(future) and not _reaches_into_future(future, sorted_times.searchsorted, today):
         sorted_times = _up_to(sorted_times, today + CLOCK_SKEW)
-    sorted_times = _without_echo(_without_export_time(sorted_times))
-    return _supported_end(sorted_times, times, users)
+    sorted_times = without_export_time(sorted_times)
+    sorted_times = _up_to(sorted_times, _supported_end(sorted_times, times, users))
+    return float(_without_echo(sorted_times)[-1])
 
 
 def _credible_start(sorted_times: Floats, times: Floats, users: Ints) -> float:
@@ -149,11 +163,11 @@ class Present:
         self._waiting_times = all_times[order]
         self._waiting_users = all_users[order]
 
-    def advance(self, added_times: Floats, usual_gap: float, today: float) -> None:
+    def advance(self, count_before: Callable[[float], int], usual_gap: float, today: float) -> None:
         """Move on to the last event that is believed.
 
         Args:
-            added_times: The sorted times of all events that were added since the fit.
+            count_before: It gives the number of the model's events before a time.
             usual_gap: The usual gap of the log on which the model was fitted.
             today: The time by the machine's clock.
         """
@@ -162,7 +176,7 @@ class Present:
         # If now is in the future already, the whole feed is known to be ahead of the clock.
         if self.time <= today + CLOCK_SKEW and is_future.any():
             has_crowd = len(np.unique(users[is_future])) >= CROWD
-            if not (has_crowd and _reaches_into_future(_up_to(added_times, times[-1]), today)):
+            if not (has_crowd and _reaches_into_future(times[is_future], count_before, today)):
                 times = times[~is_future]
                 users = users[~is_future]
 
@@ -219,21 +233,23 @@ def _within_one_era(sorted_times: Floats) -> Floats:
     return sorted_times[bounds[era - 1] : bounds[era]]
 
 
-def _reaches_into_future(sorted_times: Floats, today: float) -> bool:
+def _reaches_into_future(
+    future_times: Floats, count_before: Callable[[float], int], today: float
+) -> bool:
     """Say whether the log as a whole goes on past the machine's clock, and not just some rows.
 
-    It does if it is in local time east of UTC, or if its dates are made up.
+    It does if it is in local time east of UTC, or if its dates are made up. Then it is about as
+    busy in the future as at the same hours of earlier days, and no trickle beside the hours just
+    past. `count_before` gives the number of all rows before a time.
     """
-    n_past = len(_up_to(sorted_times, today + CLOCK_SKEW))
-    future = sorted_times[n_past:]
-    if not len(future):
-        return False
-    # Half of the future rows come within this lead. They are set against as long a past.
-    lead = future[len(future) // 2] - today
-    n_recent = n_past - len(_up_to(sorted_times, today - lead))
-    if n_recent == 0:
-        return bool(lead < DAY or len(future) > n_past)
-    return _UNUSUAL_RATIO * len(future) / 2 >= n_recent
+    lead = float(np.median(future_times)) - today
+    earlier = today - DAY * np.ceil(lead / DAY)
+    n_earlier = count_before(earlier + lead) - count_before(earlier)
+    n_just_before = count_before(today) - count_before(today - lead)
+    least = max(_QUIET_DAY * n_earlier, n_just_before / _UNUSUAL_RATIO)
+    if least == 0:
+        return lead < DAY or len(future_times) > count_before(today)
+    return len(future_times) / 2 >= least
 
 
 def _without_echo(sorted_times: Floats) -> Floats:
@@ -250,8 +266,15 @@ def _without_echo(sorted_times: Floats) -> Floats:
             break
         before = sorted_times[: first_doubtful + place + 1]
         is_long = later_gaps.sum() > np.ptp(before) / _UNUSUAL_RATIO
+        # The median spares a true tail, whose few users come in bursts.
         is_trickle = np.median(later_gaps) > pace.trickle_gap
-        if is_long and is_trickle and gaps[place] > _tolerated_gap(later_gaps.mean()):
+        was_at_pace = np.ptp(before[-CROWD:]) < CROWD * pace.trickle_gap
+        if (
+            was_at_pace
+            and is_long
+            and is_trickle
+            and gaps[place] > _tolerated_gap(later_gaps.mean())
+        ):
             return before
     return sorted_times
 
@@ -316,20 +339,15 @@ def _ends_in_pile(sorted_times: Floats) -> bool:
     if n_piled < CROWD:
         return False
     counts = np.unique(sorted_times[:pile_start], return_counts=True)[1]
-    return len(counts) >= CROWD and n_piled > _UNUSUAL_RATIO * _largest_usual(counts)
+    if len(counts) < CROWD or n_piled <= 2 * counts.max():  # Monthly renewals pile up each time.
+        return False
+    return n_piled > _UNUSUAL_RATIO * _largest_usual(counts)
 
 
-def _without_export_time(sorted_times: Floats) -> Floats:
-    """Drop a pile at the last instant, as an export makes that stamps undated rows with its time.
-
-    A log that is dated by the hour or the day may really end in a rush, and keeps it.
-    """
-    if not _ends_in_pile(sorted_times):
-        return sorted_times
+def _is_finer_than_hours(sorted_times: Floats) -> bool:
+    """A log that is dated by the hour or the day may really end in a rush."""
     gaps = np.diff(sorted_times)
-    if gaps[gaps > 0].min() >= SECONDS["hour"]:
-        return sorted_times
-    return sorted_times[sorted_times < sorted_times[-1]]
+    return bool(gaps[gaps > 0].min() < SECONDS["hour"])
 
 
 def _tolerated_gap(usual_gap: Floats | float) -> Floats:

@@ -144,19 +144,27 @@ class Wanted:
             if plain_name(header[position]) == plain_name(self.preferred.get(role) or "")
         }
         doubtful = set()
-        if not self.is_batch:  # A few rows cannot show which column holds the ids.
-            doubtful |= {"user", "item"} & present - is_settled
+        if not self.is_batch:  # A few rows cannot show which column is the better one.
+            doubtful |= ({"user", "item", "time"} & present) - is_settled
         if "time" in self.optional and "time" not in present:
             doubtful.add("time")
-        has_feedback = {"rating", "click"} & present
-        if "event" in self.optional and "event" not in is_settled and not has_feedback:
+        # A rating or a click stands whatever follows it. A purchase that counts as one does not.
+        is_rated = "rating" in present or ("click" in present and "click" not in is_settled)
+        if "event" in self.optional and not is_rated:
             doubtful |= {"event", "reversal"}
-        if "click" in self.optional and "event" not in present and not has_feedback:
+        if "click" in self.optional and not {"rating", "click", "event"} & present:
             doubtful.add("click")
+
+        def needs_check(cell: str) -> bool:
+            role = possible_role(cell)
+            if role == "time" and "time" in present and not is_known_header(cell):
+                return False  # Wide exports have many dates, which would slow every read.
+            return role in doubtful
+
         return {
             UNREAD + cell: position
             for position, cell in enumerate(header)
-            if position not in found.values() and possible_role(cell) in doubtful
+            if position not in found.values() and needs_check(cell)
         }
 
     def _date_and_clock(self, position: int, header: Sequence[str]) -> dict[str, int]:

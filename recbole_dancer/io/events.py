@@ -30,8 +30,8 @@ _NEGATIVE = re.compile(
 # Only types with one of these words are advised as positives, as others may be anything.
 _POSITIVE = re.compile(
     r"\b(view|click|open|read|play|watch|listen|like|love|fav|save|bookmark|share|comment|follow"
-    r"|add|cart|wish|checkout|buy|bought|purchas|order|sale|sold|transaction|book|download|install"
-    r"|rat(e|ing)|review|complet|paid|succe|deliver|ship|fulfil|confirm|approv)"
+    r"|add|cart|wish|buy|bought|purchas|order|sale|sold|transaction|book|download|install"
+    r"|rat(e|ing)|review|complet|paid|succe|deliver|ship|fulfil|confirm|approv|processing)"
 )
 
 
@@ -126,11 +126,14 @@ class EventKinds:
         positives = [
             name
             for name, typed in self.spellings.items()
-            if name not in negatives and _POSITIVE.search(spaced_name(typed))
+            if name not in negatives and "," not in name and _POSITIVE.search(spaced_name(typed))
         ]
         advice = f'{naming_option}--events "{",".join(positives[:_NAMED_KINDS]) or "KIND"}"'
-        if (self.codes < 0).any():
-            advice += " --drop-incomplete"
+        n_empty = np.count_nonzero(self.codes < 0)
+        if n_empty:
+            advice += f" --drop-incomplete, which also leaves out the {n_empty:,} empty rows"
+        if len(positives) + len(negatives) < len(self.names):
+            advice += ", and add any of the others that count"
         raise LogError(
             f"The column {self.header or 'event'!r} has {self._listed}, and {negatives[0]!r} "
             f"does not show that a user wanted the item. Name the kinds that do, as in {advice}. "

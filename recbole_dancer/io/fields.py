@@ -28,6 +28,10 @@ def with_clock(dates: Column, clock: Column, is_chosen: bool) -> Column:
     """Join a `date` column and a `time` column that holds the time of day, or take the finer."""
     days = dates.values.cast(pa.string())
     hours = _as_time_of_day(clock).cast(pa.string())
+    if matches(days, r"^\d{8}$").any() and _are_hhmmss(hours):  # SAP writes both in digits.
+        days = pc.replace_substring_regex(days, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
+        hours = pc.utf8_lpad(hours, 6, "0")
+        hours = pc.replace_substring_regex(hours, r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3")
     if not matches(hours, r"^\s*\d\d?:\d\d").any():
         is_finer = not (is_chosen or hours.null_count) and is_time(hours[0].as_py())
         return dates.holding(clock.values) if is_finer else dates
@@ -35,6 +39,12 @@ def with_clock(dates: Column, clock: Column, is_chosen: bool) -> Column:
     days = pc.replace_substring_regex(days, r"[ T]00:00(:00(\.0+)?)?$", "")
     joined = pc.binary_join_element_wise(days, hours.fill_null(""), " ")
     return dates.holding(pc.if_else(is_empty(dates), None, joined))
+
+
+def _are_hhmmss(cells: pa.ChunkedArray) -> bool:
+    """Say whether all cells are times of day such as 93000, which may have lost leading zeros."""
+    is_time_of_day = matches(pc.utf8_lpad(cells, 6, "0"), r"^([01]\d|2[0-3])[0-5]\d[0-5]\d$")
+    return bool(is_time_of_day.all() and matches(cells, r"^\d{6}$").any())
 
 
 def _as_time_of_day(clock: Column) -> pa.ChunkedArray:

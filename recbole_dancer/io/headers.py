@@ -19,7 +19,7 @@ _RELEASES = "release released launch launched published publish publication crea
 # Headers as `plain_name` leaves them. Where a file has several, the earliest here wins.
 # A * stands for any beginning.
 HEADERS = {
-    "user": [*_with_id(_USERS), "uid", "username", *_with_id(_RARER_USERS)],
+    "user": ["customeruniqueid", *_with_id(_USERS), "uid", "username", *_with_id(_RARER_USERS)],
     "item": [*_with_id(_ITEMS + " artist anime recipe"), *_ITEM_CODES, "itemname"],
     "rating": [
         *("rating", "ratings", "userrating", "bookrating", "stars", "starrating"),
@@ -70,6 +70,12 @@ HEADERS = {
         "description",
     ],
 }
+# These words before "status" or "cancelled" leave it a fact about the row, where others make it
+# one about the user or the product.
+_OF_A_ROW = (
+    r"(is|was|has|did|current|final|display|fivetran|row|record|order|orderitem|line|lineitem"
+    r"|payment|purchase|transaction|txn|fulfill?ment|financial|delivery|booking|return|refund)*"
+)
 # Headers that may have a role, or may hold something else, so that only their values can tell.
 # Each pattern is searched for in the plain name.
 _POSSIBLE_ROLES = {
@@ -78,23 +84,23 @@ _POSSIBLE_ROLES = {
         r"(id|key|code|no|number)$|email$"
     ),
     "item": (
-        r"(product|item|article|part|stock|variant)(id|key|code|no|number)$"
+        r"(product|item|article|part|stock|variant|material)(id|key|code|no|number)$"
         r"|sku$|^(material|upc|ean|gtin|barcode|productname|producttitle)$"
     ),
     "event": (
         r"(event|action|activity|behaviou?r|feedback|verb|operation)(type|kind|name)?$"
-        r"|^(order|line|payment|purchase|transaction|fulfill?ment|financial|delivery|booking)?"
-        r"(type|kind|status|state|outcome|result)$"
+        rf"|^{_OF_A_ROW}(type|kind|status|state|outcome|result)$"
     ),
     "click": (
-        r"^(is|was|has|did)?(purchased?|bought|buy|ordered|booked|paid|converted|conversion"
+        rf"^{_OF_A_ROW}(purchased?|bought|buy|ordered|booked|paid|converted|conversion"
         r"|liked?|watched|viewed|played|listened|read|opened|installed|downloaded|accepted|applied"
         r"|add(ed)?tocart|engaged|interacted|selected|chosen|success(ful)?|target|y|response)"
         r"(flag)?$"
     ),
     "reversal": (
-        r"^(is|was|has)?(refund(ed)?|return(ed)?|cancell?(ed|ation)?|void(ed)?|failed|declined"
+        rf"^{_OF_A_ROW}(refund(ed)?|return(ed)?|cancell?(ed|ation)?|void(ed)?|failed|declined"
         r"|rejected|deleted|dislike[d]?|skip(ped)?|chargeback|fraud|bot)(flag)?$"
+        rf"|^{_OF_A_ROW}(refunded|cancell?ed|voided|deleted)(at|on)$"
     ),
 }
 _POSSIBLE_TIMES = re.compile(r"date|time|stamp|\b(day|when|at|on|dt|created|updated)\b")
@@ -131,13 +137,13 @@ def possible_role(header: str) -> str | None:
     A "reversal" is a flag which says that a row was taken back or was never a person's.
     """
     name = plain_name(header)
+    if name in HEADERS["time"]:
+        return "time"
     for role, pattern in _POSSIBLE_ROLES.items():
         is_usual_header = role in ("user", "item") and name in HEADERS[role]
         if is_usual_header or re.search(pattern, name):
             return role
-    is_of_birth = name.removesuffix("date") == "birth" or name.startswith(
-        ("release", "launch", "publi")
-    )
+    is_of_birth = "birth" in name or name.startswith(("release", "launch", "publi"))
     return "time" if _POSSIBLE_TIMES.search(spaced_name(header)) and not is_of_birth else None
 
 

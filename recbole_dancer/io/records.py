@@ -149,7 +149,13 @@ def read_parquet(file: IO[bytes], wanted: Wanted, source: str) -> Table:
                     f"{source}: the column {name!r} holds 128-bit integers, which cannot be read "
                     "from Parquet. Store it as text."
                 )
-        return _validated(parquet.read(names))
+        rows = _validated(parquet.read(names))
+        # Spark and Hive write instants as INT96, which Arrow takes for times without a zone.
+        for column in parquet.schema:
+            if column.physical_type == "INT96" and column.path in names:
+                instants = rows[column.path].cast(pa.timestamp("us", "UTC"), safe=False)
+                rows = rows.set_column(rows.column_names.index(column.path), column.path, instants)
+        return rows
 
     return read_columns(parquet.schema_arrow, parquet.metadata.num_rows, read, wanted, source)
 

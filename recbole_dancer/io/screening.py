@@ -60,7 +60,7 @@ _REASONS = {
     **{f"empty_{role}": _empty(role) for role in ("event", "time", "propensity")},
     "stray_time": _Reason(
         "the time lies far from the rest of the log",
-        "Correct it, or pass --keep-stray-times if it is right.",
+        "Correct it, set timezone if it is local, or pass --keep-stray-times if it is right.",
         most=0.05,
         keeps_pair=True,
     ),
@@ -104,7 +104,9 @@ def screen(
         if values is not None:
             unfit[f"empty_{role}"] = np.isnan(values)
     if not as_typed:
-        unfit["placeholder_user"] = _placeholders(log.user, log.user_ids, may_be_zeros=True)
+        # A small test file may well give the real user 0 most of its rows.
+        may_be_zeros = held_out is not True
+        unfit["placeholder_user"] = _placeholders(log.user, log.user_ids, may_be_zeros)
         unfit["placeholder_item"] = _placeholders(log.item, log.item_ids, may_be_zeros=False)
         if not options.keep_stray_times:
             log, unfit["stray_time"] = with_credible_times(log, locate, held_out)

@@ -17,6 +17,7 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.durations import DAY, SECONDS
 from recbole_dancer.errors import LogError, SettingsError, unknown_name
 from recbole_dancer.io.dates import date_seconds, iso_seconds, timestamp_seconds
+from recbole_dancer.io.headers import spaced_name
 from recbole_dancer.io.numbers import is_empty, to_numbers, unread_cells
 from recbole_dancer.io.options import SECONDS_PER_UNIT, DateOrder
 from recbole_dancer.io.table import Column, matches
@@ -33,6 +34,7 @@ _ORDERED_DIGITS = {
 _SAMPLE, _NEARLY_ALL = 1000, 0.9
 _FEWEST_ROWS, _ROWS_PER_STEP = 100, 2  # of a log whose times count days or weeks
 _EARLIEST, _LATEST = -6e10, 1e11  # the years 68 and 5138; larger numbers are in a finer unit
+_YEAR_1 = -62_135_596_800  # its start, which .NET writes for "no date"
 _YEAR_9999 = 253_402_300_799  # its end, which databases write for "no date"
 _UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
 _DIGIT_FORMATS = {
@@ -79,7 +81,7 @@ def parse_releases(values: Iterable[str | float | None], timezone: str | None) -
 
 def format_date(seconds: float) -> str:
     """ISO 8601 in UTC, to the second; the date alone at midnight."""
-    moment = _EPOCH + timedelta(seconds=float(seconds) // 1)
+    moment = _EPOCH + timedelta(seconds=min(max(float(seconds), _YEAR_1), _YEAR_9999) // 1)
     return moment.isoformat().removesuffix("T00:00:00+00:00").replace("+00:00", "Z")
 
 
@@ -89,6 +91,8 @@ def event_times(
     """Return a log's times, NaN where a cell is empty. All numbers in the column share one unit."""
     if unit not in (None, *SECONDS_PER_UNIT):
         raise unknown_name("--time-unit", unit, SECONDS_PER_UNIT)
+    if {"utc", "gmt"} & set(spaced_name(column.header or "").split()):
+        timezone = None  # The header says where these times are.
     if column.is_text and matches(column.values[:_FEWEST_ROWS], _ROUNDED).any():
         column.refuse(
             matches(column.values, _ROUNDED),

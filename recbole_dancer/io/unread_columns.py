@@ -1,20 +1,21 @@
 """Checks of the columns that no header or option gave a role, but that may deserve one.
 
 A header only raises a doubt. The log is refused if the column's values show that ignoring it
-would give a wrong model, and the message names the column. Naming a role's column, or `none` for
-it, settles that role.
+would give a wrong model, and the message names the column. Only the rows that count are
+judged, so a log is accepted once --events has left out all that were taken back.
 """
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.arrays import Ints
+from recbole_dancer.arrays import Ints, Mask
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.events import EventKinds, parse_events
-from recbole_dancer.io.fields import are_flags, is_yes
-from recbole_dancer.io.headers import is_time, possible_role
+from recbole_dancer.io.fields import are_flags, is_yes, to_clicks
+from recbole_dancer.io.headers import is_time, plain_name, possible_role
 from recbole_dancer.io.ids import as_texts
 from recbole_dancer.io.numbers import is_empty
 from recbole_dancer.io.options import ReadOptions
@@ -22,6 +23,7 @@ from recbole_dancer.io.screening import FEW_ROWS, is_placeholder
 from recbole_dancer.io.table import UNREAD, Column, Table
 
 _SAMPLED_ROWS = 100_000
+_OF_A_VISIT = re.compile(r"session|device|cookie|anon|pseudo")  # One user may have many such ids.
 
 
 def check_unread_columns(table: Table, options: ReadOptions) -> None:
@@ -32,13 +34,31 @@ def check_unread_columns(table: Table, options: ReadOptions) -> None:
         if role in ("user", "item"):
             _refuse_better_ids(role, table[role], column, options)
         elif role == "event":
-            _refuse_event_types(column, table.get("event"), options)
+            _refuse_named_types(column, table.get("event"), options)
         elif role == "click":
             _refuse_positive_flag(column)
-        elif role == "reversal":
-            _refuse_negative_flag(column, table.get("event"))
-        else:
+        elif role == "time" and "time" in table:
+            _refuse_better_times(table, column)
+        elif role == "time":
             _refuse_dates(column)
+
+    # A column of types goes first, as one choice of types often settles the flags too.
+    for role, refuse in (("event", _refuse_negative_types), ("reversal", _refuse_reversals)):
+        for column in unread:
+            if possible_role(column.header or "") == role:
+                counted = column.without(~_counted_rows(table, options, len(column)))
+                if len(counted):
+                    refuse(counted, "event" in table)
+
+
+def _counted_rows(table: Table, options: ReadOptions, n_rows: int) -> Mask:
+    """Mark the rows that would count as positives."""
+    counts = np.ones(n_rows, bool)
+    if "event" in table and options.events is not None:
+        counts &= EventKinds.of(table["event"]).weights(parse_events(options.events)) > 0
+    if "click" in table:
+        counts &= to_clicks(table["click"]) > 0
+    return counts
 
 
 @dataclass(frozen=True)
@@ -72,7 +92,7 @@ def _refuse_better_ids(role: str, chosen: Column, unread: Column, options: ReadO
     """Refuse a column of users or items that only has the header of one, beside the true one."""
     if len(chosen) <= FEW_ROWS:
         return
-    fault = _fault_of(role, _IdSample.of(chosen), _IdSample.of(unread), options)
+    fault = _fault_of(role, chosen, unread, options)
     if fault:
         raise LogError(
             f"{chosen.locate(0)}: the {role}s would be read from {chosen.header!r}, which {fault}. "
@@ -81,8 +101,10 @@ def _refuse_better_ids(role: str, chosen: Column, unread: Column, options: ReadO
         )
 
 
-def _fault_of(role: str, chosen: _IdSample, other: _IdSample, options: ReadOptions) -> str | None:
-    """Return what makes the chosen ids less likely than the other column's, if anything does."""
+def _fault_of(role: str, column: Column, unread: Column, options: ReadOptions) -> str | None:
+    """Return what makes the chosen ids less likely than the unread column's, if anything does."""
+    chosen = _IdSample.of(column)
+    other = _IdSample.of(unread)
     is_mostly_unknown = 2 * chosen.n_known < len(chosen.codes)
     accepts_loss = options.drop_incomplete and chosen.n_known > 0
     if is_mostly_unknown and other.n_known > chosen.n_known and not accepts_loss:
@@ -90,31 +112,59 @@ def _fault_of(role: str, chosen: _IdSample, other: _IdSample, options: ReadOptio
     has_far_fewer = 2 * chosen.n_distinct < other.n_distinct
     if has_far_fewer and chosen.n_distinct == 1:
         return "has only one id"
-    # A few users may have many sessions, and any user may come only once.
-    if role == "user" or not other.repeats or other.n_distinct == 1:
+    is_a_handful = has_far_fewer and chosen.n_distinct < FEW_ROWS
+    if role == "user":
+        is_of_visits = _OF_A_VISIT.search(plain_name(unread.header or ""))
+        return f"has only {chosen.n_distinct} values" if is_a_handful and not is_of_visits else None
+    if not other.repeats or other.n_distinct == 1:
         return None
-    if has_far_fewer and (chosen.n_distinct < FEW_ROWS or not other.determines(chosen)):
+    if has_far_fewer and not other.determines(chosen):
         return f"has only {chosen.n_distinct} values, as an order's line numbers do"
+    # A small shop may have a handful of product ids, each with many variants.
+    if is_a_handful and not plain_name(column.header or "").endswith("id"):
+        return f"has only {chosen.n_distinct} values, as categories do"
     if chosen.n_distinct == len(chosen.codes):
         return "has a new value in every row, as a row's own number does"
     return None
 
 
-def _refuse_event_types(unread: Column, chosen: Column | None, options: ReadOptions) -> None:
-    """Refuse a column that holds the types which --events names, or types that are no positives."""
-    kinds = EventKinds.of(unread)
-    if options.events is not None:
-        named = parse_events(options.events).keys()
-        found_in_chosen = named & set(EventKinds.of(chosen).names if chosen else ())
-        if len(named & set(kinds.names)) > len(found_in_chosen):
-            raise LogError(
-                f"{unread.locate(0)}: the kinds that --events names are in {unread.header!r}. "
-                f'Pass --event-column "{unread.header}".'
-            )
-    if chosen is None:
-        kinds.refuse_negatives(f'--event-column "{unread.header}" ')
+def _refuse_better_times(table: Table, unread: Column) -> None:
+    """Refuse times that are the same in all of a user's rows, as of an export or a sign-up."""
+    if "user" not in table or "clock" in table or not _holds_dates(unread):
+        return
+    columns = {"user": table["user"], "chosen": table["time"], "other": unread}
+    sample = pd.DataFrame({name: _IdSample.of(column).codes for name, column in columns.items()})
+    times_per_user = sample.groupby("user").nunique()
+    has_one_time = sample["chosen"].nunique() == 1
+    is_of_users = times_per_user["chosen"].max() == 1 and times_per_user["other"].mean() >= 2
+    if sample["other"].nunique() > FEW_ROWS and (has_one_time or is_of_users):
+        raise LogError(
+            f"{unread.locate(0)}: the times would be read from {table['time'].header!r}, which is "
+            f"the same in all of a user's rows. They are more likely in {unread.header!r}. Say "
+            f'which column holds them, as in --time-column "{unread.header}".'
+        )
+
+
+def _refuse_named_types(unread: Column, chosen: Column | None, options: ReadOptions) -> None:
+    """Refuse a column that holds more of the types which --events names than the chosen one."""
+    if options.events is None:
+        return
+    named = parse_events(options.events).keys()
+    found_in_chosen = named & set(EventKinds.of(chosen).names if chosen else ())
+    if len(named & set(EventKinds.of(unread).names)) > len(found_in_chosen):
+        raise LogError(
+            f"{unread.locate(0)}: the kinds that --events names are in {unread.header!r}. "
+            f'Pass --event-column "{unread.header}".'
+        )
+
+
+def _refuse_negative_types(column: Column, has_events: bool) -> None:
+    """Refuse a column such as `status`, in which some rows failed or were taken back."""
+    kinds = EventKinds.of(column)
+    if not has_events:
+        kinds.refuse_negatives(f'--event-column "{column.header}" ')
     elif kinds.negatives:
-        _refuse_second_filter(unread, chosen, kinds.negatives[0])
+        _ask_to_remove(column, kinds.among(kinds.negatives))
 
 
 def _refuse_positive_flag(column: Column) -> None:
@@ -129,14 +179,16 @@ def _refuse_positive_flag(column: Column) -> None:
         )
 
 
-def _refuse_negative_flag(column: Column, event_column: Column | None) -> None:
-    """Refuse a column such as `refunded`, whose rows with a yes would count as positives."""
+def _refuse_reversals(column: Column, has_events: bool) -> None:
+    """Refuse a column such as `refunded` or `cancelled_at` that is set in some rows."""
+    if _holds_dates(column):
+        _ask_to_remove(column, ~is_empty(column))
     yes_values = _values_of_flag(column, answer=True)
-    no_values = _values_of_flag(column, answer=False)
     if not yes_values:
         return
-    if event_column is not None or not no_values:
-        _refuse_second_filter(column, event_column, yes_values[0])
+    no_values = _values_of_flag(column, answer=False)
+    if has_events or not no_values or is_empty(column).any():
+        _ask_to_remove(column, EventKinds.of(column).among(yes_values))
     raise LogError(
         f"{column.locate(0)}: {column.header!r} says yes in some rows, which would count as "
         f'positives. Pass --event-column "{column.header}" --events "{",".join(no_values)}" to '
@@ -144,13 +196,13 @@ def _refuse_negative_flag(column: Column, event_column: Column | None) -> None:
     )
 
 
-def _refuse_second_filter(column: Column, event_column: Column | None, value: str) -> None:
-    """--events chooses rows by one column only, so the user must remove these rows first."""
-    settling = "none" if event_column is None else f'"{event_column.header}"'
+def _ask_to_remove(column: Column, rows: Mask) -> None:
+    """--events chooses rows by the filled cells of one column, so it cannot leave these out."""
+    first_row = int(rows.argmax())
     raise LogError(
-        f"{column.locate(0)}: {column.header!r} is {value!r} in some rows, which would count as "
-        "positives. Remove those rows from the log, as --query can. To count them all the same, "
-        f"pass --event-column {settling}."
+        f"{column.locate(first_row)}: {column.header!r} is {str(column.values[first_row])!r}, but "
+        f"the row would count as a positive. Remove such rows ({rows.sum():,}) from the log. To "
+        "count them all the same, remove that column, or pass --event-column none."
     )
 
 
@@ -162,14 +214,18 @@ def _values_of_flag(column: Column, answer: bool) -> list[str]:
 
 def _refuse_dates(column: Column) -> None:
     """Refuse a column of dates in a log that would otherwise be read without times."""
-    sample = _sampled(column)
-    filled = as_texts(sample)[~is_empty(sample)]
-    if len(filled) and all(map(is_time, filled)):
+    if _holds_dates(column):
         raise LogError(
             f"{column.locate(0)}: the log has no known time column, but {column.header!r} holds "
             f'dates. If they say when each row happened, pass --time-column "{column.header}"; '
             "otherwise pass --time-column none."
         )
+
+
+def _holds_dates(column: Column) -> bool:
+    sample = _sampled(column)
+    filled = pd.unique(as_texts(sample)[~is_empty(sample)])
+    return len(filled) > 0 and all(map(is_time, filled))
 
 
 def _sampled(column: Column) -> Column:

@@ -22,6 +22,7 @@ class LiveLog:
         self.start, self.clock, self.n_items = start, events.clock, events.n_items
         self.index, self._counts = EventIndex(events), LiveCounts(self.start)
         self._popularity = None if popularity is None else LiveCounts(popularity)
+        self._fitted_times = events.time
         self.first_seen = np.full(self.n_items, np.inf)
         self.first_seen[events.item[::-1]] = events.time[::-1]
 
@@ -47,6 +48,10 @@ class LiveLog:
     def rows_before(self, time: float) -> int:
         """Return how many added rows are earlier than this time."""
         return self._counts.rows_before(time)
+
+    def count_before(self, time: float) -> int:
+        """Return how many rows, fitted or added, are earlier than this time."""
+        return int(self._fitted_times.searchsorted(time)) + self.rows_before(time)
 
     def is_fed_at(self, time: float) -> bool:
         """Say whether rows were being added up to this time, with no pause before it."""

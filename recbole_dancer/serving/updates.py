@@ -142,7 +142,7 @@ class Updates:
         on_clock["time"] = self.live.clock.reading(rows["time"])
         added = self._add_to_live_log(on_clock)
         self._present.note(added["time"], added["user"])
-        self._present.advance(self.live.added_times, self.live.start.usual_gap, wall_clock.time())
+        self._present.advance(self.live.count_before, self.live.start.usual_gap, wall_clock.time())
         self.live.settle(self.after_now)
         return len(added)
 

@@ -171,6 +171,28 @@ def test_nor_does_a_small_minority_of_fast_clocks():
     assert model.last_event == now
 
 
+@pytest.mark.parametrize("hours_ahead", [np.full(25, 9.0), np.linspace(0.2, 10, 25)])
+def test_a_minority_of_fast_clocks_is_known_by_the_fitted_rows_alone(hours_ahead):
+    now = int(time.time()) - 60
+    log = LOG.assign(timestamp=now - (END - LOG.timestamp) // 20)
+    fast = log[:25].assign(user=range(25), timestamp=now + 3600 * hours_ahead)
+    model = recbole_dancer.fit("RecentPop", log=log).model
+    model.update(fast)
+    assert model.last_event == now
+    assert recbole_dancer.fit("RecentPop", log=pd.concat([log, fast])).model.last_event == now
+
+
+@pytest.mark.parametrize("kind", ["renewals", "one large order"])
+def test_a_true_pile_at_the_end_is_believed(kind):
+    if kind == "renewals":
+        times = np.repeat(END + 7200 - 30 * DAY * np.arange(3), 200)
+        pile = pd.DataFrame({"user": np.arange(600) % 200, "item": "plan", "timestamp": times})
+    else:
+        pile = pd.DataFrame({"user": "u1", "item": range(60), "timestamp": END + 7200})
+    model = recbole_dancer.fit("RecentPop", log=pd.concat([LOG, pile])).model
+    assert model.last_event == END + 7200
+
+
 def test_a_log_that_ends_in_the_future_is_kept_whole_and_told_of_timezone():
     log = pd.concat([ending_at(time.time() + 9 * 3600)] * 3, ignore_index=True)
     log["user"] = log.user + (log.index // len(LOG)).astype(str)

@@ -44,12 +44,18 @@ def test_chance_makes_no_outliers(seed, rows, days):
     assert not outliers(times, rng.integers(rows, size=rows)).any()
 
 
-def test_a_tail_that_thins_out_seldom_has_an_outlier():
+@pytest.mark.parametrize("rows_per_visit", [1, 2, 10])
+@pytest.mark.parametrize("is_abrupt", [False, True])
+def test_a_tail_that_thins_out_seldom_has_an_outlier(rows_per_visit, is_abrupt):
     n_with_outliers = 0
     for seed in range(200):
         rng = np.random.default_rng(seed)
-        times = 1.2e9 + rng.exponential(200 * DAY, 2000)
-        n_with_outliers += outliers(times, rng.integers(500, size=2000)).any()
+        days = rng.exponential(200, 2000)
+        if is_abrupt:
+            days = np.r_[rng.uniform(0, 200, 1940), rng.uniform(200, 900, 60)]
+        times = 1.2e9 + DAY * days.repeat(rows_per_visit) + rng.random(2000 * rows_per_visit)
+        users = rng.integers(500, size=2000).repeat(rows_per_visit)
+        n_with_outliers += outliers(times, users).any()
     assert n_with_outliers <= 4
 
 
@@ -88,7 +94,7 @@ def test_the_present_does_not_depend_on_the_order_of_events(seed):
         for rows in batches:
             added = np.sort(np.r_[added, times[rows]])
             present.note(times[rows], users[rows])
-            present.advance(added, HOUR, TODAY)
+            present.advance(added.searchsorted, HOUR, TODAY)
         return present.time
 
     expected = present_after([np.arange(80)])

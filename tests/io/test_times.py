@@ -146,6 +146,11 @@ def test_a_duration_or_a_time_of_day_is_no_date(cells):
         times(cells)
 
 
+def test_a_date_and_a_time_in_digits_are_joined():
+    frame = pd.DataFrame({"user": 1, "item": 2, "date": [20231114, 20231115], "time": [221320, 1]})
+    assert read_log(frame).time.tolist() == [1700000000, utc(2023, 11, 15, 0, 0, 1)]
+
+
 def test_a_duration_of_days_is_no_time_of_day():
     frame = pd.DataFrame({"user": 1, "item": 2, "date": "2023-11-14", "time": SINCE_MIDNIGHT * 9})
     with pytest.raises(LogError, match="is no time of day"):

@@ -62,6 +62,20 @@ def test_a_time_that_says_where_it_is_stays_there():
     assert times(mixed, TOKYO) == [1700000000] * len(mixed)
 
 
+def test_instants_without_a_written_offset_are_not_shifted():
+    frame = pd.DataFrame({"user": [1], "item": [2], "timestamp": pd.to_datetime([1.7e9], unit="s")})
+    frame.to_parquet("spark.parquet", use_deprecated_int96_timestamps=True)
+    for source in ("spark.parquet", frame.rename(columns={"timestamp": "Timestamp (UTC)"})):
+        assert read_log(source, ReadOptions(timezone=TOKYO)).time.tolist() == [1700000000]
+
+
+def test_a_placeholder_in_the_year_1_is_an_outlier_in_any_zone():
+    log = LOCAL_LOG.assign(
+        timestamp=LOCAL_LOG.timestamp.mask(LOG.index == 7, "0001-01-01 00:00:00")
+    )
+    assert read_log(log, ReadOptions(timezone=TOKYO)).time.min() == LOG.timestamp.min()
+
+
 def test_the_hours_at_which_clocks_change():
     cells = ["2023-03-26 01:30", "2023-03-26 02:30", "2023-10-29 02:30", "2023-10-29 03:30"]
     in_utc = ["2023-03-26 00:30", "2023-03-26 01:30", "2023-10-29 00:30", "2023-10-29 02:30"]

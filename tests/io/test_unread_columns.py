@@ -92,8 +92,9 @@ def test_a_column_that_only_sounds_like_items_is_refused(header, values, true_he
         {"is_mobile": ROW % 2, "product_type": np.where(ROW % 2, "Blocks", "Display stands")},
         {"status": np.where(ROW % 2, "delivered", "shipped"), "state": "Ohio", "refunded": 0},
         {"purchased": 1, "target": ROW / 7, "email": None},
+        {"order_date": "2023-11-14", "return_date": "2023-12-01", "cancelled_at": None},
     ],
-    ids=["variants", "sessions", "attributes", "nothing failed", "no flags"],
+    ids=["variants", "sessions", "attributes", "nothing failed", "no flags", "other dates"],
 )
 def test_ordinary_further_columns_change_nothing(columns):
     assert positives(read_log(LOG.assign(**columns))) == pairs_in(ROW >= 0)
@@ -112,6 +113,10 @@ def test_ordinary_further_columns_change_nothing(columns):
         ("financial_status", "paid", "voided"),
         ("ecommerce_action_type", "add_to_cart", "remove_from_cart"),
         ("user action", "view", "refund"),
+        ("order_item_status", "processing", "cancelled"),
+        ("displayFinancialStatus", "PAID", "REFUNDED"),
+        ("_fivetran_deleted", False, True),
+        ("payment_success", 1, 0),
     ],
 )
 def test_the_advice_on_a_column_of_outcomes_counts_only_the_positives(header, yes, no):
@@ -140,10 +145,40 @@ def test_the_column_that_holds_the_named_events_is_named():
     assert '--event-column "type"' in refusal(frame, events="click=1,purchase=5")
 
 
-def test_failed_rows_beside_a_column_of_events_are_refused_until_that_is_named():
-    frame = LOG.assign(event="purchase", status=np.where(ROW % 4, "paid", "failed"))
-    assert "'status' is 'failed' in some rows" in refusal(frame)
-    assert len(read_log(frame, ReadOptions(event_column="event"))) == N_ROWS
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"status": np.where(ROW % 4, "paid", "failed")},
+        {"refunded": np.where(ROW % 4, 0, 1)},
+        {"cancelled_at": np.where(ROW % 4, None, "2024-01-05")},
+    ],
+)
+def test_a_second_column_is_judged_on_the_rows_that_count(column):
+    options = {"event_column": "type", "events": "purchase"}
+    frame = LOG.assign(type=np.where(ROW % 8, "purchase", "view"), **column)
+    assert "Remove such rows (75)" in refusal(frame, **options)
+    frame = LOG.assign(type=np.where(ROW % 4, "purchase", "view"), **column)
+    assert positives(read_log(frame, ReadOptions(**options))) == pairs_in(ROW % 4 > 0)
+
+
+def test_a_flag_with_empty_cells_gets_no_advice_that_would_drop_them():
+    message = refusal(LOG.assign(is_returned=np.array(["1", "0", ""])[ROW % 3]))
+    assert "Remove such rows (200)" in message and "--events" not in message
+
+
+def test_a_handful_of_users_is_refused_beside_customers_but_not_beside_sessions():
+    tills = LOG.rename(columns={"user": "Customer No"}).assign(user_id=ROW % 3)
+    assert first_advice(refusal(tills)).user_column == "Customer No"
+    assert read_log(tills.rename(columns={"Customer No": "session_id"})).n_users == 3
+
+
+@pytest.mark.parametrize(
+    "stamp", [1.7e9, 1.6e9 + pd.factorize(USERS)[0]], ids=["export", "sign-up"]
+)
+def test_a_time_that_is_not_the_rows_own_is_refused_beside_one_that_is(stamp):
+    dates = pd.to_datetime(LOG.timestamp, unit="s").astype(str)
+    frame = LOG.assign(order_date=dates, timestamp=stamp)
+    assert read_log(frame, first_advice(refusal(frame))).time.tolist() == LOG.timestamp.tolist()
 
 
 def test_an_unread_column_may_be_missing_from_a_part():
