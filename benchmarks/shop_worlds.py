@@ -36,7 +36,8 @@ class Shop:
 
 def draw_log(shop: Shop, seed: int) -> Log:
     rng = np.random.default_rng(seed)
-    joined = rng.random(shop.users) * shop.growing
+    # Sorted, or the finding, given the same seed, would halve the users by when they joined.
+    joined = np.sort(rng.random(shop.users)) * shop.growing
     activity = rng.lognormal(0, 0.5, shop.users) * (1 - joined)
     n_events = round(shop.users * shop.events_per_user)
     user = rng.choice(shop.users, n_events, p=activity / activity.sum())
