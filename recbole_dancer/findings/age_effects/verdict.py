@@ -75,7 +75,7 @@ def conclude(question: Question, rows: AgedRows, evidence: Evidence) -> Finding:
             "A steady trend cannot be judged, because dating items by their first interaction "
             "makes obscure ones look young; release dates (birth_field) would settle it.",
         )
-    for difference in (trend, _trend(question, [evidence.gap])):
+    for difference in (_trend(question, [evidence.gap]), trend):
         if difference.answer == "yes":
             return _add(replace(difference, answer="unclear"), _doubt(question, items_age))
     widest = max(open_parts, key=_width)
