@@ -1,6 +1,6 @@
 """How often two systems are told apart, in shops whose demand swings.
 
-    python -m benchmarks.demand_swings [--logs 100] [--lead 0]
+    python -m benchmarks.demand_swings [--logs 50] [--lead 0]
 
 Without a lead the systems are equally good, so each interval that excludes 0 is a false finding.
 With `--lead 0.3`, the first system's items are 30% more wanted, and it counts how often that is
@@ -58,7 +58,7 @@ def findings(world: World, n_logs: int, lead: float) -> list[int]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", type=int, default=100)
+    parser.add_argument("--logs", type=int, default=50)
     parser.add_argument("--lead", type=float, default=0.0)
     parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=WORLDS)
     arguments = parser.parse_args()
