@@ -20,7 +20,7 @@ from recbole_dancer.io.output import settled_path
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.profile import LogProfile
 
-FORMAT = 3
+FORMAT = 4
 _MODEL_PREFIX, _UPDATES_PREFIX = "model.", "updates."
 _FEATURES = ("catalogue", "user_features")
 _TRIES, _PAUSE = 3, 0.02  # seconds; another process may be replacing the folder

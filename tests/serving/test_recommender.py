@@ -91,7 +91,7 @@ def test_a_file_cut_short_is_named(dancer, saved, name, kept):
 
 def test_a_newer_format_is_refused(dancer, saved):
     path = Path(shutil.copytree(saved, "model"), "model.json")
-    path.write_text(path.read_text().replace('"format": 3', '"format": 4'))
+    path.write_text(path.read_text().replace('"format": 4', '"format": 5'))
     assert "Upgrade" in dancer("recommend", "model", "--all", status=2).stderr
 
 
@@ -132,7 +132,7 @@ def test_stored_runs_of_every_format_still_open(run):
 
 
 @pytest.mark.parametrize(
-    "run", sorted(STORED.glob("format-[23]/*")), ids=lambda p: f"{p.parent.name}-{p.name}"
+    "run", sorted(STORED.glob("format-[234]/*")), ids=lambda p: f"{p.parent.name}-{p.name}"
 )
 def test_stored_models_since_format_2_still_filter_and_take_a_history(run):
     history = None if run.name == "BayesTMTF" else ["i4"]
