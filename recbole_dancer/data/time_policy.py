@@ -9,8 +9,10 @@ one client's clock is. The policy has three parts:
 - `clock_of` shortens the pauses inside a log, so that they erase no popularity.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -115,7 +117,8 @@ def _credible_end(sorted_times: Floats, times: Floats, users: Ints, today: float
 
     sorted_times = _within_one_era(sorted_times)
     future = sorted_times[sorted_times > today + CLOCK_SKEW]
-    if len(future) and not _reaches_into_future(future, sorted_times.searchsorted, today):
+    count_before = partial(bisect_left, sorted_times)
+    if len(future) and not _reaches_into_future(future, count_before, today):
         sorted_times = _up_to(sorted_times, today + CLOCK_SKEW)
     sorted_times = without_export_time(sorted_times)
     sorted_times = _up_to(sorted_times, _supported_end(sorted_times, times, users))
