@@ -19,6 +19,7 @@ from recbole_dancer.evaluation.policy import Policy
 
 _STEP = 1e-4  # for a derivative
 _FAR = 0.3  # in log(place)
+_FAR_AHEAD = 1.25  # as a ratio of click rates
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ def incumbent_rate(sample: ImpressionSample, k: int) -> Estimate:
 
 
 def later_items_do_better(sample: ImpressionSample) -> bool:
-    """Say whether the new items that the incumbent brings in clearly beat its first lists.
+    """Say whether the new items that the incumbent brings in beat its first lists.
 
     Then those lists understate it: either it learns, or they were worn before the log began.
     """
@@ -143,8 +144,11 @@ def later_items_do_better(sample: ImpressionSample) -> bool:
     for is_chosen in (sample.is_later, sample.is_target):
         rows = np.flatnonzero(is_chosen & is_incumbent)
         rates.append(_rate_of_rows(sample, rows, np.zeros(len(rows), int), k=1))
-    _, interval = rates[0].minus(rates[1])
-    return interval is not None and interval[0] > 0
+    later, first = rates
+    _, interval = later.minus(first)
+    # Worn lists get few clicks, and so bring in too few new items for a test alone to show it.
+    is_far_ahead = later.value > _FAR_AHEAD * first.value
+    return is_far_ahead or (interval is not None and interval[0] > 0)
 
 
 def _rate_of_rows(sample: ImpressionSample, rows: Ints, rank: Ints, k: int) -> Estimate:

@@ -54,6 +54,12 @@ def test_the_second_page_does_not_beat_a_server_whose_users_return():
     assert_finds_the_truth(study)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_log_that_starts_late_claims_no_gain(seed):
+    study = WORLDS["late start"](seed)
+    assert findings(study.log, {"worse": study.lists["worse"]})["worse"]["answer"] != "yes"
+
+
 def test_a_log_that_starts_among_worn_lists_settles_nothing():
     study = RETURNING(0)
     last_days = study.log[study.log.timestamp >= START + 2 * DAY]
