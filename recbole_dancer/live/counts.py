@@ -61,6 +61,7 @@ class LiveCounts:
             start.usual_gap,
             start.moves,
             start.are_sums,
+            start.is_weighted,
             start.max_pair_rows,
             start.max_pair_weight,
         )
@@ -133,6 +134,7 @@ def _fill(
     usual_gap: float,
     moves: bool,
     are_sums: bool,
+    is_weighted: bool,
     max_pair_rows: float,
     max_pair_weight: float,
 ) -> None:
@@ -153,14 +155,18 @@ def _fill(
             entry["moved"] = row["quantity"] * is_counted
             entry["n_rows"] = is_counted
             continue
-        counted = pair["highest_weight"]
+        weight = row["weight"] if is_weighted else np.float32(row["weight"] > 0)
+        counted = pair["highest_weight"] if is_weighted else np.float32(pair["highest_weight"] > 0)
         since = pair["latest_time"]
         if since > end:
             since = entries[_count_before(entries, n, since)]["reading"]
-        entry["amount"], entry["moved"], entry["since"] = max(row["weight"] - counted, 0), 0, end
+        entry["amount"] = max(weight - counted, 0)
+        entry["moved"] = 0
+        entry["since"] = end
         if moves and counted:
             entry["reading"] = max(entry["reading"], since)
-            entry["amount"], entry["moved"] = max(row["weight"], counted), counted
+            entry["amount"] = max(weight, counted)
+            entry["moved"] = counted
             entry["since"] = since
 
 

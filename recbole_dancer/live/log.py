@@ -10,25 +10,37 @@ from recbole_dancer.data.time_policy import PAUSE
 from recbole_dancer.live.counts import LiveCounts
 from recbole_dancer.live.index import EventIndex
 from recbole_dancer.live.pool import Pool
-from recbole_dancer.live.state import CountsAtFit, counts_in, events_in, popularity_in
+from recbole_dancer.live.state import (
+    CountsAtFit,
+    counts_in,
+    events_in,
+    popularity_in,
+    user_counts_in,
+)
 
 
 class LiveLog:
     """Users and items keep the model's positions, and new ones follow those."""
 
     def __init__(
-        self, events: Events, start: CountsAtFit, popularity: CountsAtFit | None = None
+        self,
+        events: Events,
+        start: CountsAtFit,
+        popularity: CountsAtFit | None = None,
+        user_counts: CountsAtFit | None = None,
     ) -> None:
         self.start, self.clock, self.n_items = start, events.clock, events.n_items
         self.index, self._counts = EventIndex(events), LiveCounts(self.start)
         self._popularity = None if popularity is None else LiveCounts(popularity)
+        self._user_counts = None if user_counts is None else LiveCounts(user_counts)
+        self._all_counts = [*filter(None, [self._counts, self._popularity, self._user_counts])]
         self._fitted_times = events.time
         self.first_seen = np.full(self.n_items, np.inf)
         self.first_seen[events.item[::-1]] = events.time[::-1]
 
     @classmethod
     def of(cls, state: Mapping[str, Array]) -> "LiveLog":
-        return cls(events_in(state), counts_in(state), popularity_in(state))
+        return cls(events_in(state), counts_in(state), popularity_in(state), user_counts_in(state))
 
     @classmethod
     def empty(cls, n_items: int, end: float) -> "LiveLog":
@@ -73,17 +85,15 @@ class LiveLog:
         rows = rows[np.lexsort((rows["ticket"], rows["time"]))]
         self.widen(int(rows["item"].max(initial=0)) + 1)
         places = self.index.add(rows)
-        self._counts.add(self.index, places)
-        if self._popularity:
-            self._popularity.add(self.index, places)
+        for counts in self._all_counts:
+            counts.add(self.index, places)
         np.minimum.at(self.first_seen, rows["item"], rows["time"])
         return self.index.rows[places]
 
     def settle(self, time: float) -> None:
         """Get ready for queries at about this time."""
-        self._counts.settle(time)
-        if self._popularity:
-            self._popularity.settle(time)
+        for counts in self._all_counts:
+            counts.settle(time)
 
     @property
     def has_popularity(self) -> bool:
@@ -95,6 +105,14 @@ class LiveLog:
         counts = np.empty((2, self.n_items), np.float32)
         self._popularity.at(time, Pool.whole(self.n_items), counts)
         return counts / counts.sum(1, float, keepdims=True).clip(np.finfo(float).tiny)
+
+    def user_counts(self, time: float, pool: Pool) -> Floats | None:
+        """Return `counts` without the events' weights, if the model keeps those apart."""
+        if self._user_counts is None:
+            return None
+        counts = np.empty((len(self.start.half_lives), len(pool)), np.float32)
+        self._user_counts.at(time, pool, counts)
+        return counts
 
     def counts(self, time: float, pool: Pool | None = None, out: Floats | None = None) -> Floats:
         """Return (half-lives, items): each item's decayed count of users before this time.

@@ -10,6 +10,7 @@ from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import best_cold_start_half_life, best_half_life, decayed_counts
 from recbole_dancer.data.time_policy import Pace
+from recbole_dancer.data.windows import default_horizon
 
 _COLUMNS = ("user", "item", "time", "weight", "quantity")
 
@@ -25,6 +26,7 @@ class CountsAtFit:
     # Sums leave out a pair's rows once it has had this many, or this much weight.
     max_pair_rows: float = np.inf
     max_pair_weight: float = np.inf
+    is_weighted: bool = True  # If not, a user counts as 1 whatever the kinds of their events.
 
 
 def live_state(events: Events, half_lives: Sequence[float], moves: bool) -> dict[str, Array]:
@@ -71,6 +73,27 @@ def popularity_state(
     }
 
 
+def user_count_state(events: Events, half_lives: Sequence[float]) -> dict[str, Array]:
+    """Return the counts of `live_state` without the events' weights, if they have any."""
+    if events.weight is None:
+        return {}
+    first_events = replace(events.take(events.is_first), weight=None)
+    counts = [decayed_counts(first_events, each, events.time[-1:]) for each in half_lives]
+    return {"live.user_counts": np.vstack(counts, dtype="f4")}
+
+
+def with_popularity(state: Mapping[str, Array]) -> Mapping[str, Array]:
+    """Add `popularity_state` to a model that counts first events and was saved without it.
+
+    Releases before 0.4 saved such models. Only users without any event are scored from it.
+    """
+    start = counts_in(state)
+    if "popularity.counts" in state or start.moves or start.are_sums:
+        return state
+    events = events_in(state)
+    return {**state, **popularity_state(events, default_horizon(events))}
+
+
 def _state(events: Events, rows: Sequence[tuple[Events, float]], moves: bool) -> dict[str, Array]:
     columns, end = {f"events.{name}": getattr(events, name) for name in _COLUMNS}, events.time[-1:]
     return {
@@ -106,6 +129,13 @@ def counts_in(state: Mapping[str, Array]) -> CountsAtFit:
         "live.are_sums" in state,
         *map(float, state.get("live.pair_limits", ())),
     )
+
+
+def user_counts_in(state: Mapping[str, Array]) -> CountsAtFit | None:
+    """Return the counts of `user_count_state`, if the model keeps them."""
+    if "live.user_counts" not in state:
+        return None
+    return replace(counts_in(state), counts=state["live.user_counts"], is_weighted=False)
 
 
 def popularity_in(state: Mapping[str, Array]) -> CountsAtFit | None:

@@ -21,6 +21,7 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.time_policy import Present
 from recbole_dancer.io.reading import RawLog
 from recbole_dancer.io.times import format_date
+from recbole_dancer.live.state import with_popularity
 from recbole_dancer.live.visits import EVENT, NO_ROWS, ROW, VISIT, Visits, as_rows
 from recbole_dancer.models.contract import Model
 from recbole_dancer.notices import logger
@@ -52,7 +53,7 @@ class Updates:
         from recbole_dancer.live.log import LiveLog
 
         if self.is_live:
-            return LiveLog.of(self.model.state)
+            return LiveLog.of(with_popularity(self.model.state))
         return LiveLog.empty(len(self.facts.birth), self.fit_end)
 
     @property

@@ -78,6 +78,21 @@ def test_nor_can_they_in_a_fit(name):
     assert n_lists_with(recbole_dancer.fit(name, log=log).model, "made-up") <= 2
 
 
+def test_one_purchase_is_no_breakout_but_a_crowd_of_views_is():
+    log = LOG.assign(event=np.where(LOG.index % 30, "view", "purchase"))
+    settings = {"events": "view=1,purchase=20", "replay_queries": 500}
+    bought, viewed = BEST_SELLERS[-2:]
+    purchase = events(["buyer"], bought).assign(event="purchase")
+    views = events([f"u{n}" for n in range(100, 200)], viewed).assign(event="view")
+    updated = recbole_dancer.fit(log=log, **settings).model
+    updated.update(purchase)
+    refit = recbole_dancer.fit(log=pd.concat([log, purchase]), **settings).model
+    for model in (updated, refit):
+        assert n_lists_with(model, bought) <= 5
+        model.update(views)
+        assert n_lists_with(model, viewed) > 50
+
+
 @pytest.mark.parametrize("seed", [5, 7])
 def test_one_event_makes_no_hit_where_all_items_are_old(seed):
     """In these logs, the tiny differences in age happen to favour the younger items."""

@@ -12,7 +12,7 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import Described
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import moments_of
-from recbole_dancer.live.state import events_in, popularity_state
+from recbole_dancer.live.state import events_in, popularity_state, user_count_state
 from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.blend.ahead import WEIGHT, Ahead
 from recbole_dancer.models.blend.breakouts import usual_surge
@@ -86,6 +86,7 @@ class DancerRank(Ranker):
         if events.span:
             self.state["light_share"] = _light_share(events, horizon, self.state["live.counts"])
             self.state["usual_surge"] = usual_surge(events, horizon)
+            self.state |= user_count_state(events, self.state["live.half_lives"].tolist())
         if content:
             self.state["first_pick_rate"] = first_pick_rate(events, horizon)
 

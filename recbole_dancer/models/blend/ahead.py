@@ -43,7 +43,9 @@ class Ahead:
         time = state["events.time"][-1] if "events.time" in state else np.inf
         pool = pool_at(time, is_seen, self.content)
         is_latest = place == len(state["moments"]) - 1 and "live.counts" in state
-        counts = pool.take(state["live.counts"]) if is_latest else None
+        counts = None
+        if is_latest:
+            counts = pool.take(state.get("live.user_counts", state["live.counts"]))
         return self._blend(own, own, terms, is_seen, pool, counts)
 
     def live(self, live: "LiveLog", visits: Visits) -> Floats:
@@ -58,6 +60,9 @@ class Ahead:
         if not pool.is_whole:  # the rest have had no row, and keep their terms from the fit
             terms, renewed = widened(state["item_terms"][:, -1], live.n_items).copy(), terms
             terms[:, pool.items] = renewed
+        user_counts = live.user_counts(time, pool)
+        if user_counts is not None:
+            counts = user_counts
         return self._blend(own, known, terms, is_seen, pool, counts)
 
     def _live_terms(self, decayed: Floats, first_seen: Floats, time: float, pool: Pool) -> Floats:
@@ -86,7 +91,7 @@ class Ahead:
         """Add the personal signals to the items' terms.
 
         `known` is `own` without the items that came after the fit. `counts` are the pool's live
-        ones, if the list is for the future.
+        counts of users, if the list is for the future.
         """
         (for_all, *for_repeats), state = terms, self.state
         scores, had = np.empty((len(own.sizes), len(for_all)), np.float32), (own.line, own.item)

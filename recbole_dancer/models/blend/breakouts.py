@@ -2,8 +2,11 @@
 
 A calm past teaches that long counts foretell best, and so would bury the first breakout. Such an
 item is given at least the share of the picks that it surely has now.
+
+Each user counts as 1 here. With the weights of event kinds, one purchase would pass for a crowd.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +25,8 @@ _UNPRECEDENTED = 3.0  # times the usual highest surge
 
 def usual_surge(events: Events, horizon: float) -> Floats:
     """Return the highest surge of any item, as the median over some cuts before the end."""
-    picks, cuts = events.news(), events.end - horizon * np.arange(_CUTS, 0, -1)
+    picks = replace(events.take(events.is_first), weight=None)
+    cuts = events.end - horizon * np.arange(_CUTS, 0, -1)
     counts = np.array([decayed_counts(picks, HALF_LIVES[name] * horizon, cuts) for name in _NAMES])
     _, surges = _surges(counts, counts.sum(-1))
     return np.median(surges.max(1, initial=1), keepdims=True)

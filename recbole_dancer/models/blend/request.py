@@ -70,7 +70,7 @@ class Shortlist:
     context: Floats  # what is known of the user and the moment
     pool: Pool
     priority: Floats  # of all of the pool; any other item has none
-    is_open: Mask  # whether the model would offer each of `items`, by its own rule for repeats
+    is_open_in_pool: Mask  # whether the model would offer the item, by its own rule for repeats
     masses: Floats  # (sources, items)
     totals: Floats  # each source's, over all items
 
@@ -84,11 +84,20 @@ def request_scores(
     scores = np.log(listed.priority + np.float32(1e-30))
     scores = scores if listed.pool.is_whole else scores[listed.pool.slot]
     if len(own):
-        had = ~listed.is_open[None]
-        lift_breakouts(own[None], listed.masses, listed.totals, state["usual_surge"][0], had)
+        had = ~listed.is_open_in_pool[None, listed.pool.slot[listed.items]]
+        counts, totals = _user_counts(listed, live, visit.time)
+        lift_breakouts(own[None], counts, totals, state["usual_surge"][0], had)
         scores += own.min() - listed.signals[-1, 0] - 1
         scores[listed.items] = own
     return scores
+
+
+def _user_counts(listed: Shortlist, live: LiveLog, time: float) -> tuple[Floats, Floats]:
+    """Return the shortlisted items' counts of users, and their totals over the open items."""
+    counts = live.user_counts(time, listed.pool)
+    if counts is None:
+        return listed.masses, listed.totals
+    return counts[:, listed.pool.slot[listed.items]], counts @ listed.is_open_in_pool
 
 
 def request_terms(
@@ -170,7 +179,7 @@ def shortlist(
     facts = [*np.log(np.array(context)), usual[_ROW["lasting"]], usual[_ROW["warm"]], ages.mean()]
     drivers, values = zip(*signals, strict=True)
     inputs = np.array(values, np.float32).T, list(drivers), np.array(facts, np.float32)
-    return Shortlist(listed, *inputs, pool, priority, is_open[slots], own, totals)
+    return Shortlist(listed, *inputs, pool, priority, is_open, own, totals)
 
 
 def _masses(
