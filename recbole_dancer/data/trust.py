@@ -13,7 +13,8 @@ from recbole_dancer.durations import DAY
 
 # An item that the catalogue lacks needs this many established users.
 ESTABLISHED_USERS_NEEDED = 3
-# Without a catalogue, an item needs one established user, or this many users of any kind.
+# Without a catalogue, an item needs this many users of any kind, or one who is established.
+# One is not enough for a model of click rates, as a single click is the highest rate there is.
 ANY_USERS_NEEDED = 2
 
 
@@ -32,11 +33,18 @@ def tenure_to_be_established(user: Ints, time: Floats, n_users: int) -> float:
 
 
 def unconfirmed_items(
-    user: Ints, item: Ints, time: Floats, n_items: int, tenure: float, is_listed: Mask | None
+    user: Ints,
+    item: Ints,
+    time: Floats,
+    n_items: int,
+    tenure: float,
+    is_listed: Mask | None,
+    trusts_one_user: bool,
 ) -> Mask:
     """Mark the items whose users in these events are too few to show that they exist.
 
-    `is_listed` marks the items of the catalogue, or is None if there is none.
+    `is_listed` marks the items of the catalogue, or is None if there is none. Without one,
+    `trusts_one_user` says whether a single established user confirms an item.
     """
     user_since = earliest(user, time, int(user.max(initial=0)) + 1)
     is_established = time - user_since[user] >= tenure
@@ -52,5 +60,7 @@ def unconfirmed_items(
     # Only a fresh id can rise on one user's events. An older one is just a rare item.
     first_seen = earliest(item, time, n_items)
     is_fresh = np.isfinite(first_seen) & (first_seen > time.max(initial=-np.inf) - tenure)
-    has_established_user = count_users(is_fresh[item] & is_established) > 0
-    return is_fresh & ~has_established_user & (count_users(is_fresh[item]) < ANY_USERS_NEEDED)
+    is_confirmed = count_users(is_fresh[item]) >= ANY_USERS_NEEDED
+    if trusts_one_user:
+        is_confirmed |= count_users(is_fresh[item] & is_established) > 0
+    return is_fresh & ~is_confirmed

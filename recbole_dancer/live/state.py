@@ -85,10 +85,10 @@ def user_count_state(events: Events, half_lives: Sequence[float]) -> dict[str, A
 def with_popularity(state: Mapping[str, Array]) -> Mapping[str, Array]:
     """Add `popularity_state` to a model that counts first events and was saved without it.
 
-    Releases before 0.4 saved such models. Only users without any event are scored from it.
+    Releases before 0.4 saved such models. It serves their new visitors' real-time lists alone.
     """
     start = counts_in(state)
-    if "popularity.counts" in state or start.moves or start.are_sums:
+    if has_popularity_state(state) or start.moves or start.are_sums:
         return state
     events = events_in(state)
     return {**state, **popularity_state(events, default_horizon(events))}
@@ -109,6 +109,10 @@ def _state(events: Events, rows: Sequence[tuple[Events, float]], moves: bool) ->
 
 def has_live_state(state: Mapping[str, Array]) -> bool:
     return "live.counts" in state
+
+
+def has_popularity_state(state: Mapping[str, Array]) -> bool:
+    return "popularity.counts" in state
 
 
 def events_in(state: Mapping[str, Array]) -> Events:
@@ -140,7 +144,7 @@ def user_counts_in(state: Mapping[str, Array]) -> CountsAtFit | None:
 
 def popularity_in(state: Mapping[str, Array]) -> CountsAtFit | None:
     """Return the counts of `popularity_state`, if the model keeps them."""
-    if "popularity.counts" not in state:
+    if not has_popularity_state(state):
         return None
     counts = state["popularity.counts"]
     half_lives = state["popularity.half_lives"]

@@ -12,6 +12,7 @@ from recbole_dancer.data.trust import (
     tenure_to_be_established,
 )
 from recbole_dancer.io.ids import without_point
+from recbole_dancer.notices import logger
 from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.ids import Ids
 
@@ -30,6 +31,7 @@ class Confirmations:
         self._items = items
         self._is_live = is_live
         self._tenure = facts.established_after
+        self._trusts_one_user = facts.scale is None
         self._is_doubtful = np.zeros(len(facts.birth), bool)
         # Without a catalogue, only a live model is swayed by an item's freshness.
         if facts.unconfirmed is not None and (is_live or facts.catalogue is not None):
@@ -73,6 +75,26 @@ class Confirmations:
         query, column = np.nonzero(confirmed_at[columns] >= times[:, None])
         return query, self._watched[columns[column]]
 
+    def barred_at(self, time: float) -> Ints:
+        """Return the items that no list may hold at this time, as the catalogue lacks them."""
+        if self._catalogue is None:
+            return np.zeros(0, int)
+        return self.held_back(np.array([time]))[1]
+
+    def warn_of_barred(self, items: Ints, time: float, description: str) -> None:
+        """Warn if any of these items is barred. `description` says which items they are."""
+        barred = np.intersect1d(items, self.barred_at(time))
+        if len(barred):
+            logger.warning(
+                "Lists leave out %s of %s, such as %r, which the catalogue lacks and fewer than %d "
+                "established users have had. To offer them, add their ids to the catalogue; their "
+                "other cells may be empty.",
+                f"{len(barred):,}",
+                description,
+                self._items[int(barred[0])],
+                ESTABLISHED_USERS_NEEDED,
+            )
+
     def _confirmation_times(self) -> Floats:
         """Return the time of the row that confirmed each watched item, or infinity."""
         items = self._watched
@@ -82,6 +104,8 @@ class Confirmations:
         if self._catalogue is not None:
             return established.time_of(ESTABLISHED_USERS_NEEDED, items)
         by_anyone = self._supporters.everyone.time_of(ANY_USERS_NEEDED, items)
+        if not self._trusts_one_user:
+            return by_anyone
         return np.minimum(by_anyone, established.time_of(1, items))
 
     def _not_in_catalogue(self, items: Ints) -> Ints:

@@ -80,7 +80,9 @@ class LogFacts:
         tenure = tenure_to_be_established(user, time, log.n_users + 1)
         catalogue = data.descriptions.items
         is_listed = None if catalogue is None else np.r_[True, catalogue.places(log.item_ids) >= 0]
-        is_unconfirmed = unconfirmed_items(user, item, time, len(count), tenure, is_listed)
+        is_unconfirmed = unconfirmed_items(
+            user, item, time, len(count), tenure, is_listed, trusts_one_user=scale is None
+        )
         facts = cls(
             user_ids=log.user_ids.tolist(),
             item_ids=log.item_ids.tolist(),

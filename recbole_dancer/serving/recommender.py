@@ -226,9 +226,7 @@ class Recommender:
         """
         with self._lock.reading():
             exists, items = self._facts.birth <= self._time(at), self._updates.items
-            if self._facts.catalogue is not None:
-                _, unconfirmed = self._updates.confirmations.held_back(np.array([self._time(at)]))
-                exists[unconfirmed] = False
+            exists[self._updates.confirmations.barred_at(self._time(at))] = False
             request = self.rules.applied(Rules(**rules), Request(k, exists), np.array([""], object))
             sources = np.flatnonzero(exists) if item is None else self._items(item, "similar")
             source, place, found, score = neighbours(self._updates, sources, request, item is None)

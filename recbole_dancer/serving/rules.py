@@ -67,6 +67,9 @@ class RuleReader:
             if names.tolist() == [""]:  # a visitor without an id, or `similar`
                 named = NamedItems(named.of_one_user(option))
             items = known_items(self._updates.items, named.items, option)
+            if option == "among":
+                now = self._updates.after_now
+                self._updates.confirmations.warn_of_barred(items, now, "the items in among")
             if named.users is None:
                 is_named = np.bincount(items, minlength=len(allowed)) > 0
                 allowed &= is_named if option == "among" else ~is_named

@@ -6,6 +6,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask, Texts, or_unknown, widened
 from recbole_dancer.data.ages import bin_of
+from recbole_dancer.live.state import has_popularity_state
 from recbole_dancer.live.visits import Visits
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Model, Queries
 from recbole_dancer.serving.facts import LogFacts
@@ -136,7 +137,7 @@ class Scorer:
             histories = [request.history_of(name, time) for name in names[lines]]
             visits = updates.visits(queries.user[lines], time, histories, request)
             if updates.is_live_at(time):
-                own = self._live_scores(visits)
+                own = self._live_scores(visits, request)
             else:
                 own = self._after_visits(queries.take(lines), visits)
             scores[lines] = widened(own, width, -np.inf)
@@ -145,11 +146,13 @@ class Scorer:
         line, item = np.hstack(had)
         return scores, (line, item)
 
-    def _live_scores(self, visits: Visits) -> Floats:
+    def _live_scores(self, visits: Visits, request: Request) -> Floats:
         """Return the live model's scores, with current popularity for users without any event."""
         live = self.updates.live
         is_cold = np.bincount(visits.line, minlength=len(visits)) == 0
-        if not (is_cold.any() and live.has_popularity):
+        # A model of an earlier release keeps its scores, unless a real-time list is asked for.
+        wants_popularity = request.on_request or has_popularity_state(self.model.state)
+        if not (is_cold.any() and live.has_popularity and wants_popularity):
             return self.model.score_live(live, visits)
         scores = np.empty((len(visits), live.n_items))
         scores[is_cold] = live.popularity(visits.time)[visits.is_request[is_cold].astype(int)]

@@ -101,6 +101,9 @@ class Updates:
             self.set_aside(self.number(log))
         if catalogue:
             self.describe(catalogue)
+        if len(self.items) > n_items:
+            new_items = np.arange(n_items, len(self.items)) + 1
+            self.confirmations.warn_of_barred(new_items, self.after_now, "the new items")
         if self.n_ahead > n_ahead:
             logger.warning(
                 "%d of the rows are dated in the future or long after the others, up to %s. They "

@@ -179,7 +179,12 @@ class Fit:
         details |= {key: value for key, value in optional.items() if value}
         details[SETTINGS] = {**self.repeatable_settings(), "epochs": self.best_epoch}
         details[READING] = data.reading
-        facts = replace(self.scorer(before).facts, profile=LogProfile.of(data.log, data.kinds))
+        scorer = self.scorer(before)
+        trained_items = np.flatnonzero(scorer.facts.item_trained)
+        scorer.updates.confirmations.warn_of_barred(
+            trained_items, scorer.updates.after_now, f"the log's {len(trained_items):,} items"
+        )
+        facts = replace(scorer.facts, profile=LogProfile.of(data.log, data.kinds))
         return Recommender(facts, SavedModel(self.spec.name, model.state, details), model)
 
     def _detached(self, before: int) -> tuple[Model, dict[str, Any]]:

@@ -1,5 +1,7 @@
 """What one user, or a crowd of new ids, can put into other users' lists."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -164,6 +166,18 @@ def test_the_third_established_user_confirms_an_item_in_whatever_order_rows_come
         assert n_lists_with(model, "fresh", k=999, at=END + 501) == len(USERS) - 2
 
 
+def test_a_partial_catalogues_user_is_told_which_items_lists_leave_out(caplog):
+    rare_items = events(["u1", "u2"], ["rare", "rarer"])
+    log = pd.concat([LOG, rare_items])
+    model = recbole_dancer.fit("RecentPop", log=log, catalogue=CATALOGUE[:60]).model
+    assert set(model.recommend("visitor", 999)["item"]) == set(LOG["item"])
+    assert "Lists leave out 2 of the log's 122 items" in caplog.text
+    assert model.recommend("u3", among=["rare", "i99"], repeats=True)["item"].tolist() == ["i99"]
+    assert "leave out 1 of the items in among, such as 'rare'" in caplog.text
+    model.update(events(["u3"], "fresh", END + 60))
+    assert "leave out 1 of the new items, such as 'fresh'" in caplog.text
+
+
 def test_a_user_may_buy_an_unconfirmed_item_again(fitted):
     model = fitted("BuyAgain", with_catalogue=True)
     model.update(events(["new"] * 2, "special order"))
@@ -180,7 +194,8 @@ def test_in_a_log_of_sessions_a_long_session_is_established():
     assert "made-up" not in listed
 
 
-def test_one_user_cannot_click_an_item_to_the_top():
+def impression_log():
+    """The click rate rises from 5% for i0 to 33.5% for i19."""
     rng = np.random.default_rng(0)
     item = rng.integers(20, size=8000)
     columns = {
@@ -189,7 +204,11 @@ def test_one_user_cannot_click_an_item_to_the_top():
         "timestamp": np.linspace(START, END - 60, len(item)).astype(int),
         "clicked": (rng.random(len(item)) < 0.05 + 0.015 * item).astype(int),
     }
-    shown = pd.DataFrame(columns)
+    return pd.DataFrame(columns)
+
+
+def test_one_user_cannot_click_an_item_to_the_top():
+    shown = impression_log()
     clicks = events(["bot"] * 1000, "i0").assign(clicked=1)
     updated = recbole_dancer.fit("DancerCTR", log=shown).model
     updated.update(clicks)
@@ -197,3 +216,45 @@ def test_one_user_cannot_click_an_item_to_the_top():
     for model in (updated, refit):
         chances = model.recommend("visitor", 20).set_index("item").score
         assert chances["i0"] == pytest.approx(0.05, abs=0.04)
+
+
+def test_nor_can_an_established_user_click_made_up_ids_into_lists():
+    shown = impression_log()
+    clicks = events("u5", [f"made-up{n // 2}" for n in range(200)]).assign(clicked=1)
+    updated = recbole_dancer.fit("DancerCTR", log=shown).model
+    updated.update(clicks)
+    refit = recbole_dancer.fit("DancerCTR", log=pd.concat([shown, clicks])).model
+    for model in (updated, refit):
+        assert set(model.recommend("visitor", 20)["item"]) == set(shown["item"])
+        model.update(events(USERS, "hit", END + 60).assign(clicked=1))
+        assert model.recommend("visitor", 1)["item"].tolist() == ["hit"]
+
+
+def test_the_server_lists_a_real_hit_and_no_bots_item(fitted):
+    pytest.importorskip("fastapi")
+    from starlette.testclient import TestClient
+
+    from recbole_dancer.server.live_model import LiveModel
+    from recbole_dancer.server.routes import make_app
+    from recbole_dancer.server.store import Store
+
+    fitted(with_catalogue=True).save("model")
+    app = make_app(LiveModel(Path("model"), Store("store.db")), "")
+    client = TestClient(app, base_url="http://localhost")
+
+    def post(rows):
+        assert client.post("/events", json=rows.to_dict("records")).json()["stored"] == len(rows)
+
+    def n_served(item):
+        queries = [{"user": user, "on_request": True} for user in USERS]
+        answers = client.post("/recommend", json=queries).json()
+        return sum(place["item"] == item for answer in answers for place in answer["items"])
+
+    rare_item = BEST_SELLERS[-1]
+    n_before = n_served(rare_item)
+    post(alternating("u499", rare_item, n_rows=1000))
+    post(events([f"bot{n}" for n in range(300)], "made-up", END + 100))
+    assert n_served(rare_item) <= n_before + 2
+    assert n_served("made-up") == 0
+    post(events([f"u{n}" for n in range(100, 400)], "hit", END + 200))
+    assert n_served("hit") == len(USERS)

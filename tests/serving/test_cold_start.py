@@ -1,10 +1,15 @@
 """A user without any event gets the popular list, in real time as in a batch."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import recbole_dancer
+from recbole_dancer.models.contract import MODELS
+from recbole_dancer.serving.recommender import Recommender
+from recbole_dancer.serving.storage import read_model
 from tests.planted import DAY, START
 
 LIVE = ["DancerRank", "ExposureMF", "RecentPop", "BuyAgain", "SequentialRules", "SessionKNN"]
@@ -65,6 +70,16 @@ def test_that_list_is_recent_pops_and_follows_a_new_hit(name, folder_of):
         lists.append(top["item"][top.user == "visitor"].tolist())
     assert lists[0] == lists[1]
     assert "hit" in lists[0][:2]
+
+
+@pytest.mark.parametrize("name", ["DancerRank", "SessionKNN"])
+def test_so_it_is_for_a_model_that_was_saved_without_that_list(name, folder_of):
+    facts, saved = read_model(folder_of(name))
+    state = {key: value for key, value in saved.state.items() if not key.startswith("popularity.")}
+    earlier = Recommender(facts, replace(saved, state=state), MODELS.find(name)(state))
+    assert share_of_best(earlier.recommend("visitor", 5, on_request=True)["item"]) > 0.85
+    expected = recbole_dancer.load(folder_of(name)).recommend("u1", on_request=True)
+    pd.testing.assert_frame_equal(earlier.recommend("u1", on_request=True), expected)
 
 
 def test_the_server_gives_a_new_visitor_the_popular_items(folder_of):
