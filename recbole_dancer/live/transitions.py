@@ -81,7 +81,8 @@ def follow_rules(
                 row = rows[other]
                 if not other or row["time"] >= time:
                     break
-                if _is_counted(rows, other, time, is_bounded):
+                # Most rows have no repeat. Testing that first halves the time of this loop.
+                if not row["repeat"] or _is_counted(rows, other, time, is_bounded):
                     item = slot[row["item"]]
                     credit = weight * share
                     after[item] += credit
@@ -94,9 +95,10 @@ def follow_rules(
             for share in by_steps:
                 if not other:
                     break
-                if _is_counted(rows, other, time, is_bounded):
-                    before[slot[rows[other]["item"]]] += weight * share
-                other = rows[other]["before"]
+                row = rows[other]
+                if not row["repeat"] or _is_counted(rows, other, time, is_bounded):
+                    before[slot[row["item"]]] += weight * share
+                other = row["before"]
 
 
 @compiled()
@@ -168,7 +170,7 @@ def poll_neighbours(
         for place in votes[:size]:
             row = rows[place]
             item = slot[row["item"]]
-            if not is_bounded or is_among_latest(rows, place, time, 1):
+            if not (is_bounded and row["repeat"]) or is_among_latest(rows, place, time, 1):
                 out[0, item] += vote
                 out[1, item] += vote * (fading / (fading + time - row["time"])) ** 2
 
