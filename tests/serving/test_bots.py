@@ -95,6 +95,25 @@ def test_one_purchase_is_no_breakout_but_a_crowd_of_views_is():
         assert n_lists_with(model, viewed) > 50
 
 
+def test_a_breakout_scores_alike_however_its_events_come():
+    log = LOG.assign(event=np.where(LOG.index % 30, "view", "purchase"))
+    recbole_dancer.fit(log=log, events="view=1,purchase=20", replay_queries=500, out="fitted")
+    rows = events([f"u{100 + n % 30}" for n in range(45)], BEST_SELLERS[-1])
+    records = rows.assign(event=["view", "view", "purchase"] * 15).to_dict("records")
+    models = [recbole_dancer.load("fitted") for _ in range(3)]
+    for record in records[::-1]:
+        models[0].update(record)
+    models[1].update(records)
+    models[1].save("saved")
+    models[1] = recbole_dancer.load("saved")
+    models[2].update(records[:40])  # It has only the rows before the query.
+    for on_request in (True, False):
+        *lists, expected = (m.recommend(USERS, at=END + 4, on_request=on_request) for m in models)
+        assert (expected["item"] == BEST_SELLERS[-1]).sum() > 50
+        for top in lists:
+            pd.testing.assert_frame_equal(top, expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("seed", [5, 7])
 def test_one_event_makes_no_hit_where_all_items_are_old(seed):
     """In these logs, the tiny differences in age happen to favour the younger items."""
