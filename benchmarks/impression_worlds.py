@@ -192,6 +192,30 @@ def pinned_slot(seed: int, n_users: int = 6000) -> Study:
     return study
 
 
+def changed_system(seed: int, old_noise: float = 4.0, new_noise: float = LOGGING_NOISE) -> Study:
+    """The logging system is replaced after seven days of ten. Gains are over the new one."""
+    rng = np.random.default_rng(seed)
+    world = World()
+    logits = random_logits(rng, world.n_users, world.n_items)
+    attraction = 1 / (1 + np.exp(-logits))
+    old_scores = logits + rng.normal(0, old_noise, logits.shape)
+    new_scores = logits + rng.normal(0, new_noise, logits.shape)
+    before = world.serve(rng, attraction, old_scores, LIST_LENGTH, (3,) * 7)
+    after = world.serve(rng, attraction, new_scores, LIST_LENGTH, (3,) * 3)
+    after["timestamp"] += 7 * DAY
+    log = pd.concat([before, after], ignore_index=True)
+
+    n_compared = LIST_LENGTH - 3
+    new_rate = world.true_rate(rng, attraction, new_scores, n_compared)
+    study = Study(log.drop(columns="chance"), {}, {}, {})
+    for name, noise in NOISE_OF_SYSTEMS.items():
+        scores = logits + rng.normal(0, noise, logits.shape)
+        study.lists[name] = frame_of_lists(best_items(scores, LIST_LENGTH))
+        study.true_gain[name] = world.true_rate(rng, attraction, scores, n_compared) / new_rate - 1
+        study.true_rate[name] = world.true_rate(rng, attraction, scores, LIST_LENGTH)
+    return study
+
+
 WORLDS: dict[str, Callable[[int], Study]] = {
     "plain": World(),
     "tiny": World(n_users=300, explored=(3,) * 3),
@@ -208,4 +232,5 @@ WORLDS: dict[str, Callable[[int], Study]] = {
     ),
     "heavy users": World(n_users=300, extra_visits=(150, 100, 50), keenness=0.5),
     "trust": World(trust=0.1),
+    "changed": changed_system,
 }

@@ -17,6 +17,7 @@ from recbole_dancer.evaluation.off_policy import (
     Support,
     incumbent_rate,
     later_items_do_better,
+    latest_incumbent_rate,
 )
 from recbole_dancer.evaluation.policy import Policy
 
@@ -59,6 +60,8 @@ class Earnings:
     # The first gives the gain. If it is on first lists, a second is on all impressions.
     comparisons: tuple[Comparison, ...]
     evidence: Evidence
+    # The rate of the incumbent's last version, if it changed in the course of the log.
+    latest_incumbent: Estimate | None = None
 
     @classmethod
     def mean_of(cls, runs: Sequence["Earnings"]) -> "Earnings":
@@ -133,4 +136,5 @@ class ClickRates:
             compared_support=tops[0].support(),
             comparisons=tuple(comparisons),
             evidence=self._evidence,
+            latest_incumbent=latest_incumbent_rate(sample, comparisons[0].incumbent, n_compared),
         )

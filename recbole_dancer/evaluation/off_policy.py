@@ -5,14 +5,14 @@ docs/methods/top-k.md has the estimators, and says when they are biased.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
-from recbole_dancer.evaluation.examination import Attention
+from recbole_dancer.evaluation.examination import FEWEST_CLICKS, Attention
 from recbole_dancer.evaluation.impression_sample import FOLDS, ImpressionSample
 from recbole_dancer.evaluation.logging_policy import CERTAIN, MINOR_SHARE
 from recbole_dancer.evaluation.policy import Policy
@@ -20,6 +20,7 @@ from recbole_dancer.evaluation.policy import Policy
 _STEP = 1e-4  # for a derivative
 _FAR = 0.3  # in log(place)
 _FAR_AHEAD = 1.25  # as a ratio of click rates
+_LATE_SHARE = 0.25  # of the impressions; these show the incumbent as it is now
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,33 @@ def incumbent_rate(sample: ImpressionSample, k: int) -> Estimate:
     return _rate_of_rows(sample, rows, logging.incumbent_rank[rows], k)
 
 
+def latest_incumbent_rate(sample: ImpressionSample, overall: Estimate, k: int) -> Estimate | None:
+    """Return the rate that the incumbent's last version would have had on the whole log.
+
+    It is None unless that clearly differs from the `overall` rate. A season moves the clicks on all
+    items alike, so the late rate is scaled by the click rate of a uniform choice of items.
+    """
+    is_late = _late_rows(sample)
+    rank = sample.logging.incumbent_rank
+    rows = np.flatnonzero(is_late & (rank < k))
+    if sample.click[rows].sum() < FEWEST_CLICKS:
+        return None
+    late = _rate_of_rows(sample, rows, rank[rows], k)
+    uniform_late = _uniform_rate(sample, is_late)
+    uniform_overall = _uniform_rate(sample, sample.is_target)
+    if min(late.value, uniform_late.value, overall.value) <= 0:
+        return None
+
+    latest = late.value * uniform_overall.value / uniform_late.value
+    # To first order, the relative errors of the factors add up.
+    parts = _relative(late) + _relative(uniform_overall) - _relative(uniform_late)
+    standard_error = np.linalg.norm(parts - _relative(overall)) / overall.denominator.sum()
+    change = abs(np.log(latest / overall.value))
+    if change <= max(CERTAIN * standard_error, MINOR_SHARE):
+        return None
+    return replace(overall, numerator=latest * parts)
+
+
 def later_items_do_better(sample: ImpressionSample) -> bool:
     """Say whether the new items that the incumbent brings in beat its first lists.
 
@@ -149,6 +177,30 @@ def later_items_do_better(sample: ImpressionSample) -> bool:
     # Worn lists get few clicks, and so bring in too few new items for a test alone to show it.
     is_far_ahead = later.value > _FAR_AHEAD * first.value
     return is_far_ahead or (interval is not None and interval[0] > 0)
+
+
+def _late_rows(sample: ImpressionSample) -> Mask:
+    """Mark the latest of the compared rows, or none if the log has no times."""
+    time = sample.log.time
+    if time is None:
+        return np.zeros(len(sample.log), bool)
+    compared_times = time[sample.is_target]
+    start = np.quantile(compared_times, 1 - _LATE_SHARE)
+    # Under a coarse clock, the first date may hold most of the rows.
+    return sample.is_target & (time >= start) & (time > compared_times.min())
+
+
+def _uniform_rate(sample: ImpressionSample, is_chosen: Mask) -> Estimate:
+    """Return the click rate that uniformly drawn items would have had in these rows."""
+    rows = np.flatnonzero(is_chosen)
+    weight = sample.logging.weight[rows]
+    sums = _weighted_mean(sample, rows, sample.click[rows], weight, sample.size)
+    return Estimate.of(sums, sample.size)
+
+
+def _relative(estimate: Estimate) -> Floats:
+    """Return each group's part in an estimate, scaled as if its value were 1."""
+    return estimate.numerator / estimate.value
 
 
 def _rate_of_rows(sample: ImpressionSample, rows: Ints, rank: Ints, k: int) -> Estimate:

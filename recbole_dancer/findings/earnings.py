@@ -42,6 +42,9 @@ def earns_more(earnings: Earnings) -> Finding:
     summary = " ".join([summary, *_remarks(earnings)])
     if low > 0:
         return Finding("yes", gain, interval, summary)
+    if high > _NEGLIGIBLE_GAIN and earnings.latest_incumbent is not None:
+        summary += " To compare with today's system alone, judge on the rows since it changed."
+        return Finding("unclear", gain, interval, summary)
     if high > _NEGLIGIBLE_GAIN:
         standard_error = (high - low) / 2 / 1.96
         more = max(2, (standard_error * _FOR_POWER / max(abs(gain), 0.05)) ** 2)
@@ -67,6 +70,12 @@ def _interval_of_gain(earnings: Earnings) -> tuple[float, float] | None:
     # An incumbent that learns about its users is better than its first lists show.
     low = min(interval[0] for interval in intervals if interval)
     high = intervals[0][1]
+    if earnings.latest_incumbent is not None:
+        # An answer must hold against the incumbent's last version too.
+        latest = _interval_of(Comparison(earnings.comparisons[0].system, earnings.latest_incumbent))
+        if latest:
+            low = min(low, latest[0])
+            high = max(high, latest[1])
     if earnings.compared_support.lacks_items:
         # Items that could not have been shown may earn nothing, or twice as much as the others.
         unknown = earnings.compared_support.never_shown
@@ -88,6 +97,11 @@ def _remarks(earnings: Earnings) -> list[str]:
         remarks.append(
             "Earlier showings change the chance of a click, so both figures are for a user's "
             "first list. That is fair only if the log goes back to their first visit."
+        )
+    if earnings.latest_incumbent is not None:
+        remarks.append(
+            "The system that made the log seems to have changed: as it was at the end, it would "
+            f"have earned {earnings.latest_incumbent.value:.1%}. The interval allows for both."
         )
     if evidence.continuation < 1:
         remarks.append(

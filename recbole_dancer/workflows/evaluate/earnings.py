@@ -39,7 +39,8 @@ def earnings_of(
         if _differ(tested[name], earlier[name]):
             logger.warning(
                 "%s scores differently on the test rows and on the rest, as if it had learned from "
-                "those. So click rates are from the test rows alone.",
+                "those, or the log's own system had changed. So click rates are from the test rows "
+                "alone.",
                 name,
             )
             return tested
@@ -52,7 +53,7 @@ def _common_length(systems: Mapping[str, PolicyRows]) -> int:
     lengths = {system.length for system in systems.values()}
     if len(lengths) > 1:
         logger.warning(
-            "Click rates are of the first %d places, which all files have.", min(lengths)
+            "The files' lists differ in length, so each is judged on its top %d.", min(lengths)
         )
     return min(_MOST_PLACES, *lengths)
 
