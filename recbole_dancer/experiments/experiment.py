@@ -27,6 +27,7 @@ from recbole_dancer.evaluation.replay import NoReplay, Replay
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.evaluation.splitters import Fold, Holdout, Splitter
 from recbole_dancer.experiments.request import ESTIMATOR_KEYS, spec_of
+from recbole_dancer.io.answers import names_users
 from recbole_dancer.io.data_source import DEFAULT_DATASET, DataSource
 from recbole_dancer.io.times import format_date
 from recbole_dancer.loading.dividing import Loading
@@ -398,5 +399,6 @@ def _obstacle_to_cuts(
 def _announce(log: Log) -> None:
     ends = () if log.time is None else (log.time.min(), log.time.max())
     days = " to ".join(format_date(end)[:10] for end in ends)
-    counts = (f"{n:,}" for n in (len(log), log.n_users, log.n_items))
-    logger.info("Loaded %s rows, %s users and %s items%s.", *counts, days and f", from {days}")
+    users = f", {log.n_users:,} users" if names_users(log) else ""
+    counts = f"{len(log):,} rows{users} and {log.n_items:,} items"
+    logger.info("Loaded %s%s.", counts, days and f", from {days}")

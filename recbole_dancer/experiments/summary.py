@@ -47,12 +47,13 @@ def warn_of_held_out_repeats(experiment: Experiment, settings: Settings) -> None
         warn_of_repeats(experiment.data.is_repeat(Part.TEST), settings)
 
 
-def describe_log(experiment: Experiment) -> LogSummary:
+def describe_log(experiment: Experiment, announces_merges: bool = True) -> LogSummary:
     log, left_out = experiment.data.without_merged().log, dict(experiment.data.log.left_out)
     if promoted := int((~experiment.data.log.is_usual).sum()):
         left_out["promoted"] = promoted
     if merged := len(experiment.data.log) - len(log):
         left_out["repeated_in_period"] = merged
+    if merged and announces_merges:
         logger.info(
             "%d rows repeat a user and an item in one period. Of ratings the latest stands, and "
             "picks still add to their pair's count.", merged,
@@ -66,7 +67,7 @@ def describe_log(experiment: Experiment) -> LogSummary:
     }
 
 
-def describe_data(experiment: Experiment) -> SplitSummary:
+def describe_data(experiment: Experiment, announces_merges: bool = True) -> SplitSummary:
     data = experiment.data.without_merged()
     log, timeline, split = data.log, data.timeline, data.split
     training, test = log.take(data.training), log.take(split.part == Part.TEST)
@@ -74,7 +75,7 @@ def describe_data(experiment: Experiment) -> SplitSummary:
     new_item = np.bincount(training.item, minlength=log.n_items)[test.item] == 0
     kind = "time" if split.by_time else "random"
     described: SplitSummary = {
-        **describe_log(experiment),
+        **describe_log(experiment, announces_merges),
         "split": "ready-made" if data.has_test_file else kind,
         "train_rows": len(training),
         "valid_rows": int((split.part == Part.VALID).sum()),

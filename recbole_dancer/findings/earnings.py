@@ -11,6 +11,7 @@ _NEGLIGIBLE_GAIN = 0.01
 _MOST_NEVER_SHOWN = 0.2
 _FEWEST_CLICKS = 15
 _GAIN_TO_FIND = 0.2
+_SMALLEST_GAIN_TO_FIND = 0.05
 _FOR_POWER = 2.8  # standard errors: 1.96 + 0.84
 _DIGITS = 6  # so that the rounding error between equal systems is no gain
 
@@ -46,10 +47,7 @@ def earns_more(earnings: Earnings) -> Finding:
         summary += " To compare with today's system alone, judge on the rows since it changed."
         return Finding("unclear", gain, interval, summary)
     if high > _NEGLIGIBLE_GAIN:
-        standard_error = (high - low) / 2 / 1.96
-        more = max(2, (standard_error * _FOR_POWER / max(abs(gain), 0.05)) ** 2)
-        summary += f" About {float(f'{more:.1g}'):,.0f} times as much exploration should settle it."
-        return Finding("unclear", gain, interval, summary)
+        return Finding("unclear", gain, interval, f"{summary} {_more_data(gain, low, high)}")
     if high >= 0 and earnings.n_compared < earnings.k:
         summary += " The log gave its other places to exploration, so those cannot be compared."
         return Finding("unclear", gain, interval, summary)
@@ -122,6 +120,18 @@ def _remarks(earnings: Earnings) -> list[str]:
         share = earnings.support.never_shown
         remarks.append(f"For about {share:.0%} of its places, the log has no evidence.")
     return remarks
+
+
+def _more_data(gain: float, low: float, high: float) -> str:
+    """Say how much data would tell a gain from none. No amount tells equal systems apart."""
+    standard_error = (high - low) / 2 / 1.96
+    difference = max(abs(gain), _SMALLEST_GAIN_TO_FIND)
+    factor = max(2, (standard_error * _FOR_POWER / difference) ** 2)
+    rounded = float(f"{factor:.1g}")
+    return (
+        f"About {rounded:,.0f} times as much exploration should show a difference of "
+        f"{difference:.0%}, if there is one."
+    )
 
 
 def _doubt(earnings: Earnings) -> str | None:

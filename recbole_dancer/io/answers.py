@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
-from recbole_dancer.arrays import Floats
+from recbole_dancer.arrays import Floats, Mask
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.columns import Wanted
@@ -58,8 +59,8 @@ def read_lists(source: Source, options: ReadOptions, encoding: str | None) -> An
         table["user"] = constant(ANY_USER, "user", "user", table["item"])
     table = _without_repeated_headers(table)
     pairs = _pairs(table)
-    rank = _counts_from_one(table["rank"]) if "rank" in table else None
-    window = _counts_from_one(table["window"]) if "window" in table else None
+    window = _windows(table["window"]) if "window" in table else None
+    rank = _ranks(table["rank"], pairs, window) if "rank" in table else None
 
     probability = None
     if "probability" in table and (rank is None or _shares_ranks(pairs, rank, window)):
@@ -112,11 +113,27 @@ def _numbers(column: Column) -> Floats:
     return values
 
 
-def _counts_from_one(column: Column) -> Floats:
-    values = _numbers(column)
-    is_odd = (values < 1) | (np.nan_to_num(values) % 1 != 0)
-    column.refuse(is_odd, "is not a whole number from 1. The first place is 1.")
-    return values
+def _windows(column: Column) -> Floats:
+    window = _numbers(column)
+    column.refuse(_is_no_count(window), "is not a whole number from 1.")
+    return window
+
+
+def _ranks(column: Column, pairs: Log, window: Floats | None) -> Floats:
+    """Return ranks from 1. The file may count from 0, if all of its lists do."""
+    rank = _numbers(column)
+    rows = pd.DataFrame({"user": pairs.user, "window": 1 if window is None else window})
+    first_ranks = rows.assign(rank=rank).groupby(["user", "window"])["rank"].min().dropna()
+    if (first_ranks == 0).all():
+        rank = rank + 1
+    column.refuse(
+        _is_no_count(rank), "is not a whole number from 1. The first place is 1, or 0 in all lists."
+    )
+    return rank
+
+
+def _is_no_count(values: Floats) -> Mask:
+    return (values < 1) | (np.nan_to_num(values) % 1 != 0)
 
 
 def _shares_ranks(pairs: Log, rank: Floats, window: Floats | None) -> bool:

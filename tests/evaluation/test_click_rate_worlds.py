@@ -5,7 +5,15 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
-from benchmarks.impression_worlds import DAY, START, WORLDS, World, frame_of_lists, pinned_slot
+from benchmarks.impression_worlds import (
+    DAY,
+    START,
+    WORLDS,
+    World,
+    changed_system,
+    frame_of_lists,
+    pinned_slot,
+)
 from benchmarks.served_world import served_studies
 
 RETURNING = World(n_users=1200, n_items=50, explored=(3,) * 5, fixed_tastes=True)
@@ -171,6 +179,26 @@ def test_a_season_with_more_exploration_is_no_gain():
     )
     for name, finding in findings(study.log, study.lists).items():
         assert finding["effect"] == pytest.approx(study.true_gain[name], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("old_noise", "new_noise"), [(8.0, 0.5), (0.3, 4.0)], ids=["improved", "worsened"]
+)
+@pytest.mark.parametrize("clock", [1, DAY], ids=["times", "dates"])
+def test_an_answer_holds_against_the_last_version_of_the_incumbent(old_noise, new_noise, clock):
+    study = changed_system(100, old_noise, new_noise)
+    log = study.log.assign(timestamp=study.log.timestamp // clock * clock)
+    finding = findings(log, {"middling": study.lists["worse"]})["middling"]
+    low, high = finding["interval"]
+    assert low < study.true_gain["worse"] < high
+    assert finding["answer"] == "unclear"
+    assert "seems to have changed" in finding["summary"]
+
+
+def test_a_season_is_not_taken_for_a_change_of_the_incumbent():
+    study = World(n_users=1500, n_items=40, season=(1.5,) * 7 + (0.5,) * 3)(0)
+    found = assert_finds_the_truth(study)
+    assert "seems to have changed" not in found["better"]["summary"]
 
 
 def test_a_bucket_of_random_lists_does_not_become_the_incumbent():

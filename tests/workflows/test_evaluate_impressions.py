@@ -115,6 +115,35 @@ def test_a_policy_may_fill_several_places(policy):
     assert figures["clickrate@2"] == pytest.approx((0.4 + 0.1 + 0.05) / 2, abs=0.02)
 
 
+@pytest.mark.parametrize(
+    "lists",
+    [
+        pd.DataFrame({"item": ["hat", "cap"], "rank": [1, 2]}),
+        pd.DataFrame({"item": ["hat", "cap"], "rank": 1, "probability": [0.7, 0.3]}),
+        HAT_FOR_EACH,
+    ],
+    ids=["one list", "a policy", "a list for each user"],
+)
+def test_a_file_may_count_its_places_from_zero(lists):
+    assert scores(LOG, lists.assign(rank=lists["rank"] - 1)) == scores(LOG, lists)
+
+
+@pytest.mark.parametrize(
+    "log", [LOG, LOG.assign(timestamp="2024-05-06")], ids=["times", "one date"]
+)
+def test_users_without_a_list_are_not_scored_zero_in_silence(log):
+    summary = evaluated(log, {"half": HAT_FOR_EACH[: N_USERS // 2]})
+    assert summary["models"][0]["test"]["clickrate@1"] == pytest.approx(RATES["hat"] / 2, abs=0.03)
+    assert "half has no list for 200 of the 400 users" in " ".join(summary["warnings"])
+
+
+def test_no_amount_of_data_is_promised_to_part_equal_systems():
+    nearly_same = pd.DataFrame({"item": RATES.index, "probability": [0.2, 0.1, 0.5, 0.2]})
+    finding = evaluated(LOG, nearly_same)["findings"]["earns_more"]
+    assert finding["answer"] == "unclear"
+    assert finding["summary"].endswith("a difference of 5%, if there is one.")
+
+
 def test_a_probability_beside_a_plain_list_is_only_its_score():
     assert scores(LOG, HAT_FOR_EACH.assign(probability=0.3)) == scores(LOG, HAT_FOR_EACH)
 
@@ -142,7 +171,7 @@ def test_a_propensity_may_be_that_of_the_item_in_its_position(is_uniform):
 @pytest.mark.parametrize(
     ("log", "lists", "message"),
     [
-        (LOG, {"item": ["hat", "cap"], "probability": [0.4, 0.2]}, "add up to 0.6, and not to 1"),
+        (LOG, {"item": ["hat", "cap"], "probability": [0.4, 0.2]}, "policy add up to 0.6, and"),
         (LOG, {"item": ["hat", "cap"], "probability": [40, 60]}, "not a probability"),
         (LOG, {"who": [1, 2], "rank": 1, "item": ["hat", "cap"]}, "the header 'user'"),
         (LOG, {"user": ["x"], "rank": 1, "item": "hat"}, "none of the log's users"),
@@ -185,5 +214,7 @@ def test_the_command_reports_on_a_log_without_users(dancer):
     LOG.drop(columns="user").to_csv("shown.csv", index=False)
     HAT_FOR_ALL.to_csv("hat.csv", index=False)
     printed = dancer("evaluate", "--log=shown.csv", "--lists=hat.csv", "--out=judged")
+    assert "Loaded 8,000 rows and 4 items" in printed.stderr
+    assert "repeat a user" not in printed.stderr
     assert "Judged on 8,000 impressions" in printed.stdout
     assert "Would hat earn more than the system that made the log?  YES" in printed.stdout

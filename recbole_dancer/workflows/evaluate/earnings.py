@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from recbole_dancer.data.impressions import Impressions, Trials
+from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.click_rate import ClickRates, Earnings
 from recbole_dancer.findings.earnings import earns_more
@@ -29,11 +30,19 @@ def earnings_of(
         return {}
     systems = {name: PolicyRows.of(answers, shown.log, name) for name, answers in files.items()}
     k = k or _common_length(systems)
-    tested = _judged_on(test_rows, systems, k)
+    trials = test_rows
     earlier_rows = shown.trials(shown.part != Part.TEST) if may_use_all else None
-    if earlier_rows is None:
-        return tested
+    if earlier_rows is not None and _scores_agree(test_rows, earlier_rows, systems, k):
+        trials = shown.trials(np.ones(len(shown.log), bool)) or test_rows
+    _warn_of_missing_users(systems, trials.log)
+    return _judged_on(trials, systems, k)
 
+
+def _scores_agree(
+    test_rows: Trials, earlier_rows: Trials, systems: Mapping[str, PolicyRows], k: int
+) -> bool:
+    """Say whether every file gains about as much on both sets of rows, and warn if one does not."""
+    tested = _judged_on(test_rows, systems, k)
     earlier = _judged_on(earlier_rows, systems, k)
     for name in systems:
         if _differ(tested[name], earlier[name]):
@@ -43,10 +52,21 @@ def earnings_of(
                 "alone.",
                 name,
             )
-            return tested
-    all_rows = shown.trials(np.ones(len(shown.log), bool))
-    assert all_rows is not None
-    return _judged_on(all_rows, systems, k)
+            return False
+    return True
+
+
+def _warn_of_missing_users(systems: Mapping[str, PolicyRows], log: Log) -> None:
+    for name, system in systems.items():
+        n_missing = system.count_missing_users(log)
+        if n_missing:
+            logger.warning(
+                "%s has no list for %d of the %d users, and earns nothing from them. Give them a "
+                "list too, such as the most popular items.",
+                name,
+                n_missing,
+                log.n_users,
+            )
 
 
 def _common_length(systems: Mapping[str, PolicyRows]) -> int:

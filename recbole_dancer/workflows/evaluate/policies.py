@@ -49,6 +49,12 @@ class PolicyRows:
     def length(self) -> int:
         return int(self.rows["rank"].to_numpy().max(initial=1))
 
+    def count_missing_users(self, log: Log) -> int:
+        """Return how many of the log's users the file has nothing for."""
+        if self.is_for_everyone:
+            return 0
+        return int((~pd.Index(log.user_ids).isin(self.rows["user"])).sum())
+
     def policy(self, log: Log, k: int) -> Policy:
         """Return the first k places. A user whom the file lacks is shown nothing."""
         rows = self.rows[self.rows["rank"] <= k]
@@ -80,7 +86,10 @@ def _normalised(rows: pd.DataFrame, answers: Answers) -> pd.DataFrame:
     is_off = (total / n_places - 1).abs() > _ROUNDING
     if is_off.any():
         row = is_off.idxmax()
-        whose = "user" if answers.value is None else "user and rank"
+        groups = [] if answers.is_for_everyone else ["user"]
+        if answers.value is not None:
+            groups.append("rank")
+        whose = " and ".join(groups) or "policy"
         raise LogError(
             f"{answers.locate(row)}: the probabilities of this {whose} add up to {total[row]:.3g}, "
             f"and not to {n_places}. If they are scores, rank by them and give a column 'rank'."

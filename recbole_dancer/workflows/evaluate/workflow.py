@@ -70,10 +70,11 @@ def evaluate_systems(
             earned = earnings_of(files, shown, k, may_use_all(source, given))
         judged: dict[str, tuple[Tested, int]] = dict.fromkeys(files, _NO_SCORES)
         weights: Weights = {}
-        data: LogSummary = summary.describe_log(experiment)
+        # A click rate counts every impression, so it is not affected by merged repeats.
+        data: LogSummary = summary.describe_log(experiment, announces_merges=not earned)
         if is_split:
             judged, weights = _on_test_rows(experiment, settings, files, are_optional=bool(earned))
-            data = summary.describe_data(experiment)
+            data = summary.describe_data(experiment, announces_merges=False)
 
     headline = "snipsmse" if task == "rating" else f"ndcg@{settings.topk[0]}"
     for name, earnings in earned.items():
