@@ -124,6 +124,7 @@ def events_in(state: Mapping[str, Array]) -> Events:
 
 
 def counts_in(state: Mapping[str, Array]) -> CountsAtFit:
+    max_pair_rows, max_pair_weight = state.get("live.pair_limits", (np.inf, np.inf))
     return CountsAtFit(
         state["live.counts"],
         state["live.half_lives"],
@@ -131,7 +132,8 @@ def counts_in(state: Mapping[str, Array]) -> CountsAtFit:
         float(state["live.usual_gap"][0]),
         bool(state["live.moves"][0]),
         "live.are_sums" in state,
-        *map(float, state.get("live.pair_limits", ())),
+        float(max_pair_rows),
+        float(max_pair_weight),
     )
 
 

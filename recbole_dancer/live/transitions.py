@@ -44,7 +44,7 @@ def rows_on(
         while place and size < end:
             row = rows[place]
             is_of_others = row["time"] < time and row["user"] != user
-            if is_of_others and _is_counted(rows, place, time, is_bounded):
+            if is_of_others and (not row["repeat"] or _is_counted(rows, place, time, is_bounded)):
                 places[size] = place
                 size += 1
             place = row["earlier"]
