@@ -123,6 +123,15 @@ def test_a_model_that_lost_to_another_debiased_one_is_not_called_the_best():
     assert "TMF (dancer) is ahead of it" in finding["summary"]
 
 
+def test_the_best_debiased_model_is_called_that_only_for_validation():
+    """Another one may well be ahead on the test rows, which the table beside it shows."""
+    result = recbole_dancer.compare(log=LOG, models=["ExposureMF"], windows=1, threads=1)
+    debiased = [model for model in result.summary["models"] if "naive" not in model["name"]]
+    best = max(debiased, key=lambda model: model["valid"]["ndcg@10"])
+    summary = result.findings["debiasing_helps"]["summary"]
+    assert summary.startswith(f"{best['name']}, the best debiased model in validation,")
+
+
 def summary_with(change, interval, scores=(0.2,)):
     rival = {"model": "RecentPop", "metric": "ndcg@10", "test": {"ndcg@10": 0.2}}
     return {

@@ -150,11 +150,12 @@ class Prepared:
         size, rows = self.evaluation["effective_sample_size"], self.evaluation["rows"]
         evidence = Evidence.of(estimator, size, rows)
         if evidence.is_conclusive and is_off_scale(self.evaluation.get("weight_sum_over_cells")):
-            doubt = "They do not add up to the number of cells, so they cannot be right."
+            doubt = "The weights do not add up to the number of cells, so they cannot be right."
             return replace(evidence, is_conclusive=False, doubt=doubt)
         logged = main.data.log.propensity
         if evidence.is_conclusive and estimator and logged is not None and not np.ptp(logged):
-            return replace(evidence, is_conclusive=False, doubt="They are the same for every row.")
+            doubt = "The propensities are the same for every row."
+            return replace(evidence, is_conclusive=False, doubt=doubt)
         return evidence
 
 

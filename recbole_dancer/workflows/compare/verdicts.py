@@ -79,7 +79,8 @@ class Evidence:
     rows: int = 0  # of the test
     is_later_choices: bool = False  # which are the truth about lists, and need no weights
     has_logged: bool = False  # propensities, beside later choices
-    doubt: str = "They cannot see whether people choose what they like."  # unless conclusive
+    # What is said unless the evidence is conclusive.
+    doubt: str = "Such weights cannot see whether people choose what they like."
 
     @classmethod
     def of(
@@ -155,7 +156,7 @@ def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Ver
     elif len(level) > 3:
         summary += f", but is not clearly ahead of {level[0]} or {len(level) - 1} others."
     elif level:
-        summary += f", but is not clearly ahead of {' or '.join(level)}."
+        summary += f", but is not clearly ahead of {_one_of(level)}."
     else:
         summary += ", clearly ahead of every other." if order[1:] else "."
     return {
@@ -193,6 +194,11 @@ def over_seeds(order: Sequence[Standing], effective_rows: float) -> list[dict[st
                 "values": own.tolist(),
             }
     return tables
+
+
+def _one_of(names: Sequence[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def debiasing_helps(
@@ -238,7 +244,7 @@ def debiasing_helps(
         grounds += " " + _remedy(gain, unweighted[1:], evidence, "@" in metric)
     best_debiased = next(config for config in order if config.loss.weighted)
     is_best = best_debiased is best_of_model[model]
-    title = ", the best debiased model," if is_best else ""
+    title = ", the best debiased model in validation," if is_best else ""
     summary = (
         f"{best_of_model[model].name}{title} is {abs(gain):.1%} "
         f"{'better' if gain >= 0 else 'worse'} than naive {model} in {display_name(judged)} "
