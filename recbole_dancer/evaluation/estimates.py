@@ -54,6 +54,12 @@ class Estimate:
         swings = _combined_swings(runs, np.full(len(runs), 1 / len(runs)))
         return replace(runs[0], **means, swings=swings)
 
+    def preceded_by(self, earlier: "Estimate") -> "Estimate":
+        """Add the same system's score in an earlier period, which shows how far it adapts."""
+        if not (self.swings and earlier.swings):
+            return self
+        return replace(self, swings=self.swings.preceded_by(earlier.swings))
+
     def over_users_only(self) -> "Estimate":
         """Return it without the bursts and swings in demand that its users share."""
         return replace(self, shocks=None, swings=None)
@@ -69,11 +75,26 @@ class Estimate:
 
     def interval(self) -> Interval | None:
         """Return the 95% interval, or None where a single user gave all the rows."""
-        return bootstrap(lambda own: own, [self])
+        interval = bootstrap(lambda score: score, [self])
+        if interval is None or not self.swings:
+            return interval
+        low, high = interval
+        return max(low, 0.0), min(high, self.ceiling or np.inf)
 
     def minus(self, other: "Estimate") -> tuple[float, Interval | None]:
         """Return the paired difference and its interval."""
         return self.value - other.value, bootstrap(np.subtract, [self, other])
+
+    def over(self, other: "Estimate") -> tuple[float, Interval | None]:
+        """Return the ratio to a positive score, and its paired interval."""
+        ratio = self.value / other.value
+        interval = bootstrap(np.divide, [replace(each, swings=None) for each in (self, other)])
+        if interval is None or not ratio > 0:
+            return ratio, interval
+        # Swings widen a ratio on the log scale, so that it stays above 0.
+        factor = widening([self, other], np.array([1 / self.value, -1 / other.value]))
+        low, high = (ratio * (end / ratio) ** factor for end in interval)
+        return ratio, (low, high)
 
     def _ratio(self, numerator: Floats, denominator: Floats) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -111,13 +132,14 @@ def bootstrap(
     if draws is None:
         return None
     with np.errstate(divide="ignore", invalid="ignore"):
-        if all(estimate.swings for estimate in estimates):
-            draws = _widened(draws, statistic, estimates, level)
         values = statistic(*draws)
     values = values[np.isfinite(values)]
     if not len(values):
         return None
-    low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
+    ends = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
+    if all(estimate.swings for estimate in estimates):
+        ends = _widened(ends, statistic, estimates, level)
+    low, high = ends
     return float(low), float(high)
 
 
@@ -129,10 +151,12 @@ def widening(estimates: Sequence[Estimate], weights: Floats, level: float = 0.95
     if not np.isfinite(weights).all():  # as for a ratio to a score of 0
         return 1.0
     swings = _combined_swings(estimates, weights)
-    of_swings = swings.variance(level) if swings else 0.0
-    if not of_swings > 0:
+    if swings is None:
         return 1.0
     of_users = _variance([estimate.over_users_only() for estimate in estimates], weights)
+    of_swings = swings.variance(level, of_users)
+    if not of_swings > 0:
+        return 1.0
     with_bursts = _variance(estimates, weights)
     if not with_bursts > 0:
         return 1.0
@@ -140,16 +164,16 @@ def widening(estimates: Sequence[Estimate], weights: Floats, level: float = 0.95
 
 
 def _widened(
-    draws: Floats, statistic: Callable[..., Floats], estimates: Sequence[Estimate], level: float
+    ends: Floats, statistic: Callable[..., Floats], estimates: Sequence[Estimate], level: float
 ) -> Floats:
-    """Stretch the draws away from the estimates, as far as this statistic's swings require."""
+    """Move an interval's ends away from the statistic's value, as far as its swings require."""
     values = np.array([estimate.value for estimate in estimates])
     nudged = values[:, None] + _NUDGE * np.eye(len(values))
-    gradient = (statistic(*nudged) - statistic(*values)) / _NUDGE
+    with np.errstate(divide="ignore", invalid="ignore"):
+        centre = statistic(*values)
+        gradient = (statistic(*nudged) - centre) / _NUDGE
     factor = widening(estimates, gradient, level)
-    stretched = values[:, None] + factor * (draws - values[:, None])
-    ceilings = np.array([estimate.ceiling or np.inf for estimate in estimates])
-    return np.clip(stretched, draws / 1000, ceilings[:, None])  # a score stays above 0
+    return ends if factor == 1 else centre + factor * (ends - centre)
 
 
 def _combined_swings(estimates: Sequence[Estimate], weights: Floats) -> Swings | None:

@@ -143,6 +143,8 @@ class Evaluator:
         """Return the figures of each part, and of a backtest's windows and new users."""
         targets = self.targets
         valid, test = (self.scores(responses, targets.of_part(p)) for p in (Part.VALID, Part.TEST))
+        if responses.lists[targets.of_part(Part.VALID)].any():  # a replay may skip that part
+            test = test.preceded_by(valid)
         tested, entries = Tested(valid, test), targets.of_part(Part.TEST)
         lists = responses.lists[entries][np.unique(responses.query[entries], return_index=True)[1]]
         if lists.any():
@@ -249,7 +251,7 @@ class Evaluator:
             return scored
         _, first, list_number = np.unique(scored.query, return_index=True, return_inverse=True)
         segment = segments_of(lists[targets[first]])[list_number]
-        matched = MatchedDemand.of(demand, scored.user, log.item[rows], segment)
+        matched = MatchedDemand.of(demand, time, scored.user, log.item[rows], segment)
         return replace(scored, demand=matched)
 
     def held_out(self, entries: Mask) -> HeldOut:

@@ -1,7 +1,7 @@
 """How a model did on held-out rows, whatever the split."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,20 @@ class Scores:
         estimates = self.estimates | earnings.estimates
         rates = {name: round(own.value, 6) for name, own in earnings.estimates.items()}
         return Scores(self.metrics | rates, estimates, self.exposure, earnings)
+
+    def preceded_by(self, earlier: "Scores") -> "Scores":
+        """Add the same lists' figures for an earlier period, which can narrow the intervals."""
+        if not (self.exposure and earlier.exposure):
+            return self
+        estimates = {
+            name: estimate.preceded_by(earlier.estimates[name])
+            for name, estimate in self.estimates.items()
+        }
+        exposure = Exposure(
+            self.exposure.plain.preceded_by(earlier.exposure.plain),
+            self.exposure.corrected.preceded_by(earlier.exposure.corrected),
+        )
+        return replace(self, estimates=estimates, exposure=exposure)
 
     @classmethod
     def mean_of(cls, runs: Sequence["Scores"]) -> "Scores":

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from recbole_dancer.config.settings import Settings, Tag
-from recbole_dancer.evaluation.estimates import MIN_USERS, Estimate, bootstrap
+from recbole_dancer.evaluation.estimates import MIN_USERS, Estimate
 from recbole_dancer.evaluation.names import smaller_is_better
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.experiments.experiment import Experiment
@@ -55,6 +55,8 @@ def lift(own: Estimate | None, baseline: Estimate | None) -> Change | None:
     """Return one score over another, less 1. Too few users give it no interval."""
     if own is None or baseline is None or not baseline.value > 0:
         return None
-    interval = bootstrap(lambda score, base: score / base - 1, [own, baseline])
-    value = own.value / baseline.value - 1
-    return {"value": value, "interval": interval if own.n_users >= MIN_USERS else None}
+    ratio, interval = own.over(baseline)
+    if interval is None or own.n_users < MIN_USERS:
+        return {"value": ratio - 1, "interval": None}
+    low, high = interval
+    return {"value": ratio - 1, "interval": (low - 1, high - 1)}
