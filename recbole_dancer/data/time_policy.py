@@ -174,6 +174,13 @@ class Present:
             usual_gap: The usual gap of the log on which the model was fitted.
             today: The time by the machine's clock.
         """
+        if not self.n_waiting:
+            return
+        last_time = float(self._waiting_times[-1])
+        if today - DAY < last_time <= today + CLOCK_SKEW:  # This is the usual case, on a server.
+            self._move_to(last_time)
+            return
+
         times, users = self._possible_events(today)
         is_future = times > today + CLOCK_SKEW
         # If now is in the future already, the whole feed is known to be ahead of the clock.
@@ -184,13 +191,15 @@ class Present:
                 users = users[~is_future]
 
         is_today = (times > today - DAY) & (times <= today + CLOCK_SKEW)
-        self.time = float(times[is_today].max(initial=self.time))
-        self.time = max(self.time, _reached_by_crowd(times, users))
-        steps = np.concatenate([[self.time], times[times > self.time]])
+        believed = max(times[is_today].max(initial=self.time), _reached_by_crowd(times, users))
+        # From there, events are believed for as long as each follows the last at the log's pace.
+        steps = np.concatenate([[believed], times[times > believed]])
         is_break = np.diff(steps, append=np.inf) > min(_tolerated_gap(usual_gap), _ERA)
-        self.time = float(steps[is_break.argmax()])
+        self._move_to(float(steps[is_break.argmax()]))
 
-        n_reached = self._waiting_times.searchsorted(self.time, "right")
+    def _move_to(self, time: float) -> None:
+        self.time = time
+        n_reached = self._waiting_times.searchsorted(time, "right")
         self._waiting_times = self._waiting_times[n_reached:]
         self._waiting_users = self._waiting_users[n_reached:]
 

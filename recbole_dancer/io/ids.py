@@ -77,6 +77,8 @@ def _encoded(column: Column) -> tuple[Ints, Texts]:
 
 def _composed_spellings(texts: pa.Array, ids: Texts) -> dict[str, str]:
     """Map each id with separate accents to the same id with composed ones, if both are present."""
+    if len(ids) < 2:
+        return {}
     is_ascii = pc.string_is_ascii(texts).fill_null(True).to_numpy(zero_copy_only=False)
     accented = set(ids[~is_ascii])
     forms = {text: unicodedata.normalize("NFC", text) for text in accented}

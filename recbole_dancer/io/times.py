@@ -22,7 +22,7 @@ from recbole_dancer.io.numbers import is_empty, to_numbers, unread_cells
 from recbole_dancer.io.options import SECONDS_PER_UNIT, DateOrder
 from recbole_dancer.io.table import Column, matches
 from recbole_dancer.notices import logger
-from recbole_dancer.timezones import from_local
+from recbole_dancer.timezones import DEFAULT_TIMEZONE, from_local
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAY_COUNTS, _DAYS_TO_1970 = (30_000, 60_000), 25_569  # a spreadsheet's, from 1982 to 2064
@@ -91,7 +91,9 @@ def event_times(
     """Return a log's times, NaN where a cell is empty. All numbers in the column share one unit."""
     if unit not in (None, *SECONDS_PER_UNIT):
         raise unknown_name("--time-unit", unit, SECONDS_PER_UNIT)
-    if {"utc", "gmt"} & set(spaced_name(column.header or "").split()):
+    if timezone != DEFAULT_TIMEZONE and {"utc", "gmt"} & set(
+        spaced_name(column.header or "").split()
+    ):
         timezone = None  # The header says where these times are.
     if column.is_text and matches(column.values[:_FEWEST_ROWS], _ROUNDED).any():
         column.refuse(
