@@ -142,10 +142,11 @@ def latest_incumbent_rate(sample: ImpressionSample, overall: Estimate, k: int) -
     items alike, so the late rate is scaled by the click rate of a uniform choice of items.
     """
     is_late = _late_rows(sample)
+    is_drawn = np.asarray(sample.log.propensity) < 1
+    if sample.click[is_late & is_drawn].sum() < FEWEST_CLICKS:
+        return None
     rank = sample.logging.incumbent_rank
     rows = np.flatnonzero(is_late & (rank < k))
-    if sample.click[rows].sum() < FEWEST_CLICKS:
-        return None
     late = _rate_of_rows(sample, rows, rank[rows], k)
     uniform_late = _uniform_rate(sample, is_late)
     uniform_overall = _uniform_rate(sample, sample.is_target)

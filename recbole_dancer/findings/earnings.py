@@ -20,10 +20,10 @@ def earns_more(earnings: Earnings) -> Finding:
     """The effect is the gain as a share. It is None where the log cannot support an estimate."""
     if earnings.evidence.exposure == "unequal":
         return Finding.unclear(
-            "A click depends on how often the user has seen the item, so items that are new to "
-            "them cannot be set against those that the log repeats. This log does not show how "
-            "its own system does on equal terms. Judge on one that goes back to the first visits "
-            f"of {MIN_EFFECTIVE_ROWS} users or more, or run an A/B test."
+            "A click seems to depend on how often the user has seen the item, so items that are "
+            "new to them cannot be set against those that the log repeats. This log does not show "
+            "how its own system does on equal terms. Judge on one that goes back to the first "
+            f"visits of {MIN_EFFECTIVE_ROWS} users or more, or run an A/B test."
         )
     system = earnings.comparisons[0].system.value
     incumbent = earnings.incumbent.value
@@ -93,8 +93,8 @@ def _remarks(earnings: Earnings) -> list[str]:
     remarks = []
     if evidence.exposure == "first":
         remarks.append(
-            "Earlier showings change the chance of a click, so both figures are for a user's "
-            "first list. That is fair only if the log goes back to their first visit."
+            "Earlier showings seem to change the chance of a click, so both figures are for a "
+            "user's first list. That is fair only if the log goes back to their first visit."
         )
     if earnings.latest_incumbent is not None:
         remarks.append(

@@ -61,8 +61,11 @@ def shown_metrics(result: EvaluationSummary) -> list[str]:
 
 def tested_on(result: EvaluationSummary) -> str:
     if is_click_rate(result["metric"]):
-        rows = result["models"][0]["click_rate"]["rows"]
-        return f"Judged on {rows:,} impressions. That is fair only if no list was made from them."
+        click_rate = result["models"][0]["click_rate"]
+        judged = f"{click_rate['rows']:,} impressions"
+        if click_rate["exposure"] == "first":
+            judged = f"each user's first list among {judged}"
+        return f"Judged on {judged}. That is fair only if no list was made from them."
     data = cast(SplitSummary, result["data"])  # only click rates do without a split
     effective = result["weights"].get("effective_sample_size", 0)
     return (

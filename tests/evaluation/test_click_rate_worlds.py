@@ -15,6 +15,7 @@ from benchmarks.impression_worlds import (
     pinned_slot,
 )
 from benchmarks.served_world import served_studies
+from recbole_dancer.report.evaluation import evaluation_text
 
 RETURNING = World(n_users=1200, n_items=50, explored=(3,) * 5, fixed_tastes=True)
 
@@ -54,6 +55,12 @@ def test_new_items_get_no_credit_for_being_new(as_exported):
     study = RETURNING(0)
     found = assert_finds_the_truth(study, as_exported(study.log))
     assert "first list" in found["worse"]["summary"]
+
+
+def test_the_report_says_when_only_first_lists_are_judged():
+    study = RETURNING(0)
+    result = recbole_dancer.evaluate(log=study.log, lists=study.lists["worse"], threads=1)
+    assert "first list among 60,000 impressions" in evaluation_text(result.summary)
 
 
 @pytest.mark.slow
