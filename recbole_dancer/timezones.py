@@ -59,4 +59,4 @@ def _offsets(times: Floats, offset_at: Callable[[datetime], timedelta | None]) -
     distinct, positions = np.unique(quarters, return_inverse=True)
     moments = (_EPOCH + timedelta(seconds=quarter * _QUARTER_HOUR) for quarter in distinct)
     offsets = [(offset_at(moment) or timedelta()).total_seconds() for moment in moments]
-    return np.array(offsets)[positions]
+    return np.array(offsets, float)[positions]

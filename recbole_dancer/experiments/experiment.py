@@ -35,6 +35,7 @@ from recbole_dancer.loading.filters import depends_on_other_rows
 from recbole_dancer.notices import logger
 from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.provenance import versions
+from recbole_dancer.timezones import to_local
 from recbole_dancer.training.arrays import train_on_arrays
 from recbole_dancer.training.defaults import LogTraits, asked_task, resolve
 from recbole_dancer.training.fit import Fit
@@ -397,8 +398,8 @@ def _obstacle_to_cuts(
 
 
 def _announce(log: Log) -> None:
-    ends = () if log.time is None else (log.time.min(), log.time.max())
-    days = " to ".join(format_date(end)[:10] for end in ends)
+    ends = np.array([] if log.time is None else [log.time.min(), log.time.max()])
+    days = " to ".join(format_date(end)[:10] for end in to_local(ends, log.timezone))
     users = f", {log.n_users:,} users" if names_users(log) else ""
     counts = f"{len(log):,} rows{users} and {log.n_items:,} items"
     logger.info("Loaded %s%s.", counts, days and f", from {days}")

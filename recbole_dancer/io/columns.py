@@ -25,6 +25,8 @@ _POSITION_NAMES = (
 )
 # Beside one of these, a column called `score` is a recommender's, and no rating.
 _OF_LISTS = {"rank", "position", "random", "known", *HEADERS["click"]}
+# Beside one of these, `action` is the item if no other column is, as in bandit logs.
+_OF_BANDITS = {*HEADERS["propensity"], *HEADERS["probability"], *HEADERS["rank"]}
 _OUTCOMES = {"rating", "click", "event", "quantity"}  # the roles that say what a user did
 _DATE_OR_CLOCK = re.compile(r"(.*)(?:date|time)")
 
@@ -313,6 +315,8 @@ def _places_of(
             plain_name(preferred or ""),
             *(n for n in names if n != "score" or not is_of_lists),
         ]
+        if role == "item" and _OF_BANDITS.intersection(plain):
+            names.append("action")
     best = next((c for name in names for c in plain if c and fnmatchcase(c, name)), None)
     return tuple(i for i, name in enumerate(plain) if name == best)
 

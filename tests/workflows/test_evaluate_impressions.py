@@ -87,6 +87,14 @@ def test_every_impression_counts_whatever_the_log_lacks(log, lists):
     assert summary["data"]["rows"] == N_ROWS
 
 
+@pytest.mark.parametrize("absent", [[], ["user", "timestamp"]], ids=["with users", "without"])
+def test_the_item_may_be_called_action(absent):
+    log = LOG.drop(columns=absent).rename(columns={"item": "action", "click": "reward"})
+    policy = pd.DataFrame({"action": ["hat", "cap"], "probability": [0.7, 0.3]})
+    of_rows = LOG["item"].map({"hat": 0.7, "cap": 0.3}).fillna(0)
+    assert scores(log, policy)["snipsclickrate@1"] == pytest.approx(snips(LOG, of_rows), abs=1e-6)
+
+
 def test_a_policy_is_weighed_by_its_probabilities():
     chances = np.random.default_rng(1).dirichlet([3, 1, 1, 1], N_USERS)
     policy = pd.DataFrame(
