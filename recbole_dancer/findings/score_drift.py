@@ -86,7 +86,9 @@ def _probes(log: Log, reference: float) -> list[Floats]:
     """Each probe's gains. Newer items are left out, as any weights would score them 0."""
     then, now = item_distribution(profiles(log, reference)), item_distribution(profiles(log))
     length = int(np.clip(np.count_nonzero(then) // 4, 1, _LIST_LENGTH))
-    merits = then, np.where(then > 0, now - then, -np.inf)
+    # A rise is measured against its noise, or popular items would fill the list by luck.
+    rise = np.divide(now - then, np.sqrt(now), out=np.full(len(now), -np.inf), where=then > 0)
+    merits = then, rise
     return [list_gains(np.argsort(-m, kind="stable")[:length], log.n_items) for m in merits]
 
 
@@ -134,9 +136,12 @@ def _finding(
     answer = answer_from(interval, NEGLIGIBLE)
     explained = (steady[0] + NEGLIGIBLE[0], steady[1] + NEGLIGIBLE[1])
     if answer == "yes" and answer_from(interval, explained) != "yes":
+        steady_gap = steady[1] if effect > 0 else steady[0]
         reason = (
-            "That does not show a change in what users choose. Steady demand can open much of such "
-            "a gap, because the test counts a user's item once and users run out of popular items."
+            "That does not show a change in what users choose. The test counts a user's item once "
+            "and users run out of popular items, so steady demand could open a gap of up to "
+            f"{steady_gap:+.0%}. This one is not clearly {100 * NEGLIGIBLE[1]:.0f} percentage "
+            "points beyond that."
         )
         return Finding("unclear", effect, interval, f"{summary} {reason}")
     summary += f" A gap within {NEGLIGIBLE[1]:.0%} counts as none."

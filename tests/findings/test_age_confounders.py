@@ -56,14 +56,43 @@ def test_better_and_more_popular_new_items_are_no_effect_of_age():
 
 
 @pytest.mark.parametrize(
-    "distraction", [{}, {"site_wide_step": 0.6}, {"bulk_rating": "first day"}], ids=str
+    "distraction",
+    [{}, {"site_wide_step": 0.6}, {"bulk_rating": "first day"}, {"lifetimes": "by quality"}],
+    ids=str,
 )
 def test_a_true_fall_in_ratings_is_found_at_its_size(distraction):
-    log = draw_log(AgeWorld(lifetimes="random", stars_per_year_of_age=-0.1, **distraction), seed=0)
+    world = AgeWorld(lifetimes="random", stars_per_year_of_age=-0.1)
+    log = draw_log(replace(world, **distraction), seed=0)
     finding = ratings_depend_on_age(log, log.release, EDGES, 0)
     years = np.ptp(aged_rows(log, log.release, EDGES, 0).mean_ages()) / YEAR
     assert finding.answer == "yes"
     assert finding.interval[0] < -0.1 * years < finding.interval[1]
+
+
+def test_old_classics_under_rating_inflation_are_seldom_an_effect_of_age():
+    """Both comparisons show a rise here, so only a test with an error rate of its own is left."""
+    world = replace(OLD_CLASSICS, stars_per_calendar_year=0.06)
+    logs = [draw_log(world, seed) for seed in range(8)]
+    answers = [ratings_depend_on_age(log, log.release, EDGES, 0).answer for log in logs]
+    assert answers.count("yes") <= 2
+
+
+def test_a_true_rise_in_ratings_needs_items_born_within_the_log():
+    log = draw_log(replace(OLD_CLASSICS, stars_per_year_of_age=0.12), seed=0)
+    for birth in (log.release, first_rows(log)):
+        assert ratings_depend_on_age(log, birth, EDGES, 0).answer == "yes"
+
+    old_only = log.take(log.release[log.item] < log.time.min())
+    finding = ratings_depend_on_age(old_only, log.release, EDGES, 0)
+    assert finding.answer == "unclear"
+    assert "come out during the log" in finding.summary
+
+
+def test_the_newest_items_that_have_surfaced_being_better_is_no_effect_of_age():
+    world = AgeWorld(items=4000, popular_is_better=True, stars_per_calendar_year=-0.06)
+    for seed in range(3):
+        log = draw_log(world, seed)
+        assert ratings_depend_on_age(log, log.release, EDGES, 0).answer == "unclear"
 
 
 def test_a_yes_says_that_it_may_be_a_change_in_who_rates():

@@ -28,6 +28,11 @@ def test_a_change_in_demand_is_drift_in_the_same_shop(shop, logs_repeats):
     assert [score_drift(log)[0].answer for log in logs].count("yes") >= 3
 
 
+def test_a_campaign_for_obscure_items_is_found_in_a_sparse_shop():
+    shop = Shop(users=2000, items=1000, events_per_user=8, segments=1, campaign=0.15)
+    assert [score_drift(draw_log(shop, seed))[0].answer for seed in range(4)] == ["yes"] * 4
+
+
 def test_drift_finds_none_in_a_steady_shop():
     log = draw_log(Shop(), seed=1)
     events = pd.DataFrame({"user": log.user, "item": log.item, "timestamp": log.time})

@@ -13,9 +13,10 @@ import numpy as np
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.log import Log
 from recbole_dancer.findings.age_effects.ratings import (
+    RatingTrends,
+    log_wait_for_rating,
     rating_bends,
     rating_gap,
-    rating_trends,
     rating_within_items,
 )
 from recbole_dancer.findings.age_effects.rows import AgedRows, aged_rows
@@ -24,7 +25,7 @@ from recbole_dancer.findings.age_effects.selection import (
     selection_trend,
     selection_within_items,
 )
-from recbole_dancer.findings.age_effects.verdict import Evidence, Question, conclude
+from recbole_dancer.findings.age_effects.verdict import Evidence, Question, conclude, direction_of
 from recbole_dancer.findings.finding import Finding
 
 NEGLIGIBLE_RATE_RATIO = 1.1
@@ -32,7 +33,6 @@ NEGLIGIBLE_RATING_SDS = 0.05
 
 _FEWEST_ROWS, _FEWEST_USERS, _FEWEST_ITEMS = 500, 20, 20
 _LEAST_BIRTH_SPREAD = 0.03  # the SD of births, as a share of the range of ages
-_SPARSE_ITEM_ROWS = 5
 _NO_TIMES = "The log has no times, so items have no ages."
 
 
@@ -52,7 +52,7 @@ def selection_depends_on_age(
         comparison="as",
         negligible=float(np.log(NEGLIGIBLE_RATE_RATIO)),
         negligible_words=f"a factor of {NEGLIGIBLE_RATE_RATIO}",
-        site_measure="traffic",
+        calendar_cause="falling or rising traffic, or competition from new items",
     )
     trend = selection_trend(rows)
     evidence = Evidence(
@@ -89,16 +89,17 @@ def ratings_depend_on_age(
         comparison="than",
         negligible=negligible,
         negligible_words=f"{negligible:.2g} points",
-        site_measure="way of rating",
+        calendar_cause="a steady drift in how everyone rates",
         caveat="A change in who rates an item, such as fans first, counts as an effect of age.",
     )
-    is_sparse = bool(np.median(rows.counts()) < _SPARSE_ITEM_ROWS)
+    trends = RatingTrends(rows)
+    all_items = np.ones(len(rows.birth), dtype=bool)
     evidence = Evidence(
         gap=rating_gap(rows),
-        trends=rating_trends(rows),
+        trends=[trends.among(all_items), trends.among(all_items, log_wait_for_rating(rows))],
         within_items=rating_within_items(rows),
         bends=rating_bends(rows),
-        rise_is_suspect=is_sparse and _births_are_guessed(rows),
+        rise_may_be_survivors=not _rises_among_new_items(rows, trends, negligible),
     )
     return conclude(question, rows, evidence)
 
@@ -119,6 +120,14 @@ def _obstacle(rows: AgedRows) -> str | None:
             "the calendar. A period in which new items keep arriving would settle it."
         )
     return None
+
+
+def _rises_among_new_items(rows: AgedRows, trends: RatingTrends, negligible: float) -> bool:
+    """Survivors from before the log look better with age. Items born within it are not culled."""
+    new_items = rows.born_within_log() & (rows.counts() > 0)
+    if new_items.sum() < _FEWEST_ITEMS:
+        return False
+    return direction_of(trends.among(new_items), negligible) > 0
 
 
 def _births_are_guessed(rows: AgedRows) -> bool:

@@ -1,10 +1,9 @@
 """How ratings vary with item age, by least squares on rows."""
 
 import numpy as np
-from scipy.special import digamma
 from scipy.stats import median_abs_deviation
 
-from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.findings.age_effects.regression import (
     Coefficient,
     Regression,
@@ -29,37 +28,38 @@ def rating_gap(rows: AgedRows) -> Coefficient:
     return _estimates(rows, model, weight, np.ones((1, 1)))[0]
 
 
-def rating_trends(rows: AgedRows) -> list[Coefficient]:
-    """The slope of the item effects on seniority, in rating = item + user + date + occasion.
+class RatingTrends:
+    """Slopes of the item effects on seniority, in rating = item + user + date + occasion.
 
     The old items that are still rated on a date may be the better ones. Here an item counts the
-    same whether or not it lasted, so such survivorship makes no slope.
-
-    Obscure items surface late and so look young, which fakes a trend if they are also rated lower.
-    A second estimate therefore adjusts for popularity. That one errs when popularity decays, so a
-    trend counts only if both show it.
+    same whether or not it lasted, so survivorship within the log makes no slope.
     """
-    shrunk = [*rows.occasions.groupings(), rows.user]
-    model = Regression(indicators(rows.item), rows.calendar_slice(), shrunk=shrunk)
-    residual = model.fit_least_squares(_centred_ratings(rows), np.ones(len(rows.time)))
-    counts = np.bincount(rows.item)
-    item_effects = model.coefficients[: len(counts)]
-    root_weight = np.sqrt(counts / (counts + _NOISE_TO_ITEM_VARIANCE))
 
-    estimates = []
-    line = [rows.seniority(), np.ones(len(rows.birth))]
-    for columns in (line, [*line, _log_popularity(rows)]):
-        design = np.column_stack(columns)[: len(counts)]
+    def __init__(self, rows: AgedRows) -> None:
+        self._rows = rows
+        shrunk = [*rows.occasions.groupings(), rows.user]
+        self._model = Regression(indicators(rows.item), rows.calendar_slice(), shrunk=shrunk)
+        weight = np.ones(len(rows.time))
+        self._residual = self._model.fit_least_squares(_centred_ratings(rows), weight)
+
+    def among(self, items: Mask, *covariates: Floats) -> Coefficient:
+        """The slope among these items, adjusted for covariates that have a value per item."""
+        rows = self._rows
+        counts = np.bincount(rows.item)
+        n_items = len(counts)  # any later ones have no row, and so no effect
+        design = np.column_stack([rows.seniority(), np.ones(len(items)), *covariates])[:n_items]
+        root_weight = np.sqrt(counts / (counts + _NOISE_TO_ITEM_VARIANCE)) * items[:n_items]
         least_squares = np.linalg.pinv(design * root_weight[:, None]) * root_weight
         slope_weights = least_squares[0]
-        slope, sensitivity, prior_variance = model.contrast(slope_weights)
-        by_row = sensitivity * residual
+        slope, sensitivity, prior_variance = self._model.contrast(slope_weights)
+
+        by_row = sensitivity * self._residual
         # Another catalogue would have other items, so their scatter about the line is noise too.
+        item_effects = self._model.coefficients[:n_items]
         scatter = item_effects - design @ (least_squares @ item_effects)
         by_item = np.bincount(rows.item, by_row) + slope_weights * scatter
         by_user = np.bincount(rows.user, by_row)
-        estimates.append(clustered(slope, by_row, by_user, by_item, prior_variance))
-    return estimates
+        return clustered(slope, by_row, by_user, by_item, prior_variance)
 
 
 def rating_within_items(rows: AgedRows) -> Coefficient:
@@ -84,6 +84,19 @@ def rating_bends(rows: AgedRows) -> list[Coefficient]:
     groupings = [rows.item, rows.user, rows.calendar_slice(), *rows.occasions.groupings()]
     model = Regression(indicators(rows.bin), *groupings)
     return _estimates(rows, model, np.ones(len(rows.time)), rows.bends())
+
+
+def log_wait_for_rating(rows: AgedRows) -> Floats:
+    """Per item, the log of its exposure from birth to its first usable row, or to the log's end.
+
+    Of the newest items only the popular have such a row yet, which fakes a trend if they are also
+    rated higher. The wait measures popularity at the start of an item's life, before any decay.
+    """
+    first_row = np.full(len(rows.birth), len(rows.time) - 1)
+    np.minimum.at(first_row, rows.item, np.arange(len(rows.time)))
+    clock = rows.clock()
+    since_entry = clock[first_row + 1] - clock[np.minimum(rows.entry_rows(), first_row)]
+    return np.log(rows.wait + since_entry)
 
 
 def _eras(rows: AgedRows) -> Ints:
@@ -111,16 +124,6 @@ def _eras(rows: AgedRows) -> Ints:
 def _centred_ratings(rows: AgedRows) -> Floats:
     assert rows.rating is not None
     return rows.rating - rows.rating.mean()
-
-
-def _log_popularity(rows: AgedRows) -> Floats:
-    """Each item's expected log rate, from an exponential prior around its cohort's rate."""
-    count = rows.counts()
-    clock = rows.clock()
-    at_risk = clock[-1] - clock[rows.entry_rows()] + 1e-9
-    cohorts = Regression(np.column_stack([np.ones(len(count)), rows.seniority()]))
-    cohort_rate = (count - cohorts.fit_poisson(count, at_risk)).clip(min=1e-18) / at_risk
-    return digamma(count + 1) - np.log(at_risk + 1 / cohort_rate)
 
 
 def _estimates(

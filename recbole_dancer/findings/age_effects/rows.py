@@ -14,6 +14,7 @@ MAX_ROWS = 400_000
 MAX_ITEMS = 20_000
 _CALENDAR_SLICES = 48
 _FEWEST_ROWS_IN_A_BIN = 50
+_ROWS_PER_ITEM_TO_SURFACE = 6  # then an item of half the average popularity has one with chance 95%
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,17 @@ class AgedRows:
     def entry_rows(self) -> Ints:
         """Per item, the first row that could have chosen it."""
         return np.searchsorted(self.time, self.entry, side="right")
+
+    def born_within_log(self) -> Mask:
+        """Per item, whether it is new since the log began, and so is no survivor of earlier years.
+
+        An item that is dated by its first row counts once the older ones have had time to surface.
+        """
+        assert self.log.time is not None
+        n_items = len(np.unique(self.log.item))
+        opening_share = min(1.0, _ROWS_PER_ITEM_TO_SURFACE * n_items / len(self.log))
+        opening_ends = np.quantile(self.log.time, opening_share)
+        return self.birth > np.where(self.birth == self.entry, opening_ends, self.time[0])
 
     def clock(self) -> Floats:
         """(rows + 1,): how often an item would have been chosen before each row, by even choice."""

@@ -11,7 +11,7 @@ from recbole_dancer.findings.age_effects.rows import AgedRows
 from recbole_dancer.findings.finding import Finding, answer_from, would_settle
 
 _ALPHA = 0.025  # for the trend, and again for all the bends together
-_ALPHA_WITHIN_ITEMS = 0.1  # only the trend's direction counts, so this is 5% on one side
+_ALPHA_OF_DIRECTION = 0.1  # only the trend's direction counts, so this is 5% on one side
 _LEAST_AGEING = 0.05  # of the variance of ages, within items
 
 
@@ -25,7 +25,7 @@ class Question:
     quality: str  # "provided newer items are just as good"
     negligible: float
     negligible_words: str
-    site_measure: str  # "the site's traffic held steady"
+    calendar_cause: str  # what else could change all items as time passes
     caveat: str = ""  # a sentence that follows every yes
 
     def compare(self, effect: float) -> str:
@@ -45,7 +45,8 @@ class Evidence:
     trends: list[Coefficient]  # the same, adjusted for what can be; all of them must agree
     within_items: Coefficient  # how one item changes with time, whether through age or the date
     bends: list[Coefficient]
-    rise_is_suspect: bool  # births are guessed, which fakes a rising trend
+    rise_is_suspect: bool = False  # births are guessed, which fakes a rising trend
+    rise_may_be_survivors: bool = False  # the items born within the log do not show a rise
 
 
 def conclude(question: Question, rows: AgedRows, evidence: Evidence) -> Finding:
@@ -55,10 +56,12 @@ def conclude(question: Question, rows: AgedRows, evidence: Evidence) -> Finding:
     clear_bends = [bend for bend in bends if bend.answer == "yes"]
     direction = np.sign(evidence.trends[0].value)
     is_artefact = evidence.rise_is_suspect and direction > 0
+    may_be_survivors = evidence.rise_may_be_survivors and direction > 0
     items_age = rows.share_within_items() >= _LEAST_AGEING
-    within = _direction(evidence.within_items, question.negligible) if items_age else 0
+    within = direction_of(evidence.within_items, question.negligible) if items_age else 0
 
-    if trend.answer == "yes" and within == direction and not is_artefact:
+    comparisons_agree = trend.answer == "yes" and within == direction
+    if comparisons_agree and not is_artefact and not may_be_survivors:
         return _add(trend, _support(question, bool(clear_bends)), question.caveat)
     if clear_bends:
         clearest = max(clear_bends, key=_distance_from_zero)
@@ -75,6 +78,13 @@ def conclude(question: Question, rows: AgedRows, evidence: Evidence) -> Finding:
             "A steady trend cannot be judged, because dating items by their first interaction "
             "makes obscure ones look young; release dates (birth_field) would settle it.",
         )
+    if comparisons_agree:
+        return _add(
+            replace(trend, answer="unclear"),
+            "So old and new items differ, but the trend is not clear among the items that are "
+            "known to have come out during the log. The cause may be survivorship: of the earlier "
+            "items, perhaps only the better ones are left.",
+        )
     for difference in (_trend(question, [evidence.gap]), trend):
         if difference.answer == "yes":
             return _add(replace(difference, answer="unclear"), _doubt(question, items_age))
@@ -88,9 +98,9 @@ def conclude(question: Question, rows: AgedRows, evidence: Evidence) -> Finding:
     )
 
 
-def _direction(change: Coefficient, negligible: float) -> int:
+def direction_of(change: Coefficient, negligible: float) -> int:
     """1 for a clear rise that is large enough to matter, -1 for such a fall, and otherwise 0."""
-    low, high = change.interval(_ALPHA_WITHIN_ITEMS)
+    low, high = change.interval(_ALPHA_OF_DIRECTION)
     if abs(change.value) <= negligible or low <= 0 <= high:
         return 0
     return 1 if change.value > 0 else -1
@@ -100,10 +110,10 @@ def _support(question: Question, has_a_bend: bool) -> str:
     """Why a trend counts as an effect of age."""
     same_way = "The same item moves that way too as it gets older."
     if has_a_bend:
-        return f"{same_way} At least part of that is age, and not which items came when."
+        return f"{same_way} The change is uneven over ages, so age itself has some effect."
     return (
         f"{same_way} That is an effect of age provided {question.alike_items()}, or the "
-        f"site's {question.site_measure} held steady."
+        f"change within items does not come from {question.calendar_cause}."
     )
 
 
