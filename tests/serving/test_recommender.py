@@ -148,6 +148,14 @@ def test_a_stored_model_of_format_3_still_bars_items_and_knows_earlier_dates():
     assert (then, now) == ("i1", "i2")
 
 
+def test_a_stored_model_of_format_4_keeps_its_timezone_and_bars_unconfirmed_items():
+    model = recbole_dancer.load(STORED / "format-4/DancerRank-live")
+    assert model.last_event == pd.Timestamp("2025-03-02 09:00", tz="Asia/Tokyo").timestamp()
+    pair = pd.DataFrame({"user": ["u1"], "item": ["i1"], "timestamp": ["2025-03-02 09:00"]})
+    assert model.predict(pair).timestamp[0] == model.last_event
+    assert set(model.recommend("nobody", 99)["item"]) == {f"i{n}" for n in range(24)}
+
+
 def test_a_stored_model_still_has_its_updates():
     model = recbole_dancer.load(STORED / "format-3/RecentPop-updated")
     top = model.recommend(["u1", "u2", "n1"], 99, where={"kind": "k1"})
