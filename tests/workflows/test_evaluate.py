@@ -48,8 +48,14 @@ def test_our_own_output_gets_the_figures_of_its_run(option, settings, ratings, d
     (model,) = written["models"]
     assert (model["name"], model["missing_users"]) == ("ours", 0)
     assert {key: model["test"][key] for key in run["test"]} == pytest.approx(run["test"], abs=2e-6)
-    for key, ends in run["intervals"]["test"].items():
-        assert model["intervals"]["test"][key] == pytest.approx(ends, abs=1e-5)
+    # After a shared cutoff, a run also judges swings in demand by its validation scores, which a
+    # file of test lists does not have. So their intervals are only alike.
+    has_cutoff = "windows" in settings or "split" in settings.get("eval_args", {})
+    for key, (low, high) in run["intervals"]["test"].items():
+        tolerance = (high - low) / 2 if has_cutoff else 1e-5
+        interval = model["intervals"]["test"][key]
+        assert interval == pytest.approx([low, high], abs=tolerance)
+        assert interval[0] <= run["test"][key] <= interval[1]
 
 
 def test_recommends_lists_get_the_figure_of_their_backtest(ratings):
