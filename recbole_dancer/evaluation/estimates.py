@@ -15,6 +15,7 @@ from recbole_dancer.results import Interval
 MIN_EFFECTIVE_ROWS = 100  # below this, a weighted figure names no winner
 MIN_USERS = 20  # with fewer, resampling them gives too narrow an interval
 _RESAMPLES = 1000
+_LEAST_SHARE = 1e-3  # of a score, to which chance can bring it, so that a ratio stays finite
 _NUDGE = 1e-8  # of a score, for a statistic's numerical derivative
 _MAX_GROUPS = 2000  # more users than this are resampled in fixed groups, to the same effect
 _Sums = Annotated[Floats, PlainValidator(np.asarray)]  # so that a cache can read them back
@@ -89,12 +90,9 @@ class Estimate:
         """Return the ratio to a positive score, and its paired interval."""
         ratio = self.value / other.value
         interval = bootstrap(np.divide, [replace(each, swings=None) for each in (self, other)])
-        if interval is None or not ratio > 0:
+        if interval is None or not (ratio > 0 and self.swings and other.swings):
             return ratio, interval
-        # Swings widen a ratio on the log scale, so that it stays above 0.
-        factor = widening([self, other], np.array([1 / self.value, -1 / other.value]))
-        low, high = (ratio * (end / ratio) ** factor for end in interval)
-        return ratio, (low, high)
+        return ratio, (_least_ratio(self, other), 1 / _least_ratio(other, self))
 
     def _ratio(self, numerator: Floats, denominator: Floats) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -119,7 +117,7 @@ def resampled(estimates: Sequence[Estimate]) -> Floats | None:
         if each.shocks is not None:
             moved = each.shocks @ _normal(each.shocks.shape[1])
             # A burst that is taken away cannot take more than there is.
-            sums = np.maximum(sums + moved, sums / 1000)
+            sums = np.maximum(sums + moved, sums * _LEAST_SHARE)
         values.append(each._ratio(*sums))
     return np.array(values)
 
@@ -141,6 +139,28 @@ def bootstrap(
         ends = _widened(ends, statistic, estimates, level)
     low, high = ends
     return float(low), float(high)
+
+
+def _least_ratio(top: Estimate, bottom: Estimate) -> float:
+    """Return the lower end of the interval of `top / bottom`, by Fieller's method.
+
+    That is the ratio r at which `top - r * bottom` stops being clearly positive. So a ratio is
+    clearly above 1 just where the difference is clearly above 0.
+    """
+
+    def least_excess(ratio: float) -> float:
+        interval = bootstrap(lambda first, second: first - ratio * second, [top, bottom])
+        return 0.0 if interval is None else interval[0]
+
+    from scipy.optimize import brentq  # It is slow to import, and few runs need it.
+
+    observed = top.value / bottom.value
+    smallest = observed * _LEAST_SHARE
+    if least_excess(smallest) <= 0:
+        return smallest
+    if least_excess(observed) >= 0:  # The two scores never differ but by that factor.
+        return observed
+    return float(brentq(least_excess, smallest, observed, rtol=1e-4))
 
 
 def widening(estimates: Sequence[Estimate], weights: Floats, level: float = 0.95) -> float:

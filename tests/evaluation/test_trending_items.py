@@ -30,3 +30,12 @@ def test_a_lift_and_its_reverse_have_the_same_interval():
     forward = 1 + np.array(lift(even, odd)["interval"])
     backward = 1 + np.array(lift(odd, even)["interval"])
     np.testing.assert_allclose(forward, 1 / backward[::-1], rtol=0.01)
+
+
+@pytest.mark.parametrize("systems", [EQUALLY_GOOD, FRESH_AND_STALE])
+def test_a_lift_is_clear_just_where_the_difference_is(systems):
+    for seed in range(100, 104):
+        first, second = backtested(trending_log(seed, peak_width=4, swing=0.5), systems)
+        of_lift = lift(first, second)["interval"]
+        of_difference = first.minus(second)[1]
+        assert np.sign(of_lift).tolist() == np.sign(of_difference).tolist()
