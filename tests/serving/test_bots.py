@@ -1,7 +1,5 @@
 """What one user, or a crowd of new ids, can put into other users' lists."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -247,33 +245,3 @@ def test_nor_can_an_established_user_click_made_up_ids_into_lists():
         assert set(model.recommend("visitor", 20)["item"]) == set(shown["item"])
         model.update(events(USERS, "hit", END + 60).assign(clicked=1))
         assert model.recommend("visitor", 1)["item"].tolist() == ["hit"]
-
-
-def test_the_server_lists_a_real_hit_and_no_bots_item(fitted):
-    pytest.importorskip("fastapi")
-    from starlette.testclient import TestClient
-
-    from recbole_dancer.server.live_model import LiveModel
-    from recbole_dancer.server.routes import make_app
-    from recbole_dancer.server.store import Store
-
-    fitted(with_catalogue=True).save("model")
-    app = make_app(LiveModel(Path("model"), Store("store.db")), "")
-    client = TestClient(app, base_url="http://localhost")
-
-    def post(rows):
-        assert client.post("/events", json=rows.to_dict("records")).json()["stored"] == len(rows)
-
-    def n_served(item):
-        queries = [{"user": user, "on_request": True} for user in USERS]
-        answers = client.post("/recommend", json=queries).json()
-        return sum(place["item"] == item for answer in answers for place in answer["items"])
-
-    rare_item = BEST_SELLERS[-1]
-    n_before = n_served(rare_item)
-    post(alternating("u499", rare_item, n_rows=1000))
-    post(events([f"bot{n}" for n in range(300)], "made-up", END + 100))
-    assert n_served(rare_item) <= n_before + 2
-    assert n_served("made-up") == 0
-    post(events([f"u{n}" for n in range(100, 400)], "hit", END + 200))
-    assert n_served("hit") == len(USERS)

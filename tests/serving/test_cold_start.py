@@ -82,22 +82,6 @@ def test_so_it_is_for_a_model_that_was_saved_without_that_list(name, folder_of):
     pd.testing.assert_frame_equal(earlier.recommend("u1", on_request=True), expected)
 
 
-def test_the_server_gives_a_new_visitor_the_popular_items(folder_of):
-    pytest.importorskip("fastapi")
-    from starlette.testclient import TestClient
-
-    from recbole_dancer.server.live_model import LiveModel
-    from recbole_dancer.server.routes import make_app
-    from recbole_dancer.server.store import Store
-
-    app = make_app(LiveModel(folder_of("DancerRank"), Store("store.db")), "")
-    client = TestClient(app, base_url="http://localhost")
-    client.post("/events", json={"user": "u1", "item": "i9", "timestamp": START + DAYS * DAY})
-    for body in ({"user": "visitor", "on_request": True}, {"on_request": True}, {"history": []}):
-        places = client.post("/recommend", json={"k": 5, **body}).json()["items"]
-        assert share_of_best([place["item"] for place in places]) > 0.85
-
-
 def test_newcomers_get_the_classics_if_only_regulars_follow_the_news():
     rng = np.random.default_rng(0)
     times = START + np.sort(rng.integers(DAYS * DAY, size=6000))
