@@ -15,7 +15,8 @@ from recbole_dancer.errors import SettingsError, likely_meant
 DEFAULT_TIMEZONE = "UTC"
 
 _EPOCH = datetime(1970, 1, 1)
-_QUARTER_HOUR = 900  # Clocks are changed on the quarter hour, so one lookup serves for all of it.
+# In any time zone, days and hours begin and clocks are changed on the quarter hour.
+QUARTER_HOUR = 900
 _CALENDAR = (-6e10, 2.5e11)  # Python's dates reach a little further each way.
 
 
@@ -55,8 +56,8 @@ def to_local(times: Floats, timezone: str | None) -> Floats:
 
 def _offsets(times: Floats, offset_at: Callable[[datetime], timedelta | None]) -> Floats:
     """Return the offset from UTC at each of these times, in seconds."""
-    quarters = np.nan_to_num(times).clip(*_CALENDAR) // _QUARTER_HOUR
+    quarters = np.nan_to_num(times).clip(*_CALENDAR) // QUARTER_HOUR
     distinct, positions = np.unique(quarters, return_inverse=True)
-    moments = (_EPOCH + timedelta(seconds=quarter * _QUARTER_HOUR) for quarter in distinct)
+    moments = (_EPOCH + timedelta(seconds=quarter * QUARTER_HOUR) for quarter in distinct)
     offsets = [(offset_at(moment) or timedelta()).total_seconds() for moment in moments]
     return np.array(offsets, float)[positions]

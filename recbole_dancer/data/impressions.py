@@ -9,12 +9,12 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.log import Log, is_binary
 from recbole_dancer.data.splits import Part
 
-_CROWD_SHARE = 0.05  # of a log's rows
+_HEAVY_USER_SHARE = 0.05  # of a log's rows
 
 
-def is_crowd(log: Log) -> Mask:
+def is_of_heavy_user(log: Log) -> Mask:
     """Mark the rows of users with so much of the log that each may be a segment, or everyone."""
-    return (np.bincount(log.user) > _CROWD_SHARE * len(log))[log.user]
+    return (np.bincount(log.user) > _HEAVY_USER_SHARE * len(log))[log.user]
 
 
 @dataclass(frozen=True)

@@ -98,19 +98,9 @@ def credible_period(times: Floats, users: Ints, today: float) -> Period:
 
 
 def _credible_end(sorted_times: Floats, times: Floats, users: Ints, today: float) -> float:
-    n_users = users.max() + 1
-
-    def without_export_time(sorted_times: Floats) -> Floats:
-        """Drop a pile at the end, as an export makes that stamps undated rows with its time."""
-        is_stamped = (
-            _ends_in_pile(sorted_times)
-            and _is_finer_than_hours(sorted_times)
-            and is_crowd(users[times == sorted_times[-1]], n_users)
-        )
-        return sorted_times[sorted_times < sorted_times[-1]] if is_stamped else sorted_times
-
-    past = without_export_time(_up_to(sorted_times, today + CLOCK_SKEW))
-    if len(past) and not is_crowd(users[times > today + CLOCK_SKEW], n_users):
+    past = _without_export_time(_up_to(sorted_times, today + CLOCK_SKEW), times, users)
+    has_future_crowd = is_crowd(users[times > today + CLOCK_SKEW], users.max() + 1)
+    if len(past) and not has_future_crowd:
         if past[-1] > today - DAY:
             return float(past[-1])  # The log goes on today, however long it has paused.
         sorted_times = past
@@ -120,9 +110,9 @@ def _credible_end(sorted_times: Floats, times: Floats, users: Ints, today: float
     count_before = partial(bisect_left, sorted_times)
     if len(future) and not _reaches_into_future(future, count_before, today):
         sorted_times = _up_to(sorted_times, today + CLOCK_SKEW)
-    sorted_times = without_export_time(sorted_times)
+    sorted_times = _without_export_time(sorted_times, times, users)
     sorted_times = _up_to(sorted_times, _supported_end(sorted_times, times, users))
-    return float(_without_echo(sorted_times)[-1])
+    return float(_without_detached_trickle(sorted_times)[-1])
 
 
 def _credible_start(sorted_times: Floats, times: Floats, users: Ints) -> float:
@@ -264,7 +254,20 @@ def _reaches_into_future(
     return len(future_times) / 2 >= least
 
 
-def _without_echo(sorted_times: Floats) -> Floats:
+def _without_export_time(sorted_times: Floats, times: Floats, users: Ints) -> Floats:
+    """Drop a crowd's pile at the last instant. An export may stamp undated rows with its own time.
+
+    `times` and `users` are those of all rows.
+    """
+    is_stamped = (
+        _ends_in_pile(sorted_times)
+        and _is_finer_than_hours(sorted_times)
+        and is_crowd(users[times == sorted_times[-1]], users.max() + 1)
+    )
+    return sorted_times[sorted_times < sorted_times[-1]] if is_stamped else sorted_times
+
+
+def _without_detached_trickle(sorted_times: Floats) -> Floats:
     """Drop a long trickle that sets in only after a pause, as rows with a mistyped year make.
 
     A log that truly thins out has no gap before its trickle that is far longer than those in it.

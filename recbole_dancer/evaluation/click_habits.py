@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.data.impressions import is_crowd
+from recbole_dancer.data.impressions import is_of_heavy_user
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.placements import Placements
 from recbole_dancer.evaluation.examination import FEWEST_CLICKS
@@ -17,8 +17,8 @@ _NEGLIGIBLE_STOPS = 0.9  # as a chance of reading on
 
 
 def sampling_units(log: Log, placements: Placements) -> Ints:
-    """Return each row's unit for an interval: its user, or its list if the user is a crowd."""
-    unit = np.where(is_crowd(log), log.n_users + placements.list_id, log.user)
+    """Return each row's unit for an interval: its user, or its list if that is a heavy user."""
+    unit = np.where(is_of_heavy_user(log), log.n_users + placements.list_id, log.user)
     return pd.factorize(unit)[0]
 
 

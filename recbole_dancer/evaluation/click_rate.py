@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from recbole_dancer.data.impressions import Trials, is_crowd
+from recbole_dancer.data.impressions import Trials, is_of_heavy_user
 from recbole_dancer.data.placements import Placements
 from recbole_dancer.evaluation.click_habits import continuation_after_click, repeats_matter
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate
@@ -44,7 +44,7 @@ class Evidence:
     continuation: float  # the chance that a user reads on after a click
     adjusts_for_position: bool
     unexplored_share: float  # of the rows, in lists that were left out as they had no exploration
-    crowd_share: float  # of the rows, from users who are too large to be resampled
+    heavy_user_share: float  # of the rows, from users who are too large to be resampled
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class ClickRates:
                 exposure = "first"
                 self._samples = [first, sample]
         # First lists are one for each user, and a log without users has none to speak of.
-        mentions_crowd = exposure != "first" and trials.log.n_users > 1
+        mentions_heavy_users = exposure != "first" and trials.log.n_users > 1
         self._evidence = Evidence(
             rows=len(trials.log),
             items=trials.log.n_items,
@@ -111,7 +111,9 @@ class ClickRates:
             continuation=continuation,
             adjusts_for_position=self._samples[0].examination.is_known,
             unexplored_share=float(1 - sample.is_target.mean()),
-            crowd_share=float(is_crowd(trials.log).mean()) if mentions_crowd else 0.0,
+            heavy_user_share=float(is_of_heavy_user(trials.log).mean())
+            if mentions_heavy_users
+            else 0.0,
         )
 
     def of(self, policy: Policy) -> Earnings:

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Annotated
 
 import numpy as np
-from pydantic import PlainValidator
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.evaluation.swings import Swings
+from recbole_dancer.evaluation.swings import CachedFloats, Swings
 from recbole_dancer.results import Interval
 
 MIN_EFFECTIVE_ROWS = 100  # below this, a weighted figure names no winner
@@ -18,16 +16,17 @@ _RESAMPLES = 1000
 _LEAST_SHARE = 1e-3  # of a score, to which chance can bring it, so that a ratio stays finite
 _NUDGE = 1e-8  # of a score, for a statistic's numerical derivative
 _MAX_GROUPS = 2000  # more users than this are resampled in fixed groups, to the same effect
-_Sums = Annotated[Floats, PlainValidator(np.asarray)]  # so that a cache can read them back
 
 
 @dataclass(frozen=True)
 class Estimate:
-    numerator: _Sums  # per group of users
-    denominator: _Sums
+    numerator: CachedFloats  # per group of users
+    denominator: CachedFloats
     root: bool = False
     ceiling: float | None = None  # where a resample could leave the range from 0 to this
-    shocks: _Sums | None = None  # (2, bursts): how far each may move the two sums; see bursts.py
+    shocks: CachedFloats | None = (
+        None  # (2, bursts): how far each may move the two sums; see bursts.py
+    )
     swings: Swings | None = None  # of demand, which many items share
 
     @classmethod

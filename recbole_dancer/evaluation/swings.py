@@ -35,7 +35,7 @@ _CHANCE = 2  # times their sampling variance, by which a few scores often vary b
 _MOST_STEPS = 36
 _MOST_ROWS = 300_000  # a longer history is thinned evenly
 _BURST = 3  # times an item's median count in a step
-_Stored = Annotated[Floats, PlainValidator(np.asarray)]  # so that a cache can read it back
+CachedFloats = Annotated[Floats, PlainValidator(np.asarray)]  # so that a cache can read it back
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,10 @@ class Swings:
     the swings of a difference are a difference of these.
     """
 
-    deviations: _Stored  # (tested users' groups, past users' groups, steps)
-    step_times: _Stored
-    observed_scores: _Stored  # of the lists that were made at the time, in thirds of a test
-    observed_times: _Stored
+    deviations: CachedFloats  # (tested users' groups, past users' groups, steps)
+    step_times: CachedFloats
+    observed_scores: CachedFloats  # of the lists that were made at the time, in thirds of a test
+    observed_times: CachedFloats
 
     @classmethod
     def combined(cls, parts: Sequence["Swings"], weights: Floats) -> "Swings":

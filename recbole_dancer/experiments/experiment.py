@@ -27,8 +27,8 @@ from recbole_dancer.evaluation.replay import NoReplay, Replay
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.evaluation.splitters import Fold, Holdout, Splitter
 from recbole_dancer.experiments.request import ESTIMATOR_KEYS, spec_of
-from recbole_dancer.io.answers import names_users
 from recbole_dancer.io.data_source import DEFAULT_DATASET, DataSource
+from recbole_dancer.io.reading import names_users
 from recbole_dancer.io.times import format_date
 from recbole_dancer.loading.dividing import Loading
 from recbole_dancer.loading.filters import depends_on_other_rows

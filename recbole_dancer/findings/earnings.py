@@ -111,10 +111,10 @@ def _remarks(earnings: Earnings) -> list[str]:
             f"Both figures leave out the {evidence.unexplored_share:.0%} of the rows whose lists "
             "had no exploration."
         )
-    if evidence.crowd_share:
+    if evidence.heavy_user_share:
         remarks.append(
-            f"{evidence.crowd_share:.0%} of the rows come from a few users or segments, and the "
-            "interval assumes that those stay the same."
+            f"{evidence.heavy_user_share:.0%} of the rows come from a few users or segments, and "
+            "the interval assumes that those stay the same."
         )
     if earnings.support.never_shown > _MOST_NEVER_SHOWN / 2:
         share = earnings.support.never_shown

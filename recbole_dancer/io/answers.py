@@ -13,7 +13,7 @@ from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.ids import encode_ids
 from recbole_dancer.io.numbers import to_numbers, unread_cells
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import ANY_USER, blank_repeated_headers
+from recbole_dancer.io.reading import ANY_USER, blank_repeated_headers, names_users
 from recbole_dancer.io.sources import Source, read_table, rereadable
 from recbole_dancer.io.table import Column, Table, constant
 from recbole_dancer.io.times import event_times
@@ -33,11 +33,6 @@ class Answers:
     def is_for_everyone(self) -> bool:
         """Whether the file has no column of users."""
         return not names_users(self.pairs)
-
-
-def names_users(log: Log) -> bool:
-    """Say whether the rows came with a column of users."""
-    return log.user_ids[:1].tolist() != [ANY_USER]
 
 
 def read_predictions(source: Source, options: ReadOptions, encoding: str | None) -> Answers:

@@ -16,9 +16,8 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.columns import OTHER
 from recbole_dancer.io.ids import bytes_as_text
-from recbole_dancer.io.table import Column, Locate
+from recbole_dancer.io.table import OTHER, Column, Locate
 
 _NESTED = list | tuple | set | np.ndarray | Mapping
 _TIME_ROLES = ("time", "clock", "birth", "start", "end")

@@ -10,7 +10,7 @@ import pandas as pd
 from recbole_dancer.arrays import Floats, Ints, Texts
 from recbole_dancer.data.features import Feature, Features, Kind
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.columns import OTHER, Wanted
+from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.feature_columns import RECBOLE_TYPE, listed, merged, tidy_texts, to_feature
 from recbole_dancer.io.fields import to_release_dates
 from recbole_dancer.io.headers import is_time, plain_name
@@ -18,7 +18,7 @@ from recbole_dancer.io.ids import as_texts, encode_ids, without_point
 from recbole_dancer.io.numbers import is_empty
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.sources import Source, read_table, source_name
-from recbole_dancer.io.table import Column, Table
+from recbole_dancer.io.table import OTHER, Column, Table
 from recbole_dancer.io.times import parse_releases
 from recbole_dancer.notices import logger
 from recbole_dancer.timezones import to_local

@@ -148,6 +148,11 @@ def read_batch(
     return _counted_rows(table, options, keep_unrated=True, as_typed=True, is_batch=True)
 
 
+def names_users(log: Log) -> bool:
+    """Say whether the rows came with a column of users."""
+    return log.user_ids[:1].tolist() != [ANY_USER]
+
+
 def _read_rows(source: Source, wanted: Wanted, options: ReadOptions, needs_users: bool) -> Table:
     if not needs_users:
         wanted = replace(wanted, required=("item",), optional=("user", *wanted.optional))

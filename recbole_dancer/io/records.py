@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.cells import cells_to_text, period_starts, series_to_arrow, to_column
-from recbole_dancer.io.columns import OTHER, Wanted
+from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.nested import (
     FieldPath,
     dotted,
@@ -20,7 +20,7 @@ from recbole_dancer.io.nested import (
     paths_in_schema,
     usable_paths,
 )
-from recbole_dancer.io.table import Column, NoRows, Table, as_one, check_size
+from recbole_dancer.io.table import OTHER, Column, NoRows, Table, as_one, check_size
 
 FRAME = "The data frame"
 BATCH = 50_000

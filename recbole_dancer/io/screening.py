@@ -108,9 +108,11 @@ def screen(
         may_be_zeros = held_out is not True
         unfit["placeholder_user"] = _placeholders(log.user, log.user_ids, may_be_zeros)
         unfit["placeholder_item"] = _placeholders(log.item, log.item_ids, may_be_zeros=False)
+        is_stray = np.zeros(len(log), bool)
         if not options.keep_stray_times:
-            log, unfit["stray_time"] = with_credible_times(log, locate, held_out)
-        _warn_if_in_future(log, ~unfit.get("stray_time", had))
+            log, is_stray = with_credible_times(log, locate, held_out)
+        unfit["stray_time"] = is_stray
+        _warn_if_in_future(log, ~is_stray)
     for name, reason in _REASONS.items():
         if name in unfit and (rows := unfit[name] & keep).any():
             left_out[name] = count = int(rows.sum())

@@ -29,8 +29,8 @@ _OF_A_VISIT = re.compile(r"session|device|cookie|anon|pseudo")  # One user may h
 def check_unread_columns(table: Table, options: ReadOptions) -> None:
     """Take the unread columns out of the table, and refuse the log if one of them is needed."""
     unread = [table.pop(role) for role in list(table) if role.startswith(UNREAD)]
-    for column in unread:
-        role = possible_role(column.header or "")
+    roles = [possible_role(column.header or "") for column in unread]
+    for column, role in zip(unread, roles, strict=True):
         if role in ("user", "item"):
             _refuse_better_ids(role, table[role], column, options)
         elif role == "event":
@@ -42,16 +42,22 @@ def check_unread_columns(table: Table, options: ReadOptions) -> None:
         elif role == "time":
             _refuse_dates(column)
 
+    if "event" not in roles and "reversal" not in roles:
+        return
+    is_positive = _positive_rows(table, options, len(unread[0]))
+    if not is_positive.any():
+        return
     # A column of types goes first, as one choice of types often settles the flags too.
-    for role, refuse in (("event", _refuse_negative_types), ("reversal", _refuse_reversals)):
-        for column in unread:
-            if possible_role(column.header or "") == role:
-                counted = column.without(~_counted_rows(table, options, len(column)))
-                if len(counted):
-                    refuse(counted, "event" in table)
+    for checked_role, refuse in (
+        ("event", _refuse_negative_types),
+        ("reversal", _refuse_reversals),
+    ):
+        for column, role in zip(unread, roles, strict=True):
+            if role == checked_role:
+                refuse(column.without(~is_positive), "event" in table)
 
 
-def _counted_rows(table: Table, options: ReadOptions, n_rows: int) -> Mask:
+def _positive_rows(table: Table, options: ReadOptions, n_rows: int) -> Mask:
     """Mark the rows that would count as positives."""
     counts = np.ones(n_rows, bool)
     if "event" in table and options.events is not None:

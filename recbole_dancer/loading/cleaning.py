@@ -8,7 +8,7 @@ import pandas as pd
 
 from recbole_dancer.arrays import Mask
 from recbole_dancer.config.settings import Settings
-from recbole_dancer.data.impressions import Impressions, is_crowd
+from recbole_dancer.data.impressions import Impressions, is_of_heavy_user
 from recbole_dancer.data.log import is_binary
 from recbole_dancer.data.splits import Part, Split, is_by_time
 from recbole_dancer.errors import LogError, SettingsError
@@ -17,11 +17,11 @@ from recbole_dancer.loading.eval_args import split_log, splits_by_time
 from recbole_dancer.loading.filters import depends_on_other_rows, passes_counts, passes_values
 from recbole_dancer.loading.promotions import promoted_picks
 from recbole_dancer.notices import logger
+from recbole_dancer.timezones import QUARTER_HOUR
 
 # How rows will be held out. A backtest filters the past of each of its cuts by itself.
 HeldOutBy: TypeAlias = Literal["split", "windows", "nothing"]
 _ROWS_PER_INSTANT = 100  # a time that more rows share is only a date or an hour
-_QUARTER_HOUR = 900  # seconds; in any time zone, dates and hours are multiples of it
 
 
 def clean(
@@ -78,13 +78,13 @@ def _without_copies(raw: RawLog) -> RawLog:
     Only a fine clock can tell that from a repeat, and only if a user is one person.
     """
     log = raw.log
-    if not log.is_shown or log.time is None or not (log.time % _QUARTER_HOUR).any():
+    if not log.is_shown or log.time is None or not (log.time % QUARTER_HOUR).any():
         return raw
     rows = pd.DataFrame(
         {"pair": log.pair, "time": log.time, "click": log.rating, "position": log.position}
     )
     is_instant = rows.groupby("time")["time"].transform("size") <= _ROWS_PER_INSTANT
-    is_copy = (rows.duplicated() & is_instant).to_numpy() & ~is_crowd(log)
+    is_copy = (rows.duplicated() & is_instant).to_numpy() & ~is_of_heavy_user(log)
     return raw.without(is_copy, "copied_impression", had=np.zeros(len(log), bool))
 
 

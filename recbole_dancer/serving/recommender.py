@@ -225,8 +225,10 @@ class Recommender:
         `at_most` and `boost`.
         """
         with self._lock.reading():
-            exists, items = self._facts.birth <= self._time(at), self._updates.items
-            exists[self._updates.confirmations.barred_at(self._time(at))] = False
+            time = self._time(at)
+            items = self._updates.items
+            exists = self._facts.birth <= time
+            exists[self._updates.confirmations.barred_at(time)] = False
             request = self.rules.applied(Rules(**rules), Request(k, exists), np.array([""], object))
             sources = np.flatnonzero(exists) if item is None else self._items(item, "similar")
             source, place, found, score = neighbours(self._updates, sources, request, item is None)

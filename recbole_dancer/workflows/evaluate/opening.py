@@ -10,9 +10,8 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DancerError
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.io.answers import names_users
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.reading import RawLog, read_raw_log
+from recbole_dancer.io.reading import RawLog, names_users, read_raw_log
 from recbole_dancer.loading.cleaning import clean
 from recbole_dancer.notices import muted_warnings
 from recbole_dancer.results import ConfigValues, LogSummary
