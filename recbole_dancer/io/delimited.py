@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from recbole_dancer.errors import LogError
+from recbole_dancer.io.arrow_memory import reader_of_bytes
 from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.layout import Layout, find_layout
 from recbole_dancer.io.numbers import decimal_mark_of_file
@@ -100,7 +101,7 @@ def _parse_regular(text: str, layout: Layout) -> pa.Table | None:
     names = [str(position) for position in layout.positions.values()]
     try:
         block = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
+            reader_of_bytes(data),
             pyarrow.csv.ReadOptions(
                 column_names=[str(i) for i in range(layout.padded_width)],
                 block_size=len(data) + 1,

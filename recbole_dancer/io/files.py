@@ -163,7 +163,9 @@ def _read_bytes(
             return _read_bytes(unpacked, name, wanted, encoding, endings[:-1], is_unpacked=True)
         if file_format in ("text", "JSON"):
             return _read_text(file, file_format, name, wanted, encoding)
-        if is_unpacked or not file.seekable():  # The remaining formats are read from their end.
+        # The remaining formats are read from their end, which needs a file on disk or a copy.
+        is_on_disk = isinstance(stream, io.BufferedReader) and stream.seekable()
+        if not is_on_disk:
             file = io.BytesIO(file.read())
         if file_format == "zip":
             return _read_zip(file, name, wanted, encoding, is_unpacked)

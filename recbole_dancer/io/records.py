@@ -1,6 +1,5 @@
 """Sources whose columns come with names and types: frames, Arrow's files and a database's rows."""
 
-import io
 import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Any
@@ -9,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_dancer.errors import LogError
+from recbole_dancer.io.arrow_memory import reader_of_bytes, reader_of_file
 from recbole_dancer.io.cells import cells_to_text, period_starts, series_to_arrow, to_column
 from recbole_dancer.io.columns import Wanted
 from recbole_dancer.io.nested import (
@@ -114,17 +114,19 @@ def read_arrow(table: pa.Table, wanted: Wanted, source: str = FRAME) -> Table:
 
 def read_arrow_file(file: IO[bytes], wanted: Wanted, source: str) -> Table:
     """Read Arrow's own file format, which is also called Feather."""
-    return read_arrow(_validated(pa.ipc.open_file(file).read_all()), wanted, source)
+    rows = pa.ipc.open_file(reader_of_file(file)).read_all()
+    return read_arrow(_validated(rows), wanted, source)
 
 
 def read_arrow_stream(file: IO[bytes], wanted: Wanted, source: str) -> Table:
-    return read_arrow(_validated(pa.ipc.open_stream(file).read_all()), wanted, source)
+    rows = pa.ipc.open_stream(reader_of_file(file)).read_all()
+    return read_arrow(_validated(rows), wanted, source)
 
 
 def read_orc(file: IO[bytes], wanted: Wanted, source: str) -> Table:
     import pyarrow.orc  # It is slow to import, and most logs are text.
 
-    orc = pyarrow.orc.ORCFile(file)
+    orc = pyarrow.orc.ORCFile(reader_of_file(file))
     return read_columns(
         orc.schema, orc.nrows, lambda names: _validated(orc.read(names)), wanted, source
     )
@@ -135,7 +137,7 @@ def read_parquet(file: IO[bytes], wanted: Wanted, source: str) -> Table:
 
     wide_integers: list[str] = []
     try:
-        parquet = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
+        parquet = pyarrow.parquet.ParquetFile(reader_of_file(file), page_checksum_verification=True)
     except pa.ArrowNotImplementedError:
         parquet = pyarrow.parquet.ParquetFile(_without_arrow_schema(file))
         wide_integers = [
@@ -166,14 +168,14 @@ def _validated(rows: pa.Table) -> pa.Table:
     return rows
 
 
-def _without_arrow_schema(file: IO[bytes]) -> IO[bytes]:
+def _without_arrow_schema(file: IO[bytes]) -> pa.NativeFile:
     """Return a copy of a Parquet file in which the optional Arrow schema is hidden.
 
     Polars lists its 128-bit integers there, and Arrow then refuses the file's other columns too.
     """
     file.seek(0)
     before, key, after = file.read().rpartition(b"ARROW:schema")
-    return io.BytesIO(before + key.lower() + after)
+    return reader_of_bytes(before + key.lower() + after)
 
 
 def read_columns(
