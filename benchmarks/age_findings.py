@@ -13,12 +13,12 @@ from tabulate import tabulate
 from benchmarks.age_worlds import YEAR, YEARS, AgeWorld, draw_log
 from recbole_dancer.data.ages import earliest
 from recbole_dancer.data.log import Log
-from recbole_dancer.findings.age_effects.findings import (
+from recbole_dancer.evaluation.findings.age_effects.findings import (
     ratings_depend_on_age,
     selection_depends_on_age,
 )
-from recbole_dancer.simulation.synthetic import synthetic_world
-from recbole_dancer.simulation.world_settings import WORLDS, WorldSettings
+from recbole_dancer.paper.simulation.synthetic import synthetic_world
+from recbole_dancer.paper.simulation.world_settings import WORLDS, WorldSettings
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.models.bayes import BayesSettings
-from recbole_dancer.models.bayes.posterior import predict_mean
-from recbole_dancer.models.bayes.sampler import GibbsSampler
+from recbole_dancer.dancer.rating_models.bayes import BayesSettings
+from recbole_dancer.dancer.rating_models.bayes.posterior import predict_mean
+from recbole_dancer.dancer.rating_models.bayes.sampler import GibbsSampler
 
 DAY = 86_400
 AGE_EDGES = [1, 3, 5, 8, 11, 15]

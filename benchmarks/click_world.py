@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
+from recbole_dancer.dancer.propensity.held_out import HeldOut
 from recbole_dancer.data.splits import Part, Split
 from recbole_dancer.evaluation.ranking import ScoredRanks
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.propensity.held_out import HeldOut
-from recbole_dancer.simulation.synthetic import synthetic_world
-from recbole_dancer.simulation.world import World
-from recbole_dancer.simulation.world_settings import WORLDS
+from recbole_dancer.paper.simulation.synthetic import synthetic_world
+from recbole_dancer.paper.simulation.world import World
+from recbole_dancer.paper.simulation.world_settings import WORLDS
 
 METRICS = ("recall@10", "ndcg@10")
 EXPOSURES = {"logged": "logged", "estimated": "SmoothPop"}

@@ -15,8 +15,8 @@ import recbole_dancer
 from recbole_dancer.data.splits import Part
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.simulation.synthetic import synthetic_world
-from recbole_dancer.simulation.world_settings import WORLDS
+from recbole_dancer.paper.simulation.synthetic import synthetic_world
+from recbole_dancer.paper.simulation.world_settings import WORLDS
 
 COMMON = {"test_is_random": True, "threads": 1}
 YEARLY = {"age_unit": "year", "age_bins": list(range(7))}

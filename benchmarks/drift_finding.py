@@ -10,7 +10,7 @@ from dataclasses import replace
 from tabulate import tabulate
 
 from benchmarks.shop_worlds import Shop, draw_log
-from recbole_dancer.findings.score_drift import score_drift
+from recbole_dancer.evaluation.findings.score_drift import score_drift
 
 WIDE = Shop(users=1000, items=500, events_per_user=12)
 SPARSE = Shop(users=2000, items=1000, events_per_user=8, segments=1)

@@ -20,7 +20,7 @@ from lists_against_implicit import medians, report
 from measuring import DANCER, measure, print_machine_load
 
 import recbole_dancer
-from recbole_dancer.models.blend import content
+from recbole_dancer.rankers.dancer_rank import content
 
 LOGS = lists.LOGS | {"ifdb": "ifdb/played.csv.gz"}
 CATALOGUES = {

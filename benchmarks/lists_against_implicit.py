@@ -38,8 +38,8 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.table import MAX_ROWS
-from recbole_dancer.models.exposure import TasteSettings
-from recbole_dancer.models.ials import ImplicitSettings
+from recbole_dancer.rankers.exposure_mf import TasteSettings
+from recbole_dancer.rankers.ials import ImplicitSettings
 
 THREADS = 2
 SMALL, LARGE = (replace(size, clicks=True) for size in (ONE_MILLION, TEN_MILLION))

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from recbole_dancer.io.atomic import write_atomic
-from recbole_dancer.simulation.synthetic import synthetic_world
-from recbole_dancer.simulation.world_settings import WorldSettings
+from recbole_dancer.paper.simulation.synthetic import synthetic_world
+from recbole_dancer.paper.simulation.world_settings import WorldSettings
 
 DANCER = (sys.executable, "-m", "recbole_dancer")
 _POLL_SECONDS = 0.2

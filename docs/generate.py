@@ -14,10 +14,10 @@ import click
 
 import recbole_dancer
 from recbole_dancer.cli.main import cli
-from recbole_dancer.config.settings import Settings, Tag
 from recbole_dancer.models.contract import MODELS
+from recbole_dancer.paper.simulation.world_settings import WorldSettings
 from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.simulation.world_settings import WorldSettings
+from recbole_dancer.settings import Settings, Tag
 
 NOTICE = "<!-- docs/generate.py writes this page from the code. -->"
 GROUPS = {

@@ -21,7 +21,7 @@ from recbole_dancer.api import (
 from recbole_dancer.errors import DancerError
 
 if TYPE_CHECKING:
-    from recbole_dancer.propensity.estimator import PropensityEstimator
+    from recbole_dancer.dancer.propensity.estimator import PropensityEstimator
 
 __all__ = [
     "DancerError",
@@ -44,6 +44,6 @@ def __getattr__(name: str) -> type:
     """The estimators are slow to import."""
     if name != "PropensityEstimator":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from recbole_dancer.propensity.estimator import PropensityEstimator
+    from recbole_dancer.dancer.propensity.estimator import PropensityEstimator
 
     return PropensityEstimator

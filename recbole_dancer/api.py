@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from recbole_dancer.errors import SettingsError, needing_extra
 from recbole_dancer.io.output import clear_cache, output_folder
 from recbole_dancer.io.ownership import Outputs
-from recbole_dancer.user_classes import imported
+from recbole_dancer.io.user_classes import imported
 
 if TYPE_CHECKING:
     from recbole_dancer import results
@@ -76,7 +76,7 @@ def run(
     data = _data(log, dataset, train, valid, test, catalogue, user_features)
     source, given = _request(data | settings, config_files, model)
     from recbole_dancer.experiments.experiment import DEFAULT_MODEL
-    from recbole_dancer.tuning.workers import open_workers
+    from recbole_dancer.experiments.tuning.workers import open_workers
     from recbole_dancer.workflows.run import FILES, run_model
 
     chosen = imported(given.get("model", DEFAULT_MODEL) if model is None else model)
@@ -120,7 +120,7 @@ def fit(
     Returns:
         A result with the `model` and a `summary`.
     """
-    from recbole_dancer.serving.storage import read_model
+    from recbole_dancer.models.storage import read_model
     from recbole_dancer.workflows.fit import FILES, Refresh, fit_model
 
     data = _data(log, dataset, train, valid, test, catalogue, user_features)
@@ -162,8 +162,8 @@ def compare(
     """
     data = _data(log, dataset, train, valid, test, catalogue, user_features)
     source, given = _request(data | settings, config_files, models)
-    from recbole_dancer.config.settings import Settings
-    from recbole_dancer.tuning.workers import open_workers
+    from recbole_dancer.experiments.tuning.workers import open_workers
+    from recbole_dancer.settings import Settings
     from recbole_dancer.workflows.compare.workflow import FILES, compare_models
 
     names = models or given.pop("model", ())
@@ -274,9 +274,9 @@ def reweight(
     Returns:
         A result whose `weights` have a row for each item.
     """
-    from recbole_dancer.config.settings import Settings
     from recbole_dancer.io.data_source import DataSource
     from recbole_dancer.io.options import SETTING_KEYS
+    from recbole_dancer.settings import Settings
     from recbole_dancer.workflows.reweight import FILES, reweight_log
 
     source, given = DataSource.among({"log": log, **reading})
@@ -329,7 +329,7 @@ def drift(
     """
     data = _data(log, dataset, train, valid, test, catalogue, user_features)
     source, given = _request(data | settings, config_files, models)
-    from recbole_dancer.tuning.workers import open_workers
+    from recbole_dancer.experiments.tuning.workers import open_workers
     from recbole_dancer.workflows.drift.settings import DriftSettings
     from recbole_dancer.workflows.drift.workflow import FILES, measure_drift
 
@@ -356,7 +356,7 @@ def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender
     Returns:
         The model, with `recommend`, `predict` and `similar`.
     """
-    from recbole_dancer.workflows.load import load_model
+    from recbole_dancer.serving.loading import load_model
 
     return load_model(model_dir, model)
 
@@ -372,7 +372,7 @@ def recommend_all(
         scheduler: The address of a Dask scheduler, whose workers then make the lists.
         **options: The keywords of the model's `recommend`, such as `k`.
     """
-    from recbole_dancer.tuning.workers import open_workers
+    from recbole_dancer.experiments.tuning.workers import open_workers
     from recbole_dancer.workflows.shards import write_shards
 
     with open_workers(scheduler, processes=1) as workers:
@@ -400,7 +400,7 @@ def serve(
         model: For a model of your own class, "file.py:Name".
     """
     with needing_extra("serve", "serve"):
-        from recbole_dancer.server.launch import launch
+        from recbole_dancer.serving.http.launch import launch
 
     launch(Path(model_dir), host, port, store, workers, model)
 

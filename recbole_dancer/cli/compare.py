@@ -22,7 +22,7 @@ def command(seeds: int | None, **keywords: Any) -> None:
     It prints the winners and the findings, and with --models or --seeds the whole table.
     If it is interrupted, the same command with the same --out resumes.
     """
-    from recbole_dancer.report.comparison import comparison_digest, comparison_text
+    from recbole_dancer.workflows.reports.comparison import comparison_digest, comparison_text
 
     result = api.compare(**keywords, **options.given({"seeds": seeds}))
     summary = result.summary

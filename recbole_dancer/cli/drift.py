@@ -29,7 +29,7 @@ def _split(_: click.Context, __: click.Parameter, text: str | None) -> list[str]
 @options.scheduler
 def command(models: list[str] | None, **keywords: Any) -> None:
     """Follow offline scores over time, plain and reweighted, and look for campaigns."""
-    from recbole_dancer.report.drift_tables import drift_table
+    from recbole_dancer.workflows.reports.drift_tables import drift_table
 
     models = [] if models == ["none"] else models
     show(drift_table(api.drift(models=models, **keywords).summary))

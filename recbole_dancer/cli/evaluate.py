@@ -21,7 +21,7 @@ from recbole_dancer.cli.printing import show
 @options.output
 def command(lists: tuple[str, ...], predictions: tuple[str, ...], **keywords: Any) -> None:
     """Score other systems' lists or predictions on the test rows, which `propensities` lists."""
-    from recbole_dancer.report.evaluation import evaluation_text
+    from recbole_dancer.workflows.reports.evaluation import evaluation_text
 
     result = api.evaluate(lists=lists or None, predictions=predictions or None, **keywords)
     show(evaluation_text(result.summary))

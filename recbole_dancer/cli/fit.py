@@ -18,7 +18,7 @@ from recbole_dancer.cli.printing import show
 @options.output
 def command(**keywords: Any) -> None:
     """Train one model on the whole log, and test nothing."""
-    from recbole_dancer.report.formats import left_out_lines
+    from recbole_dancer.workflows.reports.formats import left_out_lines
 
     result = api.fit(**keywords).summary
     data = result["data"]

@@ -29,7 +29,7 @@ from recbole_dancer.cli import (
 )
 from recbole_dancer.cli.printing import with_reserved_stdout
 from recbole_dancer.errors import OUT_OF_MEMORY, DancerError, without_passwords
-from recbole_dancer.garbage import collect_less_often
+from recbole_dancer.experiments.garbage import collect_less_often
 
 
 class _BadInput(click.ClickException):

@@ -168,7 +168,7 @@ class WithSettings(WithLists):
         ctx.ignore_unknown_options = ctx.allow_extra_args = True
         rest = super().parse_args(ctx, args)
         if rest:
-            from recbole_dancer.config.parsing import parse_value
+            from recbole_dancer.io.config_files import parse_value
 
             for key, text in self._settings(rest, ctx).items():
                 ctx.params[key] = parse_value(key, text)
@@ -178,7 +178,7 @@ class WithSettings(WithLists):
         return [*super().collect_usage_pieces(ctx), "[--key=value ...]"]
 
     def _settings(self, words: list[str], ctx: click.Context) -> dict[str, str]:
-        from recbole_dancer.config.settings import Settings
+        from recbole_dancer.settings import Settings
 
         settings: dict[str, str] = {}
         flags = [flag for parameter in self.get_params(ctx) for flag in parameter.opts]

@@ -15,8 +15,8 @@ from recbole_dancer.cli.printing import show
 @options.output
 def command(**keywords: Any) -> None:
     """Write every row's part of the split, propensity and weights, as rows.csv."""
-    from recbole_dancer.report.formats import left_out_lines
-    from recbole_dancer.report.run_table import weight_lines
+    from recbole_dancer.workflows.reports.formats import left_out_lines
+    from recbole_dancer.workflows.reports.run_table import weight_lines
 
     result = api.propensities(**keywords).summary
     data = result["data"]

@@ -63,11 +63,11 @@ def command(
     from recbole_dancer.experiments.request import read_request
 
     source, given = read_request(options.given(keywords), config_files, None, items)
-    from recbole_dancer.config.settings import Settings
+    from recbole_dancer.experiments.tuning.workers import open_workers
     from recbole_dancer.io.reading import read_titles
     from recbole_dancer.paper import study
-    from recbole_dancer.report import reproduction
-    from recbole_dancer.tuning.workers import open_workers
+    from recbole_dancer.settings import Settings
+    from recbole_dancer.workflows.reports import reproduction
 
     titles = read_titles(items, source.options.catalogue_encoding) if items else {}
     tables = table or (study.TABLES[2:] if simulated or authors_settings else study.TABLES)

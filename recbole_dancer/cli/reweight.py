@@ -25,6 +25,6 @@ from recbole_dancer.cli.printing import show
 @options.output
 def command(**keywords: Any) -> None:
     """Fit item weights that restore the item distribution of an earlier date."""
-    from recbole_dancer.report.drift_tables import reweight_table
+    from recbole_dancer.workflows.reports.drift_tables import reweight_table
 
     show(reweight_table(api.reweight(**keywords).summary))

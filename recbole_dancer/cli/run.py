@@ -18,6 +18,6 @@ from recbole_dancer.cli.printing import show
 @options.scheduler
 def command(**keywords: Any) -> None:
     """Train and evaluate one model. With no arguments: TMF with DANCER on ml-100k."""
-    from recbole_dancer.report.run_table import run_table
+    from recbole_dancer.workflows.reports.run_table import run_table
 
     show(run_table(api.run(**keywords).summary))

@@ -22,7 +22,7 @@ def command(
     model_dir: str, own_class: str | None, out: str, overwrite: bool, **keywords: Any
 ) -> None:
     """Add later events, users and items to a saved model, with no refit."""
-    from recbole_dancer.report.formats import left_out_lines
+    from recbole_dancer.workflows.reports.formats import left_out_lines
     from recbole_dancer.workflows.update import FILES, update_model
 
     result = api.saving(

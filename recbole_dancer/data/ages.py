@@ -13,7 +13,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.notices import logger
 
 if TYPE_CHECKING:  # `recommend` starts sooner without pydantic
-    from recbole_dancer.config.settings import Settings
+    from recbole_dancer.settings import Settings
 
 
 MAX_PERIODS = 1000

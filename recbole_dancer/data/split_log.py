@@ -20,7 +20,7 @@ from recbole_dancer.data.splits import LEFT_OUT, Part, Split, whole_split
 from recbole_dancer.data.ties import Marks, tie_order
 
 if TYPE_CHECKING:
-    from recbole_dancer.config.settings import Settings
+    from recbole_dancer.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Ints, Mask
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.dancer.propensity.selection import Selection
 from recbole_dancer.data.ages import earliest, times
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.leaks import without_leaks
@@ -18,12 +18,12 @@ from recbole_dancer.data.windows import Window, default_horizon, last_windows
 from recbole_dancer.durations import as_length, in_words
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.splitters import Fold, Targets, warn_of_repeats
+from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts
+from recbole_dancer.io.loading.promotions import promoted_picks
 from recbole_dancer.io.reading import RawLog
 from recbole_dancer.io.times import format_date
-from recbole_dancer.loading.filters import depends_on_other_rows, passes_counts
-from recbole_dancer.loading.promotions import promoted_picks
 from recbole_dancer.notices import logger
-from recbole_dancer.propensity.selection import Selection
+from recbole_dancer.settings import Settings
 
 _USUAL_WINDOWS, _MOST_WINDOWS = 3, 12
 _MOST_SHORT_WINDOWS = 5  # each costs a fit, so past this a horizon that was not given is doubled

@@ -10,19 +10,20 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask
-from recbole_dancer.config.settings import Settings, modes_in
+from recbole_dancer.dancer.propensity.held_out import HeldOut
+from recbole_dancer.dancer.propensity.selection import Selection
 from recbole_dancer.data.ages import earliest, times
 from recbole_dancer.data.log import Log, positions
 from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.backtest import Backtest
 from recbole_dancer.evaluation.bursts import Bursts
-from recbole_dancer.evaluation.click_rate import ClickRates
 from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
 from recbole_dancer.evaluation.imputation import Imputer
 from recbole_dancer.evaluation.listing import Listing, Negatives
 from recbole_dancer.evaluation.names import is_estimated, is_top_k, parts
-from recbole_dancer.evaluation.policy import Policy
+from recbole_dancer.evaluation.off_policy.click_rate import ClickRates
+from recbole_dancer.evaluation.off_policy.policy import Policy
 from recbole_dancer.evaluation.ranking import UNRANKED, ScoredRanks
 from recbole_dancer.evaluation.ratings import Imputed, ScoredRatings
 from recbole_dancer.evaluation.replay import STRETCHES, Feed, Playback, Replay
@@ -32,10 +33,9 @@ from recbole_dancer.evaluation.segments import segments_of
 from recbole_dancer.evaluation.splitters import Fold, Splitter
 from recbole_dancer.evaluation.swings import History, MatchedDemand
 from recbole_dancer.evaluation.variety import Audiences
-from recbole_dancer.propensity.held_out import HeldOut
-from recbole_dancer.propensity.selection import Selection
-from recbole_dancer.serving.facts import LogFacts
-from recbole_dancer.serving.lists import Request
+from recbole_dancer.models.facts import LogFacts
+from recbole_dancer.models.lists import Request
+from recbole_dancer.settings import Settings, modes_in
 
 if TYPE_CHECKING:
     from recbole_dancer.training.fit import Fit

@@ -5,15 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.dancer.age_correction import age_shifts
+from recbole_dancer.dancer.propensity.held_out import HeldOut
+from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.solvers.als import AlsConfig
+from recbole_dancer.dancer.solvers.scores import FORMS, score_in_blocks
 from recbole_dancer.data.log import Log
-from recbole_dancer.debiasing.age_correction import age_shifts
 from recbole_dancer.evaluation.ratings import Imputed
-from recbole_dancer.propensity.held_out import HeldOut
-from recbole_dancer.propensity.selection import Selection
-from recbole_dancer.solvers.als import AlsConfig
-from recbole_dancer.solvers.rows import Rows
-from recbole_dancer.solvers.scores import FORMS, score_in_blocks
+from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.settings import Settings
 
 _OFFSETS_ONLY = AlsConfig(FORMS["TMF"], size=1, reg=1e6, offset_reg=5.0, sweeps=5)
 _QUANTILES = (np.arange(9) + 0.5) / 9

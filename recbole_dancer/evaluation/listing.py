@@ -11,9 +11,9 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.ranking import ranks_of
 from recbole_dancer.evaluation.replay import Playback
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Queries
-from recbole_dancer.serving.lists import Request
-from recbole_dancer.serving.scorer import Scorer
-from recbole_dancer.serving.top import top_items
+from recbole_dancer.models.lists import Request
+from recbole_dancer.models.scorer import Scorer
+from recbole_dancer.models.top import top_items
 
 _QUERIES_AT_ONCE = 256
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.dancer.propensity.selection import Selection
 from recbole_dancer.data.ages import earliest, times
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import picks_in_order
@@ -18,12 +18,12 @@ from recbole_dancer.data.windows import Window
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.backtest import cut_at, fold_before, log_before, tuning_rows
 from recbole_dancer.evaluation.splitters import Fold, Targets
+from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts
 from recbole_dancer.io.reading import RawLog
-from recbole_dancer.loading.filters import depends_on_other_rows, passes_counts
+from recbole_dancer.models.lists import Request
+from recbole_dancer.models.updates import Updates
 from recbole_dancer.notices import logger
-from recbole_dancer.propensity.selection import Selection
-from recbole_dancer.serving.lists import Request
-from recbole_dancer.serving.updates import Updates
+from recbole_dancer.settings import Settings
 
 _STARTS = (0.7, 0.8, 0.9)  # of tuning, validation and testing, as shares of the picks
 _MOST_QUERIES = 2000  # in each of those

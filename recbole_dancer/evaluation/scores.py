@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from recbole_dancer.evaluation.click_rate import Earnings
 from recbole_dancer.evaluation.estimates import Estimate
+from recbole_dancer.evaluation.off_policy.click_rate import Earnings
 from recbole_dancer.evaluation.ranking import ScoredRanks
 from recbole_dancer.results import Intervals
 

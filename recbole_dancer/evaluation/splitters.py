@@ -11,11 +11,11 @@ from typing import Protocol
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.dancer.propensity.selection import Selection
 from recbole_dancer.data.ages import latest, times
 from recbole_dancer.data.splits import Part
 from recbole_dancer.notices import logger
-from recbole_dancer.propensity.selection import Selection
+from recbole_dancer.settings import Settings
 
 MANY_REPEATS = 0.1  # of the held-out rows
 

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recbole_dancer.arrays import Array, Ints
-from recbole_dancer.config.known_names import check_keys, check_training_keys
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.dancer.losses import training_propensities
+from recbole_dancer.dancer.propensity.selection import Selection
 from recbole_dancer.data.log import ROW_ARRAYS, Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part, Split
-from recbole_dancer.debiasing.losses import training_propensities
 from recbole_dancer.durations import as_length
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.backtest import Backtest, NoBacktest
@@ -28,20 +27,21 @@ from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.evaluation.splitters import Fold, Holdout, Splitter
 from recbole_dancer.experiments.request import ESTIMATOR_KEYS, spec_of
 from recbole_dancer.io.data_source import DEFAULT_DATASET, DataSource
+from recbole_dancer.io.loading.dividing import Loading
+from recbole_dancer.io.loading.filters import depends_on_other_rows
 from recbole_dancer.io.reading import names_users
 from recbole_dancer.io.times import format_date
-from recbole_dancer.loading.dividing import Loading
-from recbole_dancer.loading.filters import depends_on_other_rows
+from recbole_dancer.io.user_classes import source_digest
 from recbole_dancer.notices import logger
-from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.provenance import versions
+from recbole_dancer.settings import Settings
 from recbole_dancer.timezones import to_local
 from recbole_dancer.training.arrays import train_on_arrays
 from recbole_dancer.training.defaults import LogTraits, asked_task, resolve
 from recbole_dancer.training.fit import Fit
+from recbole_dancer.training.known_names import check_keys, check_training_keys
 from recbole_dancer.training.limits import check_can_train, needs_times
 from recbole_dancer.training.spec import ArraySpec, ModelRef, ModelSpec
-from recbole_dancer.user_classes import source_digest
 
 DEFAULT_MODEL = "TMF"
 # These are RecBole's own ways of writing files. A run of ours writes only its own folder.

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 
-from recbole_dancer.config.known_names import keys_of_some_models
-from recbole_dancer.config.settings import Settings, Tag
-from recbole_dancer.debiasing.losses import loss_named
+from recbole_dancer.dancer.losses import loss_named
+from recbole_dancer.dancer.propensity.estimator import estimator_class
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
-from recbole_dancer.propensity.estimator import estimator_class
+from recbole_dancer.settings import Settings, Tag
+from recbole_dancer.training.known_names import keys_of_some_models
 from recbole_dancer.training.spec import ModelRef
 
 _SHARED = Settings.tagged(~Tag.FIT, but=Tag.FIT)

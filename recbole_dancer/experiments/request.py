@@ -10,22 +10,22 @@ from typing import Any
 
 import pandas as pd
 
-from recbole_dancer.config.known_names import check_keys
-from recbole_dancer.config.parsing import parse_value, read_config_files
-from recbole_dancer.config.settings import Settings
-from recbole_dancer.debiasing.losses import loss_named
+from recbole_dancer.dancer.losses import loss_named
+from recbole_dancer.dancer.propensity.estimator import PropensityEstimator
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.atomic import check_dataset_folder
+from recbole_dancer.io.config_files import parse_value, read_config_files
 from recbole_dancer.io.data_source import DEFAULT_DATASET, FILE_KEYWORDS, DataSource
-from recbole_dancer.io.databases import is_url
+from recbole_dancer.io.formats.databases import is_url
+from recbole_dancer.io.loading.promotions import AUTO
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.promotions import read_promotions
 from recbole_dancer.io.sources import check_exists
-from recbole_dancer.loading.promotions import AUTO
+from recbole_dancer.io.user_classes import file_of, imported
 from recbole_dancer.models.contract import MODELS, Model
-from recbole_dancer.propensity.estimator import PropensityEstimator
+from recbole_dancer.settings import Settings
+from recbole_dancer.training.known_names import check_keys
 from recbole_dancer.training.spec import ArraySpec, ModelRef, ModelSpec, check_model_name
-from recbole_dancer.user_classes import file_of, imported
 
 _NAMES = (
     "model",

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.dancer.losses import training_propensities
+from recbole_dancer.dancer.propensity.diagnostics import balance, is_off_scale, weight_sum_ratio
+from recbole_dancer.dancer.propensity.estimator import Propensities
+from recbole_dancer.dancer.propensity.held_out import HeldOut
+from recbole_dancer.dancer.weights import inverse_weights
 from recbole_dancer.data.ages import warn_of_cut_off_ages
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
-from recbole_dancer.debiasing.losses import training_propensities
-from recbole_dancer.debiasing.weights import inverse_weights
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
 from recbole_dancer.evaluation.splitters import warn_of_repeats
 from recbole_dancer.experiments.experiment import Experiment
@@ -19,9 +21,6 @@ from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.times import format_date
 from recbole_dancer.models.search_space import POWERS
 from recbole_dancer.notices import logger
-from recbole_dancer.propensity.diagnostics import balance, is_off_scale, weight_sum_ratio
-from recbole_dancer.propensity.estimator import Propensities
-from recbole_dancer.propensity.held_out import HeldOut
 from recbole_dancer.results import (
     AtPower,
     LogSummary,
@@ -30,6 +29,7 @@ from recbole_dancer.results import (
     Weights,
     WeightSummary,
 )
+from recbole_dancer.settings import Settings
 from recbole_dancer.training.spec import ArraySpec, ModelRef
 
 _USABLE_SHARE = 0.05  # of the rows, as an effective sample

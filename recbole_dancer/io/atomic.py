@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from recbole_dancer.arrays import Floats, Ints, Texts
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import LogError, OutputError
-from recbole_dancer.io.delimited import read_rows
-from recbole_dancer.io.files import check_line_count
-from recbole_dancer.io.layout import Layout
+from recbole_dancer.io.formats.delimited import read_rows
+from recbole_dancer.io.formats.files import check_line_count
+from recbole_dancer.io.formats.layout import Layout
 from recbole_dancer.io.numbers import to_numbers, unread_cells
 from recbole_dancer.io.table import Column, matches
 from recbole_dancer.notices import logger

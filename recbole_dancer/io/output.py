@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 
 from recbole_dancer.errors import OutputError
 from recbole_dancer.io.ownership import MODEL_FILES, RESULT_FILE, Outputs
+from recbole_dancer.io.user_classes import reference
 from recbole_dancer.notices import logger
-from recbole_dancer.user_classes import reference
 
 RESULT_FORMAT = 1
 CACHE_FOLDER = ".finished"

@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from recbole_dancer.errors import LogError, public_address
 from recbole_dancer.io.columns import Wanted
-from recbole_dancer.io.databases import is_url, read_database
-from recbole_dancer.io.files import STANDARD_INPUT, TextEncoding, may_hold_tables, read_file
-from recbole_dancer.io.folders import PartFile, files_at
+from recbole_dancer.io.formats.databases import is_url, read_database
+from recbole_dancer.io.formats.files import STANDARD_INPUT, TextEncoding, may_hold_tables, read_file
+from recbole_dancer.io.formats.folders import PartFile, files_at
+from recbole_dancer.io.formats.records import FRAME, read_arrow, read_frame, to_arrow_table
 from recbole_dancer.io.ids import as_id_text
 from recbole_dancer.io.numbers import with_shared_marks
-from recbole_dancer.io.records import FRAME, read_arrow, read_frame, to_arrow_table
 from recbole_dancer.io.table import NoRows, Table, constant, joined
 from recbole_dancer.notices import logger
 

@@ -1,1 +1,1 @@
-"""The contract, the registry, and one file or folder per model, on arrays."""
+"""The model contract and registry, the rule for what may be recommended, and saving."""

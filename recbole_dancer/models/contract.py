@@ -12,19 +12,19 @@ import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.data.ages import Timeline, bin_of, times
+from recbole_dancer.data.event_store.state import has_live_state
+from recbole_dancer.data.event_store.visits import Visits
 from recbole_dancer.data.features import Described
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.live.state import has_live_state
-from recbole_dancer.live.visits import Visits
+from recbole_dancer.models.registry import Named, Registry
 from recbole_dancer.models.search_space import Power, SearchSpace, grids
-from recbole_dancer.registry import Named, Registry
 
 if TYPE_CHECKING:
-    from recbole_dancer.config.settings import Settings as RunSettings
-    from recbole_dancer.debiasing.losses import Loss
-    from recbole_dancer.debiasing.training_set import TrainingSet
-    from recbole_dancer.live.log import LiveLog
+    from recbole_dancer.dancer.losses import Loss
+    from recbole_dancer.dancer.training_set import TrainingSet
+    from recbole_dancer.data.event_store.log import LiveLog
+    from recbole_dancer.settings import Settings as RunSettings
 
 _AT_THE_END = 1_000_000  # as eval_step
 SCORES_AT_ONCE = 1 << 22  # in one (users, items) array
@@ -211,7 +211,7 @@ class IterativeModel(Model):
         raise NotImplementedError
 
 
-MODELS = Registry[Model]("recbole_dancer.models")
+MODELS = Registry[Model]("recbole_dancer.dancer.rating_models", "recbole_dancer.rankers")
 
 
 def cosines(vectors: Floats, row: int) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recbole_dancer.debiasing.losses import training_propensities
+from recbole_dancer.dancer.losses import training_propensities
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.models.search_space import Candidate
 

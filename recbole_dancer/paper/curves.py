@@ -8,8 +8,8 @@ from recbole_dancer.data.ages import Timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.durations import SECONDS
+from recbole_dancer.paper.simulation.paper_world import mean_by_age
 from recbole_dancer.results import AgeProfile
-from recbole_dancer.simulation.paper_world import mean_by_age
 
 PAPER_FILMS = ("Mad Max (1979)", "Kid in King Arthur's Court, A (1995)")
 

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from recbole_dancer.debiasing.losses import Loss, loss_named
+from recbole_dancer.dancer.losses import Loss, loss_named
 from recbole_dancer.evaluation.estimates import Estimate
+from recbole_dancer.experiments.tuning.comparison import ModelConfig
+from recbole_dancer.experiments.tuning.search import Search, Tuning
 from recbole_dancer.models.search_space import Axis, Candidate, Compass, Grid, Stage
 from recbole_dancer.results import RankedTrial
-from recbole_dancer.tuning.comparison import ModelConfig
-from recbole_dancer.tuning.search import Search, Tuning
 
 
 @dataclass(frozen=True)

@@ -9,23 +9,27 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Mask
+from recbole_dancer.dancer.propensity.estimator import estimator_class
+from recbole_dancer.dancer.propensity.estimators.personal import FactorEstimator
+from recbole_dancer.dancer.propensity.grid import Cells, Grid, uniform_hash
+from recbole_dancer.dancer.propensity.observations import (
+    Observations,
+    negative_log_likelihood,
+    perplexity,
+)
 from recbole_dancer.data.ages import latest, times
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
+from recbole_dancer.experiments.tuning.search import Tuning
+from recbole_dancer.io.loading.eval_args import split_log
 from recbole_dancer.io.reading import read_log
-from recbole_dancer.loading.eval_args import split_log
 from recbole_dancer.models.search_space import Axis, Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.paper.methods import Method, Run
-from recbole_dancer.propensity.estimator import estimator_class
-from recbole_dancer.propensity.estimators.personal import FactorEstimator
-from recbole_dancer.propensity.grid import Cells, Grid, uniform_hash
-from recbole_dancer.propensity.observations import Observations, negative_log_likelihood, perplexity
-from recbole_dancer.simulation.paper_world import existing_pairs
+from recbole_dancer.paper.simulation.paper_world import existing_pairs
 from recbole_dancer.training.spec import ModelRef
-from recbole_dancer.tuning.search import Tuning
 
 MODELS = ("Constant", "Pop", "MF", "T-Pop", "TMF", "TTF", "TTF++", "TMTF", "SmoothPop", "Activity")
 METRICS = {"NLL": "LogLoss", "PPL": "LogLoss"}  # each, with RecBole's that it rises with

@@ -7,17 +7,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from recbole_dancer.arrays import Ints
+from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.rating_models.factors import FactorModel
 from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.errors import LogError
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.models.contract import MODELS
-from recbole_dancer.models.factors import FactorModel
 from recbole_dancer.models.search_space import Axis, Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.paper.methods import Method, Run
-from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.training.fit import Fit
-from recbole_dancer.tuning.search import Tuning
 
 _ROWS = ("Avg", "MF", "T-Avg", "TMF", "TTF", "TTF++", "TMTF")
 

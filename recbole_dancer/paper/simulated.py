@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.config.settings import Settings, Tag
+from recbole_dancer.dancer.losses import Dancer
 from recbole_dancer.data.ages import PAPER_BINS
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import LEFT_OUT, Part
-from recbole_dancer.debiasing.losses import Dancer
 from recbole_dancer.durations import SECONDS
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.tuning.comparison import Outcome
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.output import plain
 from recbole_dancer.models.search_space import Candidate
@@ -30,14 +30,14 @@ from recbole_dancer.paper.ratings import (
     debiased_benchmark,
     without_unseen_items,
 )
-from recbole_dancer.results import Curve, Figures, Showcase
-from recbole_dancer.simulation.paper_world import (
+from recbole_dancer.paper.simulation.paper_world import (
     PaperWorld,
     PaperWorldSettings,
     mean_by_age,
     paper_world,
 )
-from recbole_dancer.tuning.comparison import Outcome
+from recbole_dancer.results import Curve, Figures, Showcase
+from recbole_dancer.settings import Settings, Tag
 
 WEIGHTS = {
     "StaticIPS": {"debias": "static", "propensity_model": "Pop"},

@@ -8,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from recbole_dancer.config.settings import Settings
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.evaluation.estimates import effective_sample_size
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.tuning.cache import ResultCache
+from recbole_dancer.experiments.tuning.comparison import Comparison, Outcome
+from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.output import plain
 from recbole_dancer.paper import curves, observation, ratings, simulated
 from recbole_dancer.paper.methods import Method, Run, best_first
 from recbole_dancer.paper.ratings import Lineup
 from recbole_dancer.paper.simulated import SimulatedBenchmark
+from recbole_dancer.paper.simulation.paper_world import PaperWorld, PaperWorldSettings
 from recbole_dancer.paper.tables import cells
 from recbole_dancer.provenance import recording, versions
 from recbole_dancer.results import Figures, ReproductionSummary
-from recbole_dancer.simulation.paper_world import PaperWorld, PaperWorldSettings
-from recbole_dancer.tuning.cache import ResultCache
-from recbole_dancer.tuning.comparison import Comparison, Outcome
-from recbole_dancer.tuning.workers import Workers
+from recbole_dancer.settings import Settings
 
 TABLES = (1, 2, 3, 4)
 

@@ -10,9 +10,9 @@ from scipy.stats import ttest_1samp
 
 from recbole_dancer.evaluation.estimates import Estimate
 from recbole_dancer.evaluation.names import smaller_is_better
+from recbole_dancer.experiments.tuning.comparison import Outcome
 from recbole_dancer.paper.methods import Method, Run
 from recbole_dancer.results import TableCell
-from recbole_dancer.tuning.comparison import Outcome
 
 SIGNIFICANCE = 0.01
 

@@ -11,7 +11,7 @@ from recbole.utils import InputType
 from torch.nn.functional import pad
 
 from recbole_dancer.arrays import Array
-from recbole_dancer.debiasing.training_set import TrainingSet
+from recbole_dancer.dancer.training_set import TrainingSet
 from recbole_dancer.models.contract import Model, Queries
 from recbole_dancer.plugin import fields
 from recbole_dancer.training.spec import ArraySpec

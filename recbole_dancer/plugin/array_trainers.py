@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 
+from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.loaders import TrainingRows
 from recbole_dancer.plugin.trainer import DancerTrainer
-from recbole_dancer.solvers.rows import Rows
 
 
 class _NoOptimizer:

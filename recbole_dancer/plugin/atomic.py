@@ -12,7 +12,7 @@ from recbole.data.dataset import Dataset
 from recbole.utils import FeatureSource
 
 from recbole_dancer.arrays import Floats, Ints, Texts
-from recbole_dancer.config.settings import Settings, Tag
+from recbole_dancer.dancer.propensity.selection import Selection
 from recbole_dancer.data.features import Descriptions, Features
 from recbole_dancer.data.log import Log, positions
 from recbole_dancer.data.splits import Part, Split
@@ -21,17 +21,17 @@ from recbole_dancer.evaluation.names import needs_labels
 from recbole_dancer.io.atomic import categorical, check_dataset_folder, check_header
 from recbole_dancer.io.features import read_features
 from recbole_dancer.io.fields import to_propensities
+from recbole_dancer.io.loading.cleaning import clean
+from recbole_dancer.io.loading.dividing import Loading
+from recbole_dancer.io.loading.filters import within
 from recbole_dancer.io.options import SCREENING_KEYS, ReadOptions
 from recbole_dancer.io.reading import RawLog
 from recbole_dancer.io.screening import screen, with_credible_times
 from recbole_dancer.io.table import Column
 from recbole_dancer.io.times import event_times, parse_releases
-from recbole_dancer.loading.cleaning import clean
-from recbole_dancer.loading.dividing import Loading
-from recbole_dancer.loading.filters import within
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin.configuration import OBSERVES
-from recbole_dancer.propensity.selection import Selection
+from recbole_dancer.settings import Settings, Tag
 from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
 _PROPENSITY = "propensity"

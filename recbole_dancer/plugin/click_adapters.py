@@ -11,14 +11,14 @@ from torch import Tensor
 from torch.nn.functional import elu, softplus
 
 from recbole_dancer.arrays import Floats
+from recbole_dancer.dancer.solvers import scores
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import best_half_life, decayed_counts, moments_of
-from recbole_dancer.models.exposure import UNSEEN
-from recbole_dancer.models.rankers import half_life_in
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.adapter import ArrayAdapter
 from recbole_dancer.plugin.gradient_factors import FactorAdapter, take
-from recbole_dancer.solvers import scores
+from recbole_dancer.rankers.base import half_life_in
+from recbole_dancer.rankers.exposure_mf import UNSEEN
 
 _BLOCK = 512  # users, and as many items, whose cells stand for all in one batch
 _LONGEST_HALF_LIFE = 100  # spans of the log; without any decay, `RecentClicks` has no order

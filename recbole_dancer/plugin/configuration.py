@@ -17,9 +17,7 @@ from recbole.data.dataloader import NegSampleDataLoader
 from recbole.evaluator import register as metric_register
 from recbole.utils import EvaluatorType, InputType, ModelType, dataset_arguments
 
-from recbole_dancer.config.known_names import check_keys
-from recbole_dancer.config.settings import Settings, Tag, modes_in
-from recbole_dancer.debiasing.losses import loss_named
+from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.errors import DancerError, SettingsError
 from recbole_dancer.evaluation.names import (
     RANKING_METRICS,
@@ -28,9 +26,11 @@ from recbole_dancer.evaluation.names import (
     needs_labels,
     smaller_is_better,
 )
+from recbole_dancer.io.user_classes import imported
 from recbole_dancer.plugin.declarations import Declared
 from recbole_dancer.plugin.repairs.patching import wrap
 from recbole_dancer.plugin.specs import family_of, recbole_class_of, recbole_spec
+from recbole_dancer.settings import Settings, Tag, modes_in
 from recbole_dancer.training.defaults import (
     LogTraits,
     asked_task,
@@ -39,8 +39,8 @@ from recbole_dancer.training.defaults import (
     resolve,
     settings_for,
 )
+from recbole_dancer.training.known_names import check_keys
 from recbole_dancer.training.spec import ArraySpec, ModelSpec
-from recbole_dancer.user_classes import imported
 
 ACTIVE = "dancer_active"
 OBSERVES = "dancer_observes"  # it only adds metrics to a run of RecBole's

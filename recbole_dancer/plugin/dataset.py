@@ -14,16 +14,17 @@ from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType, ModelType
 
 from recbole_dancer.arrays import Array, Floats, Ints, Texts
+from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.training_set import TrainingSet
 from recbole_dancer.data.ages import Timeline, bin_of, latest, times
 from recbole_dancer.data.log import Log, positions
 from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import LEFT_OUT, Part, Split, is_by_time
-from recbole_dancer.debiasing.training_set import TrainingSet
 from recbole_dancer.errors import SettingsError, unknown_name
+from recbole_dancer.io.loading.cleaning import HeldOutBy
+from recbole_dancer.io.loading.dividing import Loading
 from recbole_dancer.io.reading import read_log
-from recbole_dancer.loading.cleaning import HeldOutBy
-from recbole_dancer.loading.dividing import Loading
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.atomic import LoadsAtomicFiles
 from recbole_dancer.plugin.configuration import OBSERVES, is_active, settings_of
@@ -31,7 +32,6 @@ from recbole_dancer.plugin.feature_fields import add_feature_fields
 from recbole_dancer.plugin.repairs.loading import narrow_feature_times
 from recbole_dancer.plugin.repairs.patching import specialise
 from recbole_dancer.plugin.specs import recbole_spec
-from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.training.limits import check_can_train
 

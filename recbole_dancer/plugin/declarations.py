@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field, field_validator
 
-from recbole_dancer.config.known_names import keys_in_source, keys_of_some_models, recbole_keys
-from recbole_dancer.config.settings import Settings, Tag, Task, validated
 from recbole_dancer.errors import SettingsError, likely_meant
 from recbole_dancer.notices import logger
+from recbole_dancer.settings import Settings, Tag, Task, validated
+from recbole_dancer.training.known_names import keys_in_source, keys_of_some_models, recbole_keys
 
 # A model that chose these for itself would be scored on other rows, candidates or weights.
 _SHARED_KEYS = Settings.tagged(Tag.DATA | Tag.TEST) - {"valid_metric"} | {"seed"}

@@ -10,11 +10,11 @@ import numpy as np
 from recbole.data import data_preparation
 from recbole.utils import get_trainer
 
-from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.ages import times
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.loading.dividing import Loading
+from recbole_dancer.io.loading.dividing import Loading
 from recbole_dancer.models.contract import Model
+from recbole_dancer.models.storage import IS_UNFAITHFUL, ITEM_TO_ITEM, unfaithful
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
 from recbole_dancer.plugin.dataset import DancerDataset, dataset_of, extended, stock_class
@@ -25,8 +25,8 @@ from recbole_dancer.plugin.registration import register
 from recbole_dancer.plugin.saved_recbole_model import RebuiltModel, saved_model
 from recbole_dancer.plugin.stock_models import Traits
 from recbole_dancer.progress import progress_bar
-from recbole_dancer.serving.item_to_item import ItemToItem
-from recbole_dancer.serving.storage import IS_UNFAITHFUL, ITEM_TO_ITEM, unfaithful
+from recbole_dancer.rankers.item_to_item import ItemToItem
+from recbole_dancer.settings import Settings
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.training.spec import ModelSpec
 

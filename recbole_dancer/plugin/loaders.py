@@ -11,8 +11,8 @@ from recbole.data.dataloader import NegSampleDataLoader, TrainDataLoader
 from recbole.data.interaction import Interaction
 from recbole.utils import InputType
 
+from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.data.splits import LEFT_OUT
-from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import RunConfig, takes_over
 from recbole_dancer.plugin.repairs.patching import wrap

@@ -12,7 +12,7 @@ import torch
 from joblib import cpu_count
 from torch.backends import cudnn
 
-from recbole_dancer.solvers.threads import blas_threads
+from recbole_dancer.threads import blas_threads
 
 _FIRST_PROCESS = os.getpid()
 

@@ -25,8 +25,8 @@ from recbole_dancer.notices import logger
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.failures import explained
 from recbole_dancer.plugin.process_state import private_state
-from recbole_dancer.serving.item_to_item import ItemToItem
-from recbole_dancer.solvers.links import links_state
+from recbole_dancer.rankers.item_to_item import ItemToItem
+from recbole_dancer.rankers.solvers.sparse_matrix import links_state
 
 _FIELD_KINDS = ("token", "float", "token_seq", "float_seq")
 

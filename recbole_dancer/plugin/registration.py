@@ -18,7 +18,7 @@ from recbole_dancer.plugin.repairs import configuration as config_repairs
 from recbole_dancer.plugin.repairs.patching import specialise
 from recbole_dancer.plugin.specs import adapter_of, recbole_class_of, recbole_spec
 from recbole_dancer.plugin.trainer import DancerTrainer
-from recbole_dancer.solvers.threads import PROCESS_LOCK
+from recbole_dancer.threads import PROCESS_LOCK
 from recbole_dancer.training.spec import ModelRef, ModelSpec
 
 

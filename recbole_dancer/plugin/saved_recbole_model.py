@@ -12,11 +12,13 @@ from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
 
 from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.data.ages import Timeline
 from recbole_dancer.data.rating_scale import Scale
-from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.errors import ModelFileError
 from recbole_dancer.io.output import plain
+from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.storage import IS_UNFAITHFUL, SavedModel, unfaithful
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
 from recbole_dancer.plugin.dataset import stock_class
@@ -24,8 +26,6 @@ from recbole_dancer.plugin.process_state import private_state
 from recbole_dancer.plugin.recbole_model import RecBoleModel, latest_items
 from recbole_dancer.plugin.registration import register
 from recbole_dancer.plugin.specs import recbole_spec
-from recbole_dancer.serving.storage import IS_UNFAITHFUL, SavedModel, unfaithful
-from recbole_dancer.solvers.rows import Rows
 from recbole_dancer.training.defaults import LogTraits, resolve
 from recbole_dancer.training.spec import ModelRef
 

@@ -10,12 +10,10 @@ from recbole.model.abstract_recommender import AbstractRecommender
 from recbole.utils import InputType, ModelType
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.config.known_names import keys_in_source
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.dancer.rating_models import weighted_baselines
+from recbole_dancer.dancer.rating_models.factors import FactorModel
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models import click_baselines, weighted_baselines
 from recbole_dancer.models.contract import MODELS, Model
-from recbole_dancer.models.factors import FactorModel
 from recbole_dancer.models.search_space import Candidate, Power, SearchSpace, Stage, grids
 from recbole_dancer.plugin import click_adapters, weighted_adapters
 from recbole_dancer.plugin.adapter import ArrayAdapter
@@ -28,6 +26,9 @@ from recbole_dancer.plugin.stock_models import (
     is_stock,
     stock_class_named,
 )
+from recbole_dancer.rankers import click_baselines
+from recbole_dancer.settings import Settings
+from recbole_dancer.training.known_names import keys_in_source
 from recbole_dancer.training.spec import ArraySpec, ModelRef, ModelSpec
 
 _ADAPTERS: dict[type, type] = {

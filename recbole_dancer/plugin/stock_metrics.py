@@ -9,13 +9,13 @@ from recbole.evaluator.collector import DataStruct
 from recbole.evaluator.register import metrics_dict
 
 from recbole_dancer.arrays import Mask
-from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.evaluator import Responses
 from recbole_dancer.evaluation.names import display_name, is_top_k
 from recbole_dancer.evaluation.ranking import ScoredRanks
 from recbole_dancer.evaluation.ratings import ScoredRatings
+from recbole_dancer.settings import Settings
 
 
 def stock_metric(

@@ -5,9 +5,9 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from recbole_dancer.config.known_names import stock_models
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.search_space import Grid, Open, Scaled, Stage
+from recbole_dancer.training.known_names import stock_models
 from recbole_dancer.training.spec import check_model_name
 
 GRADIENT_STAGES: Sequence[Stage] = (

@@ -11,9 +11,9 @@ import torch
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
+from recbole_dancer.dancer.solvers import scores
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.gradient_factors import FactorAdapter, take
-from recbole_dancer.solvers import scores
 
 _CELLS_PER_ROW = 16  # in the pool from which batches of cells are drawn
 _CELLS_PER_BATCH_ROW = 4

@@ -5,10 +5,10 @@ import numpy as np
 from recbole_dancer.arrays import Array, Floats, Ints, widened
 from recbole_dancer.data.popularity import decay
 from recbole_dancer.models.contract import SCORES_AT_ONCE
-from recbole_dancer.serving.lists import Request
-from recbole_dancer.serving.scorer import Scorer
-from recbole_dancer.serving.top import top_items
-from recbole_dancer.serving.updates import Updates
+from recbole_dancer.models.lists import Request
+from recbole_dancer.models.scorer import Scorer
+from recbole_dancer.models.top import top_items
+from recbole_dancer.models.updates import Updates
 
 _HALF_LIFE = 0.5  # of the time that the log spans
 

@@ -22,10 +22,10 @@ from recbole_dancer.io.screening import is_placeholder
 from recbole_dancer.io.sources import Source
 from recbole_dancer.io.table import Column, NoRows
 from recbole_dancer.io.times import event_times
+from recbole_dancer.models.facts import LogFacts
+from recbole_dancer.models.storage import IS_OF_IMPRESSIONS, READING, SETTINGS, SavedModel
 from recbole_dancer.notices import logger
-from recbole_dancer.serving.facts import LogFacts
 from recbole_dancer.serving.queries import as_table
-from recbole_dancer.serving.storage import IS_OF_IMPRESSIONS, READING, SETTINGS, SavedModel
 from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
 Rows: TypeAlias = Source | Sequence[Mapping[str, Any]] | Mapping[str, Any]
@@ -100,7 +100,7 @@ class BatchReader:
             had = rating < (0 if self._least == 1 else self._least)
             raw = raw.without(rating < self._least, "not_positive", had)
         if self._val_interval and len(raw.log):
-            from recbole_dancer.loading.filters import passes_values
+            from recbole_dancer.io.loading.filters import passes_values
 
             raw = raw.without(~passes_values(raw.log, self._val_interval), "filtered")
         return raw

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Texts, or_unknown
+from recbole_dancer.data.event_store.visits import Visits
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.live.visits import Visits
-from recbole_dancer.serving.lists import Lists, Request
-from recbole_dancer.serving.scorer import Scorer
-from recbole_dancer.serving.top import top_items
+from recbole_dancer.models.lists import Lists, Request
+from recbole_dancer.models.scorer import Scorer
+from recbole_dancer.models.top import top_items
 
 _ALL_TRIED = 30  # of a longer history, only the latest items and those most like a listed one
 _LATEST, _MOST_ALIKE = 10, 4

@@ -18,10 +18,10 @@ from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.io.headers import plain_name
 from recbole_dancer.io.ids import as_id
 from recbole_dancer.io.times import parse_date
+from recbole_dancer.models.lists import check_count
+from recbole_dancer.models.quotas import Quota
 from recbole_dancer.notices import logger
-from recbole_dancer.serving.lists import check_count
 from recbole_dancer.serving.queries import is_several
-from recbole_dancer.serving.quotas import Quota
 from recbole_dancer.timezones import to_local
 
 if TYPE_CHECKING:

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Array, Ints, Texts
+from recbole_dancer.data.event_store.visits import NO_ROWS
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.ids import as_id, without_point
 from recbole_dancer.io.reading import ANY_USER, RawLog
-from recbole_dancer.live.visits import NO_ROWS
+from recbole_dancer.models.ids import known_items
+from recbole_dancer.models.updates import Updates, rows_of
 from recbole_dancer.notices import logger
 from recbole_dancer.serving.batches import BatchReader
-from recbole_dancer.serving.ids import known_items
 from recbole_dancer.serving.queries import Id, as_table, ids_in, listed_in
-from recbole_dancer.serving.updates import Updates, rows_of
 
 History: TypeAlias = Iterable[Id] | pd.DataFrame | None
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, widened
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.lists import Request, choose
+from recbole_dancer.models.updates import Updates
 from recbole_dancer.notices import logger
-from recbole_dancer.serving.lists import Request, choose
-from recbole_dancer.serving.updates import Updates
 
 
 def neighbours(

@@ -13,8 +13,8 @@ import pandas as pd
 
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.columns import Wanted
+from recbole_dancer.io.formats.records import to_arrow_table
 from recbole_dancer.io.ids import as_id, encode_ids
-from recbole_dancer.io.records import to_arrow_table
 from recbole_dancer.io.sources import read_table
 from recbole_dancer.io.table import NoRows, Table
 

@@ -21,20 +21,10 @@ from recbole_dancer.io.reading import read_pairs, read_titles
 from recbole_dancer.io.sources import is_frame
 from recbole_dancer.io.times import format_date, parse_date
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Model
-from recbole_dancer.notices import logger, muted_warnings
-from recbole_dancer.results import UpdateCounts
-from recbole_dancer.serving.audiences import likeliest_users
-from recbole_dancer.serving.batches import BatchReader, Rows
-from recbole_dancer.serving.explanations import explanations
-from recbole_dancer.serving.facts import LogFacts
-from recbole_dancer.serving.histories import GivenHistories, History, read_histories
-from recbole_dancer.serving.lists import Request, check_count, choose
-from recbole_dancer.serving.locking import SharedLock
-from recbole_dancer.serving.neighbours import neighbours
-from recbole_dancer.serving.queries import Id, Items, Users, ids_in
-from recbole_dancer.serving.rules import RuleReader, Rules
-from recbole_dancer.serving.scorer import Scorer
-from recbole_dancer.serving.storage import (
+from recbole_dancer.models.facts import LogFacts
+from recbole_dancer.models.lists import Request, check_count, choose
+from recbole_dancer.models.scorer import Scorer
+from recbole_dancer.models.storage import (
     IS_OF_IMPRESSIONS,
     IS_SQUASHED,
     RANKER,
@@ -43,7 +33,17 @@ from recbole_dancer.serving.storage import (
     SavedModel,
     write_model,
 )
-from recbole_dancer.serving.updates import Updates
+from recbole_dancer.models.updates import Updates
+from recbole_dancer.notices import logger, muted_warnings
+from recbole_dancer.results import UpdateCounts
+from recbole_dancer.serving.audiences import likeliest_users
+from recbole_dancer.serving.batches import BatchReader, Rows
+from recbole_dancer.serving.explanations import explanations
+from recbole_dancer.serving.histories import GivenHistories, History, read_histories
+from recbole_dancer.serving.locking import SharedLock
+from recbole_dancer.serving.neighbours import neighbours
+from recbole_dancer.serving.queries import Id, Items, Users, ids_in
+from recbole_dancer.serving.rules import RuleReader, Rules
 
 When = str | float | date | None
 Titles: TypeAlias = str | Path | pd.DataFrame | Mapping[Any, str] | None

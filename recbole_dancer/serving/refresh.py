@@ -11,8 +11,8 @@ from recbole_dancer.data.log import KindCount, Log
 from recbole_dancer.durations import in_words
 from recbole_dancer.io.ids import without_point
 from recbole_dancer.io.times import format_date
-from recbole_dancer.serving.facts import LogFacts
-from recbole_dancer.serving.profile import LogProfile, activity_between
+from recbole_dancer.models.facts import LogFacts
+from recbole_dancer.models.profile import LogProfile, activity_between
 
 _ENOUGH = 20  # rows or ids; fewer can vanish by chance
 _MANY = 200  # rows of one kind of event, whose absence is no chance even if they come in bursts

@@ -12,11 +12,11 @@ from recbole_dancer.arrays import Texts
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.ids import without_point
 from recbole_dancer.io.sources import STANDARD_INPUT
+from recbole_dancer.models.ids import known_items
+from recbole_dancer.models.lists import Request
+from recbole_dancer.models.updates import Updates
 from recbole_dancer.serving.filters import CatalogueFilter
-from recbole_dancer.serving.ids import known_items
-from recbole_dancer.serving.lists import Request
 from recbole_dancer.serving.queries import ItemFile, Items, NamedItems, ids_in, items_in, listed_in
-from recbole_dancer.serving.updates import Updates
 
 # It has a folder or a file's ending.
 _LIKE_A_PATH = re.compile(r"[/\\]|\.[A-Za-z]\w*$")

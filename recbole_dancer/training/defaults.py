@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from recbole_dancer.config.settings import Settings, Task, WeightlessSettings, modes_in
-from recbole_dancer.debiasing.losses import LOSSES, Loss, loss_named
+from recbole_dancer.dancer.losses import LOSSES, Loss, loss_named
+from recbole_dancer.dancer.propensity.estimator import estimator_class
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.names import (
     display_name,
@@ -21,7 +21,7 @@ from recbole_dancer.evaluation.names import (
 )
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.notices import logger
-from recbole_dancer.propensity.estimator import estimator_class
+from recbole_dancer.settings import Settings, Task, WeightlessSettings, modes_in
 from recbole_dancer.training.spec import ArraySpec, ModelSpec
 
 _METRICS = {

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.dancer.losses import training_propensities
+from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.solvers.scores import squashed
+from recbole_dancer.dancer.training_set import TrainingSet
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.popularity import shares_over_time
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
-from recbole_dancer.debiasing.losses import training_propensities
-from recbole_dancer.debiasing.training_set import TrainingSet
 from recbole_dancer.errors import DivergedError, SettingsError
 from recbole_dancer.evaluation.evaluator import Evaluator, Responses
 from recbole_dancer.evaluation.names import is_estimated, unweighted_name
@@ -24,14 +25,10 @@ from recbole_dancer.evaluation.scores import Scores
 from recbole_dancer.evaluation.splitters import Holdout
 from recbole_dancer.io.output import plain
 from recbole_dancer.models.contract import Model
-from recbole_dancer.models.rankers import half_life_in
-from recbole_dancer.notices import logger
-from recbole_dancer.propensity.selection import Selection
-from recbole_dancer.serving.facts import LogFacts
-from recbole_dancer.serving.profile import LogProfile
-from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.serving.scorer import Scorer
-from recbole_dancer.serving.storage import (
+from recbole_dancer.models.facts import LogFacts
+from recbole_dancer.models.profile import LogProfile
+from recbole_dancer.models.scorer import Scorer
+from recbole_dancer.models.storage import (
     IS_OF_IMPRESSIONS,
     IS_SQUASHED,
     RANKER,
@@ -42,8 +39,11 @@ from recbole_dancer.serving.storage import (
     USER_CLASS,
     SavedModel,
 )
-from recbole_dancer.serving.updates import Updates
-from recbole_dancer.solvers.scores import squashed
+from recbole_dancer.models.updates import Updates
+from recbole_dancer.notices import logger
+from recbole_dancer.rankers.base import half_life_in
+from recbole_dancer.serving.recommender import Recommender
+from recbole_dancer.settings import Settings
 from recbole_dancer.training.spec import ModelSpec
 
 # These decide a run, so they are recorded whether or not the user set them.

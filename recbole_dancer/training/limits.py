@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.settings import Settings
 from recbole_dancer.training.defaults import check_labels
 from recbole_dancer.training.spec import ArraySpec, ModelSpec
 

@@ -5,13 +5,13 @@ from dataclasses import fields
 from typing import Any, TypeAlias
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.config.known_names import stock_models, stock_names
-from recbole_dancer.config.settings import Settings, validated
-from recbole_dancer.debiasing.losses import Loss, loss_named
+from recbole_dancer.dancer.losses import Loss, loss_named
 from recbole_dancer.errors import SettingsError, unknown_name
+from recbole_dancer.io.user_classes import reference
 from recbole_dancer.models.contract import MODELS, Model
 from recbole_dancer.models.search_space import Candidate, SearchSpace
-from recbole_dancer.user_classes import reference
+from recbole_dancer.settings import Settings, validated
+from recbole_dancer.training.known_names import stock_models, stock_names
 
 ModelRef: TypeAlias = str | type  # a name, a RecBole model class, or a class of the contract
 

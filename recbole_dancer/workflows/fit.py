@@ -6,34 +6,34 @@ from typing import Any
 
 import numpy as np
 
+from recbole_dancer.dancer.losses import Dancer, loss_named
+from recbole_dancer.dancer.propensity.estimators.logged import Logged
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part, inner_split
-from recbole_dancer.debiasing.losses import Dancer, loss_named
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.idle_settings import warn_of_idle_settings
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.experiments.summary import describe_log, warn_if_ages_mislead
+from recbole_dancer.experiments.tuning.tuning import tune_power
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.events import parse_events
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.io.times import format_date
-from recbole_dancer.notices import logger
-from recbole_dancer.propensity.estimators.logged import Logged
-from recbole_dancer.provenance import recording
-from recbole_dancer.results import ConfigValues, FitSummary
-from recbole_dancer.serving.facts import LogFacts
-from recbole_dancer.serving.recommender import try_out
-from recbole_dancer.serving.refresh import feature_changes, log_changes
-from recbole_dancer.serving.storage import (
+from recbole_dancer.models.facts import LogFacts
+from recbole_dancer.models.storage import (
     HAD_USER_FEATURES,
     READING,
     SETTINGS,
     SavedModel,
     class_of,
 )
+from recbole_dancer.notices import logger
+from recbole_dancer.provenance import recording
+from recbole_dancer.results import ConfigValues, FitSummary
+from recbole_dancer.serving.recommender import try_out
+from recbole_dancer.serving.refresh import feature_changes, log_changes
 from recbole_dancer.training.spec import ModelRef
-from recbole_dancer.tuning.tuning import tune_power
 from recbole_dancer.workflows.result import Result
 
 FILES = Outputs("fit", ["model"])

@@ -3,18 +3,18 @@
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.dancer.losses import training_propensities
+from recbole_dancer.dancer.propensity.held_out import HeldOut
+from recbole_dancer.dancer.weights import inverse_weights
 from recbole_dancer.data.splits import LEFT_OUT, Part
-from recbole_dancer.debiasing.losses import training_propensities
-from recbole_dancer.debiasing.weights import inverse_weights
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.ownership import Outputs
-from recbole_dancer.propensity.held_out import HeldOut
+from recbole_dancer.io.user_classes import imported
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import ConfigValues, PropensitySummary
-from recbole_dancer.user_classes import imported
+from recbole_dancer.settings import Settings
 from recbole_dancer.workflows.result import Result
 
 FILES = Outputs("propensities", ["rows.csv"])

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from recbole_dancer.config.settings import Settings, Tag
 from recbole_dancer.evaluation.estimates import MIN_USERS, Estimate
 from recbole_dancer.evaluation.names import smaller_is_better
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.results import Change, SimpleRival
+from recbole_dancer.settings import Settings, Tag
 
 YARDSTICK = "RecentPop"
 LIVE_BASELINES = ["SequentialRules", "SessionKNN"]

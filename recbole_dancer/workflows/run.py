@@ -14,17 +14,17 @@ from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import Assessment, Experiment
 from recbole_dancer.experiments.idle_settings import warn_of_idle_settings
 from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.tuning.cache import ResultCache
+from recbole_dancer.experiments.tuning.search import Tuning
+from recbole_dancer.experiments.tuning.trials import can_use_folds
+from recbole_dancer.experiments.tuning.tuning import search_space, tune, tune_before_cuts
+from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.models.search_space import POWERS
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import ConfigValues, RunSummary, Weights
 from recbole_dancer.training.spec import ModelRef
-from recbole_dancer.tuning.cache import ResultCache
-from recbole_dancer.tuning.search import Tuning
-from recbole_dancer.tuning.trials import can_use_folds
-from recbole_dancer.tuning.tuning import search_space, tune, tune_before_cuts
-from recbole_dancer.tuning.workers import Workers
 from recbole_dancer.workflows.backtest import describe_backtest
 from recbole_dancer.workflows.replay import describe_replay
 from recbole_dancer.workflows.result import Result

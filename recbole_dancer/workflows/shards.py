@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.experiments.tuning.workers import KILLED, Workers
 from recbole_dancer.io.output import whole_folder
 from recbole_dancer.io.table_output import write_blocks
 from recbole_dancer.notices import muted_warnings
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.tuning.workers import KILLED, Workers
 
 _MOST_USERS, _FEWEST_PARTS = 20_000, 8  # a worker unpacks the model anew for each part
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from recbole_dancer.config.parsing import read_config_files
-from recbole_dancer.config.settings import Settings, validated
 from recbole_dancer.errors import SettingsError, unknown_name
+from recbole_dancer.io.config_files import read_config_files
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.output import plain, write_result
 from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.paper.simulation.synthetic import synthetic_world
+from recbole_dancer.paper.simulation.world import World
+from recbole_dancer.paper.simulation.world_settings import WORLDS, WorldSettings
 from recbole_dancer.results import SimulationSummary
-from recbole_dancer.simulation.synthetic import synthetic_world
-from recbole_dancer.simulation.world import World
-from recbole_dancer.simulation.world_settings import WORLDS, WorldSettings
+from recbole_dancer.settings import Settings, validated
 
 FILES = Outputs(
     "simulate", ["log.csv", "test.csv"], {"sample.csv": lambda own: own["data"]["sample_rows"]}
@@ -67,8 +67,8 @@ def _synthetic(name: str, given: Mapping[str, Any]) -> Callable[[], Simulation]:
 
 
 def _fitted(source: DataSource, given: Mapping[str, Any]) -> Callable[[], Simulation]:
+    from recbole_dancer.paper.simulation.paper_world import PaperWorldSettings
     from recbole_dancer.paper.study import fitted_world
-    from recbole_dancer.simulation.paper_world import PaperWorldSettings
 
     own = {key: value for key, value in given.items() if key in PaperWorldSettings.model_fields}
     for_fit = {key: value for key, value in given.items() if key not in own}

@@ -8,12 +8,12 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.estimates import bootstrap
+from recbole_dancer.evaluation.findings.earnings import earns_more, without_propensities
+from recbole_dancer.evaluation.findings.finding import Finding
 from recbole_dancer.evaluation.scores import Scores, Tested
-from recbole_dancer.findings.earnings import earns_more, without_propensities
-from recbole_dancer.findings.finding import Finding
+from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.io.times import format_date
 from recbole_dancer.results import CampaignSummary, Difference, ListDetails, TuningSummary
-from recbole_dancer.tuning.search import Tuning
 
 
 def describe_tuning(tuning: Tuning) -> TuningSummary:

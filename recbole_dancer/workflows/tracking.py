@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, TypeAlias
 
-from recbole_dancer.config.settings import Settings
 from recbole_dancer.errors import needing_extra, without_passwords
 from recbole_dancer.io.output import plain
 from recbole_dancer.notices import logger
+from recbole_dancer.settings import Settings
 from recbole_dancer.workflows.result import Result
 
 Summary: TypeAlias = Mapping[str, Any]

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from recbole.data.dataset import Dataset
 
 import recbole_dancer
-from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.splits import given_split, is_by_time
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.loading.eval_args import split_log
+from recbole_dancer.io.loading.eval_args import split_log
+from recbole_dancer.settings import Settings
 
 DAY = 86400.0
 

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recbole_dancer
-from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import Repeats
@@ -15,6 +14,7 @@ from recbole_dancer.data.splits import Part, Split
 from recbole_dancer.durations import DAY
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.settings import Settings
 from recbole_dancer.workflows.compare.benchmark import Benchmark
 
 START = 1_600_000_000

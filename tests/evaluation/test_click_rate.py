@@ -15,8 +15,8 @@ from recbole_dancer.data.impressions import Trials
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import DancerError
 from recbole_dancer.evaluation import labels
-from recbole_dancer.evaluation.click_rate import ClickRates
-from recbole_dancer.evaluation.policy import Policy
+from recbole_dancer.evaluation.off_policy.click_rate import ClickRates
+from recbole_dancer.evaluation.off_policy.policy import Policy
 from tests.planted import START
 
 ITEMS = 30

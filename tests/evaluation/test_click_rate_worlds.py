@@ -15,7 +15,7 @@ from benchmarks.impression_worlds import (
     pinned_slot,
 )
 from benchmarks.served_world import served_studies
-from recbole_dancer.report.evaluation import evaluation_text
+from recbole_dancer.workflows.reports.evaluation import evaluation_text
 
 RETURNING = World(n_users=1200, n_items=50, explored=(3,) * 5, fixed_tastes=True)
 

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
+from recbole_dancer.dancer.propensity.held_out import HeldOut
 from recbole_dancer.data.splits import Part
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.tuning.comparison import ModelConfig
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.propensity.held_out import HeldOut
-from recbole_dancer.tuning.comparison import ModelConfig
 from recbole_dancer.workflows.compare.benchmark import Benchmark
 
 

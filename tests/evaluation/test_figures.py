@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
-from recbole_dancer.simulation.synthetic import synthetic_world
-from recbole_dancer.simulation.world_settings import WORLDS
+from recbole_dancer.paper.simulation.synthetic import synthetic_world
+from recbole_dancer.paper.simulation.world_settings import WORLDS
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +79,7 @@ def test_a_key_about_the_test_file_changes_no_fit(world, unused, settings):
 
 
 def test_dr_is_shipped_with_the_correction_of_its_own_residuals(world, monkeypatch):
-    from recbole_dancer.debiasing import doubly_robust
+    from recbole_dancer.dancer import doubly_robust
 
     build, sizes = doubly_robust.doubly_robust_rows, []
     monkeypatch.setattr(

@@ -13,8 +13,8 @@ from recbole_dancer.evaluation.names import RANKING_BASES
 from recbole_dancer.evaluation.ranking import ScoredRanks, ranks_of
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.simulation.synthetic import synthetic_world
-from recbole_dancer.simulation.world_settings import WORLDS
+from recbole_dancer.paper.simulation.synthetic import synthetic_world
+from recbole_dancer.paper.simulation.world_settings import WORLDS
 
 PREFIXES = ("IPS", "SNIPS", "UserSNIPS", "Reweighted")
 LEAVE_ONE_OUT = {"split": {"LS": "test_only"}, "order": "RO"}

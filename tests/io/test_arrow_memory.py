@@ -5,7 +5,7 @@ import sys
 
 import pyarrow as pa
 
-from recbole_dancer.io.arrow_memory import reader_of_bytes, reader_of_file
+from recbole_dancer.io.formats.arrow_memory import reader_of_bytes, reader_of_file
 
 
 def test_a_reader_of_bytes_keeps_no_reference_to_them():

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recbole_dancer.io import delimited
+from recbole_dancer.io.formats import delimited
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.reading import read_log, read_pairs, read_titles
 

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 from recbole_dancer.errors import DancerError, LogError
-from recbole_dancer.io import delimited, table
+from recbole_dancer.io import table
+from recbole_dancer.io.formats import delimited
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.reading import read_log, read_pairs
 

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
+from recbole_dancer.dancer.rating_models.bayes.features import Effects
 from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.features import Described, Feature, Features
-from recbole_dancer.models.bayes.features import Effects
-from recbole_dancer.models.blend.content import Content
+from recbole_dancer.rankers.dancer_rank.content import Content
 
 START, DAY = 1_600_000_000, 86_400
 KINDS = np.array(["pots", "toys", "seeds", "maps"])
@@ -29,7 +29,9 @@ def world():
 
 
 def test_effects_are_drawn_from_their_exact_posterior(monkeypatch):
-    monkeypatch.setattr("recbole_dancer.models.bayes.features.draw_precision", lambda *_: 100.0)
+    monkeypatch.setattr(
+        "recbole_dancer.dancer.rating_models.bayes.features.draw_precision", lambda *_: 100.0
+    )
     design, seen = np.array([[1, 0, 1], [1, 0, 0], [0, 1, 1.0]]), np.array([0.5, 0.1, -0.3])
     effects, rng = Effects(*np.nonzero(design.T), np.array([0, 0, 1])), np.random.default_rng(0)
     residual, draws = seen.copy(), []

@@ -10,8 +10,8 @@ import yaml
 from click.testing import CliRunner
 
 from recbole_dancer.cli.main import cli
+from recbole_dancer.experiments.tuning import comparison
 from recbole_dancer.paper.ratings import TRAINING
-from recbole_dancer.tuning import comparison
 
 CONFIGS = Path(__file__).parents[2] / "configs" / "paper"
 QUICK = ("--seeds=2", "--trials=2", "--epochs=3", "--embedding_size=4", "--threads=1")

@@ -8,12 +8,12 @@ import pytest
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
 from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.paper import observation
 from recbole_dancer.paper.methods import Method
 from recbole_dancer.paper.ratings import Lineup, debiased_benchmark, observed_benchmark
 from recbole_dancer.paper.study import Plan, reproduce
-from recbole_dancer.tuning.workers import Workers
 
 YEAR = 365 * 86_400
 

@@ -5,16 +5,16 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.dancer.propensity.cross_fitting import CrossFit
+from recbole_dancer.dancer.propensity.estimators.popularity import Constant
+from recbole_dancer.dancer.propensity.grid import Grid
+from recbole_dancer.dancer.propensity.observations import Observations
+from recbole_dancer.dancer.weights import any_period
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.rating_scale import Scale
-from recbole_dancer.debiasing.weights import any_period
 from recbole_dancer.evaluation.ratings import ScoredRatings
 from recbole_dancer.io.reading import read_log
-from recbole_dancer.propensity.cross_fitting import CrossFit
-from recbole_dancer.propensity.estimators.popularity import Constant
-from recbole_dancer.propensity.grid import Grid
-from recbole_dancer.propensity.observations import Observations
+from recbole_dancer.settings import Settings
 
 
 def test_two_period_example_of_section_4():

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_rel
 
+from recbole_dancer.experiments.tuning.comparison import Outcome
 from recbole_dancer.paper import simulated
 from recbole_dancer.paper.methods import Run
 from recbole_dancer.paper.ratings import DEBIASED, PLAIN, Lineup
 from recbole_dancer.paper.tables import cells, published
-from recbole_dancer.tuning.comparison import Outcome
 
 MF = np.array([0.80, 0.90, 0.70, 0.85, 0.75])
 NOISE = np.array([0.001, -0.001, 0.002, 0.0, -0.002])

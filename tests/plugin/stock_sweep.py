@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import recbole_dancer
-from recbole_dancer.config.known_names import stock_names
+from recbole_dancer.training.known_names import stock_names
 
 N_USERS, N_ITEMS = 24, 130
 ONE_STEP = {"epochs": 1, "train_batch_size": 4096, "MAX_ITEM_LIST_LENGTH": 6, "threads": 1}

@@ -10,9 +10,9 @@ from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
 import recbole_dancer
 from recbole_dancer import DancerError
-from recbole_dancer.solvers.als import AlsConfig
-from recbole_dancer.solvers.rows import Rows
-from recbole_dancer.solvers.scores import FORMS
+from recbole_dancer.dancer.solvers.als import AlsConfig
+from recbole_dancer.dancer.solvers.scores import FORMS
+from recbole_dancer.models.rating_rows import Rows
 
 LIKED = {"threshold": {"rating": 4}}
 PROTOCOL = {

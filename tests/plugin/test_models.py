@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
-from recbole_dancer.solvers.scores import FORMS
+from recbole_dancer.dancer.solvers.scores import FORMS
 
 QUICK = {"BayesTMTF": {"epochs": 20}}
 

@@ -8,13 +8,13 @@ import yaml
 from recbole.data.interaction import Interaction
 
 import recbole_dancer
+from recbole_dancer.dancer.solvers.scores import FORMS
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin import fields
-from recbole_dancer.solvers.scores import FORMS
 from tests.plugin.modules import trained_in_recbole
 
 TAKE_WEIGHTS = ("BPR", "NeuMF", "LightGCN", "FM", "SASRec")

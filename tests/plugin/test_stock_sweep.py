@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from recbole_dancer.config.known_names import stock_names
+from recbole_dancer.training.known_names import stock_names
 from tests.plugin.stock_sweep import outcome
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/stock-models.md").read_text(encoding="utf-8")

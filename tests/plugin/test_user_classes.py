@@ -14,7 +14,7 @@ from recbole.utils import InputType, get_model
 
 import recbole_dancer
 from recbole_dancer import DancerError, PropensityEstimator
-from recbole_dancer.user_classes import imported, source_digest
+from recbole_dancer.io.user_classes import imported, source_digest
 
 recbole_dancer.register()
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from starlette.testclient import TestClient
 
 import recbole_dancer
-from recbole_dancer.server.live_model import LiveModel
-from recbole_dancer.server.routes import make_app
-from recbole_dancer.server.store import Store
+from recbole_dancer.serving.http.live_model import LiveModel
+from recbole_dancer.serving.http.routes import make_app
+from recbole_dancer.serving.http.store import Store
 from tests.planted import DAY, START
 from tests.serving import test_bots as bots
 from tests.serving import test_cold_start as regulars

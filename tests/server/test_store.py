@@ -19,8 +19,8 @@ import sqlalchemy
 import recbole_dancer
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.reading import read_log
-from recbole_dancer.server.live_model import LiveModel
-from recbole_dancer.server.store import Store, moment_of
+from recbole_dancer.serving.http.live_model import LiveModel
+from recbole_dancer.serving.http.store import Store, moment_of
 
 USERS = ["u1", "u2", "u3", "u4", "new1", "new2"]
 STORED = Path(__file__).parents[1] / "stored"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
-from recbole_dancer.config.known_names import stock_names
+from recbole_dancer.training.known_names import stock_names
 
 LIKED = {"rating": "[4,inf)"}
 

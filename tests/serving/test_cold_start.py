@@ -8,8 +8,8 @@ import pytest
 
 import recbole_dancer
 from recbole_dancer.models.contract import MODELS
+from recbole_dancer.models.storage import read_model
 from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.serving.storage import read_model
 from tests.planted import DAY, START
 
 LIVE = ["DancerRank", "ExposureMF", "RecentPop", "BuyAgain", "SequentialRules", "SessionKNN"]

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recbole_dancer
-from recbole_dancer.serving.top import top_items
+from recbole_dancer.models.top import top_items
 from tests.planted import make_shop
 
 LIGHT = ["DancerRank", "ExposureMF", "iALS", "RecentPop", "BuyAgain", "EASE", "ItemKNN", "Pop"]

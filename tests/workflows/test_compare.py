@@ -7,18 +7,18 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
-from recbole_dancer.debiasing.losses import Dancer, Naive
+from recbole_dancer.dancer.losses import Dancer, Naive
+from recbole_dancer.dancer.propensity.estimator import ESTIMATORS
+from recbole_dancer.dancer.rating_models.averages import Avg
 from recbole_dancer.evaluation.estimates import Estimate
 from recbole_dancer.evaluation.scores import Scores
 from recbole_dancer.evaluation.scores import Tested as Held
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.models.averages import Avg
-from recbole_dancer.propensity.estimator import ESTIMATORS
-from recbole_dancer.report.headline import headline
-from recbole_dancer.simulation.synthetic import synthetic_world
-from recbole_dancer.simulation.world_settings import WORLDS
-from recbole_dancer.tuning.search import Tuning
+from recbole_dancer.experiments.tuning.search import Tuning
+from recbole_dancer.paper.simulation.synthetic import synthetic_world
+from recbole_dancer.paper.simulation.world_settings import WORLDS
 from recbole_dancer.workflows.compare.verdicts import Evidence, Standing, debiasing_helps, winner
+from recbole_dancer.workflows.reports.headline import headline
 from tests.planted import planted_log
 
 MARKUP = "<b>x</b><img src=x onerror=document.title='run'>"

@@ -8,10 +8,10 @@ import pytest
 
 import recbole_dancer
 from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.tuning.cache import ResultCache
+from recbole_dancer.experiments.tuning.tuning import Leader, tune
+from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.tuning.cache import ResultCache
-from recbole_dancer.tuning.tuning import Leader, tune
-from recbole_dancer.tuning.workers import Workers
 from recbole_dancer.workflows.compare.lineup import parse_models
 from recbole_dancer.workflows.compare.task import Prepared
 

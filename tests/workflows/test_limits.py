@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import recbole_dancer
+from recbole_dancer.dancer.propensity import grid
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation import evaluator
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.propensity import grid
 from recbole_dancer.training import limits
 from recbole_dancer.workflows.compare.cost import warn_if_long
 from recbole_dancer.workflows.compare.lineup import line_up, parse_models

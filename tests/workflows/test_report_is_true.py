@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import recbole_dancer
-from recbole_dancer.report.headline import beside_rival, headline
+from recbole_dancer.workflows.reports.headline import beside_rival, headline
 from tests.planted import planted_log, with_events
 
 LOG = planted_log(rows=2500, users=120)

@@ -11,8 +11,8 @@ import yaml
 from recbole.config import Config
 from recbole.utils import InputType, dataset_arguments, init_seed
 
-from recbole_dancer.config.parsing import parse_value
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.io.config_files import parse_value
 from recbole_dancer.plugin.repairs.patching import wrap
 
 SOURCE_STAMP = "source_stamp"

@@ -12,7 +12,7 @@ from recbole.model.general_recommender.itemknn import ComputeSimilarity, ItemKNN
 from scipy import sparse
 
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.solvers.item_links import cosine_links, ease_weights
+from recbole_dancer.rankers.solvers.item_weights import cosine_links, ease_weights
 
 
 def apply() -> None:

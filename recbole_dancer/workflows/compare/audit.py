@@ -6,13 +6,13 @@ import numpy as np
 
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.estimates import effective_sample_size
-from recbole_dancer.evaluation.reweighting import reference_time
-from recbole_dancer.findings.age_effects.findings import (
+from recbole_dancer.evaluation.findings.age_effects.findings import (
     ratings_depend_on_age,
     selection_depends_on_age,
 )
-from recbole_dancer.findings.finding import Finding
-from recbole_dancer.findings.score_drift import score_drift
+from recbole_dancer.evaluation.findings.finding import Finding
+from recbole_dancer.evaluation.findings.score_drift import score_drift
+from recbole_dancer.evaluation.reweighting import reference_time
 from recbole_dancer.results import AtAge, ScoreSeries
 from recbole_dancer.workflows.compare.benchmark import Benchmark
 

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from recbole_dancer.config.settings import Settings
+from recbole_dancer.dancer.losses import loss_named
+from recbole_dancer.dancer.propensity.selection import Selection
 from recbole_dancer.data.splits import Part, Split, inner_split
-from recbole_dancer.debiasing.losses import loss_named
 from recbole_dancer.errors import DancerError, SettingsError
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.evaluation.evaluator import Evaluator
@@ -18,15 +18,15 @@ from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.evaluation.splitters import MANY_REPEATS
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
-from recbole_dancer.loading.eval_args import split_rows
+from recbole_dancer.experiments.tuning.comparison import ModelConfig
+from recbole_dancer.experiments.tuning.search import Tuning
+from recbole_dancer.experiments.tuning.trials import can_use_folds
+from recbole_dancer.experiments.tuning.tuning import Leader, search_space, tune, tune_before_cuts
+from recbole_dancer.io.loading.eval_args import split_rows
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
-from recbole_dancer.propensity.selection import Selection
+from recbole_dancer.settings import Settings
 from recbole_dancer.training.defaults import IMPRESSION_METRICS
-from recbole_dancer.tuning.comparison import ModelConfig
-from recbole_dancer.tuning.search import Tuning
-from recbole_dancer.tuning.trials import can_use_folds
-from recbole_dancer.tuning.tuning import Leader, search_space, tune, tune_before_cuts
 
 _LEADER, _COSTLY = "BayesTMTF (naive)", 100
 _RATING_METRICS = ["MSE", "RMSE", "MAE", "ACC", "SNIPSMSE", "SNIPSMAE"]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from recbole_dancer.data.log import Log
 from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.tuning.comparison import ModelConfig
 from recbole_dancer.notices import logger
-from recbole_dancer.tuning.comparison import ModelConfig
 
 _MANY_ROWS = 1_000_000
 _MANY_SCORES = 500_000_000  # users x items, which a ranking model scores to be validated

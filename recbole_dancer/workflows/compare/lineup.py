@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from recbole_dancer.config.known_names import check_training_keys
-from recbole_dancer.debiasing.losses import LOSSES, Loss, loss_named
+from recbole_dancer.dancer.losses import LOSSES, Loss, loss_named
 from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.tuning.comparison import ModelConfig
+from recbole_dancer.io.user_classes import imported
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
+from recbole_dancer.training.known_names import check_training_keys
 from recbole_dancer.training.spec import ModelRef, ModelSpec
-from recbole_dancer.tuning.comparison import ModelConfig
-from recbole_dancer.user_classes import imported
 from recbole_dancer.workflows.rivals import LIVE_BASELINES
 
 AskedModel: TypeAlias = ModelRef | tuple[ModelRef, str]

@@ -6,11 +6,11 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.replay import NoReplay, Replay
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.experiments.tuning.cache import ResultCache
+from recbole_dancer.experiments.tuning.comparison import Comparison, ModelConfig
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.results import ReplaySummary
-from recbole_dancer.tuning.cache import ResultCache
-from recbole_dancer.tuning.comparison import Comparison, ModelConfig
 from recbole_dancer.workflows.compare.benchmark import Benchmark
 from recbole_dancer.workflows.compare.verdicts import Standing
 from recbole_dancer.workflows.replay import describe_replay

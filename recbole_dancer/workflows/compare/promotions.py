@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from recbole_dancer.dancer.propensity.selection import Selection
 from recbole_dancer.data.campaigns import (
     Campaign,
     first_of_each_pair,
@@ -15,11 +16,10 @@ from recbole_dancer.data.campaigns import (
     split_by_ending,
 )
 from recbole_dancer.data.log import concatenate
+from recbole_dancer.evaluation.findings.finding import Finding
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.findings.finding import Finding
+from recbole_dancer.io.loading.promotions import caused_by
 from recbole_dancer.io.reading import RawLog
-from recbole_dancer.loading.promotions import caused_by
-from recbole_dancer.propensity.selection import Selection
 from recbole_dancer.results import Answer, CampaignSummary
 from recbole_dancer.serving.recommender import lists_without_notices
 from recbole_dancer.training.fit import Fit

@@ -8,12 +8,12 @@ from recbole_dancer.errors import public_address
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import ESTIMATOR_KEYS
 from recbole_dancer.io.data_source import DEFAULT_DATASET, FILE_KEYWORDS, DataSource
-from recbole_dancer.io.databases import is_url, url_of
 from recbole_dancer.io.events import parse_events
+from recbole_dancer.io.formats.databases import is_url, url_of
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.sources import STANDARD_INPUT, parts_in
+from recbole_dancer.io.user_classes import file_of, reference
 from recbole_dancer.results import ConfigValues, Repeat
-from recbole_dancer.user_classes import file_of, reference
 from recbole_dancer.workflows.compare.lineup import Request
 
 REPEAT_FILE = "compare.yaml"

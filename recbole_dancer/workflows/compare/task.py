@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from recbole_dancer.dancer.propensity.diagnostics import is_off_scale
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.backtest import fold_before
@@ -12,8 +13,9 @@ from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.tuning.cache import ResultCache
+from recbole_dancer.experiments.tuning.comparison import Comparison, ModelConfig
 from recbole_dancer.notices import logger
-from recbole_dancer.propensity.diagnostics import is_off_scale
 from recbole_dancer.results import (
     Failure,
     ModelSummary,
@@ -24,8 +26,6 @@ from recbole_dancer.results import (
     WeightSummary,
 )
 from recbole_dancer.training.fit import Fit
-from recbole_dancer.tuning.cache import ResultCache
-from recbole_dancer.tuning.comparison import Comparison, ModelConfig
 from recbole_dancer.workflows.backtest import describe_backtest
 from recbole_dancer.workflows.compare import cost, lineup, verdicts
 from recbole_dancer.workflows.compare.benchmark import Benchmark

@@ -7,8 +7,12 @@ from itertools import combinations
 
 import numpy as np
 
-from recbole_dancer.debiasing.losses import LOSSES, Loss, loss_named
+from recbole_dancer.dancer.losses import LOSSES, Loss, loss_named
+from recbole_dancer.dancer.propensity.estimator import PropensityEstimator
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS
+from recbole_dancer.evaluation.findings.earnings import earns_more
+from recbole_dancer.evaluation.findings.finding import Finding, growth_to_settle, would_settle
+from recbole_dancer.evaluation.findings.model_order import order_changes
 from recbole_dancer.evaluation.names import display_name, parts, smaller_is_better, unweighted_name
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.evaluation.significance import (
@@ -18,15 +22,11 @@ from recbole_dancer.evaluation.significance import (
     with_seeds,
 )
 from recbole_dancer.experiments.request import spec_of
-from recbole_dancer.findings.earnings import earns_more
-from recbole_dancer.findings.finding import Finding, growth_to_settle, would_settle
-from recbole_dancer.findings.model_order import order_changes
+from recbole_dancer.experiments.tuning.comparison import Outcome
+from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.notices import logger
-from recbole_dancer.propensity.estimator import PropensityEstimator
 from recbole_dancer.results import Answer, Interval, OverSeeds, Verdict
 from recbole_dancer.training.spec import ModelRef
-from recbole_dancer.tuning.comparison import Outcome
-from recbole_dancer.tuning.search import Tuning
 
 NEGLIGIBLE_GAIN = 0.01  # of the naive model's score
 

@@ -8,37 +8,37 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from recbole_dancer.config.known_names import recbole_arguments
-from recbole_dancer.config.settings import Settings, Tag
 from recbole_dancer.data.log import is_binary
 from recbole_dancer.errors import DancerError
 from recbole_dancer.evaluation.names import display_name, parts, unweighted_name
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.tuning.cache import ResultCache
+from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.io.loading.filters import depends_on_other_rows
 from recbole_dancer.io.output import as_yaml
 from recbole_dancer.io.ownership import Outputs
-from recbole_dancer.loading.filters import depends_on_other_rows
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
-from recbole_dancer.report.comparison import comparison_page
-from recbole_dancer.report.comparison_tables import table_frame, table_latex
 from recbole_dancer.results import (
     ComparisonSummary,
     ConfigValues,
     TaskComparison,
 )
 from recbole_dancer.serving.recommender import Recommender
+from recbole_dancer.settings import Settings, Tag
 from recbole_dancer.training.defaults import asked_task
+from recbole_dancer.training.known_names import recbole_arguments
 from recbole_dancer.training.spec import ModelRef
-from recbole_dancer.tuning.cache import ResultCache
-from recbole_dancer.tuning.workers import Workers
 from recbole_dancer.workflows.compare import lineup
 from recbole_dancer.workflows.compare.audit import audit, by_age
 from recbole_dancer.workflows.compare.examples import example_lists, titles_of
 from recbole_dancer.workflows.compare.promotions import PromotionCheck
 from recbole_dancer.workflows.compare.repeat import REPEAT_FILE, describe_repeat
 from recbole_dancer.workflows.compare.task import Prepared
+from recbole_dancer.workflows.reports.comparison import comparison_page
+from recbole_dancer.workflows.reports.comparison_tables import table_frame, table_latex
 from recbole_dancer.workflows.result import Result
 
 FILES = Outputs(

@@ -5,11 +5,11 @@ from typing import Any
 
 from recbole_dancer.errors import DancerError
 from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.tuning.tuning import tune_before_cuts
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.loading.promotions import AUTO
+from recbole_dancer.io.loading.promotions import AUTO
 from recbole_dancer.notices import logger
 from recbole_dancer.results import LaterScores
-from recbole_dancer.tuning.tuning import tune_before_cuts
 from recbole_dancer.workflows.drift.leave_one_out import REPLACED
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Ints
-from recbole_dancer.config.settings import Settings, Tag
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.campaigns import first_of_each_pair
 from recbole_dancer.data.log import Log
@@ -26,6 +25,7 @@ from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.times import format_date
 from recbole_dancer.notices import logger
+from recbole_dancer.settings import Settings, Tag
 from recbole_dancer.training.spec import ArraySpec
 from recbole_dancer.workflows.compare.examples import titles_of
 

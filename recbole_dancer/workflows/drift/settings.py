@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.config.settings import validated
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.campaigns import Campaign
 from recbole_dancer.data.log import Log
@@ -18,6 +17,7 @@ from recbole_dancer.evaluation.names import RANKING_BASES
 from recbole_dancer.evaluation.reweighting import reference_time
 from recbole_dancer.io.times import format_date, parse_date
 from recbole_dancer.notices import logger
+from recbole_dancer.settings import validated
 
 _WANTED_DRAWS, _MAX_DEFAULT_ROUNDS = 2000, 4
 

@@ -8,26 +8,25 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.campaigns import find_campaigns
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate
+from recbole_dancer.evaluation.findings.finding import Finding
+from recbole_dancer.evaluation.findings.model_order import order_changes
+from recbole_dancer.evaluation.findings.score_drift import score_drift
 from recbole_dancer.evaluation.leave_one_out import constant_score, list_gains
 from recbole_dancer.evaluation.reweighting import (
     Reweighting,
     item_distribution,
     profiles,
 )
-from recbole_dancer.findings.finding import Finding
-from recbole_dancer.findings.model_order import order_changes
-from recbole_dancer.findings.score_drift import score_drift
+from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.io.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
-from recbole_dancer.report.drift_page import drift_page
 from recbole_dancer.results import (
     Change,
     DriftSummary,
@@ -36,10 +35,11 @@ from recbole_dancer.results import (
     ItemWeights,
     ScoreLine,
 )
-from recbole_dancer.tuning.workers import Workers
+from recbole_dancer.settings import Settings
 from recbole_dancer.workflows.drift.later import later_scores
 from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
 from recbole_dancer.workflows.drift.settings import DriftSettings
+from recbole_dancer.workflows.reports.drift_page import drift_page
 from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.reweight import describe_log, warn_of_poor_weights
 from recbole_dancer.workflows.summary import describe_campaign

@@ -7,8 +7,8 @@ import numpy as np
 from recbole_dancer.data.impressions import Impressions, Trials
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
-from recbole_dancer.evaluation.click_rate import ClickRates, Earnings
-from recbole_dancer.findings.earnings import earns_more
+from recbole_dancer.evaluation.findings.earnings import earns_more
+from recbole_dancer.evaluation.off_policy.click_rate import ClickRates, Earnings
 from recbole_dancer.io.answers import Answers
 from recbole_dancer.notices import logger
 from recbole_dancer.workflows.evaluate.policies import PolicyRows

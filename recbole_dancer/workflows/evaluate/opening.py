@@ -11,8 +11,8 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DancerError
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.io.loading.cleaning import clean
 from recbole_dancer.io.reading import RawLog, names_users, read_raw_log
-from recbole_dancer.loading.cleaning import clean
 from recbole_dancer.notices import muted_warnings
 from recbole_dancer.results import ConfigValues, LogSummary
 from recbole_dancer.training.spec import ModelRef

@@ -7,7 +7,7 @@ import pandas as pd
 
 from recbole_dancer.data.log import Log, positions
 from recbole_dancer.errors import LogError
-from recbole_dancer.evaluation.policy import Policy
+from recbole_dancer.evaluation.off_policy.policy import Policy
 from recbole_dancer.io.answers import Answers
 from recbole_dancer.io.reading import names_users
 from recbole_dancer.workflows.evaluate.matching import answer_rows, refuse_repeats

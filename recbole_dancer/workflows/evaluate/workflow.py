@@ -10,23 +10,22 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.config.settings import Settings
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.evaluation.evaluator import Evaluator
+from recbole_dancer.evaluation.findings.earnings import earns_more
 from recbole_dancer.evaluation.names import is_click_rate, needs_all_ranks, smaller_is_better
 from recbole_dancer.evaluation.ranking import UNRANKED
 from recbole_dancer.evaluation.scores import Scores, Tested
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
-from recbole_dancer.findings.earnings import earns_more
 from recbole_dancer.io.answers import Answers, read_lists, read_predictions
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.ownership import Outputs
 from recbole_dancer.io.sources import is_frame, source_name
+from recbole_dancer.io.user_classes import imported
 from recbole_dancer.notices import logger, muted_warnings
 from recbole_dancer.provenance import recording
-from recbole_dancer.report.evaluation import evaluation_page
 from recbole_dancer.results import (
     ConfigValues,
     EvaluationSummary,
@@ -34,12 +33,13 @@ from recbole_dancer.results import (
     SystemSummary,
     Weights,
 )
+from recbole_dancer.settings import Settings
 from recbole_dancer.training.defaults import asked_task
 from recbole_dancer.training.spec import ModelRef
-from recbole_dancer.user_classes import imported
 from recbole_dancer.workflows.evaluate.earnings import earnings_of
 from recbole_dancer.workflows.evaluate.matching import predictions_for, ranks_for
 from recbole_dancer.workflows.evaluate.opening import describe_impressions, may_use_all, open_log
+from recbole_dancer.workflows.reports.evaluation import evaluation_page
 from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.summary import describe_lists, differences, earnings_finding
 

@@ -1,1 +1,0 @@
-"""Typed settings, and how they are read from files and from the command line."""

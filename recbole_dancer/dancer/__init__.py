@@ -1,0 +1,1 @@
+"""DANCER: propensities, the debiased losses, the rating models and their solvers."""

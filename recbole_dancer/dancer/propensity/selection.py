@@ -1,0 +1,128 @@
+"""The propensities of one split log, fitted once and shared by every run on it.
+
+Training propensities see training rows, over cells up to the training cut. Evaluation
+propensities are a separate model that sees which cells were observed in the whole log, so that
+they do not depend on the model under test. Neither sees a held-out rating.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from recbole_dancer.arrays import Mask
+from recbole_dancer.dancer.propensity.estimator import (
+    Propensities,
+    PropensityEstimator,
+    Scope,
+    estimator_class,
+)
+from recbole_dancer.dancer.propensity.estimators.logged import Logged
+from recbole_dancer.dancer.propensity.estimators.naive_bayes import NaiveBayesPop
+from recbole_dancer.dancer.propensity.estimators.popularity import SmoothPop
+from recbole_dancer.dancer.propensity.grid import Grid
+from recbole_dancer.data.ages import times
+from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.data.splits import Split
+from recbole_dancer.data.ties import Marks
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.settings import Settings
+
+Estimator = type[PropensityEstimator]
+
+_SHAPE_A_FIT = {
+    *("propensity_settings", "propensity_folds", "propensity_calibration", "propensity_reg_weight"),
+    *("task", "exposure_power", "seed"),
+}
+
+
+class Selection:
+    def __init__(self, data: SplitLog) -> None:
+        self.data = data
+        self._training: dict[tuple[Estimator, str], Propensities] = {}
+        self._evaluation: dict[tuple[Estimator, str], Propensities] = {}
+
+    def resplit(self, split: Split) -> "Selection":
+        """The same log under another split, keeping the fits that do not depend on the split."""
+        other = Selection(self.data.under(split))
+        if np.array_equal(other.data.self_selected, self.data.self_selected):
+            other._evaluation = {
+                k: v for k, v in self._evaluation.items() if not k[0].reads_ratings
+            }
+        return other
+
+    @cached_property
+    def for_fitting(self) -> "Selection":
+        """What weighs the training and validation rows.
+
+        A test file may have been shown at random. Whether the user says so must not change a fit,
+        so it is left out here, unless it is known to be a part of the log.
+        """
+        data, logged = self.data, self.data.log.propensity
+        if not data.has_test_file or data.test_is_random:
+            return self
+        is_part_of_log = data.split.by_time if logged is None else not np.isnan(logged).any()
+        return self if is_part_of_log else Selection(replace(data, test_is_random=True))
+
+    @cached_property
+    def grid(self) -> Grid:
+        """Any split but one by date itself depends on the order of the rows, and needs no marks."""
+        data = self.data
+        marks = None if data.split.cut is None else Marks.of(data.log.take(data.self_selected))
+        return Grid(data.timeline, marks=marks)
+
+    def training_estimator(self, settings: Settings) -> Estimator:
+        if settings.propensity_model is None:
+            return self._best_at_hand(self.data.training, settings)
+        return estimator_class(settings.propensity_model, "propensity_model")
+
+    def training(self, settings: Settings) -> Propensities:
+        if self.for_fitting is not self:
+            return self.for_fitting.training(settings)
+        data, estimator = self.data, self.training_estimator(settings)
+        if (key := _identity(estimator, settings)) not in self._training:
+            cut = data.training_cut()
+            in_window = data.self_selected & (times(data.log) <= cut[data.log.user])
+            marks = None if data.split.cut is None else data.training_marks
+            grid = Grid(data.timeline, cut, marks) if data.split.by_time else self.grid
+            share = data.training.sum() / in_window.sum()
+            scope = Scope(
+                "training", "propensity_model", data, data.training, grid, share, settings
+            )
+            self._training[key] = _fit(estimator, scope)
+        return self._training[key]
+
+    def evaluation_estimator(self, settings: Settings) -> Estimator:
+        if settings.eval_propensity_model is None:
+            return self._best_at_hand(self.data.self_selected, settings)
+        return estimator_class(settings.eval_propensity_model, "eval_propensity_model")
+
+    def evaluation(self, settings: Settings) -> Propensities:
+        """The estimator under test, its settings and the model's seed play no part here."""
+        settings = settings.model_copy(update={"propensity_settings": None, "seed": self.data.seed})
+        rows, name = self.data.self_selected, "eval_propensity_model"
+        estimator = self.evaluation_estimator(settings)
+        if (key := _identity(estimator, settings)) not in self._evaluation:
+            scope = Scope("evaluation", name, self.data, rows, self.grid, 1.0, settings)
+            self._evaluation[key] = _fit(estimator, scope)
+        return self._evaluation[key]
+
+    def _best_at_hand(self, rows: Mask, settings: Settings) -> Estimator:
+        logged = self.data.log.propensity
+        if logged is not None and not np.isnan(logged[rows]).any():
+            return Logged
+        has_sample = self.data.has_usable_sample and settings.task == "rating"
+        return NaiveBayesPop if has_sample else SmoothPop
+
+
+def _identity(estimator: Estimator, settings: Settings) -> tuple[Estimator, str]:
+    return estimator, repr(settings.model_dump(include=_SHAPE_A_FIT))
+
+
+def _fit(estimator: Estimator, scope: Scope) -> Propensities:
+    if scope.settings.task == "ranking" and not estimator.suits_clicks:
+        raise SettingsError(
+            f"{scope.key}={estimator.name} would model who clicks what, and dividing by that "
+            "erases the preferences it is meant to reveal. For ranking, use logged or SmoothPop."
+        )
+    return estimator.configured(scope.settings).propensities(scope)

@@ -1,0 +1,1 @@
+"""The rating models. The registry imports every module here."""

@@ -1,1 +1,0 @@
-"""The losses, their weights, and the corrections that go with them."""

@@ -1,0 +1,1 @@
+"""The models that rank items. The registry imports every module here."""

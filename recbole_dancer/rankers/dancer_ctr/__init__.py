@@ -1,0 +1,141 @@
+"""DancerCTR: the chance of a click on an item that is shown; see docs/methods/rankers.md."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Floats, Ints, or_unknown, widened
+from recbole_dancer.dancer.solvers.scores import sigmoid
+from recbole_dancer.data.clock import Clock
+from recbole_dancer.data.event_store.state import events_in
+from recbole_dancer.data.event_store.visits import Visits
+from recbole_dancer.data.events import Events
+from recbole_dancer.models.contract import MODELS, Model, ModelSettings, cosines
+from recbole_dancer.rankers.dancer_ctr.signals import (
+    ROWS_AT_ONCE,
+    TASTES,
+    age_effects,
+    by_user,
+    expected,
+    item_shifts,
+    taste_tables,
+    tastes,
+)
+
+if TYPE_CHECKING:
+    from scipy import sparse
+
+    from recbole_dancer.dancer.training_set import TrainingSet
+    from recbole_dancer.data.event_store.log import LiveLog
+
+
+@MODELS.add
+class DancerCTR(Model):
+    """sigmoid(level + user + item + age + the item's recent shift + the user's taste for it)"""
+
+    needs_labels, knows_age = True, False
+    in_lineup, cost = ("impressions",), 10
+    reads_features = ("item",)
+
+    def fit(self, data: "TrainingSet", settings: ModelSettings) -> None:
+        from recbole_dancer.rankers.dancer_ctr.fitting import fit_clicks
+
+        self.state = fit_clicks(data)
+
+    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+        state, logit = self.state, self._of_users(user) + self._of_items[item]
+        logit += age_effects(state, self._clock.reading(time) - state["born"][item])
+        for start in range(0, len(user), ROWS_AT_ONCE):
+            rows = slice(start, start + ROWS_AT_ONCE)
+            own = self._tastes(*(matrix[user[rows]] for matrix in self._by_user))
+            logit[rows] += self._tags[item[rows]].multiply(own).sum(1)
+        return sigmoid(logit)
+
+    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
+        terms = self._of_items + age_effects(
+            self.state, self._clock.reading(np.array([time])) - self.state["born"]
+        )
+        return self._chances(self._of_users(users), terms, [own[users] for own in self._by_user])
+
+    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
+        nobody, ones = np.zeros(len(history), int), np.ones(len(history))
+        chance = expected(self.state, nobody, history, None)
+        own = by_user(Events(nobody, history, nobody, 1, len(ages), ones, chance))
+        terms = self._of_items + age_effects(self.state, np.array([time]) - self.state["born"])
+        return self._chances(self._of_users(nobody[:1]), terms, own)[0]
+
+    def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
+        state, rows, users = self.state, visits.rows.copy(), visits.user
+        is_given = rows["quantity"] >= 1  # a row of a history, which has not been annotated
+        rows["quantity"][is_given] = expected(
+            state, users[visits.line[is_given]], rows["item"][is_given], None
+        )
+        own = replace(visits, rows=rows)
+        # Later impressions move a user's level by one Newton step. A history has no non-clicks.
+        residual = (rows["weight"] - rows["quantity"]) * (rows["ticket"] > 0) * ~is_given
+        curvature = rows["quantity"] * (1 - rows["quantity"]) * ~is_given
+        gradient, curvature = (
+            np.bincount(own.line, each, len(users)) for each in (residual, curvature)
+        )
+        shift = (gradient / (curvature + 1 / state["user_variance"])).clip(-2, 2)
+
+        born = np.where(live.first_seen < visits.time, live.first_seen, np.inf)
+        terms = self._item_terms(live.counts(visits.time)) + age_effects(
+            self.state, np.array([visits.time]) - born
+        )
+        matrices = by_user(own.events(len(state["items"])))
+        return self._chances(self._of_users(users) + shift, terms, matrices)
+
+    def annotated(self, rows: Array, position: Floats | None) -> Array:
+        rows["quantity"] = expected(self.state, rows["user"], rows["item"], position)
+        return rows
+
+    def likeness(self, item: int) -> Floats:
+        factors = self.state["item_factors"]
+        return cosines(factors, or_unknown(item, len(factors)))
+
+    def _chances(self, of_users: Floats, of_items: Floats, own: "list[sparse.csr_array]") -> Floats:
+        taste = widened((self._tags @ self._tastes(*own).T).T, len(of_items))
+        return sigmoid(taste + of_items + of_users[:, None])
+
+    def _of_users(self, users: Ints) -> Floats:
+        offsets = self.state["users"][or_unknown(users, len(self.state["users"]))]
+        return self.state["level"] + self.state["blend"][0] + self.state["blend"][1] * offsets
+
+    def _item_terms(self, counts: Floats) -> Floats:
+        state = self.state
+        since_fit, *recent = item_shifts(state, counts)
+        fitted = widened(state["items"], counts.shape[1])
+        return state["blend"][2] * fitted + since_fit + state["blend"][3:5] @ np.array(recent)
+
+    def _tastes(self, residual: "sparse.csr_array", curvature: "sparse.csr_array") -> Floats:
+        """Return (users, tags), of which `_tags` has each item's."""
+        weights, tables = self.state["blend"][5:].reshape(len(TASTES), -1), self._tables
+        return np.hstack([
+            np.tensordot(own, tastes(table, residual, curvature), 1)
+            for own, table in zip(weights, tables, strict=True)
+        ])  # fmt: skip
+
+    @cached_property
+    def _of_items(self) -> Floats:
+        return self._item_terms(self.state["live.counts"])
+
+    @cached_property
+    def _tables(self) -> "list[sparse.csr_array]":
+        return taste_tables(self.state)
+
+    @cached_property
+    def _tags(self) -> "sparse.csr_array":
+        from scipy import sparse
+
+        return sparse.hstack(self._tables, format="csr")
+
+    @cached_property
+    def _by_user(self) -> "list[sparse.csr_array]":
+        return by_user(events_in(self.state))
+
+    @property
+    def _clock(self) -> Clock:
+        return events_in(self.state).clock

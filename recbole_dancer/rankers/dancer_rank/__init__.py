@@ -1,0 +1,192 @@
+"""DancerRank: a blend of signals, weighed on the log's own past; see docs/methods/rankers.md."""
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Floats, Ints, widened
+from recbole_dancer.data.event_store.state import events_in, popularity_state, user_count_state
+from recbole_dancer.data.event_store.visits import Visits
+from recbole_dancer.data.events import Events
+from recbole_dancer.data.features import Described
+from recbole_dancer.data.histories import Histories
+from recbole_dancer.data.popularity import moments_of
+from recbole_dancer.models.contract import MODELS, cosines
+from recbole_dancer.rankers.base import Ranker
+from recbole_dancer.rankers.dancer_rank.ahead import WEIGHT, Ahead
+from recbole_dancer.rankers.dancer_rank.breakouts import usual_surge
+from recbole_dancer.rankers.dancer_rank.candidates import fit_weights
+from recbole_dancer.rankers.dancer_rank.content import Content
+from recbole_dancer.rankers.dancer_rank.signals import (
+    AGAIN,
+    HALF_LIVES,
+    RECENT,
+    UNINFORMED,
+    BlendSettings,
+    PastFits,
+    among_light_users,
+    fit_personal,
+    item_signals,
+    live_signals,
+    signal_named,
+)
+from recbole_dancer.rankers.dancer_rank.untried import first_pick_rate
+from recbole_dancer.rankers.exposure_mf import UNSEEN
+from recbole_dancer.rankers.solvers.sparse_matrix import links_in
+
+if TYPE_CHECKING:
+    from recbole_dancer.dancer.losses import Loss
+    from recbole_dancer.dancer.training_set import TrainingSet
+    from recbole_dancer.data.event_store.log import LiveLog
+    from recbole_dancer.settings import Settings as RunSettings
+
+_DRIVER = "driver."
+_BOUNDS = "usual_surge", "first_pick_rate"  # they act on the sum of the terms
+
+
+@MODELS.add
+class DancerRank(Ranker):
+    """The sum of weight * signal. An item that the user has had gets a second set of weights."""
+
+    Settings = BlendSettings
+    losses, cost, gives_log_odds = ("dancer",), 60, True
+    reads_features, for_impressions = ("item",), "DancerCTR"
+
+    def fit(self, data: "TrainingSet", settings: BlendSettings) -> None:
+        events, horizon, moments = data.events, data.horizon, moments_of(data.events)
+        content = Content.of(data.catalogue, events.clock) if data.catalogue else None
+        if data.catalogue:
+            events = replace(events, n_items=len(data.catalogue))
+        fits, requests = PastFits(data, settings, content), {}
+        weights, shares = fit_weights(events, data, fits, content)
+        if events.span and settings.replay_queries:
+            from recbole_dancer.rankers.dancer_rank.replay import fit_requests
+
+            requests = fit_requests(events, data, fits, settings.replay_queries)
+        del fits
+        weights = weights or UNINFORMED
+        # The terms of an item alone are summed now: for all items, and for those had before.
+        tables = np.zeros((1 + data.repeats, len(moments), events.n_items), np.float32)
+        for name, values in item_signals(events, horizon, moments, content):
+            for table, prefix in zip(tables, ("", AGAIN), strict=False):
+                table += weights.get(prefix + name, 0) * values
+        self.state = {
+            **fit_personal(events, horizon, data, settings, content),
+            **{WEIGHT + name: np.array([value], np.float32) for name, value in weights.items()},
+            **{_DRIVER + name: np.array([share]) for name, share in shares.items()},
+            "moments": events.clock.date(moments),
+            "item_terms": tables,
+            **live_signals(events, data),
+            **popularity_state(data.events, horizon),
+            **requests,
+        }
+        if events.span:
+            self.state["light_share"] = _light_share(events, horizon, self.state["live.counts"])
+            self.state["usual_surge"] = usual_surge(events, horizon)
+            self.state |= user_count_state(events, self.state["live.half_lives"].tolist())
+        if content:
+            self.state["first_pick_rate"] = first_pick_rate(events, horizon)
+
+    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
+        return self._on_fitted_items.as_fitted(
+            Histories.restored(self.state).take(users), self.place(time)
+        )
+
+    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
+        return self._on_fitted_items.as_fitted(Histories.of_one(history), self.place(time))[0]
+
+    def score_after(
+        self, user: int, earlier: Ints, latest: Ints, ages: Ints, time: float
+    ) -> Floats:
+        own = Histories.restored(self.state).continued(user, latest)
+        return self._on_fitted_items.as_fitted(own, self.place(time))[0]
+
+    def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
+        scores = np.empty((len(visits), live.n_items), np.float32)
+        is_request = visits.is_request & ("network.linear" in self.state)
+        if is_request.any():
+            from recbole_dancer.rankers.dancer_rank.request import request_scores
+
+            for line, visit in enumerate(visits):
+                if is_request[line]:
+                    scores[line] = request_scores(self.state, self._ahead.content, live, visit)
+        if not is_request.all():
+            scores[~is_request] = self._ahead.live(live, visits.take(~is_request))
+        return scores
+
+    def described_by(self, catalogue: Described, places: Ints) -> "DancerRank":
+        if "release" not in self.state:  # it has learned nothing about a catalogue
+            return self
+        content = Content.of(catalogue, events_in(self.state).clock).take(places)
+        kept = {key: array for key, array in self.state.items() if not key.startswith("tags.")}
+        rarity = widened(self.state["rarity"], len(places), fill=1)
+        return DancerRank({**kept, **content.state, "rarity": rarity})
+
+    def likeness(self, item: int) -> Floats:
+        """Who else had it counts most, and what it is counts the more the fewer did."""
+        links, scores = links_in(self.state, "links.all"), np.zeros(self.n_items)
+        assert links is not None
+        if item < self.n_items:
+            scores = links[[item]].toarray()[0] + cosines(self.state["item_factors"], item) / 4
+        for tags in self._ahead.content.tables.values() if self._ahead.content else ():
+            if item < tags.shape[0]:
+                alike = (0.1 + self.state["rarity"][item]) * (tags @ tags[[item]].toarray()[0])
+                scores = widened(scores, len(alike)) + alike
+        return scores
+
+    def drivers(self) -> dict[str, float]:
+        held = self.state.items()
+        return {k.removeprefix(_DRIVER): float(v[0]) for k, v in held if k.startswith(_DRIVER)}
+
+    def terms_by_driver(self, live: "LiveLog", visit: Visits) -> dict[str, Floats]:
+        if visit.is_request[0] and "network.linear" in self.state:
+            from recbole_dancer.rankers.dancer_rank.request import request_terms
+
+            return request_terms(self.state, self._ahead.content, live, next(iter(visit)))
+        calm = {k: v for k, v in self.state.items() if not k.startswith((WEIGHT, *_BOUNDS))}
+        weights: dict[str, dict[str, Array]] = defaultdict(dict)
+        for key in self.state.keys() - calm.keys() - {*_BOUNDS}:
+            weights[signal_named(key.removeprefix(WEIGHT)).driver][key] = self.state[key]
+        terms = {
+            k: DancerRank(calm | weights[k]).score_live(live, visit)[0] for k in sorted(weights)
+        }
+        bounded = self.score_live(live, visit)[0] - sum(terms.values())
+        return terms | {RECENT: terms.get(RECENT, 0) + bounded}
+
+    @property
+    def n_items(self) -> int:
+        return len(self.state["item_factors"])
+
+    @cached_property
+    def _ahead(self) -> Ahead:
+        return Ahead(self.state, Content.restored(self.state))
+
+    @cached_property
+    def _on_fitted_items(self) -> Ahead:
+        """The fit's moments have no terms for the items that a later catalogue added."""
+        content, n_items = self._ahead.content, self.n_items
+        if content is None or len(content.release) == n_items:
+            return self._ahead
+        state = {**self.state, "rarity": self.state["rarity"][:n_items]}
+        return Ahead(state, content.take(np.arange(n_items)))
+
+    @classmethod
+    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
+        return {**super().defaults(task, solver), "debias": "dancer"}
+
+    @classmethod
+    def check(cls, settings: BlendSettings, run: "RunSettings", loss: "type[Loss]") -> None:
+        settings.check()
+
+
+def _light_share(events: Events, horizon: float, counts: Floats) -> Floats:
+    """Return how much of each item's recent count is left if busy users count for less.
+
+    Later counts are taken to keep that share. An item without any gets the mean.
+    """
+    (light,) = among_light_users(events.news(), horizon, np.array([events.end]))
+    recent = counts[[*HALF_LIVES].index("recent")]
+    return ((light + UNSEEN * light.sum() / recent.sum()) / (recent + UNSEEN)).astype(np.float32)

@@ -1,0 +1,1 @@
+"""The numerical routines behind the rankers."""

@@ -1,0 +1,91 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from recbole_dancer.dancer.solvers.als import AlsConfig, AlternatingLeastSquares
+from recbole_dancer.dancer.solvers.scores import FORMS, score, score_all
+from recbole_dancer.models.rating_rows import Rows
+
+
+def random_rows(n=400, n_users=15, n_items=20, n_ages=3):
+    rng = np.random.default_rng(1)
+    ids = [rng.integers(1, n_users, n), rng.integers(1, n_items, n), rng.integers(0, n_ages, n)]
+    return Rows(*ids, rng.integers(1, 6, n) * 1.0, rng.lognormal(0, 1, n), n_users, n_items, n_ages)
+
+
+def by_hand(name, t, u, i, a):
+    p, q, age = t["user_factors"][u], t["item_factors"][i], t["age_factors"][a]
+    vector = {"TTF": q * age, "TTF++": q + age, "TMTF": q + age}.get(name, q)
+    offsets = t["offset"] + t["user_offsets"][u] + t["item_offsets"][i]
+    extra = {"MF": offsets, "TTF": 0, "TTF++": 0}.get(name, offsets + t["age_offsets"][a])
+    return (p * vector).sum(1) + extra
+
+
+def dense_refit(name, theta, rows, penalties):
+    """The exact ridge solution for some parameters, in which the score is linear."""
+
+    def scores():
+        return by_hand(name, theta, rows.user, rows.item, rows.age)
+
+    slots = [(key, index) for key in penalties for index in np.ndindex(theta[key].shape)]
+    for key in penalties:
+        theta[key][...] = 0
+    rest, columns = scores(), []
+    for key, index in slots:
+        theta[key][index] = 1
+        columns.append(scores() - rest)
+        theta[key][index] = 0
+    x = np.array(columns).T
+    gram = x.T @ (x * rows.weight[:, None]) + np.diag([penalties[key] for key, _ in slots])
+    solution = np.linalg.solve(gram, x.T @ (rows.weight * (rows.rating - rest)))
+    for (key, index), value in zip(slots, solution, strict=True):
+        theta[key][index] = value
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_sweep_matches_a_dense_weighted_solver(name):
+    rows, form = random_rows(), FORMS[name]
+    als = AlsConfig(form, size=3, reg=2.0, offset_reg=0.7, sweeps=3, cg_steps=12)
+    dense = {key: values.astype(float) for key, values in als.start(rows).items()}
+    for _ in range(als.sweeps):
+        for side in ("user", "item", "age"):
+            block = {f"{side}_factors": 2.0, f"{side}_offsets": 0.7}
+            block = {key: reg for key, reg in block.items() if key in form.learned}
+            dense_refit(name, dense, rows, block or {"offset": 0.0})
+        dense["offset"] += dense["age_offsets"].mean()
+        dense["age_offsets"] -= dense["age_offsets"].mean()
+    for key, values in als.fit(rows).items():
+        np.testing.assert_allclose(values, dense[key], atol=3e-3, err_msg=key)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_sweep_never_raises_the_objective(name):
+    rows, als = random_rows(), AlsConfig(FORMS[name], 4, reg=1.5, offset_reg=1.5, sweeps=0)
+    theta, solver, objective = als.start(rows), AlternatingLeastSquares(als, rows), []
+    for _ in range(8):
+        solver.sweep(theta)
+        error = by_hand(name, theta, rows.user, rows.item, rows.age) - rows.rating
+        size = sum((theta[key] ** 2).sum() for key in als.form.learned if key != "offset")
+        objective.append(rows.weight @ error**2 + 1.5 * size)
+    assert (np.diff(objective) < 1e-3).all()
+    assert objective[-1] < objective[0]
+
+
+def test_threads_do_not_change_the_result():
+    rows, als = random_rows(70_000, 500, 700), AlsConfig(FORMS["TMTF"], 4, 5.0, 5.0, sweeps=2)
+    one, three = als.fit(rows), replace(als, threads=3).fit(rows)
+    assert all(np.array_equal(one[key], three[key]) for key in one)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_numpy_and_torch_give_the_papers_score(name):
+    rows, form = random_rows(), FORMS[name]
+    theta = AlsConfig(form, 3, 1.0, 1.0, sweeps=2).fit(rows)
+    ids = rows.user, rows.item, rows.age
+    expected = by_hand(name, theta, *ids)
+    tensors = {key: torch.from_numpy(values) for key, values in theta.items()}
+    in_torch = score(form, tensors, *map(torch.from_numpy, ids), take=lambda t, i: t[i])
+    for scores in (score(form, theta, *ids), in_torch, np.diag(score_all(form, theta, *ids))):
+        np.testing.assert_allclose(scores, expected, atol=1e-5)

@@ -1,0 +1,176 @@
+"""Each fast solver against a slow, plain twin."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, sparse, special, stats
+
+from recbole_dancer.data.events import Events
+from recbole_dancer.data.popularity import decayed_counts
+from recbole_dancer.data.windows import default_horizon, last_windows
+from recbole_dancer.durations import as_length, seconds_in
+from recbole_dancer.models.top import top_items
+from recbole_dancer.rankers.solvers.conditional_logit import fit_choices, fit_counts
+from recbole_dancer.rankers.solvers.item_weights import cosine_links, ease_weights
+from recbole_dancer.rankers.solvers.softmax import SoftmaxConfig, fit_softmax
+from recbole_dancer.rankers.solvers.softmax_kernels import NO_RIVAL, descend, draw_rivals
+
+SEEDS = st.integers(0, 10**6)
+
+
+def plain_descent(user, item, rivals, p, q, rate, penalty):
+    loss = 0
+    for u, i, others in zip(user, item, rivals, strict=True):
+        offered = [i, *others[others != NO_RIVAL]]
+        error = special.softmax(q[offered] @ p[u])
+        loss -= np.log(error[0])
+        error[0] -= 1
+        slope = error @ q[offered] + penalty * p[u]
+        q[i] -= rate * penalty * q[i]
+        q[offered] -= rate * np.outer(error, p[u])
+        p[u] -= rate * slope
+    return loss
+
+
+@given(SEEDS)
+def test_a_pass_of_sampled_softmax_is_plain_gradient_descent(seed):
+    rng = np.random.default_rng(seed)
+    offered = np.array([rng.permutation(12)[:5] for _ in range(60)], np.int32)
+    user, item, rivals = rng.integers(5, size=60, dtype=np.int32), offered[:, 0], offered[:, 1:]
+    rivals[rng.random(rivals.shape) < 0.2] = NO_RIVAL
+    fast = [rng.normal(0, 0.5, (n, 3)).astype(np.float32) for n in (5, 12)]
+    plain = [factors.astype(float) for factors in fast]
+    loss = descend(user, item.copy(), rivals.copy(), *fast, 0.1, 0.2)
+    assert loss == pytest.approx(plain_descent(user, item, rivals, *plain, 0.1, 0.2), rel=1e-4)
+    np.testing.assert_allclose(np.vstack(fast), np.vstack(plain), atol=1e-4)
+
+
+def test_rivals_are_other_users_clicks_nearby():
+    place = item = np.arange(100, dtype=np.int32)
+    user, draws = item % 3, np.random.default_rng(0).random((100, 300), np.float32)
+    rivals = draw_rivals(user, item, place.astype(int), user, item, 10, draws)
+    for n, first in ((0, 0), (50, 45), (99, 90)):
+        expected = {other for other in range(first, first + 10) if other % 3 != n % 3}
+        assert set(rivals[n]) == expected | {NO_RIVAL}
+
+
+def test_the_factors_depend_on_the_seed_and_not_on_the_threads():
+    user, item = np.random.default_rng(0).integers(300, size=(2, 30_000))
+
+    def fitted(seed, threads):
+        config = SoftmaxConfig(4, 4, 0.05, 2, 0.1, 0.1, seed, threads)
+        return np.vstack(fit_softmax(user, item, (300, 300), config))
+
+    assert (fitted(0, 1) == fitted(0, 2)).all()
+    assert not np.allclose(fitted(0, 1), fitted(1, 1))
+
+
+def test_negatives_from_near_in_time_recover_taste_under_changing_exposure():
+    """Half of the users come early and half late, so a blind fit takes the date for taste."""
+    rng = np.random.default_rng(0)
+    taste, is_late = (
+        np.outer(np.tile([1, -1], 100), np.tile([0.7, -0.7], 20)),
+        np.arange(20_000) >= 10_000,
+    )
+    user = rng.integers(100, size=20_000) + 100 * is_late
+    exposure = 1.5 * (is_late[:, None] == (np.arange(40) >= 20))
+    item = np.argmax(taste[user] + exposure + rng.gumbel(size=exposure.shape), axis=1)
+
+    def match(nearest):
+        p, q = fit_softmax(
+            user, item, (200, 40), SoftmaxConfig(4, 8, nearest, 10, 0.05, 0.05, 0, 1)
+        )
+        scores = p @ q.T
+        return np.corrcoef((scores - scores.mean(1, keepdims=True)).ravel(), taste.ravel())[0, 1]
+
+    assert match(0.05) > 0.9
+    assert max(match(1.0), match(None)) < 0.75
+
+
+@given(SEEDS)
+def test_links_are_those_of_dense_algebra(seed):
+    rng = np.random.default_rng(seed)
+    had = (rng.random((30, 12)) * (rng.random((30, 12)) < 0.3)).astype(np.float32)
+    norm = np.linalg.norm(had, axis=0)
+    cosine = had.T @ had / (np.outer(norm, norm) + 1) * (1 - np.eye(12))
+    cosine[cosine < np.sort(cosine)[:, -4, None]] = 0
+    np.testing.assert_allclose(
+        cosine_links(sparse.csr_array(had), 4, 2).toarray(), cosine, atol=1e-5
+    )
+    others = np.delete(had, 5, axis=1).astype(float)
+    ridge = np.linalg.solve(others.T @ others + 2 * np.eye(11), others.T @ had[:, 5])
+    weights = ease_weights(sparse.csr_array(had.astype(float)), 2.0)
+    np.testing.assert_allclose(weights[:, 5], np.insert(ridge, 5, 0), atol=1e-6)
+
+
+def test_the_logit_is_at_the_minimum_of_its_cost():
+    rng = np.random.default_rng(0)
+    signals, offered = rng.normal(size=(200, 8, 3)).astype(np.float32), rng.random((200, 8)) < 0.8
+    offered[:, 0] = True
+    utility = np.where(offered, signals @ [2.0, -1, 0] + rng.gumbel(size=(200, 8)), -np.inf)
+    picks = np.eye(8, dtype=np.float32)[utility.argmax(1)]
+    prior, penalty = np.array([0.0, 0, 1]), np.array([1.0, 2, 30])
+
+    def cost(weights):
+        chance = special.log_softmax(np.where(offered, signals @ weights, -np.inf), axis=1)
+        return penalty @ (weights - prior) ** 2 / 2 - chance[picks > 0].sum()
+
+    expected = optimize.minimize(cost, prior).x
+    assert fit_choices(signals, offered, picks, prior, penalty) == pytest.approx(expected, abs=0.01)
+
+
+def test_bursts_of_picks_are_fitted_by_their_likelihood():
+    rng = np.random.default_rng(0)
+    signals = rng.normal(size=(2, 80, 2))
+    picks = rng.negative_binomial(3, 3 / (3 + np.exp(signals @ [1, -0.5] + [[0], [2]])))
+
+    def cost(values):
+        mean = np.exp(signals @ values[:2] + values[2:, None])
+        return values[:2] @ values[:2] - stats.nbinom.logpmf(picks, 3, 3 / (3 + mean)).sum()
+
+    found = fit_counts(signals, picks >= 0, picks, np.zeros(2), np.full(2, 2.0), 3)
+    assert found == pytest.approx(optimize.minimize(cost, np.zeros(4)).x[:2], abs=1e-3)
+
+
+@given(SEEDS, st.integers(1, 1500), st.integers(1, 80), st.integers(2, 1000))
+def test_the_top_items_are_those_of_a_full_sort(seed, n_items, k, levels):
+    rng = np.random.default_rng(seed)
+    scores, tie_order = rng.integers(levels, size=(4, n_items)) / 3, rng.permutation(n_items)
+    scores[rng.random(scores.shape) < [[0], [0.5], [0.97], [1]]] = rng.choice([-np.inf, np.nan])
+    expected = [
+        (line, place, item)
+        for line, row in enumerate(scores)
+        for place, item in enumerate(
+            sorted(np.flatnonzero(row > -np.inf), key=lambda i: (-row[i], tie_order[i]))[:k]
+        )
+    ]
+    assert list(zip(*top_items(scores, k, tie_order), strict=True)) == expected
+
+
+def test_decayed_counts_by_hand():
+    events = Events(np.ones(4, int), np.array([1, 2, 1, 2]), np.array([0.0, 10, 20, 40]), 2, 3)
+    expected = [[0, 0.25 + 1, 0.5], [0, 1 / 16 + 1 / 4, 1 / 8 + 1]]
+    np.testing.assert_allclose(decayed_counts(events, 10, np.array([20.0, 40])), expected)
+
+
+@pytest.mark.parametrize(("lifetime", "horizon"), [("10h", "3h"), ("10d", "3d"), ("50y", "14d")])
+def test_the_default_horizon_follows_the_turnover(lifetime, horizon):
+    """Under a lifetime L, a window of length h has about h / 2L of its rows on unborn items."""
+    rng = np.random.default_rng(0)
+    time = np.sort(rng.uniform(0, seconds_in("200d"), 200_000))
+    born = time / seconds_in(lifetime) - rng.random(len(time))
+    item = np.floor(10 * (born + 1)).astype(int) + 1
+    events = Events(0 * item + 1, item, time, 2, item.max() + 1)
+    assert as_length(default_horizon(events)) == horizon
+
+
+def test_the_default_horizon_is_no_shorter_than_the_clocks_step():
+    day = np.arange(40_000) // 1000
+    events = Events(0 * day + 1, 10 * day + np.arange(40_000) % 10 + 1, 86_400.0 * day, 2, 401)
+    assert as_length(default_horizon(events)) in ("1d", "2d")
+
+
+def test_windows_meet_and_the_last_holds_the_last_row():
+    first, second = last_windows(100.0, 10.0, 2)
+    assert 80 < first.start < 80.001 and first.end == second.start and 100 < second.end < 100.001

@@ -1,0 +1,90 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import recbole_dancer
+from recbole_dancer.rankers.dancer_rank import replay, signals
+from recbole_dancer.rankers.dancer_rank.breakouts import lift_breakouts
+from recbole_dancer.rankers.dancer_rank.signals import HALF_LIVES
+from tests.planted import DAY, START, make_shop, planted_log
+
+
+def log_of(*visits):
+    rows = [(f"u{n}", item) for n, items in enumerate(visits) for item in items]
+    return pd.DataFrame(rows, columns=["user", "item"]).assign(
+        timestamp=START + np.arange(len(rows))
+    )
+
+
+def scores(name, history, **settings):
+    model = recbole_dancer.fit(name, log=log_of("abc", "ac", "bd", "de"), **settings).model
+    return model.recommend(history=[*history]).set_index("item").score.to_dict()
+
+
+def test_rules_by_hand():
+    expected = {"c": 1 + 0.5 * (1 / 2 + 1), "d": 1, "e": 0}
+    assert scores("SequentialRules", "ab", step_weight=0.5) == pytest.approx(expected, abs=1e-5)
+
+
+def test_neighbours_by_hand():
+    expected = {"c": 1.5 / 3**0.5 + 0.5 / 2**0.5, "d": 1 / 2**0.5, "e": 0}
+    own = scores("SessionKNN", "ab", step_weight=0.5, vote_fading=None)
+    assert own == pytest.approx(expected, abs=1e-5)
+
+
+def test_rules_without_exposure_discount_an_item_that_was_pushed():
+    """While `pushed` was on every page, it followed `a` more often than `alike` ever does."""
+    calm = [["a", "alike"], ["x", "pushed"], ["x", "y"]]
+    log = log_of(*calm * 5, *[["a", "pushed"], ["pushed"], ["pushed"]] * 15, *calm * 5)
+    log["timestamp"] = START + np.where(log.index.isin(range(30, 90)), 60, 3600).cumsum()
+    for debias, best in (("naive", "pushed"), ("dancer", "alike")):
+        model = recbole_dancer.fit("SequentialRules", log=log, debias=debias).model
+        assert model.recommend(history=["a"])["item"][0] == best
+
+
+@pytest.mark.parametrize("is_updated", [False, True])
+def test_dancer_rank_follows_a_first_breakout(is_updated):
+    log = planted_log(rows=20_000, users=2000).query("item != 'dead'")
+    fitted, cut = START + (108 if is_updated else 114) * DAY, START + 114 * DAY
+    past, later = (
+        log[log.timestamp < cut],
+        log[log.timestamp >= cut].drop_duplicates(["user", "item"]),
+    )
+    hits = {}
+    for name, settings in (
+        ("RecentPop", {"half_life": "2d"}),
+        ("DancerRank", {"replay_queries": 0}),
+    ):
+        model = recbole_dancer.fit(name, log=past[past.timestamp < fitted], **settings).model
+        model.update(past[past.timestamp >= fitted])
+        top = model.recommend(k=3)
+        hits[name] = len(top.merge(later, on=["user", "item"]))
+        assert (top["item"] == "rise").sum() > 0.8 * past.user.nunique()
+    assert hits["DancerRank"] > hits["RecentPop"]
+
+
+@pytest.mark.parametrize(("hot", "chance"), [(50, (200 - 3 * 10) / 1000), (10, 0.1), (0, 0)])
+def test_a_breakout_gets_its_sure_share_while_it_lasts(hot, chance):
+    counts, totals = np.zeros((len(HALF_LIVES), 3)), np.full(len(HALF_LIVES), 999.0)
+    counts[:5, 2], totals[0], totals[4] = (hot, 200, 200, 200, 200), 99, 99_999
+    scores = np.log([[2.0, 50.0, 1e-9]])
+    lift_breakouts(scores, counts, totals, usual=1.0, had=([0], [1]))
+    assert np.exp(scores[0]) == pytest.approx([2, 50, 2 * chance], abs=1e-6)
+
+
+def test_a_long_log_replays_the_rows_that_follow_a_fit_it_already_has(monkeypatch):
+    sizes, starts = [], []
+    fit_personal, queries = signals.fit_personal, replay._queries
+    monkeypatch.setattr(
+        signals, "fit_personal", lambda past, *a: sizes.append(len(past)) or fit_personal(past, *a)
+    )
+    monkeypatch.setattr(
+        replay, "_queries", lambda own, start, *a: starts.append(start) or queries(own, start, *a)
+    )
+    for most_rows in (10**6, 200):
+        monkeypatch.setattr(replay, "_MOST_ROWS", most_rows)
+        sizes.append("next")
+        recbole_dancer.fit("DancerRank", log=make_shop(), horizon="14d", replay_queries=200)
+    short, long = sizes[1 : sizes.index("next", 1)], sizes[sizes.index("next", 1) + 1 :]
+    assert short == [*long, starts[0]]  # the short log pays for one more fit
+    assert starts[1] == long[0]  # and that which is reused has seen none of the replayed rows
