@@ -79,7 +79,7 @@ def constant_ratios(scenario: Scenario, p: int | None) -> tuple[float, float, fl
         / constant_score(before, gains).value
         for gains in (list_gains(i, log.n_items) for i in (scenario.promoted, scenario.unrelated))
     )
-    return fitted.summary()["divergence_after"], promoted, unrelated
+    return fitted.summarise()["divergence_after"], promoted, unrelated
 
 
 def constant_table(scenarios: list[Scenario]) -> str:
@@ -108,7 +108,7 @@ def main() -> None:
     for make in (campaign_alone, campaign_and_growth, campaign_and_long_growth):
         scenarios = [make(log, seed) for seed in range(DRAWS)]
         print(f"\n{make.__name__}", constant_table(scenarios), detection(scenarios), sep="\n")
-        print(Reweighting.fit(scenarios[0].log, scenarios[0].reference).summary())
+        print(Reweighting.fit(scenarios[0].log, scenarios[0].reference).summarise())
 
 
 if __name__ == "__main__":

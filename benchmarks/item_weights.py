@@ -40,7 +40,7 @@ def main() -> None:
             for p in args.p:
                 started = time.process_time()
                 fitted = Reweighting.fit(log, np.median(log.time), p or None)
-                seconds, summary = time.process_time() - started, fitted.summary()
+                seconds, summary = time.process_time() - started, fitted.summarise()
                 gaps = summary["divergence_before"], summary["divergence_after"]
                 table.append([rows, log.n_users, log.n_items, p or "all", seconds, *gaps])
     headers = ["Rows", "Users", "Items", "p", "CPU seconds", "Divergence before", "After"]

@@ -6,8 +6,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 
+from typing_extensions import TypedDict
+
 from recbole_dancer.notices import recorded_warnings
-from recbole_dancer.results import Provenance
+
+
+class Provenance(TypedDict):
+    """The keys that every verb's result.json begins with."""
+
+    command: str
+    seconds: dict[str, float]
+    versions: dict[str, str]
+    warnings: list[str]
 
 
 def versions() -> dict[str, str]:

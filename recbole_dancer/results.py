@@ -8,152 +8,48 @@ from typing import Any, Literal, NotRequired, TypeAlias
 
 from typing_extensions import TypedDict  # pydantic checks only this one, before Python 3.12
 
-Interval: TypeAlias = tuple[float, float]
-Answer: TypeAlias = Literal["yes", "no", "unclear"]
-Metrics: TypeAlias = dict[str, float]
-Intervals: TypeAlias = dict[str, Interval | None]
+from recbole_dancer.dancer.propensity.calibration import CalibrationPoint as CalibrationPoint
+from recbole_dancer.dancer.propensity.cross_fitting import PropensityFit as PropensityFit
+from recbole_dancer.dancer.propensity.diagnostics import Balance as Balance
+from recbole_dancer.evaluation.estimates import Change as Change
+from recbole_dancer.evaluation.estimates import Difference as Difference
+from recbole_dancer.evaluation.estimates import Interval as Interval
+from recbole_dancer.evaluation.findings.earnings import ClickRateSummary as ClickRateSummary
+from recbole_dancer.evaluation.findings.finding import Answer as Answer
+from recbole_dancer.evaluation.findings.finding import FindingSummary as FindingSummary
+from recbole_dancer.evaluation.findings.score_drift import ScoreLine as ScoreLine
+from recbole_dancer.evaluation.findings.score_drift import ScoreSeries as ScoreSeries
+from recbole_dancer.evaluation.reweighting import ItemWeights as ItemWeights
+from recbole_dancer.evaluation.scores import ExposureSummary as ExposureSummary
+from recbole_dancer.evaluation.scores import Intervals as Intervals
+from recbole_dancer.evaluation.scores import ListDetails as ListDetails
+from recbole_dancer.evaluation.scores import Metrics as Metrics
+from recbole_dancer.experiments.summary import AtPower as AtPower
+from recbole_dancer.experiments.summary import HeldOutItemWeights as HeldOutItemWeights
+from recbole_dancer.experiments.summary import LogSummary as LogSummary
+from recbole_dancer.experiments.summary import MetricByPower as MetricByPower
+from recbole_dancer.experiments.summary import SampleSummary as SampleSummary
+from recbole_dancer.experiments.summary import SplitSummary as SplitSummary
+from recbole_dancer.experiments.summary import Weights as Weights
+from recbole_dancer.experiments.summary import WeightSummary as WeightSummary
+from recbole_dancer.experiments.tuning.search import TuningSummary as TuningSummary
+from recbole_dancer.models.updates import UpdateCounts as UpdateCounts
+from recbole_dancer.paper.curves import AgeProfile as AgeProfile
+from recbole_dancer.paper.curves import Curve as Curve
+from recbole_dancer.paper.curves import Figures as Figures
+from recbole_dancer.paper.curves import PlottedMethod as PlottedMethod
+from recbole_dancer.paper.curves import Showcase as Showcase
+from recbole_dancer.paper.methods import RankedTrial as RankedTrial
+from recbole_dancer.paper.study import ExperimentSummary as ExperimentSummary
+from recbole_dancer.paper.study import ReproductionSummary as ReproductionSummary
+from recbole_dancer.paper.study import SharedWeights as SharedWeights
+from recbole_dancer.paper.tables import TableCell as TableCell
+from recbole_dancer.provenance import Provenance as Provenance
+
 ConfigValues: TypeAlias = dict[str, Any]
-Curve: TypeAlias = Sequence[float | None]  # None where there is no row
-
-
-class FindingSummary(TypedDict):
-    answer: Answer
-    effect: float | None
-    interval: Interval | None
-    summary: str
-    applies: bool  # if not, the answer is unclear and the question is not displayed
-
-
-class Change(TypedDict):
-    value: float
-    interval: Interval | None
-
-
-class Difference(TypedDict):
-    difference: float
-    interval: Interval | None
-
-
-class Provenance(TypedDict):
-    command: str
-    seconds: dict[str, float]
-    versions: dict[str, str]
-    warnings: list[str]
-
-
-class LogSummary(TypedDict):
-    source: dict[str, str]
-    rows: int
-    users: int
-    items: int
-    left_out: dict[str, int]
-
-
-class SampleSummary(TypedDict):
-    rows: int
-    left_out: dict[str, int]
-
-
-class SplitSummary(LogSummary):
-    split: str
-    train_rows: int
-    valid_rows: int
-    test_rows: int
-    test_rows_unseen_user: int
-    test_rows_unseen_item: int
-    test_rows_unseen: int
-    test_pairs_in_training: int
-    age_unit: str
-    age_bins: list[float]
-    rows_per_age_bin: list[int]
-    cells: int
-    test_rows_sharing_user_day: NotRequired[int]
-    test_rows_without_history: NotRequired[int]
-    test_users_without_positive: NotRequired[int]
-    dates: NotRequired[list[str]]
-    unbiased_sample: NotRequired[SampleSummary]
-
-
-# Weights
-
-
-class CalibrationPoint(TypedDict):
-    predicted: float
-    observed: float
-
-
-class PropensityFit(TypedDict, total=False):
-    folds: int
-    nll: float
-    perplexity: float
-    calibration: list[CalibrationPoint]
-
-
-class Balance(TypedDict):
-    cells: list[float]
-    rows: list[float]
-    weighted: list[float]
-    gap_before: float
-    gap_after: float
-
-
-class AtPower(TypedDict):
-    power: float
-    effective_sample_size: float
-    mean_rating: NotRequired[float]
-
-
-class WeightSummary(PropensityFit):
-    model: str | None  # None for rows that were shown at random
-    rows: int
-    effective_sample_size: float
-    largest_share: float
-    weight_sum_over_cells: NotRequired[float | None]
-    balance: NotRequired[dict[str, Balance]]
-    of: NotRequired[str]  # this and the rest are of training weights
-    factors_effective_sample_size: NotRequired[float]  # where the model tempers them for these
-    power: NotRequired[float]
-    clip: NotRequired[float]
-    by_power: NotRequired[list[AtPower]]
-
-
-class MetricByPower(TypedDict):
-    metric: str
-    powers: Sequence[float]
-    values: Curve
-
-
-class ItemWeights(TypedDict):
-    divergence_before: float
-    divergence_after: float
-    new_item_share: float
-    users_dropped: int
-    pairs: int
-    effective_sample_size: float
-
-
-class HeldOutItemWeights(ItemWeights):
-    held_out_effective_sample_size: float
-    reference_covered: float
-    target: str
-
-
-class Weights(TypedDict, total=False):
-    training: WeightSummary | None
-    evaluation: WeightSummary
-    effective_sample_size: float
-    metric_by_power: MetricByPower
-    reweighting: HeldOutItemWeights
 
 
 # run, fit and compare
-
-
-class TuningSummary(TypedDict):
-    best: ConfigValues
-    method: str | None
-    metric: str | None
-    trials: list[ConfigValues]  # each with its `score`
 
 
 class WindowSummary(TypedDict):
@@ -211,37 +107,6 @@ class ReplaySummary(TypedDict):
     stretches: list[Stretch]
     rivals: dict[str, Metrics]  # the live baselines, with updates
     simple_rival: SimpleRival
-
-
-class ExposureSummary(TypedDict):
-    corrected: Change  # NDCG with exposure taken out
-    share: Change | None  # of the plain NDCG that this takes away
-
-
-class ClickRateSummary(TypedDict):
-    """What one system's lists would earn, beside those of the log."""
-
-    k: int
-    rows: int
-    effective_rows: float
-    never_shown: float  # the share of its places whose items the log could not have shown
-    adjusts_for_position: bool
-    exposure: str  # "all" impressions are compared, or "first" lists; or else it is "unequal"
-    continuation: float  # the chance that a user reads on after a click
-    incumbent: Change  # the click rate of the system that made the log
-    earns_more: FindingSummary  # its effect is the gain over that, as a share
-
-
-class ListDetails(TypedDict, total=False):
-    """Of one model's lists on the test rows."""
-
-    click_rate: ClickRateSummary
-    exposure: ExposureSummary
-    variety: float
-    novelty: float
-    new_users: Metrics  # this and the rest are of a backtest
-    coverage: float
-    by_window: list[float | None]
 
 
 class RunSummary(Provenance, ListDetails):
@@ -422,29 +287,6 @@ class ReweightSummary(Provenance):
     most_changed: list[ChangedItem]
 
 
-class ScoreLine(TypedDict, total=False):
-    name: str
-    exact: bool
-    items: list[str]
-    plain: list[float]
-    plain_interval: list[Interval | None]
-    plain_change: Change
-    reweighted: list[float]
-    reweighted_interval: list[Interval | None]
-    reweighted_change: Change
-
-
-class ScoreSeries(TypedDict, total=False):
-    """Empty where the log allows no estimate."""
-
-    reference: str
-    dates: list[str]
-    metric: str
-    negligible: list[float]
-    share_of_users: float
-    recommenders: list[ScoreLine]
-
-
 class CampaignSummary(TypedDict):
     item: str
     title: NotRequired[str]
@@ -485,85 +327,6 @@ class DriftSummary(Provenance):
     seed: int
 
 
-# reproduce and simulate
-
-
-class TableCell(TypedDict):
-    method: str
-    split: str
-    metric: str
-    higher_is_better: bool
-    mean: float
-    std: float | None
-    paper: float | None
-    p_value: float | None
-    marked: bool
-    values: list[float]
-    interval: NotRequired[Interval | None]  # this and the next are of Tables 3 and 4
-    minus_dancer: NotRequired[Difference]
-
-
-class RankedTrial(TypedDict):
-    settings: ConfigValues
-    loss: float | None
-
-
-class ExperimentSummary(TypedDict):
-    data: dict[str, int]
-    trials: dict[str, list[RankedTrial]]  # per method, the chosen one first
-
-
-class AgeProfile(TypedDict):
-    count: list[int]
-    mean: Curve
-
-
-class Showcase(TypedDict):
-    title: str
-    propensity: Curve
-    truth: Curve
-    predicted: dict[str, Curve]
-
-
-class PlottedMethod(TypedDict):
-    model: str
-    debias: str
-    tunes_weights: bool
-
-
-class Figures(TypedDict, total=False):
-    unit: str
-    bins: list[str]
-    log: AgeProfile
-    early: AgeProfile
-    late: AgeProfile
-    simulated_log: AgeProfile  # this and the rest need the simulation
-    simulated_test: AgeProfile
-    true_mean: Curve
-    methods: dict[str, PlottedMethod]
-    predicted: dict[str, Curve]
-    showcases: list[Showcase]
-
-
-class SharedWeights(TypedDict):
-    model: str
-    effective_sample_size: float
-
-
-class ReproductionSummary(Provenance):
-    data: SplitSummary
-    is_paper_data: bool
-    solver: str
-    authors_settings: bool
-    seed: int
-    seeds: list[int]
-    settings: ConfigValues
-    tables: dict[str, list[TableCell]]
-    experiments: dict[str, ExperimentSummary]
-    figures: Figures
-    weights: NotRequired[SharedWeights]
-
-
 class SimulationSummary(TypedDict):
     command: str
     world: str
@@ -571,15 +334,6 @@ class SimulationSummary(TypedDict):
     settings: ConfigValues
     truth: dict[str, Curve]
     seed: int
-
-
-class UpdateCounts(TypedDict):
-    """What one update has added to a model."""
-
-    rows: int
-    users: int
-    items: int
-    left_out: dict[str, int]  # rows, by reason
 
 
 class UpdateSummary(Provenance):

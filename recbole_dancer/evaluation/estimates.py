@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import TypeAlias
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.evaluation.swings import CachedFloats, Swings
-from recbole_dancer.results import Interval
 
 MIN_EFFECTIVE_ROWS = 100  # below this, a weighted figure names no winner
 MIN_USERS = 20  # with fewer, resampling them gives too narrow an interval
@@ -16,6 +17,23 @@ _RESAMPLES = 1000
 _LEAST_SHARE = 1e-3  # of a score, to which chance can bring it, so that a ratio stays finite
 _NUDGE = 1e-8  # of a score, for a statistic's numerical derivative
 _MAX_GROUPS = 2000  # more users than this are resampled in fixed groups, to the same effect
+
+
+Interval: TypeAlias = tuple[float, float]
+
+
+class Change(TypedDict):
+    """A figure with its 95% interval, if it has one."""
+
+    value: float
+    interval: Interval | None
+
+
+class Difference(TypedDict):
+    """A paired difference between two scores, with its 95% interval."""
+
+    difference: float
+    interval: Interval | None
 
 
 @dataclass(frozen=True)
@@ -92,6 +110,15 @@ class Estimate:
         if interval is None or not (ratio > 0 and self.swings and other.swings):
             return ratio, interval
         return ratio, (_least_ratio(self, other), 1 / _least_ratio(other, self))
+
+    def summarise(self) -> Change:
+        """Return the value and its interval, for result.json."""
+        return {"value": self.value, "interval": self.interval()}
+
+    def summarise_difference(self, other: "Estimate") -> Difference:
+        """Return this score minus another, with the paired interval, for result.json."""
+        difference, interval = self.minus(other)
+        return {"difference": difference, "interval": interval}
 
     def _ratio(self, numerator: Floats, denominator: Floats) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
+from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import Log
@@ -16,12 +17,22 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.estimates import effective_sample_size, per_user
 from recbole_dancer.evaluation.ranking import RowWeights
 from recbole_dancer.io.times import format_date, parse_date
-from recbole_dancer.results import ItemWeights
 
 _MAX_STEPS = 500
 _STUCK, _NO_WEIGHT = 1.05, 0.01  # an item that is drawn too often, though its weight is this low
 _PROMOTED = 2.0  # times its chance at the reference
 _LOG_BOUND = 30.0  # where no weights are exact, some head for 0 or infinity
+
+
+class ItemWeights(TypedDict):
+    """How well item weights restore the reference distribution, and at what cost."""
+
+    divergence_before: float
+    divergence_after: float
+    new_item_share: float
+    users_dropped: int
+    pairs: int
+    effective_sample_size: float
 
 
 def reference_time(log: Log, reference_date: object) -> float:
@@ -125,7 +136,7 @@ class Reweighting:
         weights = weights if n_items is None else descend_weights(drawn, target, n_items)
         return cls(owned, target, weights, drawn)
 
-    def summary(self) -> ItemWeights:
+    def summarise(self) -> ItemWeights:
         owned, reference = self.owned, self.reference
         size = np.diff(owned.indptr)
         rows = self.for_random_rows(np.repeat(np.arange(len(size)), size), owned.indices)

@@ -2,14 +2,39 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from typing_extensions import TypedDict
 
-from recbole_dancer.evaluation.estimates import Estimate
+from recbole_dancer.evaluation.estimates import Change, Difference, Estimate, Interval, bootstrap
+from recbole_dancer.evaluation.findings.earnings import ClickRateSummary, summarise_click_rate
 from recbole_dancer.evaluation.off_policy.click_rate import Earnings
 from recbole_dancer.evaluation.ranking import ScoredRanks
-from recbole_dancer.results import Intervals
+
+Metrics: TypeAlias = dict[str, float]
+
+
+Intervals: TypeAlias = dict[str, Interval | None]
+
+
+class ExposureSummary(TypedDict):
+    """An `Exposure` as result.json holds it."""
+
+    corrected: Change  # NDCG with exposure taken out
+    share: Change | None  # of the plain NDCG that this takes away
+
+
+class ListDetails(TypedDict, total=False):
+    """Of one model's lists on the test rows."""
+
+    click_rate: ClickRateSummary
+    exposure: ExposureSummary
+    variety: float
+    novelty: float
+    new_users: Metrics  # this and the rest are of a backtest
+    coverage: float
+    by_window: list[float | None]
 
 
 @dataclass(frozen=True)
@@ -22,6 +47,16 @@ class Exposure:
     @classmethod
     def of(cls, scored: ScoredRanks, k: int) -> "Exposure":
         return cls(scored.estimate(f"ndcg@{k}"), scored.corrected_ndcg(k))
+
+    def summarise(self) -> ExposureSummary:
+        """Return the corrected NDCG, and the share of the plain one that is owed to exposure."""
+        share: Change | None = None
+        if self.plain.value:
+            interval = bootstrap(
+                lambda corrected, plain: 1 - corrected / plain, [self.corrected, self.plain]
+            )
+            share = {"value": 1 - self.corrected.value / self.plain.value, "interval": interval}
+        return {"corrected": self.corrected.summarise(), "share": share}
 
 
 @dataclass(frozen=True)
@@ -72,6 +107,13 @@ class Scores:
     def intervals(self) -> Intervals:
         return {name: estimate.interval() for name, estimate in self.estimates.items()}
 
+    def summarise_differences(self, other: "Scores") -> dict[str, Difference]:
+        """Return each metric's paired difference from another model's, for result.json."""
+        return {
+            name: estimate.summarise_difference(other.estimates[name])
+            for name, estimate in self.estimates.items()
+        }
+
 
 @dataclass(frozen=True)
 class Tested:
@@ -86,6 +128,23 @@ class Tested:
     by_window: list[Estimate | None] = field(default_factory=list)  # of the metric that picks
     coverage: float | None = None
     less_fed: "dict[str, Tested]" = field(default_factory=dict)  # of a replay, by its feed
+
+    def summarise_lists(self) -> ListDetails:
+        """Return what result.json says of the lists beyond their metrics. Ratings have none."""
+        details = ListDetails()
+        if self.test.earnings:
+            details["click_rate"] = summarise_click_rate(self.test.earnings)
+        if self.test.exposure:
+            details["exposure"] = self.test.exposure.summarise()
+        if self.variety is not None and self.novelty is not None:
+            details["variety"] = self.variety
+            details["novelty"] = self.novelty
+        if self.coverage is not None or self.new_users.metrics:
+            details["new_users"] = self.new_users.metrics
+        if self.coverage is not None:
+            details["coverage"] = self.coverage
+            details["by_window"] = [score.value if score else None for score in self.by_window]
+        return details
 
     @classmethod
     def mean_of(cls, runs: Sequence["Tested"]) -> "Tested":

@@ -6,8 +6,7 @@ import numpy as np
 from scipy import stats
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.evaluation.estimates import Estimate, resampled, widening
-from recbole_dancer.results import Interval
+from recbole_dancer.evaluation.estimates import Estimate, Interval, resampled, widening
 
 _ERRORS_IN_AN_INTERVAL = 2 * 1.96
 

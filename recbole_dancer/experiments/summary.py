@@ -1,13 +1,20 @@
 """The parts of result.json that describe the data and the weights."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NotRequired
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.losses import training_propensities
-from recbole_dancer.dancer.propensity.diagnostics import balance, is_off_scale, weight_sum_ratio
+from recbole_dancer.dancer.propensity.cross_fitting import PropensityFit
+from recbole_dancer.dancer.propensity.diagnostics import (
+    Balance,
+    balance,
+    is_off_scale,
+    weight_sum_ratio,
+)
 from recbole_dancer.dancer.propensity.estimator import Propensities
 from recbole_dancer.dancer.propensity.held_out import HeldOut
 from recbole_dancer.dancer.weights import inverse_weights
@@ -15,25 +22,108 @@ from recbole_dancer.data.ages import warn_of_cut_off_ages
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
+from recbole_dancer.evaluation.reweighting import ItemWeights
 from recbole_dancer.evaluation.splitters import warn_of_repeats
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.times import format_date
 from recbole_dancer.models.search_space import POWERS
 from recbole_dancer.notices import logger
-from recbole_dancer.results import (
-    AtPower,
-    LogSummary,
-    PropensityFit,
-    SplitSummary,
-    Weights,
-    WeightSummary,
-)
+from recbole_dancer.paper.curves import Curve
 from recbole_dancer.settings import Settings
 from recbole_dancer.training.spec import ArraySpec, ModelRef
 
 _USABLE_SHARE = 0.05  # of the rows, as an effective sample
 _USABLE_GAP = 0.3
+
+
+class LogSummary(TypedDict):
+    """The size of a log, and how many rows were left out for each reason."""
+
+    source: dict[str, str]
+    rows: int
+    users: int
+    items: int
+    left_out: dict[str, int]
+
+
+class SampleSummary(TypedDict):
+    """The size of an unbiased sample."""
+
+    rows: int
+    left_out: dict[str, int]
+
+
+class SplitSummary(LogSummary):
+    """A log and the sizes of its training, validation and test parts."""
+
+    split: str
+    train_rows: int
+    valid_rows: int
+    test_rows: int
+    test_rows_unseen_user: int
+    test_rows_unseen_item: int
+    test_rows_unseen: int
+    test_pairs_in_training: int
+    age_unit: str
+    age_bins: list[float]
+    rows_per_age_bin: list[int]
+    cells: int
+    test_rows_sharing_user_day: NotRequired[int]
+    test_rows_without_history: NotRequired[int]
+    test_users_without_positive: NotRequired[int]
+    dates: NotRequired[list[str]]
+    unbiased_sample: NotRequired[SampleSummary]
+
+
+class AtPower(TypedDict):
+    """What the training weights would be at one value of `weight_power`."""
+
+    power: float
+    effective_sample_size: float
+    mean_rating: NotRequired[float]
+
+
+class WeightSummary(PropensityFit):
+    """Diagnostics of one set of inverse-propensity weights."""
+
+    model: str | None  # None for rows that were shown at random
+    rows: int
+    effective_sample_size: float
+    largest_share: float
+    weight_sum_over_cells: NotRequired[float | None]
+    balance: NotRequired[dict[str, Balance]]
+    of: NotRequired[str]  # this and the rest are of training weights
+    factors_effective_sample_size: NotRequired[float]  # where the model tempers them for these
+    power: NotRequired[float]
+    clip: NotRequired[float]
+    by_power: NotRequired[list[AtPower]]
+
+
+class MetricByPower(TypedDict):
+    """The headline metric, from no evaluation weights (power 0) to full ones (1)."""
+
+    metric: str
+    powers: Sequence[float]
+    values: Curve
+
+
+class HeldOutItemWeights(ItemWeights):
+    """Item weights, and what they do to the held-out rows."""
+
+    held_out_effective_sample_size: float
+    reference_covered: float
+    target: str
+
+
+class Weights(TypedDict, total=False):
+    """The `weights` of result.json."""
+
+    training: WeightSummary | None
+    evaluation: WeightSummary
+    effective_sample_size: float
+    metric_by_power: MetricByPower
+    reweighting: HeldOutItemWeights
 
 
 def warn_if_ages_mislead(log: Log, settings: Settings, models: Iterable[ModelRef]) -> None:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.recfunctions import require_fields
+from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask, or_unknown, widened
 from recbole_dancer.data.event_store.state import with_popularity
@@ -29,10 +30,18 @@ from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.ids import Ids
 from recbole_dancer.models.lists import Request
 from recbole_dancer.notices import logger
-from recbole_dancer.results import UpdateCounts
 
 if TYPE_CHECKING:
     from recbole_dancer.data.event_store.log import LiveLog
+
+
+class UpdateCounts(TypedDict):
+    """What one update has added to a model."""
+
+    rows: int
+    users: int
+    items: int
+    left_out: dict[str, int]  # rows, by reason
 
 
 class Updates:

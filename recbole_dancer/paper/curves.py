@@ -1,17 +1,61 @@
 """What the paper's five figures plot: counts and means per age bin."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from recbole_dancer.data.ages import Timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.durations import SECONDS
 from recbole_dancer.paper.simulation.paper_world import mean_by_age
-from recbole_dancer.results import AgeProfile
 
 PAPER_FILMS = ("Mad Max (1979)", "Kid in King Arthur's Court, A (1995)")
+
+
+Curve: TypeAlias = Sequence[float | None]  # None where there is no row
+
+
+class AgeProfile(TypedDict):
+    """The number of ratings and their mean, in each age bin."""
+
+    count: list[int]
+    mean: Curve
+
+
+class Showcase(TypedDict):
+    """The curves of one item in Figure 5."""
+
+    title: str
+    propensity: Curve
+    truth: Curve
+    predicted: dict[str, Curve]
+
+
+class PlottedMethod(TypedDict):
+    """What decides a method's panel, colour and dash in a figure."""
+
+    model: str
+    debias: str
+    tunes_weights: bool
+
+
+class Figures(TypedDict, total=False):
+    """The data behind the paper's figures."""
+
+    unit: str
+    bins: list[str]
+    log: AgeProfile
+    early: AgeProfile
+    late: AgeProfile
+    simulated_log: AgeProfile  # this and the rest need the simulation
+    simulated_test: AgeProfile
+    true_mean: Curve
+    methods: dict[str, PlottedMethod]
+    predicted: dict[str, Curve]
+    showcases: list[Showcase]
 
 
 def profile(timeline: Timeline, rows: Log) -> AgeProfile:

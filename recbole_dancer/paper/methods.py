@@ -3,13 +3,22 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
+
+from typing_extensions import TypedDict
 
 from recbole_dancer.dancer.losses import Loss, loss_named
 from recbole_dancer.evaluation.estimates import Estimate
 from recbole_dancer.experiments.tuning.comparison import ModelConfig
 from recbole_dancer.experiments.tuning.search import Search, Tuning
 from recbole_dancer.models.search_space import Axis, Candidate, Compass, Grid, Stage
-from recbole_dancer.results import RankedTrial
+
+
+class RankedTrial(TypedDict):
+    """Settings that tuning tried, with their validation loss."""
+
+    settings: dict[str, Any]
+    loss: float | None
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from recbole_dancer.io.output import plain
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.paper import authors, curves
+from recbole_dancer.paper.curves import Curve, Figures, Showcase
 from recbole_dancer.paper.methods import Method, Run
 from recbole_dancer.paper.ratings import (
     PLAIN,
@@ -36,7 +37,6 @@ from recbole_dancer.paper.simulation.paper_world import (
     mean_by_age,
     paper_world,
 )
-from recbole_dancer.results import Curve, Figures, Showcase
 from recbole_dancer.settings import Settings, Tag
 
 WEIGHTS = {

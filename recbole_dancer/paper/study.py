@@ -4,27 +4,29 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.evaluation.estimates import effective_sample_size
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.summary import SplitSummary
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.comparison import Comparison, Outcome
 from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.output import plain
 from recbole_dancer.paper import curves, observation, ratings, simulated
-from recbole_dancer.paper.methods import Method, Run, best_first
+from recbole_dancer.paper.curves import Figures
+from recbole_dancer.paper.methods import Method, RankedTrial, Run, best_first
 from recbole_dancer.paper.ratings import Lineup
 from recbole_dancer.paper.simulated import SimulatedBenchmark
 from recbole_dancer.paper.simulation.paper_world import PaperWorld, PaperWorldSettings
-from recbole_dancer.paper.tables import cells
-from recbole_dancer.provenance import recording, versions
-from recbole_dancer.results import Figures, ReproductionSummary
+from recbole_dancer.paper.tables import TableCell, cells
+from recbole_dancer.provenance import Provenance, recording, versions
 from recbole_dancer.settings import Settings
 
 TABLES = (1, 2, 3, 4)
@@ -42,6 +44,36 @@ _DECIDED_BY_TABLE = (
 _PAPER_DATA = (100_836, 610, 9_724)  # rows, users and items
 _PAPER_SIMULATION = (91_902, 610)  # rows and users, with the held-out file
 _WORLD = PaperWorldSettings(test_rows=200_000)
+
+
+class ExperimentSummary(TypedDict):
+    """The sizes of one experiment's data, and its tuning trials."""
+
+    data: dict[str, int]
+    trials: dict[str, list[RankedTrial]]  # per method, the chosen one first
+
+
+class SharedWeights(TypedDict):
+    """The evaluation weights that all methods of Table 2 share."""
+
+    model: str
+    effective_sample_size: float
+
+
+class ReproductionSummary(Provenance):
+    """The result.json of `reproduce`."""
+
+    data: SplitSummary
+    is_paper_data: bool
+    solver: str
+    authors_settings: bool
+    seed: int
+    seeds: list[int]
+    settings: dict[str, Any]
+    tables: dict[str, list[TableCell]]
+    experiments: dict[str, ExperimentSummary]
+    figures: Figures
+    weights: NotRequired[SharedWeights]
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,36 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from importlib.resources import files
+from typing import NotRequired
 
 import numpy as np
 import pandas as pd
 from scipy.stats import ttest_1samp
+from typing_extensions import TypedDict
 
-from recbole_dancer.evaluation.estimates import Estimate
+from recbole_dancer.evaluation.estimates import Difference, Estimate, Interval
 from recbole_dancer.evaluation.names import smaller_is_better
 from recbole_dancer.experiments.tuning.comparison import Outcome
 from recbole_dancer.paper.methods import Method, Run
-from recbole_dancer.results import TableCell
 
 SIGNIFICANCE = 0.01
+
+
+class TableCell(TypedDict):
+    """One method's figure in one column of a table, beside the published one."""
+
+    method: str
+    split: str
+    metric: str
+    higher_is_better: bool
+    mean: float
+    std: float | None
+    paper: float | None
+    p_value: float | None
+    marked: bool
+    values: list[float]
+    interval: NotRequired[Interval | None]  # this and the next are of Tables 3 and 4
+    minus_dancer: NotRequired[Difference]
 
 
 def cells(

@@ -33,9 +33,8 @@ from recbole_dancer.models.storage import (
     SavedModel,
     write_model,
 )
-from recbole_dancer.models.updates import Updates
+from recbole_dancer.models.updates import UpdateCounts, Updates
 from recbole_dancer.notices import logger, muted_warnings
-from recbole_dancer.results import UpdateCounts
 from recbole_dancer.serving.audiences import likeliest_users
 from recbole_dancer.serving.batches import BatchReader, Rows
 from recbole_dancer.serving.explanations import explanations

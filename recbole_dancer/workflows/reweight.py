@@ -34,7 +34,7 @@ def reweight_log(
         moment, loaded = reference_time(log, reference), time.perf_counter()
         fitted = Reweighting.fit(log, moment, n_items)
         seconds = {"load": loaded - started, "fit": time.perf_counter() - loaded}
-        described = fitted.summary()
+        described = fitted.summarise()
         warn_of_poor_weights(described, n_items)
     summary: ReweightSummary = {
         **record,

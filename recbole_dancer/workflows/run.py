@@ -29,7 +29,7 @@ from recbole_dancer.workflows.backtest import describe_backtest
 from recbole_dancer.workflows.replay import describe_replay
 from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.rivals import describe_best_rival, simple_rivals
-from recbole_dancer.workflows.summary import describe_lists, describe_tuning, earnings_finding
+from recbole_dancer.workflows.summary import earnings_finding
 
 FILES = Outputs("run", ["config.yaml", "predictions.csv", "model"])
 
@@ -71,16 +71,16 @@ def run_model(
             "valid": tested.valid.metrics,
             "test": tested.test.metrics,
             "intervals": {part: own.intervals for part, own in held_out.items() if own.metrics},
-            **describe_lists(tested),
+            **tested.summarise_lists(),
             "weights": _weights(experiment, model, assessed),
-            "tuning": describe_tuning(tuning) if cache else None,
+            "tuning": tuning.summarise() if cache else None,
             "best_epoch": fit.best_epoch,
             "seconds": {"load": experiment.load_seconds, **fit.seconds},
             "seed": fit.settings.seed,
         }
         config, data = fit.repeatable_settings(), experiment.data
         if found := earnings_finding(fit.spec.name, tested, data, fit.settings.topk[0]):
-            described["findings"] = {name: own.described() for name, own in found.items()}
+            described["findings"] = {name: own.summarise() for name, own in found.items()}
         if cuts := experiment.cuts:
             settings = assessed.evaluator.settings
             rivals, metric = simple_rivals(experiment, settings, {}), settings.valid_metric.lower()
@@ -135,7 +135,7 @@ def _weights(experiment: Experiment, model: ModelRef, assessed: Assessment) -> W
     if evaluator.reweighting and isinstance(scored, ScoredRanks) and (rows := scored.reweighting):
         by_time = experiment.data.split.by_time
         weights["reweighting"] = {
-            **evaluator.reweighting.summary(),
+            **evaluator.reweighting.summarise(),
             "held_out_effective_sample_size": effective_sample_size(rows.weight),
             "reference_covered": rows.covered,
             "target": "the test period's item distribution" if by_time else "a user's random item",

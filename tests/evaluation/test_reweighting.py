@@ -42,7 +42,7 @@ def test_scaling_restores_the_distribution_and_counts_what_it_loses(make_log):
     # the draws, where it had 3/4.
     assert fitted.weights[2] == 0
     assert item_distribution(fitted.owned, fitted.weights)[0] == pytest.approx(2 / 3, abs=1e-3)
-    summary = fitted.summary()
+    summary = fitted.summarise()
     assert summary["users_dropped"] == 1
     assert summary["new_item_share"] == pytest.approx(2 / 7)
     assert summary["divergence_before"] == pytest.approx(
@@ -58,13 +58,13 @@ def test_scaling_is_as_good_as_descent_where_no_weights_are_exact(steady_log, se
     owned, reference = fitted.drawn[:, old], fitted.reference[old]
     best = divergence(reference, item_distribution(owned, descend_weights(owned, reference, 40)))
     assert best > 1e-3
-    assert fitted.summary()["divergence_after"] == pytest.approx(best, rel=0.02)
+    assert fitted.summarise()["divergence_after"] == pytest.approx(best, rel=0.02)
 
 
 def test_descent_moves_only_the_most_changed_items(steady_log, promote):
     fitted = Reweighting.fit(promote(steady_log(0), [3, 4], 1000, 1100), 1000, n_items=2)
     assert np.flatnonzero(fitted.weights != 1).tolist() == [3, 4]
-    summary = fitted.summary()
+    summary = fitted.summarise()
     assert summary["divergence_after"] < 0.01 * summary["divergence_before"]
 
 

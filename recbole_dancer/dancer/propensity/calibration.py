@@ -5,12 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import isotonic_regression
+from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.results import CalibrationPoint
 
 _MIN_ONES_PER_STEP = 40
 _MAX_STEPS = 200
+
+
+class CalibrationPoint(TypedDict):
+    """A group of cells: their mean propensity, and the share that was observed."""
+
+    predicted: float
+    observed: float
 
 
 @dataclass(frozen=True)

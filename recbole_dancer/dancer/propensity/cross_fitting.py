@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.dancer.propensity.calibration import Scored, calibration
+from recbole_dancer.dancer.propensity.calibration import CalibrationPoint, Scored, calibration
 from recbole_dancer.dancer.propensity.grid import Cells, uniform_hash
 from recbole_dancer.dancer.propensity.observations import (
     FLOOR,
@@ -14,12 +15,20 @@ from recbole_dancer.dancer.propensity.observations import (
     negative_log_likelihood,
     perplexity,
 )
-from recbole_dancer.results import PropensityFit
 
 Predictor: TypeAlias = Callable[[Cells], Floats]
 
 _MIN_ZEROS, _MAX_ZEROS, _ZEROS_PER_ONE = 200_000, 2_000_000, 10
 _MIN_ONES_PER_FOLD = 10
+
+
+class PropensityFit(TypedDict, total=False):
+    """How well a propensity model predicts the cells that it was not fitted on."""
+
+    folds: int
+    nll: float
+    perplexity: float
+    calibration: list[CalibrationPoint]
 
 
 class CrossFit:

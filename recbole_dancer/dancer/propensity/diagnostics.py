@@ -1,14 +1,24 @@
 """Whether a set of weights can be trusted."""
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.propensity.estimator import Propensities
 from recbole_dancer.data.ages import bin_of
 from recbole_dancer.data.split_log import SplitLog
-from recbole_dancer.results import Balance
 
 _POPULARITY_GROUPS = 5
+
+
+class Balance(TypedDict):
+    """The share of each group among all cells, the observed rows, and the weighted rows."""
+
+    cells: list[float]
+    rows: list[float]
+    weighted: list[float]
+    gap_before: float
+    gap_after: float
 
 
 def weight_sum_ratio(propensities: Propensities) -> float | None:

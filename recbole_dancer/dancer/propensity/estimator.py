@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Mask
-from recbole_dancer.dancer.propensity.cross_fitting import CrossFit, Predictor
+from recbole_dancer.dancer.propensity.cross_fitting import CrossFit, Predictor, PropensityFit
 from recbole_dancer.dancer.propensity.grid import Cells, Grid
 from recbole_dancer.dancer.propensity.observations import FLOOR, Observations
 from recbole_dancer.data.log import Log
@@ -18,7 +18,6 @@ from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.io.user_classes import reference
 from recbole_dancer.models.registry import Named, Registry
 from recbole_dancer.notices import logger
-from recbole_dancer.results import PropensityFit
 from recbole_dancer.settings import Settings
 
 

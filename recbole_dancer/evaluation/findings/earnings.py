@@ -2,8 +2,10 @@
 
 import math
 
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS, bootstrap
-from recbole_dancer.evaluation.findings.finding import Finding
+from typing_extensions import TypedDict
+
+from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS, Change, bootstrap
+from recbole_dancer.evaluation.findings.finding import Finding, FindingSummary
 from recbole_dancer.evaluation.off_policy.click_rate import Comparison, Earnings
 from recbole_dancer.evaluation.off_policy.logging_policy import MINOR_SHARE
 
@@ -14,6 +16,20 @@ _GAIN_TO_FIND = 0.2
 _SMALLEST_GAIN_TO_FIND = 0.05
 _FOR_POWER = 2.8  # standard errors: 1.96 + 0.84
 _DIGITS = 6  # so that the rounding error between equal systems is no gain
+
+
+class ClickRateSummary(TypedDict):
+    """What one system's lists would earn, beside those of the log."""
+
+    k: int
+    rows: int
+    effective_rows: float
+    never_shown: float  # the share of its places whose items the log could not have shown
+    adjusts_for_position: bool
+    exposure: str  # "all" impressions are compared, or "first" lists; or else it is "unequal"
+    continuation: float  # the chance that a user reads on after a click
+    incumbent: Change  # the click rate of the system that made the log
+    earns_more: FindingSummary  # its effect is the gain over that, as a share
 
 
 def earns_more(earnings: Earnings) -> Finding:
@@ -52,6 +68,21 @@ def earns_more(earnings: Earnings) -> Finding:
         summary += " The log gave its other places to exploration, so those cannot be compared."
         return Finding("unclear", gain, interval, summary)
     return Finding("no", gain, interval, summary)
+
+
+def summarise_click_rate(earnings: Earnings) -> ClickRateSummary:
+    """Return an off-policy estimate's diagnostics and its finding, for result.json."""
+    return {
+        "k": earnings.k,
+        "rows": earnings.evidence.rows,
+        "effective_rows": earnings.support.effective_rows,
+        "never_shown": earnings.support.never_shown,
+        "adjusts_for_position": earnings.evidence.adjusts_for_position,
+        "exposure": earnings.evidence.exposure,
+        "continuation": earnings.evidence.continuation,
+        "incumbent": earnings.incumbent.summarise(),
+        "earns_more": earns_more(earnings).summarise(),
+    }
 
 
 def without_propensities(click_rate: float, n_items: int, k: int) -> Finding:

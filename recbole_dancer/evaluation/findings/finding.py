@@ -1,10 +1,26 @@
 """The answer to a yes-or-no question about a log, with the evidence for it."""
 
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
-from recbole_dancer.results import Answer, FindingSummary
+from typing_extensions import TypedDict
+
+from recbole_dancer.evaluation.estimates import Interval
 
 _FOR_POWER = 1.4  # (1.96 + 0.84) / 1.96: four new samples in five would then give an answer
+
+
+Answer: TypeAlias = Literal["yes", "no", "unclear"]
+
+
+class FindingSummary(TypedDict):
+    """A `Finding` as result.json holds it."""
+
+    answer: Answer
+    effect: float | None
+    interval: Interval | None
+    summary: str
+    applies: bool  # if not, the answer is unclear and the question is not displayed
 
 
 @dataclass(frozen=True)
@@ -15,7 +31,7 @@ class Finding:
     summary: str  # one or two plain sentences, with the effect's unit
     applies: bool = True
 
-    def described(self) -> FindingSummary:
+    def summarise(self) -> FindingSummary:
         return FindingSummary(
             answer=self.answer,
             effect=self.effect,

@@ -8,17 +8,23 @@ under item weights of its own. A gap that steady demand would also open does not
 from dataclasses import replace
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats
 from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate, bootstrap
+from recbole_dancer.evaluation.estimates import (
+    MIN_EFFECTIVE_ROWS,
+    Change,
+    Estimate,
+    Interval,
+    bootstrap,
+)
 from recbole_dancer.evaluation.findings.finding import Finding, answer_from, would_settle
 from recbole_dancer.evaluation.findings.saturation import Saturation
 from recbole_dancer.evaluation.leave_one_out import constant_score, list_gains
 from recbole_dancer.evaluation.reweighting import Reweighting, item_distribution, profiles
 from recbole_dancer.io.times import format_date
-from recbole_dancer.results import Interval, ScoreLine, ScoreSeries
 
 NEGLIGIBLE = (-0.1, 0.1)  # the plain score over the reweighted one, less 1
 PROBES = ("Top items back then", "Items that rose most")
@@ -27,6 +33,31 @@ _LIST_LENGTH = 10
 _DATES = 7
 _MAX_ROWS = 500_000  # a larger log is probed on a sample of its users
 _MIN_USERS = 20  # in each half, by the reference date
+
+
+class ScoreLine(TypedDict, total=False):
+    """One recommender's plain and reweighted scores, by date."""
+
+    name: str
+    exact: bool
+    items: list[str]
+    plain: list[float]
+    plain_interval: list[Interval | None]
+    plain_change: Change
+    reweighted: list[float]
+    reweighted_interval: list[Interval | None]
+    reweighted_change: Change
+
+
+class ScoreSeries(TypedDict, total=False):
+    """Empty where the log allows no estimate."""
+
+    reference: str
+    dates: list[str]
+    metric: str
+    negligible: list[float]
+    share_of_users: float
+    recommenders: list[ScoreLine]
 
 
 def score_drift(

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from recbole_dancer.evaluation.estimates import Estimate
 from recbole_dancer.models.search_space import (
@@ -22,6 +24,15 @@ _MAX_WIDENINGS = 6
 _MAX_HALVINGS = 12  # by then a step is below the three digits that a value keeps
 
 
+class TuningSummary(TypedDict):
+    """A `Tuning` as result.json holds it."""
+
+    best: dict[str, Any]
+    method: str | None
+    metric: str | None
+    trials: list[dict[str, Any]]  # each with its `score`
+
+
 @dataclass(frozen=True)
 class Trial:
     settings: Candidate
@@ -35,6 +46,11 @@ class Tuning:
     method: str | None = None  # how they were scored; None if there was nothing to tune
     metric: str | None = None
     behind: str | None = None  # the model that it was so far behind that its search was stopped
+
+    def summarise(self) -> TuningSummary:
+        """Return the chosen settings and every trial, for result.json."""
+        trials = [{**trial.settings, "score": trial.score} for trial in self.trials]
+        return {"best": self.best, "method": self.method, "metric": self.metric, "trials": trials}
 
 
 class Search:

@@ -34,9 +34,6 @@ from recbole_dancer.workflows.compare.verdicts import Evidence, Standing
 from recbole_dancer.workflows.replay import describe_replay
 from recbole_dancer.workflows.rivals import describe_best_rival, simple_rivals
 from recbole_dancer.workflows.summary import (
-    describe_lists,
-    describe_tuning,
-    differences,
     earnings_finding,
 )
 
@@ -112,7 +109,7 @@ class Prepared:
         rivals = simple_rivals(benchmark.main, benchmark.settings, entered)
         described: TaskComparison = {
             "task": task,
-            "findings": {name: finding.described() for name, finding in findings.items()},
+            "findings": {name: finding.summarise() for name, finding in findings.items()},
             "metric": metric,
             "winner": {
                 **verdicts.winner(order, metric, effective),
@@ -210,10 +207,10 @@ def _describe_model(
         "test": own.test.metrics,
         "random_split": own.at_random.metrics,
         "intervals": {part: scores.intervals for part, scores in held_out.items()},
-        "test_minus_winner": differences(own.test, best.scores.test),
+        "test_minus_winner": own.test.summarise_differences(best.scores.test),
         "over_seeds": table,
         "note": standing.note,
-        **describe_lists(own),
-        "tuning": describe_tuning(standing.tuning),
+        **own.summarise_lists(),
+        "tuning": standing.tuning.summarise(),
         "seconds": standing.seconds,
     }

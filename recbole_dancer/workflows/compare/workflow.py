@@ -128,7 +128,7 @@ def compare_models(
                 lists, ranker = run(second)
         compared, model = run(first, ranker.name if ranker else None)
         clock.lap("fit")
-    findings = {name: finding.described() for name, finding in audited.items()} | compared[
+    findings = {name: finding.summarise() for name, finding in audited.items()} | compared[
         "findings"
     ]
     seed = first.benchmark.settings.seed
@@ -156,7 +156,7 @@ def compare_models(
 def _add_promotions(described: TaskComparison, check: PromotionCheck) -> None:
     finding = check.finding()
     if finding:
-        described["findings"]["promotions_matter"] = finding.described()
+        described["findings"]["promotions_matter"] = finding.summarise()
         described["bursts"] = check.described(check.ended)
         described["running_bursts"] = check.described(check.running)
 

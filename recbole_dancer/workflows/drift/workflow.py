@@ -93,8 +93,8 @@ def measure_drift(
         "reweight_items": plan.n_items,
         "data": describe_log(pairs, source, reference),
         "findings": {
-            "drift": finding.described(),
-            "order": _order(dates, scores, weights).described(),
+            "drift": finding.summarise(),
+            "order": _order(dates, scores, weights).summarise(),
         },
         "dates": dates,
         "recommenders": [_line(label, scores, plan) for label in scores[0]],
@@ -128,7 +128,7 @@ def _at_date(plan: _Plan, date: float) -> tuple[Scores, ItemWeights]:
             constant_score(fitted.owned, gains),
             constant_score(fitted.drawn, gains, fitted.weights),
         )
-    return scores, fitted.summary()
+    return scores, fitted.summarise()
 
 
 def _line(label: str, scores: tuple[Scores, ...], plan: _Plan) -> ScoreLine:

@@ -41,7 +41,7 @@ from recbole_dancer.workflows.evaluate.matching import predictions_for, ranks_fo
 from recbole_dancer.workflows.evaluate.opening import describe_impressions, may_use_all, open_log
 from recbole_dancer.workflows.reports.evaluation import evaluation_page
 from recbole_dancer.workflows.result import Result
-from recbole_dancer.workflows.summary import describe_lists, differences, earnings_finding
+from recbole_dancer.workflows.summary import earnings_finding
 
 FILES = Outputs("evaluate", ["report.html"])
 
@@ -93,7 +93,7 @@ def evaluate_systems(
         findings = earnings_finding(order[0], best, experiment.data, settings.topk[0])
     described: EvaluationSummary = {
         **record,
-        "findings": {name: finding.described() for name, finding in findings.items()},
+        "findings": {name: finding.summarise() for name, finding in findings.items()},
         "task": task,
         "metric": metric,
         "models": [_describe(name, *judged[name], best) for name in order],
@@ -207,8 +207,8 @@ def _describe(name: str, own: Tested, missing: int, best: Tested) -> SystemSumma
         "name": name,
         "test": own.test.metrics,
         "intervals": {"test": own.test.intervals},
-        "test_minus_winner": differences(own.test, best.test),
+        "test_minus_winner": own.test.summarise_differences(best.test),
         "missing_users": missing,
-        **describe_lists(own),
+        **own.summarise_lists(),
     }
     return described

@@ -11,12 +11,12 @@ from collections.abc import Callable
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.dancer.propensity.cross_fitting import PropensityFit
 from recbole_dancer.dancer.propensity.estimator import ESTIMATORS, PropensityEstimator, Scope
 from recbole_dancer.dancer.propensity.estimators.popularity import SmoothPop, TGPop
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import folds
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.results import PropensityFit
 
 _MAX_LEVELS = 21
 _FREE = 30.0  # scaling a column up takes the penalty off it
