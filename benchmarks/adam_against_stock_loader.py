@@ -41,7 +41,7 @@ def main() -> None:
     experiment = Experiment.open(DataSource(ONE_MILLION.dataset(folder)), "TMF", settings)
     every_row_trains = experiment.data.split.training_on(Part.VALID, Part.TEST)
     config = config_for(spec_of("TMF"), experiment.settings("TMF"))
-    dataset = dataset_of(config, experiment.resplit(every_row_trains).selection)
+    dataset = dataset_of(config, experiment.resplit(every_row_trains).weighted_log)
     ours = data_preparation(config, dataset)[Part.TRAIN]
     trainer = Trainer(config, config.model_class(config, ours._dataset))
     loaders = {

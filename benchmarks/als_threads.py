@@ -6,14 +6,16 @@ from dataclasses import replace
 import numpy as np
 from measuring import TEN_MILLION, parser_with_folder, print_machine_load
 
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig
-from recbole_dancer.dancer.solvers.scores import FORMS
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.io.reading import read_log
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.settings import Settings
 
-RECIPE = AlsConfig(FORMS["TMF"], size=32, reg=12.0, offset_reg=12.0, sweeps=12)  # the defaults
+RECIPE = AlsConfig(
+    SCORE_FUNCTIONS["TMF"], size=32, reg=12.0, offset_reg=12.0, sweeps=12
+)  # the defaults
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
-from recbole_dancer.dancer.propensity.held_out import HeldOut
+from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
 from recbole_dancer.data.splits import Part, Split
 from recbole_dancer.evaluation.ranking import ScoredRanks
 from recbole_dancer.experiments.experiment import Experiment
@@ -54,7 +54,9 @@ class ClickTest:
         weights = {"truth": ranks.weight, "plain": ~true / rows_of_pair}
         for label, name in EXPOSURES.items():
             own = experiment.settings(model, {"eval_propensity_model": name})
-            weights[label] = np.where(true, 0, HeldOut(experiment.selection, own, test.rows).weight)
+            weights[label] = np.where(
+                true, 0, HeldOutWeights(experiment.weighted_log, own, test.rows).weight
+            )
         return {
             label: [replace(ranks, weight=weight).estimate(f"snips{m}").value for m in METRICS]
             for label, weight in weights.items()

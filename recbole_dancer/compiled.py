@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.serialize import dumps
+from numpy.typing import NDArray
 
 # Numba tests a signed index for being negative at each use, which slows an inner loop.
 unsigned = np.uint32
@@ -61,3 +62,18 @@ def compiled(**options: Any) -> Callable[[Any], Any]:
         return dispatcher
 
     return decorate
+
+
+# The decorator of most kernels: sums may be reordered, and a division by zero raises nothing.
+kernel = compiled(fastmath=True, error_model="numpy")
+
+
+@kernel
+def group_order(group: NDArray[Any], starts: NDArray[Any]) -> NDArray[np.int32]:
+    """Return the row indices sorted stably by group, where group g begins at `starts[g]`."""
+    order = np.empty(len(group), np.int32)
+    cursor = starts.copy()
+    for row in range(len(group)):
+        order[cursor[group[row]]] = row
+        cursor[group[row]] += 1
+    return order

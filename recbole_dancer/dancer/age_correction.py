@@ -55,7 +55,7 @@ def age_shifts(
     return shifts if per_age else np.full(n_ages, shifts[0])
 
 
-def shifts_of(rows: Rows, predicted: Floats, per_age: bool, logistic: bool) -> Floats:
+def held_out_age_shifts(rows: Rows, predicted: Floats, per_age: bool, logistic: bool) -> Floats:
     """`age_shifts` from held-out predictions. For chances it is a Newton step on their logits."""
     retained = predicted * (1 - predicted) if logistic else 1.0
     residual = rows.rating - predicted
@@ -79,4 +79,4 @@ def out_of_fold_shifts(
     scored = np.isfinite(predicted)
     predicted = predicted[scored].clip(rows.rating.min(), rows.rating.max())
     weighted = replace(rows, weight=full_weight).take(scored)
-    return shifts_of(weighted, predicted, als.form.knows_age, als.logistic)
+    return held_out_age_shifts(weighted, predicted, als.form.knows_age, als.logistic)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from recbole_dancer.arrays import Ints
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig
-from recbole_dancer.dancer.solvers.scores import FORMS
 from recbole_dancer.data.splits import folds
 from recbole_dancer.models.rating_rows import Rows
 
@@ -35,7 +35,7 @@ def doubly_robust_rows(als: AlsConfig, rows: Rows, cells: SampledCells) -> Rows:
     Right propensities give a user's or an item's rows the weight of its cells. Wrong ones can give
     them many times that, and the correction would overshoot as many times, so it is capped.
     """
-    imputer = replace(als, form=FORMS["TMF"], sweeps=min(als.sweeps, 6))
+    imputer = replace(als, form=SCORE_FUNCTIONS["TMF"], sweeps=min(als.sweeps, 6))
     row_guess, cell_guess = np.full(len(rows), rows.mean), np.zeros(len(cells.user))
     held_out = folds(len(rows), _FOLDS, als.seed + 1)
     for held in held_out:

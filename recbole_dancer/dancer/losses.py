@@ -5,12 +5,31 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.propensity.estimator import Propensities, PropensityEstimator
 from recbole_dancer.dancer.propensity.estimators.logged import Logged
-from recbole_dancer.dancer.propensity.selection import Selection
-from recbole_dancer.dancer.weights import any_period
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.models.registry import Named, Registry
 from recbole_dancer.settings import Settings
+
+
+def inverse_weights(propensity: Floats, power: float = 1.0, clip: float = 0.0) -> Floats:
+    """max(p, clip) ** -power, scaled to mean 1. Power 0 is the naive loss and 1 is full IPS."""
+    weights = np.maximum(propensity, clip) ** -power
+    return weights / weights.mean()
+
+
+def static_propensity(propensity: Floats, period: Ints, age_curve: Floats) -> Floats:
+    """Equation 4's static propensity: the chance of being observed in any period.
+
+    A log gives a pair's propensity in one period only. The others are taken to follow
+    `age_curve`, the overall rate per period, which is exact if age scales all pairs alike.
+    """
+    level = propensity / age_curve[period]
+    never = np.ones(len(propensity))
+    for rate in age_curve:
+        never *= 1 - np.minimum(level * rate, 1)
+    return 1 - never
 
 
 class Loss(Named):
@@ -29,8 +48,8 @@ class Loss(Named):
         return True
 
     @classmethod
-    def propensities(cls, selection: Selection, settings: Settings) -> Propensities:
-        return selection.training(settings)
+    def propensities(cls, weighted_log: WeightedLog, settings: Settings) -> Propensities:
+        return weighted_log.training_propensities(settings)
 
 
 LOSSES = Registry[Loss]()
@@ -56,19 +75,19 @@ class Static(Loss):
         return estimator.is_static or estimator is Logged
 
     @classmethod
-    def propensities(cls, selection: Selection, settings: Settings) -> Propensities:
-        if not cls.accepts(selection.training_estimator(settings)):
+    def propensities(cls, weighted_log: WeightedLog, settings: Settings) -> Propensities:
+        if not cls.accepts(weighted_log.training_estimator(settings)):
             stand_in = {"propensity_model": "Pop", "propensity_settings": None}
             settings = settings.model_copy(update=stand_in)
-        fitted = selection.training(settings)
-        if fitted.estimator.is_static or selection.data.timeline.n_periods == 1:
+        fitted = weighted_log.training_propensities(settings)
+        if fitted.estimator.is_static or weighted_log.data.timeline.n_periods == 1:
             return fitted
-        rows, grid = selection.data.training, fitted.grid
-        period = grid.cells_of(selection.data.log).period
+        rows, grid = weighted_log.data.training, fitted.grid
+        period = grid.cells_of(weighted_log.data.log).period
         cells = grid.cells_per_item_period.sum(0)
         curve = np.bincount(period[rows], minlength=len(cells)) / np.maximum(cells, 1)
         values = np.full(len(rows), np.nan)
-        values[rows] = any_period(fitted.values[rows], period[rows], curve)
+        values[rows] = static_propensity(fitted.values[rows], period[rows], curve)
         return replace(fitted, values=values, counts_cells=False)
 
 
@@ -92,9 +111,11 @@ def loss_named(name: str) -> type[Loss]:
     return LOSSES.named(name, "debias")
 
 
-def training_propensities(selection: Selection, settings: Settings) -> Propensities | None:
+def propensities_for_loss(weighted_log: WeightedLog, settings: Settings) -> Propensities | None:
     """None where no row is weighted."""
     loss = loss_named(settings.debias)
     return (
-        loss.propensities(selection, settings) if loss.weighted and settings.weighs_rows else None
+        loss.propensities(weighted_log, settings)
+        if loss.weighted and settings.weighs_rows
+        else None
     )

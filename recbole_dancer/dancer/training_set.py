@@ -7,11 +7,10 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.doubly_robust import SampledCells
-from recbole_dancer.dancer.losses import Loss, loss_named, training_propensities
+from recbole_dancer.dancer.losses import Loss, inverse_weights, loss_named, propensities_for_loss
 from recbole_dancer.dancer.propensity.diagnostics import weight_sum_ratio
 from recbole_dancer.dancer.propensity.held_out import draw_cells
-from recbole_dancer.dancer.propensity.selection import Selection
-from recbole_dancer.dancer.weights import inverse_weights
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import Described
 from recbole_dancer.data.windows import default_horizon
@@ -25,7 +24,7 @@ _CELLS_PER_ROW, _MAX_CELLS = 4, 20_000_000
 class TrainingSet:
     """Users and items are numbered from 1, as 0 stands for one that the log does not have."""
 
-    _selection: Selection
+    _selection: WeightedLog
     _settings: Settings
     _places: Ints  # of the rows, in the log
 
@@ -106,7 +105,7 @@ class TrainingSet:
     @cached_property
     def propensity(self) -> Floats:
         """Under a loss without weights, 1."""
-        fitted = training_propensities(self._selection, self._settings)
+        fitted = propensities_for_loss(self._selection, self._settings)
         return np.ones(len(self._places)) if fitted is None else fitted.values[self._places]
 
     def weights(self, power: float) -> Floats:
@@ -115,7 +114,7 @@ class TrainingSet:
     @property
     def weight_over_cells(self) -> float:
         """The sum of 1 / p over the number of cells; 1 where p is known only up to a factor."""
-        fitted = training_propensities(self._selection, self._settings)
+        fitted = propensities_for_loss(self._selection, self._settings)
         return (fitted and weight_sum_ratio(fitted)) or 1.0
 
     def sampled_cells(self, per_row: int = _CELLS_PER_ROW) -> SampledCells:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Ints, Mask
-from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.ages import earliest, times
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.leaks import without_leaks
@@ -40,7 +40,7 @@ class NoBacktest(SettingsError):
 class Backtest:
     """A period to tune on, then the validation windows, then as many test windows."""
 
-    selection: Selection
+    weighted_log: WeightedLog
     settings: Settings
     horizon: float
     tuning: Window
@@ -87,9 +87,9 @@ class Backtest:
             logger.warning("%s%s A longer horizon would fill them.", asked, pause)
         warn_of_repeats(repeated[every.counts], settings)
         logger.info("Backtesting lists on %d windows of %s.", count, in_words(horizon))
-        selection = cut_at(data, windows[0].start, windows[count].start)
+        weighted_log = cut_at(data, windows[0].start, windows[count].start)
         return cls(
-            selection, settings, horizon, _stretched(log, tuning, settings), windows, targets
+            weighted_log, settings, horizon, _stretched(log, tuning, settings), windows, targets
         )
 
     @property
@@ -99,13 +99,13 @@ class Backtest:
     def folds(self) -> Iterator[Fold]:
         for number in np.unique(self.targets.window):
             cut, entries = self.windows[number].start, self.targets.window == number
-            yield fold_before(self.selection.data, self.settings, cut, entries)
+            yield fold_before(self.weighted_log.data, self.settings, cut, entries)
 
-    def for_tuning(self) -> Selection | None:
-        return tuning_rows(self.selection.data, self.settings, self.tuning)
+    def for_tuning(self) -> WeightedLog | None:
+        return tuning_rows(self.weighted_log.data, self.settings, self.tuning)
 
 
-def tuning_rows(data: SplitLog, settings: Settings, window: Window) -> Selection | None:
+def tuning_rows(data: SplitLog, settings: Settings, window: Window) -> WeightedLog | None:
     """Return the rows up to a window's end, of which returning users' picks in it validate.
 
     It is None if no user comes back in the window.
@@ -115,23 +115,23 @@ def tuning_rows(data: SplitLog, settings: Settings, window: Window) -> Selection
     part = np.where(times(past.log) < window.start, Part.TRAIN, LEFT_OUT).astype(np.int8)
     part[rows] = Part.VALID
     split = Split(part, by_time=True, cut=np.nextafter(window.start, -np.inf))
-    return Selection(past.under(split)) if len(rows) else None
+    return WeightedLog(past.under(split)) if len(rows) else None
 
 
 def fold_before(data: SplitLog, settings: Settings, cut: float, entries: Mask) -> Fold:
     past = log_before(data, settings, cut)
     past = past.under(past.split)
-    return Fold(Selection(past), entries, past.split.part)
+    return Fold(WeightedLog(past), entries, past.split.part)
 
 
-def cut_at(data: SplitLog, valid: float, test: float) -> Selection:
+def cut_at(data: SplitLog, valid: float, test: float) -> WeightedLog:
     """Return the whole log, split at the first instants of validation and of testing.
 
     No repeat is merged here: a later row must not stand for an earlier one.
     """
     split = date_split(times(data.log), [valid, test])
     descriptions = without_leaks(data.descriptions, data.log, split.part)
-    return Selection(replace(data, split=split, descriptions=descriptions, shown=None))
+    return WeightedLog(replace(data, split=split, descriptions=descriptions, shown=None))
 
 
 def log_before(

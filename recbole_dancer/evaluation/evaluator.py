@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask
-from recbole_dancer.dancer.propensity.held_out import HeldOut
-from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.ages import earliest, times
 from recbole_dancer.data.log import Log, positions
 from recbole_dancer.data.splits import LEFT_OUT, Part
@@ -58,10 +58,10 @@ class Responses:
 class Evaluator:
     def __init__(self, splitter: Splitter, settings: Settings) -> None:
         self.splitter, self.settings, self.targets = splitter, settings, splitter.targets
-        self._data = splitter.selection.data
+        self._data = splitter.weighted_log.data
         self._k = max(settings.topk) * (settings.task == "ranking")
-        self._held_out: dict[bytes, HeldOut] = {}
-        self._imputers: dict[Selection, Imputer] = {}
+        self._held_out: dict[bytes, HeldOutWeights] = {}
+        self._imputers: dict[WeightedLog, Imputer] = {}
         if len(self.targets) * self._k > MAX_PLACES:
             raise SettingsError(
                 f"topk={settings.topk} for {len(self.targets):,} held-out rows is past the limit "
@@ -101,7 +101,7 @@ class Evaluator:
         for fold in self.splitter.folds():
             entries = np.flatnonzero(fold.entries & (self.targets.part == Part.TEST))
             entries = entries[np.unique(query[entries], return_index=True)[1]]
-            facts = LogFacts.of(fold.selection.data, fold.roles, Part.TEST, rates=False)
+            facts = LogFacts.of(fold.weighted_log.data, fold.roles, Part.TEST, rates=False)
             names = log.user_ids[log.user[self.targets.row[entries]]]
             of_log = np.r_[0, positions(facts.item_ids, log.item_ids) + 1]
             for own, name, user in zip(
@@ -254,9 +254,11 @@ class Evaluator:
         matched = MatchedDemand.of(demand, time, scored.user, log.item[rows], segment)
         return replace(scored, demand=matched)
 
-    def held_out(self, entries: Mask) -> HeldOut:
+    def held_out(self, entries: Mask) -> HeldOutWeights:
         key, rows = np.packbits(entries).tobytes(), self.targets.row[entries]
-        return self._held_out.setdefault(key, HeldOut(self.splitter.selection, self.settings, rows))
+        return self._held_out.setdefault(
+            key, HeldOutWeights(self.splitter.weighted_log, self.settings, rows)
+        )
 
     def effective_rows(self, part: Part, metric: str) -> float:
         """Return what this part's targets are worth under the metric's weights."""
@@ -287,10 +289,10 @@ class Evaluator:
         rows = np.flatnonzero(log.is_pick & log.is_usual)
         return History.of(times(log)[rows], log.user[rows], log.item[rows])
 
-    def _impute(self, held_out: HeldOut, predict: Callable[[Log], Floats] | None) -> Imputed:
-        if held_out.selection not in self._imputers:
-            self._imputers[held_out.selection] = Imputer(held_out.selection, self.settings)
-        return self._imputers[held_out.selection].impute(held_out, predict)
+    def _impute(self, held_out: HeldOutWeights, predict: Callable[[Log], Floats] | None) -> Imputed:
+        if held_out.weighted_log not in self._imputers:
+            self._imputers[held_out.weighted_log] = Imputer(held_out.weighted_log, self.settings)
+        return self._imputers[held_out.weighted_log].impute(held_out, predict)
 
     def _list(self, fit: "Fit", part: Part, entries: Mask, responses: Responses) -> None:
         """Fill in the responses for these targets, from the lists of one model."""

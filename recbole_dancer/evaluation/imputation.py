@@ -6,27 +6,27 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats
 from recbole_dancer.dancer.age_correction import age_shifts
-from recbole_dancer.dancer.propensity.held_out import HeldOut
-from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, score_in_blocks
 from recbole_dancer.dancer.solvers.als import AlsConfig
-from recbole_dancer.dancer.solvers.scores import FORMS, score_in_blocks
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.ratings import Imputed
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.settings import Settings
 
-_OFFSETS_ONLY = AlsConfig(FORMS["TMF"], size=1, reg=1e6, offset_reg=5.0, sweeps=5)
+_OFFSETS_ONLY = AlsConfig(SCORE_FUNCTIONS["TMF"], size=1, reg=1e6, offset_reg=5.0, sweeps=5)
 _QUANTILES = (np.arange(9) + 0.5) / 9
 
 
 class Imputer:
     """User, item and age offsets, with each age's level set under the full evaluation weights."""
 
-    def __init__(self, selection: Selection, settings: Settings) -> None:
-        data = selection.data
+    def __init__(self, weighted_log: WeightedLog, settings: Settings) -> None:
+        data = weighted_log.data
         log, age = data.log.take(data.training), data.age_bin[data.training]
         assert log.rating is not None
-        weight = 1 / selection.evaluation(settings).values[data.training]
+        weight = 1 / weighted_log.evaluation_propensities(settings).values[data.training]
         shape = log.n_users, log.n_items, len(data.timeline.bins)
         self._timeline = data.timeline
         self._theta = _OFFSETS_ONLY.fit(
@@ -40,10 +40,10 @@ class Imputer:
         reached = np.cumsum(weight[order]) / weight.sum()
         self._errors = residual[order[reached.searchsorted(_QUANTILES)]]
 
-    def impute(self, held_out: HeldOut, predict: Callable[[Log], Floats] | None) -> Imputed:
+    def impute(self, held_out: HeldOutWeights, predict: Callable[[Log], Floats] | None) -> Imputed:
         """Guess the held-out rows and sampled cells. Without `predict`, guesses stand in for it."""
         cells, stands_for = held_out.sampled_cells
-        row_guess = self._guess(held_out.selection.data.log.take(held_out.rows))
+        row_guess = self._guess(held_out.weighted_log.data.log.take(held_out.rows))
         cell_guess = self._guess(cells)
         return Imputed(
             row_guess=row_guess,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.ages import earliest, times
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import picks_in_order
@@ -40,7 +40,7 @@ class NoReplay(SettingsError):
 class Replay:
     """Each target is a query of its own, at its own time, by a user who has an earlier row."""
 
-    selection: Selection
+    weighted_log: WeightedLog
     settings: Settings
     starts: Floats  # of tuning, validation and testing
     targets: Targets
@@ -71,24 +71,26 @@ class Replay:
     def folds(self) -> Iterator[Fold]:
         for part in np.intersect1d(self.targets.part, self.parts):
             entries = self.targets.part == part
-            yield fold_before(self.selection.data, self.settings, float(self.starts[part]), entries)
+            yield fold_before(
+                self.weighted_log.data, self.settings, float(self.starts[part]), entries
+            )
 
     def later_rows(self, part: Part) -> RawLog:
         """Return the rows that a model meets after its fit for this part."""
-        data, end = self.selection.data, self.targets.time[self.targets.part == part].max()
+        data, end = self.weighted_log.data, self.targets.time[self.targets.part == part].max()
 
         def between(log: Log) -> Log:
             return log.take((self.starts[part] <= times(log)) & (times(log) < end)).renumbered()
 
         return RawLog(between(data.log), [between(data.set_aside)] if data.set_aside else [])
 
-    def for_tuning(self) -> Selection | None:
+    def for_tuning(self) -> WeightedLog | None:
         """Return a split of the rows before validation, on which a model can stop early."""
-        return tuning_rows(self.selection.data, self.settings, Window(*self.starts[:2]))
+        return tuning_rows(self.weighted_log.data, self.settings, Window(*self.starts[:2]))
 
     def earlier(self) -> "Replay | None":
         """Return the replay that validates on the tuning period, and has no later row."""
-        period, data = Window(*self.starts[:2]), self.selection.data
+        period, data = Window(*self.starts[:2]), self.weighted_log.data
         if period.start == times(data.log).min():
             return None
         past = log_before(data, self.settings, period.end, counted_until=period.start)
@@ -97,7 +99,7 @@ class Replay:
         if not len(targets):
             return None
         starts = np.array([-np.inf, period.start, period.end])
-        return replace(self, selection=cut_at(past, *starts[1:]), starts=starts, targets=targets)
+        return replace(self, weighted_log=cut_at(past, *starts[1:]), starts=starts, targets=targets)
 
 
 def _queries(log: Log, picks: Ints, period: Window, part: Part, settings: Settings) -> Targets:

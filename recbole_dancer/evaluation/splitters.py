@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.ages import latest, times
 from recbole_dancer.data.splits import Part
 from recbole_dancer.notices import logger
@@ -45,14 +45,14 @@ class Targets:
 class Fold:
     """One training, and the targets that its model then predicts."""
 
-    selection: Selection  # the log as the model may know it, which may have ids of its own
+    weighted_log: WeightedLog  # the log as the model may know it, which may have ids of its own
     entries: Mask  # of the targets
     roles: Ints  # a Part or LEFT_OUT for each row of that log
 
 
 class Splitter(Protocol):
     @property
-    def selection(self) -> Selection:
+    def weighted_log(self) -> WeightedLog:
         """The whole log, under a split that has each target's row in the target's part."""
 
     @property
@@ -66,7 +66,7 @@ class Splitter(Protocol):
 class Holdout:
     """One training on a split: by shares, by dates, leave-one-out or from ready-made files."""
 
-    selection: Selection
+    weighted_log: WeightedLog
     roles: Ints  # a Part or LEFT_OUT for each row; as a rule, the split's own
     parts: Sequence[Part] = (Part.VALID, Part.TEST)
 
@@ -74,14 +74,14 @@ class Holdout:
     def targets(self) -> Targets:
         """A user asks at the time of their last row in the part, when all of its items exist."""
         rows = np.flatnonzero(np.isin(self.roles, self.parts))
-        log, part = self.selection.data.log.take(rows), self.roles[rows]
+        log, part = self.weighted_log.data.log.take(rows), self.roles[rows]
         window = (part == Part.TEST).astype(np.int64)
         query = window * log.n_users + log.user
         time = latest(query, times(log), 2 * log.n_users)[query]
         return Targets(rows, part, window, time, np.ones(len(rows), bool))
 
     def folds(self) -> Iterator[Fold]:
-        yield Fold(self.selection, np.ones(len(self.targets), bool), self.roles)
+        yield Fold(self.weighted_log, np.ones(len(self.targets), bool), self.roles)
 
 
 def warn_of_repeats(is_repeat: Mask, settings: Settings) -> None:

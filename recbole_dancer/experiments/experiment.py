@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recbole_dancer.arrays import Array, Ints
-from recbole_dancer.dancer.losses import training_propensities
-from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.losses import propensities_for_loss
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.log import ROW_ARRAYS, Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part, Split
@@ -61,7 +61,7 @@ class Assessment(NamedTuple):
 class Experiment:
     """Its fits share its rows and its fitted propensities. It can be sent to another process."""
 
-    selection: Selection
+    weighted_log: WeightedLog
     given: dict[str, Any]  # the user's settings
     source: dict[str, str]
     load_seconds: float
@@ -132,7 +132,7 @@ class Experiment:
         # Lists learn from the clicks alone, but all impressions were loaded.
         _announce(raw.log if raw and traits.is_shown else data.log)
         opened = cls(
-            Selection(data), given, source.describe(), time.perf_counter() - started, dataset
+            WeightedLog(data), given, source.describe(), time.perf_counter() - started, dataset
         )
         if not wants or (prefers_cuts and settings.task == "rating"):
             return opened
@@ -153,11 +153,11 @@ class Experiment:
 
     @property
     def data(self) -> SplitLog:
-        return self.selection.data
+        return self.weighted_log.data
 
     @property
     def splitter(self) -> Splitter:
-        return self.chosen_splitter or Holdout(self.selection, self.data.split.part)
+        return self.chosen_splitter or Holdout(self.weighted_log, self.data.split.part)
 
     @property
     def kind(self) -> str:
@@ -179,18 +179,18 @@ class Experiment:
 
     def tested_by(self, splitter: Splitter) -> "Experiment":
         """Return the experiment with this splitter deciding what `test` trains on and scores."""
-        return replace(self, selection=splitter.selection, chosen_splitter=splitter)
+        return replace(self, weighted_log=splitter.weighted_log, chosen_splitter=splitter)
 
     def under(self, **settings: Any) -> "Experiment":
         """Return the experiment with these settings for all models, unless the user set others."""
         return replace(self, given={**settings, **self.given})
 
-    def on(self, selection: Selection) -> "Experiment":
+    def on(self, weighted_log: WeightedLog) -> "Experiment":
         """Return the experiment on other rows of the same log, or on another split of them."""
-        return replace(self, selection=selection, chosen_splitter=None)
+        return replace(self, weighted_log=weighted_log, chosen_splitter=None)
 
     def resplit(self, split: Split) -> "Experiment":
-        return self.on(self.selection.resplit(split))
+        return self.on(self.weighted_log.resplit(split))
 
     def suited(self, model: ModelRef) -> ModelRef:
         """Return the model that stands in for this one on impressions, or else the model itself."""
@@ -223,12 +223,16 @@ class Experiment:
         settings = self.settings(model, overrides)
         started = time.perf_counter()
         check_can_train(spec, settings, self.data)
-        training_propensities(self.selection, settings)
+        propensities_for_loss(self.weighted_log, settings)
         if (self.data.split.part > Part.TRAIN).any():
-            self.selection.evaluation(settings)
+            self.weighted_log.evaluation_propensities(settings)
         weighed, given = time.perf_counter(), {**self.given, **(overrides or {})}
         fit = Fit(
-            spec, settings, self.selection, self.data.split.part if roles is None else roles, given
+            spec,
+            settings,
+            self.weighted_log,
+            self.data.split.part if roles is None else roles,
+            given,
         )
         if spec.needs_recbole(settings):
             from recbole_dancer.plugin.fitting import train_in_recbole
@@ -253,7 +257,7 @@ class Experiment:
         def train(fold: Fold) -> Fit:
             is_last = serves and (not self.backtest or fold.entries[-1])
             own = overrides if self.replay or is_last else ahead_only
-            fit = self.on(fold.selection).fit(model, own, fold.roles)
+            fit = self.on(fold.weighted_log).fit(model, own, fold.roles)
             seconds.update(fit.seconds)
             return fit
 
@@ -272,9 +276,9 @@ class Experiment:
     def fit_propensities(self, model: ModelRef, overrides: Mapping[str, Any] | None = None) -> None:
         """Fit now what such a run will need, so that worker processes do not each repeat it."""
         settings = self.settings(model, overrides)
-        self.selection.evaluation(settings)
-        self.selection.for_fitting.evaluation(settings)
-        training_propensities(self.selection, settings)
+        self.weighted_log.evaluation_propensities(settings)
+        self.weighted_log.for_fitting.evaluation_propensities(settings)
+        propensities_for_loss(self.weighted_log, settings)
 
     def identity(self, models: Sequence[ModelRef] = (), *more: Array) -> list[Any]:
         """Return a key for cached fits. It changes with the rows, split, settings or code."""

@@ -7,7 +7,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.dancer.losses import training_propensities
+from recbole_dancer.dancer.losses import inverse_weights, propensities_for_loss
 from recbole_dancer.dancer.propensity.cross_fitting import PropensityFit
 from recbole_dancer.dancer.propensity.diagnostics import (
     Balance,
@@ -16,8 +16,7 @@ from recbole_dancer.dancer.propensity.diagnostics import (
     weight_sum_ratio,
 )
 from recbole_dancer.dancer.propensity.estimator import Propensities
-from recbole_dancer.dancer.propensity.held_out import HeldOut
-from recbole_dancer.dancer.weights import inverse_weights
+from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
 from recbole_dancer.data.ages import warn_of_cut_off_ages
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
@@ -179,7 +178,7 @@ def describe_data(experiment: Experiment, announces_merges: bool = True) -> Spli
         "age_unit": timeline.unit,
         "age_bins": list(timeline.bins),
         "rows_per_age_bin": np.bincount(data.age_bin, minlength=len(timeline.bins)).tolist(),
-        "cells": experiment.selection.grid.size,
+        "cells": experiment.weighted_log.grid.size,
     }
     if training.time is not None and test.time is not None and log.time is not None:
         start = log.time.min() // 86_400
@@ -206,7 +205,7 @@ def training_weights(
     experiment: Experiment, settings: Settings, model: ModelRef | None = None
 ) -> WeightSummary | None:
     """Diagnostics of the loss's weights, with a warning if they are unusable."""
-    data, propensities = experiment.data, training_propensities(experiment.selection, settings)
+    data, propensities = experiment.data, propensities_for_loss(experiment.weighted_log, settings)
     if propensities is None:
         return None
     rows = data.split.rows(Part.TRAIN)
@@ -245,10 +244,10 @@ def describe_weights(experiment: Experiment, settings: Settings, rows: Ints) -> 
 
 def evaluation_weights(experiment: Experiment, settings: Settings, rows: Ints) -> WeightSummary:
     """Diagnostics of the weights behind the weighted metrics on these held-out rows."""
-    held_out = HeldOut(experiment.selection, settings, rows)
+    held_out = HeldOutWeights(experiment.weighted_log, settings, rows)
     if held_out.is_random:
         return _concentration(None, held_out.weight)
-    propensities = held_out.selection.evaluation(settings)
+    propensities = held_out.weighted_log.evaluation_propensities(settings)
     described = _describe(propensities, held_out.weight)
     if described["effective_sample_size"] < MIN_EFFECTIVE_ROWS:
         logger.warning(
@@ -264,7 +263,7 @@ def evaluation_weights(experiment: Experiment, settings: Settings, rows: Ints) -
             "at random, set test_is_random=true."
         )
     # Balance is judged on all the rows that these propensities model, not on the few held out.
-    modelled = np.flatnonzero(held_out.selection.data.chosen_cells)
+    modelled = np.flatnonzero(held_out.weighted_log.data.chosen_cells)
     weights = 1 / propensities.values[modelled]
     shares = balance(experiment.data, propensities, modelled, weights)
     if settings.task == "rating" and shares["popularity"]["gap_after"] > _USABLE_GAP:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask, Texts, or_unknown, widened
-from recbole_dancer.dancer.solvers.scores import squashed
+from recbole_dancer.dancer.scores import squashed
 from recbole_dancer.data.ages import bin_of
 from recbole_dancer.data.event_store.state import has_popularity_state
 from recbole_dancer.data.event_store.visits import Visits

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recbole_dancer.dancer.losses import training_propensities
+from recbole_dancer.dancer.losses import propensities_for_loss
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.models.search_space import Candidate
 
@@ -44,7 +44,7 @@ def settings(
     experiment: Experiment, loss: Candidate, rates: tuple[float, float], given: Mapping[str, Any]
 ) -> Candidate:
     """Less the keys that are `given`. They decay against weights 1 / p, and ours have mean 1."""
-    fitted = training_propensities(experiment.selection, experiment.settings("TMF", loss))
+    fitted = propensities_for_loss(experiment.weighted_log, experiment.settings("TMF", loss))
     mean_weight = 1.0 if fitted is None else np.mean(1 / fitted.values[experiment.data.training])
     if fitted and fitted.estimator.is_static:  # their p is the item's share of all rows
         mean_weight = len(np.unique(experiment.data.log.item[experiment.data.training]))

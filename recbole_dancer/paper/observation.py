@@ -88,7 +88,9 @@ class ObservationBenchmark:
 
 def random_split(data: SplitLog, seed: int) -> ObservationBenchmark:
     """A fifth of the grid's cells test, observed or not."""
-    observations = Observations.of(Grid(data.timeline), data.log, seed).hiding(1 - _TEST_SHARE, 1)
+    observations = Observations.from_log(Grid(data.timeline), data.log, seed).hiding(
+        1 - _TEST_SHARE, 1
+    )
     numbers, stands_for = observations.draw_unobserved(_MAX_CELLS, np.random.default_rng(seed))
     zeros = observations.grid.cells(numbers[~observations.is_visible(uniform_hash(numbers, seed))])
     ones = observations.cells.take(~observations.is_visible(observations.hashes))
@@ -118,7 +120,7 @@ def time_split(data: SplitLog, is_late: Mask, seed: int) -> ObservationBenchmark
     )
     pairs = replace(tested, user=user, item=item, time=cut[user] + timeline.period / 2)
     zeros = grid.cells_of(pairs).take(~np.isin(pairs.pair, tested.pair))
-    observations = Observations.of(grid, early, seed)
+    observations = Observations.from_log(grid, early, seed)
     return ObservationBenchmark(
         observations, grid.cells_of(tested), zeros, stands_for, _TIME_SPLIT_SCALE
     )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from recbole_dancer.arrays import Ints
-from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.dancer.rating_models.factors import FactorModel
 from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.errors import LogError
@@ -144,9 +144,9 @@ def with_propensities(experiment: Experiment) -> tuple[Experiment, str]:
     logged = data.log.propensity is not None and not np.isnan(data.log.propensity).any()
     name = experiment.given.get("propensity_model") or ("logged" if logged else "TMTF")
     settings = experiment.settings(DEFAULT_MODEL, {"eval_propensity_model": name})
-    fitted = experiment.selection.evaluation(settings)
-    selection = Selection(replace(data, log=replace(data.log, propensity=fitted.values)))
-    return replace(experiment, selection=selection), fitted.estimator.name
+    fitted = experiment.weighted_log.evaluation_propensities(settings)
+    weighted_log = WeightedLog(replace(data, log=replace(data.log, propensity=fitted.values)))
+    return replace(experiment, weighted_log=weighted_log), fitted.estimator.name
 
 
 def without_unseen_items(experiment: Experiment) -> Ints:

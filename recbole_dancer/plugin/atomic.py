@@ -12,7 +12,7 @@ from recbole.data.dataset import Dataset
 from recbole.utils import FeatureSource
 
 from recbole_dancer.arrays import Floats, Ints, Texts
-from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.features import Descriptions, Features
 from recbole_dancer.data.log import Log, positions
 from recbole_dancer.data.splits import Part, Split
@@ -39,7 +39,7 @@ _FILE_PARTS = {2: (Part.TRAIN, Part.TEST), 3: tuple(Part)}
 
 
 class LoadsAtomicFiles(Dataset):
-    """These are steps of RecBole's `Dataset._from_scratch`. They leave `selection`."""
+    """These are steps of RecBole's `Dataset._from_scratch`. They leave `weighted_log`."""
 
     coded_sources = (FeatureSource.INTERACTION,)  # its ids stay categories until they are numbered
     _loading: Loading
@@ -157,7 +157,7 @@ class LoadsAtomicFiles(Dataset):
             log = replace(log, rating=None)
         sequences = self._last_sequences(log) if self.has_given_lists else None
         data = self._loading.divide(replace(self._raw, log=log), self._split, sequences)
-        self.selection = Selection(data)
+        self.weighted_log = WeightedLog(data)
 
     def _concat_remaped_tokens(self, remap_list: list[tuple]) -> tuple[pd.Categorical, Ints]:
         """Give RecBole's outcome, without a Python string for each row."""

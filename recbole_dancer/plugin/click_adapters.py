@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import elu, softplus
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.dancer.solvers import scores
+from recbole_dancer.dancer import scores
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import best_half_life, decayed_counts, moments_of
 from recbole_dancer.plugin import fields

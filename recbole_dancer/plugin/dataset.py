@@ -14,7 +14,7 @@ from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType, ModelType
 
 from recbole_dancer.arrays import Array, Floats, Ints, Texts
-from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.dancer.training_set import TrainingSet
 from recbole_dancer.data.ages import Timeline, bin_of, latest, times
 from recbole_dancer.data.log import Log, positions
@@ -42,7 +42,7 @@ class DancerDataset(Dataset):
     """It is mixed in ahead of whichever dataset class RecBole picks for the model."""
 
     feat_name_list: list[str]
-    selection: Selection
+    weighted_log: WeightedLog
     roles: Ints  # a Part or LEFT_OUT for each row of the log
     part: Part  # this and the next are of the parts that `build` returns
     all_rows: Interaction
@@ -66,7 +66,7 @@ class DancerDataset(Dataset):
 
     @property
     def data(self) -> SplitLog:
-        return self.selection.data
+        return self.weighted_log.data
 
     @property
     def log(self) -> Log:
@@ -88,7 +88,7 @@ class DancerDataset(Dataset):
     @property
     def training_set(self) -> TrainingSet:
         """The weighted training interactions. It is valid only on the training part."""
-        return TrainingSet(self.selection, settings_of(self.config), self.rows)
+        return TrainingSet(self.weighted_log, settings_of(self.config), self.rows)
 
     @property
     def output_range(self) -> tuple[float, float]:
@@ -103,9 +103,9 @@ class DancerDataset(Dataset):
         is_split = isinstance(self, SequentialDataset) and self.benchmark_filename_list
         return bool(is_split) and self.iid_field + self.config["LIST_SUFFIX"] in self.inter_feat
 
-    def recast(self, config: Any, selection: Selection) -> "DancerDataset":
+    def recast(self, config: Any, weighted_log: WeightedLog) -> "DancerDataset":
         """Return the loaded fields for another model, on these rows or some of them."""
-        stock, log = stock_class(config), selection.data.log
+        stock, log = stock_class(config), weighted_log.data.log
         has_graph = hasattr(stock, "_load_kg")
         if has_graph and not (isinstance(self, stock) and log.item_ids is self.log.item_ids):
             raise SettingsError(
@@ -115,7 +115,7 @@ class DancerDataset(Dataset):
         vars(other).update(
             {k: copy.copy(v) if isinstance(v, dict) else v for k, v in vars(self).items()}
         )
-        other.config, other.selection = config, selection
+        other.config, other.weighted_log = config, weighted_log
         if isinstance(other, SequentialDataset):
             other.max_item_list_len = config["MAX_ITEM_LIST_LENGTH"]
             other.item_list_length_field = config["ITEM_LIST_LENGTH_FIELD"]
@@ -152,7 +152,7 @@ class DancerDataset(Dataset):
         if settings.task == "rating":
             self._prepare_ratings()
         roles = np.where(self.roles == Part.TRAIN, LEFT_OUT, self.roles)
-        roles[Fit(spec, settings, self.selection, self.roles).training_rows] = Part.TRAIN
+        roles[Fit(spec, settings, self.weighted_log, self.roles).training_rows] = Part.TRAIN
         chosen = (np.flatnonzero(roles[self.rows] == part) for part in Part)
         parts = self._as_parts([self.copy(fields.select(self.inter_feat, own)) for own in chosen])
         feat, data = parts[Part.TRAIN].inter_feat, parts[Part.TRAIN].training_set
@@ -171,12 +171,12 @@ class DancerDataset(Dataset):
         by_time = self.config["eval_args"]["order"] == "TO" and self.log.time is not None
         if self.benchmark_filename_list:
             by_time = is_by_time(self.log, self.roles)
-        self.selection = Selection(replace(self.data, split=Split(self.roles, by_time)))
+        self.weighted_log = WeightedLog(replace(self.data, split=Split(self.roles, by_time)))
         return self._as_parts(parts)
 
     def _as_parts(self, parts: list["DancerDataset"]) -> list["DancerDataset"]:
         for part, own in zip(Part, parts, strict=False):
-            own.selection, own.roles = self.selection, self.roles
+            own.weighted_log, own.roles = self.weighted_log, self.roles
             own.part, own.all_rows = part, self.inter_feat
         return parts
 
@@ -290,11 +290,13 @@ class LoadsLog(Dataset):
         self._set_tokens(self.iid_field, self.log.item_ids)
 
 
-def dataset_of(config: Any, selection: Selection) -> DancerDataset:
+def dataset_of(config: Any, weighted_log: WeightedLog) -> DancerDataset:
     """Return a raw log as the dataset that this model needs."""
     dataset = object.__new__(extended(stock_class(config), LoadsLog))
-    dataset.selection = selection
-    dataset.__init__(config, Loading(settings_of(config), descriptions=selection.data.descriptions))
+    dataset.weighted_log = weighted_log
+    dataset.__init__(
+        config, Loading(settings_of(config), descriptions=weighted_log.data.descriptions)
+    )
     return dataset
 
 

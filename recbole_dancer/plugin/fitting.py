@@ -62,13 +62,15 @@ def load_dataset(spec: ModelSpec, name: str, loading: Loading) -> DancerDataset:
 
 def train_in_recbole(asked: Fit, loaded: DancerDataset | None) -> Fit:
     """Return the fit with its model trained. `loaded` is the dataset, if the log came from one."""
-    spec, selection = asked.spec, asked.selection
+    spec, weighted_log = asked.spec, asked.weighted_log
     config = config_for(spec, asked.settings, loaded.dataset_name if loaded else None)
-    fit = RecBoleFit(spec, settings_of(config), selection, asked.roles, asked.given)
+    fit = RecBoleFit(spec, settings_of(config), weighted_log, asked.roles, asked.given)
     if len(asked.roles) > _COLLECT_FROM_ROWS:
         gc.collect()  # RecBole's loaders refer to themselves, so the rows of earlier fits linger
     with private_state(config), explained(config.model_class):
-        dataset = loaded.recast(config, selection) if loaded else dataset_of(config, selection)
+        dataset = (
+            loaded.recast(config, weighted_log) if loaded else dataset_of(config, weighted_log)
+        )
         dataset.roles = asked.roles
         train, valid, _ = data_preparation(config, dataset)
         module = config.model_class(config, train._dataset).to(config["device"])

@@ -79,9 +79,9 @@ class DancerTrainer(Trainer):
 
     def _fitted(self, dataset: Any) -> Fit:
         """Return the model as it now is, ready to be evaluated on the dataset's split."""
-        if self._fit is None or self._fit.selection is not dataset.selection:
+        if self._fit is None or self._fit.weighted_log is not dataset.weighted_log:
             spec = recbole_spec(self.config.model_class)
-            self._fit = Fit(spec, self.settings, dataset.selection, dataset.roles)
+            self._fit = Fit(spec, self.settings, dataset.weighted_log, dataset.roles)
         self._fit.model = model_of(self.model, dataset)
         return self._fit
 

@@ -11,7 +11,7 @@ import torch
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
-from recbole_dancer.dancer.solvers import scores
+from recbole_dancer.dancer import scores
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.gradient_factors import FactorAdapter, take
 

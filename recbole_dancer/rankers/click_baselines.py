@@ -7,7 +7,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.rating_models.weighted_baselines import WeightedMF
-from recbole_dancer.dancer.solvers.fold_in import likeliest_user
+from recbole_dancer.dancer.solvers.fold_in import fold_in_user
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import MODELS, ModelSettings
 from recbole_dancer.models.search_space import Open
@@ -61,7 +61,7 @@ class ScaledMF(Forecaster):
     def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
         items, others = self.state["item_factors"], self.state["user_factors"][1:].astype(float)
         prior = others.mean(0), 1 / (others.var(0) + 1e-9)
-        user = likeliest_user(items, np.zeros(len(items)), history, *prior)
+        user = fold_in_user(items, np.zeros(len(items)), history, *prior)
         # A softmax gives its direction. Its length, which weighs taste against the factor of the
         # item, is that of the users who were trained with that factor.
         length = np.sqrt(np.square(others).sum(1).mean())

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask
-from recbole_dancer.dancer.losses import training_propensities
-from recbole_dancer.dancer.propensity.selection import Selection
-from recbole_dancer.dancer.solvers.scores import squashed
+from recbole_dancer.dancer.losses import propensities_for_loss
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
+from recbole_dancer.dancer.scores import squashed
 from recbole_dancer.dancer.training_set import TrainingSet
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.popularity import shares_over_time
@@ -70,7 +70,7 @@ class Fit:
 
     spec: ModelSpec
     settings: Settings
-    selection: Selection
+    weighted_log: WeightedLog
     roles: Ints  # a Part or LEFT_OUT for each row
     given: Mapping[str, Any] = field(default_factory=dict)  # the settings that were not defaults
     model: Model = field(default_factory=Model)
@@ -80,7 +80,7 @@ class Fit:
 
     @property
     def data(self) -> SplitLog:
-        return self.selection.data
+        return self.weighted_log.data
 
     @cached_property
     def training_rows(self) -> Ints:
@@ -92,7 +92,7 @@ class Fit:
 
     @property
     def training_set(self) -> TrainingSet:
-        return TrainingSet(self.selection, self.settings, self.training_rows)
+        return TrainingSet(self.weighted_log, self.settings, self.training_rows)
 
     def predict(self, log: Log) -> Floats:
         """Return a rating for each of these rows, which are under the ids of the model's log."""
@@ -150,8 +150,10 @@ class Fit:
         values.update(model=self.spec.reference, age_unit=timeline.unit, age_bins=timeline.bins)
         if self.data.has_test_file:
             values["eval_args"] = {"mode": settings.eval_args["mode"]}
-        values["eval_propensity_model"] = self.selection.evaluation_estimator(settings)().reference
-        if fitted := training_propensities(self.selection, settings):
+        values["eval_propensity_model"] = self.weighted_log.evaluation_estimator(
+            settings
+        )().reference
+        if fitted := propensities_for_loss(self.weighted_log, settings):
             values["propensity_model"] = fitted.estimator.reference
             values["weight_power"] = settings.weight_power
         return plain({k: v for k, v in self.given.items() if k not in _OF_A_SEARCH} | values)
@@ -193,7 +195,7 @@ class Fit:
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        return Evaluator(Holdout(self.selection, self.roles), self.settings)
+        return Evaluator(Holdout(self.weighted_log, self.roles), self.settings)
 
     def _asked(self, part: Part) -> tuple[Evaluator, Responses, Mask]:
         evaluator = self._evaluator

@@ -182,7 +182,7 @@ def _opened(
 def _with_logged_weights(experiment: Experiment, model: ModelRef) -> ConfigValues:
     """Return the settings by which a model of ratings uses the log's propensities, if any."""
     settings, spec = experiment.settings(model), spec_of(model)
-    is_logged = experiment.selection.training_estimator(settings) is Logged
+    is_logged = experiment.weighted_log.training_estimator(settings) is Logged
     if not (is_logged and settings.task == "rating" and spec.weighs_rows):
         return {}
     is_chosen = "debias" in experiment.given or loss_named(settings.debias).weighted

@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.dancer.losses import training_propensities
-from recbole_dancer.dancer.propensity.held_out import HeldOut
-from recbole_dancer.dancer.weights import inverse_weights
+from recbole_dancer.dancer.losses import inverse_weights, propensities_for_loss
+from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
 from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
@@ -28,15 +27,15 @@ def export_propensities(source: DataSource, given: ConfigValues) -> Result[Prope
         model = imported(given.get("model", DEFAULT_MODEL))
         experiment = Experiment.open(source, model, given)
         settings = Settings.of(experiment.settings(model).stated)  # as for a model that weighs rows
-        data, selection = experiment.data, experiment.selection
+        data, weighted_log = experiment.data, experiment.weighted_log
         log, split = data.log, data.split
         propensity, train_weight, eval_weight = np.full((3, len(log)), np.nan)
         for rows in filter(len, map(split.rows, (Part.VALID, Part.TEST))):
-            held_out = HeldOut(selection, settings, rows)
-            propensity[rows] = held_out.selection.evaluation(settings).values[rows]
+            held_out = HeldOutWeights(weighted_log, settings, rows)
+            propensity[rows] = held_out.weighted_log.evaluation_propensities(settings).values[rows]
             eval_weight[rows] = held_out.weight
         train_weight[data.training] = 1
-        if fitted := training_propensities(selection, settings):
+        if fitted := propensities_for_loss(weighted_log, settings):
             propensity[data.training] = own = fitted.values[data.training]
             train_weight[data.training] = inverse_weights(
                 own, settings.weight_power, settings.weight_clip

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, score, score_all
 from recbole_dancer.dancer.solvers.als import AlsConfig, AlternatingLeastSquares
-from recbole_dancer.dancer.solvers.scores import FORMS, score, score_all
 from recbole_dancer.models.rating_rows import Rows
 
 
@@ -44,9 +44,9 @@ def dense_refit(name, theta, rows, penalties):
         theta[key][index] = value
 
 
-@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("name", SCORE_FUNCTIONS)
 def test_each_sweep_matches_a_dense_weighted_solver(name):
-    rows, form = random_rows(), FORMS[name]
+    rows, form = random_rows(), SCORE_FUNCTIONS[name]
     als = AlsConfig(form, size=3, reg=2.0, offset_reg=0.7, sweeps=3, cg_steps=12)
     dense = {key: values.astype(float) for key, values in als.start(rows).items()}
     for _ in range(als.sweeps):
@@ -60,9 +60,12 @@ def test_each_sweep_matches_a_dense_weighted_solver(name):
         np.testing.assert_allclose(values, dense[key], atol=3e-3, err_msg=key)
 
 
-@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("name", SCORE_FUNCTIONS)
 def test_a_sweep_never_raises_the_objective(name):
-    rows, als = random_rows(), AlsConfig(FORMS[name], 4, reg=1.5, offset_reg=1.5, sweeps=0)
+    rows, als = (
+        random_rows(),
+        AlsConfig(SCORE_FUNCTIONS[name], 4, reg=1.5, offset_reg=1.5, sweeps=0),
+    )
     theta, solver, objective = als.start(rows), AlternatingLeastSquares(als, rows), []
     for _ in range(8):
         solver.sweep(theta)
@@ -74,14 +77,17 @@ def test_a_sweep_never_raises_the_objective(name):
 
 
 def test_threads_do_not_change_the_result():
-    rows, als = random_rows(70_000, 500, 700), AlsConfig(FORMS["TMTF"], 4, 5.0, 5.0, sweeps=2)
+    rows, als = (
+        random_rows(70_000, 500, 700),
+        AlsConfig(SCORE_FUNCTIONS["TMTF"], 4, 5.0, 5.0, sweeps=2),
+    )
     one, three = als.fit(rows), replace(als, threads=3).fit(rows)
     assert all(np.array_equal(one[key], three[key]) for key in one)
 
 
-@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("name", SCORE_FUNCTIONS)
 def test_numpy_and_torch_give_the_papers_score(name):
-    rows, form = random_rows(), FORMS[name]
+    rows, form = random_rows(), SCORE_FUNCTIONS[name]
     theta = AlsConfig(form, 3, 1.0, 1.0, sweeps=2).fit(rows)
     ids = rows.user, rows.item, rows.age
     expected = by_hand(name, theta, *ids)

@@ -5,11 +5,11 @@ import pytest
 
 from recbole_dancer.dancer.age_correction import age_shifts, out_of_fold_shifts
 from recbole_dancer.dancer.doubly_robust import SampledCells, doubly_robust_rows
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, score
 from recbole_dancer.dancer.solvers.als import AlsConfig
-from recbole_dancer.dancer.solvers.scores import FORMS, score
 from recbole_dancer.models.rating_rows import Rows
 
-ALS = AlsConfig(FORMS["TMF"], size=2, reg=20.0, offset_reg=5.0, sweeps=5)
+ALS = AlsConfig(SCORE_FUNCTIONS["TMF"], size=2, reg=20.0, offset_reg=5.0, sweeps=5)
 TRUE_MEANS = np.array([3.4, 3.0, 2.6])
 
 

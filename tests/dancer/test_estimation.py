@@ -4,13 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from recbole_dancer.dancer.losses import inverse_weights
 from recbole_dancer.dancer.propensity.calibration import Scored, calibration
 from recbole_dancer.dancer.propensity.diagnostics import balance, weight_sum_ratio
 from recbole_dancer.dancer.propensity.estimator import ESTIMATORS
 from recbole_dancer.dancer.propensity.grid import Grid, uniform_hash
 from recbole_dancer.dancer.propensity.observations import Observations
-from recbole_dancer.dancer.propensity.selection import Selection
-from recbole_dancer.dancer.weights import inverse_weights
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
@@ -30,9 +30,9 @@ def world_of(name, **changes):
     )
 
 
-def selection_of(log, eval_args=RANDOM, sample=None):
+def weighted_log_of(log, eval_args=RANDOM, sample=None):
     timeline = build_timeline(log, YEARLY)
-    return Selection(SplitLog(log, timeline, split_log(log, eval_args, 0), sample=sample))
+    return WeightedLog(SplitLog(log, timeline, split_log(log, eval_args, 0), sample=sample))
 
 
 def fitted(name, observations):
@@ -61,36 +61,40 @@ def test_count_models_worked_by_hand():
         "T-Pop": [1, 1, 1, 1, 1 / 2],
     }
     for name, values in expected.items():
-        predict = fitted(name, Observations.of(grid, log, 0))
+        predict = fitted(name, Observations.from_log(grid, log, 0))
         assert predict(grid.cells_of(log)) == pytest.approx(values), name
 
 
 @pytest.mark.parametrize("model", ["SmoothPop", "TMF", "TTF++", "TMTF", "Activity"])
 def test_estimates_follow_the_true_propensities(world, model):
     """Uncalibrated, so the level checks the corrections for sampled cells and for the split."""
-    selection = selection_of(world.log)
+    weighted_log = weighted_log_of(world.log)
     settings = using(
         model, propensity_calibration=False, propensity_folds=2, propensity_reg_weight=16
     )
-    rows = selection.data.training
-    estimated, true = selection.training(settings).values[rows], world.log.propensity[rows]
+    rows = weighted_log.data.training
+    estimated, true = (
+        weighted_log.training_propensities(settings).values[rows],
+        world.log.propensity[rows],
+    )
     assert np.corrcoef(np.log(estimated), np.log(true))[0, 1] > 0.85
     assert np.median(estimated / true) == pytest.approx(1, abs=0.15)
 
 
 @pytest.mark.parametrize("model", ["MF", "TTF", "Pop", "T-Pop", "TG-Pop"])
 def test_every_model_predicts_unseen_cells_better_than_a_constant(world, model):
-    selection = selection_of(world.log)
+    weighted_log = weighted_log_of(world.log)
     nll = [
-        selection.training(using(m, propensity_folds=2)).quality["nll"] for m in (model, "Constant")
+        weighted_log.training_propensities(using(m, propensity_folds=2)).quality["nll"]
+        for m in (model, "Constant")
     ]
     assert nll[0] < 0.99 * nll[1]
 
 
 @pytest.mark.parametrize("model", ["T-Pop", "SmoothPop", "TMTF", "Activity"])
 def test_a_model_is_blind_to_its_hidden_cells(world, model):
-    grid = selection_of(world.log).grid
-    whole = Observations.of(grid, world.log, 0).hiding(0, 0.2)
+    grid = weighted_log_of(world.log).grid
+    whole = Observations.from_log(grid, world.log, 0).hiding(0, 0.2)
     hidden = ~whole.is_visible(whole.hashes)
     # Move every hidden observation to another hidden cell.
     others = np.flatnonzero(~whole.is_visible(uniform_hash(np.arange(grid.size), 0)))
@@ -105,24 +109,29 @@ def test_a_model_is_blind_to_its_hidden_cells(world, model):
 
 
 def test_training_propensities_ignore_which_items_were_held_out(world):
-    first = selection_of(replace(world.log, propensity=None))
+    first = weighted_log_of(replace(world.log, propensity=None))
     item = np.where(first.data.training, world.log.item, 0)
-    second = Selection(replace(first.data, log=replace(first.data.log, item=item)))
-    np.testing.assert_array_equal(first.training(YEARLY).values, second.training(YEARLY).values)
+    second = WeightedLog(replace(first.data, log=replace(first.data.log, item=item)))
+    np.testing.assert_array_equal(
+        first.training_propensities(YEARLY).values, second.training_propensities(YEARLY).values
+    )
 
 
 def test_periods_after_a_date_split_do_not_pass_for_zeros(world):
-    selection = selection_of(world.log, {**RANDOM, "split": {"TS": [0.7, 0.1, 0.2]}})
-    found, rows = selection.training(using("SmoothPop")), selection.data.training
-    assert found.grid.size < 0.6 * selection.grid.size
+    weighted_log = weighted_log_of(world.log, {**RANDOM, "split": {"TS": [0.7, 0.1, 0.2]}})
+    found, rows = weighted_log.training_propensities(using("SmoothPop")), weighted_log.data.training
+    assert found.grid.size < 0.6 * weighted_log.grid.size
     assert np.median(found.values[rows] / world.log.propensity[rows]) == pytest.approx(1, abs=0.15)
 
 
 def test_full_weights_count_the_cells_and_balance_them(world):
-    selection = selection_of(world.log)
-    found, rows = selection.training(using("SmoothPop")), np.flatnonzero(selection.data.training)
+    weighted_log = weighted_log_of(world.log)
+    found, rows = (
+        weighted_log.training_propensities(using("SmoothPop")),
+        np.flatnonzero(weighted_log.data.training),
+    )
     assert weight_sum_ratio(found) == pytest.approx(1, abs=0.05)
-    for shares in balance(selection.data, found, rows, 1 / found.values[rows]).values():
+    for shares in balance(weighted_log.data, found, rows, 1 / found.values[rows]).values():
         assert shares["gap_after"] < 0.04 < 0.2 < shares["gap_before"]
 
 
@@ -136,22 +145,24 @@ def test_calibration_undoes_a_distortion():
 
 def test_naive_bayes_finds_selection_by_rating_without_test_ratings():
     world = world_of("positivity", density=0.04)
-    selection = selection_of(world.log, sample=world.sample)
-    rows = selection.data.training
+    weighted_log = weighted_log_of(world.log, sample=world.sample)
+    rows = weighted_log.data.training
 
     def error(chosen, model):
-        return np.std(np.log(chosen.training(using(model)).values / world.log.propensity)[rows])
+        return np.std(
+            np.log(chosen.training_propensities(using(model)).values / world.log.propensity)[rows]
+        )
 
-    assert error(selection, "NaiveBayes+Pop") < 0.65 * error(selection, "SmoothPop")
+    assert error(weighted_log, "NaiveBayes+Pop") < 0.65 * error(weighted_log, "SmoothPop")
     changed = replace(world.log, rating=np.where(rows, world.log.rating, 1))
-    assert error(selection_of(changed, sample=world.sample), "NaiveBayes") == error(
-        selection, "NaiveBayes"
+    assert error(weighted_log_of(changed, sample=world.sample), "NaiveBayes") == error(
+        weighted_log, "NaiveBayes"
     )
 
 
 def test_personal_propensities_are_refused_for_clicks(world):
     with pytest.raises(SettingsError, match="SmoothPop"):
-        selection_of(world.log).training(using("TMTF", task="ranking"))
+        weighted_log_of(world.log).training_propensities(using("TMTF", task="ranking"))
 
 
 def test_weights_worked_by_hand():
@@ -163,8 +174,13 @@ def test_weights_worked_by_hand():
 @pytest.mark.parametrize("model", [each.name for each in ESTIMATORS if each.name != "logged"])
 def test_a_fitted_model_scores_cells_that_it_has_not_seen(model):
     world = world_of("positivity", users=80, items=60, density=0.1)
-    selection = selection_of(world.log, {**RANDOM, "split": {"TS": [0.7, 0.1, 0.2]}}, world.sample)
-    found, seen = selection.training(using(model, propensity_folds=2)), selection.data.training
+    weighted_log = weighted_log_of(
+        world.log, {**RANDOM, "split": {"TS": [0.7, 0.1, 0.2]}}, world.sample
+    )
+    found, seen = (
+        weighted_log.training_propensities(using(model, propensity_folds=2)),
+        weighted_log.data.training,
+    )
     later = found.predict(world.log.take(~seen))
     assert ((later > 0) & (later <= 1)).all()
     if not found.estimator.reads_ratings:  # whose training rows get the lift of other folds
@@ -175,15 +191,17 @@ def test_a_fitted_model_scores_cells_that_it_has_not_seen(model):
 
 
 def test_held_out_rows_get_nearly_their_true_propensities(world):
-    selection = selection_of(world.log)
-    unseen = world.log.take(~selection.data.training)
-    estimated = selection.training(using("SmoothPop")).predict(unseen)
+    weighted_log = weighted_log_of(world.log)
+    unseen = world.log.take(~weighted_log.data.training)
+    estimated = weighted_log.training_propensities(using("SmoothPop")).predict(unseen)
     assert np.corrcoef(np.log(estimated), np.log(unseen.propensity))[0, 1] > 0.85
     assert np.median(estimated / unseen.propensity) == pytest.approx(1, abs=0.15)
 
 
 def test_examples_for_a_classifier_stand_for_the_visible_cells(world):
-    observations = Observations.of(selection_of(world.log).grid, world.log, 0).hiding(0, 0.25)
+    observations = Observations.from_log(weighted_log_of(world.log).grid, world.log, 0).hiding(
+        0, 0.25
+    )
     cells, observed, weight = observations.examples(20_000)
     assert observed.sum() == len(observations.observed)
     assert weight.sum() == pytest.approx(observations.cell_counts.sum(), rel=0.02)

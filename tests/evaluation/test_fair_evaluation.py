@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
-from recbole_dancer.dancer.propensity.held_out import HeldOut
+from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
 from recbole_dancer.data.splits import Part
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
@@ -82,10 +82,12 @@ def test_a_date_split_has_the_same_windows_as_its_files(ratings):
         DataSource(log=ratings), "TMF", {"eval_args": {"split": {"TS": starts}}}
     )
     by_file, settings = Experiment.open(files, "TMF", {}), by_date.settings("TMF")
-    sizes = [each.selection.training(settings).grid.size for each in (by_date, by_file)]
+    sizes = [
+        each.weighted_log.training_propensities(settings).grid.size for each in (by_date, by_file)
+    ]
     assert sizes[1] == pytest.approx(sizes[0], rel=0.002)
-    cells, _ = HeldOut(
-        by_date.selection, settings, by_date.data.split.rows(Part.VALID)
+    cells, _ = HeldOutWeights(
+        by_date.weighted_log, settings, by_date.data.split.rows(Part.VALID)
     ).sampled_cells
     assert pd.Series(cells.time).between(*starts).all()
 

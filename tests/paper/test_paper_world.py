@@ -115,5 +115,5 @@ def test_item_age_factors_recover_a_known_table_better_than_counts_do():
     log = Log(user, item, np.arange(users), np.arange(items), time=age + 0.5)
     stay = np.zeros(users), np.full(users, ages - 0.1)
     timeline = Timeline(np.zeros(items), *stay, "hour", (0,), period=1.0, n_periods=ages)
-    fitted = fit_item_age_factors(Observations.of(Grid(timeline), log, seed=0))
+    fitted = fit_item_age_factors(Observations.from_log(Grid(timeline), log, seed=0))
     assert np.square(fitted - truth).mean() < 0.85 * np.square(seen.mean(0) - truth).mean()

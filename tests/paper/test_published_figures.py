@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
+from recbole_dancer.dancer.losses import static_propensity
 from recbole_dancer.dancer.propensity.cross_fitting import CrossFit
 from recbole_dancer.dancer.propensity.estimators.popularity import Constant
 from recbole_dancer.dancer.propensity.grid import Grid
 from recbole_dancer.dancer.propensity.observations import Observations
-from recbole_dancer.dancer.weights import any_period
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.evaluation.ratings import ScoredRatings
@@ -19,7 +19,7 @@ from recbole_dancer.settings import Settings
 
 def test_two_period_example_of_section_4():
     p, rating, prediction = np.array([0.8, 0.1]), np.array([5.0, 2.0]), np.array([4.0, 4.0])
-    static = any_period(p, np.arange(2), age_curve=p)
+    static = static_propensity(p, np.arange(2), age_curve=p)
 
     def expected(metric, propensity):
         total = 0.0
@@ -45,7 +45,7 @@ def test_bins_grid_and_constant_on_movielens(data_dir):
     counts = np.bincount(timeline.age_bin(log))
     assert counts.tolist() == [27954, 13007, 13148, 13087, 11626, 10476, 11538]
     assert grid.size == 5_089_722
-    fit = CrossFit(Constant().fitted_copy, Observations.of(grid, log, 0), 1, False).quality
+    fit = CrossFit(Constant().fitted_copy, Observations.from_log(grid, log, 0), 1, False).quality
     assert round(fit["nll"], 4) == 0.0973
     assert round(fit["perplexity"], 4) == 1.1022
 

@@ -10,8 +10,8 @@ from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
 import recbole_dancer
 from recbole_dancer import DancerError
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig
-from recbole_dancer.dancer.solvers.scores import FORMS
 from recbole_dancer.models.rating_rows import Rows
 
 LIKED = {"threshold": {"rating": 4}}
@@ -68,7 +68,7 @@ def test_als_on_labels_reaches_the_least_log_loss():
     user, item, weight = rng.integers(5, size=200), rng.integers(4, size=200), rng.random(200) + 0.5
     label = (rng.random(200) < (1 + user + item) / 12).astype(float)
     rows = Rows(user, item, 0 * user, label, weight, 5, 4, 1)
-    als = AlsConfig(FORMS["MF"], 1, reg=1e6, offset_reg=4.0, sweeps=200, logistic=True)
+    als = AlsConfig(SCORE_FUNCTIONS["MF"], 1, reg=1e6, offset_reg=4.0, sweeps=200, logistic=True)
 
     def logits(x):
         return x[user] + x[5 + item] + x[9]

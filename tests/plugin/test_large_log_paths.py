@@ -31,7 +31,7 @@ def clicks(ratings):
 @pytest.fixture(scope="module")
 def loaders(clicks):
     config = config_for(spec_of("BPR"), clicks.settings("BPR"))
-    return data_preparation(config, dataset_of(config, clicks.selection))
+    return data_preparation(config, dataset_of(config, clicks.weighted_log))
 
 
 def stock_sampler(loaders, phase):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
-from recbole_dancer.dancer.solvers.scores import FORMS
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 
 QUICK = {"BayesTMTF": {"epochs": 20}}
 
@@ -20,7 +20,7 @@ def parts(ratings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", FORMS)
+@pytest.mark.parametrize("model", SCORE_FUNCTIONS)
 def test_adam_and_als_reach_the_same_minimum(model, parts):
     """So `reg_weight` and the weights mean the same under both."""
     common = {"train": parts["train"], "test": parts["test"], "train_on_valid": True}

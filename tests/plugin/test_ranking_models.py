@@ -8,7 +8,7 @@ import yaml
 from recbole.data.interaction import Interaction
 
 import recbole_dancer
-from recbole_dancer.dancer.solvers.scores import FORMS
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.experiments.experiment import Experiment
@@ -97,7 +97,7 @@ def late_hits():
     return {"train": train, "test": test, **settings}
 
 
-@pytest.mark.parametrize("model", FORMS)
+@pytest.mark.parametrize("model", SCORE_FUNCTIONS)
 def test_a_factor_model_never_offers_an_unborn_item(late_hits, model):
     result = recbole_dancer.run(model, **late_hits, epochs=5, learning_rate=0.1)
     assert result.predictions["rank"].item() <= 2

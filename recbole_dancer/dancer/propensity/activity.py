@@ -3,9 +3,9 @@
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.compiled import kernel
 from recbole_dancer.dancer.propensity.grid import Cells
 from recbole_dancer.dancer.propensity.observations import Observations
-from recbole_dancer.dancer.solvers.als_kernels import kernel
 
 
 class UserActivity:

@@ -115,7 +115,7 @@ class PropensityEstimator(Named):
     def _cross_fit(self, scope: Scope) -> tuple[Floats, Callable[[Log], Floats], PropensityFit]:
         """A chance for each row of the log, a function that gives it for others, and its fit."""
         settings, grid, share = scope.settings, scope.grid, scope.share
-        seen = Observations.of(grid, scope.data.log.take(scope.rows), settings.seed)
+        seen = Observations.from_log(grid, scope.data.log.take(scope.rows), settings.seed)
         fitted = CrossFit(
             self.fitted_copy, seen, settings.propensity_folds, settings.propensity_calibration
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.propensity.grid import Grid
-from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.ages import earliest, latest, times
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
@@ -17,29 +17,29 @@ _MIN_CELLS, _MAX_CELLS, _CELLS_PER_ROW = 50_000, 1_000_000, 5
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    selection: Selection
+class HeldOutWeights:
+    weighted_log: WeightedLog
     settings: Settings
     rows: Ints
 
     def __post_init__(self) -> None:
-        if (self.selection.data.split.part[self.rows] != Part.TEST).all():
-            object.__setattr__(self, "selection", self.selection.for_fitting)
+        if (self.weighted_log.data.split.part[self.rows] != Part.TEST).all():
+            object.__setattr__(self, "weighted_log", self.weighted_log.for_fitting)
 
     @cached_property
     def is_random(self) -> bool:
         """Shown at random, so that there is no selection to correct."""
-        return not self.selection.data.self_selected[self.rows].any()
+        return not self.weighted_log.data.self_selected[self.rows].any()
 
     @cached_property
     def weight(self) -> Floats:
         """1 / p. Exposure is known only up to a factor, so for clicks the log's mean is 1."""
         if self.is_random:
             return np.ones(len(self.rows))
-        data = self.selection.data
+        data = self.weighted_log.data
         propensity = data.log.propensity if data.shown else None  # which training clicks may lack
         if propensity is None or np.isnan(propensity[self.rows]).any():
-            propensity = self.selection.evaluation(self.settings).values
+            propensity = self.weighted_log.evaluation_propensities(self.settings).values
         scale = np.nanmean(1 / propensity) if self.settings.task == "ranking" else 1.0
         return 1 / (propensity[self.rows] * scale)
 
@@ -49,25 +49,25 @@ class HeldOut:
 
         A split by time gives each user a share of their own, by the weights of their rows.
         """
-        data = self.selection.data
+        data = self.weighted_log.data
         n_users = data.log.n_users
         own = np.bincount(data.log.user[self.rows], minlength=n_users).astype(float)
         if self.is_random:
             return own
         share = own.sum() / data.chosen_cells.sum()
         if self._follow_training:  # late rows are sparser, so each stands for more cells
-            weight = 1 / self.selection.evaluation(self.settings).values
+            weight = 1 / self.weighted_log.evaluation_propensities(self.settings).values
             held, whole = (
                 np.bincount(data.log.user[rows], weight[rows], n_users)
                 for rows in (self.rows, data.chosen_cells)
             )
             share = held / whole.clip(1e-12)
-        return self.selection.grid.cells_per_user * share
+        return self.weighted_log.grid.cells_per_user * share
 
     @cached_property
     def sampled_cells(self) -> tuple[Log, Floats]:
         """Uniform cells, each at an instant within it, and how many of `cells` each stands for."""
-        data, grid = self.selection.data, self.selection.grid
+        data, grid = self.weighted_log.data, self.weighted_log.grid
         if self._follow_training:
             own = data.log.take(self.rows)
             first, last = (end(own.user, times(own), own.n_users) for end in (earliest, latest))
@@ -78,7 +78,7 @@ class HeldOut:
 
     @property
     def _follow_training(self) -> bool:
-        split = self.selection.data.split
+        split = self.weighted_log.data.split
         return split.by_time and split.part[self.rows[0]] != Part.TRAIN
 
 

@@ -31,7 +31,7 @@ class Observations:
     hidden: tuple[float, float] = (0.0, 0.0)
 
     @classmethod
-    def of(cls, grid: Grid, log: Log, seed: int) -> "Observations":
+    def from_log(cls, grid: Grid, log: Log, seed: int) -> "Observations":
         cells = grid.cells_of(log)
         number, place = np.unique(grid.number(cells), return_inverse=True)
         row = np.empty(len(number), dtype=np.int32)

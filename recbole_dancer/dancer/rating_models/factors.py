@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.dancer import scores
 from recbole_dancer.dancer.rating_models.averages import item_means
-from recbole_dancer.dancer.solvers import scores
-from recbole_dancer.dancer.solvers.fold_in import likeliest_user
-from recbole_dancer.dancer.solvers.scores import FORMS, Form
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, Form
+from recbole_dancer.dancer.solvers.fold_in import fold_in_user
 from recbole_dancer.data.log import is_binary
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import (
@@ -66,7 +66,7 @@ class FactorSettings(ModelSettings):
         return self.reg_weight if self.offset_reg_weight is None else self.offset_reg_weight
 
 
-def is_logistic(has_labels: bool, loss_type: str | None, loss: "type[Loss]") -> bool:
+def uses_log_loss(has_labels: bool, loss_type: str | None, loss: "type[Loss]") -> bool:
     """An imputing loss has targets far outside 0 to 1, where the log loss has no lower bound."""
     return has_labels and loss_type != "MSE" and not loss.imputes
 
@@ -82,7 +82,7 @@ class FactorModel(IterativeModel):
     @classmethod
     def start(cls, data: "TrainingSet", settings: FactorSettings, rates: bool) -> dict[str, Floats]:
         rows = data.rows
-        logistic = rates and is_logistic(data.has_labels, settings.loss_type, data.loss)
+        logistic = rates and uses_log_loss(data.has_labels, settings.loss_type, data.loss)
         known = {"user_known": rows.user_known, "item_known": rows.item_known}
         level = float(scores.logit(rows.mean)) if logistic else rows.mean * rates
         level = level if settings.initial_offset is None else settings.initial_offset
@@ -107,7 +107,7 @@ class FactorModel(IterativeModel):
         als = AlsConfig(
             cls.form, settings.embedding_size, settings.reg_weight, settings.offset_reg,
             _AUXILIARY_SWEEPS, settings.cg_steps, data.threads, data.seed,
-            is_logistic(data.has_labels, settings.loss_type, data.loss),
+            uses_log_loss(data.has_labels, settings.loss_type, data.loss),
         )  # fmt: skip
         rows = data.rows
         cells = data.sampled_cells() if data.loss.imputes else None
@@ -159,7 +159,7 @@ class FactorModel(IterativeModel):
         """The likeliest p_u, if items are picked by softmax and the user is like those seen."""
         vectors, offsets = scores.item_terms(self.form, self.state, np.arange(len(ages)), ages)
         others = self.state["user_factors"][1:].astype(float)
-        user = likeliest_user(vectors, offsets, history, others.mean(0), 1 / (others.var(0) + 1e-9))
+        user = fold_in_user(vectors, offsets, history, others.mean(0), 1 / (others.var(0) + 1e-9))
         return vectors @ user + offsets
 
     @classmethod
@@ -186,7 +186,7 @@ class FactorModel(IterativeModel):
         if ratings is None:
             return SearchSpace([Grid("reg_weight", Open([0.25, 0.5, 1.0, 2.0])), Power()], start)
         # The penalty that suits a log grows with the spread of its ratings.
-        logistic = is_logistic(is_binary(ratings), settings.loss_type, loss)
+        logistic = uses_log_loss(is_binary(ratings), settings.loss_type, loss)
         spread = 1 if logistic else float(ratings.std())
         penalties = [rounded(n * (spread or 1)) for n in (3, 6, 12, 24, 48)]
         stages: list[Stage] = [
@@ -220,32 +220,32 @@ def _for_fold(candidate: Candidate, share: float) -> Candidate:
 class MF(FactorModel):
     """p_u . q_i + b + b_u + b_i"""
 
-    form, knows_age, in_lineup, cost = FORMS["MF"], False, ("rating",), 15
+    form, knows_age, in_lineup, cost = SCORE_FUNCTIONS["MF"], False, ("rating",), 15
 
 
 @MODELS.add
 class TMF(FactorModel):
     """p_u . q_i + b + b_u + b_i + b_t"""
 
-    form, in_lineup, cost = FORMS["TMF"], ("rating",), 20
+    form, in_lineup, cost = SCORE_FUNCTIONS["TMF"], ("rating",), 20
 
 
 @MODELS.add
 class TTF(FactorModel):
     """p_u . (q_i * a_t)"""
 
-    form, cost = FORMS["TTF"], 30
+    form, cost = SCORE_FUNCTIONS["TTF"], 30
 
 
 @MODELS.add
 class TTFPlusPlus(FactorModel):
     """p_u . (q_i + a_t)"""
 
-    name, form, cost = "TTF++", FORMS["TTF++"], 30
+    name, form, cost = "TTF++", SCORE_FUNCTIONS["TTF++"], 30
 
 
 @MODELS.add
 class TMTF(FactorModel):
     """p_u . (q_i + a_t) + b + b_u + b_i + b_t"""
 
-    form, in_lineup, cost = FORMS["TMTF"], ("rating",), 30
+    form, in_lineup, cost = SCORE_FUNCTIONS["TMTF"], ("rating",), 30

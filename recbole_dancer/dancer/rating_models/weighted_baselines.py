@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from recbole_dancer.arrays import Floats
 from recbole_dancer.dancer.rating_models.factors import FactorModel, FactorSettings
-from recbole_dancer.dancer.solvers.scores import FORMS
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.search_space import Open, Power, SearchSpace, grids
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class WeightedMF(FactorModel):
     """The papers know no age and take their weights whole, so tuning leaves the power alone."""
 
-    form, knows_age, by_gradient, cost = FORMS["MF"], False, True, 60
+    form, knows_age, by_gradient, cost = SCORE_FUNCTIONS["MF"], False, True, 60
     tasks, losses = ("rating",), ("static",)
 
     def epochs(self, data: "TrainingSet", settings: FactorSettings) -> Iterator[float]:

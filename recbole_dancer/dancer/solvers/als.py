@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.dancer.solvers import als_kernels
-from recbole_dancer.dancer.solvers.scores import (
+from recbole_dancer.compiled import group_order
+from recbole_dancer.dancer.scores import (
     LOG_LOSS_SCALE,
     Form,
     initial_parameters,
@@ -24,6 +24,7 @@ from recbole_dancer.dancer.solvers.scores import (
     score_in_blocks,
     sigmoid,
 )
+from recbole_dancer.dancer.solvers import als_kernels
 from recbole_dancer.models.rating_rows import Rows
 
 _CHUNK_ROWS = 20_000
@@ -68,7 +69,7 @@ class _Side:
 
     def __init__(self, rows: Rows, group: Ints, other: Ints, size: int) -> None:
         starts = np.concatenate([[0], np.cumsum(np.bincount(group, minlength=size))])
-        order = als_kernels.group_order(np.ascontiguousarray(group, dtype=np.int32), starts)
+        order = group_order(np.ascontiguousarray(group, dtype=np.int32), starts)
         self.arrays = (
             starts,
             other[order].astype(np.int32, copy=False),

@@ -4,26 +4,14 @@ import numpy as np
 from numba import njit
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.compiled import compiled, unsigned
+from recbole_dancer.compiled import kernel, unsigned
 
 NONE, ADD, MULTIPLY = 0, 1, 2  # how age factors enter the score
 AGE_MODES = {"none": NONE, "add": ADD, "multiply": MULTIPLY}
 
-kernel = compiled(fastmath=True, error_model="numpy")
 _inlined = njit(fastmath=True, error_model="numpy", inline="always")
 _f32 = np.float32
 _ROWS_TOGETHER = 4
-
-
-@kernel
-def group_order(group: Ints, starts: Ints) -> Ints:
-    """A stable counting sort; `starts` holds each group's first position."""
-    order = np.empty(len(group), np.int32)
-    cursor = starts.copy()
-    for row in range(len(group)):
-        order[cursor[group[row]]] = row
-        cursor[group[row]] += 1
-    return order
 
 
 @_inlined

@@ -7,7 +7,7 @@ from recbole_dancer.arrays import Floats, Ints
 _NEWTON_STEPS = 10
 
 
-def likeliest_user(
+def fold_in_user(
     vectors: Floats, offsets: Floats, history: Ints, typical: Floats, precision: Floats
 ) -> Floats:
     """p, if `history` was picked by softmax(vectors @ p + offsets), under a normal prior."""

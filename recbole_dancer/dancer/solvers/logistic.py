@@ -3,8 +3,9 @@
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.dancer.solvers.als_kernels import ADD, AGE_MODES, MULTIPLY, kernel
-from recbole_dancer.dancer.solvers.scores import Form, initial_parameters, score_in_blocks
+from recbole_dancer.compiled import kernel
+from recbole_dancer.dancer.scores import Form, initial_parameters, score_in_blocks
+from recbole_dancer.dancer.solvers.als_kernels import ADD, AGE_MODES, MULTIPLY
 
 _f32 = np.float32
 _RATE = 0.3

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Mask
-from recbole_dancer.dancer.age_correction import shifts_of
-from recbole_dancer.dancer.losses import loss_named, training_propensities
-from recbole_dancer.dancer.propensity.held_out import HeldOut
-from recbole_dancer.dancer.propensity.selection import Selection
-from recbole_dancer.dancer.rating_models.factors import is_logistic
-from recbole_dancer.dancer.solvers.scores import logit, sigmoid
+from recbole_dancer.dancer.age_correction import held_out_age_shifts
+from recbole_dancer.dancer.losses import loss_named, propensities_for_loss
+from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
+from recbole_dancer.dancer.rating_models.factors import uses_log_loss
+from recbole_dancer.dancer.scores import logit, sigmoid
 from recbole_dancer.dancer.training_set import TrainingSet
 from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.data.splits import LEFT_OUT, Part, folds, inner_split
@@ -60,7 +60,7 @@ class Trials:
 
     def _effective_rows(self, part: Part) -> float:
         experiment = self.experiment
-        holdout = Holdout(experiment.selection, experiment.data.split.part, [part])
+        holdout = Holdout(experiment.weighted_log, experiment.data.split.part, [part])
         return Evaluator(holdout, experiment.settings(self.model)).effective_rows(part, self.metric)
 
 
@@ -80,11 +80,11 @@ class SampleTrials(Trials):
         experiment, sample = self.experiment, self.experiment.data.sample
         assert sample is not None and sample.rating is not None
         settings, prediction = experiment.settings(self.model, candidate), np.empty(len(sample))
-        selection = experiment.selection
-        teaches = training_propensities(selection, settings)
+        weighted_log = experiment.weighted_log
+        teaches = propensities_for_loss(weighted_log, settings)
         judged = [(np.ones(len(sample), bool), experiment)]
         if teaches and teaches.estimator.reads_ratings:
-            kept = {"eval_propensity_model": selection.evaluation_estimator(settings)}
+            kept = {"eval_propensity_model": weighted_log.evaluation_estimator(settings)}
             candidate = {**candidate, **kept, "propensity_model": type(teaches.estimator)}
             judged = self._folds
         for held, own in judged:
@@ -100,7 +100,7 @@ class SampleTrials(Trials):
         sample = data.sample
         assert sample is not None
         return [
-            (held, experiment.on(Selection(replace(data, sample=sample.take(~held)))))
+            (held, experiment.on(WeightedLog(replace(data, sample=sample.take(~held)))))
             for held in folds(len(sample), _SAMPLE_FOLDS, experiment.settings(self.model).seed)
         ]
 
@@ -142,14 +142,16 @@ class FoldTrials(FixedLengthTrials):
         scale = Scale.of(rating)
         if settings.age_correction:
             full = settings.model_copy(update={"weight_power": 1.0})
-            own = TrainingSet(experiment.selection, full, rows).rows
+            own = TrainingSet(experiment.weighted_log, full, rows).rows
             loss_type = settings.get("loss_type")
-            logistic = is_logistic(data.has_labels, loss_type, loss_named(settings.debias))
-            shift = shifts_of(own, prediction, spec_of(self.model).knows_age, logistic)[own.age]
+            logistic = uses_log_loss(data.has_labels, loss_type, loss_named(settings.debias))
+            shift = held_out_age_shifts(own, prediction, spec_of(self.model).knows_age, logistic)[
+                own.age
+            ]
             prediction = scale.clip(
                 sigmoid(logit(prediction) + shift) if logistic else prediction + shift
             )
-        held_out = HeldOut(experiment.selection, settings, rows)
+        held_out = HeldOutWeights(experiment.weighted_log, settings, rows)
         scored = ScoredRatings(
             data.log.user[rows], rating, prediction, scale, held_out.weight, held_out.cells
         )

@@ -136,8 +136,8 @@ def tune_before_cuts(
     if experiment.replay and not stops_early:
         if earlier := experiment.replay.earlier():
             past = experiment.tested_by(earlier)
-    elif selection := experiment.cuts.for_tuning():
-        past = experiment.on(selection)
+    elif weighted_log := experiment.cuts.for_tuning():
+        past = experiment.on(weighted_log)
     if past is None:
         logger.warning("No user comes back in the tuning period, so no model is tuned.")
         return tuning
@@ -200,7 +200,10 @@ def _with_estimator(
         before = []
         if has_power:
             after[0] = Grid(Power.key, [_LOW_POWER, settings.weight_power])
-    loss, estimator = loss_named(settings.debias), experiment.selection.training_estimator(settings)
+    loss, estimator = (
+        loss_named(settings.debias),
+        experiment.weighted_log.training_estimator(settings),
+    )
     if loss.weighted and loss.accepts(estimator) and settings.propensity_settings is None:
         before += grids(estimator.search_space, within=_ESTIMATOR)
     return before + after

@@ -69,7 +69,7 @@ def paper_world(
             f"density={density:g} of this log's {grid.size:,} cells is over "
             f"{MAX_ROWS:,} rows. Lower density, or use a part of the log."
         )
-    fitted = fit_item_age_factors(Observations.of(grid, log, seed))
+    fitted = fit_item_age_factors(Observations.from_log(grid, log, seed))
     propensity = _with_mean(fitted, grid.cells_per_item_period, density)
 
     def is_tested(user: Ints, item: Ints) -> Mask:

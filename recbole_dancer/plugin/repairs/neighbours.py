@@ -44,7 +44,7 @@ def _find_neighbours(model: ItemKNN, config: Any, dataset: Any) -> None:
     model.method = config["knn_method"]
     model.interaction_matrix = _counts(config, dataset)
     arguments = model.interaction_matrix, model.k, model.shrink
-    is_ours = hasattr(dataset, "selection") and not config["dancer_observes"]
+    is_ours = hasattr(dataset, "weighted_log") and not config["dancer_observes"]
     if is_ours and type(model) is ItemKNN and model.method != "user":
         # The same cosines, compiled; and which of equal ones stay owes nothing to the rows' order.
         had, k = sparse.csr_array(model.interaction_matrix), min(model.k, model.n_items)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, or_unknown, widened
-from recbole_dancer.dancer.solvers.scores import sigmoid
+from recbole_dancer.dancer.scores import sigmoid
 from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.event_store.state import events_in
 from recbole_dancer.data.event_store.visits import Visits

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, or_unknown, widened
-from recbole_dancer.dancer.solvers.scores import sigmoid
+from recbole_dancer.dancer.scores import sigmoid
 from recbole_dancer.data.events import Events
 from recbole_dancer.rankers.solvers.sparse_matrix import links_in
 

@@ -8,8 +8,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.compiled import unsigned
-from recbole_dancer.dancer.solvers.als_kernels import kernel
+from recbole_dancer.compiled import kernel, unsigned
 from recbole_dancer.errors import SettingsError
 
 _TASKS_PER_THREAD = 8

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.dancer.solvers.scores import sigmoid
+from recbole_dancer.dancer.scores import sigmoid
 
 _SWEEPS = 15
 _FIRST_VARIANCE, _LEAST_VARIANCE = 0.1, 1e-4

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.dancer.solvers.als_kernels import group_order
+from recbole_dancer.compiled import group_order
 from recbole_dancer.errors import DivergedError
 from recbole_dancer.rankers.solvers.softmax_kernels import descend, draw_rivals
 

@@ -8,7 +8,7 @@ from numba import njit, void
 from numba.extending import intrinsic
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.dancer.solvers.als_kernels import kernel
+from recbole_dancer.compiled import kernel
 
 NO_RIVAL = -1
 

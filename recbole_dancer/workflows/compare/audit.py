@@ -48,7 +48,9 @@ def by_age(benchmark: Benchmark) -> list[AtAge]:
     """Rows and mean ratings per age bin: as observed, and under the full evaluation weights."""
     data = benchmark.main.data
     rows = data.chosen_cells
-    weight = 1 / benchmark.main.selection.evaluation(benchmark.settings).values[rows]
+    weight = (
+        1 / benchmark.main.weighted_log.evaluation_propensities(benchmark.settings).values[rows]
+    )
     weight /= weight.mean()
     bins, age, table = data.timeline.bins, data.age_bin[rows], []
     for k, edge in enumerate(bins):

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from recbole_dancer.dancer.losses import loss_named
-from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.splits import Part, Split, inner_split
 from recbole_dancer.errors import DancerError, SettingsError
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
@@ -61,7 +61,7 @@ class Benchmark:
             labels = _LABEL_METRICS + IMPRESSION_METRICS * data.log.is_shown
             main = main.under(metrics=labels if data.has_labels else _RATING_METRICS)
         if data.shown:
-            main = main.on(Selection(replace(data, shown=data.shown.for_choosing())))
+            main = main.on(WeightedLog(replace(data, shown=data.shown.for_choosing())))
         if any(spec_of(config.model).reads_sequences for config in configs):
             main = _with_common_candidates(main, settings)
         at_random, validation = None, split.rows(Part.VALID)

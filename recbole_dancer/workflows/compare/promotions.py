@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.dancer.propensity.selection import Selection
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.campaigns import (
     Campaign,
     first_of_each_pair,
@@ -145,7 +145,7 @@ class PromotionCheck:
         raw = RawLog(self._log, set_aside).without(caused, "promoted")
         left_out = concatenate(raw.set_aside) if raw.set_aside else None
         data = saved.data.cut_short(raw.log, left_out, saved.settings)
-        experiment = replace(self._experiment, dataset=None).on(Selection(data.under(data.split)))
+        experiment = replace(self._experiment, dataset=None).on(WeightedLog(data.under(data.split)))
         model = saved.spec.users_class or saved.spec.name
         return self._listed_items(experiment.fit(model, {**saved.given, **saved.spec.ahead_only}))
 

@@ -94,7 +94,7 @@ class Prepared:
         if benchmark.tests_later_choices:
             has_logged = benchmark.main.data.log.propensity is not None
             evidence = Evidence.of_later_choices(self.evaluation["rows"], has_logged)
-        estimator = benchmark.main.selection.training_estimator(benchmark.settings)
+        estimator = benchmark.main.weighted_log.training_estimator(benchmark.settings)
         helps = verdicts.debiasing_helps(order, tuned_by, evidence, estimator.evidence is None)
         findings = earnings_finding(
             best.name, best.scores, benchmark.main.data, benchmark.settings.topk[0]
@@ -143,7 +143,7 @@ class Prepared:
         benchmark, main = self.benchmark, self.benchmark.main
         estimator = None
         if not main.data.test_is_random:
-            estimator = main.selection.evaluation(benchmark.settings).estimator
+            estimator = main.weighted_log.evaluation_propensities(benchmark.settings).estimator
         size, rows = self.evaluation["effective_sample_size"], self.evaluation["rows"]
         evidence = Evidence.of(estimator, size, rows)
         if evidence.is_conclusive and is_off_scale(self.evaluation.get("weight_sum_over_cells")):
@@ -164,7 +164,7 @@ def _refit(benchmark: Benchmark, best: Standing) -> Fit:
     settings = {key: value for key, value in best.tuning.best.items() if key != "threads"}
     whole = benchmark.main.resplit(data.split.training_on(*parts))
     if data.log.is_promoted is not None:
-        whole = whole.on(fold_before(data, benchmark.settings, np.inf, data.training).selection)
+        whole = whole.on(fold_before(data, benchmark.settings, np.inf, data.training).weighted_log)
     return whole.fit(best.model, {**settings, "epochs": best.scores.best_epoch})
 
 

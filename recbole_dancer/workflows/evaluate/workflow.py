@@ -179,7 +179,7 @@ def _on_test_rows(
 def _judged(evaluator: Evaluator, name: str, answers: Answers) -> tuple[Tested, int]:
     """Return one file's figures, and for how many users it has no list."""
     splitter, targets, responses = evaluator.splitter, evaluator.targets, evaluator.blank()
-    data, entries, missing = splitter.selection.data, targets.part == Part.TEST, 0
+    data, entries, missing = splitter.weighted_log.data, targets.part == Part.TEST, 0
     tested = data.log.take(targets.row[entries])
     if evaluator.settings.task == "rating":
         responses.value[entries] = predictions_for(tested, answers, data.scale, name)

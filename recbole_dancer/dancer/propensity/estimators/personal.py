@@ -22,8 +22,8 @@ from recbole_dancer.dancer.propensity.observations import (
     Observations,
     negative_log_likelihood,
 )
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, Form
 from recbole_dancer.dancer.solvers.logistic import LogisticFactors
-from recbole_dancer.dancer.solvers.scores import FORMS, Form
 from recbole_dancer.settings import Settings
 
 _SIZE = 32
@@ -93,34 +93,34 @@ class FactorEstimator(PropensityEstimator):
 
 @ESTIMATORS.add
 class MF(FactorEstimator):
-    form, is_static = FORMS["MF"], True
+    form, is_static = SCORE_FUNCTIONS["MF"], True
 
 
 @ESTIMATORS.add
 class TMF(FactorEstimator):
-    form = FORMS["TMF"]
+    form = SCORE_FUNCTIONS["TMF"]
 
 
 @ESTIMATORS.add
 class TTF(FactorEstimator):
-    form = FORMS["TTF"]
+    form = SCORE_FUNCTIONS["TTF"]
 
 
 @ESTIMATORS.add
 class TTFPlusPlus(FactorEstimator):
-    name, form = "TTF++", FORMS["TTF++"]
+    name, form = "TTF++", SCORE_FUNCTIONS["TTF++"]
 
 
 @ESTIMATORS.add
 class TMTF(FactorEstimator):
-    form = FORMS["TMTF"]
+    form = SCORE_FUNCTIONS["TMTF"]
 
 
 @ESTIMATORS.add
 class Activity(FactorEstimator):
     """TMTF, and how busy the user was while the item had that age."""
 
-    form = FORMS["TMTF"]
+    form = SCORE_FUNCTIONS["TMTF"]
 
     def covariate(self, observations: Observations) -> _Covariate:
         """Zero at a typical observed cell, so that its slope need not drag every offset along."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.rating_models.bayes import posterior
-from recbole_dancer.dancer.solvers.scores import sigmoid
+from recbole_dancer.dancer.scores import sigmoid
 from recbole_dancer.data.features import Kind
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import (

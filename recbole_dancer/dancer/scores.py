@@ -48,7 +48,7 @@ class Form:
         ]
 
 
-FORMS = {
+SCORE_FUNCTIONS = {
     "MF": Form("none", offsets=True, age_offsets=False),
     "TMF": Form("none", offsets=True, age_offsets=True),
     "TTF": Form("multiply", offsets=False, age_offsets=False),

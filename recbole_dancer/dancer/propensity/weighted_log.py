@@ -36,15 +36,15 @@ _SHAPE_A_FIT = {
 }
 
 
-class Selection:
+class WeightedLog:
     def __init__(self, data: SplitLog) -> None:
         self.data = data
         self._training: dict[tuple[Estimator, str], Propensities] = {}
         self._evaluation: dict[tuple[Estimator, str], Propensities] = {}
 
-    def resplit(self, split: Split) -> "Selection":
+    def resplit(self, split: Split) -> "WeightedLog":
         """The same log under another split, keeping the fits that do not depend on the split."""
-        other = Selection(self.data.under(split))
+        other = WeightedLog(self.data.under(split))
         if np.array_equal(other.data.self_selected, self.data.self_selected):
             other._evaluation = {
                 k: v for k, v in self._evaluation.items() if not k[0].reads_ratings
@@ -52,7 +52,7 @@ class Selection:
         return other
 
     @cached_property
-    def for_fitting(self) -> "Selection":
+    def for_fitting(self) -> "WeightedLog":
         """What weighs the training and validation rows.
 
         A test file may have been shown at random. Whether the user says so must not change a fit,
@@ -62,7 +62,7 @@ class Selection:
         if not data.has_test_file or data.test_is_random:
             return self
         is_part_of_log = data.split.by_time if logged is None else not np.isnan(logged).any()
-        return self if is_part_of_log else Selection(replace(data, test_is_random=True))
+        return self if is_part_of_log else WeightedLog(replace(data, test_is_random=True))
 
     @cached_property
     def grid(self) -> Grid:
@@ -76,9 +76,9 @@ class Selection:
             return self._best_at_hand(self.data.training, settings)
         return estimator_class(settings.propensity_model, "propensity_model")
 
-    def training(self, settings: Settings) -> Propensities:
+    def training_propensities(self, settings: Settings) -> Propensities:
         if self.for_fitting is not self:
-            return self.for_fitting.training(settings)
+            return self.for_fitting.training_propensities(settings)
         data, estimator = self.data, self.training_estimator(settings)
         if (key := _identity(estimator, settings)) not in self._training:
             cut = data.training_cut()
@@ -97,7 +97,7 @@ class Selection:
             return self._best_at_hand(self.data.self_selected, settings)
         return estimator_class(settings.eval_propensity_model, "eval_propensity_model")
 
-    def evaluation(self, settings: Settings) -> Propensities:
+    def evaluation_propensities(self, settings: Settings) -> Propensities:
         """The estimator under test, its settings and the model's seed play no part here."""
         settings = settings.model_copy(update={"propensity_settings": None, "seed": self.data.seed})
         rows, name = self.data.self_selected, "eval_propensity_model"
