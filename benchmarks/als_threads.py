@@ -9,7 +9,7 @@ from measuring import TEN_MILLION, parser_with_folder, print_machine_load
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig
 from recbole_dancer.data.ages import build_timeline
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.settings import Settings
 

@@ -14,8 +14,8 @@ from recbole_dancer.data.campaigns import find_campaigns, first_of_each_pair
 from recbole_dancer.data.log import Log, concatenate
 from recbole_dancer.evaluation.leave_one_out import constant_score, list_gains
 from recbole_dancer.evaluation.reweighting import Reweighting, profiles
-from recbole_dancer.io.reading import read_log
-from recbole_dancer.io.times import parse_date
+from recbole_dancer.io.readers.log import read_log
+from recbole_dancer.io.values.times import parse_date
 
 MONTH = 30 * 86_400
 ACCEPTED = 0.3  # the chance that a user takes an offered item

@@ -23,7 +23,7 @@ import recbole
 from tabulate import tabulate
 
 import recbole_dancer
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 
 K, DAY = 10, 86_400
 LOGS = {

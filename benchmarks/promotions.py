@@ -28,7 +28,7 @@ from recbole_dancer.evaluation.reweighting import Reweighting
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import read_request
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
 
 HORIZONS = {"online-retail": 14, "movietweetings": 6, "ifdb": 180}  # in days

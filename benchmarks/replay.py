@@ -27,7 +27,7 @@ from tabulate import tabulate
 
 import recbole_dancer
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 
 QUERIES = 2000
 LOGS = {

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from recbole_dancer.errors import SettingsError, needing_extra
-from recbole_dancer.io.output import clear_cache, output_folder
-from recbole_dancer.io.ownership import Outputs
-from recbole_dancer.io.user_classes import imported
+from recbole_dancer.io.output.folders import OutputFiles, clear_cache, output_folder
+from recbole_dancer.io.user_classes import import_user_class
 
 if TYPE_CHECKING:
     from recbole_dancer import results
@@ -79,7 +78,7 @@ def run(
     from recbole_dancer.experiments.tuning.workers import open_workers
     from recbole_dancer.workflows.run import FILES, run_model
 
-    chosen = imported(given.get("model", DEFAULT_MODEL) if model is None else model)
+    chosen = import_user_class(given.get("model", DEFAULT_MODEL) if model is None else model)
     if scheduler and not tune:
         raise SettingsError("--scheduler spreads the runs of --tune; one run has none to spread.")
 
@@ -128,7 +127,7 @@ def fit(
     if force and like is None:
         raise SettingsError("--force goes with --like. To replace a result, pass --overwrite.")
     refresh = None if like is None else Refresh(Path(like), *read_model(Path(like)), force)
-    chosen = imported(given.get("model") if model is None else model)
+    chosen = import_user_class(given.get("model") if model is None else model)
     return saving(lambda _: fit_model(source, chosen, given, refresh), out, FILES, overwrite, given)
 
 
@@ -279,8 +278,8 @@ def reweight(
     from recbole_dancer.settings import Settings
     from recbole_dancer.workflows.reweight import FILES, reweight_log
 
-    source, given = DataSource.among({"log": log, **reading})
-    source = source.under(given)
+    source, given = DataSource.from_keywords({"log": log, **reading})
+    source = source.with_settings(given)
     if unknown := [key for key in given if key not in SETTING_KEYS]:
         raise SettingsError(f"reweight takes reading options only, and not {', '.join(unknown)}.")
     n_items = Settings.of({"reweight_items": reweight_items}).reweight_items
@@ -419,7 +418,7 @@ def _request(*arguments: Any) -> tuple["DataSource", dict[str, Any]]:
 def saving(
     work: Callable[[Path | None], Outcome],
     out: Out,
-    outputs: Outputs,
+    outputs: OutputFiles,
     overwrite: bool,
     given: dict[str, Any] | None = None,
 ) -> Outcome:

@@ -4,8 +4,7 @@ import click
 
 from recbole_dancer.cli import options
 from recbole_dancer.cli.printing import show
-from recbole_dancer.io.output import output_folder
-from recbole_dancer.io.ownership import DataOutputs
+from recbole_dancer.io.output.folders import DataOutputFiles, output_folder
 
 
 @click.command("fetch")
@@ -22,7 +21,7 @@ def command(
     if mirror and downloaded:
         raise click.UsageError("Give either --mirror or --zip.")
     release = Release.named(name)
-    outputs = DataOutputs(release.name, release.files, recognises=release.is_beside)
+    outputs = DataOutputFiles(release.name, release.files, recognises=release.is_beside)
     show(f"{TERMS}\n")
     with output_folder(out or None, outputs, overwrite) as staging:
         if downloaded:

@@ -7,8 +7,7 @@ import click
 
 from recbole_dancer.cli import options
 from recbole_dancer.cli.printing import show
-from recbole_dancer.io.output import output_folder
-from recbole_dancer.io.ownership import DataOutputs
+from recbole_dancer.io.output.folders import DataOutputFiles, output_folder
 
 
 @click.command("import", cls=options.WithLists)
@@ -20,14 +19,14 @@ from recbole_dancer.io.ownership import DataOutputs
 @options.output
 def command(log: str, out: str, overwrite: bool, **reading: Any) -> None:
     """Write a raw log as a RecBole atomic dataset, named after its folder."""
-    from recbole_dancer.io.atomic import is_as_written, write_atomic
+    from recbole_dancer.io.atomic import has_standard_header, write_atomic
     from recbole_dancer.io.options import ReadOptions
-    from recbole_dancer.io.reading import read_log
+    from recbole_dancer.io.readers.log import read_log
 
     names = [f"{Path(out).resolve().name}.inter"] if out else []
-    outputs = DataOutputs("import", names, recognises=is_as_written)
+    outputs = DataOutputFiles("import", names, recognises=has_standard_header)
     with output_folder(out or None, outputs, overwrite) as staging:
-        rows = read_log(log, ReadOptions(**options.given(reading)), as_typed=True)
+        rows = read_log(log, ReadOptions(**options.given(reading)), trust_values=True)
         folder = staging.parent.resolve()
         write_atomic(rows, staging / f"{folder.name}.inter")
     show(f"{len(rows):,} rows, {rows.n_users:,} users, {rows.n_items:,} items.")

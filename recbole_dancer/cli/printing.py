@@ -41,7 +41,7 @@ def show(text: str) -> None:
 
 def show_rows(blocks: "Iterable[pd.DataFrame]", out: str | None, overwrite: bool) -> None:
     """Print CSV, or write the file `out`. A generator does no work until that name is accepted."""
-    from recbole_dancer.io.table_output import print_csv, write_blocks
+    from recbole_dancer.io.output.tables import print_csv, write_blocks
 
     if out is None:
         print_csv(blocks, stdout())

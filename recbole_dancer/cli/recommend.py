@@ -106,7 +106,7 @@ def command(
 
 
 def _keywords(items: str | None, encoding: str | None, **given: Any) -> dict[str, Any]:
-    from recbole_dancer.io.reading import read_titles
+    from recbole_dancer.io.readers.features import read_titles
     from recbole_dancer.serving.queries import ItemFile
 
     idle = () if given["explore"] else ("explore", "seed")

@@ -6,7 +6,8 @@ import click
 
 from recbole_dancer.cli import options
 from recbole_dancer.cli.printing import show
-from recbole_dancer.io.output import output_folder, write_result
+from recbole_dancer.io.output.folders import output_folder
+from recbole_dancer.io.output.serialization import write_result
 
 
 @click.command("reproduce", cls=options.WithSettings)
@@ -64,7 +65,7 @@ def command(
 
     source, given = read_request(options.given(keywords), config_files, None, items)
     from recbole_dancer.experiments.tuning.workers import open_workers
-    from recbole_dancer.io.reading import read_titles
+    from recbole_dancer.io.readers.features import read_titles
     from recbole_dancer.paper import study
     from recbole_dancer.settings import Settings
     from recbole_dancer.workflows.reports import reproduction

@@ -7,7 +7,7 @@ import click
 
 from recbole_dancer.cli import options
 from recbole_dancer.cli.printing import show
-from recbole_dancer.io.output import output_folder
+from recbole_dancer.io.output.folders import output_folder
 
 
 @click.command("simulate", cls=options.WithSettings)

@@ -20,8 +20,8 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.splitters import Fold, Targets, warn_of_repeats
 from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts
 from recbole_dancer.io.loading.promotions import promoted_picks
-from recbole_dancer.io.reading import RawLog
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.readers.log import RawLog
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings
 

@@ -19,7 +19,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.backtest import cut_at, fold_before, log_before, tuning_rows
 from recbole_dancer.evaluation.splitters import Fold, Targets
 from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts
-from recbole_dancer.io.reading import RawLog
+from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.models.lists import Request
 from recbole_dancer.models.updates import Updates
 from recbole_dancer.notices import logger

@@ -16,7 +16,7 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.estimates import effective_sample_size, per_user
 from recbole_dancer.evaluation.ranking import RowWeights
-from recbole_dancer.io.times import format_date, parse_date
+from recbole_dancer.io.values.times import format_date, parse_date
 
 _MAX_STEPS = 500
 _STUCK, _NO_WEIGHT = 1.05, 0.01  # an item that is drawn too often, though its weight is this low

@@ -29,9 +29,9 @@ from recbole_dancer.experiments.request import ESTIMATOR_KEYS, spec_of
 from recbole_dancer.io.data_source import DEFAULT_DATASET, DataSource
 from recbole_dancer.io.loading.dividing import Loading
 from recbole_dancer.io.loading.filters import depends_on_other_rows
-from recbole_dancer.io.reading import names_users
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.readers.log import has_user_column
 from recbole_dancer.io.user_classes import source_digest
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import versions
 from recbole_dancer.settings import Settings
@@ -92,7 +92,7 @@ class Experiment:
         sample, wants_click_rate = given.pop("unbiased_sample", None), _pop_click_rates(given)
         if isinstance(sample, str | Path):
             given["unbiased_sample"] = str(sample)
-        spec, reader = spec_of(model), source.under(given)
+        spec, reader = spec_of(model), source.with_settings(given)
         _check_keys(given, [spec, *map(spec_of, others)])
         is_ready_made = source.train is not None or bool(given.get("benchmark_filename"))
         if not (whole or prefers_cuts) and _asks_for_cuts(given, is_ready_made):
@@ -125,7 +125,7 @@ class Experiment:
             settings,
             "nothing" if whole else "windows" if has_cuts else "split",
             descriptions,
-            None if sample is None else reader.read_whole(sample),
+            None if sample is None else reader.read_held_out(sample),
         )
         dataset: Any = load_dataset(spec, str(source.dataset), loading) if raw is None else None
         data = loading.load(raw) if raw else dataset.data
@@ -404,6 +404,6 @@ def _obstacle_to_cuts(
 def _announce(log: Log) -> None:
     ends = np.array([] if log.time is None else [log.time.min(), log.time.max()])
     days = " to ".join(format_date(end)[:10] for end in to_local(ends, log.timezone))
-    users = f", {log.n_users:,} users" if names_users(log) else ""
+    users = f", {log.n_users:,} users" if has_user_column(log) else ""
     counts = f"{len(log):,} rows{users} and {log.n_items:,} items"
     logger.info("Loaded %s%s.", counts, days and f", from {days}")

@@ -16,12 +16,12 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.atomic import check_dataset_folder
 from recbole_dancer.io.config_files import parse_value, read_config_files
 from recbole_dancer.io.data_source import DEFAULT_DATASET, FILE_KEYWORDS, DataSource
-from recbole_dancer.io.formats.databases import is_url
+from recbole_dancer.io.formats.connections import is_url
 from recbole_dancer.io.loading.promotions import AUTO
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.promotions import read_promotions
+from recbole_dancer.io.readers.promotions import read_promotions
 from recbole_dancer.io.sources import check_exists
-from recbole_dancer.io.user_classes import file_of, imported
+from recbole_dancer.io.user_classes import file_in_reference, import_user_class
 from recbole_dancer.models.contract import MODELS, Model
 from recbole_dancer.settings import Settings
 from recbole_dancer.training.known_names import check_keys
@@ -43,10 +43,10 @@ def read_request(
     other_files: object = None,
 ) -> tuple[DataSource, dict[str, Any]]:
     """Return the data and the settings. Keywords override files, and later files earlier ones."""
-    source, overrides = DataSource.among(keywords)
+    source, overrides = DataSource.from_keywords(keywords)
     given = {**read_config_files(config_files), **overrides}
     if (promotions := given.pop("promotions", None)) is not None:
-        given["promotions"] = _as_plain_promotions(promotions, source.under(given).options)
+        given["promotions"] = _as_plain_promotions(promotions, source.with_settings(given).options)
     for key, value in given.items():
         if isinstance(value, str) and key not in _NAMES:
             given[key] = parse_value(key, value)  # as RecBole does
@@ -62,7 +62,12 @@ def read_request(
     if len(names) == len(asked):  # a user's class has keys of its own
         _check_nested_keys(given)
     data = (getattr(source, key) for key in FILE_KEYWORDS)
-    for group in (other_files, [*map(file_of, texts)], given.get("unbiased_sample"), *data):
+    for group in (
+        other_files,
+        [*map(file_in_reference, texts)],
+        given.get("unbiased_sample"),
+        *data,
+    ):
         for file in _each(group):
             if isinstance(file, str | Path):
                 check_exists(file)
@@ -73,7 +78,9 @@ def read_request(
     if source.dataset not in (None, DEFAULT_DATASET):
         name = str(source.dataset)
         check_dataset_folder(Path(str(given.get("data_path", "dataset")), name), name)
-    return source, given | {key: imported(given[key]) for key in given.keys() & ESTIMATOR_KEYS}
+    return source, given | {
+        key: import_user_class(given[key]) for key in given.keys() & ESTIMATOR_KEYS
+    }
 
 
 def spec_of(model: ModelRef) -> ModelSpec:

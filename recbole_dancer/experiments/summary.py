@@ -25,7 +25,7 @@ from recbole_dancer.evaluation.reweighting import ItemWeights
 from recbole_dancer.evaluation.splitters import warn_of_repeats
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.models.search_space import POWERS
 from recbole_dancer.notices import logger
 from recbole_dancer.paper.curves import Curve

@@ -16,8 +16,8 @@ from recbole_dancer.errors import LogError, OutputError
 from recbole_dancer.io.formats.delimited import read_rows
 from recbole_dancer.io.formats.files import check_line_count
 from recbole_dancer.io.formats.layout import Layout
-from recbole_dancer.io.numbers import to_numbers, unread_cells
 from recbole_dancer.io.table import Column, matches
+from recbole_dancer.io.values.numbers import to_numbers, unread_cells
 from recbole_dancer.notices import logger
 
 _BATCH = 500_000
@@ -93,7 +93,7 @@ def write_atomic(log: Log, path: str | Path) -> None:
         ) from None
 
 
-def is_as_written(path: Path) -> bool:
+def has_standard_header(path: Path) -> bool:
     """Whether its header is one that `write_atomic` gives."""
     numbers = "".join(
         f"(\t{name}:float)?" for name in ("rating", "timestamp", "propensity", "release")

@@ -13,18 +13,18 @@ from recbole_dancer.data.features import Descriptions, Features
 from recbole_dancer.data.log import Log, concatenate
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError, SettingsError
-from recbole_dancer.io.features import FeatureFile
-from recbole_dancer.io.headers import HEADERS, VAGUE_HEADERS, plain_name
+from recbole_dancer.io.columns.headers import HEADERS, VAGUE_HEADERS, normalized_name
 from recbole_dancer.io.options import SETTING_KEYS, ReadOptions
-from recbole_dancer.io.output import plain
-from recbole_dancer.io.reading import RawLog, read_log, read_raw_log
+from recbole_dancer.io.output.serialization import to_plain_data
+from recbole_dancer.io.readers.features import FeatureFile
+from recbole_dancer.io.readers.log import RawLog, read_log, read_raw_log
 from recbole_dancer.io.sources import (
     STANDARD_INPUT,
     Source,
     holds_tables,
-    parts_in,
     rereadable,
     source_name,
+    source_parts,
 )
 
 DEFAULT_DATASET = "ml-100k"
@@ -66,7 +66,7 @@ class DataSource:
             )
 
     @classmethod
-    def among(cls, keywords: dict[str, Any]) -> tuple["DataSource", dict[str, Any]]:
+    def from_keywords(cls, keywords: dict[str, Any]) -> tuple["DataSource", dict[str, Any]]:
         """Split a call's keywords into its source and its settings."""
         # The command line passes None for a flag not given. It must not override a config file.
         rest = {k: v for k, v in keywords.items() if v is not None or k not in _FLAGS}
@@ -83,8 +83,10 @@ class DataSource:
 
     def _check_queries(self) -> None:
         """Refuse a query that would go unused, and a source that would be read in two roles."""
-        logs = [p for file in (self.log, self.train, self.valid, self.test) for p in parts_in(file)]
-        described = parts_in(self.log if self.catalogue is None else self.catalogue)
+        logs = [
+            p for file in (self.log, self.train, self.valid, self.test) for p in source_parts(file)
+        ]
+        described = source_parts(self.log if self.catalogue is None else self.catalogue)
         for option, parts in (("query", logs), ("catalogue_query", described)):
             if getattr(self.options, option) is not None and not any(map(holds_tables, parts)):
                 raise SettingsError(
@@ -102,7 +104,7 @@ class DataSource:
     @property
     def container(self) -> str | Path | None:
         """The log's database, workbook or zip, where a query may find the catalogue too."""
-        return next(filter(holds_tables, parts_in(self.log)), None)
+        return next(filter(holds_tables, source_parts(self.log)), None)
 
     @property
     def is_raw(self) -> bool:
@@ -112,13 +114,13 @@ class DataSource:
         given = {name: getattr(self, name) for name in ("dataset", "log", "train", "valid", "test")}
         return {name: _name(file) for name, file in given.items() if file is not None}
 
-    def under(self, settings: Mapping[str, Any]) -> "DataSource":
+    def with_settings(self, settings: Mapping[str, Any]) -> "DataSource":
         """Return this source with the options that a run's settings hold."""
         keys = SETTING_KEYS if self.is_raw else ("timezone",)  # A dataset may have a catalogue.
         options = {key: settings.get(key) for key in keys}
         return replace(self, options=replace(self.options, **options))
 
-    def read_whole(self, file: File, birth_field: str | None = None) -> Log:
+    def read_held_out(self, file: File, birth_field: str | None = None) -> Log:
         """Read a file of true or unbiased ratings, which loses no row for an outlying time."""
         options = replace(self.options, birth_column=birth_field)
         return file if isinstance(file, Log) else read_log(file, options, is_held_out=True)
@@ -173,7 +175,7 @@ class DataSource:
             log=log,
             set_aside=[rows for raw in read.values() for rows in raw.set_aside],
             part=part if self.log is None else None,
-            reading=plain(read[Part.TRAIN].reading),
+            reading=to_plain_data(read[Part.TRAIN].reading),
         )
 
 
@@ -196,11 +198,11 @@ def _beside_shown_lists(logs: dict[Part, Log]) -> dict[Part, Log]:
 def _suited_to(items: FeatureFile | Features | None, options: ReadOptions) -> ReadOptions:
     """Return options that read a log by its catalogue's item column, and leave births to that."""
     header = items.table["item"].header if isinstance(items, FeatureFile) else None
-    if header and plain_name(header) in {*HEADERS["item"]} - VAGUE_HEADERS - {"item"}:
+    if header and normalized_name(header) in {*HEADERS["item"]} - VAGUE_HEADERS - {"item"}:
         options = replace(options, usual_columns={"item": header, **(options.usual_columns or {})})
     if items and options.birth_column:
         headers = items.headers if isinstance(items, FeatureFile) else items.columns
-        if plain_name(options.birth_column) in map(plain_name, headers):
+        if normalized_name(options.birth_column) in map(normalized_name, headers):
             return replace(options, birth_column=None)
     return options
 

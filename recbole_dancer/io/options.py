@@ -12,8 +12,8 @@ SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3} | {
     unit: seconds_in(f"1{unit}") for unit in ("s", "min", "h", "d", "w")
 }
 # These options are settings too, so that they also reach RecBole's atomic files.
-SCREENING_KEYS = ("keep_stray_times", "drop_incomplete")
-SETTING_KEYS = (*SCREENING_KEYS, "timezone")
+ROW_CHECK_KEYS = ("keep_stray_times", "drop_incomplete")
+SETTING_KEYS = (*ROW_CHECK_KEYS, "timezone")
 
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 
@@ -64,7 +64,7 @@ class ReadOptions:
         usual = dict(given.pop("usual_columns") or {})
         kept: dict[str, Any] = {"usual_columns": usual}
         for name, value in given.items():
-            if value is None or name in SCREENING_KEYS:
+            if value is None or name in ROW_CHECK_KEYS:
                 continue
             if name.endswith("_column") and value.lower() != NO_COLUMN:
                 usual[name.removesuffix("_column")] = value

@@ -11,14 +11,15 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_dancer.errors import LogError, public_address
-from recbole_dancer.io.columns import Wanted
-from recbole_dancer.io.formats.databases import is_url, read_database
+from recbole_dancer.io.columns.request import ColumnRequest
+from recbole_dancer.io.formats.connections import is_url
+from recbole_dancer.io.formats.databases import read_database
 from recbole_dancer.io.formats.files import STANDARD_INPUT, TextEncoding, may_hold_tables, read_file
 from recbole_dancer.io.formats.folders import PartFile, files_at
-from recbole_dancer.io.formats.records import FRAME, read_arrow, read_frame, to_arrow_table
-from recbole_dancer.io.ids import as_id_text
-from recbole_dancer.io.numbers import with_shared_marks
-from recbole_dancer.io.table import NoRows, Table, constant, joined
+from recbole_dancer.io.formats.frames import FRAME_NAME, read_arrow, read_frame, to_arrow_table
+from recbole_dancer.io.table import NoRowsError, Table, constant, joined
+from recbole_dancer.io.values.ids import as_id_text
+from recbole_dancer.io.values.numbers import with_shared_marks
 from recbole_dancer.notices import logger
 
 # A path, a URL or a frame. Any frame that offers the Arrow stream interface serves too.
@@ -26,7 +27,7 @@ Part: TypeAlias = str | Path | pd.DataFrame | pa.Table
 Source: TypeAlias = Part | Sequence[Part]
 
 
-def parts_in(source: Any) -> list[Any]:
+def source_parts(source: Any) -> list[Any]:
     return list(source) if isinstance(source, list | tuple) and source else [source]
 
 
@@ -50,12 +51,14 @@ def holds_tables(part: object) -> bool:
 
 
 def source_name(source: Source) -> str:
-    names = (FRAME if is_frame(part) else public_address(str(part)) for part in parts_in(source))
+    names = (
+        FRAME_NAME if is_frame(part) else public_address(str(part)) for part in source_parts(source)
+    )
     return ", ".join(names)
 
 
 def read_table(
-    source: Source, wanted: Wanted, encoding: str | None, option: str = "--encoding"
+    source: Source, wanted: ColumnRequest, encoding: str | None, option: str = "--encoding"
 ) -> Table:
     """Return the wanted columns, with at least one row, of a file, a frame, a folder or several.
 
@@ -76,7 +79,7 @@ def read_table(
         try:
             tables.append(_read_part(part, request, text_encoding))
             names.append(source_name(part))
-        except NoRows:
+        except NoRowsError:
             if number == len(parts) and not tables:
                 raise
     if len(parts) > 1:
@@ -88,7 +91,7 @@ def read_table(
     return joined(tables, names)
 
 
-def _read_part(part: Any, wanted: Wanted, encoding: TextEncoding) -> Table:
+def _read_part(part: Any, wanted: ColumnRequest, encoding: TextEncoding) -> Table:
     """Return one part's columns, with those that its folders' names stand for."""
     if isinstance(part, PartFile):
         check_exists(part.path)
@@ -101,7 +104,7 @@ def _read_part(part: Any, wanted: Wanted, encoding: TextEncoding) -> Table:
         table = read_arrow(part, wanted)
     first_column = next(iter(table.values()))
     if not len(first_column):
-        raise NoRows(f"{source_name(part)} has a header but no rows. Check the export.")
+        raise NoRowsError(f"{source_name(part)} has a header but no rows. Check the export.")
     for role, key in wanted.keyed.items():
         if role not in table:
             table[role] = constant(wanted.keys[key], role, key, first_column)
@@ -110,7 +113,7 @@ def _read_part(part: Any, wanted: Wanted, encoding: TextEncoding) -> Table:
 
 def _parts_of(source: Source) -> list[Any]:
     parts: list[Any] = []
-    for each in parts_in(rereadable(source)):
+    for each in source_parts(rereadable(source)):
         if is_frame(each) or is_url(each):
             parts.append(each)
         elif not isinstance(each, str | os.PathLike):

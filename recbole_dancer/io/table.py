@@ -20,7 +20,7 @@ UNREAD = OTHER + "to check "  # Such a column of a log is read only to see wheth
 Locate: TypeAlias = Callable[[int], str]  # from a row to its place, as in "ratings.csv, line 7"
 
 
-class NoRows(LogError):
+class NoRowsError(LogError):
     """The source is empty. That is allowed for one file among several."""
 
 

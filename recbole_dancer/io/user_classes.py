@@ -21,7 +21,7 @@ _INSTALLED = (
 )
 
 
-def imported(value: Any) -> Any:
+def import_user_class(value: Any) -> Any:
     """The class that `file.py:Name` names. Any other value comes back as it is.
 
     This runs the file, so it is only for what the caller typed, and never for what was saved.
@@ -40,13 +40,13 @@ def imported(value: Any) -> Any:
     return classes[match[2]]
 
 
-def file_of(text: str) -> str | None:
+def file_in_reference(text: str) -> str | None:
     """The file that `file.py:Name` names, whatever follows."""
     match = _REFERENCE.match(text)
     return match[1] if match else None
 
 
-def reference(cls: type) -> str:
+def class_reference(cls: type) -> str:
     """How a result names the class: as `file.py:Name`, if it came that way."""
     if cls.__module__.startswith(_MODULE_PREFIX) and cls.__module__ in sys.modules:
         return f"{inspect.getfile(cls)}:{cls.__name__}"

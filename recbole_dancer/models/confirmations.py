@@ -11,7 +11,7 @@ from recbole_dancer.data.trust import (
     ESTABLISHED_USERS_NEEDED,
     tenure_to_be_established,
 )
-from recbole_dancer.io.ids import without_point
+from recbole_dancer.io.values.ids import integer_spelling
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.ids import Ids
 from recbole_dancer.notices import logger
@@ -112,6 +112,6 @@ class Confirmations:
         if self._catalogue is None or not len(items):
             return items
         if self._listed_ids is None:
-            self._listed_ids = set(map(without_point, self._catalogue.ids))
-        ids = map(without_point, self._items.named(items))
+            self._listed_ids = set(map(integer_spelling, self._catalogue.ids))
+        ids = map(integer_spelling, self._items.named(items))
         return items[[item_id not in self._listed_ids for item_id in ids]]

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Ints, Texts
-from recbole_dancer.io.csv_output import ids_by_written_form
-from recbole_dancer.io.ids import without_point
+from recbole_dancer.io.output.tables import ids_by_written_form
+from recbole_dancer.io.values.ids import integer_spelling
 from recbole_dancer.notices import logger
 
 
@@ -34,7 +34,9 @@ class Ids:
     def find(self, ids: Iterable[str]) -> Ints:
         """Return their positions, with 0 for an id that is unknown."""
         places = self._places
-        return np.array([places.get(own) or places.get(without_point(own), 0) for own in ids], int)
+        return np.array(
+            [places.get(own) or places.get(integer_spelling(own), 0) for own in ids], int
+        )
 
     def number(self, ids: Iterable[str]) -> Ints:
         """Return their positions, and give the next ones to ids that are new."""
@@ -47,7 +49,7 @@ class Ids:
     @cached_property
     def _places(self) -> dict[str, int]:
         places = {name: place for place, name in enumerate(self.fitted, 1)}
-        forms = {without_point(own): own for own in self.fitted if own.endswith(".0")}
+        forms = {integer_spelling(own): own for own in self.fitted if own.endswith(".0")}
         forms |= ids_by_written_form(self.fitted)
         return {form: places[own] for form, own in forms.items()} | places
 

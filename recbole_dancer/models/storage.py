@@ -16,7 +16,7 @@ import numpy as np
 from recbole_dancer.arrays import Array
 from recbole_dancer.data.features import Features
 from recbole_dancer.errors import ModelFileError, SettingsError
-from recbole_dancer.io.output import settled_path
+from recbole_dancer.io.output.folders import current_path
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.profile import LogProfile
 
@@ -78,8 +78,8 @@ def read_model(folder: Path) -> tuple[LogFacts, SavedModel]:
     while True:
         before = _stamps(folder)
         try:
-            inner = settled_path(folder / "model")
-            return _read_once(inner if inner.is_dir() else settled_path(folder))
+            inner = current_path(folder / "model")
+            return _read_once(inner if inner.is_dir() else current_path(folder))
         except ModelFileError:
             tries = _TRIES if _stamps(folder) != before else tries - 1
             if not tries or time.monotonic() > deadline:

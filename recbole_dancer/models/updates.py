@@ -22,8 +22,8 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import Described, Features
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.time_policy import Present
-from recbole_dancer.io.reading import RawLog
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.readers.log import RawLog
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.models.confirmations import Confirmations
 from recbole_dancer.models.contract import Model
 from recbole_dancer.models.facts import LogFacts

@@ -24,7 +24,7 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.io.loading.eval_args import split_log
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.models.search_space import Axis, Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.paper.methods import Method, Run

@@ -17,7 +17,7 @@ from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.tuning.comparison import Outcome
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.output import plain
+from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.paper import authors, curves
@@ -156,7 +156,8 @@ def ready_made_benchmark(
         raise SettingsError("--simulated takes the log as --train and its truth as --test, alone.")
     given = {"birth_field": "release", **given}
     log, test = (
-        source.under(given).read_whole(f, given["birth_field"]) for f in (source.train, source.test)
+        source.with_settings(given).read_held_out(f, given["birth_field"])
+        for f in (source.train, source.test)
     )
     if log.propensity is None or log.rating is None or log.time is None:
         raise LogError("A simulated log needs ratings, times and true propensities.")
@@ -239,7 +240,7 @@ def world_figures(
 
     return {
         "simulated_log": curves.profile(data.timeline, paper.world.log),
-        "true_mean": plain(paper.world.mean_rating_by_age),
+        "true_mean": to_plain_data(paper.world.mean_rating_by_age),
         "showcases": [showcase(place, item) for place, item in enumerate(items)],
     }
 

@@ -18,7 +18,7 @@ from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.comparison import Comparison, Outcome
 from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.output import plain
+from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.paper import curves, observation, ratings, simulated
 from recbole_dancer.paper.curves import Figures
 from recbole_dancer.paper.methods import Method, RankedTrial, Run, best_first
@@ -100,7 +100,7 @@ def reproduce(
         else:
             study = _LogStudy(source, given, plan, workers, out)
         study.run()
-    return plain({**study.result, **record})
+    return to_plain_data({**study.result, **record})
 
 
 def fitted_world(

@@ -19,16 +19,16 @@ from recbole_dancer.data.splits import Part, Split
 from recbole_dancer.errors import DancerError, LogError, SettingsError
 from recbole_dancer.evaluation.names import needs_labels
 from recbole_dancer.io.atomic import categorical, check_dataset_folder, check_header
-from recbole_dancer.io.features import read_features
-from recbole_dancer.io.fields import to_propensities
 from recbole_dancer.io.loading.cleaning import clean
 from recbole_dancer.io.loading.dividing import Loading
 from recbole_dancer.io.loading.filters import within
-from recbole_dancer.io.options import SCREENING_KEYS, ReadOptions
-from recbole_dancer.io.reading import RawLog
-from recbole_dancer.io.screening import screen, with_credible_times
+from recbole_dancer.io.options import ROW_CHECK_KEYS, ReadOptions
+from recbole_dancer.io.readers.features import read_features
+from recbole_dancer.io.readers.log import RawLog
+from recbole_dancer.io.readers.row_checks import check_rows, with_credible_times
 from recbole_dancer.io.table import Column
-from recbole_dancer.io.times import event_times, parse_releases
+from recbole_dancer.io.values.fields import to_propensities
+from recbole_dancer.io.values.times import parse_event_times, parse_release_dates
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin.configuration import OBSERVES
 from recbole_dancer.settings import Settings, Tag
@@ -216,24 +216,24 @@ class LoadsAtomicFiles(Dataset):
             user_ids=np.asarray(users, object),
             item_ids=np.asarray(items, object),
             rating=None if rating is None else frame[rating_field].to_numpy(),
-            time=None if time is None else event_times(time, None, timezone=self._timezone),
+            time=None if time is None else parse_event_times(time, None, timezone=self._timezone),
             timezone=self._timezone,
             propensity=None if propensity is None else to_propensities(propensity),
         )
-        options = ReadOptions(**{key: self.config[key] for key in SCREENING_KEYS})
+        options = ReadOptions(**{key: self.config[key] for key in ROW_CHECK_KEYS})
         files = self._files() if self.benchmark_filename_list else None
         held_out = False if files is None else files != Part.TRAIN
-        screened = screen(log, options, locate, {}, as_typed=observes, held_out=held_out)
+        screened = check_rows(log, options, locate, {}, trust_values=observes, held_out=held_out)
         log = screened.log
         if observes and not options.keep_stray_times:  # RecBole's own run keeps every row.
             log, _ = with_credible_times(log, locate, held_out=True)
-        if not screened.keep.any():
+        if not screened.is_kept.any():
             raise LogError("The dataset has no complete row.")
-        self.inter_feat = frame[screened.keep].reset_index(drop=True)
+        self.inter_feat = frame[screened.is_kept].reset_index(drop=True)
         return RawLog(
-            replace(log.take(screened.keep), left_out=screened.left_out),
-            [log.take(screened.had).renumbered()],
-            part=None if files is None else files[screened.keep],
+            replace(log.take(screened.is_kept), left_out=screened.left_out),
+            [log.take(screened.is_seen).renumbered()],
+            part=None if files is None else files[screened.is_kept],
         )
 
     @property
@@ -252,7 +252,9 @@ class LoadsAtomicFiles(Dataset):
             if frame is not None and field in frame:
                 dates = frame.dropna(subset=[field]).drop_duplicates(self.iid_field)
                 places = positions(item_ids, dates[self.iid_field].to_numpy(object))
-                return np.r_[parse_releases(dates[field].to_list(), self._timezone), np.nan][places]
+                return np.r_[parse_release_dates(dates[field].to_list(), self._timezone), np.nan][
+                    places
+                ]
         raise SettingsError(f"birth_field={field}: neither the .item nor the .inter file has it.")
 
     def _loaded_features(self, path: Path, of: str) -> Features | None:

@@ -26,7 +26,7 @@ from recbole_dancer.evaluation.names import (
     needs_labels,
     smaller_is_better,
 )
-from recbole_dancer.io.user_classes import imported
+from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.plugin.declarations import Declared
 from recbole_dancer.plugin.repairs.patching import wrap
 from recbole_dancer.plugin.specs import family_of, recbole_class_of, recbole_spec
@@ -137,7 +137,7 @@ def _header_of(dataset: str, given: Mapping[str, Any]) -> set[str]:
 def _resolve_model(original: Callable[..., Any], config: Config, model: Any, dataset: Any) -> Any:
     model = config.external_config_dict.get("model") if model is None else model
     name, found, dataset = original(
-        config, model and recbole_class_of(recbole_spec(imported(model))), dataset
+        config, model and recbole_class_of(recbole_spec(import_user_class(model))), dataset
     )
     _CONFIGURED[name] = found
     return name, found, dataset

@@ -24,7 +24,7 @@ from recbole_dancer.data.splits import LEFT_OUT, Part, Split, is_by_time
 from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.io.loading.cleaning import HeldOutBy
 from recbole_dancer.io.loading.dividing import Loading
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.atomic import LoadsAtomicFiles
 from recbole_dancer.plugin.configuration import OBSERVES, is_active, settings_of

@@ -16,7 +16,7 @@ from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.data.ages import Timeline
 from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.errors import ModelFileError
-from recbole_dancer.io.output import plain
+from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.models.storage import IS_UNFAITHFUL, SavedModel, unfaithful
 from recbole_dancer.plugin import fields
@@ -61,7 +61,7 @@ def saved_model(model: Any, dataset: Any, settings: dict[str, Any], before: int)
         "output_range": dataset.output_range,
         "scale": astuple(dataset.scale) if dataset.config["task"] == "rating" else None,
     }
-    return SavedModel(type(model).__name__, arrays, plain(details))
+    return SavedModel(type(model).__name__, arrays, to_plain_data(details))
 
 
 class RebuiltModel(RecBoleModel):

@@ -14,14 +14,14 @@ from recbole_dancer.arrays import Floats, Mask
 from recbole_dancer.data.features import Features
 from recbole_dancer.durations import DAY
 from recbole_dancer.errors import unknown_name
-from recbole_dancer.io.events import parse_events
-from recbole_dancer.io.features import FeatureFile
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import RawLog, read_batch
-from recbole_dancer.io.screening import is_placeholder
+from recbole_dancer.io.readers.features import FeatureFile
+from recbole_dancer.io.readers.log import RawLog, read_batch
 from recbole_dancer.io.sources import Source
-from recbole_dancer.io.table import Column, NoRows
-from recbole_dancer.io.times import event_times
+from recbole_dancer.io.table import Column, NoRowsError
+from recbole_dancer.io.values.event_types import parse_event_weights
+from recbole_dancer.io.values.ids import is_placeholder
+from recbole_dancer.io.values.times import parse_event_times
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.storage import IS_OF_IMPRESSIONS, READING, SETTINGS, SavedModel
 from recbole_dancer.notices import logger
@@ -71,7 +71,7 @@ class BatchReader:
     @property
     def plainest_kind(self) -> str | None:
         """The kind of event that weighs as much as a row without one, if kinds were named."""
-        named = parse_events(self._reading["events"]) if "events" in self._reading else {}
+        named = parse_event_weights(self._reading["events"]) if "events" in self._reading else {}
         return min(filter(named.get, named), key=named.__getitem__, default=None)
 
     def seconds(self, times: Sequence[object]) -> Floats:
@@ -83,7 +83,7 @@ class BatchReader:
             Column(texts, "timestamp", lambda row: f"Row {row + 1}"),
             self._options({}),
         )
-        return event_times(column, options.date_order, options.time_unit, options.timezone)
+        return parse_event_times(column, options.date_order, options.time_unit, options.timezone)
 
     def events(self, given: Rows, needs_users: bool = True, **reading: Any) -> RawLog:
         """Return the rows that are picks, with those set aside that bar an item or make it had."""
@@ -133,7 +133,7 @@ class BatchReader:
         options = replace(options, item_column=options.item_column or self.headers.get("item"))
         try:
             file = FeatureFile.read(_as_source(given), "item", options)
-        except NoRows:
+        except NoRowsError:
             return None
         later = replace(file.features(like=earlier), read_at=None)
         return later if earlier is None else earlier.renewed(later)

@@ -15,9 +15,9 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.features import Feature, Features
 from recbole_dancer.durations import DAY
 from recbole_dancer.errors import SettingsError, unknown_name
-from recbole_dancer.io.headers import plain_name
-from recbole_dancer.io.ids import as_id
-from recbole_dancer.io.times import parse_date
+from recbole_dancer.io.columns.headers import normalized_name
+from recbole_dancer.io.values.ids import as_id
+from recbole_dancer.io.values.times import parse_date
 from recbole_dancer.models.lists import check_count
 from recbole_dancer.models.quotas import Quota
 from recbole_dancer.notices import logger
@@ -111,7 +111,7 @@ class CatalogueFilter:
         found = (
             key
             if key in names
-            else next((n for n in names if plain_name(n) == plain_name(key)), None)
+            else next((n for n in names if normalized_name(n) == normalized_name(key)), None)
         )
         if found is None:
             raise unknown_name("column of the catalogue", key, names)

@@ -11,8 +11,8 @@ from recbole_dancer.arrays import Array, Ints, Texts
 from recbole_dancer.data.event_store.visits import NO_ROWS
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.io.ids import as_id, without_point
-from recbole_dancer.io.reading import ANY_USER, RawLog
+from recbole_dancer.io.readers.log import ANY_USER, RawLog
+from recbole_dancer.io.values.ids import as_id, integer_spelling
 from recbole_dancer.models.ids import known_items
 from recbole_dancer.models.updates import Updates, rows_of
 from recbole_dancer.notices import logger
@@ -58,8 +58,8 @@ def read_histories(
         rows = rows[rows["item"] > 0]
         rows = rows[np.lexsort((rows["time"], rows["user"]))]
         groups = np.split(rows, rows["user"].searchsorted(np.arange(1, log.n_users)))
-        own = dict(zip(map(without_point, log.user_ids), groups, strict=False))
-        keys = {name: without_point(name) if has_users else ANY_USER for name in users}
+        own = dict(zip(map(integer_spelling, log.user_ids), groups, strict=False))
+        keys = {name: integer_spelling(name) if has_users else ANY_USER for name in users}
         return {name: own[key] for name, key in keys.items() if len(own.get(key, ()))}
 
     rows, barred = by_user(raw.log), dict[str, Ints]()

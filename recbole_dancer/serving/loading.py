@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from recbole_dancer.io.user_classes import imported
+from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.models.contract import MODELS, Model
 from recbole_dancer.models.storage import ITEM_TO_ITEM, class_of, damaged, read_model
 from recbole_dancer.rankers.item_to_item import ItemToItem
@@ -11,7 +11,7 @@ from recbole_dancer.serving.recommender import Recommender, try_out
 
 def load_model(model_dir: str | Path, model: str | type | None) -> Recommender:
     facts, saved = read_model(Path(model_dir))
-    kind = class_of(saved, imported(model)) or MODELS.find(saved.name)
+    kind = class_of(saved, import_user_class(model)) or MODELS.find(saved.name)
     own: Model
     if saved.details.get(ITEM_TO_ITEM):
         own = ItemToItem(saved.state, saved.name)

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.io.columns import Wanted
-from recbole_dancer.io.formats.records import to_arrow_table
-from recbole_dancer.io.ids import as_id, encode_ids
+from recbole_dancer.io.columns.request import ColumnRequest
+from recbole_dancer.io.formats.frames import to_arrow_table
 from recbole_dancer.io.sources import read_table
-from recbole_dancer.io.table import NoRows, Table
+from recbole_dancer.io.table import NoRowsError, Table
+from recbole_dancer.io.values.ids import as_id, encode_ids
 
 Id: TypeAlias = str | int | bytes
 Users: TypeAlias = Id | Iterable[Id] | pd.DataFrame | None
@@ -55,7 +55,7 @@ Items: TypeAlias = Iterable[Id] | str | Path | pd.DataFrame | ItemFile | None
 def ids_in(given: Any, role: str) -> list[str]:
     """Return the ids in one value, in a collection, or in a table's column of that role."""
     if (table := as_table(given)) is not None:
-        return _cells(_read(table, Wanted((role,), quiet=True)), role)
+        return _cells(_read(table, ColumnRequest((role,), quiet=True)), role)
     if isinstance(given, Mapping) and any(map(is_several, given.values())):
         raise SettingsError(f"Pass the {role}s as a list or a data frame, and not as a mapping.")
     return [as_id(each) for each in (given if is_several(given) else [given])]
@@ -69,7 +69,7 @@ def items_in(given: Any, headers: Mapping[str, str] | None = None) -> NamedItems
     source = given if isinstance(given, str | os.PathLike) else as_table(given)
     if source is None:
         return NamedItems(ids_in(given, "item"))
-    wanted = Wanted(("item",), ("user",), preferred={**(headers or {})}, quiet=True)
+    wanted = ColumnRequest(("item",), ("user",), preferred={**(headers or {})}, quiet=True)
     table = _read(source, wanted, encoding)
     items, users = _cells(table, "item"), _cells(table, "user")
     rows = np.flatnonzero([bool(item) for item in items])
@@ -100,10 +100,10 @@ def as_table(given: Any) -> pd.DataFrame | None:
     return None
 
 
-def _read(source: Any, wanted: Wanted, encoding: str | None = None) -> Table:
+def _read(source: Any, wanted: ColumnRequest, encoding: str | None = None) -> Table:
     try:
         return read_table(source, wanted, encoding)
-    except NoRows:
+    except NoRowsError:
         return {}
 
 

@@ -14,12 +14,13 @@ import pandas as pd
 from recbole_dancer.arrays import Floats, Ints, Texts
 from recbole_dancer.data.features import Features
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.io.ids import as_id
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.output import whole_folder
-from recbole_dancer.io.reading import read_pairs, read_titles
+from recbole_dancer.io.output.folders import staged_folder
+from recbole_dancer.io.readers.features import read_titles
+from recbole_dancer.io.readers.log import read_pairs
 from recbole_dancer.io.sources import is_frame
-from recbole_dancer.io.times import format_date, parse_date
+from recbole_dancer.io.values.ids import as_id
+from recbole_dancer.io.values.times import format_date, parse_date
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Model
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.lists import Request, check_count, choose
@@ -83,7 +84,7 @@ class Recommender:
 
     def save(self, folder: str | Path) -> None:
         """Write a new folder that `recbole_dancer.load` reads. It appears whole or not at all."""
-        with whole_folder(Path(folder)) as staging, self._lock.reading():
+        with staged_folder(Path(folder)) as staging, self._lock.reading():
             updates = None if self._updates.is_empty else self._updates.saved()
             facts = replace(self._fitted, catalogue=self._facts.catalogue)
             write_model(staging, facts, replace(self._saved, updates=updates))

@@ -9,8 +9,8 @@ from recbole_dancer.arrays import Mask
 from recbole_dancer.data.features import Features
 from recbole_dancer.data.log import KindCount, Log
 from recbole_dancer.durations import in_words
-from recbole_dancer.io.ids import without_point
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.values.ids import integer_spelling
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.profile import LogProfile, activity_between
 
@@ -135,7 +135,7 @@ def _changed_ids(role: str, earlier: LogFacts, log: Log, is_shared: Mask) -> str
     """Compare the ids in the period that both logs cover, and then those of the newer rows."""
     known, ids = getattr(earlier, f"{role}_ids"), getattr(log, f"{role}_ids")
     codes = getattr(log, role)
-    is_known = pd.Index(ids).isin([*known, *map(without_point, known)])
+    is_known = pd.Index(ids).isin([*known, *map(integer_spelling, known)])
     time, end = log.time, earlier.last_time
     shared = np.unique(codes[is_shared])
     in_time = codes if time is None else codes[np.argsort(time, kind="stable")]

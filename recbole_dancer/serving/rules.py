@@ -10,8 +10,8 @@ import pandas as pd
 
 from recbole_dancer.arrays import Texts
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.io.ids import without_point
 from recbole_dancer.io.sources import STANDARD_INPUT
+from recbole_dancer.io.values.ids import integer_spelling
 from recbole_dancer.models.ids import known_items
 from recbole_dancer.models.lists import Request
 from recbole_dancer.models.updates import Updates
@@ -74,10 +74,10 @@ class RuleReader:
                 is_named = np.bincount(items, minlength=len(allowed)) > 0
                 allowed &= is_named if option == "among" else ~is_named
                 continue
-            owners = np.array([*map(without_point, named.users)], object)
+            owners = np.array([*map(integer_spelling, named.users)], object)
             rows = pd.Series(items).groupby(owners).indices
             by_user = {
-                name: items[rows[key]] for name in names if (key := without_point(name)) in rows
+                name: items[rows[key]] for name in names if (key := integer_spelling(name)) in rows
             }
             if option == "exclude":
                 barred = {k: np.r_[v, by_user.get(k, v)] for k, v in request.excluded.items()}

@@ -23,7 +23,7 @@ from recbole_dancer.evaluation.ranking import ScoredRanks
 from recbole_dancer.evaluation.ratings import ScoredRatings
 from recbole_dancer.evaluation.scores import Scores
 from recbole_dancer.evaluation.splitters import Holdout
-from recbole_dancer.io.output import plain
+from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.models.contract import Model
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.profile import LogProfile
@@ -156,7 +156,9 @@ class Fit:
         if fitted := propensities_for_loss(self.weighted_log, settings):
             values["propensity_model"] = fitted.estimator.reference
             values["weight_power"] = settings.weight_power
-        return plain({k: v for k, v in self.given.items() if k not in _OF_A_SEARCH} | values)
+        return to_plain_data(
+            {k: v for k, v in self.given.items() if k not in _OF_A_SEARCH} | values
+        )
 
     def recommender(
         self, as_tested: bool = False, ranker: str | None = None, held_share: float = 1.0

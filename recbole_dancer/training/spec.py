@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from recbole_dancer.arrays import Floats
 from recbole_dancer.dancer.losses import Loss, loss_named
 from recbole_dancer.errors import SettingsError, unknown_name
-from recbole_dancer.io.user_classes import reference
+from recbole_dancer.io.user_classes import class_reference
 from recbole_dancer.models.contract import MODELS, Model
 from recbole_dancer.models.search_space import Candidate, SearchSpace
 from recbole_dancer.settings import Settings, validated
@@ -35,7 +35,7 @@ class ModelSpec:
     @property
     def reference(self) -> str:
         """What `--model` takes."""
-        return reference(self.users_class) if self.users_class else self.name
+        return class_reference(self.users_class) if self.users_class else self.name
 
     def defaults(self, task: str, solver: str | None) -> dict[str, Any]:
         raise NotImplementedError

@@ -9,7 +9,7 @@ from recbole_dancer.durations import as_length
 from recbole_dancer.evaluation.estimates import MIN_USERS
 from recbole_dancer.evaluation.scores import Tested
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.results import BacktestSummary, WindowSummary
 from recbole_dancer.workflows.rivals import YARDSTICK, best_rival, lift
 

@@ -17,9 +17,9 @@ from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.experiments.summary import describe_log, warn_if_ages_mislead
 from recbole_dancer.experiments.tuning.tuning import tune_power
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.events import parse_events
-from recbole_dancer.io.ownership import Outputs
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.output.folders import OutputFiles
+from recbole_dancer.io.values.event_types import parse_event_weights
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.storage import (
     HAD_USER_FEATURES,
@@ -36,7 +36,7 @@ from recbole_dancer.serving.refresh import feature_changes, log_changes
 from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.workflows.result import Result
 
-FILES = Outputs("fit", ["model"])
+FILES = OutputFiles("fit", ["model"])
 
 _UNTUNED = {
     "rating": "BayesTMTF",
@@ -100,7 +100,7 @@ class Refresh:
     def check(self, source: DataSource, data: SplitLog) -> None:
         """Refuse a broken export, so that it does not replace a good model."""
         events, described = source.options.events, data.descriptions
-        named = None if events is None else parse_events(events)
+        named = None if events is None else parse_event_weights(events)
         changes = [
             *log_changes(self.facts, data.log, data.kinds, named),
             *feature_changes("catalogue", self.facts.catalogue, described.items),

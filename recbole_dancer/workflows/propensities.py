@@ -9,14 +9,14 @@ from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.ownership import Outputs
-from recbole_dancer.io.user_classes import imported
+from recbole_dancer.io.output.folders import OutputFiles
+from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import ConfigValues, PropensitySummary
 from recbole_dancer.settings import Settings
 from recbole_dancer.workflows.result import Result
 
-FILES = Outputs("propensities", ["rows.csv"])
+FILES = OutputFiles("propensities", ["rows.csv"])
 
 _PARTS: dict[int, str] = {LEFT_OUT: "merged", **{part: part.name.lower() for part in Part}}
 
@@ -24,7 +24,7 @@ _PARTS: dict[int, str] = {LEFT_OUT: "merged", **{part: part.name.lower() for par
 def export_propensities(source: DataSource, given: ConfigValues) -> Result[PropensitySummary]:
     """Return each row's part and weights, as `run` has them under the same settings."""
     with recording("propensities") as record:
-        model = imported(given.get("model", DEFAULT_MODEL))
+        model = import_user_class(given.get("model", DEFAULT_MODEL))
         experiment = Experiment.open(source, model, given)
         settings = Settings.of(experiment.settings(model).stated)  # as for a model that weighs rows
         data, weighted_log = experiment.data, experiment.weighted_log

@@ -7,7 +7,7 @@ import numpy as np
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.replay import Replay
 from recbole_dancer.evaluation.scores import Tested
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.results import ReplaySummary, Stretch
 from recbole_dancer.workflows.rivals import describe_best_rival, lift
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pandas as pd
 
-from recbole_dancer.io.csv_output import write_csv
-from recbole_dancer.io.output import as_yaml, plain, write_result
+from recbole_dancer.io.output.serialization import as_yaml, to_plain_data, write_result
+from recbole_dancer.io.output.tables import write_csv
 from recbole_dancer.results import ConfigValues, FindingSummary, Metrics
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Result(Generic[Summary]):
     views: Mapping[str, Callable[[Summary], str | pd.DataFrame]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        vars(self)["summary"] = plain(self.summary)
+        vars(self)["summary"] = to_plain_data(self.summary)
 
     def __repr__(self) -> str:
         about = self.summary.get("winner", {}).get("summary") or self.summary.get("test")

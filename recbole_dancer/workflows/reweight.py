@@ -10,14 +10,14 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.evaluation.reweighting import Reweighting, item_distribution, reference_time
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.ownership import Outputs
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.output.folders import OutputFiles
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import ChangedItem, DatedLogSummary, ItemWeights, ReweightSummary
 from recbole_dancer.workflows.result import Result
 
-FILES = Outputs("reweight", ["weights.csv"])
+FILES = OutputFiles("reweight", ["weights.csv"])
 
 _LISTED_ITEMS = 10
 _INEXACT = 0.1  # of the divergence, left after reweighting

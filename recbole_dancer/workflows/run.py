@@ -20,7 +20,7 @@ from recbole_dancer.experiments.tuning.trials import can_use_folds
 from recbole_dancer.experiments.tuning.tuning import search_space, tune, tune_before_cuts
 from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.models.search_space import POWERS
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import ConfigValues, RunSummary, Weights
@@ -31,7 +31,7 @@ from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.rivals import describe_best_rival, simple_rivals
 from recbole_dancer.workflows.summary import earnings_finding
 
-FILES = Outputs("run", ["config.yaml", "predictions.csv", "model"])
+FILES = OutputFiles("run", ["config.yaml", "predictions.csv", "model"])
 
 
 def run_model(

@@ -7,8 +7,8 @@ import pandas as pd
 
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.experiments.tuning.workers import KILLED, Workers
-from recbole_dancer.io.output import whole_folder
-from recbole_dancer.io.table_output import write_blocks
+from recbole_dancer.io.output.folders import staged_folder
+from recbole_dancer.io.output.tables import write_blocks
 from recbole_dancer.notices import muted_warnings
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.serving.recommender import Recommender
@@ -25,7 +25,7 @@ def write_shards(model: Recommender, out: Path, workers: Workers, **options: Any
     size = min(_MOST_USERS, len(users) // _FEWEST_PARTS + 1)
     shards = [users[start : start + size] for start in range(0, len(users), size)]
     model.recommend(users[0], **options)  # a mistake or a warning shows here, and not in a worker
-    with whole_folder(out) as staging, progress_bar("Lists", len(shards), "part") as bar:
+    with staged_folder(out) as staging, progress_bar("Lists", len(shards), "part") as bar:
         for number, lists in workers.map_surviving(_lists, (model, options), shards):
             if lists is None:
                 raise SettingsError(f"Part {number} of the lists failed. {KILLED}")

@@ -10,15 +10,15 @@ import numpy as np
 from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.io.config_files import read_config_files
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.output import plain, write_result
-from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.io.output.folders import OutputFiles
+from recbole_dancer.io.output.serialization import to_plain_data, write_result
 from recbole_dancer.paper.simulation.synthetic import synthetic_world
 from recbole_dancer.paper.simulation.world import World
 from recbole_dancer.paper.simulation.world_settings import WORLDS, WorldSettings
 from recbole_dancer.results import SimulationSummary
 from recbole_dancer.settings import Settings, validated
 
-FILES = Outputs(
+FILES = OutputFiles(
     "simulate", ["log.csv", "test.csv"], {"sample.csv": lambda own: own["data"]["sample_rows"]}
 )
 
@@ -40,7 +40,7 @@ def plan_simulation(
     name: str | None, config_files: Sequence[str | Path], keywords: dict[str, Any]
 ) -> Callable[[], Simulation]:
     """Checks the request now, and returns the work."""
-    source, given = DataSource.among(keywords)
+    source, given = DataSource.from_keywords(keywords)
     has_data = source.is_raw or source.dataset is not None
     name = (name or (_PAPER if has_data else _DEFAULT)).lower()
     if name != _PAPER and name not in _SYNTHETIC:
@@ -91,7 +91,7 @@ def _described(world: World, name: str, settings: dict[str, Any], seed: int) -> 
         "test_rows": len(world.test),
         "sample_rows": len(world.sample or ()),
     }
-    truth = {"mean_rating_by_age": plain(world.mean_rating_by_age)}
+    truth = {"mean_rating_by_age": to_plain_data(world.mean_rating_by_age)}
     summary = SimulationSummary(
         command="simulate", world=name, data=data, settings=settings, truth=truth, seed=seed
     )

@@ -10,7 +10,7 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.findings.earnings import earns_more, without_propensities
 from recbole_dancer.evaluation.findings.finding import Finding
 from recbole_dancer.evaluation.scores import Tested
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.results import CampaignSummary
 
 

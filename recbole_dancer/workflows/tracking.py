@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any, TypeAlias
 
 from recbole_dancer.errors import needing_extra, without_passwords
-from recbole_dancer.io.output import plain
+from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings
 from recbole_dancer.workflows.result import Result
@@ -53,7 +53,7 @@ class Tracking:
         winner = summary.get("winner", {})
         chosen = result.config or summary.get("settings") or winner.get("settings") or {}
         model = {"model": name} if (name := winner.get("name") or summary.get("model")) else {}
-        settings = plain(self.settings | chosen | model | summary["data"]["source"])
+        settings = to_plain_data(self.settings | chosen | model | summary["data"]["source"])
         # A setting of a user's own class may hold a URL.
         return {
             key: without_passwords(value) if isinstance(value, str) else value

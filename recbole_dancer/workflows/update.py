@@ -3,14 +3,14 @@
 from typing import Any
 
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import UpdateSummary
 from recbole_dancer.serving.batches import Rows
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.workflows.result import Result
 
-FILES = Outputs("update", ["model"])
+FILES = OutputFiles("update", ["model"])
 
 
 def update_model(

@@ -8,7 +8,8 @@ from zipfile import ZipFile
 
 import pytest
 
-from recbole_dancer.io.reading import read_log, read_titles
+from recbole_dancer.io.readers.features import read_titles
+from recbole_dancer.io.readers.log import read_log
 
 CSV = {
     "ratings.csv": b"userId,movieId,rating,timestamp\n1,7,4.5,964982703\n2,7,3.0,964982704\n",

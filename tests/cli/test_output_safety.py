@@ -13,12 +13,12 @@ import recbole_dancer
 HALFWAY = """
 import sys, time, click
 from recbole_dancer.cli.main import cli, main
-from recbole_dancer.io.output import output_folder
-from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.io.output.folders import output_folder
+from recbole_dancer.io.output.folders import OutputFiles
 
 @cli.command()
 def halfway():
-    with output_folder("out", Outputs("halfway", ["model"])) as staging:
+    with output_folder("out", OutputFiles("halfway", ["model"])) as staging:
         (staging / "model").mkdir()
         print("staged", flush=True)
         time.sleep(60)

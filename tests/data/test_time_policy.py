@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recbole_dancer.data.time_policy import Present, clock_of, credible_period
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 
 HOUR, DAY = 3600.0, 86_400.0
 TODAY = 2.2e9
@@ -107,7 +107,7 @@ def test_the_present_does_not_depend_on_the_order_of_events(seed):
     ["online-retail/purchases.csv.gz", "deskdrop/events.csv.gz", "movietweetings/ratings.dat"],
 )
 def test_no_nightly_export_of_a_real_log_has_an_outlier(data_dir, name):
-    log = read_log(data_dir / name, as_typed=True)
+    log = read_log(data_dir / name, trust_values=True)
     for night in np.unique(log.time // DAY)[1::3] * DAY:
         rows = log.time < night
         assert not outliers(log.time[rows], log.user[rows]).any()

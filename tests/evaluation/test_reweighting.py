@@ -12,7 +12,7 @@ from recbole_dancer.evaluation.reweighting import (
     item_distribution,
     profiles,
 )
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 
 
 def test_the_item_distribution_follows_the_posters_formula(make_log):

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
-from recbole_dancer.io.features import read_features
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.features import read_features
+from recbole_dancer.io.readers.log import read_log
 
 
 def saved(text):

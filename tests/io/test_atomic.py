@@ -7,7 +7,7 @@ import pytest
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import OutputError
 from recbole_dancer.io.atomic import write_atomic
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 
 IDS = np.array(["007", "7", "Zoë", "a\tb", '"quoted"', '12" single', "two\nlines"], dtype=object)
 CODES = np.arange(len(IDS), dtype=np.int32)

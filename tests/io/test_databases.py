@@ -13,7 +13,7 @@ import sqlalchemy
 
 from recbole_dancer import DancerError
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 from tests.postgres import PASSWORD
 
 ORDERS = (

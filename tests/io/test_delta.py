@@ -10,7 +10,7 @@ from deltalake import DeltaTable, write_deltalake
 
 import recbole_dancer
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 
 DELETION_VECTORS = {"delta.enableDeletionVectors": "true"}
 COLUMN_MAPPING = {"delta.columnMapping.mode": "name"}

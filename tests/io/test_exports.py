@@ -11,7 +11,7 @@ import pytest
 import recbole_dancer
 from recbole_dancer.errors import DancerError
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 from tests.planted import DAY, START
 
 ROWS = np.arange(200)

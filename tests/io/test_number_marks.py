@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.features import read_features
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.features import read_features
+from recbole_dancer.io.readers.log import read_log
 
 
 def saved(separator, name="table.csv", **columns):

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 from recbole_dancer.io.formats import delimited
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log, read_pairs, read_titles
+from recbole_dancer.io.readers.features import read_titles
+from recbole_dancer.io.readers.log import read_log, read_pairs
 
 ROWS = [("7", "b", 4.5, 1700000040), ("007", "a", 0.0, 1700000020), ("7", "a", -2.5, 1700000001)]
 HEADER = "user,item,rating,timestamp\n"
@@ -228,7 +229,7 @@ def test_imports_stay_light():
     code = """
 import sys, recbole_dancer.io.options
 assert not {"pandas", "pyarrow"} & set(sys.modules)
-import recbole_dancer.io.reading
+import recbole_dancer.io.readers.log
 assert not {"scipy", "numba", "torch", "recbole"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -9,7 +9,7 @@ from recbole_dancer.errors import DancerError, LogError
 from recbole_dancer.io import table
 from recbole_dancer.io.formats import delimited
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log, read_pairs
+from recbole_dancer.io.readers.log import read_log, read_pairs
 
 HEADER = "user,item,rating,timestamp\n"
 ROW = "1,2,3,1700000000\n"

@@ -20,7 +20,7 @@ import recbole_dancer
 from recbole_dancer import DancerError
 from recbole_dancer.errors import without_passwords
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 from tests.planted import make_shop
 from tests.postgres import PASSWORD
 

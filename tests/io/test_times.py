@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log
-from recbole_dancer.io.times import format_date, parse_date, parse_releases
+from recbole_dancer.io.readers.log import read_log
+from recbole_dancer.io.values.times import format_date, parse_date, parse_release_dates
 
 
 def utc(*parts):
@@ -99,8 +99,8 @@ def test_releases_are_read_one_by_one():
     known = ["1995", 1995.0, "01-Jan-1995", "1995-01-01", 788918400, 788918400000]
     unknown = ["unknown", "V", None, np.nan, "03/04/2021", 0]
     expected = [utc(1995, 1, 1)] * len(known) + [np.nan] * len(unknown)
-    np.testing.assert_array_equal(parse_releases(known + unknown, None), expected)
-    assert parse_releases(["1888"], None).tolist() == [utc(1888, 1, 1)]
+    np.testing.assert_array_equal(parse_release_dates(known + unknown, None), expected)
+    assert parse_release_dates(["1888"], None).tolist() == [utc(1888, 1, 1)]
 
 
 def test_dates_are_formatted_as_iso():

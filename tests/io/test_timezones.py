@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import recbole_dancer
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.timezones import from_local, to_local
 from tests.io.test_times import SPELLINGS
 from tests.planted import planted_log

@@ -15,9 +15,9 @@ import pytest
 
 import recbole_dancer
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.features import read_features
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.features import read_features
+from recbole_dancer.io.readers.log import read_log
 
 # The first has bytes that are valid UTF-8 too.
 UUIDS = [uuid.UUID(int=5), *(uuid.uuid5(uuid.NAMESPACE_OID, str(n)) for n in range(11))]
@@ -138,7 +138,9 @@ def test_a_period_is_its_start(storage, frequency, starts):
 def test_a_period_in_parquet_is_known_to_a_new_process():
     month = pd.period_range("2023-03", periods=1, freq="M")
     pd.DataFrame({"user": 1, "item": 2, "timestamp": month}).to_parquet("log.parquet")
-    code = "from recbole_dancer.io.reading import read_log; print(read_log('log.parquet').time[0])"
+    code = (
+        "from recbole_dancer.io.readers.log import read_log; print(read_log('log.parquet').time[0])"
+    )
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
     assert [float(printed)] == seconds("2023-03-01")
 

@@ -13,7 +13,7 @@ import pytest
 import recbole_dancer
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 
 N_ROWS = 600
 RNG = np.random.default_rng(0)

@@ -9,7 +9,7 @@ import pytest
 
 import recbole_dancer
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 
 ROWS = [(f"u{n % 7}", 40 + n % 5) for n in range(30)]
 

@@ -13,7 +13,7 @@ from recbole_dancer.dancer.propensity.observations import Observations
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.evaluation.ratings import ScoredRatings
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.settings import Settings
 
 

@@ -14,7 +14,7 @@ from recbole.utils import InputType, get_model
 
 import recbole_dancer
 from recbole_dancer import DancerError, PropensityEstimator
-from recbole_dancer.io.user_classes import imported, source_digest
+from recbole_dancer.io.user_classes import import_user_class, source_digest
 
 recbole_dancer.register()
 
@@ -268,7 +268,7 @@ def test_a_journal_notices_an_edit_to_a_file_that_the_class_imports(monkeypatch)
     monkeypatch.syspath_prepend(Path.cwd())
     Path("own.py").write_text("from my_parts import layer\nclass Own: pass")
     Path("my_parts.py").write_text("def layer(): return 1")
-    own = imported("own.py:Own")
+    own = import_user_class("own.py:Own")
     first = source_digest(own)
     assert source_digest(own) == first
     Path("my_parts.py").write_text("def layer(): return 2")

@@ -18,7 +18,7 @@ import sqlalchemy
 
 import recbole_dancer
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.serving.http.live_model import LiveModel
 from recbole_dancer.serving.http.store import Store, moment_of
 

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy
 
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import read_log
+from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.serving.http.store import Store
 
 NOON = datetime(2024, 2, 3, 12, tzinfo=UTC)

@@ -91,10 +91,11 @@ def test_files_of_two_fits_or_an_edited_one_are_refused(twins):
 def test_a_reader_gets_one_whole_model_during_overwrites(twins):
     code = f"""
 import itertools, recbole_dancer
-from recbole_dancer.io.output import output_folder, write_result
-from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.io.output.folders import output_folder
+from recbole_dancer.io.output.serialization import write_result
+from recbole_dancer.io.output.folders import OutputFiles
 for name in itertools.cycle("ab"):
-    with output_folder("live", Outputs("fit", ["model"]), overwrite=True) as staging:
+    with output_folder("live", OutputFiles("fit", ["model"]), overwrite=True) as staging:
         write_result(staging, {{"command": "fit"}})
         recbole_dancer.load({str(twins)!r} + "/" + name).save(staging / "model")
     print(flush=True)

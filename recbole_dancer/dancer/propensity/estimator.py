@@ -15,7 +15,7 @@ from recbole_dancer.dancer.propensity.observations import FLOOR, Observations
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.errors import SettingsError, unknown_name
-from recbole_dancer.io.user_classes import reference
+from recbole_dancer.io.user_classes import class_reference
 from recbole_dancer.models.registry import Named, Registry
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings
@@ -96,7 +96,7 @@ class PropensityEstimator(Named):
     @property
     def reference(self) -> str:
         """What `propensity_model` takes."""
-        return self.name if self.is_shipped else reference(type(self))
+        return self.name if self.is_shipped else class_reference(type(self))
 
     def propensities(self, scope: Scope) -> Propensities:
         logger.info("Fitting %s propensities (%s).", scope.purpose, self.name)

@@ -24,7 +24,7 @@ from recbole_dancer.evaluation.findings.finding import Finding, answer_from, wou
 from recbole_dancer.evaluation.findings.saturation import Saturation
 from recbole_dancer.evaluation.leave_one_out import constant_score, list_gains
 from recbole_dancer.evaluation.reweighting import Reweighting, item_distribution, profiles
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.values.times import format_date
 
 NEGLIGIBLE = (-0.1, 0.1)  # the plain score over the reweighted one, less 1
 PROBES = ("Top items back then", "Items that rose most")

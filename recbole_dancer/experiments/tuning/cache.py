@@ -11,7 +11,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from recbole_dancer.experiments.tuning.workers import Outcome, Shared, Task, Workers
-from recbole_dancer.io.output import CACHE_FOLDER, plain
+from recbole_dancer.io.output.folders import CACHE_FOLDER
+from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.notices import logger
 
 
@@ -50,7 +51,7 @@ class ResultCache:
     def _path(self, label: str, task: Any) -> Path | None:
         if self._folder is None:
             return None
-        key = json.dumps(plain([self._study, label, repr(task)]), sort_keys=True)
+        key = json.dumps(to_plain_data([self._study, label, repr(task)]), sort_keys=True)
         return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
 

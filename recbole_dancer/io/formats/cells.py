@@ -16,8 +16,8 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.ids import bytes_as_text
 from recbole_dancer.io.table import OTHER, Column, Locate
+from recbole_dancer.io.values.ids import bytes_as_text
 
 _NESTED = list | tuple | set | np.ndarray | Mapping
 _TIME_ROLES = ("time", "clock", "birth", "start", "end")

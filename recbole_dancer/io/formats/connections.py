@@ -1,6 +1,7 @@
 """Connections to databases, set up so that the server's own defaults do not change what is read."""
 
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recbole_dancer.errors import SettingsError, needing_extra, without_passwords
@@ -19,7 +20,7 @@ _QUOTED = re.compile(r"""\"[^"]*"|(?<!\w)'[^']*'""")
 _WORD = re.compile(r"[^\W_]+")
 
 
-def engine_for(url: "URL", connect_args: dict[str, Any], **options: Any) -> "Engine":
+def create_database_engine(url: "URL", connect_args: dict[str, Any], **options: Any) -> "Engine":
     """Return an engine for SQLite, PostgreSQL, MySQL or MariaDB."""
     from sqlalchemy import create_engine, event, exc
 
@@ -51,7 +52,7 @@ def bad_url_options() -> SettingsError:
     )
 
 
-def cause_of(error: Exception, url: "URL") -> str:
+def describe_database_error(error: Exception, url: "URL") -> str:
     """Return the first line of a database's error, without anything from the URL's query.
 
     A password with an unescaped & is split into options, which a driver then names as unknown.
@@ -69,3 +70,35 @@ def cause_of(error: Exception, url: "URL") -> str:
     for value in values:
         first_line = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "***", first_line)
     return without_passwords(first_line)
+
+
+_URL_FORM = "Write a database's URL as postgresql://user@host/name."
+_URL = re.compile(r"[a-zA-Z][\w+]+://")
+# In each of these URLs, a part of the password would pass for something that messages show.
+_UNESCAPED_PASSWORDS = (
+    re.compile(r"[^/]*//[^/:]*:[^@?]*\s[^@]*@"),  # user:a b@host
+    re.compile(r"[^/]*//[^/:]*:[^@]*@[^?]*(\?[^=]*)?@"),  # user:a@b@host
+    re.compile(r"[^/]*//[^/:]*:\d*(/[^?@]*)?\?\w+=.*@"),  # host:5432/name?password=a@b
+)
+
+
+def is_url(source: object) -> bool:
+    return isinstance(source, str) and bool(_URL.match(source))
+
+
+def database_url(address: str | Path) -> "URL":
+    """Return the URL of a database that is given by its URL or by a SQLite file's name."""
+    with needing_extra("sql", "A database"):
+        from sqlalchemy import URL, exc, make_url
+
+    text = str(address)
+    if not is_url(address):
+        if re.search(r"(?i)\b(host|dbname|password)=", text):
+            raise SettingsError(_URL_FORM)
+        return URL.create("sqlite", database=str(Path(address).expanduser()))
+    if any(pattern.match(text) for pattern in _UNESCAPED_PASSWORDS):
+        raise SettingsError("In a database's password, write @ as %40 and a space as %20.")
+    try:
+        return make_url(re.sub("^postgres:", "postgresql:", text))
+    except (exc.ArgumentError, ValueError):
+        raise SettingsError(_URL_FORM) from None

@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from zipfile import ZipFile
 
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.columns import Wanted
-from recbole_dancer.io.table import NoRows
+from recbole_dancer.io.columns.request import ColumnRequest
+from recbole_dancer.io.table import NoRowsError
 
 
-def chosen_table(names: Sequence[str], wanted: Wanted, source: str, kind: str) -> str:
+def chosen_table(names: Sequence[str], wanted: ColumnRequest, source: str, kind: str) -> str:
     """Return the table, sheet or file that the query names, or else the only one."""
     query = (wanted.query or "").strip()
     found = [name for name in names if not query or query.casefold() == name.casefold()]
     if not names:
-        raise NoRows(f"{source} has no {kind} to read.")
+        raise NoRowsError(f"{source} has no {kind} to read.")
     if len(found) != 1:
         listed = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
         raise LogError(f"{source} has the {kind}s {listed}. Name one with {wanted.query_option}.")
     return found[0]
 
 
-def chosen_member(archive: ZipFile, wanted: Wanted, source: str) -> str:
+def chosen_member(archive: ZipFile, wanted: ColumnRequest, source: str) -> str:
     """Return the name of the archive's log. Notes, and what macOS adds, do not count."""
     members = {name: name.rpartition("/")[2] for name in archive.namelist()}
     skipped = (".", "_", "readme", "license", "licence")

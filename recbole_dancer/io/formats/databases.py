@@ -5,12 +5,13 @@ from collections.abc import Collection
 from dataclasses import replace
 from datetime import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 from uuid import UUID
 
-from recbole_dancer.errors import SettingsError, needing_extra, public_address
-from recbole_dancer.io.columns import Wanted
+from recbole_dancer.errors import public_address
+from recbole_dancer.io.columns.request import ColumnRequest
+from recbole_dancer.io.formats.connections import database_url
 from recbole_dancer.io.formats.containers import chosen_table
+from recbole_dancer.io.formats.frames import read_batches
 from recbole_dancer.io.formats.read_only import (
     Batch,
     Database,
@@ -19,53 +20,19 @@ from recbole_dancer.io.formats.read_only import (
     decoded,
     open_read_only,
 )
-from recbole_dancer.io.formats.records import read_batches
-from recbole_dancer.io.formats.store_tables import EVENT_COLUMNS, STORE_EVENTS, STORE_PREFIX
+from recbole_dancer.io.formats.server_store import EVENT_COLUMNS, STORE_EVENTS, STORE_PREFIX
 from recbole_dancer.io.table import Table
 
-if TYPE_CHECKING:
-    from sqlalchemy import URL
-
 SQLITE_FILES = (".db", ".sqlite", ".sqlite3")
-_URL_FORM = "Write a database's URL as postgresql://user@host/name."
-_URL = re.compile(r"[a-zA-Z][\w+]+://")
-# In each of these URLs, a part of the password would pass for something that messages show.
-_UNESCAPED_PASSWORDS = (
-    re.compile(r"[^/]*//[^/:]*:[^@?]*\s[^@]*@"),  # user:a b@host
-    re.compile(r"[^/]*//[^/:]*:[^@]*@[^?]*(\?[^=]*)?@"),  # user:a@b@host
-    re.compile(r"[^/]*//[^/:]*:\d*(/[^?@]*)?\?\w+=.*@"),  # host:5432/name?password=a@b
-)
 _TABLE_NAME = re.compile(r"[^\s;(*]+")
 _UUID_BYTES = 16
 
 
-def is_url(source: object) -> bool:
-    return isinstance(source, str) and bool(_URL.match(source))
-
-
-def url_of(address: str | Path) -> "URL":
-    """Return the URL of a database that is given by its URL or by a SQLite file's name."""
-    with needing_extra("sql", "A database"):
-        from sqlalchemy import URL, exc, make_url
-
-    text = str(address)
-    if not is_url(address):
-        if re.search(r"(?i)\b(host|dbname|password)=", text):
-            raise SettingsError(_URL_FORM)
-        return URL.create("sqlite", database=str(Path(address).expanduser()))
-    if any(pattern.match(text) for pattern in _UNESCAPED_PASSWORDS):
-        raise SettingsError("In a database's password, write @ as %40 and a space as %20.")
-    try:
-        return make_url(re.sub("^postgres:", "postgresql:", text))
-    except (exc.ArgumentError, ValueError):
-        raise SettingsError(_URL_FORM) from None
-
-
-def read_database(address: str | Path, wanted: Wanted) -> Table:
+def read_database(address: str | Path, wanted: ColumnRequest) -> Table:
     """Read the rows of the query. Without one, read the only table, or a store's events."""
     source = public_address(str(address))
     query = (wanted.query or "").strip()
-    with open_read_only(url_of(address), source) as database:
+    with open_read_only(database_url(address), source) as database:
         tables = database.table_names()
         if _means_stored_events(query, tables, wanted):
             return _read_stored_events(database, wanted, source)
@@ -78,7 +45,7 @@ def read_database(address: str | Path, wanted: Wanted) -> Table:
         return _read_rows(rows, wanted.in_header(rows.header, source), source)
 
 
-def _means_stored_events(query: str, tables: list[str], wanted: Wanted) -> bool:
+def _means_stored_events(query: str, tables: list[str], wanted: ColumnRequest) -> bool:
     if query == STORE_EVENTS:
         return True
     is_store = STORE_EVENTS in tables and all(name.startswith(STORE_PREFIX) for name in tables)
@@ -86,7 +53,7 @@ def _means_stored_events(query: str, tables: list[str], wanted: Wanted) -> bool:
     return is_store and wanted.is_log and (not query or is_query_for_other_parts)
 
 
-def _read_stored_events(database: Database, wanted: Wanted, source: str) -> Table:
+def _read_stored_events(database: Database, wanted: ColumnRequest, source: str) -> Table:
     """Read the events under the store's headers, whatever those of the log's other parts are."""
     rows = database.select(f"select * from {STORE_EVENTS} order by id")
     roles = wanted.required + wanted.optional

@@ -20,17 +20,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.columns import Wanted
+from recbole_dancer.io.columns.request import ColumnRequest
 from recbole_dancer.io.formats.arrow_memory import reader_of_bytes
 from recbole_dancer.io.formats.layout import Layout, find_layout
-from recbole_dancer.io.numbers import decimal_mark_of_file
 from recbole_dancer.io.table import Column, Table, check_size
+from recbole_dancer.io.values.numbers import decimal_mark_of_file
 
 BLOCK_CHARACTERS = 1 << 20
 _SAMPLE_LINES = 200
 
 
-def read_delimited(file: TextIO, wanted: Wanted, source: str) -> Table:
+def read_delimited(file: TextIO, wanted: ColumnRequest, source: str) -> Table:
     head = list(islice(file, _SAMPLE_LINES))
     if head and "\0" in head[0]:
         raise LogError(f"{source} is not plain text. If it is UTF-16, pass --encoding utf-16-le.")

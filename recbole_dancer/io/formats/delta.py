@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_dancer.errors import LogError, needing_extra
-from recbole_dancer.io.columns import Wanted
-from recbole_dancer.io.formats.records import read_columns
-from recbole_dancer.io.headers import HEADERS, plain_name
+from recbole_dancer.io.columns.headers import HEADERS, normalized_name
+from recbole_dancer.io.columns.request import ColumnRequest
+from recbole_dancer.io.formats.frames import read_columns
 from recbole_dancer.io.table import Table
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class _Commit:
 _UNKNOWN_COMMIT = _Commit(version=-1, has_only_new_rows=False)
 
 
-def read_delta(folder: Path, wanted: Wanted) -> Table:
+def read_delta(folder: Path, wanted: ColumnRequest) -> Table:
     """Read a Delta table's current rows, in an order that is the same each time."""
     with needing_extra("delta", "A Delta table"):
         from deltalake import DeltaTable
@@ -132,7 +132,7 @@ def _refuse_ratings_in_unknown_order(
     """Refuse two ratings of one pair if neither their times nor the table say which is later."""
     if not {"user", "item", "rating"} <= table.keys():
         return
-    if plain_name(table["rating"].header or "") in HEADERS["click"]:
+    if normalized_name(table["rating"].header or "") in HEADERS["click"]:
         return  # A click outweighs a non-click, whichever came first.
     keys = [role for role in ("user", "item", "time", "clock") if role in table]
     rows = pa.table({role: table[role].values for role in [*keys, "rating"]})

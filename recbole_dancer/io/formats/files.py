@@ -18,18 +18,18 @@ import pyarrow as pa
 
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io import table
-from recbole_dancer.io.columns import Wanted
+from recbole_dancer.io.columns.request import ColumnRequest
 from recbole_dancer.io.formats.containers import chosen_member
 from recbole_dancer.io.formats.databases import SQLITE_FILES, read_database
 from recbole_dancer.io.formats.delimited import read_delimited
 from recbole_dancer.io.formats.delta import read_delta
-from recbole_dancer.io.formats.json_records import read_json
-from recbole_dancer.io.formats.records import (
+from recbole_dancer.io.formats.frames import (
     read_arrow_file,
     read_arrow_stream,
     read_orc,
     read_parquet,
 )
+from recbole_dancer.io.formats.json_records import read_json
 from recbole_dancer.io.formats.workbooks import is_workbook, read_workbook
 from recbole_dancer.io.table import Table, check_size
 
@@ -95,7 +95,7 @@ def may_hold_tables(path: Path) -> bool:
     return _format_of_path(path) in ("SQLite", "workbook", "zip")
 
 
-def read_file(path: Path, wanted: Wanted, encoding: TextEncoding) -> Table:
+def read_file(path: Path, wanted: ColumnRequest, encoding: TextEncoding) -> Table:
     """Return the wanted columns of a file, a Delta table's folder or standard input."""
     name = "Standard input" if str(path) == STANDARD_INPUT else str(path)
     with _reporting_damage(name):
@@ -151,7 +151,7 @@ def _format_of(head: bytes, endings: tuple[str, ...]) -> str:
 def _read_bytes(
     stream: Any,
     name: str,
-    wanted: Wanted,
+    wanted: ColumnRequest,
     encoding: TextEncoding,
     endings: tuple[str, ...] = (),
     is_unpacked: bool = False,
@@ -189,7 +189,7 @@ def _decompressed(file: IO[bytes], compression: str) -> Any:
 
 
 def _read_zip(
-    file: IO[bytes], name: str, wanted: Wanted, encoding: TextEncoding, is_unpacked: bool
+    file: IO[bytes], name: str, wanted: ColumnRequest, encoding: TextEncoding, is_unpacked: bool
 ) -> Table:
     with ZipFile(file) as archive:
         if is_workbook(archive):
@@ -205,7 +205,7 @@ def _read_zip(
 
 
 def _read_text(
-    file: IO[bytes], file_format: str, name: str, wanted: Wanted, encoding: TextEncoding
+    file: IO[bytes], file_format: str, name: str, wanted: ColumnRequest, encoding: TextEncoding
 ) -> Table:
     try:
         "".encode(encoding.name)

@@ -10,16 +10,16 @@ from typing import Any, TextIO, TypeAlias
 import pyarrow as pa
 
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.columns import Wanted
+from recbole_dancer.io.columns.request import ColumnRequest
 from recbole_dancer.io.formats.cells import cells_to_text
+from recbole_dancer.io.formats.frames import BATCH
 from recbole_dancer.io.formats.nested import (
     dotted,
     field_of_objects,
     paths_in_objects,
     usable_paths,
 )
-from recbole_dancer.io.formats.records import BATCH
-from recbole_dancer.io.table import Column, NoRows, Table, check_size
+from recbole_dancer.io.table import Column, NoRowsError, Table, check_size
 
 Record: TypeAlias = dict[str, Any]
 
@@ -29,7 +29,7 @@ _SPACE = re.compile(r"\s*")
 _EXAMPLE = '{"user": "7", "item": "12"}'
 
 
-def read_json(file: TextIO, wanted: Wanted, source: str) -> Table:
+def read_json(file: TextIO, wanted: ColumnRequest, source: str) -> Table:
     lines = array("q")  # on which each record starts
 
     def locate(row: int) -> str:
@@ -49,7 +49,7 @@ def read_json(file: TextIO, wanted: Wanted, source: str) -> Table:
     unread = records()
     batch = list(islice(unread, BATCH))
     if not batch:
-        raise NoRows(f"{source} is empty. It needs a JSON object for each row.")
+        raise NoRowsError(f"{source} is empty. It needs a JSON object for each row.")
     paths = usable_paths(list(paths_in_objects(batch)), wanted)
     positions = wanted.in_header([dotted(path) for path in paths], source)
     chunks: dict[str, list[pa.Array]] = {role: [] for role in positions}
@@ -121,7 +121,7 @@ def _values_in_text(text: str, first_line: int, source: str) -> Iterator[tuple[i
         raise LogError(f"{source}, line {line}: the JSON is nested too deeply to read.") from None
 
 
-def _rows_in(values: Iterator[tuple[int, Any]], wanted: Wanted) -> Iterator[tuple[int, Any]]:
+def _rows_in(values: Iterator[tuple[int, Any]], wanted: ColumnRequest) -> Iterator[tuple[int, Any]]:
     """Return these values, or the rows inside them if there is only one and it holds a table."""
     first_two = list(islice(values, 2))
     if len(first_two) == 1 and isinstance(first_two[0][1], dict):
@@ -130,7 +130,7 @@ def _rows_in(values: Iterator[tuple[int, Any]], wanted: Wanted) -> Iterator[tupl
     return chain(first_two, values)
 
 
-def _rows_of_document(document: Record, wanted: Wanted) -> list[Any]:
+def _rows_of_document(document: Record, wanted: ColumnRequest) -> list[Any]:
     """Return the rows of a table as APIs and pandas write one, or else the object as one row."""
     values = list(document.values())
     if isinstance(document.get("columns"), list) and _is_list_of(list, document.get("data")):

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from recbole_dancer.io.columns import Wanted
-from recbole_dancer.io.headers import is_known_header, is_value
-from recbole_dancer.io.table import NoRows
+from recbole_dancer.io.columns.headers import is_known_header, is_value
+from recbole_dancer.io.columns.request import ColumnRequest
+from recbole_dancer.io.table import NoRowsError
 from recbole_dancer.notices import logger
 
 # Those least likely to occur inside a value come first, and win a tie.
@@ -34,9 +34,9 @@ class Layout:
         return self.separator if self.quoted else "\x1f"
 
 
-def find_layout(lines: Sequence[str], wanted: Wanted, source: str) -> Layout:
+def find_layout(lines: Sequence[str], wanted: ColumnRequest, source: str) -> Layout:
     if not any(line.strip() for line in lines):
-        raise NoRows(f"{source} is empty. It needs rows of {' and '.join(wanted.required)}.")
+        raise NoRowsError(f"{source} is empty. It needs rows of {' and '.join(wanted.required)}.")
     splits = {separator: [_split(line, separator) for line in lines] for separator in _SEPARATORS}
     if wanted.required == ("item",) and not wanted.others:
         del splits[" "]  # in a list of ids, a space is part of one
@@ -75,7 +75,7 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _fit(separator: str, rows: Sequence[list[str]], wanted: Wanted) -> tuple[bool, float]:
+def _fit(separator: str, rows: Sequence[list[str]], wanted: ColumnRequest) -> tuple[bool, float]:
     """Whether it uncovers a header, then how many lines it cuts into the same number of fields."""
     alike = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
     if separator == " ":  # any prose has spaces in it, so they only just beat no separator at all
@@ -96,7 +96,7 @@ def _usual_width(rows: Sequence[list[str]]) -> int:
     return max(widths, key=lambda width: (widths[width] > 1, width), default=0)
 
 
-def _header_row(rows: Sequence[list[str]], wanted: Wanted) -> int | None:
+def _header_row(rows: Sequence[list[str]], wanted: ColumnRequest) -> int | None:
     for i, row in enumerate(rows):
         if wanted.is_header(row) and not any(map(is_value, row[:4])):
             # A header with data above it comes from files joined end to end. That is no title.
@@ -116,7 +116,9 @@ def _first_table_row(rows: Sequence[list[str]]) -> int:
     return next((i for i, row in enumerate(rows) if any(row)), 0)
 
 
-def _is_unfamiliar_header(row: list[str], below: Sequence[list[str]], wanted: Wanted) -> bool:
+def _is_unfamiliar_header(
+    row: list[str], below: Sequence[list[str]], wanted: ColumnRequest
+) -> bool:
     if any(map(is_value, row)) or len(row) == 1:
         return False
     values_below = any(is_value(cell) for other in below for cell in other)

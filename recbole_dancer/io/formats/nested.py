@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recbole_dancer.io.columns import Wanted
-from recbole_dancer.io.headers import is_known_header, plain_name
+from recbole_dancer.io.columns.headers import is_known_header, normalized_name
+from recbole_dancer.io.columns.request import ColumnRequest
 
 # A column's name, followed by the keys that lead from its cells to one field.
 FieldPath: TypeAlias = tuple[Any, ...]
@@ -32,7 +32,7 @@ def paths_in_objects(objects: Iterable[Any], above: FieldPath = ()) -> Iterator[
 
 
 def paths_in_schema(
-    fields: Iterable[pa.Field], wanted: Wanted, above: FieldPath = ()
+    fields: Iterable[pa.Field], wanted: ColumnRequest, above: FieldPath = ()
 ) -> Iterator[FieldPath]:
     """Yield the path of every field, each before those inside it."""
     for field in fields:
@@ -48,7 +48,7 @@ def paths_in_schema(
                     yield (*path, name.removeprefix(prefix))
 
 
-def usable_paths(paths: Sequence[FieldPath], wanted: Wanted) -> list[FieldPath]:
+def usable_paths(paths: Sequence[FieldPath], wanted: ColumnRequest) -> list[FieldPath]:
     """Return the paths that make up the source's header.
 
     In a log, an object gives way to its fields. In a catalogue it stays whole, as one column of
@@ -64,7 +64,7 @@ def usable_paths(paths: Sequence[FieldPath], wanted: Wanted) -> list[FieldPath]:
         opened = _columns_with_ids(paths, objects, wanted)
     else:
         opened = {path[0] for path in columns}
-    plain_names = {plain_name(name) for name in column_names}
+    plain_names = {normalized_name(name) for name in column_names}
 
     def is_usable(path: FieldPath) -> bool:
         name = dotted(path)
@@ -76,13 +76,13 @@ def usable_paths(paths: Sequence[FieldPath], wanted: Wanted) -> list[FieldPath]:
             return len(path) == 1
         if path in objects:  # An object called `rating` is refused, and not passed over.
             return not wanted.others and is_known_header(name)
-        return len(path) == 1 or plain_name(name) not in plain_names
+        return len(path) == 1 or normalized_name(name) not in plain_names
 
     return [path for path in paths if is_usable(path)]
 
 
 def _columns_with_ids(
-    paths: Sequence[FieldPath], objects: set[FieldPath], wanted: Wanted
+    paths: Sequence[FieldPath], objects: set[FieldPath], wanted: ColumnRequest
 ) -> set[Any]:
     """Return the columns that have a field of ids, or none if a column holds the ids itself."""
     ids = [path for path in paths if path not in objects and wanted.is_header([dotted(path)])]
@@ -91,7 +91,7 @@ def _columns_with_ids(
     return {path[0] for path in ids}
 
 
-def _chosen_names(wanted: Wanted) -> list[str]:
+def _chosen_names(wanted: ColumnRequest) -> list[str]:
     names = [*wanted.named.values(), *wanted.preferred.values()]
     return [name for name in dict.fromkeys(names) if name]
 

@@ -13,9 +13,13 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from recbole_dancer.errors import LogError, SettingsError, needing_extra
-from recbole_dancer.io.formats.connections import bad_url_options, cause_of, engine_for
-from recbole_dancer.io.formats.records import BATCH
-from recbole_dancer.io.formats.store_tables import STORE_TIME_COLUMNS
+from recbole_dancer.io.formats.connections import (
+    bad_url_options,
+    create_database_engine,
+    describe_database_error,
+)
+from recbole_dancer.io.formats.frames import BATCH
+from recbole_dancer.io.formats.server_store import STORE_TIME_COLUMNS
 
 if TYPE_CHECKING:
     from sqlalchemy import URL, Connection, CursorResult
@@ -88,7 +92,7 @@ def _connected(url: "URL", source: str, **connect_args: Any) -> Iterator["Connec
     """Yield a connection that never commits."""
     from sqlalchemy import NullPool, exc
 
-    engine = engine_for(url, connect_args, poolclass=NullPool)
+    engine = create_database_engine(url, connect_args, poolclass=NullPool)
     try:
         try:
             connection = engine.connect()
@@ -98,7 +102,7 @@ def _connected(url: "URL", source: str, **connect_args: Any) -> Iterator["Connec
         with connection:
             yield connection
     except exc.SQLAlchemyError as error:
-        raise LogError(f"{source} cannot be read: {cause_of(error, url)}") from None
+        raise LogError(f"{source} cannot be read: {describe_database_error(error, url)}") from None
 
 
 @contextmanager
@@ -146,7 +150,7 @@ class _MySqlDatabase(_SqlAlchemyDatabase):
         except exc.ProgrammingError as error:
             if error.orig is None or error.orig.args[0] != _MYSQL_SYNTAX_ERROR:
                 raise
-            cause = cause_of(error, self._connection.engine.url)
+            cause = describe_database_error(error, self._connection.engine.url)
             raise LogError(f"{self._source} cannot be read. {_ONLY_SELECT} {cause}") from None
 
 
@@ -274,7 +278,9 @@ def _open_duckdb(url: "URL", source: str) -> Iterator[Database]:
                 connection.execute("set lock_configuration = true")
                 yield _DuckDatabase(connection, source)
         except duckdb.Error as error:
-            raise LogError(f"{source} cannot be read: {cause_of(error, url)}") from None
+            raise LogError(
+                f"{source} cannot be read: {describe_database_error(error, url)}"
+            ) from None
 
 
 def _existing_file(url: "URL", source: str) -> Path:

@@ -13,7 +13,7 @@ from typing import IO, Any, TypeAlias
 from zipfile import ZipFile, is_zipfile
 
 from recbole_dancer.errors import DancerError, LogError, needing_extra
-from recbole_dancer.io.columns import Wanted
+from recbole_dancer.io.columns.request import ColumnRequest
 from recbole_dancer.io.formats import opendocument
 from recbole_dancer.io.formats.containers import chosen_table
 from recbole_dancer.io.formats.delimited import read_delimited
@@ -35,7 +35,7 @@ def is_workbook(archive: ZipFile) -> bool:
     return not {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}.isdisjoint(archive.namelist())
 
 
-def read_workbook(file: IO[bytes], wanted: Wanted, source: str) -> Table:
+def read_workbook(file: IO[bytes], wanted: ColumnRequest, source: str) -> Table:
     """Read the sheet that the query names, or else the only one that is not empty."""
     try:
         with warnings.catch_warnings():

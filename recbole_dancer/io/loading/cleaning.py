@@ -14,7 +14,7 @@ from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.loading.eval_args import split_log, splits_by_time
 from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts, passes_values
 from recbole_dancer.io.loading.promotions import promoted_picks
-from recbole_dancer.io.reading import RawLog
+from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings
 from recbole_dancer.timezones import QUARTER_HOUR

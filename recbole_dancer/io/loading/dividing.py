@@ -18,7 +18,7 @@ from recbole_dancer.data.splits import LEFT_OUT, Part, Split, given_split, is_by
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.loading.cleaning import HeldOutBy, clean
 from recbole_dancer.io.loading.eval_args import split_rows
-from recbole_dancer.io.reading import RawLog
+from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings
 

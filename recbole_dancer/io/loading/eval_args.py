@@ -18,7 +18,7 @@ from recbole_dancer.data.splits import (
     ratio_split,
 )
 from recbole_dancer.errors import SettingsError, unknown_name
-from recbole_dancer.io.times import format_date, parse_date
+from recbole_dancer.io.values.times import format_date, parse_date
 
 _LEAVE_OUT = {
     "valid_and_test": (True, True),

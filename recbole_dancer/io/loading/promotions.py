@@ -11,10 +11,10 @@ from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log, positions
 from recbole_dancer.durations import DAY
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.io.ids import without_point
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.promotions import read_promotions
-from recbole_dancer.io.reading import RawLog
+from recbole_dancer.io.readers.log import RawLog
+from recbole_dancer.io.readers.promotions import read_promotions
+from recbole_dancer.io.values.ids import integer_spelling
 from recbole_dancer.notices import logger
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def promoted_picks(raw: RawLog, promotions: str | list[Any], quiet: bool = False
         return caused_by(log, bursts)
     options = ReadOptions(**{**raw.reading, "timezone": log.timezone})
     table = read_promotions(promotions, options)
-    item = positions([*map(without_point, table["item"])], log.item_ids)
+    item = positions([*map(integer_spelling, table["item"])], log.item_ids)
     if not quiet:
         _check(table, item < 0, log.time)
     start, end = (table[name].to_numpy(float)[item >= 0] for name in ("start", "end"))

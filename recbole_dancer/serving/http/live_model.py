@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from recbole_dancer.errors import DancerError
-from recbole_dancer.io.formats.store_tables import EVENT_COLUMNS
-from recbole_dancer.io.ownership import MODEL_FILES
+from recbole_dancer.io.formats.server_store import EVENT_COLUMNS
+from recbole_dancer.io.output.folders import MODEL_FILES
 from recbole_dancer.notices import logger, muted_warnings
 from recbole_dancer.serving.http.store import Position, Row, Store, StoreDown
 from recbole_dancer.serving.loading import load_model

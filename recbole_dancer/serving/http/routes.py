@@ -17,9 +17,9 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from recbole_dancer.durations import DAY
 from recbole_dancer.errors import DancerError, LogError
-from recbole_dancer.io.formats.records import FRAME
-from recbole_dancer.io.table_output import records_of
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.formats.frames import FRAME_NAME
+from recbole_dancer.io.output.tables import frame_to_records
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger, recorded_warnings
 from recbole_dancer.serving.http import bodies
 from recbole_dancer.serving.http.bodies import MAX_LISTS, MAX_ROWS, one_or_several
@@ -95,7 +95,7 @@ def _recommend(live: LiveModel, body: Any) -> Any:
         if asked.explore and asked.user and asked.seed is None:
             places = top[["user", "item", "rank", "propensity", "random"]].astype({"random": int})
             served = {"timestamp": moment_of(time.time())}
-            shown.extend(place | served for place in records_of(places))
+            shown.extend(place | served for place in frame_to_records(places))
         elif asked.explore:
             logger.warning("An explored list is stored only if it has a user, and no seed.")
         return _as_list(top)
@@ -128,7 +128,7 @@ def _predict(live: LiveModel, body: Any) -> Any:
     rows = [own.model_dump(exclude={"sd"}) for own in pairs]
     frame = pd.DataFrame(rows).assign(timestamp=pd.to_datetime(_moments(model, rows), utc=True))
     predicted = model.predict(frame, any(own.sd for own in pairs))
-    answers = records_of(predicted.drop(columns=["user", "item", "timestamp"]))
+    answers = frame_to_records(predicted.drop(columns=["user", "item", "timestamp"]))
     return answers if isinstance(body, list) else answers[0]
 
 
@@ -189,7 +189,9 @@ def _each(body: Any) -> list[Any]:
 
 def _as_list(top: pd.DataFrame) -> Row:
     places = bodies.Place.model_fields
-    return {"items": [{k: v for k, v in own.items() if k in places} for own in records_of(top)]}
+    return {
+        "items": [{k: v for k, v in own.items() if k in places} for own in frame_to_records(top)]
+    }
 
 
 def _with_warnings(answer: Callable[[Any], Row], asked: object) -> Row:
@@ -216,4 +218,4 @@ def _cause_of(problem: Row) -> str:
 
 
 def _printable(text: str) -> str:
-    return text.replace(FRAME, "The body").encode(errors="backslashreplace").decode()
+    return text.replace(FRAME_NAME, "The body").encode(errors="backslashreplace").decode()

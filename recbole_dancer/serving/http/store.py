@@ -16,9 +16,12 @@ import sqlalchemy as sql
 from sqlalchemy import BigInteger, Column, DateTime, Double, Integer, Text, bindparam, func
 
 from recbole_dancer.errors import SettingsError, public_address
-from recbole_dancer.io.formats.connections import cause_of, engine_for
-from recbole_dancer.io.formats.databases import url_of
-from recbole_dancer.io.formats.store_tables import (
+from recbole_dancer.io.formats.connections import (
+    create_database_engine,
+    database_url,
+    describe_database_error,
+)
+from recbole_dancer.io.formats.server_store import (
     STORE_EVENTS,
     STORE_IMPRESSIONS,
     STORE_ITEMS,
@@ -103,12 +106,12 @@ class Store:
 
     def __init__(self, address: str) -> None:
         self.name = public_address(address)
-        url = url_of(address)
+        url = database_url(address)
         kind = url.get_backend_name()
         if kind not in _LIMITS or url.database in (None, "", ":memory:"):
             raise SettingsError("--store takes a SQLite file, or postgresql://user@host/name.")
         self._file = Path(str(url.database)) if kind == "sqlite" else None
-        self._engine = engine_for(url, _LIMITS[kind])
+        self._engine = create_database_engine(url, _LIMITS[kind])
         self._is_prepared = False
 
     def close(self) -> None:
@@ -213,7 +216,7 @@ class Store:
             with self._engine.begin() as connection:
                 yield connection
         except sql.exc.SQLAlchemyError as error:
-            raise StoreDown(cause_of(error, self._engine.url)) from None
+            raise StoreDown(describe_database_error(error, self._engine.url)) from None
 
 
 def _stamped(connection: sql.Connection, counter: str, rows: list[Row]) -> list[Row]:

@@ -9,7 +9,7 @@ from recbole_dancer.data.ages import latest, times
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import LogError
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.io.reading import read_titles
+from recbole_dancer.io.readers.features import read_titles
 from recbole_dancer.results import ExampleList
 from recbole_dancer.serving.recommender import Recommender, lists_without_notices
 

@@ -10,7 +10,7 @@ from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.experiments.tuning.comparison import ModelConfig
-from recbole_dancer.io.user_classes import imported
+from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.training.known_names import check_training_keys
@@ -47,7 +47,7 @@ def parse_models(models: Sequence[AskedModel]) -> list[Request]:
         pair: Any = (
             match.groups() if match else asked if isinstance(asked, tuple) else (asked, None)
         )
-        spec = spec_of(imported(pair[0]))
+        spec = spec_of(import_user_class(pair[0]))
         model = spec.users_class or spec.name
         if named.setdefault(spec.name, model) != model:
             raise SettingsError(f"Two of the models are called {spec.name}. Rename one.")

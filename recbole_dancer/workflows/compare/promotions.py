@@ -19,7 +19,7 @@ from recbole_dancer.data.log import concatenate
 from recbole_dancer.evaluation.findings.finding import Finding
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.loading.promotions import caused_by
-from recbole_dancer.io.reading import RawLog
+from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.results import Answer, CampaignSummary
 from recbole_dancer.serving.recommender import lists_without_notices
 from recbole_dancer.training.fit import Fit

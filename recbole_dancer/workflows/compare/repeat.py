@@ -8,11 +8,11 @@ from recbole_dancer.errors import public_address
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import ESTIMATOR_KEYS
 from recbole_dancer.io.data_source import DEFAULT_DATASET, FILE_KEYWORDS, DataSource
-from recbole_dancer.io.events import parse_events
-from recbole_dancer.io.formats.databases import is_url, url_of
+from recbole_dancer.io.formats.connections import database_url, is_url
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.sources import STANDARD_INPUT, parts_in
-from recbole_dancer.io.user_classes import file_of, reference
+from recbole_dancer.io.sources import STANDARD_INPUT, source_parts
+from recbole_dancer.io.user_classes import class_reference, file_in_reference
+from recbole_dancer.io.values.event_types import parse_event_weights
 from recbole_dancer.results import ConfigValues, Repeat
 from recbole_dancer.workflows.compare.lineup import Request
 
@@ -55,7 +55,7 @@ def describe_repeat(
     classes = [request.spec.users_class for request in asked]
     classes += [given.get(key) for key in ESTIMATOR_KEYS]
     for cls in dict.fromkeys(classes):
-        if isinstance(cls, type) and not file_of(reference(cls)):
+        if isinstance(cls, type) and not file_in_reference(class_reference(cls)):
             name = cls.__name__
             steps.append(f"Put the class {name} in a file, and write FILE.py:{name} for its name.")
     return {"arguments": arguments, "config": config, "config_file": REPEAT_FILE, "steps": steps}
@@ -63,7 +63,7 @@ def describe_repeat(
 
 def _addresses(source: object, keyword: str, steps: list[str]) -> list[str]:
     """Return how a command names each part of a source, and add any step that this needs."""
-    parts = parts_in(source)
+    parts = source_parts(source)
     addresses = []
     for number, part in enumerate(parts, 1):
         if isinstance(part, str) and is_url(part):
@@ -85,7 +85,7 @@ def _can_be_read_again(path: str | Path) -> bool:
 
 
 def _public_url(address: str) -> str:
-    url = url_of(address)
+    url = database_url(address)
     if not url.host and url.database and Path(url.database).is_file():  # SQLite or DuckDB
         address = address.replace(f"///{url.database}", f"///{_absolute(url.database)}", 1)
     return public_address(address)
@@ -102,7 +102,7 @@ def _reading_options(options: ReadOptions) -> list[str]:
         if value is None:
             continue
         if field.name == "events":
-            weights = parse_events(value).items()
+            weights = parse_event_weights(value).items()
             value = ",".join(f"{kind}={str(weight).removesuffix('.0')}" for kind, weight in weights)
         words += _option(field.name, str(value))
     return words

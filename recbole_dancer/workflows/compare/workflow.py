@@ -17,8 +17,8 @@ from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.loading.filters import depends_on_other_rows
-from recbole_dancer.io.output import as_yaml
-from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.io.output.folders import OutputFiles
+from recbole_dancer.io.output.serialization import as_yaml
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import (
@@ -41,7 +41,7 @@ from recbole_dancer.workflows.reports.comparison import comparison_page
 from recbole_dancer.workflows.reports.comparison_tables import table_frame, table_latex
 from recbole_dancer.workflows.result import Result
 
-FILES = Outputs(
+FILES = OutputFiles(
     "compare",
     ["report.html", "model"],
     {

@@ -23,7 +23,7 @@ from recbole_dancer.evaluation.reweighting import Reweighting
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings, Tag
 from recbole_dancer.training.spec import ArraySpec

@@ -15,7 +15,7 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.names import RANKING_BASES
 from recbole_dancer.evaluation.reweighting import reference_time
-from recbole_dancer.io.times import format_date, parse_date
+from recbole_dancer.io.values.times import format_date, parse_date
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import validated
 

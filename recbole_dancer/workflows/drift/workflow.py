@@ -23,8 +23,8 @@ from recbole_dancer.evaluation.reweighting import (
 )
 from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.ownership import Outputs
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.output.folders import OutputFiles
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import (
@@ -44,7 +44,7 @@ from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.reweight import describe_log, warn_of_poor_weights
 from recbole_dancer.workflows.summary import describe_campaign
 
-FILES = Outputs("drift", ["report.html"])
+FILES = OutputFiles("drift", ["report.html"])
 GIVEN_LIST, CAMPAIGN_LIST = "Given items", "Campaign items"
 
 _PLOTTED_ITEMS, _PLOTTED_DATES = 7, 40

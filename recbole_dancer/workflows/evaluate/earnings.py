@@ -9,7 +9,7 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.findings.earnings import earns_more
 from recbole_dancer.evaluation.off_policy.click_rate import ClickRates, Earnings
-from recbole_dancer.io.answers import Answers
+from recbole_dancer.io.readers.external import ExternalOutput
 from recbole_dancer.notices import logger
 from recbole_dancer.workflows.evaluate.policies import PolicyRows
 
@@ -18,7 +18,7 @@ _SUSPECT = 3.0  # standard errors
 
 
 def earnings_of(
-    files: Mapping[str, Answers], shown: Impressions, k: int | None, may_use_all: bool
+    files: Mapping[str, ExternalOutput], shown: Impressions, k: int | None, may_use_all: bool
 ) -> dict[str, Earnings]:
     """Return each file's earnings, or nothing if the test rows have no propensities.
 

@@ -8,14 +8,14 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.rating_scale import Scale
 from recbole_dancer.errors import LogError
 from recbole_dancer.evaluation.ranking import UNRANKED
-from recbole_dancer.io.answers import Answers
-from recbole_dancer.io.csv_output import ids_by_written_form
+from recbole_dancer.io.output.tables import ids_by_written_form
+from recbole_dancer.io.readers.external import ExternalOutput
 from recbole_dancer.notices import logger
 
 _FAR_SHARE = 0.01  # of the predictions, that may lie half the scale's length outside it
 
 
-def predictions_for(tested: Log, answers: Answers, scale: Scale, name: str) -> Floats:
+def predictions_for(tested: Log, answers: ExternalOutput, scale: Scale, name: str) -> Floats:
     """One for each row, within the scale. A pair that is given twice is told apart by its time."""
     given, wanted, keys = answer_rows(answers, tested), _ids(tested), ["user", "item"]
     recurs = given.dropna().drop_duplicates().duplicated(keys).any()
@@ -48,7 +48,7 @@ def predictions_for(tested: Log, answers: Answers, scale: Scale, name: str) -> F
 
 
 def ranks_for(
-    targets: Log, window: Ints, answers: Answers, k: int, name: str
+    targets: Log, window: Ints, answers: ExternalOutput, k: int, name: str
 ) -> tuple[Ints, Ints, int]:
     """Each target's rank, the first k items of its list as the log's from 1, and the lists missing.
 
@@ -125,7 +125,7 @@ def _ids(log: Log) -> pd.DataFrame:
     )
 
 
-def answer_rows(answers: Answers, log: Log) -> pd.DataFrame:
+def answer_rows(answers: ExternalOutput, log: Log) -> pd.DataFrame:
     """Return the file's rows, under the log's ids where our own CSV has altered them."""
     frame = _ids(answers.pairs).assign(value=answers.value)
     for name, ids in (("user", log.user_ids), ("item", log.item_ids)):
@@ -134,7 +134,9 @@ def answer_rows(answers: Answers, log: Log) -> pd.DataFrame:
     return frame
 
 
-def refuse_repeats(given: pd.DataFrame, keys: list[str], answers: Answers, problem: str) -> None:
+def refuse_repeats(
+    given: pd.DataFrame, keys: list[str], answers: ExternalOutput, problem: str
+) -> None:
     if (repeated := given.duplicated(keys)).any():
         row = repeated.idxmax()
         if answers.is_for_everyone:

@@ -12,7 +12,7 @@ from recbole_dancer.errors import DancerError
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.loading.cleaning import clean
-from recbole_dancer.io.reading import RawLog, names_users, read_raw_log
+from recbole_dancer.io.readers.log import RawLog, has_user_column, read_raw_log
 from recbole_dancer.notices import muted_warnings
 from recbole_dancer.results import ConfigValues, LogSummary
 from recbole_dancer.training.spec import ModelRef
@@ -38,7 +38,7 @@ def open_log(source: DataSource, model: ModelRef, given: ConfigValues) -> Opened
     except DancerError:
         if given["task"] != "ranking" or not may_use_all(source, given):
             raise
-        raw = _read_without_users(source.under(given))
+        raw = _read_without_users(source.with_settings(given))
         if not raw.log.is_shown or raw.log.propensity is None:
             raise
         return _unsplit(raw, model, given)
@@ -55,7 +55,7 @@ def describe_impressions(
         **of_clicks,
         "source": source.describe(),
         "rows": len(log),
-        "users": log.n_users if names_users(log) else 0,
+        "users": log.n_users if has_user_column(log) else 0,
         "items": log.n_items,
         "left_out": left_out,
     }

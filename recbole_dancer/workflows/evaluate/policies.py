@@ -8,8 +8,8 @@ import pandas as pd
 from recbole_dancer.data.log import Log, positions
 from recbole_dancer.errors import LogError
 from recbole_dancer.evaluation.off_policy.policy import Policy
-from recbole_dancer.io.answers import Answers
-from recbole_dancer.io.reading import names_users
+from recbole_dancer.io.readers.external import ExternalOutput
+from recbole_dancer.io.readers.log import has_user_column
 from recbole_dancer.workflows.evaluate.matching import answer_rows, refuse_repeats
 
 _ROUNDING = 0.02  # by how much a place's probabilities may miss 1
@@ -23,7 +23,7 @@ class PolicyRows:
     is_for_everyone: bool
 
     @classmethod
-    def of(cls, answers: Answers, log: Log, name: str) -> "PolicyRows":
+    def of(cls, answers: ExternalOutput, log: Log, name: str) -> "PolicyRows":
         """Check the file, and that it is for this log's users."""
         probability = 1.0 if answers.probability is None else answers.probability
         rank = 1.0 if answers.value is None else answers.value
@@ -37,14 +37,14 @@ class PolicyRows:
         rows = rows.rename(columns={"value": "rank"})
         if answers.probability is not None:
             rows = _normalised(rows, answers)
-        if not names_users(log):
+        if not has_user_column(log):
             rows = _shared_by_all(rows, name)
         elif not answers.is_for_everyone and not rows["user"].isin(log.user_ids).any():
             raise LogError(
                 f"{name} has a list for none of the log's users, such as {log.user_ids[0]!r}. Its "
                 f"own are such as {answers.pairs.user_ids[0]!r}."
             )
-        return cls(rows, answers.is_for_everyone or not names_users(log))
+        return cls(rows, answers.is_for_everyone or not has_user_column(log))
 
     @property
     def length(self) -> int:
@@ -77,7 +77,7 @@ class PolicyRows:
         )
 
 
-def _normalised(rows: pd.DataFrame, answers: Answers) -> pd.DataFrame:
+def _normalised(rows: pd.DataFrame, answers: ExternalOutput) -> pd.DataFrame:
     """Make each place's probabilities add up to exactly 1.
 
     Without ranks they may add up to the length of a list, whose order is then taken to be random.

@@ -19,11 +19,11 @@ from recbole_dancer.evaluation.ranking import UNRANKED
 from recbole_dancer.evaluation.scores import Scores, Tested
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
-from recbole_dancer.io.answers import Answers, read_lists, read_predictions
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.io.output.folders import OutputFiles
+from recbole_dancer.io.readers.external import ExternalOutput, read_lists, read_predictions
 from recbole_dancer.io.sources import is_frame, source_name
-from recbole_dancer.io.user_classes import imported
+from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.notices import logger, muted_warnings
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import (
@@ -43,7 +43,7 @@ from recbole_dancer.workflows.reports.evaluation import evaluation_page
 from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.summary import earnings_finding
 
-FILES = Outputs("evaluate", ["report.html"])
+FILES = OutputFiles("evaluate", ["report.html"])
 
 MAX_SYSTEMS = 100
 _NO_SCORES = (Tested(Scores(), Scores()), 0)
@@ -58,9 +58,9 @@ def evaluate_systems(
     with recording("evaluate") as record:
         _check_settings(given, task)
         read = read_predictions if task == "rating" else read_lists
-        options = source.under(given).options
+        options = source.with_settings(given).options
         files = {name: read(file, options, encoding) for name, file in _named(systems).items()}
-        model = imported(given.get("model", DEFAULT_MODEL))
+        model = import_user_class(given.get("model", DEFAULT_MODEL))
         experiment, shown, is_split = open_log(source, model, {**given, "task": task})
         settings = _settings_of(experiment, model, given)
 
@@ -158,7 +158,10 @@ def _named(systems: Systems) -> Mapping[str, _File]:
 
 
 def _on_test_rows(
-    experiment: Experiment, settings: Settings, files: Mapping[str, Answers], are_optional: bool
+    experiment: Experiment,
+    settings: Settings,
+    files: Mapping[str, ExternalOutput],
+    are_optional: bool,
 ) -> tuple[dict[str, tuple[Tested, int]], Weights]:
     """Return each file's figures and their weights. Beside click rates they `are_optional`."""
     evaluator = Evaluator(experiment.splitter, settings)
@@ -176,7 +179,7 @@ def _on_test_rows(
     return dict.fromkeys(files, _NO_SCORES), {}
 
 
-def _judged(evaluator: Evaluator, name: str, answers: Answers) -> tuple[Tested, int]:
+def _judged(evaluator: Evaluator, name: str, answers: ExternalOutput) -> tuple[Tested, int]:
     """Return one file's figures, and for how many users it has no list."""
     splitter, targets, responses = evaluator.splitter, evaluator.targets, evaluator.blank()
     data, entries, missing = splitter.weighted_log.data, targets.part == Part.TEST, 0

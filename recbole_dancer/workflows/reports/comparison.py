@@ -12,7 +12,7 @@ from typing import Any
 from tabulate import tabulate
 
 from recbole_dancer.evaluation.names import display_name, unweighted_name
-from recbole_dancer.io.output import as_yaml
+from recbole_dancer.io.output.serialization import as_yaml
 from recbole_dancer.results import ComparisonSummary, Repeat, TaskComparison
 from recbole_dancer.workflows.reports import comparison_charts
 from recbole_dancer.workflows.reports.drift_charts import drift_chart

@@ -9,7 +9,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from recbole_dancer.evaluation.names import display_name
-from recbole_dancer.io.output import plain
+from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.workflows.reports.formats import figure, span
 
 Plot = dict[str, Any]  # a Plotly figure, or a part of one
@@ -22,7 +22,7 @@ def render_page(template_name: str, **context: Any) -> str:
 
 def chart(plot: Plot) -> Markup:
     """A Plotly figure, as a dict of `data` and `layout`. Put its title in the page, not in it."""
-    data = htmlsafe_json_dumps(plain(plot))
+    data = htmlsafe_json_dumps(to_plain_data(plot))
     return Markup('<div class="chart"><script type="application/json">{}</script></div>').format(
         data
     )

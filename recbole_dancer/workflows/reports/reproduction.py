@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from recbole_dancer.io.csv_output import write_csv
-from recbole_dancer.io.ownership import Outputs
+from recbole_dancer.io.output.folders import OutputFiles
+from recbole_dancer.io.output.tables import write_csv
 from recbole_dancer.results import ReproductionSummary
 from recbole_dancer.workflows.reports.page import render_page
 from recbole_dancer.workflows.reports.reproduction_figures import figures_of
@@ -19,7 +19,7 @@ from recbole_dancer.workflows.reports.reproduction_tables import (
     tables_of,
 )
 
-FILES = Outputs(
+FILES = OutputFiles(
     "reproduce",
     ["report.html", "tables.md", "tables.tex"],
     {f"table{n}.csv": lambda result, n=n: n in result["tables"] for n in TITLES},

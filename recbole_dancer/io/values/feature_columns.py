@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from recbole_dancer.arrays import Floats, Ints, Mask, Texts
 from recbole_dancer.data.features import Feature, Kind
 from recbole_dancer.data.words import words_of
-from recbole_dancer.io.ids import as_texts, lookalikes
-from recbole_dancer.io.numbers import CURRENCY, is_empty, is_number, to_numbers
 from recbole_dancer.io.table import Column
+from recbole_dancer.io.values.ids import as_texts, lookalikes
+from recbole_dancer.io.values.numbers import CURRENCY, is_empty, is_number, to_numbers
 from recbole_dancer.notices import logger
 
 RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.columns import Wanted
+from recbole_dancer.io.columns.request import ColumnRequest
 from recbole_dancer.io.formats.arrow_memory import reader_of_bytes, reader_of_file
 from recbole_dancer.io.formats.cells import cells_to_text, period_starts, series_to_arrow, to_column
 from recbole_dancer.io.formats.nested import (
@@ -20,15 +20,15 @@ from recbole_dancer.io.formats.nested import (
     paths_in_schema,
     usable_paths,
 )
-from recbole_dancer.io.table import OTHER, Column, NoRows, Table, as_one, check_size
+from recbole_dancer.io.table import OTHER, Column, NoRowsError, Table, as_one, check_size
 
-FRAME = "The data frame"
+FRAME_NAME = "The data frame"
 BATCH = 50_000
 
 
-def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Table:
+def read_frame(frame: pd.DataFrame, wanted: ColumnRequest) -> Table:
     """Read a pandas frame, whose named index levels count as columns."""
-    check_size(FRAME, len(frame))
+    check_size(FRAME_NAME, len(frame))
     index = frame.index
     levels = [name for name in index.names if name is not None and name not in frame]
     if levels:
@@ -36,7 +36,7 @@ def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Table:
         frame = pd.concat([frame.reset_index(drop=True), level_columns], axis=1)
 
     def locate(row: int) -> str:
-        return f"{FRAME}, index {index[row]}"
+        return f"{FRAME_NAME}, index {index[row]}"
 
     paths: list[FieldPath] = []
     columns: dict[Any, pd.Series] = {}
@@ -47,9 +47,9 @@ def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Table:
     if len(frame) and list(frame.columns) == list(range(frame.shape[1])) and not wanted.named:
         paths = [(name,) for name in frame.columns]
         first_row = frame.head(1).astype(object).iloc[0]
-        positions = wanted.without_header([str(cell) for cell in first_row], FRAME)
+        positions = wanted.without_header([str(cell) for cell in first_row], FRAME_NAME)
     else:
-        positions = wanted.in_header([dotted(path) for path in paths], FRAME)
+        positions = wanted.in_header([dotted(path) for path in paths], FRAME_NAME)
 
     table = {}
     for role, position in positions.items():
@@ -68,7 +68,7 @@ def read_frame(frame: pd.DataFrame, wanted: Wanted) -> Table:
     return table
 
 
-def _paths_inside(series: pd.Series, name: Any, wanted: Wanted) -> list[FieldPath]:
+def _paths_inside(series: pd.Series, name: Any, wanted: ColumnRequest) -> list[FieldPath]:
     if isinstance(series.dtype, pd.ArrowDtype):
         field = pa.field(str(name), series.dtype.pyarrow_dtype)
         return [(name, *path[1:]) for path in paths_in_schema([field], wanted) if len(path) > 1]
@@ -102,28 +102,28 @@ def _portable_column(series: Any) -> Any:
 
     if series.dtype == polars.Object:  # Polars would hand over the objects' addresses.
         role = OTHER + series.name
-        texts = cells_to_text(series.to_list(), role, lambda row: f"{FRAME}, row {row + 1}")
+        texts = cells_to_text(series.to_list(), role, lambda row: f"{FRAME_NAME}, row {row + 1}")
         return polars.Series(series.name, texts)
     kind = portable(series.dtype)
     return series if kind == series.dtype else series.cast(kind)
 
 
-def read_arrow(table: pa.Table, wanted: Wanted, source: str = FRAME) -> Table:
+def read_arrow(table: pa.Table, wanted: ColumnRequest, source: str = FRAME_NAME) -> Table:
     return read_columns(table.schema, len(table), table.select, wanted, source)
 
 
-def read_arrow_file(file: IO[bytes], wanted: Wanted, source: str) -> Table:
+def read_arrow_file(file: IO[bytes], wanted: ColumnRequest, source: str) -> Table:
     """Read Arrow's own file format, which is also called Feather."""
     rows = pa.ipc.open_file(reader_of_file(file)).read_all()
     return read_arrow(_validated(rows), wanted, source)
 
 
-def read_arrow_stream(file: IO[bytes], wanted: Wanted, source: str) -> Table:
+def read_arrow_stream(file: IO[bytes], wanted: ColumnRequest, source: str) -> Table:
     rows = pa.ipc.open_stream(reader_of_file(file)).read_all()
     return read_arrow(_validated(rows), wanted, source)
 
 
-def read_orc(file: IO[bytes], wanted: Wanted, source: str) -> Table:
+def read_orc(file: IO[bytes], wanted: ColumnRequest, source: str) -> Table:
     import pyarrow.orc  # It is slow to import, and most logs are text.
 
     orc = pyarrow.orc.ORCFile(reader_of_file(file))
@@ -132,7 +132,7 @@ def read_orc(file: IO[bytes], wanted: Wanted, source: str) -> Table:
     )
 
 
-def read_parquet(file: IO[bytes], wanted: Wanted, source: str) -> Table:
+def read_parquet(file: IO[bytes], wanted: ColumnRequest, source: str) -> Table:
     import pyarrow.parquet  # It is slow to import, and most logs are text.
 
     wide_integers: list[str] = []
@@ -182,7 +182,7 @@ def read_columns(
     schema: pa.Schema,
     size: int,
     read: Callable[[list[str]], pa.Table],
-    wanted: Wanted,
+    wanted: ColumnRequest,
     source: str,
 ) -> Table:
     """Read only the wanted columns of a source of `size` rows. `read` fetches them by name."""
@@ -239,7 +239,7 @@ def read_batches(
             values = series_to_arrow(cells, role, locate_in_batch)
             chunks[role].append(to_column(values, role, locate_in_batch, None).values)
     if not size:
-        raise NoRows(f"{source} gives no rows. Check the query.")
+        raise NoRowsError(f"{source} gives no rows. Check the query.")
     return {
         role: Column(as_one(parts), role, locate, header=header[places[role]])
         for role, parts in chunks.items()

@@ -15,10 +15,16 @@ from recbole_dancer.data.impressions import Impressions
 from recbole_dancer.data.log import KindCount, Log, is_binary
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.columns import Wanted
-from recbole_dancer.io.dates import order_shown_by
-from recbole_dancer.io.events import EventKinds, parse_events
-from recbole_dancer.io.fields import (
+from recbole_dancer.io.columns.headers import HEADERS, normalized_name
+from recbole_dancer.io.columns.request import ColumnRequest
+from recbole_dancer.io.options import NO_COLUMN, ReadOptions
+from recbole_dancer.io.readers.row_checks import check_rows
+from recbole_dancer.io.readers.unread_columns import check_unread_columns
+from recbole_dancer.io.sources import Source, read_table, source_name
+from recbole_dancer.io.table import Column, NoRowsError, Table, constant
+from recbole_dancer.io.values.dates import order_shown_by
+from recbole_dancer.io.values.event_types import EventTypes, parse_event_weights
+from recbole_dancer.io.values.fields import (
     are_flags,
     to_clicks,
     to_propensities,
@@ -27,15 +33,9 @@ from recbole_dancer.io.fields import (
     to_releases,
     with_clock,
 )
-from recbole_dancer.io.headers import HEADERS, plain_name
-from recbole_dancer.io.ids import encode_ids
-from recbole_dancer.io.numbers import to_numbers
-from recbole_dancer.io.options import NO_COLUMN, ReadOptions
-from recbole_dancer.io.screening import screen
-from recbole_dancer.io.sources import Source, read_table, source_name
-from recbole_dancer.io.table import Column, NoRows, Table, constant
-from recbole_dancer.io.times import event_times, refuse_unknown_unit
-from recbole_dancer.io.unread_columns import check_unread_columns
+from recbole_dancer.io.values.ids import encode_ids
+from recbole_dancer.io.values.numbers import to_numbers
+from recbole_dancer.io.values.times import parse_event_times, refuse_unknown_unit
 from recbole_dancer.notices import logger
 from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
@@ -94,32 +94,32 @@ class RawLog:
 def read_log(
     source: Source,
     options: ReadOptions = _DEFAULTS,
-    as_typed: bool = False,
+    trust_values: bool = False,
     is_held_out: bool = False,
 ) -> Log:
     """Return every row that counts and has no empty field, in the source's order."""
-    return read_raw_log(source, options, as_typed=as_typed, is_held_out=is_held_out).log
+    return read_raw_log(source, options, trust_values=trust_values, is_held_out=is_held_out).log
 
 
 def read_raw_log(
     source: Source,
     options: ReadOptions,
     keep_unrated: bool = False,
-    as_typed: bool = False,
+    trust_values: bool = False,
     needs_users: bool = True,
     is_held_out: bool = False,
 ) -> RawLog:
-    """Read a log, and count the rows that are left out. If `as_typed`, odd ids and times stay.
+    """Read a log, and count the rows that are left out. If `trust_values`, odd ids and times stay.
 
     Unless it `needs_users`, a table without them has ANY_USER in each row. If it `is_held_out`, no
     row is left out for an outlying time.
     """
-    wanted = Wanted.from_options(options, _ROLES, is_log=True)
+    wanted = ColumnRequest.from_options(options, _ROLES, is_log=True)
     table = _read_rows(source, wanted, options, needs_users)
     if options.events is not None and "event" not in table:
         raise LogError(f"--events: {source_name(source)} has no event column. Use --event-column.")
     order = options.date_order or ("time" in table and order_shown_by(table["time"])) or None
-    raw = _counted_rows(table, options, keep_unrated, as_typed, is_held_out=is_held_out)
+    raw = _counted_rows(table, options, keep_unrated, trust_values, is_held_out=is_held_out)
     if not len(raw.log) and "not_clicked" in raw.log.left_out:
         raise LogError(f"Nothing in {source_name(source)} was clicked. Check its column of clicks.")
     if not len(raw.log):
@@ -139,21 +139,23 @@ def read_batch(
     the `usual` roles.
     """
     roles = tuple(role for role in _ROLES if role != "propensity")
-    wanted = Wanted.from_options(options, roles, is_log=True)
+    wanted = ColumnRequest.from_options(options, roles, is_log=True)
     wanted = replace(wanted, quiet=True, is_batch=True, usual=usual)
     try:
         table = _read_rows(source, wanted, options, needs_users)
-    except NoRows:
+    except NoRowsError:
         return RawLog(Log(*np.zeros((2, 0), np.int32), *np.zeros((2, 0), object)))
-    return _counted_rows(table, options, keep_unrated=True, as_typed=True, is_batch=True)
+    return _counted_rows(table, options, keep_unrated=True, trust_values=True, is_batch=True)
 
 
-def names_users(log: Log) -> bool:
+def has_user_column(log: Log) -> bool:
     """Say whether the rows came with a column of users."""
     return log.user_ids[:1].tolist() != [ANY_USER]
 
 
-def _read_rows(source: Source, wanted: Wanted, options: ReadOptions, needs_users: bool) -> Table:
+def _read_rows(
+    source: Source, wanted: ColumnRequest, options: ReadOptions, needs_users: bool
+) -> Table:
     if not needs_users:
         wanted = replace(wanted, required=("item",), optional=("user", *wanted.optional))
     table = read_table(source, wanted, options.encoding)
@@ -167,13 +169,15 @@ def _counted_rows(
     table: Table,
     options: ReadOptions,
     keep_unrated: bool,
-    as_typed: bool,
+    trust_values: bool,
     is_batch: bool = False,
     is_held_out: bool = False,
 ) -> RawLog:
     locate, is_guessed = table["user"].locate, not (table["user"].header or options.columns)
     unfit = {"repeated_header": blank_repeated_headers(table)} if len(table["user"]) > 1 else {}
-    is_shown = "rating" in table and plain_name(table["rating"].header or "") in HEADERS["click"]
+    is_shown = (
+        "rating" in table and normalized_name(table["rating"].header or "") in HEADERS["click"]
+    )
     log = _convert(table, options)
     if is_shown and log.rating is not None:
         log = replace(log, is_shown=is_binary(log.rating[~np.isnan(log.rating)]))
@@ -192,17 +196,19 @@ def _counted_rows(
     if log.rating is not None and not keep_unrated:
         unfit["empty_rating"] = np.isnan(log.rating)
     if is_batch:  # Its rows may lack times, and the live model judges those that it has.
-        screened = screen(replace(log, time=None), options, locate, unfit, as_typed)
+        screened = check_rows(replace(log, time=None), options, locate, unfit, trust_values)
     else:
-        screened = screen(log, options, locate, unfit, as_typed, is_held_out)
+        screened = check_rows(log, options, locate, unfit, trust_values, is_held_out)
         log = screened.log
-    counts, aside = kinds.counts(log.time) if kinds and not is_batch else {}, screened.had
+    counts, aside = kinds.counts(log.time) if kinds and not is_batch else {}, screened.is_seen
     if kinds and options.events is not None:
-        barring = [kind for kind, weight in parse_events(options.events).items() if not weight]
+        barring = [
+            kind for kind, weight in parse_event_weights(options.events).items() if not weight
+        ]
         aside |= kinds.among(barring) & (log.user >= 0) & (log.item >= 0)
     set_aside = [log.take(aside).renumbered()] if aside.any() else []
     if screened.left_out:
-        log = replace(log.take(screened.keep).renumbered(), left_out=screened.left_out)
+        log = replace(log.take(screened.is_kept).renumbered(), left_out=screened.left_out)
     return RawLog(log, set_aside, counts, is_guessed)
 
 
@@ -220,7 +226,7 @@ def _also_elsewhere(log: Log, is_stored: Mask) -> Mask:
 
 def read_pairs(source: str | Path | pd.DataFrame, options: ReadOptions = _DEFAULTS) -> Log:
     """Users, items and perhaps times to predict for, row for row. An empty time is NaN."""
-    table = read_table(source, Wanted.from_options(options, ("time",)), options.encoding)
+    table = read_table(source, ColumnRequest.from_options(options, ("time",)), options.encoding)
     locate = table["user"].locate
     log = _convert(table, options)
     for role, codes in (("user", log.user), ("item", log.item)):
@@ -229,14 +235,6 @@ def read_pairs(source: str | Path | pd.DataFrame, options: ReadOptions = _DEFAUL
                 f"{locate(int(codes.argmin()))}: the {role} is empty. Fill it in or remove the row."
             )
     return log
-
-
-def read_titles(path: Source, encoding: str | None = None) -> dict[str, str]:
-    """The title of each item that has one."""
-    table = read_table(path, Wanted(("item", "title")), encoding)
-    (items, ids), (titles, texts) = encode_ids(table["item"]), encode_ids(table["title"])
-    known = (items >= 0) & (titles >= 0)
-    return dict(zip(ids[items[known]], texts[titles[known]], strict=True))
 
 
 def blank_repeated_headers(table: Table) -> Mask:
@@ -288,7 +286,7 @@ def _convert(table: Table, options: ReadOptions) -> Log:
 
 
 def _to_times(column: Column, options: ReadOptions) -> Floats:
-    seconds = event_times(column, options.date_order, options.time_unit, options.timezone)
+    seconds = parse_event_times(column, options.date_order, options.time_unit, options.timezone)
     if not (options.time_unit or pa.types.is_timestamp(column.values.type)):
         refuse_unknown_unit(column, seconds)
     return seconds
@@ -296,17 +294,17 @@ def _to_times(column: Column, options: ReadOptions) -> Floats:
 
 def _with_events(
     log: Log, table: Table, options: ReadOptions, is_batch: bool
-) -> tuple[Log, EventKinds | None]:
+) -> tuple[Log, EventTypes | None]:
     """Weigh each row by its kind. A column of yes and no is handed on as one of clicks."""
     if (column := table.pop("event", None)) is None:
         return log, None
-    kinds = EventKinds.of(column)
+    kinds = EventTypes.of(column)
     if "event_value" in table and _takes_ratings(log, options) and kinds.is_rating.any():
         values = table["event_value"]
         rated = values.holding(pc.if_else(kinds.is_rating, values.values, None))
         log = replace(log, rating=to_ratings(rated))
     if options.events is not None:
-        weight = kinds.weights(named := parse_events(options.events))
+        weight = kinds.weights(named := parse_event_weights(options.events))
         if is_batch:
             return replace(log, weight=np.nan_to_num(weight, nan=1)), kinds
         kinds.check_named(named)
@@ -330,8 +328,10 @@ def _with_clicks(
     if "click" not in table:
         return log
     column = table.pop("click")
-    is_vague = plain_name(column.header or "") in ("label", "reward") and not options.click_column
-    if is_vague and not are_flags(EventKinds.of(column).names or ["empty"]):
+    is_vague = (
+        normalized_name(column.header or "") in ("label", "reward") and not options.click_column
+    )
+    if is_vague and not are_flags(EventTypes.of(column).names or ["empty"]):
         logger.warning(
             "%r does not hold yes and no, and is not read. If it holds ratings, name it with "
             "--rating-column.", column.header,
@@ -347,9 +347,12 @@ def _with_clicks(
 
 def _with_places(log: Log, table: Table) -> Log:
     """Add where each impression stood, and which rows were drawn at random."""
-    if "random" in table and are_flags(EventKinds.of(table["random"]).names or ["empty"]):
+    if "random" in table and are_flags(EventTypes.of(table["random"]).names or ["empty"]):
         log = replace(log, is_random=to_clicks(table["random"]))
-    if not ("rank" in table and log.is_shown) or plain_name(table["rank"].header or "") == "place":
+    if (
+        not ("rank" in table and log.is_shown)
+        or normalized_name(table["rank"].header or "") == "place"
+    ):
         return log  # in a log, that word may as well name a location
     if not np.isnan(place := to_numbers(table["rank"])).all():
         log = replace(log, position=place)

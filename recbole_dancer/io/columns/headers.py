@@ -16,7 +16,7 @@ _DEEDS = "rating review event invoice order purchase transaction view click visi
 _UNITS = "timestamp datetime edat dat date"
 _RELEASES = "release released launch launched published publish publication created added"
 
-# Headers as `plain_name` leaves them. Where a file has several, the earliest here wins.
+# Headers as `normalized_name` leaves them. Where a file has several, the earliest here wins.
 # A * stands for any beginning.
 HEADERS = {
     "user": ["customeruniqueid", *_with_id(_USERS), "uid", "username", *_with_id(_RARER_USERS)],
@@ -111,7 +111,7 @@ _NUMBER_CELL = re.compile(r"[-+]?[\d.,]*\d")
 
 
 @lru_cache(maxsize=4096)
-def plain_name(header: str) -> str:
+def normalized_name(header: str) -> str:
     """`User ID`, `user_id:token` and `userId (hashed)` are all `userid`."""
     bare = re.sub(r":(token|float)(_seq)?$|\(.*\)|\[.*\]", "", header.strip().casefold())
     return re.sub(r"[\W_]", "", bare)
@@ -136,7 +136,7 @@ def possible_role(header: str) -> str | None:
 
     A "reversal" is a flag which says that a row was taken back or was never a person's.
     """
-    name = plain_name(header)
+    name = normalized_name(header)
     if name in HEADERS["time"]:
         return "time"
     for role, pattern in _POSSIBLE_ROLES.items():
@@ -149,7 +149,7 @@ def possible_role(header: str) -> str | None:
 
 def is_known_header(cell: str) -> bool:
     return any(
-        plain_name(cell) in headers
+        normalized_name(cell) in headers
         for role, headers in HEADERS.items()
         if role not in _NOT_OF_A_LOG
     )

@@ -105,12 +105,12 @@ def _as_written(
     if rounded.any():
         column.refuse(rounded[codes], _DIGITS_LOST)
     if rewritten.any() and not matches(texts, _FRACTION).any():
-        plain = [text and without_point(text) for text in texts.to_pylist()]
+        plain = [text and integer_spelling(text) for text in texts.to_pylist()]
         return pa.chunked_array([plain], pa.large_string())
     return texts
 
 
-def without_point(text: str) -> str:
+def integer_spelling(text: str) -> str:
     """Return `7` for `7.0`, and any id that is no whole number as it is."""
     return str(int(Decimal(text))) if _WHOLE_NUMBER.match(text) else text
 
@@ -172,3 +172,11 @@ def _as_text(values: pa.Array) -> pa.Array:
     numbers = values.to_numpy(zero_copy_only=False)
     texts = ["" if np.isnan(x) else np.format_float_positional(x, trim="-") for x in numbers]
     return pa.array(texts, pa.large_string())
+
+
+_PLACEHOLDERS = {"na", "n/a", "nan", "null", "none", "nil", "-", "-1", "\\n", "?", "other"}
+_PLACEHOLDERS |= {"unknown", "undefined", "anonymous", "anon", "guest", "missing", "not set"}
+
+
+def is_placeholder(name: str) -> bool:
+    return name.casefold().strip("()<>[]#") in _PLACEHOLDERS

@@ -9,18 +9,18 @@ import pandas as pd
 from recbole_dancer.arrays import Floats, Mask
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.columns import Wanted
-from recbole_dancer.io.ids import encode_ids
-from recbole_dancer.io.numbers import to_numbers, unread_cells
+from recbole_dancer.io.columns.request import ColumnRequest
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.reading import ANY_USER, blank_repeated_headers, names_users
+from recbole_dancer.io.readers.log import ANY_USER, blank_repeated_headers, has_user_column
 from recbole_dancer.io.sources import Source, read_table, rereadable
 from recbole_dancer.io.table import Column, Table, constant
-from recbole_dancer.io.times import event_times
+from recbole_dancer.io.values.ids import encode_ids
+from recbole_dancer.io.values.numbers import to_numbers, unread_cells
+from recbole_dancer.io.values.times import parse_event_times
 
 
 @dataclass(frozen=True)
-class Answers:
+class ExternalOutput:
     """The arrays have NaN where a cell is empty."""
 
     pairs: Log  # with times, if the file of predictions has them
@@ -32,22 +32,22 @@ class Answers:
     @property
     def is_for_everyone(self) -> bool:
         """Whether the file has no column of users."""
-        return not names_users(self.pairs)
+        return not has_user_column(self.pairs)
 
 
-def read_predictions(source: Source, options: ReadOptions, encoding: str | None) -> Answers:
+def read_predictions(source: Source, options: ReadOptions, encoding: str | None) -> ExternalOutput:
     wanted = _wanted(("user", "item", "prediction"), ("time",), options)
     table = _without_repeated_headers(
         read_table(source, wanted, encoding, "--predictions-encoding")
     )
     pairs = _pairs(table)
     if "time" in table:
-        time = event_times(table["time"], options.date_order, None, options.timezone)
+        time = parse_event_times(table["time"], options.date_order, None, options.timezone)
         pairs = replace(pairs, time=time)
-    return Answers(pairs, _numbers(table["prediction"]), None, None, table["item"].locate)
+    return ExternalOutput(pairs, _numbers(table["prediction"]), None, None, table["item"].locate)
 
 
-def read_lists(source: Source, options: ReadOptions, encoding: str | None) -> Answers:
+def read_lists(source: Source, options: ReadOptions, encoding: str | None) -> ExternalOutput:
     """Read each user's list, one list for everyone, or a policy's probabilities."""
     table = _read_list_columns(rereadable(source), options, encoding)
     if "user" not in table:
@@ -62,7 +62,7 @@ def read_lists(source: Source, options: ReadOptions, encoding: str | None) -> An
         probability = _numbers(table["probability"])
         is_outside = (probability < 0) | (probability > 1)
         table["probability"].refuse(is_outside, "is not a probability from 0 to 1.")
-    return Answers(pairs, rank, probability, window, table["item"].locate)
+    return ExternalOutput(pairs, rank, probability, window, table["item"].locate)
 
 
 def _read_list_columns(source: Source, options: ReadOptions, encoding: str | None) -> Table:
@@ -81,10 +81,12 @@ def _read_list_columns(source: Source, options: ReadOptions, encoding: str | Non
         return table
 
 
-def _wanted(required: tuple[str, ...], optional: tuple[str, ...], options: ReadOptions) -> Wanted:
+def _wanted(
+    required: tuple[str, ...], optional: tuple[str, ...], options: ReadOptions
+) -> ColumnRequest:
     """The log's names for users and items hold here too."""
     preferred = {"user": options.user_column, "item": options.item_column}
-    return Wanted(required, optional, preferred=preferred, quiet=True)
+    return ColumnRequest(required, optional, preferred=preferred, quiet=True)
 
 
 def _without_repeated_headers(table: Table) -> Table:

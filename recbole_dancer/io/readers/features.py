@@ -10,16 +10,22 @@ import pandas as pd
 from recbole_dancer.arrays import Floats, Ints, Texts
 from recbole_dancer.data.features import Feature, Features, Kind
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.columns import Wanted
-from recbole_dancer.io.feature_columns import RECBOLE_TYPE, listed, merged, tidy_texts, to_feature
-from recbole_dancer.io.fields import to_release_dates
-from recbole_dancer.io.headers import is_time, plain_name
-from recbole_dancer.io.ids import as_texts, encode_ids, without_point
-from recbole_dancer.io.numbers import is_empty
+from recbole_dancer.io.columns.headers import is_time, normalized_name
+from recbole_dancer.io.columns.request import ColumnRequest
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.sources import Source, read_table, source_name
 from recbole_dancer.io.table import OTHER, Column, Table
-from recbole_dancer.io.times import parse_releases
+from recbole_dancer.io.values.feature_columns import (
+    RECBOLE_TYPE,
+    listed,
+    merged,
+    tidy_texts,
+    to_feature,
+)
+from recbole_dancer.io.values.fields import to_release_dates
+from recbole_dancer.io.values.ids import as_texts, encode_ids, integer_spelling
+from recbole_dancer.io.values.numbers import is_empty
+from recbole_dancer.io.values.times import parse_release_dates
 from recbole_dancer.notices import logger
 from recbole_dancer.timezones import to_local
 
@@ -41,7 +47,7 @@ class FeatureFile:
     def read(cls, source: Source, of: str, options: ReadOptions) -> "FeatureFile":
         """The log's names for the columns of ids and of births hold here too."""
         preferred = {of: getattr(options, f"{of}_column"), "birth": options.birth_column}
-        wanted = Wanted(
+        wanted = ColumnRequest(
             (of,), ("title", "birth") * (of == "item"), preferred=preferred, others=True
         )
         if of == "item":
@@ -70,11 +76,11 @@ class FeatureFile:
         title = None
         release = None
         kinds = {name: own.kind for name, own in like.columns.items()} if like else {}
-        spellings = {plain_name(name): name for name in kinds}
+        spellings = {normalized_name(name): name for name in kinds}
         for role, whole in table.items():
             column = whole.holding(whole.values[: len(lacks_id)]).without(lacks_id)
             name = RECBOLE_TYPE.sub("", (column.header or role.removeprefix(OTHER)).strip())
-            name = name if name in kinds else spellings.get(plain_name(name), name)
+            name = name if name in kinds else spellings.get(normalized_name(name), name)
             columns[name] = own = merged(
                 self._feature(role, column, kinds.get(name)), codes, len(ids)
             )
@@ -110,7 +116,7 @@ class FeatureFile:
 
         def found(role: str) -> int:
             cells = set(as_texts(self.table[role]))
-            shared = len(log_ids.intersection(map(without_point, cells)))
+            shared = len(log_ids.intersection(map(integer_spelling, cells)))
             # A price or a stock level may equal some ids by chance.
             is_key = 2 * shared >= min(len(log_ids), len(self.table[role]))
             return shared if is_key or role == self.of else 0
@@ -181,7 +187,7 @@ def _holds_dates(column: Column) -> bool:
 def _year_column(release: Floats, columns: dict[str, Feature]) -> dict[str, Feature]:
     """Return the releases' years as numbers, unless the file has other years of its own."""
     dated = [name for name, own in columns.items() if own.kind == "date" and "year" in name.lower()]
-    if not dated and "year" in map(plain_name, columns):
+    if not dated and "year" in map(normalized_name, columns):
         return {}
     dates = pd.to_datetime(pd.Series(release).round().astype("Int64"), unit="s", errors="coerce")
     return {next(iter(dated), "year"): Feature("number", listed(dates.dt.year.to_numpy(float)))}
@@ -190,4 +196,12 @@ def _year_column(release: Floats, columns: dict[str, Feature]) -> dict[str, Feat
 def _years_in(titles: list[str], timezone: str | None) -> Floats | None:
     """As MovieLens writes them, if most titles have one."""
     years = [match[1] if (match := _YEAR_IN_TITLE.search(title)) else None for title in titles]
-    return parse_releases(years, timezone) if 2 * years.count(None) < len(years) else None
+    return parse_release_dates(years, timezone) if 2 * years.count(None) < len(years) else None
+
+
+def read_titles(path: Source, encoding: str | None = None) -> dict[str, str]:
+    """The title of each item that has one."""
+    table = read_table(path, ColumnRequest(("item", "title")), encoding)
+    (items, ids), (titles, texts) = encode_ids(table["item"]), encode_ids(table["title"])
+    known = (items >= 0) & (titles >= 0)
+    return dict(zip(ids[items[known]], texts[titles[known]], strict=True))

@@ -2,24 +2,21 @@
 
 import errno
 import json
-import math
 import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from recbole_dancer.errors import OutputError
-from recbole_dancer.io.ownership import MODEL_FILES, RESULT_FILE, Outputs
-from recbole_dancer.io.user_classes import reference
 from recbole_dancer.notices import logger
 
-RESULT_FORMAT = 1
 CACHE_FOLDER = ".finished"
 _STAGING, _LOCK = ".recbole-dancer-partial-", ".recbole-dancer.lock"
 # The folder of the earlier result's entries, until and after all of them have moved there.
@@ -28,9 +25,60 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0, 2.0)  # seconds
 
 
+RESULT_FILE = "result.json"
+MODEL_FILES = ("model.json", "arrays.npz")
+
+_OF_ONE_MODEL = ("fit", "update")
+_LEFT_BY_FILE_BROWSERS = (".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+@dataclass(frozen=True)
+class OutputFiles:
+    """The entries of a verb's folder. They are ours if the result.json beside them is."""
+
+    command: str
+    names: Collection[str]
+    # Entries that only some results have, each with a test of result.json.
+    only_if: Mapping[str, Callable[[Any], object]] = field(default_factory=dict)
+
+    @property
+    def entries(self) -> list[str]:
+        return [RESULT_FILE, *self.names, *self.only_if]
+
+    @property
+    def replaces(self) -> Collection[str]:
+        """The verbs whose results it may overwrite. A nightly fit and updates take turns."""
+        return _OF_ONE_MODEL if self.command in _OF_ONE_MODEL else [self.command]
+
+    def is_ours(self, path: Path) -> bool:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            result = json.loads(path.with_name(RESULT_FILE).read_bytes())
+            if "format" not in result or result["command"] not in self.replaces:
+                return False
+            if path.name in self.only_if and not self.only_if[path.name](result):
+                return False
+            inside = {each.name for each in path.iterdir()} if path.is_dir() else set()
+            return inside <= {*MODEL_FILES, *_LEFT_BY_FILE_BROWSERS}
+        return False
+
+
+@dataclass(frozen=True)
+class DataOutputFiles(OutputFiles):
+    """Of a verb that writes data and no result.json, so that `recognises` has to tell."""
+
+    recognises: Callable[[Path], bool] = lambda _: False
+
+    @property
+    def entries(self) -> list[str]:
+        return list(self.names)
+
+    def is_ours(self, path: Path) -> bool:
+        return path.is_file() and self.recognises(path)
+
+
 @contextmanager
 def output_folder(
-    out: str | Path | None, outputs: Outputs, overwrite: bool = False
+    out: str | Path | None, outputs: OutputFiles, overwrite: bool = False
 ) -> Iterator[Path]:
     """Claim `out`, or a new folder under runs/, and yield a hidden folder in it to write to.
 
@@ -59,7 +107,7 @@ def output_folder(
                     folder.rmdir()  # succeeds only if nothing was written
 
 
-def _replaceable(folder: Path, outputs: Outputs, overwrite: bool) -> list[str]:
+def _replaceable(folder: Path, outputs: OutputFiles, overwrite: bool) -> list[str]:
     if all((folder / name).is_file() for name in MODEL_FILES):
         raise OutputError(
             f"{folder} is a model, and --out names the folder that gets one. For live/model, "
@@ -92,7 +140,7 @@ def clear_cache(folder: Path) -> None:
 
 
 @contextmanager
-def whole_folder(folder: Path) -> Iterator[Path]:
+def staged_folder(folder: Path) -> Iterator[Path]:
     """Yield a folder to fill, which then takes the name `folder` in one step."""
     if folder.exists():
         raise OutputError(f"{folder} exists already. Choose another name.")
@@ -107,7 +155,7 @@ def whole_folder(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def whole_file(path: Path, overwrite: bool) -> Iterator[Path]:
+def staged_file(path: Path, overwrite: bool) -> Iterator[Path]:
     """Yield a path to write to, whose file then takes the name `path` in one step."""
     if path.exists() and not overwrite:
         raise OutputError(f"{path} exists already. Choose another --out, or pass --overwrite.")
@@ -121,7 +169,7 @@ def whole_file(path: Path, overwrite: bool) -> Iterator[Path]:
             staged.unlink(missing_ok=True)
 
 
-def settled_path(path: Path) -> Path:
+def current_path(path: Path) -> Path:
     """Return where an entry of a result is, while an overwrite moves it or after one was killed.
 
     This moves nothing, so it also serves a reader who may not write there.
@@ -132,34 +180,6 @@ def settled_path(path: Path) -> Path:
                 if (source := _rightful_entries(staging)) and (source / path.name).exists():
                     return source / path.name
     return path
-
-
-def write_result(folder: Path, summary: Mapping[str, object]) -> None:
-    text = json.dumps(plain({"format": RESULT_FORMAT, **summary}), indent=2, ensure_ascii=False)
-    (folder / RESULT_FILE).write_text(text + "\n", encoding="utf-8")
-
-
-def as_yaml(settings: dict[str, Any]) -> str:
-    import yaml
-
-    return yaml.safe_dump(
-        plain(settings), sort_keys=False, default_flow_style=None, allow_unicode=True
-    )
-
-
-def plain(value: Any) -> Any:
-    """The same data in the types of JSON and YAML. A figure that is not finite becomes None."""
-    if isinstance(value, type):
-        return reference(value)
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return value if value is None or isinstance(value, int | float | str) else str(value)
 
 
 def _command_of(folder: Path) -> str | None:

@@ -11,9 +11,9 @@ import pandas as pd
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.log import KindCount
 from recbole_dancer.errors import LogError, SettingsError, likely_meant
-from recbole_dancer.io.headers import spaced_name
-from recbole_dancer.io.ids import encode_ids
+from recbole_dancer.io.columns.headers import spaced_name
 from recbole_dancer.io.table import Column
+from recbole_dancer.io.values.ids import encode_ids
 from recbole_dancer.notices import logger
 
 _MAX_WEIGHT = 1e6
@@ -46,7 +46,7 @@ def is_negative(kind: str) -> bool:
     return bool(_NEGATIVE.search(spaced_name(kind)) or re.fullmatch(r"0|-\d+", kind))
 
 
-def parse_events(events: str | Mapping[str, float] | Iterable[str]) -> dict[str, float]:
+def parse_event_weights(events: str | Mapping[str, float] | Iterable[str]) -> dict[str, float]:
     """From `view=1,purchase=5`, a mapping, or names. A name alone weighs 1."""
     entries = events.split(",") if isinstance(events, str) else events
     pairs = (
@@ -73,7 +73,7 @@ def parse_events(events: str | Mapping[str, float] | Iterable[str]) -> dict[str,
 
 
 @dataclass(frozen=True)
-class EventKinds:
+class EventTypes:
     """Each row's kind of event. Case does not matter, so the names are in lower case."""
 
     codes: Ints  # positions in `names`; -1 for an empty cell
@@ -83,7 +83,7 @@ class EventKinds:
     header: str | None
 
     @classmethod
-    def of(cls, column: Column) -> "EventKinds":
+    def of(cls, column: Column) -> "EventTypes":
         codes, typed = encode_ids(column)
         places, names = pd.factorize(np.array([_folded(name) for name in typed], object))
         spellings = {_folded(name): name for name in typed[:_COUNTED_KINDS]}

@@ -11,11 +11,11 @@ from recbole_dancer.arrays import Floats
 from recbole_dancer.data.log import Log
 from recbole_dancer.durations import DAY
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.headers import is_time
-from recbole_dancer.io.numbers import is_empty, to_numbers, unread_cells
+from recbole_dancer.io.columns.headers import is_time
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.table import Column, matches
-from recbole_dancer.io.times import release_times
+from recbole_dancer.io.values.numbers import is_empty, to_numbers, unread_cells
+from recbole_dancer.io.values.times import release_times
 from recbole_dancer.notices import logger
 
 _LEAST_PROPENSITY = 1e-30  # weights are kept in single precision

@@ -13,14 +13,14 @@ import pandas as pd
 
 from recbole_dancer.arrays import Ints, Mask
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.events import EventKinds, parse_events
-from recbole_dancer.io.fields import are_flags, is_yes, to_clicks
-from recbole_dancer.io.headers import is_time, plain_name, possible_role
-from recbole_dancer.io.ids import as_texts
-from recbole_dancer.io.numbers import is_empty
+from recbole_dancer.io.columns.headers import is_time, normalized_name, possible_role
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.screening import FEW_ROWS, is_placeholder
+from recbole_dancer.io.readers.row_checks import FEW_ROWS
 from recbole_dancer.io.table import UNREAD, Column, Table
+from recbole_dancer.io.values.event_types import EventTypes, parse_event_weights
+from recbole_dancer.io.values.fields import are_flags, is_yes, to_clicks
+from recbole_dancer.io.values.ids import as_texts, is_placeholder
+from recbole_dancer.io.values.numbers import is_empty
 
 _SAMPLED_ROWS = 100_000
 _OF_A_VISIT = re.compile(r"session|device|cookie|anon|pseudo")  # One user may have many such ids.
@@ -61,7 +61,7 @@ def _positive_rows(table: Table, options: ReadOptions, n_rows: int) -> Mask:
     """Mark the rows that would count as positives."""
     counts = np.ones(n_rows, bool)
     if "event" in table and options.events is not None:
-        counts &= EventKinds.of(table["event"]).weights(parse_events(options.events)) > 0
+        counts &= EventTypes.of(table["event"]).weights(parse_event_weights(options.events)) > 0
     if "click" in table:
         counts &= to_clicks(table["click"]) > 0
     return counts
@@ -120,14 +120,14 @@ def _fault_of(role: str, column: Column, unread: Column, options: ReadOptions) -
         return "has only one id"
     is_a_handful = has_far_fewer and chosen.n_distinct < FEW_ROWS
     if role == "user":
-        is_of_visits = _OF_A_VISIT.search(plain_name(unread.header or ""))
+        is_of_visits = _OF_A_VISIT.search(normalized_name(unread.header or ""))
         return f"has only {chosen.n_distinct} values" if is_a_handful and not is_of_visits else None
     if not other.repeats or other.n_distinct == 1:
         return None
     if has_far_fewer and not other.determines(chosen):
         return f"has only {chosen.n_distinct} values, as an order's line numbers do"
     # A small shop may have a handful of product ids, each with many variants.
-    if is_a_handful and not plain_name(column.header or "").endswith("id"):
+    if is_a_handful and not normalized_name(column.header or "").endswith("id"):
         return f"has only {chosen.n_distinct} values, as categories do"
     if chosen.n_distinct == len(chosen.codes):
         return "has a new value in every row, as a row's own number does"
@@ -155,9 +155,9 @@ def _refuse_named_types(unread: Column, chosen: Column | None, options: ReadOpti
     """Refuse a column that holds more of the types which --events names than the chosen one."""
     if options.events is None:
         return
-    named = parse_events(options.events).keys()
-    found_in_chosen = named & set(EventKinds.of(chosen).names if chosen else ())
-    if len(named & set(EventKinds.of(unread).names)) > len(found_in_chosen):
+    named = parse_event_weights(options.events).keys()
+    found_in_chosen = named & set(EventTypes.of(chosen).names if chosen else ())
+    if len(named & set(EventTypes.of(unread).names)) > len(found_in_chosen):
         raise LogError(
             f"{unread.locate(0)}: the kinds that --events names are in {unread.header!r}. "
             f'Pass --event-column "{unread.header}".'
@@ -166,7 +166,7 @@ def _refuse_named_types(unread: Column, chosen: Column | None, options: ReadOpti
 
 def _refuse_negative_types(column: Column, has_events: bool) -> None:
     """Refuse a column such as `status`, in which some rows failed or were taken back."""
-    kinds = EventKinds.of(column)
+    kinds = EventTypes.of(column)
     if not has_events:
         kinds.refuse_negatives(f'--event-column "{column.header}" ')
     elif kinds.negatives:
@@ -194,7 +194,7 @@ def _refuse_reversals(column: Column, has_events: bool) -> None:
         return
     no_values = _values_of_flag(column, answer=False)
     if has_events or not no_values or is_empty(column).any():
-        _ask_to_remove(column, EventKinds.of(column).among(yes_values))
+        _ask_to_remove(column, EventTypes.of(column).among(yes_values))
     raise LogError(
         f"{column.locate(0)}: {column.header!r} says yes in some rows, which would count as "
         f'positives. Pass --event-column "{column.header}" --events "{",".join(no_values)}" to '
@@ -214,7 +214,7 @@ def _ask_to_remove(column: Column, rows: Mask) -> None:
 
 def _values_of_flag(column: Column, answer: bool) -> list[str]:
     """Return the column's spellings of yes or of no. There are none unless it is a flag."""
-    values = EventKinds.of(column).names
+    values = EventTypes.of(column).names
     return [value for value in values if is_yes(value) == answer] if are_flags(values) else []
 
 

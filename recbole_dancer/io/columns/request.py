@@ -8,12 +8,12 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from recbole_dancer.errors import LogError, SettingsError, unknown_name
-from recbole_dancer.io.headers import (
+from recbole_dancer.io.columns.headers import (
     HEADERS,
     VAGUE_HEADERS,
     is_known_header,
     is_time,
-    plain_name,
+    normalized_name,
     possible_role,
 )
 from recbole_dancer.io.options import NO_COLUMN, ReadOptions
@@ -32,7 +32,7 @@ _DATE_OR_CLOCK = re.compile(r"(.*)(?:date|time)")
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ColumnRequest:
     """The roles to look for in a source, and what the user has said about them."""
 
     required: tuple[str, ...]
@@ -53,7 +53,7 @@ class Wanted:
     @classmethod
     def from_options(
         cls, options: ReadOptions, optional: tuple[str, ...], is_log: bool = False
-    ) -> "Wanted":
+    ) -> "ColumnRequest":
         required = ("user", "item")
         headers = {role: getattr(options, f"{role}_column", None) for role in required + optional}
         named = {role: header for role, header in headers.items() if header is not None}
@@ -70,7 +70,7 @@ class Wanted:
         in_file = [role for role in self.required if role not in self.keyed] or self.required
         return all(self._candidates(role, cells) for role in in_file)
 
-    def with_keys(self, keys: Mapping[str, str | None], fixed: Collection[str]) -> "Wanted":
+    def with_keys(self, keys: Mapping[str, str | None], fixed: Collection[str]) -> "ColumnRequest":
         """Return this request for a file under these `key=value` folders.
 
         A `fixed` key has one value in all parts, so it describes the export and not its rows. It
@@ -120,7 +120,7 @@ class Wanted:
 
     def _refuse_bare_lists(self, found: dict[str, int], header: Sequence[str], source: str) -> None:
         outcomes = _OUTCOMES & (found | self.keyed).keys()
-        is_lists = {"rank", "score"} <= {*map(plain_name, header)}
+        is_lists = {"rank", "score"} <= {*map(normalized_name, header)}
         if is_lists and "rating" in self.optional and not outcomes:
             raise LogError(
                 f"{source} holds recommended lists, and no column that says what users did with "
@@ -143,7 +143,7 @@ class Wanted:
         is_settled = {*self.named} | {
             role
             for role, position in found.items()
-            if plain_name(header[position]) == plain_name(self.preferred.get(role) or "")
+            if normalized_name(header[position]) == normalized_name(self.preferred.get(role) or "")
         }
         doubtful = set()
         if not self.is_batch:  # A few rows cannot show which column is the better one.
@@ -171,7 +171,7 @@ class Wanted:
 
     def _date_and_clock(self, position: int, header: Sequence[str]) -> dict[str, int]:
         """Of a pair such as `order_date` and `order_time`."""
-        plain = [plain_name(cell) for cell in header]
+        plain = [normalized_name(cell) for cell in header]
         match = _DATE_OR_CLOCK.fullmatch(plain[position])
         is_chosen = "time" in self.named or self.positions
         if not match or (is_chosen and match[0].endswith("time")):
@@ -289,7 +289,9 @@ class Wanted:
             }
         options = [f"{_option(role)} for {what}" for role, what in hints.items() if role in absent]
         unknown = [
-            cell for cell in unread if not (is_known_header(cell) or plain_name(cell) in _OF_LISTS)
+            cell
+            for cell in unread
+            if not (is_known_header(cell) or normalized_name(cell) in _OF_LISTS)
         ]
         if options and unknown and not self.positions:
             logger.warning(
@@ -305,14 +307,14 @@ def _places_of(
     """Return the columns that fit a role best. It `is_alone` in a list of items or of users."""
     if exact := tuple(i for i, cell in enumerate(header) if cell.strip() == named):
         return exact
-    names = HEADERS.get(role, []) if named is None else [plain_name(named)]
+    names = HEADERS.get(role, []) if named is None else [normalized_name(named)]
     if is_alone:  # there `id` can be nothing else, where `artist` can
         names = sorted([*names, "id"], key=lambda name: name in VAGUE_HEADERS)
-    plain = [plain_name(cell) for cell in header]
+    plain = [normalized_name(cell) for cell in header]
     if named is None:
         is_of_lists = role == "rating" and _OF_LISTS.intersection(plain)
         names = [
-            plain_name(preferred or ""),
+            normalized_name(preferred or ""),
             *(n for n in names if n != "score" or not is_of_lists),
         ]
         if role == "item" and _OF_BANDITS.intersection(plain):

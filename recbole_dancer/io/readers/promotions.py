@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.durations import DAY
-from recbole_dancer.io.columns import Wanted
-from recbole_dancer.io.dates import order_shown_by
-from recbole_dancer.io.ids import encode_ids
+from recbole_dancer.io.columns.request import ColumnRequest
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.sources import Source, read_table
-from recbole_dancer.io.table import NoRows
-from recbole_dancer.io.times import event_times
+from recbole_dancer.io.table import NoRowsError
+from recbole_dancer.io.values.dates import order_shown_by
+from recbole_dancer.io.values.ids import encode_ids
+from recbole_dancer.io.values.times import parse_event_times
 from recbole_dancer.timezones import to_local
 
 _ROLES = ("item", "start", "end")
@@ -29,14 +29,14 @@ def read_promotions(given: Source | Sequence[Any], options: ReadOptions) -> pd.D
         given = pd.DataFrame(given, columns=None if is_named else list(_ROLES), dtype=object)
     header = options.item_column or (options.usual_columns or {}).get("item")
     try:
-        wanted = Wanted(_ROLES, preferred={"item": header}, quiet=True)
+        wanted = ColumnRequest(_ROLES, preferred={"item": header}, quiet=True)
         table = read_table(given, wanted, options.encoding)
-    except NoRows:
+    except NoRowsError:
         return pd.DataFrame(columns=list(_ROLES))
     codes, ids = encode_ids(table["item"])
     order = options.date_order or order_shown_by(table["start"]) or order_shown_by(table["end"])
-    start = event_times(table["start"], order, options.time_unit, options.timezone)
-    end = event_times(table["end"], order, options.time_unit, options.timezone)
+    start = parse_event_times(table["start"], order, options.time_unit, options.timezone)
+    end = parse_event_times(table["end"], order, options.time_unit, options.timezone)
     table["item"].refuse(codes < 0, "is empty. Fill it in or remove the row.")
     table["start"].refuse(np.isnan(start), "is empty. Give the promotion's first day.")
     end += (to_local(end, options.timezone) % DAY == 0) * (DAY - 1e-3)

@@ -14,13 +14,12 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.time_policy import CLOCK_SKEW, credible_period, is_crowd
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.options import ReadOptions
-from recbole_dancer.io.times import format_date
+from recbole_dancer.io.values.ids import is_placeholder
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 
 FEW_ROWS = 10
 _NOTABLE_SHARE, _NOTABLE_LEAD = 0.01, 10  # of the rows, and over those of the median id
-_PLACEHOLDERS = {"na", "n/a", "nan", "null", "none", "nil", "-", "-1", "\\n", "?", "other"}
-_PLACEHOLDERS |= {"unknown", "undefined", "anonymous", "anon", "guest", "missing", "not set"}
 _ZEROS = re.compile(r"[0-]+")
 
 
@@ -73,17 +72,17 @@ _REASONS = {
 @dataclass(frozen=True)
 class Screening:
     log: Log  # with all of its rows, and credible times in those that are kept
-    keep: Mask
+    is_kept: Mask
     left_out: dict[str, int]  # by reason
-    had: Mask  # the rows that are left out, though their items are not new to their users
+    is_seen: Mask  # the rows that are left out, though their items are not new to their users
 
 
-def screen(
+def check_rows(
     log: Log,
     options: ReadOptions,
     locate: Callable[[int], str],
     unfit: Mapping[str, Mask],
-    as_typed: bool = False,
+    trust_values: bool = False,
     held_out: Mask | bool = False,
 ) -> Screening:
     """Judge a log that has -1 or NaN in its empty fields. A row counts under its first reason.
@@ -93,7 +92,7 @@ def screen(
         options: They say whether outliers keep their times, and how many rows may be left out.
         locate: It gives a row's place in the source.
         unfit: The rows to leave out for reasons that only the caller can see.
-        as_typed: Whether placeholder ids and outlying times stay as they are.
+        trust_values: Whether placeholder ids and outlying times stay as they are.
         held_out: The rows that are to be scored, and so are never left out for their time.
     """
     keep = np.ones(len(log), bool)
@@ -103,7 +102,7 @@ def screen(
     for role, values in (("event", log.weight), ("time", log.time), ("propensity", log.propensity)):
         if values is not None:
             unfit[f"empty_{role}"] = np.isnan(values)
-    if not as_typed:
+    if not trust_values:
         # A small test file may well give the real user 0 most of its rows.
         may_be_zeros = held_out is not True
         unfit["placeholder_user"] = _placeholders(log.user, log.user_ids, may_be_zeros)
@@ -182,10 +181,6 @@ def _report(problem: str, reason: _Reason, count: int, share: float, options: Re
         )
     level, rows = logging.WARNING if reason.remedy else logging.INFO, "row" + "s" * (count > 1)
     logger.log(level, "%s", f"{problem}. Left out {count} such {rows}. {reason.remedy}".strip())
-
-
-def is_placeholder(name: str) -> bool:
-    return name.casefold().strip("()<>[]#") in _PLACEHOLDERS
 
 
 def _placeholders(codes: Ints, ids: Texts, may_be_zeros: bool) -> Mask:

@@ -16,11 +16,11 @@ from numpy.typing import ArrayLike
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.durations import DAY, SECONDS
 from recbole_dancer.errors import LogError, SettingsError, unknown_name
-from recbole_dancer.io.dates import date_seconds, iso_seconds, timestamp_seconds
-from recbole_dancer.io.headers import spaced_name
-from recbole_dancer.io.numbers import is_empty, to_numbers, unread_cells
+from recbole_dancer.io.columns.headers import spaced_name
 from recbole_dancer.io.options import SECONDS_PER_UNIT, DateOrder
 from recbole_dancer.io.table import Column, matches
+from recbole_dancer.io.values.dates import date_seconds, iso_seconds, timestamp_seconds
+from recbole_dancer.io.values.numbers import is_empty, to_numbers, unread_cells
 from recbole_dancer.notices import logger
 from recbole_dancer.timezones import DEFAULT_TIMEZONE, from_local
 
@@ -64,7 +64,7 @@ def parse_date(
     return float(seconds)
 
 
-def parse_releases(values: Iterable[str | float | None], timezone: str | None) -> Floats:
+def parse_release_dates(values: Iterable[str | float | None], timezone: str | None) -> Floats:
     """Release dates, years or Unix times; NaN where one cannot be read without guessing."""
     column = _as_column(values)
     try:
@@ -85,7 +85,7 @@ def format_date(seconds: float) -> str:
     return moment.isoformat().removesuffix("T00:00:00+00:00").replace("+00:00", "Z")
 
 
-def event_times(
+def parse_event_times(
     column: Column, order: DateOrder | None, unit: str | None = None, timezone: str | None = None
 ) -> Floats:
     """Return a log's times, NaN where a cell is empty. All numbers in the column share one unit."""
