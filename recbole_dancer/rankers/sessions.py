@@ -66,14 +66,14 @@ class _FromLatestItems(Ranker):
         }
 
     def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
-        from recbole_dancer.rankers.solvers.transitions import rows_on
+        from recbole_dancer.rankers.solvers.transitions import latest_rows_of_items
 
         index, (counts,) = live.index, live.counts(visits.time)
         scores = np.empty((len(visits), live.n_items))
         for own, visit in zip(scores, visits, strict=True):
             items = visit.latest_items()[0][:LATEST_ITEMS]
             weights = self.state["step_weight"] ** np.arange(len(items))
-            found = rows_on(
+            found = latest_rows_of_items(
                 index.rows,
                 index.last_of_item,
                 visit.user,
@@ -95,7 +95,7 @@ class _FromLatestItems(Ranker):
         weights: Floats,
         counts: Floats,
     ) -> Floats:
-        """Return each item's score, from the rows that `rows_on` has found on the user's items."""
+        """Return each item's score, from other users' rows on the user's items."""
         raise NotImplementedError
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
@@ -149,16 +149,19 @@ class SequentialRules(_FromLatestItems):
         weights: Floats,
         counts: Floats,
     ) -> Floats:
-        from recbole_dancer.rankers.solvers.transitions import follow_rules, follow_unexposed_rules
+        from recbole_dancer.rankers.solvers.transitions import (
+            add_debiased_rule_scores,
+            add_rule_scores,
+        )
 
         out = np.zeros((5, live.n_items), np.float32)
         rows = live.index.rows
         is_bounded = IS_BOUNDED in self.state
         if self.state["is_corrected"][0]:
-            follow_unexposed_rules(rows, *found, time, weights, REACH, out[0], is_bounded)
+            add_debiased_rule_scores(rows, *found, time, weights, REACH, out[0], is_bounded)
             return out[0] * np.sqrt(counts + UNSEEN)
         slot = Pool.whole(live.n_items).slot
-        follow_rules(rows, *found, time, weights, REACH, VISIT, slot, out, is_bounded)
+        add_rule_scores(rows, *found, time, weights, REACH, VISIT, slot, out, is_bounded)
         return out[0]
 
 
@@ -186,11 +189,11 @@ class SessionKNN(_FromLatestItems):
         weights: Floats,
         counts: Floats,
     ) -> Floats:
-        from recbole_dancer.rankers.solvers.transitions import poll_neighbours
+        from recbole_dancer.rankers.solvers.transitions import add_neighbour_votes
 
         index, out = live.index, np.zeros((2, live.n_items), np.float32)
         (size,), (fading,) = self.state["neighbours"], self.state["fading"]
-        poll_neighbours(
+        add_neighbour_votes(
             index.rows,
             index.last_of_user,
             *found,

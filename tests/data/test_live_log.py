@@ -10,7 +10,11 @@ from recbole_dancer.data.event_store.log import LiveLog
 from recbole_dancer.data.event_store.state import live_state
 from recbole_dancer.data.event_store.visits import as_rows
 from recbole_dancer.data.events import Events
-from recbole_dancer.rankers.solvers.transitions import follow_rules, poll_neighbours, rows_on
+from recbole_dancer.rankers.solvers.transitions import (
+    add_neighbour_votes,
+    add_rule_scores,
+    latest_rows_of_items,
+)
 
 USERS, ITEMS, HALF_LIVES = 40, 30, [20.0, 300.0, np.inf]
 SEEDS = st.integers(0, 1000)
@@ -64,10 +68,12 @@ def test_rules_and_neighbours_equal_their_definitions(seed, time, is_bounded):
     weights = np.array([1, 0.7, 0.49])
     slot = np.arange(ITEMS)
     out = np.zeros((7, ITEMS), np.float32)
-    found = rows_on(index.rows, index.last_of_item, 1, float(time), items, weights, 300, is_bounded)
+    found = latest_rows_of_items(
+        index.rows, index.last_of_item, 1, float(time), items, weights, 300, is_bounded
+    )
     query = *found, float(time), weights
-    follow_rules(index.rows, *query, 3, 60.0, slot, out[:5], is_bounded)
-    poll_neighbours(
+    add_rule_scores(index.rows, *query, 3, 60.0, slot, out[:5], is_bounded)
+    add_neighbour_votes(
         index.rows, index.last_of_user, *query, USERS, 5, 50.0, slot, out[5:], is_bounded
     )
 

@@ -11,18 +11,21 @@ from recbole_dancer.data.popularity import decayed_counts
 from recbole_dancer.data.windows import default_horizon, last_windows
 from recbole_dancer.durations import as_length, seconds_in
 from recbole_dancer.models.top import top_items
-from recbole_dancer.rankers.solvers.conditional_logit import fit_choices, fit_counts
-from recbole_dancer.rankers.solvers.item_weights import cosine_links, ease_weights
+from recbole_dancer.rankers.solvers.conditional_logit import (
+    fit_conditional_logit,
+    fit_negative_binomial,
+)
+from recbole_dancer.rankers.solvers.item_weights import ease_weights, top_cosine_similarities
 from recbole_dancer.rankers.solvers.softmax import SoftmaxConfig, fit_softmax
-from recbole_dancer.rankers.solvers.softmax_kernels import NO_RIVAL, descend, draw_rivals
+from recbole_dancer.rankers.solvers.softmax_kernels import NO_NEGATIVE, draw_negatives, run_sgd
 
 SEEDS = st.integers(0, 10**6)
 
 
-def plain_descent(user, item, rivals, p, q, rate, penalty):
+def plain_descent(user, item, negatives, p, q, rate, penalty):
     loss = 0
-    for u, i, others in zip(user, item, rivals, strict=True):
-        offered = [i, *others[others != NO_RIVAL]]
+    for u, i, others in zip(user, item, negatives, strict=True):
+        offered = [i, *others[others != NO_NEGATIVE]]
         error = special.softmax(q[offered] @ p[u])
         loss -= np.log(error[0])
         error[0] -= 1
@@ -37,22 +40,22 @@ def plain_descent(user, item, rivals, p, q, rate, penalty):
 def test_a_pass_of_sampled_softmax_is_plain_gradient_descent(seed):
     rng = np.random.default_rng(seed)
     offered = np.array([rng.permutation(12)[:5] for _ in range(60)], np.int32)
-    user, item, rivals = rng.integers(5, size=60, dtype=np.int32), offered[:, 0], offered[:, 1:]
-    rivals[rng.random(rivals.shape) < 0.2] = NO_RIVAL
+    user, item, negatives = rng.integers(5, size=60, dtype=np.int32), offered[:, 0], offered[:, 1:]
+    negatives[rng.random(negatives.shape) < 0.2] = NO_NEGATIVE
     fast = [rng.normal(0, 0.5, (n, 3)).astype(np.float32) for n in (5, 12)]
     plain = [factors.astype(float) for factors in fast]
-    loss = descend(user, item.copy(), rivals.copy(), *fast, 0.1, 0.2)
-    assert loss == pytest.approx(plain_descent(user, item, rivals, *plain, 0.1, 0.2), rel=1e-4)
+    loss = run_sgd(user, item.copy(), negatives.copy(), *fast, 0.1, 0.2)
+    assert loss == pytest.approx(plain_descent(user, item, negatives, *plain, 0.1, 0.2), rel=1e-4)
     np.testing.assert_allclose(np.vstack(fast), np.vstack(plain), atol=1e-4)
 
 
-def test_rivals_are_other_users_clicks_nearby():
+def test_negatives_are_other_users_clicks_nearby():
     place = item = np.arange(100, dtype=np.int32)
     user, draws = item % 3, np.random.default_rng(0).random((100, 300), np.float32)
-    rivals = draw_rivals(user, item, place.astype(int), user, item, 10, draws)
+    negatives = draw_negatives(user, item, place.astype(int), user, item, 10, draws)
     for n, first in ((0, 0), (50, 45), (99, 90)):
         expected = {other for other in range(first, first + 10) if other % 3 != n % 3}
-        assert set(rivals[n]) == expected | {NO_RIVAL}
+        assert set(negatives[n]) == expected | {NO_NEGATIVE}
 
 
 def test_the_factors_depend_on_the_seed_and_not_on_the_threads():
@@ -96,7 +99,7 @@ def test_links_are_those_of_dense_algebra(seed):
     cosine = had.T @ had / (np.outer(norm, norm) + 1) * (1 - np.eye(12))
     cosine[cosine < np.sort(cosine)[:, -4, None]] = 0
     np.testing.assert_allclose(
-        cosine_links(sparse.csr_array(had), 4, 2).toarray(), cosine, atol=1e-5
+        top_cosine_similarities(sparse.csr_array(had), 4, 2).toarray(), cosine, atol=1e-5
     )
     others = np.delete(had, 5, axis=1).astype(float)
     ridge = np.linalg.solve(others.T @ others + 2 * np.eye(11), others.T @ had[:, 5])
@@ -117,7 +120,9 @@ def test_the_logit_is_at_the_minimum_of_its_cost():
         return penalty @ (weights - prior) ** 2 / 2 - chance[picks > 0].sum()
 
     expected = optimize.minimize(cost, prior).x
-    assert fit_choices(signals, offered, picks, prior, penalty) == pytest.approx(expected, abs=0.01)
+    assert fit_conditional_logit(signals, offered, picks, prior, penalty) == pytest.approx(
+        expected, abs=0.01
+    )
 
 
 def test_bursts_of_picks_are_fitted_by_their_likelihood():
@@ -129,7 +134,7 @@ def test_bursts_of_picks_are_fitted_by_their_likelihood():
         mean = np.exp(signals @ values[:2] + values[2:, None])
         return values[:2] @ values[:2] - stats.nbinom.logpmf(picks, 3, 3 / (3 + mean)).sum()
 
-    found = fit_counts(signals, picks >= 0, picks, np.zeros(2), np.full(2, 2.0), 3)
+    found = fit_negative_binomial(signals, picks >= 0, picks, np.zeros(2), np.full(2, 2.0), 3)
     assert found == pytest.approx(optimize.minimize(cost, np.zeros(4)).x[:2], abs=1e-3)
 
 

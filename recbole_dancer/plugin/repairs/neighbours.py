@@ -12,7 +12,7 @@ from recbole.model.general_recommender.itemknn import ComputeSimilarity, ItemKNN
 from scipy import sparse
 
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.rankers.solvers.item_weights import cosine_links, ease_weights
+from recbole_dancer.rankers.solvers.item_weights import ease_weights, top_cosine_similarities
 
 
 def apply() -> None:
@@ -49,7 +49,9 @@ def _find_neighbours(model: ItemKNN, config: Any, dataset: Any) -> None:
         # The same cosines, compiled; and which of equal ones stay owes nothing to the rows' order.
         had, k = sparse.csr_array(model.interaction_matrix), min(model.k, model.n_items)
         threads, ties = torch.get_num_threads(), dataset.data.tie_order
-        similarity = sparse.csr_matrix(cosine_links(had, k, threads, model.shrink + 1e-6, ties).T)
+        similarity = sparse.csr_matrix(
+            top_cosine_similarities(had, k, threads, model.shrink + 1e-6, ties).T
+        )
     elif "method" in inspect.signature(ComputeSimilarity).parameters:
         _, similarity = ComputeSimilarity(*arguments, method=model.method).compute_similarity()
     else:  # RecBole 1.2.0, whose ItemKNN compares only items

@@ -16,7 +16,7 @@ from recbole_dancer.data.time_policy import clock_of
 from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.rankers.dancer_ctr import signals
 from recbole_dancer.rankers.dancer_ctr.limits import PairLimits
-from recbole_dancer.rankers.solvers.conditional_logit import fit_choices
+from recbole_dancer.rankers.solvers.conditional_logit import fit_conditional_logit
 from recbole_dancer.rankers.solvers.random_effects import Effects, fit_effects
 from recbole_dancer.rankers.solvers.sparse_matrix import links_state
 
@@ -144,7 +144,9 @@ def _logistic(
     """A logistic regression, as the choice between a click and none."""
     design, offered = np.c_[design, offset], np.ones((len(click), 2), bool)
     choices, picks = np.stack([design, 0 * design], 1), np.c_[click, 1 - click]
-    return fit_choices(choices, offered, picks, np.r_[prior, 1], np.r_[penalty, 1e12])[:-1]
+    return fit_conditional_logit(choices, offered, picks, np.r_[prior, 1], np.r_[penalty, 1e12])[
+        :-1
+    ]
 
 
 def _places(position: Floats | None, n_rows: int) -> tuple[Floats, Ints]:

@@ -27,7 +27,7 @@ from recbole_dancer.rankers.dancer_rank.signals import (
     worth_of_picks,
 )
 from recbole_dancer.rankers.exposure_mf import taste_of
-from recbole_dancer.rankers.solvers.conditional_logit import fit_choices
+from recbole_dancer.rankers.solvers.conditional_logit import fit_conditional_logit
 
 if TYPE_CHECKING:
     from recbole_dancer.dancer.training_set import TrainingSet
@@ -86,12 +86,12 @@ def _fitted(
     prior = np.array([signal_named(name).prior for name in names])
     penalty = penalties(names, signals)
     if forecast is None:
-        return fit_choices(signals, offered, picks, prior, penalty)
+        return fit_conditional_logit(signals, offered, picks, prior, penalty)
     mix = np.array([forecast.weights.get(name, 0) for name in names], np.float32)
     of_items, foretold = np.isin(names, [*forecast.weights]), signals @ mix
     prior[of_items] = mix[of_items]
     penalty[of_items] *= 1 + _TRUST_IN_FORECAST * forecast.concentration * picks.sum()
-    *weights, scale = fit_choices(
+    *weights, scale = fit_conditional_logit(
         np.dstack([signals, foretold]), offered, picks,
         np.r_[prior, 0], np.r_[penalty, PENALTY * (foretold.var(1).mean() + 1e-3)],
     )  # fmt: skip

@@ -15,7 +15,7 @@ from recbole_dancer.rankers.dancer_rank.signals import (
     penalties,
     worth_of_picks,
 )
-from recbole_dancer.rankers.solvers.conditional_logit import fit_counts
+from recbole_dancer.rankers.solvers.conditional_logit import fit_negative_binomial
 
 _CUTS, _STEP, _FADING = 8, 0.5, 0.9  # the step is in horizons; each earlier cut counts for less
 _LEAST_PAST = 0.3  # of the rows
@@ -52,6 +52,6 @@ def fit_forecast(events: Events, horizon: float, repeats: bool) -> Forecast | No
         return None
     prior = np.array([SIGNALS[name].prior for name in tables])
     penalty = penalties(tables, signals)
-    weights = fit_counts(signals, offered, picks, prior, penalty, _SHAPE)
+    weights = fit_negative_binomial(signals, offered, picks, prior, penalty, _SHAPE)
     concentration = np.square(picks[-1] / picks[-1].sum()).sum()
     return Forecast(dict(zip(tables, weights, strict=True)), concentration)

@@ -35,7 +35,11 @@ from recbole_dancer.rankers.dancer_rank.signals import (
 from recbole_dancer.rankers.exposure_mf import UNSEEN, taste_of_one
 from recbole_dancer.rankers.solvers.network import network_scores
 from recbole_dancer.rankers.solvers.sparse_kernels import add_rows, dot_rows
-from recbole_dancer.rankers.solvers.transitions import follow_rules, poll_neighbours, rows_on
+from recbole_dancer.rankers.solvers.transitions import (
+    add_neighbour_votes,
+    add_rule_scores,
+    latest_rows_of_items,
+)
 
 SHORTLIST = 200
 # Each source spreads some mass over the items. An item's priority is its share of each, weighted.
@@ -194,13 +198,13 @@ def _masses(
     weights = _STEP_WEIGHT**back * strength
     last, near = items[:LATEST_ITEMS], weights[:LATEST_ITEMS]
     is_bounded = IS_BOUNDED in state
-    found = rows_on(
+    found = latest_rows_of_items(
         index.rows, index.last_of_item, visit.user, time, last, near, ROWS_PER_ITEM, is_bounded
     )
-    follow_rules(
+    add_rule_scores(
         index.rows, *found, time, near, REACH, _SAME_VISIT, pool.slot, mass[_OF_RULES], is_bounded
     )
-    poll_neighbours(
+    add_neighbour_votes(
         index.rows,
         index.last_of_user,
         *found,

@@ -171,7 +171,10 @@ def fit_personal(
     content: Content | None,
 ) -> dict[str, Array]:
     """Return the state from which the signals of a user and an item are worked out."""
-    from recbole_dancer.rankers.solvers.item_weights import cosine_links, ease_links
+    from recbole_dancer.rankers.solvers.item_weights import (
+        top_cosine_similarities,
+        top_ease_weights,
+    )
 
     own = Histories.of(events, _COUNTS["steady"] * horizon)
     latest_rows = Histories.rows_of(events)
@@ -189,11 +192,11 @@ def fit_personal(
         return matrix
 
     links = {
-        "all": cosine_links(had(np.inf), _LINKS_PER_ITEM, data.threads),
-        "ease": ease_links(had(2), _EASE_PENALTY, _EASE_ITEMS, _LINKS_PER_ITEM),
+        "all": top_cosine_similarities(had(np.inf), _LINKS_PER_ITEM, data.threads),
+        "ease": top_ease_weights(had(2), _EASE_PENALTY, _EASE_ITEMS, _LINKS_PER_ITEM),
     }
     if events.span:
-        links["lately"] = cosine_links(had(1), _LINKS_PER_ITEM, data.threads)
+        links["lately"] = top_cosine_similarities(had(1), _LINKS_PER_ITEM, data.threads)
     for name, matrix in links.items():
         state |= links_state(matrix, f"links.{name}")
     users = np.bincount(own.item, minlength=events.n_items)

@@ -1,4 +1,4 @@
-"""Which items go with which: sparse (items, items) weights, from who had what."""
+"""Item-item weights from a (users, items) matrix of interactions: EASE and cosine similarity."""
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -11,86 +11,153 @@ from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.compiled import kernel, unsigned
 from recbole_dancer.errors import SettingsError
 
-_TASKS_PER_THREAD = 8
+_TASKS_PER_THREAD = 8  # Popular items take longer, and several small tasks even that out.
 
 
-def ease_weights(had: sparse.csr_array, penalty: float) -> Floats:
-    """EASE (Steck 2019): column j is the ridge regression of item j on all the others."""
-    gram = (had.T @ had).toarray(order="F")
+def ease_weights(interactions: sparse.csr_array, penalty: float) -> Floats:
+    """Return the dense (items, items) weights of EASE (Steck 2019).
+
+    Column j is the ridge regression of item j on all the others. With P = (X'X + penalty * I)^-1,
+    B_ij = -P_ij / P_jj, and the diagonal is 0.
+    """
+    gram = (interactions.T @ interactions).toarray(order="F")
     gram[np.diag_indices_from(gram)] += penalty
     factorise, invert = lapack.get_lapack_funcs(("potrf", "potri"), [gram])
-    root, failed = factorise(gram, overwrite_a=True)
-    if failed:
+    cholesky_factor, error_code = factorise(gram, overwrite_a=True)
+    if error_code:
         raise SettingsError(f"EASE has no solution at reg_weight={penalty}. Raise it.")
-    upper, _ = invert(root, overwrite_c=True)
-    weights = np.add(upper, upper.T, order="C")
-    weights /= -upper.diagonal()
+    upper_inverse, _ = invert(cholesky_factor, overwrite_c=True)
+    weights = np.add(upper_inverse, upper_inverse.T, order="C")
+    weights /= -upper_inverse.diagonal()
     np.fill_diagonal(weights, 0)
     return weights
 
 
-def ease_links(had: sparse.csr_array, penalty: float, most_items: int, k: int) -> sparse.csr_array:
-    """EASE among the items with most weight, keeping each one's `k` strongest links."""
-    weight = had.sum(0)
-    items = np.argsort(-weight, kind="stable")[: min(most_items, np.count_nonzero(weight))]
-    items = items.astype(np.int32)
-    weights, k = ease_weights(had[:, items], penalty), min(k, len(items))
-    best = np.argpartition(weights, -k, axis=1)[:, -k:]
-    values = np.take_along_axis(weights, best, axis=1)
-    line, place = np.nonzero(values > 0)
-    entries = values[line, place], (items[line], items[best[line, place]])
-    return sparse.csr_array(entries, (had.shape[1],) * 2)
-
-
-def cosine_links(
-    had: sparse.csr_array, k: int, threads: int, shrink: float = 1.0, ticket: Ints | None = None
+def top_ease_weights(
+    interactions: sparse.csr_array, penalty: float, max_items: int, k: int
 ) -> sparse.csr_array:
-    """Row i holds the `k` items j with the greatest x_i . x_j / (|x_i| |x_j| + shrink).
+    """Fit EASE on the `max_items` most popular items, and keep each one's `k` largest weights.
 
-    Of equals, those with the lowest `ticket` are kept.
+    The result is (items, items), and holds only positive weights.
     """
-    by_item, n_items = had.T.tocsr(), had.shape[1]
-    norm = np.sqrt(by_item.power(2).sum(1))
-    links, values = np.zeros((n_items, k), np.int32), np.zeros((n_items, k), np.float32)
-    sides = [part for side in (by_item, had) for part in (side.indptr, side.indices, side.data)]
-    shared = [*sides, norm, np.float32(shrink), np.arange(n_items) if ticket is None else ticket]
-    shared += [links, values]
-    ends = np.linspace(0, n_items, threads * _TASKS_PER_THREAD + 1).astype(int)
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda own: _nearest(*own, *shared), pairwise(ends)))
-    starts = np.arange(n_items + 1, dtype=np.int32 if n_items * k < 2**31 else np.int64) * k
-    result = sparse.csr_array((values.ravel(), links.ravel(), starts), (n_items, n_items))
-    result.eliminate_zeros()
-    return result
+    popularity = interactions.sum(axis=0)
+    n_fitted = min(max_items, np.count_nonzero(popularity))
+    items = np.argsort(-popularity, kind="stable")[:n_fitted].astype(np.int32)
+    weights = ease_weights(interactions[:, items], penalty)
+
+    k = min(k, len(items))
+    top_columns = np.argpartition(weights, -k, axis=1)[:, -k:]
+    top_weights = np.take_along_axis(weights, top_columns, axis=1)
+    rows, ranks = np.nonzero(top_weights > 0)
+    coordinates = (items[rows], items[top_columns[rows, ranks]])
+    n_items = interactions.shape[1]
+    return sparse.csr_array((top_weights[rows, ranks], coordinates), shape=(n_items, n_items))
+
+
+def top_cosine_similarities(
+    interactions: sparse.csr_array,
+    k: int,
+    threads: int,
+    shrink: float = 1.0,
+    tie_break_keys: Ints | None = None,
+) -> sparse.csr_array:
+    """Return an (items, items) matrix whose row i holds the `k` items that are most similar to i.
+
+    The similarity is x_i . x_j / (|x_i| |x_j| + shrink), where x_i is column i of `interactions`.
+    Of equally similar items, those with the lowest tie-break keys are kept.
+    """
+    n_items = interactions.shape[1]
+    by_item = interactions.T.tocsr()
+    norms = np.sqrt(by_item.power(2).sum(axis=1))
+    if tie_break_keys is None:
+        tie_break_keys = np.arange(n_items)
+    neighbours = np.zeros((n_items, k), np.int32)
+    similarities = np.zeros((n_items, k), np.float32)
+
+    def fill_rows(bounds: tuple[int, int]) -> None:
+        _fill_nearest_neighbours(
+            *bounds,
+            by_item.indptr,
+            by_item.indices,
+            by_item.data,
+            interactions.indptr,
+            interactions.indices,
+            interactions.data,
+            norms,
+            np.float32(shrink),
+            tie_break_keys,
+            neighbours,
+            similarities,
+        )
+
+    task_bounds = np.linspace(0, n_items, threads * _TASKS_PER_THREAD + 1).astype(int)
+    with ThreadPoolExecutor(threads) as executor:
+        list(executor.map(fill_rows, pairwise(task_bounds)))
+
+    index_type = np.int32 if n_items * k < 2**31 else np.int64
+    row_starts = np.arange(n_items + 1, dtype=index_type) * k
+    matrix = sparse.csr_array(
+        (similarities.ravel(), neighbours.ravel(), row_starts), shape=(n_items, n_items)
+    )
+    matrix.eliminate_zeros()
+    return matrix
 
 
 @kernel
-def _nearest(
-    first: int, last: int, item_starts: Ints, users: Ints, item_values: Floats, user_starts: Ints,
-    items: Ints, user_values: Floats, norm: Floats, shrink: np.float32, ticket: Ints, links: Ints,
-    values: Floats,
-) -> None:  # fmt: skip
-    """Fill rows `first` to `last` of `links` and `values`."""
-    total, met = np.zeros(len(norm), np.float32), np.empty(len(norm) + 1, unsigned)
-    met_by, k = np.full(len(norm), -1, np.int32), links.shape[1]
-    for i in range(first, last):
-        count = 0
-        for a in range(item_starts[i], item_starts[i + 1]):
-            user, value = users[a], item_values[a]
-            for b in range(unsigned(user_starts[user]), unsigned(user_starts[user + 1])):
-                met[unsigned(count)] = j = unsigned(items[b])
-                count += met_by[j] != i
-                met_by[j] = i
-                total[j] += value * user_values[b]
-        total[i] = 0
-        cosine = np.empty(count, np.float32)
-        for n in range(count):
-            cosine[n] = total[met[n]] / (norm[i] * norm[met[n]] + shrink)
-            total[met[n]] = 0
-        least = np.partition(cosine, count - k)[count - k] if count > k else np.float32(0)
-        tied, kept = np.sort(ticket[met[:count][cosine == least]]), 0
-        edge = tied[k - (cosine > least).sum() - 1] if least > 0 else -1
-        for n in range(count):
-            if cosine[n] > least or (cosine[n] == least and ticket[met[n]] <= edge):
-                links[i, kept], values[i, kept] = met[n], cosine[n]
-                kept += 1
+def _fill_nearest_neighbours(
+    first_item: int,
+    end_item: int,
+    item_starts: Ints,
+    users_by_item: Ints,
+    values_by_item: Floats,
+    user_starts: Ints,
+    items_by_user: Ints,
+    values_by_user: Floats,
+    norms: Floats,
+    shrink: np.float32,
+    tie_break_keys: Ints,
+    neighbours: Ints,
+    similarities: Floats,
+) -> None:
+    """Write the nearest items by cosine, and their similarities, for a range of items.
+
+    The interactions come twice, as the three arrays of a CSR matrix: by item, and by user.
+    `neighbours` and `similarities` are (items, k), and a row is in no particular order.
+    """
+    n_items = len(norms)
+    k = neighbours.shape[1]
+    dot_products = np.zeros(n_items, np.float32)
+    touched = np.empty(n_items + 1, unsigned)  # the items that share a user with the current one
+    last_touched_by = np.full(n_items, -1, np.int32)
+    for item in range(first_item, end_item):
+        n_touched = 0
+        for item_entry in range(item_starts[item], item_starts[item + 1]):
+            user = users_by_item[item_entry]
+            value = values_by_item[item_entry]
+            for user_entry in range(unsigned(user_starts[user]), unsigned(user_starts[user + 1])):
+                other = unsigned(items_by_user[user_entry])
+                # Always writing, and advancing only for a new item, is faster than a branch.
+                touched[unsigned(n_touched)] = other
+                n_touched += last_touched_by[other] != item
+                last_touched_by[other] = item
+                dot_products[other] += value * values_by_user[user_entry]
+        dot_products[item] = 0
+
+        cosines = np.empty(n_touched, np.float32)
+        for n in range(n_touched):
+            cosines[n] = dot_products[touched[n]] / (norms[item] * norms[touched[n]] + shrink)
+            dot_products[touched[n]] = 0
+
+        # Keep all that are above the k-th largest, and fill up with those that equal it.
+        threshold = np.float32(0)
+        if n_touched > k:
+            threshold = np.partition(cosines, n_touched - k)[n_touched - k]
+        tied_keys = np.sort(tie_break_keys[touched[:n_touched][cosines == threshold]])
+        last_key = tied_keys[k - (cosines > threshold).sum() - 1] if threshold > 0 else -1
+        n_kept = 0
+        for n in range(n_touched):
+            wins_tie = cosines[n] == threshold and tie_break_keys[touched[n]] <= last_key
+            if cosines[n] > threshold or wins_tie:
+                neighbours[item, n_kept] = touched[n]
+                similarities[item, n_kept] = cosines[n]
+                n_kept += 1

@@ -1,8 +1,9 @@
-"""Factors by sampled softmax, on several threads and with the same result on any number.
+"""Matrix factorisation by sampled softmax, with the same result on any number of threads.
 
-Each epoch deals the users and the items into groups at random. A cell, one group of each, draws
-its rivals from its own items, which is sound because a softmax restricted to some items is again a
-softmax. Cells with neither group in common then run side by side and share no write.
+Each epoch splits the users and the items into groups at random. A block, which is one group of
+users with one group of items, draws its negatives from its own items. That is sound, because a
+softmax that is restricted to some items is again a softmax. Blocks with neither group in common
+write to no shared row, and so they can run in parallel.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -13,20 +14,24 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.compiled import group_order
 from recbole_dancer.errors import DivergedError
-from recbole_dancer.rankers.solvers.softmax_kernels import descend, draw_rivals
+from recbole_dancer.rankers.solvers.softmax_kernels import draw_negatives, run_sgd
 
-_GROUPS_BY_CLICKS = {20_000: 1, 200_000: 2, 2_000_000: 4, np.inf: 8}
-_ITEMS_PER_GROUP = 50  # at least
-_START_SCALE = 0.02  # a rare item keeps much of its start, as noise
+_GROUPS_BY_MAX_CLICKS = {20_000: 1, 200_000: 2, 2_000_000: 4, np.inf: 8}
+_MIN_ITEMS_PER_GROUP = 50
+_INITIAL_SCALE = 0.02  # It is small, because a rare item keeps much of its start, as noise.
+_NO_USER = -1
 
 
 @dataclass(frozen=True)
 class SoftmaxConfig:
-    size: int
-    rivals: int
-    nearest: float | None  # the share of clicks, around each, that give its rivals; None: any item
+    embedding_size: int
+    n_negatives: int
+    nearest_share: float | None
+    """The share of the clicks, around each click, whose items serve as its negatives. With None,
+    negatives are drawn uniformly from the items."""
     epochs: int
-    rate: float  # at first; it falls evenly to nothing
+    learning_rate: float
+    """The rate of the first epoch. It then falls linearly towards 0."""
     penalty: float
     seed: int
     threads: int
@@ -35,65 +40,107 @@ class SoftmaxConfig:
 def fit_softmax(
     user: Ints, item: Ints, shape: tuple[int, int], config: SoftmaxConfig
 ) -> tuple[Floats, Floats]:
-    """User and item factors from clicks in order of time. Those without a click get zeros."""
+    """Return user and item embeddings, fitted to clicks that are in order of time.
+
+    `shape` is (users, items). A user or an item without a click gets zeros.
+    """
     rng = np.random.default_rng(config.seed)
-    (users, user), (items, item) = _renumbered(user), _renumbered(item)
-    p, q = (
-        _START_SCALE * rng.standard_normal((len(ids), config.size), np.float32)
-        for ids in (users, items)
-    )
-    n_groups = next(groups for most, groups in _GROUPS_BY_CLICKS.items() if len(user) <= most)
-    n_groups = max(1, min(n_groups, len(items) // _ITEMS_PER_GROUP))
-    with ThreadPoolExecutor(min(config.threads, n_groups)) as threads:
-        for epoch in range(config.epochs):
-            deal = _Deal(user, item, p, q, n_groups, rng, config, epoch)
+    active_users, user = _renumber(user)
+    active_items, item = _renumber(item)
+    size = config.embedding_size
+    user_factors = _INITIAL_SCALE * rng.standard_normal((len(active_users), size), np.float32)
+    item_factors = _INITIAL_SCALE * rng.standard_normal((len(active_items), size), np.float32)
+
+    n_groups = _number_of_groups(len(user), len(active_items))
+    groups = np.arange(n_groups)
+    with ThreadPoolExecutor(min(config.threads, n_groups)) as executor:
+        for number in range(config.epochs):
+            epoch = _Epoch(number, user, item, user_factors, item_factors, n_groups, rng, config)
             for shift in range(n_groups):
-                groups = np.arange(n_groups)
-                list(threads.map(deal.train, groups, np.roll(groups, shift)))
-    if not (np.isfinite(p).all() and np.isfinite(q).all()):
+                list(executor.map(epoch.train_block, groups, np.roll(groups, shift)))
+    if not (np.isfinite(user_factors).all() and np.isfinite(item_factors).all()):
         raise DivergedError("Training diverged. Lower learning_rate.")
-    user_factors, item_factors = (np.zeros((n, config.size), np.float32) for n in shape)
-    user_factors[users], item_factors[items] = p, q
-    return user_factors, item_factors
+
+    n_users, n_items = shape
+    all_user_factors = np.zeros((n_users, size), np.float32)
+    all_item_factors = np.zeros((n_items, size), np.float32)
+    all_user_factors[active_users] = user_factors
+    all_item_factors[active_items] = item_factors
+    return all_user_factors, all_item_factors
 
 
-def _renumbered(ids: Ints) -> tuple[Ints, Ints]:
-    """The distinct ids, and each one's place among them."""
+def _renumber(ids: Ints) -> tuple[Ints, Ints]:
+    """Return the distinct ids in order, and the index of each of `ids` among them."""
     is_used = np.bincount(ids) > 0
-    return np.flatnonzero(is_used), (is_used.cumsum(dtype=np.int32) - 1).take(ids)
+    new_ids = is_used.cumsum(dtype=np.int32) - 1
+    return np.flatnonzero(is_used), new_ids.take(ids)
 
 
-class _Deal:
-    """One epoch's groups."""
+def _number_of_groups(n_clicks: int, n_items: int) -> int:
+    """Return how many groups to split users and items into, whatever the number of threads."""
+    n_groups = next(n for max_clicks, n in _GROUPS_BY_MAX_CLICKS.items() if n_clicks <= max_clicks)
+    return max(1, min(n_groups, n_items // _MIN_ITEMS_PER_GROUP))
+
+
+class _Epoch:
+    """One pass over the clicks, with its own random groups of users and of items."""
 
     def __init__(
-        self, user: Ints, item: Ints, p: Floats, q: Floats, n_groups: int,
-        rng: np.random.Generator, config: SoftmaxConfig, epoch: int,
-    ) -> None:  # fmt: skip
-        self._p, self._q, self._config, self._epoch = p, q, config, epoch
-        user_group, self._item_group = (
-            (rng.permutation(len(side)) % n_groups).astype(np.int8) for side in (p, q)
-        )
-        group = self._item_group.take(item)
-        self._starts = np.r_[0, np.bincount(group, minlength=n_groups).cumsum()]
-        order = group_order(group, self._starts)
-        self._user, self._item = user.take(order), item.take(order)
-        self._group_of_user = user_group.take(self._user)
+        self,
+        number: int,
+        user: Ints,
+        item: Ints,
+        user_factors: Floats,
+        item_factors: Floats,
+        n_groups: int,
+        rng: np.random.Generator,
+        config: SoftmaxConfig,
+    ) -> None:
+        self._number = number
+        self._user_factors = user_factors
+        self._item_factors = item_factors
+        self._config = config
+        group_of_user = (rng.permutation(len(user_factors)) % n_groups).astype(np.int8)
+        self._group_of_item = (rng.permutation(len(item_factors)) % n_groups).astype(np.int8)
 
-    def train(self, user_group: int, item_group: int) -> float:
-        config, own = self._config, slice(*self._starts[item_group : item_group + 2])
-        rng = np.random.default_rng([config.seed, self._epoch, user_group, item_group])
-        pool_user, pool_item = self._user[own], self._item[own]
-        place = np.flatnonzero(self._group_of_user[own] == user_group)
-        user, item = pool_user[place], pool_item[place]
-        if config.nearest is None:
-            pool_item = np.flatnonzero(self._item_group == item_group).astype(np.int32)
-            pool_user = np.full_like(pool_item, -1)
-        reach = int(np.ceil((config.nearest or 1) * len(pool_item)))
-        draws = rng.random((len(place), config.rivals), np.float32)
-        rivals = draw_rivals(user, item, place, pool_user, pool_item, reach, draws)
-        # Shuffled only now, as clicks near in time draw from memory that is near too.
-        order = rng.permutation(len(place))
-        user, item, rivals = (column.take(order, axis=0) for column in (user, item, rivals))
-        rate = config.rate * (1 - self._epoch / config.epochs)
-        return descend(user, item, rivals, self._p, self._q, rate, config.penalty)
+        # The clicks are sorted by item group, and stay in order of time within each group.
+        item_group_of_click = self._group_of_item.take(item)
+        self._group_starts = np.r_[0, np.bincount(item_group_of_click, minlength=n_groups).cumsum()]
+        order = group_order(item_group_of_click, self._group_starts)
+        self._user = user.take(order)
+        self._item = item.take(order)
+        self._user_group_of_click = group_of_user.take(self._user)
+
+    def train_block(self, user_group: int, item_group: int) -> float:
+        """Take a gradient step on each click of these two groups, and return the summed loss."""
+        config = self._config
+        rng = np.random.default_rng([config.seed, self._number, user_group, item_group])
+
+        # Negatives are drawn from a pool: by default, all users' clicks on this group of items.
+        clicks = slice(self._group_starts[item_group], self._group_starts[item_group + 1])
+        pool_user = self._user[clicks]
+        pool_item = self._item[clicks]
+        index_in_pool = np.flatnonzero(self._user_group_of_click[clicks] == user_group)
+        user = pool_user[index_in_pool]
+        item = pool_item[index_in_pool]
+        if config.nearest_share is None:
+            pool_item = np.flatnonzero(self._group_of_item == item_group).astype(np.int32)
+            pool_user = np.full_like(pool_item, _NO_USER)
+            window = len(pool_item)
+        else:
+            window = int(np.ceil(config.nearest_share * len(pool_item)))
+        draws = rng.random((len(user), config.n_negatives), np.float32)
+        negatives = draw_negatives(user, item, index_in_pool, pool_user, pool_item, window, draws)
+
+        # The clicks are shuffled only now, as those near in time draw from nearby memory.
+        order = rng.permutation(len(user))
+        learning_rate = config.learning_rate * (1 - self._number / config.epochs)
+        return run_sgd(
+            user.take(order),
+            item.take(order),
+            negatives.take(order, axis=0),
+            self._user_factors,
+            self._item_factors,
+            learning_rate,
+            config.penalty,
+        )

@@ -10,96 +10,126 @@ from numba.extending import intrinsic
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.compiled import kernel
 
-NO_RIVAL = -1
+NO_NEGATIVE = -1
 
-_f32 = np.float32
-_AHEAD = 4  # clicks, whose factors are fetched while this one is worked on
-_PER_CACHE_LINE = 16
+_PREFETCH_DISTANCE = 4  # The embeddings of the click this far ahead are fetched in the meantime.
+_BYTES_PER_FLOAT = 4
+_FLOATS_PER_CACHE_LINE = 16
 
 
 @intrinsic
-def _prefetch(_: Any, address: Any) -> Any:
-    """A hint to the processor, which changes no result."""
+def _prefetch(typing_context: Any, address: Any) -> Any:
+    """Hint to the processor that it should load this address into its cache."""
 
-    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> None:
-        pointer, whole = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, whole, whole, whole])
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        # To be read, kept in every cache, and as data.
-        builder.call(hint, [builder.inttoptr(arguments[0], pointer), whole(0), whole(3), whole(1)])
+    def generate_code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = ir.IntType(8).as_pointer()
+        int32 = ir.IntType(32)
+        function_type = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], function_type)
+        for_reading = int32(0)
+        in_every_cache = int32(3)
+        as_data = int32(1)
+        target = builder.inttoptr(arguments[0], pointer)
+        builder.call(prefetch, [target, for_reading, in_every_cache, as_data])
 
-    return void(address), emit
+    return void(address), generate_code
 
 
 @njit(inline="always")
-def _fetch_row(table: Floats, row: int) -> None:
-    for k in range(0, table.shape[1] + 1, _PER_CACHE_LINE):
-        address = table.ctypes.data + np.uint64(4 * (row * table.shape[1] + k))
-        _prefetch(address)  # type: ignore[call-arg]  # Numba passes the first argument
+def _prefetch_row(table: Floats, row: int) -> None:
+    """Start to load one row of a float32 table into the processor's cache."""
+    for column in range(0, table.shape[1] + 1, _FLOATS_PER_CACHE_LINE):
+        offset = np.uint64(_BYTES_PER_FLOAT * (row * table.shape[1] + column))
+        _prefetch(table.ctypes.data + offset)  # type: ignore[call-arg]  # Numba adds the context.
 
 
 @kernel
-def draw_rivals(
-    user: Ints, item: Ints, place: Ints, pool_user: Ints, pool_item: Ints, reach: int,
+def draw_negatives(
+    user: Ints,
+    item: Ints,
+    index_in_pool: Ints,
+    pool_user: Ints,
+    pool_item: Ints,
+    window: int,
     draws: Floats,
-) -> Ints:  # fmt: skip
-    """For each click, items from the `reach` entries of the pool around its `place`.
+) -> Ints:
+    """Return (clicks, negatives) items, drawn from the `window` pool entries around each click.
 
-    `draws` is (clicks, rivals), uniform in [0, 1). The user's own entries say nothing about what
-    was on offer, and the clicked item is no rival to itself.
+    `draws` has that shape too, and is uniform in [0, 1). A draw gives NO_NEGATIVE if it hits the
+    clicked item, or an entry of the same user, which says nothing about what was on offer.
     """
-    rivals = np.empty(draws.shape, np.int32)
-    for n in range(len(user)):
-        first = min(max(place[n] - reach // 2, 0), len(pool_item) - reach)
+    negatives = np.empty(draws.shape, np.int32)
+    for click in range(len(user)):
+        window_start = min(max(index_in_pool[click] - window // 2, 0), len(pool_item) - window)
         for k in range(draws.shape[1]):
-            entry = first + min(int(draws[n, k] * reach), reach - 1)
-            is_rival = pool_user[entry] != user[n] and pool_item[entry] != item[n]
-            rivals[n, k] = pool_item[entry] if is_rival else NO_RIVAL
-    return rivals
+            entry = window_start + min(int(draws[click, k] * window), window - 1)
+            is_valid = pool_user[entry] != user[click] and pool_item[entry] != item[click]
+            negatives[click, k] = pool_item[entry] if is_valid else NO_NEGATIVE
+    return negatives
 
 
 @kernel
-def descend(
-    user: Ints, item: Ints, rivals: Ints, user_factors: Floats, item_factors: Floats,
-    rate: float, penalty: float,
-) -> float:  # fmt: skip
-    """One gradient step a click on -log softmax(p_u . q) over its item and rivals; the summed loss.
+def run_sgd(
+    user: Ints,
+    item: Ints,
+    negatives: Ints,
+    user_factors: Floats,
+    item_factors: Floats,
+    learning_rate: float,
+    penalty: float,
+) -> float:
+    """Update the factors in place by one gradient step for each click, and return the summed loss.
 
-    The penalty shrinks the user's and the clicked item's factors.
+    A click's loss is -log softmax(p_u . q_i) over its item and its negatives. The penalty shrinks
+    the factors of the user and of the clicked item.
     """
-    size, step, keep = user_factors.shape[1], _f32(rate), _f32(1 - rate * penalty)
-    offered, share = np.empty(rivals.shape[1] + 1, np.int32), np.empty(rivals.shape[1] + 1, _f32)
-    slope, loss = np.empty(size, _f32), 0.0
-    for n in range(len(user)):
-        later = min(n + _AHEAD, len(user) - 1)
-        _fetch_row(user_factors, user[later])
-        _fetch_row(item_factors, item[later])
-        for rival in rivals[later]:
-            _fetch_row(item_factors, max(rival, 0))
-        p, count = user_factors[user[n]], 1
-        offered[0] = item[n]
-        for rival in rivals[n]:
-            offered[count] = rival
-            count += rival != NO_RIVAL
-        highest = _f32(-1e30)
-        for c in range(count):
-            q, logit = item_factors[offered[c]], _f32(0)
-            for k in range(size):
+    n_factors = user_factors.shape[1]
+    step = np.float32(learning_rate)
+    weight_decay = np.float32(1 - learning_rate * penalty)
+    candidates = np.empty(negatives.shape[1] + 1, np.int32)  # The clicked item comes first.
+    odds = np.empty(negatives.shape[1] + 1, np.float32)
+    user_step = np.empty(n_factors, np.float32)
+    loss = 0.0
+    for click in range(len(user)):
+        upcoming = min(click + _PREFETCH_DISTANCE, len(user) - 1)
+        _prefetch_row(user_factors, user[upcoming])
+        _prefetch_row(item_factors, item[upcoming])
+        for negative in negatives[upcoming]:
+            _prefetch_row(item_factors, max(negative, 0))
+
+        p = user_factors[user[click]]
+        candidates[0] = item[click]
+        n_candidates = 1
+        for negative in negatives[click]:
+            # Always writing, and advancing only for a real negative, is faster than a branch.
+            candidates[n_candidates] = negative
+            n_candidates += negative != NO_NEGATIVE
+
+        # `odds` holds the logits first, and then their exponentials.
+        highest_logit = np.float32(-1e30)
+        for c in range(n_candidates):
+            q = item_factors[candidates[c]]
+            logit = np.float32(0)
+            for k in range(n_factors):
                 logit += p[k] * q[k]
-            share[c], highest = logit, max(highest, logit)
-        loss += highest - share[0]
-        total = _f32(0)
-        for c in range(count):
-            share[c] = np.exp(share[c] - highest)
-            total += share[c]
-        loss += np.log(total)
-        slope[:] = 0
-        for c in range(count):
-            q, error = item_factors[offered[c]], step * (share[c] / total - _f32(c == 0))
-            shrink = keep if c == 0 else _f32(1)
-            for k in range(size):
-                slope[k] += error * q[k]
-                q[k] = shrink * q[k] - error * p[k]
-        for k in range(size):
-            p[k] = keep * p[k] - slope[k]
+            odds[c] = logit
+            highest_logit = max(highest_logit, logit)
+        loss += highest_logit - odds[0]
+        total_odds = np.float32(0)
+        for c in range(n_candidates):
+            odds[c] = np.exp(odds[c] - highest_logit)
+            total_odds += odds[c]
+        loss += np.log(total_odds)
+
+        user_step[:] = 0
+        for c in range(n_candidates):
+            q = item_factors[candidates[c]]
+            label = np.float32(c == 0)
+            scaled_error = step * (odds[c] / total_odds - label)
+            item_decay = weight_decay if c == 0 else np.float32(1)
+            for k in range(n_factors):
+                user_step[k] += scaled_error * q[k]
+                q[k] = item_decay * q[k] - scaled_error * p[k]
+        for k in range(n_factors):
+            p[k] = weight_decay * p[k] - user_step[k]
     return loss

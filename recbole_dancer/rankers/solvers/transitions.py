@@ -1,7 +1,8 @@
-"""What other users took near the items of one user: next-item rules, and neighbours' votes.
+"""What other users chose around one user's items: sequential rules, and neighbours' votes.
 
-Both read an `EventIndex` as of a time, and add to the rows of a (signals, items) array, in which
-item i has the column `slot[i]`.
+The kernels walk the linked `rows` of an `EventIndex`, and read only rows before a given time. Row 0
+stands for "no row". They add to a (scores, items) array `out`, in which item i has the column
+`column_of_item[i]`.
 
 Where `is_bounded`, repeating an item gains a user next to nothing: only their latest few rows on
 it start or end a rule, and they vote for it once. A model keeps the way of counting with which it
@@ -14,182 +15,217 @@ from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.compiled import compiled
 from recbole_dancer.data.event_store.pairs import is_among_latest
 
-_LATELY = 20.0  # an item's rows, after which a rule counts a quarter in `next_lately`
-_FEWEST_ROWS, _ROWS_FOR_A_RATE = 30, 5
-# With fewer, the rules would miss that visitors often go back to an item.
-_ROWS_PER_PAIR = 3
+# The rows that `add_rule_scores` and `add_neighbour_votes` fill, in order.
+RULE_SCORES = ("next", "previous", "next_after_last", "next_lately", "next_in_session")
+NEIGHBOUR_SCORES = ("neighbours", "neighbours_lately")
+
+_QUARTER_WEIGHT_ROWS = 20.0  # With so many newer rows on its item, a rule counts 1/4 as "lately".
+_MIN_ROWS_PER_ITEM = 30
+_GAPS_FOR_A_RATE = 5
+_ROWS_PER_PAIR = 3  # With fewer, the rules would miss that visitors often go back to an item.
 
 
 @compiled()
-def rows_on(
+def latest_rows_of_items(
     rows: Array,
     last_of_item: Ints,
     user: int,
     time: float,
     items: Ints,
     weights: Floats,
-    most: int,
+    max_rows: int,
     is_bounded: bool,
 ) -> tuple[Ints, Ints]:
-    """Return other users' latest rows on each of `items`, and where each item's rows start.
+    """Find the latest rows before `time` in which users other than `user` chose each of `items`.
 
-    An item gets up to `most` rows, and fewer the less its weight is.
+    Return `(row_ids, starts)`: the rows of `items[n]` are `row_ids[starts[n] : starts[n + 1]]`,
+    newest first. An item gets up to `max_rows` rows, and fewer if its weight is below 1.
     """
-    places = np.empty(len(items) * most, np.uint32)
+    row_ids = np.empty(len(items) * max_rows, np.uint32)
     starts = np.zeros(len(items) + 1, np.int64)
-    size = 0
+    n_found = 0
     for n, item in enumerate(items):
-        place = last_of_item[item] if item < len(last_of_item) else 0
-        end = size + min(max(int(most * weights[n]), _FEWEST_ROWS), most)
-        while place and size < end:
-            row = rows[place]
-            is_of_others = row["time"] < time and row["user"] != user
-            if is_of_others and (not row["repeat"] or _is_counted(rows, place, time, is_bounded)):
-                places[size] = place
-                size += 1
-            place = row["earlier"]
-        starts[n + 1] = size
-    return places[:size], starts
+        row_id = last_of_item[item] if item < len(last_of_item) else 0
+        end = n_found + min(max(int(max_rows * weights[n]), _MIN_ROWS_PER_ITEM), max_rows)
+        while row_id and n_found < end:
+            row = rows[row_id]
+            is_usable = row["time"] < time and row["user"] != user
+            if is_usable and (not row["repeat"] or _is_counted(rows, row_id, time, is_bounded)):
+                row_ids[n_found] = row_id
+                n_found += 1
+            row_id = row["earlier"]
+        starts[n + 1] = n_found
+    return row_ids[:n_found], starts
 
 
 @compiled(error_model="numpy")
-def follow_rules(
+def add_rule_scores(
     rows: Array,
-    places: Ints,
+    row_ids: Ints,
     starts: Ints,
     time: float,
     weights: Floats,
-    reach: int,
-    visit: float,
-    slot: Ints,
+    max_steps: int,
+    session_seconds: float,
+    column_of_item: Ints,
     out: Floats,
     is_bounded: bool,
 ) -> None:
-    """Credit what was taken up to `reach` steps from the rows of `rows_on`, by 1 / steps.
+    """Credit the items that other users chose within `max_steps` of the user's items.
 
-    The rows of `out` are: after them; before them; just after the first item; after their latest
-    rows; and after them within about `visit` seconds.
+    `row_ids` and `starts` come from `latest_rows_of_items`, and `weights` has one entry for each of
+    the user's items, latest first. A rule adds weight / steps. The five rows of `out` count:
+
+    0. what came after the item;
+    1. what came before it;
+    2. what came after the user's last item alone, by 1 / steps**2;
+    3. as 0, but mostly from the item's newest rows;
+    4. as 0, but a rule whose two rows are `session_seconds` apart counts half.
     """
-    after, before, after_first, after_latest, in_visit = out[0], out[1], out[2], out[3], out[4]
-    by_steps = 1 / np.arange(1, reach + 1)
+    next_scores = out[0]
+    previous_scores = out[1]
+    next_after_last = out[2]
+    next_lately = out[3]
+    next_in_session = out[4]
+    step_discounts = 1 / np.arange(1, max_steps + 1)
     for n, weight in enumerate(weights):
-        for older, place in enumerate(places[starts[n] : starts[n + 1]]):
-            start = rows[place]
-            lately = (_LATELY / (_LATELY + older)) ** 2
-            other = start["after"]
-            for share in by_steps:
-                row = rows[other]
-                if not other or row["time"] >= time:
+        for n_newer_rows, origin_id in enumerate(row_ids[starts[n] : starts[n + 1]]):
+            origin = rows[origin_id]
+            recency = (_QUARTER_WEIGHT_ROWS / (_QUARTER_WEIGHT_ROWS + n_newer_rows)) ** 2
+
+            row_id = origin["after"]
+            for discount in step_discounts:
+                row = rows[row_id]
+                if not row_id or row["time"] >= time:
                     break
                 # Most rows have no repeat. Testing that first halves the time of this loop.
-                if not row["repeat"] or _is_counted(rows, other, time, is_bounded):
-                    item = slot[row["item"]]
-                    credit = weight * share
-                    after[item] += credit
-                    if not n:
-                        after_first[item] += share**2
-                    after_latest[item] += credit * lately
-                    in_visit[item] += credit * visit / (visit + row["time"] - start["time"])
-                other = row["after"]
-            other = start["before"]
-            for share in by_steps:
-                if not other:
+                if not row["repeat"] or _is_counted(rows, row_id, time, is_bounded):
+                    column = column_of_item[row["item"]]
+                    credit = weight * discount
+                    next_scores[column] += credit
+                    if n == 0:
+                        next_after_last[column] += discount**2
+                    next_lately[column] += credit * recency
+                    stretched_session = session_seconds + row["time"] - origin["time"]
+                    next_in_session[column] += credit * session_seconds / stretched_session
+                row_id = row["after"]
+
+            row_id = origin["before"]
+            for discount in step_discounts:
+                if not row_id:
                     break
-                row = rows[other]
-                if not row["repeat"] or _is_counted(rows, other, time, is_bounded):
-                    before[slot[row["item"]]] += weight * share
-                other = row["before"]
+                row = rows[row_id]
+                if not row["repeat"] or _is_counted(rows, row_id, time, is_bounded):
+                    previous_scores[column_of_item[row["item"]]] += weight * discount
+                row_id = row["before"]
 
 
 @compiled()
-def follow_unexposed_rules(
+def add_debiased_rule_scores(
     rows: Array,
-    places: Ints,
+    row_ids: Ints,
     starts: Ints,
     time: float,
     weights: Floats,
-    reach: int,
+    max_steps: int,
     out: Floats,
     is_bounded: bool,
 ) -> None:
-    """As the first row of `follow_rules`, each step over the root of its item's rate back then."""
+    """Credit the items that other users chose after the user's items, with exposure taken out.
+
+    `row_ids` and `starts` come from `latest_rows_of_items`, and `out` is (items,). A rule adds
+    weight / steps, divided by the root of the rate at which its item was chosen at that time.
+    """
     for n, weight in enumerate(weights):
-        for place in places[starts[n] : starts[n + 1]]:
-            other = rows[place]["after"]
-            for steps in range(1, reach + 1):
-                if not other or rows[other]["time"] >= time:
+        for origin_id in row_ids[starts[n] : starts[n + 1]]:
+            row_id = rows[origin_id]["after"]
+            for steps in range(1, max_steps + 1):
+                if not row_id or rows[row_id]["time"] >= time:
                     break
-                if _is_counted(rows, other, time, is_bounded):
-                    gap = _mean_gap_before(rows, other)
-                    out[rows[other]["item"]] += weight / steps * np.sqrt(gap)
-                other = rows[other]["after"]
+                if _is_counted(rows, row_id, time, is_bounded):
+                    mean_gap = _mean_gap_before(rows, row_id)
+                    out[rows[row_id]["item"]] += weight / steps * np.sqrt(mean_gap)
+                row_id = rows[row_id]["after"]
 
 
 @compiled()
-def _mean_gap_before(rows: Array, place: int) -> float:
-    """Return the mean time between the last few rows on an item, up to the one at this place."""
-    earlier = place
+def _mean_gap_before(rows: Array, row_id: int) -> float:
+    """Return the mean time between the last few rows of an item, up to and including this row."""
+    earliest_id = row_id
     n_gaps = 0
-    while n_gaps < _ROWS_FOR_A_RATE and rows[earlier]["earlier"]:
-        earlier = rows[earlier]["earlier"]
+    while n_gaps < _GAPS_FOR_A_RATE and rows[earliest_id]["earlier"]:
+        earliest_id = rows[earliest_id]["earlier"]
         n_gaps += 1
-    return (rows[place]["time"] - rows[earlier]["time"]) / max(n_gaps, 1)
+    return (rows[row_id]["time"] - rows[earliest_id]["time"]) / max(n_gaps, 1)
 
 
 @compiled(error_model="numpy")
-def poll_neighbours(
+def add_neighbour_votes(
     rows: Array,
     last_of_user: Ints,
-    places: Ints,
+    row_ids: Ints,
     starts: Ints,
     time: float,
     weights: Floats,
     n_neighbours: int,
-    n_votes: int,
-    fading: float,
-    slot: Ints,
+    max_votes: int,
+    fading_seconds: float,
+    column_of_item: Ints,
     out: Floats,
     is_bounded: bool,
 ) -> None:
-    """Let the users who have most weight among the rows of `rows_on` vote for their latest items.
+    """Let the users who overlap most with the user's items vote for their own latest items.
 
-    A vote is that weight over the root of the number of the voter's rows that were read. In the
-    second row of `out`, one that is `fading` seconds old counts a quarter.
+    `row_ids` and `starts` come from `latest_rows_of_items`. A neighbour votes with their latest
+    `max_votes` rows, and a vote is their overlap over the root of the number of those rows. Row 0
+    of `out` sums the votes. In row 1, a vote that is `fading_seconds` old counts a quarter.
     """
-    users, shared = _overlaps(rows, places, starts, weights)
-    votes = np.empty(n_votes, np.uint32)
-    for n in np.argsort(-shared, kind="mergesort")[:n_neighbours]:
-        place = last_of_user[users[n]]
-        size = 0
-        while place and size < n_votes:
-            if rows[place]["time"] < time:
-                votes[size] = place
-                size += 1
-            place = rows[place]["before"]
-        vote = shared[n] / np.sqrt(size)
-        for place in votes[:size]:
-            row = rows[place]
-            item = slot[row["item"]]
-            if not (is_bounded and row["repeat"]) or is_among_latest(rows, place, time, 1):
-                out[0, item] += vote
-                out[1, item] += vote * (fading / (fading + time - row["time"])) ** 2
+    users, overlaps = _user_overlaps(rows, row_ids, starts, weights)
+    voting_rows = np.empty(max_votes, np.uint32)
+    for neighbour in np.argsort(-overlaps, kind="mergesort")[:n_neighbours]:
+        row_id = last_of_user[users[neighbour]]
+        n_votes = 0
+        while row_id and n_votes < max_votes:
+            if rows[row_id]["time"] < time:
+                voting_rows[n_votes] = row_id
+                n_votes += 1
+            row_id = rows[row_id]["before"]
+
+        vote = overlaps[neighbour] / np.sqrt(n_votes)
+        for row_id in voting_rows[:n_votes]:
+            row = rows[row_id]
+            column = column_of_item[row["item"]]
+            if not (is_bounded and row["repeat"]) or is_among_latest(rows, row_id, time, 1):
+                out[0, column] += vote
+                recency = (fading_seconds / (fading_seconds + time - row["time"])) ** 2
+                out[1, column] += vote * recency
 
 
 @compiled(inline="always")
-def _is_counted(rows: Array, place: int, time: float, is_bounded: bool) -> bool:
+def _is_counted(rows: Array, row_id: int, time: float, is_bounded: bool) -> bool:
     """Say whether this row may start or end a rule."""
-    return not is_bounded or is_among_latest(rows, place, time, _ROWS_PER_PAIR)
+    return not is_bounded or is_among_latest(rows, row_id, time, _ROWS_PER_PAIR)
 
 
 @compiled()
-def _overlaps(rows: Array, places: Ints, starts: Ints, weights: Floats) -> tuple[Ints, Floats]:
-    """Return these rows' users in order of appearance, and the weight of each one's items."""
-    users, shared = np.empty(len(places), np.int32), np.zeros(len(places))
-    slot_of, last_item = {np.int32(0): -1}, np.full(len(places), -1)
+def _user_overlaps(
+    rows: Array, row_ids: Ints, starts: Ints, weights: Floats
+) -> tuple[Ints, Floats]:
+    """Return the distinct users of these rows, and the summed weight of the items that each has.
+
+    The rows `row_ids[starts[n] : starts[n + 1]]` are those of the item with weight `weights[n]`.
+    """
+    users = np.empty(len(row_ids), np.int32)
+    overlaps = np.zeros(len(row_ids))
+    last_item_counted = np.full(len(row_ids), -1)
+    index_of_user = {np.int32(0): -1}  # The dummy entry tells Numba the types.
     for n, weight in enumerate(weights):
-        for place in places[starts[n] : starts[n + 1]]:
-            slot = slot_of.setdefault(rows[place]["user"], len(slot_of) - 1)
-            users[slot] = rows[place]["user"]
-            if last_item[slot] != n:
-                shared[slot], last_item[slot] = shared[slot] + weight, n
-    return users[: len(slot_of) - 1], shared[: len(slot_of) - 1]
+        for row_id in row_ids[starts[n] : starts[n + 1]]:
+            user = rows[row_id]["user"]
+            index = index_of_user.setdefault(user, len(index_of_user) - 1)
+            users[index] = user
+            if last_item_counted[index] != n:
+                overlaps[index] += weight
+                last_item_counted[index] = n
+    n_users = len(index_of_user) - 1
+    return users[:n_users], overlaps[:n_users]
