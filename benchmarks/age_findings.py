@@ -11,7 +11,7 @@ import numpy as np
 from tabulate import tabulate
 
 from benchmarks.age_worlds import YEAR, YEARS, AgeWorld, draw_log
-from recbole_dancer.data.ages import earliest
+from recbole_dancer.data.ages import earliest_per_group
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.findings.age_effects.findings import (
     ratings_depend_on_age,
@@ -167,7 +167,7 @@ def tally(case: Case, seeds: range) -> list[str]:
     answers = {(finding, dated): Counter() for finding in findings for dated in (False, True)}
     for seed in seeds:
         log = case.draw(seed)
-        first_row = earliest(log.item, log.time, log.n_items)
+        first_row = earliest_per_group(log.item, log.time, log.n_items)
         for (finding, dated), counts in answers.items():
             birth = log.release if dated else first_row
             counts[finding(log, birth, edges, seed).answer] += 1

@@ -57,7 +57,7 @@ def main() -> None:
     experiment = Experiment.open(source, "TMF", {"threads": 1})
     log, split = experiment.data.log, experiment.data.split
     test = log.take(split.rows(Part.TEST))
-    known = np.isin(test.item, log.item[experiment.data.training])
+    known = np.isin(test.item, log.item[experiment.data.is_training])
 
     print_machine_load()
     print(f"The first fit, which compiles or loads the kernels: {by_als(bare, 0)[0]:.1f} s")

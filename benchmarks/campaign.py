@@ -12,8 +12,8 @@ from tabulate import tabulate
 from recbole_dancer.arrays import Ints
 from recbole_dancer.data.campaigns import find_campaigns, first_of_each_pair
 from recbole_dancer.data.log import Log, concatenate
-from recbole_dancer.evaluation.leave_one_out import constant_score, list_gains
-from recbole_dancer.evaluation.reweighting import Reweighting, profiles
+from recbole_dancer.evaluation.metrics.leave_one_out import constant_list_score, list_gains
+from recbole_dancer.evaluation.reweighting import Reweighting, interaction_matrix
 from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.io.values.times import parse_date
 
@@ -37,10 +37,10 @@ def with_campaign(log: Log, reference: float, start: float, seed: int) -> Scenar
     They and five unrelated items are drawn from those with 20 to 60 rows at the reference date.
     """
     rng = np.random.default_rng(seed)
-    rows = profiles(log, reference).sum(0)
+    rows = interaction_matrix(log, reference).sum(0)
     items = rng.choice(np.flatnonzero((rows >= MIN_ROWS) & (rows <= 60)), 10, replace=False)
-    joined = profiles(log, start).sum(1) > 0
-    open_to = joined[:, None] & (profiles(log)[:, items[:5]].toarray() == 0)
+    joined = interaction_matrix(log, start).sum(1) > 0
+    open_to = joined[:, None] & (interaction_matrix(log)[:, items[:5]].toarray() == 0)
     user, offer = np.nonzero(open_to & (rng.random(open_to.shape) < ACCEPTED))
     time = start + 1 + rng.integers(MONTH, size=len(user)).astype(float)
     taken = Log(user, items[offer], log.user_ids, log.item_ids, time=time)
@@ -73,10 +73,10 @@ def constant_ratios(scenario: Scenario, p: int | None) -> tuple[float, float, fl
     fitted = Reweighting.fit(log, scenario.reference, p or None)
     if p == 0:
         fitted = replace(fitted, weights=np.ones(log.n_items))
-    before = profiles(log, scenario.reference)
+    before = interaction_matrix(log, scenario.reference)
     promoted, unrelated = (
-        constant_score(fitted.owned, gains, fitted.weights).value
-        / constant_score(before, gains).value
+        constant_list_score(fitted.interactions, gains, fitted.weights).value
+        / constant_list_score(before, gains).value
         for gains in (list_gains(i, log.n_items) for i in (scenario.promoted, scenario.unrelated))
     )
     return fitted.summarise()["divergence_after"], promoted, unrelated

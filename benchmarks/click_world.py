@@ -13,7 +13,7 @@ from tabulate import tabulate
 
 from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
 from recbole_dancer.data.splits import Part, Split
-from recbole_dancer.evaluation.ranking import ScoredRanks
+from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.paper.simulation.synthetic import synthetic_world

@@ -16,7 +16,7 @@ from tabulate import tabulate
 
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.evaluator import Evaluator
-from recbole_dancer.evaluation.ranking import UNRANKED
+from recbole_dancer.evaluation.metrics.ranking import UNRANKED
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.io.data_source import DataSource
 from tests.demand_worlds import WORLDS, World, gap_between_systems

@@ -13,7 +13,7 @@ Texts: TypeAlias = NDArray[np.object_]
 Array: TypeAlias = NDArray[Any]
 
 
-def stable_order(keys: Ints) -> Ints:
+def stable_argsort(keys: Ints) -> Ints:
     """A stable argsort of keys below 2**31. Sorting them with their places is far faster."""
     places = keys.astype(np.int64) << 32
     places |= np.arange(len(keys), dtype=np.int32)
@@ -22,7 +22,7 @@ def stable_order(keys: Ints) -> Ints:
     return places
 
 
-def widened(values: Array, width: int, fill: float = 0) -> Array:
+def pad_to_width(values: Array, width: int, fill: float = 0) -> Array:
     """Return the array with its last axis padded to this width, or as it is if it is that wide."""
     if values.shape[-1] >= width:
         return values
@@ -31,6 +31,6 @@ def widened(values: Array, width: int, fill: float = 0) -> Array:
     return wide
 
 
-def or_unknown(positions: Any, size: int) -> Any:
+def index_or_unknown(positions: Any, size: int) -> Any:
     """Return the positions, with 0 for any that a table of this size lacks, as a later id's."""
     return positions * (positions < size)

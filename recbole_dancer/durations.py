@@ -11,7 +11,7 @@ _SHORT |= {"s": "second"}
 _LENGTH = re.compile(r"(\d+\.?\d*|\.\d+) *([a-z]+)")
 
 
-def seconds_in(text: object) -> float:
+def parse_duration(text: object) -> float:
     """A bare number is refused, and so is `m`, which may be minutes or months."""
     if match := _LENGTH.fullmatch(str(text).strip().lower()):
         unit = _SHORT.get(match[2], match[2].removesuffix("s"))
@@ -25,13 +25,13 @@ def seconds_in(text: object) -> float:
     )
 
 
-def as_length(seconds: float) -> str:
-    """Text that `seconds_in` reads."""
+def format_duration(seconds: float) -> str:
+    """Text that `parse_duration` reads."""
     short = next((s for s in ("d", "h", "min") if seconds % _UNITS[_SHORT[s]] == 0), "s")
     return f"{seconds / _UNITS[_SHORT[short]]:.12g}{short}"
 
 
-def in_words(seconds: float) -> str:
+def duration_in_words(seconds: float) -> str:
     """To two digits, as in "14 days"."""
     unit = next((u for u in ("year", "day", "hour", "minute") if seconds >= _UNITS[u]), "second")
     count = float(f"{seconds / _UNITS[unit]:.{3 if unit == 'day' and seconds % DAY == 0 else 2}g}")

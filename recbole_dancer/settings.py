@@ -11,9 +11,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator
 
-from recbole_dancer.durations import as_length, seconds_in
+from recbole_dancer.durations import format_duration, parse_duration
 from recbole_dancer.errors import SettingsError, unknown_name
-from recbole_dancer.timezones import DEFAULT_TIMEZONE, zone_named
+from recbole_dancer.timezones import DEFAULT_TIMEZONE, get_timezone
 
 MAX_AGE_BINS = 100
 MAX_WINDOWS = 100
@@ -252,14 +252,14 @@ class Settings(BaseModel):
     @field_validator("timezone", mode="before")
     @classmethod
     def _a_zone(cls, value: object) -> str:
-        return DEFAULT_TIMEZONE if value is None else zone_named(str(value)).key
+        return DEFAULT_TIMEZONE if value is None else get_timezone(str(value)).key
 
     @field_validator("horizon", mode="before")
     @classmethod
     def _a_length(cls, value: object) -> str | None:
         if isinstance(value, timedelta):
             value = f"{value.total_seconds():f}s"
-        return None if value is None else as_length(seconds_in(value))
+        return None if value is None else format_duration(parse_duration(value))
 
     @field_validator("age_bins")
     @classmethod
@@ -323,7 +323,7 @@ class Settings(BaseModel):
 
     @property
     def horizon_seconds(self) -> float | None:
-        return None if self.horizon is None else seconds_in(self.horizon)
+        return None if self.horizon is None else parse_duration(self.horizon)
 
     @property
     def lists_repeats(self) -> bool:

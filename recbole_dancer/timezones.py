@@ -20,7 +20,7 @@ QUARTER_HOUR = 900
 _CALENDAR = (-6e10, 2.5e11)  # Python's dates reach a little further each way.
 
 
-def zone_named(name: str) -> ZoneInfo:
+def get_timezone(name: str) -> ZoneInfo:
     """Return the zone of this IANA name, or raise SettingsError."""
     try:
         return ZoneInfo(name)
@@ -31,7 +31,7 @@ def zone_named(name: str) -> ZoneInfo:
         ) from None
 
 
-def from_local(local_times: Floats, timezone: str | None) -> Floats:
+def local_to_unix(local_times: Floats, timezone: str | None) -> Floats:
     """Return the Unix times at which the zone's clocks showed these times. NaN stays NaN.
 
     In the hour that comes twice when clocks go back, a time is taken for the first. In the hour
@@ -39,14 +39,14 @@ def from_local(local_times: Floats, timezone: str | None) -> Floats:
     """
     if timezone in (None, DEFAULT_TIMEZONE):
         return local_times
-    return local_times - _offsets(local_times, zone_named(str(timezone)).utcoffset)
+    return local_times - _offsets(local_times, get_timezone(str(timezone)).utcoffset)
 
 
-def to_local(times: Floats, timezone: str | None) -> Floats:
+def unix_to_local(times: Floats, timezone: str | None) -> Floats:
     """Return what the zone's clocks showed at these Unix times. NaN stays NaN."""
     if timezone in (None, DEFAULT_TIMEZONE):
         return times
-    zone = zone_named(str(timezone))
+    zone = get_timezone(str(timezone))
 
     def offset_at(moment: datetime) -> timedelta | None:
         return moment.replace(tzinfo=UTC).astimezone(zone).utcoffset()

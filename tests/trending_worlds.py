@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.evaluation.estimates import Estimate
 from recbole_dancer.evaluation.evaluator import Evaluator
-from recbole_dancer.evaluation.ranking import UNRANKED
+from recbole_dancer.evaluation.intervals.estimates import Estimate
+from recbole_dancer.evaluation.metrics.ranking import UNRANKED
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.io.data_source import DataSource
 from tests.planted import DAY, START

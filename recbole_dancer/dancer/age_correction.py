@@ -11,7 +11,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.solvers.als import AlsConfig
-from recbole_dancer.data.splits import folds
+from recbole_dancer.data.splits import random_folds
 from recbole_dancer.models.rating_rows import Rows
 
 _FOLDS = 5
@@ -71,7 +71,9 @@ def out_of_fold_shifts(
     as_fitted: Callable[[Rows], Rows] = lambda own: own,
 ) -> Floats:
     """`age_shifts` for a factor model, from copies of it that did not see their rows."""
-    held_out = folds(len(rows), _FOLDS, als.seed)[: 1 if len(rows) > _ONE_FOLD_ABOVE else None]
+    held_out = random_folds(len(rows), _FOLDS, als.seed)[
+        : 1 if len(rows) > _ONE_FOLD_ABOVE else None
+    ]
     predicted = np.full(len(rows), np.nan)
     for held in held_out if len(rows) > 1 else ():
         own, theta = rows.take(held), als.fit(as_fitted(rows.take(~held)))

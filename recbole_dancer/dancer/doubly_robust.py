@@ -7,7 +7,7 @@ import numpy as np
 from recbole_dancer.arrays import Ints
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig
-from recbole_dancer.data.splits import folds
+from recbole_dancer.data.splits import random_folds
 from recbole_dancer.models.rating_rows import Rows
 
 _FOLDS = 5
@@ -37,7 +37,7 @@ def doubly_robust_rows(als: AlsConfig, rows: Rows, cells: SampledCells) -> Rows:
     """
     imputer = replace(als, form=SCORE_FUNCTIONS["TMF"], sweeps=min(als.sweeps, 6))
     row_guess, cell_guess = np.full(len(rows), rows.mean), np.zeros(len(cells.user))
-    held_out = folds(len(rows), _FOLDS, als.seed + 1)
+    held_out = random_folds(len(rows), _FOLDS, als.seed + 1)
     for held in held_out:
         own, theta = rows.take(held), imputer.fit(rows.take(~held) if len(rows) > 1 else rows)
         row_guess[held] = imputer.predict(theta, own.user, own.item, own.age)

@@ -82,7 +82,7 @@ class Static(Loss):
         fitted = weighted_log.training_propensities(settings)
         if fitted.estimator.is_static or weighted_log.data.timeline.n_periods == 1:
             return fitted
-        rows, grid = weighted_log.data.training, fitted.grid
+        rows, grid = weighted_log.data.is_training, fitted.grid
         period = grid.cells_of(weighted_log.data.log).period
         cells = grid.cells_per_item_period.sum(0)
         curve = np.bincount(period[rows], minlength=len(cells)) / np.maximum(cells, 1)

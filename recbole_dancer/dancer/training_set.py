@@ -12,7 +12,7 @@ from recbole_dancer.dancer.propensity.diagnostics import weight_sum_ratio
 from recbole_dancer.dancer.propensity.held_out import draw_cells
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.events import Events
-from recbole_dancer.data.features import Described
+from recbole_dancer.data.features import IndexedFeatures
 from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.settings import Settings
@@ -34,14 +34,14 @@ class TrainingSet:
         return self._settings.lists_repeats
 
     @property
-    def catalogue(self) -> Described | None:
+    def catalogue(self) -> IndexedFeatures | None:
         """The items' features. Its positions go on past the log's items."""
         return self._selection.data.catalogue
 
     @property
-    def user_features(self) -> Described | None:
-        users, log = self._selection.data.descriptions.users, self._selection.data.log
-        return Described(users, log.user_ids.tolist()) if users else None
+    def user_features(self) -> IndexedFeatures | None:
+        users, log = self._selection.data.side_information.users, self._selection.data.log
+        return IndexedFeatures(users, log.user_ids.tolist()) if users else None
 
     @property
     def loss(self) -> type[Loss]:

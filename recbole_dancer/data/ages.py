@@ -39,7 +39,7 @@ class Timeline:
         return np.array(self.bins) * SECONDS[self.unit]
 
     def age(self, log: Log) -> Floats:
-        return times(log) - self.birth[log.item]
+        return log.time_or_zero - self.birth[log.item]
 
     def age_in_units(self, log: Log) -> Floats:
         return (self.age(log) / SECONDS[self.unit]).astype(np.float32)
@@ -52,30 +52,26 @@ class Timeline:
         return np.clip(periods, 0, self.n_periods - 1).astype(np.int32)
 
 
-def times(log: Log) -> Floats:
-    return np.zeros(len(log)) if log.time is None else log.time
-
-
 def bin_of(age: Floats, edges: Floats) -> Ints:
     """The bin of each age. An item that is not born yet counts as new."""
     return np.searchsorted(edges[1:], age, side="right").astype(np.int32)
 
 
-def earliest(group: Ints, time: Floats, size: int) -> Floats:
+def earliest_per_group(group: Ints, time: Floats, size: int) -> Floats:
     """Each group's first time; infinity for a group without rows."""
     first = np.full(size, np.inf)
     np.minimum.at(first, group, time)
     return first
 
 
-def latest(group: Ints, time: Floats, size: int) -> Floats:
-    return -earliest(group, -time, size)
+def latest_per_group(group: Ints, time: Floats, size: int) -> Floats:
+    return -earliest_per_group(group, -time, size)
 
 
 def build_timeline(log: Log, settings: "Settings", quiet: bool = False) -> Timeline:
     """Births and presence are facts about the log, so they use every row's time."""
-    time = times(log)
-    first = earliest(log.item, time, log.n_items)
+    time = log.time_or_zero
+    first = earliest_per_group(log.item, time, log.n_items)
     birth = first if log.release is None else np.fmin(log.release, first)
     birth = np.zeros(log.n_items) if log.time is None else birth
     oldest = float((time - birth[log.item]).max())
@@ -96,8 +92,8 @@ def build_timeline(log: Log, settings: "Settings", quiet: bool = False) -> Timel
         _announce(log, first, unit, bins)
     return Timeline(
         birth=birth,
-        first_seen=earliest(log.user, time, log.n_users),
-        last_seen=latest(log.user, time, log.n_users),
+        first_seen=earliest_per_group(log.user, time, log.n_users),
+        last_seen=latest_per_group(log.user, time, log.n_users),
         unit=unit,
         bins=tuple(bins),
         period=period,
@@ -129,7 +125,7 @@ def warn_of_cut_off_ages(log: Log) -> None:
     """Warn if most items seem older than the log, so that their age bins are too low."""
     if log.time is None or log.release is not None:
         return
-    first = earliest(log.item, log.time, log.n_items)
+    first = earliest_per_group(log.item, log.time, log.n_items)
     start, end = log.time.min(), log.time.max()
     if (early := np.mean(first[np.isfinite(first)] < start + 0.05 * (end - start))) > 0.5:
         logger.warning(

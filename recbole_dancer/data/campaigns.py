@@ -11,9 +11,9 @@ import numpy as np
 from scipy.stats import binom, poisson
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.ages import earliest, times
+from recbole_dancer.data.ages import earliest_per_group
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.repeats import picks_in_order
+from recbole_dancer.data.repeats import rows_in_time_order
 
 MIN_LIFT = 2.0  # a burst must be shown to multiply the item's share by more than this
 FALSE_ALARM = 0.05  # the chance of listing anything in a log whose shares never rise that much
@@ -38,13 +38,13 @@ class Campaign:
 
 def first_of_each_pair(log: Log) -> Log:
     """Return each user's first row on each item, in order of time."""
-    return log.take(picks_in_order(log, repeats=False))
+    return log.take(rows_in_time_order(log, repeats=False))
 
 
 def find_campaigns(pairs: Log) -> list[Campaign]:
     """Largest excess first. `pairs` has one row per user and item, in order of time."""
     # Rows with equal times may be sorted by item, so no window's edge falls among them.
-    time = times(pairs)
+    time = pairs.time_or_zero
     cuts = np.arange(_WINDOWS) * len(pairs) // _WINDOWS
     edges = np.unique([*time.searchsorted(time[cuts]), len(pairs)])
     window = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
@@ -53,7 +53,7 @@ def find_campaigns(pairs: Log) -> list[Campaign]:
     bounds = pairs.item[order].searchsorted([items, items + 1]).T
     places = [order[low:high] for low, high in bounds]
     so_far = np.array([own.searchsorted(edges) for own in places]).reshape(-1, len(edges))
-    born = earliest(pairs.item, window.astype(float), pairs.n_items)[items].astype(int)
+    born = earliest_per_group(pairs.item, window.astype(float), pairs.n_items)[items].astype(int)
 
     found: dict[int, list[Campaign]] = {}
     for line, first, last, share in _bursts(so_far, edges, born):
@@ -130,7 +130,7 @@ def _count_rises(pairs: Log, burst: Campaign) -> int:
 
 
 def _rows_during(pairs: Log, burst: Campaign) -> tuple[int, int]:
-    time = times(pairs)
+    time = pairs.time_or_zero
     return int(time.searchsorted(burst.start)), int(time.searchsorted(burst.end, "right"))
 
 
@@ -143,7 +143,7 @@ def _clear_end(pairs: Log, burst: Campaign) -> float | None:
         later = pairs.item[end : end + _LOOK_BACK * len(pairs) // _WINDOWS]
         due = bound * len(later) / (last - first)
         if poisson.cdf(np.count_nonzero(later == burst.item), due) < _SURE:
-            return float(times(pairs)[end - 1])
+            return float(pairs.time_or_zero[end - 1])
     return None
 
 
@@ -151,7 +151,7 @@ def _until_the_end(pairs: Log, burst: Campaign) -> Campaign:
     first, last = _rows_during(pairs, burst)
     rows = np.count_nonzero(pairs.item[first:] == burst.item)
     expected = burst.expected * (len(pairs) - first) / (last - first)
-    return replace(burst, end=float(times(pairs)[-1]), rows=int(rows), expected=expected)
+    return replace(burst, end=float(pairs.time_or_zero[-1]), rows=int(rows), expected=expected)
 
 
 def _bursts(so_far: Ints, edges: Ints, born: Ints) -> list[tuple[int, int, int, float]]:

@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.data.ages import times
-from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.time_policy import clock_of
+from recbole_dancer.data.time_policy import Clock, clock_without_pauses
 
 
 @dataclass(frozen=True)
@@ -28,11 +26,11 @@ class Events:
     clock: Clock = field(default_factory=Clock)
 
     @classmethod
-    def of(cls, log: Log) -> "Events":
-        log = log.take(np.argsort(times(log), kind="stable"))
+    def from_log(cls, log: Log) -> "Events":
+        log = log.take(np.argsort(log.time_or_zero, kind="stable"))
         shape = log.n_users + 1, log.n_items + 1
-        clock = clock_of(times(log))
-        time = clock.reading(times(log))
+        clock = clock_without_pauses(log.time_or_zero)
+        time = clock.to_clock_time(log.time_or_zero)
         return cls(log.user + 1, log.item + 1, time, *shape, log.weight, log.quantity, clock)
 
     def __len__(self) -> int:
@@ -48,7 +46,7 @@ class Events:
     def weights(self) -> Floats:
         return np.ones(len(self)) if self.weight is None else self.weight
 
-    def once(self, rows: Mask) -> "Events":
+    def one_per_pair(self, rows: Mask) -> "Events":
         """`is_first` or `is_last`: one event for each pair, which weighs as its weightiest."""
         if self.weight is None:
             return self.take(rows)
@@ -56,7 +54,7 @@ class Events:
         np.maximum.at(highest, self.pair, self.weight)
         return replace(self.take(rows), weight=highest[self.pair[rows]])
 
-    def news(self) -> "Events":
+    def without_repeats(self) -> "Events":
         """Keep each pair's first event, and any later one of higher weight.
 
         Each weighs what it adds, so that no later event alters an earlier count.
@@ -80,7 +78,7 @@ class Events:
         return self.end - float(self.time[0])
 
     @cached_property
-    def kept(self) -> dict[str, Any]:
+    def fit_cache(self) -> dict[str, Any]:
         """What one fit on these events leaves for the next."""
         return {}
 
@@ -92,13 +90,13 @@ class Events:
     @cached_property
     def is_first(self) -> Mask:
         """Whether the item was new to the user."""
-        return self._one_per_pair(np.arange(len(self))[::-1])
+        return self._last_of_each_pair(np.arange(len(self))[::-1])
 
     @cached_property
     def is_last(self) -> Mask:
-        return self._one_per_pair(np.arange(len(self)))
+        return self._last_of_each_pair(np.arange(len(self)))
 
-    def _one_per_pair(self, order: Ints) -> Mask:
+    def _last_of_each_pair(self, order: Ints) -> Mask:
         """Each pair's event that comes last in `order`."""
         chosen, mask = np.empty(self.pair.max(initial=0) + 1, np.int64), np.zeros(len(self), bool)
         chosen[self.pair[order]] = order

@@ -1,18 +1,37 @@
 """What is known of items or users apart from the log: a catalogue, or users' features."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
+import regex
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.log import positions
-from recbole_dancer.data.words import words_of
+from recbole_dancer.data.log import indices_of
 
-Kind = Literal["category", "number", "date", "text"]
+# Chinese, Japanese and Thai put no spaces between words, and Korean joins its endings to them.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Line_Break=Complex_Context}\u30fc]"
+_UNSPACED_RUN = regex.compile(rf"(?:{_UNSPACED}\p{{M}}*)+")
+_WORD = regex.compile(r"\p{L}[\p{L}\p{M}]+")  # the vowels of Indic scripts are marks
+_IDEOGRAPH = regex.compile(r"\p{Han}")  # it has a meaning by itself
+_LETTER = regex.compile(r".\p{M}*")
+
+
+def split_words(text: str) -> list[str]:
+    """Return the words in lower case. Where no spaces part them, pairs of letters stand in."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    words = _WORD.findall(_UNSPACED_RUN.sub(" ", text)) + _IDEOGRAPH.findall(text)
+    for run in _UNSPACED_RUN.findall(text):
+        words += ["".join(pair) for pair in pairwise(_LETTER.findall(run))] or [run]
+    return words
+
+
+FeatureType = Literal["category", "number", "date", "text"]
 
 _NUMBER_BINS = 8
 _EMPTY: dict[str, Any] = {"category": [], "text": ""}
@@ -22,7 +41,7 @@ _EMPTY: dict[str, Any] = {"category": [], "text": ""}
 class Feature:
     """One value for each id: a list of categories, a number, a Unix time, or a text."""
 
-    kind: Kind
+    kind: FeatureType
     values: list[Any]
 
     @property
@@ -36,7 +55,7 @@ class Feature:
     def tokens(self) -> list[list[str]]:
         """Each id's categories, words, or range of numbers."""
         if self.kind == "text":
-            return [list(dict.fromkeys(words_of(text))) for text in self.values]
+            return [list(dict.fromkeys(split_words(text))) for text in self.values]
         if self.kind == "category":
             return [list(dict.fromkeys(name.casefold() for name in own)) for own in self.values]
         numbers = np.array(self.values, float)
@@ -73,7 +92,7 @@ class Features:
     withheld: Sequence[str] = ()  # columns that no model may learn from; this is not saved
 
     @classmethod
-    def restored(cls, saved: Mapping[str, Any]) -> "Features":
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Features":
         columns = {name: Feature(**column) for name, column in saved["columns"].items()}
         return cls(**{**saved, "columns": columns})
 
@@ -83,10 +102,10 @@ class Features:
             k: getattr(self, k) for k in ("ids", "title", "release", "read_at")
         }
 
-    def renewed(self, later: "Features") -> "Features":
+    def updated_with(self, later: "Features") -> "Features":
         """Return these with the later rows, whose columns replace those of an id that both have."""
-        ids = self.ids + later.absent_from(self.ids)
-        places = positions(later.ids, ids).tolist()
+        ids = self.ids + later.ids_missing_from(self.ids)
+        places = indices_of(later.ids, ids).tolist()
 
         def merged(old: list[Any] | None, new: list[Any] | None, empty: Any) -> list[Any]:
             values = (old or []) + [empty] * (len(ids) - len(old or ()))
@@ -114,22 +133,22 @@ class Features:
     def learnable(self) -> dict[str, Feature]:
         return {name: own for name, own in self.columns.items() if name not in self.withheld}
 
-    def places(self, ids: Iterable[str]) -> Ints:
+    def indices_of(self, ids: Iterable[str]) -> Ints:
         """Return where each id stands among `self.ids`, or -1."""
-        return positions(list(ids), self.ids)
+        return indices_of(list(ids), self.ids)
 
-    def releases(self, ids: Iterable[str]) -> Floats:
+    def release_times(self, ids: Iterable[str]) -> Floats:
         """NaN where unknown."""
         known = np.array([*(self.release or [None] * len(self.ids)), None], float)
-        return known[self.places(ids)]
+        return known[self.indices_of(ids)]
 
-    def absent_from(self, ids: Iterable[str]) -> list[str]:
+    def ids_missing_from(self, ids: Iterable[str]) -> list[str]:
         present = set(ids)
         return [own for own in self.ids if own not in present]
 
-    def tags(self, ids: Iterable[str], kinds: Iterable[Kind], most: int) -> Tags:
+    def tags(self, ids: Iterable[str], kinds: Iterable[FeatureType], most: int) -> Tags:
         """Of `ids`, numbered from 1: the commonest tokens that some of them share and some lack."""
-        places, kinds = self.places(ids), set(kinds)
+        places, kinds = self.indices_of(ids), set(kinds)
         tokens = [own.tokens() for own in self.learnable.values() if own.kind in kinds]
         pairs = [
             (owner, (column, token))
@@ -146,7 +165,7 @@ class Features:
 
 
 @dataclass(frozen=True)
-class Described:
+class IndexedFeatures:
     """Features under a model's positions: 0, the log's ids, then any that have no row."""
 
     features: Features
@@ -155,16 +174,16 @@ class Described:
     def __len__(self) -> int:
         return len(self.ids) + 1
 
-    def tags(self, kinds: Iterable[Kind], most: int) -> Tags:
+    def tags(self, kinds: Iterable[FeatureType], most: int) -> Tags:
         return self.features.tags(self.ids, kinds, most)
 
     @property
     def release(self) -> Floats:
-        return np.r_[np.nan, self.features.releases(self.ids)]
+        return np.r_[np.nan, self.features.release_times(self.ids)]
 
 
 @dataclass(frozen=True)
-class Descriptions:
+class SideInformation:
     """The files that came with a log: its catalogue, and its users' features."""
 
     items: Features | None = None

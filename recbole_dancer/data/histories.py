@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, stable_order
+from recbole_dancer.arrays import Array, Floats, Ints, stable_argsort
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import decay
 
@@ -27,7 +27,9 @@ class Histories:
     units: Floats  # `count`, each event times its quantity
 
     @classmethod
-    def of(cls, events: Events, half_life: float = np.inf, now: float | None = None) -> "Histories":
+    def from_events(
+        cls, events: Events, half_life: float = np.inf, now: float | None = None
+    ) -> "Histories":
         """`lately` is decayed to `now`, which by default is the end of the events."""
         last = cls.rows_of(events)
         pair = events.pair[last]
@@ -47,13 +49,13 @@ class Histories:
     def rows_of(events: Events) -> Ints:
         """Each entry's latest event."""
         last = np.flatnonzero(events.is_last)
-        return last[stable_order(events.user[last])]
+        return last[stable_argsort(events.user[last])]
 
     @classmethod
     def of_one(cls, items: Ints) -> "Histories":
         """Oldest first, and all taken to be recent."""
         nothing = np.zeros(len(items), np.int32)
-        return cls.of(
+        return cls.from_events(
             Events(nothing, items, nothing.astype(float), 1, int(items.max(initial=0)) + 1)
         )
 

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.data.features import Descriptions, Features
+from recbole_dancer.data.features import Features, SideInformation
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.notices import logger
@@ -22,23 +22,23 @@ _STANDARD_ERRORS = 3.5
 _CLOSE, _ALL_BUT_EQUAL = 0.7, 0.9  # rank correlations
 
 
-def without_leaks(descriptions: Descriptions, log: Log, part: Ints) -> Descriptions:
+def without_leaks(side_information: SideInformation, log: Log, part: Ints) -> SideInformation:
     """Mark the columns that would tell a model about held-out rows, and name them in a warning."""
     checked = {}
     for of in ("item", "user"):
-        features: Features | None = getattr(descriptions, f"{of}s")
+        features: Features | None = getattr(side_information, f"{of}s")
         if features and (leaks := _leaks(features, of, log, part)):
             logger.warning(
                 "No model learns from the %ss' %s, which seems to be computed from the log, its "
                 "held-out rows included. It can still filter lists.", of, " or ".join(leaks),
             )  # fmt: skip
             checked[f"{of}s"] = replace(features, withheld=[*features.withheld, *leaks])
-    return replace(descriptions, **checked)
+    return replace(side_information, **checked)
 
 
 def _leaks(features: Features, of: str, log: Log, part: Ints) -> list[str]:
     owner, ids = getattr(log, of), getattr(log, f"{of}_ids")
-    halves, places = (part == Part.TRAIN, part > Part.TRAIN), features.places(ids)
+    halves, places = (part == Part.TRAIN, part > Part.TRAIN), features.indices_of(ids)
 
     def sums(values: Floats | None) -> Floats:
         weights = np.ones(len(log)) if values is None else values

@@ -12,7 +12,7 @@ from recbole_dancer.arrays import Floats, Ints, Mask, Texts
 from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
 
-class KindCount(NamedTuple):
+class EventTypeCount(NamedTuple):
     """How many rows a kind of event has, and the times of the first and the last."""
 
     rows: int
@@ -37,7 +37,7 @@ class Log:
     quantity: Floats | None = None
     stars: Floats | None = None  # the ratings from which a threshold made labels
     # Whether the rows are impressions, whose ratings say which were clicked.
-    is_shown: bool = False
+    is_impression_log: bool = False
     position: Floats | None = None  # of an impression in its list
     is_random: Floats | None = None  # 1 where the item was drawn at random, 0 where it was not
     is_promoted: Mask | None = None  # of a backtest's whole log: picks that are no targets
@@ -60,7 +60,7 @@ class Log:
         columns = {name: getattr(self, name) for name in ROW_ARRAYS}
         return replace(self, **{k: v[rows] for k, v in columns.items() if v is not None})
 
-    def labelled(self, least: float) -> "Log":
+    def with_binary_labels(self, least: float) -> "Log":
         """Ratings from `least` up become 1, and the others 0."""
         assert self.rating is not None
         return replace(self, rating=(self.rating >= least).astype(float), stars=self.rating)
@@ -77,12 +77,12 @@ class Log:
             release=None if self.release is None else self.release[items],
         )
 
-    def under_ids(self, user_ids: Texts, item_ids: Texts) -> "Log":
+    def with_ids(self, user_ids: Texts, item_ids: Texts) -> "Log":
         """Return the rows numbered by these ids, with -1 for an id that is not among them."""
-        user, item = positions(self.user_ids, user_ids), positions(self.item_ids, item_ids)
+        user, item = indices_of(self.user_ids, user_ids), indices_of(self.item_ids, item_ids)
         release = self.release
         if release is not None:
-            release = np.r_[release, np.nan][positions(item_ids, self.item_ids)]
+            release = np.r_[release, np.nan][indices_of(item_ids, self.item_ids)]
         ids: dict[str, Any] = {"user_ids": user_ids, "item_ids": item_ids}
         return replace(self, user=user[self.user], item=item[self.item], release=release, **ids)
 
@@ -92,12 +92,17 @@ class Log:
         return pd.DataFrame({**ids, "timestamp": np.nan if self.time is None else self.time})
 
     @property
-    def is_pick(self) -> Mask:
-        """Mark the rows that the user chose: all, but for impressions that they passed over."""
-        return np.asarray(self.rating) == 1 if self.is_shown else np.ones(len(self), bool)
+    def time_or_zero(self) -> Floats:
+        """Each row's time. A log without times is one instant, at time 0."""
+        return np.zeros(len(self)) if self.time is None else self.time
 
     @property
-    def is_usual(self) -> Mask:
+    def is_positive(self) -> Mask:
+        """Mark the rows that the user chose: all, but for impressions that they passed over."""
+        return np.asarray(self.rating) == 1 if self.is_impression_log else np.ones(len(self), bool)
+
+    @property
+    def is_organic(self) -> Mask:
         """Mark the rows that no promotion caused."""
         return np.ones(len(self), bool) if self.is_promoted is None else ~self.is_promoted
 
@@ -139,7 +144,7 @@ def concatenate(logs: Sequence[Log]) -> Log:
         propensity=column("propensity"),
         weight=column("weight", 1),
         quantity=column("quantity", 1),
-        is_shown=any(log.is_shown for log in logs),
+        is_impression_log=any(log.is_impression_log for log in logs),
         position=column("position"),
         is_random=column("is_random"),
         release=None if np.isnan(release).all() else release,
@@ -158,6 +163,6 @@ def is_binary(rating: Floats | None) -> bool:
     return rating is not None and bool(((rating == 0) | (rating == 1)).all())
 
 
-def positions(ids: Sequence[str] | Texts, among: Sequence[str] | Texts) -> Ints:
+def indices_of(ids: Sequence[str] | Texts, among: Sequence[str] | Texts) -> Ints:
     """Return where each id stands among the others, or -1."""
     return pd.Index(among, dtype=object).get_indexer(pd.Index(ids, dtype=object)).astype(np.int32)

@@ -35,7 +35,7 @@ def decayed_counts(events: Events, half_life: float, moments: Floats) -> Floats:
     return counts
 
 
-def moments_of(events: Events) -> Floats:
+def snapshot_times(events: Events) -> Floats:
     """Times at even shares of the events, up to the last, as of which a model can answer."""
     return np.unique(events.time[(np.arange(1, _MOMENTS + 1) * len(events) - 1) // _MOMENTS])
 
@@ -73,7 +73,7 @@ def recent_popularity(
     events: Events, horizon: float, half_life: float | None, moments: Floats
 ) -> Floats:
     """(moments, items). A user counts once for an item, and the log may choose the half-life."""
-    once = events.once(events.is_last)
+    once = events.one_per_pair(events.is_last)
     return decayed_counts(once, half_life or best_half_life(once, horizon), moments)
 
 
@@ -81,15 +81,15 @@ def shares_over_time(
     events: Events, horizon: float | None, half_life: float | None
 ) -> tuple[Floats, Floats]:
     """Return some dates, and as of each the items' shares of recent popularity."""
-    if (key := f"shares {horizon} {half_life}") not in events.kept:
-        moments = moments_of(events)
+    if (key := f"shares {horizon} {half_life}") not in events.fit_cache:
+        moments = snapshot_times(events)
         counts = recent_popularity(events, horizon or default_horizon(events), half_life, moments)
         totals = counts.sum(1, keepdims=True).clip(np.finfo(float).tiny)
-        events.kept[key] = events.clock.date(moments), counts / totals
-    return events.kept[key]
+        events.fit_cache[key] = events.clock.to_calendar_time(moments), counts / totals
+    return events.fit_cache[key]
 
 
-def best_live_half_life(events: Events, horizon: float) -> float:
+def best_real_time_half_life(events: Events, horizon: float) -> float:
     """Return the half-life whose counts best foretold the next few events, late in the log."""
     last = np.linspace(0.8 * len(events), len(events) - 1, _LIVE_TRIALS).astype(int)
     cuts = np.unique(events.time[last])
@@ -106,7 +106,7 @@ def best_cold_start_half_life(events: Events, horizon: float) -> float:
     first_events = np.sort(np.unique(events.user, return_index=True)[1])
     first_events = first_events[first_events >= 0.8 * len(events)]
     if len(first_events) < _FEWEST_NEWCOMERS:
-        return best_live_half_life(events, horizon)
+        return best_real_time_half_life(events, horizon)
     n_trials = min(_LIVE_TRIALS, len(first_events))
     n_targets = min(_NEXT_ROWS, len(first_events) // n_trials)
     starts = np.linspace(0, len(first_events) - n_targets, n_trials).astype(int)

@@ -17,13 +17,13 @@ _PEAK = 3  # times as many rows as the next value has
 
 
 @dataclass(frozen=True)
-class Scale:
+class RatingScale:
     low: float
     high: float
     step: float
 
     @classmethod
-    def of(cls, ratings: Floats, log: Floats | None = None) -> "Scale":
+    def from_ratings(cls, ratings: Floats, log: Floats | None = None) -> "RatingScale":
         """Ratings that are all 1 are labels only if those of their whole `log` are."""
         are_labels = is_binary(ratings if log is None else log)
         levels = np.array([0, 1]) if are_labels else np.unique(ratings)

@@ -6,8 +6,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints, Mask, stable_order
-from recbole_dancer.data.ages import latest, times
+from recbole_dancer.arrays import Floats, Ints, Mask, stable_argsort
+from recbole_dancer.data.ages import latest_per_group
 from recbole_dancer.data.log import Log
 
 _VALID_SHARE = 0.1  # of the training rows, where the user names no validation rows
@@ -26,7 +26,7 @@ class Part(IntEnum):
 class Split:
     part: Ints  # a Part per row, or LEFT_OUT
     by_time: bool  # held-out rows follow their user's training rows
-    cut: float | None = None  # the end of training, where all users share one
+    cutoff: float | None = None  # the end of training, where all users share one
     valid_is_borrowed: bool = False  # taken from the file that the user gave for training
     unmerged: Ints | None = None  # `part`, before repeats within a part were left out
 
@@ -67,7 +67,7 @@ def date_split(time: Floats, starts: Sequence[float]) -> Split:
     if len(starts) == 1:
         starts = [after_share(time[time < starts[0]], 1 - _VALID_SHARE), *starts]
     part = np.searchsorted(starts, time, side="right").astype(np.int8)
-    return Split(part, by_time=True, cut=float(np.nextafter(starts[0], -np.inf)))
+    return Split(part, by_time=True, cutoff=float(np.nextafter(starts[0], -np.inf)))
 
 
 def after_share(time: Floats, share: float) -> float:
@@ -75,19 +75,19 @@ def after_share(time: Floats, share: float) -> float:
     return float(np.nextafter(np.quantile(time, min(share, 1)), np.inf))
 
 
-def is_by_time(log: Log, part: Ints) -> bool:
+def is_split_by_time(log: Log, part: Ints) -> bool:
     """Whether ready-made files are a split by time."""
-    train, test, time = part == Part.TRAIN, part == Part.TEST, times(log)
-    trained_until = latest(log.user[train], time[train], log.n_users)[log.user[test]]
+    train, test, time = part == Part.TRAIN, part == Part.TEST, log.time_or_zero
+    trained_until = latest_per_group(log.user[train], time[train], log.n_users)[log.user[test]]
     return log.time is not None and bool(np.mean(time[test] >= trained_until) > 0.99)
 
 
-def given_split(log: Log, part: Ints, by_time: bool, seed: int) -> Split:
+def ready_made_split(log: Log, part: Ints, by_time: bool, seed: int) -> Split:
     """Ready-made files. Without a validation file, a tenth of the training file validates."""
-    train, time = part == Part.TRAIN, times(log)
+    train, time = part == Part.TRAIN, log.time_or_zero
     if (part == Part.VALID).any():
         end = float(time[train].max())
-        return Split(part, by_time, cut=end if by_time and end <= time[~train].min() else None)
+        return Split(part, by_time, cutoff=end if by_time and end <= time[~train].min() else None)
     shares, part = np.array([1 - _VALID_SHARE, _VALID_SHARE, 0]), part.copy()
     part[train] = ratio_split(log.take(train), shares, by_time, by_time, seed).part
     return Split(part, by_time, valid_is_borrowed=True)
@@ -100,7 +100,7 @@ def inner_split(log: Log, split: Split, validation: Ints, seed: int) -> Split:
     tenth if the log has none.
     """
     train = split.assigned == Part.TRAIN
-    for group in [log.user] * (split.cut is None) + [np.zeros_like(log.user)]:
+    for group in [log.user] * (split.cutoff is None) + [np.zeros_like(log.user)]:
         sizes = np.bincount(group[train])
         if len(validation):
             wanted = np.bincount(group[validation], minlength=len(sizes))[: len(sizes)]
@@ -114,7 +114,7 @@ def inner_split(log: Log, split: Split, validation: Ints, seed: int) -> Split:
     return replace(inner, part=part)
 
 
-def folds(n_rows: int, n_folds: int, seed: int) -> list[Mask]:
+def random_folds(n_rows: int, n_folds: int, seed: int) -> list[Mask]:
     """Which rows each of `n_folds` random folds holds out."""
     fold = np.random.default_rng([seed, n_folds]).permutation(n_rows) % n_folds
     return [fold == k for k in range(min(n_folds, n_rows))]
@@ -126,12 +126,14 @@ def _ordered_split(
     sizes = np.bincount(group)
     part = _assign_parts(group, _ordering(log, by_time, seed), sizes, *counts)
     shared_cut = by_time and len(sizes) == 1
-    return Split(part, by_time, float(times(log)[part == Part.TRAIN].max()) if shared_cut else None)
+    return Split(
+        part, by_time, float(log.time_or_zero[part == Part.TRAIN].max()) if shared_cut else None
+    )
 
 
 def _ordering(log: Log, by_time: bool, seed: int) -> Ints:
     if by_time:
-        return np.argsort(times(log), kind="stable")
+        return np.argsort(log.time_or_zero, kind="stable")
     return np.random.default_rng(seed).permutation(len(log))
 
 
@@ -145,7 +147,7 @@ def _by_ratio(sizes: Ints, ratios: Floats) -> tuple[Ints, Ints]:
 
 def _assign_parts(group: Ints, order: Ints, sizes: Ints, n_valid: Ints, n_test: Ints) -> Ints:
     """In `order`, each group's last rows test and the ones before them validate."""
-    places = stable_order(group[order])
+    places = stable_argsort(group[order])
     counts = np.column_stack([sizes - n_valid - n_test, n_valid, n_test])
     part = np.empty(len(group), dtype=np.int8)
     part[order[places]] = np.tile(np.array(list(Part), np.int8), len(sizes)).repeat(counts.ravel())

@@ -5,13 +5,13 @@ it, or if a crowd of users shares it. So a tail that thins out is believed, and 
 one client's clock is. The policy has three parts:
 
 - `credible_period` finds where a whole log begins and ends.
-- `Present` moves that end on, as a live model takes in later events.
-- `clock_of` shortens the pauses inside a log, so that they erase no popularity.
+- `CurrentTime` moves that end on, as a live model takes in later events.
+- `clock_without_pauses` shortens the pauses inside a log, so that they erase no popularity.
 """
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -19,12 +19,41 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.data.ages import earliest, latest
-from recbole_dancer.data.clock import Clock
+from recbole_dancer.data.ages import earliest_per_group, latest_per_group
 from recbole_dancer.durations import DAY, SECONDS
 
-CROWD = 20  # So many users are unlikely to share a mistake.
-PAUSE = 2.0  # A gap is a pause if it is this many times the usual gap.
+
+@dataclass(frozen=True)
+class Clock:
+    """It agrees with the calendar after the last pause, and is ahead of it before."""
+
+    # The start and the end of each pause, by the calendar, and how far ahead the clock is then.
+    dates: Floats = field(default_factory=lambda: np.zeros(0))
+    leads: Floats = field(default_factory=lambda: np.zeros(0))
+
+    @classmethod
+    def skipping(cls, sorted_times: Floats, skipped: Floats) -> "Clock":
+        """Return a clock that leaves out `skipped[n]` seconds between times `n` and `n + 1`."""
+        pauses = np.flatnonzero(skipped)
+        lead_at_start = skipped[pauses][::-1].cumsum()[::-1]
+        lead_at_end = lead_at_start - skipped[pauses]
+        dates = np.column_stack([sorted_times[pauses], sorted_times[pauses + 1]])
+        leads = np.column_stack([lead_at_start, lead_at_end])
+        return cls(dates.ravel(), leads.ravel())
+
+    def to_clock_time(self, date: Floats) -> Floats:
+        """Return what the clock shows at these calendar times."""
+        return date + np.interp(date, self.dates, self.leads) if len(self.dates) else date
+
+    def to_calendar_time(self, reading: Floats) -> Floats:
+        """Return the calendar times at which the clock shows these readings."""
+        if not len(self.dates):
+            return reading
+        return reading - np.interp(reading, self.dates + self.leads, self.leads)
+
+
+CROWD_SIZE = 20  # So many users are unlikely to share a mistake.
+PAUSE_RATIO = 2.0  # A gap is a pause if it is this many times the usual gap.
 CLOCK_SKEW = 300.0  # Two machines' clocks may differ by this many seconds.
 _UNUSUAL_RATIO = 10  # Chance does not make one gap or count this many times another.
 _QUIET_DAY = 1 / 3  # Even a quiet day has this share of the rows of the day before.
@@ -42,7 +71,7 @@ class Pace:
     mean_gap: float
 
     @classmethod
-    def of(cls, sorted_times: Floats) -> "Pace":
+    def from_times(cls, sorted_times: Floats) -> "Pace":
         n_rows = len(sorted_times)
         later_half = sorted_times[n_rows // 2 : n_rows - int(_DOUBTFUL_SHARE * n_rows)]
         gaps = np.diff(later_half)
@@ -75,7 +104,7 @@ class Period(NamedTuple):
         That is the period's end for a late row, and its item's birth for an early one.
         """
         is_credible = (times >= self.start) & (times <= self.end)
-        births = earliest(items[is_credible], times[is_credible], items.max() + 1)
+        births = earliest_per_group(items[is_credible], times[is_credible], items.max() + 1)
         births[np.isinf(births)] = self.start
         return np.where(times < self.start, births[items], np.minimum(times, self.end))
 
@@ -89,7 +118,7 @@ def credible_period(times: Floats, users: Ints, today: float) -> Period:
         today: The time by the machine's clock.
     """
     sorted_times = np.sort(times[~np.isnan(times)])
-    if len(sorted_times) < CROWD:  # So short a log has no pace to judge by.
+    if len(sorted_times) < CROWD_SIZE:  # So short a log has no pace to judge by.
         return Period(-np.inf, np.inf)
 
     end = _credible_end(sorted_times, times, users, today)
@@ -126,12 +155,12 @@ def _credible_start(sorted_times: Floats, times: Floats, users: Ints) -> float:
 
 def is_crowd(users: Ints, n_users: int) -> bool:
     """Say whether the users of some rows are a crowd, in a log with `n_users` in all."""
-    if n_users < 2 * CROWD:  # They may be segments or shops, so each row counts by itself.
-        return len(users) >= CROWD
-    return len(np.unique(users)) >= CROWD
+    if n_users < 2 * CROWD_SIZE:  # They may be segments or shops, so each row counts by itself.
+        return len(users) >= CROWD_SIZE
+    return len(np.unique(users)) >= CROWD_SIZE
 
 
-class Present:
+class CurrentTime:
     """A live model's "now", which follows the events that are added, except for outliers.
 
     An event that is later than now waits until others reach its time. So now depends on which
@@ -175,7 +204,7 @@ class Present:
         is_future = times > today + CLOCK_SKEW
         # If now is in the future already, the whole feed is known to be ahead of the clock.
         if self.time <= today + CLOCK_SKEW and is_future.any():
-            has_crowd = len(np.unique(users[is_future])) >= CROWD
+            has_crowd = len(np.unique(users[is_future])) >= CROWD_SIZE
             if not (has_crowd and _reaches_into_future(times[is_future], count_before, today)):
                 times = times[~is_future]
                 users = users[~is_future]
@@ -210,15 +239,15 @@ class Present:
         return times, self._waiting_users[: len(times)]
 
 
-def clock_of(sorted_times: Floats) -> Clock:
+def clock_without_pauses(sorted_times: Floats) -> Clock:
     """Return a clock that shortens the pauses in a log's later half, and a trickle at its end.
 
     An earlier pause has half of the rows after it, and so erases nothing that is needed.
     """
-    pace = Pace.of(sorted_times)
+    pace = Pace.from_times(sorted_times)
     later_half = sorted_times[len(sorted_times) // 2 :]
     gaps = np.diff(later_half)[::-1]  # From the end backwards.
-    in_pauses = np.where(gaps > PAUSE * pace.usual_gap, gaps - pace.usual_gap, 0)
+    in_pauses = np.where(gaps > PAUSE_RATIO * pace.usual_gap, gaps - pace.usual_gap, 0)
 
     # The last n rows count for no longer than n gaps of a trickle.
     elapsed = np.cumsum(gaps - in_pauses)
@@ -272,18 +301,18 @@ def _without_detached_trickle(sorted_times: Floats) -> Floats:
 
     A log that truly thins out has no gap before its trickle that is far longer than those in it.
     """
-    pace = Pace.of(sorted_times)
+    pace = Pace.from_times(sorted_times)
     first_doubtful = len(sorted_times) - 1 - int(_DOUBTFUL_SHARE * len(sorted_times))
     gaps = np.diff(sorted_times[first_doubtful:])
-    for place in np.flatnonzero(gaps > PAUSE * pace.usual_gap):
+    for place in np.flatnonzero(gaps > PAUSE_RATIO * pace.usual_gap):
         later_gaps = gaps[place + 1 :]
-        if len(later_gaps) < CROWD:
+        if len(later_gaps) < CROWD_SIZE:
             break
         before = sorted_times[: first_doubtful + place + 1]
         is_long = later_gaps.sum() > np.ptp(before) / _UNUSUAL_RATIO
         # The median spares a true tail, whose few users come in bursts.
         is_trickle = np.median(later_gaps) > pace.trickle_gap
-        was_at_pace = np.ptp(before[-CROWD:]) < CROWD * pace.trickle_gap
+        was_at_pace = np.ptp(before[-CROWD_SIZE:]) < CROWD_SIZE * pace.trickle_gap
         if (
             was_at_pace
             and is_long
@@ -301,20 +330,22 @@ def _supported_end(sorted_times: Floats, times: Floats, users: Ints) -> float:
     gaps of a thinning tail grow little by little, so it has no break. Nor has a trickle, in which
     such gaps go on. `times` and `users` are those of all rows.
     """
-    pace = Pace.of(sorted_times)
+    pace = Pace.from_times(sorted_times)
     if _ends_in_pile(sorted_times):
         before_pile = sorted_times[sorted_times < sorted_times[-1]]
         if sorted_times[-1] - before_pile[-1] > _tolerated_gap(pace.usual_gap):
             sorted_times = before_pile  # It is a placeholder, such as 2000-01-01.
 
-    last_times = _last_times(sorted_times, times, users)[-2 * CROWD :]
+    last_times = _last_times(sorted_times, times, users)[-2 * CROWD_SIZE :]
     gaps = np.diff(last_times)
     n_before = len(last_times) // 2
     if len(gaps) <= n_before:
         return float(sorted_times[-1])
     longest_before = sliding_window_view(gaps[:-1], n_before).max(axis=1)
     is_break = gaps[n_before:] > _tolerated_gap(np.maximum(longest_before, pace.usual_gap))
-    is_break &= gaps[n_before:] > PAUSE * pace.longest_gap  # A young log has had few weekends.
+    is_break &= (
+        gaps[n_before:] > PAUSE_RATIO * pace.longest_gap
+    )  # A young log has had few weekends.
     if not is_break.any():
         return float(sorted_times[-1])
 
@@ -329,20 +360,20 @@ def _supported_end(sorted_times: Floats, times: Floats, users: Ints) -> float:
 def _last_times(sorted_times: Floats, times: Floats, users: Ints) -> Floats:
     """Return each user's last time among `sorted_times`, in order."""
     is_inside = (times >= sorted_times[0]) & (times <= sorted_times[-1])
-    last_times = latest(users[is_inside], times[is_inside], users.max() + 1)
+    last_times = latest_per_group(users[is_inside], times[is_inside], users.max() + 1)
     last_times = np.sort(last_times[np.isfinite(last_times)])
     # As in `is_crowd`, each row counts by itself where users are few.
-    return last_times if len(last_times) >= 2 * CROWD else sorted_times
+    return last_times if len(last_times) >= 2 * CROWD_SIZE else sorted_times
 
 
 def _reached_by_crowd(sorted_times: Floats, users: Ints) -> float:
     """Return the latest time at or after which a crowd of users has events, or else -inf."""
-    if len(users) < CROWD:
+    if len(users) < CROWD_SIZE:
         return -np.inf
     steps_from_end = np.unique(users[::-1], return_index=True)[1]
-    if len(steps_from_end) < CROWD:
+    if len(steps_from_end) < CROWD_SIZE:
         return -np.inf
-    return float(sorted_times[-1 - np.sort(steps_from_end)[CROWD - 1]])
+    return float(sorted_times[-1 - np.sort(steps_from_end)[CROWD_SIZE - 1]])
 
 
 def _ends_in_pile(sorted_times: Floats) -> bool:
@@ -351,10 +382,12 @@ def _ends_in_pile(sorted_times: Floats) -> bool:
         return False
     pile_start = sorted_times.searchsorted(sorted_times[-1])
     n_piled = len(sorted_times) - pile_start
-    if n_piled < CROWD:
+    if n_piled < CROWD_SIZE:
         return False
     counts = np.unique(sorted_times[:pile_start], return_counts=True)[1]
-    if len(counts) < CROWD or n_piled <= 2 * counts.max():  # Monthly renewals pile up each time.
+    if (
+        len(counts) < CROWD_SIZE or n_piled <= 2 * counts.max()
+    ):  # Monthly renewals pile up each time.
         return False
     return n_piled > _UNUSUAL_RATIO * _largest_usual(counts)
 

@@ -7,8 +7,8 @@ have been a user for some time, so such an item needs *established* users.
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.data.ages import earliest, latest
-from recbole_dancer.data.time_policy import CROWD
+from recbole_dancer.data.ages import earliest_per_group, latest_per_group
+from recbole_dancer.data.time_policy import CROWD_SIZE
 from recbole_dancer.durations import DAY
 
 # An item that the catalogue lacks needs this many established users.
@@ -25,9 +25,9 @@ def tenure_to_be_established(user: Ints, time: Floats, n_users: int) -> float:
     for which a quarter of the users stay, of those whose events are not all at one instant.
     With too few such users to tell, as in a log without times, everyone is established.
     """
-    stays = latest(user, time, n_users) - earliest(user, time, n_users)
+    stays = latest_per_group(user, time, n_users) - earliest_per_group(user, time, n_users)
     stays = stays[stays > 0]
-    if len(stays) < CROWD:
+    if len(stays) < CROWD_SIZE:
         return 0.0
     return min(DAY, float(np.quantile(stays, 0.75, method="lower")))
 
@@ -46,7 +46,7 @@ def unconfirmed_items(
     `is_listed` marks the items of the catalogue, or is None if there is none. Without one,
     `trusts_one_user` says whether a single established user confirms an item.
     """
-    user_since = earliest(user, time, int(user.max(initial=0)) + 1)
+    user_since = earliest_per_group(user, time, int(user.max(initial=0)) + 1)
     is_established = time - user_since[user] >= tenure
 
     def count_users(rows: Mask) -> Ints:
@@ -58,7 +58,7 @@ def unconfirmed_items(
         return ~is_listed & (n_established < ESTABLISHED_USERS_NEEDED)
 
     # Only a fresh id can rise on one user's events. An older one is just a rare item.
-    first_seen = earliest(item, time, n_items)
+    first_seen = earliest_per_group(item, time, n_items)
     is_fresh = np.isfinite(first_seen) & (first_seen > time.max(initial=-np.inf) - tenure)
     is_confirmed = count_users(is_fresh[item]) >= ANY_USERS_NEEDED
     if trusts_one_user:

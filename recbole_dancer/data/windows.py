@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.data.ages import earliest
+from recbole_dancer.data.ages import earliest_per_group
 from recbole_dancer.data.events import Events
-from recbole_dancer.durations import seconds_in
+from recbole_dancer.durations import parse_duration
 
 # Round lengths, so that a few more rows seldom move the choice.
 _HORIZONS = "1min 5min 15min 30min 1h 2h 3h 6h 12h 1d 2d 3d 5d 7d 14d 30d 60d 90d 180d 365d"
@@ -37,8 +37,8 @@ def default_horizon(events: Events, count: int = _ALL_WINDOWS) -> float:
     No list can hold an item that is born after its cut. So at most a fifth of the windows' rows
     may be on such items, which means hours for news and weeks for a shop.
     """
-    birth = earliest(events.item, events.time, events.n_items)
-    lengths = [seconds_in(text) for text in _HORIZONS.split()]
+    birth = earliest_per_group(events.item, events.time, events.n_items)
+    lengths = [parse_duration(text) for text in _HORIZONS.split()]
     trials = [(h, last_windows(events.end, h, count)) for h in lengths]
     # Not shorter than the steps of the log's clock, nor than its pauses, where that can be had.
     whole = [(h, own) for h, own in trials if all(_sizes(events, own))]

@@ -8,14 +8,14 @@ import pandas as pd
 
 from recbole_dancer.arrays import Ints, Mask
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
-from recbole_dancer.data.ages import earliest, times
+from recbole_dancer.data.ages import earliest_per_group
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.leaks import without_leaks
 from recbole_dancer.data.log import Log, concatenate
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import LEFT_OUT, Part, Split, date_split
 from recbole_dancer.data.windows import Window, default_horizon, last_windows
-from recbole_dancer.durations import as_length, in_words
+from recbole_dancer.durations import duration_in_words, format_duration
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.splitters import Fold, Targets, warn_of_repeats
 from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts
@@ -53,18 +53,21 @@ class Backtest:
 
         Unless it `is_asked` for, it also declines a log in which few users come back.
         """
-        log, events, repeats = data.log, Events.of(data.log), settings.repeatable
+        log, events, repeats = data.log, Events.from_log(data.log), settings.repeatable
         count = settings.windows or _USUAL_WINDOWS
         horizon = settings.horizon_seconds or default_horizon(events, 2 * count + 1)
         if not settings.windows:
             count, horizon = _for_enough_users(events, horizon, repeats, not settings.horizon)
         on_clock = last_windows(events.end, horizon, 2 * count + 1)
-        tuning, *windows = (Window(*events.clock.date(np.array(astuple(w)))) for w in on_clock)
-        asked = f"With windows={count} and horizon={as_length(horizon)},"
+        tuning, *windows = (
+            Window(*events.clock.to_calendar_time(np.array(astuple(w)))) for w in on_clock
+        )
+        asked = f"With windows={count} and horizon={format_duration(horizon)},"
         if np.mean(events.time < on_clock[0].start) < _LEAST_TRAINING:
             raise NoBacktest(
                 f"{asked} testing, validation and tuning take {2 * count + 1} windows, which "
-                f"leave next to nothing to train on: the log spans {in_words(events.span)}. Ask "
+                f"leave next to nothing to train on: the log spans "
+                f"{duration_in_words(events.span)}. Ask "
                 "for fewer or shorter ones."
             )
         every, repeated = _picks(log, windows, settings)
@@ -86,7 +89,7 @@ class Backtest:
         if n_empty:
             logger.warning("%s%s A longer horizon would fill them.", asked, pause)
         warn_of_repeats(repeated[every.counts], settings)
-        logger.info("Backtesting lists on %d windows of %s.", count, in_words(horizon))
+        logger.info("Backtesting lists on %d windows of %s.", count, duration_in_words(horizon))
         weighted_log = cut_at(data, windows[0].start, windows[count].start)
         return cls(
             weighted_log, settings, horizon, _stretched(log, tuning, settings), windows, targets
@@ -112,15 +115,15 @@ def tuning_rows(data: SplitLog, settings: Settings, window: Window) -> WeightedL
     """
     past = log_before(data, settings, window.end, counted_until=window.start)
     rows = _returning_picks(past.log, window, settings)
-    part = np.where(times(past.log) < window.start, Part.TRAIN, LEFT_OUT).astype(np.int8)
+    part = np.where(past.log.time_or_zero < window.start, Part.TRAIN, LEFT_OUT).astype(np.int8)
     part[rows] = Part.VALID
-    split = Split(part, by_time=True, cut=np.nextafter(window.start, -np.inf))
-    return WeightedLog(past.under(split)) if len(rows) else None
+    split = Split(part, by_time=True, cutoff=np.nextafter(window.start, -np.inf))
+    return WeightedLog(past.with_split(split)) if len(rows) else None
 
 
 def fold_before(data: SplitLog, settings: Settings, cut: float, entries: Mask) -> Fold:
     past = log_before(data, settings, cut)
-    past = past.under(past.split)
+    past = past.with_split(past.split)
     return Fold(WeightedLog(past), entries, past.split.part)
 
 
@@ -129,25 +132,30 @@ def cut_at(data: SplitLog, valid: float, test: float) -> WeightedLog:
 
     No repeat is merged here: a later row must not stand for an earlier one.
     """
-    split = date_split(times(data.log), [valid, test])
-    descriptions = without_leaks(data.descriptions, data.log, split.part)
-    return WeightedLog(replace(data, split=split, descriptions=descriptions, shown=None))
+    split = date_split(data.log.time_or_zero, [valid, test])
+    side_information = without_leaks(data.side_information, data.log, split.part)
+    return WeightedLog(
+        replace(data, split=split, side_information=side_information, impressions=None)
+    )
 
 
 def log_before(
     data: SplitLog, settings: Settings, cut: float, counted_until: float = np.inf
 ) -> SplitLog:
     """Return the log as it stood at the cut, filtered by what was known of it then."""
-    past = RawLog(data.log.take(times(data.log) < cut), [data.set_aside] if data.set_aside else [])
+    past = RawLog(
+        data.log.take(data.log.time_or_zero < cut),
+        [data.excluded_rows] if data.excluded_rows else [],
+    )
     if settings.promotions and past.log.is_promoted is not None:
-        past = replace(past, log=replace(past.log, is_promoted=None), reading=data.reading)
+        past = replace(past, log=replace(past.log, is_promoted=None), reading=data.read_options)
         past = past.without(promoted_picks(past, settings.promotions, quiet=True), "promoted")
-    keep = passes_counts(past.log, settings, times(past.log) < counted_until)
+    keep = passes_counts(past.log, settings, past.log.time_or_zero < counted_until)
     if not keep.any():
         raise SettingsError(f"The filters leave no row before {format_date(cut)}. Relax them.")
     past = past.without(~keep, "filtered")
     aside = concatenate(past.set_aside) if past.set_aside else None
-    return data.cut_short(past.log, aside and aside.take(times(aside) < cut), settings)
+    return data.truncated_to(past.log, aside and aside.take(aside.time_or_zero < cut), settings)
 
 
 def _for_enough_users(
@@ -157,7 +165,7 @@ def _for_enough_users(
 
     They grow until that holds, or until the windows would hold half of the rows.
     """
-    first_seen = earliest(events.user, events.time, events.n_users)
+    first_seen = earliest_per_group(events.user, events.time, events.n_users)
 
     def n_users(windows: Sequence[Window]) -> int:
         returning: set[int] = set()
@@ -185,9 +193,9 @@ def _picks(log: Log, windows: Sequence[Window], settings: Settings) -> tuple[Tar
 
     Items born after the cut are among them. Users and items that the filters removed are not.
     """
-    time, starts = times(log), np.array([window.start for window in windows])
+    time, starts = log.time_or_zero, np.array([window.start for window in windows])
     pair, pairs = pd.factorize(log.pair)
-    rows = np.flatnonzero((starts[0] <= time) & (time < windows[-1].end) & log.is_usual)
+    rows = np.flatnonzero((starts[0] <= time) & (time < windows[-1].end) & log.is_organic)
     rows = rows[np.argsort(time[rows], kind="stable")]
     window = starts.searchsorted(time[rows], "right") - 1
     is_target = ~pd.Index(window * len(pairs) + pair[rows]).duplicated()
@@ -195,8 +203,8 @@ def _picks(log: Log, windows: Sequence[Window], settings: Settings) -> tuple[Tar
         is_target &= (window != number) | passes_counts(log, settings, time < start)[rows]
     rows, window = rows[is_target], window[is_target]
     part = np.where(window < len(windows) // 2, Part.VALID, Part.TEST)
-    returning = earliest(log.user, time, log.n_users)[log.user[rows]] < starts[window]
-    repeated = earliest(pair, time, len(pairs))[pair[rows]] < starts[window]
+    returning = earliest_per_group(log.user, time, log.n_users)[log.user[rows]] < starts[window]
+    repeated = earliest_per_group(pair, time, len(pairs))[pair[rows]] < starts[window]
     return Targets(rows, part, window, starts[window], returning), repeated
 
 
@@ -207,7 +215,7 @@ def _returning_picks(log: Log, window: Window, settings: Settings) -> Ints:
 
 def _stretched(log: Log, window: Window, settings: Settings) -> Window:
     """Double a window's length backwards until it has enough users, or leaves too few rows."""
-    time = times(log)
+    time = log.time_or_zero
     while len(np.unique(log.user[_returning_picks(log, window, settings)])) < _ENOUGH_USERS:
         longer = Window(2 * window.start - window.end, window.end)
         if (time < longer.start).sum() < 0.7 * (time < window.end).sum():

@@ -12,27 +12,27 @@ import pandas as pd
 from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
-from recbole_dancer.data.ages import earliest, times
-from recbole_dancer.data.log import Log, positions
+from recbole_dancer.data.ages import earliest_per_group
+from recbole_dancer.data.log import Log, indices_of
 from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.backtest import Backtest
-from recbole_dancer.evaluation.bursts import Bursts
-from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
-from recbole_dancer.evaluation.imputation import Imputer
+from recbole_dancer.evaluation.intervals.bursts import Bursts
+from recbole_dancer.evaluation.intervals.demand_shifts import InteractionHistory, MatchedDemand
+from recbole_dancer.evaluation.intervals.estimates import Estimate, effective_sample_size
+from recbole_dancer.evaluation.intervals.segments import segment_lists
 from recbole_dancer.evaluation.listing import Listing, Negatives
-from recbole_dancer.evaluation.names import is_estimated, is_top_k, parts
-from recbole_dancer.evaluation.off_policy.click_rate import ClickRates
+from recbole_dancer.evaluation.metrics.beyond_accuracy import BeyondAccuracyMetrics
+from recbole_dancer.evaluation.metrics.imputation import Imputer
+from recbole_dancer.evaluation.metrics.names import is_estimated, is_top_k, split_metric_name
+from recbole_dancer.evaluation.metrics.ranking import UNRANKED, ScoredRanks
+from recbole_dancer.evaluation.metrics.ratings import ImputedRatings, ScoredRatings
+from recbole_dancer.evaluation.off_policy.click_rate import ClickRateEvaluator
 from recbole_dancer.evaluation.off_policy.policy import Policy
-from recbole_dancer.evaluation.ranking import UNRANKED, ScoredRanks
-from recbole_dancer.evaluation.ratings import Imputed, ScoredRatings
 from recbole_dancer.evaluation.replay import STRETCHES, Feed, Playback, Replay
 from recbole_dancer.evaluation.reweighting import Reweighting, reference_time
-from recbole_dancer.evaluation.scores import Exposure, Scores, Tested
-from recbole_dancer.evaluation.segments import segments_of
+from recbole_dancer.evaluation.scores import ExposureCorrection, MetricValues, ModelEvaluation
 from recbole_dancer.evaluation.splitters import Fold, Splitter
-from recbole_dancer.evaluation.swings import History, MatchedDemand
-from recbole_dancer.evaluation.variety import Audiences
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.lists import Request
 from recbole_dancer.settings import Settings, modes_in
@@ -103,9 +103,9 @@ class Evaluator:
             entries = entries[np.unique(query[entries], return_index=True)[1]]
             facts = LogFacts.of(fold.weighted_log.data, fold.roles, Part.TEST, rates=False)
             names = log.user_ids[log.user[self.targets.row[entries]]]
-            of_log = np.r_[0, positions(facts.item_ids, log.item_ids) + 1]
+            of_log = np.r_[0, indices_of(facts.item_ids, log.item_ids) + 1]
             for own, name, user in zip(
-                query[entries], names, positions(names, facts.user_ids) + 1, strict=True
+                query[entries], names, indices_of(names, facts.user_ids) + 1, strict=True
             ):
                 had = facts.unlistable(user, name, self.settings.repeatable)
                 barred.append(own * (log.n_items + 1) + of_log[had])
@@ -117,10 +117,10 @@ class Evaluator:
         """Return the log's rows behind this part's main figures, in the log's order."""
         return np.sort(self.targets.row[self.targets.of_part(part)])
 
-    def scores(self, responses: Responses, entries: Mask) -> Scores:
+    def scores(self, responses: Responses, entries: Mask) -> MetricValues:
         """Return every metric of the settings, on some of the targets."""
         if not entries.any():
-            return Scores()
+            return MetricValues()
         settings = self.settings
         scored = self.scored(responses, entries, for_intervals=True)
         metrics, estimates = dict[str, float](), dict[str, Estimate]()
@@ -135,28 +135,35 @@ class Evaluator:
                 metrics |= stock_metric(name, settings, self._data, scored, responses, entries)
         rounded = {key: round(own, settings.metric_decimal_place) for key, own in metrics.items()}
         exposure = (
-            Exposure.of(scored, settings.topk[0]) if isinstance(scored, ScoredRanks) else None
+            ExposureCorrection.from_ranks(scored, settings.topk[0])
+            if isinstance(scored, ScoredRanks)
+            else None
         )
-        return Scores(rounded, estimates, exposure)
+        return MetricValues(rounded, estimates, exposure)
 
-    def tested(self, responses: Responses) -> Tested:
+    def tested(self, responses: Responses) -> ModelEvaluation:
         """Return the figures of each part, and of a backtest's windows and new users."""
         targets = self.targets
         valid, test = (self.scores(responses, targets.of_part(p)) for p in (Part.VALID, Part.TEST))
         if responses.lists[targets.of_part(Part.VALID)].any():  # a replay may skip that part
             test = test.preceded_by(valid)
-        tested, entries = Tested(valid, test), targets.of_part(Part.TEST)
+        tested, entries = ModelEvaluation(valid, test), targets.of_part(Part.TEST)
         lists = responses.lists[entries][np.unique(responses.query[entries], return_index=True)[1]]
         if lists.any():
-            variety, novelty = self._audiences.variety(lists), self._audiences.novelty(lists)
-            tested = replace(tested, variety=variety, novelty=novelty)
+            variety, novelty = (
+                self._audiences.intra_list_diversity(lists),
+                self._audiences.novelty(lists),
+            )
+            tested = replace(tested, diversity=variety, novelty=novelty)
         if isinstance(self.splitter, Replay):
             return replace(tested, by_window=self._by_window(responses, 2 * STRETCHES))
         if not isinstance(self.splitter, Backtest):
             return tested
         n_windows = len(self.splitter.windows)
         windows = [targets.counts & (targets.window == n) for n in range(n_windows)]
-        birth = earliest(self._data.log.item, times(self._data.log), self._data.log.n_items)
+        birth = earliest_per_group(
+            self._data.log.item, self._data.log.time_or_zero, self._data.log.n_items
+        )
         coverage = []
         for entries in filter(np.any, windows[self.splitter.n_tests :]):
             existing = np.flatnonzero(birth < targets.time[entries][0]) + 1
@@ -168,16 +175,16 @@ class Evaluator:
             coverage=float(np.mean(coverage)),
         )
 
-    def when_fed(self, feed: Feed, fit: "Fit") -> Tested:
+    def when_fed(self, feed: Feed, fit: "Fit") -> ModelEvaluation:
         """Return a replay's test figures again, had its last fit been told less after that."""
         assert isinstance(self.splitter, Replay)
         twin, entries = copy(self), self.targets.part == Part.TEST
         twin.splitter, responses = replace(self.splitter, feed=feed), self.blank()
         twin._list(fit, Part.TEST, entries, responses)
         by_window = self._by_window(responses, 2 * STRETCHES)
-        return Tested(Scores(), self.scores(responses, entries), by_window=by_window)
+        return ModelEvaluation(MetricValues(), self.scores(responses, entries), by_window=by_window)
 
-    def with_click_rates(self, tested: Tested, fit: "Fit") -> Tested:
+    def with_click_rates(self, tested: ModelEvaluation, fit: "Fit") -> ModelEvaluation:
         """Add what the model's lists would have earned on the held-out impressions, if it is known.
 
         Each user gets the list that `recommend` gives them as those impressions begin.
@@ -187,19 +194,21 @@ class Evaluator:
         for part, own in scores.items():
             is_held_out = own.metrics or part == Part.TEST
             if not (
-                is_held_out and self._data.shown and (trials := self._data.shown.of_part(part))
+                is_held_out
+                and self._data.impressions
+                and (trials := self._data.impressions.held_out(part))
             ):
                 continue
             shown = trials.log
             scorer, nothing = fit.scorer(part), np.zeros(0, int)
             users, items = scorer.updates.users.find(shown.user_ids), scorer.updates.items.all
-            queries = scorer.queries(users, min(times(shown).min(), scorer.updates.fit_end))
+            queries = scorer.queries(users, min(shown.time_or_zero.min(), scorer.updates.fit_end))
             _, lists, _ = Listing(scorer, queries, shown.user_ids, None, nothing, nothing).run(
                 request, None
             )
-            in_shown = positions(items, shown.item_ids) % (shown.n_items + 1)
-            policy = Policy.of_lists(np.r_[-1, in_shown][lists])
-            scores[part] = own.earning(ClickRates(trials).of(policy))
+            in_shown = indices_of(items, shown.item_ids) % (shown.n_items + 1)
+            policy = Policy.from_lists(np.r_[-1, in_shown][lists])
+            scores[part] = own.with_click_rate(ClickRateEvaluator(trials).evaluate(policy))
         return replace(tested, valid=scores[Part.VALID], test=scores[Part.TEST])
 
     def _by_window(self, responses: Responses, count: int) -> list[Estimate | None]:
@@ -236,7 +245,7 @@ class Evaluator:
         weight = np.bincount(pair, held_out.weight)
         scored = ScoredRanks(user, query[once], value[once], log.n_users, weight, row_weights)
         # Without a cutoff, users are tested on dates of their own, and share no swing in demand.
-        if not for_intervals or data.split.cut is None:
+        if not for_intervals or data.split.cutoff is None:
             return scored
         return self._with_shared_demand(scored, np.flatnonzero(entries)[once], responses.lists)
 
@@ -245,13 +254,13 @@ class Evaluator:
         log = self._data.log
         rows = self.targets.row[targets]
         scored = replace(scored, bursts=self._bursts.take(targets))
-        time = times(log)[rows]
+        time = log.time_or_zero[rows]
         demand = self._history.demand_until(time.min(), time.max())
         if demand is None:
             return scored
         _, first, list_number = np.unique(scored.query, return_index=True, return_inverse=True)
-        segment = segments_of(lists[targets[first]])[list_number]
-        matched = MatchedDemand.of(demand, time, scored.user, log.item[rows], segment)
+        segment = segment_lists(lists[targets[first]])[list_number]
+        matched = MatchedDemand.match(demand, time, scored.user, log.item[rows], segment)
         return replace(scored, demand=matched)
 
     def held_out(self, entries: Mask) -> HeldOutWeights:
@@ -263,7 +272,7 @@ class Evaluator:
     def effective_rows(self, part: Part, metric: str) -> float:
         """Return what this part's targets are worth under the metric's weights."""
         entries = self.targets.of_part(part)
-        if not parts(metric)[0]:
+        if not split_metric_name(metric)[0]:
             return int(entries.sum())
         return effective_sample_size(self.held_out(entries).weight)
 
@@ -276,20 +285,24 @@ class Evaluator:
         return Reweighting.fit(log, reference, settings.reweight_items)
 
     @cached_property
-    def _audiences(self) -> Audiences:
-        return Audiences(self._data.log)
+    def _audiences(self) -> BeyondAccuracyMetrics:
+        return BeyondAccuracyMetrics(self._data.log)
 
     @cached_property
     def _bursts(self) -> Bursts:
-        return Bursts.of(self.targets.window, self._data.log.item[self.targets.row])
+        return Bursts.measure(self.targets.window, self._data.log.item[self.targets.row])
 
     @cached_property
-    def _history(self) -> History:
+    def _history(self) -> InteractionHistory:
         log = self._data.log
-        rows = np.flatnonzero(log.is_pick & log.is_usual)
-        return History.of(times(log)[rows], log.user[rows], log.item[rows])
+        rows = np.flatnonzero(log.is_positive & log.is_organic)
+        return InteractionHistory.from_unsorted(
+            log.time_or_zero[rows], log.user[rows], log.item[rows]
+        )
 
-    def _impute(self, held_out: HeldOutWeights, predict: Callable[[Log], Floats] | None) -> Imputed:
+    def _impute(
+        self, held_out: HeldOutWeights, predict: Callable[[Log], Floats] | None
+    ) -> ImputedRatings:
         if held_out.weighted_log not in self._imputers:
             self._imputers[held_out.weighted_log] = Imputer(held_out.weighted_log, self.settings)
         return self._imputers[held_out.weighted_log].impute(held_out, predict)
@@ -302,7 +315,7 @@ class Evaluator:
         # Where a sequence model has the held-out rows, it makes a list for each of them.
         by_row = fit.spec.reads_sequences and fit.data.log is data.log
         if by_row or isinstance(self.splitter, Replay):
-            responses.query[entries], time = rows, times(log)
+            responses.query[entries], time = rows, log.time_or_zero
         if isinstance(self.splitter, Replay):
             playback = Playback(updates, self.splitter.later_rows(part), self.splitter.feed)
         else:
@@ -311,7 +324,7 @@ class Evaluator:
         line = np.empty(len(rows), np.int64)
         line[by_time] = pd.factorize(responses.query[entries][by_time])[0]
         first, item_ids = np.unique(line, return_index=True)[1], updates.items.all
-        own = log.under_ids(np.array(updates.users.all, object), np.array(item_ids, object))
+        own = log.with_ids(np.array(updates.users.all, object), np.array(item_ids, object))
         queries = scorer.queries(own.user[first] + 1, time[first])
         if by_row:
             queries = replace(queries, row=log.take(first).row)
@@ -325,5 +338,5 @@ class Evaluator:
             negatives = Negatives(mode, known, len(item_ids) + 1, [data.seed, part])
         request = Request(self._k, None, settings.repeatable, settings.existing_items_only)
         responses.value[entries], lists, candidates = listing.run(request, negatives)
-        responses.lists[entries] = np.r_[0, positions(item_ids, log.item_ids) + 1][lists][line]
+        responses.lists[entries] = np.r_[0, indices_of(item_ids, log.item_ids) + 1][lists][line]
         responses.candidates[entries] = candidates[line]

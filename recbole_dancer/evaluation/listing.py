@@ -8,7 +8,7 @@ from scipy import sparse
 
 from recbole_dancer.arrays import Ints, Mask, Texts
 from recbole_dancer.data.log import Log
-from recbole_dancer.evaluation.ranking import ranks_of
+from recbole_dancer.evaluation.metrics.ranking import ranks_of
 from recbole_dancer.evaluation.replay import Playback
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Queries
 from recbole_dancer.models.lists import Request

@@ -9,9 +9,9 @@ import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
-from recbole_dancer.data.ages import earliest, times
+from recbole_dancer.data.ages import earliest_per_group
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.repeats import picks_in_order
+from recbole_dancer.data.repeats import rows_in_time_order
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
 from recbole_dancer.data.windows import Window
@@ -51,8 +51,8 @@ class Replay:
     @classmethod
     def of(cls, data: SplitLog, settings: Settings) -> "Replay":
         """Cut the log near its end, or raise NoReplay and say why not."""
-        time = times(data.log)
-        picks = picks_in_order(data.log, settings.repeatable)
+        time = data.log.time_or_zero
+        picks = rows_in_time_order(data.log, settings.repeatable)
         starts = time[picks[(np.array(_STARTS) * len(picks)).astype(int)]]
         periods = Window(*starts[1:]), Window(starts[2], np.inf)
         parts = [
@@ -80,9 +80,13 @@ class Replay:
         data, end = self.weighted_log.data, self.targets.time[self.targets.part == part].max()
 
         def between(log: Log) -> Log:
-            return log.take((self.starts[part] <= times(log)) & (times(log) < end)).renumbered()
+            return log.take(
+                (self.starts[part] <= log.time_or_zero) & (log.time_or_zero < end)
+            ).renumbered()
 
-        return RawLog(between(data.log), [between(data.set_aside)] if data.set_aside else [])
+        return RawLog(
+            between(data.log), [between(data.excluded_rows)] if data.excluded_rows else []
+        )
 
     def for_tuning(self) -> WeightedLog | None:
         """Return a split of the rows before validation, on which a model can stop early."""
@@ -91,10 +95,10 @@ class Replay:
     def earlier(self) -> "Replay | None":
         """Return the replay that validates on the tuning period, and has no later row."""
         period, data = Window(*self.starts[:2]), self.weighted_log.data
-        if period.start == times(data.log).min():
+        if period.start == data.log.time_or_zero.min():
             return None
         past = log_before(data, self.settings, period.end, counted_until=period.start)
-        picks = picks_in_order(past.log, self.settings.repeatable)
+        picks = rows_in_time_order(past.log, self.settings.repeatable)
         targets = _queries(past.log, picks, period, Part.VALID, self.settings)
         if not len(targets):
             return None
@@ -103,9 +107,9 @@ class Replay:
 
 
 def _queries(log: Log, picks: Ints, period: Window, part: Part, settings: Settings) -> Targets:
-    time = times(log)
-    is_query = (period.start <= time) & (time < period.end) & log.is_usual
-    is_query &= earliest(log.user, time, log.n_users)[log.user] < time
+    time = log.time_or_zero
+    is_query = (period.start <= time) & (time < period.end) & log.is_organic
+    is_query &= earliest_per_group(log.user, time, log.n_users)[log.user] < time
     if depends_on_other_rows(settings):
         is_query &= passes_counts(log, settings, time < period.start)
     rows = picks[is_query[picks]]

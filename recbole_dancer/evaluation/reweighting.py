@@ -14,8 +14,8 @@ from typing_extensions import TypedDict
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.estimates import effective_sample_size, per_user
-from recbole_dancer.evaluation.ranking import RowWeights
+from recbole_dancer.evaluation.intervals.estimates import effective_sample_size, sum_per_user
+from recbole_dancer.evaluation.metrics.ranking import RowWeights
 from recbole_dancer.io.values.times import format_date, parse_date
 
 _MAX_STEPS = 500
@@ -48,7 +48,7 @@ def reference_time(log: Log, reference_date: object) -> float:
     return time
 
 
-def profiles(log: Log, until: float = np.inf) -> sparse.csr_array:
+def interaction_matrix(log: Log, until: float = np.inf) -> sparse.csr_array:
     """(users, items) ones: the items that each user had by then."""
     rows = slice(None) if log.time is None else log.time <= until
     user, item = log.user[rows], log.item[rows]
@@ -114,21 +114,24 @@ def descend_weights(owned: sparse.csr_array, reference: Floats, n_items: int) ->
 
 @dataclass(frozen=True)
 class Reweighting:
-    owned: sparse.csr_array  # now
+    interactions: sparse.csr_array  # now
     reference: Floats  # P(i) at the reference date
     weights: Floats
-    drawn: sparse.csr_array  # `owned`, less the users who are set aside
+    drawable: sparse.csr_array  # `owned`, less the users who are set aside
 
     @classmethod
     def fit(
         cls, log: Log, reference: float, n_items: int | None = None, until: float = np.inf
     ) -> "Reweighting":
-        owned, target = profiles(log, until), item_distribution(profiles(log, reference))
+        owned, target = (
+            interaction_matrix(log, until),
+            item_distribution(interaction_matrix(log, reference)),
+        )
         weights, drawn = scale_weights(owned, target), owned
         # No weight can keep an item from being drawn for a user who has nothing else.
         is_stuck = (item_distribution(owned, weights) > _STUCK * target) & (weights < _NO_WEIGHT)
         is_stuck &= item_distribution(owned) > _PROMOTED * target
-        is_new = np.diff(profiles(log, reference).indptr) == 0
+        is_new = np.diff(interaction_matrix(log, reference).indptr) == 0
         is_aside = is_new & (owned @ (is_stuck * 1.0) > 0) & (owned @ (weights * ~is_stuck) == 0)
         if is_aside.any():
             drawn = sparse.csr_array(sparse.diags_array(1.0 - is_aside) @ owned)
@@ -137,14 +140,16 @@ class Reweighting:
         return cls(owned, target, weights, drawn)
 
     def summarise(self) -> ItemWeights:
-        owned, reference = self.owned, self.reference
+        owned, reference = self.interactions, self.reference
         size = np.diff(owned.indptr)
         rows = self.for_random_rows(np.repeat(np.arange(len(size)), size), owned.indices)
         return {
             "divergence_before": divergence(reference, item_distribution(owned)),
-            "divergence_after": divergence(reference, item_distribution(self.drawn, self.weights)),
+            "divergence_after": divergence(
+                reference, item_distribution(self.drawable, self.weights)
+            ),
             "new_item_share": float(np.mean(reference[owned.indices] == 0)),
-            "users_dropped": int(np.sum((size > 0) & (self.drawn @ self.weights == 0))),
+            "users_dropped": int(np.sum((size > 0) & (self.drawable @ self.weights == 0))),
             "pairs": owned.nnz,
             "effective_sample_size": effective_sample_size(rows.weight),
         }
@@ -155,7 +160,7 @@ class Reweighting:
         The item was drawn with chance 1 / n_u, so this has the reweighted test's mean.
         Normalising over the held-out items alone would cancel the weight of a single one.
         """
-        inverse, size = _inverse(self.drawn @ self.weights), np.diff(self.owned.indptr)
+        inverse, size = _inverse(self.drawable @ self.weights), np.diff(self.interactions.indptr)
         weight = size[user] * self.weights[item] * inverse[user]
         return RowWeights(weight, counts=(inverse[user] > 0).astype(float))
 
@@ -164,8 +169,8 @@ class Reweighting:
 
         An item without a test row cannot be restored, so the rest are scaled up in proportion.
         """
-        n_users, n_items = self.owned.shape
-        draw = 1 / per_user(user, None, n_users)[user]
+        n_users, n_items = self.interactions.shape
+        draw = 1 / sum_per_user(user, None, n_users)[user]
         weight = draw * (self.reference * _inverse(np.bincount(item, draw, n_items)))[item]
         return RowWeights(weight, covered=float(weight.sum()))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
-from recbole_dancer.data.ages import latest, times
+from recbole_dancer.data.ages import latest_per_group
 from recbole_dancer.data.splits import Part
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings
@@ -77,7 +77,7 @@ class Holdout:
         log, part = self.weighted_log.data.log.take(rows), self.roles[rows]
         window = (part == Part.TEST).astype(np.int64)
         query = window * log.n_users + log.user
-        time = latest(query, times(log), 2 * log.n_users)[query]
+        time = latest_per_group(query, log.time_or_zero, 2 * log.n_users)[query]
         return Targets(rows, part, window, time, np.ones(len(rows), bool))
 
     def folds(self) -> Iterator[Fold]:

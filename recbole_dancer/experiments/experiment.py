@@ -17,13 +17,13 @@ from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.log import ROW_ARRAYS, Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part, Split
-from recbole_dancer.durations import as_length
+from recbole_dancer.durations import format_duration
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.backtest import Backtest, NoBacktest
 from recbole_dancer.evaluation.evaluator import Evaluator, Responses
-from recbole_dancer.evaluation.names import is_click_rate
+from recbole_dancer.evaluation.metrics.names import is_click_rate
 from recbole_dancer.evaluation.replay import NoReplay, Replay
-from recbole_dancer.evaluation.scores import Tested
+from recbole_dancer.evaluation.scores import ModelEvaluation
 from recbole_dancer.evaluation.splitters import Fold, Holdout, Splitter
 from recbole_dancer.experiments.request import ESTIMATOR_KEYS, spec_of
 from recbole_dancer.io.data_source import DEFAULT_DATASET, DataSource
@@ -35,7 +35,7 @@ from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import versions
 from recbole_dancer.settings import Settings
-from recbole_dancer.timezones import to_local
+from recbole_dancer.timezones import unix_to_local
 from recbole_dancer.training.arrays import train_on_arrays
 from recbole_dancer.training.defaults import LogTraits, asked_task, resolve
 from recbole_dancer.training.fit import Fit
@@ -51,7 +51,7 @@ _SIDE_OUTPUTS = ("save_dataset", "save_dataloaders")
 class Assessment(NamedTuple):
     """A model's figures, with what they were made from."""
 
-    tested: Tested
+    tested: ModelEvaluation
     evaluator: Evaluator
     responses: Responses
     last_fit: Fit
@@ -99,19 +99,21 @@ class Experiment:
             given.setdefault("task", "ranking")
         if source.is_raw:  # a bad setting is reported before a long read
             _check_for_recbole(spec, resolve(spec, given, LogTraits()))
-        raw, descriptions = reader.read(Settings.of(given).birth_field)
+        raw, side_information = reader.read(Settings.of(given).birth_field)
         if raw is None:
             from recbole_dancer.plugin.configuration import traits_of
             from recbole_dancer.plugin.fitting import load_dataset
 
             traits = traits_of(str(source.dataset), given)
         else:
-            traits = LogTraits(raw.has_ratings, None, raw.log.time is not None, raw.log.is_shown)
-            if traits.is_shown and traits.has_ratings and not _names_a_task(given):
+            traits = LogTraits(
+                raw.has_ratings, None, raw.log.time is not None, raw.log.is_impression_log
+            )
+            if traits.is_impression_log and traits.has_ratings and not _names_a_task(given):
                 spec = spec_of(spec.for_impressions or model)
             # Only under one split can the lists be set against all that was shown.
-            prefers_cuts &= not (traits.is_shown and raw.log.propensity is not None)
-        if wants_click_rate and not traits.is_shown:
+            prefers_cuts &= not (traits.is_impression_log and raw.log.propensity is not None)
+        if wants_click_rate and not traits.is_impression_log:
             raise SettingsError(
                 "ClickRate needs impressions: a row for each item that was shown, with the "
                 "columns clicked and propensity."
@@ -124,13 +126,13 @@ class Experiment:
         loading = Loading(
             settings,
             "nothing" if whole else "windows" if has_cuts else "split",
-            descriptions,
+            side_information,
             None if sample is None else reader.read_held_out(sample),
         )
         dataset: Any = load_dataset(spec, str(source.dataset), loading) if raw is None else None
         data = loading.load(raw) if raw else dataset.data
         # Lists learn from the clicks alone, but all impressions were loaded.
-        _announce(raw.log if raw and traits.is_shown else data.log)
+        _announce(raw.log if raw and traits.is_impression_log else data.log)
         opened = cls(
             WeightedLog(data), given, source.describe(), time.perf_counter() - started, dataset
         )
@@ -162,7 +164,11 @@ class Experiment:
     @property
     def kind(self) -> str:
         """What models learn from: "impressions", or else the task."""
-        return "impressions" if self.data.log.is_shown else str(self.settings(DEFAULT_MODEL).task)
+        return (
+            "impressions"
+            if self.data.log.is_impression_log
+            else str(self.settings(DEFAULT_MODEL).task)
+        )
 
     @property
     def backtest(self) -> Backtest | None:
@@ -195,7 +201,7 @@ class Experiment:
     def suited(self, model: ModelRef) -> ModelRef:
         """Return the model that stands in for this one on impressions, or else the model itself."""
         name, instead = spec_of(model).name, spec_of(model).for_impressions
-        if instead and self.data.log.is_shown and not _names_a_task(self.given):
+        if instead and self.data.log.is_impression_log and not _names_a_task(self.given):
             logger.warning(
                 "The log says what was shown, so %s takes the place of %s, and learns from the "
                 "non-clicks too. To train on the clicks alone, pass --task=ranking.", instead, name,
@@ -205,9 +211,12 @@ class Experiment:
 
     def settings(self, model: ModelRef, overrides: Mapping[str, Any] | None = None) -> Settings:
         data = self.data
-        is_shown = data.log.is_shown or data.shown is not None
+        is_impression_log = data.log.is_impression_log or data.impressions is not None
         traits = LogTraits(
-            data.log.rating is not None, data.has_labels, data.log.time is not None, is_shown
+            data.log.rating is not None,
+            data.has_labels,
+            data.log.time is not None,
+            is_impression_log,
         )
         return resolve(spec_of(model), {**self.given, **(overrides or {})}, traits)
 
@@ -266,10 +275,10 @@ class Experiment:
         tested = replace(evaluator.tested(responses), best_epoch=fit.best_epoch)
         tested = evaluator.with_click_rates(tested, fit)
         if self.replay and tested.test.metrics:
-            less_fed: dict[str, Tested] = {
+            by_feed: dict[str, ModelEvaluation] = {
                 feed: evaluator.when_fed(feed, fit) for feed in self.replay.lesser_feeds
             }
-            tested = replace(tested, less_fed=less_fed)
+            tested = replace(tested, by_feed=by_feed)
         fit.seconds = {**seconds, "evaluate": time.perf_counter() - started - seconds.total()}
         return Assessment(tested, evaluator, responses, fit)
 
@@ -289,7 +298,7 @@ class Experiment:
         for values in arrays:
             digest.update(b"-" if values is None else np.ascontiguousarray(values).tobytes())
         digest.update(repr((data.log.user_ids.tolist(), data.log.item_ids.tolist())).encode())
-        digest.update(repr(data.descriptions).encode())
+        digest.update(repr(data.side_information).encode())
         classes = [*(spec_of(m).users_class for m in models), *map(self.given.get, ESTIMATOR_KEYS)]
         return [
             digest.hexdigest(),
@@ -321,7 +330,7 @@ class Experiment:
         }
         given = {**shared, "once_per_pair": not settings.repeatable, **given}
         if isinstance(cuts, Backtest):
-            given["horizon"] = as_length(cuts.horizon)
+            given["horizon"] = format_duration(cuts.horizon)
         given.pop("windows", None)
         return replace(self, given=given).tested_by(cuts)
 
@@ -403,7 +412,7 @@ def _obstacle_to_cuts(
 
 def _announce(log: Log) -> None:
     ends = np.array([] if log.time is None else [log.time.min(), log.time.max()])
-    days = " to ".join(format_date(end)[:10] for end in to_local(ends, log.timezone))
+    days = " to ".join(format_date(end)[:10] for end in unix_to_local(ends, log.timezone))
     users = f", {log.n_users:,} users" if has_user_column(log) else ""
     counts = f"{len(log):,} rows{users} and {log.n_items:,} items"
     logger.info("Loaded %s%s.", counts, days and f", from {days}")

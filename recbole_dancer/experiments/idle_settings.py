@@ -46,7 +46,10 @@ def warn_of_idle_settings(experiment: Experiment, model: ModelRef, chosen: Candi
         logger.warning("%s offers what users had before only with repeatable=true.", spec.name)
     if not loss.weighted and loss not in spec.losses(str(settings.task)):
         logger.warning("debias=%s takes from %s the weights that define it.", loss.name, spec.name)
-    for of, features in (("item", data.descriptions.items), ("user", data.descriptions.users)):
+    for of, features in (
+        ("item", data.side_information.items),
+        ("user", data.side_information.users),
+    ):
         columns = [name for name in features.columns if name != features.title] if features else []
         if columns and of not in spec.reads_features(settings):
             unused_columns = f"{of} features, so {', '.join(columns)}"

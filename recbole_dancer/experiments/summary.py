@@ -20,7 +20,7 @@ from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
 from recbole_dancer.data.ages import warn_of_cut_off_ages
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
+from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
 from recbole_dancer.evaluation.reweighting import ItemWeights
 from recbole_dancer.evaluation.splitters import warn_of_repeats
 from recbole_dancer.experiments.experiment import Experiment
@@ -137,8 +137,8 @@ def warn_of_held_out_repeats(experiment: Experiment, settings: Settings) -> None
 
 
 def describe_log(experiment: Experiment, announces_merges: bool = True) -> LogSummary:
-    log, left_out = experiment.data.without_merged().log, dict(experiment.data.log.left_out)
-    if promoted := int((~experiment.data.log.is_usual).sum()):
+    log, left_out = experiment.data.without_merged_repeats().log, dict(experiment.data.log.left_out)
+    if promoted := int((~experiment.data.log.is_organic).sum()):
         left_out["promoted"] = promoted
     if merged := len(experiment.data.log) - len(log):
         left_out["repeated_in_period"] = merged
@@ -157,9 +157,9 @@ def describe_log(experiment: Experiment, announces_merges: bool = True) -> LogSu
 
 
 def describe_data(experiment: Experiment, announces_merges: bool = True) -> SplitSummary:
-    data = experiment.data.without_merged()
+    data = experiment.data.without_merged_repeats()
     log, timeline, split = data.log, data.timeline, data.split
-    training, test = log.take(data.training), log.take(split.part == Part.TEST)
+    training, test = log.take(data.is_training), log.take(split.part == Part.TEST)
     new_user = np.bincount(training.user, minlength=log.n_users)[test.user] == 0
     new_item = np.bincount(training.item, minlength=log.n_items)[test.item] == 0
     kind = "time" if split.by_time else "random"
@@ -263,7 +263,7 @@ def evaluation_weights(experiment: Experiment, settings: Settings, rows: Ints) -
             "at random, set test_is_random=true."
         )
     # Balance is judged on all the rows that these propensities model, not on the few held out.
-    modelled = np.flatnonzero(held_out.weighted_log.data.chosen_cells)
+    modelled = np.flatnonzero(held_out.weighted_log.data.is_self_selected_cell)
     weights = 1 / propensities.values[modelled]
     shares = balance(experiment.data, propensities, modelled, weights)
     if settings.task == "rating" and shares["popularity"]["gap_after"] > _USABLE_GAP:

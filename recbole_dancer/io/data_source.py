@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from recbole_dancer.data.ages import times
-from recbole_dancer.data.features import Descriptions, Features
+from recbole_dancer.data.features import Features, SideInformation
 from recbole_dancer.data.log import Log, concatenate
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError, SettingsError
@@ -125,7 +124,7 @@ class DataSource:
         options = replace(self.options, birth_column=birth_field)
         return file if isinstance(file, Log) else read_log(file, options, is_held_out=True)
 
-    def read(self, birth_field: str | None = None) -> tuple[RawLog | None, Descriptions]:
+    def read(self, birth_field: str | None = None) -> tuple[RawLog | None, SideInformation]:
         """Read the raw log, if there is one, and the files that describe its items and users."""
         options = replace(self.options, birth_column=birth_field, read_at=time.time())
         catalogue = self.catalogue
@@ -143,7 +142,7 @@ class DataSource:
             found[of] = file if isinstance(file, Features) else file.features(ids)
         if raw and raw.is_order_guessed:
             _check_order(raw.log, found)
-        return raw, Descriptions(found.get("item"), found.get("user"))
+        return raw, SideInformation(found.get("item"), found.get("user"))
 
     def _read_logs(self, options: ReadOptions) -> RawLog:
         """Ratings that are all equal say no more than clicks, and are read as clicks."""
@@ -157,7 +156,7 @@ class DataSource:
             if file is not None
         }
         logs = {part: raw.log for part, raw in read.items()}
-        if (test := logs.get(Part.TEST)) and (test.is_shown or test.is_random is not None):
+        if (test := logs.get(Part.TEST)) and (test.is_impression_log or test.is_random is not None):
             logs = _beside_shown_lists(logs)
         for column in ("rating", "time"):
             lacking = [part for part, log in logs.items() if getattr(log, column) is None]
@@ -168,7 +167,7 @@ class DataSource:
                 )
         log = logs[Part.TRAIN] if len(logs) == 1 else concatenate(list(logs.values()))
         if log.rating is not None and np.nanmin(log.rating) == np.nanmax(log.rating):
-            log = replace(log, rating=None, is_shown=False)
+            log = replace(log, rating=None, is_impression_log=False)
         part = np.repeat(np.array(list(logs), np.int8), [len(each) for each in logs.values()])
         return replace(
             read[Part.TRAIN],
@@ -183,11 +182,11 @@ def _beside_shown_lists(logs: dict[Part, Log]) -> dict[Part, Log]:
     """Fit together plain clicks and a test file of lists that were shown after them."""
     train, test = logs[Part.TRAIN], logs[Part.TEST]
     if train.time is not None and test.time is None:
-        end = max(times(log).max() for log in logs.values() if log is not test)
+        end = max(log.time_or_zero.max() for log in logs.values() if log is not test)
         test = replace(test, time=np.full(len(test), end + 1))
     elif train.time is None:
         test = replace(test, time=None)
-    if test.is_shown:
+    if test.is_impression_log:
         logs = {
             part: replace(log, rating=np.ones(len(log))) if log.rating is None else log
             for part, log in logs.items()

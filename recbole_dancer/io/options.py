@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, TypeAlias
 
-from recbole_dancer.durations import seconds_in
-from recbole_dancer.timezones import zone_named
+from recbole_dancer.durations import parse_duration
+from recbole_dancer.timezones import get_timezone
 
 NO_COLUMN = "none"
 SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3} | {
-    unit: seconds_in(f"1{unit}") for unit in ("s", "min", "h", "d", "w")
+    unit: parse_duration(f"1{unit}") for unit in ("s", "min", "h", "d", "w")
 }
 # These options are settings too, so that they also reach RecBole's atomic files.
 ROW_CHECK_KEYS = ("keep_stray_times", "drop_incomplete")
@@ -56,7 +56,7 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.timezone is not None:
-            zone_named(str(self.timezone))
+            get_timezone(str(self.timezone))
 
     def to_reuse(self) -> dict[str, Any]:
         """Return the options for a later log, which may lack a column that was named here."""

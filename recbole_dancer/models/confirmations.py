@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, widened
+from recbole_dancer.arrays import Array, Floats, Ints, pad_to_width
 from recbole_dancer.data.features import Features
 from recbole_dancer.data.trust import (
     ANY_USERS_NEEDED,
@@ -44,7 +44,7 @@ class Confirmations:
     def use_catalogue(self, catalogue: Features | None) -> None:
         self._catalogue = catalogue
         self._listed_ids: set[str] | None = None
-        is_doubtful = widened(self._is_doubtful, len(self._items) + 1, self._is_live)
+        is_doubtful = pad_to_width(self._is_doubtful, len(self._items) + 1, self._is_live)
         self._watched = self._not_in_catalogue(np.flatnonzero(is_doubtful))
 
     def watch_new_items(self, first: int) -> None:

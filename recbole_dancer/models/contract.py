@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask
-from recbole_dancer.data.ages import Timeline, bin_of, times
+from recbole_dancer.data.ages import Timeline, bin_of
 from recbole_dancer.data.event_store.state import has_live_state
 from recbole_dancer.data.event_store.visits import Visits
-from recbole_dancer.data.features import Described
+from recbole_dancer.data.features import IndexedFeatures
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.registry import Named, Registry
@@ -109,7 +109,7 @@ class Model(Named):
 
     def score_log(self, log: Log, timeline: Timeline) -> Floats:
         """Score rows of the log that the model was trained on, held out or made up."""
-        return self.score(log.user + 1, log.item + 1, timeline.age_bin(log), times(log))
+        return self.score(log.user + 1, log.item + 1, timeline.age_bin(log), log.time_or_zero)
 
     def score_queries(self, queries: Queries) -> Floats:
         """Return a new (queries, items) array. Queries that share a `moment` go together."""
@@ -139,7 +139,7 @@ class Model(Named):
         """
         raise NotImplementedError
 
-    def described_by(self, catalogue: Described, places: Ints) -> "Model":
+    def described_by(self, catalogue: IndexedFeatures, places: Ints) -> "Model":
         """Return the model under a later catalogue, in which item i has the place `places[i]`."""
         return self
 

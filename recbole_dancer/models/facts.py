@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.arrays import Floats, Ints, Mask, stable_order
-from recbole_dancer.data.ages import earliest, times
-from recbole_dancer.data.features import Described, Features
-from recbole_dancer.data.log import Log, positions
+from recbole_dancer.arrays import Floats, Ints, Mask, stable_argsort
+from recbole_dancer.data.ages import earliest_per_group
+from recbole_dancer.data.features import Features, IndexedFeatures
+from recbole_dancer.data.log import Log, indices_of
 from recbole_dancer.data.popularity import latest_snapshot
 from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.data.trust import tenure_to_be_established, unconfirmed_items
@@ -67,19 +67,21 @@ class LogFacts:
             rating, scale = log.rating[training], [data.scale.low, data.scale.high]
             total = np.bincount(item, rating, len(count)) + _PRIOR_RATINGS * rating.mean()
             fallback = total / (count + _PRIOR_RATINGS)
-        known = log.take((roles != LEFT_OUT) & (roles < before) & log.is_pick)
-        in_time = np.argsort(times(known), kind="stable")
+        known = log.take((roles != LEFT_OUT) & (roles < before) & log.is_positive)
+        in_time = np.argsort(known.time_or_zero, kind="stable")
         sizes = np.bincount(known.user, minlength=log.n_users)
-        aside = data.set_aside
+        aside = data.excluded_rows
         if aside and data.split.by_time:
             later = log.take(roles == before)
-            asked = np.r_[earliest(later.user, times(later), log.n_users), np.inf]
-            user_of_row = positions(aside.user_ids, log.user_ids)[aside.user]
-            aside = aside.take(times(aside) < asked[user_of_row])
-        time = times(log)[training]
+            asked = np.r_[earliest_per_group(later.user, later.time_or_zero, log.n_users), np.inf]
+            user_of_row = indices_of(aside.user_ids, log.user_ids)[aside.user]
+            aside = aside.take(aside.time_or_zero < asked[user_of_row])
+        time = log.time_or_zero[training]
         tenure = tenure_to_be_established(user, time, log.n_users + 1)
-        catalogue = data.descriptions.items
-        is_listed = None if catalogue is None else np.r_[True, catalogue.places(log.item_ids) >= 0]
+        catalogue = data.side_information.items
+        is_listed = (
+            None if catalogue is None else np.r_[True, catalogue.indices_of(log.item_ids) >= 0]
+        )
         is_unconfirmed = unconfirmed_items(
             user, item, time, len(count), tenure, is_listed, trusts_one_user=scale is None
         )
@@ -87,17 +89,17 @@ class LogFacts:
             user_ids=log.user_ids.tolist(),
             item_ids=log.item_ids.tolist(),
             scale=scale,
-            last_time=None if log.time is None else float(times(log).max()),
+            last_time=None if log.time is None else float(log.time_or_zero.max()),
             age_edges=timeline.edges,
             birth=np.concatenate([[np.inf], timeline.birth]),
             user_trained=np.bincount(user, minlength=log.n_users + 1) > 0,
             item_trained=count > 0,
             history_starts=np.concatenate([[0, 0], np.cumsum(sizes)]),
-            history=known.item[in_time[stable_order(known.user[in_time])]].astype(np.int32) + 1,
+            history=known.item[in_time[stable_argsort(known.user[in_time])]].astype(np.int32) + 1,
             fallback=fallback,
             tie_order=None if rates else data.tie_order,
             catalogue=catalogue,
-            user_features=data.descriptions.users,
+            user_features=data.side_information.users,
             established_after=tenure,
             unconfirmed=np.flatnonzero(is_unconfirmed),
         )
@@ -105,7 +107,7 @@ class LogFacts:
             facts = facts._with_new_items(data.catalogue)
         return facts._remembering(aside) if aside else facts
 
-    def _with_new_items(self, catalogue: Described) -> "LogFacts":
+    def _with_new_items(self, catalogue: IndexedFeatures) -> "LogFacts":
         """Those that have no row. One without a release date exists from the end of the log."""
         known, end = len(self.birth), self.last_time or 0.0
         birth = np.nan_to_num(catalogue.release[known:], nan=end) * (self.last_time is not None)
@@ -130,7 +132,7 @@ class LogFacts:
 
     def _remembering(self, rows: Log) -> "LogFacts":
         """Add rows that no model saw, under ids of their own. A weight of 0 bars the item."""
-        item = positions(rows.item_ids, self.item_ids)[rows.item] + 1
+        item = indices_of(rows.item_ids, self.item_ids)[rows.item] + 1
         pairs = pd.DataFrame({"user": rows.user_ids[rows.user], "item": item})
         bars = np.False_ if rows.weight is None else rows.weight == 0
         had, barred = (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.data.log import KindCount, Log
+from recbole_dancer.data.log import EventTypeCount, Log
 
 _MOST_STRETCHES, _LEAST_STRETCH = 200, 100  # the second is in rows
 _LAST_ROWS = 20  # so few may vanish from a sound export, as when an order is cancelled
@@ -24,18 +24,18 @@ class LogProfile:
     rows: list[int] = field(default_factory=list)
     sure_end: float | None = None  # the log's end, but for its very last rows
     ratings: list[float] | None = None  # the lowest and the highest
-    kinds: dict[str, KindCount] = field(default_factory=dict)
+    kinds: dict[str, EventTypeCount] = field(default_factory=dict)
     left_out: dict[str, int] | None = None
     n_rows: int = 0
 
     @classmethod
-    def of(cls, log: Log, kinds: Mapping[str, KindCount]) -> "LogProfile":
+    def of(cls, log: Log, kinds: Mapping[str, EventTypeCount]) -> "LogProfile":
         has = {
             "times": log.time is not None,
             "propensities": log.propensity is not None,
             "quantities": log.quantity is not None,
             "kinds of event": bool(kinds),
-            "rows that are no clicks": log.is_shown
+            "rows that are no clicks": log.is_impression_log
             or bool({"not_positive", "not_clicked"} & log.left_out.keys()),
         }
         columns = [name for name, is_there in has.items() if is_there]
@@ -55,7 +55,7 @@ class LogProfile:
 
     @classmethod
     def restored(cls, saved: Mapping[str, Any]) -> "LogProfile":
-        kinds = {name: KindCount(*count) for name, count in saved["kinds"].items()}
+        kinds = {name: EventTypeCount(*count) for name, count in saved["kinds"].items()}
         return cls(**{**saved, "kinds": kinds})
 
 

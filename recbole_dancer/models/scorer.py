@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints, Mask, Texts, or_unknown, widened
+from recbole_dancer.arrays import Floats, Ints, Mask, Texts, index_or_unknown, pad_to_width
 from recbole_dancer.dancer.scores import squashed
 from recbole_dancer.data.ages import bin_of
 from recbole_dancer.data.event_store.state import has_popularity_state
@@ -54,7 +54,7 @@ class Scorer:
             line, place = np.nonzero(facts.birth[late] > queries.time[:, None])
             scores[line, late[place]] = -np.inf
         if request.allowed is not None:
-            scores[:, np.flatnonzero(~widened(request.allowed, scores.shape[1]))] = -np.inf
+            scores[:, np.flatnonzero(~pad_to_width(request.allowed, scores.shape[1]))] = -np.inf
         if queries.among is not None:
             scores[~queries.among] = -np.inf
         users = zip(queries.user, self.fitted_users(queries.user), queries.time, strict=True)
@@ -112,12 +112,12 @@ class Scorer:
 
     def as_fitted(self, user: Ints, item: Ints, time: Floats) -> tuple[Ints, Ints, Ints, Floats]:
         """Return the arguments of `Model.score`, in which a later user or item is unknown."""
-        facts, item = self.facts, or_unknown(item, len(self.updates.items.fitted) + 1)
+        facts, item = self.facts, index_or_unknown(item, len(self.updates.items.fitted) + 1)
         age = bin_of(np.nan_to_num(time) - facts.birth[item], facts.age_edges)
         return self.fitted_users(user), item, age, time
 
     def fitted_users(self, users: Ints) -> Ints:
-        return or_unknown(users, len(self.facts.user_trained))
+        return index_or_unknown(users, len(self.facts.user_trained))
 
     def _scores(
         self, queries: Queries, names: Texts, request: Request, is_known: Mask | None
@@ -129,7 +129,10 @@ class Scorer:
             updates.is_empty and not request.histories and not updates.is_live_at(times[-1])
         ):
             nothing = np.zeros(0, int)
-            return widened(self._as_fitted(queries, is_known), width, -np.inf), (nothing, nothing)
+            return pad_to_width(self._as_fitted(queries, is_known), width, -np.inf), (
+                nothing,
+                nothing,
+            )
 
         scores, had = np.empty((len(names), width), np.float64), []
         for time in times.tolist():
@@ -140,7 +143,7 @@ class Scorer:
                 own = self._live_scores(visits, request)
             else:
                 own = self._after_visits(queries.take(lines), visits)
-            scores[lines] = widened(own, width, -np.inf)
+            scores[lines] = pad_to_width(own, width, -np.inf)
             is_picked = visits.rows["weight"] > 0
             had.append([lines[visits.line[is_picked]], visits.rows["item"][is_picked]])
         line, item = np.hstack(had)

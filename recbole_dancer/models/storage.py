@@ -126,7 +126,7 @@ def _read_once(folder: Path) -> tuple[LogFacts, SavedModel]:
             for prefix in (_MODEL_PREFIX, _UPDATES_PREFIX)
         )
         updates = (description["updates"], added) if added else None
-        log |= {key: Features.restored(log[key]) for key in _FEATURES if log.get(key)}
+        log |= {key: Features.from_dict(log[key]) for key in _FEATURES if log.get(key)}
         if log.get("profile"):
             log["profile"] = LogProfile.restored(log["profile"])
         facts = LogFacts(**log, **arrays)

@@ -1,7 +1,7 @@
 """What a model has taken in since its fit: rows, users, items and a catalogue.
 
 Every query is answered as of its own time, from the rows before it. So the order in which rows
-came does not matter. `time_policy.Present` decides how far later rows move "now".
+came does not matter. `time_policy.CurrentTime` decides how far later rows move "now".
 """
 
 import time as wall_clock
@@ -15,13 +15,13 @@ import numpy as np
 from numpy.lib.recfunctions import require_fields
 from typing_extensions import TypedDict
 
-from recbole_dancer.arrays import Array, Floats, Ints, Mask, or_unknown, widened
+from recbole_dancer.arrays import Array, Floats, Ints, Mask, index_or_unknown, pad_to_width
 from recbole_dancer.data.event_store.state import with_popularity
 from recbole_dancer.data.event_store.visits import EVENT, NO_ROWS, ROW, VISIT, Visits, as_rows
 from recbole_dancer.data.events import Events
-from recbole_dancer.data.features import Described, Features
+from recbole_dancer.data.features import Features, IndexedFeatures
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.time_policy import Present
+from recbole_dancer.data.time_policy import CurrentTime
 from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.models.confirmations import Confirmations
@@ -52,7 +52,7 @@ class Updates:
         self._fitted = model
         self.users, self.items = Ids(facts.user_ids), Ids(facts.item_ids)
         self.fit_end = facts.last_time or 0.0
-        self._present = Present(self.fit_end)
+        self._present = CurrentTime(self.fit_end)
         self.n_rows, self._has_later_catalogue = 0, False
         self._aside: dict[int, dict[bytes, Array]] = {}  # by user; a weight of 0 bars the item
         self.confirmations = Confirmations(facts, self.items, self.is_live)
@@ -91,7 +91,7 @@ class Updates:
     def knows_users(self, users: Ints, time: float = np.inf) -> Mask:
         """Mark those who have rows of the fit, or added ones before this time that it can use."""
         trained = self.facts.user_trained
-        known = trained[or_unknown(users, len(trained))]
+        known = trained[index_or_unknown(users, len(trained))]
         if self.n_rows and self.follows_users and len(new := np.flatnonzero(~known)):
             known[new[self.live.index.of_users(users[new], time)[0]]] = True
         return known
@@ -152,7 +152,7 @@ class Updates:
         """Take in rows from `number`, and return how many of them it did not hold already."""
         np.minimum.at(self.facts.birth, rows["item"], self._birth_after(rows["time"]))
         on_clock = rows.copy()
-        on_clock["time"] = self.live.clock.reading(rows["time"])
+        on_clock["time"] = self.live.clock.to_clock_time(rows["time"])
         added = self._add_to_live_log(on_clock)
         self._present.note(added["time"], added["user"])
         self._present.advance(self.live.count_before, self.live.start.usual_gap, wall_clock.time())
@@ -169,8 +169,8 @@ class Updates:
         self.confirmations.use_catalogue(catalogue)
         if not self.model.reads_features:
             return
-        ids = self.items.fitted + catalogue.absent_from(self.items.fitted)
-        described, positions = Described(catalogue, ids), np.r_[0, self.items.number(ids)]
+        ids = self.items.fitted + catalogue.ids_missing_from(self.items.fitted)
+        described, positions = IndexedFeatures(catalogue, ids), np.r_[0, self.items.number(ids)]
         self._widen()
         release = described.release * (self.facts.last_time is not None)
         is_dated = np.isfinite(release) & ~self.facts.item_trained[positions]
@@ -260,7 +260,7 @@ class Updates:
         added = self._add_to_live_log(require_fields(arrays["rows"], ROW))
         self.set_aside(require_fields(arrays["aside"], ROW))
         self.facts = replace(self.facts, birth=arrays["birth"])
-        self._present = Present(described["now"])
+        self._present = CurrentTime(described["now"])
         self._present.note(added["time"], added["user"])
         self.live.settle(self.after_now)
 
@@ -289,9 +289,9 @@ class Updates:
         ties = np.arange(len(facts.birth)) if facts.tie_order is None else facts.tie_order
         self.facts = replace(
             facts,
-            birth=widened(facts.birth, width, np.inf),
-            item_trained=widened(facts.item_trained, width),
-            fallback=widened(facts.fallback, width),
+            birth=pad_to_width(facts.birth, width, np.inf),
+            item_trained=pad_to_width(facts.item_trained, width),
+            fallback=pad_to_width(facts.fallback, width),
             tie_order=np.r_[ties, 2**32 + _hashes(new_ids).astype(np.int64)],
         )
         self.confirmations.watch_new_items(len(facts.birth))
@@ -300,7 +300,7 @@ class Updates:
 
     @property
     def _first_rows(self) -> Floats:
-        return self._birth_after(widened(self.live.first_seen, len(self.facts.birth), np.inf))
+        return self._birth_after(pad_to_width(self.live.first_seen, len(self.facts.birth), np.inf))
 
     @staticmethod
     def _birth_after(time: Floats) -> Floats:
@@ -311,7 +311,9 @@ class Updates:
 def rows_of(log: Log, user: Ints, item: Ints) -> Array:
     """`user` and `item` are the positions of the log's ids. A row without a time has NaN."""
     time = np.full(len(log), np.nan) if log.time is None else log.time
-    weight = log.rating if log.is_shown else log.weight  # so an item that was passed over has 0
+    weight = (
+        log.rating if log.is_impression_log else log.weight
+    )  # so an item that was passed over has 0
     return as_rows(Events(user[log.user], item[log.item], time, 0, 0, weight, log.quantity), 1)
 
 

@@ -35,7 +35,7 @@ TABLE_3 = {
 
 
 def truth_settings(experiment: Experiment, loss: Candidate, given: Mapping[str, Any]) -> Candidate:
-    batches = math.ceil(experiment.data.training.sum() / RECIPE["train_batch_size"])
+    batches = math.ceil(experiment.data.is_training.sum() / RECIPE["train_batch_size"])
     length = {"epochs": max(1, round(TRUTH_STEPS / batches)), "eval_step": 0}
     return settings(experiment, loss, TRUTH, given) | ({} if "epochs" in given else length)
 
@@ -45,8 +45,8 @@ def settings(
 ) -> Candidate:
     """Less the keys that are `given`. They decay against weights 1 / p, and ours have mean 1."""
     fitted = propensities_for_loss(experiment.weighted_log, experiment.settings("TMF", loss))
-    mean_weight = 1.0 if fitted is None else np.mean(1 / fitted.values[experiment.data.training])
+    mean_weight = 1.0 if fitted is None else np.mean(1 / fitted.values[experiment.data.is_training])
     if fitted and fitted.estimator.is_static:  # their p is the item's share of all rows
-        mean_weight = len(np.unique(experiment.data.log.item[experiment.data.training]))
+        mean_weight = len(np.unique(experiment.data.log.item[experiment.data.is_training]))
     own = {**RECIPE, "learning_rate": rates[0], "weight_decay": float(rates[1] / mean_weight)}
     return {key: value for key, value in own.items() if key not in given}

@@ -8,7 +8,7 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from recbole_dancer.dancer.losses import Loss, loss_named
-from recbole_dancer.evaluation.estimates import Estimate
+from recbole_dancer.evaluation.intervals.estimates import Estimate
 from recbole_dancer.experiments.tuning.comparison import ModelConfig
 from recbole_dancer.experiments.tuning.search import Search, Tuning
 from recbole_dancer.models.search_space import Axis, Candidate, Compass, Grid, Stage

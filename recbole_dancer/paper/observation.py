@@ -17,7 +17,7 @@ from recbole_dancer.dancer.propensity.observations import (
     negative_log_likelihood,
     perplexity,
 )
-from recbole_dancer.data.ages import latest, times
+from recbole_dancer.data.ages import latest_per_group
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
@@ -104,10 +104,12 @@ def time_split(data: SplitLog, is_late: Mask, seed: int) -> ObservationBenchmark
     items among those born before that last rating, each at its age halfway through the period.
     """
     log, timeline, early = data.log, data.timeline, data.log.take(~is_late)
-    cut = latest(early.user, times(early), log.n_users)
+    cut = latest_per_group(early.user, early.time_or_zero, log.n_users)
     grid = Grid(timeline, cut)
     trained = np.bincount(early.item, minlength=log.n_items) > 0
-    tested = log.take(is_late & (times(log) <= cut[log.user] + timeline.period) & trained[log.item])
+    tested = log.take(
+        is_late & (log.time_or_zero <= cut[log.user] + timeline.period) & trained[log.item]
+    )
     if not len(tested):
         raise LogError(
             "The time split has nothing to test: no user rates a known item within one period of "
@@ -140,7 +142,7 @@ def late_rows(log: Log, train_file: Any = None) -> Mask:
 def _rows_listed(log: Log, path: Path) -> Mask:
     def keys(rows: Log) -> pd.MultiIndex:
         ids = rows.user_ids[rows.user], rows.item_ids[rows.item]
-        return pd.MultiIndex.from_arrays([*ids, times(rows)])
+        return pd.MultiIndex.from_arrays([*ids, rows.time_or_zero])
 
     listed, own = keys(read_log(path)), keys(log)
     if strangers := int((~listed.isin(own)).sum()):

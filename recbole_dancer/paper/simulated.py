@@ -60,7 +60,7 @@ def fit_world(
     recipe = authors.truth_settings(experiment, loss, given)
     als = {key: value for key, value in TRAINING["als"].items() if key not in given}
     fit = benchmark.fit(method, als if given.get("solver") == "als" else recipe)
-    training = experiment.data.log.take(experiment.data.training)
+    training = experiment.data.log.take(experiment.data.is_training)
     rating = np.asarray(training.rating)
     if (
         fit.settings.solver != "als"
@@ -75,7 +75,7 @@ def fit_world(
     def true_rating(rows: Log) -> Floats:
         return fit.data.scale.nearest(fit.predict(rows))
 
-    data = experiment.data.without_merged()
+    data = experiment.data.without_merged_repeats()
     return paper_world(data.log, data.timeline, true_rating, settings, seed)
 
 
@@ -136,7 +136,7 @@ def open_benchmark(
     given.update(age_unit=timeline.unit, age_bins=list(timeline.bins), test_is_random=True)
     experiment = _open(paper.world.log, paper.world.test, given, seed)
     renamed = (
-        rows.under_ids(experiment.data.log.user_ids, experiment.data.log.item_ids)
+        rows.with_ids(experiment.data.log.user_ids, experiment.data.log.item_ids)
         for rows in showcases
     )
     own = tuple(

@@ -10,7 +10,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from recbole_dancer.errors import LogError, SettingsError
-from recbole_dancer.evaluation.estimates import effective_sample_size
+from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.summary import SplitSummary
@@ -203,7 +203,7 @@ class _LogStudy(_Study):
         out: Path | None,
     ) -> None:
         experiment = _open(source, given)
-        self._data = data = experiment.data.without_merged()
+        self._data = data = experiment.data.without_merged_repeats()
         self._late = late = observation.late_rows(data.log, source.train)
         cache = ResultCache(workers, out, experiment.identity((), late))
         super().__init__(experiment, given, plan, cache)
@@ -255,7 +255,7 @@ class _LogStudy(_Study):
     @cached_property
     def _weighted(self) -> Experiment:
         experiment, model = ratings.with_propensities(self._experiment)
-        weight = 1 / np.asarray(experiment.data.without_merged().log.propensity)
+        weight = 1 / np.asarray(experiment.data.without_merged_repeats().log.propensity)
         self.result["weights"] = {
             "model": model,
             "effective_sample_size": effective_sample_size(weight),

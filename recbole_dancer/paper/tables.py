@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.stats import ttest_1samp
 from typing_extensions import TypedDict
 
-from recbole_dancer.evaluation.estimates import Difference, Estimate, Interval
-from recbole_dancer.evaluation.names import smaller_is_better
+from recbole_dancer.evaluation.intervals.estimates import Difference, Estimate, Interval
+from recbole_dancer.evaluation.metrics.names import smaller_is_better
 from recbole_dancer.experiments.tuning.comparison import Outcome
 from recbole_dancer.paper.methods import Method, Run
 

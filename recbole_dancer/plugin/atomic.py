@@ -13,11 +13,11 @@ from recbole.utils import FeatureSource
 
 from recbole_dancer.arrays import Floats, Ints, Texts
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
-from recbole_dancer.data.features import Descriptions, Features
-from recbole_dancer.data.log import Log, positions
+from recbole_dancer.data.features import Features, SideInformation
+from recbole_dancer.data.log import Log, indices_of
 from recbole_dancer.data.splits import Part, Split
 from recbole_dancer.errors import DancerError, LogError, SettingsError
-from recbole_dancer.evaluation.names import needs_labels
+from recbole_dancer.evaluation.metrics.names import needs_labels
 from recbole_dancer.io.atomic import categorical, check_dataset_folder, check_header
 from recbole_dancer.io.loading.cleaning import clean
 from recbole_dancer.io.loading.dividing import Loading
@@ -83,8 +83,8 @@ class LoadsAtomicFiles(Dataset):
                 raise LogError(
                     f"{name}.inter has no field {field}. Set USER_ID_FIELD and ITEM_ID_FIELD."
                 )
-        given = self._loading.descriptions
-        descriptions = Descriptions(
+        given = self._loading.side_information
+        side_information = SideInformation(
             given.items or self._loaded_features(Path(folder, f"{name}.item"), "item"),
             given.users or self._loaded_features(Path(folder, f"{name}.user"), "user"),
         )
@@ -93,7 +93,7 @@ class LoadsAtomicFiles(Dataset):
             settings = settings.model_copy(update={"missing_rating": ()})
         if self.benchmark_filename_list:  # RecBole filters no ready-made files
             settings = settings.model_copy(update=dict.fromkeys(Settings.tagged(Tag.FILTER)))
-        self._loading = replace(self._loading, settings=settings, descriptions=descriptions)
+        self._loading = replace(self._loading, settings=settings, side_information=side_information)
         self._raw, self._split = self._screened(f"{name}.inter", field), None
         if self.config["birth_field"] and not (given.items and given.items.release):
             log = self._raw.log
@@ -148,7 +148,7 @@ class LoadsAtomicFiles(Dataset):
         """This is the last step at which times and ratings are as the user gave them."""
         super()._remap_ID_all()
         ids = (self.field2id_token[f][1:].astype(object) for f in (self.uid_field, self.iid_field))
-        log = self._raw.log.under_ids(*ids)
+        log = self._raw.log.with_ids(*ids)
         if self.config[OBSERVES]:
             log = replace(log, row=np.arange(len(log), dtype=np.int32))
         elif log.time is not None:
@@ -251,7 +251,7 @@ class LoadsAtomicFiles(Dataset):
         for frame in (self.item_feat, self.inter_feat):
             if frame is not None and field in frame:
                 dates = frame.dropna(subset=[field]).drop_duplicates(self.iid_field)
-                places = positions(item_ids, dates[self.iid_field].to_numpy(object))
+                places = indices_of(item_ids, dates[self.iid_field].to_numpy(object))
                 return np.r_[parse_release_dates(dates[field].to_list(), self._timezone), np.nan][
                     places
                 ]

@@ -13,7 +13,7 @@ from torch.nn.functional import elu, softplus
 from recbole_dancer.arrays import Floats
 from recbole_dancer.dancer import scores
 from recbole_dancer.data.events import Events
-from recbole_dancer.data.popularity import best_half_life, decayed_counts, moments_of
+from recbole_dancer.data.popularity import best_half_life, decayed_counts, snapshot_times
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.adapter import ArrayAdapter
 from recbole_dancer.plugin.gradient_factors import FactorAdapter, take
@@ -87,7 +87,7 @@ class _ScaledAdapter(ArrayAdapter):
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         user, time = interaction[self.USER_ID], self.time_of(interaction)
-        reading = time.new_tensor(self._clock.reading(time.cpu().numpy()))
+        reading = time.new_tensor(self._clock.to_clock_time(time.cpu().numpy()))
         own, other = (
             self.score_at(user, interaction[field], reading)
             for field in (self.ITEM_ID, self.NEG_ITEM_ID)
@@ -109,7 +109,7 @@ class _ScaledAdapter(ArrayAdapter):
         self.array_model = self.array_class({
             "user_factors": self.p.detach().cpu().numpy().copy(),
             "item_factors": self.q.detach().cpu().numpy().copy(),
-            "moments": self._clock.date(moments),
+            "moments": self._clock.to_calendar_time(moments),
             "forecast": forecast.astype(np.float32),
         })  # fmt: skip
         return self.array_model.state
@@ -173,7 +173,7 @@ class TIDEAdapter(_ScaledAdapter):
         events = replace(data.events, weight=None)
         half_life = half_life_in(self.settings) or best_half_life(events, data.horizon)
         half_life = min(half_life, _LONGEST_HALF_LIFE * (events.span or 1))
-        self._recent, self._moments = RecentClicks(events, half_life), moments_of(events)
+        self._recent, self._moments = RecentClicks(events, half_life), snapshot_times(events)
         self._unit = self._recent.before(events.item, events.time).mean() + 1
         is_served = bool(self.settings.conformity and events.span)
         self._counts = decayed_counts(events, half_life, self._moments) * is_served

@@ -19,7 +19,7 @@ from recbole.utils import EvaluatorType, InputType, ModelType, dataset_arguments
 
 from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.errors import DancerError, SettingsError
-from recbole_dancer.evaluation.names import (
+from recbole_dancer.evaluation.metrics.names import (
     RANKING_METRICS,
     RATING_METRICS,
     is_top_k,

@@ -16,11 +16,11 @@ from recbole.utils import FeatureSource, FeatureType, ModelType
 from recbole_dancer.arrays import Array, Floats, Ints, Texts
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.dancer.training_set import TrainingSet
-from recbole_dancer.data.ages import Timeline, bin_of, latest, times
-from recbole_dancer.data.log import Log, positions
-from recbole_dancer.data.rating_scale import Scale
+from recbole_dancer.data.ages import Timeline, bin_of, latest_per_group
+from recbole_dancer.data.log import Log, indices_of
+from recbole_dancer.data.rating_scale import RatingScale
 from recbole_dancer.data.split_log import SplitLog
-from recbole_dancer.data.splits import LEFT_OUT, Part, Split, is_by_time
+from recbole_dancer.data.splits import LEFT_OUT, Part, Split, is_split_by_time
 from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.io.loading.cleaning import HeldOutBy
 from recbole_dancer.io.loading.dividing import Loading
@@ -53,8 +53,8 @@ class DancerDataset(Dataset):
         Dataset._change_feat_format(self)
         self.user_feat, self.item_feat = self.get_user_feature(), Dataset.get_item_feature(self)
         for source in (FeatureSource.ITEM, FeatureSource.USER):
-            features = getattr(self.data.descriptions, f"{source.value}s")
-            if getattr(loading.descriptions, f"{source.value}s"):
+            features = getattr(self.data.side_information, f"{source.value}s")
+            if getattr(loading.side_information, f"{source.value}s"):
                 add_feature_fields(self, source, features)
             elif features and not config[OBSERVES]:  # a dataset's own files are fields already
                 self.field2source.update(dict.fromkeys(features.withheld, _OWN_SOURCE))
@@ -77,7 +77,7 @@ class DancerDataset(Dataset):
         return self.data.timeline
 
     @property
-    def scale(self) -> Scale:
+    def scale(self) -> RatingScale:
         return self.data.scale
 
     @property
@@ -124,7 +124,7 @@ class DancerDataset(Dataset):
         )
         for of, field in (("user", self.uid_field), ("item", self.iid_field)):
             ids = getattr(log, f"{of}_ids")
-            kept = np.r_[0, positions(ids, getattr(self.log, f"{of}_ids")) + 1]
+            kept = np.r_[0, indices_of(ids, getattr(self.log, f"{of}_ids")) + 1]
             features = fields.select(getattr(self, f"{of}_feat"), kept)
             features[field] = torch.arange(len(kept))
             setattr(other, f"{of}_feat", features)
@@ -170,7 +170,7 @@ class DancerDataset(Dataset):
             self.roles[dataset.rows] = role
         by_time = self.config["eval_args"]["order"] == "TO" and self.log.time is not None
         if self.benchmark_filename_list:
-            by_time = is_by_time(self.log, self.roles)
+            by_time = is_split_by_time(self.log, self.roles)
         self.weighted_log = WeightedLog(replace(self.data, split=Split(self.roles, by_time)))
         return self._as_parts(parts)
 
@@ -186,8 +186,8 @@ class DancerDataset(Dataset):
                 batch.update(fields.select(feat, batch[field].reshape(-1)))
         if self.uid_field in batch and not {self.iid_field, fields.QUERY_TIME} & {*batch.columns}:
             log = self.log.take(self.rows)  # a user asks at the time of their last row in the part
-            last = latest(log.user + 1, times(log), self.user_num)
-            last[~np.isfinite(last)] = times(self.log).max()
+            last = latest_per_group(log.user + 1, log.time_or_zero, self.user_num)
+            last[~np.isfinite(last)] = self.log.time_or_zero.max()
             batch[fields.QUERY_TIME] = torch.from_numpy(last)[batch[self.uid_field]]
         return batch
 
@@ -197,7 +197,7 @@ class DancerDataset(Dataset):
 
     def get_item_feature(self) -> Interaction:
         """With each item's age bin at the end of the log, for models that take it as a feature."""
-        age = times(self.log).max() - self.item_feat[fields.ITEM_BIRTH].numpy()
+        age = self.log.time_or_zero.max() - self.item_feat[fields.ITEM_BIRTH].numpy()
         age_bin = torch.from_numpy(bin_of(age, self.timeline.edges)).long()
         return Interaction({**self.item_feat.interaction, fields.AGE_BIN: age_bin})
 
@@ -295,7 +295,7 @@ def dataset_of(config: Any, weighted_log: WeightedLog) -> DancerDataset:
     dataset = object.__new__(extended(stock_class(config), LoadsLog))
     dataset.weighted_log = weighted_log
     dataset.__init__(
-        config, Loading(settings_of(config), descriptions=weighted_log.data.descriptions)
+        config, Loading(settings_of(config), side_information=weighted_log.data.side_information)
     )
     return dataset
 

@@ -15,7 +15,7 @@ _MOST_TOKENS = 20  # of one id in one field
 def add_feature_fields(dataset: Any, source: FeatureSource, features: Features) -> None:
     """Categories and ranges of numbers. Words would swamp a model's other fields."""
     id_field = dataset.iid_field if source == FeatureSource.ITEM else dataset.uid_field
-    places = features.places(dataset.field2id_token[id_field][1:])
+    places = features.indices_of(dataset.field2id_token[id_field][1:])
     for name, column in features.learnable.items():
         if column.kind in ("text", "date"):
             continue

@@ -10,7 +10,6 @@ import numpy as np
 from recbole.data import data_preparation
 from recbole.utils import get_trainer
 
-from recbole_dancer.data.ages import times
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.loading.dividing import Loading
 from recbole_dancer.models.contract import Model
@@ -115,7 +114,8 @@ class RecBoleFit(Fit):
         live.recent_items = rebuilt.recent_items
         with suppress(NotImplementedError):
             scores = (
-                own.score(log.user + 1, log.item + 1, age, times(log)) for own in (live, rebuilt)
+                own.score(log.user + 1, log.item + 1, age, log.time_or_zero)
+                for own in (live, rebuilt)
             )
             return np.allclose(next(scores), next(scores), rtol=1e-3, atol=1e-4, equal_nan=True)
         return True

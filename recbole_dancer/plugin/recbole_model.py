@@ -14,7 +14,7 @@ from recbole.utils import ModelType
 from scipy import sparse
 
 from recbole_dancer.arrays import Array, Floats, Ints
-from recbole_dancer.data.ages import Timeline, times
+from recbole_dancer.data.ages import Timeline
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import LEFT_OUT, Part
@@ -71,7 +71,7 @@ class RecBoleModel(Model):
         if (lacking := places < 0).any():
             scores[lacking] = super().score_log(log.take(lacking), timeline)
         if len(own := log.take(~lacking)):
-            query = own.item + 1, timeline.age_bin(own), times(own)
+            query = own.item + 1, timeline.age_bin(own), own.time_or_zero
             scores[~lacking] = self._predict(self.dataset.all_rows, places[~lacking], *query)
         return scores
 
@@ -222,7 +222,7 @@ def latest_items(dataset: Any, before: int) -> Ints | None:
     known = (dataset.roles != LEFT_OUT) & (dataset.roles < before)
     longest = dataset.max_item_list_len
     log = dataset.data.given_sequences or dataset.log.take(known)
-    log = log.take(np.lexsort((times(log), log.user)))
+    log = log.take(np.lexsort((log.time_or_zero, log.user)))
     sizes = np.bincount(log.user, minlength=log.n_users)
     place = np.arange(len(log)) - (np.cumsum(sizes) - np.minimum(sizes, longest))[log.user]
     recent, kept = np.zeros((dataset.user_num, longest), np.int32), place >= 0

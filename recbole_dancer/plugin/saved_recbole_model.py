@@ -14,7 +14,7 @@ from recbole.utils import FeatureSource, FeatureType
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.data.ages import Timeline
-from recbole_dancer.data.rating_scale import Scale
+from recbole_dancer.data.rating_scale import RatingScale
 from recbole_dancer.errors import ModelFileError
 from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.models.rating_rows import Rows
@@ -141,7 +141,7 @@ def _add_what_adapters_read(dataset: Any, details: dict[str, Any]) -> None:
     bins = settings.age_bins or (0,)
     birth = dataset.item_feat[fields.ITEM_BIRTH].numpy()
     dataset.timeline = Timeline(birth, next(stay), next(stay), str(settings.age_unit), bins, 1.0, 1)
-    dataset.scale = details.get("scale") and Scale(*details["scale"])
+    dataset.scale = details.get("scale") and RatingScale(*details["scale"])
     user, item, age = (
         feat[f].numpy() for f in (dataset.uid_field, dataset.iid_field, fields.AGE_BIN)
     )

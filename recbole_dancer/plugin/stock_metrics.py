@@ -12,9 +12,9 @@ from recbole_dancer.arrays import Mask
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.evaluator import Responses
-from recbole_dancer.evaluation.names import display_name, is_top_k
-from recbole_dancer.evaluation.ranking import ScoredRanks
-from recbole_dancer.evaluation.ratings import ScoredRatings
+from recbole_dancer.evaluation.metrics.names import display_name, is_top_k
+from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
+from recbole_dancer.evaluation.metrics.ratings import ScoredRatings
 from recbole_dancer.settings import Settings
 
 
@@ -27,19 +27,19 @@ def stock_metric(
     entries: Mask,
 ) -> dict[str, float]:
     """Return one metric on these entries, under RecBole's keys, such as "map@10"."""
-    training, metric = data.log.take(data.training), metrics_dict[name]
+    training, metric = data.log.take(data.is_training), metrics_dict[name]
     held: dict[str, Any] = {}
     if isinstance(scored, ScoredRatings):
         held["rec.score"], held["data.label"] = scored.prediction[:, None], scored.rating[:, None]
         if is_top_k(name):
-            held["rec.topk"] = scored.ranks.hits(max(settings.topk))
+            held["rec.topk"] = scored.ranks.hit_matrix(max(settings.topk))
     else:
         first = np.flatnonzero(entries)[np.unique(responses.query[entries], return_index=True)[1]]
         line = np.unique(scored.query, return_inverse=True)[1]
         candidates = responses.candidates[first]
         rank_sums = np.bincount(line, np.minimum(scored.rank, candidates[line]))
         held["rec.meanrank"] = np.column_stack([rank_sums, candidates, np.bincount(line)])
-        held["rec.topk"] = scored.hits(max(settings.topk))
+        held["rec.topk"] = scored.hit_matrix(max(settings.topk))
         held["rec.items"] = responses.lists[first]
     struct = DataStruct()
     for key, values in held.items():

@@ -7,7 +7,7 @@ from recbole.trainer import Trainer
 
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DivergedError, SettingsError
-from recbole_dancer.evaluation.estimates import effective_sample_size
+from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import ADDED_METRICS, OBSERVES, RunConfig, settings_of
 from recbole_dancer.plugin.recbole_model import model_of

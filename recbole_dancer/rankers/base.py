@@ -11,12 +11,12 @@ from recbole_dancer.data.event_store.state import live_state
 from recbole_dancer.data.event_store.visits import Visits
 from recbole_dancer.data.popularity import (
     best_half_life,
-    best_live_half_life,
+    best_real_time_half_life,
     decayed_counts,
     latest_snapshot,
-    moments_of,
+    snapshot_times,
 )
-from recbole_dancer.durations import seconds_in
+from recbole_dancer.durations import parse_duration
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Model, ModelSettings
 
@@ -73,12 +73,14 @@ class Forecaster(Ranker):
     Settings: ClassVar[type[ModelSettings]] = ForecastSettings
 
     def fit(self, data: "TrainingSet", settings: Any) -> None:
-        events, moments = data.events, moments_of(data.events)
-        once = events.once(events.is_last)
+        events, moments = data.events, snapshot_times(data.events)
+        once = events.one_per_pair(events.is_last)
         half_life = half_life_in(settings) or best_half_life(once, data.horizon)
-        for_requests = half_life_in(settings) or best_live_half_life(events.news(), data.horizon)
+        for_requests = half_life_in(settings) or best_real_time_half_life(
+            events.without_repeats(), data.horizon
+        )
         self.state = {
-            "moments": events.clock.date(moments),
+            "moments": events.clock.to_calendar_time(moments),
             "forecast": decayed_counts(once, half_life, moments).astype(np.float32),
             **live_state(events, [half_life, for_requests], moves=True),
         }
@@ -104,6 +106,6 @@ def half_life_in(settings: object) -> float | None:
     """In seconds, if these settings have one."""
     given = getattr(settings, "half_life", None)
     try:
-        return None if given is None else seconds_in(given)
+        return None if given is None else parse_duration(given)
     except ValueError as error:
         raise SettingsError(f"Setting half_life={given!r}: {error}.") from None

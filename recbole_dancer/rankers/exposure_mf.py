@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, widened
+from recbole_dancer.arrays import Array, Floats, Ints, pad_to_width
 from recbole_dancer.data.event_store.state import popularity_state
 from recbole_dancer.data.event_store.visits import Visits
 from recbole_dancer.data.events import Events
@@ -68,7 +68,7 @@ def fit_taste(events: Events, data: "TrainingSet", settings: TasteSettings) -> d
     """
     from recbole_dancer.rankers.solvers.softmax import SoftmaxConfig, fit_softmax
 
-    clicks, differs = events.once(events.is_first), data.loss.exposure_differs
+    clicks, differs = events.one_per_pair(events.is_first), data.loss.exposure_differs
     if clicks.weight is not None:
         clicks = clicks.take(_drawn(clicks.weight, data.seed))
     near = settings.nearest_share if events.span else 1.0
@@ -88,7 +88,7 @@ def fit_taste(events: Events, data: "TrainingSet", settings: TasteSettings) -> d
         "mean_item": np.average(items, 0, np.bincount(clicks.item, minlength=len(items))),
         "has_kinds": np.array([events.weight is not None]),
     }
-    own = Histories.of(events)
+    own = Histories.from_events(events)
     summaries = _summaries(state, own).astype(float)
     weighted = summaries.T * np.sqrt(own.sizes)
     gram = weighted @ summaries + 1e-3 * np.eye(len(weighted))
@@ -132,7 +132,7 @@ def _summaries(state: Mapping[str, Array], own: Histories) -> Floats:
 
 def _summary(state: Mapping[str, Array], sums: Floats, total: Floats) -> Floats:
     mean = (sums - total * state["mean_item"]) / (total + _TYPICAL_ITEMS)
-    return widened(mean.astype(np.float32), mean.shape[-1] + 1, fill=1)
+    return pad_to_width(mean.astype(np.float32), mean.shape[-1] + 1, fill=1)
 
 
 @MODELS.add
@@ -151,9 +151,9 @@ class ExposureMF(Forecaster):
         super().fit(data, settings)
         # Tuning tries several forecasts on one taste.
         key = replace(settings, forecast_power=0, half_life=None), data.loss, data.seed
-        if data.events.kept.get("taste_of") != key:
-            data.events.kept.update(taste=fit_taste(data.events, data, settings), taste_of=key)
-        self.state |= data.events.kept["taste"]
+        if data.events.fit_cache.get("taste_of") != key:
+            data.events.fit_cache.update(taste=fit_taste(data.events, data, settings), taste_of=key)
+        self.state |= data.events.fit_cache["taste"]
         self.state |= popularity_state(data.events, data.horizon, half_life_in(settings))
         self.state["forecast_power"] = np.array([settings.forecast_power], np.float32)
 
@@ -164,11 +164,11 @@ class ExposureMF(Forecaster):
         return self._scores(taste_of(self.state, Histories.of_one(history)), self.forecast(time))[0]
 
     def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
-        taste = taste_of(self.state, Histories.of(visits.events(self.n_items)))
+        taste = taste_of(self.state, Histories.from_events(visits.events(self.n_items)))
         return self._scores(taste, self.live_forecast(live, visits))
 
     def _scores(self, taste: Floats, forecast: Floats) -> Floats:
-        scores = widened(taste @ self.state["item_factors"].T, forecast.shape[-1])
+        scores = pad_to_width(taste @ self.state["item_factors"].T, forecast.shape[-1])
         scores += self.state["forecast_power"] * np.log(forecast + UNSEEN)
         return scores
 

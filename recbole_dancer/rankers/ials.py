@@ -56,7 +56,7 @@ class ImplicitALS(Ranker):
         from scipy import sparse
         from threadpoolctl import threadpool_limits
 
-        own = Histories.of(data.events)
+        own = Histories.from_events(data.events)
         pairs = sparse.csr_matrix(
             own.matrix(_confidence(own, settings.count_power), data.events.n_items)
         )

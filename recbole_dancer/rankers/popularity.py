@@ -48,7 +48,7 @@ class BuyAgain(Forecaster):
 
     def fit(self, data: "TrainingSet", settings: BuyAgainSettings) -> None:
         super().fit(data, settings)
-        self.state |= Histories.of(data.events).state
+        self.state |= Histories.from_events(data.events).state
         self.state["by_units"] = np.array([settings.by_quantity])
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
@@ -66,7 +66,7 @@ class BuyAgain(Forecaster):
 
     def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
         return self._scores(
-            Histories.of(visits.events(live.n_items)), self.live_forecast(live, visits)
+            Histories.from_events(visits.events(live.n_items)), self.live_forecast(live, visits)
         )
 
     def _scores(self, own: Histories, forecast: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, widened
+from recbole_dancer.arrays import Array, Floats, Ints, pad_to_width
 from recbole_dancer.data.popularity import decay
 from recbole_dancer.models.contract import SCORES_AT_ONCE
 from recbole_dancer.models.lists import Request
@@ -34,7 +34,7 @@ def _rates_of_picks(updates: Updates, time: float) -> Floats:
     """Return, by position, how many items each user has picked of late, on any scale."""
     width = len(updates.users) + 1
     if not updates.is_live or updates.facts.last_time is None:
-        return widened(np.diff(updates.facts.history_starts), width).clip(1).astype(float)
+        return pad_to_width(np.diff(updates.facts.history_starts), width).clip(1).astype(float)
     index = updates.live.index
     rows = index.rows[1 : index.size]
     rows = rows[(rows["time"] <= time) & (rows["weight"] > 0)]

@@ -92,10 +92,12 @@ class BatchReader:
             options = replace(options, columns=None)
         raw = read_batch(source, options, needs_users, self._usual)
         rating = raw.log.rating
-        raw = replace(raw, log=replace(raw.log, is_shown=False))
+        raw = replace(raw, log=replace(raw.log, is_impression_log=False))
         if rating is not None and self._least_click is not None:
             clicks = np.nan_to_num(rating, nan=np.inf) >= self._least_click
-            raw = replace(raw, log=replace(raw.log, rating=clicks.astype(float), is_shown=True))
+            raw = replace(
+                raw, log=replace(raw.log, rating=clicks.astype(float), is_impression_log=True)
+            )
         elif rating is not None:
             had = rating < (0 if self._least == 1 else self._least)
             raw = raw.without(rating < self._least, "not_positive", had)
@@ -136,7 +138,7 @@ class BatchReader:
         except NoRowsError:
             return None
         later = replace(file.features(like=earlier), read_at=None)
-        return later if earlier is None else earlier.renewed(later)
+        return later if earlier is None else earlier.updated_with(later)
 
     def _options(self, reading: Mapping[str, Any]) -> ReadOptions:
         for key in reading.keys() - ReadOptions.__dataclass_fields__.keys():

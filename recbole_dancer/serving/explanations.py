@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints, Texts, or_unknown
+from recbole_dancer.arrays import Floats, Ints, Texts, index_or_unknown
 from recbole_dancer.data.event_store.visits import Visits
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.lists import Lists, Request
@@ -74,7 +74,7 @@ def _worth_trying(history: Ints, listed: Ints, likeness: Callable[[int], Floats 
     for alike in map(likeness, listed.tolist()):
         if alike is None:
             return items[:_ALL_TRIED]
-        closeness = alike[or_unknown(items, len(alike))]
+        closeness = alike[index_or_unknown(items, len(alike))]
         chosen.append(items[np.argsort(-closeness, kind="stable")[:_MOST_ALIKE]])
     return np.unique(np.concatenate(chosen))
 

@@ -22,7 +22,7 @@ from recbole_dancer.models.lists import check_count
 from recbole_dancer.models.quotas import Quota
 from recbole_dancer.notices import logger
 from recbole_dancer.serving.queries import is_several
-from recbole_dancer.timezones import to_local
+from recbole_dancer.timezones import unix_to_local
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -39,7 +39,7 @@ class CatalogueFilter:
 
     def __init__(self, catalogue: Features, item_ids: Iterable[str], timezone: str) -> None:
         self._timezone = timezone
-        self._catalogue, self._places = catalogue, np.r_[-1, catalogue.places(item_ids)]
+        self._catalogue, self._places = catalogue, np.r_[-1, catalogue.indices_of(item_ids)]
         self._holders: dict[str, dict[str, list[int]]] = {}
         self._numbers: dict[str, Floats] = {}
         self._tables: dict[str, sparse.csr_array] = {}
@@ -133,7 +133,7 @@ class CatalogueFilter:
             if name not in self._numbers:
                 numbers = np.array(column.values, float)
                 is_date = column.kind == "date"
-                self._numbers[name] = to_local(numbers, self._timezone) if is_date else numbers
+                self._numbers[name] = unix_to_local(numbers, self._timezone) if is_date else numbers
             low, high = _ends(name, column, value, self._timezone)
             return np.flatnonzero((low <= self._numbers[name]) & (self._numbers[name] <= high))
         if name not in self._holders:
@@ -172,7 +172,7 @@ def _ends(name: str, column: Feature, value: str, timezone: str) -> tuple[float,
             return np.inf if is_upper else -np.inf
         if column.kind == "number":
             return float({"true": "1", "false": "0"}.get(text.lower(), text))
-        time = to_local(np.array([parse_date(text, name, timezone)]), timezone).item()
+        time = unix_to_local(np.array([parse_date(text, name, timezone)]), timezone).item()
         return time + _length_of(text, time) if is_upper else time
 
     texts = value.split(_RANGE, 1) if _RANGE in value else (value or "?",) * 2

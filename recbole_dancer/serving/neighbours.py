@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, widened
+from recbole_dancer.arrays import Array, Floats, Ints, pad_to_width
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.lists import Request, choose
 from recbole_dancer.models.updates import Updates
@@ -37,7 +37,7 @@ def _likeness_to(source: int, updates: Updates) -> Floats | None:
     likeness = model.likeness(source) if is_fitted or model.reads_features else np.zeros(1)
     if likeness is None:
         raise SettingsError(f"{model.name} cannot say which items are alike. DancerRank can.")
-    likeness = widened(likeness, len(updates.facts.birth), -np.inf).copy()
+    likeness = pad_to_width(likeness, len(updates.facts.birth), -np.inf).copy()
     likeness[source] = -np.inf
     is_described = model.reads_features and np.nan_to_num(likeness, neginf=0).any()
     return likeness if updates.facts.item_trained[source] or is_described else None

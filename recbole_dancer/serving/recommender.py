@@ -443,7 +443,7 @@ def share_fitted(model: Recommender, events: Rows) -> float:
     """Return the share of these events whose user had that item in the model's own log."""
     with muted_warnings():
         log, facts = model.reader.later_events(events).log, model._fitted
-    log = log.take(log.is_pick)
+    log = log.take(log.is_positive)
     users = model._scorer.fitted_users(model._updates.users.find(log.user_ids))[log.user]
     pairs = zip(users, model._updates.items.find(log.item_ids)[log.item], strict=True)
     return float(np.mean([item in facts.items_of(user) for user, item in pairs] or 1))

@@ -7,8 +7,8 @@ import pandas as pd
 
 from recbole_dancer.arrays import Mask
 from recbole_dancer.data.features import Features
-from recbole_dancer.data.log import KindCount, Log
-from recbole_dancer.durations import in_words
+from recbole_dancer.data.log import EventTypeCount, Log
+from recbole_dancer.durations import duration_in_words
 from recbole_dancer.io.values.ids import integer_spelling
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.models.facts import LogFacts
@@ -25,7 +25,10 @@ _SILENCE = 5.0  # times the mean gap between a kind's rows
 
 
 def log_changes(
-    earlier: LogFacts, log: Log, kinds: Mapping[str, KindCount], named: Mapping[str, float] | None
+    earlier: LogFacts,
+    log: Log,
+    kinds: Mapping[str, EventTypeCount],
+    named: Mapping[str, float] | None,
 ) -> Iterator[str]:
     """Yield a sentence for each sign of a broken export. `named` holds the weights of --events.
 
@@ -70,7 +73,7 @@ def _lost_times(earlier: LogFacts, was: LogProfile, log: Log) -> Iterator[str]:
         ends = (format_date(end) for end in (last, earlier.last_time))
         yield "This log ends at {}, and that one went on to {}.".format(*ends)
     if was.times and last - first < (was.times[-1] - was.times[0]) / _ENOUGH:
-        spans = (in_words(span) for span in (last - first, was.times[-1] - was.times[0]))
+        spans = (duration_in_words(span) for span in (last - first, was.times[-1] - was.times[0]))
         yield "This log spans {}, where that one spanned {}.".format(*spans)
     if was.times:
         yield from _lost_stretches(was, log, first, last)
@@ -185,12 +188,12 @@ def _changed_kinds(was: LogProfile, now: LogProfile, named: Mapping[str, float])
         yield problem + (f"; --events does not name the new {listed}." if new else ".")
 
 
-def _has_stopped(kind: KindCount, log: LogProfile) -> bool:
+def _has_stopped(kind: EventTypeCount, log: LogProfile) -> bool:
     end = max(own.last for own in log.kinds.values())
     return end - kind.last > _SILENCE * (kind.last - kind.first) / kind.rows
 
 
-def _missed_rows(kind: KindCount, log: LogProfile) -> float:
+def _missed_rows(kind: EventTypeCount, log: LogProfile) -> float:
     """Return how many rows of this kind would usually have come since its last."""
     if not log.rows:
         return 0.0

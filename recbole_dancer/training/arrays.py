@@ -5,7 +5,7 @@ import copy
 import numpy as np
 
 from recbole_dancer.data.splits import Part
-from recbole_dancer.evaluation.names import smaller_is_better
+from recbole_dancer.evaluation.metrics.names import smaller_is_better
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.threads import blas_threads
 from recbole_dancer.training.fit import Fit

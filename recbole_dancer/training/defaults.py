@@ -10,13 +10,13 @@ from typing import Any, get_args
 from recbole_dancer.dancer.losses import LOSSES, Loss, loss_named
 from recbole_dancer.dancer.propensity.estimator import estimator_class
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.names import (
+from recbole_dancer.evaluation.metrics.names import (
     display_name,
     is_click_rate,
     is_top_k,
-    needs_all_ranks,
+    needs_full_ranking,
     needs_labels,
-    parts,
+    split_metric_name,
     weighted_name,
 )
 from recbole_dancer.models.contract import MODELS
@@ -46,7 +46,7 @@ class LogTraits:
     has_ratings: bool = True
     has_labels: bool | None = None  # None until the ratings are read
     has_times: bool = False
-    is_shown: bool = False  # whether its rows were impressions, whatever is left of them
+    is_impression_log: bool = False  # whether its rows were impressions, whatever is left of them
 
 
 def resolve(
@@ -70,17 +70,17 @@ def resolve(
             values[key] = estimator.name if isinstance(values[key], str) else estimator
 
     how = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": order if log.has_times else "RO"}
-    if log.is_shown and log.has_times and not asked.eval_args.keys() & {"split", "order"}:
+    if log.is_impression_log and log.has_times and not asked.eval_args.keys() & {"split", "order"}:
         how["split"] = {"TS": [0.8, 0.1, 0.1]}
     how |= {"group_by": "user", **own.get("eval_args", {})}
     how |= {"mode": "labeled"} if task == "rating" else {}
     values["eval_args"] = {**how, **asked.eval_args, "mode": modes_in(how | asked.eval_args)}
 
     metrics = asked.metrics or [
-        *(_LABEL_METRICS[:2] + IMPRESSION_METRICS) * (task == "rating" and log.is_shown),
+        *(_LABEL_METRICS[:2] + IMPRESSION_METRICS) * (task == "rating" and log.is_impression_log),
         *_METRICS[task],
         *_LABEL_METRICS
-        * (task == "rating" and bool(asked.threshold or log.has_labels or log.is_shown)),
+        * (task == "rating" and bool(asked.threshold or log.has_labels or log.is_impression_log)),
     ]
     valid_metric = asked.valid_metric or _matching_metric(spec, loss, task, asked.topk[0])
     values["metrics"] = completed_metrics(
@@ -175,10 +175,12 @@ def check_metrics(settings: Settings) -> None:
         raise SettingsError(
             "Ratings and labels are scored as they are. Use eval_args.mode labeled."
         )
-    if not is_dated and any(parts(name)[0] == "Reweighted" for name in settings.metrics):
+    if not is_dated and any(
+        split_metric_name(name)[0] == "Reweighted" for name in settings.metrics
+    ):
         raise SettingsError("Reweighted metrics need reference_date, such as 2015-01-01.")
     name, at, k = settings.valid_metric.partition("@")
-    has_cutoff = is_top_k(name) and not needs_all_ranks(name)
+    has_cutoff = is_top_k(name) and not needs_full_ranking(name)
     if has_cutoff != bool(at) or (at and k not in map(str, settings.topk)):
         raise SettingsError(
             f"valid_metric={settings.valid_metric}: a ranking metric ends in @k, with k one of "

@@ -18,10 +18,10 @@ from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DivergedError, SettingsError
 from recbole_dancer.evaluation.evaluator import Evaluator, Responses
-from recbole_dancer.evaluation.names import is_estimated, unweighted_name
-from recbole_dancer.evaluation.ranking import ScoredRanks
-from recbole_dancer.evaluation.ratings import ScoredRatings
-from recbole_dancer.evaluation.scores import Scores
+from recbole_dancer.evaluation.metrics.names import is_estimated, unweighted_name
+from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
+from recbole_dancer.evaluation.metrics.ratings import ScoredRatings
+from recbole_dancer.evaluation.scores import MetricValues
 from recbole_dancer.evaluation.splitters import Holdout
 from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.models.contract import Model
@@ -58,7 +58,7 @@ _OF_A_SEARCH = ("seeds", "model_settings", "search_space")
 class Evaluation:
     """One model on one part of its split."""
 
-    scores: Scores
+    scores: MetricValues
     rows: Ints  # of the log
     output: Array  # a prediction or a rank for each of `rows`
     scored: ScoredRatings | ScoredRanks
@@ -171,24 +171,26 @@ class Fit:
         """
         data, before = self.data, Part.TEST if as_tested else len(Part)
         model, details = self._detached(before)
-        share = (self.roles == Part.TRAIN)[data.self_selected].mean() * held_share
+        share = (self.roles == Part.TRAIN)[data.is_self_selected].mean() * held_share
         optional = {
             USER_CLASS: self.spec.users_class and self.spec.reference,
             RANKER: ranker,
             IS_SQUASHED: self._is_squashed,
-            IS_OF_IMPRESSIONS: data.log.is_shown or self.model.needs_labels,
-            REPEATS: self.settings.repeatable if data.log.is_shown else self.settings.lists_repeats,
+            IS_OF_IMPRESSIONS: data.log.is_impression_log or self.model.needs_labels,
+            REPEATS: self.settings.repeatable
+            if data.log.is_impression_log
+            else self.settings.lists_repeats,
             TRAINED_SHARE: share < 1 and share,
         }
         details |= {key: value for key, value in optional.items() if value}
         details[SETTINGS] = {**self.repeatable_settings(), "epochs": self.best_epoch}
-        details[READING] = data.reading
+        details[READING] = data.read_options
         scorer = self.scorer(before)
         trained_items = np.flatnonzero(scorer.facts.item_trained)
         scorer.updates.confirmations.warn_of_barred(
             trained_items, scorer.updates.after_now, f"the log's {len(trained_items):,} items"
         )
-        facts = replace(scorer.facts, profile=LogProfile.of(data.log, data.kinds))
+        facts = replace(scorer.facts, profile=LogProfile.of(data.log, data.event_types))
         return Recommender(facts, SavedModel(self.spec.name, model.state, details), model)
 
     def _detached(self, before: int) -> tuple[Model, dict[str, Any]]:

@@ -15,7 +15,7 @@ MAX_LISTED_ITEMS = 2_000_000
 
 def check_can_train(spec: ModelSpec, settings: Settings, data: SplitLog) -> None:
     """Refuse at once what would exhaust the memory, never end, or have nothing to learn."""
-    log, catalogue = data.log, data.descriptions.items
+    log, catalogue = data.log, data.side_information.items
     if spec.is_dense and log.n_items > MAX_DENSE_ITEMS:
         raise SettingsError(
             f"{spec.name} inverts an items x items matrix, and its limit is "

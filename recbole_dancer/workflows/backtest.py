@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from recbole_dancer.data.ages import earliest, times
-from recbole_dancer.durations import as_length
-from recbole_dancer.evaluation.estimates import MIN_USERS
-from recbole_dancer.evaluation.scores import Tested
+from recbole_dancer.data.ages import earliest_per_group
+from recbole_dancer.durations import format_duration
+from recbole_dancer.evaluation.intervals.estimates import MIN_USERS
+from recbole_dancer.evaluation.scores import ModelEvaluation
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.results import BacktestSummary, WindowSummary
@@ -15,7 +15,7 @@ from recbole_dancer.workflows.rivals import YARDSTICK, best_rival, lift
 
 
 def describe_backtest(
-    experiment: Experiment, own: Tested, rivals: Mapping[str, Tested], metric: str
+    experiment: Experiment, own: ModelEvaluation, rivals: Mapping[str, ModelEvaluation], metric: str
 ) -> BacktestSummary:
     """Describe the windows, with one model's lift over recent popularity and the best rival."""
     yardstick = rivals[YARDSTICK]
@@ -24,7 +24,7 @@ def describe_backtest(
     assert plan is not None
     targets, windows = plan.targets, list[WindowSummary]()
     user = data.log.user[targets.row]
-    birth = earliest(data.log.item, times(data.log), data.log.n_items)
+    birth = earliest_per_group(data.log.item, data.log.time_or_zero, data.log.n_items)
     for number, window in enumerate(plan.windows):
         entries = targets.window == number
         score, baseline = own.by_window[number], yardstick.by_window[number]
@@ -49,7 +49,7 @@ def describe_backtest(
         )
     return {
         "metric": metric,
-        "horizon": as_length(plan.horizon),
+        "horizon": format_duration(plan.horizon),
         "repeats": plan.settings.repeatable,
         "tuning": [format_date(plan.tuning.start), format_date(plan.tuning.end)],
         "windows": windows,

@@ -99,10 +99,10 @@ class Refresh:
 
     def check(self, source: DataSource, data: SplitLog) -> None:
         """Refuse a broken export, so that it does not replace a good model."""
-        events, described = source.options.events, data.descriptions
+        events, described = source.options.events, data.side_information
         named = None if events is None else parse_event_weights(events)
         changes = [
-            *log_changes(self.facts, data.log, data.kinds, named),
+            *log_changes(self.facts, data.log, data.event_types, named),
             *feature_changes("catalogue", self.facts.catalogue, described.items),
             *feature_changes("file of users' features", self.facts.user_features, described.users),
         ]
@@ -186,7 +186,7 @@ def _with_logged_weights(experiment: Experiment, model: ModelRef) -> ConfigValue
     if not (is_logged and settings.task == "rating" and spec.weighs_rows):
         return {}
     is_chosen = "debias" in experiment.given or loss_named(settings.debias).weighted
-    is_chosen |= experiment.data.log.is_shown  # a click's chance needs no weights
+    is_chosen |= experiment.data.log.is_impression_log  # a click's chance needs no weights
     loss = settings.debias if is_chosen else Dancer.name
     if not loss_named(loss).weighted or "weight_power" in experiment.given:
         return {"debias": loss}

@@ -34,10 +34,10 @@ def export_propensities(source: DataSource, given: ConfigValues) -> Result[Prope
             held_out = HeldOutWeights(weighted_log, settings, rows)
             propensity[rows] = held_out.weighted_log.evaluation_propensities(settings).values[rows]
             eval_weight[rows] = held_out.weight
-        train_weight[data.training] = 1
+        train_weight[data.is_training] = 1
         if fitted := propensities_for_loss(weighted_log, settings):
-            propensity[data.training] = own = fitted.values[data.training]
-            train_weight[data.training] = inverse_weights(
+            propensity[data.is_training] = own = fitted.values[data.is_training]
+            train_weight[data.is_training] = inverse_weights(
                 own, settings.weight_power, settings.weight_clip
             )
         weights = summary.describe_weights(experiment, settings, split.rows(Part.TEST))

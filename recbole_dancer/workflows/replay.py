@@ -6,18 +6,22 @@ import numpy as np
 
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.replay import Replay
-from recbole_dancer.evaluation.scores import Tested
+from recbole_dancer.evaluation.scores import ModelEvaluation
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.results import ReplaySummary, Stretch
 from recbole_dancer.workflows.rivals import describe_best_rival, lift
 
 
 def describe_replay(
-    replay: Replay, model: str, own: Tested, rivals: Mapping[str, Tested], metric: str
+    replay: Replay,
+    model: str,
+    own: ModelEvaluation,
+    rivals: Mapping[str, ModelEvaluation],
+    metric: str,
 ) -> ReplaySummary:
     """Describe what updates add to one model, and how it stands beside the live baselines."""
     targets, start = replay.targets, replay.starts[Part.TEST]
-    feeds = {"updates": own, **own.less_fed}
+    feeds = {"updates": own, **own.by_feed}
 
     def score(feed: str, window: int) -> float | None:
         estimate = feeds[feed].by_window[window]
@@ -42,7 +46,7 @@ def describe_replay(
         "repeats": replay.settings.repeatable,
         "test": {feed: each.test.metrics for feed, each in feeds.items()},
         "gain_over": {
-            feed: lift(live, each.test.estimates.get(metric)) for feed, each in own.less_fed.items()
+            feed: lift(live, each.test.estimates.get(metric)) for feed, each in own.by_feed.items()
         },
         "stretches": stretches,
         "rivals": {name: each.test.metrics for name, each in rivals.items()},

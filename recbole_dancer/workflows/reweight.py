@@ -5,9 +5,8 @@ import time
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
+from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.evaluation.reweighting import Reweighting, item_distribution, reference_time
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.output.folders import OutputFiles
@@ -55,7 +54,7 @@ def describe_log(log: Log, source: DataSource, reference: float) -> DatedLogSumm
         "rows": len(log),
         "users": int(np.count_nonzero(np.bincount(log.user))),
         "items": int(np.count_nonzero(np.bincount(log.item))),
-        "rows_by_reference": int(np.sum(times(log) <= reference)),
+        "rows_by_reference": int(np.sum(log.time_or_zero <= reference)),
         "left_out": log.left_out,
     }
 
@@ -77,8 +76,8 @@ def warn_of_poor_weights(described: ItemWeights, n_items: int | None) -> None:
 
 
 def _most_changed(log: Log, fitted: Reweighting) -> list[ChangedItem]:
-    now = item_distribution(fitted.owned)
-    restored = item_distribution(fitted.owned, fitted.weights)
+    now = item_distribution(fitted.interactions)
+    restored = item_distribution(fitted.interactions, fitted.weights)
     return [
         {
             "item": log.item_ids[item],

@@ -8,8 +8,8 @@ import pandas as pd
 
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.backtest import Backtest
-from recbole_dancer.evaluation.estimates import effective_sample_size
-from recbole_dancer.evaluation.ranking import UNRANKED, ScoredRanks
+from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
+from recbole_dancer.evaluation.metrics.ranking import UNRANKED, ScoredRanks
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import Assessment, Experiment
 from recbole_dancer.experiments.idle_settings import warn_of_idle_settings

@@ -7,22 +7,27 @@ from recbole_dancer.data.campaigns import Campaign
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
-from recbole_dancer.evaluation.findings.earnings import earns_more, without_propensities
+from recbole_dancer.evaluation.findings.click_rate_lift import (
+    click_rate_finding,
+    no_propensities_finding,
+)
 from recbole_dancer.evaluation.findings.finding import Finding
-from recbole_dancer.evaluation.scores import Tested
+from recbole_dancer.evaluation.scores import ModelEvaluation
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.results import CampaignSummary
 
 
-def earnings_finding(name: str, tested: Tested, data: SplitLog, k: int) -> dict[str, Finding]:
+def earnings_finding(
+    name: str, tested: ModelEvaluation, data: SplitLog, k: int
+) -> dict[str, Finding]:
     """Return whether this system would earn more than the log's, if the log has impressions."""
-    if earnings := tested.test.earnings:
-        finding = earns_more(earnings)
+    if earnings := tested.test.click_rate:
+        finding = click_rate_finding(earnings)
         return {"earns_more": replace(finding, summary=f"{name}: {finding.summary}")}
-    if not (shown := data.shown):
+    if not (shown := data.impressions):
         return {}
-    rate = float(shown.log.is_pick[shown.part == Part.TEST].mean())
-    return {"earns_more": without_propensities(rate, shown.log.n_items, k)}
+    rate = float(shown.log.is_positive[shown.part == Part.TEST].mean())
+    return {"earns_more": no_propensities_finding(rate, shown.log.n_items, k)}
 
 
 def describe_campaign(campaign: Campaign, log: Log, titles: Mapping[str, str]) -> CampaignSummary:

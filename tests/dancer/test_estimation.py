@@ -72,7 +72,7 @@ def test_estimates_follow_the_true_propensities(world, model):
     settings = using(
         model, propensity_calibration=False, propensity_folds=2, propensity_reg_weight=16
     )
-    rows = weighted_log.data.training
+    rows = weighted_log.data.is_training
     estimated, true = (
         weighted_log.training_propensities(settings).values[rows],
         world.log.propensity[rows],
@@ -110,7 +110,7 @@ def test_a_model_is_blind_to_its_hidden_cells(world, model):
 
 def test_training_propensities_ignore_which_items_were_held_out(world):
     first = weighted_log_of(replace(world.log, propensity=None))
-    item = np.where(first.data.training, world.log.item, 0)
+    item = np.where(first.data.is_training, world.log.item, 0)
     second = WeightedLog(replace(first.data, log=replace(first.data.log, item=item)))
     np.testing.assert_array_equal(
         first.training_propensities(YEARLY).values, second.training_propensities(YEARLY).values
@@ -119,7 +119,10 @@ def test_training_propensities_ignore_which_items_were_held_out(world):
 
 def test_periods_after_a_date_split_do_not_pass_for_zeros(world):
     weighted_log = weighted_log_of(world.log, {**RANDOM, "split": {"TS": [0.7, 0.1, 0.2]}})
-    found, rows = weighted_log.training_propensities(using("SmoothPop")), weighted_log.data.training
+    found, rows = (
+        weighted_log.training_propensities(using("SmoothPop")),
+        weighted_log.data.is_training,
+    )
     assert found.grid.size < 0.6 * weighted_log.grid.size
     assert np.median(found.values[rows] / world.log.propensity[rows]) == pytest.approx(1, abs=0.15)
 
@@ -128,7 +131,7 @@ def test_full_weights_count_the_cells_and_balance_them(world):
     weighted_log = weighted_log_of(world.log)
     found, rows = (
         weighted_log.training_propensities(using("SmoothPop")),
-        np.flatnonzero(weighted_log.data.training),
+        np.flatnonzero(weighted_log.data.is_training),
     )
     assert weight_sum_ratio(found) == pytest.approx(1, abs=0.05)
     for shares in balance(weighted_log.data, found, rows, 1 / found.values[rows]).values():
@@ -146,7 +149,7 @@ def test_calibration_undoes_a_distortion():
 def test_naive_bayes_finds_selection_by_rating_without_test_ratings():
     world = world_of("positivity", density=0.04)
     weighted_log = weighted_log_of(world.log, sample=world.sample)
-    rows = weighted_log.data.training
+    rows = weighted_log.data.is_training
 
     def error(chosen, model):
         return np.std(
@@ -179,7 +182,7 @@ def test_a_fitted_model_scores_cells_that_it_has_not_seen(model):
     )
     found, seen = (
         weighted_log.training_propensities(using(model, propensity_folds=2)),
-        weighted_log.data.training,
+        weighted_log.data.is_training,
     )
     later = found.predict(world.log.take(~seen))
     assert ((later > 0) & (later <= 1)).all()
@@ -192,7 +195,7 @@ def test_a_fitted_model_scores_cells_that_it_has_not_seen(model):
 
 def test_held_out_rows_get_nearly_their_true_propensities(world):
     weighted_log = weighted_log_of(world.log)
-    unseen = world.log.take(~weighted_log.data.training)
+    unseen = world.log.take(~weighted_log.data.is_training)
     estimated = weighted_log.training_propensities(using("SmoothPop")).predict(unseen)
     assert np.corrcoef(np.log(estimated), np.log(unseen.propensity))[0, 1] > 0.85
     assert np.median(estimated / unseen.propensity) == pytest.approx(1, abs=0.15)

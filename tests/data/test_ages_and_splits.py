@@ -9,7 +9,7 @@ import recbole_dancer
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import Repeats
-from recbole_dancer.data.splits import given_split, is_by_time
+from recbole_dancer.data.splits import is_split_by_time, ready_made_split
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.loading.eval_args import split_log
 from recbole_dancer.settings import Settings
@@ -58,8 +58,8 @@ def test_ages_cut_off_by_the_start_of_the_log_are_flagged_if_they_matter(ratings
 def test_the_latest_row_of_a_period_wins_within_a_file():
     log = log_of([0] * 4, [0] * 4, [10, 0, 5, 2 * DAY])
     timeline = build_timeline(log, Settings(age_unit="day"))
-    assert Repeats.of(log, timeline).superseded().tolist() == [False, True, True, False]
-    assert Repeats.of(log, timeline).superseded(np.array([0, 0, 2, 0])).tolist() == [
+    assert Repeats.from_log(log, timeline).superseded().tolist() == [False, True, True, False]
+    assert Repeats.from_log(log, timeline).superseded(np.array([0, 0, 2, 0])).tolist() == [
         False,
         True,
         False,
@@ -94,6 +94,6 @@ def test_a_split_that_leaves_no_test_row_is_refused():
 def test_validation_is_borrowed_from_the_end_of_a_training_file_split_by_time():
     log = log_of([0] * 10, range(10), range(10))
     files = np.array([0] * 8 + [2] * 2, np.int8)
-    made = given_split(log, files, is_by_time(log, files), seed=0)
+    made = ready_made_split(log, files, is_split_by_time(log, files), seed=0)
     assert made.by_time
     assert made.part.tolist() == [0] * 7 + [1, 2, 2]

@@ -30,7 +30,7 @@ def test_just_the_columns_made_from_the_log_are_withheld(seed, quality, order):
     source = DataSource(
         log=log, catalogue=items.reset_index(names="item"), user_features=users.assign(n=users.user)
     )
-    found = Experiment.open(source, "TMF", {"eval_args": {"order": order}}).data.descriptions
+    found = Experiment.open(source, "TMF", {"eval_args": {"order": order}}).data.side_information
     assert (found.items.withheld, found.users.withheld) == (["stars", "fame"], ["mood"])
 
 
@@ -66,7 +66,7 @@ def turnover(seed):
 def test_where_items_turn_over_recent_sales_are_withheld_and_a_price_is_not(seed):
     source = DataSource(log=turnover(seed)[0], catalogue=turnover(seed)[1])
     experiment = Experiment.open(source, "RecentPop", {"windows": 3, "horizon": "7d"})
-    assert experiment.data.descriptions.items.withheld == ["sold_lately"]
+    assert experiment.data.side_information.items.withheld == ["sold_lately"]
 
 
 def test_a_backtest_offers_no_undated_item_of_the_catalogue_before_its_first_row():

@@ -81,7 +81,7 @@ def test_merging_keeps_the_last_row_of_each_cell_and_part(rows):
     ids = np.array(list("abc"), object)
     log = Log(user, item, ids, ids, time=hour * 3600.0)
     timeline = build_timeline(log, Settings(age_unit="day"))
-    merged = Repeats.of(log, timeline).merged(Split(part, by_time=True))
+    merged = Repeats.from_log(log, timeline).merged(Split(part, by_time=True))
     frame = pd.DataFrame(
         {"user": user, "item": item, "period": timeline.age_period(log), "part": part}
     )

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recbole_dancer.data.time_policy import Present, clock_of, credible_period
+from recbole_dancer.data.time_policy import CurrentTime, clock_without_pauses, credible_period
 from recbole_dancer.io.readers.log import read_log
 
 HOUR, DAY = 3600.0, 86_400.0
@@ -16,25 +16,25 @@ def outliers(times, users):
 
 def test_a_pause_counts_as_the_longest_usual_gap():
     time = HOUR * np.r_[np.arange(100), 1099 + np.arange(10)]
-    clock = clock_of(time)
-    assert np.diff(clock.reading(time)).tolist() == [HOUR] * 109
-    assert clock.reading(time)[-1] == time[-1]
-    assert clock.reading(np.array([599 * HOUR])) == 1098.5 * HOUR  # the middle of the pause
+    clock = clock_without_pauses(time)
+    assert np.diff(clock.to_clock_time(time)).tolist() == [HOUR] * 109
+    assert clock.to_clock_time(time)[-1] == time[-1]
+    assert clock.to_clock_time(np.array([599 * HOUR])) == 1098.5 * HOUR  # the middle of the pause
 
 
 def test_nights_and_weekends_are_no_pauses():
     hours = np.arange(24 * 7 * 40)
     time = HOUR * hours[(hours % 24 // 8 == 1) & (hours // 24 % 7 < 5)]
-    assert clock_of(time).reading(time).tolist() == time.tolist()
+    assert clock_without_pauses(time).to_clock_time(time).tolist() == time.tolist()
 
 
 @given(st.lists(st.sampled_from([0, 1, 60, 3600, 10**5, 10**7]), min_size=1, max_size=200))
 def test_the_clock_keeps_order_never_outruns_the_calendar_and_can_be_undone(gaps):
     time = 1.7e9 + np.cumsum(gaps)
-    clock = clock_of(time)
-    steps = np.diff(clock.reading(time))
+    clock = clock_without_pauses(time)
+    steps = np.diff(clock.to_clock_time(time))
     assert ((steps > 0) == (np.diff(time) > 0)).all() and (steps <= np.diff(time) + 1e-3).all()
-    assert clock.date(clock.reading(time)) == pytest.approx(time, abs=30, rel=0)
+    assert clock.to_calendar_time(clock.to_clock_time(time)) == pytest.approx(time, abs=30, rel=0)
 
 
 @given(st.integers(0, 1000), st.integers(30, 3000), st.sampled_from([1, 30, 3000]))
@@ -90,7 +90,7 @@ def test_the_present_does_not_depend_on_the_order_of_events(seed):
     users = rng.integers(40, size=80)
 
     def present_after(batches):
-        present, added = Present(1.7e9), np.zeros(0)
+        present, added = CurrentTime(1.7e9), np.zeros(0)
         for rows in batches:
             added = np.sort(np.r_[added, times[rows]])
             present.note(times[rows], users[rows])

@@ -16,7 +16,7 @@ from recbole_dancer.evaluation.findings.age_effects.findings import (
 from recbole_dancer.evaluation.findings.age_effects.ratings import rating_bends
 from recbole_dancer.evaluation.findings.age_effects.regression import Regression
 from recbole_dancer.evaluation.findings.age_effects.rows import aged_rows
-from recbole_dancer.evaluation.findings.age_effects.selection import selection_bends, spells_of
+from recbole_dancer.evaluation.findings.age_effects.selection import build_spells, selection_bends
 
 YEAR = 365 * 86_400
 EDGES = np.arange(6.0) * YEAR
@@ -121,7 +121,7 @@ def test_spells_match_a_row_by_row_count():
     log = visits(3, users=40, items=30, picks=10)
     log = replace(log, time=np.ceil(log.time / YEAR * 4) * YEAR / 4)  # ties, some on bin edges
     rows = aged_rows(log, first_rows(log), EDGES, 0)
-    spells = spells_of(rows, np.arange(len(rows.birth)))
+    spells = build_spells(rows, np.arange(len(rows.birth)))
     at_risk, count = np.zeros((2, len(rows.birth), len(rows.edges)))
     for item, time in zip(rows.item, rows.time, strict=True):
         on_offer = np.flatnonzero(rows.entry < time)

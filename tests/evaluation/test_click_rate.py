@@ -11,11 +11,11 @@ from sklearn.metrics import roc_auc_score
 
 import recbole_dancer
 from recbole_dancer import results
-from recbole_dancer.data.impressions import Trials
+from recbole_dancer.data.impressions import HeldOutImpressions
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import DancerError
-from recbole_dancer.evaluation import labels
-from recbole_dancer.evaluation.off_policy.click_rate import ClickRates
+from recbole_dancer.evaluation.metrics import classification as labels
+from recbole_dancer.evaluation.off_policy.click_rate import ClickRateEvaluator
 from recbole_dancer.evaluation.off_policy.policy import Policy
 from tests.planted import START
 
@@ -52,9 +52,9 @@ def truth(items):
 
 def earnings_on(log, n_lists, lists):
     """`lists` has a row for each user of the log, with -1 for an empty place."""
-    trials = Trials(log, np.ones(len(log), bool), n_lists)
+    trials = HeldOutImpressions(log, np.ones(len(log), bool), n_lists)
     assert (trials.log.item == log.item).all(), "items are numbered in order of appearance"
-    return ClickRates(trials).of(Policy.of_lists(np.array(lists)))
+    return ClickRateEvaluator(trials).evaluate(Policy.from_lists(np.array(lists)))
 
 
 def test_the_self_normalised_estimator_by_hand():

@@ -29,7 +29,7 @@ def test_a_metric_that_recbole_minimises_is_minimised(metric, ratings):
 def test_every_metric_has_recboles_direction():
     from recbole.evaluator import metrics_dict, smaller_metrics
 
-    from recbole_dancer.evaluation.names import smaller_is_better
+    from recbole_dancer.evaluation.metrics.names import smaller_is_better
 
     recbole_dancer.register()
     assert {name for name in metrics_dict if smaller_is_better(name)} == {*smaller_metrics} & {

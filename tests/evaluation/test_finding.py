@@ -1,6 +1,6 @@
 import pytest
 
-from recbole_dancer.evaluation.findings.finding import answer_from
+from recbole_dancer.evaluation.findings.finding import answer_from_interval
 
 
 @pytest.mark.parametrize(
@@ -16,4 +16,4 @@ from recbole_dancer.evaluation.findings.finding import answer_from
     ],
 )
 def test_the_whole_interval_must_fall_on_one_side_of_negligible(interval, answer):
-    assert answer_from(interval, negligible=(-0.1, 0.1)) == answer
+    assert answer_from_interval(interval, negligible=(-0.1, 0.1)) == answer

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import recbole_dancer
-from recbole_dancer.evaluation.bursts import Bursts
-from recbole_dancer.evaluation.estimates import Estimate
-from recbole_dancer.evaluation.ranking import ScoredRanks
-from recbole_dancer.evaluation.significance import level_with_first
+from recbole_dancer.evaluation.intervals.bursts import Bursts
+from recbole_dancer.evaluation.intervals.estimates import Estimate
+from recbole_dancer.evaluation.intervals.significance import is_tied_with_first
+from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
 from tests.planted import weekly_hits
 
 
@@ -20,7 +20,7 @@ def gap_between_two_lists(seed, picks, hit_share, metric, lead=0.0, lasts=1):
     hit = rng.integers(40, size=6)[window // lasts]
     item = np.where(rng.random(len(window)) < hit_share, hit, usual)
     tested = np.flatnonzero(window >= 3)
-    user, bursts = np.arange(len(tested)), Bursts.of(window, item).take(tested)
+    user, bursts = np.arange(len(tested)), Bursts.measure(window, item).take(tested)
     first, second = (
         ScoredRanks(user, user, own[item[tested]], len(user), np.ones(len(user)), None, bursts)
         for own in ranks
@@ -54,7 +54,7 @@ def test_a_burst_varies_by_its_excess_over_the_usual_count():
     item = np.concatenate([np.arange(100) >= count for count in [10] * 5 + [60]]).astype(int)
     window = np.arange(6).repeat(100)
     is_burst = (window == 5) & (item == 0)
-    bursts = Bursts.of(window, item)
+    bursts = Bursts.measure(window, item)
     assert bursts.load[is_burst].sum() == pytest.approx(np.sqrt(50**2 - 3 * (60 + 10 / 3)))
     assert not bursts.load[window < 5].any()
 
@@ -83,9 +83,11 @@ def nine_models(seed, lead=0.0):
 
 
 def test_the_best_of_nine_equal_models_is_seldom_told_from_any():
-    assert 0.02 <= np.mean([not all(level_with_first(nine_models(n))) for n in range(300)]) <= 0.09
+    assert (
+        0.02 <= np.mean([not all(is_tied_with_first(nine_models(n))) for n in range(300)]) <= 0.09
+    )
 
 
 def test_a_true_leader_stands_alone_but_for_its_twin():
     best, *others = nine_models(0, lead=0.6)
-    assert level_with_first([best, best, *others]) == [True, True] + [False] * 8
+    assert is_tied_with_first([best, best, *others]) == [True, True] + [False] * 8

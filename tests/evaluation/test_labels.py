@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import log_loss, roc_auc_score
 
-from recbole_dancer.data.rating_scale import Scale
-from recbole_dancer.evaluation.labels import auc, ranks_within_users
-from recbole_dancer.evaluation.ratings import ScoredRatings
+from recbole_dancer.data.rating_scale import RatingScale
+from recbole_dancer.evaluation.metrics.classification import auc, ranks_within_users
+from recbole_dancer.evaluation.metrics.ratings import ScoredRatings
 
 
 def draw(seed, n=300, n_users=30):
@@ -21,7 +21,7 @@ def draw(seed, n=300, n_users=30):
 @given(st.integers(0, 1000))
 def test_auc_and_log_loss_are_scikit_learn_s(seed):
     user, label, chance, weight = draw(seed)
-    scored = ScoredRatings(user, label, chance, Scale(0, 1, 1), weight, np.ones(30))
+    scored = ScoredRatings(user, label, chance, RatingScale(0, 1, 1), weight, np.ones(30))
     for prefix, own in (("", None), ("snips", weight)):
         for name, theirs in (("auc", roc_auc_score), ("logloss", log_loss)):
             expected = theirs(label, chance, sample_weight=own)

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from recbole_dancer.data.campaigns import first_of_each_pair
-from recbole_dancer.evaluation.leave_one_out import (
-    constant_score,
+from recbole_dancer.evaluation.metrics.leave_one_out import (
+    constant_list_score,
     isolate,
     list_gains,
     sampled_scores,
 )
-from recbole_dancer.evaluation.ranking import ScoredRanks
-from recbole_dancer.evaluation.reweighting import Reweighting, profiles
+from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
+from recbole_dancer.evaluation.reweighting import Reweighting, interaction_matrix
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
@@ -47,12 +47,17 @@ def enumerated(rank, weights):
 @pytest.mark.parametrize("weights", [np.ones(5), WEIGHTS])
 def test_a_constant_recommender_is_scored_exactly(tiny, weights):
     order = [3, 0, 2, 1, 4]
-    score = constant_score(profiles(tiny), list_gains(np.array(order), 5, "MRR", 2), weights)
+    score = constant_list_score(
+        interaction_matrix(tiny), list_gains(np.array(order), 5, "MRR", 2), weights
+    )
     assert score.value == pytest.approx(enumerated(lambda _, i: order.index(i) + 1, weights))
 
 
 def test_the_reweighted_metric_averages_to_the_protocol_over_every_split(tiny):
-    fitted, user = Reweighting(profiles(tiny), np.zeros(5), WEIGHTS, profiles(tiny)), np.arange(4)
+    fitted, user = (
+        Reweighting(interaction_matrix(tiny), np.zeros(5), WEIGHTS, interaction_matrix(tiny)),
+        np.arange(4),
+    )
     values = []
     for hidden in product(*OWNED):
         rank = np.array([neighbour_rank(u, i) for u, i in enumerate(hidden)])
@@ -119,4 +124,4 @@ def test_a_trained_model_is_scored_as_by_hand(make_log):
 
 
 def under(weights, pairs):
-    return Reweighting(profiles(pairs), 0 * weights, weights, profiles(pairs))
+    return Reweighting(interaction_matrix(pairs), 0 * weights, weights, interaction_matrix(pairs))

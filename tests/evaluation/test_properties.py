@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import recbole_dancer
-from recbole_dancer.evaluation.names import RANKING_METRICS, RATING_METRICS
+from recbole_dancer.evaluation.metrics.names import RANKING_METRICS, RATING_METRICS
 
 BY_DATE = {"split": {"TS": ["2018-06-01", "2019-06-01"]}}
 SPLITS = [

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import recbole_dancer
 from benchmarks.click_world import ClickTest
 from recbole_dancer.data.splits import Part
-from recbole_dancer.evaluation.names import RANKING_BASES
-from recbole_dancer.evaluation.ranking import ScoredRanks, ranks_of
+from recbole_dancer.evaluation.metrics.names import RANKING_BASES
+from recbole_dancer.evaluation.metrics.ranking import ScoredRanks, ranks_of
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.paper.simulation.synthetic import synthetic_world

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from recbole_dancer.data.rating_scale import Scale
-from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
-from recbole_dancer.evaluation.ratings import Imputed, ScoredRatings
+from recbole_dancer.data.rating_scale import RatingScale
+from recbole_dancer.evaluation.intervals.estimates import Estimate, effective_sample_size
+from recbole_dancer.evaluation.metrics.ratings import ImputedRatings, ScoredRatings
 
-SCALE = Scale(1, 5, 1)
+SCALE = RatingScale(1, 5, 1)
 
 
 def scored(user, rating, prediction, propensity, cells):
@@ -28,7 +28,7 @@ def test_metrics_worked_by_hand():
 
 
 def test_acc_rounds_to_the_steps_of_the_scale():
-    odd = Scale.of(np.array([-3.0, -1, 1, 3]))
+    odd = RatingScale.from_ratings(np.array([-3.0, -1, 1, 3]))
     assert odd.nearest(np.array([-9, -0.1, 0.1, 2.2])).tolist() == [-3, -1, 1, 3]
 
 
@@ -44,7 +44,7 @@ def simulated():
         for seed in range(200):
             draws = np.random.default_rng(seed)
             seen, cells = draws.random(len(user)) < true_p, draws.integers(len(user), size=5000)
-            imputed = Imputed(
+            imputed = ImputedRatings(
                 guess[seen],
                 np.zeros(1),
                 user[cells],
@@ -85,8 +85,8 @@ def test_pairing_removes_what_two_models_share():
     rng = np.random.default_rng(0)
     shared, ones = rng.normal(0, 1, 5000), np.ones(5000)
     one, other = (
-        Estimate.of(shared + 0.01 + rng.normal(0, 0.1, 5000), ones),
-        Estimate.of(shared, ones),
+        Estimate.from_user_sums(shared + 0.01 + rng.normal(0, 0.1, 5000), ones),
+        Estimate.from_user_sums(shared, ones),
     )
     _, (low, high) = one.minus(other)
     assert high - low == pytest.approx(3.92 * 0.1 / np.sqrt(5000), rel=0.15)

@@ -9,14 +9,14 @@ from recbole_dancer.evaluation.reweighting import (
     descend_weights,
     divergence,
     divergence_gradient,
+    interaction_matrix,
     item_distribution,
-    profiles,
 )
 from recbole_dancer.io.readers.log import read_log
 
 
 def test_the_item_distribution_follows_the_posters_formula(make_log):
-    owned = profiles(make_log([0, 0, 1, 1, 1, 1, 2], [0, 1, 0, 1, 2, 2, 3]))
+    owned = interaction_matrix(make_log([0, 0, 1, 1, 1, 1, 2], [0, 1, 0, 1, 2, 2, 3]))
     # User 0 splits 1:3 and user 1 splits 1:3:4. User 2 has only an item of weight 0.
     expected = [(1 / 4 + 1 / 8) / 2, (3 / 4 + 3 / 8) / 2, 4 / 8 / 2, 0]
     assert item_distribution(owned, np.array([1.0, 3, 4, 0])) == pytest.approx(expected)
@@ -25,7 +25,7 @@ def test_the_item_distribution_follows_the_posters_formula(make_log):
 @given(st.integers(0, 1000))
 def test_the_gradient_matches_finite_differences(steady_log, seed):
     log = steady_log(seed, users=12, items=7, density=0.5)
-    owned, reference = profiles(log), item_distribution(profiles(log, 400))
+    owned, reference = interaction_matrix(log), item_distribution(interaction_matrix(log, 400))
     logs = np.random.default_rng(seed).normal(size=log.n_items)
 
     def cost(at):
@@ -41,7 +41,9 @@ def test_scaling_restores_the_distribution_and_counts_what_it_loses(make_log):
     # User 2 has only the new item 2, and user 3 is left with item 1. So item 0 can reach 2/3 of
     # the draws, where it had 3/4.
     assert fitted.weights[2] == 0
-    assert item_distribution(fitted.owned, fitted.weights)[0] == pytest.approx(2 / 3, abs=1e-3)
+    assert item_distribution(fitted.interactions, fitted.weights)[0] == pytest.approx(
+        2 / 3, abs=1e-3
+    )
     summary = fitted.summarise()
     assert summary["users_dropped"] == 1
     assert summary["new_item_share"] == pytest.approx(2 / 7)
@@ -55,7 +57,7 @@ def test_scaling_is_as_good_as_descent_where_no_weights_are_exact(steady_log, se
     log = steady_log(seed, users=60, items=40, density=0.04)
     fitted = Reweighting.fit(log, reference=300)
     old = fitted.reference > 0
-    owned, reference = fitted.drawn[:, old], fitted.reference[old]
+    owned, reference = fitted.drawable[:, old], fitted.reference[old]
     best = divergence(reference, item_distribution(owned, descend_weights(owned, reference, 40)))
     assert best > 1e-3
     assert fitted.summarise()["divergence_after"] == pytest.approx(best, rel=0.02)

@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks.shop_worlds import Shop, draw_log
 from recbole_dancer.evaluation.findings.saturation import Saturation
-from recbole_dancer.evaluation.leave_one_out import list_gains
+from recbole_dancer.evaluation.metrics.leave_one_out import list_gains
 
 
 def test_the_expected_gap_is_the_one_that_a_steady_shop_has():
@@ -16,6 +16,8 @@ def test_the_expected_gap_is_the_one_that_a_steady_shop_has():
         return (rows["item"] < 8).groupby(rows["user"]).mean().mean()
 
     gap = share_of_top_items(pairs) / share_of_top_items(pairs[pairs["time"] <= reference]) - 1
-    low, high = Saturation.of(log, reference).explains(list_gains(range(8), log.n_items))
+    low, high = Saturation.from_log(log, reference).explained_range(
+        list_gains(range(8), log.n_items)
+    )
     assert gap < -0.2
     assert (low, high) == pytest.approx((gap, 0), abs=0.03)

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from recbole_dancer.data.campaigns import find_campaigns, first_of_each_pair
-from recbole_dancer.evaluation.estimates import Estimate
 from recbole_dancer.evaluation.findings import score_drift as probing
-from recbole_dancer.evaluation.findings.model_order import order_changes
+from recbole_dancer.evaluation.findings.model_order import order_change_finding
 from recbole_dancer.evaluation.findings.score_drift import score_drift
+from recbole_dancer.evaluation.intervals.estimates import Estimate
 from recbole_dancer.workflows.reports.drift_charts import drift_chart
 
 
@@ -49,13 +49,13 @@ def test_the_order_changes_only_when_both_orders_are_clear():
         }
 
     def answer(*leads):
-        return order_changes({f"at {n}": view(lead) for n, lead in enumerate(leads)}, "", "")
+        return order_change_finding({f"at {n}": view(lead) for n, lead in enumerate(leads)}, "", "")
 
     assert answer(0.1, 0.2).answer == "no"
     assert answer(0.1, -0.001).answer == "unclear"
     swap = answer(0.1, 0.0, -0.1)
     assert (swap.answer, swap.summary) == ("yes", "A beats B at 0, and loses to it at 2.")
-    assert not order_changes({"now": {"A": view(0)["A"]}}, "", "").applies
+    assert not order_change_finding({"now": {"A": view(0)["A"]}}, "", "").applies
 
 
 def test_quick_drift_finds_a_campaign(steady_log, promote):

@@ -2,15 +2,17 @@ import numpy as np
 import pytest
 
 import recbole_dancer
-from recbole_dancer.evaluation.variety import Audiences
+from recbole_dancer.evaluation.metrics.beyond_accuracy import BeyondAccuracyMetrics
 
 
 def test_variety_and_novelty_by_hand(make_log):
     # Items 1 and 2 have the users 0 and 1, item 3 has 1 and 2, and item 4 has 3. One row repeats.
-    audiences = Audiences(make_log([0, 1, 0, 1, 1, 2, 3, 3], [0, 0, 1, 1, 2, 2, 3, 3]))
-    assert audiences.variety(np.array([[1, 2, 0]])) == pytest.approx(0, abs=1e-6)
-    assert audiences.variety(np.array([[1, 4, 0]])) == pytest.approx(1)
-    assert audiences.variety(np.array([[1, 2, 3], [3, 4, 0]])) == pytest.approx((1 / 3 + 1) / 2)
+    audiences = BeyondAccuracyMetrics(make_log([0, 1, 0, 1, 1, 2, 3, 3], [0, 0, 1, 1, 2, 2, 3, 3]))
+    assert audiences.intra_list_diversity(np.array([[1, 2, 0]])) == pytest.approx(0, abs=1e-6)
+    assert audiences.intra_list_diversity(np.array([[1, 4, 0]])) == pytest.approx(1)
+    assert audiences.intra_list_diversity(np.array([[1, 2, 3], [3, 4, 0]])) == pytest.approx(
+        (1 / 3 + 1) / 2
+    )
     assert audiences.novelty(np.array([[1, 4, 0]])) == pytest.approx(1.5)
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recbole_dancer.evaluation.estimates import Estimate
+from recbole_dancer.evaluation.intervals.estimates import Estimate
 from recbole_dancer.experiments.tuning.search import Search
 from recbole_dancer.models.search_space import Axis, Grid, Open, Power, Scaled
 from recbole_dancer.paper.methods import Method, best_first
@@ -67,7 +67,7 @@ def test_a_power_must_beat_none_by_a_standard_error(gain, chosen):
     noise = np.tile([-1.0, 1.0], 50)  # the difference has a standard error of 0.1
 
     def score(candidate):
-        return Estimate.of(5 + candidate["weight_power"] * (noise - gain), np.ones(100))
+        return Estimate.from_user_sums(5 + candidate["weight_power"] * (noise - gain), np.ones(100))
 
     search = Search(lambda tried: map(score, tried))
     assert search.run([Power(values=[0, 1])], {}) == {"weight_power": chosen}

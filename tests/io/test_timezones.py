@@ -13,7 +13,7 @@ import recbole_dancer
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.readers.log import read_log
-from recbole_dancer.timezones import from_local, to_local
+from recbole_dancer.timezones import local_to_unix, unix_to_local
 from tests.io.test_times import SPELLINGS
 from tests.planted import planted_log
 
@@ -88,9 +88,9 @@ def test_the_hours_at_which_clocks_change():
 )
 def test_both_directions_agree_with_the_standard_library(seconds, timezone):
     moment = datetime.fromtimestamp(seconds, ZoneInfo(timezone))
-    local = to_local(np.array([float(seconds)]), timezone)
+    local = unix_to_local(np.array([float(seconds)]), timezone)
     assert local == seconds + moment.utcoffset().total_seconds()
-    assert from_local(local, timezone) == moment.replace(fold=0).timestamp()
+    assert local_to_unix(local, timezone) == moment.replace(fold=0).timestamp()
 
 
 def test_a_saved_model_remembers_its_timezone():

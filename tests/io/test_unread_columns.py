@@ -42,7 +42,7 @@ def first_advice(message):
 
 
 def positives(log):
-    return log.frame()[log.is_pick][["user", "item"]].to_numpy().tolist()
+    return log.frame()[log.is_positive][["user", "item"]].to_numpy().tolist()
 
 
 def pairs_in(rows):

@@ -4,8 +4,8 @@ import pytest
 
 import recbole_dancer
 from recbole_dancer.dancer.rating_models.bayes.features import Effects
-from recbole_dancer.data.clock import Clock
-from recbole_dancer.data.features import Described, Feature, Features
+from recbole_dancer.data.features import Feature, Features, IndexedFeatures
+from recbole_dancer.data.time_policy import Clock
 from recbole_dancer.rankers.dancer_rank.content import Content
 
 START, DAY = 1_600_000_000, 86_400
@@ -76,7 +76,7 @@ def test_items_that_the_catalogue_lacks_change_no_tags_weight(n_undescribed):
     kinds = [["a", "b"], ["a", "b"], ["a"], []]
     features = Features([*"pqrs"], {"kind": Feature("category", kinds)})
     ids = [*"pqrs", *map(str, range(n_undescribed))]
-    table = Content.of(Described(features, ids), Clock()).tables["categories"]
+    table = Content.of(IndexedFeatures(features, ids), Clock()).tables["categories"]
     rarity = np.log([5 / 3, 5 / 2])
     assert table.toarray()[1] == pytest.approx(rarity / np.linalg.norm(rarity))
 

@@ -11,8 +11,8 @@ from recbole_dancer.dancer.propensity.estimators.popularity import Constant
 from recbole_dancer.dancer.propensity.grid import Grid
 from recbole_dancer.dancer.propensity.observations import Observations
 from recbole_dancer.data.ages import build_timeline
-from recbole_dancer.data.rating_scale import Scale
-from recbole_dancer.evaluation.ratings import ScoredRatings
+from recbole_dancer.data.rating_scale import RatingScale
+from recbole_dancer.evaluation.metrics.ratings import ScoredRatings
 from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.settings import Settings
 
@@ -25,7 +25,7 @@ def test_two_period_example_of_section_4():
         total = 0.0
         for seen in map(np.array, ([True, False], [False, True], [True, True])):
             scored = ScoredRatings(
-                np.zeros(seen.sum(), int), rating[seen], prediction[seen], Scale(1, 5, 1),
+                np.zeros(seen.sum(), int), rating[seen], prediction[seen], RatingScale(1, 5, 1),
                 weight=1 / propensity[seen], cells=np.array([2.0]),
             )  # fmt: skip
             total += np.where(seen, p, 1 - p).prod() * scored.estimate(metric).value
@@ -62,7 +62,7 @@ def paper_metrics(result, paper_split):
     test, prediction = parts["test"][kept], result.predictions.prediction[kept].to_numpy()
     user = test.userId.to_numpy()
     scored = ScoredRatings(
-        user, test.rating.to_numpy(), prediction, Scale(0.5, 5, 0.5),
+        user, test.rating.to_numpy(), prediction, RatingScale(0.5, 5, 0.5),
         weight=1 / test.propensity.to_numpy(), cells=np.ones(user.max() + 1),
     )  # fmt: skip
     assert len(test) == 19_037

@@ -53,7 +53,7 @@ def test_a_stock_model_sees_each_row_as_often_as_its_weight(clicks, model, monke
         kind, "calculate_loss", lambda m, batch: seen.append(batch[fields.ROW]) or loss(m, batch)
     )
     experiment.fit(model)
-    weight = 1 / propensity[experiment.data.training]
+    weight = 1 / propensity[experiment.data.is_training]
     expected = weight[weight > 5].sum() / weight.sum()
     assert np.mean(propensity[torch.cat(seen)] == 0.1) == pytest.approx(expected, abs=0.02)
 

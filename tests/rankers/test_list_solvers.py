@@ -9,7 +9,7 @@ from scipy import optimize, sparse, special, stats
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import decayed_counts
 from recbole_dancer.data.windows import default_horizon, last_windows
-from recbole_dancer.durations import as_length, seconds_in
+from recbole_dancer.durations import format_duration, parse_duration
 from recbole_dancer.models.top import top_items
 from recbole_dancer.rankers.solvers.conditional_logit import (
     fit_conditional_logit,
@@ -163,17 +163,17 @@ def test_decayed_counts_by_hand():
 def test_the_default_horizon_follows_the_turnover(lifetime, horizon):
     """Under a lifetime L, a window of length h has about h / 2L of its rows on unborn items."""
     rng = np.random.default_rng(0)
-    time = np.sort(rng.uniform(0, seconds_in("200d"), 200_000))
-    born = time / seconds_in(lifetime) - rng.random(len(time))
+    time = np.sort(rng.uniform(0, parse_duration("200d"), 200_000))
+    born = time / parse_duration(lifetime) - rng.random(len(time))
     item = np.floor(10 * (born + 1)).astype(int) + 1
     events = Events(0 * item + 1, item, time, 2, item.max() + 1)
-    assert as_length(default_horizon(events)) == horizon
+    assert format_duration(default_horizon(events)) == horizon
 
 
 def test_the_default_horizon_is_no_shorter_than_the_clocks_step():
     day = np.arange(40_000) // 1000
     events = Events(0 * day + 1, 10 * day + np.arange(40_000) % 10 + 1, 86_400.0 * day, 2, 401)
-    assert as_length(default_horizon(events)) in ("1d", "2d")
+    assert format_duration(default_horizon(events)) in ("1d", "2d")
 
 
 def test_windows_meet_and_the_last_holds_the_last_row():

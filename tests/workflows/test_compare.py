@@ -10,9 +10,8 @@ import recbole_dancer
 from recbole_dancer.dancer.losses import Dancer, Naive
 from recbole_dancer.dancer.propensity.estimator import ESTIMATORS
 from recbole_dancer.dancer.rating_models.averages import Avg
-from recbole_dancer.evaluation.estimates import Estimate
-from recbole_dancer.evaluation.scores import Scores
-from recbole_dancer.evaluation.scores import Tested as Held
+from recbole_dancer.evaluation.intervals.estimates import Estimate
+from recbole_dancer.evaluation.scores import MetricValues, ModelEvaluation
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.paper.simulation.synthetic import synthetic_world
@@ -139,11 +138,13 @@ def test_debiasing_is_found_to_help_where_it_does():
 def pair(gain, users=500):
     noise = np.random.default_rng(0).normal(1, 0.02, (2, users))
     scores = [
-        Scores({"snipsmse": n.mean()}, {"snipsmse": Estimate.of(n, np.ones(users))})
+        MetricValues(
+            {"snipsmse": n.mean()}, {"snipsmse": Estimate.from_user_sums(n, np.ones(users))}
+        )
         for n in noise * [[1 - gain], [1]]
     ]
     return [
-        Standing("TMF", d, Held(s, s), Tuning({}))
+        Standing("TMF", d, ModelEvaluation(s, s), Tuning({}))
         for d, s in zip((Dancer, Naive), scores, strict=True)
     ]
 

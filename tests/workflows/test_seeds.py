@@ -6,7 +6,11 @@ import pytest
 from scipy import stats
 
 import recbole_dancer
-from recbole_dancer.evaluation.significance import holm, paired_p_value, with_seeds
+from recbole_dancer.evaluation.intervals.significance import (
+    holm_correction,
+    paired_p_value,
+    widen_for_seeds,
+)
 
 
 def test_p_values_reduce_to_the_t_test_and_to_the_normal_one():
@@ -17,7 +21,9 @@ def test_p_values_reduce_to_the_t_test_and_to_the_normal_one():
 
 
 def test_holm_by_hand():
-    assert holm([0.04, None, 0.01, 0.03, 0.6]) == pytest.approx([0.09, None, 0.04, 0.09, 0.6])
+    assert holm_correction([0.04, None, 0.01, 0.03, 0.6]) == pytest.approx(
+        [0.09, None, 0.04, 0.09, 0.6]
+    )
 
 
 @pytest.mark.slow
@@ -84,8 +90,10 @@ def test_settings_for_one_model_are_checked(own, message, ratings):
 
 def test_an_interval_over_seeds_alone_is_students():
     gaps = np.array([0.1, 0.4, 0.1, 0.2])
-    assert with_seeds(0.2, (0.2, 0.2), gaps) == pytest.approx((0.2 - 0.22503, 0.2 + 0.22503), 1e-3)
-    assert with_seeds(0.2, (0.1, 0.5), np.full(3, 0.2)) == pytest.approx((0.1, 0.5))
+    assert widen_for_seeds(0.2, (0.2, 0.2), gaps) == pytest.approx(
+        (0.2 - 0.22503, 0.2 + 0.22503), 1e-3
+    )
+    assert widen_for_seeds(0.2, (0.1, 0.5), np.full(3, 0.2)) == pytest.approx((0.1, 0.5))
 
 
 def test_the_saved_settings_repeat_a_comparison(ratings):

@@ -13,7 +13,7 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.ages import Timeline
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.ties import Marks
+from recbole_dancer.data.tie_breaking import Fingerprints
 from recbole_dancer.errors import SettingsError
 
 MAX_RUNS = 100_000_000
@@ -34,7 +34,7 @@ class Cells:
 
 class Grid:
     def __init__(
-        self, timeline: Timeline, until: Floats | None = None, marks: Marks | None = None
+        self, timeline: Timeline, until: Floats | None = None, marks: Fingerprints | None = None
     ) -> None:
         """`until` ends each user's presence early, at a training cut.
 

@@ -8,7 +8,7 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.propensity.grid import Grid
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
-from recbole_dancer.data.ages import earliest, latest, times
+from recbole_dancer.data.ages import earliest_per_group, latest_per_group
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.settings import Settings
@@ -29,7 +29,7 @@ class HeldOutWeights:
     @cached_property
     def is_random(self) -> bool:
         """Shown at random, so that there is no selection to correct."""
-        return not self.weighted_log.data.self_selected[self.rows].any()
+        return not self.weighted_log.data.is_self_selected[self.rows].any()
 
     @cached_property
     def weight(self) -> Floats:
@@ -37,7 +37,9 @@ class HeldOutWeights:
         if self.is_random:
             return np.ones(len(self.rows))
         data = self.weighted_log.data
-        propensity = data.log.propensity if data.shown else None  # which training clicks may lack
+        propensity = (
+            data.log.propensity if data.impressions else None
+        )  # which training clicks may lack
         if propensity is None or np.isnan(propensity[self.rows]).any():
             propensity = self.weighted_log.evaluation_propensities(self.settings).values
         scale = np.nanmean(1 / propensity) if self.settings.task == "ranking" else 1.0
@@ -54,12 +56,12 @@ class HeldOutWeights:
         own = np.bincount(data.log.user[self.rows], minlength=n_users).astype(float)
         if self.is_random:
             return own
-        share = own.sum() / data.chosen_cells.sum()
+        share = own.sum() / data.is_self_selected_cell.sum()
         if self._follow_training:  # late rows are sparser, so each stands for more cells
             weight = 1 / self.weighted_log.evaluation_propensities(self.settings).values
             held, whole = (
                 np.bincount(data.log.user[rows], weight[rows], n_users)
-                for rows in (self.rows, data.chosen_cells)
+                for rows in (self.rows, data.is_self_selected_cell)
             )
             share = held / whole.clip(1e-12)
         return self.weighted_log.grid.cells_per_user * share
@@ -70,7 +72,10 @@ class HeldOutWeights:
         data, grid = self.weighted_log.data, self.weighted_log.grid
         if self._follow_training:
             own = data.log.take(self.rows)
-            first, last = (end(own.user, times(own), own.n_users) for end in (earliest, latest))
+            first, last = (
+                end(own.user, own.time_or_zero, own.n_users)
+                for end in (earliest_per_group, latest_per_group)
+            )
             grid = Grid(replace(data.timeline, first_seen=first), last, grid.marks)
         n = int(np.clip(_CELLS_PER_ROW * len(self.rows), _MIN_CELLS, _MAX_CELLS))
         cells, stands_for = draw_cells(grid, data.log, n, data.seed)

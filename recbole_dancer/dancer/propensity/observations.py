@@ -6,7 +6,6 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask, Texts
 from recbole_dancer.dancer.propensity.grid import Cells, Grid, uniform_hash
-from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
 
 FLOOR = 1e-6  # the paper's clip on probabilities
@@ -37,7 +36,7 @@ class Observations:
         row = np.empty(len(number), dtype=np.int32)
         row[place] = np.arange(len(log))
         return cls(
-            grid, number, cells.take(row), times(log)[row], uniform_hash(number, seed),
+            grid, number, cells.take(row), log.time_or_zero[row], uniform_hash(number, seed),
             place.astype(np.int32), seed, log.user_ids, log.item_ids,
         )  # fmt: skip
 

@@ -21,10 +21,9 @@ from recbole_dancer.dancer.propensity.estimators.logged import Logged
 from recbole_dancer.dancer.propensity.estimators.naive_bayes import NaiveBayesPop
 from recbole_dancer.dancer.propensity.estimators.popularity import SmoothPop
 from recbole_dancer.dancer.propensity.grid import Grid
-from recbole_dancer.data.ages import times
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Split
-from recbole_dancer.data.ties import Marks
+from recbole_dancer.data.tie_breaking import Fingerprints
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.settings import Settings
 
@@ -44,8 +43,8 @@ class WeightedLog:
 
     def resplit(self, split: Split) -> "WeightedLog":
         """The same log under another split, keeping the fits that do not depend on the split."""
-        other = WeightedLog(self.data.under(split))
-        if np.array_equal(other.data.self_selected, self.data.self_selected):
+        other = WeightedLog(self.data.with_split(split))
+        if np.array_equal(other.data.is_self_selected, self.data.is_self_selected):
             other._evaluation = {
                 k: v for k, v in self._evaluation.items() if not k[0].reads_ratings
             }
@@ -68,12 +67,16 @@ class WeightedLog:
     def grid(self) -> Grid:
         """Any split but one by date itself depends on the order of the rows, and needs no marks."""
         data = self.data
-        marks = None if data.split.cut is None else Marks.of(data.log.take(data.self_selected))
+        marks = (
+            None
+            if data.split.cutoff is None
+            else Fingerprints.from_log(data.log.take(data.is_self_selected))
+        )
         return Grid(data.timeline, marks=marks)
 
     def training_estimator(self, settings: Settings) -> Estimator:
         if settings.propensity_model is None:
-            return self._best_at_hand(self.data.training, settings)
+            return self._best_at_hand(self.data.is_training, settings)
         return estimator_class(settings.propensity_model, "propensity_model")
 
     def training_propensities(self, settings: Settings) -> Propensities:
@@ -81,26 +84,26 @@ class WeightedLog:
             return self.for_fitting.training_propensities(settings)
         data, estimator = self.data, self.training_estimator(settings)
         if (key := _identity(estimator, settings)) not in self._training:
-            cut = data.training_cut()
-            in_window = data.self_selected & (times(data.log) <= cut[data.log.user])
-            marks = None if data.split.cut is None else data.training_marks
+            cut = data.training_cutoffs()
+            in_window = data.is_self_selected & (data.log.time_or_zero <= cut[data.log.user])
+            marks = None if data.split.cutoff is None else data.training_fingerprints
             grid = Grid(data.timeline, cut, marks) if data.split.by_time else self.grid
-            share = data.training.sum() / in_window.sum()
+            share = data.is_training.sum() / in_window.sum()
             scope = Scope(
-                "training", "propensity_model", data, data.training, grid, share, settings
+                "training", "propensity_model", data, data.is_training, grid, share, settings
             )
             self._training[key] = _fit(estimator, scope)
         return self._training[key]
 
     def evaluation_estimator(self, settings: Settings) -> Estimator:
         if settings.eval_propensity_model is None:
-            return self._best_at_hand(self.data.self_selected, settings)
+            return self._best_at_hand(self.data.is_self_selected, settings)
         return estimator_class(settings.eval_propensity_model, "eval_propensity_model")
 
     def evaluation_propensities(self, settings: Settings) -> Propensities:
         """The estimator under test, its settings and the model's seed play no part here."""
         settings = settings.model_copy(update={"propensity_settings": None, "seed": self.data.seed})
-        rows, name = self.data.self_selected, "eval_propensity_model"
+        rows, name = self.data.is_self_selected, "eval_propensity_model"
         estimator = self.evaluation_estimator(settings)
         if (key := _identity(estimator, settings)) not in self._evaluation:
             scope = Scope("evaluation", name, self.data, rows, self.grid, 1.0, settings)

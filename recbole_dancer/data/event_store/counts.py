@@ -12,7 +12,7 @@ from recbole_dancer.data.event_store.index import EventIndex, with_room
 from recbole_dancer.data.event_store.pairs import PAIR_SUMMARY, summarise_earlier_rows
 from recbole_dancer.data.event_store.pool import Pool
 from recbole_dancer.data.event_store.state import CountsAtFit
-from recbole_dancer.data.time_policy import PAUSE
+from recbole_dancer.data.time_policy import PAUSE_RATIO
 
 # An added row gives its item `amount` as of `reading`. If the pair had been counted as of `since`,
 # it also takes that count, `moved`, away. Readings are of a clock that stands still in pauses.
@@ -145,7 +145,7 @@ def _fill(
         if row["time"] > end:
             gap = row["time"] - (max(entries[n - 1]["time"], end) if n else end)
             reading = max(entries[n - 1]["reading"], end) if n else end
-            entry["reading"] = reading + (usual_gap if gap > PAUSE * usual_gap else gap)
+            entry["reading"] = reading + (usual_gap if gap > PAUSE_RATIO * usual_gap else gap)
 
         summarise_earlier_rows(rows, entry["row"], pair_summaries, first_added, end)
         pair = pair_summaries[entry["row"] - first_added]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, widened
+from recbole_dancer.arrays import Array, Floats, pad_to_width
 from recbole_dancer.data.event_store.counts import LiveCounts
 from recbole_dancer.data.event_store.index import EventIndex
 from recbole_dancer.data.event_store.pool import Pool
@@ -16,7 +16,7 @@ from recbole_dancer.data.event_store.state import (
     user_counts_in,
 )
 from recbole_dancer.data.events import Events
-from recbole_dancer.data.time_policy import PAUSE
+from recbole_dancer.data.time_policy import PAUSE_RATIO
 
 
 class LiveLog:
@@ -68,7 +68,9 @@ class LiveLog:
     def is_fed_at(self, time: float) -> bool:
         """Say whether rows were being added up to this time, with no pause before it."""
         size = self._counts.rows_before(time)
-        return bool(size) and time - self.added_times[size - 1] <= PAUSE * self.start.usual_gap
+        return (
+            bool(size) and time - self.added_times[size - 1] <= PAUSE_RATIO * self.start.usual_gap
+        )
 
     def last_before(self, time: float) -> float:
         """Return the time of the latest event before this one."""
@@ -77,7 +79,7 @@ class LiveLog:
 
     def widen(self, n_items: int) -> None:
         if n_items > self.n_items:
-            self.first_seen = widened(self.first_seen, n_items, np.inf)
+            self.first_seen = pad_to_width(self.first_seen, n_items, np.inf)
             self.n_items = n_items
 
     def add(self, rows: Array) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Ints, Mask, widened
+from recbole_dancer.arrays import Array, Ints, Mask, pad_to_width
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Pool:
     def take(self, values: Array, fill: float = 0) -> Array:
         """Return the pool's entries on the last axis, with `fill` for any that lie past its end."""
         if self.is_whole:
-            return widened(values, len(self), fill)
-        return widened(
+            return pad_to_width(values, len(self), fill)
+        return pad_to_width(
             values[..., self.items[: self.items.searchsorted(values.shape[-1])]], len(self), fill
         )

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats
-from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import best_cold_start_half_life, best_half_life, decayed_counts
-from recbole_dancer.data.time_policy import Pace
+from recbole_dancer.data.time_policy import Clock, Pace
 from recbole_dancer.data.windows import default_horizon
 
 _COLUMNS = ("user", "item", "time", "weight", "quantity")
@@ -31,7 +30,7 @@ class CountsAtFit:
 
 def live_state(events: Events, half_lives: Sequence[float], moves: bool) -> dict[str, Array]:
     """Return the events, with each item's count of users at their end for each half-life."""
-    counted = events.once(events.is_last) if moves else events.news()
+    counted = events.one_per_pair(events.is_last) if moves else events.without_repeats()
     return _state(events, [(counted, own) for own in half_lives], moves)
 
 
@@ -61,10 +60,10 @@ def popularity_state(
     A pair counts as of its latest event. Its first would not do: once the regulars have all had
     the best sellers, recent first events are mostly on the items that are left.
     """
-    latest = events.once(events.is_last)
+    latest = events.one_per_pair(events.is_last)
     half_lives = [
         half_life or best_half_life(latest, horizon),
-        half_life or best_cold_start_half_life(events.news(), horizon),
+        half_life or best_cold_start_half_life(events.without_repeats(), horizon),
     ]
     counts = [decayed_counts(latest, each, events.time[-1:]) for each in half_lives]
     return {
@@ -102,7 +101,7 @@ def _state(events: Events, rows: Sequence[tuple[Events, float]], moves: bool) ->
         "events.clock": np.array([events.clock.dates, events.clock.leads]),
         "live.counts": np.vstack([decayed_counts(own, h, end) for own, h in rows], dtype="f4"),
         "live.half_lives": np.array([half_life for _, half_life in rows], float),
-        "live.usual_gap": np.array([Pace.of(events.time).usual_gap]),
+        "live.usual_gap": np.array([Pace.from_times(events.time).usual_gap]),
         "live.moves": np.array([moves]),
     }
 

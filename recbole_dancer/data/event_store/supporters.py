@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, Mask, widened
+from recbole_dancer.arrays import Array, Floats, Ints, Mask, pad_to_width
 from recbole_dancer.compiled import compiled
-from recbole_dancer.data.ages import earliest
+from recbole_dancer.data.ages import earliest_per_group
 from recbole_dancer.data.event_store.index import EventIndex
 from recbole_dancer.data.trust import ANY_USERS_NEEDED, ESTABLISHED_USERS_NEEDED
 
@@ -19,8 +19,8 @@ class EarliestUsers:
     def note(self, rows: Array) -> None:
         width = int(rows["item"].max(initial=0)) + 1
         if width > self._times.shape[1]:
-            self._times = widened(self._times, 2 * width, np.inf)
-            self._users = widened(self._users, 2 * width)
+            self._times = pad_to_width(self._times, 2 * width, np.inf)
+            self._users = pad_to_width(self._users, 2 * width)
         _keep_earliest(self._times, self._users, rows)
 
     def time_of(self, nth: int, items: Ints) -> Floats:
@@ -43,12 +43,14 @@ class Supporters:
         self._index = index
         self._tenure = tenure
         fitted = index.rows[1 : index.first_added]
-        self._user_since = earliest(fitted["user"], fitted["time"], len(index.last_of_user))
+        self._user_since = earliest_per_group(
+            fitted["user"], fitted["time"], len(index.last_of_user)
+        )
         self._note(fitted[watched[fitted["item"]]])
 
     def add(self, rows: Array) -> None:
         """Note rows that have just been added to the index."""
-        self._user_since = widened(self._user_since, len(self._index.last_of_user), np.inf)
+        self._user_since = pad_to_width(self._user_since, len(self._index.last_of_user), np.inf)
         known_since = self._user_since[rows["user"]]
         np.minimum.at(self._user_since, rows["user"], rows["time"])
         self._note(rows)

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from typing_extensions import TypedDict
 
-from recbole_dancer.evaluation.estimates import Interval
+from recbole_dancer.evaluation.intervals.estimates import Interval
 
 _FOR_POWER = 1.4  # (1.96 + 0.84) / 1.96: four new samples in five would then give an answer
 
@@ -50,7 +50,7 @@ class Finding:
         return Finding("unclear", None, None, reason, applies=False)
 
 
-def answer_from(interval: tuple[float, float], negligible: tuple[float, float]) -> Answer:
+def answer_from_interval(interval: tuple[float, float], negligible: tuple[float, float]) -> Answer:
     """Is there an effect? `negligible` is the range of effects too small to matter.
 
     "no" needs the whole interval inside that range, and "yes" the whole interval outside it.
@@ -63,16 +63,16 @@ def answer_from(interval: tuple[float, float], negligible: tuple[float, float]) 
     return "unclear"
 
 
-def growth_to_settle(effect: float, interval: tuple[float, float], threshold: float) -> float:
+def data_factor_to_decide(effect: float, interval: tuple[float, float], threshold: float) -> float:
     """By what factor the data must grow to put the interval on one side of the threshold, if the
     effect stays as it is. One that is next to the threshold is measured to within it instead."""
     wanted = max(abs(effect - threshold) / _FOR_POWER, abs(threshold) / _FOR_POWER)
     return ((interval[1] - interval[0]) / 2 / wanted) ** 2
 
 
-def would_settle(
+def more_data_advice(
     effect: float, interval: tuple[float, float], threshold: float, of: str, least: float = 2
 ) -> str:
     """A sentence. `of` is what there is too little of, in the plural."""
-    factor = float(f"{max(2, least, growth_to_settle(effect, interval, threshold)):.1g}")
+    factor = float(f"{max(2, least, data_factor_to_decide(effect, interval, threshold)):.1g}")
     return f"About {factor:,.0f} times as many {of} should settle it."

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
-from recbole_dancer.evaluation.estimates import Estimate
 from recbole_dancer.evaluation.findings.finding import Finding
+from recbole_dancer.evaluation.intervals.estimates import Estimate
 
 
-def order_changes(
+def order_change_finding(
     views: Mapping[str, Mapping[str, Estimate]],
     everywhere: str,
     remedy: str,

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import Log
-from recbole_dancer.evaluation.reweighting import profiles
+from recbole_dancer.evaluation.reweighting import interaction_matrix
 
 _MODELLED_ITEMS = 500  # users hardly run out of any but the most popular
 _HIGHEST_CHANCE = 0.99
@@ -28,13 +28,13 @@ class Saturation:
     unknown_order: float  # how often the log cannot say which of a user's two items is likelier
 
     @classmethod
-    def of(cls, log: Log, reference: float) -> "Saturation":
+    def from_log(cls, log: Log, reference: float) -> "Saturation":
         """Uses what each user has in the end and how much they had by then, but not which items."""
         choices = sparse.coo_array(
             (np.ones(len(log)), (log.user, log.item)), (log.n_users, log.n_items)
         )
         choices.sum_duplicates()
-        size_then = np.diff(profiles(log, reference).indptr)
+        size_then = np.diff(interaction_matrix(log, reference).indptr)
         chance = _chance_of_having(choices)
         # A log may keep only a user's first choice of an item. If their number is Poisson, and
         # positive with this chance, then this is its mean where it is positive.
@@ -48,7 +48,7 @@ class Saturation:
             unknown_order=float(is_bound.mean() ** 2),
         )
 
-    def explains(self, gains: Floats) -> tuple[float, float]:
+    def explained_range(self, gains: Floats) -> tuple[float, float]:
         """The range of relative changes in a list's score that this cause alone could make."""
         early_score = self.steady_demand @ gains
         change = float(self.random_order @ gains / early_score - 1) if early_score else 0.0

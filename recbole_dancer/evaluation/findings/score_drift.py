@@ -11,19 +11,22 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
-from recbole_dancer.evaluation.estimates import (
+from recbole_dancer.evaluation.findings.finding import (
+    Finding,
+    answer_from_interval,
+    more_data_advice,
+)
+from recbole_dancer.evaluation.findings.saturation import Saturation
+from recbole_dancer.evaluation.intervals.estimates import (
     MIN_EFFECTIVE_ROWS,
     Change,
     Estimate,
     Interval,
     bootstrap,
 )
-from recbole_dancer.evaluation.findings.finding import Finding, answer_from, would_settle
-from recbole_dancer.evaluation.findings.saturation import Saturation
-from recbole_dancer.evaluation.leave_one_out import constant_score, list_gains
-from recbole_dancer.evaluation.reweighting import Reweighting, item_distribution, profiles
+from recbole_dancer.evaluation.metrics.leave_one_out import constant_list_score, list_gains
+from recbole_dancer.evaluation.reweighting import Reweighting, interaction_matrix, item_distribution
 from recbole_dancer.io.values.times import format_date
 
 NEGLIGIBLE = (-0.1, 0.1)  # the plain score over the reweighted one, less 1
@@ -78,7 +81,10 @@ def score_drift(
     halves = [
         log.take(((low <= draw) & (draw < low + share / 2))[log.user]) for low in (0, share / 2)
     ]
-    if min(len(np.unique(half.user[times(half) <= reference])) for half in halves) < _MIN_USERS:
+    if (
+        min(len(np.unique(half.user[half.time_or_zero <= reference])) for half in halves)
+        < _MIN_USERS
+    ):
         return Finding.unclear(
             f"Too few users had an item by the reference date. It takes about {2 * _MIN_USERS}: "
             "choose a later one, or add users."
@@ -87,13 +93,13 @@ def score_drift(
     dates = np.linspace(reference, log.time.max(), _DATES)
     lists = [_probes(other, reference) for other in reversed(halves)]
     scores = [_scores(halves, lists, reference, date) for date in dates]
-    saturation = Saturation.of(log.take((draw < share)[log.user]), reference)
+    saturation = Saturation.from_log(log.take((draw < share)[log.user]), reference)
     findings = []
     lines: list[ScoreLine] = []
     for probe, name in enumerate(PROBES):
         plain, reweighted = zip(*(at_date[probe] for at_date in scores), strict=True)
         rows = sum(gains[probe][half.item].sum() for half, gains in zip(halves, lists, strict=True))
-        steady = saturation.explains(lists[0][probe] + lists[1][probe])
+        steady = saturation.explained_range(lists[0][probe] + lists[1][probe])
         findings.append(_finding(name, plain[0], plain[-1], reweighted[-1], rows, steady))
         lines.append({
             "name": name,
@@ -115,7 +121,10 @@ def score_drift(
 
 def _probes(log: Log, reference: float) -> list[Floats]:
     """Each probe's gains. Newer items are left out, as any weights would score them 0."""
-    then, now = item_distribution(profiles(log, reference)), item_distribution(profiles(log))
+    then, now = (
+        item_distribution(interaction_matrix(log, reference)),
+        item_distribution(interaction_matrix(log)),
+    )
     length = int(np.clip(np.count_nonzero(then) // 4, 1, _LIST_LENGTH))
     # A rise is measured against its noise, or popular items would fill the list by luck.
     rise = np.divide(now - then, np.sqrt(now), out=np.full(len(now), -np.inf), where=then > 0)
@@ -131,9 +140,9 @@ def _scores(
 
     def pooled(gains: tuple[Floats, ...], weighted: bool) -> Estimate:
         first, second = (
-            constant_score(fit.drawn, own, fit.weights)
+            constant_list_score(fit.drawable, own, fit.weights)
             if weighted
-            else constant_score(fit.owned, own)
+            else constant_list_score(fit.interactions, own)
             for fit, own in zip(fits, gains, strict=True)
         )
         return Estimate(first.numerator + second.numerator, first.denominator + second.denominator)
@@ -164,9 +173,9 @@ def _finding(
         f"{'higher' if effect > 0 else 'lower'} in a plain offline test than in a reweighted one "
         f"({low:+.0%} to {high:+.0%})."
     )
-    answer = answer_from(interval, NEGLIGIBLE)
+    answer = answer_from_interval(interval, NEGLIGIBLE)
     explained = (steady[0] + NEGLIGIBLE[0], steady[1] + NEGLIGIBLE[1])
-    if answer == "yes" and answer_from(interval, explained) != "yes":
+    if answer == "yes" and answer_from_interval(interval, explained) != "yes":
         steady_gap = steady[1] if effect > 0 else steady[0]
         reason = (
             "That does not show a change in what users choose. The test counts a user's item once "
@@ -177,7 +186,7 @@ def _finding(
         return Finding("unclear", effect, interval, f"{summary} {reason}")
     summary += f" A gap within {NEGLIGIBLE[1]:.0%} counts as none."
     if answer == "unclear":
-        summary += " " + would_settle(abs(effect), interval, NEGLIGIBLE[1], "users")
+        summary += " " + more_data_advice(abs(effect), interval, NEGLIGIBLE[1], "users")
     return Finding(answer, effect, interval, summary)
 
 

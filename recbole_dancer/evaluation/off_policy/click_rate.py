@@ -6,10 +6,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from recbole_dancer.data.impressions import Trials, is_of_heavy_user
-from recbole_dancer.data.placements import Placements
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate
-from recbole_dancer.evaluation.off_policy.click_habits import (
+from recbole_dancer.data.impressions import HeldOutImpressions, ListLayout, is_heavy_user_row
+from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, Estimate
+from recbole_dancer.evaluation.off_policy.click_dependence import (
     continuation_after_click,
     repeats_matter,
 )
@@ -26,7 +25,7 @@ from recbole_dancer.evaluation.off_policy.policy import Policy
 
 # Which impressions are compared. They are "unequal" where earlier showings change the chance of a
 # click, and the log's first lists are too few or understate the incumbent.
-Exposure: TypeAlias = Literal["all", "first", "unequal"]
+ComparedImpressions: TypeAlias = Literal["all", "first", "unequal"]
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Evidence:
 
     rows: int
     items: int
-    exposure: Exposure
+    exposure: ComparedImpressions
     continuation: float  # the chance that a user reads on after a click
     adjusts_for_position: bool
     unexplored_share: float  # of the rows, in lists that were left out as they had no exploration
@@ -51,7 +50,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Earnings:
+class ClickRateEstimate:
     """One system's click rate per place of its lists."""
 
     k: int
@@ -67,7 +66,7 @@ class Earnings:
     latest_incumbent: Estimate | None = None
 
     @classmethod
-    def mean_of(cls, runs: Sequence["Earnings"]) -> "Earnings":
+    def mean_of(cls, runs: Sequence["ClickRateEstimate"]) -> "ClickRateEstimate":
         """Average several runs on the same rows."""
         comparisons = [
             replace(alike[0], system=Estimate.mean_of([run.system for run in alike]))
@@ -85,19 +84,19 @@ class Earnings:
         return {f"clickrate@{self.k}": self.rate, f"snipsclickrate@{self.k}": self.self_normalised}
 
 
-class ClickRates:
+class ClickRateEvaluator:
     """Judges any number of systems on the same impressions."""
 
-    def __init__(self, trials: Trials) -> None:
+    def __init__(self, trials: HeldOutImpressions) -> None:
         history = trials.history
-        placements = Placements.of(history)
+        placements = ListLayout.from_log(history)
         is_random = random_rows(history, placements)
         continuation = continuation_after_click(history, placements, is_random)
         sample = ImpressionSample.of(
             trials.log, placements.take(trials.is_judged), trials.fewest_lists, continuation
         )
         self._samples = [sample]
-        exposure: Exposure = "all"
+        exposure: ComparedImpressions = "all"
         if repeats_matter(history, placements, is_random):
             first = sample.of_first_lists()
             exposure = "unequal"
@@ -114,12 +113,12 @@ class ClickRates:
             continuation=continuation,
             adjusts_for_position=self._samples[0].examination.is_known,
             unexplored_share=float(1 - sample.is_target.mean()),
-            heavy_user_share=float(is_of_heavy_user(trials.log).mean())
+            heavy_user_share=float(is_heavy_user_row(trials.log).mean())
             if mentions_heavy_users
             else 0.0,
         )
 
-    def of(self, policy: Policy) -> Earnings:
+    def evaluate(self, policy: Policy) -> ClickRateEstimate:
         sample = self._samples[0]
         n_compared = min(policy.k, sample.logging.n_places)
         whole = OffPolicyEstimator(sample, policy)
@@ -132,7 +131,7 @@ class ClickRates:
         if n_compared < sample.logging.n_places and not sample.placements.has_places:
             # Without positions, nothing says which of the log's rows were its top ones.
             support = replace(support, is_displaced=True)
-        return Earnings(
+        return ClickRateEstimate(
             k=policy.k,
             rate=whole.doubly_robust(),
             self_normalised=whole.self_normalised(),

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.evaluation.estimates import Estimate, effective_sample_size
+from recbole_dancer.evaluation.intervals.estimates import Estimate, effective_sample_size
 from recbole_dancer.evaluation.off_policy.examination import FEWEST_CLICKS, Attention
 from recbole_dancer.evaluation.off_policy.impression_sample import FOLDS, ImpressionSample
 from recbole_dancer.evaluation.off_policy.logging_policy import CERTAIN, MINOR_SHARE
@@ -196,7 +196,7 @@ def _uniform_rate(sample: ImpressionSample, is_chosen: Mask) -> Estimate:
     rows = np.flatnonzero(is_chosen)
     weight = sample.logging.weight[rows]
     sums = _weighted_mean(sample, rows, sample.click[rows], weight, sample.size)
-    return Estimate.of(sums, sample.size)
+    return Estimate.from_user_sums(sums, sample.size)
 
 
 def _relative(estimate: Estimate) -> Floats:
@@ -245,7 +245,7 @@ def _estimate(
         stopped = _rate_with_stops(rate, sample.continuation, k)
         slope = (_rate_with_stops(rate + _STEP, sample.continuation, k) - stopped) / _STEP
         sums = stopped * sample.size + slope * (sums - rate * sample.size)
-    return Estimate.of(sums, sample.size, ceiling=1.0)
+    return Estimate.from_user_sums(sums, sample.size, ceiling=1.0)
 
 
 def _rate_with_stops(rate: float, continuation: float, k: int) -> float:

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.impressions import ListLayout
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.placements import Placements
-from recbole_dancer.evaluation.off_policy.click_habits import sampling_units
+from recbole_dancer.evaluation.off_policy.click_dependence import sampling_units
 from recbole_dancer.evaluation.off_policy.examination import FEWEST_CLICKS, Attention, Examination
 from recbole_dancer.evaluation.off_policy.logging_policy import LoggingPolicy
 
@@ -21,7 +21,7 @@ class ImpressionSample:
     """Each array has one entry for each row of the log. A row that is left out weighs 0."""
 
     log: Log
-    placements: Placements
+    placements: ListLayout
     logging: LoggingPolicy
     continuation: float  # the chance that a user reads on after a click
     unit: Ints  # what an interval resamples
@@ -31,7 +31,7 @@ class ImpressionSample:
 
     @classmethod
     def of(
-        cls, log: Log, placements: Placements, fewest_lists: float, continuation: float
+        cls, log: Log, placements: ListLayout, fewest_lists: float, continuation: float
     ) -> "ImpressionSample":
         logging = LoggingPolicy.of(log, placements, fewest_lists)
         return cls(

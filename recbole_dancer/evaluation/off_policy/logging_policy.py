@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.impressions import ListLayout
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.placements import Placements
 
 MINOR_SHARE = 0.05  # of the rows or the weight; anything less is an exception
 CERTAIN = 3.0  # standard errors
@@ -30,7 +30,7 @@ class LoggingPolicy:
     incumbent_rank: Ints  # the place that the row would have had without those
 
     @classmethod
-    def of(cls, log: Log, placements: Placements, fewest_lists: float) -> "LoggingPolicy":
+    def of(cls, log: Log, placements: ListLayout, fewest_lists: float) -> "LoggingPolicy":
         assert log.propensity is not None
         place = placements.place
         weight = 1 / log.propensity
@@ -77,7 +77,7 @@ class LoggingPolicy:
         )
 
 
-def random_rows(log: Log, placements: Placements) -> Mask:
+def random_rows(log: Log, placements: ListLayout) -> Mask:
     """Mark the rows whose items were drawn uniformly, and put in places that chance chose."""
     assert log.propensity is not None
     is_random = log.propensity < 1
@@ -115,7 +115,7 @@ def _dependence(item: Ints, place: Ints) -> float:
     return float((chi_squared - by_chance) / (n_repeats * (n_places - 1)))
 
 
-def _mixes_in_exploration(log: Log, placements: Placements) -> bool:
+def _mixes_in_exploration(log: Log, placements: ListLayout) -> bool:
     """Say whether random items were put among fixed ones, in the same places.
 
     Otherwise the drawn items are part of the system itself, as beside a pinned slot.
@@ -131,7 +131,7 @@ def _mixes_in_exploration(log: Log, placements: Placements) -> bool:
     return bool((fixed_share[place[~is_fixed]] > MINOR_SHARE).mean() > 0.5)
 
 
-def _informative_lists(placements: Placements) -> Mask:
+def _informative_lists(placements: ListLayout) -> Mask:
     """Mark the rows of the lists with exploration, if those also show the incumbent's items.
 
     Only there are all systems judged on the same visits.

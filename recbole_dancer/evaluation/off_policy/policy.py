@@ -24,7 +24,7 @@ class Policy:
     probability: Floats
 
     @classmethod
-    def of_lists(cls, lists: Ints) -> "Policy":
+    def from_lists(cls, lists: Ints) -> "Policy":
         """Make one from (users, k) items, among which -1 leaves a place empty."""
         user, rank = np.nonzero(lists >= 0)
         n_users, k = lists.shape

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import TypedDict
 
-from recbole_dancer.evaluation.estimates import Estimate
+from recbole_dancer.evaluation.intervals.estimates import Estimate
 from recbole_dancer.models.search_space import (
     Candidate,
     Compass,

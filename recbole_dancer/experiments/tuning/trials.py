@@ -14,13 +14,13 @@ from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.dancer.rating_models.factors import uses_log_loss
 from recbole_dancer.dancer.scores import logit, sigmoid
 from recbole_dancer.dancer.training_set import TrainingSet
-from recbole_dancer.data.rating_scale import Scale
-from recbole_dancer.data.splits import LEFT_OUT, Part, folds, inner_split
+from recbole_dancer.data.rating_scale import RatingScale
+from recbole_dancer.data.splits import LEFT_OUT, Part, inner_split, random_folds
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.estimates import Estimate
 from recbole_dancer.evaluation.evaluator import Evaluator
-from recbole_dancer.evaluation.names import RATING_METRICS, parts
-from recbole_dancer.evaluation.ratings import ScoredRatings
+from recbole_dancer.evaluation.intervals.estimates import Estimate
+from recbole_dancer.evaluation.metrics.names import RATING_METRICS, split_metric_name
+from recbole_dancer.evaluation.metrics.ratings import ScoredRatings
 from recbole_dancer.evaluation.splitters import Holdout
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
@@ -101,7 +101,9 @@ class SampleTrials(Trials):
         assert sample is not None
         return [
             (held, experiment.on(WeightedLog(replace(data, sample=sample.take(~held)))))
-            for held in folds(len(sample), _SAMPLE_FOLDS, experiment.settings(self.model).seed)
+            for held in random_folds(
+                len(sample), _SAMPLE_FOLDS, experiment.settings(self.model).seed
+            )
         ]
 
 
@@ -132,14 +134,14 @@ class FoldTrials(FixedLengthTrials):
         # Ages are corrected below, from these same folds, in place of folds within folds.
         quick = {"age_correction": False} if settings.age_correction else {}
         n_folds = next(k for most, k in _FOLDS.items() if len(rows) <= most)
-        for held in folds(len(rows), n_folds, settings.seed):
+        for held in random_folds(len(rows), n_folds, settings.seed):
             roles = np.full(len(data.log), LEFT_OUT, dtype=np.int8)
             roles[rows] = np.where(held, Part.TEST, Part.TRAIN)
             overrides = {**self.for_fold(candidate, 1 - held.mean()), **quick}
             fit = experiment.fit(self.model, overrides, roles)
             prediction[held] = fit.predict(data.log.take(rows[held]))
 
-        scale = Scale.of(rating)
+        scale = RatingScale.from_ratings(rating)
         if settings.age_correction:
             full = settings.model_copy(update={"weight_power": 1.0})
             own = TrainingSet(experiment.weighted_log, full, rows).rows
@@ -162,7 +164,9 @@ def can_use_folds(experiment: Experiment, space: SearchSpace) -> bool:
     """Folds predict the past from the future, so a split by time never gets them."""
     data = experiment.data
     return (
-        bool(space.for_fold) and not data.split.by_time and 1 < data.training.sum() <= max(_FOLDS)
+        bool(space.for_fold)
+        and not data.split.by_time
+        and 1 < data.is_training.sum() <= max(_FOLDS)
     )
 
 
@@ -170,7 +174,7 @@ def choose_trials(
     experiment: Experiment, model: ModelRef, overrides: Candidate, space: SearchSpace
 ) -> Trials:
     metric = experiment.settings(model, overrides).valid_metric.lower()
-    prefix, name = parts(metric)
+    prefix, name = split_metric_name(metric)
     if metric in RATING_METRICS and experiment.data.has_usable_sample:
         return SampleTrials(experiment, model, name.lower())
     if metric in RATING_METRICS and space.for_fold and can_use_folds(experiment, space):
@@ -189,7 +193,7 @@ def power_trials(experiment: Experiment, model: ModelRef) -> Trials:
     """Judge weights by SNIPSMSE: on folds if fits are quick, or else on a tenth of the rows."""
     data, settings = experiment.data, experiment.settings(model)
     judged = replace(experiment, given={**experiment.given, "valid_metric": "SNIPSMSE"})
-    if not spec_of(model).needs_recbole(settings) and data.training.sum() <= max(_FOLDS):
+    if not spec_of(model).needs_recbole(settings) and data.is_training.sum() <= max(_FOLDS):
         return FoldTrials(judged, model, "snipsmse", lambda candidate, _: candidate)
     split = inner_split(data.log, data.split, np.zeros(0, int), settings.seed)
     return Trials(judged.resplit(split), model, "snipsmse")

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.errors import DivergedError, SettingsError
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate
-from recbole_dancer.evaluation.names import parts, smaller_is_better
+from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, Estimate
+from recbole_dancer.evaluation.metrics.names import smaller_is_better, split_metric_name
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.experiments.tuning.cache import ResultCache
@@ -142,7 +142,9 @@ def tune_before_cuts(
         logger.warning("No user comes back in the tuning period, so no model is tuned.")
         return tuning
     given = {**experiment.given, "metrics": [settings.valid_metric.partition("@")[0]]}
-    if parts(settings.valid_metric)[0] != "Reweighted":  # its date may lie beyond these rows
+    if (
+        split_metric_name(settings.valid_metric)[0] != "Reweighted"
+    ):  # its date may lie beyond these rows
         given.pop("reference_date", None)
     past = replace(past, given=given)
     tuning = tune(past, model, fixed, start, resume, cache) if search else tuning
@@ -155,7 +157,7 @@ def search_space(
 ) -> SearchSpace:
     """Return the model's own space, or the user's grid in its place."""
     spec, settings, data = spec_of(model), experiment.settings(model, fixed), experiment.data
-    ratings = data.log.take(data.training).rating if settings.task == "rating" else None
+    ratings = data.log.take(data.is_training).rating if settings.task == "rating" else None
     space = spec.search_space(settings, ratings)
     if (grid := settings.search_space) is None:
         return space

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Mask
-from recbole_dancer.data.impressions import Impressions, is_of_heavy_user
+from recbole_dancer.data.impressions import Impressions, is_heavy_user_row
 from recbole_dancer.data.log import is_binary
-from recbole_dancer.data.splits import Part, Split, is_by_time
+from recbole_dancer.data.splits import Part, Split, is_split_by_time
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.loading.eval_args import split_log, splits_by_time
 from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts, passes_values
@@ -38,13 +38,13 @@ def clean(
         is_code = np.isin(log.rating, settings.missing_rating)
         log = replace(log, rating=np.where(is_code, np.nan, log.rating))
     raw, split = _without_copies(replace(raw, log=log)), None
-    if (log := raw.log).is_shown and log.rating is not None and held_out_by == "split":
+    if (log := raw.log).is_impression_log and log.rating is not None and held_out_by == "split":
         # Clicks must have no say in the split, so it is made of all impressions.
         if (part := raw.part) is None:
             part = (split := split_log(log, settings.eval_args, settings.seed)).part
         kept = passes[log.row] & ~np.isnan(log.rating)
         raw = replace(
-            raw, shown=Impressions.of(log.take(kept), part[kept], settings.test_is_random)
+            raw, shown=Impressions.from_log(log.take(kept), part[kept], settings.test_is_random)
         )
     if settings.test_is_random and log.is_random is not None and raw.part is not None:
         is_chosen = (raw.part == Part.TEST) & (log.is_random == 0)
@@ -78,13 +78,13 @@ def _without_copies(raw: RawLog) -> RawLog:
     Only a fine clock can tell that from a repeat, and only if a user is one person.
     """
     log = raw.log
-    if not log.is_shown or log.time is None or not (log.time % QUARTER_HOUR).any():
+    if not log.is_impression_log or log.time is None or not (log.time % QUARTER_HOUR).any():
         return raw
     rows = pd.DataFrame(
         {"pair": log.pair, "time": log.time, "click": log.rating, "position": log.position}
     )
     is_instant = rows.groupby("time")["time"].transform("size") <= _ROWS_PER_INSTANT
-    is_copy = (rows.duplicated() & is_instant).to_numpy() & ~is_of_heavy_user(log)
+    is_copy = (rows.duplicated() & is_instant).to_numpy() & ~is_heavy_user_row(log)
     return raw.without(is_copy, "copied_impression", had=np.zeros(len(log), bool))
 
 
@@ -100,7 +100,7 @@ def _rated(raw: RawLog, settings: Settings) -> RawLog:
 
 def _positives(raw: RawLog, settings: Settings) -> RawLog:
     """Drop the ratings under `threshold`, or else the 0s and -1s of a log of 1s."""
-    if raw.log.is_shown:
+    if raw.log.is_impression_log:
         raw = _clicks(raw)
     if (rating := raw.log.rating) is None:
         return raw
@@ -122,7 +122,7 @@ def _clicks(raw: RawLog) -> RawLog:
     rating = np.nan_to_num(np.asarray(raw.log.rating), nan=1)
     is_rated = np.full(len(rating), not is_binary(rating)) & (raw.part != Part.TEST)
     stars = np.where(is_rated, rating, rating.max()) if is_rated.any() else None
-    raw = replace(raw, log=replace(raw.log, rating=stars, is_shown=False))
+    raw = replace(raw, log=replace(raw.log, rating=stars, is_impression_log=False))
     return raw.without(~is_rated & (rating == 0), "not_positive", had=np.zeros(len(rating), bool))
 
 
@@ -137,7 +137,7 @@ def _within_counts(
             raw, log=raw.log.take(order), part=None if raw.part is None else raw.part[order]
         )
     log, decides = raw.log, np.ones(len(raw.log), bool)
-    if held_out_by == "split" and raw.part is not None and is_by_time(log, raw.part):
+    if held_out_by == "split" and raw.part is not None and is_split_by_time(log, raw.part):
         decides = raw.part == Part.TRAIN
     elif held_out_by == "split" and raw.part is None and splits_by_time(settings.eval_args):
         split = split or split_log(log, settings.eval_args, settings.seed)

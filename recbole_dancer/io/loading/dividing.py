@@ -6,15 +6,21 @@ import numpy as np
 
 from recbole_dancer.arrays import Ints, Mask
 from recbole_dancer.data.ages import build_timeline
-from recbole_dancer.data.features import Descriptions
+from recbole_dancer.data.checks import align_sample, check_ready_made_split, warn_of_dominant_ids
+from recbole_dancer.data.features import SideInformation
 from recbole_dancer.data.leaks import without_leaks
 from recbole_dancer.data.log import Log, concatenate
-from recbole_dancer.data.oddities import check_ready_made, warn_of_dominant_ids
 from recbole_dancer.data.rating_scale import check_scale
 from recbole_dancer.data.repeats import Repeats
-from recbole_dancer.data.sample import align_sample
 from recbole_dancer.data.split_log import SplitLog
-from recbole_dancer.data.splits import LEFT_OUT, Part, Split, given_split, is_by_time, whole_split
+from recbole_dancer.data.splits import (
+    LEFT_OUT,
+    Part,
+    Split,
+    is_split_by_time,
+    ready_made_split,
+    whole_split,
+)
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.loading.cleaning import HeldOutBy, clean
 from recbole_dancer.io.loading.eval_args import split_rows
@@ -29,7 +35,7 @@ class Loading:
 
     settings: Settings
     held_out_by: HeldOutBy = "split"
-    descriptions: Descriptions = field(default_factory=Descriptions)
+    side_information: SideInformation = field(default_factory=SideInformation)
     sample: Log | None = None
 
     def load(self, raw: RawLog) -> SplitLog:
@@ -50,10 +56,10 @@ class Loading:
         that none repeats another.
         """
         settings = self.settings
-        log = _dated_by_catalogue(self._labelled(raw.log), self.descriptions)
+        log = _dated_by_catalogue(self._labelled(raw.log), self.side_information)
         warn_of_dominant_ids(log)
         timeline = build_timeline(log, settings)
-        repeats = None if sequences else Repeats.of(log, timeline)
+        repeats = None if sequences else Repeats.from_log(log, timeline)
         is_whole = self.held_out_by == "nothing" and not settings.test_is_random
         if is_whole:
             split = whole_split(log)
@@ -77,14 +83,14 @@ class Loading:
             sample=self._aligned_sample(log, split),
             repeats=repeats,
             has_test_file=raw.part is not None and not is_whole,
-            set_aside=concatenate(raw.set_aside) if raw.set_aside else None,
-            descriptions=without_leaks(self.descriptions, log, split.part),
-            reading=raw.reading,
-            kinds=raw.kinds,
+            excluded_rows=concatenate(raw.set_aside) if raw.set_aside else None,
+            side_information=without_leaks(self.side_information, log, split.part),
+            read_options=raw.reading,
+            event_types=raw.kinds,
             given_sequences=sequences,
             seed=settings.seed,
-            shown=raw.shown,
-        ).under(split)
+            impressions=raw.shown,
+        ).with_split(split)
 
     def _labelled(self, log: Log) -> Log:
         """Check the scale of ratings that will be learned from, and apply `threshold` to them."""
@@ -93,7 +99,7 @@ class Loading:
             return log
         if settings.missing_rating != ():
             check_scale(log.rating, settings.missing_rating or ())
-        return log.labelled(*settings.threshold.values()) if settings.threshold else log
+        return log.with_binary_labels(*settings.threshold.values()) if settings.threshold else log
 
     def _aligned_sample(self, log: Log, split: Split) -> Log | None:
         if (sample := self.sample) is None:
@@ -108,25 +114,25 @@ class Loading:
 
 
 def _ready_made(log: Log, files: Ints, repeats: Repeats | None, seed: int) -> Split:
-    by_time = is_by_time(log, files)
+    by_time = is_split_by_time(log, files)
 
     def assign(rows: Mask | slice) -> Split:
-        return given_split(log.take(rows), files[rows], by_time, seed)
+        return ready_made_split(log.take(rows), files[rows], by_time, seed)
 
     if repeats is None:
         return assign(slice(None))
-    copies, split = check_ready_made(log, files), repeats.split(assign, by_time, files)
+    copies, split = check_ready_made_split(log, files), repeats.split(assign, by_time, files)
     return replace(split, part=np.where(copies, LEFT_OUT, split.part).astype(np.int8))
 
 
-def _dated_by_catalogue(log: Log, descriptions: Descriptions) -> Log:
+def _dated_by_catalogue(log: Log, side_information: SideInformation) -> Log:
     """Check that the files describe this log, and take release dates from them if it has none."""
-    items, users = descriptions.items, descriptions.users
+    items, users = side_information.items, side_information.users
     for features, of, ids in ((items, "item", log.item_ids), (users, "user", log.user_ids)):
-        if not features or not (lacking := features.places(ids) < 0).any():
+        if not features or not (lacking := features.indices_of(ids) < 0).any():
             continue
         example = f"the log's {ids[lacking][0]!r} is not among ids such as {features.ids[0]!r}"
-        spare = set(features.absent_from(ids))
+        spare = set(features.ids_missing_from(ids))
         if stripped := next((i for i in ids[lacking] if i.lstrip("0") in spare), None):
             raise LogError(
                 f"The log has the {of} {stripped!r}, and the file of {of}s has it without its "
@@ -137,5 +143,5 @@ def _dated_by_catalogue(log: Log, descriptions: Descriptions) -> Log:
         count = f"{lacking.sum()} {of}s"
         logger.warning("%s have no features: %s. Add them to that file.", count, example)
     if items and items.release and log.release is None:
-        return replace(log, release=items.releases(log.item_ids))
+        return replace(log, release=items.release_times(log.item_ids))
     return log

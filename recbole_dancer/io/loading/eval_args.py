@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.splits import (
@@ -52,7 +51,7 @@ def split_log(log: Log, eval_args: Mapping[str, Any], seed: int) -> Split:
     if log.time is None and (order == "TO" or kind == "TS"):
         raise SettingsError("The log has no times to split by. Use eval_args: {order: RO}.")
     if kind == "TS":
-        split = date_split(times(log), _starts(times(log), value, log.timezone))
+        split = date_split(log.time_or_zero, _starts(log.time_or_zero, value, log.timezone))
     elif (grouping := str(eval_args["group_by"]).lower()) not in ("user", "none"):
         raise unknown_name("eval_args.group_by", eval_args["group_by"], ("user", "none"))
     elif kind == "RS":

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Mask
-from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.settings import Settings, Tag
@@ -61,7 +60,7 @@ def passes_counts(log: Log, settings: Settings, decides: Mask) -> Mask:
     keep = np.ones(len(log), bool)
     if settings.rm_dup_inter:
         rows = np.flatnonzero(decides | (settings.rm_dup_inter == "first"))
-        rows = rows[np.argsort(times(log)[rows], kind="stable")]
+        rows = rows[np.argsort(log.time_or_zero[rows], kind="stable")]
         keep[rows] = ~pd.Index(log.pair[rows]).duplicated(settings.rm_dup_inter)
     sides = [
         (ids, interval)

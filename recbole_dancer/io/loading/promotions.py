@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.data.ages import times
-from recbole_dancer.data.log import Log, positions
+from recbole_dancer.data.log import Log, indices_of
 from recbole_dancer.durations import DAY
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.options import ReadOptions
@@ -30,7 +29,7 @@ def promoted_picks(raw: RawLog, promotions: str | list[Any], quiet: bool = False
     """Mark the picks that promotions caused. `quiet` is for part of a log that was checked."""
     if (log := raw.log).time is None:
         raise SettingsError("--promotions needs a log with times, and this one has none.")
-    if log.is_shown:
+    if log.is_impression_log:
         logger.warning("promotions: no effect, as the log records what was shown.")
         return np.zeros(len(log), bool)
     if isinstance(promotions, str) and promotions.lower() == AUTO:
@@ -43,7 +42,7 @@ def promoted_picks(raw: RawLog, promotions: str | list[Any], quiet: bool = False
         return caused_by(log, bursts)
     options = ReadOptions(**{**raw.reading, "timezone": log.timezone})
     table = read_promotions(promotions, options)
-    item = positions([*map(integer_spelling, table["item"])], log.item_ids)
+    item = indices_of([*map(integer_spelling, table["item"])], log.item_ids)
     if not quiet:
         _check(table, item < 0, log.time)
     start, end = (table[name].to_numpy(float)[item >= 0] for name in ("start", "end"))
@@ -61,8 +60,8 @@ def caused_picks(log: Log, item: Ints, start: Floats, end: Floats) -> Mask:
     Those that stay are spread over the promotion, and are first of all by users who picked
     something else that day.
     """
-    order = np.argsort(times(log), kind="stable")
-    log, time = log.take(order), times(log)[order]
+    order = np.argsort(log.time_or_zero, kind="stable")
+    log, time = log.take(order), log.time_or_zero[order]
     rows_of = pd.Series(log.item).groupby(log.item).indices
     first, last = time.searchsorted(start), time.searchsorted(end, "right")
     is_pushed, spans = np.zeros(len(log), bool), dict[int, list[tuple[int, int]]]()

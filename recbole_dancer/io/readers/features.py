@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Texts
-from recbole_dancer.data.features import Feature, Features, Kind
+from recbole_dancer.data.features import Feature, Features, FeatureType
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.columns.headers import is_time, normalized_name
 from recbole_dancer.io.columns.request import ColumnRequest
@@ -27,7 +27,7 @@ from recbole_dancer.io.values.ids import as_texts, encode_ids, integer_spelling
 from recbole_dancer.io.values.numbers import is_empty
 from recbole_dancer.io.values.times import parse_release_dates
 from recbole_dancer.notices import logger
-from recbole_dancer.timezones import to_local
+from recbole_dancer.timezones import unix_to_local
 
 _YEAR_IN_TITLE = re.compile(r"\(((?:18|19|20)\d\d)(?:[-\N{EN DASH}]\d*)?\)\s*$")
 _YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)|^[3-5]\d{4}(\.\d+)?$")  # or a spreadsheet's count of days
@@ -91,7 +91,7 @@ class FeatureFile:
         if release is not None and np.isnan(release).all():
             release = None
         if release is not None:
-            columns |= _year_column(to_local(release, self.options.timezone), columns)
+            columns |= _year_column(unix_to_local(release, self.options.timezone), columns)
         found = ", ".join(f"{name!r} ({column.kind})" for name, column in columns.items())
         count, header = f"{len(ids):,} {self.of}s", id_column.header or "the first column"
         logger.info("%s: %s by %r; %s.", self.name, count, header, found or "no other column")
@@ -129,7 +129,7 @@ class FeatureFile:
         ids = replace(self.table[best], label=self.of)
         return {self.of: ids, OTHER + (displaced.header or "first column"): displaced, **others}
 
-    def _feature(self, role: str, column: Column, kind: Kind | None) -> Feature:
+    def _feature(self, role: str, column: Column, kind: FeatureType | None) -> Feature:
         if role == "title" or kind == "text":
             return Feature("text", tidy_texts(column).tolist())
         if kind == "date" or (

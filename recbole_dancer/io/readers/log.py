@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.impressions import Impressions
-from recbole_dancer.data.log import KindCount, Log, is_binary
+from recbole_dancer.data.log import EventTypeCount, Log, is_binary
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.columns.headers import HEADERS, normalized_name
@@ -63,7 +63,7 @@ class RawLog:
     log: Log
     # Rows that no model sees, though their items are not new. A weight of 0 bars the item.
     set_aside: list[Log] = field(default_factory=list)
-    kinds: dict[str, KindCount] = field(default_factory=dict)  # of every row's event
+    kinds: dict[str, EventTypeCount] = field(default_factory=dict)  # of every row's event
     is_order_guessed: bool = False  # whether nothing said which column holds the users
     part: Ints | None = None  # per row, for ready-made splits
     shown: Impressions | None = None  # every impression, from before any was left out
@@ -73,7 +73,7 @@ class RawLog:
     def has_ratings(self) -> bool:
         """Whether a model could learn ratings or labels. Plain clicks beside a test teach none."""
         rating = self.log.rating
-        if rating is not None and self.log.is_shown and self.part is not None:
+        if rating is not None and self.log.is_impression_log and self.part is not None:
             return is_binary(rating) and bool((rating[self.part == Part.TRAIN] == 0).any())
         return rating is not None
 
@@ -180,7 +180,7 @@ def _counted_rows(
     )
     log = _convert(table, options)
     if is_shown and log.rating is not None:
-        log = replace(log, is_shown=is_binary(log.rating[~np.isnan(log.rating)]))
+        log = replace(log, is_impression_log=is_binary(log.rating[~np.isnan(log.rating)]))
     log, kinds = _with_events(log, table, options, is_batch)
     log = _with_places(_with_clicks(log, table, options, unfit, is_batch), table)
     if "stored" in table and log.time is not None:
@@ -339,7 +339,7 @@ def _with_clicks(
         return log
     clicks = to_clicks(column)
     if _takes_ratings(log, options) and (is_batch or clicks.any()):
-        return replace(log, rating=clicks, is_shown=True)
+        return replace(log, rating=clicks, is_impression_log=True)
     is_unrated = True if log.rating is None else np.isnan(log.rating)
     unfit["not_clicked"] = (clicks == 0) & is_unrated
     return log
@@ -350,7 +350,7 @@ def _with_places(log: Log, table: Table) -> Log:
     if "random" in table and are_flags(EventTypes.of(table["random"]).names or ["empty"]):
         log = replace(log, is_random=to_clicks(table["random"]))
     if (
-        not ("rank" in table and log.is_shown)
+        not ("rank" in table and log.is_impression_log)
         or normalized_name(table["rank"].header or "") == "place"
     ):
         return log  # in a log, that word may as well name a location

@@ -14,7 +14,7 @@ from recbole_dancer.io.table import NoRowsError
 from recbole_dancer.io.values.dates import order_shown_by
 from recbole_dancer.io.values.ids import encode_ids
 from recbole_dancer.io.values.times import parse_event_times
-from recbole_dancer.timezones import to_local
+from recbole_dancer.timezones import unix_to_local
 
 _ROLES = ("item", "start", "end")
 
@@ -39,6 +39,6 @@ def read_promotions(given: Source | Sequence[Any], options: ReadOptions) -> pd.D
     end = parse_event_times(table["end"], order, options.time_unit, options.timezone)
     table["item"].refuse(codes < 0, "is empty. Fill it in or remove the row.")
     table["start"].refuse(np.isnan(start), "is empty. Give the promotion's first day.")
-    end += (to_local(end, options.timezone) % DAY == 0) * (DAY - 1e-3)
+    end += (unix_to_local(end, options.timezone) % DAY == 0) * (DAY - 1e-3)
     table["end"].refuse(end < start, "is before the start. Check the order of the dates.")
     return pd.DataFrame({"item": ids[codes], "start": start, "end": np.nan_to_num(end, nan=np.inf)})

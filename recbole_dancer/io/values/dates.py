@@ -12,7 +12,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.options import DateOrder
 from recbole_dancer.io.table import Column, matches
 from recbole_dancer.notices import logger
-from recbole_dancer.timezones import from_local
+from recbole_dancer.timezones import local_to_unix
 
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _SAMPLE = 10_000
@@ -45,7 +45,7 @@ _AS_PLAIN_OFFSET = (
 def timestamp_seconds(stamps: pa.ChunkedArray, timezone: str | None = None) -> Floats:
     ticks = stamps.cast(pa.int64()).to_numpy()  # floats, with NaN, if any is missing
     seconds = ticks / _TICKS[stamps.type.unit]
-    return seconds if stamps.type.tz else from_local(seconds, timezone)
+    return seconds if stamps.type.tz else local_to_unix(seconds, timezone)
 
 
 def iso_seconds(texts: pa.ChunkedArray, timezone: str | None) -> Floats | None:
@@ -81,7 +81,7 @@ def date_seconds(column: Column, order: DateOrder | None, timezone: str | None) 
             codes, distinct = pd.factorize(texts.filter(rows).to_pandas())
             stamps = pd.to_datetime(distinct, format=style, utc=True, errors="coerce")
             seconds[rows] = timestamp_seconds(pa.chunked_array([pa.array(stamps)]))[codes]
-    return np.where(has_offset, seconds, from_local(seconds, timezone))
+    return np.where(has_offset, seconds, local_to_unix(seconds, timezone))
 
 
 def _put_year_first(column: Column, order: DateOrder | None) -> pa.ChunkedArray:

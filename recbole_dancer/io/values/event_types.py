@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.data.log import KindCount
+from recbole_dancer.data.log import EventTypeCount
 from recbole_dancer.errors import LogError, SettingsError, likely_meant
 from recbole_dancer.io.columns.headers import spaced_name
 from recbole_dancer.io.table import Column
@@ -148,12 +148,12 @@ class EventTypes:
                 "as in view=1,purchase=5.", self._listed,
             )  # fmt: skip
 
-    def counts(self, time: Floats | None) -> dict[str, KindCount]:
+    def counts(self, time: Floats | None) -> dict[str, EventTypeCount]:
         """Return how many rows the commonest kinds have, and when."""
         times = pd.Series(np.zeros(len(self.codes)) if time is None else time, copy=False)
         table = times.groupby(self.codes).agg(["count", "min", "max"]).drop(-1, errors="ignore")
         rows = table.dropna().nlargest(_COUNTED_KINDS, "count").itertuples()
-        return {self.names[code]: KindCount(*figures) for code, *figures in rows}
+        return {self.names[code]: EventTypeCount(*figures) for code, *figures in rows}
 
     @property
     def _listed(self) -> str:

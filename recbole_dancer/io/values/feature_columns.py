@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_dancer.arrays import Floats, Ints, Mask, Texts
-from recbole_dancer.data.features import Feature, Kind
-from recbole_dancer.data.words import words_of
+from recbole_dancer.data.features import Feature, FeatureType, split_words
 from recbole_dancer.io.table import Column
 from recbole_dancer.io.values.ids import as_texts, lookalikes
 from recbole_dancer.io.values.numbers import CURRENCY, is_empty, is_number, to_numbers
@@ -29,7 +28,7 @@ _LISTED_BY_COMMAS = 0.2  # of the cells
 _NO_CATEGORY = "(no genres listed)"
 
 
-def to_feature(column: Column, kind: Kind | None = None) -> Feature:
+def to_feature(column: Column, kind: FeatureType | None = None) -> Feature:
     """Return a value for each row, of the kind that suits the column unless one is given."""
     texts = tidy_texts(column)
     empty = is_empty(column)
@@ -135,6 +134,6 @@ def _is_prose(cells: pd.Series) -> bool:
     some = cells[:: len(cells) // _PROSE_CELLS + 1]
     # An unspaced script gives about three tokens for each word.
     lengths = [
-        max(len(text.split()), len(words_of(text)) / 3 * (not text.isascii())) for text in some
+        max(len(text.split()), len(split_words(text)) / 3 * (not text.isascii())) for text in some
     ]
     return bool(np.mean(lengths) >= _PROSE_WORDS)

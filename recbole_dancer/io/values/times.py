@@ -22,7 +22,7 @@ from recbole_dancer.io.table import Column, matches
 from recbole_dancer.io.values.dates import date_seconds, iso_seconds, timestamp_seconds
 from recbole_dancer.io.values.numbers import is_empty, to_numbers, unread_cells
 from recbole_dancer.notices import logger
-from recbole_dancer.timezones import DEFAULT_TIMEZONE, from_local
+from recbole_dancer.timezones import DEFAULT_TIMEZONE, local_to_unix
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAY_COUNTS, _DAYS_TO_1970 = (30_000, 60_000), 25_569  # a spreadsheet's, from 1982 to 2064
@@ -169,7 +169,7 @@ def _in_one_unit(
     low, high = numbers.min(where=known, initial=np.inf), numbers.max(where=known, initial=-np.inf)
     if _are_day_counts(numbers):
         logger.info("Times are read as a spreadsheet's counts of days.")
-        return from_local(_from_day_counts(numbers), timezone)
+        return local_to_unix(_from_day_counts(numbers), timezone)
     sample = numbers[known][:: np.count_nonzero(known) // _SAMPLE + 1]
     middle = np.median(sample, keepdims=True)
     evident = [style for n, style in _DIGIT_FORMATS.items() if _has_date_digits(middle, n)[0]]
@@ -184,7 +184,7 @@ def _in_one_unit(
                 )
             logger.info("Times are read as dates of the form %s.", style)
             is_date = known & (numbers > 0)  # a placeholder stays in 1970, where it is an outlier
-            numbers[is_date] = from_local(_from_digits(numbers[is_date], style), timezone)
+            numbers[is_date] = local_to_unix(_from_digits(numbers[is_date], style), timezone)
             return numbers
     if max(-low, high) >= _LATEST and (unit := int(_unit(np.median(numbers[known])))):
         logger.info("Times are read as Unix %s.", _UNITS[unit])
@@ -204,16 +204,16 @@ def _from_day_counts(numbers: Floats) -> Floats:
 
 def _each_in_its_unit(numbers: Floats, timezone: str | None) -> Floats:
     if _are_day_counts(numbers):
-        return np.where(numbers < 1000, np.nan, from_local(_from_day_counts(numbers), timezone))
+        return np.where(numbers < 1000, np.nan, local_to_unix(_from_day_counts(numbers), timezone))
     seconds = numbers / 1000.0 ** _unit(numbers)
     is_year = (numbers >= 1000) & (numbers <= 9999) & (np.floor(numbers) == numbers)
     if 2 * is_year.sum() >= np.count_nonzero(np.abs(numbers) >= 1000) > 0:
         seconds[np.abs(numbers) < 1000] = np.nan  # among years, 0 and -1 stand for "unknown"
     years = (numbers[is_year] - 1970).astype(np.int64).astype("datetime64[Y]")
-    seconds[is_year] = from_local(years.astype("datetime64[s]").astype(np.float64), timezone)
+    seconds[is_year] = local_to_unix(years.astype("datetime64[s]").astype(np.float64), timezone)
     for digits in (8, 12, 14):
         rows = _has_date_digits(numbers, digits)
-        dates = from_local(_from_digits(numbers[rows], _DIGIT_FORMATS[digits]), timezone)
+        dates = local_to_unix(_from_digits(numbers[rows], _DIGIT_FORMATS[digits]), timezone)
         seconds[rows] = np.where(np.isnan(dates), seconds[rows], dates)
     return seconds
 

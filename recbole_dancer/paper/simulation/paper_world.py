@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.dancer.propensity.grid import Cells, Grid, uniform_hash
 from recbole_dancer.dancer.propensity.observations import Observations
-from recbole_dancer.data.ages import Timeline, bin_of, times
+from recbole_dancer.data.ages import Timeline, bin_of
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.notices import logger
@@ -100,7 +100,7 @@ def paper_world(
     anywhere = grid.cells(grid.draw(_SURVEYED_CELLS, rng)[0])
     survey = rated(anywhere.user, anywhere.item, grid.instants(anywhere, rng))
     world = World(
-        log=replace(biased, propensity=chance).take(np.argsort(times(biased), kind="stable")),
+        log=replace(biased, propensity=chance).take(np.argsort(biased.time_or_zero, kind="stable")),
         test=rated(user, item, timeline.last_seen[user]),
         mean_rating_by_age=mean_by_age(timeline, survey, np.asarray(survey.rating)),
     )

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, or_unknown, widened
+from recbole_dancer.arrays import Array, Floats, Ints, index_or_unknown, pad_to_width
 from recbole_dancer.dancer.scores import sigmoid
-from recbole_dancer.data.clock import Clock
 from recbole_dancer.data.event_store.state import events_in
 from recbole_dancer.data.event_store.visits import Visits
 from recbole_dancer.data.events import Events
+from recbole_dancer.data.time_policy import Clock
 from recbole_dancer.models.contract import MODELS, Model, ModelSettings, cosines
 from recbole_dancer.rankers.dancer_ctr.signals import (
     ROWS_AT_ONCE,
@@ -46,7 +46,7 @@ class DancerCTR(Model):
 
     def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         state, logit = self.state, self._of_users(user) + self._of_items[item]
-        logit += age_effects(state, self._clock.reading(time) - state["born"][item])
+        logit += age_effects(state, self._clock.to_clock_time(time) - state["born"][item])
         for start in range(0, len(user), ROWS_AT_ONCE):
             rows = slice(start, start + ROWS_AT_ONCE)
             own = self._tastes(*(matrix[user[rows]] for matrix in self._by_user))
@@ -55,7 +55,7 @@ class DancerCTR(Model):
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
         terms = self._of_items + age_effects(
-            self.state, self._clock.reading(np.array([time])) - self.state["born"]
+            self.state, self._clock.to_clock_time(np.array([time])) - self.state["born"]
         )
         return self._chances(self._of_users(users), terms, [own[users] for own in self._by_user])
 
@@ -94,20 +94,20 @@ class DancerCTR(Model):
 
     def likeness(self, item: int) -> Floats:
         factors = self.state["item_factors"]
-        return cosines(factors, or_unknown(item, len(factors)))
+        return cosines(factors, index_or_unknown(item, len(factors)))
 
     def _chances(self, of_users: Floats, of_items: Floats, own: "list[sparse.csr_array]") -> Floats:
-        taste = widened((self._tags @ self._tastes(*own).T).T, len(of_items))
+        taste = pad_to_width((self._tags @ self._tastes(*own).T).T, len(of_items))
         return sigmoid(taste + of_items + of_users[:, None])
 
     def _of_users(self, users: Ints) -> Floats:
-        offsets = self.state["users"][or_unknown(users, len(self.state["users"]))]
+        offsets = self.state["users"][index_or_unknown(users, len(self.state["users"]))]
         return self.state["level"] + self.state["blend"][0] + self.state["blend"][1] * offsets
 
     def _item_terms(self, counts: Floats) -> Floats:
         state = self.state
         since_fit, *recent = item_shifts(state, counts)
-        fitted = widened(state["items"], counts.shape[1])
+        fitted = pad_to_width(state["items"], counts.shape[1])
         return state["blend"][2] * fitted + since_fit + state["blend"][3:5] @ np.array(recent)
 
     def _tastes(self, residual: "sparse.csr_array", curvature: "sparse.csr_array") -> Floats:

@@ -8,11 +8,11 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from recbole_dancer.arrays import Array, Floats, Ints
-from recbole_dancer.data.ages import earliest
+from recbole_dancer.data.ages import earliest_per_group
 from recbole_dancer.data.event_store.state import events_in, live_sums
 from recbole_dancer.data.events import Events
-from recbole_dancer.data.features import Kind, Tags
-from recbole_dancer.data.time_policy import clock_of
+from recbole_dancer.data.features import FeatureType, Tags
+from recbole_dancer.data.time_policy import clock_without_pauses
 from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.rankers.dancer_ctr import signals
 from recbole_dancer.rankers.dancer_ctr.limits import PairLimits
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _HELD_OUT, _MOST_HELD_OUT, _FEWEST_CLICKS = 0.2, 200_000, 20
 _FACTORS, _MOST_TAGS, _MOST_TASTE_TAGS, _POSITIONS = 16, 5000, 200, 30
-_KINDS: tuple[Kind, ...] = ("category", "number")
+_KINDS: tuple[FeatureType, ...] = ("category", "number")
 _FREE = 15.0  # a variance of log odds
 _FEW = 10  # rows, added to a user's or an item's so that a rare one has little say in the factors
 # The blend weighs: 1, the user, the item, its two recent shifts, and each taste under each prior.
@@ -37,9 +37,18 @@ def fit_clicks(data: "TrainingSet") -> dict[str, Array]:
     rows, catalogue, rng = data.rows, data.catalogue, np.random.default_rng(data.seed)
     time = np.zeros(len(rows)) if data.time is None else data.time
     order = np.lexsort((rng.random(len(rows)), time))  # without times, the last are a random few
-    clock, n_items = clock_of(time[order]), len(catalogue) if catalogue else rows.n_items
+    clock, n_items = (
+        clock_without_pauses(time[order]),
+        len(catalogue) if catalogue else rows.n_items,
+    )
     shown = Events(
-        rows.user, rows.item, clock.reading(time), rows.n_users, n_items, rows.rating, clock=clock
+        rows.user,
+        rows.item,
+        clock.to_clock_time(time),
+        rows.n_users,
+        n_items,
+        rows.rating,
+        clock=clock,
     ).take(order)
     limits = PairLimits.of(shown)
     is_counted = limits.admit(shown)
@@ -68,7 +77,7 @@ def _fit_signals(
     seed: int,
 ) -> dict[str, Array]:
     click, sizes = shown.weights, np.bincount(shown.user, minlength=shown.n_users)
-    born = earliest(shown.item, shown.time, shown.n_items)
+    born = earliest_per_group(shown.item, shown.time, shown.n_items)
     state: dict[str, Array] = {"born": born, "horizon": np.array([horizon])}
     age = signals.age_bins(state, shown.time - born[shown.item])
     places, place = _places(position, len(shown))

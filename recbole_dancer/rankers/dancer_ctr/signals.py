@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, or_unknown, widened
+from recbole_dancer.arrays import Array, Floats, Ints, index_or_unknown, pad_to_width
 from recbole_dancer.dancer.scores import sigmoid
 from recbole_dancer.data.events import Events
 from recbole_dancer.rankers.solvers.sparse_matrix import links_in
@@ -24,7 +24,9 @@ def expected(state: Mapping[str, Array], user: Ints, item: Ints, position: Float
     """Return the chance of each click from the fitted user, item and position alone."""
     users, items = state["users"], state["items"]
     logit = (
-        users[or_unknown(user, len(users))] + items[or_unknown(item, len(items))] + state["level"]
+        users[index_or_unknown(user, len(users))]
+        + items[index_or_unknown(item, len(items))]
+        + state["level"]
     )
     if position is not None:
         logit += position_effects(state, position)
@@ -59,7 +61,7 @@ def item_shifts(state: Mapping[str, Array], counts: Floats) -> Floats:
 
     lasting, *recent = counts.astype(float).reshape(len(HALF_LIVES), 3, -1)
     prior, at_fit = 1 / state["item_variance"][0], state["live.counts"][:3]
-    since_fit = shift(lasting, prior) - widened(shift(at_fit, prior), counts.shape[1])
+    since_fit = shift(lasting, prior) - pad_to_width(shift(at_fit, prior), counts.shape[1])
     for own in recent:  # these are set against the item's own lasting rate
         own[1] *= (lasting[0] + 1) / (lasting[1] + 1)
     return np.array([since_fit, *(shift(own, _RECENT_CLICKS) for own in recent)])

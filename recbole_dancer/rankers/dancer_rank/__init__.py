@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, widened
+from recbole_dancer.arrays import Array, Floats, Ints, pad_to_width
 from recbole_dancer.data.event_store.state import events_in, popularity_state, user_count_state
 from recbole_dancer.data.event_store.visits import Visits
 from recbole_dancer.data.events import Events
-from recbole_dancer.data.features import Described
+from recbole_dancer.data.features import IndexedFeatures
 from recbole_dancer.data.histories import Histories
-from recbole_dancer.data.popularity import moments_of
+from recbole_dancer.data.popularity import snapshot_times
 from recbole_dancer.models.contract import MODELS, cosines
 from recbole_dancer.rankers.base import Ranker
 from recbole_dancer.rankers.dancer_rank.ahead import WEIGHT, Ahead
@@ -56,7 +56,7 @@ class DancerRank(Ranker):
     reads_features, for_impressions = ("item",), "DancerCTR"
 
     def fit(self, data: "TrainingSet", settings: BlendSettings) -> None:
-        events, horizon, moments = data.events, data.horizon, moments_of(data.events)
+        events, horizon, moments = data.events, data.horizon, snapshot_times(data.events)
         content = Content.of(data.catalogue, events.clock) if data.catalogue else None
         if data.catalogue:
             events = replace(events, n_items=len(data.catalogue))
@@ -77,7 +77,7 @@ class DancerRank(Ranker):
             **fit_personal(events, horizon, data, settings, content),
             **{WEIGHT + name: np.array([value], np.float32) for name, value in weights.items()},
             **{_DRIVER + name: np.array([share]) for name, share in shares.items()},
-            "moments": events.clock.date(moments),
+            "moments": events.clock.to_calendar_time(moments),
             "item_terms": tables,
             **live_signals(events, data),
             **popularity_state(data.events, horizon),
@@ -117,12 +117,12 @@ class DancerRank(Ranker):
             scores[~is_request] = self._ahead.live(live, visits.take(~is_request))
         return scores
 
-    def described_by(self, catalogue: Described, places: Ints) -> "DancerRank":
+    def described_by(self, catalogue: IndexedFeatures, places: Ints) -> "DancerRank":
         if "release" not in self.state:  # it has learned nothing about a catalogue
             return self
         content = Content.of(catalogue, events_in(self.state).clock).take(places)
         kept = {key: array for key, array in self.state.items() if not key.startswith("tags.")}
-        rarity = widened(self.state["rarity"], len(places), fill=1)
+        rarity = pad_to_width(self.state["rarity"], len(places), fill=1)
         return DancerRank({**kept, **content.state, "rarity": rarity})
 
     def likeness(self, item: int) -> Floats:
@@ -134,7 +134,7 @@ class DancerRank(Ranker):
         for tags in self._ahead.content.tables.values() if self._ahead.content else ():
             if item < tags.shape[0]:
                 alike = (0.1 + self.state["rarity"][item]) * (tags @ tags[[item]].toarray()[0])
-                scores = widened(scores, len(alike)) + alike
+                scores = pad_to_width(scores, len(alike)) + alike
         return scores
 
     def drivers(self) -> dict[str, float]:
@@ -187,6 +187,6 @@ def _light_share(events: Events, horizon: float, counts: Floats) -> Floats:
 
     Later counts are taken to keep that share. An item without any gets the mean.
     """
-    (light,) = among_light_users(events.news(), horizon, np.array([events.end]))
+    (light,) = among_light_users(events.without_repeats(), horizon, np.array([events.end]))
     recent = counts[[*HALF_LIVES].index("recent")]
     return ((light + UNSEEN * light.sum() / recent.sum()) / (recent + UNSEEN)).astype(np.float32)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Mask, widened
+from recbole_dancer.arrays import Array, Floats, Mask, pad_to_width
 from recbole_dancer.data.event_store.pool import Pool
 from recbole_dancer.data.event_store.visits import Visits
 from recbole_dancer.data.histories import Histories
@@ -52,13 +52,15 @@ class Ahead:
         """Return (visits, items) scores from every event before their time."""
         state, time, fitted = self.state, visits.time, len(self.state["item_factors"])
         fading, now = HALF_LIVES["steady"] * state["horizon"][0], live.last_before(time)
-        own, known = (Histories.of(visits.events(n), fading, now) for n in (live.n_items, fitted))
+        own, known = (
+            Histories.from_events(visits.events(n), fading, now) for n in (live.n_items, fitted)
+        )
         is_seen, fit_end = live.first_seen < time, state["events.time"][-1]
         pool = pool_at(time, is_seen, self.content, slice(fitted, None), since=fit_end)
         counts = live.counts(time, pool)
         terms = self._live_terms(counts, pool.take(live.first_seen), time, pool)
         if not pool.is_whole:  # the rest have had no row, and keep their terms from the fit
-            terms, renewed = widened(state["item_terms"][:, -1], live.n_items).copy(), terms
+            terms, renewed = pad_to_width(state["item_terms"][:, -1], live.n_items).copy(), terms
             terms[:, pool.items] = renewed
         user_counts = live.user_counts(time, pool)
         if user_counts is not None:

@@ -156,7 +156,7 @@ def _candidate_batches(
     rng: np.random.Generator,
 ) -> Iterator[CandidateBatch]:
     """A block of users at a time."""
-    horizon, wanted = data.horizon, Histories.of(targets.once(targets.is_first))
+    horizon, wanted = data.horizon, Histories.from_events(targets.one_per_pair(targets.is_first))
     is_seen = np.bincount(past.item, minlength=past.n_items) > 0
     exists = is_seen | (content is not None and content.release <= past.end)
     # Older items without a row are offered too, so the weights are learned on a sample.

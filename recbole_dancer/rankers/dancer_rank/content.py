@@ -7,16 +7,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, Mask, or_unknown
-from recbole_dancer.data.clock import Clock
+from recbole_dancer.arrays import Array, Floats, Ints, Mask, index_or_unknown
 from recbole_dancer.data.event_store.pool import Pool
-from recbole_dancer.data.features import Described, Kind
+from recbole_dancer.data.features import FeatureType, IndexedFeatures
+from recbole_dancer.data.time_policy import Clock
 from recbole_dancer.rankers.solvers.sparse_matrix import links_in, links_state
 
 if TYPE_CHECKING:
     from scipy import sparse
 
-_KINDS: dict[str, tuple[Kind, ...]] = {"categories": ("category", "number"), "words": ("text",)}
+_KINDS: dict[str, tuple[FeatureType, ...]] = {
+    "categories": ("category", "number"),
+    "words": ("text",),
+}
 _MOST_TAGS = 20_000
 # Past so many items without a row, only some of those are retrieved and scored in full.
 MOST_UNSEEN, _NEWEST, _MOST_POSTINGS = 10_000, 2000, 3000
@@ -31,18 +34,21 @@ class Content:
     )
 
     @classmethod
-    def of(cls, catalogue: Described, clock: Clock) -> "Content":
+    def of(cls, catalogue: IndexedFeatures, clock: Clock) -> "Content":
         from scipy import sparse
 
         # Items that the catalogue lacks do not count, as they may be in the test rows alone.
-        tables, n_described = {}, np.count_nonzero(catalogue.features.places(catalogue.ids) >= 0)
+        tables, n_described = (
+            {},
+            np.count_nonzero(catalogue.features.indices_of(catalogue.ids) >= 0),
+        )
         for name, kinds in _KINDS.items():
             if len(tags := catalogue.tags(kinds, _MOST_TAGS)):
                 values = np.log((n_described + 1) / np.bincount(tags.tag))[tags.tag]
                 values /= np.sqrt(np.bincount(tags.owner, values**2))[tags.owner]
                 entries = values.astype(np.float32), (tags.owner, tags.tag)
                 tables[name] = sparse.csr_array(entries, (len(catalogue), len(tags)))
-        return cls(clock.reading(catalogue.release), tables)
+        return cls(clock.to_clock_time(catalogue.release), tables)
 
     @property
     def state(self) -> dict[str, Array]:
@@ -59,7 +65,7 @@ class Content:
 
     def take(self, places: Ints) -> "Content":
         """Nothing is known of a place that is past the catalogue."""
-        places = or_unknown(places, len(self.release))
+        places = index_or_unknown(places, len(self.release))
         return Content(self.release[places], {k: table[places] for k, table in self.tables.items()})
 
     def within(self, pool: Pool) -> "Content":

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Ints, widened
-from recbole_dancer.data.ages import earliest
+from recbole_dancer.arrays import Array, Ints, pad_to_width
+from recbole_dancer.data.ages import earliest_per_group
 from recbole_dancer.data.event_store.log import LiveLog
 from recbole_dancer.data.event_store.visits import Visit, as_rows
 from recbole_dancer.data.events import Events
@@ -74,7 +74,7 @@ def fit_requests(
     table = np.zeros((len(sizes), sizes.max(), signals[0].shape[1]), np.float16)
     for line, own in zip(table, signals, strict=True):
         line[: len(own)] = own
-    prior = widened(np.ones(1), table.shape[2])  # the priority alone
+    prior = pad_to_width(np.ones(1), table.shape[2])  # the priority alone
     network = fit_network(
         Choices(table, np.array(contexts), sizes, np.array(picks)), prior, data.seed
     )
@@ -87,7 +87,7 @@ def _queries(events: Events, start: int, end: int, repeats: bool, most: int) -> 
     A user's first event is no query, as a user without events gets the popular list.
     """
     users = events.user[start:end]
-    first_seen = earliest(events.user, events.time, events.n_users)
+    first_seen = earliest_per_group(events.user, events.time, events.n_users)
     is_query = (repeats | events.is_first)[start:end] & (first_seen[users] < events.time[start:end])
     n_queries = np.bincount(users, is_query)[users]
     kept_share = _MAX_QUERIES_PER_USER / n_queries.clip(min=_MAX_QUERIES_PER_USER)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, Mask, or_unknown, widened
+from recbole_dancer.arrays import Array, Floats, Ints, Mask, index_or_unknown, pad_to_width
 from recbole_dancer.compiled import compiled
 from recbole_dancer.data.event_store.log import LiveLog
 from recbole_dancer.data.event_store.pool import Pool
@@ -142,7 +142,7 @@ def shortlist(
     is_open[pool.slot[items]] &= state["repeats"][0]
     priority, totals = _priorities(mass, is_open, _WEIGHTS, _LEAST_MASS)
     # What lies strictly above a threshold does not depend on the order of the items.
-    offered = widened(priority[is_open & (priority > 0)], SHORTLIST + 1)
+    offered = pad_to_width(priority[is_open & (priority > 0)], SHORTLIST + 1)
     least = np.partition(offered, -SHORTLIST - 1)[-SHORTLIST - 1]
     slots = np.flatnonzero((priority > least) & (exists if with_had else is_open))
     slots = slots[np.argsort(-priority[slots], kind="stable")]
@@ -242,7 +242,7 @@ def _likeness_to_latest(state: Mapping[str, Array], items: Ints, listed: Ints) -
     items, factors = items[: 2 * _LAST_FEW], state["item_factors"]
     weights = 0.7 ** np.arange(len(items))
     weights /= weights.sum()
-    of_user, of_list = (factors[or_unknown(own, len(factors))] for own in (items, listed))
+    of_user, of_list = (factors[index_or_unknown(own, len(factors))] for own in (items, listed))
     likeness = [of_list @ (weights @ of_user).astype(np.float32)]
     for kind in ("categories", "words") if "release" in state else ():
         likeness.append(np.zeros(len(listed), np.float32))
@@ -258,7 +258,7 @@ def _repeat_signals(
     state: Mapping[str, Array], items: Ints, amounts: Floats, listed: Ints
 ) -> list[Floats]:
     line, back = np.nonzero(listed[:, None] == items)
-    rate = state["repeat_rate"][or_unknown(items[back], len(state["repeat_rate"]))]
+    rate = state["repeat_rate"][index_or_unknown(items[back], len(state["repeat_rate"]))]
     signals = np.zeros((5, len(listed)), np.float32)
     signals[:, line] = np.ones(len(back)), np.log(amounts[back]), 1 / (1 + back), back == 0, rate
     return list(signals)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, or_unknown, widened
-from recbole_dancer.data.ages import earliest
+from recbole_dancer.arrays import Array, Floats, Ints, index_or_unknown, pad_to_width
+from recbole_dancer.data.ages import earliest_per_group
 from recbole_dancer.data.event_store.pool import Pool
 from recbole_dancer.data.event_store.state import live_state
 from recbole_dancer.data.event_store.visits import IS_BOUNDED
@@ -108,11 +108,11 @@ def item_signals(
     events: Events, horizon: float, moments: Floats, content: Content | None
 ) -> Iterator[tuple[str, Floats]]:
     """(moments, items) each. Without times, only the total count says anything."""
-    clicks, names = events.news(), [*_COUNTS] if events.span else ["lasting"]
+    clicks, names = events.without_repeats(), [*_COUNTS] if events.span else ["lasting"]
     counts = {name: decayed_counts(clicks, _COUNTS[name] * horizon, moments) for name in names}
     if events.span:
         counts["light"] = among_light_users(clicks, horizon, moments)
-    first_seen = earliest(clicks.item, clicks.time, events.n_items)
+    first_seen = earliest_per_group(clicks.item, clicks.time, events.n_items)
     return signals_of_counts(counts, first_seen, horizon, moments, content)
 
 
@@ -128,7 +128,7 @@ def signals_of_counts(
         yield name, np.log(counts[name] + UNSEEN)
         if name + _AMONG_HITS in SIGNALS:
             # Next to nothing for most items, so that the hits can fade at a pace of their own.
-            padded = widened(counts[name], _HITS)
+            padded = pad_to_width(counts[name], _HITS)
             least = np.partition(padded, -_HITS)[:, -_HITS, None]
             yield name + _AMONG_HITS, np.log1p(counts[name] / (least + UNSEEN))
     lasting = counts["lasting"]
@@ -176,7 +176,7 @@ def fit_personal(
         top_ease_weights,
     )
 
-    own = Histories.of(events, _COUNTS["steady"] * horizon)
+    own = Histories.from_events(events, _COUNTS["steady"] * horizon)
     latest_rows = Histories.rows_of(events)
     age = (events.end - events.time[latest_rows]) / horizon
 
@@ -254,7 +254,7 @@ def link_signals(
 def tag_profiles(state: Mapping[str, Array], content: Content, own: Histories) -> dict[str, Floats]:
     """Return (users, tags) for each kind of tag."""
     weight, n_items = decay(own.steps_back, 20) * strength_of(state, own), len(content.release)
-    had = replace(own, item=or_unknown(own.item, n_items)).matrix(weight, n_items)
+    had = replace(own, item=index_or_unknown(own.item, n_items)).matrix(weight, n_items)
     return {kind: (had @ tags).toarray() for kind, tags in content.tables.items()}
 
 
@@ -284,7 +284,7 @@ def repeat_signals(state: Mapping[str, Array], own: Histories) -> dict[str, Floa
         "times_had_lately": np.log(own.lately + 0.05),
         "units_a_time": np.log(own.units / own.count),
         "items_had": np.log(own.sizes[own.line] / 30),
-        "repeat_rate": state["repeat_rate"][or_unknown(own.item, len(state["repeat_rate"]))],
+        "repeat_rate": state["repeat_rate"][index_or_unknown(own.item, len(state["repeat_rate"]))],
     }
 
 

@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Mask, widened
-from recbole_dancer.data.ages import earliest
+from recbole_dancer.arrays import Floats, Mask, pad_to_width
+from recbole_dancer.data.ages import earliest_per_group
 from recbole_dancer.data.events import Events
 
 
 def first_pick_rate(events: Events, horizon: float) -> Floats:
     """Return the share of the last horizon's rows that were an item's first."""
-    first, start = earliest(events.item, events.time, events.n_items), events.end - horizon
+    first, start = (
+        earliest_per_group(events.item, events.time, events.n_items),
+        events.end - horizon,
+    )
     n_first = np.count_nonzero((start <= first) & (first <= events.end))
     return np.array([(n_first + 1) / np.count_nonzero(events.time >= start)])
 
@@ -25,7 +28,7 @@ def hold_untried(scores: Floats, is_seen: Mask, release: Floats, rate: float, ha
 
     `had` indexes the scores of items that will not be offered.
     """
-    is_untried = np.isnan(widened(release, len(is_seen))) & ~is_seen
+    is_untried = np.isnan(pad_to_width(release, len(is_seen))) & ~is_seen
     if len(untried := np.flatnonzero(is_untried[1:]) + 1):
         offered = scores.copy()
         offered[had] = -1e30

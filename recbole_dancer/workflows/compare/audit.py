@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from recbole_dancer.data.log import Log
-from recbole_dancer.evaluation.estimates import effective_sample_size
 from recbole_dancer.evaluation.findings.age_effects.findings import (
     ratings_depend_on_age,
     selection_depends_on_age,
 )
 from recbole_dancer.evaluation.findings.finding import Finding
 from recbole_dancer.evaluation.findings.score_drift import score_drift
+from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
 from recbole_dancer.evaluation.reweighting import reference_time
 from recbole_dancer.results import AtAge, ScoreSeries
 from recbole_dancer.workflows.compare.benchmark import Benchmark
@@ -23,8 +23,8 @@ def audit(benchmark: Benchmark, reference_date: object) -> tuple[dict[str, Findi
     seed = benchmark.settings.seed
     timeline = data.timeline
     # A cell keeps only its latest row, which would move choices to the end of each age period.
-    log = _positives(data.log.take(data.self_selected))
-    latest_ratings = _positives(data.log.take(data.chosen_cells))
+    log = _positives(data.log.take(data.is_self_selected))
+    latest_ratings = _positives(data.log.take(data.is_self_selected_cell))
     reference = None if reference_date is None else reference_time(log, reference_date)
     drift, series = score_drift(log, reference, seed)
     findings = {
@@ -41,13 +41,13 @@ def audit(benchmark: Benchmark, reference_date: object) -> tuple[dict[str, Findi
 
 def _positives(log: Log) -> Log:
     """Return the clicks of a log of impressions, and any other log as it is."""
-    return replace(log.take(log.is_pick), rating=None) if log.is_shown else log
+    return replace(log.take(log.is_positive), rating=None) if log.is_impression_log else log
 
 
 def by_age(benchmark: Benchmark) -> list[AtAge]:
     """Rows and mean ratings per age bin: as observed, and under the full evaluation weights."""
     data = benchmark.main.data
-    rows = data.chosen_cells
+    rows = data.is_self_selected_cell
     weight = (
         1 / benchmark.main.weighted_log.evaluation_propensities(benchmark.settings).values[rows]
     )

@@ -11,10 +11,14 @@ from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.splits import Part, Split, inner_split
 from recbole_dancer.errors import DancerError, SettingsError
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.evaluation.evaluator import Evaluator
-from recbole_dancer.evaluation.names import RATING_METRICS, parts, smaller_is_better
-from recbole_dancer.evaluation.scores import Tested
+from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS
+from recbole_dancer.evaluation.metrics.names import (
+    RATING_METRICS,
+    smaller_is_better,
+    split_metric_name,
+)
+from recbole_dancer.evaluation.scores import ModelEvaluation
 from recbole_dancer.evaluation.splitters import MANY_REPEATS
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
@@ -43,7 +47,7 @@ class Benchmark:
     tuning: Experiment | None = None  # a split of the training rows, less those `at_random` tests
 
     leader: Leader | None = None  # behind which a costly model is not tuned
-    scores_type: ClassVar[type] = Tested
+    scores_type: ClassVar[type] = ModelEvaluation
 
     @classmethod
     def of(cls, main: Experiment, configs: Sequence[ModelConfig]) -> "Benchmark":
@@ -58,20 +62,22 @@ class Benchmark:
             )
         main = main.under(task=settings.task, valid_metric=_metric(main, settings, configs))
         if settings.task == "rating":
-            labels = _LABEL_METRICS + IMPRESSION_METRICS * data.log.is_shown
+            labels = _LABEL_METRICS + IMPRESSION_METRICS * data.log.is_impression_log
             main = main.under(metrics=labels if data.has_labels else _RATING_METRICS)
-        if data.shown:
-            main = main.on(WeightedLog(replace(data, shown=data.shown.for_choosing())))
+        if data.impressions:
+            main = main.on(
+                WeightedLog(replace(data, impressions=data.impressions.with_validation_rows()))
+            )
         if any(spec_of(config.model).reads_sequences for config in configs):
             main = _with_common_candidates(main, settings)
         at_random, validation = None, split.rows(Part.VALID)
-        if split.by_time and not (data.has_test_file or data.shown):
+        if split.by_time and not (data.has_test_file or data.impressions):
             assert data.repeats is not None
             shuffled = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "RO", "group_by": "user"}
             at_random = main.resplit(split_rows(data.repeats, shuffled, settings.seed))
             tested = data.repeats.whole_cells(at_random.data.split.part == Part.TEST)
             part = np.where(tested, Part.TEST, split.assigned)
-            split = Split(part.astype(np.int8), by_time=True, cut=split.cut)
+            split = Split(part.astype(np.int8), by_time=True, cutoff=split.cutoff)
         tuning = main.resplit(inner_split(data.log, split, validation, settings.seed))
         return cls(main, main.settings(DEFAULT_MODEL), at_random, tuning)
 
@@ -88,8 +94,10 @@ class Benchmark:
     def tests_later_choices(self) -> bool:
         """Whether lists are judged, unweighted, on what users chose after a date that all share."""
         data = self.main.data
-        is_dated = data.split.cut is not None and not data.test_is_random
-        return self.settings.task == "ranking" and is_dated and not parts(self.metric)[0]
+        is_dated = data.split.cutoff is not None and not data.test_is_random
+        return (
+            self.settings.task == "ranking" and is_dated and not split_metric_name(self.metric)[0]
+        )
 
     def fit_propensities(self, configs: Sequence[ModelConfig]) -> None:
         """Fit them now, so that worker processes do not each repeat it."""
@@ -113,7 +121,7 @@ class Benchmark:
     def tune(self, config: ModelConfig, earlier: Tuning | None) -> Tuning:
         # One thread each: the workers use the cores, and the result is the same on any machine.
         main, model, fixed = self.main, config.model, {**config.fixed, "threads": 1}
-        start = spec_of(model).search_start(str(self.settings.task), main.data.training.sum())
+        start = spec_of(model).search_start(str(self.settings.task), main.data.is_training.sum())
         if self.tuning is None:
             resume = (
                 earlier is not None and spec_of(model).weighs_rows
@@ -131,11 +139,11 @@ class Benchmark:
         rows = main if on_folds else self.tuning
         return tune(rows, model, fixed, start, earlier is not None, leader=leader)
 
-    def test(self, config: ModelConfig, settings: Candidate, seed: int) -> Tested:
+    def test(self, config: ModelConfig, settings: Candidate, seed: int) -> ModelEvaluation:
         model, settings = config.model, {**settings, "seed": seed}
         tested = self.main.test(model, settings).tested
         if self.at_random and not (config.is_behind or spec_of(model).reads_sequences):
-            return replace(tested, at_random=self.at_random.test(model, settings).tested.test)
+            return replace(tested, random_split=self.at_random.test(model, settings).tested.test)
         return tested
 
 
@@ -157,7 +165,7 @@ def _with_common_candidates(experiment: Experiment, usual: Settings) -> Experime
 
 def _metric(experiment: Experiment, settings: Settings, configs: Sequence[ModelConfig]) -> str:
     all_predict = all(spec_of(each.model).predicts_labels for each in configs)
-    if experiment.data.log.is_shown:
+    if experiment.data.log.is_impression_log:
         return "LogLoss" if all_predict else "AUC"
     plain = (
         ("MSE" if all_predict else "AUC")  # a ranker gives an order, and no chance

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from recbole_dancer.data.ages import latest, times
+from recbole_dancer.data.ages import latest_per_group
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import LogError
 from recbole_dancer.experiments.experiment import Experiment
@@ -19,7 +19,7 @@ _LATEST_USERS = 200
 
 def titles_of(opened: Experiment) -> dict[str, str]:
     """From the catalogue, or else from a dataset's own file of items if that has titles."""
-    if (catalogue := opened.data.descriptions.items) and catalogue.titles:
+    if (catalogue := opened.data.side_information.items) and catalogue.titles:
         return catalogue.titles
     if opened.dataset is None:
         return {}
@@ -34,10 +34,12 @@ def example_lists(
     model: Recommender, log: Log, titles: Mapping[str, str], seed: int
 ) -> list[ExampleList]:
     """For users drawn at random from those seen last, and not for those whose lists look best."""
-    log = log.take(log.is_pick)
-    time = times(log)
+    log = log.take(log.is_positive)
+    time = log.time_or_zero
     has_history = np.bincount(log.user, minlength=log.n_users) >= _ITEMS
-    recent = np.lexsort((latest(log.user, time, log.n_users), has_history))[-_LATEST_USERS:]
+    recent = np.lexsort((latest_per_group(log.user, time, log.n_users), has_history))[
+        -_LATEST_USERS:
+    ]
     recent = recent[has_history[recent] == has_history.any()]
     examples = []
     for user in np.random.default_rng(seed).permutation(recent)[:_USERS]:

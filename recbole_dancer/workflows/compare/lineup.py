@@ -60,7 +60,9 @@ def line_up(asked: Sequence[Request], experiment: Experiment) -> list[ModelConfi
     losses: dict[ModelRef, set[type[Loss]]] = {}
     for request in asked or _by_default(experiment):
         suitable = request.spec.losses(task)
-        if experiment.data.log.is_shown and not asked:  # the chance of a click needs no weights
+        if (
+            experiment.data.log.is_impression_log and not asked
+        ):  # the chance of a click needs no weights
             suitable = suitable[:1]
         if "debias" in given:  # naive stays, as what the others are measured against
             wanted = loss_named(given["debias"])

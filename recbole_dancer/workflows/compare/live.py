@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.replay import NoReplay, Replay
-from recbole_dancer.evaluation.scores import Tested
+from recbole_dancer.evaluation.scores import ModelEvaluation
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.comparison import Comparison, ModelConfig
@@ -22,7 +22,7 @@ _WINNER = "The winner"
 class _WinnerAndRivals(Benchmark):
     """The validation rows only choose among the rivals, and only the winner is also fed less."""
 
-    def test(self, config: ModelConfig, settings: Candidate, seed: int) -> Tested:
+    def test(self, config: ModelConfig, settings: Candidate, seed: int) -> ModelEvaluation:
         main, settings = self.main, {**settings, "seed": seed}
         assert main.replay is not None
         if config.name == _WINNER:
@@ -51,7 +51,9 @@ def replay_winner(main: Experiment, best: Standing, cache: ResultCache) -> Repla
     configs += [ModelConfig(name, name, {"debias": "naive"}) for name in names]
     comparison = Comparison(cache, [benchmark.settings.seed], forgiving=True)
     own, *others = comparison.run("Replay", benchmark, configs)
-    rivals: dict[str, Tested] = {each.config.name: each.runs[0] for each in others if each.runs}
+    rivals: dict[str, ModelEvaluation] = {
+        each.config.name: each.runs[0] for each in others if each.runs
+    }
     if not (own.runs and rivals):
         return None
     return describe_replay(replay, best.model_name, own.runs[0], rivals, benchmark.metric)

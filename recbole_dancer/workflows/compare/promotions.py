@@ -49,7 +49,7 @@ class PromotionCheck:
         self.ended: list[Campaign] = []
         self.running: list[Campaign] = []
         self._recurring: list[Campaign] = []
-        if self._log.time is None or saved.data.shown:
+        if self._log.time is None or saved.data.impressions:
             return
         pairs = first_of_each_pair(self._log)
         ended, running = split_by_ending(pairs)
@@ -141,11 +141,13 @@ class PromotionCheck:
     def _lists_without(self, bursts: Sequence[Campaign]) -> pd.Series:
         caused = caused_by(self._log, bursts)
         saved = self._saved
-        set_aside = [saved.data.set_aside] if saved.data.set_aside else []
+        set_aside = [saved.data.excluded_rows] if saved.data.excluded_rows else []
         raw = RawLog(self._log, set_aside).without(caused, "promoted")
         left_out = concatenate(raw.set_aside) if raw.set_aside else None
-        data = saved.data.cut_short(raw.log, left_out, saved.settings)
-        experiment = replace(self._experiment, dataset=None).on(WeightedLog(data.under(data.split)))
+        data = saved.data.truncated_to(raw.log, left_out, saved.settings)
+        experiment = replace(self._experiment, dataset=None).on(
+            WeightedLog(data.with_split(data.split))
+        )
         model = saved.spec.users_class or saved.spec.name
         return self._listed_items(experiment.fit(model, {**saved.given, **saved.spec.ahead_only}))
 

@@ -9,7 +9,7 @@ from recbole_dancer.dancer.propensity.diagnostics import is_off_scale
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.backtest import fold_before
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
+from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
@@ -164,14 +164,16 @@ def _refit(benchmark: Benchmark, best: Standing) -> Fit:
     settings = {key: value for key, value in best.tuning.best.items() if key != "threads"}
     whole = benchmark.main.resplit(data.split.training_on(*parts))
     if data.log.is_promoted is not None:
-        whole = whole.on(fold_before(data, benchmark.settings, np.inf, data.training).weighted_log)
+        whole = whole.on(
+            fold_before(data, benchmark.settings, np.inf, data.is_training).weighted_log
+        )
     return whole.fit(best.model, {**settings, "epochs": best.scores.best_epoch})
 
 
 def _describe_data(benchmark: Benchmark) -> SplitSummary:
     data = summary.describe_data(benchmark.main)
     shared = data.get("test_rows_sharing_user_day", 0) / data["test_rows"]
-    if shared > _SHARED_DAY_WARNING and benchmark.main.data.split.cut is None:
+    if shared > _SHARED_DAY_WARNING and benchmark.main.data.split.cutoff is None:
         logger.warning(
             "%.0f%% of test rows share a user and a day with a training row, which flatters a "
             "model that learns from the same visit. To test on later dates only, split at a date: "
@@ -198,14 +200,14 @@ def _describe_model(
     standing: Standing, best: Standing, table: dict[str, OverSeeds]
 ) -> ModelSummary:
     own = standing.scores
-    held_out = {"valid": own.valid, "test": own.test, "random_split": own.at_random}
+    held_out = {"valid": own.valid, "test": own.test, "random_split": own.random_split}
     return {
         "name": standing.name,
         "model": standing.model_name,
         "debias": standing.loss.name,
         "valid": own.valid.metrics,
         "test": own.test.metrics,
-        "random_split": own.at_random.metrics,
+        "random_split": own.random_split.metrics,
         "intervals": {part: scores.intervals for part, scores in held_out.items()},
         "test_minus_winner": own.test.summarise_differences(best.scores.test),
         "over_seeds": table,

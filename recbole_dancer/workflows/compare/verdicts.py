@@ -9,18 +9,27 @@ import numpy as np
 
 from recbole_dancer.dancer.losses import LOSSES, Loss, loss_named
 from recbole_dancer.dancer.propensity.estimator import PropensityEstimator
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS
-from recbole_dancer.evaluation.findings.earnings import earns_more
-from recbole_dancer.evaluation.findings.finding import Finding, growth_to_settle, would_settle
-from recbole_dancer.evaluation.findings.model_order import order_changes
-from recbole_dancer.evaluation.names import display_name, parts, smaller_is_better, unweighted_name
-from recbole_dancer.evaluation.scores import Tested
-from recbole_dancer.evaluation.significance import (
-    holm,
-    level_with_first,
-    paired_p_value,
-    with_seeds,
+from recbole_dancer.evaluation.findings.click_rate_lift import click_rate_finding
+from recbole_dancer.evaluation.findings.finding import (
+    Finding,
+    data_factor_to_decide,
+    more_data_advice,
 )
+from recbole_dancer.evaluation.findings.model_order import order_change_finding
+from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS
+from recbole_dancer.evaluation.intervals.significance import (
+    holm_correction,
+    is_tied_with_first,
+    paired_p_value,
+    widen_for_seeds,
+)
+from recbole_dancer.evaluation.metrics.names import (
+    display_name,
+    smaller_is_better,
+    split_metric_name,
+    unweighted_name,
+)
+from recbole_dancer.evaluation.scores import ModelEvaluation
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.experiments.tuning.comparison import Outcome
 from recbole_dancer.experiments.tuning.search import Tuning
@@ -43,10 +52,10 @@ class Standing:
 
     model: ModelRef
     loss: type[Loss]
-    scores: Tested
+    scores: ModelEvaluation
     tuning: Tuning
     seconds: float = 0.0
-    runs: Sequence[Tested] = ()  # one for each seed; `scores` is their mean
+    runs: Sequence[ModelEvaluation] = ()  # one for each seed; `scores` is their mean
 
     @property
     def model_name(self) -> str:
@@ -97,7 +106,7 @@ class Evidence:
         return cls("later choices", rows, True, rows, True, has_logged)
 
 
-def ranked(outcomes: Sequence[Outcome[Tested]], metric: str) -> list[Standing]:
+def ranked(outcomes: Sequence[Outcome[ModelEvaluation]], metric: str) -> list[Standing]:
     """Return those that finished, best on the validation rows first.
 
     A tie goes to the plainer loss, and then to the cheaper model.
@@ -107,7 +116,7 @@ def ranked(outcomes: Sequence[Outcome[Tested]], metric: str) -> list[Standing]:
         Standing(
             o.config.model,
             loss_named(o.config.fixed["debias"]),
-            Tested.mean_of(o.runs),
+            ModelEvaluation.mean_of(o.runs),
             o.tuning,
             o.seconds,
             o.runs,
@@ -125,13 +134,13 @@ def ranked(outcomes: Sequence[Outcome[Tested]], metric: str) -> list[Standing]:
 
 def ranked_by_clicks(order: Sequence[Standing]) -> tuple[list[Standing], str] | None:
     """Return the models by their validation ClickRate, and its name, if that can choose one."""
-    earned = [(own.scores.valid.earnings, own) for own in order if own.scores.test.earnings]
+    earned = [(own.scores.valid.click_rate, own) for own in order if own.scores.test.click_rate]
     rates = [(earnings, own) for earnings, own in earned if earnings]
     if len(rates) < len(order):
         return None
     rates.sort(key=lambda pair: -pair[0].rate.value)
     best = rates[0][0]
-    finding = earns_more(best)
+    finding = click_rate_finding(best)
     if finding.effect is None:
         logger.warning("The validation rows cannot choose by ClickRate. %s", finding.summary)
         return None
@@ -146,10 +155,10 @@ def winner(order: Sequence[Standing], metric: str, effective_rows: float) -> Ver
     level = [rival.name for rival in order[1:]]
     if effective_rows >= MIN_EFFECTIVE_ROWS and own and own.n_users >= MIN_USERS:
         estimates = [each.scores.valid.estimates[metric] for each in order]
-        level = list(itertools.compress(level, level_with_first(estimates)[1:]))
+        level = list(itertools.compress(level, is_tied_with_first(estimates)[1:]))
     summary = f"{best.name} has the best validation {display_name(metric)}"
     if effective_rows < MIN_EFFECTIVE_ROWS:
-        rows = "effective rows" if parts(metric)[0] else "validation rows"
+        rows = "effective rows" if split_metric_name(metric)[0] else "validation rows"
         summary += f", but {effective_rows:.0f} {rows} are too few to name a winner."
     elif level and own and own.n_users < MIN_USERS:
         summary += f", but {own.n_users} users are too few to name a winner."
@@ -182,10 +191,10 @@ def over_seeds(order: Sequence[Standing], effective_rows: float) -> list[dict[st
         for rival, own in zip(order[1:], values[1:], strict=True):
             estimate = rival.scores.test.estimates.get(metric)
             ends = estimate.minus(best.estimates[metric])[1] if estimate else None
-            is_thin = bool(parts(metric)[0]) and effective_rows < MIN_EFFECTIVE_ROWS
+            is_thin = bool(split_metric_name(metric)[0]) and effective_rows < MIN_EFFECTIVE_ROWS
             is_thin |= not estimate or estimate.n_users < MIN_USERS
             p_values.append(paired_p_value(own - values[0], ends) if ends and not is_thin else None)
-        for table, own, p_value in zip(tables, values, holm(p_values), strict=True):
+        for table, own, p_value in zip(tables, values, holm_correction(p_values), strict=True):
             std = float(own.std(ddof=1)) * bool(np.ptp(own)) if len(own) > 1 else None
             table[metric] = {
                 "mean": own.mean(),
@@ -283,7 +292,7 @@ def _gain(debiased: Standing, naive: Standing, metric: str) -> tuple[float, floa
     gaps = [
         own.test.estimates[metric].value - twin.test.estimates[metric].value for own, twin in runs
     ]
-    interval = with_seeds(difference, interval, np.array(gaps))
+    interval = widen_for_seeds(difference, interval, np.array(gaps))
     scale = (-1 if smaller_is_better(metric) else 1) / base.value
     low, high = sorted(scale * end for end in interval)
     return scale * difference, low, high
@@ -306,20 +315,20 @@ def _judged(low: float, high: float, evidence: Evidence) -> tuple[Answer, str]:
     return "yes" if low > NEGLIGIBLE_GAIN else "unclear", f"{text}."
 
 
-def _remedy(gain: float, unweighted: Interval, evidence: Evidence, of_lists: bool) -> str:
+def _remedy(gain: float, unweighted: Interval, evidence: Evidence, from_lists: bool) -> str:
     """Randomly shown rows need no weights, so the plain metric's spread says how many it takes."""
     if evidence.is_later_choices:
         least = 2 * MIN_EFFECTIVE_ROWS / evidence.rows
-        return would_settle(
+        return more_data_advice(
             gain, unweighted, NEGLIGIBLE_GAIN, "test interactions, over a longer period,", least
         )
-    needed = evidence.rows * growth_to_settle(gain, unweighted, NEGLIGIBLE_GAIN)
+    needed = evidence.rows * data_factor_to_decide(gain, unweighted, NEGLIGIBLE_GAIN)
     if evidence.is_conclusive:
         needed = max(needed, 2 * evidence.effective_rows)
     count = float(f"{max(needed, _FEWEST_RANDOM_ROWS):.1g}")
-    sample = f"{'picks among' if of_lists else 'ratings of'} randomly shown items"
+    sample = f"{'picks among' if from_lists else 'ratings of'} randomly shown items"
     other = (
-        " So should a backtest, on a log with times in which users come back." if of_lists else ""
+        " So should a backtest, on a log with times in which users come back." if from_lists else ""
     )
     return f"About {count:,.0f} {sample} (--test, test_is_random=true) should settle it.{other}"
 
@@ -339,7 +348,7 @@ def order_depends_on_exposure(order: Sequence[Standing], evidence: Evidence) -> 
     first, leader = (max(own, key=lambda name: own[name].value) for own in views.values())
     if first != leader and not {(first, leader), (leader, first)} & {*ordered}:
         ordered.append((first, leader))
-    finding = order_changes(views, "with and without exposure", "More test data", ordered)
+    finding = order_change_finding(views, "with and without exposure", "More test data", ordered)
     if not finding.applies:
         return finding
     if evidence.effective_rows < MIN_EFFECTIVE_ROWS:

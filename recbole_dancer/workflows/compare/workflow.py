@@ -10,7 +10,7 @@ from typing import Any
 
 from recbole_dancer.data.log import is_binary
 from recbole_dancer.errors import DancerError
-from recbole_dancer.evaluation.names import display_name, parts, unweighted_name
+from recbole_dancer.evaluation.metrics.names import display_name, split_metric_name, unweighted_name
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.experiments.tuning.cache import ResultCache
@@ -83,7 +83,7 @@ def compare_models(
         if any("rating" not in request.spec.tasks for request in asked):
             rates_clicks = any(request.spec.in_lineup == ("impressions",) for request in asked)
             task = for_models.setdefault("task", task or ("rating" if rates_clicks else "ranking"))
-        if parts(metric := str(given.get("valid_metric", "")))[0] == "Reweighted":
+        if split_metric_name(metric := str(given.get("valid_metric", "")))[0] == "Reweighted":
             for_models["valid_metric"] = display_name(unweighted_name(metric.lower()))
             logger.warning(
                 "%s does not order trained models as later dates do, so they are tuned and picked "
@@ -117,7 +117,7 @@ def compare_models(
             saved = refit.recommender(ranker=ranker)
             if described["task"] == "ranking" and not asked:
                 _add_promotions(described, PromotionCheck(benchmark.main, refit, titles))
-            if described["task"] == "ranking" or benchmark.main.data.log.is_shown:
+            if described["task"] == "ranking" or benchmark.main.data.log.is_impression_log:
                 log, seed = benchmark.main.data.log, benchmark.settings.seed
                 described["examples"] = example_lists(saved, log, titles, seed)
             return described, saved
@@ -172,7 +172,7 @@ def _tasks(
     dated = given if reference_date is None else {**given, "reference_date": reference_date}
     if opened.settings(DEFAULT_MODEL).task == "ranking":
         return replace(opened, given=dated), None
-    is_one_task = names_models or "task" in given or data.log.is_shown
+    is_one_task = names_models or "task" in given or data.log.is_impression_log
     if is_one_task or data.log.time is None or data.test_is_random:
         return opened.with_cuts(), None  # which refuses `windows`
     rating_keys, list_keys = (

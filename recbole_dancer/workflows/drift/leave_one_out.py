@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Ints
-from recbole_dancer.data.ages import times
 from recbole_dancer.data.campaigns import first_of_each_pair
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part, Split
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.estimates import Estimate
-from recbole_dancer.evaluation.leave_one_out import (
+from recbole_dancer.evaluation.intervals.estimates import Estimate
+from recbole_dancer.evaluation.metrics.leave_one_out import (
     Isolated,
     isolate,
     sampled_scores,
 )
-from recbole_dancer.evaluation.ranking import gain
+from recbole_dancer.evaluation.metrics.ranking import rank_gain
 from recbole_dancer.evaluation.reweighting import Reweighting
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
@@ -91,19 +90,19 @@ class LeaveOneOut:
         """
         if not self.models:
             return {}
-        pairs = self.pairs.take(times(self.pairs) <= date)
+        pairs = self.pairs.take(self.pairs.time_or_zero <= date)
         if np.bincount(pairs.user).max() < 2:
             raise SettingsError(
                 f"On {format_date(date)} the log is too small to train on: no user has two items. "
                 "Choose a later reference date, or pass --models none."
             )
         experiment = Experiment.open(DataSource(log=pairs), self.models[0], self.settings)
-        weights = fitted.weights[pairs.item] * (fitted.drawn @ fitted.weights > 0)[pairs.user]
+        weights = fitted.weights[pairs.item] * (fitted.drawable @ fitted.weights > 0)[pairs.user]
         draws = [isolate(pairs, weights, self._rng(turn, 0)) for turn in range(rounds)]
         scores = {}
         for model in self.models:
             ranks = (self._ranks(experiment, model, d, turn) for turn, d in enumerate(draws))
-            gains = [gain(self.metric[0], rank, self.metric[1]) for rank in ranks]
+            gains = [rank_gain(self.metric[0], rank, self.metric[1]) for rank in ranks]
             scores[model] = sampled_scores(draws, gains, pairs.n_users)
         return scores
 

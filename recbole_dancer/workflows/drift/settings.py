@@ -9,11 +9,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.ages import times
 from recbole_dancer.data.campaigns import Campaign
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.names import RANKING_BASES
+from recbole_dancer.evaluation.metrics.names import RANKING_BASES
 from recbole_dancer.evaluation.reweighting import reference_time
 from recbole_dancer.io.values.times import format_date, parse_date
 from recbole_dancer.notices import logger
@@ -71,7 +70,7 @@ class DriftSettings(BaseModel):
 
     def moments(self, log: Log, reference: float) -> Floats:
         """The reference date, then the given dates or even steps to the end of the log."""
-        end = times(log).max()
+        end = log.time_or_zero.max()
         if reference >= end:
             raise SettingsError("No row is later than the reference date. Choose an earlier one.")
         if not self.dates:

@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.ages import times
 from recbole_dancer.data.campaigns import find_campaigns
 from recbole_dancer.data.log import Log
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, Estimate
 from recbole_dancer.evaluation.findings.finding import Finding
-from recbole_dancer.evaluation.findings.model_order import order_changes
+from recbole_dancer.evaluation.findings.model_order import order_change_finding
 from recbole_dancer.evaluation.findings.score_drift import score_drift
-from recbole_dancer.evaluation.leave_one_out import constant_score, list_gains
+from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, Estimate
+from recbole_dancer.evaluation.metrics.leave_one_out import constant_list_score, list_gains
 from recbole_dancer.evaluation.reweighting import (
     Reweighting,
+    interaction_matrix,
     item_distribution,
-    profiles,
 )
 from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
@@ -78,7 +77,7 @@ def measure_drift(
             reference,
             Settings.of(given).reweight_items,
             lists={label: items for label, items in lists.items() if len(items)},
-            rounds=asked.rounds_for(len(np.unique(pairs.user[times(pairs) <= reference]))),
+            rounds=asked.rounds_for(len(np.unique(pairs.user[pairs.time_or_zero <= reference]))),
         )
         scores, weights = zip(*workers.gather(_at_date, plan, list(moments)), strict=True)
         warn_of_poor_weights(weights[-1], plan.n_items)
@@ -125,8 +124,8 @@ def _at_date(plan: _Plan, date: float) -> tuple[Scores, ItemWeights]:
     for label, items in plan.lists.items():
         gains = list_gains(items, protocol.pairs.n_items, *protocol.metric)
         scores[label] = (
-            constant_score(fitted.owned, gains),
-            constant_score(fitted.drawn, gains, fitted.weights),
+            constant_list_score(fitted.interactions, gains),
+            constant_list_score(fitted.drawable, gains, fitted.weights),
         )
     return scores, fitted.summarise()
 
@@ -164,18 +163,26 @@ def _order(
         for date, at_date in zip(dates, scores, strict=True)
         for side, kind in enumerate(("plain", "reweighted"))
     }
-    return order_changes(views, "at every date, plain and reweighted", "More rounds or users")
+    return order_change_finding(
+        views, "at every date, plain and reweighted", "More rounds or users"
+    )
 
 
 def _item_curves(log: Log, reference: float, first: list[int]) -> ItemCurves:
     """P(i) by date, from a little before the reference: `first`, then the most changed items."""
-    end = times(log).max()
+    end = log.time_or_zero.max()
     # In a log's first rows, a few users decide every probability.
-    start = max(min(np.quantile(times(log), 0.05), reference), reference - (end - reference) / 3)
+    start = max(
+        min(np.quantile(log.time_or_zero, 0.05), reference), reference - (end - reference) / 3
+    )
     moments: Floats = np.linspace(start, end, _PLOTTED_DATES)
-    change = item_distribution(profiles(log)) - item_distribution(profiles(log, reference))
+    change = item_distribution(interaction_matrix(log)) - item_distribution(
+        interaction_matrix(log, reference)
+    )
     items = list(dict.fromkeys([*first, *np.argsort(-np.abs(change))]))[:_PLOTTED_ITEMS]
-    curves = np.array([item_distribution(profiles(log, moment))[items] for moment in moments])
+    curves = np.array(
+        [item_distribution(interaction_matrix(log, moment))[items] for moment in moments]
+    )
     return {
         "dates": [format_date(moment) for moment in moments],
         "probability": dict(zip(log.item_ids[items], curves.T, strict=True)),

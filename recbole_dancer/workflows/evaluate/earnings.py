@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from recbole_dancer.data.impressions import Impressions, Trials
+from recbole_dancer.data.impressions import HeldOutImpressions, Impressions
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
-from recbole_dancer.evaluation.findings.earnings import earns_more
-from recbole_dancer.evaluation.off_policy.click_rate import ClickRates, Earnings
+from recbole_dancer.evaluation.findings.click_rate_lift import click_rate_finding
+from recbole_dancer.evaluation.off_policy.click_rate import ClickRateEstimate, ClickRateEvaluator
 from recbole_dancer.io.readers.external import ExternalOutput
 from recbole_dancer.notices import logger
 from recbole_dancer.workflows.evaluate.policies import PolicyRows
@@ -19,13 +19,13 @@ _SUSPECT = 3.0  # standard errors
 
 def earnings_of(
     files: Mapping[str, ExternalOutput], shown: Impressions, k: int | None, may_use_all: bool
-) -> dict[str, Earnings]:
+) -> dict[str, ClickRateEstimate]:
     """Return each file's earnings, or nothing if the test rows have no propensities.
 
     If it `may_use_all` impressions it does, unless a file seems to have learned from the earlier
     ones. By default `k` is the length of the shortest file's lists.
     """
-    test_rows = shown.of_part(Part.TEST)
+    test_rows = shown.held_out(Part.TEST)
     if test_rows is None:
         return {}
     systems = {name: PolicyRows.of(answers, shown.log, name) for name, answers in files.items()}
@@ -39,7 +39,10 @@ def earnings_of(
 
 
 def _scores_agree(
-    test_rows: Trials, earlier_rows: Trials, systems: Mapping[str, PolicyRows], k: int
+    test_rows: HeldOutImpressions,
+    earlier_rows: HeldOutImpressions,
+    systems: Mapping[str, PolicyRows],
+    k: int,
 ) -> bool:
     """Say whether every file gains about as much on both sets of rows, and warn if one does not."""
     tested = _judged_on(test_rows, systems, k)
@@ -78,16 +81,18 @@ def _common_length(systems: Mapping[str, PolicyRows]) -> int:
     return min(_MOST_PLACES, *lengths)
 
 
-def _judged_on(trials: Trials, systems: Mapping[str, PolicyRows], k: int) -> dict[str, Earnings]:
-    rates = ClickRates(trials)
-    return {name: rates.of(system.policy(trials.log, k)) for name, system in systems.items()}
+def _judged_on(
+    trials: HeldOutImpressions, systems: Mapping[str, PolicyRows], k: int
+) -> dict[str, ClickRateEstimate]:
+    rates = ClickRateEvaluator(trials)
+    return {name: rates.evaluate(system.policy(trials.log, k)) for name, system in systems.items()}
 
 
-def _differ(first: Earnings, second: Earnings) -> bool:
+def _differ(first: ClickRateEstimate, second: ClickRateEstimate) -> bool:
     """Say whether two estimates of the gain over the log's own lists clearly differ."""
     gains = []
     widths = []
-    for finding in (earns_more(first), earns_more(second)):
+    for finding in (click_rate_finding(first), click_rate_finding(second)):
         if finding.effect is None or finding.interval is None:
             return False
         gains.append(finding.effect)

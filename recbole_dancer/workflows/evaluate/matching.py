@@ -5,9 +5,9 @@ import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.rating_scale import Scale
+from recbole_dancer.data.rating_scale import RatingScale
 from recbole_dancer.errors import LogError
-from recbole_dancer.evaluation.ranking import UNRANKED
+from recbole_dancer.evaluation.metrics.ranking import UNRANKED
 from recbole_dancer.io.output.tables import ids_by_written_form
 from recbole_dancer.io.readers.external import ExternalOutput
 from recbole_dancer.notices import logger
@@ -15,7 +15,7 @@ from recbole_dancer.notices import logger
 _FAR_SHARE = 0.01  # of the predictions, that may lie half the scale's length outside it
 
 
-def predictions_for(tested: Log, answers: ExternalOutput, scale: Scale, name: str) -> Floats:
+def predictions_for(tested: Log, answers: ExternalOutput, scale: RatingScale, name: str) -> Floats:
     """One for each row, within the scale. A pair that is given twice is told apart by its time."""
     given, wanted, keys = answer_rows(answers, tested), _ids(tested), ["user", "item"]
     recurs = given.dropna().drop_duplicates().duplicated(keys).any()

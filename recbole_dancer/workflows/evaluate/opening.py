@@ -39,10 +39,10 @@ def open_log(source: DataSource, model: ModelRef, given: ConfigValues) -> Opened
         if given["task"] != "ranking" or not may_use_all(source, given):
             raise
         raw = _read_without_users(source.with_settings(given))
-        if not raw.log.is_shown or raw.log.propensity is None:
+        if not raw.log.is_impression_log or raw.log.propensity is None:
             raise
         return _unsplit(raw, model, given)
-    return OpenedLog(experiment, experiment.data.shown, is_split=True)
+    return OpenedLog(experiment, experiment.data.impressions, is_split=True)
 
 
 def describe_impressions(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.data.log import Log, positions
+from recbole_dancer.data.log import Log, indices_of
 from recbole_dancer.errors import LogError
 from recbole_dancer.evaluation.off_policy.policy import Policy
 from recbole_dancer.io.readers.external import ExternalOutput
@@ -64,9 +64,9 @@ class PolicyRows:
             audience = np.zeros(len(rows), int)
         else:
             audience_of_user = np.arange(log.n_users)
-            audience = positions(rows["user"], log.user_ids)
+            audience = indices_of(rows["user"], log.user_ids)
         rows = rows[audience >= 0]
-        item = positions(rows["item"], log.item_ids)
+        item = indices_of(rows["item"], log.item_ids)
         return Policy(
             k,
             audience_of_user,

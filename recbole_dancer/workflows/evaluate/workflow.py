@@ -13,10 +13,14 @@ import pandas as pd
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.evaluation.evaluator import Evaluator
-from recbole_dancer.evaluation.findings.earnings import earns_more
-from recbole_dancer.evaluation.names import is_click_rate, needs_all_ranks, smaller_is_better
-from recbole_dancer.evaluation.ranking import UNRANKED
-from recbole_dancer.evaluation.scores import Scores, Tested
+from recbole_dancer.evaluation.findings.click_rate_lift import click_rate_finding
+from recbole_dancer.evaluation.metrics.names import (
+    is_click_rate,
+    needs_full_ranking,
+    smaller_is_better,
+)
+from recbole_dancer.evaluation.metrics.ranking import UNRANKED
+from recbole_dancer.evaluation.scores import MetricValues, ModelEvaluation
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.io.data_source import DataSource
@@ -46,7 +50,7 @@ from recbole_dancer.workflows.summary import earnings_finding
 FILES = OutputFiles("evaluate", ["report.html"])
 
 MAX_SYSTEMS = 100
-_NO_SCORES = (Tested(Scores(), Scores()), 0)
+_NO_SCORES = (ModelEvaluation(MetricValues(), MetricValues()), 0)
 _File: TypeAlias = str | Path | pd.DataFrame
 Systems: TypeAlias = _File | Sequence[_File] | Mapping[str, _File]
 
@@ -68,7 +72,7 @@ def evaluate_systems(
         if task == "ranking" and shown:
             k = settings.topk[0] if "topk" in experiment.given else None
             earned = earnings_of(files, shown, k, may_use_all(source, given))
-        judged: dict[str, tuple[Tested, int]] = dict.fromkeys(files, _NO_SCORES)
+        judged: dict[str, tuple[ModelEvaluation, int]] = dict.fromkeys(files, _NO_SCORES)
         weights: Weights = {}
         # A click rate counts every impression, so it is not affected by merged repeats.
         data: LogSummary = summary.describe_log(experiment, announces_merges=not earned)
@@ -79,7 +83,7 @@ def evaluate_systems(
     headline = "snipsmse" if task == "rating" else f"ndcg@{settings.topk[0]}"
     for name, earnings in earned.items():
         tested, n_missing = judged[name]
-        judged[name] = (replace(tested, test=tested.test.earning(earnings)), n_missing)
+        judged[name] = (replace(tested, test=tested.test.with_click_rate(earnings)), n_missing)
         headline = f"clickrate@{earnings.k}"
     if shown and earned:
         data = describe_impressions(shown, data, source)
@@ -119,18 +123,20 @@ def _settings_of(experiment: Experiment, model: ModelRef, given: ConfigValues) -
     settings = experiment.settings(model)
     if experiment.given["task"] == "rating" and "metrics" not in given:
         settings = experiment.settings(model, {"metrics": [*settings.metrics, "DRMSE", "DRMAE"]})
-    for name in filter(needs_all_ranks, settings.metrics):
+    for name in filter(needs_full_ranking, settings.metrics):
         raise SettingsError(f"{name} needs every item's rank, which a list does not give.")
     return settings
 
 
-def _best_first(judged: Mapping[str, tuple[Tested, int]], metric: str) -> list[str]:
+def _best_first(judged: Mapping[str, tuple[ModelEvaluation, int]], metric: str) -> list[str]:
     """Order the systems. A click rate that the log cannot support comes after all that it can."""
     sign = 1 if smaller_is_better(metric) else -1
 
     def place(name: str) -> tuple[bool, float]:
         scores = judged[name][0].test
-        is_guess = scores.earnings is not None and earns_more(scores.earnings).effect is None
+        is_guess = (
+            scores.click_rate is not None and click_rate_finding(scores.click_rate).effect is None
+        )
         return is_guess and is_click_rate(metric), sign * scores.metrics[metric]
 
     return sorted(judged, key=place)
@@ -162,11 +168,11 @@ def _on_test_rows(
     settings: Settings,
     files: Mapping[str, ExternalOutput],
     are_optional: bool,
-) -> tuple[dict[str, tuple[Tested, int]], Weights]:
+) -> tuple[dict[str, tuple[ModelEvaluation, int]], Weights]:
     """Return each file's figures and their weights. Beside click rates they `are_optional`."""
     evaluator = Evaluator(experiment.splitter, settings)
 
-    def figures() -> tuple[dict[str, tuple[Tested, int]], Weights]:
+    def figures() -> tuple[dict[str, tuple[ModelEvaluation, int]], Weights]:
         if not len(rows := evaluator.rows_of(Part.TEST)):
             raise LogError("No test row is a click, so there is nothing to score lists on.")
         judged = {name: _judged(evaluator, name, answers) for name, answers in files.items()}
@@ -179,7 +185,9 @@ def _on_test_rows(
     return dict.fromkeys(files, _NO_SCORES), {}
 
 
-def _judged(evaluator: Evaluator, name: str, answers: ExternalOutput) -> tuple[Tested, int]:
+def _judged(
+    evaluator: Evaluator, name: str, answers: ExternalOutput
+) -> tuple[ModelEvaluation, int]:
     """Return one file's figures, and for how many users it has no list."""
     splitter, targets, responses = evaluator.splitter, evaluator.targets, evaluator.blank()
     data, entries, missing = splitter.weighted_log.data, targets.part == Part.TEST, 0
@@ -202,10 +210,12 @@ def _judged(evaluator: Evaluator, name: str, answers: ExternalOutput) -> tuple[T
     test, new_users = (
         evaluator.scores(responses, entries & own) for own in (targets.counts, ~targets.counts)
     )
-    return Tested(Scores(), test, new_users=new_users), missing
+    return ModelEvaluation(MetricValues(), test, new_users=new_users), missing
 
 
-def _describe(name: str, own: Tested, missing: int, best: Tested) -> SystemSummary:
+def _describe(
+    name: str, own: ModelEvaluation, missing: int, best: ModelEvaluation
+) -> SystemSummary:
     described: SystemSummary = {
         "name": name,
         "test": own.test.metrics,

@@ -11,7 +11,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from recbole_dancer.evaluation.names import display_name, unweighted_name
+from recbole_dancer.evaluation.metrics.names import display_name, unweighted_name
 from recbole_dancer.io.output.serialization import as_yaml
 from recbole_dancer.results import ComparisonSummary, Repeat, TaskComparison
 from recbole_dancer.workflows.reports import comparison_charts

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from recbole_dancer.dancer.losses import Dancer, loss_named
-from recbole_dancer.durations import in_words
-from recbole_dancer.evaluation.names import display_name, smaller_is_better
+from recbole_dancer.durations import duration_in_words
+from recbole_dancer.evaluation.metrics.names import display_name, smaller_is_better
 from recbole_dancer.results import BacktestSummary, ComparisonSummary, ReplaySummary, WeightSummary
 from recbole_dancer.workflows.reports.page import Plot
 
@@ -122,7 +122,7 @@ def by_feed(replay: ReplaySummary) -> Plot:
         "nothing": "as fitted",
     }
     stretches: list[Any] = replay["stretches"]
-    ends = [f"to<br>{in_words(own['seconds_after_fit'])}" for own in stretches]
+    ends = [f"to<br>{duration_in_words(own['seconds_after_fit'])}" for own in stretches]
     traces: list[Plot] = [
         {"y": [own[feed] for own in stretches], "name": name, "mode": "lines+markers"}
         for feed, name in names.items()

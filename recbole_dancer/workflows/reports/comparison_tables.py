@@ -3,7 +3,7 @@
 import pandas as pd
 from tabulate import tabulate
 
-from recbole_dancer.evaluation.names import display_name, parts
+from recbole_dancer.evaluation.metrics.names import display_name, split_metric_name
 from recbole_dancer.results import ComparisonSummary, OverSeeds, TaskComparison
 
 _LEVEL = 0.05
@@ -30,7 +30,9 @@ def table_latex(result: ComparisonSummary) -> str:
     tables = []
     for compared in _tasks(result):
         first = compared["metric"]
-        metrics = sorted(compared["test"], key=lambda name: (name != first, bool(parts(name)[0])))
+        metrics = sorted(
+            compared["test"], key=lambda name: (name != first, bool(split_metric_name(name)[0]))
+        )
         tables += [
             _table(compared, metrics[n : n + _COLUMNS]) for n in range(0, len(metrics), _COLUMNS)
         ]

@@ -3,7 +3,7 @@
 from itertools import cycle
 from typing import Any
 
-from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.evaluation.metrics.names import display_name
 from recbole_dancer.results import ItemCurves, ScoreSeries
 from recbole_dancer.workflows.reports.page import Plot, chart_text
 

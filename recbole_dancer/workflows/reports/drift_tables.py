@@ -5,7 +5,7 @@ from typing import Final
 
 from tabulate import tabulate
 
-from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.evaluation.metrics.names import display_name
 from recbole_dancer.results import (
     CampaignSummary,
     DriftSummary,

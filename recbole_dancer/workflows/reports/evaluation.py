@@ -5,7 +5,7 @@ from typing import cast
 
 from tabulate import tabulate
 
-from recbole_dancer.evaluation.names import display_name, is_click_rate
+from recbole_dancer.evaluation.metrics.names import display_name, is_click_rate
 from recbole_dancer.results import EvaluationSummary, SplitSummary
 from recbole_dancer.workflows.reports.formats import (
     EARNS_MORE,

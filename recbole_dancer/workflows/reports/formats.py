@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from recbole_dancer.evaluation.names import parts
+from recbole_dancer.evaluation.metrics.names import split_metric_name
 from recbole_dancer.results import ListDetails
 
 EARNS_MORE = "Would it earn more clicks than the system that made the log?"
@@ -19,7 +19,7 @@ def span(interval: Any) -> str:
 
 
 def legend_lines(metrics: Iterable[str]) -> list[str]:
-    is_weighted = any("IPS" in parts(metric)[0] for metric in metrics)
+    is_weighted = any("IPS" in split_metric_name(metric)[0] for metric in metrics)
     return [
         "In a metric with IPS in its name, a row counts for more the less likely it was to be in "
         "the log."

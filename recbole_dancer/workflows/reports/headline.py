@@ -3,8 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS
-from recbole_dancer.evaluation.names import display_name, parts, smaller_is_better, unweighted_name
+from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS
+from recbole_dancer.evaluation.metrics.names import (
+    display_name,
+    smaller_is_better,
+    split_metric_name,
+    unweighted_name,
+)
 from recbole_dancer.results import RunSummary, TaskComparison
 from recbole_dancer.workflows.reports.formats import figure
 
@@ -30,7 +35,7 @@ def rival_name(result: RunSummary | TaskComparison) -> str:
 def headline(result: RunSummary | TaskComparison, model: str) -> str:
     """Return a few words that claim a gain or a loss only if it is clear."""
     rival = result["simple_rival"]
-    prefix, base = parts(rival["metric"])
+    prefix, base = split_metric_name(rival["metric"])
     name = rival_name(result)
     change = rival["change"]
     if _is_rival(result, model):

@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
-from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.evaluation.metrics.names import display_name
 from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.workflows.reports.formats import figure, span
 

@@ -1,7 +1,7 @@
 """What a replay shows, in plain words: what updating live adds, and how fast a fit goes stale."""
 
-from recbole_dancer.durations import in_words
-from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.durations import duration_in_words
+from recbole_dancer.evaluation.metrics.names import display_name
 from recbole_dancer.results import Change, ReplaySummary
 from recbole_dancer.workflows.reports.formats import figure
 from recbole_dancer.workflows.reports.headline import RIVALS
@@ -36,7 +36,7 @@ def live_gain(replay: ReplaySummary) -> str:
 def staleness(replay: ReplaySummary) -> str:
     """Say how much of the live score a model keeps without updates, as its fit grows older."""
     judged = [
-        (in_words(own["seconds_after_fit"]), loss["value"], ends[1] < 0)
+        (duration_in_words(own["seconds_after_fit"]), loss["value"], ends[1] < 0)
         for own in replay["stretches"]
         if (loss := own["history_change"]) and (ends := loss["interval"])
     ]

@@ -4,8 +4,8 @@ import textwrap
 
 from tabulate import tabulate
 
-from recbole_dancer.durations import in_words, seconds_in
-from recbole_dancer.evaluation.names import display_name
+from recbole_dancer.durations import duration_in_words, parse_duration
+from recbole_dancer.evaluation.metrics.names import display_name
 from recbole_dancer.results import BacktestSummary, RunSummary, Weights
 from recbole_dancer.workflows.reports.formats import (
     earnings_lines,
@@ -20,9 +20,10 @@ from recbole_dancer.workflows.reports.replay import live_gain, replay_text, stal
 
 def backtest_text(backtest: BacktestSummary) -> str:
     tested = [window for window in backtest["windows"] if window["part"] == "test"]
-    lists, horizon = sum(w["returning_users"] for w in tested), seconds_in(backtest["horizon"])
+    lists, horizon = sum(w["returning_users"] for w in tested), parse_duration(backtest["horizon"])
     return (
-        f"in a backtest of {len(tested)} window{'s' * (len(tested) > 1)} of {in_words(horizon)}: "
+        f"in a backtest of {len(tested)} window{'s' * (len(tested) > 1)} of "
+        f"{duration_in_words(horizon)}: "
         f"{lists:,} lists for returning users, {'with' if backtest['repeats'] else 'without'} "
         "items that they had before"
     )

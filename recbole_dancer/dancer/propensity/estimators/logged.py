@@ -26,7 +26,7 @@ class Logged(PropensityEstimator):
                 "rows were shown at random, set test_is_random=true."
             )
         values = np.where(scope.rows, logged, np.nan)
-        is_of_cells = scope.settings.task != "ranking" and not scope.data.log.is_shown
+        is_of_cells = scope.settings.task != "ranking" and not scope.data.log.is_impression_log
         return Propensities(self, scope, values, is_of_cells, _refuse)
 
 

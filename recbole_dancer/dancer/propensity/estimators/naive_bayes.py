@@ -15,7 +15,7 @@ from recbole_dancer.dancer.propensity.cross_fitting import PropensityFit
 from recbole_dancer.dancer.propensity.estimator import ESTIMATORS, PropensityEstimator, Scope
 from recbole_dancer.dancer.propensity.estimators.popularity import SmoothPop, TGPop
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.splits import folds
+from recbole_dancer.data.splits import random_folds
 from recbole_dancer.errors import SettingsError
 
 _MAX_LEVELS = 21
@@ -37,7 +37,7 @@ class _WithRatingLift(PropensityEstimator):
                 "items."
             )
         base, predict_base, quality = super()._cross_fit(scope)
-        rating, age, training = data.log.rating, data.age_bin, np.flatnonzero(data.training)
+        rating, age, training = data.log.rating, data.age_bin, np.flatnonzero(data.is_training)
         random = sample.rating, data.timeline.age_bin(sample)
 
         def fitted_on(rows: Ints) -> RatingLift:
@@ -48,7 +48,7 @@ class _WithRatingLift(PropensityEstimator):
         whole = fitted_on(training)
         lift = whole(rating, age)
         if min(settings.propensity_folds, len(training)) > 1:
-            for held in folds(len(training), settings.propensity_folds, settings.seed):
+            for held in random_folds(len(training), settings.propensity_folds, settings.seed):
                 own = training[held]
                 lift[own] = fitted_on(training[~held])(rating[own], age[own])
 

@@ -9,7 +9,7 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.rating_models.bayes import posterior
 from recbole_dancer.dancer.scores import sigmoid
-from recbole_dancer.data.features import Kind
+from recbole_dancer.data.features import FeatureType
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import (
     MODELS,
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from recbole_dancer.dancer.training_set import TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
 
-_KINDS: tuple[Kind, ...] = ("category", "number")
+_KINDS: tuple[FeatureType, ...] = ("category", "number")
 _AS_NORMAL = 1.702  # with it the sigmoid is within 0.01 of the normal distribution function
 _ROWS_FOR_SPREAD = 20_000
 _MATRIX_CELLS = 250_000_000  # 1 GB

@@ -7,7 +7,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.log import Log
-from recbole_dancer.evaluation.findings.age_effects.occasions import Occasions
+from recbole_dancer.evaluation.findings.age_effects.rating_context import Occasions
 from recbole_dancer.notices import logger
 
 MAX_ROWS = 400_000

@@ -39,7 +39,7 @@ class Spells:
 
 def selection_trend(rows: AgedRows) -> Coefficient:
     """The slope in log rate = calendar slice + wait + slope * seniority, items being random."""
-    spells = spells_of(rows, np.arange(len(rows.birth)))
+    spells = build_spells(rows, np.arange(len(rows.birth)))
     wait = _wait_groups(rows)[spells.item]
     model = Regression(rows.seniority()[spells.item, None], spells.slice, wait)
     return _estimates(rows, spells, model, spells.at_risk, np.ones((1, 1)))[0]
@@ -52,7 +52,7 @@ def selection_within_items(rows: AgedRows, rising: bool) -> Coefficient:
     But items from before the log may be the popular survivors, whose rate rises as the site grows.
     If there are such items, a rise must show in the share.
     """
-    spells = spells_of(rows, np.unique(rows.item))
+    spells = build_spells(rows, np.unique(rows.item))
     predates_log = rows.birth + rows.edges[1] < rows.time[0]
     by_share = rising and predates_log.mean() > _FEW_ITEMS
     exposure = spells.all_choices if by_share else spells.ends - spells.begins
@@ -63,12 +63,12 @@ def selection_within_items(rows: AgedRows, rising: bool) -> Coefficient:
 
 def selection_bends(rows: AgedRows) -> list[Coefficient]:
     """Each bin's distance from a line, in log rate = item + calendar slice + age bin."""
-    spells = spells_of(rows, np.unique(rows.item))  # an item never chosen again has no curve
+    spells = build_spells(rows, np.unique(rows.item))  # an item never chosen again has no curve
     model = Regression(indicators(spells.bin), spells.item, spells.slice)
     return _estimates(rows, spells, model, _at_item_rate(spells, spells.at_risk), rows.bends())
 
 
-def spells_of(rows: AgedRows, items: Ints) -> Spells:
+def build_spells(rows: AgedRows, items: Ints) -> Spells:
     """The spells of these items, from their entry to the last row. Time is told by row number."""
     n_rows, slice_starts = len(rows.time), rows.slice_starts()
     entry = rows.entry_rows()[items]

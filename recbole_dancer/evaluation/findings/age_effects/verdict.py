@@ -8,7 +8,11 @@ import numpy as np
 from recbole_dancer.arrays import Floats
 from recbole_dancer.evaluation.findings.age_effects.regression import Coefficient
 from recbole_dancer.evaluation.findings.age_effects.rows import AgedRows
-from recbole_dancer.evaluation.findings.finding import Finding, answer_from, would_settle
+from recbole_dancer.evaluation.findings.finding import (
+    Finding,
+    answer_from_interval,
+    more_data_advice,
+)
 
 _ALPHA = 0.025  # for the trend, and again for all the bends together
 _ALPHA_OF_DIRECTION = 0.1  # only the trend's direction counts, so this is 5% on one side
@@ -35,7 +39,7 @@ class Question:
         return f"newer items are, in themselves, just as {self.quality} as older ones"
 
     def finding(self, effect: float, interval: tuple[float, float], summary: str) -> Finding:
-        answer = answer_from(interval, (-self.negligible, self.negligible))
+        answer = answer_from_interval(interval, (-self.negligible, self.negligible))
         return Finding(answer, effect, interval, summary)
 
 
@@ -94,7 +98,7 @@ def conclude(question: Question, rows: AgedRows, evidence: Evidence) -> Finding:
         replace(trend, answer="unclear"),
         f"The log can neither show an effect of age beyond {question.negligible_words} nor rule "
         "one out.",
-        would_settle(abs(widest.effect), widest.interval, question.negligible, "rows"),
+        more_data_advice(abs(widest.effect), widest.interval, question.negligible, "rows"),
     )
 
 

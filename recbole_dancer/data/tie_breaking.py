@@ -6,28 +6,27 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.ages import times
 from recbole_dancer.data.log import Log
 
 _PRIME = 1_000_003  # small enough that sums of remainders stay exact
 
 
 @dataclass(frozen=True)
-class Marks:
+class Fingerprints:
     """A hash for each user of when they chose, and for each item of when and by whom."""
 
     user: Ints
     item: Ints
 
     @classmethod
-    def of(cls, log: Log) -> "Marks":
-        moment = _remainders(times(log)) + 1
+    def from_log(cls, log: Log) -> "Fingerprints":
+        moment = _remainders(log.time_or_zero) + 1
         user = _remainders(np.bincount(log.user, moment, log.n_users))
         item = np.bincount(log.item, moment * user[log.user] % _PRIME, log.n_items)
         return cls(user, item.astype(np.int64))
 
 
-def tie_order(marks: Marks, birth: Floats, seed: int) -> Ints:
+def tie_order(marks: Fingerprints, birth: Floats, seed: int) -> Ints:
     """For items with equal scores: a ticket each, after one for position 0. The lower goes first.
 
     It favours no item. Those with the same mark and birth are shuffled.

@@ -9,11 +9,11 @@ from recbole_dancer.data.log import Log
 _MOST_USERS, _MOST_LISTS = 5000, 500  # evenly spaced; more would hardly move the figure
 
 
-class Audiences:
+class BeyondAccuracyMetrics:
     """Lists are (lists, places) arrays of the log's items from 1, with 0 in an empty place."""
 
     def __init__(self, log: Log) -> None:
-        user, item = log.user[log.is_pick], log.item[log.is_pick] + 1
+        user, item = log.user[log.is_positive], log.item[log.is_positive] + 1
         had = sparse.csr_array(
             (np.ones(len(user), bool), (user, item)), (log.n_users, log.n_items + 1)
         )
@@ -31,7 +31,7 @@ class Audiences:
         """Return the mean of -log2(the share of users who had the item), as Zhou et al. (2010)."""
         return float(self._bits[lists[lists > 0]].mean())
 
-    def variety(self, lists: Ints) -> float:
+    def intra_list_diversity(self, lists: Ints) -> float:
         """Return 1 less the mean cosine between the users of two items in one list."""
         lists = lists[:: len(lists) // _MOST_LISTS + 1]
         line, place = np.nonzero(lists)

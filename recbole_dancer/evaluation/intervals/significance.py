@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.evaluation.estimates import Estimate, Interval, resampled, widening
+from recbole_dancer.evaluation.intervals.estimates import Estimate, Interval, resampled, widening
 
 _ERRORS_IN_AN_INTERVAL = 2 * 1.96
 
@@ -25,7 +25,7 @@ def paired_p_value(gaps: Floats, over_users: Interval | None) -> float | None:
     return float(2 * stats.t.sf(abs(gaps.mean()) / np.sqrt(variance), freedom))
 
 
-def with_seeds(gap: float, over_users: Interval, gaps: Floats) -> Interval:
+def widen_for_seeds(gap: float, over_users: Interval, gaps: Floats) -> Interval:
     """Widen the interval of a mean gap by the doubt that the seeds' own `gaps` leave."""
     if len(gaps) < 2:
         return over_users
@@ -34,7 +34,7 @@ def with_seeds(gap: float, over_users: Interval, gaps: Floats) -> Interval:
     return gap - below, gap + above
 
 
-def holm(p_values: Sequence[float | None]) -> list[float | None]:
+def holm_correction(p_values: Sequence[float | None]) -> list[float | None]:
     """Holm's correction for making all of these comparisons."""
     tested = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
     corrected: list[float | None] = [None] * len(p_values)
@@ -44,7 +44,7 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     return corrected
 
 
-def level_with_first(estimates: Sequence[Estimate]) -> list[bool]:
+def is_tied_with_first(estimates: Sequence[Estimate]) -> list[bool]:
     """Say of each estimate whether chance could explain its gap to the first.
 
     The first may have been picked as the best, so a gap is held against the largest that chance

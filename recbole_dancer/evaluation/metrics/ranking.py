@@ -6,10 +6,10 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.compiled import compiled
-from recbole_dancer.evaluation.bursts import Bursts
-from recbole_dancer.evaluation.estimates import Estimate, per_user
-from recbole_dancer.evaluation.names import parts
-from recbole_dancer.evaluation.swings import MatchedDemand
+from recbole_dancer.evaluation.intervals.bursts import Bursts
+from recbole_dancer.evaluation.intervals.demand_shifts import MatchedDemand
+from recbole_dancer.evaluation.intervals.estimates import Estimate, sum_per_user
+from recbole_dancer.evaluation.metrics.names import split_metric_name
 
 UNRANKED = np.iinfo(np.int32).max
 
@@ -32,7 +32,7 @@ def ranks_of(scores: Floats, query: Ints, item: Ints, tie_order: Ints) -> Ints:
     return ranks
 
 
-def gain(name: str, rank: Ints, k: int) -> Floats:
+def rank_gain(name: str, rank: Ints, k: int) -> Floats:
     """What one held-out item at this rank scores, were it the user's only one."""
     rank = rank.astype(np.int64)
     value = {"NDCG": 1 / np.log2(rank + 1), "MRR": 1 / rank}.get(name, 1.0)
@@ -41,7 +41,7 @@ def gain(name: str, rank: Ints, k: int) -> Floats:
 
 def _ideal_gain(size: Ints, k: int) -> Floats:
     """Of a list that opens with all of its `size` held-out items."""
-    return np.cumsum(gain("NDCG", np.arange(1, k + 1), k))[np.minimum(size, k) - 1]
+    return np.cumsum(rank_gain("NDCG", np.arange(1, k + 1), k))[np.minimum(size, k) - 1]
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,10 @@ class ScoredRanks:
     demand: MatchedDemand | None = None
 
     def estimate(self, metric: str) -> Estimate:
-        (prefix, name), k = parts(metric), int(metric.partition("@")[2])
+        (prefix, name), k = split_metric_name(metric), int(metric.partition("@")[2])
         if not prefix:
             return self._plain(name, k)
-        gains = gain(name, self.rank, k)
+        gains = rank_gain(name, self.rank, k)
         if prefix == "IPS":
             return self._ratio(self.weight * gains, np.ones(len(gains)))
         if prefix == "SNIPS":
@@ -96,9 +96,11 @@ class ScoredRanks:
         _, query, sizes = np.unique(self.query, return_inverse=True, return_counts=True)
         worth = 1 / _ideal_gain(sizes, k)[query]
         weight = self.weight * worth
-        return self._ratio(weight * gain("NDCG", self.rank, k), weight * len(sizes) / worth.sum())
+        return self._ratio(
+            weight * rank_gain("NDCG", self.rank, k), weight * len(sizes) / worth.sum()
+        )
 
-    def hits(self, k: int) -> Ints:
+    def hit_matrix(self, k: int) -> Ints:
         """(lists, k + 1): which of the top k places are hits, then how many items were held out."""
         line, listed = np.unique(self.query, return_inverse=True)[1], self.rank <= k
         hits = np.zeros((line.max(initial=-1) + 1, k + 1), dtype=np.int32)
@@ -109,7 +111,7 @@ class ScoredRanks:
     def _plain(self, name: str, k: int) -> Estimate:
         """Return RecBole's own figure, as the mean over lists of what each of their items adds."""
         _, query, sizes = np.unique(self.query, return_inverse=True, return_counts=True)
-        gains = gain(name, self.rank, k)
+        gains = rank_gain(name, self.rank, k)
         if name in ("Hit", "MRR"):  # only a list's best item counts
             best = np.lexsort((self.rank, query))[sizes.cumsum() - sizes]
             gains *= np.bincount(best, minlength=len(gains))
@@ -132,9 +134,11 @@ class ScoredRanks:
     ) -> Estimate:
         """Return the ratio of two sums, from each held-out item's part in them."""
         shocks = self.bursts.shocks(numerator, denominator) if self.bursts else None
-        over_users = Estimate.of(self._sum(numerator), self._sum(denominator), ceiling=ceiling)
+        over_users = Estimate.from_user_sums(
+            self._sum(numerator), self._sum(denominator), ceiling=ceiling
+        )
         swings = self.demand.swings(numerator, denominator) if self.demand else None
         return replace(over_users, shocks=shocks, swings=swings)
 
     def _sum(self, values: Floats) -> Floats:
-        return per_user(self.user, values, self.n_users)
+        return sum_per_user(self.user, values, self.n_users)

@@ -4,9 +4,14 @@ import math
 
 from typing_extensions import TypedDict
 
-from recbole_dancer.evaluation.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS, Change, bootstrap
 from recbole_dancer.evaluation.findings.finding import Finding, FindingSummary
-from recbole_dancer.evaluation.off_policy.click_rate import Comparison, Earnings
+from recbole_dancer.evaluation.intervals.estimates import (
+    MIN_EFFECTIVE_ROWS,
+    MIN_USERS,
+    Change,
+    bootstrap,
+)
+from recbole_dancer.evaluation.off_policy.click_rate import ClickRateEstimate, Comparison
 from recbole_dancer.evaluation.off_policy.logging_policy import MINOR_SHARE
 
 _NEGLIGIBLE_GAIN = 0.01
@@ -32,7 +37,7 @@ class ClickRateSummary(TypedDict):
     earns_more: FindingSummary  # its effect is the gain over that, as a share
 
 
-def earns_more(earnings: Earnings) -> Finding:
+def click_rate_finding(earnings: ClickRateEstimate) -> Finding:
     """The effect is the gain as a share. It is None where the log cannot support an estimate."""
     if earnings.evidence.exposure == "unequal":
         return Finding.unclear(
@@ -70,7 +75,7 @@ def earns_more(earnings: Earnings) -> Finding:
     return Finding("no", gain, interval, summary)
 
 
-def summarise_click_rate(earnings: Earnings) -> ClickRateSummary:
+def summarise_click_rate(earnings: ClickRateEstimate) -> ClickRateSummary:
     """Return an off-policy estimate's diagnostics and its finding, for result.json."""
     return {
         "k": earnings.k,
@@ -81,18 +86,18 @@ def summarise_click_rate(earnings: Earnings) -> ClickRateSummary:
         "exposure": earnings.evidence.exposure,
         "continuation": earnings.evidence.continuation,
         "incumbent": earnings.incumbent.summarise(),
-        "earns_more": earns_more(earnings).summarise(),
+        "earns_more": click_rate_finding(earnings).summarise(),
     }
 
 
-def without_propensities(click_rate: float, n_items: int, k: int) -> Finding:
+def no_propensities_finding(click_rate: float, n_items: int, k: int) -> Finding:
     return Finding.unclear(
         "The log has no propensities, so it cannot say what other lists would earn. "
         + _remedy(click_rate, n_items, k)
     )
 
 
-def _interval_of_gain(earnings: Earnings) -> tuple[float, float] | None:
+def _interval_of_gain(earnings: ClickRateEstimate) -> tuple[float, float] | None:
     intervals = [_interval_of(comparison) for comparison in earnings.comparisons]
     if intervals[0] is None:
         return None
@@ -118,7 +123,7 @@ def _interval_of(comparison: Comparison) -> tuple[float, float] | None:
     return bootstrap(lambda system, incumbent: system / incumbent - 1, rates)
 
 
-def _remarks(earnings: Earnings) -> list[str]:
+def _remarks(earnings: ClickRateEstimate) -> list[str]:
     """Return a sentence for each thing that the estimate had to allow for."""
     evidence = earnings.evidence
     remarks = []
@@ -165,7 +170,7 @@ def _more_data(gain: float, low: float, high: float) -> str:
     )
 
 
-def _doubt(earnings: Earnings) -> str | None:
+def _doubt(earnings: ClickRateEstimate) -> str | None:
     """Return why the log can give no estimate, if that is so."""
     support = earnings.support
     is_thin = support.effective_rows < MIN_EFFECTIVE_ROWS

@@ -7,15 +7,19 @@ from functools import cached_property
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.rating_scale import Scale
-from recbole_dancer.evaluation import labels
-from recbole_dancer.evaluation.estimates import Estimate, mean_of_user_ratios, per_user
-from recbole_dancer.evaluation.names import parts
-from recbole_dancer.evaluation.ranking import ScoredRanks
+from recbole_dancer.data.rating_scale import RatingScale
+from recbole_dancer.evaluation.intervals.estimates import (
+    Estimate,
+    mean_of_user_ratios,
+    sum_per_user,
+)
+from recbole_dancer.evaluation.metrics import classification as labels
+from recbole_dancer.evaluation.metrics.names import split_metric_name
+from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
 
 
 @dataclass(frozen=True)
-class Imputed:
+class ImputedRatings:
     """A second model's guesses at the ratings of the held-out rows and of sampled cells."""
 
     row_guess: Floats
@@ -38,10 +42,12 @@ class ScoredRatings:
     user: Ints
     rating: Floats
     prediction: Floats
-    scale: Scale
+    scale: RatingScale
     weight: Floats  # 1 / propensity
     cells: Floats  # per user: the cells that these rows stand for
-    impute: Callable[[], Imputed] | None = None  # None where there is no selection to correct
+    impute: Callable[[], ImputedRatings] | None = (
+        None  # None where there is no selection to correct
+    )
     ticket: Ints | None = None  # per row, to order a user's equal predictions
 
     @cached_property
@@ -55,7 +61,7 @@ class ScoredRatings:
         return ScoredRanks(user, user, rank[is_one], len(self.cells), weight)
 
     def estimate(self, metric: str) -> Estimate:
-        prefix, name = parts(metric)
+        prefix, name = split_metric_name(metric)
         if "@" in metric:
             return self.ranks.estimate(metric)
         if name == "AUC":
@@ -66,21 +72,21 @@ class ScoredRatings:
             return metric_of(self.user, self.rating, self.prediction, len(self.cells))
         loss, root = self._loss(name, self.prediction, self.rating), name == "RMSE"
         if not prefix:
-            return Estimate.of(self._sum(loss), self._sum(None), root)
+            return Estimate.from_user_sums(self._sum(loss), self._sum(None), root)
         weighted = self._sum(self.weight * loss)
         if prefix == "SNIPS":
-            return Estimate.of(weighted, self._sum(self.weight), root)
+            return Estimate.from_user_sums(weighted, self._sum(self.weight), root)
         if prefix == "UserSNIPS":
             return mean_of_user_ratios(weighted, self._sum(self.weight), root)
         if prefix == "DR" and self._imputed is not None:
             weighted += self._imputation_term(name, self._imputed)
-        return Estimate.of(weighted, self.cells, root)  # Equation 8
+        return Estimate.from_user_sums(weighted, self.cells, root)  # Equation 8
 
     @cached_property
-    def _imputed(self) -> Imputed | None:
+    def _imputed(self) -> ImputedRatings | None:
         return self.impute() if self.impute else None
 
-    def _imputation_term(self, name: str, imputed: Imputed) -> Floats:
+    def _imputation_term(self, name: str, imputed: ImputedRatings) -> Floats:
         """The guessed loss over all cells, less its IPS estimate from the rows."""
 
         def guessed(prediction: Floats, guess: Floats) -> Floats:
@@ -91,7 +97,7 @@ class ScoredRatings:
         everywhere = guessed(imputed.cell_prediction, imputed.cell_guess) * imputed.cell_stands_for
         prediction = self.prediction if imputed.row_prediction is None else imputed.row_prediction
         on_rows = guessed(prediction, imputed.row_guess) * self.weight
-        return per_user(imputed.cell_user, everywhere, len(self.cells)) - self._sum(on_rows)
+        return sum_per_user(imputed.cell_user, everywhere, len(self.cells)) - self._sum(on_rows)
 
     def _loss(self, name: str, prediction: Floats, rating: Floats) -> Floats:
         if name == "LogLoss":
@@ -103,4 +109,4 @@ class ScoredRatings:
         return np.abs(prediction - rating) if name == "MAE" else np.square(prediction - rating)
 
     def _sum(self, values: Floats | None) -> Floats:
-        return per_user(self.user, values, len(self.cells))
+        return sum_per_user(self.user, values, len(self.cells))

@@ -24,7 +24,7 @@ class Bursts:
     load: Floats
 
     @classmethod
-    def of(cls, window: Ints, item: Ints) -> "Bursts":
+    def measure(cls, window: Ints, item: Ints) -> "Bursts":
         """Measure each window against the other half of them. A single one shows no burst."""
         window, item = (np.unique(own, return_inverse=True)[1] for own in (window, item))
         counts = np.zeros((window.max(initial=0) + 1, item.max(initial=0) + 1))

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-from recbole_dancer.data.impressions import is_of_heavy_user
+from recbole_dancer.data.impressions import ListLayout, is_heavy_user_row
 from recbole_dancer.data.log import Log
-from recbole_dancer.data.placements import Placements
 from recbole_dancer.evaluation.off_policy.examination import FEWEST_CLICKS
 from recbole_dancer.evaluation.off_policy.logging_policy import CERTAIN
 
@@ -16,13 +15,13 @@ _CLICKS_TO_SHOW_STOPS = 100
 _NEGLIGIBLE_STOPS = 0.9  # as a chance of reading on
 
 
-def sampling_units(log: Log, placements: Placements) -> Ints:
+def sampling_units(log: Log, placements: ListLayout) -> Ints:
     """Return each row's unit for an interval: its user, or its list if that is a heavy user."""
-    unit = np.where(is_of_heavy_user(log), log.n_users + placements.list_id, log.user)
+    unit = np.where(is_heavy_user_row(log), log.n_users + placements.list_id, log.user)
     return pd.factorize(unit)[0]
 
 
-def continuation_after_click(log: Log, placements: Placements, is_random: Mask) -> float:
+def continuation_after_click(log: Log, placements: ListLayout, is_random: Mask) -> float:
     """Return the chance that a user reads on after a click, or 1 unless it is clearly less.
 
     It is the number of clicks below a first click, over the number below an item that was passed
@@ -47,7 +46,7 @@ def continuation_after_click(log: Log, placements: Placements, is_random: Mask) 
     return float(seen / expected)
 
 
-def repeats_matter(log: Log, placements: Placements, is_random: Mask) -> bool:
+def repeats_matter(log: Log, placements: ListLayout, is_random: Mask) -> bool:
     """Say whether a user's later showings of an item are clicked more or less than the earlier.
 
     That is so if users tire of an item, and also if the system withdraws what they have clicked.

@@ -32,7 +32,7 @@ _OF_RECBOLE = {
 }
 
 
-def parts(metric: str) -> tuple[str, str]:
+def split_metric_name(metric: str) -> tuple[str, str]:
     """("SNIPS", "NDCG") for "snipsndcg@10". A metric of RecBole's alone has no prefix."""
     name = metric.lower().partition("@")[0]
     return (RATING_METRICS | RANKING_METRICS | CLICK_METRICS).get(name, ("", name))
@@ -40,7 +40,7 @@ def parts(metric: str) -> tuple[str, str]:
 
 def display_name(metric: str) -> str:
     _, at, cutoff = metric.partition("@")
-    name = "".join(parts(metric))
+    name = "".join(split_metric_name(metric))
     return _OF_RECBOLE.get(name, name) + at + cutoff
 
 
@@ -64,7 +64,7 @@ def is_click_rate(metric: object) -> bool:
     return str(metric).lower().partition("@")[0] in CLICK_METRICS
 
 
-def needs_all_ranks(metric: str) -> bool:
+def needs_full_ranking(metric: str) -> bool:
     """Whether the metric has no cut-off, so that a finished list is not enough for it."""
     return metric.lower() == "gauc"
 
@@ -79,7 +79,7 @@ def smaller_is_better(metric: str) -> bool:
         "giniindex",
         "averagepopularity",
     )
-    return parts(metric)[1] in (*smaller, *_registered("smaller_metrics"))
+    return split_metric_name(metric)[1] in (*smaller, *_registered("smaller_metrics"))
 
 
 def _registered(table: str) -> Any:
@@ -88,7 +88,7 @@ def _registered(table: str) -> Any:
 
 
 def needs_labels(metric: str) -> bool:
-    return parts(metric)[1] in ("AUC", "UserAUC", "LogLoss", "CalibrationError")
+    return split_metric_name(metric)[1] in ("AUC", "UserAUC", "LogLoss", "CalibrationError")
 
 
 def weighted_name(prefix: str, plain: str) -> str:
@@ -98,4 +98,4 @@ def weighted_name(prefix: str, plain: str) -> str:
 
 def unweighted_name(metric: str) -> str:
     """From the lower-case "snipsndcg@10" to "ndcg@10". A plain metric is its own."""
-    return metric.removeprefix(parts(metric)[0].lower())
+    return metric.removeprefix(split_metric_name(metric)[0].lower())

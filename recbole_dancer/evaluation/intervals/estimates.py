@@ -9,7 +9,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.evaluation.swings import CachedFloats, Swings
+from recbole_dancer.evaluation.intervals.demand_shifts import CachedFloats, DemandShifts
 
 MIN_EFFECTIVE_ROWS = 100  # below this, a weighted figure names no winner
 MIN_USERS = 20  # with fewer, resampling them gives too narrow an interval
@@ -45,10 +45,10 @@ class Estimate:
     shocks: CachedFloats | None = (
         None  # (2, bursts): how far each may move the two sums; see bursts.py
     )
-    swings: Swings | None = None  # of demand, which many items share
+    swings: DemandShifts | None = None  # of demand, which many items share
 
     @classmethod
-    def of(
+    def from_user_sums(
         cls,
         numerator: Floats,
         denominator: Floats,
@@ -103,7 +103,7 @@ class Estimate:
         """Return the paired difference and its interval."""
         return self.value - other.value, bootstrap(np.subtract, [self, other])
 
-    def over(self, other: "Estimate") -> tuple[float, Interval | None]:
+    def ratio_to(self, other: "Estimate") -> tuple[float, Interval | None]:
         """Return the ratio to a positive score, and its paired interval."""
         ratio = self.value / other.value
         interval = bootstrap(np.divide, [replace(each, swings=None) for each in (self, other)])
@@ -222,9 +222,9 @@ def _widened(
     return ends if factor == 1 else centre + factor * (ends - centre)
 
 
-def _combined_swings(estimates: Sequence[Estimate], weights: Floats) -> Swings | None:
+def _combined_swings(estimates: Sequence[Estimate], weights: Floats) -> DemandShifts | None:
     parts = [estimate.swings for estimate in estimates if estimate.swings]
-    return Swings.combined(parts, weights) if len(parts) == len(estimates) else None
+    return DemandShifts.combined(parts, weights) if len(parts) == len(estimates) else None
 
 
 def _variance(estimates: Sequence[Estimate], weights: Floats) -> float:
@@ -232,7 +232,7 @@ def _variance(estimates: Sequence[Estimate], weights: Floats) -> float:
     return 0.0 if draws is None else float(np.nanvar(weights @ draws))
 
 
-def per_user(user: Ints, values: Floats | None, n_users: int) -> Floats:
+def sum_per_user(user: Ints, values: Floats | None, n_users: int) -> Floats:
     """Return each user's sum of `values`, or their count of rows."""
     return np.bincount(user, values, n_users).astype(np.float64)
 
@@ -240,7 +240,7 @@ def per_user(user: Ints, values: Floats | None, n_users: int) -> Floats:
 def mean_of_user_ratios(numerator: Floats, denominator: Floats, root: bool = False) -> Estimate:
     present = denominator > 0
     ratio = np.divide(numerator, denominator, out=np.zeros(len(numerator)), where=present)
-    return Estimate.of(ratio, present.astype(float), root)
+    return Estimate.from_user_sums(ratio, present.astype(float), root)
 
 
 def effective_sample_size(weights: Floats) -> float:

@@ -1,6 +1,6 @@
 """The test of de Myttenaere et al.: draw a user, isolate one of their items, and score its rank.
 
-    s(a) = sum over u and i of P(u) P(i | u, w) gain(rank of i in a(u without i))
+    s(a) = sum over u and i of P(u) P(i | u, w) rank_gain(rank of i in a(u without i))
 
 Users are equally likely, and P(i | u, w) = w_i / (sum of w over the user's items).
 """
@@ -13,18 +13,22 @@ from scipy import sparse
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import Log
-from recbole_dancer.evaluation.estimates import Estimate, mean_of_user_ratios, per_user
-from recbole_dancer.evaluation.ranking import gain
+from recbole_dancer.evaluation.intervals.estimates import (
+    Estimate,
+    mean_of_user_ratios,
+    sum_per_user,
+)
+from recbole_dancer.evaluation.metrics.ranking import rank_gain
 
 
 def list_gains(items: Ints, n_items: int, name: str = "Hit", k: int | None = None) -> Floats:
     """Per item, what isolating it scores when everybody is offered `items` in that order."""
     gains = np.zeros(n_items)
-    gains[items] = gain(name, np.arange(1, len(items) + 1), k or len(items))
+    gains[items] = rank_gain(name, np.arange(1, len(items) + 1), k or len(items))
     return gains
 
 
-def constant_score(
+def constant_list_score(
     owned: sparse.csr_array, gains: Floats, weights: Floats | None = None
 ) -> Estimate:
     """Exact: the sum over i of P(i | w) gain_i, kept user by user."""
@@ -51,7 +55,7 @@ def isolate(pairs: Log, weights: Floats, rng: np.random.Generator) -> Isolated:
     its end gives its old rows their old clocks, so dates are compared on nearly the same items.
     """
     user = pairs.user
-    total = per_user(user, weights, pairs.n_users)[user]
+    total = sum_per_user(user, weights, pairs.n_users)[user]
     plain = 1 / np.bincount(user)[user]
     reweighted = weights / np.where(total > 0, total, 1)
     chance = np.where(total > 0, (plain + reweighted) / 2, plain)
@@ -74,8 +78,8 @@ def sampled_scores(
     plain, reweighted = np.hstack([(draw.plain, draw.reweighted) for draw in draws])
 
     def mean(factor: Floats) -> Estimate:
-        return Estimate.of(
-            per_user(user, factor * scored, n_users), per_user(user, factor, n_users)
+        return Estimate.from_user_sums(
+            sum_per_user(user, factor * scored, n_users), sum_per_user(user, factor, n_users)
         )
 
     return mean(plain), mean(reweighted)

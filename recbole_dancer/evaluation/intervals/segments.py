@@ -15,7 +15,7 @@ _ROUNDS = 3
 _SAMPLE = 2000  # of lists, on which the segments' centres are found
 
 
-def segments_of(lists: Ints) -> Ints:
+def segment_lists(lists: Ints) -> Ints:
     """Return a segment for each list, by k-means on the items that it holds.
 
     `lists` is (lists, places). Equal lists share a segment.

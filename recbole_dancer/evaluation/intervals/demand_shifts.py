@@ -39,7 +39,7 @@ CachedFloats = Annotated[Floats, PlainValidator(np.asarray)]  # so that a cache 
 
 
 @dataclass(frozen=True)
-class Swings:
+class DemandShifts:
     """How a score varies over the log's history.
 
     `deviations` splits the gap between a step's score and the mean of all steps into parts, by the
@@ -53,7 +53,7 @@ class Swings:
     observed_times: CachedFloats
 
     @classmethod
-    def combined(cls, parts: Sequence["Swings"], weights: Floats) -> "Swings":
+    def combined(cls, parts: Sequence["DemandShifts"], weights: Floats) -> "DemandShifts":
         """Return the swings of a weighted sum of scores on the same targets."""
         n_shared = min(len(part.observed_times) for part in parts)
         return cls(
@@ -63,7 +63,7 @@ class Swings:
             parts[0].observed_times[-n_shared:],
         )
 
-    def preceded_by(self, earlier: "Swings") -> "Swings":
+    def preceded_by(self, earlier: "DemandShifts") -> "DemandShifts":
         """Add the scores that were observed in an earlier period."""
         return replace(
             self,
@@ -144,7 +144,7 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class History:
+class InteractionHistory:
     """A log's positive interactions, in order of time."""
 
     time: Floats
@@ -152,7 +152,7 @@ class History:
     item: Ints
 
     @classmethod
-    def of(cls, time: Floats, user: Ints, item: Ints) -> "History":
+    def from_unsorted(cls, time: Floats, user: Ints, item: Ints) -> "InteractionHistory":
         order = np.argsort(time, kind="stable")
         return cls(time[order], user[order], item[order])
 
@@ -191,7 +191,7 @@ class MatchedDemand:
     third_times: Floats
 
     @classmethod
-    def of(
+    def match(
         cls, demand: Demand, time: Floats, user: Ints, item: Ints, segment: Ints
     ) -> "MatchedDemand":
         """`time`, `user`, `item` and `segment` describe the targets."""
@@ -224,7 +224,7 @@ class MatchedDemand:
         group = user % _USER_GROUPS
         return cls(group, target_keys, share_per_target, demand.step_times, third, third_times)
 
-    def swings(self, numerator: Floats, denominator: Floats) -> Swings | None:
+    def swings(self, numerator: Floats, denominator: Floats) -> DemandShifts | None:
         """Return the swings of a ratio of two sums, from each target's part in those sums."""
         if not denominator.sum() > 0:
             return None
@@ -238,7 +238,7 @@ class MatchedDemand:
         scores = scores.T.reshape(_USER_GROUPS, _USER_GROUPS, -1)
         deviations = scores - scores.mean(axis=2, keepdims=True)
         by_third = np.bincount(self.target_third, influence) / np.bincount(self.target_third)
-        return Swings(deviations, self.step_times, ratio + by_third, self.third_times)
+        return DemandShifts(deviations, self.step_times, ratio + by_third, self.third_times)
 
 
 def _variance_without_noise(parts: Floats) -> float:

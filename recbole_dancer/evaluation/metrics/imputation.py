@@ -11,7 +11,7 @@ from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, score_in_blocks
 from recbole_dancer.dancer.solvers.als import AlsConfig
 from recbole_dancer.data.log import Log
-from recbole_dancer.evaluation.ratings import Imputed
+from recbole_dancer.evaluation.metrics.ratings import ImputedRatings
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.settings import Settings
 
@@ -24,9 +24,9 @@ class Imputer:
 
     def __init__(self, weighted_log: WeightedLog, settings: Settings) -> None:
         data = weighted_log.data
-        log, age = data.log.take(data.training), data.age_bin[data.training]
+        log, age = data.log.take(data.is_training), data.age_bin[data.is_training]
         assert log.rating is not None
-        weight = 1 / weighted_log.evaluation_propensities(settings).values[data.training]
+        weight = 1 / weighted_log.evaluation_propensities(settings).values[data.is_training]
         shape = log.n_users, log.n_items, len(data.timeline.bins)
         self._timeline = data.timeline
         self._theta = _OFFSETS_ONLY.fit(
@@ -40,12 +40,14 @@ class Imputer:
         reached = np.cumsum(weight[order]) / weight.sum()
         self._errors = residual[order[reached.searchsorted(_QUANTILES)]]
 
-    def impute(self, held_out: HeldOutWeights, predict: Callable[[Log], Floats] | None) -> Imputed:
+    def impute(
+        self, held_out: HeldOutWeights, predict: Callable[[Log], Floats] | None
+    ) -> ImputedRatings:
         """Guess the held-out rows and sampled cells. Without `predict`, guesses stand in for it."""
         cells, stands_for = held_out.sampled_cells
         row_guess = self._guess(held_out.weighted_log.data.log.take(held_out.rows))
         cell_guess = self._guess(cells)
-        return Imputed(
+        return ImputedRatings(
             row_guess=row_guess,
             errors=self._errors,
             cell_user=cells.user,

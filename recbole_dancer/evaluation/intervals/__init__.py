@@ -1,0 +1,1 @@
+"""Confidence intervals and significance tests, over users and over shifts in demand."""

@@ -1,0 +1,1 @@
+"""The metrics of ratings and of top-k lists, plain and corrected for selection bias."""
