@@ -62,11 +62,11 @@ def keys_table(kind: type, keys: Iterable[str], varied: Iterable[str] = ()) -> s
 def settings_page() -> list[str]:
     takers, meanings, defaults = defaultdict(list), {}, []
     for model in sorted(MODELS, key=lambda model: model.name.lower()):
-        meanings |= described(model.Settings)
-        for field in fields(model.Settings):
+        meanings |= described(model.description.settings_class)
+        for field in fields(model.description.settings_class):
             takers[field.name].append(model.name)
-        for task in model.tasks:
-            own = model.defaults(task, None).items()
+        for task in model.description.tasks:
+            own = model.description.defaults_for(task, None).items()
             listed = ", ".join(
                 f"`{k}: {v}`"
                 for k, v in own

@@ -1,27 +1,17 @@
 """The doubly robust loss, as weighted rows that any least-squares solver can fit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from recbole_dancer.arrays import Ints
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig
 from recbole_dancer.data.splits import random_folds
 from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.training_set import SampledCells
 
 _FOLDS = 5
 _MOST_OVERWEIGHT = 1.25  # leaves room for the noise in right weights
-
-
-@dataclass(frozen=True)
-class SampledCells:
-    """Uniform cells of the grid, which holds `cells_per_row` cells for each observed row."""
-
-    user: Ints
-    item: Ints
-    age: Ints
-    cells_per_row: float
 
 
 def doubly_robust_rows(als: AlsConfig, rows: Rows, cells: SampledCells) -> Rows:

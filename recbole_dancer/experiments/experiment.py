@@ -32,6 +32,7 @@ from recbole_dancer.io.loading.filters import depends_on_other_rows
 from recbole_dancer.io.readers.log import has_user_column
 from recbole_dancer.io.user_classes import source_digest
 from recbole_dancer.io.values.times import format_date
+from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import versions
 from recbole_dancer.settings import Settings
@@ -41,7 +42,7 @@ from recbole_dancer.training.defaults import LogTraits, asked_task, resolve
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.training.known_names import check_keys, check_training_keys
 from recbole_dancer.training.limits import check_can_train, needs_times
-from recbole_dancer.training.spec import ArraySpec, ModelRef, ModelSpec
+from recbole_dancer.training.spec import ModelRef
 
 DEFAULT_MODEL = "TMF"
 # These are RecBole's own ways of writing files. A run of ours writes only its own folder.
@@ -110,7 +111,7 @@ class Experiment:
                 raw.has_ratings, None, raw.log.time is not None, raw.log.is_impression_log
             )
             if traits.is_impression_log and traits.has_ratings and not _names_a_task(given):
-                spec = spec_of(spec.for_impressions or model)
+                spec = spec_of(spec.impressions_model or model)
             # Only under one split can the lists be set against all that was shown.
             prefers_cuts &= not (traits.is_impression_log and raw.log.propensity is not None)
         if wants_click_rate and not traits.is_impression_log:
@@ -200,7 +201,7 @@ class Experiment:
 
     def suited(self, model: ModelRef) -> ModelRef:
         """Return the model that stands in for this one on impressions, or else the model itself."""
-        name, instead = spec_of(model).name, spec_of(model).for_impressions
+        name, instead = spec_of(model).name, spec_of(model).impressions_model
         if instead and self.data.log.is_impression_log and not _names_a_task(self.given):
             logger.warning(
                 "The log says what was shown, so %s takes the place of %s, and learns from the "
@@ -261,7 +262,7 @@ class Experiment:
         """
         started, seconds = time.perf_counter(), Counter[str]()
 
-        ahead_only = {**(overrides or {}), **spec_of(model).ahead_only}
+        ahead_only = {**(overrides or {}), **spec_of(model).batch_only_settings}
 
         def train(fold: Fold) -> Fit:
             is_last = serves and (not self.backtest or fold.entries[-1])
@@ -299,7 +300,7 @@ class Experiment:
             digest.update(b"-" if values is None else np.ascontiguousarray(values).tobytes())
         digest.update(repr((data.log.user_ids.tolist(), data.log.item_ids.tolist())).encode())
         digest.update(repr(data.side_information).encode())
-        classes = [*(spec_of(m).users_class for m in models), *map(self.given.get, ESTIMATOR_KEYS)]
+        classes = [*(spec_of(m).user_class for m in models), *map(self.given.get, ESTIMATOR_KEYS)]
         return [
             digest.hexdigest(),
             self.dataset and self.dataset.config["source_stamp"],  # of a dataset's other files
@@ -339,16 +340,16 @@ class Experiment:
         return _asks_for_cuts(self.given, self.data.has_test_file)
 
 
-def _check_keys(given: Mapping[str, Any], specs: Sequence[ModelSpec]) -> None:
-    own_keys = {key for spec in specs for key in spec.keys}
+def _check_keys(given: Mapping[str, Any], specs: Sequence[ModelDescription]) -> None:
+    own_keys = {key for spec in specs for key in spec.config_keys}
     check_keys(given, own_keys)
     check_training_keys(given.get("search_space") or {}, own_keys, "search_space")
     for key in filter(given.get, _SIDE_OUTPUTS):
         raise SettingsError(f"{key} works only under RecBole's own run_recbole.")
 
 
-def _check_for_recbole(spec: ModelSpec, settings: Settings) -> None:
-    if not isinstance(spec, ArraySpec):
+def _check_for_recbole(spec: ModelDescription, settings: Settings) -> None:
+    if spec.model_class is None:
         from recbole_dancer.plugin.fitting import config_for
 
         config_for(spec, settings)

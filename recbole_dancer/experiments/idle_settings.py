@@ -10,7 +10,7 @@ from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings, Tag
 from recbole_dancer.training.known_names import keys_of_some_models
-from recbole_dancer.training.spec import ModelRef
+from recbole_dancer.training.spec import ModelRef, losses_to_compare
 
 _SHARED = Settings.tagged(~Tag.FIT, but=Tag.FIT)
 _OF_FACTOR_MODELS = {"offset_reg_weight", "cg_steps"}
@@ -32,10 +32,12 @@ def warn_of_idle_settings(experiment: Experiment, model: ModelRef, chosen: Candi
         idle["solver=als"] = ("learning_rate", "weight_decay", "train_batch_size", "learner")
     if data.has_test_file:
         idle["a ready-made split"] = ("split", "order")
-    if not spec.is_users and (unread := experiment.given.keys() - spec.keys - _SHARED):
+    if not spec.is_user_defined and (
+        unread := experiment.given.keys() - spec.config_keys - _SHARED
+    ):
         idle[f"model={spec.name}"] = sorted(unread & (keys_of_some_models() | _OF_FACTOR_MODELS))
     is_for_labels = data.has_labels and settings.get("loss_type") != "BPR"
-    if settings.task == "rating" and spec.takes("loss_type") and not is_for_labels:
+    if settings.task == "rating" and spec.has_setting("loss_type") and not is_for_labels:
         idle["task=rating"] = ("loss_type",)
     named = {**experiment.given, **(experiment.given.get("eval_args") or {})}
     for cause, keys in idle.items():
@@ -44,13 +46,13 @@ def warn_of_idle_settings(experiment: Experiment, model: ModelRef, chosen: Candi
 
     if spec.is_for_repeats and not settings.repeatable:
         logger.warning("%s offers what users had before only with repeatable=true.", spec.name)
-    if not loss.weighted and loss not in spec.losses(str(settings.task)):
+    if not loss.weighted and loss not in losses_to_compare(spec, str(settings.task)):
         logger.warning("debias=%s takes from %s the weights that define it.", loss.name, spec.name)
     for of, features in (
         ("item", data.side_information.items),
         ("user", data.side_information.users),
     ):
         columns = [name for name in features.columns if name != features.title] if features else []
-        if columns and of not in spec.reads_features(settings):
+        if columns and of not in spec.feature_sources_in(settings):
             unused_columns = f"{of} features, so {', '.join(columns)}"
             logger.warning("%s reads no %s: no effect on its scores.", spec.name, unused_columns)

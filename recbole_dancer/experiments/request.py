@@ -22,10 +22,11 @@ from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.readers.promotions import read_promotions
 from recbole_dancer.io.sources import check_exists
 from recbole_dancer.io.user_classes import file_in_reference, import_user_class
-from recbole_dancer.models.contract import MODELS, Model
+from recbole_dancer.models.contract import MODELS, Model, describe_model_class
+from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.settings import Settings
 from recbole_dancer.training.known_names import check_keys
-from recbole_dancer.training.spec import ArraySpec, ModelRef, ModelSpec, check_model_name
+from recbole_dancer.training.spec import ModelRef, check_model_name
 
 _NAMES = (
     "model",
@@ -83,11 +84,11 @@ def read_request(
     }
 
 
-def spec_of(model: ModelRef) -> ModelSpec:
+def spec_of(model: ModelRef) -> ModelDescription:
     """Look a model up by name or class. RecBole is imported only for one that is not ours."""
     found = MODELS.find(model) if isinstance(model, str) else model
     if isinstance(found, type) and issubclass(found, Model):
-        return ArraySpec(found)
+        return describe_model_class(found)
     from recbole_dancer.plugin.registration import registered_spec
 
     return registered_spec(model)
@@ -109,7 +110,7 @@ def _as_iso_time(seconds: float) -> str | None:
 
 
 def _check_nested_keys(given: Mapping[str, Any]) -> None:
-    check_keys(given, {key for model in MODELS for key in ArraySpec(model).keys})
+    check_keys(given, {key for model in MODELS for key in model.description.config_keys})
     for inner in (given.get("search_space"), *_each(given.get("model_settings"))):
         if isinstance(inner, Mapping):
             _check_nested_keys(inner)

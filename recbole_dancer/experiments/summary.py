@@ -26,11 +26,12 @@ from recbole_dancer.evaluation.splitters import warn_of_repeats
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.values.times import format_date
+from recbole_dancer.models.abilities import TempersWeights
 from recbole_dancer.models.search_space import POWERS
 from recbole_dancer.notices import logger
 from recbole_dancer.paper.curves import Curve
 from recbole_dancer.settings import Settings
-from recbole_dancer.training.spec import ArraySpec, ModelRef
+from recbole_dancer.training.spec import ModelRef
 
 _USABLE_SHARE = 0.05  # of the rows, as an effective sample
 _USABLE_GAP = 0.3
@@ -212,8 +213,10 @@ def training_weights(
     propensity = propensities.values[rows]
     weights = inverse_weights(propensity, settings.weight_power, settings.weight_clip)
     described = _describe(propensities, weights)
-    spec = model and spec_of(model)
-    own = spec.array_class.weights_for_factors(weights) if isinstance(spec, ArraySpec) else weights
+    model_class = spec_of(model).model_class if model else None
+    own = weights
+    if model_class is not None and issubclass(model_class, TempersWeights):
+        own = model_class.temper_weights(weights)
     if own is not weights:
         described["factors_effective_sample_size"] = effective_sample_size(own)
     elif described["effective_sample_size"] < _USABLE_SHARE * len(rows):

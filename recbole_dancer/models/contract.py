@@ -4,9 +4,9 @@ A saved model answers through its class, so a model's file imports only NumPy at
 solver inside `fit`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,35 +14,18 @@ from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.data.ages import Timeline, bin_of
 from recbole_dancer.data.event_store.state import has_live_state
 from recbole_dancer.data.event_store.visits import Visits
-from recbole_dancer.data.features import IndexedFeatures
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.models.registry import Named, Registry
-from recbole_dancer.models.search_space import Power, SearchSpace, grids
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.losses import Loss
-    from recbole_dancer.dancer.training_set import TrainingSet
     from recbole_dancer.data.event_store.log import LiveLog
+    from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
 
-_AT_THE_END = 1_000_000  # as eval_step
 SCORES_AT_ONCE = 1 << 22  # in one (users, items) array
 MAX_EXACT_FACTORS = 256  # where a solver builds factors x factors matrices
-
-
-@dataclass(frozen=True)
-class ModelSettings:
-    """Each field is a config key, with its type and its default."""
-
-    epochs: int = 1
-
-
-@dataclass(frozen=True)
-class WholeFitSettings(ModelSettings):
-    """Of a model that runs all of its epochs, and is validated once, at their end."""
-
-    eval_step: int = _AT_THE_END
 
 
 @dataclass(frozen=True)
@@ -70,34 +53,17 @@ class Model(Named):
     Users and items are positions. Position 0 has no rows, and stands for any unknown one.
     """
 
-    Settings: ClassVar[type[ModelSettings]] = ModelSettings
-    tasks: ClassVar[Sequence[str]] = ("rating",)
-    losses: ClassVar[Sequence[str]] = ("naive",)  # those that `compare` tries
-    takes_weights: ClassVar[bool] = False  # if so, any other loss that only weights rows works too
-    knows_age: ClassVar[bool] = True
-    search_space: ClassVar[Mapping[str, Sequence[Any]]] = {}  # for `--tune`, one key at a time
-    in_lineup: ClassVar[Sequence[str]] = ()  # where `compare` enters it: tasks, or "impressions"
-    is_for_repeats: ClassVar[bool] = False  # if so, it enters only where lists may repeat items
-    cost: ClassVar[float] = 1  # of tuning it, roughly; the costliest start first
-    scores_unknown: ClassVar[bool] = True  # whether position 0 gets a meaningful rating
-    by_gradient: ClassVar[bool] = False  # if so, its adapter trains it, in place of `fit`
-    needs_labels: ClassVar[bool] = False  # if so, it rates only 0 and 1
-    for_impressions: ClassVar[str | None] = None  # the model that takes its place on those
-    is_personal: ClassVar[bool] = True
-    gives_log_odds: ClassVar[bool] = False  # if so, a softmax of its scores gives the next pick
-    # Of "item" and "user". With the first, it scores a catalogue's items without rows too.
-    reads_features: ClassVar[Sequence[str]] = ()
+    description = ModelDescription()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.description = replace(cls.description, name=cls.name, model_class=cls)
 
     def __init__(self, state: Mapping[str, Array] | None = None) -> None:
         self.state = dict(state or {})
 
     def fit(self, data: "TrainingSet", settings: Any) -> None:
         raise NotImplementedError
-
-    def epochs(self, data: "TrainingSet", settings: Any) -> Iterator[float]:
-        """`fit` in steps that can be validated. It yields each one's training loss."""
-        self.fit(data, settings)
-        yield 0.0
 
     def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         """A rating or a ranking score for each row. `age` is a bin."""
@@ -139,14 +105,6 @@ class Model(Named):
         """
         raise NotImplementedError
 
-    def described_by(self, catalogue: IndexedFeatures, places: Ints) -> "Model":
-        """Return the model under a later catalogue, in which item i has the place `places[i]`."""
-        return self
-
-    def annotated(self, rows: Array, position: Floats | None) -> Array:
-        """Return later rows with any value that the model keeps for each row, as its quantity."""
-        return rows
-
     @property
     def is_live(self) -> bool:
         return has_live_state(self.state)
@@ -155,68 +113,23 @@ class Model(Named):
     def reads_histories(self) -> bool:
         return type(self).score_history is not Model.score_history
 
-    def likeness(self, item: int) -> Floats | None:
-        """(items,): how like this one each is, if the model can say."""
-        return None if (vectors := self.item_vectors()) is None else cosines(vectors, item)
-
-    def item_vectors(self) -> Floats | None:
-        return self.state.get("item_factors")
-
     def moment(self, time: Floats) -> Floats:
         """For each time, one with the same scores. Queries that share it are scored together."""
         return time
 
-    def drivers(self) -> dict[str, float]:
-        """What moves its scores, in words, each with its share. Most models cannot say."""
-        return {}
-
-    def terms_by_driver(self, live: "LiveLog", visit: Visits) -> dict[str, Floats]:
-        """Return what each driver adds to every item's score in one visit; NaN where unknown."""
-        return {}
-
-    def spread(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
-        """The predictive standard deviation of each row's rating."""
-        able = [model.name for model in MODELS if model.spread is not Model.spread]
-        raise SettingsError(f"{self.name} gives no standard deviation; {', '.join(able)} does.")
-
     @classmethod
-    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
-        """Of its own settings, and of any other config key."""
-        return {key: value for key, value in asdict(cls.Settings()).items() if value is not None}
-
-    @classmethod
-    def weights_for_factors(cls, weights: Floats) -> Floats:
-        """For a model that tempers the weights by itself."""
-        return weights
-
-    @classmethod
-    def check(cls, settings: Any, run: "RunSettings", loss: "type[Loss]") -> None:
+    def check(cls, settings: Any, run: "RunSettings", loss: "LossProperties") -> None:
         """Raise a SettingsError for what cannot work, before any data is read."""
-
-    @classmethod
-    def search(cls, settings: Any, loss: "type[Loss]", ratings: Floats | None) -> SearchSpace:
-        """For more than `search_space` can say. `ratings` is None for ranking."""
-        tempers = cls.search_space and cls.takes_weights
-        return SearchSpace([*grids(cls.search_space), *([Power()] if tempers else [])])
-
-
-class IterativeModel(Model):
-    """A model that defines `epochs`, so that training can stop early."""
-
-    def fit(self, data: "TrainingSet", settings: Any) -> None:
-        for _ in self.epochs(data, settings):
-            pass
-
-    def epochs(self, data: "TrainingSet", settings: Any) -> Iterator[float]:
-        raise NotImplementedError
 
 
 MODELS = Registry[Model]("recbole_dancer.dancer.rating_models", "recbole_dancer.rankers")
 
 
-def cosines(vectors: Floats, row: int) -> Floats:
-    norms = np.linalg.norm(vectors, axis=1)
-    return vectors @ vectors[row] / (norms * norms[row] + 1e-12)
+def describe_model_class(model: type[Model]) -> ModelDescription:
+    """Return a model's description, which names the class as a user's if it is not registered."""
+    if MODELS.find(model.name) is model:
+        return model.description
+    return replace(model.description, user_class=model)
 
 
 def check_exact_factors(model: str, size: int) -> None:

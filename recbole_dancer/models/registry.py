@@ -36,7 +36,8 @@ class Registry(Generic[Entry]):
         return entry
 
     def __iter__(self) -> Iterator[type[Entry]]:
-        return iter(list(self._complete().values()))
+        # Within a module, classes are in the order of their definition.
+        return iter(sorted(self._complete().values(), key=lambda entry: entry.__module__))
 
     def find(self, name: str) -> type[Entry] | None:
         return self._complete().get(name.lower())

@@ -195,7 +195,7 @@ class Scorer:
     @property
     def _scores_unknown(self) -> bool:
         """Whether the model's own known terms serve for an unknown user or item."""
-        return self.model.scores_unknown and self.facts.scale is not None
+        return self.model.description.scores_unknown and self.facts.scale is not None
 
     def _finished(self, scores: Floats) -> Floats:
         return squashed(scores.astype(float)) if self.is_squashed else scores

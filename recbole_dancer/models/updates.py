@@ -24,6 +24,7 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.time_policy import CurrentTime
 from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.io.values.times import format_date
+from recbole_dancer.models.abilities import AcceptsCatalogue, AnnotatesEvents
 from recbole_dancer.models.confirmations import Confirmations
 from recbole_dancer.models.contract import Model
 from recbole_dancer.models.facts import LogFacts
@@ -86,7 +87,7 @@ class Updates:
     @property
     def _learns_from_clicks(self) -> bool:
         """A history has no ratings, so only lists of clicks can follow from one."""
-        return self.facts.scale is None or self.model.needs_labels
+        return self.facts.scale is None or self.model.description.needs_labels
 
     def knows_users(self, users: Ints, time: float = np.inf) -> Mask:
         """Mark those who have rows of the fit, or added ones before this time that it can use."""
@@ -133,7 +134,9 @@ class Updates:
         """Return a log as rows for `add`. Any new id gets its position, but does not exist yet."""
         user, item = self.users.number(log.user_ids), self.items.number(log.item_ids)
         self._widen()
-        rows = self.model.annotated(rows_of(log, user, item), log.position)
+        rows = rows_of(log, user, item)
+        if isinstance(self.model, AnnotatesEvents):
+            rows = self.model.annotate_events(rows, log.position)
         rows["ticket"] = self.n_rows + 1 + np.arange(len(log))
         if self.facts.last_time is None:
             rows["time"] = 1e-9 * rows["ticket"]  # in order, and none a duplicate
@@ -167,7 +170,7 @@ class Updates:
         """Take a later catalogue. If the model reads it, a new item exists from its release."""
         self.facts, self._has_later_catalogue = replace(self.facts, catalogue=catalogue), True
         self.confirmations.use_catalogue(catalogue)
-        if not self.model.reads_features:
+        if not self.model.description.feature_sources:
             return
         ids = self.items.fitted + catalogue.ids_missing_from(self.items.fitted)
         described, positions = IndexedFeatures(catalogue, ids), np.r_[0, self.items.number(ids)]
@@ -179,7 +182,8 @@ class Updates:
         birth[positions[is_dated]] = np.minimum(release, self._first_rows[positions])[is_dated]
         places = np.zeros(len(birth), int)
         places[positions] = np.arange(len(positions))
-        self.model = self._fitted.described_by(described, places)
+        if isinstance(self._fitted, AcceptsCatalogue):
+            self.model = self._fitted.with_catalogue(described, places)
 
     @property
     def has_news(self) -> bool:

@@ -11,10 +11,10 @@ from recbole.utils import InputType
 from torch.nn.functional import pad
 
 from recbole_dancer.arrays import Array
-from recbole_dancer.dancer.training_set import TrainingSet
+from recbole_dancer.models.abilities import train_in_steps
 from recbole_dancer.models.contract import Model, Queries
+from recbole_dancer.models.training_set import TrainingSet
 from recbole_dancer.plugin import fields
-from recbole_dancer.training.spec import ArraySpec
 
 
 class ArrayAdapter(GeneralRecommender):
@@ -28,8 +28,8 @@ class ArrayAdapter(GeneralRecommender):
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)
         self.TIME = config["TIME_FIELD"]
-        spec, values = ArraySpec(self.array_class), config.final_config_dict
-        self.settings = spec.own_settings(values)
+        spec, values = self.array_class.description, config.final_config_dict
+        self.settings = spec.model_settings(values)
         rates = config["task"] == "rating" and spec.predicts_labels
         self.scale = dataset.scale if rates else None
         self.register_buffer("birth", dataset.item_feat[fields.ITEM_BIRTH].clone())
@@ -38,7 +38,7 @@ class ArrayAdapter(GeneralRecommender):
         self.array_model = self.array_class()
 
     def epochs(self, data: TrainingSet) -> Iterator[float]:
-        return self.array_model.epochs(data, self.settings)
+        return train_in_steps(self.array_model, data, self.settings)
 
     def arrays(self) -> dict[str, Array]:
         """The state from which the array class scores as this does."""

@@ -27,9 +27,10 @@ from recbole_dancer.evaluation.metrics.names import (
     smaller_is_better,
 )
 from recbole_dancer.io.user_classes import import_user_class
+from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.plugin.declarations import Declared
 from recbole_dancer.plugin.repairs.patching import wrap
-from recbole_dancer.plugin.specs import family_of, recbole_class_of, recbole_spec
+from recbole_dancer.plugin.specs import describe, family_of, recbole_class_of
 from recbole_dancer.settings import Settings, Tag, modes_in
 from recbole_dancer.training.defaults import (
     LogTraits,
@@ -40,7 +41,6 @@ from recbole_dancer.training.defaults import (
     settings_for,
 )
 from recbole_dancer.training.known_names import check_keys
-from recbole_dancer.training.spec import ArraySpec, ModelSpec
 
 ACTIVE = "dancer_active"
 OBSERVES = "dancer_observes"  # it only adds metrics to a run of RecBole's
@@ -78,8 +78,8 @@ def takes_over(config: Any) -> bool:
 
 def settings_of(config: Config) -> Settings:
     """Return the settings in a config as it now is, with RecBole's defaults for the model."""
-    spec = recbole_spec(config.model_class)
-    keys = {*Settings.model_fields, *spec.keys, "tail_ratio"}
+    spec = describe(config.model_class)
+    keys = {*Settings.model_fields, *spec.config_keys, "tail_ratio"}
     values = {key: config[key] for key in keys if config[key] is not None}
     return settings_for(spec, {**values, "repeatable": not config[NEW_ITEMS_ONLY]})
 
@@ -89,7 +89,7 @@ class RunConfig(Config):
 
     seeds_process = False
 
-    def __init__(self, spec: ModelSpec, settings: Settings, dataset: str = "log") -> None:
+    def __init__(self, spec: ModelDescription, settings: Settings, dataset: str = "log") -> None:
         self.settings = settings
         try:
             super().__init__(recbole_class_of(spec), dataset, config_dict=settings.stated)
@@ -137,14 +137,14 @@ def _header_of(dataset: str, given: Mapping[str, Any]) -> set[str]:
 def _resolve_model(original: Callable[..., Any], config: Config, model: Any, dataset: Any) -> Any:
     model = config.external_config_dict.get("model") if model is None else model
     name, found, dataset = original(
-        config, model and recbole_class_of(recbole_spec(import_user_class(model))), dataset
+        config, model and recbole_class_of(describe(import_user_class(model))), dataset
     )
     _CONFIGURED[name] = found
     return name, found, dataset
 
 
 def _complete(original: Callable[..., dict[str, Any]], config: Config) -> dict[str, Any]:
-    spec, given = recbole_spec(config.model_class), config.external_config_dict
+    spec, given = describe(config.model_class), config.external_config_dict
     settings = config.settings if isinstance(config, RunConfig) else _asked_of_recbole(spec, config)
     if settings is None:
         return original(config)
@@ -158,11 +158,13 @@ def _complete(original: Callable[..., dict[str, Any]], config: Config) -> dict[s
     return final
 
 
-def _asked_of_recbole(spec: ModelSpec, config: Config) -> Settings | None:
+def _asked_of_recbole(spec: ModelDescription, config: Config) -> Settings | None:
     """Return the settings of a run in RecBole's own loop, or None if it needs nothing of ours."""
     given, defaults = config.external_config_dict, config.internal_config_dict
     # The rest of sys.argv may belong to the program that calls RecBole.
-    check_keys({**config.file_config_dict, **config.variable_config_dict}, spec.keys, strict=False)
+    check_keys(
+        {**config.file_config_dict, **config.variable_config_dict}, spec.config_keys, strict=False
+    )
     Settings.of({key: given[key] for key in given.keys() & {"eval_args", "train_neg_sample_args"}})
     metrics, own_keys = _metrics_in(given), _OWN_KEYS & given.keys()
     kinds = {*map(is_top_k, metrics)}
@@ -210,13 +212,13 @@ def _metrics_in(values: Mapping[str, Any]) -> list[str]:
     return [str(name).lower().partition("@")[0] for name in names if name]
 
 
-def _recbole_defaults(spec: ModelSpec, settings: Settings, config: Config) -> dict[str, Any]:
+def _recbole_defaults(spec: ModelDescription, settings: Settings, config: Config) -> dict[str, Any]:
     """Return the defaults of RecBole's keys that differ under the plugin."""
     merged = {**config.internal_config_dict, **settings.stated}
     defaults: dict[str, Any] = dict.fromkeys(["threshold", *Settings.tagged(Tag.FILTER)])
     defaults["encoding"] = "utf-8-sig"  # RecBole would take the machine's own
     defaults["metric_decimal_place"] = settings.metric_decimal_place
-    if not spec.learns_clicks(settings) or (
+    if not spec.trains_on_positives(settings) or (
         spec.reads_sequences and merged.get("loss_type") == "CE"
     ):
         defaults["train_neg_sample_args"] = None
@@ -248,11 +250,11 @@ def _finish(original: Callable[..., None], config: Config, *args: Any, **kwargs:
     original(config, *args, **kwargs)
     if not takes_over(config):
         return
-    spec, settings = recbole_spec(config.model_class), settings_of(config)
-    if isinstance(spec, ArraySpec):
-        if spec.learns_clicks(settings) and config["loss_type"] == "BPR":
+    spec, settings = describe(config.model_class), settings_of(config)
+    if spec.model_class is not None:
+        if spec.trains_on_positives(settings) and config["loss_type"] == "BPR":
             config["MODEL_INPUT_TYPE"] = InputType.PAIRWISE
-        if not spec.by_gradient(settings):
+        if not spec.uses_gradient_solver(settings):
             config["device"] = torch.device("cpu")
     if not config["single_spec"] or config["MODEL_TYPE"] == ModelType.DECISIONTREE:
         raise SettingsError("The plugin supports neither distributed runs nor decision trees.")

@@ -15,7 +15,7 @@ from recbole.utils import FeatureSource, FeatureType, ModelType
 
 from recbole_dancer.arrays import Array, Floats, Ints, Texts
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
-from recbole_dancer.dancer.training_set import TrainingSet
+from recbole_dancer.dancer.training_set import build_training_set
 from recbole_dancer.data.ages import Timeline, bin_of, latest_per_group
 from recbole_dancer.data.log import Log, indices_of
 from recbole_dancer.data.rating_scale import RatingScale
@@ -25,13 +25,14 @@ from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.io.loading.cleaning import HeldOutBy
 from recbole_dancer.io.loading.dividing import Loading
 from recbole_dancer.io.readers.log import read_log
+from recbole_dancer.models.training_set import TrainingSet
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.atomic import LoadsAtomicFiles
 from recbole_dancer.plugin.configuration import OBSERVES, is_active, settings_of
 from recbole_dancer.plugin.feature_fields import add_feature_fields
 from recbole_dancer.plugin.repairs.loading import narrow_feature_times
 from recbole_dancer.plugin.repairs.patching import specialise
-from recbole_dancer.plugin.specs import recbole_spec
+from recbole_dancer.plugin.specs import describe
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.training.limits import check_can_train
 
@@ -88,7 +89,7 @@ class DancerDataset(Dataset):
     @property
     def training_set(self) -> TrainingSet:
         """The weighted training interactions. It is valid only on the training part."""
-        return TrainingSet(self.weighted_log, settings_of(self.config), self.rows)
+        return build_training_set(self.weighted_log, settings_of(self.config), self.rows)
 
     @property
     def output_range(self) -> tuple[float, float]:
@@ -137,7 +138,7 @@ class DancerDataset(Dataset):
         """Return the training, validation and test parts."""
         if self.config[OBSERVES]:
             return self._built_by_recbole()
-        spec, settings = recbole_spec(self.config.model_class), settings_of(self.config)
+        spec, settings = describe(self.config.model_class), settings_of(self.config)
         check_can_train(spec, settings, self.data)
         Dataset._change_feat_format(self)
         if isinstance(self, SequentialDataset):  # a merged row is in no history either
@@ -159,7 +160,7 @@ class DancerDataset(Dataset):
         if not len(feat):
             raise SettingsError(f"No row is left to train {spec.name} on.")
         feat[fields.WEIGHT] = torch.from_numpy(data.weights(settings.weight_power)).float()
-        if spec.is_users and spec.applies_weights:
+        if spec.is_user_defined and spec.applies_weights:
             feat[fields.PROPENSITY] = torch.from_numpy(data.propensity).float()
         return parts
 

@@ -13,6 +13,7 @@ from recbole.utils import get_trainer
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.loading.dividing import Loading
 from recbole_dancer.models.contract import Model
+from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.models.storage import IS_UNFAITHFUL, ITEM_TO_ITEM, unfaithful
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
@@ -22,37 +23,37 @@ from recbole_dancer.plugin.process_state import private_state
 from recbole_dancer.plugin.recbole_model import RecBoleModel, model_of
 from recbole_dancer.plugin.registration import register
 from recbole_dancer.plugin.saved_recbole_model import RebuiltModel, saved_model
-from recbole_dancer.plugin.stock_models import Traits
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.rankers.item_to_item import ItemToItem
 from recbole_dancer.settings import Settings
 from recbole_dancer.training.fit import Fit
-from recbole_dancer.training.spec import ModelSpec
 
 _ROWS_TO_CHECK = 200
 _COLLECT_FROM_ROWS = 500_000  # a collection takes as long as a small fit
 
 
-def config_for(spec: ModelSpec, settings: Settings, dataset: str | None = None) -> RunConfig:
+def config_for(spec: ModelDescription, settings: Settings, dataset: str | None = None) -> RunConfig:
     """Return RecBole's config for one of our own runs, or say why the model cannot be in one.
 
     `dataset` names the atomic files, and is None for a raw log.
     """
     register()
-    config, traits = RunConfig(spec, settings, dataset or "log"), getattr(spec, "traits", Traits())
-    if traits.obstacle:
-        raise SettingsError(f"{spec.name} {traits.obstacle}. Use RecBole's own run_recbole.")
-    for package in traits.packages:
+    config = RunConfig(spec, settings, dataset or "log")
+    if spec.unsupported_reason:
+        raise SettingsError(
+            f"{spec.name} {spec.unsupported_reason}. Use RecBole's own run_recbole."
+        )
+    for package in spec.required_packages:
         if not find_spec(package):
             raise SettingsError(f"{spec.name} needs the package {package}; install it.")
-    if settings.learner == "sparse_adam" and not spec.is_users:
+    if settings.learner == "sparse_adam" and not spec.is_user_defined:
         raise SettingsError(f"learner=sparse_adam needs sparse gradients, which {spec.name} lacks.")
     if dataset is None and hasattr(stock_class(config), "_load_kg"):
         raise SettingsError(f"{spec.name} needs a knowledge graph, so it takes only --dataset.")
     return config
 
 
-def load_dataset(spec: ModelSpec, name: str, loading: Loading) -> DancerDataset:
+def load_dataset(spec: ModelDescription, name: str, loading: Loading) -> DancerDataset:
     """Load atomic files. RecBole's defaults for this model say which of their fields."""
     config = config_for(spec, loading.settings, name)
     with private_state(config), explained(config.model_class):
@@ -100,7 +101,7 @@ class RecBoleFit(Fit):
             return live, {ITEM_TO_ITEM: True} if isinstance(live, ItemToItem) else {}
         saved = saved_model(live.module, live.dataset, self.repeatable_settings(), before)
         rebuilt = RebuiltModel(type(live.module), saved)
-        if self.spec.is_users and not self._scores_alike(live, rebuilt):
+        if self.spec.is_user_defined and not self._scores_alike(live, rebuilt):
             saved.details[IS_UNFAITHFUL] = True
             logger.warning("%s", unfaithful(self.spec.name))
             rebuilt = RebuiltModel(type(live.module), saved)

@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 from recbole_dancer.arrays import Array, Floats
 from recbole_dancer.dancer import scores
 from recbole_dancer.dancer.rating_models.factors import FactorModel
-from recbole_dancer.dancer.training_set import TrainingSet
+from recbole_dancer.models.training_set import TrainingSet
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.adapter import ArrayAdapter
 

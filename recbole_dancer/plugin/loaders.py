@@ -16,8 +16,7 @@ from recbole_dancer.data.splits import LEFT_OUT
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import RunConfig, takes_over
 from recbole_dancer.plugin.repairs.patching import wrap
-from recbole_dancer.plugin.specs import recbole_spec
-from recbole_dancer.training.spec import ArraySpec
+from recbole_dancer.plugin.specs import describe
 
 
 class _RowLoader(NegSampleDataLoader):
@@ -40,11 +39,11 @@ class TrainingRows(_RowLoader):
         self._set_neg_sample_args(
             config, dataset, config["MODEL_INPUT_TYPE"], config["train_neg_sample_args"]
         )
-        spec = recbole_spec(config.model_class)
+        spec = describe(config.model_class)
         # A draw by equal weights would only use up random numbers, and pass for an effect.
         weighted = loss_named(config["debias"]).weighted and config["weight_power"] != 0
         self._resamples = weighted and not spec.applies_weights
-        self._joins = spec.is_users or not isinstance(spec, ArraySpec)
+        self._joins = spec.is_user_defined or spec.model_class is None
         super().__init__(config, dataset, sampler, shuffle=shuffle)
 
     def _init_batch_size_and_step(self) -> None:

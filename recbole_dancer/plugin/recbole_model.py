@@ -21,6 +21,7 @@ from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.durations import SECONDS
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import Model, Queries
+from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.failures import explained
@@ -53,7 +54,7 @@ def model_of(module: Any, dataset: Any) -> Model:
 class RecBoleModel(Model):
     """Each answer is seeded afresh, so that none depends on the queries before it."""
 
-    scores_unknown = False
+    description = ModelDescription(scores_unknown=False)
 
     def __init__(self, module: Any, dataset: Any) -> None:
         super().__init__()

@@ -9,6 +9,7 @@ from typing import Any
 from recbole.trainer import Trainer
 
 from recbole_dancer.models.contract import MODELS
+from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.plugin import configuration, dataset, loaders, sampler
 from recbole_dancer.plugin.adapter import ArrayAdapter
 from recbole_dancer.plugin.array_trainers import ArrayTrainer, GradientTrainer
@@ -16,10 +17,10 @@ from recbole_dancer.plugin.declarations import warn_of_misspellings
 from recbole_dancer.plugin.repairs import checkpoints, libraries, loading, neighbours, training
 from recbole_dancer.plugin.repairs import configuration as config_repairs
 from recbole_dancer.plugin.repairs.patching import specialise
-from recbole_dancer.plugin.specs import adapter_of, recbole_class_of, recbole_spec
+from recbole_dancer.plugin.specs import adapter_of, describe, recbole_class_of
 from recbole_dancer.plugin.trainer import DancerTrainer
 from recbole_dancer.threads import PROCESS_LOCK
-from recbole_dancer.training.spec import ModelRef, ModelSpec
+from recbole_dancer.training.spec import ModelRef
 
 
 def register() -> None:
@@ -40,10 +41,10 @@ def _register_once() -> None:
         setattr(sys.modules[path], model.name, adapter_of(model))
 
 
-def registered_spec(model: ModelRef) -> ModelSpec:
+def registered_spec(model: ModelRef) -> ModelDescription:
     """Return the spec of a model that is RecBole's or a user's."""
     register()
-    if (spec := recbole_spec(model)).is_users:
+    if (spec := describe(model)).is_user_defined:
         warn_of_misspellings(recbole_class_of(spec))
     return spec
 

@@ -17,6 +17,7 @@ from recbole_dancer.data.ages import Timeline
 from recbole_dancer.data.rating_scale import RatingScale
 from recbole_dancer.errors import ModelFileError
 from recbole_dancer.io.output.serialization import to_plain_data
+from recbole_dancer.models.abilities import HasItemEmbeddings
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.models.storage import IS_UNFAITHFUL, SavedModel, unfaithful
 from recbole_dancer.plugin import fields
@@ -25,7 +26,7 @@ from recbole_dancer.plugin.dataset import stock_class
 from recbole_dancer.plugin.process_state import private_state
 from recbole_dancer.plugin.recbole_model import RecBoleModel, latest_items
 from recbole_dancer.plugin.registration import register
-from recbole_dancer.plugin.specs import recbole_spec
+from recbole_dancer.plugin.specs import describe
 from recbole_dancer.training.defaults import LogTraits, resolve
 from recbole_dancer.training.spec import ModelRef
 
@@ -64,7 +65,7 @@ def saved_model(model: Any, dataset: Any, settings: dict[str, Any], before: int)
     return SavedModel(type(model).__name__, arrays, to_plain_data(details))
 
 
-class RebuiltModel(RecBoleModel):
+class RebuiltModel(HasItemEmbeddings, RecBoleModel):
     """The RecBole model is built again on first use."""
 
     def __init__(self, model: ModelRef, saved: SavedModel) -> None:
@@ -74,7 +75,7 @@ class RebuiltModel(RecBoleModel):
     def __getstate__(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in ("name", "state", "_class", "_details")}
 
-    def item_vectors(self) -> Floats | None:
+    def item_embeddings(self) -> Floats | None:
         return self.state.get("state.item_embedding.weight")
 
     def _group(self, prefix: str) -> dict[str, Array]:
@@ -105,7 +106,7 @@ class RebuiltModel(RecBoleModel):
     @cached_property
     def dataset(self) -> Any:
         register()
-        spec, details = recbole_spec(self._class), self._details
+        spec, details = describe(self._class), self._details
         kept = {k: v for k, v in details["settings"].items() if k not in _FOR_TRAINING_ONLY}
         settings = resolve(spec, {**kept, "use_gpu": False}, LogTraits())
         config = RunConfig(spec, settings, details["dataset"])

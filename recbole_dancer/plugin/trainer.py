@@ -12,7 +12,7 @@ from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import ADDED_METRICS, OBSERVES, RunConfig, settings_of
 from recbole_dancer.plugin.recbole_model import model_of
 from recbole_dancer.plugin.repairs.checkpoints import load_checkpoint
-from recbole_dancer.plugin.specs import recbole_spec
+from recbole_dancer.plugin.specs import describe
 from recbole_dancer.training.fit import Fit
 
 
@@ -80,7 +80,7 @@ class DancerTrainer(Trainer):
     def _fitted(self, dataset: Any) -> Fit:
         """Return the model as it now is, ready to be evaluated on the dataset's split."""
         if self._fit is None or self._fit.weighted_log is not dataset.weighted_log:
-            spec = recbole_spec(self.config.model_class)
+            spec = describe(self.config.model_class)
             self._fit = Fit(spec, self.settings, dataset.weighted_log, dataset.roles)
         self._fit.model = model_of(self.model, dataset)
         return self._fit

@@ -1,8 +1,7 @@
 """What the rankers share: they score all items at once, as of one of a few moments."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,12 +17,12 @@ from recbole_dancer.data.popularity import (
 )
 from recbole_dancer.durations import parse_duration
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models.contract import SCORES_AT_ONCE, Model, ModelSettings
+from recbole_dancer.models.contract import SCORES_AT_ONCE, Model
+from recbole_dancer.models.description import ModelDescription, ModelSettings
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.losses import Loss
-    from recbole_dancer.dancer.training_set import TrainingSet
     from recbole_dancer.data.event_store.log import LiveLog
+    from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
 
 
@@ -37,8 +36,7 @@ class ForecastSettings(ModelSettings):
 class Ranker(Model):
     """It defines `score_all`. If time matters to it, `state["moments"]` says when it can answer."""
 
-    in_lineup: ClassVar[Sequence[str]] = ("ranking",)
-    tasks, knows_age = ("ranking",), False
+    description = ModelDescription(tasks=("ranking",), uses_age=False, lineups=("ranking",))
 
     def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         moment, scores = self.moment(time), np.empty(len(user))
@@ -70,7 +68,7 @@ class Ranker(Model):
 class Forecaster(Ranker):
     """`state["forecast"]` is each item's recent popularity at each moment."""
 
-    Settings: ClassVar[type[ModelSettings]] = ForecastSettings
+    description = replace(Ranker.description, settings_class=ForecastSettings)
 
     def fit(self, data: "TrainingSet", settings: Any) -> None:
         events, moments = data.events, snapshot_times(data.events)
@@ -98,7 +96,7 @@ class Forecaster(Ranker):
         return self.state["forecast"].shape[1]
 
     @classmethod
-    def check(cls, settings: Any, run: "RunSettings", loss: "type[Loss]") -> None:
+    def check(cls, settings: Any, run: "RunSettings", loss: "LossProperties") -> None:
         half_life_in(settings)
 
 

@@ -1,20 +1,23 @@
 """Published models that take popularity out of clicks. `plugin/click_adapters.py` trains them."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.dancer.rating_models.weighted_baselines import WeightedMF
+from recbole_dancer.dancer.rating_models.weighted_baselines import WeightedMF, weighted_search_space
 from recbole_dancer.dancer.solvers.fold_in import fold_in_user
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models.contract import MODELS, ModelSettings
-from recbole_dancer.models.search_space import Open
+from recbole_dancer.models.abilities import HasItemEmbeddings
+from recbole_dancer.models.contract import MODELS
+from recbole_dancer.models.description import ModelSettings
+from recbole_dancer.models.search_space import Open, SearchSpace, grids
 from recbole_dancer.rankers.base import Forecaster, ForecastSettings
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.losses import Loss
+    from recbole_dancer.models.training_set import LossProperties
     from recbole_dancer.settings import Settings as RunSettings
 
 _MAX_STAGES = 1000
@@ -24,17 +27,27 @@ _MAX_STAGES = 1000
 class RelMF(WeightedMF):
     """Saito et al. 2020: the log loss of relevance in every cell, from clicks over exposures."""
 
-    name, tasks = "Rel-MF", ("ranking",)
-    search_space: ClassVar = {
-        "weight_clip": Open([0.03, 0.1, 0.3], most=1.0),
-        "reg_weight": Open([1.0, 4.0, 16.0]),
-    }
-
-    @classmethod
-    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
-        own = {"reg_weight": 4.0, "weight_clip": 0.1, "learning_rate": 0.01}
-        unused = dict.fromkeys(("loss_type", "train_neg_sample_args"))  # it draws its own cells
-        return {**super().defaults(task, solver), **own, **unused}
+    name = "Rel-MF"
+    description = replace(
+        WeightedMF.description,
+        tasks=("ranking",),
+        defaults={
+            **WeightedMF.description.defaults,
+            "reg_weight": 4.0,
+            "weight_clip": 0.1,
+            "learning_rate": 0.01,
+            # It draws its own cells, so it needs no negative samples.
+            "loss_type": None,
+            "train_neg_sample_args": None,
+        },
+        search_space=partial(
+            weighted_search_space,
+            {
+                "weight_clip": Open([0.03, 0.1, 0.3], most=1.0),
+                "reg_weight": Open([1.0, 4.0, 16.0]),
+            },
+        ),
+    )
 
 
 @dataclass(frozen=True)
@@ -46,10 +59,16 @@ class PairwiseSettings(ModelSettings):
     reg_weight: float = 0.7
 
 
-class ScaledMF(Forecaster):
+class ScaledMF(HasItemEmbeddings, Forecaster):
     """match(p_u . q_i) times a factor of the item and the time, which `forecast` holds."""
 
-    in_lineup, by_gradient, cost = (), True, 60
+    description = replace(
+        Forecaster.description,
+        trains_by_gradient=True,
+        defaults={"loss_type": "BPR"},
+        lineups=(),
+        cost=60,
+    )
 
     @staticmethod
     def match(product: Floats) -> Floats:
@@ -70,10 +89,6 @@ class ScaledMF(Forecaster):
     def _scores(self, users: Floats, time: float) -> Floats:
         return self.match(users @ self.state["item_factors"].T) * self.forecast(time)
 
-    @classmethod
-    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
-        return {**super().defaults(task, solver), "loss_type": "BPR"}
-
 
 @dataclass(frozen=True)
 class PDASettings(PairwiseSettings):
@@ -89,20 +104,27 @@ class PDASettings(PairwiseSettings):
 class PDA(ScaledMF):
     """Zhang et al. 2021: ELU'(p_u . q_i) * (the item's popularity in this stage) ** gamma"""
 
-    Settings = PDASettings
-    search_space: ClassVar = {
-        "popularity_power": Open([0.05, 0.1, 0.25], most=4.0),
-        "stages": Open([10, 30], most=_MAX_STAGES),
-        "popularity_drift": Open([0.0, 0.2, 0.5], most=10.0),
-        "reg_weight": Open([0.25, 0.7, 2.0]),
-    }
+    description = replace(
+        ScaledMF.description,
+        settings_class=PDASettings,
+        search_space=SearchSpace(
+            grids(
+                {
+                    "popularity_power": Open([0.05, 0.1, 0.25], most=4.0),
+                    "stages": Open([10, 30], most=_MAX_STAGES),
+                    "popularity_drift": Open([0.0, 0.2, 0.5], most=10.0),
+                    "reg_weight": Open([0.25, 0.7, 2.0]),
+                }
+            )
+        ),
+    )
 
     @staticmethod
     def match(product: Floats) -> Floats:
         return np.exp(np.minimum(product, 0)) + np.maximum(product, 0)
 
     @classmethod
-    def check(cls, settings: PDASettings, run: "RunSettings", loss: "type[Loss]") -> None:
+    def check(cls, settings: PDASettings, run: "RunSettings", loss: "LossProperties") -> None:
         ranges = {
             "stages": (1, _MAX_STAGES),
             "popularity_power": (0, 4),
@@ -125,19 +147,26 @@ class TIDESettings(PairwiseSettings, ForecastSettings):
 class TIDE(ScaledMF):
     """Zhao et al. 2022: softplus(p_u . q_i) * tanh(quality_i + beta_i * recent clicks on i)"""
 
-    Settings = TIDESettings
-    search_space: ClassVar = {
-        "half_life": [None, "1d", "7d", "30d", "365d"],
-        "initial_quality": Open([0.03, 0.1, 0.3], most=3.0),
-        "reg_weight": Open([0.25, 0.7, 2.0]),
-    }
+    description = replace(
+        ScaledMF.description,
+        settings_class=TIDESettings,
+        search_space=SearchSpace(
+            grids(
+                {
+                    "half_life": [None, "1d", "7d", "30d", "365d"],
+                    "initial_quality": Open([0.03, 0.1, 0.3], most=3.0),
+                    "reg_weight": Open([0.25, 0.7, 2.0]),
+                }
+            )
+        ),
+    )
 
     @staticmethod
     def match(product: Floats) -> Floats:
         return np.logaddexp(0, product)
 
     @classmethod
-    def check(cls, settings: TIDESettings, run: "RunSettings", loss: "type[Loss]") -> None:
+    def check(cls, settings: TIDESettings, run: "RunSettings", loss: "LossProperties") -> None:
         super().check(settings, run, loss)
         if not 0 < (quality := settings.initial_quality) <= 3:
             raise SettingsError(f"initial_quality={quality}: it is above 0, and up to 3.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,15 +12,16 @@ from recbole_dancer.data.event_store.visits import Visits
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models.contract import MODELS, WholeFitSettings
-from recbole_dancer.models.search_space import Open
+from recbole_dancer.models.abilities import HasItemEmbeddings
+from recbole_dancer.models.contract import MODELS
+from recbole_dancer.models.description import WholeFitSettings
+from recbole_dancer.models.search_space import Open, SearchSpace, grids
 from recbole_dancer.notices import logger
 from recbole_dancer.rankers.base import Forecaster, ForecastSettings, half_life_in
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.losses import Loss
-    from recbole_dancer.dancer.training_set import TrainingSet
     from recbole_dancer.data.event_store.log import LiveLog
+    from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
 
 UNSEEN = 0.1  # added to a count before its logarithm is taken
@@ -136,16 +137,23 @@ def _summary(state: Mapping[str, Array], sums: Floats, total: Floats) -> Floats:
 
 
 @MODELS.add
-class ExposureMF(Forecaster):
+class ExposureMF(HasItemEmbeddings, Forecaster):
     """p_u . q_i + forecast_power * log(recent popularity of i)
 
     It takes user u to pick item i at time t in proportion to e_i(t) * exp(p_u . q_i).
     """
 
-    Settings = ExposureSettings
-    losses, cost = ("naive", "static", "dancer"), 40
-    # A penalty chosen on one window is mostly luck, which would pass for an effect of the loss.
-    search_space: ClassVar = {"forecast_power": Open([0.1, 0.4, 1.0, 1.6, 3.0], most=100.0)}
+    description = replace(
+        Forecaster.description,
+        losses=("naive", "static", "dancer"),
+        settings_class=ExposureSettings,
+        defaults={"debias": "dancer"},
+        cost=40,
+        # A penalty chosen on one window is mostly luck, which would pass for an effect of the loss.
+        search_space=SearchSpace(
+            grids({"forecast_power": Open([0.1, 0.4, 1.0, 1.6, 3.0], most=100.0)})
+        ),
+    )
 
     def fit(self, data: "TrainingSet", settings: ExposureSettings) -> None:
         super().fit(data, settings)
@@ -173,11 +181,7 @@ class ExposureMF(Forecaster):
         return scores
 
     @classmethod
-    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
-        return {**super().defaults(task, solver), "debias": "dancer"}
-
-    @classmethod
-    def check(cls, settings: ExposureSettings, run: "RunSettings", loss: "type[Loss]") -> None:
+    def check(cls, settings: ExposureSettings, run: "RunSettings", loss: "LossProperties") -> None:
         super().check(settings, run, loss)
         settings.check()
         if not 0 <= settings.forecast_power <= 100:

@@ -1,25 +1,21 @@
 """iALS (Hu, Koren and Volinsky 2008), fitted by the library implicit."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models.contract import (
-    MAX_EXACT_FACTORS,
-    MODELS,
-    WholeFitSettings,
-    check_exact_factors,
-)
-from recbole_dancer.models.search_space import Open
+from recbole_dancer.models.abilities import HasItemEmbeddings
+from recbole_dancer.models.contract import MAX_EXACT_FACTORS, MODELS, check_exact_factors
+from recbole_dancer.models.description import WholeFitSettings
+from recbole_dancer.models.search_space import Open, SearchSpace, grids
 from recbole_dancer.rankers.base import Ranker
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.losses import Loss
-    from recbole_dancer.dancer.training_set import TrainingSet
+    from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
 
 
@@ -39,17 +35,25 @@ def _confidence(own: Histories, power: float) -> Floats:
 
 
 @MODELS.add
-class ImplicitALS(Ranker):
+class ImplicitALS(HasItemEmbeddings, Ranker):
     """p_u . q_i, by weighted least squares on every pair: 1 if it is in the log, and else 0."""
 
-    name, cost = "iALS", 10
-    Settings = ImplicitSettings
-    search_space: ClassVar = {
-        "reg_weight": Open([3.0, 30.0, 100.0]),
-        "alpha": Open([2.0, 5.0, 20.0]),
-        "count_power": Open([0.0, 0.25, 0.5], most=1.0),
-        "embedding_size": Open([8, 32, 96], most=MAX_EXACT_FACTORS),
-    }
+    name = "iALS"
+    description = replace(
+        Ranker.description,
+        settings_class=ImplicitSettings,
+        cost=10,
+        search_space=SearchSpace(
+            grids(
+                {
+                    "reg_weight": Open([3.0, 30.0, 100.0]),
+                    "alpha": Open([2.0, 5.0, 20.0]),
+                    "count_power": Open([0.0, 0.25, 0.5], most=1.0),
+                    "embedding_size": Open([8, 32, 96], most=MAX_EXACT_FACTORS),
+                }
+            )
+        ),
+    )
 
     def fit(self, data: "TrainingSet", settings: ImplicitSettings) -> None:
         from implicit.cpu.als import AlternatingLeastSquares
@@ -87,7 +91,7 @@ class ImplicitALS(Ranker):
         return len(self.state["item_factors"])
 
     @classmethod
-    def check(cls, settings: ImplicitSettings, run: "RunSettings", loss: "type[Loss]") -> None:
+    def check(cls, settings: ImplicitSettings, run: "RunSettings", loss: "LossProperties") -> None:
         check_exact_factors(cls.name, settings.embedding_size)
         if not 0 <= settings.count_power <= 1:
             raise SettingsError(f"count_power={settings.count_power}: choose from 0 to 1.")

@@ -1,7 +1,7 @@
 """The two lists that a practitioner would try first."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,18 +9,19 @@ from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.event_store.visits import Visits
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.models.contract import MODELS
+from recbole_dancer.models.search_space import SearchSpace, grids
 from recbole_dancer.rankers.base import Forecaster, ForecastSettings
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.training_set import TrainingSet
     from recbole_dancer.data.event_store.log import LiveLog
+    from recbole_dancer.models.training_set import TrainingSet
 
 
 @MODELS.add
 class RecentPop(Forecaster):
     """The item's users, each counted as 2 ** -(time since / half_life)."""
 
-    cost, is_personal = 0.2, False
+    description = replace(Forecaster.description, is_personalized=False, cost=0.2)
 
     def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
         return np.tile(self.forecast(time), (len(users), 1))
@@ -42,9 +43,13 @@ class BuyAgainSettings(ForecastSettings):
 class BuyAgain(Forecaster):
     """How much of the item the user had. Recent popularity breaks ties, and fills the list."""
 
-    Settings = BuyAgainSettings
-    is_for_repeats, cost = True, 0.3
-    search_space: ClassVar = {"by_quantity": [True, False]}
+    description = replace(
+        Forecaster.description,
+        settings_class=BuyAgainSettings,
+        is_for_repeats=True,
+        cost=0.3,
+        search_space=SearchSpace(grids({"by_quantity": [True, False]})),
+    )
 
     def fit(self, data: "TrainingSet", settings: BuyAgainSettings) -> None:
         super().fit(data, settings)

@@ -3,9 +3,9 @@
 They follow the sequential rules and the session kNN of Ludewig and Jannach (2018).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,14 +24,15 @@ from recbole_dancer.data.event_store.visits import (
 )
 from recbole_dancer.data.events import Events
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models.contract import MODELS, ModelSettings
-from recbole_dancer.models.search_space import Open
+from recbole_dancer.models.contract import MODELS
+from recbole_dancer.models.description import ModelSettings
+from recbole_dancer.models.search_space import Open, SearchSpace, grids
 from recbole_dancer.rankers.base import Ranker
 from recbole_dancer.rankers.exposure_mf import UNSEEN
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.training_set import TrainingSet
     from recbole_dancer.data.event_store.log import LiveLog
+    from recbole_dancer.models.training_set import TrainingSet
 
 _MOST_NEIGHBOURS = LATEST_ITEMS * ROWS_PER_ITEM
 _TIE_BREAK = 1e-6  # of the least score, for recent popularity
@@ -55,7 +56,7 @@ class NeighbourSettings(RuleSettings):
 class _FromLatestItems(Ranker):
     """It scores from others' rows on the user's latest items. Recent popularity breaks ties."""
 
-    in_lineup, cost = (), 2
+    description = replace(Ranker.description, lineups=(), cost=2)
 
     def fit(self, data: "TrainingSet", settings: Any) -> None:
         self.state = {
@@ -134,8 +135,12 @@ class SequentialRules(_FromLatestItems):
     item's popularity now takes the place of that.
     """
 
-    Settings, losses = RuleSettings, ("naive", "dancer")
-    search_space: ClassVar = {"step_weight": [0.3, 0.5, 0.7, 0.85, 1.0]}
+    description = replace(
+        _FromLatestItems.description,
+        losses=("naive", "dancer"),
+        settings_class=RuleSettings,
+        search_space=SearchSpace(grids({"step_weight": [0.3, 0.5, 0.7, 0.85, 1.0]})),
+    )
 
     def fit(self, data: "TrainingSet", settings: RuleSettings) -> None:
         super().fit(data, settings)
@@ -169,12 +174,19 @@ class SequentialRules(_FromLatestItems):
 class SessionKNN(_FromLatestItems):
     """The users who share most of the user's latest items vote for their own latest."""
 
-    Settings = NeighbourSettings
-    search_space: ClassVar = {
-        "vote_fading": [None, 10.0, 1.0, 0.1, 0.01],
-        "neighbours": Open([50, 200, 800], most=_MOST_NEIGHBOURS),
-        "step_weight": [0.5, 0.7, 0.9, 1.0],
-    }
+    description = replace(
+        _FromLatestItems.description,
+        settings_class=NeighbourSettings,
+        search_space=SearchSpace(
+            grids(
+                {
+                    "vote_fading": [None, 10.0, 1.0, 0.1, 0.01],
+                    "neighbours": Open([50, 200, 800], most=_MOST_NEIGHBOURS),
+                    "step_weight": [0.5, 0.7, 0.9, 1.0],
+                }
+            )
+        ),
+    )
 
     def fit(self, data: "TrainingSet", settings: NeighbourSettings) -> None:
         super().fit(data, settings)

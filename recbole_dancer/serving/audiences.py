@@ -23,7 +23,7 @@ def likeliest_users(
     for start in range(0, len(users), step):
         own = slice(start, start + step)
         scores = scorer.listable(scorer.queries(users[own], time), names[own], request)
-        blocks.append(_shares(scores, items, scorer.model.gives_log_odds))
+        blocks.append(_shares(scores, items, scorer.model.description.gives_log_odds))
     picks = np.concatenate(blocks).T * _rates_of_picks(updates, time)[1:]
     picks /= np.nansum(picks, 1, keepdims=True) + 1e-300
     line, place, user = top_items(np.nan_to_num(picks, nan=-np.inf), request.k, None)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Texts, index_or_unknown
 from recbole_dancer.data.event_store.visits import Visits
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.abilities import ExplainsScores, similarity_to
 from recbole_dancer.models.lists import Lists, Request
 from recbole_dancer.models.scorer import Scorer
 from recbole_dancer.models.top import top_items
@@ -22,7 +24,7 @@ def explanations(
     scores: Floats,
 ) -> dict[str, Texts]:  # fmt: skip
     """Return the columns `because` and `driver`. They are empty where nothing raised the item."""
-    if not (scorer.updates.follows_users and scorer.model.is_personal):
+    if not (scorer.updates.follows_users and scorer.model.description.is_personalized):
         raise SettingsError(f"{scorer.model.name} cannot explain its lists. DancerRank can.")
     because, driver = np.full((2, len(lists.item)), None)
     is_drawn = lists.more.get("random", np.zeros(len(lists.item), bool))
@@ -52,11 +54,13 @@ def _of_one_list(
     visits = replace(visits, is_request=visits.is_request & updates.is_live_at(time))
     history, terms = visits.rows["item"][visits.rows["weight"] > 0].astype(int), {}
     if updates.is_live:
-        terms = model.terms_by_driver(updates.live, visits)
+        if isinstance(model, ExplainsScores):
+            terms = model.scores_by_feature_group(updates.live, visits)
     else:
         earlier = scorer.facts.items_of(int(scorer.fitted_users(visits.user)[0]))
         history = np.r_[earlier, history[history <= len(updates.items.fitted)]]
-    tried = np.r_[0, _worth_trying(history, listed, model.likeness)]  # nobody has had item 0
+    # Nobody has had item 0.
+    tried = np.r_[0, _worth_trying(history, listed, partial(similarity_to, model))]
     if updates.is_live:
         without = model.score_live(updates.live, _each_without(visits, tried))[:, listed]
     else:

@@ -91,7 +91,7 @@ def _check_model(updates: Updates) -> None:
         )
     if not model.reads_histories:
         raise SettingsError(f"{model.name} cannot use a history. DancerRank can.")
-    if not model.is_personal:
+    if not model.description.is_personalized:
         logger.warning(
             "%s cannot use a history, except to leave its items out. DancerRank can.", model.name
         )

@@ -4,6 +4,7 @@ import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, pad_to_width
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.abilities import similarity_to
 from recbole_dancer.models.lists import Request, choose
 from recbole_dancer.models.updates import Updates
 from recbole_dancer.notices import logger
@@ -34,10 +35,14 @@ def neighbours(
 def _likeness_to(source: int, updates: Updates) -> Floats | None:
     """Return how like it each other item is, or None if the model knows nothing about it."""
     model, is_fitted = updates.model, source <= len(updates.items.fitted)
-    likeness = model.likeness(source) if is_fitted or model.reads_features else np.zeros(1)
+    likeness = (
+        similarity_to(model, source)
+        if is_fitted or model.description.feature_sources
+        else np.zeros(1)
+    )
     if likeness is None:
         raise SettingsError(f"{model.name} cannot say which items are alike. DancerRank can.")
     likeness = pad_to_width(likeness, len(updates.facts.birth), -np.inf).copy()
     likeness[source] = -np.inf
-    is_described = model.reads_features and np.nan_to_num(likeness, neginf=0).any()
+    is_described = model.description.feature_sources and np.nan_to_num(likeness, neginf=0).any()
     return likeness if updates.facts.item_trained[source] or is_described else None

@@ -21,7 +21,8 @@ from recbole_dancer.io.readers.log import read_pairs
 from recbole_dancer.io.sources import is_frame
 from recbole_dancer.io.values.ids import as_id
 from recbole_dancer.io.values.times import format_date, parse_date
-from recbole_dancer.models.contract import SCORES_AT_ONCE, Model
+from recbole_dancer.models.abilities import PredictsStd
+from recbole_dancer.models.contract import MODELS, SCORES_AT_ONCE, Model
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.lists import Request, check_count, choose
 from recbole_dancer.models.scorer import Scorer
@@ -143,7 +144,14 @@ class Recommender:
                 "known": updates.knows_users(user) & updates.knows_items(item),
             })  # fmt: skip
             query = self._scorer.as_fitted(user, item, asked)
-            return frame.assign(sd=updates.model.spread(*query)) if sd else frame
+            if not sd:
+                return frame
+            if not isinstance(updates.model, PredictsStd):
+                able = ", ".join(model.name for model in MODELS if issubclass(model, PredictsStd))
+                raise SettingsError(
+                    f"{updates.model.name} gives no standard deviation; {able} does."
+                )
+            return frame.assign(sd=updates.model.predict_std(*query))
 
     def recommend(
         self,
@@ -415,7 +423,7 @@ class Recommender:
     @cached_property
     def _limits(self) -> str:
         """What a model that is not live makes of an update."""
-        reads = self._updates.follows_users and self._updates.model.is_personal
+        reads = self._updates.follows_users and self._updates.model.description.is_personalized
         return (
             f"{self.name} {'follows' if reads else 'only leaves out'} each user's later items. It "
             f"cannot offer new items or follow popularity{'' if reads else ' or taste'} until it "

@@ -6,22 +6,22 @@ import numpy as np
 
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.metrics.names import smaller_is_better
+from recbole_dancer.models.abilities import train_in_steps
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.threads import blas_threads
 from recbole_dancer.training.fit import Fit
-from recbole_dancer.training.spec import ArraySpec
 
 
 def train_on_arrays(fit: Fit) -> None:
     """Fill in the fit's model, as it was at its best epoch."""
     spec, settings = fit.spec, fit.settings
-    assert isinstance(spec, ArraySpec)
-    fit.model, fit.best_epoch = spec.array_class(), settings.epochs
+    assert spec.model_class is not None
+    fit.model, fit.best_epoch = spec.model_class(), settings.epochs
     validates = spec.stops_early(settings) and Part.VALID in fit.roles
     sign = -1 if smaller_is_better(settings.valid_metric) else 1
     best, best_state, waited = -np.inf, None, 0
     with blas_threads(settings.n_threads), progress_bar(spec.name, settings.epochs, "epoch") as bar:
-        steps = fit.model.epochs(fit.training_set, spec.own_settings(settings.stated))
+        steps = train_in_steps(fit.model, fit.training_set, spec.model_settings(settings.stated))
         for epoch, _ in enumerate(steps, 1):
             bar.update()
             if not validates or epoch % settings.eval_step:

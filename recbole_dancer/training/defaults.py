@@ -20,9 +20,9 @@ from recbole_dancer.evaluation.metrics.names import (
     weighted_name,
 )
 from recbole_dancer.models.contract import MODELS
+from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings, Task, WeightlessSettings, modes_in
-from recbole_dancer.training.spec import ArraySpec, ModelSpec
 
 _METRICS = {
     "rating": [
@@ -50,7 +50,7 @@ class LogTraits:
 
 
 def resolve(
-    spec: ModelSpec, given: Mapping[str, Any], log: LogTraits, order: str = "TO"
+    spec: ModelDescription, given: Mapping[str, Any], log: LogTraits, order: str = "TO"
 ) -> Settings:
     """Return the complete settings, or raise a SettingsError if they cannot work together.
 
@@ -58,7 +58,7 @@ def resolve(
     """
     asked = Settings.of(given)
     task = _task_of(spec, asked_task(asked), log.has_ratings)
-    own = spec.defaults(task if spec.predicts_labels else "ranking", asked.solver)
+    own = spec.defaults_for(task if spec.predicts_labels else "ranking", asked.solver)
     values = {**own, **asked.stated, "task": task}
     loss = loss_named(values.get("debias", asked.debias))
     values["debias"] = loss.name
@@ -103,9 +103,9 @@ def completed_metrics(
     return names + [needed] * (needed.lower() not in map(str.lower, names))
 
 
-def settings_for(spec: ModelSpec, values: Mapping[str, Any]) -> Settings:
+def settings_for(spec: ModelDescription, values: Mapping[str, Any]) -> Settings:
     """Return values that are already complete as the settings of this model."""
-    return (Settings if spec.weighs_rows else WeightlessSettings).of(values)
+    return (Settings if spec.takes_weights else WeightlessSettings).of(values)
 
 
 def asked_task(asked: Settings) -> str | None:
@@ -126,11 +126,11 @@ def asked_task(asked: Settings) -> str | None:
     return asked.task or next(iter(kinds), None)
 
 
-def check_labels(spec: ModelSpec, settings: Settings, has_labels: bool) -> None:
+def check_labels(spec: ModelDescription, settings: Settings, has_labels: bool) -> None:
     """Refuse a model or a metric that needs labels, on a log of other ratings."""
     if settings.task != "rating" or has_labels:
         return
-    if isinstance(spec, ArraySpec) and spec.array_class.needs_labels:
+    if spec.needs_labels:
         raise SettingsError(f"{spec.name} predicts clicks on impressions, {_TO_GET_LABELS}.")
     if "rating" not in spec.tasks:
         raise SettingsError(
@@ -143,13 +143,13 @@ def check_labels(spec: ModelSpec, settings: Settings, has_labels: bool) -> None:
             raise SettingsError(f"This asks for {display_name(name)}{how}, {_TO_GET_LABELS}.")
 
 
-def _task_of(spec: ModelSpec, asked: str | None, has_ratings: bool) -> str:
+def _task_of(spec: ModelDescription, asked: str | None, has_ratings: bool) -> str:
     """Any model can score labels, which `check_labels` looks for once the log is read."""
     able = [task for task in get_args(Task) if task in spec.tasks]
     task = asked or (able[0] if has_ratings else able[-1])
     if task == "ranking" and task not in able:
         raise SettingsError(f"{spec.name} is a rating model; it cannot do task={task}.")
-    if task == "rating" and not has_ratings and spec.in_lineup == ("impressions",):
+    if task == "rating" and not has_ratings and spec.is_for_impressions:
         raise SettingsError(f"{spec.name} trains on impressions, and these rows are all clicks.")
     if task == "rating" and not has_ratings:
         raise SettingsError(
@@ -159,9 +159,9 @@ def _task_of(spec: ModelSpec, asked: str | None, has_ratings: bool) -> str:
     return task
 
 
-def _matching_metric(spec: ModelSpec, loss: type[Loss], task: str, k: int) -> str:
+def _matching_metric(spec: ModelDescription, loss: type[Loss], task: str, k: int) -> str:
     """Early stopping watches an estimate of what the loss estimates, whatever else is reported."""
-    prefix = loss.metric_prefix if spec.weighs_rows else ""
+    prefix = loss.metric_prefix if spec.takes_weights else ""
     if task == "rating":
         return weighted_name(prefix, "MSE" if spec.predicts_labels else "AUC")
     return f"{'SNIPS' if prefix else ''}NDCG@{k}"
@@ -188,20 +188,22 @@ def check_metrics(settings: Settings) -> None:
         )
 
 
-def _check_model(spec: ModelSpec, settings: Settings, loss: type[Loss]) -> None:
+def _check_model(spec: ModelDescription, settings: Settings, loss: type[Loss]) -> None:
     task, rates = str(settings.task), settings.task == "rating"
     if not spec.accepts(loss, task):
-        able = [model.name for model in MODELS if ArraySpec(model).accepts(loss, "rating")]
+        able = [model.name for model in MODELS if model.description.accepts(loss, "rating")]
         instead = next(each.name for each in reversed(list(LOSSES)) if spec.accepts(each, task))
         raise SettingsError(
             f"debias={loss.name} is for {', '.join(able)} on ratings. Use debias={instead}."
         )
-    spec.check(settings)
-    if settings.age_correction and not (spec.takes("age_correction") and rates and loss.weighted):
+    spec.check(settings, loss)
+    if settings.age_correction and not (
+        spec.has_setting("age_correction") and rates and loss.weighted
+    ):
         raise SettingsError(
             "age_correction needs a factor model on ratings, and a debias other than naive."
         )
-    if settings.solver == "als" and not (spec.takes("solver") and rates):
+    if settings.solver == "als" and not (spec.has_setting("solver") and rates):
         raise SettingsError("solver=als fits the factor models to ratings. Leave solver unset.")
     negatives = settings.train_neg_sample_args
     if rates and "rating" in spec.tasks and negatives and negatives.get("distribution") != "none":

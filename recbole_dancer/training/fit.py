@@ -11,7 +11,7 @@ from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.dancer.losses import propensities_for_loss
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.dancer.scores import squashed
-from recbole_dancer.dancer.training_set import TrainingSet
+from recbole_dancer.dancer.training_set import build_training_set
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.popularity import shares_over_time
 from recbole_dancer.data.split_log import SplitLog
@@ -25,6 +25,7 @@ from recbole_dancer.evaluation.scores import MetricValues
 from recbole_dancer.evaluation.splitters import Holdout
 from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.models.contract import Model
+from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.profile import LogProfile
 from recbole_dancer.models.scorer import Scorer
@@ -39,12 +40,12 @@ from recbole_dancer.models.storage import (
     USER_CLASS,
     SavedModel,
 )
+from recbole_dancer.models.training_set import TrainingSet
 from recbole_dancer.models.updates import Updates
 from recbole_dancer.notices import logger
 from recbole_dancer.rankers.base import half_life_in
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.settings import Settings
-from recbole_dancer.training.spec import ModelSpec
 
 # These decide a run, so they are recorded whether or not the user set them.
 _RECORDED = (
@@ -68,7 +69,7 @@ class Evaluation:
 class Fit:
     """It is made before its model is trained, so that it can validate that between epochs."""
 
-    spec: ModelSpec
+    spec: ModelDescription
     settings: Settings
     weighted_log: WeightedLog
     roles: Ints  # a Part or LEFT_OUT for each row
@@ -92,7 +93,7 @@ class Fit:
 
     @property
     def training_set(self) -> TrainingSet:
-        return TrainingSet(self.weighted_log, self.settings, self.training_rows)
+        return build_training_set(self.weighted_log, self.settings, self.training_rows)
 
     def predict(self, log: Log) -> Floats:
         """Return a rating for each of these rows, which are under the ids of the model's log."""
@@ -101,7 +102,7 @@ class Fit:
             raise DivergedError
         if self._is_squashed:
             return squashed(scores)
-        if self.data.has_labels and (np.abs(scores - 0.5) > 1).any() and self.spec.is_users:
+        if self.data.has_labels and (np.abs(scores - 0.5) > 1).any() and self.spec.is_user_defined:
             logger.warning(
                 "%s predicts far outside 0 to 1, and is clipped. On labels, predict must give "
                 "chances.", self.spec.name,
@@ -113,10 +114,10 @@ class Fit:
         if before not in self._facts:
             rates, settings = self.settings.task == "rating", self.settings
             facts = LogFacts.of(
-                self.data, self.roles, before, rates, bool(self.model.reads_features)
+                self.data, self.roles, before, rates, bool(self.model.description.feature_sources)
             )
             if not rates:
-                half_life = half_life_in(settings) if self.spec.takes("half_life") else None
+                half_life = half_life_in(settings) if self.spec.has_setting("half_life") else None
                 events = self.data.training_events
                 facts = facts.with_popularity(
                     *shares_over_time(events, settings.horizon_seconds, half_life)
@@ -145,7 +146,7 @@ class Fit:
     def repeatable_settings(self) -> dict[str, Any]:
         """Return settings that repeat this run on the same data, even if defaults change."""
         settings, timeline = self.settings, self.data.timeline
-        keys = (*_RECORDED, *sorted(self.spec.keys))
+        keys = (*_RECORDED, *sorted(self.spec.config_keys))
         values = {key: settings.get(key) for key in keys if settings.get(key) is not None}
         values.update(model=self.spec.reference, age_unit=timeline.unit, age_bins=timeline.bins)
         if self.data.has_test_file:
@@ -173,10 +174,10 @@ class Fit:
         model, details = self._detached(before)
         share = (self.roles == Part.TRAIN)[data.is_self_selected].mean() * held_share
         optional = {
-            USER_CLASS: self.spec.users_class and self.spec.reference,
+            USER_CLASS: self.spec.user_class and self.spec.reference,
             RANKER: ranker,
             IS_SQUASHED: self._is_squashed,
-            IS_OF_IMPRESSIONS: data.log.is_impression_log or self.model.needs_labels,
+            IS_OF_IMPRESSIONS: data.log.is_impression_log or self.model.description.needs_labels,
             REPEATS: self.settings.repeatable
             if data.log.is_impression_log
             else self.settings.lists_repeats,
@@ -208,4 +209,4 @@ class Fit:
     @property
     def _is_squashed(self) -> bool:
         """Whether a ranker is scored on labels."""
-        return self.settings.task == "rating" and self.spec.learns_clicks(self.settings)
+        return self.settings.task == "rating" and self.spec.trains_on_positives(self.settings)

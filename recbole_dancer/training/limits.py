@@ -4,24 +4,24 @@ import numpy as np
 
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.settings import Settings
 from recbole_dancer.training.defaults import check_labels
-from recbole_dancer.training.spec import ArraySpec, ModelSpec
 
 MAX_PARAMETERS = 1_000_000_000
 MAX_DENSE_ITEMS = 20_000
 MAX_LISTED_ITEMS = 2_000_000
 
 
-def check_can_train(spec: ModelSpec, settings: Settings, data: SplitLog) -> None:
+def check_can_train(spec: ModelDescription, settings: Settings, data: SplitLog) -> None:
     """Refuse at once what would exhaust the memory, never end, or have nothing to learn."""
     log, catalogue = data.log, data.side_information.items
-    if spec.is_dense and log.n_items > MAX_DENSE_ITEMS:
+    if spec.inverts_item_matrix and log.n_items > MAX_DENSE_ITEMS:
         raise SettingsError(
             f"{spec.name} inverts an items x items matrix, and its limit is "
             f"{MAX_DENSE_ITEMS:,} items. Filter with item_inter_num_interval."
         )
-    is_ranker = isinstance(spec, ArraySpec) and "rating" not in spec.tasks
+    is_ranker = spec.model_class is not None and "rating" not in spec.tasks
     if is_ranker and max(log.n_items, len(catalogue.ids) if catalogue else 0) > MAX_LISTED_ITEMS:
         raise SettingsError(
             f"{spec.name} scores every item for each list, and its limit is {MAX_LISTED_ITEMS:,} "
@@ -49,7 +49,7 @@ def check_can_train(spec: ModelSpec, settings: Settings, data: SplitLog) -> None
             )
 
 
-def needs_times(spec: ModelSpec) -> SettingsError:
+def needs_times(spec: ModelDescription) -> SettingsError:
     return SettingsError(
         f"{spec.name} learns from sequences, so it needs times, and this log has none. See "
         "--time-column, or choose another model."

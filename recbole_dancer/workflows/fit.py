@@ -143,7 +143,7 @@ def fit_model(
         warn_of_idle_settings(experiment, model, weighted)
         fit = experiment.fit(model, weighted | _epochs(experiment, model, weighted))
         recommender = fit.recommender()
-        if fit.spec.is_users:
+        if fit.spec.is_user_defined:
             try_out(recommender)
     described: FitSummary = {
         **record,
@@ -183,7 +183,7 @@ def _with_logged_weights(experiment: Experiment, model: ModelRef) -> ConfigValue
     """Return the settings by which a model of ratings uses the log's propensities, if any."""
     settings, spec = experiment.settings(model), spec_of(model)
     is_logged = experiment.weighted_log.training_estimator(settings) is Logged
-    if not (is_logged and settings.task == "rating" and spec.weighs_rows):
+    if not (is_logged and settings.task == "rating" and spec.takes_weights):
         return {}
     is_chosen = "debias" in experiment.given or loss_named(settings.debias).weighted
     is_chosen |= experiment.data.log.is_impression_log  # a click's chance needs no weights

@@ -26,7 +26,7 @@ def simple_rivals(
     if settings.task == "rating":
         names = ["ShrunkRate" if experiment.data.log.is_impression_log else "Avg", "Offsets"]
     shared = {key: settings.get(key) for key in ("task", "metrics", "valid_metric")}
-    own_keys = set[str]().union(*(spec_of(name).keys for name in names)) - _OF_OTHER_MODELS
+    own_keys = set[str]().union(*(spec_of(name).config_keys for name in names)) - _OF_OTHER_MODELS
     dropped = _OF_OTHER_MODELS | own_keys
     plain = replace(
         experiment, given={k: v for k, v in experiment.given.items() if k not in dropped}

@@ -235,7 +235,7 @@ from recbole_dancer.models.contract import MODELS
 
 quick = dict(log={str(ratings_file)!r}, epochs=1, threads=1, overwrite=True)
 for model in MODELS:
-    if not (model.by_gradient or model.needs_labels):
+    if not (model.description.trains_by_gradient or model.description.needs_labels):
         dancer.fit(model.name, out="fit", **quick)
         dancer.run(model.name, out="run", **quick)
 dancer.compare(models=["TMF:dancer", "Avg"], out="compare", **quick)

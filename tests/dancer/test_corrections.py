@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from recbole_dancer.dancer.age_correction import age_shifts, out_of_fold_shifts
-from recbole_dancer.dancer.doubly_robust import SampledCells, doubly_robust_rows
+from recbole_dancer.dancer.doubly_robust import doubly_robust_rows
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, score
 from recbole_dancer.dancer.solvers.als import AlsConfig
 from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.training_set import SampledCells
 
 ALS = AlsConfig(SCORE_FUNCTIONS["TMF"], size=2, reg=20.0, offset_reg=5.0, sweeps=5)
 TRUE_MEANS = np.array([3.4, 3.0, 2.6])

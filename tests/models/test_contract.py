@@ -18,7 +18,12 @@ QUICK = {
     "ExposureMF": {"epochs": 20, "learning_rate": 0.1},  # its defaults
     "ranking": {"epochs": 15, "learning_rate": 0.05, "embedding_size": 4, "eval_step": 0},
 }
-CASES = [(model.name, task) for model in MODELS if not model.needs_labels for task in model.tasks]
+CASES = [
+    (model.name, task)
+    for model in MODELS
+    if not model.description.needs_labels
+    for task in model.description.tasks
+]
 RATERS = [name for name, task in CASES if task == "rating"]
 RANKERS = [name for name, task in CASES if task == "ranking"]
 COUNTERS = ("RecentPop", "BuyAgain")  # they learn no taste
@@ -131,17 +136,21 @@ def test_a_saved_model_answers_as_the_trained_one(model, task, run, parts):
 @pytest.mark.slow
 @pytest.mark.parametrize(("model", "task"), CASES)
 def test_each_declared_loss_trains_a_model_of_its_own(model, task, run, parts):
-    losses = [name for name in MODELS.find(model).losses if task == "rating" or name != "dr"]
+    losses = [
+        name for name in MODELS.find(model).description.losses if task == "rating" or name != "dr"
+    ]
     runs = [run(model, task, debias=name, epochs=3, weight_power=1) for name in losses]
     scores = {tuple(each.model.predict(parts[task]["test"]).prediction) for each in runs}
     assert len(scores) == len(losses)
 
 
-@pytest.mark.parametrize("model", [name for name in RATERS if not MODELS.find(name).by_gradient])
+@pytest.mark.parametrize(
+    "model", [name for name in RATERS if not MODELS.find(name).description.trains_by_gradient]
+)
 def test_fit_on_arrays_gives_what_the_run_gives(model, ratings):
     fit = Experiment.open(DataSource(log=ratings), model, {"epochs": 3, "eval_step": 0}).fit(model)
     alone = MODELS.find(model)()
-    alone.fit(fit.training_set, fit.spec.own_settings(fit.settings.stated))
+    alone.fit(fit.training_set, fit.spec.model_settings(fit.settings.stated))
     assert alone.state.keys() == fit.model.state.keys()
     for name, values in alone.state.items():
         np.testing.assert_array_equal(values, fit.model.state[name])

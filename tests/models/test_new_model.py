@@ -1,23 +1,29 @@
 """A new array model is one class: it tunes, competes, saves and serves with no other edit."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import pytest
 
 import recbole_dancer
-from recbole_dancer.models.contract import MODELS, Model, ModelSettings
+from recbole_dancer.models.contract import MODELS, Model
+from recbole_dancer.models.description import ModelDescription, ModelSettings
+from recbole_dancer.models.search_space import SearchSpace, grids
+
+
+@dataclass(frozen=True)
+class ShrunkMeanSettings(ModelSettings):
+    prior_rows: float = 1000.0
 
 
 class ShrunkMean(Model):
-    @dataclass(frozen=True)
-    class Settings(ModelSettings):
-        prior_rows: float = 1000.0
-
-    tasks = in_lineup = ("rating", "ranking")
-    losses = ("naive", "dancer")
-    search_space: ClassVar = {"prior_rows": [2.0, 1000.0]}
+    description = ModelDescription(
+        tasks=("rating", "ranking"),
+        losses=("naive", "dancer"),
+        settings_class=ShrunkMeanSettings,
+        search_space=SearchSpace(grids({"prior_rows": [2.0, 1000.0]})),
+        lineups=("rating", "ranking"),
+    )
 
     def fit(self, data, settings):
         rows = data.rows

@@ -30,7 +30,10 @@ def no_pause(monkeypatch):
 @pytest.mark.parametrize(
     ("model", "settings"),
     [
-        *((own.name, {"threshold": {"rating": 4}} if own.needs_labels else {}) for own in MODELS),
+        *(
+            (own.name, {"threshold": {"rating": 4}} if own.description.needs_labels else {})
+            for own in MODELS
+        ),
         ("TMF", {"solver": "adam"}),
         ("TMF", {"debias": "dr", "age_correction": True}),
         ("TMF", {"task": "ranking"}),

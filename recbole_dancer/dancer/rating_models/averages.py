@@ -1,18 +1,19 @@
 """Averages of ratings: the two baselines of the paper's Section 8.1, and shrunk means."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models.contract import MODELS, Model, ModelSettings
+from recbole_dancer.models.contract import MODELS, Model
+from recbole_dancer.models.description import ModelDescription, ModelSettings
 from recbole_dancer.models.rating_rows import Rows
-from recbole_dancer.models.search_space import Open
+from recbole_dancer.models.search_space import Grid, Open, Power, SearchSpace
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.training_set import TrainingSet
+    from recbole_dancer.models.training_set import TrainingSet
 
 
 _SWEEPS = 10
@@ -22,7 +23,9 @@ _SWEEPS = 10
 class Avg(Model):
     """The item's mean training rating."""
 
-    takes_weights, knows_age, in_lineup, cost = True, False, ("rating",), 0.1
+    description = ModelDescription(
+        takes_weights=True, uses_age=False, lineups=("rating",), cost=0.1
+    )
 
     def fit(self, data: "TrainingSet", settings: ModelSettings) -> None:
         rows = data.rows
@@ -39,7 +42,8 @@ class Avg(Model):
 class TAvg(Avg):
     """The item's mean training rating at that age."""
 
-    name, knows_age, cost = "T-Avg", True, 0.2
+    name = "T-Avg"
+    description = replace(Avg.description, uses_age=True, cost=0.2)
 
     def fit(self, data: "TrainingSet", settings: ModelSettings) -> None:
         self.state = {"means": item_age_means(data.rows)}
@@ -55,9 +59,14 @@ class OffsetSettings(ModelSettings):
 class Offsets(Model):
     """The mean rating, plus a shrunk offset for the item and another for the user."""
 
-    Settings = OffsetSettings
-    takes_weights, knows_age, in_lineup, cost = True, False, ("rating", "impressions"), 0.3
-    search_space: ClassVar = {"prior_rows": Open([2.0, 5.0, 20.0])}
+    description = ModelDescription(
+        settings_class=OffsetSettings,
+        takes_weights=True,
+        uses_age=False,
+        search_space=SearchSpace([Grid("prior_rows", Open([2.0, 5.0, 20.0])), Power()]),
+        lineups=("rating", "impressions"),
+        cost=0.3,
+    )
 
     def fit(self, data: "TrainingSet", settings: OffsetSettings) -> None:
         rows = data.rows
@@ -88,8 +97,12 @@ class Offsets(Model):
 class ShrunkRate(Avg):
     """The item's mean, as if it also had `prior_rows` rows at the mean of all."""
 
-    Settings, in_lineup = OffsetSettings, ("impressions",)
-    search_space: ClassVar = {"prior_rows": Open([5.0, 20.0, 100.0])}
+    description = replace(
+        Avg.description,
+        settings_class=OffsetSettings,
+        search_space=SearchSpace([Grid("prior_rows", Open([5.0, 20.0, 100.0])), Power()]),
+        lineups=("impressions",),
+    )
 
     def fit(self, data: "TrainingSet", settings: OffsetSettings) -> None:  # type: ignore[override]
         rows = data.rows

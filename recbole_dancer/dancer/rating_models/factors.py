@@ -1,6 +1,6 @@
 """The paper's five factor models. Here ALS fits them; `plugin/gradient_factors.py` uses Adam."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,13 +13,9 @@ from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, Form
 from recbole_dancer.dancer.solvers.fold_in import fold_in_user
 from recbole_dancer.data.log import is_binary
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models.contract import (
-    MODELS,
-    IterativeModel,
-    ModelSettings,
-    Queries,
-    check_exact_factors,
-)
+from recbole_dancer.models.abilities import HasItemEmbeddings, TrainsInEpochs
+from recbole_dancer.models.contract import MODELS, Model, Queries, check_exact_factors
+from recbole_dancer.models.description import ModelDescription, ModelSettings
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.models.search_space import (
     Candidate,
@@ -33,8 +29,7 @@ from recbole_dancer.models.search_space import (
 )
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.losses import Loss
-    from recbole_dancer.dancer.training_set import TrainingSet
+    from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
 
 _AUXILIARY_SWEEPS = 8  # of the fits behind a correction, and of those on folds
@@ -66,18 +61,62 @@ class FactorSettings(ModelSettings):
         return self.reg_weight if self.offset_reg_weight is None else self.offset_reg_weight
 
 
-def uses_log_loss(has_labels: bool, loss_type: str | None, loss: "type[Loss]") -> bool:
+def uses_log_loss(has_labels: bool, loss_type: str | None, loss: "LossProperties") -> bool:
     """An imputing loss has targets far outside 0 to 1, where the log loss has no lower bound."""
     return has_labels and loss_type != "MSE" and not loss.imputes
 
 
-class FactorModel(IterativeModel):
+def factor_search_space(
+    settings: FactorSettings, loss: "LossProperties", ratings: Floats | None
+) -> SearchSpace:
+    """Return what tuning tries for a factor model. `ratings` is None for ranking."""
+    start: Candidate = {"reg_weight": settings.reg_weight}
+    if ratings is None:
+        return SearchSpace([Grid("reg_weight", Open([0.25, 0.5, 1.0, 2.0])), Power()], start)
+    # The penalty that suits a log grows with the spread of its ratings.
+    logistic = uses_log_loss(is_binary(ratings), settings.loss_type, loss)
+    spread = 1 if logistic else float(ratings.std())
+    penalties = [rounded(n * (spread or 1)) for n in (3, 6, 12, 24, 48)]
+    stages: list[Stage] = [
+        Grid("reg_weight", Open(penalties)),
+        Grid("offset_reg_weight", Open([1.0, 3.0, 8.0])),
+        Power(penalty="reg_weight"),
+        Scaled("reg_weight", [0.7, 0.85, 1.2, 1.5]),
+    ]
+    if settings.solver == "adam":
+        stages = [
+            Grid("reg_weight", Open(penalties[:-1])),
+            Grid("learning_rate", Open([0.002, 0.005, 0.015])),
+            Grid("offset_reg_weight", Open([1.0, 3.0])),
+            Power(penalty="reg_weight"),
+            Scaled("reg_weight", [0.75, 1.4]),
+        ]
+    # One penalty serves both at first. Alone, the factors can vanish at almost no cost, and
+    # the search would stall on that plateau.
+    start["offset_reg_weight"] = None
+    fixed = {"age_correction": True} if loss.corrects_ages else {}
+    return SearchSpace(stages, start, fixed, _for_fold if settings.solver == "als" else None)
+
+
+def _for_fold(candidate: Candidate, share: float) -> Candidate:
+    """The best penalty on factors grows as the root of the number of rows."""
+    reg = candidate["reg_weight"] * float(np.sqrt(share))
+    return {**candidate, "reg_weight": reg, "epochs": _AUXILIARY_SWEEPS}
+
+
+class FactorModel(TrainsInEpochs, HasItemEmbeddings, Model):
     form: ClassVar[Form]
 
-    Settings = FactorSettings
-    tasks: ClassVar[Sequence[str]] = ("rating", "ranking")
-    losses: ClassVar[Sequence[str]] = ("naive", "static", "dancer", "dr")
-    takes_weights = True
+    description = ModelDescription(
+        tasks=("rating", "ranking"),
+        losses=("naive", "static", "dancer", "dr"),
+        takes_weights=True,
+        settings_class=FactorSettings,
+        task_defaults={"ranking": _RANKING},
+        solver_defaults=_BY_SOLVER,
+        defaults={"debias": "dancer"},
+        search_space=factor_search_space,
+    )
 
     @classmethod
     def start(cls, data: "TrainingSet", settings: FactorSettings, rates: bool) -> dict[str, Floats]:
@@ -150,7 +189,7 @@ class FactorModel(IterativeModel):
         first, last = queries.ages_at(queries.time.min()), queries.ages_at(queries.time.max())
         table, ageing = self.score_all(queries.user, first, 0.0), np.flatnonzero(first != last)
         ages = queries.ages_at(queries.time[:, None], ageing)
-        line, place = np.nonzero((ages != first[ageing]) & self.knows_age)
+        line, place = np.nonzero((ages != first[ageing]) & self.description.uses_age)
         item, time = ageing[place], queries.time[line]
         table[line, item] = self.score(queries.user[line], item, ages[line, place], time)
         return table
@@ -163,13 +202,7 @@ class FactorModel(IterativeModel):
         return vectors @ user + offsets
 
     @classmethod
-    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
-        values = {**super().defaults(task, solver), "debias": "dancer"}
-        values.update(_RANKING if task == "ranking" else {})
-        return {**values, **_BY_SOLVER[solver or values["solver"]]}
-
-    @classmethod
-    def check(cls, settings: FactorSettings, run: "RunSettings", loss: "type[Loss]") -> None:
+    def check(cls, settings: FactorSettings, run: "RunSettings", loss: "LossProperties") -> None:
         able = ("BPR", "BCE") if run.task == "ranking" else ("BCE", "MSE")
         if settings.loss_type not in (None, "BPR", *able):
             raise SettingsError(f"loss_type={settings.loss_type}: choose {' or '.join(able)}.")
@@ -178,74 +211,43 @@ class FactorModel(IterativeModel):
         if settings.solver == "als" and cls.form.age_factors != "none":
             check_exact_factors(cls.name, settings.embedding_size)
 
-    @classmethod
-    def search(
-        cls, settings: FactorSettings, loss: "type[Loss]", ratings: Floats | None
-    ) -> SearchSpace:
-        start: Candidate = {"reg_weight": settings.reg_weight}
-        if ratings is None:
-            return SearchSpace([Grid("reg_weight", Open([0.25, 0.5, 1.0, 2.0])), Power()], start)
-        # The penalty that suits a log grows with the spread of its ratings.
-        logistic = uses_log_loss(is_binary(ratings), settings.loss_type, loss)
-        spread = 1 if logistic else float(ratings.std())
-        penalties = [rounded(n * (spread or 1)) for n in (3, 6, 12, 24, 48)]
-        stages: list[Stage] = [
-            Grid("reg_weight", Open(penalties)),
-            Grid("offset_reg_weight", Open([1.0, 3.0, 8.0])),
-            Power(penalty="reg_weight"),
-            Scaled("reg_weight", [0.7, 0.85, 1.2, 1.5]),
-        ]
-        if settings.solver == "adam":
-            stages = [
-                Grid("reg_weight", Open(penalties[:-1])),
-                Grid("learning_rate", Open([0.002, 0.005, 0.015])),
-                Grid("offset_reg_weight", Open([1.0, 3.0])),
-                Power(penalty="reg_weight"),
-                Scaled("reg_weight", [0.75, 1.4]),
-            ]
-        # One penalty serves both at first. Alone, the factors can vanish at almost no cost, and
-        # the search would stall on that plateau.
-        start["offset_reg_weight"] = None
-        fixed = {"age_correction": True} if loss.corrects_ages else {}
-        return SearchSpace(stages, start, fixed, _for_fold if settings.solver == "als" else None)
-
-
-def _for_fold(candidate: Candidate, share: float) -> Candidate:
-    """The best penalty on factors grows as the root of the number of rows."""
-    reg = candidate["reg_weight"] * float(np.sqrt(share))
-    return {**candidate, "reg_weight": reg, "epochs": _AUXILIARY_SWEEPS}
-
 
 @MODELS.add
 class MF(FactorModel):
     """p_u . q_i + b + b_u + b_i"""
 
-    form, knows_age, in_lineup, cost = SCORE_FUNCTIONS["MF"], False, ("rating",), 15
+    form = SCORE_FUNCTIONS["MF"]
+    description = replace(FactorModel.description, uses_age=False, lineups=("rating",), cost=15)
 
 
 @MODELS.add
 class TMF(FactorModel):
     """p_u . q_i + b + b_u + b_i + b_t"""
 
-    form, in_lineup, cost = SCORE_FUNCTIONS["TMF"], ("rating",), 20
+    form = SCORE_FUNCTIONS["TMF"]
+    description = replace(FactorModel.description, lineups=("rating",), cost=20)
 
 
 @MODELS.add
 class TTF(FactorModel):
     """p_u . (q_i * a_t)"""
 
-    form, cost = SCORE_FUNCTIONS["TTF"], 30
+    form = SCORE_FUNCTIONS["TTF"]
+    description = replace(FactorModel.description, cost=30)
 
 
 @MODELS.add
 class TTFPlusPlus(FactorModel):
     """p_u . (q_i + a_t)"""
 
-    name, form, cost = "TTF++", SCORE_FUNCTIONS["TTF++"], 30
+    name = "TTF++"
+    form = SCORE_FUNCTIONS["TTF++"]
+    description = replace(FactorModel.description, cost=30)
 
 
 @MODELS.add
 class TMTF(FactorModel):
     """p_u . (q_i + a_t) + b + b_u + b_i + b_t"""
 
-    form, in_lineup, cost = SCORE_FUNCTIONS["TMTF"], ("rating",), 30
+    form = SCORE_FUNCTIONS["TMTF"]
+    description = replace(FactorModel.description, lineups=("rating",), cost=30)

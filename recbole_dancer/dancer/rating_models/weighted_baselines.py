@@ -1,56 +1,68 @@
 """Published ways to train MF on ratings or labels. Their adapters in `plugin/` have the losses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.dancer.rating_models.factors import FactorModel, FactorSettings
+from recbole_dancer.dancer.rating_models.factors import (
+    FactorModel,
+    FactorSettings,
+    factor_search_space,
+)
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.search_space import Open, Power, SearchSpace, grids
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.losses import Loss
-    from recbole_dancer.dancer.training_set import TrainingSet
+    from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
+
+_JOINT_GRIDS = {"imputation_reg_weight": Open([0.3, 3.0, 30.0])}
+_STABLE_GRIDS = {**_JOINT_GRIDS, "stability_weight": Open([10.0, 100.0, 1000.0])}
+
+
+def weighted_search_space(
+    extra_grids: Mapping[str, Sequence[Any]],
+    settings: FactorSettings,
+    loss: "LossProperties",
+    ratings: Floats | None,
+) -> SearchSpace:
+    """Return MF's search space without the weights' power, followed by a model's extra grids."""
+    space = factor_search_space(settings, loss, ratings)
+    left_out = (Power.key, *extra_grids)
+    stages = [stage for stage in space.stages if getattr(stage, "key", None) not in left_out]
+    return replace(space, stages=[*stages, *grids(extra_grids)], fixed={})
 
 
 class WeightedMF(FactorModel):
     """The papers know no age and take their weights whole, so tuning leaves the power alone."""
 
-    form, knows_age, by_gradient, cost = SCORE_FUNCTIONS["MF"], False, True, 60
-    tasks, losses = ("rating",), ("static",)
+    form = SCORE_FUNCTIONS["MF"]
+    description = replace(
+        FactorModel.description,
+        tasks=("rating",),
+        uses_age=False,
+        losses=("static",),
+        trains_by_gradient=True,
+        defaults={"solver": "adam", "debias": "static", "weight_power": 1.0},
+        search_space=partial(weighted_search_space, {}),
+        cost=60,
+    )
 
     def epochs(self, data: "TrainingSet", settings: FactorSettings) -> Iterator[float]:
         raise NotImplementedError("Its adapter trains it.")
 
     @classmethod
-    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
-        own = {"solver": "adam", "debias": "static", "weight_power": 1.0}
-        return {**super().defaults(task, "adam"), **own}
-
-    @classmethod
-    def check(cls, settings: FactorSettings, run: "RunSettings", loss: "type[Loss]") -> None:
+    def check(cls, settings: FactorSettings, run: "RunSettings", loss: "LossProperties") -> None:
         super().check(settings, run, loss)
         if settings.solver != "adam" or settings.age_correction:
             raise SettingsError(
                 f"{cls.name} is MF trained by Adam, with no age correction. For "
                 "that, or another solver, use MF."
             )
-
-    @classmethod
-    def search(
-        cls, settings: FactorSettings, loss: "type[Loss]", ratings: Floats | None
-    ) -> SearchSpace:
-        space = super().search(settings, loss, ratings)
-        stages = [
-            stage
-            for stage in space.stages
-            if getattr(stage, "key", None) not in (Power.key, *cls.search_space)
-        ]
-        return replace(space, stages=[*stages, *grids(cls.search_space)], fixed={})
 
 
 @MODELS.add
@@ -74,14 +86,17 @@ class DRJL(WeightedMF):
     """Wang et al. 2019: the doubly robust loss, with an imputation model that learns beside it."""
 
     name = "DR-JL"
-    Settings = JointSettings
-    search_space: ClassVar = {"imputation_reg_weight": Open([0.3, 3.0, 30.0])}
+    description = replace(
+        WeightedMF.description,
+        settings_class=JointSettings,
+        search_space=partial(weighted_search_space, _JOINT_GRIDS),
+    )
 
     @classmethod
-    def check(cls, settings: Any, run: "RunSettings", loss: "type[Loss]") -> None:
+    def check(cls, settings: Any, run: "RunSettings", loss: "LossProperties") -> None:
         super().check(settings, run, loss)
-        for key in cls.search_space:
-            if not 0 <= (getattr(settings, key) or 0) <= 1e9:
+        for key in ("imputation_reg_weight", "stability_weight"):
+            if not 0 <= (getattr(settings, key, None) or 0) <= 1e9:
                 raise SettingsError(f"{key}={getattr(settings, key)}: choose from 0 to 1e9.")
 
 
@@ -100,5 +115,8 @@ class StableSettings(JointSettings):
 class StableDR(DRJL):
     """Li, Zheng and Wu 2023: SNIPS, under weights that are moved to balance the imputed error."""
 
-    Settings = StableSettings
-    search_space: ClassVar = {**DRJL.search_space, "stability_weight": Open([10.0, 100.0, 1000.0])}
+    description = replace(
+        DRJL.description,
+        settings_class=StableSettings,
+        search_space=partial(weighted_search_space, _STABLE_GRIDS),
+    )

@@ -13,7 +13,7 @@ from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.dancer.rating_models.factors import uses_log_loss
 from recbole_dancer.dancer.scores import logit, sigmoid
-from recbole_dancer.dancer.training_set import TrainingSet
+from recbole_dancer.dancer.training_set import build_training_set
 from recbole_dancer.data.rating_scale import RatingScale
 from recbole_dancer.data.splits import LEFT_OUT, Part, inner_split, random_folds
 from recbole_dancer.errors import SettingsError
@@ -144,10 +144,10 @@ class FoldTrials(FixedLengthTrials):
         scale = RatingScale.from_ratings(rating)
         if settings.age_correction:
             full = settings.model_copy(update={"weight_power": 1.0})
-            own = TrainingSet(experiment.weighted_log, full, rows).rows
+            own = build_training_set(experiment.weighted_log, full, rows).rows
             loss_type = settings.get("loss_type")
             logistic = uses_log_loss(data.has_labels, loss_type, loss_named(settings.debias))
-            shift = held_out_age_shifts(own, prediction, spec_of(self.model).knows_age, logistic)[
+            shift = held_out_age_shifts(own, prediction, spec_of(self.model).uses_age, logistic)[
                 own.age
             ]
             prediction = scale.clip(

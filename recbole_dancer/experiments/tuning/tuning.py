@@ -27,7 +27,7 @@ from recbole_dancer.notices import logger
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.settings import Settings, Tag
 from recbole_dancer.training.known_names import keys_of_some_models, recbole_keys
-from recbole_dancer.training.spec import ArraySpec, ModelRef
+from recbole_dancer.training.spec import ModelRef
 
 _CLICK_POWERS = (0.0, 0.5, 1.0)
 _LOGGED_POWERS = (1.0, 0.5, 0.0)  # a tie goes to the first
@@ -158,11 +158,11 @@ def search_space(
     """Return the model's own space, or the user's grid in its place."""
     spec, settings, data = spec_of(model), experiment.settings(model, fixed), experiment.data
     ratings = data.log.take(data.is_training).rating if settings.task == "rating" else None
-    space = spec.search_space(settings, ratings)
+    space = spec.search_space_for(settings, loss_named(settings.debias), ratings)
     if (grid := settings.search_space) is None:
         return space
-    if isinstance(spec, ArraySpec):  # in a comparison, some keys are the other models'
-        foreign = (keys_of_some_models() | (grid.keys() - recbole_keys())) - spec.keys
+    if spec.model_class is not None:  # in a comparison, some keys are the other models'
+        foreign = (keys_of_some_models() | (grid.keys() - recbole_keys())) - spec.config_keys
         foreign -= Settings.tagged(~Tag.RECBOLE, but=Tag.RECBOLE)
         grid = {key: values for key, values in grid.items() if key not in foreign}
     tempers = Power.key not in grid and any(isinstance(each, Power) for each in space.stages)

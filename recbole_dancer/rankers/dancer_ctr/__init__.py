@@ -12,7 +12,9 @@ from recbole_dancer.data.event_store.state import events_in
 from recbole_dancer.data.event_store.visits import Visits
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.time_policy import Clock
-from recbole_dancer.models.contract import MODELS, Model, ModelSettings, cosines
+from recbole_dancer.models.abilities import AnnotatesEvents, HasItemSimilarity, cosines
+from recbole_dancer.models.contract import MODELS, Model
+from recbole_dancer.models.description import ModelDescription, ModelSettings
 from recbole_dancer.rankers.dancer_ctr.signals import (
     ROWS_AT_ONCE,
     TASTES,
@@ -27,17 +29,21 @@ from recbole_dancer.rankers.dancer_ctr.signals import (
 if TYPE_CHECKING:
     from scipy import sparse
 
-    from recbole_dancer.dancer.training_set import TrainingSet
     from recbole_dancer.data.event_store.log import LiveLog
+    from recbole_dancer.models.training_set import TrainingSet
 
 
 @MODELS.add
-class DancerCTR(Model):
+class DancerCTR(HasItemSimilarity, AnnotatesEvents, Model):
     """sigmoid(level + user + item + age + the item's recent shift + the user's taste for it)"""
 
-    needs_labels, knows_age = True, False
-    in_lineup, cost = ("impressions",), 10
-    reads_features = ("item",)
+    description = ModelDescription(
+        needs_labels=True,
+        uses_age=False,
+        feature_sources=("item",),
+        lineups=("impressions",),
+        cost=10,
+    )
 
     def fit(self, data: "TrainingSet", settings: ModelSettings) -> None:
         from recbole_dancer.rankers.dancer_ctr.fitting import fit_clicks
@@ -88,11 +94,11 @@ class DancerCTR(Model):
         matrices = by_user(own.events(len(state["items"])))
         return self._chances(self._of_users(users) + shift, terms, matrices)
 
-    def annotated(self, rows: Array, position: Floats | None) -> Array:
+    def annotate_events(self, rows: Array, position: Floats | None) -> Array:
         rows["quantity"] = expected(self.state, rows["user"], rows["item"], position)
         return rows
 
-    def likeness(self, item: int) -> Floats:
+    def item_similarity(self, item: int) -> Floats:
         factors = self.state["item_factors"]
         return cosines(factors, index_or_unknown(item, len(factors)))
 

@@ -21,7 +21,7 @@ from recbole_dancer.rankers.solvers.random_effects import Effects, fit_effects
 from recbole_dancer.rankers.solvers.sparse_matrix import links_state
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.training_set import TrainingSet
+    from recbole_dancer.models.training_set import TrainingSet
 
 _HELD_OUT, _MOST_HELD_OUT, _FEWEST_CLICKS = 0.2, 200_000, 20
 _FACTORS, _MOST_TAGS, _MOST_TASTE_TAGS, _POSITIONS = 16, 5000, 200, 30

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +14,13 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import IndexedFeatures
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import snapshot_times
-from recbole_dancer.models.contract import MODELS, cosines
+from recbole_dancer.models.abilities import (
+    AcceptsCatalogue,
+    ExplainsScores,
+    HasItemSimilarity,
+    cosines,
+)
+from recbole_dancer.models.contract import MODELS
 from recbole_dancer.rankers.base import Ranker
 from recbole_dancer.rankers.dancer_rank.ahead import WEIGHT, Ahead
 from recbole_dancer.rankers.dancer_rank.breakouts import usual_surge
@@ -38,9 +44,8 @@ from recbole_dancer.rankers.exposure_mf import UNSEEN
 from recbole_dancer.rankers.solvers.sparse_matrix import links_in
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.losses import Loss
-    from recbole_dancer.dancer.training_set import TrainingSet
     from recbole_dancer.data.event_store.log import LiveLog
+    from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
 
 _DRIVER = "driver."
@@ -48,12 +53,19 @@ _BOUNDS = "usual_surge", "first_pick_rate"  # they act on the sum of the terms
 
 
 @MODELS.add
-class DancerRank(Ranker):
+class DancerRank(HasItemSimilarity, ExplainsScores, AcceptsCatalogue, Ranker):
     """The sum of weight * signal. An item that the user has had gets a second set of weights."""
 
-    Settings = BlendSettings
-    losses, cost, gives_log_odds = ("dancer",), 60, True
-    reads_features, for_impressions = ("item",), "DancerCTR"
+    description = replace(
+        Ranker.description,
+        feature_sources=("item",),
+        gives_log_odds=True,
+        losses=("dancer",),
+        settings_class=BlendSettings,
+        defaults={"debias": "dancer"},
+        impressions_model="DancerCTR",
+        cost=60,
+    )
 
     def fit(self, data: "TrainingSet", settings: BlendSettings) -> None:
         events, horizon, moments = data.events, data.horizon, snapshot_times(data.events)
@@ -117,7 +129,7 @@ class DancerRank(Ranker):
             scores[~is_request] = self._ahead.live(live, visits.take(~is_request))
         return scores
 
-    def described_by(self, catalogue: IndexedFeatures, places: Ints) -> "DancerRank":
+    def with_catalogue(self, catalogue: IndexedFeatures, places: Ints) -> "DancerRank":
         if "release" not in self.state:  # it has learned nothing about a catalogue
             return self
         content = Content.of(catalogue, events_in(self.state).clock).take(places)
@@ -125,7 +137,7 @@ class DancerRank(Ranker):
         rarity = pad_to_width(self.state["rarity"], len(places), fill=1)
         return DancerRank({**kept, **content.state, "rarity": rarity})
 
-    def likeness(self, item: int) -> Floats:
+    def item_similarity(self, item: int) -> Floats:
         """Who else had it counts most, and what it is counts the more the fewer did."""
         links, scores = links_in(self.state, "links.all"), np.zeros(self.n_items)
         assert links is not None
@@ -137,11 +149,11 @@ class DancerRank(Ranker):
                 scores = pad_to_width(scores, len(alike)) + alike
         return scores
 
-    def drivers(self) -> dict[str, float]:
+    def feature_group_shares(self) -> dict[str, float]:
         held = self.state.items()
         return {k.removeprefix(_DRIVER): float(v[0]) for k, v in held if k.startswith(_DRIVER)}
 
-    def terms_by_driver(self, live: "LiveLog", visit: Visits) -> dict[str, Floats]:
+    def scores_by_feature_group(self, live: "LiveLog", visit: Visits) -> dict[str, Floats]:
         if visit.is_request[0] and "network.linear" in self.state:
             from recbole_dancer.rankers.dancer_rank.request import request_terms
 
@@ -174,11 +186,7 @@ class DancerRank(Ranker):
         return Ahead(state, content.take(np.arange(n_items)))
 
     @classmethod
-    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
-        return {**super().defaults(task, solver), "debias": "dancer"}
-
-    @classmethod
-    def check(cls, settings: BlendSettings, run: "RunSettings", loss: "type[Loss]") -> None:
+    def check(cls, settings: BlendSettings, run: "RunSettings", loss: "LossProperties") -> None:
         settings.check()
 
 

@@ -30,7 +30,7 @@ from recbole_dancer.rankers.exposure_mf import taste_of
 from recbole_dancer.rankers.solvers.conditional_logit import fit_conditional_logit
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.training_set import TrainingSet
+    from recbole_dancer.models.training_set import TrainingSet
 
 _WINDOWS = 2
 _FEW_USERS, _ENOUGH_USERS, _MOST_USERS = 50, 1000, 2500

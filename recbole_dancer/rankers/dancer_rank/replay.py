@@ -16,7 +16,7 @@ from recbole_dancer.rankers.solvers.network import Choices, fit_network
 from recbole_dancer.threads import blas_threads
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.training_set import TrainingSet
+    from recbole_dancer.models.training_set import TrainingSet
 
 _REPLAYED, _MOST_ROWS = 0.25, 300_000  # the share of the log that is played back, and its limit
 # A query reads its user's whole history. With this limit the work stays linear in that history,

@@ -23,7 +23,7 @@ from recbole_dancer.rankers.solvers.sparse_matrix import links_state
 if TYPE_CHECKING:
     from scipy import sparse
 
-    from recbole_dancer.dancer.training_set import TrainingSet
+    from recbole_dancer.models.training_set import TrainingSet
 
 AGAIN = "again."  # before a signal's name: the same, for an item that the user has had
 PENALTY = 10.0  # on weights per standard deviation of their signals

@@ -31,6 +31,7 @@ from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings
 from recbole_dancer.training.defaults import IMPRESSION_METRICS
+from recbole_dancer.training.spec import search_start
 
 _LEADER, _COSTLY = "BayesTMTF (naive)", 100
 _RATING_METRICS = ["MSE", "RMSE", "MAE", "ACC", "SNIPSMSE", "SNIPSMAE"]
@@ -101,7 +102,7 @@ class Benchmark:
 
     def fit_propensities(self, configs: Sequence[ModelConfig]) -> None:
         """Fit them now, so that worker processes do not each repeat it."""
-        losses = {"naive", *(c.fixed["debias"] for c in configs if spec_of(c.model).weighs_rows)}
+        losses = {"naive", *(c.fixed["debias"] for c in configs if spec_of(c.model).takes_weights)}
         for experiment in filter(None, (self.main, self.tuning, self.at_random)):
             for debias in {"naive"} if self.main.cuts else losses:
                 experiment.fit_propensities(
@@ -121,10 +122,10 @@ class Benchmark:
     def tune(self, config: ModelConfig, earlier: Tuning | None) -> Tuning:
         # One thread each: the workers use the cores, and the result is the same on any machine.
         main, model, fixed = self.main, config.model, {**config.fixed, "threads": 1}
-        start = spec_of(model).search_start(str(self.settings.task), main.data.is_training.sum())
+        start = search_start(spec_of(model), str(self.settings.task), main.data.is_training.sum())
         if self.tuning is None:
             resume = (
-                earlier is not None and spec_of(model).weighs_rows
+                earlier is not None and spec_of(model).takes_weights
             )  # else each loss has one search
             if earlier and resume:
                 start |= {key: value for key, value in earlier.best.items() if key != "epochs"}

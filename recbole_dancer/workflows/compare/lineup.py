@@ -11,10 +11,11 @@ from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.experiments.tuning.comparison import ModelConfig
 from recbole_dancer.io.user_classes import import_user_class
+from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.training.known_names import check_training_keys
-from recbole_dancer.training.spec import ModelRef, ModelSpec
+from recbole_dancer.training.spec import ModelRef, losses_to_compare
 from recbole_dancer.workflows.rivals import LIVE_BASELINES
 
 AskedModel: TypeAlias = ModelRef | tuple[ModelRef, str]
@@ -30,7 +31,7 @@ class Request:
     loss: type[Loss] | None = None  # None stands for every loss that suits the model
 
     @property
-    def spec(self) -> ModelSpec:
+    def spec(self) -> ModelDescription:
         return spec_of(self.model)
 
     @property
@@ -48,7 +49,7 @@ def parse_models(models: Sequence[AskedModel]) -> list[Request]:
             match.groups() if match else asked if isinstance(asked, tuple) else (asked, None)
         )
         spec = spec_of(import_user_class(pair[0]))
-        model = spec.users_class or spec.name
+        model = spec.user_class or spec.name
         if named.setdefault(spec.name, model) != model:
             raise SettingsError(f"Two of the models are called {spec.name}. Rename one.")
         requests.append(Request(model, pair[1] and loss_named(pair[1])))
@@ -59,7 +60,7 @@ def line_up(asked: Sequence[Request], experiment: Experiment) -> list[ModelConfi
     given, task = experiment.given, str(experiment.settings(DEFAULT_MODEL).task)
     losses: dict[ModelRef, set[type[Loss]]] = {}
     for request in asked or _by_default(experiment):
-        suitable = request.spec.losses(task)
+        suitable = losses_to_compare(request.spec, task)
         if (
             experiment.data.log.is_impression_log and not asked
         ):  # the chance of a click needs no weights
@@ -86,7 +87,7 @@ def check_model_settings(given: Mapping[str, Any], configs: Sequence[ModelConfig
             raise unknown_name("model in model_settings", name, {spec.name for spec, _ in entered})
 
 
-def _is_for(name: str, spec: ModelSpec, loss: type[Loss]) -> bool:
+def _is_for(name: str, spec: ModelDescription, loss: type[Loss]) -> bool:
     return name.lower() in (spec.name.lower(), f"{spec.name}:{loss.name}".lower())
 
 
@@ -94,7 +95,7 @@ def _by_default(experiment: Experiment) -> Iterator[Request]:
     n_items = experiment.data.log.n_items
     names = default_models(experiment.kind, bool(experiment.given.get("repeatable")))
     for request in map(Request, names + LIVE_BASELINES * bool(experiment.replay)):
-        if request.spec.is_dense and n_items > _MOST_DENSE_ITEMS:
+        if request.spec.inverts_item_matrix and n_items > _MOST_DENSE_ITEMS:
             logger.warning(
                 "%s is left out: its time grows as the cube of the %s items. To enter it, name "
                 "the models with --models.", request.spec.name, f"{n_items:,}",
@@ -106,15 +107,19 @@ def _by_default(experiment: Experiment) -> Iterator[Request]:
 def _model_config(model: ModelRef, loss: type[Loss], given: Mapping[str, Any]) -> ModelConfig:
     spec = spec_of(model)
     fixed: Candidate = {"debias": loss.name}
-    fixed.update({key: None for key in _FOR_SOME_MODELS if key in given and not spec.takes(key)})
+    fixed.update(
+        {key: None for key in _FOR_SOME_MODELS if key in given and not spec.has_setting(key)}
+    )
     if "age_correction" in given and not loss.weighted:
         fixed.setdefault("age_correction", False)
     for name, own in sorted(
         (given.get("model_settings") or {}).items(), key=lambda pair: ":" in pair[0]
     ):
         if _is_for(name, spec, loss):
-            check_training_keys(own, spec.keys, f"model_settings of {name}")
-            check_training_keys(own.get("search_space") or {}, spec.keys, f"search_space of {name}")
+            check_training_keys(own, spec.config_keys, f"model_settings of {name}")
+            check_training_keys(
+                own.get("search_space") or {}, spec.config_keys, f"search_space of {name}"
+            )
             fixed.update(own)
     after = loss.tuned_after and f"{spec.name} ({loss.tuned_after})"
     return ModelConfig(f"{spec.name} ({loss.name})", model, fixed, after)

@@ -148,8 +148,10 @@ class PromotionCheck:
         experiment = replace(self._experiment, dataset=None).on(
             WeightedLog(data.with_split(data.split))
         )
-        model = saved.spec.users_class or saved.spec.name
-        return self._listed_items(experiment.fit(model, {**saved.given, **saved.spec.ahead_only}))
+        model = saved.spec.user_class or saved.spec.name
+        return self._listed_items(
+            experiment.fit(model, {**saved.given, **saved.spec.batch_only_settings})
+        )
 
     def _listed_items(self, fit: Fit) -> pd.Series:
         settings = self._saved.settings

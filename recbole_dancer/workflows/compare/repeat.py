@@ -52,7 +52,7 @@ def describe_repeat(
     if asked:
         arguments += ["--models", *(request.argument for request in asked)]
 
-    classes = [request.spec.users_class for request in asked]
+    classes = [request.spec.user_class for request in asked]
     classes += [given.get(key) for key in ESTIMATOR_KEYS]
     for cls in dict.fromkeys(classes):
         if isinstance(cls, type) and not file_in_reference(class_reference(cls)):

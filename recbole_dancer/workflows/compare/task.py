@@ -15,6 +15,7 @@ from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.comparison import Comparison, ModelConfig
+from recbole_dancer.models.abilities import ExplainsScores
 from recbole_dancer.notices import logger
 from recbole_dancer.results import (
     Failure,
@@ -135,8 +136,8 @@ class Prepared:
             )
         elif self.replays and (replayed := replay_winner(benchmark.main, best, cache)):
             described["replay"] = replayed
-        if drivers := refit.model.drivers():
-            described["drivers"] = drivers
+        if isinstance(refit.model, ExplainsScores) and refit.model.feature_group_shares():
+            described["drivers"] = refit.model.feature_group_shares()
         return described, refit
 
     def _evidence(self) -> Evidence:
@@ -187,7 +188,7 @@ def _describe_weights(
     main: Experiment, order: Sequence[Standing], evaluation: WeightSummary
 ) -> Weights:
     training = None
-    weighing = (each for each in order if each.loss.weighted and spec_of(each.model).weighs_rows)
+    weighing = (each for each in order if each.loss.weighted and spec_of(each.model).takes_weights)
     if shown := next(weighing, None):
         settings = main.settings(shown.model, shown.tuning.best)
         training = summary.training_weights(main, settings, shown.model)

@@ -74,7 +74,7 @@ class Standing:
             return None
         if not best.get("age_correction"):
             return "tuning turned its weights off"
-        kept = "mean rating at each age" if spec_of(self.model).knows_age else "overall mean rating"
+        kept = "mean rating at each age" if spec_of(self.model).uses_age else "overall mean rating"
         return f"tuning turned its weights off, except to correct the {kept}"
 
 

@@ -81,7 +81,7 @@ def compare_models(
         asked, for_models = lineup.parse_models(models), dict(given)
         task, reference_date = asked_task(Settings.of(given)), given.get("reference_date")
         if any("rating" not in request.spec.tasks for request in asked):
-            rates_clicks = any(request.spec.in_lineup == ("impressions",) for request in asked)
+            rates_clicks = any(request.spec.is_for_impressions for request in asked)
             task = for_models.setdefault("task", task or ("rating" if rates_clicks else "ranking"))
         if split_metric_name(metric := str(given.get("valid_metric", "")))[0] == "Reweighted":
             for_models["valid_metric"] = display_name(unweighted_name(metric.lower()))
@@ -176,7 +176,11 @@ def _tasks(
     if is_one_task or data.log.time is None or data.test_is_random:
         return opened.with_cuts(), None  # which refuses `windows`
     rating_keys, list_keys = (
-        {key for name in lineup.default_models(task, repeats=True) for key in spec_of(name).keys}
+        {
+            key
+            for name in lineup.default_models(task, repeats=True)
+            for key in spec_of(name).config_keys
+        }
         for task in ("rating", "ranking")
     )
     kept = (

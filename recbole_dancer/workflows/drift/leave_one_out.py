@@ -25,7 +25,6 @@ from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings, Tag
-from recbole_dancer.training.spec import ArraySpec
 from recbole_dancer.workflows.compare.examples import titles_of
 
 _VALID_SHARE = 0.1
@@ -73,7 +72,7 @@ class LeaveOneOut:
                 )
         names = tuple(dict.fromkeys(spec.name for spec in specs))
         # A fixed list is scored on all items, and so are its rivals, unless one reads items' ages.
-        settings.setdefault("existing_items_only", any(isinstance(s, ArraySpec) for s in specs))
+        settings.setdefault("existing_items_only", any(s.model_class is not None for s in specs))
         log = replace(experiment.data.log, release=experiment.data.timeline.birth)
         pairs = first_of_each_pair(log)
         if repeats := len(log) - len(pairs):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,17 +11,18 @@ from recbole_dancer.dancer.rating_models.bayes import posterior
 from recbole_dancer.dancer.scores import sigmoid
 from recbole_dancer.data.features import FeatureType
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models.contract import (
-    MODELS,
-    IterativeModel,
-    WholeFitSettings,
-    check_exact_factors,
+from recbole_dancer.models.abilities import (
+    HasItemEmbeddings,
+    PredictsStd,
+    TempersWeights,
+    TrainsInEpochs,
 )
+from recbole_dancer.models.contract import MODELS, Model, check_exact_factors
+from recbole_dancer.models.description import ModelDescription, WholeFitSettings
 from recbole_dancer.models.rating_rows import Rows
 
 if TYPE_CHECKING:
-    from recbole_dancer.dancer.losses import Loss
-    from recbole_dancer.dancer.training_set import TrainingSet
+    from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
 
 _KINDS: tuple[FeatureType, ...] = ("category", "number")
@@ -48,13 +49,18 @@ def factors_for(n_rows: int, n_vectors: int) -> int:
 
 
 @MODELS.add
-class BayesTMTF(IterativeModel):
+class BayesTMTF(TrainsInEpochs, TempersWeights, HasItemEmbeddings, PredictsStd, Model):
     """The posterior mean. docs/methods/bayes.md describes the model."""
 
-    Settings = BayesSettings
-    losses, takes_weights = ("naive", "dancer"), True
-    in_lineup, cost = ("rating", "impressions"), 10
-    reads_features = ("item", "user")
+    description = ModelDescription(
+        feature_sources=("item", "user"),
+        losses=("naive", "dancer"),
+        takes_weights=True,
+        settings_class=BayesSettings,
+        defaults={"weight_power": 1.0},  # It tempers the weights itself.
+        lineups=("rating", "impressions"),
+        cost=10,
+    )
 
     def epochs(self, data: "TrainingSet", settings: BayesSettings) -> Iterator[float]:
         from recbole_dancer.dancer.rating_models.bayes.sampler import GibbsSampler
@@ -103,28 +109,24 @@ class BayesTMTF(IterativeModel):
         cut, spread = self.state["cut_and_spread"]
         return sigmoid(_AS_NORMAL * (mean - cut) / spread)
 
-    def item_vectors(self) -> Floats:
+    def item_embeddings(self) -> Floats:
         means = self.state["item_means"][:, :, 1:]
         return means.reshape(len(means), -1)
 
-    def spread(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+    def predict_std(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         mean, spread = posterior.predict(self.state, user, item, age, time)
         if "cut_and_spread" not in self.state:
             return spread
         return np.sqrt(self._finished(mean) * (1 - self._finished(mean)))
 
     @classmethod
-    def defaults(cls, task: str, solver: str | None) -> dict[str, Any]:
-        return {**super().defaults(task, solver), "weight_power": 1.0}  # it tempers them itself
-
-    @classmethod
-    def weights_for_factors(cls, weights: Floats) -> Floats:
+    def temper_weights(cls, weights: Floats) -> Floats:
         from recbole_dancer.dancer.rating_models.bayes.weighting import temper
 
         return temper(weights)
 
     @classmethod
-    def check(cls, settings: BayesSettings, run: "RunSettings", loss: "type[Loss]") -> None:
+    def check(cls, settings: BayesSettings, run: "RunSettings", loss: "LossProperties") -> None:
         check_exact_factors(cls.name, settings.embedding_size or 0)
         if run.age_correction is not None:
             raise SettingsError(

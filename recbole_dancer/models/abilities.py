@@ -1,0 +1,118 @@
+"""The optional abilities of a model. A model inherits those that it has, ahead of `Model`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from recbole_dancer.arrays import Array, Floats, Ints
+
+if TYPE_CHECKING:
+    from recbole_dancer.data.event_store.log import LiveLog
+    from recbole_dancer.data.event_store.visits import Visits
+    from recbole_dancer.data.features import IndexedFeatures
+    from recbole_dancer.models.contract import Model
+    from recbole_dancer.models.training_set import TrainingSet
+
+_TINY = 1e-12  # Keeps the cosine with a zero vector at 0.
+
+
+class TrainsInEpochs:
+    """The model can be validated between epochs, so its training can stop early."""
+
+    def epochs(self, data: TrainingSet, settings: Any) -> Iterator[float]:
+        """Train one epoch at a time, and yield the training loss of each."""
+        raise NotImplementedError
+
+    def fit(self, data: TrainingSet, settings: Any) -> None:
+        for _ in self.epochs(data, settings):
+            pass
+
+
+class TempersWeights:
+    """The model flattens the training weights by a rule of its own."""
+
+    @classmethod
+    def temper_weights(cls, weights: Floats) -> Floats:
+        """Return the row weights under which the model fits its embeddings."""
+        raise NotImplementedError
+
+
+class HasItemSimilarity:
+    """The model can say which items are similar."""
+
+    def item_similarity(self, item: int) -> Floats | None:
+        """Return each item's similarity to `item`, or None if this fit has learned none."""
+        raise NotImplementedError
+
+
+class HasItemEmbeddings(HasItemSimilarity):
+    """The similarity of two items is the cosine of their embeddings."""
+
+    state: dict[str, Array]
+
+    def item_embeddings(self) -> Floats | None:
+        """Return the (items, factors) embeddings, or None if this fit has none."""
+        return self.state.get("item_factors")
+
+    def item_similarity(self, item: int) -> Floats | None:
+        embeddings = self.item_embeddings()
+        return None if embeddings is None else cosines(embeddings, item)
+
+
+class ExplainsScores:
+    """The model can attribute its scores to groups of features."""
+
+    def feature_group_shares(self) -> dict[str, float]:
+        """Return the share that each feature group has in the model's scores overall."""
+        raise NotImplementedError
+
+    def scores_by_feature_group(self, live: LiveLog, visit: Visits) -> dict[str, Floats]:
+        """Return what each feature group adds to every item's score, or NaN where unknown."""
+        raise NotImplementedError
+
+
+class PredictsStd:
+    """The model knows how uncertain its predicted ratings are."""
+
+    def predict_std(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+        """Return the predictive standard deviation of each row's rating."""
+        raise NotImplementedError
+
+
+class AcceptsCatalogue:
+    """The model can use a catalogue that is newer than its fit."""
+
+    def with_catalogue(self, catalogue: IndexedFeatures, places: Ints) -> Model:
+        """Return the model under a new catalogue, in which item i is entry `places[i]`."""
+        raise NotImplementedError
+
+
+class AnnotatesEvents:
+    """The model keeps a value with each event that it takes in after its fit."""
+
+    def annotate_events(self, rows: Array, position: Floats | None) -> Array:
+        """Return the events with that value filled in. `position` is where each was shown."""
+        raise NotImplementedError
+
+
+def train_in_steps(model: Model, data: TrainingSet, settings: Any) -> Iterator[float]:
+    """Train any model, and yield each epoch's loss. A model without epochs yields a single 0."""
+    if isinstance(model, TrainsInEpochs):
+        yield from model.epochs(data, settings)
+    else:
+        model.fit(data, settings)
+        yield 0.0
+
+
+def similarity_to(model: Model, item: int) -> Floats | None:
+    """Return each item's similarity to `item`, or None if the model cannot say."""
+    return model.item_similarity(item) if isinstance(model, HasItemSimilarity) else None
+
+
+def cosines(vectors: Floats, row: int) -> Floats:
+    """Return the cosine between one row of a matrix and each of its rows."""
+    norms = np.linalg.norm(vectors, axis=1)
+    return vectors @ vectors[row] / (norms * norms[row] + _TINY)
