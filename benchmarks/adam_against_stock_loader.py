@@ -20,9 +20,9 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.plugin import fields
-from recbole_dancer.plugin.dataset import dataset_of
-from recbole_dancer.plugin.fitting import config_for
+from recbole_dancer.plugin.data import fields
+from recbole_dancer.plugin.data.dataset import dataset_of
+from recbole_dancer.plugin.fitting.fit import config_for
 
 ROUNDS = 3
 

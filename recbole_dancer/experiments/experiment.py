@@ -103,7 +103,7 @@ class Experiment:
         raw, side_information = reader.read(Settings.of(given).birth_field)
         if raw is None:
             from recbole_dancer.plugin.configuration import traits_of
-            from recbole_dancer.plugin.fitting import load_dataset
+            from recbole_dancer.plugin.fitting.fit import load_dataset
 
             traits = traits_of(str(source.dataset), given)
         else:
@@ -245,7 +245,7 @@ class Experiment:
             given,
         )
         if spec.needs_recbole(settings):
-            from recbole_dancer.plugin.fitting import train_in_recbole
+            from recbole_dancer.plugin.fitting.fit import train_in_recbole
 
             fit = train_in_recbole(fit, self.dataset)
         else:
@@ -350,7 +350,7 @@ def _check_keys(given: Mapping[str, Any], specs: Sequence[ModelDescription]) -> 
 
 def _check_for_recbole(spec: ModelDescription, settings: Settings) -> None:
     if spec.model_class is None:
-        from recbole_dancer.plugin.fitting import config_for
+        from recbole_dancer.plugin.fitting.fit import config_for
 
         config_for(spec, settings)
 

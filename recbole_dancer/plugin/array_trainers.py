@@ -7,8 +7,8 @@ import torch
 from recbole.data.interaction import Interaction
 
 from recbole_dancer.models.rating_rows import Rows
-from recbole_dancer.plugin import fields
-from recbole_dancer.plugin.loaders import TrainingRows
+from recbole_dancer.plugin.data import fields
+from recbole_dancer.plugin.data.loaders import TrainingRows
 from recbole_dancer.plugin.trainer import DancerTrainer
 
 

@@ -2,10 +2,8 @@
 
 import copy
 import importlib
-import os
 import re
 from collections.abc import Callable, Mapping
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +26,16 @@ from recbole_dancer.evaluation.metrics.names import (
 )
 from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.models.description import ModelDescription
-from recbole_dancer.plugin.declarations import Declared
-from recbole_dancer.plugin.repairs.patching import wrap
-from recbole_dancer.plugin.specs import describe, family_of, recbole_class_of
+from recbole_dancer.plugin.config_keys import (
+    CACHE_STAMP,
+    EXCLUDES_SEEN_ITEMS,
+    IS_ACTIVE,
+    ONLY_ADDS_METRICS,
+)
+from recbole_dancer.plugin.models.declarations import Declared
+from recbole_dancer.plugin.models.descriptions import describe, family_of, recbole_class_of
+from recbole_dancer.plugin.patching import wrap
+from recbole_dancer.plugin.repairs.checkpoints import NO_CACHE_PATH, cache_version
 from recbole_dancer.settings import Settings, Tag, modes_in
 from recbole_dancer.training.defaults import (
     LogTraits,
@@ -42,10 +47,6 @@ from recbole_dancer.training.defaults import (
 )
 from recbole_dancer.training.known_names import check_keys
 
-ACTIVE = "dancer_active"
-OBSERVES = "dancer_observes"  # it only adds metrics to a run of RecBole's
-NEW_ITEMS_ONLY = "dancer_new_items_only"  # not `repeatable`, which a sequence model always is
-LOADED_FOR = "dancer_loaded_for"  # a cached dataset is reused only if this is the same
 ADDED_METRICS = {*RATING_METRICS, *RANKING_METRICS} - {*metric_register.metrics_dict}
 _OWN_KEYS = Settings.tagged(~Tag.RECBOLE, but=Tag.RECBOLE)
 _CONFIGURED: dict[str, type] = {}  # the class that each name stood for in its latest Config
@@ -59,7 +60,7 @@ def attach() -> None:
     # `run_recbole` looks the class up again by its name, which finds none of a user's.
     quick_start = importlib.import_module("recbole.quick_start.quick_start")
     wrap(quick_start, "get_model", lambda stock, name: _CONFIGURED.get(name) or stock(name))
-    dataset_arguments.extend([ACTIVE, OBSERVES, LOADED_FOR, *sorted(_OWN_KEYS)])
+    dataset_arguments.extend([IS_ACTIVE, ONLY_ADDS_METRICS, CACHE_STAMP, *sorted(_OWN_KEYS)])
     for name in ADDED_METRICS:
         kind = EvaluatorType.RANKING if is_top_k(name) else EvaluatorType.VALUE
         metric_register.metric_types[name] = kind
@@ -68,12 +69,12 @@ def attach() -> None:
 
 def is_active(config: Any) -> bool:
     """Whether the run uses a model, key or metric of the plugin. Others stay plain RecBole."""
-    return isinstance(config, Config) and bool(config[ACTIVE])
+    return isinstance(config, Config) and bool(config[IS_ACTIVE])
 
 
 def takes_over(config: Any) -> bool:
     """Whether the split, the loaders and the candidates are the plugin's."""
-    return is_active(config) and not config[OBSERVES]
+    return is_active(config) and not config[ONLY_ADDS_METRICS]
 
 
 def settings_of(config: Config) -> Settings:
@@ -81,7 +82,7 @@ def settings_of(config: Config) -> Settings:
     spec = describe(config.model_class)
     keys = {*Settings.model_fields, *spec.config_keys, "tail_ratio"}
     values = {key: config[key] for key in keys if config[key] is not None}
-    return settings_for(spec, {**values, "repeatable": not config[NEW_ITEMS_ONLY]})
+    return settings_for(spec, {**values, "repeatable": not config[EXCLUDES_SEEN_ITEMS]})
 
 
 class RunConfig(Config):
@@ -98,7 +99,7 @@ class RunConfig(Config):
         except (ValueError, TypeError, RuntimeError) as error:
             raise SettingsError(f"RecBole refuses these settings: {error}") from error
         # RecBole would make this folder, and unpickle any loaders that it finds there.
-        self["checkpoint_dir"], self["dataloaders_save_path"] = ".", str(Path(os.devnull, "none"))
+        self["checkpoint_dir"], self["dataloaders_save_path"] = ".", NO_CACHE_PATH
 
     def _get_model_and_dataset(self, model: type, dataset: str) -> tuple[str, type, str]:
         return family_of(model).__name__, model, dataset
@@ -149,11 +150,11 @@ def _complete(original: Callable[..., dict[str, Any]], config: Config) -> dict[s
     if settings is None:
         return original(config)
     defaults, values = config.internal_config_dict, copy.deepcopy(settings.stated)
-    if not defaults.get(OBSERVES):
+    if not defaults.get(ONLY_ADDS_METRICS):
         defaults.update(_recbole_defaults(spec, settings, config))
     final = {**defaults, **given, **{key: settings.get(key) for key in _OWN_KEYS}, **values}
-    final[ACTIVE], final[NEW_ITEMS_ONLY] = True, not settings.repeatable
-    final[LOADED_FOR] = f"{version('recbole-dancer')} {spec.name} {final['eval_args']}"
+    final[IS_ACTIVE], final[EXCLUDES_SEEN_ITEMS] = True, not settings.repeatable
+    final[CACHE_STAMP] = f"{cache_version()} {spec.name} {final['eval_args']}"
     final["repeatable"] = settings.repeatable or spec.reads_sequences
     return final
 
@@ -177,7 +178,7 @@ def _asked_of_recbole(spec: ModelDescription, config: Config) -> Settings | None
         )
     only_scores = not spec.applies_weights and own_keys <= Settings.tagged(Tag.WEIGHTS)
     if only_scores and len(kinds) <= 1 and (observed := _observed(config)):
-        defaults[OBSERVES] = True
+        defaults[ONLY_ADDS_METRICS] = True
         return observed
     if any(map(needs_labels, metrics)):  # on ml-100k, RecBole has a threshold for context models
         given = {"threshold": defaults.get("threshold"), **given}
@@ -238,7 +239,7 @@ def _recbole_defaults(spec: ModelDescription, settings: Settings, config: Config
 def _allow_both_kinds(original: Callable[..., None], config: Config) -> None:
     """RecBole takes top-k metrics to mean full lists. On labels they rank a user's own rows."""
     final = config.final_config_dict
-    if not final.get(ACTIVE) or final["task"] != "rating":
+    if not final.get(IS_ACTIVE) or final["task"] != "rating":
         return original(config)
     metrics, final["metrics"] = final["metrics"], ["RMSE"]
     original(config)

@@ -10,14 +10,15 @@ from recbole.trainer import Trainer
 
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.description import ModelDescription
-from recbole_dancer.plugin import configuration, dataset, loaders, sampler
-from recbole_dancer.plugin.adapter import ArrayAdapter
+from recbole_dancer.plugin import configuration
 from recbole_dancer.plugin.array_trainers import ArrayTrainer, GradientTrainer
-from recbole_dancer.plugin.declarations import warn_of_misspellings
+from recbole_dancer.plugin.data import dataset, loaders, sampler
+from recbole_dancer.plugin.models.adapter import ArrayAdapter
+from recbole_dancer.plugin.models.declarations import warn_of_misspellings
+from recbole_dancer.plugin.models.descriptions import adapter_of, describe, recbole_class_of
+from recbole_dancer.plugin.patching import specialise
 from recbole_dancer.plugin.repairs import checkpoints, libraries, loading, neighbours, training
 from recbole_dancer.plugin.repairs import configuration as config_repairs
-from recbole_dancer.plugin.repairs.patching import specialise
-from recbole_dancer.plugin.specs import adapter_of, describe, recbole_class_of
 from recbole_dancer.plugin.trainer import DancerTrainer
 from recbole_dancer.threads import PROCESS_LOCK
 from recbole_dancer.training.spec import ModelRef

@@ -8,11 +8,12 @@ from recbole.trainer import Trainer
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DivergedError, SettingsError
 from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
-from recbole_dancer.plugin import fields
-from recbole_dancer.plugin.configuration import ADDED_METRICS, OBSERVES, RunConfig, settings_of
-from recbole_dancer.plugin.recbole_model import model_of
+from recbole_dancer.plugin.config_keys import ONLY_ADDS_METRICS
+from recbole_dancer.plugin.configuration import ADDED_METRICS, RunConfig, settings_of
+from recbole_dancer.plugin.data import fields
+from recbole_dancer.plugin.fitting.recbole_model import model_of
+from recbole_dancer.plugin.models.descriptions import describe
 from recbole_dancer.plugin.repairs.checkpoints import load_checkpoint
-from recbole_dancer.plugin.specs import describe
 from recbole_dancer.training.fit import Fit
 
 
@@ -51,7 +52,7 @@ class DancerTrainer(Trainer):
         if not eval_data:
             return None
         plain = {}
-        if self.config[OBSERVES]:
+        if self.config[ONLY_ADDS_METRICS]:
             plain = super().evaluate(eval_data, load_best_model, model_file, show_progress)
         elif load_best_model:
             saved = load_checkpoint(model_file or self.saved_model_file, map_location=self.device)
@@ -86,7 +87,7 @@ class DancerTrainer(Trainer):
         return self._fit
 
     def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> tuple[float, Any]:
-        if self.config[OBSERVES]:
+        if self.config[ONLY_ADDS_METRICS]:
             return super()._valid_epoch(valid_data, show_progress)
         fit = self._fitted(valid_data._dataset)
         # Only RecBole's own loop logs an epoch's other metrics.

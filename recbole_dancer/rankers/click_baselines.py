@@ -1,4 +1,4 @@
-"""Published models that take popularity out of clicks. `plugin/click_adapters.py` trains them."""
+"""Published models that take popularity out of clicks. Their adapters in `plugin/` train them."""
 
 from dataclasses import dataclass, replace
 from functools import partial

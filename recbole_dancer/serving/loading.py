@@ -18,7 +18,7 @@ def load_model(model_dir: str | Path, model: str | type | None) -> Recommender:
     elif kind is not None and issubclass(kind, Model):
         own = kind(saved.state)
     else:
-        from recbole_dancer.plugin.saved_recbole_model import RebuiltModel
+        from recbole_dancer.plugin.fitting.saved_recbole_model import RebuiltModel
 
         own = RebuiltModel(kind or saved.name, saved)
     recommender = Recommender(facts, saved, own)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from recbole_dancer.plugin import fitting
+from recbole_dancer.plugin.fitting import fit as fitting
 
 
 def trained_in_recbole(experiment, model, overrides=None):

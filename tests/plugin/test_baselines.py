@@ -12,8 +12,9 @@ import recbole_dancer
 from recbole_dancer.data.events import Events
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.plugin import click_adapters, weighted_adapters
-from recbole_dancer.plugin.recbole_model import model_of
+from recbole_dancer.plugin.fitting.recbole_model import model_of
+from recbole_dancer.plugin.models import click_baselines as click_adapters
+from recbole_dancer.plugin.models import weighted_baselines as weighted_adapters
 from tests.plugin.modules import trained_in_recbole
 
 DAY = 86_400

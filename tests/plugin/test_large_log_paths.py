@@ -15,8 +15,8 @@ from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io import table
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.models.contract import Model
-from recbole_dancer.plugin.dataset import dataset_of
-from recbole_dancer.plugin.fitting import config_for
+from recbole_dancer.plugin.data.dataset import dataset_of
+from recbole_dancer.plugin.fitting.fit import config_for
 from tests.plugin.modules import trained_in_recbole
 
 

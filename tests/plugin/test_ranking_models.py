@@ -14,7 +14,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.plugin import fields
+from recbole_dancer.plugin.data import fields
 from tests.plugin.modules import trained_in_recbole
 
 TAKE_WEIGHTS = ("BPR", "NeuMF", "LightGCN", "FM", "SASRec")

@@ -93,6 +93,34 @@ def test_a_checkpoint_of_the_first_release_opens_beside_its_caches(model):
     )
 
 
+@pytest.mark.parametrize("model", ["TMF", "BayesTMTF", "ExposureMF", "BPR"])
+def test_a_checkpoint_of_the_third_release_opens_and_resumes_beside_its_caches(model):
+    stored = Path(__file__).parents[1] / "stored/checkpoints-0.3"
+    shutil.copytree(stored, ".", dirs_exist_ok=True)
+    Path("caches").rename("saved")
+    expected = json.loads(Path("scores.json").read_bytes())[model]
+    config, loaded, _, train, _, test = load_data_and_model(f"{model}.pth")
+    resumed = Trainer(config, config.model_class(config, train.dataset))
+    resumed.resume_checkpoint(f"{model}.pth")
+
+    for trainer in (Trainer(config, loaded), resumed):
+        result = trainer.evaluate(test, load_best_model=False)
+        assert result == pytest.approx(expected["test"], abs=1e-5)
+        scores = trainer.model.predict(test.dataset.inter_feat[:10])
+        assert scores.tolist() == pytest.approx(expected["scores"], abs=1e-5)
+    resumed.epochs = resumed.start_epoch + 1
+    resumed.fit(train, saved=False)
+    assert list(resumed.train_loss_dict) == [resumed.start_epoch]
+
+
+def test_a_cache_of_an_earlier_release_is_refused_with_advice():
+    stored = Path(__file__).parents[1] / "stored/checkpoints-0.3"
+    shutil.copytree(stored, ".", dirs_exist_ok=True)
+    Path("caches").rename("saved")
+    with pytest.raises(recbole_dancer.DancerError, match=r"another release.*Delete it"):
+        create_dataset(Config("TMF", "toy", config_dict={"data_path": "data"}))
+
+
 LABELS = {"threshold": {"rating": 4}, "load_col": None, "valid_metric": "AUC"}
 LABELLED = {**LABELS, "eval_args": {"mode": "labeled"}, "train_neg_sample_args": None}
 

@@ -1,4 +1,4 @@
-"""The paper's five factor models. Here ALS fits them; `plugin/gradient_factors.py` uses Adam."""
+"""The paper's five factor models. Here ALS fits them; `plugin/models/factors.py` uses Adam."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,4 +1,7 @@
-"""Repairs to how RecBole saves and loads its checkpoints and cached datasets."""
+"""Repairs to how RecBole saves and loads its checkpoints and cached datasets.
+
+This is the only file that knows what the checkpoints of earlier releases hold.
+"""
 
 import importlib
 import os
@@ -7,81 +10,122 @@ import uuid
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
+from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
 from recbole.data import utils as data_utils
 from recbole.trainer import Trainer
 from recbole.utils import get_model, init_logger, init_seed
 
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.plugin.repairs.patching import overlay, wrap
+from recbole_dancer.models.contract import MODELS
+from recbole_dancer.plugin import config_keys
+from recbole_dancer.plugin.patching import overlay, wrap
 
+# A path at which RecBole can find no cache.
+NO_CACHE_PATH = str(Path(os.devnull, "none"))
+
+# Caches are pickles of our classes. Raise this number when those move or change their attributes.
+_CACHE_FORMAT = 2
+
+# RecBole's modules that call `torch.load`.
 _CHECKPOINT_READERS = (
-    "trainer.trainer",
-    *(f"model.general_recommender.{name}" for name in ("convncf", "nais", "neumf", "ract")),
-    "model.context_aware_recommender.kd_dagfm",
-    "model.sequential_recommender.s3rec",
+    "recbole.trainer.trainer",
+    "recbole.model.general_recommender.convncf",
+    "recbole.model.general_recommender.nais",
+    "recbole.model.general_recommender.neumf",
+    "recbole.model.general_recommender.ract",
+    "recbole.model.context_aware_recommender.kd_dagfm",
+    "recbole.model.sequential_recommender.s3rec",
 )
-# Where release 0.1.0 kept its model classes, which its checkpoints name.
-_FORMER_PACKAGE = "recbole_dancer.plugin.models."
-_FORMER_NAMES = {"TAvg": "T-Avg", "TTFPlusPlus": "TTF++"}
+
+# A checkpoint names its model's class, which earlier releases kept in other modules of the plugin.
+_PLUGIN_PACKAGE = "recbole_dancer.plugin."
+_FORMER_CLASS_NAMES = {"TAvg": "T-Avg", "TTFPlusPlus": "TTF++"}
 
 
 def apply() -> None:
-    for name in _CHECKPOINT_READERS:
-        vars(importlib.import_module(f"recbole.{name}"))["torch"] = overlay(
-            torch, load=load_checkpoint
-        )
-    for name in ("recbole.quick_start", "recbole.quick_start.quick_start"):
-        vars(importlib.import_module(name))["load_data_and_model"] = load_data_and_model
+    torch_with_full_load = overlay(torch, load=load_checkpoint)
+    for module in _CHECKPOINT_READERS:
+        vars(importlib.import_module(module))["torch"] = torch_with_full_load
+    for module in ("recbole.quick_start", "recbole.quick_start.quick_start"):
+        vars(importlib.import_module(module))["load_data_and_model"] = load_data_and_model
     data_utils.pickle = overlay(pickle, load=_load_cache)
-    wrap(Trainer, "__init__", _own_checkpoint_file)
+    wrap(Trainer, "__init__", _use_unique_checkpoint_file)
     wrap(Trainer, "_save_checkpoint", _save_atomically)
 
 
-def load_data_and_model(model_file: str | Path) -> tuple[Any, ...]:
-    """The config, the model, the dataset and the three loaders of a checkpoint.
-
-    RecBole's own imports torch as it runs, and so cannot be given another `load`.
-    """
-    saved = load_checkpoint(model_file)
-    config = saved["config"]
-    if config["dancer_active"] and version("recbole-dancer") not in str(
-        config["dancer_loaded_for"]
-    ):
-        # What another release cached has other classes, and is built again from the files.
-        config["save_dataset"] = config["save_dataloaders"] = False
-        config["dataset_save_path"] = config["dataloaders_save_path"] = str(
-            Path(os.devnull, "none")
-        )
-    init_logger(config)
-    seeding = config["seed"], config["reproducibility"]
-    init_seed(*seeding)
-    dataset = create_dataset(config)
-    loaders = data_preparation(config, dataset)
-    init_seed(*seeding)
-    model = config.model_class(config, loaders[0]._dataset).to(config["device"])
-    model.load_state_dict(saved["state_dict"])
-    model.load_other_parameter(saved.get("other_parameter"))
-    return config, model, dataset, *loaders
-
-
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.startswith(_FORMER_PACKAGE):
-            return get_model(_FORMER_NAMES.get(name, name))
-        return super().find_class(module, name)
+def cache_version() -> str:
+    """Return the text that marks a cached dataset as one which this code can unpickle."""
+    return f"{version('recbole-dancer')} (cache format {_CACHE_FORMAT})"
 
 
 def load_checkpoint(file: Any, *args: Any, **options: Any) -> Any:
-    """A checkpoint holds a Config. Other callers of torch.load keep its safe default."""
-    whole = {"weights_only": False, "pickle_module": overlay(pickle, Unpickler=_Unpickler)}
-    return torch.load(file, *args, **{**whole, **options})
+    """Do what `torch.load` does, for a RecBole checkpoint of this release or an earlier one.
+
+    A checkpoint holds a pickled Config, which torch refuses by default. Other callers of
+    `torch.load` keep that safe default.
+    """
+    options.setdefault("weights_only", False)
+    options.setdefault("pickle_module", overlay(pickle, Unpickler=_CheckpointUnpickler))
+    checkpoint = torch.load(file, *args, **options)
+    _move_posterior_to_state_dict(checkpoint)
+    return checkpoint
 
 
-def _load_cache(file: Any) -> Any:
+def load_data_and_model(model_file: str | Path) -> tuple[Any, ...]:
+    """Return a checkpoint's config, model and dataset, and its train, valid and test loaders.
+
+    It replaces RecBole's function, which imports torch as it runs and so ignores our `load`.
+    """
+    checkpoint = load_checkpoint(model_file)
+    config = checkpoint["config"]
+    _ignore_caches_of_other_releases(config)
+    init_logger(config)
+    init_seed(config["seed"], config["reproducibility"])
+    dataset = create_dataset(config)
+    train_data, valid_data, test_data = data_preparation(config, dataset)
+    init_seed(config["seed"], config["reproducibility"])
+    model = config.model_class(config, train_data._dataset).to(config["device"])
+    model.load_state_dict(checkpoint["state_dict"])
+    model.load_other_parameter(checkpoint.get("other_parameter"))
+    return config, model, dataset, train_data, valid_data, test_data
+
+
+class _CheckpointUnpickler(pickle.Unpickler):
+    """Finds the class of one of our models by its name, wherever the plugin once kept it."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        model_name = _FORMER_CLASS_NAMES.get(name, name)
+        if module.startswith(_PLUGIN_PACKAGE) and MODELS.find(model_name) is not None:
+            return get_model(model_name)
+        return super().find_class(module, name)
+
+
+def _move_posterior_to_state_dict(checkpoint: Any) -> None:
+    """Upgrade a BayesTMTF checkpoint of release 0.1.0, which kept its arrays apart from torch's."""
+    if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get("config"), Config):
+        return
+    other_parameters = checkpoint.get("other_parameter") or {}
+    if checkpoint["config"]["model"] == "BayesTMTF":
+        for name, values in other_parameters.pop("posterior", {}).items():
+            checkpoint["state_dict"][name] = torch.tensor(values)
+
+
+def _ignore_caches_of_other_releases(config: Config) -> None:
+    """Make RecBole build the data again from its files, if other code wrote this config."""
+    is_current = str(config[config_keys.CACHE_STAMP]).startswith(cache_version())
+    if config[config_keys.IS_ACTIVE] and not is_current:
+        config["save_dataset"] = False
+        config["save_dataloaders"] = False
+        config["dataset_save_path"] = NO_CACHE_PATH
+        config["dataloaders_save_path"] = NO_CACHE_PATH
+
+
+def _load_cache(file: IO[bytes]) -> Any:
+    """Unpickle a cached dataset or its loaders, or say what to do about an outdated cache."""
     try:
         return pickle.load(file)
     except (ModuleNotFoundError, AttributeError) as error:
@@ -90,24 +134,26 @@ def _load_cache(file: Any) -> Any:
         ) from error
 
 
-def _own_checkpoint_file(
-    original: Callable[..., None], trainer: Trainer, *args: Any, **kw: Any
+def _use_unique_checkpoint_file(
+    original: Callable[..., None], trainer: Trainer, *args: Any, **kwargs: Any
 ) -> None:
-    original(trainer, *args, **kw)
+    """Add a random suffix to the checkpoint's name, which two runs in one second would share."""
+    original(trainer, *args, **kwargs)
     path = Path(trainer.saved_model_file)
     trainer.saved_model_file = str(path.with_stem(f"{path.stem}-{uuid.uuid4().hex[:8]}"))
 
 
 def _save_atomically(
-    original: Callable[..., None], trainer: Trainer, epoch: int, verbose: bool = True, **kw: Any
+    original: Callable[..., None], trainer: Trainer, epoch: int, verbose: bool = True, **kwargs: Any
 ) -> None:
-    final = kw.pop("saved_model_file", trainer.saved_model_file)
-    partial = Path(f"{final}.partial")
+    """Write a checkpoint beside its file and then rename it, so an interrupt corrupts nothing."""
+    final_path = kwargs.pop("saved_model_file", trainer.saved_model_file)
+    partial_path = Path(f"{final_path}.partial")
     try:
-        original(trainer, epoch, verbose=False, saved_model_file=str(partial), **kw)
-        if partial.exists():  # in a distributed run only the first process saves
-            partial.replace(final)
+        original(trainer, epoch, verbose=False, saved_model_file=str(partial_path), **kwargs)
+        if partial_path.exists():  # In a distributed run, only the first process saves.
+            partial_path.replace(final_path)
             if verbose:
-                trainer.logger.info("Saving current: %s", final)
+                trainer.logger.info("Saving current: %s", final_path)
     finally:
-        partial.unlink(missing_ok=True)
+        partial_path.unlink(missing_ok=True)

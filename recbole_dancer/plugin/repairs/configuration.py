@@ -13,7 +13,7 @@ from recbole.utils import InputType, dataset_arguments, init_seed
 
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.config_files import parse_value
-from recbole_dancer.plugin.repairs.patching import wrap
+from recbole_dancer.plugin.patching import wrap
 
 SOURCE_STAMP = "source_stamp"
 

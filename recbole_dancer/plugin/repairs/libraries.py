@@ -10,7 +10,7 @@ from recbole.config import Config
 from recbole.trainer import hyper_tuning
 from scipy import sparse
 
-from recbole_dancer.plugin.repairs.patching import wrap
+from recbole_dancer.plugin.patching import wrap
 
 
 def apply() -> None:

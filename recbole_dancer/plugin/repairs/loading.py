@@ -15,7 +15,7 @@ from recbole.data.interaction import Interaction
 from recbole.utils import FeatureType
 
 from recbole_dancer.io.atomic import read_atomic
-from recbole_dancer.plugin.repairs.patching import overlay, wrap
+from recbole_dancer.plugin.patching import overlay, wrap
 
 _PAD = "[PAD]"
 

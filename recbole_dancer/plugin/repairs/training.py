@@ -11,7 +11,7 @@ from recbole.evaluator import Collector
 from recbole.model.general_recommender.pop import Pop
 from recbole.trainer import trainer as trainer_module
 
-from recbole_dancer.plugin.repairs.patching import wrap
+from recbole_dancer.plugin.patching import wrap
 
 
 def apply() -> None:

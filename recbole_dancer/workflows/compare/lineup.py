@@ -126,6 +126,8 @@ def _model_config(model: ModelRef, loss: type[Loss], given: Mapping[str, Any]) -
 
 
 def default_models(task: str, repeats: bool) -> list[str]:
-    from recbole_dancer.plugin.specs import default_lineup  # some of them are RecBole's
+    from recbole_dancer.plugin.models.descriptions import (
+        default_lineup,  # some of them are RecBole's
+    )
 
     return default_lineup(task, repeats)

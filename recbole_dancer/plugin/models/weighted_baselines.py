@@ -12,8 +12,8 @@ from recbole.data.interaction import Interaction
 from torch import Tensor
 
 from recbole_dancer.dancer import scores
-from recbole_dancer.plugin import fields
-from recbole_dancer.plugin.gradient_factors import FactorAdapter, take
+from recbole_dancer.plugin.data import fields
+from recbole_dancer.plugin.models.factors import FactorAdapter, take
 
 _CELLS_PER_ROW = 16  # in the pool from which batches of cells are drawn
 _CELLS_PER_BATCH_ROW = 4

@@ -11,8 +11,8 @@ from recbole_dancer.arrays import Array, Floats
 from recbole_dancer.dancer import scores
 from recbole_dancer.dancer.rating_models.factors import FactorModel
 from recbole_dancer.models.training_set import TrainingSet
-from recbole_dancer.plugin import fields
-from recbole_dancer.plugin.adapter import ArrayAdapter
+from recbole_dancer.plugin.data import fields
+from recbole_dancer.plugin.models.adapter import ArrayAdapter
 
 
 def take(table: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:

@@ -20,13 +20,13 @@ from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.models.abilities import HasItemEmbeddings
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.models.storage import IS_UNFAITHFUL, SavedModel, unfaithful
-from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
-from recbole_dancer.plugin.dataset import stock_class
-from recbole_dancer.plugin.process_state import private_state
-from recbole_dancer.plugin.recbole_model import RecBoleModel, latest_items
+from recbole_dancer.plugin.data import fields
+from recbole_dancer.plugin.data.dataset import stock_class
+from recbole_dancer.plugin.fitting.process_state import private_state
+from recbole_dancer.plugin.fitting.recbole_model import RecBoleModel, latest_items
+from recbole_dancer.plugin.models.descriptions import describe
 from recbole_dancer.plugin.registration import register
-from recbole_dancer.plugin.specs import describe
 from recbole_dancer.training.defaults import LogTraits, resolve
 from recbole_dancer.training.spec import ModelRef
 

@@ -17,12 +17,12 @@ from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.models.storage import IS_UNFAITHFUL, ITEM_TO_ITEM, unfaithful
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
-from recbole_dancer.plugin.dataset import DancerDataset, dataset_of, extended, stock_class
-from recbole_dancer.plugin.failures import explained
-from recbole_dancer.plugin.process_state import private_state
-from recbole_dancer.plugin.recbole_model import RecBoleModel, model_of
+from recbole_dancer.plugin.data.dataset import DancerDataset, dataset_of, extended, stock_class
+from recbole_dancer.plugin.fitting.failures import explained
+from recbole_dancer.plugin.fitting.process_state import private_state
+from recbole_dancer.plugin.fitting.recbole_model import RecBoleModel, model_of
+from recbole_dancer.plugin.fitting.saved_recbole_model import RebuiltModel, saved_model
 from recbole_dancer.plugin.registration import register
-from recbole_dancer.plugin.saved_recbole_model import RebuiltModel, saved_model
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.rankers.item_to_item import ItemToItem
 from recbole_dancer.settings import Settings

@@ -23,9 +23,9 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import Model, Queries
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.notices import logger
-from recbole_dancer.plugin import fields
-from recbole_dancer.plugin.failures import explained
-from recbole_dancer.plugin.process_state import private_state
+from recbole_dancer.plugin.data import fields
+from recbole_dancer.plugin.fitting.failures import explained
+from recbole_dancer.plugin.fitting.process_state import private_state
 from recbole_dancer.rankers.item_to_item import ItemToItem
 from recbole_dancer.rankers.solvers.sparse_matrix import links_state
 

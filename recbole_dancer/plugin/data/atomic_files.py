@@ -30,7 +30,7 @@ from recbole_dancer.io.table import Column
 from recbole_dancer.io.values.fields import to_propensities
 from recbole_dancer.io.values.times import parse_event_times, parse_release_dates
 from recbole_dancer.notices import logger
-from recbole_dancer.plugin.configuration import OBSERVES
+from recbole_dancer.plugin.config_keys import ONLY_ADDS_METRICS
 from recbole_dancer.settings import Settings, Tag
 from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
@@ -65,7 +65,7 @@ class LoadsAtomicFiles(Dataset):
     def _load_feat(self, path: str, source: Any) -> Any:
         if self._get_load_and_unload_col(source)[0] != set():
             layout = self.config["field_separator"], self.config["encoding"]
-            is_own = source == FeatureSource.INTERACTION and not self.config[OBSERVES]
+            is_own = source == FeatureSource.INTERACTION and not self.config[ONLY_ADDS_METRICS]
             needed = (self.config["RATING_FIELD"], self.time_field) if is_own else ()
             check_header(Path(path), *layout, needed)
         return super()._load_feat(path, source)
@@ -89,7 +89,7 @@ class LoadsAtomicFiles(Dataset):
             given.users or self._loaded_features(Path(folder, f"{name}.user"), "user"),
         )
         settings, field = self._loading.settings, self._rating_field()
-        if self.config[OBSERVES] or field != self.config["RATING_FIELD"]:
+        if self.config[ONLY_ADDS_METRICS] or field != self.config["RATING_FIELD"]:
             settings = settings.model_copy(update={"missing_rating": ()})
         if self.benchmark_filename_list:  # RecBole filters no ready-made files
             settings = settings.model_copy(update=dict.fromkeys(Settings.tagged(Tag.FILTER)))
@@ -100,7 +100,7 @@ class LoadsAtomicFiles(Dataset):
             self._raw = replace(self._raw, log=replace(log, release=self._releases(log.item_ids)))
 
     def _data_processing(self) -> None:
-        if not self.config[OBSERVES]:
+        if not self.config[ONLY_ADDS_METRICS]:
             self.feat_name_list = self._build_feat_name_list()
             frame = self.inter_feat.copy(deep=False)
             if not self.benchmark_filename_list:
@@ -120,17 +120,17 @@ class LoadsAtomicFiles(Dataset):
 
     def _parse_intervals_str(self, text: Any) -> Any:
         """RecBole passes over what is malformed, and then filters nothing."""
-        if text is not None and not self.config[OBSERVES]:
+        if text is not None and not self.config[ONLY_ADDS_METRICS]:
             within(np.zeros(0), text)
         return super()._parse_intervals_str(text)
 
     def _remove_duplication(self) -> None:
-        if self.config[OBSERVES]:
+        if self.config[ONLY_ADDS_METRICS]:
             super()._remove_duplication()
 
     def _filter_by_inter_num(self) -> None:
         """The rows are filtered already. Ids that have lost theirs lose their features too."""
-        if self.config[OBSERVES]:
+        if self.config[ONLY_ADDS_METRICS]:
             return super()._filter_by_inter_num()
         for of, field in (("user", self.uid_field), ("item", self.iid_field)):
             feat = getattr(self, f"{of}_feat")
@@ -139,7 +139,7 @@ class LoadsAtomicFiles(Dataset):
         return None
 
     def _reset_index(self) -> None:
-        if self.config[OBSERVES]:  # follow RecBole's own filters, which may also sort
+        if self.config[ONLY_ADDS_METRICS]:  # follow RecBole's own filters, which may also sort
             kept, raw = self.inter_feat.index.to_numpy(), self._raw
             self._raw = replace(raw, log=raw.log.take(kept), part=None)
         super()._reset_index()
@@ -149,7 +149,7 @@ class LoadsAtomicFiles(Dataset):
         super()._remap_ID_all()
         ids = (self.field2id_token[f][1:].astype(object) for f in (self.uid_field, self.iid_field))
         log = self._raw.log.with_ids(*ids)
-        if self.config[OBSERVES]:
+        if self.config[ONLY_ADDS_METRICS]:
             log = replace(log, row=np.arange(len(log), dtype=np.int32))
         elif log.time is not None:
             self.inter_feat[self.time_field] = log.time
@@ -181,7 +181,7 @@ class LoadsAtomicFiles(Dataset):
                 )
             return next(iter(threshold))
         is_scored = config["task"] == "rating" and (
-            config[OBSERVES] or any(map(needs_labels, config["metrics"]))
+            config[ONLY_ADDS_METRICS] or any(map(needs_labels, config["metrics"]))
         )
         takes_labels = self.label_field in frame and (
             is_scored or config["RATING_FIELD"] not in frame
@@ -190,7 +190,7 @@ class LoadsAtomicFiles(Dataset):
 
     def _screened(self, name: str, rating_field: str) -> RawLog:
         """Return the rows as a raw log, held to the rules for one. The frame keeps in step."""
-        frame, observes = self.inter_feat, self.config[OBSERVES]
+        frame, observes = self.inter_feat, self.config[ONLY_ADDS_METRICS]
 
         def locate(row: int) -> str:
             return f"{name}, line {row + 2}"

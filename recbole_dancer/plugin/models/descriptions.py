@@ -15,11 +15,12 @@ from recbole_dancer.models.contract import MODELS, Model, describe_model_class
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.models.search_space import Power, SearchSpace, grids
 from recbole_dancer.models.training_set import LossProperties
-from recbole_dancer.plugin import click_adapters, weighted_adapters
-from recbole_dancer.plugin.adapter import ArrayAdapter
-from recbole_dancer.plugin.declarations import Declared, own_keys_of
-from recbole_dancer.plugin.gradient_factors import FactorAdapter
-from recbole_dancer.plugin.stock_models import (
+from recbole_dancer.plugin.models import click_baselines as click_adapters
+from recbole_dancer.plugin.models import weighted_baselines as weighted_adapters
+from recbole_dancer.plugin.models.adapter import ArrayAdapter
+from recbole_dancer.plugin.models.declarations import Declared, own_keys_of
+from recbole_dancer.plugin.models.factors import FactorAdapter
+from recbole_dancer.plugin.models.stock import (
     GRADIENT_STAGES,
     STOCK_MODELS,
     USUAL_STOCK_MODEL,

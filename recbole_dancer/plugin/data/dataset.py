@@ -26,13 +26,14 @@ from recbole_dancer.io.loading.cleaning import HeldOutBy
 from recbole_dancer.io.loading.dividing import Loading
 from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.models.training_set import TrainingSet
-from recbole_dancer.plugin import fields
-from recbole_dancer.plugin.atomic import LoadsAtomicFiles
-from recbole_dancer.plugin.configuration import OBSERVES, is_active, settings_of
-from recbole_dancer.plugin.feature_fields import add_feature_fields
+from recbole_dancer.plugin.config_keys import ONLY_ADDS_METRICS
+from recbole_dancer.plugin.configuration import is_active, settings_of
+from recbole_dancer.plugin.data import fields
+from recbole_dancer.plugin.data.atomic_files import LoadsAtomicFiles
+from recbole_dancer.plugin.data.feature_fields import add_feature_fields
+from recbole_dancer.plugin.models.descriptions import describe
+from recbole_dancer.plugin.patching import specialise
 from recbole_dancer.plugin.repairs.loading import narrow_feature_times
-from recbole_dancer.plugin.repairs.patching import specialise
-from recbole_dancer.plugin.specs import describe
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.training.limits import check_can_train
 
@@ -57,7 +58,9 @@ class DancerDataset(Dataset):
             features = getattr(self.data.side_information, f"{source.value}s")
             if getattr(loading.side_information, f"{source.value}s"):
                 add_feature_fields(self, source, features)
-            elif features and not config[OBSERVES]:  # a dataset's own files are fields already
+            elif (
+                features and not config[ONLY_ADDS_METRICS]
+            ):  # a dataset's own files are fields already
                 self.field2source.update(dict.fromkeys(features.withheld, _OWN_SOURCE))
         birth, asked = config["birth_field"], (config["load_col"] or {"item": "*"}).values()
         if birth in self.field2source and not any(c == "*" or birth in c for c in asked):
@@ -136,7 +139,7 @@ class DancerDataset(Dataset):
 
     def build(self) -> list["DancerDataset"]:
         """Return the training, validation and test parts."""
-        if self.config[OBSERVES]:
+        if self.config[ONLY_ADDS_METRICS]:
             return self._built_by_recbole()
         spec, settings = describe(self.config.model_class), settings_of(self.config)
         check_can_train(spec, settings, self.data)
@@ -216,14 +219,14 @@ class DancerDataset(Dataset):
         for field in set(self.config["numerical_features"]) - self.field2bucketnum.keys():
             raise unknown_name("field in numerical_features", field, self.field2bucketnum)
         frame, own = self.inter_feat, {self.config["RATING_FIELD"], self.time_field}
-        own -= own if self.config[OBSERVES] else {*self.config["numerical_features"]}
+        own -= own if self.config[ONLY_ADDS_METRICS] else {*self.config["numerical_features"]}
         as_given = {field: frame[field] for field in own if field in frame}
         super()._normalize()
         if self.config["normalize_all"] or self.config["normalize_field"]:
             self.inter_feat = frame.assign(**as_given)
 
     def _set_label_by_threshold(self) -> None:
-        if self.config[OBSERVES]:
+        if self.config[ONLY_ADDS_METRICS]:
             super()._set_label_by_threshold()
 
     def _set_tokens(self, field: str, ids: Texts) -> None:
@@ -303,7 +306,7 @@ def dataset_of(config: Any, weighted_log: WeightedLog) -> DancerDataset:
 
 def _loading_in_recbole(config: Any) -> Loading:
     settings, sample = settings_of(config), config["unbiased_sample"]
-    held_out_by: HeldOutBy = "nothing" if config[OBSERVES] else "split"
+    held_out_by: HeldOutBy = "nothing" if config[ONLY_ADDS_METRICS] else "split"
     return Loading(settings, held_out_by, sample=read_log(sample) if sample else None)
 
 

@@ -14,7 +14,7 @@ from recbole_dancer.arrays import Array
 from recbole_dancer.models.abilities import train_in_steps
 from recbole_dancer.models.contract import Model, Queries
 from recbole_dancer.models.training_set import TrainingSet
-from recbole_dancer.plugin import fields
+from recbole_dancer.plugin.data import fields
 
 
 class ArrayAdapter(GeneralRecommender):
@@ -78,12 +78,6 @@ class ArrayAdapter(GeneralRecommender):
         scores = self.array_class(self.arrays()).score_queries(Queries(*asked))
         lists = torch.tensor(scores[:, : self.n_items], device=time.device)  # the log's items alone
         return lists.masked_fill_(self.birth > time[:, None], -torch.inf).view(-1)
-
-    def load_other_parameter(self, others: dict[str, Any] | None) -> None:
-        """A checkpoint of release 0.1.0 has BayesTMTF's state here."""
-        others = dict(others or {})
-        self.array_model.state.update(others.pop("posterior", {}))
-        super().load_other_parameter(others)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *more: Any) -> None:
         """The array model's state rides in torch's, so checkpoints and early stopping keep it."""

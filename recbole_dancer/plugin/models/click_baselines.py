@@ -14,9 +14,9 @@ from recbole_dancer.arrays import Floats
 from recbole_dancer.dancer import scores
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import best_half_life, decayed_counts, snapshot_times
-from recbole_dancer.plugin import fields
-from recbole_dancer.plugin.adapter import ArrayAdapter
-from recbole_dancer.plugin.gradient_factors import FactorAdapter, take
+from recbole_dancer.plugin.data import fields
+from recbole_dancer.plugin.models.adapter import ArrayAdapter
+from recbole_dancer.plugin.models.factors import FactorAdapter, take
 from recbole_dancer.rankers.base import half_life_in
 from recbole_dancer.rankers.exposure_mf import UNSEEN
 

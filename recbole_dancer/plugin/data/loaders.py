@@ -13,10 +13,10 @@ from recbole.utils import InputType
 
 from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.data.splits import LEFT_OUT
-from recbole_dancer.plugin import fields
 from recbole_dancer.plugin.configuration import RunConfig, takes_over
-from recbole_dancer.plugin.repairs.patching import wrap
-from recbole_dancer.plugin.specs import describe
+from recbole_dancer.plugin.data import fields
+from recbole_dancer.plugin.models.descriptions import describe
+from recbole_dancer.plugin.patching import wrap
 
 
 class _RowLoader(NegSampleDataLoader):

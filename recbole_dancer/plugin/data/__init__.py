@@ -1,0 +1,1 @@
+"""The dataset, the loaders and the sampler that RecBole gets when the plugin is active."""
