@@ -17,6 +17,7 @@ from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.paper.simulation.synthetic import synthetic_world
 from recbole_dancer.paper.simulation.world_settings import WORLDS
+from recbole_dancer.serving.recommender import Recommender
 
 COMMON = {"test_is_random": True, "threads": 1}
 YEARLY = {"age_unit": "year", "age_bins": list(range(7))}
@@ -104,7 +105,9 @@ def intervals(seeds, _):
             fit = Experiment.open(DataSource(log=world.log), "TMF", given).fit("TMF", {"epochs": 4})
             test = world.test
             pairs = {"user": test.user_ids[test.user], "item": test.item_ids[test.item]}
-            predicted = fit.recommender().predict(pd.DataFrame({**pairs, "time": test.time}))
+            predicted = Recommender(*fit.export()).predict(
+                pd.DataFrame({**pairs, "time": test.time})
+            )
             truth = np.mean((predicted.prediction - test.rating) ** 2)
             for metric, estimate in fit.evaluate(Part.TEST).estimates.items():
                 low, high = estimate.interval()

@@ -37,11 +37,11 @@ def gap_in_a_replay(world: World, frame: pd.DataFrame) -> tuple[float, float]:
     for system in ("first", "second"):
         lists = world.listed(system, user)
         is_hit = lists == item[:, None]
-        responses = evaluator.blank()
+        responses = evaluator.blank_responses()
         responses.query[:] = rows
         responses.lists[:] = number_in_log[lists]
         responses.value[:] = np.where(is_hit.any(axis=1), is_hit.argmax(axis=1) + 1, UNRANKED)
-        scores = evaluator.scores(responses, evaluator.targets.of_part(Part.TEST))
+        scores = evaluator.score_targets(responses, evaluator.targets.counted_in(Part.TEST))
         estimates.append(scores.estimates["ndcg@10"])
     return estimates[0].minus(estimates[1])[1]
 

@@ -4,13 +4,15 @@ They are dictionaries because that is what users get. docs/reference/outputs.md 
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal, NotRequired, TypeAlias
+from typing import Any, NotRequired, TypeAlias
 
 from typing_extensions import TypedDict  # pydantic checks only this one, before Python 3.12
 
 from recbole_dancer.dancer.propensity.calibration import CalibrationPoint as CalibrationPoint
 from recbole_dancer.dancer.propensity.cross_fitting import PropensityFit as PropensityFit
 from recbole_dancer.dancer.propensity.diagnostics import Balance as Balance
+from recbole_dancer.evaluation.backtest import BacktestSummary as BacktestSummary
+from recbole_dancer.evaluation.baselines import BaselineSummary
 from recbole_dancer.evaluation.findings.click_rate_lift import ClickRateSummary as ClickRateSummary
 from recbole_dancer.evaluation.findings.finding import Answer as Answer
 from recbole_dancer.evaluation.findings.finding import FindingSummary as FindingSummary
@@ -19,6 +21,7 @@ from recbole_dancer.evaluation.findings.score_drift import ScoreSeries as ScoreS
 from recbole_dancer.evaluation.intervals.estimates import Change as Change
 from recbole_dancer.evaluation.intervals.estimates import Difference as Difference
 from recbole_dancer.evaluation.intervals.estimates import Interval as Interval
+from recbole_dancer.evaluation.replay import ReplaySummary as ReplaySummary
 from recbole_dancer.evaluation.reweighting import ItemWeights as ItemWeights
 from recbole_dancer.evaluation.scores import ExposureSummary as ExposureSummary
 from recbole_dancer.evaluation.scores import Intervals as Intervals
@@ -52,63 +55,6 @@ ConfigValues: TypeAlias = dict[str, Any]
 # run, fit and compare
 
 
-class WindowSummary(TypedDict):
-    part: Literal["valid", "test"]
-    start: str
-    end: str
-    returning_users: int
-    new_users: int
-    unborn_share: float | None  # of returning users' targets
-    score: float | None
-    recent_popularity: float | None
-    lift: Change | None  # over recent popularity
-    lift_over_rival: Change | None  # over `simple_rival`, as in the headline
-
-
-class BacktestSummary(TypedDict):
-    metric: str
-    horizon: str
-    repeats: bool
-    tuning: list[str]  # the first and the last instant
-    windows: list[WindowSummary]
-    recent_popularity: Metrics
-    lift: Change | None
-
-
-class SimpleRival(TypedDict):
-    """The best of the simple rivals, on the test rows."""
-
-    model: str
-    metric: str
-    test: Metrics
-    change: Change | None  # the tested model's score over this one's, less 1
-
-
-class Stretch(TypedDict):
-    """A quarter of a replay's test queries, with the model's score under each feed."""
-
-    seconds_after_fit: float  # of its last query
-    updates: float | None
-    history: float | None
-    nothing: float | None
-    history_change: Change | None  # the score with the history over that with updates, less 1
-
-
-class ReplaySummary(TypedDict):
-    """How one model does on request, when it gets updates, only the user's history, or nothing."""
-
-    model: str
-    metric: str
-    queries: int  # in the test
-    start: str
-    repeats: bool
-    test: dict[str, Metrics]  # by feed
-    gain_over: dict[str, Change | None]  # of updates over each other feed
-    stretches: list[Stretch]
-    rivals: dict[str, Metrics]  # the live baselines, with updates
-    simple_rival: SimpleRival
-
-
 class RunSummary(Provenance, ListDetails):
     model: str
     task: str
@@ -124,7 +70,7 @@ class RunSummary(Provenance, ListDetails):
     findings: NotRequired[dict[str, FindingSummary]]  # on impressions
     backtest: NotRequired[BacktestSummary]
     replay: NotRequired[ReplaySummary]
-    simple_rival: NotRequired[SimpleRival]
+    simple_rival: NotRequired[BaselineSummary]
 
 
 class FittedLogSummary(LogSummary):
@@ -216,7 +162,7 @@ class TaskComparison(TypedDict):
     test: Metrics
     models: list[ModelSummary]
     failed: list[Failure]
-    simple_rival: SimpleRival
+    simple_rival: BaselineSummary
     data: SplitSummary
     weights: Weights
     backtest: NotRequired[BacktestSummary]

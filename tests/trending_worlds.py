@@ -68,11 +68,11 @@ def backtested(frame: pd.DataFrame, systems: tuple[BestSellers, ...]) -> list[Es
 
     estimates = []
     for system in systems:
-        weekly = [system.listed(frame, window.start) for window in experiment.backtest.windows]
+        weekly = [system.listed(frame, window.start) for window in experiment.splitter.windows]
         lists = np.array(weekly)[targets.window]
         is_hit = lists == item_ids[log.item[targets.row], None]
-        responses = evaluator.blank()
+        responses = evaluator.blank_responses()
         responses.lists[:] = number_in_log[lists]
         responses.value[:] = np.where(is_hit.any(axis=1), is_hit.argmax(axis=1) + 1, UNRANKED)
-        estimates.append(evaluator.tested(responses).test.estimates["ndcg@10"])
+        estimates.append(evaluator.score_responses(responses).test.estimates["ndcg@10"])
     return estimates

@@ -1,224 +1,390 @@
-"""The backtest: at each of several cuts, train on the past alone and list what exists then."""
+"""The backtest: at each of several cutoffs, train on the past and rank the items that exist."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from typing_extensions import TypedDict
 
-from recbole_dancer.arrays import Ints, Mask
+from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.ages import earliest_per_group
 from recbole_dancer.data.events import Events
-from recbole_dancer.data.leaks import without_leaks
-from recbole_dancer.data.log import Log, concatenate
+from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
-from recbole_dancer.data.splits import LEFT_OUT, Part, Split, date_split
+from recbole_dancer.data.splits import LEFT_OUT, Part, Split
 from recbole_dancer.data.windows import Window, default_horizon, last_windows
 from recbole_dancer.durations import duration_in_words, format_duration
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.splitters import Fold, Targets, warn_of_repeats
+from recbole_dancer.evaluation.baselines import POPULARITY_BASELINE, best_baseline, lift
+from recbole_dancer.evaluation.cutoffs import fold_before, log_before, split_at
+from recbole_dancer.evaluation.intervals.estimates import MIN_USERS, Change
+from recbole_dancer.evaluation.scores import ModelEvaluation
+from recbole_dancer.evaluation.splitters import Fold, Holdout, Splitter, Targets, warn_of_repeats
 from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts
-from recbole_dancer.io.loading.promotions import promoted_picks
-from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings
 
-_USUAL_WINDOWS, _MOST_WINDOWS = 3, 12
-_MOST_SHORT_WINDOWS = 5  # each costs a fit, so past this a horizon that was not given is doubled
-_LEAST_TRAINING = 0.05  # of the rows, before the first cut
-_FEW_RETURN = 0.1  # of the picks
+_DEFAULT_TEST_WINDOWS = 3
+_MAX_TEST_WINDOWS = 12  # when their number grows to find enough users
+_MAX_SHORT_WINDOWS = 5  # each window costs a fit, so past this a default horizon is doubled
 _ENOUGH_USERS = 100  # in each of tuning, validation and testing
+_MIN_TRAINING_SHARE = 0.05  # of all rows, before the first cutoff
+_MIN_TUNING_TRAINING_SHARE = 0.7  # of the rows up to the end of the tuning period, before it
+_MIN_RETURNING_SHARE = 0.1  # of the targets; with fewer, a backtest is not chosen by default
 
 
 class NoBacktest(SettingsError):
     """This log or these settings allow no backtest."""
 
 
+class WindowSummary(TypedDict):
+    part: Literal["valid", "test"]
+    start: str
+    end: str
+    returning_users: int
+    new_users: int
+    unborn_share: float | None  # of returning users' targets, those of items born after the cutoff
+    score: float | None
+    recent_popularity: float | None
+    lift: Change | None  # over recent popularity
+    lift_over_rival: Change | None  # over the best simple baseline, as in the headline
+
+
+class BacktestSummary(TypedDict):
+    metric: str
+    horizon: str
+    repeats: bool
+    tuning: list[str]  # the first and the last instant
+    windows: list[WindowSummary]
+    recent_popularity: dict[str, float]
+    lift: Change | None
+
+
 @dataclass(frozen=True)
-class Backtest:
+class Backtest(Splitter):
     """A period to tune on, then the validation windows, then as many test windows."""
 
     weighted_log: WeightedLog
-    settings: Settings
-    horizon: float
-    tuning: Window
-    windows: list[Window]
     targets: Targets
+    settings: Settings
+    horizon: float  # the length of a window, in seconds
+    tuning_period: Window
+    windows: list[Window]
+
+    has_cutoffs = True
 
     @classmethod
-    def of(cls, data: SplitLog, settings: Settings, is_asked: bool = True) -> "Backtest":
-        """Place the windows at the end of the log, or raise NoBacktest and say why not.
+    def from_log(cls, data: SplitLog, settings: Settings, is_required: bool = True) -> "Backtest":
+        """Place the windows at the end of the log, or raise `NoBacktest` with the reason.
 
-        Unless it `is_asked` for, it also declines a log in which few users come back.
+        Unless the backtest `is_required`, a log in which few users come back is declined too.
         """
-        log, events, repeats = data.log, Events.from_log(data.log), settings.repeatable
-        count = settings.windows or _USUAL_WINDOWS
-        horizon = settings.horizon_seconds or default_horizon(events, 2 * count + 1)
-        if not settings.windows:
-            count, horizon = _for_enough_users(events, horizon, repeats, not settings.horizon)
-        on_clock = last_windows(events.end, horizon, 2 * count + 1)
-        tuning, *windows = (
-            Window(*events.clock.to_calendar_time(np.array(astuple(w)))) for w in on_clock
-        )
-        asked = f"With windows={count} and horizon={format_duration(horizon)},"
-        if np.mean(events.time < on_clock[0].start) < _LEAST_TRAINING:
+        layout = _Layout.choose(Events.from_log(data.log), settings)
+        layout.check_training_rows()
+        tuning_period, *windows = layout.dated_windows()
+
+        interactions = _interactions_in(data.log, windows, settings)
+        targets = interactions.listable(settings.repeatable)
+        layout.check_users_return(targets, interactions.is_repeat, settings.repeatable)
+        is_returning = interactions.targets.is_counted
+        if not is_required and is_returning.mean() < _MIN_RETURNING_SHARE:
             raise NoBacktest(
-                f"{asked} testing, validation and tuning take {2 * count + 1} windows, which "
-                f"leave next to nothing to train on: the log spans "
-                f"{duration_in_words(events.span)}. Ask "
-                "for fewer or shorter ones."
+                f"{layout.preamble} only {is_returning.mean():.0%} of the interactions are by "
+                "users who come back."
             )
-        every, repeated = _picks(log, windows, settings)
-        targets = every.take(~repeated | repeats)
-        n_empty = sum(not len(events.time[events.between(w.start, w.end)]) for w in on_clock[1:])
-        pause = f" {n_empty} of the {len(windows)} windows hold no row, as the log has gaps."
-        for part, name in ((Part.VALID, "validation"), (Part.TEST, "test")):
-            if not targets.of_part(part).any():
-                raise NoBacktest(
-                    f"{asked} no user comes back in the {name} windows"
-                    f"{'' if repeats else ' for an item that is new to them'}."
-                    f"{pause * bool(n_empty)} If users do come back, try a longer horizon"
-                    f"{'' if repeats or not repeated.any() else ', or repeatable=true'}."
-                )
-        if not is_asked and every.counts.mean() < _FEW_RETURN:
-            raise NoBacktest(
-                f"{asked} only {every.counts.mean():.0%} of the picks are by users who come back."
+        if layout.note_on_gaps:
+            logger.warning(
+                "%s%s A longer horizon would fill them.", layout.preamble, layout.note_on_gaps
             )
-        if n_empty:
-            logger.warning("%s%s A longer horizon would fill them.", asked, pause)
-        warn_of_repeats(repeated[every.counts], settings)
-        logger.info("Backtesting lists on %d windows of %s.", count, duration_in_words(horizon))
-        weighted_log = cut_at(data, windows[0].start, windows[count].start)
-        return cls(
-            weighted_log, settings, horizon, _stretched(log, tuning, settings), windows, targets
+        warn_of_repeats(interactions.is_repeat[is_returning], settings)
+
+        n_tests = layout.n_test_windows
+        logger.info(
+            "Backtesting lists on %d windows of %s.", n_tests, duration_in_words(layout.horizon)
         )
+        weighted_log = split_at(data, windows[0].start, windows[n_tests].start)
+        tuning_period = _extend_tuning_period(data.log, tuning_period, settings)
+        return cls(weighted_log, targets, settings, layout.horizon, tuning_period, windows)
 
     @property
-    def n_tests(self) -> int:
+    def n_windows(self) -> int:
+        return len(self.windows)
+
+    @property
+    def n_test_windows(self) -> int:
         return len(self.windows) // 2
 
     def folds(self) -> Iterator[Fold]:
         for number in np.unique(self.targets.window):
-            cut, entries = self.windows[number].start, self.targets.window == number
-            yield fold_before(self.weighted_log.data, self.settings, cut, entries)
+            cutoff = self.windows[number].start
+            yield fold_before(self.data, self.settings, cutoff, self.targets.window == number)
 
-    def for_tuning(self) -> WeightedLog | None:
-        return tuning_rows(self.weighted_log.data, self.settings, self.tuning)
+    def implied_settings(self) -> dict[str, Any]:
+        return {"horizon": format_duration(self.horizon)}
+
+    def for_tuning(self, stops_early: bool) -> Splitter | None:
+        return holdout_on_period(self.data, self.settings, self.tuning_period)
+
+    def item_coverage(self, lists: Ints) -> float:
+        """Return the share of existing items that some list holds, averaged over test windows."""
+        shares = []
+        for number in range(self.n_test_windows, self.n_windows):
+            in_window = self.targets.is_counted & (self.targets.window == number)
+            if in_window.any():
+                existing_items = np.flatnonzero(self._item_birth < self.windows[number].start) + 1
+                shares.append(np.isin(existing_items, lists[in_window]).mean())
+        return float(np.mean(shares))
+
+    def warn_of_repeats(self, settings: Settings) -> None:
+        """Do nothing, as `from_log` has warned already."""
+
+    def test_window_numbers(self, time: Floats) -> Ints:
+        starts = [window.start for window in self.windows[self.n_test_windows :]]
+        return np.searchsorted(starts, time, side="right")
+
+    def prediction_columns(self, selected: Ints) -> dict[str, Array]:
+        return {
+            "window": self.test_window_numbers(self.targets.time[selected]),
+            "returning": self.targets.is_counted[selected],
+        }
+
+    def repeatable_settings(self) -> dict[str, Any]:
+        return {"windows": self.n_test_windows}
+
+    def summarise(
+        self,
+        model: str,
+        tested: ModelEvaluation,
+        baselines: Mapping[str, ModelEvaluation],
+        metric: str,
+    ) -> dict[str, Any]:
+        """Describe the windows, with the model's lift over popularity and the best baseline."""
+        popularity = baselines[POPULARITY_BASELINE]
+        best = baselines[best_baseline(baselines, metric)]
+        summary: BacktestSummary = {
+            "metric": metric,
+            "horizon": format_duration(self.horizon),
+            "repeats": self.settings.repeatable,
+            "tuning": [format_date(self.tuning_period.start), format_date(self.tuning_period.end)],
+            "windows": [
+                self._summarise_window(number, tested, popularity, best)
+                for number in range(self.n_windows)
+            ],
+            "recent_popularity": popularity.test.metrics,
+            "lift": lift(tested.test.estimates.get(metric), popularity.test.estimates.get(metric)),
+        }
+        return {"backtest": summary}
+
+    def _summarise_window(
+        self,
+        number: int,
+        tested: ModelEvaluation,
+        popularity: ModelEvaluation,
+        best: ModelEvaluation,
+    ) -> WindowSummary:
+        """Describe one window's users, and a model's score there beside two baselines'."""
+        log = self.data.log
+        window = self.windows[number]
+        in_window = self.targets.window == number
+        returning_rows = self.targets.row[in_window & self.targets.is_counted]
+        cold_start_rows = self.targets.row[in_window & ~self.targets.is_counted]
+        is_unborn = self._item_birth[log.item[returning_rows]] >= window.start
+
+        score = tested.by_window[number]
+        popularity_score = popularity.by_window[number]
+        has_enough_users = score is not None and score.n_users >= MIN_USERS
+        return {
+            "part": "test" if number >= self.n_test_windows else "valid",
+            "start": format_date(window.start),
+            "end": format_date(window.end),
+            "returning_users": len(np.unique(log.user[returning_rows])),
+            "new_users": len(np.unique(log.user[cold_start_rows])),
+            "unborn_share": float(is_unborn.mean()) if len(is_unborn) else None,
+            "score": score.value if score else None,
+            "recent_popularity": popularity_score.value if popularity_score else None,
+            "lift": lift(score, popularity_score) if has_enough_users else None,
+            "lift_over_rival": lift(score, best.by_window[number]) if has_enough_users else None,
+        }
+
+    @cached_property
+    def _item_birth(self) -> Floats:
+        """The time of each item's first row."""
+        log = self.data.log
+        return earliest_per_group(log.item, log.time_or_zero, log.n_items)
 
 
-def tuning_rows(data: SplitLog, settings: Settings, window: Window) -> WeightedLog | None:
-    """Return the rows up to a window's end, of which returning users' picks in it validate.
+def holdout_on_period(data: SplitLog, settings: Settings, period: Window) -> Holdout | None:
+    """Return a holdout that trains before the period, and validates on returning users in it.
 
-    It is None if no user comes back in the window.
+    It holds no row after the period. Return None if no user comes back in the period.
     """
-    past = log_before(data, settings, window.end, counted_until=window.start)
-    rows = _returning_picks(past.log, window, settings)
-    part = np.where(past.log.time_or_zero < window.start, Part.TRAIN, LEFT_OUT).astype(np.int8)
-    part[rows] = Part.VALID
-    split = Split(part, by_time=True, cutoff=np.nextafter(window.start, -np.inf))
-    return WeightedLog(past.with_split(split)) if len(rows) else None
+    past = log_before(data, settings, period.end, counted_until=period.start)
+    valid_rows = _rows_of_returning_users(past.log, period, settings)
+    if not len(valid_rows):
+        return None
+    part = np.where(past.log.time_or_zero < period.start, Part.TRAIN, LEFT_OUT).astype(np.int8)
+    part[valid_rows] = Part.VALID
+    split = Split(part, by_time=True, cutoff=np.nextafter(period.start, -np.inf))
+    return Holdout.from_split(WeightedLog(past.with_split(split)))
 
 
-def fold_before(data: SplitLog, settings: Settings, cut: float, entries: Mask) -> Fold:
-    past = log_before(data, settings, cut)
-    past = past.with_split(past.split)
-    return Fold(WeightedLog(past), entries, past.split.part)
+@dataclass(frozen=True)
+class _Layout:
+    """The number and the length of the windows, on the events' clock, which skips long pauses."""
+
+    events: Events
+    n_test_windows: int
+    horizon: float
+
+    @classmethod
+    def choose(cls, events: Events, settings: Settings) -> "_Layout":
+        """Return the layout that the settings ask for, with what they leave open fitted to the log.
+
+        The windows grow in number, and then in length, until validation and testing each have
+        enough users, or until they would hold half of the rows.
+        """
+        count = settings.windows or _DEFAULT_TEST_WINDOWS
+        horizon = settings.horizon_seconds or default_horizon(events, 2 * count + 1)
+        layout = cls(events, count, horizon)
+        if settings.windows:
+            return layout
+
+        first_seen = earliest_per_group(events.user, events.time, events.n_users)
+        median_time = events.time[len(events) // 2]
+        while layout.n_test_windows < _MAX_TEST_WINDOWS:
+            if layout._has_enough_users(first_seen, settings.repeatable):
+                break
+            if layout.n_test_windows == _MAX_SHORT_WINDOWS and not settings.horizon:
+                larger = cls(events, _DEFAULT_TEST_WINDOWS, 2 * layout.horizon)
+            else:
+                larger = cls(events, layout.n_test_windows + 1, layout.horizon)
+            if events.end - len(larger.windows) * larger.horizon < median_time:
+                break
+            layout = larger
+        return layout
+
+    @cached_property
+    def windows(self) -> list[Window]:
+        """The tuning period, the validation windows and the test windows, in that order."""
+        return last_windows(self.events.end, self.horizon, 2 * self.n_test_windows + 1)
+
+    def dated_windows(self) -> list[Window]:
+        """Return `windows` in the log's real times."""
+        to_dates = self.events.clock.to_calendar_time
+        return [Window(*to_dates(np.array([window.start, window.end]))) for window in self.windows]
+
+    @property
+    def preamble(self) -> str:
+        """The words that open a message about this layout."""
+        return f"With windows={self.n_test_windows} and horizon={format_duration(self.horizon)},"
+
+    @cached_property
+    def note_on_gaps(self) -> str:
+        """A sentence on how many windows hold no row, or an empty string if all hold some."""
+        events = self.events
+        scored = self.windows[1:]
+        sizes = [len(events.time[events.between(window.start, window.end)]) for window in scored]
+        if all(sizes):
+            return ""
+        return f" {sizes.count(0)} of the {len(scored)} windows hold no row, as the log has gaps."
+
+    def check_training_rows(self) -> None:
+        """Raise `NoBacktest` if too few rows come before the first window."""
+        if np.mean(self.events.time < self.windows[0].start) < _MIN_TRAINING_SHARE:
+            raise NoBacktest(
+                f"{self.preamble} testing, validation and tuning take {len(self.windows)} windows, "
+                "which leave next to nothing to train on: the log spans "
+                f"{duration_in_words(self.events.span)}. Ask for fewer or shorter ones."
+            )
+
+    def check_users_return(self, targets: Targets, is_repeat: Mask, allows_repeats: bool) -> None:
+        """Raise `NoBacktest` unless validation and testing each have a returning user's target."""
+        condition = "" if allows_repeats else " for an item that is new to them"
+        remedy = "a longer horizon"
+        if is_repeat.any() and not allows_repeats:
+            remedy += ", or repeatable=true"
+        for part, name in ((Part.VALID, "validation"), (Part.TEST, "test")):
+            if not targets.counted_in(part).any():
+                raise NoBacktest(
+                    f"{self.preamble} no user comes back in the {name} windows{condition}."
+                    f"{self.note_on_gaps} If users do come back, try {remedy}."
+                )
+
+    def _has_enough_users(self, first_seen: Floats, allows_repeats: bool) -> bool:
+        """Return whether validation and testing each have enough returning users."""
+        events = self.events
+
+        def count_returning_users(windows: Sequence[Window]) -> int:
+            returning: set[int] = set()
+            for window in windows:
+                rows = events.between(window.start, window.end)
+                user = events.user[rows]
+                if not allows_repeats:
+                    user = user[events.is_first[rows]]
+                returning.update(np.unique(user[first_seen[user] < window.start]).tolist())
+            return len(returning)
+
+        validation = self.windows[1 : 1 + self.n_test_windows]
+        test = self.windows[1 + self.n_test_windows :]
+        return min(count_returning_users(validation), count_returning_users(test)) >= _ENOUGH_USERS
 
 
-def cut_at(data: SplitLog, valid: float, test: float) -> WeightedLog:
-    """Return the whole log, split at the first instants of validation and of testing.
+class _Interactions(NamedTuple):
+    """Each user's distinct items in each window. Those of returning users are counted."""
 
-    No repeat is merged here: a later row must not stand for an earlier one.
+    targets: Targets
+    is_repeat: Mask  # whether the user had the item before the window
+
+    def listable(self, allows_repeats: bool) -> Targets:
+        """Return the targets that a list may hold."""
+        return self.targets if allows_repeats else self.targets.take(~self.is_repeat)
+
+
+def _interactions_in(log: Log, windows: Sequence[Window], settings: Settings) -> _Interactions:
+    """Return each user's distinct items in each of some consecutive windows.
+
+    Items born after a window's start are included. Users and items that the filters would have
+    removed at its start are not.
     """
-    split = date_split(data.log.time_or_zero, [valid, test])
-    side_information = without_leaks(data.side_information, data.log, split.part)
-    return WeightedLog(
-        replace(data, split=split, side_information=side_information, impressions=None)
-    )
+    time = log.time_or_zero
+    starts = np.array([window.start for window in windows])
+    pair, distinct_pairs = pd.factorize(log.pair)
 
-
-def log_before(
-    data: SplitLog, settings: Settings, cut: float, counted_until: float = np.inf
-) -> SplitLog:
-    """Return the log as it stood at the cut, filtered by what was known of it then."""
-    past = RawLog(
-        data.log.take(data.log.time_or_zero < cut),
-        [data.excluded_rows] if data.excluded_rows else [],
-    )
-    if settings.promotions and past.log.is_promoted is not None:
-        past = replace(past, log=replace(past.log, is_promoted=None), reading=data.read_options)
-        past = past.without(promoted_picks(past, settings.promotions, quiet=True), "promoted")
-    keep = passes_counts(past.log, settings, past.log.time_or_zero < counted_until)
-    if not keep.any():
-        raise SettingsError(f"The filters leave no row before {format_date(cut)}. Relax them.")
-    past = past.without(~keep, "filtered")
-    aside = concatenate(past.set_aside) if past.set_aside else None
-    return data.truncated_to(past.log, aside and aside.take(aside.time_or_zero < cut), settings)
-
-
-def _for_enough_users(
-    events: Events, horizon: float, repeats: bool, may_lengthen: bool
-) -> tuple[int, float]:
-    """Return a number of windows and a horizon that give validation and testing enough users.
-
-    They grow until that holds, or until the windows would hold half of the rows.
-    """
-    first_seen = earliest_per_group(events.user, events.time, events.n_users)
-
-    def n_users(windows: Sequence[Window]) -> int:
-        returning: set[int] = set()
-        for window in windows:
-            rows = events.between(window.start, window.end)
-            user = events.user[rows] if repeats else events.user[rows][events.is_first[rows]]
-            returning.update(np.unique(user[first_seen[user] < window.start]).tolist())
-        return len(returning)
-
-    count = _USUAL_WINDOWS
-    while count < _MOST_WINDOWS:
-        windows = last_windows(events.end, horizon, 2 * count)
-        if min(n_users(windows[:count]), n_users(windows[count:])) >= _ENOUGH_USERS:
-            break
-        lengthens = may_lengthen and count == _MOST_SHORT_WINDOWS
-        more, longer = (_USUAL_WINDOWS, 2 * horizon) if lengthens else (count + 1, horizon)
-        if events.end - (2 * more + 1) * longer < events.time[len(events) // 2]:
-            break
-        count, horizon = more, longer
-    return count, horizon
-
-
-def _picks(log: Log, windows: Sequence[Window], settings: Settings) -> tuple[Targets, Mask]:
-    """Return each user's distinct items in each window, and which of them the user had before.
-
-    Items born after the cut are among them. Users and items that the filters removed are not.
-    """
-    time, starts = log.time_or_zero, np.array([window.start for window in windows])
-    pair, pairs = pd.factorize(log.pair)
     rows = np.flatnonzero((starts[0] <= time) & (time < windows[-1].end) & log.is_organic)
     rows = rows[np.argsort(time[rows], kind="stable")]
-    window = starts.searchsorted(time[rows], "right") - 1
-    is_target = ~pd.Index(window * len(pairs) + pair[rows]).duplicated()
-    for number, start in enumerate(starts if depends_on_other_rows(settings) else ()):
-        is_target &= (window != number) | passes_counts(log, settings, time < start)[rows]
-    rows, window = rows[is_target], window[is_target]
+    window = starts.searchsorted(time[rows], side="right") - 1
+    is_target = ~pd.Index(window * len(distinct_pairs) + pair[rows]).duplicated()
+    if depends_on_other_rows(settings):
+        for number, start in enumerate(starts):
+            is_target &= (window != number) | passes_counts(log, settings, time < start)[rows]
+    rows = rows[is_target]
+    window = window[is_target]
+
     part = np.where(window < len(windows) // 2, Part.VALID, Part.TEST)
-    returning = earliest_per_group(log.user, time, log.n_users)[log.user[rows]] < starts[window]
-    repeated = earliest_per_group(pair, time, len(pairs))[pair[rows]] < starts[window]
-    return Targets(rows, part, window, starts[window], returning), repeated
+    cutoff = starts[window]
+    is_returning = earliest_per_group(log.user, time, log.n_users)[log.user[rows]] < cutoff
+    is_repeat = earliest_per_group(pair, time, len(distinct_pairs))[pair[rows]] < cutoff
+    return _Interactions(Targets(rows, part, window, cutoff, is_returning), is_repeat)
 
 
-def _returning_picks(log: Log, window: Window, settings: Settings) -> Ints:
-    picks, repeated = _picks(log, [window], settings)
-    return picks.row[picks.counts & (~repeated | settings.repeatable)]
+def _rows_of_returning_users(log: Log, window: Window, settings: Settings) -> Ints:
+    """Return the window's rows that a list could hold, of users who have an earlier row."""
+    targets = _interactions_in(log, [window], settings).listable(settings.repeatable)
+    return targets.row[targets.is_counted]
 
 
-def _stretched(log: Log, window: Window, settings: Settings) -> Window:
-    """Double a window's length backwards until it has enough users, or leaves too few rows."""
+def _extend_tuning_period(log: Log, period: Window, settings: Settings) -> Window:
+    """Double a period backwards until it has enough users, or would leave too few rows before."""
     time = log.time_or_zero
-    while len(np.unique(log.user[_returning_picks(log, window, settings)])) < _ENOUGH_USERS:
-        longer = Window(2 * window.start - window.end, window.end)
-        if (time < longer.start).sum() < 0.7 * (time < window.end).sum():
-            break
-        window = longer
-    return window
+    min_training_rows = _MIN_TUNING_TRAINING_SHARE * (time < period.end).sum()
+    while True:
+        users = np.unique(log.user[_rows_of_returning_users(log, period, settings)])
+        longer = Window(2 * period.start - period.end, period.end)
+        if len(users) >= _ENOUGH_USERS or (time < longer.start).sum() < min_training_rows:
+            return period
+        period = longer

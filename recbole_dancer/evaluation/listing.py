@@ -1,81 +1,215 @@
-"""Asking a model for each held-out user's list, as `recommend` would, and ranking the targets."""
+"""Making a model's top-k list for each held-out query, as `recommend` would, and ranking targets.
+
+Users and items are numbered from 1 here, in the scorer's order, and 0 is one that it lacks.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from recbole_dancer.arrays import Ints, Mask, Texts
-from recbole_dancer.data.log import Log
+from recbole_dancer.data.log import Log, indices_of
+from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.evaluation.metrics.ranking import ranks_of
-from recbole_dancer.evaluation.replay import Playback
+from recbole_dancer.evaluation.off_policy.policy import Policy
+from recbole_dancer.evaluation.playback import Playback
+from recbole_dancer.evaluation.responses import Responses, TrainedModel, query_ids
+from recbole_dancer.evaluation.splitters import Splitter
 from recbole_dancer.models.contract import SCORES_AT_ONCE, Queries
+from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.lists import Request
 from recbole_dancer.models.scorer import Scorer
 from recbole_dancer.models.top import top_items
+from recbole_dancer.settings import Settings, modes_in
 
-_QUERIES_AT_ONCE = 256
+_MAX_QUERIES_PER_BLOCK = 256
+
+
+def rank_targets(
+    model: TrainedModel,
+    splitter: Splitter,
+    settings: Settings,
+    part: Part,
+    is_target: Mask,
+    responses: Responses,
+) -> None:
+    """Fill in `responses` with the model's lists and ranks for some targets of one part."""
+    data = splitter.data
+    scorer = model.scorer(part)
+    updates = scorer.updates
+    rows = splitter.targets.row[is_target]
+    log = data.log.take(rows)
+    time = splitter.targets.time[is_target]
+
+    # A sequence model whose log holds the held-out rows makes a separate list for each of them.
+    reads_earlier_rows = model.reads_sequences and model.data.log is data.log
+    if reads_earlier_rows or splitter.is_real_time:
+        responses.query[is_target] = rows
+        time = log.time_or_zero
+    playback = splitter.playback(part, updates)
+    if playback is None:
+        time = time.clip(max=updates.fit_end)
+
+    query_id = responses.query[is_target]
+    by_time = np.lexsort((query_id, time))
+    target_query = np.empty(len(rows), np.int64)
+    target_query[by_time] = pd.factorize(query_id[by_time])[0]
+    _, first_target = np.unique(target_query, return_index=True)
+
+    item_ids = updates.items.all
+    renumbered = log.with_ids(np.array(updates.users.all, object), np.array(item_ids, object))
+    queries = scorer.queries(renumbered.user[first_target] + 1, time[first_target])
+    is_known = None
+    if reads_earlier_rows:
+        queries = replace(queries, row=log.take(first_target).row)
+        is_known = data.has_history[rows[first_target]]
+
+    sampler = None
+    mode = modes_in(settings.eval_args)[part.name.lower()]
+    if mode != "full" and not splitter.has_cutoffs:
+        seen = model.data.log.take((model.roles != LEFT_OUT) & (model.roles <= part))
+        sampler = _NegativeSampler(mode, seen, len(item_ids) + 1, [data.seed, part])
+
+    user_ids = log.user_ids[log.user[first_target]]
+    batch = _QueryBatch(queries, user_ids, is_known, target_query, renumbered.item + 1)
+    listed = _make_lists(scorer, batch, _request(settings, max(settings.topk)), sampler, playback)
+    item_in_log = np.r_[0, indices_of(item_ids, log.item_ids) + 1]
+    responses.value[is_target] = listed.target_rank
+    responses.lists[is_target] = item_in_log[listed.top_items][target_query]
+    responses.candidates[is_target] = listed.n_candidates[target_query]
+
+
+def policy_on_impressions(scorer: Scorer, impressions: Log, settings: Settings) -> Policy:
+    """Return the policy that shows each user the model's list from before these impressions."""
+    updates = scorer.updates
+    time = min(impressions.time_or_zero.min(), updates.fit_end)
+    item_ids = updates.items.all
+    queries = scorer.queries(updates.users.find(impressions.user_ids), time)
+    batch = _QueryBatch(queries, impressions.user_ids)
+    lists = _make_lists(scorer, batch, _request(settings, settings.topk[0])).top_items
+    # An item that was never shown gets the number after the last that was, and an empty slot -1.
+    shown_item = indices_of(item_ids, impressions.item_ids) % (impressions.n_items + 1)
+    return Policy.from_lists(np.r_[-1, shown_item][lists])
+
+
+def mark_unlistable(splitter: Splitter, items: Ints, allows_repeats: bool) -> Mask:
+    """Mark the items that `recommend` would not offer to each test target's user.
+
+    `items` has a row for each target, and holds the log's items from 1, or 0 for none.
+    """
+    log = splitter.data.log
+    targets = splitter.targets
+    query = query_ids(splitter)
+    stride = log.n_items + 1  # so that one number stands for a (query, item) pair
+
+    barred_pairs = [np.zeros(0, np.int64)]
+    for fold in splitter.folds():
+        tested = np.flatnonzero(fold.is_target & (targets.part == Part.TEST))
+        one_per_query = tested[np.unique(query[tested], return_index=True)[1]]
+        facts = LogFacts.of(fold.weighted_log.data, fold.roles, Part.TEST, rates=False)
+        user_ids = log.user_ids[log.user[targets.row[one_per_query]]]
+        users = indices_of(user_ids, facts.user_ids) + 1
+        item_in_log = np.r_[0, indices_of(facts.item_ids, log.item_ids) + 1]
+        for query_id, user_id, user in zip(query[one_per_query], user_ids, users, strict=True):
+            barred_items = facts.unlistable(user, user_id, allows_repeats)
+            barred_pairs.append(query_id * stride + item_in_log[barred_items])
+    is_barred = np.isin(query[:, None] * stride + items, np.concatenate(barred_pairs))
+    return is_barred & (items > 0)
 
 
 @dataclass(frozen=True)
-class Listing:
-    """Lists to be made by one scorer. Users and items are its positions, and 0 if it has none."""
+class _QueryBatch:
+    """Queries in order of time, with the targets whose ranks are wanted."""
 
-    scorer: Scorer
-    queries: Queries  # in order of time, as those that are close are scored together
-    names: Texts  # of each query's user
-    is_known: Mask | None  # whether the model knows the user; by default, if it trained on them
-    line: Ints  # for each target, its query
-    item: Ints  # for each target
-    playback: Playback | None = None  # of the rows that come between the queries
-
-    def run(self, request: Request, negatives: "Negatives | None") -> tuple[Ints, Ints, Ints]:
-        """Return each target's rank, and each query's top `k` and its number of candidates."""
-        facts, n = self.scorer.facts, len(self.names)
-        ties = np.arange(len(facts.birth)) if facts.tie_order is None else facts.tie_order
-        rank, lists = np.empty(len(self.item), np.int32), np.zeros((n, request.k), np.int32)
-        candidates, by_line = np.empty(n, np.int32), np.argsort(self.line, kind="stable")
-        ends = self.line[by_line].searchsorted(np.arange(n + 1))
-        step = int(np.clip(SCORES_AT_ONCE // len(facts.birth), 1, _QUERIES_AT_ONCE))
-        step = 1 if self.playback else step
-        for start in range(0, n, step):
-            block = np.arange(start, min(start + step, n))
-            own, queries = by_line[ends[start] : ends[block[-1] + 1]], self.queries.take(block)
-            line, item = self.line[own] - start, self.item[own]
-            if negatives:
-                queries = replace(queries, among=negatives.beside(queries, line, item))
-            is_known = None if self.is_known is None else self.is_known[block]
-            asked, names = request, self.names[block]
-            if self.playback:
-                asked = self.playback.request_at(
-                    queries.time[0], queries.user[0], names[0], request
-                )
-            scores = self.scorer.listable(queries, names, asked, is_known)
-            rank[own] = ranks_of(scores, line, item, ties)
-            candidates[block] = np.count_nonzero(scores > -np.inf, axis=1)
-            line, place, item = top_items(scores, request.k, ties)
-            lists[start + line, place] = item
-        return rank, lists, candidates
+    queries: Queries
+    user_ids: Texts  # of each query's user
+    is_known: Mask | None = None  # whether the model knows the user; by default, if they trained it
+    target_query: Ints = field(default_factory=lambda: np.zeros(0, int))
+    target_item: Ints = field(default_factory=lambda: np.zeros(0, int))
 
 
-class Negatives:
-    """RecBole's modes `uni100` and `pop100`: each target competes with so many drawn items."""
+class _Lists(NamedTuple):
+    target_rank: Ints  # (targets,), from 1
+    top_items: Ints  # (queries, k), with 0 in an empty slot
+    n_candidates: Ints  # (queries,)
 
-    def __init__(self, mode: str, known: Log, n_items: int, seed: Sequence[int]) -> None:
-        """The items of a user's `known` rows are never drawn for them."""
-        self._count, self._rng = int(mode[3:]), np.random.default_rng(seed)
-        entries = np.ones(len(known), bool), (known.user + 1, known.item + 1)
-        self._had = sparse.csr_array(entries, (known.n_users + 1, n_items))
-        self._weight = np.bincount(known.item + 1, minlength=n_items).astype(float)
+
+class _NegativeSampler:
+    """RecBole's modes `uni100` and `pop100`: each target competes with so many sampled items."""
+
+    def __init__(self, mode: str, seen: Log, n_items: int, seed: Sequence[int]) -> None:
+        """The items of a user's `seen` rows are never sampled for that user."""
+        self._n_negatives = int(mode[3:])
+        self._rng = np.random.default_rng(seed)
+        pairs = (seen.user + 1, seen.item + 1)
+        shape = (seen.n_users + 1, n_items)
+        self._is_seen = sparse.csr_array((np.ones(len(seen), bool), pairs), shape)
+        self._item_weight = np.bincount(seen.item + 1, minlength=n_items).astype(float)
         if mode.startswith("uni"):
-            self._weight[1 : known.n_items + 1] = 1
+            self._item_weight[1 : seen.n_items + 1] = 1
 
-    def beside(self, queries: Queries, line: Ints, item: Ints) -> Mask:
-        """Return the (queries, items) candidates: the targets, and the draws for each of them."""
-        weights = self._weight * ~self._had[queries.user].toarray()
-        weights[~weights.any(1)] = self._weight  # a user who has had every item
-        draws = self._count * np.bincount(line, minlength=len(weights))
-        among = self._rng.multinomial(draws, weights / weights.sum(1, keepdims=True)) > 0
-        among[line, item] = True
-        return among
+    def candidates(self, users: Ints, target_query: Ints, target_item: Ints) -> Mask:
+        """Return a (queries, items) mask of the targets and the negatives drawn for each."""
+        weights = self._item_weight * ~self._is_seen[users].toarray()
+        has_seen_all = ~weights.any(axis=1)
+        weights[has_seen_all] = self._item_weight
+        n_draws = self._n_negatives * np.bincount(target_query, minlength=len(weights))
+        probabilities = weights / weights.sum(axis=1, keepdims=True)
+        is_candidate = self._rng.multinomial(n_draws, probabilities) > 0
+        is_candidate[target_query, target_item] = True
+        return is_candidate
+
+
+def _request(settings: Settings, k: int) -> Request:
+    return Request(k, repeats=settings.repeatable, existing_only=settings.existing_items_only)
+
+
+def _make_lists(
+    scorer: Scorer,
+    batch: _QueryBatch,
+    request: Request,
+    sampler: _NegativeSampler | None = None,
+    playback: Playback | None = None,
+) -> _Lists:
+    """Score the queries in blocks, and return each one's top k and each target's rank."""
+    n_queries = len(batch.user_ids)
+    n_items = len(scorer.facts.birth)
+    tie_order = np.arange(n_items) if scorer.facts.tie_order is None else scorer.facts.tie_order
+    listed = _Lists(
+        target_rank=np.empty(len(batch.target_item), np.int32),
+        top_items=np.zeros((n_queries, request.k), np.int32),
+        n_candidates=np.empty(n_queries, np.int32),
+    )
+    targets_by_query = np.argsort(batch.target_query, kind="stable")
+    bounds = batch.target_query[targets_by_query].searchsorted(np.arange(n_queries + 1))
+    block_size = int(np.clip(SCORES_AT_ONCE // n_items, 1, _MAX_QUERIES_PER_BLOCK))
+    if playback:  # events come between any two queries
+        block_size = 1
+
+    for start in range(0, n_queries, block_size):
+        stop = min(start + block_size, n_queries)
+        block = np.arange(start, stop)
+        targets = targets_by_query[bounds[start] : bounds[stop]]
+        target_query = batch.target_query[targets] - start
+        target_item = batch.target_item[targets]
+        queries = batch.queries.take(block)
+        user_ids = batch.user_ids[block]
+        if sampler:
+            candidates = sampler.candidates(queries.user, target_query, target_item)
+            queries = replace(queries, among=candidates)
+        block_request = request
+        if playback:
+            user = queries.user[0]
+            block_request = playback.request_at(queries.time[0], user, user_ids[0], request)
+        is_known = None if batch.is_known is None else batch.is_known[block]
+
+        scores = scorer.listable(queries, user_ids, block_request, is_known)
+        listed.target_rank[targets] = ranks_of(scores, target_query, target_item, tie_order)
+        listed.n_candidates[block] = np.count_nonzero(scores > -np.inf, axis=1)
+        query, position, item = top_items(scores, request.k, tie_order)
+        listed.top_items[start + query, position] = item
+    return listed

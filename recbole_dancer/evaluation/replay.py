@@ -1,11 +1,11 @@
-"""The replay: train once, then judge each next event from all the events before it."""
+"""The replay: train once, then predict each next event from all the events before it."""
 
-from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import pandas as pd
+from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
@@ -16,130 +16,197 @@ from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
 from recbole_dancer.data.windows import Window
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.backtest import cut_at, fold_before, log_before, tuning_rows
-from recbole_dancer.evaluation.splitters import Fold, Targets
+from recbole_dancer.evaluation.backtest import holdout_on_period
+from recbole_dancer.evaluation.baselines import BaselineSummary, lift, summarise_best_baseline
+from recbole_dancer.evaluation.cutoffs import fold_before, log_before, split_at
+from recbole_dancer.evaluation.intervals.estimates import Change
+from recbole_dancer.evaluation.playback import Feed, Playback
+from recbole_dancer.evaluation.scores import ModelEvaluation
+from recbole_dancer.evaluation.splitters import Fold, Splitter, Targets
 from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts
 from recbole_dancer.io.readers.log import RawLog
-from recbole_dancer.models.lists import Request
+from recbole_dancer.io.values.times import format_date
 from recbole_dancer.models.updates import Updates
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings
 
-_STARTS = (0.7, 0.8, 0.9)  # of tuning, validation and testing, as shares of the picks
-_MOST_QUERIES = 2000  # in each of those
-STRETCHES = 4  # of equal numbers of queries, in each part
-# What a model is told after its fit: all rows, the asking user's own, or none.
-Feed = Literal["updates", "history", "nothing"]
+# Tuning, validation and testing start after these shares of the positive interactions.
+_START_SHARES = (0.7, 0.8, 0.9)
+_MAX_QUERIES = 2000  # in each of those periods
+_WINDOWS_PER_PART = 4  # each with an equal number of queries
 
 
 class NoReplay(SettingsError):
     """This log allows no replay."""
 
 
+class ReplayWindowSummary(TypedDict):
+    """A quarter of a replay's test queries, with the model's score under each feed."""
+
+    seconds_after_fit: float  # of its last query
+    updates: float | None
+    history: float | None
+    nothing: float | None
+    history_change: Change | None  # the lift of the score with the history over that with updates
+
+
+class ReplaySummary(TypedDict):
+    """How one model does in real time, when it gets updates, only a user's history, or nothing."""
+
+    model: str
+    metric: str
+    queries: int  # in the test
+    start: str
+    repeats: bool
+    test: dict[str, dict[str, float]]  # the metrics under each feed
+    gain_over: dict[str, Change | None]  # the lift of updates over each other feed
+    stretches: list[ReplayWindowSummary]
+    rivals: dict[str, dict[str, float]]  # the metrics of each baseline, with updates
+    simple_rival: BaselineSummary
+
+
 @dataclass(frozen=True)
-class Replay:
-    """Each target is a query of its own, at its own time, by a user who has an earlier row."""
+class Replay(Splitter):
+    """Each target is a separate query, at its own time, by a user who has an earlier row."""
 
     weighted_log: WeightedLog
-    settings: Settings
-    starts: Floats  # of tuning, validation and testing
     targets: Targets
+    settings: Settings
+    starts: Floats  # of tuning, validation and testing, so that a Part indexes its cutoff
     feed: Feed = "updates"
-    lesser_feeds: tuple[Feed, ...] = ("history", "nothing")  # under which the test is repeated
-    parts: tuple[Part, ...] = (Part.VALID, Part.TEST)  # whose queries a model is asked
+    other_feeds: tuple[Feed, ...] = ("history", "nothing")  # under which the test is repeated
+    parts: tuple[Part, ...] = (Part.VALID, Part.TEST)  # those whose queries a model answers
+
+    has_cutoffs = True
+    is_real_time = True
 
     @classmethod
-    def of(cls, data: SplitLog, settings: Settings) -> "Replay":
-        """Cut the log near its end, or raise NoReplay and say why not."""
-        time = data.log.time_or_zero
-        picks = rows_in_time_order(data.log, settings.repeatable)
-        starts = time[picks[(np.array(_STARTS) * len(picks)).astype(int)]]
-        periods = Window(*starts[1:]), Window(starts[2], np.inf)
-        parts = [
-            _queries(data.log, picks, period, part, settings)
-            for part, period in zip((Part.VALID, Part.TEST), periods, strict=True)
-        ]
-        if starts[1] == time.min() or not all(map(len, parts)):
+    def from_log(cls, data: SplitLog, settings: Settings) -> "Replay":
+        """Place the cutoffs near the end of the log, or raise `NoReplay` with the reason."""
+        log = data.log
+        time = log.time_or_zero
+        positives = rows_in_time_order(log, settings.repeatable)
+        starts = time[positives[(np.array(_START_SHARES) * len(positives)).astype(int)]]
+        _, valid_start, test_start = starts
+        valid = _sample_queries(
+            log, positives, Window(valid_start, test_start), Part.VALID, settings
+        )
+        test = _sample_queries(log, positives, Window(test_start, np.inf), Part.TEST, settings)
+        if valid_start == time.min() or not len(valid) or not len(test):
             raise NoReplay(
-                "A replay needs users who pick an item after an earlier one, in each of the last "
-                "two tenths of the log. Its times are too few, or each user has only one."
+                "A replay needs users with an interaction after an earlier one, in each of the "
+                "last two tenths of the log. Its times are too few, or each user has only one."
             )
-        logger.info("Replaying %s and %s events.", *(f"{len(own):,}" for own in parts))
-        columns = (np.concatenate(own) for own in zip(*map(astuple, parts), strict=True))
-        return cls(cut_at(data, *starts[1:]), settings, starts, Targets(*columns))
+        logger.info("Replaying %s and %s events.", f"{len(valid):,}", f"{len(test):,}")
+        weighted_log = split_at(data, valid_start, test_start)
+        return cls(weighted_log, Targets.concatenate([valid, test]), settings, starts)
+
+    @property
+    def n_windows(self) -> int:
+        return 2 * _WINDOWS_PER_PART
 
     def folds(self) -> Iterator[Fold]:
         for part in np.intersect1d(self.targets.part, self.parts):
-            entries = self.targets.part == part
-            yield fold_before(
-                self.weighted_log.data, self.settings, float(self.starts[part]), entries
-            )
+            cutoff = float(self.starts[part])
+            yield fold_before(self.data, self.settings, cutoff, self.targets.part == part)
 
-    def later_rows(self, part: Part) -> RawLog:
-        """Return the rows that a model meets after its fit for this part."""
-        data, end = self.weighted_log.data, self.targets.time[self.targets.part == part].max()
-
-        def between(log: Log) -> Log:
-            return log.take(
-                (self.starts[part] <= log.time_or_zero) & (log.time_or_zero < end)
-            ).renumbered()
-
-        return RawLog(
-            between(data.log), [between(data.excluded_rows)] if data.excluded_rows else []
-        )
-
-    def for_tuning(self) -> WeightedLog | None:
-        """Return a split of the rows before validation, on which a model can stop early."""
-        return tuning_rows(self.weighted_log.data, self.settings, Window(*self.starts[:2]))
-
-    def earlier(self) -> "Replay | None":
-        """Return the replay that validates on the tuning period, and has no later row."""
-        period, data = Window(*self.starts[:2]), self.weighted_log.data
-        if period.start == data.log.time_or_zero.min():
+    def for_tuning(self, stops_early: bool) -> Splitter | None:
+        """Return a replay of the tuning period, or a holdout on it for early stopping."""
+        period = Window(self.starts[0], self.starts[Part.VALID])
+        if stops_early:
+            return holdout_on_period(self.data, self.settings, period)
+        if period.start == self.data.log.time_or_zero.min():
             return None
-        past = log_before(data, self.settings, period.end, counted_until=period.start)
-        picks = rows_in_time_order(past.log, self.settings.repeatable)
-        targets = _queries(past.log, picks, period, Part.VALID, self.settings)
+        past = log_before(self.data, self.settings, period.end, counted_until=period.start)
+        positives = rows_in_time_order(past.log, self.settings.repeatable)
+        targets = _sample_queries(past.log, positives, period, Part.VALID, self.settings)
         if not len(targets):
             return None
-        starts = np.array([-np.inf, period.start, period.end])
-        return replace(self, weighted_log=cut_at(past, *starts[1:]), starts=starts, targets=targets)
+        return replace(
+            self,
+            weighted_log=split_at(past, period.start, period.end),
+            starts=np.array([-np.inf, period.start, period.end]),
+            targets=targets,
+        )
+
+    def playback(self, part: Part, updates: Updates) -> Playback:
+        """Return the playback of the rows from this part's cutoff to its last query."""
+        start = self.starts[part]
+        end = self.targets.time[self.targets.part == part].max()
+
+        def rows_in_period(log: Log) -> Log:
+            return log.take((start <= log.time_or_zero) & (log.time_or_zero < end)).renumbered()
+
+        set_aside = [rows_in_period(self.data.excluded_rows)] if self.data.excluded_rows else []
+        return Playback(updates, RawLog(rows_in_period(self.data.log), set_aside), self.feed)
+
+    def variants(self) -> Mapping[str, Splitter]:
+        return {feed: replace(self, feed=feed) for feed in self.other_feeds}
+
+    def summarise(
+        self,
+        model: str,
+        tested: ModelEvaluation,
+        baselines: Mapping[str, ModelEvaluation],
+        metric: str,
+    ) -> dict[str, Any]:
+        """Describe what updates add to one model, and how it compares with the baselines."""
+        by_feed = {"updates": tested, **tested.by_feed}
+        is_test = self.targets.part == Part.TEST
+        with_updates = tested.test.estimates.get(metric)
+        summary: ReplaySummary = {
+            "model": model,
+            "metric": metric,
+            "queries": int(is_test.sum()),
+            "start": format_date(self.starts[Part.TEST]),
+            "repeats": self.settings.repeatable,
+            "test": {feed: result.test.metrics for feed, result in by_feed.items()},
+            "gain_over": {
+                feed: lift(with_updates, result.test.estimates.get(metric))
+                for feed, result in tested.by_feed.items()
+            },
+            "stretches": [
+                self._summarise_window(number, by_feed)
+                for number in np.unique(self.targets.window[is_test])
+            ],
+            "rivals": {name: baseline.test.metrics for name, baseline in baselines.items()},
+            "simple_rival": summarise_best_baseline(tested, baselines, metric),
+        }
+        return {"replay": summary}
+
+    def _summarise_window(
+        self, number: int, by_feed: Mapping[str, ModelEvaluation]
+    ) -> ReplayWindowSummary:
+        """Describe a model's score in one window of test queries, under each feed."""
+        estimates = {feed: tested.by_window[number] for feed, tested in by_feed.items()}
+        scores = {feed: estimate.value for feed, estimate in estimates.items() if estimate}
+        last_query_time = self.targets.time[self.targets.window == number].max()
+        return {
+            "seconds_after_fit": float(last_query_time - self.starts[Part.TEST]),
+            "updates": scores.get("updates"),
+            "history": scores.get("history"),
+            "nothing": scores.get("nothing"),
+            "history_change": lift(estimates["history"], estimates["updates"]),
+        }
 
 
-def _queries(log: Log, picks: Ints, period: Window, part: Part, settings: Settings) -> Targets:
+def _sample_queries(
+    log: Log, positives: Ints, period: Window, part: Part, settings: Settings
+) -> Targets:
+    """Return evenly spaced targets from the period, among rows whose user has an earlier row.
+
+    `positives` holds the rows of the positive interactions, in order of time.
+    """
     time = log.time_or_zero
-    is_query = (period.start <= time) & (time < period.end) & log.is_organic
-    is_query &= earliest_per_group(log.user, time, log.n_users)[log.user] < time
+    is_eligible = (period.start <= time) & (time < period.end) & log.is_organic
+    is_eligible &= earliest_per_group(log.user, time, log.n_users)[log.user] < time
     if depends_on_other_rows(settings):
-        is_query &= passes_counts(log, settings, time < period.start)
-    rows = picks[is_query[picks]]
-    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_QUERIES)).astype(int)]
-    stretch = np.linspace(0, STRETCHES, len(rows), endpoint=False).astype(int)
-    stretch += STRETCHES * (part == Part.TEST)
-    return Targets(rows, np.full(len(rows), part), stretch, time[rows], np.ones(len(rows), bool))
+        is_eligible &= passes_counts(log, settings, time < period.start)
+    eligible = positives[is_eligible[positives]]
 
-
-class Playback:
-    """Tells a model of the later rows as their time passes, as far as the feed allows."""
-
-    def __init__(self, updates: Updates, later: RawLog, feed: Feed) -> None:
-        self._updates, self._feed, self._done = updates, feed, 0
-        rows = updates.number(later.log)
-        self._rows = rows[np.argsort(rows["time"], kind="stable")]
-        self._times = self._rows["time"].copy()
-        for log in later.set_aside if feed == "updates" else ():
-            updates.set_aside(updates.number(log))
-        by_user = pd.Series(self._times).groupby(self._rows["user"])
-        self._of_user = by_user.indices if feed == "history" else {}
-
-    def request_at(self, time: float, user: int, name: str, usual: Request) -> Request:
-        """Go on to just before this time, and return what this user then asks."""
-        usual = replace(usual, on_request=True)
-        if user in self._of_user:
-            own = self._rows[self._of_user[user]]
-            is_fitted = own["item"] <= len(self._updates.items.fitted)
-            return replace(usual, histories={name: own[is_fitted]})
-        if self._feed == "updates" and (end := self._times.searchsorted(time)) > self._done:
-            self._updates.add(self._rows[self._done : end])
-            self._done = int(end)
-        return usual
+    n_queries = min(len(eligible), _MAX_QUERIES)
+    rows = eligible[np.linspace(0, len(eligible) - 1, n_queries).astype(int)]
+    window = np.linspace(0, _WINDOWS_PER_PART, n_queries, endpoint=False).astype(int)
+    if part == Part.TEST:
+        window += _WINDOWS_PER_PART
+    return Targets(rows, np.full(n_queries, part), window, time[rows], np.ones(n_queries, bool))

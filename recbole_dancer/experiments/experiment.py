@@ -17,12 +17,12 @@ from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.log import ROW_ARRAYS, Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part, Split
-from recbole_dancer.durations import format_duration
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.backtest import Backtest, NoBacktest
-from recbole_dancer.evaluation.evaluator import Evaluator, Responses
+from recbole_dancer.evaluation.evaluator import Evaluator
 from recbole_dancer.evaluation.metrics.names import is_click_rate
 from recbole_dancer.evaluation.replay import NoReplay, Replay
+from recbole_dancer.evaluation.responses import Responses
 from recbole_dancer.evaluation.scores import ModelEvaluation
 from recbole_dancer.evaluation.splitters import Fold, Holdout, Splitter
 from recbole_dancer.experiments.request import ESTIMATOR_KEYS, spec_of
@@ -62,12 +62,11 @@ class Assessment(NamedTuple):
 class Experiment:
     """Its fits share its rows and its fitted propensities. It can be sent to another process."""
 
-    weighted_log: WeightedLog
+    splitter: Splitter
     given: dict[str, Any]  # the user's settings
     source: dict[str, str]
     load_seconds: float
     dataset: Any = None  # RecBole's, if it loaded atomic files, with fields that a log lacks
-    chosen_splitter: Splitter | None = None  # in place of a holdout on the split
 
     @classmethod
     def open(
@@ -135,14 +134,18 @@ class Experiment:
         # Lists learn from the clicks alone, but all impressions were loaded.
         _announce(raw.log if raw and traits.is_impression_log else data.log)
         opened = cls(
-            WeightedLog(data), given, source.describe(), time.perf_counter() - started, dataset
+            Holdout.from_split(WeightedLog(data)),
+            given,
+            source.describe(),
+            time.perf_counter() - started,
+            dataset,
         )
         if not wants or (prefers_cuts and settings.task == "rating"):
             return opened
         opened = opened.with_cuts(model)
         if (
             has_cuts
-            and not opened.cuts
+            and not opened.splitter.has_cutoffs
             and (depends_on_other_rows(settings) or settings.promotions)
         ):
             # The filters were left to a backtest that did not come about.
@@ -159,8 +162,8 @@ class Experiment:
         return self.weighted_log.data
 
     @property
-    def splitter(self) -> Splitter:
-        return self.chosen_splitter or Holdout(self.weighted_log, self.data.split.part)
+    def weighted_log(self) -> WeightedLog:
+        return self.splitter.weighted_log
 
     @property
     def kind(self) -> str:
@@ -171,22 +174,12 @@ class Experiment:
             else str(self.settings(DEFAULT_MODEL).task)
         )
 
-    @property
-    def backtest(self) -> Backtest | None:
-        return self.chosen_splitter if isinstance(self.chosen_splitter, Backtest) else None
-
-    @property
-    def replay(self) -> Replay | None:
-        return self.chosen_splitter if isinstance(self.chosen_splitter, Replay) else None
-
-    @property
-    def cuts(self) -> Backtest | Replay | None:
-        """The splitter, if it trains on the whole past at each of some cuts."""
-        return self.backtest or self.replay
+    def evaluator(self, settings: Settings) -> Evaluator:
+        return Evaluator(self.splitter, settings, _recbole_metric)
 
     def tested_by(self, splitter: Splitter) -> "Experiment":
         """Return the experiment with this splitter deciding what `test` trains on and scores."""
-        return replace(self, weighted_log=splitter.weighted_log, chosen_splitter=splitter)
+        return replace(self, splitter=splitter)
 
     def under(self, **settings: Any) -> "Experiment":
         """Return the experiment with these settings for all models, unless the user set others."""
@@ -194,7 +187,7 @@ class Experiment:
 
     def on(self, weighted_log: WeightedLog) -> "Experiment":
         """Return the experiment on other rows of the same log, or on another split of them."""
-        return replace(self, weighted_log=weighted_log, chosen_splitter=None)
+        return replace(self, splitter=Holdout.from_split(weighted_log))
 
     def resplit(self, split: Split) -> "Experiment":
         return self.on(self.weighted_log.resplit(split))
@@ -243,6 +236,7 @@ class Experiment:
             self.weighted_log,
             self.data.split.part if roles is None else roles,
             given,
+            _recbole_metric,
         )
         if spec.needs_recbole(settings):
             from recbole_dancer.plugin.fitting.fit import train_in_recbole
@@ -265,21 +259,15 @@ class Experiment:
         ahead_only = {**(overrides or {}), **spec_of(model).batch_only_settings}
 
         def train(fold: Fold) -> Fit:
-            is_last = serves and (not self.backtest or fold.entries[-1])
-            own = overrides if self.replay or is_last else ahead_only
+            is_last = serves and fold.is_last
+            own = overrides if self.splitter.is_real_time or is_last else ahead_only
             fit = self.on(fold.weighted_log).fit(model, own, fold.roles)
             seconds.update(fit.seconds)
             return fit
 
-        evaluator = Evaluator(self.splitter, self.settings(model, overrides))
-        responses, fit = evaluator.ask(train)
-        tested = replace(evaluator.tested(responses), best_epoch=fit.best_epoch)
-        tested = evaluator.with_click_rates(tested, fit)
-        if self.replay and tested.test.metrics:
-            by_feed: dict[str, ModelEvaluation] = {
-                feed: evaluator.when_fed(feed, fit) for feed in self.replay.lesser_feeds
-            }
-            tested = replace(tested, by_feed=by_feed)
+        evaluator = self.evaluator(self.settings(model, overrides))
+        responses, fit = evaluator.collect_responses(train)
+        tested = replace(evaluator.score_model(responses, fit), best_epoch=fit.best_epoch)
         fit.seconds = {**seconds, "evaluate": time.perf_counter() - started - seconds.total()}
         return Assessment(tested, evaluator, responses, fit)
 
@@ -330,14 +318,20 @@ class Experiment:
             "repeatable": False,
         }
         given = {**shared, "once_per_pair": not settings.repeatable, **given}
-        if isinstance(cuts, Backtest):
-            given["horizon"] = format_duration(cuts.horizon)
+        given |= cuts.implied_settings()
         given.pop("windows", None)
         return replace(self, given=given).tested_by(cuts)
 
     @property
     def asks_for_cuts(self) -> bool:
         return _asks_for_cuts(self.given, self.data.has_test_file)
+
+
+def _recbole_metric(*arguments: Any) -> dict[str, float]:
+    """Compute a metric that only RecBole defines. Importing RecBole is slow, so it waits."""
+    from recbole_dancer.plugin.stock_metrics import stock_metric
+
+    return stock_metric(*arguments)
 
 
 def _check_keys(given: Mapping[str, Any], specs: Sequence[ModelDescription]) -> None:
@@ -377,17 +371,17 @@ def _asks_for_cuts(given: Mapping[str, Any], is_ready_made: bool) -> bool:
     return is_named or (given.get("horizon") is not None and not has_split)
 
 
-def _cuts_of(data: SplitLog, settings: Settings, is_asked: bool) -> Backtest | Replay | None:
+def _cuts_of(data: SplitLog, settings: Settings, is_asked: bool) -> Splitter | None:
     if settings.replay:
-        return Replay.of(data, settings)
+        return Replay.from_log(data, settings)
     try:
-        return Backtest.of(data, settings, is_asked or settings.replay is False)
+        return Backtest.from_log(data, settings, is_asked or settings.replay is False)
     except NoBacktest as error:
         if is_asked:
             raise
         with suppress(NoReplay):
             if settings.replay is None:
-                replay = Replay.of(data, settings)
+                replay = Replay.from_log(data, settings)
                 logger.warning("%s So lists are judged in a replay, as if made on request.", error)
                 return replay
         logger.warning("%s So each user's last rows are held out, in place of a backtest.", error)

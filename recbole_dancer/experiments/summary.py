@@ -22,7 +22,6 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
 from recbole_dancer.evaluation.reweighting import ItemWeights
-from recbole_dancer.evaluation.splitters import warn_of_repeats
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.values.times import format_date
@@ -133,8 +132,8 @@ def warn_if_ages_mislead(log: Log, settings: Settings, models: Iterable[ModelRef
 
 
 def warn_of_held_out_repeats(experiment: Experiment, settings: Settings) -> None:
-    if settings.task == "ranking" and not experiment.backtest:  # which has warned already
-        warn_of_repeats(experiment.data.is_repeat(Part.TEST), settings)
+    if settings.task == "ranking":
+        experiment.splitter.warn_of_repeats(settings)
 
 
 def describe_log(experiment: Experiment, announces_merges: bool = True) -> LogSummary:

@@ -146,7 +146,7 @@ def with_propensities(experiment: Experiment) -> tuple[Experiment, str]:
     settings = experiment.settings(DEFAULT_MODEL, {"eval_propensity_model": name})
     fitted = experiment.weighted_log.evaluation_propensities(settings)
     weighted_log = WeightedLog(replace(data, log=replace(data.log, propensity=fitted.values)))
-    return replace(experiment, weighted_log=weighted_log), fitted.estimator.name
+    return experiment.on(weighted_log), fitted.estimator.name
 
 
 def without_unseen_items(experiment: Experiment) -> Ints:

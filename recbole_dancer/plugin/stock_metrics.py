@@ -11,10 +11,10 @@ from recbole.evaluator.register import metrics_dict
 from recbole_dancer.arrays import Mask
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.evaluator import Responses
 from recbole_dancer.evaluation.metrics.names import display_name, is_top_k
 from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
 from recbole_dancer.evaluation.metrics.ratings import ScoredRatings
+from recbole_dancer.evaluation.responses import Responses
 from recbole_dancer.settings import Settings
 
 

@@ -14,6 +14,7 @@ from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.fitting.recbole_model import model_of
 from recbole_dancer.plugin.models.descriptions import describe
 from recbole_dancer.plugin.repairs.checkpoints import load_checkpoint
+from recbole_dancer.plugin.stock_metrics import stock_metric
 from recbole_dancer.training.fit import Fit
 
 
@@ -82,7 +83,13 @@ class DancerTrainer(Trainer):
         """Return the model as it now is, ready to be evaluated on the dataset's split."""
         if self._fit is None or self._fit.weighted_log is not dataset.weighted_log:
             spec = describe(self.config.model_class)
-            self._fit = Fit(spec, self.settings, dataset.weighted_log, dataset.roles)
+            self._fit = Fit(
+                spec,
+                self.settings,
+                dataset.weighted_log,
+                dataset.roles,
+                recbole_metric=stock_metric,
+            )
         self._fit.model = model_of(self.model, dataset)
         return self._fit
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,11 @@ from recbole_dancer.data.popularity import shares_over_time
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DivergedError, SettingsError
-from recbole_dancer.evaluation.evaluator import Evaluator, Responses
+from recbole_dancer.evaluation.evaluator import Evaluator, RecBoleMetric
 from recbole_dancer.evaluation.metrics.names import is_estimated, unweighted_name
 from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
 from recbole_dancer.evaluation.metrics.ratings import ScoredRatings
+from recbole_dancer.evaluation.responses import Responses
 from recbole_dancer.evaluation.scores import MetricValues
 from recbole_dancer.evaluation.splitters import Holdout
 from recbole_dancer.io.output.serialization import to_plain_data
@@ -44,7 +45,6 @@ from recbole_dancer.models.training_set import TrainingSet
 from recbole_dancer.models.updates import Updates
 from recbole_dancer.notices import logger
 from recbole_dancer.rankers.base import half_life_in
-from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.settings import Settings
 
 # These decide a run, so they are recorded whether or not the user set them.
@@ -65,6 +65,14 @@ class Evaluation:
     scored: ScoredRatings | ScoredRanks
 
 
+class ExportedModel(NamedTuple):
+    """A trained model as plain data, from which serving makes a `Recommender`."""
+
+    facts: LogFacts
+    saved: SavedModel
+    model: Model
+
+
 @dataclass
 class Fit:
     """It is made before its model is trained, so that it can validate that between epochs."""
@@ -74,6 +82,7 @@ class Fit:
     weighted_log: WeightedLog
     roles: Ints  # a Part or LEFT_OUT for each row
     given: Mapping[str, Any] = field(default_factory=dict)  # the settings that were not defaults
+    recbole_metric: RecBoleMetric | None = None
     model: Model = field(default_factory=Model)
     best_epoch: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
@@ -82,6 +91,10 @@ class Fit:
     @property
     def data(self) -> SplitLog:
         return self.weighted_log.data
+
+    @property
+    def reads_sequences(self) -> bool:
+        return self.spec.reads_sequences
 
     @cached_property
     def training_rows(self) -> Ints:
@@ -130,7 +143,10 @@ class Fit:
         evaluator, responses, entries = self._asked(part)
         if not entries.any():
             return None
-        scores, scored = evaluator.scores(responses, entries), evaluator.scored(responses, entries)
+        scores, scored = (
+            evaluator.score_targets(responses, entries),
+            evaluator.weights.weigh(responses, entries),
+        )
         return Evaluation(scores, evaluator.targets.row[entries], responses.value[entries], scored)
 
     def stopping_score(self) -> float:
@@ -139,8 +155,8 @@ class Fit:
         metric = unweighted_name(metric) if settings.stop_unweighted else metric
         evaluator, responses, entries = self._asked(Part.VALID)
         if not is_estimated(metric):
-            return evaluator.scores(responses, entries).metrics[metric]
-        score = evaluator.scored(responses, entries).estimate(metric).value
+            return evaluator.score_targets(responses, entries).metrics[metric]
+        score = evaluator.weights.weigh(responses, entries).estimate(metric).value
         return round(score, settings.metric_decimal_place)
 
     def repeatable_settings(self) -> dict[str, Any]:
@@ -161,9 +177,9 @@ class Fit:
             {k: v for k, v in self.given.items() if k not in _OF_A_SEARCH} | values
         )
 
-    def recommender(
+    def export(
         self, as_tested: bool = False, ranker: str | None = None, held_share: float = 1.0
-    ) -> Recommender:
+    ) -> ExportedModel:
         """Return the model as it is saved and served.
 
         If `as_tested`, the test rows are still to come for it, so at the time of a user's last
@@ -192,7 +208,7 @@ class Fit:
             trained_items, scorer.updates.after_now, f"the log's {len(trained_items):,} items"
         )
         facts = replace(scorer.facts, profile=LogProfile.of(data.log, data.event_types))
-        return Recommender(facts, SavedModel(self.spec.name, model.state, details), model)
+        return ExportedModel(facts, SavedModel(self.spec.name, model.state, details), model)
 
     def _detached(self, before: int) -> tuple[Model, dict[str, Any]]:
         """Return the model as its arrays alone give it, and what else is saved with those."""
@@ -200,11 +216,15 @@ class Fit:
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        return Evaluator(Holdout(self.weighted_log, self.roles), self.settings)
+        return Evaluator(Holdout(self.weighted_log, self.roles), self.settings, self.recbole_metric)
 
     def _asked(self, part: Part) -> tuple[Evaluator, Responses, Mask]:
         evaluator = self._evaluator
-        return evaluator, evaluator.ask(lambda _: self, part)[0], evaluator.targets.of_part(part)
+        return (
+            evaluator,
+            evaluator.collect_responses(lambda _: self, part)[0],
+            evaluator.targets.counted_in(part),
+        )
 
     @property
     def _is_squashed(self) -> bool:

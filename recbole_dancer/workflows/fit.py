@@ -31,7 +31,7 @@ from recbole_dancer.models.storage import (
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import ConfigValues, FitSummary
-from recbole_dancer.serving.recommender import try_out
+from recbole_dancer.serving.recommender import Recommender, try_out
 from recbole_dancer.serving.refresh import feature_changes, log_changes
 from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.workflows.result import Result
@@ -142,7 +142,7 @@ def fit_model(
         warn_if_ages_mislead(experiment.data.log, experiment.settings(model, weighted), [model])
         warn_of_idle_settings(experiment, model, weighted)
         fit = experiment.fit(model, weighted | _epochs(experiment, model, weighted))
-        recommender = fit.recommender()
+        recommender = Recommender(*fit.export())
         if fit.spec.is_user_defined:
             try_out(recommender)
     described: FitSummary = {

@@ -58,8 +58,8 @@ def export_propensities(source: DataSource, given: ConfigValues) -> Result[Prope
         train_weight=train_weight,
         eval_weight=eval_weight,
     )
-    if backtest := experiment.backtest:
-        starts = [window.start for window in backtest.windows[backtest.n_tests :]]
-        number = pd.Series(np.searchsorted(starts, frame.timestamp, "right"), dtype="Int64")
+    windows = experiment.splitter.test_window_numbers(log.time_or_zero)
+    if windows is not None:
+        number = pd.Series(windows, dtype="Int64")
         frame["window"] = number.mask(number == 0)
     return Result(described, rows=frame)

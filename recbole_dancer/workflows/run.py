@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from recbole_dancer.data.splits import Part
-from recbole_dancer.evaluation.backtest import Backtest
+from recbole_dancer.evaluation.baselines import summarise_best_baseline
 from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
 from recbole_dancer.evaluation.metrics.ranking import UNRANKED, ScoredRanks
 from recbole_dancer.experiments import summary
@@ -24,11 +25,10 @@ from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.models.search_space import POWERS
 from recbole_dancer.provenance import recording
 from recbole_dancer.results import ConfigValues, RunSummary, Weights
+from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.training.spec import ModelRef
-from recbole_dancer.workflows.backtest import describe_backtest
-from recbole_dancer.workflows.replay import describe_replay
 from recbole_dancer.workflows.result import Result
-from recbole_dancer.workflows.rivals import describe_best_rival, simple_rivals
+from recbole_dancer.workflows.rivals import simple_rivals
 from recbole_dancer.workflows.summary import earnings_finding
 
 FILES = OutputFiles("run", ["config.yaml", "predictions.csv", "model"])
@@ -54,7 +54,7 @@ def run_model(
             cache = ResultCache(
                 workers, out, [spec_of(model).reference, experiment.identity([model])]
             )
-        if experiment.cuts:
+        if experiment.splitter.has_cutoffs:
             tuning = tune_before_cuts(experiment, model, {}, cache=cache, search=cache is not None)
         elif cache:
             experiment, tuning = _tuned(experiment, model, cache)
@@ -81,15 +81,13 @@ def run_model(
         config, data = fit.repeatable_settings(), experiment.data
         if found := earnings_finding(fit.spec.name, tested, data, fit.settings.topk[0]):
             described["findings"] = {name: own.summarise() for name, own in found.items()}
-        if cuts := experiment.cuts:
+        if experiment.splitter.has_cutoffs:
             settings = assessed.evaluator.settings
             rivals, metric = simple_rivals(experiment, settings, {}), settings.valid_metric.lower()
-            described["simple_rival"] = describe_best_rival(tested, rivals, metric)
-            if isinstance(cuts, Backtest):
-                config["windows"] = cuts.n_tests
-                described["backtest"] = describe_backtest(experiment, tested, rivals, metric)
-            else:
-                described["replay"] = describe_replay(cuts, fit.spec.name, tested, rivals, metric)
+            described["simple_rival"] = summarise_best_baseline(tested, rivals, metric)
+            config |= experiment.splitter.repeatable_settings()
+            sections: Any = experiment.splitter.summarise(fit.spec.name, tested, rivals, metric)
+            described.update(sections)
             for of_one_cut in {"eval_args", "age_unit", "age_bins"} - given.keys():
                 del config[of_one_cut]
         elif fit.spec.reads_sequences and (
@@ -98,7 +96,9 @@ def run_model(
             described["data"]["test_rows_without_history"] = int(n)
         if "dataset" in experiment.source:
             config["dataset"] = experiment.source["dataset"]
-        saved = fit.recommender(as_tested=True, held_share=len(fit.data.log) / len(data.log))
+        saved = Recommender(
+            *fit.export(as_tested=True, held_share=len(fit.data.log) / len(data.log))
+        )
     return Result(described, saved, config=config, predictions=_predictions(experiment, assessed))
 
 
@@ -124,18 +124,22 @@ def _weights(experiment: Experiment, model: ModelRef, assessed: Assessment) -> W
     evaluator, settings = assessed.evaluator, assessed.evaluator.settings
     weights: Weights = {"training": summary.training_weights(experiment, settings, model)}
     part = Part.TEST if assessed.tested.test.metrics else Part.VALID
-    if not (entries := evaluator.targets.of_part(part)).any():
+    if not (entries := evaluator.targets.counted_in(part)).any():
         return weights
-    weights.update(summary.describe_weights(experiment, settings, evaluator.rows_of(part)))
+    weights.update(summary.describe_weights(experiment, settings, evaluator.counted_rows(part)))
     # The headline metric from no evaluation weights to full ones shows how much it owes to them.
-    scored = evaluator.scored(assessed.responses, entries)
+    scored = evaluator.weights.weigh(assessed.responses, entries)
     name = "snipsmse" if settings.task == "rating" else f"snipsndcg@{settings.topk[0]}"
     values = [replace(scored, weight=scored.weight**p).estimate(name).value for p in POWERS]
     weights["metric_by_power"] = {"metric": name, "powers": POWERS, "values": values}
-    if evaluator.reweighting and isinstance(scored, ScoredRanks) and (rows := scored.reweighting):
+    if (
+        evaluator.weights.reweighting
+        and isinstance(scored, ScoredRanks)
+        and (rows := scored.reweighting)
+    ):
         by_time = experiment.data.split.by_time
         weights["reweighting"] = {
-            **evaluator.reweighting.summarise(),
+            **evaluator.weights.reweighting.summarise(),
             "held_out_effective_sample_size": effective_sample_size(rows.weight),
             "reference_covered": rows.covered,
             "target": "the test period's item distribution" if by_time else "a user's random item",
@@ -153,7 +157,4 @@ def _predictions(experiment: Experiment, assessed: Assessment) -> pd.DataFrame:
     if assessed.evaluator.settings.task == "rating":
         return frame.assign(prediction=value)
     frame["rank"] = pd.Series(value, dtype="Int64").mask(value == UNRANKED)
-    if backtest := experiment.backtest:
-        frame["window"] = targets.window[entries] - backtest.n_tests + 1
-        frame["returning"] = targets.counts[entries]
-    return frame
+    return frame.assign(**experiment.splitter.prediction_columns(entries))

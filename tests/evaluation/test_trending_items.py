@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from recbole_dancer.workflows.rivals import lift
+from recbole_dancer.evaluation.baselines import lift
 from tests.trending_worlds import EQUALLY_GOOD, FRESH_AND_STALE, backtested, trending_log
 
 

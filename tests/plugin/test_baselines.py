@@ -15,6 +15,7 @@ from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin.fitting.recbole_model import model_of
 from recbole_dancer.plugin.models import click_baselines as click_adapters
 from recbole_dancer.plugin.models import weighted_baselines as weighted_adapters
+from recbole_dancer.serving.recommender import Recommender
 from tests.plugin.modules import trained_in_recbole
 
 DAY = 86_400
@@ -88,7 +89,7 @@ def loss_of(model, day):
 def served(fit):
     pairs = pd.DataFrame({"user": "1", "item": ["a", "b"]})
     fit.fit.model = model_of(fit.module, fit.dataset)
-    return fit.fit.recommender().predict(pairs).prediction.tolist()
+    return Recommender(*fit.fit.export()).predict(pairs).prediction.tolist()
 
 
 def test_pda(four_days):

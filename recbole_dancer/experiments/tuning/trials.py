@@ -48,7 +48,7 @@ class Trials:
         return self._effective_rows(Part.VALID)
 
     def score(self, candidate: Candidate) -> Estimate:
-        if self.experiment.replay:
+        if self.experiment.splitter.is_real_time:
             scores = self.experiment.test(self.model, candidate).tested.valid
         elif valid := self.experiment.fit(self.model, candidate).evaluate(Part.VALID):
             scores = valid.scores
@@ -61,7 +61,9 @@ class Trials:
     def _effective_rows(self, part: Part) -> float:
         experiment = self.experiment
         holdout = Holdout(experiment.weighted_log, experiment.data.split.part, [part])
-        return Evaluator(holdout, experiment.settings(self.model)).effective_rows(part, self.metric)
+        return Evaluator(holdout, experiment.settings(self.model)).weights.effective_rows(
+            part, self.metric
+        )
 
 
 class SampleTrials(Trials):

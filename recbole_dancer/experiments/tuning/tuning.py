@@ -125,20 +125,14 @@ def tune_before_cuts(
     search: bool = True,
 ) -> Tuning:
     """Tune on the period before validation, where a model also finds when to stop."""
-    assert experiment.cuts is not None
     settings = experiment.settings(model, {**(start or {}), **fixed})
     stops_early = spec_of(model).stops_early(settings)
     search = search and bool(search_space(experiment, model, fixed).stages)
     tuning = Tuning({k: v for k, v in (start or {}).items() if k not in experiment.given} | fixed)
     if not (search or stops_early):
         return tuning
-    past = None
-    if experiment.replay and not stops_early:
-        if earlier := experiment.replay.earlier():
-            past = experiment.tested_by(earlier)
-    elif weighted_log := experiment.cuts.for_tuning():
-        past = experiment.on(weighted_log)
-    if past is None:
+    splitter = experiment.splitter.for_tuning(stops_early)
+    if splitter is None:
         logger.warning("No user comes back in the tuning period, so no model is tuned.")
         return tuning
     given = {**experiment.given, "metrics": [settings.valid_metric.partition("@")[0]]}
@@ -146,7 +140,7 @@ def tune_before_cuts(
         split_metric_name(settings.valid_metric)[0] != "Reweighted"
     ):  # its date may lie beyond these rows
         given.pop("reference_date", None)
-    past = replace(past, given=given)
+    past = replace(experiment, splitter=splitter, given=given)
     tuning = tune(past, model, fixed, start, resume, cache) if search else tuning
     epochs = {"epochs": past.fit(model, tuning.best).best_epoch} if stops_early else {}
     return replace(tuning, best=tuning.best | epochs)

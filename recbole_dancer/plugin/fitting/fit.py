@@ -23,6 +23,7 @@ from recbole_dancer.plugin.fitting.process_state import private_state
 from recbole_dancer.plugin.fitting.recbole_model import RecBoleModel, model_of
 from recbole_dancer.plugin.fitting.saved_recbole_model import RebuiltModel, saved_model
 from recbole_dancer.plugin.registration import register
+from recbole_dancer.plugin.stock_metrics import stock_metric
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.rankers.item_to_item import ItemToItem
 from recbole_dancer.settings import Settings
@@ -64,7 +65,9 @@ def train_in_recbole(asked: Fit, loaded: DancerDataset | None) -> Fit:
     """Return the fit with its model trained. `loaded` is the dataset, if the log came from one."""
     spec, weighted_log = asked.spec, asked.weighted_log
     config = config_for(spec, asked.settings, loaded.dataset_name if loaded else None)
-    fit = RecBoleFit(spec, settings_of(config), weighted_log, asked.roles, asked.given)
+    fit = RecBoleFit(
+        spec, settings_of(config), weighted_log, asked.roles, asked.given, stock_metric
+    )
     if len(asked.roles) > _COLLECT_FROM_ROWS:
         gc.collect()  # RecBole's loaders refer to themselves, so the rows of earlier fits linger
     with private_state(config), explained(config.model_class):

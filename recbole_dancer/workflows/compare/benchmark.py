@@ -53,7 +53,7 @@ class Benchmark:
     @classmethod
     def of(cls, main: Experiment, configs: Sequence[ModelConfig]) -> "Benchmark":
         settings, split, data = main.settings(DEFAULT_MODEL), main.data.split, main.data
-        if main.cuts:
+        if main.splitter.has_cutoffs:
             return cls(main, settings)
         if settings.train_on_valid or not all(part in split.part for part in Part):
             raise SettingsError(
@@ -89,7 +89,7 @@ class Benchmark:
 
     @property
     def evaluator(self) -> Evaluator:
-        return Evaluator(self.main.splitter, self.settings)
+        return self.main.evaluator(self.settings)
 
     @property
     def tests_later_choices(self) -> bool:
@@ -104,7 +104,7 @@ class Benchmark:
         """Fit them now, so that worker processes do not each repeat it."""
         losses = {"naive", *(c.fixed["debias"] for c in configs if spec_of(c.model).takes_weights)}
         for experiment in filter(None, (self.main, self.tuning, self.at_random)):
-            for debias in {"naive"} if self.main.cuts else losses:
+            for debias in {"naive"} if self.main.splitter.has_cutoffs else losses:
                 experiment.fit_propensities(
                     DEFAULT_MODEL, {"debias": debias, "age_correction": None}
                 )
@@ -175,8 +175,10 @@ def _metric(experiment: Experiment, settings: Settings, configs: Sequence[ModelC
     )
     if settings.task == "ranking" and experiment.data.log.propensity is None:
         return plain  # estimated exposure would favour a model that lists what nobody picks
-    evaluator = Evaluator(experiment.splitter, settings)
-    if (effective := evaluator.effective_rows(Part.VALID, f"SNIPS{plain}")) >= MIN_EFFECTIVE_ROWS:
+    evaluator = experiment.evaluator(settings)
+    if (
+        effective := evaluator.weights.effective_rows(Part.VALID, f"SNIPS{plain}")
+    ) >= MIN_EFFECTIVE_ROWS:
         return f"SNIPS{plain}"
     logger.warning(
         "The weights leave %.0f effective validation rows, too few to choose by, so models are "

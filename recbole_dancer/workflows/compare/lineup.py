@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from recbole_dancer.dancer.losses import LOSSES, Loss, loss_named
 from recbole_dancer.errors import SettingsError, unknown_name
+from recbole_dancer.evaluation.baselines import REAL_TIME_BASELINES
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.experiments.tuning.comparison import ModelConfig
@@ -16,7 +17,6 @@ from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.training.known_names import check_training_keys
 from recbole_dancer.training.spec import ModelRef, losses_to_compare
-from recbole_dancer.workflows.rivals import LIVE_BASELINES
 
 AskedModel: TypeAlias = ModelRef | tuple[ModelRef, str]
 
@@ -94,7 +94,9 @@ def _is_for(name: str, spec: ModelDescription, loss: type[Loss]) -> bool:
 def _by_default(experiment: Experiment) -> Iterator[Request]:
     n_items = experiment.data.log.n_items
     names = default_models(experiment.kind, bool(experiment.given.get("repeatable")))
-    for request in map(Request, names + LIVE_BASELINES * bool(experiment.replay)):
+    if experiment.splitter.is_real_time:
+        names += REAL_TIME_BASELINES
+    for request in map(Request, names):
         if request.spec.inverts_item_matrix and n_items > _MOST_DENSE_ITEMS:
             logger.warning(
                 "%s is left out: its time grows as the cube of the %s items. To enter it, name "

@@ -3,18 +3,16 @@
 from dataclasses import replace
 
 from recbole_dancer.data.splits import Part
-from recbole_dancer.evaluation.replay import NoReplay, Replay
+from recbole_dancer.evaluation.baselines import POPULARITY_BASELINE, REAL_TIME_BASELINES
+from recbole_dancer.evaluation.replay import NoReplay, Replay, ReplaySummary
 from recbole_dancer.evaluation.scores import ModelEvaluation
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.comparison import Comparison, ModelConfig
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
-from recbole_dancer.results import ReplaySummary
 from recbole_dancer.workflows.compare.benchmark import Benchmark
 from recbole_dancer.workflows.compare.verdicts import Standing
-from recbole_dancer.workflows.replay import describe_replay
-from recbole_dancer.workflows.rivals import LIVE_BASELINES, YARDSTICK
 
 _WINNER = "The winner"
 
@@ -24,12 +22,12 @@ class _WinnerAndRivals(Benchmark):
 
     def test(self, config: ModelConfig, settings: Candidate, seed: int) -> ModelEvaluation:
         main, settings = self.main, {**settings, "seed": seed}
-        assert main.replay is not None
+        assert isinstance(main.splitter, Replay)
         if config.name == _WINNER:
             # It keeps the validation targets, so that its bursts are measured as the rivals' are.
-            replay = replace(main.replay, parts=(Part.TEST,))
+            replay = replace(main.splitter, parts=(Part.TEST,))
         else:
-            replay = replace(main.replay, lesser_feeds=())
+            replay = replace(main.splitter, other_feeds=())
         return main.tested_by(replay).test(config.model, settings).tested
 
 
@@ -38,15 +36,18 @@ def replay_winner(main: Experiment, best: Standing, cache: ResultCache) -> Repla
 
     The winner is tuned anew, as the backtest may have tuned it on rows that the replay tests.
     """
-    assert main.backtest is not None
     try:
-        replay = Replay.of(main.data, main.backtest.settings)
+        replay = Replay.from_log(main.data, main.settings(DEFAULT_MODEL))
     except NoReplay as error:
         logger.info("%s", error)
         return None
     experiment = replace(main, given={**main.given, "search_space": None}).tested_by(replay)
     benchmark = _WinnerAndRivals(experiment, experiment.settings(DEFAULT_MODEL))
-    names = [YARDSTICK, *LIVE_BASELINES, *["BuyAgain"] * benchmark.settings.repeatable]
+    names = [
+        POPULARITY_BASELINE,
+        *REAL_TIME_BASELINES,
+        *["BuyAgain"] * benchmark.settings.repeatable,
+    ]
     configs = [ModelConfig(_WINNER, best.model, {"debias": best.loss.name})]
     configs += [ModelConfig(name, name, {"debias": "naive"}) for name in names]
     comparison = Comparison(cache, [benchmark.settings.seed], forgiving=True)
@@ -56,4 +57,4 @@ def replay_winner(main: Experiment, best: Standing, cache: ResultCache) -> Repla
     }
     if not (own.runs and rivals):
         return None
-    return describe_replay(replay, best.model_name, own.runs[0], rivals, benchmark.metric)
+    return replay.summarise(best.model_name, own.runs[0], rivals, benchmark.metric)["replay"]

@@ -21,7 +21,7 @@ from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.loading.promotions import caused_by
 from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.results import Answer, CampaignSummary
-from recbole_dancer.serving.recommender import lists_without_notices
+from recbole_dancer.serving.recommender import Recommender, lists_without_notices
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.workflows.summary import describe_campaign
 
@@ -156,7 +156,7 @@ class PromotionCheck:
     def _listed_items(self, fit: Fit) -> pd.Series:
         settings = self._saved.settings
         users = np.random.default_rng(settings.seed).permutation(self._log.user_ids)[:_USERS]
-        return lists_without_notices(fit.recommender(), users, settings.topk[0])["item"]
+        return lists_without_notices(Recommender(*fit.export()), users, settings.topk[0])["item"]
 
 
 def _counted(bursts: Sequence[Campaign], singular: str, plural: str) -> str:

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from recbole_dancer.dancer.propensity.diagnostics import is_off_scale
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.evaluation.backtest import fold_before
+from recbole_dancer.evaluation.baselines import summarise_best_baseline
+from recbole_dancer.evaluation.cutoffs import fold_before
 from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
@@ -27,13 +29,11 @@ from recbole_dancer.results import (
     WeightSummary,
 )
 from recbole_dancer.training.fit import Fit
-from recbole_dancer.workflows.backtest import describe_backtest
 from recbole_dancer.workflows.compare import cost, lineup, verdicts
 from recbole_dancer.workflows.compare.benchmark import Benchmark
 from recbole_dancer.workflows.compare.live import replay_winner
 from recbole_dancer.workflows.compare.verdicts import Evidence, Standing
-from recbole_dancer.workflows.replay import describe_replay
-from recbole_dancer.workflows.rivals import describe_best_rival, simple_rivals
+from recbole_dancer.workflows.rivals import simple_rivals
 from recbole_dancer.workflows.summary import (
     earnings_finding,
 )
@@ -62,13 +62,16 @@ class Prepared:
         benchmark = Benchmark.of(opened, configs)
         main, data = benchmark.main, _describe_data(benchmark)
         summary.warn_of_held_out_repeats(main, benchmark.settings)
-        tested = benchmark.evaluator.rows_of(Part.TEST)
+        tested = benchmark.evaluator.counted_rows(Part.TEST)
         return cls(
             benchmark,
             configs,
             data,
             summary.evaluation_weights(main, benchmark.settings, tested),
-            replays=bool(main.backtest) and not asked and benchmark.settings.replay is None,
+            replays=main.splitter.has_cutoffs
+            and not main.splitter.is_real_time
+            and not asked
+            and benchmark.settings.replay is None,
             picks_by_clicks="valid_metric" not in opened.given,
             races=not asked
             and not opened.given.keys() & {"search_space", "model_settings", "seeds"},
@@ -87,7 +90,7 @@ class Prepared:
         failed = [Failure(name=o.config.name, error=o.error) for o in outcomes if o.error]
         if not (order := verdicts.ranked(outcomes, metric)):
             raise SettingsError(f"Every model failed. {failed[0]['name']}: {failed[0]['error']}")
-        tuned_by, effective = metric, benchmark.evaluator.effective_rows(Part.VALID, metric)
+        tuned_by, effective = metric, benchmark.evaluator.weights.effective_rows(Part.VALID, metric)
         if self.picks_by_clicks and (by_clicks := verdicts.ranked_by_clicks(order)):
             (order, metric), effective = by_clicks, MIN_EFFECTIVE_ROWS
         best, refit = order[0], _refit(benchmark, order[0])
@@ -124,17 +127,15 @@ class Prepared:
                 for standing, table in zip(order, tables, strict=True)
             ],
             "failed": failed,
-            "simple_rival": describe_best_rival(best.scores, rivals, metric),
+            "simple_rival": summarise_best_baseline(best.scores, rivals, metric),
             "data": self.data,
             "weights": _describe_weights(benchmark.main, order, self.evaluation),
         }
-        if benchmark.main.backtest:
-            described["backtest"] = describe_backtest(benchmark.main, best.scores, rivals, metric)
-        if replay := benchmark.main.replay:
-            described["replay"] = describe_replay(
-                replay, best.model_name, best.scores, rivals, metric
-            )
-        elif self.replays and (replayed := replay_winner(benchmark.main, best, cache)):
+        sections: Any = benchmark.main.splitter.summarise(
+            best.model_name, best.scores, rivals, metric
+        )
+        described.update(sections)
+        if self.replays and (replayed := replay_winner(benchmark.main, best, cache)):
             described["replay"] = replayed
         if isinstance(refit.model, ExplainsScores) and refit.model.feature_group_shares():
             described["drivers"] = refit.model.feature_group_shares()

@@ -114,7 +114,7 @@ def compare_models(
             described, refit = prepared.run(
                 ResultCache(workers, out, benchmark.main.identity(classes))
             )
-            saved = refit.recommender(ranker=ranker)
+            saved = Recommender(*refit.export(ranker=ranker))
             if described["task"] == "ranking" and not asked:
                 _add_promotions(described, PromotionCheck(benchmark.main, refit, titles))
             if described["task"] == "ranking" or benchmark.main.data.log.is_impression_log:

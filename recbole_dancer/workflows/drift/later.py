@@ -25,7 +25,7 @@ def later_scores(
     metric, scores = f"ndcg@{k}", {}
     try:
         experiment = Experiment.open(source, models[0], settings, models, prefers_cuts=True)
-        for model in models if experiment.cuts else ():
+        for model in models if experiment.splitter.has_cutoffs else ():
             tuning = tune_before_cuts(experiment, model, {}, search=False)
             scores[model] = experiment.test(model, tuning.best).tested.test.estimates[metric]
     except DancerError as error:

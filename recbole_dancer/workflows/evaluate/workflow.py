@@ -14,6 +14,7 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.evaluation.evaluator import Evaluator
 from recbole_dancer.evaluation.findings.click_rate_lift import click_rate_finding
+from recbole_dancer.evaluation.listing import mark_unlistable
 from recbole_dancer.evaluation.metrics.names import (
     is_click_rate,
     needs_full_ranking,
@@ -170,10 +171,10 @@ def _on_test_rows(
     are_optional: bool,
 ) -> tuple[dict[str, tuple[ModelEvaluation, int]], Weights]:
     """Return each file's figures and their weights. Beside click rates they `are_optional`."""
-    evaluator = Evaluator(experiment.splitter, settings)
+    evaluator = experiment.evaluator(settings)
 
     def figures() -> tuple[dict[str, tuple[ModelEvaluation, int]], Weights]:
-        if not len(rows := evaluator.rows_of(Part.TEST)):
+        if not len(rows := evaluator.counted_rows(Part.TEST)):
             raise LogError("No test row is a click, so there is nothing to score lists on.")
         judged = {name: _judged(evaluator, name, answers) for name, answers in files.items()}
         return judged, summary.describe_weights(experiment, settings, rows)
@@ -189,18 +190,23 @@ def _judged(
     evaluator: Evaluator, name: str, answers: ExternalOutput
 ) -> tuple[ModelEvaluation, int]:
     """Return one file's figures, and for how many users it has no list."""
-    splitter, targets, responses = evaluator.splitter, evaluator.targets, evaluator.blank()
+    splitter, targets, responses = (
+        evaluator.splitter,
+        evaluator.targets,
+        evaluator.blank_responses(),
+    )
     data, entries, missing = splitter.weighted_log.data, targets.part == Part.TEST, 0
     tested = data.log.take(targets.row[entries])
     if evaluator.settings.task == "rating":
         responses.value[entries] = predictions_for(tested, answers, data.scale, name)
     else:
-        window = targets.window[entries] + 1 - getattr(splitter, "n_tests", 1)
+        window = splitter.test_window_numbers(targets.time[entries])
+        if window is None:
+            window = np.ones(len(tested), int)
         ranked = ranks_for(tested, window, answers, responses.lists.shape[1], name)
         responses.value[entries], responses.lists[entries], missing = ranked
-        barred = evaluator.unlistable(
-            np.column_stack([data.log.item[targets.row] + 1, responses.lists])
-        )
+        items = np.column_stack([data.log.item[targets.row] + 1, responses.lists])
+        barred = mark_unlistable(splitter, items, evaluator.settings.repeatable)
         responses.value[barred[:, 0]] = UNRANKED
         if wasted := barred[np.unique(responses.query, return_index=True)[1], 1:].sum():
             logger.warning(
@@ -208,7 +214,8 @@ def _judged(
                 "Leave them out, or set repeatable=true.", name, wasted,
             )  # fmt: skip
     test, new_users = (
-        evaluator.scores(responses, entries & own) for own in (targets.counts, ~targets.counts)
+        evaluator.score_targets(responses, entries & own)
+        for own in (targets.is_counted, ~targets.is_counted)
     )
     return ModelEvaluation(MetricValues(), test, new_users=new_users), missing
 

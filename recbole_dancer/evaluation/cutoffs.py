@@ -1,0 +1,64 @@
+"""The log as it stood at a cutoff, which is all that a backtest or a replay may train on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from recbole_dancer.arrays import Mask
+from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
+from recbole_dancer.data.leaks import without_leaks
+from recbole_dancer.data.log import concatenate
+from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.data.splits import date_split
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.evaluation.splitters import Fold
+from recbole_dancer.io.loading.filters import passes_counts
+from recbole_dancer.io.loading.promotions import promoted_picks
+from recbole_dancer.io.readers.log import RawLog
+from recbole_dancer.io.values.times import format_date
+from recbole_dancer.settings import Settings
+
+
+def split_at(data: SplitLog, valid_start: float, test_start: float) -> WeightedLog:
+    """Return the whole log, split at the first instants of validation and of testing.
+
+    Repeated rows are not merged here, because a later row must not replace an earlier one.
+    """
+    split = date_split(data.log.time_or_zero, [valid_start, test_start])
+    side_information = without_leaks(data.side_information, data.log, split.part)
+    return WeightedLog(
+        replace(data, split=split, side_information=side_information, impressions=None)
+    )
+
+
+def fold_before(data: SplitLog, settings: Settings, cutoff: float, is_target: Mask) -> Fold:
+    """Return the fold that trains on all rows before the cutoff, and predicts these targets."""
+    past = log_before(data, settings, cutoff)
+    past = past.with_split(past.split)
+    return Fold(WeightedLog(past), is_target, past.split.part)
+
+
+def log_before(
+    data: SplitLog, settings: Settings, cutoff: float, counted_until: float = np.inf
+) -> SplitLog:
+    """Return the rows before the cutoff, filtered only by what was known at that time.
+
+    The filters on numbers of rows count only the rows before `counted_until`.
+    """
+    earlier_rows = data.log.take(data.log.time_or_zero < cutoff)
+    past = RawLog(earlier_rows, [data.excluded_rows] if data.excluded_rows else [])
+    if settings.promotions and past.log.is_promoted is not None:
+        past = replace(past, log=replace(past.log, is_promoted=None), reading=data.read_options)
+        is_promoted = promoted_picks(past, settings.promotions, quiet=True)
+        past = past.without(is_promoted, "promoted")
+
+    is_kept = passes_counts(past.log, settings, past.log.time_or_zero < counted_until)
+    if not is_kept.any():
+        raise SettingsError(f"The filters leave no row before {format_date(cutoff)}. Relax them.")
+    past = past.without(~is_kept, "filtered")
+
+    set_aside = None
+    if past.set_aside:
+        set_aside = concatenate(past.set_aside)
+        set_aside = set_aside.take(set_aside.time_or_zero < cutoff)
+    return data.truncated_to(past.log, set_aside, settings)
