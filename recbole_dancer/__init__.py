@@ -23,9 +23,12 @@ from recbole_dancer.errors import DancerError
 if TYPE_CHECKING:
     from recbole_dancer.dancer.propensity.estimator import PropensityEstimator
 
+    __version__: str
+
 __all__ = [
     "DancerError",
     "PropensityEstimator",
+    "__version__",
     "compare",
     "drift",
     "evaluate",
@@ -40,10 +43,14 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> type:
-    """The estimators are slow to import."""
-    if name != "PropensityEstimator":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from recbole_dancer.dancer.propensity.estimator import PropensityEstimator
+def __getattr__(name: str) -> object:
+    """Look up the two public names that would slow the package's import, on their first use."""
+    if name == "PropensityEstimator":
+        from recbole_dancer.dancer.propensity.estimator import PropensityEstimator
 
-    return PropensityEstimator
+        return PropensityEstimator
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("recbole-dancer")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

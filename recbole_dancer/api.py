@@ -1,27 +1,37 @@
-"""The public functions. Each imports what it needs when called, so `load` stays light."""
+"""The public functions.
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+Each imports what it needs when it is called, so that `load` stays light. The verbs check their
+arguments before they import their workflow, so that a mistake is reported at once.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from recbole_dancer.errors import SettingsError, needing_extra
-from recbole_dancer.io.output.folders import OutputFiles, clear_cache, output_folder
 from recbole_dancer.io.user_classes import import_user_class
 
 if TYPE_CHECKING:
-    from recbole_dancer import results
     from recbole_dancer.io.data_source import DataSource
     from recbole_dancer.io.sources import Source
-    from recbole_dancer.serving.recommender import Recommender
+    from recbole_dancer.serving.histories import History
+    from recbole_dancer.serving.queries import Items
+    from recbole_dancer.serving.recommender import Recommender, Titles
+    from recbole_dancer.workflows.compare.result import CompareResult
+    from recbole_dancer.workflows.drift.result import DriftResult
+    from recbole_dancer.workflows.evaluate.result import EvaluateResult
     from recbole_dancer.workflows.evaluate.workflow import Systems
-    from recbole_dancer.workflows.result import Result
+    from recbole_dancer.workflows.fit.result import FitResult
+    from recbole_dancer.workflows.propensities import PropensitiesResult
+    from recbole_dancer.workflows.reweight import ReweightResult
+    from recbole_dancer.workflows.run.result import RunResult
+    from recbole_dancer.workflows.saving import VerbResult
 
-Outcome = TypeVar("Outcome", bound="Result[Any]")
-Out = str | Path | None
-Date = str | float | date
-NEW_RUN_FOLDER = ""  # as `out`: a new folder under runs/
+Date: TypeAlias = str | float | date  # A number is in Unix seconds.
+
+# The parameters with which a verb names its data.
+_DATA_PARAMETERS = ("log", "dataset", "train", "valid", "test", "catalogue", "user_features")
 
 
 def register() -> None:
@@ -44,10 +54,10 @@ def run(
     tune: bool = False,
     scheduler: str | None = None,
     config_files: Sequence[str | Path] = (),
-    out: Out = None,
+    out: str | Path | None = None,
     overwrite: bool = False,
     **settings: Any,
-) -> "Result[results.RunSummary]":
+) -> "RunResult":
     """Train and evaluate one model; by default, TMF with DANCER on ml-100k.
 
     Args:
@@ -58,7 +68,7 @@ def run(
         valid: Its validation rows, which are optional.
         test: Its test rows.
         catalogue: A file or DataFrame that describes the items.
-        user_features: One that describes the users.
+        user_features: A file or DataFrame that describes the users.
         tune: Whether to search for the model's settings first, without the test rows.
         scheduler: The address of a Dask scheduler, on which the search then runs.
         config_files: YAML files of settings. Later ones override earlier ones.
@@ -67,26 +77,27 @@ def run(
         **settings: Reading options and config keys, which override `config_files`.
 
     Returns:
-        A result with `valid`, `test`, `summary`, `predictions`, `config` and the tested `model`.
+        A result with `table`, `valid`, `test`, `predictions`, `config` and the tested `model`.
 
     Raises:
         DancerError: If the data or the settings cannot be used. The message says why.
     """
-    data = _data(log, dataset, train, valid, test, catalogue, user_features)
-    source, given = _request(data | settings, config_files, model)
-    from recbole_dancer.experiments.experiment import DEFAULT_MODEL
-    from recbole_dancer.experiments.tuning.workers import open_workers
-    from recbole_dancer.workflows.run import FILES, run_model
-
-    chosen = import_user_class(given.get("model", DEFAULT_MODEL) if model is None else model)
+    source, settings = _read_request(locals(), models=model)
     if scheduler and not tune:
         raise SettingsError("--scheduler spreads the runs of --tune; one run has none to spread.")
 
-    def work(folder: Path | None) -> "Result[results.RunSummary]":
-        with open_workers(scheduler, processes=1) as workers:
-            return run_model(source, chosen, given, workers if tune else None, folder)
+    from recbole_dancer.experiments.experiment import DEFAULT_MODEL
+    from recbole_dancer.experiments.tuning.workers import open_workers
+    from recbole_dancer.workflows.run.result import RunResult
+    from recbole_dancer.workflows.run.workflow import run_model
 
-    return saving(work, out, FILES, overwrite, given)
+    chosen = import_user_class(settings.get("model", DEFAULT_MODEL) if model is None else model)
+
+    def compute(folder: Path | None) -> RunResult:
+        with open_workers(scheduler, processes=1) as workers:
+            return run_model(source, chosen, settings, workers if tune else None, folder)
+
+    return _compute_save_and_track(RunResult, compute, settings, out=out, overwrite=overwrite)
 
 
 def fit(
@@ -102,10 +113,10 @@ def fit(
     like: str | Path | None = None,
     force: bool = False,
     config_files: Sequence[str | Path] = (),
-    out: Out = None,
+    out: str | Path | None = None,
     overwrite: bool = False,
     **settings: Any,
-) -> "Result[results.FitSummary]":
+) -> "FitResult":
     """Train one model on the whole log, and test nothing.
 
     The data, `config_files`, `out`, `overwrite` and `settings` are as for `run`.
@@ -117,18 +128,23 @@ def fit(
         force: Whether to accept a log that looks broken beside that of `like`.
 
     Returns:
-        A result with the `model` and a `summary`.
+        A result with the `model`.
     """
-    from recbole_dancer.models.storage import read_model
-    from recbole_dancer.workflows.fit import FILES, Refresh, fit_model
-
-    data = _data(log, dataset, train, valid, test, catalogue, user_features)
-    source, given = _request(data | settings, config_files, model)
+    source, settings = _read_request(locals(), models=model)
     if force and like is None:
         raise SettingsError("--force goes with --like. To replace a result, pass --overwrite.")
-    refresh = None if like is None else Refresh(Path(like), *read_model(Path(like)), force)
-    chosen = import_user_class(given.get("model") if model is None else model)
-    return saving(lambda _: fit_model(source, chosen, given, refresh), out, FILES, overwrite, given)
+
+    from recbole_dancer.workflows.fit.refresh import Refresh
+    from recbole_dancer.workflows.fit.result import FitResult
+    from recbole_dancer.workflows.fit.workflow import fit_model
+
+    refresh = None if like is None else Refresh.from_folder(Path(like), force)
+    chosen = import_user_class(settings.get("model") if model is None else model)
+
+    def compute(_folder: Path | None) -> FitResult:
+        return fit_model(source, chosen, settings, refresh)
+
+    return _compute_save_and_track(FitResult, compute, settings, out=out, overwrite=overwrite)
 
 
 def compare(
@@ -143,10 +159,10 @@ def compare(
     user_features: "Source | None" = None,
     scheduler: str | None = None,
     config_files: Sequence[str | Path] = (),
-    out: Out = None,
+    out: str | Path | None = None,
     overwrite: bool = False,
     **settings: Any,
-) -> "Result[results.ComparisonSummary]":
+) -> "CompareResult":
     """Audit a log, tune and compare models on it, and keep the best, refitted on the whole log.
 
     The data, `config_files`, `out`, `overwrite` and `settings` are as for `run`.
@@ -157,22 +173,24 @@ def compare(
         scheduler: The address of a Dask scheduler, on which the models then train.
 
     Returns:
-        A result with `findings`, `summary`, the best `model`, and the best `ranker` for lists.
+        A result with `table`, `findings`, the best `model`, and the best `ranker` for lists.
     """
-    data = _data(log, dataset, train, valid, test, catalogue, user_features)
-    source, given = _request(data | settings, config_files, models)
+    source, settings = _read_request(locals(), models=models)
+
     from recbole_dancer.experiments.tuning.workers import open_workers
     from recbole_dancer.settings import Settings
-    from recbole_dancer.workflows.compare.workflow import FILES, compare_models
+    from recbole_dancer.workflows.compare.result import CompareResult
+    from recbole_dancer.workflows.compare.workflow import compare_models
 
-    names = models or given.pop("model", ())
-    names = [names] if isinstance(names, str | type) else names
+    requested = models or settings.pop("model", ())
+    if isinstance(requested, str | type):
+        requested = [requested]
 
-    def work(folder: Path | None) -> "Result[results.ComparisonSummary]":
-        with open_workers(scheduler, Settings.of(given).n_threads) as workers:
-            return compare_models(source, names, given, workers, folder)
+    def compute(folder: Path | None) -> CompareResult:
+        with open_workers(scheduler, Settings.of(settings).n_threads) as workers:
+            return compare_models(source, requested, settings, workers, folder)
 
-    return saving(work, out, FILES, overwrite, given)
+    return _compute_save_and_track(CompareResult, compute, settings, out=out, overwrite=overwrite)
 
 
 def evaluate(
@@ -189,10 +207,10 @@ def evaluate(
     catalogue: "Source | None" = None,
     user_features: "Source | None" = None,
     config_files: Sequence[str | Path] = (),
-    out: Out = None,
+    out: str | Path | None = None,
     overwrite: bool = False,
     **settings: Any,
-) -> "Result[results.EvaluationSummary]":
+) -> "EvaluateResult":
     """Score other systems' lists or predictions on the test rows that `run` would have.
 
     The data, `config_files`, `out`, `overwrite` and `settings` are as for `run`.
@@ -202,26 +220,26 @@ def evaluate(
             One without users is for everyone. On impressions, it may hold a policy's probabilities.
         predictions: The same for predicted ratings, in place of `lists`.
         lists_encoding: The encoding of the files of lists, if it is not UTF-8.
-        predictions_encoding: That of the files of predictions.
+        predictions_encoding: The encoding of the files of predictions.
 
     Returns:
-        A result whose `summary` has the systems under "models", the best first.
+        A result whose `table` has each system's figures, the best first.
     """
-    systems, task = (predictions, "rating") if lists is None else (lists, "ranking")
-    data = _data(log, dataset, train, valid, test, catalogue, user_features)
-    source, given = _request(data | settings, config_files, None, systems)
-    from recbole_dancer.workflows.evaluate.workflow import FILES, evaluate_systems
-
+    systems = predictions if lists is None else lists
+    source, settings = _read_request(locals(), other_files=systems)
     if systems is None or (lists is not None and predictions is not None):
         raise SettingsError("Give either --lists or --predictions.")
+
+    from recbole_dancer.workflows.evaluate.result import EvaluateResult
+    from recbole_dancer.workflows.evaluate.workflow import evaluate_systems
+
+    task = "rating" if lists is None else "ranking"
     encoding = predictions_encoding if lists is None else lists_encoding
-    return saving(
-        lambda _: evaluate_systems(source, systems, task, given, encoding),
-        out,
-        FILES,
-        overwrite,
-        given,
-    )
+
+    def compute(_folder: Path | None) -> EvaluateResult:
+        return evaluate_systems(source, systems, task, settings, encoding)
+
+    return _compute_save_and_track(EvaluateResult, compute, settings, out=out, overwrite=overwrite)
 
 
 def propensities(
@@ -234,10 +252,10 @@ def propensities(
     catalogue: "Source | None" = None,
     user_features: "Source | None" = None,
     config_files: Sequence[str | Path] = (),
-    out: Out = None,
+    out: str | Path | None = None,
     overwrite: bool = False,
     **settings: Any,
-) -> "Result[results.PropensitySummary]":
+) -> "PropensitiesResult":
     """Find every row's part of the split, its propensity and its weights.
 
     The data, `config_files`, `out`, `overwrite` and `settings` are as for `run`.
@@ -245,11 +263,16 @@ def propensities(
     Returns:
         A result whose `rows` are the log's, with those columns.
     """
-    data = _data(log, dataset, train, valid, test, catalogue, user_features)
-    source, given = _request(data | settings, config_files)
-    from recbole_dancer.workflows.propensities import FILES, export_propensities
+    source, settings = _read_request(locals())
 
-    return saving(lambda _: export_propensities(source, given), out, FILES, overwrite, given)
+    from recbole_dancer.workflows.propensities import PropensitiesResult, export_propensities
+
+    def compute(_folder: Path | None) -> PropensitiesResult:
+        return export_propensities(source, settings)
+
+    return _compute_save_and_track(
+        PropensitiesResult, compute, settings, out=out, overwrite=overwrite
+    )
 
 
 def reweight(
@@ -257,33 +280,53 @@ def reweight(
     reference: Date,
     *,
     reweight_items: int | None = None,
-    out: Out = None,
+    out: str | Path | None = None,
     overwrite: bool = False,
-    **reading: Any,
-) -> "Result[results.ReweightSummary]":
+    columns: str | None = None,
+    user_column: str | None = None,
+    item_column: str | None = None,
+    rating_column: str | None = None,
+    time_column: str | None = None,
+    event_column: str | None = None,
+    quantity_column: str | None = None,
+    click_column: str | None = None,
+    propensity_column: str | None = None,
+    events: str | Mapping[str, float] | Sequence[str] | None = None,
+    query: str | None = None,
+    encoding: str | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
+    time_unit: str | None = None,
+    timezone: str | None = None,
+    keep_stray_times: bool | None = None,
+    drop_incomplete: bool | None = None,
+) -> "ReweightResult":
     """Find item weights under which an offline test draws items as it did at an earlier date.
 
-    `log`, `out` and `overwrite` are as for `run`.
+    `log`, `out` and `overwrite` are as for `run`. The keywords from `columns` on say how to read
+    the log, as the [options of those names](commands.md#reweight) do.
 
     Args:
         reference: That date, as text, a date or Unix seconds.
         reweight_items: How many of the most changed items get a weight. By default, all do.
-        **reading: Reading options.
 
     Returns:
         A result whose `weights` have a row for each item.
     """
-    from recbole_dancer.io.data_source import DataSource
-    from recbole_dancer.io.options import SETTING_KEYS
-    from recbole_dancer.settings import Settings
-    from recbole_dancer.workflows.reweight import FILES, reweight_log
+    source_keywords = _arguments_except(locals(), "reference", "reweight_items", "out", "overwrite")
 
-    source, given = DataSource.from_keywords({"log": log, **reading})
-    source = source.with_settings(given)
-    if unknown := [key for key in given if key not in SETTING_KEYS]:
-        raise SettingsError(f"reweight takes reading options only, and not {', '.join(unknown)}.")
+    from recbole_dancer.io.data_source import DataSource
+    from recbole_dancer.settings import Settings
+    from recbole_dancer.workflows.reweight import ReweightResult, reweight_log
+    from recbole_dancer.workflows.saving import compute_and_save
+
+    source, reading_settings = DataSource.from_keywords(source_keywords)
+    source = source.with_settings(reading_settings)
     n_items = Settings.of({"reweight_items": reweight_items}).reweight_items
-    return saving(lambda _: reweight_log(source, reference, n_items), out, FILES, overwrite)
+
+    def compute(_folder: Path | None) -> ReweightResult:
+        return reweight_log(source, reference, n_items)
+
+    return compute_and_save(ReweightResult, compute, out=out, overwrite=overwrite)
 
 
 def drift(
@@ -304,10 +347,10 @@ def drift(
     user_features: "Source | None" = None,
     scheduler: str | None = None,
     config_files: Sequence[str | Path] = (),
-    out: Out = None,
+    out: str | Path | None = None,
     overwrite: bool = False,
     **settings: Any,
-) -> "Result[results.DriftSummary]":
+) -> "DriftResult":
     """Follow offline scores from a date on, plain and reweighted, and find likely campaigns.
 
     The data, `config_files`, `out`, `overwrite` and `settings` are as for `run`.
@@ -324,24 +367,31 @@ def drift(
         scheduler: The address of a Dask scheduler, on which the dates are then scored.
 
     Returns:
-        A result with `findings` and a `summary`.
+        A result with `findings`, and the scores by date as its `table`.
     """
-    data = _data(log, dataset, train, valid, test, catalogue, user_features)
-    source, given = _request(data | settings, config_files, models)
+    source, settings = _read_request(locals(), models=models)
+
     from recbole_dancer.experiments.tuning.workers import open_workers
+    from recbole_dancer.workflows.drift.result import DriftResult
     from recbole_dancer.workflows.drift.settings import DriftSettings
-    from recbole_dancer.workflows.drift.workflow import FILES, measure_drift
+    from recbole_dancer.workflows.drift.workflow import measure_drift
 
-    asked = DriftSettings.of(
-        given, reference=reference, models=models, items=items, metric=metric, steps=steps,
-        dates=dates, rounds=rounds,
-    )  # fmt: skip
+    drift_settings = DriftSettings.of(
+        settings,
+        reference=reference,
+        models=models,
+        items=items,
+        metric=metric,
+        steps=steps,
+        dates=dates,
+        rounds=rounds,
+    )
 
-    def work(_: Path | None) -> "Result[results.DriftSummary]":
+    def compute(_folder: Path | None) -> DriftResult:
         with open_workers(scheduler, processes=1) as workers:
-            return measure_drift(source, asked, given, workers)
+            return measure_drift(source, drift_settings, settings, workers)
 
-    return saving(work, out, FILES, overwrite, given)
+    return _compute_save_and_track(DriftResult, compute, settings, out=out, overwrite=overwrite)
 
 
 def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender":
@@ -361,21 +411,41 @@ def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender
 
 
 def recommend_all(
-    model: "Recommender", out: str | Path, *, scheduler: str | None = None, **options: Any
+    model: "Recommender",
+    out: str | Path,
+    *,
+    scheduler: str | None = None,
+    k: int = 10,
+    at: Date | None = None,
+    titles: "Titles" = None,
+    history: "History" = None,
+    among: "Items" = None,
+    exclude: "Items" = None,
+    where: Mapping[str, object] | None = None,
+    at_most: Mapping[str, int] | None = None,
+    boost: Mapping[str, float] | None = None,
+    repeats: bool | None = None,
+    explore: int = 0,
+    seed: int | None = None,
+    on_request: bool | None = None,
+    explain: bool = False,
 ) -> None:
     """Write every user's list as a new folder of Parquet parts.
+
+    The keywords from `k` on are those of the model's `recommend`.
 
     Args:
         model: A model from `load`.
         out: The folder, which must not exist yet.
         scheduler: The address of a Dask scheduler, whose workers then make the lists.
-        **options: The keywords of the model's `recommend`, such as `k`.
     """
+    list_options = _arguments_except(locals(), "model", "out", "scheduler")
+
     from recbole_dancer.experiments.tuning.workers import open_workers
-    from recbole_dancer.workflows.shards import write_shards
+    from recbole_dancer.workflows.recommend_all import write_all_lists
 
     with open_workers(scheduler, processes=1) as workers:
-        write_shards(model, Path(out), workers, **options)
+        write_all_lists(model, Path(out), workers, list_options)
 
 
 def serve(
@@ -404,39 +474,41 @@ def serve(
     launch(Path(model_dir), host, port, store, workers, model)
 
 
-def _data(*values: object) -> dict[str, object]:
-    names = "log", "dataset", "train", "valid", "test", "catalogue", "user_features"
-    return dict(zip(names, values, strict=True))
+def _arguments_except(arguments: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    """Return a function's arguments, from its `locals()`, without those that it uses itself."""
+    return {name: value for name, value in arguments.items() if name not in names}
 
 
-def _request(*arguments: Any) -> tuple["DataSource", dict[str, Any]]:
+def _read_request(
+    arguments: Mapping[str, Any], *, models: object = None, other_files: object = None
+) -> tuple["DataSource", dict[str, Any]]:
+    """Return the data source and the settings that a verb was called with, after quick checks.
+
+    Args:
+        arguments: The verb's `locals()`, with its data parameters, `config_files` and `settings`.
+        models: The models that it names, whose spelling is checked.
+        other_files: Any files that it takes beside the data, which must exist.
+    """
     from recbole_dancer.experiments.request import read_request
 
-    return read_request(*arguments)
+    data = {name: arguments[name] for name in _DATA_PARAMETERS}
+    keywords = data | arguments["settings"]
+    return read_request(keywords, arguments["config_files"], models, other_files)
 
 
-def saving(
-    work: Callable[[Path | None], Outcome],
-    out: Out,
-    outputs: OutputFiles,
+def _compute_save_and_track(
+    result_class: type["VerbResult"],
+    compute: Callable[[Path | None], "VerbResult"],
+    settings: dict[str, Any],
+    *,
+    out: str | Path | None,
     overwrite: bool,
-    given: dict[str, Any] | None = None,
-) -> Outcome:
-    """Do the work, write its result, and send that to any tracker which the settings name.
-
-    The folder is claimed first, so that a clash is reported before the work and not after.
-    `work` gets that folder, for its cache.
-    """
+) -> "VerbResult":
+    """Compute a verb's result, write it to `out`, and send it to the trackers in `settings`."""
+    from recbole_dancer.workflows.saving import compute_and_save
     from recbole_dancer.workflows.tracking import Tracking
 
-    tracking = Tracking.taken_from(given or {})
-    if out is None:
-        result = work(None)
-    else:
-        with output_folder(out or None, outputs, overwrite) as staging:
-            result = work(staging.parent)
-            result.write(staging)
-        clear_cache(staging.parent)
-        result = replace(result, folder=staging.parent)
+    tracking = Tracking.taken_from(settings)
+    result = compute_and_save(result_class, compute, out=out, overwrite=overwrite)
     tracking.send(result)
     return result

@@ -51,7 +51,7 @@ def test_examples_run(page, dancer, ratings):
                     assert f"Does debiasing help?  {expected}" in printed.stdout
                 if arguments[-1] == "earnings":
                     assert (
-                        "Would personal earn more than the system that made the log?  YES"
+                        "Would personal get more clicks than the system that made the log?  YES"
                         in printed.stdout
                     )
                 assert "failed" not in printed.stdout

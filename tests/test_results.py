@@ -1,4 +1,4 @@
-"""The types in results.py describe result.json exactly."""
+"""Each verb's summary type describes its result.json exactly."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,11 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter
 
-from recbole_dancer import results
+from recbole_dancer.paper.study import ReproductionSummary
+from recbole_dancer.workflows.compare.summary import ComparisonSummary
+from recbole_dancer.workflows.drift.result import DriftSummary
+from recbole_dancer.workflows.reweight import ReweightSummary
+from recbole_dancer.workflows.run.result import RunSummary
 
 QUICK = ("--epochs=1", "--threads=1")
 
@@ -14,13 +18,13 @@ QUICK = ("--epochs=1", "--threads=1")
 @pytest.mark.parametrize(
     ("kind", "arguments"),
     [
-        (results.RunSummary, ("run", "--tune", "--reg_weight=5", *QUICK)),
-        (results.RunSummary, ("run", "--model=Pop", "--reference_date=2019-01-01")),
-        (results.ComparisonSummary, ("compare", "--models=Avg,Avg:dancer,Avg:dr", *QUICK)),
-        (results.DriftSummary, ("drift", "--reference=2019-01-01", "--models=none", "--items=i1")),
-        (results.ReweightSummary, ("reweight", "--reference=2019-01-01")),
+        (RunSummary, ("run", "--tune", "--reg_weight=5", *QUICK)),
+        (RunSummary, ("run", "--model=Pop", "--reference_date=2019-01-01")),
+        (ComparisonSummary, ("compare", "--models=Avg,Avg:dancer,Avg:dr", *QUICK)),
+        (DriftSummary, ("drift", "--reference=2019-01-01", "--models=none", "--items=i1")),
+        (ReweightSummary, ("reweight", "--reference=2019-01-01")),
         (
-            results.ReproductionSummary,
+            ReproductionSummary,
             ("reproduce", "--table=4", "--seeds=1", "--trials=1", *QUICK),
         ),
     ],

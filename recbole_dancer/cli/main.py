@@ -1,4 +1,4 @@
-"""`recbole-dancer VERB`: results on stdout, progress on stderr, status 2 for bad input."""
+"""`recbole-dancer VERB`: results on stdout, progress on stderr, and status 2 for bad input."""
 
 import errno
 import logging
@@ -6,64 +6,80 @@ import os
 import signal
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from recbole_dancer.cli import (
-    compare,
-    drift,
-    evaluate,
-    fetch,
-    fit,
-    import_log,
-    predict,
-    propensities,
-    recommend,
-    reproduce,
-    reweight,
-    run,
-    serve,
-    simulate,
-    update,
-)
-from recbole_dancer.cli.printing import with_reserved_stdout
+from recbole_dancer.advice import command_line_advice
+from recbole_dancer.cli import datasets, drift, experiments, paper, recommend, saved_models
 from recbole_dancer.errors import OUT_OF_MEMORY, DancerError, without_passwords
 from recbole_dancer.experiments.garbage import collect_less_often
+
+# In the order in which --help lists them.
+_VERBS = [
+    experiments.compare,
+    experiments.run,
+    experiments.fit,
+    saved_models.update,
+    experiments.evaluate,
+    experiments.propensities,
+    drift.reweight,
+    drift.drift,
+    recommend.recommend,
+    saved_models.predict,
+    saved_models.serve,
+    datasets.import_log,
+    paper.reproduce,
+    paper.simulate,
+    datasets.fetch,
+]
+_INTERRUPTED_STATUS = 128 + signal.SIGINT  # as shells report it
 
 
 class _BadInput(click.ClickException):
     exit_code = 2
 
 
-class _Verbs(click.Group):
+class _VerbGroup(click.Group):
+    """Runs a verb, and reports what a user can cause as one line and not as a traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with command_line_advice(), _errors_as_exit_statuses(ctx):
             return super().invoke(ctx)
-        except DancerError as error:
-            raise _BadInput(str(error)) from error
-        except click.UsageError as error:
-            if (message := without_passwords(error.message)) == error.message:
-                raise
-            raise click.UsageError(message, error.ctx) from None
-        except OSError as error:
-            if error.errno == errno.EPIPE:  # the reader has had enough, and Click ends quietly
-                raise
-            is_full = error.errno == errno.ENOSPC
-            cause = "The disk is full, so the output is incomplete." if is_full else str(error)
-            raise _BadInput(without_passwords(cause)) from error
-        except MemoryError as error:
-            raise _BadInput(OUT_OF_MEMORY) from error
-        except KeyboardInterrupt:
-            click.echo("Interrupted.", err=True)
-            ctx.exit(128 + signal.SIGINT)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(self.commands)  # Click would sort them.
 
 
-class _Progress(logging.Handler):
-    """Writes each message once, above any progress bar."""
+@contextmanager
+def _errors_as_exit_statuses(ctx: click.Context) -> Iterator[None]:
+    """Convert bad input, a full disk, lack of memory and an interrupt to Click's exits."""
+    try:
+        yield
+    except DancerError as error:
+        raise _BadInput(str(error)) from error
+    except click.UsageError as error:
+        message = without_passwords(error.message)
+        if message == error.message:
+            raise
+        raise click.UsageError(message, error.ctx) from None
+    except OSError as error:
+        if error.errno == errno.EPIPE:  # The reader has closed the pipe, and Click ends quietly.
+            raise
+        if error.errno == errno.ENOSPC:
+            raise _BadInput("The disk is full, so the output is incomplete.") from error
+        raise _BadInput(without_passwords(str(error))) from error
+    except MemoryError as error:
+        raise _BadInput(OUT_OF_MEMORY) from error
+    except KeyboardInterrupt:
+        click.echo("Interrupted.", err=True)
+        ctx.exit(_INTERRUPTED_STATUS)
+
+
+class _StderrHandler(logging.Handler):
+    """Writes each distinct message once, above any progress bar."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -72,58 +88,51 @@ class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        text = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        text = record.getMessage()
+        if record.levelno >= logging.WARNING:
+            text = f"Warning: {text}"
         if text not in self._shown:
             self._shown.add(text)
             tqdm.write(text, file=sys.stderr)
             sys.stderr.flush()
 
 
-@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="recbole-dancer")
-@click.option("-q", "--quiet", is_flag=True, help="Show warnings, but no progress.")
-@click.pass_context
-def cli(ctx: click.Context, quiet: bool) -> None:
-    """Find and correct selection bias that changes with item age, inside RecBole."""
-    logger, handler = logging.getLogger("recbole_dancer"), _Progress()
+@contextmanager
+def _logging_to_stderr(level: int) -> Iterator[None]:
+    """Send the package's messages from this level up to stderr, and nowhere else."""
+    logger = logging.getLogger("recbole_dancer")
+    handler = _StderrHandler()
     logger.addHandler(handler)
-    logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    logger.setLevel(level)
     logger.propagate = False
-    # joblib replaces a worker that has grown, and no task is lost.
-    warnings.filterwarnings("ignore", "A worker stopped while some jobs")
-
-    @ctx.call_on_close
-    def restore() -> None:
+    try:
+        yield
+    finally:
         logger.removeHandler(handler)
         logger.setLevel(logging.NOTSET)
         logger.propagate = True
 
 
-for verb in (
-    compare,
-    run,
-    fit,
-    update,
-    evaluate,
-    propensities,
-    reweight,
-    drift,
-    recommend,
-    predict,
-    serve,
-    import_log,
-    reproduce,
-    simulate,
-    fetch,
-):
-    cli.add_command(with_reserved_stdout(verb.command))
+@click.group(
+    cls=_VerbGroup, commands=_VERBS, context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(package_name="recbole-dancer")
+@click.option("-q", "--quiet", is_flag=True, help="Show warnings, but no progress.")
+@click.pass_context
+def cli(ctx: click.Context, quiet: bool) -> None:
+    """Find and correct selection bias that changes with item age, inside RecBole."""
+    ctx.with_resource(_logging_to_stderr(logging.WARNING if quiet else logging.INFO))
+    # joblib warns when it replaces a worker whose memory has grown, though no task is lost.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs")
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Set up a process of our own, and run the command line in it."""
     # Spinning while they wait, torch's threads slow a run fifty times on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    # Arrow's own allocator reserves a gigabyte of address space, which `ulimit -v` counts.
+    # Arrow's allocator reserves a gigabyte of address space, which `ulimit -v` counts.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, and so tidy up
+    # Treat SIGTERM as Ctrl-C, so that partial output is cleaned up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     collect_less_often()
     cli(arguments, prog_name="recbole-dancer")

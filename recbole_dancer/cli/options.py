@@ -1,106 +1,150 @@
-"""Options that several verbs share, and RecBole's `--key=value` settings."""
+"""The options that several verbs share, as decorators."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import click
 
-from recbole_dancer.api import NEW_RUN_FOLDER
-from recbole_dancer.errors import SettingsError, likely_meant, unknown_name
+from recbole_dancer.cli.verb import ListOption
 
-Decorator = Callable[[Any], Any]
-
-_LISTS = (
-    "--config_files",
-    "--config-files",
-    "--models",
-    "--log",
-    "--lists",
-    "--predictions",
-    "--similar-to",
-    "--users-for",
-)
+Decorator: TypeAlias = Callable[[Any], Any]
 
 
-def _together(*decorators: Decorator) -> Decorator:
-    def apply(function: Any) -> Any:
+def _combine(*decorators: Decorator) -> Decorator:
+    """Return one decorator that adds all of these options, in this order."""
+
+    def decorate(function: Any) -> Any:
         for decorator in reversed(decorators):
             function = decorator(function)
         return function
 
-    return apply
+    return decorate
 
 
-def _switch(name: str, help_text: str) -> Decorator:
-    """A flag that is a setting too, and so may also be written as `--key=value`."""
-    names = f"--{name}", f"--{name.replace('-', '_')}"
+def _boolean_setting(flag: str, help_text: str) -> Decorator:
+    """Return a switch that is a config key too, and so may also be written as `--key=value`."""
+    as_key = "--" + flag.removeprefix("--").replace("-", "_")
     return click.option(
-        *names, type=bool, is_flag=False, flag_value=True, default=None, metavar="", help=help_text
+        flag,
+        as_key,
+        type=bool,
+        is_flag=False,
+        flag_value=True,
+        default=None,
+        metavar="",
+        help=help_text,
     )
 
 
-reading = _together(
-    click.option("--columns", metavar="LIST", help="By position, as user,item,-,timestamp."),
-    click.option("--user-column", metavar="HEADER", help="The header of the users."),
-    click.option("--item-column", metavar="HEADER", help="The header of the items."),
-    click.option("--rating-column", metavar="HEADER", help="The header, or none to read clicks."),
-    click.option("--time-column", metavar="HEADER", help="The header of the times, or none."),
-    click.option("--query", metavar="SQL", help="For a database; or a table's or a sheet's name."),
-    click.option("--encoding", metavar="NAME", help="Of the log; UTF-8 by default."),
+def _column(flag: str, help_text: str) -> Decorator:
+    return click.option(flag, metavar="HEADER", help=help_text)
+
+
+def _one_file_or_a_list(
+    _context: click.Context, _option: click.Parameter, files: Sequence[str]
+) -> str | list[str] | None:
+    """Return the files as the Python functions take them: None, one name, or a list of names."""
+    if len(files) > 1:
+        return list(files)
+    return files[0] if files else None
+
+
+def log(help_text: str, required: bool = False) -> Decorator:
+    """Return the option `--log`, which takes one or more files."""
+    return click.option(
+        "--log",
+        cls=ListOption,
+        required=required,
+        metavar="FILE",
+        callback=_one_file_or_a_list,
+        help=help_text,
+    )
+
+
+def _part_of_split(flag: str, help_text: str) -> Decorator:
+    """Return an option such as `--train`, which may be repeated to give several files."""
+    return click.option(
+        flag, multiple=True, metavar="FILE", callback=_one_file_or_a_list, help=help_text
+    )
+
+
+def _split_model_names(
+    _context: click.Context, _option: click.Parameter, values: Sequence[str]
+) -> list[str] | None:
+    """Split each value at commas and spaces, unless it names a class in a file that exists."""
+    names = []
+    for value in values:
+        path_without_ending, _, _ = value.partition(".py:")
+        if Path(f"{path_without_ending}.py").is_file():
+            names.append(value)
+        else:
+            names += value.replace(",", " ").split()
+    return names or None
+
+
+def models(help_text: str) -> Decorator:
+    """Return the option `--models`, which takes one or more names."""
+    return click.option(
+        "--models", cls=ListOption, metavar="NAME ...", callback=_split_model_names, help=help_text
+    )
+
+
+reading = _combine(
+    click.option(
+        "--columns", metavar="LIST", help="The columns by position, as user,item,-,timestamp."
+    ),
+    _column("--user-column", "The column of user ids."),
+    _column("--item-column", "The column of item ids."),
+    _column("--rating-column", "The column of ratings, or none to read clicks."),
+    _column("--time-column", "The column of times, or none."),
+    click.option("--query", metavar="SQL", help="A query, or the name of a table or a sheet."),
+    click.option("--encoding", metavar="NAME", help="The file's encoding; UTF-8 by default."),
     click.option(
         "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 03/04/21."
     ),
-    click.option("--time-unit", metavar="UNIT", help="Of times that are counts: s, ms, h, d, ..."),
-    click.option("--timezone", metavar="NAME", help="Of times with no offset, as Europe/Paris."),
-)
-events = _together(
+    click.option("--time-unit", metavar="UNIT", help="The unit of numeric times: s, ms, h, d, ..."),
     click.option(
-        "--event-column", metavar="HEADER", help="The header of the kinds of event, or none."
-    ),
-    click.option("--events", metavar="LIST", help="Which kinds count, as view=1,purchase=5."),
-    click.option("--quantity-column", metavar="HEADER", help="The header of the counts, or none."),
-    click.option("--click-column", metavar="HEADER", help="The header of the 1s and 0s, or none."),
-    click.option(
-        "--propensity-column", metavar="HEADER", help="The header of the chances, or none."
+        "--timezone", metavar="NAME", help="The zone of times with no offset, as Europe/Paris."
     ),
 )
-drop_incomplete = _switch("drop-incomplete", "Leave out rows with an empty field, however many.")
-screening = _together(
-    _switch("keep-stray-times", "Believe dates that lie far from the rest."), drop_incomplete
+events = _combine(
+    _column("--event-column", "The column of event types, or none."),
+    click.option(
+        "--events", metavar="LIST", help="The event types that count, as view=1,purchase=5."
+    ),
+    _column("--quantity-column", "The column of quantities, or none."),
+    _column("--click-column", "The column of clicks, as 1 or 0, or none."),
+    _column("--propensity-column", "The column of logged propensities, or none."),
 )
-
-
-def parts(flag: str, help_text: str | None = None, required: bool = False) -> Decorator:
-    """A log, which may come in several files."""
-
-    def one_or_all(_: click.Context, __: click.Parameter, files: Sequence[str]) -> object:
-        return list(files) if len(files) > 1 else next(iter(files), None)
-
-    return click.option(
-        flag, multiple=True, required=required, metavar="FILE", callback=one_or_all, help=help_text
-    )
-
-
-catalogue_reading = _together(
+drop_incomplete = _boolean_setting(
+    "--drop-incomplete", "Leave out rows with an empty field, however many there are."
+)
+screening = _combine(
+    _boolean_setting("--keep-stray-times", "Keep rows whose times are outliers."), drop_incomplete
+)
+catalogue_reading = _combine(
     click.option("--catalogue-query", metavar="SQL", help="As --query, for the catalogue."),
-    click.option("--catalogue-encoding", metavar="NAME", help="UTF-8 by default."),
-)
-data = _together(
     click.option(
-        "--dataset", "-d", metavar="NAME", help="RecBole's atomic files, under data_path."
+        "--catalogue-encoding", metavar="NAME", help="The catalogue's encoding; UTF-8 by default."
     ),
-    parts("--log", "A raw log: files, a folder of parts, a database's URL, or - for stdin."),
-    parts("--train", "A raw log that is already split."),
-    parts("--valid", "By default, a tenth of --train."),
-    parts("--test", "Its test rows."),
-    click.option("--catalogue", metavar="FILE", help="Items, with titles, releases and features."),
-    catalogue_reading,
-    click.option("--user-features", metavar="FILE", help="Users, with their features."),
-    click.option("--user-features-encoding", metavar="NAME", help="UTF-8 by default."),
+)
+data = _combine(
+    click.option("--dataset", "-d", metavar="NAME", help="A RecBole dataset, under data_path."),
+    log("A raw log: files, a folder of parts, a database's URL, or - for stdin."),
+    _part_of_split("--train", "The training rows of a log that is already split."),
+    _part_of_split("--valid", "Its validation rows; by default, a tenth of --train."),
+    _part_of_split("--test", "Its test rows."),
     click.option(
-        "--promotions", metavar="FILE", help="Rows of item,start,end to discount; or auto."
+        "--catalogue", metavar="FILE", help="The items' titles, release dates and features."
+    ),
+    catalogue_reading,
+    click.option("--user-features", metavar="FILE", help="The users' features."),
+    click.option(
+        "--user-features-encoding", metavar="NAME", help="That file's encoding; UTF-8 by default."
+    ),
+    click.option(
+        "--promotions", metavar="FILE", help="Promotions to discount, as item,start,end; or auto."
     ),
     reading,
     events,
@@ -112,111 +156,33 @@ data = _together(
         help="Values that mean no rating, as -1; or none.",
     ),
 )
-output = _together(
+output_folder = _combine(
+    # An empty `out` stands for a new folder, since in Python None means that nothing is written.
     click.option(
-        "--out", metavar="DIR", default=NEW_RUN_FOLDER, help="By default, a new folder under runs/."
+        "--out",
+        metavar="DIR",
+        default="",
+        help="The folder to write to; by default, a new one under runs/.",
     ),
     click.option("--overwrite", is_flag=True, help="Replace an earlier result in --out."),
 )
-rows_output = _together(
-    click.option("--out", metavar="FILE", help="Ending in .csv, .jsonl or .parquet; or print CSV."),
+output_file = _combine(
+    click.option(
+        "--out", metavar="FILE", help="A .csv, .jsonl or .parquet file; by default, CSV is printed."
+    ),
     click.option("--overwrite", is_flag=True, help="Replace that file."),
 )
-own_class = click.option(
-    "--model", "own_class", metavar="FILE.py:NAME", help="Needed for a model of your own class."
+model_class = click.option(
+    "--model",
+    "model_class",
+    metavar="FILE.py:NAME",
+    help="The model's class, if it is one of your own.",
 )
 scheduler = click.option("--scheduler", metavar="ADDRESS", help="Send the runs to a Dask cluster.")
 config_files = click.option(
-    "--config_files", "--config-files", multiple=True, metavar="FILE ...", help="YAML settings."
+    "--config_files",
+    "--config-files",
+    cls=ListOption,
+    metavar="FILE ...",
+    help="YAML files of settings. Later ones override earlier ones.",
 )
-
-
-def models(help_text: str) -> Decorator:
-    def names_in(value: str) -> list[str]:
-        is_path = Path(value.partition(".py:")[0] + ".py").is_file()  # which keeps its spaces
-        return [value] if is_path else value.replace(",", " ").split()
-
-    def split(_: click.Context, __: click.Parameter, values: Sequence[str]) -> list[str] | None:
-        return [name for value in values for name in names_in(value)] or None
-
-    return click.option(
-        "--models", multiple=True, metavar="NAME ...", callback=split, help=help_text
-    )
-
-
-class Verb(click.Command):
-    """It refuses a second file or list for one option, as Click would drop the first in silence."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
-            if count > 1 and option.metavar in ("FILE", "LIST", "SQL") and not option.multiple:
-                raise SettingsError(f"{option.opts[0]} is given twice. Join the two into one.")
-        return super().parse_args(ctx, args)
-
-
-class WithLists(Verb):
-    """A verb whose list options take several values each."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, _one_value_per_flag(args))
-
-
-class WithSettings(WithLists):
-    """A verb that also takes any config key as `--key=value`, and gets it as a keyword."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.ignore_unknown_options = ctx.allow_extra_args = True
-        rest = super().parse_args(ctx, args)
-        if rest:
-            from recbole_dancer.io.config_files import parse_value
-
-            for key, text in self._settings(rest, ctx).items():
-                ctx.params[key] = parse_value(key, text)
-        return []
-
-    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[--key=value ...]"]
-
-    def _settings(self, words: list[str], ctx: click.Context) -> dict[str, str]:
-        from recbole_dancer.settings import Settings
-
-        settings: dict[str, str] = {}
-        flags = [flag for parameter in self.get_params(ctx) for flag in parameter.opts]
-        while words:
-            word = words.pop(0)
-            flag, equals, text = word.partition("=")
-            key = flag.removeprefix("--").replace("-", "_")
-            if not word.startswith("--"):
-                raise SettingsError(
-                    f"Unexpected argument {word!r}. Name a file with --log, and write a setting "
-                    "as --key=value."
-                )
-            if key == "quiet":
-                raise SettingsError("--quiet goes before the verb: recbole-dancer --quiet VERB.")
-            is_like_a_flag = likely_meant(flag, flags) or sorted(flag) in map(sorted, flags)
-            if key in ctx.params or (is_like_a_flag and key not in Settings.model_fields):
-                raise unknown_name("option", flag, flags)
-            if not equals:
-                text = words.pop(0) if words and not words[0].startswith("--") else "true"
-            if settings.setdefault(key, text) != text:
-                raise SettingsError(f"{flag} is given twice, as {settings[key]} and as {text}.")
-        return settings
-
-
-def _one_value_per_flag(words: list[str]) -> list[str]:
-    """Click has no option of many values, so `--models A B` becomes `--models A --models B`."""
-    spelled: list[str] = []
-    listing = None
-    for word in words:
-        if word.startswith("-") and word != "-":
-            flag = word.partition("=")[0]
-            listing = flag if flag in _LISTS else None
-        elif listing and spelled[-1] != listing:
-            spelled.append(listing)
-        spelled.append(word)
-    return spelled
-
-
-def given(keywords: dict[str, Any]) -> dict[str, Any]:
-    """The options that were set."""
-    return {name: value for name, value in keywords.items() if value is not None}

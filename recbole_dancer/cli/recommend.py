@@ -1,138 +1,233 @@
-"""The `recommend` verb."""
+"""The verb `recommend`, which makes lists for users, lists of similar items, or lists of users."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from recbole_dancer import api
 from recbole_dancer.cli import options
-from recbole_dancer.cli.printing import show_rows
+from recbole_dancer.cli.verb import ListOption, Verb, show_rows, without_unset
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from recbole_dancer.serving.recommender import Recommender
 
-_RULES = {"among", "exclude", "where", "at_most", "boost"}
-_EXAMPLES = {
+Value = TypeVar("Value")
+
+# The keywords that the model's other two methods take. `recommend` takes them all.
+_SIMILAR_KEYWORDS = {"k", "at", "titles", "among", "exclude", "where", "at_most", "boost"}
+_USERS_FOR_KEYWORDS = {"k", "at", "repeats"}
+_EXPECTED_FORMS = {
     "where": "key=value, or a range as key=5..9",
     "at_most": "column=count, as in category=2",
     "boost": "column=strength, as in margin=0.3",
 }
 
 
-def _by_column(kind: type) -> Callable[..., dict[str, Any] | None]:
-    """Read key=value pairs. In a filter, a key that is given twice allows either value."""
-
-    def parse(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
-        found: dict[str, Any] = {}
-        for text in texts:
-            key, equals, value = text.partition("=")
-            try:
-                if not equals or key.endswith(("<", ">", "!")):
-                    raise ValueError(text)
-                found.setdefault(key.strip(), []).append(kind(value))
-            except ValueError:
-                example = _EXAMPLES[str(option.name)]
-                raise click.UsageError(f"{option.opts[0]} {text}: write {example}.") from None
-        if kind is not str and len(found) < len(texts):
-            raise click.UsageError(f"{option.opts[0]} names a column twice.")
-        return (found if kind is str else {key: own for key, (own,) in found.items()}) or None
-
-    return parse
+def _parse_pair(
+    option: click.Parameter, text: str, convert: Callable[[str], Value]
+) -> tuple[str, Value]:
+    """Split an option's `column=value`, and convert the value."""
+    column, equals_sign, value = text.partition("=")
+    is_inequality = column.endswith(("<", ">", "!"))
+    mistake = click.UsageError(
+        f"{option.opts[0]} {text}: write {_EXPECTED_FORMS[str(option.name)]}."
+    )
+    if not equals_sign or is_inequality:
+        raise mistake
+    try:
+        return column.strip(), convert(value)
+    except ValueError:
+        raise mistake from None
 
 
-@click.command("recommend", cls=options.WithLists)
+def _parse_filters(
+    _context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, list[str]] | None:
+    """Return the allowed values of each column. A column that is named twice allows both."""
+    allowed: dict[str, list[str]] = {}
+    for text in texts:
+        column, value = _parse_pair(option, text, str)
+        allowed.setdefault(column, []).append(value)
+    return allowed or None
+
+
+def _parse_numbers(
+    convert: Callable[[str], Value],
+    _context: click.Context,
+    option: click.Parameter,
+    texts: tuple[str, ...],
+) -> dict[str, Value] | None:
+    """Return the one number that is given for each column."""
+    numbers = dict(_parse_pair(option, text, convert) for text in texts)
+    if len(numbers) < len(texts):
+        raise click.UsageError(f"{option.opts[0]} names a column twice.")
+    return numbers or None
+
+
+@click.command(cls=Verb)
 @click.argument("model_dir")
-@click.option("--user", "users", multiple=True, metavar="ID", help="May be repeated.")
-@click.option("--all", "everyone", is_flag=True, help="Every user in the model's log.")
-@click.option("--similar-to", multiple=True, metavar="ITEM ...", help="Items like each of these.")
-@click.option("--similar-to-all", is_flag=True, help="Items like each of the model's.")
-@click.option("--users-for", multiple=True, metavar="ITEM ...", help="Who will likely pick these.")
 @click.option(
-    "-k", type=click.IntRange(min=1), default=10, show_default=True, help="Rows per list."
+    "--user", "users", multiple=True, metavar="ID", help="A user to list for. It may be repeated."
 )
-@click.option("--at", metavar="DATE", help="By default, the end of the log.")
-@click.option("--items", metavar="FILE", help="An item file; adds a title column.")
-@click.option("--encoding", metavar="NAME", help="Of the item files; UTF-8 by default.")
+@click.option("--all", "all_users", is_flag=True, help="List for every user in the model's log.")
+@click.option(
+    "--similar-to", cls=ListOption, metavar="ITEM ...", help="List items like each of these."
+)
+@click.option("--similar-to-all", is_flag=True, help="List items like each of the model's.")
+@click.option(
+    "--users-for",
+    cls=ListOption,
+    metavar="ITEM ...",
+    help="List the users most likely to choose each of these.",
+)
+@click.option(
+    "-k", type=click.IntRange(min=1), default=10, show_default=True, help="The length of a list."
+)
+@click.option("--at", metavar="DATE", help="The date of the lists; by default, the log's end.")
+@click.option(
+    "--items", "titles_file", metavar="FILE", help="An item file, for a column of titles."
+)
+@click.option("--encoding", metavar="NAME", help="The item files' encoding; UTF-8 by default.")
 @click.option("--history", metavar="LIST", help="A new or known user's latest items, oldest first.")
 @click.option("--among", metavar="LIST", help="Offer only these items: a,b,c or a file.")
 @click.option("--exclude", metavar="LIST", help="Never offer these items: a,b,c or a file.")
 @click.option(
-    "--where", multiple=True, metavar="KEY=VALUE", callback=_by_column(str),
-    help="By the catalogue; 5..9 is a range.",
-)  # fmt: skip
+    "--where",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_filters,
+    help="Offer only items with this value in the catalogue; 5..9 is a range.",
+)
 @click.option(
-    "--at-most", multiple=True, metavar="KEY=COUNT", callback=_by_column(int),
+    "--at-most",
+    multiple=True,
+    metavar="KEY=COUNT",
+    callback=partial(_parse_numbers, int),
     help="No more items than this share a value of that column.",
-)  # fmt: skip
+)
 @click.option(
-    "--boost", multiple=True, metavar="KEY=STRENGTH", callback=_by_column(float),
+    "--boost",
+    multiple=True,
+    metavar="KEY=STRENGTH",
+    callback=partial(_parse_numbers, float),
     help="Lean the order towards a column of numbers.",
-)  # fmt: skip
-@click.option("--repeats/--no-repeats", default=None, help="By default, as it was evaluated.")
-@click.option("--explore", type=click.IntRange(min=0), help="Places drawn at random.")
-@click.option("--seed", type=click.IntRange(min=0), help="Of that draw; a new one by default.")
-@click.option("--on-request/--ahead", default=None, help="For the next click, or the coming days.")
+)
+@click.option(
+    "--repeats/--no-repeats",
+    default=None,
+    help="Whether to offer seen items; by default, as the model was evaluated.",
+)
+@click.option("--explore", type=click.IntRange(min=0), help="How many positions get a random item.")
+@click.option(
+    "--seed", type=click.IntRange(min=0), help="The seed of that draw; a new one by default."
+)
+@click.option(
+    "--on-request/--ahead",
+    default=None,
+    help="A real-time list for the next click, or a batch list for the coming days.",
+)
 @click.option("--explain", is_flag=True, default=None, help="Add the columns because and driver.")
-@options.own_class
-@options.rows_output
+@options.model_class
+@options.output_file
 @click.option(
     "--scheduler", metavar="ADDRESS", help="Shard --all over Dask, into the folder --out."
 )
-def command(
-    model_dir: str, own_class: str | None, out: str | None, overwrite: bool, **asked: Any
+def recommend(
+    model_dir: str,
+    users: tuple[str, ...],
+    all_users: bool,
+    similar_to: tuple[str, ...],
+    similar_to_all: bool,
+    users_for: tuple[str, ...],
+    titles_file: str | None,
+    encoding: str | None,
+    model_class: str | None,
+    out: str | None,
+    overwrite: bool,
+    scheduler: str | None,
+    **list_options: Any,
 ) -> None:
     """Print the best items for users, items like others, or the likeliest users, as CSV.
 
     If a user had no training rows, a `known` column says so.
     """
-    modes = [asked["users"] or asked["history"] is not None, asked.pop("everyone")]
-    modes += [asked["similar_to"], asked["similar_to_all"], asked["users_for"]]
-    if sum(map(bool, modes)) != 1:
+    is_for_some_users = bool(users) or list_options["history"] is not None
+    modes = [is_for_some_users, all_users, similar_to, similar_to_all, users_for]
+    if len([mode for mode in modes if mode]) != 1:
         raise click.UsageError(
             "Give either --user or --all; or --history, --similar-to, --similar-to-all or "
             "--users-for."
         )
-    if (scheduler := asked.pop("scheduler")) and not (modes[1] and out and not overwrite):
+    if scheduler and not (all_users and out and not overwrite):
         raise click.UsageError("--scheduler goes with --all, and with a new folder as --out.")
-    model = api.load(model_dir, own_class)
-    targets = [asked.pop(key) for key in ("users", "similar_to", "similar_to_all", "users_for")]
+
+    model = api.load(model_dir, model_class)
+    keywords = _as_keywords(list_options, titles_file, encoding)
     if scheduler and out:
-        api.recommend_all(model, out, scheduler=scheduler, **_keywords(**asked))
+        api.recommend_all(model, out, scheduler=scheduler, **keywords)
+    elif users_for:
+        show_rows(_likeliest_users(model, users_for, keywords), out, overwrite)
+    elif similar_to or similar_to_all:
+        show_rows(_similar_items(model, similar_to or None, keywords), out, overwrite)
     else:
-        show_rows(_blocks(model, *targets, **_keywords(**asked)), out, overwrite)
+        show_rows(_users_lists(model, users, keywords), out, overwrite)
 
 
-def _keywords(items: str | None, encoding: str | None, **given: Any) -> dict[str, Any]:
+def _as_keywords(
+    list_options: dict[str, Any], titles_file: str | None, encoding: str | None
+) -> dict[str, Any]:
+    """Convert the options that were given to keywords for the model's methods."""
     from recbole_dancer.io.readers.features import read_titles
     from recbole_dancer.serving.queries import ItemFile
 
-    idle = () if given["explore"] else ("explore", "seed")
-    given = {key: value for key, value in options.given(given).items() if key not in idle}
-    given |= {key: ItemFile(given[key], encoding) for key in given.keys() & {"among", "exclude"}}
-    return given | ({} if items is None else {"titles": read_titles(items, encoding)})
+    keywords = without_unset(list_options)
+    if not keywords.get("explore"):
+        keywords.pop("explore", None)
+        keywords.pop("seed", None)
+    for name in ("among", "exclude"):
+        if name in keywords:
+            keywords[name] = ItemFile(keywords[name], encoding)
+    if titles_file is not None:
+        keywords["titles"] = read_titles(titles_file, encoding)
+    return keywords
 
 
-def _blocks(
-    model: "Recommender", users: tuple[str, ...], similar_to: tuple[str, ...], similar_to_all: bool,
-    users_for: tuple[str, ...], **given: Any,
-) -> "Iterator[pd.DataFrame]":  # fmt: skip
-    if users_for:
-        _refuse_others(given, {"repeats"}, "--users-for")
-        yield model.users_for(users_for, **given)
-    elif similar_to or similar_to_all:
-        _refuse_others(given, {*_RULES, "titles"}, "--similar-to")
-        yield model.similar(similar_to or None, **given)
-    else:
-        named = users or ([""] if "history" in given else None)
-        hidden = ["known"] if model.knows(named) else []
-        for block in model.recommend_in_blocks(named, **given):
-            yield block.drop(columns=hidden)
+# These three are generators, so that no list is made before the name in --out is accepted.
 
 
-def _refuse_others(given: dict[str, Any], allowed: set[str], mode: str) -> None:
-    for key in sorted(given.keys() - allowed - {"k", "at"}):
-        flag = "items" if key == "titles" else key.replace("_", "-")
-        raise click.UsageError(f"--{flag} is for a user's list, not {mode}.")
+def _likeliest_users(
+    model: "Recommender", items: tuple[str, ...], keywords: dict[str, Any]
+) -> "Iterator[pd.DataFrame]":
+    _refuse_other_options(keywords, _USERS_FOR_KEYWORDS, "--users-for")
+    yield model.users_for(items, **keywords)
+
+
+def _similar_items(
+    model: "Recommender", items: tuple[str, ...] | None, keywords: dict[str, Any]
+) -> "Iterator[pd.DataFrame]":
+    _refuse_other_options(keywords, _SIMILAR_KEYWORDS, "--similar-to")
+    yield model.similar(items, **keywords)
+
+
+def _users_lists(
+    model: "Recommender", users: tuple[str, ...], keywords: dict[str, Any]
+) -> "Iterator[pd.DataFrame]":
+    """Yield the lists of these users, or of all, without `known` if it would always be true."""
+    if not users and "history" in keywords:
+        users = ("",)  # The history is that of an anonymous user.
+    users_or_all = users or None
+    hidden_columns = ["known"] if model.knows(users_or_all) else []
+    for block in model.recommend_in_blocks(users_or_all, **keywords):
+        yield block.drop(columns=hidden_columns)
+
+
+def _refuse_other_options(keywords: dict[str, Any], allowed: set[str], mode_flag: str) -> None:
+    """Refuse an option that has no meaning together with `mode_flag`."""
+    others = sorted(keywords.keys() - allowed)
+    if others:
+        flag = "--items" if others[0] == "titles" else "--" + others[0].replace("_", "-")
+        raise click.UsageError(f"{flag} is for a user's list, not {mode_flag}.")

@@ -1,1 +1,1 @@
-"""Sequences of runs, returning plain results."""
+"""One file or folder for each verb: the steps that it takes, and the result that it returns."""

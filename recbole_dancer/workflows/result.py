@@ -1,68 +1,104 @@
-"""What every verb returns, and how it is written to a folder."""
+"""What the results of all verbs have in common: how they are displayed, written and pickled."""
 
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import pandas as pd
 
-from recbole_dancer.io.output.serialization import as_yaml, to_plain_data, write_result
-from recbole_dancer.io.output.tables import write_csv
-from recbole_dancer.results import ConfigValues, FindingSummary, Metrics
+from recbole_dancer.io.output.folders import OutputFiles
+from recbole_dancer.io.output.serialization import to_plain_data, write_result
+from recbole_dancer.workflows.reports.questions import Question
+from recbole_dancer.workflows.reports.svg_charts import Chart
 
-if TYPE_CHECKING:
-    from recbole_dancer.serving.recommender import Recommender
+REPORT_FILE = "report.html"
 
 Summary = TypeVar("Summary", bound=Mapping[str, Any])
 
 
-@dataclass(frozen=True, repr=False)
-class Result(Generic[Summary]):
-    """The outcome of a verb. An attribute that the verb does not make is None."""
+@dataclass(repr=False, eq=False)
+class Result(ABC, Generic[Summary]):
+    """The outcome of a verb. Each verb has a subclass, which adds its models and its tables."""
 
-    summary: Summary  # the contents of result.json
-    model: "Recommender" = None  # type: ignore[assignment]
-    ranker: "Recommender | None" = None  # compare's best model for lists; on clicks it is `model`
-    config: ConfigValues | None = None  # settings that repeat a run
-    predictions: pd.DataFrame | None = None  # of `run`: one row for each test row
-    rows: pd.DataFrame | None = None  # of `propensities`: every row, in the log's order
-    weights: pd.DataFrame | None = None  # of `reweight`: one row for each item
-    folder: Path | None = None  # where it was written
-    # For each other file, the function that renders the summary as its text or its table.
-    views: Mapping[str, Callable[[Summary], str | pd.DataFrame]] = field(default_factory=dict)
+    output_files: ClassVar[OutputFiles]
+    """What `write` puts in a folder, so that a clash can be reported before any work is done."""
+
+    summary: Summary
+    """The contents of `result.json`, as plain dicts and lists."""
+    folder: Path | None = field(default=None, kw_only=True)
+    """The folder that it was written to, or None without `out`."""
 
     def __post_init__(self) -> None:
-        vars(self)["summary"] = to_plain_data(self.summary)
-
-    def __repr__(self) -> str:
-        about = self.summary.get("winner", {}).get("summary") or self.summary.get("test")
-        about = about or f"{self.summary['data']['rows']:,} rows"
-        return f"<Result of {self.summary['command']}: {about}>"
+        self.summary = to_plain_data(self.summary)
 
     @property
-    def valid(self) -> Metrics:
-        return self.summary["valid"]
+    @abstractmethod
+    def table(self) -> pd.DataFrame:
+        """The main table, as a DataFrame."""
 
-    @property
-    def test(self) -> Metrics:
-        return self.summary["test"]
+    @abstractmethod
+    def title(self) -> str:
+        """Return the outcome in one sentence."""
 
-    @property
-    def findings(self) -> dict[str, FindingSummary]:
-        return self.summary["findings"]
+    @abstractmethod
+    def text(self) -> str:
+        """Return what the command line prints."""
+
+    def questions(self) -> list[Question]:
+        """Return the findings to display, each with the question that it answers."""
+        return []
+
+    def chart(self) -> Chart | None:
+        """Return the chart that a notebook shows, if the result has figures to draw."""
+        return None
+
+    def page(self) -> str | None:
+        """Return the text of report.html, if the verb has a report."""
+        return None
+
+    def chosen_settings(self) -> dict[str, Any]:
+        """Return the model's name and settings, for an experiment tracker."""
+        return {}
 
     def write(self, folder: Path) -> None:
-        if self.model:
-            self.model.save(folder / "model")
-        if self.ranker not in (None, self.model):
-            self.ranker.save(folder / "ranker")
-        files = {f"{name}.csv": getattr(self, name) for name in ("predictions", "rows", "weights")}
-        files["config.yaml"] = self.config and as_yaml(self.config)
-        files |= {name: render(self.summary) for name, render in self.views.items()}
-        for name, content in files.items():
-            if isinstance(content, str):
-                (folder / name).write_text(content, encoding="utf-8")
-            elif content is not None:
-                write_csv(content, folder / name)
+        """Write all of the result's files into an existing folder, and result.json last."""
+        self._write_files(folder)
+        page = self.page()
+        if page is not None:
+            (folder / REPORT_FILE).write_text(page, encoding="utf-8")
         write_result(folder, self.summary)
+
+    def _write_files(self, folder: Path) -> None:
+        """Write the files other than result.json and report.html. Some verbs have none."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.title()}>"
+
+    def __str__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        """Return the HTML that a notebook displays."""
+        from recbole_dancer.workflows.reports.notebook import render_for_notebook
+
+        return render_for_notebook(
+            title=self.title(),
+            table=self.table,
+            questions=self.questions(),
+            chart=self.chart(),
+            warnings=self.summary.get("warnings", []),
+        )
+
+    def __getstate__(self) -> bytes:
+        # A model's class may come from a notebook's cell or from "file.py:Name", which another
+        # process cannot import. Unlike pickle, cloudpickle stores such a class itself.
+        import cloudpickle
+
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        import cloudpickle
+
+        vars(self).update(cloudpickle.loads(state))

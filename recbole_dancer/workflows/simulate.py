@@ -1,44 +1,82 @@
 """`simulate`: a named world with some settings changed, or the paper's world fitted to a log."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from typing_extensions import TypedDict
 
 from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.io.config_files import read_config_files
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.output.folders import OutputFiles
-from recbole_dancer.io.output.serialization import to_plain_data, write_result
+from recbole_dancer.io.output.serialization import to_plain_data
+from recbole_dancer.paper.curves import Curve
 from recbole_dancer.paper.simulation.synthetic import synthetic_world
 from recbole_dancer.paper.simulation.world import World
 from recbole_dancer.paper.simulation.world_settings import WORLDS, WorldSettings
-from recbole_dancer.results import SimulationSummary
 from recbole_dancer.settings import Settings, validated
-
-FILES = OutputFiles(
-    "simulate", ["log.csv", "test.csv"], {"sample.csv": lambda own: own["data"]["sample_rows"]}
-)
+from recbole_dancer.workflows.result import Result
 
 _PAPER, _DEFAULT = "paper", "positivity"
 _SYNTHETIC = {**WORLDS, "flat": WorldSettings()}
 
 
-@dataclass(frozen=True)
-class Simulation:
-    world: World
-    summary: SimulationSummary  # the contents of result.json
+class SimulationSummary(TypedDict):
+    """The result.json of `simulate`."""
 
-    def write(self, folder: Path) -> None:
+    command: str
+    world: str
+    data: dict[str, int]
+    settings: dict[str, Any]
+    truth: dict[str, Curve]
+    seed: int
+
+
+@dataclass(repr=False, eq=False)
+class SimulateResult(Result[SimulationSummary]):
+    """The result of `simulate`."""
+
+    output_files = OutputFiles(
+        "simulate",
+        ["log.csv", "test.csv"],
+        {"sample.csv": lambda earlier_summary: earlier_summary["data"]["sample_rows"]},
+    )
+
+    world: World
+    """The biased log, and the truth about it."""
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row: the `world`, and the numbers of its rows, users and items."""
+        return pd.DataFrame([{"world": self.summary["world"], **self.summary["data"]}])
+
+    def title(self) -> str:
+        data = self.summary["data"]
+        return (
+            f"World {self.summary['world']}: {data['rows']:,} logged rows and "
+            f"{data['test_rows']:,} test rows, of {data['users']:,} users and "
+            f"{data['items']:,} items."
+        )
+
+    def text(self) -> str:
+        if self.folder is None:
+            return self.title()
+        files = ["--train", str(self.folder / "log.csv"), "--test", str(self.folder / "test.csv")]
+        arguments = shlex.join([*files, "--test_is_random=true", "--birth_field=release"])
+        return f"{self.title()}\nUse it with: {arguments}"
+
+    def _write_files(self, folder: Path) -> None:
         self.world.write(folder)
-        write_result(folder, self.summary)
 
 
 def plan_simulation(
     name: str | None, config_files: Sequence[str | Path], keywords: dict[str, Any]
-) -> Callable[[], Simulation]:
+) -> Callable[[], SimulateResult]:
     """Checks the request now, and returns the work."""
     source, given = DataSource.from_keywords(keywords)
     has_data = source.is_raw or source.dataset is not None
@@ -54,7 +92,7 @@ def plan_simulation(
     return _fitted(source, given) if has_data else _synthetic(name, given)
 
 
-def _synthetic(name: str, given: Mapping[str, Any]) -> Callable[[], Simulation]:
+def _synthetic(name: str, given: Mapping[str, Any]) -> Callable[[], SimulateResult]:
     seed, values = Settings.of(given).seed, _SYNTHETIC[name].model_dump()
     if "density" in given:
         values["rows"] = None  # or the named world's own count would override it
@@ -66,7 +104,7 @@ def _synthetic(name: str, given: Mapping[str, Any]) -> Callable[[], Simulation]:
     return lambda: _described(synthetic_world(settings, seed), name, settings.model_dump(), seed)
 
 
-def _fitted(source: DataSource, given: Mapping[str, Any]) -> Callable[[], Simulation]:
+def _fitted(source: DataSource, given: Mapping[str, Any]) -> Callable[[], SimulateResult]:
     from recbole_dancer.paper.simulation.paper_world import PaperWorldSettings
     from recbole_dancer.paper.study import fitted_world
 
@@ -74,7 +112,7 @@ def _fitted(source: DataSource, given: Mapping[str, Any]) -> Callable[[], Simula
     for_fit = {key: value for key, value in given.items() if key not in own}
     settings, seed = validated(PaperWorldSettings, own), Settings.of(for_fit).seed
 
-    def draw() -> Simulation:
+    def draw() -> SimulateResult:
         paper = fitted_world(source, for_fit, settings)
         recorded = {**settings.model_dump(), **for_fit, "source": source.describe()}
         return _described(paper.world, _PAPER, recorded, seed)
@@ -82,7 +120,7 @@ def _fitted(source: DataSource, given: Mapping[str, Any]) -> Callable[[], Simula
     return draw
 
 
-def _described(world: World, name: str, settings: dict[str, Any], seed: int) -> Simulation:
+def _described(world: World, name: str, settings: dict[str, Any], seed: int) -> SimulateResult:
     log = world.log
     data = {
         "rows": len(log),
@@ -95,4 +133,4 @@ def _described(world: World, name: str, settings: dict[str, Any], seed: int) -> 
     summary = SimulationSummary(
         command="simulate", world=name, data=data, settings=settings, truth=truth, seed=seed
     )
-    return Simulation(world, summary)
+    return SimulateResult(summary, world)

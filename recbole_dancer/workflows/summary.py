@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NotRequired
+
+from typing_extensions import TypedDict
 
 from recbole_dancer.data.campaigns import Campaign
 from recbole_dancer.data.log import Log
@@ -14,7 +17,17 @@ from recbole_dancer.evaluation.findings.click_rate_lift import (
 from recbole_dancer.evaluation.findings.finding import Finding
 from recbole_dancer.evaluation.scores import ModelEvaluation
 from recbole_dancer.io.values.times import format_date
-from recbole_dancer.results import CampaignSummary
+
+
+class CampaignSummary(TypedDict):
+    """A burst in one item's interactions, with the number that was expected without it."""
+
+    item: str
+    title: NotRequired[str]
+    start: str
+    end: str
+    rows: int
+    expected: float
 
 
 def earnings_finding(

@@ -10,13 +10,12 @@ from recbole_dancer.errors import needing_extra, without_passwords
 from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings
-from recbole_dancer.workflows.result import Result
+from recbole_dancer.workflows.result import REPORT_FILE, Result
 
 Summary: TypeAlias = Mapping[str, Any]
 
 _KEYS = ("log_wandb", "log_mlflow", "wandb_project")
 _OF_METRICS = ("valid", "test", "seconds")
-_REPORT = "report.html"
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Tracking:
         summary = result.summary
         for tracker in self.trackers:
             name = " ".join(filter(None, [summary["command"], summary.get("model")]))
-            report = result.views[_REPORT](summary) if _REPORT in result.views else None
+            report = result.page()
             send = self._to_wandb if tracker == "wandb" else _to_mlflow
             try:
                 send(name, self._settings_of(result), summary, report)
@@ -49,11 +48,8 @@ class Tracking:
 
     def _settings_of(self, result: Result[Any]) -> dict[str, Any]:
         """Return what was given, what was chosen, and for a comparison its winner."""
-        summary = result.summary
-        winner = summary.get("winner", {})
-        chosen = result.config or summary.get("settings") or winner.get("settings") or {}
-        model = {"model": name} if (name := winner.get("name") or summary.get("model")) else {}
-        settings = to_plain_data(self.settings | chosen | model | summary["data"]["source"])
+        source = result.summary["data"]["source"]
+        settings = to_plain_data(self.settings | result.chosen_settings() | source)
         # A setting of a user's own class may hold a URL.
         return {
             key: without_passwords(value) if isinstance(value, str) else value
@@ -89,7 +85,7 @@ def _to_mlflow(name: str, settings: dict[str, Any], summary: Summary, report: st
         mlflow.log_params(settings)
         mlflow.log_metrics({metric_keys[metric]: value for metric, value in metrics.items()})
         if report:
-            mlflow.log_text(report, _REPORT)
+            mlflow.log_text(report, REPORT_FILE)
 
 
 def _unchanged_keys(names: Collection[str]) -> dict[str, str]:

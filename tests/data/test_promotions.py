@@ -9,8 +9,9 @@ import pytest
 from pydantic import TypeAdapter
 
 import recbole_dancer
-from recbole_dancer import results
 from recbole_dancer.errors import DancerError
+from recbole_dancer.workflows.compare.summary import ComparisonSummary
+from recbole_dancer.workflows.drift.result import DriftSummary
 from tests.planted import DAY, START, planted_log
 
 CLEAN = planted_log(rows=20_000, users=2000).query("item != 'dead'")  # `rise` is a lasting hit
@@ -119,7 +120,7 @@ def test_what_cannot_be_meant_is_refused(promotions, message):
 def test_a_default_compare_names_a_burst_and_what_discounting_it_changes():
     log = with_promotion([f"u{n}" for n in range(0, 300, 2)], 115, 2, planted_log())
     result = recbole_dancer.compare(log=log, replay=False)
-    TypeAdapter(results.ComparisonSummary).validate_python(result.summary)
+    TypeAdapter(ComparisonSummary).validate_python(result.summary)
     finding = result.findings["promotions_matter"]
     assert [own["item"] for own in result.summary["bursts"]] == ["a30"]
     assert finding["answer"] == "yes" and "a30 from 2025-04-26" in finding["summary"]
@@ -136,7 +137,7 @@ def test_users_who_have_only_promoted_items_are_set_aside():
 
 def test_drift_orders_trained_models_by_later_dates(open_page):
     result = recbole_dancer.drift(log=PUSHED, models=["RecentPop", "ExposureMF"], steps=1, out="o")
-    TypeAdapter(results.DriftSummary).validate_python(result.summary)
+    TypeAdapter(DriftSummary).validate_python(result.summary)
     assert [*result.summary["later_dates"]["models"]] == ["ExposureMF", "RecentPop"]
     cards = open_page("o/report.html", 400).texts(".card p")
     assert "a30 had" in cards[0] and "Choose by this" in cards[1]

@@ -7,7 +7,7 @@ import pytest
 from pydantic import TypeAdapter
 
 import recbole_dancer
-from recbole_dancer import results
+from recbole_dancer.workflows.compare.summary import ComparisonSummary
 from tests.planted import planted_log
 
 DAY = 86_400
@@ -119,7 +119,7 @@ def test_compare_backtests_clicks_by_default(compared):
     result, folder = compared
     written, adapter = (
         json.loads((folder / "result.json").read_bytes()),
-        TypeAdapter(results.ComparisonSummary),
+        TypeAdapter(ComparisonSummary),
     )
     del written["format"]
     assert adapter.dump_python(adapter.validate_python(written), mode="json") == written

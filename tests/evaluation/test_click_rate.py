@@ -10,13 +10,15 @@ from pydantic import TypeAdapter
 from sklearn.metrics import roc_auc_score
 
 import recbole_dancer
-from recbole_dancer import results
 from recbole_dancer.data.impressions import HeldOutImpressions
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import DancerError
 from recbole_dancer.evaluation.metrics import classification as labels
 from recbole_dancer.evaluation.off_policy.click_rate import ClickRateEvaluator
 from recbole_dancer.evaluation.off_policy.policy import Policy
+from recbole_dancer.workflows.compare.summary import ComparisonSummary
+from recbole_dancer.workflows.evaluate.result import EvaluationSummary
+from recbole_dancer.workflows.run.result import RunSummary
 from tests.planted import START
 
 ITEMS = 30
@@ -118,15 +120,15 @@ def test_evaluate_crowns_the_system_that_earns_more(dancer, open_page):
         lists_of(items).to_csv(f"{name}.csv", index=False)
     printed = dancer("evaluate", "--log=shown.csv", "--lists", "current.csv", "new.csv", "--out=o")
     result = json.loads(Path("o/result.json").read_text())
-    TypeAdapter(results.EvaluationSummary).validate_python(result)
+    TypeAdapter(EvaluationSummary).validate_python(result)
     best, other = result["models"]
     assert (result["metric"], best["name"]) == ("clickrate@3", "new")
     assert other["test"]["ndcg@10"] > best["test"]["ndcg@10"]
     assert best["test"]["clickrate@3"] == pytest.approx(truth(range(5, 8)), rel=0.15)
     assert other["test_minus_winner"]["clickrate@3"]["interval"][1] < 0
     assert best["click_rate"]["never_shown"] < 0.1 and best["click_rate"]["adjusts_for_position"]
-    assert "Would new earn more than the system that made the log?  YES" in printed.stdout
-    assert open_page("o/report.html", 400).texts("#earnings .answer")[0] == "yes"
+    assert "Would new get more clicks than the system that made the log?  YES" in printed.stdout
+    assert open_page("o/report.html", 400).texts("#click-rates .answer")[0] == "yes"
 
 
 @pytest.mark.parametrize(
@@ -213,7 +215,7 @@ def test_a_model_of_plain_clicks_is_judged_on_all_that_was_shown():
     assert sorted(served) == [5, 6, 7, 8, 9]
     assert result.test["clickrate@5"] == pytest.approx(truth(served), rel=0.12)
     assert result.findings["earns_more"]["answer"] == "yes"
-    TypeAdapter(results.RunSummary).validate_python(result.summary)
+    TypeAdapter(RunSummary).validate_python(result.summary)
 
 
 def test_the_reported_rate_is_that_of_recommends_own_lists():
@@ -236,7 +238,7 @@ def test_compare_orders_models_by_what_they_would_earn():
     log = pd.concat([pushed, log[log.user >= 4000]])
     models, options = ["DancerCTR", "Pop"], {"eval_args": {"mode": "labeled"}, "topk": 3}
     result = recbole_dancer.compare(log=log, models=models, **options).summary
-    TypeAdapter(results.ComparisonSummary).validate_python(result)
+    TypeAdapter(ComparisonSummary).validate_python(result)
     assert result["metric"] == "clickrate@3" and result["winner"]["model"] == "DancerCTR"
     assert result["winner"]["clear"] and result["findings"]["earns_more"]["answer"] == "yes"
 

@@ -15,7 +15,6 @@ from benchmarks.impression_worlds import (
     pinned_slot,
 )
 from benchmarks.served_world import served_studies
-from recbole_dancer.workflows.reports.evaluation import evaluation_text
 
 RETURNING = World(n_users=1200, n_items=50, explored=(3,) * 5, fixed_tastes=True)
 
@@ -60,7 +59,7 @@ def test_new_items_get_no_credit_for_being_new(as_exported):
 def test_the_report_says_when_only_first_lists_are_judged():
     study = RETURNING(0)
     result = recbole_dancer.evaluate(log=study.log, lists=study.lists["worse"], threads=1)
-    assert "first list among 60,000 impressions" in evaluation_text(result.summary)
+    assert "first list among 60,000 impressions" in result.text()
 
 
 @pytest.mark.slow

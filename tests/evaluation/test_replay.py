@@ -7,8 +7,9 @@ import pytest
 from pydantic import TypeAdapter
 
 import recbole_dancer
-from recbole_dancer import results
 from recbole_dancer.errors import DancerError
+from recbole_dancer.workflows.compare.summary import ComparisonSummary
+from recbole_dancer.workflows.run.result import RunSummary
 from tests.planted import DAY, START, make_shop
 
 SHOP = make_shop(rows=2500)
@@ -73,7 +74,7 @@ def test_where_few_return_compare_replays_and_sequence_models_take_part(dancer, 
     printed = dancer("compare", "--log=log.csv", "--out=o", "--models", *models, *training).output
     assert "judged in a replay" in printed
     result = json.loads(Path("o/result.json").read_text())
-    TypeAdapter(results.ComparisonSummary).validate_python(result)
+    TypeAdapter(ComparisonSummary).validate_python(result)
     score = {own["model"]: own["test"]["ndcg@10"] for own in result["models"]}
     assert score.pop("RecentPop") < 0.2
     assert min(score.values()) > 0.7  # always naming the next item would score 0.8
@@ -104,7 +105,7 @@ def test_a_saved_config_repeats_the_replay(dancer):
     dancer("run", "--log=log.csv", "--model=RecentPop", "--replay=true", "--out=a")
     dancer("run", "--log=log.csv", "--config_files=a/config.yaml", "--out=b")
     first, second = (json.loads(Path(out, "result.json").read_text()) for out in "ab")
-    TypeAdapter(results.RunSummary).validate_python(first)
+    TypeAdapter(RunSummary).validate_python(first)
     assert first["replay"] == second["replay"]
 
 

@@ -9,7 +9,7 @@ from recbole_dancer.evaluation.findings import score_drift as probing
 from recbole_dancer.evaluation.findings.model_order import order_change_finding
 from recbole_dancer.evaluation.findings.score_drift import score_drift
 from recbole_dancer.evaluation.intervals.estimates import Estimate
-from recbole_dancer.workflows.reports.drift_charts import drift_chart
+from recbole_dancer.workflows.reports.plots import plot_score_drift
 
 
 def test_campaigns_are_found_with_their_items_and_dates(steady_log, promote):
@@ -65,7 +65,7 @@ def test_quick_drift_finds_a_campaign(steady_log, promote):
     risen = series["recommenders"][1]
     assert risen["plain"][-1] / risen["reweighted"][-1] - 1 == pytest.approx(finding.effect)
     assert risen["reweighted"][-1] == pytest.approx(risen["plain"][0], rel=0.01)
-    assert len(drift_chart(json.loads(json.dumps(series)))["data"]) == 4
+    assert len(plot_score_drift(json.loads(json.dumps(series)))["data"]) == 4
 
 
 def test_quick_drift_does_not_take_luck_for_drift(steady_log):

@@ -84,8 +84,7 @@ def test_a_stop_while_moving_in_loses_no_result(ratings, moves, is_killed):
     recbole_dancer.run("Avg", log=ratings, out="p")
     later = recbole_dancer.run("T-Avg", log=ratings)
     if not (child := os.fork()):
-        from recbole_dancer import api
-        from recbole_dancer.workflows.run import FILES
+        from recbole_dancer.workflows.saving import compute_and_save
 
         rename, left = Path.rename, iter(range(moves + 1))  # the first saves the model
 
@@ -97,7 +96,7 @@ def test_a_stop_while_moving_in_loses_no_result(ratings, moves, is_killed):
 
         Path.rename = stopping
         try:
-            api.saving(lambda _: later, "p", FILES, True)
+            compute_and_save(type(later), lambda _: later, out="p", overwrite=True)
         except KeyboardInterrupt:
             os._exit(2)
         os._exit(0)

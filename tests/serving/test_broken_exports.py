@@ -168,12 +168,11 @@ def test_after_a_kill_during_an_overwrite_the_model_answers_and_is_refreshed(fir
     shutil.copytree(first, "live")
     later = recbole_dancer.fit(like="live", log=LOG)
     if not (child := os.fork()):
-        from recbole_dancer import api
-        from recbole_dancer.workflows.fit import FILES
+        from recbole_dancer.workflows.saving import compute_and_save
 
         rename, left = Path.rename, iter(range(moves))
         Path.rename = lambda *paths: os._exit(9) if next(left, None) is None else rename(*paths)
-        api.saving(lambda _: later, "live", FILES, True)
+        compute_and_save(type(later), lambda _: later, out="live", overwrite=True)
         os._exit(0)
     assert os.waitpid(child, 0)[1]
     # The first move saves the model, two take the old result out, and the fourth marks that done.

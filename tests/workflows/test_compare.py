@@ -17,7 +17,7 @@ from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.paper.simulation.synthetic import synthetic_world
 from recbole_dancer.paper.simulation.world_settings import WORLDS
 from recbole_dancer.workflows.compare.verdicts import Evidence, Standing, debiasing_helps, winner
-from recbole_dancer.workflows.reports.headline import headline
+from recbole_dancer.workflows.reports.headline import Headline
 from tests.planted import planted_log
 
 MARKUP = "<b>x</b><img src=x onerror=document.title='run'>"
@@ -213,7 +213,7 @@ def test_the_headline_claims_only_a_clear_gap(change, interval, effective, words
         "change": {"value": change, "interval": interval},
     }
     result = {"simple_rival": rival, "test": {}, "weights": {"effective_sample_size": effective}}
-    assert headline(result, "TMF") == f"{words} the item's average"
+    assert Headline.from_summary(result, "TMF").claim() == f"{words} the item's average"
 
 
 def test_where_users_buy_again_that_is_the_rival_of_the_headline(dancer):
@@ -228,7 +228,7 @@ def test_where_users_buy_again_that_is_the_rival_of_the_headline(dancer):
     rival = result["simple_rival"]
     assert rival["model"] == "BuyAgain" and rival["test"]["hit@10"] == 1
     assert rival["change"]["interval"][1] < -0.9 and result["backtest"]["lift"]["value"] == 0
-    assert "went on to pick, against 100%" in " ".join(printed.split())
+    assert "went on to choose, against 100%" in " ".join(printed.split())
 
 
 def test_on_noise_the_rival_is_no_worse_than_a_constant():
@@ -286,5 +286,5 @@ def test_the_rival_keeps_its_own_settings_and_is_told_from_its_namesake():
     usual = recbole_dancer.run("RecentPop", **given).summary
     stale = recbole_dancer.run("RecentPop", half_life="100y", **given).summary
     assert stale["simple_rival"]["test"] == usual["test"]
-    assert headline(usual, "RecentPop") == "nothing beats recent popularity"
-    assert headline(stale, "RecentPop").startswith("-")
+    assert Headline.from_summary(usual, "RecentPop").claim() == "nothing beats recent popularity"
+    assert Headline.from_summary(stale, "RecentPop").claim().startswith("-")

@@ -79,7 +79,7 @@ def test_drift_shows_a_campaign_and_the_swap_that_it_causes(dancer, log_file):
         assert line["reweighted"][1] == pytest.approx(line["plain"][0], rel=0.02)
     assert guesses["plain"][0] == pytest.approx(guesses["reweighted"][0])
     assert [finding["answer"] for finding in result["findings"].values()] == ["yes", "yes"]
-    assert result["findings"]["order"]["summary"] in output.stdout
+    assert result["findings"]["order"]["summary"] in " ".join(output.stdout.split())
     page = Path("d/report.html").read_text()
     assert MARKUP not in page
     assert "&lt;img src=x" in page

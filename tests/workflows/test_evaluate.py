@@ -7,7 +7,7 @@ import pytest
 from pydantic import TypeAdapter
 
 import recbole_dancer
-from recbole_dancer import results
+from recbole_dancer.workflows.evaluate.result import EvaluationSummary
 
 
 @pytest.mark.slow
@@ -41,7 +41,7 @@ def test_our_own_output_gets_the_figures_of_its_run(option, settings, ratings, d
     )
     written, adapter = (
         json.loads(Path("e/result.json").read_bytes()),
-        TypeAdapter(results.EvaluationSummary),
+        TypeAdapter(EvaluationSummary),
     )
     del written["format"]
     assert adapter.dump_python(adapter.validate_python(written), mode="json") == written

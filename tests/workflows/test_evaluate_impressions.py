@@ -8,8 +8,8 @@ import pytest
 from pydantic import TypeAdapter
 
 import recbole_dancer
-from recbole_dancer import results
 from recbole_dancer.errors import LogError
+from recbole_dancer.workflows.evaluate.result import EvaluationSummary
 from tests.planted import START
 
 RATES = pd.Series({"hat": 0.4, "cap": 0.2, "tie": 0.1, "bag": 0.05})
@@ -45,7 +45,7 @@ def snips(log, probability):
 
 def evaluated(log, lists, **settings):
     summary = recbole_dancer.evaluate(log=log, lists=lists, threads=1, **settings).summary
-    TypeAdapter(results.EvaluationSummary).validate_python(summary)
+    TypeAdapter(EvaluationSummary).validate_python(summary)
     return summary
 
 
@@ -225,4 +225,4 @@ def test_the_command_reports_on_a_log_without_users(dancer):
     assert "Loaded 8,000 rows and 4 items" in printed.stderr
     assert "repeat a user" not in printed.stderr
     assert "Judged on 8,000 impressions" in printed.stdout
-    assert "Would hat earn more than the system that made the log?  YES" in printed.stdout
+    assert "Would hat get more clicks than the system that made the log?  YES" in printed.stdout

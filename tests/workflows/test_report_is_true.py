@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import recbole_dancer
-from recbole_dancer.workflows.reports.headline import beside_rival, headline
+from recbole_dancer.workflows.reports.headline import Headline
 from tests.planted import planted_log, with_events
 
 LOG = planted_log(rows=2500, users=120)
@@ -143,10 +143,12 @@ def summary_with(change, interval, scores=(0.2,)):
 
 
 def test_a_model_is_called_behind_only_when_that_is_clear():
-    assert "behind" not in beside_rival(summary_with(-0.01, (-0.2, 0.2)), "iALS")
-    assert "behind" in beside_rival(summary_with(-0.1, (-0.15, -0.05)), "iALS")
+    assert (
+        "behind" not in Headline.from_summary(summary_with(-0.01, (-0.2, 0.2)), "iALS").evidence()
+    )
+    assert "behind" in Headline.from_summary(summary_with(-0.1, (-0.15, -0.05)), "iALS").evidence()
 
 
 def test_a_baseline_that_lost_the_test_is_not_called_unbeaten():
     summary = summary_with(0.0, (0.0, 0.0), scores=(0.2, 0.3))
-    assert headline(summary, "RecentPop").endswith("on the validation rows")
+    assert Headline.from_summary(summary, "RecentPop").claim().endswith("on the validation rows")

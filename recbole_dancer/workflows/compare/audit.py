@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.findings.age_effects.findings import (
@@ -10,11 +11,21 @@ from recbole_dancer.evaluation.findings.age_effects.findings import (
     selection_depends_on_age,
 )
 from recbole_dancer.evaluation.findings.finding import Finding
-from recbole_dancer.evaluation.findings.score_drift import score_drift
+from recbole_dancer.evaluation.findings.score_drift import ScoreSeries, score_drift
 from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
 from recbole_dancer.evaluation.reweighting import reference_time
-from recbole_dancer.results import AtAge, ScoreSeries
 from recbole_dancer.workflows.compare.benchmark import Benchmark
+
+
+class AtAge(TypedDict):
+    """The rows and the mean rating in one age bin, as observed and under the weights."""
+
+    age: str
+    rows: int
+    corrected_rows: float
+    effective_rows: float
+    mean: float | None
+    corrected_mean: float | None
 
 
 def audit(benchmark: Benchmark, reference_date: object) -> tuple[dict[str, Finding], ScoreSeries]:

@@ -4,17 +4,25 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from recbole_dancer.data.ages import latest_per_group
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import LogError
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.readers.features import read_titles
-from recbole_dancer.results import ExampleList
 from recbole_dancer.serving.recommender import Recommender, lists_without_notices
 
 _USERS, _ITEMS = 3, 5
 _LATEST_USERS = 200
+
+
+class ExampleList(TypedDict):
+    """Titles, or ids where there are none."""
+
+    user: str
+    latest: list[str]
+    recommended: list[str]
 
 
 def titles_of(opened: Experiment) -> dict[str, str]:

@@ -16,14 +16,13 @@ from recbole_dancer.data.campaigns import (
     split_by_ending,
 )
 from recbole_dancer.data.log import concatenate
-from recbole_dancer.evaluation.findings.finding import Finding
+from recbole_dancer.evaluation.findings.finding import Answer, Finding
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.loading.promotions import caused_by
 from recbole_dancer.io.readers.log import RawLog
-from recbole_dancer.results import Answer, CampaignSummary
 from recbole_dancer.serving.recommender import Recommender, lists_without_notices
 from recbole_dancer.training.fit import Fit
-from recbole_dancer.workflows.summary import describe_campaign
+from recbole_dancer.workflows.summary import CampaignSummary, describe_campaign
 
 _USERS = 1000  # whose lists are compared
 _NAMED = 3

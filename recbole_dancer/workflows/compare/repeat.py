@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
+
+from typing_extensions import TypedDict
 
 from recbole_dancer.errors import public_address
 from recbole_dancer.experiments.experiment import Experiment
@@ -13,17 +16,25 @@ from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.sources import STANDARD_INPUT, source_parts
 from recbole_dancer.io.user_classes import class_reference, file_in_reference
 from recbole_dancer.io.values.event_types import parse_event_weights
-from recbole_dancer.results import ConfigValues, Repeat
 from recbole_dancer.workflows.compare.lineup import Request
 
 REPEAT_FILE = "compare.yaml"
+
+
+class Repeat(TypedDict):
+    """The command and the settings that repeat a comparison."""
+
+    arguments: list[str]
+    config: dict[str, Any]
+    config_file: str  # beside result.json; it holds `config`
+    steps: list[str]  # to take first, for input that a command cannot name
 
 
 def describe_repeat(
     experiment: Experiment,
     source: DataSource,
     asked: Sequence[Request],
-    given: ConfigValues,
+    given: dict[str, Any],
     seed: int,
 ) -> Repeat:
     """Repeat what the user asked for, and not what was derived from it.

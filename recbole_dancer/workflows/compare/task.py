@@ -15,24 +15,17 @@ from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.summary import SplitSummary, Weights, WeightSummary
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.comparison import Comparison, ModelConfig
 from recbole_dancer.models.abilities import ExplainsScores
 from recbole_dancer.notices import logger
-from recbole_dancer.results import (
-    Failure,
-    ModelSummary,
-    OverSeeds,
-    SplitSummary,
-    TaskComparison,
-    Weights,
-    WeightSummary,
-)
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.workflows.compare import cost, lineup, verdicts
 from recbole_dancer.workflows.compare.benchmark import Benchmark
 from recbole_dancer.workflows.compare.live import replay_winner
-from recbole_dancer.workflows.compare.verdicts import Evidence, Standing
+from recbole_dancer.workflows.compare.summary import Failure, ModelSummary, TaskComparison
+from recbole_dancer.workflows.compare.verdicts import Evidence, OverSeeds, Standing
 from recbole_dancer.workflows.rivals import simple_rivals
 from recbole_dancer.workflows.summary import (
     earnings_finding,

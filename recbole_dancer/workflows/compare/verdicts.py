@@ -6,17 +6,19 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from recbole_dancer.dancer.losses import LOSSES, Loss, loss_named
 from recbole_dancer.dancer.propensity.estimator import PropensityEstimator
 from recbole_dancer.evaluation.findings.click_rate_lift import click_rate_finding
 from recbole_dancer.evaluation.findings.finding import (
+    Answer,
     Finding,
     data_factor_to_decide,
     more_data_advice,
 )
 from recbole_dancer.evaluation.findings.model_order import order_change_finding
-from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS
+from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS, Interval
 from recbole_dancer.evaluation.intervals.significance import (
     holm_correction,
     is_tied_with_first,
@@ -34,7 +36,6 @@ from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.experiments.tuning.comparison import Outcome
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.notices import logger
-from recbole_dancer.results import Answer, Interval, OverSeeds, Verdict
 from recbole_dancer.training.spec import ModelRef
 
 NEGLIGIBLE_GAIN = 0.01  # of the naive model's score
@@ -44,6 +45,26 @@ _ONLY_ESTIMATED = (
     "Weights that were estimated from the log did not help by more than 1%. They cannot see "
     "whether people choose what they like, so logged propensities or an unbiased_sample might."
 )
+
+
+class OverSeeds(TypedDict):
+    """Of one metric on the test rows."""
+
+    mean: float | None
+    std: float | None  # None for one seed
+    p_value: float | None  # against the winner, corrected for the number of rivals
+    values: list[float | None]
+
+
+class Verdict(TypedDict):
+    """The best model in validation, and the others that are level with it."""
+
+    name: str
+    model: str
+    debias: str
+    clear: bool
+    level_with: list[str]
+    summary: str
 
 
 @dataclass(frozen=True)

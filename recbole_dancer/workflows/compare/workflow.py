@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +16,8 @@ from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.loading.filters import depends_on_other_rows
-from recbole_dancer.io.output.folders import OutputFiles
-from recbole_dancer.io.output.serialization import as_yaml
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
-from recbole_dancer.results import (
-    ComparisonSummary,
-    ConfigValues,
-    TaskComparison,
-)
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.settings import Settings, Tag
 from recbole_dancer.training.defaults import asked_task
@@ -35,21 +27,11 @@ from recbole_dancer.workflows.compare import lineup
 from recbole_dancer.workflows.compare.audit import audit, by_age
 from recbole_dancer.workflows.compare.examples import example_lists, titles_of
 from recbole_dancer.workflows.compare.promotions import PromotionCheck
-from recbole_dancer.workflows.compare.repeat import REPEAT_FILE, describe_repeat
+from recbole_dancer.workflows.compare.repeat import describe_repeat
+from recbole_dancer.workflows.compare.result import CompareResult
+from recbole_dancer.workflows.compare.summary import ComparisonSummary, TaskComparison
 from recbole_dancer.workflows.compare.task import Prepared
-from recbole_dancer.workflows.reports.comparison import comparison_page
-from recbole_dancer.workflows.reports.comparison_tables import table_frame, table_latex
-from recbole_dancer.workflows.result import Result
 
-FILES = OutputFiles(
-    "compare",
-    ["report.html", "model"],
-    {
-        "ranker": lambda result: "ranker" in result,
-        REPEAT_FILE: lambda result: "config_file" in result["repeat"],
-        **dict.fromkeys(("table.csv", "table.tex"), lambda own: "over_seeds" in own["models"][0]),
-    },
-)
 FINDINGS = (
     *("earns_more", "promotions_matter"),
     *("selection_depends_on_age", "ratings_depend_on_age", "debiasing_helps"),
@@ -72,10 +54,10 @@ _FOR_BOTH = Settings.tagged(Tag.DATA | Tag.RUN) | {"exposure_power"}
 def compare_models(
     source: DataSource,
     models: Sequence[lineup.AskedModel],
-    given: ConfigValues,
+    given: dict[str, Any],
     workers: Workers,
     out: Path | None = None,
-) -> Result[ComparisonSummary]:
+) -> CompareResult:
     """With `out`, a cache there lets an interrupted comparison resume."""
     with recording("compare") as record:
         asked, for_models = lineup.parse_models(models), dict(given)
@@ -144,13 +126,7 @@ def compare_models(
     }
     if lists:
         described["ranker"] = lists
-    views: dict[str, Any] = {
-        "report.html": partial(comparison_page, folder=out),
-        "table.csv": table_frame,
-        "table.tex": table_latex,
-        REPEAT_FILE: lambda summary: as_yaml(summary["repeat"]["config"]),
-    }
-    return Result(described, model, model if "examples" in compared else ranker, views=views)
+    return CompareResult(described, model, model if "examples" in compared else ranker)
 
 
 def _add_promotions(described: TaskComparison, check: PromotionCheck) -> None:

@@ -3,14 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from typing_extensions import TypedDict
+
 from recbole_dancer.errors import DancerError
+from recbole_dancer.evaluation.intervals.estimates import Change
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.tuning.tuning import tune_before_cuts
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.loading.promotions import AUTO
 from recbole_dancer.notices import logger
-from recbole_dancer.results import LaterScores
 from recbole_dancer.workflows.drift.leave_one_out import REPLACED
+
+
+class LaterScores(TypedDict):
+    """Trained models in a backtest in which promoted picks count for nothing."""
+
+    metric: str
+    models: dict[str, Change]  # the best first
+    summary: str
 
 
 def later_scores(

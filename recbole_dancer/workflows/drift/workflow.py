@@ -12,38 +12,33 @@ from recbole_dancer.data.campaigns import find_campaigns
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.findings.finding import Finding
 from recbole_dancer.evaluation.findings.model_order import order_change_finding
-from recbole_dancer.evaluation.findings.score_drift import score_drift
-from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, Estimate
+from recbole_dancer.evaluation.findings.score_drift import ScoreLine, score_drift
+from recbole_dancer.evaluation.intervals.estimates import (
+    MIN_EFFECTIVE_ROWS,
+    Change,
+    Estimate,
+    Interval,
+)
 from recbole_dancer.evaluation.metrics.leave_one_out import constant_list_score, list_gains
 from recbole_dancer.evaluation.reweighting import (
+    ItemWeights,
     Reweighting,
     interaction_matrix,
     item_distribution,
 )
 from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
-from recbole_dancer.provenance import recording
-from recbole_dancer.results import (
-    Change,
-    DriftSummary,
-    Interval,
-    ItemCurves,
-    ItemWeights,
-    ScoreLine,
-)
+from recbole_dancer.provenance import recording, step_seconds
 from recbole_dancer.settings import Settings
 from recbole_dancer.workflows.drift.later import later_scores
 from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
+from recbole_dancer.workflows.drift.result import DriftResult, DriftSummary, ItemCurves
 from recbole_dancer.workflows.drift.settings import DriftSettings
-from recbole_dancer.workflows.reports.drift_page import drift_page
-from recbole_dancer.workflows.result import Result
 from recbole_dancer.workflows.reweight import describe_log, warn_of_poor_weights
 from recbole_dancer.workflows.summary import describe_campaign
 
-FILES = OutputFiles("drift", ["report.html"])
 GIVEN_LIST, CAMPAIGN_LIST = "Given items", "Campaign items"
 
 _PLOTTED_ITEMS, _PLOTTED_DATES = 7, 40
@@ -62,7 +57,7 @@ class _Plan:
 
 def measure_drift(
     source: DataSource, asked: DriftSettings, given: Mapping[str, Any], workers: Workers
-) -> Result[DriftSummary]:
+) -> DriftResult:
     started, (name, k) = time.perf_counter(), asked.metric_parts()
     with recording("drift") as record:
         protocol = LeaveOneOut.open(source, asked.models, given, (name, k))
@@ -103,7 +98,7 @@ def measure_drift(
         ],
         "items": (curves := _item_curves(pairs, reference, [*lists[GIVEN_LIST], *promoted])),
         "probes": probes,
-        "seconds": {"load": loaded - started, "evaluate": time.perf_counter() - loaded},
+        "seconds": step_seconds(load=loaded - started, evaluate=time.perf_counter() - loaded),
         "seed": protocol.seed,
     }
     shown = [
@@ -113,7 +108,7 @@ def measure_drift(
     summary["titles"] = {item: protocol.titles[item] for item in shown if item in protocol.titles}
     if later:
         summary["later_dates"] = later
-    return Result(summary, views={"report.html": drift_page})
+    return DriftResult(summary)
 
 
 def _at_date(plan: _Plan, date: float) -> tuple[Scores, ItemWeights]:

@@ -10,11 +10,11 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DancerError
 from recbole_dancer.experiments.experiment import Experiment
+from recbole_dancer.experiments.summary import LogSummary
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.loading.cleaning import clean
 from recbole_dancer.io.readers.log import RawLog, has_user_column, read_raw_log
 from recbole_dancer.notices import muted_warnings
-from recbole_dancer.results import ConfigValues, LogSummary
 from recbole_dancer.training.spec import ModelRef
 
 _OF_CLICKS_ALONE = ("not_positive", "not_random", "repeated_in_period")  # reasons to leave out
@@ -26,12 +26,12 @@ class OpenedLog(NamedTuple):
     is_split: bool  # if not, the experiment has no test rows, and all impressions are judged
 
 
-def may_use_all(source: DataSource, given: ConfigValues) -> bool:
+def may_use_all(source: DataSource, given: dict[str, Any]) -> bool:
     """Say whether the user gave one log, and chose no test rows in it."""
     return source.log is not None and "eval_args" not in given
 
 
-def open_log(source: DataSource, model: ModelRef, given: ConfigValues) -> OpenedLog:
+def open_log(source: DataSource, model: ModelRef, given: dict[str, Any]) -> OpenedLog:
     """Split the log as `run` would. If that fails, its impressions may still be judged."""
     try:
         experiment = Experiment.open(source, model, given)
@@ -72,7 +72,7 @@ def _read_without_users(source: DataSource) -> RawLog:
     return read_raw_log(source.log, source.options, keep_unrated=True, needs_users=False)
 
 
-def _unsplit(raw: RawLog, model: ModelRef, given: ConfigValues) -> OpenedLog:
+def _unsplit(raw: RawLog, model: ModelRef, given: dict[str, Any]) -> OpenedLog:
     # What would trouble a model's training has no bearing on a click rate.
     with muted_warnings():
         experiment = Experiment.open(DataSource(log=raw.log), model, given, whole=True)

@@ -24,31 +24,25 @@ from recbole_dancer.evaluation.metrics.ranking import UNRANKED
 from recbole_dancer.evaluation.scores import MetricValues, ModelEvaluation
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
+from recbole_dancer.experiments.summary import LogSummary, Weights
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.io.readers.external import ExternalOutput, read_lists, read_predictions
 from recbole_dancer.io.sources import is_frame, source_name
 from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.notices import logger, muted_warnings
-from recbole_dancer.provenance import recording
-from recbole_dancer.results import (
-    ConfigValues,
-    EvaluationSummary,
-    LogSummary,
-    SystemSummary,
-    Weights,
-)
+from recbole_dancer.provenance import recording, step_seconds
 from recbole_dancer.settings import Settings
 from recbole_dancer.training.defaults import asked_task
 from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.workflows.evaluate.earnings import earnings_of
 from recbole_dancer.workflows.evaluate.matching import predictions_for, ranks_for
 from recbole_dancer.workflows.evaluate.opening import describe_impressions, may_use_all, open_log
-from recbole_dancer.workflows.reports.evaluation import evaluation_page
-from recbole_dancer.workflows.result import Result
+from recbole_dancer.workflows.evaluate.result import (
+    EvaluateResult,
+    EvaluationSummary,
+    SystemSummary,
+)
 from recbole_dancer.workflows.summary import earnings_finding
-
-FILES = OutputFiles("evaluate", ["report.html"])
 
 MAX_SYSTEMS = 100
 _NO_SCORES = (ModelEvaluation(MetricValues(), MetricValues()), 0)
@@ -57,8 +51,8 @@ Systems: TypeAlias = _File | Sequence[_File] | Mapping[str, _File]
 
 
 def evaluate_systems(
-    source: DataSource, systems: Systems, task: str, given: ConfigValues, encoding: str | None
-) -> Result[EvaluationSummary]:
+    source: DataSource, systems: Systems, task: str, given: dict[str, Any], encoding: str | None
+) -> EvaluateResult:
     """Score files on the test rows that `run` has under the same settings, or on impressions."""
     with recording("evaluate") as record:
         _check_settings(given, task)
@@ -80,6 +74,10 @@ def evaluate_systems(
         if is_split:
             judged, weights = _on_test_rows(experiment, settings, files, are_optional=bool(earned))
             data = summary.describe_data(experiment, announces_merges=False)
+
+    seconds = record["seconds"]
+    loading = experiment.load_seconds
+    seconds |= step_seconds(load=loading, evaluate=seconds["total"] - loading)
 
     headline = "snipsmse" if task == "rating" else f"ndcg@{settings.topk[0]}"
     for name, earnings in earned.items():
@@ -106,10 +104,10 @@ def evaluate_systems(
         "weights": weights,
         "seed": settings.seed,
     }
-    return Result(described, views={"report.html": evaluation_page})
+    return EvaluateResult(described)
 
 
-def _check_settings(given: ConfigValues, task: str) -> None:
+def _check_settings(given: dict[str, Any], task: str) -> None:
     asked = asked_task(Settings.of(given)) or task
     if asked != task:
         raise SettingsError(f"These files are for task={task}, and the settings for {asked}.")
@@ -120,7 +118,7 @@ def _check_settings(given: ConfigValues, task: str) -> None:
         )
 
 
-def _settings_of(experiment: Experiment, model: ModelRef, given: ConfigValues) -> Settings:
+def _settings_of(experiment: Experiment, model: ModelRef, given: dict[str, Any]) -> Settings:
     settings = experiment.settings(model)
     if experiment.given["task"] == "rating" and "metrics" not in given:
         settings = experiment.settings(model, {"metrics": [*settings.metrics, "DRMSE", "DRMAE"]})

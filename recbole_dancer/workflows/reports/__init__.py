@@ -1,1 +1,1 @@
-"""Results as tables and as a page."""
+"""What the verbs share to present their results: in a terminal, a notebook or an HTML page."""

@@ -1,19 +1,21 @@
-"""A model beside the best simple rival, in words."""
+"""A model's test score against the best simple baseline's, in words."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
-from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS
+from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, Change
 from recbole_dancer.evaluation.metrics.names import (
     display_name,
     smaller_is_better,
     split_metric_name,
     unweighted_name,
 )
-from recbole_dancer.results import RunSummary, TaskComparison
-from recbole_dancer.workflows.reports.formats import figure
+from recbole_dancer.evaluation.scores import Metrics
+from recbole_dancer.workflows.reports.text import format_figure
 
-RIVALS = {
+# What each baseline is called in a sentence.
+BASELINE_NAMES = {
     "RecentPop": "recent popularity",
     "BuyAgain": "each user's usual items",
     "SequentialRules": "next-item rules",
@@ -22,78 +24,122 @@ RIVALS = {
     "ShrunkRate": "the item's shrunk click rate",
     "Offsets": "shrunk user and item means",
 }
+_ERROR_NAMES = {"LogLoss": "log loss", "MSE": "squared error"}
 
 
-def rival_name(result: RunSummary | TaskComparison) -> str:
-    """Return what the best simple rival is called in a sentence."""
-    model = result["simple_rival"]["model"]
-    if model == "RecentPop" and "dates" not in result["data"]:  # without times, nothing is recent
-        return "popularity"
-    return RIVALS[model]
+@dataclass(frozen=True)
+class Headline:
+    """How a model did on the test rows, beside the baseline that was best in validation."""
+
+    model: str
+    metric: str
+    model_scores: Metrics
+    baseline_name: str  # as it is called in a sentence
+    baseline_scores: Metrics
+    change: Change | None  # the model's score over the baseline's, less 1
+    is_baseline: bool  # the model is that baseline, and not the same class with other settings
+    is_best_in_test: bool  # of all the models that were compared with it
+    has_enough_rows: bool  # effective ones, if the metric is weighted
+
+    @classmethod
+    def from_summary(cls, summary: Mapping[str, Any], model: str) -> Self:
+        """Read the figures from the summary of a run, or of one task's comparison."""
+        baseline = summary["simple_rival"]
+        metric = baseline["metric"]
+
+        baseline_name = BASELINE_NAMES[baseline["model"]]
+        if baseline["model"] == "RecentPop" and "dates" not in summary["data"]:
+            baseline_name = "popularity"  # Without times, nothing is recent.
+
+        test_scores = [compared["test"][metric] for compared in summary.get("models", [])]
+        best_of = min if smaller_is_better(metric) else max
+        weighting, _ = split_metric_name(metric)
+        return cls(
+            model=model,
+            metric=metric,
+            model_scores=summary["test"],
+            baseline_name=baseline_name,
+            baseline_scores=baseline["test"],
+            change=baseline["change"],
+            is_baseline=model == baseline["model"] and summary["test"] == baseline["test"],
+            is_best_in_test=not test_scores or best_of(test_scores) == summary["test"][metric],
+            has_enough_rows=(
+                not weighting or summary["weights"]["effective_sample_size"] >= MIN_EFFECTIVE_ROWS
+            ),
+        )
+
+    def claim(self) -> str:
+        """Return a few words, which claim a gain or a loss only if it is clear."""
+        if self.is_baseline:
+            qualifier = "" if self.is_best_in_test else " on the validation rows"
+            return f"nothing beats {self.baseline_name}{qualifier}"
+        if self.change is None or not (self.has_enough_rows and is_clear(self.change)):
+            return f"no clear gain over {self.baseline_name}"
+
+        percentage = _signed_percentage(self.change["value"])
+        if not smaller_is_better(self.metric):
+            return f"{percentage} against {self.baseline_name}"
+        weighting, base_metric = split_metric_name(self.metric)
+        error = _ERROR_NAMES.get(base_metric, "error")
+        if weighting:
+            error = f"weighted {error}"
+        direction = "less" if self.change["value"] < 0 else "more"
+        return f"{percentage.lstrip('+-')} {direction} {error} than {self.baseline_name}"
+
+    def evidence(self) -> str:
+        """Return the figures behind the claim, as whole sentences."""
+        score = format_figure(self.model_scores[self.metric])
+        opening = f"On the test rows, {self.model} has {display_name(self.metric)} {score}"
+        if self.is_baseline:
+            sentences = [opening]
+        else:
+            sentences = [
+                f"{opening}{self._against_baseline(self.metric, '.4f')} for {self.baseline_name}, "
+                "the simple baseline that did best in validation",
+                *self._change_sentences(),
+            ]
+
+        unweighted = unweighted_name(self.metric)
+        if unweighted != self.metric and unweighted in self.model_scores:
+            sentences.append(
+                f"Counting all rows alike, it is {format_figure(self.model_scores[unweighted])}"
+                f"{self._against_baseline(unweighted, '.4f')}"
+            )
+        hit_rate = "hit@" + self.metric.partition("@")[2]
+        if hit_rate in self.model_scores:
+            sentences.append(
+                f"{self.model_scores[hit_rate]:.0%} of the lists hold an item that their user went "
+                f"on to choose{self._against_baseline(hit_rate, '.0%')}"
+            )
+        return ". ".join(sentences) + "."
+
+    def _against_baseline(self, metric: str, number_format: str) -> str:
+        """Return a clause such as ", against 0.1200", unless the model is the baseline itself."""
+        if self.is_baseline:
+            return ""
+        return f", against {self.baseline_scores[metric]:{number_format}}"
+
+    def _change_sentences(self) -> list[str]:
+        """Return a sentence on the relative change from the baseline, if that has an interval."""
+        if self.change is None or self.change["interval"] is None:
+            return []
+        low, high = self.change["interval"]
+        sentence = (
+            f"That is a change of {_signed_percentage(self.change['value'])} (95% interval "
+            f"{_signed_percentage(low)} to {_signed_percentage(high)})"
+        )
+        is_clearly_worse = low > 0 if smaller_is_better(self.metric) else high < 0
+        return [f"{sentence}, so it is behind" if is_clearly_worse else sentence]
 
 
-def headline(result: RunSummary | TaskComparison, model: str) -> str:
-    """Return a few words that claim a gain or a loss only if it is clear."""
-    rival = result["simple_rival"]
-    prefix, base = split_metric_name(rival["metric"])
-    name = rival_name(result)
-    change = rival["change"]
-    if _is_rival(result, model):
-        qualifier = " on the validation rows" if _is_beaten_in_the_test(result) else ""
-        return f"nothing beats {name}{qualifier}"
-    is_thin = prefix and result["weights"]["effective_sample_size"] < MIN_EFFECTIVE_ROWS
-    if is_thin or not (change and (ends := change["interval"]) and ends[0] * ends[1] > 0):
-        return f"no clear gain over {name}"
-    if not smaller_is_better(rival["metric"]):
-        return f"{_percent(change['value'])} against {name}"
-    error = "log loss" if base == "LogLoss" else "squared " * (base == "MSE") + "error"
-    error = "weighted " * bool(prefix) + error
-    direction = "less" if change["value"] < 0 else "more"
-    return f"{_percent(change['value'])[1:]} {direction} {error} than {name}"
+def is_clear(change: Change) -> bool:
+    """Say whether a change has an interval, and all of it lies on one side of 0."""
+    if change["interval"] is None:
+        return False
+    low, high = change["interval"]
+    return low > 0 or high < 0
 
 
-def beside_rival(result: RunSummary | TaskComparison, model: str) -> str:
-    """Return the figures behind the headline, as whole sentences."""
-    rival, own = result["simple_rival"], result["test"]
-    metric, theirs, change = rival["metric"], rival["test"], rival["change"]
-    is_rival = _is_rival(result, model)
-    text = f"On the test rows, {model} has {display_name(metric)} {figure(own[metric])}"
-
-    def against(name: str, style: Callable[[float], str] = figure) -> str:
-        return f", against {style(theirs[name])}" * (not is_rival)
-
-    if not is_rival:
-        text += f"{against(metric)} for {rival_name(result)}"
-        text += ", the simple baseline that did best in validation"
-        if change and change["interval"]:
-            value, low, high = (_percent(own) for own in (change["value"], *change["interval"]))
-            lowest, highest = change["interval"]
-            is_clearly_worse = lowest > 0 if smaller_is_better(metric) else highest < 0
-            text += f". That is a change of {value} (95% interval {low} to {high})"
-            if is_clearly_worse:
-                text += ", so it is behind"
-    if (plain := unweighted_name(metric)) != metric and plain in own:
-        text += f". Counting all rows alike, it is {figure(own[plain])}{against(plain)}"
-    if (hit := "hit@" + metric.partition("@")[2]) in own:
-        share = "{:.0%}".format
-        text += f". {share(own[hit])} of the lists hold something that their user went on to pick"
-        text += against(hit, share)
-    return text + "."
-
-
-def _percent(share: float) -> str:
+def _signed_percentage(share: float) -> str:
+    """Format a share in whole per cent, or to one decimal place if that would show 0."""
     return f"{share:+.0%}" if abs(share) >= 0.005 else f"{share:+.1%}"
-
-
-def _is_beaten_in_the_test(result: RunSummary | TaskComparison) -> bool:
-    metric = result["simple_rival"]["metric"]
-    models: Any = result.get("models", [])
-    scores = [model["test"][metric] for model in models]
-    best = min if smaller_is_better(metric) else max
-    return bool(scores) and best(scores) != result["test"][metric]
-
-
-def _is_rival(result: RunSummary | TaskComparison, model: str) -> bool:
-    """Say whether the model is the rival itself, and not the same class under other settings."""
-    rival = result["simple_rival"]
-    return model == rival["model"] and result["test"] == rival["test"]

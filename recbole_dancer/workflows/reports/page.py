@@ -1,41 +1,33 @@
-"""One self-contained HTML page from a template: it opens offline and fetches nothing."""
+"""Rendering templates as HTML. A page is one file, which opens offline and fetches nothing."""
 
 import functools
-import html
-from typing import Any
+from typing import TYPE_CHECKING
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from recbole_dancer.evaluation.metrics.names import display_name
 from recbole_dancer.io.output.serialization import to_plain_data
-from recbole_dancer.workflows.reports.formats import figure, span
+from recbole_dancer.workflows.reports.plots import Plot
+from recbole_dancer.workflows.reports.text import (
+    format_day,
+    format_figure,
+    format_interval,
+    format_minute,
+)
 
-Plot = dict[str, Any]  # a Plotly figure, or a part of one
-
-
-def render_page(template_name: str, **context: Any) -> str:
-    """Templates extend base.html. All text is escaped, and they can call `chart`."""
-    return _environment().get_template(template_name).render(**context)
-
-
-def chart(plot: Plot) -> Markup:
-    """A Plotly figure, as a dict of `data` and `layout`. Put its title in the page, not in it."""
-    data = htmlsafe_json_dumps(to_plain_data(plot))
-    return Markup('<div class="chart"><script type="application/json">{}</script></div>').format(
-        data
-    )
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 
-def chart_text(text: object) -> str:
-    """Plotly draws a subset of HTML in labels, so a user's id or title goes through this."""
-    return html.escape(str(text), quote=False)
+def render_template(template_name: str, **variables: object) -> str:
+    """Render a file of templates/ with these variables. Every text among them is escaped."""
+    return _environment().get_template(template_name).render(**variables)
 
 
 @functools.cache
-def _environment() -> Environment:
-    from plotly.offline import get_plotlyjs
+def _environment() -> "Environment":
+    """Return the Jinja environment, with the functions and filters that templates may use."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
         loader=PackageLoader("recbole_dancer.workflows.reports"),
@@ -44,8 +36,28 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(chart=chart, plotly_js=lambda: Markup(get_plotlyjs()))
+    environment.globals.update(chart=_embed_plot, plotly_js=_plotly_js)
     environment.filters.update(
-        figure=figure, span=span, metric=display_name, count="{:,.0f}".format, share="{:.0%}".format
+        figure=format_figure,
+        interval=format_interval,
+        minute=format_minute,
+        day=format_day,
+        metric=display_name,
+        count="{:,.0f}".format,
+        share="{:.0%}".format,
     )
     return environment
+
+
+def _embed_plot(plot: Plot) -> Markup:
+    """Return an element that holds a Plotly figure as JSON, for charts.js to draw."""
+    from jinja2.utils import htmlsafe_json_dumps
+
+    element = Markup('<div class="chart"><script type="application/json">{}</script></div>')
+    return element.format(htmlsafe_json_dumps(to_plain_data(plot)))
+
+
+def _plotly_js() -> Markup:
+    from plotly.offline import get_plotlyjs
+
+    return Markup(get_plotlyjs())

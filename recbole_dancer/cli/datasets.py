@@ -1,0 +1,65 @@
+"""The verbs that write a dataset: import and fetch."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from recbole_dancer.cli import options
+from recbole_dancer.cli.verb import Verb, show, without_unset
+from recbole_dancer.io.output.folders import DataOutputFiles, output_folder
+
+
+@click.command("import", cls=Verb)
+@options.log("A raw log: a file, several, or a folder of parts.", required=True)
+@click.option(
+    "--birth_field",
+    "birth_column",
+    metavar="HEADER",
+    help="A column of release dates, to keep as the field release.",
+)
+@options.reading
+@options.events
+@options.screening
+@options.output_folder
+def import_log(log: str | list[str], out: str, overwrite: bool, **read_options: Any) -> None:
+    """Write a raw log as a RecBole atomic dataset, named after its folder."""
+    from recbole_dancer.io.atomic import has_standard_header, write_atomic
+    from recbole_dancer.io.options import ReadOptions
+    from recbole_dancer.io.readers.log import read_log
+
+    file_names = [f"{Path(out).resolve().name}.inter"] if out else []
+    output_files = DataOutputFiles("import", file_names, recognises=has_standard_header)
+    with output_folder(out or None, output_files, overwrite) as staging:
+        rows = read_log(log, ReadOptions(**without_unset(read_options)), trust_values=True)
+        folder = staging.parent.resolve()
+        write_atomic(rows, staging / f"{folder.name}.inter")
+
+    show(f"{len(rows):,} rows, {rows.n_users:,} users, {rows.n_items:,} items.")
+    for reason, n_rows in rows.left_out.items():
+        show(f"Left out ({reason}): {n_rows:,}")
+    show(f"Use it with: --dataset {folder.name} --data_path={folder.parent}")
+
+
+@click.command(cls=Verb)
+@click.argument("name")
+@click.option("--mirror", metavar="URL", help="Where NAME.zip is served; GroupLens by default.")
+@click.option("--zip", "zip_file", metavar="FILE", help="NAME.zip, if you have it already.")
+@options.output_folder
+def fetch(name: str, mirror: str | None, zip_file: str | None, out: str, overwrite: bool) -> None:
+    """Download MovieLens. NAME is ml-latest-small, ml-1m, ml-25m or ml-32m."""
+    from recbole_dancer.io import movielens
+
+    if mirror and zip_file:
+        raise click.UsageError("Give either --mirror or --zip.")
+    release = movielens.Release.named(name)
+    output_files = DataOutputFiles(release.name, release.files, recognises=release.is_beside)
+
+    show(f"{movielens.TERMS}\n")
+    with output_folder(out or None, output_files, overwrite) as staging:
+        if zip_file:
+            movielens.unpack(release, zip_file, staging, zip_file)
+        else:
+            movielens.fetch(release, staging, mirror or movielens.GROUPLENS)
+    for contents, file_name in zip(("Ratings", "Titles", "Terms"), release.files, strict=True):
+        show(f"{contents}: {staging.parent / file_name}")

@@ -1,0 +1,116 @@
+"""The verbs for research on the DANCER paper: reproduce and simulate."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from recbole_dancer.cli import options
+from recbole_dancer.cli.verb import VerbWithSettings, show, without_unset
+
+
+@click.command(cls=VerbWithSettings)
+@options.data
+@click.option(
+    "--items", "titles_file", metavar="FILE", help="Titles, to find the two films of Figure 5."
+)
+@click.option(
+    "--table",
+    "tables",
+    type=click.IntRange(1, 4),
+    multiple=True,
+    metavar="N",
+    help="A table to run. It may be repeated; by default, all are run.",
+)
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, 1000),
+    default=10,
+    metavar="N",
+    help="The number of seeds; 10 by default.",
+)
+@click.option(
+    "--trials",
+    type=click.IntRange(1, 100),
+    default=12,
+    metavar="N",
+    help="Settings tried per method; 12 by default, and a third of that in Table 1.",
+)
+@click.option("--solver", metavar="NAME", help="als (the default), or adam for the paper's recipe.")
+@click.option(
+    "--simulated",
+    is_flag=True,
+    help="--train is a simulated log and --test its truth. This gives Tables 3 and 4.",
+)
+@click.option(
+    "--authors-settings",
+    is_flag=True,
+    help="Run Tables 3 and 4 under the settings that the authors published, with no tuning.",
+)
+@options.config_files
+@options.output_folder
+@options.scheduler
+def reproduce(
+    titles_file: str | None,
+    tables: tuple[int, ...],
+    seeds: int,
+    trials: int,
+    simulated: bool,
+    authors_settings: bool,
+    config_files: tuple[str, ...],
+    out: str,
+    overwrite: bool,
+    scheduler: str | None,
+    **keywords: Any,
+) -> None:
+    """Run the DANCER paper's experiments, and set the figures beside the published ones.
+
+    If it is interrupted, the same command with the same --out resumes.
+    """
+    from recbole_dancer.experiments.request import read_request
+
+    # Bad input is refused before the slow imports below.
+    source, settings = read_request(without_unset(keywords), config_files, other_files=titles_file)
+
+    from recbole_dancer.experiments.tuning.workers import open_workers
+    from recbole_dancer.io.readers.features import read_titles
+    from recbole_dancer.paper import study
+    from recbole_dancer.settings import Settings
+    from recbole_dancer.workflows.reproduce.result import ReproduceResult
+    from recbole_dancer.workflows.saving import compute_and_save
+
+    if not tables:
+        tables = (3, 4) if simulated or authors_settings else (1, 2, 3, 4)
+    titles = read_titles(titles_file, source.options.catalogue_encoding) if titles_file else {}
+    plan = study.Plan(tables, seeds, trials, titles, simulated, authors_settings)
+
+    def compute(folder: Path | None) -> ReproduceResult:
+        with open_workers(scheduler, Settings.of(settings).n_threads) as workers:
+            return ReproduceResult(study.reproduce(source, settings, plan, workers, folder))
+
+    # The finished fits are kept, so that more tables or seeds can be added later.
+    result = compute_and_save(
+        ReproduceResult, compute, out=out, overwrite=overwrite, keep_cache=True
+    )
+    show(result.text())
+
+
+@click.command(cls=VerbWithSettings)
+@click.option(
+    "--world",
+    metavar="NAME",
+    help="positivity (the default), popularity, clicks, churn or flat; with data, paper.",
+)
+@options.data
+@options.config_files
+@options.output_folder
+def simulate(
+    world: str | None, config_files: tuple[str, ...], out: str, overwrite: bool, **keywords: Any
+) -> None:
+    """Write a biased log, its true propensities, and a test set of true ratings."""
+    from recbole_dancer.workflows.saving import compute_and_save
+    from recbole_dancer.workflows.simulate import SimulateResult, plan_simulation
+
+    draw_world = plan_simulation(world, config_files, keywords)
+    result = compute_and_save(SimulateResult, lambda _: draw_world(), out=out, overwrite=overwrite)
+    show(result.text())

@@ -1,0 +1,100 @@
+"""The verbs that work on a saved model: update, predict and serve. `recommend` has its own file."""
+
+from typing import Any
+
+import click
+
+from recbole_dancer import api
+from recbole_dancer.cli import options
+from recbole_dancer.cli.verb import Verb, show, show_rows, without_unset
+
+
+@click.command(cls=Verb)
+@click.argument("model_dir")
+@options.log("The later rows. They are read as the model's log was.")
+@click.option("--catalogue", metavar="FILE", help="New or changed items.")
+@options.catalogue_reading
+@options.reading
+@options.drop_incomplete
+@options.model_class
+@options.output_folder
+def update(
+    model_dir: str,
+    log: str | list[str] | None,
+    catalogue: str | None,
+    model_class: str | None,
+    out: str,
+    overwrite: bool,
+    **read_options: Any,
+) -> None:
+    """Add later events, users and items to a saved model, with no refit."""
+    from recbole_dancer.workflows.saving import compute_and_save
+    from recbole_dancer.workflows.update import UpdateResult, update_model
+
+    # The model is loaded once `out` is locked, since `out` may be the folder that holds it.
+    result = compute_and_save(
+        UpdateResult,
+        lambda _: update_model(api.load(model_dir, model_class), log, catalogue, read_options),
+        out=out,
+        overwrite=overwrite,
+    )
+    show(result.text())
+
+
+@click.command(cls=Verb)
+@click.argument("model_dir")
+@click.argument("pairs_file")
+@click.option("--sd", is_flag=True, help="Add BayesTMTF's predictive standard deviation.")
+@options.model_class
+@options.reading
+@options.output_file
+def predict(
+    model_dir: str,
+    pairs_file: str,
+    sd: bool,
+    model_class: str | None,
+    out: str | None,
+    overwrite: bool,
+    **read_options: Any,
+) -> None:
+    """Print a rating, or a ranker's score, for each row's user, item and time, as CSV."""
+    model = api.load(model_dir, model_class)
+    predictions = model.predict(pairs_file, sd=sd, **without_unset(read_options))
+    show_rows([predictions], out, overwrite)
+
+
+@click.command(cls=Verb)
+@click.argument("model_dir")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. Any but loopback needs RECBOLE_DANCER_TOKEN.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    help="The port to listen on.",
+)
+@click.option(
+    "--store",
+    metavar="URL",
+    envvar="RECBOLE_DANCER_STORE",
+    show_envvar=True,
+    help="A SQLite file or a PostgreSQL URL; by default, a file beside MODEL_DIR.",
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=1,
+    show_default=True,
+    help="The number of processes.",
+)
+@options.model_class
+def serve(
+    model_dir: str, host: str, port: int, store: str | None, workers: int, model_class: str | None
+) -> None:
+    """Serve lists over HTTP, take in events, and follow the nightly model."""
+    api.serve(model_dir, host=host, port=port, store=store, workers=workers, model=model_class)

@@ -1,0 +1,154 @@
+"""A comparison as text for the terminal: in full, or as a digest of one screen."""
+
+import re
+
+from recbole_dancer.evaluation.metrics.names import display_name
+from recbole_dancer.workflows.compare.report.wording import (
+    other_click_metrics,
+    refit_phrase,
+    unweighted_metric,
+)
+from recbole_dancer.workflows.compare.summary import (
+    ComparisonSummary,
+    ModelSummary,
+    TaskComparison,
+)
+from recbole_dancer.workflows.reports.headline import Headline
+from recbole_dancer.workflows.reports.protocols import (
+    backtest_phrase,
+    describe_live_gain,
+    describe_staleness,
+    replay_phrase,
+)
+from recbole_dancer.workflows.reports.questions import Question, questions_answered_by
+from recbole_dancer.workflows.reports.text import (
+    format_figure,
+    format_interval,
+    format_table,
+    ips_legend_lines,
+    left_out_lines,
+    wrap,
+)
+
+_BETWEEN_SENTENCES = re.compile(r"(?<=\.) (?=[A-Z])")
+
+
+def digest(summary: ComparisonSummary) -> str:
+    """Return one screen of text: each winner, and the first sentence of each finding."""
+    lines = _digest_lines(summary, "model/")
+    if "ranker" in summary:
+        lines = [*_digest_lines(summary["ranker"], "ranker/"), "", *lines]
+    return "\n".join(lines)
+
+
+def _digest_lines(compared: TaskComparison, model_folder: str) -> list[str]:
+    """Return the digest of one task, whose winner is saved in `model_folder`."""
+    winner = compared["winner"]
+    metric = compared["metric"]
+    task = "Lists" if compared["task"] == "ranking" else "Predictions"
+    claim = Headline.from_summary(compared, winner["model"]).claim()
+    lines = [
+        wrap(
+            f"{task}, {len(compared['models'])} models: {winner['summary']} It is saved in "
+            f"{model_folder}. On the test rows it has {display_name(metric)} "
+            f"{format_figure(compared['test'][metric])}: {claim}."
+        )
+    ]
+    for question in questions_answered_by(compared["findings"]):
+        line = f"{question.text}  {question.answer.upper()}. {_short_explanation(question)}"
+        lines.append(wrap(line, indent=2, hanging_indent=4))
+    return lines + _failure_lines(compared) + left_out_lines(compared["data"]["left_out"])
+
+
+def _short_explanation(question: Question) -> str:
+    """Return the first sentence of a finding, or more where that alone would mislead."""
+    # An unclear answer on debiasing begins with a gain, and only then says why that proves nothing.
+    needs_reason = question.key == "debiasing_helps" and question.answer == "unclear"
+    n_sentences = 3 if needs_reason else 1
+    return " ".join(_BETWEEN_SENTENCES.split(question.explanation)[:n_sentences])
+
+
+def full_text(summary: ComparisonSummary) -> str:
+    """Return each task's findings, its table of models and its winner."""
+    lines = _task_lines(summary, "model/")
+    if "ranker" in summary:
+        lines += ["", "Lists", "=====", *_task_lines(summary["ranker"], "ranker/")]
+    return "\n".join(lines)
+
+
+def _task_lines(compared: TaskComparison, model_folder: str) -> list[str]:
+    """Return the full text of one task, whose winner is saved in `model_folder`."""
+    lines = []
+    for question in questions_answered_by(compared["findings"]):
+        lines += question.terminal_lines()
+    if lines:
+        lines.append("")
+
+    rows = [_table_row(compared, model) for model in compared["models"]]
+    lines.append(wrap(f"{display_name(compared['metric'])} {_protocol_phrase(compared)}."))
+    lines.append(format_table([list(row.values()) for row in rows], headers=list(rows[0])))
+    lines += ips_legend_lines([compared["metric"]])
+    lines += [f"{model['name']}: {model['note']}." for model in compared["models"] if model["note"]]
+    lines += _failure_lines(compared)
+    lines += left_out_lines(compared["data"]["left_out"])
+
+    winner = compared["winner"]
+    evidence = Headline.from_summary(compared, winner["model"]).evidence()
+    saved = f"It is saved in {model_folder}, {refit_phrase(compared)}."
+    lines += ["", wrap(f"{winner['summary']} {saved} {evidence}")]
+    if "replay" in compared:
+        replay = compared["replay"]
+        lines += ["", wrap(f"{describe_live_gain(replay)} {describe_staleness(replay)}")]
+    return lines
+
+
+def _failure_lines(compared: TaskComparison) -> list[str]:
+    return [f"{failure['name']} failed: {failure['error']}" for failure in compared["failed"]]
+
+
+def _protocol_phrase(compared: TaskComparison) -> str:
+    """Return a few words on how the models were tested."""
+    if "backtest" in compared:
+        return backtest_phrase(compared["backtest"])
+    if "replay" in compared:
+        return replay_phrase(compared["replay"])
+    data = compared["data"]
+    phrase = f"on a {data['split']} split: {data['test_rows']:,} test rows"
+    if unweighted_metric(compared):
+        phrase += f", worth {compared['weights']['effective_sample_size']:,.0f} once weighted"
+    return phrase
+
+
+def _table_row(compared: TaskComparison, model: ModelSummary) -> dict[str, str]:
+    """Return one model's cells by column header. Every model of a task gets the same columns."""
+    metric = compared["metric"]
+    models = compared["models"]
+    winner = models[0]
+    row = {
+        "model": model["name"],
+        "valid": format_figure(model["valid"][metric]),
+        "test": format_figure(model["test"][metric]),
+        "95% interval": format_interval(model["intervals"]["test"].get(metric)),
+    }
+    has_several_seeds = winner["over_seeds"][metric]["std"] is not None
+    if has_several_seeds:
+        over_seeds = model["over_seeds"][metric]
+        row["seeds'\ndeviation"] = format_figure(over_seeds["std"])
+        row["p"] = format_figure(over_seeds["p_value"]).replace("0.0000", "<0.0001")
+    unweighted = unweighted_metric(compared)
+    if unweighted:
+        row[f"plain {display_name(unweighted)}"] = format_figure(model["test"][unweighted])
+    for click_metric in other_click_metrics(compared):
+        row[display_name(click_metric)] = format_figure(model["test"][click_metric])
+    if "exposure" in winner:
+        row["without\nexposure"] = format_figure(model["exposure"]["corrected"]["value"])
+    if "coverage" in winner:
+        row["catalogue\ncovered"] = f"{model['coverage']:.1%}"
+    if all("variety" in other for other in models):
+        row["variety"] = f"{model['variety']:.2f}"
+        row["novelty"] = f"{model['novelty']:.1f}"
+    if winner.get("new_users"):
+        row["cold-start\nusers"] = format_figure(model["new_users"][metric])
+    if any(other["random_split"] for other in models):
+        row["random split"] = format_figure(model["random_split"].get(metric))
+    return row

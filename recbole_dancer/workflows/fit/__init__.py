@@ -1,0 +1,1 @@
+"""`fit`: train one model on the whole log, with nothing held out."""

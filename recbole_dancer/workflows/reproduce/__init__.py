@@ -1,0 +1,1 @@
+"""`reproduce`: the DANCER paper's tables and figures, beside the published ones."""

@@ -1,0 +1,1 @@
+"""`run`: train one model, tuned if asked, and test it."""
