@@ -1,4 +1,4 @@
-"""Names for the array types that cross module boundaries."""
+"""Names for the array types that cross module boundaries, and a few general array helpers."""
 
 from typing import Any, TypeAlias
 
@@ -14,23 +14,29 @@ Array: TypeAlias = NDArray[Any]
 
 
 def stable_argsort(keys: Ints) -> Ints:
-    """A stable argsort of keys below 2**31. Sorting them with their places is far faster."""
-    places = keys.astype(np.int64) << 32
-    places |= np.arange(len(keys), dtype=np.int32)
-    places.sort()
-    places &= 0xFFFFFFFF
-    return places
+    """Return `np.argsort(keys, kind="stable")` for keys below 2**31, but far faster.
+
+    Each key is packed with its index into one 64-bit integer, so that a plain sort does the job.
+    """
+    packed = keys.astype(np.int64) << 32
+    packed |= np.arange(len(keys), dtype=np.int32)
+    packed.sort()
+    packed &= 0xFFFFFFFF  # Only the indices remain.
+    return packed
 
 
 def pad_to_width(values: Array, width: int, fill: float = 0) -> Array:
     """Return the array with its last axis padded to this width, or as it is if it is that wide."""
     if values.shape[-1] >= width:
         return values
-    wide = np.full((*values.shape[:-1], width), fill, values.dtype)
-    wide[..., : values.shape[-1]] = values
-    return wide
+    padded = np.full((*values.shape[:-1], width), fill, values.dtype)
+    padded[..., : values.shape[-1]] = values
+    return padded
 
 
-def index_or_unknown(positions: Any, size: int) -> Any:
-    """Return the positions, with 0 for any that a table of this size lacks, as a later id's."""
-    return positions * (positions < size)
+def index_or_unknown(indices: Any, size: int) -> Any:
+    """Replace each index that is past the end of a table of this size with 0, the unknown id.
+
+    Users and items that were added after a fit have such indices. This also works on tensors.
+    """
+    return indices * (indices < size)

@@ -17,13 +17,14 @@ unsigned = np.uint32
 
 
 class _CheckedCacheFile(IndexDataCacheFile):
-    """Keeps a checksum with each kernel, because damaged machine code would crash the process."""
+    """A cache file with a checksum per kernel, as damaged machine code would crash the process."""
 
     def save(self, key: Any, data: Any) -> None:
         content = dumps(data)
         super().save(key, (crc32(content), content))
 
     def load(self, key: Any) -> Any:
+        """Return the cached kernel, or None if there is none or its checksum is wrong."""
         entry = super().load(key)
         if entry is None:
             return None
@@ -32,6 +33,8 @@ class _CheckedCacheFile(IndexDataCacheFile):
 
 
 class _OptionalCache(FunctionCache):
+    """Numba's cache, except that a failure to read or write it only causes a recompilation."""
+
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         source_stamp = self._impl.locator.get_source_stamp()
@@ -57,7 +60,7 @@ def compiled(**options: Any) -> Callable[[Any], Any]:
 
     def decorate(function: Any) -> Any:
         dispatcher: Any = njit(nogil=True, **options)(function)
-        with suppress(RuntimeError):  # Numba found no folder that it may write to
+        with suppress(RuntimeError):  # Numba found no folder that it may write to.
             dispatcher._cache = _OptionalCache(function)
         return dispatcher
 

@@ -1,4 +1,4 @@
-"""The threads of the process's linear algebra, which a fit borrows."""
+"""Temporary limits on the number of threads that the process's linear algebra uses."""
 
 import functools
 import os
@@ -8,20 +8,23 @@ from contextlib import contextmanager
 
 from threadpoolctl import ThreadpoolController
 
-PROCESS_LOCK = threading.RLock()  # fits borrow the process's settings, and so take turns
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks
+# A fit changes process-wide settings for a while, so concurrent fits take turns under this lock.
+PROCESS_LOCK = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A forked child must not inherit a lock that is held by a thread which it does not have.
     os.register_at_fork(after_in_child=PROCESS_LOCK._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
-    """Hold the process's linear algebra to so many threads, and then restore its own number."""
+    """Limit BLAS to `count` threads inside the block, and restore the earlier limit afterwards."""
     with PROCESS_LOCK, _thread_pools().limit(limits=count, user_api="blas"):
         yield
 
 
 @functools.cache
 def _thread_pools() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (it loads a BLAS of its own, which must be found too)
+    """Return a controller of NumPy's and SciPy's thread pools. Finding them is slow."""
+    import scipy.linalg  # noqa: F401  (It loads a second BLAS, which must be found too.)
 
     return ThreadpoolController()

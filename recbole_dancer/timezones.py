@@ -1,4 +1,4 @@
-"""Between Unix times and the local times of an IANA time zone.
+"""Conversion between Unix times and the local times of an IANA time zone.
 
 A local time is held as the Unix time that the same date and time of day would be in UTC.
 """
@@ -13,15 +13,15 @@ from recbole_dancer.arrays import Floats
 from recbole_dancer.errors import SettingsError, likely_meant
 
 DEFAULT_TIMEZONE = "UTC"
-
-_EPOCH = datetime(1970, 1, 1)
 # In any time zone, days and hours begin and clocks are changed on the quarter hour.
 QUARTER_HOUR = 900
-_CALENDAR = (-6e10, 2.5e11)  # Python's dates reach a little further each way.
+
+_EPOCH = datetime(1970, 1, 1)
+_DATETIME_RANGE = (-6e10, 2.5e11)  # Python's dates reach a little further each way.
 
 
 def get_timezone(name: str) -> ZoneInfo:
-    """Return the zone of this IANA name, or raise SettingsError."""
+    """Return the time zone with this IANA name, or raise SettingsError."""
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -37,27 +37,27 @@ def local_to_unix(local_times: Floats, timezone: str | None) -> Floats:
     In the hour that comes twice when clocks go back, a time is taken for the first. In the hour
     that is skipped when they go forward, it is read as if they had not changed yet.
     """
-    if timezone in (None, DEFAULT_TIMEZONE):
+    if timezone is None or timezone == DEFAULT_TIMEZONE:
         return local_times
-    return local_times - _offsets(local_times, get_timezone(str(timezone)).utcoffset)
+    return local_times - _utc_offsets(local_times, get_timezone(timezone).utcoffset)
 
 
 def unix_to_local(times: Floats, timezone: str | None) -> Floats:
     """Return what the zone's clocks showed at these Unix times. NaN stays NaN."""
-    if timezone in (None, DEFAULT_TIMEZONE):
+    if timezone is None or timezone == DEFAULT_TIMEZONE:
         return times
-    zone = get_timezone(str(timezone))
+    zone = get_timezone(timezone)
 
-    def offset_at(moment: datetime) -> timedelta | None:
-        return moment.replace(tzinfo=UTC).astimezone(zone).utcoffset()
+    def offset_at(utc_date: datetime) -> timedelta | None:
+        return utc_date.replace(tzinfo=UTC).astimezone(zone).utcoffset()
 
-    return times + _offsets(times, offset_at)
+    return times + _utc_offsets(times, offset_at)
 
 
-def _offsets(times: Floats, offset_at: Callable[[datetime], timedelta | None]) -> Floats:
-    """Return the offset from UTC at each of these times, in seconds."""
-    quarters = np.nan_to_num(times).clip(*_CALENDAR) // QUARTER_HOUR
-    distinct, positions = np.unique(quarters, return_inverse=True)
-    moments = (_EPOCH + timedelta(seconds=quarter * QUARTER_HOUR) for quarter in distinct)
-    offsets = [(offset_at(moment) or timedelta()).total_seconds() for moment in moments]
-    return np.array(offsets, float)[positions]
+def _utc_offsets(times: Floats, offset_at: Callable[[datetime], timedelta | None]) -> Floats:
+    """Return the offset from UTC at each time, in seconds, with one lookup per quarter hour."""
+    quarters = np.nan_to_num(times).clip(*_DATETIME_RANGE) // QUARTER_HOUR
+    distinct_quarters, quarter_index = np.unique(quarters, return_inverse=True)
+    dates = (_EPOCH + timedelta(seconds=quarter * QUARTER_HOUR) for quarter in distinct_quarters)
+    offsets = [(offset_at(date) or timedelta()).total_seconds() for date in dates]
+    return np.array(offsets, float)[quarter_index]

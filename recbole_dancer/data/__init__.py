@@ -1,1 +1,1 @@
-"""A log, its ages and its splits, in memory."""
+"""The log, the catalogue, item ages, splits and the event store, in memory."""

@@ -1,11 +1,14 @@
 """Bursts in an item's share of new rows, which is the trace that a campaign leaves in a log.
 
-The clock counts rows and not days, so a busy week for the whole site is no burst. A burst is
-measured against the item's own recent past, so a launch is none either.
+Windows count rows and not days, so a busy week for the whole site is no burst. A burst is measured
+against the item's recent past, so a launch is none either.
+
+Throughout, `pairs` is a log as `first_of_each_pair` returns it.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import binom, poisson
@@ -15,25 +18,45 @@ from recbole_dancer.data.ages import earliest_per_group
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import rows_in_time_order
 
-MIN_LIFT = 2.0  # a burst must be shown to multiply the item's share by more than this
+MIN_LIFT = 2.0  # A burst must be shown to multiply the item's share by more than this.
 FALSE_ALARM = 0.05  # the chance of listing anything in a log whose shares never rise that much
 
-_WINDOWS = 128
-_WIDTHS = (1, 2, 4, 8, 16)  # of a burst, in windows
+_N_WINDOWS = 128
+_BURST_WIDTHS = (1, 2, 4, 8, 16)  # in windows
 _LOOK_BACK = 32  # windows
-_MIN_ROWS = 10  # in a burst
-_HIGH = 0.5  # of a burst's excess: with more, the item is bursting
-_LOW = 0.2  # and with less, it is back at its usual share
-_SUBSIDED, _SURE = 3.0, 0.01  # after its end a share is shown, at this level, to be so much lower
+_MIN_BURST_ROWS = 10
+# An item is bursting above the first share of a burst's excess, and back to usual below the second.
+_HIGH_EXCESS = 0.5
+_LOW_EXCESS = 0.2
+# A burst has ended once the item's share is shown, at this significance level, to be so much lower.
+_FALL_AFTER_END = 3.0
+_SIGNIFICANCE_OF_END = 0.01
 
 
 @dataclass(frozen=True)
 class Campaign:
+    """A span of time in which one item had far more rows than its earlier share implies."""
+
     item: int
     start: float
     end: float
     rows: int
     expected: float  # rows, at the item's earlier share
+
+    @property
+    def excess(self) -> float:
+        return self.rows - self.expected
+
+
+class _Burst(NamedTuple):
+    """A run of whole windows in which an item's share is raised. Tuples sort strongest first."""
+
+    p_value: float
+    negative_share: float  # during the burst; it breaks ties between p-values of 0
+    item_index: int  # among the scanned items
+    first_edge: int
+    last_edge: int
+    earlier_share: float
 
 
 def first_of_each_pair(log: Log) -> Log:
@@ -42,39 +65,36 @@ def first_of_each_pair(log: Log) -> Log:
 
 
 def find_campaigns(pairs: Log) -> list[Campaign]:
-    """Largest excess first. `pairs` has one row per user and item, in order of time."""
-    # Rows with equal times may be sorted by item, so no window's edge falls among them.
+    """Return the bursts of single items in a log, with the largest excess of rows first."""
     time = pairs.time_or_zero
-    cuts = np.arange(_WINDOWS) * len(pairs) // _WINDOWS
-    edges = np.unique([*time.searchsorted(time[cuts]), len(pairs)])
+    edges = _window_edges(time)
+    items = np.flatnonzero(np.bincount(pairs.item) > _MIN_BURST_ROWS)
+    rows_by_item = _rows_by_item(pairs, items)
+    cumulative = np.array([rows.searchsorted(edges) for rows in rows_by_item])
+    cumulative = cumulative.reshape(-1, len(edges))
     window = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
-    items = np.flatnonzero(np.bincount(pairs.item) > _MIN_ROWS)
-    order = np.argsort(pairs.item, kind="stable")
-    bounds = pairs.item[order].searchsorted([items, items + 1]).T
-    places = [order[low:high] for low, high in bounds]
-    so_far = np.array([own.searchsorted(edges) for own in places]).reshape(-1, len(edges))
-    born = earliest_per_group(pairs.item, window.astype(float), pairs.n_items)[items].astype(int)
+    birth_window = earliest_per_group(pairs.item, window.astype(float), pairs.n_items)[items]
 
-    found: dict[int, list[Campaign]] = {}
-    for line, first, last, share in _bursts(so_far, edges, born):
-        span = edges[max(first - 1, 0)], edges[min(last + 1, len(edges) - 1)]
-        own = places[line][slice(*places[line].searchsorted(span))]
-        burst_share = (so_far[line, last] - so_far[line, first]) / (edges[last] - edges[first])
-        start, end = time[own[list(_densest_run(own, share, burst_share))]]
-        earlier = found.setdefault(line, [])
-        if all(end < other.start or other.end < start for other in earlier):
-            during = time.searchsorted(start), time.searchsorted(end, side="right")
-            rows, everyone = np.ptp(places[line].searchsorted(during)), np.ptp(during)
-            earlier.append(
-                Campaign(int(items[line]), start, end, int(rows), float(share * everyone))
-            )
-    campaigns = [campaign for own in found.values() for campaign in own]
-    return sorted(campaigns, key=lambda campaign: campaign.expected - campaign.rows)
+    campaigns_by_item: dict[int, list[Campaign]] = {}
+    for burst in _scan_for_bursts(cumulative, edges, birth_window.astype(int)):
+        item = int(items[burst.item_index])
+        item_rows = rows_by_item[burst.item_index]
+        start, end = time[_first_and_last_row(burst, item_rows, edges)]
+        stronger = campaigns_by_item.setdefault(item, [])
+        if all(end < other.start or other.end < start for other in stronger):
+            first = time.searchsorted(start)
+            stop = time.searchsorted(end, side="right")
+            n_rows = item_rows.searchsorted(stop) - item_rows.searchsorted(first)
+            expected = burst.earlier_share * (stop - first)
+            stronger.append(Campaign(item, start, end, int(n_rows), float(expected)))
+    campaigns = [campaign for found in campaigns_by_item.values() for campaign in found]
+    return sorted(campaigns, key=lambda campaign: -campaign.excess)
 
 
 def ended_campaigns(pairs: Log) -> list[Campaign]:
-    """Return those after which the item fell back. A hit that lasts, or may yet, is none."""
-    return split_by_ending(pairs)[0]
+    """Return the bursts after which the item fell back. A hit that lasts is no campaign."""
+    ended, _ = split_by_ending(pairs)
+    return ended
 
 
 def split_by_ending(pairs: Log) -> tuple[list[Campaign], list[Campaign]]:
@@ -91,14 +111,14 @@ def split_by_ending(pairs: Log) -> tuple[list[Campaign], list[Campaign]]:
 
 
 def prolonged(pairs: Log, burst: Campaign) -> Campaign:
-    """Make a burst last until the end of the log, if its item is still raised then.
+    """Extend a burst to the end of the log, if its item's share is still raised there.
 
     The scan looks for short bursts, so it finds only the beginning of a long one.
     """
-    first, last = _rows_during(pairs, burst)
-    latest_rows = np.count_nonzero(pairs.item[-(last - first) :] == burst.item)
-    is_raised = latest_rows - burst.expected > _LOW * (burst.rows - burst.expected)
-    return _until_the_end(pairs, burst) if is_raised else burst
+    first, stop = _row_range(pairs, burst)
+    n_latest = np.count_nonzero(pairs.item[-(stop - first) :] == burst.item)
+    is_raised = n_latest - burst.expected > _LOW_EXCESS * burst.excess
+    return _extended_to_end(pairs, burst) if is_raised else burst
 
 
 def recurring(pairs: Log, bursts: Sequence[Campaign]) -> list[Campaign]:
@@ -110,76 +130,116 @@ def recurring(pairs: Log, bursts: Sequence[Campaign]) -> list[Campaign]:
     for burst in sorted(bursts, key=lambda burst: burst.start):
         first_bursts.setdefault(burst.item, burst)
     return [
-        _until_the_end(pairs, burst)
+        _extended_to_end(pairs, burst)
         for burst in first_bursts.values()
         if _count_rises(pairs, burst) > 1
     ]
 
 
+def _window_edges(sorted_times: Floats) -> Ints:
+    """Return the row indices that cut a log into windows of about equal size, ends included.
+
+    Rows with equal times may be sorted by item, so no edge falls among them.
+    """
+    even_starts = np.arange(_N_WINDOWS) * len(sorted_times) // _N_WINDOWS
+    starts = sorted_times.searchsorted(sorted_times[even_starts])
+    return np.unique([*starts, len(sorted_times)])
+
+
+def _rows_by_item(pairs: Log, items: Ints) -> list[Ints]:
+    """Return the sorted row indices of each of these items."""
+    order = np.argsort(pairs.item, kind="stable")
+    bounds = pairs.item[order].searchsorted([items, items + 1]).T
+    return [order[start:stop] for start, stop in bounds]
+
+
+def _scan_for_bursts(cumulative: Ints, edges: Ints, birth_window: Ints) -> list[_Burst]:
+    """Test every run of windows for a rise in every item's share, and sort the significant ones.
+
+    `cumulative` is (items, edges), and counts an item's rows before each edge. Given its rows in a
+    run and the look-back before it, the number in the run is binomial. Bonferroni's correction
+    covers the whole scan.
+    """
+    n_tests = max(1, cumulative.size * len(_BURST_WIDTHS))
+    bursts: list[_Burst] = []
+    for width in _BURST_WIDTHS:
+        item, first = np.nonzero(cumulative[:, width:] - cumulative[:, :-width] >= _MIN_BURST_ROWS)
+        # The window of an item's birth is only partly its past.
+        past_start = np.maximum(first - _LOOK_BACK, birth_window[item] + 1)
+        has_past = past_start < first
+        item = item[has_past]
+        first = first[has_past]
+        past_start = past_start[has_past]
+        last = first + width
+
+        n_during = cumulative[item, last] - cumulative[item, first]
+        n_before = cumulative[item, first] - cumulative[item, past_start]
+        length = edges[last] - edges[first]
+        past_length = edges[first] - edges[past_start]
+        chance_in_run = MIN_LIFT * length / (MIN_LIFT * length + past_length)
+        p_value = binom.sf(n_during - 1, n_during + n_before, chance_in_run)
+        earlier_share = np.maximum(n_before, 0.5) / past_length
+
+        is_significant = p_value < FALSE_ALARM / n_tests
+        columns = (p_value, -n_during / length, item, first, last, earlier_share)
+        bursts += map(_Burst, *(column[is_significant].tolist() for column in columns))
+    return sorted(bursts)
+
+
+def _first_and_last_row(burst: _Burst, item_rows: Ints, edges: Ints) -> Ints:
+    """Return the two rows at which a burst begins and ends, searching a window beyond each edge.
+
+    They bound the run of the item's rows with the highest Poisson likelihood ratio of the raised
+    share against the earlier one.
+    """
+    search_start = edges[max(burst.first_edge - 1, 0)]
+    search_stop = edges[min(burst.last_edge + 1, len(edges) - 1)]
+    rows = item_rows[item_rows.searchsorted(search_start) : item_rows.searchsorted(search_stop)]
+
+    raised = -burst.negative_share
+    usual = burst.earlier_share
+    evidence: Floats = np.arange(len(rows)) * np.log(raised / usual) - rows * (raised - usual)
+    last = int(np.argmax(evidence - np.minimum.accumulate(evidence)))
+    first = int(np.argmin(evidence[: last + 1]))
+    return rows[[first, last]]
+
+
 def _count_rises(pairs: Log, burst: Campaign) -> int:
     """Count how often the item rises from about its usual share to half of this burst's excess."""
-    first, last = _rows_during(pairs, burst)
-    length = last - first
+    first, stop = _row_range(pairs, burst)
+    length = stop - first
     rows = np.flatnonzero(pairs.item == burst.item)
     starts = np.arange(rows[0], len(pairs), max(length // 4, 1))
     excess = rows.searchsorted(starts + length) - rows.searchsorted(starts) - burst.expected
-    height = excess / (burst.rows - burst.expected)
-    is_high = height > _HIGH
-    is_low = height < _LOW
+    height = excess / burst.excess
+    is_high = height > _HIGH_EXCESS
+    is_low = height < _LOW_EXCESS
     return int(np.count_nonzero(np.diff(is_high[is_high | is_low].astype(int)) > 0))
 
 
-def _rows_during(pairs: Log, burst: Campaign) -> tuple[int, int]:
+def _row_range(pairs: Log, burst: Campaign) -> tuple[int, int]:
+    """Return the index of the log's first row during a burst, and of the first row after it."""
     time = pairs.time_or_zero
     return int(time.searchsorted(burst.start)), int(time.searchsorted(burst.end, "right"))
 
 
 def _clear_end(pairs: Log, burst: Campaign) -> float | None:
     """Return the time after which the item is shown to have fallen back, if there is one."""
-    first, last = _rows_during(pairs, burst)
-    # Most of the excess must be gone, and what is left a small part of the burst.
-    bound = min(burst.rows / _SUBSIDED, burst.expected + _LOW * (burst.rows - burst.expected))
-    for end in (last, last + (last - first) // 8):  # the scan may end a burst a little early
-        later = pairs.item[end : end + _LOOK_BACK * len(pairs) // _WINDOWS]
-        due = bound * len(later) / (last - first)
-        if poisson.cdf(np.count_nonzero(later == burst.item), due) < _SURE:
+    first, stop = _row_range(pairs, burst)
+    length = stop - first
+    # Most of the excess must be gone, and what is left must be a small part of the burst.
+    max_rows = min(burst.rows / _FALL_AFTER_END, burst.expected + _LOW_EXCESS * burst.excess)
+    for end in (stop, stop + length // 8):  # The scan may end a burst a little early.
+        later_items = pairs.item[end : end + _LOOK_BACK * len(pairs) // _N_WINDOWS]
+        n_later = np.count_nonzero(later_items == burst.item)
+        if poisson.cdf(n_later, max_rows * len(later_items) / length) < _SIGNIFICANCE_OF_END:
             return float(pairs.time_or_zero[end - 1])
     return None
 
 
-def _until_the_end(pairs: Log, burst: Campaign) -> Campaign:
-    first, last = _rows_during(pairs, burst)
-    rows = np.count_nonzero(pairs.item[first:] == burst.item)
-    expected = burst.expected * (len(pairs) - first) / (last - first)
-    return replace(burst, end=float(pairs.time_or_zero[-1]), rows=int(rows), expected=expected)
-
-
-def _bursts(so_far: Ints, edges: Ints, born: Ints) -> list[tuple[int, int, int, float]]:
-    """(line, first edge, last edge, earlier share) of each burst, the least likely first.
-
-    `so_far` is (items, edges): an item's rows before each edge. Of its rows in a stretch and the
-    look-back before it, those in the stretch are binomial; Bonferroni covers the whole scan.
-    """
-    tests = max(1, so_far.size * len(_WIDTHS))
-    bursts: list[tuple] = []
-    for width in _WIDTHS:
-        line, first = np.nonzero(so_far[:, width:] - so_far[:, :-width] >= _MIN_ROWS)
-        # The window of an item's birth is only partly its past.
-        back = np.maximum(first - _LOOK_BACK, born[line] + 1)
-        line, first, back = (values[back < first] for values in (line, first, back))
-        last = first + width
-        during = so_far[line, last] - so_far[line, first]
-        before = so_far[line, first] - so_far[line, back]
-        length, past = edges[last] - edges[first], edges[first] - edges[back]
-        chance = MIN_LIFT * length / (MIN_LIFT * length + past)
-        p_value = binom.sf(during - 1, during + before, chance)
-        columns = p_value, -during / length, line, first, last, np.maximum(before, 0.5) / past
-        bursts += zip(*(c[p_value < FALSE_ALARM / tests].tolist() for c in columns), strict=True)
-    return [burst[2:] for burst in sorted(bursts)]
-
-
-def _densest_run(places: Ints, usual: float, raised: float) -> tuple[int, int]:
-    """The first and last of `places` in the run most likely to have the raised share."""
-    evidence: Floats = np.arange(len(places)) * np.log(raised / usual) - places * (raised - usual)
-    last = int(np.argmax(evidence - np.minimum.accumulate(evidence)))
-    return int(np.argmin(evidence[: last + 1])), last
+def _extended_to_end(pairs: Log, burst: Campaign) -> Campaign:
+    """Return the burst as if it lasted until the log's last row, with its rows counted anew."""
+    first, stop = _row_range(pairs, burst)
+    n_rows = np.count_nonzero(pairs.item[first:] == burst.item)
+    expected = burst.expected * (len(pairs) - first) / (stop - first)
+    return replace(burst, end=float(pairs.time_or_zero[-1]), rows=int(n_rows), expected=expected)

@@ -1,4 +1,4 @@
-"""Who chose what, in order of time and with every repeat: what the rankers learn from."""
+"""Positive interactions in order of time, with every repeat: what the rankers learn from."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,94 +11,118 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.time_policy import Clock, clock_without_pauses
 
+_COLUMNS = ("user", "item", "time", "weight", "quantity")
+
 
 @dataclass(frozen=True)
 class Events:
-    """Users and items are numbered from 1. In a log without times, every time is 0."""
+    """Positive interactions, sorted by time. In a log without times, every time is 0.
+
+    Users and items are numbered from 1, and 0 stands for an unknown id. `n_users` and `n_items`
+    count that 0 too.
+    """
 
     user: Ints
     item: Ints
     time: Floats  # as `clock` shows it
     n_users: int
     n_items: int
-    weight: Floats | None = None  # of each event's kind
+    weight: Floats | None = None  # of each event's type
     quantity: Floats | None = None
     clock: Clock = field(default_factory=Clock)
 
     @classmethod
     def from_log(cls, log: Log) -> "Events":
+        """Return every row of a log as an event, timed by a clock that skips the log's pauses."""
         log = log.take(np.argsort(log.time_or_zero, kind="stable"))
-        shape = log.n_users + 1, log.n_items + 1
         clock = clock_without_pauses(log.time_or_zero)
-        time = clock.to_clock_time(log.time_or_zero)
-        return cls(log.user + 1, log.item + 1, time, *shape, log.weight, log.quantity, clock)
+        return cls(
+            user=log.user + 1,
+            item=log.item + 1,
+            time=clock.to_clock_time(log.time_or_zero),
+            n_users=log.n_users + 1,
+            n_items=log.n_items + 1,
+            weight=log.weight,
+            quantity=log.quantity,
+            clock=clock,
+        )
 
     def __len__(self) -> int:
         return len(self.user)
 
-    def take(self, rows: Ints | Mask | slice) -> "Events":
-        columns = {
-            name: getattr(self, name) for name in ("user", "item", "time", "weight", "quantity")
-        }
-        return replace(self, **{k: v[rows] for k, v in columns.items() if v is not None})
-
     @property
     def weights(self) -> Floats:
+        """The weight of each event's type, or 1 if there are no types."""
         return np.ones(len(self)) if self.weight is None else self.weight
-
-    def one_per_pair(self, rows: Mask) -> "Events":
-        """`is_first` or `is_last`: one event for each pair, which weighs as its weightiest."""
-        if self.weight is None:
-            return self.take(rows)
-        highest = np.zeros(len(self))
-        np.maximum.at(highest, self.pair, self.weight)
-        return replace(self.take(rows), weight=highest[self.pair[rows]])
-
-    def without_repeats(self) -> "Events":
-        """Keep each pair's first event, and any later one of higher weight.
-
-        Each weighs what it adds, so that no later event alters an earlier count.
-        """
-        if self.weight is None:
-            return self.take(self.is_first)
-        so_far = pd.Series(self.weight).groupby(self.pair).cummax()
-        added = (so_far - so_far.groupby(self.pair).shift(fill_value=0)).to_numpy()
-        return replace(self, weight=added).take(added > 0)
-
-    def between(self, start: float, end: float) -> slice:
-        """The events from `start` on and before `end`."""
-        return slice(*self.time.searchsorted([start, end]))
 
     @property
     def end(self) -> float:
+        """The time of the last event."""
         return float(self.time[-1])
 
     @property
     def span(self) -> float:
+        """The seconds from the first event to the last."""
         return self.end - float(self.time[0])
 
     @cached_property
     def fit_cache(self) -> dict[str, Any]:
-        """What one fit on these events leaves for the next."""
+        """Results that one fit on these events stores for later fits, as in tuning."""
         return {}
 
     @cached_property
     def pair(self) -> Ints:
-        """Each event's (user, item), numbered in order of user and then of item."""
-        return np.unique(self.user.astype(np.int64) << 32 | self.item, return_inverse=True)[1]
+        """The index of each event's (user, item) pair, from 0, ordered by user and then item."""
+        keys = self.user.astype(np.int64) << 32 | self.item
+        return np.unique(keys, return_inverse=True)[1]
 
     @cached_property
     def is_first(self) -> Mask:
-        """Whether the item was new to the user."""
+        """Whether each event is its user's first on its item."""
         return self._last_of_each_pair(np.arange(len(self))[::-1])
 
     @cached_property
     def is_last(self) -> Mask:
+        """Whether each event is its user's last on its item."""
         return self._last_of_each_pair(np.arange(len(self)))
 
+    def take(self, rows: Ints | Mask | slice) -> "Events":
+        """Return some of the events, in which users and items keep their numbers."""
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        taken = {name: column[rows] for name, column in columns.items() if column is not None}
+        return replace(self, **taken)
+
+    def between(self, start: float, end: float) -> slice:
+        """Return the slice of the events with `start <= time < end`."""
+        return slice(*self.time.searchsorted([start, end]))
+
+    def one_per_pair(self, is_kept: Mask) -> "Events":
+        """Keep one event of each (user, item) pair, and give it the pair's highest weight.
+
+        `is_kept` is either `is_first` or `is_last`.
+        """
+        if self.weight is None:
+            return self.take(is_kept)
+        highest_weight = np.zeros(len(self))
+        np.maximum.at(highest_weight, self.pair, self.weight)
+        return replace(self.take(is_kept), weight=highest_weight[self.pair[is_kept]])
+
+    def without_repeats(self) -> "Events":
+        """Keep each pair's first event, and any later one of higher weight, such as a purchase.
+
+        A later event weighs only what it adds, so that it alters no count as of an earlier time.
+        """
+        if self.weight is None:
+            return self.take(self.is_first)
+        highest_so_far = pd.Series(self.weight).groupby(self.pair).cummax()
+        highest_before = highest_so_far.groupby(self.pair).shift(fill_value=0)
+        added_weight = (highest_so_far - highest_before).to_numpy()
+        return replace(self, weight=added_weight).take(added_weight > 0)
+
     def _last_of_each_pair(self, order: Ints) -> Mask:
-        """Each pair's event that comes last in `order`."""
-        chosen, mask = np.empty(self.pair.max(initial=0) + 1, np.int64), np.zeros(len(self), bool)
-        chosen[self.pair[order]] = order
-        mask[chosen[: len(self)]] = True
-        return mask
+        """Mark the event of each pair that comes last when the events are taken in `order`."""
+        last_event = np.empty(self.pair.max(initial=-1) + 1, np.int64)
+        last_event[self.pair[order]] = order  # Of repeated indices, the last assignment stays.
+        is_last = np.zeros(len(self), bool)
+        is_last[last_event] = True
+        return is_last

@@ -1,4 +1,4 @@
-"""What is known of items or users apart from the log: a catalogue, or users' features."""
+"""Side information on items and users: the catalogue, and the users' features."""
 
 import unicodedata
 from collections import Counter
@@ -14,38 +14,29 @@ import regex
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.log import indices_of
 
-# Chinese, Japanese and Thai put no spaces between words, and Korean joins its endings to them.
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Line_Break=Complex_Context}\u30fc]"
-_UNSPACED_RUN = regex.compile(rf"(?:{_UNSPACED}\p{{M}}*)+")
-_WORD = regex.compile(r"\p{L}[\p{L}\p{M}]+")  # the vowels of Indic scripts are marks
-_IDEOGRAPH = regex.compile(r"\p{Han}")  # it has a meaning by itself
-_LETTER = regex.compile(r".\p{M}*")
-
-
-def split_words(text: str) -> list[str]:
-    """Return the words in lower case. Where no spaces part them, pairs of letters stand in."""
-    text = unicodedata.normalize("NFKC", text).casefold()
-    words = _WORD.findall(_UNSPACED_RUN.sub(" ", text)) + _IDEOGRAPH.findall(text)
-    for run in _UNSPACED_RUN.findall(text):
-        words += ["".join(pair) for pair in pairwise(_LETTER.findall(run))] or [run]
-    return words
-
-
 FeatureType = Literal["category", "number", "date", "text"]
 
 _NUMBER_BINS = 8
-_EMPTY: dict[str, Any] = {"category": [], "text": ""}
+_EMPTY_VALUE: dict[FeatureType, Any] = {"category": [], "text": "", "number": None, "date": None}
+
+# Chinese, Japanese and Thai put no spaces between words, and Korean joins its endings to them.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Line_Break=Complex_Context}\u30fc]"
+_UNSPACED_RUN = regex.compile(rf"(?:{_UNSPACED}\p{{M}}*)+")
+_WORD = regex.compile(r"\p{L}[\p{L}\p{M}]+")  # The vowels of Indic scripts are marks.
+_IDEOGRAPH = regex.compile(r"\p{Han}")  # Each has a meaning by itself.
+_LETTER = regex.compile(r".\p{M}*")
 
 
 @dataclass(frozen=True)
 class Feature:
-    """One value for each id: a list of categories, a number, a Unix time, or a text."""
+    """One column. Each id has a list of categories, a number, a Unix time, or a text."""
 
     kind: FeatureType
     values: list[Any]
 
     @property
     def is_filled(self) -> bool:
+        """Whether any id has a value."""
         return any(value not in (None, "", []) for value in self.values)
 
     @property
@@ -53,120 +44,136 @@ class Feature:
         return self.kind in ("number", "date")
 
     def tokens(self) -> list[list[str]]:
-        """Each id's categories, words, or range of numbers."""
+        """Return each id's distinct tokens: its words, its categories, or its number's bin."""
         if self.kind == "text":
-            return [list(dict.fromkeys(split_words(text))) for text in self.values]
+            return [_distinct(split_words(text)) for text in self.values]
         if self.kind == "category":
-            return [list(dict.fromkeys(name.casefold() for name in own)) for own in self.values]
-        numbers = np.array(self.values, float)
-        edges = np.unique(numbers[~np.isnan(numbers)])
-        if len(edges) > _NUMBER_BINS:
-            edges = np.nanquantile(numbers, np.arange(_NUMBER_BINS) / _NUMBER_BINS)
-        bins = edges.searchsorted(numbers, "right") - 1
-        return [
-            [] if np.isnan(x) else [f"{edges[n]:g}+"] for x, n in zip(numbers, bins, strict=True)
-        ]
+            return [_distinct(name.casefold() for name in names) for names in self.values]
+        return _bin_tokens(np.array(self.values, float))
 
 
 @dataclass(frozen=True)
 class Tags:
-    """Which positions have which tokens, as pairs in order of position."""
+    """A sparse 0/1 matrix of users or items by tags, as entries that are sorted by owner.
 
-    owner: Ints
-    tag: Ints
-    column: Ints  # of each tag: which feature it is from
+    A tag is one token of one feature, such as a genre or a word of the title.
+    """
+
+    owner: Ints  # per entry: the user or item, from 1
+    tag: Ints  # per entry
+    column: Ints  # per tag: the feature that it comes from
 
     def __len__(self) -> int:
+        """Return the number of distinct tags."""
         return len(self.column)
 
 
 @dataclass(frozen=True)
 class Features:
-    """Plain data, which a saved model holds as JSON."""
+    """A table of item or user features. It is plain data, which a saved model holds as JSON."""
 
     ids: list[str]
     columns: dict[str, Feature]  # by header
-    title: str | None = None  # the header of the titles
-    release: list[float | None] | None = None  # Unix seconds
-    read_at: float | None = field(default=None, repr=False, compare=False)  # Unix seconds too
+    title: str | None = None  # the header of the column of titles
+    release: list[float | None] | None = None  # per id, in Unix seconds
+    read_at: float | None = field(default=None, repr=False, compare=False)  # in Unix seconds
     withheld: Sequence[str] = ()  # columns that no model may learn from; this is not saved
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "Features":
+        """Rebuild the table from what `as_plain` returned."""
         columns = {name: Feature(**column) for name, column in saved["columns"].items()}
         return cls(**{**saved, "columns": columns})
 
     def as_plain(self) -> dict[str, Any]:
-        columns = {name: vars(column) for name, column in self.columns.items()}
-        return {"columns": columns} | {
-            k: getattr(self, k) for k in ("ids", "title", "release", "read_at")
+        """Return the table as data that JSON can hold."""
+        return {
+            "columns": {name: vars(column) for name, column in self.columns.items()},
+            "ids": self.ids,
+            "title": self.title,
+            "release": self.release,
+            "read_at": self.read_at,
         }
 
-    def updated_with(self, later: "Features") -> "Features":
-        """Return these with the later rows, whose columns replace those of an id that both have."""
-        ids = self.ids + later.ids_missing_from(self.ids)
-        places = indices_of(later.ids, ids).tolist()
+    @cached_property
+    def titles(self) -> dict[str, str]:
+        """The title of each id that has one."""
+        if not self.title:
+            return {}
+        texts = self.columns[self.title].values
+        return {id_: text for id_, text in zip(self.ids, texts, strict=False) if text}
 
-        def merged(old: list[Any] | None, new: list[Any] | None, empty: Any) -> list[Any]:
-            values = (old or []) + [empty] * (len(ids) - len(old or ()))
-            for place, value in zip(places, new or (), strict=False):
-                values[place] = value
+    @property
+    def learnable(self) -> dict[str, Feature]:
+        """The columns that a model may learn from."""
+        return {name: column for name, column in self.columns.items() if name not in self.withheld}
+
+    def updated_with(self, later: "Features") -> "Features":
+        """Return this table with a later one merged in. Where both have a cell, the later wins."""
+        ids = self.ids + later.ids_missing_from(self.ids)
+        later_rows = indices_of(later.ids, ids).tolist()
+
+        def merge_column(old: Sequence[Any], new: Sequence[Any], empty: Any) -> list[Any]:
+            values = list(old) + [empty] * (len(ids) - len(old))
+            for row, value in zip(later_rows, new, strict=False):
+                values[row] = value
             return values
 
         columns = {}
         for name, column in (later.columns | self.columns).items():
-            old, new = (
-                own.columns[name].values if name in own.columns else None for own in (self, later)
-            )
-            columns[name] = Feature(column.kind, merged(old, new, _EMPTY.get(column.kind)))
-        release = (
-            merged(self.release, later.release, None) if self.release or later.release else None
-        )
+            old = self.columns[name].values if name in self.columns else []
+            new = later.columns[name].values if name in later.columns else []
+            columns[name] = Feature(column.kind, merge_column(old, new, _EMPTY_VALUE[column.kind]))
+        release = None
+        if self.release or later.release:
+            release = merge_column(self.release or [], later.release or [], None)
         return Features(ids, columns, self.title or later.title, release, self.read_at)
 
-    @cached_property
-    def titles(self) -> dict[str, str]:
-        texts = self.columns[self.title].values if self.title else []
-        return {own: text for own, text in zip(self.ids, texts, strict=False) if text}
-
-    @property
-    def learnable(self) -> dict[str, Feature]:
-        return {name: own for name, own in self.columns.items() if name not in self.withheld}
-
     def indices_of(self, ids: Iterable[str]) -> Ints:
-        """Return where each id stands among `self.ids`, or -1."""
+        """Return the row of each of these ids in the table, or -1 for one that has none."""
         return indices_of(list(ids), self.ids)
 
     def release_times(self, ids: Iterable[str]) -> Floats:
-        """NaN where unknown."""
-        known = np.array([*(self.release or [None] * len(self.ids)), None], float)
-        return known[self.indices_of(ids)]
+        """Return the release time of each of these ids, or NaN where it is unknown."""
+        release = self.release or [None] * len(self.ids)
+        return np.array([*release, None], float)[self.indices_of(ids)]  # Row -1 gets the None.
 
     def ids_missing_from(self, ids: Iterable[str]) -> list[str]:
+        """Return the table's ids that are not among these."""
         present = set(ids)
-        return [own for own in self.ids if own not in present]
+        return [id_ for id_ in self.ids if id_ not in present]
 
-    def tags(self, ids: Iterable[str], kinds: Iterable[FeatureType], most: int) -> Tags:
-        """Of `ids`, numbered from 1: the commonest tokens that some of them share and some lack."""
-        places, kinds = self.indices_of(ids), set(kinds)
-        tokens = [own.tokens() for own in self.learnable.values() if own.kind in kinds]
-        pairs = [
+    def tags(self, ids: Iterable[str], types: Iterable[FeatureType], max_tags: int) -> Tags:
+        """Return which of `ids`, numbered from 1, have which tokens of features of these types.
+
+        Only the `max_tags` commonest tokens are kept. One that a single id has, or that all have,
+        says nothing about which ids are alike, and is left out.
+        """
+        rows = self.indices_of(ids)
+        types = set(types)
+        columns = [column.tokens() for column in self.learnable.values() if column.kind in types]
+        entries = [
             (owner, (column, token))
-            for owner, place in enumerate(places, 1)
-            for column, own in enumerate(tokens)
-            for token in (own[place] if place >= 0 else ())
+            for owner, row in enumerate(rows, start=1)
+            if row >= 0
+            for column, tokens in enumerate(columns)
+            for token in tokens[row]
         ]
-        counts = Counter(token for _, token in pairs).most_common()
-        kept = [token for token, count in counts if 1 < count < len(places)][:most]
-        number = {token: n for n, token in enumerate(kept)}
-        found = [(owner, number[token]) for owner, token in pairs if token in number]
-        owner, tag = np.array(found, np.int32).reshape(-1, 2).T
-        return Tags(owner, tag, np.unique([column for column, _ in kept], return_inverse=True)[1])
+        counts = Counter(tag for _, tag in entries).most_common()
+        kept_tags = [tag for tag, count in counts if 1 < count < len(rows)][:max_tags]
+        tag_index = {tag: index for index, tag in enumerate(kept_tags)}
+        kept_entries = [(owner, tag_index[tag]) for owner, tag in entries if tag in tag_index]
+        owners, tags = np.array(kept_entries, np.int32).reshape(-1, 2).T
+        tag_column = np.unique([column for column, _ in kept_tags], return_inverse=True)[1]
+        return Tags(owners, tags, tag_column)
 
 
 @dataclass(frozen=True)
 class IndexedFeatures:
-    """Features under a model's positions: 0, the log's ids, then any that have no row."""
+    """Features in a model's numbering: 0 for an unknown id, and then `ids` from 1.
+
+    `ids` holds the log's ids, and then any that have features but no interaction.
+    """
 
     features: Features
     ids: list[str]
@@ -174,11 +181,13 @@ class IndexedFeatures:
     def __len__(self) -> int:
         return len(self.ids) + 1
 
-    def tags(self, kinds: Iterable[FeatureType], most: int) -> Tags:
-        return self.features.tags(self.ids, kinds, most)
+    def tags(self, types: Iterable[FeatureType], max_tags: int) -> Tags:
+        """Return the commonest tokens of the features of these types, and which ids have them."""
+        return self.features.tags(self.ids, types, max_tags)
 
     @property
     def release(self) -> Floats:
+        """The release time at each index, or NaN where it is unknown."""
         return np.r_[np.nan, self.features.release_times(self.ids)]
 
 
@@ -188,3 +197,30 @@ class SideInformation:
 
     items: Features | None = None
     users: Features | None = None
+
+
+def split_words(text: str) -> list[str]:
+    """Return the words of a text in lower case. Scripts without spaces give pairs of letters."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    words = _WORD.findall(_UNSPACED_RUN.sub(" ", text)) + _IDEOGRAPH.findall(text)
+    for run in _UNSPACED_RUN.findall(text):
+        letter_pairs = ["".join(pair) for pair in pairwise(_LETTER.findall(run))]
+        words += letter_pairs if letter_pairs else [run]
+    return words
+
+
+def _distinct(tokens: Iterable[str]) -> list[str]:
+    """Return the tokens without repeats, in their order."""
+    return list(dict.fromkeys(tokens))
+
+
+def _bin_tokens(numbers: Floats) -> list[list[str]]:
+    """Return for each number one token that names its quantile bin, such as "10+". NaN has none."""
+    edges = np.unique(numbers[~np.isnan(numbers)])
+    if len(edges) > _NUMBER_BINS:
+        edges = np.nanquantile(numbers, np.arange(_NUMBER_BINS) / _NUMBER_BINS)
+    bins = edges.searchsorted(numbers, "right") - 1
+    return [
+        [] if np.isnan(number) else [f"{edges[index]:g}+"]
+        for number, index in zip(numbers, bins, strict=True)
+    ]

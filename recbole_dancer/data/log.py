@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,25 @@ import pandas as pd
 from recbole_dancer.arrays import Floats, Ints, Mask, Texts
 from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
+# The fields of a `Log` that have one entry per row.
+ROW_ARRAYS = (
+    "user",
+    "item",
+    "rating",
+    "time",
+    "propensity",
+    "weight",
+    "quantity",
+    "stars",
+    "position",
+    "is_random",
+    "is_promoted",
+    "row",
+)
+
 
 class EventTypeCount(NamedTuple):
-    """How many rows a kind of event has, and the times of the first and the last."""
+    """How many rows an event type has, and the times of the first and the last."""
 
     rows: int
     first: float
@@ -22,27 +38,28 @@ class EventTypeCount(NamedTuple):
 
 @dataclass(frozen=True)
 class Log:
-    """One entry per row in each of the row arrays, in the order of the source."""
+    """Interactions as columns, in the order of their source. A column that it lacks is None."""
 
-    user: Ints  # int32 positions in `user_ids`
-    item: Ints  # int32 positions in `item_ids`
-    user_ids: Texts  # as the user typed them
+    user: Ints  # int32 indices into `user_ids`
+    item: Ints  # int32 indices into `item_ids`
+    user_ids: Texts  # as they are spelt in the source
     item_ids: Texts
     rating: Floats | None = None  # None for clicks; NaN only until a log for lists is loaded
     time: Floats | None = None  # Unix seconds, float64
-    timezone: str = DEFAULT_TIMEZONE  # It places dates that have no offset.
-    propensity: Floats | None = None  # in (0, 1]; NaN in rows of a file that had none
-    release: Floats | None = None  # Unix seconds per item, NaN where unknown
-    weight: Floats | None = None  # of the row's kind of event; the least is 1
+    timezone: str = DEFAULT_TIMEZONE  # of dates that are written without an offset
+    propensity: Floats | None = None  # in (0, 1]; NaN in the rows of a file that had none
+    release: Floats | None = None  # per item, in Unix seconds; NaN where unknown
+    weight: Floats | None = None  # of the row's event type; the lowest is 1
     quantity: Floats | None = None
-    stars: Floats | None = None  # the ratings from which a threshold made labels
-    # Whether the rows are impressions, whose ratings say which were clicked.
+    stars: Floats | None = None  # the original ratings, if a threshold turned them into labels
+    # Whether the rows are impressions. Then `rating` is 1 for a click, and otherwise 0.
     is_impression_log: bool = False
     position: Floats | None = None  # of an impression in its list
     is_random: Floats | None = None  # 1 where the item was drawn at random, 0 where it was not
-    is_promoted: Mask | None = None  # of a backtest's whole log: picks that are no targets
-    left_out: dict[str, int] = field(default_factory=dict)  # rows of the source, by reason
-    row: Ints | None = None  # each row's number as it was loaded, which it keeps in any selection
+    # In a backtest's whole log, the rows that a promotion caused. They are not test targets.
+    is_promoted: Mask | None = None
+    left_out: dict[str, int] = field(default_factory=dict)  # counts of dropped rows, by reason
+    row: Ints | None = None  # each row's index when it was loaded, which `take` preserves
 
     def __len__(self) -> int:
         return len(self.user)
@@ -55,42 +72,6 @@ class Log:
     def n_items(self) -> int:
         return len(self.item_ids)
 
-    def take(self, rows: Ints | Mask | slice) -> "Log":
-        """Some of the rows. Users and items keep their positions."""
-        columns = {name: getattr(self, name) for name in ROW_ARRAYS}
-        return replace(self, **{k: v[rows] for k, v in columns.items() if v is not None})
-
-    def with_binary_labels(self, least: float) -> "Log":
-        """Ratings from `least` up become 1, and the others 0."""
-        assert self.rating is not None
-        return replace(self, rating=(self.rating >= least).astype(float), stars=self.rating)
-
-    def renumbered(self) -> "Log":
-        """Return the log with only the users and items that have rows, in order of appearance."""
-        (user, users), (item, items) = pd.factorize(self.user), pd.factorize(self.item)
-        return replace(
-            self,
-            user=user.astype(np.int32),
-            item=item.astype(np.int32),
-            user_ids=self.user_ids[users],
-            item_ids=self.item_ids[items],
-            release=None if self.release is None else self.release[items],
-        )
-
-    def with_ids(self, user_ids: Texts, item_ids: Texts) -> "Log":
-        """Return the rows numbered by these ids, with -1 for an id that is not among them."""
-        user, item = indices_of(self.user_ids, user_ids), indices_of(self.item_ids, item_ids)
-        release = self.release
-        if release is not None:
-            release = np.r_[release, np.nan][indices_of(item_ids, self.item_ids)]
-        ids: dict[str, Any] = {"user_ids": user_ids, "item_ids": item_ids}
-        return replace(self, user=user[self.user], item=item[self.item], release=release, **ids)
-
-    def frame(self) -> pd.DataFrame:
-        """Return the columns user, item and timestamp, with the ids as they were typed."""
-        ids = {"user": self.user_ids[self.user], "item": self.item_ids[self.item]}
-        return pd.DataFrame({**ids, "timestamp": np.nan if self.time is None else self.time})
-
     @property
     def time_or_zero(self) -> Floats:
         """Each row's time. A log without times is one instant, at time 0."""
@@ -98,71 +79,124 @@ class Log:
 
     @property
     def is_positive(self) -> Mask:
-        """Mark the rows that the user chose: all, but for impressions that they passed over."""
-        return np.asarray(self.rating) == 1 if self.is_impression_log else np.ones(len(self), bool)
+        """Whether each row is a positive interaction. All are, except unclicked impressions."""
+        if self.is_impression_log:
+            return np.asarray(self.rating) == 1
+        return np.ones(len(self), bool)
 
     @property
     def is_organic(self) -> Mask:
-        """Mark the rows that no promotion caused."""
+        """Whether each row came about without a promotion."""
         return np.ones(len(self), bool) if self.is_promoted is None else ~self.is_promoted
 
     @property
     def pair(self) -> Ints:
-        """One number for each row's user and item."""
+        """A key for each row's (user, item) pair."""
         return self.user.astype(np.int64) * self.n_items + self.item
 
+    def take(self, rows: Ints | Mask | slice) -> "Log":
+        """Return a log of some of the rows, in which users and items keep their indices."""
+        columns = {name: getattr(self, name) for name in ROW_ARRAYS}
+        taken = {name: column[rows] for name, column in columns.items() if column is not None}
+        return replace(self, **taken)
 
-ROW_ARRAYS = (
-    *("user", "item", "rating", "time", "propensity", "weight", "quantity", "stars"),
-    *("position", "is_random", "is_promoted", "row"),
-)
+    def with_binary_labels(self, threshold: float) -> "Log":
+        """Return the log with ratings from `threshold` up turned into 1, and the others into 0."""
+        assert self.rating is not None
+        return replace(self, rating=(self.rating >= threshold).astype(float), stars=self.rating)
+
+    def renumbered(self) -> "Log":
+        """Return the log with only the users and items that have rows, in order of appearance."""
+        user, kept_users = pd.factorize(self.user)
+        item, kept_items = pd.factorize(self.item)
+        return replace(
+            self,
+            user=user.astype(np.int32),
+            item=item.astype(np.int32),
+            user_ids=self.user_ids[kept_users],
+            item_ids=self.item_ids[kept_items],
+            release=None if self.release is None else self.release[kept_items],
+        )
+
+    def with_ids(self, user_ids: Texts, item_ids: Texts) -> "Log":
+        """Return the log indexed into these ids, with -1 for an id that is not among them."""
+        release = self.release
+        if release is not None:
+            release = np.r_[release, np.nan][indices_of(item_ids, self.item_ids)]
+        return replace(
+            self,
+            user=indices_of(self.user_ids, user_ids)[self.user],
+            item=indices_of(self.item_ids, item_ids)[self.item],
+            user_ids=user_ids,
+            item_ids=item_ids,
+            release=release,
+        )
+
+    def frame(self) -> pd.DataFrame:
+        """Return the columns user, item and timestamp, with the ids as the source spells them."""
+        return pd.DataFrame(
+            {
+                "user": self.user_ids[self.user],
+                "item": self.item_ids[self.item],
+                "timestamp": np.nan if self.time is None else self.time,
+            }
+        )
 
 
 def concatenate(logs: Sequence[Log]) -> Log:
-    """The rows of several logs, one after another, under one list of users and items."""
-    user_maps, user_ids = _merge_ids([log.user_ids for log in logs])
-    item_maps, item_ids = _merge_ids([log.item_ids for log in logs])
+    """Return the rows of several logs, one after another, with their users and items merged."""
+    new_users, user_ids = _merge_ids([log.user_ids for log in logs])
+    new_items, item_ids = _merge_ids([log.item_ids for log in logs])
     release = np.full(len(item_ids), np.nan)
-    for log, positions in zip(logs, item_maps, strict=True):
+    for log, items in zip(logs, new_items, strict=True):
         if log.release is not None:
-            release[positions] = np.fmin(release[positions], log.release)
-
-    def column(name: str, missing: float = np.nan) -> Floats | None:
-        parts = [(getattr(log, name), len(log)) for log in logs]
-        if all(values is None for values, _ in parts):
-            return None
-        return np.concatenate([np.full(n, missing) if v is None else v for v, n in parts])
+            release[items] = np.fmin(release[items], log.release)
+    left_out = sum((Counter(log.left_out) for log in logs), Counter[str]())
 
     return Log(
-        user=np.concatenate([to[log.user] for to, log in zip(user_maps, logs, strict=True)]),
-        item=np.concatenate([to[log.item] for to, log in zip(item_maps, logs, strict=True)]),
+        user=np.concatenate([new[log.user] for new, log in zip(new_users, logs, strict=True)]),
+        item=np.concatenate([new[log.item] for new, log in zip(new_items, logs, strict=True)]),
         user_ids=user_ids,
         item_ids=item_ids,
-        rating=column("rating"),
-        time=column("time"),
+        rating=_concatenate_column(logs, "rating"),
+        time=_concatenate_column(logs, "time"),
         timezone=logs[0].timezone,
-        propensity=column("propensity"),
-        weight=column("weight", 1),
-        quantity=column("quantity", 1),
+        propensity=_concatenate_column(logs, "propensity"),
+        weight=_concatenate_column(logs, "weight", fill=1),
+        quantity=_concatenate_column(logs, "quantity", fill=1),
         is_impression_log=any(log.is_impression_log for log in logs),
-        position=column("position"),
-        is_random=column("is_random"),
+        position=_concatenate_column(logs, "position"),
+        is_random=_concatenate_column(logs, "is_random"),
         release=None if np.isnan(release).all() else release,
-        left_out=dict(sum((Counter(log.left_out) for log in logs), Counter())),
+        left_out=dict(left_out),
     )
 
 
-def _merge_ids(lists: Sequence[Texts]) -> tuple[list[Ints], Texts]:
-    positions, merged = pd.factorize(np.concatenate(lists))
-    ends = np.cumsum([len(ids) for ids in lists])
-    return list(np.split(positions.astype(np.int32), ends[:-1])), np.asarray(merged, dtype=object)
-
-
 def is_binary(rating: Floats | None) -> bool:
-    """Whether the ratings are clicks and non-clicks."""
+    """Say whether there are ratings, and each is 0 or 1, as for clicks and non-clicks."""
     return rating is not None and bool(((rating == 0) | (rating == 1)).all())
 
 
 def indices_of(ids: Sequence[str] | Texts, among: Sequence[str] | Texts) -> Ints:
-    """Return where each id stands among the others, or -1."""
+    """Return the index of each of `ids` in `among`, or -1 for one that is not there."""
     return pd.Index(among, dtype=object).get_indexer(pd.Index(ids, dtype=object)).astype(np.int32)
+
+
+def _concatenate_column(logs: Sequence[Log], name: str, fill: float = np.nan) -> Floats | None:
+    """Join one column of several logs, with `fill` where a log lacks it, or None if all do."""
+    columns = [getattr(log, name) for log in logs]
+    if all(column is None for column in columns):
+        return None
+    return np.concatenate(
+        [
+            np.full(len(log), fill) if column is None else column
+            for log, column in zip(logs, columns, strict=True)
+        ]
+    )
+
+
+def _merge_ids(id_lists: Sequence[Texts]) -> tuple[list[Ints], Texts]:
+    """Return the indices of each list's ids in the union of all the lists, and that union."""
+    indices, union = pd.factorize(np.concatenate(id_lists))
+    ends = np.cumsum([len(ids) for ids in id_lists])
+    return list(np.split(indices.astype(np.int32), ends[:-1])), np.asarray(union, dtype=object)

@@ -1,4 +1,7 @@
-"""Rows that repeat a pair within one period. Within one part, the latest stands for them all."""
+"""Rows that repeat a cell: the same user and item, within one propensity period.
+
+Within one part of a split, the latest row of a cell stands for all of them.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,71 +17,87 @@ from recbole_dancer.data.splits import LEFT_OUT, Part, Split
 
 @dataclass(frozen=True)
 class Repeats:
+    """The rows of a log that share their (user, item, period) cell with another row."""
+
     log: Log
-    rows: Ints  # those that share their cell with another; the one that wins comes last
-    cell: Ints
+    rows: Ints  # Of those in one cell, the row that stands for the others comes last.
+    cell: Ints  # a key for the cell of each of `rows`
 
     @classmethod
     def from_log(cls, log: Log, timeline: Timeline) -> "Repeats":
-        key = log.pair * timeline.n_periods + timeline.age_period(log)
-        ordered = np.sort(key)
+        """Find the rows that share a cell, and order them by time, with clicks after non-clicks."""
+        cell = log.pair * timeline.n_periods + timeline.age_period(log)
+        sorted_cells = np.sort(cell)
         # Repeats are rare as a rule, and only they need the slow sort by several keys.
-        shared = ordered[1:][ordered[1:] == ordered[:-1]]
-        rows = np.flatnonzero(pd.Index(key, copy=False).isin(shared))
+        shared_cells = sorted_cells[1:][sorted_cells[1:] == sorted_cells[:-1]]
+        rows = np.flatnonzero(pd.Index(cell, copy=False).isin(shared_cells))
         rows = rows[np.argsort(log.time_or_zero[rows], kind="stable")]
-        if log.rating is not None and is_binary(log.rating):  # no later non-click erases a click
+        if log.rating is not None and is_binary(log.rating):  # No later non-click erases a click.
             rows = rows[np.argsort(log.rating[rows], kind="stable")]
-        return cls(log, rows, key[rows])
+        return cls(log, rows, cell[rows])
 
-    def superseded(self, *alike: Array) -> Mask:
-        """Rows followed by another in their cell that is equal in each of these columns."""
-        columns = [self.cell, *(column[self.rows] for column in alike)]
-        order = np.lexsort(columns)
-        result = np.zeros(len(self.log), dtype=bool)
-        same = [column[order][1:] == column[order][:-1] for column in columns]
-        result[self.rows[order][:-1]] = np.all(same, axis=0)
-        return result
+    def superseded(self, *same_columns: Array) -> Mask:
+        """Mark the log's rows that a later row replaces: one equal in cell and in these columns."""
+        keys = [self.cell, *(column[self.rows] for column in same_columns)]
+        order = np.lexsort(keys)
+        equals_next = [key[order][1:] == key[order][:-1] for key in keys]
+        is_superseded = np.zeros(len(self.log), dtype=bool)
+        is_superseded[self.rows[order][:-1]] = np.all(equals_next, axis=0)
+        return is_superseded
 
     def whole_cells(self, rows: Mask) -> Mask:
-        """These rows, and all that share a cell with one."""
-        result = rows.copy()
-        result[self.rows] = np.isin(self.cell, self.cell[rows[self.rows]])
-        return result
+        """Mark these rows of the log, and all rows that share a cell with one of them."""
+        is_in_cell = rows.copy()
+        is_in_cell[self.rows] = np.isin(self.cell, self.cell[rows[self.rows]])
+        return is_in_cell
 
-    def split(self, assign: Callable[[Mask | slice], Split], by_time: bool, *alike: Array) -> Split:
-        """Return the split that `assign` makes of the rows that it is given.
+    def split(
+        self, split_rows: Callable[[Mask | slice], Split], by_time: bool, *same_columns: Array
+    ) -> Split:
+        """Split the log with `split_rows`, leaving out repeats that could leak between the parts.
 
-        By time, every row is assigned, so that none is lost to a later part; but a copy at the same
-        instant is no later. At random, no part is earlier and a cell is assigned whole, or its test
-        row would be in training too.
+        `split_rows` takes a selection of the log's rows, and returns a split of those. At random,
+        no part is earlier than another, so it gets one row of each cell; otherwise a test row would
+        be in training too. By time, it gets every row, so that none is lost to a later part, except
+        copies at the same instant. Rows that differ in `same_columns` are never repeats.
         """
-        kept = ~self.superseded(*alike, *([self.log.time_or_zero] if by_time else []))
-        if kept.all() or self.log.is_impression_log:
-            return assign(slice(None))  # which copies no row
-        split, part = assign(kept), np.full(len(kept), LEFT_OUT, np.int8)
-        part[kept] = split.part
+        if by_time:
+            same_columns = (*same_columns, self.log.time_or_zero)
+        is_kept = ~self.superseded(*same_columns)
+        if is_kept.all() or self.log.is_impression_log:
+            return split_rows(slice(None))  # A slice copies no row.
+        split = split_rows(is_kept)
+        part = np.full(len(is_kept), LEFT_OUT, np.int8)
+        part[is_kept] = split.part
         return replace(split, part=part)
 
-    def with_copies(self, split: Split) -> Mask:
-        """The rows assigned to training, and the copies of them that the split passed over."""
-        result, part = split.assigned == Part.TRAIN, split.assigned[self.rows]
+    def training_rows_with_copies(self, split: Split) -> Mask:
+        """Mark the rows that are assigned to training, and their copies that the split left out."""
+        is_training = split.assigned == Part.TRAIN
+        part = split.assigned[self.rows]
         if (part == LEFT_OUT).any():
-            moment = self.log.time_or_zero[self.rows] * split.by_time
-            key = pd.MultiIndex.from_arrays([self.cell, moment]).factorize()[0]
-            is_copy = np.isin(key, key[part == Part.TRAIN]) & ~np.isin(key, key[part > Part.TRAIN])
-            result[self.rows[is_copy]] = True
-        return result
+            # As in `split`, a copy under a split by time is at the same instant.
+            columns = [self.cell]
+            if split.by_time:
+                columns.append(self.log.time_or_zero[self.rows])
+            key = pd.MultiIndex.from_arrays(columns).factorize()[0]
+            copies_training = np.isin(key, key[part == Part.TRAIN])
+            copies_held_out = np.isin(key, key[part > Part.TRAIN])
+            is_training[self.rows[copies_training & ~copies_held_out]] = True
+        return is_training
 
     def merged(self, split: Split) -> Split:
-        if (
-            not len(self.rows) or self.log.is_impression_log
-        ):  # each impression is a trial of its own
+        """Return the split with only the last row of each cell in each part.
+
+        Impressions are never merged, as each one is a separate chance of a click.
+        """
+        if not len(self.rows) or self.log.is_impression_log:
             return split
         part = np.where(self.superseded(split.assigned), LEFT_OUT, split.assigned).astype(np.int8)
         return replace(split, part=part, unmerged=split.assigned)
 
 
 def rows_in_time_order(log: Log, repeats: bool) -> Ints:
-    """Return the rows in order of time: all, or without repeats each pair's first."""
+    """Return the log's row indices by time: all, or without `repeats` only each pair's first."""
     rows = np.argsort(log.time_or_zero, kind="stable")
     return rows if repeats else rows[~pd.Index(log.pair[rows]).duplicated()]

@@ -22,10 +22,23 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.ages import earliest_per_group, latest_per_group
 from recbole_dancer.durations import DAY, SECONDS
 
+CROWD_SIZE = 20  # So many users are unlikely to share a mistake.
+PAUSE_RATIO = 2.0  # A gap is a pause if it is this many times the usual gap.
+CLOCK_SKEW = 300.0  # Two machines' clocks may differ by this many seconds.
+_UNUSUAL_RATIO = 10  # Chance does not make one gap or count this many times another.
+_QUIET_DAY = 1 / 3  # Even a quiet day has this share of the rows of the day before.
+_USUAL_COUNT = 10  # What happens this often in a log is usual, as nights and weekends are.
+_ERA = 10 * SECONDS["year"]  # No log goes on after a longer gap.
+_DOUBTFUL_SHARE = 0.05  # The last rows may be outliers, so they do not say what is usual.
+
 
 @dataclass(frozen=True)
 class Clock:
-    """It agrees with the calendar after the last pause, and is ahead of it before."""
+    """A clock that stands still while a log pauses.
+
+    Counts decay and windows are measured on it, so a time in which nothing happened erases nothing.
+    It agrees with the calendar after the last pause, and is ahead of it before.
+    """
 
     # The start and the end of each pause, by the calendar, and how far ahead the clock is then.
     dates: Floats = field(default_factory=lambda: np.zeros(0))
@@ -41,25 +54,17 @@ class Clock:
         leads = np.column_stack([lead_at_start, lead_at_end])
         return cls(dates.ravel(), leads.ravel())
 
-    def to_clock_time(self, date: Floats) -> Floats:
+    def to_clock_time(self, calendar_time: Floats) -> Floats:
         """Return what the clock shows at these calendar times."""
-        return date + np.interp(date, self.dates, self.leads) if len(self.dates) else date
-
-    def to_calendar_time(self, reading: Floats) -> Floats:
-        """Return the calendar times at which the clock shows these readings."""
         if not len(self.dates):
-            return reading
-        return reading - np.interp(reading, self.dates + self.leads, self.leads)
+            return calendar_time
+        return calendar_time + np.interp(calendar_time, self.dates, self.leads)
 
-
-CROWD_SIZE = 20  # So many users are unlikely to share a mistake.
-PAUSE_RATIO = 2.0  # A gap is a pause if it is this many times the usual gap.
-CLOCK_SKEW = 300.0  # Two machines' clocks may differ by this many seconds.
-_UNUSUAL_RATIO = 10  # Chance does not make one gap or count this many times another.
-_QUIET_DAY = 1 / 3  # Even a quiet day has this share of the rows of the day before.
-_USUAL_COUNT = 10  # What happens this often in a log is usual, as nights and weekends are.
-_ERA = 10 * SECONDS["year"]  # No log goes on after a longer gap.
-_DOUBTFUL_SHARE = 0.05  # The last rows may be outliers, so they do not say what is usual.
+    def to_calendar_time(self, clock_time: Floats) -> Floats:
+        """Return the calendar times at which the clock shows these times."""
+        if not len(self.dates):
+            return clock_time
+        return clock_time - np.interp(clock_time, self.dates + self.leads, self.leads)
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,7 @@ class Pace:
 
     @classmethod
     def from_times(cls, sorted_times: Floats) -> "Pace":
+        """Measure the gaps in the later half of these times, leaving out the very last."""
         n_rows = len(sorted_times)
         later_half = sorted_times[n_rows // 2 : n_rows - int(_DOUBTFUL_SHARE * n_rows)]
         gaps = np.diff(later_half)
@@ -84,7 +90,7 @@ class Pace:
 
     @property
     def trickle_gap(self) -> float:
-        """Rows that stay further apart than this are a trickle."""
+        """The gap above which rows are too sparse to be the log's normal traffic."""
         return _UNUSUAL_RATIO * self.mean_gap
 
 
@@ -95,7 +101,7 @@ class Period(NamedTuple):
     end: float
 
     def excludes(self, times: Floats) -> Mask:
-        """Mark the outliers. An empty time, which is NaN, is none."""
+        """Mark the times that lie outside the period. A missing time, which is NaN, does not."""
         return (times < self.start) | (times > self.end)
 
     def redated(self, times: Floats, items: Ints) -> Floats:
@@ -127,25 +133,25 @@ def credible_period(times: Floats, users: Ints, today: float) -> Period:
 
 
 def _credible_end(sorted_times: Floats, times: Floats, users: Ints, today: float) -> float:
-    past = _without_export_time(_up_to(sorted_times, today + CLOCK_SKEW), times, users)
+    """Return the last of a log's times that is no outlier. `times` and `users` are of all rows."""
+    past = _up_to(sorted_times, today + CLOCK_SKEW)
     has_future_crowd = is_crowd(users[times > today + CLOCK_SKEW], users.max() + 1)
     if len(past) and not has_future_crowd:
-        if past[-1] > today - DAY:
-            return float(past[-1])  # The log goes on today, however long it has paused.
-        sorted_times = past
+        # An export that was stamped today must not pass for a log that goes on today.
+        sorted_times = _without_export_time(past, times, users)
+        if sorted_times[-1] > today - DAY:
+            return float(sorted_times[-1])  # The log goes on today, however long it has paused.
 
     sorted_times = _within_one_era(sorted_times)
-    future = sorted_times[sorted_times > today + CLOCK_SKEW]
-    count_before = partial(bisect_left, sorted_times)
-    if len(future) and not _reaches_into_future(future, count_before, today):
-        sorted_times = _up_to(sorted_times, today + CLOCK_SKEW)
+    sorted_times = _without_stray_future(sorted_times, today)
+    # The outliers that were just dropped may have hidden an export's stamp.
     sorted_times = _without_export_time(sorted_times, times, users)
     sorted_times = _up_to(sorted_times, _supported_end(sorted_times, times, users))
     return float(_without_detached_trickle(sorted_times)[-1])
 
 
 def _credible_start(sorted_times: Floats, times: Floats, users: Ints) -> float:
-    """The start is the end of the log read backwards."""
+    """Return the first of a log's times that is no outlier: the end of the log read backwards."""
     sorted_times = _within_one_era(sorted_times)
     start = -_supported_end(-sorted_times[::-1], -times, users)
     # Logs start slowly, and a row that is early by a small part of the span changes little.
@@ -177,7 +183,7 @@ class CurrentTime:
         return len(self._waiting_times)
 
     def note(self, times: Floats, users: Ints) -> None:
-        """Take note of new events, without moving yet."""
+        """Queue the new events that are later than now. Only `advance` moves now on."""
         is_later = times > self.time
         all_times = np.concatenate([self._waiting_times, times[is_later]])
         all_users = np.concatenate([self._waiting_users, users[is_later]])
@@ -217,6 +223,7 @@ class CurrentTime:
         self._move_to(float(steps[is_break.argmax()]))
 
     def _move_to(self, time: float) -> None:
+        """Set now to this time, and forget the waiting events that it reaches."""
         self.time = time
         n_reached = self._waiting_times.searchsorted(time, "right")
         self._waiting_times = self._waiting_times[n_reached:]
@@ -258,10 +265,18 @@ def clock_without_pauses(sorted_times: Floats) -> Clock:
 
 
 def _within_one_era(sorted_times: Floats) -> Floats:
-    """Return the times that no gap of an era parts from the middle one."""
+    """Drop the times that a gap of over ten years separates from the median time."""
     bounds = np.r_[0, np.flatnonzero(np.diff(sorted_times) > _ERA) + 1, len(sorted_times)]
     era = bounds.searchsorted(len(sorted_times) // 2, "right")
     return sorted_times[bounds[era - 1] : bounds[era]]
+
+
+def _without_stray_future(sorted_times: Floats, today: float) -> Floats:
+    """Drop the times that are ahead of the machine's clock, unless the whole log runs that far."""
+    future = sorted_times[sorted_times > today + CLOCK_SKEW]
+    if len(future) and not _reaches_into_future(future, partial(bisect_left, sorted_times), today):
+        return _up_to(sorted_times, today + CLOCK_SKEW)
+    return sorted_times
 
 
 def _reaches_into_future(
@@ -277,16 +292,17 @@ def _reaches_into_future(
     earlier = today - DAY * np.ceil(lead / DAY)
     n_earlier = count_before(earlier + lead) - count_before(earlier)
     n_just_before = count_before(today) - count_before(today - lead)
-    least = max(_QUIET_DAY * n_earlier, n_just_before / _UNUSUAL_RATIO)
-    if least == 0:
+    min_expected = max(_QUIET_DAY * n_earlier, n_just_before / _UNUSUAL_RATIO)
+    if min_expected == 0:
         return lead < DAY or len(future_times) > count_before(today)
-    return len(future_times) / 2 >= least
+    return len(future_times) / 2 >= min_expected  # Half of them are within the median lead.
 
 
 def _without_export_time(sorted_times: Floats, times: Floats, users: Ints) -> Floats:
-    """Drop a crowd's pile at the last instant. An export may stamp undated rows with its own time.
+    """Drop the last instant if a crowd of users has an unusual pile of rows at it.
 
-    `times` and `users` are those of all rows.
+    An export may stamp undated rows with the time at which it ran. `times` and `users` are those of
+    all rows.
     """
     is_stamped = (
         _ends_in_pile(sorted_times)
@@ -304,21 +320,17 @@ def _without_detached_trickle(sorted_times: Floats) -> Floats:
     pace = Pace.from_times(sorted_times)
     first_doubtful = len(sorted_times) - 1 - int(_DOUBTFUL_SHARE * len(sorted_times))
     gaps = np.diff(sorted_times[first_doubtful:])
-    for place in np.flatnonzero(gaps > PAUSE_RATIO * pace.usual_gap):
-        later_gaps = gaps[place + 1 :]
+    for pause in np.flatnonzero(gaps > PAUSE_RATIO * pace.usual_gap):
+        later_gaps = gaps[pause + 1 :]
         if len(later_gaps) < CROWD_SIZE:
             break
-        before = sorted_times[: first_doubtful + place + 1]
+        before = sorted_times[: first_doubtful + pause + 1]
         is_long = later_gaps.sum() > np.ptp(before) / _UNUSUAL_RATIO
         # The median spares a true tail, whose few users come in bursts.
         is_trickle = np.median(later_gaps) > pace.trickle_gap
         was_at_pace = np.ptp(before[-CROWD_SIZE:]) < CROWD_SIZE * pace.trickle_gap
-        if (
-            was_at_pace
-            and is_long
-            and is_trickle
-            and gaps[place] > _tolerated_gap(later_gaps.mean())
-        ):
+        is_detached = gaps[pause] > _tolerated_gap(later_gaps.mean())
+        if was_at_pace and is_long and is_trickle and is_detached:
             return before
     return sorted_times
 
@@ -331,11 +343,7 @@ def _supported_end(sorted_times: Floats, times: Floats, users: Ints) -> float:
     such gaps go on. `times` and `users` are those of all rows.
     """
     pace = Pace.from_times(sorted_times)
-    if _ends_in_pile(sorted_times):
-        before_pile = sorted_times[sorted_times < sorted_times[-1]]
-        if sorted_times[-1] - before_pile[-1] > _tolerated_gap(pace.usual_gap):
-            sorted_times = before_pile  # It is a placeholder, such as 2000-01-01.
-
+    sorted_times = _without_placeholder_time(sorted_times, pace.usual_gap)
     last_times = _last_times(sorted_times, times, users)[-2 * CROWD_SIZE :]
     gaps = np.diff(last_times)
     n_before = len(last_times) // 2
@@ -355,6 +363,15 @@ def _supported_end(sorted_times: Floats, times: Floats, users: Ints) -> float:
         return float(sorted_times[-1])
     # A user with an outlier may also have true rows just after those of everyone else.
     return float(_up_to(sorted_times, last_times[first_break] + pace.usual_gap)[-1])
+
+
+def _without_placeholder_time(sorted_times: Floats, usual_gap: float) -> Floats:
+    """Drop the last instant if it has a pile of rows far from the rest, as 2000-01-01 may."""
+    n_before = sorted_times.searchsorted(sorted_times[-1])
+    is_detached = sorted_times[-1] - sorted_times[n_before - 1] > _tolerated_gap(usual_gap)
+    if is_detached and _ends_in_pile(sorted_times):
+        return sorted_times[:n_before]
+    return sorted_times
 
 
 def _last_times(sorted_times: Floats, times: Floats, users: Ints) -> Floats:
@@ -393,7 +410,10 @@ def _ends_in_pile(sorted_times: Floats) -> bool:
 
 
 def _is_finer_than_hours(sorted_times: Floats) -> bool:
-    """A log that is dated by the hour or the day may really end in a rush."""
+    """Say whether any two distinct times are less than an hour apart.
+
+    A log that is dated only by the hour or the day may truly end in a pile of rows.
+    """
     gaps = np.diff(sorted_times)
     return bool(gaps[gaps > 0].min() < SECONDS["hour"])
 
@@ -410,4 +430,5 @@ def _largest_usual(values: Floats | Ints) -> float:
 
 
 def _up_to(sorted_times: Floats, limit: float) -> Floats:
+    """Return the times that are at or before the limit."""
     return sorted_times[: sorted_times.searchsorted(limit, "right")]

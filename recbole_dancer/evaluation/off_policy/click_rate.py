@@ -93,7 +93,7 @@ class ClickRateEvaluator:
         is_random = random_rows(history, placements)
         continuation = continuation_after_click(history, placements, is_random)
         sample = ImpressionSample.of(
-            trials.log, placements.take(trials.is_judged), trials.fewest_lists, continuation
+            trials.log, placements.take(trials.is_held_out), trials.min_lists, continuation
         )
         self._samples = [sample]
         exposure: ComparedImpressions = "all"
@@ -128,7 +128,7 @@ class ClickRateEvaluator:
             for top, each in zip(tops, self._samples, strict=True)
         ]
         support = whole.support()
-        if n_compared < sample.logging.n_places and not sample.placements.has_places:
+        if n_compared < sample.logging.n_places and not sample.placements.has_positions:
             # Without positions, nothing says which of the log's rows were its top ones.
             support = replace(support, is_displaced=True)
         return ClickRateEstimate(

@@ -44,7 +44,7 @@ class OffPolicyEstimator:
         rows, entries = policy.matches(sample.log)
         is_used = sample.share[rows] > 0
         if sample.logging.needs_same_place:
-            is_used &= policy.rank[entries] == sample.placements.place[rows]
+            is_used &= policy.rank[entries] == sample.placements.position[rows]
         self._rows = rows[is_used]
         self._rank = policy.rank[entries[is_used]]
         inverse_propensity = (sample.logging.weight * sample.share)[self._rows]
@@ -116,8 +116,8 @@ class OffPolicyEstimator:
     def _is_displaced(self) -> bool:
         """Say whether items stood away from their ranks, with no estimate to allow for it."""
         sample = self._sample
-        place = sample.placements.place[self._rows]
-        rank = self._rank.clip(max=sample.placements.place.max())
+        place = sample.placements.position[self._rows]
+        rank = self._rank.clip(max=sample.placements.position.max())
         is_measured = sample.examination.is_measured(place) & sample.examination.is_measured(rank)
         blind_weight = self._weight * (~is_measured & (place != rank))
         total = self._weight.sum()

@@ -105,7 +105,7 @@ class ImpressionSample:
         if self.is_later[is_used].any():
             # The level of later visits must be that of the rows as the estimate weighs them.
             weight *= self.logging.weight / self.logging.weight[is_used].mean()
-        return Examination(self.click, self.placements.place, weight, self.is_later)
+        return Examination(self.click, self.placements.position, weight, self.is_later)
 
     @cached_property
     def rewards(self) -> Floats:

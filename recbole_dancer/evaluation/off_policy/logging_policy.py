@@ -32,7 +32,7 @@ class LoggingPolicy:
     @classmethod
     def of(cls, log: Log, placements: ListLayout, fewest_lists: float) -> "LoggingPolicy":
         assert log.propensity is not None
-        place = placements.place
+        place = placements.position
         weight = 1 / log.propensity
         is_fixed = log.propensity == 1
         is_random = random_rows(log, placements)
@@ -41,7 +41,7 @@ class LoggingPolicy:
         spread = np.sqrt(np.bincount(log.item, weight * (weight - 1)))
         could_hold = (np.bincount(log.item, weight) - CERTAIN * spread).max()
         n_lists = max(
-            fewest_lists, np.bincount(place).max() if placements.has_places else could_hold
+            fewest_lists, np.bincount(place).max() if placements.has_positions else could_hold
         )
 
         # If they add up to more, a propensity is the chance of the item in that very place, as in
@@ -85,7 +85,7 @@ def random_rows(log: Log, placements: ListLayout) -> Mask:
         is_random = log.is_random == 1
     elif not _are_uniform(log.propensity, placements.list_id):
         return np.zeros(len(log), bool)
-    if _dependence(log.item[is_random], placements.place[is_random]) > _MOST_DEPENDENCE:
+    if _dependence(log.item[is_random], placements.position[is_random]) > _MOST_DEPENDENCE:
         return np.zeros(len(log), bool)
     return is_random
 
@@ -124,9 +124,9 @@ def _mixes_in_exploration(log: Log, placements: ListLayout) -> bool:
     is_fixed = log.propensity == 1
     if is_fixed.all() or is_fixed.mean() <= MINOR_SHARE:
         return False
-    if not placements.has_places:
+    if not placements.has_positions:
         return log.is_random is not None or is_fixed.mean() >= 0.5
-    place = placements.place
+    place = placements.position
     fixed_share = np.bincount(place, is_fixed) / np.bincount(place).clip(1)
     return bool((fixed_share[place[~is_fixed]] > MINOR_SHARE).mean() > 0.5)
 
