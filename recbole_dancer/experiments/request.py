@@ -89,9 +89,9 @@ def spec_of(model: ModelRef) -> ModelDescription:
     found = MODELS.find(model) if isinstance(model, str) else model
     if isinstance(found, type) and issubclass(found, Model):
         return describe_model_class(found)
-    from recbole_dancer.plugin.registration import registered_spec
+    from recbole_dancer.plugin.registration import register_and_describe
 
-    return registered_spec(model)
+    return register_and_describe(model)
 
 
 def _as_plain_promotions(given: Any, options: ReadOptions) -> str | list[Any] | None:

@@ -1,4 +1,4 @@
-"""Weighted ratings as the solvers see them."""
+"""Weighted ratings, as the solvers see them."""
 
 from dataclasses import dataclass, replace
 
@@ -9,9 +9,11 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 
 @dataclass(frozen=True)
 class Rows:
+    """Parallel arrays with one entry for each rating, and the sizes of their index ranges."""
+
     user: Ints
     item: Ints
-    age: Ints  # the age bin
+    age: Ints  # The age bin.
     rating: Floats
     weight: Floats
     n_users: int
@@ -22,17 +24,27 @@ class Rows:
         return len(self.user)
 
     def take(self, rows: Ints | Mask | slice) -> "Rows":
-        names = ("user", "item", "age", "rating", "weight")
-        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+        """Return the selected rows, under the same numbering of users, items and age bins."""
+        return replace(
+            self,
+            user=self.user[rows],
+            item=self.item[rows],
+            age=self.age[rows],
+            rating=self.rating[rows],
+            weight=self.weight[rows],
+        )
 
     @property
     def mean(self) -> float:
+        """The weighted mean rating."""
         return float(np.average(self.rating.astype(np.float64), weights=self.weight))
 
     @property
     def user_known(self) -> Mask:
+        """For each user, whether they have a row."""
         return np.bincount(self.user, minlength=self.n_users) > 0
 
     @property
     def item_known(self) -> Mask:
+        """For each item, whether it has a row."""
         return np.bincount(self.item, minlength=self.n_items) > 0

@@ -1,4 +1,4 @@
-"""Classes by name: the only list of the models, of the losses, or of the estimators."""
+"""Looks classes up by name. A registry is the only list of the models, losses or estimators."""
 
 import importlib
 import pkgutil
@@ -9,12 +9,12 @@ from recbole_dancer.errors import unknown_name
 
 
 class Named:
-    """A class goes by its own name, unless it sets `name`."""
+    """A class with a `name`, which is the class's own name unless its body sets another."""
 
     name: ClassVar[str]
 
-    def __init_subclass__(cls, **keywords: Any) -> None:
-        super().__init_subclass__(**keywords)
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls.name = vars(cls).get("name", cls.__name__)
 
 
@@ -23,34 +23,42 @@ Class = TypeVar("Class", bound=type)
 
 
 class Registry(Generic[Entry]):
-    """The modules of `packages` are imported on first use, so a new file needs no other edit."""
+    """Classes by their names, in any letter case.
+
+    The modules of `packages` are imported on first use, so a new file there needs no other edit.
+    """
 
     def __init__(self, *packages: str) -> None:
-        self._packages = packages
+        self._unimported_packages = packages
         self._classes: dict[str, Any] = {}
 
     def add(self, entry: Class) -> Class:
-        """A class decorator."""
-        if self._classes.setdefault(vars(entry)["name"].lower(), entry) is not entry:
+        """Register a class and return it. Use this as a class decorator."""
+        key = vars(entry)["name"].lower()
+        if self._classes.setdefault(key, entry) is not entry:
             raise TypeError(f"{entry} has the name of another class.")
         return entry
 
     def __iter__(self) -> Iterator[type[Entry]]:
-        # Within a module, classes are in the order of their definition.
-        return iter(sorted(self._complete().values(), key=lambda entry: entry.__module__))
+        """Iterate by module name and then in order of definition, whatever was imported first."""
+        self._import_packages()
+        return iter(sorted(self._classes.values(), key=lambda entry: entry.__module__))
 
     def find(self, name: str) -> type[Entry] | None:
-        return self._complete().get(name.lower())
+        """Return the class of this name, or None if there is none."""
+        self._import_packages()
+        return self._classes.get(name.lower())
 
     def named(self, name: str, key: str) -> type[Entry]:
-        """`key` is the setting that gave the name."""
-        if (entry := self.find(name)) is None:
-            raise unknown_name(key, name, [entry.name for entry in self])
+        """Return the class of this name, or raise an error that lists the choices for `key`."""
+        entry = self.find(name)
+        if entry is None:
+            raise unknown_name(key, name, [known.name for known in self])
         return entry
 
-    def _complete(self) -> dict[str, Any]:
-        for package in self._packages:
+    def _import_packages(self) -> None:
+        """Import every module of the packages once, so that their classes register themselves."""
+        for package in self._unimported_packages:
             for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
                 importlib.import_module(f"{package}.{module.name}")
-        self._packages = ()
-        return self._classes
+        self._unimported_packages = ()

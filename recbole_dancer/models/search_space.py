@@ -1,24 +1,30 @@
-"""What tuning tries, as data. `training/search.py` runs it."""
+"""What tuning tries, as data: a `SearchSpace` of stages. `experiments/tuning/` runs it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-Candidate: TypeAlias = dict[str, Any]  # values of config keys
+Candidate: TypeAlias = dict[str, Any]  # The values of some config keys.
 
-POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)
+POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)  # The values of `weight_power` that tuning tries.
 
 
 class Open(list[Any]):
-    """Rising values of a grid that goes on, up to `most`, while its best value is at an end."""
+    """An open-ended list of rising grid values.
+
+    While the best value is at one of its ends, tuning extends it past that end, up to `most`.
+    """
 
     def __init__(self, values: Sequence[float], most: float = 1e9) -> None:
         super().__init__(values)
         self.most = most
 
     def beyond(self, value: float) -> float | None:
-        """The next, by the ratio of the two at that end. None inside the grid, or at a limit."""
-        positive = [each for each in self if each > 0]
+        """Return the next value outwards from `value`, or None inside the grid or at a limit.
+
+        The step is the ratio of the two outermost positive values at that end.
+        """
+        positive = [grid_value for grid_value in self if grid_value > 0]
         if value >= self[-1]:
             further = min(value * positive[-1] / positive[-2], self.most)
         elif value <= self[0]:
@@ -31,16 +37,16 @@ class Open(list[Any]):
 
 @dataclass(frozen=True)
 class Grid:
-    """Each of these values, of a key or of an entry `within` a key that holds several."""
+    """A stage that tries each of these values for one key."""
 
     key: str
     values: Sequence[Any]
-    within: str | None = None
+    within: str | None = None  # The config key whose dict holds `key`, if it is nested in one.
 
 
 @dataclass(frozen=True)
 class Scaled:
-    """The best value so far, times each factor."""
+    """A stage that tries a key's best value so far, times each of these factors."""
 
     key: str
     factors: Sequence[float]
@@ -48,16 +54,16 @@ class Scaled:
 
 @dataclass(frozen=True)
 class Power:
-    """The weights' power, in a weighted run. The best `penalty` moves with it, so both vary."""
+    """A stage that tries each power of the weights. It is skipped in a run without weights."""
 
-    penalty: str | None = None
+    penalty: str | None = None  # A key whose best value moves with the power, so both vary.
     values: Sequence[float] = POWERS
     key = "weight_power"
 
 
 @dataclass(frozen=True)
 class Axis:
-    """One setting. The first step multiplies it by `step`, or adds `step` if it is `linear`."""
+    """One key of a compass search. A step multiplies it by `step`, or adds `step` if `linear`."""
 
     key: str
     start: float
@@ -67,15 +73,17 @@ class Axis:
     linear: bool = False
 
     def moved(self, value: float, steps: float) -> float:
-        value = value + self.step * steps if self.linear else value * self.step**steps
-        return rounded(min(max(value, self.low), self.high))
+        """Return `value` after this many steps, which may be negative, kept within the bounds."""
+        moved = value + self.step * steps if self.linear else value * self.step**steps
+        return rounded(min(max(moved, self.low), self.high))
 
 
 @dataclass(frozen=True)
 class Compass:
-    """Along each axis while that helps, then with half the step, until `budget` trials are spent.
+    """A stage that steps along each axis while that helps, and then halves the step.
 
-    Unlike a grid it has no edge, so it suits methods whose best values lie far apart.
+    It ends after `budget` trials. Unlike a grid it has no edge, so it suits methods whose best
+    values lie far apart.
     """
 
     axes: Sequence[Axis]
@@ -87,18 +95,22 @@ Stage: TypeAlias = Grid | Scaled | Power | Compass
 
 @dataclass(frozen=True)
 class SearchSpace:
-    """Stages run in order, each around the best settings so far."""
+    """Stages that run in order, each around the best settings so far."""
 
     stages: Sequence[Stage] = ()
     start: Candidate = field(default_factory=dict)
-    fixed: Candidate = field(default_factory=dict)  # unless the user sets them
-    # For a model that needs no early stopping: a candidate, adapted to a share of the rows.
+    """The settings of the first trial."""
+    fixed: Candidate = field(default_factory=dict)
+    """The settings of every trial, unless the user sets those keys."""
     for_fold: Callable[[Candidate, float], Candidate] | None = None
+    """Adapts a candidate to a share of the rows, for a model that needs no early stopping."""
 
 
-def grids(values: Mapping[str, Sequence[Any]], within: str | None = None) -> list[Stage]:
-    return [Grid(key, own, within) for key, own in values.items()]
+def grids(values_by_key: Mapping[str, Sequence[Any]], within: str | None = None) -> list[Stage]:
+    """Return one grid stage for each key, in the mapping's order."""
+    return [Grid(key, values, within) for key, values in values_by_key.items()]
 
 
 def rounded(value: float) -> float:
+    """Round to three significant digits, so that a tuned value is easy to read and to type."""
     return float(f"{value:.3g}")

@@ -1,5 +1,20 @@
-"""The only importer of RecBole and torch. It has two adapters.
+"""DANCER in RecBole. This is the only package that imports RecBole or torch.
 
-`fitting.py` makes a model of the core out of a RecBole class. `registration.py` gives RecBole's own
-loop this package's models, fields, weighted trainers and evaluator.
+`recbole_dancer.register()` (`registration.py`) attaches it. A call of RecBole's `run_recbole` then
+passes through these files, in this order:
+
+    configuration.py       decides whether the run uses the plugin, and resolves its settings
+    data/atomic_files.py   loads the dataset's files, with exact times
+    data/dataset.py        splits it, and adds each row's item age and inverse-propensity weight
+    data/loaders.py        batches the rows, and draws them by weight for RecBole's own models
+    models/factors.py      holds the weighted loss of the paper's MF, TMF, TTF, TTF++ and TMTF
+    trainers.py            trains, and evaluates with this package's evaluator
+
+The propensities and the ALS solver need no torch, and are in `recbole_dancer.dancer`.
+
+The other folders are:
+
+    models/    our models as RecBole classes, and the descriptions of RecBole's and users' classes
+    fitting/   the other direction: a RecBole class inside our `run`, `compare` and saved models
+    repairs/   fixes to RecBole 1.2, which apply to every run once the plugin is registered
 """

@@ -106,7 +106,7 @@ def test_tide(four_days, conformity):
     fit = trained("TIDE", four_days, embedding_size=1, half_life="1d", conformity=conformity)
     model = set_products(fit)
     model.quality.data[:] = math.log(math.expm1(0.2))
-    model.beta.data[:] = math.log(math.expm1(0.1 * model._unit))
+    model.beta.data[:] = math.log(math.expm1(0.1 * model._typical_count))
 
     def scores(*recent):
         matches = math.log1p(math.e), math.log1p(1 / math.e)
@@ -153,5 +153,5 @@ def test_weights_undo_a_taste_for_good_items(model, labels):
 
 def test_tide_counts_earlier_clicks_where_popularity_never_fades(four_days, monkeypatch):
     monkeypatch.setattr(click_adapters, "best_half_life", lambda *_: math.inf)
-    recent = trained("TIDE", four_days).module._recent
+    recent = trained("TIDE", four_days).module._recent_clicks
     assert recent.before(np.array([1]), np.array([1e9 + 3 * DAY])) == pytest.approx(3, rel=0.01)

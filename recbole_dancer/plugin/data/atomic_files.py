@@ -41,7 +41,7 @@ _FILE_PARTS = {2: (Part.TRAIN, Part.TEST), 3: tuple(Part)}
 class LoadsAtomicFiles(Dataset):
     """These are steps of RecBole's `Dataset._from_scratch`. They leave `weighted_log`."""
 
-    coded_sources = (FeatureSource.INTERACTION,)  # its ids stay categories until they are numbered
+    categorical_sources = (FeatureSource.INTERACTION,)
     _loading: Loading
     _split: Split | None
     inter_feat: pd.DataFrame

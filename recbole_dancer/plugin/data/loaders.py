@@ -1,14 +1,17 @@
-"""A loader that slices tensors, where RecBole's passes every row number through Python."""
+"""Data loaders that slice tensors, where RecBole's pass every row number through Python."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from recbole.config import Config
 from recbole.data import utils as data_utils
 from recbole.data.dataloader import NegSampleDataLoader, TrainDataLoader
 from recbole.data.interaction import Interaction
+from recbole.sampler import Sampler
 from recbole.utils import InputType
 
 from recbole_dancer.dancer.losses import loss_named
@@ -19,59 +22,102 @@ from recbole_dancer.plugin.models.descriptions import describe
 from recbole_dancer.plugin.patching import wrap
 
 
-class _RowLoader(NegSampleDataLoader):
-    sample_size = 1  # RecBole would list every row number
+def attach() -> None:
+    wrap(data_utils, "get_dataloader", _choose_loader)
+
+
+def _choose_loader(original: Callable[..., type], config: Config, phase: str) -> type:
+    """Return the loader class for the "train", "valid" or "test" phase of a run."""
+    stock_loader = original(config, phase)
+    if not takes_over(config):
+        return stock_loader
+    if phase == "train":
+        return TrainingLoader if stock_loader is TrainDataLoader else stock_loader
+    if config["task"] == "rating" or isinstance(config, RunConfig):
+        return HeldOutLoader
+    # Our evaluator needs no loader of lists, but a caller of RecBole's own functions may.
+    return stock_loader
+
+
+class _SlicingLoader(NegSampleDataLoader):
+    """The base of both loaders. RecBole's `step` is the number of dataset rows in a batch."""
+
+    sample_size = 1  # RecBole would make a list of every row number.
 
     def __len__(self) -> int:
-        return -(-len(self._dataset) // self.step)
+        return math.ceil(len(self._dataset) / self.step)
 
-    def _batches(self, order: torch.Tensor, join: bool) -> Iterator[Interaction]:
+    def _batches(self, row_order: torch.Tensor, with_features: bool) -> Iterator[Interaction]:
+        """Yield the rows in this order, with their users' and items' fields if `with_features`."""
         dataset = self._dataset
-        for start in range(0, len(order), self.step):
-            batch = fields.select(dataset.inter_feat, order[start : start + self.step])
-            yield self.transform(dataset, dataset.join(batch) if join else batch)
+        for start in range(0, len(row_order), self.step):
+            batch = fields.select(dataset.inter_feat, row_order[start : start + self.step])
+            if with_features:
+                batch = dataset.join(batch)
+            yield self.transform(dataset, batch)
 
 
-class TrainingRows(_RowLoader):
-    """A model that does not apply the weights itself has its rows drawn by them."""
+class TrainingLoader(_SlicingLoader):
+    """Batches of training rows, with negative samples if the config asks for them.
 
-    def __init__(self, config: Any, dataset: Any, sampler: Any, shuffle: bool = False) -> None:
+    This is how a model with an unweighted loss is debiased: its rows are drawn in proportion to
+    their weights.
+    """
+
+    def __init__(
+        self, config: Config, dataset: Any, sampler: Sampler | None, shuffle: bool = False
+    ) -> None:
         self._set_neg_sample_args(
             config, dataset, config["MODEL_INPUT_TYPE"], config["train_neg_sample_args"]
         )
-        spec = describe(config.model_class)
+        description = describe(config.model_class)
         # A draw by equal weights would only use up random numbers, and pass for an effect.
-        weighted = loss_named(config["debias"]).weighted and config["weight_power"] != 0
-        self._resamples = weighted and not spec.applies_weights
-        self._joins = spec.is_user_defined or spec.model_class is None
+        has_weights = loss_named(config["debias"]).weighted and config["weight_power"] != 0
+        self._draws_by_weight = has_weights and not description.applies_weights
+        self._needs_features = description.recbole_class is not None
         super().__init__(config, dataset, sampler, shuffle=shuffle)
 
     def _init_batch_size_and_step(self) -> None:
+        # Negative sampling turns each row into `times` rows.
         self.step = max(self.config["train_batch_size"] // self.times, 1)
         self.set_batch_size(self.step * self.times)
 
     def __iter__(self) -> Iterator[Interaction]:
-        n = len(self._dataset)
-        order = torch.randperm(n, generator=self.generator) if self.shuffle else torch.arange(n)
-        if self._resamples:
-            order = self._drawn_by_weight()[order]
-        for batch in self._batches(order, self._joins):
-            if self._resamples:  # the draw has spent the weights
+        """Yield the batches of one epoch."""
+        n_rows = len(self._dataset)
+        if self.shuffle:
+            row_order = torch.randperm(n_rows, generator=self.generator)
+        else:
+            row_order = torch.arange(n_rows)
+        if self._draws_by_weight:
+            row_order = self._draw_rows_by_weight()[row_order]
+        for batch in self._batches(row_order, self._needs_features):
+            if self._draws_by_weight:  # No row may be weighted twice.
                 batch[fields.WEIGHT] = torch.ones_like(batch[fields.WEIGHT])
             yield self._neg_sampling(batch)
 
-    def _drawn_by_weight(self) -> torch.Tensor:
-        """Systematic resampling: each row comes up its weight's number of times, to within one."""
-        n = len(self._dataset)
-        # In the log's own order, weights with a period would round the same way throughout.
-        rows = torch.randperm(n, generator=self.generator)
-        ends = self._dataset.inter_feat[fields.WEIGHT][rows].double().cumsum(0)
-        points = torch.arange(n) + torch.rand(1, generator=self.generator, dtype=torch.float64)
-        return rows[torch.searchsorted(ends, points * ends[-1] / n, right=True).clamp(max=n - 1)]
+    def _draw_rows_by_weight(self) -> torch.Tensor:
+        """Return as many row indices as there are rows, by systematic resampling.
+
+        Each row comes up as many times as its weight, to within one.
+        """
+        n_rows = len(self._dataset)
+        # In the log's own order, periodic weights would round the same way throughout.
+        shuffled_rows = torch.randperm(n_rows, generator=self.generator)
+        weights = self._dataset.inter_feat[fields.WEIGHT][shuffled_rows].double()
+        cumulative_weight = weights.cumsum(dim=0)
+        offset = torch.rand(1, generator=self.generator, dtype=torch.float64)
+        points = (torch.arange(n_rows) + offset) * cumulative_weight[-1] / n_rows
+        drawn = torch.searchsorted(cumulative_weight, points, right=True).clamp(max=n_rows - 1)
+        return shuffled_rows[drawn]
 
 
-class HeldOutRows(_RowLoader):
-    def __init__(self, config: Any, dataset: Any, sampler: Any, shuffle: bool = False) -> None:
+class HeldOutLoader(_SlicingLoader):
+    """Batches of validation or test rows, in their own order and without negative samples."""
+
+    def __init__(
+        self, config: Config, dataset: Any, sampler: Sampler | None, shuffle: bool = False
+    ) -> None:
         no_sampling = {"distribution": "none", "sample_num": "none"}
         self._set_neg_sample_args(config, dataset, InputType.POINTWISE, no_sampling)
         super().__init__(config, dataset, sampler, shuffle=False)
@@ -81,28 +127,15 @@ class HeldOutRows(_RowLoader):
         self.set_batch_size(self.step)
 
     def __iter__(self) -> Iterator[tuple[Interaction, None, None, None]]:
-        batches = self._batches(torch.arange(len(self._dataset)), join=True)
-        return ((batch, None, None, None) for batch in batches)
+        """Yield each batch in the four-part form of RecBole's evaluation loaders."""
+        for batch in self._batches(torch.arange(len(self._dataset)), with_features=True):
+            yield batch, None, None, None
 
     @cached_property
     def uid2history_item(self) -> np.ndarray:
         """Each user's items from earlier parts, which RecBole's `full_sort_topk` leaves out."""
         dataset = self._dataset
         earlier = dataset.log.take((dataset.roles != LEFT_OUT) & (dataset.roles < dataset.part))
-        sizes = np.bincount(earlier.user + 1, minlength=dataset.user_num)
+        rows_per_user = np.bincount(earlier.user + 1, minlength=dataset.user_num)
         items = torch.from_numpy(earlier.item[np.argsort(earlier.user)] + 1).long()
-        return np.fromiter(items.split(sizes.tolist()), dtype=object)
-
-
-def attach() -> None:
-    wrap(data_utils, "get_dataloader", _choose_loader)
-
-
-def _choose_loader(original: Callable[..., type], config: Any, phase: str) -> type:
-    """The evaluator needs no loader. A caller in RecBole's loop may, so its lists keep theirs."""
-    stock = original(config, phase)
-    if not takes_over(config):
-        return stock
-    if phase == "train":
-        return TrainingRows if stock is TrainDataLoader else stock
-    return HeldOutRows if config["task"] == "rating" or isinstance(config, RunConfig) else stock
+        return np.fromiter(items.split(rows_per_user.tolist()), dtype=object)

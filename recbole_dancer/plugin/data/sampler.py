@@ -1,59 +1,71 @@
-"""Who has had which items, as sparse matrices, where RecBole keeps several Python sets per user."""
+"""A negative sampler that keeps seen items in sparse matrices. RecBole's keeps a set per user."""
 
 from typing import Any
 
 import numpy as np
 import torch
 from recbole.data import utils as data_utils
+from recbole.data.dataset import Dataset
 from recbole.sampler import Sampler
 from scipy import sparse
 
+from recbole_dancer.arrays import Ints
 from recbole_dancer.plugin.configuration import takes_over
 
 
-class UsedItems:
-    """Indexed by user, it gives the set that RecBole's `used_ids` would."""
+def attach() -> None:
+    data_utils.Sampler = _create_sampler
 
-    def __init__(self, pairs: sparse.csr_array) -> None:
-        self.pairs = pairs
+
+def _create_sampler(
+    phases: list[str], datasets: list[Dataset], *args: Any, **kwargs: Any
+) -> Sampler:
+    """Create our sampler for a run that the plugin takes over, and RecBole's for any other."""
+    sampler_class = SparseSampler if takes_over(datasets[0].config) else Sampler
+    return sampler_class(phases, datasets, *args, **kwargs)
+
+
+class SeenItems:
+    """Each user's seen items. Indexed by a user, it gives the set that RecBole's sampler would."""
+
+    def __init__(self, is_seen: sparse.csr_array) -> None:
+        self.is_seen = is_seen  # (users, items)
 
     def __getitem__(self, user: int | None) -> set[int]:
-        """RecBole's loader of lists first asks for None."""
-        return set() if user is None else set(self.pairs[[user]].indices.tolist())
+        if user is None:  # RecBole's full-sort loader asks for None first.
+            return set()
+        return set(self.is_seen[[user]].indices.tolist())
 
 
 class SparseSampler(Sampler):
-    """From the same seed it draws the same negatives as RecBole's."""
+    """Draws the same negative samples as RecBole's sampler does from the same seed."""
 
-    def get_used_ids(self) -> dict[str, UsedItems]:
-        used, so_far = {}, sparse.csr_array((self.user_num, self.item_num), dtype=bool)
+    def get_used_ids(self) -> dict[str, SeenItems]:
+        """Return for each phase the items that users have seen in it or in an earlier one."""
+        seen_by_phase = {}
+        is_seen = sparse.csr_array((self.user_num, self.item_num), dtype=bool)
         for phase, dataset in zip(self.phases, self.datasets, strict=True):
-            so_far = so_far + _pairs(dataset)
-            used[phase] = UsedItems(so_far)
-        return used
+            is_seen = is_seen + _interaction_matrix(dataset)
+            seen_by_phase[phase] = SeenItems(is_seen)
+        return seen_by_phase
 
-    def sample_by_key_ids(self, key_ids: Any, num: int) -> torch.Tensor:
-        user = np.tile(np.asarray(key_ids), num)
-        item, wanted = np.empty(len(user), np.int64), np.arange(len(user))
-        starts = self.used_ids.pairs.indptr
-        has_all = starts[user + 1] - starts[user] + 1 == self.item_num  # so any item must do
-        while len(wanted):
-            item[wanted] = self.sampling(len(wanted))
-            wanted = wanted[self.used_ids.pairs[user[wanted], item[wanted]] & ~has_all[wanted]]
-        return torch.from_numpy(item)
-
-
-def _pairs(dataset: Any) -> sparse.csr_array:
-    """(users, items): true where this part has a row."""
-    ids = tuple(dataset.inter_feat[f].int().numpy() for f in (dataset.uid_field, dataset.iid_field))
-    return sparse.csr_array(
-        (np.ones(len(dataset), bool), ids), shape=(dataset.user_num, dataset.item_num)
-    )
+    def sample_by_key_ids(self, key_ids: Ints | torch.Tensor, num: int) -> torch.Tensor:
+        """Draw `num` unseen items for each user in `key_ids`: first one for each, then a second."""
+        users = np.tile(np.asarray(key_ids), num)
+        is_seen = self.used_ids.is_seen
+        n_seen = is_seen.indptr[users + 1] - is_seen.indptr[users]
+        has_seen_all = n_seen == self.item_num - 1  # For such a user, any item must do.
+        items = np.empty(len(users), dtype=np.int64)
+        pending = np.arange(len(users))
+        while len(pending):
+            items[pending] = self.sampling(len(pending))
+            pending = pending[is_seen[users[pending], items[pending]] & ~has_seen_all[pending]]
+        return torch.from_numpy(items)
 
 
-def attach() -> None:
-    def sampler(phases: Any, datasets: Any, *args: Any, **kwargs: Any) -> Sampler:
-        kind = SparseSampler if takes_over(datasets[0].config) else Sampler
-        return kind(phases, datasets, *args, **kwargs)
-
-    data_utils.Sampler = sampler
+def _interaction_matrix(dataset: Dataset) -> sparse.csr_array:
+    """Return a (users, items) matrix that is true where the dataset has a row."""
+    users = dataset.inter_feat[dataset.uid_field].int().numpy()
+    items = dataset.inter_feat[dataset.iid_field].int().numpy()
+    shape = (dataset.user_num, dataset.item_num)
+    return sparse.csr_array((np.ones(len(dataset), dtype=bool), (users, items)), shape=shape)

@@ -1,4 +1,4 @@
-"""What goes wrong inside RecBole, as one message. A bug of ours or a user's keeps its traceback."""
+"""Turns what goes wrong inside RecBole into a message for the user."""
 
 import sys
 import traceback
@@ -8,58 +8,83 @@ from contextlib import contextmanager
 from recbole_dancer.errors import OUT_OF_MEMORY, DancerError, SettingsError
 from recbole_dancer.plugin.repairs import checkpoints
 
-_NO_MEMORY = ("can't allocate memory", "out of memory", "bad_alloc")  # torch's are RuntimeErrors
+# Torch reports a lack of memory as a RuntimeError that has one of these texts.
+_OUT_OF_MEMORY_TEXTS = ("can't allocate memory", "out of memory", "bad_alloc")
 
 
 @contextmanager
-def explained(model: type) -> Iterator[None]:
-    name = model.__name__
+def explain_recbole_errors(model: type) -> Iterator[None]:
+    """Convert an error that RecBole raises while it runs this model to `SettingsError`.
+
+    An error from our own code or from a user's class is a bug, and keeps its traceback.
+    """
     try:
         yield
-    except (DancerError, NotImplementedError):  # by the second, a model says that it has no method
-        raise
-    except FileNotFoundError as error:
-        if _last_author(error, model) != "recbole":
+    except (DancerError, NotImplementedError):
+        raise  # With the second, a model says that it lacks an optional method.
+    except Exception as error:
+        explanation = _explanation(error, model)
+        if explanation is None:
             raise
-        raise SettingsError(
+        raise SettingsError(explanation) from error
+
+
+def _explanation(error: Exception, model: type) -> str | None:
+    """Return a message for the user, or None if the error should pass as it is."""
+    name = model.__name__
+    is_from_recbole = _package_that_failed(error, model) == "recbole"
+    if isinstance(error, FileNotFoundError) and is_from_recbole:
+        return (
             f"{name} starts from a pretrained model with these settings, and there is no file "
             f"{error.filename!r}. Name one, or turn its pretraining off."
-        ) from error
-    except OSError:
-        raise
-    except Exception as error:
-        if isinstance(error, MemoryError) or any(text in str(error) for text in _NO_MEMORY):
-            raise SettingsError(f"{name}: {OUT_OF_MEMORY}") from error
-        if isinstance(error, ModuleNotFoundError):
-            raise SettingsError(f"{name} needs the package {error.name}; install it.") from error
-        if _last_author(error, model) != "recbole":
-            raise
-        frames = traceback.extract_tb(error.__traceback__)
-        line = frames[-1].line  # all that a bare assert says
-        if own := [each for each in frames if each.filename == _file_of_users(model)]:
-            raise SettingsError(
-                f"{name} fails at {own[-1].filename}, line {own[-1].lineno}, where RecBole reports "
-                f"{type(error).__name__}: {str(error) or line}"
-            ) from error
-        raise SettingsError(
-            f"RecBole cannot run {name} on this data with these settings. It reports "
-            f"{type(error).__name__}: {str(error) or line}"
-        ) from error
+        )
+    if isinstance(error, OSError):
+        return None
+    if isinstance(error, MemoryError) or any(text in str(error) for text in _OUT_OF_MEMORY_TEXTS):
+        return f"{name}: {OUT_OF_MEMORY}"
+    if isinstance(error, ModuleNotFoundError):
+        return f"{name} needs the package {error.name}; install it."
+    return _report_of_recbole_error(error, model) if is_from_recbole else None
 
 
-def _last_author(error: Exception, model: type) -> str | None:
-    """The package that made the failing call, passing over libraries such as torch."""
-    authors = {"recbole", "recbole_dancer", *(_package(each.__module__) for each in model.__mro__)}
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    modules = (frame.f_globals.get("__name__", "") for frame in frames)
-    packages = [_package(each) for each in modules if each != checkpoints.__name__]  # torch.load
-    return next((each for each in reversed(packages) if each in authors - {"torch"}), None)
+def _report_of_recbole_error(error: Exception, model: type) -> str:
+    """Return RecBole's error as a sentence, with the line of the user's file that led to it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    detail = str(error) or frames[-1].line  # A bare assert has no message but its source line.
+    report = f"{type(error).__name__}: {detail}"
+    user_file = _user_source_file(model)
+    user_frames = [frame for frame in frames if frame.filename == user_file]
+    if user_frames:
+        return (
+            f"{model.__name__} fails at {user_file}, line {user_frames[-1].lineno}, "
+            f"where RecBole reports {report}"
+        )
+    return (
+        f"RecBole cannot run {model.__name__} on this data with these settings. It reports {report}"
+    )
 
 
-def _file_of_users(model: type) -> str | None:
-    is_users = _package(model.__module__) not in ("recbole", "recbole_dancer")
-    return getattr(sys.modules.get(model.__module__), "__file__", None) if is_users else None
+def _package_that_failed(error: Exception, model: type) -> str | None:
+    """Return which of RecBole, this package and the model's own made the failing call.
+
+    Frames of libraries such as torch are passed over, and so is our stand-in for `torch.load`.
+    """
+    model_packages = {_top_package(ancestor.__module__) for ancestor in model.__mro__}
+    candidates = {"recbole", "recbole_dancer", *model_packages} - {"torch"}
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for frame in reversed(frames):
+        module = frame.f_globals.get("__name__", "")
+        if module != checkpoints.__name__ and _top_package(module) in candidates:
+            return _top_package(module)
+    return None
 
 
-def _package(module: str) -> str:
+def _user_source_file(model: type) -> str | None:
+    """Return the file in which a user defined this class, or None for RecBole's and ours."""
+    if _top_package(model.__module__) in ("recbole", "recbole_dancer"):
+        return None
+    return getattr(sys.modules.get(model.__module__), "__file__", None)
+
+
+def _top_package(module: str) -> str:
     return module.partition(".")[0]

@@ -18,8 +18,8 @@ from recbole_dancer.models.storage import IS_UNFAITHFUL, ITEM_TO_ITEM, unfaithfu
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
 from recbole_dancer.plugin.data.dataset import DancerDataset, dataset_of, extended, stock_class
-from recbole_dancer.plugin.fitting.failures import explained
-from recbole_dancer.plugin.fitting.process_state import private_state
+from recbole_dancer.plugin.fitting.failures import explain_recbole_errors
+from recbole_dancer.plugin.fitting.process_state import isolated_run_state
 from recbole_dancer.plugin.fitting.recbole_model import RecBoleModel, model_of
 from recbole_dancer.plugin.fitting.saved_recbole_model import RebuiltModel, saved_model
 from recbole_dancer.plugin.registration import register
@@ -57,7 +57,7 @@ def config_for(spec: ModelDescription, settings: Settings, dataset: str | None =
 def load_dataset(spec: ModelDescription, name: str, loading: Loading) -> DancerDataset:
     """Load atomic files. RecBole's defaults for this model say which of their fields."""
     config = config_for(spec, loading.settings, name)
-    with private_state(config), explained(config.model_class):
+    with isolated_run_state(config), explain_recbole_errors(config.model_class):
         return extended(stock_class(config))(config, loading)
 
 
@@ -70,7 +70,7 @@ def train_in_recbole(asked: Fit, loaded: DancerDataset | None) -> Fit:
     )
     if len(asked.roles) > _COLLECT_FROM_ROWS:
         gc.collect()  # RecBole's loaders refer to themselves, so the rows of earlier fits linger
-    with private_state(config), explained(config.model_class):
+    with isolated_run_state(config), explain_recbole_errors(config.model_class):
         dataset = (
             loaded.recast(config, weighted_log) if loaded else dataset_of(config, weighted_log)
         )

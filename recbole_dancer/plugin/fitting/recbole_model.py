@@ -24,8 +24,8 @@ from recbole_dancer.models.contract import Model, Queries
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin.data import fields
-from recbole_dancer.plugin.fitting.failures import explained
-from recbole_dancer.plugin.fitting.process_state import private_state
+from recbole_dancer.plugin.fitting.failures import explain_recbole_errors
+from recbole_dancer.plugin.fitting.process_state import isolated_run_state
 from recbole_dancer.rankers.item_to_item import ItemToItem
 from recbole_dancer.rankers.solvers.sparse_matrix import links_state
 
@@ -166,7 +166,7 @@ class RecBoleModel(Model):
     @torch.no_grad()
     def _answer(self, method: Callable[..., Any], batches: Iterable[Interaction]) -> Floats:
         config, (low, high) = self.dataset.config, self.dataset.output_range
-        with private_state(config), explained(config.model_class):
+        with isolated_run_state(config), explain_recbole_errors(config.model_class):
             parts = [method(self.dataset.join(batch).to(config["device"])) for batch in batches]
         if not all(map(torch.is_tensor, parts)):
             raise SettingsError(

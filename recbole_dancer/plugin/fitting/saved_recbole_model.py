@@ -23,7 +23,7 @@ from recbole_dancer.models.storage import IS_UNFAITHFUL, SavedModel, unfaithful
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
 from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.data.dataset import stock_class
-from recbole_dancer.plugin.fitting.process_state import private_state
+from recbole_dancer.plugin.fitting.process_state import isolated_run_state
 from recbole_dancer.plugin.fitting.recbole_model import RecBoleModel, latest_items
 from recbole_dancer.plugin.models.descriptions import describe
 from recbole_dancer.plugin.registration import register
@@ -94,7 +94,7 @@ class RebuiltModel(HasItemEmbeddings, RecBoleModel):
         if self._details.get(IS_UNFAITHFUL):
             raise unfaithful(self.name)
         config = self.dataset.config
-        with private_state(config):
+        with isolated_run_state(config):
             module = config.model_class(config, self.dataset)
         try:
             module.load_state_dict(self._tensors("state"))

@@ -1,7 +1,7 @@
 """The one adapter that makes a RecBole model of an array model."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -17,13 +17,20 @@ from recbole_dancer.models.training_set import TrainingSet
 from recbole_dancer.plugin.data import fields
 
 
+class Penalty(NamedTuple):
+    """An L2 penalty on some parameters, with its weight on the scale of a loss summed over rows."""
+
+    parameters: list[torch.Tensor]
+    weight: float
+
+
 class ArrayAdapter(GeneralRecommender):
     """It knows each item's birth, and so its age at any time."""
 
     array_class: ClassVar[type[Model]]
     input_type = InputType.POINTWISE
     applies_weights = True
-    by_gradient = False
+    trains_by_gradient = False
 
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)

@@ -2,194 +2,246 @@
 
 import math
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from recbole.config import Config
 from recbole.data.interaction import Interaction
 from torch import Tensor
 from torch.nn.functional import elu, softplus
 
-from recbole_dancer.arrays import Floats
+from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.dancer import scores
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import best_half_life, decayed_counts, snapshot_times
 from recbole_dancer.plugin.data import fields
-from recbole_dancer.plugin.models.adapter import ArrayAdapter
-from recbole_dancer.plugin.models.factors import FactorAdapter, take
+from recbole_dancer.plugin.models.adapter import ArrayAdapter, Penalty
+from recbole_dancer.plugin.models.factors import FactorAdapter, take_rows
 from recbole_dancer.rankers.base import half_life_in
 from recbole_dancer.rankers.exposure_mf import UNSEEN
 
-_BLOCK = 512  # users, and as many items, whose cells stand for all in one batch
-_LONGEST_HALF_LIFE = 100  # spans of the log; without any decay, `RecentClicks` has no order
-_FORGOTTEN = 50  # a decay by e ** -50
+_BLOCK_SIZE = 512  # In a batch of Rel-MF, this many users by as many items stand for all cells.
+_MAX_INITIAL_RELEVANCE = 0.5
+_INITIAL_FACTOR_STD = 0.03
+_MAX_HALF_LIFE_IN_SPANS = 100  # Of the log. `RecentClicks` needs some decay to order its clicks.
+_LOG_DECAY_BETWEEN_ITEMS = 50  # A decay by e ** -50 leaves nothing of the previous item's clicks.
 
 
-def relevance_loss(clicked: Tensor, exposure: Tensor, anywhere: Tensor, density: float) -> Tensor:
-    """The mean over all cells of -y/exposure * log r - (1 - y/exposure) * log(1 - r).
+def relevance_loss(
+    click_scores: Tensor, exposure: Tensor, cell_scores: Tensor, density: float
+) -> Tensor:
+    """Return Rel-MF's loss: the mean over all cells of -y/e * log r - (1 - y/e) * log(1 - r).
 
-    With r the sigmoid of a score, that is softplus(score) - y/exposure * score.
+    Here y is 1 for a click, e is its exposure, and r is the sigmoid of the score. That equals
+    softplus(score) - y/e * score. `cell_scores` are those of random cells, and `density` is the
+    share of all cells that has a click.
     """
-    return softplus(anywhere).mean() - density * (clicked / exposure).mean()
+    return softplus(cell_scores).mean() - density * (click_scores / exposure).mean()
 
 
-class RelevanceAdapter(FactorAdapter):
-    def __init__(self, config: Any, dataset: Any) -> None:
+class RelMFAdapter(FactorAdapter):
+    """MF under the log loss of relevance. Its global offset starts at the mean relevance."""
+
+    def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
         data = dataset.training_set
-        rows, exposure = data.rows, np.maximum(data.propensity, config["weight_clip"])
-        self._known = [
-            torch.tensor(np.flatnonzero(own)) for own in (rows.user_known, rows.item_known)
-        ]
-        self._density = len(rows) / math.prod(map(len, self._known))
+        rows = data.rows
+        self._known_users = torch.tensor(np.flatnonzero(rows.user_known))
+        self._known_items = torch.tensor(np.flatnonzero(rows.item_known))
+        self._density = len(rows) / (len(self._known_users) * len(self._known_items))
+        exposure = np.maximum(data.propensity, config["weight_clip"])
         self._mean_weight = float(np.mean(exposure ** -config["weight_power"]))
-        self.assign(
-            {"offset": scores.logit(np.array([min(self._density * self._mean_weight, 0.5)]))}
-        )
+        mean_relevance = min(self._density * self._mean_weight, _MAX_INITIAL_RELEVANCE)
+        self.assign({"offset": scores.logit(np.array([mean_relevance]))})
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
-        """Per click, as the penalty is."""
-        theta, rows = self.theta(), (self.USER_ID, self.ITEM_ID, fields.AGE_BIN)
-        user, item, age = (interaction[field] for field in rows)
-        users, items = (
-            own[torch.randint(len(own), (_BLOCK,))].to(self.device) for own in self._known
-        )
-        clicked = scores.score(self.form, theta, user, item, age, take)
-        anywhere = scores.score_all(self.form, theta, users, items, torch.zeros_like(items), take)
+        """Return Rel-MF's loss per click, which is the scale of the trainer's penalty."""
+        users = self._draw_block(self._known_users)
+        items = self._draw_block(self._known_items)
+        click_scores = self.raw_scores(self.cells_of(interaction))
+        ages = torch.zeros_like(items)  # MF ignores them.
+        cell_scores = scores.score_all(self.form, self.theta(), users, items, ages, take_rows)
         exposure = 1 / (interaction[fields.WEIGHT] * self._mean_weight)
-        return relevance_loss(clicked, exposure, anywhere, self._density) / self._density
+        return relevance_loss(click_scores, exposure, cell_scores, self._density) / self._density
+
+    def _draw_block(self, ids: Tensor) -> Tensor:
+        return ids[torch.randint(len(ids), (_BLOCK_SIZE,))].to(self.device)
 
 
-class _ScaledAdapter(ArrayAdapter):
-    """Trained by BPR. Whenever it is evaluated, the array model is made anew from its factors."""
+class Snapshots(NamedTuple):
+    """A value for each item as of each of several times on the log's clock."""
 
-    by_gradient = True
+    times: Floats
+    values: Floats  # (times, items)
 
-    def __init__(self, config: Any, dataset: Any) -> None:
+
+class _ScaledMFAdapter(ArrayAdapter):
+    """MF whose score is scaled by a multiplier of the item and the time. It is trained by BPR.
+
+    `p` and `q` are the user and item embeddings, under the names that checkpoints have.
+    """
+
+    trains_by_gradient = True
+
+    def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
-        rows, size = dataset.training_set.rows, self.settings.embedding_size
-        self._clock = dataset.training_set.events.clock
-        self.p, self.q = (
-            torch.nn.Parameter(0.03 * torch.randn(len(known), size) * torch.tensor(known[:, None]))
-            for known in (rows.user_known, rows.item_known)
-        )
+        data = dataset.training_set
+        rows = data.rows
+        self._clock = data.events.clock
+        self.p = self._random_embeddings(rows.user_known)
+        self.q = self._random_embeddings(rows.item_known)
+
+    def _random_embeddings(self, has_rows: Mask) -> torch.nn.Parameter:
+        """Return small random embeddings, which are zero for the ids without training rows."""
+        values = _INITIAL_FACTOR_STD * torch.randn(len(has_rows), self.settings.embedding_size)
+        return torch.nn.Parameter(values * torch.tensor(has_rows[:, None]))
 
     def score_at(self, user: Tensor, item: Tensor, time: Tensor) -> Tensor:
-        """Score pairs at times on the log's clock."""
+        """Score (user, item) pairs for training, at times on the log's clock."""
         raise NotImplementedError
 
-    def forecast(self) -> tuple[Floats, Floats]:
-        """Moments, and as of each the (moments, items) factor of each item."""
+    def forecast(self) -> Snapshots:
+        """Return the multiplier of each item's score in lists, as of each snapshot."""
         raise NotImplementedError
 
-    def product(self, user: Tensor, item: Tensor) -> Tensor:
-        return (take(self.p, user) * take(self.q, item)).sum(1)
+    def dot_product(self, user: Tensor, item: Tensor) -> Tensor:
+        return (take_rows(self.p, user) * take_rows(self.q, item)).sum(dim=1)
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
-        user, time = interaction[self.USER_ID], self.time_of(interaction)
-        reading = time.new_tensor(self._clock.to_clock_time(time.cpu().numpy()))
-        own, other = (
-            self.score_at(user, interaction[field], reading)
-            for field in (self.ITEM_ID, self.NEG_ITEM_ID)
-        )
-        existed = self.birth[interaction[self.NEG_ITEM_ID]] <= time  # or it says nothing
-        return (existed * softplus(other - own)).mean()
+        """Return the BPR loss. A negative sample that did not exist yet is ignored."""
+        user = interaction[self.USER_ID]
+        negative = interaction[self.NEG_ITEM_ID]
+        time = self.time_of(interaction)
+        clock_time = time.new_tensor(self._clock.to_clock_time(time.cpu().numpy()))
+        positive_score = self.score_at(user, interaction[self.ITEM_ID], clock_time)
+        negative_score = self.score_at(user, negative, clock_time)
+        existed = self.birth[negative] <= time
+        return (existed * softplus(negative_score - positive_score)).mean()
 
-    def penalties(self) -> list[tuple[list[Tensor], float]]:
-        return [([self.p, self.q], self.settings.reg_weight)]
+    def penalties(self) -> list[Penalty]:
+        return [Penalty([self.p, self.q], self.settings.reg_weight)]
 
     def train(self, mode: bool = True) -> Self:
+        """Switch between training and evaluation. For evaluation, rebuild the array model."""
         if not mode:
             self.arrays()
         return super().train(mode)
 
     @torch.no_grad()
     def arrays(self) -> dict[str, Floats]:
-        moments, forecast = self.forecast()
-        self.array_model = self.array_class({
+        """Rebuild the array model from the current parameters, and return its arrays."""
+        forecast = self.forecast()
+        arrays = {
             "user_factors": self.p.detach().cpu().numpy().copy(),
             "item_factors": self.q.detach().cpu().numpy().copy(),
-            "moments": self._clock.to_calendar_time(moments),
-            "forecast": forecast.astype(np.float32),
-        })  # fmt: skip
-        return self.array_model.state
+            "moments": self._clock.to_calendar_time(forecast.times),
+            "forecast": forecast.values.astype(np.float32),
+        }
+        self.array_model = self.array_class(arrays)
+        return arrays
 
 
-def stage_popularity(events: Events, n_stages: int) -> tuple[Floats, Floats]:
-    """The ends of equally long stages, and in each an item's clicks over the top item's."""
-    ends = np.unique(np.linspace(events.time[0], events.end, n_stages + 1)[1:])
-    cell = ends.searchsorted(events.time) * events.n_items + events.item
-    counts = np.bincount(cell, minlength=len(ends) * events.n_items).reshape(len(ends), -1) + UNSEEN
-    return ends, counts / counts.max(1, keepdims=True)
+def stage_popularity(events: Events, n_stages: int) -> Snapshots:
+    """Cut the log into equally long stages, and return each item's popularity as of their ends.
+
+    An item's popularity is its smoothed count of clicks in the stage, over the top item's.
+    """
+    stage_ends = np.unique(np.linspace(events.time[0], events.end, n_stages + 1)[1:])
+    stage_and_item = stage_ends.searchsorted(events.time) * events.n_items + events.item
+    counts = np.bincount(stage_and_item, minlength=len(stage_ends) * events.n_items)
+    smoothed = counts.reshape(len(stage_ends), -1) + UNSEEN
+    return Snapshots(stage_ends, smoothed / smoothed.max(axis=1, keepdims=True))
 
 
 def next_popularity(popularity: Floats, drift: float) -> Floats:
-    """m + drift * (m - the m before), after each stage. It stays as high as an unseen item's."""
+    """Forecast the (stages, items) popularity m after each stage t: m_t + drift * (m_t - m_t-1).
+
+    No forecast falls below the popularity of an item without clicks.
+    """
     change = np.diff(popularity, axis=0, prepend=popularity[:1])
-    return np.maximum(popularity + drift * change, popularity.min(1, keepdims=True))
+    return np.maximum(popularity + drift * change, popularity.min(axis=1, keepdims=True))
 
 
-class PDAAdapter(_ScaledAdapter):
-    def __init__(self, config: Any, dataset: Any) -> None:
+class PDAAdapter(_ScaledMFAdapter):
+    """(elu(p_u . q_i) + 1) * (the item's popularity in the row's stage) ** popularity_power"""
+
+    def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
-        ends, popularity = stage_popularity(dataset.training_set.events, self.settings.stages)
-        self.register_buffer("ends", torch.from_numpy(ends))
-        self.register_buffer("popularity", torch.from_numpy(popularity).float())
+        popularity = stage_popularity(dataset.training_set.events, self.settings.stages)
+        self.register_buffer("ends", torch.from_numpy(popularity.times))
+        self.register_buffer("popularity", torch.from_numpy(popularity.values).float())
 
     def score_at(self, user: Tensor, item: Tensor, time: Tensor) -> Tensor:
         stage = torch.searchsorted(self.ends, time).clamp(max=len(self.ends) - 1)
-        factor = self.popularity[stage, item] ** self.settings.popularity_power
-        return (elu(self.product(user, item)) + 1) * factor
+        multiplier = self.popularity[stage, item] ** self.settings.popularity_power
+        return (elu(self.dot_product(user, item)) + 1) * multiplier
 
-    def forecast(self) -> tuple[Floats, Floats]:
+    def forecast(self) -> Snapshots:
         coming = next_popularity(self.popularity.cpu().numpy(), self.settings.popularity_drift)
-        return self.ends.cpu().numpy(), coming**self.settings.popularity_power
+        return Snapshots(self.ends.cpu().numpy(), coming**self.settings.popularity_power)
 
 
 class RecentClicks:
-    """An item's clicks before any time, each counted as 2 ** -(time since / half_life).
+    """Counts an item's clicks before any time, each as 2 ** -(time since / half_life).
 
-    Items lie on one axis, so far apart that each has forgotten the last, and one search serves all.
+    All clicks lie on one axis, in units of log decay, ordered by item and then by time. The items
+    lie so far apart that none keeps anything of the one before. So one running sum and one binary
+    search serve all items.
     """
 
     def __init__(self, events: Events, half_life: float) -> None:
-        self._start, self._rate = events.time[0], math.log(2) / half_life
-        self._gap = events.span * self._rate + _FORGOTTEN
-        self._places = np.r_[-np.inf, np.sort(self._place(events.item, events.time))]
-        self._log_sums = np.logaddexp.accumulate(self._places)
+        self._start_time = events.time[0]
+        self._decay_rate = math.log(2) / half_life
+        self._item_spacing = events.span * self._decay_rate + _LOG_DECAY_BETWEEN_ITEMS
+        click_coordinates = np.sort(self._coordinate(events.item, events.time))
+        self._coordinates = np.concatenate([[-np.inf], click_coordinates])
+        self._log_running_sums = np.logaddexp.accumulate(self._coordinates)
 
-    def before(self, item: Any, time: Floats) -> Floats:
-        place = self._place(item, time)
-        return np.exp(self._log_sums[self._places.searchsorted(place) - 1] - place)
+    def before(self, item: Ints, time: Floats) -> Floats:
+        """Return each item's decayed count of the clicks that came strictly before its time."""
+        coordinate = self._coordinate(item, time)
+        previous_click = self._coordinates.searchsorted(coordinate) - 1
+        return np.exp(self._log_running_sums[previous_click] - coordinate)
 
-    def _place(self, item: Any, time: Floats) -> Floats:
-        return item * self._gap + (time - self._start) * self._rate
+    def _coordinate(self, item: Ints, time: Floats) -> Floats:
+        """Return where an item at a time lies on the axis that all clicks share."""
+        return item * self._item_spacing + (time - self._start_time) * self._decay_rate
 
 
-class TIDEAdapter(_ScaledAdapter):
-    def __init__(self, config: Any, dataset: Any) -> None:
+class TIDEAdapter(_ScaledMFAdapter):
+    """softplus(p_u . q_i) * tanh(quality_i + beta_i * the item's recent clicks)"""
+
+    def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
         data = dataset.training_set
         events = replace(data.events, weight=None)
         half_life = half_life_in(self.settings) or best_half_life(events, data.horizon)
-        half_life = min(half_life, _LONGEST_HALF_LIFE * (events.span or 1))
-        self._recent, self._moments = RecentClicks(events, half_life), snapshot_times(events)
-        self._unit = self._recent.before(events.item, events.time).mean() + 1
-        is_served = bool(self.settings.conformity and events.span)
-        self._counts = decayed_counts(events, half_life, self._moments) * is_served
-        self.quality, self.beta = (
-            torch.nn.Parameter(torch.full((self.n_items,), math.log(math.expm1(start))))
-            for start in (self.settings.initial_quality, 1.0)
-        )
+        half_life = min(half_life, _MAX_HALF_LIFE_IN_SPANS * (events.span or 1))
+        self._recent_clicks = RecentClicks(events, half_life)
+        self._typical_count = self._recent_clicks.before(events.item, events.time).mean() + 1
+        self._snapshot_times = snapshot_times(events)
+        self._snapshot_counts = decayed_counts(events, half_life, self._snapshot_times)
+        if not (self.settings.conformity and events.span):  # Lists then rank by quality alone.
+            self._snapshot_counts = np.zeros_like(self._snapshot_counts)
+        self.quality = self._softplus_parameter(self.settings.initial_quality)
+        self.beta = self._softplus_parameter(1.0)
 
-    def appeal(self, item: Tensor, recent: Floats) -> Tensor:
-        conformity = softplus(take(self.beta, item)) * self.beta.new_tensor(recent / self._unit)
-        return (softplus(take(self.quality, item)) + conformity).tanh()
+    def _softplus_parameter(self, start: float) -> torch.nn.Parameter:
+        """Return a parameter for each item whose softplus is `start`."""
+        return torch.nn.Parameter(torch.full((self.n_items,), math.log(math.expm1(start))))
+
+    def appeal(self, item: Tensor, recent_clicks: Floats) -> Tensor:
+        """Return tanh(quality + conformity), where conformity grows with the recent clicks."""
+        relative_clicks = self.beta.new_tensor(recent_clicks / self._typical_count)
+        conformity = softplus(take_rows(self.beta, item)) * relative_clicks
+        return (softplus(take_rows(self.quality, item)) + conformity).tanh()
 
     def score_at(self, user: Tensor, item: Tensor, time: Tensor) -> Tensor:
-        recent = self._recent.before(item.cpu().numpy(), time.cpu().numpy())
-        return softplus(self.product(user, item)) * self.appeal(item, recent)
+        recent_clicks = self._recent_clicks.before(item.cpu().numpy(), time.cpu().numpy())
+        return softplus(self.dot_product(user, item)) * self.appeal(item, recent_clicks)
 
-    def forecast(self) -> tuple[Floats, Floats]:
+    def forecast(self) -> Snapshots:
         items = torch.arange(self.n_items, device=self.beta.device)
-        return self._moments, self.appeal(items, self._counts).cpu().numpy()
+        appeal = self.appeal(items, self._snapshot_counts)
+        return Snapshots(self._snapshot_times, appeal.cpu().numpy())

@@ -8,18 +8,14 @@ from recbole.model.abstract_recommender import AbstractRecommender
 from recbole.utils import InputType, ModelType
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.dancer.rating_models import weighted_baselines
-from recbole_dancer.dancer.rating_models.factors import FactorModel
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import MODELS, Model, describe_model_class
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.models.search_space import Power, SearchSpace, grids
 from recbole_dancer.models.training_set import LossProperties
-from recbole_dancer.plugin.models import click_baselines as click_adapters
-from recbole_dancer.plugin.models import weighted_baselines as weighted_adapters
 from recbole_dancer.plugin.models.adapter import ArrayAdapter
+from recbole_dancer.plugin.models.classes import adapter_of, is_unchanged_adapter
 from recbole_dancer.plugin.models.declarations import Declared, own_keys_of
-from recbole_dancer.plugin.models.factors import FactorAdapter
 from recbole_dancer.plugin.models.stock import (
     GRADIENT_STAGES,
     STOCK_MODELS,
@@ -28,23 +24,9 @@ from recbole_dancer.plugin.models.stock import (
     sequence_defaults,
     stock_class_named,
 )
-from recbole_dancer.rankers import click_baselines
 from recbole_dancer.settings import Settings
 from recbole_dancer.training.known_names import keys_in_source
 from recbole_dancer.training.spec import ModelRef
-
-_ADAPTERS: dict[type, type] = {
-    Model: ArrayAdapter,
-    FactorModel: FactorAdapter,
-    weighted_baselines.IPS: weighted_adapters.IPSAdapter,
-    weighted_baselines.SNIPS: weighted_adapters.SNIPSAdapter,
-    weighted_baselines.DRJL: weighted_adapters.JointAdapter,
-    weighted_baselines.MRDR: weighted_adapters.MoreRobustAdapter,
-    weighted_baselines.StableDR: weighted_adapters.StableAdapter,
-    click_baselines.RelMF: click_adapters.RelevanceAdapter,
-    click_baselines.PDA: click_adapters.PDAAdapter,
-    click_baselines.TIDE: click_adapters.TIDEAdapter,
-}
 
 # For a user's class whose loss applies the weights itself.
 _WEIGHTED_DEFAULTS = {"debias": "dancer", "weight_power": 1.0}
@@ -219,28 +201,3 @@ def _check_loss_is_called(description: ModelDescription, settings: Settings) -> 
             f"{description.name} defines calculate_loss, which only a factor model under "
             "solver=adam would call."
         )
-
-
-def is_unchanged_adapter(model: type) -> bool:
-    """Return whether this is the RecBole class of one of our models, and not a subclass of it."""
-    return "array_class" in vars(model)
-
-
-def adapter_of(model: Any) -> Any:
-    """Return the RecBole class of one of our models."""
-    return _make_adapter(model)
-
-
-@functools.cache
-def _make_adapter(model: Any) -> Any:
-    base = next(_ADAPTERS[ancestor] for ancestor in model.__mro__ if ancestor in _ADAPTERS)
-    members = {"array_class": model, "__module__": __name__, "__doc__": model.__doc__}
-    return type(model.name, (base,), members)
-
-
-def __getattr__(name: str) -> type:
-    """Let pickle find the classes that `adapter_of` makes."""
-    model = MODELS.find(name)
-    if model is None:
-        raise AttributeError(name)
-    return adapter_of(model)

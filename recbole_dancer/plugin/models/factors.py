@@ -1,10 +1,16 @@
-"""The factor models as torch parameters, so that Adam can train them, for ratings or clicks."""
+"""The paper's factor models as RecBole models, for ratings or for clicks.
+
+Their parameters are torch tensors, which either Adam or the ALS solver fills in. The score
+functions are in `dancer/scores.py`, and serve both.
+"""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
+from recbole.config import Config
 from recbole.data.interaction import Interaction
+from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from recbole_dancer.arrays import Array, Floats
@@ -12,97 +18,135 @@ from recbole_dancer.dancer import scores
 from recbole_dancer.dancer.rating_models.factors import FactorModel
 from recbole_dancer.models.training_set import TrainingSet
 from recbole_dancer.plugin.data import fields
-from recbole_dancer.plugin.models.adapter import ArrayAdapter
+from recbole_dancer.plugin.models.adapter import ArrayAdapter, Penalty
 
 
-def take(table: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-    return table.index_select(0, rows)  # unlike indexing, on a CPU its gradient is deterministic
+class Cells(NamedTuple):
+    """Parallel index tensors of (user, item, age bin) cells."""
+
+    user: Tensor
+    item: Tensor
+    age: Tensor
+
+
+def take_rows(table: Tensor, rows: Tensor) -> Tensor:
+    """Return `table[rows]`. Unlike indexing, this has a deterministic gradient on a CPU."""
+    return table.index_select(0, rows)
 
 
 class FactorAdapter(ArrayAdapter):
+    """The RecBole class behind MF, TMF, TTF, TTF++ and TMTF."""
+
     array_class: ClassVar[type[FactorModel]]
 
-    def __init__(self, config: Any, dataset: Any) -> None:
+    def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
+        self.RATING = config["RATING_FIELD"]
+        self.LABEL = config["LABEL_FIELD"]
         self.form = self.array_class.form
-        self.RATING, self.LABEL = config["RATING_FIELD"], config["LABEL_FIELD"]
-        self.pairwise = self.settings.loss_type == "BPR"
-        self.by_gradient = self.settings.solver != "als"
-        theta = self.array_class.start(dataset.training_set, self.settings, bool(self.scale))
-        self._names, self.logistic_loss = list(theta), "logistic" in theta
-        for name, values in theta.items():
+        self.trains_by_gradient = self.settings.solver != "als"
+        initial = self.array_class.start(dataset.training_set, self.settings, bool(self.scale))
+        self.uses_log_loss = "logistic" in initial
+        self._theta_names = list(initial)
+        for name, values in initial.items():
             if name in self.form.learned:
                 self.register_parameter(name, torch.nn.Parameter(torch.from_numpy(values)))
             else:
                 self.register_buffer(name, torch.from_numpy(values))
         self.register_buffer("age_correction", torch.zeros_like(self.age_offsets.detach()))
 
-    def epochs(self, data: TrainingSet) -> Iterator[float]:
-        solving = self.array_class(self.arrays())
-        self.age_correction.zero_()  # its state has the correction in the offsets
-        for loss in solving.epochs(data, self.settings):
-            self.assign(solving.state)
-            yield loss
+    def calculate_loss(self, interaction: Interaction) -> Tensor:
+        """Return the batch's mean weighted loss (Equations 3, 4 and 8), without the penalty."""
+        if self.scale is not None:
+            predicted = self.raw_scores(self.cells_of(interaction))
+            error = self.error(predicted, interaction[self.RATING])
+            return (interaction[fields.WEIGHT] * error).mean()
+        if self.settings.loss_type == "BPR":
+            return self._pairwise_click_loss(interaction)
+        return self._pointwise_click_loss(interaction)
 
-    def theta(self, corrected: bool = False) -> dict[str, torch.Tensor]:
-        """The age correction shifts predictions; training never sees it."""
-        theta = {name: getattr(self, name) for name in self._names}
-        if corrected:
+    def _pairwise_click_loss(self, interaction: Interaction) -> Tensor:
+        """Return the weighted BPR loss. A negative sample that did not exist yet is ignored."""
+        negative = interaction[self.NEG_ITEM_ID]
+        existed = self.birth[negative] <= self.time_of(interaction)
+        negative_score = self._scores_at_row_time(interaction, negative)
+        positive_score = self._scores_at_row_time(interaction, interaction[self.ITEM_ID])
+        weight = interaction[fields.WEIGHT] * existed
+        return (weight * softplus(negative_score - positive_score)).mean()
+
+    def _pointwise_click_loss(self, interaction: Interaction) -> Tensor:
+        """Return the log loss. Clicks are weighted, and negatives count 1 if they existed then."""
+        item = interaction[self.ITEM_ID]
+        label = interaction[self.LABEL]
+        existed = self.birth[item] <= self.time_of(interaction)
+        weight = torch.where(label > 0, interaction[fields.WEIGHT], existed.float())
+        score = self._scores_at_row_time(interaction, item)
+        return binary_cross_entropy_with_logits(score, label, weight)
+
+    def _scores_at_row_time(self, interaction: Interaction, item: Tensor) -> Tensor:
+        """Score one item for each row's user, at the age that the item had at the row's time."""
+        age = self.age_bin(item, self.time_of(interaction))
+        return self.raw_scores(Cells(interaction[self.USER_ID], item, age))
+
+    def error(self, score: Tensor, rating: Tensor) -> Tensor:
+        """Return each row's squared error, or on labels its log loss."""
+        if self.uses_log_loss:
+            return softplus(score) - rating * score
+        return (score - rating).square()
+
+    def penalties(self) -> list[Penalty]:
+        """Return the L2 penalties of Equation 11, which spare the global offset."""
+        return self.penalties_on(self.theta(), self.settings.reg_weight, self.settings.offset_reg)
+
+    def penalties_on(
+        self, theta: Mapping[str, Tensor], factor_reg: float, offset_reg: float
+    ) -> list[Penalty]:
+        """Return one L2 penalty for the factors among these parameters, and one for the offsets."""
+        scale = scores.LOG_LOSS_SCALE if self.uses_log_loss else 1
+        factors = [theta[name] for name in self.form.learned if name.endswith("factors")]
+        offsets = [theta[name] for name in self.form.learned if name.endswith("offsets")]
+        return [Penalty(factors, factor_reg / scale), Penalty(offsets, offset_reg / scale)]
+
+    def cells_of(self, interaction: Interaction) -> Cells:
+        """Return the user, the item and the age bin of each row of a batch."""
+        return Cells(
+            interaction[self.USER_ID], interaction[self.ITEM_ID], interaction[fields.AGE_BIN]
+        )
+
+    def raw_scores(self, cells: Cells, theta: Mapping[str, Tensor] | None = None) -> Tensor:
+        """Score cells as training does, with no sigmoid and no age correction.
+
+        `theta` replaces the model's own parameters.
+        """
+        if theta is None:
+            theta = self.theta()
+        return scores.score(self.form, theta, cells.user, cells.item, cells.age, take_rows)
+
+    def score_rows(self, user: Tensor, item: Tensor, age: Tensor, time: Tensor) -> Tensor:
+        theta = self.theta(with_age_correction=True)
+        return scores.finished(theta, self.raw_scores(Cells(user, item, age), theta), user, item)
+
+    def theta(self, with_age_correction: bool = False) -> dict[str, Tensor]:
+        """Return the model's tensors by name. Predictions get the age correction; losses do not."""
+        theta = {name: getattr(self, name) for name in self._theta_names}
+        if with_age_correction:
             theta["age_offsets"] = theta["age_offsets"] + self.age_correction
         return theta
 
+    def epochs(self, data: TrainingSet) -> Iterator[float]:
+        """Run ALS from the current parameters, copy each sweep's result in, and yield its loss."""
+        als_model = self.array_class(self.arrays())
+        self.age_correction.zero_()  # The solver's age offsets will include the correction.
+        for loss in als_model.epochs(data, self.settings):
+            self.assign(als_model.state)
+            yield loss
+
     def arrays(self) -> dict[str, Array]:
-        return {k: v.detach().cpu().numpy().copy() for k, v in self.theta(corrected=True).items()}
+        theta = self.theta(with_age_correction=True)
+        return {name: values.detach().cpu().numpy().copy() for name, values in theta.items()}
 
     @torch.no_grad()
     def assign(self, arrays: Mapping[str, Floats]) -> None:
+        """Copy these arrays into the model's tensors of the same names."""
         for name, values in arrays.items():
             getattr(self, name).copy_(torch.from_numpy(values))
-
-    def error(self, score: torch.Tensor, rating: torch.Tensor) -> torch.Tensor:
-        """Each row's squared error, or on labels its log loss."""
-        return softplus(score) - rating * score if self.logistic_loss else (score - rating).square()
-
-    def penalties(self) -> list[tuple[list[torch.Tensor], float]]:
-        """Equation 11's, which spares the global offset."""
-        return self.penalised(self.theta(), self.settings.reg_weight, self.settings.offset_reg)
-
-    def penalised(
-        self, theta: Mapping[str, torch.Tensor], reg: float, offset_reg: float
-    ) -> list[tuple[list[torch.Tensor], float]]:
-        scale = scores.LOG_LOSS_SCALE if self.logistic_loss else 1
-        return [
-            ([theta[name] for name in self.form.learned if name.endswith(kind)], weight / scale)
-            for kind, weight in (("factors", reg), ("offsets", offset_reg))
-        ]
-
-    def calculate_loss(self, interaction: Interaction) -> torch.Tensor:
-        """The batch's mean weighted loss (Equations 3, 4 and 8). The trainer adds the penalty."""
-        user, item = interaction[self.USER_ID], interaction[self.ITEM_ID]
-        weight, theta = interaction[fields.WEIGHT], self.theta()
-        if self.scale is not None:
-            predicted = scores.score(
-                self.form, theta, user, item, interaction[fields.AGE_BIN], take
-            )
-            return (weight * self.error(predicted, interaction[self.RATING])).mean()
-        time = self.time_of(interaction)
-
-        def score(items: torch.Tensor) -> torch.Tensor:
-            return scores.score(self.form, theta, user, items, self.age_bin(items, time), take)
-
-        # A sampled item that did not exist yet says nothing against it.
-        if self.pairwise:
-            other = interaction[self.NEG_ITEM_ID]
-            return (
-                weight * (self.birth[other] <= time) * softplus(score(other) - score(item))
-            ).mean()
-        clicked = interaction[self.LABEL]
-        weight = torch.where(clicked > 0, weight, (self.birth[item] <= time).float())
-        return binary_cross_entropy_with_logits(score(item), clicked, weight)
-
-    def score_rows(
-        self, user: torch.Tensor, item: torch.Tensor, age: torch.Tensor, time: torch.Tensor
-    ) -> torch.Tensor:
-        theta = self.theta(corrected=True)
-        values = scores.score(self.form, theta, user, item, age, take)
-        return scores.finished(theta, values, user, item)

@@ -1,138 +1,200 @@
-"""The losses of IPS, SNIPS, DR-JL, MRDR and StableDR; see docs/methods/baselines.md.
+"""The losses of IPS, SNIPS, DR-JL, MRDR and StableDR. docs/methods/baselines.md has the sources.
 
-`e` is a row's error, `guessed` the imputed error, and `p` the propensity. Each loss is a mean over
-all cells, estimated from a batch of rows, and `density` is the share of the cells that has a row.
+Each loss is a mean over all (user, item, age bin) cells, estimated from a batch of observed rows.
+`density` is the share of the cells that has a row. An imputed error is the error of a prediction
+against the rating that a second model imputes.
 """
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from recbole.config import Config
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
-from recbole_dancer.dancer import scores
 from recbole_dancer.plugin.data import fields
-from recbole_dancer.plugin.models.factors import FactorAdapter, take
+from recbole_dancer.plugin.models.adapter import Penalty
+from recbole_dancer.plugin.models.factors import Cells, FactorAdapter
 
-_CELLS_PER_ROW = 16  # in the pool from which batches of cells are drawn
-_CELLS_PER_BATCH_ROW = 4
+_POOL_CELLS_PER_ROW = 16  # In the pool from which each batch's cells are drawn.
+_BATCH_CELLS_PER_ROW = 4
+_IMPUTATION_REG_FOR_LOG_LOSS = 3.0
+_IMPUTATION_REG_FOR_SQUARED_ERROR = 30.0
+_MAX_LOG_TILT = 10  # Keeps StableDR's adjusted propensities finite.
 
 
-def ips(e: Tensor, p: Tensor, density: float) -> Tensor:
-    return density * (e / p).mean()
+def ips(error: Tensor, propensity: Tensor, density: float) -> Tensor:
+    """Return the inverse-propensity estimate of the mean error over all cells."""
+    return density * (error / propensity).mean()
 
 
-def snips(e: Tensor, p: Tensor) -> Tensor:
-    return (e / p).sum() / (1 / p).sum()
+def snips(error: Tensor, propensity: Tensor) -> Tensor:
+    """Return the self-normalised estimate: the mean error under the weights 1 / propensity."""
+    return (error / propensity).sum() / (1 / propensity).sum()
 
 
 def doubly_robust(
-    e: Tensor, guessed: Tensor, guessed_anywhere: Tensor, p: Tensor, density: float
+    error: Tensor,
+    imputed_error: Tensor,
+    imputed_cell_error: Tensor,
+    propensity: Tensor,
+    density: float,
 ) -> Tensor:
-    return guessed_anywhere.mean() + ips(e - guessed, p, density)
+    """Return the mean imputed error of random cells, corrected by IPS on the observed rows."""
+    return imputed_cell_error.mean() + ips(error - imputed_error, propensity, density)
 
 
-def joint_imputation(e: Tensor, guessed: Tensor, p: Tensor, density: float) -> Tensor:
-    return ips((guessed - e).square(), p, density)
+def joint_imputation(
+    error: Tensor, imputed_error: Tensor, propensity: Tensor, density: float
+) -> Tensor:
+    """Return DR-JL's loss for the imputation model: the squared miss of the imputed error."""
+    return ips((imputed_error - error).square(), propensity, density)
 
 
-def more_robust_imputation(e: Tensor, guessed: Tensor, p: Tensor, density: float) -> Tensor:
-    """The part of the variance that the imputation controls, times `density` to keep its scale."""
-    return density * ips((1 - p) / p * (guessed - e).square(), p, density)
+def more_robust_imputation(
+    error: Tensor, imputed_error: Tensor, propensity: Tensor, density: float
+) -> Tensor:
+    """Return MRDR's loss for the imputation model.
 
-
-def stabilising(moved: Tensor, p: Tensor, excess: Tensor, weight: float) -> Tensor:
-    """How far the `moved` propensities are from `p`, and from balancing the imputed error.
-
-    `excess` is each row's imputed error less the mean of all cells'. The constraint is that its
-    inverse-propensity weighted sum be 0.
+    It is the part of the doubly robust estimate's variance that the imputation controls, times
+    `density` to keep its scale.
     """
-    divergence = snips((p / moved).log(), moved) - snips(p / moved, p).log()  # of their weights
-    return divergence + weight * snips(excess, moved).square()
+    variance = (1 - propensity) / propensity * (imputed_error - error).square()
+    return density * ips(variance, propensity, density)
 
 
-class _WeightedAdapter(FactorAdapter):
-    def __init__(self, config: Any, dataset: Any) -> None:
+def stabilising(adjusted: Tensor, propensity: Tensor, excess: Tensor, weight: float) -> Tensor:
+    """Return StableDR's loss for its `adjusted` propensities.
+
+    `excess` is each row's imputed error less the mean over all cells. The loss is the divergence
+    of the adjusted weights from the original ones, plus `weight` times the squared violation of
+    the constraint that the weighted mean of `excess` be 0.
+    """
+    mean_log_ratio = snips((propensity / adjusted).log(), adjusted)
+    divergence = mean_log_ratio - snips(propensity / adjusted, propensity).log()
+    return divergence + weight * snips(excess, adjusted).square()
+
+
+class _CellPool(NamedTuple):
+    """A uniform sample of all cells, and the constants that relate it to the observed rows."""
+
+    cells: Tensor  # (3, n): the user, the item and the age bin.
+    density: float
+    propensity_scale: float  # A row's propensity times its `train_weight`.
+
+
+class _ObservedRows(NamedTuple):
+    cells: Cells
+    rating: Tensor
+    propensity: Tensor
+
+
+class _PropensityAdapter(FactorAdapter):
+    """MF under a loss that needs each row's propensity itself, and not only its relative weight."""
+
+    def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
-        self._data = dataset.training_set
+        self._training_set = dataset.training_set
 
     @cached_property
-    def cells(self) -> tuple[Tensor, float, float]:
-        """Sampled (user, item, age); the density; and p times a row's `train_weight`."""
-        drawn = self._data.sampled_cells(_CELLS_PER_ROW)
-        columns = [torch.from_numpy(own).long() for own in (drawn.user, drawn.item, drawn.age)]
-        density = 1 / drawn.cells_per_row
-        return torch.stack(columns).to(self.device), density, density / self._data.weight_over_cells
+    def pool(self) -> _CellPool:
+        """The sampled cells. They are drawn only for training, and not for a loaded model."""
+        sample = self._training_set.sampled_cells(_POOL_CELLS_PER_ROW)
+        columns = [torch.from_numpy(ids).long() for ids in (sample.user, sample.item, sample.age)]
+        density = 1 / sample.cells_per_row
+        propensity_scale = density / self._training_set.weight_over_cells
+        return _CellPool(torch.stack(columns).to(self.device), density, propensity_scale)
 
-    def batch(self, interaction: Interaction) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
-        """The rows, their ratings and their propensities."""
-        rows = tuple(interaction[field] for field in (self.USER_ID, self.ITEM_ID, fields.AGE_BIN))
-        return rows, interaction[self.RATING], self.cells[2] / interaction[fields.WEIGHT]
-
-    def scores_of(self, rows: Any, theta: Any = None) -> Tensor:
-        user, item, age = rows
-        return scores.score(self.form, theta or self.theta(), user, item, age, take)
+    def observed_rows(self, interaction: Interaction) -> _ObservedRows:
+        """Return a batch's cells, its ratings, and the propensities that its weights stand for."""
+        propensity = self.pool.propensity_scale / interaction[fields.WEIGHT]
+        return _ObservedRows(self.cells_of(interaction), interaction[self.RATING], propensity)
 
 
-class IPSAdapter(_WeightedAdapter):
+class IPSAdapter(_PropensityAdapter):
     def calculate_loss(self, interaction: Interaction) -> Tensor:
-        rows, rating, p = self.batch(interaction)
-        return ips(self.error(self.scores_of(rows), rating), p, self.cells[1])
+        rows = self.observed_rows(interaction)
+        error = self.error(self.raw_scores(rows.cells), rows.rating)
+        return ips(error, rows.propensity, self.pool.density)
 
 
-class SNIPSAdapter(_WeightedAdapter):
+class SNIPSAdapter(_PropensityAdapter):
     def calculate_loss(self, interaction: Interaction) -> Tensor:
-        rows, rating, p = self.batch(interaction)
-        return snips(self.error(self.scores_of(rows), rating), p)
+        rows = self.observed_rows(interaction)
+        error = self.error(self.raw_scores(rows.cells), rows.rating)
+        return snips(error, rows.propensity)
 
 
-class JointAdapter(_WeightedAdapter):
-    """A second MF imputes. Each model's loss holds the other fixed, so one step serves both."""
+class DRJLAdapter(_PropensityAdapter):
+    """MF with a second MF that imputes ratings, and learns beside it."""
 
     imputation_loss = staticmethod(joint_imputation)
 
-    def __init__(self, config: Any, dataset: Any) -> None:
+    def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
         start = {name: getattr(self, name).detach().clone() for name in self.form.learned}
-        start["item_factors"] *= -1  # or its first guesses would be the predictions
+        start["item_factors"] *= -1  # Otherwise its first imputations would be the predictions.
         self.imputer = torch.nn.ParameterDict(start)
 
-    def penalties(self) -> list[tuple[list[Tensor], float]]:
-        if (reg := self.settings.imputation_reg_weight) is None:
-            reg = 3.0 if self.logistic_loss else 30.0
-        return super().penalties() + self.penalised(dict(self.imputer), reg, reg)
+    def penalties(self) -> list[Penalty]:
+        """Return the penalties of the prediction model, and then those of the imputation model."""
+        reg_weight = self.settings.imputation_reg_weight
+        if reg_weight is None and self.uses_log_loss:
+            reg_weight = _IMPUTATION_REG_FOR_LOG_LOSS
+        elif reg_weight is None:
+            reg_weight = _IMPUTATION_REG_FOR_SQUARED_ERROR
+        return super().penalties() + self.penalties_on(dict(self.imputer), reg_weight, reg_weight)
 
-    def imputed(self, rows: Any) -> Tensor:
-        values = self.scores_of(rows, {**self.theta(), **self.imputer})
-        return values.sigmoid() if self.logistic_loss else values
+    def impute(self, cells: Cells) -> Tensor:
+        """Return the imputation model's rating, or on labels its probability, for each cell."""
+        scores = self.raw_scores(cells, {**self.theta(), **self.imputer})
+        return scores.sigmoid() if self.uses_log_loss else scores
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
-        (rows, rating, p), (pool, density, _) = self.batch(interaction), self.cells
-        cells = pool[:, torch.randint(pool.shape[1], (_CELLS_PER_BATCH_ROW * len(p),))]
-        score, guess = self.scores_of(rows), self.imputed(rows)
-        e, guessed = self.error(score, rating), self.error(score, guess.detach())
-        anywhere = self.error(self.scores_of(cells), self.imputed(cells).detach())
-        imputing = self.imputation_loss(e.detach(), self.error(score.detach(), guess), p, density)
-        return imputing + self.prediction_loss(e, guessed, anywhere, p)
+        """Return the sum of both models' losses. Each holds the other fixed, so one step serves."""
+        rows = self.observed_rows(interaction)
+        n_cells = _BATCH_CELLS_PER_ROW * len(rows.rating)
+        drawn = torch.randint(self.pool.cells.shape[1], (n_cells,))
+        random_cells = Cells(*self.pool.cells[:, drawn])
 
-    def prediction_loss(self, e: Tensor, guessed: Tensor, anywhere: Tensor, p: Tensor) -> Tensor:
-        return doubly_robust(e, guessed, anywhere, p, self.cells[1])
+        score = self.raw_scores(rows.cells)
+        imputed = self.impute(rows.cells)
+        error = self.error(score, rows.rating)
+        imputed_error = self.error(score, imputed.detach())
+        imputed_cell_error = self.error(
+            self.raw_scores(random_cells), self.impute(random_cells).detach()
+        )
+        imputation_loss = self.imputation_loss(
+            error.detach(), self.error(score.detach(), imputed), rows.propensity, self.pool.density
+        )
+        return imputation_loss + self.prediction_loss(
+            error, imputed_error, imputed_cell_error, rows.propensity
+        )
+
+    def prediction_loss(
+        self, error: Tensor, imputed_error: Tensor, imputed_cell_error: Tensor, propensity: Tensor
+    ) -> Tensor:
+        density = self.pool.density
+        return doubly_robust(error, imputed_error, imputed_cell_error, propensity, density)
 
 
-class MoreRobustAdapter(JointAdapter):
+class MRDRAdapter(DRJLAdapter):
     imputation_loss = staticmethod(more_robust_imputation)
 
 
-class StableAdapter(JointAdapter):
-    """The propensities may come from any estimator, so what it learns is a tilt of them."""
+class StableDRAdapter(DRJLAdapter):
+    """The propensities may come from any estimator, so it learns only one number to tilt them."""
 
-    def __init__(self, config: Any, dataset: Any) -> None:
+    def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
         self.tilt = torch.nn.Parameter(torch.zeros(1))
 
-    def prediction_loss(self, e: Tensor, guessed: Tensor, anywhere: Tensor, p: Tensor) -> Tensor:
-        excess = (guessed - anywhere.mean()).detach()
-        moved = p * (self.tilt * excess).clamp(-10, 10).exp()
-        stability = stabilising(moved, p, excess, self.settings.stability_weight)
-        return stability + snips(e, moved.detach())
+    def prediction_loss(
+        self, error: Tensor, imputed_error: Tensor, imputed_cell_error: Tensor, propensity: Tensor
+    ) -> Tensor:
+        """Return the SNIPS loss under tilted propensities, plus the loss that trains the tilt."""
+        excess = (imputed_error - imputed_cell_error.mean()).detach()
+        adjusted = propensity * (self.tilt * excess).clamp(-_MAX_LOG_TILT, _MAX_LOG_TILT).exp()
+        tilt_loss = stabilising(adjusted, propensity, excess, self.settings.stability_weight)
+        return tilt_loss + snips(error, adjusted.detach())

@@ -47,6 +47,7 @@ _FORMER_CLASS_NAMES = {"TAvg": "T-Avg", "TTFPlusPlus": "TTF++"}
 
 
 def apply() -> None:
+    """Install the repairs to RecBole's trainer and to its functions that unpickle."""
     torch_with_full_load = overlay(torch, load=load_checkpoint)
     for module in _CHECKPOINT_READERS:
         vars(importlib.import_module(module))["torch"] = torch_with_full_load

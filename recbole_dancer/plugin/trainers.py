@@ -1,0 +1,269 @@
+"""The trainers that RecBole gets when the plugin is active. All use this package's evaluator."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from recbole.config import Config
+from recbole.data.interaction import Interaction
+from recbole.trainer import Trainer
+
+from recbole_dancer.data.splits import Part
+from recbole_dancer.errors import DivergedError, SettingsError
+from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
+from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.plugin.config_keys import ONLY_ADDS_METRICS
+from recbole_dancer.plugin.configuration import ADDED_METRICS, RunConfig, is_active, settings_of
+from recbole_dancer.plugin.data import fields
+from recbole_dancer.plugin.data.loaders import TrainingLoader
+from recbole_dancer.plugin.fitting.recbole_model import model_of
+from recbole_dancer.plugin.models.adapter import ArrayAdapter
+from recbole_dancer.plugin.models.descriptions import describe
+from recbole_dancer.plugin.patching import specialise
+from recbole_dancer.plugin.repairs.checkpoints import load_checkpoint
+from recbole_dancer.plugin.stock_metrics import stock_metric
+from recbole_dancer.training.fit import Evaluation, Fit
+
+
+def attach() -> None:
+    specialise(Trainer, _choose_trainer)
+
+
+def _choose_trainer(
+    called: Any, config: Config | None = None, model: Any = None, *_: Any, **__: Any
+) -> type:
+    """Return the trainer class to instantiate in place of the one that RecBole has `called`."""
+    if not is_active(config) or issubclass(called, DancerTrainer):
+        return called
+    ours: type = DancerTrainer
+    if isinstance(model, ArrayAdapter):
+        ours = GradientTrainer if model.trains_by_gradient else SolverTrainer
+    return _mix_trainers(ours, called)
+
+
+@functools.cache
+def _mix_trainers(ours: type, stock: type) -> type:
+    """Return a trainer class that has our methods ahead of those of a model's special trainer."""
+    return ours if stock is Trainer else type(stock.__name__, (ours, stock), {})
+
+
+class _MemoryCheckpoint(NamedTuple):
+    state_dict: dict[str, torch.Tensor]
+    other_parameter: dict[str, Any]
+
+
+class _NullWriter:
+    """Stands in for a TensorBoard writer, and ignores every call."""
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *_, **__: None
+
+
+class DancerTrainer(Trainer):
+    """Adds our evaluator to whichever trainer RecBole picks for the model.
+
+    In this package's own runs it writes no files, and keeps its best checkpoint in memory.
+    """
+
+    def __init__(self, config: Config, model: Any) -> None:
+        self.settings = settings_of(config)
+        self._is_in_memory = isinstance(config, RunConfig)
+        self._best_checkpoint: _MemoryCheckpoint | None = None
+        self._fit: Fit | None = None
+        # RecBole builds its own evaluator here, which must not see the metrics that we add.
+        all_metrics = config["metrics"]
+        config["metrics"] = [name for name in all_metrics if name.lower() not in ADDED_METRICS]
+        super().__init__(config, model)
+        config["metrics"] = all_metrics
+        if self._is_in_memory:
+            self.tensorboard = _NullWriter()
+
+    def fit(self, *args: Any, **kwargs: Any) -> tuple[float, dict[str, float] | None]:
+        """Train, and return the best epoch's `valid_metric` and all of its validation metrics.
+
+        RecBole would return the score that early stopping watched, which may be the unweighted one.
+        """
+        score, metrics = super().fit(*args, **kwargs)
+        if metrics:
+            score = metrics.get(self.valid_metric, score)
+        return score, metrics
+
+    def evaluate(
+        self,
+        eval_data: Any,
+        load_best_model: bool = True,
+        model_file: str | None = None,
+        show_progress: bool = False,
+    ) -> dict[str, float] | None:
+        """Return each metric with the ends of its interval, and the effective sample size."""
+        if not eval_data:
+            return None
+        recbole_metrics = {}
+        if self.config[ONLY_ADDS_METRICS]:
+            recbole_metrics = super().evaluate(
+                eval_data, load_best_model, model_file, show_progress
+            )
+        elif load_best_model:
+            saved = load_checkpoint(model_file or self.saved_model_file, map_location=self.device)
+            self.model.load_state_dict(saved["state_dict"])
+            self.model.load_other_parameter(saved.get("other_parameter"))
+        dataset = eval_data._dataset
+        evaluation = self._current_fit(dataset).evaluate(dataset.part)
+        assert evaluation is not None
+        return _flat_metrics(evaluation, recbole_metrics, self.config["metric_decimal_place"])
+
+    def restore_best(self) -> None:
+        """Load the best checkpoint that was kept in memory, if there is one."""
+        if self._best_checkpoint is not None:
+            self.model.load_state_dict(self._best_checkpoint.state_dict)
+            self.model.load_other_parameter(self._best_checkpoint.other_parameter)
+
+    def _current_fit(self, dataset: Any) -> Fit:
+        """Return the model as it now is, ready to be evaluated on the dataset's split."""
+        if self._fit is None or self._fit.weighted_log is not dataset.weighted_log:
+            self._fit = Fit(
+                describe(self.config.model_class),
+                self.settings,
+                dataset.weighted_log,
+                dataset.roles,
+                recbole_metric=stock_metric,
+            )
+        self._fit.model = model_of(self.model, dataset)
+        return self._fit
+
+    def _valid_epoch(
+        self, valid_data: Any, show_progress: bool = False
+    ) -> tuple[float, dict[str, float]]:
+        """Return the validation score that early stopping watches, and the metrics to log."""
+        if self.config[ONLY_ADDS_METRICS]:
+            return super()._valid_epoch(valid_data, show_progress)
+        fit = self._current_fit(valid_data._dataset)
+        # Only RecBole's own loop logs an epoch's other metrics.
+        evaluation = None if self._is_in_memory else fit.evaluate(Part.VALID)
+        metrics = evaluation.scores.metrics if evaluation else {}
+        return fit.stopping_score(), metrics
+
+    def _train_epoch(self, *args: Any, **kwargs: Any) -> Any:
+        """Train for one epoch, and explain a loss's failure to find the propensity field."""
+        try:
+            return super()._train_epoch(*args, **kwargs)
+        except KeyError as error:
+            if error.args != (fields.PROPENSITY,):
+                raise
+            raise SettingsError(
+                f"{type(self.model).__name__} reads {fields.PROPENSITY}, which needs "
+                "`applies_weights = True` in its class, and a debias that imputes nothing."
+            ) from None
+
+    def _check_nan(self, loss: torch.Tensor) -> None:
+        if torch.isnan(loss):
+            raise DivergedError
+
+    def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
+        if self._is_in_memory:
+            state_dict = {name: value.clone() for name, value in self.model.state_dict().items()}
+            self._best_checkpoint = _MemoryCheckpoint(state_dict, self.model.other_parameter())
+        else:
+            super()._save_checkpoint(epoch, verbose, **kwargs)
+
+
+def _flat_metrics(
+    evaluation: Evaluation, recbole_metrics: dict[str, float], decimals: int
+) -> dict[str, float]:
+    """Return an evaluation as RecBole's flat dict, with `<metric>_low`, `<metric>_high` and `ess`.
+
+    Where RecBole has computed a metric too, its figure stands, and our interval is moved to it.
+    """
+    our_metrics = evaluation.scores.metrics
+    result = our_metrics | {name: float(value) for name, value in recbole_metrics.items()}
+    for name, interval in evaluation.scores.intervals.items():
+        if interval:
+            low, high = interval
+            shift = result[name] - our_metrics[name]
+            result[f"{name}_low"] = round(low + shift, decimals)
+            result[f"{name}_high"] = round(high + shift, decimals)
+    result["ess"] = round(effective_sample_size(evaluation.scored.weight), 1)
+    reweighting = getattr(evaluation.scored, "reweighting", None)
+    if reweighting:
+        result["reweighted_ess"] = round(effective_sample_size(reweighting.weight), 1)
+    return result
+
+
+class _NullOptimizer:
+    """Stands in for the optimizer that RecBole's checkpoints expect. Torch's is slow to build."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
+class SolverTrainer(DancerTrainer):
+    """Trains one of our models by its own solver, such as ALS. An epoch is one step of that."""
+
+    def fit(self, train_data: Any, *args: Any, **kwargs: Any) -> Any:
+        self._epoch_losses = self.model.epochs(train_data._dataset.training_set)
+        try:
+            return super().fit(train_data, *args, **kwargs)
+        finally:
+            del self._epoch_losses  # This frees the solver's memory.
+
+    def _build_optimizer(self, **_: Any) -> _NullOptimizer:
+        return _NullOptimizer()
+
+    def _train_epoch(self, *_: Any, **__: Any) -> float:
+        return float(next(self._epoch_losses, 0.0))
+
+
+class GradientTrainer(DancerTrainer):
+    """Trains one of our models in RecBole's loop, with Equation 11's penalty as weight decay."""
+
+    def fit(self, train_data: Any, *args: Any, **kwargs: Any) -> Any:
+        """Set up the age correction and the weight decay, and then train as RecBole does."""
+        n_rows = len(train_data._dataset)
+        if self.model.scale is not None:
+            train_data = self._prepare_for_ratings(train_data)
+        for group in self.optimizer.param_groups:
+            # The penalty is on the scale of a summed loss, and a batch's loss is a mean.
+            group["weight_decay"] = self.weight_decay + 2 * group["reg"] / n_rows
+        return super().fit(train_data, *args, **kwargs)
+
+    def _prepare_for_ratings(self, train_data: Any) -> Any:
+        """Give the model its age correction, and return the loader of the rows that it must fit.
+
+        Under a doubly robust loss, those include cells with imputed ratings.
+        """
+        dataset = train_data._dataset
+        data = dataset.training_set
+        _, rows, age_correction = self.model.array_class.prepare(data, self.model.settings)
+        self.model.assign({"age_correction": age_correction})
+        return self._loader_of(rows, dataset) if data.loss.imputes else train_data
+
+    def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer:
+        """Build an optimizer with a parameter group for each of the model's penalties.
+
+        Parameters that no penalty lists, such as those that a subclass adds, are not penalised.
+        """
+        penalties = self.model.penalties()
+        groups = [{"params": penalty.parameters, "reg": penalty.weight} for penalty in penalties]
+        penalised = {id(tensor) for penalty in penalties for tensor in penalty.parameters}
+        unpenalised = [tensor for tensor in self.model.parameters() if id(tensor) not in penalised]
+        groups.append({"params": unpenalised, "reg": 0.0})
+        groups = [group for group in groups if group["params"]]
+        if self.learner.lower() == "adam":
+            return torch.optim.Adam(groups, lr=self.learning_rate, fused=True)
+        return super()._build_optimizer(params=groups, **kwargs)
+
+    def _loader_of(self, rows: Rows, dataset: Any) -> TrainingLoader:
+        """Return a shuffling loader of these weighted rows, under the dataset's field names."""
+        columns = {
+            dataset.uid_field: rows.user.astype(np.int64),
+            dataset.iid_field: rows.item.astype(np.int64),
+            fields.AGE_BIN: rows.age.astype(np.int64),
+            self.config["RATING_FIELD"]: rows.rating.astype(np.float32),
+            fields.WEIGHT: (rows.weight / rows.weight.mean()).astype(np.float32),
+        }
+        tensors = {field: torch.from_numpy(values) for field, values in columns.items()}
+        return TrainingLoader(self.config, dataset.copy(Interaction(tensors)), None, shuffle=True)
