@@ -10,6 +10,7 @@ nav:
   - index.md
   - Guide:
       - guide/tutorial.md
+      - guide/notebooks.md
       - guide/serving.md
       - guide/live.md
       - guide/server.md

@@ -18,7 +18,23 @@ from recbole_dancer.models.contract import MODELS
 from recbole_dancer.paper.simulation.world_settings import WorldSettings
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.settings import Settings, Tag
+from recbole_dancer.workflows.compare.result import CompareResult
+from recbole_dancer.workflows.drift.result import DriftResult
+from recbole_dancer.workflows.evaluate.result import EvaluateResult
+from recbole_dancer.workflows.fit.result import FitResult
+from recbole_dancer.workflows.propensities import PropensitiesResult
+from recbole_dancer.workflows.reweight import ReweightResult
+from recbole_dancer.workflows.run.result import RunResult
 
+RESULTS = [
+    CompareResult,
+    DriftResult,
+    EvaluateResult,
+    FitResult,
+    PropensitiesResult,
+    ReweightResult,
+    RunResult,
+]
 NOTICE = "<!-- docs/generate.py writes this page from the code. -->"
 GROUPS = {
     "Which rows count, and their ages": Tag.DATA,
@@ -157,19 +173,42 @@ def function_parts(name: str, function: Callable) -> list[str]:
     return parts
 
 
+def result_parts(result_class: type) -> list[str]:
+    """Return a heading and a table of the attributes that one verb's result adds."""
+    field_meanings = described(result_class)
+    meanings = {name: field_meanings[name] for name in inspect.get_annotations(result_class)}
+    for name, member in vars(result_class).items():
+        if isinstance(member, property) and not name.startswith("_"):
+            meanings[name] = " ".join(member.__doc__.split())
+    rows = ([f"`{name}`", meaning] for name, meaning in meanings.items())
+    verb = result_class.output_files.command
+    return [f"### The result of {verb}", table(["Attribute", "Meaning"], rows)]
+
+
 def python_page() -> list[str]:
     parts = [
         "# Python",
-        "The public names are those below, `DancerError`, which bad input raises, and "
+        "The public names are those below, `__version__`, `DancerError`, which bad input "
+        "raises, and "
         "[`PropensityEstimator`](../guide/extending.md#a-propensity-estimator). Every module is "
         "internal. The functions take their [command's options](commands.md) and any "
         "[setting](settings.md) as keywords, and write files only if they are given `out`. "
-        "Progress goes to the logger `recbole_dancer`, at the level `INFO`.",
+        "Progress goes to the logger `recbole_dancer`, at the level `INFO`. A notebook "
+        "shows it unless you set that logger's level.",
         "## Functions",
     ]
     for name in recbole_dancer.__all__:
         if inspect.isfunction(function := getattr(recbole_dancer, name)):
             parts += function_parts(name, function)
+    parts += [
+        "## Results",
+        "Every result has a `table`; a `summary`, which holds the contents of "
+        "[`result.json`](outputs.md) as plain dicts; and the `folder` that it was written to, if "
+        "any. `print(result)` prints what the command does. A result "
+        "[displays itself in a notebook](../guide/notebooks.md), and can be pickled.",
+    ]
+    for result_class in RESULTS:
+        parts += result_parts(result_class)
     parts += ["## A model", inspect.getdoc(Recommender)]
     for name, method in vars(Recommender).items():
         if inspect.isfunction(method) and not name.startswith("_"):

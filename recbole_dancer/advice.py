@@ -91,7 +91,8 @@ def _with_keywords(message: str) -> str:
             continue
         pieces.append(message[position : match.start()])
         values, position = _read_values(message, match.end(), keyword)
-        pieces.append(_as_keyword_argument(keyword, values))
+        is_label = not values and message.startswith(":", position)  # as in "--events: ..."
+        pieces.append(keyword if is_label else _as_keyword_argument(keyword, values))
         if values and message.startswith(" --", position):
             pieces.append(",")
     return "".join(pieces) + message[position:]

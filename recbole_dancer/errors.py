@@ -5,47 +5,41 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+from recbole_dancer.advice import spell_for_caller
+
 OUT_OF_MEMORY = (
     "There is not enough memory. Use a smaller model or batch, fewer threads, or a sample of users."
 )
 
 # A `Path` that was made from a URL has only one slash of the two.
-_URL_START = r"\b[a-zA-Z][\w+]+:[/\\]+"
-_URL_IN_TEXT = re.compile(_URL_START + r"""\S*[^\s.,:;'")]""")
+_URL_SCHEME = r"\b[a-zA-Z][\w+]+:[/\\]+"
+_URL_IN_TEXT = re.compile(_URL_SCHEME + r"""\S*[^\s.,:;'")]""")
 # A secret given as an option, as in libpq's "host=shop password='two words'".
 _SECRET_OPTION = re.compile(
     r"(?i)(\b(?:\w*(?:pass\w*|pwd|token|secret)|odbc_connect)=)(?:'[^']*'|\S*)"
 )
 
-
-def public_address(address: str) -> str:
-    """Return a path or URL as it may be shown: with *** for a URL's password and its whole query.
-
-    Unlike `without_passwords`, this knows where the URL ends, so a space does not stop it.
-    """
-    scheme = re.search(_URL_START, address)
-    if scheme is None:
-        return _SECRET_OPTION.sub(r"\1***", address)
-    location, question_mark, query = address[scheme.end() :].partition("?")
-    if "@" in query:  # The ? may be in the middle of a password.
-        location = re.sub(r":.*", ":***", location)
-    else:
-        location = re.sub(r":.*@", ":***@", location)
-    shown = address[: scheme.end()] + location
-    return _SECRET_OPTION.sub(r"\1***", shown) + ("?***" if question_mark else "")
-
-
-def without_passwords(text: str) -> str:
-    """Return a message with *** for the password and the query of each URL in it."""
-    text = _URL_IN_TEXT.sub(lambda url: public_address(url[0]), text)
-    return _SECRET_OPTION.sub(r"\1***", text)
+# How alike two names must be, from 0 to 1. It takes more to refuse a name that might be valid.
+_SIMILARITY_OF_A_TYPO = 0.85
+_SIMILARITY_OF_A_SUGGESTION = 0.5
+_MAX_LISTED_CHOICES = 16
 
 
 class DancerError(ValueError):
-    """Bad input or usage. The message names the file, line or key, and the remedy."""
+    """Bad input or usage. The message names the file, line or key, and the remedy.
+
+    Write any option in it as a flag, such as `--user-column`. A Python caller reads a keyword.
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(without_passwords(message))
+
+    def __str__(self) -> str:
+        # Spelled only when it is read, since the error may come from another process.
+        return spell_for_caller(super().__str__())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
 
 
 class SettingsError(DancerError):
@@ -53,6 +47,8 @@ class SettingsError(DancerError):
 
 
 class DivergedError(SettingsError):
+    """Training gave a loss or a score that is not a finite number."""
+
     def __init__(
         self,
         message: str = "Training diverged. Lower learning_rate or weight_power; raise reg_weight.",
@@ -72,9 +68,36 @@ class OutputError(DancerError):
     """A result cannot be written where it was asked for."""
 
 
+def public_address(address: str) -> str:
+    """Return a path or URL as it may be shown: with *** for a URL's password and its whole query.
+
+    Unlike `without_passwords`, this knows where the URL ends, so a space does not stop it.
+    """
+    scheme = re.search(_URL_SCHEME, address)
+    if scheme is None:
+        return _hide_secret_options(address)
+    location, question_mark, query = address[scheme.end() :].partition("?")
+    if "@" in query:  # The ? may be in the middle of a password.
+        location = re.sub(r":.*", ":***", location)
+    else:
+        location = re.sub(r":.*@", ":***@", location)
+    shown = _hide_secret_options(address[: scheme.end()] + location)
+    return f"{shown}?***" if question_mark else shown
+
+
+def without_passwords(text: str) -> str:
+    """Return a message with *** for the password and the query of each URL in it."""
+    text = _URL_IN_TEXT.sub(lambda url: public_address(url[0]), text)
+    return _hide_secret_options(text)
+
+
+def _hide_secret_options(text: str) -> str:
+    return _SECRET_OPTION.sub(r"\1***", text)
+
+
 @contextmanager
 def needing_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Turn a failed import into one line that names the extra which installs the package."""
+    """Convert a failed import to an error that names the extra which installs the package."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -84,17 +107,23 @@ def needing_extra(extra: str, purpose: str) -> Iterator[None]:
 
 
 def likely_meant(name: str, known: Iterable[str]) -> str | None:
-    """The known name that this is a slip for, where other names are allowed too."""
-    return next(iter(get_close_matches(name, known, n=1, cutoff=0.85)), None)
+    """Return the known name of which this one is very likely a typo, if there is one."""
+    matches = get_close_matches(name, known, n=1, cutoff=_SIMILARITY_OF_A_TYPO)
+    return matches[0] if matches else None
 
 
-def unknown_name(kind: str, name: object, valid: Iterable[str]) -> SettingsError:
-    """An error that offers the nearest valid name, and all of them when they are few."""
+def unknown_name(what: str, name: object, valid: Iterable[str]) -> SettingsError:
+    """Return an error that suggests the nearest valid name, and lists them all if they are few.
+
+    `what` says what the name was meant to be, such as "model".
+    """
     by_lower_case = {choice.lower(): choice for choice in valid}
-    nearest = get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.5)
-    message = f"Unknown {kind} {name!r}."
+    nearest = get_close_matches(
+        str(name).lower(), by_lower_case, n=1, cutoff=_SIMILARITY_OF_A_SUGGESTION
+    )
+    message = f"Unknown {what} {name!r}."
     if nearest:
         message += f" Did you mean {by_lower_case[nearest[0]]!r}?"
-    if len(by_lower_case) <= 16:
+    if len(by_lower_case) <= _MAX_LISTED_CHOICES:
         message += f" Choose from: {', '.join(by_lower_case.values())}."
     return SettingsError(message)

@@ -1,13 +1,32 @@
-"""Progress bars, shown only while the package's logger is set to show progress."""
+"""Progress bars, which appear only where the package's progress messages do."""
 
 import logging
+import sys
 
 from tqdm import tqdm
 
+from recbole_dancer.notices import prints_progress_in_notebook
+
+_DELAY_SECONDS = 0.5  # Work that ends sooner shows no bar.
+
 
 def progress_bar(description: str, total: int | None, unit: str) -> tqdm:
-    shown = logging.getLogger("recbole_dancer").isEnabledFor(logging.INFO)
-    # disable=None leaves the bar out where stderr is not a terminal.
+    """Return a bar that shows in a notebook, or in a terminal if progress is being logged."""
+    disable: bool | None
+    if prints_progress_in_notebook():
+        stream = sys.stdout
+        disable = False
+    else:
+        stream = sys.stderr
+        is_logging_progress = logging.getLogger("recbole_dancer").isEnabledFor(logging.INFO)
+        # With None, tqdm leaves the bar out unless the stream is a terminal.
+        disable = None if is_logging_progress else True
     return tqdm(
-        desc=description, total=total, unit=unit, leave=False, delay=0.5, disable=not shown or None
+        desc=description,
+        total=total,
+        unit=unit,
+        file=stream,
+        leave=False,
+        delay=_DELAY_SECONDS,
+        disable=disable,
     )

@@ -23,7 +23,7 @@ def text_of(page):
     "page",
     [
         "README.md",
-        *(f"docs/guide/{n}.md" for n in ("tutorial", "live", "recbole", "extending")),
+        *(f"docs/guide/{n}.md" for n in ("tutorial", "notebooks", "live", "recbole", "extending")),
     ],
 )
 def test_examples_run(page, dancer, ratings):

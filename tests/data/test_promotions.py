@@ -147,4 +147,4 @@ def test_a_reweighted_metric_picks_no_model(caplog):
     options = {"valid_metric": "ReweightedNDCG@10", "reference_date": "2025-04-01", "windows": 1}
     result = recbole_dancer.compare(log=PUSHED, models=["RecentPop"], **options)
     assert result.summary["metric"] == "ndcg@10" and "reweightedndcg@10" in result.test
-    assert "pass --promotions" in caplog.text
+    assert "pass promotions=" in caplog.text

@@ -53,7 +53,7 @@ def test_a_tiny_sample_chooses_nothing(ratings):
 
 
 def test_rows_split_off_a_log_cannot_be_declared_random(ratings):
-    with pytest.raises(recbole_dancer.DancerError, match="--test"):
+    with pytest.raises(recbole_dancer.DancerError, match="and test="):
         recbole_dancer.run(log=ratings, test_is_random=True)
 
 

@@ -111,7 +111,7 @@ def test_a_cell_of_categories_with_commas_matches_in_parts_and_whole():
 def test_a_catalogue_that_matches_the_users_of_a_log_without_a_header_is_refused():
     swapped = pd.DataFrame({"item": LOG["item"], "user": USER})
     swapped.to_csv("log.csv", index=False, header=False)
-    with pytest.raises(DancerError, match="--columns item,user"):
+    with pytest.raises(DancerError, match='columns="item,user'):
         recbole_dancer.fit("Pop", log="log.csv", catalogue=ITEMS)
     result = recbole_dancer.fit("Pop", log="log.csv", catalogue=ITEMS, columns="item,user")
     assert result.summary["data"]["users"] == 120

@@ -130,7 +130,7 @@ def test_beside_ratings_a_row_with_no_click_and_no_rating_is_left_out():
 )  # fmt: skip
 def test_kinds_that_are_no_picks_need_events(kind):
     log = LOG.assign(event=np.where(ROWS % 2, "purchase", kind))
-    with pytest.raises(DancerError, match=f"(?i)'{kind}'.*--events \"purchase\""):
+    with pytest.raises(DancerError, match=f"(?i)'{kind}'.*events=\"purchase\""):
         read_log(log)
     assert len(read_log(log, ReadOptions(events="purchase"))) == 100
 
@@ -151,7 +151,7 @@ def test_a_value_apart_from_the_scale_is_kept_or_dropped_as_the_user_says(
     rating = np.where(ROWS % share, np.random.default_rng(0).choice(scale, 200), code)
     log = LOG.assign(rating=rating)
     for data in ({"log": log}, atomic(log)):
-        with pytest.raises(DancerError, match=f"--missing-rating={code}.*--missing-rating=none"):
+        with pytest.raises(DancerError, match=f'missing_rating={code}.*missing_rating="none"'):
             recbole_dancer.fit("Avg", **data)
         for setting, rows in ((code, log[rating != code]), ("none", log)):
             model = recbole_dancer.fit("Avg", **data, missing_rating=setting).model
@@ -174,7 +174,7 @@ def test_a_column_that_is_mostly_empty_is_refused_with_remedies_that_work(column
     log = LOG.assign(propensity=0.5)
     log[column] = log[column].where(ROWS % 10 == 0)
     with pytest.raises(
-        DancerError, match=f"90% of the rows.*--{role}-column none.*--drop-incomplete"
+        DancerError, match=f'90% of the rows.*{role}_column="none".*drop_incomplete=True'
     ):
         read_log(log)
     assert len(read_log(log, ReadOptions(**{f"{role}_column": "none"}))) == 200
@@ -196,13 +196,13 @@ def test_a_spreadsheets_counts_of_days_are_dates():
 @pytest.mark.parametrize(
     ("times", "message", "options"),
     [
-        (DATES.dt.strftime("%y/%m/%d"), "--date-order ymd", {"date_order": "ymd"}),
-        (DATES.dt.strftime("%y-%m-%d %H:%M"), "--date-order ymd", {"date_order": "ymd"}),
-        (DATES.dt.strftime("%y%m%d"), "--date-order ymd", {"date_order": "ymd"}),
-        (DATES.dt.strftime("%d%m%y"), "--date-order ymd, dmy", {"date_order": "dmy"}),
-        (DATES.dt.strftime("%m%d%Y"), "--date-order ymd, dmy", {"date_order": "mdy"}),
-        (LOG.timestamp // DAY, "--time-unit d", {"time_unit": "d"}),
-        (LOG.timestamp // 3600, "--time-unit d", {"time_unit": "h"}),
+        (DATES.dt.strftime("%y/%m/%d"), 'date_order="ymd"', {"date_order": "ymd"}),
+        (DATES.dt.strftime("%y-%m-%d %H:%M"), 'date_order="ymd"', {"date_order": "ymd"}),
+        (DATES.dt.strftime("%y%m%d"), 'date_order="ymd"', {"date_order": "ymd"}),
+        (DATES.dt.strftime("%d%m%y"), 'date_order="ymd", dmy', {"date_order": "dmy"}),
+        (DATES.dt.strftime("%m%d%Y"), 'date_order="ymd", dmy', {"date_order": "mdy"}),
+        (LOG.timestamp // DAY, 'time_unit="d"', {"time_unit": "d"}),
+        (LOG.timestamp // 3600, 'time_unit="d"', {"time_unit": "h"}),
     ],
     ids=["slashes", "dashes", "digits", "day first", "eight digits", "days", "hours"],
 )
@@ -217,7 +217,7 @@ def test_times_that_have_lost_digits_or_their_header_are_refused():
     with pytest.raises(DancerError, match=r"line 2: the time '1.61E\+09' has been rounded"):
         read_log(saved(LOG.assign(timestamp="1.61E+09")))
     log = LOG.drop(columns="timestamp").assign(watch_time=ROWS, played_at=DATES)
-    with pytest.raises(DancerError, match='--time-column "played_at"'):
+    with pytest.raises(DancerError, match='time_column="played_at"'):
         read_log(log)
     assert read_log(log.drop(columns="played_at")).time is None
 
@@ -237,7 +237,7 @@ def test_an_ordinary_user_may_be_called_null():
 
 def test_a_quantity_that_is_no_number_is_refused_with_its_line():
     log = saved(LOG.assign(quantity=[1, -1, "2 pcs", 1] * 50))
-    with pytest.raises(DancerError, match=r"line 4: the quantity '2 pcs'.*--quantity-column none"):
+    with pytest.raises(DancerError, match=r"line 4: the quantity '2 pcs'.*quantity_column=.none"):
         read_log(log)
 
 
@@ -250,7 +250,7 @@ def test_the_value_of_a_rating_event_is_a_rating():
 def test_counts_of_plays_are_quantities(caplog):
     assert read_log(LOG.assign(play_count=ROWS + 1)).quantity.tolist() == (ROWS + 1).tolist()
     read_log(LOG.assign(spins=ROWS + 1))
-    assert "--quantity-column for counts" in caplog.text
+    assert "quantity_column= for counts" in caplog.text
 
 
 @pytest.mark.parametrize("headers", [("personId", "contentId"), ("household_id", "product_id")])
@@ -292,13 +292,13 @@ def test_the_date_of_an_export_is_no_rows_time_and_no_items_release():
     assert (
         len(recbole_dancer.fit("Pop", **files).model.recommend("zz", where={"year": "..1964"})) == 5
     )
-    with pytest.raises(DancerError, match='--time-column "bought_on"'):
+    with pytest.raises(DancerError, match='time_column="bought_on"'):
         read_log(saved(LOG[["user", "item"]].assign(bought_on=DATES), f"{folder}/log.csv"))
 
 
 def test_refunds_under_a_vague_header_need_it_named():
     log = LOG.assign(status=np.where(ROWS % 2, "paid", "refunded"))
-    with pytest.raises(DancerError, match='--event-column "status" --events "paid"'):
+    with pytest.raises(DancerError, match='event_column="status", events="paid"'):
         read_log(log)
     assert len(read_log(log, ReadOptions(event_column="status", events="paid"))) == 100
     assert len(read_log(log, ReadOptions(event_column="none"))) == 200
@@ -312,7 +312,7 @@ def test_a_label_that_is_no_yes_or_no_is_not_read():
 
 def test_naming_one_missing_rating_hides_no_other():
     log = LOG.assign(rating=np.resize([1, 2, 3, 4, 5, -1, 99], 200))
-    with pytest.raises(DancerError, match="--missing-rating=99,-1"):
+    with pytest.raises(DancerError, match='missing_rating="99,-1"'):
         data_of(log, "Avg", missing_rating=99)
     assert data_of(log, "Avg", missing_rating="99,-1")["left_out"] == {"empty_rating": 56}
 

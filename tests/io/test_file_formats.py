@@ -119,7 +119,7 @@ def test_a_dotted_name_reaches_a_nested_json_field():
     ]
     source = saved("\n".join(map(json.dumps, events)), "log.jsonl")
     assert rows_of(source, item_column="data.ref") == RECORDS
-    with pytest.raises(LogError, match=r"'data\.ref'.*--item-column"):
+    with pytest.raises(LogError, match=r"'data\.ref'.*item_column="):
         read_log(source)
 
 
@@ -166,7 +166,7 @@ def test_half_a_character_in_a_catalogue_is_refused_with_its_place():
 
 
 def test_text_in_another_encoding_is_refused_with_its_line():
-    with pytest.raises(LogError, match=r"line 302, is not utf-8.*--encoding"):
+    with pytest.raises(LogError, match=r"line 302, is not utf-8.*encoding="):
         read_log(saved(CSV + "Zoë,1,2\n".encode("cp1252"), "log.csv"))
 
 

@@ -117,7 +117,7 @@ def test_columns_can_be_named(read, caplog):
     assert rows(read(odd, columns="item,user,-,timestamp")) == swapped
     assert rows(read(BODY, columns="item,user,-,timestamp")) == swapped
     assert rows(read(odd, user_column="Who", item_column="what", time_column="when")) == swapped
-    assert "not read: 'grade'. To use one, name it with --rating-column" in caplog.text
+    assert "not read: 'grade'. To use one, name it with rating_column=" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -35,8 +35,8 @@ START = HEADER + ROW
         (START + "1,2,3,2021-02-30\n", {}, "line 3: the time"),
         (START + "1,2,3,2021-03-04 10:00 EST\n", {}, "line 3: the time"),
         (START + ROW + "1,2,3,1700000000000\n", {}, "line 4: .* one unit"),
-        (HEADER + "1,2,3,03/04/2021\n", {}, "line 2: .*--date-order"),
-        (HEADER + "1,2,3,13/04/2021\n1,2,3,04/13/2021\n", {}, "line 3: .*--date-order"),
+        (HEADER + "1,2,3,03/04/2021\n", {}, "line 2: .*date_order="),
+        (HEADER + "1,2,3,13/04/2021\n1,2,3,04/13/2021\n", {}, "line 3: .*date_order="),
         *(
             (f"user,item,propensity\n1,2,1\n1,3,{value}\n", {}, "line 3: the propensity")
             for value in ("0", "-0.1", "1.01", "high")
@@ -45,20 +45,20 @@ START = HEADER + ROW
         ("\n \n", {}, "is empty"),
         (HEADER, {}, "header but no rows"),
         (HEADER + "1,2,,\n", {"drop_incomplete": True}, "no complete row .*empty_time"),
-        ("user,thing,rating\n1,2,3\n", {}, "found 'user', 'thing', 'rating'.*--item-column"),
+        ("user,thing,rating\n1,2,3\n", {}, "found 'user', 'thing', 'rating'.*item_column="),
         ("just a note\n", {}, "no item column; found 'just a note'"),
         ("1\n2\n", {}, "no item column"),
-        ("1,2,3,4,5\n", {}, "--columns"),
-        ("1,2,1700000000,5\n", {}, "--columns"),
+        ("1,2,3,4,5\n", {}, "columns="),
+        ("1,2,1700000000,5\n", {}, "columns="),
         ("user,item,rating,Rating\n1,2,3,4\n", {}, "2 columns called 'rating'"),
-        (START, {"rating_column": "ratng"}, "--rating-column.*Did you mean 'rating'"),
+        (START, {"rating_column": "ratng"}, "rating_column=.*Did you mean 'rating'"),
         (START, {"user_column": "item", "item_column": "item"}, "both user and item"),
         (START, {"birth_column": "year"}, "birth_field"),
-        (ROW, {"user_column": "who"}, "no header.*--columns"),
+        (ROW, {"user_column": "who"}, "no header.*columns="),
         (START, {"columns": "user,itme"}, "Did you mean 'item'"),
         (START, {"columns": "user,user,item"}, "twice"),
-        (START, {"columns": "user,item,-,-,rating"}, "4 columns, but --columns names 5"),
-        (START, {"encoding": "utf-9"}, "--encoding"),
+        (START, {"columns": "user,item,-,-,rating"}, "4 columns, but columns= names 5"),
+        (START, {"encoding": "utf-9"}, "encoding="),
     ],
 )
 def test_the_message_names_the_cause(tmp_path, text, options, message):
@@ -70,9 +70,9 @@ def test_the_message_names_the_cause(tmp_path, text, options, message):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("log.csv", (START + ROW * 2000 + "Zoë,2,3,4\n").encode("cp1252"), "--encoding"),
-        ("log.csv", START.encode("utf-16"), "--encoding"),
-        ("log.csv", START.encode("utf-16-le"), "--encoding"),
+        ("log.csv", (START + ROW * 2000 + "Zoë,2,3,4\n").encode("cp1252"), "encoding="),
+        ("log.csv", START.encode("utf-16"), "encoding="),
+        ("log.csv", START.encode("utf-16-le"), "encoding="),
         ("log.csv.gz", gzip.compress(START.encode())[:-12], "cannot be read"),
         ("log.parquet", START.encode(), "cannot be read"),
         ("log.xlsx", b"PK", "cannot be read as a workbook"),

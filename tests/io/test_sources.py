@@ -114,7 +114,7 @@ def test_a_source_of_several_tables_needs_one_named():
         for name, rows in (("a/products", PRODUCTS), ("a/my clicks", ROWS)):
             archive.writestr(name, rows.to_csv(index=False))
     for source in ("shop.db", "shop.xlsx", "shop.zip"):
-        with pytest.raises(DancerError, match=r"products'.*Name one with --query"):
+        with pytest.raises(DancerError, match=r"products'.*Name one with query="):
             read_log(source)
         assert len(read_log(source, ReadOptions(query="my clicks"))) == len(ROWS)
 

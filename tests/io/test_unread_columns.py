@@ -3,8 +3,8 @@
 Where a refusal gives advice, these tests follow it, and check the rows that then count.
 """
 
+import ast
 import re
-import shlex
 
 import numpy as np
 import pandas as pd
@@ -31,13 +31,9 @@ def refusal(frame, **options):
 
 def first_advice(message):
     """Return the first run of options that a message gives, as reading options."""
-    words = shlex.split(
-        re.findall(r'(?:--[a-z-]+(?: "[^"]*")? ?)*--[a-z-]+ "[^"]*"(?: --[a-z-]+)?', message)[0]
-    )
-    options = {}
-    for word, following in zip(words, [*words[1:], "--"], strict=True):
-        if word.startswith("--"):
-            options[word[2:].replace("-", "_")] = following.startswith("--") or following
+    keyword = r'(\w+)=("[^"]*"|True)'
+    advice = re.search(rf"{keyword}(?:, {keyword})*", message)[0]
+    options = {name: ast.literal_eval(value) for name, value in re.findall(keyword, advice)}
     return ReadOptions(**options)
 
 
@@ -142,7 +138,7 @@ def test_an_item_that_nobody_bought_is_not_recommended():
 
 def test_the_column_that_holds_the_named_events_is_named():
     frame = LOG.assign(event="track", type=np.where(ROW % 4, "click", "purchase"))
-    assert '--event-column "type"' in refusal(frame, events="click=1,purchase=5")
+    assert 'event_column="type"' in refusal(frame, events="click=1,purchase=5")
 
 
 @pytest.mark.parametrize(
@@ -163,7 +159,7 @@ def test_a_second_column_is_judged_on_the_rows_that_count(column):
 
 def test_a_flag_with_empty_cells_gets_no_advice_that_would_drop_them():
     message = refusal(LOG.assign(is_returned=np.array(["1", "0", ""])[ROW % 3]))
-    assert "Remove such rows (200)" in message and "--events" not in message
+    assert "Remove such rows (200)" in message and "events=" not in message
 
 
 def test_a_handful_of_users_is_refused_beside_customers_but_not_beside_sessions():

@@ -68,7 +68,7 @@ def test_its_chances_are_calibrated_and_beat_shrunk_rates():
 
 def test_dancer_rank_gives_way_to_it_unless_clicks_alone_are_asked_for(caplog):
     model = recbole_dancer.fit("DancerRank", log=LOG, rating_column="clicked").model
-    assert model.name == "DancerCTR" and "--task=ranking" in caplog.text
+    assert model.name == "DancerCTR" and 'task="ranking"' in caplog.text
     assert (
         recbole_dancer.fit("DancerRank", log=LOG[:2000], task="ranking").model.name == "DancerRank"
     )

@@ -54,7 +54,7 @@ def test_a_model_of_part_of_the_log_says_so(ratings, caplog):
     assert "trained on" not in caplog.text
     split = {"split": {"TS": [0.7, 0.1, 0.2]}}
     recbole_dancer.run("Pop", log=ratings, eval_args=split).model.recommend("u1")
-    assert "trained on 70% of its log" in caplog.text and "fit --like" in caplog.text
+    assert "trained on 70% of its log" in caplog.text and "like=" in caplog.text
 
 
 @pytest.mark.parametrize(

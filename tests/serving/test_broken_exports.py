@@ -95,7 +95,7 @@ BROKEN = {
 def test_a_broken_export_leaves_the_old_model_unless_forced(first, case):
     data, message = BROKEN[case]
     shutil.copytree(first, "live")
-    with pytest.raises(DancerError, match=f"({message}).*--force"):
+    with pytest.raises(DancerError, match=f"({message}).*force=True"):
         refresh(**data)
     before = recbole_dancer.load(first).recommend()
     pd.testing.assert_frame_equal(recbole_dancer.load("live").recommend(), before)
@@ -200,7 +200,7 @@ def test_a_rename_that_is_briefly_refused_is_tried_again(first, monkeypatch):
 
 
 def test_like_asks_for_the_new_log(first):
-    with pytest.raises(DancerError, match="Pass --log"):
+    with pytest.raises(DancerError, match="Pass log="):
         recbole_dancer.fit(like=first)
 
 

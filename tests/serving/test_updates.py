@@ -126,7 +126,7 @@ def test_what_a_fit_would_leave_out_is_left_out(fitted):
 
 def test_a_renamed_column_is_named(fitted, caplog):
     fitted().update(LATER.rename(columns={"timestamp": "logged"}))
-    assert "If it is among 'logged', name it with --time-column" in caplog.text
+    assert "If it is among 'logged', name it with time_column=" in caplog.text
 
 
 @pytest.mark.parametrize("nothing", [[], pd.DataFrame(), LATER[:0], iter(())])

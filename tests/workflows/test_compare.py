@@ -210,6 +210,7 @@ def test_the_headline_claims_only_a_clear_gap(change, interval, effective, words
     rival = {
         "model": "Avg",
         "metric": "snipsmse",
+        "test": {"snipsmse": 1.0},
         "change": {"value": change, "interval": interval},
     }
     result = {"simple_rival": rival, "test": {}, "weights": {"effective_sample_size": effective}}

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from typing_extensions import TypedDict
 
+from recbole_dancer.advice import spell_for_caller
 from recbole_dancer.evaluation.intervals.estimates import Interval
 
 _FOR_POWER = 1.4  # (1.96 + 0.84) / 1.96: four new samples in five would then give an answer
@@ -36,7 +37,7 @@ class Finding:
             answer=self.answer,
             effect=self.effect,
             interval=self.interval,
-            summary=self.summary,
+            summary=spell_for_caller(self.summary),
             applies=self.applies,
         )
 

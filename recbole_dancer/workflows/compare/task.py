@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from recbole_dancer.advice import spell_for_caller
 from recbole_dancer.dancer.propensity.diagnostics import is_off_scale
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
@@ -80,7 +81,11 @@ class Prepared:
         comparison = Comparison(cache, seeds, forgiving=True)
         testbed = benchmark.racing(configs) if self.races else benchmark
         outcomes = comparison.run("Lists" if task == "ranking" else "Models", testbed, configs)
-        failed = [Failure(name=o.config.name, error=o.error) for o in outcomes if o.error]
+        failed = [
+            Failure(name=o.config.name, error=spell_for_caller(o.error))
+            for o in outcomes
+            if o.error
+        ]
         if not (order := verdicts.ranked(outcomes, metric)):
             raise SettingsError(f"Every model failed. {failed[0]['name']}: {failed[0]['error']}")
         tuned_by, effective = metric, benchmark.evaluator.weights.effective_rows(Part.VALID, metric)
