@@ -21,7 +21,7 @@ from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin.data import fields
-from recbole_dancer.plugin.data.dataset import dataset_of
+from recbole_dancer.plugin.data.creation import dataset_from_log
 from recbole_dancer.plugin.fitting.fit import config_for
 
 ROUNDS = 3
@@ -41,7 +41,7 @@ def main() -> None:
     experiment = Experiment.open(DataSource(ONE_MILLION.dataset(folder)), "TMF", settings)
     every_row_trains = experiment.data.split.training_on(Part.VALID, Part.TEST)
     config = config_for(spec_of("TMF"), experiment.settings("TMF"))
-    dataset = dataset_of(config, experiment.resplit(every_row_trains).weighted_log)
+    dataset = dataset_from_log(config, experiment.resplit(every_row_trains).weighted_log)
     ours = data_preparation(config, dataset)[Part.TRAIN]
     trainer = Trainer(config, config.model_class(config, ours._dataset))
     loaders = {

@@ -32,7 +32,7 @@ from recbole_dancer.plugin.config_keys import (
     IS_ACTIVE,
     ONLY_ADDS_METRICS,
 )
-from recbole_dancer.plugin.models.declarations import Declared
+from recbole_dancer.plugin.models.declarations import UserAttributes
 from recbole_dancer.plugin.models.descriptions import describe, family_of, recbole_class_of
 from recbole_dancer.plugin.patching import wrap
 from recbole_dancer.plugin.repairs.checkpoints import NO_CACHE_PATH, cache_version
@@ -230,7 +230,7 @@ def _recbole_defaults(spec: ModelDescription, settings: Settings, config: Config
         defaults["eval_batch_size"] = 1 << 16
     elif lists in _header_of(config.dataset, merged):
         defaults["alias_of_item_id"] = [lists]
-    for key, values in (Declared.by(config.model_class).search_space or {}).items():
+    for key, values in (UserAttributes.from_class(config.model_class).search_space or {}).items():
         if key not in merged and key not in _OWN_KEYS:
             defaults[key] = values[0]
     return defaults

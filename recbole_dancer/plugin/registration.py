@@ -4,7 +4,7 @@ import functools
 
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.plugin import configuration, trainers
-from recbole_dancer.plugin.data import dataset, loaders, sampler
+from recbole_dancer.plugin.data import creation, loaders, sampler
 from recbole_dancer.plugin.models import classes
 from recbole_dancer.plugin.models.declarations import warn_of_misspellings
 from recbole_dancer.plugin.models.descriptions import describe, recbole_class_of
@@ -25,7 +25,7 @@ def _register_once() -> None:
     # The libraries come first, because RecBole's `quick_start` cannot be imported without them.
     for repairs in (libraries, config_repairs, loading, neighbours, training, checkpoints):
         repairs.apply()
-    for part in (configuration, dataset, sampler, loaders, trainers, classes):
+    for part in (configuration, creation, sampler, loaders, trainers, classes):
         part.attach()
 
 

@@ -1,6 +1,7 @@
 """The trainers that RecBole gets when the plugin is active. All use this package's evaluator."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,6 +72,7 @@ class DancerTrainer(Trainer):
         self._is_in_memory = isinstance(config, RunConfig)
         self._best_checkpoint: _MemoryCheckpoint | None = None
         self._fit: Fit | None = None
+        self.after_epoch: Callable[[], object] = lambda: None  # For a progress bar.
         # RecBole builds its own evaluator here, which must not see the metrics that we add.
         all_metrics = config["metrics"]
         config["metrics"] = [name for name in all_metrics if name.lower() not in ADDED_METRICS]
@@ -147,7 +149,7 @@ class DancerTrainer(Trainer):
     def _train_epoch(self, *args: Any, **kwargs: Any) -> Any:
         """Train for one epoch, and explain a loss's failure to find the propensity field."""
         try:
-            return super()._train_epoch(*args, **kwargs)
+            loss = super()._train_epoch(*args, **kwargs)
         except KeyError as error:
             if error.args != (fields.PROPENSITY,):
                 raise
@@ -155,6 +157,8 @@ class DancerTrainer(Trainer):
                 f"{type(self.model).__name__} reads {fields.PROPENSITY}, which needs "
                 "`applies_weights = True` in its class, and a debias that imputes nothing."
             ) from None
+        self.after_epoch()
+        return loss
 
     def _check_nan(self, loss: torch.Tensor) -> None:
         if torch.isnan(loss):
@@ -214,7 +218,9 @@ class SolverTrainer(DancerTrainer):
         return _NullOptimizer()
 
     def _train_epoch(self, *_: Any, **__: Any) -> float:
-        return float(next(self._epoch_losses, 0.0))
+        loss = float(next(self._epoch_losses, 0.0))
+        self.after_epoch()
+        return loss
 
 
 class GradientTrainer(DancerTrainer):

@@ -15,7 +15,7 @@ from recbole_dancer.experiments.request import spec_of
 from recbole_dancer.io import table
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.models.contract import Model
-from recbole_dancer.plugin.data.dataset import dataset_of
+from recbole_dancer.plugin.data.creation import dataset_from_log
 from recbole_dancer.plugin.fitting.fit import config_for
 from tests.plugin.modules import trained_in_recbole
 
@@ -31,7 +31,7 @@ def clicks(ratings):
 @pytest.fixture(scope="module")
 def loaders(clicks):
     config = config_for(spec_of("BPR"), clicks.settings("BPR"))
-    return data_preparation(config, dataset_of(config, clicks.weighted_log))
+    return data_preparation(config, dataset_from_log(config, clicks.weighted_log))
 
 
 def stock_sampler(loaders, phase):

@@ -1,4 +1,4 @@
-"""A RecBole class as a model of the core: its dataset is built on demand, and RecBole trains it."""
+"""Trains a RecBole class for one of this package's own runs, and returns it as a `Fit`."""
 
 import copy
 import gc
@@ -17,83 +17,113 @@ from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.models.storage import IS_UNFAITHFUL, ITEM_TO_ITEM, unfaithful
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
-from recbole_dancer.plugin.data.dataset import DancerDataset, dataset_of, extended, stock_class
+from recbole_dancer.plugin.data.creation import (
+    dataset_from_files,
+    dataset_from_loaded,
+    dataset_from_log,
+    needs_knowledge_graph,
+)
+from recbole_dancer.plugin.data.dataset import DancerDataset
 from recbole_dancer.plugin.fitting.failures import explain_recbole_errors
 from recbole_dancer.plugin.fitting.process_state import isolated_run_state
 from recbole_dancer.plugin.fitting.recbole_model import RecBoleModel, model_of
 from recbole_dancer.plugin.fitting.saved_recbole_model import RebuiltModel, saved_model
 from recbole_dancer.plugin.registration import register
 from recbole_dancer.plugin.stock_metrics import stock_metric
+from recbole_dancer.plugin.trainers import DancerTrainer
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.rankers.item_to_item import ItemToItem
 from recbole_dancer.settings import Settings
 from recbole_dancer.training.fit import Fit
 
-_ROWS_TO_CHECK = 200
-_COLLECT_FROM_ROWS = 500_000  # a collection takes as long as a small fit
+_ROWS_TO_CHECK = 200  # On which a rebuilt model must score as the trained one does.
+_MIN_ROWS_TO_COLLECT = 500_000  # A garbage collection takes as long as a small fit.
 
 
-def config_for(spec: ModelDescription, settings: Settings, dataset: str | None = None) -> RunConfig:
+def config_for(
+    description: ModelDescription, settings: Settings, dataset: str | None = None
+) -> RunConfig:
     """Return RecBole's config for one of our own runs, or say why the model cannot be in one.
 
-    `dataset` names the atomic files, and is None for a raw log.
+    `dataset` names the atomic files, and is None for any other log.
     """
     register()
-    config = RunConfig(spec, settings, dataset or "log")
-    if spec.unsupported_reason:
+    config = RunConfig(description, settings, dataset or "log")
+    name = description.name
+    if description.unsupported_reason:
         raise SettingsError(
-            f"{spec.name} {spec.unsupported_reason}. Use RecBole's own run_recbole."
+            f"{name} {description.unsupported_reason}. Use RecBole's own run_recbole."
         )
-    for package in spec.required_packages:
+    for package in description.required_packages:
         if not find_spec(package):
-            raise SettingsError(f"{spec.name} needs the package {package}; install it.")
-    if settings.learner == "sparse_adam" and not spec.is_user_defined:
-        raise SettingsError(f"learner=sparse_adam needs sparse gradients, which {spec.name} lacks.")
-    if dataset is None and hasattr(stock_class(config), "_load_kg"):
-        raise SettingsError(f"{spec.name} needs a knowledge graph, so it takes only --dataset.")
+            raise SettingsError(f"{name} needs the package {package}; install it.")
+    if settings.learner == "sparse_adam" and not description.is_user_defined:
+        raise SettingsError(f"learner=sparse_adam needs sparse gradients, which {name} lacks.")
+    if dataset is None and needs_knowledge_graph(config):
+        raise SettingsError(f"{name} needs a knowledge graph, so it takes only --dataset.")
     return config
 
 
-def load_dataset(spec: ModelDescription, name: str, loading: Loading) -> DancerDataset:
-    """Load atomic files. RecBole's defaults for this model say which of their fields."""
-    config = config_for(spec, loading.settings, name)
+def load_dataset(description: ModelDescription, name: str, loading: Loading) -> DancerDataset:
+    """Load a dataset's atomic files. RecBole's defaults for this model choose the fields."""
+    config = config_for(description, loading.settings, name)
     with isolated_run_state(config), explain_recbole_errors(config.model_class):
-        return extended(stock_class(config))(config, loading)
+        return dataset_from_files(config, loading)
 
 
-def train_in_recbole(asked: Fit, loaded: DancerDataset | None) -> Fit:
-    """Return the fit with its model trained. `loaded` is the dataset, if the log came from one."""
-    spec, weighted_log = asked.spec, asked.weighted_log
-    config = config_for(spec, asked.settings, loaded.dataset_name if loaded else None)
+def train_in_recbole(untrained: Fit, loaded: DancerDataset | None) -> Fit:
+    """Return a copy of the fit whose model RecBole has trained.
+
+    `loaded` is the dataset that the log came from, or None if it did not come from atomic files.
+    """
+    weighted_log = untrained.weighted_log
+    dataset_name = loaded.dataset_name if loaded else None
+    config = config_for(untrained.spec, untrained.settings, dataset_name)
     fit = RecBoleFit(
-        spec, settings_of(config), weighted_log, asked.roles, asked.given, stock_metric
+        untrained.spec,
+        settings_of(config),
+        weighted_log,
+        untrained.roles,
+        untrained.given,
+        stock_metric,
     )
-    if len(asked.roles) > _COLLECT_FROM_ROWS:
-        gc.collect()  # RecBole's loaders refer to themselves, so the rows of earlier fits linger
+    if len(fit.roles) > _MIN_ROWS_TO_COLLECT:
+        gc.collect()  # RecBole's loaders refer to themselves, so the rows of earlier fits linger.
     with isolated_run_state(config), explain_recbole_errors(config.model_class):
-        dataset = (
-            loaded.recast(config, weighted_log) if loaded else dataset_of(config, weighted_log)
-        )
-        dataset.roles = asked.roles
-        train, valid, _ = data_preparation(config, dataset)
-        module = config.model_class(config, train._dataset).to(config["device"])
+        if loaded:
+            dataset = dataset_from_loaded(loaded, config, weighted_log)
+        else:
+            dataset = dataset_from_log(config, weighted_log)
+        dataset.roles = fit.roles
+        train_data, valid_data, _ = data_preparation(config, dataset)
+        module = config.model_class(config, train_data._dataset).to(config["device"])
         trainer = get_trainer(config["MODEL_TYPE"], config["model"])(config, module)
-        stops_early = bool(valid) and 0 < trainer.eval_step < trainer.epochs
-        fit.best_epoch, one_epoch = trainer.epochs, trainer._train_epoch
-
-        def note_best(epoch: int, _: float) -> None:
-            if trainer.cur_step == 0:
-                fit.best_epoch = epoch + 1
-
-        with progress_bar(spec.name, trainer.epochs, "epoch") as bar:
-            trainer._train_epoch = lambda *a, **k: (one_epoch(*a, **k), bar.update())[0]
-            trainer.fit(
-                train, valid if stops_early else None, False, stops_early, callback_fn=note_best
-            )
-        del trainer._train_epoch
-        trainer.restore_best()
-        fit.model = model_of(module, train._dataset)
+        fit.best_epoch = _run_trainer(trainer, train_data, valid_data, fit.spec.name)
+        fit.model = model_of(module, train_data._dataset)
     return fit
+
+
+def _run_trainer(trainer: DancerTrainer, train_data: Any, valid_data: Any, label: str) -> int:
+    """Train with a progress bar, restore the best epoch's parameters, and return its number."""
+    stops_early = bool(valid_data) and 0 < trainer.eval_step < trainer.epochs
+    best_epoch = trainer.epochs
+
+    def record_best_epoch(epoch_index: int, valid_score: float) -> None:
+        nonlocal best_epoch
+        if trainer.cur_step == 0:  # It counts the validations since the best one.
+            best_epoch = epoch_index + 1
+
+    with progress_bar(label, trainer.epochs, "epoch") as bar:
+        trainer.after_epoch = bar.update
+        trainer.fit(
+            train_data,
+            valid_data if stops_early else None,
+            verbose=False,
+            saved=stops_early,
+            callback_fn=record_best_epoch,
+        )
+    trainer.restore_best()
+    return best_epoch
 
 
 class RecBoleFit(Fit):

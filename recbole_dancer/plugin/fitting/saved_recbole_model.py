@@ -22,7 +22,7 @@ from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.models.storage import IS_UNFAITHFUL, SavedModel, unfaithful
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
 from recbole_dancer.plugin.data import fields
-from recbole_dancer.plugin.data.dataset import stock_class
+from recbole_dancer.plugin.data.creation import stock_dataset_class
 from recbole_dancer.plugin.fitting.process_state import isolated_run_state
 from recbole_dancer.plugin.fitting.recbole_model import RecBoleModel, latest_items
 from recbole_dancer.plugin.models.descriptions import describe
@@ -110,7 +110,7 @@ class RebuiltModel(HasItemEmbeddings, RecBoleModel):
         kept = {k: v for k, v in details["settings"].items() if k not in _FOR_TRAINING_ONLY}
         settings = resolve(spec, {**kept, "use_gpu": False}, LogTraits())
         config = RunConfig(spec, settings, details["dataset"])
-        dataset: Any = object.__new__(stock_class(config))
+        dataset: Any = object.__new__(stock_dataset_class(config))
         vars(dataset).update(
             config=config, logger=logging.getLogger(), dataset_name=details["dataset"]
         )

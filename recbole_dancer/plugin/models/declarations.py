@@ -1,6 +1,7 @@
 """The attributes by which a user's RecBole class describes itself; see docs/guide/extending.md."""
 
 import json
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from recbole_dancer.training.known_names import keys_in_source, keys_of_some_mod
 _SHARED_KEYS = Settings.tagged(Tag.DATA | Tag.TEST) - {"valid_metric"} | {"seed"}
 
 
-class Declared(BaseModel):
+class UserAttributes(BaseModel):
+    """The optional class attributes, validated. They become part of the model's description."""
+
     tasks: Annotated[list[Task], Field(min_length=1)] | None = None
     losses: Annotated[list[str], Field(min_length=1)] | None = None
     applies_weights: bool = False
@@ -24,7 +27,7 @@ class Declared(BaseModel):
 
     @field_validator("defaults", "search_space")
     @classmethod
-    def _can_be_saved(cls, values: Any) -> Any:
+    def _check_can_be_saved(cls, values: dict[str, Any] | None) -> dict[str, Any] | None:
         try:
             json.dumps(values, default=np.generic.item)
         except TypeError:
@@ -32,38 +35,49 @@ class Declared(BaseModel):
         return values
 
     @classmethod
-    def by(cls, model: type) -> "Declared":
-        declared = validated(
-            cls, {k: getattr(model, k) for k in cls.model_fields if hasattr(model, k)}
-        )
-        if shared := _SHARED_KEYS & declared.keys:
+    def from_class(cls, model: type) -> "UserAttributes":
+        """Read a class's attributes. Refuse one that sets a key which all models must share."""
+        present = {name: getattr(model, name) for name in cls.model_fields if hasattr(model, name)}
+        attributes = validated(cls, present)
+        shared_keys = _SHARED_KEYS & attributes.config_keys
+        if shared_keys:
             raise SettingsError(
-                f"{model.__name__} sets or searches {min(shared)}, which decides how every model "
-                "is evaluated. Give it as a setting of the run."
+                f"{model.__name__} sets or searches {min(shared_keys)}, which decides how every "
+                "model is evaluated. Give it as a setting of the run."
             )
-        return declared
+        return attributes
 
     @property
-    def keys(self) -> set[str]:
+    def config_keys(self) -> set[str]:
+        """The config keys that the class gives a default or a search space."""
         return {*self.defaults, *(self.search_space or ())}
 
 
-def own_keys_of(model: type) -> set[str]:
-    """Return the keys that a class reads, less those that shape every run of RecBole's."""
-    of_every_run = recbole_keys() - keys_of_some_models()
-    return keys_in_source(model, ("recbole_dancer",)) - of_every_run
+def model_keys_in_source(model: type) -> set[str]:
+    """Return the config keys that a class's code reads, less those of every RecBole run."""
+    keys_of_every_run = recbole_keys() - keys_of_some_models()
+    return keys_in_source(model, ("recbole_dancer",)) - keys_of_every_run
 
 
 def warn_of_misspellings(model: type) -> None:
-    """Only a warning: a class may have any attribute, and read its keys in any way."""
-    declared = Declared.by(model)
-    keys = {*recbole_keys(), *Settings.model_fields, *own_keys_of(model)}
-    for written, known in ((vars(model), Declared.model_fields), (declared.keys, keys)):
-        for name in sorted(set(written) - set(known)):
-            if near := likely_meant(name, known):
-                logger.warning(
-                    "%s has %r, which nothing seems to read. Did you mean %r?",
-                    model.__name__,
-                    name,
-                    near,
-                )
+    """Warn of attributes and declared keys of a user's class that nearly match known ones.
+
+    They are no errors, because a class may have any attribute and read its keys in any way.
+    """
+    declared_keys = UserAttributes.from_class(model).config_keys
+    known_keys = {*recbole_keys(), *Settings.model_fields, *model_keys_in_source(model)}
+    _warn_of_near_misses(model, vars(model), UserAttributes.model_fields)
+    _warn_of_near_misses(model, declared_keys, known_keys)
+
+
+def _warn_of_near_misses(model: type, names: Iterable[str], known: Collection[str]) -> None:
+    """Warn of each of the model's names that is not known, but looks like a known one."""
+    for name in sorted(set(names) - set(known)):
+        suggestion = likely_meant(name, known)
+        if suggestion:
+            logger.warning(
+                "%s has %r, which nothing seems to read. Did you mean %r?",
+                model.__name__,
+                name,
+                suggestion,
+            )

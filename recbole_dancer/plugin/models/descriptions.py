@@ -15,7 +15,7 @@ from recbole_dancer.models.search_space import Power, SearchSpace, grids
 from recbole_dancer.models.training_set import LossProperties
 from recbole_dancer.plugin.models.adapter import ArrayAdapter
 from recbole_dancer.plugin.models.classes import adapter_of, is_unchanged_adapter
-from recbole_dancer.plugin.models.declarations import Declared, own_keys_of
+from recbole_dancer.plugin.models.declarations import UserAttributes, model_keys_in_source
 from recbole_dancer.plugin.models.stock import (
     GRADIENT_STAGES,
     STOCK_MODELS,
@@ -82,7 +82,7 @@ def default_lineup(task: str, repeats: bool = False) -> list[str]:
 
 def _describe_recbole_class(model: Any) -> ModelDescription:
     """Describe a stock model, or a user's class as its stock parent plus what it declares."""
-    declared = Declared.by(model)
+    declared = UserAttributes.from_class(model)
     family = family_of(model)
     base = USUAL_STOCK_MODEL
     if is_stock(family):
@@ -116,14 +116,14 @@ def _describe_recbole_class(model: Any) -> ModelDescription:
         applies_weights=declared.applies_weights,
         is_iterative=is_iterative,
         defaults=defaults,
-        extra_keys=declared.keys | own_keys_of(model),
+        extra_keys=declared.config_keys | model_keys_in_source(model),
         search_space=_recbole_search_space(base, declared, is_iterative),
         extra_check=_check_required_methods if is_user_defined else None,
     )
 
 
 def _recbole_search_space(
-    base: ModelDescription, declared: Declared, is_iterative: bool
+    base: ModelDescription, declared: UserAttributes, is_iterative: bool
 ) -> SearchSpace:
     """Return the class's declared space, or else its stock parent's, or else the usual one."""
     assert isinstance(base.search_space, SearchSpace)
@@ -147,7 +147,7 @@ def _check_required_methods(description: ModelDescription, settings: Settings) -
 
 def _describe_subclass_of_ours(model: type[ArrayAdapter]) -> ModelDescription:
     """Describe a user's subclass of the RecBole class of one of our models."""
-    declared = Declared.by(model)
+    declared = UserAttributes.from_class(model)
     parent = model.array_class.description
     has_custom_loss = _has_custom_loss(model)
     defaults = dict(parent.defaults)
@@ -164,7 +164,7 @@ def _describe_subclass_of_ours(model: type[ArrayAdapter]) -> ModelDescription:
         feature_sources=("item", "user"),
         losses=declared.losses or usual_losses,
         defaults=defaults,
-        extra_keys=declared.keys | own_keys_of(model),
+        extra_keys=declared.config_keys | model_keys_in_source(model),
         search_space=functools.partial(_subclass_search_space, model),
         extra_check=_check_loss_is_called if has_custom_loss else None,
     )
@@ -186,7 +186,7 @@ def _subclass_search_space(
         # The parent's fixed settings and its shortcut for folds hold only for its own scores.
         space = SearchSpace(space.stages, space.start)
     stages = list(space.stages)
-    declared_space = Declared.by(model).search_space
+    declared_space = UserAttributes.from_class(model).search_space
     if declared_space is not None:
         stages = grids(declared_space) + [stage for stage in stages if isinstance(stage, Power)]
     if has_custom_loss:
