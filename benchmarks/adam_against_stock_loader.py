@@ -18,7 +18,7 @@ from recbole.trainer import Trainer
 
 from recbole_dancer.data.splits import Part
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.data.creation import dataset_from_log
@@ -40,7 +40,7 @@ def main() -> None:
     settings = {"data_path": str(folder), "solver": "adam", "epochs": 1, "threads": 1}
     experiment = Experiment.open(DataSource(ONE_MILLION.dataset(folder)), "TMF", settings)
     every_row_trains = experiment.data.split.training_on(Part.VALID, Part.TEST)
-    config = config_for(spec_of("TMF"), experiment.settings("TMF"))
+    config = config_for(describe_model("TMF"), experiment.settings("TMF"))
     dataset = dataset_from_log(config, experiment.resplit(every_row_trains).weighted_log)
     ours = data_preparation(config, dataset)[Part.TRAIN]
     trainer = Trainer(config, config.model_class(config, ours._dataset))

@@ -11,7 +11,7 @@ from recbole_dancer.dancer.solvers.als import AlsConfig
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.models.rating_rows import Rows
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import UserSettings
 
 RECIPE = AlsConfig(
     SCORE_FUNCTIONS["TMF"], size=32, reg=12.0, offset_reg=12.0, sweeps=12
@@ -22,7 +22,7 @@ def main() -> None:
     folder = parser_with_folder(__doc__).parse_args().folder
     name = TEN_MILLION.dataset(folder)
     log = read_log(folder / name / f"{name}.inter")
-    timeline = build_timeline(log, Settings())
+    timeline = build_timeline(log, UserSettings())
     shape = log.n_users, log.n_items, len(timeline.bins)
     rows = Rows(log.user, log.item, timeline.age_bin(log), log.rating, np.ones(len(log)), *shape)
 

@@ -53,7 +53,7 @@ class ClickTest:
         rows_of_pair = np.bincount(self.pair)[self.pair[test.rows]]
         weights = {"truth": ranks.weight, "plain": ~true / rows_of_pair}
         for label, name in EXPOSURES.items():
-            own = experiment.settings(model, {"eval_propensity_model": name})
+            own = experiment.with_defaults({"eval_propensity_model": name}).settings(model)
             weights[label] = np.where(
                 true, 0, HeldOutWeights(experiment.weighted_log, own, test.rows).weight
             )

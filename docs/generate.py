@@ -14,10 +14,18 @@ import click
 
 import recbole_dancer
 from recbole_dancer.cli.main import cli
+from recbole_dancer.eval_args import EvalArgs
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.paper.simulation.world_settings import WorldSettings
 from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.settings import Settings, Tag
+from recbole_dancer.settings import (
+    DataKeys,
+    EvaluationKeys,
+    RunKeys,
+    SplitKeys,
+    TrainingKeys,
+    UserSettings,
+)
 from recbole_dancer.workflows.compare.result import CompareResult
 from recbole_dancer.workflows.drift.result import DriftResult
 from recbole_dancer.workflows.evaluate.result import EvaluateResult
@@ -37,10 +45,10 @@ RESULTS = [
 ]
 NOTICE = "<!-- docs/generate.py writes this page from the code. -->"
 GROUPS = {
-    "Which rows count, and their ages": Tag.DATA,
-    "The test": Tag.TEST,
-    "Training": Tag.FIT,
-    "Running": Tag.RUN,
+    "Which rows count, and their ages": [DataKeys],
+    "The test": [SplitKeys, EvaluationKeys],
+    "Training": [TrainingKeys],
+    "Running": [RunKeys],
 }
 
 
@@ -61,7 +69,7 @@ def described(kind: type) -> dict[str, str]:
 
 
 def shown(default: object) -> str:
-    if default in (None, "", [], {}):
+    if default in (None, "", [], {}, EvalArgs()):
         return ""
     return f"`{str(list(default) if isinstance(default, tuple) else default).lower()}`"
 
@@ -96,10 +104,10 @@ def settings_page() -> list[str]:
         "all. An unknown key is an error, and `run` warns of a key that has no effect. The folder "
         "`configs/` has files to copy. RecBole's other keys work too.",
     ]
-    for title, tag in GROUPS.items():
-        keys = [key for key in Settings.model_fields if key in Settings.tagged(tag)]
-        parts += [f"## {title}", keys_table(Settings, keys, takers)]
-    own_keys = [key for key in takers if key not in Settings.model_fields]
+    for title, groups in GROUPS.items():
+        keys = [key for group in groups for key in group.model_fields]
+        parts += [f"## {title}", keys_table(UserSettings, keys, takers)]
+    own_keys = [key for key in takers if key not in UserSettings.model_fields]
     return [
         *parts,
         "## Keys of single models",

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from recbole_dancer.serving.histories import History
     from recbole_dancer.serving.queries import Items
     from recbole_dancer.serving.recommender import Recommender, Titles
+    from recbole_dancer.settings import UserSettings
     from recbole_dancer.workflows.compare.result import CompareResult
     from recbole_dancer.workflows.drift.result import DriftResult
     from recbole_dancer.workflows.evaluate.result import EvaluateResult
@@ -82,7 +83,7 @@ def run(
     Raises:
         DancerError: If the data or the settings cannot be used. The message says why.
     """
-    source, settings = _read_request(locals(), models=model)
+    source, user_settings = _read_request(locals(), models=model)
     if scheduler and not tune:
         raise SettingsError("--scheduler spreads the runs of --tune; one run has none to spread.")
 
@@ -91,13 +92,15 @@ def run(
     from recbole_dancer.workflows.run.result import RunResult
     from recbole_dancer.workflows.run.workflow import run_model
 
-    chosen = import_user_class(settings.get("model", DEFAULT_MODEL) if model is None else model)
+    chosen = import_user_class(
+        (user_settings.get("model") or DEFAULT_MODEL) if model is None else model
+    )
 
     def compute(folder: Path | None) -> RunResult:
         with open_workers(scheduler, processes=1) as workers:
-            return run_model(source, chosen, settings, workers if tune else None, folder)
+            return run_model(source, chosen, user_settings, workers if tune else None, folder)
 
-    return _compute_save_and_track(RunResult, compute, settings, out=out, overwrite=overwrite)
+    return _compute_save_and_track(RunResult, compute, user_settings, out=out, overwrite=overwrite)
 
 
 def fit(
@@ -130,7 +133,7 @@ def fit(
     Returns:
         A result with the `model`.
     """
-    source, settings = _read_request(locals(), models=model)
+    source, user_settings = _read_request(locals(), models=model)
     if force and like is None:
         raise SettingsError("--force goes with --like. To replace a result, pass --overwrite.")
 
@@ -139,12 +142,12 @@ def fit(
     from recbole_dancer.workflows.fit.workflow import fit_model
 
     refresh = None if like is None else Refresh.from_folder(Path(like), force)
-    chosen = import_user_class(settings.get("model") if model is None else model)
+    chosen = import_user_class(user_settings.get("model") if model is None else model)
 
     def compute(_folder: Path | None) -> FitResult:
-        return fit_model(source, chosen, settings, refresh)
+        return fit_model(source, chosen, user_settings, refresh)
 
-    return _compute_save_and_track(FitResult, compute, settings, out=out, overwrite=overwrite)
+    return _compute_save_and_track(FitResult, compute, user_settings, out=out, overwrite=overwrite)
 
 
 def compare(
@@ -175,22 +178,25 @@ def compare(
     Returns:
         A result with `table`, `findings`, the best `model`, and the best `ranker` for lists.
     """
-    source, settings = _read_request(locals(), models=models)
+    source, user_settings = _read_request(locals(), models=models)
 
     from recbole_dancer.experiments.tuning.workers import open_workers
-    from recbole_dancer.settings import Settings
     from recbole_dancer.workflows.compare.result import CompareResult
     from recbole_dancer.workflows.compare.workflow import compare_models
 
-    requested = models or settings.pop("model", ())
+    requested = models or user_settings.get("model") or ()
+    if not models:
+        user_settings = user_settings.without({"model"})
     if isinstance(requested, str | type):
         requested = [requested]
 
     def compute(folder: Path | None) -> CompareResult:
-        with open_workers(scheduler, Settings.of(settings).n_threads) as workers:
-            return compare_models(source, requested, settings, workers, folder)
+        with open_workers(scheduler, user_settings.n_threads) as workers:
+            return compare_models(source, requested, user_settings, workers, folder)
 
-    return _compute_save_and_track(CompareResult, compute, settings, out=out, overwrite=overwrite)
+    return _compute_save_and_track(
+        CompareResult, compute, user_settings, out=out, overwrite=overwrite
+    )
 
 
 def evaluate(
@@ -226,7 +232,7 @@ def evaluate(
         A result whose `table` has each system's figures, the best first.
     """
     systems = predictions if lists is None else lists
-    source, settings = _read_request(locals(), other_files=systems)
+    source, user_settings = _read_request(locals(), other_files=systems)
     if systems is None or (lists is not None and predictions is not None):
         raise SettingsError("Give either --lists or --predictions.")
 
@@ -237,9 +243,11 @@ def evaluate(
     encoding = predictions_encoding if lists is None else lists_encoding
 
     def compute(_folder: Path | None) -> EvaluateResult:
-        return evaluate_systems(source, systems, task, settings, encoding)
+        return evaluate_systems(source, systems, task, user_settings, encoding)
 
-    return _compute_save_and_track(EvaluateResult, compute, settings, out=out, overwrite=overwrite)
+    return _compute_save_and_track(
+        EvaluateResult, compute, user_settings, out=out, overwrite=overwrite
+    )
 
 
 def propensities(
@@ -263,15 +271,15 @@ def propensities(
     Returns:
         A result whose `rows` are the log's, with those columns.
     """
-    source, settings = _read_request(locals())
+    source, user_settings = _read_request(locals())
 
     from recbole_dancer.workflows.propensities import PropensitiesResult, export_propensities
 
     def compute(_folder: Path | None) -> PropensitiesResult:
-        return export_propensities(source, settings)
+        return export_propensities(source, user_settings)
 
     return _compute_save_and_track(
-        PropensitiesResult, compute, settings, out=out, overwrite=overwrite
+        PropensitiesResult, compute, user_settings, out=out, overwrite=overwrite
     )
 
 
@@ -315,13 +323,13 @@ def reweight(
     source_keywords = _arguments_except(locals(), "reference", "reweight_items", "out", "overwrite")
 
     from recbole_dancer.io.data_source import DataSource
-    from recbole_dancer.settings import Settings
+    from recbole_dancer.settings import UserSettings
     from recbole_dancer.workflows.reweight import ReweightResult, reweight_log
     from recbole_dancer.workflows.saving import compute_and_save
 
     source, reading_settings = DataSource.from_keywords(source_keywords)
     source = source.with_settings(reading_settings)
-    n_items = Settings.of({"reweight_items": reweight_items}).reweight_items
+    n_items = UserSettings.parse({"reweight_items": reweight_items}).reweight_items
 
     def compute(_folder: Path | None) -> ReweightResult:
         return reweight_log(source, reference, n_items)
@@ -369,7 +377,7 @@ def drift(
     Returns:
         A result with `findings`, and the scores by date as its `table`.
     """
-    source, settings = _read_request(locals(), models=models)
+    source, user_settings = _read_request(locals(), models=models)
 
     from recbole_dancer.experiments.tuning.workers import open_workers
     from recbole_dancer.workflows.drift.result import DriftResult
@@ -377,7 +385,7 @@ def drift(
     from recbole_dancer.workflows.drift.workflow import measure_drift
 
     drift_settings = DriftSettings.of(
-        settings,
+        user_settings,
         reference=reference,
         models=models,
         items=items,
@@ -389,9 +397,11 @@ def drift(
 
     def compute(_folder: Path | None) -> DriftResult:
         with open_workers(scheduler, processes=1) as workers:
-            return measure_drift(source, drift_settings, settings, workers)
+            return measure_drift(source, drift_settings, user_settings, workers)
 
-    return _compute_save_and_track(DriftResult, compute, settings, out=out, overwrite=overwrite)
+    return _compute_save_and_track(
+        DriftResult, compute, user_settings, out=out, overwrite=overwrite
+    )
 
 
 def load(model_dir: str | Path, model: str | type | None = None) -> "Recommender":
@@ -481,7 +491,7 @@ def _arguments_except(arguments: Mapping[str, Any], *names: str) -> dict[str, An
 
 def _read_request(
     arguments: Mapping[str, Any], *, models: object = None, other_files: object = None
-) -> tuple["DataSource", dict[str, Any]]:
+) -> tuple["DataSource", "UserSettings"]:
     """Return the data source and the settings that a verb was called with, after quick checks.
 
     Args:
@@ -499,7 +509,7 @@ def _read_request(
 def _compute_save_and_track(
     result_class: type["VerbResult"],
     compute: Callable[[Path | None], "VerbResult"],
-    settings: dict[str, Any],
+    settings: "UserSettings",
     *,
     out: str | Path | None,
     overwrite: bool,
@@ -508,7 +518,7 @@ def _compute_save_and_track(
     from recbole_dancer.workflows.saving import compute_and_save
     from recbole_dancer.workflows.tracking import Tracking
 
-    tracking = Tracking.taken_from(settings)
+    tracking = Tracking.from_settings(settings)
     result = compute_and_save(result_class, compute, out=out, overwrite=overwrite)
     tracking.send(result)
     return result

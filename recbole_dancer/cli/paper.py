@@ -75,7 +75,6 @@ def reproduce(
     from recbole_dancer.experiments.tuning.workers import open_workers
     from recbole_dancer.io.readers.features import read_titles
     from recbole_dancer.paper import study
-    from recbole_dancer.settings import Settings
     from recbole_dancer.workflows.reproduce.result import ReproduceResult
     from recbole_dancer.workflows.saving import compute_and_save
 
@@ -85,7 +84,7 @@ def reproduce(
     plan = study.Plan(tables, seeds, trials, titles, simulated, authors_settings)
 
     def compute(folder: Path | None) -> ReproduceResult:
-        with open_workers(scheduler, Settings.of(settings).n_threads) as workers:
+        with open_workers(scheduler, settings.n_threads) as workers:
             return ReproduceResult(study.reproduce(source, settings, plan, workers, folder))
 
     # The finished fits are kept, so that more tables or seeds can be added later.

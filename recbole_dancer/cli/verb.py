@@ -113,7 +113,7 @@ class VerbWithSettings(Verb):
 
     def _setting_key(self, ctx: click.Context, flag: str) -> str:
         """Return the config key that a flag names, and refuse a misspelt option of the verb's."""
-        from recbole_dancer.settings import Settings
+        from recbole_dancer.settings import UserSettings
 
         key = flag.removeprefix("--").replace("-", "_")
         if key == "quiet":
@@ -121,7 +121,7 @@ class VerbWithSettings(Verb):
         known_flags = [known for option in self.get_params(ctx) for known in option.opts]
         is_transposed = any(sorted(flag) == sorted(known) for known in known_flags)
         resembles_an_option = is_transposed or likely_meant(flag, known_flags)
-        if key in ctx.params or (resembles_an_option and key not in Settings.model_fields):
+        if key in ctx.params or (resembles_an_option and key not in UserSettings.model_fields):
             raise unknown_name("option", flag, known_flags)
         return key
 

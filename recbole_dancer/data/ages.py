@@ -13,7 +13,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.notices import logger
 
 if TYPE_CHECKING:  # `recommend` starts sooner without pydantic.
-    from recbole_dancer.settings import Settings
+    from recbole_dancer.settings import DataKeys
 
 MAX_PERIODS = 1000
 
@@ -82,7 +82,7 @@ def latest_per_group(group: Ints, time: Floats, n_groups: int) -> Floats:
     return -earliest_per_group(group, -time, n_groups)
 
 
-def build_timeline(log: Log, settings: "Settings", quiet: bool = False) -> Timeline:
+def build_timeline(log: Log, settings: "DataKeys", quiet: bool = False) -> Timeline:
     """Date a log's items and users, and choose the age bins and periods that the settings omit.
 
     Births and presence are facts about the log, so they use every row's time, held out or not.

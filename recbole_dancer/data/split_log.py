@@ -20,7 +20,7 @@ from recbole_dancer.data.splits import LEFT_OUT, Part, Split, whole_split
 from recbole_dancer.data.tie_breaking import Fingerprints, tie_break_keys
 
 if TYPE_CHECKING:
-    from recbole_dancer.settings import Settings
+    from recbole_dancer.settings import DataKeys
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class SplitLog:
         return replace(self, split=merged, impressions=self.impressions if is_same_test else None)
 
     def truncated_to(
-        self, earlier_rows: Log, excluded_rows: Log | None, settings: "Settings"
+        self, earlier_rows: Log, excluded_rows: Log | None, settings: "DataKeys"
     ) -> "SplitLog":
         """Return what loading only these earlier rows would have made, with all in training.
 

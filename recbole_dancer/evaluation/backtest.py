@@ -27,7 +27,7 @@ from recbole_dancer.evaluation.splitters import Fold, Holdout, Splitter, Targets
 from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import ProtocolSettings
 
 _DEFAULT_TEST_WINDOWS = 3
 _MAX_TEST_WINDOWS = 12  # when their number grows to find enough users
@@ -71,7 +71,7 @@ class Backtest(Splitter):
 
     weighted_log: WeightedLog
     targets: Targets
-    settings: Settings
+    settings: ProtocolSettings
     horizon: float  # the length of a window, in seconds
     tuning_period: Window
     windows: list[Window]
@@ -79,7 +79,9 @@ class Backtest(Splitter):
     has_cutoffs = True
 
     @classmethod
-    def from_log(cls, data: SplitLog, settings: Settings, is_required: bool = True) -> "Backtest":
+    def from_log(
+        cls, data: SplitLog, settings: ProtocolSettings, is_required: bool = True
+    ) -> "Backtest":
         """Place the windows at the end of the log, or raise `NoBacktest` with the reason.
 
         Unless the backtest `is_required`, a log in which few users come back is declined too.
@@ -140,7 +142,7 @@ class Backtest(Splitter):
                 shares.append(np.isin(existing_items, lists[in_window]).mean())
         return float(np.mean(shares))
 
-    def warn_of_repeats(self, settings: Settings) -> None:
+    def warn_of_repeats(self, settings: ProtocolSettings) -> None:
         """Do nothing, as `from_log` has warned already."""
 
     def test_window_numbers(self, time: Floats) -> Ints:
@@ -218,7 +220,7 @@ class Backtest(Splitter):
         return earliest_per_group(log.item, log.time_or_zero, log.n_items)
 
 
-def holdout_on_period(data: SplitLog, settings: Settings, period: Window) -> Holdout | None:
+def holdout_on_period(data: SplitLog, settings: ProtocolSettings, period: Window) -> Holdout | None:
     """Return a holdout that trains before the period, and validates on returning users in it.
 
     It holds no row after the period. Return None if no user comes back in the period.
@@ -242,7 +244,7 @@ class _Layout:
     horizon: float
 
     @classmethod
-    def choose(cls, events: Events, settings: Settings) -> "_Layout":
+    def choose(cls, events: Events, settings: ProtocolSettings) -> "_Layout":
         """Return the layout that the settings ask for, with what they leave open fitted to the log.
 
         The windows grow in number, and then in length, until validation and testing each have
@@ -345,7 +347,9 @@ class _Interactions(NamedTuple):
         return self.targets if allows_repeats else self.targets.take(~self.is_repeat)
 
 
-def _interactions_in(log: Log, windows: Sequence[Window], settings: Settings) -> _Interactions:
+def _interactions_in(
+    log: Log, windows: Sequence[Window], settings: ProtocolSettings
+) -> _Interactions:
     """Return each user's distinct items in each of some consecutive windows.
 
     Items born after a window's start are included. Users and items that the filters would have
@@ -372,13 +376,13 @@ def _interactions_in(log: Log, windows: Sequence[Window], settings: Settings) ->
     return _Interactions(Targets(rows, part, window, cutoff, is_returning), is_repeat)
 
 
-def _rows_of_returning_users(log: Log, window: Window, settings: Settings) -> Ints:
+def _rows_of_returning_users(log: Log, window: Window, settings: ProtocolSettings) -> Ints:
     """Return the window's rows that a list could hold, of users who have an earlier row."""
     targets = _interactions_in(log, [window], settings).listable(settings.repeatable)
     return targets.row[targets.is_counted]
 
 
-def _extend_tuning_period(log: Log, period: Window, settings: Settings) -> Window:
+def _extend_tuning_period(log: Log, period: Window, settings: ProtocolSettings) -> Window:
     """Double a period backwards until it has enough users, or would leave too few rows before."""
     time = log.time_or_zero
     min_training_rows = _MIN_TUNING_TRAINING_SHARE * (time < period.end).sum()

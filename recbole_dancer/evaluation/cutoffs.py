@@ -16,7 +16,7 @@ from recbole_dancer.io.loading.filters import passes_counts
 from recbole_dancer.io.loading.promotions import promoted_picks
 from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.io.values.times import format_date
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import ProtocolSettings
 
 
 def split_at(data: SplitLog, valid_start: float, test_start: float) -> WeightedLog:
@@ -31,7 +31,7 @@ def split_at(data: SplitLog, valid_start: float, test_start: float) -> WeightedL
     )
 
 
-def fold_before(data: SplitLog, settings: Settings, cutoff: float, is_target: Mask) -> Fold:
+def fold_before(data: SplitLog, settings: ProtocolSettings, cutoff: float, is_target: Mask) -> Fold:
     """Return the fold that trains on all rows before the cutoff, and predicts these targets."""
     past = log_before(data, settings, cutoff)
     past = past.with_split(past.split)
@@ -39,7 +39,7 @@ def fold_before(data: SplitLog, settings: Settings, cutoff: float, is_target: Ma
 
 
 def log_before(
-    data: SplitLog, settings: Settings, cutoff: float, counted_until: float = np.inf
+    data: SplitLog, settings: ProtocolSettings, cutoff: float, counted_until: float = np.inf
 ) -> SplitLog:
     """Return the rows before the cutoff, filtered only by what was known at that time.
 

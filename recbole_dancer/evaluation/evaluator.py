@@ -21,20 +21,23 @@ from recbole_dancer.evaluation.responses import Responses, TrainedModel
 from recbole_dancer.evaluation.scores import ExposureCorrection, MetricValues, ModelEvaluation
 from recbole_dancer.evaluation.splitters import Fold, Splitter
 from recbole_dancer.evaluation.target_weights import Scored, TargetWeights
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import ProtocolSettings
 
 MAX_LIST_SLOTS = 1 << 28  # over all targets, as each keeps a copy of its list
 
 Trained = TypeVar("Trained", bound=TrainedModel)
 # Computes a metric that only RecBole defines, as plugin/stock_metrics.py does.
 RecBoleMetric: TypeAlias = Callable[
-    [str, Settings, SplitLog, Scored, Responses, Mask], dict[str, float]
+    [str, ProtocolSettings, SplitLog, Scored, Responses, Mask], dict[str, float]
 ]
 
 
 class Evaluator:
     def __init__(
-        self, splitter: Splitter, settings: Settings, recbole_metric: RecBoleMetric | None = None
+        self,
+        splitter: Splitter,
+        settings: ProtocolSettings,
+        recbole_metric: RecBoleMetric | None = None,
     ) -> None:
         """Without `recbole_metric`, only this package's metrics can be computed."""
         self.splitter = splitter

@@ -14,6 +14,7 @@ from scipy import sparse
 from recbole_dancer.arrays import Ints, Mask, Texts
 from recbole_dancer.data.log import Log, indices_of
 from recbole_dancer.data.splits import LEFT_OUT, Part
+from recbole_dancer.eval_args import CandidateMode
 from recbole_dancer.evaluation.metrics.ranking import ranks_of
 from recbole_dancer.evaluation.off_policy.policy import Policy
 from recbole_dancer.evaluation.playback import Playback
@@ -24,7 +25,7 @@ from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.lists import Request
 from recbole_dancer.models.scorer import Scorer
 from recbole_dancer.models.top import top_items
-from recbole_dancer.settings import Settings, modes_in
+from recbole_dancer.settings import ProtocolSettings
 
 _MAX_QUERIES_PER_BLOCK = 256
 
@@ -32,7 +33,7 @@ _MAX_QUERIES_PER_BLOCK = 256
 def rank_targets(
     model: TrainedModel,
     splitter: Splitter,
-    settings: Settings,
+    settings: ProtocolSettings,
     part: Part,
     is_target: Mask,
     responses: Responses,
@@ -69,8 +70,9 @@ def rank_targets(
         is_known = data.has_history[rows[first_target]]
 
     sampler = None
-    mode = modes_in(settings.eval_args)[part.name.lower()]
-    if mode != "full" and not splitter.has_cutoffs:
+    modes = settings.eval_args.mode
+    mode = modes.valid if part == Part.VALID else modes.test
+    if mode.n_negatives and not splitter.has_cutoffs:
         seen = model.data.log.take((model.roles != LEFT_OUT) & (model.roles <= part))
         sampler = _NegativeSampler(mode, seen, len(item_ids) + 1, [data.seed, part])
 
@@ -83,7 +85,7 @@ def rank_targets(
     responses.candidates[is_target] = listed.n_candidates[target_query]
 
 
-def policy_on_impressions(scorer: Scorer, impressions: Log, settings: Settings) -> Policy:
+def policy_on_impressions(scorer: Scorer, impressions: Log, settings: ProtocolSettings) -> Policy:
     """Return the policy that shows each user the model's list from before these impressions."""
     updates = scorer.updates
     time = min(impressions.time_or_zero.min(), updates.fit_end)
@@ -141,15 +143,15 @@ class _Lists(NamedTuple):
 class _NegativeSampler:
     """RecBole's modes `uni100` and `pop100`: each target competes with so many sampled items."""
 
-    def __init__(self, mode: str, seen: Log, n_items: int, seed: Sequence[int]) -> None:
+    def __init__(self, mode: CandidateMode, seen: Log, n_items: int, seed: Sequence[int]) -> None:
         """The items of a user's `seen` rows are never sampled for that user."""
-        self._n_negatives = int(mode[3:])
+        self._n_negatives = mode.n_negatives
         self._rng = np.random.default_rng(seed)
         pairs = (seen.user + 1, seen.item + 1)
         shape = (seen.n_users + 1, n_items)
         self._is_seen = sparse.csr_array((np.ones(len(seen), bool), pairs), shape)
         self._item_weight = np.bincount(seen.item + 1, minlength=n_items).astype(float)
-        if mode.startswith("uni"):
+        if mode.name == "uni":
             self._item_weight[1 : seen.n_items + 1] = 1
 
     def candidates(self, users: Ints, target_query: Ints, target_item: Ints) -> Mask:
@@ -164,7 +166,7 @@ class _NegativeSampler:
         return is_candidate
 
 
-def _request(settings: Settings, k: int) -> Request:
+def _request(settings: ProtocolSettings, k: int) -> Request:
     return Request(k, repeats=settings.repeatable, existing_only=settings.existing_items_only)
 
 

@@ -28,7 +28,7 @@ from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.models.updates import Updates
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import ProtocolSettings
 
 # Tuning, validation and testing start after these shares of the positive interactions.
 _START_SHARES = (0.7, 0.8, 0.9)
@@ -71,7 +71,7 @@ class Replay(Splitter):
 
     weighted_log: WeightedLog
     targets: Targets
-    settings: Settings
+    settings: ProtocolSettings
     starts: Floats  # of tuning, validation and testing, so that a Part indexes its cutoff
     feed: Feed = "updates"
     other_feeds: tuple[Feed, ...] = ("history", "nothing")  # under which the test is repeated
@@ -81,7 +81,7 @@ class Replay(Splitter):
     is_real_time = True
 
     @classmethod
-    def from_log(cls, data: SplitLog, settings: Settings) -> "Replay":
+    def from_log(cls, data: SplitLog, settings: ProtocolSettings) -> "Replay":
         """Place the cutoffs near the end of the log, or raise `NoReplay` with the reason."""
         log = data.log
         time = log.time_or_zero
@@ -191,7 +191,7 @@ class Replay(Splitter):
 
 
 def _sample_queries(
-    log: Log, positives: Ints, period: Window, part: Part, settings: Settings
+    log: Log, positives: Ints, period: Window, part: Part, settings: ProtocolSettings
 ) -> Targets:
     """Return evenly spaced targets from the period, among rows whose user has an earlier row.
 

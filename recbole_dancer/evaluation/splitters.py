@@ -21,7 +21,7 @@ from recbole_dancer.evaluation.playback import Playback
 from recbole_dancer.evaluation.scores import ModelEvaluation
 from recbole_dancer.models.updates import Updates
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import ProtocolSettings
 
 MANY_REPEATS = 0.1  # as a share of the held-out rows
 
@@ -121,7 +121,7 @@ class Splitter(ABC):
 
     # Reporting
 
-    def warn_of_repeats(self, settings: Settings) -> None:
+    def warn_of_repeats(self, settings: ProtocolSettings) -> None:
         """Warn if many test rows are of seen items, which the lists may not hold."""
         warn_of_repeats(self.data.is_repeat(Part.TEST), settings)
 
@@ -176,9 +176,9 @@ class Holdout(Splitter):
         yield Fold(self.weighted_log, np.ones(len(self.targets), bool), self.roles)
 
 
-def warn_of_repeats(is_repeat: Mask, settings: Settings) -> None:
+def warn_of_repeats(is_repeat: Mask, settings: ProtocolSettings) -> None:
     """Warn if many held-out rows are of seen items, and the user has not set `repeatable`."""
-    if "repeatable" in settings.stated or not len(is_repeat):
+    if "repeatable" in settings or not len(is_repeat):
         return
     if is_repeat.mean() >= MANY_REPEATS:
         logger.warning(

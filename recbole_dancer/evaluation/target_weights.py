@@ -23,7 +23,7 @@ from recbole_dancer.evaluation.metrics.ratings import ImputedRatings, ScoredRati
 from recbole_dancer.evaluation.responses import Responses
 from recbole_dancer.evaluation.reweighting import Reweighting, reference_time
 from recbole_dancer.evaluation.splitters import Splitter
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import ProtocolSettings
 
 Scored: TypeAlias = ScoredRatings | ScoredRanks
 
@@ -31,7 +31,7 @@ Scored: TypeAlias = ScoredRatings | ScoredRanks
 class TargetWeights:
     """Joins responses with their targets' weights. It fits each kind of weight once, on demand."""
 
-    def __init__(self, splitter: Splitter, settings: Settings) -> None:
+    def __init__(self, splitter: Splitter, settings: ProtocolSettings) -> None:
         self._weighted_log = splitter.weighted_log
         self._data = splitter.data
         self._targets = splitter.targets

@@ -5,20 +5,24 @@ from collections.abc import Collection
 from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.dancer.propensity.estimator import estimator_class
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import Settings, Tag
+from recbole_dancer.settings import ALL_KEYS, TRAINING_KEYS
 from recbole_dancer.training.known_names import keys_of_some_models
 from recbole_dancer.training.spec import ModelRef, losses_to_compare
 
-_SHARED = Settings.tagged(~Tag.FIT, but=Tag.FIT)
+_SHARED = ALL_KEYS - TRAINING_KEYS
 _OF_FACTOR_MODELS = {"offset_reg_weight", "cg_steps"}
 
 
 def warn_of_idle_settings(experiment: Experiment, model: ModelRef, chosen: Candidate) -> None:
     """`chosen` are the settings that the verb added to the user's."""
-    spec, settings, data = spec_of(model), experiment.settings(model, chosen), experiment.data
+    spec, settings, data = (
+        describe_model(model),
+        experiment.settings(model, chosen),
+        experiment.data,
+    )
     loss, estimator = loss_named(settings.debias), settings.propensity_model
     idle: dict[str, Collection[str]] = {
         "this verb (only compare has it)": ("seeds", "model_settings")
@@ -33,13 +37,13 @@ def warn_of_idle_settings(experiment: Experiment, model: ModelRef, chosen: Candi
     if data.has_test_file:
         idle["a ready-made split"] = ("split", "order")
     if not spec.is_user_defined and (
-        unread := experiment.given.keys() - spec.config_keys - _SHARED
+        unread := experiment.user_settings.stated_keys - spec.config_keys - _SHARED
     ):
         idle[f"model={spec.name}"] = sorted(unread & (keys_of_some_models() | _OF_FACTOR_MODELS))
     is_for_labels = data.has_labels and settings.get("loss_type") != "BPR"
     if settings.task == "rating" and spec.has_setting("loss_type") and not is_for_labels:
         idle["task=rating"] = ("loss_type",)
-    named = {**experiment.given, **(experiment.given.get("eval_args") or {})}
+    named = experiment.user_settings.to_config() | experiment.user_settings.eval_args.to_config()
     for cause, keys in idle.items():
         if ignored := [key for key in keys if named.get(key) is not None]:
             logger.warning("%s: no effect under %s.", ", ".join(ignored), cause)

@@ -1,4 +1,4 @@
-"""A verb's keywords as a source and settings, checked as far as that takes no time.
+"""Turning a verb's keywords and config files into a data source and validated settings.
 
 A misspelt name or a missing file is refused here, before the seconds that importing torch takes.
 """
@@ -24,17 +24,13 @@ from recbole_dancer.io.sources import check_exists
 from recbole_dancer.io.user_classes import file_in_reference, import_user_class
 from recbole_dancer.models.contract import MODELS, Model, describe_model_class
 from recbole_dancer.models.description import ModelDescription
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.known_names import check_keys
+from recbole_dancer.training.resolving import ESTIMATOR_KEYS
 from recbole_dancer.training.spec import ModelRef, check_model_name
 
-_NAMES = (
-    "model",
-    "dataset",
-    "unbiased_sample",
-    "promotions",
-)  # which stay text, whatever they hold
-ESTIMATOR_KEYS = ("propensity_model", "eval_propensity_model")
+# These keys name something, so their text is never parsed as a number or a list.
+_TEXT_KEYS = ("model", "dataset", "unbiased_sample", "promotions")
 
 
 def read_request(
@@ -42,50 +38,38 @@ def read_request(
     config_files: Sequence[str | Path] = (),
     models: object = None,
     other_files: object = None,
-) -> tuple[DataSource, dict[str, Any]]:
-    """Return the data and the settings. Keywords override files, and later files earlier ones."""
+) -> tuple[DataSource, UserSettings]:
+    """Return the data source and the settings. Keywords override files, and later files earlier.
+
+    `models` and `other_files` are the verb's other arguments, which are only checked here.
+    """
     source, overrides = DataSource.from_keywords(keywords)
-    given = {**read_config_files(config_files), **overrides}
-    if (promotions := given.pop("promotions", None)) is not None:
-        given["promotions"] = _as_plain_promotions(promotions, source.with_settings(given).options)
-    for key, value in given.items():
-        if isinstance(value, str) and key not in _NAMES:
-            given[key] = parse_value(key, value)  # as RecBole does
-        if isinstance(value, PropensityEstimator):
-            raise SettingsError(f"{key} takes the class. Its keywords go in propensity_settings.")
-    loss_named(Settings.of(given).debias)
-    asked = _each(given.get("model") if models is None else models)
-    texts = [own for own in asked if isinstance(own, str)]
-    names = [own.partition(":") for own in texts if ".py" not in own.lower()]
-    for name, _, loss in names:
-        check_model_name(name)
-        loss_named(loss or "naive")
-    if len(names) == len(asked):  # a user's class has keys of its own
-        _check_nested_keys(given)
-    data = (getattr(source, key) for key in FILE_KEYWORDS)
-    for group in (
-        other_files,
-        [*map(file_in_reference, texts)],
-        given.get("unbiased_sample"),
-        *data,
-    ):
-        for file in _each(group):
+    user = _parse_settings({**read_config_files(config_files), **overrides}, source)
+
+    requested_models = _as_list(user.get("model") if models is None else models)
+    _check_model_names(requested_models, user)
+    class_files = [file_in_reference(model) for model in requested_models if isinstance(model, str)]
+    data_files = [getattr(source, keyword) for keyword in FILE_KEYWORDS]
+    for files in (other_files, class_files, user.unbiased_sample, *data_files):
+        for file in _as_list(files):
             if isinstance(file, str | Path):
                 check_exists(file)
-    for key in filter(
-        lambda key: is_url(given.get(key)), _NAMES
-    ):  # a config would keep its password
-        raise SettingsError(f"{key} takes no URL. Export that table, or pass it as a data frame.")
+    for key in _TEXT_KEYS:
+        if is_url(user.get(key)):  # a saved config would keep its password
+            raise SettingsError(
+                f"{key} takes no URL. Export that table, or pass it as a data frame."
+            )
     if source.dataset not in (None, DEFAULT_DATASET):
         name = str(source.dataset)
-        check_dataset_folder(Path(str(given.get("data_path", "dataset")), name), name)
-    return source, given | {
-        key: import_user_class(given[key]) for key in given.keys() & ESTIMATOR_KEYS
-    }
+        check_dataset_folder(Path(str(user.get("data_path") or "dataset"), name), name)
+
+    # A user's code is imported last, once all else is known to be in order.
+    estimators = {key: import_user_class(user.get(key)) for key in ESTIMATOR_KEYS if key in user}
+    return source, user.updated(estimators)
 
 
-def spec_of(model: ModelRef) -> ModelDescription:
-    """Look a model up by name or class. RecBole is imported only for one that is not ours."""
+def describe_model(model: ModelRef) -> ModelDescription:
+    """Look a model up by its name or class. RecBole is imported only for one that is not ours."""
     found = MODELS.find(model) if isinstance(model, str) else model
     if isinstance(found, type) and issubclass(found, Model):
         return describe_model_class(found)
@@ -94,29 +78,66 @@ def spec_of(model: ModelRef) -> ModelDescription:
     return register_and_describe(model)
 
 
-def _as_plain_promotions(given: Any, options: ReadOptions) -> str | list[Any] | None:
-    """Return a value that a config can hold. A frame becomes its rows, with times in ISO 8601."""
-    if isinstance(given, str | Path) and not is_url(given):
-        if str(given).lower() in (AUTO, "none"):
-            return AUTO if str(given).lower() == AUTO else None
-        check_exists(path := Path(given).expanduser())
-        return str(path.absolute())  # so that a refresh finds it from any folder
-    promotions = read_promotions(given, options).itertuples(index=False)
-    return [[item, _as_iso_time(start), _as_iso_time(end)] for item, start, end in promotions]
+def _parse_settings(values: dict[str, Any], source: DataSource) -> UserSettings:
+    """Validate a call's values. Text is first parsed as YAML, as RecBole parses it."""
+    promotions = values.pop("promotions", None)
+    if promotions is not None:
+        values["promotions"] = _storable_promotions(
+            promotions, source.with_settings(values).options
+        )
+    for key, value in values.items():
+        if isinstance(value, PropensityEstimator):
+            raise SettingsError(f"{key} takes the class. Its keywords go in propensity_settings.")
+        if isinstance(value, str) and key not in _TEXT_KEYS:
+            values[key] = parse_value(key, value)
+    user = UserSettings.parse(values)
+    loss_named(user.debias)
+    return user
 
 
-def _as_iso_time(seconds: float) -> str | None:
+def _storable_promotions(promotions: Any, options: ReadOptions) -> str | list[Any] | None:
+    """Return `promotions` in a form that a config can hold: `auto`, a path, or a list of rows."""
+    if isinstance(promotions, str | Path) and not is_url(promotions):
+        if str(promotions).lower() == AUTO:
+            return AUTO
+        if str(promotions).lower() == "none":
+            return None
+        path = Path(promotions).expanduser()
+        check_exists(path)
+        return str(path.absolute())  # so that a later refit finds it from any folder
+    rows = read_promotions(promotions, options).itertuples(index=False)
+    return [[item, _iso_time(start), _iso_time(end)] for item, start, end in rows]
+
+
+def _iso_time(seconds: float) -> str | None:
+    """Return a Unix time in ISO 8601, or None for the infinite end of an open period."""
     return None if seconds == math.inf else pd.Timestamp(seconds, unit="s", tz="UTC").isoformat()
 
 
-def _check_nested_keys(given: Mapping[str, Any]) -> None:
-    check_keys(given, {key for model in MODELS for key in model.description.config_keys})
-    for inner in (given.get("search_space"), *_each(given.get("model_settings"))):
-        if isinstance(inner, Mapping):
-            _check_nested_keys(inner)
+def _check_model_names(models: Sequence[object], user: UserSettings) -> None:
+    """Check each `NAME` or `NAME:LOSS`, and the settings' keys if all models are named so."""
+    names = [model for model in models if isinstance(model, str) and ".py" not in model.lower()]
+    for text in names:
+        name, _, loss = text.partition(":")
+        check_model_name(name)
+        if loss:
+            loss_named(loss)
+    if len(names) == len(models):  # a user's class may read keys that we do not know
+        _check_nested_keys(user.to_config())
 
 
-def _each(given: Any) -> Sequence[Any]:
-    if isinstance(given, Mapping):
-        return list(given.values())
-    return given if isinstance(given, list | tuple) else [given] * (given is not None)
+def _check_nested_keys(values: Mapping[str, Any]) -> None:
+    """Refuse a key that no model reads, also within `search_space` and `model_settings`."""
+    check_keys(values, {key for model in MODELS for key in model.description.config_keys})
+    for nested in (values.get("search_space"), *_as_list(values.get("model_settings"))):
+        if isinstance(nested, Mapping):
+            _check_nested_keys(nested)
+
+
+def _as_list(value: Any) -> list[Any]:
+    """Return a mapping's values, a list's items, a single value in a list, or [] for None."""
+    if isinstance(value, Mapping):
+        return list(value.values())
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [] if value is None else [value]

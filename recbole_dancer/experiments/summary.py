@@ -23,7 +23,7 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, effective_sample_size
 from recbole_dancer.evaluation.reweighting import ItemWeights
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.models.abilities import TempersWeights
 from recbole_dancer.models.search_space import POWERS
@@ -127,7 +127,7 @@ class Weights(TypedDict, total=False):
 
 def warn_if_ages_mislead(log: Log, settings: Settings, models: Iterable[ModelRef]) -> None:
     """Ages that the log's start cuts off matter only to a model that uses the age bins."""
-    if any(spec_of(model).uses_age_bins(settings) for model in models):
+    if any(describe_model(model).uses_age_bins(settings) for model in models):
         warn_of_cut_off_ages(log)
 
 
@@ -212,7 +212,7 @@ def training_weights(
     propensity = propensities.values[rows]
     weights = inverse_weights(propensity, settings.weight_power, settings.weight_clip)
     described = _describe(propensities, weights)
-    model_class = spec_of(model).model_class if model else None
+    model_class = describe_model(model).model_class if model else None
     own = weights
     if model_class is not None and issubclass(model_class, TempersWeights):
         own = model_class.temper_weights(weights)

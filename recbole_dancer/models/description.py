@@ -171,14 +171,14 @@ class ModelDescription:
             return self.search_space
         if not self.predicts_labels:
             ratings = None
-        return self.search_space(self.model_settings(settings.stated), loss, ratings)
+        return self.search_space(self.model_settings(settings.to_config()), loss, ratings)
 
     def check(self, settings: Settings, loss: LossProperties) -> None:
         """Raise `SettingsError` if the model cannot be trained with these settings."""
         if self.extra_check is not None:
             self.extra_check(self, settings)
         if self.model_class is not None:
-            self.model_class.check(self.model_settings(settings.stated), settings, loss)
+            self.model_class.check(self.model_settings(settings.to_config()), settings, loss)
 
     def accepts(self, loss: LossProperties, task: str) -> bool:
         """Return whether the model can be trained under this loss for this task."""

@@ -1,14 +1,13 @@
 """The settings that the paper's authors published with their code (github.com/BetsyHJ/DANCER)."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from recbole_dancer.dancer.losses import propensities_for_loss
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.models.search_space import Candidate
+from recbole_dancer.settings import UserSettings
 
 RECIPE: Candidate = {
     "solver": "adam",
@@ -34,14 +33,18 @@ TABLE_3 = {
 }
 
 
-def truth_settings(experiment: Experiment, loss: Candidate, given: Mapping[str, Any]) -> Candidate:
+def truth_settings(
+    experiment: Experiment, loss: Candidate, user_settings: UserSettings
+) -> Candidate:
     batches = math.ceil(experiment.data.is_training.sum() / RECIPE["train_batch_size"])
     length = {"epochs": max(1, round(TRUTH_STEPS / batches)), "eval_step": 0}
-    return settings(experiment, loss, TRUTH, given) | ({} if "epochs" in given else length)
+    return settings(experiment, loss, TRUTH, user_settings) | (
+        {} if "epochs" in user_settings else length
+    )
 
 
 def settings(
-    experiment: Experiment, loss: Candidate, rates: tuple[float, float], given: Mapping[str, Any]
+    experiment: Experiment, loss: Candidate, rates: tuple[float, float], user_settings: UserSettings
 ) -> Candidate:
     """Less the keys that are `given`. They decay against weights 1 / p, and ours have mean 1."""
     fitted = propensities_for_loss(experiment.weighted_log, experiment.settings("TMF", loss))
@@ -49,4 +52,4 @@ def settings(
     if fitted and fitted.estimator.is_static:  # their p is the item's share of all rows
         mean_weight = len(np.unique(experiment.data.log.item[experiment.data.is_training]))
     own = {**RECIPE, "learning_rate": rates[0], "weight_decay": float(rates[1] / mean_weight)}
-    return {key: value for key, value in own.items() if key not in given}
+    return {key: value for key, value in own.items() if key not in user_settings}

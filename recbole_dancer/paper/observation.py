@@ -1,6 +1,5 @@
 """Table 1: predicting which cells are observed (the paper's Section 7)."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -22,13 +21,15 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
+from recbole_dancer.eval_args import EvalArgs, RatioSplit
 from recbole_dancer.experiments.tuning.search import Tuning
-from recbole_dancer.io.loading.eval_args import split_log
+from recbole_dancer.io.loading.splitting import split_log
 from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.models.search_space import Axis, Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.paper.methods import Method, Run
 from recbole_dancer.paper.simulation.paper_world import existing_pairs
+from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.spec import ModelRef
 
 MODELS = ("Constant", "Pop", "MF", "T-Pop", "TMF", "TTF", "TTF++", "TMTF", "SmoothPop", "Activity")
@@ -41,8 +42,8 @@ _MAX_CELLS = 6_000_000  # more are sampled; ml-latest-small has 5.1 million
 _REG = Axis("propensity_reg_weight", start=4.0, step=2.0)
 
 
-def methods(given: Mapping[str, Any], budget: int) -> list[Method]:
-    pinned = {_REG.key: given[_REG.key]} if _REG.key in given else {}
+def methods(user_settings: UserSettings, budget: int) -> list[Method]:
+    pinned = {_REG.key: user_settings.get(_REG.key)} if _REG.key in user_settings else {}
     return [
         Method(name, name, pinned, axes=() if pinned else (_REG,), budget=budget)
         if issubclass(_estimator(name), FactorEstimator)
@@ -135,7 +136,7 @@ def late_rows(log: Log, train_file: Any = None) -> Mask:
         if listed.is_file():
             logger.info("The time split holds out the rows of %s.", listed)
             return _rows_listed(log, listed)
-    how = {"split": {"RS": [1 - _TEST_SHARE, 0, _TEST_SHARE]}, "order": "TO", "group_by": "user"}
+    how = EvalArgs(RatioSplit((1 - _TEST_SHARE, 0, _TEST_SHARE)), order="TO")
     return split_log(log, how, seed=0).part == Part.TEST
 
 

@@ -1,6 +1,5 @@
 """Table 2: predicting logged ratings, as observed and debiased (the paper's Section 8)."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -17,6 +16,7 @@ from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.search_space import Axis, Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.paper.methods import Method, Run
+from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.fit import Fit
 
 _ROWS = ("Avg", "MF", "T-Avg", "TMF", "TTF", "TTF++", "TMTF")
@@ -43,7 +43,7 @@ _POWER = Axis("weight_power", start=0.25, step=0.25, low=0, high=1, linear=True)
 class Lineup:
     """Builds rating methods. A key that the user set is neither searched nor overridden."""
 
-    given: Mapping[str, Any]
+    user_settings: UserSettings
     solver: str
     budget: int = 12
     first_reg: float = 12.0  # where the search starts
@@ -58,9 +58,9 @@ class Lineup:
             axes.append(_RATE)
         elif kind.form.offsets:
             axes.append(Axis("offset_reg_weight", self.first_offset_reg, step=3.0))
-        training = {k: v for k, v in TRAINING[self.solver].items() if k not in self.given}
+        training = {k: v for k, v in TRAINING[self.solver].items() if k not in self.user_settings}
         fixed = {**training, "debias": "naive", "weight_power": 1.0, **fixed}
-        free = tuple(axis for axis in axes if axis.key not in self.given)
+        free = tuple(axis for axis in axes if axis.key not in self.user_settings)
         return Method(name, model, fixed, axes=free, budget=self.budget)
 
     def with_tuned_weights(self, methods: list[Method]) -> list[Method]:
@@ -142,11 +142,13 @@ def with_propensities(experiment: Experiment) -> tuple[Experiment, str]:
     """
     data = experiment.data
     logged = data.log.propensity is not None and not np.isnan(data.log.propensity).any()
-    name = experiment.given.get("propensity_model") or ("logged" if logged else "TMTF")
-    settings = experiment.settings(DEFAULT_MODEL, {"eval_propensity_model": name})
+    name = experiment.user_settings.propensity_model or ("logged" if logged else "TMTF")
+    settings = experiment.with_settings(
+        experiment.user_settings.updated({"eval_propensity_model": name})
+    ).settings(DEFAULT_MODEL)
     fitted = experiment.weighted_log.evaluation_propensities(settings)
     weighted_log = WeightedLog(replace(data, log=replace(data.log, propensity=fitted.values)))
-    return experiment.on(weighted_log), fitted.estimator.name
+    return experiment.with_log(weighted_log), fitted.estimator.name
 
 
 def without_unseen_items(experiment: Experiment) -> Ints:

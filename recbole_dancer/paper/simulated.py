@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -37,7 +36,7 @@ from recbole_dancer.paper.simulation.paper_world import (
     mean_by_age,
     paper_world,
 )
-from recbole_dancer.settings import Settings, Tag
+from recbole_dancer.settings import FILTER_KEYS, UserSettings
 
 WEIGHTS = {
     "StaticIPS": {"debias": "static", "propensity_model": "Pop"},
@@ -52,14 +51,14 @@ _FIRST_REG = 1.0  # true ratings carry no noise but rounding, so they want littl
 
 
 def fit_world(
-    experiment: Experiment, given: Mapping[str, Any], settings: PaperWorldSettings, seed: int
+    experiment: Experiment, user_settings: UserSettings, settings: PaperWorldSettings, seed: int
 ) -> PaperWorld:
     """Step 1 trains a debiased TMF as the authors did. `experiment` has its propensities."""
     loss = {**WEIGHTS["DANCER"], "weight_power": 1.0}
     benchmark, method = debiased_benchmark(experiment), Method("Truth", _TIME_AWARE, loss)
-    recipe = authors.truth_settings(experiment, loss, given)
-    als = {key: value for key, value in TRAINING["als"].items() if key not in given}
-    fit = benchmark.fit(method, als if given.get("solver") == "als" else recipe)
+    recipe = authors.truth_settings(experiment, loss, user_settings)
+    als = {key: value for key, value in TRAINING["als"].items() if key not in user_settings}
+    fit = benchmark.fit(method, als if user_settings.solver == "als" else recipe)
     training = experiment.data.log.take(experiment.data.is_training)
     rating = np.asarray(training.rating)
     if (
@@ -100,11 +99,11 @@ def methods(lineup: Lineup, tables: set[int]) -> list[Method]:
     return lineup.with_tuned_weights(listed)
 
 
-def as_published(method: Method, experiment: Experiment, given: Mapping[str, Any]) -> Method:
+def as_published(method: Method, experiment: Experiment, user_settings: UserSettings) -> Method:
     """Nothing is tuned, and each method stops early on its own loss."""
     if (rates := authors.TABLE_3.get((str(method.model), method.loss.name))) is None:
         return method
-    fixed = {**method.fixed, **authors.settings(experiment, method.fixed, rates, given)}
+    fixed = {**method.fixed, **authors.settings(experiment, method.fixed, rates, user_settings)}
     fixed["valid_metric"] = f"{method.loss.metric_prefix}MSE"
     return replace(method, fixed=fixed, axes=())
 
@@ -132,9 +131,10 @@ def open_benchmark(
     """All methods validate on SNIPS under the true propensities: no baseline is tuned blind."""
     timeline = real.data.timeline
     # The filters picked the rows of the real log, and must not thin the simulated one.
-    given = {k: v for k, v in real.given.items() if k not in Settings.tagged(Tag.FILTER)}
-    given.update(age_unit=timeline.unit, age_bins=list(timeline.bins), test_is_random=True)
-    experiment = _open(paper.world.log, paper.world.test, given, seed)
+    user_settings = real.user_settings.without(FILTER_KEYS).updated(
+        {"age_unit": timeline.unit, "age_bins": timeline.bins, "test_is_random": True}
+    )
+    experiment = _open(paper.world.log, paper.world.test, user_settings, seed)
     renamed = (
         rows.with_ids(experiment.data.log.user_ids, experiment.data.log.item_ids)
         for rows in showcases
@@ -146,7 +146,7 @@ def open_benchmark(
 
 
 def ready_made_benchmark(
-    source: DataSource, given: Mapping[str, Any], seed: int
+    source: DataSource, user_settings: UserSettings, seed: int
 ) -> SimulatedBenchmark:
     """A test file with propensities was drawn as the log was, so its rows are weighted by 1 / p.
 
@@ -154,17 +154,21 @@ def ready_made_benchmark(
     """
     if source.train is None or source.test is None or source.valid is not None:
         raise SettingsError("--simulated takes the log as --train and its truth as --test, alone.")
-    given = {"birth_field": "release", **given}
+    user_settings = user_settings.with_defaults({"birth_field": "release"})
     log, test = (
-        source.with_settings(given).read_held_out(f, given["birth_field"])
+        source.with_settings(user_settings.to_config()).read_held_out(f, user_settings.birth_field)
         for f in (source.train, source.test)
     )
     if log.propensity is None or log.rating is None or log.time is None:
         raise LogError("A simulated log needs ratings, times and true propensities.")
     if log.release is not None and np.nanmax(log.time - log.release[log.item]) > _OLDEST_BIN:
-        given = given if "age_unit" in given else {"age_bins": list(PAPER_BINS), **given}
+        user_settings = (
+            user_settings
+            if "age_unit" in user_settings
+            else user_settings.with_defaults({"age_bins": PAPER_BINS})
+        )
     is_random = test.propensity is None
-    experiment = _open(log, test, {**given, "test_is_random": is_random}, seed)
+    experiment = _open(log, test, user_settings.updated({"test_is_random": is_random}), seed)
     experiment = replace(experiment, source=source.describe())
     whole, roles = experiment.data.log, experiment.data.split.part.copy()
     pair, tested = whole.pair, roles == Part.TEST
@@ -176,12 +180,12 @@ def ready_made_benchmark(
     return SimulatedBenchmark(experiment, metrics, "SNIPSMSE", roles)
 
 
-def _open(log: Log, test: Log, given: Mapping[str, Any], seed: int) -> Experiment:
+def _open(log: Log, test: Log, user_settings: UserSettings, seed: int) -> Experiment:
     validates = np.random.default_rng([seed, 3]).random(len(log)) < _VALID_SHARE
     if validates.all() or not validates.any():
         raise LogError(f"The simulated log has only {len(log)} rows. Use more data.")
     source = DataSource(train=log.take(~validates), valid=log.take(validates), test=test)
-    return Experiment.open(source, _TIME_AWARE, given)
+    return Experiment.open(source, _TIME_AWARE, user_settings)
 
 
 def rows_of(table: int, outcomes: Sequence[Outcome[Run]]) -> dict[str, Outcome[Run]]:

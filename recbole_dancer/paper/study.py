@@ -27,7 +27,7 @@ from recbole_dancer.paper.simulated import SimulatedBenchmark
 from recbole_dancer.paper.simulation.paper_world import PaperWorld, PaperWorldSettings
 from recbole_dancer.paper.tables import TableCell, cells
 from recbole_dancer.provenance import Provenance, recording, versions
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import UserSettings
 
 TABLES = (1, 2, 3, 4)
 
@@ -88,7 +88,7 @@ class Plan:
 
 def reproduce(
     source: DataSource,
-    given: Mapping[str, Any],
+    user_settings: UserSettings,
     plan: Plan,
     workers: Workers,
     out: Path | None = None,
@@ -96,32 +96,32 @@ def reproduce(
     with recording("reproduce") as record:
         study: _Study
         if plan.is_simulated:
-            study = _ReadyMadeStudy(source, given, plan, workers, out)
+            study = _ReadyMadeStudy(source, user_settings, plan, workers, out)
         else:
-            study = _LogStudy(source, given, plan, workers, out)
+            study = _LogStudy(source, user_settings, plan, workers, out)
         study.run()
     return to_plain_data({**study.result, **record})
 
 
 def fitted_world(
-    source: DataSource, given: Mapping[str, Any], settings: PaperWorldSettings
+    source: DataSource, user_settings: UserSettings, settings: PaperWorldSettings
 ) -> PaperWorld:
-    experiment, _ = ratings.with_propensities(_open(source, given))
-    return simulated.fit_world(experiment, given, settings, Settings.of(given).seed)
+    experiment, _ = ratings.with_propensities(_open(source, user_settings))
+    return simulated.fit_world(experiment, user_settings, settings, user_settings.seed)
 
 
 class _Study:
     """Each experiment adds its tables, figures and searches to `result`."""
 
     def __init__(
-        self, experiment: Experiment, given: Mapping[str, Any], plan: Plan, cache: ResultCache
+        self, experiment: Experiment, user_settings: UserSettings, plan: Plan, cache: ResultCache
     ) -> None:
-        settings, timeline = Settings.of(given), experiment.data.timeline
+        settings, timeline = user_settings, experiment.data.timeline
         if plan.as_published and (settings.solver == "als" or not {3, 4} >= set(plan.tables)):
             raise SettingsError("--authors-settings is for --table 3 and --table 4, under Adam.")
         self._experiment, self._plan, self._seed = experiment, plan, settings.seed
         solver = settings.solver or ("adam" if plan.as_published else "als")
-        self._lineup = Lineup(given, solver, plan.trials)
+        self._lineup = Lineup(user_settings, solver, plan.trials)
         seeds = [(settings.seed + n) % 2**32 for n in range(plan.seeds)]
         self._comparison = Comparison(cache, seeds)
         self._figures: Figures = {"unit": timeline.unit, "bins": curves.bin_labels(timeline)}
@@ -133,7 +133,7 @@ class _Study:
             "authors_settings": plan.as_published,
             "seed": settings.seed,
             "seeds": seeds,
-            "settings": dict(given),
+            "settings": user_settings.to_config(),
             "tables": {},
             "experiments": {},
             "figures": self._figures,
@@ -149,8 +149,8 @@ class _Study:
         tables = {3, 4}.intersection(self._plan.tables)
         methods = simulated.methods(self._lineup, tables)
         if self._plan.as_published:
-            experiment, given = benchmark.experiment, self._lineup.given
-            methods = [simulated.as_published(each, experiment, given) for each in methods]
+            experiment, user_settings = benchmark.experiment, self._lineup.user_settings
+            methods = [simulated.as_published(each, experiment, user_settings) for each in methods]
         outcomes = self._compare("Simulated ratings", benchmark, methods)
         self._figures.update(simulated.predictions(benchmark, outcomes))
         proposed = next(each for each in outcomes if simulated.is_proposed(each.config))
@@ -175,17 +175,19 @@ class _ReadyMadeStudy(_Study):
     def __init__(
         self,
         source: DataSource,
-        given: Mapping[str, Any],
+        user_settings: UserSettings,
         plan: Plan,
         workers: Workers,
         out: Path | None,
     ) -> None:
         if not {3, 4} >= set(plan.tables):
             raise SettingsError("Tables 1 and 2 are of a real log. --simulated gives 3 and 4.")
-        seed = Settings.of(given).seed
-        self._benchmark = simulated.ready_made_benchmark(source, _protocol(given), seed)
+        seed = user_settings.seed
+        self._benchmark = simulated.ready_made_benchmark(source, _protocol(user_settings), seed)
         experiment = self._benchmark.experiment
-        super().__init__(experiment, given, plan, ResultCache(workers, out, experiment.identity()))
+        super().__init__(
+            experiment, user_settings, plan, ResultCache(workers, out, experiment.identity())
+        )
         log = experiment.data.log
         self.result["is_paper_data"] = (len(log), log.n_users) == _PAPER_SIMULATION
 
@@ -197,16 +199,16 @@ class _LogStudy(_Study):
     def __init__(
         self,
         source: DataSource,
-        given: Mapping[str, Any],
+        user_settings: UserSettings,
         plan: Plan,
         workers: Workers,
         out: Path | None,
     ) -> None:
-        experiment = _open(source, given)
+        experiment = _open(source, user_settings)
         self._data = data = experiment.data.without_merged_repeats()
         self._late = late = observation.late_rows(data.log, source.train)
         cache = ResultCache(workers, out, experiment.identity((), late))
-        super().__init__(experiment, given, plan, cache)
+        super().__init__(experiment, user_settings, plan, cache)
         log = data.log
         self.result["is_paper_data"] = (len(log), log.n_users, log.n_items) == _PAPER_DATA
         self._figures["log"] = curves.profile(data.timeline, log)
@@ -223,7 +225,7 @@ class _LogStudy(_Study):
 
     def predict_observations(self) -> None:
         data, budget = self._data, -(-self._plan.trials // 3)
-        methods = observation.methods(self._lineup.given, budget)
+        methods = observation.methods(self._lineup.user_settings, budget)
         benchmarks = {
             "random": observation.random_split(data, self._seed),
             "time": observation.time_split(data, self._late, self._seed),
@@ -244,8 +246,8 @@ class _LogStudy(_Study):
     def learn_from_simulation(self) -> None:
         data, titles = self._data, self._plan.titles
         # `solver` is the methods'. The world stays the same.
-        given = {key: value for key, value in self._lineup.given.items() if key != "solver"}
-        paper = simulated.fit_world(self._weighted, given, _WORLD, self._seed)
+        user_settings = self._lineup.user_settings.without({"solver"})
+        paper = simulated.fit_world(self._weighted, user_settings, _WORLD, self._seed)
         items = curves.showcase_items(data, titles)
         showcases = [curves.at_every_age(data, item) for item in items]
         benchmark = simulated.open_benchmark(self._experiment, paper, showcases, self._seed)
@@ -263,15 +265,17 @@ class _LogStudy(_Study):
         return experiment
 
 
-def _protocol(given: Mapping[str, Any]) -> dict[str, Any]:
+def _protocol(user_settings: UserSettings) -> UserSettings:
     for key in _DECIDED_BY_TABLE:
-        if key in given:
+        if key in user_settings:
             raise SettingsError(f"The paper's protocol sets {key} for each method. Leave it unset.")
-    return {**_PROTOCOL, **given, "threads": 1}  # runs are spread over processes
+    return user_settings.with_defaults(_PROTOCOL).updated(
+        {"threads": 1}
+    )  # runs are spread over processes
 
 
-def _open(source: DataSource, given: Mapping[str, Any]) -> Experiment:
-    experiment = Experiment.open(source, "TMF", _protocol(given))
+def _open(source: DataSource, user_settings: UserSettings) -> Experiment:
+    experiment = Experiment.open(source, "TMF", _protocol(user_settings))
     log = experiment.data.log
     if log.rating is None or log.time is None:
         lacking = "ratings" if log.rating is None else "times"

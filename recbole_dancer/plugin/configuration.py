@@ -17,6 +17,7 @@ from recbole.utils import EvaluatorType, InputType, ModelType, dataset_arguments
 
 from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.errors import DancerError, SettingsError
+from recbole_dancer.eval_args import EvalArgs
 from recbole_dancer.evaluation.metrics.names import (
     RANKING_METRICS,
     RATING_METRICS,
@@ -36,19 +37,25 @@ from recbole_dancer.plugin.models.declarations import UserAttributes
 from recbole_dancer.plugin.models.descriptions import describe, family_of, recbole_class_of
 from recbole_dancer.plugin.patching import wrap
 from recbole_dancer.plugin.repairs.checkpoints import NO_CACHE_PATH, cache_version
-from recbole_dancer.settings import Settings, Tag, modes_in
-from recbole_dancer.training.defaults import (
-    LogTraits,
-    asked_task,
-    check_metrics,
-    completed_metrics,
-    resolve,
-    settings_for,
+from recbole_dancer.settings import (
+    ALL_KEYS,
+    FILTER_KEYS,
+    PLUGIN_KEYS,
+    WEIGHT_KEYS,
+    Settings,
+    UserSettings,
 )
 from recbole_dancer.training.known_names import check_keys
+from recbole_dancer.training.resolving import (
+    LogTraits,
+    check_metrics,
+    complete_metrics,
+    requested_task,
+    resolve,
+)
 
 ADDED_METRICS = {*RATING_METRICS, *RANKING_METRICS} - {*metric_register.metrics_dict}
-_OWN_KEYS = Settings.tagged(~Tag.RECBOLE, but=Tag.RECBOLE)
+
 _CONFIGURED: dict[str, type] = {}  # the class that each name stood for in its latest Config
 
 
@@ -60,7 +67,7 @@ def attach() -> None:
     # `run_recbole` looks the class up again by its name, which finds none of a user's.
     quick_start = importlib.import_module("recbole.quick_start.quick_start")
     wrap(quick_start, "get_model", lambda stock, name: _CONFIGURED.get(name) or stock(name))
-    dataset_arguments.extend([IS_ACTIVE, ONLY_ADDS_METRICS, CACHE_STAMP, *sorted(_OWN_KEYS)])
+    dataset_arguments.extend([IS_ACTIVE, ONLY_ADDS_METRICS, CACHE_STAMP, *sorted(PLUGIN_KEYS)])
     for name in ADDED_METRICS:
         kind = EvaluatorType.RANKING if is_top_k(name) else EvaluatorType.VALUE
         metric_register.metric_types[name] = kind
@@ -80,9 +87,10 @@ def takes_over(config: Any) -> bool:
 def settings_of(config: Config) -> Settings:
     """Return the settings in a config as it now is, with RecBole's defaults for the model."""
     spec = describe(config.model_class)
-    keys = {*Settings.model_fields, *spec.config_keys, "tail_ratio"}
+    keys = {*ALL_KEYS, *spec.config_keys, "tail_ratio"}
     values = {key: config[key] for key in keys if config[key] is not None}
-    return settings_for(spec, {**values, "repeatable": not config[EXCLUDES_SEEN_ITEMS]})
+    values["repeatable"] = not config[EXCLUDES_SEEN_ITEMS]
+    return Settings.from_complete(UserSettings.parse(values), spec.takes_weights)
 
 
 class RunConfig(Config):
@@ -93,7 +101,7 @@ class RunConfig(Config):
     def __init__(self, spec: ModelDescription, settings: Settings, dataset: str = "log") -> None:
         self.settings = settings
         try:
-            super().__init__(recbole_class_of(spec), dataset, config_dict=settings.stated)
+            super().__init__(recbole_class_of(spec), dataset, config_dict=settings.to_config())
         except DancerError:
             raise
         except (ValueError, TypeError, RuntimeError) as error:
@@ -117,12 +125,13 @@ class RunConfig(Config):
         return {}
 
 
-def traits_of(dataset: str, given: Mapping[str, Any]) -> LogTraits:
+def traits_of(dataset: str, user: UserSettings) -> LogTraits:
     """Return what the header of a dataset's interactions says of it."""
+    given = user.to_config()
     header = _header_of(dataset, given)
     has_labels = given.get("threshold") or given.get("LABEL_FIELD", "label") in header
     has_ratings = given.get("RATING_FIELD", "rating") in header
-    has_ratings = has_ratings or bool(has_labels and asked_task(Settings.of(given)))
+    has_ratings = has_ratings or bool(has_labels and requested_task(user))
     return LogTraits(has_ratings, has_times=given.get("TIME_FIELD", "timestamp") in header)
 
 
@@ -149,10 +158,10 @@ def _complete(original: Callable[..., dict[str, Any]], config: Config) -> dict[s
     settings = config.settings if isinstance(config, RunConfig) else _asked_of_recbole(spec, config)
     if settings is None:
         return original(config)
-    defaults, values = config.internal_config_dict, copy.deepcopy(settings.stated)
+    defaults, values = config.internal_config_dict, copy.deepcopy(settings.to_config())
     if not defaults.get(ONLY_ADDS_METRICS):
         defaults.update(_recbole_defaults(spec, settings, config))
-    final = {**defaults, **given, **{key: settings.get(key) for key in _OWN_KEYS}, **values}
+    final = {**defaults, **given, **{key: settings.get(key) for key in PLUGIN_KEYS}, **values}
     final[IS_ACTIVE], final[EXCLUDES_SEEN_ITEMS] = True, not settings.repeatable
     final[CACHE_STAMP] = f"{cache_version()} {spec.name} {final['eval_args']}"
     final["repeatable"] = settings.repeatable or spec.reads_sequences
@@ -166,8 +175,10 @@ def _asked_of_recbole(spec: ModelDescription, config: Config) -> Settings | None
     check_keys(
         {**config.file_config_dict, **config.variable_config_dict}, spec.config_keys, strict=False
     )
-    Settings.of({key: given[key] for key in given.keys() & {"eval_args", "train_neg_sample_args"}})
-    metrics, own_keys = _metrics_in(given), _OWN_KEYS & given.keys()
+    UserSettings.parse(
+        {key: given[key] for key in given.keys() & {"eval_args", "train_neg_sample_args"}}
+    )
+    metrics, own_keys = _metrics_in(given), PLUGIN_KEYS & given.keys()
     kinds = {*map(is_top_k, metrics)}
     if not (spec.applies_weights or own_keys or ADDED_METRICS & {*metrics}):
         return None
@@ -176,13 +187,14 @@ def _asked_of_recbole(spec: ModelDescription, config: Config) -> Settings | None
             "RecBole's loop cannot run the backtest that `windows` asks for, nor a `replay`. "
             "Use recbole_dancer.run, or the verb `run`."
         )
-    only_scores = not spec.applies_weights and own_keys <= Settings.tagged(Tag.WEIGHTS)
+    only_scores = not spec.applies_weights and own_keys <= WEIGHT_KEYS
     if only_scores and len(kinds) <= 1 and (observed := _observed(config)):
         defaults[ONLY_ADDS_METRICS] = True
         return observed
     if any(map(needs_labels, metrics)):  # on ml-100k, RecBole has a threshold for context models
         given = {"threshold": defaults.get("threshold"), **given}
-    return resolve(spec, given, traits_of(config.dataset, given), order="RO")  # as RecBole
+    user = UserSettings.parse(given)
+    return resolve(spec, user, traits_of(config.dataset, user), default_order="RO")  # as RecBole
 
 
 def _observed(config: Config) -> Settings | None:
@@ -192,18 +204,19 @@ def _observed(config: Config) -> Settings | None:
     """
     given, defaults = config.external_config_dict, config.internal_config_dict
     merged = {**defaults, **given}
-    asked = Settings.of({key: merged[key] for key in Settings.model_fields if key in merged})
-    how, kinds = defaults["eval_args"] | asked.eval_args, {*map(is_top_k, _metrics_in(merged))}
-    if {*map(str.lower, asked.metrics)} <= ADDED_METRICS or "TS" in (how.get("split") or ()):
+    asked = UserSettings.parse({key: merged[key] for key in ALL_KEYS if key in merged})
+    eval_args = asked.eval_args.with_defaults(EvalArgs.parse(defaults["eval_args"]))
+    kinds = {*map(is_top_k, _metrics_in(merged))}
+    if {*map(str.lower, asked.metrics)} <= ADDED_METRICS or eval_args.has_global_cutoffs:
         return None
     has_labels = asked.threshold or merged["LABEL_FIELD"] in _header_of(config.dataset, given)
-    is_labeled = "labeled" in modes_in(how).values()
+    is_labeled = eval_args.is_labeled
     if kinds != {not is_labeled} or (is_labeled and not has_labels):
         return None
     values = {"task": "rating" if is_labeled else "ranking", "existing_items_only": False}
-    metrics = completed_metrics(asked.metrics, asked, asked.valid_metric, "metrics" not in given)
-    how["mode"] = modes_in(how)
-    settings = Settings.of({**asked.stated, **values, "eval_args": how, "metrics": metrics})
+    metrics = complete_metrics(asked.metrics, asked, asked.valid_metric, "metrics" not in given)
+    decided = {**values, "eval_args": eval_args.completed(), "metrics": metrics}
+    settings = Settings.from_complete(asked.updated(decided))
     check_metrics(settings)
     return settings
 
@@ -215,8 +228,8 @@ def _metrics_in(values: Mapping[str, Any]) -> list[str]:
 
 def _recbole_defaults(spec: ModelDescription, settings: Settings, config: Config) -> dict[str, Any]:
     """Return the defaults of RecBole's keys that differ under the plugin."""
-    merged = {**config.internal_config_dict, **settings.stated}
-    defaults: dict[str, Any] = dict.fromkeys(["threshold", *Settings.tagged(Tag.FILTER)])
+    merged = {**config.internal_config_dict, **settings.to_config()}
+    defaults: dict[str, Any] = dict.fromkeys(["threshold", *FILTER_KEYS])
     defaults["encoding"] = "utf-8-sig"  # RecBole would take the machine's own
     defaults["metric_decimal_place"] = settings.metric_decimal_place
     if not spec.trains_on_positives(settings) or (
@@ -231,7 +244,7 @@ def _recbole_defaults(spec: ModelDescription, settings: Settings, config: Config
     elif lists in _header_of(config.dataset, merged):
         defaults["alias_of_item_id"] = [lists]
     for key, values in (UserAttributes.from_class(config.model_class).search_space or {}).items():
-        if key not in merged and key not in _OWN_KEYS:
+        if key not in merged and key not in PLUGIN_KEYS:
             defaults[key] = values[0]
     return defaults
 

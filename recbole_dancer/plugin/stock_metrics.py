@@ -15,12 +15,12 @@ from recbole_dancer.evaluation.metrics.names import display_name, is_top_k
 from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
 from recbole_dancer.evaluation.metrics.ratings import ScoredRatings
 from recbole_dancer.evaluation.responses import Responses
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import ProtocolSettings
 
 
 def stock_metric(
     name: str,
-    settings: Settings,
+    settings: ProtocolSettings,
     data: SplitLog,
     scored: ScoredRatings | ScoredRanks,
     responses: Responses,
@@ -78,7 +78,7 @@ def _data_struct(outputs: dict[str, Array], training: Log) -> DataStruct:
     return struct
 
 
-def _missing_output_error(metric: str, needed: str, settings: Settings) -> SettingsError:
+def _missing_output_error(metric: str, needed: str, settings: ProtocolSettings) -> SettingsError:
     """Return the error for a metric that needs an output which this run does not have."""
     if settings.task == "rating":
         return SettingsError(

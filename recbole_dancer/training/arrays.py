@@ -14,14 +14,16 @@ from recbole_dancer.training.fit import Fit
 
 def train_on_arrays(fit: Fit) -> None:
     """Fill in the fit's model, as it was at its best epoch."""
-    spec, settings = fit.spec, fit.settings
+    spec, settings = fit.description, fit.settings
     assert spec.model_class is not None
     fit.model, fit.best_epoch = spec.model_class(), settings.epochs
     validates = spec.stops_early(settings) and Part.VALID in fit.roles
     sign = -1 if smaller_is_better(settings.valid_metric) else 1
     best, best_state, waited = -np.inf, None, 0
     with blas_threads(settings.n_threads), progress_bar(spec.name, settings.epochs, "epoch") as bar:
-        steps = train_in_steps(fit.model, fit.training_set, spec.model_settings(settings.stated))
+        steps = train_in_steps(
+            fit.model, fit.training_set, spec.model_settings(settings.to_config())
+        )
         for epoch, _ in enumerate(steps, 1):
             bar.update()
             if not validates or epoch % settings.eval_step:

@@ -1,6 +1,5 @@
 """A model with the rows that it was trained on: to be evaluated, or turned into a Recommender."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -45,7 +44,7 @@ from recbole_dancer.models.training_set import TrainingSet
 from recbole_dancer.models.updates import Updates
 from recbole_dancer.notices import logger
 from recbole_dancer.rankers.base import half_life_in
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import Settings, UserSettings
 
 # These decide a run, so they are recorded whether or not the user set them.
 _RECORDED = (
@@ -77,11 +76,11 @@ class ExportedModel(NamedTuple):
 class Fit:
     """It is made before its model is trained, so that it can validate that between epochs."""
 
-    spec: ModelDescription
+    description: ModelDescription
     settings: Settings
     weighted_log: WeightedLog
     roles: Ints  # a Part or LEFT_OUT for each row
-    given: Mapping[str, Any] = field(default_factory=dict)  # the settings that were not defaults
+    user_settings: UserSettings = field(default_factory=UserSettings)  # those that were no defaults
     recbole_metric: RecBoleMetric | None = None
     model: Model = field(default_factory=Model)
     best_epoch: int = 0
@@ -94,14 +93,14 @@ class Fit:
 
     @property
     def reads_sequences(self) -> bool:
-        return self.spec.reads_sequences
+        return self.description.reads_sequences
 
     @cached_property
     def training_rows(self) -> Ints:
         trains = self.roles == Part.TRAIN
         rows = np.flatnonzero(trains & (self.data.log.rating != 0) if self._is_squashed else trains)
         if not len(rows):
-            raise SettingsError(f"No row is left to train {self.spec.name} on.")
+            raise SettingsError(f"No row is left to train {self.description.name} on.")
         return rows
 
     @property
@@ -115,10 +114,14 @@ class Fit:
             raise DivergedError
         if self._is_squashed:
             return squashed(scores)
-        if self.data.has_labels and (np.abs(scores - 0.5) > 1).any() and self.spec.is_user_defined:
+        if (
+            self.data.has_labels
+            and (np.abs(scores - 0.5) > 1).any()
+            and self.description.is_user_defined
+        ):
             logger.warning(
                 "%s predicts far outside 0 to 1, and is clipped. On labels, predict must give "
-                "chances.", self.spec.name,
+                "chances.", self.description.name,
             )  # fmt: skip
         return self.data.scale.clip(scores)
 
@@ -130,7 +133,9 @@ class Fit:
                 self.data, self.roles, before, rates, bool(self.model.description.feature_sources)
             )
             if not rates:
-                half_life = half_life_in(settings) if self.spec.has_setting("half_life") else None
+                half_life = (
+                    half_life_in(settings) if self.description.has_setting("half_life") else None
+                )
                 events = self.data.training_events
                 facts = facts.with_popularity(
                     *shares_over_time(events, settings.horizon_seconds, half_life)
@@ -162,20 +167,21 @@ class Fit:
     def repeatable_settings(self) -> dict[str, Any]:
         """Return settings that repeat this run on the same data, even if defaults change."""
         settings, timeline = self.settings, self.data.timeline
-        keys = (*_RECORDED, *sorted(self.spec.config_keys))
+        keys = (*_RECORDED, *sorted(self.description.config_keys))
         values = {key: settings.get(key) for key in keys if settings.get(key) is not None}
-        values.update(model=self.spec.reference, age_unit=timeline.unit, age_bins=timeline.bins)
+        values.update(
+            model=self.description.reference, age_unit=timeline.unit, age_bins=timeline.bins
+        )
+        values["eval_args"] = settings.eval_args.to_config()
         if self.data.has_test_file:
-            values["eval_args"] = {"mode": settings.eval_args["mode"]}
+            values["eval_args"] = {"mode": settings.eval_args.mode.to_config()}
         values["eval_propensity_model"] = self.weighted_log.evaluation_estimator(
             settings
         )().reference
         if fitted := propensities_for_loss(self.weighted_log, settings):
             values["propensity_model"] = fitted.estimator.reference
             values["weight_power"] = settings.weight_power
-        return to_plain_data(
-            {k: v for k, v in self.given.items() if k not in _OF_A_SEARCH} | values
-        )
+        return to_plain_data(self.user_settings.without(_OF_A_SEARCH).to_config() | values)
 
     def export(
         self, as_tested: bool = False, ranker: str | None = None, held_share: float = 1.0
@@ -190,7 +196,7 @@ class Fit:
         model, details = self._detached(before)
         share = (self.roles == Part.TRAIN)[data.is_self_selected].mean() * held_share
         optional = {
-            USER_CLASS: self.spec.user_class and self.spec.reference,
+            USER_CLASS: self.description.user_class and self.description.reference,
             RANKER: ranker,
             IS_SQUASHED: self._is_squashed,
             IS_OF_IMPRESSIONS: data.log.is_impression_log or self.model.description.needs_labels,
@@ -208,7 +214,7 @@ class Fit:
             trained_items, scorer.updates.after_now, f"the log's {len(trained_items):,} items"
         )
         facts = replace(scorer.facts, profile=LogProfile.of(data.log, data.event_types))
-        return ExportedModel(facts, SavedModel(self.spec.name, model.state, details), model)
+        return ExportedModel(facts, SavedModel(self.description.name, model.state, details), model)
 
     def _detached(self, before: int) -> tuple[Model, dict[str, Any]]:
         """Return the model as its arrays alone give it, and what else is saved with those."""
@@ -229,4 +235,6 @@ class Fit:
     @property
     def _is_squashed(self) -> bool:
         """Whether a ranker is scored on labels."""
-        return self.settings.task == "rating" and self.spec.trains_on_positives(self.settings)
+        return self.settings.task == "rating" and self.description.trains_on_positives(
+            self.settings
+        )

@@ -15,7 +15,7 @@ from typing import Any
 
 from recbole_dancer.errors import SettingsError, likely_meant, unknown_name
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import Settings, Tag
+from recbole_dancer.settings import ALL_KEYS, TRAINING_KEYS
 
 _READ_IN_CODE = re.compile(r"""config(?:_dict)?\[\s*["'](\w+)["']\s*\]""")
 _SET_IN_YAML = re.compile(r"^(\w+) *:", re.MULTILINE)
@@ -80,7 +80,7 @@ def keys_in_source(model: type, skipping: tuple[str, ...] = ()) -> set[str]:
 
 def check_keys(given: Iterable[str], own_keys: Iterable[str], *, strict: bool = True) -> None:
     """Refuse a misspelt key. Unless `strict`, one like no known key may be the caller's own."""
-    known = {*Settings.model_fields, *own_keys, "model", "dataset"}
+    known = {*ALL_KEYS, *own_keys, "model", "dataset"}
     for key in given:
         if key not in known and key not in recbole_keys():
             if strict or likely_meant(str(key), known | recbole_keys()):
@@ -91,7 +91,7 @@ def check_keys(given: Iterable[str], own_keys: Iterable[str], *, strict: bool = 
 def check_training_keys(given: Collection[str], own_keys: Collection[str], within: str) -> None:
     """Refuse keys that may not differ between models or trials, which share the rows and test."""
     check_keys(given, own_keys)
-    shared = Settings.tagged(~Tag.FIT, but=Tag.FIT) | recbole_arguments("general", "dataset")
+    shared = (ALL_KEYS - TRAINING_KEYS) | recbole_arguments("general", "dataset")
     for key in {*given} & {*shared, "debias"} - {*own_keys}:
         raise SettingsError(f"{within}: {key} must be the same for all. Set it by itself.")
 

@@ -6,7 +6,7 @@ from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.settings import Settings
-from recbole_dancer.training.defaults import check_labels
+from recbole_dancer.training.resolving import check_labels
 
 MAX_PARAMETERS = 1_000_000_000
 MAX_DENSE_ITEMS = 20_000

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.io.output.tables import write_csv
 from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.provenance import Provenance, recording, step_seconds
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import UserSettings
 from recbole_dancer.workflows.reports.svg_charts import Line, LineChart
 from recbole_dancer.workflows.reports.text import left_out_lines
 from recbole_dancer.workflows.reports.weights import POPULARITY_GROUPS, propensity_weight_lines
@@ -84,12 +83,12 @@ class PropensitiesResult(Result[PropensitySummary]):
         write_csv(self.rows, folder / "rows.csv")
 
 
-def export_propensities(source: DataSource, given: dict[str, Any]) -> PropensitiesResult:
+def export_propensities(source: DataSource, user_settings: UserSettings) -> PropensitiesResult:
     """Return each row's part and weights, as `run` has them under the same settings."""
     with recording("propensities") as record:
-        model = import_user_class(given.get("model", DEFAULT_MODEL))
-        experiment = Experiment.open(source, model, given)
-        settings = Settings.of(experiment.settings(model).stated)  # as for a model that weighs rows
+        model = import_user_class(user_settings.get("model") or DEFAULT_MODEL)
+        experiment = Experiment.open(source, model, user_settings)
+        settings = experiment.settings(model).model_copy(update={"weighs_rows": True})
         data, weighted_log = experiment.data, experiment.weighted_log
         log, split = data.log, data.split
         propensity, train_weight, eval_weight = np.full((3, len(log)), np.nan)

@@ -1,16 +1,15 @@
 """The simple rivals that a model must beat to be worth its while, tested just as it was."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from recbole_dancer.evaluation.baselines import POPULARITY_BASELINE, REAL_TIME_BASELINES
 from recbole_dancer.evaluation.scores import ModelEvaluation
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.experiments.request import spec_of
-from recbole_dancer.settings import Settings, Tag
+from recbole_dancer.experiments.request import describe_model
+from recbole_dancer.settings import TRAINING_KEYS, Settings
 
 # A rival takes none of the settings that the user meant for other models.
-_OF_OTHER_MODELS = Settings.tagged(Tag.FIT) - {"once_per_pair"} | {"model_settings"}
+_OF_OTHER_MODELS = TRAINING_KEYS - {"once_per_pair"} | {"model_settings"}
 
 
 def simple_rivals(
@@ -23,12 +22,16 @@ def simple_rivals(
     if settings.task == "rating":
         names = ["ShrunkRate" if experiment.data.log.is_impression_log else "Avg", "Offsets"]
     shared = {key: settings.get(key) for key in ("task", "metrics", "valid_metric")}
-    own_keys = set[str]().union(*(spec_of(name).config_keys for name in names)) - _OF_OTHER_MODELS
-    dropped = _OF_OTHER_MODELS | own_keys
-    plain = replace(
-        experiment, given={k: v for k, v in experiment.given.items() if k not in dropped}
+    own_keys = (
+        set[str]().union(*(describe_model(name).config_keys for name in names)) - _OF_OTHER_MODELS
     )
+    dropped = _OF_OTHER_MODELS | own_keys
+    plain = experiment.with_settings(experiment.user_settings.without(dropped).updated(shared))
     # An entered rival has been tuned and tested, and stands unless the user's settings reached it.
-    is_altered = experiment.given.keys() & {*own_keys, "model_settings", "search_space"}
+    is_altered = experiment.user_settings.stated_keys & {
+        *own_keys,
+        "model_settings",
+        "search_space",
+    }
     known = {} if is_altered else entered
-    return {name: known.get(name) or plain.test(name, shared).tested for name in names}
+    return {name: known.get(name) or plain.test(name).tested for name in names}

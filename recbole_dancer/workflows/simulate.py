@@ -19,7 +19,7 @@ from recbole_dancer.paper.curves import Curve
 from recbole_dancer.paper.simulation.synthetic import synthetic_world
 from recbole_dancer.paper.simulation.world import World
 from recbole_dancer.paper.simulation.world_settings import WORLDS, WorldSettings
-from recbole_dancer.settings import Settings, validated
+from recbole_dancer.settings import UserSettings, validated
 from recbole_dancer.workflows.result import Result
 
 _PAPER, _DEFAULT = "paper", "positivity"
@@ -93,7 +93,7 @@ def plan_simulation(
 
 
 def _synthetic(name: str, given: Mapping[str, Any]) -> Callable[[], SimulateResult]:
-    seed, values = Settings.of(given).seed, _SYNTHETIC[name].model_dump()
+    seed, values = UserSettings.parse(given).seed, _SYNTHETIC[name].model_dump()
     if "density" in given:
         values["rows"] = None  # or the named world's own count would override it
     for key, value in given.items():
@@ -110,10 +110,12 @@ def _fitted(source: DataSource, given: Mapping[str, Any]) -> Callable[[], Simula
 
     own = {key: value for key, value in given.items() if key in PaperWorldSettings.model_fields}
     for_fit = {key: value for key, value in given.items() if key not in own}
-    settings, seed = validated(PaperWorldSettings, own), Settings.of(for_fit).seed
+    settings = validated(PaperWorldSettings, own)
+    user_settings = UserSettings.parse(for_fit)
+    seed = user_settings.seed
 
     def draw() -> SimulateResult:
-        paper = fitted_world(source, for_fit, settings)
+        paper = fitted_world(source, user_settings, settings)
         recorded = {**settings.model_dump(), **for_fit, "source": source.describe()}
         return _described(paper.world, _PAPER, recorded, seed)
 

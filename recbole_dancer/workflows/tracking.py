@@ -9,12 +9,11 @@ from typing import Any, TypeAlias
 from recbole_dancer.errors import needing_extra, without_passwords
 from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import TRACKING_KEYS, UserSettings
 from recbole_dancer.workflows.result import REPORT_FILE, Result
 
 Summary: TypeAlias = Mapping[str, Any]
 
-_KEYS = ("log_wandb", "log_mlflow", "wandb_project")
 _OF_METRICS = ("valid", "test", "seconds")
 
 
@@ -25,14 +24,13 @@ class Tracking:
     settings: dict[str, Any]
 
     @classmethod
-    def taken_from(cls, given: dict[str, Any]) -> "Tracking":
-        """Remove its keys, so that they shape no fit and no saved model. Check the imports now."""
-        asked = Settings.of({key: given.pop(key) for key in _KEYS if key in given})
+    def from_settings(cls, asked: UserSettings) -> "Tracking":
+        """Return the trackers that the settings name. A missing package is reported now."""
         trackers = [name for name in ("wandb", "mlflow") if asked.get(f"log_{name}")]
         for name in trackers:
             with needing_extra(name, f"log_{name}"):
                 import_module(name)
-        return cls(trackers, str(asked.wandb_project), dict(given))
+        return cls(trackers, str(asked.wandb_project), asked.without(TRACKING_KEYS).to_config())
 
     def send(self, result: Result[Any]) -> None:
         """A tracker that fails only warns, as the result stands without it."""

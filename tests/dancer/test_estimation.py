@@ -15,12 +15,13 @@ from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.io.loading.eval_args import split_log
+from recbole_dancer.eval_args import EvalArgs
+from recbole_dancer.io.loading.splitting import split_log
 from recbole_dancer.paper.simulation.synthetic import synthetic_world
 from recbole_dancer.paper.simulation.world_settings import WORLDS
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import Settings, UserSettings
 
-YEARLY = Settings(age_unit="year", age_bins=tuple(range(7)), debias="dancer")
+YEARLY = Settings(task="rating", age_unit="year", age_bins=tuple(range(7)), debias="dancer")
 RANDOM = {"split": {"RS": [0.6, 0.1, 0.3]}, "order": "RO", "group_by": "none"}
 
 
@@ -32,7 +33,9 @@ def world_of(name, **changes):
 
 def weighted_log_of(log, eval_args=RANDOM, sample=None):
     timeline = build_timeline(log, YEARLY)
-    return WeightedLog(SplitLog(log, timeline, split_log(log, eval_args, 0), sample=sample))
+    return WeightedLog(
+        SplitLog(log, timeline, split_log(log, EvalArgs.parse(eval_args), 0), sample=sample)
+    )
 
 
 def fitted(name, observations):
@@ -53,7 +56,7 @@ def test_count_models_worked_by_hand():
     ids = np.array(["a", "b"], object)
     user, item = np.array([0, 1, 0, 1, 0]), np.array([0, 0, 0, 0, 1])
     log = Log(user, item, ids, ids, time=np.array([0, 0, 1.5, 1.5, 0]) * 86400)
-    grid = Grid(build_timeline(log, Settings(age_unit="day")))
+    grid = Grid(build_timeline(log, UserSettings(age_unit="day")))
     expected = {
         "Constant": [5 / 8] * 5,
         "Pop": [1, 1, 1, 1, 1 / 4],

@@ -11,8 +11,9 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.repeats import Repeats
 from recbole_dancer.data.splits import is_split_by_time, ready_made_split
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.io.loading.eval_args import split_log
-from recbole_dancer.settings import Settings
+from recbole_dancer.eval_args import EvalArgs
+from recbole_dancer.io.loading.splitting import split_log
+from recbole_dancer.settings import UserSettings
 
 DAY = 86400.0
 
@@ -23,19 +24,21 @@ def log_of(user, item, time, **more):
 
 
 def split(log, how, order="TO", group_by="user"):
-    return split_log(log, {"split": how, "order": order, "group_by": group_by}, seed=0)
+    return split_log(
+        log, EvalArgs.parse({"split": how, "order": order, "group_by": group_by}), seed=0
+    )
 
 
 def test_an_age_on_an_edge_falls_in_the_later_bin():
     log = log_of([0, 1, 2, 3], [0] * 4, [0, DAY - 1, DAY, 3 * DAY])
-    timeline = build_timeline(log, Settings(age_unit="day", age_bins=(0, 1, 3)))
+    timeline = build_timeline(log, UserSettings(age_unit="day", age_bins=(0, 1, 3)))
     assert timeline.age_bin(log).tolist() == [0, 0, 1, 2]
 
 
 def test_a_release_date_counts_unless_missing_or_after_the_first_use(caplog):
     caplog.set_level("INFO")
     log = log_of([0, 0, 0], [0, 1, 2], [100, 200, 300], release=np.array([40, np.nan, 999]))
-    assert build_timeline(log, Settings()).birth.tolist() == [40, 200, 300]
+    assert build_timeline(log, UserSettings()).birth.tolist() == [40, 200, 300]
     assert "without a release date (1), or used before theirs (1)" in caplog.text
 
 
@@ -43,7 +46,7 @@ def test_a_release_date_counts_unless_missing_or_after_the_first_use(caplog):
     ("days", "unit"), [(2, "hour"), (20, "day"), (90, "week"), (400, "month"), (3000, "year")]
 )
 def test_the_unit_follows_the_span(days, unit):
-    assert build_timeline(log_of([0, 1], [0, 0], [0, days * DAY]), Settings()).unit == unit
+    assert build_timeline(log_of([0, 1], [0, 0], [0, days * DAY]), UserSettings()).unit == unit
 
 
 @pytest.mark.parametrize(("model", "uses_bins"), [("T-Avg", True), ("Avg", False), ("Pop", False)])
@@ -57,7 +60,7 @@ def test_ages_cut_off_by_the_start_of_the_log_are_flagged_if_they_matter(ratings
 
 def test_the_latest_row_of_a_period_wins_within_a_file():
     log = log_of([0] * 4, [0] * 4, [10, 0, 5, 2 * DAY])
-    timeline = build_timeline(log, Settings(age_unit="day"))
+    timeline = build_timeline(log, UserSettings(age_unit="day"))
     assert Repeats.from_log(log, timeline).superseded().tolist() == [False, True, True, False]
     assert Repeats.from_log(log, timeline).superseded(np.array([0, 0, 2, 0])).tolist() == [
         False,

@@ -14,7 +14,7 @@ from recbole_dancer.data.splits import Part, Split
 from recbole_dancer.durations import DAY
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import UserSettings
 from recbole_dancer.workflows.compare.benchmark import Benchmark
 
 START = 1_600_000_000
@@ -80,7 +80,7 @@ def test_merging_keeps_the_last_row_of_each_cell_and_part(rows):
     user, item, hour, part = np.array(rows).T
     ids = np.array(list("abc"), object)
     log = Log(user, item, ids, ids, time=hour * 3600.0)
-    timeline = build_timeline(log, Settings(age_unit="day"))
+    timeline = build_timeline(log, UserSettings(age_unit="day"))
     merged = Repeats.from_log(log, timeline).merged(Split(part, by_time=True))
     frame = pd.DataFrame(
         {"user": user, "item": item, "period": timeline.age_period(log), "part": part}

@@ -8,7 +8,7 @@ import recbole_dancer
 from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
 from recbole_dancer.data.splits import Part
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.tuning.comparison import ModelConfig
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.workflows.compare.benchmark import Benchmark
@@ -152,7 +152,9 @@ def test_a_model_with_sampled_candidates_of_its_own_gets_the_common_ones(rebuys)
 
 
 def test_a_users_class_cannot_choose_how_it_is_evaluated(unreadable_log):
-    lenient = type("Lenient", (spec_of("Pop").recbole_class,), {"defaults": {"repeatable": True}})
+    lenient = type(
+        "Lenient", (describe_model("Pop").recbole_class,), {"defaults": {"repeatable": True}}
+    )
     with pytest.raises(recbole_dancer.DancerError, match="decides how every model is evaluated"):
         recbole_dancer.compare(models=[lenient, "Pop"], log=unreadable_log)
 

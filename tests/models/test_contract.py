@@ -150,7 +150,7 @@ def test_each_declared_loss_trains_a_model_of_its_own(model, task, run, parts):
 def test_fit_on_arrays_gives_what_the_run_gives(model, ratings):
     fit = Experiment.open(DataSource(log=ratings), model, {"epochs": 3, "eval_step": 0}).fit(model)
     alone = MODELS.find(model)()
-    alone.fit(fit.training_set, fit.spec.model_settings(fit.settings.stated))
+    alone.fit(fit.training_set, fit.description.model_settings(fit.settings.to_config()))
     assert alone.state.keys() == fit.model.state.keys()
     for name, values in alone.state.items():
         np.testing.assert_array_equal(values, fit.model.state[name])

@@ -15,14 +15,14 @@ from recbole_dancer.paper.simulation.paper_world import (
 )
 from recbole_dancer.paper.simulation.synthetic import synthetic_world
 from recbole_dancer.paper.simulation.world_settings import WORLDS
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import UserSettings
 
 
 @pytest.fixture(scope="module")
 def real():
     settings = WORLDS["churn"].model_copy(update={"users": 300, "items": 300, "rows": 9000})
     log = synthetic_world(settings, seed=0).log
-    return log, build_timeline(log, Settings())
+    return log, build_timeline(log, UserSettings())
 
 
 def drawn(real, seed=0, **settings):

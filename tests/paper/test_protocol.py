@@ -14,6 +14,7 @@ from recbole_dancer.paper import observation
 from recbole_dancer.paper.methods import Method
 from recbole_dancer.paper.ratings import Lineup, debiased_benchmark, observed_benchmark
 from recbole_dancer.paper.study import Plan, reproduce
+from recbole_dancer.settings import UserSettings
 
 YEAR = 365 * 86_400
 
@@ -72,7 +73,7 @@ def test_a_list_of_test_rows_from_other_data_is_refused(small, ratings, tmp_path
 def test_test_ratings_decide_no_setting(ratings):
     def study(test):
         source = DataSource(train=ratings[:2000], valid=ratings[2000:2400], test=test)
-        return reproduce(source, {"epochs": 2}, Plan([2], seeds=1, trials=2), Workers())
+        return reproduce(source, UserSettings(epochs=2), Plan([2], seeds=1, trials=2), Workers())
 
     honest, flipped = study(ratings[2400:]), study(ratings[2400:].eval("rating = 6 - rating"))
     assert honest["experiments"] == flipped["experiments"]

@@ -14,7 +14,7 @@ from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.rating_scale import RatingScale
 from recbole_dancer.evaluation.metrics.ratings import ScoredRatings
 from recbole_dancer.io.readers.log import read_log
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import UserSettings
 
 
 def test_two_period_example_of_section_4():
@@ -40,7 +40,7 @@ def test_two_period_example_of_section_4():
 
 def test_bins_grid_and_constant_on_movielens(data_dir):
     log = read_log(data_dir / "ml-latest-small/ratings.csv")
-    timeline = build_timeline(log, Settings())
+    timeline = build_timeline(log, UserSettings())
     grid = Grid(timeline)
     counts = np.bincount(timeline.age_bin(log))
     assert counts.tolist() == [27954, 13007, 13148, 13087, 11626, 10476, 11538]

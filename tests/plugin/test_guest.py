@@ -13,9 +13,10 @@ import pytest
 import torch
 
 import recbole_dancer
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.plugin.configuration import RunConfig
-from recbole_dancer.training.defaults import LogTraits, resolve
+from recbole_dancer.settings import UserSettings
+from recbole_dancer.training.resolving import LogTraits, resolve
 
 LIBRARY_FUNCTIONS = torch.load, pd.read_csv, pd.Series.agg
 
@@ -86,7 +87,10 @@ def test_stray_loaders_and_datasets_are_never_read(ratings):
 def test_gpu_id_counts_among_the_visible_devices(monkeypatch):
     recbole_dancer.register()
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    bpr = spec_of("BPR")
+    bpr = describe_model("BPR")
     settings = [{}, {"gpu_id": 1}, {"gpu_id": ""}, {"use_gpu": False}]
-    devices = [str(RunConfig(bpr, resolve(bpr, each, LogTraits()))["device"]) for each in settings]
+    devices = [
+        str(RunConfig(bpr, resolve(bpr, UserSettings.parse(each), LogTraits()))["device"])
+        for each in settings
+    ]
     assert devices == ["cuda:0", "cuda:1", "cpu", "cpu"]

@@ -11,7 +11,7 @@ from recbole.sampler import Sampler
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.io import table
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.models.contract import Model
@@ -30,7 +30,7 @@ def clicks(ratings):
 
 @pytest.fixture(scope="module")
 def loaders(clicks):
-    config = config_for(spec_of("BPR"), clicks.settings("BPR"))
+    config = config_for(describe_model("BPR"), clicks.settings("BPR"))
     return data_preparation(config, dataset_from_log(config, clicks.weighted_log))
 
 

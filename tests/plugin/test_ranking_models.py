@@ -12,7 +12,7 @@ from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.plugin.data import fields
 from tests.plugin.modules import trained_in_recbole
@@ -47,7 +47,7 @@ def test_a_stock_model_sees_each_row_as_often_as_its_weight(clicks, model, monke
     settings = small(model) | {"debias": "dancer", "weight_power": 1}
     source = DataSource(log=clicks.assign(propensity=propensity))
     experiment = Experiment.open(source, model, settings)
-    kind, seen = spec_of(model).recbole_class, []
+    kind, seen = describe_model(model).recbole_class, []
     loss = kind.calculate_loss
     monkeypatch.setattr(
         kind, "calculate_loss", lambda m, batch: seen.append(batch[fields.ROW]) or loss(m, batch)

@@ -18,7 +18,7 @@ from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.io.user_classes import class_reference
 from recbole_dancer.models.registry import Named, Registry
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import ProtocolSettings
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Scope:
     rows: Mask
     grid: Grid
     share: float  # of the grid's observed cells, the part that these rows are
-    settings: Settings
+    settings: ProtocolSettings
 
 
 @dataclass
@@ -81,8 +81,8 @@ class PropensityEstimator(Named):
         raise NotImplementedError
 
     @classmethod
-    def configured(cls, settings: Settings) -> Self:
-        keywords, known = settings.propensity_settings or {}, inspect.signature(cls).parameters
+    def configured(cls, settings: ProtocolSettings, keywords: Mapping[str, Any]) -> Self:
+        known = inspect.signature(cls).parameters
         for key in keywords.keys() - known.keys():
             if not known:
                 raise SettingsError(f"The constructor of {cls.name} has no keyword {key}.")

@@ -11,7 +11,7 @@ from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.ages import earliest_per_group, latest_per_group
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import ProtocolSettings
 
 _MIN_CELLS, _MAX_CELLS, _CELLS_PER_ROW = 50_000, 1_000_000, 5
 
@@ -19,7 +19,7 @@ _MIN_CELLS, _MAX_CELLS, _CELLS_PER_ROW = 50_000, 1_000_000, 5
 @dataclass(frozen=True)
 class HeldOutWeights:
     weighted_log: WeightedLog
-    settings: Settings
+    settings: ProtocolSettings
     rows: Ints
 
     def __post_init__(self) -> None:

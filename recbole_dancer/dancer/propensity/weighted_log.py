@@ -7,6 +7,7 @@ they do not depend on the model under test. Neither sees a held-out rating.
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -25,12 +26,12 @@ from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Split
 from recbole_dancer.data.tie_breaking import Fingerprints
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import ProtocolSettings, Settings
 
 Estimator = type[PropensityEstimator]
 
 _SHAPE_A_FIT = {
-    *("propensity_settings", "propensity_folds", "propensity_calibration", "propensity_reg_weight"),
+    *("propensity_folds", "propensity_calibration", "propensity_reg_weight"),
     *("task", "exposure_power", "seed"),
 }
 
@@ -83,7 +84,8 @@ class WeightedLog:
         if self.for_fitting is not self:
             return self.for_fitting.training_propensities(settings)
         data, estimator = self.data, self.training_estimator(settings)
-        if (key := _identity(estimator, settings)) not in self._training:
+        keywords = settings.propensity_settings or {}
+        if (key := _identity(estimator, settings, keywords)) not in self._training:
             cut = data.training_cutoffs()
             in_window = data.is_self_selected & (data.log.time_or_zero <= cut[data.log.user])
             marks = None if data.split.cutoff is None else data.training_fingerprints
@@ -92,25 +94,25 @@ class WeightedLog:
             scope = Scope(
                 "training", "propensity_model", data, data.is_training, grid, share, settings
             )
-            self._training[key] = _fit(estimator, scope)
+            self._training[key] = _fit(estimator, scope, keywords)
         return self._training[key]
 
-    def evaluation_estimator(self, settings: Settings) -> Estimator:
+    def evaluation_estimator(self, settings: ProtocolSettings) -> Estimator:
         if settings.eval_propensity_model is None:
             return self._best_at_hand(self.data.is_self_selected, settings)
         return estimator_class(settings.eval_propensity_model, "eval_propensity_model")
 
-    def evaluation_propensities(self, settings: Settings) -> Propensities:
+    def evaluation_propensities(self, settings: ProtocolSettings) -> Propensities:
         """The estimator under test, its settings and the model's seed play no part here."""
-        settings = settings.model_copy(update={"propensity_settings": None, "seed": self.data.seed})
+        settings = settings.model_copy(update={"seed": self.data.seed})
         rows, name = self.data.is_self_selected, "eval_propensity_model"
         estimator = self.evaluation_estimator(settings)
-        if (key := _identity(estimator, settings)) not in self._evaluation:
+        if (key := _identity(estimator, settings, {})) not in self._evaluation:
             scope = Scope("evaluation", name, self.data, rows, self.grid, 1.0, settings)
-            self._evaluation[key] = _fit(estimator, scope)
+            self._evaluation[key] = _fit(estimator, scope, {})
         return self._evaluation[key]
 
-    def _best_at_hand(self, rows: Mask, settings: Settings) -> Estimator:
+    def _best_at_hand(self, rows: Mask, settings: ProtocolSettings) -> Estimator:
         logged = self.data.log.propensity
         if logged is not None and not np.isnan(logged[rows]).any():
             return Logged
@@ -118,14 +120,16 @@ class WeightedLog:
         return NaiveBayesPop if has_sample else SmoothPop
 
 
-def _identity(estimator: Estimator, settings: Settings) -> tuple[Estimator, str]:
-    return estimator, repr(settings.model_dump(include=_SHAPE_A_FIT))
+def _identity(
+    estimator: Estimator, settings: ProtocolSettings, keywords: dict[str, Any]
+) -> tuple[Estimator, str]:
+    return estimator, repr([keywords, *map(settings.get, sorted(_SHAPE_A_FIT))])
 
 
-def _fit(estimator: Estimator, scope: Scope) -> Propensities:
+def _fit(estimator: Estimator, scope: Scope, keywords: dict[str, Any]) -> Propensities:
     if scope.settings.task == "ranking" and not estimator.suits_clicks:
         raise SettingsError(
             f"{scope.key}={estimator.name} would model who clicks what, and dividing by that "
             "erases the preferences it is meant to reveal. For ranking, use logged or SmoothPop."
         )
-    return estimator.configured(scope.settings).propensities(scope)
+    return estimator.configured(scope.settings, keywords).propensities(scope)

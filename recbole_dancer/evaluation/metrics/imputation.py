@@ -13,7 +13,7 @@ from recbole_dancer.dancer.solvers.als import AlsConfig
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.metrics.ratings import ImputedRatings
 from recbole_dancer.models.rating_rows import Rows
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import ProtocolSettings
 
 _OFFSETS_ONLY = AlsConfig(SCORE_FUNCTIONS["TMF"], size=1, reg=1e6, offset_reg=5.0, sweeps=5)
 _QUANTILES = (np.arange(9) + 0.5) / 9
@@ -22,7 +22,7 @@ _QUANTILES = (np.arange(9) + 0.5) / 9
 class Imputer:
     """User, item and age offsets, with each age's level set under the full evaluation weights."""
 
-    def __init__(self, weighted_log: WeightedLog, settings: Settings) -> None:
+    def __init__(self, weighted_log: WeightedLog, settings: ProtocolSettings) -> None:
         data = weighted_log.data
         log, age = data.log.take(data.is_training), data.age_bin[data.is_training]
         assert log.rating is not None

@@ -23,7 +23,7 @@ from recbole_dancer.evaluation.metrics.names import RATING_METRICS, split_metric
 from recbole_dancer.evaluation.metrics.ratings import ScoredRatings
 from recbole_dancer.evaluation.splitters import Holdout
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.models.search_space import Candidate, SearchSpace
 from recbole_dancer.training.spec import ModelRef
 
@@ -87,8 +87,9 @@ class SampleTrials(Trials):
         judged = [(np.ones(len(sample), bool), experiment)]
         if teaches and teaches.estimator.reads_ratings:
             kept = {"eval_propensity_model": weighted_log.evaluation_estimator(settings)}
-            candidate = {**candidate, **kept, "propensity_model": type(teaches.estimator)}
-            judged = self._folds
+            candidate = {**candidate, "propensity_model": type(teaches.estimator)}
+            user = experiment.user_settings.updated(kept)
+            judged = [(held, fold.with_settings(user)) for held, fold in self._folds]
         for held, own in judged:
             fit = own.fit(self.model, candidate)
             prediction[held] = fit.predict(sample.take(held))
@@ -102,7 +103,7 @@ class SampleTrials(Trials):
         sample = data.sample
         assert sample is not None
         return [
-            (held, experiment.on(WeightedLog(replace(data, sample=sample.take(~held)))))
+            (held, experiment.with_log(WeightedLog(replace(data, sample=sample.take(~held)))))
             for held in random_folds(
                 len(sample), _SAMPLE_FOLDS, experiment.settings(self.model).seed
             )
@@ -149,9 +150,9 @@ class FoldTrials(FixedLengthTrials):
             own = build_training_set(experiment.weighted_log, full, rows).rows
             loss_type = settings.get("loss_type")
             logistic = uses_log_loss(data.has_labels, loss_type, loss_named(settings.debias))
-            shift = held_out_age_shifts(own, prediction, spec_of(self.model).uses_age, logistic)[
-                own.age
-            ]
+            shift = held_out_age_shifts(
+                own, prediction, describe_model(self.model).uses_age, logistic
+            )[own.age]
             prediction = scale.clip(
                 sigmoid(logit(prediction) + shift) if logistic else prediction + shift
             )
@@ -194,8 +195,10 @@ def choose_trials(
 def power_trials(experiment: Experiment, model: ModelRef) -> Trials:
     """Judge weights by SNIPSMSE: on folds if fits are quick, or else on a tenth of the rows."""
     data, settings = experiment.data, experiment.settings(model)
-    judged = replace(experiment, given={**experiment.given, "valid_metric": "SNIPSMSE"})
-    if not spec_of(model).needs_recbole(settings) and data.is_training.sum() <= max(_FOLDS):
+    judged = experiment.with_settings(
+        experiment.user_settings.updated({"valid_metric": "SNIPSMSE"})
+    )
+    if not describe_model(model).needs_recbole(settings) and data.is_training.sum() <= max(_FOLDS):
         return FoldTrials(judged, model, "snipsmse", lambda candidate, _: candidate)
     split = inner_split(data.log, data.split, np.zeros(0, int), settings.seed)
     return Trials(judged.resplit(split), model, "snipsmse")

@@ -9,7 +9,7 @@ from recbole_dancer.errors import DivergedError, SettingsError
 from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, Estimate
 from recbole_dancer.evaluation.metrics.names import smaller_is_better, split_metric_name
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.search import Search, Trial, Tuning
 from recbole_dancer.experiments.tuning.trials import Trials, choose_trials, power_trials
@@ -25,7 +25,7 @@ from recbole_dancer.models.search_space import (
 )
 from recbole_dancer.notices import logger
 from recbole_dancer.progress import progress_bar
-from recbole_dancer.settings import Settings, Tag
+from recbole_dancer.settings import PLUGIN_KEYS, Settings
 from recbole_dancer.training.known_names import keys_of_some_models, recbole_keys
 from recbole_dancer.training.spec import ModelRef
 
@@ -47,7 +47,7 @@ class Leader:
     @classmethod
     def of(cls, experiment: Experiment, model: ModelRef, fixed: Candidate) -> "Leader":
         trials = choose_trials(experiment, model, fixed, SearchSpace())
-        return cls(spec_of(model).name, trials.method, trials.score(fixed))
+        return cls(describe_model(model).name, trials.method, trials.score(fixed))
 
     def outruns(self, error: Estimate, is_tuned: bool) -> bool:
         """Say whether this error is surely behind, and if untuned, by more than tuning gains."""
@@ -70,9 +70,9 @@ def tune(
     onward remain. If `start` has a power too, only a low one and the default rival it.
     A model whose start is far behind the `leader` on the same rows is not searched.
     """
-    fixed, start, spec = dict(fixed or {}), start or {}, spec_of(model)
+    fixed, start, spec = dict(fixed or {}), start or {}, describe_model(model)
     settings, space = experiment.settings(model, fixed), search_space(experiment, model, fixed)
-    taken = {**experiment.given, **fixed}
+    taken = {**experiment.user_settings.to_config(), **fixed}
     fixed.update({key: value for key, value in space.fixed.items() if key not in taken})
     best = {**{key: value for key, value in start.items() if key not in taken}, **fixed}
     stages = _with_estimator(space.stages, experiment, settings, resume, Power.key in start)
@@ -126,21 +126,23 @@ def tune_before_cuts(
 ) -> Tuning:
     """Tune on the period before validation, where a model also finds when to stop."""
     settings = experiment.settings(model, {**(start or {}), **fixed})
-    stops_early = spec_of(model).stops_early(settings)
+    stops_early = describe_model(model).stops_early(settings)
     search = search and bool(search_space(experiment, model, fixed).stages)
-    tuning = Tuning({k: v for k, v in (start or {}).items() if k not in experiment.given} | fixed)
+    tuning = Tuning(
+        {k: v for k, v in (start or {}).items() if k not in experiment.user_settings} | fixed
+    )
     if not (search or stops_early):
         return tuning
     splitter = experiment.splitter.for_tuning(stops_early)
     if splitter is None:
         logger.warning("No user comes back in the tuning period, so no model is tuned.")
         return tuning
-    given = {**experiment.given, "metrics": [settings.valid_metric.partition("@")[0]]}
+    user = experiment.user_settings.updated({"metrics": [settings.valid_metric.partition("@")[0]]})
     if (
         split_metric_name(settings.valid_metric)[0] != "Reweighted"
     ):  # its date may lie beyond these rows
-        given.pop("reference_date", None)
-    past = replace(experiment, splitter=splitter, given=given)
+        user = user.without({"reference_date"})
+    past = replace(experiment, splitter=splitter, user_settings=user)
     tuning = tune(past, model, fixed, start, resume, cache) if search else tuning
     epochs = {"epochs": past.fit(model, tuning.best).best_epoch} if stops_early else {}
     return replace(tuning, best=tuning.best | epochs)
@@ -150,14 +152,14 @@ def search_space(
     experiment: Experiment, model: ModelRef, fixed: Candidate | None = None
 ) -> SearchSpace:
     """Return the model's own space, or the user's grid in its place."""
-    spec, settings, data = spec_of(model), experiment.settings(model, fixed), experiment.data
+    spec, settings, data = describe_model(model), experiment.settings(model, fixed), experiment.data
     ratings = data.log.take(data.is_training).rating if settings.task == "rating" else None
     space = spec.search_space_for(settings, loss_named(settings.debias), ratings)
     if (grid := settings.search_space) is None:
         return space
     if spec.model_class is not None:  # in a comparison, some keys are the other models'
         foreign = (keys_of_some_models() | (grid.keys() - recbole_keys())) - spec.config_keys
-        foreign -= Settings.tagged(~Tag.RECBOLE, but=Tag.RECBOLE)
+        foreign -= PLUGIN_KEYS
         grid = {key: values for key, values in grid.items() if key not in foreign}
     tempers = Power.key not in grid and any(isinstance(each, Power) for each in space.stages)
     return replace(space, stages=[*grids(grid), *[Power()] * tempers])

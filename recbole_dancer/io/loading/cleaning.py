@@ -11,12 +11,12 @@ from recbole_dancer.data.impressions import Impressions, is_heavy_user_row
 from recbole_dancer.data.log import is_binary
 from recbole_dancer.data.splits import Part, Split, is_split_by_time
 from recbole_dancer.errors import LogError, SettingsError
-from recbole_dancer.io.loading.eval_args import split_log, splits_by_time
 from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts, passes_values
 from recbole_dancer.io.loading.promotions import promoted_picks
+from recbole_dancer.io.loading.splitting import split_log
 from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import DataSettings
 from recbole_dancer.timezones import QUARTER_HOUR
 
 # How rows will be held out. A backtest filters the past of each of its cuts by itself.
@@ -25,7 +25,7 @@ _ROWS_PER_INSTANT = 100  # a time that more rows share is only a date or an hour
 
 
 def clean(
-    raw: RawLog, settings: Settings, held_out_by: HeldOutBy, passes: Mask | None = None
+    raw: RawLog, settings: DataSettings, held_out_by: HeldOutBy, passes: Mask | None = None
 ) -> tuple[RawLog, Split | None]:
     """Return the rows that count, and their split if it had to be made before the filters.
 
@@ -88,7 +88,7 @@ def _without_copies(raw: RawLog) -> RawLog:
     return raw.without(is_copy, "copied_impression", had=np.zeros(len(log), bool))
 
 
-def _rated(raw: RawLog, settings: Settings) -> RawLog:
+def _rated(raw: RawLog, settings: DataSettings) -> RawLog:
     if raw.log.rating is None or not (is_empty := np.isnan(raw.log.rating)).any():
         return raw
     logger.warning(
@@ -98,7 +98,7 @@ def _rated(raw: RawLog, settings: Settings) -> RawLog:
     return raw.without(is_empty, "empty_rating")
 
 
-def _positives(raw: RawLog, settings: Settings) -> RawLog:
+def _positives(raw: RawLog, settings: DataSettings) -> RawLog:
     """Drop the ratings under `threshold`, or else the 0s and -1s of a log of 1s."""
     if raw.log.is_impression_log:
         raw = _clicks(raw)
@@ -127,7 +127,7 @@ def _clicks(raw: RawLog) -> RawLog:
 
 
 def _within_counts(
-    raw: RawLog, settings: Settings, held_out_by: HeldOutBy, split: Split | None
+    raw: RawLog, settings: DataSettings, held_out_by: HeldOutBy, split: Split | None
 ) -> tuple[RawLog, Split | None]:
     """Apply the filters that count rows. Under a split by time they count training rows alone."""
     if settings.rm_dup_inter and raw.log.time is not None:  # RecBole sorts, and numbers ids so
@@ -139,7 +139,7 @@ def _within_counts(
     log, decides = raw.log, np.ones(len(raw.log), bool)
     if held_out_by == "split" and raw.part is not None and is_split_by_time(log, raw.part):
         decides = raw.part == Part.TRAIN
-    elif held_out_by == "split" and raw.part is None and splits_by_time(settings.eval_args):
+    elif held_out_by == "split" and raw.part is None and settings.eval_args.is_by_time:
         split = split or split_log(log, settings.eval_args, settings.seed)
         decides = split.part == Part.TRAIN
     keep = passes_counts(log, settings, decides)

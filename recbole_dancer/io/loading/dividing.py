@@ -23,17 +23,17 @@ from recbole_dancer.data.splits import (
 )
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.loading.cleaning import HeldOutBy, clean
-from recbole_dancer.io.loading.eval_args import split_rows
+from recbole_dancer.io.loading.splitting import split_with_repeats
 from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import DataSettings
 
 
 @dataclass(frozen=True)
 class Loading:
     """What a log is loaded with, apart from its rows."""
 
-    settings: Settings
+    settings: DataSettings
     held_out_by: HeldOutBy = "split"
     side_information: SideInformation = field(default_factory=SideInformation)
     sample: Log | None = None
@@ -72,7 +72,7 @@ class Loading:
             )
         elif split is None:
             assert repeats is not None
-            split = split_rows(repeats, settings.eval_args, settings.seed)
+            split = split_with_repeats(repeats, settings.eval_args, settings.seed)
         if settings.train_on_valid or self.held_out_by == "nothing":
             split = split.training_on(Part.VALID)
         return SplitLog(

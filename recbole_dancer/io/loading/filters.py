@@ -10,7 +10,7 @@ import pandas as pd
 from recbole_dancer.arrays import Floats, Mask
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError, unknown_name
-from recbole_dancer.settings import Settings, Tag
+from recbole_dancer.settings import FILTER_KEYS, DataSettings
 
 _INTERVAL = re.compile(r"\s*([(\[])([^,]+),([^,]+)([)\]])\s*")
 _FIELDS = {"user_id": "user", "item_id": "item", "rating": "rating", "timestamp": "time"}
@@ -46,12 +46,12 @@ def passes_values(log: Log, val_interval: Mapping[str, Any]) -> Mask:
     return passes
 
 
-def depends_on_other_rows(settings: Settings) -> bool:
+def depends_on_other_rows(settings: DataSettings) -> bool:
     """Whether a filter is set that judges a row by the others."""
-    return any(map(settings.get, Settings.tagged(Tag.FILTER) - {"val_interval", "promotions"}))
+    return any(map(settings.get, FILTER_KEYS - {"val_interval", "promotions"}))
 
 
-def passes_counts(log: Log, settings: Settings, decides: Mask) -> Mask:
+def passes_counts(log: Log, settings: DataSettings, decides: Mask) -> Mask:
     """Mark the rows that `rm_dup_inter` and the intervals on users' and items' rows leave.
 
     Only the rows that `decides` marks are counted. Any other row goes with its user or its item,

@@ -32,7 +32,7 @@ from recbole_dancer.io.values.times import parse_event_times, parse_release_date
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin.config_keys import ONLY_ADDS_METRICS
 from recbole_dancer.plugin.repairs.loading import FIRST_DATA_LINE
-from recbole_dancer.settings import Settings, Tag
+from recbole_dancer.settings import FILTER_KEYS, DataSettings
 from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
 PROPENSITY_FIELD = "propensity"  # The field of a file that holds logged propensities.
@@ -255,13 +255,13 @@ class LoadsAtomicFiles(Dataset):
             return self.label_field
         return rating_field
 
-    def _settings_for_files(self, rating_field: str) -> Settings:
+    def _settings_for_files(self, rating_field: str) -> DataSettings:
         """Return the run's settings, without the ones that do not apply to these files."""
         settings = self._loading.settings
         if self._only_adds_metrics or rating_field != self.config["RATING_FIELD"]:
             settings = settings.model_copy(update={"missing_rating": ()})
         if self.benchmark_filename_list:  # RecBole does not filter files that are split already.
-            settings = settings.model_copy(update=dict.fromkeys(Settings.tagged(Tag.FILTER)))
+            settings = settings.without(FILTER_KEYS)
         return settings
 
     def _drop_bad_rows(self, file_name: str, rating_field: str) -> RawLog:

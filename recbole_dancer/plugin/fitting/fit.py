@@ -64,9 +64,11 @@ def config_for(
     return config
 
 
-def load_dataset(description: ModelDescription, name: str, loading: Loading) -> DancerDataset:
+def load_dataset(
+    description: ModelDescription, settings: Settings, name: str, loading: Loading
+) -> DancerDataset:
     """Load a dataset's atomic files. RecBole's defaults for this model choose the fields."""
-    config = config_for(description, loading.settings, name)
+    config = config_for(description, settings, name)
     with isolated_run_state(config), explain_recbole_errors(config.model_class):
         return dataset_from_files(config, loading)
 
@@ -78,13 +80,13 @@ def train_in_recbole(untrained: Fit, loaded: DancerDataset | None) -> Fit:
     """
     weighted_log = untrained.weighted_log
     dataset_name = loaded.dataset_name if loaded else None
-    config = config_for(untrained.spec, untrained.settings, dataset_name)
+    config = config_for(untrained.description, untrained.settings, dataset_name)
     fit = RecBoleFit(
-        untrained.spec,
+        untrained.description,
         settings_of(config),
         weighted_log,
         untrained.roles,
-        untrained.given,
+        untrained.user_settings,
         stock_metric,
     )
     if len(fit.roles) > _MIN_ROWS_TO_COLLECT:
@@ -98,7 +100,7 @@ def train_in_recbole(untrained: Fit, loaded: DancerDataset | None) -> Fit:
         train_data, valid_data, _ = data_preparation(config, dataset)
         module = config.model_class(config, train_data._dataset).to(config["device"])
         trainer = get_trainer(config["MODEL_TYPE"], config["model"])(config, module)
-        fit.best_epoch = _run_trainer(trainer, train_data, valid_data, fit.spec.name)
+        fit.best_epoch = _run_trainer(trainer, train_data, valid_data, fit.description.name)
         fit.model = model_of(module, train_data._dataset)
     return fit
 
@@ -134,9 +136,9 @@ class RecBoleFit(Fit):
             return live, {ITEM_TO_ITEM: True} if isinstance(live, ItemToItem) else {}
         saved = saved_model(live.module, live.dataset, self.repeatable_settings(), before)
         rebuilt = RebuiltModel(type(live.module), saved)
-        if self.spec.is_user_defined and not self._scores_alike(live, rebuilt):
+        if self.description.is_user_defined and not self._scores_alike(live, rebuilt):
             saved.details[IS_UNFAITHFUL] = True
-            logger.warning("%s", unfaithful(self.spec.name))
+            logger.warning("%s", unfaithful(self.description.name))
             rebuilt = RebuiltModel(type(live.module), saved)
         return rebuilt, saved.details
 

@@ -27,7 +27,8 @@ from recbole_dancer.plugin.fitting.process_state import isolated_run_state
 from recbole_dancer.plugin.fitting.recbole_model import RecBoleModel, latest_items
 from recbole_dancer.plugin.models.descriptions import describe
 from recbole_dancer.plugin.registration import register
-from recbole_dancer.training.defaults import LogTraits, resolve
+from recbole_dancer.settings import UserSettings
+from recbole_dancer.training.resolving import LogTraits, resolve
 from recbole_dancer.training.spec import ModelRef
 
 _SOURCES = {source.value: source for source in FeatureSource}
@@ -108,7 +109,7 @@ class RebuiltModel(HasItemEmbeddings, RecBoleModel):
         register()
         spec, details = describe(self._class), self._details
         kept = {k: v for k, v in details["settings"].items() if k not in _FOR_TRAINING_ONLY}
-        settings = resolve(spec, {**kept, "use_gpu": False}, LogTraits())
+        settings = resolve(spec, UserSettings.parse({**kept, "use_gpu": False}), LogTraits())
         config = RunConfig(spec, settings, details["dataset"])
         dataset: Any = object.__new__(stock_dataset_class(config))
         vars(dataset).update(

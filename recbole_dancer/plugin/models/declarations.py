@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field, field_validator
 
 from recbole_dancer.errors import SettingsError, likely_meant
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import Settings, Tag, Task, validated
+from recbole_dancer.settings import ALL_KEYS, PROTOCOL_KEYS, Task, validated
 from recbole_dancer.training.known_names import keys_in_source, keys_of_some_models, recbole_keys
 
 # A model that chose these for itself would be scored on other rows, candidates or weights.
-_SHARED_KEYS = Settings.tagged(Tag.DATA | Tag.TEST) - {"valid_metric"} | {"seed"}
+_SHARED_KEYS = PROTOCOL_KEYS - {"valid_metric"} | {"seed"}
 
 
 class UserAttributes(BaseModel):
@@ -65,7 +65,7 @@ def warn_of_misspellings(model: type) -> None:
     They are no errors, because a class may have any attribute and read its keys in any way.
     """
     declared_keys = UserAttributes.from_class(model).config_keys
-    known_keys = {*recbole_keys(), *Settings.model_fields, *model_keys_in_source(model)}
+    known_keys = {*recbole_keys(), *ALL_KEYS, *model_keys_in_source(model)}
     _warn_of_near_misses(model, vars(model), UserAttributes.model_fields)
     _warn_of_near_misses(model, declared_keys, known_keys)
 

@@ -11,6 +11,7 @@ from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.splits import Part, Split, inner_split
 from recbole_dancer.errors import DancerError, SettingsError
+from recbole_dancer.eval_args import EvalArgs
 from recbole_dancer.evaluation.evaluator import Evaluator
 from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.evaluation.metrics.names import (
@@ -21,16 +22,16 @@ from recbole_dancer.evaluation.metrics.names import (
 from recbole_dancer.evaluation.scores import ModelEvaluation
 from recbole_dancer.evaluation.splitters import MANY_REPEATS
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.tuning.comparison import ModelConfig
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.experiments.tuning.trials import can_use_folds
 from recbole_dancer.experiments.tuning.tuning import Leader, search_space, tune, tune_before_cuts
-from recbole_dancer.io.loading.eval_args import split_rows
+from recbole_dancer.io.loading.splitting import split_with_repeats
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings
-from recbole_dancer.training.defaults import IMPRESSION_METRICS
+from recbole_dancer.training.resolving import IMPRESSION_METRICS
 from recbole_dancer.training.spec import search_start
 
 _LEADER, _COSTLY = "BayesTMTF (naive)", 100
@@ -61,21 +62,23 @@ class Benchmark:
                 "Give more rows or a share to each part of eval_args.split, and unset "
                 "train_on_valid."
             )
-        main = main.under(task=settings.task, valid_metric=_metric(main, settings, configs))
+        main = main.with_defaults(
+            {"task": settings.task, "valid_metric": _metric(main, settings, configs)}
+        )
         if settings.task == "rating":
             labels = _LABEL_METRICS + IMPRESSION_METRICS * data.log.is_impression_log
-            main = main.under(metrics=labels if data.has_labels else _RATING_METRICS)
+            main = main.with_defaults({"metrics": labels if data.has_labels else _RATING_METRICS})
         if data.impressions:
-            main = main.on(
+            main = main.with_log(
                 WeightedLog(replace(data, impressions=data.impressions.with_validation_rows()))
             )
-        if any(spec_of(config.model).reads_sequences for config in configs):
+        if any(describe_model(config.model).reads_sequences for config in configs):
             main = _with_common_candidates(main, settings)
         at_random, validation = None, split.rows(Part.VALID)
         if split.by_time and not (data.has_test_file or data.impressions):
             assert data.repeats is not None
-            shuffled = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "RO", "group_by": "user"}
-            at_random = main.resplit(split_rows(data.repeats, shuffled, settings.seed))
+            shuffled = EvalArgs(order="RO")
+            at_random = main.resplit(split_with_repeats(data.repeats, shuffled, settings.seed))
             tested = data.repeats.whole_cells(at_random.data.split.part == Part.TEST)
             part = np.where(tested, Part.TEST, split.assigned)
             split = Split(part.astype(np.int8), by_time=True, cutoff=split.cutoff)
@@ -102,7 +105,10 @@ class Benchmark:
 
     def fit_propensities(self, configs: Sequence[ModelConfig]) -> None:
         """Fit them now, so that worker processes do not each repeat it."""
-        losses = {"naive", *(c.fixed["debias"] for c in configs if spec_of(c.model).takes_weights)}
+        losses = {
+            "naive",
+            *(c.fixed["debias"] for c in configs if describe_model(c.model).takes_weights),
+        }
         for experiment in filter(None, (self.main, self.tuning, self.at_random)):
             for debias in {"naive"} if self.main.splitter.has_cutoffs else losses:
                 experiment.fit_propensities(
@@ -122,10 +128,12 @@ class Benchmark:
     def tune(self, config: ModelConfig, earlier: Tuning | None) -> Tuning:
         # One thread each: the workers use the cores, and the result is the same on any machine.
         main, model, fixed = self.main, config.model, {**config.fixed, "threads": 1}
-        start = search_start(spec_of(model), str(self.settings.task), main.data.is_training.sum())
+        start = search_start(
+            describe_model(model), str(self.settings.task), main.data.is_training.sum()
+        )
         if self.tuning is None:
             resume = (
-                earlier is not None and spec_of(model).takes_weights
+                earlier is not None and describe_model(model).takes_weights
             )  # else each loss has one search
             if earlier and resume:
                 start |= {key: value for key, value in earlier.best.items() if key != "epochs"}
@@ -135,7 +143,7 @@ class Benchmark:
             can_use_folds(main, search_space(main, model, fixed)) and self.metric in RATING_METRICS
         )
         start = earlier.best if earlier else start
-        is_costly = spec_of(model).cost >= _COSTLY or loss_named(fixed["debias"]).imputes
+        is_costly = describe_model(model).cost >= _COSTLY or loss_named(fixed["debias"]).imputes
         leader = self.leader if is_costly else None
         rows = main if on_folds else self.tuning
         return tune(rows, model, fixed, start, earlier is not None, leader=leader)
@@ -143,29 +151,30 @@ class Benchmark:
     def test(self, config: ModelConfig, settings: Candidate, seed: int) -> ModelEvaluation:
         model, settings = config.model, {**settings, "seed": seed}
         tested = self.main.test(model, settings).tested
-        if self.at_random and not (config.is_behind or spec_of(model).reads_sequences):
+        if self.at_random and not (config.is_behind or describe_model(model).reads_sequences):
             return replace(tested, random_split=self.at_random.test(model, settings).tested.test)
         return tested
 
 
 def _with_common_candidates(experiment: Experiment, usual: Settings) -> Experiment:
     """RecBole's sequence models bring their own rules for what is ranked, which all must share."""
-    given = dict(experiment.given)
-    given["eval_args"] = {**given.get("eval_args", {}), "mode": usual.eval_args["mode"]}
-    if usual.task == "ranking" and "repeatable" not in given:
+    user = experiment.user_settings
+    eval_args = {**user.eval_args.to_config(), "mode": usual.eval_args.mode.to_config()}
+    user = user.updated({"eval_args": eval_args})
+    if usual.task == "ranking" and "repeatable" not in user:
         # With few, ranking repeats would only fill the other models' lists with what users had.
         share = experiment.data.is_repeat(Part.VALID).mean()
-        given["repeatable"] = bool(share >= MANY_REPEATS)
-        if given["repeatable"]:
+        user = user.updated({"repeatable": bool(share >= MANY_REPEATS)})
+        if user.repeatable:
             logger.warning(
                 "%.0f%% of the validation rows repeat an item, which a sequence model can rank, so "
                 "every model may. For lists of new items alone, set repeatable=false.", 100 * share,
             )  # fmt: skip
-    return replace(experiment, given=given)
+    return experiment.with_settings(user)
 
 
 def _metric(experiment: Experiment, settings: Settings, configs: Sequence[ModelConfig]) -> str:
-    all_predict = all(spec_of(each.model).predicts_labels for each in configs)
+    all_predict = all(describe_model(each.model).predicts_labels for each in configs)
     if experiment.data.log.is_impression_log:
         return "LogLoss" if all_predict else "AUC"
     plain = (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from recbole_dancer.data.log import Log
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.tuning.comparison import ModelConfig
 from recbole_dancer.notices import logger
 
@@ -13,7 +13,7 @@ _BYTES_PER_PROCESS, _BYTES_PER_ROW = 0.9e9, 300
 
 
 def warn_if_long(log: Log, task: str, configs: Sequence[ModelConfig]) -> None:
-    n_trained = sum(spec_of(config.model).cost >= 1 for config in configs)
+    n_trained = sum(describe_model(config.model).cost >= 1 for config in configs)
     wide = task == "ranking" and log.n_users * log.n_items > _MANY_SCORES
     if n_trained > 2 and (wide or len(log) > _MANY_ROWS):
         logger.warning(

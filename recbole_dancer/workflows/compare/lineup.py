@@ -1,7 +1,7 @@
 """Which models compete, and under which losses."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -9,12 +9,13 @@ from recbole_dancer.dancer.losses import LOSSES, Loss, loss_named
 from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.evaluation.baselines import REAL_TIME_BASELINES
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.tuning.comparison import ModelConfig
 from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
+from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.known_names import check_training_keys
 from recbole_dancer.training.spec import ModelRef, losses_to_compare
 
@@ -32,7 +33,7 @@ class Request:
 
     @property
     def spec(self) -> ModelDescription:
-        return spec_of(self.model)
+        return describe_model(self.model)
 
     @property
     def argument(self) -> str:
@@ -48,7 +49,7 @@ def parse_models(models: Sequence[AskedModel]) -> list[Request]:
         pair: Any = (
             match.groups() if match else asked if isinstance(asked, tuple) else (asked, None)
         )
-        spec = spec_of(import_user_class(pair[0]))
+        spec = describe_model(import_user_class(pair[0]))
         model = spec.user_class or spec.name
         if named.setdefault(spec.name, model) != model:
             raise SettingsError(f"Two of the models are called {spec.name}. Rename one.")
@@ -57,7 +58,7 @@ def parse_models(models: Sequence[AskedModel]) -> list[Request]:
 
 
 def line_up(asked: Sequence[Request], experiment: Experiment) -> list[ModelConfig]:
-    given, task = experiment.given, str(experiment.settings(DEFAULT_MODEL).task)
+    user_settings, task = experiment.user_settings, str(experiment.settings(DEFAULT_MODEL).task)
     losses: dict[ModelRef, set[type[Loss]]] = {}
     for request in asked or _by_default(experiment):
         suitable = losses_to_compare(request.spec, task)
@@ -65,24 +66,24 @@ def line_up(asked: Sequence[Request], experiment: Experiment) -> list[ModelConfi
             experiment.data.log.is_impression_log and not asked
         ):  # the chance of a click needs no weights
             suitable = suitable[:1]
-        if "debias" in given:  # naive stays, as what the others are measured against
-            wanted = loss_named(given["debias"])
+        if "debias" in user_settings:  # naive stays, as what the others are measured against
+            wanted = loss_named(user_settings.debias)
             kept = [loss for loss in suitable if loss is wanted or not loss.weighted]
             if asked and request.spec.is_iterative and request.spec.accepts(wanted, task):
                 kept.append(wanted)
             suitable = kept or suitable
         losses.setdefault(request.model, set()).update([request.loss] if request.loss else suitable)
     return [
-        _model_config(model, loss, given)
+        _model_config(model, loss, user_settings)
         for model, own in losses.items()
         for loss in LOSSES
         if loss in own
     ]
 
 
-def check_model_settings(given: Mapping[str, Any], configs: Sequence[ModelConfig]) -> None:
-    entered = [(spec_of(each.model), loss_named(each.fixed["debias"])) for each in configs]
-    for name in given.get("model_settings") or ():
+def check_model_settings(user_settings: UserSettings, configs: Sequence[ModelConfig]) -> None:
+    entered = [(describe_model(each.model), loss_named(each.fixed["debias"])) for each in configs]
+    for name in user_settings.model_settings or ():
         if not any(_is_for(name, *each) for each in entered):
             raise unknown_name("model in model_settings", name, {spec.name for spec, _ in entered})
 
@@ -93,7 +94,7 @@ def _is_for(name: str, spec: ModelDescription, loss: type[Loss]) -> bool:
 
 def _by_default(experiment: Experiment) -> Iterator[Request]:
     n_items = experiment.data.log.n_items
-    names = default_models(experiment.kind, bool(experiment.given.get("repeatable")))
+    names = default_models(experiment.log_kind, experiment.user_settings.repeatable)
     if experiment.splitter.is_real_time:
         names += REAL_TIME_BASELINES
     for request in map(Request, names):
@@ -106,16 +107,20 @@ def _by_default(experiment: Experiment) -> Iterator[Request]:
             yield request
 
 
-def _model_config(model: ModelRef, loss: type[Loss], given: Mapping[str, Any]) -> ModelConfig:
-    spec = spec_of(model)
+def _model_config(model: ModelRef, loss: type[Loss], user_settings: UserSettings) -> ModelConfig:
+    spec = describe_model(model)
     fixed: Candidate = {"debias": loss.name}
     fixed.update(
-        {key: None for key in _FOR_SOME_MODELS if key in given and not spec.has_setting(key)}
+        {
+            key: None
+            for key in _FOR_SOME_MODELS
+            if key in user_settings and not spec.has_setting(key)
+        }
     )
-    if "age_correction" in given and not loss.weighted:
+    if "age_correction" in user_settings and not loss.weighted:
         fixed.setdefault("age_correction", False)
     for name, own in sorted(
-        (given.get("model_settings") or {}).items(), key=lambda pair: ":" in pair[0]
+        (user_settings.model_settings or {}).items(), key=lambda pair: ":" in pair[0]
     ):
         if _is_for(name, spec, loss):
             check_training_keys(own, spec.config_keys, f"model_settings of {name}")

@@ -28,7 +28,7 @@ class _WinnerAndRivals(Benchmark):
             replay = replace(main.splitter, parts=(Part.TEST,))
         else:
             replay = replace(main.splitter, other_feeds=())
-        return main.tested_by(replay).test(config.model, settings).tested
+        return main.with_splitter(replay).test(config.model, settings).tested
 
 
 def replay_winner(main: Experiment, best: Standing, cache: ResultCache) -> ReplaySummary | None:
@@ -41,7 +41,9 @@ def replay_winner(main: Experiment, best: Standing, cache: ResultCache) -> Repla
     except NoReplay as error:
         logger.info("%s", error)
         return None
-    experiment = replace(main, given={**main.given, "search_space": None}).tested_by(replay)
+    experiment = main.with_settings(
+        main.user_settings.updated({"search_space": None})
+    ).with_splitter(replay)
     benchmark = _WinnerAndRivals(experiment, experiment.settings(DEFAULT_MODEL))
     names = [
         POPULARITY_BASELINE,

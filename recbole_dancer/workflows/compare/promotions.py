@@ -144,12 +144,14 @@ class PromotionCheck:
         raw = RawLog(self._log, set_aside).without(caused, "promoted")
         left_out = concatenate(raw.set_aside) if raw.set_aside else None
         data = saved.data.truncated_to(raw.log, left_out, saved.settings)
-        experiment = replace(self._experiment, dataset=None).on(
+        experiment = replace(self._experiment, dataset=None).with_log(
             WeightedLog(data.with_split(data.split))
         )
-        model = saved.spec.user_class or saved.spec.name
+        model = saved.description.user_class or saved.description.name
         return self._listed_items(
-            experiment.fit(model, {**saved.given, **saved.spec.batch_only_settings})
+            experiment.with_settings(saved.user_settings).fit(
+                model, saved.description.batch_only_settings
+            )
         )
 
     def _listed_items(self, fit: Fit) -> pd.Series:

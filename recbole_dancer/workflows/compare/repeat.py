@@ -9,13 +9,14 @@ from typing_extensions import TypedDict
 
 from recbole_dancer.errors import public_address
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.experiments.request import ESTIMATOR_KEYS
 from recbole_dancer.io.data_source import DEFAULT_DATASET, FILE_KEYWORDS, DataSource
 from recbole_dancer.io.formats.connections import database_url, is_url
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.sources import STANDARD_INPUT, source_parts
 from recbole_dancer.io.user_classes import class_reference, file_in_reference
 from recbole_dancer.io.values.event_types import parse_event_weights
+from recbole_dancer.settings import TRACKING_KEYS, UserSettings
+from recbole_dancer.training.resolving import ESTIMATOR_KEYS
 from recbole_dancer.workflows.compare.lineup import Request
 
 REPEAT_FILE = "compare.yaml"
@@ -34,7 +35,7 @@ def describe_repeat(
     experiment: Experiment,
     source: DataSource,
     asked: Sequence[Request],
-    given: dict[str, Any],
+    user_settings: UserSettings,
     seed: int,
 ) -> Repeat:
     """Repeat what the user asked for, and not what was derived from it.
@@ -43,28 +44,28 @@ def describe_repeat(
     that chose it. `steps` has what the user must do first, for input that no command can name.
     """
     steps: list[str] = []
-    config = {**given, "seed": seed}
-    if "repeatable" in experiment.given:
-        config["repeatable"] = experiment.given["repeatable"]
+    config = {**user_settings.without(TRACKING_KEYS).to_config(), "seed": seed}
+    if "repeatable" in experiment.user_settings:
+        config["repeatable"] = experiment.user_settings.repeatable
 
     arguments: list[str] = []
     if dataset := experiment.source.get("dataset"):
         arguments += _option("dataset", dataset)
-        if dataset != DEFAULT_DATASET or "data_path" in given:
-            config["data_path"] = _absolute(given.get("data_path", "dataset"))
+        if dataset != DEFAULT_DATASET or "data_path" in user_settings:
+            config["data_path"] = _absolute(user_settings.get("data_path") or "dataset")
     for keyword in FILE_KEYWORDS:
         if getattr(source, keyword) is not None:
             for address in _addresses(getattr(source, keyword), keyword, steps):
                 arguments += _option(keyword, address)
-    if given.get("unbiased_sample") is not None:
-        samples = _addresses(given["unbiased_sample"], "unbiased_sample", steps)
+    if user_settings.unbiased_sample is not None:
+        samples = _addresses(user_settings.unbiased_sample, "unbiased_sample", steps)
         config["unbiased_sample"] = samples[0] if len(samples) == 1 else samples
     arguments += _reading_options(source.options)
     if asked:
         arguments += ["--models", *(request.argument for request in asked)]
 
     classes = [request.spec.user_class for request in asked]
-    classes += [given.get(key) for key in ESTIMATOR_KEYS]
+    classes += [user_settings.get(key) for key in ESTIMATOR_KEYS]
     for cls in dict.fromkeys(classes):
         if isinstance(cls, type) and not file_in_reference(class_reference(cls)):
             name = cls.__name__

@@ -15,7 +15,7 @@ from recbole_dancer.evaluation.cutoffs import fold_before
 from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.summary import SplitSummary, Weights, WeightSummary
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.comparison import Comparison, ModelConfig
@@ -66,9 +66,9 @@ class Prepared:
             and not main.splitter.is_real_time
             and not asked
             and benchmark.settings.replay is None,
-            picks_by_clicks="valid_metric" not in opened.given,
+            picks_by_clicks="valid_metric" not in opened.user_settings,
             races=not asked
-            and not opened.given.keys() & {"search_space", "model_settings", "seeds"},
+            and not opened.user_settings.stated_keys & {"search_space", "model_settings", "seeds"},
         )
 
     def run(self, cache: ResultCache) -> tuple[TaskComparison, Fit]:
@@ -164,7 +164,7 @@ def _refit(benchmark: Benchmark, best: Standing) -> Fit:
     settings = {key: value for key, value in best.tuning.best.items() if key != "threads"}
     whole = benchmark.main.resplit(data.split.training_on(*parts))
     if data.log.is_promoted is not None:
-        whole = whole.on(
+        whole = whole.with_log(
             fold_before(data, benchmark.settings, np.inf, data.is_training).weighted_log
         )
     return whole.fit(best.model, {**settings, "epochs": best.scores.best_epoch})
@@ -187,7 +187,9 @@ def _describe_weights(
     main: Experiment, order: Sequence[Standing], evaluation: WeightSummary
 ) -> Weights:
     training = None
-    weighing = (each for each in order if each.loss.weighted and spec_of(each.model).takes_weights)
+    weighing = (
+        each for each in order if each.loss.weighted and describe_model(each.model).takes_weights
+    )
     if shown := next(weighing, None):
         settings = main.settings(shown.model, shown.tuning.best)
         training = summary.training_weights(main, settings, shown.model)

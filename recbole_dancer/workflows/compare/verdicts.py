@@ -32,7 +32,7 @@ from recbole_dancer.evaluation.metrics.names import (
     unweighted_name,
 )
 from recbole_dancer.evaluation.scores import ModelEvaluation
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.tuning.comparison import Outcome
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.notices import logger
@@ -80,7 +80,7 @@ class Standing:
 
     @property
     def model_name(self) -> str:
-        return spec_of(self.model).name
+        return describe_model(self.model).name
 
     @property
     def name(self) -> str:
@@ -95,7 +95,11 @@ class Standing:
             return None
         if not best.get("age_correction"):
             return "tuning turned its weights off"
-        kept = "mean rating at each age" if spec_of(self.model).uses_age else "overall mean rating"
+        kept = (
+            "mean rating at each age"
+            if describe_model(self.model).uses_age
+            else "overall mean rating"
+        )
         return f"tuning turned its weights off, except to correct the {kept}"
 
 
@@ -148,7 +152,7 @@ def ranked(outcomes: Sequence[Outcome[ModelEvaluation]], metric: str) -> list[St
 
     def place(own: Standing) -> tuple[float, int, float, str]:
         score = sign * own.scores.valid.metrics[metric]
-        return score, [*LOSSES].index(own.loss), spec_of(own.model).cost, own.name
+        return score, [*LOSSES].index(own.loss), describe_model(own.model).cost, own.name
 
     return sorted(finished, key=place)
 

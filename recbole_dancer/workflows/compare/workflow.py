@@ -3,15 +3,13 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from recbole_dancer.data.log import is_binary
 from recbole_dancer.errors import DancerError
 from recbole_dancer.evaluation.metrics.names import display_name, split_metric_name, unweighted_name
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
@@ -19,9 +17,9 @@ from recbole_dancer.io.loading.filters import depends_on_other_rows
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording
 from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.settings import Settings, Tag
-from recbole_dancer.training.defaults import asked_task
+from recbole_dancer.settings import DATA_KEYS, RUN_KEYS, UserSettings
 from recbole_dancer.training.known_names import recbole_arguments
+from recbole_dancer.training.resolving import requested_task
 from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.workflows.compare import lineup
 from recbole_dancer.workflows.compare.audit import audit, by_age
@@ -48,41 +46,47 @@ _FOR_LISTS = {
     "reference_date",
     "reweight_items",
 }
-_FOR_BOTH = Settings.tagged(Tag.DATA | Tag.RUN) | {"exposure_power"}
+_FOR_BOTH = DATA_KEYS | RUN_KEYS | {"exposure_power"}
 
 
 def compare_models(
     source: DataSource,
     models: Sequence[lineup.AskedModel],
-    given: dict[str, Any],
+    user_settings: UserSettings,
     workers: Workers,
     out: Path | None = None,
 ) -> CompareResult:
     """With `out`, a cache there lets an interrupted comparison resume."""
     with recording("compare") as record:
-        asked, for_models = lineup.parse_models(models), dict(given)
-        task, reference_date = asked_task(Settings.of(given)), given.get("reference_date")
+        asked, for_models = lineup.parse_models(models), user_settings
+        task, reference_date = requested_task(user_settings), user_settings.reference_date
         if any("rating" not in request.spec.tasks for request in asked):
             rates_clicks = any(request.spec.is_for_impressions for request in asked)
-            task = for_models.setdefault("task", task or ("rating" if rates_clicks else "ranking"))
-        if split_metric_name(metric := str(given.get("valid_metric", "")))[0] == "Reweighted":
-            for_models["valid_metric"] = display_name(unweighted_name(metric.lower()))
+            for_models = for_models.with_defaults(
+                {"task": task or ("rating" if rates_clicks else "ranking")}
+            )
+            task = for_models.task
+        if split_metric_name(metric := user_settings.valid_metric)[0] == "Reweighted":
+            plain_metric = display_name(unweighted_name(metric.lower()))
+            for_models = for_models.updated({"valid_metric": plain_metric})
             logger.warning(
                 "%s does not order trained models as later dates do, so they are tuned and picked "
                 "on %s. To discount a campaign, pass --promotions.",
-                metric, for_models["valid_metric"],
+                metric, plain_metric,
             )  # fmt: skip
         if task != "ranking":  # for ratings, it only dates the audit
-            for_models.pop("reference_date", None)
+            for_models = for_models.without({"reference_date"})
         classes = [request.model for request in asked] or lineup.default_models("ranking", True)
-        opened = Experiment.open(source, DEFAULT_MODEL, for_models, classes, prefers_cuts=True)
+        opened = Experiment.open(source, DEFAULT_MODEL, for_models, classes, prefers_cutoffs=True)
         clock, titles = _Clock(load=opened.load_seconds), titles_of(opened)
         main, for_lists = _tasks(opened, bool(asked), reference_date)
         first, second = Prepared.of(main, asked), None
         if for_lists:
             with _sparing_ratings(for_lists):
                 second = Prepared.of(_loaded_for_lists(source, for_lists, classes), asked)
-        lineup.check_model_settings(given, [*first.configs, *(second.configs if second else ())])
+        lineup.check_model_settings(
+            user_settings, [*first.configs, *(second.configs if second else ())]
+        )
         clock.lap("propensity")
 
         logger.info("Auditing the log.")
@@ -120,7 +124,7 @@ def compare_models(
         "findings": {name: findings[name] for name in FINDINGS if name in findings},
         "by_age": by_age(first.benchmark),
         "drift": drift,
-        "repeat": describe_repeat(first.benchmark.main, source, asked, given, seed),
+        "repeat": describe_repeat(first.benchmark.main, source, asked, user_settings, seed),
         "seconds": clock.laps,
         "seed": seed,
     }
@@ -144,29 +148,30 @@ def _tasks(
 
     A user who names the models or the task has asked for one task.
     """
-    given, data = opened.given, opened.data
-    dated = given if reference_date is None else {**given, "reference_date": reference_date}
+    user_settings, data = opened.user_settings, opened.data
+    dated = (
+        user_settings
+        if reference_date is None
+        else user_settings.updated({"reference_date": reference_date})
+    )
     if opened.settings(DEFAULT_MODEL).task == "ranking":
-        return replace(opened, given=dated), None
-    is_one_task = names_models or "task" in given or data.log.is_impression_log
+        return opened.with_settings(dated), None
+    is_one_task = names_models or "task" in user_settings or data.log.is_impression_log
     if is_one_task or data.log.time is None or data.test_is_random:
-        return opened.with_cuts(), None  # which refuses `windows`
+        return opened.with_cutoffs(), None  # which refuses `windows`
     rating_keys, list_keys = (
         {
             key
             for name in lineup.default_models(task, repeats=True)
-            for key in spec_of(name).config_keys
+            for key in describe_model(name).config_keys
         }
         for task in ("rating", "ranking")
     )
     kept = (
         _FOR_LISTS | _FOR_BOTH | recbole_arguments("general", "dataset") | (list_keys - rating_keys)
     )
-    for_lists = {key: value for key, value in dated.items() if key in kept}
-    for_ratings = {key: value for key, value in given.items() if key not in _FOR_LISTS}
-    return replace(opened, given=for_ratings), replace(
-        opened, given={**for_lists, "task": "ranking"}
-    )
+    for_lists = dated.without(dated.stated_keys - kept).updated({"task": "ranking"})
+    return opened.with_settings(user_settings.without(_FOR_LISTS)), opened.with_settings(for_lists)
 
 
 def _loaded_for_lists(
@@ -176,8 +181,10 @@ def _loaded_for_lists(
     log, settings = ratings.data.log, ratings.settings(DEFAULT_MODEL)
     is_filtered = depends_on_other_rows(settings) or settings.promotions
     if "empty_rating" in log.left_out or is_binary(log.rating) or is_filtered:
-        return Experiment.open(source, DEFAULT_MODEL, ratings.given, models, prefers_cuts=True)
-    return ratings.with_cuts()
+        return Experiment.open(
+            source, DEFAULT_MODEL, ratings.user_settings, models, prefers_cutoffs=True
+        )
+    return ratings.with_cutoffs()
 
 
 @contextmanager
@@ -186,7 +193,7 @@ def _sparing_ratings(for_lists: Experiment) -> Iterator[None]:
     try:
         yield
     except DancerError as error:
-        if for_lists.asks_for_cuts:
+        if for_lists.asks_for_cutoffs:
             raise
         logger.warning("No ranker/ is saved, as lists could not be compared. %s", error)
 

@@ -1,7 +1,6 @@
 """The order of trained models that holds on later dates, which no reweighted score gives."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from typing_extensions import TypedDict
 
@@ -12,6 +11,7 @@ from recbole_dancer.experiments.tuning.tuning import tune_before_cuts
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.loading.promotions import AUTO
 from recbole_dancer.notices import logger
+from recbole_dancer.settings import UserSettings
 from recbole_dancer.workflows.drift.leave_one_out import REPLACED
 
 
@@ -24,17 +24,18 @@ class LaterScores(TypedDict):
 
 
 def later_scores(
-    source: DataSource, models: Sequence[str], given: Mapping[str, Any], k: int
+    source: DataSource, models: Sequence[str], user_settings: UserSettings, k: int
 ) -> LaterScores | None:
     """Backtest the models with promotions discounted: the named ones, or else those found."""
     if len(models) < 2:
         return None
-    settings = {key: value for key, value in given.items() if key not in REPLACED}
-    settings = {"promotions": AUTO, **settings, "task": "ranking", "metrics": ["NDCG"], "topk": [k]}
-    settings.pop("reference_date", None)
+    settings = user_settings.without({*REPLACED, "reference_date"}).with_defaults(
+        {"promotions": AUTO}
+    )
+    settings = settings.updated({"task": "ranking", "metrics": ["NDCG"], "topk": [k]})
     metric, scores = f"ndcg@{k}", {}
     try:
-        experiment = Experiment.open(source, models[0], settings, models, prefers_cuts=True)
+        experiment = Experiment.open(source, models[0], settings, models, prefers_cutoffs=True)
         for model in models if experiment.splitter.has_cutoffs else ():
             tuning = tune_before_cuts(experiment, model, {}, search=False)
             scores[model] = experiment.test(model, tuning.best).tested.test.estimates[metric]

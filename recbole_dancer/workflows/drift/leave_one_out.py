@@ -1,8 +1,7 @@
 """The protocol of de Myttenaere et al.: isolate an item of each user, train, rank, and repeat."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -20,18 +19,18 @@ from recbole_dancer.evaluation.metrics.leave_one_out import (
 from recbole_dancer.evaluation.metrics.ranking import rank_gain
 from recbole_dancer.evaluation.reweighting import Reweighting
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import Settings, Tag
+from recbole_dancer.settings import FILTER_KEYS, UserSettings
 from recbole_dancer.workflows.compare.examples import titles_of
 
 _VALID_SHARE = 0.1
 # The protocol has its own split and score.
 REPLACED = ("eval_args", "metrics", "valid_metric", "topk", "train_on_valid", "test_is_random")
 # These shape the whole log once, and must not cut each date's part of it again.
-_APPLIED_ONCE = {*Settings.tagged(Tag.FILTER), "benchmark_filename", "load_col", "unload_col"}
+_APPLIED_ONCE = {*FILTER_KEYS, "benchmark_filename", "load_col", "unload_col"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class LeaveOneOut:
     events: Log  # with repeats
     pairs: Log  # one row per user and item, in order of time
     models: tuple[str, ...]
-    settings: dict[str, Any]
+    settings: UserSettings
     metric: tuple[str, int]  # its name and cut-off
     seed: int
     titles: dict[str, str]
@@ -51,19 +50,25 @@ class LeaveOneOut:
         cls,
         source: DataSource,
         models: Sequence[str],
-        given: Mapping[str, Any],
+        user_settings: UserSettings,
         metric: tuple[str, int],
     ) -> "LeaveOneOut":
-        if replaced := [key for key in REPLACED if key in given]:
+        if replaced := [key for key in REPLACED if key in user_settings]:
             logger.warning(
                 "drift has its own split, and scores by --metric. It does not use %s.",
                 ", ".join(replaced),
             )
-        settings = {"task": "ranking"} | {k: v for k, v in given.items() if k not in REPLACED}
-        settings.update(metrics=["NDCG"], topk=[metric[1]], reference_date=None)
-        settings["eval_args"] = {"split": {"LS": "test_only"}, "order": "RO", "mode": "full"}
+        protocol = {
+            "metrics": ["NDCG"],
+            "topk": [metric[1]],
+            "reference_date": None,
+            "eval_args": {"split": {"LS": "test_only"}, "order": "RO", "mode": "full"},
+        }
+        settings = (
+            user_settings.without(REPLACED).with_defaults({"task": "ranking"}).updated(protocol)
+        )
         experiment = Experiment.open(source, models[0] if models else DEFAULT_MODEL, settings)
-        specs = [spec_of(model) for model in models]
+        specs = [describe_model(model) for model in models]
         for spec in specs:
             if spec.reads_sequences:
                 raise SettingsError(
@@ -72,13 +77,14 @@ class LeaveOneOut:
                 )
         names = tuple(dict.fromkeys(spec.name for spec in specs))
         # A fixed list is scored on all items, and so are its rivals, unless one reads items' ages.
-        settings.setdefault("existing_items_only", any(s.model_class is not None for s in specs))
+        has_our_model = any(spec.model_class is not None for spec in specs)
+        settings = settings.with_defaults({"existing_items_only": has_our_model})
         log = replace(experiment.data.log, release=experiment.data.timeline.birth)
         pairs = first_of_each_pair(log)
         if repeats := len(log) - len(pairs):
             pairs = replace(pairs, left_out={**log.left_out, "repeated_pair": repeats})
-        kept = {key: value for key, value in settings.items() if key not in _APPLIED_ONCE}
-        return cls(log, pairs, names, kept, metric, Settings.of(given).seed, titles_of(experiment))
+        kept = settings.without(_APPLIED_ONCE)
+        return cls(log, pairs, names, kept, metric, user_settings.seed, titles_of(experiment))
 
     def scores(
         self, date: float, fitted: Reweighting, rounds: int
@@ -108,7 +114,7 @@ class LeaveOneOut:
     def _ranks(self, experiment: Experiment, model: str, draw: Isolated, turn: int) -> Ints:
         """Of the isolated rows, by a model that was trained without them."""
         part = np.full(len(experiment.data.log), Part.TRAIN, np.int8)
-        if spec_of(model).is_iterative:
+        if describe_model(model).is_iterative:
             part[self._rng(turn, 1).random(len(part)) < _VALID_SHARE] = Part.VALID
         part[draw.rows] = Part.TEST
         test = experiment.resplit(Split(part, by_time=False)).fit(model).evaluate(Part.TEST)

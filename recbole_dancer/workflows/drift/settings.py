@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from recbole_dancer.evaluation.metrics.names import RANKING_BASES
 from recbole_dancer.evaluation.reweighting import reference_time
 from recbole_dancer.io.values.times import format_date, parse_date
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import validated
+from recbole_dancer.settings import UserSettings, validated
 
 _WANTED_DRAWS, _MAX_DEFAULT_ROUNDS = 2000, 4
 
@@ -33,7 +33,7 @@ class DriftSettings(BaseModel):
     metric: str = "Hit@10"
 
     @classmethod
-    def of(cls, config: Mapping[str, Any], **options: Any) -> "DriftSettings":
+    def of(cls, config: UserSettings, **options: Any) -> "DriftSettings":
         """Options that are None fall back on the config's `reference_date` and `model`."""
         values = {"reference": config.get("reference_date"), "models": config.get("model")}
         values = {k: v for k, v in [*values.items(), *options.items()] if v is not None}

@@ -1,9 +1,8 @@
 """`drift`: offline scores at a series of dates, plain and reweighted."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -31,7 +30,7 @@ from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording, step_seconds
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import UserSettings
 from recbole_dancer.workflows.drift.later import later_scores
 from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
 from recbole_dancer.workflows.drift.result import DriftResult, DriftSummary, ItemCurves
@@ -56,11 +55,11 @@ class _Plan:
 
 
 def measure_drift(
-    source: DataSource, asked: DriftSettings, given: Mapping[str, Any], workers: Workers
+    source: DataSource, asked: DriftSettings, user_settings: UserSettings, workers: Workers
 ) -> DriftResult:
     started, (name, k) = time.perf_counter(), asked.metric_parts()
     with recording("drift") as record:
-        protocol = LeaveOneOut.open(source, asked.models, given, (name, k))
+        protocol = LeaveOneOut.open(source, asked.models, user_settings, (name, k))
         pairs, loaded = protocol.pairs, time.perf_counter()
         campaigns = [] if pairs.time is None else find_campaigns(pairs)
         reference = asked.reference_in(pairs, campaigns)
@@ -70,14 +69,14 @@ def measure_drift(
         plan = _Plan(
             protocol,
             reference,
-            Settings.of(given).reweight_items,
+            user_settings.reweight_items,
             lists={label: items for label, items in lists.items() if len(items)},
             rounds=asked.rounds_for(len(np.unique(pairs.user[pairs.time_or_zero <= reference]))),
         )
         scores, weights = zip(*workers.gather(_at_date, plan, list(moments)), strict=True)
         warn_of_poor_weights(weights[-1], plan.n_items)
         finding, probes = score_drift(protocol.events, reference, protocol.seed)
-        later = later_scores(source, protocol.models, given, k)
+        later = later_scores(source, protocol.models, user_settings, k)
     dates = [format_date(moment) for moment in moments]
     summary: DriftSummary = {
         **record,

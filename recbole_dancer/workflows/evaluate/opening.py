@@ -15,6 +15,7 @@ from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.loading.cleaning import clean
 from recbole_dancer.io.readers.log import RawLog, has_user_column, read_raw_log
 from recbole_dancer.notices import muted_warnings
+from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.spec import ModelRef
 
 _OF_CLICKS_ALONE = ("not_positive", "not_random", "repeated_in_period")  # reasons to leave out
@@ -26,22 +27,22 @@ class OpenedLog(NamedTuple):
     is_split: bool  # if not, the experiment has no test rows, and all impressions are judged
 
 
-def may_use_all(source: DataSource, given: dict[str, Any]) -> bool:
+def may_use_all(source: DataSource, user_settings: UserSettings) -> bool:
     """Say whether the user gave one log, and chose no test rows in it."""
-    return source.log is not None and "eval_args" not in given
+    return source.log is not None and "eval_args" not in user_settings
 
 
-def open_log(source: DataSource, model: ModelRef, given: dict[str, Any]) -> OpenedLog:
+def open_log(source: DataSource, model: ModelRef, user_settings: UserSettings) -> OpenedLog:
     """Split the log as `run` would. If that fails, its impressions may still be judged."""
     try:
-        experiment = Experiment.open(source, model, given)
+        experiment = Experiment.open(source, model, user_settings)
     except DancerError:
-        if given["task"] != "ranking" or not may_use_all(source, given):
+        if user_settings.task != "ranking" or not may_use_all(source, user_settings):
             raise
-        raw = _read_without_users(source.with_settings(given))
+        raw = _read_without_users(source.with_settings(user_settings.to_config()))
         if not raw.log.is_impression_log or raw.log.propensity is None:
             raise
-        return _unsplit(raw, model, given)
+        return _unsplit(raw, model, user_settings)
     return OpenedLog(experiment, experiment.data.impressions, is_split=True)
 
 
@@ -72,10 +73,10 @@ def _read_without_users(source: DataSource) -> RawLog:
     return read_raw_log(source.log, source.options, keep_unrated=True, needs_users=False)
 
 
-def _unsplit(raw: RawLog, model: ModelRef, given: dict[str, Any]) -> OpenedLog:
+def _unsplit(raw: RawLog, model: ModelRef, user_settings: UserSettings) -> OpenedLog:
     # What would trouble a model's training has no bearing on a click rate.
     with muted_warnings():
-        experiment = Experiment.open(DataSource(log=raw.log), model, given, whole=True)
+        experiment = Experiment.open(DataSource(log=raw.log), model, user_settings, whole=True)
     all_tested = replace(raw, part=np.full(len(raw.log), Part.TEST, np.int8))
     cleaned, _ = clean(all_tested, experiment.settings(model), "split")
     return OpenedLog(experiment, cleaned.shown, is_split=False)

@@ -31,8 +31,8 @@ from recbole_dancer.io.sources import is_frame, source_name
 from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.notices import logger, muted_warnings
 from recbole_dancer.provenance import recording, step_seconds
-from recbole_dancer.settings import Settings
-from recbole_dancer.training.defaults import asked_task
+from recbole_dancer.settings import Settings, UserSettings
+from recbole_dancer.training.resolving import requested_task
 from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.workflows.evaluate.earnings import earnings_of
 from recbole_dancer.workflows.evaluate.matching import predictions_for, ranks_for
@@ -51,22 +51,26 @@ Systems: TypeAlias = _File | Sequence[_File] | Mapping[str, _File]
 
 
 def evaluate_systems(
-    source: DataSource, systems: Systems, task: str, given: dict[str, Any], encoding: str | None
+    source: DataSource,
+    systems: Systems,
+    task: str,
+    user_settings: UserSettings,
+    encoding: str | None,
 ) -> EvaluateResult:
     """Score files on the test rows that `run` has under the same settings, or on impressions."""
     with recording("evaluate") as record:
-        _check_settings(given, task)
+        _check_settings(user_settings, task)
         read = read_predictions if task == "rating" else read_lists
-        options = source.with_settings(given).options
+        options = source.with_settings(user_settings.to_config()).options
         files = {name: read(file, options, encoding) for name, file in _named(systems).items()}
-        model = import_user_class(given.get("model", DEFAULT_MODEL))
-        experiment, shown, is_split = open_log(source, model, {**given, "task": task})
-        settings = _settings_of(experiment, model, given)
+        model = import_user_class(user_settings.get("model") or DEFAULT_MODEL)
+        experiment, shown, is_split = open_log(source, model, user_settings.updated({"task": task}))
+        settings = _settings_of(experiment, model, user_settings)
 
         earned = {}
         if task == "ranking" and shown:
-            k = settings.topk[0] if "topk" in experiment.given else None
-            earned = earnings_of(files, shown, k, may_use_all(source, given))
+            k = settings.topk[0] if "topk" in experiment.user_settings else None
+            earned = earnings_of(files, shown, k, may_use_all(source, user_settings))
         judged: dict[str, tuple[ModelEvaluation, int]] = dict.fromkeys(files, _NO_SCORES)
         weights: Weights = {}
         # A click rate counts every impression, so it is not affected by merged repeats.
@@ -87,7 +91,7 @@ def evaluate_systems(
     if shown and earned:
         data = describe_impressions(shown, data, source)
     present = next(iter(judged.values()))[0].test.metrics
-    metric = str(experiment.given.get("valid_metric", headline)).lower()
+    metric = (experiment.user_settings.valid_metric or headline).lower()
     metric = metric if metric in present else next(iter(present))
     order = _best_first(judged, metric)
     best = judged[order[0]][0]
@@ -107,20 +111,20 @@ def evaluate_systems(
     return EvaluateResult(described)
 
 
-def _check_settings(given: dict[str, Any], task: str) -> None:
-    asked = asked_task(Settings.of(given)) or task
+def _check_settings(user_settings: UserSettings, task: str) -> None:
+    asked = requested_task(user_settings) or task
     if asked != task:
         raise SettingsError(f"These files are for task={task}, and the settings for {asked}.")
-    if given.get("replay"):
+    if user_settings.replay:
         raise SettingsError(
             "A replay asks a model anew for each event, which a file cannot answer. Leave "
             "replay unset, or pass your model's class to run."
         )
 
 
-def _settings_of(experiment: Experiment, model: ModelRef, given: dict[str, Any]) -> Settings:
+def _settings_of(experiment: Experiment, model: ModelRef, user_settings: UserSettings) -> Settings:
     settings = experiment.settings(model)
-    if experiment.given["task"] == "rating" and "metrics" not in given:
+    if experiment.user_settings.task == "rating" and "metrics" not in user_settings:
         settings = experiment.settings(model, {"metrics": [*settings.metrics, "DRMSE", "DRMAE"]})
     for name in filter(needs_full_ranking, settings.metrics):
         raise SettingsError(f"{name} needs every item's rank, which a list does not give.")

@@ -22,6 +22,7 @@ from recbole_dancer.models.storage import (
 )
 from recbole_dancer.notices import logger
 from recbole_dancer.serving.refresh import feature_changes, log_changes
+from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.spec import ModelRef
 
 _OF_A_TEST = (
@@ -53,7 +54,7 @@ class Refresh:
             raise SettingsError(f"--like takes the model from {self.folder}. Leave --model unset.")
         return class_of(self.saved, own_class) or self.saved.name
 
-    def settings(self, given: dict[str, Any]) -> dict[str, Any]:
+    def settings(self, user_settings: UserSettings) -> UserSettings:
         """Return what was given, with all else as it was for the saved model."""
         if SETTINGS not in self.saved.details:
             raise SettingsError(
@@ -62,9 +63,11 @@ class Refresh:
                 "settings in its report."
             )
         saved = self.saved.details[SETTINGS].items()
-        return {k: v for k, v in saved if k not in (*_OF_A_TEST, *_OF_THAT_RUN)} | given
+        return user_settings.with_defaults(
+            {k: v for k, v in saved if k not in (*_OF_A_TEST, *_OF_THAT_RUN)}
+        )
 
-    def source(self, given: DataSource, settings: dict[str, Any]) -> DataSource:
+    def source(self, given: DataSource, settings: UserSettings) -> DataSource:
         """Return the source with the saved reading options and features, where it has none."""
         reading = self.saved.details.get(READING, {}).items()
         if reading and not (given.is_raw or given.dataset or "dataset" in settings):

@@ -14,7 +14,7 @@ from recbole_dancer.evaluation.metrics.ranking import UNRANKED, ScoredRanks
 from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import Assessment, Experiment
 from recbole_dancer.experiments.idle_settings import warn_of_idle_settings
-from recbole_dancer.experiments.request import spec_of
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.summary import Weights
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.search import Tuning
@@ -25,6 +25,7 @@ from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.models.search_space import POWERS
 from recbole_dancer.provenance import recording, step_seconds
 from recbole_dancer.serving.recommender import Recommender
+from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.workflows.rivals import simple_rivals
 from recbole_dancer.workflows.run.result import RunResult, RunSummary
@@ -34,7 +35,7 @@ from recbole_dancer.workflows.summary import earnings_finding
 def run_model(
     source: DataSource,
     model: ModelRef,
-    given: dict[str, Any],
+    user_settings: UserSettings,
     workers: Workers | None,
     out: Path | None = None,
 ) -> RunResult:
@@ -43,13 +44,13 @@ def run_model(
     The saved model is the one that was tested: under a backtest, that of the last cut.
     """
     with recording("run") as record:
-        experiment, cache, tuning = Experiment.open(source, model, given), None, Tuning({})
-        model = experiment.suited(model)
+        experiment, cache, tuning = Experiment.open(source, model, user_settings), None, Tuning({})
+        model = experiment.model_for_log(model)
         summary.warn_if_ages_mislead(experiment.data.log, experiment.settings(model), [model])
         warn_of_idle_settings(experiment, model, {})
         if workers is not None:
             cache = ResultCache(
-                workers, out, [spec_of(model).reference, experiment.identity([model])]
+                workers, out, [describe_model(model).reference, experiment.identity([model])]
             )
         if experiment.splitter.has_cutoffs:
             tuning = tune_before_cuts(experiment, model, {}, cache=cache, search=cache is not None)
@@ -61,7 +62,7 @@ def run_model(
         held_out = {"valid": tested.valid, "test": tested.test}
         described: RunSummary = {
             **record,
-            "model": fit.spec.name,
+            "model": fit.description.name,
             "task": str(fit.settings.task),
             "debias": fit.settings.debias,
             "data": summary.describe_data(experiment),
@@ -69,25 +70,27 @@ def run_model(
             "test": tested.test.metrics,
             "intervals": {part: own.intervals for part, own in held_out.items() if own.metrics},
             **tested.summarise_lists(),
-            "weights": _weights(experiment, model, assessed),
+            "weights": _weights(experiment, model, tuning, assessed),
             "tuning": tuning.summarise() if cache else None,
             "best_epoch": fit.best_epoch,
             "seconds": step_seconds(load=experiment.load_seconds, **fit.seconds),
             "seed": fit.settings.seed,
         }
         config, data = fit.repeatable_settings(), experiment.data
-        if found := earnings_finding(fit.spec.name, tested, data, fit.settings.topk[0]):
+        if found := earnings_finding(fit.description.name, tested, data, fit.settings.topk[0]):
             described["findings"] = {name: own.summarise() for name, own in found.items()}
         if experiment.splitter.has_cutoffs:
-            settings = assessed.evaluator.settings
+            settings = experiment.settings(model, tuning.best)
             rivals, metric = simple_rivals(experiment, settings, {}), settings.valid_metric.lower()
             described["simple_rival"] = summarise_best_baseline(tested, rivals, metric)
             config |= experiment.splitter.repeatable_settings()
-            sections: Any = experiment.splitter.summarise(fit.spec.name, tested, rivals, metric)
+            sections: Any = experiment.splitter.summarise(
+                fit.description.name, tested, rivals, metric
+            )
             described.update(sections)
-            for of_one_cut in {"eval_args", "age_unit", "age_bins"} - given.keys():
+            for of_one_cut in {"eval_args", "age_unit", "age_bins"} - user_settings.stated_keys:
                 del config[of_one_cut]
-        elif fit.spec.reads_sequences and (
+        elif fit.description.reads_sequences and (
             n := np.sum(~data.has_history[data.split.rows(Part.TEST)])
         ):
             described["data"]["test_rows_without_history"] = int(n)
@@ -109,7 +112,7 @@ def _tuned(
     if not split.valid_is_borrowed:
         return experiment, tune(experiment, model, cache=cache)
     whole = experiment.resplit(split.training_on(Part.VALID))
-    whole = replace(whole, given={**whole.given, "train_on_valid": True})
+    whole = whole.with_settings(whole.user_settings.updated({"train_on_valid": True}))
     if can_use_folds(whole, search_space(whole, model)):
         return whole, tune(whole, model, cache=cache)  # folds need no validation rows
     tuning = tune(experiment, model, cache=cache)
@@ -119,8 +122,10 @@ def _tuned(
     return whole, replace(tuning, best={**tuning.best, "epochs": epochs})
 
 
-def _weights(experiment: Experiment, model: ModelRef, assessed: Assessment) -> Weights:
-    evaluator, settings = assessed.evaluator, assessed.evaluator.settings
+def _weights(
+    experiment: Experiment, model: ModelRef, tuning: Tuning, assessed: Assessment
+) -> Weights:
+    evaluator, settings = assessed.evaluator, experiment.settings(model, tuning.best)
     weights: Weights = {"training": summary.training_weights(experiment, settings, model)}
     part = Part.TEST if assessed.tested.test.metrics else Part.VALID
     if not (entries := evaluator.targets.counted_in(part)).any():

@@ -6,9 +6,9 @@ A running average of the epochs' parameters predicts, so that the sampling's noi
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from scipy.special import expit, logit
@@ -24,7 +24,7 @@ from recbole_dancer.dancer.propensity.observations import (
 )
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, Form
 from recbole_dancer.dancer.solvers.logistic import LogisticFactors
-from recbole_dancer.settings import Settings
+from recbole_dancer.settings import ProtocolSettings
 
 _SIZE = 32
 _DRAWS_PER_ONE = 8
@@ -45,9 +45,10 @@ class FactorEstimator(PropensityEstimator):
     suits_clicks = False
 
     @classmethod
-    def configured(cls, settings: Settings) -> Self:
-        own = {"reg_weight": settings.propensity_reg_weight, **(settings.propensity_settings or {})}
-        return super().configured(settings.model_copy(update={"propensity_settings": own}))
+    def configured(cls, settings: ProtocolSettings, keywords: Mapping[str, Any]) -> Self:
+        return super().configured(
+            settings, {"reg_weight": settings.propensity_reg_weight, **keywords}
+        )
 
     def covariate(self, observations: Observations) -> _Covariate:
         return lambda cells: np.zeros(len(cells), np.float32)

@@ -1,0 +1,187 @@
+"""The steps of `Experiment.open`: check the settings, read the files, and load the log."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recbole_dancer.data.features import SideInformation
+from recbole_dancer.data.log import Log
+from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.evaluation.metrics.names import is_click_rate
+from recbole_dancer.experiments.choosing import asks_for_cutoffs
+from recbole_dancer.experiments.request import describe_model
+from recbole_dancer.io.data_source import DEFAULT_DATASET, DataSource
+from recbole_dancer.io.loading.cleaning import HeldOutBy
+from recbole_dancer.io.loading.dividing import Loading
+from recbole_dancer.io.readers.log import RawLog, has_user_column
+from recbole_dancer.io.values.times import format_date
+from recbole_dancer.models.description import ModelDescription
+from recbole_dancer.notices import logger
+from recbole_dancer.settings import TRACKING_KEYS, Settings, UserSettings
+from recbole_dancer.timezones import unix_to_local
+from recbole_dancer.training.known_names import check_keys, check_training_keys
+from recbole_dancer.training.limits import needs_times
+from recbole_dancer.training.resolving import LogTraits, requested_task, resolve
+from recbole_dancer.training.spec import ModelRef
+
+# These are RecBole's ways of writing files. A run of ours writes only to its output folder.
+_SIDE_OUTPUT_KEYS = ("save_dataset", "save_dataloaders")
+_DATE_LENGTH = len("2020-01-01")
+
+
+class LoadedLog(NamedTuple):
+    data: SplitLog
+    dataset: Any  # RecBole's dataset, if the log is in atomic files; otherwise None
+
+
+@dataclass(frozen=True)
+class LogFiles:
+    """What was read from a source, before any row is filtered or split."""
+
+    source: DataSource
+    raw: RawLog | None  # None for atomic files, which RecBole reads as it loads them
+    side_information: SideInformation
+    unbiased_sample: Log | None
+    traits: LogTraits
+
+    @classmethod
+    def read(cls, source: DataSource, user: UserSettings) -> "LogFiles":
+        """Read the log or a dataset's header, the files of features, and the unbiased sample."""
+        reader = source.with_settings(user.to_config())
+        raw, side_information = reader.read(user.birth_field)
+        if raw is None:
+            from recbole_dancer.plugin.configuration import traits_of
+
+            traits = traits_of(str(source.dataset), user)
+        else:
+            traits = LogTraits(
+                has_ratings=raw.has_ratings,
+                has_times=raw.log.time is not None,
+                is_impression_log=raw.log.is_impression_log,
+            )
+        sample = None
+        if user.unbiased_sample is not None:
+            sample = reader.read_held_out(user.unbiased_sample)
+        return cls(source, raw, side_information, sample, traits)
+
+    @property
+    def has_logged_impressions(self) -> bool:
+        """Whether the log holds impressions with their propensities."""
+        if self.raw is None:
+            return False
+        return self.raw.log.is_impression_log and self.raw.log.propensity is not None
+
+    def check_click_rate(self, user: UserSettings) -> None:
+        """Raise `SettingsError` if the user asks for a click rate, and there are no impressions."""
+        asks_for_it = any(map(is_click_rate, [*user.metrics, user.valid_metric]))
+        if asks_for_it and not self.traits.is_impression_log:
+            raise SettingsError(
+                "ClickRate needs impressions: a row for each item that was shown, with the "
+                "columns clicked and propensity."
+            )
+
+    def deciding_model(self, model: ModelRef, user: UserSettings) -> ModelDescription:
+        """Return the model whose defaults decide how the log is loaded: this, or its stand-in."""
+        if self.traits.is_impression_log and self.traits.has_ratings:
+            return describe_model(stand_in_on_impressions(model, user) or model)
+        return describe_model(model)
+
+    def load(
+        self, description: ModelDescription, settings: Settings, held_out_by: HeldOutBy
+    ) -> LoadedLog:
+        """Filter, date and split the rows, and tell the user what was loaded."""
+        loading = Loading(settings, held_out_by, self.side_information, self.unbiased_sample)
+        if self.raw is None:
+            from recbole_dancer.plugin.fitting.fit import load_dataset
+
+            dataset = load_dataset(description, settings, str(self.source.dataset), loading)
+            _announce(dataset.data.log)
+            return LoadedLog(dataset.data, dataset)
+        if description.reads_sequences and not self.traits.has_times:
+            raise needs_times(description)
+        data = loading.load(self.raw)
+        # Lists learn from the clicks alone, but all impressions were loaded.
+        _announce(self.raw.log if self.traits.is_impression_log else data.log)
+        return LoadedLog(data, None)
+
+
+def with_dataset_name(source: DataSource, user: UserSettings) -> DataSource:
+    """Return the source. If it names no data, it gets the configured or the default dataset."""
+    if source.is_raw or source.dataset:
+        return source
+    return replace(source, dataset=str(user.get("dataset") or DEFAULT_DATASET))
+
+
+def is_ready_made(source: DataSource, user: UserSettings) -> bool:
+    """Return whether the training and the test rows come in separate files."""
+    return source.train is not None or bool(user.get("benchmark_filename"))
+
+
+def with_source_encoding(user: UserSettings, source: DataSource) -> UserSettings:
+    """Pass `--encoding` on to RecBole as a setting, if RecBole is to read the files."""
+    if source.is_raw or not source.options.encoding:
+        return user
+    return user.updated({"encoding": source.options.encoding})
+
+
+def settings_for_models(user: UserSettings) -> UserSettings:
+    """Return the user's settings without those that shape no fit, or that cannot be recorded."""
+    user = _without_click_rate(user.without({"model", "dataset", *TRACKING_KEYS}))
+    if isinstance(user.unbiased_sample, str | Path):
+        return user.updated({"unbiased_sample": str(user.unbiased_sample)})
+    return user.without({"unbiased_sample"})  # a frame is kept with the loaded log
+
+
+def check_before_reading(
+    source: DataSource, user: UserSettings, model: ModelRef, other_models: Sequence[ModelRef]
+) -> None:
+    """Refuse unknown keys, and settings that no log could suit, before a long read."""
+    description = describe_model(model)
+    model_keys = description.config_keys.union(
+        *(describe_model(other).config_keys for other in other_models)
+    )
+    check_keys(user.to_config(), model_keys)
+    check_training_keys(user.search_space or {}, model_keys, "search_space")
+    for key in _SIDE_OUTPUT_KEYS:
+        if user.get(key):
+            raise SettingsError(f"{key} works only under RecBole's own run_recbole.")
+    if not source.is_raw:
+        return
+    settings = resolve(description, user, LogTraits())
+    if description.model_class is None:
+        from recbole_dancer.plugin.fitting.fit import config_for
+
+        config_for(description, settings)
+
+
+def stand_in_on_impressions(model: ModelRef, user: UserSettings) -> str | None:
+    """Return the model that replaces this one on impressions, unless the user chose a task."""
+    if requested_task(user) is not None or asks_for_cutoffs(user, is_ready_made=False):
+        return None
+    return describe_model(model).impressions_model
+
+
+def _without_click_rate(user: UserSettings) -> UserSettings:
+    """Remove ClickRate from the metrics. It is reported unasked wherever the log allows it."""
+    if any(map(is_click_rate, user.metrics)):
+        user = user.updated({"metrics": [name for name in user.metrics if not is_click_rate(name)]})
+    if is_click_rate(user.valid_metric):
+        k = user.valid_metric.partition("@")[2]
+        topk = [int(k)] if k.isdigit() else user.topk
+        user = user.without({"valid_metric"}).with_defaults({"topk": topk})
+    return user
+
+
+def _announce(log: Log) -> None:
+    """Log the numbers of rows, users and items, and the dates that they span."""
+    users = f", {log.n_users:,} users" if has_user_column(log) else ""
+    dates = ""
+    if log.time is not None:
+        ends = unix_to_local(np.array([log.time.min(), log.time.max()]), log.timezone)
+        first, last = (format_date(end)[:_DATE_LENGTH] for end in ends)
+        dates = f", from {first} to {last}"
+    logger.info("Loaded %s%s.", f"{len(log):,} rows{users} and {log.n_items:,} items", dates)
