@@ -37,18 +37,36 @@ def decayed_counts(events: Events, half_life: float, snapshots: Floats) -> Float
 
     An event adds its weight times 2 ** -(age / half_life). The times must be in rising order.
     """
-    counts = np.zeros((len(snapshots), events.n_items))
-    stops = events.time.searchsorted(snapshots, "right")
+    return decayed_sums(
+        events.item, events.n_items, events.time, events.weight, half_life, snapshots
+    )
+
+
+def decayed_sums(
+    group: Ints,
+    n_groups: int,
+    times: Floats,
+    weights: Floats | None,
+    half_life: float,
+    snapshots: Floats,
+) -> Floats:
+    """Return (snapshots, groups): each group's sum of weight * 2 ** -(age / half_life).
+
+    `group` has each event's group, such as its item or its user. Without `weights`, each event
+    weighs 1. Both `times` and `snapshots` must be in rising order.
+    """
+    sums = np.zeros((len(snapshots), n_groups))
+    stops = times.searchsorted(snapshots, "right")
     start = 0
     for index, (time, stop) in enumerate(zip(snapshots, stops, strict=True)):
-        amounts = decay(time - events.time[start:stop], half_life)
-        if events.weight is not None:
-            amounts *= events.weight[start:stop]
-        counts[index] = np.bincount(events.item[start:stop], amounts, events.n_items)
+        amounts = decay(time - times[start:stop], half_life)
+        if weights is not None:
+            amounts *= weights[start:stop]
+        sums[index] = np.bincount(group[start:stop], amounts, n_groups)
         if index > 0:
-            counts[index] += counts[index - 1] * decay(time - snapshots[index - 1], half_life)
+            sums[index] += sums[index - 1] * decay(time - snapshots[index - 1], half_life)
         start = stop
-    return counts
+    return sums
 
 
 def snapshot_times(events: Events) -> Floats:
