@@ -54,9 +54,9 @@ class LogFiles:
         reader = source.with_settings(user.to_config())
         raw, side_information = reader.read(user.birth_field)
         if raw is None:
-            from recbole_dancer.plugin.configuration import traits_of
+            from recbole_dancer.plugin.resolving import read_dataset_traits
 
-            traits = traits_of(str(source.dataset), user)
+            traits = read_dataset_traits(str(source.dataset), user)
         else:
             traits = LogTraits(
                 has_ratings=raw.has_ratings,

@@ -3,7 +3,8 @@
 `recbole_dancer.register()` (`registration.py`) attaches it. A call of RecBole's `run_recbole` then
 passes through these files, in this order:
 
-    configuration.py       decides whether the run uses the plugin, and resolves its settings
+    configuration.py       hooks into RecBole's Config
+    resolving.py           decides whether the run uses the plugin, and with which settings
     data/atomic_files.py   loads the dataset's files, with exact times
     data/dataset.py        splits it, and adds each row's item age and inverse-propensity weight
     data/loaders.py        batches the rows, and draws them by weight for RecBole's own models

@@ -1,13 +1,11 @@
-"""RecBole's Config under the plugin. Its settings come from the core's `resolve`."""
+"""RecBole's `Config` under the plugin: the hooks that complete it, and how to read it back."""
 
 import copy
 import importlib
 import re
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from recbole.config import Config
 from recbole.data import utils as data_utils
@@ -17,14 +15,7 @@ from recbole.utils import EvaluatorType, InputType, ModelType, dataset_arguments
 
 from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.errors import DancerError, SettingsError
-from recbole_dancer.eval_args import EvalArgs
-from recbole_dancer.evaluation.metrics.names import (
-    RANKING_METRICS,
-    RATING_METRICS,
-    is_top_k,
-    needs_labels,
-    smaller_is_better,
-)
+from recbole_dancer.evaluation.metrics.names import is_top_k, smaller_is_better
 from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.plugin.config_keys import (
@@ -33,248 +24,189 @@ from recbole_dancer.plugin.config_keys import (
     IS_ACTIVE,
     ONLY_ADDS_METRICS,
 )
-from recbole_dancer.plugin.models.declarations import UserAttributes
 from recbole_dancer.plugin.models.descriptions import describe, family_of, recbole_class_of
 from recbole_dancer.plugin.patching import wrap
 from recbole_dancer.plugin.repairs.checkpoints import NO_CACHE_PATH, cache_version
-from recbole_dancer.settings import (
-    ALL_KEYS,
-    FILTER_KEYS,
-    PLUGIN_KEYS,
-    WEIGHT_KEYS,
-    Settings,
-    UserSettings,
+from recbole_dancer.plugin.resolving import (
+    ADDED_METRICS,
+    RunPlan,
+    changed_recbole_defaults,
+    plan_recbole_run,
 )
-from recbole_dancer.training.known_names import check_keys
-from recbole_dancer.training.resolving import (
-    LogTraits,
-    check_metrics,
-    complete_metrics,
-    requested_task,
-    resolve,
-)
+from recbole_dancer.settings import ALL_KEYS, PLUGIN_KEYS, Settings, UserSettings
 
-ADDED_METRICS = {*RATING_METRICS, *RANKING_METRICS} - {*metric_register.metrics_dict}
-
-_CONFIGURED: dict[str, type] = {}  # the class that each name stood for in its latest Config
+# The class that each model name stood for in its latest Config.
+_CLASS_BY_NAME: dict[str, type] = {}
 
 
 def attach() -> None:
-    wrap(Config, "_get_model_and_dataset", _resolve_model)
-    wrap(Config, "_get_final_config_dict", _complete)
-    wrap(Config, "_set_default_parameters", _allow_both_kinds)
-    wrap(Config, "__init__", _finish)
-    # `run_recbole` looks the class up again by its name, which finds none of a user's.
+    """Hook into the construction of every `Config`, and tell RecBole of our keys and metrics."""
+    wrap(Config, "_get_model_and_dataset", _find_model_class)
+    wrap(Config, "_get_final_config_dict", _merge_with_our_settings)
+    wrap(Config, "_set_default_parameters", _allow_top_k_metrics_on_labels)
+    wrap(Config, "__init__", _init_and_check)
     quick_start = importlib.import_module("recbole.quick_start.quick_start")
-    wrap(quick_start, "get_model", lambda stock, name: _CONFIGURED.get(name) or stock(name))
+    wrap(quick_start, "get_model", _get_configured_model)
+    # A cached dataset must match these keys to be reused.
     dataset_arguments.extend([IS_ACTIVE, ONLY_ADDS_METRICS, CACHE_STAMP, *sorted(PLUGIN_KEYS)])
-    for name in ADDED_METRICS:
-        kind = EvaluatorType.RANKING if is_top_k(name) else EvaluatorType.VALUE
-        metric_register.metric_types[name] = kind
-    metric_register.smaller_metrics.extend(filter(smaller_is_better, sorted(ADDED_METRICS)))
+    for name in sorted(ADDED_METRICS):
+        metric_type = EvaluatorType.RANKING if is_top_k(name) else EvaluatorType.VALUE
+        metric_register.metric_types[name] = metric_type
+        if smaller_is_better(name):
+            metric_register.smaller_metrics.append(name)
 
 
-def is_active(config: Any) -> bool:
-    """Whether the run uses a model, key or metric of the plugin. Others stay plain RecBole."""
+def is_active(config: Config | None) -> bool:
+    """Return whether the run uses a model, key or metric of ours. Others stay plain RecBole."""
     return isinstance(config, Config) and bool(config[IS_ACTIVE])
 
 
-def takes_over(config: Any) -> bool:
-    """Whether the split, the loaders and the candidates are the plugin's."""
+def takes_over(config: Config) -> bool:
+    """Return whether the plugin supplies the run's split, loaders and candidates."""
     return is_active(config) and not config[ONLY_ADDS_METRICS]
 
 
 def settings_of(config: Config) -> Settings:
     """Return the settings in a config as it now is, with RecBole's defaults for the model."""
-    spec = describe(config.model_class)
-    keys = {*ALL_KEYS, *spec.config_keys, "tail_ratio"}
+    description = describe(config.model_class)
+    keys = {*ALL_KEYS, *description.config_keys, "tail_ratio"}  # TailPercentage reads the last.
     values = {key: config[key] for key in keys if config[key] is not None}
     values["repeatable"] = not config[EXCLUDES_SEEN_ITEMS]
-    return Settings.from_complete(UserSettings.parse(values), spec.takes_weights)
+    return Settings.from_complete(UserSettings.parse(values), description.takes_weights)
 
 
 class RunConfig(Config):
-    """The Config of this package's own runs: it neither reads sys.argv nor changes the process."""
+    """The Config of this package's own runs. It neither reads sys.argv nor changes the process."""
 
     seeds_process = False
 
-    def __init__(self, spec: ModelDescription, settings: Settings, dataset: str = "log") -> None:
+    def __init__(
+        self, description: ModelDescription, settings: Settings, dataset: str = "log"
+    ) -> None:
         self.settings = settings
+        model_class = recbole_class_of(description)
         try:
-            super().__init__(recbole_class_of(spec), dataset, config_dict=settings.to_config())
+            super().__init__(model_class, dataset, config_dict=settings.to_config())
         except DancerError:
             raise
         except (ValueError, TypeError, RuntimeError) as error:
             raise SettingsError(f"RecBole refuses these settings: {error}") from error
-        # RecBole would make this folder, and unpickle any loaders that it finds there.
-        self["checkpoint_dir"], self["dataloaders_save_path"] = ".", NO_CACHE_PATH
+        # RecBole would make its checkpoint folder, and unpickle any loaders that it finds there.
+        self["checkpoint_dir"] = "."
+        self["dataloaders_save_path"] = NO_CACHE_PATH
 
     def _get_model_and_dataset(self, model: type, dataset: str) -> tuple[str, type, str]:
+        """Name a subclass by its stock parent, so that it gets that one's defaults and trainer."""
         return family_of(model).__name__, model, dataset
 
     def _init_device(self) -> None:
-        """RecBole would set CUDA_VISIBLE_DEVICES; here `gpu_id` counts among those visible."""
-        final = self.final_config_dict
-        first = re.search(r"\d+", str(final["gpu_id"]))
-        final["device"] = torch.device("cpu")
-        if first and final["use_gpu"] and torch.cuda.is_available():
-            final["device"] = torch.device("cuda", int(first[0]))
-        final["single_spec"], final["local_rank"] = "local_rank" not in final, 0
+        """Choose the first of `gpu_id` among the visible devices, and leave the environment alone.
+
+        RecBole would set CUDA_VISIBLE_DEVICES.
+        """
+        values = self.final_config_dict
+        first_gpu = re.search(r"\d+", str(values["gpu_id"]))
+        if first_gpu and values["use_gpu"] and torch.cuda.is_available():
+            values["device"] = torch.device("cuda", int(first_gpu[0]))
+        else:
+            values["device"] = torch.device("cpu")
+        values["single_spec"] = "local_rank" not in values  # RecBole's word for "not distributed".
+        values["local_rank"] = 0
 
     def _load_cmd_line(self) -> dict[str, Any]:
         return {}
 
 
-def traits_of(dataset: str, user: UserSettings) -> LogTraits:
-    """Return what the header of a dataset's interactions says of it."""
-    given = user.to_config()
-    header = _header_of(dataset, given)
-    has_labels = given.get("threshold") or given.get("LABEL_FIELD", "label") in header
-    has_ratings = given.get("RATING_FIELD", "rating") in header
-    has_ratings = has_ratings or bool(has_labels and requested_task(user))
-    return LogTraits(has_ratings, has_times=given.get("TIME_FIELD", "timestamp") in header)
+def _find_model_class(
+    original: Callable[..., tuple[str, type, str]],
+    config: Config,
+    model: str | type | None,
+    dataset: str | None,
+) -> tuple[str, type, str]:
+    """Return the model's name, its class and the dataset's name. The model may be file.py:Name."""
+    if model is None:
+        model = config.external_config_dict.get("model")
+    if model:
+        model = recbole_class_of(describe(import_user_class(model)))
+    name, model_class, dataset_name = original(config, model, dataset)
+    _CLASS_BY_NAME[name] = model_class
+    return name, model_class, dataset_name
 
 
-def _header_of(dataset: str, given: Mapping[str, Any]) -> set[str]:
-    for path in sorted(Path(given.get("data_path", "dataset"), dataset).glob(f"{dataset}*.inter")):
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            columns = file.readline().split(given.get("field_separator", "\t"))
-        return {column.partition(":")[0].strip() for column in columns}
-    # This is RecBole's own ml-100k, or else a missing dataset, which is reported later.
-    return {given.get("RATING_FIELD", "rating"), "timestamp"}
+def _get_configured_model(original: Callable[[str], type], name: str) -> type:
+    """Return the class of this name in the latest Config. RecBole would not find a user's class."""
+    return _CLASS_BY_NAME.get(name) or original(name)
 
 
-def _resolve_model(original: Callable[..., Any], config: Config, model: Any, dataset: Any) -> Any:
-    model = config.external_config_dict.get("model") if model is None else model
-    name, found, dataset = original(
-        config, model and recbole_class_of(describe(import_user_class(model))), dataset
-    )
-    _CONFIGURED[name] = found
-    return name, found, dataset
-
-
-def _complete(original: Callable[..., dict[str, Any]], config: Config) -> dict[str, Any]:
-    spec, given = describe(config.model_class), config.external_config_dict
-    settings = config.settings if isinstance(config, RunConfig) else _asked_of_recbole(spec, config)
-    if settings is None:
+def _merge_with_our_settings(
+    original: Callable[..., dict[str, Any]], config: Config
+) -> dict[str, Any]:
+    """Return a config's final values: RecBole's defaults, the user's values, and our settings."""
+    description = describe(config.model_class)
+    plan: RunPlan | None
+    if isinstance(config, RunConfig):
+        plan = RunPlan(config.settings, only_adds_metrics=False)
+    else:
+        plan = plan_recbole_run(description, config)
+    if plan is None:
         return original(config)
-    defaults, values = config.internal_config_dict, copy.deepcopy(settings.to_config())
-    if not defaults.get(ONLY_ADDS_METRICS):
-        defaults.update(_recbole_defaults(spec, settings, config))
-    final = {**defaults, **given, **{key: settings.get(key) for key in PLUGIN_KEYS}, **values}
-    final[IS_ACTIVE], final[EXCLUDES_SEEN_ITEMS] = True, not settings.repeatable
-    final[CACHE_STAMP] = f"{cache_version()} {spec.name} {final['eval_args']}"
-    final["repeatable"] = settings.repeatable or spec.reads_sequences
+
+    settings = plan.settings
+    defaults = config.internal_config_dict
+    if plan.only_adds_metrics:
+        defaults[ONLY_ADDS_METRICS] = True
+    else:
+        defaults.update(changed_recbole_defaults(description, settings, config))
+    final = {**defaults, **config.external_config_dict}
+    final.update({key: settings.get(key) for key in PLUGIN_KEYS})
+    final.update(copy.deepcopy(settings.to_config()))
+    final[IS_ACTIVE] = True
+    final[EXCLUDES_SEEN_ITEMS] = not settings.repeatable
+    final[CACHE_STAMP] = f"{cache_version()} {description.name} {final['eval_args']}"
+    final["repeatable"] = settings.repeatable or description.reads_sequences
     return final
 
 
-def _asked_of_recbole(spec: ModelDescription, config: Config) -> Settings | None:
-    """Return the settings of a run in RecBole's own loop, or None if it needs nothing of ours."""
-    given, defaults = config.external_config_dict, config.internal_config_dict
-    # The rest of sys.argv may belong to the program that calls RecBole.
-    check_keys(
-        {**config.file_config_dict, **config.variable_config_dict}, spec.config_keys, strict=False
-    )
-    UserSettings.parse(
-        {key: given[key] for key in given.keys() & {"eval_args", "train_neg_sample_args"}}
-    )
-    metrics, own_keys = _metrics_in(given), PLUGIN_KEYS & given.keys()
-    kinds = {*map(is_top_k, metrics)}
-    if not (spec.applies_weights or own_keys or ADDED_METRICS & {*metrics}):
-        return None
-    if given.get("windows") is not None or given.get("replay"):
-        raise SettingsError(
-            "RecBole's loop cannot run the backtest that `windows` asks for, nor a `replay`. "
-            "Use recbole_dancer.run, or the verb `run`."
-        )
-    only_scores = not spec.applies_weights and own_keys <= WEIGHT_KEYS
-    if only_scores and len(kinds) <= 1 and (observed := _observed(config)):
-        defaults[ONLY_ADDS_METRICS] = True
-        return observed
-    if any(map(needs_labels, metrics)):  # on ml-100k, RecBole has a threshold for context models
-        given = {"threshold": defaults.get("threshold"), **given}
-    user = UserSettings.parse(given)
-    return resolve(spec, user, traits_of(config.dataset, user), default_order="RO")  # as RecBole
+def _allow_top_k_metrics_on_labels(original: Callable[..., None], config: Config) -> None:
+    """Run RecBole's `_set_default_parameters`, which on a rating task sees only a value metric.
 
-
-def _observed(config: Config) -> Settings | None:
-    """Return the settings of a run that plain RecBole could do, but for the added metrics.
-
-    Its own figures must then not change. None if it could not.
+    RecBole takes top-k metrics to mean full lists. On labels, ours rank each user's own test rows.
     """
-    given, defaults = config.external_config_dict, config.internal_config_dict
-    merged = {**defaults, **given}
-    asked = UserSettings.parse({key: merged[key] for key in ALL_KEYS if key in merged})
-    eval_args = asked.eval_args.with_defaults(EvalArgs.parse(defaults["eval_args"]))
-    kinds = {*map(is_top_k, _metrics_in(merged))}
-    if {*map(str.lower, asked.metrics)} <= ADDED_METRICS or eval_args.has_global_cutoffs:
-        return None
-    has_labels = asked.threshold or merged["LABEL_FIELD"] in _header_of(config.dataset, given)
-    is_labeled = eval_args.is_labeled
-    if kinds != {not is_labeled} or (is_labeled and not has_labels):
-        return None
-    values = {"task": "rating" if is_labeled else "ranking", "existing_items_only": False}
-    metrics = complete_metrics(asked.metrics, asked, asked.valid_metric, "metrics" not in given)
-    decided = {**values, "eval_args": eval_args.completed(), "metrics": metrics}
-    settings = Settings.from_complete(asked.updated(decided))
-    check_metrics(settings)
-    return settings
-
-
-def _metrics_in(values: Mapping[str, Any]) -> list[str]:
-    names = [*np.atleast_1d(values.get("metrics", [])), values.get("valid_metric")]
-    return [str(name).lower().partition("@")[0] for name in names if name]
-
-
-def _recbole_defaults(spec: ModelDescription, settings: Settings, config: Config) -> dict[str, Any]:
-    """Return the defaults of RecBole's keys that differ under the plugin."""
-    merged = {**config.internal_config_dict, **settings.to_config()}
-    defaults: dict[str, Any] = dict.fromkeys(["threshold", *FILTER_KEYS])
-    defaults["encoding"] = "utf-8-sig"  # RecBole would take the machine's own
-    defaults["metric_decimal_place"] = settings.metric_decimal_place
-    if not spec.trains_on_positives(settings) or (
-        spec.reads_sequences and merged.get("loss_type") == "CE"
-    ):
-        defaults["train_neg_sample_args"] = None
-    elif settings.task == "ranking":
-        defaults["train_neg_sample_args"] = {}  # RecBole fills in its usual ones
-    lists = merged["ITEM_ID_FIELD"] + merged["LIST_SUFFIX"]
-    if not spec.reads_sequences:
-        defaults["eval_batch_size"] = 1 << 16
-    elif lists in _header_of(config.dataset, merged):
-        defaults["alias_of_item_id"] = [lists]
-    for key, values in (UserAttributes.from_class(config.model_class).search_space or {}).items():
-        if key not in merged and key not in PLUGIN_KEYS:
-            defaults[key] = values[0]
-    return defaults
-
-
-def _allow_both_kinds(original: Callable[..., None], config: Config) -> None:
-    """RecBole takes top-k metrics to mean full lists. On labels they rank a user's own rows."""
-    final = config.final_config_dict
-    if not final.get(IS_ACTIVE) or final["task"] != "rating":
-        return original(config)
-    metrics, final["metrics"] = final["metrics"], ["RMSE"]
+    values = config.final_config_dict
+    if not values.get(IS_ACTIVE) or values["task"] != "rating":
+        original(config)
+        return
+    metrics = values["metrics"]
+    values["metrics"] = ["RMSE"]
     original(config)
-    final["metrics"] = metrics
-    return None
+    values["metrics"] = metrics
 
 
-def _finish(original: Callable[..., None], config: Config, *args: Any, **kwargs: Any) -> None:
+def _init_and_check(
+    original: Callable[..., None], config: Config, *args: Any, **kwargs: Any
+) -> None:
+    """Build a config. If the plugin takes the run over, adapt it to the model and check it."""
     original(config, *args, **kwargs)
     if not takes_over(config):
         return
-    spec, settings = describe(config.model_class), settings_of(config)
-    if spec.model_class is not None:
-        if spec.trains_on_positives(settings) and config["loss_type"] == "BPR":
+    description = describe(config.model_class)
+    settings = settings_of(config)
+    if description.model_class is not None:
+        if description.trains_on_positives(settings) and config["loss_type"] == "BPR":
             config["MODEL_INPUT_TYPE"] = InputType.PAIRWISE
-        if not spec.uses_gradient_solver(settings):
-            config["device"] = torch.device("cpu")
+        if not description.uses_gradient_solver(settings):
+            config["device"] = torch.device("cpu")  # Our own solvers work on NumPy arrays.
+    _check_supported(description, settings, config)
+
+
+def _check_supported(description: ModelDescription, settings: Settings, config: Config) -> None:
+    """Raise `SettingsError` for a kind of run, or a weighted loss, that the plugin cannot train."""
     if not config["single_spec"] or config["MODEL_TYPE"] == ModelType.DECISIONTREE:
         raise SettingsError("The plugin supports neither distributed runs nor decision trees.")
-    batches_rows = issubclass(data_utils.get_dataloader(config, "train"), NegSampleDataLoader)
-    if loss_named(settings.debias).weighted and not (spec.is_iterative and batches_rows):
+    loader_class = data_utils.get_dataloader(config, "train")
+    trains_on_rows = description.is_iterative and issubclass(loader_class, NegSampleDataLoader)
+    if loss_named(settings.debias).weighted and not trains_on_rows:
         raise SettingsError(
-            f"{spec.name} does not train on batches of rows, so it cannot take the weights of "
-            f"debias={settings.debias}. Use debias=naive; weighted metrics still apply."
+            f"{description.name} does not train on batches of rows, so it cannot take the weights "
+            f"of debias={settings.debias}. Use debias=naive; weighted metrics still apply."
         )

@@ -15,7 +15,7 @@ from recbole_dancer.errors import DivergedError, SettingsError
 from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.plugin.config_keys import ONLY_ADDS_METRICS
-from recbole_dancer.plugin.configuration import ADDED_METRICS, RunConfig, is_active, settings_of
+from recbole_dancer.plugin.configuration import RunConfig, is_active, settings_of
 from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.data.loaders import TrainingLoader
 from recbole_dancer.plugin.fitting.recbole_model import model_of
@@ -23,6 +23,7 @@ from recbole_dancer.plugin.models.adapter import ArrayAdapter
 from recbole_dancer.plugin.models.descriptions import describe
 from recbole_dancer.plugin.patching import specialise
 from recbole_dancer.plugin.repairs.checkpoints import load_checkpoint
+from recbole_dancer.plugin.resolving import ADDED_METRICS
 from recbole_dancer.plugin.stock_metrics import stock_metric
 from recbole_dancer.training.fit import Evaluation, Fit
 
