@@ -92,9 +92,7 @@ def run(
     from recbole_dancer.workflows.run.result import RunResult
     from recbole_dancer.workflows.run.workflow import run_model
 
-    chosen = import_user_class(
-        (user_settings.get("model") or DEFAULT_MODEL) if model is None else model
-    )
+    chosen = _named_model(model, user_settings) or DEFAULT_MODEL
 
     def compute(folder: Path | None) -> RunResult:
         with open_workers(scheduler, processes=1) as workers:
@@ -137,15 +135,15 @@ def fit(
     if force and like is None:
         raise SettingsError("--force goes with --like. To replace a result, pass --overwrite.")
 
-    from recbole_dancer.workflows.fit.refresh import Refresh
+    from recbole_dancer.workflows.fit.previous_model import PreviousModel
     from recbole_dancer.workflows.fit.result import FitResult
     from recbole_dancer.workflows.fit.workflow import fit_model
 
-    refresh = None if like is None else Refresh.from_folder(Path(like), force)
-    chosen = import_user_class(user_settings.get("model") if model is None else model)
+    previous_model = None if like is None else PreviousModel.from_folder(Path(like), force)
+    chosen = _named_model(model, user_settings)
 
     def compute(_folder: Path | None) -> FitResult:
-        return fit_model(source, chosen, user_settings, refresh)
+        return fit_model(source, chosen, user_settings, previous_model)
 
     return _compute_save_and_track(FitResult, compute, user_settings, out=out, overwrite=overwrite)
 
@@ -185,7 +183,7 @@ def compare(
     from recbole_dancer.workflows.compare.workflow import compare_models
 
     requested = models or user_settings.get("model") or ()
-    if not models:
+    if not models:  # The config's `model` has become the line-up, and is no longer a setting.
         user_settings = user_settings.without({"model"})
     if isinstance(requested, str | type):
         requested = [requested]
@@ -506,19 +504,24 @@ def _read_request(
     return read_request(keywords, arguments["config_files"], models, other_files)
 
 
+def _named_model(model: str | type | None, user_settings: "UserSettings") -> str | type | None:
+    """Return the model in the argument, or else in the settings. "file.py:Name" is imported."""
+    return import_user_class(user_settings.get("model") if model is None else model)
+
+
 def _compute_save_and_track(
     result_class: type["VerbResult"],
     compute: Callable[[Path | None], "VerbResult"],
-    settings: "UserSettings",
+    user_settings: "UserSettings",
     *,
     out: str | Path | None,
     overwrite: bool,
 ) -> "VerbResult":
-    """Compute a verb's result, write it to `out`, and send it to the trackers in `settings`."""
+    """Compute a verb's result, write it to `out`, and send it to any experiment trackers."""
     from recbole_dancer.workflows.saving import compute_and_save
     from recbole_dancer.workflows.tracking import Tracking
 
-    tracking = Tracking.from_settings(settings)
+    tracking = Tracking.from_settings(user_settings)
     result = compute_and_save(result_class, compute, out=out, overwrite=overwrite)
     tracking.send(result)
     return result

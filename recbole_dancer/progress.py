@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 from recbole_dancer.notices import prints_progress_in_notebook
 
-_DELAY_SECONDS = 0.5  # Work that ends sooner shows no bar.
+_DELAY_SECONDS = 0.5  # In a terminal, work that ends sooner shows no bar.
 
 
 def progress_bar(description: str, total: int | None, unit: str) -> tqdm:
@@ -16,8 +16,11 @@ def progress_bar(description: str, total: int | None, unit: str) -> tqdm:
     if prints_progress_in_notebook():
         stream = sys.stdout
         disable = False
+        # A message redraws a bar that is still delayed, and tqdm then never erases it.
+        delay = 0.0
     else:
         stream = sys.stderr
+        delay = _DELAY_SECONDS
         is_logging_progress = logging.getLogger("recbole_dancer").isEnabledFor(logging.INFO)
         # With None, tqdm leaves the bar out unless the stream is a terminal.
         disable = None if is_logging_progress else True
@@ -27,6 +30,6 @@ def progress_bar(description: str, total: int | None, unit: str) -> tqdm:
         unit=unit,
         file=stream,
         leave=False,
-        delay=_DELAY_SECONDS,
+        delay=delay,
         disable=disable,
     )

@@ -9,21 +9,27 @@ import pandas as pd
 from recbole_dancer.dancer.losses import inverse_weights, propensities_for_loss
 from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
 from recbole_dancer.data.splits import LEFT_OUT, Part
-from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
-from recbole_dancer.experiments.summary import SplitSummary, Weights
+from recbole_dancer.experiments.summary import (
+    SplitSummary,
+    Weights,
+    describe_data,
+    describe_weights,
+    training_weights,
+)
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.io.output.tables import write_csv
 from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.provenance import Provenance, recording, step_seconds
-from recbole_dancer.settings import UserSettings
+from recbole_dancer.settings import Settings, UserSettings
 from recbole_dancer.workflows.reports.svg_charts import Line, LineChart
 from recbole_dancer.workflows.reports.text import left_out_lines
 from recbole_dancer.workflows.reports.weights import POPULARITY_GROUPS, propensity_weight_lines
 from recbole_dancer.workflows.result import Result
 
-_PARTS: dict[int, str] = {LEFT_OUT: "merged", **{part: part.name.lower() for part in Part}}
+# A row that is in no part was merged with a later one of the same user and item.
+_PART_NAMES: dict[int, str] = {LEFT_OUT: "merged", **{part: part.name.lower() for part in Part}}
 
 
 class PropensitySummary(Provenance):
@@ -85,46 +91,68 @@ class PropensitiesResult(Result[PropensitySummary]):
 
 def export_propensities(source: DataSource, user_settings: UserSettings) -> PropensitiesResult:
     """Return each row's part and weights, as `run` has them under the same settings."""
-    with recording("propensities") as record:
+    with recording("propensities") as provenance:
         model = import_user_class(user_settings.get("model") or DEFAULT_MODEL)
         experiment = Experiment.open(source, model, user_settings)
+        # The weights are wanted even if the model that the settings name would not take them.
         settings = experiment.settings(model).model_copy(update={"weighs_rows": True})
-        data, weighted_log = experiment.data, experiment.weighted_log
-        log, split = data.log, data.split
-        propensity, train_weight, eval_weight = np.full((3, len(log)), np.nan)
-        for rows in filter(len, map(split.rows, (Part.VALID, Part.TEST))):
-            held_out = HeldOutWeights(weighted_log, settings, rows)
+        rows = _rows_with_weights(experiment, settings)
+
+        weights = describe_weights(experiment, settings, experiment.data.split.rows(Part.TEST))
+        weights["training"] = training_weights(experiment, settings)
+        data_summary = describe_data(experiment)
+
+    seconds_after_loading = provenance["seconds"]["total"] - experiment.load_seconds
+    provenance["seconds"] |= step_seconds(
+        load=experiment.load_seconds, propensity=seconds_after_loading
+    )
+    summary: PropensitySummary = {
+        **provenance,
+        "task": str(settings.task),
+        "debias": settings.debias,
+        "data": data_summary,
+        "weights": weights,
+        "seed": settings.seed,
+    }
+    return PropensitiesResult(summary, rows)
+
+
+def _rows_with_weights(experiment: Experiment, settings: Settings) -> pd.DataFrame:
+    """Return the log's rows with their part, age bin, propensity and weights.
+
+    Only training rows have a `train_weight`, and only held-out rows an `eval_weight`.
+    """
+    data = experiment.data
+    propensity = np.full(len(data.log), np.nan)
+    train_weight = np.full(len(data.log), np.nan)
+    eval_weight = np.full(len(data.log), np.nan)
+
+    for part in (Part.VALID, Part.TEST):
+        rows = data.split.rows(part)
+        if len(rows):
+            held_out = HeldOutWeights(experiment.weighted_log, settings, rows)
             propensity[rows] = held_out.weighted_log.evaluation_propensities(settings).values[rows]
             eval_weight[rows] = held_out.weight
+
+    for_training = propensities_for_loss(experiment.weighted_log, settings)
+    if for_training is None:
         train_weight[data.is_training] = 1
-        if fitted := propensities_for_loss(weighted_log, settings):
-            propensity[data.is_training] = own = fitted.values[data.is_training]
-            train_weight[data.is_training] = inverse_weights(
-                own, settings.weight_power, settings.weight_clip
-            )
-        weights = summary.describe_weights(experiment, settings, split.rows(Part.TEST))
-        weights["training"] = summary.training_weights(experiment, settings)
-        about = summary.describe_data(experiment)
-    seconds = record["seconds"]
-    loading = experiment.load_seconds
-    seconds |= step_seconds(load=loading, propensity=seconds["total"] - loading)
-    described = PropensitySummary(
-        **record,
-        task=str(settings.task),
-        debias=settings.debias,
-        data=about,
-        weights=weights,
-        seed=settings.seed,
-    )
-    frame = log.frame().assign(
-        part=pd.Series(split.part).map(_PARTS),
+    else:
+        training_propensity = for_training.values[data.is_training]
+        propensity[data.is_training] = training_propensity
+        train_weight[data.is_training] = inverse_weights(
+            training_propensity, settings.weight_power, settings.weight_clip
+        )
+
+    frame = data.log.frame().assign(
+        part=pd.Series(data.split.part).map(_PART_NAMES),
         age_bin=data.age_bin,
         propensity=propensity,
         train_weight=train_weight,
         eval_weight=eval_weight,
     )
-    windows = experiment.splitter.test_window_numbers(log.time_or_zero)
-    if windows is not None:
-        number = pd.Series(windows, dtype="Int64")
-        frame["window"] = number.mask(number == 0)
-    return PropensitiesResult(described, rows=frame)
+    window_numbers = experiment.splitter.test_window_numbers(data.log.time_or_zero)
+    if window_numbers is not None:
+        # The windows count from 1, and 0 marks a row before the first.
+        frame["window"] = pd.Series(window_numbers, dtype="Int64").mask(window_numbers == 0)
+    return frame

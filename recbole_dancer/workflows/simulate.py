@@ -22,8 +22,9 @@ from recbole_dancer.paper.simulation.world_settings import WORLDS, WorldSettings
 from recbole_dancer.settings import UserSettings, validated
 from recbole_dancer.workflows.result import Result
 
-_PAPER, _DEFAULT = "paper", "positivity"
-_SYNTHETIC = {**WORLDS, "flat": WorldSettings()}
+_PAPER_WORLD = "paper"
+_DEFAULT_WORLD = "positivity"
+_SYNTHETIC_WORLDS = {**WORLDS, "flat": WorldSettings()}
 
 
 class SimulationSummary(TypedDict):
@@ -75,64 +76,88 @@ class SimulateResult(Result[SimulationSummary]):
 
 
 def plan_simulation(
-    name: str | None, config_files: Sequence[str | Path], keywords: dict[str, Any]
+    world_name: str | None, config_files: Sequence[str | Path], keywords: dict[str, Any]
 ) -> Callable[[], SimulateResult]:
-    """Checks the request now, and returns the work."""
-    source, given = DataSource.from_keywords(keywords)
+    """Check a request for a world at once, and return the function that draws that world.
+
+    `keywords` hold any data to fit the world to, and settings that override `config_files`.
+    """
+    source, overrides = DataSource.from_keywords(keywords)
     has_data = source.is_raw or source.dataset is not None
-    name = (name or (_PAPER if has_data else _DEFAULT)).lower()
-    if name != _PAPER and name not in _SYNTHETIC:
-        raise unknown_name("world", name, [*_SYNTHETIC, _PAPER])
-    if has_data != (name == _PAPER):
+    if not world_name:
+        world_name = _PAPER_WORLD if has_data else _DEFAULT_WORLD
+    world_name = world_name.lower()
+    if world_name != _PAPER_WORLD and world_name not in _SYNTHETIC_WORLDS:
+        raise unknown_name("world", world_name, [*_SYNTHETIC_WORLDS, _PAPER_WORLD])
+    if has_data != (world_name == _PAPER_WORLD):
         raise SettingsError(
             "The world `paper` is fitted to a log, which --log, --dataset or --train names. The "
             "other worlds are fully synthetic, and take no data."
         )
-    given = read_config_files(config_files) | given
-    return _fitted(source, given) if has_data else _synthetic(name, given)
+    config = read_config_files(config_files) | overrides
+    if has_data:
+        return _plan_paper_world(source, config)
+    return _plan_synthetic_world(world_name, config)
 
 
-def _synthetic(name: str, given: Mapping[str, Any]) -> Callable[[], SimulateResult]:
-    seed, values = UserSettings.parse(given).seed, _SYNTHETIC[name].model_dump()
-    if "density" in given:
-        values["rows"] = None  # or the named world's own count would override it
-    for key, value in given.items():
+def _plan_synthetic_world(
+    world_name: str, config: Mapping[str, Any]
+) -> Callable[[], SimulateResult]:
+    """Check the changes to a named world's settings, and return the function that draws it."""
+    seed = UserSettings.parse(config).seed
+    values = _SYNTHETIC_WORLDS[world_name].model_dump()
+    if "density" in config:
+        values["rows"] = None  # The named world's number of rows would override the density.
+    for key, value in config.items():
+        # A curve is a tuple of values, and one number stands for a flat one.
         is_flat_curve = isinstance(values.get(key), tuple) and isinstance(value, int | float)
         values[key] = (value,) if is_flat_curve else value
     values.pop("seed", None)
     settings = validated(WorldSettings, values)
-    return lambda: _described(synthetic_world(settings, seed), name, settings.model_dump(), seed)
-
-
-def _fitted(source: DataSource, given: Mapping[str, Any]) -> Callable[[], SimulateResult]:
-    from recbole_dancer.paper.simulation.paper_world import PaperWorldSettings
-    from recbole_dancer.paper.study import fitted_world
-
-    own = {key: value for key, value in given.items() if key in PaperWorldSettings.model_fields}
-    for_fit = {key: value for key, value in given.items() if key not in own}
-    settings = validated(PaperWorldSettings, own)
-    user_settings = UserSettings.parse(for_fit)
-    seed = user_settings.seed
 
     def draw() -> SimulateResult:
-        paper = fitted_world(source, user_settings, settings)
-        recorded = {**settings.model_dump(), **for_fit, "source": source.describe()}
-        return _described(paper.world, _PAPER, recorded, seed)
+        return _as_result(synthetic_world(settings, seed), world_name, settings.model_dump(), seed)
 
     return draw
 
 
-def _described(world: World, name: str, settings: dict[str, Any], seed: int) -> SimulateResult:
-    log = world.log
-    data = {
-        "rows": len(log),
-        "users": len(np.unique(log.user)),
-        "items": len(np.unique(log.item)),
-        "test_rows": len(world.test),
-        "sample_rows": len(world.sample or ()),
+def _plan_paper_world(
+    source: DataSource, config: Mapping[str, Any]
+) -> Callable[[], SimulateResult]:
+    """Check the settings of the paper's world, and return the function that fits it to a log."""
+    from recbole_dancer.paper.simulation.paper_world import PaperWorldSettings
+    from recbole_dancer.paper.study import fitted_world
+
+    world_keys = PaperWorldSettings.model_fields
+    world_config = {key: value for key, value in config.items() if key in world_keys}
+    fitting_config = {key: value for key, value in config.items() if key not in world_keys}
+    world_settings = validated(PaperWorldSettings, world_config)
+    user_settings = UserSettings.parse(fitting_config)
+
+    def draw() -> SimulateResult:
+        world = fitted_world(source, user_settings, world_settings).world
+        recorded = {**world_settings.model_dump(), **fitting_config, "source": source.describe()}
+        return _as_result(world, _PAPER_WORLD, recorded, user_settings.seed)
+
+    return draw
+
+
+def _as_result(
+    world: World, world_name: str, settings: dict[str, Any], seed: int
+) -> SimulateResult:
+    """Return a drawn world together with its summary, which records how it was made."""
+    summary: SimulationSummary = {
+        "command": "simulate",
+        "world": world_name,
+        "data": {
+            "rows": len(world.log),
+            "users": len(np.unique(world.log.user)),
+            "items": len(np.unique(world.log.item)),
+            "test_rows": len(world.test),
+            "sample_rows": 0 if world.sample is None else len(world.sample),
+        },
+        "settings": settings,
+        "truth": {"mean_rating_by_age": to_plain_data(world.mean_rating_by_age)},
+        "seed": seed,
     }
-    truth = {"mean_rating_by_age": to_plain_data(world.mean_rating_by_age)}
-    summary = SimulationSummary(
-        command="simulate", world=name, data=data, settings=settings, truth=truth, seed=seed
-    )
     return SimulateResult(summary, world)

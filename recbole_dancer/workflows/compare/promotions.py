@@ -22,7 +22,7 @@ from recbole_dancer.io.loading.promotions import caused_by
 from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.serving.recommender import Recommender, lists_without_notices
 from recbole_dancer.training.fit import Fit
-from recbole_dancer.workflows.summary import CampaignSummary, describe_campaign
+from recbole_dancer.workflows.campaigns import CampaignSummary, describe_campaign
 
 _USERS = 1000  # whose lists are compared
 _NAMED = 3

@@ -14,11 +14,11 @@ from recbole_dancer.evaluation.scores import Intervals, ListDetails, Metrics
 from recbole_dancer.experiments.summary import SplitSummary, Weights
 from recbole_dancer.experiments.tuning.search import TuningSummary
 from recbole_dancer.provenance import Provenance
+from recbole_dancer.workflows.campaigns import CampaignSummary
 from recbole_dancer.workflows.compare.audit import AtAge
 from recbole_dancer.workflows.compare.examples import ExampleList
 from recbole_dancer.workflows.compare.repeat import Repeat
 from recbole_dancer.workflows.compare.verdicts import OverSeeds, Verdict
-from recbole_dancer.workflows.summary import CampaignSummary
 
 
 class ModelSummary(ListDetails):

@@ -22,15 +22,15 @@ from recbole_dancer.experiments.tuning.comparison import Comparison, ModelConfig
 from recbole_dancer.models.abilities import ExplainsScores
 from recbole_dancer.notices import logger
 from recbole_dancer.training.fit import Fit
+from recbole_dancer.workflows.baselines import evaluate_baselines
+from recbole_dancer.workflows.click_rates import (
+    click_rate_findings,
+)
 from recbole_dancer.workflows.compare import cost, lineup, verdicts
 from recbole_dancer.workflows.compare.benchmark import Benchmark
 from recbole_dancer.workflows.compare.live import replay_winner
 from recbole_dancer.workflows.compare.summary import Failure, ModelSummary, TaskComparison
 from recbole_dancer.workflows.compare.verdicts import Evidence, OverSeeds, Standing
-from recbole_dancer.workflows.rivals import simple_rivals
-from recbole_dancer.workflows.summary import (
-    earnings_finding,
-)
 
 _SHARED_DAY_WARNING = 0.01  # of the test rows
 
@@ -98,7 +98,7 @@ class Prepared:
             evidence = Evidence.of_later_choices(self.evaluation["rows"], has_logged)
         estimator = benchmark.main.weighted_log.training_estimator(benchmark.settings)
         helps = verdicts.debiasing_helps(order, tuned_by, evidence, estimator.evidence is None)
-        findings = earnings_finding(
+        findings = click_rate_findings(
             best.name, best.scores, benchmark.main.data, benchmark.settings.topk[0]
         )
         findings["debiasing_helps"] = helps
@@ -108,7 +108,7 @@ class Prepared:
             )
         tables = verdicts.over_seeds(order, self.evaluation["effective_sample_size"])
         entered = {each.model_name: each.scores for each in order if not each.loss.weighted}
-        rivals = simple_rivals(benchmark.main, benchmark.settings, entered)
+        rivals = evaluate_baselines(benchmark.main, benchmark.settings, entered)
         described: TaskComparison = {
             "task": task,
             "findings": {name: finding.summarise() for name, finding in findings.items()},

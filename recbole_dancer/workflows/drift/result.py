@@ -14,6 +14,7 @@ from recbole_dancer.evaluation.metrics.names import display_name
 from recbole_dancer.evaluation.reweighting import ItemWeights
 from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.provenance import Provenance
+from recbole_dancer.workflows.campaigns import CampaignSummary
 from recbole_dancer.workflows.drift.later import LaterScores
 from recbole_dancer.workflows.reports.page import render_template
 from recbole_dancer.workflows.reports.plots import (
@@ -37,7 +38,6 @@ from recbole_dancer.workflows.reports.text import (
 from recbole_dancer.workflows.reports.weights import item_weight_lines
 from recbole_dancer.workflows.result import REPORT_FILE, Result
 from recbole_dancer.workflows.reweight import DatedLogSummary
-from recbole_dancer.workflows.summary import CampaignSummary
 
 _BURSTS_IN_TERMINAL = 10
 _BURSTS_ON_PAGE = 30
@@ -105,6 +105,7 @@ class DriftResult(Result[DriftSummary]):
         )
 
     def text(self) -> str:
+        """Return the scores by date, the item weights' diagnostics, the findings and the bursts."""
         summary = self.summary
         lines = []
         if "later_dates" in summary:
@@ -139,6 +140,7 @@ class DriftResult(Result[DriftSummary]):
         )
 
     def page(self) -> str:
+        """Return report.html, which has a plot of each recommender's scores."""
         score_plots = [
             (scores, plot_score_drift(self._series([scores]), show_names=False))
             for scores in self.summary["recommenders"]

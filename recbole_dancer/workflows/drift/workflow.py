@@ -31,12 +31,12 @@ from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording, step_seconds
 from recbole_dancer.settings import UserSettings
+from recbole_dancer.workflows.campaigns import describe_campaign
 from recbole_dancer.workflows.drift.later import later_scores
 from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
 from recbole_dancer.workflows.drift.result import DriftResult, DriftSummary, ItemCurves
 from recbole_dancer.workflows.drift.settings import DriftSettings
 from recbole_dancer.workflows.reweight import describe_log, warn_of_poor_weights
-from recbole_dancer.workflows.summary import describe_campaign
 
 GIVEN_LIST, CAMPAIGN_LIST = "Given items", "Campaign items"
 

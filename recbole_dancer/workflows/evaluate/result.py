@@ -87,6 +87,7 @@ class EvaluateResult(Result[EvaluationSummary]):
         return f"{self._heading()} of {len(self._systems)} systems, {score}."
 
     def text(self) -> str:
+        """Return the table of each system's figures, followed by any findings and caveats."""
         lines = [
             wrap(self._describe_test_rows()),
             self._metrics_table(),

@@ -34,6 +34,7 @@ from recbole_dancer.provenance import recording, step_seconds
 from recbole_dancer.settings import Settings, UserSettings
 from recbole_dancer.training.resolving import requested_task
 from recbole_dancer.training.spec import ModelRef
+from recbole_dancer.workflows.click_rates import click_rate_findings
 from recbole_dancer.workflows.evaluate.earnings import earnings_of
 from recbole_dancer.workflows.evaluate.matching import predictions_for, ranks_for
 from recbole_dancer.workflows.evaluate.opening import describe_impressions, may_use_all, open_log
@@ -42,7 +43,6 @@ from recbole_dancer.workflows.evaluate.result import (
     EvaluationSummary,
     SystemSummary,
 )
-from recbole_dancer.workflows.summary import earnings_finding
 
 MAX_SYSTEMS = 100
 _NO_SCORES = (ModelEvaluation(MetricValues(), MetricValues()), 0)
@@ -97,7 +97,7 @@ def evaluate_systems(
     best = judged[order[0]][0]
     findings = {}
     if task == "ranking":
-        findings = earnings_finding(order[0], best, experiment.data, settings.topk[0])
+        findings = click_rate_findings(order[0], best, experiment.data, settings.topk[0])
     described: EvaluationSummary = {
         **record,
         "findings": {name: finding.summarise() for name, finding in findings.items()},

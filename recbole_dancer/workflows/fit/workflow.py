@@ -1,4 +1,4 @@
-"""`fit`: one model on the whole log, with nothing held out."""
+"""The steps of `fit`."""
 
 from typing import Any
 
@@ -18,40 +18,53 @@ from recbole_dancer.provenance import recording, step_seconds
 from recbole_dancer.serving.recommender import Recommender, try_out
 from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.spec import ModelRef
-from recbole_dancer.workflows.fit.refresh import Refresh
+from recbole_dancer.workflows.fit.previous_model import PreviousModel
 from recbole_dancer.workflows.fit.result import FitResult, FitSummary
 
-_UNTUNED = {
-    "rating": "BayesTMTF",
-    "ranking": "DancerRank",
-    "impressions": "DancerCTR",
-}  # they need no tuning
+# The model for each kind of log, if the user names none. They all do well without tuning.
+_DEFAULT_MODELS = {"rating": "BayesTMTF", "ranking": "DancerRank", "impressions": "DancerCTR"}
+_HOLDOUT_KEYS = ("eval_args", "windows", "replay")
 
 
 def fit_model(
     source: DataSource,
     model: ModelRef | None,
     user_settings: UserSettings,
-    refresh: Refresh | None = None,
+    like: PreviousModel | None = None,
 ) -> FitResult:
-    with recording("fit") as record:
-        if refresh:
-            source = refresh.source(source, user_settings)
-            model, user_settings = refresh.model(model), refresh.settings(user_settings)
-        if idle := [key for key in ("eval_args", "windows", "replay") if key in user_settings]:
-            logger.warning("%s: no effect, as fit holds out no rows.", ", ".join(idle))
-        experiment, model = _opened(source, model, user_settings)
-        if refresh:
-            refresh.check(source, experiment.data)
-        weighted = _with_logged_weights(experiment, model)
-        warn_if_ages_mislead(experiment.data.log, experiment.settings(model, weighted), [model])
-        warn_of_idle_settings(experiment, model, weighted)
-        fit = experiment.fit(model, weighted | _epochs(experiment, model, weighted))
+    """Train a model on the whole log. Whatever is not given comes from `like`, if there is one."""
+    with recording("fit") as provenance:
+        if like is not None:
+            source = like.complete_source(source, user_settings)
+            model = like.model_to_train(model)
+            user_settings = like.complete_settings(user_settings)
+        idle_keys = [key for key in _HOLDOUT_KEYS if key in user_settings]
+        if idle_keys:
+            logger.warning("%s: no effect, as fit holds out no rows.", ", ".join(idle_keys))
+
+        if model is None:
+            experiment = _open_for_default_model(source, user_settings)
+            model = _DEFAULT_MODELS[experiment.log_kind]
+        else:
+            if describe_model(model).is_for_repeats:
+                user_settings = user_settings.with_defaults({"repeatable": True})
+            experiment = Experiment.open(source, model, user_settings, whole=True)
+            model = experiment.model_for_log(model)
+        if like is not None:
+            like.check_new_export(source, experiment.data)
+
+        overrides = _choose_weighting(experiment, model)
+        warn_if_ages_mislead(experiment.data.log, experiment.settings(model, overrides), [model])
+        warn_of_idle_settings(experiment, model, overrides)
+        overrides = overrides | _choose_epochs(experiment, model, overrides)
+
+        fit = experiment.fit(model, overrides)
         recommender = Recommender(*fit.export())
         if fit.description.is_user_defined:
-            try_out(recommender)
-    described: FitSummary = {
-        **record,
+            try_out(recommender)  # A faulty class fails now, and not when it is served.
+
+    summary: FitSummary = {
+        **provenance,
         "model": fit.description.name,
         "task": str(fit.settings.task),
         "debias": fit.settings.debias,
@@ -60,39 +73,42 @@ def fit_model(
         "seconds": step_seconds(load=experiment.load_seconds, **fit.seconds),
         "seed": fit.settings.seed,
     }
-    return FitResult(described, recommender)
+    return FitResult(summary, recommender)
 
 
-def _opened(
-    source: DataSource, model: ModelRef | None, user_settings: UserSettings
-) -> tuple[Experiment, ModelRef]:
-    """Load the log. If no model is named, the log chooses one."""
-    if model is not None:
-        if describe_model(model).is_for_repeats:
-            user_settings = user_settings.with_defaults({"repeatable": True})
-        experiment = Experiment.open(source, model, user_settings, whole=True)
-        return experiment, experiment.model_for_log(model)
+def _open_for_default_model(source: DataSource, user_settings: UserSettings) -> Experiment:
+    """Load the whole log for the task that suits it, before the model is known."""
     if source.options.events is not None:
         user_settings = user_settings.with_defaults({"task": "ranking"})
-    others = list(_UNTUNED.values())
-    experiment = Experiment.open(source, DEFAULT_MODEL, user_settings, others, whole=True)
+    candidates = list(_DEFAULT_MODELS.values())
+    experiment = Experiment.open(source, DEFAULT_MODEL, user_settings, candidates, whole=True)
+
     log = experiment.data.log
-    if "task" not in user_settings and log.left_out.get("empty_rating", 0) > len(log):
+    is_mostly_unrated = log.left_out.get("empty_rating", 0) > len(log)
+    if is_mostly_unrated and "task" not in user_settings:
         logger.info("As most rows have no rating, this fits a ranker to all of them.")
         user_settings = user_settings.updated({"task": "ranking"})
-        experiment = Experiment.open(source, DEFAULT_MODEL, user_settings, others, whole=True)
-    return experiment, _UNTUNED[experiment.log_kind]
+        experiment = Experiment.open(source, DEFAULT_MODEL, user_settings, candidates, whole=True)
+    return experiment
 
 
-def _with_logged_weights(experiment: Experiment, model: ModelRef) -> dict[str, Any]:
-    """Return the settings by which a model of ratings uses the log's propensities, if any."""
-    settings, spec = experiment.settings(model), describe_model(model)
-    is_logged = experiment.weighted_log.training_estimator(settings) is Logged
-    if not (is_logged and settings.task == "rating" and spec.takes_weights):
+def _choose_weighting(experiment: Experiment, model: ModelRef) -> dict[str, Any]:
+    """Return the settings by which a rating model uses logged propensities, if there are any.
+
+    Unless the user chose otherwise, that is DANCER's loss, with `weight_power` tuned.
+    """
+    settings = experiment.settings(model)
+    has_logged_propensities = experiment.weighted_log.training_estimator(settings) is Logged
+    can_use_them = settings.task == "rating" and describe_model(model).takes_weights
+    if not (has_logged_propensities and can_use_them):
         return {}
-    is_chosen = "debias" in experiment.user_settings or loss_named(settings.debias).weighted
-    is_chosen |= experiment.data.log.is_impression_log  # a click's chance needs no weights
-    loss = settings.debias if is_chosen else Dancer.name
+
+    keeps_its_loss = (
+        "debias" in experiment.user_settings
+        or loss_named(settings.debias).weighted
+        or experiment.data.log.is_impression_log  # The chance of a click needs no weights.
+    )
+    loss = settings.debias if keeps_its_loss else Dancer.name
     if not loss_named(loss).weighted or "weight_power" in experiment.user_settings:
         return {"debias": loss}
     logger.info(
@@ -101,13 +117,20 @@ def _with_logged_weights(experiment: Experiment, model: ModelRef) -> dict[str, A
     return tune_power(experiment, model, {"debias": loss})
 
 
-def _epochs(experiment: Experiment, model: ModelRef, chosen: dict[str, Any]) -> dict[str, Any]:
-    """A model that stops early would otherwise run to its limit, and overfit."""
-    settings, data = experiment.settings(model), experiment.data
+def _choose_epochs(
+    experiment: Experiment, model: ModelRef, overrides: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the setting `epochs` for a model that stops early, found by a trial with a holdout.
+
+    With no validation rows, such a model would otherwise run to its limit, and overfit.
+    """
+    settings = experiment.settings(model)
     if not describe_model(model).stops_early(settings) or "epochs" in experiment.user_settings:
         return {}
-    split = inner_split(data.log, data.split, np.zeros(0, int), settings.seed)
-    if Part.VALID not in split.part:
+    no_validation_rows = np.zeros(0, int)
+    data = experiment.data
+    trial_split = inner_split(data.log, data.split, no_validation_rows, settings.seed)
+    if Part.VALID not in trial_split.part:
         return {}
     logger.info("Finding when to stop on a tenth of the rows. Set epochs to skip this.")
-    return {"epochs": experiment.resplit(split).fit(model, chosen).best_epoch}
+    return {"epochs": experiment.resplit(trial_split).fit(model, overrides).best_epoch}

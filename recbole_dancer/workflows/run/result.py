@@ -114,6 +114,7 @@ class RunResult(Result[RunSummary]):
         return f"{self._name} has {display_name(metric)} {score} on the {part} rows."
 
     def text(self) -> str:
+        """Return the table of metrics, followed by notes on the lists, weights and data."""
         lines = [
             f"{self._name}, {self._protocol_phrase()}",
             "",

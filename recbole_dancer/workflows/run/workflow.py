@@ -1,8 +1,8 @@
-"""`run`: one model, tuned if asked, with everything that its result reports."""
+"""The steps of `run`."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,17 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.baselines import summarise_best_baseline
 from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
 from recbole_dancer.evaluation.metrics.ranking import UNRANKED, ScoredRanks
-from recbole_dancer.experiments import summary
 from recbole_dancer.experiments.experiment import Assessment, Experiment
 from recbole_dancer.experiments.idle_settings import warn_of_idle_settings
 from recbole_dancer.experiments.request import describe_model
-from recbole_dancer.experiments.summary import Weights
+from recbole_dancer.experiments.summary import (
+    Weights,
+    describe_data,
+    describe_weights,
+    training_weights,
+    warn_if_ages_mislead,
+    warn_of_held_out_repeats,
+)
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.experiments.tuning.trials import can_use_folds
@@ -25,140 +31,194 @@ from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.models.search_space import POWERS
 from recbole_dancer.provenance import recording, step_seconds
 from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.settings import UserSettings
+from recbole_dancer.settings import Settings, UserSettings
+from recbole_dancer.training.fit import Fit
 from recbole_dancer.training.spec import ModelRef
-from recbole_dancer.workflows.rivals import simple_rivals
+from recbole_dancer.workflows.baselines import evaluate_baselines
+from recbole_dancer.workflows.click_rates import click_rate_findings
 from recbole_dancer.workflows.run.result import RunResult, RunSummary
-from recbole_dancer.workflows.summary import earnings_finding
+
+# Each cutoff of a backtest or a replay chooses these anew, so the last one's do not repeat the run.
+_CHOSEN_AT_EACH_CUTOFF = {"eval_args", "age_unit", "age_bins"}
 
 
 def run_model(
     source: DataSource,
     model: ModelRef,
     user_settings: UserSettings,
-    workers: Workers | None,
+    tuning_workers: Workers | None,
     out: Path | None = None,
 ) -> RunResult:
-    """With `workers`, the model is tuned on them first, with a cache in `out`.
+    """Train one model and test it. With `tuning_workers` it is tuned first, with a cache in `out`.
 
-    The saved model is the one that was tested: under a backtest, that of the last cut.
+    The result holds the model that was tested: under a backtest, that of the last cutoff.
     """
-    with recording("run") as record:
-        experiment, cache, tuning = Experiment.open(source, model, user_settings), None, Tuning({})
+    with recording("run") as provenance:
+        experiment = Experiment.open(source, model, user_settings)
         model = experiment.model_for_log(model)
-        summary.warn_if_ages_mislead(experiment.data.log, experiment.settings(model), [model])
+        warn_if_ages_mislead(experiment.data.log, experiment.settings(model), [model])
         warn_of_idle_settings(experiment, model, {})
-        if workers is not None:
-            cache = ResultCache(
-                workers, out, [describe_model(model).reference, experiment.identity([model])]
-            )
-        if experiment.splitter.has_cutoffs:
-            tuning = tune_before_cuts(experiment, model, {}, cache=cache, search=cache is not None)
-        elif cache:
-            experiment, tuning = _tuned(experiment, model, cache)
-        summary.warn_of_held_out_repeats(experiment, experiment.settings(model))
-        assessed = experiment.test(model, tuning.best, serves=True)
-        tested, fit = assessed.tested, assessed.last_fit
-        held_out = {"valid": tested.valid, "test": tested.test}
-        described: RunSummary = {
-            **record,
+
+        cache = None
+        if tuning_workers is not None:
+            cache_key = [describe_model(model).reference, experiment.identity([model])]
+            cache = ResultCache(tuning_workers, out, cache_key)
+        experiment, tuning = _choose_settings(experiment, model, cache)
+        warn_of_held_out_repeats(experiment, experiment.settings(model))
+
+        assessment = experiment.test(model, tuning.best, serves=True)
+        evaluation = assessment.tested
+        fit = assessment.last_fit
+        settings = experiment.settings(model, tuning.best)
+        held_out = {"valid": evaluation.valid, "test": evaluation.test}
+        summary: RunSummary = {
+            **provenance,
             "model": fit.description.name,
             "task": str(fit.settings.task),
             "debias": fit.settings.debias,
-            "data": summary.describe_data(experiment),
-            "valid": tested.valid.metrics,
-            "test": tested.test.metrics,
-            "intervals": {part: own.intervals for part, own in held_out.items() if own.metrics},
-            **tested.summarise_lists(),
-            "weights": _weights(experiment, model, tuning, assessed),
+            "data": describe_data(experiment),
+            "valid": evaluation.valid.metrics,
+            "test": evaluation.test.metrics,
+            "intervals": {
+                part: scores.intervals for part, scores in held_out.items() if scores.metrics
+            },
+            **evaluation.summarise_lists(),
+            "weights": _summarise_weights(experiment, model, settings, assessment),
             "tuning": tuning.summarise() if cache else None,
             "best_epoch": fit.best_epoch,
             "seconds": step_seconds(load=experiment.load_seconds, **fit.seconds),
             "seed": fit.settings.seed,
         }
-        config, data = fit.repeatable_settings(), experiment.data
-        if found := earnings_finding(fit.description.name, tested, data, fit.settings.topk[0]):
-            described["findings"] = {name: own.summarise() for name, own in found.items()}
-        if experiment.splitter.has_cutoffs:
-            settings = experiment.settings(model, tuning.best)
-            rivals, metric = simple_rivals(experiment, settings, {}), settings.valid_metric.lower()
-            described["simple_rival"] = summarise_best_baseline(tested, rivals, metric)
-            config |= experiment.splitter.repeatable_settings()
-            sections: Any = experiment.splitter.summarise(
-                fit.description.name, tested, rivals, metric
-            )
-            described.update(sections)
-            for of_one_cut in {"eval_args", "age_unit", "age_bins"} - user_settings.stated_keys:
-                del config[of_one_cut]
-        elif fit.description.reads_sequences and (
-            n := np.sum(~data.has_history[data.split.rows(Part.TEST)])
-        ):
-            described["data"]["test_rows_without_history"] = int(n)
-        if "dataset" in experiment.source:
-            config["dataset"] = experiment.source["dataset"]
-        saved = Recommender(
-            *fit.export(as_tested=True, held_share=len(fit.data.log) / len(data.log))
-        )
-    return RunResult(
-        described, saved, config=config, predictions=_predictions(experiment, assessed)
-    )
+        _add_optional_sections(summary, experiment, settings, assessment)
+
+        config = _repeatable_config(experiment, fit, user_settings)
+        share_of_log = len(fit.data.log) / len(experiment.data.log)
+        recommender = Recommender(*fit.export(as_tested=True, held_share=share_of_log))
+    return RunResult(summary, recommender, config, _test_predictions(experiment, assessment))
 
 
-def _tuned(
+def _choose_settings(
+    experiment: Experiment, model: ModelRef, cache: ResultCache | None
+) -> tuple[Experiment, Tuning]:
+    """Return the experiment to test on, and the tuning. Without a `cache` there is no search."""
+    if experiment.splitter.has_cutoffs:
+        # Even with no search, a model that stops early needs its epochs found before the cutoffs.
+        tuning = tune_before_cuts(experiment, model, {}, cache=cache, search=cache is not None)
+        return experiment, tuning
+    if cache is None:
+        return experiment, Tuning(best={})
+    if experiment.data.split.valid_is_borrowed:
+        return _tune_on_borrowed_rows(experiment, model, cache)
+    return experiment, tune(experiment, model, cache=cache)
+
+
+def _tune_on_borrowed_rows(
     experiment: Experiment, model: ModelRef, cache: ResultCache
 ) -> tuple[Experiment, Tuning]:
-    """Validation rows borrowed from the training file go back to it for the final fit."""
-    split = experiment.data.split
-    if not split.valid_is_borrowed:
-        return experiment, tune(experiment, model, cache=cache)
-    whole = experiment.resplit(split.training_on(Part.VALID))
-    whole = whole.with_settings(whole.user_settings.updated({"train_on_valid": True}))
-    if can_use_folds(whole, search_space(whole, model)):
-        return whole, tune(whole, model, cache=cache)  # folds need no validation rows
+    """Tune a model whose validation rows came from the training file, then give those rows back.
+
+    The experiment that is returned trains on the whole training file.
+    """
+    whole_file = experiment.resplit(experiment.data.split.training_on(Part.VALID))
+    whole_file = whole_file.with_settings(
+        whole_file.user_settings.updated({"train_on_valid": True})
+    )
+    if can_use_folds(whole_file, search_space(whole_file, model)):
+        return whole_file, tune(whole_file, model, cache=cache)  # Folds need no validation rows.
+
     tuning = tune(experiment, model, cache=cache)
     if not tuning.trials:
-        return whole, tuning
+        return whole_file, tuning
+    # The final fit has no validation rows to stop on, so it is told how many epochs to take.
     epochs = experiment.fit(model, tuning.best).best_epoch
-    return whole, replace(tuning, best={**tuning.best, "epochs": epochs})
+    return whole_file, replace(tuning, best={**tuning.best, "epochs": epochs})
 
 
-def _weights(
-    experiment: Experiment, model: ModelRef, tuning: Tuning, assessed: Assessment
+def _add_optional_sections(
+    summary: RunSummary, experiment: Experiment, settings: Settings, assessment: Assessment
+) -> None:
+    """Add to a summary what only impressions, a backtest, a replay or a sequence model have."""
+    evaluation = assessment.tested
+    description = assessment.last_fit.description
+    data = experiment.data
+
+    findings = click_rate_findings(description.name, evaluation, data, settings.topk[0])
+    if findings:
+        summary["findings"] = {name: finding.summarise() for name, finding in findings.items()}
+
+    if experiment.splitter.has_cutoffs:
+        baselines = evaluate_baselines(experiment, settings, already_tested={})
+        metric = settings.valid_metric.lower()
+        summary["simple_rival"] = summarise_best_baseline(evaluation, baselines, metric)
+        sections = experiment.splitter.summarise(description.name, evaluation, baselines, metric)
+        summary.update(cast(RunSummary, sections))
+    elif description.reads_sequences:
+        n_without_history = int(np.sum(~data.has_history[data.split.rows(Part.TEST)]))
+        if n_without_history:
+            summary["data"]["test_rows_without_history"] = n_without_history
+
+
+def _repeatable_config(
+    experiment: Experiment, fit: Fit, user_settings: UserSettings
+) -> dict[str, Any]:
+    """Return the settings for config.yaml, which repeat the run on the same data."""
+    config = fit.repeatable_settings()
+    if experiment.splitter.has_cutoffs:
+        config |= experiment.splitter.repeatable_settings()
+        for key in _CHOSEN_AT_EACH_CUTOFF - user_settings.stated_keys:
+            del config[key]
+    if "dataset" in experiment.source:
+        config["dataset"] = experiment.source["dataset"]
+    return config
+
+
+def _summarise_weights(
+    experiment: Experiment, model: ModelRef, settings: Settings, assessment: Assessment
 ) -> Weights:
-    evaluator, settings = assessed.evaluator, experiment.settings(model, tuning.best)
-    weights: Weights = {"training": summary.training_weights(experiment, settings, model)}
-    part = Part.TEST if assessed.tested.test.metrics else Part.VALID
-    if not (entries := evaluator.targets.counted_in(part)).any():
+    """Return diagnostics of the training weights, and of those behind the weighted metrics."""
+    weights: Weights = {"training": training_weights(experiment, settings, model)}
+    evaluator = assessment.evaluator
+    part = Part.TEST if assessment.tested.test.metrics else Part.VALID
+    is_scored = evaluator.targets.counted_in(part)
+    if not is_scored.any():
         return weights
-    weights.update(summary.describe_weights(experiment, settings, evaluator.counted_rows(part)))
-    # The headline metric from no evaluation weights to full ones shows how much it owes to them.
-    scored = evaluator.weights.weigh(assessed.responses, entries)
-    name = "snipsmse" if settings.task == "rating" else f"snipsndcg@{settings.topk[0]}"
-    values = [replace(scored, weight=scored.weight**p).estimate(name).value for p in POWERS]
-    weights["metric_by_power"] = {"metric": name, "powers": POWERS, "values": values}
-    if (
-        evaluator.weights.reweighting
-        and isinstance(scored, ScoredRanks)
-        and (rows := scored.reweighting)
-    ):
-        by_time = experiment.data.split.by_time
+    weights.update(describe_weights(experiment, settings, evaluator.counted_rows(part)))
+
+    # The headline metric, from no evaluation weights to full ones, shows how much it owes to them.
+    scored = evaluator.weights.weigh(assessment.responses, is_scored)
+    metric = "snipsmse" if settings.task == "rating" else f"snipsndcg@{settings.topk[0]}"
+    values = [
+        replace(scored, weight=scored.weight**power).estimate(metric).value for power in POWERS
+    ]
+    weights["metric_by_power"] = {"metric": metric, "powers": POWERS, "values": values}
+
+    item_weights = evaluator.weights.reweighting
+    if item_weights and isinstance(scored, ScoredRanks) and scored.reweighting:
+        is_by_time = experiment.data.split.by_time
+        target = "the test period's item distribution" if is_by_time else "a user's random item"
         weights["reweighting"] = {
-            **evaluator.weights.reweighting.summarise(),
-            "held_out_effective_sample_size": effective_sample_size(rows.weight),
-            "reference_covered": rows.covered,
-            "target": "the test period's item distribution" if by_time else "a user's random item",
+            **item_weights.summarise(),
+            "held_out_effective_sample_size": effective_sample_size(scored.reweighting.weight),
+            "reference_covered": scored.reweighting.covered,
+            "target": target,
         }
     return weights
 
 
-def _predictions(experiment: Experiment, assessed: Assessment) -> pd.DataFrame:
-    """Return the test rows in the log's order. An item that may not be listed has no rank."""
-    targets = assessed.evaluator.targets
-    entries = np.flatnonzero(targets.part == Part.TEST)
-    entries = entries[np.argsort(targets.row[entries])]
-    log, value = experiment.data.log.take(targets.row[entries]), assessed.responses.value[entries]
-    frame = log.frame().assign(rating=np.nan if log.rating is None else log.rating)
-    if assessed.evaluator.settings.task == "rating":
-        return frame.assign(prediction=value)
-    frame["rank"] = pd.Series(value, dtype="Int64").mask(value == UNRANKED)
-    return frame.assign(**experiment.splitter.prediction_columns(entries))
+def _test_predictions(experiment: Experiment, assessment: Assessment) -> pd.DataFrame:
+    """Return the test rows in the log's order, each with its predicted rating or its rank.
+
+    An item that may not be listed has no rank.
+    """
+    targets = assessment.evaluator.targets
+    test_targets = np.flatnonzero(targets.part == Part.TEST)
+    test_targets = test_targets[np.argsort(targets.row[test_targets])]
+    test_log = experiment.data.log.take(targets.row[test_targets])
+    responses = assessment.responses.value[test_targets]
+
+    frame = test_log.frame()
+    frame["rating"] = np.nan if test_log.rating is None else test_log.rating
+    if assessment.evaluator.settings.task == "rating":
+        return frame.assign(prediction=responses)
+    frame["rank"] = pd.Series(responses, dtype="Int64").mask(responses == UNRANKED)
+    return frame.assign(**experiment.splitter.prediction_columns(test_targets))

@@ -1,0 +1,146 @@
+"""`fit --like`: training a saved model again, on a newer export of its log."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from recbole_dancer.data.split_log import SplitLog
+from recbole_dancer.errors import LogError, SettingsError
+from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.io.values.event_types import parse_event_weights
+from recbole_dancer.io.values.times import format_date
+from recbole_dancer.models.facts import LogFacts
+from recbole_dancer.models.storage import (
+    HAD_USER_FEATURES,
+    READING,
+    SETTINGS,
+    SavedModel,
+    class_of,
+    read_model,
+)
+from recbole_dancer.notices import logger
+from recbole_dancer.serving.refresh import feature_changes, log_changes
+from recbole_dancer.settings import UserSettings
+from recbole_dancer.training.spec import ModelRef
+
+# The saved settings that a new fit does not take over.
+_KEYS_NOT_REUSED = {
+    # These are about a test, and `fit` has none.
+    "eval_args",
+    "windows",
+    "replay",
+    "train_on_valid",
+    "test_is_random",
+    "reference_date",
+    "metrics",
+    "valid_metric",
+    # These are about the earlier command, its machine and its files.
+    "model",
+    "threads",
+    "benchmark_filename",
+}
+
+
+@dataclass(frozen=True)
+class PreviousModel:
+    """The saved model that `--like` names, from which a new fit takes whatever it is not given."""
+
+    folder: Path
+    facts: LogFacts
+    saved: SavedModel
+    force: bool  # whether to go on with a new export that looks broken
+
+    @classmethod
+    def from_folder(cls, folder: Path, force: bool) -> Self:
+        facts, saved = read_model(folder)
+        return cls(folder, facts, saved, force)
+
+    def model_to_train(self, user_class: ModelRef | None) -> ModelRef:
+        """Return this model's name, or the user's class if it was saved from one."""
+        if isinstance(user_class, str):
+            raise SettingsError(f"--like takes the model from {self.folder}. Leave --model unset.")
+        return class_of(self.saved, user_class) or self.saved.name
+
+    def complete_settings(self, user_settings: UserSettings) -> UserSettings:
+        """Return the user's settings, with every other as it was for this model."""
+        if SETTINGS not in self.saved.details:
+            raise SettingsError(
+                f"{self.folder} is from a release that saved no settings. Once, fit with --model "
+                f"{self.saved.name} and --config_files set to the config.yaml beside it, or to the "
+                "settings in its report."
+            )
+        saved_settings = self.saved.details[SETTINGS]
+        return user_settings.with_defaults(
+            {key: value for key, value in saved_settings.items() if key not in _KEYS_NOT_REUSED}
+        )
+
+    def complete_source(self, source: DataSource, user_settings: UserSettings) -> DataSource:
+        """Return the source, with this model's reading options and features where it has none."""
+        saved_options = self.saved.details.get(READING, {})
+        names_data = source.is_raw or source.dataset or "dataset" in user_settings
+        if saved_options and not names_data:
+            raise SettingsError(
+                f"--like needs the new log, as {self.folder} holds none. Pass --log."
+            )
+        if not source.is_raw:
+            return source
+
+        reused_options = {
+            name: value
+            for name, value in saved_options.items()
+            if getattr(source.options, name) is None
+        }
+        was_catalogue_in_log = reused_options.pop("catalogue_in_log", None)
+        has_catalogue_query = was_catalogue_in_log or source.options.catalogue_query
+        reusable_features = ["user_features"]
+        if not (has_catalogue_query and source.container):  # or the query finds a newer catalogue
+            reusable_features.append("catalogue")
+
+        reused_features: dict[str, Any] = {}
+        for name in reusable_features:
+            if getattr(source, name) is None and getattr(self.facts, name):
+                logger.info("Using the saved %s. To renew that, pass it again.", name)
+                reused_features[name] = getattr(self.facts, name)
+        return replace(source, options=replace(source.options, **reused_options), **reused_features)
+
+    def check_new_export(self, source: DataSource, data: SplitLog) -> None:
+        """Refuse data that looks broken beside this model's, so that it replaces no good model."""
+        changes = self._suspicious_changes(source, data)
+        self._warn_if_updates_are_lost(data)
+        if not changes:
+            return
+        problem = (
+            f"This export is unlike the one that {self.folder} was trained on. {' '.join(changes)}"
+        )
+        if not self.force:
+            raise LogError(f"{problem} Nothing was replaced. If this is meant, pass --force.")
+        logger.warning("%s", problem)
+
+    def _suspicious_changes(self, source: DataSource, data: SplitLog) -> list[str]:
+        """Return a sentence for each sign that the new log or its features are broken."""
+        events = source.options.events
+        event_weights = None if events is None else parse_event_weights(events)
+        features = data.side_information
+        changes = [
+            *log_changes(self.facts, data.log, data.event_types, event_weights),
+            *feature_changes("catalogue", self.facts.catalogue, features.items),
+            *feature_changes("file of users' features", self.facts.user_features, features.users),
+        ]
+        if self.saved.details.get(HAD_USER_FEATURES) and features.users is None:
+            changes.append(
+                "That model had users' features and did not keep them: pass --user-features."
+            )
+        return changes
+
+    def _warn_if_updates_are_lost(self, data: SplitLog) -> None:
+        """Warn if this model was updated with events that are later than the new log's last."""
+        if not self.saved.updates or data.log.time is None:
+            return
+        updated_until = self.saved.updates[0]["now"]
+        if updated_until > data.log.time.max():
+            logger.warning(
+                "%s was updated up to %s, and this log ends earlier. Give the new model those "
+                "rows again, with update.",
+                self.folder,
+                format_date(updated_until),
+            )
