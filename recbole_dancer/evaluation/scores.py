@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -22,9 +22,9 @@ from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
 from recbole_dancer.evaluation.off_policy.click_rate import ClickRateEstimate
 
 Metrics: TypeAlias = dict[str, float]
-
-
 Intervals: TypeAlias = dict[str, Interval | None]
+
+_CLICK_RATE_DIGITS = 6
 
 
 class ExposureSummary(TypedDict):
@@ -35,27 +35,37 @@ class ExposureSummary(TypedDict):
 
 
 class ListDetails(TypedDict, total=False):
-    """Of one model's lists on the test rows."""
+    """What result.json says of one model's lists on the test rows, beyond their metrics."""
 
     click_rate: ClickRateSummary
     exposure: ExposureSummary
-    variety: float
+    variety: float  # intra-list diversity
     novelty: float
-    new_users: Metrics  # this and the rest are of a backtest
+    # Only a backtest has the rest.
+    new_users: Metrics
     coverage: float
     by_window: list[float | None]
 
 
 @dataclass(frozen=True)
 class ExposureCorrection:
-    """NDCG, and the same with each pick counted for less the more its item was exposed."""
+    """Plain NDCG, and NDCG in which a hit counts for less the more its item was exposed."""
 
     plain: Estimate
     corrected: Estimate
 
     @classmethod
     def from_ranks(cls, scored: ScoredRanks, k: int) -> "ExposureCorrection":
+        """Compute both NDCGs at k from the ranks of the held-out items."""
         return cls(scored.estimate(f"ndcg@{k}"), scored.corrected_ndcg(k))
+
+    @classmethod
+    def mean_of(cls, runs: Sequence["ExposureCorrection"]) -> "ExposureCorrection":
+        """Average several runs on the same rows."""
+        return cls(
+            Estimate.mean_of([run.plain for run in runs]),
+            Estimate.mean_of([run.corrected for run in runs]),
+        )
 
     def summarise(self) -> ExposureSummary:
         """Return the corrected NDCG, and the share of the plain one that is owed to exposure."""
@@ -70,18 +80,51 @@ class ExposureCorrection:
 
 @dataclass(frozen=True)
 class MetricValues:
-    metrics: dict[str, float] = field(default_factory=dict)
-    estimates: dict[str, Estimate] = field(default_factory=dict)
+    """A model's metrics on one set of held-out rows, by their lower-case names."""
+
+    metrics: Metrics = field(default_factory=dict)  # all of them, rounded
+    estimates: dict[str, Estimate] = field(default_factory=dict)  # those that have an interval
     exposure: ExposureCorrection | None = None  # for lists
     click_rate: ClickRateEstimate | None = None  # on impressions with propensities
 
-    def with_click_rate(self, earnings: ClickRateEstimate) -> "MetricValues":
-        estimates = self.estimates | earnings.estimates
-        rates = {name: round(own.value, 6) for name, own in earnings.estimates.items()}
-        return MetricValues(self.metrics | rates, estimates, self.exposure, earnings)
+    @classmethod
+    def mean_of(cls, runs: Sequence["MetricValues"]) -> "MetricValues":
+        """Average several runs on the same rows, such as one per seed."""
+        metrics = {
+            name: float(np.mean([run.metrics[name] for run in runs])) for name in runs[0].metrics
+        }
+        estimates = {
+            name: Estimate.mean_of([run.estimates[name] for run in runs])
+            for name in runs[0].estimates
+        }
+        exposures = [run.exposure for run in runs if run.exposure]
+        click_rates = [run.click_rate for run in runs if run.click_rate]
+        return cls(
+            metrics,
+            estimates,
+            exposure=ExposureCorrection.mean_of(exposures) if exposures else None,
+            click_rate=ClickRateEstimate.mean_of(click_rates) if click_rates else None,
+        )
+
+    @property
+    def intervals(self) -> Intervals:
+        """The 95% interval of each metric that has one."""
+        return {name: estimate.interval() for name, estimate in self.estimates.items()}
+
+    def with_click_rate(self, click_rate: ClickRateEstimate) -> "MetricValues":
+        """Return these metrics with the off-policy estimates of the click rate added."""
+        rounded = {
+            name: round(estimate.value, _CLICK_RATE_DIGITS)
+            for name, estimate in click_rate.estimates.items()
+        }
+        estimates = self.estimates | click_rate.estimates
+        return MetricValues(self.metrics | rounded, estimates, self.exposure, click_rate)
 
     def preceded_by(self, earlier: "MetricValues") -> "MetricValues":
-        """Add the same lists' figures for an earlier period, which can narrow the intervals."""
+        """Add the same model's top-k metrics for an earlier period, which can narrow the intervals.
+
+        They show how far the model follows shifts in demand. Rating metrics are left as they are.
+        """
         if not (self.exposure and earlier.exposure):
             return self
         estimates = {
@@ -94,28 +137,6 @@ class MetricValues:
         )
         return replace(self, estimates=estimates, exposure=exposure)
 
-    @classmethod
-    def mean_of(cls, runs: Sequence["MetricValues"]) -> "MetricValues":
-        first, exposures = runs[0], [run.exposure for run in runs if run.exposure]
-        earned = [run.click_rate for run in runs if run.click_rate]
-        both = [
-            Estimate.mean_of(each)
-            for each in zip(*((e.plain, e.corrected) for e in exposures), strict=True)
-        ]
-        return cls(
-            {name: float(np.mean([run.metrics[name] for run in runs])) for name in first.metrics},
-            {
-                name: Estimate.mean_of([run.estimates[name] for run in runs])
-                for name in first.estimates
-            },
-            ExposureCorrection(*both) if both else None,
-            ClickRateEstimate.mean_of(earned) if earned else None,
-        )
-
-    @property
-    def intervals(self) -> Intervals:
-        return {name: estimate.interval() for name, estimate in self.estimates.items()}
-
     def summarise_differences(self, other: "MetricValues") -> dict[str, Difference]:
         """Return each metric's paired difference from another model's, for result.json."""
         return {
@@ -126,19 +147,47 @@ class MetricValues:
 
 @dataclass(frozen=True)
 class ModelEvaluation:
+    """All that was measured of one model. In a backtest, `valid` and `test` are of known users."""
+
     valid: MetricValues
     test: MetricValues
-    random_split: MetricValues = field(
-        default_factory=MetricValues
-    )  # the test rows of the random split
+    # On the test rows of a random split, where one is made beside a split by time.
+    random_split: MetricValues = field(default_factory=MetricValues)
     best_epoch: int = 0
-    diversity: float | None = None  # this and the next are of the test's lists
+    # Of the lists for the test rows.
+    diversity: float | None = None
     novelty: float | None = None
-    # The rest are of a backtest, in which `valid` and `test` are of returning users.
+    # Of a backtest: cold-start users, the validation metric by window, and item coverage.
     new_users: MetricValues = field(default_factory=MetricValues)
-    by_window: list[Estimate | None] = field(default_factory=list)  # of the metric that picks
+    by_window: list[Estimate | None] = field(default_factory=list)
     coverage: float | None = None
-    by_feed: "dict[str, ModelEvaluation]" = field(default_factory=dict)  # of a replay, by its feed
+    # Of a replay: the test again, with the model fed less of what happened after its fit.
+    by_feed: "dict[str, ModelEvaluation]" = field(default_factory=dict)
+
+    @classmethod
+    def mean_of(cls, runs: Sequence["ModelEvaluation"]) -> "ModelEvaluation":
+        """Average one run per seed. The best epoch is the first's, whose model is the one saved."""
+        if len(runs) == 1:
+            return runs[0]
+        by_window = []
+        for window in zip(*(run.by_window for run in runs), strict=True):
+            estimates = [estimate for estimate in window if estimate]
+            by_window.append(Estimate.mean_of(estimates) if estimates else None)
+        by_feed = {
+            feed: cls.mean_of([run.by_feed[feed] for run in runs]) for feed in runs[0].by_feed
+        }
+        return cls(
+            valid=MetricValues.mean_of([run.valid for run in runs]),
+            test=MetricValues.mean_of([run.test for run in runs]),
+            random_split=MetricValues.mean_of([run.random_split for run in runs]),
+            best_epoch=runs[0].best_epoch,
+            diversity=_mean_of_known([run.diversity for run in runs]),
+            novelty=_mean_of_known([run.novelty for run in runs]),
+            new_users=MetricValues.mean_of([run.new_users for run in runs]),
+            by_window=by_window,
+            coverage=_mean_of_known([run.coverage for run in runs]),
+            by_feed=by_feed,
+        )
 
     def summarise_lists(self) -> ListDetails:
         """Return what result.json says of the lists beyond their metrics. Ratings have none."""
@@ -157,24 +206,8 @@ class ModelEvaluation:
             details["by_window"] = [score.value if score else None for score in self.by_window]
         return details
 
-    @classmethod
-    def mean_of(cls, runs: Sequence["ModelEvaluation"]) -> "ModelEvaluation":
-        """Over seeds. The epochs are the first's, as its seed trains the saved model."""
-        if len(runs) == 1:
-            return runs[0]
-        names = "valid", "test", "random_split", "new_users"
-        means: dict[str, Any] = {
-            n: MetricValues.mean_of([getattr(run, n) for run in runs]) for n in names
-        }
-        by_window = [
-            [each for each in own if each] for own in zip(*(r.by_window for r in runs), strict=True)
-        ]
-        for name in ("coverage", "diversity", "novelty"):
-            values = [own for run in runs if (own := getattr(run, name)) is not None]
-            means[name] = float(np.mean(values)) if values else None
-        return cls(
-            **means,
-            best_epoch=runs[0].best_epoch,
-            by_window=[Estimate.mean_of(own) if own else None for own in by_window],
-            by_feed={k: cls.mean_of([run.by_feed[k] for run in runs]) for k in runs[0].by_feed},
-        )
+
+def _mean_of_known(values: Sequence[float | None]) -> float | None:
+    """Return the mean of the values that are not None, or None if there are no such values."""
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None

@@ -55,8 +55,8 @@ def test_a_burst_varies_by_its_excess_over_the_usual_count():
     window = np.arange(6).repeat(100)
     is_burst = (window == 5) & (item == 0)
     bursts = Bursts.measure(window, item)
-    assert bursts.load[is_burst].sum() == pytest.approx(np.sqrt(50**2 - 3 * (60 + 10 / 3)))
-    assert not bursts.load[window < 5].any()
+    assert bursts.loading[is_burst].sum() == pytest.approx(np.sqrt(50**2 - 3 * (60 + 10 / 3)))
+    assert not bursts.loading[window < 5].any()
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""A metric as a ratio of sums over users, and its interval."""
+"""A metric as a ratio of two sums over users, and its bootstrap confidence interval."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,16 +8,16 @@ from typing import TypeAlias
 import numpy as np
 from typing_extensions import TypedDict
 
-from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.evaluation.intervals.demand_shifts import CachedFloats, DemandShifts
 
-MIN_EFFECTIVE_ROWS = 100  # below this, a weighted figure names no winner
-MIN_USERS = 20  # with fewer, resampling them gives too narrow an interval
-_RESAMPLES = 1000
-_LEAST_SHARE = 1e-3  # of a score, to which chance can bring it, so that a ratio stays finite
-_NUDGE = 1e-8  # of a score, for a statistic's numerical derivative
-_MAX_GROUPS = 2000  # more users than this are resampled in fixed groups, to the same effect
+MIN_EFFECTIVE_ROWS = 100  # Below this effective sample size, a weighted figure names no winner.
+MIN_USERS = 20  # With fewer, a bootstrap over users gives too narrow an interval.
 
+_N_RESAMPLES = 1000
+_MAX_GROUPS = 2000  # More users than this are resampled in fixed groups, to the same effect.
+_MIN_SHARE = 1e-3  # Chance can shrink a score to this share of itself, so that ratios stay finite.
+_DERIVATIVE_STEP = 1e-8
 
 Interval: TypeAlias = tuple[float, float]
 
@@ -38,14 +38,19 @@ class Difference(TypedDict):
 
 @dataclass(frozen=True)
 class Estimate:
+    """A metric's value, sum(numerator) / sum(denominator), with what its interval needs.
+
+    The terms are kept for each group of users, so that two estimates on the same users can be
+    compared by a paired bootstrap. Under a shared cutoff, an interval also covers what all users
+    have in common: bursts of single items, and shifts in the demand for many.
+    """
+
     numerator: CachedFloats  # per group of users
     denominator: CachedFloats
-    root: bool = False
-    ceiling: float | None = None  # where a resample could leave the range from 0 to this
-    shocks: CachedFloats | None = (
-        None  # (2, bursts): how far each may move the two sums; see bursts.py
-    )
-    swings: DemandShifts | None = None  # of demand, which many items share
+    root: bool = False  # whether the metric is the square root of the ratio, as RMSE is
+    ceiling: float | None = None  # If there is one, the ratio is clipped to [0, ceiling].
+    burst_shocks: CachedFloats | None = None  # as `Bursts.shocks` returns them
+    demand_shifts: DemandShifts | None = None
 
     @classmethod
     def from_user_sums(
@@ -55,61 +60,75 @@ class Estimate:
         root: bool = False,
         ceiling: float | None = None,
     ) -> "Estimate":
-        """Make one from a numerator and a denominator for each user."""
+        """Return the estimate with these terms, of which each user has one in either sum."""
         group = np.arange(len(numerator)) % _MAX_GROUPS
         return cls(np.bincount(group, numerator), np.bincount(group, denominator), root, ceiling)
 
     @classmethod
     def exact(cls, value: float) -> "Estimate":
-        """Make one for a figure that is no sum over users, and so has no interval."""
+        """Wrap a figure that is not a sum over users, and so has no interval."""
         return cls(np.array([value]), np.ones(1))
 
     @classmethod
     def mean_of(cls, runs: Sequence["Estimate"]) -> "Estimate":
-        """Average several runs on the same rows."""
-        names = ["numerator", "denominator"] + ["shocks"] * (runs[0].shocks is not None)
-        means = {name: np.mean([getattr(run, name) for run in runs], 0) for name in names}
-        swings = _combined_swings(runs, np.full(len(runs), 1 / len(runs)))
-        return replace(runs[0], **means, swings=swings)
+        """Average the estimates of several runs on the same rows, such as one per seed."""
+        burst_shocks = [run.burst_shocks for run in runs if run.burst_shocks is not None]
+        return replace(
+            runs[0],
+            numerator=np.mean([run.numerator for run in runs], axis=0),
+            denominator=np.mean([run.denominator for run in runs], axis=0),
+            burst_shocks=np.mean(burst_shocks, axis=0) if burst_shocks else None,
+            demand_shifts=_combined_shifts(runs, np.full(len(runs), 1 / len(runs))),
+        )
 
     def preceded_by(self, earlier: "Estimate") -> "Estimate":
-        """Add the same system's score in an earlier period, which shows how far it adapts."""
-        if not (self.swings and earlier.swings):
+        """Add the same model's score in an earlier period, which shows how it follows demand."""
+        if not (self.demand_shifts and earlier.demand_shifts):
             return self
-        return replace(self, swings=self.swings.preceded_by(earlier.swings))
+        return replace(self, demand_shifts=self.demand_shifts.preceded_by(earlier.demand_shifts))
 
     def over_users_only(self) -> "Estimate":
-        """Return it without the bursts and swings in demand that its users share."""
-        return replace(self, shocks=None, swings=None)
+        """Return the estimate with an interval that ignores bursts and shifts in demand."""
+        return replace(self, burst_shocks=None, demand_shifts=None)
 
     @property
     def value(self) -> float:
-        return float(self._ratio(self.numerator.sum(), self.denominator.sum()))
+        return float(self._metric_from_sums(self.numerator.sum(), self.denominator.sum()))
 
     @property
     def n_users(self) -> int:
-        """How many users have rows, up to the number of groups."""
+        """The number of users who have rows, up to the number of groups."""
         return int(np.count_nonzero(self.denominator))
 
     def interval(self) -> Interval | None:
-        """Return the 95% interval, or None where a single user gave all the rows."""
+        """Return the 95% interval, or None if a single user gave all the rows."""
         interval = bootstrap(lambda score: score, [self])
-        if interval is None or not self.swings:
+        if interval is None or not self.demand_shifts:
             return interval
+        # Widening for shifts in demand may have taken the ends out of the metric's range.
         low, high = interval
         return max(low, 0.0), min(high, self.ceiling or np.inf)
 
     def minus(self, other: "Estimate") -> tuple[float, Interval | None]:
-        """Return the paired difference and its interval."""
+        """Return this score minus another on the same users, and the paired 95% interval."""
         return self.value - other.value, bootstrap(np.subtract, [self, other])
 
     def ratio_to(self, other: "Estimate") -> tuple[float, Interval | None]:
-        """Return the ratio to a positive score, and its paired interval."""
-        ratio = self.value / other.value
-        interval = bootstrap(np.divide, [replace(each, swings=None) for each in (self, other)])
-        if interval is None or not (ratio > 0 and self.swings and other.swings):
-            return ratio, interval
-        return ratio, (_least_ratio(self, other), 1 / _least_ratio(other, self))
+        """Return this score over a positive one on the same users, and the paired 95% interval."""
+        return self.value / other.value, self.ratio_interval(other)
+
+    def ratio_interval(self, other: "Estimate") -> Interval | None:
+        """Return the paired 95% interval of this score divided by another.
+
+        It is Fieller's where shifts in demand are known, and otherwise a percentile interval.
+        """
+        are_positive = self.value > 0 and other.value > 0
+        if not (are_positive and self.demand_shifts and other.demand_shifts):
+            without_shifts = [replace(score, demand_shifts=None) for score in (self, other)]
+            return bootstrap(np.divide, without_shifts)
+        if _groups_with_rows([self, other]).sum() < 2:
+            return None
+        return _fieller_lower_bound(self, other), 1 / _fieller_lower_bound(other, self)
 
     def summarise(self) -> Change:
         """Return the value and its interval, for result.json."""
@@ -120,7 +139,8 @@ class Estimate:
         difference, interval = self.minus(other)
         return {"difference": difference, "interval": interval}
 
-    def _ratio(self, numerator: Floats, denominator: Floats) -> Floats:
+    def _metric_from_sums(self, numerator: Floats, denominator: Floats) -> Floats:
+        """Divide the sums, clip the ratio to its range, and take its root if the metric does."""
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = numerator / denominator
         if self.ceiling is not None:
@@ -128,31 +148,36 @@ class Estimate:
         return np.sqrt(np.maximum(ratio, 0)) if self.root else ratio
 
 
-def resampled(estimates: Sequence[Estimate]) -> Floats | None:
-    """Return (estimates, resamples): the values that each might have next time.
+def resample(estimates: Sequence[Estimate]) -> Floats | None:
+    """Return (estimates, resamples) of paired bootstrap values, or None with under two users.
 
-    All see the same draws of users and of `shocks`, and those never change, so that an interval
-    does not wobble. It is None if fewer than two users have rows. Swings are left to `widening`.
+    All estimates see the same draws of users and of bursts. The draws are fixed, so an interval is
+    the same on every call. Shifts in demand are left to `widening_factor`.
     """
-    present = np.any([each.denominator != 0 for each in estimates], axis=0)
-    if present.sum() < 2:
+    has_rows = _groups_with_rows(estimates)
+    if has_rows.sum() < 2:
         return None
-    counts, values = _counts(int(present.sum())), []
-    for each in estimates:
-        sums = np.array([each.numerator, each.denominator])[:, present] @ counts.T
-        if each.shocks is not None:
-            moved = each.shocks @ _normal(each.shocks.shape[1])
+    times_drawn = _bootstrap_counts(int(has_rows.sum()))
+    values = []
+    for estimate in estimates:
+        sums = np.array([estimate.numerator, estimate.denominator])[:, has_rows] @ times_drawn.T
+        if estimate.burst_shocks is not None:
+            change = estimate.burst_shocks @ _normal_draws(estimate.burst_shocks.shape[1])
             # A burst that is taken away cannot take more than there is.
-            sums = np.maximum(sums + moved, sums * _LEAST_SHARE)
-        values.append(each._ratio(*sums))
+            sums = np.maximum(sums + change, sums * _MIN_SHARE)
+        values.append(estimate._metric_from_sums(*sums))
     return np.array(values)
 
 
 def bootstrap(
     statistic: Callable[..., Floats], estimates: Sequence[Estimate], level: float = 0.95
 ) -> Interval | None:
-    """Return the percentile interval of `statistic(*values)`, or None if there can be none."""
-    draws = resampled(estimates)
+    """Return the percentile interval of a function of several estimates, or None if it has none.
+
+    `statistic` takes one array of values per estimate. The interval is widened for shifts in demand
+    if all the estimates know of them.
+    """
+    draws = resample(estimates)
     if draws is None:
         return None
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -161,100 +186,113 @@ def bootstrap(
     if not len(values):
         return None
     ends = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
-    if all(estimate.swings for estimate in estimates):
-        ends = _widened(ends, statistic, estimates, level)
+    if all(estimate.demand_shifts for estimate in estimates):
+        ends = _widen_for_shifts(ends, statistic, estimates, level)
     low, high = ends
     return float(low), float(high)
 
 
-def _least_ratio(top: Estimate, bottom: Estimate) -> float:
+def widening_factor(estimates: Sequence[Estimate], weights: Floats, level: float = 0.95) -> float:
+    """Return by what factor shifts in demand widen the interval of a weighted sum of estimates.
+
+    Bursts and shifts overlap, as items that move together also move alone. The larger one counts.
+    """
+    if not np.isfinite(weights).all():  # as for the gradient of a ratio to a score of 0
+        return 1.0
+    shifts = _combined_shifts(estimates, weights)
+    if shifts is None:
+        return 1.0
+    over_users = [estimate.over_users_only() for estimate in estimates]
+    user_variance = _bootstrap_variance(over_users, weights)
+    shift_variance = shifts.variance(level, user_variance)
+    if not shift_variance > 0:
+        return 1.0
+    user_and_burst_variance = _bootstrap_variance(estimates, weights)
+    if not user_and_burst_variance > 0:
+        return 1.0
+    return float(np.sqrt(max((user_variance + shift_variance) / user_and_burst_variance, 1.0)))
+
+
+def sum_per_user(user: Ints, values: Floats | None, n_users: int) -> Floats:
+    """Return each user's sum of `values`, or their number of rows if that is None."""
+    return np.bincount(user, values, n_users).astype(np.float64)
+
+
+def mean_of_user_ratios(numerator: Floats, denominator: Floats, root: bool = False) -> Estimate:
+    """Return the mean over users of numerator / denominator, skipping a denominator of 0."""
+    has_rows = denominator > 0
+    ratio = np.divide(numerator, denominator, out=np.zeros(len(numerator)), where=has_rows)
+    return Estimate.from_user_sums(ratio, has_rows.astype(float), root)
+
+
+def effective_sample_size(weights: Floats) -> float:
+    """Return (Σw)² / Σw², the number of unweighted rows that would be as precise (Kish 1965)."""
+    squares = np.square(weights, dtype=np.float64).sum()
+    return float(weights.sum(dtype=np.float64) ** 2 / squares) if squares else 0.0
+
+
+def _groups_with_rows(estimates: Sequence[Estimate]) -> Mask:
+    """Mark the groups of users that have rows in any of these estimates."""
+    return np.any([estimate.denominator != 0 for estimate in estimates], axis=0)
+
+
+def _fieller_lower_bound(top: Estimate, bottom: Estimate) -> float:
     """Return the lower end of the interval of `top / bottom`, by Fieller's method.
 
     That is the ratio r at which `top - r * bottom` stops being clearly positive. So a ratio is
     clearly above 1 just where the difference is clearly above 0.
     """
+    from scipy.optimize import brentq  # It is slow to import, and few runs need it.
 
-    def least_excess(ratio: float) -> float:
+    def lower_bound_of_excess(ratio: float) -> float:
         interval = bootstrap(lambda first, second: first - ratio * second, [top, bottom])
         return 0.0 if interval is None else interval[0]
 
-    from scipy.optimize import brentq  # It is slow to import, and few runs need it.
-
     observed = top.value / bottom.value
-    smallest = observed * _LEAST_SHARE
-    if least_excess(smallest) <= 0:
+    smallest = observed * _MIN_SHARE
+    if lower_bound_of_excess(smallest) <= 0:
         return smallest
-    if least_excess(observed) >= 0:  # The two scores never differ but by that factor.
+    if lower_bound_of_excess(observed) >= 0:  # The two scores differ by that factor in every draw.
         return observed
-    return float(brentq(least_excess, smallest, observed, rtol=1e-4))
+    return float(brentq(lower_bound_of_excess, smallest, observed, rtol=1e-4))
 
 
-def widening(estimates: Sequence[Estimate], weights: Floats, level: float = 0.95) -> float:
-    """Return by what factor swings in demand widen the interval of a weighted sum of estimates.
-
-    Bursts and swings overlap, as items that swing together also swing alone. The larger counts.
-    """
-    if not np.isfinite(weights).all():  # as for a ratio to a score of 0
-        return 1.0
-    swings = _combined_swings(estimates, weights)
-    if swings is None:
-        return 1.0
-    of_users = _variance([estimate.over_users_only() for estimate in estimates], weights)
-    of_swings = swings.variance(level, of_users)
-    if not of_swings > 0:
-        return 1.0
-    with_bursts = _variance(estimates, weights)
-    if not with_bursts > 0:
-        return 1.0
-    return float(np.sqrt(max((of_users + of_swings) / with_bursts, 1.0)))
-
-
-def _widened(
+def _widen_for_shifts(
     ends: Floats, statistic: Callable[..., Floats], estimates: Sequence[Estimate], level: float
 ) -> Floats:
-    """Move an interval's ends away from the statistic's value, as far as its swings require."""
+    """Move an interval's ends away from the statistic's value, as far as shifts in demand require.
+
+    By the delta method, the statistic counts as a sum of the estimates, weighted by its gradient.
+    """
     values = np.array([estimate.value for estimate in estimates])
-    nudged = values[:, None] + _NUDGE * np.eye(len(values))
+    stepped = values[:, None] + _DERIVATIVE_STEP * np.eye(len(values))
     with np.errstate(divide="ignore", invalid="ignore"):
         centre = statistic(*values)
-        gradient = (statistic(*nudged) - centre) / _NUDGE
-    factor = widening(estimates, gradient, level)
+        gradient = (statistic(*stepped) - centre) / _DERIVATIVE_STEP
+    factor = widening_factor(estimates, gradient, level)
     return ends if factor == 1 else centre + factor * (ends - centre)
 
 
-def _combined_swings(estimates: Sequence[Estimate], weights: Floats) -> DemandShifts | None:
-    parts = [estimate.swings for estimate in estimates if estimate.swings]
-    return DemandShifts.combined(parts, weights) if len(parts) == len(estimates) else None
+def _combined_shifts(estimates: Sequence[Estimate], weights: Floats) -> DemandShifts | None:
+    """Return the demand shifts of a weighted sum of estimates, or None if any of them has none."""
+    shifts = [estimate.demand_shifts for estimate in estimates if estimate.demand_shifts]
+    return DemandShifts.combined(shifts, weights) if len(shifts) == len(estimates) else None
 
 
-def _variance(estimates: Sequence[Estimate], weights: Floats) -> float:
-    draws = resampled(estimates)
+def _bootstrap_variance(estimates: Sequence[Estimate], weights: Floats) -> float:
+    """Return the variance of a weighted sum of estimates over the bootstrap's resamples."""
+    draws = resample(estimates)
     return 0.0 if draws is None else float(np.nanvar(weights @ draws))
 
 
-def sum_per_user(user: Ints, values: Floats | None, n_users: int) -> Floats:
-    """Return each user's sum of `values`, or their count of rows."""
-    return np.bincount(user, values, n_users).astype(np.float64)
-
-
-def mean_of_user_ratios(numerator: Floats, denominator: Floats, root: bool = False) -> Estimate:
-    present = denominator > 0
-    ratio = np.divide(numerator, denominator, out=np.zeros(len(numerator)), where=present)
-    return Estimate.from_user_sums(ratio, present.astype(float), root)
-
-
-def effective_sample_size(weights: Floats) -> float:
-    """Return the number of equally weighted rows that would be as precise (Kish 1965)."""
-    squares = np.square(weights, dtype=np.float64).sum()
-    return float(weights.sum(dtype=np.float64) ** 2 / squares) if squares else 0.0
-
-
 @lru_cache(maxsize=2)
-def _counts(n: int) -> Floats:
-    """Return (resamples, n): how often each group of users is drawn."""
-    return np.random.default_rng(n).multinomial(n, np.full(n, 1 / n), _RESAMPLES).astype(float)
+def _bootstrap_counts(n_groups: int) -> Floats:
+    """Return (resamples, groups): how often each group of users is drawn, on a fixed seed."""
+    rng = np.random.default_rng(n_groups)
+    return rng.multinomial(n_groups, np.full(n_groups, 1 / n_groups), _N_RESAMPLES).astype(float)
 
 
 @lru_cache(maxsize=1)
-def _normal(n: int) -> Floats:
-    return np.random.default_rng(0).standard_normal((n, _RESAMPLES))
+def _normal_draws(n_shocks: int) -> Floats:
+    """Return (shocks, resamples) of standard normal draws, on a fixed seed."""
+    return np.random.default_rng(0).standard_normal((n_shocks, _N_RESAMPLES))

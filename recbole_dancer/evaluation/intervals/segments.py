@@ -1,7 +1,7 @@
 """Segments of users who got similar lists.
 
-A swing among one segment's users moves a personalised system's score, even where the demand of
-all users together stays flat.
+A shift in demand among one segment's users moves a personalised model's score, even where the
+demand of all users together stays flat.
 """
 
 import numpy as np
@@ -9,33 +9,34 @@ from scipy import sparse
 
 from recbole_dancer.arrays import Ints
 
-_MOST_SEGMENTS = 8
-_PLACES = 10  # at the top of a list, which say enough about it
-_ROUNDS = 3
-_SAMPLE = 2000  # of lists, on which the segments' centres are found
+_MAX_SEGMENTS = 8
+_TOP_POSITIONS = 10  # They say enough about a list.
+_K_MEANS_ROUNDS = 3
+_SAMPLED_LISTS = 2000  # The segments' centres are found on so many.
 
 
 def segment_lists(lists: Ints) -> Ints:
-    """Return a segment for each list, by k-means on the items that it holds.
+    """Return a segment for each of these (lists, positions), by k-means on the items that it holds.
 
-    `lists` is (lists, places). Equal lists share a segment.
+    Equal lists share a segment.
     """
-    lists = lists[:, :_PLACES]
-    n_lists, n_places = lists.shape
-    starts = np.arange(n_lists + 1) * n_places
-    holds = sparse.csr_array((np.ones(lists.size), lists.ravel(), starts))
-    rng = np.random.default_rng(0)
-    sample = rng.permutation(n_lists)[:_SAMPLE]
+    lists = lists[:, :_TOP_POSITIONS]
+    n_lists, n_positions = lists.shape
+    row_starts = np.arange(n_lists + 1) * n_positions
+    item_vectors = sparse.csr_array((np.ones(lists.size), lists.ravel(), row_starts))
+
+    sample = np.random.default_rng(0).permutation(n_lists)[:_SAMPLED_LISTS]
+    sample_vectors = item_vectors[sample]
     distinct = np.sort(np.unique(lists[sample], axis=0, return_index=True)[1])
-    centres = holds[sample[distinct[:_MOST_SEGMENTS]]]
-    for _ in range(_ROUNDS):
-        segment = _nearest(holds[sample], centres)
+    centres = item_vectors[sample[distinct[:_MAX_SEGMENTS]]]
+    for _ in range(_K_MEANS_ROUNDS):
+        segment = _nearest_centres(sample_vectors, centres)
         members = sparse.csr_array((np.ones(len(sample)), (segment, np.arange(len(sample)))))
-        centres = members @ holds[sample]
-    return _nearest(holds, centres)
+        centres = members @ sample_vectors
+    return _nearest_centres(item_vectors, centres)
 
 
-def _nearest(holds: sparse.csr_array, centres: sparse.csr_array) -> Ints:
-    """Return the centre with the greatest cosine to each list."""
+def _nearest_centres(vectors: sparse.csr_array, centres: sparse.csr_array) -> Ints:
+    """Return the index of the centre with the greatest cosine similarity to each vector."""
     lengths = np.sqrt(centres.power(2).sum(axis=1)).clip(min=1)
-    return np.argmax((holds @ centres.T).toarray() / lengths, axis=1)
+    return np.argmax((vectors @ centres.T).toarray() / lengths, axis=1)

@@ -1,4 +1,4 @@
-"""Whether two models differ, allowing for the luck of the seeds and of the test users."""
+"""Tests of whether models differ, allowing for the luck of the seeds and of the test users."""
 
 from collections.abc import Sequence
 
@@ -6,58 +6,78 @@ import numpy as np
 from scipy import stats
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.evaluation.intervals.estimates import Estimate, Interval, resampled, widening
+from recbole_dancer.evaluation.intervals.estimates import (
+    Estimate,
+    Interval,
+    resample,
+    widening_factor,
+)
 
-_ERRORS_IN_AN_INTERVAL = 2 * 1.96
+_STANDARD_ERRORS_PER_INTERVAL = 2 * 1.96
 
 
-def paired_p_value(gaps: Floats, over_users: Interval | None) -> float | None:
-    """Two-sided. `gaps` has a difference for each seed, and `over_users` is of their mean.
+def paired_p_value(seed_gaps: Floats, over_users: Interval | None) -> float | None:
+    """Return the two-sided p-value of the mean gap between two models, or None if it has none.
 
+    `seed_gaps` has one difference per seed, and `over_users` is the 95% interval of their mean.
     Seeds alone would call any gap between two deterministic models certain. So the two variances
-    add, with Satterthwaite's degrees of freedom.
+    are added, with Satterthwaite's degrees of freedom.
     """
-    of_seeds = gaps.var(ddof=1) / len(gaps) if len(gaps) > 1 else 0.0
-    of_users = ((over_users[1] - over_users[0]) / _ERRORS_IN_AN_INTERVAL) ** 2 if over_users else 0
-    if not (variance := of_seeds + of_users):
-        return None if gaps.any() else 1.0
-    freedom = (len(gaps) - 1) * (variance / of_seeds) ** 2 if of_seeds > 1e-9 * variance else np.inf
-    return float(2 * stats.t.sf(abs(gaps.mean()) / np.sqrt(variance), freedom))
+    n_seeds = len(seed_gaps)
+    seed_variance = seed_gaps.var(ddof=1) / n_seeds if n_seeds > 1 else 0.0
+    user_variance = 0.0
+    if over_users:
+        low, high = over_users
+        user_variance = ((high - low) / _STANDARD_ERRORS_PER_INTERVAL) ** 2
+    variance = seed_variance + user_variance
+    if variance == 0:
+        return None if seed_gaps.any() else 1.0
+
+    degrees_of_freedom = np.inf
+    if seed_variance > 1e-9 * variance:
+        degrees_of_freedom = (n_seeds - 1) * (variance / seed_variance) ** 2
+    t_statistic = abs(seed_gaps.mean()) / np.sqrt(variance)
+    return float(2 * stats.t.sf(t_statistic, degrees_of_freedom))
 
 
-def widen_for_seeds(gap: float, over_users: Interval, gaps: Floats) -> Interval:
-    """Widen the interval of a mean gap by the doubt that the seeds' own `gaps` leave."""
-    if len(gaps) < 2:
+def widen_for_seeds(gap: float, over_users: Interval, seed_gaps: Floats) -> Interval:
+    """Widen the 95% interval of a mean gap between two models by its variation between seeds."""
+    n_seeds = len(seed_gaps)
+    if n_seeds < 2:
         return over_users
-    reach = stats.t.ppf(0.975, len(gaps) - 1) * gaps.std(ddof=1) / np.sqrt(len(gaps))
-    below, above = np.hypot(np.subtract(over_users, gap), reach).tolist()
+    seed_margin = stats.t.ppf(0.975, n_seeds - 1) * seed_gaps.std(ddof=1) / np.sqrt(n_seeds)
+    below, above = np.hypot(np.subtract(over_users, gap), seed_margin).tolist()
     return gap - below, gap + above
 
 
 def holm_correction(p_values: Sequence[float | None]) -> list[float | None]:
-    """Holm's correction for making all of these comparisons."""
-    tested = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
-    corrected: list[float | None] = [None] * len(p_values)
+    """Adjust p-values for multiple comparisons by Holm's method. A None is no comparison."""
+    ascending = sorted((p, index) for index, p in enumerate(p_values) if p is not None)
+    adjusted: list[float | None] = [None] * len(p_values)
     highest = 0.0
-    for done, (p, place) in enumerate(tested):
-        corrected[place] = highest = min(1.0, max(highest, (len(tested) - done) * p))
-    return corrected
+    for n_smaller, (p, index) in enumerate(ascending):
+        highest = min(1.0, max(highest, (len(ascending) - n_smaller) * p))
+        adjusted[index] = highest
+    return adjusted
 
 
 def is_tied_with_first(estimates: Sequence[Estimate]) -> list[bool]:
     """Say of each estimate whether chance could explain its gap to the first.
 
-    The first may have been picked as the best, so a gap is held against the largest that chance
-    makes among all pairs, in standard errors. That is Tukey's rule, by resampling.
+    The first may have been chosen for being the best. So a gap, in standard errors, is held against
+    the largest that chance makes among all pairs. That is Tukey's test, by the bootstrap.
     """
-    if (draws := resampled(estimates)) is None:
+    draws = resample(estimates)
+    if draws is None:
         return [True] * len(estimates)
-    draws = draws[:, np.isfinite(draws).all(0)]
-    gaps = draws[:, None] - draws
-    errors = gaps.std(2).clip(1e-12)
-    largest = (np.abs(gaps - gaps.mean(2, keepdims=True)) / errors[..., None]).max((0, 1))
-    values = np.array([estimate.value for estimate in estimates])
+    draws = draws[:, np.isfinite(draws).all(axis=0)]
+    gaps = draws[:, None] - draws  # (estimates, estimates, resamples)
+    standard_errors = gaps.std(axis=2).clip(min=1e-12)
+    z_scores = np.abs(gaps - gaps.mean(axis=2, keepdims=True)) / standard_errors[..., None]
+    critical_z = np.quantile(z_scores.max(axis=(0, 1)), 0.95)
+
     difference = np.array([1.0, -1.0])
-    factors = np.array([widening([estimate, estimates[0]], difference) for estimate in estimates])
-    by_chance = np.quantile(largest, 0.95) * errors[0] * factors
-    return (np.abs(values - values[0]) <= by_chance).tolist()
+    widening = [widening_factor([estimate, estimates[0]], difference) for estimate in estimates]
+    largest_chance_gap = critical_z * standard_errors[0] * np.array(widening)
+    values = np.array([estimate.value for estimate in estimates])
+    return (np.abs(values - values[0]) <= largest_chance_gap).tolist()

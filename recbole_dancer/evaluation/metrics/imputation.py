@@ -1,4 +1,4 @@
-"""The rating guesses behind doubly robust metrics. They owe nothing to the model under test."""
+"""The imputation model of the doubly robust metrics. It is independent of the model under test."""
 
 from collections.abc import Callable
 
@@ -15,35 +15,43 @@ from recbole_dancer.evaluation.metrics.ratings import ImputedRatings
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.settings import ProtocolSettings
 
+# This is TMF with its embeddings regularised away, which leaves the offsets.
 _OFFSETS_ONLY = AlsConfig(SCORE_FUNCTIONS["TMF"], size=1, reg=1e6, offset_reg=5.0, sweeps=5)
-_QUANTILES = (np.arange(9) + 0.5) / 9
+_ERROR_QUANTILES = (np.arange(9) + 0.5) / 9
 
 
 class Imputer:
-    """User, item and age offsets, with each age's level set under the full evaluation weights."""
+    """Guesses a rating as the sum of a user's, an item's and an age bin's offset.
+
+    Each age bin's level is set under the full evaluation weights. So is the distribution of the
+    guesses' errors, which turns a guess into an expected loss.
+    """
 
     def __init__(self, weighted_log: WeightedLog, settings: ProtocolSettings) -> None:
         data = weighted_log.data
-        log, age = data.log.take(data.is_training), data.age_bin[data.is_training]
-        assert log.rating is not None
-        weight = 1 / weighted_log.evaluation_propensities(settings).values[data.is_training]
-        shape = log.n_users, log.n_items, len(data.timeline.bins)
         self._timeline = data.timeline
-        self._theta = _OFFSETS_ONLY.fit(
-            Rows(log.user, log.item, age, log.rating, np.ones(len(log)), *shape)
-        )
+        log = data.log.take(data.is_training)
+        assert log.rating is not None
+        age_bin = data.age_bin[data.is_training]
+        n_bins = len(data.timeline.bins)
+        weight = 1 / weighted_log.evaluation_propensities(settings).values[data.is_training]
+
+        shape = (log.n_users, log.n_items, n_bins)
+        unweighted = Rows(log.user, log.item, age_bin, log.rating, np.ones(len(log)), *shape)
+        self._parameters = _OFFSETS_ONLY.fit(unweighted)
         residual = log.rating - self._guess(log)
-        shifts = age_shifts(age, residual, weight, shape[2])
-        self._theta["age_offsets"] += shifts
-        residual -= shifts[age]
-        order = np.argsort(residual)
-        reached = np.cumsum(weight[order]) / weight.sum()
-        self._errors = residual[order[reached.searchsorted(_QUANTILES)]]
+        shifts = age_shifts(age_bin, residual, weight, n_bins)
+        self._parameters["age_offsets"] += shifts
+        residual -= shifts[age_bin]
+        self._errors = _weighted_quantiles(residual, weight, _ERROR_QUANTILES)
 
     def impute(
         self, held_out: HeldOutWeights, predict: Callable[[Log], Floats] | None
     ) -> ImputedRatings:
-        """Guess the held-out rows and sampled cells. Without `predict`, guesses stand in for it."""
+        """Guess the ratings of the held-out rows, and of a sample of the cells they stand for.
+
+        `predict` is the model under test. If it is None, the guesses stand in for its predictions.
+        """
         cells, stands_for = held_out.sampled_cells
         row_guess = self._guess(held_out.weighted_log.data.log.take(held_out.rows))
         cell_guess = self._guess(cells)
@@ -58,5 +66,13 @@ class Imputer:
         )
 
     def _guess(self, log: Log) -> Floats:
-        query = log.user, log.item, self._timeline.age_bin(log)
-        return score_in_blocks(_OFFSETS_ONLY.form, self._theta, *query).astype(float)
+        """Return the imputed rating of each row."""
+        cells = (log.user, log.item, self._timeline.age_bin(log))
+        return score_in_blocks(_OFFSETS_ONLY.form, self._parameters, *cells).astype(float)
+
+
+def _weighted_quantiles(values: Floats, weight: Floats, quantiles: Floats) -> Floats:
+    """Return the values at which the cumulative share of the weight reaches these quantiles."""
+    order = np.argsort(values)
+    cumulative_share = np.cumsum(weight[order]) / weight.sum()
+    return values[order[cumulative_share.searchsorted(quantiles)]]

@@ -1,8 +1,9 @@
 """The test of de Myttenaere et al.: draw a user, isolate one of their items, and score its rank.
 
-    s(a) = sum over u and i of P(u) P(i | u, w) rank_gain(rank of i in a(u without i))
+    s(a) = sum over u and i of P(u) P(i | u, w) gain(rank of i in a(u without i))
 
-Users are equally likely, and P(i | u, w) = w_i / (sum of w over the user's items).
+Users are equally likely, and P(i | u, w) = w_i / (sum of w over the user's items). The *plain*
+test has all weights equal, and the *reweighted* test takes them from reweighting.py.
 """
 
 from collections.abc import Sequence
@@ -21,24 +22,9 @@ from recbole_dancer.evaluation.intervals.estimates import (
 from recbole_dancer.evaluation.metrics.ranking import rank_gain
 
 
-def list_gains(items: Ints, n_items: int, name: str = "Hit", k: int | None = None) -> Floats:
-    """Per item, what isolating it scores when everybody is offered `items` in that order."""
-    gains = np.zeros(n_items)
-    gains[items] = rank_gain(name, np.arange(1, len(items) + 1), k or len(items))
-    return gains
-
-
-def constant_list_score(
-    owned: sparse.csr_array, gains: Floats, weights: Floats | None = None
-) -> Estimate:
-    """Exact: the sum over i of P(i | w) gain_i, kept user by user."""
-    weights = np.ones(len(gains)) if weights is None else weights
-    return mean_of_user_ratios(owned @ (weights * gains), owned @ weights)
-
-
 @dataclass(frozen=True)
 class Isolated:
-    """One row per user, and the factors that turn its gain into each protocol's expectation."""
+    """One held-out row per user, with its importance weights for the plain and reweighted tests."""
 
     rows: Ints
     user: Ints
@@ -46,40 +32,69 @@ class Isolated:
     reweighted: Floats
 
 
-def isolate(pairs: Log, weights: Floats, rng: np.random.Generator) -> Isolated:
-    """Draw each user's item from the even mixture of P(i | u) and P(i | u, w).
+def list_gains(items: Ints, n_items: int, name: str = "Hit", k: int | None = None) -> Floats:
+    """Return what each item would score if it were held out, when everyone gets the list `items`.
 
-    One training then serves both scores, and no factor exceeds 2 however extreme the weights,
-    of which each row has one.
-    The item is the winner of an exponential race. With the same `rng`, a log that has grown at
-    its end gives its old rows their old clocks, so dates are compared on nearly the same items.
+    `name` is the metric, and `k` its cut-off, which by default is the length of the list.
+    """
+    gains = np.zeros(n_items)
+    gains[items] = rank_gain(name, np.arange(1, len(items) + 1), k or len(items))
+    return gains
+
+
+def constant_list_score(
+    interactions: sparse.csr_array, gains: Floats, weights: Floats | None = None
+) -> Estimate:
+    """Return the exact leave-one-out score of one list for all users: Σ_i P(i | w) gain_i.
+
+    `interactions` is a (users, items) matrix of ones. `gains` and `weights` are per item.
+    """
+    if weights is None:
+        weights = np.ones(len(gains))
+    return mean_of_user_ratios(interactions @ (weights * gains), interactions @ weights)
+
+
+def isolate(pairs: Log, weights: Floats, rng: np.random.Generator) -> Isolated:
+    """Draw one row of each user to hold out, from the even mixture of P(i | u) and P(i | u, w).
+
+    `weights` has one entry per row. With the mixture, one training serves both scores, and no
+    importance weight exceeds 2, however extreme `weights` is.
+
+    The row is the winner of an exponential race. With the same `rng`, a log that has grown at its
+    end gives its old rows their old draws, so dates are compared on nearly the same items.
     """
     user = pairs.user
-    total = sum_per_user(user, weights, pairs.n_users)[user]
-    plain = 1 / np.bincount(user)[user]
-    reweighted = weights / np.where(total > 0, total, 1)
-    chance = np.where(total > 0, (plain + reweighted) / 2, plain)
-    clock = rng.standard_exponential(len(pairs)) / chance
-    fastest = np.full(pairs.n_users, np.inf)
-    np.minimum.at(fastest, user, clock)
-    rows = np.flatnonzero(clock == fastest[user])
-    factors = plain[rows] / chance[rows], reweighted[rows] / chance[rows]
-    return Isolated(rows, user[rows], *factors)
+    user_weight = sum_per_user(user, weights, pairs.n_users)[user]
+    plain_chance = 1 / np.bincount(user)[user]
+    reweighted_chance = weights / np.where(user_weight > 0, user_weight, 1)
+    chance = np.where(user_weight > 0, (plain_chance + reweighted_chance) / 2, plain_chance)
+
+    finish_time = rng.standard_exponential(len(pairs)) / chance
+    winning_time = np.full(pairs.n_users, np.inf)
+    np.minimum.at(winning_time, user, finish_time)
+    rows = np.flatnonzero(finish_time == winning_time[user])
+    return Isolated(
+        rows=rows,
+        user=user[rows],
+        plain=plain_chance[rows] / chance[rows],
+        reweighted=reweighted_chance[rows] / chance[rows],
+    )
 
 
 def sampled_scores(
     draws: Sequence[Isolated], gains: Sequence[Floats], n_users: int
 ) -> tuple[Estimate, Estimate]:
-    """The plain and the reweighted score, from the gain of each isolated row in each round.
+    """Return the plain and the reweighted score, from the gains of the held-out rows in each draw.
 
-    Each is a weighted mean of the gains, so it stays within their range.
+    Each score is a weighted mean of the gains, so it stays within their range.
     """
-    user, scored = np.concatenate([draw.user for draw in draws]), np.concatenate(gains)
-    plain, reweighted = np.hstack([(draw.plain, draw.reweighted) for draw in draws])
+    user = np.concatenate([draw.user for draw in draws])
+    gain = np.concatenate(gains)
 
-    def mean(factor: Floats) -> Estimate:
-        return Estimate.from_user_sums(
-            sum_per_user(user, factor * scored, n_users), sum_per_user(user, factor, n_users)
-        )
+    def weighted_mean(weight: Floats) -> Estimate:
+        numerator = sum_per_user(user, weight * gain, n_users)
+        return Estimate.from_user_sums(numerator, sum_per_user(user, weight, n_users))
 
-    return mean(plain), mean(reweighted)
+    plain = weighted_mean(np.concatenate([draw.plain for draw in draws]))
+    reweighted = weighted_mean(np.concatenate([draw.reweighted for draw in draws]))
+    return plain, reweighted

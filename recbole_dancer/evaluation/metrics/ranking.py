@@ -15,33 +15,38 @@ UNRANKED = np.iinfo(np.int32).max
 
 
 @compiled()
-def ranks_of(scores: Floats, query: Ints, item: Ints, tie_order: Ints) -> Ints:
-    """The rank, from 1, of each `item` in row `query` of `scores`.
+def ranks_of(scores: Floats, query: Ints, item: Ints, tie_break_keys: Ints) -> Ints:
+    """Return the rank, from 1, of each `item[n]` in row `query[n]` of the (queries, items) scores.
 
-    Equal scores are ordered by `tie_order`, one fixed random order of the items. An item without a
-    score, because it is masked or NaN, comes last.
+    Of equal scores, the item with the lower tie-break key leads. An item without a score, because
+    it is masked with -inf or is NaN, gets UNRANKED.
     """
     ranks = np.empty(len(item), np.int32)
     for n in range(len(item)):
-        row, ticket = scores[query[n]], tie_order[item[n]]
-        own = row[item[n]]
-        ahead = 0
-        for j in range(len(row)):
-            ahead += (row[j] > own) | ((row[j] == own) & (tie_order[j] < ticket))
-        ranks[n] = ahead + 1 if own > -np.inf else UNRANKED
+        row = scores[query[n]]
+        score = row[item[n]]
+        key = tie_break_keys[item[n]]
+        n_ahead = 0
+        for other in range(len(row)):
+            # Without branches, this loop is vectorised.
+            wins_tie = (row[other] == score) & (tie_break_keys[other] < key)
+            n_ahead += (row[other] > score) | wins_tie
+        ranks[n] = n_ahead + 1 if score > -np.inf else UNRANKED
     return ranks
 
 
 def rank_gain(name: str, rank: Ints, k: int) -> Floats:
-    """What one held-out item at this rank scores, were it the user's only one."""
+    """Return what a held-out item at each rank scores in a metric at k, as its user's only one.
+
+    Within the top k, that is 1 / log2(rank + 1) for NDCG, 1 / rank for MRR, and otherwise 1.
+    """
     rank = rank.astype(np.int64)
-    value = {"NDCG": 1 / np.log2(rank + 1), "MRR": 1 / rank}.get(name, 1.0)
-    return np.where(rank <= k, value, 0.0)
-
-
-def _ideal_gain(size: Ints, k: int) -> Floats:
-    """Of a list that opens with all of its `size` held-out items."""
-    return np.cumsum(rank_gain("NDCG", np.arange(1, k + 1), k))[np.minimum(size, k) - 1]
+    is_listed = rank <= k
+    if name == "NDCG":
+        return np.where(is_listed, 1 / np.log2(rank + 1), 0.0)
+    if name == "MRR":
+        return np.where(is_listed, 1 / rank, 0.0)
+    return is_listed.astype(float)
 
 
 @dataclass(frozen=True)
@@ -59,86 +64,120 @@ class RowWeights:
 
 @dataclass(frozen=True)
 class ScoredRanks:
-    """Held-out items with their ranks. Weighted metrics score each item on its own rank."""
+    """Held-out items with the ranks that a model gave them. Each array has an entry per item."""
 
     user: Ints
-    query: Ints  # rows ranked in one list: a user's, or one step of a sequence
-    rank: Ints
+    query: Ints  # Items with the same query were ranked in one list.
+    rank: Ints  # from 1
     n_users: int
     weight: Floats  # 1 / exposure, over its mean in the log
     reweighting: RowWeights | None = None
+    # These two widen the intervals by what all users share.
     bursts: Bursts | None = None
     demand: MatchedDemand | None = None
 
     def estimate(self, metric: str) -> Estimate:
-        (prefix, name), k = split_metric_name(metric), int(metric.partition("@")[2])
+        """Return a top-k metric, such as "ndcg@10" or "snipsrecall@20".
+
+        A plain metric is RecBole's, and favours the items that were exposed most. The weighted ones
+        give each of the n held-out items the gain g of its rank, and the weight w = 1 / exposure:
+
+        - IPS, inverse propensity scoring: Σ w g / n. It is unbiased if the exposures are right.
+        - SNIPS, self-normalised IPS: Σ w g / Σ w. It has far less variance, and a bias that
+          vanishes as the effective sample size grows.
+        - UserSNIPS: the mean of the users' SNIPS. It is biased towards the plain metric where users
+          have few held-out items, as the weight of a single one cancels.
+        - Reweighted: the score under the item distribution of a reference date.
+        """
+        prefix, name = split_metric_name(metric)
+        k = int(metric.partition("@")[2])
         if not prefix:
             return self._plain(name, k)
         gains = rank_gain(name, self.rank, k)
         if prefix == "IPS":
-            return self._ratio(self.weight * gains, np.ones(len(gains)))
+            return self._ratio_of_sums(self.weight * gains, np.ones(len(gains)))
         if prefix == "SNIPS":
             return self._weighted_mean(gains, self.weight)
         if prefix == "UserSNIPS":
-            return self._weighted_mean(gains, self.weight * self._per_user(self.weight))
-        assert self.reweighting is not None
-        weight, counts = self.reweighting.weight, self.reweighting.counts
-        if counts is None:
-            return self._weighted_mean(gains, weight)
-        share = self._per_user(counts)
-        return self._ratio(weight * share * gains, counts * share)
+            return self._weighted_mean(gains, self.weight * self._inverse_user_sum(self.weight))
+        return self._reweighted(gains)
 
     def corrected_ndcg(self, k: int) -> Estimate:
         """Return NDCG with each item's gain times its weight. Unlike SNIPSNDCG, it keeps the scale.
 
         The weights are scaled to a mean of 1 among these items, each counted as NDCG counts it.
         """
-        _, query, sizes = np.unique(self.query, return_inverse=True, return_counts=True)
-        worth = 1 / _ideal_gain(sizes, k)[query]
-        weight = self.weight * worth
-        return self._ratio(
-            weight * rank_gain("NDCG", self.rank, k), weight * len(sizes) / worth.sum()
-        )
+        _, list_index, n_held_out = np.unique(self.query, return_inverse=True, return_counts=True)
+        normaliser = 1 / _ideal_dcg(n_held_out, k)[list_index]
+        weight = self.weight * normaliser
+        numerator = weight * rank_gain("NDCG", self.rank, k)
+        return self._ratio_of_sums(numerator, weight * len(n_held_out) / normaliser.sum())
 
     def hit_matrix(self, k: int) -> Ints:
-        """(lists, k + 1): which of the top k places are hits, then how many items were held out."""
-        line, listed = np.unique(self.query, return_inverse=True)[1], self.rank <= k
-        hits = np.zeros((line.max(initial=-1) + 1, k + 1), dtype=np.int32)
-        hits[line[listed], self.rank[listed] - 1] = 1
-        hits[:, k] = np.bincount(line)
+        """Return (lists, k + 1), as RecBole's metrics take it: 1 at each hit, then the item count.
+
+        The last column holds each list's number of held-out items.
+        """
+        list_index = np.unique(self.query, return_inverse=True)[1]
+        is_hit = self.rank <= k
+        hits = np.zeros((list_index.max(initial=-1) + 1, k + 1), dtype=np.int32)
+        hits[list_index[is_hit], self.rank[is_hit] - 1] = 1
+        hits[:, k] = np.bincount(list_index)
         return hits
 
     def _plain(self, name: str, k: int) -> Estimate:
-        """Return RecBole's own figure, as the mean over lists of what each of their items adds."""
-        _, query, sizes = np.unique(self.query, return_inverse=True, return_counts=True)
+        """Return an unweighted top-k metric as RecBole defines it, which is a mean over lists."""
+        _, list_index, n_held_out = np.unique(self.query, return_inverse=True, return_counts=True)
         gains = rank_gain(name, self.rank, k)
-        if name in ("Hit", "MRR"):  # only a list's best item counts
-            best = np.lexsort((self.rank, query))[sizes.cumsum() - sizes]
-            gains *= np.bincount(best, minlength=len(gains))
+        if name in ("Hit", "MRR"):
+            by_list_and_rank = np.lexsort((self.rank, list_index))
+            is_best_of_list = np.zeros(len(gains), bool)
+            is_best_of_list[by_list_and_rank[n_held_out.cumsum() - n_held_out]] = True
+            gains[~is_best_of_list] = 0
         elif name == "Precision":
             gains /= k
+        elif name == "Recall":
+            gains /= n_held_out[list_index]
         else:
-            gains /= (sizes if name == "Recall" else _ideal_gain(sizes, k))[query]
-        return self._ratio(gains, 1 / sizes[query], ceiling=1.0)
+            gains /= _ideal_dcg(n_held_out, k)[list_index]
+        # Each list's items add up to 1 in the denominator.
+        return self._ratio_of_sums(gains, 1 / n_held_out[list_index], ceiling=1.0)
+
+    def _reweighted(self, gains: Floats) -> Estimate:
+        """Return the mean of these gains under weights that restore a reference distribution."""
+        assert self.reweighting is not None
+        weight = self.reweighting.weight
+        counts = self.reweighting.counts
+        if counts is None:
+            return self._weighted_mean(gains, weight)
+        share_of_user = self._inverse_user_sum(counts)
+        return self._ratio_of_sums(weight * share_of_user * gains, counts * share_of_user)
 
     def _weighted_mean(self, gains: Floats, weight: Floats) -> Estimate:
-        return self._ratio(weight * gains, weight, ceiling=1.0)
+        return self._ratio_of_sums(weight * gains, weight, ceiling=1.0)
 
-    def _per_user(self, values: Floats) -> Floats:
+    def _inverse_user_sum(self, values: Floats) -> Floats:
         """Return for each item 1 over its user's sum of these values, or 0 if that sum is 0."""
-        total = self._sum(values)[self.user]
+        total = sum_per_user(self.user, values, self.n_users)[self.user]
         return 1 / np.where(total > 0, total, np.inf)
 
-    def _ratio(
+    def _ratio_of_sums(
         self, numerator: Floats, denominator: Floats, ceiling: float | None = None
     ) -> Estimate:
-        """Return the ratio of two sums, from each held-out item's part in them."""
-        shocks = self.bursts.shocks(numerator, denominator) if self.bursts else None
+        """Return Σ numerator / Σ denominator as an estimate, from one term per held-out item."""
         over_users = Estimate.from_user_sums(
-            self._sum(numerator), self._sum(denominator), ceiling=ceiling
+            sum_per_user(self.user, numerator, self.n_users),
+            sum_per_user(self.user, denominator, self.n_users),
+            ceiling=ceiling,
         )
-        swings = self.demand.swings(numerator, denominator) if self.demand else None
-        return replace(over_users, shocks=shocks, swings=swings)
+        return replace(
+            over_users,
+            burst_shocks=self.bursts.shocks(numerator, denominator) if self.bursts else None,
+            demand_shifts=self.demand.shifts(numerator, denominator) if self.demand else None,
+        )
 
-    def _sum(self, values: Floats) -> Floats:
-        return sum_per_user(self.user, values, self.n_users)
+
+def _ideal_dcg(n_held_out: Ints, k: int) -> Floats:
+    """Return the DCG at k of lists that open with all of their held-out items."""
+    dcg_by_length = np.cumsum(rank_gain("NDCG", np.arange(1, k + 1), k))
+    return dcg_by_length[np.minimum(n_held_out, k) - 1]
