@@ -38,7 +38,7 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.table import MAX_ROWS
-from recbole_dancer.rankers.exposure_mf import TasteSettings
+from recbole_dancer.rankers.embeddings import EmbeddingSettings
 from recbole_dancer.rankers.ials import ImplicitSettings
 
 THREADS = 2
@@ -180,7 +180,7 @@ def all_lists(folder: Path, retail: pd.DataFrame) -> None:
     synthetic = lists.clicks_in(file_of(SMALL.dataset(folder), folder))
     for name, rows in (("online-retail", retail), ("1M clicks", synthetic)):
         ours, pairs = recbole_dancer.fit("ExposureMF", log=rows).model, pairs_of(rows)
-        theirs = implicit_fit(pairs, factors=TasteSettings.embedding_size)
+        theirs = implicit_fit(pairs, factors=EmbeddingSettings.embedding_size)
         batch = partial(theirs.recommend, np.arange(pairs.shape[0]), pairs)
         with threadpool_limits(THREADS):
             (own,) = medians(ours.recommend)

@@ -107,11 +107,6 @@ def sigmoid(logit: Tensor) -> Tensor:
     return 1 / (1 + math.e ** -logit.clip(-80, 80))
 
 
-def squashed(score: Tensor) -> Tensor:
-    """Into 0 to 1. Unlike the sigmoid, it keeps large scores apart."""
-    return 1 / 2 + score.clip(-1e12, 1e12) / (2 * abs(score.clip(-1e12, 1e12)) + 4)
-
-
 def logit(chance: Tensor) -> Floats:
     chance = np.clip(chance, 1e-6, 1 - 1e-6)
     return np.log(chance / (1 - chance))

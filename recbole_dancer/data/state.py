@@ -49,13 +49,13 @@ def flatten(state: Any, name: str = "") -> dict[str, Array]:
         return {name: np.array([state])}
 
     if is_dataclass(state):
-        parts = {_stored_name(part): getattr(state, part.name) for part in fields(state)}
+        parts = [(_stored_name(part), getattr(state, part.name)) for part in fields(state)]
     elif isinstance(state, Mapping):
-        parts = dict(state)
+        parts = list(state.items())
     else:
-        parts = {part: np.asarray(getattr(state, part)) for part in _SPARSE_PARTS}
+        parts = [(part, np.asarray(getattr(state, part))) for part in _SPARSE_PARTS]
     arrays: dict[str, Array] = {}
-    for part_name, part in parts.items():
+    for part_name, part in parts:
         arrays |= flatten(part, _join(name, part_name))
     return arrays
 

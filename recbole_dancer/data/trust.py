@@ -4,6 +4,8 @@ Anyone can send events on a made-up id, from as many new user ids as they like. 
 have been a user for some time, so such an item needs *established* users.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
@@ -16,6 +18,26 @@ ESTABLISHED_USERS_NEEDED = 3
 # Without a catalogue, an item needs this many users of any kind, or one who is established.
 # One is not enough for a model of click rates, as a single click is the highest rate there is.
 ANY_USERS_NEEDED = 2
+
+
+class UsersNeeded(NamedTuple):
+    """A number of distinct users whose events confirm an item."""
+
+    n_users: int
+    must_be_established: bool
+
+
+def ways_to_confirm(has_catalogue: bool, trusts_one_user: bool) -> list[UsersNeeded]:
+    """Return the conditions of which any one confirms an item that no catalogue lists.
+
+    Without a catalogue, `trusts_one_user` says whether a single established user is enough.
+    """
+    if has_catalogue:
+        return [UsersNeeded(ESTABLISHED_USERS_NEEDED, must_be_established=True)]
+    ways = [UsersNeeded(ANY_USERS_NEEDED, must_be_established=False)]
+    if trusts_one_user:
+        ways.append(UsersNeeded(1, must_be_established=True))
+    return ways
 
 
 def tenure_to_be_established(user: Ints, time: Floats, n_users: int) -> float:
@@ -43,24 +65,22 @@ def unconfirmed_items(
 ) -> Mask:
     """Mark the items whose users in these events are too few to show that they exist.
 
-    `is_listed` marks the items of the catalogue, or is None if there is none. Without one,
-    `trusts_one_user` says whether a single established user confirms an item.
+    `is_listed` marks the items of the catalogue, or is None if there is none. A user is
+    established `tenure` seconds after their first event.
     """
-    user_since = earliest_per_group(user, time, int(user.max(initial=0)) + 1)
-    is_established = time - user_since[user] >= tenure
-
-    def count_users(rows: Mask) -> Ints:
-        pairs = np.unique(user[rows].astype(np.int64) * n_items + item[rows])
-        return np.bincount(pairs % n_items, minlength=n_items)
-
     if is_listed is not None:
-        n_established = count_users(is_established & ~is_listed[item])
-        return ~is_listed & (n_established < ESTABLISHED_USERS_NEEDED)
+        is_unconfirmed = ~is_listed
+    else:
+        # Only a fresh id can rise on one user's events. An older one is just a rare item.
+        first_seen = earliest_per_group(item, time, n_items)
+        is_unconfirmed = np.isfinite(first_seen) & (first_seen > time.max(initial=-np.inf) - tenure)
 
-    # Only a fresh id can rise on one user's events. An older one is just a rare item.
-    first_seen = earliest_per_group(item, time, n_items)
-    is_fresh = np.isfinite(first_seen) & (first_seen > time.max(initial=-np.inf) - tenure)
-    is_confirmed = count_users(is_fresh[item]) >= ANY_USERS_NEEDED
-    if trusts_one_user:
-        is_confirmed |= count_users(is_fresh[item] & is_established) > 0
-    return is_fresh & ~is_confirmed
+    first_time_of_user = earliest_per_group(user, time, int(user.max(initial=0)) + 1)
+    is_established = time - first_time_of_user[user] >= tenure
+    for needed in ways_to_confirm(is_listed is not None, trusts_one_user):
+        is_counted = is_unconfirmed[item]
+        if needed.must_be_established:
+            is_counted &= is_established
+        pairs = np.unique(user[is_counted].astype(np.int64) * n_items + item[is_counted])
+        is_unconfirmed &= np.bincount(pairs % n_items, minlength=n_items) < needed.n_users
+    return is_unconfirmed

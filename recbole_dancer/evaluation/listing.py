@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from recbole_dancer.arrays import Ints, Mask, Texts
+from recbole_dancer.data.event_store.queries import Queries
 from recbole_dancer.data.log import Log, indices_of
 from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.eval_args import CandidateMode
@@ -20,9 +21,9 @@ from recbole_dancer.evaluation.off_policy.policy import Policy
 from recbole_dancer.evaluation.playback import Playback
 from recbole_dancer.evaluation.responses import Responses, TrainedModel, query_ids
 from recbole_dancer.evaluation.splitters import Splitter
-from recbole_dancer.models.contract import SCORES_AT_ONCE, Queries
+from recbole_dancer.models.contract import SCORES_AT_ONCE
 from recbole_dancer.models.facts import LogFacts
-from recbole_dancer.models.lists import Request
+from recbole_dancer.models.lists import ListRequest
 from recbole_dancer.models.scorer import Scorer
 from recbole_dancer.models.top import top_items
 from recbole_dancer.settings import ProtocolSettings
@@ -41,7 +42,7 @@ def rank_targets(
     """Fill in `responses` with the model's lists and ranks for some targets of one part."""
     data = splitter.data
     scorer = model.scorer(part)
-    updates = scorer.updates
+    served = scorer.served
     rows = splitter.targets.row[is_target]
     log = data.log.take(rows)
     time = splitter.targets.time[is_target]
@@ -51,9 +52,9 @@ def rank_targets(
     if reads_earlier_rows or splitter.is_real_time:
         responses.query[is_target] = rows
         time = log.time_or_zero
-    playback = splitter.playback(part, updates)
+    playback = splitter.playback(part, served)
     if playback is None:
-        time = time.clip(max=updates.fit_end)
+        time = time.clip(max=served.store.fit_end)
 
     query_id = responses.query[is_target]
     by_time = np.lexsort((query_id, time))
@@ -61,13 +62,12 @@ def rank_targets(
     target_query[by_time] = pd.factorize(query_id[by_time])[0]
     _, first_target = np.unique(target_query, return_index=True)
 
-    item_ids = updates.items.all
-    renumbered = log.with_ids(np.array(updates.users.all, object), np.array(item_ids, object))
-    queries = scorer.queries(renumbered.user[first_target] + 1, time[first_target])
-    is_known = None
+    item_ids = served.item_ids.all
+    renumbered = log.with_ids(np.array(served.user_ids.all, object), np.array(item_ids, object))
+    queries = served.queries(renumbered.user[first_target] + 1, time[first_target])
     if reads_earlier_rows:
-        queries = replace(queries, row=log.take(first_target).row)
         is_known = data.has_history[rows[first_target]]
+        queries = replace(queries, log_rows=log.take(first_target).row, is_known=is_known)
 
     sampler = None
     modes = settings.eval_args.mode
@@ -77,7 +77,7 @@ def rank_targets(
         sampler = _NegativeSampler(mode, seen, len(item_ids) + 1, [data.seed, part])
 
     user_ids = log.user_ids[log.user[first_target]]
-    batch = _QueryBatch(queries, user_ids, is_known, target_query, renumbered.item + 1)
+    batch = _QueryBatch(queries, user_ids, target_query, renumbered.item + 1)
     listed = _make_lists(scorer, batch, _request(settings, max(settings.topk)), sampler, playback)
     item_in_log = np.r_[0, indices_of(item_ids, log.item_ids) + 1]
     responses.value[is_target] = listed.target_rank
@@ -87,10 +87,10 @@ def rank_targets(
 
 def policy_on_impressions(scorer: Scorer, impressions: Log, settings: ProtocolSettings) -> Policy:
     """Return the policy that shows each user the model's list from before these impressions."""
-    updates = scorer.updates
-    time = min(impressions.time_or_zero.min(), updates.fit_end)
-    item_ids = updates.items.all
-    queries = scorer.queries(updates.users.find(impressions.user_ids), time)
+    served = scorer.served
+    time = min(impressions.time_or_zero.min(), served.store.fit_end)
+    item_ids = served.item_ids.all
+    queries = served.queries(served.user_ids.find(impressions.user_ids), time)
     batch = _QueryBatch(queries, impressions.user_ids)
     lists = _make_lists(scorer, batch, _request(settings, settings.topk[0])).top_items
     # An item that was never shown gets the number after the last that was, and an empty slot -1.
@@ -112,12 +112,14 @@ def mark_unlistable(splitter: Splitter, items: Ints, allows_repeats: bool) -> Ma
     for fold in splitter.folds():
         tested = np.flatnonzero(fold.is_target & (targets.part == Part.TEST))
         one_per_query = tested[np.unique(query[tested], return_index=True)[1]]
-        facts = LogFacts.of(fold.weighted_log.data, fold.roles, Part.TEST, rates=False)
+        facts = LogFacts.from_split(
+            fold.weighted_log.data, fold.roles, Part.TEST, predicts_ratings=False
+        )
         user_ids = log.user_ids[log.user[targets.row[one_per_query]]]
         users = indices_of(user_ids, facts.user_ids) + 1
         item_in_log = np.r_[0, indices_of(facts.item_ids, log.item_ids) + 1]
         for query_id, user_id, user in zip(query[one_per_query], user_ids, users, strict=True):
-            barred_items = facts.unlistable(user, user_id, allows_repeats)
+            barred_items = facts.seen.unlistable(user, user_id, allows_repeats)
             barred_pairs.append(query_id * stride + item_in_log[barred_items])
     is_barred = np.isin(query[:, None] * stride + items, np.concatenate(barred_pairs))
     return is_barred & (items > 0)
@@ -129,7 +131,6 @@ class _QueryBatch:
 
     queries: Queries
     user_ids: Texts  # of each query's user
-    is_known: Mask | None = None  # whether the model knows the user; by default, if they trained it
     target_query: Ints = field(default_factory=lambda: np.zeros(0, int))
     target_item: Ints = field(default_factory=lambda: np.zeros(0, int))
 
@@ -166,21 +167,21 @@ class _NegativeSampler:
         return is_candidate
 
 
-def _request(settings: ProtocolSettings, k: int) -> Request:
-    return Request(k, repeats=settings.repeatable, existing_only=settings.existing_items_only)
+def _request(settings: ProtocolSettings, k: int) -> ListRequest:
+    return ListRequest(k, repeats=settings.repeatable, existing_only=settings.existing_items_only)
 
 
 def _make_lists(
     scorer: Scorer,
     batch: _QueryBatch,
-    request: Request,
+    request: ListRequest,
     sampler: _NegativeSampler | None = None,
     playback: Playback | None = None,
 ) -> _Lists:
     """Score the queries in blocks, and return each one's top k and each target's rank."""
     n_queries = len(batch.user_ids)
-    n_items = len(scorer.facts.birth)
-    tie_order = np.arange(n_items) if scorer.facts.tie_order is None else scorer.facts.tie_order
+    n_items = len(scorer.served.items)
+    tie_order = scorer.served.items.tie_order
     listed = _Lists(
         target_rank=np.empty(len(batch.target_item), np.int32),
         top_items=np.zeros((n_queries, request.k), np.int32),
@@ -201,15 +202,12 @@ def _make_lists(
         queries = batch.queries.take(block)
         user_ids = batch.user_ids[block]
         if sampler:
-            candidates = sampler.candidates(queries.user, target_query, target_item)
-            queries = replace(queries, among=candidates)
-        block_request = request
+            candidates = sampler.candidates(queries.users, target_query, target_item)
+            queries = replace(queries, candidates=candidates)
         if playback:
-            user = queries.user[0]
-            block_request = playback.request_at(queries.time[0], user, user_ids[0], request)
-        is_known = None if batch.is_known is None else batch.is_known[block]
+            queries = playback.play_until(queries)
 
-        scores = scorer.listable(queries, user_ids, block_request, is_known)
+        scores = scorer.listable_scores(queries, user_ids, request)
         listed.target_rank[targets] = ranks_of(scores, target_query, target_item, tie_order)
         listed.n_candidates[block] = np.count_nonzero(scores > -np.inf, axis=1)
         query, position, item = top_items(scores, request.k, tie_order)

@@ -6,9 +6,10 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from recbole_dancer.data.event_store.queries import Queries, QueryEvents
 from recbole_dancer.io.readers.log import RawLog
-from recbole_dancer.models.lists import Request
-from recbole_dancer.models.updates import Updates
+from recbole_dancer.models.served import ServedModel
+from recbole_dancer.models.updates import Updater
 
 # What a model gets after its fit: all later events, only the querying user's, or none.
 Feed = Literal["updates", "history", "nothing"]
@@ -17,30 +18,31 @@ Feed = Literal["updates", "history", "nothing"]
 class Playback:
     """Gives a model each later event once its time has passed, as far as the feed allows."""
 
-    def __init__(self, updates: Updates, later: RawLog, feed: Feed) -> None:
-        self._updates = updates
+    def __init__(self, served: ServedModel, later: RawLog, feed: Feed) -> None:
+        self._updater = Updater(served)
         self._feed = feed
-        rows = updates.number(later.log)
+        rows = self._updater.encode(later.log)
         self._rows = rows[np.argsort(rows["time"], kind="stable")]
         self._times = self._rows["time"].copy()
         self._n_played = 0
         self._rows_by_user = {}
         if feed == "updates":
             for log in later.set_aside:
-                updates.set_aside(updates.number(log))
+                served.store.append_excluded(self._updater.encode(log))
         elif feed == "history":
             self._rows_by_user = pd.Series(self._times).groupby(self._rows["user"]).indices
 
-    def request_at(self, time: float, user: int, user_id: str, request: Request) -> Request:
-        """Play the events before this time, and return the user's real-time request."""
-        request = replace(request, on_request=True)
+    def play_until(self, query: Queries) -> Queries:
+        """Play the events before one query's time, and return it as a real-time query."""
+        query = replace(query, is_real_time=np.ones(1, bool), infers_real_time=False)
+        (user,) = query.users
         if user in self._rows_by_user:
             history = self._rows[self._rows_by_user[user]]
-            is_fitted_item = history["item"] <= len(self._updates.items.fitted)
-            return replace(request, histories={user_id: history[is_fitted_item]})
+            is_fitted_item = history["item"] < query.n_fitted_items
+            return replace(query, history=QueryEvents.from_histories([history[is_fitted_item]]))
         if self._feed == "updates":
-            n_due = int(self._times.searchsorted(time))
+            n_due = int(self._times.searchsorted(query.shared_time))
             if n_due > self._n_played:
-                self._updates.add(self._rows[self._n_played : n_due])
+                self._updater.append(self._rows[self._n_played : n_due])
                 self._n_played = n_due
-        return request
+        return query

@@ -26,7 +26,7 @@ from recbole_dancer.evaluation.splitters import Fold, Splitter, Targets
 from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts
 from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.io.values.times import format_date
-from recbole_dancer.models.updates import Updates
+from recbole_dancer.models.served import ServedModel
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import ProtocolSettings
 
@@ -129,7 +129,7 @@ class Replay(Splitter):
             targets=targets,
         )
 
-    def playback(self, part: Part, updates: Updates) -> Playback:
+    def playback(self, part: Part, served: ServedModel) -> Playback:
         """Return the playback of the rows from this part's cutoff to its last query."""
         start = self.starts[part]
         end = self.targets.time[self.targets.part == part].max()
@@ -138,7 +138,7 @@ class Replay(Splitter):
             return log.take((start <= log.time_or_zero) & (log.time_or_zero < end)).renumbered()
 
         set_aside = [rows_in_period(self.data.excluded_rows)] if self.data.excluded_rows else []
-        return Playback(updates, RawLog(rows_in_period(self.data.log), set_aside), self.feed)
+        return Playback(served, RawLog(rows_in_period(self.data.log), set_aside), self.feed)
 
     def variants(self) -> Mapping[str, Splitter]:
         return {feed: replace(self, feed=feed) for feed in self.other_feeds}

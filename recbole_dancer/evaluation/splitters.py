@@ -19,7 +19,7 @@ from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.playback import Playback
 from recbole_dancer.evaluation.scores import ModelEvaluation
-from recbole_dancer.models.updates import Updates
+from recbole_dancer.models.served import ServedModel
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import ProtocolSettings
 
@@ -102,7 +102,7 @@ class Splitter(ABC):
 
     # Scoring
 
-    def playback(self, part: Part, updates: Updates) -> Playback | None:
+    def playback(self, part: Part, served: ServedModel) -> Playback | None:
         """Return what feeds later events to a model between this part's queries, if any come."""
         return None
 

@@ -10,8 +10,8 @@ import numpy as np
 from recbole_dancer.arrays import Array, Floats, Ints
 
 if TYPE_CHECKING:
-    from recbole_dancer.data.event_store.log import LiveLog
-    from recbole_dancer.data.event_store.visits import Visits
+    from recbole_dancer.data.event_store.queries import Queries
+    from recbole_dancer.data.event_store.store import EventStore
     from recbole_dancer.data.features import IndexedFeatures
     from recbole_dancer.models.contract import Model
     from recbole_dancer.models.training_set import TrainingSet
@@ -51,7 +51,7 @@ class HasItemSimilarity:
 class HasItemEmbeddings(HasItemSimilarity):
     """The similarity of two items is the cosine of their embeddings."""
 
-    state: dict[str, Array]
+    state: Any
 
     def item_embeddings(self) -> Floats | None:
         """Return the (items, factors) embeddings, or None if this fit has none."""
@@ -69,7 +69,7 @@ class ExplainsScores:
         """Return the share that each feature group has in the model's scores overall."""
         raise NotImplementedError
 
-    def scores_by_feature_group(self, live: LiveLog, visit: Visits) -> dict[str, Floats]:
+    def scores_by_feature_group(self, query: Queries, store: EventStore) -> dict[str, Floats]:
         """Return what each feature group adds to every item's score, or NaN where unknown."""
         raise NotImplementedError
 

@@ -1,88 +1,83 @@
 """Which items are held back from lists, until enough users have shown that they exist."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, pad_to_width
+from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.data.features import Features
-from recbole_dancer.data.trust import (
-    ANY_USERS_NEEDED,
-    ESTABLISHED_USERS_NEEDED,
-    tenure_to_be_established,
-)
+from recbole_dancer.data.trust import ESTABLISHED_USERS_NEEDED, ways_to_confirm
 from recbole_dancer.io.values.ids import integer_spelling
 from recbole_dancer.models.facts import LogFacts
-from recbole_dancer.models.ids import Ids
+from recbole_dancer.models.ids import IdIndex
 from recbole_dancer.notices import logger
 
 if TYPE_CHECKING:
-    from recbole_dancer.data.event_store.index import EventIndex
     from recbole_dancer.data.event_store.supporters import Supporters
 
 
 class Confirmations:
-    """It watches the items that neither the fit has confirmed nor the catalogue lists.
+    """Watches the items that the fit has not confirmed and the catalogue does not list.
 
-    `data/trust.py` has the rule. Only a model that `is_live` can learn from later rows.
+    `data/trust.py` has the rule. Only a live model can confirm an item by later events.
     """
 
-    def __init__(self, facts: LogFacts, items: Ids, is_live: bool) -> None:
-        self._items = items
-        self._is_live = is_live
+    def __init__(self, facts: LogFacts, item_ids: IdIndex, store: EventStore) -> None:
+        self._item_ids = item_ids
+        self._store = store
         self._tenure = facts.established_after
         self._trusts_one_user = facts.scale is None
-        self._is_doubtful = np.zeros(len(facts.birth), bool)
+        self._is_unconfirmed_by_fit = np.zeros(len(facts.birth), bool)
         # Without a catalogue, only a live model is swayed by an item's freshness.
-        if facts.unconfirmed is not None and (is_live or facts.catalogue is not None):
-            self._is_doubtful[facts.unconfirmed] = True
-        if is_live:
-            self._is_doubtful[1:] |= ~facts.item_trained[1:]
-        self._supporters: Supporters | None = None
+        if store.is_live or facts.catalogue is not None:
+            self._is_unconfirmed_by_fit[facts.unconfirmed] = True
+        if store.is_live:
+            self._is_unconfirmed_by_fit[1:] |= ~facts.item_trained[1:]
+        self._has_later_events = False
         self.use_catalogue(facts.catalogue)
 
     def use_catalogue(self, catalogue: Features | None) -> None:
+        """Choose the watched items anew, under this catalogue."""
         self._catalogue = catalogue
-        self._listed_ids: set[str] | None = None
-        is_doubtful = pad_to_width(self._is_doubtful, len(self._items) + 1, self._is_live)
-        self._watched = self._not_in_catalogue(np.flatnonzero(is_doubtful))
+        self._catalogue_ids: set[str] | None = None
+        is_unconfirmed = pad_to_width(
+            self._is_unconfirmed_by_fit, len(self._item_ids) + 1, fill=self._store.is_live
+        )
+        self._watched = self._not_in_catalogue(np.flatnonzero(is_unconfirmed))
 
-    def watch_new_items(self, first: int) -> None:
-        """Watch the items from this position on, which have just got their positions."""
-        if self._is_live:
-            new_items = self._not_in_catalogue(np.arange(first, len(self._items) + 1))
-            self._watched = np.concatenate([self._watched, new_items])
+    def watch(self, new_items: Ints) -> None:
+        """Watch items that have just been given their indices."""
+        if self._store.is_live:
+            self._watched = np.concatenate([self._watched, self._not_in_catalogue(new_items)])
 
-    def add(self, index: "EventIndex", rows: Array) -> None:
-        """Note rows that have just been added to a live model's index."""
-        from recbole_dancer.data.event_store.supporters import Supporters
-
-        if self._supporters is None:
-            tenure = self._tenure
-            if tenure is None:  # an earlier release saved the model
-                fitted = index.rows[1 : index.first_added]
-                n_users = len(index.last_of_user)
-                tenure = tenure_to_be_established(fitted["user"], fitted["time"], n_users)
-            self._supporters = Supporters(index, self._is_doubtful, tenure)
-        self._supporters.add(rows)
+    def count(self, events: Array) -> None:
+        """Count the users of events that have just been appended to the store."""
+        if self._store.is_live:
+            self._supporters.add(events)
+            self._has_later_events = True
 
     def held_back(self, times: Floats) -> tuple[Ints, Ints]:
-        """Return the pairs of a query's index and an item that is unconfirmed at its time."""
+        """Return the pairs of a query index and an item that is unconfirmed at its time."""
         if not len(self._watched) or not len(times):
             return np.zeros(0, int), np.zeros(0, int)
         confirmed_at = self._confirmation_times()
-        columns = np.flatnonzero(confirmed_at >= times.min())
-        query, column = np.nonzero(confirmed_at[columns] >= times[:, None])
-        return query, self._watched[columns[column]]
+        is_ever_held = confirmed_at >= times.min()
+        queries, columns = np.nonzero(confirmed_at[is_ever_held] >= times[:, None])
+        return queries, self._watched[is_ever_held][columns]
 
     def barred_at(self, time: float) -> Ints:
         """Return the items that no list may hold at this time, as the catalogue lacks them."""
         if self._catalogue is None:
             return np.zeros(0, int)
-        return self.held_back(np.array([time]))[1]
+        _, items = self.held_back(np.array([time]))
+        return items
 
     def warn_of_barred(self, items: Ints, time: float, description: str) -> None:
         """Warn if any of these items is barred. `description` says which items they are."""
+        if self._catalogue is None:
+            return
         barred = np.intersect1d(items, self.barred_at(time))
         if len(barred):
             logger.warning(
@@ -91,27 +86,29 @@ class Confirmations:
                 "other cells may be empty.",
                 f"{len(barred):,}",
                 description,
-                self._items[int(barred[0])],
+                self._item_ids[int(barred[0])],
                 ESTABLISHED_USERS_NEEDED,
             )
 
     def _confirmation_times(self) -> Floats:
-        """Return the time of the row that confirmed each watched item, or infinity."""
-        items = self._watched
-        if self._supporters is None:
-            return np.full(len(items), np.inf)
-        established = self._supporters.established
-        if self._catalogue is not None:
-            return established.time_of(ESTABLISHED_USERS_NEEDED, items)
-        by_anyone = self._supporters.everyone.time_of(ANY_USERS_NEEDED, items)
-        if not self._trusts_one_user:
-            return by_anyone
-        return np.minimum(by_anyone, established.time_of(1, items))
+        """Return the time of the event that confirmed each watched item, or infinity."""
+        times = np.full(len(self._watched), np.inf)
+        if self._has_later_events:
+            for needed in ways_to_confirm(self._catalogue is not None, self._trusts_one_user):
+                times = np.minimum(times, self._supporters.time_reached(needed, self._watched))
+        return times
 
     def _not_in_catalogue(self, items: Ints) -> Ints:
+        """Return those of the items that the catalogue lacks, which is all if there is none."""
         if self._catalogue is None or not len(items):
             return items
-        if self._listed_ids is None:
-            self._listed_ids = set(map(integer_spelling, self._catalogue.ids))
-        ids = map(integer_spelling, self._items.named(items))
-        return items[[item_id not in self._listed_ids for item_id in ids]]
+        if self._catalogue_ids is None:
+            self._catalogue_ids = set(map(integer_spelling, self._catalogue.ids))
+        ids = map(integer_spelling, self._item_ids.ids_of(items))
+        return items[[item_id not in self._catalogue_ids for item_id in ids]]
+
+    @cached_property
+    def _supporters(self) -> "Supporters":
+        from recbole_dancer.data.event_store.supporters import Supporters
+
+        return Supporters(self._store.index, self._is_unconfirmed_by_fit, self._tenure)

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.arrays import Floats, Ints, Mask, stable_argsort
+from recbole_dancer.arrays import Floats, Ints, Mask, pad_to_width, stable_argsort
 from recbole_dancer.data.ages import earliest_per_group
+from recbole_dancer.data.event_store.summary import ColdStartScores, SeenItems
 from recbole_dancer.data.features import Features, IndexedFeatures
 from recbole_dancer.data.log import Log, indices_of
-from recbole_dancer.data.popularity import latest_snapshot
 from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.data.trust import tenure_to_be_established, unconfirmed_items
 from recbole_dancer.models.profile import LogProfile
@@ -18,155 +18,172 @@ from recbole_dancer.models.profile import LogProfile
 if TYPE_CHECKING:
     from recbole_dancer.data.split_log import SplitLog
 
-_PRIOR_RATINGS = 10  # an item's fallback rating starts as this many average ones
+_PRIOR_RATINGS = 10  # An item's cold-start rating starts as this many average ratings.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LogFacts:
-    """Arrays over users and items have one more entry, at 0, for those that are unknown."""
+    """The users, items and times of a model's log, as they were at the end of its fit.
+
+    Arrays over users and items have one more entry than there are ids, at 0, for any unknown one.
+    """
 
     user_ids: list[str]
     item_ids: list[str]
-    scale: list[float] | None  # lowest and highest rating; None for a ranking model
-    last_time: float | None  # None for a log without times
-    age_edges: Floats  # seconds
+    scale: list[float] | None
+    """The lowest rating and the highest, or None for a ranking model."""
+    last_time: float | None
+    """It is None for a log without times."""
+    age_edges: Floats
+    """The bounds of the age bins, in seconds."""
+
     birth: Floats
-    user_trained: Mask
     item_trained: Mask
-    history_starts: Ints  # user u's items are history[history_starts[u]:history_starts[u + 1]]
-    history: Ints
-    fallback: Floats  # per item: its shrunk mean rating, or its share of recent popularity
-    # Format 1 has none of the rest.
-    tie_order: Ints | None = None  # of items with equal scores, as in the evaluation
-    set_aside: dict[str, list[int]] = field(default_factory=dict)  # had, in rows that no model saw
-    catalogue: Features | None = None
-    # Nor has format 2 any of these.
-    barred: dict[str, list[int]] = field(default_factory=dict)  # by an event of weight 0
-    user_features: Features | None = None
-    profile: LogProfile | None = None
-    earlier_fallbacks: Floats | None = None  # (dates, items), of a ranking model
-    fallback_dates: Floats | None = None  # one more: the last is that of `fallback`
-    # Releases before 0.4 saved neither of these. See data/trust.py.
-    established_after: float | None = None  # seconds from a user's first event
-    unconfirmed: Ints | None = None  # the items that too few users have shown to exist
+    tie_order: Ints
+    """Each item's tie-break key, as in the evaluation. Of equal scores, the lower key is first."""
+    unconfirmed: Ints
+    """The items that too few users have shown to exist, by the rule in `data/trust.py`."""
+    established_after: float
+    """How many seconds after their first event a user is established, under that rule."""
+
+    seen: SeenItems
+    cold_start: ColdStartScores
+    catalogue: Features | None
+    user_features: Features | None
+    profile: LogProfile = field(default_factory=LogProfile)
 
     @classmethod
-    def of(
-        cls, data: "SplitLog", roles: Ints, before: int, rates: bool, with_catalogue: bool = False
+    def from_split(
+        cls,
+        data: "SplitLog",
+        roles: Ints,
+        before: int,
+        predicts_ratings: bool,
+        adds_catalogue_items: bool = False,
     ) -> "LogFacts":
-        """Return what is known when the part `before` is predicted. `roles` has each row's part.
+        """Return what is known when the part `before` is predicted.
 
-        A user has had the items of all earlier parts, trained on or not, and of no later one.
-        `with_catalogue` adds the items that have no row, for a model that can score them.
+        Args:
+            data: The log.
+            roles: Each row's part, or `LEFT_OUT`.
+            before: A user has seen the items of all parts before this one, trained on or not.
+            predicts_ratings: Whether the model predicts ratings, and does not just rank.
+            adds_catalogue_items: Whether the model can score items that have no row.
         """
-        log, timeline, training = data.log, data.timeline, roles == Part.TRAIN
-        user, item = log.user[training] + 1, log.item[training] + 1
-        count = np.bincount(item, minlength=log.n_items + 1)
-        scale, fallback = None, count / count.sum()
-        if rates and log.rating is not None:
-            rating, scale = log.rating[training], [data.scale.low, data.scale.high]
-            total = np.bincount(item, rating, len(count)) + _PRIOR_RATINGS * rating.mean()
-            fallback = total / (count + _PRIOR_RATINGS)
-        known = log.take((roles != LEFT_OUT) & (roles < before) & log.is_positive)
-        in_time = np.argsort(known.time_or_zero, kind="stable")
-        sizes = np.bincount(known.user, minlength=log.n_users)
-        aside = data.excluded_rows
-        if aside and data.split.by_time:
-            later = log.take(roles == before)
-            asked = np.r_[earliest_per_group(later.user, later.time_or_zero, log.n_users), np.inf]
-            user_of_row = indices_of(aside.user_ids, log.user_ids)[aside.user]
-            aside = aside.take(aside.time_or_zero < asked[user_of_row])
-        time = log.time_or_zero[training]
-        tenure = tenure_to_be_established(user, time, log.n_users + 1)
+        log = data.log
+        is_training = roles == Part.TRAIN
+        user = log.user[is_training] + 1
+        item = log.item[is_training] + 1
+        time = log.time_or_zero[is_training]
+        n_users = log.n_users + 1
+        n_items = log.n_items + 1
+
+        rows_per_item = np.bincount(item, minlength=n_items)
+        scale = None
+        cold_start_scores = rows_per_item / rows_per_item.sum()
+        if predicts_ratings and log.rating is not None:
+            scale = [data.scale.low, data.scale.high]
+            cold_start_scores = _shrunk_means(item, log.rating[is_training], rows_per_item)
+
         catalogue = data.side_information.items
-        is_listed = (
-            None if catalogue is None else np.r_[True, catalogue.indices_of(log.item_ids) >= 0]
-        )
+        is_in_catalogue = None
+        if catalogue is not None:
+            is_in_catalogue = np.r_[True, catalogue.indices_of(log.item_ids) >= 0]
+        tenure = tenure_to_be_established(user, time, n_users)
         is_unconfirmed = unconfirmed_items(
-            user, item, time, len(count), tenure, is_listed, trusts_one_user=scale is None
+            user, item, time, n_items, tenure, is_in_catalogue, trusts_one_user=scale is None
         )
+
+        is_known = (roles != LEFT_OUT) & (roles < before) & log.is_positive
         facts = cls(
             user_ids=log.user_ids.tolist(),
             item_ids=log.item_ids.tolist(),
             scale=scale,
-            last_time=None if log.time is None else float(log.time_or_zero.max()),
-            age_edges=timeline.edges,
-            birth=np.concatenate([[np.inf], timeline.birth]),
-            user_trained=np.bincount(user, minlength=log.n_users + 1) > 0,
-            item_trained=count > 0,
-            history_starts=np.concatenate([[0, 0], np.cumsum(sizes)]),
-            history=known.item[in_time[stable_argsort(known.user[in_time])]].astype(np.int32) + 1,
-            fallback=fallback,
-            tie_order=None if rates else data.tie_order,
+            last_time=None if log.time is None else float(log.time.max()),
+            age_edges=data.timeline.edges,
+            birth=np.concatenate([[np.inf], data.timeline.birth]),
+            item_trained=rows_per_item > 0,
+            tie_order=np.arange(n_items) if predicts_ratings else data.tie_order,
+            unconfirmed=np.flatnonzero(is_unconfirmed),
+            established_after=tenure,
+            seen=_seen_items(log.take(is_known), np.bincount(user, minlength=n_users) > 0),
+            cold_start=ColdStartScores(cold_start_scores),
             catalogue=catalogue,
             user_features=data.side_information.users,
-            established_after=tenure,
-            unconfirmed=np.flatnonzero(is_unconfirmed),
         )
-        if with_catalogue and data.catalogue:
-            facts = facts._with_new_items(data.catalogue)
-        return facts._remembering(aside) if aside else facts
+        if adds_catalogue_items and data.catalogue:
+            facts = facts._with_catalogue_items(data.catalogue)
+        excluded_rows = _earlier_excluded_rows(data, roles, before)
+        return facts._with_excluded_rows(excluded_rows) if excluded_rows else facts
 
-    def _with_new_items(self, catalogue: IndexedFeatures) -> "LogFacts":
-        """Those that have no row. One without a release date exists from the end of the log."""
-        known, end = len(self.birth), self.last_time or 0.0
-        birth = np.nan_to_num(catalogue.release[known:], nan=end) * (self.last_time is not None)
-        unseen = np.zeros(len(birth), int)
-        ties = None if self.tie_order is None else np.r_[self.tie_order, known : len(catalogue)]
+    def with_recent_popularity(self, dates: Floats, shares: Floats) -> "LogFacts":
+        """Return a copy whose cold-start scores are these (dates, items) shares of popularity."""
+        shares = pad_to_width(shares, len(self.birth))
+        cold_start = ColdStartScores(shares[-1].copy(), shares[:-1].astype(np.float32), dates)
+        return replace(self, cold_start=cold_start)
+
+    def _with_catalogue_items(self, catalogue: IndexedFeatures) -> "LogFacts":
+        """Return a copy with the catalogue's items that have no row.
+
+        One that has no release date exists from the end of the log.
+        """
+        n_known = len(self.birth)
+        n_items = len(catalogue)
+        new_births = np.zeros(n_items - n_known)
+        if self.last_time is not None:
+            new_births = np.nan_to_num(catalogue.release[n_known:], nan=self.last_time)
+        scores = self.cold_start.latest
         return replace(
             self,
             item_ids=catalogue.ids,
-            birth=np.r_[self.birth, birth],
-            item_trained=np.r_[self.item_trained, self.item_trained[unseen]],
-            fallback=np.r_[self.fallback, self.fallback[unseen]],
-            tie_order=ties,
+            birth=np.concatenate([self.birth, new_births]),
+            item_trained=pad_to_width(self.item_trained, n_items, False),
+            tie_order=np.concatenate([self.tie_order, np.arange(n_known, n_items)]),
+            cold_start=ColdStartScores(pad_to_width(scores, n_items, fill=scores[0])),
         )
 
-    def with_popularity(self, dates: Floats, shares: Floats) -> "LogFacts":
-        """Take the fallback from each item's share of recent popularity, as of each date."""
-        shares = np.pad(shares, ((0, 0), (0, len(self.birth) - shares.shape[1])))
-        earlier = shares[:-1].astype(np.float32)
-        return replace(
-            self, fallback=shares[-1].copy(), earlier_fallbacks=earlier, fallback_dates=dates
-        )
-
-    def _remembering(self, rows: Log) -> "LogFacts":
-        """Add rows that no model saw, under ids of their own. A weight of 0 bars the item."""
+    def _with_excluded_rows(self, rows: Log) -> "LogFacts":
+        """Return a copy that remembers rows which no model saw. A weight of 0 bars the item."""
         item = indices_of(rows.item_ids, self.item_ids)[rows.item] + 1
         pairs = pd.DataFrame({"user": rows.user_ids[rows.user], "item": item})
-        bars = np.False_ if rows.weight is None else rows.weight == 0
-        had, barred = (
-            pairs[(item > 0) & own].drop_duplicates().groupby("user", sort=False)["item"].agg(list)
-            for own in (~bars, bars)
+        is_barring = np.zeros(len(rows), bool) if rows.weight is None else rows.weight == 0
+
+        def items_by_user(is_selected: Mask) -> dict[str, list[int]]:
+            distinct = pairs[is_selected & (item > 0)].drop_duplicates()
+            return distinct.groupby("user", sort=False)["item"].agg(list).to_dict()
+
+        seen = replace(
+            self.seen, in_excluded_rows=items_by_user(~is_barring), barred=items_by_user(is_barring)
         )
-        return replace(self, set_aside=had.to_dict(), barred=barred.to_dict())
+        return replace(self, seen=seen)
 
-    def fallback_at(self, time: Floats | float, item: Ints | slice = slice(None)) -> Floats:
-        """Return the scores for a user without rows: of all items at one time, or row by row."""
-        if (
-            self.earlier_fallbacks is None
-            or self.fallback_dates is None
-            or not len(self.earlier_fallbacks)
-        ):
-            return self.fallback[item]
-        place = latest_snapshot(self.fallback_dates, time)
-        last = len(self.earlier_fallbacks)
-        earlier = self.earlier_fallbacks[place.clip(max=last - 1), item]
-        return np.where(place == last, self.fallback[item], earlier)
 
-    @property
-    def log_profile(self) -> LogProfile:
-        """The profile, or as much of one as the formats before 3 hold."""
-        columns = [] if self.last_time is None else ["times"]
-        profile = self.profile or LogProfile(columns, sure_end=self.last_time)
-        return replace(profile, n_rows=profile.n_rows or len(self.history))
+def _shrunk_means(item: Ints, rating: Floats, rows_per_item: Ints) -> Floats:
+    """Return each item's mean rating, shrunk towards the mean of all ratings."""
+    totals = np.bincount(item, rating, len(rows_per_item)) + _PRIOR_RATINGS * rating.mean()
+    return totals / (rows_per_item + _PRIOR_RATINGS)
 
-    def unlistable(self, user: int, name: str, repeats: bool) -> Ints:
-        """Return the items that this user may not be offered: those barred, and those had."""
-        name = self.user_ids[user - 1] if user else name  # however the query spelt it
-        had = [] if repeats else [self.items_of(user), self.set_aside.get(name, ())]
-        return np.concatenate([self.barred.get(name, ()), *had]).astype(np.int64)
 
-    def items_of(self, user: int) -> Ints:
-        """Oldest first; in format 1, in no order."""
-        return self.history[self.history_starts[user] : self.history_starts[user + 1]]
+def _seen_items(positives: Log, is_trained: Mask) -> SeenItems:
+    """Return each user's items in these rows, oldest first."""
+    by_time = np.argsort(positives.time_or_zero, kind="stable")
+    by_user_and_time = by_time[stable_argsort(positives.user[by_time])]
+    rows_per_user = np.bincount(positives.user, minlength=positives.n_users)
+    starts = np.concatenate([[0, 0], np.cumsum(rows_per_user)])
+    return SeenItems(is_trained, starts, positives.item[by_user_and_time].astype(np.int32) + 1)
+
+
+def _earlier_excluded_rows(data: "SplitLog", roles: Ints, before: int) -> Log | None:
+    """Return the rows that the log leaves out, but for any that follow the part `before`.
+
+    In a split by time, a row follows it if it is no earlier than its user's first row of that part.
+    """
+    excluded = data.excluded_rows
+    if not (excluded and data.split.by_time):
+        return excluded
+    log = data.log
+    predicted = log.take(roles == before)
+    first_times = earliest_per_group(predicted.user, predicted.time_or_zero, log.n_users)
+    first_times = np.append(first_times, np.inf)  # This is at -1, for users whom the log lacks.
+    user_of_row = indices_of(excluded.user_ids, log.user_ids)[excluded.user]
+    return excluded.take(excluded.time_or_zero < first_times[user_of_row])

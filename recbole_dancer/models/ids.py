@@ -1,4 +1,4 @@
-"""A model's users or items, from their ids to their positions and back."""
+"""A model's users or items, from their ids to their indices and back."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -11,55 +11,67 @@ from recbole_dancer.io.values.ids import integer_spelling
 from recbole_dancer.notices import logger
 
 
-class Ids:
-    """Positions start at 1. An id is also found as our own CSV writes it, and `7.0` as `7`."""
+class IdIndex:
+    """Ids, numbered from 1: first those of the fit, and then those that were added since.
 
-    def __init__(self, ids: list[str]) -> None:
-        self.fitted, self.added = ids, list[str]()
+    An id is also found as our own CSV files write it, and `7.0` is found as `7`.
+    """
+
+    def __init__(self, fitted: list[str]) -> None:
+        self.fitted = fitted
+        self.added: list[str] = []
 
     def __len__(self) -> int:
         return len(self.fitted) + len(self.added)
 
-    def __getitem__(self, position: int) -> str:
-        later = position - len(self.fitted)
-        return self.added[later - 1] if later > 0 else self.fitted[position - 1]
+    def __getitem__(self, index: int) -> str:
+        if index <= len(self.fitted):
+            return self.fitted[index - 1]
+        return self.added[index - len(self.fitted) - 1]
 
     @property
     def all(self) -> list[str]:
         return self.fitted + self.added
 
-    def named(self, positions: Ints) -> Texts:
-        return np.array([self[position] for position in positions.tolist()], object)
+    def ids_of(self, indices: Ints) -> Texts:
+        return np.array([self[index] for index in indices.tolist()], object)
 
     def find(self, ids: Iterable[str]) -> Ints:
-        """Return their positions, with 0 for an id that is unknown."""
-        places = self._places
-        return np.array(
-            [places.get(own) or places.get(integer_spelling(own), 0) for own in ids], int
-        )
+        """Return the index of each id, or 0 for one that is unknown."""
+        return np.array([self._index_of(name) for name in ids], int)
 
-    def number(self, ids: Iterable[str]) -> Ints:
-        """Return their positions, and give the next ones to ids that are new."""
-        positions = self.find(ids := list(ids))
-        for n in np.flatnonzero(positions == 0):
-            self.added.append(ids[n])
-            positions[n] = self._places[ids[n]] = len(self)
-        return positions
+    def find_or_add(self, ids: Iterable[str]) -> Ints:
+        """Return the index of each of these distinct ids, giving the next indices to new ones."""
+        ids = list(ids)
+        indices = [self._index_of(name) for name in ids]
+        for n, name in enumerate(ids):
+            if not indices[n]:
+                self.added.append(name)
+                self._indices[name] = len(self)
+                indices[n] = len(self)
+        return np.array(indices, int)
+
+    def _index_of(self, name: str) -> int:
+        return self._indices.get(name) or self._indices.get(integer_spelling(name), 0)
 
     @cached_property
-    def _places(self) -> dict[str, int]:
-        places = {name: place for place, name in enumerate(self.fitted, 1)}
-        forms = {integer_spelling(own): own for own in self.fitted if own.endswith(".0")}
-        forms |= ids_by_written_form(self.fitted)
-        return {form: places[own] for form, own in forms.items()} | places
+    def _indices(self) -> dict[str, int]:
+        """The index of each id and of its other spellings. An exact spelling takes precedence."""
+        exact = {name: index for index, name in enumerate(self.fitted, 1)}
+        spellings = {integer_spelling(name): name for name in self.fitted if name.endswith(".0")}
+        spellings |= ids_by_written_form(self.fitted)
+        return {spelling: exact[name] for spelling, name in spellings.items()} | exact
 
 
-def known_items(items: Ids, ids: list[str], option: str) -> Ints:
-    """Return their positions, and warn of any that is unknown, which gets 0."""
-    positions = items.find(ids)
-    if not positions.all():
+def find_items_or_warn(item_ids: IdIndex, ids: list[str], option: str) -> Ints:
+    """Return the indices of the items that `option` names. An unknown one gets 0, and a warning."""
+    indices = item_ids.find(ids)
+    if not indices.all():
         logger.warning(
             "%s: the model does not know %d of these %d items, such as %r. Check the ids.",
-            *(option, (positions == 0).sum(), len(positions), ids[positions.argmin()]),
+            option,
+            np.count_nonzero(indices == 0),
+            len(indices),
+            ids[indices.argmin()],
         )
-    return positions
+    return indices

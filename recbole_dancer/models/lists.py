@@ -1,121 +1,164 @@
-"""From scores to lists: what may be offered, what is best, and what is drawn at random."""
+"""From scores to lists: the best items, and those that are drawn at random to explore."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask
-from recbole_dancer.data.event_store.visits import NO_ROWS
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.quotas import Quota
 from recbole_dancer.models.top import top_items
 
-_LEADERS = 100  # whose spread of scores is the unit of a boost
+_N_LEADING_SCORES = 100  # The spread of so many of a user's best scores is the unit of a boost.
 
 
 def check_count(name: str, value: object, least: int) -> None:
+    """Raise `SettingsError` unless the option `name` is a whole number of at least `least`."""
     if not isinstance(value, int | np.integer) or value < least:
         raise SettingsError(f"{name} is {value!r}; it must be a whole number, at least {least}.")
 
 
 @dataclass(frozen=True)
-class Request:
-    """What holds for every user of one call."""
+class ListRequest:
+    """What the lists of one call may hold, and how they are chosen."""
 
     k: int
-    allowed: Mask | None = None  # by item
+    allowed: Mask | None = None
+    """For each item, whether any user may be offered it."""
     repeats: bool = False
+    """Whether a user may be offered an item that they have seen."""
     existing_only: bool = True
-    is_dated: bool = True  # whether the caller named the time
-    on_request: bool | None = None  # whether the users are waiting; by default, their rows tell
-    histories: Mapping[str, Array] = field(default_factory=dict)  # by user, as `ROW`s in order
-    explore: int = 0
-    rng: np.random.Generator | None = None
-    # By user, where `among` and `exclude` name users too.
+    """Whether an item must have been born by the time of the query."""
     among: Mapping[str, Ints] | None = None
+    """By user id, the only items that may be offered."""
     excluded: Mapping[str, Ints] = field(default_factory=dict)
+    """By user id, items that may not be offered."""
     quota: Quota | None = None
-    lean: Floats | None = None  # by item, in standard deviations of a list's leading scores
-    explains: bool = False
+    boost: Floats | None = None
+    """What is added to each item's score, in standard deviations of a user's leading scores."""
+    explore: int = 0
+    """How many positions get an item that is drawn at random, with `rng`."""
+    rng: np.random.Generator | None = None
 
     def __post_init__(self) -> None:
         check_count("k", self.k, 1)
         check_count("explore", self.explore, 0)
         if self.repeats not in (True, False):
             raise SettingsError(f"repeats is {self.repeats!r}; it must be True or False.")
-        if self.on_request not in (True, False, None):
-            raise SettingsError(f"on_request is {self.on_request!r}; it must be True or False.")
         if self.explore > self.k:
             raise SettingsError(
                 f"explore is {self.explore}, and a list has only k={self.k} places."
             )
 
-    def history_of(self, user: str, time: float) -> Array:
-        """Return the user's rows before this time. Those without one have only just happened."""
-        rows = self.histories.get(user, NO_ROWS).copy()
-        rows["time"][np.isnan(rows["time"])] = np.nextafter(time, -np.inf)
-        return rows[rows["time"] < time]
-
 
 @dataclass(frozen=True)
 class Lists:
-    """One entry for each place that is filled, in order."""
+    """Lists with one entry for each position that is filled, list by list."""
 
-    line: Ints
-    place: Ints
+    query: Ints
+    position: Ints
+    """It counts from 0 in each list."""
     item: Ints
-    more: dict[str, Array]  # further columns
+    # Only lists that explore have these two.
+    is_random: Mask | None = None
+    propensity: Floats | None = None
+
+    @property
+    def exploration_columns(self) -> dict[str, Array]:
+        """The further columns that a caller gets for lists that explore."""
+        if self.is_random is None or self.propensity is None:
+            return {}
+        return {"random": self.is_random, "propensity": self.propensity}
 
 
-def choose(scores: Floats, request: Request, tie_order: Ints | None) -> Lists:
-    """Return the lists for (users, items) scores, with -inf for what may not be offered."""
-    if request.lean is not None:
-        scores = scores + _leading_spread(scores)[:, None] * request.lean
-    select = _freely if request.quota is None else _within_quota
-    line, item, drawn_line, drawn, chance = select(scores, request, tie_order)
-    lines = np.sort(np.r_[line, drawn_line])
-    starts = lines.searchsorted(lines)
+class _Entries(NamedTuple):
+    """Items that are chosen for some lists, list by list, before they are given positions."""
+
+    query: Ints
+    item: Ints
+
+
+class _Selection(NamedTuple):
+    best: _Entries
+    drawn: _Entries
+    propensity: Floats
+    """The probability with which each of `drawn` was drawn."""
+
+
+_NO_ENTRIES = _Entries(np.zeros(0, int), np.zeros(0, int))
+
+
+def select_lists(scores: Floats, request: ListRequest, tie_order: Ints | None) -> Lists:
+    """Return the lists for (queries, items) scores, in which -inf marks what may not be listed."""
+    if request.boost is not None:
+        scores = scores + _spread_of_leading_scores(scores)[:, None] * request.boost
+    if request.quota is None:
+        best, drawn, propensity = _select_freely(scores, request, tie_order)
+    else:
+        best, drawn, propensity = _select_within_quota(scores, request, request.quota, tie_order)
+
+    query = np.sort(np.concatenate([best.query, drawn.query]))
+    list_start = query.searchsorted(query)
+    position = np.arange(len(query)) - list_start
     if request.rng is None:
-        return Lists(line, np.arange(len(lines)) - starts, item, {})
-    # The drawn items take random places, so that position favours neither kind.
-    shuffled = np.lexsort((request.rng.random(len(lines)), lines))
-    is_drawn = (shuffled - starts) < np.bincount(drawn_line, minlength=len(scores))[lines]
-    items, propensity = np.empty(len(lines), int), np.ones(len(lines))
-    items[~is_drawn], items[is_drawn], propensity[is_drawn] = item, drawn, chance
-    more = {"random": is_drawn, "propensity": propensity}
-    return Lists(lines, np.arange(len(lines)) - starts, items, more)
+        return Lists(query, position, best.item)
+
+    # The drawn items take random positions, so that position favours neither them nor the best.
+    shuffled_position = np.lexsort((request.rng.random(len(query)), query)) - list_start
+    is_random = shuffled_position < np.bincount(drawn.query, minlength=len(scores))[query]
+    items = np.empty(len(query), int)
+    items[~is_random] = best.item
+    items[is_random] = drawn.item
+    propensities = np.ones(len(query))
+    propensities[is_random] = propensity
+    return Lists(query, position, items, is_random, propensities)
 
 
-def _freely(scores: Floats, request: Request, tie_order: Ints | None) -> tuple[Array, ...]:
-    """Return the lines and items of the best, those of the drawn, and the chances of the drawn."""
-    n_best, nothing = request.k - request.explore, np.zeros((3, 0), int)
-    line, _, item = top_items(scores, n_best, tie_order) if n_best else nothing
+def _select_freely(scores: Floats, request: ListRequest, tie_order: Ints | None) -> _Selection:
+    """Take each query's best items, and draw the rest of its list evenly from the other items."""
+    best = _NO_ENTRIES
+    if request.explore < request.k:
+        top = top_items(scores, request.k - request.explore, tie_order)
+        best = _Entries(top.query, top.item)
     if request.rng is None:
-        return line, item, *nothing
-    is_open = scores > -np.inf
-    is_open[line, item] = False
-    tickets = np.where(is_open, request.rng.random(scores.shape), -np.inf)
-    drawn_line, _, drawn = top_items(tickets, request.explore, np.arange(scores.shape[1]))
-    chance = np.minimum(1, request.explore / is_open.sum(1)[drawn_line])
-    return line, item, drawn_line, drawn, chance
+        return _Selection(best, _NO_ENTRIES, np.zeros(0))
+
+    can_be_drawn = scores > -np.inf
+    can_be_drawn[best.query, best.item] = False
+    random_keys = np.where(can_be_drawn, request.rng.random(scores.shape), -np.inf)
+    drawn = top_items(random_keys, request.explore)
+    propensity = np.minimum(1, request.explore / can_be_drawn.sum(axis=1)[drawn.query])
+    return _Selection(best, _Entries(drawn.query, drawn.item), propensity)
 
 
-def _within_quota(scores: Floats, request: Request, tie_order: Ints | None) -> tuple[Array, ...]:
-    assert request.quota is not None
-    rng, lines = request.rng or np.random.default_rng(), np.arange(-1, len(scores))
-    each = [
-        request.quota.explored(own, request.k, request.explore, tie_order, rng) for own in scores
-    ]
-    best, drawn, chance = zip(np.zeros((3, 0), int), *each, strict=True)
-    line, drawn_line = (lines.repeat([*map(len, own)]) for own in (best, drawn))
-    return line, np.concatenate(best), drawn_line, np.concatenate(drawn), np.concatenate(chance)
+def _select_within_quota(
+    scores: Floats, request: ListRequest, quota: Quota, tie_order: Ints | None
+) -> _Selection:
+    """Choose each query's best and drawn items in turn, so that every list meets the quota."""
+    if not len(scores):
+        return _Selection(_NO_ENTRIES, _NO_ENTRIES, np.zeros(0))
+    rng = request.rng or np.random.default_rng()
+    lists = [quota.explored_list(row, request.k, request.explore, tie_order, rng) for row in scores]
+    return _Selection(
+        best=_join_entries([chosen.best for chosen in lists]),
+        drawn=_join_entries([chosen.drawn for chosen in lists]),
+        propensity=np.concatenate([chosen.propensity for chosen in lists]),
+    )
 
 
-def _leading_spread(scores: Floats) -> Floats:
+def _join_entries(items_of_query: list[Ints]) -> _Entries:
+    sizes = [len(items) for items in items_of_query]
+    return _Entries(np.repeat(np.arange(len(sizes)), sizes), np.concatenate(items_of_query))
+
+
+def _spread_of_leading_scores(scores: Floats) -> Floats:
     """Return the standard deviation of each row's best scores, or a trace if those are equal."""
-    line, _, item = top_items(scores, _LEADERS, None)
-    values, sizes = scores[line, item], np.bincount(line, minlength=len(scores)).clip(1)
-    means = np.bincount(line, values, len(scores)) / sizes
-    variances = np.bincount(line, (values - means[line]) ** 2, len(scores)) / sizes
-    return np.maximum(np.sqrt(variances), 1e-9 * np.abs(means) + 1e-30)
+    query, _, item = top_items(scores, _N_LEADING_SCORES)
+    leading = scores[query, item]
+    sizes = np.bincount(query, minlength=len(scores)).clip(min=1)
+    means = np.bincount(query, leading, len(scores)) / sizes
+    variances = np.bincount(query, (leading - means[query]) ** 2, len(scores)) / sizes
+    trace = 1e-9 * np.abs(means) + 1e-30
+    return np.maximum(np.sqrt(variances), trace)

@@ -1,7 +1,7 @@
 """Lists in which no more than so many items share a value of a catalogue's column."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,81 +11,115 @@ from recbole_dancer.models.top import top_items
 if TYPE_CHECKING:
     from scipy import sparse
 
-_LOOKED_AT = 8  # candidates for each place, before the items that no longer fit are cleared away
+# So many candidates are tried for each position, before the items that no longer fit are cleared.
+_CANDIDATES_PER_POSITION = 8
+_ROUNDING = 1e-9
+
+
+class ExploredList(NamedTuple):
+    """One list's best items, and the items that were drawn at random to fill it up."""
+
+    best: Ints
+    drawn: Ints
+    propensity: Floats
+    """The probability with which each of `drawn` was drawn."""
 
 
 @dataclass(frozen=True)
 class Quota:
-    values: "sparse.csr_array"  # (items, values): 1 where an item has that value
-    most: Ints  # for each value
+    """The most items with each value, such as a category, that one list may hold."""
 
-    def best(self, scores: Floats, k: int, tie_order: Ints | None) -> Ints:
-        """Go down one row of scores, and take each item that still fits, until there are `k`."""
-        taken, room, scores = list[int](), self.most.copy(), scores.copy()
-        starts, values = self.values.indptr, self.values.indices
-        while len(leaders := top_items(scores[None], _LOOKED_AT * max(k, 1), tie_order)[2]):
-            for item in leaders.tolist():
+    item_values: "sparse.csr_array"
+    """(items, values), with a 1 where an item has that value."""
+    limits: Ints
+
+    def best_items(self, scores: Floats, k: int, tie_order: Ints | None) -> Ints:
+        """Go down one user's scores, and take each item that still fits, until there are `k`."""
+        taken: list[int] = []
+        room = self.limits.copy()
+        scores = scores.copy()
+        starts = self.item_values.indptr
+        n_candidates = _CANDIDATES_PER_POSITION * max(k, 1)
+        while len(candidates := top_items(scores[None], n_candidates, tie_order).item):
+            for item in candidates.tolist():
                 if len(taken) == k:
                     return np.array(taken, int)
-                if room[own := values[starts[item] : starts[item + 1]]].all():
-                    room[own] -= 1
+                values = self.item_values.indices[starts[item] : starts[item + 1]]
+                if room[values].all():
+                    room[values] -= 1
                     taken.append(item)
-            scores[leaders] = scores[self._holders_of(room == 0)] = -np.inf
+            scores[candidates] = -np.inf
+            scores[self._items_with_any(room == 0)] = -np.inf
         return np.array(taken, int)
 
-    def explored(
+    def explored_list(
         self, scores: Floats, k: int, n_drawn: int, tie_order: Ints | None, rng: np.random.Generator
-    ) -> tuple[Ints, Ints, Floats]:
-        """Return the best items, those drawn for the other places, and each one's chance of that.
+    ) -> ExploredList:
+        """Return one user's list of `k` items, of which up to `n_drawn` are drawn at random.
 
         If the quota leaves too little room for the draws, there are fewer, and more of the best.
         """
-        best = self.best(scores, k, tie_order)
-        for size in range(min(n_drawn, len(best)), 0, -1):
-            kept = best[: len(best) - size]
-            room = self.most - self.values[kept].sum(0)
-            is_open = (scores > -np.inf) & ~self._holders_of(room == 0)
-            is_open[kept] = False
-            items = np.flatnonzero(is_open)
-            group, ceiling = self._groups(items, room, size)
-            if ceiling.sum() > size - 1e-9:
-                chance = _levelled(ceiling, size)
-                drawn = _systematic_sample(chance, group, size, rng)
-                return kept, items[drawn], chance[drawn]
-        return best, best[:0], np.zeros(0)
+        best = self.best_items(scores, k, tie_order)
+        for n_draws in range(min(n_drawn, len(best)), 0, -1):
+            kept = best[: len(best) - n_draws]
+            room = self.limits - self.item_values[kept].sum(axis=0)
+            can_be_drawn = (scores > -np.inf) & ~self._items_with_any(room == 0)
+            can_be_drawn[kept] = False
+            items = np.flatnonzero(can_be_drawn)
+            group, max_probability = self._competing_groups(items, room, n_draws)
+            if max_probability.sum() > n_draws - _ROUNDING:
+                probability = _level_probabilities(max_probability, n_draws)
+                drawn = _systematic_sample(probability, group, n_draws, rng)
+                return ExploredList(kept, items[drawn], probability[drawn])
+        return ExploredList(best, drawn=best[:0], propensity=np.zeros(0))
 
-    def _groups(self, items: Ints, room: Ints, n_drawn: int) -> tuple[Ints, Floats]:
-        """Join the items that compete for room, and return each one's group and highest chance.
+    def _competing_groups(self, items: Ints, room: Ints, n_draws: int) -> tuple[Ints, Floats]:
+        """Group the items that compete for room. Return each one's group and highest probability.
 
-        A group's chances add up to no more than the least room of any of its values.
+        A group's probabilities add up to no more than the least room of any of its values.
         """
         from scipy import sparse
         from scipy.sparse.csgraph import connected_components
 
-        held = self.values[items]
-        tight = np.flatnonzero(room < np.minimum(n_drawn, held.sum(0)))
-        links = sparse.bmat([[None, held[:, tight]], [held[:, tight].T, None]])
-        count, labels = connected_components(sparse.csr_matrix(links), directed=False)
-        group, most = labels[: len(items)], np.full(count, np.inf)
-        np.minimum.at(most, labels[len(items) :], room[tight])
-        return group, np.minimum(most[group] / np.bincount(group)[group], 1)
+        item_values = self.item_values[items]
+        scarce_values = np.flatnonzero(room < np.minimum(n_draws, item_values.sum(axis=0)))
+        edges = item_values[:, scarce_values]
+        graph = sparse.csr_matrix(sparse.bmat([[None, edges], [edges.T, None]]))
+        n_groups, group_of_node = connected_components(graph, directed=False)
+        group_of_item = group_of_node[: len(items)]
+        group_of_value = group_of_node[len(items) :]
 
-    def _holders_of(self, values: Mask) -> Mask:
-        return self.values @ values.astype(np.int32) > 0
+        room_of_group = np.full(n_groups, np.inf)
+        np.minimum.at(room_of_group, group_of_value, room[scarce_values])
+        group_sizes = np.bincount(group_of_item)
+        return group_of_item, np.minimum(
+            room_of_group[group_of_item] / group_sizes[group_of_item], 1
+        )
+
+    def _items_with_any(self, is_selected_value: Mask) -> Mask:
+        """Mark the items that have any of the marked values."""
+        return self.item_values @ is_selected_value.astype(np.int32) > 0
 
 
-def _levelled(ceiling: Floats, total: int) -> Floats:
-    """Return chances with this sum that are as equal as their ceilings allow."""
-    ordered = np.sort(ceiling)
-    levels = (total - ordered.cumsum() + ordered) / np.arange(len(ordered), 0, -1)
-    return np.minimum(ceiling, levels.max())
+def _level_probabilities(ceilings: Floats, total: int) -> Floats:
+    """Return probabilities that add up to `total`, and are as equal as their ceilings allow."""
+    rising = np.sort(ceilings)
+    left_to_share = total - rising.cumsum() + rising
+    levels = left_to_share / np.arange(len(rising), 0, -1)
+    return np.minimum(ceilings, levels.max())
 
 
-def _systematic_sample(chance: Floats, group: Ints, size: int, rng: np.random.Generator) -> Ints:
-    """Draw each entry with exactly its chance, by Madow's (1949) evenly spaced points.
+def _systematic_sample(
+    probability: Floats, group: Ints, size: int, rng: np.random.Generator
+) -> Ints:
+    """Draw `size` indices, each with exactly its probability, by Madow's (1949) method.
 
-    A group lies in one stretch, so it gets no more draws than the sum of its chances, rounded up.
+    Evenly spaced points are laid over the cumulated probabilities. A group's entries lie side by
+    side, so it gets no more draws than the sum of its probabilities, rounded up.
     """
-    order = np.lexsort((rng.random(len(group)), rng.permutation(group.max() + 1)[group]))
+    key_in_group = rng.random(len(group))
+    key_of_group = rng.permutation(group.max() + 1)
+    order = np.lexsort((key_in_group, key_of_group[group]))
     points = rng.random() + np.arange(size)
-    return order[chance[order].cumsum()[:-1].searchsorted(points, "right")]
+    boundaries = probability[order].cumsum()[:-1]
+    return order[boundaries.searchsorted(points, "right")]

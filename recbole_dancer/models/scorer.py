@@ -1,201 +1,215 @@
 """The scores behind every list, served or evaluated, with the one rule for what may be listed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask, Texts, index_or_unknown, pad_to_width
-from recbole_dancer.dancer.scores import squashed
 from recbole_dancer.data.ages import bin_of
-from recbole_dancer.data.event_store.state import has_popularity_state
-from recbole_dancer.data.event_store.visits import Visits
-from recbole_dancer.models.contract import SCORES_AT_ONCE, Model, Queries
-from recbole_dancer.models.facts import LogFacts
-from recbole_dancer.models.lists import Request
-from recbole_dancer.models.updates import Updates
+from recbole_dancer.data.event_store.queries import Queries
+from recbole_dancer.models.contract import SCORES_AT_ONCE
+from recbole_dancer.models.lists import ListRequest
+from recbole_dancer.models.served import ServedModel
+
+_MAX_SCORE = 1e12  # Scores are clipped to this before they are squashed, as infinity gives NaN.
+
+
+class FittedRows(NamedTuple):
+    """The arguments of `Model.predict`. A user or an item that came after the fit is 0."""
+
+    user: Ints
+    item: Ints
+    age: Ints
+    time: Floats
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """A model with what it remembers of its log, and what it has taken in since."""
+    """Asks a served model for scores. It adds the cold-start fallback, and what may be listed."""
 
-    updates: Updates
-    is_squashed: bool = False  # a ranker that was scored on labels, so its scores go into 0 to 1
+    served: ServedModel
+    is_squashed: bool = False
+    """Whether the model is a ranker that is scored on labels, so its scores go into 0 to 1."""
 
-    @property
-    def facts(self) -> LogFacts:
-        return self.updates.facts
-
-    @property
-    def model(self) -> Model:
-        return self.updates.model
-
-    def queries(self, users: Ints, time: Floats | float) -> Queries:
-        birth = self.facts.birth[: len(self.updates.items.fitted) + 1]
-        return Queries(users, np.broadcast_to(time, len(users)), birth, self.facts.age_edges)
-
-    def listable(
-        self, queries: Queries, names: Texts, request: Request, is_known: Mask | None = None
-    ) -> Floats:
+    def listable_scores(self, queries: Queries, user_ids: Texts, request: ListRequest) -> Floats:
         """Return a new (queries, items) array of scores, with -inf for what may not be listed.
 
         An item may be listed if it exists at the query's time, the request allows it, and the user
-        has neither barred it nor, unless lists may repeat, had it. An item that the catalogue
-        lacks also needs established users. `names` are the users' ids. A user whom the model does
-        not know gets the fallback; `is_known` can say who that is.
+        has neither barred it nor, unless lists may repeat, seen it. An item that the catalogue
+        lacks also needs established users. `user_ids` has the id of each query's user.
         """
-        facts, updates = self.facts, self.updates
-        scores, had = self._scores(queries, names, request, is_known)
+        scores, queries = self._score_or_fall_back(queries)
+        positives = queries.history.where(queries.history.events["weight"] > 0)
+        seen_in_history = (positives.query, positives.events["item"])
+
         scores[:, 0] = -np.inf
         if not request.repeats:
-            scores[had] = -np.inf
-        if request.existing_only and len(scores):
-            late = np.flatnonzero(facts.birth > queries.time.min())
-            line, place = np.nonzero(facts.birth[late] > queries.time[:, None])
-            scores[line, late[place]] = -np.inf
+            scores[seen_in_history] = -np.inf
+        if request.existing_only and len(queries):
+            self._drop_unborn_items(scores, queries.times)
         if request.allowed is not None:
-            scores[:, np.flatnonzero(~pad_to_width(request.allowed, scores.shape[1]))] = -np.inf
-        if queries.among is not None:
-            scores[~queries.among] = -np.inf
-        users = zip(queries.user, self.fitted_users(queries.user), queries.time, strict=True)
-        for row, name, (user, fitted, time) in zip(scores, names, users, strict=True):
-            row[facts.unlistable(fitted, name, request.repeats)] = -np.inf
-            if not updates.is_empty:
-                row[updates.unlistable(user, time, request.is_dated, request.repeats)] = -np.inf
-            if name in request.excluded:
-                row[request.excluded[name]] = -np.inf
-            if request.among is not None:
-                row[np.delete(np.arange(len(row)), request.among[name])] = -np.inf
-        self._hold_back_unconfirmed(scores, queries, had)
+            is_allowed = pad_to_width(request.allowed, scores.shape[1], False)
+            scores[:, np.flatnonzero(~is_allowed)] = -np.inf
+        if queries.candidates is not None:
+            scores[~queries.candidates] = -np.inf
+        self._drop_items_of_each_user(scores, queries, user_ids, request)
+        self._hold_back_unconfirmed(scores, queries, seen_in_history)
         return scores
 
-    def _hold_back_unconfirmed(
-        self, scores: Floats, queries: Queries, had: tuple[Ints, Ints]
-    ) -> None:
-        """Bar the items that may not exist, or if there is no catalogue, rank them last."""
-        held_back = self.updates.confirmations.held_back(queries.time)
-        if not len(held_back[0]):
-            return
-        is_held = np.zeros(scores.shape, bool)
-        is_held[held_back] = True
-        # Where lists may repeat, a user's own items need nobody else's word.
-        is_held[had] = False
-        for row, user in zip(is_held, self.fitted_users(queries.user), strict=True):
-            row[self.facts.items_of(user)] = False
-        if self.facts.catalogue is not None:
-            scores[is_held] = -np.inf
-            return
-        lowest = scores.min(1, keepdims=True, where=np.isfinite(scores) & ~is_held, initial=0)
-        np.minimum(scores, lowest - 1, out=scores, where=is_held)
-
-    def pairs(self, user: Ints, item: Ints, time: Floats) -> Floats:
+    def predict(self, user: Ints, item: Ints, time: Floats) -> Floats:
         """Return a rating or a score for each row, with the fallback where an id is unknown."""
-        facts, query = self.facts, self.as_fitted(user, item, time)
-        scores = self._finished(self.model.score(*query)).astype(float)
+        served = self.served
+        store = served.store
+        predicts_ratings = served.facts.scale is not None
+        rows = self.fitted_rows(user, item, time)
+        scores = self._squash_if_needed(served.model.predict(*rows)).astype(float)
         if not self._scores_unknown:
-            is_new = query[0] == 0 if facts.scale else ~facts.user_trained[query[0]]
-            scores = np.where(is_new | (query[1] == 0), facts.fallback_at(time, query[1]), scores)
-        if self.updates.is_empty or (facts.scale and not self.updates.is_live):
+            is_new_user = rows.user == 0 if predicts_ratings else ~store.seen.is_trained[rows.user]
+            fallback = store.cold_start.as_of(time, rows.item)
+            scores = np.where(is_new_user | (rows.item == 0), fallback, scores)
+        if not served.has_updates or (predicts_ratings and not store.is_live):
             return scores
-        later, step = (
-            np.flatnonzero(time > self.updates.fit_end),
-            SCORES_AT_ONCE // len(facts.birth),
-        )
-        for rows in np.array_split(later[time[later].argsort()], len(later) // max(step, 1) + 1):
-            asked, line = np.unique(np.c_[user[rows], time[rows]], axis=0, return_inverse=True)
-            queries = self.queries(asked[:, 0].astype(int), asked[:, 1])
-            request = Request(1, is_dated=bool((time[rows] != self.updates.after_now).any()))
-            lists, _ = self._scores(queries, np.full(len(asked), "", object), request, None)
-            own = lists[line, item[rows]]
-            scores[rows] = np.where(own > -np.inf, own, scores[rows])
+
+        # After the fit, a row gets the score that its item has in its user's list.
+        later_rows = np.flatnonzero(time > store.fit_end)
+        later_rows = later_rows[time[later_rows].argsort()]
+        block_size = max(SCORES_AT_ONCE // len(served.items), 1)
+        for block in np.array_split(later_rows, len(later_rows) // block_size + 1):
+            in_list = self._scores_in_lists(user[block], item[block], time[block])
+            scores[block] = np.where(in_list > -np.inf, in_list, scores[block])
         return scores
 
-    def as_fitted(self, user: Ints, item: Ints, time: Floats) -> tuple[Ints, Ints, Ints, Floats]:
-        """Return the arguments of `Model.score`, in which a later user or item is unknown."""
-        facts, item = self.facts, index_or_unknown(item, len(self.updates.items.fitted) + 1)
-        age = bin_of(np.nan_to_num(time) - facts.birth[item], facts.age_edges)
-        return self.fitted_users(user), item, age, time
+    def fitted_rows(self, user: Ints, item: Ints, time: Floats) -> FittedRows:
+        """Return these rows in the terms of the model's fit."""
+        served = self.served
+        item = index_or_unknown(item, len(served.item_ids.fitted) + 1)
+        age = bin_of(np.nan_to_num(time) - served.items.birth[item], served.facts.age_edges)
+        return FittedRows(served.store.fitted_users(user), item, age, time)
 
-    def fitted_users(self, users: Ints) -> Ints:
-        return index_or_unknown(users, len(self.facts.user_trained))
+    def _scores_in_lists(self, user: Ints, item: Ints, time: Floats) -> Floats:
+        """Return each row's entry among the scores of all items for its user at its time."""
+        distinct, query_of_row = np.unique(np.c_[user, time], axis=0, return_inverse=True)
+        is_dated = bool((time != self.served.store.just_after_now).any())
+        queries = self.served.queries(distinct[:, 0].astype(int), distinct[:, 1], is_dated=is_dated)
+        scores, _ = self._score_or_fall_back(queries)
+        return scores[query_of_row, item]
 
-    def _scores(
-        self, queries: Queries, names: Texts, request: Request, is_known: Mask | None
-    ) -> tuple[Floats, tuple[Ints, Ints]]:
-        """Return the scores, and the lines and items of the rows that the facts may lack."""
-        updates, width = self.updates, len(self.facts.birth)
-        times = np.unique(queries.time)
-        if not len(times) or (
-            updates.is_empty and not request.histories and not updates.is_live_at(times[-1])
-        ):
-            nothing = np.zeros(0, int)
-            return pad_to_width(self._as_fitted(queries, is_known), width, -np.inf), (
-                nothing,
-                nothing,
-            )
+    # The cold-start fallback
 
-        scores, had = np.empty((len(names), width), np.float64), []
-        for time in times.tolist():
-            lines = np.flatnonzero(queries.time == time)
-            histories = [request.history_of(name, time) for name in names[lines]]
-            visits = updates.visits(queries.user[lines], time, histories, request)
-            if updates.is_live_at(time):
-                own = self._live_scores(visits, request)
-            else:
-                own = self._after_visits(queries.take(lines), visits)
-            scores[lines] = pad_to_width(own, width, -np.inf)
-            is_picked = visits.rows["weight"] > 0
-            had.append([lines[visits.line[is_picked]], visits.rows["item"][is_picked]])
-        line, item = np.hstack(had)
-        return scores, (line, item)
+    def _score_or_fall_back(self, asked: Queries) -> tuple[Floats, Queries]:
+        """Return the (queries, items) scores, and the queries with their users' histories.
 
-    def _live_scores(self, visits: Visits, request: Request) -> Floats:
-        """Return the live model's scores, with current popularity for users without any event."""
-        live = self.updates.live
-        is_cold = np.bincount(visits.line, minlength=len(visits)) == 0
-        # A model of an earlier release keeps its scores, unless a real-time list is asked for.
-        wants_popularity = request.on_request or has_popularity_state(self.model.state)
-        if not (is_cold.any() and live.has_popularity and wants_popularity):
-            return self.model.score_live(live, visits)
-        scores = np.empty((len(visits), live.n_items))
-        scores[is_cold] = live.popularity(visits.time)[visits.is_request[is_cold].astype(int)]
+        A cold-start user gets the fallback. An item that has no score gets -inf.
+        """
+        queries = self.served.store.with_histories(asked)
+        is_cold = self._is_cold_start(queries, asked.is_real_time)
+        if len(queries) and not is_cold.any():
+            return self._model_scores(queries), queries
+
+        scores = np.empty((len(queries), len(self.served.items)))
+        for time in np.unique(queries.times[is_cold]):
+            group = np.flatnonzero(is_cold & (queries.times == time))
+            scores[group] = self._fallback_scores(time, queries.is_real_time[group])
         if not is_cold.all():
-            scores[~is_cold] = self.model.score_live(live, visits.take(~is_cold))
-        return scores
+            scores[~is_cold] = self._model_scores(queries.take(~is_cold))
+        return scores, queries
 
-    def _after_visits(self, queries: Queries, visits: Visits) -> Floats:
-        """Return the fitted scores, with each user's later items if the model can use those."""
-        facts, model, scores = self.facts, self.model, self._as_fitted(queries, None)
-        if not self.updates.follows_users:
-            return scores
-        for own, user, visit in zip(scores, self.fitted_users(queries.user), visits, strict=True):
-            if len(latest := visit.rows["item"][visit.rows["item"] < len(own)].astype(int)):
-                earlier, ages = facts.items_of(user), queries.ages_at(visit.time)
-                own[:] = (
-                    model.score_after(user, earlier, latest, ages, visit.time)
-                    if facts.user_trained[user]
-                    else model.score_history(np.r_[earlier, latest], ages, visit.time)
-                )
-        return scores
+    def _is_cold_start(self, queries: Queries, asks_for_real_time: Mask) -> Mask:
+        """Mark the queries of users about whom the model knows nothing that it can use."""
+        store = self.served.store
+        history = queries.history
+        is_live = store.is_live_at(queries.times)
+        has_events = np.zeros(len(queries), bool)
+        has_events[history.query] = True
+        is_cold_if_live = ~has_events & store.has_live_popularity(asks_for_real_time)
+        if is_live.all():
+            return is_cold_if_live
 
-    def _as_fitted(self, queries: Queries, is_known: Mask | None) -> Floats:
-        facts, model, width = self.facts, self.model, len(queries.birth)
-        queries = replace(queries, user=self.fitted_users(queries.user))
-        if is_known is None:
-            is_known = facts.user_trained[queries.user] | self._scores_unknown
-        if len(is_known) and is_known.all():
-            return self._finished(model.score_queries(queries))
-        scores = np.empty((len(is_known), width))
-        for time in np.unique(queries.time[~is_known]):
-            scores[~is_known & (queries.time == time)] = facts.fallback_at(time, slice(width))
-        if is_known.any():
-            scores[is_known] = self._finished(model.score_queries(queries.take(is_known)))
-        return scores
+        if queries.is_known is None:
+            is_known = store.seen.is_trained[queries.fitted_users] | self._scores_unknown
+        else:
+            is_known = queries.is_known.copy()
+        if len(history) and self.served.follows_users:
+            is_known[history.query[history.events["item"] < queries.n_fitted_items]] = True
+        return np.where(is_live, is_cold_if_live, ~is_known)
+
+    def _fallback_scores(self, time: float, is_real_time: Mask) -> Floats:
+        """Return cold-start users' scores at one time: a row for each, or one row for all."""
+        store = self.served.store
+        if store.is_live_at(time):
+            scores = store.live_popularity(time)[is_real_time.astype(int)]
+        else:
+            scores = store.cold_start.as_of(time)
+        return pad_to_width(scores, len(self.served.items), -np.inf)
+
+    def _model_scores(self, queries: Queries) -> Floats:
+        scores = self._squash_if_needed(self.served.model.score(queries, self.served.store))
+        return pad_to_width(scores, len(self.served.items), -np.inf)
 
     @property
     def _scores_unknown(self) -> bool:
-        """Whether the model's own known terms serve for an unknown user or item."""
-        return self.model.description.scores_unknown and self.facts.scale is not None
+        """Whether the model's own rating serves for an unknown user or item."""
+        return self.served.model.description.scores_unknown and self.served.facts.scale is not None
 
-    def _finished(self, scores: Floats) -> Floats:
-        return squashed(scores.astype(float)) if self.is_squashed else scores
+    def _squash_if_needed(self, scores: Floats) -> Floats:
+        return squash(scores.astype(float)) if self.is_squashed else scores
+
+    # What may be listed
+
+    def _drop_unborn_items(self, scores: Floats, times: Floats) -> None:
+        """Set to -inf the score of each item that does not exist yet at its query's time."""
+        birth = self.served.items.birth
+        recent_items = np.flatnonzero(birth > times.min())
+        queries, columns = np.nonzero(birth[recent_items] > times[:, None])
+        scores[queries, recent_items[columns]] = -np.inf
+
+    def _drop_items_of_each_user(
+        self, scores: Floats, queries: Queries, user_ids: Texts, request: ListRequest
+    ) -> None:
+        """Set to -inf what each user has barred or seen, and what the request denies them."""
+        store = self.served.store
+        fitted_ids = self.served.user_ids.fitted
+        for query, user in enumerate(queries.users.tolist()):
+            row = scores[query]
+            user_id = user_ids[query]
+            time = queries.times[query]
+            # The log's spelling of the id may differ from the query's.
+            logged_id = fitted_ids[user - 1] if 0 < user <= len(fitted_ids) else user_id
+            # A query without a date heeds every event of its user, even one that is far ahead.
+            heeded_until = time if queries.is_dated else np.inf
+
+            row[store.unlistable_items(user, logged_id, heeded_until, request.repeats)] = -np.inf
+            if store.n_future_events and not (queries.is_dated or request.repeats):
+                row[store.items_seen_from(user, time)] = -np.inf
+            if user_id in request.excluded:
+                row[request.excluded[user_id]] = -np.inf
+            if request.among is not None:
+                row[np.delete(np.arange(len(row)), request.among[user_id])] = -np.inf
+
+    def _hold_back_unconfirmed(
+        self, scores: Floats, queries: Queries, seen_in_history: tuple[Ints, Ints]
+    ) -> None:
+        """Bar the items that may not exist, or if there is no catalogue, rank them last."""
+        held_queries, held_items = self.served.confirmations.held_back(queries.times)
+        if not len(held_items):
+            return
+        is_held = np.zeros(scores.shape, bool)
+        is_held[held_queries, held_items] = True
+        # Where lists may repeat, the items that a user has seen need nobody else's word.
+        is_held[seen_in_history] = False
+        for row, user in zip(is_held, queries.fitted_users, strict=True):
+            row[self.served.store.seen.of_user(user)] = False
+
+        if self.served.items.catalogue is not None:
+            scores[is_held] = -np.inf
+            return
+        is_confirmed = np.isfinite(scores) & ~is_held
+        lowest = scores.min(axis=1, keepdims=True, where=is_confirmed, initial=0)
+        np.minimum(scores, lowest - 1, out=scores, where=is_held)
+
+
+def squash(scores: Floats) -> Floats:
+    """Map scores into 0 to 1, keeping their order. Unlike a sigmoid, it keeps large ones apart."""
+    clipped = scores.clip(-_MAX_SCORE, _MAX_SCORE)
+    return 1 / 2 + clipped / (2 * np.abs(clipped) + 4)

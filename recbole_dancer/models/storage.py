@@ -1,175 +1,322 @@
 """The `model/` folder: model.json and arrays.npz. Nothing in it is a pickle.
 
-docs/reference/outputs.md describes it. A change needs a new FORMAT and a way to read the old.
+docs/reference/outputs.md describes it. A change needs a new `FORMAT`, and a migration from the old.
 """
 
 import hashlib
+import io
 import json
 import time
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from recbole_dancer.arrays import Array
+from recbole_dancer.data.event_store.records import from_stored_records, to_stored_records
+from recbole_dancer.data.event_store.summary import ColdStartScores, SeenItems
 from recbole_dancer.data.features import Features
 from recbole_dancer.errors import ModelFileError, SettingsError
 from recbole_dancer.io.output.folders import current_path
 from recbole_dancer.models.facts import LogFacts
+from recbole_dancer.models.migrations import is_checksum_optional, migrate_model, migrate_state
 from recbole_dancer.models.profile import LogProfile
+from recbole_dancer.models.updates import SavedUpdates
 
 FORMAT = 4
-_MODEL_PREFIX, _UPDATES_PREFIX = "model.", "updates."
-_FEATURES = ("catalogue", "user_features")
-_TRIES, _PAUSE = 3, 0.02  # seconds; another process may be replacing the folder
-_PATIENCE = 10.0  # seconds, for as long as it does
-# Keys of `details`.
-USER_CLASS = "user_class"  # the class that the caller must pass to `load`
-SETTINGS = "settings"  # those that train it again
-READING = "reading"  # the options that say which rows count, and how much
-TRAINED_SHARE = "trained_share"  # of the log's rows
-HAD_USER_FEATURES = "had_user_features"  # format 2 did not keep them
-REPEATS = "repeats"  # its lists were evaluated with items that the user has had
-ITEM_TO_ITEM = "item_to_item"  # a stock model whose state is that of an `ItemToItem`
-IS_UNFAITHFUL = "is_unfaithful"  # a user's class that kept what it learned where no file reaches
-IS_SQUASHED = "is_squashed"  # a ranker that was scored on labels
-IS_OF_IMPRESSIONS = "is_of_impressions"  # its ratings are chances of a click
-RANKER = "ranker"  # the name of the model that was saved beside it, to make lists
+
+# These are keys of `SavedModel.details`.
+USER_CLASS = "user_class"  # The class that the caller must pass to `load`.
+SETTINGS = "settings"  # The settings that train the model again.
+READING = "reading"  # The reading options, which say which rows count and how much.
+TRAINED_SHARE = "trained_share"  # The share of the log's rows on which it was trained.
+REPEATS = "repeats"  # Its lists were evaluated with items that the user had seen.
+ITEM_TO_ITEM = "item_to_item"  # It is a RecBole model whose state is that of an `ItemToItem`.
+IS_UNFAITHFUL = "is_unfaithful"  # A user's class kept what it learned where no file reaches.
+IS_SQUASHED = "is_squashed"  # It is a ranker that was scored on labels.
+IS_OF_IMPRESSIONS = "is_of_impressions"  # Its ratings are probabilities of a click.
+RANKER = "ranker"  # The name of the model that was saved beside it, to make lists.
+
+_MANIFEST_FILE = "model.json"
+_ARRAYS_FILE = "arrays.npz"
+_STATE_PREFIX = "model."
+_UPDATES_PREFIX = "updates."
+
+# A read may fail because another process is replacing the folder.
+_MAX_TRIES = 3  # while the folder does not change
+_SECONDS_BETWEEN_TRIES = 0.02
+_MAX_SECONDS_OF_TRIES = 10.0
 
 
 @dataclass(frozen=True)
 class SavedModel:
-    """Plain data, to which a class gives meaning."""
+    """A model as plain data, to which a class gives meaning."""
 
     name: str
     state: dict[str, Array]
-    details: dict[str, Any] = field(default_factory=dict)  # as JSON
-    is_checked: bool = True  # format 1 has no checksum
-    updates: tuple[dict[str, Any], dict[str, Array]] | None = None  # as JSON, and as arrays
+    details: dict[str, Any] = field(default_factory=dict)
+    """Values that JSON can hold."""
+    is_verified: bool = True
+    """It is false if the files had no checksum, and so may be damaged."""
+    updates: SavedUpdates | None = None
 
 
 def write_model(folder: Path, facts: LogFacts, saved: SavedModel) -> None:
-    values = {fact.name: getattr(facts, fact.name) for fact in fields(facts)}
-    values |= {key: values[key] and values[key].as_plain() for key in _FEATURES}
-    values["profile"] = facts.profile and vars(facts.profile)
-    arrays: dict[str, Any] = {k: v for k, v in values.items() if isinstance(v, np.ndarray)}
-    description = {
+    """Write model.json and arrays.npz into this folder."""
+    manifest = {
         "format": FORMAT,
         "model": saved.name,
         "details": saved.details,
-        "log": {key: value for key, value in values.items() if key not in arrays},
+        "log": _facts_to_json(facts),
     }
-    arrays.update({_MODEL_PREFIX + name: array for name, array in saved.state.items()})
+    arrays: dict[str, Any] = _facts_to_arrays(facts) | _with_prefix(_STATE_PREFIX, saved.state)
     if saved.updates:
-        description["updates"] = saved.updates[0]
-        arrays.update({_UPDATES_PREFIX + name: own for name, own in saved.updates[1].items()})
+        manifest["updates"] = _updates_to_json(saved.updates)
+        arrays |= _with_prefix(_UPDATES_PREFIX, _updates_to_arrays(saved.updates))
+
     folder.mkdir(exist_ok=True)
-    with (folder / "arrays.npz").open("w+b") as file:
+    with (folder / _ARRAYS_FILE).open("w+b") as file:
         np.savez(file, **arrays)
-        description["checksum"] = _checksum(description, file)
-    (folder / "model.json").write_text(json.dumps(description), encoding="utf-8")
+        manifest["checksum"] = _checksum(manifest, file)
+    (folder / _MANIFEST_FILE).write_text(json.dumps(manifest), encoding="utf-8")
 
 
 def read_model(folder: Path) -> tuple[LogFacts, SavedModel]:
-    """From `model/`, or the run folder that holds it. During an overwrite, one whole model."""
-    deadline, tries = time.monotonic() + _PATIENCE, _TRIES
+    """Read a model from its `model/` folder, or from the run's folder that holds that.
+
+    While another process overwrites the folder, this returns either the old model or the new.
+    """
+    deadline = time.monotonic() + _MAX_SECONDS_OF_TRIES
+    tries_left = _MAX_TRIES
     while True:
-        before = _stamps(folder)
+        change_times = _change_times(folder)
         try:
             inner = current_path(folder / "model")
             return _read_once(inner if inner.is_dir() else current_path(folder))
         except ModelFileError:
-            tries = _TRIES if _stamps(folder) != before else tries - 1
-            if not tries or time.monotonic() > deadline:
+            has_changed = _change_times(folder) != change_times
+            tries_left = _MAX_TRIES if has_changed else tries_left - 1
+            if not tries_left or time.monotonic() > deadline:
                 raise
-        time.sleep(_PAUSE)
+        time.sleep(_SECONDS_BETWEEN_TRIES)
 
 
-def _stamps(folder: Path) -> list[int]:
-    """They change when a model is moved in or out."""
-    stamps = []
-    for path in (folder, folder.parent):
-        with suppress(OSError):
-            stamps.append(path.stat().st_ctime_ns)
-    return stamps
+def user_class_for(saved: SavedModel, passed: object) -> type | None:
+    """Return the class that the caller passed, if the model needs it, and else None.
+
+    Raises:
+        SettingsError: If the model needs another class than that, or none.
+    """
+    needed = saved.details.get(USER_CLASS)
+    if needed is None and passed is not None:
+        raise SettingsError(f"This {saved.name} is not of a class of your own. Leave model unset.")
+    if needed is None:
+        return None
+    if isinstance(passed, type) and saved.name in (passed.__name__, vars(passed).get("name")):
+        return passed
+    raise SettingsError(
+        f"This model was saved from your class {needed}. Pass that class: --model "
+        f"FILE.py:{saved.name}, or load(folder, model={saved.name})."
+    )
 
 
-def _read_once(folder: Path) -> tuple[LogFacts, SavedModel]:
-    path = folder / "model.json"
-    if not path.is_file():
-        beside = folder.parent / "model"
-        if (beside / path.name).is_file():
-            raise ModelFileError(f"{path} does not exist. Did you mean {beside}?")
-        raise ModelFileError(f"{path} does not exist. Name the model/ folder that a run wrote.")
-    try:
-        description = json.loads(path.read_bytes())
-        if description["format"] not in range(1, FORMAT + 1):
-            raise ModelFileError(
-                f"{path} has format {description['format']}, and this release reads up to "
-                f"{FORMAT}. Upgrade recbole-dancer."
-            )
-        model, details, log = (description[key] for key in ("model", "details", "log"))
-        stated = description.pop("checksum", None)
-        path = folder / "arrays.npz"
-        with path.open("rb") as file:
-            if (description["format"], stated) != (1, None) and stated != _checksum(
-                description, file
-            ):
-                raise ValueError("it and model.json do not match their checksum")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                arrays = dict(archive)
-        own, added = (
-            {k.removeprefix(prefix): arrays.pop(k) for k in [*arrays] if k.startswith(prefix)}
-            for prefix in (_MODEL_PREFIX, _UPDATES_PREFIX)
-        )
-        updates = (description["updates"], added) if added else None
-        log |= {key: Features.from_dict(log[key]) for key in _FEATURES if log.get(key)}
-        if log.get("profile"):
-            log["profile"] = LogProfile.restored(log["profile"])
-        facts = LogFacts(**log, **arrays)
-        sizes = len(facts.user_trained) - 1, len(facts.birth) - 1
-        if (len(facts.user_ids), len(facts.item_ids)) != sizes:
-            raise ValueError("it belongs to another model.json")
-    except ModelFileError:
-        raise
-    except Exception as error:  # a damaged archive can fail in almost any way
-        raise damaged(path, error) from error
-    return facts, SavedModel(model, own, details, stated is not None, updates)
+def damaged_file_error(path: Path, cause: Exception) -> ModelFileError:
+    """Return the error for a saved file that could not be made sense of."""
+    reason = f"it lacks {cause}" if isinstance(cause, KeyError) else cause
+    return ModelFileError(f"{path} is damaged or cut short ({reason}). Copy it again, or rerun.")
 
 
-def damaged(path: Path, error: Exception) -> ModelFileError:
-    cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-    return ModelFileError(f"{path} is damaged or cut short ({cause}). Copy it again, or rerun.")
-
-
-def unfaithful(name: str) -> ModelFileError:
+def unfaithful_model_error(name: str) -> ModelFileError:
+    """Return the error for a user's model whose saved arrays do not reproduce its scores."""
     return ModelFileError(
         f"The saved {name} scores otherwise than the one that was trained, so it gives no answers. "
         "Keep all that it learns in parameters or buffers, or list it in other_parameter_name."
     )
 
 
-def _checksum(description: dict[str, Any], arrays: Any) -> str:
-    """SHA-256 of arrays.npz, then of the rest of model.json."""
-    arrays.seek(0)
-    digest = hashlib.file_digest(arrays, "sha256")
-    digest.update(json.dumps(description).encode())
+def _change_times(folder: Path) -> list[int]:
+    """Return the ctimes of the folder and its parent, which change as a model is replaced."""
+    times = []
+    for path in (folder, folder.parent):
+        with suppress(OSError):
+            times.append(path.stat().st_ctime_ns)
+    return times
+
+
+def _read_once(folder: Path) -> tuple[LogFacts, SavedModel]:
+    """Read the two files in this folder, or raise `ModelFileError` with the one at fault."""
+    path = folder / _MANIFEST_FILE
+    try:
+        manifest = _read_manifest(path)
+        path = folder / _ARRAYS_FILE
+        checksum = manifest.pop("checksum", None)
+        arrays = _read_arrays(path, manifest, checksum)
+        migrate_model(manifest, arrays)
+
+        name = manifest["model"]
+        saved = SavedModel(
+            name,
+            migrate_state(name, _without_prefix(_STATE_PREFIX, arrays)),
+            manifest["details"],
+            is_verified=checksum is not None,
+            updates=_restore_updates(manifest, _without_prefix(_UPDATES_PREFIX, arrays)),
+        )
+        return _restore_facts(manifest["log"], arrays), saved
+    except ModelFileError:
+        raise
+    except Exception as error:  # A damaged archive can fail in almost any way.
+        raise damaged_file_error(path, error) from error
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    """Return the contents of model.json, if it has a format that this release can read."""
+    if not path.is_file():
+        sibling = path.parent.parent / "model"
+        if (sibling / path.name).is_file():
+            raise ModelFileError(f"{path} does not exist. Did you mean {sibling}?")
+        raise ModelFileError(f"{path} does not exist. Name the model/ folder that a run wrote.")
+    manifest = json.loads(path.read_bytes())
+    if manifest["format"] not in range(1, FORMAT + 1):
+        raise ModelFileError(
+            f"{path} has format {manifest['format']}, and this release reads up to "
+            f"{FORMAT}. Upgrade recbole-dancer."
+        )
+    for key in ("model", "details", "log"):
+        if key not in manifest:
+            raise KeyError(key)
+    return manifest
+
+
+def _read_arrays(path: Path, manifest: dict[str, Any], checksum: str | None) -> dict[str, Array]:
+    """Return the contents of arrays.npz, if it and the manifest match the checksum."""
+    with path.open("rb") as file:
+        can_skip_check = checksum is None and is_checksum_optional(manifest["format"])
+        if not can_skip_check and checksum != _checksum(manifest, file):
+            raise ValueError("it and model.json do not match their checksum")
+        file.seek(0)
+        with np.load(file, allow_pickle=False) as archive:
+            return dict(archive)
+
+
+def _checksum(manifest: dict[str, Any], arrays_file: io.BufferedIOBase) -> str:
+    """Return the SHA-256 of arrays.npz followed by the rest of model.json."""
+    arrays_file.seek(0)
+    digest = hashlib.file_digest(arrays_file, "sha256")
+    digest.update(json.dumps(manifest).encode())
     return digest.hexdigest()
 
 
-def class_of(saved: SavedModel, given: object) -> type | None:
-    """The caller's class, for a model that was saved from a user's own."""
-    needed = saved.details.get(USER_CLASS)
-    if needed is None and given is not None:
-        raise SettingsError(f"This {saved.name} is not of a class of your own. Leave model unset.")
-    if needed is None:
+def _with_prefix(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def _without_prefix(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """Return the arrays whose names have this prefix, under the rest of their names."""
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+
+
+# The layout of the facts and the updates on disk
+
+
+def _facts_to_json(facts: LogFacts) -> dict[str, Any]:
+    """Return the facts that model.json holds, by their stored names."""
+    return {
+        "user_ids": facts.user_ids,
+        "item_ids": facts.item_ids,
+        "scale": facts.scale,
+        "last_time": facts.last_time,
+        "set_aside": facts.seen.in_excluded_rows,
+        "catalogue": facts.catalogue.as_plain() if facts.catalogue else None,
+        "barred": facts.seen.barred,
+        "user_features": facts.user_features.as_plain() if facts.user_features else None,
+        "profile": vars(facts.profile),
+        "established_after": facts.established_after,
+    }
+
+
+def _facts_to_arrays(facts: LogFacts) -> dict[str, Array]:
+    """Return the facts that arrays.npz holds, by their stored names."""
+    return {
+        "age_edges": facts.age_edges,
+        "birth": facts.birth,
+        "user_trained": facts.seen.is_trained,
+        "item_trained": facts.item_trained,
+        "history_starts": facts.seen.starts,
+        "history": facts.seen.items,
+        "fallback": facts.cold_start.latest,
+        "tie_order": facts.tie_order,
+        "earlier_fallbacks": facts.cold_start.earlier,
+        "fallback_dates": facts.cold_start.dates,
+        "unconfirmed": facts.unconfirmed,
+    }
+
+
+def _restore_facts(log: Mapping[str, Any], arrays: Mapping[str, Array]) -> LogFacts:
+    """Rebuild the facts from their parts in model.json and in arrays.npz."""
+    n_users = len(arrays["user_trained"]) - 1
+    n_items = len(arrays["birth"]) - 1
+    if len(log["user_ids"]) != n_users or len(log["item_ids"]) != n_items:
+        raise ValueError("it belongs to another model.json")
+    return LogFacts(
+        user_ids=log["user_ids"],
+        item_ids=log["item_ids"],
+        scale=log["scale"],
+        last_time=log["last_time"],
+        age_edges=arrays["age_edges"],
+        birth=arrays["birth"],
+        item_trained=arrays["item_trained"],
+        tie_order=arrays["tie_order"],
+        unconfirmed=arrays["unconfirmed"],
+        established_after=log["established_after"],
+        seen=SeenItems(
+            is_trained=arrays["user_trained"],
+            starts=arrays["history_starts"],
+            items=arrays["history"],
+            in_excluded_rows=log["set_aside"],
+            barred=log["barred"],
+        ),
+        cold_start=ColdStartScores(
+            arrays["fallback"], arrays["earlier_fallbacks"], arrays["fallback_dates"]
+        ),
+        catalogue=Features.from_dict(log["catalogue"]) if log["catalogue"] else None,
+        user_features=Features.from_dict(log["user_features"]) if log["user_features"] else None,
+        profile=LogProfile.from_dict(log["profile"]),
+    )
+
+
+def _updates_to_json(updates: SavedUpdates) -> dict[str, Any]:
+    return {
+        "user_ids": updates.user_ids,
+        "item_ids": updates.item_ids,
+        "now": updates.now,
+        "has_later_catalogue": updates.has_later_catalogue,
+    }
+
+
+def _updates_to_arrays(updates: SavedUpdates) -> dict[str, Array]:
+    return {
+        "rows": to_stored_records(updates.appended_events),
+        "aside": to_stored_records(updates.excluded_events),
+        "birth": updates.item_births,
+    }
+
+
+def _restore_updates(
+    manifest: Mapping[str, Any], arrays: Mapping[str, Array]
+) -> SavedUpdates | None:
+    """Rebuild the updates from model.json and their arrays, or return None if there are none."""
+    if not arrays:
         return None
-    if not isinstance(given, type) or saved.name not in (given.__name__, vars(given).get("name")):
-        raise SettingsError(
-            f"This model was saved from your class {needed}. Pass that class: --model "
-            f"FILE.py:{saved.name}, or load(folder, model={saved.name})."
-        )
-    return given
+    described = manifest["updates"]
+    return SavedUpdates(
+        user_ids=described["user_ids"],
+        item_ids=described["item_ids"],
+        now=described["now"],
+        has_later_catalogue=described["has_later_catalogue"],
+        appended_events=from_stored_records(arrays["rows"]),
+        excluded_events=from_stored_records(arrays["aside"]),
+        item_births=arrays["birth"],
+    )

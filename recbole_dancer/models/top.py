@@ -1,33 +1,68 @@
-"""The best few of many scores, in the order that an evaluation ranks them."""
+"""The best few of many scores, in the order in which an evaluation ranks them."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.arrays import Floats, Ints, Mask
 
-_LANES_PER_PLACE, _LEAST_LANES = 4, 256
-_CROWDED = 8  # candidates for each place
+_LANES_PER_POSITION = 4
+_MIN_LANES = 256
+_MAX_CANDIDATES_PER_POSITION = 8  # With more, ties are thinned out before the sort.
 
 
-def top_items(scores: Floats, k: int, tie_order: Ints | None) -> tuple[Ints, Ints, Ints]:
-    """The row, the place from 0 and the column of each row's k best scores above -inf.
+class TopItems(NamedTuple):
+    """Lists with one entry for each position that is filled, list by list."""
 
-    Equal scores go by `tie_order`, or else by position. Columns are spread over lanes, as popular
-    items tend to be neighbours. The kth highest of the lanes' peaks is no higher than the kth
-    score, so only the few scores that reach it are sorted.
+    query: Ints
+    position: Ints
+    """It counts from 0 in each list."""
+    item: Ints
+
+
+def top_items(scores: Floats, k: int, tie_order: Ints | None = None) -> TopItems:
+    """Return the `k` best items of each row of (queries, items) scores, leaving out any at -inf.
+
+    Of equal scores, the item with the lower `tie_order` is first, or else the one with the lower
+    index.
     """
     n_items = scores.shape[1]
-    tie_order = np.arange(n_items) if tie_order is None else tie_order
-    lanes = min(n_items, max(_LANES_PER_PLACE * k, _LEAST_LANES))
-    spread = scores[:, : n_items // lanes * lanes].reshape(len(scores), n_items // lanes, lanes)
-    peaks, last = np.fmax.reduce(spread, axis=1), min(k, lanes) - 1
-    least = np.fmax(-np.partition(-peaks, last, axis=1)[:, last], np.finfo(scores.dtype).min)
-    reaches = scores >= least[:, None]
-    if np.count_nonzero(reaches) > _CROWDED * k * len(scores):  # by ties, of which k are enough
-        by_ticket = np.argsort(tie_order)
-        for row, own, edge in zip(reaches, scores, least, strict=True):
-            tied = by_ticket[(own == edge)[by_ticket]]
-            row[tied[k:]] = False
-    line, item = np.divmod(np.flatnonzero(reaches), n_items)
-    order = np.lexsort((tie_order[item], -scores[line, item], line))
-    place = np.arange(len(line)) - line.searchsorted(line)
-    return line[place < k], place[place < k], item[order[place < k]]
+    if tie_order is None:
+        tie_order = np.arange(n_items)
+    thresholds = _lower_bounds_of_kth_score(scores, k)
+    is_candidate = scores >= thresholds[:, None]
+    if np.count_nonzero(is_candidate) > _MAX_CANDIDATES_PER_POSITION * k * len(scores):
+        _drop_surplus_ties(is_candidate, scores, thresholds, k, tie_order)
+
+    query, item = np.divmod(np.flatnonzero(is_candidate), n_items)
+    order = np.lexsort((tie_order[item], -scores[query, item], query))
+    position = np.arange(len(query)) - query.searchsorted(query)
+    is_listed = position < k
+    return TopItems(query[is_listed], position[is_listed], item[order[is_listed]])
+
+
+def _lower_bounds_of_kth_score(scores: Floats, k: int) -> Floats:
+    """Return for each row a finite bound, which its `k` best scores above -inf all reach.
+
+    The columns are dealt out over lanes, as popular items tend to be neighbours. The kth highest
+    of the lanes' maxima is no higher than the kth highest score, and is far quicker to find.
+    """
+    n_queries, n_items = scores.shape
+    n_lanes = min(n_items, max(_LANES_PER_POSITION * k, _MIN_LANES))
+    lane_length = n_items // n_lanes
+    lanes = scores[:, : lane_length * n_lanes].reshape(n_queries, lane_length, n_lanes)
+    maxima = np.fmax.reduce(lanes, axis=1)
+    kth = min(k, n_lanes) - 1
+    kth_highest = -np.partition(-maxima, kth, axis=1)[:, kth]
+    return np.fmax(kth_highest, np.finfo(scores.dtype).min)
+
+
+def _drop_surplus_ties(
+    is_candidate: Mask, scores: Floats, thresholds: Floats, k: int, tie_order: Ints
+) -> None:
+    """Of the items that are exactly at a row's threshold, unmark all but the first `k`."""
+    items_by_key = np.argsort(tie_order)
+    for query, threshold in enumerate(thresholds):
+        is_tied = scores[query] == threshold
+        tied_items = items_by_key[is_tied[items_by_key]]
+        is_candidate[query, tied_items[k:]] = False

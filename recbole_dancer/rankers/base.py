@@ -1,13 +1,14 @@
-"""What the rankers share: they score all items at once, as of one of a few moments."""
+"""What the rankers share: they score all items at once, as of one of a few snapshots or live."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.event_store.state import live_state
-from recbole_dancer.data.event_store.visits import Visits
+from recbole_dancer.arrays import Floats, Ints, pad_to_width
+from recbole_dancer.data.event_store.fitted import FittedEvents
+from recbole_dancer.data.event_store.queries import Queries
+from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.data.popularity import (
     best_half_life,
     best_real_time_half_life,
@@ -15,95 +16,181 @@ from recbole_dancer.data.popularity import (
     latest_snapshot,
     snapshot_times,
 )
+from recbole_dancer.data.state import stored_as
 from recbole_dancer.durations import parse_duration
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models.contract import SCORES_AT_ONCE, Model
+from recbole_dancer.models.base import FoldInModel, score_by_time
+from recbole_dancer.models.contract import SCORES_AT_ONCE
 from recbole_dancer.models.description import ModelDescription, ModelSettings
 
 if TYPE_CHECKING:
-    from recbole_dancer.data.event_store.log import LiveLog
     from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
+
+PSEUDO_COUNT = 0.1  # It is added to a count before its logarithm is taken.
+
+
+class Ranker(FoldInModel):
+    """A model that scores all items for a user at once, and knows no item ages.
+
+    A subclass defines `n_items`, `score_users` and `fold_in`. If its scores change over the
+    training period, it also defines `snapshot_times`.
+    """
+
+    description = ModelDescription(tasks=("ranking",), uses_age=False, lineups=("ranking",))
+
+    @property
+    def n_items(self) -> int:
+        """The number of item indices that the fit knew, with 0."""
+        raise NotImplementedError
+
+    def score_users(self, users: Ints, time: float) -> Floats:
+        """Return new (users, items) scores from the training data, as of one time."""
+        raise NotImplementedError
+
+    def snapshot_times(self, times: Floats) -> Floats:
+        """Return for each time one with the same scores, so that queries can be scored together."""
+        return np.zeros(len(times))
+
+    def score_as_fitted(self, queries: Queries) -> Floats:
+        snapshots = self.snapshot_times(queries.times)
+        return score_by_time(queries.fitted_users, snapshots, self.score_users)
+
+    def predict(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+        """Score all items for a block of users at a time, and look up each row's item."""
+        scores = np.empty(len(user))
+        snapshots = self.snapshot_times(time)
+        block_size = max(1, SCORES_AT_ONCE // self.n_items)
+        for snapshot in np.unique(snapshots):
+            rows = np.flatnonzero(snapshots == snapshot)
+            users, user_of_row = np.unique(user[rows], return_inverse=True)
+            for start in range(0, len(users), block_size):
+                block = self.score_users(users[start : start + block_size], snapshot)
+                is_in_block = (start <= user_of_row) & (user_of_row < start + block_size)
+                block_rows = rows[is_in_block]
+                scores[block_rows] = block[user_of_row[is_in_block] - start, item[block_rows]]
+        return scores
+
+
+class LiveRanker(Ranker):
+    """A ranker that scores from the event store at any time after its fit.
+
+    A subclass also defines `fitted_events` and `score_live`.
+    """
+
+    def score_live(self, queries: Queries, store: EventStore) -> Floats:
+        """Return new (queries, store.n_items) scores from every event before the queries' time.
+
+        The queries share one time, and their histories include their users' training events.
+        """
+        raise NotImplementedError
+
+    def score(self, queries: Queries, store: EventStore) -> Floats:
+        """Score the queries after the fit live, and the others as the model was fitted."""
+        is_live = store.is_live_at(queries.times)
+        if not is_live.any():
+            return super().score(queries, store)
+        if (queries.times == queries.shared_time).all():
+            return self.score_live(queries, store).astype(float, copy=False)
+
+        scores = np.empty((len(queries), store.n_items))
+        if not is_live.all():
+            as_fitted = super().score(queries.take(~is_live), store)
+            scores[~is_live] = pad_to_width(as_fitted, store.n_items, -np.inf)
+        for time in np.unique(queries.times[is_live]):
+            group = np.flatnonzero(queries.times == time)
+            scores[group] = self.score_live(queries.take(group), store)
+        return scores
 
 
 @dataclass(frozen=True)
 class ForecastSettings(ModelSettings):
     half_life: str | float | None = None
     """The half-life of the counts, such as `7d`. By default it is the best on the last three
-    windows, with another for requests."""
+    windows, with another for real-time lists."""
 
 
-class Ranker(Model):
-    """It defines `score_all`. If time matters to it, `state["moments"]` says when it can answer."""
+@dataclass(frozen=True)
+class Forecast:
+    """A value for each item, such as its recent popularity, as of a few times in training."""
 
-    description = ModelDescription(tasks=("ranking",), uses_age=False, lineups=("ranking",))
+    times: Floats = stored_as("moments")
+    values: Floats = stored_as("forecast")
+    """The shape is (times, items)."""
 
-    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
-        moment, scores = self.moment(time), np.empty(len(user))
-        step = max(1, SCORES_AT_ONCE // self.n_items)
-        for at in np.unique(moment):
-            rows = np.flatnonzero(moment == at)
-            users, line = np.unique(user[rows], return_inverse=True)
-            for start in range(0, len(users), step):
-                block = self.score_all(users[start : start + step], np.zeros(self.n_items, int), at)
-                own = (start <= line) & (line < start + step)
-                scores[rows[own]] = block[line[own] - start, item[rows[own]]]
-        return scores
+    def as_of(self, time: float) -> Floats:
+        """Return the items' values in the latest snapshot up to this time, or else the first."""
+        return self.values[latest_snapshot(self.times, time)]
 
-    def moment(self, time: Floats) -> Floats:
-        return (
-            self.state["moments"][self.place(time)]
-            if "moments" in self.state
-            else np.zeros(len(time))
-        )
-
-    def place(self, time: Any) -> Any:
-        return latest_snapshot(self.state["moments"], time)
-
-    @property
-    def n_items(self) -> int:
-        raise NotImplementedError
+    def snapshot_times(self, times: Floats) -> Floats:
+        """Return the time of the snapshot that serves each of these times."""
+        return self.times[latest_snapshot(self.times, times)]
 
 
-class Forecaster(Ranker):
-    """`state["forecast"]` is each item's recent popularity at each moment."""
+@dataclass(frozen=True, kw_only=True)
+class PopularityState:
+    """Each item's recent popularity in the training period, and the events that continue it."""
+
+    forecast: Forecast = stored_as("")
+    fitted: FittedEvents | None = stored_as("")
+
+
+class PopularityRanker(LiveRanker):
+    """A live ranker whose scores include each item's recent popularity."""
 
     description = replace(Ranker.description, settings_class=ForecastSettings)
-
-    def fit(self, data: "TrainingSet", settings: Any) -> None:
-        events, moments = data.events, snapshot_times(data.events)
-        once = events.one_per_pair(events.is_last)
-        half_life = half_life_in(settings) or best_half_life(once, data.horizon)
-        for_requests = half_life_in(settings) or best_real_time_half_life(
-            events.without_repeats(), data.horizon
-        )
-        self.state = {
-            "moments": events.clock.to_calendar_time(moments),
-            "forecast": decayed_counts(once, half_life, moments).astype(np.float32),
-            **live_state(events, [half_life, for_requests], moves=True),
-        }
-
-    def forecast(self, time: float) -> Floats:
-        return self.state["forecast"][self.place(time)]
-
-    @staticmethod
-    def live_forecast(live: "LiveLog", visits: Visits) -> Floats:
-        """Return (visits, items). A request looks less far ahead, at a half-life of its own."""
-        return live.counts(visits.time)[visits.is_request.astype(int)]
+    state: PopularityState
 
     @property
     def n_items(self) -> int:
-        return self.state["forecast"].shape[1]
+        return self.state.forecast.values.shape[1]
+
+    @property
+    def fitted_events(self) -> FittedEvents | None:
+        return self.state.fitted
+
+    def snapshot_times(self, times: Floats) -> Floats:
+        return self.state.forecast.snapshot_times(times)
 
     @classmethod
     def check(cls, settings: Any, run: "RunSettings", loss: "LossProperties") -> None:
         half_life_in(settings)
 
 
+def fit_popularity(
+    data: "TrainingSet", settings: ForecastSettings
+) -> tuple[Forecast, FittedEvents]:
+    """Return the snapshots of recent popularity, and the events from which it continues.
+
+    The events have counts at two half-lives: for batch lists, and for real-time lists.
+    """
+    events = data.events
+    latest_events = events.one_per_pair(events.is_last)
+    batch_half_life = half_life_in(settings)
+    real_time_half_life = batch_half_life
+    if batch_half_life is None or real_time_half_life is None:
+        batch_half_life = best_half_life(latest_events, data.horizon)
+        real_time_half_life = best_real_time_half_life(events.without_repeats(), data.horizon)
+
+    times = snapshot_times(events)
+    counts = decayed_counts(latest_events, batch_half_life, times).astype(np.float32)
+    forecast = Forecast(events.clock.to_calendar_time(times), counts)
+    half_lives = [batch_half_life, real_time_half_life]
+    return forecast, FittedEvents.with_counts(events, half_lives, counts_latest=True)
+
+
+def current_popularity(queries: Queries, store: EventStore) -> Floats:
+    """Return the (queries, items) counts of `fit_popularity`, as of the queries' shared time.
+
+    A real-time query looks less far ahead than a batch one, so it has a half-life of its own.
+    """
+    return store.counts(queries.shared_time)[queries.is_real_time.astype(int)]
+
+
 def half_life_in(settings: object) -> float | None:
-    """In seconds, if these settings have one."""
-    given = getattr(settings, "half_life", None)
+    """Return the `half_life` of these settings in seconds, or None if they state none."""
+    half_life = getattr(settings, "half_life", None)
     try:
-        return None if given is None else parse_duration(given)
+        return None if half_life is None else parse_duration(half_life)
     except ValueError as error:
-        raise SettingsError(f"Setting half_life={given!r}: {error}.") from None
+        raise SettingsError(f"Setting half_life={half_life!r}: {error}.") from None

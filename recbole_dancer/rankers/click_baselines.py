@@ -9,18 +9,23 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.rating_models.weighted_baselines import WeightedMF, weighted_search_space
 from recbole_dancer.dancer.solvers.fold_in import fold_in_user
+from recbole_dancer.data.event_store.queries import Queries
+from recbole_dancer.data.state import stored_as
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.abilities import HasItemEmbeddings
+from recbole_dancer.models.base import FoldIn
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.description import ModelSettings
 from recbole_dancer.models.search_space import Open, SearchSpace, grids
-from recbole_dancer.rankers.base import Forecaster, ForecastSettings
+from recbole_dancer.rankers.base import Forecast, ForecastSettings, Ranker, half_life_in
 
 if TYPE_CHECKING:
     from recbole_dancer.models.training_set import LossProperties
     from recbole_dancer.settings import Settings as RunSettings
 
 _MAX_STAGES = 1000
+_MAX_INITIAL_QUALITY = 3.0
+_TINY = 1e-9  # It keeps a division by a variance or a norm finite.
 
 
 @MODELS.add
@@ -59,35 +64,62 @@ class PairwiseSettings(ModelSettings):
     reg_weight: float = 0.7
 
 
-class ScaledMF(HasItemEmbeddings, Forecaster):
-    """match(p_u . q_i) times a factor of the item and the time, which `forecast` holds."""
+@dataclass(frozen=True)
+class ScaledMFState:
+    user_embeddings: Floats = stored_as("user_factors")
+    item_embeddings: Floats = stored_as("item_factors")
+    item_scales: Forecast = stored_as("")
+
+
+class ScaledMF(HasItemEmbeddings, Ranker):
+    """activation(p_u . q_i), times a scale that depends on the item and the time."""
 
     description = replace(
-        Forecaster.description,
+        Ranker.description,
         trains_by_gradient=True,
         defaults={"loss_type": "BPR"},
         lineups=(),
         cost=60,
     )
+    State = ScaledMFState
+    state: ScaledMFState
 
     @staticmethod
-    def match(product: Floats) -> Floats:
+    def activation(products: Floats) -> Floats:
+        """Map the products of user and item embeddings to positive values."""
         raise NotImplementedError
 
-    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return self._scores(self.state["user_factors"][users], time)
+    @property
+    def n_items(self) -> int:
+        return len(self.state.item_embeddings)
 
-    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        items, others = self.state["item_factors"], self.state["user_factors"][1:].astype(float)
-        prior = others.mean(0), 1 / (others.var(0) + 1e-9)
-        user = fold_in_user(items, np.zeros(len(items)), history, *prior)
-        # A softmax gives its direction. Its length, which weighs taste against the factor of the
-        # item, is that of the users who were trained with that factor.
-        length = np.sqrt(np.square(others).sum(1).mean())
-        return self._scores(user * length / (np.linalg.norm(user) + 1e-9), time)
+    def item_embeddings(self) -> Floats:
+        return self.state.item_embeddings
 
-    def _scores(self, users: Floats, time: float) -> Floats:
-        return self.match(users @ self.state["item_factors"].T) * self.forecast(time)
+    def snapshot_times(self, times: Floats) -> Floats:
+        return self.state.item_scales.snapshot_times(times)
+
+    def score_users(self, users: Ints, time: float) -> Floats:
+        return self._score_embeddings(self.state.user_embeddings[users], time)
+
+    def fold_in(self, history: FoldIn, query: Queries) -> Floats:
+        """Score a user by the embedding under which a softmax makes their items likeliest."""
+        items = self.state.item_embeddings
+        trained_users = self.state.user_embeddings[1:].astype(float)
+        prior_mean = trained_users.mean(axis=0)
+        prior_precision = 1 / (trained_users.var(axis=0) + _TINY)
+        user = fold_in_user(items, np.zeros(len(items)), history.items, prior_mean, prior_precision)
+
+        # The softmax gives only a direction. The length weighs preference against the items'
+        # scales, so it is taken from the users who were trained with those.
+        typical_length = np.sqrt(np.square(trained_users).sum(axis=1).mean())
+        user = user * typical_length / (np.linalg.norm(user) + _TINY)
+        return self._score_embeddings(user, query.shared_time)
+
+    def _score_embeddings(self, user_embeddings: Floats, time: float) -> Floats:
+        """Return every item's score at this time, for one user embedding or for each of several."""
+        products = user_embeddings @ self.state.item_embeddings.T
+        return self.activation(products) * self.state.item_scales.as_of(time)
 
 
 @dataclass(frozen=True)
@@ -120,19 +152,22 @@ class PDA(ScaledMF):
     )
 
     @staticmethod
-    def match(product: Floats) -> Floats:
-        return np.exp(np.minimum(product, 0)) + np.maximum(product, 0)
+    def activation(products: Floats) -> Floats:
+        """Return the paper's ELU': exp(x) below 0, and x + 1 above."""
+        return np.exp(np.minimum(products, 0)) + np.maximum(products, 0)
 
     @classmethod
     def check(cls, settings: PDASettings, run: "RunSettings", loss: "LossProperties") -> None:
+        """Raise `SettingsError` for a setting that is outside its range."""
         ranges = {
             "stages": (1, _MAX_STAGES),
             "popularity_power": (0, 4),
             "popularity_drift": (0, 10),
         }
-        for key, (least, most) in ranges.items():
-            if not least <= (value := getattr(settings, key)) <= most:
-                raise SettingsError(f"{key}={value}: choose from {least} to {most}.")
+        for key, (lowest, highest) in ranges.items():
+            value = getattr(settings, key)
+            if not lowest <= value <= highest:
+                raise SettingsError(f"{key}={value}: choose from {lowest} to {highest}.")
 
 
 @dataclass(frozen=True)
@@ -154,7 +189,7 @@ class TIDE(ScaledMF):
             grids(
                 {
                     "half_life": [None, "1d", "7d", "30d", "365d"],
-                    "initial_quality": Open([0.03, 0.1, 0.3], most=3.0),
+                    "initial_quality": Open([0.03, 0.1, 0.3], most=_MAX_INITIAL_QUALITY),
                     "reg_weight": Open([0.25, 0.7, 2.0]),
                 }
             )
@@ -162,11 +197,13 @@ class TIDE(ScaledMF):
     )
 
     @staticmethod
-    def match(product: Floats) -> Floats:
-        return np.logaddexp(0, product)
+    def activation(products: Floats) -> Floats:
+        """Return softplus(x), which is log(1 + exp(x))."""
+        return np.logaddexp(0, products)
 
     @classmethod
     def check(cls, settings: TIDESettings, run: "RunSettings", loss: "LossProperties") -> None:
-        super().check(settings, run, loss)
-        if not 0 < (quality := settings.initial_quality) <= 3:
+        half_life_in(settings)
+        quality = settings.initial_quality
+        if not 0 < quality <= _MAX_INITIAL_QUALITY:
             raise SettingsError(f"initial_quality={quality}: it is above 0, and up to 3.")

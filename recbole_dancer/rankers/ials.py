@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.event_store.queries import Queries
 from recbole_dancer.data.histories import Histories
+from recbole_dancer.data.state import stored_as
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.abilities import HasItemEmbeddings
+from recbole_dancer.models.base import FoldIn
 from recbole_dancer.models.contract import MAX_EXACT_FACTORS, MODELS, check_exact_factors
 from recbole_dancer.models.description import WholeFitSettings
 from recbole_dancer.models.search_space import Open, SearchSpace, grids
@@ -17,6 +20,8 @@ from recbole_dancer.rankers.base import Ranker
 if TYPE_CHECKING:
     from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
+
+_MAX_ALPHA = 1e6
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,11 @@ class ImplicitSettings(WholeFitSettings):
     """That weight is multiplied by the pair's count, over the median count, to this power."""
 
 
-def _confidence(own: Histories, power: float) -> Floats:
-    return (own.units / np.median(own.units)) ** power
+@dataclass(frozen=True)
+class ImplicitState:
+    user_embeddings: Floats = stored_as("user_factors")
+    item_embeddings: Floats = stored_as("item_factors")
+    reg_weight_and_alpha: Floats = stored_as("penalty_and_alpha")
 
 
 @MODELS.add
@@ -54,48 +62,59 @@ class ImplicitALS(HasItemEmbeddings, Ranker):
             )
         ),
     )
-
-    def fit(self, data: "TrainingSet", settings: ImplicitSettings) -> None:
-        from implicit.cpu.als import AlternatingLeastSquares
-        from scipy import sparse
-        from threadpoolctl import threadpool_limits
-
-        own = Histories.from_events(data.events)
-        pairs = sparse.csr_matrix(
-            own.matrix(_confidence(own, settings.count_power), data.events.n_items)
-        )
-        with threadpool_limits(1, "blas"):  # implicit runs threads of its own
-            solver = AlternatingLeastSquares(
-                settings.embedding_size, settings.reg_weight, settings.alpha,
-                iterations=settings.epochs, num_threads=data.threads, random_state=data.seed,
-            )  # fmt: skip
-            solver.fit(pairs, show_progress=False)
-        self.state = {
-            "user_factors": solver.user_factors,
-            "item_factors": solver.item_factors,
-            "penalty_and_alpha": np.array([settings.reg_weight, settings.alpha]),
-        }
-
-    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return self.state["user_factors"][users] @ self.state["item_factors"].T
-
-    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        """One exact step of the solver, for this user alone."""
-        items, (penalty, alpha) = self.state["item_factors"], self.state["penalty_and_alpha"]
-        had = items[np.unique(history)].astype(float)
-        gram = items.T @ items + (alpha - 1) * had.T @ had + penalty * np.eye(items.shape[1])
-        return items @ np.linalg.lstsq(gram, alpha * had.sum(0), rcond=None)[0]
-
-    @property
-    def n_items(self) -> int:
-        return len(self.state["item_factors"])
+    State = ImplicitState
+    state: ImplicitState
 
     @classmethod
     def check(cls, settings: ImplicitSettings, run: "RunSettings", loss: "LossProperties") -> None:
         check_exact_factors(cls.name, settings.embedding_size)
         if not 0 <= settings.count_power <= 1:
             raise SettingsError(f"count_power={settings.count_power}: choose from 0 to 1.")
-        if not 0 < settings.alpha <= 1e6:
+        if not 0 < settings.alpha <= _MAX_ALPHA:
             raise SettingsError(
                 f"alpha={settings.alpha}: it must be above 0, and at most a million."
             )
+
+    def fit(self, data: "TrainingSet", settings: ImplicitSettings) -> None:
+        """Fit the embeddings with implicit's solver, weighting each pair by its count."""
+        from implicit.cpu.als import AlternatingLeastSquares
+        from scipy import sparse
+        from threadpoolctl import threadpool_limits
+
+        histories = Histories.from_events(data.events)
+        confidence = (histories.units / np.median(histories.units)) ** settings.count_power
+        interactions = sparse.csr_matrix(histories.matrix(confidence, data.events.n_items))
+        with threadpool_limits(1, "blas"):  # implicit runs threads of its own.
+            solver = AlternatingLeastSquares(
+                factors=settings.embedding_size,
+                regularization=settings.reg_weight,
+                alpha=settings.alpha,
+                iterations=settings.epochs,
+                num_threads=data.threads,
+                random_state=data.seed,
+            )
+            solver.fit(interactions, show_progress=False)
+        self.state = ImplicitState(
+            solver.user_factors,
+            solver.item_factors,
+            np.array([settings.reg_weight, settings.alpha]),
+        )
+
+    @property
+    def n_items(self) -> int:
+        return len(self.state.item_embeddings)
+
+    def item_embeddings(self) -> Floats:
+        return self.state.item_embeddings
+
+    def score_users(self, users: Ints, time: float) -> Floats:
+        return self.state.user_embeddings[users] @ self.state.item_embeddings.T
+
+    def fold_in(self, history: FoldIn, query: Queries) -> Floats:
+        """Score the items by one exact step of the solver, for this user's embedding alone."""
+        items = self.state.item_embeddings
+        reg_weight, alpha = self.state.reg_weight_and_alpha
+        seen = items[np.unique(history.items)].astype(float)
+        gram = items.T @ items + (alpha - 1) * seen.T @ seen + reg_weight * np.eye(items.shape[1])
+        user_embedding, *_ = np.linalg.lstsq(gram, alpha * seen.sum(axis=0), rcond=None)
+        return items @ user_embedding

@@ -1,45 +1,61 @@
 """RecBole's Pop, ItemKNN and EASE, answering from their arrays alone."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.event_store.queries import Queries
 from recbole_dancer.data.histories import Histories
+from recbole_dancer.data.state import SparseMatrix, stored_as
 from recbole_dancer.models.abilities import HasItemSimilarity
+from recbole_dancer.models.base import FoldIn
 from recbole_dancer.rankers.base import Ranker
-from recbole_dancer.rankers.solvers.sparse_matrix import links_in
+
+
+@dataclass(frozen=True, kw_only=True)
+class ItemToItemState:
+    """The users' training items, and either item-item weights or a score for each item."""
+
+    histories: Histories = stored_as("history")
+    item_scores: Floats = stored_as("offsets")
+    dense_weights: Floats | None = stored_as("links", default=None)
+    sparse_weights: SparseMatrix | None = stored_as("links", default=None)
 
 
 class ItemToItem(HasItemSimilarity, Ranker):
-    """offsets + (the user's row of counts) @ links. The links are dense, sparse or absent."""
+    """(The user's row of counts) @ (item-item weights), or without weights, one list for all."""
 
-    def __init__(self, state: Mapping[str, Array], name: str) -> None:
+    State = ItemToItemState
+    state: ItemToItemState
+
+    def __init__(self, state: ItemToItemState, name: str) -> None:
         super().__init__(state)
-        vars(self)["name"] = name
-        has_weights = any(key.startswith("links") for key in state)
+        vars(self)["name"] = name  # It goes by the name of the RecBole model that it stands for.
+        has_weights = state.dense_weights is not None or state.sparse_weights is not None
         self.description = replace(self.description, name=name, is_personalized=has_weights)
 
-    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return self._scores(Histories.restored(self.state).take(users))
+    @property
+    def n_items(self) -> int:
+        return len(self.state.item_scores)
 
-    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        return self._scores(Histories.of_one(np.unique(history)))[0]
+    def score_users(self, users: Ints, time: float) -> Floats:
+        return self._score_histories(self.state.histories.take(users))
+
+    def fold_in(self, history: FoldIn, query: Queries) -> Floats:
+        return self._score_histories(Histories.of_one(np.unique(history.items)))[0]
 
     def item_similarity(self, item: int) -> Floats | None:
         if not self.description.is_personalized:
             return None
-        return self._scores(Histories.of_one(np.array([item])))[0]
+        return self._score_histories(Histories.of_one(np.array([item])))[0]
 
-    def _scores(self, own: Histories) -> Floats:
-        had = own.matrix(own.count, self.n_items)
-        if "links" in self.state:
-            return had @ self.state["links"]
-        if (links := links_in(self.state, "links")) is not None:
-            return (had @ links).toarray()
-        return np.tile(self.state["offsets"], (len(own.sizes), 1))
-
-    @property
-    def n_items(self) -> int:
-        return len(self.state["offsets"])
+    def _score_histories(self, histories: Histories) -> Floats:
+        """Return the (users, items) scores of users who have these histories."""
+        state = self.state
+        interactions = histories.matrix(histories.count, self.n_items)
+        if state.dense_weights is not None:
+            return interactions @ state.dense_weights
+        if state.sparse_weights is not None:
+            return (interactions @ state.sparse_weights).toarray()
+        return np.tile(state.item_scores, (len(histories.sizes), 1))

@@ -1,4 +1,4 @@
-"""The two lists that a practitioner would try first."""
+"""The two lists that a practitioner would try first: what is popular, and what to buy again."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -6,31 +6,44 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.data.event_store.visits import Visits
+from recbole_dancer.data.event_store.queries import Queries
+from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.data.histories import Histories
+from recbole_dancer.data.state import stored_as
+from recbole_dancer.models.base import FoldIn
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.search_space import SearchSpace, grids
-from recbole_dancer.rankers.base import Forecaster, ForecastSettings
+from recbole_dancer.rankers.base import (
+    ForecastSettings,
+    PopularityRanker,
+    PopularityState,
+    current_popularity,
+    fit_popularity,
+)
 
 if TYPE_CHECKING:
-    from recbole_dancer.data.event_store.log import LiveLog
     from recbole_dancer.models.training_set import TrainingSet
 
 
 @MODELS.add
-class RecentPop(Forecaster):
+class RecentPop(PopularityRanker):
     """The item's users, each counted as 2 ** -(time since / half_life)."""
 
-    description = replace(Forecaster.description, is_personalized=False, cost=0.2)
+    description = replace(PopularityRanker.description, is_personalized=False, cost=0.2)
+    State = PopularityState
 
-    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return np.tile(self.forecast(time), (len(users), 1))
+    def fit(self, data: "TrainingSet", settings: ForecastSettings) -> None:
+        forecast, fitted = fit_popularity(data, settings)
+        self.state = PopularityState(forecast=forecast, fitted=fitted)
 
-    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        return self.forecast(time).copy()
+    def score_users(self, users: Ints, time: float) -> Floats:
+        return np.tile(self.state.forecast.as_of(time), (len(users), 1))
 
-    def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
-        return self.live_forecast(live, visits)
+    def fold_in(self, history: FoldIn, query: Queries) -> Floats:
+        return self.state.forecast.as_of(query.shared_time)
+
+    def score_live(self, queries: Queries, store: EventStore) -> Floats:
+        return current_popularity(queries, store)
 
 
 @dataclass(frozen=True)
@@ -39,55 +52,65 @@ class BuyAgainSettings(ForecastSettings):
     """Count units, or else events."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class BuyAgainState(PopularityState):
+    histories: Histories = stored_as("history")
+    by_quantity: bool = stored_as("by_units")
+
+
 @MODELS.add
-class BuyAgain(Forecaster):
+class BuyAgain(PopularityRanker):
     """How much of the item the user had. Recent popularity breaks ties, and fills the list."""
 
     description = replace(
-        Forecaster.description,
+        PopularityRanker.description,
         settings_class=BuyAgainSettings,
         is_for_repeats=True,
         cost=0.3,
         search_space=SearchSpace(grids({"by_quantity": [True, False]})),
     )
+    State = BuyAgainState
+    state: BuyAgainState
 
     def fit(self, data: "TrainingSet", settings: BuyAgainSettings) -> None:
-        super().fit(data, settings)
-        self.state |= Histories.from_events(data.events).state
-        self.state["by_units"] = np.array([settings.by_quantity])
-
-    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return self._scores(Histories.restored(self.state).take(users), self.forecast(time))
-
-    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        return self._scores(Histories.of_one(history), self.forecast(time))[0]
-
-    def score_after(
-        self, user: int, earlier: Ints, latest: Ints, ages: Ints, time: float
-    ) -> Floats:
-        return self._scores(
-            Histories.restored(self.state).continued(user, latest), self.forecast(time)
-        )[0]
-
-    def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
-        return self._scores(
-            Histories.from_events(visits.events(live.n_items)), self.live_forecast(live, visits)
+        forecast, fitted = fit_popularity(data, settings)
+        self.state = BuyAgainState(
+            forecast=forecast,
+            fitted=fitted,
+            histories=Histories.from_events(data.events),
+            by_quantity=settings.by_quantity,
         )
 
-    def _scores(self, own: Histories, forecast: Floats) -> Floats:
-        forecast = forecast.astype(float)
-        amounts = own.units if self.state["by_units"][0] else own.count
-        scores = _least_steps(own, amounts)[:, None] * (
-            forecast / (1 + forecast.max(-1, keepdims=True))
-        )
-        scores[own.line, own.item] += amounts
+    def score_users(self, users: Ints, time: float) -> Floats:
+        histories = self.state.histories.take(users)
+        return self._score_histories(histories, self.state.forecast.as_of(time))
+
+    def fold_in(self, history: FoldIn, query: Queries) -> Floats:
+        histories = self.state.histories.continued(history.user, history.later_items)
+        return self._score_histories(histories, self.state.forecast.as_of(query.shared_time))[0]
+
+    def score_live(self, queries: Queries, store: EventStore) -> Floats:
+        histories = Histories.from_events(queries.history_as_events(store.n_items))
+        return self._score_histories(histories, current_popularity(queries, store))
+
+    def _score_histories(self, histories: Histories, popularity: Floats) -> Floats:
+        """Return (users, items): each user's amounts, with popularity to break their ties."""
+        amounts = histories.units if self.state.by_quantity else histories.count
+        popularity = popularity.astype(float)
+        below_one = popularity / (1 + popularity.max(axis=-1, keepdims=True))
+        scores = _smallest_gaps(histories, amounts)[:, None] * below_one
+        scores[histories.line, histories.item] += amounts
         return scores
 
 
-def _least_steps(own: Histories, amounts: Floats) -> Floats:
-    """Return for each user the least difference between their amounts, or from none, up to 1."""
-    steps, order = np.ones(len(own.sizes)), np.lexsort((amounts, own.line))
-    line, rising = own.line[order], amounts[order].astype(float)
-    gaps = np.where(np.diff(line, prepend=-1) > 0, rising, np.diff(rising, prepend=0))
-    np.minimum.at(steps, line[gaps > 0], gaps[gaps > 0])
-    return steps
+def _smallest_gaps(histories: Histories, amounts: Floats) -> Floats:
+    """Return for each user the smallest gap among 0 and their distinct amounts, up to 1."""
+    order = np.lexsort((amounts, histories.line))
+    users = histories.line[order]
+    rising_amounts = amounts[order].astype(float)
+    is_first_of_user = np.diff(users, prepend=-1) > 0
+    gaps = np.where(is_first_of_user, rising_amounts, np.diff(rising_amounts, prepend=0))
+
+    smallest = np.ones(len(histories.sizes))
+    np.minimum.at(smallest, users[gaps > 0], gaps[gaps > 0])
+    return smallest

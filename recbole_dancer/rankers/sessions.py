@@ -5,37 +5,37 @@ They follow the sequential rules and the session kNN of Ludewig and Jannach (201
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints
-from recbole_dancer.data.event_store.pool import Pool
-from recbole_dancer.data.event_store.state import live_state, popularity_state
-from recbole_dancer.data.event_store.visits import (
-    IS_BOUNDED,
-    LATEST_ITEMS,
-    REACH,
-    ROWS_PER_ITEM,
-    VISIT,
-    VOTES,
-    Visits,
-    as_rows,
-)
-from recbole_dancer.data.events import Events
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.event_store.fitted import FittedEvents
+from recbole_dancer.data.event_store.pool import ItemPool
+from recbole_dancer.data.event_store.queries import SESSION_GAP, Queries, UserHistory
+from recbole_dancer.data.event_store.records import EVENT_RECORD
+from recbole_dancer.data.event_store.store import EventStore
+from recbole_dancer.data.state import stored_as
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.base import FoldIn
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.description import ModelSettings
 from recbole_dancer.models.search_space import Open, SearchSpace, grids
-from recbole_dancer.rankers.base import Ranker
-from recbole_dancer.rankers.exposure_mf import UNSEEN
+from recbole_dancer.rankers.base import PSEUDO_COUNT, LiveRanker
 
 if TYPE_CHECKING:
-    from recbole_dancer.data.event_store.log import LiveLog
-    from recbole_dancer.models.training_set import TrainingSet
+    from recbole_dancer.models.training_set import LossProperties, TrainingSet
+    from recbole_dancer.settings import Settings as RunSettings
 
-_MOST_NEIGHBOURS = LATEST_ITEMS * ROWS_PER_ITEM
-_TIE_BREAK = 1e-6  # of the least score, for recent popularity
+# These bound how much of the store is read for one query.
+N_LATEST_ITEMS = 20  # of the user's
+EVENTS_PER_ITEM = 300  # of other users, on each of those items
+MAX_RULE_STEPS = 10  # from each of those events
+VOTES_PER_NEIGHBOUR = 100
+
+_MAX_NEIGHBOURS = N_LATEST_ITEMS * EVENTS_PER_ITEM
+_TIE_BREAK_SHARE = 1e-6  # Recent popularity adds at most this share of the lowest positive score.
+_N_RULE_SCORES = 5  # The rows that `add_rule_scores` fills. The first is for the items after.
 
 
 @dataclass(frozen=True)
@@ -53,179 +53,230 @@ class NeighbourSettings(RuleSettings):
     """The age, in horizons, at which a vote counts a quarter. `~` turns fading off."""
 
 
-class _FromLatestItems(Ranker):
-    """It scores from others' rows on the user's latest items. Recent popularity breaks ties."""
+@dataclass(frozen=True, kw_only=True)
+class _SessionState:
+    fitted: FittedEvents = stored_as("")
+    step_weight: float
 
-    description = replace(Ranker.description, lineups=(), cost=2)
 
-    def fit(self, data: "TrainingSet", settings: Any) -> None:
-        self.state = {
-            **live_state(data.events, [data.horizon], moves=False),
-            **popularity_state(data.events, data.horizon),
-            IS_BOUNDED: np.array([True]),
-            "step_weight": np.array([settings.step_weight]),
-        }
+@dataclass(frozen=True, kw_only=True)
+class RulesState(_SessionState):
+    is_debiased: bool = stored_as("is_corrected")
 
-    def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
-        from recbole_dancer.rankers.solvers.transitions import latest_rows_of_items
 
-        index, (counts,) = live.index, live.counts(visits.time)
-        scores = np.empty((len(visits), live.n_items))
-        for own, visit in zip(scores, visits, strict=True):
-            items = visit.latest_items()[0][:LATEST_ITEMS]
-            weights = self.state["step_weight"] ** np.arange(len(items))
-            found = latest_rows_of_items(
-                index.rows,
-                index.last_of_item,
-                visit.user,
-                visit.time,
-                items,
-                weights,
-                ROWS_PER_ITEM,
-                IS_BOUNDED in self.state,
-            )
-            own[:] = self._credit(live, found, visit.time, weights, counts)
-            own += _TIE_BREAK * own.min(where=own > 0, initial=1) * counts / (1 + counts.max())
-        return scores
+@dataclass(frozen=True, kw_only=True)
+class NeighboursState(_SessionState):
+    n_neighbours: int = stored_as("neighbours")
+    fading_seconds: float = stored_as("fading")
+    """It is 0 if votes do not fade."""
 
-    def _credit(
-        self,
-        live: "LiveLog",
-        found: tuple[Ints, Ints],
-        time: float,
-        weights: Floats,
-        counts: Floats,
-    ) -> Floats:
-        """Return each item's score, from other users' rows on the user's items."""
-        raise NotImplementedError
 
-    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return self._at_end(users, *self._log.index.of_users(users, np.inf))
+class _SharedEvents(NamedTuple):
+    """Other users' latest events on one user's latest items, as the kernels take them."""
 
-    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        nobody = np.zeros(len(history), int)
-        rows = as_rows(Events(nobody, history, nobody, 1, self.n_items), ticket=1)
-        return self._at_end(np.zeros(1, int), nobody, rows)[0]
+    rows: Ints
+    """Their rows in the index, item by item."""
+    starts: Ints
+    """Where each item's rows start."""
+    time: float
+    item_weights: Floats
 
-    def _at_end(self, users: Ints, line: Ints, rows: Array) -> Floats:
-        end = np.nextafter(self._log.start.end, np.inf)
-        return self.score_live(self._log, Visits(users, end, line, rows, users >= 0))
 
-    @cached_property
-    def _log(self) -> "LiveLog":
-        from recbole_dancer.data.event_store.log import LiveLog
+class _SessionRanker(LiveRanker):
+    """Scores from other users' events on the user's latest items. Recent popularity breaks ties."""
 
-        return LiveLog.of(self.state)
-
-    @property
-    def n_items(self) -> int:
-        return self.state["live.counts"].shape[1]
+    description = replace(LiveRanker.description, lineups=(), cost=2)
+    state: _SessionState
 
     @classmethod
-    def check(cls, settings: Any, run: object, loss: object) -> None:
+    def check(cls, settings: Any, run: "RunSettings", loss: "LossProperties") -> None:
         if not 0 < settings.step_weight <= 1:
             raise SettingsError(f"step_weight={settings.step_weight}: it is above 0, and up to 1.")
 
+    @property
+    def n_items(self) -> int:
+        return self.state.fitted.n_items
+
+    @property
+    def fitted_events(self) -> FittedEvents:
+        return self.state.fitted
+
+    def score_live(self, queries: Queries, store: EventStore) -> Floats:
+        return self._score_histories(list(queries.user_histories()), store, queries.shared_time)
+
+    def score_users(self, users: Ints, time: float) -> Floats:
+        """Score users from their training events, as of the end of training whatever the time."""
+        store = self._training_store
+        histories = [store.history(user, self._after_training) for user in users.tolist()]
+        return self._score_histories(histories, store, self._after_training)
+
+    def fold_in(self, history: FoldIn, query: Queries) -> Floats:
+        """Score a user from their items, as if they were a visitor at the end of training."""
+        events = np.zeros(len(history.items), EVENT_RECORD)
+        events["item"] = history.items
+        events["weight"] = 1
+        visitor = UserHistory(0, self._after_training, events)
+        return self._score_histories([visitor], self._training_store, visitor.time)[0]
+
+    def _score_shared_events(
+        self, shared: _SharedEvents, store: EventStore, popularity: Floats
+    ) -> Floats:
+        """Return each item's score for one user, from other users' events on their items."""
+        raise NotImplementedError
+
+    def _score_histories(
+        self, histories: list[UserHistory], store: EventStore, time: float
+    ) -> Floats:
+        """Return the (histories, items) scores of users who all ask at `time`."""
+        (popularity,) = store.counts(time)
+        scores = np.empty((len(histories), store.n_items))
+        for row, history in zip(scores, histories, strict=True):
+            shared = self._find_shared_events(history, store)
+            row[:] = self._score_shared_events(shared, store, popularity)
+            lowest_positive = row.min(where=row > 0, initial=1)
+            row += _TIE_BREAK_SHARE * lowest_positive * popularity / (1 + popularity.max())
+        return scores
+
+    def _find_shared_events(self, history: UserHistory, store: EventStore) -> _SharedEvents:
+        """Find other users' latest events on this user's latest items."""
+        from recbole_dancer.rankers.solvers.transitions import latest_rows_of_items
+
+        items, _ = history.latest_items()
+        items = items[:N_LATEST_ITEMS]
+        item_weights = self.state.step_weight ** np.arange(len(items))
+        rows, starts = latest_rows_of_items(
+            store.index.events,
+            store.index.last_of_item,
+            history.user,
+            history.time,
+            items,
+            item_weights,
+            EVENTS_PER_ITEM,
+            self.state.fitted.repeat_limits.in_rules,
+        )
+        return _SharedEvents(rows, starts, history.time, item_weights)
+
+    @cached_property
+    def _training_store(self) -> EventStore:
+        """A store of the training events alone, which no update changes."""
+        return EventStore.from_fitted(self.state.fitted)
+
+    @property
+    def _after_training(self) -> float:
+        return float(np.nextafter(self.state.fitted.end, np.inf))
+
+
+def _keep_events(data: "TrainingSet") -> FittedEvents:
+    """Return the training events, with recent popularity for breaking ties and for cold starts."""
+    fitted = FittedEvents.with_counts(data.events, [data.horizon])
+    return fitted.add_cold_start(data.events, data.horizon)
+
 
 @MODELS.add
-class SequentialRules(_FromLatestItems):
+class SequentialRules(_SessionRanker):
     """What others took in the ten steps after each of the user's latest items, by 1 / steps.
 
-    Under `dancer`, a step counts for less the more its item was picked at that time, and the
+    Under `dancer`, a step counts for less the more popular its item was at that time, and the
     item's popularity now takes the place of that.
     """
 
     description = replace(
-        _FromLatestItems.description,
+        _SessionRanker.description,
         losses=("naive", "dancer"),
         settings_class=RuleSettings,
         search_space=SearchSpace(grids({"step_weight": [0.3, 0.5, 0.7, 0.85, 1.0]})),
     )
+    State = RulesState
+    state: RulesState
 
     def fit(self, data: "TrainingSet", settings: RuleSettings) -> None:
-        super().fit(data, settings)
-        self.state["is_corrected"] = np.array([data.loss.weighted and data.events.span > 0])
-
-    def _credit(
-        self,
-        live: "LiveLog",
-        found: tuple[Ints, Ints],
-        time: float,
-        weights: Floats,
-        counts: Floats,
-    ) -> Floats:
-        from recbole_dancer.rankers.solvers.transitions import (
-            add_debiased_rule_scores,
-            add_rule_scores,
+        self.state = RulesState(
+            fitted=_keep_events(data),
+            step_weight=float(settings.step_weight),
+            is_debiased=bool(data.loss.weighted and data.events.span > 0),
         )
 
-        out = np.zeros((5, live.n_items), np.float32)
-        rows = live.index.rows
-        is_bounded = IS_BOUNDED in self.state
-        if self.state["is_corrected"][0]:
-            add_debiased_rule_scores(rows, *found, time, weights, REACH, out[0], is_bounded)
-            return out[0] * np.sqrt(counts + UNSEEN)
-        slot = Pool.whole(live.n_items).slot
-        add_rule_scores(rows, *found, time, weights, REACH, VISIT, slot, out, is_bounded)
-        return out[0]
+    def _score_shared_events(
+        self, shared: _SharedEvents, store: EventStore, popularity: Floats
+    ) -> Floats:
+        """Credit the items that other users chose soon after the user's items."""
+        from recbole_dancer.rankers.solvers import transitions
+
+        events = store.index.events
+        max_repeats = self.state.fitted.repeat_limits.in_rules
+        if self.state.is_debiased:
+            scores = np.zeros(store.n_items, np.float32)
+            transitions.add_debiased_rule_scores(
+                events, *shared, MAX_RULE_STEPS, scores, max_repeats
+            )
+            return scores * np.sqrt(popularity + PSEUDO_COUNT)
+
+        scores = np.zeros((_N_RULE_SCORES, store.n_items), np.float32)
+        column_of_item = ItemPool.whole(store.n_items).slot
+        transitions.add_rule_scores(
+            events, *shared, MAX_RULE_STEPS, SESSION_GAP, column_of_item, scores, max_repeats
+        )
+        return scores[0]
 
 
 @MODELS.add
-class SessionKNN(_FromLatestItems):
+class SessionKNN(_SessionRanker):
     """The users who share most of the user's latest items vote for their own latest."""
 
     description = replace(
-        _FromLatestItems.description,
+        _SessionRanker.description,
         settings_class=NeighbourSettings,
         search_space=SearchSpace(
             grids(
                 {
                     "vote_fading": [None, 10.0, 1.0, 0.1, 0.01],
-                    "neighbours": Open([50, 200, 800], most=_MOST_NEIGHBOURS),
+                    "neighbours": Open([50, 200, 800], most=_MAX_NEIGHBOURS),
                     "step_weight": [0.5, 0.7, 0.9, 1.0],
                 }
             )
         ),
     )
-
-    def fit(self, data: "TrainingSet", settings: NeighbourSettings) -> None:
-        super().fit(data, settings)
-        self.state["neighbours"] = np.array([settings.neighbours])
-        self.state["fading"] = np.array([(settings.vote_fading or 0) * data.horizon])
-
-    def _credit(
-        self,
-        live: "LiveLog",
-        found: tuple[Ints, Ints],
-        time: float,
-        weights: Floats,
-        counts: Floats,
-    ) -> Floats:
-        from recbole_dancer.rankers.solvers.transitions import add_neighbour_votes
-
-        index, out = live.index, np.zeros((2, live.n_items), np.float32)
-        (size,), (fading,) = self.state["neighbours"], self.state["fading"]
-        add_neighbour_votes(
-            index.rows,
-            index.last_of_user,
-            *found,
-            time,
-            weights,
-            size,
-            VOTES,
-            fading or 1.0,
-            Pool.whole(live.n_items).slot,
-            out,
-            IS_BOUNDED in self.state,
-        )
-        return out[int(fading > 0)]
+    State = NeighboursState
+    state: NeighboursState
 
     @classmethod
-    def check(cls, settings: NeighbourSettings, run: object, loss: object) -> None:
+    def check(cls, settings: NeighbourSettings, run: "RunSettings", loss: "LossProperties") -> None:
         super().check(settings, run, loss)
-        if not 1 <= settings.neighbours <= _MOST_NEIGHBOURS:
+        if not 1 <= settings.neighbours <= _MAX_NEIGHBOURS:
             raise SettingsError(
-                f"neighbours={settings.neighbours}: choose from 1 to {_MOST_NEIGHBOURS:,}."
+                f"neighbours={settings.neighbours}: choose from 1 to {_MAX_NEIGHBOURS:,}."
             )
         if settings.vote_fading is not None and not 0 < settings.vote_fading < np.inf:
             raise SettingsError(f"vote_fading={settings.vote_fading}: give a number above 0.")
+
+    def fit(self, data: "TrainingSet", settings: NeighbourSettings) -> None:
+        fading_horizons = 0.0 if settings.vote_fading is None else settings.vote_fading
+        self.state = NeighboursState(
+            fitted=_keep_events(data),
+            step_weight=float(settings.step_weight),
+            n_neighbours=settings.neighbours,
+            fading_seconds=float(fading_horizons * data.horizon),
+        )
+
+    def _score_shared_events(
+        self, shared: _SharedEvents, store: EventStore, popularity: Floats
+    ) -> Floats:
+        """Let the users who overlap most with the user's items vote for their own latest items."""
+        from recbole_dancer.rankers.solvers.transitions import add_neighbour_votes
+
+        state = self.state
+        do_votes_fade = state.fading_seconds > 0
+        votes = np.zeros((2, store.n_items), np.float32)
+        add_neighbour_votes(
+            store.index.events,
+            store.index.last_of_user,
+            *shared,
+            state.n_neighbours,
+            VOTES_PER_NEIGHBOUR,
+            state.fading_seconds if do_votes_fade else 1.0,
+            ItemPool.whole(store.n_items).slot,
+            votes,
+            state.fitted.repeat_limits.in_votes,
+        )
+        plain_votes, faded_votes = votes
+        return faded_votes if do_votes_fade else plain_votes

@@ -41,14 +41,14 @@ class BatchReader:
     def __init__(self, facts: LogFacts, saved: SavedModel) -> None:
         self._reading, settings = saved.details.get(READING, {}), saved.details.get(SETTINGS, {})
         self.timezone: str = settings.get("timezone") or DEFAULT_TIMEZONE
-        self._facts, columns = facts, facts.log_profile.columns
+        self._facts, columns = facts, facts.profile.columns
         self._usual = tuple(role for role, words in _IN_WORDS.items() if words in columns)
         # For a model of labels, the least rating that is a 1.
         least = min((settings.get("threshold") or {"": 1}).values())
         self._least_click = least if saved.details.get(IS_OF_IMPRESSIONS) else None
         self._val_interval = settings.get("val_interval") or {}
         # A batch cannot show whether its 0 is a low rating or no click, but the log did.
-        stars = facts.log_profile.ratings
+        stars = facts.profile.ratings
         self._least = -np.inf if facts.scale or (stars and stars[1] > 1) else 1.0
         if settings.get("threshold") and facts.scale is None:
             self._least = min(settings["threshold"].values())
@@ -66,7 +66,7 @@ class BatchReader:
 
     @property
     def rating_range(self) -> list[float] | None:
-        return self._facts.log_profile.ratings
+        return self._facts.profile.ratings
 
     @property
     def plainest_kind(self) -> str | None:

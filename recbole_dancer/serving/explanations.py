@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Texts, index_or_unknown
-from recbole_dancer.data.event_store.visits import Visits
+from recbole_dancer.data.event_store.queries import NO_HISTORY, Queries, QueryEvents
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.abilities import ExplainsScores, similarity_to
-from recbole_dancer.models.lists import Lists, Request
-from recbole_dancer.models.scorer import Scorer
+from recbole_dancer.models.base import FoldIn, FoldInModel
+from recbole_dancer.models.lists import Lists
+from recbole_dancer.models.served import ServedModel
 from recbole_dancer.models.top import top_items
 
 _ALL_TRIED = 30  # of a longer history, only the latest items and those most like a listed one
@@ -20,54 +21,62 @@ _RIVALS = 200  # the user's best candidates, above whose mean a driver must lift
 
 
 def explanations(
-    scorer: Scorer, names: Texts, users: Ints, times: Floats, request: Request, lists: Lists,
-    scores: Floats,
-) -> dict[str, Texts]:  # fmt: skip
+    served: ServedModel, queries: Queries, lists: Lists, scores: Floats
+) -> dict[str, Texts]:
     """Return the columns `because` and `driver`. They are empty where nothing raised the item."""
-    if not (scorer.updates.follows_users and scorer.model.description.is_personalized):
-        raise SettingsError(f"{scorer.model.name} cannot explain its lists. DancerRank can.")
+    if not (served.follows_users and served.model.description.is_personalized):
+        raise SettingsError(f"{served.model.name} cannot explain its lists. DancerRank can.")
     because, driver = np.full((2, len(lists.item)), None)
-    is_drawn = lists.more.get("random", np.zeros(len(lists.item), bool))
+    is_drawn = np.zeros(len(lists.item), bool) if lists.is_random is None else lists.is_random
     driver[is_drawn] = "Drawn at random"
-    for line in {*map(int, lists.line[~is_drawn])}:
-        own = (lists.line == line) & ~is_drawn
-        query = users[line], names[line], times[line], request, lists.item[own], scores[line]
-        items, driver[own] = _of_one_list(scorer, *query)
-        because[own] = [scorer.updates.items[item] if item else None for item in items.tolist()]
+    for index in np.unique(lists.query[~is_drawn]):
+        is_explained = (lists.query == index) & ~is_drawn
+        query = _with_whole_history(served, queries.take(np.array([index])))
+        listed = lists.item[is_explained]
+        items = _most_influential_items(served, query, listed)
+        because[is_explained] = [served.item_ids[item] if item else None for item in items.tolist()]
+        terms = {}
+        if served.store.is_live and isinstance(served.model, ExplainsScores):
+            terms = served.model.scores_by_feature_group(query, served.store)
+        driver[is_explained] = _drivers(terms, listed, scores[index])
     return {"because": because, "driver": driver}
 
 
-def _of_one_list(
-    scorer: Scorer,
-    user: int,
-    name: str,
-    time: float,
-    request: Request,
-    listed: Ints,
-    scores: Floats,
-) -> tuple[Ints, list[str | None]]:
-    """Return the user's item whose removal lowers each listed one most, and each one's driver."""
-    updates, model = scorer.updates, scorer.model
-    # A live model has all of the user's rows only as of a time after its fit.
-    moment = max(time, float(np.nextafter(updates.fit_end, np.inf))) if updates.is_live else time
-    visits = updates.visits(np.array([user]), moment, [request.history_of(name, time)], request)
-    visits = replace(visits, is_request=visits.is_request & updates.is_live_at(time))
-    history, terms = visits.rows["item"][visits.rows["weight"] > 0].astype(int), {}
-    if updates.is_live:
-        if isinstance(model, ExplainsScores):
-            terms = model.scores_by_feature_group(updates.live, visits)
-    else:
-        earlier = scorer.facts.items_of(int(scorer.fitted_users(visits.user)[0]))
-        history = np.r_[earlier, history[history <= len(updates.items.fitted)]]
-    # Nobody has had item 0.
+def _with_whole_history(served: ServedModel, query: Queries) -> Queries:
+    """Return one query with its history. For a live model, that has the training events too.
+
+    A live model reads those only at a time after its fit, so an earlier query is moved there.
+    """
+    store = served.store
+    if not store.is_live or query.shared_time > store.fit_end:
+        return store.with_histories(query)
+    batch_query = replace(
+        query,
+        times=np.array([np.nextafter(store.fit_end, np.inf)]),
+        history=query.history.before(query.times),
+        is_real_time=np.zeros(1, bool),
+        infers_real_time=False,
+    )
+    return store.with_histories(batch_query)
+
+
+def _most_influential_items(served: ServedModel, query: Queries, listed: Ints) -> Ints:
+    """Return for each listed item the user's item whose removal lowers it most, or 0 for none."""
+    model = served.model
+    events = query.history.events
+    history = events["item"][events["weight"] > 0].astype(int)
+    if not served.store.is_live:
+        fitted_items = served.store.seen.of_user(query.fitted_users[0])
+        history = np.r_[fitted_items, history[history < query.n_fitted_items]]
+    # Nobody has had item 0, so removing it gives the scores as they are.
     tried = np.r_[0, _worth_trying(history, listed, partial(similarity_to, model))]
-    if updates.is_live:
-        without = model.score_live(updates.live, _each_without(visits, tried))[:, listed]
+    if served.store.is_live:
+        without = model.score(_each_without(query, tried), served.store)[:, listed]
     else:
-        ages = scorer.queries(visits.user, time).ages_at(time)
-        rests = (history[history != item] for item in tried)
-        without = np.array([model.score_history(own, ages, time)[listed] for own in rests])
-    return tried[without.argmin(0)], _drivers(terms, listed, scores)
+        assert isinstance(model, FoldInModel)
+        rests = (FoldIn.of_new_user(history[history != item]) for item in tried)
+        without = np.array([model.fold_in(rest, query)[listed] for rest in rests])
+    return tried[without.argmin(0)]
 
 
 def _worth_trying(history: Ints, listed: Ints, likeness: Callable[[int], Floats | None]) -> Ints:
@@ -83,11 +92,12 @@ def _worth_trying(history: Ints, listed: Ints, likeness: Callable[[int], Floats 
     return np.unique(np.concatenate(chosen))
 
 
-def _each_without(visits: Visits, items: Ints) -> Visits:
-    """Return one visit several times over, each time without the rows of one of these items."""
-    line, row = np.nonzero(items[:, None] != visits.rows["item"])
-    user, is_request = (own.repeat(len(items)) for own in (visits.user, visits.is_request))
-    return Visits(user, visits.time, line, visits.rows[row], is_request)
+def _each_without(query: Queries, items: Ints) -> Queries:
+    """Return one query several times over, each time without the events on one of these items."""
+    events = query.history.events
+    copy, row = np.nonzero(items[:, None] != events["item"])
+    copies = replace(query, history=NO_HISTORY).take(np.zeros(len(items), int))
+    return replace(copies, history=QueryEvents(copy, events[row]))
 
 
 def _drivers(terms: dict[str, Floats], listed: Ints, scores: Floats) -> list[str | None]:

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Array, Ints, Texts
-from recbole_dancer.data.event_store.visits import NO_ROWS
+from recbole_dancer.data.event_store.records import NO_EVENTS
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.readers.log import ANY_USER, RawLog
 from recbole_dancer.io.values.ids import as_id, integer_spelling
-from recbole_dancer.models.ids import known_items
-from recbole_dancer.models.updates import Updates, rows_of
+from recbole_dancer.models.ids import find_items_or_warn
+from recbole_dancer.models.served import ServedModel
+from recbole_dancer.models.updates import log_to_records
 from recbole_dancer.notices import logger
 from recbole_dancer.serving.batches import BatchReader
 from recbole_dancer.serving.queries import Id, as_table, ids_in, listed_in
@@ -33,14 +34,14 @@ class GivenHistories:
 
     def end_of(self, user: str, now: float) -> float:
         """Return the time of the user's last row, or `now` if that is later."""
-        return float(np.fmax.reduce(self.rows.get(user, NO_ROWS)["time"], initial=now))
+        return float(np.fmax.reduce(self.rows.get(user, NO_EVENTS)["time"], initial=now))
 
 
 def read_histories(
-    given: Any, asked: Texts | None, reader: BatchReader, updates: Updates
+    given: Any, asked: Texts | None, reader: BatchReader, served: ServedModel
 ) -> GivenHistories:
     """Read items, or a table of events. If no users are `asked` for, those of the table are."""
-    raw = _events_in(given, reader, updates)
+    raw = _events_in(given, reader, served)
     logs = [raw.log, *raw.set_aside]
     found = list(dict.fromkeys(np.concatenate([log.user_ids for log in logs])))
     if has_users := ANY_USER not in found and bool(found):
@@ -51,9 +52,9 @@ def read_histories(
         users = [""] if asked is None else asked.tolist()
 
     def by_user(log: Log) -> dict[str, Array]:
-        items = known_items(updates.items, log.item_ids.tolist(), "history")
-        rows = rows_of(log, np.arange(log.n_users), items)
-        if updates.facts.last_time is None:
+        items = find_items_or_warn(served.item_ids, log.item_ids.tolist(), "history")
+        rows = log_to_records(log, np.arange(log.n_users), items)
+        if served.facts.last_time is None:
             rows["time"] = np.nan
         rows = rows[rows["item"] > 0]
         rows = rows[np.lexsort((rows["time"], rows["user"]))]
@@ -67,24 +68,24 @@ def read_histories(
         for name, own in by_user(log).items():
             barred[name] = np.r_[barred.get(name, own["item"]), own["item"]]
     if rows:
-        _check_model(updates)
+        _check_model(served)
     return GivenHistories(users, rows, barred, raw.log.item_ids[raw.log.item].tolist())
 
 
-def _events_in(given: Any, reader: BatchReader, updates: Updates) -> RawLog:
+def _events_in(given: Any, reader: BatchReader, served: ServedModel) -> RawLog:
     is_records = isinstance(given, list | tuple) and given and isinstance(given[0], Mapping)
     if is_records or as_table(given) is not None:
         return reader.events(given, needs_users=False)
     if isinstance(given, str | bytes):
         text = as_id(given)
-        given = [text] if updates.items.find([text])[0] else listed_in(text)
+        given = [text] if served.item_ids.find([text])[0] else listed_in(text)
     item, ids = pd.factorize(np.array(ids_in(given, "item"), object))
     return RawLog(Log(np.zeros(len(item), int), item, np.array([ANY_USER], object), ids))
 
 
-def _check_model(updates: Updates) -> None:
-    model = updates.model
-    if updates.facts.scale is not None and not updates.follows_users:
+def _check_model(served: ServedModel) -> None:
+    model = served.model
+    if served.facts.scale is not None and not served.follows_users:
         raise SettingsError(
             f"{model.name} cannot use a history, which has no ratings. Use a ranker, such as "
             "the ranker/ that compare saves."

@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Texts
+from recbole_dancer.data.event_store.queries import NO_HISTORY, Queries, QueryEvents
+from recbole_dancer.data.event_store.records import NO_EVENTS
 from recbole_dancer.data.features import Features
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.options import ReadOptions
@@ -24,8 +26,9 @@ from recbole_dancer.io.values.times import format_date, parse_date
 from recbole_dancer.models.abilities import PredictsStd
 from recbole_dancer.models.contract import MODELS, SCORES_AT_ONCE, Model
 from recbole_dancer.models.facts import LogFacts
-from recbole_dancer.models.lists import Request, check_count, choose
+from recbole_dancer.models.lists import ListRequest, check_count, select_lists
 from recbole_dancer.models.scorer import Scorer
+from recbole_dancer.models.served import ServedModel
 from recbole_dancer.models.storage import (
     IS_OF_IMPRESSIONS,
     IS_SQUASHED,
@@ -35,7 +38,7 @@ from recbole_dancer.models.storage import (
     SavedModel,
     write_model,
 )
-from recbole_dancer.models.updates import UpdateCounts, Updates
+from recbole_dancer.models.updates import UpdateCounts, Updater
 from recbole_dancer.notices import logger, muted_warnings
 from recbole_dancer.serving.audiences import likeliest_users
 from recbole_dancer.serving.batches import BatchReader, Rows
@@ -55,14 +58,16 @@ class Recommender:
 
     def __init__(self, facts: LogFacts, saved: SavedModel, model: Model) -> None:
         self._fitted, self._saved, self._lock = facts, saved, SharedLock()
-        self._updates, self.reader = Updates(facts, model), BatchReader(facts, saved)
-        self._scorer = Scorer(self._updates, bool(saved.details.get(IS_SQUASHED)))
-        self.rules = RuleReader(self._updates, self.reader.headers, self.reader.timezone)
+        self._served = ServedModel(facts, model)
+        self._updater = Updater(self._served)
+        self.reader = BatchReader(facts, saved)
+        self._scorer = Scorer(self._served, bool(saved.details.get(IS_SQUASHED)))
+        self.rules = RuleReader(self._served, self.reader.headers, self.reader.timezone)
         if saved.updates:
-            self._updates.restore(*saved.updates)
+            self._updater.restore(saved.updates)
 
     def __repr__(self) -> str:
-        users, items = len(self._updates.users), len(self._updates.items)
+        users, items = len(self._served.user_ids), len(self._served.item_ids)
         return f"<Recommender {self.name}: {users} users, {items} items>"
 
     @property
@@ -72,22 +77,22 @@ class Recommender:
     @property
     def last_event(self) -> float | None:
         """The Unix time of the latest event that it holds, or None if its log had no times."""
-        return None if self._fitted.last_time is None else self._updates.now
+        return None if self._fitted.last_time is None else self._served.store.now
 
     @property
     def users(self) -> list[str]:
         """The ids of all of its users."""
-        return self._updates.users.all
+        return self._served.user_ids.all
 
     @property
     def catalogue(self) -> Features | None:
-        return self._facts.catalogue
+        return self._served.items.catalogue
 
     def save(self, folder: str | Path) -> None:
         """Write a new folder that `recbole_dancer.load` reads. It appears whole or not at all."""
         with staged_folder(Path(folder)) as staging, self._lock.reading():
-            updates = None if self._updates.is_empty else self._updates.saved()
-            facts = replace(self._fitted, catalogue=self._facts.catalogue)
+            updates = self._updater.to_saved() if self._served.has_updates else None
+            facts = replace(self._fitted, catalogue=self._served.items.catalogue)
             write_model(staging, facts, replace(self._saved, updates=updates))
 
     def update(
@@ -111,11 +116,13 @@ class Recommender:
         with self._lock.writing():
             described = None
             if catalogue is not None:
-                described = self.reader.catalogue(catalogue, self._facts.catalogue, **reading)
-            counts = self._updates.take_in(raw, described)
+                described = self.reader.catalogue(
+                    catalogue, self._served.items.catalogue, **reading
+                )
+            counts = self._updater.update(raw, described)
             if described or counts["items"]:
                 self.rules.forget_items()
-        if not self._updates.is_live and "_limits" not in vars(self):
+        if not self._served.store.is_live and "_limits" not in vars(self):
             logger.warning("%s", self._limits)
         return counts
 
@@ -129,29 +136,29 @@ class Recommender:
         """
         options = ReadOptions(**{"timezone": self.reader.timezone, **reading})
         log = read_pairs(pairs, options)
-        updates = self._updates
+        served = self._served
         with self._lock.reading():
-            user = updates.users.find(log.user_ids)[log.user]
-            item = updates.items.find(log.item_ids)[log.item]
+            user = served.user_ids.find(log.user_ids)[log.user]
+            item = served.item_ids.find(log.item_ids)[log.item]
             time = np.full(len(log), np.nan) if log.time is None else log.time
             asked = np.where(np.isnan(time), self._time(None), time)
-            end = np.nan if self._facts.last_time is None else updates.now
+            end = np.nan if self._facts.last_time is None else served.store.now
             frame = pd.DataFrame({
                 "user": log.user_ids[log.user],
                 "item": log.item_ids[log.item],
                 "timestamp": np.where(np.isnan(time), end, time),
-                "prediction": self._within_scale(self._scorer.pairs(user, item, asked)),
-                "known": updates.knows_users(user) & updates.knows_items(item),
+                "prediction": self._within_scale(self._scorer.predict(user, item, asked)),
+                "known": served.knows_users(user) & served.knows_items(item),
             })  # fmt: skip
-            query = self._scorer.as_fitted(user, item, asked)
+            query = self._scorer.fitted_rows(user, item, asked)
             if not sd:
                 return frame
-            if not isinstance(updates.model, PredictsStd):
+            if not isinstance(served.model, PredictsStd):
                 able = ", ".join(model.name for model in MODELS if issubclass(model, PredictsStd))
                 raise SettingsError(
-                    f"{updates.model.name} gives no standard deviation; {able} does."
+                    f"{served.model.name} gives no standard deviation; {able} does."
                 )
-            return frame.assign(sd=updates.model.predict_std(*query))
+            return frame.assign(sd=served.model.predict_std(*query))
 
     def recommend(
         self,
@@ -234,14 +241,16 @@ class Recommender:
         """
         with self._lock.reading():
             time = self._time(at)
-            items = self._updates.items
-            exists = self._facts.birth <= time
-            exists[self._updates.confirmations.barred_at(time)] = False
-            request = self.rules.applied(Rules(**rules), Request(k, exists), np.array([""], object))
+            items = self._served.item_ids
+            exists = self._served.items.birth <= time
+            exists[self._served.confirmations.barred_at(time)] = False
+            request = self.rules.applied(
+                Rules(**rules), ListRequest(k, exists), np.array([""], object)
+            )
             sources = np.flatnonzero(exists) if item is None else self._items(item, "similar")
-            source, place, found, score = neighbours(self._updates, sources, request, item is None)
-            columns = {"rank": place + 1, "item": items.named(found), "score": score}
-            whose = {"source": items.named(source)} if item is None or len(sources) > 1 else {}
+            source, place, found, score = neighbours(self._served, sources, request, item is None)
+            columns = {"rank": place + 1, "item": items.ids_of(found), "score": score}
+            whose = {"source": items.ids_of(source)} if item is None or len(sources) > 1 else {}
         return self._titled(titles)(pd.DataFrame(whose | columns))
 
     def users_for(
@@ -257,56 +266,66 @@ class Recommender:
         with self._lock.reading():
             items, time = self._items(item, "users_for"), self._time(at)
             repeats = self._repeats if repeats is None else repeats
-            request = Request(k, None, repeats, is_dated=at is not None, on_request=False)
-            if (is_later := self._facts.birth[items] > time).any():
-                later = self._updates.items[items[is_later][0]]
+            request = ListRequest(k, repeats=repeats)
+            if (is_later := self._served.items.birth[items] > time).any():
+                later = self._served.item_ids[items[is_later][0]]
                 raise SettingsError(f"The item {later!r} does not exist yet. Give a later at.")
-            line, place, user, share = likeliest_users(self._scorer, items, time, request)
+            line, place, user, share = likeliest_users(
+                self._scorer, items, time, request, is_dated=at is not None
+            )
             return pd.DataFrame({
-                "item": self._updates.items.named(items[line]),
+                "item": self._served.item_ids.ids_of(items[line]),
                 "rank": place + 1,
-                "user": self._updates.users.named(user),
+                "user": self._served.user_ids.ids_of(user),
                 "score": share,
             })  # fmt: skip
 
     def knows(self, user: Users = None) -> bool:
         """Whether the model has learned from rows of all of these users."""
         with self._lock.reading():
-            return bool(self._updates.knows_users(self._find(user)[1]).all())
+            return bool(self._served.knows_users(self._find(user)[1]).all())
 
     def _ask(
         self, user: Users, k: int, at: When, *, history: History = None,
         repeats: bool | None = None, explore: int = 0, seed: int | None = None,
         on_request: bool | None = None, explain: bool = False, **rules: Any,
-    ) -> tuple[Texts, Ints, Floats, Request]:  # fmt: skip
-        """Return the users' ids, their positions and times, and what else was asked."""
+    ) -> tuple[Texts, Queries, ListRequest, bool]:  # fmt: skip
+        """Return the users' ids, their queries, what the lists may hold, and `explain`."""
         time, histories = self._time(at), GivenHistories()
         if on_request and at is None:
-            time = self._updates.after_now
+            time = self._served.store.just_after_now
         named = None if user is None and history is not None else self._find(user)[0]
         if history is not None:
-            histories = read_histories(history, named, self.reader, self._updates)
+            histories = read_histories(history, named, self.reader, self._served)
         names, users = self._find(histories.users if named is None else named)
-        times = self._updates.times_for(users, time) if at is None else np.full(len(names), time)
+        times = (
+            self._served.store.undated_query_times(users, time)
+            if at is None
+            else np.full(len(names), time)
+        )
         if at is None and histories.rows:  # each asks just after their own last event
             ends = np.nextafter(
-                [histories.end_of(name, self._updates.now) for name in names], np.inf
+                [histories.end_of(name, self._served.store.now) for name in names], np.inf
             )
             times = np.where([name in histories.rows for name in names], ends.clip(times), times)
-        request = Request(
+        request = ListRequest(
             k,
             repeats=self._repeats if repeats is None else repeats,
-            is_dated=at is not None,
-            on_request=on_request,
-            histories=histories.rows,
             excluded=histories.barred,
             explore=explore,
             rng=_generator(seed, names, histories.items, time) if explore else None,
-            explains=explain,
+        )
+        if on_request not in (True, False, None):
+            raise SettingsError(f"on_request is {on_request!r}; it must be True or False.")
+        passed = NO_HISTORY
+        if histories.rows:
+            passed = QueryEvents.from_histories([histories.rows.get(n, NO_EVENTS) for n in names])
+        queries = self._served.queries(
+            users, times, real_time=on_request, is_dated=at is not None, history=passed
         )
         request = self.rules.applied(Rules(**rules), request, names)
-        self._warn(names[~self._updates.knows_users(users, times.max(initial=time))], histories)
-        return names, users, times, request
+        self._warn(names[~self._served.knows_users(users, times.max(initial=time))], histories)
+        return names, queries, request, explain
 
     def _warn(self, unknown: Texts, histories: GivenHistories) -> None:
         if strangers := [name for name in unknown if name and name not in histories.rows]:
@@ -324,18 +343,20 @@ class Recommender:
             )  # fmt: skip
 
     def _find(self, user: Users) -> tuple[Texts, Ints]:
-        names = np.array(self._updates.users.all if user is None else ids_in(user, "user"), object)
-        return names, self._updates.users.find(names)
+        names = np.array(
+            self._served.user_ids.all if user is None else ids_in(user, "user"), object
+        )
+        return names, self._served.user_ids.find(names)
 
     def _items(self, item: Id | Iterable[Id], method: str) -> Ints:
         if not (ids := ids_in(item, "item")):
             raise SettingsError(f"{method} needs an item, and was given none.")
-        if not (positions := self._updates.items.find(ids)).all():
+        if not (positions := self._served.item_ids.find(ids)).all():
             raise SettingsError(f"The model knows no item {ids[positions.argmin()]!r}.")
         return positions
 
     def _titled(self, titles: Titles) -> Callable[[pd.DataFrame], pd.DataFrame]:
-        catalogue = self._facts.catalogue
+        catalogue = self._served.items.catalogue
         if titles is None and not (catalogue and catalogue.titles):
             return lambda frame: frame
         if isinstance(titles, str | Path) or is_frame(titles):
@@ -370,41 +391,39 @@ class Recommender:
         )
 
     def _blocks(
-        self, names: Texts, users: Ints, times: Floats, request: Request
+        self, names: Texts, queries: Queries, request: ListRequest, explain: bool
     ) -> Iterator[pd.DataFrame]:
-        step = max(1, SCORES_AT_ONCE // len(self._facts.birth))
-        for start in range(0, max(len(users), 1), step):
+        step = max(1, SCORES_AT_ONCE // len(self._served.items))
+        for start in range(0, max(len(queries), 1), step):
             block = slice(start, start + step)
-            yield self._top(names[block], users[block], times[block], request)
+            yield self._top(names[block], queries.take(block), request, explain)
 
-    def _top(self, names: Texts, users: Ints, time: Floats, request: Request) -> pd.DataFrame:
-        facts = self._facts
-        scores = self._scorer.listable(self._scorer.queries(users, time), names, request)
-        top = choose(scores, request, facts.tie_order)
-        why = (
-            explanations(self._scorer, names, users, time, request, top, scores)
-            if request.explains
-            else {}
-        )
+    def _top(
+        self, names: Texts, queries: Queries, request: ListRequest, explain: bool
+    ) -> pd.DataFrame:
+        scores = self._scorer.listable_scores(queries, names, request)
+        top = select_lists(scores, request, self._served.items.tie_order)
+        why = explanations(self._served, queries, top, scores) if explain else {}
+        is_known = self._served.knows_users(queries.users, queries.times.max(initial=0))
         return pd.DataFrame({
-            "user": names[top.line],
-            "rank": top.place + 1,
-            "item": pd.Index(self._updates.items.named(top.item), dtype=object),
-            "score": self._within_scale(scores[top.line, top.item]),
-            "known": self._updates.knows_users(users, time.max(initial=0))[top.line],
-            **top.more,
+            "user": names[top.query],
+            "rank": top.position + 1,
+            "item": pd.Index(self._served.item_ids.ids_of(top.item), dtype=object),
+            "score": self._within_scale(scores[top.query, top.item]),
+            "known": is_known[top.query],
+            **top.exploration_columns,
             **why,
         }, copy=False)  # fmt: skip
 
     def _time(self, at: When) -> float:
         facts = self._facts
         if at is None:
-            return self._updates.after_now if self._updates.has_news else self._updates.now
+            return self._served.default_query_time
         if facts.last_time is None:
             raise SettingsError("This model's log had no times, so it cannot answer as of a date.")
         time = parse_date(at, "at", self.reader.timezone)
-        if time < facts.birth.min():
-            first = format_date(facts.birth.min())
+        if time < self._served.items.birth.min():
+            first = format_date(self._served.items.birth.min())
             raise SettingsError(
                 f"No item exists at {format_date(time)}; the first is from {first}."
             )
@@ -418,12 +437,12 @@ class Recommender:
 
     @property
     def _facts(self) -> LogFacts:
-        return self._updates.facts
+        return self._served.facts
 
     @cached_property
     def _limits(self) -> str:
         """What a model that is not live makes of an update."""
-        reads = self._updates.follows_users and self._updates.model.description.is_personalized
+        reads = self._served.follows_users and self._served.model.description.is_personalized
         return (
             f"{self.name} {'follows' if reads else 'only leaves out'} each user's later items. It "
             f"cannot offer new items or follow popularity{'' if reads else ' or taste'} until it "
@@ -434,14 +453,14 @@ class Recommender:
 def lists_without_notices(model: Recommender, users: Iterable[Id], k: int) -> pd.DataFrame:
     """Return `model.recommend(users, k)` without the warnings that are meant for a user."""
     names, positions = model._find(users)
-    request = Request(k, None, model._repeats, is_dated=False)
-    blocks = model._blocks(names, positions, np.full(len(names), model._time(None)), request)
+    queries = model._served.queries(positions, model._time(None), is_dated=False)
+    blocks = model._blocks(names, queries, ListRequest(k, repeats=model._repeats), explain=False)
     return pd.concat(blocks, ignore_index=True)
 
 
 def try_out(model: Recommender) -> None:
     """Ask for both kinds of list, which fails where the parts of a model do not fit together."""
-    user = model._facts.user_ids[model._facts.user_trained[1:].argmax()]
+    user = model._facts.user_ids[model._facts.seen.is_trained[1:].argmax()]
     with muted_warnings():
         for on_request in (False, True):
             model.recommend(user, 1, on_request=on_request)
@@ -452,9 +471,9 @@ def share_fitted(model: Recommender, events: Rows) -> float:
     with muted_warnings():
         log, facts = model.reader.later_events(events).log, model._fitted
     log = log.take(log.is_positive)
-    users = model._scorer.fitted_users(model._updates.users.find(log.user_ids))[log.user]
-    pairs = zip(users, model._updates.items.find(log.item_ids)[log.item], strict=True)
-    return float(np.mean([item in facts.items_of(user) for user, item in pairs] or 1))
+    users = model._served.store.fitted_users(model._served.user_ids.find(log.user_ids))[log.user]
+    pairs = zip(users, model._served.item_ids.find(log.item_ids)[log.item], strict=True)
+    return float(np.mean([item in facts.seen.of_user(user) for user, item in pairs] or 1))
 
 
 def _generator(

@@ -34,7 +34,7 @@ def log_changes(
 
     A log that has grown, or whose window has moved on, shows none.
     """
-    was, now = earlier.log_profile, LogProfile.of(log, kinds)
+    was, now = earlier.profile, LogProfile.from_log(log, kinds)
     for name in was.columns:
         if name not in now.columns:
             yield f"That log had {name}, and this one has none."
@@ -101,10 +101,10 @@ def _lost_stretches(was: LogProfile, log: Log, first: float, last: float) -> Ite
 
 def _unusable_new_rows(earlier: LogFacts, log: Log) -> Iterator[str]:
     """Otherwise a broken feed would be refitted on its old rows night after night."""
-    if (before := earlier.log_profile.left_out) is None:
+    if (before := earlier.profile.left_out) is None:
         return
     n_newer = 0 if log.time is None else int((log.time > (earlier.last_time or 0)).sum())
-    n_before = earlier.log_profile.n_rows
+    n_before = earlier.profile.n_rows
     gained = max(n_newer, len(log) - n_before)
     for reason in log.left_out.keys() - _LEFT_OUT_ANYWHERE:
         lost = log.left_out[reason] - before.get(reason, 0)
@@ -121,7 +121,7 @@ def _changed_pairs(earlier: LogFacts, log: Log, rows: Mask) -> Iterator[str]:
     some = present[present > 0][:: len(present) // _SAMPLED_USERS + 1]
     rows = rows & np.isin(user, some)[log.user]
     has = set(zip(user[log.user[rows]].tolist(), item[log.item[rows]].tolist(), strict=True))
-    had = {(own, each) for own in some.tolist() for each in earlier.items_of(own).tolist()}
+    had = {(own, each) for own in some.tolist() for each in earlier.seen.of_user(own).tolist()}
     if 2 * len(has & had) < min(len(has), len(had)) >= _ENOUGH:
         yield "Most of the users' earlier items are now others, as if the ids were numbered anew."
 
@@ -130,7 +130,7 @@ def _shared_rows(earlier: LogFacts, log: Log) -> Mask:
     """Mark the rows in the period that the earlier log covered."""
     if log.time is None or earlier.last_time is None:
         return np.ones(len(log), bool)
-    start = next(iter(earlier.log_profile.times), -np.inf)
+    start = next(iter(earlier.profile.times), -np.inf)
     return (start <= log.time) & (log.time <= earlier.last_time)
 
 

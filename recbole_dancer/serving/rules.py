@@ -12,9 +12,9 @@ from recbole_dancer.arrays import Texts
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.sources import STANDARD_INPUT
 from recbole_dancer.io.values.ids import integer_spelling
-from recbole_dancer.models.ids import known_items
-from recbole_dancer.models.lists import Request
-from recbole_dancer.models.updates import Updates
+from recbole_dancer.models.ids import find_items_or_warn
+from recbole_dancer.models.lists import ListRequest
+from recbole_dancer.models.served import ServedModel
 from recbole_dancer.serving.filters import CatalogueFilter
 from recbole_dancer.serving.queries import ItemFile, Items, NamedItems, ids_in, items_in, listed_in
 
@@ -39,8 +39,8 @@ class Rules:
 class RuleReader:
     """`headers` are those that the user named for the columns of the model's log."""
 
-    def __init__(self, updates: Updates, headers: Mapping[str, str], timezone: str) -> None:
-        self._updates = updates
+    def __init__(self, served: ServedModel, headers: Mapping[str, str], timezone: str) -> None:
+        self._served = served
         self._headers = headers
         self._timezone = timezone
         self._filter: CatalogueFilter | None = None
@@ -49,9 +49,9 @@ class RuleReader:
         """Drop the index of the catalogue, after that or the model's items have changed."""
         self._filter = None
 
-    def applied(self, rules: Rules, request: Request, names: Texts) -> Request:
+    def applied(self, rules: Rules, request: ListRequest, names: Texts) -> ListRequest:
         """Return the request under these rules. A table with users filters for each in turn."""
-        allowed = np.ones(len(self._updates.facts.birth), bool)
+        allowed = np.ones(len(self._served.items), bool)
         allowed &= True if request.allowed is None else request.allowed
         if rules.where:
             allowed &= self._catalogue_for("where", rules).allowed(rules.where)
@@ -59,17 +59,17 @@ class RuleReader:
             quota = self._catalogue_for("at_most", rules).quota(rules.at_most)
             request = replace(request, quota=quota)
         if rules.boost:
-            request = replace(request, lean=self._catalogue_for("boost", rules).lean(rules.boost))
+            request = replace(request, boost=self._catalogue_for("boost", rules).lean(rules.boost))
         for option, given in (("among", rules.among), ("exclude", rules.exclude)):
             if given is None:
                 continue
             named = self.named_items(given)
             if names.tolist() == [""]:  # a visitor without an id, or `similar`
                 named = NamedItems(named.of_one_user(option))
-            items = known_items(self._updates.items, named.items, option)
+            items = find_items_or_warn(self._served.item_ids, named.items, option)
             if option == "among":
-                now = self._updates.after_now
-                self._updates.confirmations.warn_of_barred(items, now, "the items in among")
+                now = self._served.store.just_after_now
+                self._served.confirmations.warn_of_barred(items, now, "the items in among")
             if named.users is None:
                 is_named = np.bincount(items, minlength=len(allowed)) > 0
                 allowed &= is_named if option == "among" else ~is_named
@@ -99,7 +99,7 @@ class RuleReader:
 
     def _ids_in_text(self, text: str) -> list[str] | None:
         """Return the ids in this text, or None if it names a file or a database."""
-        known_ids = self._updates.items
+        known_ids = self._served.item_ids
         if known_ids.find([text]).any():
             return [text]
         # `Path.exists` would raise for a list of ids that is too long to be a file's name.
@@ -113,10 +113,10 @@ class RuleReader:
         return ids
 
     def _catalogue_for(self, option: str, rules: Rules) -> CatalogueFilter:
-        if (catalogue := self._updates.facts.catalogue) is None:
+        if (catalogue := self._served.items.catalogue) is None:
             raise SettingsError(f"{option} needs a model that was trained with --catalogue.")
         if not isinstance(getattr(rules, option), Mapping):
             raise SettingsError(f"{option} takes a mapping, such as {_EXAMPLES[option]}.")
         if self._filter is None:
-            self._filter = CatalogueFilter(catalogue, self._updates.items.all, self._timezone)
+            self._filter = CatalogueFilter(catalogue, self._served.item_ids.all, self._timezone)
         return self._filter

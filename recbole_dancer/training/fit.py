@@ -9,7 +9,6 @@ import numpy as np
 from recbole_dancer.arrays import Array, Floats, Ints, Mask
 from recbole_dancer.dancer.losses import propensities_for_loss
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
-from recbole_dancer.dancer.scores import squashed
 from recbole_dancer.dancer.training_set import build_training_set
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.popularity import shares_over_time
@@ -28,7 +27,8 @@ from recbole_dancer.models.contract import Model
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.profile import LogProfile
-from recbole_dancer.models.scorer import Scorer
+from recbole_dancer.models.scorer import Scorer, squash
+from recbole_dancer.models.served import ServedModel
 from recbole_dancer.models.storage import (
     IS_OF_IMPRESSIONS,
     IS_SQUASHED,
@@ -41,7 +41,6 @@ from recbole_dancer.models.storage import (
     SavedModel,
 )
 from recbole_dancer.models.training_set import TrainingSet
-from recbole_dancer.models.updates import Updates
 from recbole_dancer.notices import logger
 from recbole_dancer.rankers.base import half_life_in
 from recbole_dancer.settings import Settings, UserSettings
@@ -109,11 +108,11 @@ class Fit:
 
     def predict(self, log: Log) -> Floats:
         """Return a rating for each of these rows, which are under the ids of the model's log."""
-        scores = self.model.score_log(log, self.data.timeline).astype(float)
+        scores = self.model.predict_log(log, self.data.timeline).astype(float)
         if np.isnan(scores).any():
             raise DivergedError
         if self._is_squashed:
-            return squashed(scores)
+            return squash(scores)
         if (
             self.data.has_labels
             and (np.abs(scores - 0.5) > 1).any()
@@ -129,7 +128,7 @@ class Fit:
         """Return the model as it would be served just before this part."""
         if before not in self._facts:
             rates, settings = self.settings.task == "rating", self.settings
-            facts = LogFacts.of(
+            facts = LogFacts.from_split(
                 self.data, self.roles, before, rates, bool(self.model.description.feature_sources)
             )
             if not rates:
@@ -137,11 +136,11 @@ class Fit:
                     half_life_in(settings) if self.description.has_setting("half_life") else None
                 )
                 events = self.data.training_events
-                facts = facts.with_popularity(
+                facts = facts.with_recent_popularity(
                     *shares_over_time(events, settings.horizon_seconds, half_life)
                 )
             self._facts[before] = facts
-        return Scorer(Updates(self._facts[before], self.model), self._is_squashed)
+        return Scorer(ServedModel(self._facts[before], self.model), self._is_squashed)
 
     def evaluate(self, part: Part) -> Evaluation | None:
         """Return every metric on one part of the split, or None if that has no rows."""
@@ -208,13 +207,20 @@ class Fit:
         details |= {key: value for key, value in optional.items() if value}
         details[SETTINGS] = {**self.repeatable_settings(), "epochs": self.best_epoch}
         details[READING] = data.read_options
-        scorer = self.scorer(before)
-        trained_items = np.flatnonzero(scorer.facts.item_trained)
-        scorer.updates.confirmations.warn_of_barred(
-            trained_items, scorer.updates.after_now, f"the log's {len(trained_items):,} items"
+        served = self.scorer(before).served
+        trained_items = np.flatnonzero(served.facts.item_trained)
+        served.confirmations.warn_of_barred(
+            trained_items, served.store.just_after_now, f"the log's {len(trained_items):,} items"
         )
-        facts = replace(scorer.facts, profile=LogProfile.of(data.log, data.event_types))
-        return ExportedModel(facts, SavedModel(self.description.name, model.state, details), model)
+        facts = replace(
+            served.facts,
+            profile=LogProfile.from_log(
+                data.log, data.event_types, served.facts.user_features is not None
+            ),
+        )
+        return ExportedModel(
+            facts, SavedModel(self.description.name, model.to_arrays(), details), model
+        )
 
     def _detached(self, before: int) -> tuple[Model, dict[str, Any]]:
         """Return the model as its arrays alone give it, and what else is saved with those."""

@@ -249,4 +249,4 @@ def test_the_log_chooses_the_factors_unless_the_user_does(ratings, monkeypatch):
     )
     for own, factors in (({}, 3), ({"embedding_size": 5}, 5)):
         model = recbole_dancer.fit("BayesTMTF", log=ratings, epochs=2, **own).model
-        assert model._updates.model.state["user_means"].shape[2] == 1 + factors
+        assert model._served.model.state["user_means"].shape[2] == 1 + factors

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recbole_dancer.data.event_store.log import LiveLog
-from recbole_dancer.data.event_store.state import live_state
-from recbole_dancer.data.event_store.visits import as_rows
+from recbole_dancer.data.event_store.fitted import FittedEvents
+from recbole_dancer.data.event_store.records import to_records
+from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.data.events import Events
 from recbole_dancer.rankers.solvers.transitions import (
     add_neighbour_votes,
@@ -29,11 +29,13 @@ def grown(seed, moves=False, n_later=900, n_users=USERS):
     rng, n = np.random.default_rng(seed), 200 + n_later
     rows = pd.DataFrame({"user": rng.integers(1, n_users, n), "item": rng.integers(1, ITEMS, n)})
     rows["time"] = np.arange(n, dtype=float)
-    live = LiveLog.of(live_state(events_of(rows[:200]), HALF_LIVES, moves))
-    later = rng.permutation(as_rows(events_of(rows[200:]), 1))
+    live = EventStore.from_fitted(
+        FittedEvents.with_counts(events_of(rows[:200]), HALF_LIVES, moves)
+    )
+    later = rng.permutation(to_records(events_of(rows[200:]), 1))
     for batch in np.split(later, np.sort(rng.integers(n_later, size=5))):
-        live.add(batch)
-        live.settle(rng.uniform(200, n))
+        live.insert(batch)
+        live.prepare_for(rng.uniform(200, n))
     return rows, live
 
 
@@ -54,7 +56,7 @@ def test_a_pause_erases_no_count():
 @given(SEEDS, st.integers(200, 1100))
 def test_a_users_rows_come_in_order_of_time(seed, time):
     rows, live = grown(seed)
-    line, own = live.index.of_users(np.array([7, 3]), time)
+    line, own = live.index.events_before(np.array([7, 3]), time)
     for n, user in enumerate([7, 3]):
         expected = rows[(rows.user == user) & (rows.time < time)]
         assert own["item"][line == n].tolist() == expected["item"].tolist()
@@ -64,17 +66,19 @@ def test_a_users_rows_come_in_order_of_time(seed, time):
 def test_rules_and_neighbours_equal_their_definitions(seed, time, is_bounded):
     rows, live = grown(seed, n_later=300, n_users=6)
     index = live.index
+    in_rules = 3.0 if is_bounded else np.inf
+    in_votes = 1.0 if is_bounded else np.inf
     items = np.array([4, 9, 2])
     weights = np.array([1, 0.7, 0.49])
     slot = np.arange(ITEMS)
     out = np.zeros((7, ITEMS), np.float32)
     found = latest_rows_of_items(
-        index.rows, index.last_of_item, 1, float(time), items, weights, 300, is_bounded
+        index.events, index.last_of_item, 1, float(time), items, weights, 300, in_rules
     )
     query = *found, float(time), weights
-    add_rule_scores(index.rows, *query, 3, 60.0, slot, out[:5], is_bounded)
+    add_rule_scores(index.events, *query, 3, 60.0, slot, out[:5], in_rules)
     add_neighbour_votes(
-        index.rows, index.last_of_user, *query, USERS, 5, 50.0, slot, out[5:], is_bounded
+        index.events, index.last_of_user, *query, USERS, 5, 50.0, slot, out[5:], in_votes
     )
 
     after, before, votes = np.zeros((3, ITEMS))

@@ -65,3 +65,17 @@ def test_a_missing_array_takes_the_default_or_is_named():
 def test_a_plain_dict_of_arrays_is_a_state_too():
     state = {"means": np.ones(2), "a.b": np.zeros(1)}
     assert restore(dict[str, Array], flatten(state)).keys() == state.keys()
+
+
+def test_several_dataclasses_can_be_inlined():
+    @dataclass
+    class Counts:
+        counts: Floats
+
+    @dataclass
+    class Both:
+        embeddings: Embeddings = stored_as("")
+        counts: Counts = stored_as("")
+
+    both = Both(Embeddings(np.eye(2)), Counts(np.ones(2)))
+    assert flatten(both).keys() == {"item_factors", "is_weighted", "counts"}

@@ -10,6 +10,7 @@ import pytest
 import recbole_dancer
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.models.base import FoldIn
 from recbole_dancer.models.contract import MODELS
 
 QUICK = {
@@ -88,9 +89,11 @@ def test_a_ranker_scores_a_history_that_it_has_not_seen(model, run):
     camp = np.array([-1, *(int(item[1:]) % 2 for item in served._facts.item_ids)])
     for own in (0, 1):
         history, unseen = np.split(np.flatnonzero(camp == own), [15])
-        scores = served._updates.model.score_history(history, 0 * camp, served._facts.last_time)
+        query = served._served.queries(np.zeros(1, int), served._facts.last_time)
+        scores = served._served.model.fold_in(FoldIn.of_new_user(history), query)
         members = np.flatnonzero([int(user[1:]) % 2 == own for user in served._facts.user_ids])
-        known = served._updates.model.score_all(members + 1, 0 * camp, served._facts.last_time)
+        queries = served._served.queries(members + 1, served._facts.last_time)
+        known = served._served.model.score(queries, served._served.store)
         ahead, of_known = (
             np.mean(each[..., unseen, None] > each[..., None, camp == 1 - own])
             for each in (scores, known)
@@ -151,9 +154,9 @@ def test_fit_on_arrays_gives_what_the_run_gives(model, ratings):
     fit = Experiment.open(DataSource(log=ratings), model, {"epochs": 3, "eval_step": 0}).fit(model)
     alone = MODELS.find(model)()
     alone.fit(fit.training_set, fit.description.model_settings(fit.settings.to_config()))
-    assert alone.state.keys() == fit.model.state.keys()
-    for name, values in alone.state.items():
-        np.testing.assert_array_equal(values, fit.model.state[name])
+    assert alone.to_arrays().keys() == fit.model.to_arrays().keys()
+    for name, values in alone.to_arrays().items():
+        np.testing.assert_array_equal(values, fit.model.to_arrays()[name])
 
 
 def test_no_model_brings_a_heavy_import_to_serving():

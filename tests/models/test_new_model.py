@@ -32,11 +32,11 @@ class ShrunkMean(Model):
         total = np.bincount(rows.item, rows.weight * rows.rating, rows.n_items)
         self.state = {"means": (total + prior * settings.prior_rows) / count}
 
-    def score(self, user, item, age, time):
+    def predict(self, user, item, age, time):
         return self.state["means"][item]
 
-    def score_all(self, users, ages, time):
-        return np.tile(self.state["means"], (len(users), 1))
+    def score(self, queries, store):
+        return np.tile(self.state["means"], (len(queries), 1))
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,6 @@ from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.io import table
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.models.contract import Model
 from recbole_dancer.plugin.data.creation import dataset_from_log
 from recbole_dancer.plugin.fitting.fit import config_for
 from tests.plugin.modules import trained_in_recbole
@@ -51,13 +50,13 @@ def test_negatives_are_those_of_recboles_sampler(loaders, users):
 
 @pytest.mark.parametrize("name", ["MF", "TMF", "TTF++", "TMTF"])
 def test_one_product_scores_all_users_as_one_at_a_time_does(clicks, name):
-    scorer = clicks.fit(name).scorer(Part.TEST)
+    served = clicks.fit(name).scorer(Part.TEST).served
     # At a birth, on each bin's edge after it, and just before each of those.
-    on_edges = scorer.facts.birth[5] + scorer.facts.age_edges
+    on_edges = served.facts.birth[5] + served.facts.age_edges
     time = np.r_[on_edges, on_edges - 1]
-    queries = scorer.queries(np.arange(1, len(time) + 1), time)
-    expected = Model.score_queries(scorer.model, queries)
-    np.testing.assert_allclose(scorer.model.score_queries(queries), expected, atol=1e-5)
+    queries = served.queries(np.arange(1, len(time) + 1), time)
+    expected = [served.model.score(queries.take([n]), served.store)[0] for n in range(len(queries))]
+    np.testing.assert_allclose(served.model.score(queries, served.store), expected, atol=1e-5)
 
 
 def test_item_knn_scores_are_history_times_similarity(clicks):

@@ -16,21 +16,21 @@ COUNT_STEPS = """
 import sys
 import numpy as np
 from recbole_dancer.data.events import Events
-from recbole_dancer.data.event_store.log import LiveLog
-from recbole_dancer.data.event_store.state import live_state
-from recbole_dancer.data.event_store.visits import as_rows
+from recbole_dancer.data.event_store.store import EventStore
+from recbole_dancer.data.event_store.fitted import FittedEvents
+from recbole_dancer.data.event_store.records import to_records
 
 def steps_to_add(items, times):
     heavy_kind = np.array([4.0])
     fitted = Events(np.array([1]), np.array([1]), np.zeros(1), 3, 2, heavy_kind)
-    live = LiveLog.of(live_state(fitted, [np.inf], False))
-    rows = as_rows(Events(np.full(len(items), 2), items, times, 3, 0), 1)
+    live = EventStore.from_fitted(FittedEvents.with_counts(fitted, [np.inf], False))
+    rows = to_records(Events(np.full(len(items), 2), items, times, 3, 0), 1)
     steps = []
     def trace(*_):
         steps.append(1)
         return trace
     sys.settrace(trace)
-    live.add(rows)
+    live.insert(rows)
     sys.settrace(None)
     return len(steps)
 
@@ -52,14 +52,14 @@ def test_adding_a_users_rows_takes_steps_in_proportion_to_their_number():
 
 def test_the_replay_reads_a_history_in_proportion_to_its_length(monkeypatch):
     n_rows_read = []
-    of_users = EventIndex.of_users
+    events_before = EventIndex.events_before
 
     def counted(index, users, time):
-        owners, rows = of_users(index, users, time)
+        owners, rows = events_before(index, users, time)
         n_rows_read[-1] += len(rows)
         return owners, rows
 
-    monkeypatch.setattr(EventIndex, "of_users", counted)
+    monkeypatch.setattr(EventIndex, "events_before", counted)
     shop = make_shop(rows=1000)
     for size in (1500, 3000):
         times = np.linspace(shop.timestamp.min(), shop.timestamp.max(), size).astype(int)

@@ -104,9 +104,9 @@ def test_no_acknowledged_event_is_lost_or_doubled_by_a_kill_or_a_swap(live, hist
     failed_lists.clear()
     under_load(refresh)
     assert not failed_lists
-    n_fitted = len(fitted[0].model._updates.live.index.of_users(np.arange(999), np.inf)[1]) - len(
-        history
-    )
+    n_fitted = len(
+        fitted[0].model._served.store.index.events_before(np.arange(999), np.inf)[1]
+    ) - len(history)
     assert n_fitted > 200
     assert_holds_each_once(n_fitted)
     server.kill()

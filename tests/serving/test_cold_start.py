@@ -8,6 +8,7 @@ import pytest
 
 import recbole_dancer
 from recbole_dancer.models.contract import MODELS
+from recbole_dancer.models.migrations import migrate_state
 from recbole_dancer.models.storage import read_model
 from recbole_dancer.serving.recommender import Recommender
 from tests.planted import DAY, START
@@ -76,7 +77,8 @@ def test_that_list_is_recent_pops_and_follows_a_new_hit(name, folder_of):
 def test_so_it_is_for_a_model_that_was_saved_without_that_list(name, folder_of):
     facts, saved = read_model(folder_of(name))
     state = {key: value for key, value in saved.state.items() if not key.startswith("popularity.")}
-    earlier = Recommender(facts, replace(saved, state=state), MODELS.find(name)(state))
+    state = migrate_state(name, state)
+    earlier = Recommender(facts, replace(saved, state=state), MODELS.find(name).from_arrays(state))
     assert share_of_best(earlier.recommend("visitor", 5, on_request=True)["item"]) > 0.85
     expected = recbole_dancer.load(folder_of(name)).recommend("u1", on_request=True)
     pd.testing.assert_frame_equal(earlier.recommend("u1", on_request=True), expected)

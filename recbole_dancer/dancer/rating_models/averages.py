@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.event_store.queries import Queries
+from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.base import score_by_time
 from recbole_dancer.models.contract import MODELS, Model
 from recbole_dancer.models.description import ModelDescription, ModelSettings
 from recbole_dancer.models.rating_rows import Rows
@@ -31,11 +34,15 @@ class Avg(Model):
         rows = data.rows
         self.state = {"means": np.tile(item_means(rows)[:, None], rows.n_ages)}
 
-    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+    def predict(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         return self.state["means"][item, age]
 
-    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return np.tile(self.state["means"][np.arange(len(ages)), ages], (len(users), 1))
+    def score(self, queries: Queries, store: EventStore) -> Floats:
+        def score_users(users: Ints, time: float) -> Floats:
+            ages = queries.ages_at(time)
+            return np.tile(self.state["means"][np.arange(len(ages)), ages], (len(users), 1))
+
+        return score_by_time(queries.fitted_users, queries.times, score_users)
 
 
 @MODELS.add
@@ -81,11 +88,11 @@ class Offsets(Model):
             users = offsets(rows.user, rows.n_users, items[rows.item])
         self.state = {"users": users, "items": rows.mean + items}
 
-    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+    def predict(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         return self.state["users"][user] + self.state["items"][item]
 
-    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return self.state["users"][users, None] + self.state["items"]
+    def score(self, queries: Queries, store: EventStore) -> Floats:
+        return self.state["users"][queries.fitted_users, None] + self.state["items"]
 
     @classmethod
     def check(cls, settings: OffsetSettings, run: object, loss: object) -> None:

@@ -11,10 +11,12 @@ from recbole_dancer.dancer import scores
 from recbole_dancer.dancer.rating_models.averages import item_means
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, Form
 from recbole_dancer.dancer.solvers.fold_in import fold_in_user
+from recbole_dancer.data.event_store.queries import Queries
 from recbole_dancer.data.log import is_binary
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.abilities import HasItemEmbeddings, TrainsInEpochs
-from recbole_dancer.models.contract import MODELS, Model, Queries, check_exact_factors
+from recbole_dancer.models.base import FoldIn, FoldInModel
+from recbole_dancer.models.contract import MODELS, check_exact_factors
 from recbole_dancer.models.description import ModelDescription, ModelSettings
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.models.search_space import (
@@ -104,7 +106,7 @@ def _for_fold(candidate: Candidate, share: float) -> Candidate:
     return {**candidate, "reg_weight": reg, "epochs": _AUXILIARY_SWEEPS}
 
 
-class FactorModel(TrainsInEpochs, HasItemEmbeddings, Model):
+class FactorModel(TrainsInEpochs, HasItemEmbeddings, FoldInModel):
     form: ClassVar[Form]
 
     description = ModelDescription(
@@ -175,30 +177,36 @@ class FactorModel(TrainsInEpochs, HasItemEmbeddings, Model):
             self.state = {**theta, "age_offsets": theta["age_offsets"] + shifts}
             yield loss / total_weight
 
-    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+    def predict(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         values = scores.score_in_blocks(self.form, self.state, user, item, age)
         return scores.finished(self.state, values, user, item)
 
-    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
+    def _score_at_ages(self, users: Ints, ages: Ints) -> Floats:
         items = np.arange(len(ages))
         values = scores.score_all(self.form, self.state, users, items, ages)
         return scores.finished(self.state, values, users[:, None], items)
 
-    def score_queries(self, queries: Queries) -> Floats:
+    def score_as_fitted(self, queries: Queries) -> Floats:
         """One product serves all queries. Items that change bin between them are scored again."""
-        first, last = queries.ages_at(queries.time.min()), queries.ages_at(queries.time.max())
-        table, ageing = self.score_all(queries.user, first, 0.0), np.flatnonzero(first != last)
-        ages = queries.ages_at(queries.time[:, None], ageing)
+        first, last = queries.ages_at(queries.times.min()), queries.ages_at(queries.times.max())
+        table, ageing = (
+            self._score_at_ages(queries.fitted_users, first),
+            np.flatnonzero(first != last),
+        )
+        ages = queries.ages_at(queries.times[:, None], ageing)
         line, place = np.nonzero((ages != first[ageing]) & self.description.uses_age)
-        item, time = ageing[place], queries.time[line]
-        table[line, item] = self.score(queries.user[line], item, ages[line, place], time)
+        item, time = ageing[place], queries.times[line]
+        table[line, item] = self.predict(queries.fitted_users[line], item, ages[line, place], time)
         return table
 
-    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
+    def fold_in(self, history: FoldIn, query: Queries) -> Floats:
         """The likeliest p_u, if items are picked by softmax and the user is like those seen."""
+        ages = query.ages_at(query.shared_time)
         vectors, offsets = scores.item_terms(self.form, self.state, np.arange(len(ages)), ages)
         others = self.state["user_factors"][1:].astype(float)
-        user = fold_in_user(vectors, offsets, history, others.mean(0), 1 / (others.var(0) + 1e-9))
+        user = fold_in_user(
+            vectors, offsets, history.items, others.mean(0), 1 / (others.var(0) + 1e-9)
+        )
         return vectors @ user + offsets
 
     @classmethod

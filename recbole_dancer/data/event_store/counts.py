@@ -1,190 +1,320 @@
-"""Each item's users, decayed at several half-lives to any moment after the fit.
+"""Each item's count of users, decayed at several half-lives to any time after the fit.
 
-The sums are taken in blocks of rows in order of time. So they depend on which rows there are, and
-not on when or in which batches those came.
+The appended events are summed in blocks, in order of time. So the counts depend on which events
+there are, and not on when or in which batches those came.
+
+Counts decay by *active time*, which is calendar time with every pause in the events shortened to
+the usual gap. A time in which nothing happened therefore erases nothing.
 """
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.arrays import Array, Floats
 from recbole_dancer.compiled import compiled
-from recbole_dancer.data.event_store.index import EventIndex, with_room
-from recbole_dancer.data.event_store.pairs import PAIR_SUMMARY, summarise_earlier_rows
-from recbole_dancer.data.event_store.pool import Pool
-from recbole_dancer.data.event_store.state import CountsAtFit
+from recbole_dancer.data.event_store.fitted import CountRule
+from recbole_dancer.data.event_store.index import EventIndex, comes_after, with_capacity
+from recbole_dancer.data.event_store.pairs import PAIR_SUMMARY, summarise_pair
+from recbole_dancer.data.event_store.pool import ItemPool
 from recbole_dancer.data.time_policy import PAUSE_RATIO
 
-# An added row gives its item `amount` as of `reading`. If the pair had been counted as of `since`,
-# it also takes that count, `moved`, away. Readings are of a clock that stands still in pauses.
-# For sums, `amount` and `moved` are the row's weight and quantity, and `n_rows` is 1; or all are 0.
-_ENTRY = np.dtype([
-    ("time", "f8"), ("reading", "f8"), ("since", "f8"), ("amount", "f4"), ("moved", "f4"),
-    ("n_rows", "f4"), ("item", "i4"), ("row", "i4"),
-])  # fmt: skip
-_BLOCK = 256
-_LEAST_COUNT = 1e-30  # a smaller one is dropped, as subnormal numbers slow every sum
+# What one appended event changes in its item's counts.
+_INCREMENT = np.dtype(
+    [
+        ("row", "i4"),  # of the event, in the index
+        ("item", "i4"),
+        ("time", "f8"),
+        ("active_time", "f8"),
+        ("weight", "f4"),
+        # Only sums use these two.
+        ("quantity", "f4"),
+        ("n_events", "f4"),
+        # Where a pair counts as of its latest event, its earlier count is taken away again.
+        ("removed_weight", "f4"),
+        ("removed_active_time", "f8"),
+    ]
+)
+_BLOCK_SIZE = 256  # events
+_MIN_COUNT = 1e-30  # A smaller count is dropped, as subnormal numbers slow every sum.
 
 
-class LiveCounts:
-    def __init__(self, start: CountsAtFit) -> None:
-        self._start, self._entries, self._size = start, np.zeros(0, _ENTRY), 0
-        self._sums = {0: start.counts}  # after so many whole blocks; fewer are kept further back
-        self._pair_summaries = np.zeros(0, PAIR_SUMMARY)  # one for each added row
+class DecayedCounts:
+    """Counts that start from those at the end of training, and follow the appended events."""
+
+    def __init__(self, initial_counts: Floats, half_lives: Floats, rule: CountRule) -> None:
+        self._half_lives = half_lives
+        self._rule = rule
+        self._increments = np.zeros(0, _INCREMENT)  # in order of time, with spare room
+        self._pair_summaries = np.zeros(0, PAIR_SUMMARY)  # in the order of the index's rows
+        self._size = 0
+        # The (half-lives, items) counts after some numbers of whole blocks.
+        self._checkpoints = {0: initial_counts}
 
     @property
     def times(self) -> Floats:
-        """The times of the added rows, in order."""
-        return self._entries["time"][: self._size]
+        """The times of the appended events, in order."""
+        return self._increments["time"][: self._size]
 
-    def rows_before(self, time: float) -> int:
-        """Return how many added rows are earlier than this time."""
-        return _count_before(self._entries, self._size, time)
+    def n_events_before(self, time: float) -> int:
+        """Return how many appended events are earlier than this time."""
+        return _count_before(self._increments, self._size, time)
 
-    def add(self, index: EventIndex, places: Ints) -> None:
-        """Count these rows of the index. A late one costs as much as the rows that follow it."""
-        first = self.rows_before(float(index.rows["time"][places].min(initial=np.inf)))
-        places = np.concatenate([self._entries["row"][first : self._size], places])
-        places = places[np.lexsort((index.rows["ticket"][places], index.rows["time"][places]))]
-        self._size = first + len(places)
-        self._entries = with_room(self._entries, self._size)
-        self._entries["row"][first : self._size] = places
-        self._pair_summaries = with_room(self._pair_summaries, self._size)
-        start = self._start
-        _fill(
-            self._entries,
-            first,
+    def catch_up(self, index: EventIndex) -> None:
+        """Count the events that the index gained in its last `add`, which must be in order of time.
+
+        Adding a late event is slower, because all newer events must be counted again.
+        """
+        old_size = self._size
+        self._size = index.size - index.first_appended_row
+        self._increments = with_capacity(self._increments, self._size)
+        self._pair_summaries = with_capacity(self._pair_summaries, self._size)
+        first_changed = _insert_increments(
+            self._increments,
+            old_size,
             self._size,
-            index.rows,
+            index.events,
+            index.first_appended_row,
             self._pair_summaries,
-            index.first_added,
-            start.end,
-            start.usual_gap,
-            start.moves,
-            start.are_sums,
-            start.is_weighted,
-            start.max_pair_rows,
-            start.max_pair_weight,
+            self._rule,
         )
-        self._sums = {n: sums for n, sums in self._sums.items() if n * _BLOCK <= first}
+        for n_blocks in list(self._checkpoints):
+            if n_blocks * _BLOCK_SIZE > first_changed:
+                del self._checkpoints[n_blocks]
 
-    def settle(self, time: float) -> None:
-        """Keep the sums from which counts as of about this time are quick to get."""
-        last = _settled_blocks(self.rows_before(time))
-        for n in range(max(self._sums) + 1, last + 1):
-            if _is_kept(n, last):
-                self._sums[n] = self._after_blocks(n)
-        self._sums = {n: sums for n, sums in self._sums.items() if n > last or _is_kept(n, last)}
+    def prepare_for(self, time: float) -> None:
+        """Keep the checkpoints from which counts as of about this time are quick to compute."""
+        latest = _n_closed_blocks(self.n_events_before(time))
+        if latest == max(self._checkpoints):
+            return
+        for n_blocks in range(max(self._checkpoints) + 1, latest + 1):
+            if _is_worth_keeping(n_blocks, latest):
+                self._checkpoints[n_blocks] = self._counts_after_blocks(n_blocks)
+        for n_blocks in list(self._checkpoints):
+            if n_blocks <= latest and not _is_worth_keeping(n_blocks, latest):
+                del self._checkpoints[n_blocks]
 
-    def at(self, time: float, pool: Pool, out: Floats) -> None:
-        """Fill a (half-lives, pool) array with the counts of the rows before this time."""
-        size, start = self.rows_before(time), self._start
-        last = max(self.times[size - 1], start.end) if size else start.end
-        reading = self._reading(size) + min(max(time - last, 0), start.usual_gap)
-        first = (blocks := _settled_blocks(size)) * _BLOCK
-        sums, entries = self._after_blocks(blocks), self._entries[first:size]
+    def as_of(self, time: float, pool: ItemPool, out: Floats | None = None) -> Floats:
+        """Return the (half-lives, pool) counts of the events before `time`, in `out` if given."""
+        if out is None:
+            out = np.empty((len(self._half_lives), len(pool)), np.float32)
+        n_events = self.n_events_before(time)
+        n_blocks = _n_closed_blocks(n_events)
+        n_summed = n_blocks * _BLOCK_SIZE
+        counts = self._counts_after_blocks(n_blocks)
+        increments = self._increments[n_summed:n_events]
         if not pool.is_whole:
-            sums, entries = np.ascontiguousarray(pool.take(sums)), entries.copy()
-            entries["item"] = pool.slot[entries["item"]]
+            counts = np.ascontiguousarray(pool.take(counts))
+            increments = increments.copy()
+            increments["item"] = pool.slot[increments["item"]]
+
+        last_time = self._rule.training_end
+        if n_events:
+            last_time = max(self.times[n_events - 1], last_time)
+        idle_seconds = min(max(time - last_time, 0), self._rule.usual_gap)
         _decay_and_add(
-            sums, self._reading(first), entries, reading, start.half_lives, start.are_sums, out
+            counts,
+            self._active_time_after(n_summed),
+            increments,
+            self._active_time_after(n_events) + idle_seconds,
+            self._half_lives,
+            self._rule.are_sums,
+            out,
         )
+        return out
 
-    def _reading(self, size: int) -> float:
-        end = self._start.end
-        return max(self._entries["reading"][size - 1], end) if size else end
+    def _active_time_after(self, n_events: int) -> float:
+        """Return the active time that is reached after this many appended events."""
+        if not n_events:
+            return self._rule.training_end
+        return max(self._increments["active_time"][n_events - 1], self._rule.training_end)
 
-    def _after_blocks(self, blocks: int) -> Floats:
-        done = max(n for n in self._sums if n <= blocks)
-        sums = self._sums[done]
-        for first in range(done * _BLOCK, blocks * _BLOCK, _BLOCK):
-            end = first + _BLOCK
-            width = max(sums.shape[1], int(self._entries["item"][first:end].max()) + 1)
-            sums, earlier = np.empty((len(sums), width), np.float32), sums
-            then, entries, start = self._reading(first), self._entries[first:end], self._start
+    def _counts_after_blocks(self, n_blocks: int) -> Floats:
+        """Return the counts after so many whole blocks, continuing from the nearest checkpoint."""
+        nearest = max(checkpoint for checkpoint in self._checkpoints if checkpoint <= n_blocks)
+        counts = self._checkpoints[nearest]
+        for start in range(nearest * _BLOCK_SIZE, n_blocks * _BLOCK_SIZE, _BLOCK_SIZE):
+            end = start + _BLOCK_SIZE
+            increments = self._increments[start:end]
+            n_items = max(counts.shape[1], int(increments["item"].max()) + 1)
+            next_counts = np.empty((len(counts), n_items), np.float32)
             _decay_and_add(
-                earlier, then, entries, self._reading(end), start.half_lives, start.are_sums, sums
+                counts,
+                self._active_time_after(start),
+                increments,
+                self._active_time_after(end),
+                self._half_lives,
+                self._rule.are_sums,
+                next_counts,
             )
-        return sums
+            counts = next_counts
+        return counts
 
 
-def _settled_blocks(size: int) -> int:
-    """The last block stays open, so that a row which is a little late spoils no sum."""
-    return max(size // _BLOCK - 1, 0)
+def _n_closed_blocks(n_events: int) -> int:
+    """Return how many blocks of these events may be summed into a checkpoint.
+
+    The last whole block stays open, so that an event which is a little late spoils no checkpoint.
+    """
+    return max(n_events // _BLOCK_SIZE - 1, 0)
 
 
-def _is_kept(blocks: int, last: int) -> bool:
-    """Fewer sums are kept further from the last block, so that their number stays small."""
-    return blocks % (1 << max((last - blocks).bit_length() - 1, 0)) == 0
+def _is_worth_keeping(n_blocks: int, latest: int) -> bool:
+    """Say whether to keep the checkpoint after `n_blocks`, when the newest is after `latest`.
+
+    The spacing doubles with the distance from the newest, so their number stays logarithmic.
+    """
+    distance = latest - n_blocks
+    spacing = 2 ** max(distance.bit_length() - 1, 0)
+    return n_blocks % spacing == 0
 
 
 @compiled()
-def _count_before(entries: Array, size: int, time: float) -> int:
-    return int(np.searchsorted(entries["time"][:size], time))
+def _count_before(increments: Array, size: int, time: float) -> int:
+    """Return how many of the first `size` increments are earlier than `time`."""
+    return int(np.searchsorted(increments["time"][:size], time))
 
 
 @compiled()
-def _fill(
-    entries: Array,
-    first: int,
+def _insert_increments(
+    increments: Array,
+    old_size: int,
     size: int,
-    rows: Array,
+    events: Array,
+    first_appended_row: int,
     pair_summaries: Array,
-    first_added: int,
-    end: float,
-    usual_gap: float,
-    moves: bool,
-    are_sums: bool,
-    is_weighted: bool,
-    max_pair_rows: float,
-    max_pair_weight: float,
-) -> None:
-    """Work out the entries from `first` on, whose rows are given."""
-    for n in range(first, size):
-        entry, row = entries[n], rows[entries[n]["row"]]
-        entry["time"], entry["reading"], entry["item"] = row["time"], row["time"], row["item"]
-        if row["time"] > end:
-            gap = row["time"] - (max(entries[n - 1]["time"], end) if n else end)
-            reading = max(entries[n - 1]["reading"], end) if n else end
-            entry["reading"] = reading + (usual_gap if gap > PAUSE_RATIO * usual_gap else gap)
+    rule: CountRule,
+) -> int:
+    """Add increments for the newest appended events, and recompute all that follow them in time.
 
-        summarise_earlier_rows(rows, entry["row"], pair_summaries, first_added, end)
-        pair = pair_summaries[entry["row"] - first_added]
-        if are_sums:
-            is_counted = pair["n_rows"] < max_pair_rows and pair["total_weight"] < max_pair_weight
-            entry["amount"] = row["weight"] * is_counted
-            entry["moved"] = row["quantity"] * is_counted
-            entry["n_rows"] = is_counted
-            continue
-        weight = row["weight"] if is_weighted else np.float32(row["weight"] > 0)
-        counted = pair["highest_weight"] if is_weighted else np.float32(pair["highest_weight"] > 0)
-        since = pair["latest_time"]
-        if since > end:
-            since = entries[_count_before(entries, n, since)]["reading"]
-        entry["amount"] = max(weight - counted, 0)
-        entry["moved"] = 0
-        entry["since"] = end
-        if moves and counted:
-            entry["reading"] = max(entry["reading"], since)
-            entry["amount"] = max(weight, counted)
-            entry["moved"] = counted
-            entry["since"] = since
+    Returns:
+        The position of the first increment that changed.
+    """
+    first_changed = _merge_new_rows(increments, old_size, size, events, first_appended_row)
+    for position in range(first_changed, size):
+        increment = increments[position]
+        row = increment["row"]
+        event = events[row]
+        increment["time"] = event["time"]
+        increment["item"] = event["item"]
+        increment["active_time"] = _active_time(increments, position, rule)
+
+        summarise_pair(events, row, pair_summaries, first_appended_row, rule.training_end)
+        pair = pair_summaries[row - first_appended_row]
+        if rule.are_sums:
+            _set_sums(increment, event, pair, rule)
+        else:
+            _set_user_count(increments, position, event, pair, rule)
+    return first_changed
+
+
+@compiled()
+def _merge_new_rows(
+    increments: Array, old_size: int, size: int, events: Array, first_appended_row: int
+) -> int:
+    """Merge the rows of the new events into the increments' `row` field, in order of time.
+
+    Both are in order already, so they are merged in place from the back. This returns the position
+    of the first increment that may have moved.
+    """
+    old_position = old_size - 1
+    for n_unplaced in range(size - old_size, 0, -1):
+        row = first_appended_row + old_size + n_unplaced - 1
+        while old_position >= 0:
+            old_row = increments[old_position]["row"]
+            if not comes_after(events[old_row], events[row]):
+                break
+            increments[old_position + n_unplaced]["row"] = old_row
+            old_position -= 1
+        increments[old_position + n_unplaced]["row"] = row
+    return old_position + 1
+
+
+@compiled()
+def _active_time(increments: Array, position: int, rule: CountRule) -> float:
+    """Return the active time of the increment at `position`, from that of the one before it."""
+    time = increments[position]["time"]
+    if time <= rule.training_end:
+        return time
+    previous_time = rule.training_end
+    previous_active_time = rule.training_end
+    if position:
+        previous = increments[position - 1]
+        previous_time = max(previous["time"], rule.training_end)
+        previous_active_time = max(previous["active_time"], rule.training_end)
+    gap = time - previous_time
+    is_pause = gap > PAUSE_RATIO * rule.usual_gap
+    return previous_active_time + (rule.usual_gap if is_pause else gap)
+
+
+@compiled()
+def _set_sums(increment: Array, event: Array, pair: Array, rule: CountRule) -> None:
+    """Let the increment add the event's weight, quantity and 1, unless its pair is at its limit."""
+    is_counted = (
+        pair["n_events"] < rule.max_pair_events and pair["total_weight"] < rule.max_pair_weight
+    )
+    increment["weight"] = event["weight"] if is_counted else 0
+    increment["quantity"] = event["quantity"] if is_counted else 0
+    increment["n_events"] = 1 if is_counted else 0
+
+
+@compiled()
+def _set_user_count(
+    increments: Array, position: int, event: Array, pair: Array, rule: CountRule
+) -> None:
+    """Set the increment at `position` so that its user counts once, by their weightiest event."""
+    increment = increments[position]
+    weight = event["weight"] if rule.is_weighted else np.float32(event["weight"] > 0)
+    highest = pair["highest_weight"]
+    counted_weight = highest if rule.is_weighted else np.float32(highest > 0)
+
+    if not (rule.counts_latest and counted_weight):
+        increment["weight"] = max(weight - counted_weight, 0)
+        increment["removed_weight"] = 0
+        return
+
+    # The pair's count moves from its previous event to this one.
+    counted_at = pair["latest_time"]
+    if counted_at > rule.training_end:
+        counted_at = increments[_count_before(increments, position, counted_at)]["active_time"]
+    increment["active_time"] = max(increment["active_time"], counted_at)
+    increment["weight"] = max(weight, counted_weight)
+    increment["removed_weight"] = counted_weight
+    increment["removed_active_time"] = counted_at
 
 
 @compiled()
 def _decay_and_add(
-    sums: Floats, then: float, entries: Array, now: float, half_lives: Floats, are_sums: bool,
+    counts: Floats,
+    counted_at: float,
+    increments: Array,
+    now: float,
+    half_lives: Floats,
+    are_sums: bool,
     out: Floats,
-) -> None:  # fmt: skip
-    for h, half_life in enumerate(half_lives):
-        counts, earlier, factor = out[h], sums[h], np.float32(np.exp2((then - now) / half_life))
-        least = np.float32(_LEAST_COUNT / factor if factor > _LEAST_COUNT else np.inf)
-        for item in range(len(earlier)):
-            counts[item] = (earlier[item] if earlier[item] > least else np.float32(0)) * factor
-        counts[len(earlier) :] = 0
-        for entry in entries:
-            summed = entry["amount"], entry["moved"], entry["n_rows"]
-            amount = summed[h % len(summed)] if are_sums else entry["amount"]
-            change = amount * np.exp2((entry["reading"] - now) / half_life)
-            if entry["moved"] and not are_sums:
-                change -= entry["moved"] * np.exp2((entry["since"] - now) / half_life)
-            counts[entry["item"]] = max(counts[entry["item"]] + change, 0)  # despite rounding
+) -> None:
+    """Fill `out` with `counts` plus the increments, all decayed to the active time `now`.
+
+    `counts` is (half-lives, items), as of the active time `counted_at`. `out` may have more items.
+    For sums, its rows take weights, quantities and numbers of events in turn.
+    """
+    for row, half_life in enumerate(half_lives):
+        new_counts = out[row]
+        _decay(counts[row], np.float32(np.exp2((counted_at - now) / half_life)), new_counts)
+        for increment in increments:
+            amounts = (increment["weight"], increment["quantity"], increment["n_events"])
+            amount = amounts[row % len(amounts)] if are_sums else increment["weight"]
+            change = amount * np.exp2((increment["active_time"] - now) / half_life)
+            if increment["removed_weight"]:
+                removed_share = np.exp2((increment["removed_active_time"] - now) / half_life)
+                change -= increment["removed_weight"] * removed_share
+            # Rounding must not leave a count below zero.
+            item = increment["item"]
+            new_counts[item] = max(new_counts[item] + change, 0)
+
+
+@compiled()
+def _decay(counts: Floats, factor: float, out: Floats) -> None:
+    """Fill `out` with `counts * factor`, with zeros for tiny results and for any further items."""
+    threshold = np.float32(_MIN_COUNT / factor if factor > _MIN_COUNT else np.inf)
+    for item in range(len(counts)):
+        out[item] = (counts[item] if counts[item] > threshold else np.float32(0)) * factor
+    out[len(counts) :] = 0

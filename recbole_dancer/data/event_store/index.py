@@ -1,144 +1,239 @@
 """Every event, linked in order of time to its user's and its item's other events.
 
-A row is added by relinking its neighbours, so that its cost does not grow with the log.
+An event is added by relinking its neighbours, so the cost does not grow with the log.
 """
 
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.compiled import compiled
-from recbole_dancer.data.event_store.pairs import link_repeat, link_repeats_of_fit
-from recbole_dancer.data.event_store.visits import ROW
+from recbole_dancer.data.event_store.pairs import link_into_pair, link_training_pairs
+from recbole_dancer.data.event_store.records import EVENT_RECORD
 from recbole_dancer.data.events import Events
 
-_SPARE = 8  # an array that grows gets one part in so many to spare
+_SPARE_SHARE = 1 / 8  # An array that grows gets this much extra room, so that it seldom grows.
 
 
-def with_room(array: Array, size: int) -> Array:
+def with_capacity(array: Array, size: int) -> Array:
     """Return the array, or if it has fewer than `size` entries, a longer copy padded with zeros."""
     if size <= len(array):
         return array
-    longer = np.zeros(size + size // _SPARE, array.dtype)
+    longer = np.zeros(size + int(size * _SPARE_SHARE), array.dtype)
     longer[: len(array)] = array
     return longer
 
 
 class EventIndex:
-    """Row 0 stands for none. The rows of the fit lie user by user, which makes reading fast."""
+    """The training events and the appended ones, as doubly linked lists in one array.
 
-    def __init__(self, events: Events) -> None:
-        self.size = len(events) + 1
-        self.first_added = self.size  # the place of the first row that is not of the fit
-        self.rows = with_room(np.zeros(0, ROW), self.size)
-        self.last_of_user = with_room(np.zeros(0, np.uint32), events.n_users)
-        self.last_of_item = with_room(np.zeros(0, np.uint32), events.n_items)
-        sizes = np.bincount(events.user, minlength=events.n_users)
-        weight, quantity = (
-            np.zeros(0) if own is None else own.astype(float, copy=False)
-            for own in (events.weight, events.quantity)
-        )
-        _link_sorted(
-            self.rows, self.last_of_user, self.last_of_item, 1 + sizes.cumsum() - sizes,
-            events.user.astype(np.int32, copy=False), events.item.astype(np.int32, copy=False),
-            events.time, weight, quantity,
-        )  # fmt: skip
-        link_repeats_of_fit(self.rows, self.size, events.n_items)
-
-    def add(self, new: Array) -> Ints:
-        """Link these rows in, and return the places of those that it did not hold already."""
-        self.rows = with_room(self.rows, self.size + len(new))
-        self.last_of_user = with_room(self.last_of_user, new["user"].max(initial=0) + 1)
-        self.last_of_item = with_room(self.last_of_item, new["item"].max(initial=0) + 1)
-        start = self.size
-        self.size = _link_in(self.rows, self.last_of_user, self.last_of_item, start, new)
-        return np.arange(start, self.size)
-
-    def of_users(self, users: Ints, time: float) -> tuple[Ints, Array]:
-        """Return each user's rows before a time, oldest first, and whose each of them is."""
-        line, places = _rows_before(self.rows, self.last_of_user, users.astype(int), float(time))
-        return line, self.rows[places]
-
-
-@compiled()
-def _link_sorted(
-    rows: Array, last_of_user: Ints, last_of_item: Ints, free: Ints, user: Ints, item: Ints,
-    time: Floats, weight: Floats, quantity: Floats,
-) -> None:  # fmt: skip
-    """Fill an empty index from events in order of time. `free` is each user's first place."""
-    for n in range(len(user)):
-        place = free[user[n]]
-        free[user[n]] += 1
-        row = rows[place]
-        row["time"], row["user"], row["item"] = time[n], user[n], item[n]
-        row["weight"] = weight[n] if len(weight) else 1
-        row["quantity"] = quantity[n] if len(quantity) else 1
-        row["before"], row["earlier"] = last_of_user[user[n]], last_of_item[item[n]]
-        rows[row["before"]]["after"] = place
-        last_of_user[user[n]] = last_of_item[item[n]] = place
-
-
-@compiled()
-def _follows(row: Array, other: Array) -> bool:
-    return (row["time"], row["ticket"]) > (other["time"], other["ticket"])
-
-
-@compiled()
-def _is_held(rows: Array, of_user: int, of_item: int, row: Array) -> bool:
-    """Say whether the index has a copy of this row, at or before these places of its user and item.
-
-    A copy is among the rows of both, so the search ends with the shorter of the two walks.
+    A *row* is an index into `events`, and row 0 stands for none. The training events come first,
+    user by user, which makes a user's history quick to read. The arrays have spare room at the end.
     """
-    while of_user and of_item and min(rows[of_user]["time"], rows[of_item]["time"]) >= row["time"]:
-        if _is_copy(rows[of_user], row) or _is_copy(rows[of_item], row):
-            return True
-        of_user = rows[of_user]["before"]
-        of_item = rows[of_item]["earlier"]
-    return False
+
+    def __init__(self, training: Events) -> None:
+        self.size = len(training) + 1
+        self.first_appended_row = self.size
+        self.events = with_capacity(np.zeros(0, EVENT_RECORD), self.size)
+        self.last_of_user = with_capacity(np.zeros(0, np.uint32), training.n_users)
+        self.last_of_item = with_capacity(np.zeros(0, np.uint32), training.n_items)
+
+        events_per_user = np.bincount(training.user, minlength=training.n_users)
+        first_row_of_user = 1 + events_per_user.cumsum() - events_per_user
+        _link_training_events(
+            self.events,
+            self.last_of_user,
+            self.last_of_item,
+            first_row_of_user,
+            training.user.astype(np.int32, copy=False),
+            training.item.astype(np.int32, copy=False),
+            training.time,
+            _floats_or_empty(training.weight),
+            _floats_or_empty(training.quantity),
+        )
+        link_training_pairs(self.events, self.size, training.n_items)
+
+    @property
+    def training_events(self) -> Array:
+        return self.events[1 : self.first_appended_row]
+
+    @property
+    def appended_events(self) -> Array:
+        return self.events[self.first_appended_row : self.size]
+
+    def add(self, new_events: Array) -> None:
+        """Link event records in, and skip exact copies. The new rows follow the existing ones."""
+        max_user, max_item = _highest_indices(new_events)
+        self.events = with_capacity(self.events, self.size + len(new_events))
+        self.last_of_user = with_capacity(self.last_of_user, max_user + 1)
+        self.last_of_item = with_capacity(self.last_of_item, max_item + 1)
+        self.size = _link_new_events(
+            self.events, self.last_of_user, self.last_of_item, self.size, new_events
+        )
+
+    def events_before(self, users: Ints, times: Floats | float) -> tuple[Ints, Array]:
+        """Return each user's events before their time, oldest first.
+
+        The first result gives, for each of those events, the index of its user in `users`.
+        """
+        user_times = np.empty(len(users))
+        user_times[:] = times
+        owners, rows = _rows_before(self.events, self.last_of_user, users.astype(int), user_times)
+        return owners, self.events.take(rows)
+
+
+def _floats_or_empty(values: Floats | None) -> Floats:
+    """Return an optional column in one type, so that a kernel is compiled only once."""
+    return np.zeros(0) if values is None else values.astype(float, copy=False)
 
 
 @compiled()
-def _is_copy(held: Array, row: Array) -> bool:
-    return (
-        held["time"] == row["time"]
-        and held["user"] == row["user"]
-        and held["item"] == row["item"]
-        and held["weight"] == row["weight"]
-        and held["quantity"] == row["quantity"]
-    )
+def _link_training_events(
+    events: Array,
+    last_of_user: Ints,
+    last_of_item: Ints,
+    next_free_row: Ints,
+    users: Ints,
+    items: Ints,
+    times: Floats,
+    weights: Floats,
+    quantities: Floats,
+) -> None:
+    """Fill an empty index from columns that are in order of time.
+
+    `next_free_row` starts as each user's first row, and is used up. Empty `weights` or
+    `quantities` stand for ones.
+    """
+    for n, user in enumerate(users):
+        item = items[n]
+        row = next_free_row[user]
+        next_free_row[user] += 1
+
+        event = events[row]
+        event["time"] = times[n]
+        event["user"] = user
+        event["item"] = item
+        event["weight"] = weights[n] if len(weights) else 1
+        event["quantity"] = quantities[n] if len(quantities) else 1
+
+        event["previous_of_user"] = last_of_user[user]
+        event["previous_of_item"] = last_of_item[item]
+        events[last_of_user[user]]["next_of_user"] = row
+        last_of_user[user] = row
+        last_of_item[item] = row
 
 
 @compiled()
-def _link_in(rows: Array, last_of_user: Ints, last_of_item: Ints, size: int, new: Array) -> int:
-    for row in new:
-        before, after = last_of_user[row["user"]], 0
-        if _is_held(rows, before, last_of_item[row["item"]], row):
+def _highest_indices(events: Array) -> tuple[int, int]:
+    """Return the highest user index and the highest item index among these events, or zeros."""
+    max_user = 0
+    max_item = 0
+    for event in events:
+        max_user = max(max_user, event["user"])
+        max_item = max(max_item, event["item"])
+    return max_user, max_item
+
+
+@compiled()
+def _link_new_events(
+    events: Array, last_of_user: Ints, last_of_item: Ints, size: int, new_events: Array
+) -> int:
+    """Store and link each new event that the index does not hold yet, and return the new size."""
+    for event in new_events:
+        if _holds_copy(events, last_of_user[event["user"]], last_of_item[event["item"]], event):
             continue
-        while before and _follows(rows[before], row):
-            before, after = rows[before]["before"], before
-        earlier, later = last_of_item[row["item"]], 0
-        while earlier and _follows(rows[earlier], row):
-            earlier, later = rows[earlier]["earlier"], earlier
-
-        rows[size] = row
-        rows[size]["before"], rows[size]["after"], rows[size]["earlier"] = before, after, earlier
-        rows[before]["after"] = rows[after]["before"] = rows[later]["earlier"] = size
-        if not after:
-            last_of_user[row["user"]] = size
-        if not later:
-            last_of_item[row["item"]] = size
-        link_repeat(rows, size)
+        events[size] = event
+        _link_into_user(events, last_of_user, size)
+        _link_into_item(events, last_of_item, size)
+        link_into_pair(events, size)
         size += 1
     return size
 
 
 @compiled()
-def _rows_before(rows: Array, last_of_user: Ints, users: Ints, time: float) -> tuple[Ints, Ints]:
-    lines, places = [], []
-    for line in range(len(users) - 1, -1, -1):
-        place = last_of_user[users[line]] if users[line] < len(last_of_user) else 0
-        while place:
-            if rows[place]["time"] < time:
-                lines.append(line)
-                places.append(place)
-            place = rows[place]["before"]
-    return np.array(lines)[::-1], np.array(places)[::-1]
+def _link_into_user(events: Array, last_of_user: Ints, row: int) -> None:
+    """Insert the event at `row` into its user's list, searching from the latest event back."""
+    event = events[row]
+    previous = last_of_user[event["user"]]
+    following = 0
+    while previous and comes_after(events[previous], event):
+        following = previous
+        previous = events[previous]["previous_of_user"]
+
+    event["previous_of_user"] = previous
+    event["next_of_user"] = following
+    events[previous]["next_of_user"] = row
+    if following:
+        events[following]["previous_of_user"] = row
+    else:
+        last_of_user[event["user"]] = row
+
+
+@compiled()
+def _link_into_item(events: Array, last_of_item: Ints, row: int) -> None:
+    """Insert the event at `row` into its item's list, searching from the latest event back."""
+    event = events[row]
+    previous = last_of_item[event["item"]]
+    following = 0
+    while previous and comes_after(events[previous], event):
+        following = previous
+        previous = events[previous]["previous_of_item"]
+
+    event["previous_of_item"] = previous
+    if following:
+        events[following]["previous_of_item"] = row
+    else:
+        last_of_item[event["item"]] = row
+
+
+@compiled()
+def comes_after(event: Array, other: Array) -> bool:
+    """Say whether `event` follows `other`, by time and then by tie-break key."""
+    return (event["time"], event["tie_key"]) > (other["time"], other["tie_key"])
+
+
+@compiled()
+def _holds_copy(events: Array, user_row: int, item_row: int, event: Array) -> bool:
+    """Say whether the index has a copy of `event`, given the last rows of its user and its item.
+
+    A copy is in both lists, so the search can end as soon as either has passed the event's time.
+    """
+    while user_row and item_row:
+        if min(events[user_row]["time"], events[item_row]["time"]) < event["time"]:
+            break
+        if _is_copy(events[user_row], event) or _is_copy(events[item_row], event):
+            return True
+        user_row = events[user_row]["previous_of_user"]
+        item_row = events[item_row]["previous_of_item"]
+    return False
+
+
+@compiled()
+def _is_copy(event: Array, other: Array) -> bool:
+    return (
+        event["time"] == other["time"]
+        and event["user"] == other["user"]
+        and event["item"] == other["item"]
+        and event["weight"] == other["weight"]
+        and event["quantity"] == other["quantity"]
+    )
+
+
+@compiled()
+def _rows_before(
+    events: Array, last_of_user: Ints, users: Ints, times: Floats
+) -> tuple[Ints, Ints]:
+    """Return the rows of each user's events before their time, after each row's index in `users`.
+
+    The lists can only be walked backwards, so both results are built in reverse.
+    """
+    owners = []
+    rows = []
+    for owner in range(len(users) - 1, -1, -1):
+        user = users[owner]
+        row = last_of_user[user] if user < len(last_of_user) else 0
+        while row:
+            if events[row]["time"] < times[owner]:
+                owners.append(owner)
+                rows.append(row)
+            row = events[row]["previous_of_user"]
+    return np.array(owners)[::-1], np.array(rows)[::-1]

@@ -1,6 +1,7 @@
-"""The rows of an `EventIndex` that repeat a (user, item) pair.
+"""The events in an `EventIndex` that repeat a (user, item) pair.
 
-Counts, rules and votes use these to limit what one user can do for an item by repeating it.
+Counts, rules and votes use these to limit what one user can do for an item by repeating it. A
+*row* is an index into the index's `events`, and row 0 stands for none.
 """
 
 import numpy as np
@@ -8,105 +9,108 @@ import numpy as np
 from recbole_dancer.arrays import Array
 from recbole_dancer.compiled import compiled
 
-# A summary of the rows of one (user, item) pair.
+# A summary of some events of one (user, item) pair.
 PAIR_SUMMARY = np.dtype(
-    [("latest_time", "f8"), ("highest_weight", "f4"), ("total_weight", "f4"), ("n_rows", "i4")]
+    [("latest_time", "f8"), ("highest_weight", "f4"), ("total_weight", "f4"), ("n_events", "i4")]
 )
 
 
 @compiled()
-def link_repeats_of_fit(rows: Array, size: int, n_items: int) -> None:
-    """Link each row to its pair's next one. The rows must lie user by user, in order of time."""
+def link_training_pairs(events: Array, size: int, n_items: int) -> None:
+    """Link each event to its pair's next one. Events must lie user by user, in order of time."""
     last_of_item = np.zeros(n_items, np.uint32)
-    for place in range(1, size):
-        row = rows[place]
-        previous = last_of_item[row["item"]]
-        if previous and rows[previous]["user"] == row["user"]:
-            rows[previous]["repeat"] = place
-        last_of_item[row["item"]] = place
+    for row in range(1, size):
+        event = events[row]
+        previous = last_of_item[event["item"]]
+        if previous and events[previous]["user"] == event["user"]:
+            events[previous]["next_of_pair"] = row
+        last_of_item[event["item"]] = row
 
 
 @compiled()
-def link_repeat(rows: Array, place: int) -> None:
-    """Link a new row among those of its pair, once it is linked to its user's and its item's."""
-    row = rows[place]
-    previous = previous_row_of_pair(rows, place)
+def link_into_pair(events: Array, row: int) -> None:
+    """Link a new event among its pair's events, once it is in its user's and its item's lists."""
+    event = events[row]
+    previous = _previous_row_of_pair(events, row)
     if previous:
-        row["repeat"] = rows[previous]["repeat"]
-        rows[previous]["repeat"] = place
+        event["next_of_pair"] = events[previous]["next_of_pair"]
+        events[previous]["next_of_pair"] = row
         return
-    later = row["after"]
-    while later and rows[later]["item"] != row["item"]:
-        later = rows[later]["after"]
-    row["repeat"] = later
+
+    following = event["next_of_user"]
+    while following and events[following]["item"] != event["item"]:
+        following = events[following]["next_of_user"]
+    event["next_of_pair"] = following
 
 
 @compiled(inline="always")
-def is_among_latest(rows: Array, place: int, time: float, n_rows: int) -> bool:
-    """Say whether this row is one of its pair's last `n_rows` before this time."""
-    for _ in range(n_rows):
-        place = rows[place]["repeat"]
-        if not place or rows[place]["time"] >= time:
+def is_among_latest(events: Array, row: int, time: float, n_latest: float) -> bool:
+    """Say whether the event at `row` is one of its pair's last `n_latest` events before `time`."""
+    if n_latest == np.inf:
+        return True
+    for _ in range(int(n_latest)):
+        row = events[row]["next_of_pair"]
+        if not row or events[row]["time"] >= time:
             return True
     return False
 
 
 @compiled()
-def summarise_earlier_rows(
-    rows: Array, place: int, summaries: Array, first_added: int, fit_end: float
+def summarise_pair(
+    events: Array, row: int, summaries: Array, first_appended_row: int, training_end: float
 ) -> None:
-    """Summarise the pair's rows of the fit, and its added rows before the one at `place`.
+    """Summarise a pair's training events, and its appended events before the one at `row`.
 
-    `summaries` has an entry for each added row, of which the first is at `first_added` in `rows`.
-    Those of earlier rows must be up to date. This fills in the entry of the row at `place`.
+    `summaries` has one entry for each appended event, from `first_appended_row` on. This fills in
+    the entry for `row`, and needs those of earlier events to be up to date.
     """
-    summary = summaries[place - first_added]
+    summary = summaries[row - first_appended_row]
     summary["latest_time"] = -np.inf
     summary["highest_weight"] = 0
     summary["total_weight"] = 0
-    summary["n_rows"] = 0
+    summary["n_events"] = 0
 
-    other = previous_row_of_pair(rows, place)
-    while 0 < other < first_added:
-        _include(summary, rows[other])
-        other = previous_row_of_pair(rows, other)
+    other = _previous_row_of_pair(events, row)
+    while 0 < other < first_appended_row:
+        _add_to_summary(summary, events[other])
+        other = _previous_row_of_pair(events, other)
     if other:
-        # An added row's summary already covers all of the pair's rows of the fit.
-        summaries[place - first_added] = summaries[other - first_added]
-        _include(summary, rows[other])
+        # An appended event's summary already covers all of the pair's training events.
+        summaries[row - first_appended_row] = summaries[other - first_appended_row]
+        _add_to_summary(summary, events[other])
         return
 
-    # Rows of the fit may follow a row that came late.
-    other = rows[place]["after"]
-    while other and rows[other]["time"] <= fit_end:
-        if other < first_added and rows[other]["item"] == rows[place]["item"]:
-            _include(summary, rows[other])
-        other = rows[other]["after"]
+    # Training events may follow an event that was appended late.
+    other = events[row]["next_of_user"]
+    while other and events[other]["time"] <= training_end:
+        if other < first_appended_row and events[other]["item"] == events[row]["item"]:
+            _add_to_summary(summary, events[other])
+        other = events[other]["next_of_user"]
 
 
 @compiled()
-def previous_row_of_pair(rows: Array, place: int) -> int:
-    """Return the place of the previous row with the same user and item, or 0 if there is none.
+def _previous_row_of_pair(events: Array, row: int) -> int:
+    """Return the row of the previous event with the same user and item, or 0 if there is none.
 
-    That row is among both the user's and the item's earlier rows. Walking back through the two
+    That event is among both the user's and the item's earlier events. Walking back through the two
     in step costs only as much as the shorter walk, however long one user's history is.
     """
-    row = rows[place]
-    of_user = row["before"]
-    of_item = row["earlier"]
-    while of_user and of_item:
-        if rows[of_user]["item"] == row["item"]:
-            return int(of_user)
-        if rows[of_item]["user"] == row["user"]:
-            return int(of_item)
-        of_user = rows[of_user]["before"]
-        of_item = rows[of_item]["earlier"]
+    event = events[row]
+    user_row = event["previous_of_user"]
+    item_row = event["previous_of_item"]
+    while user_row and item_row:
+        if events[user_row]["item"] == event["item"]:
+            return int(user_row)
+        if events[item_row]["user"] == event["user"]:
+            return int(item_row)
+        user_row = events[user_row]["previous_of_user"]
+        item_row = events[item_row]["previous_of_item"]
     return 0
 
 
 @compiled()
-def _include(summary: Array, row: Array) -> None:
-    summary["latest_time"] = max(summary["latest_time"], row["time"])
-    summary["highest_weight"] = max(summary["highest_weight"], row["weight"])
-    summary["total_weight"] += row["weight"]
-    summary["n_rows"] += 1
+def _add_to_summary(summary: Array, event: Array) -> None:
+    summary["latest_time"] = max(summary["latest_time"], event["time"])
+    summary["highest_weight"] = max(summary["highest_weight"], event["weight"])
+    summary["total_weight"] += event["weight"]
+    summary["n_events"] += 1

@@ -8,17 +8,25 @@ from recbole_dancer.arrays import Array, Ints, Mask, pad_to_width
 
 
 @dataclass(frozen=True)
-class Pool:
-    items: Ints  # rising positions, from 0
-    slot: Ints  # for every position, its place among `items`; 0 if it is not one of them
+class ItemPool:
+    """A subset of the items. It always holds item 0, whose slot serves all items outside it."""
+
+    items: Ints
+    """The items in the pool, in rising order."""
+    slot: Ints
+    """For every item, its index in `items`, or 0 if it is not in the pool."""
 
     @classmethod
-    def whole(cls, n_items: int) -> "Pool":
-        return cls(items := np.arange(n_items, dtype=np.int32), items)
+    def whole(cls, n_items: int) -> "ItemPool":
+        """Return the pool that holds every item."""
+        items = np.arange(n_items, dtype=np.int32)
+        return cls(items, slot=items)
 
     @classmethod
-    def of(cls, members: Mask) -> "Pool":
-        items, slot = np.r_[0, np.flatnonzero(members[1:]) + 1], np.zeros(len(members), np.int32)
+    def from_mask(cls, is_member: Mask) -> "ItemPool":
+        """Return the pool of the marked items."""
+        items = np.r_[0, np.flatnonzero(is_member[1:]) + 1]
+        slot = np.zeros(len(is_member), np.int32)
         slot[items] = np.arange(len(items))
         return cls(items, slot)
 
@@ -30,9 +38,8 @@ class Pool:
         return len(self.items) == len(self.slot)
 
     def take(self, values: Array, fill: float = 0) -> Array:
-        """Return the pool's entries on the last axis, with `fill` for any that lie past its end."""
-        if self.is_whole:
-            return pad_to_width(values, len(self), fill)
-        return pad_to_width(
-            values[..., self.items[: self.items.searchsorted(values.shape[-1])]], len(self), fill
-        )
+        """Select the pool's items on the last axis, with `fill` for any that lie past its end."""
+        if not self.is_whole:
+            n_covered = self.items.searchsorted(values.shape[-1])
+            values = values[..., self.items[:n_covered]]
+        return pad_to_width(values, len(self), fill)

@@ -14,7 +14,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.loading.dividing import Loading
 from recbole_dancer.models.contract import Model
 from recbole_dancer.models.description import ModelDescription
-from recbole_dancer.models.storage import IS_UNFAITHFUL, ITEM_TO_ITEM, unfaithful
+from recbole_dancer.models.storage import IS_UNFAITHFUL, ITEM_TO_ITEM, unfaithful_model_error
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
 from recbole_dancer.plugin.data.creation import (
@@ -138,7 +138,7 @@ class RecBoleFit(Fit):
         rebuilt = RebuiltModel(type(live.module), saved)
         if self.description.is_user_defined and not self._scores_alike(live, rebuilt):
             saved.details[IS_UNFAITHFUL] = True
-            logger.warning("%s", unfaithful(self.description.name))
+            logger.warning("%s", unfaithful_model_error(self.description.name))
             rebuilt = RebuiltModel(type(live.module), saved)
         return rebuilt, saved.details
 
@@ -150,7 +150,7 @@ class RecBoleFit(Fit):
         live.recent_items = rebuilt.recent_items
         with suppress(NotImplementedError):
             scores = (
-                own.score(log.user + 1, log.item + 1, age, log.time_or_zero)
+                own.predict(log.user + 1, log.item + 1, age, log.time_or_zero)
                 for own in (live, rebuilt)
             )
             return np.allclose(next(scores), next(scores), rtol=1e-3, atol=1e-4, equal_nan=True)

@@ -13,21 +13,22 @@ from recbole.model.general_recommender import EASE, ItemKNN, Pop
 from recbole.utils import ModelType
 from scipy import sparse
 
-from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.data.ages import Timeline
+from recbole_dancer.data.event_store.queries import Queries
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.durations import SECONDS
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models.contract import Model, Queries
+from recbole_dancer.models.base import FoldIn, FoldInModel
+from recbole_dancer.models.contract import Model
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.fitting.failures import explain_recbole_errors
 from recbole_dancer.plugin.fitting.process_state import isolated_run_state
-from recbole_dancer.rankers.item_to_item import ItemToItem
-from recbole_dancer.rankers.solvers.sparse_matrix import links_state
+from recbole_dancer.rankers.item_to_item import ItemToItem, ItemToItemState
 
 _FIELD_KINDS = ("token", "float", "token_seq", "float_seq")
 
@@ -36,22 +37,29 @@ def model_of(module: Any, dataset: Any) -> Model:
     """Return the module as it now is. Ours, and RecBole's simplest, need no torch to answer."""
     module.eval()
     if "array_class" in vars(type(module)):
-        return module.array_class(module.arrays())
-    state: dict[str, Array] = {"offsets": np.zeros(dataset.item_num)}
+        return module.array_class.from_arrays(module.arrays())
+    item_scores = np.zeros(dataset.item_num)
+    dense_weights = None
+    sparse_weights = None
     if type(module) is Pop:
-        state["offsets"] = (module.item_cnt.double() / module.max_cnt).cpu().numpy().ravel()
+        item_scores = (module.item_cnt.double() / module.max_cnt).cpu().numpy().ravel()
     elif type(module) is EASE:
-        state["links"] = np.asarray(module.item_similarity)
+        dense_weights = np.asarray(module.item_similarity)
     elif type(module) is ItemKNN and module.method != "user":
-        state |= links_state(module.w, "links")
+        sparse_weights = sparse.csr_array(module.w)
     else:
         return RecBoleModel(module, dataset)
     had = getattr(module, "interaction_matrix", sparse.csr_array((dataset.user_num, 1)))
-    state |= Histories(had.indptr, had.indices, *[had.data] * 3).state
+    state = ItemToItemState(
+        histories=Histories(had.indptr, had.indices, *[had.data] * 3),
+        item_scores=item_scores,
+        dense_weights=dense_weights,
+        sparse_weights=sparse_weights,
+    )
     return ItemToItem(state, type(module).__name__)
 
 
-class RecBoleModel(Model):
+class RecBoleModel(FoldInModel):
     """Each answer is seeded afresh, so that none depends on the queries before it."""
 
     description = ModelDescription(scores_unknown=False)
@@ -63,41 +71,35 @@ class RecBoleModel(Model):
     module: Any
     dataset: Any
 
-    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+    def predict(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         return self._predict(self._of_users(user), np.arange(len(user)), item, age, time)
 
-    def score_log(self, log: Log, timeline: Timeline) -> Floats:
+    def predict_log(self, log: Log, timeline: Timeline) -> Floats:
         """Rows of the dataset come with all of their fields, such as a context or a history."""
         scores, places = np.empty(len(log)), self._places(log.row, len(log))
         if (lacking := places < 0).any():
-            scores[lacking] = super().score_log(log.take(lacking), timeline)
+            scores[lacking] = super().predict_log(log.take(lacking), timeline)
         if len(own := log.take(~lacking)):
             query = own.item + 1, timeline.age_bin(own), own.time_or_zero
             scores[~lacking] = self._predict(self.dataset.all_rows, places[~lacking], *query)
         return scores
 
-    def score_queries(self, queries: Queries) -> Floats:
-        if queries.row is None:
-            return self._lists(self._of_users(queries.user), queries)
-        rows = fields.select(self.dataset.all_rows, self._places(queries.row, len(queries.row)))
+    def score_as_fitted(self, queries: Queries) -> Floats:
+        if queries.log_rows is None:
+            return self._lists(self._of_users(queries.fitted_users), queries)
+        rows = fields.select(
+            self.dataset.all_rows, self._places(queries.log_rows, len(queries.log_rows))
+        )
         return self._lists(rows, queries)
 
-    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return self.score_queries(self._queries(users, time))
-
-    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        return self.score_after(0, history[:0], history, ages, time)
-
-    def score_after(
-        self, user: int, earlier: Ints, latest: Ints, ages: Ints, time: float
-    ) -> Floats:
+    def fold_in(self, history: FoldIn, query: Queries) -> Floats:
         """Only a sequence model reads a user's items when it scores."""
-        if self.recent_items is None:
-            return super().score_history(latest, ages, time)
-        stored, users = self.recent_items[user], np.array([user])
-        items = np.r_[stored[stored > 0], latest][-len(stored) :]
+        assert self.recent_items is not None
+        stored = self.recent_items[history.user]
+        users = np.array([history.user])
+        items = np.r_[stored[stored > 0], history.later_items][-len(stored) :]
         recent = np.pad(items, (0, len(stored) - len(items)))[None]
-        return self._lists(self._of_users(users, recent), self._queries(users, time))[0]
+        return self._lists(self._of_users(users, recent), query)[0]
 
     @property
     def reads_histories(self) -> bool:
@@ -108,10 +110,6 @@ class RecBoleModel(Model):
         """For a sequence model, the latest training items of each user."""
         return latest_items(self.dataset, Part.VALID)
 
-    def _queries(self, users: Ints, time: float) -> Queries:
-        birth = self.dataset.item_feat[fields.ITEM_BIRTH].numpy()
-        return Queries(users, np.full(len(users), time), birth, self.dataset.timeline.edges)
-
     def _places(self, numbers: Ints | None, n: int) -> Ints:
         """Return where rows of the log stand among the dataset's, or -1."""
         return np.full(n, -1) if numbers is None else self._row_numbers.get_indexer(numbers)
@@ -121,8 +119,8 @@ class RecBoleModel(Model):
         return pd.Index(self.dataset.log.row[self.dataset.all_rows[fields.ROW].numpy()])
 
     def _lists(self, asking: Interaction, queries: Queries) -> Floats:
-        shape = len(queries.user), len(queries.birth)
-        asking[fields.QUERY_TIME] = torch.tensor(np.nan_to_num(queries.time))
+        shape = len(queries), queries.n_fitted_items
+        asking[fields.QUERY_TIME] = torch.tensor(np.nan_to_num(queries.times))
         with suppress(NotImplementedError):
             scores = self._answer(self.module.full_sort_predict, [asking])
             if scores.size != shape[0] * shape[1]:
@@ -131,8 +129,10 @@ class RecBoleModel(Model):
                 )
             return scores.reshape(shape)
         scores = np.full(shape, -np.inf)
-        line, item = np.nonzero(np.ones(shape) if queries.among is None else queries.among)
-        time = queries.time[line]
+        line, item = np.nonzero(
+            np.ones(shape) if queries.candidates is None else queries.candidates
+        )
+        time = queries.times[line]
         scores[line, item] = self._predict(asking, line, item, queries.ages_at(time, item), time)
         return scores
 

@@ -19,7 +19,7 @@ from recbole_dancer.errors import ModelFileError
 from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.models.abilities import HasItemEmbeddings
 from recbole_dancer.models.rating_rows import Rows
-from recbole_dancer.models.storage import IS_UNFAITHFUL, SavedModel, unfaithful
+from recbole_dancer.models.storage import IS_UNFAITHFUL, SavedModel, unfaithful_model_error
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
 from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.data.creation import stock_dataset_class
@@ -93,7 +93,7 @@ class RebuiltModel(HasItemEmbeddings, RecBoleModel):
     @cached_property
     def module(self) -> Any:
         if self._details.get(IS_UNFAITHFUL):
-            raise unfaithful(self.name)
+            raise unfaithful_model_error(self.name)
         config = self.dataset.config
         with isolated_run_state(config):
             module = config.model_class(config, self.dataset)

@@ -11,8 +11,11 @@ from recbole.utils import InputType
 from torch.nn.functional import pad
 
 from recbole_dancer.arrays import Array
+from recbole_dancer.data.event_store.queries import Queries
+from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.models.abilities import train_in_steps
-from recbole_dancer.models.contract import Model, Queries
+from recbole_dancer.models.contract import Model
+from recbole_dancer.models.migrations import migrate_state
 from recbole_dancer.models.training_set import TrainingSet
 from recbole_dancer.plugin.data import fields
 
@@ -49,15 +52,15 @@ class ArrayAdapter(GeneralRecommender):
 
     def arrays(self) -> dict[str, Array]:
         """The state from which the array class scores as this does."""
-        return self.array_model.state
+        return self.array_model.to_arrays()
 
     def score_rows(
         self, user: torch.Tensor, item: torch.Tensor, age: torch.Tensor, time: torch.Tensor
     ) -> torch.Tensor:
-        if not self.array_model.state:  # RecBole traces one prediction before it trains
+        if self.array_model.state is None:  # RecBole traces one prediction before it trains
             return torch.zeros_like(time)
         columns = (column.cpu().numpy() for column in (user, item, age, time))
-        return torch.tensor(self.array_model.score(*columns), device=user.device).double()
+        return torch.tensor(self.array_model.predict(*columns), device=user.device).double()
 
     def age_bin(self, item: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
         return torch.bucketize(time - self.birth[item], self.inner_edges, right=True)
@@ -81,15 +84,23 @@ class ArrayAdapter(GeneralRecommender):
         if type(self).predict is not ArrayAdapter.predict:
             raise NotImplementedError  # so that RecBole ranks by the subclass's `predict`
         time, edges = self.time_of(interaction), pad(self.inner_edges, (1, 0))
-        asked = (own.cpu().numpy() for own in (interaction[self.USER_ID], time, self.birth, edges))
-        scores = self.array_class(self.arrays()).score_queries(Queries(*asked))
+        queries = Queries(
+            users=interaction[self.USER_ID].cpu().numpy(),
+            times=time.cpu().numpy(),
+            is_real_time=np.zeros(len(time), bool),
+            n_fitted_users=self.n_users,
+            item_births=self.birth.cpu().numpy(),
+            age_edges=edges.cpu().numpy(),
+        )
+        model = self.array_class.from_arrays(self.arrays())
+        scores = model.score(queries, EventStore.empty(self.n_items))
         lists = torch.tensor(scores[:, : self.n_items], device=time.device)  # the log's items alone
         return lists.masked_fill_(self.birth > time[:, None], -torch.inf).view(-1)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *more: Any) -> None:
         """The array model's state rides in torch's, so checkpoints and early stopping keep it."""
         super()._save_to_state_dict(destination, prefix, *more)
-        for name, values in self.array_model.state.items():
+        for name, values in self.array_model.to_arrays().items():
             destination[prefix + name] = torch.from_numpy(
                 np.require(values, requirements=["C", "W"])
             )
@@ -97,9 +108,12 @@ class ArrayAdapter(GeneralRecommender):
     def _load_from_state_dict(self, tensors: dict[str, Any], prefix: str, *more: Any) -> None:
         own = {*self._parameters, *self._buffers, *self._modules}
         names = [key.removeprefix(prefix) for key in tensors if key.startswith(prefix)]
-        self.array_model = self.array_class({
+        arrays = {
             name: tensors.pop(prefix + name).cpu().numpy()
             for name in names
             if name.partition(".")[0] not in own
-        })  # fmt: skip
+        }
+        self.array_model = self.array_class.from_arrays(
+            migrate_state(self.array_class.name, arrays)
+        )
         super()._load_from_state_dict(tensors, prefix, *more)

@@ -18,8 +18,7 @@ from recbole_dancer.data.popularity import best_half_life, decayed_counts, snaps
 from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.models.adapter import ArrayAdapter, Penalty
 from recbole_dancer.plugin.models.factors import FactorAdapter, take_rows
-from recbole_dancer.rankers.base import half_life_in
-from recbole_dancer.rankers.exposure_mf import UNSEEN
+from recbole_dancer.rankers.base import PSEUDO_COUNT, half_life_in
 
 _BLOCK_SIZE = 512  # In a batch of Rel-MF, this many users by as many items stand for all cells.
 _MAX_INITIAL_RELEVANCE = 0.5
@@ -138,7 +137,7 @@ class _ScaledMFAdapter(ArrayAdapter):
             "moments": self._clock.to_calendar_time(forecast.times),
             "forecast": forecast.values.astype(np.float32),
         }
-        self.array_model = self.array_class(arrays)
+        self.array_model = self.array_class.from_arrays(arrays)
         return arrays
 
 
@@ -150,7 +149,7 @@ def stage_popularity(events: Events, n_stages: int) -> Snapshots:
     stage_ends = np.unique(np.linspace(events.time[0], events.end, n_stages + 1)[1:])
     stage_and_item = stage_ends.searchsorted(events.time) * events.n_items + events.item
     counts = np.bincount(stage_and_item, minlength=len(stage_ends) * events.n_items)
-    smoothed = counts.reshape(len(stage_ends), -1) + UNSEEN
+    smoothed = counts.reshape(len(stage_ends), -1) + PSEUDO_COUNT
     return Snapshots(stage_ends, smoothed / smoothed.max(axis=1, keepdims=True))
 
 

@@ -135,10 +135,10 @@ class FactorAdapter(ArrayAdapter):
 
     def epochs(self, data: TrainingSet) -> Iterator[float]:
         """Run ALS from the current parameters, copy each sweep's result in, and yield its loss."""
-        als_model = self.array_class(self.arrays())
+        als_model = self.array_class.from_arrays(self.arrays())
         self.age_correction.zero_()  # The solver's age offsets will include the correction.
         for loss in als_model.epochs(data, self.settings):
-            self.assign(als_model.state)
+            self.assign(als_model.to_arrays())
             yield loss
 
     def arrays(self) -> dict[str, Array]:

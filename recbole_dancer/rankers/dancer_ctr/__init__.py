@@ -8,13 +8,17 @@ import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, index_or_unknown, pad_to_width
 from recbole_dancer.dancer.scores import sigmoid
-from recbole_dancer.data.event_store.state import events_in
-from recbole_dancer.data.event_store.visits import Visits
+from recbole_dancer.data.event_store.fitted import FittedEvents
+from recbole_dancer.data.event_store.queries import Queries, QueryEvents
+from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.data.events import Events
+from recbole_dancer.data.state import restore
 from recbole_dancer.data.time_policy import Clock
 from recbole_dancer.models.abilities import AnnotatesEvents, HasItemSimilarity, cosines
-from recbole_dancer.models.contract import MODELS, Model
+from recbole_dancer.models.base import FoldIn
+from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.description import ModelDescription, ModelSettings
+from recbole_dancer.rankers.base import LiveRanker
 from recbole_dancer.rankers.dancer_ctr.signals import (
     ROWS_AT_ONCE,
     TASTES,
@@ -29,12 +33,11 @@ from recbole_dancer.rankers.dancer_ctr.signals import (
 if TYPE_CHECKING:
     from scipy import sparse
 
-    from recbole_dancer.data.event_store.log import LiveLog
     from recbole_dancer.models.training_set import TrainingSet
 
 
 @MODELS.add
-class DancerCTR(HasItemSimilarity, AnnotatesEvents, Model):
+class DancerCTR(HasItemSimilarity, AnnotatesEvents, LiveRanker):
     """sigmoid(level + user + item + age + the item's recent shift + the user's taste for it)"""
 
     description = ModelDescription(
@@ -50,7 +53,7 @@ class DancerCTR(HasItemSimilarity, AnnotatesEvents, Model):
 
         self.state = fit_clicks(data)
 
-    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+    def predict(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         state, logit = self.state, self._of_users(user) + self._of_items[item]
         logit += age_effects(state, self._clock.to_clock_time(time) - state["born"][item])
         for start in range(0, len(user), ROWS_AT_ONCE):
@@ -59,43 +62,51 @@ class DancerCTR(HasItemSimilarity, AnnotatesEvents, Model):
             logit[rows] += self._tags[item[rows]].multiply(own).sum(1)
         return sigmoid(logit)
 
-    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
+    def score_users(self, users: Ints, time: float) -> Floats:
         terms = self._of_items + age_effects(
             self.state, self._clock.to_clock_time(np.array([time])) - self.state["born"]
         )
         return self._chances(self._of_users(users), terms, [own[users] for own in self._by_user])
 
-    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
+    def snapshot_times(self, times: Floats) -> Floats:
+        return times
+
+    @cached_property
+    def fitted_events(self) -> FittedEvents:
+        return restore(FittedEvents, self.state)
+
+    def fold_in(self, user: FoldIn, query: Queries) -> Floats:
+        history, time = user.items, query.shared_time
         nobody, ones = np.zeros(len(history), int), np.ones(len(history))
         chance = expected(self.state, nobody, history, None)
-        own = by_user(Events(nobody, history, nobody, 1, len(ages), ones, chance))
+        own = by_user(Events(nobody, history, nobody, 1, query.n_fitted_items, ones, chance))
         terms = self._of_items + age_effects(self.state, np.array([time]) - self.state["born"])
         return self._chances(self._of_users(nobody[:1]), terms, own)[0]
 
-    def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
-        state, rows, users = self.state, visits.rows.copy(), visits.user
-        is_given = rows["quantity"] >= 1  # a row of a history, which has not been annotated
-        rows["quantity"][is_given] = expected(
-            state, users[visits.line[is_given]], rows["item"][is_given], None
+    def score_live(self, visits: Queries, live: EventStore) -> Floats:
+        state, rows, users = self.state, visits.history.events.copy(), visits.users
+        is_given = rows["expected_click"] >= 1  # a row of a history, which has not been annotated
+        rows["expected_click"][is_given] = expected(
+            state, users[visits.history.query[is_given]], rows["item"][is_given], None
         )
-        own = replace(visits, rows=rows)
+        own = replace(visits, history=QueryEvents(visits.history.query, rows))
         # Later impressions move a user's level by one Newton step. A history has no non-clicks.
-        residual = (rows["weight"] - rows["quantity"]) * (rows["ticket"] > 0) * ~is_given
-        curvature = rows["quantity"] * (1 - rows["quantity"]) * ~is_given
+        residual = (rows["weight"] - rows["expected_click"]) * (rows["tie_key"] > 0) * ~is_given
+        curvature = rows["expected_click"] * (1 - rows["expected_click"]) * ~is_given
         gradient, curvature = (
-            np.bincount(own.line, each, len(users)) for each in (residual, curvature)
+            np.bincount(own.history.query, each, len(users)) for each in (residual, curvature)
         )
         shift = (gradient / (curvature + 1 / state["user_variance"])).clip(-2, 2)
 
-        born = np.where(live.first_seen < visits.time, live.first_seen, np.inf)
-        terms = self._item_terms(live.counts(visits.time)) + age_effects(
-            self.state, np.array([visits.time]) - born
+        born = np.where(live.first_seen < visits.shared_time, live.first_seen, np.inf)
+        terms = self._item_terms(live.counts(visits.shared_time)) + age_effects(
+            self.state, np.array([visits.shared_time]) - born
         )
-        matrices = by_user(own.events(len(state["items"])))
+        matrices = by_user(own.history_as_events(len(state["items"])))
         return self._chances(self._of_users(users) + shift, terms, matrices)
 
     def annotate_events(self, rows: Array, position: Floats | None) -> Array:
-        rows["quantity"] = expected(self.state, rows["user"], rows["item"], position)
+        rows["expected_click"] = expected(self.state, rows["user"], rows["item"], position)
         return rows
 
     def item_similarity(self, item: int) -> Floats:
@@ -140,8 +151,8 @@ class DancerCTR(HasItemSimilarity, AnnotatesEvents, Model):
 
     @cached_property
     def _by_user(self) -> "list[sparse.csr_array]":
-        return by_user(events_in(self.state))
+        return by_user(self.fitted_events.events)
 
     @property
     def _clock(self) -> Clock:
-        return events_in(self.state).clock
+        return self.fitted_events.events.clock

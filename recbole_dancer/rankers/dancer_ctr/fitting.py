@@ -9,9 +9,10 @@ from sklearn.utils.extmath import randomized_svd
 
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.data.ages import earliest_per_group
-from recbole_dancer.data.event_store.state import events_in, live_sums
+from recbole_dancer.data.event_store.fitted import FittedEvents
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import FeatureType, Tags
+from recbole_dancer.data.state import flatten, restore
 from recbole_dancer.data.time_policy import clock_without_pauses
 from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.rankers.dancer_ctr import signals
@@ -119,13 +120,17 @@ def _fit_signals(
     for name, table in zip(signals.TASTES, tables, strict=True):
         state |= links_state(table, f"tastes.{name}")
     half_lives = [own * horizon for own in signals.HALF_LIVES]
-    return {**state, **live_sums(shown, half_lives, limits), "item_factors": factors[0]}
+    return {
+        **state,
+        **flatten(FittedEvents.with_sums(shown, half_lives, limits)),
+        "item_factors": factors[0],
+    }
 
 
 def _fit_blend(state: dict[str, Array], later: Events, position: Floats | None) -> Floats:
     """Return the weights under which the signals of earlier rows best foretell these."""
     user, item = later.user, later.item
-    residual, curvature = signals.by_user(events_in(state))
+    residual, curvature = signals.by_user(restore(FittedEvents, state).events)
     columns = [np.ones(len(later)), state["users"][user], state["items"][item]]
     columns += list(signals.item_shifts(state, state["live.counts"])[1:, item])
     for table in signals.taste_tables(state):

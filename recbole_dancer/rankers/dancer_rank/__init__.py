@@ -3,25 +3,28 @@
 from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, pad_to_width
-from recbole_dancer.data.event_store.state import events_in, popularity_state, user_count_state
-from recbole_dancer.data.event_store.visits import Visits
+from recbole_dancer.data.event_store.fitted import FittedEvents
+from recbole_dancer.data.event_store.queries import Queries
+from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import IndexedFeatures
 from recbole_dancer.data.histories import Histories
-from recbole_dancer.data.popularity import snapshot_times
+from recbole_dancer.data.popularity import latest_snapshot, snapshot_times
+from recbole_dancer.data.state import flatten, restore
 from recbole_dancer.models.abilities import (
     AcceptsCatalogue,
     ExplainsScores,
     HasItemSimilarity,
     cosines,
 )
+from recbole_dancer.models.base import FoldIn
 from recbole_dancer.models.contract import MODELS
-from recbole_dancer.rankers.base import Ranker
+from recbole_dancer.rankers.base import PSEUDO_COUNT, LiveRanker
 from recbole_dancer.rankers.dancer_rank.ahead import WEIGHT, Ahead
 from recbole_dancer.rankers.dancer_rank.breakouts import usual_surge
 from recbole_dancer.rankers.dancer_rank.candidates import fit_weights
@@ -40,11 +43,9 @@ from recbole_dancer.rankers.dancer_rank.signals import (
     signal_named,
 )
 from recbole_dancer.rankers.dancer_rank.untried import first_pick_rate
-from recbole_dancer.rankers.exposure_mf import UNSEEN
 from recbole_dancer.rankers.solvers.sparse_matrix import links_in
 
 if TYPE_CHECKING:
-    from recbole_dancer.data.event_store.log import LiveLog
     from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
 
@@ -53,11 +54,11 @@ _BOUNDS = "usual_surge", "first_pick_rate"  # they act on the sum of the terms
 
 
 @MODELS.add
-class DancerRank(HasItemSimilarity, ExplainsScores, AcceptsCatalogue, Ranker):
+class DancerRank(HasItemSimilarity, ExplainsScores, AcceptsCatalogue, LiveRanker):
     """The sum of weight * signal. An item that the user has had gets a second set of weights."""
 
     description = replace(
-        Ranker.description,
+        LiveRanker.description,
         feature_sources=("item",),
         gives_log_odds=True,
         losses=("dancer",),
@@ -92,37 +93,44 @@ class DancerRank(HasItemSimilarity, ExplainsScores, AcceptsCatalogue, Ranker):
             "moments": events.clock.to_calendar_time(moments),
             "item_terms": tables,
             **live_signals(events, data),
-            **popularity_state(data.events, horizon),
             **requests,
         }
+        fitted = restore(FittedEvents, self.state).add_cold_start(data.events, horizon)
+        self.state |= flatten(fitted)
         if events.span:
             self.state["light_share"] = _light_share(events, horizon, self.state["live.counts"])
             self.state["usual_surge"] = usual_surge(events, horizon)
-            self.state |= user_count_state(events, self.state["live.half_lives"].tolist())
+            self.state |= flatten(fitted.add_user_counts(events))
         if content:
             self.state["first_pick_rate"] = first_pick_rate(events, horizon)
 
-    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
+    def score_users(self, users: Ints, time: float) -> Floats:
         return self._on_fitted_items.as_fitted(
             Histories.restored(self.state).take(users), self.place(time)
         )
 
-    def score_history(self, history: Ints, ages: Ints, time: float) -> Floats:
-        return self._on_fitted_items.as_fitted(Histories.of_one(history), self.place(time))[0]
+    def place(self, time: Any) -> Any:
+        return latest_snapshot(self.state["moments"], time)
 
-    def score_after(
-        self, user: int, earlier: Ints, latest: Ints, ages: Ints, time: float
-    ) -> Floats:
-        own = Histories.restored(self.state).continued(user, latest)
+    def snapshot_times(self, times: Floats) -> Floats:
+        return self.state["moments"][self.place(times)]
+
+    @cached_property
+    def fitted_events(self) -> FittedEvents | None:
+        return restore(FittedEvents, self.state) if "live.counts" in self.state else None
+
+    def fold_in(self, history: FoldIn, query: Queries) -> Floats:
+        time = query.shared_time
+        own = Histories.restored(self.state).continued(history.user, history.later_items)
         return self._on_fitted_items.as_fitted(own, self.place(time))[0]
 
-    def score_live(self, live: "LiveLog", visits: Visits) -> Floats:
+    def score_live(self, visits: Queries, live: EventStore) -> Floats:
         scores = np.empty((len(visits), live.n_items), np.float32)
-        is_request = visits.is_request & ("network.linear" in self.state)
+        is_request = visits.is_real_time & ("network.linear" in self.state)
         if is_request.any():
             from recbole_dancer.rankers.dancer_rank.request import request_scores
 
-            for line, visit in enumerate(visits):
+            for line, visit in enumerate(visits.user_histories()):
                 if is_request[line]:
                     scores[line] = request_scores(self.state, self._ahead.content, live, visit)
         if not is_request.all():
@@ -132,7 +140,7 @@ class DancerRank(HasItemSimilarity, ExplainsScores, AcceptsCatalogue, Ranker):
     def with_catalogue(self, catalogue: IndexedFeatures, places: Ints) -> "DancerRank":
         if "release" not in self.state:  # it has learned nothing about a catalogue
             return self
-        content = Content.of(catalogue, events_in(self.state).clock).take(places)
+        content = Content.of(catalogue, restore(FittedEvents, self.state).events.clock).take(places)
         kept = {key: array for key, array in self.state.items() if not key.startswith("tags.")}
         rarity = pad_to_width(self.state["rarity"], len(places), fill=1)
         return DancerRank({**kept, **content.state, "rarity": rarity})
@@ -153,19 +161,21 @@ class DancerRank(HasItemSimilarity, ExplainsScores, AcceptsCatalogue, Ranker):
         held = self.state.items()
         return {k.removeprefix(_DRIVER): float(v[0]) for k, v in held if k.startswith(_DRIVER)}
 
-    def scores_by_feature_group(self, live: "LiveLog", visit: Visits) -> dict[str, Floats]:
-        if visit.is_request[0] and "network.linear" in self.state:
+    def scores_by_feature_group(self, visit: Queries, live: EventStore) -> dict[str, Floats]:
+        if visit.is_real_time[0] and "network.linear" in self.state:
             from recbole_dancer.rankers.dancer_rank.request import request_terms
 
-            return request_terms(self.state, self._ahead.content, live, next(iter(visit)))
+            return request_terms(
+                self.state, self._ahead.content, live, next(visit.user_histories())
+            )
         calm = {k: v for k, v in self.state.items() if not k.startswith((WEIGHT, *_BOUNDS))}
         weights: dict[str, dict[str, Array]] = defaultdict(dict)
         for key in self.state.keys() - calm.keys() - {*_BOUNDS}:
             weights[signal_named(key.removeprefix(WEIGHT)).driver][key] = self.state[key]
         terms = {
-            k: DancerRank(calm | weights[k]).score_live(live, visit)[0] for k in sorted(weights)
+            k: DancerRank(calm | weights[k]).score_live(visit, live)[0] for k in sorted(weights)
         }
-        bounded = self.score_live(live, visit)[0] - sum(terms.values())
+        bounded = self.score_live(visit, live)[0] - sum(terms.values())
         return terms | {RECENT: terms.get(RECENT, 0) + bounded}
 
     @property
@@ -197,4 +207,6 @@ def _light_share(events: Events, horizon: float, counts: Floats) -> Floats:
     """
     (light,) = among_light_users(events.without_repeats(), horizon, np.array([events.end]))
     recent = counts[[*HALF_LIVES].index("recent")]
-    return ((light + UNSEEN * light.sum() / recent.sum()) / (recent + UNSEEN)).astype(np.float32)
+    return ((light + PSEUDO_COUNT * light.sum() / recent.sum()) / (recent + PSEUDO_COUNT)).astype(
+        np.float32
+    )

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Mask, pad_to_width
-from recbole_dancer.data.event_store.pool import Pool
-from recbole_dancer.data.event_store.visits import Visits
+from recbole_dancer.data.event_store.pool import ItemPool
+from recbole_dancer.data.event_store.queries import Queries
+from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.rankers.dancer_rank.breakouts import lift_breakouts
 from recbole_dancer.rankers.dancer_rank.content import Content, pool_at
@@ -16,6 +16,7 @@ from recbole_dancer.rankers.dancer_rank.signals import (
     AGAIN,
     HALF_LIVES,
     content_signals,
+    encoder_in,
     link_signals,
     n_seen,
     repeat_signals,
@@ -23,10 +24,6 @@ from recbole_dancer.rankers.dancer_rank.signals import (
     tag_profiles,
 )
 from recbole_dancer.rankers.dancer_rank.untried import hold_untried
-from recbole_dancer.rankers.exposure_mf import taste_of
-
-if TYPE_CHECKING:
-    from recbole_dancer.data.event_store.log import LiveLog
 
 WEIGHT = "weight."
 
@@ -48,12 +45,13 @@ class Ahead:
             counts = pool.take(state.get("live.user_counts", state["live.counts"]))
         return self._blend(own, own, terms, is_seen, pool, counts)
 
-    def live(self, live: "LiveLog", visits: Visits) -> Floats:
+    def live(self, live: EventStore, visits: Queries) -> Floats:
         """Return (visits, items) scores from every event before their time."""
-        state, time, fitted = self.state, visits.time, len(self.state["item_factors"])
-        fading, now = HALF_LIVES["steady"] * state["horizon"][0], live.last_before(time)
+        state, time, fitted = self.state, visits.shared_time, len(self.state["item_factors"])
+        fading, now = HALF_LIVES["steady"] * state["horizon"][0], live.last_event_before(time)
         own, known = (
-            Histories.from_events(visits.events(n), fading, now) for n in (live.n_items, fitted)
+            Histories.from_events(visits.history_as_events(n), fading, now)
+            for n in (live.n_items, fitted)
         )
         is_seen, fit_end = live.first_seen < time, state["events.time"][-1]
         pool = pool_at(time, is_seen, self.content, slice(fitted, None), since=fit_end)
@@ -67,7 +65,9 @@ class Ahead:
             counts = user_counts
         return self._blend(own, known, terms, is_seen, pool, counts)
 
-    def _live_terms(self, decayed: Floats, first_seen: Floats, time: float, pool: Pool) -> Floats:
+    def _live_terms(
+        self, decayed: Floats, first_seen: Floats, time: float, pool: ItemPool
+    ) -> Floats:
         """Return what `item_terms` holds for a moment of the fit, for this later one."""
         state, counts = self.state, dict(zip(HALF_LIVES, decayed[:, None], strict=True))
         if "light_share" in state:
@@ -87,7 +87,7 @@ class Ahead:
         return terms
 
     def _blend(
-        self, own: Histories, known: Histories, terms: Floats, is_seen: Mask, pool: Pool,
+        self, own: Histories, known: Histories, terms: Floats, is_seen: Mask, pool: ItemPool,
         counts: Floats | None,
     ) -> Floats:  # fmt: skip
         """Add the personal signals to the items' terms.
@@ -97,7 +97,7 @@ class Ahead:
         """
         (for_all, *for_repeats), state = terms, self.state
         scores, had = np.empty((len(own.sizes), len(for_all)), np.float32), (own.line, own.item)
-        taste, factors = taste_of(state, known), state["item_factors"]
+        taste, factors = encoder_in(state).encode(known), state["item_factors"]
         width = n_seen(state)
         np.matmul(self._weight("taste") * taste, factors[:width].T, out=scores[:, :width])
         scores[:, :width] += for_all[:width]
@@ -127,17 +127,17 @@ class Ahead:
             )
         return scores
 
-    def _add_retrieved(self, scores: Floats, own: Histories, pool: Pool, repeats: bool) -> None:
+    def _add_retrieved(self, scores: Floats, own: Histories, pool: ItemPool, repeats: bool) -> None:
         """Add one user's content terms. An item that is not retrieved is taken to share no tag."""
         assert self.content is not None
         profiles, members = tag_profiles(self.state, self.content, own), pool.slot > 0
         members[self.content.retrieved(profiles)] = members[own.item] = True
-        (terms,) = self._content_terms(own, profiles, pool := Pool.of(members), repeats)
+        (terms,) = self._content_terms(own, profiles, pool := ItemPool.from_mask(members), repeats)
         scores += terms[0]  # item 0 has no tags
         scores[pool.items] += terms - terms[0]
 
     def _content_terms(
-        self, own: Histories, profiles: Mapping[str, Floats], pool: Pool, repeats: bool
+        self, own: Histories, profiles: Mapping[str, Floats], pool: ItemPool, repeats: bool
     ) -> Floats:
         assert self.content is not None
         terms, had = (

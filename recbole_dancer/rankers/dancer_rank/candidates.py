@@ -17,6 +17,7 @@ from recbole_dancer.rankers.dancer_rank.signals import (
     PENALTY,
     PastFits,
     content_signals,
+    encoder_in,
     item_signals,
     link_signals,
     n_seen,
@@ -26,7 +27,6 @@ from recbole_dancer.rankers.dancer_rank.signals import (
     tag_profiles,
     worth_of_picks,
 )
-from recbole_dancer.rankers.exposure_mf import taste_of
 from recbole_dancer.rankers.solvers.conditional_logit import fit_conditional_logit
 
 if TYPE_CHECKING:
@@ -177,7 +177,7 @@ def _candidate_batches(
     step, factors = max(1, _SCORES_AT_ONCE // len(pool)), state["item_factors"][: n_seen(state)]
     for block in np.split(users, range(step, len(users), step)):
         own, picked = Histories.restored(state).take(block), wanted.take(block)
-        dense = {**of_items, "taste": pool.take(taste_of(state, own) @ factors.T)}
+        dense = {**of_items, "taste": pool.take(encoder_in(state).encode(own) @ factors.T)}
         for name, add in link_signals(state, own):
             add(1.0, 0.0, likeness := np.zeros((len(block), len(factors)), np.float32))
             dense[name] = pool.take(likeness)

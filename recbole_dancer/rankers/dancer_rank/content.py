@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask, index_or_unknown
-from recbole_dancer.data.event_store.pool import Pool
+from recbole_dancer.data.event_store.pool import ItemPool
 from recbole_dancer.data.features import FeatureType, IndexedFeatures
 from recbole_dancer.data.time_policy import Clock
 from recbole_dancer.rankers.solvers.sparse_matrix import links_in, links_state
@@ -68,7 +68,7 @@ class Content:
         places = index_or_unknown(places, len(self.release))
         return Content(self.release[places], {k: table[places] for k, table in self.tables.items()})
 
-    def within(self, pool: Pool) -> "Content":
+    def within(self, pool: ItemPool) -> "Content":
         return self if pool.is_whole and len(pool) == len(self.release) else self.take(pool.items)
 
     def newest(self, since: float, time: float) -> Ints:
@@ -126,10 +126,10 @@ class Content:
 def pool_at(
     time: float, is_seen: Mask, content: Content | None, also: Ints | slice = slice(0),
     since: float = np.inf,
-) -> Pool:  # fmt: skip
+) -> ItemPool:  # fmt: skip
     """Return all items; or if many have no row, the others with the newest releases and `also`."""
     if content is None or len(is_seen) - np.count_nonzero(is_seen) <= MOST_UNSEEN:
-        return Pool.whole(len(is_seen))
+        return ItemPool.whole(len(is_seen))
     members = is_seen.copy()
     members[content.newest(since, time)] = members[also] = True
-    return Pool.of(members)
+    return ItemPool.from_mask(members)

@@ -7,9 +7,11 @@ import numpy as np
 
 from recbole_dancer.arrays import Array, Ints, pad_to_width
 from recbole_dancer.data.ages import earliest_per_group
-from recbole_dancer.data.event_store.log import LiveLog
-from recbole_dancer.data.event_store.visits import Visit, as_rows
+from recbole_dancer.data.event_store.fitted import FittedEvents
+from recbole_dancer.data.event_store.records import to_records
+from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.data.events import Events
+from recbole_dancer.data.state import restore
 from recbole_dancer.rankers.dancer_rank.request import Shortlist, shortlist
 from recbole_dancer.rankers.dancer_rank.signals import PastFits, live_signals
 from recbole_dancer.rankers.solvers.network import Choices, fit_network
@@ -44,22 +46,25 @@ def fit_requests(
     past, later, content = events.take(slice(start)), events.take(slice(start, end)), fits.content
     state = (fitted or fits.of(past)) | live_signals(past, data)
     del past  # with what it has cached
-    live, rng = LiveLog.of(state), np.random.default_rng(data.seed)
-    rows = as_rows(later, rng.integers(1, 2**32, len(later)))
+    live, rng = (
+        EventStore.from_fitted(restore(FittedEvents, state)),
+        np.random.default_rng(data.seed),
+    )
+    rows = to_records(later, rng.integers(1, 2**32, len(later)))
 
     signals, contexts, picks, done = [], [], [], 0
 
     def ask(query: int) -> Shortlist:
         user, time = int(later.user[query]), float(later.time[query])
-        visit = Visit(user, time, live.index.of_users(np.array([user]), time)[1])
+        visit = live.history(user, time)
         return shortlist(state, content, live, visit, with_had=False)
 
     # A query sees only the rows before it, so those of a short stretch can be asked side by side.
     stretches = np.split(queries, np.flatnonzero(np.diff(queries // _STRETCH)) + 1)
     with blas_threads(1), ThreadPoolExecutor(data.threads) as threads:
         for own in stretches:
-            live.add(rows[done : (done := later.time.searchsorted(later.time[own[-1]]))])
-            live.settle(float(later.time[own[0]]))
+            live.insert(rows[done : (done := later.time.searchsorted(later.time[own[-1]]))])
+            live.prepare_for(float(later.time[own[0]]))
             lists = (threads.map if data.threads > 1 else map)(ask, own)
             for query, listed in zip(own, lists, strict=True):
                 # The shortlist is made without the pick, so a logit fitted within it is not biased.

@@ -7,18 +7,11 @@ import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask, index_or_unknown, pad_to_width
 from recbole_dancer.compiled import compiled
-from recbole_dancer.data.event_store.log import LiveLog
-from recbole_dancer.data.event_store.pool import Pool
-from recbole_dancer.data.event_store.visits import (
-    IS_BOUNDED,
-    LATEST_ITEMS,
-    REACH,
-    ROWS_PER_ITEM,
-    VISIT,
-    VOTES,
-    Visit,
-)
+from recbole_dancer.data.event_store.pool import ItemPool
+from recbole_dancer.data.event_store.queries import SESSION_GAP, UserHistory
+from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.data.popularity import decay
+from recbole_dancer.rankers.base import PSEUDO_COUNT
 from recbole_dancer.rankers.dancer_rank.breakouts import lift_breakouts
 from recbole_dancer.rankers.dancer_rank.content import Content, pool_at
 from recbole_dancer.rankers.dancer_rank.signals import (
@@ -30,9 +23,15 @@ from recbole_dancer.rankers.dancer_rank.signals import (
     REPEATS,
     SIMILAR,
     TASTE,
+    encoder_in,
     n_seen,
 )
-from recbole_dancer.rankers.exposure_mf import UNSEEN, taste_of_one
+from recbole_dancer.rankers.sessions import (
+    EVENTS_PER_ITEM,
+    MAX_RULE_STEPS,
+    N_LATEST_ITEMS,
+    VOTES_PER_NEIGHBOUR,
+)
 from recbole_dancer.rankers.solvers.network import network_scores
 from recbole_dancer.rankers.solvers.sparse_kernels import add_rows, dot_rows
 from recbole_dancer.rankers.solvers.transitions import (
@@ -72,7 +71,7 @@ class Shortlist:
     signals: Floats  # (items, signals); the first is the log of the priority
     drivers: list[str]  # of each signal
     context: Floats  # what is known of the user and the moment
-    pool: Pool
+    pool: ItemPool
     priority: Floats  # of all of the pool; any other item has none
     is_open_in_pool: Mask  # whether the model would offer the item, by its own rule for repeats
     masses: Floats  # (sources, items)
@@ -80,7 +79,7 @@ class Shortlist:
 
 
 def request_scores(
-    state: Mapping[str, Array], content: Content | None, live: LiveLog, visit: Visit
+    state: Mapping[str, Array], content: Content | None, live: EventStore, visit: UserHistory
 ) -> Floats:
     """Return the network's scores for the shortlist, and below those the rest, by priority."""
     listed = shortlist(state, content, live, visit, with_had=True)
@@ -96,7 +95,7 @@ def request_scores(
     return scores
 
 
-def _user_counts(listed: Shortlist, live: LiveLog, time: float) -> tuple[Floats, Floats]:
+def _user_counts(listed: Shortlist, live: EventStore, time: float) -> tuple[Floats, Floats]:
     """Return the shortlisted items' counts of users, and their totals over the open items."""
     counts = live.user_counts(time, listed.pool)
     if counts is None:
@@ -105,7 +104,7 @@ def _user_counts(listed: Shortlist, live: LiveLog, time: float) -> tuple[Floats,
 
 
 def request_terms(
-    state: Mapping[str, Array], content: Content | None, live: LiveLog, visit: Visit
+    state: Mapping[str, Array], content: Content | None, live: EventStore, visit: UserHistory
 ) -> dict[str, Floats]:
     """Return how far each shortlisted score falls if one driver's signals were the list's mean."""
     listed, network = shortlist(state, content, live, visit, with_had=True), _network_in(state)
@@ -127,7 +126,11 @@ def _network_in(state: Mapping[str, Array]) -> dict[str, Array]:
 
 
 def shortlist(
-    state: Mapping[str, Array], content: Content | None, live: LiveLog, visit: Visit, with_had: bool
+    state: Mapping[str, Array],
+    content: Content | None,
+    live: EventStore,
+    visit: UserHistory,
+    with_had: bool,
 ) -> Shortlist:
     """`with_had` adds the user's own items even to the list of a model that offers no repeats."""
     items, amounts = visit.latest_items()
@@ -150,8 +153,11 @@ def shortlist(
 
     own, horizon, few = mass[:, slots], state["horizon"][0], items[:_LAST_FEW]
     highest = own.max(1, where=is_open[slots], initial=1e-9)
-    counts, born = np.log(own[_OF_COUNTS] + UNSEEN), live.first_seen[listed].clip(max=visit.time)
-    usual = np.log(mass[_OF_COUNTS, pool.slot[few]] + UNSEEN).sum(1) / max(len(few), 1)
+    counts, born = (
+        np.log(own[_OF_COUNTS] + PSEUDO_COUNT),
+        live.first_seen[listed].clip(max=visit.time),
+    )
+    usual = np.log(mass[_OF_COUNTS, pool.slot[few]] + PSEUDO_COUNT).sum(1) / max(len(few), 1)
     born_too = live.first_seen[few].clip(max=visit.time) if len(few) else np.array([visit.time])
     ages = np.log((visit.time - born_too) / horizon + _NEWEST)
     signals = [
@@ -171,14 +177,14 @@ def shortlist(
         signals += [(AGE, own[_ROW["just_released"]]), (AGE, born == visit.time)]
     if state["repeats"][0]:
         signals += [(REPEATS, each) for each in _repeat_signals(state, items, amounts, listed)]
-    since = visit.time - visit.rows["time"]
+    since = visit.time - visit.events["time"]
     context = [
         since.min() + 10 if len(since) else 1e9,  # seconds since the user's last event
         len(items) + 0.3,
         (len(since) + 1) / (len(items) + 1),  # how often they repeat an item
-        np.count_nonzero(since < VISIT) + 1,  # the length of this visit
-        totals[_ROW["flash"]] + UNSEEN,  # how busy the site is
-        *(highest[_ROW[name]] + UNSEEN for name in ("next", "next_to_last", "warm")),
+        np.count_nonzero(since < SESSION_GAP) + 1,  # the length of this visit
+        totals[_ROW["flash"]] + PSEUDO_COUNT,  # how busy the site is
+        *(highest[_ROW[name]] + PSEUDO_COUNT for name in ("next", "next_to_last", "warm")),
     ]
     facts = [*np.log(np.array(context)), usual[_ROW["lasting"]], usual[_ROW["warm"]], ages.mean()]
     drivers, values = zip(*signals, strict=True)
@@ -187,7 +193,7 @@ def shortlist(
 
 
 def _masses(
-    state: Mapping[str, Array], live: LiveLog, visit: Visit, pool: Pool, items: Ints,
+    state: Mapping[str, Array], live: EventStore, visit: UserHistory, pool: ItemPool, items: Ints,
     strength: Floats, release: Floats | None,
 ) -> tuple[Floats, Floats]:  # fmt: skip
     """Return (sources, pool) masses, and the user's taste for each item of the pool."""
@@ -196,26 +202,34 @@ def _masses(
     live.counts(time, pool, mass[_OF_COUNTS])
 
     weights = _STEP_WEIGHT**back * strength
-    last, near = items[:LATEST_ITEMS], weights[:LATEST_ITEMS]
-    is_bounded = IS_BOUNDED in state
+    last, near = items[:N_LATEST_ITEMS], weights[:N_LATEST_ITEMS]
+    in_rules = state["repeat_limits.in_rules"][0]
     found = latest_rows_of_items(
-        index.rows, index.last_of_item, visit.user, time, last, near, ROWS_PER_ITEM, is_bounded
+        index.events, index.last_of_item, visit.user, time, last, near, EVENTS_PER_ITEM, in_rules
     )
     add_rule_scores(
-        index.rows, *found, time, near, REACH, _SAME_VISIT, pool.slot, mass[_OF_RULES], is_bounded
+        index.events,
+        *found,
+        time,
+        near,
+        MAX_RULE_STEPS,
+        _SAME_VISIT,
+        pool.slot,
+        mass[_OF_RULES],
+        in_rules,
     )
     add_neighbour_votes(
-        index.rows,
+        index.events,
         index.last_of_user,
         *found,
         time,
         np.sqrt(near),
         _NEIGHBOURS,
-        VOTES,
+        VOTES_PER_NEIGHBOUR,
         HALF_LIVES["warm"] * horizon,
         pool.slot,
         mass[_OF_NEIGHBOURS],
-        is_bounded,
+        state["repeat_limits.in_votes"][0],
     )
     for name, weight in (("all", 1.0), ("lately", decay(back, 10)), ("ease", (1.0 + back) ** -0.5)):
         if f"links.{name}.data" in state:
@@ -224,7 +238,7 @@ def _masses(
             add_rows(*links, *own, pool.slot, mass[_ROW[f"links.{name}"]])
 
     is_fitted = items < len(state["item_factors"])
-    vector = taste_of_one(state, items[is_fitted], strength[is_fitted])
+    vector = encoder_in(state).encode_one(items[is_fitted], strength[is_fitted])
     taste = pool.take(state["item_factors"][: n_seen(state)] @ vector)
     popularity = mass[_ROW["recent"]] + mass[_ROW["slow"]] / 10
     mass[_ROW["popular_to_taste"]] = np.exp(taste.clip(max=30)) * popularity

@@ -9,15 +9,16 @@ import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, index_or_unknown, pad_to_width
 from recbole_dancer.data.ages import earliest_per_group
-from recbole_dancer.data.event_store.pool import Pool
-from recbole_dancer.data.event_store.state import live_state
-from recbole_dancer.data.event_store.visits import IS_BOUNDED
+from recbole_dancer.data.event_store.fitted import FittedEvents
+from recbole_dancer.data.event_store.pool import ItemPool
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.popularity import decay, decayed_counts
+from recbole_dancer.data.state import flatten
 from recbole_dancer.errors import SettingsError
+from recbole_dancer.rankers.base import PSEUDO_COUNT
 from recbole_dancer.rankers.dancer_rank.content import Content
-from recbole_dancer.rankers.exposure_mf import UNSEEN, TasteSettings, fit_taste, strength_of
+from recbole_dancer.rankers.embeddings import EmbeddingSettings, UserEncoder, fit_user_encoder
 from recbole_dancer.rankers.solvers.sparse_matrix import links_state
 
 if TYPE_CHECKING:
@@ -125,19 +126,19 @@ def signals_of_counts(
 ) -> Iterator[tuple[str, Floats]]:
     """Yield the item signals, from (moments, items) counts and each item's first time."""
     for name in filter(counts.__contains__, _COUNTS):
-        yield name, np.log(counts[name] + UNSEEN)
+        yield name, np.log(counts[name] + PSEUDO_COUNT)
         if name + _AMONG_HITS in SIGNALS:
             # Next to nothing for most items, so that the hits can fade at a pace of their own.
             padded = pad_to_width(counts[name], _HITS)
             least = np.partition(padded, -_HITS)[:, -_HITS, None]
-            yield name + _AMONG_HITS, np.log1p(counts[name] / (least + UNSEEN))
+            yield name + _AMONG_HITS, np.log1p(counts[name] / (least + PSEUDO_COUNT))
     lasting = counts["lasting"]
     if content:
         kin = content.average(counts.get("recent", lasting), lasting > 0)
-        yield "popular_kind", np.log(kin + UNSEEN) / (1 + lasting)
+        yield "popular_kind", np.log(kin + PSEUDO_COUNT) / (1 + lasting)
     if "light" not in counts:
         return
-    yield "recent_among_light_users", np.log(counts["light"] + UNSEEN / 5)
+    yield "recent_among_light_users", np.log(counts["light"] + PSEUDO_COUNT / 5)
     age = moments[:, None] - first_seen
     yield "age", np.log(np.where(age < 0, horizon, age) / horizon + 0.05)
     if content and not np.isnan(content.release).all():
@@ -167,7 +168,7 @@ def fit_personal(
     events: Events,
     horizon: float,
     data: "TrainingSet",
-    settings: TasteSettings,
+    settings: EmbeddingSettings,
     content: Content | None,
 ) -> dict[str, Array]:
     """Return the state from which the signals of a user and an item are worked out."""
@@ -180,9 +181,9 @@ def fit_personal(
     latest_rows = Histories.rows_of(events)
     age = (events.end - events.time[latest_rows]) / horizon
 
-    state = {**fit_taste(events, data, settings), **own.state}
-    del state["user_factors"]  # they follow from the histories
-    strength = strength_of(state, own)
+    encoder = fit_user_encoder(events, data, settings)
+    state = {**flatten(encoder), **own.state}
+    strength = encoder.strengths(own.count)
 
     def had(half_life: float) -> "sparse.csr_array":
         weight = decay(age, half_life) * strength
@@ -213,7 +214,7 @@ class PastFits:
     """It fits the personal signals on a part of the events, and keeps the latest such fit."""
 
     data: "TrainingSet"
-    settings: TasteSettings
+    settings: EmbeddingSettings
     content: Content | None
     kept: tuple[int, dict[str, Array]] | None = None  # with the number of first events that it saw
 
@@ -238,7 +239,7 @@ def link_signals(
     """
     from recbole_dancer.rankers.solvers.sparse_kernels import add_damped
 
-    back, strength = own.steps_back, strength_of(state, own)
+    back, strength = own.steps_back, encoder_in(state).strengths(own.count)
     for name, links, weight in (
         ("like_all", "all", np.ones(len(back))),
         ("like_latest", "all", decay(back, 10)),
@@ -253,13 +254,16 @@ def link_signals(
 
 def tag_profiles(state: Mapping[str, Array], content: Content, own: Histories) -> dict[str, Floats]:
     """Return (users, tags) for each kind of tag."""
-    weight, n_items = decay(own.steps_back, 20) * strength_of(state, own), len(content.release)
+    weight, n_items = (
+        decay(own.steps_back, 20) * encoder_in(state).strengths(own.count),
+        len(content.release),
+    )
     had = replace(own, item=index_or_unknown(own.item, n_items)).matrix(weight, n_items)
     return {kind: (had @ tags).toarray() for kind, tags in content.tables.items()}
 
 
 def content_signals(
-    state: Mapping[str, Array], content: Content, profiles: Mapping[str, Floats], pool: Pool
+    state: Mapping[str, Array], content: Content, profiles: Mapping[str, Floats], pool: ItemPool
 ) -> Iterator[tuple[str, Floats]]:
     """Yield (users, pool) each: the likeness by tags, standardised over the items of the fit."""
     fitted, rarity = len(state["item_factors"]), pool.take(state["rarity"], fill=1)
@@ -288,19 +292,23 @@ def repeat_signals(state: Mapping[str, Array], own: Histories) -> dict[str, Floa
     }
 
 
+def encoder_in(state: Mapping[str, Array]) -> UserEncoder:
+    has_weights = bool(state["has_kinds"][0])
+    return UserEncoder(state["item_factors"], state["mean_item"], has_weights, state["taste_map"])
+
+
 def live_signals(events: Events, data: "TrainingSet") -> dict[str, Array]:
     """Return the state from which the signals go on after these events."""
     half_lives = [own * data.horizon for own in HALF_LIVES.values()]
     return {
-        **live_state(events, half_lives, moves=False),
-        IS_BOUNDED: np.array([True]),
+        **flatten(FittedEvents.with_counts(events, half_lives)),
         "horizon": np.array([data.horizon]),
         "repeats": np.array([data.repeats]),
     }
 
 
 @dataclass(frozen=True)
-class BlendSettings(TasteSettings):
+class BlendSettings(EmbeddingSettings):
     replay_queries: int = 16_000
     """The most events from which it learns to answer requests. With 0, all lists are made ahead."""
 

@@ -4,9 +4,8 @@ The kernels walk the linked `rows` of an `EventIndex`, and read only rows before
 stands for "no row". They add to a (scores, items) array `out`, in which item i has the column
 `column_of_item[i]`.
 
-Where `is_bounded`, repeating an item gains a user next to nothing: only their latest few rows on
-it start or end a rule, and they vote for it once. A model keeps the way of counting with which it
-was fitted, as its weights depend on that.
+Repeating an item gains a user next to nothing: only their latest `max_repeats` rows on it start or
+end a rule, or vote for it.
 """
 
 import numpy as np
@@ -22,7 +21,6 @@ NEIGHBOUR_SCORES = ("neighbours", "neighbours_lately")
 _QUARTER_WEIGHT_ROWS = 20.0  # With so many newer rows on its item, a rule counts 1/4 as "lately".
 _MIN_ROWS_PER_ITEM = 30
 _GAPS_FOR_A_RATE = 5
-_ROWS_PER_PAIR = 3  # With fewer, the rules would miss that visitors often go back to an item.
 
 
 @compiled()
@@ -34,7 +32,7 @@ def latest_rows_of_items(
     items: Ints,
     weights: Floats,
     max_rows: int,
-    is_bounded: bool,
+    max_repeats: float,
 ) -> tuple[Ints, Ints]:
     """Find the latest rows before `time` in which users other than `user` chose each of `items`.
 
@@ -50,10 +48,12 @@ def latest_rows_of_items(
         while row_id and n_found < end:
             row = rows[row_id]
             is_usable = row["time"] < time and row["user"] != user
-            if is_usable and (not row["repeat"] or _is_counted(rows, row_id, time, is_bounded)):
+            if is_usable and (
+                not row["next_of_pair"] or is_among_latest(rows, row_id, time, max_repeats)
+            ):
                 row_ids[n_found] = row_id
                 n_found += 1
-            row_id = row["earlier"]
+            row_id = row["previous_of_item"]
         starts[n + 1] = n_found
     return row_ids[:n_found], starts
 
@@ -69,7 +69,7 @@ def add_rule_scores(
     session_seconds: float,
     column_of_item: Ints,
     out: Floats,
-    is_bounded: bool,
+    max_repeats: float,
 ) -> None:
     """Credit the items that other users chose within `max_steps` of the user's items.
 
@@ -93,13 +93,13 @@ def add_rule_scores(
             origin = rows[origin_id]
             recency = (_QUARTER_WEIGHT_ROWS / (_QUARTER_WEIGHT_ROWS + n_newer_rows)) ** 2
 
-            row_id = origin["after"]
+            row_id = origin["next_of_user"]
             for discount in step_discounts:
                 row = rows[row_id]
                 if not row_id or row["time"] >= time:
                     break
                 # Most rows have no repeat. Testing that first halves the time of this loop.
-                if not row["repeat"] or _is_counted(rows, row_id, time, is_bounded):
+                if not row["next_of_pair"] or is_among_latest(rows, row_id, time, max_repeats):
                     column = column_of_item[row["item"]]
                     credit = weight * discount
                     next_scores[column] += credit
@@ -108,16 +108,16 @@ def add_rule_scores(
                     next_lately[column] += credit * recency
                     stretched_session = session_seconds + row["time"] - origin["time"]
                     next_in_session[column] += credit * session_seconds / stretched_session
-                row_id = row["after"]
+                row_id = row["next_of_user"]
 
-            row_id = origin["before"]
+            row_id = origin["previous_of_user"]
             for discount in step_discounts:
                 if not row_id:
                     break
                 row = rows[row_id]
-                if not row["repeat"] or _is_counted(rows, row_id, time, is_bounded):
+                if not row["next_of_pair"] or is_among_latest(rows, row_id, time, max_repeats):
                     previous_scores[column_of_item[row["item"]]] += weight * discount
-                row_id = row["before"]
+                row_id = row["previous_of_user"]
 
 
 @compiled()
@@ -129,7 +129,7 @@ def add_debiased_rule_scores(
     weights: Floats,
     max_steps: int,
     out: Floats,
-    is_bounded: bool,
+    max_repeats: float,
 ) -> None:
     """Credit the items that other users chose after the user's items, with exposure taken out.
 
@@ -138,14 +138,14 @@ def add_debiased_rule_scores(
     """
     for n, weight in enumerate(weights):
         for origin_id in row_ids[starts[n] : starts[n + 1]]:
-            row_id = rows[origin_id]["after"]
+            row_id = rows[origin_id]["next_of_user"]
             for steps in range(1, max_steps + 1):
                 if not row_id or rows[row_id]["time"] >= time:
                     break
-                if _is_counted(rows, row_id, time, is_bounded):
+                if is_among_latest(rows, row_id, time, max_repeats):
                     mean_gap = _mean_gap_before(rows, row_id)
                     out[rows[row_id]["item"]] += weight / steps * np.sqrt(mean_gap)
-                row_id = rows[row_id]["after"]
+                row_id = rows[row_id]["next_of_user"]
 
 
 @compiled()
@@ -153,8 +153,8 @@ def _mean_gap_before(rows: Array, row_id: int) -> float:
     """Return the mean time between the last few rows of an item, up to and including this row."""
     earliest_id = row_id
     n_gaps = 0
-    while n_gaps < _GAPS_FOR_A_RATE and rows[earliest_id]["earlier"]:
-        earliest_id = rows[earliest_id]["earlier"]
+    while n_gaps < _GAPS_FOR_A_RATE and rows[earliest_id]["previous_of_item"]:
+        earliest_id = rows[earliest_id]["previous_of_item"]
         n_gaps += 1
     return (rows[row_id]["time"] - rows[earliest_id]["time"]) / max(n_gaps, 1)
 
@@ -172,7 +172,7 @@ def add_neighbour_votes(
     fading_seconds: float,
     column_of_item: Ints,
     out: Floats,
-    is_bounded: bool,
+    max_repeats: float,
 ) -> None:
     """Let the users who overlap most with the user's items vote for their own latest items.
 
@@ -189,22 +189,16 @@ def add_neighbour_votes(
             if rows[row_id]["time"] < time:
                 voting_rows[n_votes] = row_id
                 n_votes += 1
-            row_id = rows[row_id]["before"]
+            row_id = rows[row_id]["previous_of_user"]
 
         vote = overlaps[neighbour] / np.sqrt(n_votes)
         for row_id in voting_rows[:n_votes]:
             row = rows[row_id]
             column = column_of_item[row["item"]]
-            if not (is_bounded and row["repeat"]) or is_among_latest(rows, row_id, time, 1):
+            if not row["next_of_pair"] or is_among_latest(rows, row_id, time, max_repeats):
                 out[0, column] += vote
                 recency = (fading_seconds / (fading_seconds + time - row["time"])) ** 2
                 out[1, column] += vote * recency
-
-
-@compiled(inline="always")
-def _is_counted(rows: Array, row_id: int, time: float, is_bounded: bool) -> bool:
-    """Say whether this row may start or end a rule."""
-    return not is_bounded or is_among_latest(rows, row_id, time, _ROWS_PER_PAIR)
 
 
 @compiled()

@@ -11,12 +11,11 @@ from recbole_dancer.io.values.event_types import parse_event_weights
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.storage import (
-    HAD_USER_FEATURES,
     READING,
     SETTINGS,
     SavedModel,
-    class_of,
     read_model,
+    user_class_for,
 )
 from recbole_dancer.notices import logger
 from recbole_dancer.serving.refresh import feature_changes, log_changes
@@ -59,7 +58,7 @@ class PreviousModel:
         """Return this model's name, or the user's class if it was saved from one."""
         if isinstance(user_class, str):
             raise SettingsError(f"--like takes the model from {self.folder}. Leave --model unset.")
-        return class_of(self.saved, user_class) or self.saved.name
+        return user_class_for(self.saved, user_class) or self.saved.name
 
     def complete_settings(self, user_settings: UserSettings) -> UserSettings:
         """Return the user's settings, with every other as it was for this model."""
@@ -126,9 +125,9 @@ class PreviousModel:
             *feature_changes("catalogue", self.facts.catalogue, features.items),
             *feature_changes("file of users' features", self.facts.user_features, features.users),
         ]
-        if self.saved.details.get(HAD_USER_FEATURES) and features.users is None:
+        if self.facts.profile.has_user_features and features.users is None:
             changes.append(
-                "That model had users' features and did not keep them: pass --user-features."
+                "That model had users' features, and this fit has none: pass --user-features."
             )
         return changes
 
@@ -136,7 +135,7 @@ class PreviousModel:
         """Warn if this model was updated with events that are later than the new log's last."""
         if not self.saved.updates or data.log.time is None:
             return
-        updated_until = self.saved.updates[0]["now"]
+        updated_until = self.saved.updates.now
         if updated_until > data.log.time.max():
             logger.warning(
                 "%s was updated up to %s, and this log ends earlier. Give the new model those "

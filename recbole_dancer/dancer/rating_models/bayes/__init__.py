@@ -9,6 +9,8 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.rating_models.bayes import posterior
 from recbole_dancer.dancer.scores import sigmoid
+from recbole_dancer.data.event_store.queries import Queries
+from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.data.features import FeatureType
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.abilities import (
@@ -17,6 +19,7 @@ from recbole_dancer.models.abilities import (
     TempersWeights,
     TrainsInEpochs,
 )
+from recbole_dancer.models.base import score_by_time
 from recbole_dancer.models.contract import MODELS, Model, check_exact_factors
 from recbole_dancer.models.description import ModelDescription, WholeFitSettings
 from recbole_dancer.models.rating_rows import Rows
@@ -87,11 +90,14 @@ class BayesTMTF(TrainsInEpochs, TempersWeights, HasItemEmbeddings, PredictsStd, 
                     self.state["cut_and_spread"] = self._cut_and_spread(rows, rating, data.time)
             yield loss
 
-    def score(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
+    def predict(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         return self._finished(posterior.predict_mean(self.state, user, item, age, time))
 
-    def score_all(self, users: Ints, ages: Ints, time: float) -> Floats:
-        return self._finished(posterior.score_all(self.state, users, ages, time))
+    def score(self, queries: Queries, store: EventStore) -> Floats:
+        def score_users(users: Ints, time: float) -> Floats:
+            return posterior.score_all(self.state, users, queries.ages_at(time), time)
+
+        return self._finished(score_by_time(queries.fitted_users, queries.times, score_users))
 
     def _cut_and_spread(self, rows: Rows, stars: Floats, time: Floats | None) -> Floats:
         """The rating that parts the labels, and a rating's typical predictive deviation."""
