@@ -68,7 +68,7 @@ def test_a_long_comparison_says_so_unless_the_advice_is_taken(caplog, ratings, r
 def test_too_many_files_or_places_to_evaluate(ratings, monkeypatch, unreadable_log):
     with pytest.raises(SettingsError, match="101 files to evaluate"):
         recbole_dancer.evaluate(lists=[ratings] * 101, log=unreadable_log)
-    monkeypatch.setattr(evaluator, "MAX_PLACES", 99)
+    monkeypatch.setattr(evaluator, "MAX_LIST_SLOTS", 99)
     lists = ratings[["user", "item"]][:1].assign(rank=1)
     for more in ({}, {"windows": 1}):
         with pytest.raises(SettingsError, match="limit of 99 places"):

@@ -1,9 +1,8 @@
-"""Finished tasks, kept on disk so that an interrupted study resumes where it stopped."""
+"""A cache of finished tasks on disk, so that an interrupted study resumes where it stopped."""
 
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,13 +14,19 @@ from recbole_dancer.io.output.folders import CACHE_FOLDER
 from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.notices import logger
 
+_FILE_NAME_LENGTH = 32  # hexadecimal digits of a hash
+
 
 class ResultCache:
-    """Runs each task once for a given `study`, which is all that its outcome otherwise rests on."""
+    """Runs tasks on workers, and skips those whose outcome is on disk already."""
 
     def __init__(self, workers: Workers, out: Path | None = None, study: Any = None) -> None:
-        """Without an output folder, nothing is kept."""
-        self._workers, self._study = workers, study
+        """`study` identifies all that an outcome depends on besides its task, such as the data.
+
+        Outcomes are kept in the output folder `out`. Without one, nothing is kept.
+        """
+        self._workers = workers
+        self._study = study
         self._folder = None if out is None else out / CACHE_FOLDER
         if out is not None:
             logger.info("If this is interrupted, repeat it with --out %s.", out)
@@ -32,46 +37,62 @@ class ResultCache:
         function: Callable[[Shared, Task], Outcome],
         shared: Shared,
         tasks: Sequence[Task],
-        kind: type[Outcome],
+        outcome_type: type[Outcome],
         worth_keeping: Callable[[Outcome], bool] = lambda _: True,
     ) -> Iterator[tuple[int, Outcome | None]]:
-        """As `Workers.map_surviving`. A task is known by its `repr`, and read back as a `kind`."""
-        paths = [self._path(label, task) for task in tasks]
-        done = {n: outcome for n, path in enumerate(paths) if (outcome := _read(path, kind))}
-        if done:
-            logger.info("%s: %d of %d were done before.", label, len(done), len(tasks))
-        yield from done.items()
-        missing = [n for n in range(len(tasks)) if n not in done]
-        left = [tasks[n] for n in missing]
-        for position, outcome in self._workers.map_surviving(function, shared, left):
-            if outcome is not None and worth_keeping(outcome):
-                _write(paths[missing[position]], outcome)
-            yield missing[position], outcome
+        """Yield each task's index with `function(shared, task)`, the cached ones first.
 
-    def _path(self, label: str, task: Any) -> Path | None:
+        The outcome is None if the task killed its process. A task is identified by its `repr`.
+        """
+        paths = [self._path_for(label, task) for task in tasks]
+        cached = {}
+        for index, path in enumerate(paths):
+            outcome = _read_outcome(path, outcome_type) if path else None
+            if outcome:
+                cached[index] = outcome
+        if cached:
+            logger.info("%s: %d of %d were done before.", label, len(cached), len(tasks))
+        yield from cached.items()
+
+        pending = [index for index in range(len(tasks)) if index not in cached]
+        finished = self._workers.map_surviving(function, shared, [tasks[i] for i in pending])
+        for position, outcome in finished:
+            index = pending[position]
+            path = paths[index]
+            if path and outcome is not None and worth_keeping(outcome):
+                _write_outcome(path, outcome)
+            yield index, outcome
+
+    def _path_for(self, label: str, task: object) -> Path | None:
+        """Return the file for this task's outcome, or None if nothing is kept."""
         if self._folder is None:
             return None
         key = json.dumps(to_plain_data([self._study, label, repr(task)]), sort_keys=True)
-        return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+        return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:_FILE_NAME_LENGTH]}.json"
 
 
-def _read(path: Path | None, kind: type[Outcome]) -> Outcome | None:
-    if path is None or not path.exists():
+def _read_outcome(path: Path, outcome_type: type[Outcome]) -> Outcome | None:
+    """Return the outcome in a file, or None if the file is missing or damaged."""
+    if not path.exists():
         return None
     try:
-        return TypeAdapter(kind).validate_python(json.loads(path.read_bytes()))
+        return TypeAdapter(outcome_type).validate_python(json.loads(path.read_bytes()))
     except ValueError:
         logger.info("%s is damaged, so its task runs again.", path)
         return None
 
 
-def _write(path: Path | None, outcome: Any) -> None:
-    def as_json(value: Any) -> Any:
+def _write_outcome(path: Path, outcome: object) -> None:
+    """Write an outcome as JSON, atomically. One that JSON cannot hold is skipped."""
+
+    def to_json(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else asdict(value)
 
-    if path is not None:
-        with suppress(TypeError):  # settings that hold a Python object are not kept
-            text, partial = json.dumps(outcome, default=as_json), path.with_suffix(".partial")
-            path.parent.mkdir(exist_ok=True)
-            partial.write_text(text, encoding="utf-8")
-            partial.replace(path)
+    try:
+        text = json.dumps(outcome, default=to_json)
+    except TypeError:  # Its settings hold a Python object, such as a user's class.
+        return
+    path.parent.mkdir(exist_ok=True)
+    partial = path.with_suffix(".partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)

@@ -1,4 +1,4 @@
-"""The one search: stages of candidates, each around the best so far, and none scored twice."""
+"""The hyperparameter search: stages of candidates, each around the best so far."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from recbole_dancer.evaluation.intervals.estimates import Estimate
 from recbole_dancer.models.search_space import (
+    Axis,
     Candidate,
     Compass,
     Grid,
@@ -19,9 +20,10 @@ from recbole_dancer.models.search_space import (
     rounded,
 )
 
-_PENALTY_FACTORS = (0.8, 1.15)
-_MAX_WIDENINGS = 6
+_PENALTY_FACTORS = (0.8, 1.15)  # by which the penalty is varied along with the weights' power
+_MAX_EXTENSIONS = 6  # of an open-ended grid
 _MAX_HALVINGS = 12  # by then a step is below the three digits that a value keeps
+_STANDARD_ERRORS_PER_INTERVAL = 3.92  # the width of a 95% interval
 
 
 class TuningSummary(TypedDict):
@@ -41,11 +43,13 @@ class Trial:
 
 @dataclass(frozen=True)
 class Tuning:
+    """The result of tuning one model."""
+
     best: Candidate
     trials: list[Trial] = field(default_factory=list)  # in the order tried
     method: str | None = None  # how they were scored; None if there was nothing to tune
     metric: str | None = None
-    behind: str | None = None  # the model that it was so far behind that its search was stopped
+    behind: str | None = None  # the model that led by so much that this search was stopped
 
     def summarise(self) -> TuningSummary:
         """Return the chosen settings and every trial, for result.json."""
@@ -54,10 +58,14 @@ class Tuning:
 
 
 class Search:
+    """One search. It remembers each candidate's score, so that none is scored twice."""
+
     def __init__(
         self, score: Callable[[Sequence[Candidate]], Iterable[Estimate]], smaller_wins: bool = True
     ) -> None:
-        self._score, self._sign = score, 1 if smaller_wins else -1
+        """`score` takes several candidates at once, so that it can score them in parallel."""
+        self._score = score
+        self._loss_sign = 1 if smaller_wins else -1
         self._candidates: list[Candidate] = []
         self._estimates: list[Estimate] = []
 
@@ -66,78 +74,102 @@ class Search:
         return [Trial(candidate, self._estimate(candidate).value) for candidate in self._candidates]
 
     def run(
-        self, stages: Iterable[Stage], best: Candidate, start_competes: bool = False
+        self, stages: Iterable[Stage], start: Candidate, start_competes: bool = False
     ) -> Candidate:
-        """The settings at the start give way to the first stage's, unless they compete."""
+        """Run the stages in order from `start`, and return the best candidate.
+
+        Unless `start_competes`, the start is not scored, and the first stage's best replaces it.
+        """
+        best = start
         for stage in stages:
             if isinstance(stage, Compass):
-                best = self._walk(stage, best)
+                best = self._run_compass(stage, best)
             elif isinstance(stage, Power):
                 best = self._choose_power(stage, best)
             else:
-                holder = [best] if start_competes or best in self._candidates else []
-                best = self._best_of([*holder, *_variants(stage, best)])
+                incumbent = [best] if start_competes or best in self._candidates else []
+                best = self._best_of([*incumbent, *_variants(stage, best)])
                 if isinstance(stage, Grid) and isinstance(stage.values, Open):
-                    best = self._widen(stage.key, stage.values, best)
-        return best
-
-    def _widen(self, key: str, values: Open, best: Candidate) -> Candidate:
-        for _ in range(_MAX_WIDENINGS):
-            if best.get(key) is None or (further := values.beyond(best[key])) is None:
-                break
-            if (leader := self._best_of([best, {**best, key: further}])) is best:
-                break
-            best = leader
+                    best = self._extend_grid(stage.key, stage.values, best)
         return best
 
     def _estimate(self, candidate: Candidate) -> Estimate:
         return self._estimates[self._candidates.index(candidate)]
 
     def _best_of(self, candidates: Sequence[Candidate]) -> Candidate:
-        """A tie goes to the earlier, and a run that diverged loses."""
-        known = len(self._candidates)
+        """Score the new candidates, and return the best. The first wins a tie, and NaN loses."""
+        n_scored = len(self._candidates)
         for candidate in candidates:
             if candidate not in self._candidates:
                 self._candidates.append(candidate)
-        self._estimates += self._score(self._candidates[known:])
-        losses = [self._sign * self._estimate(candidate).value for candidate in candidates]
+        self._estimates += self._score(self._candidates[n_scored:])
+        losses = [self._loss_sign * self._estimate(candidate).value for candidate in candidates]
         return candidates[int(np.argmin(np.nan_to_num(losses, nan=np.inf)))]
 
+    def _extend_grid(self, key: str, values: Open, best: Candidate) -> Candidate:
+        """Try values beyond the end of a grid, for as long as each beats the one before."""
+        for _ in range(_MAX_EXTENSIONS):
+            next_value = None if best.get(key) is None else values.beyond(best[key])
+            if next_value is None:
+                break
+            winner = self._best_of([best, {**best, key: next_value}])
+            if winner is best:
+                break
+            best = winner
+        return best
+
     def _choose_power(self, stage: Power, best: Candidate) -> Candidate:
-        """The best, if it beats the first by a standard error: weights must earn their place."""
+        """Return the best power of the weights if it beats the first by a standard error.
+
+        Otherwise return the first power, as weights add variance and must show a gain.
+        """
         if len(stage.values) == 1:
             return {**best, stage.key: stage.values[0]}
-        bases = (
-            _variants(Scaled(stage.penalty, _PENALTY_FACTORS), best) if stage.penalty else [best]
-        )
+        bases = [best]
+        if stage.penalty:
+            bases = _variants(Scaled(stage.penalty, _PENALTY_FACTORS), best)
         candidates = [{**base, stage.key: power} for power in stage.values for base in bases]
-        leader, naive = self._best_of(candidates), self._best_of(candidates[: len(bases)])
-        if np.isnan(self._estimate(naive).value):
-            return leader
-        gap, interval = self._estimate(naive).minus(self._estimate(leader))
-        standard_error = (interval[1] - interval[0]) / 3.92 if interval else 0.0
-        return leader if self._sign * gap > standard_error else naive
+        winner = self._best_of(candidates)
+        at_first_power = self._best_of(candidates[: len(bases)])
+        if np.isnan(self._estimate(at_first_power).value):
+            return winner
 
-    def _walk(self, stage: Compass, best: Candidate) -> Candidate:
-        spent_at = len(self._candidates) + stage.budget
+        gap, interval = self._estimate(at_first_power).minus(self._estimate(winner))
+        interval_width = interval[1] - interval[0] if interval else 0.0
+        standard_error = interval_width / _STANDARD_ERRORS_PER_INTERVAL
+        return winner if self._loss_sign * gap > standard_error else at_first_power
+
+    def _run_compass(self, stage: Compass, best: Candidate) -> Candidate:
+        """Search along each axis in turn, in either direction, and then halve the step."""
+        max_trials = len(self._candidates) + stage.budget
         best = self._best_of([{**best, **{axis.key: axis.start for axis in stage.axes}}])
         for halvings in range(_MAX_HALVINGS):
+            step = 0.5**halvings
             for axis in stage.axes:
-                origin = best
-                for steps in (0.5**halvings, -(0.5**halvings)):
-                    here = None
-                    while best is not here and len(self._candidates) < spent_at:
-                        here, moved = best, axis.moved(best[axis.key], steps)
-                        best = self._best_of([best, {**best, axis.key: moved}])
-                    if best is not origin:
-                        break
+                moved = self._step_while_better(best, axis, step, max_trials)
+                if moved is best:
+                    moved = self._step_while_better(best, axis, -step, max_trials)
+                best = moved
+        return best
+
+    def _step_while_better(
+        self, best: Candidate, axis: Axis, step: float, max_trials: int
+    ) -> Candidate:
+        """Repeat a step along one axis until the score stops improving or the trials run out."""
+        while len(self._candidates) < max_trials:
+            winner = self._best_of([best, {**best, axis.key: axis.moved(best[axis.key], step)}])
+            if winner is best:
+                break
+            best = winner
         return best
 
 
-def _variants(stage: Grid | Scaled, best: Candidate) -> list[Candidate]:
+def _variants(stage: Grid | Scaled, base: Candidate) -> list[Candidate]:
+    """Return a copy of `base` for each value that the stage gives its key."""
     key = stage.key
     if isinstance(stage, Scaled):
-        return [{**best, key: rounded(best.get(key, 0) * factor)} for factor in stage.factors]
-    if group := stage.within:
-        return [{**best, group: {**best.get(group, {}), key: value}} for value in stage.values]
-    return [{**best, key: value} for value in stage.values]
+        return [{**base, key: rounded(base.get(key, 0) * factor)} for factor in stage.factors]
+    if stage.within:
+        nested = base.get(stage.within, {})
+        return [{**base, stage.within: {**nested, key: value}} for value in stage.values]
+    return [{**base, key: value} for value in stage.values]

@@ -1,7 +1,7 @@
-"""Tuning a model on a log: its own search space, less what the user has set."""
+"""Tuning one model on one log, over those keys of its search space that the user has not set."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from recbole_dancer.dancer.losses import loss_named
@@ -17,6 +17,7 @@ from recbole_dancer.experiments.tuning.workers import KILLED, Workers
 from recbole_dancer.models.search_space import (
     POWERS,
     Candidate,
+    Compass,
     Grid,
     Power,
     SearchSpace,
@@ -29,11 +30,10 @@ from recbole_dancer.settings import PLUGIN_KEYS, Settings
 from recbole_dancer.training.known_names import keys_of_some_models, recbole_keys
 from recbole_dancer.training.spec import ModelRef
 
-_CLICK_POWERS = (0.0, 0.5, 1.0)
+_RANKING_POWERS = (0.0, 0.5, 1.0)
 _LOGGED_POWERS = (1.0, 0.5, 0.0)  # a tie goes to the first
 _LOW_POWER = POWERS[1]
-_USUAL_GAIN = 0.05  # of the error
-_ESTIMATOR = "propensity_settings"
+_USUAL_TUNING_GAIN = 0.05  # as a share of the error
 
 
 @dataclass(frozen=True)
@@ -41,18 +41,23 @@ class Leader:
     """A model that needs no tuning, with its error on the rows by which the others are tuned."""
 
     name: str
-    method: str
+    method: str  # of the trials that measured the error
     error: Estimate
 
     @classmethod
     def of(cls, experiment: Experiment, model: ModelRef, fixed: Candidate) -> "Leader":
+        """Train the model with the `fixed` settings, and measure its error as tuning would."""
         trials = choose_trials(experiment, model, fixed, SearchSpace())
         return cls(describe_model(model).name, trials.method, trials.score(fixed))
 
     def outruns(self, error: Estimate, is_tuned: bool) -> bool:
-        """Say whether this error is surely behind, and if untuned, by more than tuning gains."""
-        interval = error.minus(self.error)[1]
-        return bool(interval and interval[0] > _USUAL_GAIN * self.error.value * (not is_tuned))
+        """Return whether another model's error is clearly above the leader's.
+
+        If that model is not tuned yet, the gap must exceed what tuning usually gains.
+        """
+        _, interval = error.minus(self.error)
+        margin = 0.0 if is_tuned else _USUAL_TUNING_GAIN * self.error.value
+        return interval is not None and bool(interval[0] > margin)
 
 
 def tune(
@@ -66,52 +71,51 @@ def tune(
 ) -> Tuning:
     """Search every key that neither the user nor `fixed` sets, beginning at `start`.
 
-    `resume` says that `start` was tuned under another loss, so only the stages from the power
-    onward remain. If `start` has a power too, only a low one and the default rival it.
-    A model whose start is far behind the `leader` on the same rows is not searched.
+    `resume` says that `start` was tuned under another loss, so that only the stages from the
+    weights' power onward remain. A model that starts far behind the `leader` is not searched.
     """
-    fixed, start, spec = dict(fixed or {}), start or {}, describe_model(model)
-    settings, space = experiment.settings(model, fixed), search_space(experiment, model, fixed)
-    taken = {**experiment.user_settings.to_config(), **fixed}
-    fixed.update({key: value for key, value in space.fixed.items() if key not in taken})
-    best = {**{key: value for key, value in start.items() if key not in taken}, **fixed}
-    stages = _with_estimator(space.stages, experiment, settings, resume, Power.key in start)
+    fixed = fixed or {}
+    start = start or {}
+    name = describe_model(model).name
+    settings = experiment.settings(model, fixed)
+    space = search_space(experiment, model, fixed)
+    preset = {**experiment.user_settings.to_config(), **fixed}
+    fixed = fixed | _without_keys(space.fixed, preset)
+    best = _without_keys(start, preset) | fixed
+
+    estimator_stages = _estimator_stages(experiment, settings)
+    stages = _plan_stages(space.stages, estimator_stages, settings, start if resume else None)
     if not stages:
         return Tuning(best)
 
-    best = {key: taken.get(key, value) for key, value in space.start.items()} | best
-    if loss_named(settings.debias).imputes and Power.key not in taken:
-        # Under its full weights the first stages would settle on a penalty far too strong.
+    best = {key: preset.get(key, value) for key, value in space.start.items()} | best
+    if loss_named(settings.debias).imputes and Power.key not in preset:
+        # Under this loss's full weights, the first stages would settle on far too strong a penalty.
         best.setdefault(Power.key, _LOW_POWER)
     trials = choose_trials(experiment, model, fixed, space)
     trials.experiment.fit_propensities(model, fixed)
-    stages = [own for stage in stages if (own := _adapted(stage, taken, settings, trials))]
+    stages = _stages_with_a_choice(stages, preset, settings, trials)
 
-    def score(candidates: Sequence[Candidate]) -> list[Estimate]:
-        label = f"Trials of {spec.name}"
-        work = cache or ResultCache(Workers())
-        found = dict(work.run(label, _score, trials, candidates, Estimate))
-        bar.update(len(found))
-        if None in found.values():
-            raise SettingsError(f"{label}: {KILLED}")
-        return [estimate for _, estimate in sorted(found.items()) if estimate]
+    with progress_bar(f"Tuning {name}", None, "trial") as bar:
 
-    search = Search(score, smaller_is_better(trials.metric))
-    with progress_bar(f"Tuning {spec.name}", None, "trial") as bar:
+        def score(candidates: Sequence[Candidate]) -> list[Estimate]:
+            estimates = _score_on_workers(trials, candidates, cache)
+            bar.update(len(estimates))
+            return estimates
+
         if leader and trials.method == leader.method:
             # The leader has no age correction either, and it would take five more fits.
             corrects_ages = experiment.settings(model, best).age_correction
-            quick = {"age_correction": False} if corrects_ages else {}
-            if leader.outruns(first := score([best | quick])[0], resume):
-                tried = [Trial(dict(quick), first.value)]
-                return Tuning(best, tried, trials.method, trials.metric, leader.name)
+            shortcut: Candidate = {"age_correction": False} if corrects_ages else {}
+            (error,) = score([best | shortcut])
+            if leader.outruns(error, is_tuned=resume):
+                only_trial = Trial(shortcut, error.value)
+                return Tuning(best, [only_trial], trials.method, trials.metric, behind=leader.name)
+        search = Search(score, smaller_is_better(trials.metric))
         best = search.run(stages, best, start_competes=resume)
 
-    def searched(candidate: Candidate) -> Candidate:
-        return {key: value for key, value in candidate.items() if key not in fixed}
-
-    logger.info("Tuned %s on %s: %s", spec.name, trials.method, searched(best))
-    tried = [Trial(searched(trial.settings), trial.score) for trial in search.trials]
+    logger.info("Tuned %s on %s: %s", name, trials.method, _without_keys(best, fixed))
+    tried = [Trial(_without_keys(trial.settings, fixed), trial.score) for trial in search.trials]
     return Tuning(best, tried, trials.method, trials.metric)
 
 
@@ -124,45 +128,34 @@ def tune_before_cuts(
     cache: ResultCache | None = None,
     search: bool = True,
 ) -> Tuning:
-    """Tune on the period before validation, where a model also finds when to stop."""
-    settings = experiment.settings(model, {**(start or {}), **fixed})
+    """Tune a model for a splitter with cutoffs, on the period before its validation targets.
+
+    A model that stops early also gets its number of epochs from that period, even without a
+    `search`. The other arguments are as for `tune`.
+    """
+    start = start or {}
+    settings = experiment.settings(model, start | fixed)
     stops_early = describe_model(model).stops_early(settings)
     search = search and bool(search_space(experiment, model, fixed).stages)
-    tuning = Tuning(
-        {k: v for k, v in (start or {}).items() if k not in experiment.user_settings} | fixed
-    )
+    tuning = Tuning(_without_keys(start, experiment.user_settings.stated_keys) | fixed)
     if not (search or stops_early):
         return tuning
     splitter = experiment.splitter.for_tuning(stops_early)
     if splitter is None:
         logger.warning("No user comes back in the tuning period, so no model is tuned.")
         return tuning
-    user = experiment.user_settings.updated({"metrics": [settings.valid_metric.partition("@")[0]]})
-    if (
-        split_metric_name(settings.valid_metric)[0] != "Reweighted"
-    ):  # its date may lie beyond these rows
-        user = user.without({"reference_date"})
-    past = replace(experiment, splitter=splitter, user_settings=user)
-    tuning = tune(past, model, fixed, start, resume, cache) if search else tuning
-    epochs = {"epochs": past.fit(model, tuning.best).best_epoch} if stops_early else {}
-    return replace(tuning, best=tuning.best | epochs)
 
-
-def search_space(
-    experiment: Experiment, model: ModelRef, fixed: Candidate | None = None
-) -> SearchSpace:
-    """Return the model's own space, or the user's grid in its place."""
-    spec, settings, data = describe_model(model), experiment.settings(model, fixed), experiment.data
-    ratings = data.log.take(data.is_training).rating if settings.task == "rating" else None
-    space = spec.search_space_for(settings, loss_named(settings.debias), ratings)
-    if (grid := settings.search_space) is None:
-        return space
-    if spec.model_class is not None:  # in a comparison, some keys are the other models'
-        foreign = (keys_of_some_models() | (grid.keys() - recbole_keys())) - spec.config_keys
-        foreign -= PLUGIN_KEYS
-        grid = {key: values for key, values in grid.items() if key not in foreign}
-    tempers = Power.key not in grid and any(isinstance(each, Power) for each in space.stages)
-    return replace(space, stages=[*grids(grid), *[Power()] * tempers])
+    metric_name = settings.valid_metric.partition("@")[0]
+    user = experiment.user_settings.updated({"metrics": [metric_name]})
+    if split_metric_name(metric_name)[0] != "Reweighted":
+        user = user.without({"reference_date"})  # The date may lie beyond these rows.
+    past = experiment.with_splitter(splitter).with_settings(user)
+    if search:
+        tuning = tune(past, model, fixed, start, resume, cache)
+    if stops_early:
+        epochs = past.fit(model, tuning.best).best_epoch
+        tuning = replace(tuning, best=tuning.best | {"epochs": epochs})
+    return tuning
 
 
 def tune_power(experiment: Experiment, model: ModelRef, fixed: Candidate) -> Candidate:
@@ -171,51 +164,114 @@ def tune_power(experiment: Experiment, model: ModelRef, fixed: Candidate) -> Can
     It is for logged propensities, whose error is unbiased, and for a log with no validation rows.
     """
     trials = power_trials(experiment, model)
-    search = Search(lambda candidates: [_score(trials, each) for each in candidates])
+    search = Search(lambda candidates: [_score(trials, candidate) for candidate in candidates])
     best = search.run([Grid(Power.key, _LOGGED_POWERS)], fixed)
     logger.info("Chose weight_power=%g on %s.", best[Power.key], trials.method)
     return best
 
 
+def search_space(
+    experiment: Experiment, model: ModelRef, fixed: Candidate | None = None
+) -> SearchSpace:
+    """Return the model's search space, with the user's grid, if any, in place of its stages."""
+    description = describe_model(model)
+    settings = experiment.settings(model, fixed)
+    data = experiment.data
+    ratings = data.log.take(data.is_training).rating if settings.task == "rating" else None
+    space = description.search_space_for(settings, loss_named(settings.debias), ratings)
+    grid = settings.search_space
+    if grid is None:
+        return space
+
+    if description.model_class is not None:
+        # In a comparison, one grid serves all models, so some of its keys are for the others.
+        model_specific = keys_of_some_models() | (grid.keys() - recbole_keys())
+        grid = _without_keys(grid, model_specific - description.config_keys - PLUGIN_KEYS)
+    stages = grids(grid)
+    if Power.key not in grid and any(isinstance(stage, Power) for stage in space.stages):
+        stages.append(Power())
+    return replace(space, stages=stages)
+
+
+def _without_keys(values: Candidate, keys: Collection[str]) -> Candidate:
+    return {key: value for key, value in values.items() if key not in keys}
+
+
 def _score(trials: Trials, candidate: Candidate) -> Estimate:
+    """Return a candidate's score, which is NaN if its training diverges."""
     try:
         return trials.score(candidate)
     except DivergedError:
         return Estimate.exact(math.nan)
 
 
-def _with_estimator(
-    stages: Sequence[Stage],
-    experiment: Experiment,
-    settings: Settings,
-    resume: bool,
-    has_power: bool,
-) -> list[Stage]:
-    """The stages that remain, with those of the propensity estimator just before the power."""
-    at = next((n for n, stage in enumerate(stages) if isinstance(stage, Power)), len(stages))
-    before, after = list(stages[:at]), list(stages[at:])
-    if resume and after:
-        before = []
-        if has_power:
-            after[0] = Grid(Power.key, [_LOW_POWER, settings.weight_power])
-    loss, estimator = (
-        loss_named(settings.debias),
-        experiment.weighted_log.training_estimator(settings),
-    )
+def _score_on_workers(
+    trials: Trials, candidates: Sequence[Candidate], cache: ResultCache | None
+) -> list[Estimate]:
+    """Return the candidates' scores in order. Without a cache, they are scored in this process."""
+    label = f"Trials of {describe_model(trials.model).name}"
+    cache = cache or ResultCache(Workers())
+    by_index = dict(cache.run(label, _score, trials, candidates, Estimate))
+    estimates = [estimate for _, estimate in sorted(by_index.items()) if estimate is not None]
+    if len(estimates) < len(candidates):
+        raise SettingsError(f"{label}: {KILLED}")
+    return estimates
+
+
+def _estimator_stages(experiment: Experiment, settings: Settings) -> list[Stage]:
+    """Return the stages that tune the training propensities' estimator, if this run needs any."""
+    loss = loss_named(settings.debias)
+    estimator = experiment.weighted_log.training_estimator(settings)
     if loss.weighted and loss.accepts(estimator) and settings.propensity_settings is None:
-        before += grids(estimator.search_space, within=_ESTIMATOR)
-    return before + after
+        return grids(estimator.search_space, within="propensity_settings")
+    return []
 
 
-def _adapted(stage: Stage, taken: Candidate, settings: Settings, trials: Trials) -> Stage | None:
-    """None for a stage that has nothing to choose in this run."""
-    if not isinstance(stage, Power):
-        is_taken = getattr(stage, "key", None) in taken and not getattr(stage, "within", None)
-        return None if is_taken else stage
-    if stage.key in taken or not loss_named(settings.debias).weighted:
-        return None
+def _plan_stages(
+    model_stages: Sequence[Stage],
+    estimator_stages: Sequence[Stage],
+    settings: Settings,
+    resumed_from: Candidate | None,
+) -> list[Stage]:
+    """Return the stages to run, with the estimator's placed just before the weights' power.
+
+    A search that is `resumed_from` another loss's result skips the model's stages before the power.
+    If that result has a power too, only a low power and the default one compete with it.
+    """
+    power_indices = (i for i, stage in enumerate(model_stages) if isinstance(stage, Power))
+    power_index = next(power_indices, len(model_stages))
+    before_power = list(model_stages[:power_index])
+    from_power = list(model_stages[power_index:])
+    if resumed_from is not None and from_power:
+        before_power = []
+        if Power.key in resumed_from:
+            from_power[0] = Grid(Power.key, [_LOW_POWER, settings.weight_power])
+    return [*before_power, *estimator_stages, *from_power]
+
+
+def _stages_with_a_choice(
+    stages: Sequence[Stage], preset_keys: Collection[str], settings: Settings, trials: Trials
+) -> list[Stage]:
+    """Drop the stages whose key is preset, and adapt that of the weights' power to this run."""
+    kept: list[Stage] = []
+    for stage in stages:
+        is_nested = isinstance(stage, Grid) and bool(stage.within)
+        if not isinstance(stage, Compass) and not is_nested and stage.key in preset_keys:
+            continue
+        if not isinstance(stage, Power):
+            kept.append(stage)
+        elif loss_named(settings.debias).weighted:
+            kept.append(_adapt_power_stage(stage, preset_keys, settings, trials))
+    return kept
+
+
+def _adapt_power_stage(
+    stage: Power, preset_keys: Collection[str], settings: Settings, trials: Trials
+) -> Power:
+    """Return the stage with the powers that suit the task and the amount of evidence."""
     if trials.effective_rows < MIN_EFFECTIVE_ROWS:
         logger.warning("Too few effective rows to choose weight_power by, so it is set to 0.")
         return Power(values=[0.0])
-    stage = replace(stage, penalty=None if stage.penalty in taken else stage.penalty)
-    return stage if settings.task == "rating" else replace(stage, values=_CLICK_POWERS)
+    if stage.penalty in preset_keys:
+        stage = replace(stage, penalty=None)
+    return stage if settings.task == "rating" else replace(stage, values=_RANKING_POWERS)

@@ -28,8 +28,9 @@ Outcome = TypeVar("Outcome")
 KILLED = "Its process died, most likely for lack of memory."
 
 _PACKAGE = "recbole-dancer"
-_CONNECT_SECONDS, _WATCH_SECONDS = 10, 0.5
-_LEAK_BYTES = 1 << 30
+_CONNECT_SECONDS = 10
+_WATCH_SECONDS = 0.5  # between two checks that a worker's parent is alive
+_MAX_LEAK_BYTES = 1 << 30
 
 
 class Workers:
@@ -41,7 +42,7 @@ class Workers:
     def map(
         self, function: Callable[[Shared, Task], Outcome], shared: Shared, tasks: Sequence[Task]
     ) -> Iterator[tuple[int, Outcome]]:
-        """Each task's position and `function(shared, task)`, as they finish."""
+        """Yield each task's position with `function(shared, task)`, as the tasks finish."""
         if self.processes == 1 or not tasks:
             return ((position, function(shared, task)) for position, task in enumerate(tasks))
         parallel = Parallel(
@@ -52,13 +53,19 @@ class Workers:
             initargs=(os.getpid(),),
         )
         packed = cloudpickle.dumps((function, shared))
-        calls = (delayed(_unpacked)(packed, n, cloudpickle.dumps(t)) for n, t in enumerate(tasks))
+        calls = (
+            delayed(_run_pickled)(packed, position, cloudpickle.dumps(task))
+            for position, task in enumerate(tasks)
+        )
         return map(cloudpickle.loads, parallel(calls))
 
     def map_surviving(
         self, function: Callable[[Shared, Task], Outcome], shared: Shared, tasks: Sequence[Task]
     ) -> Iterator[tuple[int, Outcome | None]]:
-        """If a process dies, the rest run one by one, and a task that kills its own gets None."""
+        """Yield as `map` does, but survive the death of a worker process.
+
+        The remaining tasks then run one by one, and one that kills its process yields None.
+        """
         waiting = dict(enumerate(tasks))
         try:
             for position, outcome in self.map(function, shared, tasks):
@@ -74,20 +81,22 @@ class Workers:
     def gather(
         self, function: Callable[[Shared, Task], Outcome], shared: Shared, tasks: Sequence[Task]
     ) -> list[Outcome]:
-        """The outcomes in the order of the tasks."""
+        """Run the tasks, and return their outcomes in order."""
         outcomes = dict(self.map(function, shared, tasks))
         return [outcomes[position] for position in range(len(tasks))]
 
 
 class ClusterWorkers(Workers):
-    """Data goes out and results come back through the scheduler, so no disk is shared."""
+    """Runs tasks on a Dask cluster. All data passes through the scheduler, so no disk is shared."""
 
     def __init__(self, client: Any, address: str) -> None:
-        self._client, self._address = client, address
+        self._client = client
+        self._address = address
 
     def map(
         self, function: Callable[[Shared, Task], Outcome], shared: Shared, tasks: Sequence[Task]
     ) -> Iterator[tuple[int, Outcome]]:
+        """Yield each task's position with `function(shared, task)`, as the cluster finishes it."""
         from distributed import KilledWorker, as_completed
 
         # Unlike scattered data, a task's result can be made again if its worker dies.
@@ -95,7 +104,7 @@ class ClusterWorkers(Workers):
             warnings.filterwarnings("ignore", "Sending large graph")
             packed = self._client.submit(bytes, cloudpickle.dumps((function, shared)))
         futures = [
-            self._client.submit(_unpacked, packed, position, cloudpickle.dumps(task), pure=False)
+            self._client.submit(_run_pickled, packed, position, cloudpickle.dumps(task), pure=False)
             for position, task in enumerate(tasks)
         ]
         try:
@@ -116,6 +125,7 @@ class ClusterWorkers(Workers):
 
 @contextmanager
 def open_workers(scheduler: str | None, processes: int) -> Iterator[Workers]:
+    """Yield the workers of the Dask scheduler at this address, or local ones if it is None."""
     if scheduler is None:
         yield Workers(processes)
         return
@@ -136,32 +146,39 @@ def open_workers(scheduler: str | None, processes: int) -> Iterator[Workers]:
 
 
 def _check_versions(by_worker: dict[str, str | Exception]) -> None:
-    """Tasks travel as references to this package's code, so each worker needs the same release."""
+    """Raise `SettingsError` unless every Dask worker has this release of the package.
+
+    Tasks travel as references to its code. `by_worker` holds each worker's version or its error.
+    """
     for worker, found in by_worker.items():
         # Any other error is from a worker that has just died, which Dask copes with.
         if isinstance(found, str | PackageNotFoundError) and found != version(_PACKAGE):
-            has = f"{_PACKAGE} {found}" if isinstance(found, str) else f"no {_PACKAGE}"
+            installed = f"{_PACKAGE} {found}" if isinstance(found, str) else f"no {_PACKAGE}"
             raise SettingsError(
-                f"The Dask worker at {worker} has {has}. Install {version(_PACKAGE)} there."
+                f"The Dask worker at {worker} has {installed}. Install {version(_PACKAGE)} there."
             )
 
 
-def _start_worker(parent: int) -> None:
-    """It ends when its parent does, even one that is killed; and stdout is the parent's alone."""
-    sys.stdout, started_by = sys.stderr, os.getppid()
+def _start_worker(main_pid: int) -> None:
+    """Set up a local worker process, so that it ends even if the main process is killed."""
+    sys.stdout = sys.stderr  # Standard output belongs to the main process.
+    parent_pid = os.getppid()
     collect_less_often()
     # Importing torch passes loky's own bound, and it would replace the worker as leaking.
-    process_executor._MAX_MEMORY_LEAK_SIZE = _LEAK_BYTES
+    process_executor._MAX_MEMORY_LEAK_SIZE = _MAX_LEAK_BYTES
 
-    def watch() -> None:
-        while os.getppid() == started_by and psutil.pid_exists(parent):
+    def exit_with_parent() -> None:
+        while os.getppid() == parent_pid and psutil.pid_exists(main_pid):
             time.sleep(_WATCH_SECONDS)
         os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
-def _unpacked(packed: bytes, position: int, task: bytes) -> bytes:
-    """Everything travels by cloudpickle, which can carry a user's own class."""
+def _run_pickled(packed: bytes, position: int, task: bytes) -> bytes:
+    """Run one pickled task, and return its position and outcome, pickled.
+
+    `packed` holds the function and its shared argument. cloudpickle can carry a user's class too.
+    """
     function, shared = cloudpickle.loads(packed)
     return cloudpickle.dumps((position, function(shared, cloudpickle.loads(task))))

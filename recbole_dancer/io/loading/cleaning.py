@@ -1,14 +1,14 @@
-"""Which of a log's rows count for a task. Raw logs and RecBole's datasets both pass here."""
+"""Deciding which of a log's rows count for a task, for raw logs and RecBole's datasets alike."""
 
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Mask
 from recbole_dancer.data.impressions import Impressions, is_heavy_user_row
-from recbole_dancer.data.log import is_binary
+from recbole_dancer.data.log import Log, is_binary
 from recbole_dancer.data.splits import Part, Split, is_split_by_time
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts, passes_values
@@ -19,49 +19,44 @@ from recbole_dancer.notices import logger
 from recbole_dancer.settings import DataSettings
 from recbole_dancer.timezones import QUARTER_HOUR
 
-# How rows will be held out. A backtest filters the past of each of its cuts by itself.
+# How rows will be held out. Under "windows", the past of each cutoff is filtered later, by itself.
 HeldOutBy: TypeAlias = Literal["split", "windows", "nothing"]
-_ROWS_PER_INSTANT = 100  # a time that more rows share is only a date or an hour
+_MAX_ROWS_PER_INSTANT = 100  # a time that more rows share is only a date or an hour
+
+
+class CleanLog(NamedTuple):
+    raw: RawLog
+    split: Split | None  # of its rows, if they had to be split before they were filtered
 
 
 def clean(
     raw: RawLog, settings: DataSettings, held_out_by: HeldOutBy, passes: Mask | None = None
-) -> tuple[RawLog, Split | None]:
-    """Return the rows that count, and their split if it had to be made before the filters.
+) -> CleanLog:
+    """Return the rows that count for the task and pass the filters, with their ids renumbered.
 
     `passes` marks the rows that meet `val_interval`, where RecBole has applied that already.
     """
+    # `row` follows each row through the filters.
     log = replace(raw.log, row=np.arange(len(raw.log), dtype=np.int32))
     if passes is None:
         passes = passes_values(log, settings.val_interval or {})
-    if log.rating is not None and settings.missing_rating:
-        is_code = np.isin(log.rating, settings.missing_rating)
-        log = replace(log, rating=np.where(is_code, np.nan, log.rating))
-    raw, split = _without_copies(replace(raw, log=log)), None
-    if (log := raw.log).is_impression_log and log.rating is not None and held_out_by == "split":
-        # Clicks must have no say in the split, so it is made of all impressions.
-        if (part := raw.part) is None:
-            part = (split := split_log(log, settings.eval_args, settings.seed)).part
-        kept = passes[log.row] & ~np.isnan(log.rating)
-        raw = replace(
-            raw, shown=Impressions.from_log(log.take(kept), part[kept], settings.test_is_random)
-        )
-    if settings.test_is_random and log.is_random is not None and raw.part is not None:
-        is_chosen = (raw.part == Part.TEST) & (log.is_random == 0)
-        raw = raw.without(is_chosen, "not_random", had=np.zeros(len(log), bool))
-    raw = (_rated if settings.task == "rating" else _positives)(raw, settings)
+    raw = _drop_copied_impressions(replace(raw, log=_blank_missing_ratings(log, settings)))
+
+    unfiltered = raw.log
+    split = None
+    if unfiltered.is_impression_log and held_out_by == "split":
+        raw, split = _record_impressions(raw, settings, passes)
+    if settings.test_is_random:
+        raw = _drop_targeted_test_rows(raw)
+    raw = _drop_unrated(raw) if settings.task == "rating" else _keep_positives(raw, settings)
     raw = raw.without(~passes[raw.log.row], "filtered")
-    if settings.promotions is not None and len(raw.log):
-        is_promoted = promoted_picks(raw, settings.promotions)
-        if held_out_by == "windows":  # each cut then finds them anew, from its past alone
-            raw = replace(raw, log=replace(raw.log, is_promoted=is_promoted))
-        else:
-            raw = raw.without(is_promoted, "promoted")
-    split = split and replace(
-        split, part=split.part[np.asarray(log.row).searchsorted(np.asarray(raw.log.row))]
-    )
+    raw = _discount_promotions(raw, settings, held_out_by)
+    if split:
+        remaining = np.asarray(unfiltered.row).searchsorted(np.asarray(raw.log.row))
+        split = replace(split, part=split.part[remaining])
     if depends_on_other_rows(settings) and held_out_by != "windows" and len(raw.log):
-        raw, split = _within_counts(raw, settings, held_out_by, split)
+        raw, split = _filter_by_counts(raw, settings, held_out_by, split)
+
     if not len(raw.log):
         counts = ", ".join(f"{reason}: {n:,}" for reason, n in raw.log.left_out.items())
         raise LogError(f"No row of the log is left ({counts}). Check the filters.")
@@ -69,78 +64,154 @@ def clean(
     if log.rating is not None and np.isnan(log.rating).any():
         logger.info("Not every row has a rating, so all are read as clicks.")
         log = replace(log, rating=None)
-    return replace(raw, log=log), split
+    return CleanLog(replace(raw, log=log), split)
 
 
-def _without_copies(raw: RawLog) -> RawLog:
-    """Drop an impression that was logged twice.
+def _blank_missing_ratings(log: Log, settings: DataSettings) -> Log:
+    """Replace the ratings that `missing_rating` lists with NaN."""
+    if log.rating is None or not settings.missing_rating:
+        return log
+    is_missing = np.isin(log.rating, settings.missing_rating)
+    return replace(log, rating=np.where(is_missing, np.nan, log.rating))
 
-    Only a fine clock can tell that from a repeat, and only if a user is one person.
+
+def _drop_as_unseen(raw: RawLog, is_dropped: Mask, reason: str) -> RawLog:
+    """Leave out these rows, without counting their items as seen by their users."""
+    return raw.without(is_dropped, reason, had=np.zeros(len(raw.log), bool))
+
+
+def _drop_copied_impressions(raw: RawLog) -> RawLog:
+    """Drop the second copy of an impression that was logged twice.
+
+    Only a fine clock can tell a copy from a repeat, and only if a user is one person.
     """
     log = raw.log
-    if not log.is_impression_log or log.time is None or not (log.time % QUARTER_HOUR).any():
+    if not log.is_impression_log or log.time is None:
+        return raw
+    has_fine_clock = (log.time % QUARTER_HOUR).any()
+    if not has_fine_clock:
         return raw
     rows = pd.DataFrame(
         {"pair": log.pair, "time": log.time, "click": log.rating, "position": log.position}
     )
-    is_instant = rows.groupby("time")["time"].transform("size") <= _ROWS_PER_INSTANT
+    is_instant = rows.groupby("time")["time"].transform("size") <= _MAX_ROWS_PER_INSTANT
     is_copy = (rows.duplicated() & is_instant).to_numpy() & ~is_heavy_user_row(log)
-    return raw.without(is_copy, "copied_impression", had=np.zeros(len(log), bool))
+    return _drop_as_unseen(raw, is_copy, "copied_impression")
 
 
-def _rated(raw: RawLog, settings: DataSettings) -> RawLog:
-    if raw.log.rating is None or not (is_empty := np.isnan(raw.log.rating)).any():
+def _record_impressions(raw: RawLog, settings: DataSettings, passes: Mask) -> CleanLog:
+    """Split all impressions, and keep a record of them before the non-clicks are dropped.
+
+    The split is made here because clicks must have no say in it.
+    """
+    log = raw.log
+    if log.rating is None:
+        return CleanLog(raw, None)
+    split = None
+    part = raw.part
+    if part is None:
+        split = split_log(log, settings.eval_args, settings.seed)
+        part = split.part
+    is_kept = passes[log.row] & ~np.isnan(log.rating)
+    impressions = Impressions.from_log(log.take(is_kept), part[is_kept], settings.test_is_random)
+    return CleanLog(replace(raw, shown=impressions), split)
+
+
+def _drop_targeted_test_rows(raw: RawLog) -> RawLog:
+    """Drop the rows of a test file that it marks as not shown at random."""
+    if raw.log.is_random is None or raw.part is None:
         return raw
-    logger.warning(
-        "Left out %d rows with no rating. To use them, for lists, pass --task=ranking.",
-        is_empty.sum(),
-    )
-    return raw.without(is_empty, "empty_rating")
+    return _drop_as_unseen(raw, (raw.part == Part.TEST) & (raw.log.is_random == 0), "not_random")
 
 
-def _positives(raw: RawLog, settings: DataSettings) -> RawLog:
-    """Drop the ratings under `threshold`, or else the 0s and -1s of a log of 1s."""
+def _drop_unrated(raw: RawLog) -> RawLog:
+    """Drop the rows without a rating, with a warning."""
+    if raw.log.rating is None:
+        return raw
+    is_unrated = np.isnan(raw.log.rating)
+    if is_unrated.any():
+        logger.warning(
+            "Left out %d rows with no rating. To use them, for lists, pass --task=ranking.",
+            is_unrated.sum(),
+        )
+    return raw.without(is_unrated, "empty_rating")
+
+
+def _keep_positives(raw: RawLog, settings: DataSettings) -> RawLog:
+    """Keep the positive interactions: ratings from `threshold` up, or the 1s among 0s and -1s.
+
+    If ratings have more values and no threshold is set, all of them count.
+    """
     if raw.log.is_impression_log:
-        raw = _clicks(raw)
-    if (rating := raw.log.rating) is None:
+        raw = _drop_non_clicks(raw)
+    rating = raw.log.rating
+    if rating is None:
         return raw
-    least = min(settings.threshold.values()) if settings.threshold else None
-    if least is None and not is_binary(np.abs(rating[~np.isnan(rating)])):
+
+    if settings.threshold:
+        least = min(settings.threshold.values())
+        is_seen = rating < least
+    elif is_binary(np.abs(rating[~np.isnan(rating)])):
+        least = 1
+        is_seen = rating < 0  # A dislike is of a seen item. One that was passed over is still new.
+    else:
         logger.warning(
             "For lists, every rating counts as a click. To count only good ones, set threshold, "
-            "as in {%s: 4}.", settings.get("RATING_FIELD") or "rating",
-        )  # fmt: skip
+            "as in {%s: 4}.",
+            settings.get("RATING_FIELD") or "rating",
+        )
         return raw
-    if (is_low := rating < (1 if least is None else least)).all():
+    is_low = rating < least
+    if is_low.all():
         raise SettingsError(f"threshold: no rating is {least} or more.")
-    # What was shown and passed over is still new; what was rated is not.
-    return raw.without(is_low, "not_positive", had=rating < 0 if least is None else is_low)
+    return raw.without(is_low, "not_positive", had=is_seen)
 
 
-def _clicks(raw: RawLog) -> RawLog:
-    """Drop the impressions that were passed over. Training rows may be ratings, which stay."""
+def _drop_non_clicks(raw: RawLog) -> RawLog:
+    """Drop the impressions that were not clicked.
+
+    Beside a test file of impressions, the training rows may be ratings. Those stay, and the clicks
+    then get the highest rating.
+    """
     rating = np.nan_to_num(np.asarray(raw.log.rating), nan=1)
     is_rated = np.full(len(rating), not is_binary(rating)) & (raw.part != Part.TEST)
-    stars = np.where(is_rated, rating, rating.max()) if is_rated.any() else None
-    raw = replace(raw, log=replace(raw.log, rating=stars, is_impression_log=False))
-    return raw.without(~is_rated & (rating == 0), "not_positive", had=np.zeros(len(rating), bool))
+    kept_rating = np.where(is_rated, rating, rating.max()) if is_rated.any() else None
+    raw = replace(raw, log=replace(raw.log, rating=kept_rating, is_impression_log=False))
+    return _drop_as_unseen(raw, ~is_rated & (rating == 0), "not_positive")
 
 
-def _within_counts(
+def _discount_promotions(raw: RawLog, settings: DataSettings, held_out_by: HeldOutBy) -> RawLog:
+    """Drop the rows that promotions caused, or only mark them if cutoffs will follow."""
+    if settings.promotions is None or not len(raw.log):
+        return raw
+    is_promoted = promoted_picks(raw, settings.promotions)
+    if held_out_by == "windows":  # Each cutoff finds them anew, from its past alone.
+        return replace(raw, log=replace(raw.log, is_promoted=is_promoted))
+    return raw.without(is_promoted, "promoted")
+
+
+def _filter_by_counts(
     raw: RawLog, settings: DataSettings, held_out_by: HeldOutBy, split: Split | None
-) -> tuple[RawLog, Split | None]:
-    """Apply the filters that count rows. Under a split by time they count training rows alone."""
-    if settings.rm_dup_inter and raw.log.time is not None:  # RecBole sorts, and numbers ids so
+) -> CleanLog:
+    """Apply the filters that count rows. Under a split by time they count only training rows."""
+    if settings.rm_dup_inter and raw.log.time is not None:
+        # RecBole sorts the rows here, and the order of the rows decides how ids are numbered.
         order = np.argsort(raw.log.time)
-        split = split and replace(split, part=split.part[order])
-        raw = replace(
-            raw, log=raw.log.take(order), part=None if raw.part is None else raw.part[order]
-        )
-    log, decides = raw.log, np.ones(len(raw.log), bool)
-    if held_out_by == "split" and raw.part is not None and is_split_by_time(log, raw.part):
-        decides = raw.part == Part.TRAIN
-    elif held_out_by == "split" and raw.part is None and settings.eval_args.is_by_time:
-        split = split or split_log(log, settings.eval_args, settings.seed)
-        decides = split.part == Part.TRAIN
-    keep = passes_counts(log, settings, decides)
-    return raw.without(~keep, "filtered"), split and replace(split, part=split.part[keep])
+        file_part = None if raw.part is None else raw.part[order]
+        raw = replace(raw, log=raw.log.take(order), part=file_part)
+        if split:
+            split = replace(split, part=split.part[order])
+
+    log = raw.log
+    is_counted = np.ones(len(log), bool)
+    if held_out_by == "split":
+        if raw.part is not None and is_split_by_time(log, raw.part):
+            is_counted = raw.part == Part.TRAIN
+        elif raw.part is None and settings.eval_args.is_by_time:
+            split = split or split_log(log, settings.eval_args, settings.seed)
+            is_counted = split.part == Part.TRAIN
+
+    is_kept = passes_counts(log, settings, is_counted)
+    if split:
+        split = replace(split, part=split.part[is_kept])
+    return CleanLog(raw.without(~is_kept, "filtered"), split)

@@ -1,13 +1,13 @@
-"""The last step of loading: labels, births, the split, and the unbiased sample."""
+"""Turning a raw log into a `SplitLog`: its labels, its items' births, its split and its sample."""
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from recbole_dancer.arrays import Ints, Mask
+from recbole_dancer.arrays import Ints, Mask, Texts
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.checks import align_sample, check_ready_made_split, warn_of_dominant_ids
-from recbole_dancer.data.features import SideInformation
+from recbole_dancer.data.features import Features, SideInformation
 from recbole_dancer.data.leaks import without_leaks
 from recbole_dancer.data.log import Log, concatenate
 from recbole_dancer.data.rating_scale import check_scale
@@ -31,40 +31,71 @@ from recbole_dancer.settings import DataSettings
 
 @dataclass(frozen=True)
 class Loading:
-    """What a log is loaded with, apart from its rows."""
+    """Everything that loading a log needs, apart from its rows."""
 
     settings: DataSettings
     held_out_by: HeldOutBy = "split"
     side_information: SideInformation = field(default_factory=SideInformation)
-    sample: Log | None = None
+    sample: Log | None = None  # the unbiased sample
 
     def load(self, raw: RawLog) -> SplitLog:
-        """Clean and divide a raw log."""
-        if (threshold := self.settings.threshold) and (
-            raw.log.rating is None
-            or [*threshold] != [self.settings.get("RATING_FIELD") or "rating"]
-        ):
+        """Filter, date and split a raw log."""
+        threshold = self.settings.threshold
+        rating_field = self.settings.get("RATING_FIELD") or "rating"
+        if threshold and (raw.log.rating is None or list(threshold) != [rating_field]):
             raise SettingsError(
                 f"threshold={threshold}: name one field of the log, as in {{rating: 4}}."
             )
-        return self.divide(*clean(raw, self.settings, self.held_out_by))
+        cleaned = clean(raw, self.settings, self.held_out_by)
+        return self.divide(cleaned.raw, cleaned.split)
 
     def divide(self, raw: RawLog, split: Split | None, sequences: Log | None = None) -> SplitLog:
-        """Date and split rows that are clean. `split` is one that was made before the filters.
+        """Date and split rows that are filtered already. `split` is one made before the filters.
 
-        `sequences` is for RecBole's session format, in which each row has a history of its own, so
-        that none repeats another.
+        `sequences` is for RecBole's session format. Each row there comes with its own history, so
+        no row counts as a repeat of another.
         """
         settings = self.settings
-        log = _dated_by_catalogue(self._labelled(raw.log), self.side_information)
+        log = self._apply_threshold(raw.log)
+        _check_ids_are_described(self.side_information.items, log.item_ids, "item")
+        _check_ids_are_described(self.side_information.users, log.user_ids, "user")
+        log = _with_release_dates(log, self.side_information.items)
         warn_of_dominant_ids(log)
         timeline = build_timeline(log, settings)
         repeats = None if sequences else Repeats.from_log(log, timeline)
-        is_whole = self.held_out_by == "nothing" and not settings.test_is_random
-        if is_whole:
+        split = self._choose_split(log, raw.part, split, repeats)
+        data = SplitLog(
+            log,
+            timeline,
+            split,
+            test_is_random=settings.test_is_random,
+            sample=self._align_sample(log, split),
+            repeats=repeats,
+            has_test_file=raw.part is not None and not self._trains_on_all_rows,
+            excluded_rows=concatenate(raw.set_aside) if raw.set_aside else None,
+            side_information=without_leaks(self.side_information, log, split.part),
+            read_options=raw.reading,
+            event_types=raw.kinds,
+            given_sequences=sequences,
+            seed=settings.seed,
+            impressions=raw.shown,
+        )
+        return data.with_split(split)
+
+    @property
+    def _trains_on_all_rows(self) -> bool:
+        """Whether nothing is held out. Rows that were shown at random always stay test rows."""
+        return self.held_out_by == "nothing" and not self.settings.test_is_random
+
+    def _choose_split(
+        self, log: Log, file_part: Ints | None, split: Split | None, repeats: Repeats | None
+    ) -> Split:
+        """Return the split of ready-made files, or else the one made earlier, or else a new one."""
+        settings = self.settings
+        if self._trains_on_all_rows:
             split = whole_split(log)
-        elif raw.part is not None:
-            split = _ready_made(log, raw.part, repeats, settings.seed)
+        elif file_part is not None:
+            split = _split_by_file(log, file_part, repeats, settings.seed)
         elif settings.test_is_random:
             raise SettingsError(
                 "test_is_random is for a test file of randomly shown items: use --train and "
@@ -75,73 +106,69 @@ class Loading:
             split = split_with_repeats(repeats, settings.eval_args, settings.seed)
         if settings.train_on_valid or self.held_out_by == "nothing":
             split = split.training_on(Part.VALID)
-        return SplitLog(
-            log,
-            timeline,
-            split,
-            test_is_random=settings.test_is_random,
-            sample=self._aligned_sample(log, split),
-            repeats=repeats,
-            has_test_file=raw.part is not None and not is_whole,
-            excluded_rows=concatenate(raw.set_aside) if raw.set_aside else None,
-            side_information=without_leaks(self.side_information, log, split.part),
-            read_options=raw.reading,
-            event_types=raw.kinds,
-            given_sequences=sequences,
-            seed=settings.seed,
-            impressions=raw.shown,
-        ).with_split(split)
+        return split
 
-    def _labelled(self, log: Log) -> Log:
-        """Check the scale of ratings that will be learned from, and apply `threshold` to them."""
+    def _apply_threshold(self, log: Log) -> Log:
+        """For the rating task, check the ratings' scale, and turn them into labels if asked to."""
         settings = self.settings
         if settings.task != "rating" or log.rating is None:
             return log
-        if settings.missing_rating != ():
+        accepts_every_value = settings.missing_rating == ()
+        if not accepts_every_value:
             check_scale(log.rating, settings.missing_rating or ())
         return log.with_binary_labels(*settings.threshold.values()) if settings.threshold else log
 
-    def _aligned_sample(self, log: Log, split: Split) -> Log | None:
-        if (sample := self.sample) is None:
+    def _align_sample(self, log: Log, split: Split) -> Log | None:
+        """Return the unbiased sample under the log's ids and labels, if there is a sample."""
+        sample = self.sample
+        if sample is None:
             return None
         if sample.rating is not None:
-            is_code = np.isin(sample.rating, self.settings.missing_rating or ())
-            sample = self._labelled(RawLog(sample).without(is_code, "empty_rating").log)
+            is_missing = np.isin(sample.rating, self.settings.missing_rating or ())
+            sample = self._apply_threshold(RawLog(sample).without(is_missing, "empty_rating").log)
         # A log with times may be split again, so any of its rows may come to be tested.
-        return align_sample(
-            sample, log, log.take(split.rows(Part.TEST)) if log.time is None else log
-        )
+        may_be_tested = log.take(split.rows(Part.TEST)) if log.time is None else log
+        return align_sample(sample, log, may_be_tested)
 
 
-def _ready_made(log: Log, files: Ints, repeats: Repeats | None, seed: int) -> Split:
-    by_time = is_split_by_time(log, files)
+def _split_by_file(log: Log, file_part: Ints, repeats: Repeats | None, seed: int) -> Split:
+    """Return the split of ready-made files. `file_part` is the Part of each row's file."""
+    by_time = is_split_by_time(log, file_part)
 
-    def assign(rows: Mask | slice) -> Split:
-        return ready_made_split(log.take(rows), files[rows], by_time, seed)
+    def split_rows(rows: Mask | slice) -> Split:
+        return ready_made_split(log.take(rows), file_part[rows], by_time, seed)
 
     if repeats is None:
-        return assign(slice(None))
-    copies, split = check_ready_made_split(log, files), repeats.split(assign, by_time, files)
-    return replace(split, part=np.where(copies, LEFT_OUT, split.part).astype(np.int8))
+        return split_rows(slice(None))
+    is_copy = check_ready_made_split(log, file_part)
+    split = repeats.split(split_rows, by_time, file_part)
+    return replace(split, part=np.where(is_copy, LEFT_OUT, split.part).astype(np.int8))
 
 
-def _dated_by_catalogue(log: Log, side_information: SideInformation) -> Log:
-    """Check that the files describe this log, and take release dates from them if it has none."""
-    items, users = side_information.items, side_information.users
-    for features, of, ids in ((items, "item", log.item_ids), (users, "user", log.user_ids)):
-        if not features or not (lacking := features.indices_of(ids) < 0).any():
-            continue
-        example = f"the log's {ids[lacking][0]!r} is not among ids such as {features.ids[0]!r}"
-        spare = set(features.ids_missing_from(ids))
-        if stripped := next((i for i in ids[lacking] if i.lstrip("0") in spare), None):
+def _check_ids_are_described(features: Features | None, ids: Texts, entity: str) -> None:
+    """Warn of users or items without features. Raise `LogError` if the file cannot be theirs."""
+    if not features:
+        return
+    missing_ids = ids[features.indices_of(ids) < 0]
+    if not len(missing_ids):
+        return
+    unused_ids = set(features.ids_missing_from(ids))
+    for missing_id in missing_ids:
+        if missing_id.lstrip("0") in unused_ids:
             raise LogError(
-                f"The log has the {of} {stripped!r}, and the file of {of}s has it without its "
-                "leading zeros, as a spreadsheet saves it. Export that column as text."
+                f"The log has the {entity} {missing_id!r}, and the file of {entity}s has it "
+                "without its leading zeros, as a spreadsheet saves it. Export that column as text."
             )
-        if lacking.all():
-            raise LogError(f"The file of {of}s describes none of the log's: {example}.")
-        count = f"{lacking.sum()} {of}s"
-        logger.warning("%s have no features: %s. Add them to that file.", count, example)
-    if items and items.release and log.release is None:
-        return replace(log, release=items.release_times(log.item_ids))
+    example = f"the log's {missing_ids[0]!r} is not among ids such as {features.ids[0]!r}"
+    if len(missing_ids) == len(ids):
+        raise LogError(f"The file of {entity}s describes none of the log's: {example}.")
+    logger.warning(
+        "%d %ss have no features: %s. Add them to that file.", len(missing_ids), entity, example
+    )
+
+
+def _with_release_dates(log: Log, catalogue: Features | None) -> Log:
+    """Return the log with the catalogue's release dates, unless it has some already."""
+    if catalogue and catalogue.release and log.release is None:
+        return replace(log, release=catalogue.release_times(log.item_ids))
     return log

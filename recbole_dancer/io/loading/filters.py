@@ -1,4 +1,4 @@
-"""RecBole's filters on rows, applied so that no later row decides the fate of an earlier one."""
+"""RecBole's filters on rows, applied so that no later row decides whether an earlier one stays."""
 
 import re
 from collections.abc import Mapping
@@ -10,70 +10,76 @@ import pandas as pd
 from recbole_dancer.arrays import Floats, Mask
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError, unknown_name
-from recbole_dancer.settings import FILTER_KEYS, DataSettings
+from recbole_dancer.settings import DataKeys
 
 _INTERVAL = re.compile(r"\s*([(\[])([^,]+),([^,]+)([)\]])\s*")
-_FIELDS = {"user_id": "user", "item_id": "item", "rating": "rating", "timestamp": "time"}
 
 
 def within(values: Floats, intervals: object) -> Mask:
-    """Mark the values in any of some intervals, written as in "[1,3);(5,inf)"."""
-    inside = np.zeros(len(values), bool)
+    """Mark the values that lie in any of some intervals, written as in "[1,3);(5,inf)"."""
+    malformed = SettingsError(f'{intervals!r} is no interval. Write it in quotes, as in "[5,inf)".')
+    is_inside = np.zeros(len(values), bool)
     for text in str(intervals).split(";"):
+        match = _INTERVAL.fullmatch(text)
+        if match is None:
+            raise malformed
+        opening, low, high, closing = match.groups()
         try:
-            opens, low, high, closes = _INTERVAL.fullmatch(text).groups()  # type: ignore[union-attr]
-            above = values >= float(low) if opens == "[" else values > float(low)
-            inside |= above & (values <= float(high) if closes == "]" else values < float(high))
-        except (AttributeError, ValueError):
-            raise SettingsError(
-                f'{intervals!r} is no interval. Write it in quotes, as in "[5,inf)".'
-            ) from None
-    return inside
+            is_above = values >= float(low) if opening == "[" else values > float(low)
+            is_below = values <= float(high) if closing == "]" else values < float(high)
+        except ValueError:
+            raise malformed from None
+        is_inside |= is_above & is_below
+    return is_inside
 
 
 def passes_values(log: Log, val_interval: Mapping[str, Any]) -> Mask:
-    """Mark the rows of a raw log whose values are in the intervals, or among the ids, given."""
-    columns = {name: getattr(log, own) for name, own in _FIELDS.items()}
-    columns["propensity"], passes = log.propensity, np.ones(len(log), bool)
-    for name, allowed in val_interval.items():
-        if (values := columns.get(name)) is None:
-            known = [key for key, column in columns.items() if column is not None]
-            raise unknown_name("field in val_interval", name, known)
-        if name.endswith("_id"):
-            passes &= np.isin(getattr(log, f"{name}s"), np.array(allowed, str))[values]
+    """Mark the rows that `val_interval` keeps. It gives each field intervals, or a list of ids."""
+    numbers = {"rating": log.rating, "timestamp": log.time, "propensity": log.propensity}
+    columns = {field: values for field, values in numbers.items() if values is not None}
+    passes = np.ones(len(log), bool)
+    for field, allowed in val_interval.items():
+        if field == "user_id":
+            passes &= np.isin(log.user_ids, np.array(allowed, str))[log.user]
+        elif field == "item_id":
+            passes &= np.isin(log.item_ids, np.array(allowed, str))[log.item]
+        elif field in columns:
+            passes &= within(columns[field], allowed)
         else:
-            passes &= within(values, allowed)
+            raise unknown_name("field in val_interval", field, ["user_id", "item_id", *columns])
     return passes
 
 
-def depends_on_other_rows(settings: DataSettings) -> bool:
-    """Whether a filter is set that judges a row by the others."""
-    return any(map(settings.get, FILTER_KEYS - {"val_interval", "promotions"}))
+def depends_on_other_rows(settings: DataKeys) -> bool:
+    """Return whether a filter is set under which other rows decide whether a row stays."""
+    intervals = (settings.user_inter_num_interval, settings.item_inter_num_interval)
+    return bool(settings.rm_dup_inter) or any(intervals)
 
 
-def passes_counts(log: Log, settings: DataSettings, decides: Mask) -> Mask:
-    """Mark the rows that `rm_dup_inter` and the intervals on users' and items' rows leave.
+def passes_counts(log: Log, settings: DataKeys, is_counted: Mask) -> Mask:
+    """Mark the rows that `rm_dup_inter` and the intervals on users' and items' counts keep.
 
-    Only the rows that `decides` marks are counted. Any other row goes with its user or its item,
-    and stays if they have no such row.
+    Only the rows that `is_counted` marks count. Any other row is removed with its user or its
+    item, and stays if they have no counted row.
     """
-    keep = np.ones(len(log), bool)
+    is_kept = np.ones(len(log), bool)
     if settings.rm_dup_inter:
-        rows = np.flatnonzero(decides | (settings.rm_dup_inter == "first"))
+        # Keeping a pair's first row looks only at the past, so it can apply to every row.
+        rows = np.flatnonzero(is_counted | (settings.rm_dup_inter == "first"))
         rows = rows[np.argsort(log.time_or_zero[rows], kind="stable")]
-        keep[rows] = ~pd.Index(log.pair[rows]).duplicated(settings.rm_dup_inter)
-    sides = [
-        (ids, interval)
+        is_kept[rows] = ~pd.Index(log.pair[rows]).duplicated(settings.rm_dup_inter)
+
+    # Removing a user can take an item out of its interval, so repeat until nothing changes.
+    while True:
+        n_kept = is_kept.sum()
+        still_counts = is_kept & is_counted
         for ids, interval in (
             (log.user, settings.user_inter_num_interval),
             (log.item, settings.item_inter_num_interval),
-        )
-        if interval is not None
-    ]
-    while True:
-        before, counted = keep.sum(), keep & decides
-        for ids, interval in sides:
-            counts, seen = np.bincount(ids, counted), np.bincount(ids, decides) > 0
-            keep &= (within(counts, interval) | ~seen)[ids]
-        if keep.sum() == before:
-            return keep
+        ):
+            if interval is not None:
+                counts = np.bincount(ids, weights=still_counts)
+                has_counted_row = np.bincount(ids, weights=is_counted) > 0
+                is_kept &= (within(counts, interval) | ~has_counted_row)[ids]
+        if is_kept.sum() == n_kept:
+            return is_kept
