@@ -102,7 +102,7 @@ def test_a_yes_says_that_it_may_be_a_change_in_who_rates():
     assert "fans first" in finding.summary
 
 
-def test_occasions_match_a_row_by_row_count():
+def test_rating_contexts_match_a_row_by_row_count():
     log = draw_log(AgeWorld(users=30, items=100, rows=900, bulk_rating="any day"), seed=0)
     rows = aged_rows(log, log.release, EDGES, 0)
     for position, row in enumerate(rows.log_row):
@@ -110,6 +110,6 @@ def test_occasions_match_a_row_by_row_count():
         nearby = int(np.sum(np.abs(seconds_later) < 43_200))
         earlier = int(np.sum(seconds_later < 0))
         steps_since_first = int(-seconds_later.min() / 86_400 * 32)
-        assert rows.occasions.sitting[position] == nearby.bit_length()
-        assert rows.occasions.experience[position] == earlier.bit_length()
-        assert rows.occasions.tenure[position] == steps_since_first.bit_length()
+        assert rows.context.session_size[position] == nearby.bit_length()
+        assert rows.context.experience[position] == earlier.bit_length()
+        assert rows.context.tenure[position] == steps_since_first.bit_length()

@@ -137,7 +137,7 @@ def test_evaluate_crowns_the_system_that_earns_more(dancer, open_page):
         (explored().drop(columns="propensity"), "has no propensities"),
         (
             explored(drawn=0),
-            "About 40% of its places hold items that the log could seldom or never",
+            "About 40% of its positions hold items that the log could seldom or never",
         ),
         (explored(60), "shown too seldom"),
         (explored().assign(clicked=lambda log: log.clicked & (log.user % 40 == 0)), "only about"),
@@ -171,7 +171,7 @@ def test_a_list_without_evidence_is_never_first():
 def test_places_that_were_never_random_settle_nothing():
     log = explored().sort_values(["user", "random"]).assign(rank=np.tile(np.arange(5) + 1, 3000))
     finding = recbole_dancer.evaluate(log=log, lists=lists_of([5, 6, 7])).findings["earns_more"]
-    assert finding["answer"] == "unclear" and "other places" in finding["summary"]
+    assert finding["answer"] == "unclear" and "other positions" in finding["summary"]
 
 
 def test_click_rates_need_no_click_among_the_test_rows():

@@ -136,7 +136,7 @@ def test_an_order_that_the_log_never_tried_is_not_judged():
     study = pinned_slot(0)
     reversed_order = study.lists["better"].assign(rank=lambda rows: 5 - rows["rank"])
     finding = findings(study.log, {"reversed": reversed_order})["reversed"]
-    assert finding["answer"] == "unclear" and "other places" in finding["summary"]
+    assert finding["answer"] == "unclear" and "other positions" in finding["summary"]
 
 
 def test_an_untried_item_in_place_of_the_pinned_one_may_earn_nothing():

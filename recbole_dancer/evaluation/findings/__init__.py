@@ -1,1 +1,1 @@
-"""What a log says before any model is trained: age effects, campaigns and drift."""
+"""Yes-or-no questions about a log and about models, each answered with its evidence."""

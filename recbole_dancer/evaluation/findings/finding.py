@@ -8,8 +8,9 @@ from typing_extensions import TypedDict
 from recbole_dancer.advice import spell_for_caller
 from recbole_dancer.evaluation.intervals.estimates import Interval
 
-_FOR_POWER = 1.4  # (1.96 + 0.84) / 1.96: four new samples in five would then give an answer
-
+Z_OF_95_PERCENT = 1.96
+Z_FOR_POWER = 2.8  # An effect of 1.96 + 0.84 standard errors is detected four times in five.
+_MARGINS_FOR_POWER = 1.4  # the same, in margins of a 95% interval
 
 Answer: TypeAlias = Literal["yes", "no", "unclear"]
 
@@ -21,18 +22,31 @@ class FindingSummary(TypedDict):
     effect: float | None
     interval: Interval | None
     summary: str
-    applies: bool  # if not, the answer is unclear and the question is not displayed
+    applies: bool
 
 
 @dataclass(frozen=True)
 class Finding:
+    """Yes, no or unclear, with the size of the effect and an explanation for the user."""
+
     answer: Answer
-    effect: float | None  # None when it cannot be estimated
-    interval: tuple[float, float] | None
-    summary: str  # one or two plain sentences, with the effect's unit
-    applies: bool = True
+    effect: float | None  # None if it cannot be estimated
+    interval: Interval | None
+    summary: str  # a few plain sentences, which give the effect's unit
+    applies: bool = True  # If not, the answer is unclear and the question is not displayed.
+
+    @staticmethod
+    def unclear(summary: str) -> "Finding":
+        """Return a finding with no estimate. The summary says why, and what would settle it."""
+        return Finding("unclear", None, None, summary)
+
+    @staticmethod
+    def inapplicable(reason: str) -> "Finding":
+        """Return the finding for a question that makes no sense for this log."""
+        return Finding("unclear", None, None, reason, applies=False)
 
     def summarise(self) -> FindingSummary:
+        """Return the finding as plain data, for result.json."""
         return FindingSummary(
             answer=self.answer,
             effect=self.effect,
@@ -41,18 +55,9 @@ class Finding:
             applies=self.applies,
         )
 
-    @staticmethod
-    def unclear(summary: str) -> "Finding":
-        """No estimate at all; the summary says why, and what would settle it."""
-        return Finding("unclear", None, None, summary)
 
-    @staticmethod
-    def inapplicable(reason: str) -> "Finding":
-        return Finding("unclear", None, None, reason, applies=False)
-
-
-def answer_from_interval(interval: tuple[float, float], negligible: tuple[float, float]) -> Answer:
-    """Is there an effect? `negligible` is the range of effects too small to matter.
+def answer_from_interval(interval: Interval, negligible: Interval) -> Answer:
+    """Say whether there is an effect, given the range of effects that are too small to matter.
 
     "no" needs the whole interval inside that range, and "yes" the whole interval outside it.
     """
@@ -64,16 +69,29 @@ def answer_from_interval(interval: tuple[float, float], negligible: tuple[float,
     return "unclear"
 
 
-def data_factor_to_decide(effect: float, interval: tuple[float, float], threshold: float) -> float:
-    """By what factor the data must grow to put the interval on one side of the threshold, if the
-    effect stays as it is. One that is next to the threshold is measured to within it instead."""
-    wanted = max(abs(effect - threshold) / _FOR_POWER, abs(threshold) / _FOR_POWER)
-    return ((interval[1] - interval[0]) / 2 / wanted) ** 2
+def data_factor_to_decide(effect: float, interval: Interval, threshold: float) -> float:
+    """Return by what factor the data must grow to put the interval on one side of the threshold.
+
+    The effect is taken to stay as it is. No amount of data would decide one that lies right at the
+    threshold, so the distance that must be resolved is at least the threshold's size.
+    """
+    low, high = interval
+    margin = (high - low) / 2
+    wanted_margin = max(abs(effect - threshold), abs(threshold)) / _MARGINS_FOR_POWER
+    return (margin / wanted_margin) ** 2
 
 
 def more_data_advice(
-    effect: float, interval: tuple[float, float], threshold: float, of: str, least: float = 2
+    effect: float, interval: Interval, threshold: float, of: str, least: float = 2
 ) -> str:
-    """A sentence. `of` is what there is too little of, in the plural."""
-    factor = float(f"{max(2, least, data_factor_to_decide(effect, interval, threshold)):.1g}")
-    return f"About {factor:,.0f} times as many {of} should settle it."
+    """Return a sentence on how many times as much data would settle an unclear finding.
+
+    `of` names what there is too little of, such as "users". The factor is at least `least`, and 2.
+    """
+    factor = max(2, least, data_factor_to_decide(effect, interval, threshold))
+    return f"About {round_to_one_digit(factor):,.0f} times as many {of} should settle it."
+
+
+def round_to_one_digit(value: float) -> float:
+    """Round to one significant digit, so that a rough figure does not look precise."""
+    return float(f"{value:.1g}")

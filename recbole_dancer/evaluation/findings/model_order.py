@@ -13,30 +13,35 @@ def order_change_finding(
     remedy: str,
     pairs: Sequence[tuple[str, str]] | None = None,
 ) -> Finding:
-    """`views` maps a phrase such as "plain on 2020-01-01" to each model's score there.
+    """Say whether any two models swap places between different ways of scoring them.
 
     "yes" needs a pair that is clearly in one order in one view, and clearly in the other order in
     another. "no" needs every pair to be clearly in the same order in all of them. The effect is the
     first model's lead in the view where it has lost it.
+
+    Args:
+        views: Each model's score, under a phrase for the view, such as "plain on 2020-01-01".
+        everywhere: A phrase for all the views together, such as "on every date".
+        remedy: What would settle an unclear answer, such as "More users".
+        pairs: The pairs of models to compare. By default these are all pairs.
     """
-    if len(models := next(iter(views.values()))) < 2:
+    models = next(iter(views.values()))
+    if len(models) < 2:
         return Finding.inapplicable("An order needs two models or more.")
-    close = []
+    close_pairs = []
     for first, second in pairs or combinations(models, 2):
         leads = {view: scores[first].minus(scores[second]) for view, scores in views.items()}
-        ahead = [view for view, (_, ends) in leads.items() if ends and ends[0] > 0]
-        behind = [view for view, (_, ends) in leads.items() if ends and ends[1] < 0]
+        ahead = [view for view, (_, interval) in leads.items() if interval and interval[0] > 0]
+        behind = [view for view, (_, interval) in leads.items() if interval and interval[1] < 0]
         if ahead and behind:
-            return Finding(
-                "yes",
-                *leads[behind[-1]],
-                f"{first} beats {second} {ahead[-1]}, and loses to it {behind[-1]}.",
-            )
-        if len(ahead + behind) < len(views):
-            close.append(f"{first} and {second}")
-    if not close:
+            lead, interval = leads[behind[-1]]
+            summary = f"{first} beats {second} {ahead[-1]}, and loses to it {behind[-1]}."
+            return Finding("yes", lead, interval, summary)
+        if len(ahead) + len(behind) < len(views):
+            close_pairs.append(f"{first} and {second}")
+    if not close_pairs:
         return Finding("no", None, None, f"The order is the same {everywhere}.")
-    which = close[0] if len(close) == 1 else f"{len(close)} pairs of models"
+    which = close_pairs[0] if len(close_pairs) == 1 else f"{len(close_pairs)} pairs of models"
     return Finding.unclear(
         f"No pair clearly swaps, but {which} are too close to order {everywhere}. {remedy} would "
         "settle it."

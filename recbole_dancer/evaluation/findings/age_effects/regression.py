@@ -1,40 +1,48 @@
-"""Regression on many sparse effects, with errors clustered by user and by item."""
+"""Regression on many sparse fixed effects, with standard errors clustered by user and by item."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, stats
 from scipy.sparse.linalg import cg
 
-from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.arrays import Floats, Ints
 
-# Keeps the equations solvable. It acts as a prior so wide that a contrast which the data cannot
-# identify gets an enormous error, and any other is left as it is.
+# The ridge keeps the equations solvable. It acts as a prior so wide that a contrast which the data
+# cannot identify gets an enormous error, and any other is left as it is.
 _RIDGE = 1e-6
 _SHRINKAGE = 0.5  # worth half a row
-_NEWTON_STEPS = 50
-_LONGEST_STEP = 2.0
+_MAX_NEWTON_STEPS = 50
+_MAX_STEP = 2.0  # in any row's log rate
+_NEGLIGIBLE_GAIN = 1e-3  # in twice the log-likelihood
 
 
 @dataclass(frozen=True)
 class Coefficient:
+    """An estimate with its standard error."""
+
     value: float
     error: float
     degrees_of_freedom: float
 
     def interval(self, alpha: float) -> tuple[float, float]:
+        """Return the two-sided t interval at the confidence level 1 - alpha."""
         margin = float(stats.t.isf(alpha / 2, self.degrees_of_freedom)) * self.error
         return self.value - margin, self.value + margin
 
 
-def indicators(group: Ints) -> sparse.csr_array:
-    """One column for each value up to the largest, with a 1 in each row."""
-    return sparse.csr_array((np.ones(len(group)), group, np.arange(len(group) + 1)))
+class Contrast(NamedTuple):
+    """A linear combination c'b of a regression's coefficients."""
+
+    value: float
+    sensitivity: Floats  # to each row's score: X (X'WX)^-1 c
+    prior_variance: float  # It is enormous if the data cannot identify the contrast.
 
 
 class Regression:
-    """The normal equations X'WX for X = [terms, indicators of each grouping].
+    """A linear or Poisson regression on X = [terms, indicators of each grouping].
 
     The effects of the `shrunk` groupings come last. They are pulled a little towards 0, which
     settles them where nothing else can tell them from another effect.
@@ -44,59 +52,75 @@ class Regression:
         self, terms: Floats | sparse.csr_array, *groupings: Ints, shrunk: Sequence[Ints] = ()
     ) -> None:
         blocks = [sparse.csr_array(terms), *map(indicators, groupings)]
-        n_free = sum(block.shape[1] for block in blocks)
+        n_unshrunk = sum(block.shape[1] for block in blocks)
         self._design = sparse.hstack([*blocks, *map(indicators, shrunk)], format="csr")
         self.coefficients = np.zeros(self._design.shape[1])
         self._penalty = np.full(len(self.coefficients), _RIDGE)
-        self._penalty[n_free:] = _SHRINKAGE
+        self._penalty[n_unshrunk:] = _SHRINKAGE
 
     def fit_least_squares(self, target: Floats, weight: Floats) -> Floats:
-        """Returns each row's score, weight * residual."""
-        self._weigh(weight)
+        """Fit by weighted least squares, and return each row's score, weight * residual."""
+        self._set_gram_matrix(weight)
         self.coefficients = self._solve(self._design.T @ (weight * target))
         return weight * (target - self._design @ self.coefficients)
 
     def fit_poisson(self, count: Ints, baseline: Floats) -> Floats:
-        """Newton's method for E[count] = baseline * exp(X b). Returns the scores, count - E."""
+        """Fit E[count] = baseline * exp(X b) by Newton's method, and return each count - E."""
         expected = baseline * np.exp(self._design @ self.coefficients)
-        for _ in range(_NEWTON_STEPS):
-            self._weigh(expected)
+        for _ in range(_MAX_NEWTON_STEPS):
+            self._set_gram_matrix(expected)
             gradient = self._design.T @ (count - expected) - self._penalty * self.coefficients
             step = self._solve(gradient)
-            longest = np.abs(self._design @ step).max()
-            self.coefficients += step * _LONGEST_STEP / max(longest, _LONGEST_STEP)
+            largest_change = np.abs(self._design @ step).max()
+            self.coefficients += step * _MAX_STEP / max(largest_change, _MAX_STEP)
             expected = baseline * np.exp(self._design @ self.coefficients)
-            if gradient @ step < 1e-3:  # twice the log-likelihood that the step could gain
+            if gradient @ step < _NEGLIGIBLE_GAIN:
                 break
         return count - expected
 
-    def contrast(self, of_terms: Floats) -> tuple[float, Floats, float]:
-        """c'b; its sensitivity X (X'WX)^-1 c to each row's score; its variance under the prior."""
-        padded = np.pad(of_terms, (0, len(self.coefficients) - len(of_terms)))
-        solution = self._solve(padded)
-        value = float(padded @ self.coefficients)
-        return value, self._design @ solution, _RIDGE * float(solution @ solution)
+    def contrast(self, term_weights: Floats) -> Contrast:
+        """Return the sum of the first fitted coefficients under these weights."""
+        weights = np.pad(term_weights, (0, len(self.coefficients) - len(term_weights)))
+        solution = self._solve(weights)
+        return Contrast(
+            value=float(weights @ self.coefficients),
+            sensitivity=self._design @ solution,
+            prior_variance=_RIDGE * float(solution @ solution),
+        )
 
-    def _weigh(self, weight: Floats) -> None:
+    def _set_gram_matrix(self, weight: Floats) -> None:
+        """Store X'WX plus the penalty, for these weights of the rows."""
         gram = self._design.T @ (sparse.diags(weight) @ self._design)
         self._gram = (gram + sparse.diags(self._penalty)).tocsr()
 
     def _solve(self, right_side: Floats) -> Floats:
+        """Solve the normal equations by conjugate gradients, with a Jacobi preconditioner."""
         jacobi = sparse.diags(1 / self._gram.diagonal())
         return cg(self._gram, right_side, M=jacobi, rtol=1e-7, maxiter=2000)[0]
 
 
-def clustered(
-    value: float, by_row: Floats, by_user: Array, by_item: Array, prior_variance: float
+def indicators(group: Ints) -> sparse.csr_array:
+    """Return the one-hot encoding of these groups, with a column for each up to the largest."""
+    return sparse.csr_array((np.ones(len(group)), group, np.arange(len(group) + 1)))
+
+
+def with_clustered_error(
+    contrast: Contrast, by_row: Floats, by_user: Floats, by_item: Floats
 ) -> Coefficient:
-    """The two-way clustered error, from each row's, user's and item's influence on the value.
+    """Give a contrast its two-way clustered error, from each row's, user's and item's influence.
 
     V = V_user + V_item - V_row, and no less than any of the three. Where a few users or items
     carry most of the influence, the degrees of freedom are few and the interval widens.
     """
-    row, user, item = (float(part @ part) for part in (by_row, by_user, by_item))
-    variance = max(user + item - row, user, item, row) + prior_variance
+    row_variance = float(by_row @ by_row)
+    user_variance = float(by_user @ by_user)
+    item_variance = float(by_item @ by_item)
+    two_way = user_variance + item_variance - row_variance
+    variance = max(two_way, user_variance, item_variance, row_variance) + contrast.prior_variance
+
+    # This is Satterthwaite's count, set to give 1 when a single cluster carries everything.
+    degrees_of_freedom = 1.0
     fourth_powers = float(np.sum(by_user**4) + np.sum(by_item**4))
-    # Satterthwaite's count, set to give 1 when a single cluster carries everything.
-    freedom = 3 * (user + item) ** 2 / fourth_powers - 2 if fourth_powers else 1.0
-    return Coefficient(value, variance**0.5, freedom)
+    if fourth_powers:
+        degrees_of_freedom = 3 * (user_variance + item_variance) ** 2 / fourth_powers - 2
+    return Coefficient(contrast.value, variance**0.5, degrees_of_freedom)
