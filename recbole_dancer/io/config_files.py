@@ -1,8 +1,9 @@
-"""Settings from YAML files and from `--key=value`."""
+"""Reading settings from YAML files, and from `--key=value` on the command line."""
 
 import ast
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from recbole_dancer.errors import SettingsError
 
 
 class _Loader(yaml.SafeLoader):
-    """It takes 1e-3 for a number, as RecBole does. YAML 1.1 would take it for text."""
+    """A loader that takes 1e-3 for a number, as RecBole does. YAML 1.1 takes it for text."""
 
 
 _Loader.add_implicit_resolver(
@@ -20,10 +21,12 @@ _Loader.add_implicit_resolver(
 )
 
 
-def read_config_files(paths: Sequence[str | Path]) -> dict[str, Any]:
-    """Later files override earlier ones, as in RecBole."""
+def read_config_files(paths: str | Path | Sequence[str | Path]) -> dict[str, Any]:
+    """Return the settings in these YAML files. Later files override earlier ones, as in RecBole."""
+    if isinstance(paths, str | Path):
+        paths = [paths]
     merged: dict[str, Any] = {}
-    for path in [paths] if isinstance(paths, str | Path) else paths:
+    for path in paths:
         try:
             values = yaml.load(Path(path).read_bytes(), _Loader) or {}
         except (OSError, yaml.YAMLError) as error:
@@ -35,16 +38,15 @@ def read_config_files(paths: Sequence[str | Path]) -> dict[str, Any]:
 
 
 def parse_value(key: str, text: str) -> Any:
-    """The value of `--key=text`: a Python or YAML literal, else the text. Nothing is evaluated."""
-    if key.endswith("_num_interval"):  # "[5,inf]" is RecBole's interval syntax, not a list
+    """Return the value of `--key=text` as a Python or YAML literal, or else as the text itself.
+
+    Unlike in RecBole, no code is evaluated.
+    """
+    if key.endswith("_num_interval"):  # "[5,inf]" is RecBole's syntax for an interval, not a list.
         return None if text in ("None", "~", "null") else text
-    try:
+    with suppress(ValueError, SyntaxError, TypeError):
         return ast.literal_eval(text.strip())
-    except (ValueError, SyntaxError, TypeError):
-        pass
     if text.startswith(("[", "{")) or text.lower() in ("true", "false", "null", "~"):
-        try:
+        with suppress(yaml.YAMLError):
             return yaml.load(text, _Loader)
-        except yaml.YAMLError:
-            pass
     return text

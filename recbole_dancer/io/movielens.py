@@ -25,11 +25,13 @@ MovieLens is published by GroupLens Research at the University of Minnesota. In 
 The README that is saved with the data has the terms that bind you."""
 
 _TIMEOUT_SECONDS = 60
-_CHUNK = 1 << 18
+_CHUNK_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
 class Release:
+    """One release of MovieLens, with the names of the files to keep from its zip."""
+
     name: str
     ratings: str = "ratings.csv"
     titles: str = "movies.csv"
@@ -41,16 +43,16 @@ class Release:
         return self.ratings, self.titles, self.readme
 
     def is_beside(self, path: Path) -> bool:
-        """Whether all of its files are, as after an earlier download."""
+        """Say whether the folder of `path` holds all the release's files, as after a download."""
         return all(path.with_name(name).is_file() for name in self.files)
 
     @classmethod
     def named(cls, name: str) -> "Release":
-        """With or without `ml-`, in any case."""
-        full = "ml-" + name.lower().removeprefix("ml-")
-        if full not in RELEASES:
+        """Return the release with this name, which may lack `ml-` and be in any case."""
+        full_name = "ml-" + name.lower().removeprefix("ml-")
+        if full_name not in RELEASES:
             raise unknown_name("dataset", name, RELEASES)
-        return RELEASES[full]
+        return RELEASES[full_name]
 
 
 RELEASES = {
@@ -65,37 +67,39 @@ RELEASES = {
 
 
 def fetch(release: Release, folder: Path, mirror: str = GROUPLENS) -> None:
-    """Write the release's ratings, titles and README into `folder`, and nothing else of it."""
+    """Download the release, and write only its ratings, titles and README into `folder`."""
     url = f"{mirror.rstrip('/')}/{release.name}.zip"
     with tempfile.TemporaryFile(dir=folder) as download:
-        download.writelines(_chunks(url))
+        download.writelines(_download_chunks(url))
         unpack(release, download, folder, url)
 
 
 def unpack(release: Release, zipped: str | IO[bytes], folder: Path, origin: str) -> None:
+    """Extract the release's files from a zip into `folder`. Messages call the zip `origin`."""
     if isinstance(zipped, str) and not Path(zipped).is_file():
         raise LogError(f"There is no file {zipped}.")
     try:
         with ZipFile(zipped) as archive:
             for name in release.files:
                 # Reading a member to its end checks its CRC.
-                with archive.open(f"{release.name}/{name}") as packed:
-                    _save(packed, folder / name)
+                with (
+                    archive.open(f"{release.name}/{name}") as member,
+                    (folder / name).open("wb") as file,
+                ):
+                    shutil.copyfileobj(member, file)
     except KeyError:
         raise LogError(f"{origin} holds no {release.name}/{name}. Check its name.") from None
     except (BadZipFile, zlib.error, EOFError) as error:
         raise LogError(f"{origin} is not a whole zip file: {error}. Download it again.") from None
-    titles = folder / release.titles
-    if release.titles_encoding != "utf-8":  # so that it reads like every other file
-        titles.write_bytes(titles.read_bytes().decode(release.titles_encoding).encode())
+    if release.titles_encoding != "utf-8":
+        # In UTF-8 the titles can be read with no option, like every other file.
+        titles = folder / release.titles
+        text = titles.read_bytes().decode(release.titles_encoding)
+        titles.write_bytes(text.encode())
 
 
-def _save(packed: IO[bytes], path: Path) -> None:
-    with path.open("wb") as file:
-        shutil.copyfileobj(packed, file)
-
-
-def _chunks(url: str) -> Iterator[bytes]:
+def _download_chunks(url: str) -> Iterator[bytes]:
+    """Yield the bytes at an HTTP address, with a progress bar. Raise `LogError` on failure."""
     try:
         if urlsplit(url).scheme not in ("http", "https"):
             raise ValueError("the address must begin with https:// or http://")
@@ -104,7 +108,7 @@ def _chunks(url: str) -> Iterator[bytes]:
             progress_bar("Downloading", response.length, "B") as bar,
         ):
             bar.unit_scale = True
-            while chunk := response.read(_CHUNK):
+            while chunk := response.read(_CHUNK_BYTES):
                 bar.update(len(chunk))
                 yield chunk
     except (OSError, HTTPException, ValueError) as error:

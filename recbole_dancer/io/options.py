@@ -1,4 +1,4 @@
-"""What a user can say about how a log is to be read."""
+"""The options with which a user says how a log is to be read."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -7,11 +7,12 @@ from typing import Any, Literal, TypeAlias
 from recbole_dancer.durations import parse_duration
 from recbole_dancer.timezones import get_timezone
 
+# As the header of an optional column, this says that the column is not to be read.
 NO_COLUMN = "none"
 SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3} | {
     unit: parse_duration(f"1{unit}") for unit in ("s", "min", "h", "d", "w")
 }
-# These options are settings too, so that they also reach RecBole's atomic files.
+# These options are settings too, so that they also apply to RecBole's atomic files.
 ROW_CHECK_KEYS = ("keep_stray_times", "drop_incomplete")
 SETTING_KEYS = (*ROW_CHECK_KEYS, "timezone")
 
@@ -20,10 +21,11 @@ DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Whatever is left at None follows from the file."""
+    """How to read a log and its catalogue. An option left at None is inferred from the file."""
 
-    columns: str | None = None  # by position, as "user,item,-,timestamp"
-    # By header, or NO_COLUMN for an optional one that is not to be read.
+    # The role of each column by position, as in "user,item,-,timestamp".
+    columns: str | None = None
+    # The header of each role's column, or NO_COLUMN.
     user_column: str | None = None
     item_column: str | None = None
     rating_column: str | None = None
@@ -33,21 +35,25 @@ class ReadOptions:
     quantity_column: str | None = None
     click_column: str | None = None
     propensity_column: str | None = None
-    usual_columns: Mapping[str, str] | None = None  # role -> header, used where a file has it
+    # The header that each role had in an earlier log. It is used if the file has it too.
+    usual_columns: Mapping[str, str] | None = None
 
-    events: str | Mapping[str, float] | Sequence[str] | None = None  # as "view=1,purchase=5"
-    date_order: DateOrder | None = None  # how to read 03/04/21
-    time_unit: str | None = None  # of times that are numbers
-    timezone: str | None = None  # of times that have no offset; UTC by default
-    keep_stray_times: bool | None = None
-    drop_incomplete: bool | None = None
+    # The event types that count, with their weights, as in "view=1,purchase=5".
+    events: str | Mapping[str, float] | Sequence[str] | None = None
+    date_order: DateOrder | None = None  # It says how to read 03/04/21.
+    time_unit: str | None = None  # It applies to times that are numbers.
+    timezone: str | None = None  # It applies to times that have no offset, and is UTC by default.
+    keep_stray_times: bool | None = None  # If true, outlying times stay as they are.
+    drop_incomplete: bool | None = None  # If true, any share of the rows may be left out.
 
-    # SQL or a table's name for a database, a sheet's for a workbook, or a file's for a zip.
+    # A query is SQL or a table's name for a database, a sheet's name for a workbook, or a file's
+    # name for a zip.
     query: str | None = None
     catalogue_query: str | None = None
-    catalogue_in_log: bool | None = None  # whether that query ran on the log's own source
+    catalogue_in_log: bool | None = None  # If true, the catalogue's query ran on the log's source.
 
-    read_at: float | None = None  # by the machine's clock; a server's later rows are not in it
+    # The Unix time of reading, by the machine's clock. The log lacks a server's later events.
+    read_at: float | None = None
 
     # Text is UTF-8 unless these say otherwise.
     encoding: str | None = None
@@ -56,18 +62,22 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.timezone is not None:
-            get_timezone(str(self.timezone))
+            get_timezone(str(self.timezone))  # It refuses an unknown zone.
 
-    def to_reuse(self) -> dict[str, Any]:
-        """Return the options for a later log, which may lack a column that was named here."""
-        given = {own.name: getattr(self, own.name) for own in fields(self)}
-        usual = dict(given.pop("usual_columns") or {})
-        kept: dict[str, Any] = {"usual_columns": usual}
-        for name, value in given.items():
-            if value is None or name in ROW_CHECK_KEYS:
+    def for_later_logs(self) -> dict[str, Any]:
+        """Return the options to save with a model, as keywords for reading its later logs.
+
+        A named header moves to `usual_columns`, because a later log may lack that column.
+        """
+        usual_columns = dict(self.usual_columns or {})
+        saved: dict[str, Any] = {"usual_columns": usual_columns}
+        for option in fields(self):
+            name = option.name
+            value = getattr(self, name)
+            if value is None or name in ("usual_columns", *ROW_CHECK_KEYS):
                 continue
             if name.endswith("_column") and value.lower() != NO_COLUMN:
-                usual[name.removesuffix("_column")] = value
+                usual_columns[name.removesuffix("_column")] = value
             else:
-                kept[name] = value
-        return kept
+                saved[name] = value
+        return saved

@@ -1,4 +1,4 @@
-"""A source's parts, whether files, folders, frames or databases, read as one table."""
+"""Reading a source as one table. Its parts may be files, folders, data frames or databases."""
 
 import os
 from collections import Counter
@@ -12,128 +12,167 @@ import pyarrow as pa
 
 from recbole_dancer.errors import LogError, public_address
 from recbole_dancer.io.columns.request import ColumnRequest
+from recbole_dancer.io.formats.arrow import read_arrow_table
 from recbole_dancer.io.formats.connections import is_url
 from recbole_dancer.io.formats.databases import read_database
 from recbole_dancer.io.formats.files import STANDARD_INPUT, TextEncoding, may_hold_tables, read_file
-from recbole_dancer.io.formats.folders import PartFile, files_at
-from recbole_dancer.io.formats.frames import FRAME_NAME, read_arrow, read_frame, to_arrow_table
-from recbole_dancer.io.table import NoRowsError, Table, constant, joined
-from recbole_dancer.io.values.ids import as_id_text
-from recbole_dancer.io.values.numbers import with_shared_marks
+from recbole_dancer.io.formats.folders import PartFile, list_part_files
+from recbole_dancer.io.formats.frames import FRAME_NAME, read_frame, to_arrow_table
+from recbole_dancer.io.parts import join_parts, with_same_decimal_mark, with_same_id_types
+from recbole_dancer.io.table import NoRowsError, Table, constant_column, first_column
 from recbole_dancer.notices import logger
 
 # A path, a URL or a frame. Any frame that offers the Arrow stream interface serves too.
-Part: TypeAlias = str | Path | pd.DataFrame | pa.Table
-Source: TypeAlias = Part | Sequence[Part]
-
-
-def source_parts(source: Any) -> list[Any]:
-    return list(source) if isinstance(source, list | tuple) and source else [source]
-
-
-def is_frame(given: object) -> bool:
-    return isinstance(given, pd.DataFrame) or hasattr(type(given), "__arrow_c_stream__")
-
-
-def rereadable(source: Any) -> Any:
-    """Return the source with each Arrow stream as a table, as a stream can be read only once."""
-    if isinstance(source, list | tuple):
-        return [*map(rereadable, source)]
-    is_stream = is_frame(source) and not isinstance(source, pd.DataFrame)
-    return to_arrow_table(source) if is_stream else source
-
-
-def holds_tables(part: object) -> bool:
-    """Say whether this is a source in which a query chooses the rows."""
-    if is_url(part):
-        return True
-    return isinstance(part, str | Path) and may_hold_tables(Path(part).expanduser())
-
-
-def source_name(source: Source) -> str:
-    names = (
-        FRAME_NAME if is_frame(part) else public_address(str(part)) for part in source_parts(source)
-    )
-    return ", ".join(names)
+SourcePart: TypeAlias = str | Path | pd.DataFrame | pa.Table
+Source: TypeAlias = SourcePart | Sequence[SourcePart]
+# A part once folders have been replaced by their files. A text is a database's URL.
+_ListedPart: TypeAlias = PartFile | str | pd.DataFrame | pa.Table
 
 
 def read_table(
-    source: Source, wanted: ColumnRequest, encoding: str | None, option: str = "--encoding"
+    source: Source,
+    request: ColumnRequest,
+    encoding: str | None,
+    encoding_option: str = "--encoding",
 ) -> Table:
-    """Return the wanted columns, with at least one row, of a file, a frame, a folder or several.
+    """Return the requested columns of all the source's parts, with at least one row.
 
-    `option` is the one by which the user names this source's encoding.
+    Messages tell the user to name another encoding with `encoding_option`.
     """
-    parts = _parts_of(source)
-    keys = [part.keys if isinstance(part, PartFile) else {} for part in parts]
-    fixed_keys = [key for key in keys[0] if all(each.get(key) == keys[0][key] for each in keys)]
-    text_encoding = TextEncoding(encoding or "utf-8", option)
+    parts = _list_parts(source)
+    constant_keys = _constant_folder_keys(parts)
+    text_encoding = TextEncoding(encoding or "utf-8", encoding_option)
     tables: list[Table] = []
     names: list[str] = []
     for number, part in enumerate(parts, start=1):
-        request = replace(
-            wanted, quiet=wanted.quiet or bool(tables), has_other_parts=len(parts) > 1
-        )
+        # Only the first part that has rows announces its columns.
+        is_quiet = request.quiet or bool(tables)
+        part_request = replace(request, quiet=is_quiet, has_other_parts=len(parts) > 1)
         if isinstance(part, PartFile):
-            request = request.with_keys(part.keys, fixed_keys)
+            part_request = part_request.with_folder_keys(part.folder_keys, constant_keys)
         try:
-            tables.append(_read_part(part, request, text_encoding))
-            names.append(source_name(part))
+            tables.append(_read_part(part, part_request, text_encoding))
+            names.append(_part_name(part))
         except NoRowsError:
             if number == len(parts) and not tables:
                 raise
     if len(parts) > 1:
         logger.info("Read %d parts that have rows.", len(tables))
-        tables = with_shared_marks(tables)
-    for role in {"user", "item"} & {*wanted.required}:
-        if len({table[role].values.type for table in tables}) > 1:
-            tables = [table | {role: as_id_text(table[role])} for table in tables]
-    return joined(tables, names)
+        tables = with_same_decimal_mark(tables)
+    tables = with_same_id_types(tables, {"user", "item"}.intersection(request.required))
+    return join_parts(tables, names)
 
 
-def _read_part(part: Any, wanted: ColumnRequest, encoding: TextEncoding) -> Table:
-    """Return one part's columns, with those that its folders' names stand for."""
-    if isinstance(part, PartFile):
-        check_exists(part.path)
-        table = read_file(part.path, wanted, encoding)
-    elif isinstance(part, str):
-        table = read_database(part, wanted)
-    elif isinstance(part, pd.DataFrame):
-        table = read_frame(part, wanted)
-    else:
-        table = read_arrow(part, wanted)
-    first_column = next(iter(table.values()))
-    if not len(first_column):
-        raise NoRowsError(f"{source_name(part)} has a header but no rows. Check the export.")
-    for role, key in wanted.keyed.items():
-        if role not in table:
-            table[role] = constant(wanted.keys[key], role, key, first_column)
-    return table
-
-
-def _parts_of(source: Source) -> list[Any]:
-    parts: list[Any] = []
-    for each in source_parts(rereadable(source)):
-        if is_frame(each) or is_url(each):
-            parts.append(each)
-        elif not isinstance(each, str | os.PathLike):
-            kind = f"{type(each).__module__.partition('.')[0]}.{type(each).__name__}"
-            raise LogError(
-                f"Expected a path, a URL or a DataFrame, not {kind.removeprefix('builtins.')}."
-                + " Collect its rows first." * hasattr(each, "collect")
-            )
-        elif not os.fspath(each).strip():
+def _list_parts(source: Source) -> list[_ListedPart]:
+    """Return the source's parts, with each folder replaced by the files in it."""
+    parts: list[_ListedPart] = []
+    for part in source_parts(rereadable(source)):
+        if is_frame(part) or is_url(part):
+            parts.append(part)
+        elif not isinstance(part, str | os.PathLike):
+            raise _not_a_source_error(part)
+        elif not os.fspath(part).strip():
             raise LogError("A file's name is empty. Check the variable that it came from.")
         else:
-            parts += files_at(Path(each).expanduser())
-    named = (p.path.resolve() if isinstance(p, PartFile) else p for p in parts if not is_frame(p))
-    for path, count in Counter(named).items():
-        if count > 1:
-            shown = public_address(str(path))
-            raise LogError(f"{shown} is named twice, and its rows would count twice. Name it once.")
+            parts += list_part_files(Path(part).expanduser())
+    _check_no_part_repeats(parts)
     return parts
 
 
+def _not_a_source_error(value: object) -> LogError:
+    package = type(value).__module__.partition(".")[0]
+    type_name = f"{package}.{type(value).__name__}".removeprefix("builtins.")
+    message = f"Expected a path, a URL or a DataFrame, not {type_name}."
+    is_lazy_frame = hasattr(value, "collect")
+    if is_lazy_frame:
+        message += " Collect its rows first."
+    return LogError(message)
+
+
+def _check_no_part_repeats(parts: Sequence[_ListedPart]) -> None:
+    """Refuse a file or a database that is among the parts twice."""
+    addresses = [
+        part.path.resolve() if isinstance(part, PartFile) else part
+        for part in parts
+        if not is_frame(part)
+    ]
+    for address, count in Counter(addresses).items():
+        if count > 1:
+            name = public_address(str(address))
+            raise LogError(f"{name} is named twice, and its rows would count twice. Name it once.")
+
+
+def _constant_folder_keys(parts: Sequence[_ListedPart]) -> list[str]:
+    """Return the keys of `key=value` folders that have the same value in every part."""
+    keys_by_part = [part.folder_keys if isinstance(part, PartFile) else {} for part in parts]
+    return [
+        key
+        for key, value in keys_by_part[0].items()
+        if all(keys.get(key) == value for keys in keys_by_part)
+    ]
+
+
+def _read_part(part: _ListedPart, request: ColumnRequest, encoding: TextEncoding) -> Table:
+    """Return one part's columns, including those that the names of its folders stand for."""
+    if isinstance(part, PartFile):
+        check_exists(part.path)
+        table = read_file(part.path, request, encoding)
+    elif isinstance(part, str):
+        table = read_database(part, request)
+    elif isinstance(part, pd.DataFrame):
+        table = read_frame(part, request)
+    else:
+        table = read_arrow_table(part, request, FRAME_NAME)
+    template = first_column(table)
+    if not len(template):
+        raise NoRowsError(f"{_part_name(part)} has a header but no rows. Check the export.")
+    request = request.for_header([column.header or "" for column in table.values()])
+    for role, key in request.folder_key_by_role.items():
+        if role not in table:
+            table[role] = constant_column(request.folder_keys[key], role, key, like=template)
+    return table
+
+
+def source_parts(source: Any) -> list[Any]:
+    """Return the entries of a list of sources, or a single source as a list of one."""
+    if isinstance(source, list | tuple) and source:
+        return list(source)
+    return [source]
+
+
+def source_name(source: Source) -> str:
+    """Return what messages call the source. Passwords in a URL are hidden."""
+    return ", ".join(map(_part_name, source_parts(source)))
+
+
+def _part_name(part: object) -> str:
+    return FRAME_NAME if is_frame(part) else public_address(str(part))
+
+
+def is_frame(value: object) -> bool:
+    """Say whether this is a pandas frame, or any frame with the Arrow stream interface."""
+    return isinstance(value, pd.DataFrame) or hasattr(type(value), "__arrow_c_stream__")
+
+
+def rereadable(source: Any) -> Any:
+    """Return the source with each Arrow stream as a table, as a stream can be read only once."""
+    if isinstance(source, list | tuple):
+        return [rereadable(part) for part in source]
+    is_stream = is_frame(source) and not isinstance(source, pd.DataFrame)
+    return to_arrow_table(source) if is_stream else source
+
+
+def accepts_query(part: object) -> bool:
+    """Say whether this is a database, a workbook or a zip, in which a query chooses the rows."""
+    if is_url(part):
+        return True
+    return isinstance(part, str | Path) and may_hold_tables(Path(part).expanduser())
+
+
 def check_exists(source: str | Path) -> None:
-    if not (is_url(source) or str(source) == STANDARD_INPUT or Path(source).expanduser().exists()):
-        raise LogError(f"{Path(source).expanduser()} does not exist. Check the path.")
+    """Refuse a path that does not exist. A URL and standard input always pass."""
+    if is_url(source) or str(source) == STANDARD_INPUT:
+        return
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise LogError(f"{path} does not exist. Check the path.")

@@ -1,9 +1,7 @@
-"""Columns as a source holds them, each able to say where one of its rows came from."""
+"""Columns of cells as a source stores them, each of which knows where its rows came from."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -11,13 +9,21 @@ import pyarrow.compute as pc
 
 from recbole_dancer.arrays import Mask
 from recbole_dancer.errors import LogError
-from recbole_dancer.notices import logger
 
 MAX_ROWS = 100_000_000
-OTHER = "column "  # It begins the role of a column that is read for whatever it holds.
-UNREAD = OTHER + "to check "  # Such a column of a log is read only to see whether it is needed.
+# Rows that arrive as Python objects are converted in batches of this size, to bound the memory.
+BATCH_ROWS = 50_000
 
-Locate: TypeAlias = Callable[[int], str]  # from a row to its place, as in "ratings.csv, line 7"
+# A column that has no fixed role, such as a catalogue's feature, has this prefix and its header
+# as its role.
+EXTRA_PREFIX = "column "
+# A log's column with this prefix is read only to check that it can safely be ignored.
+UNREAD_PREFIX = EXTRA_PREFIX + "to check "
+
+# A function from a row's index to its location in the source, as in "ratings.csv, line 7".
+Locate: TypeAlias = Callable[[int], str]
+
+_MAX_QUOTED_CHARACTERS = 60
 
 
 class NoRowsError(LogError):
@@ -26,13 +32,17 @@ class NoRowsError(LogError):
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a source, before its cells are parsed."""
+
     values: pa.ChunkedArray
-    label: str  # what a message calls a value: "rating"
+    label: str  # The word for one value in messages. It is usually the role, such as "rating".
     locate: Locate = field(repr=False)
     header: str | None = None
-    decimal_mark: str | None = None  # "." or ",", if the file's numbers show which it uses
-    has_semicolons: bool = False  # as the file's separator, which is usual where commas are decimal
-    is_optional: bool = False  # a store's column; it counts only if the other parts have it
+    decimal_mark: str | None = None  # It is "." or "," if the file's numbers show which it uses.
+    # Files that are separated by semicolons usually have decimal commas.
+    has_semicolons: bool = False
+    # A column of the server's store counts only if the log's other parts have it too.
+    is_from_store: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -41,128 +51,76 @@ class Column:
     def is_text(self) -> bool:
         return pa.types.is_string(self.values.type) or pa.types.is_large_string(self.values.type)
 
-    def holding(self, values: pa.ChunkedArray) -> "Column":
+    def with_values(self, values: pa.ChunkedArray) -> "Column":
+        """Return a column that has these values, and this one's label, header and locations."""
         return replace(self, values=values)
 
-    def without(self, rows: Mask) -> "Column":
-        kept = (~rows).nonzero()[0]
-        return replace(self.holding(self.values.take(kept)), locate=lambda n: self.locate(kept[n]))
+    def without_rows(self, is_dropped: Mask) -> "Column":
+        """Return the column without the marked rows. The others keep their locations."""
+        kept_rows = (~is_dropped).nonzero()[0]
+        return replace(
+            self,
+            values=self.values.take(kept_rows),
+            locate=lambda row: self.locate(kept_rows[row]),
+        )
 
-    def describe_first(self, rows: Mask) -> str:
-        row = int(rows.argmax())
+    def describe_first(self, is_marked: Mask) -> str:
+        """Describe the first marked cell, as in "log.csv, line 7: the rating 'x'"."""
+        row = int(is_marked.argmax())
         text = str(self.values[row]) if self.values[row].is_valid else ""
-        return f"{self.locate(row)}: the {self.label} {text[:60]!r}"
+        return f"{self.locate(row)}: the {self.label} {text[:_MAX_QUOTED_CHARACTERS]!r}"
 
-    def refuse(self, rows: Mask, problem: str) -> None:
-        """Raise on the first of these rows, if there is one."""
-        if rows.any():
-            raise LogError(f"{self.describe_first(rows)} {problem}")
+    def refuse_any(self, is_bad: Mask, problem: str) -> None:
+        """Raise a `LogError` for the first bad row, if there is one.
+
+        `problem` completes the sentence that `describe_first` begins.
+        """
+        if is_bad.any():
+            raise LogError(f"{self.describe_first(is_bad)} {problem}")
 
 
-Table: TypeAlias = dict[str, Column]  # by role: "user", "item", "rating", ...
+# The columns of a source by role: "user", "item", "rating" and so on. All have the same length.
+Table: TypeAlias = dict[str, Column]
+
+
+def first_column(table: Table) -> Column:
+    return next(iter(table.values()))
 
 
 def matches(texts: pa.ChunkedArray, pattern: str) -> Mask:
+    """Mark the texts in which the regular expression is found. A null never matches."""
     return pc.match_substring_regex(texts, pattern).fill_null(False).to_numpy()
 
 
-def check_size(source: str, rows: int) -> None:
-    if rows > MAX_ROWS:
+def check_row_count(source: str, n_rows: int) -> None:
+    """Refuse a source that has more than `MAX_ROWS` rows."""
+    if n_rows > MAX_ROWS:
         raise LogError(
             f"{source} has more than {MAX_ROWS:,} rows, the most that can be read. "
             "Keep a sample of its users, or a shorter period."
         )
 
 
-def constant(value: str | None, role: str, key: str, like: Column) -> Column:
-    """Return a column that has one value in each row of another."""
+def constant_column(value: str | None, role: str, header: str, like: Column) -> Column:
+    """Return a column that has `value` in every row, with the length and locations of `like`."""
     values = pa.repeat(pa.scalar(value, pa.string()), len(like))
-    return Column(pa.chunked_array([values]), role, like.locate, header=key)
+    return Column(pa.chunked_array([values]), role, like.locate, header=header)
 
 
-def joined(tables: Sequence[Table], names: Sequence[str]) -> Table:
-    """Return the parts of one log as one table, whose values are then read by the same rules."""
-    roles = {role for table in tables for role, own in table.items() if not own.is_optional}
-    roles = roles or {
-        role for table in tables for role, own in table.items() if own.values.null_count < len(own)
-    }
-    tables = [_restricted(table, roles) for table in tables]
-    if len(tables) == 1:
-        return tables[0]
-    tables = _with_same_unread_columns(tables)
-    for table, name in zip(tables, names, strict=True):
-        for role in table.keys() ^ tables[0].keys():
-            lacking, having = (name, names[0]) if role in tables[0] else (names[0], name)
-            raise LogError(
-                f"{lacking} has no {role} column, though {having} has. Give all parts of a log "
-                "the same columns."
-            )
-    firsts = [next(iter(table.values())) for table in tables]
-    starts, locators = [0, *accumulate(map(len, firsts))], [column.locate for column in firsts]
-    check_size(", ".join(names[:2]) + " and the rest", starts[-1])
-
-    def locate(row: int) -> str:
-        part = bisect_right(starts, row) - 1
-        return locators[part](row - starts[part])
-
-    whole = {
-        role: replace(first, values=as_one([own[role].values for own in tables]), locate=locate)
-        for role, first in tables[0].items()
-    }
-    if any(own.is_optional for own in firsts):
-        marks = pa.chunked_array([pa.repeat(own.is_optional, len(own)) for own in firsts])
-        whole["stored"] = Column(marks, "stored", locate)
-    return whole
+def concatenate_values(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+    """Join the parts of a column. They become text unless all that hold a value share a type."""
+    types = {part.type for part in parts if part.null_count < len(part)}
+    common_type = types.pop() if len(types) == 1 else pa.large_string()
+    chunks = [chunk for part in parts for chunk in _cast(part, common_type).chunks]
+    return pa.chunked_array(chunks, common_type)
 
 
-def _with_same_unread_columns(tables: Sequence[Table]) -> list[Table]:
-    """Give each part an empty column for any unread one that only other parts have."""
-    unread = {
-        role: column
-        for table in tables
-        for role, column in table.items()
-        if role.startswith(UNREAD)
-    }
-    completed = []
-    for table in tables:
-        first = next(iter(table.values()))
-        missing = {
-            role: constant(None, role, column.header or "", first)
-            for role, column in unread.items()
-            if role not in table
-        }
-        completed.append(table | missing)
-    return completed
-
-
-def _restricted(table: Table, roles: set[str]) -> Table:
-    """Drop a store's columns that the other parts lack, and any row that they mark as no pick."""
-    for role in {"click", "quantity"} & table.keys() - roles:
-        is_no_pick = table[role].values.cast(pa.float64()).to_numpy() <= 0
-        if is_no_pick.any():
-            logger.warning(
-                "Left out %d stored events whose %s is 0 or less.", is_no_pick.sum(), role
-            )
-            table = {name: own.without(is_no_pick) for name, own in table.items()}
-    if "click" in roles & table.keys() and table["click"].is_optional:  # there, empty means clicked
-        table = table | {
-            "click": table["click"].holding(table["click"].values.cast(pa.int8()).fill_null(1))
-        }
-    return {role: own for role, own in table.items() if role in roles}
-
-
-def as_one(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
-    """Join a column's parts, as text unless all that have a value are of one type."""
-    kinds = {part.type for part in parts if part.null_count < len(part)}
-    kind = kinds.pop() if len(kinds) == 1 else pa.large_string()
-    return pa.chunked_array([chunk for part in parts for chunk in _cast(part, kind).chunks], kind)
-
-
-def _cast(values: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+def _cast(values: pa.ChunkedArray, target_type: pa.DataType) -> pa.ChunkedArray:
+    """Cast the values, allowing for a part that is all null and for durations that become text."""
     if values.null_count == len(values):
-        return pa.chunked_array([pa.nulls(len(values), kind)])
-    if pa.types.is_duration(values.type) and kind != values.type:
+        return pa.chunked_array([pa.nulls(len(values), target_type)])
+    if pa.types.is_duration(values.type) and target_type != values.type:
         # Arrow would write a bare count of ticks, which could pass for a Unix time.
-        texts = [None if span is None else str(span) for span in values.to_pylist()]
-        return pa.chunked_array([texts], kind)
-    return values.cast(kind)
+        texts = [None if duration is None else str(duration) for duration in values.to_pylist()]
+        return pa.chunked_array([texts], target_type)
+    return values.cast(target_type)

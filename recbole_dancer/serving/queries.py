@@ -69,7 +69,7 @@ def items_in(given: Any, headers: Mapping[str, str] | None = None) -> NamedItems
     source = given if isinstance(given, str | os.PathLike) else as_table(given)
     if source is None:
         return NamedItems(ids_in(given, "item"))
-    wanted = ColumnRequest(("item",), ("user",), preferred={**(headers or {})}, quiet=True)
+    wanted = ColumnRequest(("item",), ("user",), preferred_headers={**(headers or {})}, quiet=True)
     table = _read(source, wanted, encoding)
     items, users = _cells(table, "item"), _cells(table, "user")
     rows = np.flatnonzero([bool(item) for item in items])

@@ -206,7 +206,7 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, written, 
         csv.writer(file, delimiter=separator).writerows([("user", "item", "rating"), *written])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "BLOCK_CHARACTERS", block)
-        patch.setattr(delimited, "_SAMPLE_LINES", 2)
+        patch.setattr(delimited, "_SAMPLED_LINES", 2)
         assert rows(read_log(path)) == written
 
 

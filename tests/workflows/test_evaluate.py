@@ -152,7 +152,7 @@ def test_lists_by_brute_force_with_missing_users_as_misses(ratings):
         ("predictions", lambda f: f.drop(columns="prediction"), "no prediction column"),
         ("lists", lambda f: f.assign(rank=1), "has this rank on an earlier row"),
         ("lists", lambda f: f.assign(item="i1"), "has this item on an earlier row"),
-        ("lists", lambda f: f.assign(rank=range(len(f))), "The first place is 1"),
+        ("lists", lambda f: f.assign(rank=range(len(f))), "The first position is 1"),
         ("lists", lambda f: f.assign(user=f.user.str[1:]), "a list for none"),
     ],
 )

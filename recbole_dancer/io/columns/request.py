@@ -1,342 +1,231 @@
-"""Which column holds what."""
+"""What a reader asks of a source: the roles to look for, and what the user said about them."""
 
-import re
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from recbole_dancer.errors import LogError, SettingsError, unknown_name
-from recbole_dancer.io.columns.headers import (
-    HEADERS,
-    VAGUE_HEADERS,
-    is_known_header,
-    is_time,
-    normalized_name,
-    possible_role,
-)
+from recbole_dancer.io.columns.headers import HEADERS, VAGUE_ITEM_HEADERS, normalized_name
 from recbole_dancer.io.options import NO_COLUMN, ReadOptions
-from recbole_dancer.io.table import OTHER, UNREAD
-from recbole_dancer.notices import logger
+from recbole_dancer.io.table import EXTRA_PREFIX, NoRowsError
 
-_POSITION_NAMES = (
-    *("user", "item", "rating", "timestamp", "propensity", "event", "quantity", "click", "-"),
+# Beside one of these headers, a column called `score` is a recommender's score and no rating.
+LIST_HEADERS = {"rank", "position", "random", "known", *HEADERS["click"]}
+# Beside one of these headers, `action` is the item if no other column is, as in bandit logs.
+_BANDIT_HEADERS = {*HEADERS["propensity"], *HEADERS["probability"], *HEADERS["rank"]}
+
+_SKIPPED_COLUMN = "-"
+_COLUMNS_OPTION_ENTRIES = (
+    "user",
+    "item",
+    "rating",
+    "timestamp",
+    "propensity",
+    "event",
+    "quantity",
+    "click",
+    _SKIPPED_COLUMN,
 )
-# Beside one of these, a column called `score` is a recommender's, and no rating.
-_OF_LISTS = {"rank", "position", "random", "known", *HEADERS["click"]}
-# Beside one of these, `action` is the item if no other column is, as in bandit logs.
-_OF_BANDITS = {*HEADERS["propensity"], *HEADERS["probability"], *HEADERS["rank"]}
-_OUTCOMES = {"rating", "click", "event", "quantity"}  # the roles that say what a user did
-_DATE_OR_CLOCK = re.compile(r"(.*)(?:date|time)")
+_MAX_LISTED_TABLES = 20
 
 
 @dataclass(frozen=True)
 class ColumnRequest:
-    """The roles to look for in a source, and what the user has said about them."""
+    """The roles to look for in a source, and all that is known about which columns have them."""
 
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
-    named: dict[str, str] = field(default_factory=dict)  # role -> header
-    positions: tuple[str, ...] | None = None  # the role of each column
-    preferred: dict[str, str | None] = field(default_factory=dict)  # role -> header, if present
-    others: bool = False  # whether the remaining columns are read too
-    quiet: bool = False
-    is_log: bool = False
-    is_batch: bool = False  # whether the rows continue a log that a model was fitted on
-    usual: tuple[str, ...] = ()  # the roles that an earlier part of the log had
-    keys: Mapping[str, str | None] = field(default_factory=dict)  # from `key=value` folders
-    query: str | None = None  # which chooses the rows, in a source that holds several tables
+    # Other sets of roles that are enough in place of `required`, if a header names them.
+    alternatives: tuple[tuple[str, ...], ...] = ()
+    # If true, the remaining columns are read too, as the features of a catalogue are.
+    reads_extra_columns: bool = False
+
+    # The header that the user gave for a role. The source must have it.
+    named_headers: Mapping[str, str] = field(default_factory=dict)
+    # The header to try first for a role. The source need not have it.
+    preferred_headers: Mapping[str, str | None] = field(default_factory=dict)
+    # The role of each column, from --columns.
+    roles_by_position: tuple[str, ...] | None = None
+    # The keys and values of the `key=value` folders above the file, which serve as columns.
+    folder_keys: Mapping[str, str | None] = field(default_factory=dict)
+
+    # The query chooses the rows in a source that holds several tables.
+    query: str | None = None
     query_option: str = "--query"
-    has_other_parts: bool = False
+
+    is_log: bool = False
+    continues_log: bool = False  # If true, the rows follow a log that a model was fitted on.
+    earlier_roles: tuple[str, ...] = ()  # These are the optional roles that such a log had.
+    has_other_parts: bool = False  # If true, this part is not the whole source.
+    quiet: bool = False  # If true, the chosen columns are not announced.
 
     @classmethod
     def from_options(
         cls, options: ReadOptions, optional: tuple[str, ...], is_log: bool = False
     ) -> "ColumnRequest":
+        """Return a request for users, items and the optional roles that were not declined."""
         required = ("user", "item")
-        headers = {role: getattr(options, f"{role}_column", None) for role in required + optional}
-        named = {role: header for role, header in headers.items() if header is not None}
-        if "birth" not in named:  # in a log it is read only when asked for
-            optional = tuple(role for role in optional if role != "birth")
-        unwanted = [role for role in optional if named.get(role, "").lower() == NO_COLUMN]
-        named = {role: header for role, header in named.items() if role not in unwanted}
-        optional = tuple(role for role in optional if role not in unwanted)
-        positions = None if options.columns is None else _parse_positions(options.columns)
-        usual: dict[str, str | None] = {**(options.usual_columns or {})}
-        return cls(required, optional, named, positions, usual, is_log=is_log, query=options.query)
-
-    def is_header(self, cells: Sequence[str]) -> bool:
-        in_file = [role for role in self.required if role not in self.keyed] or self.required
-        return all(self._candidates(role, cells) for role in in_file)
-
-    def with_keys(self, keys: Mapping[str, str | None], fixed: Collection[str]) -> "ColumnRequest":
-        """Return this request for a file under these `key=value` folders.
-
-        A `fixed` key has one value in all parts, so it describes the export and not its rows. It
-        is used only if the user named it, or it gives the user, the item or the event.
-        """
-        roles = replace(self, keys=keys).keyed.items()
-        needed = {
-            key for role, key in roles if role in self.named or role in ("user", "item", "event")
-        }
-        return replace(self, keys={k: v for k, v in keys.items() if k in needed or k not in fixed})
+        wanted_roles = []
+        named_headers = {}
+        for role in required + optional:
+            header = getattr(options, f"{role}_column", None)
+            if header is None and role == "birth":
+                continue  # In a log, release dates are read only if their column is named.
+            if header is not None and header.lower() == NO_COLUMN and role in optional:
+                continue
+            wanted_roles.append(role)
+            if header is not None:
+                named_headers[role] = header
+        return cls(
+            required,
+            optional=tuple(role for role in wanted_roles if role not in required),
+            named_headers=named_headers,
+            preferred_headers=options.usual_columns or {},
+            roles_by_position=_parse_columns_option(options.columns),
+            query=options.query,
+            is_log=is_log,
+        )
 
     @property
-    def keyed(self) -> dict[str, str]:
-        """The folders' key for each role that has one. A file's own column comes before it."""
-        if not self.keys:
+    def roles(self) -> tuple[str, ...]:
+        """The required roles, followed by the optional ones."""
+        return self.required + self.optional
+
+    def best_columns(self, role: str, header: Sequence[str]) -> tuple[int, ...]:
+        """Return the positions of the columns that fit the role best. Several share one name."""
+        has_user_item_pairs = self.is_log or ("user" in self.required and "item" in self.required)
+        return _best_columns(
+            role,
+            tuple(header),
+            self.named_headers.get(role),
+            self.preferred_headers.get(role),
+            is_only_id=role == self.required[0] and not has_user_item_pairs,
+        )
+
+    def is_header(self, cells: Sequence[str]) -> bool:
+        """Say whether these cells name a column for every role that the source must have."""
+        return self.for_header(cells)._names_required_roles(cells)
+
+    def for_header(self, header: Sequence[str]) -> "ColumnRequest":
+        """Return the request, or else the first of its alternatives, that this header satisfies.
+
+        If it satisfies none, the first alternative is returned, so that the error is about that.
+        """
+        if not self.alternatives or self._names_required_roles(header):
+            return self
+        requests = [self._requiring(roles) for roles in self.alternatives]
+        satisfied = (request for request in requests if request._names_required_roles(header))
+        return next(satisfied, requests[0])
+
+    def _requiring(self, required: tuple[str, ...]) -> "ColumnRequest":
+        """Return a request for the same roles, of which just these are required."""
+        optional = tuple(role for role in self.roles if role not in required)
+        return replace(self, required=required, optional=optional, alternatives=())
+
+    def _names_required_roles(self, cells: Sequence[str]) -> bool:
+        """Say whether the cells name each required role that the folders do not supply."""
+        roles_in_file = [role for role in self.required if role not in self.folder_key_by_role]
+        return all(self.best_columns(role, cells) for role in roles_in_file or self.required)
+
+    def with_folder_keys(
+        self, folder_keys: Mapping[str, str | None], constant_keys: Collection[str]
+    ) -> "ColumnRequest":
+        """Return this request for a file under these `key=value` folders.
+
+        A constant key has one value in all parts, so it describes the export and not its rows. It
+        is used only if the user named it, or if it gives the user, the item or the event type.
+        """
+        key_by_role = replace(self, folder_keys=folder_keys).folder_key_by_role
+        needed_keys = {
+            key
+            for role, key in key_by_role.items()
+            if role in self.named_headers or role in ("user", "item", "event")
+        }
+        used = {
+            key: value
+            for key, value in folder_keys.items()
+            if key in needed_keys or key not in constant_keys
+        }
+        return replace(self, folder_keys=used)
+
+    @property
+    def folder_key_by_role(self) -> dict[str, str]:
+        """The folder key that can supply each role, if the file has no column for it."""
+        if not self.folder_keys:
             return {}
-        keys, roles = list(self.keys), self.required + self.optional
-        found = {role: keys[own[0]] for role in roles if (own := self._candidates(role, keys))}
-        return found | {
-            OTHER + key: key for key in keys if self.others and key not in found.values()
-        }
+        keys = list(self.folder_keys)
+        key_by_role = {}
+        for role in self.roles:
+            positions = self.best_columns(role, keys)
+            if positions:
+                key_by_role[role] = keys[positions[0]]
+        if self.reads_extra_columns:
+            unused_keys = [key for key in keys if key not in key_by_role.values()]
+            key_by_role |= {EXTRA_PREFIX + key: key for key in unused_keys}
+        return key_by_role
 
-    def in_header(self, header: Sequence[str], source: str) -> dict[str, int]:
-        """The position of each role that is present."""
-        found = self._by_position(self.positions or (), len(header), source)
-        for role in self.named:
-            if role not in self.keyed or self._candidates(role, header):
-                found[role] = self._only(role, header, source)
-        if self.positions is None:
-            for role in self.required + self.optional:
-                free = ["" if i in found.values() else cell for i, cell in enumerate(header)]
-                if role not in found and self._candidates(role, free):
-                    found[role] = self._only(role, free, source)
-        if self.others and self.required[0] not in found | self.keyed:
-            # The log's ids will show whether this is the column.
-            found = {role: n for role, n in found.items() if n} | {self.required[0]: 0}
-        self._check(found, header, source)
-        if "time" in found:
-            found |= self._date_and_clock(found["time"], header)
-        if not self.quiet and not self.others:
-            self._announce(found, header, source)
-        if self.is_log and self.positions is None:
-            self._refuse_bare_lists(found, header, source)
-            self._warn_if_renamed(found, header, source)
-            found |= self._unread_to_check(found, header)
-        return found | self._others(found, header)
+    def choose_table(self, names: Sequence[str], source: str, noun: str) -> str:
+        """Return the name that the query gives, or else the only name.
 
-    def _refuse_bare_lists(self, found: dict[str, int], header: Sequence[str], source: str) -> None:
-        outcomes = _OUTCOMES & (found | self.keyed).keys()
-        is_lists = {"rank", "score"} <= {*map(normalized_name, header)}
-        if is_lists and "rating" in self.optional and not outcomes:
-            raise LogError(
-                f"{source} holds recommended lists, and no column that says what users did with "
-                "them. Name one with --click-column or --rating-column. If every row was clicked, "
-                "pass --rating-column none."
-            )
-
-    def _warn_if_renamed(self, found: dict[str, int], header: Sequence[str], source: str) -> None:
-        unread = [cell for n, cell in enumerate(header) if n not in found.values()]
-        for role in self.usual if unread else ():
-            if role in self.optional and role not in found | self.keyed:
-                logger.warning(
-                    "%s has no %s column, though the model's log had. If it is among %s, name it "
-                    "with %s.", source, role, _listed(unread), _option(role),
-                )  # fmt: skip
-
-    def _unread_to_check(self, found: dict[str, int], header: Sequence[str]) -> dict[str, int]:
-        """Return the columns that may have a role which the user has not settled."""
-        present = (found | self.keyed).keys()
-        is_settled = {*self.named} | {
-            role
-            for role, position in found.items()
-            if normalized_name(header[position]) == normalized_name(self.preferred.get(role) or "")
-        }
-        doubtful = set()
-        if not self.is_batch:  # A few rows cannot show which column is the better one.
-            doubtful |= ({"user", "item", "time"} & present) - is_settled
-        if "time" in self.optional and "time" not in present:
-            doubtful.add("time")
-        # A rating or a click stands whatever follows it. A purchase that counts as one does not.
-        is_rated = "rating" in present or ("click" in present and "click" not in is_settled)
-        if "event" in self.optional and not is_rated:
-            doubtful |= {"event", "reversal"}
-        if "click" in self.optional and not {"rating", "click", "event"} & present:
-            doubtful.add("click")
-
-        def needs_check(cell: str) -> bool:
-            role = possible_role(cell)
-            if role == "time" and "time" in present and not is_known_header(cell):
-                return False  # Wide exports have many dates, which would slow every read.
-            return role in doubtful
-
-        return {
-            UNREAD + cell: position
-            for position, cell in enumerate(header)
-            if position not in found.values() and needs_check(cell)
-        }
-
-    def _date_and_clock(self, position: int, header: Sequence[str]) -> dict[str, int]:
-        """Of a pair such as `order_date` and `order_time`."""
-        plain = [normalized_name(cell) for cell in header]
-        match = _DATE_OR_CLOCK.fullmatch(plain[position])
-        is_chosen = "time" in self.named or self.positions
-        if not match or (is_chosen and match[0].endswith("time")):
-            return {}
-        pair = {"time": match[1] + "date", "clock": match[1] + "time"}
-        return (
-            {role: plain.index(name) for role, name in pair.items()}
-            if {*pair.values()} <= {*plain}
-            else {}
-        )
-
-    def _others(self, found: dict[str, int], names: Sequence[str]) -> dict[str, int]:
-        left = {n: name for n, name in enumerate(names) if self.others and n not in found.values()}
-        for name, count in Counter(filter(None, left.values())).items():
-            if count > 1:
-                raise LogError(f"{count} columns are called {name!r}. Rename one.")
-        return {OTHER + name: n for n, name in left.items() if name}
-
-    def without_header(self, first_row: Sequence[str], source: str) -> dict[str, int]:
-        for role in self.named.keys() - self.keyed.keys():
-            raise LogError(
-                f"{source} has no header, so {_option(role)} cannot find {self.named[role]!r}. "
-                "Add a header, or name the columns by position with --columns."
-            )
-        roles = self.positions or self._usual_order(first_row, source)
-        found = self._by_position(roles, len(first_row), source)
-        self._check(found, first_row, source)
-        names = [f"column {n + 1}" for n in range(len(first_row))]
-        if self.others and "title" in found and len(names) > 2:
-            names[2] = "genres"  # as in MovieLens
-        found |= self._others(found, names)
-        role_at = {position: role for role, position in found.items()}
-        mapping = ", ".join(role_at.get(i, "-").removeprefix(OTHER) for i in range(len(first_row)))
-        if not self.quiet and len(first_row) > 1:
-            logger.info("%s has no header; its columns are read as %s.", source, mapping)
-        return found
-
-    def _usual_order(self, row: Sequence[str], source: str) -> tuple[str, ...]:
-        is_list_of_items = self.required == ("item",) and not (self.others or self.is_log)
-        if is_list_of_items and len(row) > 1:
-            raise LogError(f"{source} has several columns and no header. Put one id on each line.")
-        if self.others:
-            return (*self.required, *self.optional[:1])[: len(row)]
-        if self.is_log and len(row) == 2:
-            return ("user", "item")
-        if len(row) <= 2 or not self.optional or len(self.required) > 2:
-            return self.required[: len(row)]
-        if len(row) == 3:
-            timed = "rating" not in self.optional or is_time(row[2])
-            return ("user", "item", "time" if timed else "rating")
-        if len(row) == 4 and not is_time(row[2]):
-            return ("user", "item", "rating", "time")
-        raise LogError(
-            f"{source} has no header, and its columns are in no usual order: {_listed(row)}. "
-            "Name them with --columns, as in --columns user,item,-,rating,timestamp."
-        )
-
-    def _by_position(self, roles: Sequence[str], width: int, source: str) -> dict[str, int]:
-        if len(roles) > width:
-            raise LogError(f"{source} has {width} columns, but --columns names {len(roles)}.")
-        return {role: i for i, role in enumerate(roles) if role in self.required + self.optional}
-
-    def _candidates(self, role: str, header: Sequence[str]) -> list[int]:
-        has_pairs = self.is_log or {"user", "item"} <= {*self.required}
-        is_alone = role == self.required[0] and not has_pairs
-        named, preferred = self.named.get(role), self.preferred.get(role)
-        return [*_places_of(role, tuple(header), named, preferred, is_alone)]
-
-    def _only(self, role: str, header: Sequence[str], source: str) -> int:
-        candidates = self._candidates(role, header)
-        if not candidates:
-            hint = unknown_name("column", self.named[role], filter(None, header))
-            raise LogError(f"{source}: {_option(role)} matches no header. {hint}")
-        if len(candidates) > 1:
-            raise LogError(
-                f"{source} has {len(candidates)} columns called {header[candidates[0]]!r}. "
-                "Rename one, or choose by position with --columns."
-            )
-        return candidates[0]
-
-    def _check(self, found: dict[str, int], cells: Sequence[str], source: str) -> None:
-        for role in self.required:
-            if role not in found | self.keyed:
-                remedy = (
-                    f"Name it with {_option(role)}, or by position with --columns."
-                    if self.required == ("user", "item")
-                    else f"Give it the header {role!r}."
-                )
-                raise LogError(f"{source} has no {role} column; found {_listed(cells)}. {remedy}")
-        for position in found.values():
-            if len(roles := [role for role in found if found[role] == position]) > 1:
-                raise LogError(
-                    f"{source}: {cells[position]!r} is given as both {' and '.join(roles)}. "
-                    "Give each its own column."
-                )
-
-    def _announce(self, found: dict[str, int], header: Sequence[str], source: str) -> None:
-        mapping = ", ".join(
-            f"{role} = {header[found[role]]!r}" for role in sorted(found, key=found.__getitem__)
-        )
-        mapping += "".join(
-            f", {role} = the folders' {key!r}"
-            for role, key in self.keyed.items()
-            if role not in found
-        )
-        unread = [cell for i, cell in enumerate(header) if cell and i not in found.values()]
-        logger.info("%s: %s%s.", source, mapping, f"; other: {_listed(unread)}" if unread else "")
-        absent = set(self.optional) - (found | self.keyed).keys()
-        hints = {"time": "times"}
-        if not (found | self.keyed).keys() & _OUTCOMES:
-            hints |= {
-                "rating": "ratings",
-                "quantity": "counts, as of plays",
-                "click": "clicks as 0 and 1",
-            }
-        options = [f"{_option(role)} for {what}" for role, what in hints.items() if role in absent]
-        unknown = [
-            cell
-            for cell in unread
-            if not (is_known_header(cell) or normalized_name(cell) in _OF_LISTS)
-        ]
-        if options and unknown and not self.positions:
-            logger.warning(
-                "%s has columns that are not read: %s. To use one, name it with %s.",
-                *(source, _listed(unknown), "; ".join(options)),
-            )
+        `noun` is "table", "sheet" or "file": the word in messages for what the names stand for.
+        """
+        if not names:
+            raise NoRowsError(f"{source} has no {noun} to read.")
+        query = (self.query or "").strip()
+        matching = [name for name in names if not query or query.casefold() == name.casefold()]
+        if len(matching) == 1:
+            return matching[0]
+        listed = ", ".join(map(repr, names[:_MAX_LISTED_TABLES]))
+        if len(names) > _MAX_LISTED_TABLES:
+            listed += ", ..."
+        raise LogError(f"{source} has the {noun}s {listed}. Name one with {self.query_option}.")
 
 
-@lru_cache(maxsize=1024)  # a live model reads the same header for every event
-def _places_of(
-    role: str, header: tuple[str, ...], named: str | None, preferred: str | None, is_alone: bool
+@lru_cache(maxsize=1024)  # A live model reads the same header for every event.
+def _best_columns(
+    role: str,
+    header: tuple[str, ...],
+    named_header: str | None,
+    preferred_header: str | None,
+    is_only_id: bool,
 ) -> tuple[int, ...]:
-    """Return the columns that fit a role best. It `is_alone` in a list of items or of users."""
-    if exact := tuple(i for i, cell in enumerate(header) if cell.strip() == named):
+    """Return the positions of the columns whose header fits the role best.
+
+    `is_only_id` says that the source lists only items or only users, and that this is their role.
+    """
+    exact = tuple(position for position, cell in enumerate(header) if cell.strip() == named_header)
+    if exact:
         return exact
-    names = HEADERS.get(role, []) if named is None else [normalized_name(named)]
-    if is_alone:  # there `id` can be nothing else, where `artist` can
-        names = sorted([*names, "id"], key=lambda name: name in VAGUE_HEADERS)
-    plain = [normalized_name(cell) for cell in header]
-    if named is None:
-        is_of_lists = role == "rating" and _OF_LISTS.intersection(plain)
-        names = [
-            normalized_name(preferred or ""),
-            *(n for n in names if n != "score" or not is_of_lists),
-        ]
-        if role == "item" and _OF_BANDITS.intersection(plain):
-            names.append("action")
-    best = next((c for name in names for c in plain if c and fnmatchcase(c, name)), None)
-    return tuple(i for i, name in enumerate(plain) if name == best)
+
+    names = [normalized_name(cell) for cell in header]
+    patterns = HEADERS.get(role, []) if named_header is None else [normalized_name(named_header)]
+    if is_only_id:
+        # In such a source `id` can be nothing else, whereas `artist` can be a feature.
+        patterns = sorted([*patterns, "id"], key=lambda pattern: pattern in VAGUE_ITEM_HEADERS)
+    if named_header is None:
+        if role == "rating" and LIST_HEADERS.intersection(names):
+            patterns = [pattern for pattern in patterns if pattern != "score"]
+        if role == "item" and _BANDIT_HEADERS.intersection(names):
+            patterns = [*patterns, "action"]
+        patterns = [normalized_name(preferred_header or ""), *patterns]
+
+    for pattern in patterns:
+        for name in names:
+            if name and fnmatchcase(name, pattern):
+                return tuple(position for position, other in enumerate(names) if other == name)
+    return ()
 
 
-def _parse_positions(text: str) -> tuple[str, ...]:
-    names = [name.strip().lower() for name in text.split(",")]
-    names = ["timestamp" if name == "time" else name for name in names]
-    for name in names:
-        if name not in _POSITION_NAMES:
-            raise unknown_name("--columns entry", name, _POSITION_NAMES)
-        if name != "-" and names.count(name) > 1:
-            raise SettingsError(f"--columns has {name!r} twice. Write - for a column to skip.")
-    return tuple("time" if name == "timestamp" else name for name in names)
-
-
-def _option(role: str) -> str:
-    return "birth_field" if role == "birth" else f"--{role}-column"
-
-
-def _listed(cells: Sequence[str]) -> str:
-    return ", ".join(repr(cell[:40]) for cell in cells[:20]) + (", ..." if cells[20:] else "")
+def _parse_columns_option(text: str | None) -> tuple[str, ...] | None:
+    """Return the role of each column from the value of --columns, such as `user,item,-,time`."""
+    if text is None:
+        return None
+    entries = [entry.strip().lower() for entry in text.split(",")]
+    entries = ["timestamp" if entry == "time" else entry for entry in entries]
+    for entry in entries:
+        if entry not in _COLUMNS_OPTION_ENTRIES:
+            raise unknown_name("--columns entry", entry, _COLUMNS_OPTION_ENTRIES)
+        if entry != _SKIPPED_COLUMN and entries.count(entry) > 1:
+            raise SettingsError(f"--columns has {entry!r} twice. Write - for a column to skip.")
+    return tuple("time" if entry == "timestamp" else entry for entry in entries)

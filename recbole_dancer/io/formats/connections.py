@@ -1,4 +1,4 @@
-"""Connections to databases, set up so that the server's own defaults do not change what is read."""
+"""Connecting to databases: their URLs, their engines, and errors that never show a password."""
 
 import re
 from pathlib import Path
@@ -16,12 +16,46 @@ _DRIVERS = {
     "mysql": "mysql+pymysql",
     "mariadb": "mysql+pymysql",
 }
-_QUOTED = re.compile(r"""\"[^"]*"|(?<!\w)'[^']*'""")
+_URL_SCHEME = re.compile(r"[a-zA-Z][\w+]+://")
+_LIBPQ_KEYWORD = re.compile(r"(?i)\b(host|dbname|password)=")
+_URL_ADVICE = "Write a database's URL as postgresql://user@host/name."
+# In each of these URLs, a part of the password would pass for something that messages show.
+_UNESCAPED_PASSWORDS = (
+    re.compile(r"[^/]*//[^/:]*:[^@?]*\s[^@]*@"),  # user:a b@host
+    re.compile(r"[^/]*//[^/:]*:[^@]*@[^?]*(\?[^=]*)?@"),  # user:a@b@host
+    re.compile(r"[^/]*//[^/:]*:\d*(/[^?@]*)?\?\w+=.*@"),  # host:5432/name?password=a@b
+)
+_QUOTED_TEXT = re.compile(r"""\"[^"]*"|(?<!\w)'[^']*'""")
 _WORD = re.compile(r"[^\W_]+")
 
 
+def is_url(source: object) -> bool:
+    return isinstance(source, str) and bool(_URL_SCHEME.match(source))
+
+
+def database_url(address: str | Path) -> "URL":
+    """Return the URL of a database that is given by its URL or by a SQLite file's name."""
+    with needing_extra("sql", "A database"):
+        from sqlalchemy import URL, exc, make_url
+
+    text = str(address)
+    if not is_url(address):
+        if _LIBPQ_KEYWORD.search(text):
+            raise SettingsError(_URL_ADVICE)
+        return URL.create("sqlite", database=str(Path(address).expanduser()))
+    if any(pattern.match(text) for pattern in _UNESCAPED_PASSWORDS):
+        raise SettingsError("In a database's password, write @ as %40 and a space as %20.")
+    try:
+        return make_url(re.sub("^postgres:", "postgresql:", text))
+    except (exc.ArgumentError, ValueError):
+        raise SettingsError(_URL_ADVICE) from None
+
+
 def create_database_engine(url: "URL", connect_args: dict[str, Any], **options: Any) -> "Engine":
-    """Return an engine for SQLite, PostgreSQL, MySQL or MariaDB."""
+    """Return an engine for SQLite, PostgreSQL, MySQL or MariaDB. `options` go to SQLAlchemy.
+
+    It is set up so that the server's own defaults do not change what is read.
+    """
     from sqlalchemy import create_engine, event, exc
 
     is_postgresql = url.get_backend_name() == "postgresql"
@@ -32,7 +66,7 @@ def create_database_engine(url: "URL", connect_args: dict[str, Any], **options: 
         try:
             engine = create_engine(url, connect_args=connect_args, hide_parameters=True, **options)
         except (ValueError, TypeError, exc.ArgumentError):
-            raise bad_url_options() from None
+            raise url_option_error() from None
     if is_postgresql:
         event.listen(engine, "connect", _use_standard_styles)
     return engine
@@ -44,8 +78,8 @@ def _use_standard_styles(connection: Any, _record: object) -> None:
     connection.commit()
 
 
-def bad_url_options() -> SettingsError:
-    """Return an error that does not repeat the option, which may be part of a password."""
+def url_option_error() -> SettingsError:
+    """Return the error for a URL's bad option. It omits the option, which may hold a password."""
     return SettingsError(
         "An option after the ? of the database's URL is unknown or has a wrong value. In a "
         "password there, write & as %26."
@@ -57,48 +91,16 @@ def describe_database_error(error: Exception, url: "URL") -> str:
 
     A password with an unescaped & is split into options, which a driver then names as unknown.
     """
-    values = [value for repeated in url.normalized_query.values() for value in repeated]
-    secret_words = set(_WORD.findall(" ".join([*url.query, *values])))
+    option_values = [value for values in url.normalized_query.values() for value in values]
+    secret_words = set(_WORD.findall(" ".join([*url.query, *option_values])))
 
     def hide_if_secret(quoted: re.Match[str]) -> str:
         return quoted[0] if secret_words.isdisjoint(_WORD.findall(quoted[0])) else "***"
 
-    cause = getattr(error, "orig", error)
+    cause = getattr(error, "orig", error)  # SQLAlchemy keeps the driver's error there.
     message = cause.args[-1] if cause.args else cause  # PyMySQL puts a code before its message.
     first_line = str(message).strip().partition("\n")[0]
-    first_line = _QUOTED.sub(hide_if_secret, first_line)
-    for value in values:
+    first_line = _QUOTED_TEXT.sub(hide_if_secret, first_line)
+    for value in option_values:
         first_line = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", "***", first_line)
     return without_passwords(first_line)
-
-
-_URL_FORM = "Write a database's URL as postgresql://user@host/name."
-_URL = re.compile(r"[a-zA-Z][\w+]+://")
-# In each of these URLs, a part of the password would pass for something that messages show.
-_UNESCAPED_PASSWORDS = (
-    re.compile(r"[^/]*//[^/:]*:[^@?]*\s[^@]*@"),  # user:a b@host
-    re.compile(r"[^/]*//[^/:]*:[^@]*@[^?]*(\?[^=]*)?@"),  # user:a@b@host
-    re.compile(r"[^/]*//[^/:]*:\d*(/[^?@]*)?\?\w+=.*@"),  # host:5432/name?password=a@b
-)
-
-
-def is_url(source: object) -> bool:
-    return isinstance(source, str) and bool(_URL.match(source))
-
-
-def database_url(address: str | Path) -> "URL":
-    """Return the URL of a database that is given by its URL or by a SQLite file's name."""
-    with needing_extra("sql", "A database"):
-        from sqlalchemy import URL, exc, make_url
-
-    text = str(address)
-    if not is_url(address):
-        if re.search(r"(?i)\b(host|dbname|password)=", text):
-            raise SettingsError(_URL_FORM)
-        return URL.create("sqlite", database=str(Path(address).expanduser()))
-    if any(pattern.match(text) for pattern in _UNESCAPED_PASSWORDS):
-        raise SettingsError("In a database's password, write @ as %40 and a space as %20.")
-    try:
-        return make_url(re.sub("^postgres:", "postgresql:", text))
-    except (exc.ArgumentError, ValueError):
-        raise SettingsError(_URL_FORM) from None

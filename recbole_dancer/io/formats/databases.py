@@ -1,93 +1,125 @@
-"""A database as a source: a URL or a SQLite file, with a query or the name of a table."""
+"""Reading a database, given by a URL or a SQLite file, with a query or the name of a table."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import time
 from pathlib import Path
 from uuid import UUID
 
+import pandas as pd
+import pyarrow as pa
+
 from recbole_dancer.errors import public_address
+from recbole_dancer.io.columns.matching import Positions, match_header
 from recbole_dancer.io.columns.request import ColumnRequest
+from recbole_dancer.io.formats.cells import series_to_arrow, to_column
 from recbole_dancer.io.formats.connections import database_url
-from recbole_dancer.io.formats.containers import chosen_table
-from recbole_dancer.io.formats.frames import read_batches
 from recbole_dancer.io.formats.read_only import (
     Batch,
     Database,
     Decoder,
-    Rows,
-    decoded,
+    QueryResult,
+    decode_cells,
     open_read_only,
 )
-from recbole_dancer.io.formats.server_store import EVENT_COLUMNS, STORE_EVENTS, STORE_PREFIX
-from recbole_dancer.io.table import Table
+from recbole_dancer.io.formats.server_store import (
+    EVENT_COLUMNS,
+    STORE_EVENTS,
+    asks_for_stored_events,
+)
+from recbole_dancer.io.table import (
+    Column,
+    NoRowsError,
+    Table,
+    check_row_count,
+    concatenate_values,
+)
+from recbole_dancer.io.values.ids import UUID_BYTES
 
-SQLITE_FILES = (".db", ".sqlite", ".sqlite3")
 _TABLE_NAME = re.compile(r"[^\s;(*]+")
-_UUID_BYTES = 16
 
 
-def read_database(address: str | Path, wanted: ColumnRequest) -> Table:
-    """Read the rows of the query. Without one, read the only table, or a store's events."""
+def read_database(address: str | Path, request: ColumnRequest) -> Table:
+    """Read the rows of the query. Without one, read the only table or a store's events."""
     source = public_address(str(address))
-    query = (wanted.query or "").strip()
+    query = (request.query or "").strip()
     with open_read_only(database_url(address), source) as database:
-        tables = database.table_names()
-        if _means_stored_events(query, tables, wanted):
-            return _read_stored_events(database, wanted, source)
-        if not query or query.casefold() in map(str.casefold, tables):
-            name = chosen_table(tables, wanted, source, "table")
+        table_names = database.table_names()
+        if asks_for_stored_events(request, table_names):
+            return _read_stored_events(database, request, source)
+        if not query or query.casefold() in map(str.casefold, table_names):
+            name = request.choose_table(table_names, source, "table")
             query = f"select * from {database.quote(name)}"
-        elif _TABLE_NAME.fullmatch(query):  # It is in another schema, or it is mistyped.
+        elif _TABLE_NAME.fullmatch(query):  # The table is in another schema, or it is mistyped.
             query = f"select * from {query}"
-        rows = database.select(query)
-        return _read_rows(rows, wanted.in_header(rows.header, source), source)
+        result = database.select(query)
+        return _to_table(result, match_header(request, result.header, source), source)
 
 
-def _means_stored_events(query: str, tables: list[str], wanted: ColumnRequest) -> bool:
-    if query == STORE_EVENTS:
-        return True
-    is_store = STORE_EVENTS in tables and all(name.startswith(STORE_PREFIX) for name in tables)
-    is_query_for_other_parts = wanted.has_other_parts and STORE_PREFIX not in query
-    return is_store and wanted.is_log and (not query or is_query_for_other_parts)
-
-
-def _read_stored_events(database: Database, wanted: ColumnRequest, source: str) -> Table:
+def _read_stored_events(database: Database, request: ColumnRequest, source: str) -> Table:
     """Read the events under the store's headers, whatever those of the log's other parts are."""
-    rows = database.select(f"select * from {STORE_EVENTS} order by id")
-    roles = wanted.required + wanted.optional
+    result = database.select(f"select * from {STORE_EVENTS} order by id")
     positions = {
-        role: rows.header.index(name) for role, name in EVENT_COLUMNS.items() if role in roles
+        role: result.header.index(name)
+        for role, name in EVENT_COLUMNS.items()
+        if role in request.roles
     }
-    table = _read_rows(rows, positions, source)
-    return {role: replace(column, is_optional=True) for role, column in table.items()}
+    table = _to_table(result, positions, source)
+    return {role: replace(column, is_from_store=True) for role, column in table.items()}
 
 
-def _read_rows(rows: Rows, positions: dict[str, int], source: str) -> Table:
-    batches = (_with_plain_cells(batch, positions.values()) for batch in rows.batches)
-    return read_batches(batches, rows.header, positions, source)
+def _to_table(result: QueryResult, positions: Positions, source: str) -> Table:
+    """Convert the columns at these positions from Python values to Arrow, a batch at a time."""
+
+    def locate(row: int) -> str:
+        return f"{source}, row {row + 1}"
+
+    parts_by_role: dict[str, list[pa.ChunkedArray]] = {role: [] for role in positions}
+    n_rows = 0
+    for raw_batch in result.batches:
+
+        def locate_in_batch(row: int, first_row: int = n_rows) -> str:
+            return locate(first_row + row)
+
+        batch = _with_awkward_cells_as_text(raw_batch, positions.values())
+        n_rows += len(batch)
+        check_row_count(source, n_rows)
+        for role, position in positions.items():
+            cells = pd.Series([row[position] for row in batch], dtype=object)
+            values = series_to_arrow(cells, role, locate_in_batch)
+            parts_by_role[role].append(to_column(values, role, locate_in_batch, None).values)
+    if not n_rows:
+        raise NoRowsError(f"{source} gives no rows. Check the query.")
+    return {
+        role: Column(concatenate_values(parts), role, locate, header=result.header[positions[role]])
+        for role, parts in parts_by_role.items()
+    }
 
 
-def _with_plain_cells(batch: Batch, positions: Collection[int]) -> Batch:
-    """Return the rows with text for those cells at these positions that Arrow would misread."""
+def _with_awkward_cells_as_text(batch: Batch, positions: Iterable[int]) -> Batch:
+    """Return the rows with text for the UUIDs and times of day, which Arrow would misread.
+
+    Only the columns at these positions are converted, each judged by its first filled cell.
+    """
     decoders: list[Decoder | None] = [None] * len(batch[0])
     for position in positions:
         filled_cells = (row[position] for row in batch if row[position] is not None)
         if isinstance(next(filled_cells, None), UUID | time | bytes):
-            decoders[position] = _plain_cell
-    return decoded(batch, decoders)
+            decoders[position] = _uuid_or_time_as_text
+    return decode_cells(batch, decoders)
 
 
-def _plain_cell(cell: object) -> object:
+def _uuid_or_time_as_text(cell: object) -> object:
+    """Return a UUID or a time of day as text, and any other cell as it is."""
     if isinstance(cell, UUID | time):  # Arrow's times of day have no offset.
         return str(cell)
-    if isinstance(cell, bytes) and len(cell) == _UUID_BYTES and not _is_text(cell):
+    if isinstance(cell, bytes) and len(cell) == UUID_BYTES and not _is_printable_text(cell):
         return str(UUID(bytes=cell))  # MySQL and SQLite have no type for a UUID.
     return cell
 
 
-def _is_text(content: bytes) -> bool:
+def _is_printable_text(content: bytes) -> bool:
     try:
         return content.decode().isprintable()
     except UnicodeDecodeError:

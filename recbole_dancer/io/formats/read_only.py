@@ -14,24 +14,27 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from recbole_dancer.errors import LogError, SettingsError, needing_extra
 from recbole_dancer.io.formats.connections import (
-    bad_url_options,
     create_database_engine,
     describe_database_error,
+    url_option_error,
 )
-from recbole_dancer.io.formats.frames import BATCH
-from recbole_dancer.io.formats.server_store import STORE_TIME_COLUMNS
+from recbole_dancer.io.formats.server_store import add_offsets_to_stored_times
+from recbole_dancer.io.table import BATCH_ROWS
 
 if TYPE_CHECKING:
     from sqlalchemy import URL, Connection, CursorResult
 
-Batch: TypeAlias = Sequence[Sequence[Any]]
+Batch: TypeAlias = Sequence[Sequence[Any]]  # Some rows of a result, as Python values.
+Decoder: TypeAlias = Callable[[Any], Any]  # It converts one filled cell.
 
 _ONLY_SELECT = "A query must be one SELECT statement that writes nothing."
 _FINAL_SEMICOLON = re.compile(r";(\s|(-- |#).*(\n|$))*$")
 _MYSQL_SYNTAX_ERROR = 1064
 
 
-class Rows(NamedTuple):
+class QueryResult(NamedTuple):
+    """The names of a query's columns, and its rows, which are fetched as they are read."""
+
     header: list[str]
     batches: Iterable[Batch]
 
@@ -45,12 +48,12 @@ class Database(Protocol):
     def quote(self, name: str) -> str:
         """Return a table's name as SQL."""
 
-    def select(self, query: str) -> Rows:
+    def select(self, query: str) -> QueryResult:
         """Run the query. Instants come with an offset or a zone, and wall-clock times without."""
 
 
 def open_read_only(url: "URL", source: str) -> AbstractContextManager[Database]:
-    """Open the database. Its errors are raised as `LogError`, in which it is called `source`."""
+    """Open the database for reading. Its errors become `LogError`s that call it `source`."""
     opener = _OPENERS.get(url.get_backend_name())
     if opener is None:
         raise SettingsError(
@@ -62,6 +65,8 @@ def open_read_only(url: "URL", source: str) -> AbstractContextManager[Database]:
 
 
 class _SqlAlchemyDatabase:
+    """A `Database` on a connection that has already been made read-only."""
+
     def __init__(self, connection: "Connection", source: str) -> None:
         self._connection = connection
         self._source = source
@@ -75,15 +80,16 @@ class _SqlAlchemyDatabase:
     def quote(self, name: str) -> str:
         return self._connection.dialect.identifier_preparer.quote(name)
 
-    def select(self, query: str) -> Rows:
+    def select(self, query: str) -> QueryResult:
         result = self._execute(query)
-        return Rows(list(result.keys()), result.partitions(BATCH))
+        return QueryResult(list(result.keys()), result.partitions(BATCH_ROWS))
 
     def _execute(self, query: str) -> "CursorResult[Any]":
+        """Run the query with its rows streamed. Refuse a statement that returns no rows."""
         options = {"stream_results": True, "no_parameters": True}
         result = self._connection.exec_driver_sql(query, execution_options=options)
         if not result.returns_rows:
-            raise _not_a_select(self._source)
+            raise _not_a_select_error(self._source)
         return result
 
 
@@ -98,7 +104,7 @@ def _connected(url: "URL", source: str, **connect_args: Any) -> Iterator["Connec
             connection = engine.connect()
         except (TypeError, ValueError, AttributeError, OSError):
             # PyMySQL takes the URL's options as keywords, and does not check them.
-            raise bad_url_options() from None
+            raise url_option_error() from None
         with connection:
             yield connection
     except exc.SQLAlchemyError as error:
@@ -107,19 +113,24 @@ def _connected(url: "URL", source: str, **connect_args: Any) -> Iterator["Connec
 
 @contextmanager
 def _open_postgresql(url: "URL", source: str) -> Iterator[Database]:
-    """Streamed rows come from `DECLARE ... CURSOR FOR query`, which takes only a plain SELECT."""
+    """Open PostgreSQL in a read-only transaction.
+
+    Streamed rows come from `DECLARE ... CURSOR FOR query`, which takes only a plain SELECT.
+    """
     with _connected(url, source, autocommit=False) as connection:
         from psycopg.types.string import TextLoader
 
         connection.execution_options(postgresql_readonly=True)
         driver_connection: Any = connection.connection.driver_connection
         # Python's types cannot hold `infinity` or 24:00, which would fail even in an unused column.
-        for kind in ("date", "time", "timetz", "timestamp", "timestamptz"):
-            driver_connection.adapters.register_loader(kind, TextLoader)
+        for type_name in ("date", "time", "timetz", "timestamp", "timestamptz"):
+            driver_connection.adapters.register_loader(type_name, TextLoader)
         yield _SqlAlchemyDatabase(connection, source)
 
 
 class _MySqlDatabase(_SqlAlchemyDatabase):
+    """MySQL or MariaDB, whose server is asked to check each query before it is run."""
+
     def __init__(self, connection: "Connection", source: str, open_results: ExitStack) -> None:
         super().__init__(connection, source)
         self._open_results = open_results
@@ -128,17 +139,19 @@ class _MySqlDatabase(_SqlAlchemyDatabase):
         has_default_database = self._connection.dialect.default_schema_name is not None
         return super().table_names() if has_default_database else []
 
-    def select(self, query: str) -> Rows:
+    def select(self, query: str) -> QueryResult:
         query = _FINAL_SEMICOLON.sub("", query)
         self._check_is_select(query)
         # PyMySQL warns if a connection ends while rows are still unread.
         result = self._open_results.enter_context(self._execute(query))
         header = list(result.keys())
         decoders = [_mysql_decoder(column) for column in result.cursor.description]
-        return Rows(header, (decoded(batch, decoders) for batch in result.partitions(BATCH)))
+        return QueryResult(
+            header, (decode_cells(batch, decoders) for batch in result.partitions(BATCH_ROWS))
+        )
 
     def _check_is_select(self, query: str) -> None:
-        """Have the server parse the query as a subquery, without running it.
+        """Refuse a query that the server cannot parse as a subquery. Nothing is run.
 
         That rules out `INTO OUTFILE`, and statements that switch the read-only mode off.
         """
@@ -154,10 +167,7 @@ class _MySqlDatabase(_SqlAlchemyDatabase):
             raise LogError(f"{self._source} cannot be read. {_ONLY_SELECT} {cause}") from None
 
 
-Decoder: TypeAlias = Callable[[Any], Any]
-
-
-def decoded(batch: Batch, decoders: Sequence[Decoder | None]) -> Batch:
+def decode_cells(batch: Batch, decoders: Sequence[Decoder | None]) -> Batch:
     """Return the rows with each column's decoder, if it has one, applied to its filled cells."""
     if not any(decoders):
         return batch
@@ -172,21 +182,23 @@ def decoded(batch: Batch, decoders: Sequence[Decoder | None]) -> Batch:
 
 
 def _mysql_decoder(description: Sequence[Any]) -> Decoder | None:
+    """Return the decoder for the column with this DB-API description, if it needs one."""
     from pymysql.constants import FIELD_TYPE
 
-    _name, kind, _display_size, width, *_ = description
-    if kind == FIELD_TYPE.TIMESTAMP:
+    _name, type_code, _display_size, width, *_ = description
+    if type_code == FIELD_TYPE.TIMESTAMP:
         return lambda time_in_utc: f"{time_in_utc}+00:00"
-    if kind == FIELD_TYPE.BIT and width == 1:
+    if type_code == FIELD_TYPE.BIT and width == 1:
         # MariaDB sends a column's bit as a byte, but a computed bit as the character 0 or 1.
         return lambda bit: int(bit in (b"\x01", b"1"))
-    if kind == FIELD_TYPE.BIT:
+    if type_code == FIELD_TYPE.BIT:
         return int.from_bytes
     return None
 
 
 @contextmanager
 def _open_mysql(url: "URL", source: str) -> Iterator[Database]:
+    """Open MySQL or MariaDB in a read-only session whose times are in UTC."""
     # These two options of a URL could run a statement unchecked, or allow several in one query.
     url = url.difference_update_query(["init_command", "client_flag"])
     with _connected(url, source) as connection, ExitStack() as open_results:
@@ -199,45 +211,35 @@ def _open_mysql(url: "URL", source: str) -> Iterator[Database]:
 
 @contextmanager
 def _open_sqlite(url: "URL", source: str) -> Iterator[Database]:
+    """Open an existing SQLite file so that no query changes it, or leaves a file beside it."""
     path = _existing_file(url, source)
     # A connection in `ro` mode leaves behind any write-ahead log that it has to create. One in
     # `rw` mode removes it, but would merge a log that was already there into the database.
     mode = "ro" if Path(f"{path}-wal").exists() else "rw"
     file_url = url.set(database=path.as_uri(), query={"uri": "true", "mode": mode})
     with _connected(file_url, source) as connection:
-        _add_offsets_to_stored_times(connection)
+        add_offsets_to_stored_times(connection)
         connection.exec_driver_sql("pragma query_only = on")
         driver_connection: Any = connection.connection.driver_connection
-        driver_connection.set_authorizer(_authorize)
+        driver_connection.set_authorizer(_authorize_sqlite_action)
         yield _SqlAlchemyDatabase(connection, source)
 
 
-def _authorize(action: int, _name: str | None, argument: str | None, *_: str | None) -> int:
-    """Deny what `query_only` allows: opening other files, as VACUUM INTO does, and settings."""
+def _authorize_sqlite_action(
+    action: int, _name: str | None, argument: str | None, *_: str | None
+) -> int:
+    """Tell SQLite to deny what `query_only` allows: changing settings, and opening other files.
+
+    VACUUM INTO opens another file too.
+    """
     sets_pragma = action == sqlite3.SQLITE_PRAGMA and argument is not None
     is_denied = action == sqlite3.SQLITE_ATTACH or sets_pragma
     return sqlite3.SQLITE_DENY if is_denied else sqlite3.SQLITE_OK
 
 
-def _add_offsets_to_stored_times(connection: "Connection") -> None:
-    """Cover the tables of the server's store with temporary views whose times end in +00:00.
-
-    SQLite has no type for an instant, so the store keeps times in UTC as text without an offset.
-    """
-    quote = connection.dialect.identifier_preparer.quote
-    for table, time_columns in STORE_TIME_COLUMNS.items():
-        names = connection.exec_driver_sql("select name from pragma_table_info(?)", (table,))
-        columns = [
-            f"{name} || '+00:00' as {name}" if name in time_columns else quote(name)
-            for name in names.scalars()
-        ]
-        if columns:
-            connection.exec_driver_sql(
-                f"create temp view {table} as select {', '.join(columns)} from main.{table}"
-            )
-
-
 class _DuckDatabase:
+    """DuckDB, whose own parser checks each query before it is run."""
+
     def __init__(self, connection: Any, source: str) -> None:
         self._connection = connection
         self._source = source
@@ -248,20 +250,22 @@ class _DuckDatabase:
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 
-    def select(self, query: str) -> Rows:
+    def select(self, query: str) -> QueryResult:
+        """Run the query, if it is exactly one SELECT statement."""
         from duckdb import StatementType
 
         # Even a read-only connection would run COPY TO, EXPORT DATABASE and INSTALL.
         statements = self._connection.extract_statements(query)
         if [statement.type for statement in statements] != [StatementType.SELECT]:
-            raise _not_a_select(self._source)
+            raise _not_a_select_error(self._source)
         cursor = self._connection.execute(statements[0])
         header = [column[0] for column in cursor.description]
-        return Rows(header, iter(lambda: cursor.fetchmany(BATCH), []))
+        return QueryResult(header, iter(lambda: cursor.fetchmany(BATCH_ROWS), []))
 
 
 @contextmanager
 def _open_duckdb(url: "URL", source: str) -> Iterator[Database]:
+    """Open a DuckDB file read-only, or an empty database in memory, with its settings locked."""
     with needing_extra("duckdb", "A DuckDB database"):
         import duckdb
 
@@ -284,13 +288,14 @@ def _open_duckdb(url: "URL", source: str) -> Iterator[Database]:
 
 
 def _existing_file(url: "URL", source: str) -> Path:
+    """Return the absolute path of the URL's file. Refuse it if it does not exist."""
     path = Path(url.database or "").expanduser()
     if not path.is_file():
         raise LogError(f"{source} does not exist. Check the path.")
     return path.resolve()
 
 
-def _not_a_select(source: str) -> LogError:
+def _not_a_select_error(source: str) -> LogError:
     return LogError(f"{source} cannot be read. {_ONLY_SELECT}")
 
 

@@ -1,1 +1,1 @@
-"""The output."""
+"""Writing results: output folders, tables of rows, and JSON or YAML."""

@@ -1,4 +1,4 @@
-"""Results in the types of JSON and YAML."""
+"""Writing results and settings as JSON and YAML."""
 
 import json
 import math
@@ -13,13 +13,14 @@ RESULT_FORMAT = 1
 
 
 def write_result(folder: Path, summary: Mapping[str, object]) -> None:
-    text = json.dumps(
-        to_plain_data({"format": RESULT_FORMAT, **summary}), indent=2, ensure_ascii=False
-    )
+    """Write the summary to the folder's result.json, with the number of its format."""
+    contents = to_plain_data({"format": RESULT_FORMAT, **summary})
+    text = json.dumps(contents, indent=2, ensure_ascii=False)
     (folder / RESULT_FILE).write_text(text + "\n", encoding="utf-8")
 
 
 def as_yaml(settings: dict[str, Any]) -> str:
+    """Return the settings, in their order, as the text of a config file."""
     import yaml
 
     return yaml.safe_dump(
@@ -28,15 +29,20 @@ def as_yaml(settings: dict[str, Any]) -> str:
 
 
 def to_plain_data(value: Any) -> Any:
-    """The same data in the types of JSON and YAML. A figure that is not finite becomes None."""
+    """Return the same data in the types of JSON and YAML.
+
+    A float that is not finite becomes None, a class its reference, and an unknown object its text.
+    """
     if isinstance(value, type):
         return class_reference(value)
-    if hasattr(value, "tolist"):
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars have it.
         value = value.tolist()
     if isinstance(value, dict):
-        return {str(key): to_plain_data(item) for key, item in value.items()}
+        return {str(key): to_plain_data(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [to_plain_data(item) for item in value]
+        return [to_plain_data(entry) for entry in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None
-    return value if value is None or isinstance(value, int | float | str) else str(value)
+    if value is None or isinstance(value, int | float | str):
+        return value
+    return str(value)

@@ -1,1 +1,1 @@
-"""The readers."""
+"""One reader for each input: a log, a catalogue, promotions, and another system's output."""

@@ -1,4 +1,4 @@
-"""From a catalogue, or a file of users' features, to `Features`; see docs/reference/input.md."""
+"""Reading a catalogue of items, or a file of users' features, into `Features`."""
 
 import re
 import unicodedata
@@ -10,145 +10,204 @@ import pandas as pd
 from recbole_dancer.arrays import Floats, Ints, Texts
 from recbole_dancer.data.features import Feature, Features, FeatureType
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.columns.headers import is_time, normalized_name
+from recbole_dancer.io.columns.headers import looks_like_time, normalized_name
 from recbole_dancer.io.columns.request import ColumnRequest
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.sources import Source, read_table, source_name
-from recbole_dancer.io.table import OTHER, Column, Table
+from recbole_dancer.io.table import EXTRA_PREFIX, Column, Table
 from recbole_dancer.io.values.feature_columns import (
     RECBOLE_TYPE,
-    listed,
-    merged,
-    tidy_texts,
+    merge_rows_by_id,
+    nan_to_none,
+    normalized_texts,
     to_feature,
 )
 from recbole_dancer.io.values.fields import to_release_dates
-from recbole_dancer.io.values.ids import as_texts, encode_ids, integer_spelling
+from recbole_dancer.io.values.ids import encode_ids, integer_spelling, trimmed_texts
 from recbole_dancer.io.values.numbers import is_empty
 from recbole_dancer.io.values.times import parse_release_dates
 from recbole_dancer.notices import logger
 from recbole_dancer.timezones import unix_to_local
 
+# MovieLens ends a title with its year, as in "Heat (1995)".
 _YEAR_IN_TITLE = re.compile(r"\(((?:18|19|20)\d\d)(?:[-\N{EN DASH}]\d*)?\)\s*$")
-_YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)|^[3-5]\d{4}(\.\d+)?$")  # or a spreadsheet's count of days
-_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?")
+_YEAR_OR_DAY_COUNT = re.compile(r"(?<!\d)\d{4}(?!\d)|^[3-5]\d{4}(\.\d+)?$")
+_TOTALS_LABEL = re.compile(r"(?i)(grand )?(totals?|sum):?")
+
+
+def read_features(source: Source, id_role: str, options: ReadOptions) -> Features:
+    """Read the features of each "item" or each "user", taking the header's word for the ids."""
+    return FeatureFile.read(source, id_role, options).features()
+
+
+def read_titles(source: Source, encoding: str | None = None) -> dict[str, str]:
+    """Return the title of each item that has one, by the item's id."""
+    table = read_table(source, ColumnRequest(("item", "title")), encoding)
+    item_codes, item_ids = encode_ids(table["item"])
+    title_codes, titles = encode_ids(table["title"])
+    has_both = (item_codes >= 0) & (title_codes >= 0)
+    return dict(zip(item_ids[item_codes[has_both]], titles[title_codes[has_both]], strict=True))
 
 
 @dataclass(frozen=True)
 class FeatureFile:
-    """The columns of such a file, before the log has shown which of them holds the ids."""
+    """The columns of a file of features, before the log has confirmed which one holds the ids."""
 
     table: Table
-    of: str  # "item" or "user", and the role of the column that the headers point to
+    id_role: str  # It is "item" or "user". The column with that role is chosen by its header.
     name: str
     options: ReadOptions
 
     @classmethod
-    def read(cls, source: Source, of: str, options: ReadOptions) -> "FeatureFile":
-        """The log's names for the columns of ids and of births hold here too."""
-        preferred = {of: getattr(options, f"{of}_column"), "birth": options.birth_column}
-        wanted = ColumnRequest(
-            (of,), ("title", "birth") * (of == "item"), preferred=preferred, others=True
-        )
-        if of == "item":
-            wanted = replace(
-                wanted, query=options.catalogue_query, query_option="--catalogue-query"
+    def read(cls, source: Source, id_role: str, options: ReadOptions) -> "FeatureFile":
+        """Read all the columns. The headers that were named for the log are tried here too."""
+        if id_role == "item":
+            request = ColumnRequest(
+                required=("item",),
+                optional=("title", "birth"),
+                reads_extra_columns=True,
+                preferred_headers={"item": options.item_column, "birth": options.birth_column},
+                query=options.catalogue_query,
+                query_option="--catalogue-query",
             )
-        key = "catalogue_encoding" if of == "item" else "user_features_encoding"
-        table = read_table(source, wanted, getattr(options, key), "--" + key.replace("_", "-"))
-        return cls(table, of, source_name(source), options)
+            table = read_table(source, request, options.catalogue_encoding, "--catalogue-encoding")
+        else:
+            request = ColumnRequest(
+                required=("user",),
+                reads_extra_columns=True,
+                preferred_headers={"user": options.user_column, "birth": options.birth_column},
+            )
+            encoding = options.user_features_encoding
+            table = read_table(source, request, encoding, "--user-features-encoding")
+        return cls(table, id_role, source_name(source), options)
 
     @property
     def headers(self) -> list[str]:
         return [column.header or "" for column in self.table.values()]
 
     def features(self, log_ids: Texts | None = None, like: Features | None = None) -> Features:
-        """A column that `like` has too is of the same kind, which a few rows could not show."""
-        table = dict(self.table if log_ids is None else self._keyed_by(set(log_ids)))
-        id_column = table.pop(self.of)
-        codes, ids = _rows_by_id(id_column)
+        """Parse the columns into one set of features for each id.
+
+        `log_ids` are the log's ids, which show which column holds them here. A column that `like`
+        has too gets the same name and type, which a few rows could not show.
+        """
+        table = dict(self.table if log_ids is None else self._with_best_id_column(set(log_ids)))
+        id_column = table.pop(self.id_role)
+        id_codes, ids = _encode_row_ids(id_column)
         if log_ids is not None:
-            ids = _spelled_as(log_ids, ids)
+            ids = _with_spellings_of_log(ids, log_ids)
             self._refuse_lost_zeros(set(log_ids), ids)
-        lacks_id = codes < 0  # Such a row, as one of units, must not decide a column's kind.
-        codes = codes[~lacks_id]
-        columns = {}
-        title = None
+
+        earlier_types = (
+            {name: feature.kind for name, feature in like.columns.items()} if like else {}
+        )
+        lacks_id = id_codes < 0  # Such a row, as one of units, must not decide a column's type.
+        features: dict[str, Feature] = {}
+        title_name = None
         release = None
-        kinds = {name: own.kind for name, own in like.columns.items()} if like else {}
-        spellings = {normalized_name(name): name for name in kinds}
-        for role, whole in table.items():
-            column = whole.holding(whole.values[: len(lacks_id)]).without(lacks_id)
-            name = RECBOLE_TYPE.sub("", (column.header or role.removeprefix(OTHER)).strip())
-            name = name if name in kinds else spellings.get(normalized_name(name), name)
-            columns[name] = own = merged(
-                self._feature(role, column, kinds.get(name)), codes, len(ids)
-            )
-            title = name if role == "title" else title
-            release = np.array(own.values, float) if own.kind == "date" else release
-        if release is None and title:
-            release = _years_in(columns[title].values, self.options.timezone)
-        if release is not None and np.isnan(release).all():
-            release = None
-        if release is not None:
-            columns |= _year_column(unix_to_local(release, self.options.timezone), columns)
-        found = ", ".join(f"{name!r} ({column.kind})" for name, column in columns.items())
-        count, header = f"{len(ids):,} {self.of}s", id_column.header or "the first column"
-        logger.info("%s: %s by %r; %s.", self.name, count, header, found or "no other column")
-        releases = None if release is None else listed(release)
-        return Features(ids.tolist(), columns, title, releases, self.options.read_at)
+        for role, whole_column in table.items():
+            without_totals = whole_column.with_values(whole_column.values[: len(id_codes)])
+            column = without_totals.without_rows(lacks_id)
+            name = _feature_name(role, column, list(earlier_types))
+            by_row = self._parse_feature(role, column, earlier_types.get(name))
+            features[name] = merge_rows_by_id(by_row, id_codes[~lacks_id], len(ids))
+            if role == "title":
+                title_name = name
+            if by_row.kind == "date":
+                release = np.array(features[name].values, float)
+
+        if release is None and title_name:
+            release = _releases_in_titles(features[title_name].values, self.options.timezone)
+        release_list = None
+        if release is not None and not np.isnan(release).all():
+            features |= _year_feature(unix_to_local(release, self.options.timezone), features)
+            release_list = nan_to_none(release)
+        self._announce(id_column, len(ids), features)
+        return Features(ids.tolist(), features, title_name, release_list, self.options.read_at)
+
+    def _with_best_id_column(self, log_ids: set[str]) -> Table:
+        """Return the table, with another column for its ids if that has far more of the log's."""
+        n_in_chosen = _count_log_ids(self.table[self.id_role], log_ids)
+        if 2 * n_in_chosen >= len(log_ids):
+            return self.table
+
+        def count_if_credible(role: str) -> int:
+            if role == self.id_role:
+                return n_in_chosen
+            count = _count_log_ids(self.table[role], log_ids)
+            # A price or a stock level may equal a few ids by chance.
+            is_credible = 2 * count >= min(len(log_ids), len(self.table[role]))
+            return count if is_credible else 0
+
+        best_role = max(self.table, key=count_if_credible)
+        if 2 * n_in_chosen >= count_if_credible(best_role):
+            return self.table
+
+        others = dict(self.table)
+        former_ids = others.pop(self.id_role)
+        if best_role != "title":  # A column of titles may serve as the ids too.
+            del others[best_role]
+        return {
+            self.id_role: replace(self.table[best_role], label=self.id_role),
+            EXTRA_PREFIX + (former_ids.header or "first column"): former_ids,
+            **others,
+        }
 
     def _refuse_lost_zeros(self, log_ids: set[str], ids: Texts) -> None:
         """Refuse a log that has 42 for this file's 00042, and none of its ids that start with 0."""
-        padded = [text for text in ids if text.startswith("0") and text.lstrip("0")]
-        if not log_ids.isdisjoint(padded):
+        zero_padded = [text for text in ids if text.startswith("0") and text.lstrip("0")]
+        if not log_ids.isdisjoint(zero_padded):
             return
-        undescribed = log_ids.difference(ids)
-        for text in padded:
-            if text.lstrip("0") in undescribed:
+        only_in_log = log_ids.difference(ids)
+        for text in zero_padded:
+            if text.lstrip("0") in only_in_log:
                 raise LogError(
-                    f"{self.name} has the {self.of} {text!r}, and the log has it without its "
+                    f"{self.name} has the {self.id_role} {text!r}, and the log has it without its "
                     "leading zeros, as a spreadsheet saves it. Export that column as text."
                 )
 
-    def _keyed_by(self, log_ids: set[str]) -> Table:
-        """Return the table, with another column for its ids if that has far more of the log's."""
-
-        def found(role: str) -> int:
-            cells = set(as_texts(self.table[role]))
-            shared = len(log_ids.intersection(map(integer_spelling, cells)))
-            # A price or a stock level may equal some ids by chance.
-            is_key = 2 * shared >= min(len(log_ids), len(self.table[role]))
-            return shared if is_key or role == self.of else 0
-
-        own = found(self.of)
-        if 2 * own >= len(log_ids) or 2 * own >= found(best := max(self.table, key=found)):
-            return self.table
-        others = {role: c for role, c in self.table.items() if role != best or role == "title"}
-        displaced = others.pop(self.of)
-        ids = replace(self.table[best], label=self.of)
-        return {self.of: ids, OTHER + (displaced.header or "first column"): displaced, **others}
-
-    def _feature(self, role: str, column: Column, kind: FeatureType | None) -> Feature:
-        if role == "title" or kind == "text":
-            return Feature("text", tidy_texts(column).tolist())
-        if kind == "date" or (
-            role == "birth" and (self.options.birth_column or _holds_dates(column))
-        ):
-            return Feature("date", listed(to_release_dates(column, self.options)))
+    def _parse_feature(self, role: str, column: Column, known_type: FeatureType | None) -> Feature:
+        """Return a feature with a value for each row, of its known or inferred type."""
+        if role == "title" or known_type == "text":
+            return Feature("text", normalized_texts(column).tolist())
+        is_release = role == "birth" and (self.options.birth_column or _mostly_holds_dates(column))
+        if known_type == "date" or is_release:
+            return Feature("date", nan_to_none(to_release_dates(column, self.options)))
         if role == "birth" and "date" in (column.header or "").lower():
             logger.warning(
                 "%s holds no dates, so it gives no releases. Format it as dates.", column.header
             )
-        return to_feature(column, kind)
+        return to_feature(column, known_type)
+
+    def _announce(self, id_column: Column, n_ids: int, features: dict[str, Feature]) -> None:
+        """Log how many ids the file has, and the type that each column was read as."""
+        listed = ", ".join(f"{name!r} ({feature.kind})" for name, feature in features.items())
+        logger.info(
+            "%s: %s by %r; %s.",
+            self.name,
+            f"{n_ids:,} {self.id_role}s",
+            id_column.header or "the first column",
+            listed or "no other column",
+        )
 
 
-def read_features(source: Source, of: str, options: ReadOptions) -> Features:
-    """Read a file of "item" or "user" features whose header says which column holds the ids."""
-    return FeatureFile.read(source, of, options).features()
+def _count_log_ids(column: Column, log_ids: set[str]) -> int:
+    """Return how many of the log's ids are among the column's cells."""
+    cells = set(trimmed_texts(column))
+    return len(log_ids.intersection(map(integer_spelling, cells)))
 
 
-def _spelled_as(log_ids: Texts, ids: Texts) -> Texts:
+def _feature_name(role: str, column: Column, earlier_names: list[str]) -> str:
+    """Return the column's header without RecBole's type, or an earlier feature's spelling of it."""
+    header = column.header or role.removeprefix(EXTRA_PREFIX)
+    name = RECBOLE_TYPE.sub("", header.strip())
+    if name in earlier_names:
+        return name
+    earlier_spellings = {normalized_name(earlier): earlier for earlier in earlier_names}
+    return earlier_spellings.get(normalized_name(name), name)
+
+
+def _with_spellings_of_log(ids: Texts, log_ids: Texts) -> Texts:
     """Return the ids as the log spells them, where they differ only in how accents are stored."""
     spellings = {unicodedata.normalize("NFC", text): text for text in log_ids if not text.isascii()}
     if not spellings:
@@ -158,50 +217,68 @@ def _spelled_as(log_ids: Texts, ids: Texts) -> Texts:
     )
 
 
-def _rows_by_id(column: Column) -> tuple[Ints, Texts]:
-    """As `encode_ids`, without a last row of totals."""
+def _encode_row_ids(column: Column) -> tuple[Ints, Texts]:
+    """Return each row's index into the distinct ids, and those ids. Report empty and repeated ids.
+
+    A last row of totals is left out, so there may be one index fewer than there are rows.
+    """
     codes, ids = encode_ids(column)
-    if len(ids) > 1 and codes[-1] == len(ids) - 1 and _TOTAL.fullmatch(ids[-1]):
+    has_totals = len(ids) > 1 and codes[-1] == len(ids) - 1 and _TOTALS_LABEL.fullmatch(ids[-1])
+    if has_totals:
         logger.info("%s is a row of totals, and is left out.", column.locate(len(codes) - 1))
-        codes, ids = encode_ids(column.holding(column.values[:-1]))
-    if (empty := codes < 0).all():
+        codes, ids = encode_ids(column.with_values(column.values[:-1]))
+
+    lacks_id = codes < 0
+    if lacks_id.all():
         raise LogError(f"{column.locate(0)}: no row has an id. Check the first column.")
-    if empty.any():
+    if lacks_id.any():
         logger.warning(
             "%s: the %s is empty. Left out %d such rows. Fill it in to keep them.",
-            *(column.locate(int(empty.argmax())), column.label, empty.sum()),
+            column.locate(int(lacks_id.argmax())),
+            column.label,
+            lacks_id.sum(),
         )
-    if variants := int((~empty).sum()) - len(ids):
+    n_repeats = int((~lacks_id).sum()) - len(ids)
+    if n_repeats:
         logger.info(
-            "%d rows repeat an earlier row's %s, and are merged with it.", variants, column.label
+            "%d rows repeat an earlier row's %s, and are merged with it.", n_repeats, column.label
         )
     return codes, ids
 
 
-def _holds_dates(column: Column) -> bool:
-    """A column called `published` may as well hold a flag."""
-    filled = as_texts(column)[~is_empty(column)]
-    return np.sum([is_time(text) or bool(_YEAR.search(text)) for text in filled]) >= len(filled) / 2
+def _mostly_holds_dates(column: Column) -> bool:
+    """Say whether at least half of the filled cells look like dates or years.
+
+    A header is not enough, as a column called `published` may as well hold a flag.
+    """
+    filled = trimmed_texts(column)[~is_empty(column)]
+    dates = [text for text in filled if looks_like_time(text) or _YEAR_OR_DAY_COUNT.search(text)]
+    return len(dates) >= len(filled) / 2
 
 
-def _year_column(release: Floats, columns: dict[str, Feature]) -> dict[str, Feature]:
-    """Return the releases' years as numbers, unless the file has other years of its own."""
-    dated = [name for name, own in columns.items() if own.kind == "date" and "year" in name.lower()]
-    if not dated and "year" in map(normalized_name, columns):
+def _year_feature(local_release: Floats, features: dict[str, Feature]) -> dict[str, Feature]:
+    """Return the years of the releases as a numeric feature, by its name.
+
+    It replaces a date feature that is named for years. The result is empty if the file has a
+    column called `year` that holds other years.
+    """
+    replaceable = [
+        name
+        for name, feature in features.items()
+        if feature.kind == "date" and "year" in name.lower()
+    ]
+    if not replaceable and "year" in map(normalized_name, features):
         return {}
-    dates = pd.to_datetime(pd.Series(release).round().astype("Int64"), unit="s", errors="coerce")
-    return {next(iter(dated), "year"): Feature("number", listed(dates.dt.year.to_numpy(float)))}
+    name = replaceable[0] if replaceable else "year"
+    whole_seconds = pd.Series(local_release).round().astype("Int64")
+    years = pd.to_datetime(whole_seconds, unit="s", errors="coerce").dt.year
+    return {name: Feature("number", nan_to_none(years.to_numpy(float)))}
 
 
-def _years_in(titles: list[str], timezone: str | None) -> Floats | None:
-    """As MovieLens writes them, if most titles have one."""
-    years = [match[1] if (match := _YEAR_IN_TITLE.search(title)) else None for title in titles]
-    return parse_release_dates(years, timezone) if 2 * years.count(None) < len(years) else None
-
-
-def read_titles(path: Source, encoding: str | None = None) -> dict[str, str]:
-    """The title of each item that has one."""
-    table = read_table(path, ColumnRequest(("item", "title")), encoding)
-    (items, ids), (titles, texts) = encode_ids(table["item"]), encode_ids(table["title"])
-    known = (items >= 0) & (titles >= 0)
-    return dict(zip(ids[items[known]], texts[titles[known]], strict=True))
+def _releases_in_titles(titles: list[str], timezone: str | None) -> Floats | None:
+    """Return the years in titles such as "Heat (1995)" as Unix seconds, if most titles have one."""
+    year_matches = map(_YEAR_IN_TITLE.search, titles)
+    years = [match[1] if match else None for match in year_matches]
+    if 2 * years.count(None) >= len(years):
+        return None
+    return parse_release_dates(years, timezone)

@@ -1,8 +1,7 @@
-"""From a file or a data frame to a `Log`. docs/reference/input.md lists what is accepted."""
+"""Reading a log of interactions, from a source to a `Log`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,14 +14,15 @@ from recbole_dancer.data.impressions import Impressions
 from recbole_dancer.data.log import EventTypeCount, Log, is_binary
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError
-from recbole_dancer.io.columns.headers import HEADERS, normalized_name
+from recbole_dancer.io.columns.headers import is_header_of, normalized_name
 from recbole_dancer.io.columns.request import ColumnRequest
 from recbole_dancer.io.options import NO_COLUMN, ReadOptions
+from recbole_dancer.io.parts import FROM_STORE, blank_repeated_headers
 from recbole_dancer.io.readers.row_checks import check_rows
 from recbole_dancer.io.readers.unread_columns import check_unread_columns
 from recbole_dancer.io.sources import Source, read_table, source_name
-from recbole_dancer.io.table import Column, NoRowsError, Table, constant
-from recbole_dancer.io.values.dates import order_shown_by
+from recbole_dancer.io.table import Column, NoRowsError, Table, constant_column
+from recbole_dancer.io.values.dates import evident_date_order
 from recbole_dancer.io.values.event_types import EventTypes, parse_event_weights
 from recbole_dancer.io.values.fields import (
     are_flags,
@@ -30,19 +30,25 @@ from recbole_dancer.io.values.fields import (
     to_propensities,
     to_quantities,
     to_ratings,
-    to_releases,
-    with_clock,
+    to_release_dates,
 )
 from recbole_dancer.io.values.ids import encode_ids
-from recbole_dancer.io.values.numbers import to_numbers
-from recbole_dancer.io.values.times import parse_event_times, refuse_unknown_unit
+from recbole_dancer.io.values.numbers import parse_numbers
+from recbole_dancer.io.values.times import (
+    join_date_and_clock,
+    parse_event_times,
+    refuse_unknown_unit,
+)
 from recbole_dancer.notices import logger
 from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
 T = TypeVar("T")
+
+# The user id in every row of a source that has no column of users.
 ANY_USER = "\0"
-_DEFAULTS = ReadOptions()
-_ROLES = (
+
+_DEFAULT_OPTIONS = ReadOptions()
+_OPTIONAL_ROLES = (
     "rating",
     "time",
     "propensity",
@@ -54,50 +60,70 @@ _ROLES = (
     "rank",
     "random",
 )
+# A column with one of these headers is read as clicks only if it holds yes and no.
+_VAGUE_CLICK_HEADERS = ("label", "reward")
 
 
 @dataclass(frozen=True)
 class RawLog:
-    """A log, and what reading it showed besides."""
+    """A log before it is filtered and split, with what else was learned in reading it."""
 
     log: Log
-    # Rows that no model sees, though their items are not new. A weight of 0 bars the item.
+    # Rows that no model is trained on, but whose items count as seen by their users. An item in a
+    # row with the weight 0 is never recommended to that user.
     set_aside: list[Log] = field(default_factory=list)
-    kinds: dict[str, EventTypeCount] = field(default_factory=dict)  # of every row's event
-    is_order_guessed: bool = False  # whether nothing said which column holds the users
-    part: Ints | None = None  # per row, for ready-made splits
-    shown: Impressions | None = None  # every impression, from before any was left out
-    reading: dict[str, Any] = field(default_factory=dict)  # `ReadOptions.to_reuse`
+    # The counts of the source's event types, including those that were left out.
+    kinds: dict[str, EventTypeCount] = field(default_factory=dict)
+    # If true, neither a header nor an option said which column holds the users.
+    is_column_order_guessed: bool = False
+    part: Ints | None = None  # Each row's `Part`, if the user gave files that are already split.
+    shown: Impressions | None = None  # All impressions, from before any was left out.
+    reading: dict[str, Any] = field(default_factory=dict)  # See `ReadOptions.for_later_logs`.
 
     @property
     def has_ratings(self) -> bool:
-        """Whether a model could learn ratings or labels. Plain clicks beside a test teach none."""
-        rating = self.log.rating
-        if rating is not None and self.log.is_impression_log and self.part is not None:
-            return is_binary(rating) and bool((rating[self.part == Part.TRAIN] == 0).any())
-        return rating is not None
+        """Say whether a model could learn ratings or click labels from the training rows.
 
-    def without(self, rows: Mask, reason: str, had: Mask | None = None) -> "RawLog":
-        """Leave these rows out, and count them. By default their users have had their items."""
-        if not rows.any():
+        It could not if only the test file has impressions, and the training rows are all clicks.
+        """
+        rating = self.log.rating
+        if rating is None:
+            return False
+        if self.log.is_impression_log and self.part is not None:
+            has_training_non_clicks = bool((rating[self.part == Part.TRAIN] == 0).any())
+            return is_binary(rating) and has_training_non_clicks
+        return True
+
+    def without(self, is_dropped: Mask, reason: str, had: Mask | None = None) -> "RawLog":
+        """Leave out the marked rows, and count them under `reason`.
+
+        The items of the rows in `had`, by default all dropped rows, still count as seen.
+        """
+        if not is_dropped.any():
             return self
-        log, had = self.log, rows if had is None else had
-        left_out = {**log.left_out, reason: log.left_out.get(reason, 0) + int(rows.sum())}
+        if had is None:
+            had = is_dropped
+        left_out = dict(self.log.left_out)
+        left_out[reason] = left_out.get(reason, 0) + int(is_dropped.sum())
+        seen_rows = replace(self.log.take(had).renumbered(), weight=None)
         return replace(
             self,
-            log=replace(log.take(~rows), left_out=left_out),
-            set_aside=[*self.set_aside, replace(log.take(had).renumbered(), weight=None)],
-            part=None if self.part is None else self.part[~rows],
+            log=replace(self.log.take(~is_dropped), left_out=left_out),
+            set_aside=[*self.set_aside, seen_rows],
+            part=None if self.part is None else self.part[~is_dropped],
         )
 
 
 def read_log(
     source: Source,
-    options: ReadOptions = _DEFAULTS,
+    options: ReadOptions = _DEFAULT_OPTIONS,
     trust_values: bool = False,
     is_held_out: bool = False,
 ) -> Log:
-    """Return every row that counts and has no empty field, in the source's order."""
+    """Return the rows that count and have no empty field, in the source's order.
+
+    `read_raw_log` explains the two flags.
+    """
     return read_raw_log(source, options, trust_values=trust_values, is_held_out=is_held_out).log
 
 
@@ -109,256 +135,321 @@ def read_raw_log(
     needs_users: bool = True,
     is_held_out: bool = False,
 ) -> RawLog:
-    """Read a log, and count the rows that are left out. If `trust_values`, odd ids and times stay.
+    """Read a log, and count the rows that are left out. Refuse it if no row remains.
 
-    Unless it `needs_users`, a table without them has ANY_USER in each row. If it `is_held_out`, no
-    row is left out for an outlying time.
+    Args:
+        source: The log's files, frames or database.
+        options: How to read them.
+        keep_unrated: If true, rows with an empty rating are kept, with NaN.
+        trust_values: If true, placeholder ids and outlying times stay as they are.
+        needs_users: If false, a source without users gets `ANY_USER` in each row.
+        is_held_out: If true, the rows are to be scored, so none is left out for an outlying time.
     """
-    wanted = ColumnRequest.from_options(options, _ROLES, is_log=True)
-    table = _read_rows(source, wanted, options, needs_users)
+    request = ColumnRequest.from_options(options, _OPTIONAL_ROLES, is_log=True)
+    table = _read_log_table(source, request, options, needs_users)
+    name = source_name(source)
     if options.events is not None and "event" not in table:
-        raise LogError(f"--events: {source_name(source)} has no event column. Use --event-column.")
-    order = options.date_order or ("time" in table and order_shown_by(table["time"])) or None
-    raw = _counted_rows(table, options, keep_unrated, trust_values, is_held_out=is_held_out)
-    if not len(raw.log) and "not_clicked" in raw.log.left_out:
-        raise LogError(f"Nothing in {source_name(source)} was clicked. Check its column of clicks.")
+        raise LogError(f"--events: {name} has no event column. Name it with --event-column.")
+    date_order = options.date_order
+    if not date_order and "time" in table:
+        date_order = evident_date_order(table["time"])
+
+    raw = _to_raw_log(
+        table,
+        options,
+        keep_unrated=keep_unrated,
+        trust_values=trust_values,
+        is_held_out=is_held_out,
+    )
     if not len(raw.log):
+        if "not_clicked" in raw.log.left_out:
+            raise LogError(f"Nothing in {name} was clicked. Check its column of clicks.")
         raise LogError(
-            f"{source_name(source)} has no complete row ({', '.join(raw.log.left_out)}). Fill in "
+            f"{name} has no complete row ({', '.join(raw.log.left_out)}). Fill in "
             "the column at fault, or leave it unread, as with --click-column none."
         )
-    return replace(raw, reading=replace(options, birth_column=None, date_order=order).to_reuse())
+    later_options = replace(options, birth_column=None, date_order=date_order)
+    return replace(raw, reading=later_options.for_later_logs())
 
 
 def read_batch(
-    source: Source, options: ReadOptions, needs_users: bool, usual: tuple[str, ...]
+    source: Source, options: ReadOptions, needs_users: bool, earlier_roles: tuple[str, ...]
 ) -> RawLog:
-    """Read rows that continue a log. They may be few or none, and may lack times and kinds.
+    """Read new rows that continue a model's log. There may be none, and they may lack times.
 
-    Unless it `needs_users`, a table without them has ANY_USER in each row. The log had columns for
-    the `usual` roles.
+    Unless it `needs_users`, a source without users gets `ANY_USER` in each row. `earlier_roles`
+    are the optional roles that the model's log had columns for.
     """
-    roles = tuple(role for role in _ROLES if role != "propensity")
-    wanted = ColumnRequest.from_options(options, roles, is_log=True)
-    wanted = replace(wanted, quiet=True, is_batch=True, usual=usual)
+    roles = tuple(role for role in _OPTIONAL_ROLES if role != "propensity")
+    request = ColumnRequest.from_options(options, roles, is_log=True)
+    request = replace(request, quiet=True, continues_log=True, earlier_roles=earlier_roles)
     try:
-        table = _read_rows(source, wanted, options, needs_users)
+        table = _read_log_table(source, request, options, needs_users)
     except NoRowsError:
-        return RawLog(Log(*np.zeros((2, 0), np.int32), *np.zeros((2, 0), object)))
-    return _counted_rows(table, options, keep_unrated=True, trust_values=True, is_batch=True)
+        no_codes = np.zeros(0, np.int32)
+        no_ids = np.zeros(0, object)
+        return RawLog(Log(user=no_codes, item=no_codes, user_ids=no_ids, item_ids=no_ids))
+    return _to_raw_log(table, options, keep_unrated=True, trust_values=True, continues_log=True)
 
 
-def has_user_column(log: Log) -> bool:
-    """Say whether the rows came with a column of users."""
-    return log.user_ids[:1].tolist() != [ANY_USER]
+def read_pairs(source: Source, options: ReadOptions = _DEFAULT_OPTIONS) -> Log:
+    """Read the users, items and optional times to predict for. No row is left out.
 
-
-def _read_rows(
-    source: Source, wanted: ColumnRequest, options: ReadOptions, needs_users: bool
-) -> Table:
-    if not needs_users:
-        wanted = replace(wanted, required=("item",), optional=("user", *wanted.optional))
-    table = read_table(source, wanted, options.encoding)
-    check_unread_columns(table, options)
-    if "user" not in table:
-        table["user"] = constant(ANY_USER, "user", "user", table["item"])
-    return table
-
-
-def _counted_rows(
-    table: Table,
-    options: ReadOptions,
-    keep_unrated: bool,
-    trust_values: bool,
-    is_batch: bool = False,
-    is_held_out: bool = False,
-) -> RawLog:
-    locate, is_guessed = table["user"].locate, not (table["user"].header or options.columns)
-    unfit = {"repeated_header": blank_repeated_headers(table)} if len(table["user"]) > 1 else {}
-    is_shown = (
-        "rating" in table and normalized_name(table["rating"].header or "") in HEADERS["click"]
-    )
-    log = _convert(table, options)
-    if is_shown and log.rating is not None:
-        log = replace(log, is_impression_log=is_binary(log.rating[~np.isnan(log.rating)]))
-    log, kinds = _with_events(log, table, options, is_batch)
-    log = _with_places(_with_clicks(log, table, options, unfit, is_batch), table)
-    if "stored" in table and log.time is not None:
-        unfit["stored_copy"] = _also_elsewhere(
-            log, table["stored"].values.fill_null(False).to_numpy()
-        )
-    if log.weight is not None:
-        unfit["other_event"] = log.weight == 0
-    if log.quantity is not None:  # a rating stands, return or not
-        is_rated = np.False_ if log.rating is None else ~np.isnan(log.rating)
-        log.quantity[(log.quantity <= 0) & is_rated] = 1
-        unfit["quantity_not_positive"] = log.quantity <= 0
-    if log.rating is not None and not keep_unrated:
-        unfit["empty_rating"] = np.isnan(log.rating)
-    if is_batch:  # Its rows may lack times, and the live model judges those that it has.
-        screened = check_rows(replace(log, time=None), options, locate, unfit, trust_values)
-    else:
-        screened = check_rows(log, options, locate, unfit, trust_values, is_held_out)
-        log = screened.log
-    counts, aside = kinds.counts(log.time) if kinds and not is_batch else {}, screened.is_seen
-    if kinds and options.events is not None:
-        barring = [
-            kind for kind, weight in parse_event_weights(options.events).items() if not weight
-        ]
-        aside |= kinds.among(barring) & (log.user >= 0) & (log.item >= 0)
-    set_aside = [log.take(aside).renumbered()] if aside.any() else []
-    if screened.left_out:
-        log = replace(log.take(screened.is_kept).renumbered(), left_out=screened.left_out)
-    return RawLog(log, set_aside, counts, is_guessed)
-
-
-def _also_elsewhere(log: Log, is_stored: Mask) -> Mask:
-    """Mark a store's events that another part of the log has too, to the second."""
-    assert log.time is not None
-    rows = np.flatnonzero(log.time >= np.floor(np.nanmin(log.time[is_stored], initial=np.inf)))
-    columns = (log.user, log.item, log.time, log.weight, log.rating)
-    events = [own[rows] for own in columns if own is not None]
-    events[2] = np.floor(events[2])
-    keys, is_copy = pd.MultiIndex.from_arrays(events), np.zeros(len(log), bool)
-    is_copy[rows] = is_stored[rows] & keys.isin(keys[~is_stored[rows]])
-    return is_copy
-
-
-def read_pairs(source: str | Path | pd.DataFrame, options: ReadOptions = _DEFAULTS) -> Log:
-    """Users, items and perhaps times to predict for, row for row. An empty time is NaN."""
+    An empty time becomes NaN, and an empty user or item is refused.
+    """
     table = read_table(source, ColumnRequest.from_options(options, ("time",)), options.encoding)
     locate = table["user"].locate
-    log = _convert(table, options)
-    for role, codes in (("user", log.user), ("item", log.item)):
+    pairs = _parse_basic_columns(table, options)
+    for role, codes in (("user", pairs.user), ("item", pairs.item)):
         if codes.min() < 0:
             raise LogError(
                 f"{locate(int(codes.argmin()))}: the {role} is empty. Fill it in or remove the row."
             )
-    return log
+    return pairs
 
 
-def blank_repeated_headers(table: Table) -> Mask:
-    """Files that were joined end to end have a header for each."""
-    user, item = table["user"], table["item"]
-    if not (user.is_text and item.is_text and user.header and item.header):
-        return np.zeros(len(user), bool)
-    names = pa.array([own.header.strip() for own in table.values() if own.header])
-    first, second = (
-        pc.index_in(pc.utf8_trim(own.values, ' "\ufeff'), names).fill_null(-1).to_numpy()
-        for own in (user, item)
-    )
-    places = [names.index(str(own.header).strip()).as_py() for own in (user, item)]
-    rows = (first >= 0) & (second >= 0)
-    user.refuse(
-        rows & ((first != places[0]) | (second != places[1])),
-        "begins a second header, with the columns in another order. Give the parts as two files.",
-    )
-    if rows.any():
-        table |= {role: c.holding(pc.if_else(rows, None, c.values)) for role, c in table.items()}
-    return rows
+def has_user_column(log: Log) -> bool:
+    """Say whether the log's source had a column of users."""
+    return log.user_ids[:1].tolist() != [ANY_USER]
 
 
-def _convert(table: Table, options: ReadOptions) -> Log:
-    """All rows, with -1 or NaN in empty fields. The table is emptied as it goes, to save memory."""
+def _read_log_table(
+    source: Source, request: ColumnRequest, options: ReadOptions, needs_users: bool
+) -> Table:
+    """Read a log's columns, and check that none of those that are ignored is needed."""
+    if not needs_users:
+        request = replace(request, required=("item",), optional=("user", *request.optional))
+    table = read_table(source, request, options.encoding)
+    check_unread_columns(table, options)
+    if "user" not in table:
+        table["user"] = constant_column(ANY_USER, "user", "user", like=table["item"])
+    return table
 
-    def convert(role: str, to_values: Callable[[Column], T]) -> T:
-        values = to_values(table.pop(role))
-        pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow holds on to
+
+def _to_raw_log(
+    table: Table,
+    options: ReadOptions,
+    *,
+    keep_unrated: bool,
+    trust_values: bool,
+    continues_log: bool = False,
+    is_held_out: bool = False,
+) -> RawLog:
+    """Parse the table's columns, and leave out the rows that do not count. This empties the table.
+
+    `continues_log` is true for `read_batch`, and `read_raw_log` explains the other flags.
+    """
+    locate = table["user"].locate
+    is_column_order_guessed = not (table["user"].header or options.columns)
+    rejected: dict[str, Mask] = {}  # It marks the rows to leave out, by reason.
+    if len(table["user"]) > 1:
+        rejected["repeated_header"] = blank_repeated_headers(table)
+
+    log = _parse_basic_columns(table, options)
+    event_types = None
+    if "event" in table:
+        event_types = EventTypes.from_column(table["event"])
+        log = _with_event_types(log, event_types, table, options, continues_log)
+    clicks = _parse_clicks(table.pop("click"), options) if "click" in table else None
+    if clicks is not None:
+        if _lacks_ratings(log, options) and (continues_log or clicks.any()):
+            log = replace(log, rating=clicks, is_impression_log=True)
+        else:
+            rejected["not_clicked"] = (clicks == 0) & ~_is_rated(log)
+    log = _with_display_details(log, table)
+    if log.quantity is not None:
+        # A rating stands even if the item was returned.
+        log.quantity[(log.quantity <= 0) & _is_rated(log)] = 1
+    rejected |= _rows_that_do_not_count(log, table, keep_unrated)
+
+    if continues_log:
+        # New rows may lack times, and the live model judges those that they have.
+        checked = check_rows(replace(log, time=None), options, locate, rejected, trust_values)
+    else:
+        checked = check_rows(log, options, locate, rejected, trust_values, is_held_out)
+        log = checked.log
+
+    event_type_counts = {}
+    is_excluded = checked.is_seen
+    if event_types is not None:
+        is_excluded = is_excluded | _has_weight_zero(log, event_types, options)
+        if not continues_log:
+            event_type_counts = event_types.count_by_type(log.time)
+    set_aside = [log.take(is_excluded).renumbered()] if is_excluded.any() else []
+    if checked.left_out:
+        log = replace(log.take(checked.is_kept).renumbered(), left_out=checked.left_out)
+    return RawLog(log, set_aside, event_type_counts, is_column_order_guessed)
+
+
+def _parse_basic_columns(table: Table, options: ReadOptions) -> Log:
+    """Parse ids, times, ratings, propensities, quantities and release dates into a log.
+
+    It has every row, with -1 or NaN for an empty cell. Each parsed column is removed from the
+    table, to save memory.
+    """
+
+    def pop_and_parse(role: str, parse: Callable[[Column], T]) -> T:
+        values = parse(table.pop(role))
+        pa.default_memory_pool().release_unused()  # NumPy cannot reuse what Arrow holds on to.
         return values
 
     if "clock" in table:
-        is_chosen = bool(options.time_column or options.columns)
-        table["time"] = with_clock(table["time"], table.pop("clock"), is_chosen)
-    user, user_ids = convert("user", encode_ids)
-    item, item_ids = convert("item", encode_ids)
+        is_date_chosen = bool(options.time_column or options.columns)
+        table["time"] = join_date_and_clock(table["time"], table.pop("clock"), is_date_chosen)
+    user, user_ids = pop_and_parse("user", encode_ids)
+    item, item_ids = pop_and_parse("item", encode_ids)
     log = Log(user, item, user_ids, item_ids, timezone=options.timezone or DEFAULT_TIMEZONE)
     if "time" in table:
-        log = replace(log, time=convert("time", lambda column: _to_times(column, options)))
-    if "rating" in table and not np.isnan(rating := convert("rating", to_ratings)).all():
-        log = replace(log, rating=rating)
-    if "propensity" in table and not np.isnan(p := convert("propensity", to_propensities)).all():
-        log = replace(log, propensity=p)
+        log = replace(log, time=pop_and_parse("time", lambda column: _to_times(column, options)))
+    if "rating" in table:
+        has_click_header = is_header_of("click", table["rating"].header)
+        rating = pop_and_parse("rating", to_ratings)
+        if not np.isnan(rating).all():
+            are_clicks = has_click_header and is_binary(rating[~np.isnan(rating)])
+            log = replace(log, rating=rating, is_impression_log=are_clicks)
+    if "propensity" in table:
+        propensity = pop_and_parse("propensity", to_propensities)
+        if not np.isnan(propensity).all():
+            log = replace(log, propensity=propensity)
     if "quantity" in table:
-        log = replace(log, quantity=convert("quantity", to_quantities))
+        log = replace(log, quantity=pop_and_parse("quantity", to_quantities))
     if "birth" in table:
-        log = replace(log, release=convert("birth", lambda c: to_releases(c, log, options)))
+        release = pop_and_parse("birth", lambda column: _earliest_releases(column, log, options))
+        log = replace(log, release=release)
     return log
 
 
 def _to_times(column: Column, options: ReadOptions) -> Floats:
+    """Return the log's times as Unix seconds. Refuse numbers whose unit only the user can give."""
     seconds = parse_event_times(column, options.date_order, options.time_unit, options.timezone)
-    if not (options.time_unit or pa.types.is_timestamp(column.values.type)):
+    if not options.time_unit and not pa.types.is_timestamp(column.values.type):
         refuse_unknown_unit(column, seconds)
     return seconds
 
 
-def _with_events(
-    log: Log, table: Table, options: ReadOptions, is_batch: bool
-) -> tuple[Log, EventTypes | None]:
-    """Weigh each row by its kind. A column of yes and no is handed on as one of clicks."""
-    if (column := table.pop("event", None)) is None:
-        return log, None
-    kinds = EventTypes.of(column)
-    if "event_value" in table and _takes_ratings(log, options) and kinds.is_rating.any():
+def _earliest_releases(column: Column, log: Log, options: ReadOptions) -> Floats:
+    """Return each item's earliest release date in a log's column, or NaN if its rows give none."""
+    seconds = to_release_dates(column, options)
+    if np.isnan(seconds).all():
+        raise LogError(
+            f"{column.locate(0)}: {options.birth_column!r} holds no date, here or below. "
+            "Set birth_field to a column of dates, years or Unix times."
+        )
+    release = np.full(log.n_items, np.nan)
+    has_item = log.item >= 0
+    np.fmin.at(release, log.item[has_item], seconds[has_item])
+    return release
+
+
+def _with_event_types(
+    log: Log, event_types: EventTypes, table: Table, options: ReadOptions, continues_log: bool
+) -> Log:
+    """Return the log with the weights of its event types, and the ratings of its rating events.
+
+    The event column is removed from the table. If it holds only yes and no and --events is not
+    given, it goes back in as the column of clicks.
+    """
+    column = table.pop("event")
+    if "event_value" in table and _lacks_ratings(log, options) and event_types.is_rating.any():
         values = table["event_value"]
-        rated = values.holding(pc.if_else(kinds.is_rating, values.values, None))
-        log = replace(log, rating=to_ratings(rated))
+        ratings = values.with_values(pc.if_else(event_types.is_rating, values.values, None))
+        log = replace(log, rating=to_ratings(ratings))
+
     if options.events is not None:
-        weight = kinds.weights(named := parse_event_weights(options.events))
-        if is_batch:
-            return replace(log, weight=np.nan_to_num(weight, nan=1)), kinds
-        kinds.check_named(named)
-        return replace(log, weight=weight), kinds
-    if kinds.names and are_flags(kinds.names):
+        weights = parse_event_weights(options.events)
+        row_weights = event_types.row_weights(weights)
+        if continues_log:
+            # A new row without a type counts like the type with the lowest weight.
+            return replace(log, weight=np.nan_to_num(row_weights, nan=1))
+        event_types.check_named_types_occur(weights)
+        return replace(log, weight=row_weights)
+
+    if _holds_flags(event_types):
         table.setdefault("click", column)
     else:
-        kinds.refuse_negatives()
-        if not is_batch:
-            kinds.warn_if_several()
-    return log, kinds
+        event_types.refuse_negative_types()
+        if not continues_log:
+            event_types.warn_if_several()
+    return log
 
 
-def _with_clicks(
-    log: Log, table: Table, options: ReadOptions, unfit: dict[str, Mask], is_batch: bool
-) -> Log:
-    """Use a column of clicks as the log's labels of 0 and 1.
-
-    If the log has ratings or wants none, its rows with no click and no rating go in `unfit`.
-    """
-    if "click" not in table:
-        return log
-    column = table.pop("click")
-    is_vague = (
-        normalized_name(column.header or "") in ("label", "reward") and not options.click_column
-    )
-    if is_vague and not are_flags(EventTypes.of(column).names or ["empty"]):
+def _parse_clicks(column: Column, options: ReadOptions) -> Floats | None:
+    """Return each row's click as 0 or 1, or None if a column such as `label` holds other values."""
+    has_vague_header = normalized_name(column.header or "") in _VAGUE_CLICK_HEADERS
+    is_in_doubt = has_vague_header and not options.click_column
+    if is_in_doubt and not _holds_flags(EventTypes.from_column(column)):
         logger.warning(
             "%r does not hold yes and no, and is not read. If it holds ratings, name it with "
-            "--rating-column.", column.header,
-        )  # fmt: skip
-        return log
-    clicks = to_clicks(column)
-    if _takes_ratings(log, options) and (is_batch or clicks.any()):
-        return replace(log, rating=clicks, is_impression_log=True)
-    is_unrated = True if log.rating is None else np.isnan(log.rating)
-    unfit["not_clicked"] = (clicks == 0) & is_unrated
-    return log
+            "--rating-column.",
+            column.header,
+        )
+        return None
+    return to_clicks(column)
 
 
-def _with_places(log: Log, table: Table) -> Log:
-    """Add where each impression stood, and which rows were drawn at random."""
-    if "random" in table and are_flags(EventTypes.of(table["random"]).names or ["empty"]):
+def _with_display_details(log: Log, table: Table) -> Log:
+    """Add which rows' items were drawn at random, and each impression's position in its list."""
+    if "random" in table and _holds_flags(EventTypes.from_column(table["random"])):
         log = replace(log, is_random=to_clicks(table["random"]))
-    if (
-        not ("rank" in table and log.is_impression_log)
-        or normalized_name(table["rank"].header or "") == "place"
-    ):
-        return log  # in a log, that word may as well name a location
-    if not np.isnan(place := to_numbers(table["rank"])).all():
-        log = replace(log, position=place)
-    return log
+    if "rank" not in table or not log.is_impression_log:
+        return log
+    if normalized_name(table["rank"].header or "") == "place":
+        return log  # In a log, that word may as well name a location.
+    position = parse_numbers(table["rank"])
+    if np.isnan(position).all():
+        return log
+    return replace(log, position=position)
 
 
-def _takes_ratings(log: Log, options: ReadOptions) -> bool:
-    """Whether another column may supply the ratings: there are none, and they were not declined."""
+def _rows_that_do_not_count(log: Log, table: Table, keep_unrated: bool) -> dict[str, Mask]:
+    """Mark the rows to leave out for their event type, quantity or rating, or as copies."""
+    rejected = {}
+    if FROM_STORE in table and log.time is not None:
+        is_from_store = table[FROM_STORE].values.fill_null(False).to_numpy()
+        rejected["stored_copy"] = _is_stored_copy(log, is_from_store)
+    if log.weight is not None:
+        rejected["other_event"] = log.weight == 0
+    if log.quantity is not None:
+        rejected["quantity_not_positive"] = log.quantity <= 0
+    if log.rating is not None and not keep_unrated:
+        rejected["empty_rating"] = np.isnan(log.rating)
+    return rejected
+
+
+def _is_stored_copy(log: Log, is_from_store: Mask) -> Mask:
+    """Mark the events from the server's store that another part has too, to the second."""
+    assert log.time is not None
+    first_stored_second = np.floor(np.nanmin(log.time[is_from_store], initial=np.inf))
+    rows = np.flatnonzero(log.time >= first_stored_second)
+    fields = [log.user[rows], log.item[rows], np.floor(log.time[rows])]
+    fields += [values[rows] for values in (log.weight, log.rating) if values is not None]
+    events = pd.MultiIndex.from_arrays(fields)
+    is_stored = is_from_store[rows]
+    is_copy = np.zeros(len(log), bool)
+    is_copy[rows] = is_stored & events.isin(events[~is_stored])
+    return is_copy
+
+
+def _has_weight_zero(log: Log, event_types: EventTypes, options: ReadOptions) -> Mask:
+    """Mark the rows with both ids whose event type --events names with the weight 0."""
+    if options.events is None:
+        return np.zeros(len(log), bool)
+    weights = parse_event_weights(options.events)
+    blocking_types = [name for name, weight in weights.items() if weight == 0]
+    return event_types.is_any_of(blocking_types) & (log.user >= 0) & (log.item >= 0)
+
+
+def _holds_flags(values: EventTypes) -> bool:
+    """Say whether a column has values, and all of them mean yes or no."""
+    return bool(values.names) and are_flags(values.names)
+
+
+def _is_rated(log: Log) -> Mask:
+    if log.rating is None:
+        return np.zeros(len(log), bool)
+    return ~np.isnan(log.rating)
+
+
+def _lacks_ratings(log: Log, options: ReadOptions) -> bool:
+    """Say whether another column may supply ratings: the log has none, and none were declined."""
     return log.rating is None and (options.rating_column or "").lower() != NO_COLUMN

@@ -1,4 +1,4 @@
-"""A file of promotions: which item was pushed, from when and until when."""
+"""Reading a file of promotions: which item was promoted, from when and until when."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,34 +11,41 @@ from recbole_dancer.io.columns.request import ColumnRequest
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.sources import Source, read_table
 from recbole_dancer.io.table import NoRowsError
-from recbole_dancer.io.values.dates import order_shown_by
+from recbole_dancer.io.values.dates import evident_date_order
 from recbole_dancer.io.values.ids import encode_ids
 from recbole_dancer.io.values.times import parse_event_times
 from recbole_dancer.timezones import unix_to_local
 
 _ROLES = ("item", "start", "end")
+_MILLISECOND = 1e-3
 
 
-def read_promotions(given: Source | Sequence[Any], options: ReadOptions) -> pd.DataFrame:
-    """Return the columns item, start and end, in seconds. An end at midnight includes that day.
+def read_promotions(source: Source | Sequence[Any], options: ReadOptions) -> pd.DataFrame:
+    """Return the columns item, start and end, with the times in Unix seconds.
 
-    `given` may also be a list of rows. The log's `options` say how its items and times are written.
+    An end at midnight includes that whole day, and an empty end is infinite. `source` may also be
+    a list of rows. The log's `options` say how the items and times are written.
     """
-    if isinstance(given, list | tuple):
-        is_named = bool(given) and isinstance(given[0], dict)
-        given = pd.DataFrame(given, columns=None if is_named else list(_ROLES), dtype=object)
-    header = options.item_column or (options.usual_columns or {}).get("item")
+    if isinstance(source, list | tuple):
+        are_dicts = bool(source) and isinstance(source[0], dict)
+        source = pd.DataFrame(source, columns=None if are_dicts else list(_ROLES), dtype=object)
+    item_header = options.item_column or (options.usual_columns or {}).get("item")
+    request = ColumnRequest(_ROLES, preferred_headers={"item": item_header}, quiet=True)
     try:
-        wanted = ColumnRequest(_ROLES, preferred={"item": header}, quiet=True)
-        table = read_table(given, wanted, options.encoding)
+        table = read_table(source, request, options.encoding)
     except NoRowsError:
         return pd.DataFrame(columns=list(_ROLES))
-    codes, ids = encode_ids(table["item"])
-    order = options.date_order or order_shown_by(table["start"]) or order_shown_by(table["end"])
+
+    codes, item_ids = encode_ids(table["item"])
+    order = (
+        options.date_order or evident_date_order(table["start"]) or evident_date_order(table["end"])
+    )
     start = parse_event_times(table["start"], order, options.time_unit, options.timezone)
     end = parse_event_times(table["end"], order, options.time_unit, options.timezone)
-    table["item"].refuse(codes < 0, "is empty. Fill it in or remove the row.")
-    table["start"].refuse(np.isnan(start), "is empty. Give the promotion's first day.")
-    end += (unix_to_local(end, options.timezone) % DAY == 0) * (DAY - 1e-3)
-    table["end"].refuse(end < start, "is before the start. Check the order of the dates.")
-    return pd.DataFrame({"item": ids[codes], "start": start, "end": np.nan_to_num(end, nan=np.inf)})
+    table["item"].refuse_any(codes < 0, "is empty. Fill it in or remove the row.")
+    table["start"].refuse_any(np.isnan(start), "is empty. Give the promotion's first day.")
+    ends_at_midnight = unix_to_local(end, options.timezone) % DAY == 0
+    end = np.where(ends_at_midnight, end + (DAY - _MILLISECOND), end)
+    table["end"].refuse_any(end < start, "is before the start. Check the order of the dates.")
+    end = np.nan_to_num(end, nan=np.inf)
+    return pd.DataFrame({"item": item_ids[codes], "start": start, "end": end})

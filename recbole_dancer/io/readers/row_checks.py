@@ -1,9 +1,9 @@
-"""Which rows of a log count. The others are named and counted, or the log is refused."""
+"""Deciding which rows of a log count. The others are reported, or the log is refused."""
 
 import logging
 import re
 import time as wall_clock
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,121 +14,164 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.time_policy import CLOCK_SKEW, credible_period, is_crowd
 from recbole_dancer.errors import LogError
 from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.table import Locate
 from recbole_dancer.io.values.ids import is_placeholder
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 
+# So few rows are too little evidence to refuse a log, or to call an id a placeholder.
 FEW_ROWS = 10
-_NOTABLE_SHARE, _NOTABLE_LEAD = 0.01, 10  # of the rows, and over those of the median id
-_ZEROS = re.compile(r"[0-]+")
+# An id stands out if it has this share of all rows, and this multiple of the median id's rows.
+_NOTABLE_SHARE = 0.01
+_NOTABLE_MULTIPLE = 10
+_ALL_ZEROS = re.compile(r"[0-]+")
 
 
 @dataclass(frozen=True)
 class _Reason:
+    """Why a row is left out, and what follows from that."""
+
     cause: str
-    remedy: str = ""  # without one, the user asked for this, and it is no warning
-    most: float = 1.0  # share of the rows; a log that loses more is refused
-    keeps_pair: bool = False  # whether the user has had the item all the same
+    remedy: str = ""  # If there is none, the user expects this, and it gets no warning.
+    max_share: float = 1.0  # A log that loses a larger share of its rows is refused.
+    item_stays_seen: bool = False  # If true, the item still counts as seen by the row's user.
 
 
-def _empty(role: str) -> _Reason:
+def _empty_id(role: str) -> _Reason:
+    return _Reason(f"the {role} is empty", "Fill it in to keep them.", max_share=0.5)
+
+
+def _placeholder_id(role: str) -> _Reason:
+    return _Reason(
+        f"the {role} is a placeholder, with far more rows than is usual",
+        f"If it is a real {role}, give it another id.",
+        max_share=0.5,
+    )
+
+
+def _empty_field(role: str, item_stays_seen: bool) -> _Reason:
     remedy = f"Fill it in, or pass --{role}-column none to use every row without it."
-    return _Reason(f"the {role} is empty", remedy, most=0.05, keeps_pair=role != "event")
+    return _Reason(f"the {role} is empty", remedy, max_share=0.05, item_stays_seen=item_stays_seen)
 
 
+# A row is counted under the first reason that applies. The keys appear in result.json.
 _REASONS = {
     "repeated_header": _Reason("the header comes again"),
     "stored_copy": _Reason("another part of the log has this event too"),
-    "other_event": _Reason("--events does not count this kind"),
+    "other_event": _Reason("--events does not count this event type"),
     "not_clicked": _Reason("the item was not clicked"),
     "quantity_not_positive": _Reason(
-        "the quantity is 0 or less, as of a return", "To keep them, pass --quantity-column none."
+        "the quantity is 0 or less, as it is for a return",
+        "To keep them, pass --quantity-column none.",
     ),
-    **{
-        f"empty_{role}": _Reason(f"the {role} is empty", "Fill it in to keep them.", most=0.5)
-        for role in ("user", "item")
-    },
-    **{
-        f"placeholder_{role}": _Reason(
-            f"the {role} is a placeholder, with far more rows than is usual",
-            f"If it is a real {role}, give it another id.",
-            most=0.5,
-        )
-        for role in ("user", "item")
-    },
-    **{f"empty_{role}": _empty(role) for role in ("event", "time", "propensity")},
+    "empty_user": _empty_id("user"),
+    "empty_item": _empty_id("item"),
+    "placeholder_user": _placeholder_id("user"),
+    "placeholder_item": _placeholder_id("item"),
+    "empty_event": _empty_field("event", item_stays_seen=False),
+    "empty_time": _empty_field("time", item_stays_seen=True),
+    "empty_propensity": _empty_field("propensity", item_stays_seen=True),
     "stray_time": _Reason(
         "the time lies far from the rest of the log",
         "Correct it, set timezone if it is local, or pass --keep-stray-times if it is right.",
-        most=0.05,
-        keeps_pair=True,
+        max_share=0.05,
+        item_stays_seen=True,
     ),
     "empty_rating": _Reason(
-        "the rating is empty", "To use them, for lists, pass --task=ranking.", keeps_pair=True
+        "the rating is empty",
+        "To use such rows for ranking, pass --task=ranking.",
+        item_stays_seen=True,
     ),
 }
 
 
 @dataclass(frozen=True)
-class Screening:
-    log: Log  # with all of its rows, and credible times in those that are kept
+class CheckedRows:
+    """The verdict on each row of a log."""
+
+    log: Log  # It still has every row, and those that are kept have credible times.
     is_kept: Mask
-    left_out: dict[str, int]  # by reason
-    is_seen: Mask  # the rows that are left out, though their items are not new to their users
+    left_out: dict[str, int]  # The number of rows that are left out, by reason.
+    is_seen: Mask  # It marks the rows that are left out, but whose items still count as seen.
 
 
 def check_rows(
     log: Log,
     options: ReadOptions,
-    locate: Callable[[int], str],
-    unfit: Mapping[str, Mask],
+    locate: Locate,
+    rejected: Mapping[str, Mask],
     trust_values: bool = False,
     held_out: Mask | bool = False,
-) -> Screening:
-    """Judge a log that has -1 or NaN in its empty fields. A row counts under its first reason.
+) -> CheckedRows:
+    """Decide which rows to keep, and report the others. Refuse a log that would lose too many.
 
     Args:
-        log: All rows of the source.
+        log: All rows of the source, with -1 or NaN in empty fields.
         options: They say whether outliers keep their times, and how many rows may be left out.
-        locate: It gives a row's place in the source.
-        unfit: The rows to leave out for reasons that only the caller can see.
-        trust_values: Whether placeholder ids and outlying times stay as they are.
+        locate: It gives a row's location in the source.
+        rejected: The rows to leave out for reasons that only the caller can see, by reason.
+        trust_values: If true, placeholder ids and outlying times stay as they are.
         held_out: The rows that are to be scored, and so are never left out for their time.
     """
-    keep = np.ones(len(log), bool)
-    had = np.zeros(len(log), bool)
-    left_out = {}
-    unfit = {**unfit, "empty_user": log.user < 0, "empty_item": log.item < 0}
+    rejected = {**rejected, "empty_user": log.user < 0, "empty_item": log.item < 0}
     for role, values in (("event", log.weight), ("time", log.time), ("propensity", log.propensity)):
         if values is not None:
-            unfit[f"empty_{role}"] = np.isnan(values)
+            rejected[f"empty_{role}"] = np.isnan(values)
     if not trust_values:
         # A small test file may well give the real user 0 most of its rows.
-        may_be_zeros = held_out is not True
-        unfit["placeholder_user"] = _placeholders(log.user, log.user_ids, may_be_zeros)
-        unfit["placeholder_item"] = _placeholders(log.item, log.item_ids, may_be_zeros=False)
-        is_stray = np.zeros(len(log), bool)
+        is_test_file = held_out is True
+        rejected["placeholder_user"] = _has_placeholder_id(
+            log.user, log.user_ids, suspect_zeros=not is_test_file
+        )
+        rejected["placeholder_item"] = _has_placeholder_id(
+            log.item, log.item_ids, suspect_zeros=False
+        )
+        has_outlying_time = np.zeros(len(log), bool)
         if not options.keep_stray_times:
-            log, is_stray = with_credible_times(log, locate, held_out)
-        unfit["stray_time"] = is_stray
-        _warn_if_in_future(log, ~is_stray)
+            log, has_outlying_time = with_credible_times(log, locate, held_out)
+        rejected["stray_time"] = has_outlying_time
+        _warn_if_in_future(log, is_counted=~has_outlying_time)
+
+    is_kept = np.ones(len(log), bool)
+    is_seen = np.zeros(len(log), bool)
+    left_out = {}
     for name, reason in _REASONS.items():
-        if name in unfit and (rows := unfit[name] & keep).any():
-            left_out[name] = count = int(rows.sum())
-            problem = f"{locate(int(rows.argmax()))}: {reason.cause}"
-            _report(problem, reason, count, count / keep.sum(), options)
-            keep &= ~rows
-            had |= rows & reason.keeps_pair
-    return Screening(log, keep, left_out, had)
+        if name not in rejected:
+            continue
+        is_dropped = rejected[name] & is_kept
+        if not is_dropped.any():
+            continue
+        left_out[name] = int(is_dropped.sum())
+        first_location = locate(int(is_dropped.argmax()))
+        _report_or_refuse(reason, first_location, left_out[name], int(is_kept.sum()), options)
+        is_kept &= ~is_dropped
+        if reason.item_stays_seen:
+            is_seen |= is_dropped
+    return CheckedRows(log, is_kept, left_out, is_seen)
 
 
-def with_credible_times(
-    log: Log, locate: Callable[[int], str], held_out: Mask | bool
-) -> tuple[Log, Mask]:
+def _report_or_refuse(
+    reason: _Reason, first_location: str, n_dropped: int, n_rows: int, options: ReadOptions
+) -> None:
+    """Log that `n_dropped` of `n_rows` rows are left out, or refuse the log if that is too many."""
+    problem = f"{first_location}: {reason.cause}"
+    share = n_dropped / n_rows
+    max_share = reason.max_share if n_dropped > FEW_ROWS else max(reason.max_share, 0.5)
+    if share > max_share and not options.drop_incomplete:
+        raise LogError(
+            f"{problem}, as in {share:.0%} of the rows ({n_dropped:,} in all). {reason.remedy} "
+            "To leave so many rows out, pass --drop-incomplete."
+        )
+    noun = "row" if n_dropped == 1 else "rows"
+    message = f"{problem}. Left out {n_dropped} such {noun}. {reason.remedy}".strip()
+    logger.log(logging.WARNING if reason.remedy else logging.INFO, "%s", message)
+
+
+def with_credible_times(log: Log, locate: Locate, held_out: Mask | bool) -> tuple[Log, Mask]:
     """Return the log with its outlying times replaced, and the rows that must be left out instead.
 
-    A few rows do no harm at the nearest credible time. A crowd of them would pass there for a
-    rush, so they are left out, unless they are `held_out`.
+    A few rows do no harm at the nearest credible time. Those of many users would pass there for a
+    surge in demand, so they are left out, unless they are `held_out`.
     """
     no_rows = np.zeros(len(log), bool)
     if log.time is None:
@@ -159,45 +202,45 @@ def with_credible_times(
     return replace(log, time=times), is_harmful
 
 
-def _warn_if_in_future(log: Log, rows: Mask) -> None:
+def _warn_if_in_future(log: Log, is_counted: Mask) -> None:
+    """Warn if the last of the marked rows is later than the machine's clock."""
     if log.time is None:
         return
-    end = np.fmax.reduce(log.time, where=rows, initial=-np.inf)
+    end = np.fmax.reduce(log.time, where=is_counted, initial=-np.inf)
     if end > wall_clock.time() + CLOCK_SKEW:
         logger.warning(
             "The log ends in the future, at %s, so new events will seem older than it. If it is "
-            "in local time, set timezone, as in --timezone Asia/Tokyo. That places times which "
+            "in local time, set timezone, as in --timezone Asia/Tokyo. That applies to times which "
             "have no offset. Unix times must count from 1970 in UTC.",
             format_date(end),
         )
 
 
-def _report(problem: str, reason: _Reason, count: int, share: float, options: ReadOptions) -> None:
-    is_many = share > (reason.most if count > FEW_ROWS else max(reason.most, 0.5))
-    if is_many and not options.drop_incomplete:
-        raise LogError(
-            f"{problem}, as in {share:.0%} of the rows ({count:,} in all). {reason.remedy} "
-            "To leave so many rows out, pass --drop-incomplete."
-        )
-    level, rows = logging.WARNING if reason.remedy else logging.INFO, "row" + "s" * (count > 1)
-    logger.log(level, "%s", f"{problem}. Left out {count} such {rows}. {reason.remedy}".strip())
+def _has_placeholder_id(codes: Ints, ids: Texts, suspect_zeros: bool) -> Mask:
+    """Mark the rows of ids such as `null` and `(not set)` that have far more rows than is usual.
 
-
-def _placeholders(codes: Ints, ids: Texts, may_be_zeros: bool) -> Mask:
-    """Mark the rows of ids such as `null` and `(not set)` that have far more than is usual.
-
-    `0` is often a real id, so it needs three times as many rows as any other.
+    With `suspect_zeros`, an id of zeros counts too. As `0` is often a real id, it needs three
+    times as many rows as any other.
     """
-    counts = np.bincount(codes + 1, minlength=len(ids) + 1)[1:]
-    busiest = pd.Series(counts).nlargest(round(1 / _NOTABLE_SHARE)).index
-    named = [n for n in busiest if is_placeholder(ids[n])]
-    zeros = [n for n in busiest if may_be_zeros and _ZEROS.fullmatch(ids[n]) and n not in named]
-    if not named + zeros:
+    n_rows_by_id = np.bincount(codes + 1, minlength=len(ids) + 1)[1:]  # An empty id is -1.
+    busiest = pd.Series(n_rows_by_id).nlargest(round(1 / _NOTABLE_SHARE)).index
+    word_codes = [code for code in busiest if is_placeholder(ids[code])]
+    zero_codes = [
+        code
+        for code in busiest
+        if suspect_zeros and _ALL_ZEROS.fullmatch(ids[code]) and code not in word_codes
+    ]
+    if not word_codes and not zero_codes:
         return np.zeros(len(codes), bool)
-    others = np.delete(counts, named + zeros)
-    if not len(others):  # The column holds nothing else.
-        return np.isin(codes, [n for n in named if counts[n] > FEW_ROWS])
-    median, most = np.median(others), others.max()
-    notable = min(most, max(_NOTABLE_SHARE * len(codes), _NOTABLE_LEAD * median))
-    found = [n for n in named if counts[n] > max(FEW_ROWS, 2 * median, notable)]
-    return np.isin(codes, found + [n for n in zeros if counts[n] > max(FEW_ROWS, 3 * most)])
+    n_rows_of_others = np.delete(n_rows_by_id, word_codes + zero_codes)
+    if not len(n_rows_of_others):  # The column holds nothing else.
+        return np.isin(codes, [code for code in word_codes if n_rows_by_id[code] > FEW_ROWS])
+
+    median = np.median(n_rows_of_others)
+    maximum = n_rows_of_others.max()
+    notable = min(maximum, max(_NOTABLE_SHARE * len(codes), _NOTABLE_MULTIPLE * median))
+    word_threshold = max(FEW_ROWS, 2 * median, notable)
+    zero_threshold = max(FEW_ROWS, 3 * maximum)
+    placeholders = [code for code in word_codes if n_rows_by_id[code] > word_threshold]
+    placeholders += [code for code in zero_codes if n_rows_by_id[code] > zero_threshold]
+    return np.isin(codes, placeholders)

@@ -1,1 +1,1 @@
-"""The values."""
+"""Parsing the cells of one column as ids, numbers, times, event types or features."""

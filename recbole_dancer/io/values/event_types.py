@@ -1,8 +1,8 @@
-"""Which kinds of event count, and how much."""
+"""Parsing event types, such as `view` and `purchase`, and the weights that --events gives them."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,145 +17,196 @@ from recbole_dancer.io.values.ids import encode_ids
 from recbole_dancer.notices import logger
 
 _MAX_WEIGHT = 1e6
-_NAMED_KINDS, _COUNTED_KINDS = 12, 100
-_RATINGS = {"rating", "rate", "rated", "review"}
-# Words that show an item to have been turned down, taken back, never paid for, or only shown.
-_NEGATIVE = re.compile(
+_MAX_LISTED_TYPES = 12  # A message lists no more than these.
+_MAX_NAME_CHARACTERS = 30
+_MAX_EXAMINED_TYPES = 100  # No more than these are counted, or judged by their names.
+
+_RATING_TYPES = {"rating", "rate", "rated", "review"}
+# These words show that an item was turned down, taken back, never paid for, or only shown.
+_NEGATIVE_WORDS = re.compile(
     r"\b(refund|return(?!ing)|cancel|remov|delet|reject|declin|dismiss|dislik|down ?vot"
     r"|thumbs? ?down|skip|hid(e|den)|block|mute|report|flag|spam|abandon|charge ?back|negative"
     r"|hate|ignor|fail|void|error|fraud|expir|revers|disput|denied|abort|incomplete"
     r"|un ?(lik|fav|follow|sub|sav|star|book|pin|watch|wish|click|install|paid|success)"
     r"|impression|shown|display|expos|served|(not?|non) |swipe left|down$)"
 )
-# Only types with one of these words are advised as positives, as others may be anything.
-_POSITIVE = re.compile(
+# Only types with one of these words are suggested as positives, as others may mean anything.
+_POSITIVE_WORDS = re.compile(
     r"\b(view|click|open|read|play|watch|listen|like|love|fav|save|bookmark|share|comment|follow"
     r"|add|cart|wish|buy|bought|purchas|order|sale|sold|transaction|book|download|install"
     r"|rat(e|ing)|review|complet|paid|succe|deliver|ship|fulfil|confirm|approv|processing)"
 )
 
 
-def _folded(kind: object) -> str:
-    """Return an event type as it is compared. Some sources write true and false as 1 and 0."""
-    name = str(kind).strip().casefold()
+def normalized_event_type(value: object) -> str:
+    """Return an event type as it is compared: in lower case, with true and false as 1 and 0."""
+    name = str(value).strip().casefold()
     return {"true": "1", "false": "0"}.get(name, name)
 
 
-def is_negative(kind: str) -> bool:
+def is_negative(event_type: str) -> bool:
     """Say whether the name of an event type shows that the user did not get or want the item."""
-    return bool(_NEGATIVE.search(spaced_name(kind)) or re.fullmatch(r"0|-\d+", kind))
+    is_number_below_one = re.fullmatch(r"0|-\d+", event_type)
+    return bool(is_number_below_one or _NEGATIVE_WORDS.search(spaced_name(event_type)))
 
 
 def parse_event_weights(events: str | Mapping[str, float] | Iterable[str]) -> dict[str, float]:
-    """From `view=1,purchase=5`, a mapping, or names. A name alone weighs 1."""
-    entries = events.split(",") if isinstance(events, str) else events
-    pairs = (
-        entries.items()
-        if isinstance(entries, Mapping)
-        else (entry.rsplit("=", 1) if "=" in entry else (entry, 1) for entry in map(str, entries))
-    )
+    """Return the weight of each event type in the value of --events.
+
+    That value is a text such as `view=1,purchase=5`, a list of such entries, or a mapping. A type
+    that is named without a weight has the weight 1.
+    """
     weights: dict[str, float] = {}
-    for kind, given in pairs:
+    for event_type, written_weight in _entries_of_events_option(events):
         try:
-            weight = float(given)
+            weight = float(written_weight)
         except (TypeError, ValueError):
             weight = math.nan
-        name = _folded(kind)
+        name = normalized_event_type(event_type)
         if not name or name in weights or not 0 <= weight <= _MAX_WEIGHT:
             raise SettingsError(
-                f"--events: {kind}={given} will not do. Name each kind once, with a weight from 0 "
-                "to a million, as in view=1,purchase=5."
+                f"--events: {event_type}={written_weight} is not valid. Name each event type once, "
+                "with a weight from 0 to a million, as in view=1,purchase=5."
             )
         weights[name] = weight
     if not any(weights.values()):
-        raise SettingsError("--events must give some kind a weight above 0.")
+        raise SettingsError("--events must give some event type a weight above 0.")
     return weights
+
+
+def _entries_of_events_option(
+    events: str | Mapping[str, float] | Iterable[str],
+) -> Iterator[tuple[str, str | float]]:
+    """Yield each event type and its weight, as the user wrote them."""
+    if isinstance(events, Mapping):
+        yield from events.items()
+        return
+    entries = events.split(",") if isinstance(events, str) else map(str, events)
+    for entry in entries:
+        if "=" in entry:
+            event_type, _, weight = entry.rpartition("=")
+            yield event_type, weight
+        else:
+            yield entry, 1
+
+
+def event_weight(event_type: str, weights: Mapping[str, float]) -> float:
+    """Return the weight of a row of this normalized type, given the weights from --events.
+
+    Weights are scaled so that the smallest one above 0 is 1. A type that is not named weighs 0.
+    """
+    smallest = min(weight for weight in weights.values() if weight > 0)
+    return weights.get(event_type, 0) / smallest
 
 
 @dataclass(frozen=True)
 class EventTypes:
-    """Each row's kind of event. Case does not matter, so the names are in lower case."""
+    """The event type of each row of a column."""
 
-    codes: Ints  # positions in `names`; -1 for an empty cell
-    names: list[str]
-    # The first `_COUNTED_KINDS` names as typed, since capitals part words, as in RemoveFromCart.
+    codes: Ints  # Each row's index into `names`, or -1 for an empty cell.
+    names: list[str]  # The distinct types, normalized.
+    # The first names as the source spells them, since capitals part words, as in RemoveFromCart.
     spellings: dict[str, str]
     header: str | None
 
     @classmethod
-    def of(cls, column: Column) -> "EventTypes":
-        codes, typed = encode_ids(column)
-        places, names = pd.factorize(np.array([_folded(name) for name in typed], object))
-        spellings = {_folded(name): name for name in typed[:_COUNTED_KINDS]}
-        return cls(np.r_[places, -1].astype(np.int32)[codes], list(names), spellings, column.header)
+    def from_column(cls, column: Column) -> "EventTypes":
+        """Read each row's event type. Spellings that differ only in case are one type."""
+        spelling_codes, spellings = encode_ids(column)
+        normalized = [normalized_event_type(spelling) for spelling in spellings]
+        type_of_spelling, names = pd.factorize(np.array(normalized, object))
+        # The appended -1 is what the code -1 of an empty cell selects.
+        codes = np.append(type_of_spelling, -1).astype(np.int32)[spelling_codes]
+        examined = dict(zip(normalized, spellings[:_MAX_EXAMINED_TYPES], strict=False))
+        return cls(codes, list(names), examined, column.header)
 
-    def among(self, names: Iterable[str]) -> Mask:
-        return np.isin(self.codes, [self.names.index(n) for n in names if n in self.names])
+    def is_any_of(self, names: Iterable[str]) -> Mask:
+        """Mark the rows that have one of these event types."""
+        codes = [self.names.index(name) for name in names if name in self.names]
+        return np.isin(self.codes, codes)
 
     @property
     def is_rating(self) -> Mask:
-        return self.among(_RATINGS)
+        """Mark the rows whose event type says that they are ratings."""
+        return self.is_any_of(_RATING_TYPES)
 
-    def check_named(self, given: Mapping[str, float]) -> None:
-        """Refuse, or warn of, a kind that is named and that no row has."""
-        missing = [name for name in given if name not in self.names]
+    def row_weights(self, weights: Mapping[str, float]) -> Floats:
+        """Return each row's `event_weight`, or NaN where its cell is empty."""
+        weight_by_code = [event_weight(name, weights) for name in self.names]
+        return np.array([*weight_by_code, np.nan])[self.codes]
+
+    @property
+    def negative_names(self) -> list[str]:
+        """The types whose names show that the user did not get or want the item."""
+        return [name for name, spelling in self.spellings.items() if is_negative(spelling)]
+
+    def check_named_types_occur(self, weights: Mapping[str, float]) -> None:
+        """Warn of each type that --events names and no row has.
+
+        It is refused if it looks like a misspelling, or if none of the named types occurs.
+        """
+        missing = [name for name in weights if name not in self.names]
         for name in missing:
-            problem = f"--events names {name!r}, but the log's events are {self._listed}."
-            if likely_meant(name, set(self.names) - given.keys()) or len(missing) == len(given):
+            problem = f"--events names {name!r}, but the log's events are {self._listed_names}."
+            unnamed_types = set(self.names) - weights.keys()
+            if likely_meant(name, unnamed_types) or len(missing) == len(weights):
                 raise LogError(problem)
             logger.warning("%s Check its spelling.", problem)
 
-    def weights(self, given: Mapping[str, float]) -> Floats:
-        """Return 0 for a kind that does not count, and NaN for an empty cell. The least is 1."""
-        least = min(weight for weight in given.values() if weight)
-        return np.array([*(given.get(name, 0) / least for name in self.names), np.nan])[self.codes]
+    def refuse_negative_types(self, needs_column_option: bool = False) -> None:
+        """Refuse to count every event type as a positive if some are negative, such as refunds.
 
-    @property
-    def negatives(self) -> list[str]:
-        """The types whose names show that the user did not get or want the item."""
-        return [name for name, typed in self.spellings.items() if is_negative(typed)]
-
-    def refuse_negatives(self, naming_option: str = "") -> None:
-        """Refuse to count every type alike if some are negative.
-
-        `naming_option` goes before --events in the advice, for a column that must be named first.
+        The message suggests a value for --events, and for --event-column if that is needed too.
         """
-        negatives = self.negatives
+        negatives = self.negative_names
         if not negatives:
             return
         positives = [
             name
-            for name, typed in self.spellings.items()
-            if name not in negatives and "," not in name and _POSITIVE.search(spaced_name(typed))
+            for name, spelling in self.spellings.items()
+            if name not in negatives
+            and "," not in name  # --events could not name it.
+            and _POSITIVE_WORDS.search(spaced_name(spelling))
         ]
-        advice = f'{naming_option}--events "{",".join(positives[:_NAMED_KINDS]) or "KIND"}"'
+        suggested_types = ",".join(positives[:_MAX_LISTED_TYPES]) or "TYPE"
+        advice = f'--events "{suggested_types}"'
+        if needs_column_option:
+            advice = f'--event-column "{self.header}" {advice}'
         n_empty = np.count_nonzero(self.codes < 0)
         if n_empty:
             advice += f" --drop-incomplete, which also leaves out the {n_empty:,} empty rows"
         if len(positives) + len(negatives) < len(self.names):
             advice += ", and add any of the others that count"
         raise LogError(
-            f"The column {self.header or 'event'!r} has {self._listed}, and {negatives[0]!r} "
-            f"does not show that a user wanted the item. Name the kinds that do, as in {advice}. "
-            "A kind with the weight 0, as in dislike=0, bars its item for that user. To count "
-            "every row, pass --event-column none."
+            f"The column {self.header or 'event'!r} has {self._listed_names}, and "
+            f"{negatives[0]!r} does not show that a user wanted the item. Name the event types "
+            f"that do, as in {advice}. A type with the weight 0, as in dislike=0, stops its item "
+            "from being recommended to that user. To count every row, pass --event-column none."
         )
 
     def warn_if_several(self) -> None:
+        """Warn that all event types count the same, if there is more than one."""
         if len(self.names) > 1:
             logger.warning(
-                "Every kind of event counts alike: %s. To choose and weigh them, pass --events, "
-                "as in view=1,purchase=5.", self._listed,
-            )  # fmt: skip
+                "Every event type counts the same: %s. To choose and weigh them, pass --events, "
+                "as in view=1,purchase=5.",
+                self._listed_names,
+            )
 
-    def counts(self, time: Floats | None) -> dict[str, EventTypeCount]:
-        """Return how many rows the commonest kinds have, and when."""
+    def count_by_type(self, time: Floats | None) -> dict[str, EventTypeCount]:
+        """Return the number of rows and the first and last time of the commonest event types."""
         times = pd.Series(np.zeros(len(self.codes)) if time is None else time, copy=False)
-        table = times.groupby(self.codes).agg(["count", "min", "max"]).drop(-1, errors="ignore")
-        rows = table.dropna().nlargest(_COUNTED_KINDS, "count").itertuples()
-        return {self.names[code]: EventTypeCount(*figures) for code, *figures in rows}
+        summary = times.groupby(self.codes).agg(["count", "min", "max"])
+        summary = summary.drop(-1, errors="ignore").dropna()
+        commonest = summary.nlargest(_MAX_EXAMINED_TYPES, "count")
+        return {
+            self.names[code]: EventTypeCount(n_rows, first_time, last_time)
+            for code, n_rows, first_time, last_time in commonest.itertuples()
+        }
 
     @property
-    def _listed(self) -> str:
-        listed = ", ".join(repr(name[:30]) for name in self.names[:_NAMED_KINDS])
-        return listed + ", ..." * (len(self.names) > _NAMED_KINDS)
+    def _listed_names(self) -> str:
+        """The first few event types, quoted for a message."""
+        first_names = self.names[:_MAX_LISTED_TYPES]
+        listed = ", ".join(repr(name[:_MAX_NAME_CHARACTERS]) for name in first_names)
+        return listed + ", ..." if len(self.names) > _MAX_LISTED_TYPES else listed

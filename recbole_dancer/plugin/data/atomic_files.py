@@ -365,5 +365,5 @@ def _float_column(
         raise LogError(f"{file_name}: the header must declare {field}:float.")
     values = pa.chunked_array([pa.array(frame[field], from_pandas=True)])
     column = Column(values, field, locate)
-    column.refuse(np.isinf(frame[field].to_numpy()), "is not finite.")
+    column.refuse_any(np.isinf(frame[field].to_numpy()), "is not finite.")
     return column
