@@ -15,7 +15,7 @@ import click
 from recbole_dancer.advice import command_line_advice
 from recbole_dancer.cli import datasets, drift, experiments, paper, recommend, saved_models
 from recbole_dancer.errors import OUT_OF_MEMORY, DancerError, without_passwords
-from recbole_dancer.experiments.garbage import collect_less_often
+from recbole_dancer.garbage_collection import collect_less_often
 
 # In the order in which --help lists them.
 _VERBS = [

@@ -1,1 +1,1 @@
-"""A request, the log that it opens, and the models that are trained on that log."""
+"""Opening a log as a request asks, and training, testing and tuning models on it."""

@@ -33,9 +33,9 @@ from recbole_dancer.io.user_classes import source_digest
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import versions
 from recbole_dancer.settings import ProtocolSettings, Settings, UserSettings
-from recbole_dancer.training.arrays import train_on_arrays
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.training.limits import check_can_train
+from recbole_dancer.training.loop import train_on_arrays
 from recbole_dancer.training.resolving import ESTIMATOR_KEYS, LogTraits, resolve
 from recbole_dancer.training.spec import ModelRef
 

@@ -11,9 +11,9 @@ from typing_extensions import TypedDict
 
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
-from recbole_dancer.experiments import summary
+from recbole_dancer.experiments import data_summary
+from recbole_dancer.experiments.data_summary import SplitSummary
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.experiments.summary import SplitSummary
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.comparison import Comparison, Outcome
 from recbole_dancer.experiments.tuning.workers import Workers
@@ -127,7 +127,7 @@ class _Study:
         self._figures: Figures = {"unit": timeline.unit, "bins": curves.bin_labels(timeline)}
         self.result: ReproductionSummary = {
             "command": "reproduce",
-            "data": summary.describe_data(experiment),
+            "data": data_summary.describe_data(experiment),
             "is_paper_data": False,
             "solver": solver,
             "authors_settings": plan.as_published,

@@ -1,1 +1,1 @@
-"""One fit: its settings in full, its limits, the loop of an array model, and what comes out."""
+"""One fit: resolving its settings, checking its limits, training, and exporting the model."""

@@ -1,4 +1,4 @@
-"""A model with the rows that it was trained on: to be evaluated, or turned into a Recommender."""
+"""One trained model with its training rows, ready to be evaluated or exported for serving."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, Mask
+from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.dancer.losses import propensities_for_loss
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.dancer.training_set import build_training_set
@@ -46,16 +46,28 @@ from recbole_dancer.rankers.base import half_life_in
 from recbole_dancer.settings import Settings, UserSettings
 
 # These decide a run, so they are recorded whether or not the user set them.
-_RECORDED = (
-    *("task", "debias", "solver", "seed", "embedding_size", "reg_weight", "offset_reg_weight"),
-    *("epochs", "cg_steps", "eval_args", "metrics", "valid_metric", "threshold"),
+_ALWAYS_RECORDED_KEYS = (
+    "task",
+    "debias",
+    "solver",
+    "seed",
+    "embedding_size",
+    "reg_weight",
+    "offset_reg_weight",
+    "epochs",
+    "cg_steps",
+    "eval_args",
+    "metrics",
+    "valid_metric",
+    "threshold",
 )
-_OF_A_SEARCH = ("seeds", "model_settings", "search_space")
+# These steer a search, whose outcome is recorded in their place.
+_SEARCH_KEYS = ("seeds", "model_settings", "search_space")
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One model on one part of its split."""
+    """One model's scores and predictions on one part of its split."""
 
     scores: MetricValues
     rows: Ints  # of the log
@@ -73,18 +85,18 @@ class ExportedModel(NamedTuple):
 
 @dataclass
 class Fit:
-    """It is made before its model is trained, so that it can validate that between epochs."""
+    """A model and its data. It is made before training, so that it can validate between epochs."""
 
     description: ModelDescription
     settings: Settings
     weighted_log: WeightedLog
     roles: Ints  # a Part or LEFT_OUT for each row
-    user_settings: UserSettings = field(default_factory=UserSettings)  # those that were no defaults
+    user_settings: UserSettings = field(default_factory=UserSettings)  # with any overrides
     recbole_metric: RecBoleMetric | None = None
     model: Model = field(default_factory=Model)
     best_epoch: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
-    _facts: dict[int, LogFacts] = field(default_factory=dict)
+    _facts: dict[int, LogFacts] = field(default_factory=dict)  # by the part that comes next
 
     @property
     def data(self) -> SplitLog:
@@ -96,8 +108,11 @@ class Fit:
 
     @cached_property
     def training_rows(self) -> Ints:
-        trains = self.roles == Part.TRAIN
-        rows = np.flatnonzero(trains & (self.data.log.rating != 0) if self._is_squashed else trains)
+        """The rows that the model trains on. A ranker that is scored on labels gets only the 1s."""
+        is_training = self.roles == Part.TRAIN
+        if self._is_squashed:
+            is_training &= self.data.log.rating != 0
+        rows = np.flatnonzero(is_training)
         if not len(rows):
             raise SettingsError(f"No row is left to train {self.description.name} on.")
         return rows
@@ -113,74 +128,69 @@ class Fit:
             raise DivergedError
         if self._is_squashed:
             return squash(scores)
-        if (
-            self.data.has_labels
-            and (np.abs(scores - 0.5) > 1).any()
-            and self.description.is_user_defined
-        ):
+        is_users_model_of_labels = self.data.has_labels and self.description.is_user_defined
+        if is_users_model_of_labels and (np.abs(scores - 0.5) > 1).any():
             logger.warning(
                 "%s predicts far outside 0 to 1, and is clipped. On labels, predict must give "
-                "chances.", self.description.name,
-            )  # fmt: skip
+                "chances.",
+                self.description.name,
+            )
         return self.data.scale.clip(scores)
 
     def scorer(self, before: int) -> Scorer:
         """Return the model as it would be served just before this part."""
         if before not in self._facts:
-            rates, settings = self.settings.task == "rating", self.settings
-            facts = LogFacts.from_split(
-                self.data, self.roles, before, rates, bool(self.model.description.feature_sources)
-            )
-            if not rates:
-                half_life = (
-                    half_life_in(settings) if self.description.has_setting("half_life") else None
-                )
-                events = self.data.training_events
-                facts = facts.with_recent_popularity(
-                    *shares_over_time(events, settings.horizon_seconds, half_life)
-                )
-            self._facts[before] = facts
+            self._facts[before] = self._facts_before(before)
         return Scorer(ServedModel(self._facts[before], self.model), self._is_squashed)
 
     def evaluate(self, part: Part) -> Evaluation | None:
         """Return every metric on one part of the split, or None if that has no rows."""
-        evaluator, responses, entries = self._asked(part)
-        if not entries.any():
+        evaluator = self._evaluator
+        responses = self._responses_in(part)
+        is_target = evaluator.targets.counted_in(part)
+        if not is_target.any():
             return None
-        scores, scored = (
-            evaluator.score_targets(responses, entries),
-            evaluator.weights.weigh(responses, entries),
+        return Evaluation(
+            scores=evaluator.score_targets(responses, is_target),
+            rows=evaluator.targets.row[is_target],
+            output=responses.value[is_target],
+            scored=evaluator.weights.weigh(responses, is_target),
         )
-        return Evaluation(scores, evaluator.targets.row[entries], responses.value[entries], scored)
 
     def stopping_score(self) -> float:
         """Return the score on the validation rows that early stopping watches."""
-        settings, metric = self.settings, self.settings.valid_metric.lower()
-        metric = unweighted_name(metric) if settings.stop_unweighted else metric
-        evaluator, responses, entries = self._asked(Part.VALID)
+        metric = self.settings.valid_metric.lower()
+        if self.settings.stop_unweighted:
+            metric = unweighted_name(metric)
+        responses = self._responses_in(Part.VALID)
+        is_target = self._evaluator.targets.counted_in(Part.VALID)
         if not is_estimated(metric):
-            return evaluator.score_targets(responses, entries).metrics[metric]
-        score = evaluator.weights.weigh(responses, entries).estimate(metric).value
-        return round(score, settings.metric_decimal_place)
+            return self._evaluator.score_targets(responses, is_target).metrics[metric]
+        # This computes the one metric, without what only intervals need.
+        score = self._evaluator.weights.weigh(responses, is_target).estimate(metric).value
+        return round(score, self.settings.metric_decimal_place)
 
     def repeatable_settings(self) -> dict[str, Any]:
-        """Return settings that repeat this run on the same data, even if defaults change."""
-        settings, timeline = self.settings, self.data.timeline
-        keys = (*_RECORDED, *sorted(self.description.config_keys))
-        values = {key: settings.get(key) for key in keys if settings.get(key) is not None}
-        values.update(
-            model=self.description.reference, age_unit=timeline.unit, age_bins=timeline.bins
-        )
+        """Return config values that repeat this run on the same data, even if defaults change."""
+        settings = self.settings
+        values = self.user_settings.without(_SEARCH_KEYS).to_config()
+        for key in (*_ALWAYS_RECORDED_KEYS, *sorted(self.description.config_keys)):
+            if settings.get(key) is not None:
+                values[key] = settings.get(key)
+        values["model"] = self.description.reference
+        values["age_unit"] = self.data.timeline.unit
+        values["age_bins"] = self.data.timeline.bins
         values["eval_args"] = settings.eval_args.to_config()
-        if self.data.has_test_file:
+        if self.data.has_test_file:  # The files decide the split.
             values["eval_args"] = {"mode": settings.eval_args.mode.to_config()}
-        values["eval_propensity_model"] = self.weighted_log.evaluation_estimator(
-            settings
-        )().reference
-        if fitted := propensities_for_loss(self.weighted_log, settings):
-            values["propensity_model"] = fitted.estimator.reference
+
+        evaluation_estimator = self.weighted_log.evaluation_estimator(settings)
+        values["eval_propensity_model"] = evaluation_estimator().reference
+        propensities = propensities_for_loss(self.weighted_log, settings)
+        if propensities:
+            values["propensity_model"] = propensities.estimator.reference
             values["weight_power"] = settings.weight_power
-        return to_plain_data(self.user_settings.without(_OF_A_SEARCH).to_config() | values)
+        return to_plain_data(values)
 
     def export(
         self, as_tested: bool = False, ranker: str | None = None, held_share: float = 1.0
@@ -191,56 +201,66 @@ class Fit:
         test row it gives the list that was scored. `ranker` names a model that is saved beside it
         and makes better lists. `held_share` is how much of the user's log this fit was given.
         """
-        data, before = self.data, Part.TEST if as_tested else len(Part)
+        data = self.data
+        before = Part.TEST if as_tested else len(Part)
         model, details = self._detached(before)
-        share = (self.roles == Part.TRAIN)[data.is_self_selected].mean() * held_share
-        optional = {
-            USER_CLASS: self.description.user_class and self.description.reference,
-            RANKER: ranker,
-            IS_SQUASHED: self._is_squashed,
-            IS_OF_IMPRESSIONS: data.log.is_impression_log or self.model.description.needs_labels,
-            REPEATS: self.settings.repeatable
-            if data.log.is_impression_log
-            else self.settings.lists_repeats,
-            TRAINED_SHARE: share < 1 and share,
-        }
-        details |= {key: value for key, value in optional.items() if value}
-        details[SETTINGS] = {**self.repeatable_settings(), "epochs": self.best_epoch}
-        details[READING] = data.read_options
+        details |= self._details_to_save(ranker, held_share)
         served = self.scorer(before).served
         trained_items = np.flatnonzero(served.facts.item_trained)
         served.confirmations.warn_of_barred(
             trained_items, served.store.just_after_now, f"the log's {len(trained_items):,} items"
         )
-        facts = replace(
-            served.facts,
-            profile=LogProfile.from_log(
-                data.log, data.event_types, served.facts.user_features is not None
-            ),
-        )
-        return ExportedModel(
-            facts, SavedModel(self.description.name, model.to_arrays(), details), model
-        )
+        has_user_features = served.facts.user_features is not None
+        profile = LogProfile.from_log(data.log, data.event_types, has_user_features)
+        saved = SavedModel(self.description.name, model.to_arrays(), details)
+        return ExportedModel(replace(served.facts, profile=profile), saved, model)
+
+    def _details_to_save(self, ranker: str | None, held_share: float) -> dict[str, Any]:
+        """Return what model.json records of this fit. The arguments are as for `export`."""
+        data = self.data
+        is_impression_log = data.log.is_impression_log
+        trained_share = (self.roles == Part.TRAIN)[data.is_self_selected].mean() * held_share
+        optional = {
+            USER_CLASS: self.description.reference if self.description.user_class else None,
+            RANKER: ranker,
+            IS_SQUASHED: self._is_squashed,
+            IS_OF_IMPRESSIONS: is_impression_log or self.model.description.needs_labels,
+            REPEATS: self.settings.repeatable if is_impression_log else self.settings.lists_repeats,
+            TRAINED_SHARE: trained_share if trained_share < 1 else None,
+        }
+        details: dict[str, Any] = {key: value for key, value in optional.items() if value}
+        details[SETTINGS] = {**self.repeatable_settings(), "epochs": self.best_epoch}
+        details[READING] = data.read_options
+        return details
+
+    def _facts_before(self, part: int) -> LogFacts:
+        """Return what a served model knows of the log just before this part."""
+        settings = self.settings
+        is_rating = settings.task == "rating"
+        reads_features = bool(self.model.description.feature_sources)
+        facts = LogFacts.from_split(self.data, self.roles, part, is_rating, reads_features)
+        if is_rating:
+            return facts
+        half_life = half_life_in(settings) if self.description.has_setting("half_life") else None
+        shares = shares_over_time(self.data.training_events, settings.horizon_seconds, half_life)
+        return facts.with_recent_popularity(*shares)
 
     def _detached(self, before: int) -> tuple[Model, dict[str, Any]]:
-        """Return the model as its arrays alone give it, and what else is saved with those."""
+        """Return the model as it would be rebuilt from its arrays, and the details that takes."""
         return self.model, {}
 
     @cached_property
     def _evaluator(self) -> Evaluator:
         return Evaluator(Holdout(self.weighted_log, self.roles), self.settings, self.recbole_metric)
 
-    def _asked(self, part: Part) -> tuple[Evaluator, Responses, Mask]:
-        evaluator = self._evaluator
-        return (
-            evaluator,
-            evaluator.collect_responses(lambda _: self, part)[0],
-            evaluator.targets.counted_in(part),
-        )
+    def _responses_in(self, part: Part) -> Responses:
+        """Return the model's current predictions or lists for one part's targets."""
+        responses, _ = self._evaluator.collect_responses(lambda _: self, only=part)
+        return responses
 
     @property
     def _is_squashed(self) -> bool:
-        """Whether a ranker is scored on labels."""
+        """Whether this is a ranker that is scored on labels, so its scores are mapped to 0 to 1."""
         return self.settings.task == "rating" and self.description.trains_on_positives(
             self.settings
         )

@@ -9,14 +9,9 @@ import pandas as pd
 from recbole_dancer.dancer.losses import inverse_weights, propensities_for_loss
 from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
 from recbole_dancer.data.splits import LEFT_OUT, Part
+from recbole_dancer.experiments.data_summary import SplitSummary, describe_data
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
-from recbole_dancer.experiments.summary import (
-    SplitSummary,
-    Weights,
-    describe_data,
-    describe_weights,
-    training_weights,
-)
+from recbole_dancer.experiments.weight_summary import Weights, describe_weights, training_weights
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.io.output.tables import write_csv

@@ -18,7 +18,7 @@ from joblib import Parallel, cpu_count, delayed
 from joblib.externals.loky import process_executor
 
 from recbole_dancer.errors import SettingsError, needing_extra
-from recbole_dancer.experiments.garbage import collect_less_often
+from recbole_dancer.garbage_collection import collect_less_often
 from recbole_dancer.notices import logger
 
 Shared = TypeVar("Shared")

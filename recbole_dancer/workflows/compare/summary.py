@@ -11,8 +11,9 @@ from recbole_dancer.evaluation.findings.score_drift import ScoreSeries
 from recbole_dancer.evaluation.intervals.estimates import Difference
 from recbole_dancer.evaluation.replay import ReplaySummary
 from recbole_dancer.evaluation.scores import Intervals, ListDetails, Metrics
-from recbole_dancer.experiments.summary import SplitSummary, Weights
+from recbole_dancer.experiments.data_summary import SplitSummary
 from recbole_dancer.experiments.tuning.search import TuningSummary
+from recbole_dancer.experiments.weight_summary import Weights
 from recbole_dancer.provenance import Provenance
 from recbole_dancer.workflows.campaigns import CampaignSummary
 from recbole_dancer.workflows.compare.audit import AtAge

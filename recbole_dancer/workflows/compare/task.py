@@ -13,12 +13,13 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.baselines import summarise_best_baseline
 from recbole_dancer.evaluation.cutoffs import fold_before
 from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS
-from recbole_dancer.experiments import summary
+from recbole_dancer.experiments import data_summary, weight_summary
+from recbole_dancer.experiments.data_summary import SplitSummary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import describe_model
-from recbole_dancer.experiments.summary import SplitSummary, Weights, WeightSummary
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.comparison import Comparison, ModelConfig
+from recbole_dancer.experiments.weight_summary import Weights, WeightSummary
 from recbole_dancer.models.abilities import ExplainsScores
 from recbole_dancer.notices import logger
 from recbole_dancer.training.fit import Fit
@@ -52,16 +53,16 @@ class Prepared:
         configs = lineup.line_up(asked, opened)
         cost.warn_if_long(opened.data.log, str(opened.settings(DEFAULT_MODEL).task), configs)
         models = [config.model for config in configs]
-        summary.warn_if_ages_mislead(opened.data.log, opened.settings(DEFAULT_MODEL), models)
+        data_summary.warn_if_ages_mislead(opened.data.log, opened.settings(DEFAULT_MODEL), models)
         benchmark = Benchmark.of(opened, configs)
         main, data = benchmark.main, _describe_data(benchmark)
-        summary.warn_of_held_out_repeats(main, benchmark.settings)
+        data_summary.warn_of_held_out_repeats(main, benchmark.settings)
         tested = benchmark.evaluator.counted_rows(Part.TEST)
         return cls(
             benchmark,
             configs,
             data,
-            summary.evaluation_weights(main, benchmark.settings, tested),
+            weight_summary.evaluation_weights(main, benchmark.settings, tested),
             replays=main.splitter.has_cutoffs
             and not main.splitter.is_real_time
             and not asked
@@ -171,7 +172,7 @@ def _refit(benchmark: Benchmark, best: Standing) -> Fit:
 
 
 def _describe_data(benchmark: Benchmark) -> SplitSummary:
-    data = summary.describe_data(benchmark.main)
+    data = data_summary.describe_data(benchmark.main)
     shared = data.get("test_rows_sharing_user_day", 0) / data["test_rows"]
     if shared > _SHARED_DAY_WARNING and benchmark.main.data.split.cutoff is None:
         logger.warning(
@@ -192,7 +193,7 @@ def _describe_weights(
     )
     if shown := next(weighing, None):
         settings = main.settings(shown.model, shown.tuning.best)
-        training = summary.training_weights(main, settings, shown.model)
+        training = weight_summary.training_weights(main, settings, shown.model)
         training = training and {"of": shown.name, **training}
     size = evaluation["effective_sample_size"]
     return {"evaluation": evaluation, "effective_sample_size": size, "training": training}

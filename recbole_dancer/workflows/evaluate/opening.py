@@ -9,8 +9,8 @@ from recbole_dancer.data.impressions import Impressions
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DancerError
+from recbole_dancer.experiments.data_summary import LogSummary
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.experiments.summary import LogSummary
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.loading.cleaning import clean
 from recbole_dancer.io.readers.log import RawLog, has_user_column, read_raw_log

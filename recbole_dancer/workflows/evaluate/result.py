@@ -9,7 +9,8 @@ from recbole_dancer.evaluation.findings.finding import FindingSummary
 from recbole_dancer.evaluation.intervals.estimates import Difference
 from recbole_dancer.evaluation.metrics.names import display_name, is_click_rate
 from recbole_dancer.evaluation.scores import Intervals, ListDetails, Metrics
-from recbole_dancer.experiments.summary import LogSummary, SplitSummary, Weights
+from recbole_dancer.experiments.data_summary import LogSummary, SplitSummary
+from recbole_dancer.experiments.weight_summary import Weights
 from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.provenance import Provenance
 from recbole_dancer.workflows.reports.page import render_template

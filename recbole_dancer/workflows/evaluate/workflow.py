@@ -22,9 +22,10 @@ from recbole_dancer.evaluation.metrics.names import (
 )
 from recbole_dancer.evaluation.metrics.ranking import UNRANKED
 from recbole_dancer.evaluation.scores import MetricValues, ModelEvaluation
-from recbole_dancer.experiments import summary
+from recbole_dancer.experiments import data_summary, weight_summary
+from recbole_dancer.experiments.data_summary import LogSummary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
-from recbole_dancer.experiments.summary import LogSummary, Weights
+from recbole_dancer.experiments.weight_summary import Weights
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.readers.external import ExternalOutput, read_lists, read_predictions
 from recbole_dancer.io.sources import is_frame, source_name
@@ -74,10 +75,10 @@ def evaluate_systems(
         judged: dict[str, tuple[ModelEvaluation, int]] = dict.fromkeys(files, _NO_SCORES)
         weights: Weights = {}
         # A click rate counts every impression, so it is not affected by merged repeats.
-        data: LogSummary = summary.describe_log(experiment, announces_merges=not earned)
+        data: LogSummary = data_summary.describe_log(experiment, announces_merges=not earned)
         if is_split:
             judged, weights = _on_test_rows(experiment, settings, files, are_optional=bool(earned))
-            data = summary.describe_data(experiment, announces_merges=False)
+            data = data_summary.describe_data(experiment, announces_merges=False)
 
     seconds = record["seconds"]
     loading = experiment.load_seconds
@@ -179,7 +180,7 @@ def _on_test_rows(
         if not len(rows := evaluator.counted_rows(Part.TEST)):
             raise LogError("No test row is a click, so there is nothing to score lists on.")
         judged = {name: _judged(evaluator, name, answers) for name, answers in files.items()}
-        return judged, summary.describe_weights(experiment, settings, rows)
+        return judged, weight_summary.describe_weights(experiment, settings, rows)
 
     if not are_optional:
         return figures()

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from recbole_dancer.experiments.summary import LogSummary
+from recbole_dancer.experiments.data_summary import LogSummary
 from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.provenance import Provenance
 from recbole_dancer.serving.recommender import Recommender

@@ -7,11 +7,11 @@ import numpy as np
 from recbole_dancer.dancer.losses import Dancer, loss_named
 from recbole_dancer.dancer.propensity.estimators.logged import Logged
 from recbole_dancer.data.splits import Part, inner_split
+from recbole_dancer.experiments.data_summary import describe_log, warn_if_ages_mislead
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
-from recbole_dancer.experiments.idle_settings import warn_of_idle_settings
 from recbole_dancer.experiments.request import describe_model
-from recbole_dancer.experiments.summary import describe_log, warn_if_ages_mislead
 from recbole_dancer.experiments.tuning.tuning import tune_power
+from recbole_dancer.experiments.unused_settings import warn_of_unused_settings
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording, step_seconds
@@ -55,7 +55,7 @@ def fit_model(
 
         overrides = _choose_weighting(experiment, model)
         warn_if_ages_mislead(experiment.data.log, experiment.settings(model, overrides), [model])
-        warn_of_idle_settings(experiment, model, overrides)
+        warn_of_unused_settings(experiment, model, overrides)
         overrides = overrides | _choose_epochs(experiment, model, overrides)
 
         fit = experiment.fit(model, overrides)

@@ -1,7 +1,7 @@
 """Diagnostics of propensity weights and of item weights, in words."""
 
 from recbole_dancer.evaluation.reweighting import ItemWeights
-from recbole_dancer.experiments.summary import Weights, WeightSummary
+from recbole_dancer.experiments.weight_summary import Weights, WeightSummary
 
 # The labels of the groups in the diagnostic `balance["popularity"]`, each a fifth of the items.
 POPULARITY_GROUPS = ["rarest", "2", "3", "4", "commonest"]

@@ -12,8 +12,9 @@ from recbole_dancer.evaluation.findings.finding import FindingSummary
 from recbole_dancer.evaluation.metrics.names import display_name
 from recbole_dancer.evaluation.replay import ReplaySummary
 from recbole_dancer.evaluation.scores import Intervals, ListDetails, Metrics
-from recbole_dancer.experiments.summary import SplitSummary, Weights
+from recbole_dancer.experiments.data_summary import SplitSummary
 from recbole_dancer.experiments.tuning.search import TuningSummary
+from recbole_dancer.experiments.weight_summary import Weights
 from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.io.output.serialization import as_yaml
 from recbole_dancer.io.output.tables import write_csv

@@ -11,22 +11,20 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.evaluation.baselines import summarise_best_baseline
 from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
 from recbole_dancer.evaluation.metrics.ranking import UNRANKED, ScoredRanks
-from recbole_dancer.experiments.experiment import Assessment, Experiment
-from recbole_dancer.experiments.idle_settings import warn_of_idle_settings
-from recbole_dancer.experiments.request import describe_model
-from recbole_dancer.experiments.summary import (
-    Weights,
+from recbole_dancer.experiments.data_summary import (
     describe_data,
-    describe_weights,
-    training_weights,
     warn_if_ages_mislead,
     warn_of_held_out_repeats,
 )
+from recbole_dancer.experiments.experiment import Assessment, Experiment
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.experiments.tuning.trials import can_use_folds
 from recbole_dancer.experiments.tuning.tuning import search_space, tune, tune_before_cuts
 from recbole_dancer.experiments.tuning.workers import Workers
+from recbole_dancer.experiments.unused_settings import warn_of_unused_settings
+from recbole_dancer.experiments.weight_summary import Weights, describe_weights, training_weights
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.models.search_space import POWERS
 from recbole_dancer.provenance import recording, step_seconds
@@ -57,7 +55,7 @@ def run_model(
         experiment = Experiment.open(source, model, user_settings)
         model = experiment.model_for_log(model)
         warn_if_ages_mislead(experiment.data.log, experiment.settings(model), [model])
-        warn_of_idle_settings(experiment, model, {})
+        warn_of_unused_settings(experiment, model, {})
 
         cache = None
         if tuning_workers is not None:

@@ -5,7 +5,7 @@ from recbole_dancer.durations import duration_in_words
 from recbole_dancer.evaluation.backtest import BacktestSummary
 from recbole_dancer.evaluation.metrics.names import display_name, smaller_is_better
 from recbole_dancer.evaluation.replay import ReplaySummary
-from recbole_dancer.experiments.summary import WeightSummary
+from recbole_dancer.experiments.weight_summary import WeightSummary
 from recbole_dancer.workflows.compare.report.wording import predicts_clicks
 from recbole_dancer.workflows.compare.summary import ComparisonSummary
 from recbole_dancer.workflows.reports.plots import Plot, Trace, error_bars, escape_label, make_plot

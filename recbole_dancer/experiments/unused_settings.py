@@ -20,7 +20,7 @@ _GRADIENT_KEYS = ("learning_rate", "weight_decay", "train_batch_size", "learner"
 _FACTOR_MODEL_KEYS = {"offset_reg_weight", "cg_steps"}
 
 
-def warn_of_idle_settings(experiment: Experiment, model: ModelRef, chosen: Candidate) -> None:
+def warn_of_unused_settings(experiment: Experiment, model: ModelRef, chosen: Candidate) -> None:
     """Warn of each setting or file of the user's that has no effect on this model.
 
     `chosen` holds the training settings that the verb added to the user's.
