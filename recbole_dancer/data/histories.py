@@ -18,46 +18,57 @@ _PREFIX = "history."
 
 @dataclass(frozen=True)
 class Histories:
-    """User u has the entries from `starts[u]` up to `starts[u + 1]`."""
+    """One entry for each user and item, laid out like the rows of a CSR matrix.
+
+    User u has the entries from `starts[u]` up to `starts[u + 1]`, with the latest item last.
+    """
 
     starts: Ints
     item: Ints
-    count: Floats  # of the user's events on the item, each by the weight of its kind
-    lately: Floats  # the same, decayed to the end of the events
-    units: Floats  # `count`, each event times its quantity
+    count: Floats  # of the user's events on the item, each weighted by its event type
+    lately: Floats  # `count`, with each event decayed by its age
+    units: Floats  # `count`, with each event multiplied by its quantity
 
     @classmethod
     def from_events(
         cls, events: Events, half_life: float = np.inf, now: float | None = None
     ) -> "Histories":
-        """`lately` is decayed to `now`, which by default is the end of the events."""
-        last = cls.rows_of(events)
-        pair = events.pair[last]
+        """Sum up each user's events by item.
 
-        def summed(factor: Floats | float) -> Floats:
+        `lately` is decayed to the time `now`, which by default is that of the last event.
+        """
+        latest_events = cls.rows_of(events)
+        pair = events.pair[latest_events]
+
+        def sum_by_entry(factor: Floats | float) -> Floats:
             return np.bincount(events.pair, events.weights * factor)[pair].astype(np.float32)
 
-        lately = units = count = summed(1)
+        count = sum_by_entry(1)
+        lately = count
         if half_life < np.inf:
-            lately = summed(decay((events.end if now is None else now) - events.time, half_life))
-        if events.quantity is not None:
-            units = summed(events.quantity)
-        sizes = np.bincount(events.user[last], minlength=events.n_users)
-        return cls(np.r_[0, sizes.cumsum()], events.item[last], count, lately, units)
+            age = (events.end if now is None else now) - events.time
+            lately = sum_by_entry(decay(age, half_life))
+        units = count if events.quantity is None else sum_by_entry(events.quantity)
+        sizes = np.bincount(events.user[latest_events], minlength=events.n_users)
+        return cls(np.r_[0, sizes.cumsum()], events.item[latest_events], count, lately, units)
 
     @staticmethod
     def rows_of(events: Events) -> Ints:
-        """Each entry's latest event."""
-        last = np.flatnonzero(events.is_last)
-        return last[stable_argsort(events.user[last])]
+        """Return the index of each user's latest event on each item, in the entries' order."""
+        latest_events = np.flatnonzero(events.is_last)
+        return latest_events[stable_argsort(events.user[latest_events])]
 
     @classmethod
     def of_one(cls, items: Ints) -> "Histories":
-        """Oldest first, and all taken to be recent."""
-        nothing = np.zeros(len(items), np.int32)
-        return cls.from_events(
-            Events(nothing, items, nothing.astype(float), 1, int(items.max(initial=0)) + 1)
+        """Return the history of one user who chose these items, oldest first, with no decay."""
+        events = Events(
+            user=np.zeros(len(items), np.int32),
+            item=items,
+            time=np.zeros(len(items)),
+            n_users=1,
+            n_items=int(items.max(initial=0)) + 1,
         )
+        return cls.from_events(events)
 
     @classmethod
     def restored(cls, state: Mapping[str, Array]) -> "Histories":
@@ -69,38 +80,57 @@ class Histories:
 
     @property
     def sizes(self) -> Ints:
+        """Each user's number of distinct items."""
         return np.diff(self.starts)
 
     @property
     def line(self) -> Ints:
-        """Each entry's user."""
+        """The index of each entry's user among these histories."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     @property
     def steps_back(self) -> Ints:
-        """0 for a user's latest item."""
+        """How many later items each entry's user has, which is 0 for their latest."""
         return np.repeat(self.starts[1:] - 1, self.sizes) - np.arange(len(self.item))
 
     def take(self, users: Ints) -> "Histories":
+        """Return the histories of these users, renumbered from 0 in this order."""
         sizes = self.starts[users + 1] - self.starts[users]
         starts = np.r_[0, sizes.cumsum()]
         entries = np.repeat(self.starts[users] - starts[:-1], sizes) + np.arange(starts[-1])
-        return Histories(starts, *(getattr(self, each.name)[entries] for each in fields(self)[1:]))
+        return Histories(
+            starts,
+            item=self.item[entries],
+            count=self.count[entries],
+            lately=self.lately[entries],
+            units=self.units[entries],
+        )
 
     def continued(self, user: int, items: Ints) -> "Histories":
-        """One user's, with these latest events added."""
-        own, later = self.take(np.array([user])), Histories.of_one(items)
-        item = np.r_[own.item[~np.isin(own.item, later.item)], later.item]
-        order, sums = np.argsort(item), []
-        for name in ("count", "lately", "units"):
-            sums.append(np.zeros(len(item), np.float32))
-            for part in (own, later):
-                sums[-1][order[item.searchsorted(part.item, sorter=order)]] += getattr(part, name)
-        return Histories(np.array([0, len(item)]), item, *sums)
+        """Return one user's history, with one later event added on each of these items."""
+        earlier = self.take(np.array([user]))
+        later = Histories.of_one(items)
+        item = np.r_[earlier.item[~np.isin(earlier.item, later.item)], later.item]
+        order = np.argsort(item)
+        earlier_entries = order[item.searchsorted(earlier.item, sorter=order)]
+
+        def add(earlier_values: Floats, later_values: Floats) -> Floats:
+            total = np.zeros(len(item), np.float32)
+            total[earlier_entries] = earlier_values
+            total[len(item) - len(later.item) :] += later_values
+            return total
+
+        return Histories(
+            starts=np.array([0, len(item)]),
+            item=item,
+            count=add(earlier.count, later.count),
+            lately=add(earlier.lately, later.lately),
+            units=add(earlier.units, later.units),
+        )
 
     def matrix(self, values: Floats, n_items: int) -> "sparse.csr_array":
-        """(users, items), with a value for each entry."""
-        from scipy import sparse
+        """Return a (users, items) matrix that holds these values, one for each entry."""
+        from scipy import sparse  # It is slow to import.
 
         entries = (
             values.astype(np.float32),

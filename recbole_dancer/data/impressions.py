@@ -51,9 +51,9 @@ class Impressions:
 
     def held_out(self, part: Part) -> HeldOutImpressions | None:
         """Return one part's impressions, or None if it has none or any lacks a propensity."""
-        return self.trials(self.part == part)
+        return self.held_out_rows(self.part == part)
 
-    def trials(self, rows: Mask) -> HeldOutImpressions | None:
+    def held_out_rows(self, rows: Mask) -> HeldOutImpressions | None:
         """Return these impressions, or None if there are none or any lacks a propensity."""
         propensity = self.log.propensity
         if propensity is None or not rows.any() or np.isnan(propensity[rows]).any():

@@ -14,6 +14,7 @@ from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
 from recbole_dancer.evaluation.reweighting import Reweighting, interaction_matrix
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
+from recbole_dancer.settings import UserSettings
 from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
 
 OWNED = [[0, 1, 2], [0, 3], [1, 2, 3, 4], [4]]
@@ -88,7 +89,7 @@ def test_a_pair_counts_from_its_first_row(make_log):
 def test_neither_the_isolated_pair_nor_a_later_row_is_trained_on(clicks, monkeypatch):
     again = clicks.assign(timestamp=clicks.timestamp + 400 * 86400)
     log = clicks.merge(again, how="outer")
-    protocol = LeaveOneOut.open(DataSource(log=log), ["Pop"], {}, ("Hit", 10))
+    protocol = LeaveOneOut.open(DataSource(log=log), ["Pop"], UserSettings(), ("Hit", 10))
     assert len(protocol.pairs) == len(clicks)
     fits, fit = [], Experiment.fit
     monkeypatch.setattr(Experiment, "fit", lambda *a: fits.append(fit(*a)) or fits[-1])
@@ -115,7 +116,7 @@ def test_a_trained_model_is_scored_as_by_hand(make_log):
     user = np.arange(200)
     item = np.concatenate([0 * user, 0 * user + 1, user + 2])
     log = make_log(np.tile(user, 3), item, 1e9 + np.arange(600))
-    protocol = LeaveOneOut.open(DataSource(log=log), ["Pop"], {}, ("Hit", 1))
+    protocol = LeaveOneOut.open(DataSource(log=log), ["Pop"], UserSettings(), ("Hit", 1))
     weights = np.where(np.isin(protocol.pairs.item_ids, ["i0", "i1"]), 1.0, 6.0)
     plain, reweighted = protocol.scores(np.inf, under(weights, protocol.pairs), rounds=4)["Pop"]
     for estimate, truth in ((plain, 2 / 3), (reweighted, 2 / 8)):

@@ -31,9 +31,9 @@ def earnings_of(
     systems = {name: PolicyRows.of(answers, shown.log, name) for name, answers in files.items()}
     k = k or _common_length(systems)
     trials = test_rows
-    earlier_rows = shown.trials(shown.part != Part.TEST) if may_use_all else None
+    earlier_rows = shown.held_out_rows(shown.part != Part.TEST) if may_use_all else None
     if earlier_rows is not None and _scores_agree(test_rows, earlier_rows, systems, k):
-        trials = shown.trials(np.ones(len(shown.log), bool)) or test_rows
+        trials = shown.held_out_rows(np.ones(len(shown.log), bool)) or test_rows
     _warn_of_missing_users(systems, trials.log)
     return _judged_on(trials, systems, k)
 

@@ -88,8 +88,7 @@ def ranks_for(
             *(name, n_missing, len(lists)),
         )
     given = given.dropna().drop_duplicates()
-    refuse_repeats(given, [*keys, "value"], answers, "has this rank on an earlier row too")
-    refuse_repeats(given, [*keys, "item"], answers, "has this item on an earlier row too")
+    refuse_repeats_in_lists(given, keys, answers)
     if (late := given.groupby(keys)["value"].min() > k).any():
         logger.warning(
             "%s: %d lists have no rank from 1 to %d, and count as misses. Ranks start from 1 for "
@@ -132,6 +131,22 @@ def answer_rows(answers: ExternalOutput, log: Log) -> pd.DataFrame:
         if altered := ids_by_written_form(ids):
             frame[name] = frame[name].replace(altered)
     return frame
+
+
+def refuse_repeats_in_lists(
+    rows: pd.DataFrame, list_keys: list[str], answers: ExternalOutput
+) -> None:
+    """Raise LogError if a list, which these columns identify, has a rank or an item twice.
+
+    A policy with probabilities may have many items at a rank, but each of them only once there.
+    """
+    rank_keys = [*list_keys, "value"]
+    if answers.probability is None:
+        refuse_repeats(rows, rank_keys, answers, "has this rank on an earlier row too")
+        item_keys = [*list_keys, "item"]
+    else:
+        item_keys = [*rank_keys, "item"]
+    refuse_repeats(rows, item_keys, answers, "has this item on an earlier row too")
 
 
 def refuse_repeats(

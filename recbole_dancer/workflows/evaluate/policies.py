@@ -10,7 +10,7 @@ from recbole_dancer.errors import LogError
 from recbole_dancer.evaluation.off_policy.policy import Policy
 from recbole_dancer.io.readers.external import ExternalOutput
 from recbole_dancer.io.readers.log import has_user_column
-from recbole_dancer.workflows.evaluate.matching import answer_rows, refuse_repeats
+from recbole_dancer.workflows.evaluate.matching import answer_rows, refuse_repeats_in_lists
 
 _ROUNDING = 0.02  # by how much a place's probabilities may miss 1
 
@@ -29,10 +29,7 @@ class PolicyRows:
         rank = 1.0 if answers.value is None else answers.value
         rows = answer_rows(answers, log).assign(value=rank, probability=probability)
         rows = rows.dropna().drop_duplicates()
-        if answers.probability is None:
-            refuse_repeats(rows, ["user", "value"], answers, "has this rank on an earlier row too")
-        keys = ["user", "item"] if answers.probability is None else ["user", "value", "item"]
-        refuse_repeats(rows, keys, answers, "has this item on an earlier row too")
+        refuse_repeats_in_lists(rows, ["user"], answers)
 
         rows = rows.rename(columns={"value": "rank"})
         if answers.probability is not None:
