@@ -1,6 +1,7 @@
 """RecBole's own functions, with the plugin's models, keys and metrics."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import torch
 from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
 from recbole.trainer import Trainer
+from recbole.utils import get_model
 from recbole.utils.case_study import full_sort_topk
 
 import recbole_dancer
@@ -54,6 +56,12 @@ def test_run_load_and_top_k_by_name(atomic, ratings, model, settings):
     feat = train.dataset.inter_feat
     assert torch.isfinite(scores).all()
     assert not np.isin(items, feat["item_id"][feat["user_id"] == user[0]]).any()
+
+
+def test_every_model_class_can_be_pickled_into_a_checkpoint():
+    for model in MODELS:
+        recbole_class = get_model(model.name)
+        assert pickle.loads(pickle.dumps(recbole_class)) is recbole_class
 
 
 def test_ages_and_presence_are_fields_of_each_batch(atomic, ratings):

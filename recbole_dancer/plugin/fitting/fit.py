@@ -2,7 +2,6 @@
 
 import copy
 import gc
-from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
@@ -27,7 +26,7 @@ from recbole_dancer.plugin.data.dataset import DancerDataset
 from recbole_dancer.plugin.fitting.failures import explain_recbole_errors
 from recbole_dancer.plugin.fitting.process_state import isolated_run_state
 from recbole_dancer.plugin.fitting.recbole_model import RecBoleModel, model_of
-from recbole_dancer.plugin.fitting.saved_recbole_model import RebuiltModel, saved_model
+from recbole_dancer.plugin.fitting.saved_recbole_model import RebuiltModel, export_module
 from recbole_dancer.plugin.registration import register
 from recbole_dancer.plugin.stock_metrics import stock_metric
 from recbole_dancer.plugin.trainers import DancerTrainer
@@ -129,29 +128,35 @@ def _run_trainer(trainer: DancerTrainer, train_data: Any, valid_data: Any, label
 
 
 class RecBoleFit(Fit):
-    """A fit whose model may be a live module, which is saved as arrays that rebuild it."""
+    """A fit whose model may be a torch module, which is saved as arrays that rebuild it."""
 
     def _detached(self, before: int) -> tuple[Model, dict[str, Any]]:
-        if not isinstance(live := self.model, RecBoleModel):
-            return live, {ITEM_TO_ITEM: True} if isinstance(live, ItemToItem) else {}
-        saved = saved_model(live.module, live.dataset, self.repeatable_settings(), before)
-        rebuilt = RebuiltModel(type(live.module), saved)
-        if self.description.is_user_defined and not self._scores_alike(live, rebuilt):
+        """Return the model as it would be after saving and loading, and the details to save."""
+        trained = self.model
+        if isinstance(trained, ItemToItem):
+            return trained, {ITEM_TO_ITEM: True}
+        if not isinstance(trained, RecBoleModel):
+            return trained, {}
+        saved = export_module(trained.module, trained.dataset, self.repeatable_settings(), before)
+        module_class = type(trained.module)
+        rebuilt = RebuiltModel(module_class, saved)
+        # A user's class may keep some of what it learns where saving does not reach.
+        if self.description.is_user_defined and not self._have_same_scores(trained, rebuilt):
             saved.details[IS_UNFAITHFUL] = True
             logger.warning("%s", unfaithful_model_error(self.description.name))
-            rebuilt = RebuiltModel(type(live.module), saved)
+            rebuilt = RebuiltModel(module_class, saved)  # This one refuses to score.
         return rebuilt, saved.details
 
-    def _scores_alike(self, live: RecBoleModel, rebuilt: RebuiltModel) -> bool:
-        """A user's class may keep what it learns where no file reaches."""
+    def _have_same_scores(self, trained: RecBoleModel, rebuilt: RebuiltModel) -> bool:
+        """Return whether a model and its rebuilt copy agree on some of the training rows."""
         rows = self.training_rows[:_ROWS_TO_CHECK]
-        log, age = self.data.log.take(rows), self.data.age_bin[rows]
-        live = copy.copy(live)
-        live.recent_items = rebuilt.recent_items
-        with suppress(NotImplementedError):
-            scores = (
-                own.predict(log.user + 1, log.item + 1, age, log.time_or_zero)
-                for own in (live, rebuilt)
-            )
-            return np.allclose(next(scores), next(scores), rtol=1e-3, atol=1e-4, equal_nan=True)
-        return True
+        log = self.data.log.take(rows)
+        columns = (log.user + 1, log.item + 1, self.data.age_bin[rows], log.time_or_zero)
+        trained = copy.copy(trained)
+        trained.recent_items = rebuilt.recent_items  # The saved lists may have held-out items too.
+        try:
+            expected = trained.predict(*columns)
+            actual = rebuilt.predict(*columns)
+        except NotImplementedError:
+            return True
+        return np.allclose(expected, actual, rtol=1e-3, atol=1e-4, equal_nan=True)

@@ -1,7 +1,6 @@
-"""A trained RecBole module as a model of the core, so that one rule evaluates and serves it."""
+"""A trained RecBole module as one of our models, so that the same code evaluates and serves it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -28,78 +27,105 @@ from recbole_dancer.notices import logger
 from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.fitting.failures import explain_recbole_errors
 from recbole_dancer.plugin.fitting.process_state import isolated_run_state
+from recbole_dancer.plugin.models.classes import is_unchanged_adapter
 from recbole_dancer.rankers.item_to_item import ItemToItem, ItemToItemState
 
-_FIELD_KINDS = ("token", "float", "token_seq", "float_seq")
+# The attributes in which one of RecBole's context models lists the fields that it reads.
+_FIELD_LISTS = (
+    "token_field_names",
+    "float_field_names",
+    "token_seq_field_names",
+    "float_seq_field_names",
+)
 
 
 def model_of(module: Any, dataset: Any) -> Model:
-    """Return the module as it now is. Ours, and RecBole's simplest, need no torch to answer."""
+    """Return a RecBole module, as it now is, as a `Model`.
+
+    Our own models, and RecBole's Pop, EASE and ItemKNN, become arrays that answer without torch.
+    """
     module.eval()
-    if "array_class" in vars(type(module)):
+    module_class = type(module)
+    if is_unchanged_adapter(module_class):
         return module.array_class.from_arrays(module.arrays())
-    item_scores = np.zeros(dataset.item_num)
-    dense_weights = None
-    sparse_weights = None
-    if type(module) is Pop:
+    if module_class in (Pop, EASE) or (module_class is ItemKNN and module.method != "user"):
+        return ItemToItem(_item_to_item_state(module, dataset), module_class.__name__)
+    return RecBoleModel(module, dataset)
+
+
+def _item_to_item_state(module: Pop | EASE | ItemKNN, dataset: Any) -> ItemToItemState:
+    """Return Pop's item scores, or the item-item weights and histories of EASE or ItemKNN."""
+    if isinstance(module, Pop):
         item_scores = (module.item_cnt.double() / module.max_cnt).cpu().numpy().ravel()
-    elif type(module) is EASE:
-        dense_weights = np.asarray(module.item_similarity)
-    elif type(module) is ItemKNN and module.method != "user":
-        sparse_weights = sparse.csr_array(module.w)
+        counts = sparse.csr_array((dataset.user_num, 1))  # It needs no histories.
     else:
-        return RecBoleModel(module, dataset)
-    had = getattr(module, "interaction_matrix", sparse.csr_array((dataset.user_num, 1)))
-    state = ItemToItemState(
-        histories=Histories(had.indptr, had.indices, *[had.data] * 3),
+        item_scores = np.zeros(dataset.item_num)
+        counts = module.interaction_matrix
+    return ItemToItemState(
+        # RecBole keeps only the counts, so they stand in for a history's other values.
+        histories=Histories(counts.indptr, counts.indices, counts.data, counts.data, counts.data),
         item_scores=item_scores,
-        dense_weights=dense_weights,
-        sparse_weights=sparse_weights,
+        dense_weights=np.asarray(module.item_similarity) if isinstance(module, EASE) else None,
+        sparse_weights=sparse.csr_array(module.w) if isinstance(module, ItemKNN) else None,
     )
-    return ItemToItem(state, type(module).__name__)
 
 
 class RecBoleModel(FoldInModel):
-    """Each answer is seeded afresh, so that none depends on the queries before it."""
+    """Answers by calling a RecBole module's `predict` or `full_sort_predict`.
+
+    A *context* is a table with all that the module reads of each query but the candidate item: the
+    user, their latest items, and any other fields of a row. Every call is seeded afresh, so that
+    no answer depends on the queries before it.
+    """
 
     description = ModelDescription(scores_unknown=False)
-
-    def __init__(self, module: Any, dataset: Any) -> None:
-        super().__init__()
-        vars(self).update(name=type(module).__name__, module=module, dataset=dataset)
 
     module: Any
     dataset: Any
 
+    def __init__(self, module: Any, dataset: Any) -> None:
+        super().__init__()
+        vars(self)["name"] = type(module).__name__  # It hides the name of this class.
+        self.module = module
+        self.dataset = dataset
+
     def predict(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
-        return self._predict(self._of_users(user), np.arange(len(user)), item, age, time)
+        return self._score_pairs(self._user_context(user), np.arange(len(user)), item, age, time)
 
     def predict_log(self, log: Log, timeline: Timeline) -> Floats:
-        """Rows of the dataset come with all of their fields, such as a context or a history."""
-        scores, places = np.empty(len(log)), self._places(log.row, len(log))
-        if (lacking := places < 0).any():
-            scores[lacking] = super().predict_log(log.take(lacking), timeline)
-        if len(own := log.take(~lacking)):
-            query = own.item + 1, timeline.age_bin(own), own.time_or_zero
-            scores[~lacking] = self._predict(self.dataset.all_rows, places[~lacking], *query)
+        """Predict a log's rows. Those that the dataset has are scored with all of their fields."""
+        scores = np.empty(len(log))
+        dataset_rows = np.full(len(log), -1) if log.row is None else self._dataset_rows(log.row)
+        is_in_dataset = dataset_rows >= 0
+        if not is_in_dataset.all():
+            scores[~is_in_dataset] = super().predict_log(log.take(~is_in_dataset), timeline)
+        if is_in_dataset.any():
+            known = log.take(is_in_dataset)
+            scores[is_in_dataset] = self._score_pairs(
+                self.dataset.all_rows,
+                dataset_rows[is_in_dataset],
+                known.item + 1,
+                timeline.age_bin(known),
+                known.time_or_zero,
+            )
         return scores
 
     def score_as_fitted(self, queries: Queries) -> Floats:
         if queries.log_rows is None:
-            return self._lists(self._of_users(queries.fitted_users), queries)
-        rows = fields.select(
-            self.dataset.all_rows, self._places(queries.log_rows, len(queries.log_rows))
-        )
-        return self._lists(rows, queries)
+            context = self._user_context(queries.fitted_users)
+        else:
+            context = fields.select(self.dataset.all_rows, self._dataset_rows(queries.log_rows))
+        return self._score_all_items(context, queries)
 
     def fold_in(self, history: FoldIn, query: Queries) -> Floats:
-        """Only a sequence model reads a user's items when it scores."""
+        """Return a sequence model's scores, after appending a user's new items to their list."""
         assert self.recent_items is not None
         stored = self.recent_items[history.user]
-        users = np.array([history.user])
-        items = np.r_[stored[stored > 0], history.later_items][-len(stored) :]
-        recent = np.pad(items, (0, len(stored) - len(items)))[None]
-        return self._lists(self._of_users(users, recent), query)[0]
+        max_length = len(stored)
+        items = np.concatenate([stored[stored > 0], history.later_items])[-max_length:]
+        item_list = np.pad(items, (0, max_length - len(items)))
+        context = self._user_context(np.array([history.user]), item_list[None])
+        return self._score_all_items(context, query)[0]
 
     @property
     def reads_histories(self) -> bool:
@@ -107,125 +133,154 @@ class RecBoleModel(FoldInModel):
 
     @cached_property
     def recent_items(self) -> Ints | None:
-        """For a sequence model, the latest training items of each user."""
-        return latest_items(self.dataset, Part.VALID)
+        """Each user's latest training items for a sequence model, and None for any other."""
+        return latest_items(self.dataset, before=Part.VALID)
 
-    def _places(self, numbers: Ints | None, n: int) -> Ints:
-        """Return where rows of the log stand among the dataset's, or -1."""
-        return np.full(n, -1) if numbers is None else self._row_numbers.get_indexer(numbers)
+    def _dataset_rows(self, log_rows: Ints) -> Ints:
+        """Return the index in `dataset.all_rows` of each of these `Log.row` numbers, or -1."""
+        return self._log_row_index.get_indexer(log_rows)
 
     @cached_property
-    def _row_numbers(self) -> pd.Index:
+    def _log_row_index(self) -> pd.Index:
         return pd.Index(self.dataset.log.row[self.dataset.all_rows[fields.ROW].numpy()])
 
-    def _lists(self, asking: Interaction, queries: Queries) -> Floats:
-        shape = len(queries), queries.n_fitted_items
-        asking[fields.QUERY_TIME] = torch.tensor(np.nan_to_num(queries.times))
-        with suppress(NotImplementedError):
-            scores = self._answer(self.module.full_sort_predict, [asking])
-            if scores.size != shape[0] * shape[1]:
-                raise SettingsError(
-                    f"{self.name}.full_sort_predict must return a score for each user and item."
-                )
-            return scores.reshape(shape)
+    def _score_all_items(self, context: Interaction, queries: Queries) -> Floats:
+        """Return (queries, items) scores, by `full_sort_predict` if the module has that method."""
+        shape = (len(queries), queries.n_fitted_items)
+        context[fields.QUERY_TIME] = torch.tensor(np.nan_to_num(queries.times))
+        try:
+            scores = self._call_module(self.module.full_sort_predict, [context])
+        except NotImplementedError:
+            return self._score_candidates(context, queries)
+        if scores.size != shape[0] * shape[1]:
+            raise SettingsError(
+                f"{self.name}.full_sort_predict must return a score for each user and item."
+            )
+        return scores.reshape(shape)
+
+    def _score_candidates(self, context: Interaction, queries: Queries) -> Floats:
+        """Return (queries, items) scores pair by pair, with -inf for what is no candidate."""
+        shape = (len(queries), queries.n_fitted_items)
+        is_candidate = queries.candidates
+        if is_candidate is None:
+            is_candidate = np.ones(shape, dtype=bool)
+        query, item = np.nonzero(is_candidate)
+        time = queries.times[query]
+        age = queries.ages_at(time, item)
         scores = np.full(shape, -np.inf)
-        line, item = np.nonzero(
-            np.ones(shape) if queries.candidates is None else queries.candidates
-        )
-        time = queries.times[line]
-        scores[line, item] = self._predict(asking, line, item, queries.ages_at(time, item), time)
+        scores[query, item] = self._score_pairs(context, query, item, age, time)
         return scores
 
-    def _predict(
-        self, asking: Interaction, line: Ints, item: Ints, age: Ints, time: Floats
+    def _score_pairs(
+        self, context: Interaction, context_rows: Ints, item: Ints, age: Ints, time: Floats
     ) -> Floats:
-        """Score each item for the user, or the row, that has this `line` in `asking`."""
-        dataset, time = self.dataset, np.nan_to_num(time)
-        birth = dataset.item_feat[fields.ITEM_BIRTH].numpy()[item]
-        columns = {
-            dataset.iid_field: torch.tensor(item).long(),
-            fields.AGE_BIN: torch.tensor(age).long(),
-            fields.ITEM_AGE: torch.tensor(
-                (time - birth).clip(0) / SECONDS[dataset.timeline.unit]
-            ).float(),
-        }
-        if dataset.time_field not in asking:
-            columns[dataset.time_field] = torch.tensor(time)
+        """Score each `item[k]` for the query in row `context_rows[k]` of `context`."""
+        n_pairs = len(context_rows)
+        if n_pairs == 0:
+            return np.zeros(0)
+        time = np.nan_to_num(time)
+        pair_fields = self._item_fields(item, age, time)
+        if self.dataset.time_field not in context:
+            pair_fields[self.dataset.time_field] = torch.tensor(time)
 
         def batches() -> Iterator[Interaction]:
-            for own in torch.arange(len(line)).split(dataset.config["eval_batch_size"]):
-                batch = fields.select(asking, line[own.numpy()])
-                batch.update(fields.select(Interaction(columns), own))
+            for pairs in torch.arange(n_pairs).split(self.dataset.config["eval_batch_size"]):
+                batch = fields.select(context, context_rows[pairs.numpy()])
+                batch.update(fields.select(pair_fields, pairs))
                 yield batch
 
-        scores = self._answer(self.module.predict, batches()) if len(line) else np.zeros(0)
-        if len(scores) != len(line):
+        scores = self._call_module(self.module.predict, batches())
+        if len(scores) != n_pairs:
             raise SettingsError(f"{self.name}.predict must return a tensor with one value per row.")
         return scores
 
+    def _item_fields(self, item: Ints, age_bin: Ints, time: Floats) -> Interaction:
+        """Return the id, the age bin and the age of each item at its time, as RecBole's fields."""
+        birth = self.dataset.item_feat[fields.ITEM_BIRTH].numpy()[item]
+        age = (time - birth).clip(min=0) / SECONDS[self.dataset.timeline.unit]
+        columns = {
+            self.dataset.iid_field: torch.tensor(item).long(),
+            fields.AGE_BIN: torch.tensor(age_bin).long(),
+            fields.ITEM_AGE: torch.tensor(age).float(),
+        }
+        return Interaction(columns)
+
     @torch.no_grad()
-    def _answer(self, method: Callable[..., Any], batches: Iterable[Interaction]) -> Floats:
-        config, (low, high) = self.dataset.config, self.dataset.output_range
+    def _call_module(
+        self, method: Callable[[Interaction], torch.Tensor], batches: Iterable[Interaction]
+    ) -> Floats:
+        """Call a method on each batch, and return all outputs in one array, on the rating scale."""
+        config = self.dataset.config
         with isolated_run_state(config), explain_recbole_errors(config.model_class):
-            parts = [method(self.dataset.join(batch).to(config["device"])) for batch in batches]
-        if not all(map(torch.is_tensor, parts)):
+            outputs = [method(self.dataset.join(batch).to(config["device"])) for batch in batches]
+        if not all(torch.is_tensor(output) for output in outputs):
             raise SettingsError(
                 f"{self.name}.{method.__name__} must return a tensor with one value per row."
             )
-        return (
-            low
-            + (high - low) * torch.cat([own.reshape(-1) for own in parts]).double().cpu().numpy()
-        )
+        scores = torch.cat([output.reshape(-1) for output in outputs]).double().cpu().numpy()
+        low, high = self.dataset.output_range
+        return low + (high - low) * scores
 
-    def _of_users(self, user: Ints, recent: Ints | None = None) -> Interaction:
-        """Return what a query knows of these users. `recent` stands in for their latest items."""
-        dataset, config = self.dataset, self.dataset.config
-        columns = {dataset.uid_field: torch.tensor(user).long()}
+    def _user_context(self, user: Ints, item_lists: Ints | None = None) -> Interaction:
+        """Return a context with a row for each user. `item_lists` replaces their latest items."""
+        columns = {self.dataset.uid_field: torch.tensor(user).long()}
         if self.recent_items is not None:
-            lists = torch.tensor(self.recent_items[user] if recent is None else recent).long()
-            columns[dataset.iid_field + config["LIST_SUFFIX"]] = lists
-            columns[config["ITEM_LIST_LENGTH_FIELD"]] = (lists > 0).sum(1).clamp(min=1)
-            # Some models compute their loss as they score, and read these for it.
-            columns[f"{config['NEG_PREFIX']}{dataset.iid_field}{config['LIST_SUFFIX']}"] = lists
-            columns[dataset.iid_field] = lists[:, 0]
-        for field, value in self._context.items():
+            if item_lists is None:
+                item_lists = self.recent_items[user]
+            columns.update(self._sequence_fields(torch.tensor(item_lists).long()))
+        for field, value in self._typical_row_values.items():
             columns[field] = value.expand(len(user), *value.shape)
         return Interaction(columns)
 
-    @cached_property
-    def _context(self) -> dict[str, torch.Tensor]:
-        """A context model's fields that a row has and a query lacks, at their commonest value."""
-        model, dataset = self.module, self.dataset
-        read = [f for kind in _FIELD_KINDS for f in getattr(model, f"{kind}_field_names", ())]
-        given = (dataset.uid_field, dataset.iid_field, fields.AGE_BIN, fields.ITEM_AGE)
-        columns = {
-            f: dataset.inter_feat[f] for f in read if f in dataset.inter_feat and f not in given
+    def _sequence_fields(self, item_lists: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Return the fields in which a sequence model expects these zero-padded lists of items."""
+        config = self.dataset.config
+        list_field = self.dataset.iid_field + config["LIST_SUFFIX"]
+        return {
+            list_field: item_lists,
+            config["ITEM_LIST_LENGTH_FIELD"]: (item_lists > 0).sum(dim=1).clamp(min=1),
+            # Some models compute their loss as they score, so they need a negative and a target.
+            config["NEG_PREFIX"] + list_field: item_lists,
+            self.dataset.iid_field: item_lists[:, 0],
         }
-        if columns:
+
+    @cached_property
+    def _typical_row_values(self) -> dict[str, torch.Tensor]:
+        """The median or mode of each field that a context model reads and a query does not have."""
+        dataset = self.dataset
+        in_every_query = (dataset.uid_field, dataset.iid_field, fields.AGE_BIN, fields.ITEM_AGE)
+        typical_values = {}
+        for attribute in _FIELD_LISTS:
+            for field in getattr(self.module, attribute, ()):
+                if field in dataset.inter_feat and field not in in_every_query:
+                    column = dataset.inter_feat[field]
+                    typical = column.median(0) if column.is_floating_point() else column.mode(0)
+                    typical_values[field] = typical.values
+        if typical_values:
             logger.warning(
                 "%s reads %s of each row, which a query does not have. It takes a typical value. "
                 "To serve what was evaluated, train it without them.",
-                *(self.name, ", ".join(columns)),
+                self.name,
+                ", ".join(typical_values),
             )
-        return {
-            field: (own.median(0) if own.is_floating_point() else own.mode(0)).values
-            for field, own in columns.items()
-        }
+        return typical_values
 
 
 def latest_items(dataset: Any, before: int) -> Ints | None:
-    """Return each user's latest items before a part, oldest first and padded with 0.
+    """Return each user's latest items in the parts `before` one, or None for no sequence model.
 
-    The shape is (users, longest list). It is None unless the model reads sequences.
+    The shape is (users, longest list). Each list has its oldest item first, and is padded with 0.
     """
     if dataset.config["MODEL_TYPE"] != ModelType.SEQUENTIAL:
         return None
-    known = (dataset.roles != LEFT_OUT) & (dataset.roles < before)
-    longest = dataset.max_item_list_len
-    log = dataset.data.given_sequences or dataset.log.take(known)
+    is_earlier = (dataset.roles != LEFT_OUT) & (dataset.roles < before)
+    log = dataset.data.given_sequences or dataset.log.take(is_earlier)
     log = log.take(np.lexsort((log.time_or_zero, log.user)))
-    sizes = np.bincount(log.user, minlength=log.n_users)
-    place = np.arange(len(log)) - (np.cumsum(sizes) - np.minimum(sizes, longest))[log.user]
-    recent, kept = np.zeros((dataset.user_num, longest), np.int32), place >= 0
-    recent[log.user[kept] + 1, place[kept]] = log.item[kept] + 1
-    return recent
+    max_length = dataset.max_item_list_len
+    rows_per_user = np.bincount(log.user, minlength=log.n_users)
+    first_kept_row = np.cumsum(rows_per_user) - np.minimum(rows_per_user, max_length)
+    position = np.arange(len(log)) - first_kept_row[log.user]
+    is_kept = position >= 0
+    item_lists = np.zeros((dataset.user_num, max_length), dtype=np.int32)
+    item_lists[log.user[is_kept] + 1, position[is_kept]] = log.item[is_kept] + 1
+    return item_lists

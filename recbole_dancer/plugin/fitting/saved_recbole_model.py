@@ -1,6 +1,17 @@
-"""Saving and serving a RecBole model: its config, training data and weights, as JSON and arrays."""
+"""Saves a RecBole model as JSON and arrays, and rebuilds it from them, without any pickle.
+
+RecBole's models are constructed from a dataset, so the training data is saved with the weights.
+The key of each saved array starts with its group:
+
+    state.NAME       the module's `state_dict`
+    other.NAME       the tensors among its `other_parameter`
+    TABLE.FIELD      a column of one of the dataset's tables, such as `inter_feat`
+    tokens.FIELD     the values of a token field, by their index
+    preloaded.FIELD  pretrained weights
+"""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import astuple
 from functools import cached_property
 from types import SimpleNamespace
@@ -31,67 +42,85 @@ from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.resolving import LogTraits, resolve
 from recbole_dancer.training.spec import ModelRef
 
-_SOURCES = {source.value: source for source in FeatureSource}
-# These may name a user's class, which serving neither needs nor imports.
-_FOR_TRAINING_ONLY = ("model", "propensity_model", "eval_propensity_model")
+_RECENT_ITEMS = "recent_items"  # The key of a sequence model's item lists.
+_SOURCE_BY_NAME = {source.value: source for source in FeatureSource}
+# These keys may name a user's class, which serving neither needs nor imports.
+_TRAINING_ONLY_KEYS = ("model", "propensity_model", "eval_propensity_model")
 
 
-def saved_model(model: Any, dataset: Any, settings: dict[str, Any], before: int) -> SavedModel:
-    """Return all that rebuilds a module, which has seen the rows of the parts `before` one."""
-    tensors = {f"state.{key}": value for key, value in model.state_dict().items()}
-    other = model.other_parameter()
-    tensors.update({f"other.{k}": v for k, v in other.items() if torch.is_tensor(v)})
-    for feat in dataset.feat_name_list:
-        tensors.update({f"{feat}.{k}": v for k, v in getattr(dataset, feat).interaction.items()})
-    arrays = {key: value.detach().cpu().numpy() for key, value in tensors.items()}
-    arrays.update({f"tokens.{k}": np.asarray(v, str) for k, v in dataset.field2id_token.items()})
-    arrays.update(
-        {f"preloaded.{k}": dataset.get_preload_weight(k) for k in dataset._preloaded_weight}
-    )
-    if (recent := latest_items(dataset, before)) is not None:
-        arrays["recent_items"] = recent
+def export_module(module: Any, dataset: Any, settings: dict[str, Any], before: int) -> SavedModel:
+    """Return all that is needed to rebuild a trained module.
+
+    A sequence model gets its users' latest items from the parts of the split `before` that one.
+    """
+    other_parameters = module.other_parameter()
+    arrays = _arrays_in_group("state", module.state_dict())
+    arrays |= _arrays_in_group("other", other_parameters)
+    for table in dataset.feat_name_list:
+        arrays |= _arrays_in_group(table, getattr(dataset, table).interaction)
+    for field, tokens in dataset.field2id_token.items():
+        arrays[f"tokens.{field}"] = np.asarray(tokens, dtype=str)
+    for field in dataset._preloaded_weight:
+        arrays[f"preloaded.{field}"] = dataset.get_preload_weight(field)
+    item_lists = latest_items(dataset, before)
+    if item_lists is not None:
+        arrays[_RECENT_ITEMS] = item_lists
+
+    numbers = {
+        name: value for name, value in other_parameters.items() if isinstance(value, int | float)
+    }
+    # The plugin's own source is a plain string, and RecBole's are members of an enum.
+    sources = {
+        field: getattr(source, "value", source) for field, source in dataset.field2source.items()
+    }
     details = {
         "dataset": dataset.dataset_name,
         "settings": settings,
         "feats": dataset.feat_name_list,
-        "types": {field: kind.value for field, kind in dataset.field2type.items()},
-        "sources": {f: getattr(s, "value", s) for f, s in dataset.field2source.items()},
+        "types": {field: field_type.value for field, field_type in dataset.field2type.items()},
+        "sources": sources,
         "lengths": dict(dataset.field2seqlen),
-        "others": {k: v for k, v in other.items() if isinstance(v, int | float)},
+        "others": numbers,
         "has_labels": dataset.training_set.has_labels,
         "buckets": dataset.field2bucketnum,
         "output_range": dataset.output_range,
         "scale": astuple(dataset.scale) if dataset.config["task"] == "rating" else None,
     }
-    return SavedModel(type(model).__name__, arrays, to_plain_data(details))
+    return SavedModel(type(module).__name__, arrays, to_plain_data(details))
+
+
+def _arrays_in_group(group: str, values: Mapping[str, Any]) -> dict[str, Array]:
+    """Return the tensors among these values as arrays, under keys of the form `group.name`."""
+    return {
+        f"{group}.{name}": value.detach().cpu().numpy()
+        for name, value in values.items()
+        if torch.is_tensor(value)
+    }
 
 
 class RebuiltModel(HasItemEmbeddings, RecBoleModel):
-    """The RecBole model is built again on first use."""
+    """A saved RecBole model. Its dataset and its module are rebuilt on first use."""
 
     def __init__(self, model: ModelRef, saved: SavedModel) -> None:
-        self.state, self._class, self._details = dict(saved.state), model, saved.details
-        vars(self)["name"] = saved.name
+        vars(self)["name"] = saved.name  # It hides the name of this class.
+        self.state = dict(saved.state)
+        self._model_ref = model
+        self._details = saved.details
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("name", "state", "_class", "_details")}
+        """Leave the rebuilt dataset and module out of a pickle or a copy."""
+        return {name: vars(self)[name] for name in ("name", "state", "_model_ref", "_details")}
 
     def item_embeddings(self) -> Floats | None:
         return self.state.get("state.item_embedding.weight")
 
-    def _group(self, prefix: str) -> dict[str, Array]:
-        held = self.state.items()
-        return {k.removeprefix(f"{prefix}."): v for k, v in held if k.startswith(f"{prefix}.")}
-
-    def _tensors(self, prefix: str) -> dict[str, torch.Tensor]:
-        return {name: torch.tensor(array) for name, array in self._group(prefix).items()}
-
     @cached_property
     def recent_items(self) -> Ints | None:
-        return self.state.get("recent_items")
+        return self.state.get(_RECENT_ITEMS)
 
     @cached_property
     def module(self) -> Any:
+        """The RecBole module, constructed anew from the dataset and given its saved weights."""
         if self._details.get(IS_UNFAITHFUL):
             raise unfaithful_model_error(self.name)
         config = self.dataset.config
@@ -106,49 +135,94 @@ class RebuiltModel(HasItemEmbeddings, RecBoleModel):
 
     @cached_property
     def dataset(self) -> Any:
-        register()
-        spec, details = describe(self._class), self._details
-        kept = {k: v for k, v in details["settings"].items() if k not in _FOR_TRAINING_ONLY}
-        settings = resolve(spec, UserSettings.parse({**kept, "use_gpu": False}), LogTraits())
-        config = RunConfig(spec, settings, details["dataset"])
-        dataset: Any = object.__new__(stock_dataset_class(config))
-        vars(dataset).update(
-            config=config, logger=logging.getLogger(), dataset_name=details["dataset"]
-        )
+        """A RecBole dataset of the training rows, made without its file-reading constructor."""
+        details = self._details
+        config = self._cpu_config()
+        dataset = object.__new__(stock_dataset_class(config))
+        dataset.config = config
+        dataset.logger = logging.getLogger()
+        dataset.dataset_name = details["dataset"]
         dataset._get_preset()
         dataset._get_field_from_config()
-        vars(dataset).update(
-            {feat: Interaction(self._tensors(feat)) for feat in details["feats"]},
-            field2type={field: FeatureType(kind) for field, kind in details["types"].items()},
-            field2source={f: _SOURCES.get(s, s) for f, s in details["sources"].items()},
-            field2seqlen=details["lengths"],
-            field2bucketnum=details["buckets"],
-            field2id_token=self._group("tokens"),
-            output_range=details["output_range"],
-            _preloaded_weight=self._group("preloaded"),
-            item_list_length_field=config["ITEM_LIST_LENGTH_FIELD"],
-        )
-        for field, tokens in dataset.field2id_token.items():
-            dataset.field2token_id[field] = {token: k for k, token in enumerate(tokens)}
+        dataset.item_list_length_field = config["ITEM_LIST_LENGTH_FIELD"]
+        dataset.output_range = details["output_range"]
+        dataset._preloaded_weight = self._arrays("preloaded")
+        for table in details["feats"]:
+            setattr(dataset, table, Interaction(self._tensors(table)))
+        self._restore_field_properties(dataset)
         _add_what_adapters_read(dataset, details)
         return dataset
 
+    def _cpu_config(self) -> RunConfig:
+        """Return the RecBole config of the saved settings, for running on the CPU."""
+        register()
+        description = describe(self._model_ref)
+        saved = self._details["settings"]
+        values = {key: value for key, value in saved.items() if key not in _TRAINING_ONLY_KEYS}
+        values["use_gpu"] = False
+        settings = resolve(description, UserSettings.parse(values), LogTraits())
+        return RunConfig(description, settings, self._details["dataset"])
 
-def _add_what_adapters_read(dataset: Any, details: dict[str, Any]) -> None:
-    """Enough to give a subclass of one of our models its shapes. Its values are then loaded."""
-    settings, feat = settings_of(dataset.config), dataset.inter_feat
-    stay = (
-        dataset.user_feat[f][1:].numpy() for f in (fields.USER_FIRST_SEEN, fields.USER_LAST_SEEN)
-    )
+    def _restore_field_properties(self, dataset: Any) -> None:
+        """Give the dataset each field's saved type, source, length, buckets and tokens."""
+        details = self._details
+        dataset.field2type = {field: FeatureType(name) for field, name in details["types"].items()}
+        dataset.field2source = {
+            field: _SOURCE_BY_NAME.get(name, name) for field, name in details["sources"].items()
+        }
+        dataset.field2seqlen = details["lengths"]
+        dataset.field2bucketnum = details["buckets"]
+        dataset.field2id_token = self._arrays("tokens")
+        for field, tokens in dataset.field2id_token.items():
+            dataset.field2token_id[field] = {token: index for index, token in enumerate(tokens)}
+
+    def _arrays(self, group: str) -> dict[str, Array]:
+        """Return the saved arrays whose keys start with `group.`, under the rest of their keys."""
+        prefix = f"{group}."
+        return {
+            key.removeprefix(prefix): array
+            for key, array in self.state.items()
+            if key.startswith(prefix)
+        }
+
+    def _tensors(self, group: str) -> dict[str, torch.Tensor]:
+        return {name: torch.tensor(array) for name, array in self._arrays(group).items()}
+
+
+def _add_what_adapters_read(dataset: Any, details: Mapping[str, Any]) -> None:
+    """Give a rebuilt dataset what a subclass of one of our models reads as it is constructed.
+
+    Only the shapes matter, because the module's values are loaded afterwards.
+    """
+    settings = settings_of(dataset.config)
     bins = settings.age_bins or (0,)
     birth = dataset.item_feat[fields.ITEM_BIRTH].numpy()
-    dataset.timeline = Timeline(birth, next(stay), next(stay), str(settings.age_unit), bins, 1.0, 1)
-    dataset.scale = details.get("scale") and RatingScale(*details["scale"])
-    user, item, age = (
-        feat[f].numpy() for f in (dataset.uid_field, dataset.iid_field, fields.AGE_BIN)
+    dataset.timeline = Timeline(
+        birth=birth,
+        first_seen=dataset.user_feat[fields.USER_FIRST_SEEN][1:].numpy(),
+        last_seen=dataset.user_feat[fields.USER_LAST_SEEN][1:].numpy(),
+        unit=str(settings.age_unit),
+        bins=bins,
+        period=1.0,
+        n_periods=1,
     )
-    ones, shape = np.ones(len(user)), (len(dataset.user_feat), len(birth), len(bins))
-    rows, labels = Rows(user, item, age, ones, ones, *shape), details.get("has_labels", False)
+    scale = details.get("scale")
+    dataset.scale = RatingScale(*scale) if scale else None
+    interactions = dataset.inter_feat
+    ones = np.ones(len(interactions))
+    rows = Rows(
+        user=interactions[dataset.uid_field].numpy(),
+        item=interactions[dataset.iid_field].numpy(),
+        age=interactions[fields.AGE_BIN].numpy(),
+        rating=ones,
+        weight=ones,
+        n_users=len(dataset.user_feat),
+        n_items=len(birth),
+        n_ages=len(bins),
+    )
     dataset.training_set = SimpleNamespace(
-        rows=rows, has_labels=labels, seed=settings.seed, loss=loss_named(settings.debias)
+        rows=rows,
+        has_labels=details.get("has_labels", False),
+        seed=settings.seed,
+        loss=loss_named(settings.debias),
     )

@@ -1,13 +1,15 @@
-"""The one adapter that makes a RecBole model of an array model."""
+"""The adapter that makes a RecBole model of one of our models, which work on NumPy arrays."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
+from recbole.config import Config
 from recbole.data.interaction import Interaction
 from recbole.model.abstract_recommender import GeneralRecommender
 from recbole.utils import InputType
+from torch import Tensor
 from torch.nn.functional import pad
 
 from recbole_dancer.arrays import Array
@@ -23,97 +25,105 @@ from recbole_dancer.plugin.data import fields
 class Penalty(NamedTuple):
     """An L2 penalty on some parameters, with its weight on the scale of a loss summed over rows."""
 
-    parameters: list[torch.Tensor]
+    parameters: list[Tensor]
     weight: float
 
 
 class ArrayAdapter(GeneralRecommender):
-    """It knows each item's birth, and so its age at any time."""
+    """A RecBole model that wraps `array_model`, an instance of our model class `array_class`.
+
+    It knows each item's birth, and so the item's age at the time of any row or query.
+    """
 
     array_class: ClassVar[type[Model]]
     input_type = InputType.POINTWISE
     applies_weights = True
     trains_by_gradient = False
 
-    def __init__(self, config: Any, dataset: Any) -> None:
+    def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
+        description = self.array_class.description
         self.TIME = config["TIME_FIELD"]
-        spec, values = self.array_class.description, config.final_config_dict
-        self.settings = spec.model_settings(values)
-        rates = config["task"] == "rating" and spec.predicts_labels
-        self.scale = dataset.scale if rates else None
+        self.settings = description.model_settings(config.final_config_dict)
+        predicts_ratings = config["task"] == "rating" and description.predicts_labels
+        self.scale = dataset.scale if predicts_ratings else None
         self.register_buffer("birth", dataset.item_feat[fields.ITEM_BIRTH].clone())
+        # The lower edges of the age bins in seconds, but for the first bin's 0.
         self.register_buffer("inner_edges", torch.from_numpy(dataset.timeline.edges[1:]))
         self.last_time = float(dataset.timeline.last_seen.max())
         self.array_model = self.array_class()
 
+    def predict(self, interaction: Interaction) -> Tensor:
+        """Return each row's rating, or its ranking score, which is -inf before the item's birth."""
+        item = interaction[self.ITEM_ID]
+        time = self.time_of(interaction)
+        scores = self.score_rows(interaction[self.USER_ID], item, self.age_bin(item, time), time)
+        if self.scale is None:
+            return scores.masked_fill(self.birth[item] > time, -torch.inf)
+        if not self.training:  # In training, a subclass's loss needs the ratings' own float32.
+            scores = scores.double()
+        return scores.clamp(self.scale.low, self.scale.high)
+
+    def full_sort_predict(self, interaction: Interaction) -> Tensor:
+        """Return flattened (users, items) scores at each query's time. Unborn items get -inf."""
+        if type(self).predict is not ArrayAdapter.predict:
+            raise NotImplementedError  # RecBole then ranks by the subclass's own `predict`.
+        time = self.time_of(interaction)
+        queries = Queries(
+            users=interaction[self.USER_ID].cpu().numpy(),
+            times=time.cpu().numpy(),
+            is_real_time=np.zeros(len(time), dtype=bool),
+            n_fitted_users=self.n_users,
+            item_births=self.birth.cpu().numpy(),
+            age_edges=pad(self.inner_edges, (1, 0)).cpu().numpy(),
+        )
+        model = self.array_class.from_arrays(self.arrays())
+        all_scores = model.score(queries, EventStore.empty(self.n_items))
+        # RecBole does not know the items that are only in a catalogue.
+        scores = torch.tensor(all_scores[:, : self.n_items], device=time.device)
+        return scores.masked_fill_(self.birth > time[:, None], -torch.inf).view(-1)
+
     def epochs(self, data: TrainingSet) -> Iterator[float]:
+        """Train by the model's own solver, and yield the loss of each epoch."""
         return train_in_steps(self.array_model, data, self.settings)
 
     def arrays(self) -> dict[str, Array]:
-        """The state from which the array class scores as this does."""
+        """Return the arrays from which `array_class` scores as this module now does."""
         return self.array_model.to_arrays()
 
-    def score_rows(
-        self, user: torch.Tensor, item: torch.Tensor, age: torch.Tensor, time: torch.Tensor
-    ) -> torch.Tensor:
-        if self.array_model.state is None:  # RecBole traces one prediction before it trains
+    def score_rows(self, user: Tensor, item: Tensor, age: Tensor, time: Tensor) -> Tensor:
+        """Return the model's score for each row, neither clipped nor masked. `age` is a bin."""
+        if self.array_model.state is None:  # RecBole traces one prediction before it trains.
             return torch.zeros_like(time)
-        columns = (column.cpu().numpy() for column in (user, item, age, time))
+        columns = [column.cpu().numpy() for column in (user, item, age, time)]
         return torch.tensor(self.array_model.predict(*columns), device=user.device).double()
 
-    def age_bin(self, item: torch.Tensor, time: torch.Tensor) -> torch.Tensor:
+    def age_bin(self, item: Tensor, time: Tensor) -> Tensor:
+        """Return the age bin that each item is in at its time."""
         return torch.bucketize(time - self.birth[item], self.inner_edges, right=True)
 
-    def time_of(self, interaction: Interaction) -> torch.Tensor:
+    def time_of(self, interaction: Interaction) -> Tensor:
+        """Return each row's timestamp, or else its query time, or else the end of the log."""
         for field in (self.TIME, fields.QUERY_TIME):
             if field in interaction:
                 return interaction[field]
         return self.birth.new_full((len(interaction[self.USER_ID]),), self.last_time)
 
-    def predict(self, interaction: Interaction) -> torch.Tensor:
-        item, time = interaction[self.ITEM_ID], self.time_of(interaction)
-        scores = self.score_rows(interaction[self.USER_ID], item, self.age_bin(item, time), time)
-        if self.scale is None:
-            return scores.masked_fill(self.birth[item] > time, -torch.inf)
-        # A loss in a subclass needs the ratings' own single precision.
-        return (scores if self.training else scores.double()).clamp(self.scale.low, self.scale.high)
-
-    def full_sort_predict(self, interaction: Interaction) -> torch.Tensor:
-        """Each item is scored at its age at the query's time. One not born by then gets -inf."""
-        if type(self).predict is not ArrayAdapter.predict:
-            raise NotImplementedError  # so that RecBole ranks by the subclass's `predict`
-        time, edges = self.time_of(interaction), pad(self.inner_edges, (1, 0))
-        queries = Queries(
-            users=interaction[self.USER_ID].cpu().numpy(),
-            times=time.cpu().numpy(),
-            is_real_time=np.zeros(len(time), bool),
-            n_fitted_users=self.n_users,
-            item_births=self.birth.cpu().numpy(),
-            age_edges=edges.cpu().numpy(),
-        )
-        model = self.array_class.from_arrays(self.arrays())
-        scores = model.score(queries, EventStore.empty(self.n_items))
-        lists = torch.tensor(scores[:, : self.n_items], device=time.device)  # the log's items alone
-        return lists.masked_fill_(self.birth > time[:, None], -torch.inf).view(-1)
-
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *more: Any) -> None:
-        """The array model's state rides in torch's, so checkpoints and early stopping keep it."""
-        super()._save_to_state_dict(destination, prefix, *more)
+    def _save_to_state_dict(self, destination: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        """Add the wrapped model's arrays to torch's state, which checkpoints then keep."""
+        super()._save_to_state_dict(destination, prefix, *args)
         for name, values in self.array_model.to_arrays().items():
-            destination[prefix + name] = torch.from_numpy(
-                np.require(values, requirements=["C", "W"])
-            )
+            shareable = np.require(values, requirements=["C_CONTIGUOUS", "WRITEABLE"])
+            destination[prefix + name] = torch.from_numpy(shareable)
 
-    def _load_from_state_dict(self, tensors: dict[str, Any], prefix: str, *more: Any) -> None:
-        own = {*self._parameters, *self._buffers, *self._modules}
-        names = [key.removeprefix(prefix) for key in tensors if key.startswith(prefix)]
-        arrays = {
-            name: tensors.pop(prefix + name).cpu().numpy()
-            for name in names
-            if name.partition(".")[0] not in own
-        }
-        self.array_model = self.array_class.from_arrays(
-            migrate_state(self.array_class.name, arrays)
-        )
-        super()._load_from_state_dict(tensors, prefix, *more)
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        """Rebuild the wrapped model from the entries that are not torch's, and load the rest."""
+        torch_names = {*self._parameters, *self._buffers, *self._modules}
+        arrays = {}
+        for key in list(state_dict):
+            name = key.removeprefix(prefix)
+            if key.startswith(prefix) and name.partition(".")[0] not in torch_names:
+                arrays[name] = state_dict.pop(key).cpu().numpy()
+        current_arrays = migrate_state(self.array_class.name, arrays)
+        self.array_model = self.array_class.from_arrays(current_arrays)
+        super()._load_from_state_dict(state_dict, prefix, *args)

@@ -6,26 +6,27 @@ from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from typing import Any
 
+from recbole_dancer.dancer.rating_models import weighted_baselines as weighted_models
 from recbole_dancer.dancer.rating_models.factors import FactorModel
-from recbole_dancer.dancer.rating_models.weighted_baselines import DRJL, IPS, MRDR, SNIPS, StableDR
 from recbole_dancer.models.contract import MODELS, Model
 from recbole_dancer.plugin.models import click_baselines, weighted_baselines
 from recbole_dancer.plugin.models.adapter import ArrayAdapter
 from recbole_dancer.plugin.models.factors import FactorAdapter
-from recbole_dancer.rankers.click_baselines import PDA, TIDE, RelMF
+from recbole_dancer.rankers import click_baselines as click_models
 
-# A model gets the adapter of its nearest ancestor in this table.
+# A model gets the adapter of its nearest ancestor in this table. No model is imported by its own
+# name, because that would hide its adapter from pickle; see `__getattr__`.
 _ADAPTERS: dict[type, type] = {
     Model: ArrayAdapter,
     FactorModel: FactorAdapter,
-    IPS: weighted_baselines.IPSAdapter,
-    SNIPS: weighted_baselines.SNIPSAdapter,
-    DRJL: weighted_baselines.DRJLAdapter,
-    MRDR: weighted_baselines.MRDRAdapter,
-    StableDR: weighted_baselines.StableDRAdapter,
-    RelMF: click_baselines.RelMFAdapter,
-    PDA: click_baselines.PDAAdapter,
-    TIDE: click_baselines.TIDEAdapter,
+    weighted_models.IPS: weighted_baselines.IPSAdapter,
+    weighted_models.SNIPS: weighted_baselines.SNIPSAdapter,
+    weighted_models.DRJL: weighted_baselines.DRJLAdapter,
+    weighted_models.MRDR: weighted_baselines.MRDRAdapter,
+    weighted_models.StableDR: weighted_baselines.StableDRAdapter,
+    click_models.RelMF: click_baselines.RelMFAdapter,
+    click_models.PDA: click_baselines.PDAAdapter,
+    click_models.TIDE: click_baselines.TIDEAdapter,
 }
 
 
