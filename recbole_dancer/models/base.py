@@ -47,6 +47,7 @@ class FoldInModel(Model):
         return True
 
     def score(self, queries: Queries, store: EventStore) -> Floats:
+        """Fold in the users who have later items, and score the others as they were fitted."""
         fold_ins = {}
         if len(queries.history) and store.is_implicit and self.reads_histories:
             fold_ins = _users_to_fold_in(queries, store)
@@ -72,9 +73,11 @@ def _users_to_fold_in(queries: Queries, store: EventStore) -> dict[int, FoldIn]:
         if not len(later_items):
             continue
         user = users[query]
-        fold_ins[query] = FoldIn(user, store.seen.of_user(user), later_items)
-        if not store.seen.is_trained[user]:
-            fold_ins[query] = FoldIn.of_new_user(fold_ins[query].items)
+        fitted_items = store.seen.of_user(user)
+        if store.seen.is_trained[user]:
+            fold_ins[query] = FoldIn(user, fitted_items, later_items)
+        else:
+            fold_ins[query] = FoldIn.of_new_user(np.concatenate([fitted_items, later_items]))
     return fold_ins
 
 

@@ -1,20 +1,22 @@
-"""Later rows and a later catalogue, read as a saved model's own were."""
+"""Later events and a later catalogue, read as a saved model's own log and catalogue were."""
 
 import time as wall_clock
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from recbole_dancer.arrays import Floats, Mask
+from recbole_dancer.arrays import Floats, Ints, Mask, Texts
+from recbole_dancer.data.event_store.event import events_to_log
 from recbole_dancer.data.features import Features
 from recbole_dancer.durations import DAY
 from recbole_dancer.errors import unknown_name
 from recbole_dancer.io.options import ReadOptions
+from recbole_dancer.io.readers.events import EventParser
 from recbole_dancer.io.readers.features import FeatureFile
 from recbole_dancer.io.readers.log import RawLog, read_batch
 from recbole_dancer.io.sources import Source
@@ -22,6 +24,7 @@ from recbole_dancer.io.table import Column, NoRowsError
 from recbole_dancer.io.values.event_types import parse_event_weights
 from recbole_dancer.io.values.ids import is_placeholder
 from recbole_dancer.io.values.times import parse_event_times
+from recbole_dancer.models import profile
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.storage import IS_OF_IMPRESSIONS, READING, SETTINGS, SavedModel
 from recbole_dancer.notices import logger
@@ -29,135 +32,213 @@ from recbole_dancer.serving.queries import as_table
 from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
 Rows: TypeAlias = Source | Sequence[Mapping[str, Any]] | Mapping[str, Any]
-# The optional columns, as a `LogProfile` names them.
-_IN_WORDS = {
-    "time": "times",
-    "event": "kinds of event",
-    "click": "rows that are no clicks",
+# For each optional role of the reader's, the name of its column in a `LogProfile`.
+_PROFILE_COLUMNS = {
+    "time": profile.TIMES,
+    "event": profile.EVENT_TYPES,
+    "click": profile.NON_CLICKS,
 }
 
 
 class BatchReader:
+    """Reads what a model is given after its fit, under the options and thresholds of that fit.
+
+    The methods take further reading options as keywords, where they differ from the log's.
+    """
+
     def __init__(self, facts: LogFacts, saved: SavedModel) -> None:
-        self._reading, settings = saved.details.get(READING, {}), saved.details.get(SETTINGS, {})
+        settings = saved.details.get(SETTINGS, {})
         self.timezone: str = settings.get("timezone") or DEFAULT_TIMEZONE
-        self._facts, columns = facts, facts.profile.columns
-        self._usual = tuple(role for role, words in _IN_WORDS.items() if words in columns)
-        # For a model of labels, the least rating that is a 1.
-        least = min((settings.get("threshold") or {"": 1}).values())
-        self._least_click = least if saved.details.get(IS_OF_IMPRESSIONS) else None
-        self._val_interval = settings.get("val_interval") or {}
-        # A batch cannot show whether its 0 is a low rating or no click, but the log did.
-        stars = facts.profile.ratings
-        self._least = -np.inf if facts.scale or (stars and stars[1] > 1) else 1.0
-        if settings.get("threshold") and facts.scale is None:
-            self._least = min(settings["threshold"].values())
+        self._facts = facts
+        self._saved_options = saved.details.get(READING, {})
+        self._roles_in_log = tuple(
+            role for role, column in _PROFILE_COLUMNS.items() if column in facts.profile.columns
+        )
+        self._value_intervals = settings.get("val_interval") or {}
+        self._is_for_impressions = bool(saved.details.get(IS_OF_IMPRESSIONS))
+        thresholds = settings.get("threshold")
+        self._threshold: float | None = min(thresholds.values()) if thresholds else None
 
     @property
     def headers(self) -> dict[str, str]:
-        """Those that the user named for the log's columns, by role."""
-        return self._reading.get("usual_columns", {})
+        """The headers that the user named for the log's columns, by role."""
+        return self._saved_options.get("usual_columns", {})
 
     @property
     def export_time(self) -> float | None:
-        """When the model's log ended or was read, whichever is earlier; None without times."""
+        """When the model's log ended or was read, whichever is earlier, or None without times."""
         end = self._facts.last_time
-        return None if end is None else min(end, self._reading.get("read_at", end))
+        return None if end is None else min(end, self._saved_options.get("read_at", end))
 
     @property
     def rating_range(self) -> list[float] | None:
+        """The lowest and the highest rating in the model's log, if it had ratings."""
         return self._facts.profile.ratings
 
     @property
     def plainest_kind(self) -> str | None:
-        """The kind of event that weighs as much as a row without one, if kinds were named."""
-        named = parse_event_weights(self._reading["events"]) if "events" in self._reading else {}
-        return min(filter(named.get, named), key=named.__getitem__, default=None)
+        """The event type that weighs as much as an event without one, if the log named types."""
+        if "events" not in self._saved_options:
+            return None
+        weights = parse_event_weights(self._saved_options["events"])
+        counted_types = [name for name in weights if weights[name] > 0]
+        return min(counted_types, key=weights.__getitem__, default=None)
 
     def seconds(self, times: Sequence[object]) -> Floats:
-        """Return times that are written as the log's, or as ISO dates. None gives NaN."""
-        texts = pa.chunked_array(
-            [[None if own is None else str(own) for own in times]], pa.string()
-        )
-        column, options = (
-            Column(texts, "timestamp", lambda row: f"Row {row + 1}"),
-            self._options({}),
-        )
+        """Parse times that are written as the log's, or as ISO dates. None gives NaN."""
+        texts = [None if time is None else str(time) for time in times]
+        cells = pa.chunked_array([texts], pa.string())
+        column = Column(cells, "timestamp", lambda row: f"Row {row + 1}")
+        options = self._log_options
         return parse_event_times(column, options.date_order, options.time_unit, options.timezone)
 
-    def events(self, given: Rows, needs_users: bool = True, **reading: Any) -> RawLog:
-        """Return the rows that are picks, with those set aside that bar an item or make it had."""
-        source, options = _as_source(given), self._options(reading)
-        if isinstance(source, pd.DataFrame) and options.columns and "item" in source:
-            options = replace(options, columns=None)
-        raw = read_batch(source, options, needs_users, self._usual)
-        rating = raw.log.rating
-        raw = replace(raw, log=replace(raw.log, is_impression_log=False))
-        if rating is not None and self._least_click is not None:
-            clicks = np.nan_to_num(rating, nan=np.inf) >= self._least_click
-            raw = replace(
-                raw, log=replace(raw.log, rating=clicks.astype(float), is_impression_log=True)
-            )
-        elif rating is not None:
-            had = rating < (0 if self._least == 1 else self._least)
-            raw = raw.without(rating < self._least, "not_positive", had)
-        if self._val_interval and len(raw.log):
+    def events(self, rows: Rows, needs_users: bool = True, **reading: Any) -> RawLog:
+        """Return the events that the model counts. Those that only bar or mark an item are aside.
+
+        Unless it `needs_users`, the rows may lack a column of users.
+        """
+        raw = self._read(rows, needs_users, reading)
+        if raw.log.rating is not None:
+            raw = self._apply_threshold(raw, raw.log.rating)
+        if self._value_intervals and len(raw.log):
             from recbole_dancer.io.loading.filters import passes_values
 
-            raw = raw.without(~passes_values(raw.log, self._val_interval), "filtered")
+            raw = raw.without(~passes_values(raw.log, self._value_intervals), "filtered")
         return raw
 
-    def later_events(self, given: Rows, **reading: Any) -> RawLog:
-        """Return `events`, less the rows that a fit would have left out among the others."""
-        raw = self.events(given, **reading)
-        for role, known in self._placeholders.items():
-            ids, codes = getattr(raw.log, f"{role}_ids"), getattr(raw.log, role)
-            if odd := [n for n, own in enumerate(ids) if is_placeholder(own) and own not in known]:
-                logger.warning(
-                    "The %s %r is a placeholder. Its rows are left out.", role, ids[odd[0]]
-                )
-                raw = _dropped(raw, np.isin(codes, odd), f"placeholder_{role}")
-        time = np.zeros(0) if raw.log.time is None else raw.log.time
-        if np.isnan(time).any() and np.fmax.reduce(time) < wall_clock.time() - DAY:
+    def later_events(self, rows: Rows, **reading: Any) -> RawLog:
+        """Return `events`, less those that a fit would have left out among the rest of the log."""
+        raw = self.events(rows, **reading)
+        raw = self._drop_placeholders(raw, "user", raw.log.user_ids, raw.log.user)
+        raw = self._drop_placeholders(raw, "item", raw.log.item_ids, raw.log.item)
+        if raw.log.time is None:
+            return raw
+        is_undated = np.isnan(raw.log.time)
+        if is_undated.any() and np.fmax.reduce(raw.log.time) < wall_clock.time() - DAY:
             logger.warning("Rows without a time are left out, as the others are not of today.")
-            raw = _dropped(raw, np.isnan(time), "empty_time")
+            raw = _drop_rows(raw, is_undated, "empty_time")
         return raw
 
-    @cached_property
-    def _placeholders(self) -> dict[str, set[str]]:
-        """The ids that look like placeholders, and that the fit took for real."""
-        ids = {"user": self._facts.user_ids, "item": self._facts.item_ids}
-        return {role: {*filter(is_placeholder, own)} for role, own in ids.items()}
+    def catalogue(self, rows: Rows, earlier: Features | None, **reading: Any) -> Features | None:
+        """Return the earlier catalogue with these rows, which replace any of the same items.
 
-    def catalogue(self, given: Rows, earlier: Features | None, **reading: Any) -> Features | None:
-        """Return the earlier catalogue with these rows, which replace any of the same items."""
-        options = self._options(reading)
+        If there are no rows, the result is None.
+        """
+        options = self._options_with(reading)
         options = replace(options, item_column=options.item_column or self.headers.get("item"))
         try:
-            file = FeatureFile.read(_as_source(given), "item", options)
+            file = FeatureFile.read(_as_source(_as_records_if_possible(rows)), "item", options)
         except NoRowsError:
             return None
         later = replace(file.features(like=earlier), read_at=None)
         return later if earlier is None else earlier.updated_with(later)
 
-    def _options(self, reading: Mapping[str, Any]) -> ReadOptions:
-        for key in reading.keys() - ReadOptions.__dataclass_fields__.keys():
-            raise unknown_name("reading option", key, ReadOptions.__dataclass_fields__)
-        given = {key: value for key, value in reading.items() if value is not None}
-        return ReadOptions(**{**self._reading, "timezone": self.timezone, **given})
+    def _read(self, rows: Rows, needs_users: bool, reading: Mapping[str, Any]) -> RawLog:
+        """Read rows as typed events if they are a few plain dicts, and else with the log reader."""
+        rows = _as_records_if_possible(rows)
+        if _are_records(rows) and not reading:
+            events = self._event_parser.parse(rows)
+            if events is not None:
+                return RawLog(events_to_log(events, self.timezone))
+
+        source = _as_source(rows)
+        options = self._options_with(reading)
+        if isinstance(source, pd.DataFrame) and options.columns and "item" in source:
+            options = replace(options, columns=None)  # The frame's headers take precedence.
+        return read_batch(source, options, needs_users, self._roles_in_log)
+
+    def _apply_threshold(self, raw: RawLog, rating: Floats) -> RawLog:
+        """Turn ratings into labels for a model of impressions, or drop the non-positive events."""
+        if self._is_for_impressions:
+            min_click = 1 if self._threshold is None else self._threshold
+            is_clicked = np.nan_to_num(rating, nan=np.inf) >= min_click
+            log = replace(raw.log, rating=is_clicked.astype(float), is_impression_log=True)
+            return replace(raw, log=log)
+
+        raw = replace(raw, log=replace(raw.log, is_impression_log=False))
+        min_positive = self._min_positive_rating
+        is_non_positive = rating < min_positive
+        # A user has seen an item that they rated low, but not one that they merely did not click.
+        is_seen = rating < 0 if min_positive == 1 else is_non_positive
+        return raw.without(is_non_positive, "not_positive", is_seen)
+
+    @property
+    def _min_positive_rating(self) -> float:
+        """The lowest rating that the model takes for a positive interaction.
+
+        A batch cannot show whether its 0 is a low rating or no click, but the model's log did.
+        """
+        if self._facts.scale is not None:
+            return -np.inf
+        if self._threshold is not None:
+            return self._threshold
+        had_star_ratings = self.rating_range is not None and self.rating_range[1] > 1
+        return -np.inf if had_star_ratings else 1.0
+
+    def _drop_placeholders(self, raw: RawLog, role: str, ids: Texts, codes: Ints) -> RawLog:
+        """Leave out the rows whose id is a word such as `null`, unless the fit kept that id."""
+        placeholders = [
+            code
+            for code, name in enumerate(ids)
+            if is_placeholder(name) and name not in self._placeholders_in_log[role]
+        ]
+        if not placeholders:
+            return raw
+        logger.warning(
+            "The %s %r is a placeholder. Its rows are left out.", role, ids[placeholders[0]]
+        )
+        return _drop_rows(raw, np.isin(codes, placeholders), f"placeholder_{role}")
+
+    @cached_property
+    def _placeholders_in_log(self) -> dict[str, set[str]]:
+        """By role, the ids that look like placeholders and that the fit took for real."""
+        return {
+            "user": set(filter(is_placeholder, self._facts.user_ids)),
+            "item": set(filter(is_placeholder, self._facts.item_ids)),
+        }
+
+    @cached_property
+    def _event_parser(self) -> EventParser:
+        return EventParser(replace(self._log_options, columns=None))
+
+    @cached_property
+    def _log_options(self) -> ReadOptions:
+        return ReadOptions(**{**self._saved_options, "timezone": self.timezone})
+
+    def _options_with(self, reading: Mapping[str, Any]) -> ReadOptions:
+        """Return the log's reading options, with those in `reading` that are not None."""
+        known_names = ReadOptions.__dataclass_fields__
+        for name in reading:
+            if name not in known_names:
+                raise unknown_name("reading option", name, known_names)
+        changes = {name: value for name, value in reading.items() if value is not None}
+        return replace(self._log_options, **changes)
 
 
-def _as_source(given: Any) -> Source:
-    if isinstance(given, pd.DataFrame) and not given.shape[1]:
-        given = []
-    records = [dict(given)] if isinstance(given, Mapping | pd.Series) else given
-    records = list(records) if isinstance(records, Iterator) else records
-    if isinstance(records, list | tuple) and all(isinstance(own, Mapping) for own in records):
+def _as_records_if_possible(rows: Any) -> Any:
+    """Return one record, an iterator or a frame without columns as a list, and else `rows`."""
+    if isinstance(rows, list):
+        return rows
+    if isinstance(rows, pd.DataFrame) and not rows.shape[1]:
+        return []
+    if isinstance(rows, Mapping | pd.Series):
+        return [dict(rows)]
+    return list(rows) if isinstance(rows, Iterator) else rows
+
+
+def _are_records(rows: object) -> TypeGuard[Sequence[Mapping[str, Any]]]:
+    return isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows)
+
+
+def _as_source(rows: Any) -> Source:
+    """Convert records or another library's frame to a pandas frame, and leave other sources."""
+    if _are_records(rows):
         # As objects, long ids keep their digits beside an empty cell.
-        return pd.DataFrame(records, columns=None if records else ["user", "item"], dtype=object)
-    table = as_table(given)
-    return given if table is None else table
+        return pd.DataFrame(rows, columns=None if rows else ["user", "item"], dtype=object)
+    table = as_table(rows)
+    return rows if table is None else table
 
 
-def _dropped(raw: RawLog, rows: Mask, reason: str) -> RawLog:
-    return replace(raw, log=raw.without(rows, reason).log.renumbered())
+def _drop_rows(raw: RawLog, is_dropped: Mask, reason: str) -> RawLog:
+    """Leave rows out under this reason, without marking their items as seen."""
+    return replace(raw, log=raw.without(is_dropped, reason).log.renumbered())

@@ -180,9 +180,7 @@ def read_batch(
     Unless it `needs_users`, a source without users gets `ANY_USER` in each row. `earlier_roles`
     are the optional roles that the model's log had columns for.
     """
-    roles = tuple(role for role in _OPTIONAL_ROLES if role != "propensity")
-    request = ColumnRequest.from_options(options, roles, is_log=True)
-    request = replace(request, quiet=True, continues_log=True, earlier_roles=earlier_roles)
+    request = batch_column_request(options, earlier_roles)
     try:
         table = _read_log_table(source, request, options, needs_users)
     except NoRowsError:
@@ -190,6 +188,13 @@ def read_batch(
         no_ids = np.zeros(0, object)
         return RawLog(Log(user=no_codes, item=no_codes, user_ids=no_ids, item_ids=no_ids))
     return _to_raw_log(table, options, keep_unrated=True, trust_values=True, continues_log=True)
+
+
+def batch_column_request(options: ReadOptions, earlier_roles: tuple[str, ...]) -> ColumnRequest:
+    """Return the columns to look for in new rows that continue a log with these optional roles."""
+    roles = tuple(role for role in _OPTIONAL_ROLES if role != "propensity")
+    request = ColumnRequest.from_options(options, roles, is_log=True)
+    return replace(request, quiet=True, continues_log=True, earlier_roles=earlier_roles)
 
 
 def read_pairs(source: Source, options: ReadOptions = _DEFAULT_OPTIONS) -> Log:

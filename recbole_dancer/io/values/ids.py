@@ -132,7 +132,7 @@ def _encode_and_clean(column: Column) -> tuple[Ints, Texts]:
     composed = _composed_spellings(texts, ids)
     if composed:
         texts = pa.array([composed.get(text, text) for text in ids], pa.large_string())
-    elif not pa.types.is_floating(distinct.type) and _are_clean(ids):
+    elif not pa.types.is_floating(distinct.type) and all(map(is_clean_id, ids)):
         return codes, ids
 
     texts = pa.chunked_array([pc.utf8_trim_whitespace(texts)])
@@ -160,9 +160,9 @@ def _composed_spellings(texts: pa.Array, ids: Texts) -> dict[str, str]:
     return {text: form for text, form in forms.items() if form != text and form in accented}
 
 
-def _are_clean(ids: Texts) -> bool:
-    """Say whether no id is empty, padded or like a rewritten number, so that all can stay."""
-    return all(text and _CLEAN_ID.fullmatch(text) for text in ids)
+def is_clean_id(text: str | None) -> bool:
+    """Say whether an id can stay as it is, being neither empty, padded nor a rewritten number."""
+    return bool(text and _CLEAN_ID.fullmatch(text))
 
 
 def _are_rounded(texts: pa.ChunkedArray, stored_values: pa.Array) -> Mask:

@@ -46,6 +46,15 @@ _SAMPLED_ROWS = 1000
 _NEARLY_ALL = 0.9  # The rest may be placeholders, such as 0.
 
 
+def can_only_be_unix_seconds(number: float) -> bool:
+    """Say whether `event_numbers_to_seconds` keeps a column of numbers like this one as it is.
+
+    That holds from 1973 to 2030. Smaller numbers may be counts of days or dates in digits, and
+    larger ones may be such dates with an hour, as in 1900010100.
+    """
+    return 1e8 <= number < 1.9e9
+
+
 def event_numbers_to_seconds(
     numbers: Floats, column: Column, order: DateOrder | None, timezone: str | None
 ) -> Floats:
