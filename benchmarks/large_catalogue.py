@@ -68,11 +68,11 @@ def speed(data: Path) -> None:
 
 def loss(data: Path) -> None:
     """Fit and list with every item, and then with the pool. Each log is cut at three rows."""
-    usual = content.MOST_UNSEEN
+    usual = content.MAX_COLD_ITEMS
     for name, file in CATALOGUES.items():
         rows, catalogue = lists.clicks_in(data / LOGS[name]), padded(data / file, 30_000)
         scores = []
-        for content.MOST_UNSEEN in (len(catalogue), usual):
+        for content.MAX_COLD_ITEMS in (len(catalogue), usual):
             by_cut = []
             for start, end in ((0.7, 0.8), (0.8, 0.9), (0.9, 1)):
                 past, later = lists.cut_at(rows, start, end)

@@ -1,7 +1,7 @@
 """Bringing what earlier releases saved up to today's format, with the same scores.
 
-No other module knows of older formats. A migration goes by what the data lacks and not by its
-format number, so it leaves data that is up to date as it is.
+Only this module and `dancer_rank_migration.py` know of older formats. A migration goes by what the
+data lacks and not by its format number, so it leaves data that is up to date as it is.
 """
 
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ from recbole_dancer.data.event_store.fitted import FittedEvents, RepeatLimits
 from recbole_dancer.data.state import flatten, restore
 from recbole_dancer.data.trust import tenure_to_be_established
 from recbole_dancer.data.windows import default_horizon
+from recbole_dancer.models.dancer_rank_migration import migrate_dancer_rank
 from recbole_dancer.models.profile import TIMES, LogProfile
 
 
@@ -53,6 +54,8 @@ def migrate_model(manifest: dict[str, Any], arrays: dict[str, Array]) -> None:
 def migrate_state(model_name: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
     """Bring the flat state of one of our models, from a folder or a checkpoint, up to date."""
     state = dict(arrays)
+    if model_name == "DancerRank":
+        state = migrate_dancer_rank(state)
     if "live.counts" in state:
         _fill_in_repeat_limits(state)
         _fill_in_cold_start_counts(state)

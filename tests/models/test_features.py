@@ -76,7 +76,7 @@ def test_items_that_the_catalogue_lacks_change_no_tags_weight(n_undescribed):
     kinds = [["a", "b"], ["a", "b"], ["a"], []]
     features = Features([*"pqrs"], {"kind": Feature("category", kinds)})
     ids = [*"pqrs", *map(str, range(n_undescribed))]
-    table = Content.of(IndexedFeatures(features, ids), Clock()).tables["categories"]
+    table = Content.from_catalogue(IndexedFeatures(features, ids), Clock()).tags["categories"]
     rarity = np.log([5 / 3, 5 / 2])
     assert table.toarray()[1] == pytest.approx(rarity / np.linalg.norm(rarity))
 

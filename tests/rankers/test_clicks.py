@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logit
 
 import recbole_dancer
 from recbole_dancer.errors import DancerError
@@ -129,3 +130,17 @@ def test_labels_from_ratings_are_updated_as_labels():
     later = shown("poor", 300, 0.02)
     model.update(later.assign(rating=2 + 3 * later.clicked).drop(columns="clicked"))
     assert model.predict(pd.DataFrame({"user": ["nobody"], "item": "poor"})).prediction[0] < 0.06
+
+
+def test_a_history_at_an_earlier_date_meets_items_at_the_ages_that_predictions_do():
+    """Ages are on the log's clock, which stands still in a pause."""
+    paused = LOG.timestamp + 200 * DAY * (LOG.timestamp > START + 25 * DAY)
+    model = recbole_dancer.fit("DancerCTR", log=LOG.assign(timestamp=paused)).model
+
+    def effect_of_history(date):
+        listed = model.recommend(history=["i3"], k=39, at=date).sort_values("item")
+        plain = model.predict(listed[["item"]].assign(user="nobody", timestamp=date))
+        return logit(listed.score.to_numpy()) - logit(plain.prediction.to_numpy())
+
+    before_pause = effect_of_history(START + 20 * DAY)
+    assert before_pause == pytest.approx(effect_of_history(START + 228 * DAY), abs=1e-4)

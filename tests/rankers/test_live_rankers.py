@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
-from recbole_dancer.rankers.dancer_rank import replay, signals
+from recbole_dancer.rankers.dancer_rank import real_time_training
 from recbole_dancer.rankers.dancer_rank.breakouts import lift_breakouts
-from recbole_dancer.rankers.dancer_rank.signals import HALF_LIVES
+from recbole_dancer.rankers.dancer_rank.item_models import ItemModelFitter
 from tests.planted import DAY, START, make_shop, planted_log
 
 
@@ -65,26 +65,29 @@ def test_dancer_rank_follows_a_first_breakout(is_updated):
 
 @pytest.mark.parametrize(("hot", "chance"), [(50, (200 - 3 * 10) / 1000), (10, 0.1), (0, 0)])
 def test_a_breakout_gets_its_sure_share_while_it_lasts(hot, chance):
-    counts, totals = np.zeros((len(HALF_LIVES), 3)), np.full(len(HALF_LIVES), 999.0)
-    counts[:5, 2], totals[0], totals[4] = (hot, 200, 200, 200, 200), 99, 99_999
+    breakout = {"hot": hot, "warm": 200, "recent": 200, "lasting": 200}
+    counts = {name: np.array([0.0, 0.0, count]) for name, count in breakout.items()}
+    totals = {"hot": 99, "warm": 999, "recent": 999, "lasting": 99_999}
     scores = np.log([[2.0, 50.0, 1e-9]])
-    lift_breakouts(scores, counts, totals, usual=1.0, had=([0], [1]))
+    lift_breakouts(scores, counts, totals, usual_surge=1.0, excluded=([0], [1]))
     assert np.exp(scores[0]) == pytest.approx([2, 50, 2 * chance], abs=1e-6)
 
 
 def test_a_long_log_replays_the_rows_that_follow_a_fit_it_already_has(monkeypatch):
     sizes, starts = [], []
-    fit_personal, queries = signals.fit_personal, replay._queries
+    fit, queries = ItemModelFitter.fit, real_time_training._choose_queries
     monkeypatch.setattr(
-        signals, "fit_personal", lambda past, *a: sizes.append(len(past)) or fit_personal(past, *a)
+        ItemModelFitter, "fit", lambda self, past: sizes.append(len(past)) or fit(self, past)
     )
     monkeypatch.setattr(
-        replay, "_queries", lambda own, start, *a: starts.append(start) or queries(own, start, *a)
+        real_time_training,
+        "_choose_queries",
+        lambda log, start, *a: starts.append(start) or queries(log, start, *a),
     )
     for most_rows in (10**6, 200):
-        monkeypatch.setattr(replay, "_MOST_ROWS", most_rows)
+        monkeypatch.setattr(real_time_training, "_MAX_REPLAYED_ROWS", most_rows)
         sizes.append("next")
         recbole_dancer.fit("DancerRank", log=make_shop(), horizon="14d", replay_queries=200)
     short, long = sizes[1 : sizes.index("next", 1)], sizes[sizes.index("next", 1) + 1 :]
-    assert short == [*long, starts[0]]  # the short log pays for one more fit
+    assert short == [*long[:-1], starts[0], long[-1]]  # the short log pays for one more fit
     assert starts[1] == long[0]  # and that which is reused has seen none of the replayed rows

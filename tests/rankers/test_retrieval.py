@@ -40,14 +40,14 @@ def test_a_pool_that_holds_every_item_changes_no_score(model, monkeypatch):
         model.update(events)
         exact = all_kinds()
         with monkeypatch.context() as patch:
-            patch.setattr(content, "MOST_UNSEEN", 0)
+            patch.setattr(content, "MAX_COLD_ITEMS", 0)
             for pooled, wanted in zip(all_kinds(), exact, strict=True):
                 assert pooled.to_dict() == pytest.approx(wanted.to_dict(), abs=1e-3)
 
 
 def test_retrieved_items_keep_their_scores_and_the_rest_are_still_listed(model, monkeypatch):
     exact = scores_of(model, on_request=False)
-    for name, value in (("MOST_UNSEEN", 0), ("_NEWEST", 20), ("_MOST_POSTINGS", 60)):
+    for name, value in (("MAX_COLD_ITEMS", 0), ("_NEWEST_ITEMS", 20), ("_MAX_ITEMS_BY_TAGS", 60)):
         monkeypatch.setattr(content, name, value)
     pooled = scores_of(model, on_request=False)
     assert (
@@ -88,7 +88,7 @@ def odds_of_unpicked(model, **query):
 @pytest.mark.parametrize("most_unseen", [10_000, 100])
 @pytest.mark.parametrize("at_fit", [200, 5000])
 def test_undated_items_without_a_row_get_the_rate_of_first_picks(most_unseen, at_fit, monkeypatch):
-    monkeypatch.setattr(content, "MOST_UNSEEN", most_unseen)
+    monkeypatch.setattr(content, "MAX_COLD_ITEMS", most_unseen)
     log, catalogue = twins(5000)
     model = recbole_dancer.fit(
         "DancerRank", log=log, catalogue=catalogue[:at_fit], horizon="10d", replay_queries=0
@@ -112,8 +112,8 @@ def test_the_weights_are_learned_on_older_items_outside_the_pool_too(monkeypatch
 
     whole = fitted()
     with monkeypatch.context() as patch:
-        patch.setattr(content, "MOST_UNSEEN", 100)
-        patch.setattr(content, "_NEWEST", 5)
+        patch.setattr(content, "MAX_COLD_ITEMS", 100)
+        patch.setattr(content, "_NEWEST_ITEMS", 5)
         pooled = fitted()
     assert odds_of_unpicked(pooled) == pytest.approx(odds_of_unpicked(whole), rel=0.2)
 
@@ -124,14 +124,14 @@ def test_an_item_that_was_new_at_the_fit_goes_on_ageing(model, monkeypatch):
     newer = CATALOGUE[:50].assign(item=[f"new{n}" for n in range(50)], release_date=later[10:])
     model.update([], newer)
     exact = scores_of(model, on_request=False)
-    for name, value in (("MOST_UNSEEN", 0), ("_NEWEST", 20)):
+    for name, value in (("MAX_COLD_ITEMS", 0), ("_NEWEST_ITEMS", 20)):
         monkeypatch.setattr(content, name, value)
     assert scores_of(model, on_request=False)["i999"] == pytest.approx(exact["i999"], abs=1e-3)
 
 
 @pytest.mark.parametrize("most_unseen", [10_000, 100])
 def test_a_later_catalogue_leaves_the_past_as_it_was(model, most_unseen, monkeypatch):
-    monkeypatch.setattr(content, "MOST_UNSEEN", most_unseen)
+    monkeypatch.setattr(content, "MAX_COLD_ITEMS", most_unseen)
 
     def answers():
         listed = model.recommend("u3", at=float(LOG.timestamp.median()))

@@ -1,4 +1,4 @@
-"""How many of one user's impressions and clicks of one item DancerCTR heeds."""
+"""How many of one user's impressions and clicks of one item DancerCTR takes into account."""
 
 from typing import NamedTuple
 
@@ -8,12 +8,12 @@ import pandas as pd
 from recbole_dancer.arrays import Floats, Mask
 from recbole_dancer.data.events import Events
 
-_USUAL_USERS = 0.9  # the share of the users whose busiest pair sets what is usual
-_MARGIN = 2  # A limit is this many times what is usual.
+_USUAL_QUANTILE = 0.9  # What is usual is this quantile, over users, of their busiest pair.
+_LIMIT_OVER_USUAL = 2
 
 
 class PairLimits(NamedTuple):
-    """A pair's impressions count in order of time, until it has reached either limit.
+    """The impressions of a user and an item count in order of time, until either limit is reached.
 
     Whether one counts does not depend on its own outcome, so click rates stay unbiased.
     """
@@ -22,12 +22,15 @@ class PairLimits(NamedTuple):
     clicks: float
 
     @classmethod
-    def of(cls, shown: Events) -> "PairLimits":
-        """Take the limits from the log, as some sites show the same item again on every page."""
+    def from_log(cls, shown: Events) -> "PairLimits":
+        """Take the limits from the log, as some sites show the same item again on every page.
+
+        Each event's weight is 1 for a click, and otherwise 0.
+        """
         return cls(_limit(shown, np.ones(len(shown))), _limit(shown, shown.weights))
 
-    def admit(self, shown: Events) -> Mask:
-        """Mark the impressions that count."""
+    def is_counted(self, shown: Events) -> Mask:
+        """Mark the impressions that come before their pair has reached a limit."""
         clicks_by_pair = pd.Series(shown.weights).groupby(shown.pair)
         earlier_impressions = clicks_by_pair.cumcount().to_numpy()
         earlier_clicks = clicks_by_pair.cumsum().to_numpy() - shown.weights
@@ -35,9 +38,10 @@ class PairLimits(NamedTuple):
 
 
 def _limit(shown: Events, amounts: Floats) -> float:
-    """Return a multiple of the most that a usual user has for any one item."""
+    """Return twice the highest sum of `amounts` that a usual user has on any one item."""
+    pair_totals = np.bincount(shown.pair, amounts)[shown.pair]
     highest_by_user = np.zeros(shown.n_users)
-    np.maximum.at(highest_by_user, shown.user, np.bincount(shown.pair, amounts)[shown.pair])
+    np.maximum.at(highest_by_user, shown.user, pair_totals)
     highest = highest_by_user[highest_by_user > 0]
-    usual = float(np.quantile(highest, _USUAL_USERS, method="higher")) if len(highest) else 1.0
-    return _MARGIN * usual
+    usual = float(np.quantile(highest, _USUAL_QUANTILE, method="higher")) if len(highest) else 1.0
+    return _LIMIT_OVER_USUAL * usual

@@ -1,63 +1,79 @@
-"""Items that take off as none did where DancerRank learned its weights.
+"""Breakouts: items that take off faster than any did in the log that DancerRank learned from.
 
-A calm past teaches that long counts foretell best, and so would bury the first breakout. Such an
-item is given at least the share of the picks that it surely has now.
+A calm past teaches that long counts forecast best, which would bury the first breakout. So such an
+item is given at least the share of the interactions that it surely has now.
 
-Each user counts as 1 here. With the weights of event kinds, one purchase would pass for a crowd.
+An item's *surge* is that share, divided by its share of all time. Each user counts as 1 here. With
+the weights of event types, one purchase would pass for a crowd.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import decayed_counts
-from recbole_dancer.rankers.dancer_rank.signals import HALF_LIVES
+from recbole_dancer.rankers.dancer_rank.counts import HALF_LIVES
 
-_NAMES = ("warm", "recent", "lasting")
-_HOT, *_ROWS = ([*HALF_LIVES].index(name) for name in ("hot", *_NAMES))
-_CUTS = 7  # a horizon apart
-_SURE = 3.0  # standard deviations
-_UNPRECEDENTED = 3.0  # times the usual highest surge
+_N_CUTOFFS = 7  # They are a horizon apart.
+_SURE_DEVIATIONS = 3.0
+_BREAKOUT_RATIO = 3.0  # A breakout's surge is this many times the usual highest.
 
 
-def usual_surge(events: Events, horizon: float) -> Floats:
-    """Return the highest surge of any item, as the median over some cuts before the end."""
-    picks = replace(events.take(events.is_first), weight=None)
-    cuts = events.end - horizon * np.arange(_CUTS, 0, -1)
-    counts = np.array([decayed_counts(picks, HALF_LIVES[name] * horizon, cuts) for name in _NAMES])
-    _, surges = _surges(counts, counts.sum(-1))
-    return np.median(surges.max(1, initial=1), keepdims=True)
+def usual_highest_surge(events: Events, horizon: float) -> float:
+    """Return the highest surge of any item, as the median over some cutoffs before the end."""
+    first_events = replace(events.take(events.is_first), weight=None)
+    cutoffs = events.end - horizon * np.arange(_N_CUTOFFS, 0, -1)
+    counts = {
+        name: decayed_counts(first_events, HALF_LIVES[name] * horizon, cutoffs)
+        for name in ("warm", "recent", "lasting")
+    }
+    totals = {name: values.sum(axis=1, keepdims=True) for name, values in counts.items()}
+    _, surges = _sure_shares_and_surges(counts, totals)
+    return float(np.median(surges.max(axis=1, initial=1)))
 
 
 def lift_breakouts(
     scores: Floats,
-    counts: Floats,
-    totals: Floats,
-    usual: float,
-    had: Any,
-    columns: Ints | None = None,
+    counts: Mapping[str, Floats],
+    totals: Mapping[str, float],
+    usual_surge: float,
+    excluded: tuple[Ints, Ints] | Mask,
+    counted_columns: Ints | None = None,
 ) -> None:
-    """Raise (users, items) log odds, so that each user picks a breakout with at least its share.
+    """Raise (users, items) log odds in place, so that each breakout gets at least its sure share.
 
-    `counts` has a row for each of HALF_LIVES, and `totals` has their sums over all items. `had`
-    indexes the scores of items that will not be offered. `columns` says which items are counted.
+    `counts` has the items' counts of users, by the name of the half-life, and `totals` has their
+    sums over all items. If only some columns of `scores` are counted, `counted_columns` says which.
+    `excluded` indexes the scores of items that will not be offered.
     """
-    share, surge = _surges(counts[_ROWS], totals[_ROWS])
-    share = np.minimum(share, counts[_HOT] / (totals[_HOT] + 1))  # so the lift ends with the burst
-    if len(items := np.flatnonzero((surge > _UNPRECEDENTED * usual) & (share > 0))):
-        odds = np.exp(scores - (highest := scores.max(1, keepdims=True)))
-        odds[had] = 0
-        total = highest + np.log(odds.sum(1, keepdims=True) + 1e-30)
-        own = items if columns is None else columns[items]
-        scores[:, own] = np.maximum(scores[:, own], total + np.log(share[items]))
+    shares, surges = _sure_shares_and_surges(counts, totals)
+    # The share of the very latest events is a limit, so that the lift ends with the burst.
+    shares = np.minimum(shares, counts["hot"] / (totals["hot"] + 1))
+    breakouts = np.flatnonzero((surges > _BREAKOUT_RATIO * usual_surge) & (shares > 0))
+    if not len(breakouts):
+        return
+    highest = scores.max(axis=1, keepdims=True)
+    odds = np.exp(scores - highest)
+    odds[excluded] = 0
+    log_total_odds = highest + np.log(odds.sum(axis=1, keepdims=True) + 1e-30)
+    columns = breakouts if counted_columns is None else counted_columns[breakouts]
+    scores[:, columns] = np.maximum(scores[:, columns], log_total_odds + np.log(shares[breakouts]))
 
 
-def _surges(counts: Floats, totals: Floats) -> tuple[Floats, Floats]:
-    """Return the share that each item surely has now, and that over its share of all time."""
-    (*short, lasting), totals = counts, totals[..., None] + 1
-    least = [own - _SURE * np.sqrt(own / 2) for own in short]  # the variance is half the count
-    share = (least / totals[:-1]).max(0, initial=0)
-    return share, share * totals[-1] / (lasting + 1)
+def _sure_shares_and_surges(
+    counts: Mapping[str, Floats], totals: Mapping[str, Floats | float]
+) -> tuple[Floats, Floats]:
+    """Return the share of users that each item surely has now, and that over its all-time share.
+
+    The sure share is the higher of two lower confidence bounds, at two short half-lives.
+    """
+
+    def lower_bound(name: str) -> Floats:
+        std = np.sqrt(counts[name] / 2)  # The variance of a decayed count is half the count.
+        return (counts[name] - _SURE_DEVIATIONS * std) / (totals[name] + 1)
+
+    shares = np.maximum(np.maximum(lower_bound("warm"), lower_bound("recent")), 0)
+    return shares, shares * (totals["lasting"] + 1) / (counts["lasting"] + 1)

@@ -1,135 +1,177 @@
-"""What DancerRank takes from a catalogue: when items came out, and what they are."""
+"""What DancerRank takes from a catalogue: when items were released, and their tags."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, Mask, index_or_unknown
+from recbole_dancer.arrays import Floats, Ints, Mask, index_or_unknown
 from recbole_dancer.data.event_store.pool import ItemPool
 from recbole_dancer.data.features import FeatureType, IndexedFeatures
+from recbole_dancer.data.state import SparseMatrix
 from recbole_dancer.data.time_policy import Clock
-from recbole_dancer.rankers.solvers.sparse_matrix import links_in, links_state
 
-if TYPE_CHECKING:
-    from scipy import sparse
+# A cold item has had no interaction. With more of them than this, only some are scored in full.
+MAX_COLD_ITEMS = 10_000
+_NEWEST_ITEMS = 2000  # Those are the newest,
+_MAX_ITEMS_BY_TAGS = 3000  # and for each type of tag, this many that have the user's top tags.
 
-_KINDS: dict[str, tuple[FeatureType, ...]] = {
+_COLUMN_TYPES: dict[str, tuple[FeatureType, ...]] = {
     "categories": ("category", "number"),
     "words": ("text",),
 }
-_MOST_TAGS = 20_000
-# Past so many items without a row, only some of those are retrieved and scored in full.
-MOST_UNSEEN, _NEWEST, _MOST_POSTINGS = 10_000, 2000, 3000
-_FOR_MOMENTS = 5000  # items, from which a likeness is then standardised
+_MAX_TAGS = 20_000
+_SAMPLE_SIZE = 5000  # The mean and spread of a similarity are estimated from this many items.
 
 
 @dataclass(frozen=True)
 class Content:
-    release: Floats  # by the log's clock; NaN where unknown
-    tables: (
-        "dict[str, sparse.csr_array]"  # (items, tags): rows of length 1, rare tags weighing most
-    )
+    release: Floats
+    """Each item's release time by the log's clock, or NaN where it is unknown."""
+    tags: dict[str, SparseMatrix]
+    """An (items, tags) matrix for "categories" and one for "words", if the catalogue has them. The
+    values are inverse document frequencies, and each row is scaled to a length of 1."""
 
     @classmethod
-    def of(cls, catalogue: IndexedFeatures, clock: Clock) -> "Content":
+    def from_catalogue(cls, catalogue: IndexedFeatures, clock: Clock) -> "Content":
+        """Read the release times and the tags of all of a model's items."""
         from scipy import sparse
 
         # Items that the catalogue lacks do not count, as they may be in the test rows alone.
-        tables, n_described = (
-            {},
-            np.count_nonzero(catalogue.features.indices_of(catalogue.ids) >= 0),
-        )
-        for name, kinds in _KINDS.items():
-            if len(tags := catalogue.tags(kinds, _MOST_TAGS)):
-                values = np.log((n_described + 1) / np.bincount(tags.tag))[tags.tag]
-                values /= np.sqrt(np.bincount(tags.owner, values**2))[tags.owner]
-                entries = values.astype(np.float32), (tags.owner, tags.tag)
-                tables[name] = sparse.csr_array(entries, (len(catalogue), len(tags)))
-        return cls(clock.to_clock_time(catalogue.release), tables)
+        n_described = np.count_nonzero(catalogue.features.indices_of(catalogue.ids) >= 0)
+        matrices = {}
+        for tag_type, column_types in _COLUMN_TYPES.items():
+            tags = catalogue.tags(column_types, _MAX_TAGS)
+            if not len(tags):
+                continue
+            values = np.log((n_described + 1) / np.bincount(tags.tag))[tags.tag]
+            values /= np.sqrt(np.bincount(tags.owner, values**2))[tags.owner]
+            matrices[tag_type] = sparse.csr_array(
+                (values.astype(np.float32), (tags.owner, tags.tag)),
+                shape=(len(catalogue), len(tags)),
+            )
+        return cls(clock.to_clock_time(catalogue.release), matrices)
 
     @property
-    def state(self) -> dict[str, Array]:
-        each = (links_state(table, f"tags.{name}") for name, table in self.tables.items())
-        return {"release": self.release} | {k: array for own in each for k, array in own.items()}
+    def n_items(self) -> int:
+        return len(self.release)
 
-    @classmethod
-    def restored(cls, state: Mapping[str, Array]) -> "Content | None":
-        if "rarity" not in state:
-            return None
-        release = state.get("release", np.full(len(state["rarity"]), np.nan))  # format 2 has none
-        found = {name: links_in(state, f"tags.{name}") for name in _KINDS}
-        return cls(release, {k: table for k, table in found.items() if table is not None})
+    def take(self, items: Ints) -> "Content":
+        """Return the content of these items. One that is past the end has no release and no tag."""
+        items = index_or_unknown(items, self.n_items)
+        tags = {tag_type: matrix[items] for tag_type, matrix in self.tags.items()}
+        return Content(self.release[items], tags)
 
-    def take(self, places: Ints) -> "Content":
-        """Nothing is known of a place that is past the catalogue."""
-        places = index_or_unknown(places, len(self.release))
-        return Content(self.release[places], {k: table[places] for k, table in self.tables.items()})
-
-    def within(self, pool: ItemPool) -> "Content":
-        return self if pool.is_whole and len(pool) == len(self.release) else self.take(pool.items)
-
-    def newest(self, since: float, time: float) -> Ints:
-        """Return the latest releases as of `since`, and all from then until `time`."""
-        order, releases = self._by_release
-        start, end = releases.searchsorted([min(since, time), time], "right")
-        return order[max(start - _NEWEST, 0) : end]
-
-    def retrieved(self, profiles: Mapping[str, Floats]) -> Ints:
-        """Return items that have the weightiest tags of one user's profiles, perhaps repeatedly."""
-        found = [np.zeros(0, int)]
-        for kind, (profile,) in profiles.items():
-            holders, tags = self._holders[kind], np.flatnonzero(profile)
-            starts, sizes = holders.indptr[tags], np.diff(holders.indptr)[tags]
-            order = np.argsort(-profile[tags] * holders.data[starts], kind="stable")
-            room = _MOST_POSTINGS - (sizes[order].cumsum() - sizes[order])
-            for n, left in zip(order[room > 0], room, strict=False):
-                found.append(holders.indices[starts[n] : starts[n] + min(sizes[n], left)])
-        return np.concatenate(found)
+    def in_pool(self, pool: ItemPool) -> "Content":
+        """Return the content of the pool's items, without a copy if that is all of it."""
+        if pool.is_whole and len(pool) == self.n_items:
+            return self
+        return self.take(pool.items)
 
     def sample(self, n_items: int) -> "Content":
-        """Return evenly spaced items from among the first `n_items`."""
+        """Return the content of a few thousand evenly spaced items among the first `n_items`."""
         if n_items not in self._samples:
-            self._samples[n_items] = self.take(np.arange(0, n_items, n_items // _FOR_MOMENTS + 1))
+            self._samples[n_items] = self.take(np.arange(0, n_items, n_items // _SAMPLE_SIZE + 1))
         return self._samples[n_items]
+
+    def newest_items(self, since: float, time: float) -> Ints:
+        """Return the newest items as of `since`, and all that were released from then to `time`."""
+        items, releases = self._sorted_by_release
+        start, end = releases.searchsorted([min(since, time), time], "right")
+        return items[max(start - _NEWEST_ITEMS, 0) : end]
+
+    def items_with_top_tags(self, profiles: Mapping[str, Floats]) -> Ints:
+        """Return a few thousand items that have the tags that one user favours, perhaps repeatedly.
+
+        `profiles` has the user's (1, tags) weights for each type of tag.
+        """
+        found = [np.zeros(0, int)]
+        for tag_type, (profile,) in profiles.items():
+            items_by_tag = self._items_by_tag[tag_type]
+            tags = np.flatnonzero(profile)
+            starts = items_by_tag.indptr[tags]
+            sizes = np.diff(items_by_tag.indptr)[tags]
+            # A tag's first item has its highest value, so this is the most that the tag can add.
+            best_scores = profile[tags] * items_by_tag.data[starts]
+            room = _MAX_ITEMS_BY_TAGS
+            for n in np.argsort(-best_scores, kind="stable"):
+                if room <= 0:
+                    break
+                found.append(items_by_tag.indices[starts[n] : starts[n] + min(sizes[n], room)])
+                room -= sizes[n]
+        return np.concatenate(found)
+
+    def tag_similarity(self, tag_type: str, items: Ints, weights: Floats, others: Ints) -> Floats:
+        """Return for each of `others` the weighted sum of its cosines with `items`, by tags."""
+        from recbole_dancer.rankers.solvers.sparse_kernels import (
+            add_row_dot_products,
+            add_weighted_rows,
+        )
+
+        similarity = np.zeros(len(others), np.float32)
+        if tag_type in self.tags:
+            matrix = self.tags[tag_type]
+            profile = np.zeros(matrix.shape[1], np.float32)
+            all_tags = np.arange(len(profile), dtype=np.int32)
+            csr = (matrix.indptr, matrix.indices, matrix.data)
+            add_weighted_rows(*csr, items, weights, all_tags, profile)
+            add_row_dot_products(*csr, others, profile, similarity)
+        return similarity
+
+    def mean_over_similar_items(self, values: Floats, is_counted: Mask) -> Floats:
+        """Return for each item the mean of (times, items) values, weighted by similarity of tags.
+
+        The mean is over the items where `is_counted`, and is shrunk towards 0 if few are similar.
+        """
+
+        def sum_over_similar_items(summands: Floats) -> Floats:
+            total = np.zeros(summands.shape)
+            for matrix in self.tags.values():
+                total += (matrix @ (matrix.T @ summands.T)).T
+            return total
+
+        n_similar = sum_over_similar_items(is_counted.astype(float))
+        return sum_over_similar_items(values) / (n_similar + 1)
 
     @cached_property
     def _samples(self) -> "dict[int, Content]":
         return {}
 
     @cached_property
-    def _by_release(self) -> tuple[Ints, Floats]:
-        order = np.argsort(self.release, kind="stable")
-        return order, self.release[order]
+    def _sorted_by_release(self) -> tuple[Ints, Floats]:
+        """The items from the oldest to the newest, and their release times."""
+        items = np.argsort(self.release, kind="stable")
+        return items, self.release[items]
 
     @cached_property
-    def _holders(self) -> "dict[str, sparse.csr_array]":
-        """(tags, items) for each kind, with the items for which a tag weighs most first."""
-        tables = {kind: table.T.tocsr() for kind, table in self.tables.items()}
-        for own in tables.values():
-            order = np.lexsort((-own.data, np.arange(own.shape[0]).repeat(np.diff(own.indptr))))
-            own.indices, own.data = own.indices[order], own.data[order]
-        return tables
-
-    def average(self, counts: Floats, exists: Mask) -> Floats:
-        """(moments, items): over the existing items like each. One like none gets 0."""
-
-        def summed(values: Floats) -> Floats:
-            parts = ((table @ (table.T @ values.T)).T for table in self.tables.values())
-            return sum(parts, np.zeros(values.shape))
-
-        return summed(counts) / (summed(exists.astype(float)) + 1)
+    def _items_by_tag(self) -> dict[str, SparseMatrix]:
+        """A (tags, items) matrix for each type of tag, with each row sorted by falling value."""
+        matrices = {tag_type: matrix.T.tocsr() for tag_type, matrix in self.tags.items()}
+        for matrix in matrices.values():
+            tag_of_entry = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
+            order = np.lexsort((-matrix.data, tag_of_entry))
+            matrix.indices = matrix.indices[order]
+            matrix.data = matrix.data[order]
+        return matrices
 
 
-def pool_at(
-    time: float, is_seen: Mask, content: Content | None, also: Ints | slice = slice(0),
-    since: float = np.inf,
-) -> ItemPool:  # fmt: skip
-    """Return all items; or if many have no row, the others with the newest releases and `also`."""
-    if content is None or len(is_seen) - np.count_nonzero(is_seen) <= MOST_UNSEEN:
-        return ItemPool.whole(len(is_seen))
-    members = is_seen.copy()
-    members[content.newest(since, time)] = members[also] = True
-    return ItemPool.from_mask(members)
+def choose_pool(
+    time: float,
+    has_interaction: Mask,
+    content: Content | None,
+    include: Ints | slice = slice(0),
+    released_since: float = np.inf,
+) -> ItemPool:
+    """Return the items that are worth scoring in full at this time.
+
+    Those are all items, unless the catalogue has very many without an interaction. Then they are
+    the items with an interaction, the newest, all that were `released_since`, and `include`.
+    """
+    n_items = len(has_interaction)
+    if content is None or n_items - np.count_nonzero(has_interaction) <= MAX_COLD_ITEMS:
+        return ItemPool.whole(n_items)
+    is_member = has_interaction.copy()
+    is_member[content.newest_items(released_since, time)] = True
+    is_member[include] = True
+    return ItemPool.from_mask(is_member)

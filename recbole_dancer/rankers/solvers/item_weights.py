@@ -75,6 +75,7 @@ def top_cosine_similarities(
     similarities = np.zeros((n_items, k), np.float32)
 
     def fill_rows(bounds: tuple[int, int]) -> None:
+        """Find the neighbours of the items in this range."""
         _fill_nearest_neighbours(
             *bounds,
             by_item.indptr,

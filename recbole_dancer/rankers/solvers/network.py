@@ -1,115 +1,230 @@
-"""A conditional logit with one hidden layer, trained by Adam on shortlists and their picks."""
+"""A conditional logit with one hidden layer, trained by Adam to choose among candidates.
 
-from collections.abc import Mapping
+    score = x . w + relu(x A + c B + b) . v
+
+x holds a candidate's features, and c the context, which is the same for all candidates of a list.
+Both are standardised first.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.arrays import Floats, Ints
 
-_HIDDEN, _BATCH, _EPOCHS, _STEPS = 32, 64, 8, (100, 1000)
-_LEARNING_RATE, _PENALTY, _HIDDEN_PENALTY = 0.01, 10.0, 20.0
-_LEADERS, _SAMPLED = 24, 40  # a step sees each list's first candidates, and some of the rest
-_LISTS_FOR_SCALE = 1000
+_HIDDEN_UNITS = 32
+_LISTS_PER_STEP = 64
+_EPOCHS = 8
+_MIN_STEPS = 100
+_MAX_STEPS = 1000
+_LEARNING_RATE = 0.01
+_LINEAR_PENALTY = 10.0
+_HIDDEN_PENALTY = 20.0
+# A step sees the first candidates of each list, which are the likeliest, and a sample of the rest.
+_TOP_CANDIDATES = 24
+_SAMPLED_CANDIDATES = 40
+_LISTS_FOR_SCALING = 1000
+_MIN_STD = 0.05  # It is added to each standard deviation, as some inputs are constant.
 
 
 @dataclass(frozen=True)
-class Choices:
-    """Shortlists, each with its likeliest candidates first, and what was picked from them."""
+class TrainingLists:
+    """Lists of candidates, each with its likeliest first, and the one that was chosen."""
 
-    signals: Floats  # (lists, candidates, signals)
-    context: Floats  # (lists, facts): what holds for all of a list's candidates
-    size: Ints  # how many of each list's candidates are real
-    pick: Ints
-
-
-def network_scores(network: Mapping[str, Array], signals: Floats, context: Floats) -> Floats:
-    """Return the log odds of the candidates of one list, or of several."""
-    inputs = _scaled(signals, network["signal_scale"]), _scaled(context, network["context_scale"])
-    return _forward(network, *inputs)[0]
+    features: Floats  # (lists, candidates, features), padded to the longest list
+    context: Floats  # (lists, context features)
+    n_candidates: Ints  # (lists,)
+    chosen: Ints  # (lists,): the index of the chosen candidate
 
 
-def fit_network(choices: Choices, prior: Floats, seed: int) -> dict[str, Array]:
-    """Start from the linear weights `prior`, which is also where the penalty pulls."""
-    rng, (n, width, n_signals) = np.random.default_rng(seed), choices.signals.shape
-    some = slice(None, None, n // _LISTS_FOR_SCALE + 1)
-    signal_scale = _scale_of(choices.signals[some][np.arange(width) < choices.size[some, None]])
-    context_scale = _scale_of(choices.context)
-    context, n_facts = _scaled(choices.context, context_scale), choices.context.shape[1]
-    start = {
-        "linear": prior * signal_scale[1],
-        "from_signals": rng.normal(0, n_signals**-0.5, (n_signals, _HIDDEN)),
-        "from_context": rng.normal(0, n_facts**-0.5 / 2, (n_facts, _HIDDEN)),
-        "bias": np.zeros(_HIDDEN),
-        "output": np.zeros(_HIDDEN),
-    }
-    network = {name: own.astype(np.float32) for name, own in start.items()}
-    mean, square = ({name: np.zeros_like(own) for name, own in network.items()} for _ in "ms")
+@dataclass(frozen=True)
+class Scaler:
+    """The statistics by which each column of an input is standardised."""
 
-    steps = int(np.clip(_EPOCHS * n // _BATCH, *_STEPS))
-    for step in range(1, steps + 1):
-        lists = rng.integers(n, size=_BATCH)
-        places, offsets = _sampled(choices.pick[lists], choices.size[lists], width, rng)
-        signals = _scaled(choices.signals[lists[:, None], places], signal_scale)
-        slopes = _slopes(network, signals, context[lists], offsets)
-        slopes["linear"] += _PENALTY / n * (network["linear"] - start["linear"])
-        for name in ("from_signals", "from_context", "output"):
-            slopes[name] += _HIDDEN_PENALTY / n * network[name]
-        rate = _LEARNING_RATE * min(1, 2 * (1 - step / steps) + 0.01)
-        for name, slope in slopes.items():
-            mean[name] += 0.1 * (slope - mean[name])
-            square[name] += 0.01 * (slope**2 - square[name])
-            spread = np.sqrt(square[name] / (1 - 0.99**step)) + 1e-8
-            network[name] -= rate * mean[name] / (1 - 0.9**step) / spread
-    return {**network, "signal_scale": signal_scale, "context_scale": context_scale}
+    mean: Floats
+    std: Floats
+    lowest: Floats
+    highest: Floats
+
+    @classmethod
+    def fit(cls, values: Floats) -> "Scaler":
+        """Take the statistics from (examples, columns) values."""
+        values = values.astype(np.float32)
+        return cls(
+            mean=values.mean(axis=0),
+            std=values.std(axis=0) + _MIN_STD,
+            lowest=values.min(axis=0),
+            highest=values.max(axis=0),
+        )
+
+    def transform(self, values: Floats) -> Floats:
+        """Standardise the last axis.
+
+        A value beyond any that was trained on, as after a year's absence, is taken at that limit.
+        """
+        values = values.astype(np.float32, copy=False)
+        clipped = np.minimum(np.maximum(values, self.lowest), self.highest)
+        return (clipped - self.mean) / self.std
 
 
-def _scale_of(values: Floats) -> Floats:
-    values = values.astype(np.float32)
-    return np.array([values.mean(0), values.std(0) + 0.05, values.min(0), values.max(0)])
+@dataclass(frozen=True)
+class Parameters:
+    """The network's weights, or anything of their shapes, such as their gradients."""
+
+    linear: Floats  # w: (features,)
+    from_features: Floats  # A: (features, hidden units)
+    from_context: Floats  # B: (context features, hidden units)
+    bias: Floats  # b: (hidden units,)
+    output: Floats  # v: (hidden units,)
+
+    def arrays(self) -> list[Floats]:
+        return [self.linear, self.from_features, self.from_context, self.bias, self.output]
 
 
-def _scaled(values: Floats, scale: Floats) -> Floats:
-    """A value beyond any that was trained on, as after a year's absence, is taken at that limit."""
-    mean, spread, least, most = scale
-    return (np.minimum(np.maximum(values.astype(np.float32), least), most) - mean) / spread
+@dataclass(frozen=True)
+class Network:
+    parameters: Parameters
+    feature_scaler: Scaler
+    context_scaler: Scaler
+
+    def score(self, features: Floats, context: Floats) -> Floats:
+        """Return the log odds of the candidates of one list, or of several.
+
+        `features` is (..., candidates, features), and `context` is (..., context features).
+        """
+        scores, _ = _forward(
+            self.parameters,
+            self.feature_scaler.transform(features),
+            self.context_scaler.transform(context),
+        )
+        return scores
 
 
-def _sampled(pick: Ints, size: Ints, width: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
-    """Return candidates, the pick first, and the log of how many each of them stands for."""
-    rest = _LEADERS + rng.permutation(max(width - _LEADERS, 0))[:_SAMPLED]
-    others = np.r_[: min(_LEADERS, width), rest]
-    share = np.log(max(width - _LEADERS, _SAMPLED) / _SAMPLED) * (others >= _LEADERS)
-    offsets = np.where((others == pick[:, None]) | (others >= size[:, None]), -np.inf, share)
-    places = np.c_[pick, np.tile(others, (len(pick), 1))]
-    return places, np.c_[np.zeros(len(pick)), offsets].astype(np.float32)
+def fit_network(lists: TrainingLists, prior: Floats, seed: int) -> Network:
+    """Train a network to give each list's chosen candidate a high softmax probability.
+
+    It starts as the linear model `features @ prior`, and the penalties pull it back towards that.
+    """
+    rng = np.random.default_rng(seed)
+    n_lists, max_candidates, _ = lists.features.shape
+    sample = slice(None, None, n_lists // _LISTS_FOR_SCALING + 1)
+    is_candidate = np.arange(max_candidates) < lists.n_candidates[sample, None]
+    feature_scaler = Scaler.fit(lists.features[sample][is_candidate])
+    context_scaler = Scaler.fit(lists.context)
+    context = context_scaler.transform(lists.context)
+
+    scaled_prior = prior * feature_scaler.std
+    parameters = _initial_parameters(scaled_prior, context.shape[1], rng)
+    optimiser = _Adam(parameters.arrays())
+    n_steps = int(np.clip(_EPOCHS * n_lists // _LISTS_PER_STEP, _MIN_STEPS, _MAX_STEPS))
+    for step in range(1, n_steps + 1):
+        batch = rng.integers(n_lists, size=_LISTS_PER_STEP)
+        candidates, offsets = _sample_candidates(
+            lists.chosen[batch], lists.n_candidates[batch], max_candidates, rng
+        )
+        features = feature_scaler.transform(lists.features[batch[:, None], candidates])
+        gradients = _gradients(parameters, features, context[batch], offsets)
+        _add_penalties(gradients, parameters, scaled_prior, n_lists)
+        # The rate is constant for the first half of the steps, and then falls to almost 0.
+        learning_rate = _LEARNING_RATE * min(1, 2 * (1 - step / n_steps) + 0.01)
+        optimiser.step(gradients.arrays(), learning_rate)
+    return Network(parameters, feature_scaler, context_scaler)
 
 
-def _forward(
-    network: Mapping[str, Array], signals: Floats, context: Floats
-) -> tuple[Floats, Floats]:
-    hidden = signals @ network["from_signals"]
-    hidden += (context @ network["from_context"] + network["bias"])[..., None, :]
+def _initial_parameters(linear: Floats, n_context: int, rng: np.random.Generator) -> Parameters:
+    """Return parameters with these linear weights, and a random hidden layer that adds nothing."""
+    n_features = len(linear)
+    from_features = rng.normal(0, n_features**-0.5, (n_features, _HIDDEN_UNITS))
+    from_context = rng.normal(0, n_context**-0.5 / 2, (n_context, _HIDDEN_UNITS))
+    return Parameters(
+        linear=linear.astype(np.float32),
+        from_features=from_features.astype(np.float32),
+        from_context=from_context.astype(np.float32),
+        bias=np.zeros(_HIDDEN_UNITS, np.float32),
+        output=np.zeros(_HIDDEN_UNITS, np.float32),
+    )
+
+
+def _sample_candidates(
+    chosen: Ints, n_candidates: Ints, max_candidates: int, rng: np.random.Generator
+) -> tuple[Ints, Floats]:
+    """Sample the candidates of each list for one step, with the chosen one first.
+
+    Return their (lists, sampled) indices, and an offset for each one's score: the log of how many
+    candidates it stands for, or -inf if it is padding or repeats the chosen one.
+    """
+    n_lists = len(chosen)
+    n_below_top = max(max_candidates - _TOP_CANDIDATES, 0)
+    top = np.arange(min(_TOP_CANDIDATES, max_candidates))
+    sampled = _TOP_CANDIDATES + rng.permutation(n_below_top)[:_SAMPLED_CANDIDATES]
+    negatives = np.concatenate([top, sampled])
+
+    log_sampling_weight = np.log(max(n_below_top, _SAMPLED_CANDIDATES) / _SAMPLED_CANDIDATES)
+    offsets = np.where(negatives >= _TOP_CANDIDATES, log_sampling_weight, 0.0)
+    is_invalid = (negatives == chosen[:, None]) | (negatives >= n_candidates[:, None])
+    offsets = np.where(is_invalid, -np.inf, offsets)
+
+    candidates = np.column_stack([chosen, np.tile(negatives, (n_lists, 1))])
+    return candidates, np.column_stack([np.zeros(n_lists), offsets]).astype(np.float32)
+
+
+def _forward(parameters: Parameters, features: Floats, context: Floats) -> tuple[Floats, Floats]:
+    """Return the candidates' scores and their hidden activations, from standardised inputs."""
+    hidden = features @ parameters.from_features
+    hidden += (context @ parameters.from_context + parameters.bias)[..., None, :]
     np.maximum(hidden, 0, out=hidden)
-    return signals @ network["linear"] + hidden @ network["output"], hidden
+    return features @ parameters.linear + hidden @ parameters.output, hidden
 
 
-def _slopes(
-    network: Mapping[str, Array], signals: Floats, context: Floats, offsets: Floats
-) -> dict[str, Floats]:
-    """Return the gradient of the mean of -log softmax(scores + offsets) at the first candidate."""
-    scores, hidden = _forward(network, signals, context)
-    odds = np.exp(scores + offsets - scores.max(1, keepdims=True))
-    error = odds / odds.sum(1, keepdims=True)
-    error[:, 0] -= 1
-    error /= len(error)
-    back = error[:, :, None] * network["output"]
-    back *= hidden > 0
-    flat, by_list = signals.reshape(-1, signals.shape[2]), back.sum(1)
-    return {
-        "linear": error.ravel() @ flat,
-        "from_signals": flat.T @ back.reshape(-1, _HIDDEN),
-        "from_context": context.T @ by_list,
-        "bias": by_list.sum(0),
-        "output": error.ravel() @ hidden.reshape(-1, _HIDDEN),
-    }
+def _gradients(
+    parameters: Parameters, features: Floats, context: Floats, offsets: Floats
+) -> Parameters:
+    """Return the gradients of the mean -log softmax(scores + offsets) of each first candidate."""
+    scores, hidden = _forward(parameters, features, context)
+    odds = np.exp(scores + offsets - scores.max(axis=1, keepdims=True))
+    score_gradient = odds / odds.sum(axis=1, keepdims=True)
+    score_gradient[:, 0] -= 1
+    score_gradient /= len(score_gradient)
+
+    hidden_gradient = score_gradient[:, :, None] * parameters.output
+    hidden_gradient *= hidden > 0
+    hidden_gradient_by_list = hidden_gradient.sum(axis=1)
+    feature_rows = features.reshape(-1, features.shape[2])
+    return Parameters(
+        linear=score_gradient.ravel() @ feature_rows,
+        from_features=feature_rows.T @ hidden_gradient.reshape(-1, _HIDDEN_UNITS),
+        from_context=context.T @ hidden_gradient_by_list,
+        bias=hidden_gradient_by_list.sum(axis=0),
+        output=score_gradient.ravel() @ hidden.reshape(-1, _HIDDEN_UNITS),
+    )
+
+
+def _add_penalties(
+    gradients: Parameters, parameters: Parameters, linear_prior: Floats, n_lists: int
+) -> None:
+    """Add the gradients of the L2 penalties in place. The bias has no penalty."""
+    gradients.linear[:] += _LINEAR_PENALTY / n_lists * (parameters.linear - linear_prior)
+    gradients.from_features[:] += _HIDDEN_PENALTY / n_lists * parameters.from_features
+    gradients.from_context[:] += _HIDDEN_PENALTY / n_lists * parameters.from_context
+    gradients.output[:] += _HIDDEN_PENALTY / n_lists * parameters.output
+
+
+class _Adam:
+    """Adam (Kingma and Ba 2015) with betas of 0.9 and 0.99. It updates its arrays in place."""
+
+    def __init__(self, arrays: list[Floats]) -> None:
+        self._arrays = arrays
+        self._means = [np.zeros_like(array) for array in arrays]
+        self._mean_squares = [np.zeros_like(array) for array in arrays]
+        self._n_steps = 0
+
+    def step(self, gradients: list[Floats], learning_rate: float) -> None:
+        """Move each array against the running mean of its gradients."""
+        self._n_steps += 1
+        for array, gradient, mean, mean_square in zip(
+            self._arrays, gradients, self._means, self._mean_squares, strict=True
+        ):
+            mean += 0.1 * (gradient - mean)
+            mean_square += 0.01 * (gradient**2 - mean_square)
+            root_mean_square = np.sqrt(mean_square / (1 - 0.99**self._n_steps)) + 1e-8
+            array -= learning_rate * mean / (1 - 0.9**self._n_steps) / root_mean_square

@@ -1,74 +1,100 @@
-"""Compiled sums over the rows of a sparse matrix, which is given as its three arrays."""
+"""Compiled sums over the rows of a CSR matrix, which is passed as `indptr`, `indices`, `data`."""
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.compiled import compiled, unsigned
+from recbole_dancer.compiled import compiled, kernel, unsigned
 
 
-@compiled(fastmath=True, error_model="numpy")
-def add_damped(
-    starts: Ints, columns: Ints, values: Floats, own_starts: Ints, own_items: Ints,
-    own_weights: Floats, weight: float, weight_again: float, out: Floats,
-) -> None:  # fmt: skip
-    """Add weight * arcsinh(likeness / its root mean square) to each user's row of `out`.
-
-    The likeness is the weighted sum of the rows of the user's items. Those items themselves get
-    `weight_again` times it too.
-    """
-    total, met = np.zeros(out.shape[1], np.float32), np.empty(out.shape[1] + 1, unsigned)
-    packed = np.empty_like(total)  # the totals that were met, side by side for vector instructions
-    for user in range(len(out)):
-        count, row, own = 0, out[user], range(own_starts[user], own_starts[user + 1])
-        for n in own:
-            source, strength = own_items[n], own_weights[n]
-            for entry in range(unsigned(starts[source]), unsigned(starts[source + 1])):
-                met[unsigned(count)] = item = unsigned(columns[entry])
-                count += total[item] == 0
-                total[item] += max(strength * values[entry], np.float32(1e-30))
-        for n in range(count):
-            packed[n] = total[met[n]]
-        squares = np.float32(0)
-        for n in range(count):
-            squares += packed[n] ** 2
-        scale = np.float32(1 / (np.sqrt(squares / (len(starts) - 1)) + 1e-6))
-        for n in own if weight_again else range(0):
-            if own_items[n] < len(row):
-                row[own_items[n]] += weight_again * np.arcsinh(scale * total[own_items[n]])
-        # This is arcsinh, in separate loops so that the square roots can use vector instructions.
-        for n in range(count):
-            x = scale * packed[n]
-            packed[n] = x + np.sqrt(x * x + np.float32(1))
-        for n in range(count):
-            packed[n] = np.log(packed[n])
-        for n in range(count):
-            row[met[n]] += np.float32(weight) * packed[n]
-            total[met[n]] = 0
-
-
-@compiled()
-def add_rows(
-    starts: Ints,
-    columns: Ints,
-    values: Floats,
-    rows: Ints,
-    weights: Floats,
-    slot: Ints,
+@kernel
+def add_damped_similarity(
+    indptr: Ints,
+    indices: Ints,
+    data: Floats,
+    history_starts: Ints,
+    history_items: Ints,
+    history_weights: Floats,
+    weight: float,
+    repeat_weight: float,
     out: Floats,
 ) -> None:
-    """Add weighted rows of a sparse matrix to `out[slot]`. A row that it lacks is empty."""
-    for n, row in enumerate(rows):
-        if row + 1 < len(starts):
-            for entry in range(starts[row], starts[row + 1]):
-                out[slot[columns[entry]]] += weights[n] * values[entry]
+    """Add weight * arcsinh(s / rms(s)) to each user's row of the (users, items) array `out`.
+
+    s is the similarity of every item to the user's history: the weighted sum of the history's rows
+    in a CSR matrix of item-item weights. The items of the history itself also get `repeat_weight`
+    times that value. User u has the history entries from `history_starts[u]` up to the next start.
+    """
+    n_items = len(indptr) - 1
+    similarity = np.zeros(out.shape[1], np.float32)
+    touched = np.empty(out.shape[1] + 1, unsigned)  # the items whose similarity is not 0
+    packed = np.empty_like(similarity)  # their values, side by side for vector instructions
+    for user in range(len(out)):
+        scores = out[user]
+        history = range(history_starts[user], history_starts[user + 1])
+        n_touched = 0
+        for n in history:
+            source = history_items[n]
+            source_weight = history_weights[n]
+            for entry in range(unsigned(indptr[source]), unsigned(indptr[source + 1])):
+                item = unsigned(indices[entry])
+                # Always writing, and advancing only for a new item, is faster than a branch.
+                touched[unsigned(n_touched)] = item
+                n_touched += similarity[item] == 0
+                similarity[item] += max(source_weight * data[entry], np.float32(1e-30))
+
+        for n in range(n_touched):
+            packed[n] = similarity[touched[n]]
+        sum_of_squares = np.float32(0)
+        for n in range(n_touched):
+            sum_of_squares += packed[n] ** 2
+        scale = np.float32(1 / (np.sqrt(sum_of_squares / n_items) + 1e-6))
+
+        if repeat_weight:
+            for n in history:
+                seen_item = history_items[n]
+                if seen_item < len(scores):
+                    scores[seen_item] += repeat_weight * np.arcsinh(scale * similarity[seen_item])
+
+        # This is arcsinh, in separate loops so that the square roots can use vector instructions.
+        for n in range(n_touched):
+            x = scale * packed[n]
+            packed[n] = x + np.sqrt(x * x + np.float32(1))
+        for n in range(n_touched):
+            packed[n] = np.log(packed[n])
+        for n in range(n_touched):
+            scores[touched[n]] += np.float32(weight) * packed[n]
+            similarity[touched[n]] = 0
 
 
 @compiled()
-def dot_rows(
-    starts: Ints, columns: Ints, values: Floats, rows: Ints, vector: Floats, out: Floats
+def add_weighted_rows(
+    indptr: Ints,
+    indices: Ints,
+    data: Floats,
+    rows: Ints,
+    weights: Floats,
+    index_of_column: Ints,
+    out: Floats,
 ) -> None:
-    """Add to `out` the dot product of a vector with each of these rows of a sparse matrix."""
+    """Add the weighted sum of some rows of a CSR matrix to the vector `out`.
+
+    Column j goes to `out[index_of_column[j]]`. A row past the matrix's end counts as empty.
+    """
     for n, row in enumerate(rows):
-        if row + 1 < len(starts):
-            for entry in range(starts[row], starts[row + 1]):
-                out[n] += values[entry] * vector[columns[entry]]
+        if row + 1 < len(indptr):
+            for entry in range(indptr[row], indptr[row + 1]):
+                out[index_of_column[indices[entry]]] += weights[n] * data[entry]
+
+
+@compiled()
+def add_row_dot_products(
+    indptr: Ints, indices: Ints, data: Floats, rows: Ints, vector: Floats, out: Floats
+) -> None:
+    """Add to `out[n]` the dot product of `vector` with row `rows[n]` of a CSR matrix.
+
+    A row past the matrix's end counts as empty.
+    """
+    for n, row in enumerate(rows):
+        if row + 1 < len(indptr):
+            for entry in range(indptr[row], indptr[row + 1]):
+                out[n] += data[entry] * vector[indices[entry]]

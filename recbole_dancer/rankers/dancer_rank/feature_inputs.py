@@ -1,0 +1,254 @@
+"""What the functions in `features.py` are given. There is one class for each scope of feature."""
+
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from recbole_dancer.arrays import Floats, Ints, index_or_unknown
+from recbole_dancer.data.ages import earliest_per_group
+from recbole_dancer.data.event_store.pool import ItemPool
+from recbole_dancer.data.events import Events
+from recbole_dancer.data.histories import Histories
+from recbole_dancer.data.popularity import decay, decayed_counts
+from recbole_dancer.data.state import SparseMatrix
+from recbole_dancer.rankers.dancer_rank.content import Content
+from recbole_dancer.rankers.dancer_rank.counts import BATCH_HALF_LIVES, light_user_counts
+from recbole_dancer.rankers.dancer_rank.item_models import ItemModels
+
+_PROFILE_HALF_LIFE = 20  # in steps back through a history
+
+
+@dataclass(slots=True)
+class ItemStatistics:
+    """What is known of some items, whoever the user is.
+
+    For the batch head, counts are (times, items), and `time` is a (times, 1) column. For the
+    real-time head, they are (candidates,), and `time` is a number.
+    """
+
+    time: Floats | float
+    horizon: float
+    counts: Mapping[str, Floats]
+    """Decayed counts of users, by the name of the half-life. Without times, only "lasting"."""
+    first_seen: Floats | None = None
+    """The time of each item's first event, or None in a log without times."""
+    release: Floats | None = None
+    """Each item's release time, with NaN where it is unknown."""
+    light_user_counts: Floats | None = None
+    """For the batch head: the "recent" counts, with busy users counting for less."""
+    content: Content | None = None
+    """For the batch head: the items' tags."""
+
+    @classmethod
+    def from_events(
+        cls, events: Events, horizon: float, times: Floats, content: Content | None
+    ) -> "ItemStatistics":
+        """Return the statistics of all items at each of `times`, from the events up to then."""
+        new_events = events.without_repeats()
+        names = list(BATCH_HALF_LIVES) if events.span else ["lasting"]
+        counts = {
+            name: decayed_counts(new_events, BATCH_HALF_LIVES[name] * horizon, times)
+            for name in names
+        }
+        if not events.span:
+            return cls(times[:, None], horizon, counts, content=content)
+        return cls(
+            time=times[:, None],
+            horizon=horizon,
+            counts=counts,
+            first_seen=earliest_per_group(new_events.item, new_events.time, events.n_items),
+            release=known_releases(content),
+            light_user_counts=light_user_counts(new_events, horizon, times),
+            content=content,
+        )
+
+
+def known_releases(content: Content | None) -> Floats | None:
+    """Return the items' release times, or None if not one of them is known."""
+    if content is None or np.isnan(content.release).all():
+        return None
+    return content.release
+
+
+@dataclass(slots=True)
+class SeenPairs:
+    """Pairs of a user and an item that they have seen. Each array has one value for each pair."""
+
+    models: ItemModels
+    item: Ints
+    count: Floats
+    """The user's events on the item, each by the weight of its event type."""
+    steps_back: Ints
+    """0 for the user's latest item, 1 for the one before, and so on."""
+    recent_count: Floats | None = None
+    """For the batch head: `count`, decayed by each event's age."""
+    units: Floats | None = None
+    """For the batch head: `count`, with each event multiplied by its quantity."""
+    history_length: Ints | None = None
+    """For the batch head: the user's number of distinct items."""
+
+    @classmethod
+    def from_histories(cls, models: ItemModels, histories: Histories) -> "SeenPairs":
+        return cls(
+            models=models,
+            item=histories.item,
+            count=histories.count,
+            steps_back=histories.steps_back,
+            recent_count=histories.lately,
+            units=histories.units,
+            history_length=histories.sizes[histories.line],
+        )
+
+
+class UserBatch:
+    """For the batch head: some users' histories, and the pool of items to score for them.
+
+    `fitted_histories` are `histories` without the items that came after the fit, of which the item
+    models know nothing.
+    """
+
+    def __init__(
+        self, models: ItemModels, histories: Histories, fitted_histories: Histories, pool: ItemPool
+    ) -> None:
+        self.models = models
+        self.histories = histories
+        self.fitted_histories = fitted_histories
+        self.pool = pool
+        # These two have a value for each entry of `fitted_histories`.
+        self.steps_back = fitted_histories.steps_back
+        self.strengths = models.encoder.strengths(fitted_histories.count)
+        self._tag_profiles: dict[str, Floats] | None = None
+        self._tag_similarities: dict[str, Floats] | None = None
+
+    def __len__(self) -> int:
+        return len(self.histories.starts) - 1
+
+    def take(self, users: Ints) -> "UserBatch":
+        """Return the batch of the users at these indices."""
+        histories = self.histories.take(users)
+        return UserBatch(self.models, histories, self.fitted_histories.take(users), self.pool)
+
+    def with_pool(self, pool: ItemPool) -> "UserBatch":
+        """Return the same users with another pool. Their tag profiles are not computed again."""
+        batch = copy(self)
+        batch.pool = pool
+        batch._tag_similarities = None
+        return batch
+
+    @property
+    def embedding_scores(self) -> Floats:
+        """The (users, pool) dot products of the users' and the items' embeddings."""
+        user_embeddings = self.models.encoder.encode(self.fitted_histories)
+        return self.pool.take(user_embeddings @ self.models.trained_embeddings.T)
+
+    def tag_profiles(self) -> dict[str, Floats]:
+        """Return the (users, tags) sums of the tags of each user's items, for each type of tag."""
+        content = self.models.content
+        if content is None:
+            return {}
+        if self._tag_profiles is None:
+            histories = replace(
+                self.histories, item=index_or_unknown(self.histories.item, content.n_items)
+            )
+            strengths = self.models.encoder.strengths(histories.count)
+            weights = decay(histories.steps_back, _PROFILE_HALF_LIFE) * strengths
+            interactions = histories.matrix(weights, content.n_items)
+            self._tag_profiles = {
+                tag_type: (interactions @ tags).toarray() for tag_type, tags in content.tags.items()
+            }
+        return self._tag_profiles
+
+    def tag_similarities(self) -> dict[str, Floats]:
+        """Return the (users, pool) similarities of items to the users' tags, for each type of tag.
+
+        Each user's are standardised over the items of the fit, and then damped by arcsinh.
+        """
+        content = self.models.content
+        if content is None:
+            return {}
+        if self._tag_similarities is None:
+            self._tag_similarities = {}
+            for tag_type, tags in content.in_pool(self.pool).tags.items():
+                profiles = self.tag_profiles()[tag_type]
+                similarity = np.ascontiguousarray((tags @ profiles.T).T)
+                if self.pool.is_whole:
+                    reference = similarity[:, : self.models.n_items]
+                else:
+                    sampled_tags = content.sample(self.models.n_items).tags[tag_type]
+                    reference = (sampled_tags @ profiles.T).T
+                mean = reference.mean(axis=1, keepdims=True)
+                std = reference.std(axis=1, keepdims=True)
+                self._tag_similarities[tag_type] = np.arcsinh((similarity - mean) / (std + 1e-6))
+        return self._tag_similarities
+
+
+@dataclass(slots=True)
+class SparseSimilarity:
+    """A (users, items) feature that is cheaper to add to the scores than to build.
+
+    Its value is arcsinh(s / rms(s)), where s is the weighted sum of the rows that a user's items
+    have in a sparse item-item matrix. Most of those sums are 0.
+    """
+
+    item_weights: SparseMatrix
+    histories: Histories
+    history_weights: Floats
+
+    def add_to(self, scores: Floats, weight: float, repeat_weight: float = 0.0) -> None:
+        """Add `weight` times the feature in place, and `repeat_weight` times it for seen items."""
+        from recbole_dancer.rankers.solvers.sparse_kernels import add_damped_similarity
+
+        add_damped_similarity(
+            self.item_weights.indptr,
+            self.item_weights.indices,
+            self.item_weights.data,
+            self.histories.starts.astype(int),
+            self.histories.item.astype(int),
+            self.history_weights.astype(np.float32),
+            weight,
+            repeat_weight,
+            scores,
+        )
+
+
+@dataclass(slots=True)
+class Request:
+    """For the real-time head: one user at one time, and the candidates that were retrieved.
+
+    No array here is as long as the catalogue, so a feature's cost does not grow with it.
+    """
+
+    models: ItemModels
+    time: float
+    horizon: float
+
+    # The user
+    seconds_since_events: Floats
+    """The time since each of the user's events, from the oldest to the latest."""
+    history: Ints
+    """The user's distinct items, latest first."""
+    last_items_first_seen: Floats
+    """When each of the user's last few items had its first event. Without items, just `time`."""
+    last_items_log_counts: Mapping[str, float]
+    """The mean log count of the user's last few items, by the name of the half-life."""
+
+    # The candidates. Each array has one value for each.
+    candidates: Ints
+    """The items, by falling priority."""
+    priority: Floats
+    embedding_scores: Floats
+    first_seen: Floats
+    """When each had its first event, or `time` if it has had none."""
+    source_scores: Mapping[str, Floats]
+    """What each source of candidates gave them, by the names in `retrieval.py`."""
+    top_source_scores: Mapping[str, float]
+    """Each source's highest score among the candidates that may be offered."""
+    source_totals: Mapping[str, float]
+    """Each source's total score over all items that may be offered."""
+    items: ItemStatistics
+    seen: SeenPairs | None
+    """The candidates that the user has seen, or None if the model offers no repeats."""
+    seen_indices: Ints
+    """Where those are among the candidates."""
