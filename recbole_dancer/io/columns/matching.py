@@ -158,7 +158,7 @@ def _check_positions(
             remedy = f"Name it with {_option_for(role)}, or by position with --columns."
         else:
             remedy = f"Give it the header {role!r}."
-        raise LogError(f"{source} has no {role} column; found {_quoted(cells)}. {remedy}")
+        raise LogError(f"{source} has no {role} column among {_quoted(cells)}. {remedy}")
     for position in positions.values():
         roles = [role for role, other in positions.items() if other == position]
         if len(roles) > 1:
@@ -297,11 +297,11 @@ def _announce_columns(
         for role, key in request.folder_key_by_role.items()
         if role not in positions
     ]
-    message = f"{source}: {', '.join(choices)}"
+    message = f"{source} is read with {', '.join(choices)}."
     unread = [cell for cell in _unread_cells(positions, header) if cell]
     if unread:
-        message += f"; other: {_quoted(unread)}"
-    logger.info("%s.", message)
+        message += f" Its other columns are {_quoted(unread)}."
+    logger.info("%s", message)
 
 
 def _warn_of_unread_columns(

@@ -197,8 +197,9 @@ def _parse_with_csv_module(
             cells += [""] * (layout.width - len(cells))
         elif len(cells) < layout.width or "".join(cells[layout.padded_width :]).strip():
             raise LogError(
-                f"{source}, line {line}: expected {layout.width} fields, found {len(cells)}. "
-                "Mend or remove the row; a value with the separator in it needs double quotes."
+                f"{source}, line {line}: the row has {len(cells)} fields, and needs "
+                f"{layout.width}. Mend or remove it. "
+                "A value with the separator in it needs double quotes."
             )
         line_numbers.append(line)
         for role, position in layout.positions.items():

@@ -183,11 +183,11 @@ class FeatureFile:
         """Log how many ids the file has, and the type that each column was read as."""
         listed = ", ".join(f"{name!r} ({feature.kind})" for name, feature in features.items())
         logger.info(
-            "%s: %s by %r; %s.",
+            "%s describes %s, with their ids in %s. It has %s.",
             self.name,
             f"{n_ids:,} {self.id_role}s",
-            id_column.header or "the first column",
-            listed or "no other column",
+            repr(id_column.header) if id_column.header else "the first column",
+            f"the features {listed}" if listed else "no other column",
         )
 
 
