@@ -233,3 +233,10 @@ import recbole_dancer.io.readers.log
 assert not {"scipy", "numba", "torch", "recbole"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_header_that_ends_in_id_wins_over_a_bare_noun(tmp_path):
+    (tmp_path / "log.csv").write_text("user,customer_id,item,recipe_id\nAnn,c1,Soup,r1\n")
+    log = read_log(tmp_path / "log.csv")
+    assert log.user_ids.tolist() == ["c1"]
+    assert log.item_ids.tolist() == ["r1"]

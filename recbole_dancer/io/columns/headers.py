@@ -5,8 +5,8 @@ from functools import lru_cache
 
 
 def _with_and_without_id(nouns: str) -> list[str]:
-    """Return `userid` and `user` for `user`, and likewise for each of the other nouns."""
-    return [noun + ending for noun in nouns.split() for ending in ("id", "")]
+    """Return all the nouns with `id` appended, and then all without, so that an id wins."""
+    return [noun + ending for ending in ("id", "") for noun in nouns.split()]
 
 
 _USER_NOUNS = "user customer reviewer visitor member client account"
@@ -30,8 +30,8 @@ HEADERS = {
         *_with_and_without_id(_RARER_USER_NOUNS),
     ],
     "item": [
-        *_with_and_without_id(_ITEM_NOUNS), *_with_and_without_id("artist anime recipe"),
-        *_ITEM_CODES.split(), "itemname",
+        *_with_and_without_id(_ITEM_NOUNS + " artist anime recipe"), *_ITEM_CODES.split(),
+        "itemname",
     ],
     "rating": [
         "rating", "ratings", "userrating", "bookrating", "stars", "starrating", "overall", "score",
