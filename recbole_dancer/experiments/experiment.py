@@ -79,6 +79,7 @@ class Experiment:
         where that is possible, even if the user did not ask for one.
         """
         started = time.perf_counter()
+        # Check all that can be checked without the log.
         if not isinstance(user_settings, UserSettings):
             user_settings = UserSettings.parse(user_settings)
         source = opening.with_dataset_name(source, user_settings)
@@ -90,12 +91,14 @@ class Experiment:
             user = user.with_defaults({"task": "ranking"})
         opening.check_before_reading(source, user, model, other_models)
 
+        # Read the log, and resolve the settings for what it holds.
         files = opening.LogFiles.read(source, user_settings)
         files.check_click_rate(user_settings)
         description = files.deciding_model(model, user)
         settings = resolve(description, user, files.traits)
 
-        # Only under one fixed split can lists be compared with all that was shown.
+        # Decide how rows are held out. Logged impressions keep one fixed split, as only then can
+        # lists be compared with all that was shown.
         if prefers_cutoffs and not files.has_logged_impressions:
             tries_cutoffs = settings.task == "ranking"
         else:
@@ -105,8 +108,9 @@ class Experiment:
         if tries_cutoffs and not obstacle:
             held_out_by = "windows"
 
-        experiment = cls._from_log(files.load(description, settings, held_out_by), user, source)
-        experiment = replace(experiment, load_seconds=time.perf_counter() - started)
+        # Filter and split the rows, and choose the splitter.
+        loaded = files.load(description, settings, held_out_by)
+        experiment = cls._from_loaded(loaded, user, source, started)
         if tries_cutoffs:
             experiment = experiment.with_cutoffs(model)
 
@@ -117,16 +121,18 @@ class Experiment:
             # The filters were left to each cutoff, and there is none, so apply them to a split.
             user = user.updated({"eval_args": {"order": "TO"}})
             settings = resolve(description, user, files.traits)
-            experiment = cls._from_log(files.load(description, settings, "split"), user, source)
-            experiment = replace(experiment, load_seconds=time.perf_counter() - started)
+            loaded = files.load(description, settings, "split")
+            experiment = cls._from_loaded(loaded, user, source, started)
         return experiment
 
     @classmethod
-    def _from_log(
-        cls, loaded: opening.LoadedLog, user: UserSettings, source: DataSource
+    def _from_loaded(
+        cls, loaded: opening.LoadedLog, user: UserSettings, source: DataSource, started: float
     ) -> "Experiment":
+        """Return the experiment on the log's own split. Its loading began at `started`."""
         splitter = Holdout.from_split(WeightedLog(loaded.data))
-        return cls(splitter, user, source.describe(), load_seconds=0.0, dataset=loaded.dataset)
+        load_seconds = time.perf_counter() - started
+        return cls(splitter, user, source.describe(), load_seconds, loaded.dataset)
 
     @property
     def weighted_log(self) -> WeightedLog:
