@@ -1,19 +1,17 @@
 """Each user's distinct items, in the order in which they last chose them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, stable_argsort
+from recbole_dancer.arrays import Floats, Ints, stable_argsort
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import decay
+from recbole_dancer.data.state import stored_as
 
 if TYPE_CHECKING:
     from scipy import sparse
-
-_PREFIX = "history."
 
 
 @dataclass(frozen=True)
@@ -26,8 +24,8 @@ class Histories:
     starts: Ints
     item: Ints
     count: Floats  # of the user's events on the item, each weighted by its event type
-    lately: Floats  # `count`, with each event decayed by its age
     units: Floats  # `count`, with each event multiplied by its quantity
+    recent_count: Floats = stored_as("lately")  # `count`, with each event decayed by its age
 
     @classmethod
     def from_events(
@@ -35,31 +33,31 @@ class Histories:
     ) -> "Histories":
         """Sum up each user's events by item.
 
-        `lately` is decayed to the time `now`, which by default is that of the last event.
+        `recent_count` is decayed to the time `now`, which by default is that of the last event.
         """
-        latest_events = cls.rows_of(events)
+        latest_events = cls.latest_event_indices(events)
         pair = events.pair[latest_events]
 
         def sum_by_entry(factor: Floats | float) -> Floats:
             return np.bincount(events.pair, events.weights * factor)[pair].astype(np.float32)
 
         count = sum_by_entry(1)
-        lately = count
+        recent_count = count
         if half_life < np.inf:
             age = (events.end if now is None else now) - events.time
-            lately = sum_by_entry(decay(age, half_life))
+            recent_count = sum_by_entry(decay(age, half_life))
         units = count if events.quantity is None else sum_by_entry(events.quantity)
         sizes = np.bincount(events.user[latest_events], minlength=events.n_users)
-        return cls(np.r_[0, sizes.cumsum()], events.item[latest_events], count, lately, units)
+        return cls(np.r_[0, sizes.cumsum()], events.item[latest_events], count, units, recent_count)
 
     @staticmethod
-    def rows_of(events: Events) -> Ints:
+    def latest_event_indices(events: Events) -> Ints:
         """Return the index of each user's latest event on each item, in the entries' order."""
         latest_events = np.flatnonzero(events.is_last)
         return latest_events[stable_argsort(events.user[latest_events])]
 
     @classmethod
-    def of_one(cls, items: Ints) -> "Histories":
+    def from_items(cls, items: Ints) -> "Histories":
         """Return the history of one user who chose these items, oldest first, with no decay."""
         events = Events(
             user=np.zeros(len(items), np.int32),
@@ -70,21 +68,13 @@ class Histories:
         )
         return cls.from_events(events)
 
-    @classmethod
-    def restored(cls, state: Mapping[str, Array]) -> "Histories":
-        return cls(*(state[_PREFIX + field.name] for field in fields(cls)))
-
-    @property
-    def state(self) -> dict[str, Array]:
-        return {_PREFIX + field.name: getattr(self, field.name) for field in fields(self)}
-
     @property
     def sizes(self) -> Ints:
         """Each user's number of distinct items."""
         return np.diff(self.starts)
 
     @property
-    def line(self) -> Ints:
+    def user(self) -> Ints:
         """The index of each entry's user among these histories."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
@@ -102,14 +92,14 @@ class Histories:
             starts,
             item=self.item[entries],
             count=self.count[entries],
-            lately=self.lately[entries],
+            recent_count=self.recent_count[entries],
             units=self.units[entries],
         )
 
-    def continued(self, user: int, items: Ints) -> "Histories":
+    def with_later_items(self, user: int, items: Ints) -> "Histories":
         """Return one user's history, with one later event added on each of these items."""
         earlier = self.take(np.array([user]))
-        later = Histories.of_one(items)
+        later = Histories.from_items(items)
         item = np.r_[earlier.item[~np.isin(earlier.item, later.item)], later.item]
         order = np.argsort(item)
         earlier_entries = order[item.searchsorted(earlier.item, sorter=order)]
@@ -124,7 +114,7 @@ class Histories:
             starts=np.array([0, len(item)]),
             item=item,
             count=add(earlier.count, later.count),
-            lately=add(earlier.lately, later.lately),
+            recent_count=add(earlier.recent_count, later.recent_count),
             units=add(earlier.units, later.units),
         )
 

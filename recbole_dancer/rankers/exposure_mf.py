@@ -95,7 +95,7 @@ class ExposureMF(HasItemEmbeddings, PopularityRanker):
         return self._score_embeddings(self.state.user_embeddings[users], popularity)
 
     def fold_in(self, history: FoldIn, query: Queries) -> Floats:
-        user_embeddings = self.state.encoder.encode(Histories.of_one(history.items))
+        user_embeddings = self.state.encoder.encode(Histories.from_items(history.items))
         popularity = self.state.forecast.as_of(query.shared_time)
         return self._score_embeddings(user_embeddings, popularity)[0]
 

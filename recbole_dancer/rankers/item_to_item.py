@@ -43,12 +43,12 @@ class ItemToItem(HasItemSimilarity, Ranker):
         return self._score_histories(self.state.histories.take(users))
 
     def fold_in(self, history: FoldIn, query: Queries) -> Floats:
-        return self._score_histories(Histories.of_one(np.unique(history.items)))[0]
+        return self._score_histories(Histories.from_items(np.unique(history.items)))[0]
 
     def item_similarity(self, item: int) -> Floats | None:
         if not self.description.is_personalized:
             return None
-        return self._score_histories(Histories.of_one(np.array([item])))[0]
+        return self._score_histories(Histories.from_items(np.array([item])))[0]
 
     def _score_histories(self, histories: Histories) -> Floats:
         """Return the (users, items) scores of users who have these histories."""

@@ -86,7 +86,7 @@ class BuyAgain(PopularityRanker):
         return self._score_histories(histories, self.state.forecast.as_of(time))
 
     def fold_in(self, history: FoldIn, query: Queries) -> Floats:
-        histories = self.state.histories.continued(history.user, history.later_items)
+        histories = self.state.histories.with_later_items(history.user, history.later_items)
         return self._score_histories(histories, self.state.forecast.as_of(query.shared_time))[0]
 
     def score_live(self, queries: Queries, store: EventStore) -> Floats:
@@ -99,14 +99,14 @@ class BuyAgain(PopularityRanker):
         popularity = popularity.astype(float)
         below_one = popularity / (1 + popularity.max(axis=-1, keepdims=True))
         scores = _smallest_gaps(histories, amounts)[:, None] * below_one
-        scores[histories.line, histories.item] += amounts
+        scores[histories.user, histories.item] += amounts
         return scores
 
 
 def _smallest_gaps(histories: Histories, amounts: Floats) -> Floats:
     """Return for each user the smallest gap among 0 and their distinct amounts, up to 1."""
-    order = np.lexsort((amounts, histories.line))
-    users = histories.line[order]
+    order = np.lexsort((amounts, histories.user))
+    users = histories.user[order]
     rising_amounts = amounts[order].astype(float)
     is_first_of_user = np.diff(users, prepend=-1) > 0
     gaps = np.where(is_first_of_user, rising_amounts, np.diff(rising_amounts, prepend=0))

@@ -194,7 +194,7 @@ def _examples_at_cutoff(
         is_seen = _as_table(seen, np.ones(len(seen.item)), pool)
         is_offered = exists & (data.repeats | (is_seen == 0))
         chosen = all_chosen.take(block)
-        positives = _as_table(chosen, positive_weights(chosen.line, chosen.count), pool)
+        positives = _as_table(chosen, positive_weights(chosen.user, chosen.count), pool)
 
         candidates = _choose_candidates(features, is_offered, rng)
         yield Examples(

@@ -221,7 +221,7 @@ class BatchHead:
         scores = self._start_scores(users, item_scores.base)
         self._add_sparse_features(scores, users)
         self._add_dense_features(scores, users)
-        seen_pairs = (users.histories.line, users.histories.item)
+        seen_pairs = (users.histories.user, users.histories.item)
         if item_scores.repeat is not None:
             scores[seen_pairs] += item_scores.repeat[users.histories.item]
             seen = SeenPairs.from_histories(users.models, users.histories)
@@ -254,7 +254,7 @@ class BatchHead:
         scores[:, n_trained:] = item_scores[n_trained:]
 
         if EMBEDDING_SCORE in self._weights.repeat:
-            user = users.fitted_histories.line
+            user = users.fitted_histories.user
             item = users.fitted_histories.item
             products = (user_embeddings[user] * models.encoder.item_embeddings[item]).sum(axis=1)
             scores[user, item] += self._weights.repeat[EMBEDDING_SCORE] * products
@@ -298,7 +298,7 @@ class BatchHead:
     def _sum_dense_features(self, users: UserBatch) -> Floats:
         """Return the (users, pool) weighted sum of the dense features of a user and an item."""
         total = np.zeros((len(users), len(users.pool)), np.float32)
-        seen_pairs = (users.histories.line, users.pool.slot[users.histories.item])
+        seen_pairs = (users.histories.user, users.pool.slot[users.histories.item])
         for feature in self._dense_features:
             values = feature.compute(users)
             if values is None:

@@ -96,9 +96,9 @@ class SeenPairs:
             item=histories.item,
             count=histories.count,
             steps_back=histories.steps_back,
-            recent_count=histories.lately,
+            recent_count=histories.recent_count,
             units=histories.units,
-            history_length=histories.sizes[histories.line],
+            history_length=histories.sizes[histories.user],
         )
 
 

@@ -78,7 +78,7 @@ class ItemModelFitter:
         data = self._data
         histories = Histories.from_events(events, HISTORY_HALF_LIFE * data.horizon)
         encoder = fit_user_encoder(events, data, self._settings)
-        latest_rows = Histories.rows_of(events)  # of each entry of the histories
+        latest_rows = Histories.latest_event_indices(events)  # of each entry of the histories
         ages = (events.end - events.time[latest_rows]) / data.horizon
         strengths = encoder.strengths(histories.count)
 

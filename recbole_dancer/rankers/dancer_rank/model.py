@@ -146,9 +146,9 @@ class DancerRank(HasItemSimilarity, ExplainsScores, AcceptsCatalogue, LiveRanker
 
     def fold_in(self, history: FoldIn, query: Queries) -> Floats:
         if history.user:
-            histories = self.state.histories.continued(history.user, history.later_items)
+            histories = self.state.histories.with_later_items(history.user, history.later_items)
         else:
-            histories = Histories.of_one(history.items)
+            histories = Histories.from_items(history.items)
         return self._batch_head.score_as_fitted(histories, query.shared_time)[0]
 
     def score_live(self, queries: Queries, store: EventStore) -> Floats:
