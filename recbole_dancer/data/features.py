@@ -81,11 +81,11 @@ class Features:
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "Features":
-        """Rebuild the table from what `as_plain` returned."""
+        """Rebuild the table from what `to_dict` returned."""
         columns = {name: Feature(**column) for name, column in saved["columns"].items()}
         return cls(**{**saved, "columns": columns})
 
-    def as_plain(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
         """Return the table as data that JSON can hold."""
         return {
             "columns": {name: vars(column) for name, column in self.columns.items()},

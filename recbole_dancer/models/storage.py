@@ -229,9 +229,9 @@ def _facts_to_json(facts: LogFacts) -> dict[str, Any]:
         "scale": facts.scale,
         "last_time": facts.last_time,
         "set_aside": facts.seen.in_excluded_rows,
-        "catalogue": facts.catalogue.as_plain() if facts.catalogue else None,
+        "catalogue": facts.catalogue.to_dict() if facts.catalogue else None,
         "barred": facts.seen.barred,
-        "user_features": facts.user_features.as_plain() if facts.user_features else None,
+        "user_features": facts.user_features.to_dict() if facts.user_features else None,
         "profile": vars(facts.profile),
         "established_after": facts.established_after,
     }
