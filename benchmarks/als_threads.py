@@ -9,13 +9,15 @@ from measuring import TEN_MILLION, parser_with_folder, print_machine_load
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig
 from recbole_dancer.data.ages import build_timeline
+from recbole_dancer.data.state import flatten
 from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.settings import UserSettings
 
+# The default settings.
 RECIPE = AlsConfig(
-    SCORE_FUNCTIONS["TMF"], size=32, reg=12.0, offset_reg=12.0, sweeps=12
-)  # the defaults
+    SCORE_FUNCTIONS["TMF"], n_factors=32, reg_weight=12.0, offset_reg_weight=12.0, sweeps=12
+)
 
 
 def main() -> None:
@@ -36,7 +38,8 @@ def main() -> None:
         fitted.append(replace(RECIPE, threads=threads).fit(rows))
         seconds.append(time.perf_counter() - started)
         print(f"threads={threads}: {len(rows):,} rows in {seconds[-1]:.1f} s", flush=True)
-    same = all(np.array_equal(fitted[0][term], fitted[1][term]) for term in fitted[0])
+    one, two = map(flatten, fitted)
+    same = all(np.array_equal(one[term], two[term]) for term in one)
     print(f"{seconds[0] / seconds[1]:.2f} times as fast; the same result: {same}")
 
 

@@ -18,9 +18,9 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from recbole_dancer.arrays import Floats
-from recbole_dancer.dancer.rating_models.bayes import BayesSettings
-from recbole_dancer.dancer.rating_models.bayes.posterior import predict_mean
 from recbole_dancer.dancer.rating_models.bayes.sampler import GibbsSampler
+from recbole_dancer.dancer.rating_models.bayes_tmtf import BayesSettings
+from recbole_dancer.models.rating_rows import Rows
 
 DAY = 86_400
 AGE_EDGES = [1, 3, 5, 8, 11, 15]
@@ -51,23 +51,18 @@ def fit_ours(train: pd.DataFrame, sizes: pd.Series, seed: int, sweeps: int) -> P
         return [rows[name].to_numpy() for name in ("user", "item", "age", "timestamp")]
 
     user, item, age, timestamp = columns(train)
+    shape = sizes.user, sizes["item"], sizes.age
+    rows = Rows(user, item, age, train.rating.to_numpy(), np.ones(len(train)), *shape)
     sampler = GibbsSampler(
-        user,
-        item,
-        age,
+        rows,
         timestamp,
-        train.rating.to_numpy(),
-        np.ones(len(train)),
-        n_users=sizes.user,
-        n_items=sizes["item"],
-        n_ages=sizes.age,
         seed=seed,
-        sweeps=sweeps,
+        n_sweeps=sweeps,
     )
     for _ in range(sweeps):
         sampler.sweep()
     posterior = sampler.posterior()
-    return lambda rows: predict_mean(posterior, *columns(rows))
+    return lambda rows: posterior.predict_mean(*columns(rows))
 
 
 def fit_myfm(train: pd.DataFrame, sizes: pd.Series, seed: int) -> Predictor:

@@ -1,4 +1,8 @@
-"""The losses that `debias` names. A model asks a loss what it needs, and never for its name."""
+"""The losses that `debias` names, and the weights that they give to rows (Equations 3, 4 and 8).
+
+Each loss is a weighted mean of the observed rows' errors. A model asks a loss what it needs, and
+never for its name.
+"""
 
 from dataclasses import replace
 from typing import ClassVar, Literal
@@ -14,30 +18,34 @@ from recbole_dancer.settings import Settings
 
 
 def inverse_weights(propensity: Floats, power: float = 1.0, clip: float = 0.0) -> Floats:
-    """max(p, clip) ** -power, scaled to mean 1. Power 0 is the naive loss and 1 is full IPS."""
+    """Return the weights max(p, clip) ** -power, scaled to a mean of 1.
+
+    Power 0 gives the naive loss (Equation 3). Power 1 gives Equation 4 for static propensities,
+    and Equation 8 for dynamic ones.
+    """
     weights = np.maximum(propensity, clip) ** -power
     return weights / weights.mean()
 
 
-def static_propensity(propensity: Floats, period: Ints, age_curve: Floats) -> Floats:
-    """Equation 4's static propensity: the chance of being observed in any period.
+def static_propensity(propensity: Floats, period: Ints, rate_by_period: Floats) -> Floats:
+    """Return each row's chance of being observed in any period: 1 - prod_t (1 - p_t) (Equation 4).
 
-    A log gives a pair's propensity in one period only. The others are taken to follow
-    `age_curve`, the overall rate per period, which is exact if age scales all pairs alike.
+    A log gives a pair's propensity in one period only. The others are taken to be proportional to
+    the overall `rate_by_period`, which is exact if age scales all pairs alike.
     """
-    level = propensity / age_curve[period]
-    never = np.ones(len(propensity))
-    for rate in age_curve:
-        never *= 1 - np.minimum(level * rate, 1)
-    return 1 - never
+    pair_level = propensity / rate_by_period[period]
+    never_observed = np.ones(len(propensity))
+    for rate in rate_by_period:
+        never_observed *= 1 - np.minimum(pair_level * rate, 1)
+    return 1 - never_observed
 
 
 class Loss(Named):
-    """By default, each row's loss over its propensity."""
+    """A training loss. By default it is each row's error over its propensity."""
 
     weighted: ClassVar[bool] = True
     exposure_differs: ClassVar[Literal["never", "by item", "by item and time"]] = "by item and time"
-    imputes: ClassVar[bool] = False  # if so, weights on the log's rows are not all that it needs
+    imputes: ClassVar[bool] = False  # if so, it also needs imputed ratings in unobserved cells
     corrects_ages: ClassVar[bool] = False  # whether tuning turns the age correction on
     metric_prefix: ClassVar[str] = "SNIPS"  # of the metrics that estimate what this loss does
     weight_power: ClassVar[float | None] = None  # in place of the usual default
@@ -45,10 +53,12 @@ class Loss(Named):
 
     @classmethod
     def accepts(cls, estimator: type[PropensityEstimator]) -> bool:
+        """Say whether this loss can use an estimator's propensities."""
         return True
 
     @classmethod
     def propensities(cls, weighted_log: WeightedLog, settings: Settings) -> Propensities:
+        """Return the propensities by which this loss weights the training rows."""
         return weighted_log.training_propensities(settings)
 
 
@@ -57,15 +67,18 @@ LOSSES = Registry[Loss]()
 
 @LOSSES.add
 class Naive(Loss):
-    """Equation 3."""
+    """The mean of L(u, i, t) over the observed rows, which ignores selection bias (Equation 3)."""
 
-    name, weighted, metric_prefix, tuned_after = "naive", False, "", None
+    name = "naive"
+    weighted = False
     exposure_differs = "never"
+    metric_prefix = ""
+    tuned_after = None
 
 
 @LOSSES.add
 class Static(Loss):
-    """Equation 4. Pop stands in for an estimator that knows ages."""
+    """The sum of L(u, i, t) / p(u, i), under propensities that ignore age (Equation 4)."""
 
     name = "static"
     exposure_differs = "by item"
@@ -76,46 +89,56 @@ class Static(Loss):
 
     @classmethod
     def propensities(cls, weighted_log: WeightedLog, settings: Settings) -> Propensities:
+        """Return propensities that ignore age.
+
+        Pop stands in for an estimator that knows ages. Logged propensities are turned into the
+        chance of being observed in any period.
+        """
         if not cls.accepts(weighted_log.training_estimator(settings)):
-            stand_in = {"propensity_model": "Pop", "propensity_settings": None}
-            settings = settings.model_copy(update=stand_in)
+            use_pop = {"propensity_model": "Pop", "propensity_settings": None}
+            settings = settings.model_copy(update=use_pop)
         fitted = weighted_log.training_propensities(settings)
-        if fitted.estimator.is_static or weighted_log.data.timeline.n_periods == 1:
+        data = weighted_log.data
+        if fitted.estimator.is_static or data.timeline.n_periods == 1:
             return fitted
-        rows, grid = weighted_log.data.is_training, fitted.grid
-        period = grid.cells_of(weighted_log.data.log).period
-        cells = grid.cells_per_item_period.sum(0)
-        curve = np.bincount(period[rows], minlength=len(cells)) / np.maximum(cells, 1)
-        values = np.full(len(rows), np.nan)
-        values[rows] = static_propensity(fitted.values[rows], period[rows], curve)
-        return replace(fitted, values=values, counts_cells=False)
+
+        is_training = data.is_training
+        period = fitted.grid.cells_of(data.log).period[is_training]
+        n_cells = fitted.grid.cells_per_item_period.sum(axis=0)
+        rate_by_period = np.bincount(period, minlength=len(n_cells)) / np.maximum(n_cells, 1)
+        values = np.full(len(data.log), np.nan)
+        values[is_training] = static_propensity(fitted.values[is_training], period, rate_by_period)
+        return replace(fitted, values=values, weights_count_cells=False)
 
 
 @LOSSES.add
 class Dancer(Loss):
-    """Equation 8."""
+    """The sum of L(u, i, t) / p(u, i, t), which is unbiased if p is right (Equations 8 and 9)."""
 
-    name, corrects_ages = "dancer", True
+    name = "dancer"
+    corrects_ages = True
 
 
 @LOSSES.add
 class DoublyRobust(Loss):
-    """An imputed rating in every cell, corrected by the observed ones."""
+    """The loss against an imputed rating in every cell, corrected by the observed rows."""
 
-    name, metric_prefix, tuned_after = "dr", "DR", "dancer"
-    imputes = corrects_ages = True
+    name = "dr"
+    imputes = True
+    corrects_ages = True
+    metric_prefix = "DR"
     weight_power = 1.0  # under tempered weights it would not be doubly robust
+    tuned_after = "dancer"
 
 
 def loss_named(name: str) -> type[Loss]:
+    """Return the loss that a value of `debias` names, or raise a SettingsError."""
     return LOSSES.named(name, "debias")
 
 
 def propensities_for_loss(weighted_log: WeightedLog, settings: Settings) -> Propensities | None:
-    """None where no row is weighted."""
+    """Return the propensities that weight a run's training rows, or None if it has no weights."""
     loss = loss_named(settings.debias)
-    return (
-        loss.propensities(weighted_log, settings)
-        if loss.weighted and settings.weighs_rows
-        else None
-    )
+    if not (loss.weighted and settings.weighs_rows):
+        return None
+    return loss.propensities(weighted_log, settings)

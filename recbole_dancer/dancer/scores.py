@@ -1,148 +1,209 @@
-"""The score functions of the paper's Sections 7.1 and 8.1, for NumPy arrays and torch tensors.
+"""The paper's score functions (Sections 7.1 and 8.1), for NumPy arrays and torch tensors alike.
 
-MF      p_u . q_i          + b + b_u + b_i
-TMF     p_u . q_i          + b + b_u + b_i + b_t
-TTF     p_u . (q_i * a_t)
-TTF++   p_u . (q_i + a_t)
-TMTF    p_u . (q_i + a_t)  + b + b_u + b_i + b_t
+    MF      p_u . q_i          + b + b_u + b_i
+    TMF     p_u . q_i          + b + b_u + b_i + b_t
+    TTF     p_u . (q_i * a_t)
+    TTF++   p_u . (q_i + a_t)
+    TMTF    p_u . (q_i + a_t)  + b + b_u + b_i + b_t
+
+The same functions score ratings and, through a sigmoid, propensities.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 
 Tensor: TypeAlias = Any  # a NumPy array or a torch tensor
-Parameters: TypeAlias = Mapping[str, Tensor]
-Take: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+TakeRows: TypeAlias = Callable[[Tensor, Tensor], Tensor]  # (table, indices) -> rows
 
 # Near a score of 0, this many times the log loss curves as squared error does.
 LOG_LOSS_SCALE = 8
 
-_BLOCK = 1 << 14
+_INITIAL_FACTOR_STD = 0.03
+_ROWS_PER_BLOCK = 1 << 14
+_MAX_LOGIT = 80  # exp() of more would soon overflow a 32-bit float
+_MIN_PROBABILITY = 1e-6
+
+
+@dataclass
+class FactorParameters:
+    """The parameters of a factor model, called theta. Those that it does not learn stay neutral.
+
+    The fields' names are those of a saved model's arrays, and of a checkpoint's tensors.
+    """
+
+    user_factors: Tensor  # p_u, (users, factors)
+    item_factors: Tensor  # q_i, (items, factors)
+    age_factors: Tensor  # a_t, (ages, factors)
+    user_offsets: Tensor  # b_u
+    item_offsets: Tensor  # b_i
+    age_offsets: Tensor  # b_t
+    offset: Tensor  # b, as an array of one element
+
+    # Present, as an array of one 1, if scores are the logits of a label.
+    logistic: Tensor | None = None
+    # Present in a rating model without offsets: 1 for each id with training rows and otherwise 0,
+    # and each item's mean rating.
+    user_known: Tensor | None = None
+    item_known: Tensor | None = None
+    item_means: Tensor | None = None
+
+    def to_predictions(self, scores: Tensor, user: Tensor, item: Tensor) -> Tensor:
+        """Turn the scores of these users and items into ratings, or into a label's probability.
+
+        A model without offsets has nothing to say of an unseen id, so the item's mean stands in.
+        """
+        if self.logistic is not None:
+            scores = sigmoid(scores)
+        if self.user_known is None or self.item_known is None or self.item_means is None:
+            return scores
+        both_known = self.user_known[user] * self.item_known[item]
+        return both_known * scores + (1 - both_known) * self.item_means[item]
+
+
+class ItemTerms(NamedTuple):
+    """All of a score that does not depend on the user: score = p_u . vector + b_u + offset."""
+
+    vector: Tensor  # (items, factors)
+    offset: Tensor  # (items,)
+
+
+def _take_numpy_rows(table: Tensor, indices: Tensor) -> Tensor:
+    return table.take(indices, axis=0)
 
 
 @dataclass(frozen=True)
-class Form:
-    """Which terms a model learns. The offsets that it does not learn stay zero."""
+class ScoreFunction:
+    """One of the paper's score functions, described by the terms that it has.
 
-    age_factors: Literal["none", "add", "multiply"]
-    offsets: bool
-    age_offsets: bool
+    Users, items and ages are indices. For torch tensors, pass a `take` that selects rows.
+    """
+
+    age_factors: Literal["none", "add", "multiply"]  # how a_t is combined with q_i
+    has_offsets: bool  # b, b_u and b_i
+    has_age_offsets: bool  # b_t
 
     @property
-    def knows_age(self) -> bool:
-        return self.age_offsets or self.age_factors != "none"
+    def has_age_factors(self) -> bool:
+        return self.age_factors != "none"
 
     @property
-    def learned(self) -> list[str]:
-        return [
-            *("user_factors", "item_factors"),
-            *(["age_factors"] if self.age_factors != "none" else []),
-            *(["offset", "user_offsets", "item_offsets"] if self.offsets else []),
-            *(["age_offsets"] if self.age_offsets else []),
-        ]
+    def uses_age(self) -> bool:
+        return self.has_age_offsets or self.has_age_factors
+
+    @property
+    def learned_parameters(self) -> list[str]:
+        """The names of the `FactorParameters` that training changes."""
+        names = ["user_factors", "item_factors"]
+        if self.has_age_factors:
+            names.append("age_factors")
+        if self.has_offsets:
+            names += ["offset", "user_offsets", "item_offsets"]
+        if self.has_age_offsets:
+            names.append("age_offsets")
+        return names
+
+    def item_terms(
+        self, theta: FactorParameters, item: Tensor, age: Tensor, take: TakeRows = _take_numpy_rows
+    ) -> ItemTerms:
+        """Return each item's vector, q_i combined with a_t, and its offset, b_i + b_t + b."""
+        vector = take(theta.item_factors, item)
+        if self.age_factors == "add":
+            vector = vector + take(theta.age_factors, age)
+        elif self.age_factors == "multiply":
+            vector = vector * take(theta.age_factors, age)
+        offset = take(theta.item_offsets, item) + take(theta.age_offsets, age) + theta.offset
+        return ItemTerms(vector, offset)
+
+    def score(
+        self,
+        theta: FactorParameters,
+        user: Tensor,
+        item: Tensor,
+        age: Tensor,
+        take: TakeRows = _take_numpy_rows,
+    ) -> Tensor:
+        """Return the score of each (user, item, age) row (Section 8.1)."""
+        items = self.item_terms(theta, item, age, take)
+        dot_product = (take(theta.user_factors, user) * items.vector).sum(-1)
+        return dot_product + take(theta.user_offsets, user) + items.offset
+
+    def score_all(
+        self,
+        theta: FactorParameters,
+        users: Tensor,
+        items: Tensor,
+        item_ages: Tensor,
+        take: TakeRows = _take_numpy_rows,
+    ) -> Tensor:
+        """Return the (users, items) table of scores, with each item at its given age."""
+        terms = self.item_terms(theta, items, item_ages, take)
+        scores = take(theta.user_factors, users) @ terms.vector.T
+        scores += take(theta.user_offsets, users)[:, None]  # in place, as the table is large
+        scores += terms.offset
+        return scores
+
+    def score_in_blocks(self, theta: FactorParameters, user: Ints, item: Ints, age: Ints) -> Floats:
+        """Score any number of rows in NumPy, without holding all of their vectors at once."""
+        scores = np.empty(len(user), dtype=np.float32)
+        for start in range(0, len(user), _ROWS_PER_BLOCK):
+            rows = slice(start, start + _ROWS_PER_BLOCK)
+            scores[rows] = self.score(theta, user[rows], item[rows], age[rows])
+        return scores
+
+    def initial_parameters(
+        self,
+        user_known: Mask,
+        item_known: Mask,
+        n_ages: int,
+        n_factors: int,
+        mean_score: float,
+        seed: int,
+    ) -> FactorParameters:
+        """Return small random factors whose scores are near `mean_score`.
+
+        The factors of users and items that are not known, as they have no rows, are zero.
+        """
+        rng = np.random.default_rng(seed)
+        user_factors = rng.normal(0, _INITIAL_FACTOR_STD, (len(user_known), n_factors))
+        item_factors = rng.normal(0, _INITIAL_FACTOR_STD, (len(item_known), n_factors))
+        age_factors = np.full((n_ages, n_factors), 1.0 if self.age_factors == "multiply" else 0.0)
+        if not self.has_offsets:  # the first factor has to carry the mean
+            root = np.sqrt(abs(mean_score))
+            user_factors[:, 0] += root
+            counterpart = age_factors if self.age_factors == "add" else item_factors
+            counterpart[:, 0] += np.sign(mean_score) * root
+        return FactorParameters(
+            user_factors=(user_factors * user_known[:, None]).astype(np.float32),
+            item_factors=(item_factors * item_known[:, None]).astype(np.float32),
+            age_factors=age_factors.astype(np.float32),
+            user_offsets=np.zeros(len(user_known), np.float32),
+            item_offsets=np.zeros(len(item_known), np.float32),
+            age_offsets=np.zeros(n_ages, np.float32),
+            offset=np.full(1, mean_score if self.has_offsets else 0.0, np.float32),
+        )
 
 
 SCORE_FUNCTIONS = {
-    "MF": Form("none", offsets=True, age_offsets=False),
-    "TMF": Form("none", offsets=True, age_offsets=True),
-    "TTF": Form("multiply", offsets=False, age_offsets=False),
-    "TTF++": Form("add", offsets=False, age_offsets=False),
-    "TMTF": Form("add", offsets=True, age_offsets=True),
+    "MF": ScoreFunction("none", has_offsets=True, has_age_offsets=False),
+    "TMF": ScoreFunction("none", has_offsets=True, has_age_offsets=True),
+    "TTF": ScoreFunction("multiply", has_offsets=False, has_age_offsets=False),
+    "TTF++": ScoreFunction("add", has_offsets=False, has_age_offsets=False),
+    "TMTF": ScoreFunction("add", has_offsets=True, has_age_offsets=True),
 }
 
 
-def _take(table: Tensor, rows: Tensor) -> Tensor:
-    return table.take(rows, axis=0)
+def sigmoid(logits: Tensor) -> Tensor:
+    """Return 1 / (1 + exp(-logits)) without overflow, for an array or a tensor."""
+    return 1 / (1 + math.e ** -logits.clip(-_MAX_LOGIT, _MAX_LOGIT))
 
 
-def item_terms(
-    form: Form, theta: Parameters, item: Tensor, age: Tensor, take: Take = _take
-) -> tuple[Tensor, Tensor]:
-    """Each item's vector (n, d) and offset (n,) at the given age."""
-    vector = take(theta["item_factors"], item)
-    if form.age_factors == "add":
-        vector = vector + take(theta["age_factors"], age)
-    elif form.age_factors == "multiply":
-        vector = vector * take(theta["age_factors"], age)
-    offset = take(theta["item_offsets"], item) + take(theta["age_offsets"], age)
-    return vector, offset + theta["offset"]
-
-
-def score(
-    form: Form, theta: Parameters, user: Tensor, item: Tensor, age: Tensor, take: Take = _take
-) -> Tensor:
-    """One score for each (user, item, age) row."""
-    vector, offset = item_terms(form, theta, item, age, take)
-    affinity = (take(theta["user_factors"], user) * vector).sum(-1)
-    return affinity + take(theta["user_offsets"], user) + offset
-
-
-def score_all(
-    form: Form, theta: Parameters, users: Tensor, items: Tensor, ages: Tensor, take: Take = _take
-) -> Tensor:
-    """(users, items) scores, each item at its own age."""
-    vector, offset = item_terms(form, theta, items, ages, take)
-    affinity = take(theta["user_factors"], users) @ vector.T
-    affinity += take(theta["user_offsets"], users)[:, None]  # in place, as the table is large
-    affinity += offset
-    return affinity
-
-
-def score_in_blocks(form: Form, theta: Parameters, user: Ints, item: Ints, age: Ints) -> Floats:
-    """`score` on any number of rows, without holding all their vectors at once."""
-    scores = np.empty(len(user), dtype=np.float32)
-    for start in range(0, len(user), _BLOCK):
-        rows = slice(start, start + _BLOCK)
-        scores[rows] = score(form, theta, user[rows], item[rows], age[rows])
-    return scores
-
-
-def sigmoid(logit: Tensor) -> Tensor:
-    return 1 / (1 + math.e ** -logit.clip(-80, 80))
-
-
-def logit(chance: Tensor) -> Floats:
-    chance = np.clip(chance, 1e-6, 1 - 1e-6)
-    return np.log(chance / (1 - chance))
-
-
-def finished(theta: Parameters, scores: Tensor, user: Tensor, item: Tensor) -> Tensor:
-    """Predictions: chances, if the model was fitted to labels.
-
-    A model without offsets has nothing to say of an unseen id, so the item's mean stands in.
-    """
-    if "logistic" in theta:
-        scores = sigmoid(scores)
-    if "item_means" not in theta:
-        return scores
-    known = theta["user_known"][user] * theta["item_known"][item]
-    return known * scores + (1 - known) * theta["item_means"][item]
-
-
-def initial_parameters(
-    form: Form, user_known: Mask, item_known: Mask, n_ages: int, size: int, mean: float, seed: int
-) -> dict[str, Floats]:
-    """Small random factors whose scores start near `mean`. Ids without rows start at zero."""
-    rng = np.random.default_rng(seed)
-    users = rng.normal(0, 0.03, (len(user_known), size))
-    items = rng.normal(0, 0.03, (len(item_known), size))
-    ages = np.full((n_ages, size), 1.0 if form.age_factors == "multiply" else 0.0)
-    if not form.offsets:  # the first factor has to carry the mean
-        users[:, 0] += np.sqrt(abs(mean))
-        (ages if form.age_factors == "add" else items)[:, 0] += np.sign(mean) * np.sqrt(abs(mean))
-    theta = {
-        "user_factors": users * user_known[:, None],
-        "item_factors": items * item_known[:, None],
-        "age_factors": ages,
-        "user_offsets": np.zeros(len(user_known)),
-        "item_offsets": np.zeros(len(item_known)),
-        "age_offsets": np.zeros(n_ages),
-        "offset": np.full(1, mean if form.offsets else 0.0),
-    }
-    return {name: values.astype(np.float32) for name, values in theta.items()}
+def logit(probability: Floats | float) -> Floats:
+    """Return log(p / (1 - p)), with p clipped so that the result is finite."""
+    clipped = np.clip(probability, _MIN_PROBABILITY, 1 - _MIN_PROBABILITY)
+    return np.log(clipped / (1 - clipped))

@@ -8,7 +8,6 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.losses import inverse_weights, loss_named, propensities_for_loss
 from recbole_dancer.dancer.propensity.diagnostics import weight_sum_ratio
-from recbole_dancer.dancer.propensity.held_out import draw_cells
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.models.training_set import SampledCells, TrainingSet
 from recbole_dancer.settings import Settings
@@ -57,6 +56,6 @@ class _PropensityWeighting:
         loss = loss_named(self.settings.debias)
         grid = loss.propensities(self.weighted_log, self.settings).grid
         n_cells = min(per_row * n_rows, _MAX_SAMPLED_CELLS)
-        cells, _ = draw_cells(grid, data.log, n_cells, self.settings.seed)
+        cells, _ = grid.sample_as_log(n_cells, data.log, self.settings.seed)
         age = data.timeline.age_bin(cells)
         return SampledCells(cells.user + 1, cells.item + 1, age, grid.size / n_rows)

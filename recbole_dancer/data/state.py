@@ -7,7 +7,7 @@ that `stored_as` gives it, and has one of these types:
     an array              name
     bool, int or float    name, as an array of one element
     SparseMatrix          name.data, name.indices, name.indptr and name.shape
-    another dataclass     name.field, or just field under stored_as("")
+    another dataclass     name.field, name_field under stored_as("name_"), field under stored_as("")
     dict[str, T]          name.key, where T is an array, a number or a SparseMatrix
     T | None              nothing, if it is None
 """
@@ -146,4 +146,6 @@ def _stored_name(part: Field[Any]) -> str:
 
 
 def _join(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix and name else prefix + name
+    """Join two parts of a stored name with a dot, unless the first ends in an underscore."""
+    needs_dot = prefix and name and not prefix.endswith("_")
+    return f"{prefix}.{name}" if needs_dot else prefix + name

@@ -78,7 +78,7 @@ class TargetWeights:
             responses.value[is_target],
             data.scale,
             held_out.weight,
-            held_out.cells,
+            held_out.cells_per_user,
             impute,
             tie_break_key,
         )

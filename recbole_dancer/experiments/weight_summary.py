@@ -190,7 +190,7 @@ def _describe_concentration(estimator_name: str | None, weights: Floats) -> Weig
 def _describe_propensities(propensities: Propensities, weights: Floats) -> WeightSummary:
     """Return the fit of some propensities and their weights' spread. Warn if they are off scale."""
     ratio = weight_sum_ratio(propensities)
-    key = propensities.scope.key
+    key = propensities.scope.setting_name
     name = propensities.estimator.name
     if is_off_scale(ratio):
         logger.warning(

@@ -1,7 +1,7 @@
 """Table 2: predicting logged ratings, as observed and debiased (the paper's Section 8)."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,17 +15,21 @@ from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.search_space import Axis, Candidate
 from recbole_dancer.notices import logger
-from recbole_dancer.paper.methods import Method, Run
+from recbole_dancer.paper.methods import Method, Run, unless_set_by_user
 from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.fit import Fit
 
-_ROWS = ("Avg", "MF", "T-Avg", "TMF", "TTF", "TTF++", "TMTF")
+_TABLE_2_MODELS = ("Avg", "MF", "T-Avg", "TMF", "TTF", "TTF++", "TMTF")
 
 # From the paper's name of a metric to the plugin's.
-PLAIN = {"MSE": "MSE", "MAE": "MAE", "ACC": "ACC"}
-DEBIASED = {f"SNIPS-{name}": f"UserSNIPS{name}" for name in PLAIN}
+PLAIN_METRICS = {"MSE": "MSE", "MAE": "MAE", "ACC": "ACC"}
+DEBIASED_METRICS = {f"SNIPS-{name}": f"UserSNIPS{name}" for name in PLAIN_METRICS}
 
-TRAINING: dict[str, Candidate] = {
+# The settings of a method's loss.
+DANCER_LOSS: Candidate = {"debias": "dancer", "propensity_model": "logged"}
+STATIC_LOSS: Candidate = {"debias": "static", "propensity_model": "Pop"}
+
+SOLVER_SETTINGS: dict[str, Candidate] = {
     "als": {
         "solver": "als",
         "epochs": 25,
@@ -35,8 +39,8 @@ TRAINING: dict[str, Candidate] = {
     },
     "adam": {"solver": "adam", "epochs": 500, "stopping_step": 4, "train_batch_size": 512},
 }
-_RATE = Axis("learning_rate", start=0.003, step=3.0, low=1e-5, high=0.1)
-_POWER = Axis("weight_power", start=0.25, step=0.25, low=0, high=1, linear=True)
+_LEARNING_RATE = Axis("learning_rate", start=0.003, step=3.0, low=1e-5, high=0.1)
+_WEIGHT_POWER = Axis("weight_power", start=0.25, step=0.25, low=0, high=1, linear=True)
 
 
 @dataclass(frozen=True)
@@ -45,124 +49,156 @@ class Lineup:
 
     user_settings: UserSettings
     solver: str
-    budget: int = 12
-    first_reg: float = 12.0  # where the search starts
-    first_offset_reg: float = 3.0
+    budget: int = 12  # trials for each method
+    start_reg_weight: float = 12.0  # where the search starts
+    start_offset_reg_weight: float = 3.0
 
-    def method(self, name: str, model: str, **fixed: Any) -> Method:
-        """The paper's recipe: weights at full strength, and one weight decay under Adam."""
-        if not issubclass(kind := MODELS.named(model, "model"), FactorModel):
+    def method(self, name: str, model: str, loss_settings: Candidate | None = None) -> Method:
+        """Return a method that is trained as in the paper, by default under the naive loss.
+
+        Weights are at full strength, and under Adam one penalty serves factors and offsets.
+        """
+        model_class = MODELS.named(model, "model")
+        if not issubclass(model_class, FactorModel):
             return Method(name, model, {"solver": None, "epochs": 1}, is_random=False)
-        axes = [Axis("reg_weight", self.first_reg, step=3.0)]
+        axes = [Axis("reg_weight", self.start_reg_weight, step=3.0)]
         if self.solver == "adam":
-            axes.append(_RATE)
-        elif kind.form.offsets:
-            axes.append(Axis("offset_reg_weight", self.first_offset_reg, step=3.0))
-        training = {k: v for k, v in TRAINING[self.solver].items() if k not in self.user_settings}
-        fixed = {**training, "debias": "naive", "weight_power": 1.0, **fixed}
-        free = tuple(axis for axis in axes if axis.key not in self.user_settings)
-        return Method(name, model, fixed, axes=free, budget=self.budget)
+            axes.append(_LEARNING_RATE)
+        elif model_class.score_function.has_offsets:
+            axes.append(Axis("offset_reg_weight", self.start_offset_reg_weight, step=3.0))
+        fixed = {
+            **unless_set_by_user(SOLVER_SETTINGS[self.solver], self.user_settings),
+            "debias": "naive",
+            "weight_power": 1.0,
+            **(loss_settings or {}),
+        }
+        searched = tuple(axis for axis in axes if axis.key not in self.user_settings)
+        return Method(name, model, fixed, axes=searched, budget=self.budget)
 
     def with_tuned_weights(self, methods: list[Method]) -> list[Method]:
-        """Adds a twin of each weighted method that also tunes the power and the age correction.
+        """Add a twin of each weighted method, which also tunes the power and the age correction.
 
-        Adam stands for the paper's own recipe, so it gets none.
+        Adam stands for the paper's own recipe, so it gets no twins.
         """
+        if self.solver != "als":
+            return methods
         twins = [
             replace(
                 method,
                 name=f"{method.name} (tuned weights)",
-                axes=(*method.axes, _POWER),
+                axes=(*method.axes, _WEIGHT_POWER),
                 tunes_weights=True,
             )
             for method in methods
-            if self.solver == "als" and method.loss.weighted
+            if method.loss.weighted
         ]
         return methods + twins
 
-    def observed(self) -> list[Method]:
-        return [self.method(model, model) for model in _ROWS]
+    def observed_methods(self) -> list[Method]:
+        """Return the methods of Table 2's "Observed" half, which are trained without weights."""
+        return [self.method(model, model) for model in _TABLE_2_MODELS]
 
-    def debiased(self) -> list[Method]:
-        weighted = {"debias": "dancer", "propensity_model": "logged"}
-        return self.with_tuned_weights([self.method(name, name, **weighted) for name in _ROWS])
+    def debiased_methods(self) -> list[Method]:
+        """Return the methods of Table 2's "Debiased" half, which are trained by DANCER."""
+        methods = [self.method(model, model, DANCER_LOSS) for model in _TABLE_2_MODELS]
+        return self.with_tuned_weights(methods)
 
 
 @dataclass(frozen=True)
 class RatingBenchmark:
+    """The rows on which rating methods are trained, tuned and tested, and the metrics."""
+
     experiment: Experiment
-    metrics: dict[str, str]
+    metrics: dict[str, str]  # from the paper's names to the plugin's
     valid_metric: str  # stops training and chooses settings, for every method alike
-    roles: Ints
+    roles: Ints  # each row's Part, or LEFT_OUT
 
     scores_type: ClassVar[type] = Run
 
-    def fit(self, method: Method, settings: Candidate, **more: Any) -> Fit:
+    def fit(self, method: Method, settings: Candidate) -> Fit:
+        """Train a method's model. `settings` override the method's fixed ones."""
         metrics = {"metrics": list(self.metrics.values()), "valid_metric": self.valid_metric}
-        overrides = {**metrics, **method.fixed, **settings, **more}
+        overrides = {**metrics, **method.fixed, **settings}
         return self.experiment.fit(method.model, overrides, self.roles)
 
     def tune(self, method: Method, earlier: Tuning | None) -> Tuning:
-        return method.tune(lambda settings: self._validate(method, settings))
+        """Choose a method's settings by `valid_metric` on the validation rows."""
 
-    def _validate(self, method: Method, settings: Candidate) -> float:
-        valid = self.fit(method, settings).evaluate(Part.VALID)
-        assert valid is not None
-        return valid.scores.metrics[self.valid_metric.lower()]
+        def validation_loss(settings: Candidate) -> float:
+            validation = self.fit(method, settings).evaluate(Part.VALID)
+            assert validation is not None
+            return validation.scores.metrics[self.valid_metric.lower()]
+
+        return method.tune(validation_loss)
 
     def test(self, method: Method, settings: Candidate, seed: int) -> Run:
-        return Run(self.score(self.fit(method, settings, seed=seed)).metrics)
+        """Train a method under one seed, and return its metrics on the test rows."""
+        fit = self.fit(method, {**settings, "seed": seed})
+        return Run(self.evaluate_on_test_rows(fit).metrics)
 
-    def score(self, fit: Fit) -> Run:
-        test = fit.evaluate(Part.TEST)
-        assert test is not None
-        names = {name: own.lower() for name, own in self.metrics.items()}
+    def evaluate_on_test_rows(self, fit: Fit) -> Run:
+        """Return a fit's test metrics and their estimates, under the paper's names."""
+        evaluation = fit.evaluate(Part.TEST)
+        assert evaluation is not None
+        keys = {name: plugin_name.lower() for name, plugin_name in self.metrics.items()}
         return Run(
-            {name: test.scores.metrics[own] for name, own in names.items()},
-            estimates={name: test.scores.estimates[own] for name, own in names.items()},
+            metrics={name: evaluation.scores.metrics[key] for name, key in keys.items()},
+            estimates={name: evaluation.scores.estimates[key] for name, key in keys.items()},
         )
 
     def describe(self) -> dict[str, int]:
+        """Return the number of rows in each part, and of those that the protocol leaves out."""
         counts = {f"{part.name.lower()}_rows": int((self.roles == part).sum()) for part in Part}
-        return {**counts, "left_out_unseen_item": _unseen(self.experiment, self.roles)}
+        return {**counts, "left_out_unseen_item": _count_left_out(self.experiment, self.roles)}
 
 
 def observed_benchmark(experiment: Experiment) -> RatingBenchmark:
-    return RatingBenchmark(experiment, PLAIN, "MSE", without_unseen_items(experiment))
+    """Return Table 2's "Observed" benchmark, whose metrics are unweighted."""
+    roles = roles_without_unseen_items(experiment)
+    return RatingBenchmark(experiment, PLAIN_METRICS, "MSE", roles)
 
 
 def debiased_benchmark(experiment: Experiment) -> RatingBenchmark:
-    return RatingBenchmark(experiment, DEBIASED, "UserSNIPSMSE", without_unseen_items(experiment))
+    """Return Table 2's "Debiased" benchmark, whose metrics are SNIPS for each user, averaged."""
+    roles = roles_without_unseen_items(experiment)
+    return RatingBenchmark(experiment, DEBIASED_METRICS, "UserSNIPSMSE", roles)
 
 
-def with_propensities(experiment: Experiment) -> tuple[Experiment, str]:
-    """Section 8.1: one set of propensities serves training and evaluation, under every seed.
+def with_shared_propensities(experiment: Experiment) -> tuple[Experiment, str]:
+    """Return the experiment with propensities written into its log, and their estimator's name.
 
-    They are the log's own if it has them, and otherwise TMTF's. Also returns their model's name.
+    As in Section 8.1, one set then serves training and evaluation, under every seed. Unless the
+    user names an estimator, they are the log's own if it has them, and otherwise TMTF's.
     """
     data = experiment.data
-    logged = data.log.propensity is not None and not np.isnan(data.log.propensity).any()
-    name = experiment.user_settings.propensity_model or ("logged" if logged else "TMTF")
-    settings = experiment.with_settings(
-        experiment.user_settings.updated({"eval_propensity_model": name})
-    ).settings(DEFAULT_MODEL)
+    estimator = experiment.user_settings.propensity_model
+    if estimator is None:
+        are_logged = data.log.propensity is not None and not np.isnan(data.log.propensity).any()
+        estimator = "logged" if are_logged else "TMTF"
+    user_settings = experiment.user_settings.updated({"eval_propensity_model": estimator})
+    settings = experiment.with_settings(user_settings).settings(DEFAULT_MODEL)
     fitted = experiment.weighted_log.evaluation_propensities(settings)
-    weighted_log = WeightedLog(replace(data, log=replace(data.log, propensity=fitted.values)))
-    return experiment.with_log(weighted_log), fitted.estimator.name
+    log = replace(data.log, propensity=fitted.values)
+    return experiment.with_log(WeightedLog(replace(data, log=log))), fitted.estimator.name
 
 
-def without_unseen_items(experiment: Experiment) -> Ints:
-    """Each row's Part, or LEFT_OUT if its item has no training row."""
-    log, part = experiment.data.log, experiment.data.split.part
-    trained = np.bincount(log.item[part == Part.TRAIN], minlength=log.n_items) > 0
-    roles = np.where(trained[log.item], part, LEFT_OUT).astype(np.int8)
-    for needed, name in ((Part.VALID, "validation"), (Part.TEST, "test")):
-        if not (roles == needed).any():
+def roles_without_unseen_items(experiment: Experiment) -> Ints:
+    """Return each row's Part, or LEFT_OUT if its item has no training row, as in the paper."""
+    log = experiment.data.log
+    part = experiment.data.split.part
+    item_is_trained = np.bincount(log.item[part == Part.TRAIN], minlength=log.n_items) > 0
+    roles = np.where(item_is_trained[log.item], part, LEFT_OUT).astype(np.int8)
+    for needed_part, name in ((Part.VALID, "validation"), (Part.TEST, "test")):
+        if not (roles == needed_part).any():
             raise LogError(f"No {name} row has an item that is also in training. Use more data.")
-    if dropped := _unseen(experiment, roles):
-        logger.info("As in the paper, left out %d held-out rows of items not in training.", dropped)
+    n_left_out = _count_left_out(experiment, roles)
+    if n_left_out:
+        logger.info(
+            "As in the paper, left out %d held-out rows of items not in training.", n_left_out
+        )
     return roles
 
 
-def _unseen(experiment: Experiment, roles: Ints) -> int:
+def _count_left_out(experiment: Experiment, roles: Ints) -> int:
+    """Count the rows that `roles` leaves out, and that the experiment's own split does not."""
     return int(((roles == LEFT_OUT) & (experiment.data.split.part != LEFT_OUT)).sum())

@@ -244,7 +244,7 @@ class GradientTrainer(DancerTrainer):
         """
         dataset = train_data._dataset
         data = dataset.training_set
-        _, rows, age_correction = self.model.array_class.prepare(data, self.model.settings)
+        _, rows, age_correction = self.model.array_class.training_problem(data, self.model.settings)
         self.model.assign({"age_correction": age_correction})
         return self._loader_of(rows, dataset) if data.loss.imputes else train_data
 

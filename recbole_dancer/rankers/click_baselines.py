@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _MAX_STAGES = 1000
 _MAX_INITIAL_QUALITY = 3.0
-_TINY = 1e-9  # It keeps a division by a variance or a norm finite.
+_TINY = 1e-9  # It keeps a division by a norm finite.
 
 
 @MODELS.add
@@ -106,9 +106,7 @@ class ScaledMF(HasItemEmbeddings, Ranker):
         """Score a user by the embedding under which a softmax makes their items likeliest."""
         items = self.state.item_embeddings
         trained_users = self.state.user_embeddings[1:].astype(float)
-        prior_mean = trained_users.mean(axis=0)
-        prior_precision = 1 / (trained_users.var(axis=0) + _TINY)
-        user = fold_in_user(items, np.zeros(len(items)), history.items, prior_mean, prior_precision)
+        user = fold_in_user(items, np.zeros(len(items)), history.items, trained_users)
 
         # The softmax gives only a direction. The length weighs preference against the items'
         # scales, so it is taken from the users who were trained with those.

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, score, score_all
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, FactorParameters
 from recbole_dancer.dancer.solvers.als import AlsConfig, AlternatingLeastSquares
+from recbole_dancer.data.state import flatten
 from recbole_dancer.models.rating_rows import Rows
 
 
@@ -47,16 +48,18 @@ def dense_refit(name, theta, rows, penalties):
 @pytest.mark.parametrize("name", SCORE_FUNCTIONS)
 def test_each_sweep_matches_a_dense_weighted_solver(name):
     rows, form = random_rows(), SCORE_FUNCTIONS[name]
-    als = AlsConfig(form, size=3, reg=2.0, offset_reg=0.7, sweeps=3, cg_steps=12)
-    dense = {key: values.astype(float) for key, values in als.start(rows).items()}
+    als = AlsConfig(form, n_factors=3, reg_weight=2.0, offset_reg_weight=0.7, sweeps=3, cg_steps=12)
+    dense = {
+        key: values.astype(float) for key, values in flatten(als.initial_parameters(rows)).items()
+    }
     for _ in range(als.sweeps):
         for side in ("user", "item", "age"):
             block = {f"{side}_factors": 2.0, f"{side}_offsets": 0.7}
-            block = {key: reg for key, reg in block.items() if key in form.learned}
+            block = {key: reg for key, reg in block.items() if key in form.learned_parameters}
             dense_refit(name, dense, rows, block or {"offset": 0.0})
         dense["offset"] += dense["age_offsets"].mean()
         dense["age_offsets"] -= dense["age_offsets"].mean()
-    for key, values in als.fit(rows).items():
+    for key, values in flatten(als.fit(rows)).items():
         np.testing.assert_allclose(values, dense[key], atol=3e-3, err_msg=key)
 
 
@@ -64,13 +67,17 @@ def test_each_sweep_matches_a_dense_weighted_solver(name):
 def test_a_sweep_never_raises_the_objective(name):
     rows, als = (
         random_rows(),
-        AlsConfig(SCORE_FUNCTIONS[name], 4, reg=1.5, offset_reg=1.5, sweeps=0),
+        AlsConfig(SCORE_FUNCTIONS[name], 4, 1.5, 1.5, sweeps=0),
     )
-    theta, solver, objective = als.start(rows), AlternatingLeastSquares(als, rows), []
+    theta, solver, objective = als.initial_parameters(rows), AlternatingLeastSquares(als, rows), []
     for _ in range(8):
         solver.sweep(theta)
-        error = by_hand(name, theta, rows.user, rows.item, rows.age) - rows.rating
-        size = sum((theta[key] ** 2).sum() for key in als.form.learned if key != "offset")
+        error = by_hand(name, flatten(theta), rows.user, rows.item, rows.age) - rows.rating
+        size = sum(
+            (getattr(theta, key) ** 2).sum()
+            for key in als.score_function.learned_parameters
+            if key != "offset"
+        )
         objective.append(rows.weight @ error**2 + 1.5 * size)
     assert (np.diff(objective) < 1e-3).all()
     assert objective[-1] < objective[0]
@@ -81,7 +88,7 @@ def test_threads_do_not_change_the_result():
         random_rows(70_000, 500, 700),
         AlsConfig(SCORE_FUNCTIONS["TMTF"], 4, 5.0, 5.0, sweeps=2),
     )
-    one, three = als.fit(rows), replace(als, threads=3).fit(rows)
+    one, three = flatten(als.fit(rows)), flatten(replace(als, threads=3).fit(rows))
     assert all(np.array_equal(one[key], three[key]) for key in one)
 
 
@@ -90,8 +97,8 @@ def test_numpy_and_torch_give_the_papers_score(name):
     rows, form = random_rows(), SCORE_FUNCTIONS[name]
     theta = AlsConfig(form, 3, 1.0, 1.0, sweeps=2).fit(rows)
     ids = rows.user, rows.item, rows.age
-    expected = by_hand(name, theta, *ids)
-    tensors = {key: torch.from_numpy(values) for key, values in theta.items()}
-    in_torch = score(form, tensors, *map(torch.from_numpy, ids), take=lambda t, i: t[i])
-    for scores in (score(form, theta, *ids), in_torch, np.diag(score_all(form, theta, *ids))):
+    expected = by_hand(name, flatten(theta), *ids)
+    tensors = FactorParameters(**{key: torch.from_numpy(a) for key, a in flatten(theta).items()})
+    in_torch = form.score(tensors, *map(torch.from_numpy, ids), take=lambda t, i: t[i])
+    for scores in (form.score(theta, *ids), in_torch, np.diag(form.score_all(theta, *ids))):
         np.testing.assert_allclose(scores, expected, atol=1e-5)

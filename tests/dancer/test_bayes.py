@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recbole_dancer
-from recbole_dancer.dancer.rating_models.bayes import calendar, factors_for
-from recbole_dancer.dancer.rating_models.bayes.posterior import predict, predict_mean, score_all
-from recbole_dancer.dancer.rating_models.bayes.sampler import GibbsSampler
+from recbole_dancer.dancer.rating_models.bayes import offsets
+from recbole_dancer.dancer.rating_models.bayes.sampler import GibbsSampler, default_n_factors
+from recbole_dancer.data.state import flatten
+from recbole_dancer.models.rating_rows import Rows
 
 DAY = 86_400.0
 USERS, ITEMS, AGES = 121, 151, 4
@@ -37,10 +38,11 @@ def columns(log):
     return log.user.to_numpy(), log["item"].to_numpy(), log.age.to_numpy(), time
 
 
-def start(log, weight=None, **options):
+def start(log, weight=None, sweeps=100, n_users=USERS, n_items=ITEMS, n_ages=AGES, **options):
     weight = np.ones(len(log)) if weight is None else np.asarray(weight / weight.mean())
-    defaults = {"n_users": USERS, "n_items": ITEMS, "n_ages": AGES, "seed": 0, "n_factors": 4}
-    return GibbsSampler(*columns(log), log.rating.to_numpy(), weight, **defaults | options)
+    user, item, age, time = columns(log)
+    rows = Rows(user, item, age, log.rating.to_numpy(), weight, n_users, n_items, n_ages)
+    return GibbsSampler(rows, time, n_sweeps=sweeps, **{"seed": 0, "n_factors": 4} | options)
 
 
 def fit(log, weight=None, sweeps=40, **options):
@@ -51,7 +53,7 @@ def fit(log, weight=None, sweeps=40, **options):
 
 
 def true_error(posterior, log):
-    return np.mean((predict_mean(posterior, *columns(log)) - log.truth) ** 2)
+    return np.mean((posterior.predict_mean(*columns(log)) - log.truth) ** 2)
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +71,7 @@ def test_recovers_the_true_ratings_with_factors_ages_and_days(world):
 
 def test_predictive_sd_is_calibrated_for_quiet_and_noisy_users(world):
     _, test, posterior = world
-    mean, sd = predict(posterior, *columns(test))
+    mean, sd = posterior.predict(*columns(test))
     z = (test.rating - mean) / sd
     for rows in (test.noise < 0.5, test.noise >= 0.5):
         assert z[rows].std() == pytest.approx(1, abs=0.1)
@@ -80,18 +82,18 @@ def test_predictive_sd_is_calibrated_for_quiet_and_noisy_users(world):
 def test_what_is_unknown_is_left_out_and_widens_the_sd(world, unknown):
     _, test, posterior = world
     rows = test.assign(**{unknown: 4000 * DAY if unknown == "time" else 0})
-    mean, sd = predict(posterior, *columns(rows))
+    mean, sd = posterior.predict(*columns(rows))
     assert abs(np.mean(mean - test.truth)) < 0.05
     assert np.corrcoef(mean, test.truth)[0, 1] > 0.45
-    assert sd.mean() > predict(posterior, *columns(test))[1].mean()
+    assert sd.mean() > posterior.predict(*columns(test))[1].mean()
     assert np.mean((test.rating - mean) ** 2) / np.mean(sd**2) == pytest.approx(1, abs=0.2)
 
 
 @pytest.mark.parametrize("time", [-DAY, 9 * DAY, 1e30, np.nan])
 def test_calendar_terms_fall_away_on_other_dates(world, time):
     _, test, posterior = world
-    undated = predict(posterior, *columns(test.drop(columns="time")))
-    np.testing.assert_array_equal(predict(posterior, *columns(test.assign(time=time))), undated)
+    undated = posterior.predict(*columns(test.drop(columns="time")))
+    np.testing.assert_array_equal(posterior.predict(*columns(test.assign(time=time))), undated)
 
 
 @pytest.mark.parametrize("time", [None, 2.5 * DAY])
@@ -100,22 +102,26 @@ def test_all_three_ways_to_predict_agree(world, time):
     users, item_ages = np.arange(40)[::-1], np.arange(ITEMS) % AGES
     user, item = users.repeat(ITEMS), np.tile(np.arange(ITEMS), 40)
     rows = user, item, item_ages[item], None if time is None else np.full(len(user), time)
-    mean = predict(posterior, *rows)[0]
-    np.testing.assert_allclose(predict_mean(posterior, *rows), mean)
-    np.testing.assert_allclose(score_all(posterior, users, item_ages, time).flat, mean, atol=1e-5)
-    assert score_all(posterior, users[:0], item_ages, time).shape == (0, ITEMS)
+    mean = posterior.predict(*rows)[0]
+    np.testing.assert_allclose(posterior.predict_mean(*rows), mean)
+    np.testing.assert_allclose(
+        posterior.predict_all_items(users, item_ages, time).flat, mean, atol=1e-5
+    )
+    assert posterior.predict_all_items(users[:0], item_ages, time).shape == (0, ITEMS)
 
 
 def test_a_saved_posterior_answers_without_numba_or_scipy(world, tmp_path):
-    np.savez(tmp_path / "model.npz", **world[2])
+    np.savez(tmp_path / "model.npz", **flatten(world[2]))
     script = (
         "import sys, numpy as np\n"
-        "from recbole_dancer.dancer.rating_models.bayes.posterior import predict_mean\n"
-        "print(predict_mean(dict(np.load(sys.argv[1])), *np.ones((4, 1), int))[0])\n"
+        "from recbole_dancer.dancer.rating_models.bayes.posterior import Posterior\n"
+        "from recbole_dancer.data.state import restore\n"
+        "posterior = restore(Posterior, dict(np.load(sys.argv[1])))\n"
+        "print(posterior.predict_mean(*np.ones((4, 1), int))[0])\n"
         "assert not {'numba', 'scipy'} & set(sys.modules)"
     )
     answer = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.npz"])
-    assert float(answer) == pytest.approx(predict_mean(world[2], *np.ones((4, 1), int))[0])
+    assert float(answer) == pytest.approx(world[2].predict_mean(*np.ones((4, 1), int))[0])
 
 
 def test_who_rated_an_item_predicts_its_rating():
@@ -127,7 +133,7 @@ def test_who_rated_an_item_predicts_its_rating():
     common = pd.DataFrame({"user": np.arange(2000) % 20, "item": np.arange(2000) // 20, "truth": 0})
     log = pd.concat([niche, common]).assign(age=0)
     posterior = fit(log.assign(rating=rng.normal(log.truth, 1)), n_items=1600, n_factors=0)
-    scores = score_all(posterior, np.array([0]), np.zeros(1600, int), None)[0, 100:]
+    scores = posterior.predict_all_items(np.array([0]), np.zeros(1600, int), None)[0, 100:]
     assert scores[good].mean() - scores[~good].mean() == pytest.approx(1, abs=0.25)
 
 
@@ -138,7 +144,7 @@ def test_weights_remove_a_selection_bias_that_grows_with_age():
     shown = np.random.default_rng(2).random(len(log)) < propensity
 
     def bias_by_age(weight):
-        errors = predict_mean(fit(log[shown], weight), *columns(test)) - test.truth
+        errors = fit(log[shown], weight).predict_mean(*columns(test)) - test.truth
         return errors.groupby(test.age).mean().abs()
 
     assert bias_by_age(None)[3] > 0.15
@@ -154,15 +160,15 @@ def test_a_few_huge_weights_cost_little(world):
 
 def test_results_follow_the_seed_and_not_the_threads():
     log = simulate(2000)
-    one = fit(log, sweeps=4)
-    np.testing.assert_equal(fit(log, sweeps=4, threads=3), one)
-    assert not np.array_equal(fit(log, sweeps=4, seed=1)["user_means"], one["user_means"])
+    one = flatten(fit(log, sweeps=4))
+    np.testing.assert_equal(flatten(fit(log, sweeps=4, threads=3)), one)
+    assert not np.array_equal(fit(log, sweeps=4, seed=1).users.means, one["user_means"])
 
 
 def test_the_rating_scale_does_not_matter():
     log = simulate(2000)
-    mean, sd = predict(fit(log, sweeps=5), *columns(log))
-    rescaled = predict(fit(log.assign(rating=1000 * log.rating - 7), sweeps=5), *columns(log))
+    mean, sd = fit(log, sweeps=5).predict(*columns(log))
+    rescaled = fit(log.assign(rating=1000 * log.rating - 7), sweeps=5).predict(*columns(log))
     np.testing.assert_allclose(rescaled, (1000 * mean - 7, 1000 * sd), atol=1)
 
 
@@ -171,13 +177,13 @@ def test_a_sweep_reports_its_error_and_asking_for_the_posterior_changes_nothing(
     weight = log.noise
     sampler = start(log, weight, sweeps=20)
     error = sampler.sweep()
-    fitted = predict_mean(sampler.posterior(), *columns(log))
+    fitted = sampler.posterior().predict_mean(*columns(log))
     assert error == pytest.approx(np.mean((fitted - log.rating) ** 2), rel=1e-4)
     for _ in range(19):
-        for array in sampler.posterior().values():
+        for array in flatten(sampler.posterior()).values():
             array.fill(0)
         sampler.sweep()
-    np.testing.assert_equal(sampler.posterior(), fit(log, weight, sweeps=20))
+    np.testing.assert_equal(flatten(sampler.posterior()), flatten(fit(log, weight, sweeps=20)))
 
 
 ROW = st.tuples(
@@ -189,7 +195,7 @@ ROW = st.tuples(
 def test_tiny_logs_give_finite_predictions(rows, sweeps):
     log = pd.DataFrame(rows, columns=["user", "item", "age", "time", "rating", "weight"])
     posterior = fit(log, log.weight, sweeps, threads=2)
-    mean, sd = predict(posterior, *columns(pd.concat([log, log + 1])))
+    mean, sd = posterior.predict(*columns(pd.concat([log, log + 1])))
     assert np.isfinite([mean, sd]).all()
     assert (sd > 0).all()
 
@@ -198,17 +204,20 @@ def test_tiny_logs_give_finite_predictions(rows, sweeps):
     "change", [{"user": USERS}, {"item": -1}, {"age": AGES}, {"rating": np.nan}, {"time": np.inf}]
 )
 def test_bad_rows_are_refused(change):
-    with pytest.raises(ValueError, match=r"Positions|finite"):
+    with pytest.raises(ValueError, match=r"Indices|finite"):
         start(simulate(10).assign(**change))
 
 
 def test_calendar_terms_are_left_out_with_a_notice(monkeypatch, caplog):
     user, item, _, time = columns(simulate(5000))
     caplog.set_level(logging.INFO)
-    assert list(calendar.calendar_terms(user, item, time // DAY * DAY)) == ["day", "user_day"]
+    assert list(offsets.choose_calendar_offsets(user, item, time // DAY * DAY)) == [
+        "day",
+        "user_day",
+    ]
     assert not caplog.text
-    monkeypatch.setattr(calendar, "MAX_CELLS", 100)
-    assert list(calendar.calendar_terms(user, item, time)) == ["day"]
+    monkeypatch.setattr(offsets, "MAX_CALENDAR_CELLS", 100)
+    assert list(offsets.choose_calendar_offsets(user, item, time)) == ["day"]
     assert "no offset for each user and day" in caplog.text
 
 
@@ -226,7 +235,7 @@ def test_accuracy_and_calibration_on_the_papers_split(data_dir):
     train = log[log.part == "train"]
     test = log[(log.part == "test") & log["item"].isin(train["item"])]
     posterior = fit(train, sweeps=30, n_users=610, n_items=9724, n_ages=7, n_factors=10)
-    mean, sd = predict(posterior, *columns(test))
+    mean, sd = posterior.predict(*columns(test))
     assert len(test) == 19_037
     assert np.mean((mean.clip(0.5, 5) - test.rating) ** 2) < 0.665
     assert np.mean(np.abs(mean - test.rating) < 1.96 * sd) == pytest.approx(0.95, abs=0.015)
@@ -234,19 +243,20 @@ def test_accuracy_and_calibration_on_the_papers_split(data_dir):
 
 @pytest.mark.parametrize(("rows", "factors"), [(50, 10), (100_000, 10), (400_000, 20), (10**7, 32)])
 def test_a_longer_log_gets_more_factors(rows, factors):
-    assert factors_for(rows, 1000) == factors
+    assert default_n_factors(rows, 1000) == factors
 
 
 @pytest.mark.parametrize(("users", "factors"), [(200_000, 32), (500_000, 21), (5_000_000, 10)])
 def test_many_users_get_the_factors_that_fit_in_a_gigabyte(users, factors):
     """22 x 22 floats for each of 500,000 users are 0.97 GB, and 23 x 23 would be 1.06."""
-    assert factors_for(10**7, users) == factors
+    assert default_n_factors(10**7, users) == factors
 
 
 def test_the_log_chooses_the_factors_unless_the_user_does(ratings, monkeypatch):
     monkeypatch.setattr(
-        "recbole_dancer.dancer.rating_models.bayes.sampler.factors_for", lambda n, _: n // 1000
+        "recbole_dancer.dancer.rating_models.bayes.sampler.default_n_factors",
+        lambda n, _: n // 1000,
     )
     for own, factors in (({}, 3), ({"embedding_size": 5}, 5)):
         model = recbole_dancer.fit("BayesTMTF", log=ratings, epochs=2, **own).model
-        assert model._served.model.state["user_means"].shape[2] == 1 + factors
+        assert model._served.model.state.posterior.users.means.shape[2] == 1 + factors

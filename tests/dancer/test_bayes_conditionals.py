@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from recbole_dancer.dancer.rating_models.bayes import implicit, kernels, vectors
-from recbole_dancer.dancer.rating_models.bayes.groups import Groups
-from recbole_dancer.dancer.rating_models.bayes.noise import Noise
-from recbole_dancer.dancer.rating_models.bayes.summary import Summary
+from recbole_dancer.dancer.rating_models.bayes import kernels, priors, vectors
+from recbole_dancer.dancer.rating_models.bayes.kernels import RowGroups
+from recbole_dancer.dancer.rating_models.bayes.noise import RatingNoise
+from recbole_dancer.dancer.rating_models.bayes.summary import ChainSummary
 from recbole_dancer.dancer.rating_models.bayes.weighting import (
     MIN_EFFECTIVE_SHARE,
-    ChainResiduals,
+    ChainAgeCorrection,
     temper,
 )
 
@@ -21,14 +21,16 @@ def test_block_draw_matches_dense_linear_algebra():
     table, shift, shocks = (rng.standard_normal((n, 4), np.float32) for n in (7, 3, 5))
     precision, target = rng.random((2, 310), np.float32)
     prior = rng.uniform(1, 3, 4)
-    groups = Groups(key, 5, partner, age, threads=2)
-    design = kernels.Design(groups.bounds, groups.rows, groups.partner, groups.age, table, shift)
+    groups = RowGroups(key, 5, partner, age, threads=2)
+    design = groups.design(table, shift)
     gram, gradient = np.empty((4, 4, 5), np.float32), np.empty((4, 5), np.float32)
     drawn, residual = np.zeros((5, 4), np.float32), target.copy()
 
-    groups.run(kernels.normal_equations, design, precision, residual, gram, gradient)
-    groups.run(kernels.draw_vectors, gram, gradient, prior, shocks, drawn)
-    groups.run(kernels.apply_steps, design, drawn, residual)
+    groups.run_in_threads(
+        kernels.fill_normal_equations, design, precision, residual, gram, gradient
+    )
+    groups.run_in_threads(kernels.draw_vectors, gram, gradient, prior, shocks, drawn)
+    groups.run_in_threads(kernels.update_residuals, design, drawn, residual)
 
     x = table[partner] + shift[age]
     for group in range(5):
@@ -43,13 +45,13 @@ def test_block_draw_matches_dense_linear_algebra():
 def test_vectors_with_implicit_means_follow_the_exact_posterior(monkeypatch):
     """With the precisions and the items held fixed, the users' vectors are jointly normal."""
     monkeypatch.setattr(vectors, "draw_precision", lambda *_: np.full(2, 4.0))
-    monkeypatch.setattr(implicit, "draw_precision", lambda *_: 2.0)
+    monkeypatch.setattr(priors, "draw_precision", lambda *_: 2.0)
     rng = np.random.default_rng(1)
     user, item = np.array([0, 0, 0, 1, 1, 2]), np.array([0, 1, 2, 1, 2, 2])
     age, rating = np.zeros(6, int), np.array([2, 1, 3, -1, 0.5, 2], np.float32)
     table = np.array([[1, 1.5], [1, -0.5], [1, 1]], np.float32)
-    users, items = Groups(user, 3, item, age, 1), Groups(item, 3, user, age, 1)
-    side = vectors.Vectors(users, 2, 0.25, implicit.ImplicitMean(users, items, 2))
+    users, items = RowGroups(user, 3, item, age, 1), RowGroups(item, 3, user, age, 1)
+    side = vectors.LatentVectors(users, 2, 0.25, priors.PriorMean(users, items, 2))
     residual, draws = rating.copy(), []
     for _ in range(3000):
         side.draw(rng, table, np.zeros((1, 2), np.float32), np.full(6, 2, np.float32), residual)
@@ -70,7 +72,7 @@ def test_noise_finds_the_spread_among_users_and_none_among_items():
     user, item = rng.integers(200, size=(2, 20_000))
     variance = 0.5 / rng.gamma(4, 1 / 4, 200)
     residual = rng.normal(0, np.sqrt(variance[user]))
-    noise = Noise(user, item, 200, 200)
+    noise = RatingNoise(user, item, 200, 200)
     for _ in range(80):
         noise.draw(rng, residual)
     fitted = noise.users.inverse_mean / noise.level
@@ -80,25 +82,25 @@ def test_noise_finds_the_spread_among_users_and_none_among_items():
 
 def test_summary_keeps_the_mean_and_variance_of_any_number_of_draws():
     draws = np.random.default_rng(3).normal(2, 1, (45, 3, 2))
-    summary = Summary(planned_draws=20, bytes_per_draw=48)
+    summary = ChainSummary(planned_draws=20, bytes_per_draw=48)
     for draw in draws:
-        summary.add({"user": draw}, {"level": draw[0]})
-    arrays = summary.arrays({"user": np.array([True, True, False])})
-    means, shares = arrays["user_means"].transpose(0, 2, 1), arrays["stretch_shares"]
+        summary.add_draw({"user": draw}, {"level": draw[0]})
+    users = summary.vector_posterior("user", np.array([True, True, False]))
+    means, shares = users.means.transpose(0, 2, 1), summary.stretch_shares
     mean = means @ shares
-    variance = arrays["user_variance"] + (means - mean[:, :, None]) ** 2 @ shares
+    variance = users.variance + (means - mean[:, :, None]) ** 2 @ shares
     assert len(shares) == 8
-    assert arrays["level"] == pytest.approx(draws[:, 0].mean(axis=0))
+    assert summary.average("level") == pytest.approx(draws[:, 0].mean(axis=0))
     assert mean[:2] == pytest.approx(draws.mean(axis=0)[:2])
     assert variance[:2] == pytest.approx(draws.var(axis=0)[:2])
     assert mean[2] == pytest.approx(draws[:, :2].mean(axis=(0, 1)))
 
 
 def test_summary_of_a_large_model_keeps_fewer_stretches():
-    summary = Summary(planned_draws=20, bytes_per_draw=70_000_000)
+    summary = ChainSummary(planned_draws=20, bytes_per_draw=70_000_000)
     for _ in range(20):
-        summary.add({}, {})
-    assert summary.arrays({})["stretch_shares"].tolist() == [0.5, 0.5]
+        summary.add_draw({}, {})
+    assert summary.stretch_shares.tolist() == [0.5, 0.5]
 
 
 @pytest.mark.parametrize("sigma", [0.5, 2, 20])
@@ -120,8 +122,8 @@ def test_age_correction_undoes_the_shrinkage_of_fitted_residuals():
     age = rng.integers(1, 3, 4000)
     rating = rng.normal(0, np.sqrt(2), 4000)
     weight = np.exp(np.where(age == 1, 0.3, -0.3) * rating)
-    correction = ChainResiduals(age, 3, weight)
+    correction = ChainAgeCorrection(age, 3, weight)
     for _ in range(200):
-        correction.add(np.ones(4000), rating - rng.normal(rating / 2, np.sqrt(0.5)))
+        correction.add_draw(np.ones(4000), rating - rng.normal(rating / 2, np.sqrt(0.5)))
     expected = [np.average(rating[age == t], weights=weight[age == t]) for t in (1, 2)]
-    assert correction.offsets() == pytest.approx([0, *expected], abs=0.03)
+    assert correction.shifts() == pytest.approx([0, *expected], abs=0.03)

@@ -5,12 +5,14 @@ import pytest
 
 from recbole_dancer.dancer.age_correction import age_shifts, out_of_fold_shifts
 from recbole_dancer.dancer.doubly_robust import doubly_robust_rows
-from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, score
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig
 from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.models.training_set import SampledCells
 
-ALS = AlsConfig(SCORE_FUNCTIONS["TMF"], size=2, reg=20.0, offset_reg=5.0, sweeps=5)
+ALS = AlsConfig(
+    SCORE_FUNCTIONS["TMF"], n_factors=2, reg_weight=20.0, offset_reg_weight=5.0, sweeps=5
+)
 TRUE_MEANS = np.array([3.4, 3.0, 2.6])
 
 
@@ -27,7 +29,7 @@ def world():
 
 
 def age_means(theta, cells):
-    scores = score(ALS.form, theta, cells.user, cells.item, cells.age)
+    scores = ALS.score_function.score(theta, cells.user, cells.item, cells.age)
     return np.bincount(cells.age, scores) / np.bincount(cells.age)
 
 
@@ -73,7 +75,7 @@ def test_dr_does_not_overshoot_for_a_user_with_many_rows_and_few_cells():
     rows = Rows(user, item, 0 * user, rating, np.ones(450), 40, 50, 1)
     cell_user, cell_item = np.indices((40, 50)).reshape(2, -1)
     cells = SampledCells(cell_user, cell_item, 0 * cell_user, 2000 / 450)
-    als = replace(ALS, offset_reg=40.0)
+    als = replace(ALS, offset_reg_weight=40.0)
     pseudo = doubly_robust_rows(als, rows, cells)
     own = pseudo.user == 0
     assert np.average(pseudo.rating[own], weights=pseudo.weight[own]) == pytest.approx(5, abs=0.3)

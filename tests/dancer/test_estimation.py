@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from recbole_dancer.dancer.losses import inverse_weights
-from recbole_dancer.dancer.propensity.calibration import Scored, calibration
+from recbole_dancer.dancer.propensity.calibration import CellEstimates, fit_calibrator
 from recbole_dancer.dancer.propensity.diagnostics import balance, weight_sum_ratio
 from recbole_dancer.dancer.propensity.estimator import ESTIMATORS
 from recbole_dancer.dancer.propensity.grid import Grid, uniform_hash
@@ -39,7 +39,7 @@ def weighted_log_of(log, eval_args=RANDOM, sample=None):
 
 
 def fitted(name, observations):
-    return ESTIMATORS.find(name)().fitted_copy(observations)
+    return ESTIMATORS.find(name)().fit_copy(observations)
 
 
 def using(model, **more):
@@ -97,15 +97,15 @@ def test_every_model_predicts_unseen_cells_better_than_a_constant(world, model):
 @pytest.mark.parametrize("model", ["T-Pop", "SmoothPop", "TMTF", "Activity"])
 def test_a_model_is_blind_to_its_hidden_cells(world, model):
     grid = weighted_log_of(world.log).grid
-    whole = Observations.from_log(grid, world.log, 0).hiding(0, 0.2)
-    hidden = ~whole.is_visible(whole.hashes)
+    whole = Observations.from_log(grid, world.log, 0).with_hidden(0, 0.2)
+    hidden = ~whole.observed_is_visible
     # Move every hidden observation to another hidden cell.
-    others = np.flatnonzero(~whole.is_visible(uniform_hash(np.arange(grid.size), 0)))
-    number = np.sort(np.concatenate([whole.number[~hidden], others[: hidden.sum()]]))
+    others = np.flatnonzero(~whole.is_visible(np.arange(grid.size)))
+    number = np.sort(np.concatenate([whole.numbers[~hidden], others[: hidden.sum()]]))
     time = np.zeros(len(number))
-    time[np.isin(number, whole.number[~hidden])] = whole.time[~hidden]
+    time[np.isin(number, whole.numbers[~hidden])] = whole.time[~hidden]
     moved = replace(
-        whole, number=number, cells=grid.cells(number), time=time, hashes=uniform_hash(number, 0)
+        whole, numbers=number, cells=grid.decode(number), time=time, hashes=uniform_hash(number, 0)
     )
     cells = whole.cells.take(hidden)
     np.testing.assert_allclose(fitted(model, whole)(cells), fitted(model, moved)(cells), rtol=1e-6)
@@ -145,8 +145,10 @@ def test_calibration_undoes_a_distortion():
     rng = np.random.default_rng(0)
     true = rng.uniform(0.02, 0.4, 200_000)
     seen = rng.random(len(true)) < true
-    distorted = Scored(true[seen] ** 3, true[~seen][::2] ** 3, stands_for=2)
-    assert calibration(distorted)(np.array([0.1, 0.3]) ** 3) == pytest.approx([0.1, 0.3], abs=0.03)
+    distorted = CellEstimates(true[seen] ** 3, true[~seen][::2] ** 3, cells_per_sample=2)
+    assert fit_calibrator(distorted)(np.array([0.1, 0.3]) ** 3) == pytest.approx(
+        [0.1, 0.3], abs=0.03
+    )
 
 
 def test_naive_bayes_finds_selection_by_rating_without_test_ratings():
@@ -205,10 +207,10 @@ def test_held_out_rows_get_nearly_their_true_propensities(world):
 
 
 def test_examples_for_a_classifier_stand_for_the_visible_cells(world):
-    observations = Observations.from_log(weighted_log_of(world.log).grid, world.log, 0).hiding(
+    observations = Observations.from_log(weighted_log_of(world.log).grid, world.log, 0).with_hidden(
         0, 0.25
     )
     cells, observed, weight = observations.examples(20_000)
     assert observed.sum() == len(observations.observed)
     assert weight.sum() == pytest.approx(observations.cell_counts.sum(), rel=0.02)
-    assert uniform_hash(observations.grid.number(cells), 0).min() >= 0.25
+    assert uniform_hash(observations.grid.encode(cells), 0).min() >= 0.25

@@ -23,9 +23,9 @@ def test_the_grid_holds_the_cells_of_a_brute_force_search(births, stays, n_perio
         for (u, stay), (i, birth) in itertools.product(enumerate(stays), enumerate(births))
         for now in range(max(min(stay), birth), max(stay) + 1)
     }
-    cells = grid.cells(np.arange(grid.size))
+    cells = grid.decode(np.arange(grid.size))
     assert sorted(zip(cells.user, cells.item, cells.period, strict=True)) == sorted(expected)
-    assert grid.number(cells).tolist() == list(range(grid.size))
+    assert grid.encode(cells).tolist() == list(range(grid.size))
     per_item_period = np.zeros((len(births), n_periods))
     np.add.at(per_item_period, (cells.item, cells.period), 1)
     assert (grid.cells_per_item_period == per_item_period).all()
@@ -34,9 +34,9 @@ def test_the_grid_holds_the_cells_of_a_brute_force_search(births, stays, n_perio
 def test_a_grid_of_ten_billion_cells_is_counted_and_drawn_without_being_built():
     n = 100_000
     grid = Grid(Timeline(np.zeros(n), np.zeros(n), np.ones(n), "day", (0,), 10.0, 1))
-    numbers, stands_for = grid.draw(1000, np.random.default_rng(0))
+    numbers, stands_for = grid.sample(1000, np.random.default_rng(0))
     assert (grid.size, stands_for) == (10**10, 10**7)
-    assert 0.45 * n < grid.cells(numbers).user.mean() < 0.55 * n
+    assert 0.45 * n < grid.decode(numbers).user.mean() < 0.55 * n
 
 
 def test_lots_are_uniform_and_differ_by_seed():

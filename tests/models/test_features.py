@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
-from recbole_dancer.dancer.rating_models.bayes.features import Effects
+from recbole_dancer.dancer.rating_models.bayes.priors import FeatureEffects
 from recbole_dancer.data.features import Feature, Features, IndexedFeatures
 from recbole_dancer.data.time_policy import Clock
 from recbole_dancer.rankers.dancer_rank.content import Content
@@ -30,10 +30,13 @@ def world():
 
 def test_effects_are_drawn_from_their_exact_posterior(monkeypatch):
     monkeypatch.setattr(
-        "recbole_dancer.dancer.rating_models.bayes.features.draw_precision", lambda *_: 100.0
+        "recbole_dancer.dancer.rating_models.bayes.priors.draw_precision", lambda *_: 100.0
     )
     design, seen = np.array([[1, 0, 1], [1, 0, 0], [0, 1, 1.0]]), np.array([0.5, 0.1, -0.3])
-    effects, rng = Effects(*np.nonzero(design.T), np.array([0, 0, 1])), np.random.default_rng(0)
+    effects, rng = (
+        FeatureEffects(*np.nonzero(design.T), np.array([0, 0, 1])),
+        np.random.default_rng(0),
+    )
     residual, draws = seen.copy(), []
     for _ in range(6000):
         residual -= effects.draw(rng, np.full(3, 200.0), 200 * residual)

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from recbole_dancer.cli.main import cli
 from recbole_dancer.experiments.tuning import comparison
-from recbole_dancer.paper.ratings import TRAINING
+from recbole_dancer.paper.ratings import SOLVER_SETTINGS
 
 CONFIGS = Path(__file__).parents[2] / "configs" / "paper"
 QUICK = ("--seeds=2", "--trials=2", "--epochs=3", "--embedding_size=4", "--threads=1")
@@ -88,7 +88,7 @@ def test_changed_ratings_are_not_answered_from_finished_tasks(study, dancer, rat
 
 def test_adam_follows_the_config_and_leaves_a_given_key_alone(dancer, ratings_file):
     recipe = yaml.safe_load((CONFIGS / "adam.yaml").read_bytes())
-    assert TRAINING["adam"].items() <= recipe.items()
+    assert SOLVER_SETTINGS["adam"].items() <= recipe.items()
     dancer(
         *("reproduce", "--log", ratings_file, *QUICK, "--seeds=1", "--table=3", "--out=adam"),
         *("--config_files", CONFIGS / "adam.yaml", "--reg_weight=2"),

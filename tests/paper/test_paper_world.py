@@ -45,7 +45,7 @@ def pairs(log):
 
 def test_propensities_have_a_mean_of_four_percent(paper):
     grid = Grid(paper.timeline)
-    cells = grid.cells(np.arange(grid.size))
+    cells = grid.decode(np.arange(grid.size))
     assert paper.propensity[cells.item, cells.period].mean() == pytest.approx(0.04)
 
 

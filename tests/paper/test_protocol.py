@@ -37,10 +37,12 @@ def listed(cells):
 def test_the_random_split_tests_exactly_the_cells_that_training_cannot_see(small):
     benchmark = observation.random_split(small, seed=1)
     observations, grid = benchmark.observations, benchmark.observations.grid
-    tested = np.concatenate([grid.number(benchmark.ones), grid.number(benchmark.zeros)])
+    tested = np.concatenate(
+        [grid.encode(benchmark.test_observed), grid.encode(benchmark.test_unobserved)]
+    )
     assert len(set(tested)) == len(tested) == pytest.approx(0.2 * grid.size, rel=0.03)
-    assert not set(tested) & set(observations.number[observations.is_visible(observations.hashes)])
-    assert not set(grid.number(benchmark.zeros)) & set(observations.number)
+    assert not set(tested) & set(observations.numbers[observations.observed_is_visible])
+    assert not set(grid.encode(benchmark.test_unobserved)) & set(observations.numbers)
 
 
 def test_the_time_split_matches_a_loop_over_users(small):
@@ -60,8 +62,11 @@ def test_the_time_split_matches_a_loop_over_users(small):
         others = [item for item in range(log.n_items) if birth[item] < cut and item not in rated]
         zeros += [(user, i, (cut + YEAR / 2 - birth[i]) // YEAR) for i in others if rated]
     benchmark = observation.time_split(small, late, seed=0)
-    assert (listed(benchmark.ones), listed(benchmark.zeros)) == (sorted(ones), sorted(zeros))
-    assert len(benchmark.observations.number) == (~late).sum()
+    assert (listed(benchmark.test_observed), listed(benchmark.test_unobserved)) == (
+        sorted(ones),
+        sorted(zeros),
+    )
+    assert len(benchmark.observations.numbers) == (~late).sum()
 
 
 def test_a_list_of_test_rows_from_other_data_is_refused(small, ratings, tmp_path):

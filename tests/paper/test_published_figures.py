@@ -19,7 +19,7 @@ from recbole_dancer.settings import UserSettings
 
 def test_two_period_example_of_section_4():
     p, rating, prediction = np.array([0.8, 0.1]), np.array([5.0, 2.0]), np.array([4.0, 4.0])
-    static = static_propensity(p, np.arange(2), age_curve=p)
+    static = static_propensity(p, np.arange(2), rate_by_period=p)
 
     def expected(metric, propensity):
         total = 0.0
@@ -45,7 +45,7 @@ def test_bins_grid_and_constant_on_movielens(data_dir):
     counts = np.bincount(timeline.age_bin(log))
     assert counts.tolist() == [27954, 13007, 13148, 13087, 11626, 10476, 11538]
     assert grid.size == 5_089_722
-    fit = CrossFit(Constant().fitted_copy, Observations.from_log(grid, log, 0), 1, False).quality
+    fit = CrossFit(Constant().fit_copy, Observations.from_log(grid, log, 0), 1, False).quality
     assert round(fit["nll"], 4) == 0.0973
     assert round(fit["perplexity"], 4) == 1.1022
 

@@ -61,7 +61,7 @@ def test_the_config_files_hold_the_authors_settings():
     for name, method in {"MF": "naive", "TMF": "naive", "TMF-DANCER": "dancer"}.items():
         own = {**files["adam"], **files[name]}
         assert authors.RECIPE.items() <= own.items()
-        assert own["learning_rate"] == authors.TABLE_3[own["model"], method][0]
+        assert own["learning_rate"] == authors.TABLE_3[own["model"], method].learning_rate
 
 
 @pytest.mark.slow

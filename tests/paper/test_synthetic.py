@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from recbole_dancer.dancer.propensity.grid import Cells
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.paper.simulation.synthetic import START, synthetic_world
-from recbole_dancer.paper.simulation.thinning import propose
-from recbole_dancer.paper.simulation.truth import YEAR, Cells, Truth
+from recbole_dancer.paper.simulation.thinning import propose_entries
+from recbole_dancer.paper.simulation.truth import YEAR, Truth
 from recbole_dancer.paper.simulation.world_settings import WORLDS, WorldSettings
 
 
@@ -47,7 +48,7 @@ def test_thinning_draws_each_entry_with_its_own_probability():
     wanted = np.outer(rows, columns).clip(max=1)
     rng, copies = np.random.default_rng(0), 20_000
     count = np.zeros((copies * len(rows), len(columns)))
-    for row, column, chance in propose(np.tile(rows, copies), columns, rng):
+    for row, column, chance in propose_entries(np.tile(rows, copies), columns, rng):
         keep = rng.random(len(row)) * chance < wanted[row % len(rows), column]
         np.add.at(count, (row[keep], column[keep]), 1)
     assert count.max() == 1
@@ -88,7 +89,7 @@ def test_inverse_propensities_count_the_cells_of_a_churning_world():
     truth, cells = whole_grid(settings, seed=3)
     log, weight = world.log, 1 / world.log.propensity
     assert len(log) == pytest.approx(40_000, rel=0.03)
-    for observed, everything in [(ages(log), cells.age), (log.rating, truth.rating(cells))]:
+    for observed, everything in [(ages(log), cells.period), (log.rating, truth.rating(cells))]:
         observed = observed.astype(int)
         error = np.bincount(observed, weight) - np.bincount(everything)
         assert (np.abs(error) <= 4 * np.sqrt(np.bincount(observed, weight**2))).all()

@@ -5,8 +5,8 @@ from scipy.stats import ttest_rel
 from recbole_dancer.experiments.tuning.comparison import Outcome
 from recbole_dancer.paper import simulated
 from recbole_dancer.paper.methods import Run
-from recbole_dancer.paper.ratings import DEBIASED, PLAIN, Lineup
-from recbole_dancer.paper.tables import cells, published
+from recbole_dancer.paper.ratings import DEBIASED_METRICS, PLAIN_METRICS, Lineup
+from recbole_dancer.paper.tables import published_figures, table_cells
 
 MF = np.array([0.80, 0.90, 0.70, 0.85, 0.75])
 NOISE = np.array([0.001, -0.001, 0.002, 0.0, -0.002])
@@ -17,8 +17,8 @@ def cell_of(values, metric="MSE", **rivals):
     entries = {
         name: Outcome(name, None, [Run({metric: v}) for v in own]) for name, own in runs.items()
     }
-    metrics = {metric: {**PLAIN, **DEBIASED}[metric]}
-    return next(cells(2, "random", entries, metrics, lambda _, other: other in rivals))
+    metrics = {metric: {**PLAIN_METRICS, **DEBIASED_METRICS}[metric]}
+    return next(table_cells(2, "random", entries, metrics, lambda _, other: other in rivals))
 
 
 def test_the_test_is_paired():
@@ -48,8 +48,8 @@ def test_one_seed_has_no_spread_and_no_mark():
 
 
 def test_dancer_with_tuned_weights_also_faces_tuned_baselines():
-    rows = simulated.methods(Lineup({}, "als"), {3, 4})
-    rivals = {m.name: {o.name for o in rows if simulated.is_rival(m, o)} for m in rows}
+    rows = simulated.methods_for_tables(Lineup({}, "als"), {3, 4})
+    rivals = {m.name: {o.name for o in rows if simulated.must_beat(m, o)} for m in rows}
     weighted = {"MF-StaticIPS", "TMF-StaticIPS", "MF-DANCER"}
     baselines = {"Avg", "T-Avg", "MF", "TMF", *weighted}
     assert {name: own for name, own in rivals.items() if own} == {
@@ -60,7 +60,7 @@ def test_dancer_with_tuned_weights_also_faces_tuned_baselines():
 
 def test_published_perplexities_follow_from_published_nlls():
     """Equation 14 catches a slip in copying Table 1."""
-    paper = published()
+    paper = published_figures()
     assert len(paper) == 8 * 4 + 7 * 6 + 8 * 3 + 3 * 3
     for (table, method, split, metric), value in paper.items():
         if metric == "PPL":

@@ -68,7 +68,9 @@ def test_als_on_labels_reaches_the_least_log_loss():
     user, item, weight = rng.integers(5, size=200), rng.integers(4, size=200), rng.random(200) + 0.5
     label = (rng.random(200) < (1 + user + item) / 12).astype(float)
     rows = Rows(user, item, 0 * user, label, weight, 5, 4, 1)
-    als = AlsConfig(SCORE_FUNCTIONS["MF"], 1, reg=1e6, offset_reg=4.0, sweeps=200, logistic=True)
+    als = AlsConfig(
+        SCORE_FUNCTIONS["MF"], 1, reg_weight=1e6, offset_reg_weight=4.0, sweeps=200, logistic=True
+    )
 
     def logits(x):
         return x[user] + x[5 + item] + x[9]

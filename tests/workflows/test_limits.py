@@ -42,7 +42,7 @@ def test_an_absurd_setting_is_refused_before_the_log_is_opened(
         (limits, "MAX_PARAMETERS", 1000, "TMF", "60 users and 120 items is past the limit"),
         (limits, "MAX_DENSE_ITEMS", 119, "EASE", "its limit is 119 items"),
         (limits, "MAX_LISTED_ITEMS", 119, "DancerRank", "its limit is 119 items"),
-        (grid, "MAX_RUNS", 600, "TMF", "120 items by 8 periods"),
+        (grid, "MAX_TABLE_SIZE", 600, "TMF", "120 items by 8 periods"),
     ],
 )
 def test_a_log_past_a_limit_is_refused_before_any_fit(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.optimize import isotonic_regression
@@ -9,8 +10,11 @@ from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats
 
-_MIN_ONES_PER_STEP = 40
-_MAX_STEPS = 200
+Calibrator: TypeAlias = Callable[[Floats], Floats]
+
+_MIN_OBSERVED_PER_BIN = 40
+_MAX_BINS = 200
+_CURVE_POINTS = 10
 
 
 class CalibrationPoint(TypedDict):
@@ -20,43 +24,58 @@ class CalibrationPoint(TypedDict):
     observed: float
 
 
+class _Histogram(NamedTuple):
+    inner_edges: Floats
+    n_observed: Floats
+    n_cells: Floats  # observed or not
+
+
 @dataclass(frozen=True)
-class Scored:
-    """A model's propensities for observed cells, and for a uniform sample of unobserved ones."""
+class CellEstimates:
+    """A model's propensities for the observed cells, and for a uniform sample of the others."""
 
-    ones: Floats
-    zeros: Floats
-    stands_for: float  # unobserved cells per sampled one
-
-    def steps(self, most: int) -> tuple[Floats, Floats, Floats]:
-        """Inner edges of groups that hold equally many ones; each group's ones; and its cells."""
-        n_steps = int(np.clip(len(self.ones) // _MIN_ONES_PER_STEP, 1, most))
-        ordered = np.sort(self.ones)
-        edges = np.unique(ordered[len(ordered) * np.arange(1, n_steps) // n_steps])
-        edges = edges[edges > ordered[0]]
-        ones, zeros = (
-            np.diff(values.searchsorted(edges), prepend=0, append=len(values)).astype(float)
-            for values in (ordered, np.sort(self.zeros))
-        )
-        return edges, ones, ones + self.stands_for * zeros
-
-    def curve(self, points: int = 10) -> list[CalibrationPoint]:
-        """The mean propensity against the share observed, from the rarest cells up."""
-        edges, ones, cells = self.steps(points)
-        expected = _sums(edges, self.ones)
-        expected += self.stands_for * _sums(edges, self.zeros)
-        return [
-            {"predicted": float(p), "observed": float(o)}
-            for p, o in zip(expected / cells, ones / cells, strict=True)
-        ]
+    observed: Floats
+    unobserved: Floats
+    cells_per_sample: float  # how many unobserved cells each sampled one stands for
 
 
-def calibration(fitted_on: Scored) -> Callable[[Floats], Floats]:
-    """Isotonic regression in steps. Each step holds observed cells, so no weight is unbounded."""
-    edges, ones, cells = fitted_on.steps(_MAX_STEPS)
-    rates = isotonic_regression(ones / cells, weights=cells).x
+def fit_calibrator(estimates: CellEstimates) -> Calibrator:
+    """Return a function from raw to calibrated propensities, by isotonic regression over bins.
+
+    Each bin holds observed cells, so no calibrated propensity is 0 and no weight is unbounded.
+    """
+    edges, n_observed, n_cells = _histogram(estimates, _MAX_BINS)
+    rates = isotonic_regression(n_observed / n_cells, weights=n_cells).x
     return lambda propensity: rates[edges.searchsorted(propensity, "right")]
 
 
-def _sums(edges: Floats, values: Floats) -> Floats:
-    return np.bincount(edges.searchsorted(values, "right"), values, len(edges) + 1).astype(float)
+def calibration_curve(estimates: CellEstimates) -> list[CalibrationPoint]:
+    """Return the mean propensity and the share observed in bins of cells, from the rarest up."""
+    edges, n_observed, n_cells = _histogram(estimates, _CURVE_POINTS)
+    n_expected = _sum_by_bin(estimates.observed, edges)
+    n_expected += estimates.cells_per_sample * _sum_by_bin(estimates.unobserved, edges)
+    return [
+        {"predicted": float(predicted), "observed": float(observed)}
+        for predicted, observed in zip(n_expected / n_cells, n_observed / n_cells, strict=True)
+    ]
+
+
+def _histogram(estimates: CellEstimates, max_bins: int) -> _Histogram:
+    """Bin the cells by propensity, with about equally many observed cells in each bin."""
+    observed = np.sort(estimates.observed)
+    n_bins = int(np.clip(len(observed) // _MIN_OBSERVED_PER_BIN, 1, max_bins))
+    edges = np.unique(observed[len(observed) * np.arange(1, n_bins) // n_bins])
+    edges = edges[edges > observed[0]]  # or the first bin would hold no observed cell
+    n_observed = _count_by_bin(observed, edges)
+    n_sampled = _count_by_bin(np.sort(estimates.unobserved), edges)
+    return _Histogram(edges, n_observed, n_observed + estimates.cells_per_sample * n_sampled)
+
+
+def _count_by_bin(sorted_values: Floats, inner_edges: Floats) -> Floats:
+    n_below_edge = sorted_values.searchsorted(inner_edges)
+    return np.diff(n_below_edge, prepend=0, append=len(sorted_values)).astype(float)
+
+
+def _sum_by_bin(values: Floats, inner_edges: Floats) -> Floats:
+    bin_of_value = inner_edges.searchsorted(values, "right")
+    return np.bincount(bin_of_value, weights=values, minlength=len(inner_edges) + 1).astype(float)

@@ -7,19 +7,29 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.dancer.propensity.calibration import CalibrationPoint, Scored, calibration
-from recbole_dancer.dancer.propensity.grid import Cells, uniform_hash
-from recbole_dancer.dancer.propensity.observations import (
-    FLOOR,
-    Observations,
+from recbole_dancer.dancer.propensity.calibration import (
+    CalibrationPoint,
+    Calibrator,
+    CellEstimates,
+    calibration_curve,
+    fit_calibrator,
+)
+from recbole_dancer.dancer.propensity.grid import Cells, CellSample, uniform_hash
+from recbole_dancer.dancer.propensity.likelihood import (
+    MIN_PROPENSITY,
     negative_log_likelihood,
     perplexity,
 )
+from recbole_dancer.dancer.propensity.observations import Observations
 
-Predictor: TypeAlias = Callable[[Cells], Floats]
+CellPredictor: TypeAlias = Callable[[Cells], Floats]
 
-_MIN_ZEROS, _MAX_ZEROS, _ZEROS_PER_ONE = 200_000, 2_000_000, 10
-_MIN_ONES_PER_FOLD = 10
+_MIN_OBSERVED_PER_FOLD = 10
+# How many cells are drawn to calibrate and to score the models.
+_DRAWS_PER_OBSERVED = 10
+_MIN_DRAWS = 200_000
+_MAX_DRAWS = 2_000_000
+_SAMPLE_STREAM = 1  # sets these draws apart from others under the same seed
 
 
 class PropensityFit(TypedDict, total=False):
@@ -32,62 +42,110 @@ class PropensityFit(TypedDict, total=False):
 
 
 class CrossFit:
-    """One model per fold of the cells. With one fold it sees every cell, as in the paper."""
+    """One model for each fold of the cells, fitted and calibrated on the other folds.
 
-    observed: Floats  # the propensities of `observations.cells`
+    With a single fold, the model sees every cell, as in the paper.
+    """
+
+    observed_propensities: Floats  # of `observations.cells`
     quality: PropensityFit
 
     def __init__(
         self,
-        fit: Callable[[Observations], Predictor],
+        fit: Callable[[Observations], CellPredictor],
         observations: Observations,
-        folds: int,
-        calibrated: bool,
+        n_folds: int,
+        calibrate: bool,
     ) -> None:
-        self._grid, self._seed = observations.grid, observations.seed
-        n_ones = len(observations.number)
-        n = max(1, min(folds, n_ones // _MIN_ONES_PER_FOLD))
-        self._models = [
-            fit(observations.hiding(k / n, (k + 1) / n) if n > 1 else observations)
-            for k in range(n)
-        ]
-        self._calibrations: list[Callable[[Floats], Floats]] = []
+        self._grid = observations.grid
+        self._seed = observations.seed
+        self._models = _fit_fold_models(fit, observations, n_folds)
 
-        n_zeros = int(np.clip(_ZEROS_PER_ONE * n_ones, _MIN_ZEROS, _MAX_ZEROS))
-        rng = np.random.default_rng([self._seed, 1])
-        numbers, stands_for = observations.draw_unobserved(n_zeros, rng)
-        of_one, of_zero = self._fold(observations.number), self._fold(numbers)
-        ones = self._raw(observations.cells, of_one)
-        zeros = self._raw(self._grid.cells(numbers), of_zero)
-        # Each fold is calibrated on the others, so that the calibration curve remains a test.
-        for k in range(n if calibrated else 0):
-            alone = (of_one == k).all()
-            others = ones[(of_one != k) | alone], zeros[(of_zero != k) | alone]
-            self._calibrations.append(calibration(Scored(*others, stands_for)))
-        scored = Scored(self._calibrate(ones, of_one), self._calibrate(zeros, of_zero), stands_for)
+        sample = _sample_for_scoring(observations)
+        observed_fold = self._fold_of(observations.numbers)
+        sample_fold = self._fold_of(sample.numbers)
+        estimates = CellEstimates(
+            observed=self._predict_raw(observations.cells, observed_fold),
+            unobserved=self._predict_raw(self._grid.decode(sample.numbers), sample_fold),
+            cells_per_sample=sample.cells_per_sample,
+        )
+        self._calibrators: list[Calibrator] = []
+        if calibrate:
+            self._calibrators = [
+                _fit_calibrator_for_fold(fold, estimates, observed_fold, sample_fold)
+                for fold in range(len(self._models))
+            ]
+        self._calibrate_in_place(estimates.observed, observed_fold)
+        self._calibrate_in_place(estimates.unobserved, sample_fold)
 
-        nll = negative_log_likelihood(scored.ones, scored.zeros, stands_for)
-        self.observed = np.maximum(scored.ones, FLOOR)
+        self.observed_propensities = np.maximum(estimates.observed, MIN_PROPENSITY)
+        nll = negative_log_likelihood(
+            estimates.observed, estimates.unobserved, estimates.cells_per_sample
+        )
         self.quality = PropensityFit(
-            folds=n, nll=nll, perplexity=perplexity(nll), calibration=scored.curve()
+            folds=len(self._models),
+            nll=nll,
+            perplexity=perplexity(nll),
+            calibration=calibration_curve(estimates),
         )
 
     def predict(self, cells: Cells) -> Floats:
-        """Any cells of the log's users and items: observed or not, in the grid or beyond it."""
-        fold = self._fold(self._grid.number(cells))
-        return np.maximum(self._calibrate(self._raw(cells, fold), fold), FLOOR)
+        """Return the propensities of any cells, observed or not, in the grid or beyond it."""
+        fold_of_cell = self._fold_of(self._grid.encode(cells))
+        propensity = self._predict_raw(cells, fold_of_cell)
+        self._calibrate_in_place(propensity, fold_of_cell)
+        return np.maximum(propensity, MIN_PROPENSITY)
 
-    def _fold(self, numbers: Ints) -> Ints:
+    def _fold_of(self, numbers: Ints) -> Ints:
         return (uniform_hash(numbers, self._seed) * len(self._models)).astype(np.int8)
 
-    def _raw(self, cells: Cells, fold: Ints) -> Floats:
-        values = np.empty(len(cells))
-        for k in np.unique(fold):
-            values[fold == k] = self._models[k](cells.take(fold == k))
-        return values
+    def _predict_raw(self, cells: Cells, fold_of_cell: Ints) -> Floats:
+        """Return each cell's uncalibrated propensity, from the model that did not see its fold."""
+        propensity = np.empty(len(cells))
+        for fold in np.unique(fold_of_cell):
+            in_fold = fold_of_cell == fold
+            propensity[in_fold] = self._models[fold](cells.take(in_fold))
+        return propensity
 
-    def _calibrate(self, values: Floats, fold: Ints) -> Floats:
-        """In place."""
-        for k, calibrate in enumerate(self._calibrations):
-            values[fold == k] = calibrate(values[fold == k])
-        return values
+    def _calibrate_in_place(self, propensity: Floats, fold_of_cell: Ints) -> None:
+        """Pass each cell's raw propensity through the calibrator of its fold, if there is one."""
+        for fold, calibrator in enumerate(self._calibrators):
+            in_fold = fold_of_cell == fold
+            propensity[in_fold] = calibrator(propensity[in_fold])
+
+
+def _fit_fold_models(
+    fit: Callable[[Observations], CellPredictor], observations: Observations, max_folds: int
+) -> list[CellPredictor]:
+    """Fit one model for each fold, with that fold's cells hidden. A tiny log gets fewer folds."""
+    n_folds = min(max_folds, len(observations.numbers) // _MIN_OBSERVED_PER_FOLD)
+    if n_folds <= 1:
+        return [fit(observations)]
+    return [
+        fit(observations.with_hidden(fold / n_folds, (fold + 1) / n_folds))
+        for fold in range(n_folds)
+    ]
+
+
+def _sample_for_scoring(observations: Observations) -> CellSample:
+    """Draw the unobserved cells on which the models are calibrated and scored."""
+    n_draws = int(np.clip(_DRAWS_PER_OBSERVED * len(observations.numbers), _MIN_DRAWS, _MAX_DRAWS))
+    rng = np.random.default_rng([observations.seed, _SAMPLE_STREAM])
+    return observations.sample_unobserved(n_draws, rng)
+
+
+def _fit_calibrator_for_fold(
+    fold: int, estimates: CellEstimates, observed_fold: Ints, unobserved_fold: Ints
+) -> Calibrator:
+    """Fit a fold's calibrator on the other folds, so that the calibration curve remains a test.
+
+    If no other fold has an observed cell, it is fitted on all cells.
+    """
+    if (observed_fold == fold).all():
+        return fit_calibrator(estimates)
+    other_folds = CellEstimates(
+        observed=estimates.observed[observed_fold != fold],
+        unobserved=estimates.unobserved[unobserved_fold != fold],
+        cells_per_sample=estimates.cells_per_sample,
+    )
+    return fit_calibrator(other_folds)

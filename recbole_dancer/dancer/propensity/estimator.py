@@ -1,37 +1,64 @@
-"""The contract of a propensity estimator, and the registry of them."""
+"""The base class of propensity estimators, what fitting one returns, and their registry."""
 
 import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Mask
-from recbole_dancer.dancer.propensity.cross_fitting import CrossFit, Predictor, PropensityFit
+from recbole_dancer.dancer.propensity.cross_fitting import CellPredictor, CrossFit, PropensityFit
 from recbole_dancer.dancer.propensity.grid import Cells, Grid
-from recbole_dancer.dancer.propensity.observations import FLOOR, Observations
+from recbole_dancer.dancer.propensity.likelihood import MIN_PROPENSITY
+from recbole_dancer.dancer.propensity.observations import Observations
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.io.user_classes import class_reference
 from recbole_dancer.models.registry import Named, Registry
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import ProtocolSettings
+
+RowPredictor: TypeAlias = Callable[[Log], Floats]
 
 
 @dataclass(frozen=True)
-class Scope:
-    """Which rows and cells are to be modelled."""
+class EstimationOptions:
+    """All the settings that shape a fit of propensities. Equal options give equal fits."""
 
-    purpose: str  # "training" or "evaluation"
-    key: str  # the setting that chooses the estimator
+    keywords: Mapping[str, Any]  # for the estimator's constructor
+    n_folds: int
+    calibrate: bool
+    reg_weight: float  # of the factor models, unless the keywords set it
+    is_ranking: bool  # if so, a propensity is an exposure, and known only up to a factor
+    exposure_power: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class EstimationScope:
+    """Which rows of a log are to be modelled, over which cells, and how."""
+
+    purpose: Literal["training", "evaluation"]
     data: SplitLog
     rows: Mask
     grid: Grid
-    share: float  # of the grid's observed cells, the part that these rows are
-    settings: ProtocolSettings
+    row_share: float  # the share of the grid's observed cells that these rows are
+    options: EstimationOptions
+
+    @property
+    def setting_name(self) -> str:
+        """The config key that chooses the estimator for this purpose."""
+        return "propensity_model" if self.purpose == "training" else "eval_propensity_model"
+
+
+class RowEstimates(NamedTuple):
+    """The chance of being in the log, before any clipping or rescaling."""
+
+    values: Floats  # for each row of the log; NaN outside the scope
+    predict: RowPredictor  # the same for any other rows
+    quality: PropensityFit
 
 
 @dataclass
@@ -39,10 +66,10 @@ class Propensities:
     """A fitted propensity model."""
 
     estimator: "PropensityEstimator"
-    scope: Scope
-    values: Floats  # per row of the log: the chance of its cell being in the log, or NaN
-    counts_cells: bool  # whether the sum of 1 / p should come to the number of cells
-    scorer: Callable[[Log], Floats] | None
+    scope: EstimationScope
+    values: Floats  # for each row of the log, the chance of its cell being in the log, or NaN
+    weights_count_cells: bool  # whether the sum of 1 / p should come to the number of cells
+    predictor: RowPredictor | None  # None after pickling
     quality: PropensityFit | None = None
 
     @property
@@ -50,14 +77,15 @@ class Propensities:
         return self.scope.grid
 
     def predict(self, rows: Log) -> Floats:
-        """For any users and items of the log at any times, on the scale of `values`."""
-        self.scorer = self.scorer or self.estimator.propensities(self.scope).scorer
-        assert self.scorer is not None
-        return self.scorer(rows)
+        """Return the propensities of any rows under the log's ids, on the scale of `values`."""
+        if self.predictor is None:
+            self.predictor = self.estimator.estimate(self.scope).predictor
+        assert self.predictor is not None
+        return self.predictor(rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The folds' models are large, and are fitted again where they are needed."""
-        return {**vars(self), "scorer": None}
+        """Leave the folds' models out of a pickle. They are large, and can be fitted again."""
+        return {**vars(self), "predictor": None}
 
 
 class PropensityEstimator(Named):
@@ -74,60 +102,83 @@ class PropensityEstimator(Named):
     evidence: ClassVar[str | None] = None  # what it knows beyond who chose what, in words
 
     def fit(self, observations: Observations) -> None:
+        """Learn from which cells were observed."""
         raise NotImplementedError
 
     def predict(self, cells: Cells) -> Floats:
-        """One probability for each cell."""
+        """Return, for each cell, the probability that it is observed."""
         raise NotImplementedError
 
     @classmethod
-    def configured(cls, settings: ProtocolSettings, keywords: Mapping[str, Any]) -> Self:
-        known = inspect.signature(cls).parameters
-        for key in keywords.keys() - known.keys():
-            if not known:
+    def from_options(cls, options: EstimationOptions) -> Self:
+        """Construct the estimator, and raise a SettingsError for a keyword that it lacks."""
+        parameters = inspect.signature(cls).parameters
+        for key in options.keywords.keys() - parameters.keys():
+            if not parameters:
                 raise SettingsError(f"The constructor of {cls.name} has no keyword {key}.")
-            raise unknown_name(f"setting of {cls.name}:", key, known)
-        return cls(**keywords)
+            raise unknown_name(f"setting of {cls.name}:", key, parameters)
+        return cls(**options.keywords)
 
     @property
-    def is_shipped(self) -> bool:
+    def is_built_in(self) -> bool:
         return ESTIMATORS.find(self.name) is type(self)
 
     @property
     def reference(self) -> str:
-        """What `propensity_model` takes."""
-        return self.name if self.is_shipped else class_reference(type(self))
+        """The value of `propensity_model` that selects this class."""
+        return self.name if self.is_built_in else class_reference(type(self))
 
-    def propensities(self, scope: Scope) -> Propensities:
+    def estimate(self, scope: EstimationScope) -> Propensities:
+        """Fit the propensities of the scope's rows.
+
+        For ranking they are exposures, which are known only up to a factor. So they are scaled to
+        a maximum of 1, and raised to `exposure_power`.
+        """
         logger.info("Fitting %s propensities (%s).", scope.purpose, self.name)
-        values, predict, quality = self._cross_fit(scope)
-        clicks, highest = scope.settings.task == "ranking", np.nanmax(values)
+        options = scope.options
+        estimates = self._cross_fit(scope)
+        highest = np.nanmax(estimates.values)
 
-        def finished(chance: Floats) -> Floats:
-            if clicks:  # exposure is known only up to a factor
-                chance = (chance / highest) ** scope.settings.exposure_power
-            return np.clip(chance, FLOOR, 1)
+        def to_propensity(chance: Floats) -> Floats:
+            if options.is_ranking:
+                chance = (chance / highest) ** options.exposure_power
+            return np.clip(chance, MIN_PROPENSITY, 1)
 
+        predict_chance = estimates.predict
         return Propensities(
-            self, scope, finished(values), not clicks, lambda rows: finished(predict(rows)), quality
+            estimator=self,
+            scope=scope,
+            values=to_propensity(estimates.values),
+            weights_count_cells=not options.is_ranking,
+            predictor=lambda rows: to_propensity(predict_chance(rows)),
+            quality=estimates.quality,
         )
 
-    def _cross_fit(self, scope: Scope) -> tuple[Floats, Callable[[Log], Floats], PropensityFit]:
-        """A chance for each row of the log, a function that gives it for others, and its fit."""
-        settings, grid, share = scope.settings, scope.grid, scope.share
-        seen = Observations.from_log(grid, scope.data.log.take(scope.rows), settings.seed)
-        fitted = CrossFit(
-            self.fitted_copy, seen, settings.propensity_folds, settings.propensity_calibration
-        )
+    def _cross_fit(self, scope: EstimationScope) -> RowEstimates:
+        """Estimate each row's chance of being in the log, by a model that did not see its cell.
+
+        The models see only the scope's rows, so the share that those are is divided out.
+        """
+        options = scope.options
+        log = scope.data.log.take(scope.rows)
+        observations = Observations.from_log(scope.grid, log, options.seed)
+        del log  # a copy, which would stay in memory throughout the fit
+        cross_fit = CrossFit(self.fit_copy, observations, options.n_folds, options.calibrate)
         values = np.full(len(scope.rows), np.nan)
-        values[scope.rows] = fitted.observed[seen.cell_of_row] / share
-        return values, lambda rows: fitted.predict(grid.cells_of(rows)) / share, fitted.quality
+        values[scope.rows] = cross_fit.observed_propensities[observations.cell_of_row]
+        values /= scope.row_share
 
-    def fitted_copy(self, observations: Observations) -> Predictor:
+        def predict(rows: Log) -> Floats:
+            return cross_fit.predict(scope.grid.cells_of(rows)) / scope.row_share
+
+        return RowEstimates(values, predict, cross_fit.quality)
+
+    def fit_copy(self, observations: Observations) -> CellPredictor:
+        """Fit a copy of this estimator, and return its `predict` with a check of the answers."""
         estimator = copy.deepcopy(self)
         estimator.fit(observations)
 
-        def predict(cells: Cells) -> Floats:
+        def checked_predict(cells: Cells) -> Floats:
             values = np.asarray(estimator.predict(cells))
             if values.shape != (len(cells),) or not ((values >= 0) & (values <= 1)).all():
                 raise SettingsError(
@@ -137,21 +188,25 @@ class PropensityEstimator(Named):
                 )
             return values
 
-        if not estimator.is_shipped and not predict(observations.observed).any():
+        if not estimator.is_built_in and not checked_predict(observations.observed).any():
             raise SettingsError(f"{self.name} gives the chance 0 to every cell of the log.")
-        return predict
+        return checked_predict
 
 
 ESTIMATORS = Registry[PropensityEstimator]("recbole_dancer.dancer.propensity.estimators")
 
 
-def estimator_class(given: str | type, key: str) -> type[PropensityEstimator]:
-    if isinstance(given, str):
-        return ESTIMATORS.named(given, key)
-    needed = (PropensityEstimator.fit, PropensityEstimator.predict)
-    if not issubclass(given, PropensityEstimator) or given.fit in needed or given.predict in needed:
+def estimator_class(name_or_class: str | type, setting_name: str) -> type[PropensityEstimator]:
+    """Return the estimator that a setting names, or check the class that it holds."""
+    if isinstance(name_or_class, str):
+        return ESTIMATORS.named(name_or_class, setting_name)
+    if (
+        not issubclass(name_or_class, PropensityEstimator)
+        or name_or_class.fit is PropensityEstimator.fit
+        or name_or_class.predict is PropensityEstimator.predict
+    ):
         raise SettingsError(
-            f"{key}={given.__name__} must be a subclass of recbole_dancer.PropensityEstimator that "
-            "defines fit and predict."
+            f"{setting_name}={name_or_class.__name__} must be a subclass of "
+            "recbole_dancer.PropensityEstimator that defines fit and predict."
         )
-    return given
+    return name_or_class

@@ -7,6 +7,7 @@ table of runs. Its cells are numbered run by run, and counted and drawn without 
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,117 +17,183 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.tie_breaking import Fingerprints
 from recbole_dancer.errors import SettingsError
 
-MAX_RUNS = 100_000_000
+MAX_TABLE_SIZE = 100_000_000  # of users, or items, by periods
+_CELL_ROWS_STREAM = 2  # sets these draws apart from others under the same seed
 
 
 @dataclass(frozen=True)
 class Cells:
+    """Parallel arrays of indices from 0, with one entry for each cell."""
+
     user: Ints
     item: Ints
-    period: Ints
+    period: Ints  # the item's age, in whole periods
 
     def __len__(self) -> int:
         return len(self.user)
 
-    def take(self, rows: Ints | Mask) -> "Cells":
-        return Cells(self.user[rows], self.item[rows], self.period[rows])
+    def take(self, selected: Ints | Mask | slice) -> "Cells":
+        return Cells(self.user[selected], self.item[selected], self.period[selected])
+
+
+class CellSample(NamedTuple):
+    """The sorted numbers of uniformly drawn cells, and how many cells each stands for."""
+
+    numbers: Ints
+    cells_per_sample: float
 
 
 class Grid:
-    def __init__(
-        self, timeline: Timeline, until: Floats | None = None, marks: Fingerprints | None = None
-    ) -> None:
-        """`until` ends each user's presence early, at a training cut.
+    """All cells of a log, numbered from 0 to `size`. `shape` is (users, items, periods)."""
 
-        With `marks`, a cell's number, and so its fold, owes nothing to the order of the rows.
+    def __init__(
+        self,
+        timeline: Timeline,
+        until: Floats | None = None,
+        fingerprints: Fingerprints | None = None,
+    ) -> None:
+        """Lay out the grid. `until` ends each user's presence early, as at a training cutoff.
+
+        With `fingerprints`, a cell's number, and so its fold, does not depend on the order of the
+        log's rows.
         """
-        self.timeline, self.marks = timeline, marks
-        first, n_periods = timeline.first_seen, timeline.n_periods
+        self.timeline = timeline
+        self.fingerprints = fingerprints
         self.last_seen = timeline.last_seen if until is None else until
-        self.shape = (len(first), len(timeline.birth), n_periods)
-        for side, count in (("users", len(first)), ("items", len(timeline.birth))):
-            if count * n_periods > MAX_RUNS:
-                raise SettingsError(
-                    f"{count:,} {side} by {n_periods} periods is past the limit of {MAX_RUNS:,}. "
-                    "Choose a longer propensity_period."
-                )
-        by_user, by_item = (
-            ([marks.user, self.last_seen, first], [marks.item]) if marks else ([], [])
-        )
-        self._users = np.lexsort(by_user or [np.arange(len(first))]).astype(np.int32)
-        self._user_rank = np.argsort(self._users)
-        self._by_birth = np.lexsort([*by_item, timeline.birth]).astype(np.int32)
-        self._birth_rank = np.argsort(self._by_birth)
-        births = timeline.birth[self._by_birth]
-        self._low = np.zeros((len(first), n_periods), dtype=np.int32)
-        self._length = np.zeros_like(self._low)
-        present = self.last_seen >= first
-        for t in range(n_periods):
-            if t < n_periods - 1:
-                self._low[:, t] = births.searchsorted(first - (t + 1) * timeline.period, "right")
-            high = births.searchsorted(self.last_seen - t * timeline.period, "right")
-            self._length[:, t] = present * np.maximum(high - self._low[:, t], 0)
-        self._start = np.concatenate([[0], np.cumsum(self._length[self._users], dtype=np.int64)])
-        self.size = int(self._start[-1])
+        self.n_users = len(timeline.first_seen)
+        self.n_items = len(timeline.birth)
+        self.n_periods = timeline.n_periods
+        self.shape = (self.n_users, self.n_items, self.n_periods)
+        _check_table_size("users", self.n_users, self.n_periods)
+        _check_table_size("items", self.n_items, self.n_periods)
+
+        if fingerprints is None:
+            user_order = np.arange(self.n_users)
+            item_order = np.argsort(timeline.birth, kind="stable")
+        else:
+            user_order = np.lexsort([fingerprints.user, self.last_seen, timeline.first_seen])
+            item_order = np.lexsort([fingerprints.item, timeline.birth])
+        self._user_order = user_order.astype(np.int32)
+        self._user_rank = np.argsort(self._user_order)
+        self._items_by_birth = item_order.astype(np.int32)
+        self._birth_rank = np.argsort(self._items_by_birth)
+
+        self._run_start, self._run_length = self._find_runs()
+        cells_so_far = np.cumsum(self._run_length[self._user_order], dtype=np.int64)
+        self._first_number = np.concatenate([[0], cells_so_far])  # of each run
+        self.size = int(self._first_number[-1])
+
+    def _find_runs(self) -> tuple[Ints, Ints]:
+        """Return two (users, periods) tables: each run's first birth rank, and its length.
+
+        A run holds the items that have that period's age at some time while the user is present.
+        """
+        first_seen = self.timeline.first_seen
+        period_length = self.timeline.period
+        births = self.timeline.birth[self._items_by_birth]
+        is_ever_present = self.last_seen >= first_seen
+        start = np.zeros((self.n_users, self.n_periods), dtype=np.int32)
+        length = np.zeros_like(start)
+        for t in range(self.n_periods):
+            if t < self.n_periods - 1:  # no item is too old for the last period
+                start[:, t] = births.searchsorted(first_seen - (t + 1) * period_length, "right")
+            end = births.searchsorted(self.last_seen - t * period_length, "right")
+            length[:, t] = np.where(is_ever_present, np.maximum(end - start[:, t], 0), 0)
+        return start, length
 
     @property
     def cells_per_user(self) -> Ints:
-        return self._length.sum(axis=1, dtype=np.int64)
+        return self._run_length.sum(axis=1, dtype=np.int64)
 
     @cached_property
     def cells_per_item_period(self) -> Ints:
-        """(items, periods): how many users were present at each age of each item."""
-        _, n_items, n_periods = self.shape
-        counts = np.empty((n_items, n_periods), dtype=np.int32)
-        for t in range(n_periods):
-            opened = np.bincount(self._low[:, t], minlength=n_items + 1)
-            closed = np.bincount(self._low[:, t] + self._length[:, t], minlength=n_items + 1)
-            counts[self._by_birth, t] = np.cumsum(opened - closed)[:-1]
+        """The (items, periods) number of users who were present at each age of each item."""
+        counts = np.empty((self.n_items, self.n_periods), dtype=np.int32)
+        for t in range(self.n_periods):
+            start = self._run_start[:, t]
+            runs_opened = np.bincount(start, minlength=self.n_items + 1)
+            runs_closed = np.bincount(start + self._run_length[:, t], minlength=self.n_items + 1)
+            counts[self._items_by_birth, t] = np.cumsum(runs_opened - runs_closed)[:-1]
         return counts
 
     def cells_of(self, log: Log) -> Cells:
+        """Return the cell that each row of a log falls in."""
         return Cells(log.user, log.item, self.timeline.age_period(log))
 
     def contains(self, cells: Cells) -> Mask:
-        place = self._birth_rank[cells.item] - self._low[cells.user, cells.period]
-        return (place >= 0) & (place < self._length[cells.user, cells.period])
+        """Say of each cell whether it is in the grid: the user was present at that item age."""
+        index_in_run = self._index_in_run(cells)
+        return (index_in_run >= 0) & (index_in_run < self._run_length[cells.user, cells.period])
 
-    def number(self, cells: Cells) -> Ints:
-        """Each cell's number, from 0 to `size`."""
-        run = self._user_rank[cells.user] * self.shape[2] + cells.period
-        return self._start[run] + self._birth_rank[cells.item] - self._low[cells.user, cells.period]
+    def encode(self, cells: Cells) -> Ints:
+        """Return each cell's number, from 0 to `size`."""
+        run = self._user_rank[cells.user] * self.n_periods + cells.period
+        return self._first_number[run] + self._index_in_run(cells)
 
-    def cells(self, numbers: Ints) -> Cells:
-        """The inverse of `number`. It is fastest on sorted numbers."""
-        run = self._start.searchsorted(numbers, "right") - 1
-        rank, period = np.divmod(run.astype(np.int32), np.int32(self.shape[2]))
-        user = self._users[rank]
-        item = self._by_birth[numbers - self._start[run] + self._low[user, period]]
-        return Cells(user, item, period)
+    def decode(self, numbers: Ints) -> Cells:
+        """Return the cells that have these numbers. It is fastest if they are sorted."""
+        run = self._first_number.searchsorted(numbers, "right") - 1
+        user_rank, period = np.divmod(run.astype(np.int32), np.int32(self.n_periods))
+        user = self._user_order[user_rank]
+        birth_rank = numbers - self._first_number[run] + self._run_start[user, period]
+        return Cells(user, self._items_by_birth[birth_rank], period)
 
-    def draw(self, n: int, rng: np.random.Generator) -> tuple[Ints, float]:
-        """Sorted numbers of `n` uniform cells, and how many cells each stands for.
+    def _index_in_run(self, cells: Cells) -> Ints:
+        return self._birth_rank[cells.item] - self._run_start[cells.user, cells.period]
 
-        A grid of at most `n` cells is returned whole.
+    def sample(self, n_cells: int, rng: np.random.Generator) -> CellSample:
+        """Draw cells uniformly, with replacement. A grid that is no larger is returned whole."""
+        if self.size <= n_cells:
+            return CellSample(np.arange(self.size), 1.0)
+        return CellSample(np.sort(rng.integers(self.size, size=n_cells)), self.size / n_cells)
+
+    def sample_as_log(self, n_cells: int, log: Log, seed: int) -> tuple[Log, float]:
+        """Draw cells uniformly, as rows under the ids of `log` that have times but no ratings.
+
+        Also returns how many cells each row stands for.
         """
-        if self.size <= n:
-            return np.arange(self.size), 1.0
-        return np.sort(rng.integers(self.size, size=n)), self.size / n
+        rng = np.random.default_rng([seed, _CELL_ROWS_STREAM])
+        sample = self.sample(n_cells, rng)
+        cells = self.decode(sample.numbers)
+        time = None if log.time is None else self.draw_times(cells, rng)
+        rows = Log(cells.user, cells.item, log.user_ids, log.item_ids, time=time)
+        return rows, sample.cells_per_sample
 
-    def instants(self, cells: Cells, rng: np.random.Generator) -> Floats:
-        """A uniform time within each cell, while its user is present."""
-        timeline = self.timeline
-        opens = timeline.birth[cells.item] + cells.period * timeline.period
-        closes = np.where(cells.period < timeline.n_periods - 1, opens + timeline.period, np.inf)
-        start = np.maximum(opens, timeline.first_seen[cells.user])
-        end = np.minimum(closes, self.last_seen[cells.user])
+    def calendar_window(self, cells: Cells) -> tuple[Floats, Floats]:
+        """Return the times at which each cell's item enters and leaves that age period.
+
+        The last period never ends.
+        """
+        start = self.timeline.birth[cells.item] + cells.period * self.timeline.period
+        is_last_period = cells.period == self.n_periods - 1
+        end = np.where(is_last_period, np.finfo(float).max, start + self.timeline.period)
+        return start, end
+
+    def draw_times(self, cells: Cells, rng: np.random.Generator) -> Floats:
+        """Draw a uniform time for each cell, while the item has that age and the user is there."""
+        start, end = self.calendar_window(cells)
+        start = np.maximum(start, self.timeline.first_seen[cells.user])
+        end = np.minimum(end, self.last_seen[cells.user])
         return start + rng.random(len(cells)) * (end - start)
 
 
+def _check_table_size(noun: str, count: int, n_periods: int) -> None:
+    """Raise a SettingsError if a table of this many users or items by periods is too large."""
+    if count * n_periods > MAX_TABLE_SIZE:
+        raise SettingsError(
+            f"{count:,} {noun} by {n_periods} periods is past the limit of {MAX_TABLE_SIZE:,}. "
+            "Choose a longer propensity_period."
+        )
+
+
 def uniform_hash(numbers: Ints, seed: int) -> Floats:
-    """A fixed uniform draw in [0, 1) for each cell, so that cells can be split without a list."""
-    mixed = numbers.astype(np.uint64) + np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    for shift, odd in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64
+    """Map each integer to a value in [0, 1) that looks random, and is the same in every call.
+
+    It splits cells into folds without a list of them. The mixing is SplitMix64's.
+    """
+    salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    mixed = numbers.astype(np.uint64) + salt
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed ^= mixed >> np.uint64(shift)
-        mixed *= np.uint64(odd)
-    return (mixed >> np.uint64(11)) * 2.0**-53
+        mixed *= np.uint64(multiplier)
+    return (mixed >> np.uint64(11)) * 2.0**-53  # a float has room for the top 53 bits

@@ -1,6 +1,6 @@
-"""What weighted rating metrics need to know of held-out rows: the cells that they stand for."""
+"""What weighted metrics need to know of held-out rows: their weights, and the cells they cover."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,84 +13,86 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import Part
 from recbole_dancer.settings import ProtocolSettings
 
-_MIN_CELLS, _MAX_CELLS, _CELLS_PER_ROW = 50_000, 1_000_000, 5
+# How many cells are sampled for the doubly robust metrics.
+_CELLS_PER_ROW = 5
+_MIN_CELLS = 50_000
+_MAX_CELLS = 1_000_000
 
 
-@dataclass(frozen=True)
 class HeldOutWeights:
-    weighted_log: WeightedLog
-    settings: ProtocolSettings
-    rows: Ints
+    """The evaluation weights of some held-out rows, given by their indices in the log."""
 
-    def __post_init__(self) -> None:
-        if (self.weighted_log.data.split.part[self.rows] != Part.TEST).all():
-            object.__setattr__(self, "weighted_log", self.weighted_log.for_fitting)
+    def __init__(self, weighted_log: WeightedLog, settings: ProtocolSettings, rows: Ints) -> None:
+        has_test_rows = (weighted_log.data.split.part[rows] == Part.TEST).any()
+        self.weighted_log = weighted_log if has_test_rows else weighted_log.for_fitting
+        self.rows = rows
+        self._settings = settings
+        self._data = self.weighted_log.data
 
     @cached_property
     def is_random(self) -> bool:
-        """Shown at random, so that there is no selection to correct."""
-        return not self.weighted_log.data.is_self_selected[self.rows].any()
+        """Whether the rows were shown at random, so that there is no selection bias to correct."""
+        return not self._data.is_self_selected[self.rows].any()
 
     @cached_property
     def weight(self) -> Floats:
-        """1 / p. Exposure is known only up to a factor, so for clicks the log's mean is 1."""
+        """Each row's 1 / p. Exposure is known only up to a factor, so for ranking its mean is 1."""
         if self.is_random:
             return np.ones(len(self.rows))
-        data = self.weighted_log.data
-        propensity = (
-            data.log.propensity if data.impressions else None
-        )  # which training clicks may lack
+        # Impressions may bring propensities for these rows, even if the training clicks lack them.
+        propensity = self._data.log.propensity if self._data.impressions else None
         if propensity is None or np.isnan(propensity[self.rows]).any():
-            propensity = self.weighted_log.evaluation_propensities(self.settings).values
-        scale = np.nanmean(1 / propensity) if self.settings.task == "ranking" else 1.0
-        return 1 / (propensity[self.rows] * scale)
+            propensity = self._estimated_propensities()
+        mean_weight = np.nanmean(1 / propensity) if self._settings.task == "ranking" else 1.0
+        return 1 / (propensity[self.rows] * mean_weight)
 
     @cached_property
-    def cells(self) -> Floats:
-        """Per user, their cells times the share of the log that these rows are.
+    def cells_per_user(self) -> Floats:
+        """How many of each user's cells these rows stand for: the denominator of IPS.
 
-        A split by time gives each user a share of their own, by the weights of their rows.
+        That is the user's cells, times the share of the log that these rows are.
         """
-        data = self.weighted_log.data
-        n_users = data.log.n_users
-        own = np.bincount(data.log.user[self.rows], minlength=n_users).astype(float)
+        log = self._data.log
         if self.is_random:
-            return own
-        share = own.sum() / data.is_self_selected_cell.sum()
-        if self._follow_training:  # late rows are sparser, so each stands for more cells
-            weight = 1 / self.weighted_log.evaluation_propensities(self.settings).values
-            held, whole = (
-                np.bincount(data.log.user[rows], weight[rows], n_users)
-                for rows in (self.rows, data.is_self_selected_cell)
-            )
-            share = held / whole.clip(1e-12)
-        return self.weighted_log.grid.cells_per_user * share
+            return np.bincount(log.user[self.rows], minlength=log.n_users).astype(float)
+        all_cells = self.weighted_log.grid.cells_per_user
+        if self._is_later_than_training:
+            return all_cells * self._share_of_user_weight()
+        return all_cells * (len(self.rows) / self._data.is_self_selected_cell.sum())
 
     @cached_property
     def sampled_cells(self) -> tuple[Log, Floats]:
-        """Uniform cells, each at an instant within it, and how many of `cells` each stands for."""
-        data, grid = self.weighted_log.data, self.weighted_log.grid
-        if self._follow_training:
-            own = data.log.take(self.rows)
-            first, last = (
-                end(own.user, own.time_or_zero, own.n_users)
-                for end in (earliest_per_group, latest_per_group)
-            )
-            grid = Grid(replace(data.timeline, first_seen=first), last, grid.marks)
-        n = int(np.clip(_CELLS_PER_ROW * len(self.rows), _MIN_CELLS, _MAX_CELLS))
-        cells, stands_for = draw_cells(grid, data.log, n, data.seed)
-        return cells, stands_for * (self.cells / np.maximum(grid.cells_per_user, 1))[cells.user]
+        """Uniformly drawn cells as rows, and how many of `cells_per_user` each stands for."""
+        grid = self._grid_of_rows() if self._is_later_than_training else self.weighted_log.grid
+        n_cells = int(np.clip(_CELLS_PER_ROW * len(self.rows), _MIN_CELLS, _MAX_CELLS))
+        cells, cells_per_sample = grid.sample_as_log(n_cells, self._data.log, self._data.seed)
+        covered_share = self.cells_per_user / np.maximum(grid.cells_per_user, 1)
+        return cells, cells_per_sample * covered_share[cells.user]
 
     @property
-    def _follow_training(self) -> bool:
-        split = self.weighted_log.data.split
+    def _is_later_than_training(self) -> bool:
+        split = self._data.split
         return split.by_time and split.part[self.rows[0]] != Part.TRAIN
 
+    def _estimated_propensities(self) -> Floats:
+        return self.weighted_log.evaluation_propensities(self._settings).values
 
-def draw_cells(grid: Grid, log: Log, n: int, seed: int) -> tuple[Log, float]:
-    """Uniform cells as rows without ratings, and how many cells each stands for."""
-    rng = np.random.default_rng([seed, 2])
-    numbers, stands_for = grid.draw(n, rng)
-    cells = grid.cells(numbers)
-    time = None if log.time is None else grid.instants(cells, rng)
-    return Log(cells.user, cells.item, log.user_ids, log.item_ids, time=time), stands_for
+    def _share_of_user_weight(self) -> Floats:
+        """Return, for each user, the share of their sum of 1 / p that is in these rows.
+
+        Late rows are sparser, so under a split by time each stands for more cells than average.
+        """
+        log = self._data.log
+        weight = 1 / self._estimated_propensities()
+        whole_log = self._data.is_self_selected_cell
+        held_out_weight = np.bincount(log.user[self.rows], weight[self.rows], log.n_users)
+        total_weight = np.bincount(log.user[whole_log], weight[whole_log], log.n_users)
+        return held_out_weight / total_weight.clip(min=1e-12)
+
+    def _grid_of_rows(self) -> Grid:
+        """Return the grid in which a user is present from their first held-out row to the last."""
+        rows = self._data.log.take(self.rows)
+        first = earliest_per_group(rows.user, rows.time_or_zero, rows.n_users)
+        last = latest_per_group(rows.user, rows.time_or_zero, rows.n_users)
+        timeline = replace(self._data.timeline, first_seen=first)
+        return Grid(timeline, until=last, fingerprints=self.weighted_log.grid.fingerprints)

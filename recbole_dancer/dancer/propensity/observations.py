@@ -1,88 +1,110 @@
-"""What a propensity model may see: which of a grid's cells were observed, bar a hidden share."""
+"""What a propensity estimator is fitted to: which cells of a grid were observed."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask, Texts
-from recbole_dancer.dancer.propensity.grid import Cells, Grid, uniform_hash
+from recbole_dancer.dancer.propensity.grid import Cells, CellSample, Grid, uniform_hash
 from recbole_dancer.data.log import Log
 
-FLOOR = 1e-6  # the paper's clip on probabilities
+_EXAMPLES_STREAM = 4  # sets these draws apart from others under the same seed
+
+
+class Examples(NamedTuple):
+    """Training examples for a classifier of cells."""
+
+    cells: Cells
+    observed: Mask
+    weight: Floats  # how many cells each example stands for
 
 
 @dataclass(frozen=True)
 class Observations:
-    """Every cell has a hash in [0, 1). Those in `hidden` are neither ones nor zeros.
+    """The paper's indicator o for every cell of a grid, of which a share may be hidden.
 
-    `observed`, `cell_counts`, `examples` and the ids are for any estimator, and hide those cells.
+    Every cell has a hash in [0, 1). One whose hash is in `hidden_range` is held out, and counts as
+    neither observed nor unobserved. An estimator needs only `observed`, `cell_counts`, `examples`
+    and the ids, which leave those cells out.
     """
 
     grid: Grid
-    number: Ints  # of the observed cells, sorted
+    # These four have an entry for each observed cell, hidden or not, in order of number.
+    numbers: Ints
     cells: Cells
     time: Floats
     hashes: Floats
-    cell_of_row: Ints  # for each row of the log, its place in `number`
+    cell_of_row: Ints  # for each row of the log, its index in those four
     seed: int
     user_ids: Texts
     item_ids: Texts
-    hidden: tuple[float, float] = (0.0, 0.0)
+    hidden_range: tuple[float, float] = (0.0, 0.0)
 
     @classmethod
-    def from_log(cls, grid: Grid, log: Log, seed: int) -> "Observations":
-        cells = grid.cells_of(log)
-        number, place = np.unique(grid.number(cells), return_inverse=True)
-        row = np.empty(len(number), dtype=np.int32)
-        row[place] = np.arange(len(log))
+    def from_log(cls, grid: Grid, log: Log, seed: int) -> Self:
+        """Mark as observed each cell that has a row in the log. No cell is hidden."""
+        row_cells = grid.cells_of(log)
+        numbers, cell_of_row = np.unique(grid.encode(row_cells), return_inverse=True)
+        row_of_cell = np.empty(len(numbers), dtype=np.int32)
+        row_of_cell[cell_of_row] = np.arange(len(log))
         return cls(
-            grid, number, cells.take(row), log.time_or_zero[row], uniform_hash(number, seed),
-            place.astype(np.int32), seed, log.user_ids, log.item_ids,
-        )  # fmt: skip
+            grid=grid,
+            numbers=numbers,
+            cells=row_cells.take(row_of_cell),
+            time=log.time_or_zero[row_of_cell],
+            hashes=uniform_hash(numbers, seed),
+            cell_of_row=cell_of_row.astype(np.int32),
+            seed=seed,
+            user_ids=log.user_ids,
+            item_ids=log.item_ids,
+        )
 
     @property
     def observed(self) -> Cells:
-        return self.cells.take(self.is_visible(self.hashes))
+        """The cells that are in the log."""
+        return self.cells.take(self.observed_is_visible)
 
     @property
     def cell_counts(self) -> Floats:
-        """(items, periods): how many cells there are, observed or not."""
-        return self.grid.cells_per_item_period * (1 - (self.hidden[1] - self.hidden[0]))
+        """The (items, periods) number of cells, observed or not."""
+        low, high = self.hidden_range
+        return self.grid.cells_per_item_period * (1 - (high - low))
 
-    def examples(self, n: int) -> tuple[Cells, Mask, Floats]:
-        """For a classifier: cells, whether each was observed, and how many each stands for.
+    def examples(self, n: int) -> Examples:
+        """Return all observed cells, and the unobserved ones among `n` uniformly drawn cells."""
+        rng = np.random.default_rng([self.seed, _EXAMPLES_STREAM])
+        unobserved = self.sample_unobserved(n, rng)
+        numbers = np.concatenate([self.numbers, unobserved.numbers])
+        is_visible = self.is_visible(numbers)
+        is_observed = (np.arange(len(numbers)) < len(self.numbers))[is_visible]
+        weight = np.where(is_observed, 1.0, unobserved.cells_per_sample)
+        return Examples(self.grid.decode(numbers[is_visible]), is_observed, weight)
 
-        They are all the observed cells, and the unobserved ones among `n` uniform draws.
-        """
-        zeros, stands_for = self.draw_unobserved(n, np.random.default_rng([self.seed, 4]))
-        numbers = np.concatenate([self.number, zeros])
-        visible = self.is_visible(uniform_hash(numbers, self.seed))
-        outcome = (np.arange(len(numbers)) < len(self.number))[visible]
-        return self.grid.cells(numbers[visible]), outcome, np.where(outcome, 1.0, stands_for)
+    @property
+    def density(self) -> float:
+        """The share of all cells, hidden ones included, that is observed."""
+        return len(self.numbers) / self.grid.size
 
-    def hiding(self, low: float, high: float) -> "Observations":
-        return replace(self, hidden=(low, high))
+    def with_hidden(self, low: float, high: float) -> Self:
+        """Return a copy that hides the cells whose hash is in [low, high)."""
+        return replace(self, hidden_range=(low, high))
 
-    def is_visible(self, hashes: Floats) -> Mask:
-        return (hashes < self.hidden[0]) | (hashes >= self.hidden[1])
+    @property
+    def observed_is_visible(self) -> Mask:
+        """Whether each entry of `cells` is not hidden."""
+        return self._is_outside_hidden_range(self.hashes)
 
-    def is_observed(self, numbers: Ints) -> Mask:
-        place = self.number.searchsorted(numbers).clip(max=len(self.number) - 1)
-        return self.number[place] == numbers
+    def is_visible(self, numbers: Ints) -> Mask:
+        """Say of each cell number whether that cell is not hidden."""
+        return self._is_outside_hidden_range(uniform_hash(numbers, self.seed))
 
-    def draw_unobserved(self, n: int, rng: np.random.Generator) -> tuple[Ints, float]:
-        """The unobserved ones among `n` uniform cells, and how many cells each stands for."""
-        numbers, stands_for = self.grid.draw(n, rng)
-        return numbers[~self.is_observed(numbers)], stands_for
+    def _is_outside_hidden_range(self, hashes: Floats) -> Mask:
+        low, high = self.hidden_range
+        return (hashes < low) | (hashes >= high)
 
-
-def negative_log_likelihood(observed: Floats, unobserved: Floats, stands_for: float = 1) -> float:
-    """Equations 12 and 13, from the propensities of observed cells and of sampled others."""
-    ones = np.log(np.clip(observed, FLOOR, 1 - FLOOR), dtype=np.float64).sum()
-    zeros = np.log1p(-np.clip(unobserved.astype(np.float64), FLOOR, 1 - FLOOR)).sum()
-    return float(-(ones + stands_for * zeros) / (len(observed) + stands_for * len(unobserved)))
-
-
-def perplexity(nll: float) -> float:
-    """Equation 14."""
-    return float(np.exp(nll))
+    def sample_unobserved(self, n_draws: int, rng: np.random.Generator) -> CellSample:
+        """Draw cells uniformly, and keep those that are not observed. Some may be hidden."""
+        numbers, cells_per_sample = self.grid.sample(n_draws, rng)
+        nearest = self.numbers.searchsorted(numbers).clip(max=len(self.numbers) - 1)
+        return CellSample(numbers[self.numbers[nearest] != numbers], cells_per_sample)

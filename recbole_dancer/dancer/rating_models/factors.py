@@ -1,15 +1,17 @@
-"""The paper's five factor models. Here ALS fits them; `plugin/models/factors.py` uses Adam."""
+"""The paper's five factor models, whose score functions are in `dancer/scores.py`.
+
+Here ALS fits them. `plugin/models/factors.py` trains the same parameters by Adam.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.dancer import scores
 from recbole_dancer.dancer.rating_models.averages import item_means
-from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, Form
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, FactorParameters, ScoreFunction, logit
 from recbole_dancer.dancer.solvers.fold_in import fold_in_user
 from recbole_dancer.data.event_store.queries import Queries
 from recbole_dancer.data.log import is_binary
@@ -31,12 +33,13 @@ from recbole_dancer.models.search_space import (
 )
 
 if TYPE_CHECKING:
+    from recbole_dancer.dancer.solvers.als import AlsConfig
     from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
 
-_AUXILIARY_SWEEPS = 8  # of the fits behind a correction, and of those on folds
-_RANKING = {"solver": "adam", "reg_weight": 0.7, "loss_type": "BPR"}
-_BY_SOLVER: dict[str, dict[str, Any]] = {
+_AUXILIARY_SWEEPS = 8  # of the fits behind a correction or an imputation, and of those on folds
+_RANKING_DEFAULTS = {"solver": "adam", "reg_weight": 0.7, "loss_type": "BPR"}
+_SOLVER_DEFAULTS: dict[str, dict[str, Any]] = {
     "als": {"offset_reg_weight": 4.0},
     "adam": {"epochs": 100, "stopping_step": 4, "learning_rate": 0.005, "stop_unweighted": False},
 }
@@ -60,11 +63,15 @@ class FactorSettings(ModelSettings):
 
     @property
     def offset_reg(self) -> float:
+        """The penalty on offsets, with its default filled in."""
         return self.reg_weight if self.offset_reg_weight is None else self.offset_reg_weight
 
 
 def uses_log_loss(has_labels: bool, loss_type: str | None, loss: "LossProperties") -> bool:
-    """An imputing loss has targets far outside 0 to 1, where the log loss has no lower bound."""
+    """Say whether a rating model is fitted by the log loss, and so predicts probabilities.
+
+    An imputing loss never is: its targets lie far outside 0 to 1, where that loss has no minimum.
+    """
     return has_labels and loss_type != "MSE" and not loss.imputes
 
 
@@ -75,16 +82,13 @@ def factor_search_space(
     start: Candidate = {"reg_weight": settings.reg_weight}
     if ratings is None:
         return SearchSpace([Grid("reg_weight", Open([0.25, 0.5, 1.0, 2.0])), Power()], start)
+
     # The penalty that suits a log grows with the spread of its ratings.
-    logistic = uses_log_loss(is_binary(ratings), settings.loss_type, loss)
-    spread = 1 if logistic else float(ratings.std())
-    penalties = [rounded(n * (spread or 1)) for n in (3, 6, 12, 24, 48)]
-    stages: list[Stage] = [
-        Grid("reg_weight", Open(penalties)),
-        Grid("offset_reg_weight", Open([1.0, 3.0, 8.0])),
-        Power(penalty="reg_weight"),
-        Scaled("reg_weight", [0.7, 0.85, 1.2, 1.5]),
-    ]
+    rating_std = float(ratings.std())
+    if rating_std == 0 or uses_log_loss(is_binary(ratings), settings.loss_type, loss):
+        rating_std = 1
+    penalties = [rounded(multiple * rating_std) for multiple in (3, 6, 12, 24, 48)]
+    stages: list[Stage]
     if settings.solver == "adam":
         stages = [
             Grid("reg_weight", Open(penalties[:-1])),
@@ -93,169 +97,224 @@ def factor_search_space(
             Power(penalty="reg_weight"),
             Scaled("reg_weight", [0.75, 1.4]),
         ]
+    else:
+        stages = [
+            Grid("reg_weight", Open(penalties)),
+            Grid("offset_reg_weight", Open([1.0, 3.0, 8.0])),
+            Power(penalty="reg_weight"),
+            Scaled("reg_weight", [0.7, 0.85, 1.2, 1.5]),
+        ]
     # One penalty serves both at first. Alone, the factors can vanish at almost no cost, and
     # the search would stall on that plateau.
     start["offset_reg_weight"] = None
     fixed = {"age_correction": True} if loss.corrects_ages else {}
-    return SearchSpace(stages, start, fixed, _for_fold if settings.solver == "als" else None)
+    return SearchSpace(stages, start, fixed, _adapt_to_fold if settings.solver == "als" else None)
 
 
-def _for_fold(candidate: Candidate, share: float) -> Candidate:
-    """The best penalty on factors grows as the root of the number of rows."""
-    reg = candidate["reg_weight"] * float(np.sqrt(share))
-    return {**candidate, "reg_weight": reg, "epochs": _AUXILIARY_SWEEPS}
+def _adapt_to_fold(candidate: Candidate, row_share: float) -> Candidate:
+    """Return a candidate's settings for a fit on this share of the training rows.
+
+    The best penalty on the factors grows as the root of the number of rows.
+    """
+    reg_weight = candidate["reg_weight"] * float(np.sqrt(row_share))
+    return {**candidate, "reg_weight": reg_weight, "epochs": _AUXILIARY_SWEEPS}
+
+
+class TrainingProblem(NamedTuple):
+    """What either solver needs in order to fit a factor model to ratings."""
+
+    als: "AlsConfig"
+    rows: Rows  # under a doubly robust loss, with the imputed cells
+    age_shifts: Floats  # the age correction, which is added to b_t after training
 
 
 class FactorModel(TrainsInEpochs, HasItemEmbeddings, FoldInModel):
-    form: ClassVar[Form]
+    """A model whose score is one of the paper's score functions, fitted to Equation 11."""
 
+    score_function: ClassVar[ScoreFunction]
+
+    State = FactorParameters
+    state: FactorParameters
     description = ModelDescription(
         tasks=("rating", "ranking"),
         losses=("naive", "static", "dancer", "dr"),
         takes_weights=True,
         settings_class=FactorSettings,
-        task_defaults={"ranking": _RANKING},
-        solver_defaults=_BY_SOLVER,
+        task_defaults={"ranking": _RANKING_DEFAULTS},
+        solver_defaults=_SOLVER_DEFAULTS,
         defaults={"debias": "dancer"},
         search_space=factor_search_space,
     )
 
     @classmethod
-    def start(cls, data: "TrainingSet", settings: FactorSettings, rates: bool) -> dict[str, Floats]:
+    def initial_parameters(
+        cls, data: "TrainingSet", settings: FactorSettings, predicts_ratings: bool
+    ) -> FactorParameters:
+        """Return the random parameters from which either solver starts."""
         rows = data.rows
-        logistic = rates and uses_log_loss(data.has_labels, settings.loss_type, data.loss)
-        known = {"user_known": rows.user_known, "item_known": rows.item_known}
-        level = float(scores.logit(rows.mean)) if logistic else rows.mean * rates
-        level = level if settings.initial_offset is None else settings.initial_offset
-        theta = scores.initial_parameters(
-            cls.form, rows.user_known, rows.item_known, rows.n_ages, settings.embedding_size,
-            level, data.seed,
-        )  # fmt: skip
-        if logistic:
-            theta["logistic"] = np.ones(1, np.float32)
-        if rates and not cls.form.offsets:
-            fallback = {**known, "item_means": item_means(rows)}
-            theta.update({name: values.astype(np.float32) for name, values in fallback.items()})
+        user_known = rows.user_known
+        item_known = rows.item_known
+        is_logistic = predicts_ratings and uses_log_loss(
+            data.has_labels, settings.loss_type, data.loss
+        )
+        if settings.initial_offset is not None:
+            mean_score = settings.initial_offset
+        elif is_logistic:
+            mean_score = float(logit(rows.mean))
+        else:
+            mean_score = rows.mean if predicts_ratings else 0.0
+        theta = cls.score_function.initial_parameters(
+            user_known, item_known, rows.n_ages, settings.embedding_size, mean_score, data.seed
+        )
+        if is_logistic:
+            theta.logistic = np.ones(1, np.float32)
+        if predicts_ratings and not cls.score_function.has_offsets:
+            theta.user_known = user_known.astype(np.float32)
+            theta.item_known = item_known.astype(np.float32)
+            theta.item_means = item_means(rows).astype(np.float32)
         return theta
 
     @classmethod
-    def prepare(cls, data: "TrainingSet", settings: FactorSettings) -> tuple[Any, Rows, Floats]:
-        """For either solver: the ALS settings, the rows to fit, and the age correction."""
+    def training_problem(cls, data: "TrainingSet", settings: FactorSettings) -> TrainingProblem:
+        """Return the rows to fit and the age correction, either of which may take fits by ALS."""
         from recbole_dancer.dancer.age_correction import out_of_fold_shifts
         from recbole_dancer.dancer.doubly_robust import doubly_robust_rows
         from recbole_dancer.dancer.solvers.als import AlsConfig
 
         als = AlsConfig(
-            cls.form, settings.embedding_size, settings.reg_weight, settings.offset_reg,
-            _AUXILIARY_SWEEPS, settings.cg_steps, data.threads, data.seed,
-            uses_log_loss(data.has_labels, settings.loss_type, data.loss),
-        )  # fmt: skip
-        rows = data.rows
+            cls.score_function,
+            n_factors=settings.embedding_size,
+            reg_weight=settings.reg_weight,
+            offset_reg_weight=settings.offset_reg,
+            sweeps=_AUXILIARY_SWEEPS,
+            cg_steps=settings.cg_steps,
+            threads=data.threads,
+            seed=data.seed,
+            logistic=uses_log_loss(data.has_labels, settings.loss_type, data.loss),
+        )
+        all_rows = data.rows
         cells = data.sampled_cells() if data.loss.imputes else None
 
-        def as_fitted(own: Rows) -> Rows:
+        def to_training_rows(rows: Rows) -> Rows:
             if cells is None:
-                return own
-            per_row = cells.cells_per_row * len(rows) / max(len(own), 1)
-            return doubly_robust_rows(als, own, replace(cells, cells_per_row=per_row))
+                return rows
+            # A fold has fewer rows for the same cells.
+            cells_per_row = cells.cells_per_row * len(all_rows) / max(len(rows), 1)
+            return doubly_robust_rows(als, rows, replace(cells, cells_per_row=cells_per_row))
 
-        shifts = np.zeros(rows.n_ages)
+        shifts = np.zeros(all_rows.n_ages)
         if settings.age_correction:
-            shifts = out_of_fold_shifts(als, rows, data.weights(power=1.0), as_fitted)
-        return als, as_fitted(rows), shifts.astype(np.float32)
+            shifts = out_of_fold_shifts(als, all_rows, data.weights(power=1.0), to_training_rows)
+        return TrainingProblem(als, to_training_rows(all_rows), shifts.astype(np.float32))
 
     def epochs(self, data: "TrainingSet", settings: FactorSettings) -> Iterator[float]:
-        """One sweep each, from `state` if there is one."""
+        """Run one ALS sweep at a time, and yield its weighted mean squared error.
+
+        A model that already has parameters continues from them.
+        """
         from recbole_dancer.dancer.solvers.als import AlternatingLeastSquares
 
-        theta = self.state or self.start(data, settings, rates=True)
-        als, rows, shifts = self.prepare(data, settings)
-        solver, total_weight = AlternatingLeastSquares(als, rows), float(rows.weight.sum())
+        theta = self.state
+        if theta is None:
+            theta = self.initial_parameters(data, settings, predicts_ratings=True)
+        als, rows, age_shifts = self.training_problem(data, settings)
+        solver = AlternatingLeastSquares(als, rows)
+        total_weight = float(rows.weight.sum())
         del rows  # the solver has sorted copies
         for _ in range(settings.epochs):
-            loss = solver.sweep(theta)
-            self.state = {**theta, "age_offsets": theta["age_offsets"] + shifts}
-            yield loss / total_weight
+            squared_error = solver.sweep(theta)
+            self.state = replace(theta, age_offsets=theta.age_offsets + age_shifts)
+            yield squared_error / total_weight
 
     def predict(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
-        values = scores.score_in_blocks(self.form, self.state, user, item, age)
-        return scores.finished(self.state, values, user, item)
+        scores = self.score_function.score_in_blocks(self.state, user, item, age)
+        return self.state.to_predictions(scores, user, item)
 
     def _score_at_ages(self, users: Ints, ages: Ints) -> Floats:
+        """Return the (users, items) predictions when item i is in age bin `ages[i]`."""
         items = np.arange(len(ages))
-        values = scores.score_all(self.form, self.state, users, items, ages)
-        return scores.finished(self.state, values, users[:, None], items)
+        scores = self.score_function.score_all(self.state, users, items, ages)
+        return self.state.to_predictions(scores, users[:, None], items)
 
     def score_as_fitted(self, queries: Queries) -> Floats:
-        """One product serves all queries. Items that change bin between them are scored again."""
-        first, last = queries.ages_at(queries.times.min()), queries.ages_at(queries.times.max())
-        table, ageing = (
-            self._score_at_ages(queries.fitted_users, first),
-            np.flatnonzero(first != last),
+        """Return the (queries, items) scores, with each item at its age at each query's time.
+
+        One product serves all queries. Items that change bin between them are scored again.
+        """
+        first_ages = queries.ages_at(queries.times.min())
+        scores = self._score_at_ages(queries.fitted_users, first_ages)
+        if not self.description.uses_age:
+            return scores
+        ageing_items = np.flatnonzero(first_ages != queries.ages_at(queries.times.max()))
+        ages = queries.ages_at(queries.times[:, None], ageing_items)
+        query, column = np.nonzero(ages != first_ages[ageing_items])
+        item = ageing_items[column]
+        scores[query, item] = self.predict(
+            queries.fitted_users[query], item, ages[query, column], queries.times[query]
         )
-        ages = queries.ages_at(queries.times[:, None], ageing)
-        line, place = np.nonzero((ages != first[ageing]) & self.description.uses_age)
-        item, time = ageing[place], queries.times[line]
-        table[line, item] = self.predict(queries.fitted_users[line], item, ages[line, place], time)
-        return table
+        return scores
 
     def fold_in(self, history: FoldIn, query: Queries) -> Floats:
-        """The likeliest p_u, if items are picked by softmax and the user is like those seen."""
+        """Return every item's score for a user whose p_u is fitted to their items alone."""
         ages = query.ages_at(query.shared_time)
-        vectors, offsets = scores.item_terms(self.form, self.state, np.arange(len(ages)), ages)
-        others = self.state["user_factors"][1:].astype(float)
-        user = fold_in_user(
-            vectors, offsets, history.items, others.mean(0), 1 / (others.var(0) + 1e-9)
-        )
-        return vectors @ user + offsets
+        items = self.score_function.item_terms(self.state, np.arange(len(ages)), ages)
+        trained_users = self.state.user_factors[1:]
+        user = fold_in_user(items.vector, items.offset, history.items, trained_users)
+        return items.vector @ user + items.offset
+
+    def item_embeddings(self) -> Floats:
+        return self.state.item_factors
 
     @classmethod
     def check(cls, settings: FactorSettings, run: "RunSettings", loss: "LossProperties") -> None:
-        able = ("BPR", "BCE") if run.task == "ranking" else ("BCE", "MSE")
-        if settings.loss_type not in (None, "BPR", *able):
-            raise SettingsError(f"loss_type={settings.loss_type}: choose {' or '.join(able)}.")
+        """Raise a SettingsError for a `loss_type` or an embedding size that cannot work."""
+        loss_types = ("BPR", "BCE") if run.task == "ranking" else ("BCE", "MSE")
+        if settings.loss_type not in (None, "BPR", *loss_types):
+            raise SettingsError(
+                f"loss_type={settings.loss_type}: choose {' or '.join(loss_types)}."
+            )
         if settings.loss_type == "BCE" and loss.imputes:
             raise SettingsError(f"debias={loss.name} fits squared error. Unset loss_type.")
-        if settings.solver == "als" and cls.form.age_factors != "none":
+        if settings.solver == "als" and cls.score_function.has_age_factors:
             check_exact_factors(cls.name, settings.embedding_size)
 
 
 @MODELS.add
 class MF(FactorModel):
-    """p_u . q_i + b + b_u + b_i"""
+    """Matrix factorisation: p_u . q_i + b + b_u + b_i."""
 
-    form = SCORE_FUNCTIONS["MF"]
+    score_function = SCORE_FUNCTIONS["MF"]
     description = replace(FactorModel.description, uses_age=False, lineups=("rating",), cost=15)
 
 
 @MODELS.add
 class TMF(FactorModel):
-    """p_u . q_i + b + b_u + b_i + b_t"""
+    """Time-aware matrix factorisation: p_u . q_i + b + b_u + b_i + b_t."""
 
-    form = SCORE_FUNCTIONS["TMF"]
+    score_function = SCORE_FUNCTIONS["TMF"]
     description = replace(FactorModel.description, lineups=("rating",), cost=20)
 
 
 @MODELS.add
 class TTF(FactorModel):
-    """p_u . (q_i * a_t)"""
+    """Time-aware tensor factorisation: p_u . (q_i * a_t)."""
 
-    form = SCORE_FUNCTIONS["TTF"]
+    score_function = SCORE_FUNCTIONS["TTF"]
     description = replace(FactorModel.description, cost=30)
 
 
 @MODELS.add
 class TTFPlusPlus(FactorModel):
-    """p_u . (q_i + a_t)"""
+    """TTF with the age's factors added to the item's: p_u . (q_i + a_t)."""
 
     name = "TTF++"
-    form = SCORE_FUNCTIONS["TTF++"]
+    score_function = SCORE_FUNCTIONS["TTF++"]
     description = replace(FactorModel.description, cost=30)
 
 
 @MODELS.add
 class TMTF(FactorModel):
-    """p_u . (q_i + a_t) + b + b_u + b_i + b_t"""
+    """Time-aware matrix and tensor factorisation: p_u . (q_i + a_t) + b + b_u + b_i + b_t."""
 
-    form = SCORE_FUNCTIONS["TMTF"]
+    score_function = SCORE_FUNCTIONS["TMTF"]
     description = replace(FactorModel.description, lineups=("rating",), cost=30)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _JOINT_GRIDS = {"imputation_reg_weight": Open([0.3, 3.0, 30.0])}
 _STABLE_GRIDS = {**_JOINT_GRIDS, "stability_weight": Open([10.0, 100.0, 1000.0])}
+_MAX_WEIGHT = 1e9  # of a penalty or a constraint
 
 
 def weighted_search_space(
@@ -38,9 +39,12 @@ def weighted_search_space(
 
 
 class WeightedMF(FactorModel):
-    """The papers know no age and take their weights whole, so tuning leaves the power alone."""
+    """MF under a published debiasing loss, which its adapter minimises by Adam.
 
-    form = SCORE_FUNCTIONS["MF"]
+    Those papers know no age and take their weights whole, so tuning leaves the power alone.
+    """
+
+    score_function = SCORE_FUNCTIONS["MF"]
     description = replace(
         FactorModel.description,
         tasks=("rating",),
@@ -53,10 +57,11 @@ class WeightedMF(FactorModel):
     )
 
     def epochs(self, data: "TrainingSet", settings: FactorSettings) -> Iterator[float]:
-        raise NotImplementedError("Its adapter trains it.")
+        raise NotImplementedError(f"{self.name} is trained by its adapter in plugin/models.")
 
     @classmethod
     def check(cls, settings: FactorSettings, run: "RunSettings", loss: "LossProperties") -> None:
+        """Raise a SettingsError for a solver other than Adam, or for an age correction."""
         super().check(settings, run, loss)
         if settings.solver != "adam" or settings.age_correction:
             raise SettingsError(
@@ -93,11 +98,13 @@ class DRJL(WeightedMF):
     )
 
     @classmethod
-    def check(cls, settings: Any, run: "RunSettings", loss: "LossProperties") -> None:
+    def check(cls, settings: FactorSettings, run: "RunSettings", loss: "LossProperties") -> None:
+        """Raise a SettingsError if the imputation's or the constraint's weight is out of range."""
         super().check(settings, run, loss)
         for key in ("imputation_reg_weight", "stability_weight"):
-            if not 0 <= (getattr(settings, key, None) or 0) <= 1e9:
-                raise SettingsError(f"{key}={getattr(settings, key)}: choose from 0 to 1e9.")
+            weight = getattr(settings, key, None)
+            if weight is not None and not 0 <= weight <= _MAX_WEIGHT:
+                raise SettingsError(f"{key}={weight}: choose from 0 to 1e9.")
 
 
 @MODELS.add

@@ -1,22 +1,45 @@
 """The compiled loops of alternating least squares. They release the GIL and share no writes."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.compiled import kernel, unsigned
 
-NONE, ADD, MULTIPLY = 0, 1, 2  # how age factors enter the score
+# How the age factors enter the score.
+NONE = 0
+ADD = 1
+MULTIPLY = 2
 AGE_MODES = {"none": NONE, "add": ADD, "multiply": MULTIPLY}
 
+_ROWS_TOGETHER = 4  # the loops are unrolled by hand for this many rows
+_CONVERGED = 1e-12  # a squared norm of the gradient
+
 _inlined = njit(fastmath=True, error_model="numpy", inline="always")
-_f32 = np.float32
-_ROWS_TOGETHER = 4
+
+
+class GroupedRows(NamedTuple):
+    """Rows sorted by user or by item. Group g has the rows `starts[g]:starts[g + 1]`."""
+
+    starts: Ints
+    partner: Ints  # the item if the groups are users, and otherwise the user
+    age: Ints
+    rating: Floats
+    weight: Floats
+
+
+class Side(NamedTuple):
+    """The parameters of all users, of all items, or of all ages."""
+
+    factors: Floats
+    offsets: Floats
 
 
 @_inlined
 def _dot(left: Floats, right: Floats) -> np.float32:
-    total = _f32(0)
+    total = np.float32(0)
     for k in range(len(right)):
         total += left[k] * right[k]
     return total
@@ -24,161 +47,227 @@ def _dot(left: Floats, right: Floats) -> np.float32:
 
 @_inlined
 def _normal_product(
-    x: Floats, weight: Floats, target: Floats, with_target: np.float32, rows: int, v: Floats,
+    x: Floats,
+    weight: Floats,
+    target: Floats,
+    target_scale: np.float32,
+    n_rows: int,
+    v: Floats,
     out: Floats,
-) -> None:  # fmt: skip
-    """out = X' W (X v - with_target * target), where X has a last column of ones, not stored.
+) -> None:
+    """Set out = X' W (X v - target_scale * target), where X is `x` with a last column of ones.
 
-    Four rows go together, and so share each read of `v` and each write to `out`.
+    Four rows go together, and so share each read of `v` and each write to `out`. Rows from
+    `n_rows` up to the next multiple of four must have no weight.
     """
-    size = x.shape[1]
-    for k in range(size + 1):
+    n_factors = x.shape[1]
+    for k in range(n_factors + 1):
         out[k] = 0
-    for block in range((rows + _ROWS_TOGETHER - 1) // _ROWS_TOGETHER):
+    for block in range((n_rows + _ROWS_TOGETHER - 1) // _ROWS_TOGETHER):
         row = block * _ROWS_TOGETHER
-        a = b = c = d = _f32(0)
-        for k in range(size):
+        a = b = c = d = np.float32(0)
+        for k in range(n_factors):
             a += x[row, k] * v[k]
             b += x[row + 1, k] * v[k]
             c += x[row + 2, k] * v[k]
             d += x[row + 3, k] * v[k]
-        a = weight[row] * (a + v[size] - with_target * target[row])
-        b = weight[row + 1] * (b + v[size] - with_target * target[row + 1])
-        c = weight[row + 2] * (c + v[size] - with_target * target[row + 2])
-        d = weight[row + 3] * (d + v[size] - with_target * target[row + 3])
-        for k in range(size):
+        a = weight[row] * (a + v[n_factors] - target_scale * target[row])
+        b = weight[row + 1] * (b + v[n_factors] - target_scale * target[row + 1])
+        c = weight[row + 2] * (c + v[n_factors] - target_scale * target[row + 2])
+        d = weight[row + 3] * (d + v[n_factors] - target_scale * target[row + 3])
+        for k in range(n_factors):
             out[k] += a * x[row, k] + b * x[row + 1, k] + c * x[row + 2, k] + d * x[row + 3, k]
-        out[size] += a + b + c + d
+        out[n_factors] += a + b + c + d
 
 
 @_inlined
-def _ridge(
-    x: Floats, weight: Floats, target: Floats, rows: int, penalty: Floats, free: Floats,
-    steps: int, solution: Floats, residual: Floats, direction: Floats, product: Floats,
-) -> None:  # fmt: skip
-    """Improve `solution` by conjugate gradients. Coordinates with `free` 0 do not move."""
-    _normal_product(x, weight, target, _f32(1), rows, solution, product)
+def _improve_ridge_solution(
+    x: Floats,
+    weight: Floats,
+    target: Floats,
+    n_rows: int,
+    penalty: Floats,
+    is_learned: Floats,
+    n_steps: int,
+    solution: Floats,
+    residual: Floats,
+    direction: Floats,
+    product: Floats,
+) -> None:
+    """Take conjugate-gradient steps on a weighted ridge regression of `target` on `x`, in place.
+
+    `solution` ends with the intercept. Coordinates whose `is_learned` is 0 do not move. The last
+    three arguments are scratch space.
+    """
+    _normal_product(x, weight, target, np.float32(1), n_rows, solution, product)
     for k in range(len(solution)):
-        residual[k] = -(product[k] + penalty[k] * solution[k]) * free[k]
+        residual[k] = -(product[k] + penalty[k] * solution[k]) * is_learned[k]
         direction[k] = residual[k]
-    norm = _dot(residual, residual)
-    for _ in range(steps):
-        if norm < 1e-12:
+    squared_norm = _dot(residual, residual)
+    for _ in range(n_steps):
+        if squared_norm < _CONVERGED:
             break
-        _normal_product(x, weight, target, _f32(0), rows, direction, product)
+        _normal_product(x, weight, target, np.float32(0), n_rows, direction, product)
         for k in range(len(solution)):
-            product[k] = (product[k] + penalty[k] * direction[k]) * free[k]
+            product[k] = (product[k] + penalty[k] * direction[k]) * is_learned[k]
         curvature = _dot(direction, product)
         if curvature <= 0:
             break
-        step = norm / curvature
+        step = squared_norm / curvature
         for k in range(len(solution)):
             solution[k] += step * direction[k]
             residual[k] -= step * product[k]
-        previous, norm = norm, _dot(residual, residual)
+        previous_norm = squared_norm
+        squared_norm = _dot(residual, residual)
         for k in range(len(solution)):
-            direction[k] = residual[k] + norm / previous * direction[k]
+            direction[k] = residual[k] + squared_norm / previous_norm * direction[k]
 
 
 @kernel
 def solve_side(
-    first: int, last: int, starts: Ints, other: Ints, age: Ints, rating: Floats, weight: Floats,
-    factors: Floats, offsets: Floats, other_factors: Floats, other_offsets: Floats,
-    age_factors: Floats, age_offsets: Floats, mode: int, side_is_user: bool,
-    penalty: Floats, free: Floats, steps: int,
-) -> None:  # fmt: skip
-    """Refit the factors and offset of users (or items) `first` to `last`, all else held fixed."""
-    size = factors.shape[1]
-    longest = 0
-    for entity in range(first, last):
-        longest = max(longest, starts[entity + 1] - starts[entity])
-    room = longest + _ROWS_TOGETHER  # rows past an entity's last have no weight
-    x, target, own_weight = np.zeros((room, size), _f32), np.zeros(room, _f32), np.zeros(room, _f32)
-    scratch = np.empty((4, size + 1), _f32)
-    solution, residual, direction, product = scratch[0], scratch[1], scratch[2], scratch[3]
-    for entity in range(first, last):
-        begin, end = starts[entity], starts[entity + 1]
-        if begin == end:
+    first: int,
+    last: int,
+    rows: GroupedRows,
+    solved: Side,
+    fixed: Side,
+    ages: Side,
+    age_mode: int,
+    solves_users: bool,
+    penalty: Floats,
+    is_learned: Floats,
+    cg_steps: int,
+) -> None:
+    """Refit the factors and offsets of the users (or items) `first` to `last`, in place.
+
+    With the other side and the ages fixed, each is a ridge regression over its own rows. The
+    ages' offsets include the global offset.
+    """
+    starts, partner, age, rating, weight = rows
+    factors, offsets = solved
+    fixed_factors, fixed_offsets = fixed
+    age_factors, age_offsets = ages
+    n_factors = factors.shape[1]
+
+    most_rows = 0
+    for group in range(first, last):
+        most_rows = max(most_rows, starts[group + 1] - starts[group])
+    capacity = most_rows + _ROWS_TOGETHER
+    x = np.zeros((capacity, n_factors), np.float32)
+    target = np.zeros(capacity, np.float32)
+    group_weight = np.zeros(capacity, np.float32)
+    scratch = np.empty((4, n_factors + 1), np.float32)
+    solution = scratch[0]
+    residual = scratch[1]
+    direction = scratch[2]
+    product = scratch[3]
+
+    for group in range(first, last):
+        begin = starts[group]
+        n_rows = starts[group + 1] - begin
+        if n_rows == 0:
             continue
-        for n in range(end - begin):
-            j, t = unsigned(other[begin + n]), age[begin + n]
-            rest = rating[begin + n] - other_offsets[j] - age_offsets[t]
-            if mode == MULTIPLY:
-                for k in range(size):
-                    x[n, k] = other_factors[j, k] * age_factors[t, k]
-            elif mode == ADD and side_is_user:
-                for k in range(size):
-                    x[n, k] = other_factors[j, k] + age_factors[t, k]
+        # Gather the regression: what multiplies the factors, and what is left of each rating.
+        for n in range(n_rows):
+            j = unsigned(partner[begin + n])
+            t = age[begin + n]
+            remainder = rating[begin + n] - fixed_offsets[j] - age_offsets[t]
+            if age_mode == MULTIPLY:
+                for k in range(n_factors):
+                    x[n, k] = fixed_factors[j, k] * age_factors[t, k]
+            elif age_mode == ADD and solves_users:
+                for k in range(n_factors):
+                    x[n, k] = fixed_factors[j, k] + age_factors[t, k]
             else:
-                for k in range(size):
-                    x[n, k] = other_factors[j, k]
-                if mode == ADD:
-                    for k in range(size):
-                        rest -= other_factors[j, k] * age_factors[t, k]
-            target[n], own_weight[n] = rest, weight[begin + n]
-        for n in range(end - begin, end - begin + _ROWS_TOGETHER):
-            own_weight[n] = 0
-        for k in range(size):
-            solution[k] = factors[entity, k]
-        solution[size] = offsets[entity]
-        _ridge(
-            x, own_weight, target, end - begin, penalty, free, steps, solution, residual, direction,
+                for k in range(n_factors):
+                    x[n, k] = fixed_factors[j, k]
+                if age_mode == ADD:  # p_u . a_t does not depend on the item
+                    for k in range(n_factors):
+                        remainder -= fixed_factors[j, k] * age_factors[t, k]
+            target[n] = remainder
+            group_weight[n] = weight[begin + n]
+        for n in range(n_rows, n_rows + _ROWS_TOGETHER):
+            group_weight[n] = 0
+
+        for k in range(n_factors):
+            solution[k] = factors[group, k]
+        solution[n_factors] = offsets[group]
+        _improve_ridge_solution(
+            x,
+            group_weight,
+            target,
+            n_rows,
+            penalty,
+            is_learned,
+            cg_steps,
+            solution,
+            residual,
+            direction,
             product,
-        )  # fmt: skip
-        for k in range(size):
-            factors[entity, k] = solution[k]
-        offsets[entity] = solution[size]
+        )
+        for k in range(n_factors):
+            factors[group, k] = solution[k]
+        offsets[group] = solution[n_factors]
 
 
 @_inlined
 def _add_outer_products(x: Floats, weight: Floats, gram: Floats) -> None:
-    """gram += X' W X, for four rows."""
+    """Add X' W X to `gram`, for exactly four rows."""
     for j in range(len(gram)):
-        a, b = weight[0] * x[0, j], weight[1] * x[1, j]
-        c, d = weight[2] * x[2, j], weight[3] * x[3, j]
+        a = weight[0] * x[0, j]
+        b = weight[1] * x[1, j]
+        c = weight[2] * x[2, j]
+        d = weight[3] * x[3, j]
         for k in range(len(gram)):
             gram[j, k] += a * x[0, k] + b * x[1, k] + c * x[2, k] + d * x[3, k]
 
 
 @kernel
 def age_equations(
-    first: int, last: int, starts: Ints, item: Ints, age: Ints, rating: Floats, weight: Floats,
-    user_factors: Floats, user_offsets: Floats, item_factors: Floats, item_offsets: Floats,
-    age_factors: Floats, age_offsets: Floats, mode: int,
-) -> tuple[Floats, Floats, float]:  # fmt: skip
-    """Over these users' rows: each age's X'WX and X'W(residual), and the weighted squared error.
+    first: int, last: int, rows: GroupedRows, users: Side, items: Side, ages: Side, age_mode: int
+) -> tuple[Floats, Floats, float]:
+    """Return each age's X'WX and X'W(residual), and the weighted sum of squared residuals.
 
-    The columns of X are the age factors' inputs, if the model has any, and then ones.
+    The sums are over the rows of users `first` to `last`. The columns of X are what multiplies the
+    age factors, if the model has any, and then ones.
     """
-    size = user_factors.shape[1]
-    width = 1 if mode == NONE else size + 1
-    gram, moment = np.zeros((len(age_offsets), width, width)), np.zeros((len(age_offsets), width))
+    starts, item, age, rating, weight = rows
+    user_factors, user_offsets = users
+    item_factors, item_offsets = items
+    age_factors, age_offsets = ages
+    n_factors = user_factors.shape[1]
+    n_ages = len(age_offsets)
+    width = 1 if age_mode == NONE else n_factors + 1
+    gram = np.zeros((n_ages, width, width))
+    right_side = np.zeros((n_ages, width))
+    squared_error = 0.0
+
     # Each age's rows wait until there are four, which then share each write to its matrix.
-    waiting = np.ones((len(gram), _ROWS_TOGETHER, width), _f32)
-    weights, n_waiting = np.zeros((len(gram), _ROWS_TOGETHER)), np.zeros(len(gram), np.int64)
-    loss = 0.0
+    waiting_x = np.ones((n_ages, _ROWS_TOGETHER, width), np.float32)
+    waiting_weight = np.zeros((n_ages, _ROWS_TOGETHER))
+    n_waiting = np.zeros(n_ages, np.int64)
     for u in range(first, last):
         for row in range(starts[u], starts[u + 1]):
-            i, t = unsigned(item[row]), age[row]
-            x = waiting[t, n_waiting[t]]
-            error = rating[row] - user_offsets[u] - item_offsets[i] - age_offsets[t]
-            if mode != MULTIPLY:
-                for k in range(size):
-                    error -= user_factors[u, k] * item_factors[i, k]
-            if mode != NONE:
-                for k in range(size):
-                    x[k] = user_factors[u, k] * (item_factors[i, k] if mode == MULTIPLY else 1)
+            i = unsigned(item[row])
+            t = age[row]
+            x = waiting_x[t, n_waiting[t]]
+            residual = rating[row] - user_offsets[u] - item_offsets[i] - age_offsets[t]
+            if age_mode != MULTIPLY:
+                for k in range(n_factors):
+                    residual -= user_factors[u, k] * item_factors[i, k]
+            if age_mode != NONE:
+                for k in range(n_factors):
+                    x[k] = user_factors[u, k] * (item_factors[i, k] if age_mode == MULTIPLY else 1)
                 # In a loop that also writes, the order of a sum would depend on memory addresses.
-                for k in range(size):
-                    error -= x[k] * age_factors[t, k]
-            loss += weight[row] * error * error
+                for k in range(n_factors):
+                    residual -= x[k] * age_factors[t, k]
+            squared_error += weight[row] * residual * residual
             for j in range(width):
-                moment[t, j] += weight[row] * x[j] * error
-            weights[t, n_waiting[t]] = weight[row]
+                right_side[t, j] += weight[row] * x[j] * residual
+            waiting_weight[t, n_waiting[t]] = weight[row]
             n_waiting[t] = (n_waiting[t] + 1) % _ROWS_TOGETHER
-            if not n_waiting[t]:
-                _add_outer_products(waiting[t], weights[t], gram[t])
-    for t in range(len(gram)):
-        weights[t, n_waiting[t] :] = 0
-        _add_outer_products(waiting[t], weights[t], gram[t])
-    return gram, moment, loss
+            if n_waiting[t] == 0:
+                _add_outer_products(waiting_x[t], waiting_weight[t], gram[t])
+    for t in range(n_ages):
+        waiting_weight[t, n_waiting[t] :] = 0
+        _add_outer_products(waiting_x[t], waiting_weight[t], gram[t])
+    return gram, right_side, squared_error

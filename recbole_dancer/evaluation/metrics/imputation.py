@@ -8,7 +8,7 @@ from recbole_dancer.arrays import Floats
 from recbole_dancer.dancer.age_correction import age_shifts
 from recbole_dancer.dancer.propensity.held_out import HeldOutWeights
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
-from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, score_in_blocks
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.metrics.ratings import ImputedRatings
@@ -16,7 +16,9 @@ from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.settings import ProtocolSettings
 
 # This is TMF with its embeddings regularised away, which leaves the offsets.
-_OFFSETS_ONLY = AlsConfig(SCORE_FUNCTIONS["TMF"], size=1, reg=1e6, offset_reg=5.0, sweeps=5)
+_OFFSETS_ONLY = AlsConfig(
+    SCORE_FUNCTIONS["TMF"], n_factors=1, reg_weight=1e6, offset_reg_weight=5.0, sweeps=5
+)
 _ERROR_QUANTILES = (np.arange(9) + 0.5) / 9
 
 
@@ -41,7 +43,7 @@ class Imputer:
         self._parameters = _OFFSETS_ONLY.fit(unweighted)
         residual = log.rating - self._guess(log)
         shifts = age_shifts(age_bin, residual, weight, n_bins)
-        self._parameters["age_offsets"] += shifts
+        self._parameters.age_offsets += shifts
         residual -= shifts[age_bin]
         self._errors = _weighted_quantiles(residual, weight, _ERROR_QUANTILES)
 
@@ -68,7 +70,7 @@ class Imputer:
     def _guess(self, log: Log) -> Floats:
         """Return the imputed rating of each row."""
         cells = (log.user, log.item, self._timeline.age_bin(log))
-        return score_in_blocks(_OFFSETS_ONLY.form, self._parameters, *cells).astype(float)
+        return _OFFSETS_ONLY.predict(self._parameters, *cells).astype(float)
 
 
 def _weighted_quantiles(values: Floats, weight: Floats, quantiles: Floats) -> Floats:

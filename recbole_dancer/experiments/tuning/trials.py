@@ -153,7 +153,7 @@ class FoldTrials(FixedLengthTrials):
             prediction = scale.clip(self._correct_ages(prediction, settings, rows))
         held_out = HeldOutWeights(self.experiment.weighted_log, settings, rows)
         scored = ScoredRatings(
-            data.log.user[rows], rating, prediction, scale, held_out.weight, held_out.cells
+            data.log.user[rows], rating, prediction, scale, held_out.weight, held_out.cells_per_user
         )
         return scored.estimate(self.metric)
 

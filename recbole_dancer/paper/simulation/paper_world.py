@@ -1,7 +1,14 @@
-"""The semi-synthetic world of the paper's Section 9.1, fitted to any log of ratings."""
+"""The semi-synthetic world of the paper's Section 9.1, fitted to any log of ratings.
+
+1. A model that is fitted to the log supplies the true rating of every cell.
+2. Propensities by item and age are fitted to the log, and scaled to the wanted density.
+3. Half of each user's items are held out, and tested at the user's last presence. The others are
+   observed by their propensities, during the first four fifths of that presence.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -15,20 +22,20 @@ from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.notices import logger
 from recbole_dancer.paper.simulation.item_age_factors import fit_item_age_factors
-from recbole_dancer.paper.simulation.world import World
-from recbole_dancer.paper.simulation.world_settings import MAX_ROWS
+from recbole_dancer.paper.simulation.world import World, mean_by_age
+from recbole_dancer.paper.simulation.world_settings import MAX_DENSITY, MAX_ROWS
 
-_MAX_DENSITY = 0.5
-_BLOCK = 2**20
-_SURVEYED_CELLS = 200_000
+_CELLS_PER_BLOCK = 2**20
+_SURVEYED_CELLS = 200_000  # which give the true mean rating by age
+_WORLD_STREAM = 9  # sets these draws apart from others under the same seed
 
 
 class PaperWorldSettings(BaseModel):
+    """How a world is drawn from a fitted truth. The defaults are the paper's."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    density: float | None = Field(
-        default=None, gt=0, le=_MAX_DENSITY, description="Mean propensity"
-    )
+    density: float | None = Field(default=None, gt=0, le=MAX_DENSITY, description="Mean propensity")
     test_share: float = Field(default=0.5, gt=0, lt=1, description="Of each user's items")
     train_until: float = Field(default=0.8, gt=0, le=1, description="Share of a user's presence")
     test_rows: int = Field(default=2_000_000, ge=1, le=20_000_000, description="More are sampled")
@@ -44,14 +51,20 @@ class PaperWorld:
     propensity: Floats  # (items, periods), for a user who is present
 
     def propensity_by_age(self, item: int) -> Floats:
-        """(bins,): the mean over each bin's periods that the item reaches within the log."""
-        timeline, size = self.timeline, len(self.timeline.bins)
-        starts = np.arange(timeline.n_periods) * timeline.period
-        reached = timeline.birth[item] + starts <= timeline.last_seen.max()
-        age = bin_of(starts[reached], timeline.edges)
-        count = np.bincount(age, minlength=size)
-        total = np.bincount(age, self.propensity[item, reached], size)
-        return total / np.where(count, count, np.nan)
+        """Return an item's mean propensity in each age bin, or NaN if it never gets that old."""
+        timeline = self.timeline
+        period_starts = np.arange(timeline.n_periods) * timeline.period
+        is_reached = timeline.birth[item] + period_starts <= timeline.last_seen.max()
+        age_bin = bin_of(period_starts[is_reached], timeline.edges)
+        return mean_by_age(age_bin, self.propensity[item, is_reached], len(timeline.bins))
+
+
+class PairSample(NamedTuple):
+    """Distinct user-item pairs, and how many pairs each stands for."""
+
+    user: Ints
+    item: Ints
+    pairs_per_sample: float
 
 
 def paper_world(
@@ -61,95 +74,143 @@ def paper_world(
     settings: PaperWorldSettings,
     seed: int,
 ) -> PaperWorld:
-    """Steps 2 and 3. Step 1 is `true_rating`, which rates any rows under the log's ids."""
-    grid, rng = Grid(timeline), np.random.default_rng([seed, 9])
-    density = settings.density or _matching_density(len(log) / grid.size, settings.test_share)
+    """Draw the paper's simulation from a real log. `true_rating` rates any rows under its ids."""
+    grid = Grid(timeline)
+    propensity = _fit_propensities(log, grid, settings, seed)
+    simulator = _Simulator(log, timeline, true_rating, settings, seed)
+    biased_log = simulator.draw_biased_log(propensity)
+    test = simulator.draw_test_set()
+    mean_rating_by_age = simulator.survey_mean_rating_by_age(grid)
+    world = World(biased_log, test, mean_rating_by_age=mean_rating_by_age)
+    return PaperWorld(world, timeline, true_rating, propensity)
+
+
+def _fit_propensities(log: Log, grid: Grid, settings: PaperWorldSettings, seed: int) -> Floats:
+    """Return the world's (items, periods) propensities: the log's, scaled to the wanted density."""
+    density = settings.density
+    if density is None:
+        density = _density_like_log(len(log) / grid.size, settings.test_share)
     if density * (1 - settings.test_share) * grid.size > MAX_ROWS:
         raise SettingsError(
             f"density={density:g} of this log's {grid.size:,} cells is over "
             f"{MAX_ROWS:,} rows. Lower density, or use a part of the log."
         )
     fitted = fit_item_age_factors(Observations.from_log(grid, log, seed))
-    propensity = _with_mean(fitted, grid.cells_per_item_period, density)
-
-    def is_tested(user: Ints, item: Ints) -> Mask:
-        return (
-            uniform_hash(user.astype(np.int64) * log.n_items + item, seed + 2) < settings.test_share
-        )
-
-    def rated(user: Ints, item: Ints, time: Floats) -> Log:
-        if not len(user):
-            raise SettingsError("This world came out empty. Raise density, or use a larger log.")
-        rows = Log(user, item, log.user_ids, log.item_ids, time=time, release=timeline.birth)
-        return replace(rows, rating=true_rating(rows))
-
-    stay = np.nan_to_num(timeline.last_seen - timeline.first_seen, neginf=0)
-    before_cut = Grid(timeline, timeline.first_seen + settings.train_until * stay)
-    cells = _observe(before_cut, propensity, rng)
-    cells = cells.take(~is_tested(cells.user, cells.item))
-    biased = rated(cells.user, cells.item, before_cut.instants(cells, rng))
-    chance = (1 - settings.test_share) * propensity[cells.item, cells.period]
-
-    n_pairs = int(np.ceil(settings.test_rows / settings.test_share))
-    user, item, stands_for = existing_pairs(timeline.birth, timeline.last_seen, n_pairs, rng)
-    tested = rng.permutation(np.flatnonzero(is_tested(user, item)))[: settings.test_rows]
-    user, item = user[np.sort(tested)], item[np.sort(tested)]
-    if stands_for > 1:
-        logger.info("The test set is a uniform sample of %d held-out pairs.", len(user))
-
-    anywhere = grid.cells(grid.draw(_SURVEYED_CELLS, rng)[0])
-    survey = rated(anywhere.user, anywhere.item, grid.instants(anywhere, rng))
-    world = World(
-        log=replace(biased, propensity=chance).take(np.argsort(biased.time_or_zero, kind="stable")),
-        test=rated(user, item, timeline.last_seen[user]),
-        mean_rating_by_age=mean_by_age(timeline, survey, np.asarray(survey.rating)),
-    )
-    return PaperWorld(world, timeline, true_rating, propensity)
+    return _scale_to_mean(fitted, grid.cells_per_item_period, density)
 
 
-def existing_pairs(
-    birth: Floats, until: Floats, n: int, rng: np.random.Generator
-) -> tuple[Ints, Ints, float]:
-    """Each user with each item born by `until[user]`, or `n` distinct such pairs if there are more.
+def _density_like_log(observed_share: float, test_share: float) -> float:
+    """Return, to one digit, the density that gives about as many rows as the real log has.
 
-    Returns users, items, and how many pairs each stands for.
+    On the paper's data, that is its 4%.
     """
-    by_birth = np.argsort(birth, kind="stable").astype(np.int32)
-    starts = np.append(0, birth[by_birth].searchsorted(until, "right").cumsum())
-    total = int(starts[-1])
-    numbers = np.arange(total) if total <= n else np.sort(rng.choice(total, n, replace=False))
-    user = (starts.searchsorted(numbers, "right") - 1).astype(np.int32)
-    return user, by_birth[numbers - starts[user]], max(total / n, 1.0)
-
-
-def mean_by_age(timeline: Timeline, rows: Log, values: Floats) -> Floats:
-    """(bins,), with NaN where there is no row."""
-    age, size = timeline.age_bin(rows), len(timeline.bins)
-    count = np.bincount(age, minlength=size)
-    return np.bincount(age, values, size) / np.where(count, count, np.nan)
-
-
-def _matching_density(observed_share: float, test_share: float) -> float:
-    """To one digit, what gives about as many rows as the log has: the paper's 4% on its data."""
-    density = min(float(f"{observed_share / (1 - test_share):.1g}"), _MAX_DENSITY)
+    density = min(float(f"{observed_share / (1 - test_share):.1g}"), MAX_DENSITY)
     logger.info("Simulated propensities have a mean of %g%%.", 100 * density)
     return density
 
 
-def _with_mean(propensity: Floats, cells: Ints, mean: float) -> Floats:
-    """Scaled to this mean over the cells, and capped at 1."""
+def _scale_to_mean(propensity: Floats, n_cells: Ints, mean: float) -> Floats:
+    """Scale a table of propensities so that, capped at 1, they have this mean over the cells."""
 
     def scaled(log_scale: float) -> Floats:
         return np.minimum(np.exp(log_scale) * propensity, 1)
 
-    return scaled(brentq(lambda x: np.average(scaled(x), weights=cells) - mean, -50, 50))
+    def excess(log_scale: float) -> float:
+        return np.average(scaled(log_scale), weights=n_cells) - mean
+
+    return scaled(brentq(excess, -50, 50))
 
 
-def _observe(grid: Grid, propensity: Floats, rng: np.random.Generator) -> Cells:
-    """An independent coin for each cell."""
+class _Simulator:
+    """Draws rows with true ratings, for the users and items of a real log."""
+
+    def __init__(
+        self,
+        real_log: Log,
+        timeline: Timeline,
+        true_rating: Callable[[Log], Floats],
+        settings: PaperWorldSettings,
+        seed: int,
+    ) -> None:
+        self._real_log = real_log
+        self._timeline = timeline
+        self._true_rating = true_rating
+        self._settings = settings
+        self._pair_seed = seed + 2  # the two below it split the cells
+        self._rng = np.random.default_rng([seed, _WORLD_STREAM])
+
+    def draw_biased_log(self, propensity: Floats) -> Log:
+        """Observe the cells of pairs that are not held out, up to each user's training cutoff."""
+        timeline = self._timeline
+        stay = np.nan_to_num(timeline.last_seen - timeline.first_seen, neginf=0)
+        grid = Grid(timeline, until=timeline.first_seen + self._settings.train_until * stay)
+        cells = _observe_cells(grid, propensity, self._rng)
+        cells = cells.take(~self._is_held_out(cells.user, cells.item))
+        rows = self._rated_rows(cells.user, cells.item, grid.draw_times(cells, self._rng))
+        chance = (1 - self._settings.test_share) * propensity[cells.item, cells.period]
+        rows = replace(rows, propensity=chance)
+        return rows.take(np.argsort(rows.time_or_zero, kind="stable"))
+
+    def draw_test_set(self) -> Log:
+        """Rate the held-out pairs, or a uniform sample of them, at each user's last presence."""
+        settings = self._settings
+        last_seen = self._timeline.last_seen
+        n_pairs = int(np.ceil(settings.test_rows / settings.test_share))
+        pairs = existing_pairs(self._timeline.birth, last_seen, n_pairs, self._rng)
+        held_out = np.flatnonzero(self._is_held_out(pairs.user, pairs.item))
+        tested = np.sort(self._rng.permutation(held_out)[: settings.test_rows])
+        if pairs.pairs_per_sample > 1:
+            logger.info("The test set is a uniform sample of %d held-out pairs.", len(tested))
+        user = pairs.user[tested]
+        return self._rated_rows(user, pairs.item[tested], last_seen[user])
+
+    def survey_mean_rating_by_age(self, grid: Grid) -> Floats:
+        """Estimate the mean true rating in each age bin, from uniformly drawn cells."""
+        cells = grid.decode(grid.sample(_SURVEYED_CELLS, self._rng).numbers)
+        rows = self._rated_rows(cells.user, cells.item, grid.draw_times(cells, self._rng))
+        age_bin = self._timeline.age_bin(rows)
+        return mean_by_age(age_bin, np.asarray(rows.rating), len(self._timeline.bins))
+
+    def _is_held_out(self, user: Ints, item: Ints) -> Mask:
+        pair = user.astype(np.int64) * self._real_log.n_items + item
+        return uniform_hash(pair, self._pair_seed) < self._settings.test_share
+
+    def _rated_rows(self, user: Ints, item: Ints, time: Floats) -> Log:
+        """Return these rows with their true ratings. There must be at least one."""
+        if len(user) == 0:
+            raise SettingsError("This world came out empty. Raise density, or use a larger log.")
+        real = self._real_log
+        rows = Log(
+            user, item, real.user_ids, real.item_ids, time=time, release=self._timeline.birth
+        )
+        return replace(rows, rating=self._true_rating(rows))
+
+
+def _observe_cells(grid: Grid, propensity: Floats, rng: np.random.Generator) -> Cells:
+    """Keep each cell of the grid independently, with its (items, periods) propensity."""
     kept = []
-    for first in range(0, grid.size, _BLOCK):
-        numbers = np.arange(first, min(first + _BLOCK, grid.size))
-        cells = grid.cells(numbers)
+    for first in range(0, grid.size, _CELLS_PER_BLOCK):
+        numbers = np.arange(first, min(first + _CELLS_PER_BLOCK, grid.size))
+        cells = grid.decode(numbers)
         kept.append(numbers[rng.random(len(numbers)) < propensity[cells.item, cells.period]])
-    return grid.cells(np.concatenate(kept))
+    return grid.decode(np.concatenate(kept))
+
+
+def existing_pairs(
+    birth: Floats, until: Floats, max_pairs: int, rng: np.random.Generator
+) -> PairSample:
+    """Pair each user with each item that is born by `until[user]`.
+
+    If there are more than `max_pairs`, that many distinct ones are drawn uniformly.
+    """
+    items_by_birth = np.argsort(birth, kind="stable").astype(np.int32)
+    items_per_user = birth[items_by_birth].searchsorted(until, "right")
+    first_number = np.append(0, items_per_user.cumsum())  # of each user's pairs
+    n_pairs = int(first_number[-1])
+    if n_pairs <= max_pairs:
+        numbers = np.arange(n_pairs)
+    else:
+        numbers = np.sort(rng.choice(n_pairs, max_pairs, replace=False))
+    user = (first_number.searchsorted(numbers, "right") - 1).astype(np.int32)
+    item = items_by_birth[numbers - first_number[user]]
+    return PairSample(user, item, pairs_per_sample=max(n_pairs / max_pairs, 1.0))

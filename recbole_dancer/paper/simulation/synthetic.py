@@ -1,156 +1,229 @@
-"""Draw a fully synthetic world of any size."""
+"""Draws a fully synthetic world of any size."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 
 from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.dancer.propensity.grid import Cells
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.notices import logger
-from recbole_dancer.paper.simulation.held_out import show_at_random
-from recbole_dancer.paper.simulation.thinning import propose
-from recbole_dancer.paper.simulation.truth import HELD_OUT_SHARE, YEAR, Cells, Truth
-from recbole_dancer.paper.simulation.world import World
-from recbole_dancer.paper.simulation.world_settings import WORLDS, WorldSettings
-
-__all__ = ["WORLDS", "WorldSettings", "synthetic_world"]
-
+from recbole_dancer.paper.simulation.thinning import flip_coins, propose_entries
+from recbole_dancer.paper.simulation.truth import HELD_OUT_SHARE, YEAR, Truth
+from recbole_dancer.paper.simulation.world import World, mean_by_age
+from recbole_dancer.paper.simulation.world_settings import MAX_DENSITY, WorldSettings
 
 START = 1_262_304_000  # 2010-01-01 00:00 UTC
+
 _SURVEYED_PAIRS = 100_000
-_MAX_DENSITY = 0.5
-_BATCH = 2**17
-_EMPTY = "This world came out empty. Raise users, items, or density or rows."
+_ROWS_PER_BATCH = 2**17
+_PILOT_DRAWS = 50_000  # which measure the share of cells that can be shown at random
+_OVERSAMPLING = 1.3  # so that one pass nearly always finds enough of them
+_EMPTY_WORLD = "This world came out empty. Raise users, items, or density or rows."
+
+
+class _Survey(NamedTuple):
+    """A sample of a world's cells, observed or not."""
+
+    cells: Cells
+    n_cells_in_world: float
 
 
 def synthetic_world(settings: WorldSettings, seed: int) -> World:
-    """Each cell enters the log with probability 0.9 * min(1, exposure * weight[age, rating]).
+    """Draw a biased log, and a test set and a sample of randomly shown items.
 
-    The 0.9 is the chance that its user-item pair is not held out for the test set and the sample.
+    A cell enters the log with probability 0.9 * min(1, exposure * multiplier[age, rating]). The 0.9
+    is the chance that its user-item pair is not held out for the test set and the sample.
     """
     truth_rng, survey_rng, log_rng, test_rng = np.random.default_rng(seed).spawn(4)
     truth = Truth(settings, truth_rng)
-    survey, cells_in_all = _survey(truth, survey_rng)
-    if not len(survey):
-        raise SettingsError(_EMPTY)
-    weight = _calibrate(truth, survey, cells_in_all)
+    survey = _survey_cells(truth, survey_rng)
+    if len(survey.cells) == 0:
+        raise SettingsError(_EMPTY_WORLD)
 
-    observed, propensity = _observe(truth, weight, log_rng)
+    multiplier = _exposure_multipliers(truth, survey)
+    observed, propensity = _draw_observed_cells(truth, multiplier, log_rng)
     log = replace(_as_log(truth, observed), propensity=propensity)
-    shown = _as_log(truth, show_at_random(truth, test_rng))
-    wanted = settings.test_rows + settings.sample_rows
-    in_sample = np.arange(len(shown)) < len(shown) * settings.sample_rows // wanted
-    if not len(log) or not len(shown):
-        raise SettingsError(_EMPTY)
-    if len(shown) < wanted:
+    n_wanted = settings.test_rows + settings.sample_rows
+    shown = _as_log(truth, _draw_randomly_shown_cells(truth, n_wanted, test_rng))
+    if len(log) == 0 or len(shown) == 0:
+        raise SettingsError(_EMPTY_WORLD)
+    if len(shown) < n_wanted:
         logger.warning(
             "Only %d of the %d test and sample rows could be drawn. Raise users or items, or lower "
             "test_rows.",
             len(shown),
-            wanted,
+            n_wanted,
         )
+
+    in_sample = np.arange(len(shown)) < len(shown) * settings.sample_rows // n_wanted
+    mean_rating_by_age = None
+    if not settings.clicks:
+        mean_rating_by_age = mean_by_age(survey.cells.period, truth.rating(survey.cells))
     return World(
-        log=_by_time(log),
-        test=_by_time(shown.take(~in_sample)),
-        sample=_by_time(shown.take(in_sample)) if in_sample.any() else None,
-        mean_rating_by_age=None if settings.clicks else _mean_by_age(survey, truth.rating(survey)),
+        log=_sorted_by_time(log),
+        test=_sorted_by_time(shown.take(~in_sample)),
+        sample=_sorted_by_time(shown.take(in_sample)) if in_sample.any() else None,
+        mean_rating_by_age=mean_rating_by_age,
     )
 
 
-def _survey(truth: Truth, rng: np.random.Generator) -> tuple[Cells, float]:
-    """Every cell of some random pairs (of all, in a small world), and the world's cell count."""
+def _survey_cells(truth: Truth, rng: np.random.Generator) -> _Survey:
+    """Return every cell of some random user-item pairs, or in a small world of all pairs."""
     settings = truth.settings
-    pairs = settings.users * settings.items
-    chosen = rng.choice(pairs, min(pairs, _SURVEYED_PAIRS), replace=False)
-    user, item = np.divmod(np.repeat(chosen, settings.ages), settings.items)
-    cells = Cells(user, item, np.tile(np.arange(settings.ages), len(chosen)))
+    n_pairs = settings.users * settings.items
+    pairs = rng.choice(n_pairs, min(n_pairs, _SURVEYED_PAIRS), replace=False)
+    user, item = np.divmod(np.repeat(pairs, settings.ages), settings.items)
+    cells = Cells(user, item, np.tile(np.arange(settings.ages), len(pairs)))
     cells = cells.take(truth.exists(cells))
-    return cells, len(cells) * pairs / len(chosen)
+    return _Survey(cells, n_cells_in_world=len(cells) * n_pairs / len(pairs))
 
 
-def _mean_by_age(cells: Cells, values: Floats | Ints) -> Floats:
-    """Up to the oldest age among the cells, with NaN for an age that has none."""
-    count = np.bincount(cells.age)
-    return np.bincount(cells.age, values) / np.where(count, count, np.nan)
+def _exposure_multipliers(truth: Truth, survey: _Survey) -> Floats:
+    """Return the (ages, stars) factors that turn a cell's exposure into its chance of a rating.
+
+    They are the positivity bias, with a mean of 1 in each age, scaled to give the wanted density.
+    """
+    age = survey.cells.period
+    star = truth.rating(survey.cells) - 1
+    positivity = truth.positivity.copy()
+    mean_positivity = mean_by_age(age, positivity[age, star])
+    positivity[: len(mean_positivity)] /= np.nan_to_num(mean_positivity, nan=1)[:, None]
+
+    unscaled = truth.exposure(survey.cells) * positivity[age, star]
+    density = _wanted_density(truth, survey)
+
+    def excess_density(log_scale: float) -> float:
+        return float(_to_propensity(np.exp(log_scale) * unscaled).mean()) - density
+
+    return positivity * np.exp(brentq(excess_density, -100, 100, xtol=1e-6))
 
 
-def _calibrate(truth: Truth, survey: Cells, cells_in_all: float) -> Floats:
-    """weight[age, rating - 1]: taste, with mean 1 in each age, scaled to the density or rows."""
+def _wanted_density(truth: Truth, survey: _Survey) -> float:
+    """Return the mean propensity that the settings ask for, directly or as a number of rows."""
     settings = truth.settings
-    star = truth.rating(survey) - 1
-    taste = truth.taste.copy()
-    mean_taste = _mean_by_age(survey, taste[survey.age, star])
-    taste[: len(mean_taste)] /= np.nan_to_num(mean_taste, nan=1)[:, None]
-    raw = truth.exposure(survey) * taste[survey.age, star]
-
-    density = settings.density
-    if settings.rows is not None:
-        eligible = cells_in_all * (truth.is_relevant(survey).mean() if settings.clicks else 1)
-        if settings.rows > _MAX_DENSITY * eligible:
-            raise SettingsError(
-                f"rows={settings.rows:,} is more than this world can hold "
-                f"(about {int(_MAX_DENSITY * eligible):,}). Lower rows, or raise users or items."
-            )
-        density = settings.rows / eligible
-
-    def excess(log_scale: float) -> float:
-        return float(_propensity(np.exp(log_scale) * raw).mean()) - density
-
-    return taste * np.exp(brentq(excess, -100, 100, xtol=1e-6))
+    if settings.rows is None:
+        return settings.density
+    n_eligible = survey.n_cells_in_world
+    if settings.clicks:
+        n_eligible *= truth.is_relevant(survey.cells).mean()
+    if settings.rows > MAX_DENSITY * n_eligible:
+        raise SettingsError(
+            f"rows={settings.rows:,} is more than this world can hold "
+            f"(about {int(MAX_DENSITY * n_eligible):,}). Lower rows, or raise users or items."
+        )
+    return settings.rows / n_eligible
 
 
-def _propensity(raw: Floats) -> Floats:
-    return (1 - HELD_OUT_SHARE) * raw.clip(max=1)
+def _to_propensity(chance_if_not_held_out: Floats) -> Floats:
+    return (1 - HELD_OUT_SHARE) * chance_if_not_held_out.clip(max=1)
 
 
-def _observe(truth: Truth, weight: Floats, rng: np.random.Generator) -> tuple[Cells, Floats]:
-    """The cells that enter the log, and their propensities."""
-    kept: list[Cells] = []
+def _draw_observed_cells(
+    truth: Truth, multiplier: Floats, rng: np.random.Generator
+) -> tuple[Cells, Floats]:
+    """Draw the cells that enter the log, and return them with their true propensities."""
+    observed: list[Cells] = []
     propensities: list[Floats] = [np.empty(0)]
-    heaviest = weight.max(axis=1)
-    for cells, chance in _candidates(truth, heaviest, rng):
+    max_multiplier = multiplier.max(axis=1)
+    for cells, proposal_chance in _propose_cells(truth, max_multiplier, rng):
         exposure = truth.exposure(cells)
-        draw = rng.random(len(cells)) * chance
+        # A cell is kept if its chance is above this threshold.
+        threshold = rng.random(len(cells)) * proposal_chance
         # Ratings are the costly part, so first drop the cells that no rating could save.
-        alive = np.flatnonzero((draw < exposure * heaviest[cells.age]) & ~truth.is_held_out(cells))
-        cells = cells.take(alive)
-        raw = exposure[alive] * weight[cells.age, truth.rating(cells) - 1]
-        seen = draw[alive] < raw
+        could_pass = threshold < exposure * max_multiplier[cells.period]
+        remaining = np.flatnonzero(could_pass & ~truth.is_held_out(cells))
+        cells = cells.take(remaining)
+        chance = exposure[remaining] * multiplier[cells.period, truth.rating(cells) - 1]
+        is_observed = threshold[remaining] < chance
         if truth.settings.clicks:
-            seen &= truth.is_relevant(cells)
-        kept.append(cells.take(seen))
-        propensities.append(_propensity(raw[seen]))
-    return Cells.join(kept), np.concatenate(propensities)
+            is_observed &= truth.is_relevant(cells)
+        observed.append(cells.take(is_observed))
+        propensities.append(_to_propensity(chance[is_observed]))
+    return _concatenate_cells(observed), np.concatenate(propensities)
 
 
-def _candidates(
-    truth: Truth, heaviest: Floats, rng: np.random.Generator
+def _propose_cells(
+    truth: Truth, max_multiplier: Floats, rng: np.random.Generator
 ) -> Iterator[tuple[Cells, float]]:
-    """Cells proposed with a known chance of at least exposure * heaviest[age], year by year."""
+    """Yield batches of candidate cells, year by year, with the chance that each had of that.
+
+    The chance is at least the cell's exposure times its age's `max_multiplier`.
+    """
     users = np.arange(truth.settings.users)
     for year in range(truth.settings.ages):
         age = year - truth.birth // YEAR  # the age that each item reaches during this year
         born = np.flatnonzero(age >= 0)
-        if not len(born):
+        if len(born) == 0:
             continue
         birthday = truth.birth[born] + age[born] * YEAR
         start = np.maximum(truth.arrival, birthday.min())
         end = np.minimum(truth.departure, birthday.max() + YEAR)
-        item_bound = truth.popularity[born] * (truth.decay * heaviest)[age[born]]
-        for user, column, chance in propose(truth.activity(users, start, end), item_bound, rng):
+        user_bound = truth.activity(users, start, end)
+        item_bound = truth.popularity[born] * (truth.popularity_by_age * max_multiplier)[age[born]]
+        for user, column, chance in propose_entries(user_bound, item_bound, rng):
             item = born[column]
             yield Cells(user.astype(np.int32), item.astype(np.int32), age[item]), chance
 
 
-def _as_log(truth: Truth, cells: Cells) -> Log:
+def _draw_randomly_shown_cells(truth: Truth, n_wanted: int, rng: np.random.Generator) -> Cells:
+    """Draw distinct held-out cells uniformly, whatever their propensity, for an unbiased test.
+
+    In a world of clicks, only relevant pairs are drawn, each in one cell. A small world may have
+    fewer than `n_wanted`.
+    """
     settings = truth.settings
-    time, rating = np.empty((2, len(cells)))
-    for first in range(0, len(cells), _BATCH):
-        rows = slice(first, first + _BATCH)
-        time[rows], rating[rows] = truth.time(cells.take(rows)), truth.rating(cells.take(rows))
+    shape = (settings.users, settings.items, 1 if settings.clicks else settings.ages)
+    size = int(np.prod(shape))
+
+    def usable_cells(flat_indices: Ints) -> Cells:
+        cells = Cells(*np.unravel_index(flat_indices, shape))
+        cells = cells.take(truth.is_held_out(cells))
+        if settings.clicks:
+            cells = _at_random_age(truth, cells.take(truth.is_relevant(cells)), rng)
+        return cells.take(truth.exists(cells))
+
+    pilot = usable_cells(rng.integers(size, size=_PILOT_DRAWS))
+    n_usable = size * max(1, len(pilot)) / _PILOT_DRAWS
+    chance = min(1.0, _OVERSAMPLING * n_wanted / n_usable)
+    while True:
+        found = _concatenate_cells([usable_cells(heads) for heads in flip_coins(size, chance, rng)])
+        if len(found) >= n_wanted or chance == 1:
+            return found.take(rng.permutation(len(found))[:n_wanted])
+        chance = min(1.0, 2 * chance)
+
+
+def _at_random_age(truth: Truth, pairs: Cells, rng: np.random.Generator) -> Cells:
+    """Move each pair to a uniformly drawn one of the ages that the item has in the user's stay."""
+    birth = truth.birth[pairs.item]
+    youngest = ((truth.arrival[pairs.user] - birth) // YEAR).clip(min=0).astype(int)
+    oldest = ((truth.departure[pairs.user] - 1 - birth) // YEAR).clip(min=0).astype(int)
+    return replace(pairs, period=rng.integers(youngest, oldest, endpoint=True))
+
+
+def _concatenate_cells(parts: list[Cells]) -> Cells:
+    empty = np.empty(0, np.int32)  # for when there are no parts
+    return Cells(
+        user=np.concatenate([empty, *(part.user for part in parts)]),
+        item=np.concatenate([empty, *(part.item for part in parts)]),
+        period=np.concatenate([empty, *(part.period for part in parts)]),
+    )
+
+
+def _as_log(truth: Truth, cells: Cells) -> Log:
+    """Return one row for each cell, with its true time and, unless they are clicks, its rating."""
+    settings = truth.settings
+    time = np.empty(len(cells))
+    rating = np.empty(len(cells))
+    for first in range(0, len(cells), _ROWS_PER_BATCH):
+        rows = slice(first, first + _ROWS_PER_BATCH)
+        batch = cells.take(rows)
+        time[rows] = truth.time(batch)
+        rating[rows] = truth.rating(batch)
     return Log(
         user=cells.user.astype(np.int32),
         item=cells.item.astype(np.int32),
@@ -162,6 +235,5 @@ def _as_log(truth: Truth, cells: Cells) -> Log:
     )
 
 
-def _by_time(log: Log) -> Log:
-    assert log.time is not None
-    return log.take(np.argsort(log.time, kind="stable"))
+def _sorted_by_time(log: Log) -> Log:
+    return log.take(np.argsort(log.time_or_zero, kind="stable"))

@@ -2,43 +2,53 @@
 
 from collections.abc import Iterator
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
 
-_BATCH = 2**17
+_HEADS_PER_BATCH = 2**17  # on average
 _BANDS_PER_DOUBLING = 2
 _MAX_DOUBLINGS = 16
 
 
-def propose(
+class Proposals(NamedTuple):
+    """Entries of a matrix, each of which had the same chance of being proposed."""
+
+    row: Ints
+    column: Ints
+    chance: float
+
+
+def propose_entries(
     row_bound: Floats, column_bound: Floats, rng: np.random.Generator
-) -> Iterator[tuple[Ints, Ints, float]]:
-    """Batches of (rows, columns, q): each entry is proposed at most once, with probability q.
+) -> Iterator[Proposals]:
+    """Yield batches of a matrix's entries, each proposed at most once and with a known chance q.
 
     Since q >= min(1, row_bound[r] * column_bound[c]), keeping a proposal with probability p / q
     draws that entry with probability p exactly, for any p up to the bound.
     """
-    for rows, columns in product(_bands(row_bound), _bands(column_bound)):
+    for rows, columns in product(_bands_by_size(row_bound), _bands_by_size(column_bound)):
         chance = min(1.0, float(row_bound[rows].max() * column_bound[columns].max()))
-        for entries in heads(len(rows) * len(columns), chance, rng):
+        for entries in flip_coins(len(rows) * len(columns), chance, rng):
             row, column = np.divmod(entries, len(columns))
-            yield rows[row], columns[column], chance
+            yield Proposals(rows[row], columns[column], chance)
 
 
-def _bands(bound: Floats) -> list[Ints]:
-    """The positions of positive bounds, grouped by size so that a group's largest is tight."""
+def _bands_by_size(bound: Floats) -> list[Ints]:
+    """Group the indices of the positive bounds, so that each group's largest is near the rest."""
     positive = np.flatnonzero(bound > 0)
-    doublings = np.log2(bound.max(initial=0) / bound[positive])
-    band = (_BANDS_PER_DOUBLING * doublings.clip(max=_MAX_DOUBLINGS)).astype(int)
+    doublings_below_max = np.log2(bound.max(initial=0) / bound[positive])
+    band = (_BANDS_PER_DOUBLING * doublings_below_max.clip(max=_MAX_DOUBLINGS)).astype(int)
     return [positive[band == level] for level in np.unique(band)]
 
 
-def heads(flips: int, chance: float, rng: np.random.Generator) -> Iterator[Ints]:
-    """Which of the flips come up heads, in batches."""
-    step = int(min(flips, _BATCH / chance))
-    for first in range(0, flips, step):
-        size = min(step, flips - first)
-        if count := rng.binomial(size, chance):
-            yield first + rng.choice(size, count, replace=False, shuffle=False)
+def flip_coins(n_flips: int, chance: float, rng: np.random.Generator) -> Iterator[Ints]:
+    """Yield, in batches, the indices of the flips that come up heads with this chance."""
+    flips_per_batch = int(min(n_flips, _HEADS_PER_BATCH / chance))
+    for first in range(0, n_flips, flips_per_batch):
+        batch_size = min(flips_per_batch, n_flips - first)
+        n_heads = rng.binomial(batch_size, chance)
+        if n_heads > 0:
+            yield first + rng.choice(batch_size, n_heads, replace=False, shuffle=False)

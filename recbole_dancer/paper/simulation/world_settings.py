@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 MAX_ROWS = 100_000_000
+MAX_DENSITY = 0.5
 
 # A curve is a few values spread evenly over its range and joined up: (0.3, -0.3) falls steadily
 # from the first age (or date) to the last, and a single value is flat.
@@ -16,7 +17,7 @@ _RATING_CURVES = ("rating_by_age", "rating_by_date", "taste_by_age")
 
 
 class WorldSettings(BaseModel):
-    """By default nothing depends on age or date, and everybody is present throughout."""
+    """A synthetic world. By default nothing depends on age or date, and nobody comes or goes."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -26,7 +27,7 @@ class WorldSettings(BaseModel):
     """The number of items."""
     ages: int = Field(default=7, ge=1, le=50)
     """The log's length, in years of 365 days."""
-    density: float = Field(default=0.02, gt=0, le=0.5)
+    density: float = Field(default=0.02, gt=0, le=MAX_DENSITY)
     """The mean propensity of a cell."""
     rows: int | None = Field(default=None, ge=1, le=MAX_ROWS)
     """The expected number of rows. It overrides `density`."""
@@ -67,6 +68,7 @@ class WorldSettings(BaseModel):
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
+        """Refuse a density that would give too many rows."""
         cells = self.users * self.items * self.ages
         if self.rows is None and self.density * cells > MAX_ROWS:
             raise ValueError(
@@ -77,8 +79,10 @@ class WorldSettings(BaseModel):
 
     @model_validator(mode="after")
     def _check_clicks(self) -> Self:
+        """Refuse settings about ratings in a world of clicks."""
         unusable = [name for name in _RATING_CURVES if any(getattr(self, name))]
-        unusable += ["sample_rows"] if self.sample_rows else []
+        if self.sample_rows:
+            unusable.append("sample_rows")
         if self.clicks and unusable:
             raise ValueError(f"a world of clicks has no ratings; set {', '.join(unusable)} to 0")
         return self

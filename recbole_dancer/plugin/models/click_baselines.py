@@ -60,7 +60,7 @@ class RelMFAdapter(FactorAdapter):
         items = self._draw_block(self._known_items)
         click_scores = self.raw_scores(self.cells_of(interaction))
         ages = torch.zeros_like(items)  # MF ignores them.
-        cell_scores = scores.score_all(self.form, self.theta(), users, items, ages, take_rows)
+        cell_scores = self.score_function.score_all(self.theta(), users, items, ages, take_rows)
         exposure = 1 / (interaction[fields.WEIGHT] * self._mean_weight)
         return relevance_loss(click_scores, exposure, cell_scores, self._density) / self._density
 

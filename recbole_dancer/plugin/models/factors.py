@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from recbole_dancer.arrays import Array, Floats
-from recbole_dancer.dancer import scores
 from recbole_dancer.dancer.rating_models.factors import FactorModel
+from recbole_dancer.dancer.scores import LOG_LOSS_SCALE, FactorParameters
+from recbole_dancer.data.state import flatten
 from recbole_dancer.models.training_set import TrainingSet
 from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.models.adapter import ArrayAdapter, Penalty
@@ -43,13 +44,16 @@ class FactorAdapter(ArrayAdapter):
         super().__init__(config, dataset)
         self.RATING = config["RATING_FIELD"]
         self.LABEL = config["LABEL_FIELD"]
-        self.form = self.array_class.form
+        self.score_function = self.array_class.score_function
         self.trains_by_gradient = self.settings.solver != "als"
-        initial = self.array_class.start(dataset.training_set, self.settings, bool(self.scale))
-        self.uses_log_loss = "logistic" in initial
+        theta = self.array_class.initial_parameters(
+            dataset.training_set, self.settings, predicts_ratings=bool(self.scale)
+        )
+        self.uses_log_loss = theta.logistic is not None
+        initial = flatten(theta)
         self._theta_names = list(initial)
         for name, values in initial.items():
-            if name in self.form.learned:
+            if name in self.score_function.learned_parameters:
                 self.register_parameter(name, torch.nn.Parameter(torch.from_numpy(values)))
             else:
                 self.register_buffer(name, torch.from_numpy(values))
@@ -96,15 +100,18 @@ class FactorAdapter(ArrayAdapter):
 
     def penalties(self) -> list[Penalty]:
         """Return the L2 penalties of Equation 11, which spare the global offset."""
-        return self.penalties_on(self.theta(), self.settings.reg_weight, self.settings.offset_reg)
+        return self.penalties_on(
+            vars(self.theta()), self.settings.reg_weight, self.settings.offset_reg
+        )
 
     def penalties_on(
         self, theta: Mapping[str, Tensor], factor_reg: float, offset_reg: float
     ) -> list[Penalty]:
         """Return one L2 penalty for the factors among these parameters, and one for the offsets."""
-        scale = scores.LOG_LOSS_SCALE if self.uses_log_loss else 1
-        factors = [theta[name] for name in self.form.learned if name.endswith("factors")]
-        offsets = [theta[name] for name in self.form.learned if name.endswith("offsets")]
+        scale = LOG_LOSS_SCALE if self.uses_log_loss else 1
+        learned = self.score_function.learned_parameters
+        factors = [theta[name] for name in learned if name.endswith("factors")]
+        offsets = [theta[name] for name in learned if name.endswith("offsets")]
         return [Penalty(factors, factor_reg / scale), Penalty(offsets, offset_reg / scale)]
 
     def cells_of(self, interaction: Interaction) -> Cells:
@@ -113,24 +120,24 @@ class FactorAdapter(ArrayAdapter):
             interaction[self.USER_ID], interaction[self.ITEM_ID], interaction[fields.AGE_BIN]
         )
 
-    def raw_scores(self, cells: Cells, theta: Mapping[str, Tensor] | None = None) -> Tensor:
+    def raw_scores(self, cells: Cells, theta: FactorParameters | None = None) -> Tensor:
         """Score cells as training does, with no sigmoid and no age correction.
 
         `theta` replaces the model's own parameters.
         """
         if theta is None:
             theta = self.theta()
-        return scores.score(self.form, theta, cells.user, cells.item, cells.age, take_rows)
+        return self.score_function.score(theta, cells.user, cells.item, cells.age, take_rows)
 
     def score_rows(self, user: Tensor, item: Tensor, age: Tensor, time: Tensor) -> Tensor:
         theta = self.theta(with_age_correction=True)
-        return scores.finished(theta, self.raw_scores(Cells(user, item, age), theta), user, item)
+        return theta.to_predictions(self.raw_scores(Cells(user, item, age), theta), user, item)
 
-    def theta(self, with_age_correction: bool = False) -> dict[str, Tensor]:
-        """Return the model's tensors by name. Predictions get the age correction; losses do not."""
-        theta = {name: getattr(self, name) for name in self._theta_names}
+    def theta(self, with_age_correction: bool = False) -> FactorParameters:
+        """Return the model's tensors. Predictions get the age correction; losses do not."""
+        theta = FactorParameters(**{name: getattr(self, name) for name in self._theta_names})
         if with_age_correction:
-            theta["age_offsets"] = theta["age_offsets"] + self.age_correction
+            theta.age_offsets = theta.age_offsets + self.age_correction
         return theta
 
     def epochs(self, data: TrainingSet) -> Iterator[float]:
@@ -143,7 +150,9 @@ class FactorAdapter(ArrayAdapter):
 
     def arrays(self) -> dict[str, Array]:
         theta = self.theta(with_age_correction=True)
-        return {name: values.detach().cpu().numpy().copy() for name, values in theta.items()}
+        return {
+            name: getattr(theta, name).detach().cpu().numpy().copy() for name in self._theta_names
+        }
 
     @torch.no_grad()
     def assign(self, arrays: Mapping[str, Floats]) -> None:

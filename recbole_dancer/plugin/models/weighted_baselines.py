@@ -5,6 +5,7 @@ Each loss is a mean over all (user, item, age bin) cells, estimated from a batch
 against the rating that a second model imputes.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -133,7 +134,10 @@ class DRJLAdapter(_PropensityAdapter):
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
-        start = {name: getattr(self, name).detach().clone() for name in self.form.learned}
+        start = {
+            name: getattr(self, name).detach().clone()
+            for name in self.score_function.learned_parameters
+        }
         start["item_factors"] *= -1  # Otherwise its first imputations would be the predictions.
         self.imputer = torch.nn.ParameterDict(start)
 
@@ -148,7 +152,7 @@ class DRJLAdapter(_PropensityAdapter):
 
     def impute(self, cells: Cells) -> Tensor:
         """Return the imputation model's rating, or on labels its probability, for each cell."""
-        scores = self.raw_scores(cells, {**self.theta(), **self.imputer})
+        scores = self.raw_scores(cells, replace(self.theta(), **self.imputer))
         return scores.sigmoid() if self.uses_log_loss else scores
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:

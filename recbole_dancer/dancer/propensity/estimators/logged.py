@@ -6,9 +6,9 @@ import numpy as np
 
 from recbole_dancer.dancer.propensity.estimator import (
     ESTIMATORS,
+    EstimationScope,
     Propensities,
     PropensityEstimator,
-    Scope,
 )
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
@@ -16,19 +16,27 @@ from recbole_dancer.errors import SettingsError
 
 @ESTIMATORS.add
 class Logged(PropensityEstimator):
-    name, evidence = "logged", "the logged propensities"
+    """The log's `propensity` column, taken as it is."""
 
-    def propensities(self, scope: Scope) -> Propensities:
-        logged = scope.data.log.propensity
-        if logged is None or np.isnan(logged[scope.rows]).any():
+    name = "logged"
+    evidence = "the logged propensities"
+
+    def estimate(self, scope: EstimationScope) -> Propensities:
+        """Return the logged propensities of the scope's rows, all of which must have one."""
+        log = scope.data.log
+        if log.propensity is None or np.isnan(log.propensity[scope.rows]).any():
             raise SettingsError(
-                f"{scope.key}=logged needs a column named propensity in every file. If the test "
-                "rows were shown at random, set test_is_random=true."
+                f"{scope.setting_name}=logged needs a column named propensity in every file. If "
+                "the test rows were shown at random, set test_is_random=true."
             )
-        values = np.where(scope.rows, logged, np.nan)
-        is_of_cells = scope.settings.task != "ranking" and not scope.data.log.is_impression_log
-        return Propensities(self, scope, values, is_of_cells, _refuse)
+        return Propensities(
+            estimator=self,
+            scope=scope,
+            values=np.where(scope.rows, log.propensity, np.nan),
+            weights_count_cells=not scope.options.is_ranking and not log.is_impression_log,
+            predictor=_refuse_other_rows,
+        )
 
 
-def _refuse(_: Log) -> NoReturn:
+def _refuse_other_rows(rows: Log) -> NoReturn:
     raise SettingsError("Logged propensities say nothing of other cells. Name a propensity_model.")

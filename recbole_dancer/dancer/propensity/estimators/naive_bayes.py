@@ -1,113 +1,157 @@
-"""How the chance of being observed depends on the rating, learnt from a random sample.
+"""Propensities that depend on the rating, learnt with the help of randomly shown items.
 
 By Bayes' rule, P(observed | rating, age) = P(observed | age) * lift, where
-lift = P(rating | observed, age) / P(rating | age). A small sample leaves few ratings per level
+lift = P(rating | observed, age) / P(rating | age). A small sample leaves few ratings for each level
 and age, so the lift is smoothed: a logistic regression tells logged ratings from random ones.
-It has free terms for rating and rating x age, and penalised ones for each level and each age.
 """
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints
-from recbole_dancer.dancer.propensity.cross_fitting import PropensityFit
-from recbole_dancer.dancer.propensity.estimator import ESTIMATORS, PropensityEstimator, Scope
+from recbole_dancer.dancer.propensity.estimator import (
+    ESTIMATORS,
+    EstimationScope,
+    PropensityEstimator,
+    RowEstimates,
+)
 from recbole_dancer.dancer.propensity.estimators.popularity import SmoothPop, TGPop
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.splits import random_folds
 from recbole_dancer.errors import SettingsError
 
 _MAX_LEVELS = 21
-_FREE = 30.0  # scaling a column up takes the penalty off it
 _INVERSE_PENALTY = 0.02
+# Scaling a column up weakens the penalty on its coefficient.
+_UNPENALISED_SCALE = 30.0
+_LEVEL_SCALE = 3
+
+
+class _Ratings(NamedTuple):
+    rating: Floats
+    age: Ints  # the age bin
+    weight: Floats | None = None
 
 
 class _WithRatingLift(PropensityEstimator):
-    """Multiplies a model of cells by the lift of each row's rating."""
+    """Multiplies the propensities of the next base class by the lift of each row's rating."""
 
-    suits_clicks, reads_ratings = False, True
+    suits_clicks = False
+    reads_ratings = True
     evidence = "propensities learnt from the unbiased sample"
 
-    def _cross_fit(self, scope: Scope) -> tuple[Floats, Callable[[Log], Floats], PropensityFit]:
-        data, sample, settings = scope.data, scope.data.sample, scope.settings
-        if sample is None or sample.rating is None or data.log.rating is None:
+    def _cross_fit(self, scope: EstimationScope) -> RowEstimates:
+        """Estimate each row's chance of being in the log, given its rating.
+
+        The lift is fitted to the training rows, each of which gets that of the other folds.
+        """
+        data = scope.data
+        if data.sample is None or data.sample.rating is None or data.log.rating is None:
             raise SettingsError(
-                f"{scope.key}=NaiveBayes needs unbiased_sample, a log of ratings on randomly shown "
-                "items."
+                f"{scope.setting_name}=NaiveBayes needs unbiased_sample, a log of ratings on "
+                "randomly shown items."
             )
-        base, predict_base, quality = super()._cross_fit(scope)
-        rating, age, training = data.log.rating, data.age_bin, np.flatnonzero(data.is_training)
-        random = sample.rating, data.timeline.age_bin(sample)
+        base = super()._cross_fit(scope)
+        rating = data.log.rating
+        age = data.age_bin
+        shown_at_random = _Ratings(data.sample.rating, data.timeline.age_bin(data.sample))
 
-        def fitted_on(rows: Ints) -> RatingLift:
-            """After weighting out what `base` already explains."""
-            logged = rating[rows], age[rows], 1 / base[rows]
-            return RatingLift(logged, random, len(data.timeline.bins))
+        def fit_lift(rows: Ints) -> _RatingLift:
+            # The weights take out what the base model already explains.
+            logged = _Ratings(rating[rows], age[rows], weight=1 / base.values[rows])
+            return _RatingLift(logged, shown_at_random, n_ages=len(data.timeline.bins))
 
-        whole = fitted_on(training)
-        lift = whole(rating, age)
-        if min(settings.propensity_folds, len(training)) > 1:
-            for held in random_folds(len(training), settings.propensity_folds, settings.seed):
-                own = training[held]
-                lift[own] = fitted_on(training[~held])(rating[own], age[own])
+        training_rows = np.flatnonzero(data.is_training)
+        overall_lift = fit_lift(training_rows)
+        lift = overall_lift.predict(rating, age)
+        n_folds = scope.options.n_folds
+        if min(n_folds, len(training_rows)) > 1:
+            for in_fold in random_folds(len(training_rows), n_folds, scope.options.seed):
+                rows = training_rows[in_fold]
+                lift[rows] = fit_lift(training_rows[~in_fold]).predict(rating[rows], age[rows])
 
         def predict(rows: Log) -> Floats:
             if rows.rating is None:  # over all ratings, the lift averages 1
-                return predict_base(rows)
-            return predict_base(rows) * whole(rows.rating, data.timeline.age_bin(rows))
+                return base.predict(rows)
+            row_age = data.timeline.age_bin(rows)
+            return base.predict(rows) * overall_lift.predict(rows.rating, row_age)
 
-        return base * lift, predict, quality
+        return RowEstimates(base.values * lift, predict, base.quality)
 
 
 @ESTIMATORS.add
 class NaiveBayes(_WithRatingLift, TGPop):
-    pass
+    """p = TG-Pop * P(y | observed, t) / P(y | t)"""
 
 
 @ESTIMATORS.add
 class NaiveBayesPop(_WithRatingLift, SmoothPop):
+    """p = SmoothPop * P(y | observed, t) / P(y | t)"""
+
     name = "NaiveBayes+Pop"
 
 
-class RatingLift:
-    def __init__(
-        self, logged: tuple[Floats, Ints, Floats], random: tuple[Floats, Ints], n_ages: int
-    ) -> None:
-        """`logged` is (rating, age bin, weight) and `random` is (rating, age bin)."""
+class _RatingLift:
+    """A smoothed (ages, rating levels) table of P(rating | observed, age) / P(rating | age)."""
+
+    def __init__(self, logged: _Ratings, shown_at_random: _Ratings, n_ages: int) -> None:
         from sklearn.linear_model import LogisticRegression
 
-        self._levels = np.unique(np.concatenate([logged[0], random[0]]))
+        self._levels = np.unique(np.concatenate([logged.rating, shown_at_random.rating]))
         if len(self._levels) > _MAX_LEVELS:
             self._levels = np.unique(np.quantile(self._levels, np.linspace(0, 1, _MAX_LEVELS)))
         self._shape = (n_ages, len(self._levels))
-        observed, shown = self._table(*logged), self._table(*random)
-        observed *= len(logged[0]) / observed.sum()
+
+        n_logged = self._count(logged)
+        n_logged *= len(logged.rating) / n_logged.sum()
+        n_random = self._count(shown_at_random)
         features = self._features()
-        model = LogisticRegression(C=_INVERSE_PENALTY, solver="newton-cholesky").fit(
+        classifier = LogisticRegression(C=_INVERSE_PENALTY, solver="newton-cholesky").fit(
             np.vstack([features, features]),
             np.repeat([1, 0], len(features)),
-            sample_weight=np.concatenate([observed.ravel(), shown.ravel()]),
+            sample_weight=np.concatenate([n_logged.ravel(), n_random.ravel()]),
         )
-        odds = np.exp(model.decision_function(features)).reshape(self._shape)
-        # Scaled so that, at each age, weighting by 1 / lift keeps the number of rows.
-        totals = observed + 1e-9
-        self._lift = odds * ((totals / odds).sum(1) / totals.sum(1))[:, None]
+        odds = np.exp(classifier.decision_function(features)).reshape(self._shape)
 
-    def __call__(self, rating: Floats, age: Ints) -> Floats:
-        return self._lift[age, self._level(rating)]
+        # Scale the odds so that, at each age, weighting by 1 / lift keeps the number of rows.
+        n_rows = n_logged + 1e-9
+        mean_inverse_odds = (n_rows / odds).sum(axis=1) / n_rows.sum(axis=1)
+        self._lift = odds * mean_inverse_odds[:, None]
 
-    def _level(self, rating: Floats) -> Ints:
-        return ((self._levels[1:] + self._levels[:-1]) / 2).searchsorted(rating)
+    def predict(self, rating: Floats, age: Ints) -> Floats:
+        """Return the lift of each rating, in its age bin."""
+        return self._lift[age, self._nearest_level(rating)]
 
-    def _table(self, rating: Floats, age: Ints, weight: Floats | None = None) -> Floats:
-        flat = np.ravel_multi_index((age, self._level(rating)), self._shape)
-        return np.bincount(flat, weight, np.prod(self._shape)).reshape(self._shape).astype(float)
+    def _nearest_level(self, rating: Floats) -> Ints:
+        midpoints = (self._levels[1:] + self._levels[:-1]) / 2
+        return midpoints.searchsorted(rating)
+
+    def _count(self, ratings: _Ratings) -> Floats:
+        """Return the (ages, levels) table of the ratings' total weight."""
+        level = self._nearest_level(ratings.rating)
+        flat_index = np.ravel_multi_index((ratings.age, level), self._shape)
+        totals = np.bincount(flat_index, ratings.weight, minlength=np.prod(self._shape))
+        return totals.reshape(self._shape).astype(float)
 
     def _features(self) -> Floats:
+        """Return the regression's design matrix, with a row for each (age, level) pair.
+
+        Each age's intercept, the rating's slope and its trend over the ages are nearly free. Each
+        level's intercept and each age's slope are penalised.
+        """
+        n_ages, n_levels = self._shape
         age, level = np.indices(self._shape).reshape(2, -1)
-        rating = ((self._levels - self._levels.mean()) / (self._levels.std() or 1))[level]
-        by_age, by_level = np.eye(self._shape[0])[age], np.eye(self._shape[1])[level]
-        trend = age / max(self._shape[0] - 1, 1) - 0.5
-        free = np.column_stack([by_age, rating, rating * trend])
-        return np.column_stack([_FREE * free, 3 * by_level, by_age * rating[:, None]])
+        standard_levels = (self._levels - self._levels.mean()) / (self._levels.std() or 1)
+        rating = standard_levels[level]
+        centred_age = age / max(n_ages - 1, 1) - 0.5
+        one_hot_age = np.eye(n_ages)[age]
+        one_hot_level = np.eye(n_levels)[level]
+        unpenalised = np.column_stack([one_hot_age, rating, rating * centred_age])
+        return np.column_stack(
+            [
+                _UNPENALISED_SCALE * unpenalised,
+                _LEVEL_SCALE * one_hot_level,
+                one_hot_age * rating[:, None],
+            ]
+        )

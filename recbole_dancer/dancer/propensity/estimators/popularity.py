@@ -1,4 +1,4 @@
-"""Propensities from counts alone. None of them depends on the user."""
+"""Propensities from counts alone (Sections 7.1 and 9.1). None of them depends on the user."""
 
 from typing import ClassVar
 
@@ -11,72 +11,119 @@ from recbole_dancer.dancer.propensity.estimator import ESTIMATORS, PropensityEst
 from recbole_dancer.dancer.propensity.grid import Cells
 from recbole_dancer.dancer.propensity.observations import Observations
 
+# The axes of an (items, periods) table.
+_ITEMS = 0
+_PERIODS = 1
 
-class _Counts(PropensityEstimator):
-    pooled: ClassVar[tuple[int, ...]]  # axes of the (items, periods) table
+_LEVEL_ROUNDS = 3  # of fitting the ages' and the items' levels in turn
+_PRIOR_OBSERVATIONS = 0.5  # that each age starts with, at the overall rate
+_MAX_COUNTS_FOR_PRIOR = 50_000  # plenty for one parameter
+_LOG_SHAPE_BOUNDS = (-2, 7)
+
+
+class _CountEstimator(PropensityEstimator):
+    """An estimator whose propensities are an (items, periods) table of rates."""
+
+    pooled_axes: ClassVar[tuple[int, ...]]  # the rate is the same along these
 
     def fit(self, observations: Observations) -> None:
-        seen, cells = observations.observed, observations.cell_counts
-        flat = seen.item.astype(np.int64) * cells.shape[1] + seen.period
-        ones = np.bincount(flat, minlength=cells.size).reshape(cells.shape)
-        self._table = np.broadcast_to(np.minimum(self.rates(ones, cells), 1), cells.shape)
+        """Count the observed cells of each item and period, and turn the counts into rates."""
+        observed = observations.observed
+        n_cells = observations.cell_counts
+        flat_index = np.ravel_multi_index((observed.item, observed.period), n_cells.shape)
+        n_observed = np.bincount(flat_index, minlength=n_cells.size).reshape(n_cells.shape)
+        rates = np.minimum(self.rates(n_observed, n_cells), 1)
+        self._rates = np.broadcast_to(rates, n_cells.shape)
 
     def predict(self, cells: Cells) -> Floats:
-        return self._table[cells.item, cells.period]
+        return self._rates[cells.item, cells.period]
 
-    def rates(self, ones: Floats, cells: Floats) -> Floats:
-        """Observed cells over all, per group: the likelihood's maximum (Sections 7.1, 9.1)."""
-        return _ratio(ones.sum(self.pooled, keepdims=True), cells.sum(self.pooled, keepdims=True))
-
-
-@ESTIMATORS.add
-class Constant(_Counts):
-    pooled, is_static = (0, 1), True
+    def rates(self, n_observed: Floats, n_cells: Floats) -> Floats:
+        """Return the share of cells that is observed in each group, which minimises Equation 12."""
+        return _ratio_or_zero(
+            n_observed.sum(axis=self.pooled_axes, keepdims=True),
+            n_cells.sum(axis=self.pooled_axes, keepdims=True),
+        )
 
 
 @ESTIMATORS.add
-class Pop(_Counts):
-    pooled, is_static = (1,), True
+class Constant(_CountEstimator):
+    """p = the share of all cells that is observed."""
+
+    pooled_axes = (_ITEMS, _PERIODS)
+    is_static = True
 
 
 @ESTIMATORS.add
-class TPop(_Counts):
-    name, pooled = "T-Pop", ()
+class Pop(_CountEstimator):
+    """p = the share of item i's cells that is observed."""
+
+    pooled_axes = (_PERIODS,)
+    is_static = True
 
 
 @ESTIMATORS.add
-class TGPop(_Counts):
-    name, pooled = "TG-Pop", (0,)
+class TPop(_CountEstimator):
+    """p = the share of item i's cells at age t that is observed."""
+
+    name = "T-Pop"
+    pooled_axes = ()
 
 
 @ESTIMATORS.add
-class SmoothPop(_Counts):
-    """T-Pop shrunk toward (item's level) x (age's level), and an item's level toward all items'."""
+class TGPop(_CountEstimator):
+    """p = the share of all cells at age t that is observed."""
 
-    def rates(self, ones: Floats, cells: Floats) -> Floats:
-        overall = ones.sum() / cells.sum()
-        item = np.ones((len(ones), 1))
-        for _ in range(3):
-            age = _ratio(ones.sum(0) + 0.5, (cells * item).sum(0) + 0.5 / max(overall, 1e-12))
-            item = _shrunk_ratio(ones.sum(1), cells @ age)[:, None]
-        return item * age * _shrunk_ratio(ones, cells * item * age)
+    name = "TG-Pop"
+    pooled_axes = (_ITEMS,)
+
+
+@ESTIMATORS.add
+class SmoothPop(_CountEstimator):
+    """p = T-Pop, shrunk toward (item i's level) * (age t's rate) by empirical Bayes.
+
+    Each item's level is in turn shrunk toward that of all items.
+    """
+
+    def rates(self, n_observed: Floats, n_cells: Floats) -> Floats:
+        """Return the smoothed share of cells that is observed, for each item and period."""
+        overall_rate = max(n_observed.sum() / n_cells.sum(), 1e-12)
+        item_level = np.ones((len(n_observed), 1))
+        for _ in range(_LEVEL_ROUNDS):
+            age_rate = _ratio_or_zero(
+                n_observed.sum(axis=_ITEMS) + _PRIOR_OBSERVATIONS,
+                (n_cells * item_level).sum(axis=_ITEMS) + _PRIOR_OBSERVATIONS / overall_rate,
+            )
+            item_level = _shrunk_ratio(n_observed.sum(axis=_PERIODS), n_cells @ age_rate)[:, None]
+        n_expected = n_cells * item_level * age_rate
+        return item_level * age_rate * _shrunk_ratio(n_observed, n_expected)
 
 
 def _shrunk_ratio(count: Floats, expected: Floats) -> Floats:
-    """The posterior mean of count / expected, under a Gamma prior fitted by marginal likelihood."""
-    possible = np.flatnonzero(expected)
-    if step := len(possible) // 50_000:  # plenty for one parameter
-        order = np.lexsort([own.ravel()[possible].astype(np.float32) for own in (expected, count)])
-        possible = possible[order[step // 2 :: step + 1]]
-    n, mean = count.ravel()[possible], expected.ravel()[possible]
-
-    def cost(log_shape: float) -> float:
-        k = np.exp(log_shape)
-        return -np.sum(gammaln(n + k) - gammaln(k) + k * log_shape - (n + k) * np.log(mean + k))
-
-    shape = np.exp(minimize_scalar(cost, bounds=(-2, 7), options={"xatol": 0.05}).x)
+    """Return the posterior mean of count / expected, for Poisson counts under a Gamma prior."""
+    shape = _fit_gamma_shape(count.ravel(), expected.ravel())
     return (count + shape) / (expected + shape)
 
 
-def _ratio(top: Floats, bottom: Floats) -> Floats:
-    return np.divide(top, bottom, out=np.zeros(np.shape(bottom)), where=bottom > 0)
+def _fit_gamma_shape(count: Floats, expected: Floats) -> float:
+    """Return the k under which counts ~ Poisson(expected * Gamma(k, rate=k)) are likeliest."""
+    used = np.flatnonzero(expected)
+    n_skipped = len(used) // _MAX_COUNTS_FOR_PRIOR
+    if n_skipped:
+        # An even selection in sorted order does not depend on the order of the items.
+        order = np.lexsort([expected[used].astype(np.float32), count[used].astype(np.float32)])
+        used = used[order[n_skipped // 2 :: n_skipped + 1]]
+    n = count[used]
+    mean = expected[used]
+
+    def negative_log_evidence(log_shape: float) -> float:
+        k = np.exp(log_shape)
+        return -np.sum(gammaln(n + k) - gammaln(k) + k * log_shape - (n + k) * np.log(mean + k))
+
+    best = minimize_scalar(negative_log_evidence, bounds=_LOG_SHAPE_BOUNDS, options={"xatol": 0.05})
+    return np.exp(best.x)
+
+
+def _ratio_or_zero(numerator: Floats, denominator: Floats) -> Floats:
+    zeros = np.zeros(np.shape(denominator))
+    return np.divide(numerator, denominator, out=zeros, where=denominator > 0)

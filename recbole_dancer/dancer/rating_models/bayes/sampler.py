@@ -2,17 +2,27 @@
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints
-from recbole_dancer.dancer.rating_models.bayes import BayesSettings, factors_for
-from recbole_dancer.dancer.rating_models.bayes.calendar import calendar_terms
-from recbole_dancer.dancer.rating_models.bayes.features import Tastes
-from recbole_dancer.dancer.rating_models.bayes.groups import Groups
-from recbole_dancer.dancer.rating_models.bayes.implicit import ImplicitMean
-from recbole_dancer.dancer.rating_models.bayes.noise import Noise
-from recbole_dancer.dancer.rating_models.bayes.summary import OF_TAGS, Summary
-from recbole_dancer.dancer.rating_models.bayes.vectors import Vectors
-from recbole_dancer.dancer.rating_models.bayes.weighting import ChainResiduals, temper
+from recbole_dancer.arrays import Floats
+from recbole_dancer.dancer.rating_models.bayes.kernels import RowGroups
+from recbole_dancer.dancer.rating_models.bayes.noise import RatingNoise
+from recbole_dancer.dancer.rating_models.bayes.offsets import (
+    CalendarOffsets,
+    UserTagOffsets,
+    choose_calendar_offsets,
+)
+from recbole_dancer.dancer.rating_models.bayes.posterior import (
+    CalendarPosterior,
+    CalendarPosteriors,
+    Posterior,
+    TagPosterior,
+    VectorPosterior,
+)
+from recbole_dancer.dancer.rating_models.bayes.priors import PriorMean
+from recbole_dancer.dancer.rating_models.bayes.summary import ChainSummary
+from recbole_dancer.dancer.rating_models.bayes.vectors import LatentVectors
+from recbole_dancer.dancer.rating_models.bayes.weighting import ChainAgeCorrection, temper
 from recbole_dancer.data.features import Tags
+from recbole_dancer.models.rating_rows import Rows
 from recbole_dancer.notices import logger
 
 _BURN_IN_SHARE = 0.15
@@ -22,127 +32,191 @@ _SWEEPS_PER_AGE_DRAW = 4
 _VECTOR_VARIANCE = 0.03
 _AGE_VARIANCE = 0.003
 
+_MIN_FACTORS = 10
+_MAX_FACTORS = 32
+_MAX_GRAM_ENTRIES = 250_000_000  # 1 GB
+
+
+def default_n_factors(n_rows: int, n_vectors: int) -> int:
+    """Return how many factors a log supports: 10 up to 100,000 ratings, and 32 from a million.
+
+    A sweep holds a square matrix for each of `n_vectors` users or items, which bounds them too.
+    """
+    supported = round(np.sqrt(n_rows / 1000))
+    affordable = np.sqrt(_MAX_GRAM_ENTRIES / n_vectors) - 1
+    return int(np.clip(min(supported, affordable), _MIN_FACTORS, _MAX_FACTORS))
+
 
 class GibbsSampler:
-    """r = b + b_u + b_i + b_t + p_u . (q_i + a_t) + calendar terms + tastes for tags + noise.
+    """Draws the parameters of BayesTMTF from their posterior, one block at a time.
 
-    The arrays have one entry for each row. `user`, `item` and `age` are positions, any of which
-    may have no rows; `time` is in Unix seconds; `weight` is positive. `sweeps` is the planned
-    length of the chain, and sets its burn-in. Results do not depend on `threads`.
+        y = b + b_u + b_i + b_t + p_u . (q_i + a_t) + calendar offsets + tag offsets + noise
+
+    Any user, item or age bin may have no rows. Weights are positive, and `time` is each row's, in
+    Unix seconds. `n_sweeps` is the planned length of the chain, and sets its burn-in. `user_tags`
+    and `item_tags` inform the vectors' prior means, and each user gets an offset for each of the
+    items' `offset_tags`. Results do not depend on `threads`.
     """
 
     def __init__(
         self,
-        user: Ints,
-        item: Ints,
-        age: Ints,
+        rows: Rows,
         time: Floats | None,
-        rating: Floats,
-        weight: Floats,
         *,
-        n_users: int,
-        n_items: int,
-        n_ages: int,
+        n_sweeps: int,
         seed: int,
         threads: int = 1,
         n_factors: int | None = None,
-        sweeps: int = BayesSettings.epochs,
         user_tags: Tags | None = None,
         item_tags: Tags | None = None,
-        taste_tags: Tags | None = None,
+        offset_tags: Tags | None = None,
     ) -> None:
-        rating, weight = rating.astype(np.float64), weight.astype(np.float64)
-        _check_rows(user, item, age, time, rating, weight)
+        _check_rows(rows, time)
         self._rng = np.random.default_rng(seed)
+
+        rating = rows.rating.astype(np.float64)
         self._centre = rating.mean()
         self._scale = rating.std() if np.ptp(rating) > 0 else 1.0
         self._residual = ((rating - self._centre) / self._scale).astype(np.float32)
-        self._weight = temper(weight).astype(np.float32)
-        self._correction = ChainResiduals(age, n_ages, weight) if np.ptp(weight) > 0 else None
+
+        full_weight = rows.weight.astype(np.float64)
+        self._tempered_weight = temper(full_weight).astype(np.float32)
+        self._age_correction = None
+        if np.ptp(full_weight) > 0:
+            self._age_correction = ChainAgeCorrection(rows.age, rows.n_ages, full_weight)
 
         if n_factors is None:
-            n_factors = factors_for(len(rating), max(n_users, n_items))
+            n_factors = default_n_factors(len(rows), max(rows.n_users, rows.n_items))
             logger.info("BayesTMTF takes %d factors for a log of this size.", n_factors)
         width = 1 + n_factors
-        users = Groups(user, n_users, item, age, threads)
-        items = Groups(item, n_items, user, age, threads)
-        self._means = {
-            "user": ImplicitMean(users, items, width, user_tags),
-            "item": ImplicitMean(items, users, width, item_tags),
-        }
-        self._tastes = Tastes(user, item, taste_tags, n_users, n_items) if taste_tags else None
+        by_user = RowGroups(rows.user, rows.n_users, rows.item, rows.age, threads)
+        by_item = RowGroups(rows.item, rows.n_items, rows.user, rows.age, threads)
+        by_age = RowGroups(rows.age, rows.n_ages, rows.user, rows.age, threads)
+        user_prior_mean = PriorMean(by_user, by_item, width, user_tags)
+        item_prior_mean = PriorMean(by_item, by_user, width, item_tags)
         self._vectors = {
-            "user": Vectors(users, width, _VECTOR_VARIANCE, self._means["user"]),
-            "item": Vectors(items, width, _VECTOR_VARIANCE, self._means["item"]),
-            "age": Vectors(Groups(age, n_ages, user, age, threads), width, _AGE_VARIANCE),
+            "user": LatentVectors(by_user, width, _VECTOR_VARIANCE, user_prior_mean),
+            "item": LatentVectors(by_item, width, _VECTOR_VARIANCE, item_prior_mean),
+            "age": LatentVectors(by_age, width, _AGE_VARIANCE),
         }
-        self._calendar = {} if time is None else calendar_terms(user, item, time)
-        self._noise = Noise(user, item, n_users, n_items)
 
-        self._sweeps, self._burn_in = 0, int(sweeps * _BURN_IN_SHARE)
+        self._calendar: dict[str, CalendarOffsets] = {}
+        if time is not None:
+            self._calendar = choose_calendar_offsets(rows.user, rows.item, time)
+        self._tag_offsets = None
+        if offset_tags:
+            self._tag_offsets = UserTagOffsets(
+                rows.user, rows.item, offset_tags, rows.n_users, rows.n_items
+            )
+        self._noise = RatingNoise(rows.user, rows.item, rows.n_users, rows.n_items)
+
+        self._sweeps_done = 0
+        self._burn_in = int(n_sweeps * _BURN_IN_SHARE)
         self._bytes_per_draw = sum(vectors.values.nbytes for vectors in self._vectors.values())
-        self._summary = Summary(sweeps - self._burn_in, self._bytes_per_draw)
+        self._summary = ChainSummary(n_sweeps - self._burn_in, self._bytes_per_draw)
 
     def sweep(self) -> float:
-        """Redraw the parameters; return this draw's mean squared error on the rows."""
-        rng, residual = self._rng, self._residual
-        precision = self._noise.row_precision * self._weight
-        users, items, ages = self._vectors.values()
-        users.draw(rng, items.with_offset(1), ages.with_offset(0), precision, residual)
-        for vectors in (items, ages) if self._sweeps % _SWEEPS_PER_AGE_DRAW == 0 else (items,):
-            vectors.draw(rng, users.with_offset(1), np.zeros_like(ages.values), precision, residual)
-        for term in self._calendar.values():
-            term.draw(rng, precision, residual)
-        if self._tastes:
-            self._tastes.draw(rng, precision, residual)
+        """Redraw all parameters once, and return this draw's mean squared error on the rows."""
+        row_precision = self._noise.row_precision * self._tempered_weight
+        self._draw_vectors(row_precision)
+        for offsets in self._calendar.values():
+            offsets.draw(self._rng, row_precision, self._residual)
+        if self._tag_offsets is not None:
+            self._tag_offsets.draw(self._rng, row_precision, self._residual)
         # Unweighted: heavy rows are fitted most closely, and would make the noise look small.
-        self._noise.draw(rng, residual)
+        self._noise.draw(self._rng, self._residual)
 
-        self._sweeps += 1
-        if self._sweeps > self._burn_in:
-            self._add_draw(self._summary)
-            if self._correction is not None:
-                self._correction.add(precision, residual)
-        return float(np.square(residual).mean(dtype=np.float64) * self._scale**2)
+        self._sweeps_done += 1
+        if self._sweeps_done > self._burn_in:
+            self._record_draw(self._summary)
+            if self._age_correction is not None:
+                self._age_correction.add_draw(row_precision, self._residual)
+        return float(np.square(self._residual).mean(dtype=np.float64) * self._scale**2)
 
-    def posterior(self) -> dict[str, Array]:
-        """Fresh arrays for the functions of `posterior`; during burn-in, of the latest draw."""
-        summary = self._summary
-        if len(summary) == 0:
-            summary = Summary(1, self._bytes_per_draw)
-            self._add_draw(summary)
-        arrays = summary.arrays({name: side.groups.seen for name, side in self._vectors.items()})
-        if self._tastes:
-            arrays["tastes"] = self._tastes.table(arrays["tastes"])
-            arrays["has_tag"] = self._tastes.has_tag
-        if self._correction is not None:
-            arrays["age_means"][:, :, 0] += self._correction.offsets()[:, None]
-        arrays |= {f"{name}_keys": term.keys.copy() for name, term in self._calendar.items()}
-        return arrays | {"centre": np.array(self._centre), "scale": np.array(self._scale)}
+    def _draw_vectors(self, row_precision: Floats) -> None:
+        """Redraw the users' vectors, then the items', and in some sweeps the age bins'."""
+        users, items, ages = self._vectors.values()
+        # (b_u, p_u) multiplies (1, q_i + a_t).
+        item_regressors = items.as_regressors(intercept=1)
+        age_regressors = ages.as_regressors(intercept=0)
+        users.draw(self._rng, item_regressors, age_regressors, row_precision, self._residual)
 
-    def _add_draw(self, summary: Summary) -> None:
-        others: dict[str, Floats] = {
+        # (b_i, q_i) and (b_t, a_t) each multiply (1, p_u).
+        user_regressors = users.as_regressors(intercept=1)
+        nothing_by_age = np.zeros_like(ages.values)
+        items.draw(self._rng, user_regressors, nothing_by_age, row_precision, self._residual)
+        if self._sweeps_done % _SWEEPS_PER_AGE_DRAW == 0:
+            ages.draw(self._rng, user_regressors, nothing_by_age, row_precision, self._residual)
+
+    def _record_draw(self, summary: ChainSummary) -> None:
+        """Add the current parameters to a summary, under the names that `posterior` reads."""
+        vectors = {}
+        for name, side in self._vectors.items():
+            vectors[name] = side.values
+            if side.tag_part is not None:
+                vectors[f"{name}_tag_part"] = side.tag_part.T.astype(np.float32)
+
+        averaged: dict[str, Floats] = {
             "user_noise": self._noise.users.inverse_mean / self._noise.level,
             "item_noise": self._noise.items.inverse_mean,
         }
-        for name, term in self._calendar.items():
-            others[f"{name}_mean"] = term.mean
-            others[f"{name}_variance"] = term.variance
-            others[f"{name}_prior_variance"] = np.array(1 / term.precision)
-        if self._tastes:
-            others["tastes"] = self._tastes.effects.values
-        vectors = {name: side.values for name, side in self._vectors.items()}
-        for name, mean in self._means.items():
-            if mean.of_tags is not None:
-                vectors[name + OF_TAGS] = mean.of_tags.T.astype(np.float32)
-        summary.add(vectors, others)
+        for name, offsets in self._calendar.items():
+            averaged[f"{name}_mean"] = offsets.mean
+            averaged[f"{name}_variance"] = offsets.variance
+            averaged[f"{name}_prior_variance"] = np.array(1 / offsets.precision)
+        if self._tag_offsets is not None:
+            averaged["tag_offsets"] = self._tag_offsets.effects.values
+        summary.add_draw(vectors, averaged)
+
+    def posterior(self) -> Posterior:
+        """Return the posterior from the draws so far, or during burn-in from the latest one."""
+        summary = self._summary
+        if summary.n_draws == 0:
+            summary = ChainSummary(1, self._bytes_per_draw)
+            self._record_draw(summary)
+
+        ages = self._vector_posterior(summary, "age")
+        if self._age_correction is not None:
+            ages.means[:, :, 0] += self._age_correction.shifts()[:, None]
+        calendar = {
+            name: CalendarPosterior(
+                keys=offsets.keys.copy(),
+                mean=summary.average(f"{name}_mean"),
+                variance=summary.average(f"{name}_variance"),
+                prior_variance=summary.average(f"{name}_prior_variance"),
+            )
+            for name, offsets in self._calendar.items()
+        }
+        tags = None
+        if self._tag_offsets is not None:
+            user_offsets = self._tag_offsets.as_table(summary.average("tag_offsets"))
+            tags = TagPosterior(user_offsets, self._tag_offsets.item_has_tag)
+        return Posterior(
+            centre=np.array(self._centre),
+            scale=np.array(self._scale),
+            stretch_shares=summary.stretch_shares,
+            users=self._vector_posterior(summary, "user"),
+            items=self._vector_posterior(summary, "item"),
+            ages=ages,
+            user_noise=summary.average("user_noise"),
+            item_noise=summary.average("item_noise"),
+            calendar=CalendarPosteriors(**calendar),
+            tags=tags,
+        )
+
+    def _vector_posterior(self, summary: ChainSummary, name: str) -> VectorPosterior:
+        """Return the posterior of the "user", "item" or "age" vectors."""
+        side = self._vectors[name]
+        tag_part = None if side.tag_part is None else summary.stretch_means(f"{name}_tag_part")
+        return summary.vector_posterior(name, side.groups.has_rows, tag_part)
 
 
-def _check_rows(
-    user: Ints, item: Ints, age: Ints, time: Floats | None, rating: Floats, weight: Floats
-) -> None:
-    columns = [column for column in (user, item, age, time, rating, weight) if column is not None]
-    if len(rating) == 0 or any(len(column) != len(rating) for column in columns):
+def _check_rows(rows: Rows, time: Floats | None) -> None:
+    """Raise a ValueError unless there are rows, all finite and with positive weights."""
+    columns = [rows.user, rows.item, rows.age, rows.rating, rows.weight]
+    if time is not None:
+        columns.append(time)
+    if len(rows) == 0 or any(len(column) != len(rows) for column in columns):
         raise ValueError("The columns must have the same length, of at least one row.")
-    if not all(np.isfinite(column).all() for column in columns) or weight.min() <= 0:
+    if not all(np.isfinite(column).all() for column in columns) or rows.weight.min() <= 0:
         raise ValueError("Times, ratings and weights must be finite, and weights positive.")

@@ -4,78 +4,93 @@ import numpy as np
 
 from recbole_dancer.arrays import Floats
 from recbole_dancer.dancer.rating_models.bayes import kernels
-from recbole_dancer.dancer.rating_models.bayes.groups import Groups
-from recbole_dancer.dancer.rating_models.bayes.hyperpriors import draw_precision
-from recbole_dancer.dancer.rating_models.bayes.implicit import ImplicitMean
+from recbole_dancer.dancer.rating_models.bayes.kernels import RowGroups
+from recbole_dancer.dancer.rating_models.bayes.priors import PriorMean, draw_precision
 
 
-class Vectors:
+class LatentVectors:
     """One vector (offset, factors...) for each group, with prior N(mean, diag(1 / precision)).
 
-    The prior mean is `implicit`, or zero without it. `prior_variance` is the scale of the
+    Without a `prior_mean`, the mean is zero. `prior_variance` is the scale of the precisions'
     hyperprior, and where the chain starts.
     """
 
     def __init__(
         self,
-        groups: Groups,
+        groups: RowGroups,
         width: int,
         prior_variance: float,
-        implicit: ImplicitMean | None = None,
+        prior_mean: PriorMean | None = None,
     ) -> None:
         self.groups = groups
         self.values = np.zeros((len(groups), width), np.float32)
-        self._implicit = implicit
+        self._prior_mean = prior_mean
         self._prior_variance = prior_variance
         self._precision = np.full(width, 1 / prior_variance)
 
-    def with_offset(self, offset: float) -> Floats:
-        """A copy of the vectors with a constant in the offset's place, to serve as regressors."""
-        table = self.values.copy()
-        table[:, 0] = offset
-        return table
+    @property
+    def tag_part(self) -> Floats | None:
+        """The (width, groups) part of the prior mean that tags predict, if there are tags."""
+        return None if self._prior_mean is None else self._prior_mean.tag_part
+
+    def as_regressors(self, intercept: float) -> Floats:
+        """Return a copy of the vectors in which `intercept` replaces each offset."""
+        regressors = self.values.copy()
+        regressors[:, 0] = intercept
+        return regressors
 
     def draw(
         self,
         rng: np.random.Generator,
-        table: Floats,
-        shift: Floats,
+        by_partner: Floats,
+        by_age: Floats,
         row_precision: Floats,
         residual: Floats,
     ) -> None:
-        """Redraw each vector as a block, then the prior precisions. `residual` is kept current.
+        """Redraw each vector as a block, and then the prior. `residual` is updated in place.
 
-        A row's regressors are `table[partner] + shift[age]`.
+        Given the other parameters, a vector is the coefficients of a Bayesian linear regression,
+        in which a row's regressors are `by_partner[partner] + by_age[age]`.
         """
-        groups, before = self.groups, self.values.copy()
-        design = kernels.Design(
-            groups.bounds, groups.rows, groups.partner, groups.age, table, shift
+        n_groups, width = self.values.shape
+        previous_values = self.values.copy()
+        design = self.groups.design(by_partner, by_age)
+        gram = np.empty((width, width, n_groups), np.float32)
+        gradient = np.empty((width, n_groups), np.float32)
+        self.groups.run_in_threads(
+            kernels.fill_normal_equations, design, row_precision, residual, gram, gradient
         )
-        gradient = np.empty(before.shape[::-1], np.float32)
-        gram = np.empty((len(gradient), *gradient.shape), np.float32)
-        groups.run(kernels.normal_equations, design, row_precision, residual, gram, gradient)
 
         mean: Floats = np.zeros(1)
-        if self._implicit is not None:
-            self._draw_prior_mean(rng, self._implicit, gram, gradient)
-            mean = self._implicit.values.T
+        if self._prior_mean is not None:
+            self._draw_prior_mean(rng, self._prior_mean, gram, gradient)
+            mean = self._prior_mean.values.T
 
         gradient += (self._precision * (mean - self.values)).T
-        shocks = rng.standard_normal(before.shape, np.float32)
-        groups.run(kernels.draw_vectors, gram, gradient, self._precision, shocks, self.values)
-        groups.run(kernels.apply_steps, design, self.values - before, residual)
-        deviations = (self.values - mean)[groups.seen]
+        shocks = rng.standard_normal((n_groups, width), np.float32)
+        self.groups.run_in_threads(
+            kernels.draw_vectors, gram, gradient, self._precision, shocks, self.values
+        )
+        steps = self.values - previous_values
+        self.groups.run_in_threads(kernels.update_residuals, design, steps, residual)
+
+        deviations = (self.values - mean)[self.groups.has_rows]
         self._precision = draw_precision(rng, deviations, self._prior_variance)
 
     def _draw_prior_mean(
-        self, rng: np.random.Generator, implicit: ImplicitMean, gram: Floats, gradient: Floats
+        self, rng: np.random.Generator, prior_mean: PriorMean, gram: Floats, gradient: Floats
     ) -> None:
-        """For each coordinate, draw the mean with that coordinate integrated out, then it.
+        """Redraw the prior mean one coordinate at a time, jointly with the vectors' coordinate.
 
         A mean drawn given the vectors would barely move: most items have few ratings, so their
-        vectors are mostly echoes of the previous mean.
+        vectors mostly echo the previous mean. So each coordinate of the vectors is integrated out
+        while its mean is drawn, and is redrawn right after.
         """
-        for k, (prior, mean) in enumerate(zip(self._precision, implicit.values, strict=True)):
-            own = k, gram, gradient, self.values, prior, mean
-            implicit.draw(rng, k, *kernels.mean_likelihood(*own))
-            kernels.draw_coordinate(*own, rng.standard_normal(len(mean)))
+        for k, precision in enumerate(self._precision):
+            means = prior_mean.values[k]  # a view, which `prior_mean.draw` updates
+            curvature, slope = kernels.prior_mean_likelihood(
+                k, gram, gradient, self.values, precision, means
+            )
+            prior_mean.draw(rng, k, curvature, slope)
+            shocks = rng.standard_normal(len(means))
+            kernels.draw_coordinate(k, gram, gradient, self.values, precision, means, shocks)
