@@ -71,12 +71,14 @@ class Experiment:
         other_models: Sequence[ModelRef] = (),
         whole: bool = False,
         prefers_cutoffs: bool = False,
+        files: opening.LogFiles | None = None,
     ) -> "Experiment":
         """Load a log, and split it as the settings and the defaults of `model` say.
 
         `other_models` will be trained too, so the settings may hold their keys. If `whole`, every
         row is a training row. With `prefers_cutoffs`, lists are tested by a backtest or a replay
-        where that is possible, even if the user did not ask for one.
+        where that is possible, even if the user did not ask for one. `files` holds the source's
+        rows, if the caller has read them already.
         """
         started = time.perf_counter()
         # Check all that can be checked without the log.
@@ -92,7 +94,8 @@ class Experiment:
         opening.check_before_reading(source, user, model, other_models)
 
         # Read the log, and resolve the settings for what it holds.
-        files = opening.LogFiles.read(source, user_settings)
+        if files is None:
+            files = opening.LogFiles.read(source, user_settings)
         files.check_click_rate(user_settings)
         description = files.deciding_model(model, user)
         settings = resolve(description, user, files.traits)

@@ -49,10 +49,12 @@ class LogFiles:
     traits: LogTraits
 
     @classmethod
-    def read(cls, source: DataSource, user: UserSettings) -> "LogFiles":
+    def read(
+        cls, source: DataSource, user: UserSettings, impressions_need_users: bool = True
+    ) -> "LogFiles":
         """Read the log or a dataset's header, the files of features, and the unbiased sample."""
         reader = source.with_settings(user.to_config())
-        raw, side_information = reader.read(user.birth_field)
+        raw, side_information = reader.read(user.birth_field, impressions_need_users)
         if raw is None:
             from recbole_dancer.plugin.resolving import read_dataset_traits
 

@@ -147,11 +147,14 @@ class DataSource:
             return file
         return read_log(file, replace(self.options, birth_column=birth_field), is_held_out=True)
 
-    def read(self, birth_field: str | None = None) -> tuple[RawLog | None, SideInformation]:
+    def read(
+        self, birth_field: str | None = None, impressions_need_users: bool = True
+    ) -> tuple[RawLog | None, SideInformation]:
         """Read the raw log, and the features of its items and users. A dataset gives no log.
 
         The feature files are opened first, as a catalogue's header helps in reading the log. They
         are parsed last, as the log's ids show which of their columns holds the ids.
+        `impressions_need_users` is as for `read_raw_log`.
         """
         options = replace(self.options, birth_column=birth_field, read_at=time.time())
         catalogue = self.catalogue
@@ -165,7 +168,7 @@ class DataSource:
             users = _parse_features(user_file, log_ids=None)
             return None, SideInformation(items, users)
 
-        raw = self._read_logs(_adapted_to_catalogue(options, item_file))
+        raw = self._read_logs(_adapted_to_catalogue(options, item_file), impressions_need_users)
         items = _parse_features(item_file, raw.log.item_ids)
         users = _parse_features(user_file, raw.log.user_ids)
         if raw.is_column_order_guessed:
@@ -173,7 +176,7 @@ class DataSource:
             _refuse_swapped_columns(raw.log, users, "user")
         return raw, SideInformation(items, users)
 
-    def _read_logs(self, options: ReadOptions) -> RawLog:
+    def _read_logs(self, options: ReadOptions, impressions_need_users: bool) -> RawLog:
         """Read the log, or the logs that are already split, as one raw log."""
         files = {
             Part.TRAIN: self.train if self.log is None else self.log,
@@ -186,7 +189,11 @@ class DataSource:
                 raw_logs[part] = RawLog(file)
             elif file is not None:
                 raw_logs[part] = read_raw_log(
-                    file, options, keep_unrated=True, is_held_out=part != Part.TRAIN
+                    file,
+                    options,
+                    keep_unrated=True,
+                    impressions_need_users=impressions_need_users,
+                    is_held_out=part != Part.TRAIN,
                 )
         logs = {part: raw.log for part, raw in raw_logs.items()}
         test = logs.get(Part.TEST)

@@ -190,12 +190,26 @@ def test_a_propensity_may_be_that_of_the_item_in_its_position(is_uniform):
             "the log has no user column",
         ),
         (LOG.drop(columns=["user", "propensity"]), HAT_FOR_ALL, "no user column"),
+        (LOG.drop(columns=["user", "click"]), HAT_FOR_ALL, "no user column"),
         (LOG.drop(columns="propensity"), {"item": ["hat"], "probability": 1}, "only impressions"),
     ],
 )
 def test_what_cannot_be_judged_is_refused(log, lists, message):
     with pytest.raises(LogError, match=message):
         evaluated(log, pd.DataFrame(lists))
+
+
+def test_impressions_whose_clicks_all_come_late_are_judged_whole():
+    log = LOG.assign(click=LOG.click.where(LOG.index >= N_ROWS - 400, 0))
+    summary = evaluated(log, HAT_FOR_ALL)
+    assert summary["data"]["rows"] == N_ROWS
+    assert summary["models"][0]["test"]["clickrate@1"] > 0
+
+
+def test_a_fault_beside_good_impressions_is_not_passed_over():
+    catalogue = pd.DataFrame({"item": ["other"], "colour": ["red"]})
+    with pytest.raises(LogError, match="none of the log's"):
+        evaluated(LOG, HAT_FOR_ALL, catalogue=catalogue)
 
 
 def test_a_log_without_a_split_still_has_its_settings_checked():

@@ -214,6 +214,6 @@ def _exploration_advice(click_rate: float, n_items: int, k: int) -> str:
     # A random item matches a given list with the chance k / n_items.
     n_impressions = round_to_one_digit(n_matches * max(n_items / k, 1))
     return (
-        f"About {n_impressions:,.0f} impressions of random items, as recommend --explore draws "
+        f"About {n_impressions:,.0f} impressions of random items, as the option --explore draws "
         f"them, would show a gain of {_LIFT_TO_DETECT:.0%}."
     )

@@ -29,7 +29,7 @@ class ResultCache:
         self._study = study
         self._folder = None if out is None else out / CACHE_FOLDER
         if out is not None:
-            logger.info("If this is interrupted, repeat it with --out %s.", out)
+            logger.info('If this is interrupted, repeat it with --out "%s".', out)
 
     def run(
         self,

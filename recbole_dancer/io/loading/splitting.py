@@ -34,25 +34,10 @@ def split_with_repeats(repeats: Repeats, eval_args: EvalArgs, seed: int) -> Spli
 
 def split_log(log: Log, eval_args: EvalArgs, seed: int) -> Split:
     """Assign each row to training, validation or testing, or raise `SettingsError`."""
-    if log.time is None and eval_args.is_by_time:
-        raise SettingsError("The log has no times to split by. Use eval_args: {order: RO}.")
-    time = log.time_or_zero
-    in_time_order = eval_args.order == "TO"
+    split = assign_parts(log, eval_args, seed)
     method = eval_args.split
-    match method:
-        case RatioSplit():
-            by_user = eval_args.group_by == "user"
-            split = ratio_split(log, _normalised(method.shares), in_time_order, by_user, seed)
-        case LeaveOneOutSplit():
-            split = leave_out_split(log, method.has_valid, method.has_test, in_time_order, seed)
-            if not method.has_test:
-                return split
-        case TimeShareSplit():
-            shares_before = np.cumsum(_normalised(method.shares))[:2]
-            split = date_split(time, [after_share(time, share) for share in shares_before])
-        case DateSplit():
-            split = date_split(time, _start_times(method, time, log.timezone))
-
+    if isinstance(method, LeaveOneOutSplit) and not method.has_test:
+        return split
     for part in (Part.TRAIN, Part.TEST):
         if not (split.part == part).any():
             raise SettingsError(
@@ -61,6 +46,26 @@ def split_log(log: Log, eval_args: EvalArgs, seed: int) -> Split:
                 "up."
             )
     return split
+
+
+def assign_parts(log: Log, eval_args: EvalArgs, seed: int) -> Split:
+    """Split a log as `eval_args` says, even if that leaves a part with no row."""
+    if log.time is None and eval_args.is_by_time:
+        raise SettingsError("The log has no times to split by. Use eval_args: {order: RO}.")
+    time = log.time_or_zero
+    in_time_order = eval_args.order == "TO"
+    method = eval_args.split
+    match method:
+        case RatioSplit():
+            by_user = eval_args.group_by == "user"
+            return ratio_split(log, _normalised(method.shares), in_time_order, by_user, seed)
+        case LeaveOneOutSplit():
+            return leave_out_split(log, method.has_valid, method.has_test, in_time_order, seed)
+        case TimeShareSplit():
+            shares_before = np.cumsum(_normalised(method.shares))[:2]
+            return date_split(time, [after_share(time, share) for share in shares_before])
+        case DateSplit():
+            return date_split(time, _start_times(method, time, log.timezone))
 
 
 def _normalised(shares: tuple[float, ...]) -> Floats:

@@ -132,7 +132,7 @@ def read_raw_log(
     options: ReadOptions,
     keep_unrated: bool = False,
     trust_values: bool = False,
-    needs_users: bool = True,
+    impressions_need_users: bool = True,
     is_held_out: bool = False,
 ) -> RawLog:
     """Read a log, and count the rows that are left out. Refuse it if no row remains.
@@ -142,11 +142,15 @@ def read_raw_log(
         options: How to read them.
         keep_unrated: If true, rows with an empty rating are kept, with NaN.
         trust_values: If true, placeholder ids and outlying times stay as they are.
-        needs_users: If false, a source without users gets `ANY_USER` in each row.
+        impressions_need_users: If false, a source with propensities may lack a column of users.
+            It then gets `ANY_USER` in each row.
         is_held_out: If true, the rows are to be scored, so none is left out for an outlying time.
     """
     request = ColumnRequest.from_options(options, _OPTIONAL_ROLES, is_log=True)
-    table = _read_log_table(source, request, options, needs_users)
+    if not impressions_need_users:
+        # The usual roles come first, so that a source which suits neither is asked for its users.
+        request = replace(request, alternatives=(request.required, ("item", "propensity")))
+    table = _read_log_table(source, request, options, needs_users=True)
     name = source_name(source)
     if options.events is not None and "event" not in table:
         raise LogError(f"--events: {name} has no event column. Name it with --event-column.")
