@@ -48,7 +48,9 @@ def log_before(
     earlier_rows = data.log.take(data.log.time_or_zero < cutoff)
     past = RawLog(earlier_rows, [data.excluded_rows] if data.excluded_rows else [])
     if settings.promotions and past.log.is_promoted is not None:
-        past = replace(past, log=replace(past.log, is_promoted=None), reading=data.read_options)
+        past = replace(
+            past, log=replace(past.log, is_promoted=None), read_options=data.read_options
+        )
         is_promoted = promoted_picks(past, settings.promotions, quiet=True)
         past = past.without(is_promoted, "promoted")
 
@@ -58,7 +60,7 @@ def log_before(
     past = past.without(~is_kept, "filtered")
 
     set_aside = None
-    if past.set_aside:
-        set_aside = concatenate(past.set_aside)
+    if past.excluded_rows:
+        set_aside = concatenate(past.excluded_rows)
         set_aside = set_aside.take(set_aside.time_or_zero < cutoff)
     return data.truncated_to(past.log, set_aside, settings)

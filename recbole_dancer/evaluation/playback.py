@@ -27,7 +27,7 @@ class Playback:
         self._n_played = 0
         self._rows_by_user = {}
         if feed == "updates":
-            for log in later.set_aside:
+            for log in later.excluded_rows:
                 served.store.append_excluded(self._updater.encode(log))
         elif feed == "history":
             self._rows_by_user = pd.Series(self._times).groupby(self._rows["user"]).indices

@@ -212,9 +212,9 @@ class DataSource:
         return replace(
             raw_logs[Part.TRAIN],
             log=log,
-            set_aside=[rows for raw in raw_logs.values() for rows in raw.set_aside],
+            excluded_rows=[rows for raw in raw_logs.values() for rows in raw.excluded_rows],
             part=part_of_row,
-            reading=to_plain_data(raw_logs[Part.TRAIN].reading),
+            read_options=to_plain_data(raw_logs[Part.TRAIN].read_options),
         )
 
 

@@ -65,7 +65,7 @@ class Updater:
         if not self._store.is_live:
             records = self._without_fitted_pairs(records)
         n_appended = self.append(records)
-        for log in events.set_aside:
+        for log in events.excluded_rows:
             self._store.append_excluded(self.encode(log))
         if catalogue:
             self._use_catalogue(catalogue)

@@ -42,7 +42,7 @@ def read_histories(
 ) -> GivenHistories:
     """Read items, or a table of events. If no users are `asked` for, those of the table are."""
     raw = _events_in(given, reader, served)
-    logs = [raw.log, *raw.set_aside]
+    logs = [raw.log, *raw.excluded_rows]
     found = list(dict.fromkeys(np.concatenate([log.user_ids for log in logs])))
     if has_users := ANY_USER not in found and bool(found):
         users = found if asked is None else asked.tolist()
@@ -64,7 +64,7 @@ def read_histories(
         return {name: own[key] for name, key in keys.items() if len(own.get(key, ()))}
 
     rows, barred = by_user(raw.log), dict[str, Ints]()
-    for log in raw.set_aside:
+    for log in raw.excluded_rows:
         for name, own in by_user(log).items():
             barred[name] = np.r_[barred.get(name, own["item"]), own["item"]]
     if rows:

@@ -77,7 +77,7 @@ def _blank_missing_ratings(log: Log, settings: DataSettings) -> Log:
 
 def _drop_as_unseen(raw: RawLog, is_dropped: Mask, reason: str) -> RawLog:
     """Leave out these rows, without counting their items as seen by their users."""
-    return raw.without(is_dropped, reason, had=np.zeros(len(raw.log), bool))
+    return raw.without(is_dropped, reason, is_seen=np.zeros(len(raw.log), bool))
 
 
 def _drop_copied_impressions(raw: RawLog) -> RawLog:
@@ -114,7 +114,7 @@ def _record_impressions(raw: RawLog, settings: DataSettings, passes: Mask) -> Cl
         part = split.part
     is_kept = passes[log.row] & ~np.isnan(log.rating)
     impressions = Impressions.from_log(log.take(is_kept), part[is_kept], settings.test_is_random)
-    return CleanLog(replace(raw, shown=impressions), split)
+    return CleanLog(replace(raw, impressions=impressions), split)
 
 
 def _drop_targeted_test_rows(raw: RawLog) -> RawLog:
@@ -164,7 +164,7 @@ def _keep_positives(raw: RawLog, settings: DataSettings) -> RawLog:
     is_low = rating < least
     if is_low.all():
         raise SettingsError(f"threshold: no rating is {least} or more.")
-    return raw.without(is_low, "not_positive", had=is_seen)
+    return raw.without(is_low, "not_positive", is_seen=is_seen)
 
 
 def _drop_non_clicks(raw: RawLog) -> RawLog:

@@ -72,13 +72,13 @@ class Loading:
             sample=self._align_sample(log, split),
             repeats=repeats,
             has_test_file=raw.part is not None and not self._trains_on_all_rows,
-            excluded_rows=concatenate(raw.set_aside) if raw.set_aside else None,
+            excluded_rows=concatenate(raw.excluded_rows) if raw.excluded_rows else None,
             side_information=without_leaks(self.side_information, log, split.part),
-            read_options=raw.reading,
-            event_types=raw.kinds,
+            read_options=raw.read_options,
+            event_types=raw.event_types,
             given_sequences=sequences,
             seed=settings.seed,
-            impressions=raw.shown,
+            impressions=raw.impressions,
         )
         return data.with_split(split)
 

@@ -47,7 +47,9 @@ def promoted_picks(raw: RawLog, promotions: str | list[Any], quiet: bool = False
     if isinstance(promotions, str) and promotions.lower() == AUTO:
         return caused_by(log, _detect_ended_bursts(log, quiet))
 
-    table = read_promotions(promotions, ReadOptions(**{**raw.reading, "timezone": log.timezone}))
+    table = read_promotions(
+        promotions, ReadOptions(**{**raw.read_options, "timezone": log.timezone})
+    )
     item = indices_of([integer_spelling(item_id) for item_id in table["item"]], log.item_ids)
     is_known = item >= 0
     if not quiet:

@@ -71,14 +71,14 @@ class RawLog:
     log: Log
     # Rows that no model is trained on, but whose items count as seen by their users. An item in a
     # row with the weight 0 is never recommended to that user.
-    set_aside: list[Log] = field(default_factory=list)
+    excluded_rows: list[Log] = field(default_factory=list)
     # The counts of the source's event types, including those that were left out.
-    kinds: dict[str, EventTypeCount] = field(default_factory=dict)
+    event_types: dict[str, EventTypeCount] = field(default_factory=dict)
     # If true, neither a header nor an option said which column holds the users.
     is_column_order_guessed: bool = False
     part: Ints | None = None  # Each row's `Part`, if the user gave files that are already split.
-    shown: Impressions | None = None  # All impressions, from before any was left out.
-    reading: dict[str, Any] = field(default_factory=dict)  # See `ReadOptions.for_later_logs`.
+    impressions: Impressions | None = None  # All impressions, from before any was left out.
+    read_options: dict[str, Any] = field(default_factory=dict)  # See `ReadOptions.for_later_logs`.
 
     @property
     def has_ratings(self) -> bool:
@@ -94,22 +94,22 @@ class RawLog:
             return is_binary(rating) and has_training_non_clicks
         return True
 
-    def without(self, is_dropped: Mask, reason: str, had: Mask | None = None) -> "RawLog":
+    def without(self, is_dropped: Mask, reason: str, is_seen: Mask | None = None) -> "RawLog":
         """Leave out the marked rows, and count them under `reason`.
 
-        The items of the rows in `had`, by default all dropped rows, still count as seen.
+        The items of the rows in `is_seen`, by default all dropped rows, still count as seen.
         """
         if not is_dropped.any():
             return self
-        if had is None:
-            had = is_dropped
+        if is_seen is None:
+            is_seen = is_dropped
         left_out = dict(self.log.left_out)
         left_out[reason] = left_out.get(reason, 0) + int(is_dropped.sum())
-        seen_rows = replace(self.log.take(had).renumbered(), weight=None)
+        seen_rows = replace(self.log.take(is_seen).renumbered(), weight=None)
         return replace(
             self,
             log=replace(self.log.take(~is_dropped), left_out=left_out),
-            set_aside=[*self.set_aside, seen_rows],
+            excluded_rows=[*self.excluded_rows, seen_rows],
             part=None if self.part is None else self.part[~is_dropped],
         )
 
@@ -173,7 +173,7 @@ def read_raw_log(
             "the column at fault, or leave it unread, as with --click-column none."
         )
     later_options = replace(options, birth_column=None, date_order=date_order)
-    return replace(raw, reading=later_options.for_later_logs())
+    return replace(raw, read_options=later_options.for_later_logs())
 
 
 def read_batch(
@@ -284,10 +284,10 @@ def _to_raw_log(
         is_excluded = is_excluded | _has_weight_zero(log, event_types, options)
         if not continues_log:
             event_type_counts = event_types.count_by_type(log.time)
-    set_aside = [log.take(is_excluded).renumbered()] if is_excluded.any() else []
+    excluded_rows = [log.take(is_excluded).renumbered()] if is_excluded.any() else []
     if checked.left_out:
         log = replace(log.take(checked.is_kept).renumbered(), left_out=checked.left_out)
-    return RawLog(log, set_aside, event_type_counts, is_column_order_guessed)
+    return RawLog(log, excluded_rows, event_type_counts, is_column_order_guessed)
 
 
 def _parse_basic_columns(table: Table, options: ReadOptions) -> Log:

@@ -142,7 +142,7 @@ class PromotionCheck:
         saved = self._saved
         set_aside = [saved.data.excluded_rows] if saved.data.excluded_rows else []
         raw = RawLog(self._log, set_aside).without(caused, "promoted")
-        left_out = concatenate(raw.set_aside) if raw.set_aside else None
+        left_out = concatenate(raw.excluded_rows) if raw.excluded_rows else None
         data = saved.data.truncated_to(raw.log, left_out, saved.settings)
         experiment = replace(self._experiment, dataset=None).with_log(
             WeightedLog(data.with_split(data.split))

@@ -62,7 +62,7 @@ def open_log(source: DataSource, model: ModelRef, user_settings: UserSettings) -
             experiment = Experiment.open(source, model, user_settings, whole=True, files=files)
         all_tested = replace(files.raw, part=np.full(len(files.raw.log), Part.TEST, np.int8))
         cleaned, _ = clean(all_tested, settings, "split")
-        opened = OpenedLog(experiment, cleaned.shown, is_split=False)
+        opened = OpenedLog(experiment, cleaned.impressions, is_split=False)
     elif has_user_column(files.raw.log):
         experiment = Experiment.open(source, model, user_settings, files=files)
         opened = OpenedLog(experiment, experiment.data.impressions, is_split=True)
