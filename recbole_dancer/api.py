@@ -92,7 +92,9 @@ def run(
     from recbole_dancer.workflows.run.result import RunResult
     from recbole_dancer.workflows.run.workflow import run_model
 
-    chosen = _named_model(model, user_settings) or DEFAULT_MODEL
+    chosen = _named_model(model, user_settings)
+    if chosen is None:
+        chosen = DEFAULT_MODEL
 
     def compute(folder: Path | None) -> RunResult:
         with open_workers(scheduler, processes=1) as workers:
