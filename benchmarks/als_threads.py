@@ -11,7 +11,7 @@ from recbole_dancer.dancer.solvers.als import AlsConfig
 from recbole_dancer.data.ages import build_timeline
 from recbole_dancer.data.state import flatten
 from recbole_dancer.io.readers.log import read_log
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 from recbole_dancer.settings import UserSettings
 
 # The default settings.
@@ -26,7 +26,9 @@ def main() -> None:
     log = read_log(folder / name / f"{name}.inter")
     timeline = build_timeline(log, UserSettings())
     shape = log.n_users, log.n_items, len(timeline.bins)
-    rows = Rows(log.user, log.item, timeline.age_bin(log), log.rating, np.ones(len(log)), *shape)
+    rows = RatingRows(
+        log.user, log.item, timeline.age_bin(log), log.rating, np.ones(len(log)), *shape
+    )
 
     print_machine_load()
     started = time.perf_counter()

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from recbole_dancer.arrays import Floats
 from recbole_dancer.dancer.rating_models.bayes.sampler import GibbsSampler
 from recbole_dancer.dancer.rating_models.bayes_tmtf import BayesSettings
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 
 DAY = 86_400
 AGE_EDGES = [1, 3, 5, 8, 11, 15]
@@ -52,7 +52,7 @@ def fit_ours(train: pd.DataFrame, sizes: pd.Series, seed: int, sweeps: int) -> P
 
     user, item, age, timestamp = columns(train)
     shape = sizes.user, sizes["item"], sizes.age
-    rows = Rows(user, item, age, train.rating.to_numpy(), np.ones(len(train)), *shape)
+    rows = RatingRows(user, item, age, train.rating.to_numpy(), np.ones(len(train)), *shape)
     sampler = GibbsSampler(
         rows,
         timestamp,

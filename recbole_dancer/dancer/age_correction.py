@@ -12,7 +12,7 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.solvers.als import AlsConfig
 from recbole_dancer.data.splits import random_folds
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 
 _N_FOLDS = 5
 _MAX_ROWS_FOR_ALL_FOLDS = 1_000_000  # one fold of more rows is enough to settle a few offsets
@@ -66,7 +66,9 @@ def _shrink_level_trend_and_rest(ages: Ints, means: Floats, standard_errors: Flo
     return basis @ coordinates * standard_errors
 
 
-def held_out_age_shifts(rows: Rows, predicted: Floats, per_age: bool, logistic: bool) -> Floats:
+def held_out_age_shifts(
+    rows: RatingRows, predicted: Floats, per_age: bool, logistic: bool
+) -> Floats:
     """Return the shift of each age bin's offset, from predictions of rows that were held out.
 
     If the predictions are probabilities from a `logistic` model, it is a Newton step on the logit.
@@ -80,9 +82,9 @@ def held_out_age_shifts(rows: Rows, predicted: Floats, per_age: bool, logistic: 
 
 def out_of_fold_shifts(
     als: AlsConfig,
-    rows: Rows,
+    rows: RatingRows,
     full_weight: Floats,
-    to_training_rows: Callable[[Rows], Rows] = lambda rows: rows,
+    to_training_rows: Callable[[RatingRows], RatingRows] = lambda rows: rows,
 ) -> Floats:
     """Return the shift of each age bin's offset, from factor models fitted on the other folds.
 

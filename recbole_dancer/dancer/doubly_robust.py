@@ -8,7 +8,7 @@ from recbole_dancer.arrays import Floats
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig
 from recbole_dancer.data.splits import random_folds
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 from recbole_dancer.models.training_set import SampledCells
 
 _N_FOLDS = 5
@@ -16,7 +16,7 @@ _MAX_IMPUTER_SWEEPS = 6
 _MAX_OVERWEIGHT = 1.25  # leaves room for the noise in right weights
 
 
-def doubly_robust_rows(als: AlsConfig, rows: Rows, cells: SampledCells) -> Rows:
+def doubly_robust_rows(als: AlsConfig, rows: RatingRows, cells: SampledCells) -> RatingRows:
     """Return rows whose weighted squared error is the doubly robust loss, up to a constant.
 
     With g the imputed rating, that loss is the sum over all cells of (score - g)^2 plus, over
@@ -40,7 +40,7 @@ def doubly_robust_rows(als: AlsConfig, rows: Rows, cells: SampledCells) -> Rows:
     )
 
 
-def _impute(als: AlsConfig, rows: Rows, cells: SampledCells) -> tuple[Floats, Floats]:
+def _impute(als: AlsConfig, rows: RatingRows, cells: SampledCells) -> tuple[Floats, Floats]:
     """Return TMF's imputed ratings for the observed rows, out of fold, and for the sampled cells.
 
     A cell gets the mean of the folds' models.
@@ -60,7 +60,7 @@ def _impute(als: AlsConfig, rows: Rows, cells: SampledCells) -> tuple[Floats, Fl
 
 
 def _capped_weights(
-    rows: Rows, cells: SampledCells, row_weight: float, cell_weight: float
+    rows: RatingRows, cells: SampledCells, row_weight: float, cell_weight: float
 ) -> Floats:
     """Scale down the weights of any user or item whose rows far outweigh all of its cells.
 

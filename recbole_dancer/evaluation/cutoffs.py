@@ -13,7 +13,7 @@ from recbole_dancer.data.splits import date_split
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.splitters import Fold
 from recbole_dancer.io.loading.filters import passes_counts
-from recbole_dancer.io.loading.promotions import promoted_picks
+from recbole_dancer.io.loading.promotions import mark_promoted_rows
 from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.settings import ProtocolSettings
@@ -51,7 +51,7 @@ def log_before(
         past = replace(
             past, log=replace(past.log, is_promoted=None), read_options=data.read_options
         )
-        is_promoted = promoted_picks(past, settings.promotions, quiet=True)
+        is_promoted = mark_promoted_rows(past, settings.promotions, quiet=True)
         past = past.without(is_promoted, "promoted")
 
     is_kept = passes_counts(past.log, settings, past.log.time_or_zero < counted_until)

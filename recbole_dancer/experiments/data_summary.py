@@ -16,7 +16,7 @@ from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import ProtocolSettings, Settings
-from recbole_dancer.training.spec import ModelRef
+from recbole_dancer.training.model_defaults import ModelRef
 
 
 class LogSummary(TypedDict):

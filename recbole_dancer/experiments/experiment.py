@@ -36,8 +36,8 @@ from recbole_dancer.settings import ProtocolSettings, Settings, UserSettings
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.training.limits import check_can_train
 from recbole_dancer.training.loop import train_on_arrays
+from recbole_dancer.training.model_defaults import ModelRef
 from recbole_dancer.training.resolving import ESTIMATOR_KEYS, LogTraits, resolve
-from recbole_dancer.training.spec import ModelRef
 
 DEFAULT_MODEL = "TMF"
 

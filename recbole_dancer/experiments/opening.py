@@ -25,8 +25,8 @@ from recbole_dancer.settings import TRACKING_KEYS, Settings, UserSettings
 from recbole_dancer.timezones import unix_to_local
 from recbole_dancer.training.known_names import check_keys, check_training_keys
 from recbole_dancer.training.limits import needs_times
+from recbole_dancer.training.model_defaults import ModelRef
 from recbole_dancer.training.resolving import LogTraits, requested_task, resolve
-from recbole_dancer.training.spec import ModelRef
 
 # These are RecBole's ways of writing files. A run of ours writes only to its output folder.
 _SIDE_OUTPUT_KEYS = ("save_dataset", "save_dataloaders")

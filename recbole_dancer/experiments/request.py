@@ -26,8 +26,8 @@ from recbole_dancer.models.contract import MODELS, Model, describe_model_class
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.known_names import check_keys
+from recbole_dancer.training.model_defaults import ModelRef, check_model_name
 from recbole_dancer.training.resolving import ESTIMATOR_KEYS
-from recbole_dancer.training.spec import ModelRef, check_model_name
 
 # These keys name something, so their text is never parsed as a number or a list.
 _TEXT_KEYS = ("model", "dataset", "unbiased_sample", "promotions")

@@ -12,7 +12,7 @@ from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import ALL_KEYS, TRAINING_KEYS, Settings
 from recbole_dancer.training.known_names import keys_of_some_models
-from recbole_dancer.training.spec import ModelRef, losses_to_compare
+from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
 
 _COMPARE_KEYS = ("seeds", "model_settings")
 _WEIGHTING_KEYS = ("weight_power", "weight_clip", "propensity_model", "propensity_settings")

@@ -23,10 +23,10 @@ from recbole_dancer.evaluation.reweighting import ItemWeights
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.models.abilities import TempersWeights
-from recbole_dancer.models.search_space import POWERS
+from recbole_dancer.models.search_space import WEIGHT_POWERS
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import ProtocolSettings, Settings
-from recbole_dancer.training.spec import ModelRef
+from recbole_dancer.training.model_defaults import ModelRef
 
 _MIN_EFFECTIVE_SHARE = 0.05  # of the training rows, as an effective sample size
 _MAX_POPULARITY_GAP = 0.3  # the share of the weight that is on too popular items
@@ -116,7 +116,8 @@ def training_weights(
         "clip": settings.weight_clip,
         "balance": balance(data, propensities, rows, weights),
         "by_power": [
-            _describe_power(power, propensity, settings.weight_clip, rating) for power in POWERS
+            _describe_power(power, propensity, settings.weight_clip, rating)
+            for power in WEIGHT_POWERS
         ],
     }
 

@@ -8,7 +8,7 @@ from recbole_dancer.arrays import Floats, Ints, Mask
 
 
 @dataclass(frozen=True)
-class Rows:
+class RatingRows:
     """Parallel arrays with one entry for each rating, and the sizes of their index ranges."""
 
     user: Ints
@@ -23,7 +23,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.user)
 
-    def take(self, rows: Ints | Mask | slice) -> "Rows":
+    def take(self, rows: Ints | Mask | slice) -> "RatingRows":
         """Return the selected rows, under the same numbering of users, items and age bins."""
         return replace(
             self,

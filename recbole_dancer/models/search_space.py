@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 Candidate: TypeAlias = dict[str, Any]  # The values of some config keys.
 
-POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)  # The values of `weight_power` that tuning tries.
+WEIGHT_POWERS = (0.0, 0.25, 0.5, 0.75, 1.0)  # The values of `weight_power` that tuning tries.
 
 
-class Open(list[Any]):
+class OpenEnded(list[Any]):
     """An open-ended list of rising grid values.
 
     While the best value is at one of its ends, tuning extends it past that end, up to `most`.
@@ -31,7 +31,7 @@ class Open(list[Any]):
             further = value * positive[0] / positive[1]
         else:
             return None
-        further = max(round(further), 1) if isinstance(value, int) else rounded(further)
+        further = max(round(further), 1) if isinstance(value, int) else round_significant(further)
         return None if further == value else further
 
 
@@ -45,7 +45,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Scaled:
+class ScaledGrid:
     """A stage that tries a key's best value so far, times each of these factors."""
 
     key: str
@@ -53,16 +53,16 @@ class Scaled:
 
 
 @dataclass(frozen=True)
-class Power:
+class WeightPowerGrid:
     """A stage that tries each power of the weights. It is skipped in a run without weights."""
 
     penalty: str | None = None  # A key whose best value moves with the power, so both vary.
-    values: Sequence[float] = POWERS
+    values: Sequence[float] = WEIGHT_POWERS
     key = "weight_power"
 
 
 @dataclass(frozen=True)
-class Axis:
+class SearchAxis:
     """One key of a compass search. A step multiplies it by `step`, or adds `step` if `linear`."""
 
     key: str
@@ -75,22 +75,22 @@ class Axis:
     def moved(self, value: float, steps: float) -> float:
         """Return `value` after this many steps, which may be negative, kept within the bounds."""
         moved = value + self.step * steps if self.linear else value * self.step**steps
-        return rounded(min(max(moved, self.low), self.high))
+        return round_significant(min(max(moved, self.low), self.high))
 
 
 @dataclass(frozen=True)
-class Compass:
+class CompassSearch:
     """A stage that steps along each axis while that helps, and then halves the step.
 
     It ends after `budget` trials. Unlike a grid it has no edge, so it suits methods whose best
     values lie far apart.
     """
 
-    axes: Sequence[Axis]
+    axes: Sequence[SearchAxis]
     budget: int
 
 
-Stage: TypeAlias = Grid | Scaled | Power | Compass
+Stage: TypeAlias = Grid | ScaledGrid | WeightPowerGrid | CompassSearch
 
 
 @dataclass(frozen=True)
@@ -111,6 +111,6 @@ def grids(values_by_key: Mapping[str, Sequence[Any]], within: str | None = None)
     return [Grid(key, values, within) for key, values in values_by_key.items()]
 
 
-def rounded(value: float) -> float:
+def round_significant(value: float) -> float:
     """Round to three significant digits, so that a tuned value is easy to read and to type."""
     return float(f"{value:.3g}")

@@ -11,7 +11,7 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.data.features import IndexedFeatures
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.data.windows import default_horizon
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 from recbole_dancer.settings import Settings
 
 _CELLS_PER_ROW = 4
@@ -116,7 +116,7 @@ class TrainingSet:
         return self._data.training_events
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> RatingRows:
         """A new copy of the weighted training rows. For ranking, every rating is 1."""
         log = self._data.log
         indices = self._row_indices
@@ -124,7 +124,7 @@ class TrainingSet:
             rating = log.rating[indices]
         else:
             rating = np.ones(len(indices))
-        return Rows(
+        return RatingRows(
             user=log.user[indices] + 1,
             item=log.item[indices] + 1,
             age=self._data.age_bin[indices].astype(np.int32),

@@ -11,7 +11,7 @@ from recbole_dancer.dancer.losses import Loss, loss_named
 from recbole_dancer.evaluation.intervals.estimates import Estimate
 from recbole_dancer.experiments.tuning.comparison import ModelConfig
 from recbole_dancer.experiments.tuning.search import Search, Tuning
-from recbole_dancer.models.search_space import Axis, Candidate, Compass, Grid, Stage
+from recbole_dancer.models.search_space import Candidate, CompassSearch, Grid, SearchAxis, Stage
 from recbole_dancer.settings import UserSettings
 
 
@@ -26,7 +26,7 @@ class RankedTrial(TypedDict):
 class Method(ModelConfig):
     """A model with its loss and fixed settings, and the settings that tuning searches."""
 
-    axes: tuple[Axis, ...] = ()
+    axes: tuple[SearchAxis, ...] = ()
     budget: int = 12  # trials
     tunes_weights: bool = False  # its last trial then goes to the age correction
     estimates_propensities: bool = False  # where the true ones are known
@@ -41,9 +41,9 @@ class Method(ModelConfig):
             return Tuning({})
         stages: list[Stage]
         if self.tunes_weights and self.budget > 1:
-            stages = [Compass(self.axes, self.budget - 1), Grid("age_correction", [True])]
+            stages = [CompassSearch(self.axes, self.budget - 1), Grid("age_correction", [True])]
         else:
-            stages = [Compass(self.axes, self.budget)]
+            stages = [CompassSearch(self.axes, self.budget)]
         search = Search(
             lambda candidates: [Estimate.exact(validation_loss(trial)) for trial in candidates]
         )

@@ -22,7 +22,7 @@ from recbole_dancer.eval_args import EvalArgs, RatioSplit
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.io.loading.splitting import split_log
 from recbole_dancer.io.readers.log import read_log
-from recbole_dancer.models.search_space import Axis, Candidate
+from recbole_dancer.models.search_space import Candidate, SearchAxis
 from recbole_dancer.notices import logger
 from recbole_dancer.paper.methods import Method, Run
 from recbole_dancer.paper.simulation.paper_world import existing_pairs
@@ -35,7 +35,7 @@ TIME_TEST_FILE = "time-test.csv"
 _TEST_SHARE = 0.2
 _TIME_SPLIT_SCALE = 0.25  # Section 7.1: ratings are four times rarer after the cutoff
 _MAX_CELLS = 6_000_000  # more are sampled; ml-latest-small has 5.1 million
-_REG_WEIGHT = Axis("propensity_reg_weight", start=4.0, step=2.0)
+_REG_WEIGHT = SearchAxis("propensity_reg_weight", start=4.0, step=2.0)
 
 
 def table_1_methods(user_settings: UserSettings, budget: int) -> list[Method]:

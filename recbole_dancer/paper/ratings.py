@@ -13,7 +13,7 @@ from recbole_dancer.errors import LogError
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.models.contract import MODELS
-from recbole_dancer.models.search_space import Axis, Candidate
+from recbole_dancer.models.search_space import Candidate, SearchAxis
 from recbole_dancer.notices import logger
 from recbole_dancer.paper.methods import Method, Run, unless_set_by_user
 from recbole_dancer.settings import UserSettings
@@ -39,8 +39,8 @@ SOLVER_SETTINGS: dict[str, Candidate] = {
     },
     "adam": {"solver": "adam", "epochs": 500, "stopping_step": 4, "train_batch_size": 512},
 }
-_LEARNING_RATE = Axis("learning_rate", start=0.003, step=3.0, low=1e-5, high=0.1)
-_WEIGHT_POWER = Axis("weight_power", start=0.25, step=0.25, low=0, high=1, linear=True)
+_LEARNING_RATE = SearchAxis("learning_rate", start=0.003, step=3.0, low=1e-5, high=0.1)
+_WEIGHT_POWER = SearchAxis("weight_power", start=0.25, step=0.25, low=0, high=1, linear=True)
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,11 @@ class Lineup:
         model_class = MODELS.named(model, "model")
         if not issubclass(model_class, FactorModel):
             return Method(name, model, {"solver": None, "epochs": 1}, is_random=False)
-        axes = [Axis("reg_weight", self.start_reg_weight, step=3.0)]
+        axes = [SearchAxis("reg_weight", self.start_reg_weight, step=3.0)]
         if self.solver == "adam":
             axes.append(_LEARNING_RATE)
         elif model_class.score_function.has_offsets:
-            axes.append(Axis("offset_reg_weight", self.start_offset_reg_weight, step=3.0))
+            axes.append(SearchAxis("offset_reg_weight", self.start_offset_reg_weight, step=3.0))
         fixed = {
             **unless_set_by_user(SOLVER_SETTINGS[self.solver], self.user_settings),
             "debias": "naive",

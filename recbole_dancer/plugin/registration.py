@@ -11,7 +11,7 @@ from recbole_dancer.plugin.models.descriptions import describe, recbole_class_of
 from recbole_dancer.plugin.repairs import checkpoints, libraries, loading, neighbours, training
 from recbole_dancer.plugin.repairs import configuration as config_repairs
 from recbole_dancer.threads import PROCESS_LOCK
-from recbole_dancer.training.spec import ModelRef
+from recbole_dancer.training.model_defaults import ModelRef
 
 
 def register() -> None:

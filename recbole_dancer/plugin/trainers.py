@@ -13,7 +13,7 @@ from recbole.trainer import Trainer
 from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DivergedError, SettingsError
 from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 from recbole_dancer.plugin.config_keys import ONLY_ADDS_METRICS
 from recbole_dancer.plugin.configuration import RunConfig, is_active, settings_of
 from recbole_dancer.plugin.data import fields
@@ -263,7 +263,7 @@ class GradientTrainer(DancerTrainer):
             return torch.optim.Adam(groups, lr=self.learning_rate, fused=True)
         return super()._build_optimizer(params=groups, **kwargs)
 
-    def _loader_of(self, rows: Rows, dataset: Any) -> TrainingLoader:
+    def _loader_of(self, rows: RatingRows, dataset: Any) -> TrainingLoader:
         """Return a shuffling loader of these weighted rows, under the dataset's field names."""
         columns = {
             dataset.uid_field: rows.user.astype(np.int64),

@@ -16,7 +16,7 @@ from recbole_dancer.models.abilities import HasItemEmbeddings
 from recbole_dancer.models.base import FoldIn
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.description import ModelSettings
-from recbole_dancer.models.search_space import Open, SearchSpace, grids
+from recbole_dancer.models.search_space import OpenEnded, SearchSpace, grids
 from recbole_dancer.rankers.base import Forecast, ForecastSettings, Ranker, half_life_in
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ class RelMF(WeightedMF):
         search_space=partial(
             weighted_search_space,
             {
-                "weight_clip": Open([0.03, 0.1, 0.3], most=1.0),
-                "reg_weight": Open([1.0, 4.0, 16.0]),
+                "weight_clip": OpenEnded([0.03, 0.1, 0.3], most=1.0),
+                "reg_weight": OpenEnded([1.0, 4.0, 16.0]),
             },
         ),
     )
@@ -140,10 +140,10 @@ class PDA(ScaledMF):
         search_space=SearchSpace(
             grids(
                 {
-                    "popularity_power": Open([0.05, 0.1, 0.25], most=4.0),
-                    "stages": Open([10, 30], most=_MAX_STAGES),
-                    "popularity_drift": Open([0.0, 0.2, 0.5], most=10.0),
-                    "reg_weight": Open([0.25, 0.7, 2.0]),
+                    "popularity_power": OpenEnded([0.05, 0.1, 0.25], most=4.0),
+                    "stages": OpenEnded([10, 30], most=_MAX_STAGES),
+                    "popularity_drift": OpenEnded([0.0, 0.2, 0.5], most=10.0),
+                    "reg_weight": OpenEnded([0.25, 0.7, 2.0]),
                 }
             )
         ),
@@ -187,8 +187,8 @@ class TIDE(ScaledMF):
             grids(
                 {
                     "half_life": [None, "1d", "7d", "30d", "365d"],
-                    "initial_quality": Open([0.03, 0.1, 0.3], most=_MAX_INITIAL_QUALITY),
-                    "reg_weight": Open([0.25, 0.7, 2.0]),
+                    "initial_quality": OpenEnded([0.03, 0.1, 0.3], most=_MAX_INITIAL_QUALITY),
+                    "reg_weight": OpenEnded([0.25, 0.7, 2.0]),
                 }
             )
         ),

@@ -14,7 +14,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.abilities import HasItemEmbeddings
 from recbole_dancer.models.base import FoldIn
 from recbole_dancer.models.contract import MODELS
-from recbole_dancer.models.search_space import Open, SearchSpace, grids
+from recbole_dancer.models.search_space import OpenEnded, SearchSpace, grids
 from recbole_dancer.rankers.base import (
     PSEUDO_COUNT,
     ForecastSettings,
@@ -63,7 +63,9 @@ class ExposureMF(HasItemEmbeddings, PopularityRanker):
         cost=40,
         # A penalty chosen on one window is mostly luck, which would pass for an effect of the loss.
         search_space=SearchSpace(
-            grids({"forecast_power": Open([0.1, 0.4, 1.0, 1.6, 3.0], most=_MAX_FORECAST_POWER)})
+            grids(
+                {"forecast_power": OpenEnded([0.1, 0.4, 1.0, 1.6, 3.0], most=_MAX_FORECAST_POWER)}
+            )
         ),
     )
     State = ExposureState

@@ -14,7 +14,7 @@ from recbole_dancer.models.abilities import HasItemEmbeddings
 from recbole_dancer.models.base import FoldIn
 from recbole_dancer.models.contract import MAX_EXACT_FACTORS, MODELS, check_exact_factors
 from recbole_dancer.models.description import WholeFitSettings
-from recbole_dancer.models.search_space import Open, SearchSpace, grids
+from recbole_dancer.models.search_space import OpenEnded, SearchSpace, grids
 from recbole_dancer.rankers.base import Ranker
 
 if TYPE_CHECKING:
@@ -54,10 +54,10 @@ class ImplicitALS(HasItemEmbeddings, Ranker):
         search_space=SearchSpace(
             grids(
                 {
-                    "reg_weight": Open([3.0, 30.0, 100.0]),
-                    "alpha": Open([2.0, 5.0, 20.0]),
-                    "count_power": Open([0.0, 0.25, 0.5], most=1.0),
-                    "embedding_size": Open([8, 32, 96], most=MAX_EXACT_FACTORS),
+                    "reg_weight": OpenEnded([3.0, 30.0, 100.0]),
+                    "alpha": OpenEnded([2.0, 5.0, 20.0]),
+                    "count_power": OpenEnded([0.0, 0.25, 0.5], most=1.0),
+                    "embedding_size": OpenEnded([8, 32, 96], most=MAX_EXACT_FACTORS),
                 }
             )
         ),

@@ -20,7 +20,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.base import FoldIn
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.description import ModelSettings
-from recbole_dancer.models.search_space import Open, SearchSpace, grids
+from recbole_dancer.models.search_space import OpenEnded, SearchSpace, grids
 from recbole_dancer.rankers.base import PSEUDO_COUNT, LiveRanker
 
 if TYPE_CHECKING:
@@ -230,7 +230,7 @@ class SessionKNN(_SessionRanker):
             grids(
                 {
                     "vote_fading": [None, 10.0, 1.0, 0.1, 0.01],
-                    "neighbours": Open([50, 200, 800], most=_MAX_NEIGHBOURS),
+                    "neighbours": OpenEnded([50, 200, 800], most=_MAX_NEIGHBOURS),
                     "step_weight": [0.5, 0.7, 0.9, 1.0],
                 }
             )

@@ -7,13 +7,15 @@ import torch
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, FactorParameters
 from recbole_dancer.dancer.solvers.als import AlsConfig, AlternatingLeastSquares
 from recbole_dancer.data.state import flatten
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 
 
 def random_rows(n=400, n_users=15, n_items=20, n_ages=3):
     rng = np.random.default_rng(1)
     ids = [rng.integers(1, n_users, n), rng.integers(1, n_items, n), rng.integers(0, n_ages, n)]
-    return Rows(*ids, rng.integers(1, 6, n) * 1.0, rng.lognormal(0, 1, n), n_users, n_items, n_ages)
+    return RatingRows(
+        *ids, rng.integers(1, 6, n) * 1.0, rng.lognormal(0, 1, n), n_users, n_items, n_ages
+    )
 
 
 def by_hand(name, t, u, i, a):

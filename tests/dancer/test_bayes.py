@@ -14,7 +14,7 @@ import recbole_dancer
 from recbole_dancer.dancer.rating_models.bayes import offsets
 from recbole_dancer.dancer.rating_models.bayes.sampler import GibbsSampler, default_n_factors
 from recbole_dancer.data.state import flatten
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 
 DAY = 86_400.0
 USERS, ITEMS, AGES = 121, 151, 4
@@ -41,7 +41,7 @@ def columns(log):
 def start(log, weight=None, sweeps=100, n_users=USERS, n_items=ITEMS, n_ages=AGES, **options):
     weight = np.ones(len(log)) if weight is None else np.asarray(weight / weight.mean())
     user, item, age, time = columns(log)
-    rows = Rows(user, item, age, log.rating.to_numpy(), weight, n_users, n_items, n_ages)
+    rows = RatingRows(user, item, age, log.rating.to_numpy(), weight, n_users, n_items, n_ages)
     return GibbsSampler(rows, time, n_sweeps=sweeps, **{"seed": 0, "n_factors": 4} | options)
 
 

@@ -7,7 +7,7 @@ from recbole_dancer.dancer.age_correction import age_shifts, out_of_fold_shifts
 from recbole_dancer.dancer.doubly_robust import doubly_robust_rows
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 from recbole_dancer.models.training_set import SampledCells
 
 ALS = AlsConfig(
@@ -23,7 +23,7 @@ def world():
     user, item, age = np.indices((300, 200, 3)).reshape(3, -1)
     rating = TRUE_MEANS[age] + rng.normal(0, 0.7, len(age))
     propensity = np.minimum(0.08 * np.exp(0.5 * age * (rating - TRUE_MEANS[age])), 1)
-    cells = Rows(user, item, age, rating, 1 / propensity, 300, 200, 3)
+    cells = RatingRows(user, item, age, rating, 1 / propensity, 300, 200, 3)
     rows = cells.take(rng.random(len(age)) < propensity)
     return cells, replace(rows, weight=rows.weight / rows.weight.mean())
 
@@ -72,7 +72,7 @@ def test_dr_does_not_overshoot_for_a_user_with_many_rows_and_few_cells():
     user = np.concatenate([np.zeros(50, int), rng.integers(1, 40, 400)])
     item = np.concatenate([np.arange(50), rng.integers(50, size=400)])
     rating = np.where(user == 0, 5.0, 3.0)
-    rows = Rows(user, item, 0 * user, rating, np.ones(450), 40, 50, 1)
+    rows = RatingRows(user, item, 0 * user, rating, np.ones(450), 40, 50, 1)
     cell_user, cell_item = np.indices((40, 50)).reshape(2, -1)
     cells = SampledCells(cell_user, cell_item, 0 * cell_user, 2000 / 450)
     als = replace(ALS, offset_reg_weight=40.0)

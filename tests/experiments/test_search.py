@@ -7,11 +7,17 @@ from hypothesis import strategies as st
 
 from recbole_dancer.evaluation.intervals.estimates import Estimate
 from recbole_dancer.experiments.tuning.search import Search
-from recbole_dancer.models.search_space import Axis, Grid, Open, Power, Scaled
+from recbole_dancer.models.search_space import (
+    Grid,
+    OpenEnded,
+    ScaledGrid,
+    SearchAxis,
+    WeightPowerGrid,
+)
 from recbole_dancer.paper.methods import Method, best_first
 
-REG = Axis("reg", start=12.0, step=3.0)
-POWER = Axis("power", start=0.25, step=0.25, low=0, high=1, linear=True)
+REG = SearchAxis("reg", start=12.0, step=3.0)
+POWER = SearchAxis("power", start=0.25, step=0.25, low=0, high=1, linear=True)
 
 
 def search(loss, axes, budget, tunes_weights=False):
@@ -56,7 +62,7 @@ def test_the_last_option_is_kept_only_if_it_helps(gain):
 
 def test_each_stage_starts_from_the_best_so_far_and_nothing_is_scored_twice():
     search = Search(lambda tried: [Estimate.exact(bowl(5, 1)(c)) for c in tried])
-    stages = [Grid("reg", [1, 4, 16]), Grid("power", [0, 1]), Scaled("reg", [1, 1.25])]
+    stages = [Grid("reg", [1, 4, 16]), Grid("power", [0, 1]), ScaledGrid("reg", [1, 1.25])]
     assert search.run(stages, {"power": 0}) == {"reg": 5, "power": 1}
     tried = [(trial.settings["reg"], trial.settings["power"]) for trial in search.trials]
     assert tried == [(1, 0), (4, 0), (16, 0), (4, 1), (5, 1)]
@@ -70,17 +76,17 @@ def test_a_power_must_beat_none_by_a_standard_error(gain, chosen):
         return Estimate.from_user_sums(5 + candidate["weight_power"] * (noise - gain), np.ones(100))
 
     search = Search(lambda tried: map(score, tried))
-    assert search.run([Power(values=[0, 1])], {}) == {"weight_power": chosen}
+    assert search.run([WeightPowerGrid(values=[0, 1])], {}) == {"weight_power": chosen}
 
 
 @pytest.mark.parametrize(
     ("values", "optimum", "found"),
     [
-        (Open([1.0, 3.0, 9.0]), 0.1, 0.111),
-        (Open([1.0, 3.0, 9.0]), 250, 243),
-        (Open([1.0, 3.0, 9.0]), 3, 3),
-        (Open([8, 32], most=100), 1000, 100),
-        (Open([0.0, 1.0, 2.0]), -1, 0),
+        (OpenEnded([1.0, 3.0, 9.0]), 0.1, 0.111),
+        (OpenEnded([1.0, 3.0, 9.0]), 250, 243),
+        (OpenEnded([1.0, 3.0, 9.0]), 3, 3),
+        (OpenEnded([8, 32], most=100), 1000, 100),
+        (OpenEnded([0.0, 1.0, 2.0]), -1, 0),
         ([1.0, 3.0, 9.0], 250, 9),
     ],
 )

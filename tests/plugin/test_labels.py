@@ -12,7 +12,7 @@ import recbole_dancer
 from recbole_dancer import DancerError
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 
 LIKED = {"threshold": {"rating": 4}}
 PROTOCOL = {
@@ -67,7 +67,7 @@ def test_als_on_labels_reaches_the_least_log_loss():
     rng = np.random.default_rng(0)
     user, item, weight = rng.integers(5, size=200), rng.integers(4, size=200), rng.random(200) + 0.5
     label = (rng.random(200) < (1 + user + item) / 12).astype(float)
-    rows = Rows(user, item, 0 * user, label, weight, 5, 4, 1)
+    rows = RatingRows(user, item, 0 * user, label, weight, 5, 4, 1)
     als = AlsConfig(
         SCORE_FUNCTIONS["MF"], 1, reg_weight=1e6, offset_reg_weight=4.0, sweeps=200, logistic=True
     )

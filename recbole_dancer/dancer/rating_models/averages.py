@@ -13,8 +13,8 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.base import score_by_time
 from recbole_dancer.models.contract import MODELS, Model
 from recbole_dancer.models.description import ModelDescription, ModelSettings
-from recbole_dancer.models.rating_rows import Rows
-from recbole_dancer.models.search_space import Grid, Open, Power, SearchSpace
+from recbole_dancer.models.rating_rows import RatingRows
+from recbole_dancer.models.search_space import Grid, OpenEnded, SearchSpace, WeightPowerGrid
 
 if TYPE_CHECKING:
     from recbole_dancer.models.training_set import LossProperties, TrainingSet
@@ -23,19 +23,19 @@ if TYPE_CHECKING:
 _OFFSET_SWEEPS = 10
 
 
-def item_means(rows: Rows) -> Floats:
+def item_means(rows: RatingRows) -> Floats:
     """Return each item's weighted mean rating (Avg). One without ratings gets the overall mean."""
     return _weighted_means(rows, rows.item, fallback=np.full(rows.n_items, rows.mean))
 
 
-def item_age_means(rows: Rows) -> Floats:
+def item_age_means(rows: RatingRows) -> Floats:
     """Return the (items, ages) weighted mean ratings (T-Avg). An empty age gets the item's mean."""
     item_and_age = rows.item.astype(np.int64) * rows.n_ages + rows.age
     means = _weighted_means(rows, item_and_age, fallback=np.repeat(item_means(rows), rows.n_ages))
     return means.reshape(rows.n_items, rows.n_ages)
 
 
-def _weighted_means(rows: Rows, group: Ints, fallback: Floats) -> Floats:
+def _weighted_means(rows: RatingRows, group: Ints, fallback: Floats) -> Floats:
     """Overwrite `fallback` with the weighted mean rating of each group that has rows."""
     n_groups = len(fallback)
     weight = np.bincount(group, rows.weight, minlength=n_groups)
@@ -123,7 +123,9 @@ class Offsets(Model):
         settings_class=OffsetSettings,
         takes_weights=True,
         uses_age=False,
-        search_space=SearchSpace([Grid("prior_rows", Open([2.0, 5.0, 20.0])), Power()]),
+        search_space=SearchSpace(
+            [Grid("prior_rows", OpenEnded([2.0, 5.0, 20.0])), WeightPowerGrid()]
+        ),
         lineups=("rating", "impressions"),
         cost=0.3,
     )
@@ -163,7 +165,9 @@ class ShrunkRate(_MeanRatingModel):
     description = replace(
         Avg.description,
         settings_class=OffsetSettings,
-        search_space=SearchSpace([Grid("prior_rows", Open([5.0, 20.0, 100.0])), Power()]),
+        search_space=SearchSpace(
+            [Grid("prior_rows", OpenEnded([5.0, 20.0, 100.0])), WeightPowerGrid()]
+        ),
         lineups=("impressions",),
     )
 

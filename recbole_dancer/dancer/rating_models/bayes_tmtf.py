@@ -23,7 +23,7 @@ from recbole_dancer.models.abilities import (
 from recbole_dancer.models.base import score_by_time
 from recbole_dancer.models.contract import MODELS, Model, check_exact_factors
 from recbole_dancer.models.description import ModelDescription, WholeFitSettings
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 
 if TYPE_CHECKING:
     from recbole_dancer.dancer.rating_models.bayes.sampler import GibbsSampler
@@ -135,7 +135,9 @@ class BayesTMTF(TrainsInEpochs, TempersWeights, HasItemEmbeddings, PredictsStd, 
             )
 
 
-def _build_sampler(rows: Rows, data: "TrainingSet", settings: BayesSettings) -> "GibbsSampler":
+def _build_sampler(
+    rows: RatingRows, data: "TrainingSet", settings: BayesSettings
+) -> "GibbsSampler":
     """Return a Gibbs sampler for these rows, with the tags of any user and item features."""
     from recbole_dancer.dancer.rating_models.bayes.sampler import GibbsSampler
 
@@ -169,7 +171,7 @@ def _threshold_between_labels(stars: Floats, is_positive: Mask) -> float:
     return (highest_negative + lowest_positive) / 2
 
 
-def _typical_std(posterior: Posterior, rows: Rows, time: Floats | None) -> float:
+def _typical_std(posterior: Posterior, rows: RatingRows, time: Floats | None) -> float:
     """Return the mean predictive standard deviation over an even selection of the rows."""
     every_nth = slice(None, None, len(rows) // _MAX_ROWS_FOR_STD + 1)
     some = rows.take(every_nth)

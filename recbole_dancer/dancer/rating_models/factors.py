@@ -20,16 +20,16 @@ from recbole_dancer.models.abilities import HasItemEmbeddings, TrainsInEpochs
 from recbole_dancer.models.base import FoldIn, FoldInModel
 from recbole_dancer.models.contract import MODELS, check_exact_factors
 from recbole_dancer.models.description import ModelDescription, ModelSettings
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 from recbole_dancer.models.search_space import (
     Candidate,
     Grid,
-    Open,
-    Power,
-    Scaled,
+    OpenEnded,
+    ScaledGrid,
     SearchSpace,
     Stage,
-    rounded,
+    WeightPowerGrid,
+    round_significant,
 )
 
 if TYPE_CHECKING:
@@ -81,28 +81,30 @@ def factor_search_space(
     """Return what tuning tries for a factor model. `ratings` is None for ranking."""
     start: Candidate = {"reg_weight": settings.reg_weight}
     if ratings is None:
-        return SearchSpace([Grid("reg_weight", Open([0.25, 0.5, 1.0, 2.0])), Power()], start)
+        return SearchSpace(
+            [Grid("reg_weight", OpenEnded([0.25, 0.5, 1.0, 2.0])), WeightPowerGrid()], start
+        )
 
     # The penalty that suits a log grows with the spread of its ratings.
     rating_std = float(ratings.std())
     if rating_std == 0 or uses_log_loss(is_binary(ratings), settings.loss_type, loss):
         rating_std = 1
-    penalties = [rounded(multiple * rating_std) for multiple in (3, 6, 12, 24, 48)]
+    penalties = [round_significant(multiple * rating_std) for multiple in (3, 6, 12, 24, 48)]
     stages: list[Stage]
     if settings.solver == "adam":
         stages = [
-            Grid("reg_weight", Open(penalties[:-1])),
-            Grid("learning_rate", Open([0.002, 0.005, 0.015])),
-            Grid("offset_reg_weight", Open([1.0, 3.0])),
-            Power(penalty="reg_weight"),
-            Scaled("reg_weight", [0.75, 1.4]),
+            Grid("reg_weight", OpenEnded(penalties[:-1])),
+            Grid("learning_rate", OpenEnded([0.002, 0.005, 0.015])),
+            Grid("offset_reg_weight", OpenEnded([1.0, 3.0])),
+            WeightPowerGrid(penalty="reg_weight"),
+            ScaledGrid("reg_weight", [0.75, 1.4]),
         ]
     else:
         stages = [
-            Grid("reg_weight", Open(penalties)),
-            Grid("offset_reg_weight", Open([1.0, 3.0, 8.0])),
-            Power(penalty="reg_weight"),
-            Scaled("reg_weight", [0.7, 0.85, 1.2, 1.5]),
+            Grid("reg_weight", OpenEnded(penalties)),
+            Grid("offset_reg_weight", OpenEnded([1.0, 3.0, 8.0])),
+            WeightPowerGrid(penalty="reg_weight"),
+            ScaledGrid("reg_weight", [0.7, 0.85, 1.2, 1.5]),
         ]
     # One penalty serves both at first. Alone, the factors can vanish at almost no cost, and
     # the search would stall on that plateau.
@@ -124,7 +126,7 @@ class TrainingProblem(NamedTuple):
     """What either solver needs in order to fit a factor model to ratings."""
 
     als: "AlsConfig"
-    rows: Rows  # under a doubly robust loss, with the imputed cells
+    rows: RatingRows  # under a doubly robust loss, with the imputed cells
     age_shifts: Floats  # the age correction, which is added to b_t after training
 
 
@@ -195,7 +197,7 @@ class FactorModel(TrainsInEpochs, HasItemEmbeddings, FoldInModel):
         all_rows = data.rows
         cells = data.sampled_cells() if data.loss.imputes else None
 
-        def to_training_rows(rows: Rows) -> Rows:
+        def to_training_rows(rows: RatingRows) -> RatingRows:
             if cells is None:
                 return rows
             # A fold has fewer rows for the same cells.

@@ -14,14 +14,14 @@ from recbole_dancer.dancer.rating_models.factors import (
 from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import MODELS
-from recbole_dancer.models.search_space import Open, Power, SearchSpace, grids
+from recbole_dancer.models.search_space import OpenEnded, SearchSpace, WeightPowerGrid, grids
 
 if TYPE_CHECKING:
     from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
 
-_JOINT_GRIDS = {"imputation_reg_weight": Open([0.3, 3.0, 30.0])}
-_STABLE_GRIDS = {**_JOINT_GRIDS, "stability_weight": Open([10.0, 100.0, 1000.0])}
+_JOINT_GRIDS = {"imputation_reg_weight": OpenEnded([0.3, 3.0, 30.0])}
+_STABLE_GRIDS = {**_JOINT_GRIDS, "stability_weight": OpenEnded([10.0, 100.0, 1000.0])}
 _MAX_WEIGHT = 1e9  # of a penalty or a constraint
 
 
@@ -33,7 +33,7 @@ def weighted_search_space(
 ) -> SearchSpace:
     """Return MF's search space without the weights' power, followed by a model's extra grids."""
     space = factor_search_space(settings, loss, ratings)
-    left_out = (Power.key, *extra_grids)
+    left_out = (WeightPowerGrid.key, *extra_grids)
     stages = [stage for stage in space.stages if getattr(stage, "key", None) not in left_out]
     return replace(space, stages=[*stages, *grids(extra_grids)], fixed={})
 

@@ -25,7 +25,7 @@ from recbole_dancer.dancer.scores import (
 )
 from recbole_dancer.dancer.solvers import als_kernels
 from recbole_dancer.dancer.solvers.als_kernels import GroupedRows, Side
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 
 _ROWS_PER_CHUNK = 20_000
 _MAX_CHUNKS = 64
@@ -50,14 +50,14 @@ class AlsConfig:
     seed: int = 0
     logistic: bool = False  # the log loss, times LOG_LOSS_SCALE, in place of the squared error
 
-    def initial_parameters(self, rows: Rows) -> FactorParameters:
+    def initial_parameters(self, rows: RatingRows) -> FactorParameters:
         """Return random parameters that predict about the rows' mean rating."""
         mean_score = float(logit(rows.mean)) if self.logistic else rows.mean
         return self.score_function.initial_parameters(
             rows.user_known, rows.item_known, rows.n_ages, self.n_factors, mean_score, self.seed
         )
 
-    def fit(self, rows: Rows) -> FactorParameters:
+    def fit(self, rows: RatingRows) -> FactorParameters:
         """Fit a new model to these rows, with all of the sweeps."""
         theta = self.initial_parameters(rows)
         solver = AlternatingLeastSquares(self, rows)
@@ -81,7 +81,7 @@ class _ChunkedRows(NamedTuple):
 class AlternatingLeastSquares:
     """Minimises Equation 11 over one set of rows, a sweep at a time."""
 
-    def __init__(self, config: AlsConfig, rows: Rows) -> None:
+    def __init__(self, config: AlsConfig, rows: RatingRows) -> None:
         self._config = config
         self._age_mode = als_kernels.AGE_MODES[config.score_function.age_factors]
         if config.logistic:
@@ -115,14 +115,14 @@ class AlternatingLeastSquares:
             theta.offset += right_side.sum() / gram.sum()
         return squared_error
 
-    def _group_rows(self, rows: Rows) -> None:
+    def _group_rows(self, rows: RatingRows) -> None:
         """Keep copies of the rows that are sorted by user and by item."""
         groupings = [(rows.user, rows.item, rows.n_users), (rows.item, rows.user, rows.n_items)]
         self._by_user, self._by_item = self._map_in_threads(
             lambda grouping: _group_and_chunk(rows, *grouping), groupings
         )
 
-    def _quadratic_approximation(self, theta: FactorParameters) -> Rows:
+    def _quadratic_approximation(self, theta: FactorParameters) -> RatingRows:
         """Return rows whose weighted squared error approximates the labels' log loss at `theta`.
 
         It has the same gradient and, above a floor, the same curvature, as in iteratively
@@ -201,7 +201,7 @@ class AlternatingLeastSquares:
             return list(pool.map(function, tasks))
 
 
-def _group_and_chunk(rows: Rows, group: Ints, partner: Ints, n_groups: int) -> _ChunkedRows:
+def _group_and_chunk(rows: RatingRows, group: Ints, partner: Ints, n_groups: int) -> _ChunkedRows:
     """Sort the rows by group, and cut the groups into chunks with about equally many rows."""
     starts = np.concatenate([[0], np.cumsum(np.bincount(group, minlength=n_groups))])
     order = group_order(np.ascontiguousarray(group, dtype=np.int32), starts)

@@ -12,7 +12,7 @@ from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.metrics.ratings import ImputedRatings
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 from recbole_dancer.settings import ProtocolSettings
 
 # This is TMF with its embeddings regularised away, which leaves the offsets.
@@ -39,7 +39,7 @@ class Imputer:
         weight = 1 / weighted_log.evaluation_propensities(settings).values[data.is_training]
 
         shape = (log.n_users, log.n_items, n_bins)
-        unweighted = Rows(log.user, log.item, age_bin, log.rating, np.ones(len(log)), *shape)
+        unweighted = RatingRows(log.user, log.item, age_bin, log.rating, np.ones(len(log)), *shape)
         self._parameters = _OFFSETS_ONLY.fit(unweighted)
         residual = log.rating - self._guess(log)
         shifts = age_shifts(age_bin, residual, weight, n_bins)

@@ -13,7 +13,7 @@ from recbole_dancer.experiments.tuning.workers import KILLED
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger, recorded_warnings
 from recbole_dancer.progress import progress_bar
-from recbole_dancer.training.spec import ModelRef
+from recbole_dancer.training.model_defaults import ModelRef
 
 Value = TypeVar("Value")
 Scores = TypeVar("Scores", covariant=True)

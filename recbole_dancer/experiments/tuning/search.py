@@ -9,15 +9,15 @@ from typing_extensions import TypedDict
 
 from recbole_dancer.evaluation.intervals.estimates import Estimate
 from recbole_dancer.models.search_space import (
-    Axis,
     Candidate,
-    Compass,
+    CompassSearch,
     Grid,
-    Open,
-    Power,
-    Scaled,
+    OpenEnded,
+    ScaledGrid,
+    SearchAxis,
     Stage,
-    rounded,
+    WeightPowerGrid,
+    round_significant,
 )
 
 _PENALTY_FACTORS = (0.8, 1.15)  # by which the penalty is varied along with the weights' power
@@ -82,14 +82,14 @@ class Search:
         """
         best = start
         for stage in stages:
-            if isinstance(stage, Compass):
+            if isinstance(stage, CompassSearch):
                 best = self._run_compass(stage, best)
-            elif isinstance(stage, Power):
+            elif isinstance(stage, WeightPowerGrid):
                 best = self._choose_power(stage, best)
             else:
                 incumbent = [best] if start_competes or best in self._candidates else []
                 best = self._best_of([*incumbent, *_variants(stage, best)])
-                if isinstance(stage, Grid) and isinstance(stage.values, Open):
+                if isinstance(stage, Grid) and isinstance(stage.values, OpenEnded):
                     best = self._extend_grid(stage.key, stage.values, best)
         return best
 
@@ -106,7 +106,7 @@ class Search:
         losses = [self._loss_sign * self._estimate(candidate).value for candidate in candidates]
         return candidates[int(np.argmin(np.nan_to_num(losses, nan=np.inf)))]
 
-    def _extend_grid(self, key: str, values: Open, best: Candidate) -> Candidate:
+    def _extend_grid(self, key: str, values: OpenEnded, best: Candidate) -> Candidate:
         """Try values beyond the end of a grid, for as long as each beats the one before."""
         for _ in range(_MAX_EXTENSIONS):
             next_value = None if best.get(key) is None else values.beyond(best[key])
@@ -118,7 +118,7 @@ class Search:
             best = winner
         return best
 
-    def _choose_power(self, stage: Power, best: Candidate) -> Candidate:
+    def _choose_power(self, stage: WeightPowerGrid, best: Candidate) -> Candidate:
         """Return the best power of the weights if it beats the first by a standard error.
 
         Otherwise return the first power, as weights add variance and must show a gain.
@@ -127,7 +127,7 @@ class Search:
             return {**best, stage.key: stage.values[0]}
         bases = [best]
         if stage.penalty:
-            bases = _variants(Scaled(stage.penalty, _PENALTY_FACTORS), best)
+            bases = _variants(ScaledGrid(stage.penalty, _PENALTY_FACTORS), best)
         candidates = [{**base, stage.key: power} for power in stage.values for base in bases]
         winner = self._best_of(candidates)
         at_first_power = self._best_of(candidates[: len(bases)])
@@ -139,7 +139,7 @@ class Search:
         standard_error = interval_width / _STANDARD_ERRORS_PER_INTERVAL
         return winner if self._loss_sign * gap > standard_error else at_first_power
 
-    def _run_compass(self, stage: Compass, best: Candidate) -> Candidate:
+    def _run_compass(self, stage: CompassSearch, best: Candidate) -> Candidate:
         """Search along each axis in turn, in either direction, and then halve the step."""
         max_trials = len(self._candidates) + stage.budget
         best = self._best_of([{**best, **{axis.key: axis.start for axis in stage.axes}}])
@@ -153,7 +153,7 @@ class Search:
         return best
 
     def _step_while_better(
-        self, best: Candidate, axis: Axis, step: float, max_trials: int
+        self, best: Candidate, axis: SearchAxis, step: float, max_trials: int
     ) -> Candidate:
         """Repeat a step along one axis until the score stops improving or the trials run out."""
         while len(self._candidates) < max_trials:
@@ -164,11 +164,13 @@ class Search:
         return best
 
 
-def _variants(stage: Grid | Scaled, base: Candidate) -> list[Candidate]:
+def _variants(stage: Grid | ScaledGrid, base: Candidate) -> list[Candidate]:
     """Return a copy of `base` for each value that the stage gives its key."""
     key = stage.key
-    if isinstance(stage, Scaled):
-        return [{**base, key: rounded(base.get(key, 0) * factor)} for factor in stage.factors]
+    if isinstance(stage, ScaledGrid):
+        return [
+            {**base, key: round_significant(base.get(key, 0) * factor)} for factor in stage.factors
+        ]
     if stage.within:
         nested = base.get(stage.within, {})
         return [{**base, stage.within: {**nested, key: value}} for value in stage.values]

@@ -26,7 +26,7 @@ from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.models.search_space import Candidate, SearchSpace
 from recbole_dancer.settings import Settings
-from recbole_dancer.training.spec import ModelRef
+from recbole_dancer.training.model_defaults import ModelRef
 
 _MAX_ROWS_FOR_FIVE_FOLDS = 40_000  # more training rows get three
 _MAX_ROWS_FOR_FOLDS = 500_000  # beyond this, the validation rows are plenty

@@ -15,24 +15,24 @@ from recbole_dancer.experiments.tuning.search import Search, Trial, Tuning
 from recbole_dancer.experiments.tuning.trials import Trials, choose_trials, power_trials
 from recbole_dancer.experiments.tuning.workers import KILLED, Workers
 from recbole_dancer.models.search_space import (
-    POWERS,
+    WEIGHT_POWERS,
     Candidate,
-    Compass,
+    CompassSearch,
     Grid,
-    Power,
     SearchSpace,
     Stage,
+    WeightPowerGrid,
     grids,
 )
 from recbole_dancer.notices import logger
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.settings import PLUGIN_KEYS, Settings
 from recbole_dancer.training.known_names import keys_of_some_models, recbole_keys
-from recbole_dancer.training.spec import ModelRef
+from recbole_dancer.training.model_defaults import ModelRef
 
 _RANKING_POWERS = (0.0, 0.5, 1.0)
 _LOGGED_POWERS = (1.0, 0.5, 0.0)  # a tie goes to the first
-_LOW_POWER = POWERS[1]
+_LOW_POWER = WEIGHT_POWERS[1]
 _USUAL_TUNING_GAIN = 0.05  # as a share of the error
 
 
@@ -89,9 +89,9 @@ def tune(
         return Tuning(best)
 
     best = {key: preset.get(key, value) for key, value in space.start.items()} | best
-    if loss_named(settings.debias).imputes and Power.key not in preset:
+    if loss_named(settings.debias).imputes and WeightPowerGrid.key not in preset:
         # Under this loss's full weights, the first stages would settle on far too strong a penalty.
-        best.setdefault(Power.key, _LOW_POWER)
+        best.setdefault(WeightPowerGrid.key, _LOW_POWER)
     trials = choose_trials(experiment, model, fixed, space)
     trials.experiment.fit_propensities(model, fixed)
     stages = _stages_with_a_choice(stages, preset, settings, trials)
@@ -119,7 +119,7 @@ def tune(
     return Tuning(best, tried, trials.method, trials.metric)
 
 
-def tune_before_cuts(
+def tune_before_cutoffs(
     experiment: Experiment,
     model: ModelRef,
     fixed: Candidate,
@@ -165,8 +165,8 @@ def tune_power(experiment: Experiment, model: ModelRef, fixed: Candidate) -> Can
     """
     trials = power_trials(experiment, model)
     search = Search(lambda candidates: [_score(trials, candidate) for candidate in candidates])
-    best = search.run([Grid(Power.key, _LOGGED_POWERS)], fixed)
-    logger.info("Chose weight_power=%g on %s.", best[Power.key], trials.method)
+    best = search.run([Grid(WeightPowerGrid.key, _LOGGED_POWERS)], fixed)
+    logger.info("Chose weight_power=%g on %s.", best[WeightPowerGrid.key], trials.method)
     return best
 
 
@@ -188,8 +188,10 @@ def search_space(
         model_specific = keys_of_some_models() | (grid.keys() - recbole_keys())
         grid = _without_keys(grid, model_specific - description.config_keys - PLUGIN_KEYS)
     stages = grids(grid)
-    if Power.key not in grid and any(isinstance(stage, Power) for stage in space.stages):
-        stages.append(Power())
+    if WeightPowerGrid.key not in grid and any(
+        isinstance(stage, WeightPowerGrid) for stage in space.stages
+    ):
+        stages.append(WeightPowerGrid())
     return replace(space, stages=stages)
 
 
@@ -238,14 +240,16 @@ def _plan_stages(
     A search that is `resumed_from` another loss's result skips the model's stages before the power.
     If that result has a power too, only a low power and the default one compete with it.
     """
-    power_indices = (i for i, stage in enumerate(model_stages) if isinstance(stage, Power))
+    power_indices = (
+        i for i, stage in enumerate(model_stages) if isinstance(stage, WeightPowerGrid)
+    )
     power_index = next(power_indices, len(model_stages))
     before_power = list(model_stages[:power_index])
     from_power = list(model_stages[power_index:])
     if resumed_from is not None and from_power:
         before_power = []
-        if Power.key in resumed_from:
-            from_power[0] = Grid(Power.key, [_LOW_POWER, settings.weight_power])
+        if WeightPowerGrid.key in resumed_from:
+            from_power[0] = Grid(WeightPowerGrid.key, [_LOW_POWER, settings.weight_power])
     return [*before_power, *estimator_stages, *from_power]
 
 
@@ -256,9 +260,9 @@ def _stages_with_a_choice(
     kept: list[Stage] = []
     for stage in stages:
         is_nested = isinstance(stage, Grid) and bool(stage.within)
-        if not isinstance(stage, Compass) and not is_nested and stage.key in preset_keys:
+        if not isinstance(stage, CompassSearch) and not is_nested and stage.key in preset_keys:
             continue
-        if not isinstance(stage, Power):
+        if not isinstance(stage, WeightPowerGrid):
             kept.append(stage)
         elif loss_named(settings.debias).weighted:
             kept.append(_adapt_power_stage(stage, preset_keys, settings, trials))
@@ -266,12 +270,12 @@ def _stages_with_a_choice(
 
 
 def _adapt_power_stage(
-    stage: Power, preset_keys: Collection[str], settings: Settings, trials: Trials
-) -> Power:
+    stage: WeightPowerGrid, preset_keys: Collection[str], settings: Settings, trials: Trials
+) -> WeightPowerGrid:
     """Return the stage with the powers that suit the task and the amount of evidence."""
     if trials.effective_rows < MIN_EFFECTIVE_ROWS:
         logger.warning("Too few effective rows to choose weight_power by, so it is set to 0.")
-        return Power(values=[0.0])
+        return WeightPowerGrid(values=[0.0])
     if stage.penalty in preset_keys:
         stage = replace(stage, penalty=None)
     return stage if settings.task == "rating" else replace(stage, values=_RANKING_POWERS)

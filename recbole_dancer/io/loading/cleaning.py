@@ -12,7 +12,7 @@ from recbole_dancer.data.log import Log, is_binary
 from recbole_dancer.data.splits import Part, Split, is_split_by_time
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_counts, passes_values
-from recbole_dancer.io.loading.promotions import promoted_picks
+from recbole_dancer.io.loading.promotions import mark_promoted_rows
 from recbole_dancer.io.loading.splitting import split_log
 from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.notices import logger
@@ -184,7 +184,7 @@ def _discount_promotions(raw: RawLog, settings: DataSettings, held_out_by: HeldO
     """Drop the rows that promotions caused, or only mark them if cutoffs will follow."""
     if settings.promotions is None or not len(raw.log):
         return raw
-    is_promoted = promoted_picks(raw, settings.promotions)
+    is_promoted = mark_promoted_rows(raw, settings.promotions)
     if held_out_by == "windows":  # Each cutoff finds them anew, from its past alone.
         return replace(raw, log=replace(raw.log, is_promoted=is_promoted))
     return raw.without(is_promoted, "promoted")

@@ -33,7 +33,7 @@ _GOLDEN_RATIO_FRACTION = 0.6180339887  # its multiples, modulo 1, spread evenly 
 _EPSILON = 1e-9
 
 
-def promoted_picks(raw: RawLog, promotions: str | list[Any], quiet: bool = False) -> Mask:
+def mark_promoted_rows(raw: RawLog, promotions: str | list[Any], quiet: bool = False) -> Mask:
     """Mark the rows that promotions caused. `promotions` is a path, a list of rows, or "auto".
 
     `quiet` skips the checks and messages, for part of a log that has had them already.

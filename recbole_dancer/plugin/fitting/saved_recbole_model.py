@@ -29,7 +29,7 @@ from recbole_dancer.data.rating_scale import RatingScale
 from recbole_dancer.errors import ModelFileError
 from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.models.abilities import HasItemEmbeddings
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 from recbole_dancer.models.storage import IS_UNFAITHFUL, SavedModel, unfaithful_model_error
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
 from recbole_dancer.plugin.data import fields
@@ -39,8 +39,8 @@ from recbole_dancer.plugin.fitting.recbole_model import RecBoleModel, latest_ite
 from recbole_dancer.plugin.models.descriptions import describe
 from recbole_dancer.plugin.registration import register
 from recbole_dancer.settings import UserSettings
+from recbole_dancer.training.model_defaults import ModelRef
 from recbole_dancer.training.resolving import LogTraits, resolve
-from recbole_dancer.training.spec import ModelRef
 
 _RECENT_ITEMS = "recent_items"  # The key of a sequence model's item lists.
 _SOURCE_BY_NAME = {source.value: source for source in FeatureSource}
@@ -210,7 +210,7 @@ def _add_what_adapters_read(dataset: Any, details: Mapping[str, Any]) -> None:
     dataset.scale = RatingScale(*scale) if scale else None
     interactions = dataset.inter_feat
     ones = np.ones(len(interactions))
-    rows = Rows(
+    rows = RatingRows(
         user=interactions[dataset.uid_field].numpy(),
         item=interactions[dataset.iid_field].numpy(),
         age=interactions[fields.AGE_BIN].numpy(),

@@ -11,7 +11,7 @@ from recbole_dancer.arrays import Floats
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import MODELS, Model, describe_model_class
 from recbole_dancer.models.description import ModelDescription
-from recbole_dancer.models.search_space import Power, SearchSpace, grids
+from recbole_dancer.models.search_space import SearchSpace, WeightPowerGrid, grids
 from recbole_dancer.models.training_set import LossProperties
 from recbole_dancer.plugin.models.adapter import ArrayAdapter
 from recbole_dancer.plugin.models.classes import adapter_of, is_unchanged_adapter
@@ -26,7 +26,7 @@ from recbole_dancer.plugin.models.stock import (
 )
 from recbole_dancer.settings import Settings
 from recbole_dancer.training.known_names import keys_in_source
-from recbole_dancer.training.spec import ModelRef
+from recbole_dancer.training.model_defaults import ModelRef
 
 # For a user's class whose loss applies the weights itself.
 _WEIGHTED_DEFAULTS = {"debias": "dancer", "weight_power": 1.0}
@@ -134,7 +134,7 @@ def _recbole_search_space(
         stages = list(GRADIENT_STAGES)
     # A loss that applies the weights itself may ignore their power. Its space can still name it.
     if stages and is_iterative and not declared.applies_weights:
-        stages.append(Power())
+        stages.append(WeightPowerGrid())
     return SearchSpace(stages)
 
 
@@ -188,9 +188,11 @@ def _subclass_search_space(
     stages = list(space.stages)
     declared_space = UserAttributes.from_class(model).search_space
     if declared_space is not None:
-        stages = grids(declared_space) + [stage for stage in stages if isinstance(stage, Power)]
+        stages = grids(declared_space) + [
+            stage for stage in stages if isinstance(stage, WeightPowerGrid)
+        ]
     if has_custom_loss:
-        stages = [stage for stage in stages if not isinstance(stage, Power)]
+        stages = [stage for stage in stages if not isinstance(stage, WeightPowerGrid)]
     return replace(space, stages=stages)
 
 

@@ -8,15 +8,22 @@ from typing import Any
 
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.description import ModelDescription
-from recbole_dancer.models.search_space import Grid, Open, Scaled, SearchSpace, Stage, grids
+from recbole_dancer.models.search_space import (
+    Grid,
+    OpenEnded,
+    ScaledGrid,
+    SearchSpace,
+    Stage,
+    grids,
+)
 from recbole_dancer.training.known_names import stock_models
-from recbole_dancer.training.spec import check_model_name
+from recbole_dancer.training.model_defaults import check_model_name
 
 # What tuning tries for a model that trains by gradient and has no search space of its own.
 GRADIENT_STAGES: Sequence[Stage] = (
-    Grid("weight_decay", Open([0.0, 1e-6, 1e-5, 1e-4])),
-    Grid("learning_rate", Open([0.001, 0.003, 0.01])),
-    Scaled("weight_decay", [0.3, 3.0]),
+    Grid("weight_decay", OpenEnded([0.0, 1e-6, 1e-5, 1e-4])),
+    Grid("learning_rate", OpenEnded([0.001, 0.003, 0.01])),
+    ScaledGrid("weight_decay", [0.3, 3.0]),
 )
 
 _TRAINS_IN_STAGES = "trains in stages, each of which starts from a file that the last one wrote"
@@ -43,14 +50,16 @@ STOCK_MODELS = {
     "ItemKNN": replace(
         USUAL_STOCK_MODEL,
         search_space=SearchSpace(
-            grids({"k": Open([30, 100, 300]), "shrink": Open([0.0, 10.0, 50.0])})
+            grids({"k": OpenEnded([30, 100, 300]), "shrink": OpenEnded([0.0, 10.0, 50.0])})
         ),
         lineups=["ranking"],
         cost=2,
     ),
     "EASE": replace(
         USUAL_STOCK_MODEL,
-        search_space=SearchSpace(grids({"reg_weight": Open([10.0, 50.0, 250.0, 1000.0, 4000.0])})),
+        search_space=SearchSpace(
+            grids({"reg_weight": OpenEnded([10.0, 50.0, 250.0, 1000.0, 4000.0])})
+        ),
         lineups=["ranking"],
         cost=5,
         inverts_item_matrix=True,
@@ -61,8 +70,8 @@ STOCK_MODELS = {
         USUAL_STOCK_MODEL,
         search_space=SearchSpace(
             [
-                Grid("reg_weight", Open([1e-5, 1e-3, 1e-2])),
-                Grid("learning_rate", Open([0.003, 0.01, 0.03])),
+                Grid("reg_weight", OpenEnded([1e-5, 1e-3, 1e-2])),
+                Grid("learning_rate", OpenEnded([0.003, 0.01, 0.03])),
             ]
         ),
         cost=200,

@@ -26,13 +26,13 @@ from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.tuning.comparison import ModelConfig
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.experiments.tuning.trials import can_use_folds
-from recbole_dancer.experiments.tuning.tuning import Leader, search_space, tune, tune_before_cuts
+from recbole_dancer.experiments.tuning.tuning import Leader, search_space, tune, tune_before_cutoffs
 from recbole_dancer.io.loading.splitting import split_with_repeats
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import Settings
+from recbole_dancer.training.model_defaults import search_start
 from recbole_dancer.training.resolving import IMPRESSION_METRICS
-from recbole_dancer.training.spec import search_start
 
 _LEADER, _COSTLY = "BayesTMTF (naive)", 100
 _RATING_METRICS = ["MSE", "RMSE", "MAE", "ACC", "SNIPSMSE", "SNIPSMAE"]
@@ -137,7 +137,7 @@ class Benchmark:
             )  # else each loss has one search
             if earlier and resume:
                 start |= {key: value for key, value in earlier.best.items() if key != "epochs"}
-            return tune_before_cuts(main, model, fixed, start, resume)
+            return tune_before_cutoffs(main, model, fixed, start, resume)
         # The validation rows pick the winner, so the search does not see them.
         on_folds = (
             can_use_folds(main, search_space(main, model, fixed)) and self.metric in RATING_METRICS

@@ -17,7 +17,7 @@ from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.known_names import check_training_keys
-from recbole_dancer.training.spec import ModelRef, losses_to_compare
+from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
 
 AskedModel: TypeAlias = ModelRef | tuple[ModelRef, str]
 

@@ -36,7 +36,7 @@ from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.tuning.comparison import Outcome
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.notices import logger
-from recbole_dancer.training.spec import ModelRef
+from recbole_dancer.training.model_defaults import ModelRef
 
 NEGLIGIBLE_GAIN = 0.01  # of the naive model's score
 

@@ -19,8 +19,8 @@ from recbole_dancer.provenance import recording
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.settings import DATA_KEYS, RUN_KEYS, UserSettings
 from recbole_dancer.training.known_names import recbole_arguments
+from recbole_dancer.training.model_defaults import ModelRef
 from recbole_dancer.training.resolving import requested_task
-from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.workflows.compare import lineup
 from recbole_dancer.workflows.compare.audit import audit, by_age
 from recbole_dancer.workflows.compare.examples import example_lists, titles_of

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 from recbole_dancer.errors import DancerError
 from recbole_dancer.evaluation.intervals.estimates import Change
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.experiments.tuning.tuning import tune_before_cuts
+from recbole_dancer.experiments.tuning.tuning import tune_before_cutoffs
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.loading.promotions import AUTO
 from recbole_dancer.notices import logger
@@ -37,7 +37,7 @@ def later_scores(
     try:
         experiment = Experiment.open(source, models[0], settings, models, prefers_cutoffs=True)
         for model in models if experiment.splitter.has_cutoffs else ():
-            tuning = tune_before_cuts(experiment, model, {}, search=False)
+            tuning = tune_before_cutoffs(experiment, model, {}, search=False)
             scores[model] = experiment.test(model, tuning.best).tested.test.estimates[metric]
     except DancerError as error:
         logger.warning("The models could not be tested on later dates. %s", error)

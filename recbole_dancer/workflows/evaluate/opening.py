@@ -19,8 +19,8 @@ from recbole_dancer.io.loading.splitting import assign_parts
 from recbole_dancer.io.readers.log import has_user_column
 from recbole_dancer.notices import muted_warnings
 from recbole_dancer.settings import Settings, UserSettings
+from recbole_dancer.training.model_defaults import ModelRef
 from recbole_dancer.training.resolving import resolve
-from recbole_dancer.training.spec import ModelRef
 
 # Rows that are left out of the clicks for these reasons still count as impressions.
 _REASONS_FOR_CLICKS_ONLY = ("not_positive", "not_random", "repeated_in_period")

@@ -33,8 +33,8 @@ from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.notices import logger, muted_warnings
 from recbole_dancer.provenance import recording, step_seconds
 from recbole_dancer.settings import Settings, UserSettings
+from recbole_dancer.training.model_defaults import ModelRef
 from recbole_dancer.training.resolving import requested_task
-from recbole_dancer.training.spec import ModelRef
 from recbole_dancer.workflows.click_rates import click_rate_findings
 from recbole_dancer.workflows.evaluate.earnings import earnings_of
 from recbole_dancer.workflows.evaluate.matching import predictions_for, ranks_for

@@ -20,7 +20,7 @@ from recbole_dancer.models.storage import (
 from recbole_dancer.notices import logger
 from recbole_dancer.serving.refresh import feature_changes, log_changes
 from recbole_dancer.settings import UserSettings
-from recbole_dancer.training.spec import ModelRef
+from recbole_dancer.training.model_defaults import ModelRef
 
 # The saved settings that a new fit does not take over.
 _KEYS_NOT_REUSED = {

@@ -17,7 +17,7 @@ from recbole_dancer.notices import logger
 from recbole_dancer.provenance import recording, step_seconds
 from recbole_dancer.serving.recommender import Recommender, try_out
 from recbole_dancer.settings import UserSettings
-from recbole_dancer.training.spec import ModelRef
+from recbole_dancer.training.model_defaults import ModelRef
 from recbole_dancer.workflows.fit.previous_model import PreviousModel
 from recbole_dancer.workflows.fit.result import FitResult, FitSummary
 

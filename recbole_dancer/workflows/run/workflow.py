@@ -21,17 +21,17 @@ from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.experiments.tuning.trials import can_use_folds
-from recbole_dancer.experiments.tuning.tuning import search_space, tune, tune_before_cuts
+from recbole_dancer.experiments.tuning.tuning import search_space, tune, tune_before_cutoffs
 from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.experiments.unused_settings import warn_of_unused_settings
 from recbole_dancer.experiments.weight_summary import Weights, describe_weights, training_weights
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.models.search_space import POWERS
+from recbole_dancer.models.search_space import WEIGHT_POWERS
 from recbole_dancer.provenance import recording, step_seconds
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.settings import Settings, UserSettings
 from recbole_dancer.training.fit import Fit
-from recbole_dancer.training.spec import ModelRef
+from recbole_dancer.training.model_defaults import ModelRef
 from recbole_dancer.workflows.baselines import evaluate_baselines
 from recbole_dancer.workflows.click_rates import click_rate_findings
 from recbole_dancer.workflows.run.result import RunResult, RunSummary
@@ -101,7 +101,7 @@ def _choose_settings(
     """Return the experiment to test on, and the tuning. Without a `cache` there is no search."""
     if experiment.splitter.has_cutoffs:
         # Even with no search, a model that stops early needs its epochs found before the cutoffs.
-        tuning = tune_before_cuts(experiment, model, {}, cache=cache, search=cache is not None)
+        tuning = tune_before_cutoffs(experiment, model, {}, cache=cache, search=cache is not None)
         return experiment, tuning
     if cache is None:
         return experiment, Tuning(best={})
@@ -186,9 +186,10 @@ def _summarise_weights(
     scored = evaluator.weights.weigh(assessment.responses, is_scored)
     metric = "snipsmse" if settings.task == "rating" else f"snipsndcg@{settings.topk[0]}"
     values = [
-        replace(scored, weight=scored.weight**power).estimate(metric).value for power in POWERS
+        replace(scored, weight=scored.weight**power).estimate(metric).value
+        for power in WEIGHT_POWERS
     ]
-    weights["metric_by_power"] = {"metric": metric, "powers": POWERS, "values": values}
+    weights["metric_by_power"] = {"metric": metric, "powers": WEIGHT_POWERS, "values": values}
 
     item_weights = evaluator.weights.reweighting
     if item_weights and isinstance(scored, ScoredRanks) and scored.reweighting:

@@ -22,7 +22,7 @@ from recbole_dancer.dancer.rating_models.bayes.summary import ChainSummary
 from recbole_dancer.dancer.rating_models.bayes.vectors import LatentVectors
 from recbole_dancer.dancer.rating_models.bayes.weighting import ChainAgeCorrection, temper
 from recbole_dancer.data.features import Tags
-from recbole_dancer.models.rating_rows import Rows
+from recbole_dancer.models.rating_rows import RatingRows
 from recbole_dancer.notices import logger
 
 _BURN_IN_SHARE = 0.15
@@ -60,7 +60,7 @@ class GibbsSampler:
 
     def __init__(
         self,
-        rows: Rows,
+        rows: RatingRows,
         time: Floats | None,
         *,
         n_sweeps: int,
@@ -211,7 +211,7 @@ class GibbsSampler:
         return summary.vector_posterior(name, side.groups.has_rows, tag_part)
 
 
-def _check_rows(rows: Rows, time: Floats | None) -> None:
+def _check_rows(rows: RatingRows, time: Floats | None) -> None:
     """Raise a ValueError unless there are rows, all finite and with positive weights."""
     columns = [rows.user, rows.item, rows.age, rows.rating, rows.weight]
     if time is not None:
