@@ -28,10 +28,11 @@ ROUNDS = 3
 
 
 def as_stock(dataset: Dataset) -> Dataset:
-    read = (dataset.uid_field, dataset.iid_field, "rating", fields.AGE_BIN, fields.WEIGHT)
+    """Return a stock RecBole dataset of the same rows, with only the fields that TMF reads."""
+    used_fields = (dataset.uid_field, dataset.iid_field, "rating", fields.AGE_BIN, fields.WEIGHT)
     stock = object.__new__(Dataset)
     vars(stock).update(vars(dataset), user_feat=None, item_feat=None)
-    stock.inter_feat = Interaction({field: dataset.inter_feat[field] for field in read})
+    stock.inter_feat = Interaction({field: dataset.inter_feat[field] for field in used_fields})
     return stock
 
 
@@ -52,18 +53,20 @@ def main() -> None:
     warnings.filterwarnings("ignore", module="recbole[.]")
     print_machine_load()
     print(f"{len(ours._dataset):,} rows in batches of {config['train_batch_size']}")
-    epochs, passes = ({name: [] for name in loaders} for _ in range(2))
+    epoch_seconds = {name: [] for name in loaders}
+    loading_seconds = {name: [] for name in loaders}
     for _ in range(ROUNDS):
         for name, loader in loaders.items():
             started = time.perf_counter()
             trainer._train_epoch(loader, 0)
             trained = time.perf_counter()
             sum(1 for _ in loader)
-            epochs[name].append(trained - started)
-            passes[name].append(time.perf_counter() - trained)
-    stock = statistics.median(epochs["RecBole's loader"])
+            epoch_seconds[name].append(trained - started)
+            loading_seconds[name].append(time.perf_counter() - trained)
+    stock = statistics.median(epoch_seconds["RecBole's loader"])
     for name in loaders:
-        epoch, loading = statistics.median(epochs[name]), statistics.median(passes[name])
+        epoch = statistics.median(epoch_seconds[name])
+        loading = statistics.median(loading_seconds[name])
         print(
             f"{name}: {epoch:.2f} s an epoch ({loading:.2f} s for the batches alone); "
             f"{stock / epoch:.1f} times as fast"

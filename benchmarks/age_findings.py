@@ -35,7 +35,7 @@ class Case:
 
 
 def churn(**changes: object) -> WorldSettings:
-    """The `churn` world with no effect of age, unless the changes add one."""
+    """Return the `churn` world with no effect of age, unless the changes add one."""
     no_effect = {
         "users": 400,
         "items": 400,

@@ -23,7 +23,8 @@ from recbole_dancer.io.data_source import DataSource
 TARGET_MSE = 0.730
 
 
-def by_surprise(experiment: Experiment, seed: int) -> tuple[float, Floats]:
+def fit_surprise(experiment: Experiment, seed: int) -> tuple[float, Floats]:
+    """Return the seconds of the fit, and the predictions for the test rows."""
     data = experiment.data
     train, test = (data.log.take(data.split.rows(part)) for part in (Part.TRAIN, Part.TEST))
     frame = pd.DataFrame({"user": train.user, "item": train.item, "rating": train.rating})
@@ -39,10 +40,14 @@ def by_surprise(experiment: Experiment, seed: int) -> tuple[float, Floats]:
     return seconds, np.array([model.predict(user, item).est for user, item in pairs])
 
 
-def by_als(source: DataSource, seed: int, **settings: str) -> tuple[float, Floats]:
-    """The time covers the propensities and RecBole's whole loop, from loaders to sweeps."""
+def fit_als(source: DataSource, seed: int, **settings: str) -> tuple[float, Floats]:
+    """Return the seconds of the fit, and the predictions for the test rows.
+
+    The time covers the propensities and RecBole's whole loop, from loaders to sweeps.
+    """
     experiment = Experiment.open(source, "TMF", {"threads": 1, "seed": seed, **settings})
-    fit, data = experiment.fit("TMF"), experiment.data
+    fit = experiment.fit("TMF")
+    data = experiment.data
     return sum(fit.seconds.values()), fit.predict(data.log.take(data.split.rows(Part.TEST)))
 
 
@@ -53,19 +58,23 @@ def main() -> None:
     arguments = parser.parse_args()
     files = {p: arguments.data / "paper-split" / f"{p}.csv" for p in ("train", "valid", "test")}
     source = DataSource(**files)
-    bare = DataSource(**{p: pd.read_csv(f).drop(columns="propensity") for p, f in files.items()})
+    without_propensities = DataSource(
+        **{p: pd.read_csv(f).drop(columns="propensity") for p, f in files.items()}
+    )
     experiment = Experiment.open(source, "TMF", {"threads": 1})
-    log, split = experiment.data.log, experiment.data.split
+    log = experiment.data.log
+    split = experiment.data.split
     test = log.take(split.rows(Part.TEST))
     known = np.isin(test.item, log.item[experiment.data.is_training])
 
     print_machine_load()
-    print(f"The first fit, which compiles or loads the kernels: {by_als(bare, 0)[0]:.1f} s")
+    seconds, _ = fit_als(without_propensities, seed=0)
+    print(f"The first fit, which compiles or loads the kernels: {seconds:.1f} s")
     fitters = {
-        "Surprise SVD": lambda seed: by_surprise(experiment, seed),
-        "TMF": lambda seed: by_als(source, seed),
-        "TMF, debias=naive": lambda seed: by_als(source, seed, debias="naive"),
-        "TMF, estimating propensities": lambda seed: by_als(bare, seed),
+        "Surprise SVD": lambda seed: fit_surprise(experiment, seed),
+        "TMF": lambda seed: fit_als(source, seed),
+        "TMF, debias=naive": lambda seed: fit_als(source, seed, debias="naive"),
+        "TMF, estimating propensities": lambda seed: fit_als(without_propensities, seed),
     }
     runs = []
     with threadpool_limits(1):

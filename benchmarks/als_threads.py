@@ -34,7 +34,8 @@ def main() -> None:
     started = time.perf_counter()
     replace(RECIPE, sweeps=1).fit(rows.take(np.arange(100)))
     print(f"Compiling or loading the kernels: {time.perf_counter() - started:.1f} s")
-    seconds, fitted = [], []
+    seconds = []
+    fitted = []
     for threads in (1, 2):
         started = time.perf_counter()
         fitted.append(replace(RECIPE, threads=threads).fit(rows))

@@ -31,7 +31,7 @@ Predictor = Callable[[pd.DataFrame], Floats]
 
 
 def read_log(folder: Path) -> pd.DataFrame:
-    """All ratings, each with its part of the random split and of the time split."""
+    """Return all ratings, each with its part of the random split and of the time split."""
     parts = ("train", "valid", "test")
     log = pd.concat([pd.read_csv(folder / f"{part}.csv").assign(part=part) for part in parts])
     pair = ["userId", "movieId"]
@@ -53,12 +53,7 @@ def fit_ours(train: pd.DataFrame, sizes: pd.Series, seed: int, sweeps: int) -> P
     user, item, age, timestamp = columns(train)
     shape = sizes.user, sizes["item"], sizes.age
     rows = RatingRows(user, item, age, train.rating.to_numpy(), np.ones(len(train)), *shape)
-    sampler = GibbsSampler(
-        rows,
-        timestamp,
-        seed=seed,
-        n_sweeps=sweeps,
-    )
+    sampler = GibbsSampler(rows, timestamp, seed=seed, n_sweeps=sweeps)
     for _ in range(sweeps):
         sampler.sweep()
     posterior = sampler.posterior()
@@ -66,7 +61,7 @@ def fit_ours(train: pd.DataFrame, sizes: pd.Series, seed: int, sweeps: int) -> P
 
 
 def fit_myfm(train: pd.DataFrame, sizes: pd.Series, seed: int) -> Predictor:
-    """Rank 10, 200 sweeps: age bin, day, user, item, and implicit features on both sides."""
+    """Fit myfm of rank 10 on age bin, day, user, item, and implicit features on both sides."""
     n_users, n_items = sizes[["user", "item"]]
     rated = sparse.csr_matrix((np.ones(len(train)), (train.user, train.item)), (n_users, n_items))
 

@@ -32,20 +32,22 @@ class Scenario:
 
 
 def with_campaign(log: Log, reference: float, start: float, seed: int) -> Scenario:
-    """For a month from `start`, five items are offered to every user who has joined by then.
+    """Offer five items, for a month from `start`, to every user who has joined by then.
 
     They and five unrelated items are drawn from those with 20 to 60 rows at the reference date.
     """
     rng = np.random.default_rng(seed)
-    rows = interaction_matrix(log, reference).sum(0)
-    items = rng.choice(np.flatnonzero((rows >= MIN_ROWS) & (rows <= 60)), 10, replace=False)
+    item_counts = interaction_matrix(log, reference).sum(0)
+    items = rng.choice(
+        np.flatnonzero((item_counts >= MIN_ROWS) & (item_counts <= 60)), 10, replace=False
+    )
     joined = interaction_matrix(log, start).sum(1) > 0
-    open_to = joined[:, None] & (interaction_matrix(log)[:, items[:5]].toarray() == 0)
-    user, offer = np.nonzero(open_to & (rng.random(open_to.shape) < ACCEPTED))
+    is_eligible = joined[:, None] & (interaction_matrix(log)[:, items[:5]].toarray() == 0)
+    user, offer = np.nonzero(is_eligible & (rng.random(is_eligible.shape) < ACCEPTED))
     time = start + 1 + rng.integers(MONTH, size=len(user)).astype(float)
-    taken = Log(user, items[offer], log.user_ids, log.item_ids, time=time)
+    campaign_rows = Log(user, items[offer], log.user_ids, log.item_ids, time=time)
     return Scenario(
-        concatenate([replace(log, rating=None), taken]), reference, items[:5], items[5:]
+        concatenate([replace(log, rating=None), campaign_rows]), reference, items[:5], items[5:]
     )
 
 
@@ -68,31 +70,37 @@ def campaign_and_long_growth(log: Log, seed: int) -> Scenario:
 
 
 def constant_ratios(scenario: Scenario, p: int | None) -> tuple[float, float, float]:
-    """The divergence left, and both lists' scores over those at the reference. p=0 is plain."""
+    """Return the remaining divergence, and two constant lists' scores relative to the reference.
+
+    The lists hold the promoted items and the unrelated ones. `p` item weights are fitted: all of
+    them if it is None, and none if it is 0.
+    """
     log = scenario.log
     fitted = Reweighting.fit(log, scenario.reference, p or None)
     if p == 0:
         fitted = replace(fitted, weights=np.ones(log.n_items))
     before = interaction_matrix(log, scenario.reference)
-    promoted, unrelated = (
-        constant_list_score(fitted.interactions, gains, fitted.weights).value
-        / constant_list_score(before, gains).value
-        for gains in (list_gains(i, log.n_items) for i in (scenario.promoted, scenario.unrelated))
-    )
-    return fitted.summarise()["divergence_after"], promoted, unrelated
+
+    def score_ratio(items: Ints) -> float:
+        gains = list_gains(items, log.n_items)
+        reweighted = constant_list_score(fitted.interactions, gains, fitted.weights)
+        return reweighted.value / constant_list_score(before, gains).value
+
+    divergence = fitted.summarise()["divergence_after"]
+    return divergence, score_ratio(scenario.promoted), score_ratio(scenario.unrelated)
 
 
 def constant_table(scenarios: list[Scenario]) -> str:
     table = []
     for p in (0, 1, 3, 5, 20, 100, 1000, None):
-        gap, *ratios = np.array([constant_ratios(scenario, p) for scenario in scenarios]).T
+        divergence, *ratios = np.array([constant_ratios(scenario, p) for scenario in scenarios]).T
         cells = [f"{np.median(r):.4f} ({r.min():.4f} to {r.max():.4f})" for r in ratios]
-        table.append([{0: "plain", None: "all"}.get(p, p), f"{np.median(gap):.1e}", *cells])
+        table.append([{0: "plain", None: "all"}.get(p, p), f"{np.median(divergence):.1e}", *cells])
     headers = ["p", "Divergence", "Campaign's items", "Unrelated items"]
     return tabulate(table, headers, tablefmt="github", disable_numparse=True)
 
 
-def detection(scenarios: list[Scenario]) -> str:
+def describe_detection(scenarios: list[Scenario]) -> str:
     found = others = 0
     for scenario in scenarios:
         listed = {campaign.item for campaign in find_campaigns(first_of_each_pair(scenario.log))}
@@ -107,7 +115,9 @@ def main() -> None:
     log = read_log(parser.parse_args().ratings)
     for make in (campaign_alone, campaign_and_growth, campaign_and_long_growth):
         scenarios = [make(log, seed) for seed in range(DRAWS)]
-        print(f"\n{make.__name__}", constant_table(scenarios), detection(scenarios), sep="\n")
+        print(
+            f"\n{make.__name__}", constant_table(scenarios), describe_detection(scenarios), sep="\n"
+        )
         print(Reweighting.fit(scenarios[0].log, scenarios[0].reference).summarise())
 
 

@@ -36,27 +36,30 @@ class ClickTest:
         source = DataSource(train=world.log, test=world.test)
         settings = {"test_is_random": True, "seed": seed, "threads": 1}
         experiment = Experiment.open(source, "Pop", settings)
-        log, self.is_true = experiment.data.log, experiment.data.split.part == Part.TEST
+        log = experiment.data.log
+        self.is_true = experiment.data.split.part == Part.TEST
         _, self.pair = np.unique(log.user * log.n_items + log.item, return_inverse=True)
-        assigned = np.random.default_rng(seed).choice(3, self.pair.max() + 1, p=SHARES)[self.pair]
+        part_of_pair = np.random.default_rng(seed).choice(3, self.pair.max() + 1, p=SHARES)
+        assigned = part_of_pair[self.pair]
         self.roles = np.where(self.is_true, Part.TEST, assigned).astype(np.int8)
         # Held-out clicks count as validation rows in the split, so that they have propensities.
         part = np.where(self.is_true, Part.TEST, np.minimum(assigned, Part.VALID)).astype(np.int8)
         self.experiment = experiment.resplit(Split(part, by_time=False))
 
     def scores(self, model: str, settings: dict[str, Any]) -> dict[str, list[float]]:
-        """Each of METRICS: the truth, then the clicks unweighted and under each exposure."""
-        experiment, log = self.experiment, self.experiment.data.log
+        """Return METRICS on the true pairs, and on the clicks: plain, and under each exposure."""
+        experiment = self.experiment
+        log = self.experiment.data.log
         test = experiment.fit(model, settings, self.roles).evaluate(Part.TEST)
-        user, true = log.user[test.rows], self.is_true[test.rows]
-        ranks = ScoredRanks(user, user, test.output, log.n_users, weight=true.astype(float))
+        user = log.user[test.rows]
+        is_true = self.is_true[test.rows]
+        ranks = ScoredRanks(user, user, test.output, log.n_users, weight=is_true.astype(float))
         rows_of_pair = np.bincount(self.pair)[self.pair[test.rows]]
-        weights = {"truth": ranks.weight, "plain": ~true / rows_of_pair}
+        weights = {"truth": ranks.weight, "plain": ~is_true / rows_of_pair}
         for label, name in EXPOSURES.items():
-            own = experiment.with_defaults({"eval_propensity_model": name}).settings(model)
-            weights[label] = np.where(
-                true, 0, HeldOutWeights(experiment.weighted_log, own, test.rows).weight
-            )
+            weighted = experiment.with_defaults({"eval_propensity_model": name}).settings(model)
+            held_out = HeldOutWeights(experiment.weighted_log, weighted, test.rows)
+            weights[label] = np.where(is_true, 0, held_out.weight)
         return {
             label: [replace(ranks, weight=weight).estimate(f"snips{m}").value for m in METRICS]
             for label, weight in weights.items()
@@ -64,7 +67,10 @@ class ClickTest:
 
 
 def variants(model: str) -> dict[str, dict[str, Any]]:
-    """A run with estimated exposures never sees the logged ones, not even to stop early."""
+    """Return the label and settings of each run of a model.
+
+    A run with estimated exposures never sees the logged ones, not even to stop early.
+    """
     if model in ("Pop", "ItemKNN", "EASE"):
         return {model: {}}
     base = {"learning_rate": 0.005, "stopping_step": 4, "embedding_size": 32}
@@ -93,11 +99,12 @@ def main() -> None:
     scores = np.array(list(results.values()))  # (runs, worlds, estimators, metrics)
     headers = ["Truth", "Plain", "SNIPS, logged", "SNIPS, estimated"]
     for column, metric in enumerate(METRICS):
-        own = scores[..., column]
-        table = [[name, *means] for name, means in zip(results, own.mean(1), strict=True)]
-        table.append(["Mean absolute error", None, *np.abs(own - own[..., :1]).mean((0, 1))[1:]])
+        values = scores[..., column]
+        table = [[name, *means] for name, means in zip(results, values.mean(axis=1), strict=True)]
+        errors = np.abs(values - values[..., :1]).mean(axis=(0, 1))
+        table.append(["Mean absolute error", None, *errors[1:]])
         print(tabulate(table, [metric, *headers], tablefmt="github", floatfmt=".4f"), "\n")
-    by_world = [[name, *own] for name, own in zip(results, scores[:, :, 0, 0], strict=True)]
+    by_world = [[name, *truths] for name, truths in zip(results, scores[:, :, 0, 0], strict=True)]
     print(tabulate(by_world, [f"True {METRICS[0]}", *range(args.worlds)], floatfmt=".4f"))
 
 

@@ -24,7 +24,7 @@ YEARLY = {"age_unit": "year", "age_bins": list(range(7))}
 BAYES = {"model": "BayesTMTF"}
 
 
-def show(rows, index, columns, value):
+def print_table(rows, index, columns, value):
     def spread(values):
         return f"{values.mean():.3f} ({values.std():.3f})"
 
@@ -33,7 +33,7 @@ def show(rows, index, columns, value):
 
 
 def slope_on_age(result, world):
-    """Of the mean prediction for the same pairs at each age, in stars a year."""
+    """Return the slope of the mean prediction for the same pairs on age, in stars a year."""
     test = world.test.take(np.arange(2000))
     pairs = pd.DataFrame({"user": test.user_ids[test.user], "item": test.item_ids[test.item]})
     at_age = (
@@ -43,7 +43,7 @@ def slope_on_age(result, world):
 
 
 def worlds(seeds, arguments):
-    """Tuned models in the two worlds, scored on true ratings of uniform cells."""
+    """Score tuned models in the two worlds, on true ratings of uniformly drawn cells."""
     rows = []
     for name in ("positivity", "popularity"):
         for seed in seeds:
@@ -70,12 +70,12 @@ def worlds(seeds, arguments):
                 result = recbole_dancer.run(tune=True, **{**base, **settings})
                 row = {"mse": result.test["mse"], "slope": slope_on_age(result, world)}
                 rows.append({"world": name, "method": method, **row})
-    show(rows[1:], "method", "world", "mse")
-    show(rows, "method", "world", "slope")
+    print_table(rows[1:], "method", "world", "mse")
+    print_table(rows, "method", "world", "slope")
 
 
 def defaults(seeds, _):
-    """Untuned TMF with estimated propensities: true MSE over naive's."""
+    """Print the true MSE of untuned TMF with estimated propensities, relative to naive TMF's."""
     settings = {name: WORLDS[name] for name in ("popularity", "positivity", "churn")}
     settings["long tail"] = WORLDS["churn"].model_copy(update={"popularity_spread": 1.6})
     rows = []
@@ -90,19 +90,22 @@ def defaults(seeds, _):
                     fit = experiment.fit("TMF", {"propensity_model": model, "weight_power": power})
                     ratio = fit.evaluate(Part.TEST).metrics["mse"] / naive
                     rows.append({"world": name, "weights": f"{model}, {power:g}", "ratio": ratio})
-    show(rows, "weights", "world", "ratio")
+    print_table(rows, "weights", "world", "ratio")
 
 
 def intervals(seeds, _):
-    """How often a 95% interval from held-out logged rows covers the model's true MSE."""
-    rows, metrics = [], ["MSE", "IPSMSE", "SNIPSMSE", "DRMSE"]
+    """Print how often a 95% interval from held-out logged rows covers the model's true MSE."""
+    rows = []
+    metrics = ["MSE", "IPSMSE", "SNIPSMSE", "DRMSE"]
     for name in ("positivity", "popularity"):
         settings = WORLDS[name].model_copy(update={"test_rows": 100_000, "sample_rows": 0})
         for seed in seeds:
             world = synthetic_world(settings, seed)
-            given = {**YEARLY, "debias": "naive", "metrics": metrics, "threads": 1, "seed": seed}
-            given["eval_args"] = {"order": "RO"}  # the truth is over all of the log's time
-            fit = Experiment.open(DataSource(log=world.log), "TMF", given).fit("TMF", {"epochs": 4})
+            options = {**YEARLY, "debias": "naive", "metrics": metrics, "threads": 1, "seed": seed}
+            options["eval_args"] = {"order": "RO"}  # the truth is over all of the log's time
+            fit = Experiment.open(DataSource(log=world.log), "TMF", options).fit(
+                "TMF", {"epochs": 4}
+            )
             test = world.test
             pairs = {"user": test.user_ids[test.user], "item": test.item_ids[test.item]}
             predicted = Recommender(*fit.export()).predict(
@@ -118,7 +121,7 @@ def intervals(seeds, _):
 
 
 def coat(seeds, arguments):
-    """Coat's ratings of randomly shown items, with its logged propensities."""
+    """Score tuned models on Coat's ratings of randomly shown items, with logged propensities."""
     files = {part: arguments.data / "coat" / f"{part}.csv" for part in ("train", "test")}
     rows = []
     for model, debias in (
@@ -129,7 +132,7 @@ def coat(seeds, arguments):
             settings = {"debias": debias, "seed": seed, "train_on_valid": True, **COMMON}
             result = recbole_dancer.run(model, tune=True, **files, **settings)
             rows.append({"model": model, "debias": debias, "mse": result.test["mse"]})
-    show(rows, "model", "debias", "mse")
+    print_table(rows, "model", "debias", "mse")
 
 
 if __name__ == "__main__":

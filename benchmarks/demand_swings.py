@@ -24,8 +24,8 @@ from tests.demand_worlds import WORLDS, World, gap_between_systems
 
 def gap_in_a_replay(world: World, frame: pd.DataFrame) -> tuple[float, float]:
     """Return the interval of the first system's lead. Fixed lists need no model to be replayed."""
-    given = {"replay": True, "repeatable": True, "metrics": ["NDCG"], "threads": 1}
-    experiment = Experiment.open(DataSource(log=frame), DEFAULT_MODEL, given)
+    settings = {"replay": True, "repeatable": True, "metrics": ["NDCG"], "threads": 1}
+    experiment = Experiment.open(DataSource(log=frame), DEFAULT_MODEL, settings)
     evaluator = Evaluator(experiment.splitter, experiment.settings(DEFAULT_MODEL))
     rows = evaluator.targets.row
     log = experiment.data.log
@@ -52,7 +52,7 @@ def findings(world: World, n_logs: int, lead: float) -> list[int]:
     for seed in range(n_logs):
         log = world.log(seed, lead)
         low, high = np.transpose([gap_between_systems(world, log), gap_in_a_replay(world, log)])
-        counts += low > 0 if lead else low * high > 0
+        counts += (low > 0) if lead else (low * high > 0)
     return counts.tolist()
 
 

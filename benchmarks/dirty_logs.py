@@ -3,7 +3,7 @@
     python benchmarks/dirty_logs.py DATA_FOLDER strays
     python benchmarks/dirty_logs.py DATA_FOLDER refreshes
 
-`strays` cuts each log at its 90% row, redates some earlier rows, and gives NDCG@10 on the real
+`strays` fits on the first 90% of each log, with some rows redated, and gives NDCG@10 on the real
 later rows as a change from that of the clean log. `refreshes` runs `fit --like` on thirty nights
 in a row, and then on broken exports of the last one.
 """
@@ -16,17 +16,21 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from lists import DAY, LOGS, clicks_in, cut_at, ndcg
+from lists import DAY, LOGS, ndcg, read_clicks, split_by_time
 from tabulate import tabulate
 
 import recbole_dancer
 
 MODELS = ("DancerRank", "ExposureMF", "RecentPop")
-FEW, NIGHTS, WINDOW = 5, 30, 60 * DAY
+FEW = 5
+NIGHTS = 30
+WINDOW = 60 * DAY
 
 
-def damaged(past: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    rng, end = np.random.default_rng(0), past.time.max()
+def damaged_logs(past: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yield copies of the log with some rows redated, each with a label."""
+    rng = np.random.default_rng(0)
+    end = past.time.max()
 
     def redated(count: int, time: float) -> pd.DataFrame:
         times = past.time.to_numpy(copy=True)
@@ -48,22 +52,26 @@ def damaged(past: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 def strays(folder: Path) -> None:
     table: dict[str, dict[str, str]] = {}
     for name in ("online-retail", "movietweetings"):
-        past, later = cut_at(clicks_in(folder / LOGS[name]), 0.9, 1)
+        past, later = split_by_time(read_clicks(folder / LOGS[name]), 0.9, 1)
         for model in MODELS:
-            clean = ndcg(recbole_dancer.fit(model, log=past).model.recommend, past, later, False)
+            clean = ndcg(
+                recbole_dancer.fit(model, log=past).model.recommend, past, later, repeats=False
+            )
             table.setdefault("Clean", {})[f"{name}, {model}"] = f"{clean.mean():.3f}"
-            for damage, rows in damaged(past):
+            for damage, rows in damaged_logs(past):
                 result = recbole_dancer.fit(model, log=rows)
-                change = ndcg(result.model.recommend, past, later, False).mean() / clean.mean() - 1
-                row = table.setdefault(damage, {})
-                row[f"{name}, left out"] = str(
-                    result.summary["data"]["left_out"].get("stray_time", 0)
+                change = (
+                    ndcg(result.model.recommend, past, later, repeats=False).mean() / clean.mean()
+                    - 1
                 )
+                left_out = result.summary["data"]["left_out"]
+                row = table.setdefault(damage, {})
+                row[f"{name}, left out"] = str(left_out.get("stray_time", 0))
                 row[f"{name}, {model}"] = f"{change:+.1%}"
     print(tabulate(pd.DataFrame(table).T.fillna(""), "keys", "github", disable_numparse=True))
 
 
-def broken(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+def broken_exports(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     end = rows.time.max()
     yield "a week old", rows[rows.time < end - 7 * DAY]
     yield "20 rows", rows[-20:]
@@ -76,34 +84,36 @@ def broken(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 def refreshes(folder: Path) -> None:
     feed = pd.read_csv(folder / "deskdrop/events.csv.gz", dtype={"contentId": str, "personId": str})
     feed = feed.set_axis(["time", "event", "item", "user"], axis=1).sort_values("time")
-    shop = clicks_in(folder / LOGS["online-retail"])
-    lines = []
+    shop = read_clicks(folder / LOGS["online-retail"])
+    table_rows = []
     # The first thirty nights of each log include Christmas.
-    for name, rows, options, firsts in (
+    for name, rows, options, first_nights in (
         ("deskdrop", feed, {"events": "view=1,like=3,bookmark=3"}, ("2016-12-15", "2017-01-29")),
         ("online-retail", shop, {}, ("2010-12-15", "2011-11-09")),
     ):
-        for first, window in zip(firsts, (np.inf, WINDOW), strict=True):
-            nights = pd.Timestamp(first).timestamp() + DAY * np.arange(NIGHTS + 1)
+        for first_night, window in zip(first_nights, (np.inf, WINDOW), strict=True):
+            nights = pd.Timestamp(first_night).timestamp() + DAY * np.arange(NIGHTS + 1)
             exports = [rows[rows.time.between(end - window, end)] for end in nights]
             with tempfile.TemporaryDirectory() as live:
                 recbole_dancer.fit(log=exports[0], out=live, **options)
                 accepted = sum(is_accepted(live, export) for export in exports[1:])
                 before = recbole_dancer.load(live).recommend()
-                let_in = [how for how, export in broken(exports[-1]) if is_accepted(live, export)]
+                broken_accepted = [
+                    how for how, export in broken_exports(exports[-1]) if is_accepted(live, export)
+                ]
                 is_kept = recbole_dancer.load(live).recommend().equals(before)
             export = "all rows" if window == np.inf else f"the last {window / DAY:g} days"
-            lines.append(
+            table_rows.append(
                 [
                     name,
                     export,
                     f"{accepted} of {NIGHTS}",
-                    ", ".join(let_in) or "none",
+                    ", ".join(broken_accepted) or "none",
                     "yes" if is_kept else "no",
                 ]
             )
     headers = ["Log", "Export", "Sound ones accepted", "Broken ones accepted", "Same lists after"]
-    print(tabulate(lines, headers, "github"))
+    print(tabulate(table_rows, headers, "github"))
 
 
 def is_accepted(live: str, export: pd.DataFrame) -> bool:

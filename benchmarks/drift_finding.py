@@ -19,7 +19,7 @@ SHOPS = {
     "Steady, 2,000 users": Shop(users=2000),
     "Steady, users get nearly every item": Shop(events_per_user=100),
     "Steady, growing": Shop(users=1000, growing=True),
-    "Steady, personal tastes": Shop(users=1000, segments=1, personal_taste=1.5),
+    "Steady, personal tastes": Shop(users=1000, segments=1, personal_preference=1.5),
     "Steady, wide catalogue": WIDE,
     "Steady, sparse": SPARSE,
     "Campaign": Shop(campaign=0.4),

@@ -2,7 +2,7 @@
 
     python benchmarks/equal_exposure.py [--logs 20]
 
-Every item is on view to everyone at all times. A user picks by taste alone, or by taste and by a
+Every item is on view to everyone at all times. A user chooses by preference alone, or also by a
 merit that makes some items more popular for good.
 """
 
@@ -16,17 +16,21 @@ from tabulate import tabulate
 
 import recbole_dancer
 
-USERS, ITEMS, ROWS, FACTORS, DAYS = 1000, 500, 20_000, 6, 365
-MERIT_SPREADS = {"Taste alone": 0.0, "Taste and merit": 0.8}
+USERS = 1000
+ITEMS = 500
+ROWS = 20_000
+FACTORS = 6
+DAYS = 365
+MERIT_SPREADS = {"Preference alone": 0.0, "Preference and merit": 0.8}
 
 
 def equally_exposed(merit_spread: float, seed: int) -> pd.DataFrame:
     rng = np.random.default_rng(seed)
-    taste = rng.normal(size=(USERS, FACTORS)) @ rng.normal(size=(FACTORS, ITEMS)) / 2
-    liking = taste + rng.normal(0, merit_spread, ITEMS)
+    preference = rng.normal(size=(USERS, FACTORS)) @ rng.normal(size=(FACTORS, ITEMS)) / 2
+    utility = preference + rng.normal(0, merit_spread, ITEMS)
     activity = rng.lognormal(0, 0.6, USERS)
     user = rng.choice(USERS, ROWS, p=activity / activity.sum())
-    item = np.argmax(liking[user] + rng.gumbel(size=(ROWS, ITEMS)), axis=1)
+    item = np.argmax(utility[user] + rng.gumbel(size=(ROWS, ITEMS)), axis=1)
     time = 1_600_000_000 + rng.integers(DAYS * 86_400, size=ROWS)
     return pd.DataFrame({"user": user, "item": item, "timestamp": time})
 
@@ -34,7 +38,8 @@ def equally_exposed(merit_spread: float, seed: int) -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logs", type=int, default=20)
-    seeds, rows = range(parser.parse_args().logs), []
+    seeds = range(parser.parse_args().logs)
+    rows = []
     logging.getLogger("recbole_dancer").setLevel(logging.ERROR)
     for world, spread in MERIT_SPREADS.items():
         findings = [

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from lists import cut_at, ndcg
+from lists import ndcg, split_by_time
 from tabulate import tabulate
 
 import recbole_dancer
 
 SEEDS = range(5)
-CUTS = (0.6, 0.7, 0.8, 0.9)
+CUTOFFS = (0.6, 0.7, 0.8, 0.9)
 
 
 def squared_errors(train: pd.DataFrame, test: pd.DataFrame, **settings: Any) -> np.ndarray:
@@ -24,28 +24,36 @@ def squared_errors(train: pd.DataFrame, test: pd.DataFrame, **settings: Any) -> 
     return np.square(model.predict(test).prediction.to_numpy() - test.rating.to_numpy())
 
 
-def on_coat(folder: Path) -> list[object]:
+def coat_row(folder: Path) -> list[object]:
     train, test = (pd.read_csv(folder / f"{part}.csv") for part in ("train", "test"))
     features = {"catalogue": folder / "items.csv", "user_features": folder / "users.csv"}
-    means = [
-        np.mean([squared_errors(train, test, debias="dancer", seed=s, **own) for s in SEEDS])
-        for own in ({}, features)
-    ]
-    return ["Coat, BayesTMTF under `dancer`: MSE", len(test), *means]
+
+    def mse(**side_information: Path) -> float:
+        errors = [
+            squared_errors(train, test, debias="dancer", seed=seed, **side_information)
+            for seed in SEEDS
+        ]
+        return np.mean(errors)
+
+    return ["Coat, BayesTMTF under `dancer`: MSE", len(test), mse(), mse(**features)]
 
 
-def on_new_films(folder: Path) -> list[list[object]]:
-    """At each cut, the next tenth of the rows is predicted."""
+def new_film_rows(folder: Path) -> list[list[object]]:
+    """Return the table's rows for new films. Each cutoff tests the next tenth of the log."""
     names = ["user", "item", "rating", "time"]
     rows = pd.read_csv(folder / "ratings.csv", header=0, names=names, dtype={0: str, 1: str})
-    rows, results = rows.sort_values("time", kind="stable"), []
-    for own in ({}, {"catalogue": folder / "movies.csv"}):
-        errors, scores, new_hits, n_new = [], [], 0, 0
-        for cut in CUTS:
-            past, later = cut_at(rows, cut, round(cut + 0.1, 1))
+    rows = rows.sort_values("time", kind="stable")
+    results = []
+    for features in ({}, {"catalogue": folder / "movies.csv"}):
+        errors = []
+        scores = []
+        new_hits = 0
+        n_new = 0
+        for cutoff in CUTOFFS:
+            past, later = split_by_time(rows, cutoff, round(cutoff + 0.1, 1))
             new = later[~later["item"].isin(past["item"])]
-            errors += [squared_errors(past, new, **own)]
-            ranker = recbole_dancer.fit("DancerRank", log=past, **own).model
+            errors += [squared_errors(past, new, **features)]
+            ranker = recbole_dancer.fit("DancerRank", log=past, **features).model
             scores += [ndcg(ranker.recommend, past, later, repeats=False)]
             new = new[new.user.isin(past.user)]
             new_hits += len(ranker.recommend(new.user.unique()).merge(new, on=["user", "item"]))
@@ -64,7 +72,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     logging.getLogger("recbole_dancer").setLevel(logging.ERROR)
-    rows = [on_coat(folder / "coat"), *on_new_films(folder / "ml-latest-small")]
+    rows = [coat_row(folder / "coat"), *new_film_rows(folder / "ml-latest-small")]
     print(tabulate(rows, ["", "Rows or lists", "Without", "With"], "github", floatfmt=".3f"))
 
 

@@ -24,7 +24,7 @@ class Study:
 
     log: pd.DataFrame
     lists: dict[str, pd.DataFrame]
-    true_gain: dict[str, float]  # over the logging system, on as many places as that filled itself
+    true_gain: dict[str, float]  # over the logging system, on the positions that it did not explore
     true_rate: dict[str, float]  # of the whole lists; empty where it falls from visit to visit
 
 
@@ -34,22 +34,22 @@ class World:
 
     n_users: int = 600
     n_items: int = 100
-    explored: tuple[int, ...] = (3,) * 10  # the number of random places on each day
+    explored: tuple[int, ...] = (3,) * 10  # the number of random positions on each day
     season: tuple[float, ...] = (1.0,) * 10  # a factor on each day's click rate
     extra_visits: tuple[int, ...] = ()  # each day, of the first few users
-    fixed_tastes: bool = False  # a user likes an item or not, and is not offered it after a click
+    fixed_preferences: bool = False  # a user likes an item or not, and clicks it only once
     first_logged_day: int = 0
     fatigue: float = 1.0  # a factor on the chance of a click, for each earlier showing of the item
     continuation: float = 1.0  # the chance that a user reads on after a click
-    trust: float = 0.0  # the chance of a click on the first place, whatever it holds
-    keenness: float = 0.0  # the standard deviation of a user's own logit of a click
+    trust: float = 0.0  # the chance of a click on the first position, whatever it holds
+    keenness: float = 0.0  # the standard deviation of a user's offset in the logit of a click
 
     def __call__(self, seed: int) -> Study:
         rng = np.random.default_rng(seed)
         logits = random_logits(rng, self.n_users, self.n_items)
         logits += rng.normal(0, self.keenness, (self.n_users, 1))
         attraction = 1 / (1 + np.exp(-logits))
-        if self.fixed_tastes:
+        if self.fixed_preferences:
             attraction = (rng.random(logits.shape) < attraction).astype(float)
 
         logging_scores = logits + rng.normal(0, LOGGING_NOISE, logits.shape)
@@ -64,7 +64,7 @@ class World:
             study.lists[name] = frame_of_lists(best_items(scores, LIST_LENGTH))
             rate = self.true_rate(rng, attraction, scores, n_compared)
             study.true_gain[name] = rate / logging_rate - 1
-            if self.fatigue == 1 and not self.fixed_tastes:
+            if self.fatigue == 1 and not self.fixed_preferences:
                 study.true_rate[name] = self.true_rate(rng, attraction, scores, LIST_LENGTH)
         return study
 
@@ -99,7 +99,7 @@ class World:
             appeal = attraction[pairs] * self.season[day] * self.fatigue ** showings[pairs]
             clicked, chance = self.respond(rng, appeal)
             showings[pairs] += 1
-            if self.fixed_tastes:
+            if self.fixed_preferences:
                 scores[pairs] = np.where(clicked, -np.inf, scores[pairs])
             seconds = START + day * DAY + 7 * np.arange(len(users))
             rows = frame_of_lists(items).assign(
@@ -131,9 +131,9 @@ class World:
 
 
 def random_logits(rng: np.random.Generator, n_users: int, n_items: int) -> np.ndarray:
-    """Return each user's logit of a click on each item: its quality, plus their taste for it."""
-    taste = rng.normal(size=(n_users, 3)) @ rng.normal(0, 0.35, (3, n_items))
-    return -2.6 + rng.normal(0, 0.5, n_items) + taste
+    """Return the logit of a click for each user and item: the item's quality plus a preference."""
+    preference = rng.normal(size=(n_users, 3)) @ rng.normal(0, 0.35, (3, n_items))
+    return -2.6 + rng.normal(0, 0.5, n_items) + preference
 
 
 def best_items(scores: np.ndarray, k: int) -> np.ndarray:
@@ -145,7 +145,7 @@ def best_items(scores: np.ndarray, k: int) -> np.ndarray:
 def explore(
     rng: np.random.Generator, scores: np.ndarray, k: int, n_explored: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return lists with random items in random places, and each item's chance to be in its list."""
+    """Return lists with random items at random positions, and each item's chance to be listed."""
     best = best_items(scores, k - n_explored)
     if not n_explored:
         return best, np.ones(best.shape)
@@ -168,7 +168,7 @@ def frame_of_lists(items: np.ndarray) -> pd.DataFrame:
 
 
 def pinned_slot(seed: int, n_users: int = 6000) -> Study:
-    """The first slot is pinned. Each of three others draws from four items that are its own."""
+    """Simulate lists whose first slot is pinned. Three others each draw from a pool of four."""
     rng = np.random.default_rng(seed)
     pool_size = 4
     first_of_pool = pool_size * np.arange(4)
@@ -193,7 +193,7 @@ def pinned_slot(seed: int, n_users: int = 6000) -> Study:
 
 
 def changed_system(seed: int, old_noise: float = 4.0, new_noise: float = LOGGING_NOISE) -> Study:
-    """The logging system is replaced after seven days of ten. Gains are over the new one."""
+    """Simulate a logging system that is replaced after 7 days of 10. Gains are over the new one."""
     rng = np.random.default_rng(seed)
     world = World()
     logits = random_logits(rng, world.n_users, world.n_items)
@@ -219,8 +219,8 @@ def changed_system(seed: int, old_noise: float = 4.0, new_noise: float = LOGGING
 WORLDS: dict[str, Callable[[int], Study]] = {
     "plain": World(),
     "tiny": World(n_users=300, explored=(3,) * 3),
-    "returning": World(fixed_tastes=True),
-    "late start": World(fixed_tastes=True, first_logged_day=3),
+    "returning": World(fixed_preferences=True),
+    "late start": World(fixed_preferences=True, first_logged_day=3),
     "pinned": pinned_slot,
     "cascade": World(continuation=0.0),
     "partial cascade": World(continuation=0.4, keenness=0.5),

@@ -1,4 +1,4 @@
-"""How well the chance of a click is foretold on the last 10% of KuaiRand's impressions.
+"""How well clicks are predicted on the last 10% of KuaiRand's impressions.
 
 python benchmarks/impressions.py DATA_FOLDER [--models DancerCTR ...] [--cut 0.9]
 
@@ -27,18 +27,18 @@ def main() -> None:
     logging.getLogger("recbole_dancer").setLevel(logging.ERROR)
     rows = pd.read_csv(arguments.folder / "kuairand/impressions.csv.gz")
     share = rows["timestamp"].rank(method="min", pct=True)
-    past, later = (
-        rows[share < arguments.cut],
-        rows[share.between(arguments.cut, arguments.cut + 0.1)],
-    )
-    catalogue, table = arguments.folder / "kuairand/videos.csv", {}
+    past = rows[share < arguments.cut]
+    later = rows[share.between(arguments.cut, arguments.cut + 0.1)]
+    catalogue = arguments.folder / "kuairand/videos.csv"
+    table = {}
     for name in arguments.models:
         settings = {"task": "ranking", "replay_queries": 0} if name == "DancerRank" else {}
         model = recbole_dancer.fit(name, log=past, catalogue=catalogue, **settings).model
         scored = later.assign(score=model.predict(later)["prediction"].to_numpy())
-        users = (own for _, own in scored.groupby("user") if own["click"].nunique() == 2)
-        within = pd.Series([roc_auc_score(own["click"], own["score"]) for own in users])
-        table[name + ", on the clicks" * bool(settings)] = {
+        by_user = (shown for _, shown in scored.groupby("user") if shown["click"].nunique() == 2)
+        within = pd.Series([roc_auc_score(shown["click"], shown["score"]) for shown in by_user])
+        label = f"{name}, on the clicks" if settings else name
+        table[label] = {
             "AUC within users": within.mean(),
             "Its standard error": within.sem(),
             "AUC": roc_auc_score(scored["click"], scored["score"]),

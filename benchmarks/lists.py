@@ -1,11 +1,11 @@
-"""NDCG@10 on the future of four logs: what `recommend` gives, beside tuned peers.
+"""NDCG@10 on the future of four logs: what `recommend` gives, beside tuned baselines.
 
     python benchmarks/lists.py DATA_FOLDER [--logs online-retail ...] [--slow ml-100k]
 
-Each log is cut at its 90% row. Peers are tuned on the rows from 80% to 90%, and ours get their
-defaults. A user with a row before the cut is judged on their distinct new items after it, unborn
-ones included. The scoring is this file's own. `--slow` names logs that also get RecBole's BPR,
-LightGCN and SASRec, which take many minutes.
+The last 10% of each log is tested. Baselines are tuned on the rows from 80% to 90%, and our models
+get their defaults. A user with a row before the cutoff is judged on their distinct new items after
+it, including items that did not yet exist. The scoring here is independent of the package's.
+`--slow` names logs that also get RecBole's BPR, LightGCN and SASRec, which take many minutes.
 """
 
 import argparse
@@ -25,7 +25,8 @@ from tabulate import tabulate
 import recbole_dancer
 from recbole_dancer.io.readers.log import read_log
 
-K, DAY = 10, 86_400
+K = 10
+DAY = 86_400
 LOGS = {
     "online-retail": "online-retail/purchases.csv.gz",
     "movietweetings": "movietweetings/ratings.dat",
@@ -33,7 +34,7 @@ LOGS = {
     "ml-latest-small": "ml-latest-small/ratings.csv",
     "online-retail, repeats": "online-retail/purchases.csv.gz",
 }
-PEERS: dict[str, dict[str, list[Any]]] = {
+BASELINES: dict[str, dict[str, list[Any]]] = {
     "Pop": {"rm_dup_inter": [None, "last"]},
     "Count of the last days": {"days": [1, 2, 4, 7, 14, 30, 90, 365]},
     "RecentPop": {"half_life": ["1d", "2d", "4d", "7d", "14d", "30d", "90d", "365d"]},
@@ -69,70 +70,103 @@ SLOW: dict[str, dict[str, list[Any]]] = {
     },
 }
 Recommend = Callable[[list[str]], pd.DataFrame]
+OURS = ["ExposureMF", "DancerRank", "compare"]
 
 
-def clicks_in(path: Path) -> pd.DataFrame:
+def read_clicks(path: Path) -> pd.DataFrame:
+    """Read a log as a frame of user, item and time, in order of time."""
     log = read_log(path)
     columns = {"user": log.user_ids[log.user], "item": log.item_ids[log.item], "time": log.time}
     return pd.DataFrame(columns).sort_values("time", kind="stable")
 
 
-def cut_at(rows: pd.DataFrame, start: float, end: float) -> tuple[pd.DataFrame, pd.DataFrame]:
-    first, last = (rows.time.iloc[int(s * len(rows))] if s < 1 else np.inf for s in (start, end))
-    return rows[rows.time < first], rows[(first <= rows.time) & (rows.time < last)]
+def split_by_time(
+    rows: pd.DataFrame, start: float, end: float
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the rows before `start`, and those from `start` to `end`. Both are shares of rows."""
+
+    def time_at(share: float) -> float:
+        return rows.time.iloc[int(share * len(rows))] if share < 1 else np.inf
+
+    cutoff = time_at(start)
+    return rows[rows.time < cutoff], rows[(cutoff <= rows.time) & (rows.time < time_at(end))]
 
 
 def ndcg(recommend: Recommend, past: pd.DataFrame, later: pd.DataFrame, repeats: bool) -> pd.Series:
-    """Per user."""
-    had = past.groupby("user")["item"].agg(set)
-    wanted = later[later.user.isin(had.index)].groupby("user")["item"].agg(set)
-    wanted = wanted if repeats else (wanted - had[wanted.index]).loc[lambda own: own.map(len) > 0]
-    top = recommend(list(wanted.index))
-    hit = [item in wanted[user] for user, item in zip(top["user"], top["item"], strict=True)]
-    gained = (hit / np.log2(top["rank"] + 1)).groupby(top["user"]).sum()
-    ideal = np.cumsum(1 / np.log2(np.arange(K) + 2))[wanted.map(len).clip(upper=K) - 1]
-    return gained.reindex(wanted.index, fill_value=0) / ideal
+    """Return the NDCG@10 of each known user. Seen items are relevant only with `repeats`."""
+    seen = past.groupby("user")["item"].agg(set)
+    relevant = later[later.user.isin(seen.index)].groupby("user")["item"].agg(set)
+    if not repeats:
+        relevant = relevant - seen[relevant.index]
+        relevant = relevant[relevant.map(len) > 0]
+    top = recommend(list(relevant.index))
+    is_hit = [item in relevant[user] for user, item in zip(top["user"], top["item"], strict=True)]
+    dcg = (is_hit / np.log2(top["rank"] + 1)).groupby(top["user"]).sum()
+    ideal_dcg = np.cumsum(1 / np.log2(np.arange(K) + 2))[relevant.map(len).clip(upper=K) - 1]
+    return dcg.reindex(relevant.index, fill_value=0) / ideal_dcg
 
 
-def last_days(past: pd.DataFrame, repeats: bool, days: float) -> Recommend:
-    """What anyone could write in pandas."""
-    order = past[past.time > past.time.max() - days * DAY]["item"].value_counts().index[:2000]
-    had = past.groupby("user")["item"].agg(set)
+def recent_best_sellers(past: pd.DataFrame, repeats: bool, days: float) -> Recommend:
+    """Recommend the most frequent items of the last days, as anyone could in pandas."""
+    ranking = past[past.time > past.time.max() - days * DAY]["item"].value_counts().index[:2000]
+    seen = past.groupby("user")["item"].agg(set)
 
-    def listed(user: str) -> Iterator[tuple[str, int, str]]:
-        items = (item for item in order if repeats or item not in had[user])
+    def list_for(user: str) -> Iterator[tuple[str, int, str]]:
+        items = (item for item in ranking if repeats or item not in seen[user])
         return ((user, rank, item) for rank, item in zip(range(1, K + 1), items, strict=False))
 
     return lambda users: pd.DataFrame(
-        [line for user in users for line in listed(user)], columns=["user", "rank", "item"]
+        [row for user in users for row in list_for(user)], columns=["user", "rank", "item"]
     )
 
 
-def trained(model: str, past: pd.DataFrame, repeats: bool, **settings: Any) -> Recommend:
+def train(model: str, past: pd.DataFrame, repeats: bool, **settings: Any) -> Recommend:
+    """Fit a model on the past, and return its function that recommends."""
     if "days" in settings:
-        return last_days(past, repeats, **settings)
+        return recent_best_sellers(past, repeats, **settings)
     if model == "compare":
         return recbole_dancer.compare(log=past, repeatable=repeats).model.recommend
     return recbole_dancer.fit(model, log=past, repeatable=repeats, **settings).model.recommend
 
 
-def tuned(model: str, grid: dict[str, list[Any]], rows: pd.DataFrame, repeats: bool) -> dict:
-    past, later = cut_at(rows, 0.8, 0.9)
+def search_each_key(grid: dict[str, list[Any]], score: Callable[[tuple], float], passes: int):
+    """Return the best tuple of values, changing one key at a time from the first of each."""
+    best = tuple(values[0] for values in grid.values())
+    for _ in range(passes):
+        for index, values in enumerate(grid.values()):
+            best = max([(*best[:index], value, *best[index + 1 :]) for value in values], key=score)
+    return best
+
+
+def tune(model: str, grid: dict[str, list[Any]], rows: pd.DataFrame, repeats: bool) -> dict:
+    """Return the settings in the grid that score best on the rows from 80% to 90%."""
+    past, later = split_by_time(rows, 0.8, 0.9)
 
     @functools.cache
-    def score(*values: Any) -> float:
-        own = dict(zip(grid, values, strict=True))
-        return ndcg(trained(model, past, repeats, **own), past, later, repeats).mean()
+    def score(values: tuple) -> float:
+        settings = dict(zip(grid, values, strict=True))
+        return ndcg(train(model, past, repeats, **settings), past, later, repeats).mean()
 
     candidates = list(product(*grid.values()))
-    best = candidates[0]
     if model in DEBIASED:
-        for n, values in 2 * list(enumerate(grid.values())):
-            moves = [(*best[:n], value, *best[n + 1 :]) for value in values]
-            best = max(moves, key=lambda own: score(*own))
+        best = search_each_key(grid, score, passes=2)
     elif len(candidates) > 1:
-        best = max(candidates, key=lambda own: score(*own))
+        best = max(candidates, key=score)
+    else:
+        best = candidates[0]
     return dict(zip(grid, best, strict=True))
+
+
+def model_grids(repeats: bool, with_slow: bool) -> dict[str, dict[str, list[Any]]]:
+    """Return each model that runs on a log, with the grid that it is tuned on."""
+    grids = dict(BASELINES)
+    if repeats:
+        grids["BuyAgain"] = {}
+    if with_slow:
+        grids |= SLOW
+    if not repeats:
+        grids |= {model: grid | TRAINING for model, grid in DEBIASED.items()}
+    return grids | {model: {} for model in OURS}
 
 
 def main() -> None:
@@ -146,34 +180,31 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.getLogger("recbole_dancer").setLevel(logging.ERROR)
     table: dict[str, dict[str, float]] = {}
-    ours = ["ExposureMF", "DancerRank", "compare"]
     for name in arguments.logs:
-        rows, repeats = clicks_in(arguments.folder / LOGS[name]), name.endswith("repeats")
-        past, later = cut_at(rows, 0.9, 1)
-        peers = (
-            PEERS | ({"BuyAgain": {}} if repeats else {}) | (SLOW if name in arguments.slow else {})
-        )
-        peers |= {model: grid | TRAINING for model, grid in DEBIASED.items() if not repeats}
-        table[name] = own = {}
-        for model, grid in (peers | {model: {} for model in ours}).items():
+        rows = read_clicks(arguments.folder / LOGS[name])
+        repeats = name.endswith("repeats")
+        past, later = split_by_time(rows, 0.9, 1)
+        table[name] = {}
+        for model, grid in model_grids(repeats, with_slow=name in arguments.slow).items():
             if arguments.models and model not in arguments.models:
                 continue
-            started, settings = time.perf_counter(), tuned(model, grid, rows, repeats)
-            scores = ndcg(trained(model, past, repeats, **settings), past, later, repeats)
-            own[model] = scores.mean()
+            started = time.perf_counter()
+            settings = tune(model, grid, rows, repeats)
+            scores = ndcg(train(model, past, repeats, **settings), past, later, repeats)
+            table[name][model] = scores.mean()
             print(
                 f"{name}: {model} {settings}: {scores.mean():.4f} ± {scores.sem():.4f} on "
                 f"{len(scores)} users, in {time.perf_counter() - started:.0f} s",
                 flush=True,
             )
     frame = pd.DataFrame(table)
-    ours = [model for model in ours if model in frame.index]
+    ours = [model for model in OURS if model in frame.index]
     frame = frame.loc[[*frame.index.drop(ours), *ours]]
     print(tabulate(frame.replace(np.nan, None), "keys", "github", floatfmt=".3f"))
-    plain = frame.drop(columns="online-retail, repeats", errors="ignore")
-    for model, ratios in (plain.loc[ours] / plain.drop(ours).max()).iterrows():
+    without_repeats = frame.drop(columns="online-retail, repeats", errors="ignore")
+    for model, ratios in (without_repeats.loc[ours] / without_repeats.drop(ours).max()).iterrows():
         print(
-            f"{model} over the best peer, without repeats: geometric mean "
+            f"{model} over the best baseline, without repeats: geometric mean "
             f"{np.exp(np.log(ratios).mean()):.2f}, least {ratios.min():.2f}"
         )
 

@@ -55,21 +55,24 @@ AlternatingLeastSquares(num_threads=2).fit(pairs, show_progress=False)
 """
 
 
-def medians(*works: Callable[[], object], rounds: int = 9) -> list[float]:
-    """Seconds of each, taking turns, after one round to warm up."""
-    seconds = np.empty((rounds + 1, len(works)))
-    for place in np.ndindex(seconds.shape):
-        started = time.perf_counter()
-        works[place[1]]()
-        seconds[place] = time.perf_counter() - started
-    return np.median(seconds[1:], 0).tolist()
+def median_seconds(*calls: Callable[[], object], rounds: int = 9) -> list[float]:
+    """Return the median seconds of each call. They take turns, after one round to warm up."""
+    seconds = np.empty((rounds + 1, len(calls)))
+    for round_seconds in seconds:
+        for index, call in enumerate(calls):
+            started = time.perf_counter()
+            call()
+            round_seconds[index] = time.perf_counter() - started
+    return np.median(seconds[1:], axis=0).tolist()
 
 
-def report(work: str, ours: float, peer: str, theirs: float) -> None:
-    print(f"{work}: {ours:.4g} s. {peer}: {theirs:.4g} s. Ratio {ours / theirs:.2f}", flush=True)
+def report(work: str, ours: float, baseline: str, theirs: float) -> None:
+    print(
+        f"{work}: {ours:.4g} s. {baseline}: {theirs:.4g} s. Ratio {ours / theirs:.2f}", flush=True
+    )
 
 
-def pairs_of(rows: pd.DataFrame) -> sparse.csr_matrix:
+def interaction_matrix(rows: pd.DataFrame) -> sparse.csr_matrix:
     user, item = (pd.factorize(rows[name])[0] for name in ("user", "item"))
     return sparse.csr_matrix((np.ones(len(rows), np.float32), (user, item))).sign()
 
@@ -81,57 +84,60 @@ def implicit_fit(pairs: sparse.csr_matrix, **settings: float) -> AlternatingLeas
     return model
 
 
-def file_of(name: str, folder: Path) -> Path:
+def inter_file(name: str, folder: Path) -> Path:
     return folder / name / f"{name}.inter"
 
 
 def fit_cost(size: Size, folder: Path, *settings: str) -> Cost:
     """Run the whole command. Its model is kept beside the log."""
-    file = file_of(size.dataset(folder), folder)
+    file = inter_file(size.dataset(folder), folder)
     options = f"--log={file}", f"--threads={THREADS}", f"--out={file.parent}/fit", "--overwrite"
     cost = measure(*DANCER, "-q", "fit", "--model=DancerRank", *options, *settings)
     print(cost.output.strip(), f"{cost.seconds:.0f} s, {cost.peak_gb:.2f} GB.", flush=True)
     return cost
 
 
-def whole_fit(folder: Path, retail: pd.DataFrame) -> None:
+def time_whole_fit(folder: Path, retail: pd.DataFrame) -> None:
     recbole_dancer.fit("DancerRank", log=retail.iloc[:20_000])  # which compiles the kernels
-    ahead, ours = fit_cost(LARGE, folder, "--replay_queries=0"), fit_cost(LARGE, folder)
-    theirs = measure(sys.executable, "-c", IMPLICIT_FIT, file_of(LARGE.dataset(folder), folder))
+    batch_only = fit_cost(LARGE, folder, "--replay_queries=0")
+    ours = fit_cost(LARGE, folder)
+    theirs = measure(sys.executable, "-c", IMPLICIT_FIT, inter_file(LARGE.dataset(folder), folder))
     report("DancerRank on 10M", ours.seconds, "implicit's ALS", theirs.seconds)
-    report("The same for lists ahead alone", ahead.seconds, "implicit's ALS", theirs.seconds)
+    report("The same for batch lists alone", batch_only.seconds, "implicit's ALS", theirs.seconds)
 
 
-def fifty_million(folder: Path, _: pd.DataFrame) -> None:
+def time_fifty_million_rows(folder: Path, _: pd.DataFrame) -> None:
     large, largest = (fit_cost(size, folder).seconds for size in (LARGE, LARGEST))
     report("DancerRank on 50M", largest, "On 10M", large)
 
 
-def most_rows(folder: Path, _: pd.DataFrame) -> None:
+def time_largest_allowed_log(folder: Path, _: pd.DataFrame) -> None:
     """Fit on as many rows as may be read: those of the largest log, and twins of them."""
     size = Size(MAX_ROWS, 2 * LARGEST.users, LARGEST.items, clicks=True)
-    if not (file := file_of(size.name, folder)).exists():
+    file = inter_file(size.name, folder)
+    if not file.exists():
         file.parent.mkdir()
-        with file_of(LARGEST.dataset(folder), folder).open() as rows, file.open("w") as doubled:
+        with inter_file(LARGEST.dataset(folder), folder).open() as rows, file.open("w") as doubled:
             doubled.write(next(rows))
             doubled.writelines(f"{row}twin-{row}" for row in islice(rows, MAX_ROWS // 2))
     fit_cost(size, folder)
 
 
-def fewer_epochs(_: Path, retail: pd.DataFrame) -> None:
-    """What `most_steps` could cost. A real log as long as those that it shortens is not at hand."""
-    past, later = lists.cut_at(retail, 0.9, 1)
-    trained = partial(lists.trained, "DancerRank", past, False, replay_queries=0)
+def score_fewer_epochs(_: Path, retail: pd.DataFrame) -> None:
+    """Print what `most_steps` could cost, on a log that is shorter than those it applies to."""
+    past, later = lists.split_by_time(retail, 0.9, 1)
+    train = partial(lists.train, "DancerRank", past, repeats=False, replay_queries=0)
     for epochs in (20, 10, 8):
-        fits = (trained(epochs=epochs, seed=seed) for seed in range(3))
-        scores = [lists.ndcg(own, past, later, False).mean() for own in fits]
+        fits = (train(epochs=epochs, seed=seed) for seed in range(3))
+        scores = [lists.ndcg(recommend, past, later, repeats=False).mean() for recommend in fits]
         print(f"{epochs} epochs: NDCG@10 {np.mean(scores):.4f} ({np.std(scores, ddof=1):.4f})")
 
 
-def everyone(folder: Path, _: pd.DataFrame) -> None:
-    """DancerRank's top 10 for the 200,000 users. implicit has its defaults, and one iteration."""
-    file = file_of(LARGE.dataset(folder), folder)
-    ours, pairs = recbole_dancer.load(file.parent / "fit"), pairs_of(lists.clicks_in(file))
+def time_lists_for_everyone(folder: Path, _: pd.DataFrame) -> None:
+    """Time DancerRank's top 10 for 200,000 users. implicit has its defaults, and one iteration."""
+    file = inter_file(LARGE.dataset(folder), folder)
+    ours = recbole_dancer.load(file.parent / "fit")
+    pairs = interaction_matrix(lists.read_clicks(file))
     batch = partial(implicit_fit(pairs, iterations=1).recommend, np.arange(pairs.shape[0]), pairs)
     seconds = []
     for work, threads in ((ours.recommend, THREADS), (batch, 1), (batch, THREADS)):
@@ -142,57 +148,66 @@ def everyone(folder: Path, _: pd.DataFrame) -> None:
     report("DancerRank's top 10 for all users", seconds[0], "implicit", min(seconds[1:]))
 
 
-def until_it_passes(_: Path, rows: pd.DataFrame) -> None:
-    """The epochs are the fewest that pass on both the validation and the test rows."""
+def time_until_ials_is_beaten(_: Path, rows: pd.DataFrame) -> None:
+    """Time ExposureMF for the fewest epochs that beat iALS on the validation and the test rows."""
 
     def ndcg(model: str, start: float, **settings: float) -> float:
-        past, later = lists.cut_at(rows, start, round(start + 0.1, 1))
-        return lists.ndcg(lists.trained(model, past, False, **settings), past, later, False).mean()
+        past, later = lists.split_by_time(rows, start, round(start + 0.1, 1))
+        return lists.ndcg(
+            lists.train(model, past, repeats=False, **settings), past, later, repeats=False
+        ).mean()
 
-    tuned = lists.tuned("iALS", lists.PEERS["iALS"], rows, False)
-    bars = {start: ndcg("iALS", start, **tuned) for start in (0.9, 0.8)}
+    tuned = lists.tune("iALS", lists.BASELINES["iALS"], rows, repeats=False)
+    ials_ndcg = {start: ndcg("iALS", start, **tuned) for start in (0.9, 0.8)}
     epochs = next(
-        n for n in range(1, 21) if all(ndcg("ExposureMF", s, epochs=n) > bars[s] for s in bars)
+        n
+        for n in range(1, 21)
+        if all(ndcg("ExposureMF", s, epochs=n) > ials_ndcg[s] for s in ials_ndcg)
     )
     print(
-        f"Test NDCG@10: iALS {tuned} {bars[0.9]:.3f}; ExposureMF after {epochs} "
+        f"Test NDCG@10: iALS {tuned} {ials_ndcg[0.9]:.3f}; ExposureMF after {epochs} "
         f"epochs {ndcg('ExposureMF', 0.9, epochs=epochs):.3f}"
     )
-    past = lists.cut_at(rows, 0.9, 1)[0]
-    experiment = opened(past, "ExposureMF", whole=True)
+    past = lists.split_by_time(rows, 0.9, 1)[0]
+    experiment = open_experiment(past, "ExposureMF", whole=True)
     seeds = count()  # under one seed, a fit would reuse the last
-    bare = partial(
-        implicit_fit, pairs_of(past), factors=tuned["embedding_size"], alpha=tuned["alpha"],
-        regularization=tuned["reg_weight"], iterations=ImplicitSettings.epochs,
-    )  # fmt: skip
-    ours, whole, theirs, solver = medians(
+    implicit_solver = partial(
+        implicit_fit,
+        interaction_matrix(past),
+        factors=tuned["embedding_size"],
+        alpha=tuned["alpha"],
+        regularization=tuned["reg_weight"],
+        iterations=ImplicitSettings.epochs,
+    )
+    ours, whole, theirs, solver = median_seconds(
         lambda: experiment.fit("ExposureMF", {"epochs": epochs, "seed": next(seeds)}),
         lambda: experiment.fit("ExposureMF", {"seed": next(seeds)}),
         lambda: experiment.fit("iALS", tuned),
-        bare,
+        implicit_solver,
     )
     report("ExposureMF until it passes", ours, "iALS", theirs)
     report("ExposureMF until it passes", ours, "implicit's solver alone", solver)
     report("ExposureMF, all epochs", whole, "iALS", theirs)
 
 
-def all_lists(folder: Path, retail: pd.DataFrame) -> None:
-    synthetic = lists.clicks_in(file_of(SMALL.dataset(folder), folder))
+def time_all_lists(folder: Path, retail: pd.DataFrame) -> None:
+    synthetic = lists.read_clicks(inter_file(SMALL.dataset(folder), folder))
     for name, rows in (("online-retail", retail), ("1M clicks", synthetic)):
-        ours, pairs = recbole_dancer.fit("ExposureMF", log=rows).model, pairs_of(rows)
+        ours = recbole_dancer.fit("ExposureMF", log=rows).model
+        pairs = interaction_matrix(rows)
         theirs = implicit_fit(pairs, factors=EmbeddingSettings.embedding_size)
         batch = partial(theirs.recommend, np.arange(pairs.shape[0]), pairs)
         with threadpool_limits(THREADS):
-            (own,) = medians(ours.recommend)
-        best = []
+            (our_seconds,) = median_seconds(ours.recommend)
+        their_seconds = []
         for threads in (1, THREADS):
             with threadpool_limits(threads, "blas"):
-                best += medians(batch)
-        report(f"Top 10 for all users, {name}", own, "implicit", min(best))
+                their_seconds += median_seconds(batch)
+        report(f"Top 10 for all users, {name}", our_seconds, "implicit", min(their_seconds))
 
 
-def evaluating(_: Path, rows: pd.DataFrame) -> None:
-    """The same split and metrics. RecBole's side is its own loader, trainer and evaluator."""
+def time_evaluation(_: Path, rows: pd.DataFrame) -> None:
+    """Time evaluation beside RecBole's loader, trainer and evaluator, on the same split."""
     import torch
     from recbole.config import Config
     from recbole.data import create_dataset, data_preparation
@@ -202,50 +217,55 @@ def evaluating(_: Path, rows: pd.DataFrame) -> None:
     torch.set_num_threads(THREADS)
     rows = rows.drop_duplicates(["user", "item"])
     split = {"eval_args": {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "TO"}}
-    experiment = opened(rows, "ExposureMF", split)
+    experiment = open_experiment(rows, "ExposureMF", split)
     with tempfile.TemporaryDirectory() as folder:
-        file = file_of("retail", Path(folder))
+        file = inter_file("retail", Path(folder))
         file.parent.mkdir()
         header = ["user_id:token", "item_id:token", "timestamp:float"]
         rows.to_csv(file, sep="\t", index=False, header=header)
-        given = {"data_path": folder, "checkpoint_dir": folder, "load_col": None, **split}
+        settings = {"data_path": folder, "checkpoint_dir": folder, "load_col": None, **split}
         for batch, label in ((4096, "RecBole's BPR"), (1 << 22, "The same in large batches")):
-            config = Config("BPR", "retail", config_dict={**given, "eval_batch_size": batch})
+            config = Config("BPR", "retail", config_dict={**settings, "eval_batch_size": batch})
             train, _, test = data_preparation(config, create_dataset(config))
             with contextlib.chdir(folder):
                 trainer = Trainer(config, BPR(config, train._dataset))
             for model in ("ExposureMF", "DancerRank"):
-                own, theirs = medians(
+                ours, theirs = median_seconds(
                     partial(experiment.fit(model).evaluate, Part.TEST),
                     partial(trainer.evaluate, test, load_best_model=False),
                     rounds=3,
                 )
-                report(f"Evaluating {model}", own, label, theirs)
+                report(f"Evaluating {model}", ours, label, theirs)
 
 
-def opened(
-    rows: pd.DataFrame, model: str, given: dict | None = None, whole: bool = False
+def open_experiment(
+    rows: pd.DataFrame, model: str, settings: dict | None = None, whole: bool = False
 ) -> Experiment:
-    return Experiment.open(
-        DataSource(log=rows), model, {"threads": THREADS, **(given or {})}, (), whole
-    )
+    settings = {"threads": THREADS, **(settings or {})}
+    return Experiment.open(DataSource(log=rows), model, settings, whole=whole)
 
 
 def main() -> None:
-    works = {
-        "fit": whole_fit, "everyone": everyone, "fifty": fifty_million, "pass": until_it_passes,
-        "all": all_lists, "evaluate": evaluating, "limit": most_rows, "epochs": fewer_epochs,
-    }  # fmt: skip
+    studies = {
+        "fit": time_whole_fit,
+        "everyone": time_lists_for_everyone,
+        "fifty": time_fifty_million_rows,
+        "pass": time_until_ials_is_beaten,
+        "all": time_all_lists,
+        "evaluate": time_evaluation,
+        "limit": time_largest_allowed_log,
+        "epochs": score_fewer_epochs,
+    }
     parser = parser_with_folder(__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds online-retail")
-    parser.add_argument("--only", nargs="+", choices=works, default=list(works))
+    parser.add_argument("--only", nargs="+", choices=studies, default=list(studies))
     arguments = parser.parse_args()
     del sys.argv[1:]  # RecBole would read them
     logging.disable(logging.WARNING)
-    retail = lists.clicks_in(arguments.data / lists.LOGS["online-retail"])
+    retail = lists.read_clicks(arguments.data / lists.LOGS["online-retail"])
     print_machine_load()
     for name in arguments.only:
-        works[name](arguments.folder, retail)
+        studies[name](arguments.folder, retail)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Load, age and split 10M rows, beside stock RecBole's load and split of the same file.
 
-Each side has a process and one thread of its own. The stock side has only its crashes repaired.
+Each side runs in a separate process, on one thread. The stock side has only its crashes repaired.
 """
 
 import json
@@ -14,7 +14,8 @@ from measuring import TEN_MILLION, measure, parser_with_folder, print_machine_lo
 SPLIT = {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "RO", "group_by": "user"}
 
 
-def stock(folder: Path, name: str) -> tuple[float, list]:
+def load_in_recbole(folder: Path, name: str) -> tuple[float, list]:
+    """Return the time at which loading started, and the parts of the split."""
     from recbole.config import Config
     from recbole.data import create_dataset
 
@@ -30,7 +31,8 @@ def stock(folder: Path, name: str) -> tuple[float, list]:
     return started, create_dataset(config).build()
 
 
-def ours(folder: Path, name: str, raw: bool) -> tuple[float, list]:
+def load_in_dancer(folder: Path, name: str, raw: bool) -> tuple[float, list]:
+    """Return the time at which loading started, and the parts of the split."""
     from recbole_dancer.data.splits import Part
     from recbole_dancer.experiments.experiment import Experiment
     from recbole_dancer.io.data_source import DataSource
@@ -50,7 +52,10 @@ def load(side: str, folder: Path, name: str) -> None:
 
     torch.set_num_threads(1)
     pyarrow.set_cpu_count(1)
-    started, parts = stock(folder, name) if side == "stock" else ours(folder, name, side == "log")
+    if side == "stock":
+        started, parts = load_in_recbole(folder, name)
+    else:
+        started, parts = load_in_dancer(folder, name, raw=side == "log")
     print(json.dumps([time.perf_counter() - started, sum(map(len, parts))]), flush=True)
 
 

@@ -33,7 +33,7 @@ class Size:
         return f"{'clicks' if self.clicks else 'ratings'}-{self.rows}-{self.users}-{self.items}"
 
     def dataset(self, folder: Path) -> str:
-        """The name of a RecBole dataset of this size in `folder`, which is written if need be."""
+        """Return the name of a dataset of this size in `folder`, and write it if it is missing."""
         name = self.name
         path = folder / name / f"{name}.inter"
         if not path.exists():
@@ -53,8 +53,8 @@ class Size:
             clicks=self.clicks,
             ages=20,
             new_items=0.9,
-            activity_spread=1.0 * self.long_tail,
-            popularity_spread=1.5 * self.long_tail,
+            activity_spread=1.0 if self.long_tail else 0.0,
+            popularity_spread=1.5 if self.long_tail else 0.0,
             popularity_by_age=(3.0, 1.1, 0.6, 0.4),
             rating_by_age=(0.0,) if self.clicks else (0.3, -0.3),
             test_rows=1,
@@ -88,7 +88,9 @@ def measure(*command: object, address_space: int | None = None) -> Cost:
         if address_space is not None:
             resource.setrlimit(resource.RLIMIT_AS, (address_space, address_space))
 
-    started, peak, cpu = time.perf_counter(), 0, {}
+    started = time.perf_counter()
+    peak = 0
+    cpu = {}
     process = psutil.Popen(
         [str(word) for word in command], stdout=subprocess.PIPE, text=True, preexec_fn=cap
     )
@@ -99,20 +101,20 @@ def measure(*command: object, address_space: int | None = None) -> Cost:
         except subprocess.TimeoutExpired:
             peak = max(peak, _peak_bytes(process))
             with suppress(psutil.NoSuchProcess):
-                for each in (process, *process.children(recursive=True)):
-                    cpu[each.pid] = sum(each.cpu_times()[:2])
+                for member in (process, *process.children(recursive=True)):
+                    cpu[member.pid] = sum(member.cpu_times()[:2])
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)
     return Cost(time.perf_counter() - started, peak / 1e9, output, sum(cpu.values()))
 
 
 def _peak_bytes(process: psutil.Process) -> int:
-    """All processes now, or the parent at Linux's high-water mark, which misses no spike."""
+    """Return the memory of the process tree now, or the parent's high-water mark if higher."""
     with suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
         status = Path(f"/proc/{process.pid}/status").read_text().splitlines()
         highest = sum(int(line.split()[1]) * 1024 for line in status if "VmHWM" in line)
         family = process, *process.children(recursive=True)
-        return max(highest, sum(each.memory_info().rss for each in family))
+        return max(highest, sum(member.memory_info().rss for member in family))
     return 0
 
 

@@ -19,7 +19,7 @@ LOGS = {
 
 
 def _describe(result: dict) -> None:
-    """`compare` outlives a model that runs out of memory, so its exit status is no proof."""
+    """Print the sizes and times, and fail if a model did: `compare` itself exits with 0 then."""
     print(" ", {name: result["data"][name] for name in ("rows", "users", "items")})
     if "models" in result:
         print("  seconds:", {model["name"]: round(model["seconds"]) for model in result["models"]})
@@ -35,19 +35,19 @@ def main() -> None:
     arguments = parser.parse_args()
     epochs = [f"--epochs={arguments.epochs}"] if arguments.epochs else []
 
-    def report(label: str, *words: str) -> None:
-        cost = measure(*DANCER, "-q", *words, address_space=ADDRESS_SPACE)
+    def report(label: str, *command: str) -> None:
+        cost = measure(*DANCER, "-q", *command, address_space=ADDRESS_SPACE)
         print(f"{label}: {cost.seconds:.0f} s, peak {cost.peak_gb:.2f} GB", flush=True)
 
     print_machine_load()
-    for kind in arguments.logs or LOGS:
-        name = LOGS[kind].dataset(arguments.folder)
+    for feedback in arguments.logs or LOGS:
+        name = LOGS[feedback].dataset(arguments.folder)
         data = f"--dataset={name}", f"--data_path={arguments.folder}"
         for verb in arguments.verbs or ["run", "compare"]:
             with tempfile.TemporaryDirectory(dir=arguments.folder) as out:
-                report(f"{kind}, {verb}", verb, *data, *epochs, f"--out={out}")
+                report(f"{feedback}, {verb}", verb, *data, *epochs, f"--out={out}")
                 _describe(json.loads(Path(out, "result.json").read_bytes()))
-                report(f"{kind}, recommend --all after {verb}", "recommend", out, "--all")
+                report(f"{feedback}, recommend --all after {verb}", "recommend", out, "--all")
 
 
 if __name__ == "__main__":

@@ -21,8 +21,8 @@ ANSWERS = ("yes", "unclear", "no", "no burst found")
 
 
 def answer(log: pd.DataFrame, model: str) -> str:
-    given = {"task": "ranking", "threads": 1}
-    experiment = Experiment.open(DataSource(log=log), model, given, whole=True)
+    settings = {"task": "ranking", "threads": 1}
+    experiment = Experiment.open(DataSource(log=log), model, settings, whole=True)
     finding = PromotionCheck(experiment, experiment.fit(model), titles={}).finding()
     return finding.answer if finding else ANSWERS[-1]
 
@@ -36,5 +36,5 @@ if __name__ == "__main__":
     table = []
     for name, shop in SHOPS.items():
         counts = Counter(answer(shop.log(seed), arguments.model) for seed in range(arguments.logs))
-        table.append([name, shop.false_answer, *(counts[each] for each in ANSWERS)])
+        table.append([name, shop.false_answer, *(counts[key] for key in ANSWERS)])
     print(tabulate(table, ["Shop", "False answer", *ANSWERS], "github"))

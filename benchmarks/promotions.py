@@ -3,7 +3,7 @@
     python benchmarks/promotions.py DATA_FOLDER [--only lists order mailer] [--draws 3]
 
 A promotion offers five middling items to 15% of the users, each of whom takes each with the
-chance 0.6. Every log is cut at its 90% row, and the truth is NDCG@10 on the clean rows after that.
+chance 0.6. Models train on the first 90% of a log, and the truth is NDCG@10 on the clean rest.
 
 `lists`: DancerRank is fitted on the day after a promotion of three days.
 `order`: the promotion falls in the window that a backtest tests. Do offline scores of the promoted
@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from lists import DAY, LOGS, clicks_in, cut_at, ndcg, trained
+from lists import DAY, LOGS, ndcg, read_clicks, split_by_time, train
 from tabulate import tabulate
 
 import recbole_dancer
@@ -34,16 +34,18 @@ from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
 HORIZONS = {"online-retail": 14, "movietweetings": 6, "ifdb": 180}  # in days
 PATHS = {**LOGS, "ifdb": "ifdb/played.csv.gz"}
 MODELS = ["Pop", "RecentPop", "ItemKNN", "iALS", "SessionKNN", "ExposureMF"]
-AHEAD = {"replay_queries": 0}  # which spares time, and changes no list that is made ahead
+BATCH_ONLY = {"replay_queries": 0}  # This saves time, and changes no batch list.
 
 
-def promoted(
+def with_promotion(
     past: pd.DataFrame, start: float, end: float, seed: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the log with a promotion, and the file that names it."""
-    rng, users = np.random.default_rng(seed), past["user"][past["time"] < start].unique()
+    rng = np.random.default_rng(seed)
+    users = past["user"][past["time"] < start].unique()
     counts = past[past["time"] < start - 2 * (end - start)].groupby("item")["user"].nunique()
-    items = rng.choice(counts.sort_values(ascending=False, kind="stable").index[200:600], 5, False)
+    middling = counts.sort_values(ascending=False, kind="stable").index[200:600]
+    items = rng.choice(middling, 5, replace=False)
     reached = rng.choice(users, int(0.15 * len(users)), replace=False)
     rows = pd.DataFrame({"user": reached.repeat(5), "item": np.tile(items, len(reached))})
     rows["time"] = rng.uniform(start, end, len(reached)).repeat(5).round()
@@ -52,14 +54,16 @@ def promoted(
 
 
 def lists_after(folder: Path, draws: int) -> None:
+    """Print what `promotions="auto"` costs on clean logs, and what it saves on a promoted one."""
+
     def scored(log: pd.DataFrame, items: Any = (), **settings: Any) -> tuple[float, float]:
-        recommend = trained("DancerRank", log, False, **AHEAD, **settings)
+        recommend = train("DancerRank", log, repeats=False, **BATCH_ONLY, **settings)
         share = recommend(past["user"].unique()[:1000])["item"].isin(items).mean()
-        return ndcg(recommend, past, later, False).mean(), share
+        return ndcg(recommend, past, later, repeats=False).mean(), share
 
     table = []
     for name in ("ml-latest-small", "ml-100k", "ifdb", "movietweetings", "online-retail"):
-        past, later = cut_at(clicks_in(folder / PATHS[name]), 0.9, 1)
+        past, later = split_by_time(read_clicks(folder / PATHS[name]), 0.9, 1)
         clean = scored(past)[0]
         table.append([name, clean, scored(past, promotions="auto")[0] / clean - 1])
     print(
@@ -68,59 +72,69 @@ def lists_after(folder: Path, draws: int) -> None:
         )
     )
 
-    end, rows = past["time"].max() - DAY, []
+    end = past["time"].max() - DAY
+    rows = []
     for seed in range(draws):
-        log, named = promoted(past, end - 3 * DAY, end, seed)
-        for label, given in (("Ignored", None), ("Named", named), ("Found", "auto")):
-            score, share = scored(log, named["item"], promotions=given)
+        log, named = with_promotion(past, end - 3 * DAY, end, seed)
+        for label, promotions in (("Ignored", None), ("Named", named), ("Found", "auto")):
+            score, share = scored(log, named["item"], promotions=promotions)
             rows.append((label, score / clean, share))
     kept = pd.DataFrame(rows, columns=["how", "kept", "share"]).groupby("how", sort=False)
-    table = kept.agg(mean=("kept", "mean"), least=("kept", "min"), places=("share", "mean"))
-    headers = ["The promotion is", "NDCG kept", "At the least", "Places of its items"]
+    table = kept.agg(mean=("kept", "mean"), least=("kept", "min"), share=("share", "mean"))
+    headers = ["The promotion is", "NDCG kept", "At the least", "Its items' share of the lists"]
     print(tabulate(table, headers, "github", floatfmt=".1%"), flush=True)
 
 
-def backtested(log: pd.DataFrame, days: int, *metrics: str, **settings: Any) -> list[dict]:
+def backtest(log: pd.DataFrame, days: int, *metrics: str, **settings: Any) -> list[dict]:
     """Return each model's test score under each of the metrics, in a backtest of one window."""
-    asked = {"log": log, "windows": 1, "horizon": f"{days}d", "metrics": list(metrics), **settings}
-    source, given = read_request(asked)
-    experiment = Experiment.open(source, "RecentPop", given, MODELS)
-    tested = {model: experiment.test(model).tested.test.metrics for model in MODELS}
-    return [{m: own[f"{name.lower()}@10"] for m, own in tested.items()} for name in metrics]
+    options = {"windows": 1, "horizon": f"{days}d", "metrics": list(metrics), **settings}
+    source, user_settings = read_request({"log": log, **options})
+    experiment = Experiment.open(source, "RecentPop", user_settings, MODELS)
+    scores = {model: experiment.test(model).tested.test.metrics for model in MODELS}
+    return [{model: scores[model][f"{name.lower()}@10"] for model in MODELS} for name in metrics]
 
 
 def offline_scores(log: pd.DataFrame, days: int, start: float, named: pd.DataFrame) -> dict:
     """Return each way of scoring, with each model's score under it."""
-    plain, reweighted = backtested(log, days, "NDCG", "ReweightedNDCG", reference_date=start)
+    plain, reweighted = backtest(log, days, "NDCG", "ReweightedNDCG", reference_date=start)
     protocol = LeaveOneOut.open(DataSource(log=log), MODELS, {}, ("NDCG", 10))
     isolated = protocol.scores(np.inf, Reweighting.fit(protocol.pairs, start), rounds=1)
     return {
-        "Leave one out": {model: own[0].value for model, own in isolated.items()},
-        "Leave one out, reweighted": {model: own[1].value for model, own in isolated.items()},
+        "Leave one out": {model: estimates[0].value for model, estimates in isolated.items()},
+        "Leave one out, reweighted": {
+            model: estimates[1].value for model, estimates in isolated.items()
+        },
         "Backtest": plain,
         "Backtest, reweighted": reweighted,
-        "Backtest, found and discounted": backtested(log, days, "NDCG", promotions="auto")[0],
-        "Backtest, named and discounted": backtested(log, days, "NDCG", promotions=named)[0],
+        "Backtest, found and discounted": backtest(log, days, "NDCG", promotions="auto")[0],
+        "Backtest, named and discounted": backtest(log, days, "NDCG", promotions=named)[0],
     }
 
 
 def orders(folder: Path, draws: int) -> None:
+    """Print how often each offline protocol orders two clearly different models rightly."""
     rows = []
     for name, days in HORIZONS.items():
-        past, later = cut_at(clicks_in(folder / PATHS[name]), 0.9, 1)
-        truth = {model: ndcg(trained(model, past, False), past, later, False) for model in MODELS}
+        past, later = split_by_time(read_clicks(folder / PATHS[name]), 0.9, 1)
+        truth = {
+            model: ndcg(train(model, past, repeats=False), past, later, repeats=False)
+            for model in MODELS
+        }
         gaps = {pair: truth[pair[0]] - truth[pair[1]] for pair in combinations(MODELS, 2)}
         clear = {pair: gap.mean() for pair, gap in gaps.items() if abs(gap.mean()) > 2 * gap.sem()}
-        print(name, {m: f"{own.mean():.3f}" for m, own in truth.items()}, len(clear), "clear pairs")
-        clean = {"Backtest of the clean log": backtested(past, days, "NDCG")[0]}
+        true_means = {model: per_user.mean() for model, per_user in truth.items()}
+        print(name, {m: f"{mean:.3f}" for m, mean in true_means.items()}, len(clear), "clear pairs")
+        clean = {"Backtest of the clean log": backtest(past, days, "NDCG")[0]}
         for seed in range(draws):
             # It straddles the test window's start, so that the models both learn it and meet it.
             start = past["time"].max() - (1.1 + 0.2 * seed / draws) * days * DAY
-            log, named = promoted(past, start, start + 0.5 * days * DAY, seed)
-            for label, own in (offline_scores(log, days, start, named) | clean).items():
-                agree = np.mean([(own[a] - own[b]) * gap > 0 for (a, b), gap in clear.items()])
-                winner = truth[max(own, key=own.__getitem__)].mean()
-                rows.append((label, name, agree, winner / max(t.mean() for t in truth.values())))
+            log, named = with_promotion(past, start, start + 0.5 * days * DAY, seed)
+            for label, scores in (offline_scores(log, days, start, named) | clean).items():
+                agree = np.mean(
+                    [(scores[a] - scores[b]) * gap > 0 for (a, b), gap in clear.items()]
+                )
+                winner = max(scores, key=scores.__getitem__)
+                rows.append((label, name, agree, true_means[winner] / max(true_means.values())))
     frame = pd.DataFrame(rows, columns=["how", "log", "agree", "kept"])
     table = frame.pivot_table("agree", "how", "log", sort=False)
     table["The winner keeps"] = frame.groupby("how")["kept"].mean()
@@ -128,15 +142,21 @@ def orders(folder: Path, draws: int) -> None:
 
 
 def mailer(folder: Path, _: int) -> None:
+    """Print how many bursts the real mailer explains, and what discounting it changes."""
     purchases, file = (folder / f"complete-journey/{n}.csv.gz" for n in ("purchases", "promotions"))
-    log, weeks = read_log(purchases), pd.read_csv(file, dtype={"product_id": str})
+    log = read_log(purchases)
+    weeks = pd.read_csv(file, dtype={"product_id": str})
     weeks[["start", "end"]] = weeks[["start", "end"]].map(lambda t: pd.Timestamp(t).timestamp())
-    pairs, rows = first_of_each_pair(log), log.frame().rename(columns={"item": "product_id"})
+    pairs = first_of_each_pair(log)
+    rows = log.frame().rename(columns={"item": "product_id"})
     inside = rows.reset_index().merge(weeks).query("start <= timestamp <= end")["index"].nunique()
     print(f"{inside / len(rows):.1%} of the purchases are of a product that is in the mailer.")
     for label, scan in (("bursts", find_campaigns), ("that ended", ended_campaigns)):
         found = pd.DataFrame(
-            [(n, log.item_ids[own.item], own.start, own.end) for n, own in enumerate(scan(pairs))],
+            [
+                (n, log.item_ids[burst.item], burst.start, burst.end)
+                for n, burst in enumerate(scan(pairs))
+            ],
             columns=["burst", "product_id", "first", "last"],
         )
         both = weeks.reset_index().merge(found).query("start <= last and first <= end")
@@ -144,19 +164,21 @@ def mailer(folder: Path, _: int) -> None:
             f"The scan lists {len(found)} {label}. {both['burst'].nunique()} meet the mailer, and "
             f"cover {both['index'].nunique()} of its {len(weeks):,} entries."
         )
-    (past, later), table = cut_at(clicks_in(purchases), 0.9, 1), []
-    for label, given in (("Ignored", None), ("Named", file), ("Found", "auto")):
-        tested = {
-            model: recbole_dancer.run(model, log=past, windows=2, promotions=given)
+    past, later = split_by_time(read_clicks(purchases), 0.9, 1)
+    table = []
+    for label, promotions in (("Ignored", None), ("Named", file), ("Found", "auto")):
+        results = {
+            model: recbole_dancer.run(model, log=past, windows=2, promotions=promotions)
             for model in ("RecentPop", "ExposureMF")
         }
-        served = (trained("DancerRank", past, r, **AHEAD, promotions=given) for r in (False, True))
-        table.append([
-            label, tested["RecentPop"].summary["data"]["left_out"].get("promoted", 0) / len(past),
-            *(own.test["ndcg@10"] for own in tested.values()),
-            *(ndcg(own, past, later, bool(repeats)).mean() for repeats, own in enumerate(served)),
-        ])  # fmt: skip
-    headers = ["The mailer is", "Picks discounted", "Backtest of RecentPop", "Of ExposureMF"]
+        n_discounted = results["RecentPop"].summary["data"]["left_out"].get("promoted", 0)
+        row = [label, n_discounted / len(past)]
+        row += [result.test["ndcg@10"] for result in results.values()]
+        for repeats in (False, True):
+            recommend = train("DancerRank", past, repeats, **BATCH_ONLY, promotions=promotions)
+            row.append(ndcg(recommend, past, later, repeats).mean())
+        table.append(row)
+    headers = ["The mailer is", "Rows discounted", "Backtest of RecentPop", "Of ExposureMF"]
     headers += ["DancerRank on later dates", "With repeats"]
     print(tabulate(table, headers, "github", floatfmt=("", ".1%", *[".3f"] * 4)))
 

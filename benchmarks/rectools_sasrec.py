@@ -1,4 +1,4 @@
-"""RecTools' SASRec as a peer of replay.py, which runs this file in an environment of its own.
+"""RecTools' SASRec as a baseline of replay.py, which runs this file in a separate environment.
 
     python rectools_sasrec.py FOLDER REPEATS EPOCHS...
 
@@ -18,7 +18,7 @@ from rectools.dataset import Dataset
 from rectools.models import SASRecModel
 
 
-def dataset_of(rows: pd.DataFrame, user: str) -> Dataset:
+def to_dataset(rows: pd.DataFrame, user: str) -> Dataset:
     columns = {
         Columns.User: rows[user],
         Columns.Item: rows["item"],
@@ -29,28 +29,40 @@ def dataset_of(rows: pd.DataFrame, user: str) -> Dataset:
 
 
 def main() -> None:
-    folder, repeats, epochs = Path(sys.argv[1]), sys.argv[2] == "True", [*map(int, sys.argv[3:])]
+    folder = Path(sys.argv[1])
+    repeats = sys.argv[2] == "True"
+    epochs = [*map(int, sys.argv[3:])]
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     past, later, queries = (
         pd.read_csv(folder / f"{name}.csv", dtype={"user": str, "item": str})
         for name in ("past", "later", "queries")
     )
-    # Each query is a user of its own, whose rows are those before it.
+    # Each query becomes a user, whose history is the rows before it.
     asked = queries[["user", "timestamp"]].rename(columns={"timestamp": "at"})
     histories = pd.concat([past, later]).merge(asked.reset_index(names="query"), on="user")
     histories = histories[histories["timestamp"] < histories["at"]]
 
     seed_everything(0)
     model = SASRecModel(
-        n_factors=64, n_blocks=2, n_heads=2, lr=0.003, session_max_len=10 if repeats else 150,
+        n_factors=64,
+        n_blocks=2,
+        n_heads=2,
+        lr=0.003,
+        session_max_len=10 if repeats else 150,
         batch_size=128 if repeats else 32,
-    )  # fmt: skip
-    training, asking, lists = dataset_of(past, "user"), dataset_of(histories, "query"), []
+    )
+    training = to_dataset(past, "user")
+    query_histories = to_dataset(histories, "query")
+    lists = []
     for done, total in zip([0, *epochs], epochs, strict=False):
         model.fit_partial(training, min_epochs=total - done, max_epochs=total - done)
         top = model.recommend(
-            queries.index.to_numpy(), asking, 10, not repeats, on_unsupported_targets="ignore"
+            queries.index.to_numpy(),
+            query_histories,
+            10,
+            not repeats,
+            on_unsupported_targets="ignore",
         )
         lists.append(top.assign(epochs=total))
     names = {Columns.User: "query", Columns.Item: "item"}

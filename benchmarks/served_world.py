@@ -35,7 +35,7 @@ SECONDS_TO_START = 300
 
 
 def served_studies(seeds: range) -> Iterator[Study]:
-    """Yield a study for each seed. They share one server, and each has users of its own."""
+    """Yield a study for each seed. They share one server, but no users."""
     rng = np.random.default_rng(seeds.start)
     logits = random_logits(rng, USERS_PER_LOG * len(seeds), N_ITEMS) + 0.8
     attraction = 1 / (1 + np.exp(-logits))
@@ -75,7 +75,7 @@ def served_studies(seeds: range) -> Iterator[Study]:
 
 
 def true_rate(rng: np.random.Generator, likes: np.ndarray, scores: np.ndarray) -> float:
-    world = World(USERS_PER_LOG, N_ITEMS, explored=(N_EXPLORED,) * N_VISITS, fixed_tastes=True)
+    world = World(USERS_PER_LOG, N_ITEMS, explored=(N_EXPLORED,) * N_VISITS, fixed_preferences=True)
     return world.true_rate(rng, likes.astype(float), scores, LIST_LENGTH - N_EXPLORED)
 
 
@@ -87,8 +87,8 @@ def visit(rng: np.random.Generator, client: httpx.Client, likes: np.ndarray) -> 
         requests = [{"user": str(user), "k": LIST_LENGTH, "explore": N_EXPLORED} for user in users]
         answers = client.post("/recommend", json=requests).raise_for_status().json()
         for user, answer in zip(users, answers, strict=True):
-            for place, listed in enumerate(answer["items"]):
-                if likes[user, int(listed["item"])] and rng.random() < EXAMINATION[place]:
+            for position, listed in enumerate(answer["items"]):
+                if likes[user, int(listed["item"])] and rng.random() < EXAMINATION[position]:
                     clicks.append({"user": str(user), "item": listed["item"]})
     for first in range(0, len(clicks), BATCH):
         client.post("/events", json=clicks[first : first + BATCH]).raise_for_status()

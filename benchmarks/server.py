@@ -24,14 +24,15 @@ import lists
 import numpy as np
 import psutil
 from fastapi import FastAPI
-from lists_against_implicit import file_of
+from lists_against_implicit import inter_file
 from measuring import DANCER, Size, parser_with_folder, print_machine_load
 from threadpoolctl import threadpool_limits
 
 import recbole_dancer
 
 SIZE = Size(2_000_000, 40_000, 50_000, clicks=True, long_tail=False)
-ROUNDS, CLIENTS = 2000, 4
+ROUNDS = 2000
+CLIENTS = 4
 bare = FastAPI()
 
 
@@ -82,9 +83,9 @@ def running(*command: object) -> Iterator[tuple[int, psutil.Process]]:
 def under_load(port: int, pairs: np.ndarray) -> float:
     """Return the requests a second."""
 
-    def send(own: np.ndarray) -> None:
+    def send(share: np.ndarray) -> None:
         client = Client(port)
-        for pair in own:
+        for pair in share:
             client.round(*pair)
 
     started = time.perf_counter()
@@ -99,32 +100,35 @@ def main() -> None:
     parser.add_argument(
         "--requests", type=int, default=100_000, help="over which memory is watched"
     )
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     logging.getLogger("recbole_dancer").setLevel(logging.ERROR)
-    file = file_of(SIZE.dataset(given.folder), given.folder).absolute()
-    if not (folder := file.parent / "fit").exists():
+    file = inter_file(SIZE.dataset(arguments.folder), arguments.folder).absolute()
+    folder = file.parent / "fit"
+    if not folder.exists():
         recbole_dancer.fit("DancerRank", log=file, out=folder)
-    model, rows, rng = recbole_dancer.load(folder), lists.clicks_in(file), np.random.default_rng(0)
+    model = recbole_dancer.load(folder)
+    rows = lists.read_clicks(file)
+    rng = np.random.default_rng(0)
     print(model)
     threadpool_limits(1)  # as in the server
     print_machine_load()
 
-    def pairs(count: int) -> np.ndarray:
+    def draw_pairs(count: int) -> np.ndarray:
         return np.column_stack(
-            [rng.choice(rows[own].to_numpy(), count) for own in ("user", "item")]
+            [rng.choice(rows[column].to_numpy(), count) for column in ("user", "item")]
         )
 
     def in_python(user: str, item: str) -> None:
         model.update([{"user": user, "item": item}])
         model.recommend(user)
 
-    with tempfile.TemporaryDirectory(dir=given.folder) as scratch:
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
         serve = (
             *DANCER,
             "serve",
             folder,
             "--store",
-            given.store or Path(scratch, "store.db").absolute(),
+            arguments.store or Path(scratch, "store.db").absolute(),
         )
         plain = sys.executable, "-m", "uvicorn", "server:bare", "--no-access-log"
         with running(*serve) as (port, process), running(*plain) as (bare_port, _):
@@ -134,27 +138,28 @@ def main() -> None:
                 "Bare route": Client(bare_port).round,
             }
             seconds = np.zeros((ROUNDS, len(sides)))
-            for own, pair in zip(seconds, pairs(ROUNDS), strict=True):
+            for round_seconds, pair in zip(seconds, draw_pairs(ROUNDS), strict=True):
                 for n, side in enumerate(sides.values()):
                     started = time.perf_counter()
                     side(*pair)
-                    own[n] = time.perf_counter() - started
+                    round_seconds[n] = time.perf_counter() - started
             medians, tails = 1000 * np.percentile(seconds[20:], [50, 99], axis=0)
             for name, median, tail in zip(sides, medians, tails, strict=True):
                 print(f"{name}: median {median:.1f} ms, 99th percentile {tail:.1f} ms")
             print(
                 f"The server over Python plus the bare route: {medians[0] / medians[1:].sum():.2f}"
             )
-            print(f"The bare route: {under_load(bare_port, pairs(ROUNDS)):,.0f} requests a second")
+            rate = under_load(bare_port, draw_pairs(ROUNDS))
+            print(f"The bare route: {rate:,.0f} requests a second")
             for tenth in range(1, 11):
-                rate = under_load(port, pairs(given.requests // 20))
+                rate = under_load(port, draw_pairs(arguments.requests // 20))
                 memory = process.memory_info().rss / 1e6
                 print(
                     f"{tenth}0% of the requests: {memory:.0f} MB, {rate:.0f} a second",
                     flush=True,
                 )
         with running(*serve, "--workers", 2) as (port, _):
-            print(f"Two workers: {under_load(port, pairs(ROUNDS)):.0f} requests a second")
+            print(f"Two workers: {under_load(port, draw_pairs(ROUNDS)):.0f} requests a second")
 
 
 if __name__ == "__main__":

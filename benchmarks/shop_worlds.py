@@ -20,9 +20,9 @@ class Shop:
     items: int = 80
     events_per_user: float = 30
     segments: int = 4
-    """Each user and item is in one segment, and users keep to their own."""
-    personal_taste: float = 0.0
-    """The standard deviation of the log of a user's own liking for an item."""
+    """Each user and item is in one segment, and users choose only within theirs."""
+    personal_preference: float = 0.0
+    """The standard deviation of the log of a user's liking for an item."""
     growing: bool = False
     """Users join throughout the log."""
     logs_repeats: bool = True
@@ -41,7 +41,7 @@ def draw_log(shop: Shop, seed: int) -> Log:
     activity = rng.lognormal(0, 0.5, shop.users) * (1 - joined)
     n_events = round(shop.users * shop.events_per_user)
     user = rng.choice(shop.users, n_events, p=activity / activity.sum())
-    moment = rng.uniform(joined[user], 1)
+    progress = rng.uniform(joined[user], 1)
 
     popularity = 1 / (1 + np.arange(shop.items) // shop.segments) ** 0.8
     trend = rng.normal(0, shop.fashion, shop.items)
@@ -49,16 +49,16 @@ def draw_log(shop: Shop, seed: int) -> Log:
     item = np.empty(n_events, dtype=np.int64)
     for shopper in range(shop.users):
         events = np.flatnonzero(user == shopper)
-        liking = popularity * rng.lognormal(0, shop.personal_taste, shop.items)
+        liking = popularity * rng.lognormal(0, shop.personal_preference, shop.items)
         liking *= segment == shopper % shop.segments
-        demand = np.cumsum(liking * np.exp(np.outer(moment[events] - 0.5, trend)), axis=1)
+        demand = np.cumsum(liking * np.exp(np.outer(progress[events] - 0.5, trend)), axis=1)
         item[events] = np.sum(demand < rng.random((len(events), 1)) * demand[:, -1:], axis=1)
 
     promoted = rng.choice(shop.items, _PROMOTED_ITEMS, replace=False)
-    is_pushed = (moment > 0.7) & (moment < 0.8) & (rng.random(n_events) < shop.campaign)
+    is_pushed = (progress > 0.7) & (progress < 0.8) & (rng.random(n_events) < shop.campaign)
     item[is_pushed] = rng.choice(promoted, is_pushed.sum())
 
-    rows = np.argsort(moment)
+    rows = np.argsort(progress)
     if not shop.logs_repeats:
         _, first_of_pair = np.unique((user * shop.items + item)[rows], return_index=True)
         rows = rows[np.sort(first_of_pair)]
@@ -67,5 +67,5 @@ def draw_log(shop: Shop, seed: int) -> Log:
         item=item[rows],
         user_ids=np.array([f"u{n}" for n in range(shop.users)], dtype=object),
         item_ids=np.array([f"i{n}" for n in range(shop.items)], dtype=object),
-        time=START + np.round(moment[rows] * LENGTH),
+        time=START + np.round(progress[rows] * LENGTH),
     )

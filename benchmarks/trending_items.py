@@ -24,7 +24,7 @@ WORLDS = {
 COLUMNS = ["Systems", "World", "Misses the long-run gap", "Excludes 0", "Width / true width"]
 
 
-def measured(world: str, n_logs: int) -> list[list]:
+def table_rows(world: str, n_logs: int) -> list[list]:
     """Return a row of the table for each pair of systems."""
     results = []
     for seed in range(n_logs):
@@ -39,6 +39,7 @@ def measured(world: str, n_logs: int) -> list[list]:
 
 
 def counts(gap: np.ndarray, low: np.ndarray, high: np.ndarray, true_gap: float) -> list[float]:
+    """Return how many intervals miss the true gap, how many exclude 0, and their width ratio."""
     misses = np.sum((true_gap < low) | (high < true_gap))
     true_width = 2 * 1.96 * gap.std(ddof=1)
     return [misses, np.sum(low * high > 0), round(np.median(high - low) / true_width, 1)]
@@ -49,5 +50,5 @@ if __name__ == "__main__":
     parser.add_argument("--logs", type=int, default=50)
     n_logs = parser.parse_args().logs
     logging.getLogger("recbole_dancer").setLevel(logging.ERROR)
-    table = [row for world in WORLDS for row in measured(world, n_logs)]
+    table = [row for world in WORLDS for row in table_rows(world, n_logs)]
     print(tabulate(sorted(table, key=lambda row: row[0], reverse=True), COLUMNS, "github"))

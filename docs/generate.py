@@ -5,7 +5,7 @@ import inspect
 import re
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import fields
 from itertools import pairwise
 from pathlib import Path
@@ -57,44 +57,52 @@ def table(header: list[str], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def described(kind: type) -> dict[str, str]:
+def field_docstrings(cls: type) -> dict[str, str]:
     """Return the docstring under each field of a class and of its bases."""
-    found = {}
-    for own in reversed(kind.__mro__):
-        if own.__module__.startswith("recbole_dancer"):
-            for field, text in pairwise(ast.parse(inspect.getsource(own)).body[0].body):
+    docstrings = {}
+    for base in reversed(cls.__mro__):
+        if base.__module__.startswith("recbole_dancer"):
+            statements = ast.parse(inspect.getsource(base)).body[0].body
+            for field, text in pairwise(statements):
                 if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
-                    found[field.target.id] = " ".join(text.value.value.split())
-    return found
+                    docstrings[field.target.id] = " ".join(text.value.value.split())
+    return docstrings
 
 
-def shown(default: object) -> str:
+def format_default(default: object) -> str:
     if default in (None, "", [], {}, EvalArgs()):
         return ""
-    return f"`{str(list(default) if isinstance(default, tuple) else default).lower()}`"
+    if isinstance(default, tuple):
+        default = list(default)
+    return f"`{str(default).lower()}`"
 
 
-def keys_table(kind: type, keys: Iterable[str], varied: Iterable[str] = ()) -> str:
-    meanings = described(kind)
-    defaults = {key: shown(kind.model_fields[key].default) for key in keys}
-    defaults |= {key: "[By model](#each-models-defaults)" for key in varied if key in defaults}
-    return table(
-        ["Key", "Default", "Meaning"], ([f"`{k}`", v, meanings[k]] for k, v in defaults.items())
-    )
+def keys_table(cls: type, keys: Iterable[str], model_keys: Container[str] = ()) -> str:
+    """Return a table of these keys of a settings class. `model_keys` have defaults by model."""
+    meanings = field_docstrings(cls)
+    rows = []
+    for key in dict.fromkeys(keys):
+        if key in model_keys:
+            default = "[By model](#each-models-defaults)"
+        else:
+            default = format_default(cls.model_fields[key].default)
+        rows.append([f"`{key}`", default, meanings[key]])
+    return table(["Key", "Default", "Meaning"], rows)
 
 
 def settings_page() -> list[str]:
-    takers, meanings, defaults = defaultdict(list), {}, []
+    models_by_key = defaultdict(list)
+    meanings = {}
+    defaults = []
     for model in sorted(MODELS, key=lambda model: model.name.lower()):
-        meanings |= described(model.description.settings_class)
+        meanings |= field_docstrings(model.description.settings_class)
         for field in fields(model.description.settings_class):
-            takers[field.name].append(model.name)
+            models_by_key[field.name].append(model.name)
         for task in model.description.tasks:
-            own = model.description.defaults_for(task, None).items()
             listed = ", ".join(
-                f"`{k}: {v}`"
-                for k, v in own
-                if isinstance(v, int | float | str) and k != "eval_step"
+                f"`{key}: {value}`"
+                for key, value in model.description.defaults_for(task, None).items()
+                if isinstance(value, int | float | str) and key != "eval_step"
             )
             defaults.append([model.name, task, listed])
     parts = [
@@ -106,14 +114,14 @@ def settings_page() -> list[str]:
     ]
     for title, groups in GROUPS.items():
         keys = [key for group in groups for key in group.model_fields]
-        parts += [f"## {title}", keys_table(UserSettings, keys, takers)]
-    own_keys = [key for key in takers if key not in UserSettings.model_fields]
+        parts += [f"## {title}", keys_table(UserSettings, keys, models_by_key)]
+    single_model_keys = [key for key in models_by_key if key not in UserSettings.model_fields]
     return [
         *parts,
         "## Keys of single models",
         table(
             ["Key", "Models", "Meaning"],
-            ([f"`{k}`", ", ".join(takers[k]), meanings[k]] for k in own_keys),
+            ([f"`{k}`", ", ".join(models_by_key[k]), meanings[k]] for k in single_model_keys),
         ),
         "## Each model's defaults",
         table(["Model", "Task", "Defaults"], defaults),
@@ -128,7 +136,7 @@ def settings_page() -> list[str]:
 def commands_page() -> list[str]:
     def options(command: click.Command) -> dict[str, str]:
         context = click.Context(command)
-        return dict(filter(None, (own.get_help_record(context) for own in command.params)))
+        return dict(filter(None, (param.get_help_record(context) for param in command.params)))
 
     def options_table(records: dict[str, str]) -> str:
         return table(
@@ -148,24 +156,26 @@ def commands_page() -> list[str]:
     for name, command in cli.commands.items():
         usage = " ".join([name, *command.collect_usage_pieces(click.Context(command))])
         parts += [f"## {name}", f"`{usage}`", inspect.cleandoc(command.help)]
-        own = verbs[name]
-        if shared.items() <= own.items():
-            own = {key: text for key, text in own.items() if key not in shared}
+        verb_options = verbs[name]
+        if shared.items() <= verb_options.items():
+            verb_options = {key: text for key, text in verb_options.items() if key not in shared}
             parts.append(
                 "It takes the [options for data and output](#options-for-data-and-output)."
             )
-        parts += [options_table(own)] * bool(own)
+        if verb_options:
+            parts.append(options_table(verb_options))
     return parts
 
 
 def function_parts(name: str, function: Callable) -> list[str]:
+    """Return the heading, signature and docstring of a function as Markdown paragraphs."""
     signature = inspect.signature(function)
-    bare = [
-        own.replace(annotation=own.empty)
-        for key, own in signature.parameters.items()
+    unannotated = [
+        parameter.replace(annotation=parameter.empty)
+        for key, parameter in signature.parameters.items()
         if key != "self"
     ]
-    call = textwrap.fill(f"{name}{inspect.Signature(bare)}", 96, subsequent_indent="    ")
+    call = textwrap.fill(f"{name}{inspect.Signature(unannotated)}", 96, subsequent_indent="    ")
     text, *sections = re.split(r"\n\n(Args|Returns|Raises):\n", inspect.getdoc(function))
     parts = [f"### {name}", f"```\n{call}\n```", text]
     for title, body in zip(sections[::2], sections[1::2], strict=True):
@@ -183,7 +193,7 @@ def function_parts(name: str, function: Callable) -> list[str]:
 
 def result_parts(result_class: type) -> list[str]:
     """Return a heading and a table of the attributes that one verb's result adds."""
-    field_meanings = described(result_class)
+    field_meanings = field_docstrings(result_class)
     meanings = {name: field_meanings[name] for name in inspect.get_annotations(result_class)}
     for name, member in vars(result_class).items():
         if isinstance(member, property) and not name.startswith("_"):
@@ -206,7 +216,8 @@ def python_page() -> list[str]:
         "## Functions",
     ]
     for name in recbole_dancer.__all__:
-        if inspect.isfunction(function := getattr(recbole_dancer, name)):
+        function = getattr(recbole_dancer, name)
+        if inspect.isfunction(function):
             parts += function_parts(name, function)
     parts += [
         "## Results",
@@ -225,10 +236,10 @@ def python_page() -> list[str]:
 
 
 def pages() -> dict[Path, str]:
-    made = {"settings": settings_page, "commands": commands_page, "python": python_page}
+    builders = {"settings": settings_page, "commands": commands_page, "python": python_page}
     return {
         Path(__file__).parent / f"reference/{name}.md": "\n\n".join([NOTICE, *page()]) + "\n"
-        for name, page in made.items()
+        for name, page in builders.items()
     }
 
 

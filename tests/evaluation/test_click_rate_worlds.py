@@ -16,7 +16,7 @@ from benchmarks.impression_worlds import (
 )
 from benchmarks.served_world import served_studies
 
-RETURNING = World(n_users=1200, n_items=50, explored=(3,) * 5, fixed_tastes=True)
+RETURNING = World(n_users=1200, n_items=50, explored=(3,) * 5, fixed_preferences=True)
 
 
 def judged(log, lists, **settings):
