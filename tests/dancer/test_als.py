@@ -19,7 +19,9 @@ def random_rows(n=400, n_users=15, n_items=20, n_ages=3):
 
 
 def by_hand(name, t, u, i, a):
-    p, q, age = t["user_factors"][u], t["item_factors"][i], t["age_factors"][a]
+    p = t["user_factors"][u]
+    q = t["item_factors"][i]
+    age = t["age_factors"][a]
     vector = {"TTF": q * age, "TTF++": q + age, "TMTF": q + age}.get(name, q)
     offsets = t["offset"] + t["user_offsets"][u] + t["item_offsets"][i]
     extra = {"MF": offsets, "TTF": 0, "TTF++": 0}.get(name, offsets + t["age_offsets"][a])
@@ -27,7 +29,7 @@ def by_hand(name, t, u, i, a):
 
 
 def dense_refit(name, theta, rows, penalties):
-    """The exact ridge solution for some parameters, in which the score is linear."""
+    """Set some parameters, in which the score is linear, to their exact ridge solution."""
 
     def scores():
         return by_hand(name, theta, rows.user, rows.item, rows.age)
@@ -35,7 +37,8 @@ def dense_refit(name, theta, rows, penalties):
     slots = [(key, index) for key in penalties for index in np.ndindex(theta[key].shape)]
     for key in penalties:
         theta[key][...] = 0
-    rest, columns = scores(), []
+    rest = scores()
+    columns = []
     for key, index in slots:
         theta[key][index] = 1
         columns.append(scores() - rest)
@@ -49,15 +52,20 @@ def dense_refit(name, theta, rows, penalties):
 
 @pytest.mark.parametrize("name", SCORE_FUNCTIONS)
 def test_each_sweep_matches_a_dense_weighted_solver(name):
-    rows, form = random_rows(), SCORE_FUNCTIONS[name]
-    als = AlsConfig(form, n_factors=3, reg_weight=2.0, offset_reg_weight=0.7, sweeps=3, cg_steps=12)
+    rows = random_rows()
+    score_function = SCORE_FUNCTIONS[name]
+    als = AlsConfig(
+        score_function, n_factors=3, reg_weight=2.0, offset_reg_weight=0.7, sweeps=3, cg_steps=12
+    )
     dense = {
         key: values.astype(float) for key, values in flatten(als.initial_parameters(rows)).items()
     }
     for _ in range(als.sweeps):
         for side in ("user", "item", "age"):
             block = {f"{side}_factors": 2.0, f"{side}_offsets": 0.7}
-            block = {key: reg for key, reg in block.items() if key in form.learned_parameters}
+            block = {
+                key: reg for key, reg in block.items() if key in score_function.learned_parameters
+            }
             dense_refit(name, dense, rows, block or {"offset": 0.0})
         dense["offset"] += dense["age_offsets"].mean()
         dense["age_offsets"] -= dense["age_offsets"].mean()
@@ -67,11 +75,11 @@ def test_each_sweep_matches_a_dense_weighted_solver(name):
 
 @pytest.mark.parametrize("name", SCORE_FUNCTIONS)
 def test_a_sweep_never_raises_the_objective(name):
-    rows, als = (
-        random_rows(),
-        AlsConfig(SCORE_FUNCTIONS[name], 4, 1.5, 1.5, sweeps=0),
-    )
-    theta, solver, objective = als.initial_parameters(rows), AlternatingLeastSquares(als, rows), []
+    rows = random_rows()
+    als = AlsConfig(SCORE_FUNCTIONS[name], 4, 1.5, 1.5, sweeps=0)
+    theta = als.initial_parameters(rows)
+    solver = AlternatingLeastSquares(als, rows)
+    objective = []
     for _ in range(8):
         solver.sweep(theta)
         error = by_hand(name, flatten(theta), rows.user, rows.item, rows.age) - rows.rating
@@ -86,21 +94,25 @@ def test_a_sweep_never_raises_the_objective(name):
 
 
 def test_threads_do_not_change_the_result():
-    rows, als = (
-        random_rows(70_000, 500, 700),
-        AlsConfig(SCORE_FUNCTIONS["TMTF"], 4, 5.0, 5.0, sweeps=2),
-    )
-    one, three = flatten(als.fit(rows)), flatten(replace(als, threads=3).fit(rows))
+    rows = random_rows(70_000, 500, 700)
+    als = AlsConfig(SCORE_FUNCTIONS["TMTF"], 4, 5.0, 5.0, sweeps=2)
+    one = flatten(als.fit(rows))
+    three = flatten(replace(als, threads=3).fit(rows))
     assert all(np.array_equal(one[key], three[key]) for key in one)
 
 
 @pytest.mark.parametrize("name", SCORE_FUNCTIONS)
 def test_numpy_and_torch_give_the_papers_score(name):
-    rows, form = random_rows(), SCORE_FUNCTIONS[name]
-    theta = AlsConfig(form, 3, 1.0, 1.0, sweeps=2).fit(rows)
+    rows = random_rows()
+    score_function = SCORE_FUNCTIONS[name]
+    theta = AlsConfig(score_function, 3, 1.0, 1.0, sweeps=2).fit(rows)
     ids = rows.user, rows.item, rows.age
     expected = by_hand(name, flatten(theta), *ids)
     tensors = FactorParameters(**{key: torch.from_numpy(a) for key, a in flatten(theta).items()})
-    in_torch = form.score(tensors, *map(torch.from_numpy, ids), take=lambda t, i: t[i])
-    for scores in (form.score(theta, *ids), in_torch, np.diag(form.score_all(theta, *ids))):
+    in_torch = score_function.score(tensors, *map(torch.from_numpy, ids), take=lambda t, i: t[i])
+    for scores in (
+        score_function.score(theta, *ids),
+        in_torch,
+        np.diag(score_function.score_all(theta, *ids)),
+    ):
         np.testing.assert_allclose(scores, expected, atol=1e-5)

@@ -17,11 +17,16 @@ from recbole_dancer.data.state import flatten
 from recbole_dancer.models.rating_rows import RatingRows
 
 DAY = 86_400.0
-USERS, ITEMS, AGES = 121, 151, 4
+USERS = 121
+ITEMS = 151
+AGES = 4
 
 
 def simulate(rows, seed=0):
-    """Position 0 has no rows. Each user has a noise level, and a mood on each of five days."""
+    """Draw ratings with a noise level for each user, and a mood for each of their five days.
+
+    Index 0 of users, items and ages has no rows.
+    """
     rng = np.random.default_rng(seed)
     user, item, age = (rng.integers(1, n, rows) for n in (USERS, ITEMS, AGES))
     day = rng.integers(5, size=rows)
@@ -38,7 +43,9 @@ def columns(log):
     return log.user.to_numpy(), log["item"].to_numpy(), log.age.to_numpy(), time
 
 
-def start(log, weight=None, sweeps=100, n_users=USERS, n_items=ITEMS, n_ages=AGES, **options):
+def make_sampler(
+    log, weight=None, sweeps=100, n_users=USERS, n_items=ITEMS, n_ages=AGES, **options
+):
     weight = np.ones(len(log)) if weight is None else np.asarray(weight / weight.mean())
     user, item, age, time = columns(log)
     rows = RatingRows(user, item, age, log.rating.to_numpy(), weight, n_users, n_items, n_ages)
@@ -46,7 +53,7 @@ def start(log, weight=None, sweeps=100, n_users=USERS, n_items=ITEMS, n_ages=AGE
 
 
 def fit(log, weight=None, sweeps=40, **options):
-    sampler = start(log, weight, sweeps=sweeps, **options)
+    sampler = make_sampler(log, weight, sweeps=sweeps, **options)
     for _ in range(sweeps):
         sampler.sweep()
     return sampler.posterior()
@@ -99,8 +106,10 @@ def test_calendar_terms_fall_away_on_other_dates(world, time):
 @pytest.mark.parametrize("time", [None, 2.5 * DAY])
 def test_all_three_ways_to_predict_agree(world, time):
     posterior = world[2]
-    users, item_ages = np.arange(40)[::-1], np.arange(ITEMS) % AGES
-    user, item = users.repeat(ITEMS), np.tile(np.arange(ITEMS), 40)
+    users = np.arange(40)[::-1]
+    item_ages = np.arange(ITEMS) % AGES
+    user = users.repeat(ITEMS)
+    item = np.tile(np.arange(ITEMS), 40)
     rows = user, item, item_ages[item], None if time is None else np.full(len(user), time)
     mean = posterior.predict(*rows)[0]
     np.testing.assert_allclose(posterior.predict_mean(*rows), mean)
@@ -139,7 +148,8 @@ def test_who_rated_an_item_predicts_its_rating():
 
 def test_weights_remove_a_selection_bias_that_grows_with_age():
     log = simulate(60_000, seed=2)
-    test, log = log[:6000], log[6000:]
+    test = log[:6000]
+    log = log[6000:]
     propensity = 0.2 * np.exp(log.age * 0.35 * (log.rating - log.truth).clip(-1.5, 1.5))
     shown = np.random.default_rng(2).random(len(log)) < propensity
 
@@ -175,7 +185,7 @@ def test_the_rating_scale_does_not_matter():
 def test_a_sweep_reports_its_error_and_asking_for_the_posterior_changes_nothing():
     log = simulate(2000).drop(columns="time")
     weight = log.noise
-    sampler = start(log, weight, sweeps=20)
+    sampler = make_sampler(log, weight, sweeps=20)
     error = sampler.sweep()
     fitted = sampler.posterior().predict_mean(*columns(log))
     assert error == pytest.approx(np.mean((fitted - log.rating) ** 2), rel=1e-4)
@@ -205,7 +215,7 @@ def test_tiny_logs_give_finite_predictions(rows, sweeps):
 )
 def test_bad_rows_are_refused(change):
     with pytest.raises(ValueError, match=r"Indices|finite"):
-        start(simulate(10).assign(**change))
+        make_sampler(simulate(10).assign(**change))
 
 
 def test_calendar_terms_are_left_out_with_a_notice(monkeypatch, caplog):
@@ -257,6 +267,6 @@ def test_the_log_chooses_the_factors_unless_the_user_does(ratings, monkeypatch):
         "recbole_dancer.dancer.rating_models.bayes.sampler.default_n_factors",
         lambda n, _: n // 1000,
     )
-    for own, factors in (({}, 3), ({"embedding_size": 5}, 5)):
-        model = recbole_dancer.fit("BayesTMTF", log=ratings, epochs=2, **own).model
+    for settings, factors in (({}, 3), ({"embedding_size": 5}, 5)):
+        model = recbole_dancer.fit("BayesTMTF", log=ratings, epochs=2, **settings).model
         assert model._served.model.state.posterior.users.means.shape[2] == 1 + factors

@@ -17,14 +17,17 @@ from recbole_dancer.dancer.rating_models.bayes.weighting import (
 def test_block_draw_matches_dense_linear_algebra():
     rng = np.random.default_rng(0)
     key = rng.permutation(np.repeat([1, 2, 4], [300, 1, 9]))
-    partner, age = rng.integers(7, size=310), rng.integers(3, size=310)
+    partner = rng.integers(7, size=310)
+    age = rng.integers(3, size=310)
     table, shift, shocks = (rng.standard_normal((n, 4), np.float32) for n in (7, 3, 5))
     precision, target = rng.random((2, 310), np.float32)
     prior = rng.uniform(1, 3, 4)
     groups = RowGroups(key, 5, partner, age, threads=2)
     design = groups.design(table, shift)
-    gram, gradient = np.empty((4, 4, 5), np.float32), np.empty((4, 5), np.float32)
-    drawn, residual = np.zeros((5, 4), np.float32), target.copy()
+    gram = np.empty((4, 4, 5), np.float32)
+    gradient = np.empty((4, 5), np.float32)
+    drawn = np.zeros((5, 4), np.float32)
+    residual = target.copy()
 
     groups.run_in_threads(
         kernels.fill_normal_equations, design, precision, residual, gram, gradient
@@ -47,12 +50,16 @@ def test_vectors_with_implicit_means_follow_the_exact_posterior(monkeypatch):
     monkeypatch.setattr(vectors, "draw_precision", lambda *_: np.full(2, 4.0))
     monkeypatch.setattr(priors, "draw_precision", lambda *_: 2.0)
     rng = np.random.default_rng(1)
-    user, item = np.array([0, 0, 0, 1, 1, 2]), np.array([0, 1, 2, 1, 2, 2])
-    age, rating = np.zeros(6, int), np.array([2, 1, 3, -1, 0.5, 2], np.float32)
+    user = np.array([0, 0, 0, 1, 1, 2])
+    item = np.array([0, 1, 2, 1, 2, 2])
+    age = np.zeros(6, int)
+    rating = np.array([2, 1, 3, -1, 0.5, 2], np.float32)
     table = np.array([[1, 1.5], [1, -0.5], [1, 1]], np.float32)
-    users, items = RowGroups(user, 3, item, age, 1), RowGroups(item, 3, user, age, 1)
+    users = RowGroups(user, 3, item, age, 1)
+    items = RowGroups(item, 3, user, age, 1)
     side = vectors.LatentVectors(users, 2, 0.25, priors.PriorMean(users, items, 2))
-    residual, draws = rating.copy(), []
+    residual = rating.copy()
+    draws = []
     for _ in range(3000):
         side.draw(rng, table, np.zeros((1, 2), np.float32), np.full(6, 2, np.float32), residual)
         draws.append(side.values.flatten())
@@ -86,7 +93,8 @@ def test_summary_keeps_the_mean_and_variance_of_any_number_of_draws():
     for draw in draws:
         summary.add_draw({"user": draw}, {"level": draw[0]})
     users = summary.vector_posterior("user", np.array([True, True, False]))
-    means, shares = users.means.transpose(0, 2, 1), summary.stretch_shares
+    means = users.means.transpose(0, 2, 1)
+    shares = summary.stretch_shares
     mean = means @ shares
     variance = users.variance + (means - mean[:, :, None]) ** 2 @ shares
     assert len(shares) == 8
@@ -117,7 +125,7 @@ def test_mild_weights_are_not_tempered():
 
 
 def test_age_correction_undoes_the_shrinkage_of_fitted_residuals():
-    """Each row has its own effect of prior N(0, 1), so its left-out residual is its rating."""
+    """Each row has an effect with the prior N(0, 1), so its left-out residual is its rating."""
     rng = np.random.default_rng(5)
     age = rng.integers(1, 3, 4000)
     rating = rng.normal(0, np.sqrt(2), 4000)

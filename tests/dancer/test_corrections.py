@@ -18,7 +18,7 @@ TRUE_MEANS = np.array([3.4, 3.0, 2.6])
 
 @pytest.fixture(scope="module")
 def world():
-    """All cells, and the observed ones: high ratings are favoured, more so for older items."""
+    """Return all cells and the observed ones, which favour high ratings, more so for old items."""
     rng = np.random.default_rng(0)
     user, item, age = np.indices((300, 200, 3)).reshape(3, -1)
     rating = TRUE_MEANS[age] + rng.normal(0, 0.7, len(age))
@@ -53,9 +53,13 @@ def test_doubly_robust_training_recovers_the_true_means(world):
 
 
 def test_noise_under_wild_weights_is_mostly_left_alone():
-    rng, age, raw, shrunk = np.random.default_rng(0), np.arange(700) % 7, [], []
+    rng = np.random.default_rng(0)
+    age = np.arange(700) % 7
+    raw = []
+    shrunk = []
     for _ in range(100):
-        residual, weight = rng.normal(size=700), rng.lognormal(0, 2.5, 700)
+        residual = rng.normal(size=700)
+        weight = rng.lognormal(0, 2.5, 700)
         raw.append(np.bincount(age, weight * residual) / np.bincount(age, weight))
         shrunk.append(age_shifts(age, residual, weight, 7))
     assert np.mean(np.square(shrunk)) < 0.3 * np.mean(np.square(raw))
@@ -77,5 +81,7 @@ def test_dr_does_not_overshoot_for_a_user_with_many_rows_and_few_cells():
     cells = SampledCells(cell_user, cell_item, 0 * cell_user, 2000 / 450)
     als = replace(ALS, offset_reg_weight=40.0)
     pseudo = doubly_robust_rows(als, rows, cells)
-    own = pseudo.user == 0
-    assert np.average(pseudo.rating[own], weights=pseudo.weight[own]) == pytest.approx(5, abs=0.3)
+    is_user_0 = pseudo.user == 0
+    assert np.average(pseudo.rating[is_user_0], weights=pseudo.weight[is_user_0]) == pytest.approx(
+        5, abs=0.3
+    )

@@ -39,7 +39,8 @@ def test_a_grid_of_ten_billion_cells_is_counted_and_drawn_without_being_built():
     assert 0.45 * n < grid.decode(numbers).user.mean() < 0.55 * n
 
 
-def test_lots_are_uniform_and_differ_by_seed():
-    one, other = uniform_hash(np.arange(100_000), 0), uniform_hash(np.arange(100_000), 1)
+def test_hashes_are_uniform_and_differ_by_seed():
+    one = uniform_hash(np.arange(100_000), 0)
+    other = uniform_hash(np.arange(100_000), 1)
     assert np.abs(np.histogram(one, 10, (0, 1))[0] - 10_000).max() < 400
     assert abs(np.corrcoef(one, other)[0, 1]) < 0.02

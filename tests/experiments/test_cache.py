@@ -4,20 +4,20 @@ from recbole_dancer.experiments.tuning.cache import ResultCache
 from recbole_dancer.experiments.tuning.workers import Workers
 
 
-def square(done, task):
-    if task == done["fail_at"]:
+def square(context, task):
+    if task == context["fail_at"]:
         raise KeyboardInterrupt
-    done["tasks"].append(task)
+    context["tasks"].append(task)
     return {"square": task**2}
 
 
 def run(folder, study="a", fail_at=None):
-    done = {"tasks": [], "fail_at": fail_at}
+    context = {"tasks": [], "fail_at": fail_at}
     outcomes = dict(
-        ResultCache(Workers(), folder, study).run("Squares", square, done, [3, 1, 2], dict)
+        ResultCache(Workers(), folder, study).run("Squares", square, context, [3, 1, 2], dict)
     )
     assert outcomes == {0: {"square": 9}, 1: {"square": 1}, 2: {"square": 4}}
-    return done["tasks"]
+    return context["tasks"]
 
 
 def test_an_interrupted_study_does_only_what_is_left(tmp_path):

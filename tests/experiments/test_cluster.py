@@ -39,7 +39,7 @@ class Cluster:
     workers: dict[str, subprocess.Popen]  # by name
 
     def busy_worker(self):
-        """The name of a worker that is inside a run, if there is one."""
+        """Return the name of a worker that is inside a run, if there is one."""
         addresses = [address for address, stack in self.client.call_stack().items() if stack]
         known = self.client.scheduler_info()["workers"]
         return next((known[address]["name"] for address in addresses), None)
@@ -67,18 +67,27 @@ def dask_process(folder, role, *arguments):
 @contextmanager
 def started_cluster(folder, names):
     with ExitStack() as stack:
-        card = folder / "scheduler.json"
+        scheduler_file = folder / "scheduler.json"
         scheduler = stack.enter_context(
-            dask_process(folder / "scheduler", "scheduler", "--port=0", f"--scheduler-file={card}")
+            dask_process(
+                folder / "scheduler", "scheduler", "--port=0", f"--scheduler-file={scheduler_file}"
+            )
         )
-        options = f"--scheduler-file={card}", "--nthreads=1", "--no-nanny", "--memory-limit=0"
+        options = (
+            f"--scheduler-file={scheduler_file}",
+            "--nthreads=1",
+            "--no-nanny",
+            "--memory-limit=0",
+        )
         processes = {
             name: stack.enter_context(
                 dask_process(folder / name, "worker", "--name", name, *options)
             )
             for name in names
         }
-        client = distributed.Client(scheduler_file=card, timeout=PATIENCE, set_as_default=False)
+        client = distributed.Client(
+            scheduler_file=scheduler_file, timeout=PATIENCE, set_as_default=False
+        )
         stack.enter_context(client)
         if names:
             client.wait_for_workers(len(names), PATIENCE)
@@ -93,7 +102,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def study(dancer, ratings):
-    """Runs a verb on a relative path, which means nothing in the workers' folders."""
+    """Return a function that runs a verb on a relative path, which workers cannot resolve."""
     ratings.to_csv("ratings.csv", index=False)
 
     def run(verb, out, *more):
@@ -153,20 +162,22 @@ def test_a_worker_killed_inside_a_run_changes_nothing(cluster, study):
 def test_sharded_lists_are_whole_when_a_worker_is_killed(tmp_path, dancer):
     model = recbole_dancer.fit("DancerRank", log=make_shop(), replay_queries=0, out="model").model
     Path("sold-out.txt").write_text("i3\ni7\n")
-    asked = "recommend", "model", "--all", "-k", 5, "--exclude", "sold-out.txt", "--explain"
-    with started_cluster(tmp_path, ["first", "second"]) as own, ThreadPoolExecutor(1) as pool:
-        killing = pool.submit(own.kill_a_busy_worker)
-        dancer(*asked, "--scheduler", own.address, "--out", "lists")
+    command = "recommend", "model", "--all", "-k", 5, "--exclude", "sold-out.txt", "--explain"
+    with started_cluster(tmp_path, ["first", "second"]) as cluster, ThreadPoolExecutor(1) as pool:
+        killing = pool.submit(cluster.kill_a_busy_worker)
+        dancer(*command, "--scheduler", cluster.address, "--out", "lists")
         assert killing.done() and killing.exception() is None
-        assert len(own.client.nthreads()) == 1
+        assert len(cluster.client.nthreads()) == 1
         assert (
             "exists already"
-            in dancer(*asked, "--scheduler", own.address, "--out", "lists", status=2).output
+            in dancer(*command, "--scheduler", cluster.address, "--out", "lists", status=2).output
         )
     assert len([*Path("lists").iterdir()]) == 8
-    found, wanted = pd.read_parquet("lists"), model.recommend(k=5, exclude=["i3", "i7"])
+    found = pd.read_parquet("lists")
+    expected = model.recommend(k=5, exclude=["i3", "i7"])
     assert (
-        found[["user", "item"]].to_numpy().tolist() == wanted[["user", "item"]].to_numpy().tolist()
+        found[["user", "item"]].to_numpy().tolist()
+        == expected[["user", "item"]].to_numpy().tolist()
     )
 
 

@@ -91,5 +91,5 @@ def test_a_power_must_beat_none_by_a_standard_error(gain, chosen):
     ],
 )
 def test_an_open_grid_goes_on_while_its_edge_is_best(values, optimum, found):
-    search = Search(lambda tried: [Estimate.exact(abs(each["x"] - optimum)) for each in tried])
+    search = Search(lambda tried: [Estimate.exact(abs(trial["x"] - optimum)) for trial in tried])
     assert search.run([Grid("x", values)], {}) == {"x": found}

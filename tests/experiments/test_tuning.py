@@ -39,9 +39,13 @@ def test_dancer_beats_tuned_naive_where_selection_follows_the_rating(world, naiv
 @pytest.mark.slow
 def test_a_random_sample_stands_in_for_logged_propensities(world, naive):
     tuned = recbole_dancer.run(
-        train=replace(world.log, propensity=None), test=world.test, unbiased_sample=world.sample,
-        propensity_model="NaiveBayes", tune=True, **YEARLY,
-    )  # fmt: skip
+        train=replace(world.log, propensity=None),
+        test=world.test,
+        unbiased_sample=world.sample,
+        propensity_model="NaiveBayes",
+        tune=True,
+        **YEARLY,
+    )
     assert tuned.summary["tuning"]["method"] == "unbiased sample"
     assert tuned.test["mse"] < 0.92 * naive.test["mse"]
 
@@ -52,7 +56,8 @@ def test_the_test_rows_cannot_serve_as_the_sample(world):
 
 
 def test_tuning_is_blind_to_test_ratings_and_keeps_what_the_user_set(ratings):
-    train, test = ratings[:2500], ratings[2500:]
+    train = ratings[:2500]
+    test = ratings[2500:]
     shuffled = test.assign(rating=np.random.default_rng(0).permutation(test.rating))
     one, other = (
         recbole_dancer.run(train=train, test=rows, tune=True, weight_power=0.6, offset_reg_weight=2)
@@ -79,13 +84,16 @@ def test_tuned_dr_beats_tuned_naive_too(world, naive):
 @pytest.mark.slow
 @pytest.mark.parametrize("split", [{"RS": [0.8, 0.1, 0.1]}, {"TS": [0.8, 0.1, 0.1]}])
 def test_a_split_by_time_is_tuned_on_later_rows_than_it_trains_on(ratings, monkeypatch, split):
-    held_out, fit = {"run": set(), "compare": set()}, Experiment.fit
+    held_out = {"run": set(), "compare": set()}
+    fit = Experiment.fit
 
     def checked(experiment, model, overrides=None, roles=None):
         data = experiment.data
         part = data.split.part if roles is None else roles
         if data.split.by_time and (part == Part.VALID).any():
-            rows = pd.DataFrame({"user": data.log.user * ("RS" in split), "time": data.log.time})
+            # A split by ratio is ordered within each user, and a split by date over all of them.
+            group = data.log.user if "RS" in split else 0
+            rows = pd.DataFrame({"user": group, "time": data.log.time})
             trained_until = rows[part == Part.TRAIN].groupby("user").time.max()
             later = rows[part == Part.VALID]
             assert (later.time >= later.user.map(trained_until)).all()
@@ -108,12 +116,14 @@ def test_a_split_by_time_is_tuned_on_later_rows_than_it_trains_on(ratings, monke
 @pytest.mark.parametrize("by_time", [True, False])
 def test_the_rows_that_pick_the_winner_choose_no_setting(ratings, by_time):
     rows = ratings.sort_values("timestamp") if by_time else ratings
-    train, valid, test = rows[:2400], rows[2400:2700], rows[2700:]
+    train = rows[:2400]
+    valid = rows[2400:2700]
+    test = rows[2700:]
     one, other = (
         recbole_dancer.compare(
-            train=train, valid=own, test=test, models=["MF:naive", "FM"], epochs=2
+            train=train, valid=valid_rows, test=test, models=["MF:naive", "FM"], epochs=2
         ).summary["models"]
-        for own in (valid, valid.assign(rating=6 - valid.rating))
+        for valid_rows in (valid, valid.assign(rating=6 - valid.rating))
     )
     assert {m["model"]: m["tuning"] for m in one} == {m["model"]: m["tuning"] for m in other}
     assert one[0]["valid"] != other[0]["valid"]

@@ -20,7 +20,7 @@ TITLE = "<script>alert(1)</script>"
 
 @pytest.fixture(scope="module")
 def study(ratings, ratings_file, tmp_path_factory):
-    """The arguments, the folder and the printed text."""
+    """Run the study, and return its arguments, its folder and the printed text."""
     folder = tmp_path_factory.mktemp("study")
     titles = pd.DataFrame({"item": ratings["item"].unique(), "title": TITLE})
     titles.to_csv(folder / "titles.csv", index=False)
@@ -71,9 +71,16 @@ def test_it_resumes_to_the_same_result(study, dancer, monkeypatch):
     for lost in sorted(Path("again/.finished").iterdir())[:8]:
         lost.unlink()
     repeated = []
+
+    def recording(task):
+        def run(*task_arguments):
+            repeated.append(task)
+            return task(*task_arguments)
+
+        return run
+
     for name in ("_tune", "_test"):
-        task = getattr(comparison, name)
-        monkeypatch.setattr(comparison, name, lambda *a, task=task: repeated.append(1) or task(*a))
+        monkeypatch.setattr(comparison, name, recording(getattr(comparison, name)))
     assert dancer(*arguments, "--out=again").stdout == printed
     assert len(repeated) == 8
 
@@ -95,7 +102,8 @@ def test_adam_follows_the_config_and_leaves_a_given_key_alone(dancer, ratings_fi
     )
     searches = result_in("adam")["experiments"]["Simulated ratings"]["trials"]
     assert len(searches) == 6
-    assert all(list(t["settings"]) == ["learning_rate"] for own in searches.values() for t in own)
+    trials = [trial for search in searches.values() for trial in search]
+    assert all(list(trial["settings"]) == ["learning_rate"] for trial in trials)
 
 
 @pytest.mark.parametrize(

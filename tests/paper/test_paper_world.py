@@ -25,7 +25,7 @@ def real():
     return log, build_timeline(log, UserSettings())
 
 
-def drawn(real, seed=0, **settings):
+def draw_world(real, seed=0, **settings):
     log, timeline = real
 
     def true_rating(rows):
@@ -36,7 +36,7 @@ def drawn(real, seed=0, **settings):
 
 @pytest.fixture(scope="module")
 def paper(real):
-    return drawn(real, density=0.04)
+    return draw_world(real, density=0.04)
 
 
 def pairs(log):
@@ -50,28 +50,33 @@ def test_propensities_have_a_mean_of_four_percent(paper):
 
 
 def test_by_default_the_simulated_log_is_about_as_large_as_the_real_one(real):
-    assert 0.6 < len(drawn(real).world.log) / len(real[0]) < 1.3
+    assert 0.6 < len(draw_world(real).world.log) / len(real[0]) < 1.3
 
 
 def test_the_log_stops_at_four_fifths_of_each_stay(paper):
-    log, first, last = paper.world.log, paper.timeline.first_seen, paper.timeline.last_seen
+    log = paper.world.log
+    first = paper.timeline.first_seen
+    last = paper.timeline.last_seen
     assert (log.time >= np.maximum(first[log.user], paper.timeline.birth[log.item])).all()
     assert (log.time <= (0.2 * first + 0.8 * last)[log.user] + 1e-3).all()
 
 
 def test_logged_propensities_are_the_true_ones(paper):
     """Horvitz-Thompson: in each period, the sum of 1 / p is the number of cells."""
-    timeline, log = paper.timeline, paper.world.log
-    cut = 0.2 * timeline.first_seen + 0.8 * timeline.last_seen
-    cells = Grid(timeline, cut).cells_per_item_period.sum(0)
-    period, weight = timeline.age_period(log), 1 / log.propensity
+    timeline = paper.timeline
+    log = paper.world.log
+    cutoff = 0.2 * timeline.first_seen + 0.8 * timeline.last_seen
+    cells = Grid(timeline, cutoff).cells_per_item_period.sum(0)
+    period = timeline.age_period(log)
+    weight = 1 / log.propensity
     total, variance = (np.bincount(period, w, len(cells)) for w in (weight, weight**2))
     assert (np.abs(total - cells) < 4 * np.sqrt(variance) + 1)[:5].all()
     assert total.sum() == pytest.approx(cells.sum(), rel=0.08)
 
 
 def test_half_of_each_users_items_test_at_their_last_presence(paper):
-    test, timeline = paper.world.test, paper.timeline
+    test = paper.world.test
+    timeline = paper.timeline
     exists = timeline.birth <= timeline.last_seen[:, None]
     assert exists[test.user, test.item].all()
     assert len(pairs(test)) == len(test) == pytest.approx(exists.sum() / 2, rel=0.02)
@@ -86,19 +91,20 @@ def test_every_rating_is_the_truth(paper):
 
 
 def test_a_smaller_test_set_is_a_part_of_the_whole_and_leaves_the_log_alone(real, paper):
-    fewer = drawn(real, density=0.04, test_rows=500).world
+    fewer = draw_world(real, density=0.04, test_rows=500).world
     assert 450 < len(fewer.test) <= 500 and pairs(fewer.test) < pairs(paper.world.test)
     assert np.array_equal(fewer.log.time, paper.world.log.time)
 
 
 def test_an_empty_world_is_refused(real):
     with pytest.raises(SettingsError, match="Raise density"):
-        drawn(real, density=1e-12)
+        draw_world(real, density=1e-12)
 
 
 def test_existing_pairs_match_a_table_and_sample_it():
     rng = np.random.default_rng(0)
-    birth, until = rng.integers(9, size=30), np.append(rng.integers(9, size=20), -np.inf)
+    birth = rng.integers(9, size=30)
+    until = np.append(rng.integers(9, size=20), -np.inf)
     expected = set(zip(*np.nonzero(birth <= until[:, None]), strict=True))
     user, item, stands_for = existing_pairs(birth, until, 10_000, rng)
     assert (set(zip(user, item, strict=True)), stands_for) == (expected, 1)
@@ -107,7 +113,8 @@ def test_existing_pairs_match_a_table_and_sample_it():
 
 
 def test_item_age_factors_recover_a_known_table_better_than_counts_do():
-    rng, (users, items, ages) = np.random.default_rng(0), (150, 200, 8)
+    rng = np.random.default_rng(0)
+    users, items, ages = (150, 200, 8)
     tilt = np.outer(rng.normal(0, 1, items), np.linspace(-1, 1, ages))
     truth = expit(rng.normal(-3, 0.7, (items, 1)) + tilt)
     seen = rng.random((users, items, ages)) < truth

@@ -36,7 +36,8 @@ def listed(cells):
 
 def test_the_random_split_tests_exactly_the_cells_that_training_cannot_see(small):
     benchmark = observation.random_split(small, seed=1)
-    observations, grid = benchmark.observations, benchmark.observations.grid
+    observations = benchmark.observations
+    grid = benchmark.observations.grid
     tested = np.concatenate(
         [grid.encode(benchmark.test_observed), grid.encode(benchmark.test_unobserved)]
     )
@@ -46,21 +47,24 @@ def test_the_random_split_tests_exactly_the_cells_that_training_cannot_see(small
 
 
 def test_the_time_split_matches_a_loop_over_users(small):
-    log, birth = small.log, small.timeline.birth
-    late, ones, zeros = observation.late_rows(log), [], []
+    log = small.log
+    birth = small.timeline.birth
+    late = observation.late_rows(log)
+    ones = []
+    zeros = []
     for user in range(log.n_users):
-        own = sorted(np.flatnonzero(log.user == user), key=lambda row: log.time[row])
-        held = own[len(own) - len(own) // 5 :]
-        assert set(held) == set(np.flatnonzero(late & (log.user == user)))
-        cut = log.time[own[-len(held) - 1]]
+        user_rows = sorted(np.flatnonzero(log.user == user), key=lambda row: log.time[row])
+        held_out = user_rows[len(user_rows) - len(user_rows) // 5 :]
+        assert set(held_out) == set(np.flatnonzero(late & (log.user == user)))
+        cutoff = log.time[user_rows[-len(held_out) - 1]]
         rated = {
             log.item[row]: log.time[row]
-            for row in held
-            if log.time[row] <= cut + YEAR and log.item[row] in log.item[~late]
+            for row in held_out
+            if log.time[row] <= cutoff + YEAR and log.item[row] in log.item[~late]
         }
         ones += [(user, item, (time - birth[item]) // YEAR) for item, time in rated.items()]
-        others = [item for item in range(log.n_items) if birth[item] < cut and item not in rated]
-        zeros += [(user, i, (cut + YEAR / 2 - birth[i]) // YEAR) for i in others if rated]
+        others = [item for item in range(log.n_items) if birth[item] < cutoff and item not in rated]
+        zeros += [(user, i, (cutoff + YEAR / 2 - birth[i]) // YEAR) for i in others if rated]
     benchmark = observation.time_split(small, late, seed=0)
     assert (listed(benchmark.test_observed), listed(benchmark.test_unobserved)) == (
         sorted(ones),
@@ -80,7 +84,8 @@ def test_test_ratings_decide_no_setting(ratings):
         source = DataSource(train=ratings[:2000], valid=ratings[2000:2400], test=test)
         return reproduce(source, UserSettings(epochs=2), Plan([2], seeds=1, trials=2), Workers())
 
-    honest, flipped = study(ratings[2400:]), study(ratings[2400:].eval("rating = 6 - rating"))
+    honest = study(ratings[2400:])
+    flipped = study(ratings[2400:].eval("rating = 6 - rating"))
     assert honest["experiments"] == flipped["experiments"]
     assert honest["tables"] != flipped["tables"]
 
@@ -108,7 +113,8 @@ def test_table_2_has_the_papers_averages(paper, model, figures):
     if model == "T-Avg":  # the published row also trained on the validation rows
         roles[paper.data.split.part == Part.VALID] = Part.TRAIN
     assert (roles == Part.TEST).sum() == 19_037
-    method, found = Lineup({}, "als").method(model, model), []
+    method = Lineup({}, "als").method(model, model)
+    found = []
     for benchmark in (observed_benchmark(paper), debiased_benchmark(paper)):
         found += replace(benchmark, roles=roles).test(method, {}, seed=0).metrics.values()
     assert found == pytest.approx(figures, abs=1e-4)

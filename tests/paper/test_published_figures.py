@@ -18,16 +18,22 @@ from recbole_dancer.settings import UserSettings
 
 
 def test_two_period_example_of_section_4():
-    p, rating, prediction = np.array([0.8, 0.1]), np.array([5.0, 2.0]), np.array([4.0, 4.0])
+    p = np.array([0.8, 0.1])
+    rating = np.array([5.0, 2.0])
+    prediction = np.array([4.0, 4.0])
     static = static_propensity(p, np.arange(2), rate_by_period=p)
 
     def expected(metric, propensity):
         total = 0.0
         for seen in map(np.array, ([True, False], [False, True], [True, True])):
             scored = ScoredRatings(
-                np.zeros(seen.sum(), int), rating[seen], prediction[seen], RatingScale(1, 5, 1),
-                weight=1 / propensity[seen], cells=np.array([2.0]),
-            )  # fmt: skip
+                np.zeros(seen.sum(), int),
+                rating[seen],
+                prediction[seen],
+                RatingScale(1, 5, 1),
+                weight=1 / propensity[seen],
+                cells=np.array([2.0]),
+            )
             total += np.where(seen, p, 1 - p).prod() * scored.estimate(metric).value
         return total
 
@@ -57,14 +63,19 @@ def paper_split(data_dir):
 
 
 def paper_metrics(result, paper_split):
-    """On the paper's rows: those whose item is in the training file."""
+    """Return the metrics on the paper's rows: those whose item is in the training file."""
     parts, kept = paper_split
-    test, prediction = parts["test"][kept], result.predictions.prediction[kept].to_numpy()
+    test = parts["test"][kept]
+    prediction = result.predictions.prediction[kept].to_numpy()
     user = test.userId.to_numpy()
     scored = ScoredRatings(
-        user, test.rating.to_numpy(), prediction, RatingScale(0.5, 5, 0.5),
-        weight=1 / test.propensity.to_numpy(), cells=np.ones(user.max() + 1),
-    )  # fmt: skip
+        user,
+        test.rating.to_numpy(),
+        prediction,
+        RatingScale(0.5, 5, 0.5),
+        weight=1 / test.propensity.to_numpy(),
+        cells=np.ones(user.max() + 1),
+    )
     assert len(test) == 19_037
     return {
         prefix: [round(scored.estimate(prefix + n).value, 4) for n in ("mse", "mae", "acc")]

@@ -32,7 +32,7 @@ def cell_keys(log):
 
 
 def whole_grid(settings, seed):
-    """The truth behind `synthetic_world(settings, seed)`, and every cell that exists in it."""
+    """Return the truth behind `synthetic_world(settings, seed)`, and every cell that exists."""
     truth = Truth(settings, np.random.default_rng(seed).spawn(1)[0])
     cells = Cells(*np.indices((settings.users, settings.items, settings.ages)).reshape(3, -1))
     return truth, cells.take(truth.exists(cells))
@@ -44,15 +44,17 @@ def positivity():
 
 
 def test_thinning_draws_each_entry_with_its_own_probability():
-    rows, columns = np.array([0, 0.1, 0.12, 0.9]), np.array([0.5, 0.6, 3.0])
-    wanted = np.outer(rows, columns).clip(max=1)
-    rng, copies = np.random.default_rng(0), 20_000
+    rows = np.array([0, 0.1, 0.12, 0.9])
+    columns = np.array([0.5, 0.6, 3.0])
+    expected = np.outer(rows, columns).clip(max=1)
+    rng = np.random.default_rng(0)
+    copies = 20_000
     count = np.zeros((copies * len(rows), len(columns)))
     for row, column, chance in propose_entries(np.tile(rows, copies), columns, rng):
-        keep = rng.random(len(row)) * chance < wanted[row % len(rows), column]
+        keep = rng.random(len(row)) * chance < expected[row % len(rows), column]
         np.add.at(count, (row[keep], column[keep]), 1)
     assert count.max() == 1
-    np.testing.assert_allclose(count.reshape(copies, 4, 3).mean(axis=0), wanted, atol=0.012)
+    np.testing.assert_allclose(count.reshape(copies, 4, 3).mean(axis=0), expected, atol=0.012)
 
 
 def test_popularity_world_has_the_stated_density_and_decay():
@@ -63,8 +65,10 @@ def test_popularity_world_has_the_stated_density_and_decay():
 
 
 def test_positivity_hides_the_drift_and_true_propensities_recover_it(positivity):
-    log, truth = positivity.log, positivity.mean_rating_by_age
-    age, weight = ages(log), 1 / log.propensity
+    log = positivity.log
+    truth = positivity.mean_rating_by_age
+    age = ages(log)
+    weight = 1 / log.propensity
     observed = np.bincount(age, log.rating) / np.bincount(age)
     assert observed[-1] > observed[0]
     np.testing.assert_allclose(truth, np.linspace(3.5, 2.9, 7), atol=0.06)
@@ -73,7 +77,9 @@ def test_positivity_hides_the_drift_and_true_propensities_recover_it(positivity)
 
 
 def test_test_set_is_uniform_and_apart_from_log_and_sample(positivity):
-    log, test, sample = positivity.log, positivity.test, positivity.sample
+    log = positivity.log
+    test = positivity.test
+    sample = positivity.sample
     assert (len(test), len(sample)) == (20_000, 2000)
     assert len(np.unique(np.append(cell_keys(test), cell_keys(sample)))) == 22_000
     assert not np.isin(np.append(pairs(test), pairs(sample)), pairs(log)).any()
@@ -87,7 +93,8 @@ def test_inverse_propensities_count_the_cells_of_a_churning_world():
     settings = varied("churn", users=400, items=300, rows=40_000, taste_by_age=(0.5, 0.1))
     world = synthetic_world(settings, seed=3)
     truth, cells = whole_grid(settings, seed=3)
-    log, weight = world.log, 1 / world.log.propensity
+    log = world.log
+    weight = 1 / world.log.propensity
     assert len(log) == pytest.approx(40_000, rel=0.03)
     for observed, everything in [(ages(log), cells.period), (log.rating, truth.rating(cells))]:
         observed = observed.astype(int)
@@ -102,7 +109,8 @@ def test_clicks_are_exposed_relevant_pairs():
     world = synthetic_world(settings, seed=1)
     truth, cells = whole_grid(settings, seed=1)
     relevant = cells.take(truth.is_relevant(cells))
-    log, test = world.log, world.test
+    log = world.log
+    test = world.test
     assert log.rating is None and test.rating is None and world.mean_rating_by_age is None
     assert np.isin(np.append(pairs(log), pairs(test)), relevant.user * 400 + relevant.item).all()
     assert len(np.unique(pairs(test))) == 500
@@ -161,7 +169,8 @@ def test_the_seed_decides_the_world():
 def test_files_hold_the_world(tmp_path):
     world = synthetic_world(varied("churn", users=80, items=80, rows=500), seed=0)
     assert [path.name for path in world.write(tmp_path)] == ["log.csv", "test.csv", "sample.csv"]
-    frame, log = pd.read_csv(tmp_path / "log.csv"), world.log
+    frame = pd.read_csv(tmp_path / "log.csv")
+    log = world.log
     assert list(frame) == ["user", "item", "rating", "timestamp", "propensity", "release"]
     assert list(frame["item"]) == list(log.item_ids[log.item])
     assert list(frame["timestamp"]) == list(log.time)

@@ -12,13 +12,14 @@ MF = np.array([0.80, 0.90, 0.70, 0.85, 0.75])
 NOISE = np.array([0.001, -0.001, 0.002, 0.0, -0.002])
 
 
-def cell_of(values, metric="MSE", **rivals):
-    runs = {"TMF": values, **rivals}
+def cell_of(values, metric="MSE", **baselines):
+    runs = {"TMF": values, **baselines}
     entries = {
-        name: Outcome(name, None, [Run({metric: v}) for v in own]) for name, own in runs.items()
+        name: Outcome(name, None, [Run({metric: v}) for v in by_seed])
+        for name, by_seed in runs.items()
     }
     metrics = {metric: {**PLAIN_METRICS, **DEBIASED_METRICS}[metric]}
-    return next(table_cells(2, "random", entries, metrics, lambda _, other: other in rivals))
+    return next(table_cells(2, "random", entries, metrics, lambda _, other: other in baselines))
 
 
 def test_the_test_is_paired():
@@ -36,7 +37,7 @@ def test_only_a_gain_is_marked_and_higher_accuracy_is_one():
     assert not cell_of(MF - 0.001 + NOISE, MF=MF)["marked"]
 
 
-def test_every_rival_must_be_beaten():
+def test_every_baseline_must_be_beaten():
     ours = MF - 0.1 + NOISE
     assert cell_of(ours, MF=MF, Avg=[2.0])["marked"]
     assert not cell_of(ours, MF=MF, Avg=[0.7])["marked"]
@@ -49,10 +50,10 @@ def test_one_seed_has_no_spread_and_no_mark():
 
 def test_dancer_with_tuned_weights_also_faces_tuned_baselines():
     rows = simulated.methods_for_tables(Lineup({}, "als"), {3, 4})
-    rivals = {m.name: {o.name for o in rows if simulated.must_beat(m, o)} for m in rows}
+    to_beat = {m.name: {o.name for o in rows if simulated.must_beat(m, o)} for m in rows}
     weighted = {"MF-StaticIPS", "TMF-StaticIPS", "MF-DANCER"}
     baselines = {"Avg", "T-Avg", "MF", "TMF", *weighted}
-    assert {name: own for name, own in rivals.items() if own} == {
+    assert {name: others for name, others in to_beat.items() if others} == {
         "TMF-DANCER": baselines,
         "TMF-DANCER (tuned weights)": baselines | {f"{n} (tuned weights)" for n in weighted},
     }

@@ -44,7 +44,7 @@ def hour_of_day(request):
     return request.time % 86_400 / 3600
 
 
-THROWAWAYS = [
+TRIAL_FEATURES = [
     Feature("root_count", GROUP, Heads.BOTH, Scope.ITEM, root_count),
     Feature("times_seen_squared", GROUP, Heads.BOTH, Scope.SEEN_ITEM, times_seen_squared),
     Feature("is_even", GROUP, Heads.BATCH, Scope.USER_ITEM, is_even_in_batch),
@@ -94,7 +94,7 @@ def test_the_table_is_consistent():
         assert not (feature.scope is Scope.CONTEXT and Heads.BATCH in feature.heads)
 
 
-@pytest.mark.parametrize("feature", THROWAWAYS, ids=lambda feature: feature.name)
+@pytest.mark.parametrize("feature", TRIAL_FEATURES, ids=lambda feature: feature.name)
 def test_one_function_and_one_row_add_a_feature(feature, saved, monkeypatch, tmp_path):
     old_folder, old_lists = saved
     monkeypatch.setitem(FEATURES, feature.name, feature)

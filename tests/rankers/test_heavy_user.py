@@ -21,8 +21,8 @@ from recbole_dancer.data.event_store.fitted import FittedEvents
 from recbole_dancer.data.event_store.records import to_records
 
 def steps_to_add(items, times):
-    heavy_kind = np.array([4.0])
-    fitted = Events(np.array([1]), np.array([1]), np.zeros(1), 3, 2, heavy_kind)
+    weight = np.array([4.0])
+    fitted = Events(np.array([1]), np.array([1]), np.zeros(1), 3, 2, weight)
     live = EventStore.from_fitted(FittedEvents.with_counts(fitted, [np.inf], False))
     rows = to_records(Events(np.full(len(items), 2), items, times, 3, 0), 1)
     steps = []

@@ -28,8 +28,8 @@ def test_rules_by_hand():
 
 def test_neighbours_by_hand():
     expected = {"c": 1.5 / 3**0.5 + 0.5 / 2**0.5, "d": 1 / 2**0.5, "e": 0}
-    own = scores("SessionKNN", "ab", step_weight=0.5, vote_fading=None)
-    assert own == pytest.approx(expected, abs=1e-5)
+    found = scores("SessionKNN", "ab", step_weight=0.5, vote_fading=None)
+    assert found == pytest.approx(expected, abs=1e-5)
 
 
 def test_rules_without_exposure_discount_an_item_that_was_pushed():
@@ -45,18 +45,17 @@ def test_rules_without_exposure_discount_an_item_that_was_pushed():
 @pytest.mark.parametrize("is_updated", [False, True])
 def test_dancer_rank_follows_a_first_breakout(is_updated):
     log = planted_log(rows=20_000, users=2000).query("item != 'dead'")
-    fitted, cut = START + (108 if is_updated else 114) * DAY, START + 114 * DAY
-    past, later = (
-        log[log.timestamp < cut],
-        log[log.timestamp >= cut].drop_duplicates(["user", "item"]),
-    )
+    fit_time = START + (108 if is_updated else 114) * DAY
+    cutoff = START + 114 * DAY
+    past = log[log.timestamp < cutoff]
+    later = log[log.timestamp >= cutoff].drop_duplicates(["user", "item"])
     hits = {}
     for name, settings in (
         ("RecentPop", {"half_life": "2d"}),
         ("DancerRank", {"replay_queries": 0}),
     ):
-        model = recbole_dancer.fit(name, log=past[past.timestamp < fitted], **settings).model
-        model.update(past[past.timestamp >= fitted])
+        model = recbole_dancer.fit(name, log=past[past.timestamp < fit_time], **settings).model
+        model.update(past[past.timestamp >= fit_time])
         top = model.recommend(k=3)
         hits[name] = len(top.merge(later, on=["user", "item"]))
         assert (top["item"] == "rise").sum() > 0.8 * past.user.nunique()
@@ -64,7 +63,7 @@ def test_dancer_rank_follows_a_first_breakout(is_updated):
 
 
 @pytest.mark.parametrize(("hot", "chance"), [(50, (200 - 3 * 10) / 1000), (10, 0.1), (0, 0)])
-def test_a_breakout_gets_its_sure_share_while_it_lasts(hot, chance):
+def test_a_breakout_gets_a_minimum_share_while_it_lasts(hot, chance):
     breakout = {"hot": hot, "warm": 200, "recent": 200, "lasting": 200}
     counts = {name: np.array([0.0, 0.0, count]) for name, count in breakout.items()}
     totals = {"hot": 99, "warm": 999, "recent": 999, "lasting": 99_999}
@@ -74,20 +73,25 @@ def test_a_breakout_gets_its_sure_share_while_it_lasts(hot, chance):
 
 
 def test_a_long_log_replays_the_rows_that_follow_a_fit_it_already_has(monkeypatch):
-    sizes, starts = [], []
-    fit, queries = ItemModelFitter.fit, real_time_training._choose_queries
-    monkeypatch.setattr(
-        ItemModelFitter, "fit", lambda self, past: sizes.append(len(past)) or fit(self, past)
-    )
-    monkeypatch.setattr(
-        real_time_training,
-        "_choose_queries",
-        lambda log, start, *a: starts.append(start) or queries(log, start, *a),
-    )
-    for most_rows in (10**6, 200):
-        monkeypatch.setattr(real_time_training, "_MAX_REPLAYED_ROWS", most_rows)
-        sizes.append("next")
+    fit_sizes = []  # a list for each log
+    starts = []
+    fit = ItemModelFitter.fit
+    choose_queries = real_time_training._choose_queries
+
+    def recording_fit(self, past):
+        fit_sizes[-1].append(len(past))
+        return fit(self, past)
+
+    def recording_choose_queries(log, start, *arguments):
+        starts.append(start)
+        return choose_queries(log, start, *arguments)
+
+    monkeypatch.setattr(ItemModelFitter, "fit", recording_fit)
+    monkeypatch.setattr(real_time_training, "_choose_queries", recording_choose_queries)
+    for max_rows in (10**6, 200):
+        monkeypatch.setattr(real_time_training, "_MAX_REPLAYED_ROWS", max_rows)
+        fit_sizes.append([])
         recbole_dancer.fit("DancerRank", log=make_shop(), horizon="14d", replay_queries=200)
-    short, long = sizes[1 : sizes.index("next", 1)], sizes[sizes.index("next", 1) + 1 :]
+    short, long = fit_sizes
     assert short == [*long[:-1], starts[0], long[-1]]  # the short log pays for one more fit
     assert starts[1] == long[0]  # and that which is reused has seen none of the replayed rows

@@ -8,13 +8,16 @@ import recbole_dancer
 from recbole_dancer.rankers.dancer_rank import content
 from tests.planted import make_shop
 
-LOG, N = make_shop(), 1000
-CATALOGUE = pd.DataFrame({
-    "item": [f"i{n}" for n in range(N)],
-    "title": [f"word{n % 50} model{n % 170} thing" for n in range(N)],
-    "kind": [f"kind{n % 4}" for n in range(N)],
-    "release_date": pd.to_datetime(LOG.timestamp.min() + 15_000 * np.arange(N), unit="s"),
-})  # fmt: skip
+LOG = make_shop()
+N = 1000
+CATALOGUE = pd.DataFrame(
+    {
+        "item": [f"i{n}" for n in range(N)],
+        "title": [f"word{n % 50} model{n % 170} thing" for n in range(N)],
+        "kind": [f"kind{n % 4}" for n in range(N)],
+        "release_date": pd.to_datetime(LOG.timestamp.min() + 15_000 * np.arange(N), unit="s"),
+    }
+)
 
 
 def scores_of(model, **query):
@@ -29,20 +32,20 @@ def model(request):
 
 
 def test_a_pool_that_holds_every_item_changes_no_score(model, monkeypatch):
-    def all_kinds():
-        return [scores_of(model, on_request=own) for own in (False, True)]
+    def scores_of_both_heads():
+        return [scores_of(model, on_request=flag) for flag in (False, True)]
 
     later = LOG.timestamp.max() + 5
     for events in (
         [],
-        [{"user": "u3", "item": own, "timestamp": later} for own in ("i900", "new")],
+        [{"user": "u3", "item": item, "timestamp": later} for item in ("i900", "new")],
     ):
         model.update(events)
-        exact = all_kinds()
+        exact = scores_of_both_heads()
         with monkeypatch.context() as patch:
             patch.setattr(content, "MAX_COLD_ITEMS", 0)
-            for pooled, wanted in zip(all_kinds(), exact, strict=True):
-                assert pooled.to_dict() == pytest.approx(wanted.to_dict(), abs=1e-3)
+            for pooled, expected in zip(scores_of_both_heads(), exact, strict=True):
+                assert pooled.to_dict() == pytest.approx(expected.to_dict(), abs=1e-3)
 
 
 def test_retrieved_items_keep_their_scores_and_the_rest_are_still_listed(model, monkeypatch):
@@ -68,9 +71,10 @@ def test_retrieved_items_keep_their_scores_and_the_rest_are_still_listed(model, 
         assert "i500" in scores_of(model, on_request=on_request).index[:10]
 
 
-def twins(n_items):
+def log_and_catalogue(n_items):
     """Return a log of 200 items, none new at its end, and a catalogue with many more like them."""
-    rng, items = np.random.default_rng(0), np.arange(n_items)
+    rng = np.random.default_rng(0)
+    items = np.arange(n_items)
     user = rng.integers(300, size=3000)
     item = 10 * rng.integers(20, size=3000) + user % 10
     log = pd.DataFrame({"user": user, "item": item, "timestamp": 1.6e9 + 3000 * np.arange(3000)})
@@ -78,33 +82,33 @@ def twins(n_items):
     return log, catalogue.assign(title=[f"word{n % 10} shade{n % 70} thing" for n in items])
 
 
-def odds_of_unpicked(model, **query):
+def odds_of_cold_items(model, **query):
     listed = model.recommend(list(range(20)), 10_000, on_request=False, **query)
-    odds, is_unpicked = np.exp(listed.score), listed["item"].astype(int) >= 200
-    sums = odds.groupby([is_unpicked, listed.user]).sum()
+    odds = np.exp(listed.score)
+    is_cold = listed["item"].astype(int) >= 200
+    sums = odds.groupby([is_cold, listed.user]).sum()
     return (sums[True] / sums[False]).to_numpy()
 
 
-@pytest.mark.parametrize("most_unseen", [10_000, 100])
+@pytest.mark.parametrize("max_cold_items", [10_000, 100])
 @pytest.mark.parametrize("at_fit", [200, 5000])
-def test_undated_items_without_a_row_get_the_rate_of_first_picks(most_unseen, at_fit, monkeypatch):
-    monkeypatch.setattr(content, "MAX_COLD_ITEMS", most_unseen)
-    log, catalogue = twins(5000)
+def test_undated_cold_items_get_the_rate_of_first_interactions(max_cold_items, at_fit, monkeypatch):
+    monkeypatch.setattr(content, "MAX_COLD_ITEMS", max_cold_items)
+    log, catalogue = log_and_catalogue(5000)
     model = recbole_dancer.fit(
         "DancerRank", log=log, catalogue=catalogue[:at_fit], horizon="10d", replay_queries=0
     ).model
     rate = pytest.approx(1 / (10 * 86_400 / 3000 + 1), rel=0.01)
     if at_fit == len(catalogue):
-        assert odds_of_unpicked(model).max() == rate
+        assert odds_of_cold_items(model).max() == rate
     model.update([{"user": "new", "item": 1, "timestamp": log.timestamp.max() + 5}], catalogue)
-    assert odds_of_unpicked(model).max() == rate
+    assert odds_of_cold_items(model).max() == rate
 
 
 def test_the_weights_are_learned_on_older_items_outside_the_pool_too(monkeypatch):
-    log, catalogue = twins(5000)
-    catalogue["release_date"] = 1.6e9 - 86_400 * (5000 - catalogue["item"]) * (
-        catalogue.index > 199
-    )
+    log, catalogue = log_and_catalogue(5000)
+    is_cold = catalogue.index > 199
+    catalogue["release_date"] = 1.6e9 - 86_400 * (5000 - catalogue["item"]) * is_cold
 
     def fitted():
         model = recbole_dancer.fit("DancerRank", log=log, catalogue=catalogue, replay_queries=0)
@@ -115,7 +119,7 @@ def test_the_weights_are_learned_on_older_items_outside_the_pool_too(monkeypatch
         patch.setattr(content, "MAX_COLD_ITEMS", 100)
         patch.setattr(content, "_NEWEST_ITEMS", 5)
         pooled = fitted()
-    assert odds_of_unpicked(pooled) == pytest.approx(odds_of_unpicked(whole), rel=0.2)
+    assert odds_of_cold_items(pooled) == pytest.approx(odds_of_cold_items(whole), rel=0.2)
 
 
 def test_an_item_that_was_new_at_the_fit_goes_on_ageing(model, monkeypatch):
@@ -129,9 +133,9 @@ def test_an_item_that_was_new_at_the_fit_goes_on_ageing(model, monkeypatch):
     assert scores_of(model, on_request=False)["i999"] == pytest.approx(exact["i999"], abs=1e-3)
 
 
-@pytest.mark.parametrize("most_unseen", [10_000, 100])
-def test_a_later_catalogue_leaves_the_past_as_it_was(model, most_unseen, monkeypatch):
-    monkeypatch.setattr(content, "MAX_COLD_ITEMS", most_unseen)
+@pytest.mark.parametrize("max_cold_items", [10_000, 100])
+def test_a_later_catalogue_leaves_the_past_as_it_was(model, max_cold_items, monkeypatch):
+    monkeypatch.setattr(content, "MAX_COLD_ITEMS", max_cold_items)
 
     def answers():
         listed = model.recommend("u3", at=float(LOG.timestamp.median()))

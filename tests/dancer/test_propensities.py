@@ -54,7 +54,8 @@ def world():
 def test_count_models_worked_by_hand():
     # Two users, present throughout, two items and two periods: eight cells, five observed.
     ids = np.array(["a", "b"], object)
-    user, item = np.array([0, 1, 0, 1, 0]), np.array([0, 0, 0, 0, 1])
+    user = np.array([0, 1, 0, 1, 0])
+    item = np.array([0, 0, 0, 0, 1])
     log = Log(user, item, ids, ids, time=np.array([0, 0, 1.5, 1.5, 0]) * 86400)
     grid = Grid(build_timeline(log, UserSettings(age_unit="day")))
     expected = {
@@ -76,10 +77,8 @@ def test_estimates_follow_the_true_propensities(world, model):
         model, propensity_calibration=False, propensity_folds=2, propensity_reg_weight=16
     )
     rows = weighted_log.data.is_training
-    estimated, true = (
-        weighted_log.training_propensities(settings).values[rows],
-        world.log.propensity[rows],
-    )
+    estimated = weighted_log.training_propensities(settings).values[rows]
+    true = world.log.propensity[rows]
     assert np.corrcoef(np.log(estimated), np.log(true))[0, 1] > 0.85
     assert np.median(estimated / true) == pytest.approx(1, abs=0.15)
 
@@ -122,20 +121,16 @@ def test_training_propensities_ignore_which_items_were_held_out(world):
 
 def test_periods_after_a_date_split_do_not_pass_for_zeros(world):
     weighted_log = weighted_log_of(world.log, {**RANDOM, "split": {"TS": [0.7, 0.1, 0.2]}})
-    found, rows = (
-        weighted_log.training_propensities(using("SmoothPop")),
-        weighted_log.data.is_training,
-    )
+    found = weighted_log.training_propensities(using("SmoothPop"))
+    rows = weighted_log.data.is_training
     assert found.grid.size < 0.6 * weighted_log.grid.size
     assert np.median(found.values[rows] / world.log.propensity[rows]) == pytest.approx(1, abs=0.15)
 
 
 def test_full_weights_count_the_cells_and_balance_them(world):
     weighted_log = weighted_log_of(world.log)
-    found, rows = (
-        weighted_log.training_propensities(using("SmoothPop")),
-        np.flatnonzero(weighted_log.data.is_training),
-    )
+    found = weighted_log.training_propensities(using("SmoothPop"))
+    rows = np.flatnonzero(weighted_log.data.is_training)
     assert weight_sum_ratio(found) == pytest.approx(1, abs=0.05)
     for shares in balance(weighted_log.data, found, rows, 1 / found.values[rows]).values():
         assert shares["gap_after"] < 0.04 < 0.2 < shares["gap_before"]
@@ -179,16 +174,16 @@ def test_weights_worked_by_hand():
     assert inverse_weights(p, 0).tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize("model", [each.name for each in ESTIMATORS if each.name != "logged"])
+@pytest.mark.parametrize(
+    "model", [estimator.name for estimator in ESTIMATORS if estimator.name != "logged"]
+)
 def test_a_fitted_model_scores_cells_that_it_has_not_seen(model):
     world = world_of("positivity", users=80, items=60, density=0.1)
     weighted_log = weighted_log_of(
         world.log, {**RANDOM, "split": {"TS": [0.7, 0.1, 0.2]}}, world.sample
     )
-    found, seen = (
-        weighted_log.training_propensities(using(model, propensity_folds=2)),
-        weighted_log.data.is_training,
-    )
+    found = weighted_log.training_propensities(using(model, propensity_folds=2))
+    seen = weighted_log.data.is_training
     later = found.predict(world.log.take(~seen))
     assert ((later > 0) & (later <= 1)).all()
     if not found.estimator.reads_ratings:  # whose training rows get the lift of other folds

@@ -29,10 +29,10 @@ def plain_descent(user, item, negatives, p, q, rate, penalty):
         error = special.softmax(q[offered] @ p[u])
         loss -= np.log(error[0])
         error[0] -= 1
-        slope = error @ q[offered] + penalty * p[u]
+        gradient = error @ q[offered] + penalty * p[u]
         q[i] -= rate * penalty * q[i]
         q[offered] -= rate * np.outer(error, p[u])
-        p[u] -= rate * slope
+        p[u] -= rate * gradient
     return loss
 
 
@@ -40,7 +40,9 @@ def plain_descent(user, item, negatives, p, q, rate, penalty):
 def test_a_pass_of_sampled_softmax_is_plain_gradient_descent(seed):
     rng = np.random.default_rng(seed)
     offered = np.array([rng.permutation(12)[:5] for _ in range(60)], np.int32)
-    user, item, negatives = rng.integers(5, size=60, dtype=np.int32), offered[:, 0], offered[:, 1:]
+    user = rng.integers(5, size=60, dtype=np.int32)
+    item = offered[:, 0]
+    negatives = offered[:, 1:]
     negatives[rng.random(negatives.shape) < 0.2] = NO_NEGATIVE
     fast = [rng.normal(0, 0.5, (n, 3)).astype(np.float32) for n in (5, 12)]
     plain = [factors.astype(float) for factors in fast]
@@ -50,9 +52,10 @@ def test_a_pass_of_sampled_softmax_is_plain_gradient_descent(seed):
 
 
 def test_negatives_are_other_users_clicks_nearby():
-    place = item = np.arange(100, dtype=np.int32)
-    user, draws = item % 3, np.random.default_rng(0).random((100, 300), np.float32)
-    negatives = draw_negatives(user, item, place.astype(int), user, item, 10, draws)
+    position = item = np.arange(100, dtype=np.int32)
+    user = item % 3
+    draws = np.random.default_rng(0).random((100, 300), np.float32)
+    negatives = draw_negatives(user, item, position.astype(int), user, item, 10, draws)
     for n, first in ((0, 0), (50, 45), (99, 90)):
         expected = {other for other in range(first, first + 10) if other % 3 != n % 3}
         assert set(negatives[n]) == expected | {NO_NEGATIVE}
@@ -69,84 +72,89 @@ def test_the_factors_depend_on_the_seed_and_not_on_the_threads():
     assert not np.allclose(fitted(0, 1), fitted(1, 1))
 
 
-def test_negatives_from_near_in_time_recover_taste_under_changing_exposure():
-    """Half of the users come early and half late, so a blind fit takes the date for taste."""
+def test_negatives_from_near_in_time_recover_preferences_under_changing_exposure():
+    """Half of the users come early and half late, so a naive fit takes the date for preference."""
     rng = np.random.default_rng(0)
-    taste, is_late = (
-        np.outer(np.tile([1, -1], 100), np.tile([0.7, -0.7], 20)),
-        np.arange(20_000) >= 10_000,
-    )
+    preference = np.outer(np.tile([1, -1], 100), np.tile([0.7, -0.7], 20))
+    is_late = np.arange(20_000) >= 10_000
     user = rng.integers(100, size=20_000) + 100 * is_late
     exposure = 1.5 * (is_late[:, None] == (np.arange(40) >= 20))
-    item = np.argmax(taste[user] + exposure + rng.gumbel(size=exposure.shape), axis=1)
+    item = np.argmax(preference[user] + exposure + rng.gumbel(size=exposure.shape), axis=1)
 
-    def match(nearest):
+    def correlation(nearest):
         p, q = fit_softmax(
             user, item, (200, 40), SoftmaxConfig(4, 8, nearest, 10, 0.05, 0.05, 0, 1)
         )
         scores = p @ q.T
-        return np.corrcoef((scores - scores.mean(1, keepdims=True)).ravel(), taste.ravel())[0, 1]
+        return np.corrcoef((scores - scores.mean(1, keepdims=True)).ravel(), preference.ravel())[
+            0, 1
+        ]
 
-    assert match(0.05) > 0.9
-    assert max(match(1.0), match(None)) < 0.75
+    assert correlation(0.05) > 0.9
+    assert max(correlation(1.0), correlation(None)) < 0.75
 
 
 @given(SEEDS)
-def test_links_are_those_of_dense_algebra(seed):
+def test_item_weights_match_dense_algebra(seed):
     rng = np.random.default_rng(seed)
-    had = (rng.random((30, 12)) * (rng.random((30, 12)) < 0.3)).astype(np.float32)
-    norm = np.linalg.norm(had, axis=0)
-    cosine = had.T @ had / (np.outer(norm, norm) + 1) * (1 - np.eye(12))
+    interactions = (rng.random((30, 12)) * (rng.random((30, 12)) < 0.3)).astype(np.float32)
+    norm = np.linalg.norm(interactions, axis=0)
+    cosine = interactions.T @ interactions / (np.outer(norm, norm) + 1) * (1 - np.eye(12))
     cosine[cosine < np.sort(cosine)[:, -4, None]] = 0
     np.testing.assert_allclose(
-        top_cosine_similarities(sparse.csr_array(had), 4, 2).toarray(), cosine, atol=1e-5
+        top_cosine_similarities(sparse.csr_array(interactions), 4, 2).toarray(), cosine, atol=1e-5
     )
-    others = np.delete(had, 5, axis=1).astype(float)
-    ridge = np.linalg.solve(others.T @ others + 2 * np.eye(11), others.T @ had[:, 5])
-    weights = ease_weights(sparse.csr_array(had.astype(float)), 2.0)
+    others = np.delete(interactions, 5, axis=1).astype(float)
+    ridge = np.linalg.solve(others.T @ others + 2 * np.eye(11), others.T @ interactions[:, 5])
+    weights = ease_weights(sparse.csr_array(interactions.astype(float)), 2.0)
     np.testing.assert_allclose(weights[:, 5], np.insert(ridge, 5, 0), atol=1e-6)
 
 
 def test_the_logit_is_at_the_minimum_of_its_cost():
     rng = np.random.default_rng(0)
-    signals, offered = rng.normal(size=(200, 8, 3)).astype(np.float32), rng.random((200, 8)) < 0.8
+    features = rng.normal(size=(200, 8, 3)).astype(np.float32)
+    offered = rng.random((200, 8)) < 0.8
     offered[:, 0] = True
-    utility = np.where(offered, signals @ [2.0, -1, 0] + rng.gumbel(size=(200, 8)), -np.inf)
-    picks = np.eye(8, dtype=np.float32)[utility.argmax(1)]
-    prior, penalty = np.array([0.0, 0, 1]), np.array([1.0, 2, 30])
+    utility = np.where(offered, features @ [2.0, -1, 0] + rng.gumbel(size=(200, 8)), -np.inf)
+    positives = np.eye(8, dtype=np.float32)[utility.argmax(1)]
+    prior = np.array([0.0, 0, 1])
+    penalty = np.array([1.0, 2, 30])
 
     def cost(weights):
-        chance = special.log_softmax(np.where(offered, signals @ weights, -np.inf), axis=1)
-        return penalty @ (weights - prior) ** 2 / 2 - chance[picks > 0].sum()
+        chance = special.log_softmax(np.where(offered, features @ weights, -np.inf), axis=1)
+        return penalty @ (weights - prior) ** 2 / 2 - chance[positives > 0].sum()
 
     expected = optimize.minimize(cost, prior).x
-    assert fit_conditional_logit(signals, offered, picks, prior, penalty) == pytest.approx(
+    assert fit_conditional_logit(features, offered, positives, prior, penalty) == pytest.approx(
         expected, abs=0.01
     )
 
 
-def test_bursts_of_picks_are_fitted_by_their_likelihood():
+def test_the_negative_binomial_fit_maximises_its_likelihood():
     rng = np.random.default_rng(0)
-    signals = rng.normal(size=(2, 80, 2))
-    picks = rng.negative_binomial(3, 3 / (3 + np.exp(signals @ [1, -0.5] + [[0], [2]])))
+    features = rng.normal(size=(2, 80, 2))
+    positives = rng.negative_binomial(3, 3 / (3 + np.exp(features @ [1, -0.5] + [[0], [2]])))
 
     def cost(values):
-        mean = np.exp(signals @ values[:2] + values[2:, None])
-        return values[:2] @ values[:2] - stats.nbinom.logpmf(picks, 3, 3 / (3 + mean)).sum()
+        mean = np.exp(features @ values[:2] + values[2:, None])
+        return values[:2] @ values[:2] - stats.nbinom.logpmf(positives, 3, 3 / (3 + mean)).sum()
 
-    found = fit_negative_binomial(signals, picks >= 0, picks, np.zeros(2), np.full(2, 2.0), 3)
+    found = fit_negative_binomial(
+        features, positives >= 0, positives, np.zeros(2), np.full(2, 2.0), 3
+    )
     assert found == pytest.approx(optimize.minimize(cost, np.zeros(4)).x[:2], abs=1e-3)
 
 
 @given(SEEDS, st.integers(1, 1500), st.integers(1, 80), st.integers(2, 1000))
 def test_the_top_items_are_those_of_a_full_sort(seed, n_items, k, levels):
     rng = np.random.default_rng(seed)
-    scores, tie_order = rng.integers(levels, size=(4, n_items)) / 3, rng.permutation(n_items)
+    scores = rng.integers(levels, size=(4, n_items)) / 3
+    tie_order = rng.permutation(n_items)
     scores[rng.random(scores.shape) < [[0], [0.5], [0.97], [1]]] = rng.choice([-np.inf, np.nan])
     expected = [
-        (line, place, item)
-        for line, row in enumerate(scores)
-        for place, item in enumerate(
+        (query, position, item)
+        for query, row in enumerate(scores)
+        for position, item in enumerate(
             sorted(np.flatnonzero(row > -np.inf), key=lambda i: (-row[i], tie_order[i]))[:k]
         )
     ]
@@ -170,7 +178,7 @@ def test_the_default_horizon_follows_the_turnover(lifetime, horizon):
     assert format_duration(default_horizon(events)) == horizon
 
 
-def test_the_default_horizon_is_no_shorter_than_the_clocks_step():
+def test_the_default_horizon_is_no_shorter_than_the_time_resolution():
     day = np.arange(40_000) // 1000
     events = Events(0 * day + 1, 10 * day + np.arange(40_000) % 10 + 1, 86_400.0 * day, 2, 401)
     assert format_duration(default_horizon(events)) in ("1d", "2d")

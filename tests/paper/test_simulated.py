@@ -1,4 +1,4 @@
-"""Tables 3 and 4 on a simulated log that is given, and the world that follows the authors'."""
+"""Tables 3 and 4 on a simulated log from files, and the world that follows the authors'."""
 
 import json
 import os
@@ -33,9 +33,11 @@ def test_the_authors_log_is_scored_on_new_pairs_under_their_weights(dancer, data
     assert cells["MF"]["mean"] > cells["TMF"]["mean"] > cells["TMF-DANCER"]["mean"]
     assert cells["TMF"]["minus_dancer"]["interval"][0] > 0
 
-    log, held = pd.read_csv(train), pd.read_csv(test)
-    pairs = (pd.MultiIndex.from_frame(own[["user", "item"]]) for own in (held, log))
-    held = held[~next(pairs).isin(next(pairs)) & held["item"].isin(log["item"])]
+    log = pd.read_csv(train)
+    held = pd.read_csv(test)
+    held_pairs = pd.MultiIndex.from_frame(held[["user", "item"]])
+    logged_pairs = pd.MultiIndex.from_frame(log[["user", "item"]])
+    held = held[~held_pairs.isin(logged_pairs) & held["item"].isin(log["item"])]
     log = log[np.random.default_rng([2020, 3]).random(len(log)) >= 1 / 8]
     guess = held["item"].map(log.groupby("item").rating.mean()).fillna(log.rating.mean())
     by_hand = np.average((guess - held.rating) ** 2, weights=1 / held.propensity)
@@ -50,18 +52,17 @@ def test_a_world_of_simulate_runs_under_the_authors_settings(dancer, open_page):
     result, cells = cells_in("o", "4")
     assert result["authors_settings"] and not result["experiments"]["Simulated ratings"]["trials"]
     assert list(cells) == ["TG-Pop", "T-Pop", "Ground Truth"]
-    assert "Figure 4. Mean predicted rating on the test set" in open_page(
-        "o/report.html", 400
-    ).texts("h3")
+    page = open_page("o/report.html", 400)
+    assert "Figure 4. Mean predicted rating on the test set" in page.texts("h3")
     assert "real log" in dancer("reproduce", *data, "--table=1", status=2).stderr
 
 
 def test_the_config_files_hold_the_authors_settings():
     files = {path.stem: yaml.safe_load(path.read_bytes()) for path in CONFIGS.glob("*.yaml")}
     for name, method in {"MF": "naive", "TMF": "naive", "TMF-DANCER": "dancer"}.items():
-        own = {**files["adam"], **files[name]}
-        assert authors.RECIPE.items() <= own.items()
-        assert own["learning_rate"] == authors.TABLE_3[own["model"], method].learning_rate
+        config = {**files["adam"], **files[name]}
+        assert authors.RECIPE.items() <= config.items()
+        assert config["learning_rate"] == authors.TABLE_3[config["model"], method].learning_rate
 
 
 @pytest.mark.slow
@@ -80,7 +81,9 @@ def test_the_fitted_world_drifts_as_the_authors_does(dancer, data_dir):
 @pytest.mark.slow
 def test_every_latex_table_fits_a_page(dancer, ratings_file):
     if not shutil.which("pdflatex"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs pdflatex")
+        if os.environ.get("CI"):
+            pytest.fail("needs pdflatex")
+        pytest.skip("needs pdflatex")
     dancer("reproduce", "--log", ratings_file, *QUICK, "--out=r")
     models = ("--models", "BayesTMTF", "StableDR", "--search_space={reg_weight: [9]}")
     dancer("compare", "--log", ratings_file, *models, "--seeds=2", "--epochs=2", "--out=c")
