@@ -17,10 +17,12 @@ from tests.postgres import free_port
 
 
 class Server:
-    """The real command, in a process group of its own."""
+    """The real command, in a separate process group."""
 
     def __init__(self, *arguments, env=None):
-        self.port, self.arguments, self.env = free_port(), arguments, env or {}
+        self.port = free_port()
+        self.arguments = arguments
+        self.env = env or {}
         self.url = f"http://127.0.0.1:{self.port}"
         # Without keep-alive, the requests are spread over the workers.
         self.client = httpx.Client(
@@ -74,9 +76,11 @@ class Server:
     def assert_lists_of(self, model, users, **keywords):
         for user in users:
             served = pd.DataFrame(self.post("/recommend", {"user": user, **keywords})["items"])
-            wanted = model.recommend(user, **keywords)
-            assert served["item"].tolist() == wanted["item"].tolist()
-            assert served.score.tolist() == pytest.approx(wanted.score.tolist(), rel=1e-4, abs=1e-4)
+            expected = model.recommend(user, **keywords)
+            assert served["item"].tolist() == expected["item"].tolist()
+            assert served.score.tolist() == pytest.approx(
+                expected.score.tolist(), rel=1e-4, abs=1e-4
+            )
 
 
 @pytest.fixture
@@ -94,7 +98,7 @@ def serve():
 
 @pytest.fixture(scope="session")
 def history():
-    """A shop whose log ended an hour ago."""
+    """Return the log of a shop, which ended an hour ago."""
     log = make_shop(rows=3000)
     log["timestamp"] += int(time.time()) - 3600 - log.timestamp.max()
     return log.assign(event=["view", "view", "purchase"] * 1000)
@@ -102,13 +106,16 @@ def history():
 
 @pytest.fixture(scope="session")
 def first_model(history, tmp_path_factory):
-    catalogue = pd.DataFrame({
-        "item": [f"i{n}" for n in range(160)],
-        "title": [f"Thing {n}" for n in range(160)],
-        "kind": [f"kind{n % 4}" for n in range(160)],
-        "price": range(160),
-    })  # fmt: skip
-    out, events = tmp_path_factory.mktemp("first"), "view=1,purchase=4,dislike=0"
+    catalogue = pd.DataFrame(
+        {
+            "item": [f"i{n}" for n in range(160)],
+            "title": [f"Thing {n}" for n in range(160)],
+            "kind": [f"kind{n % 4}" for n in range(160)],
+            "price": range(160),
+        }
+    )
+    out = tmp_path_factory.mktemp("first")
+    events = "view=1,purchase=4,dislike=0"
     recbole_dancer.fit("DancerRank", log=history, catalogue=catalogue, events=events, out=out)
     return out
 

@@ -12,26 +12,26 @@ JSON = {"Content-Type": "application/json"}
 
 
 def test_each_route_gives_what_python_gives(shared_server, first_model):
-    server, model = shared_server, recbole_dancer.load(first_model)
+    server = shared_server
+    model = recbole_dancer.load(first_model)
     rules = {"k": 4, "where": {"price": "10..150"}, "at_most": {"kind": 2}, "boost": {"price": 0.3}}
     server.assert_lists_of(model, ["u3", "nobody"], exclude=["i40"], **rules)
     server.assert_lists_of(model, ["u3"], history=[{"item": "i4", "event": "purchase"}])
     visitor, explained = server.post(
         "/recommend", [{"history": ["i4"]}, {"user": "u3", "explain": True}]
     )
-    assert [own["item"] for own in visitor["items"]] == model.recommend(history=["i4"])[
-        "item"
-    ].tolist()
+    visitor_items = [entry["item"] for entry in visitor["items"]]
+    assert visitor_items == model.recommend(history=["i4"])["item"].tolist()
     top = model.recommend("u3", explain=True).iloc[0]
     assert explained["items"][0] == {
         key: top[key] for key in ("item", "score", "title", "because", "driver")
     }
     alike = server.post("/similar", {"item": "i3", **rules})["items"]
-    assert [own["item"] for own in alike] == model.similar("i3", **rules)["item"].tolist()
+    assert [entry["item"] for entry in alike] == model.similar("i3", **rules)["item"].tolist()
     pairs = [{"user": "u3", "item": "i7"}, {"user": "u3", "item": "none"}]
-    wanted = model.predict(pd.DataFrame(pairs))[["prediction", "known"]]
-    assert server.post("/predict", pairs) == wanted.to_dict("records")
-    assert [len(own) for own in server.post("/recommend", {}).values()] == [10]
+    expected = model.predict(pd.DataFrame(pairs))[["prediction", "known"]]
+    assert server.post("/predict", pairs) == expected.to_dict("records")
+    assert [len(value) for value in server.post("/recommend", {}).values()] == [10]
     assert "no training rows" in server.post("/recommend", {"user": 7})["warnings"][0]
     assert "no training rows" not in server.log.read_text()
     assert server.health()["model"] == "DancerRank"
@@ -77,13 +77,15 @@ def test_bad_input_gets_its_cause(shared_server, path, body, cause):
 
 @pytest.mark.parametrize("key", ["among", "exclude", "titles", "history"])
 def test_no_request_can_name_a_file(shared_server, key):
-    (file := Path("items.csv").absolute()).write_text("item,title\ni5,Secret\n")
+    file = Path("items.csv").absolute()
+    file.write_text("item,title\ni5,Secret\n")
     assert key in shared_server.post("/recommend", {"user": "u3", key: str(file)}, 422)["detail"]
     assert shared_server.post("/recommend", {"user": "u3", "among": [str(file)]})["items"] == []
 
 
 def test_bodies_are_bounded_and_pages_of_other_sites_are_kept_out(shared_server):
-    post, long = shared_server.client.post, b" " * (1 << 20) + b"{}"
+    post = shared_server.client.post
+    long = b" " * (1 << 20) + b"{}"
     assert post("/recommend", content=long, headers=JSON).status_code == 413
     assert post("/recommend", content=iter([long]), headers=JSON).status_code == 413
     assert post("/recommend", content=b"{", headers=JSON).status_code == 422
@@ -93,7 +95,8 @@ def test_bodies_are_bounded_and_pages_of_other_sites_are_kept_out(shared_server)
 
 def test_any_address_but_loopback_needs_a_token(live, dancer, serve):
     assert "RECBOLE_DANCER_TOKEN" in dancer("serve", live, "--host", "0.0.0.0", status=2).output
-    server = serve(live, env={"RECBOLE_DANCER_TOKEN": (token := "a-long-enough-secret")})
+    token = "a-long-enough-secret"
+    server = serve(live, env={"RECBOLE_DANCER_TOKEN": token})
     for header, status in ((None, 401), ("Bearer wrong", 401), (f"Bearer {token}", 200)):
         headers = {"Authorization": header} if header else {}
         assert server.client.post("/recommend", json={}, headers=headers).status_code == status

@@ -1,4 +1,4 @@
-"""Over HTTP too, a new visitor gets the popular list and a bot has a bounded say."""
+"""Over HTTP too, a new visitor gets the popular list, and a bot has bounded influence."""
 
 from pathlib import Path
 
@@ -24,8 +24,8 @@ def test_the_server_gives_a_new_visitor_the_popular_items():
     end = START + regulars.DAYS * DAY
     client.post("/events", json={"user": "u1", "item": "i9", "timestamp": end})
     for body in ({"user": "visitor", "on_request": True}, {"on_request": True}, {"history": []}):
-        places = client.post("/recommend", json={"k": 5, **body}).json()["items"]
-        assert regulars.share_of_best([place["item"] for place in places]) > 0.85
+        entries = client.post("/recommend", json={"k": 5, **body}).json()["items"]
+        assert regulars.share_of_best([entry["item"] for entry in entries]) > 0.85
 
 
 def test_the_server_lists_a_real_hit_and_no_bots_item():
@@ -37,7 +37,7 @@ def test_the_server_lists_a_real_hit_and_no_bots_item():
     def n_served(item):
         queries = [{"user": user, "on_request": True} for user in bots.USERS]
         answers = client.post("/recommend", json=queries).json()
-        return sum(place["item"] == item for answer in answers for place in answer["items"])
+        return sum(entry["item"] == item for answer in answers for entry in answer["items"])
 
     rare_item = bots.BEST_SELLERS[-1]
     n_before = n_served(rare_item)

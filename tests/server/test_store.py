@@ -32,7 +32,8 @@ def table(store, name="events"):
 
 
 def updated(folder, events):
-    (model := recbole_dancer.load(folder)).update(events[["user", "item", "timestamp", "event"]])
+    model = recbole_dancer.load(folder)
+    model.update(events[["user", "item", "timestamp", "event"]])
     return model
 
 
@@ -55,13 +56,16 @@ def test_two_workers_give_the_lists_of_python_after_each_event(live, store, serv
     server.post("/catalogue", [{"item": "fresh", "price": 3}, {"item": "i1", "kind": "news"}])
     for _ in range(4):
         found = server.post("/recommend", {"where": {"kind": "news", "price": "1..3"}})["items"]
-        assert {own["title"] for own in found} == {"Fresh", "Thing 1"}
+        assert {entry["title"] for entry in found} == {"Fresh", "Thing 1"}
 
 
 @pytest.mark.slow
 def test_no_acknowledged_event_is_lost_or_doubled_by_a_kill_or_a_swap(live, history, store, serve):
-    server, numbers = serve(live, "--store", store, "--workers", 2), itertools.count()
-    acknowledged, failed_lists, is_done = [], [], threading.Event()
+    server = serve(live, "--store", store, "--workers", 2)
+    numbers = itertools.count()
+    acknowledged = []
+    failed_lists = []
+    is_done = threading.Event()
 
     def load():
         while not is_done.wait(0.02) and (n := next(numbers)) < 50_000:
@@ -104,9 +108,8 @@ def test_no_acknowledged_event_is_lost_or_doubled_by_a_kill_or_a_swap(live, hist
     failed_lists.clear()
     under_load(refresh)
     assert not failed_lists
-    n_fitted = len(
-        fitted[0].model._served.store.index.events_before(np.arange(999), np.inf)[1]
-    ) - len(history)
+    _, fitted_rows = fitted[0].model._served.store.index.events_before(np.arange(999), np.inf)
+    n_fitted = len(fitted_rows) - len(history)
     assert n_fitted > 200
     assert_holds_each_once(n_fitted)
     server.kill()
@@ -115,7 +118,8 @@ def test_no_acknowledged_event_is_lost_or_doubled_by_a_kill_or_a_swap(live, hist
 
 
 def test_a_damaged_model_is_refused_and_the_old_one_stays(live, history, serve):
-    server, old = serve(live / "model"), recbole_dancer.load(live)
+    server = serve(live / "model")
+    old = recbole_dancer.load(live)
     (live / "model/arrays.npz").write_bytes(b"cut short")
     server.until(lambda: server.health()["refused_model"])
     server.assert_lists_of(old, ["u3"])
@@ -125,9 +129,11 @@ def test_a_damaged_model_is_refused_and_the_old_one_stays(live, history, serve):
 
 
 def test_with_postgres_down_lists_are_served_and_events_get_503(live, history, postgres, serve):
-    server = serve(live, "--store", store := postgres.new_database())
+    store = postgres.new_database()
+    server = serve(live, "--store", store)
     server.post("/events", [event(1)])
-    server.assert_lists_of(model := updated(live, table(store)), ["u2"])
+    model = updated(live, table(store))
+    server.assert_lists_of(model, ["u2"])
     postgres.stop()
     try:
         assert "store is down" in server.post("/events", [event(2)], 503)["detail"]
@@ -144,8 +150,8 @@ def test_with_postgres_down_lists_are_served_and_events_get_503(live, history, p
         server.assert_lists_of(model, ["u2"])  # it holds an event that the new model cannot get yet
     finally:
         postgres.start()
-    for each in (server, late):
-        each.until(lambda each=each: each.health()["store"] == "up")
+    for running in (server, late):
+        running.until(lambda running=running: running.health()["store"] == "up")
     server.until(lambda: server.health()["model"] == "RecentPop")
     server.post("/events", [event(2)])
     assert late.health()["updates"] == 2
@@ -165,14 +171,17 @@ def test_a_locked_or_deleted_file_is_a_store_that_is_down(live, serve):
 
 
 def test_explored_lists_and_their_clicks_reach_evaluate(live, store, serve):
-    server, users = serve(live, "--store", store), [f"u{n}" for n in range(100)]
+    server = serve(live, "--store", store)
+    users = [f"u{n}" for n in range(100)]
     for _ in range(2):
-        lists = server.post("/recommend", [{"user": own, "k": 20, "explore": 15} for own in users])
+        lists = server.post(
+            "/recommend", [{"user": user, "k": 20, "explore": 15} for user in users]
+        )
     liked = [
-        {"user": user, "item": place["item"]}
-        for user, own in zip(users, lists, strict=True)
-        for place in own["items"]
-        if int(place["item"][1:]) % 4 == 0
+        {"user": user, "item": entry["item"]}
+        for user, answer in zip(users, lists, strict=True)
+        for entry in answer["items"]
+        if int(entry["item"][1:]) % 4 == 0
     ]
     first = {
         "user": "u0",
@@ -180,8 +189,11 @@ def test_explored_lists_and_their_clicks_reach_evaluate(live, store, serve):
     }
     server.post("/events", [*liked, first | {"event": "dislike"}, first | {"click": False}])
     stored = table(store, "impressions").sort_values(["timestamp", "rank"])
-    earlier, shown = stored[:2000], stored[2000:]
-    assert shown.propensity.tolist() == [p["propensity"] for own in lists for p in own["items"]]
+    earlier = stored[:2000]
+    shown = stored[2000:]
+    assert shown.propensity.tolist() == [
+        p["propensity"] for answer in lists for p in answer["items"]
+    ]
     assert (shown.clicked == (shown["item"].str[1:].astype(int) % 4 == 0)).all()
     assert not earlier.clicked.any()
     systems = {
@@ -193,10 +205,9 @@ def test_explored_lists_and_their_clicks_reach_evaluate(live, store, serve):
     }
     query = "dancer_impressions"
     result = recbole_dancer.evaluate(log=store, query=query, lists=systems).summary
-    rates = {own["name"]: own["test"]["clickrate@20"] for own in result["models"]}
-    assert rates["good"] == pytest.approx(0.5, abs=0.1) and rates["bad"] == pytest.approx(
-        0, abs=0.05
-    )
+    rates = {system["name"]: system["test"]["clickrate@20"] for system in result["models"]}
+    assert rates["good"] == pytest.approx(0.5, abs=0.1)
+    assert rates["bad"] == pytest.approx(0, abs=0.05)
 
 
 def stored_event(user, item, seconds=None, **more):
@@ -204,9 +215,16 @@ def stored_event(user, item, seconds=None, **more):
     return blank | {"user": user, "item": item, "timestamp": seconds and moment_of(seconds), **more}
 
 
+def prepared_store():
+    store = Store("store.db")
+    store.prepare()
+    return store
+
+
 def test_a_new_model_gets_what_came_after_its_export_whatever_its_date(history):
-    (store := Store("store.db")).prepare()
-    now, columns = time.time(), {"user": "who", "item": "what", "timestamp": "ms"}
+    store = prepared_store()
+    now = time.time()
+    columns = {"user": "who", "item": "what", "timestamp": "ms"}
     earlier = history.assign(timestamp=history.timestamp * 1000, quantity=2).rename(columns=columns)
     reading = {"user_column": "who", "item_column": "what", "time_column": "ms", "time_unit": "ms"}
     store.add_events(
@@ -230,19 +248,19 @@ def test_events_outlast_local_times_the_update_verb_and_a_fit_without_the_store(
         "RecentPop", log=history.assign(timestamp=history.timestamp + 4 * 3600), out="ahead"
     )
     recbole_dancer.fit("RecentPop", log=history, out="updated")
-    (store := Store("store.db")).prepare()
+    store = prepared_store()
     store.add_events([stored_event(user, "i1") for user in "abc"], ())
     Path("one.csv").write_text(f"user,item,timestamp\nz,i2,{time.time() + 1}\n")
     dancer("update", "updated", "--log", "one.csv", "--out", "updated", "--overwrite")
     recbole_dancer.fit("RecentPop", log=[history, "one.csv"], event_column="none", out="forgot")
     folders = map(Path, ("ahead", "updated", "forgot"))
-    assert [LiveModel(own, store).fresh().n_taken for own in folders] == [3, 3, 3]
+    assert [LiveModel(folder, store).fresh().n_taken for folder in folders] == [3, 3, 3]
 
 
 def test_a_stored_catalogue_row_lasts_until_the_catalogue_is_read_again(history):
     catalogue = pd.DataFrame({"item": [f"i{n}" for n in range(160)], "kind": ["a", "b"] * 80})
     recbole_dancer.fit("RecentPop", log=history, catalogue=catalogue, out="live")
-    (store := Store("store.db")).prepare()
+    store = prepared_store()
     store.add_items([{"item": "i1", "kind": "withdrawn"}, {"item": "new", "kind": "a"}])
     store.add_events([stored_event("a", "i1")], ())
     for renewed, kind in ((None, "withdrawn"), (catalogue, "b")):
@@ -255,10 +273,10 @@ def test_a_stored_catalogue_row_lasts_until_the_catalogue_is_read_again(history)
 
 @pytest.mark.parametrize("columns", [["user", "item"], ["user", "item", "timestamp", "click"]])
 def test_the_store_gives_the_columns_of_the_other_parts(history, columns):
-    (store := Store("store.db")).prepare()
+    store = prepared_store()
     extras = [{}, {"click": 0}, {"quantity": -1}, {"event": "view", "rating": 3, "position": 2}]
     store.add_events(
-        [stored_event(user, "i1", **own) for user, own in zip("abcd", extras, strict=True)], ()
+        [stored_event(user, "i1", **extra) for user, extra in zip("abcd", extras, strict=True)], ()
     )
     log = read_log([history.assign(click=history.index % 2)[columns], "store.db"])
     users = log.user_ids[log.user[len(history) :]].tolist()
@@ -272,9 +290,9 @@ def test_the_store_gives_the_columns_of_the_other_parts(history, columns):
 
 def test_the_first_format_of_the_store_opens_whole():
     shutil.copy(STORED / "store-1/store.db", "store.db")
-    (store := Store("store.db")).prepare()
+    store = prepared_store()
     events, _ = store.events_after(0, store.latest().events)
-    assert [(own["user"], own["item"], own["event"], own["click"]) for own in events] == [
+    assert [(row["user"], row["item"], row["event"], row["click"]) for row in events] == [
         ("7", "a", "view", None),
         ("8", "b", "view", 0),
     ]
@@ -285,12 +303,12 @@ def test_the_first_format_of_the_store_opens_whole():
 
 
 def test_an_event_that_the_log_has_too_counts_once(history):
-    (store := Store("store.db")).prepare()
+    store = prepared_store()
     end = int(history.timestamp.max())
-    moments = {"both": end + 10, "twice": end + 20, "later": end + 30}
-    events = [{"user": user, "item": "i1", "timestamp": time} for user, time in moments.items()]
+    times = {"both": end + 10, "twice": end + 20, "later": end + 30}
+    events = [{"user": user, "item": "i1", "timestamp": time} for user, time in times.items()]
     store.add_events(
-        [stored_event(own["user"], "i1", own["timestamp"] + 0.25) for own in [*events, events[1]]],
+        [stored_event(row["user"], "i1", row["timestamp"] + 0.25) for row in [*events, events[1]]],
         (),
     )
     recorded = pd.DataFrame([events[0], events[2] | {"timestamp": end + 5}])

@@ -34,12 +34,14 @@ def test_an_item_that_a_filter_removed_is_still_not_new(ratings):
         out="o",
     )
     model = recbole_dancer.load("o")
-    had = model.recommend(log.user.unique()).merge(log, on=["user", "item"])
-    assert len(had) == len(had.merge(result.predictions, on=["user", "item"]))  # but for the test
+    seen = model.recommend(log.user.unique()).merge(log, on=["user", "item"])
+    assert len(seen) == len(seen.merge(result.predictions, on=["user", "item"]))  # but for the test
     for row in result.predictions.itertuples():
-        rivals = model.recommend(row.user, k=200, at=row.timestamp).score
-        own = model.predict(pd.DataFrame({"user": [row.user], "item": row.item})).prediction[0]
-        assert (rivals > own).sum() < row.rank <= (rivals >= own).sum()
+        scores = model.recommend(row.user, k=200, at=row.timestamp).score
+        target_score = model.predict(
+            pd.DataFrame({"user": [row.user], "item": row.item})
+        ).prediction[0]
+        assert (scores > target_score).sum() < row.rank <= (scores >= target_score).sum()
 
 
 def test_predict_gives_a_user_without_training_rows_the_fallback(ratings):
@@ -83,10 +85,8 @@ def test_a_raw_logs_time_can_be_a_feature(ratings):
 
 def test_ids_match_as_they_do_in_a_file(ratings):
     log = ratings.assign(user=ratings.user.str[1:], item=ratings["item"].str[1:])
-    model, titles = (
-        recbole_dancer.fit("ItemKNN", log=log).model,
-        {n: f"Film {n}" for n in range(120)},
-    )
+    model = recbole_dancer.fit("ItemKNN", log=log).model
+    titles = {n: f"Film {n}" for n in range(120)}
     expected = model.recommend("7", exclude=["3"])
     for seven in (7, 7.0, np.float32(7), np.int8(7), " 7"):
         top = model.recommend(seven, titles=titles, exclude=[np.float32(3)])

@@ -45,7 +45,7 @@ def alternating(user, target, n_rows=3000):
 
 def n_lists_with(model, item, **options):
     """Return how many of the users have the item in a list, at most, in real time or in a batch."""
-    lists = [model.recommend(USERS, on_request=kind, **options) for kind in (True, False)]
+    lists = [model.recommend(USERS, on_request=flag, **options) for flag in (True, False)]
     return max(int((top["item"] == item).sum()) for top in lists)
 
 
@@ -73,7 +73,7 @@ def test_one_established_user_cannot_push_an_item(name, target, fitted):
 
 
 @pytest.mark.parametrize("name", ["DancerRank", "SequentialRules", "SessionKNN"])
-def test_nor_can_they_in_a_fit(name):
+def test_one_established_user_cannot_push_an_item_in_a_fit(name):
     log = pd.concat([LOG, alternating("u499", "made-up")])
     assert n_lists_with(recbole_dancer.fit(name, log=log).model, "made-up") <= 2
 
@@ -157,7 +157,7 @@ def test_new_ids_cannot_list_an_item_that_the_catalogue_lacks(name, fitted):
     assert n_lists_with(updated, "made-up") > 0
 
 
-def test_that_holds_for_a_model_that_takes_no_updates():
+def test_new_ids_cannot_list_an_unknown_item_in_a_model_that_takes_no_updates():
     crowd = events([f"bot{n}" for n in range(400)], "made-up")
     model = recbole_dancer.fit("Pop", log=pd.concat([LOG, crowd]), catalogue=CATALOGUE).model
     assert n_lists_with(model, "made-up") == 0
@@ -235,7 +235,7 @@ def test_one_user_cannot_click_an_item_to_the_top():
         assert chances["i0"] == pytest.approx(0.05, abs=0.04)
 
 
-def test_nor_can_an_established_user_click_made_up_ids_into_lists():
+def test_an_established_user_cannot_click_made_up_ids_into_lists():
     shown = impression_log()
     clicks = events("u5", [f"made-up{n // 2}" for n in range(200)]).assign(clicked=1)
     updated = recbole_dancer.fit("DancerCTR", log=shown).model

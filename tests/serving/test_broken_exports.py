@@ -32,8 +32,8 @@ def refresh(**data):
     return recbole_dancer.fit(like="live/model", out="live", overwrite=True, **data)
 
 
-def renamed(kind, rows):
-    return LOG.assign(event=LOG.event.mask(rows & (LOG.event == kind), f"page_{kind}"))
+def renamed(event_type, rows):
+    return LOG.assign(event=LOG.event.mask(rows & (LOG.event == event_type), f"page_{event_type}"))
 
 
 BROKEN = {
@@ -57,7 +57,7 @@ BROKEN = {
         {"log": LOG.assign(user=LOG.user.str.upper(), timestamp=LOG.timestamp + 365 * DAY)},
         "users have other ids",
     ),
-    "a kind that stopped": (
+    "an event type that stopped": (
         {"log": LOG[(LOG.event == "view") | (LOG.index < 1500)]},
         "'purchase' stops",
     ),
@@ -74,8 +74,8 @@ BROKEN = {
         {"log": LOG.assign(user=LOG.user.mask(IS_NEW, LOG.user.str.upper()))},
         "next to no user that came before",
     ),
-    "a kind renamed": ({"log": renamed("view", True)}, "'view' had .* now has none"),
-    "a kind renamed since last night": (
+    "an event type renamed": ({"log": renamed("view", True)}, "'view' had .* now has none"),
+    "an event type renamed since last night": (
         {"log": renamed("purchase", IS_NEW)},
         "'purchase' stops .* 'page_purchase'",
     ),
@@ -108,9 +108,9 @@ SOUND = {
     "a moving window": LOG[LOG.timestamp > START + 10 * DAY],
     "the last order cancelled": OLD[:-3],
     "some users erased": LOG[~LOG.user.isin([f"u{n}" for n in range(30)])],
-    "a new kind of event": pd.concat([LOG, LOG[IS_NEW].assign(event="share")]),
+    "a new event type": pd.concat([LOG, LOG[IS_NEW].assign(event="share")]),
     "a flood of new users": pd.concat([LOG, LOG[IS_NEW].assign(user=LOG.user + "x")]),
-    "a stray date": pd.concat([LOG, LOG[:1].assign(timestamp=START + 900 * DAY)]),
+    "an outlying date": pd.concat([LOG, LOG[:1].assign(timestamp=START + 900 * DAY)]),
     "more history": pd.concat(
         [LOG.assign(timestamp=LOG.timestamp - 120 * DAY, user="x" + LOG.user), LOG]
     ),
@@ -159,7 +159,7 @@ def test_like_keeps_every_option_for_reading(dancer, ratings):
     dancer("fit", "--log=log.csv", *options.split(), "--out=first")
     dancer("fit", "--like=first", "--log=log.csv", "--out=again")
     pd.testing.assert_frame_equal(
-        *(recbole_dancer.load(own).recommend() for own in ("first", "again"))
+        *(recbole_dancer.load(folder).recommend() for folder in ("first", "again"))
     )
 
 
@@ -167,10 +167,12 @@ def test_like_keeps_every_option_for_reading(dancer, ratings):
 def test_after_a_kill_during_an_overwrite_the_model_answers_and_is_refreshed(first, moves):
     shutil.copytree(first, "live")
     later = recbole_dancer.fit(like="live", log=LOG)
-    if not (child := os.fork()):
+    child = os.fork()
+    if child == 0:
         from recbole_dancer.workflows.saving import compute_and_save
 
-        rename, left = Path.rename, iter(range(moves))
+        rename = Path.rename
+        left = iter(range(moves))
         Path.rename = lambda *paths: os._exit(9) if next(left, None) is None else rename(*paths)
         compute_and_save(type(later), lambda _: later, out="live", overwrite=True)
         os._exit(0)
@@ -185,10 +187,12 @@ def test_after_a_kill_during_an_overwrite_the_model_answers_and_is_refreshed(fir
 
 def test_a_rename_that_is_briefly_refused_is_tried_again(first, monkeypatch):
     shutil.copytree(first, "live")
-    rename, refusals, modes = Path.rename, iter(range(8)), set()
+    rename = Path.rename
+    refusals = iter(range(8))
+    modes = set()
 
     def as_on_windows(source, target):
-        modes.update(own.stat().st_mode for own in Path("live").glob(".*partial*"))
+        modes.update(path.stat().st_mode for path in Path("live").glob(".*partial*"))
         if next(refusals, 1) % 2 == 0:
             raise PermissionError(13, "The file is open in another process", str(source))
         return rename(source, target)
@@ -206,6 +210,6 @@ def test_like_asks_for_the_new_log(first):
 
 def test_a_change_that_was_forced_once_is_accepted_from_then_on(first):
     shutil.copytree(first, "live")
-    data = BROKEN["a kind that stopped"][0]
+    data = BROKEN["an event type that stopped"][0]
     refresh(**data, force=True)
     assert not any("is unlike" in text for text in refresh(**data).summary["warnings"])

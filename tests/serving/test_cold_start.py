@@ -60,7 +60,7 @@ def test_a_new_visitor_gets_the_popular_items(name, folder_of):
 
 
 @pytest.mark.parametrize("name", ["DancerRank", "ExposureMF", "SessionKNN"])
-def test_that_list_is_recent_pops_and_follows_a_new_hit(name, folder_of):
+def test_a_new_visitors_list_is_recent_pops_and_follows_a_new_hit(name, folder_of):
     hit = pd.DataFrame({"user": LOG.user.unique(), "item": "hit"})
     hit["timestamp"] = START + DAYS * DAY + 60 * hit.index
     lists = []
@@ -74,7 +74,7 @@ def test_that_list_is_recent_pops_and_follows_a_new_hit(name, folder_of):
 
 
 @pytest.mark.parametrize("name", ["DancerRank", "SessionKNN"])
-def test_so_it_is_for_a_model_that_was_saved_without_that_list(name, folder_of):
+def test_a_model_saved_without_its_popular_list_still_gives_it(name, folder_of):
     facts, saved = read_model(folder_of(name))
     state = {key: value for key, value in saved.state.items() if not key.startswith("popularity.")}
     state = migrate_state(name, state)

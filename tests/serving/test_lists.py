@@ -16,12 +16,14 @@ from tests.planted import make_shop
 
 LIGHT = ["DancerRank", "ExposureMF", "iALS", "RecentPop", "BuyAgain", "EASE", "ItemKNN", "Pop"]
 ITEMS = [f"i{n}" for n in range(160)]
-CATALOGUE = pd.DataFrame({
-    "item": ITEMS,
-    "title": [f"Thing {n}" for n in range(160)],
-    "Tags": [f"kind{n % 4}|size{n % 3}" for n in range(160)],
-    "price": [n / 2 if n % 7 else None for n in range(160)],
-})  # fmt: skip
+CATALOGUE = pd.DataFrame(
+    {
+        "item": ITEMS,
+        "title": [f"Thing {n}" for n in range(160)],
+        "Tags": [f"kind{n % 4}|size{n % 3}" for n in range(160)],
+        "price": [n / 2 if n % 7 else None for n in range(160)],
+    }
+)
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +40,7 @@ def saved(log, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def blend(saved):
+def dancer_rank(saved):
     return recbole_dancer.load(saved / "DancerRank")
 
 
@@ -56,25 +58,26 @@ SOME = st.none() | st.lists(st.sampled_from(ITEMS), max_size=60)
     st.none() | st.integers(0, 80),
 )
 def test_every_filter_agrees_with_brute_force(
-    blend, log, user, k, among, exclude, repeats, tags, price
+    dancer_rank, log, user, k, among, exclude, repeats, tags, price
 ):
     where = ({"tags": tags} if tags else {}) | ({} if price is None else {"price": f"{price}.."})
-    described, had = CATALOGUE.set_index("item"), set(log["item"][log.user == user])
+    described = CATALOGUE.set_index("item")
+    seen = set(log["item"][log.user == user])
     expected = [
         item
-        for item in blend.recommend(user, k=1000, repeats=True)["item"]
+        for item in dancer_rank.recommend(user, k=1000, repeats=True)["item"]
         if (among is None or item in among)
         and item not in (exclude or ())
-        and (repeats or item not in had)
+        and (repeats or item not in seen)
         and (not tags or {tag.lower() for tag in tags} & set(described.Tags[item].split("|")))
         and (price is None or described.price[item] >= price)
     ]
-    top = blend.recommend(user, k, among=among, exclude=exclude, where=where, repeats=repeats)
+    top = dancer_rank.recommend(user, k, among=among, exclude=exclude, where=where, repeats=repeats)
     assert top["item"].tolist() == expected[:k]
     assert top["rank"].tolist() == list(range(1, len(top) + 1))
 
 
-def test_the_command_line_takes_every_option(dancer, saved, blend):
+def test_the_command_line_takes_every_option(dancer, saved, dancer_rank):
     Path("stock.txt").write_text("\n".join(ITEMS[:120]))
     Path("cart.csv").write_text("sku,count\ni4,1\ni8,2\n")
     words = "--among stock.txt --exclude cart.csv"
@@ -85,11 +88,11 @@ def test_the_command_line_takes_every_option(dancer, saved, blend):
         "where": {"tags": ["kind0", "kind1"], "price": "..50"},
     }
     for more, expected in {
-        "--history i12,i16 --explore 2 --seed 1": blend.recommend(
+        "--history i12,i16 --explore 2 --seed 1": dancer_rank.recommend(
             history=["i12", "i16"], explore=2, seed=1, **options
         ),
-        "--user u1 --repeats": blend.recommend("u1", repeats=True, **options),
-        "--similar-to i12": blend.similar("i12", **options),
+        "--user u1 --repeats": dancer_rank.recommend("u1", repeats=True, **options),
+        "--similar-to i12": dancer_rank.similar("i12", **options),
     }.items():
         printed = dancer("recommend", saved / "DancerRank", *f"{words} {more}".split()).stdout
         top = pd.read_csv(io.StringIO(printed))
@@ -98,19 +101,22 @@ def test_the_command_line_takes_every_option(dancer, saved, blend):
 
 
 @pytest.mark.parametrize("name", ["DancerRank", "ExposureMF", "iALS", "EASE", "ItemKNN"])
-def test_a_known_users_rows_as_a_strangers_history_give_nearly_their_list(name, saved, log):
-    model, shared = recbole_dancer.load(saved / name), []
+def test_a_known_users_rows_as_an_anonymous_history_give_nearly_their_list(name, saved, log):
+    model = recbole_dancer.load(saved / name)
+    shared = []
     for user, rows in list(log.groupby("user"))[:40]:
-        own, again = model.recommend(user), model.recommend(history=rows.drop(columns="user"))
-        shared.append(own["item"].isin(again["item"]).mean())
+        by_id = model.recommend(user)
+        by_history = model.recommend(history=rows.drop(columns="user"))
+        shared.append(by_id["item"].isin(by_history["item"]).mean())
     assert np.mean(shared) > (0.99 if name in ("DancerRank", "ExposureMF") else 0.75)
 
 
-def test_a_known_users_latest_events_follow_their_earlier_ones(blend, log):
-    earlier, latest = log["item"][log.user == "u1"].tolist(), ITEMS[2:100:4]
-    top = blend.recommend("u1", history=latest)
-    assert top["item"].tolist() == blend.recommend(history=earlier + latest)["item"].tolist()
-    assert top["item"].tolist() != blend.recommend("u1", exclude=latest)["item"].tolist()
+def test_a_known_users_latest_events_follow_their_earlier_ones(dancer_rank, log):
+    earlier = log["item"][log.user == "u1"].tolist()
+    latest = ITEMS[2:100:4]
+    top = dancer_rank.recommend("u1", history=latest)
+    assert top["item"].tolist() == dancer_rank.recommend(history=earlier + latest)["item"].tolist()
+    assert top["item"].tolist() != dancer_rank.recommend("u1", exclude=latest)["item"].tolist()
     assert not set(top["item"]) & {*earlier, *latest}
 
 
@@ -132,7 +138,8 @@ def test_a_model_that_cannot_use_a_history_says_so(saved, ratings, caplog):
 
 @pytest.mark.parametrize("name", ["DancerRank", "ExposureMF", "iALS", "EASE", "ItemKNN"])
 def test_similar_items_are_of_the_same_kind(name, saved, log):
-    model, items = recbole_dancer.load(saved / name), log["item"].value_counts().index[:20]
+    model = recbole_dancer.load(saved / name)
+    items = log["item"].value_counts().index[:20]
     tops = {item: model.similar(item, 5)["item"] for item in items}
     assert all(item not in top.tolist() for item, top in tops.items())
     assert (
@@ -141,23 +148,24 @@ def test_similar_items_are_of_the_same_kind(name, saved, log):
     )
 
 
-def test_explore_shows_each_item_as_often_as_its_propensity_says(blend):
-    among, draws = ITEMS[:20], 20_000
-    shown = blend.recommend(["u1"] * draws, k=5, explore=2, among=among, seed=0)
-    open_items = blend.recommend("u1", k=20, among=among)["item"].tolist()
+def test_explore_shows_each_item_as_often_as_its_propensity_says(dancer_rank):
+    among = ITEMS[:20]
+    draws = 20_000
+    shown = dancer_rank.recommend(["u1"] * draws, k=5, explore=2, among=among, seed=0)
+    open_items = dancer_rank.recommend("u1", k=20, among=among)["item"].tolist()
     assert shown["item"][~shown.random].tolist() == open_items[:3] * draws
     assert (shown.groupby(np.arange(len(shown)) // 5)["item"].nunique() == 5).all()
     by_item = shown.groupby("item").propensity.agg(["size", "min", "max"]).loc[open_items]
     assert by_item["min"].tolist() == by_item["max"].tolist()
     assert (by_item["size"] / draws).tolist() == pytest.approx(by_item["min"], abs=0.012)
     assert shown.groupby("rank").random.mean().tolist() == pytest.approx([0.4] * 5, abs=0.015)
-    few = blend.recommend("u1", k=5, explore=3, among=open_items[:4])
+    few = dancer_rank.recommend("u1", k=5, explore=3, among=open_items[:4])
     assert few.propensity.tolist() == [1] * 4
 
 
-def test_one_seed_draws_apart_for_each_user(blend):
+def test_one_seed_draws_apart_for_each_user(dancer_rank):
     first, again, other = (
-        blend.recommend(user, explore=10, repeats=True, seed=1)["item"].tolist()
+        dancer_rank.recommend(user, explore=10, repeats=True, seed=1)["item"].tolist()
         for user in ("u1", "u1", "u2")
     )
     assert first == again and set(first) != set(other)
@@ -187,12 +195,12 @@ def test_a_range_of_dates_includes_its_last_day_and_year(log):
         ({"user": ["u1", "u2"], "history": ["i1"]}, "one user's"),
     ],
 )
-def test_a_query_that_cannot_be_meant_is_refused(options, message, blend):
+def test_a_query_that_cannot_be_meant_is_refused(options, message, dancer_rank):
     with pytest.raises(recbole_dancer.DancerError, match=message):
-        blend.recommend(**{"user": "u1", **options})
+        dancer_rank.recommend(**{"user": "u1", **options})
 
 
-def test_they_load_and_answer_without_torch(saved):
+def test_light_models_load_and_answer_without_torch(saved):
     code = f"""
 import sys, recbole_dancer
 for name in {LIGHT}:
@@ -224,6 +232,6 @@ def test_the_top_is_that_of_a_full_sort_however_many_scores_tie(share):
     rng = np.random.default_rng(0)
     scores = rng.integers(-1, 4, (9, 700)) * (rng.random((9, 700)) < share) * 1.0
     scores[rng.random(scores.shape) < 0.1] = -np.inf
-    tickets = rng.permutation(700)
-    expected = [np.lexsort((tickets, -row))[:5].tolist() for row in scores]
-    assert top_items(scores, 5, tickets)[2].reshape(9, 5).tolist() == expected
+    tie_break_keys = rng.permutation(700)
+    expected = [np.lexsort((tie_break_keys, -row))[:5].tolist() for row in scores]
+    assert top_items(scores, 5, tie_break_keys)[2].reshape(9, 5).tolist() == expected

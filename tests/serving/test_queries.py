@@ -51,7 +51,7 @@ def test_a_history_may_be_a_frame_in_any_order(model):
         pd.testing.assert_frame_equal(model.recommend("v", history=history), expected)
 
 
-def test_a_table_of_items_bars_them_and_one_with_users_bars_each_users_own(model, dancer, folder):
+def test_a_table_of_items_excludes_them_for_all_or_for_each_user(model, dancer, folder):
     top = model.recommend(["7", "9"], k=6)
     assert items_of(
         model.recommend("7", 3, exclude=pa.table({"item": top["item"][:3]}))
@@ -87,7 +87,7 @@ def test_what_cannot_be_meant_is_refused(model, options, message):
 
 def test_under_one_seed_visitors_draw_independently(model):
     histories = [[f"a{n % 20}", f"b{n // 20}"] for n in range(200)]
-    shown = pd.concat(model.recommend(history=own, explore=2, seed=1) for own in histories)
+    shown = pd.concat(model.recommend(history=history, explore=2, seed=1) for history in histories)
     drawn = shown[shown.random]
     assert drawn.propensity.max() < 0.03
     assert drawn["item"].value_counts().max() < 20  # about 6 are expected, of 200
@@ -109,7 +109,7 @@ def test_a_weight_of_0_bars_the_item_for_that_user(repeatable):
     assert items_of(ignoring.recommend("new", 1)) == ["rise"]
 
 
-def test_a_stranger_gets_the_popularity_of_the_date(model):
+def test_a_cold_start_user_gets_the_popularity_of_the_date(model):
     assert items_of(model.recommend("zz", 1)) == ["rise"]
     assert items_of(model.recommend("zz", 1, at="2025-02-01")) == ["dead"]
     pairs = pd.DataFrame({"user": "zz", "item": "dead", "time": ["2025-02-01", "2025-04-30"]})
@@ -144,8 +144,10 @@ def test_the_command_line_drops_no_option(dancer, folder, model):
 
 @pytest.mark.parametrize("units", [(0.5, 0.6), (1e-4, 2e-4), (2, 3)])
 def test_what_was_bought_comes_first_by_amount_in_any_unit(units):
-    own = pd.DataFrame({"user": "v", "item": ["a0", "b39"], "quantity": units, "timestamp": START})
-    model = recbole_dancer.fit("BuyAgain", log=pd.concat([own, LOG.assign(quantity=1)])).model
+    purchases = pd.DataFrame(
+        {"user": "v", "item": ["a0", "b39"], "quantity": units, "timestamp": START}
+    )
+    model = recbole_dancer.fit("BuyAgain", log=pd.concat([purchases, LOG.assign(quantity=1)])).model
     assert items_of(model.recommend("v", 3)) == ["b39", "a0", "rise"]
 
 
@@ -173,7 +175,7 @@ def test_under_one_seed_a_user_draws_anew_on_each_date(model):
     assert shown["item"][shown.random].nunique() > 10
 
 
-def test_a_table_may_have_the_logs_own_headers_and_rows_without_a_click():
+def test_a_table_may_have_the_logs_headers_and_rows_without_a_click():
     log = LOG.rename(columns={"user": "card_no"})
     model = recbole_dancer.fit("RecentPop", log=log, user_column="card_no", repeatable=True).model
     others = pd.DataFrame({"card_no": [8], "item": "rise"})

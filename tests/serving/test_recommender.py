@@ -29,7 +29,8 @@ def frame_of(printed):
 
 
 def test_the_top_items_are_those_of_a_brute_force_search(saved, log):
-    model, at = recbole_dancer.load(saved), 1_450_000_000
+    model = recbole_dancer.load(saved)
+    at = 1_450_000_000
     born = log.groupby("item").timestamp.min()
     items = born.index[born <= at].difference(log.item[log.user == "7"])
     tested = pd.read_csv(saved.parent / "predictions.csv", dtype=str).query("user == '7'").item
@@ -103,12 +104,16 @@ def test_a_saved_ranker_orders_items_as_its_evaluation_did(log, model):
     result = recbole_dancer.run(
         model, log=log, task="ranking", epochs=2, eval_args=split, existing_items_only=True, out="o"
     )
-    loaded, born = recbole_dancer.load("o"), log.groupby("item").timestamp.min()
+    loaded = recbole_dancer.load("o")
+    born = log.groupby("item").timestamp.min()
     for row in result.predictions[:10].itertuples():
-        rivals = born.index[born <= row.timestamp].difference(log.item[log.user == row.user])
-        pairs = pd.DataFrame({"user": row.user, "item": [row.item, *rivals], "time": row.timestamp})
-        own, *others = loaded.predict(pairs).prediction
-        ahead, level = sum(s > own + 1e-6 for s in others), sum(s >= own - 1e-6 for s in others)
+        negatives = born.index[born <= row.timestamp].difference(log.item[log.user == row.user])
+        pairs = pd.DataFrame(
+            {"user": row.user, "item": [row.item, *negatives], "time": row.timestamp}
+        )
+        target, *others = loaded.predict(pairs).prediction
+        ahead = sum(s > target + 1e-6 for s in others)
+        level = sum(s >= target - 1e-6 for s in others)
         assert ahead < row.rank <= level + 1
 
 

@@ -17,19 +17,22 @@ from tests.planted import DAY, make_shop
 LIVE = ["DancerRank", "ExposureMF", "RecentPop", "BuyAgain", "SequentialRules", "SessionKNN"]
 # To the hour, so that many rows share an instant.
 LOG = make_shop(rows=3000).assign(timestamp=lambda log: log.timestamp // 3600 * 3600)
-CUT, END = LOG.timestamp[2600], LOG.timestamp.max()
-PAST, LATER = LOG[LOG.timestamp < CUT], LOG[LOG.timestamp >= CUT]
+CUTOFF = LOG.timestamp[2600]
+END = LOG.timestamp.max()
+PAST = LOG[LOG.timestamp < CUTOFF]
+LATER = LOG[LOG.timestamp >= CUTOFF]
 USERS = [*LATER.user.unique()[-40:], "u0", "nobody"]
 CATALOGUE = pd.DataFrame({"item": [f"i{n}" for n in range(160)], "kind": [*"abcd"] * 40})
 
 
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
-    """Returns a model as it was fitted on PAST, anew on each call."""
+    """Return a function that loads a fresh copy of a model that was fitted on PAST."""
     folder = tmp_path_factory.mktemp("fitted")
 
     def load(name="DancerRank", **settings):
-        if not (out := folder / f"{name}-{'-'.join(settings)}").exists():
+        out = folder / f"{name}-{'-'.join(settings)}"
+        if not out.exists():
             recbole_dancer.fit(name, log=PAST, out=out, **settings)
         return recbole_dancer.load(out)
 
@@ -43,8 +46,8 @@ def updated(model, *batches):
 
 
 def assert_same_lists(model, other, users=USERS, at=(None, END - 5 * DAY, END + 60)):
-    for moment in at:
-        lists = model.recommend(users, at=moment), other.recommend(users, at=moment)
+    for query_time in at:
+        lists = model.recommend(users, at=query_time), other.recommend(users, at=query_time)
         pd.testing.assert_frame_equal(*lists, rtol=1e-4, atol=1e-5)
 
 
@@ -58,7 +61,7 @@ def burst(item, n=40, start=END):
 
 
 @pytest.mark.parametrize("name", [*LIVE, "iALS"])
-def test_the_way_in_which_rows_come_changes_no_list(name, fitted):
+def test_the_order_and_batching_of_updates_change_no_list(name, fitted):
     whole = updated(fitted(name), LATER)
     assert_same_lists(updated(fitted(name), *LATER.to_dict("records")), whole)
     shuffled = LATER.sample(frac=1, random_state=0)
@@ -69,23 +72,25 @@ def test_the_way_in_which_rows_come_changes_no_list(name, fitted):
 
 @pytest.mark.parametrize("name", [*LIVE, "iALS"])
 def test_no_row_at_or_after_a_querys_time_changes_its_list(name, fitted):
-    whole, growing = updated(fitted(name), LATER, burst("fresh")), fitted(name)
-    for moment in LATER.timestamp.iloc[[0, 150, 399]]:
-        growing.update(LATER[LATER.timestamp < moment])
-        assert_same_lists(growing, whole, at=[moment])
+    whole = updated(fitted(name), LATER, burst("fresh"))
+    growing = fitted(name)
+    for query_time in LATER.timestamp.iloc[[0, 150, 399]]:
+        growing.update(LATER[LATER.timestamp < query_time])
+        assert_same_lists(growing, whole, at=[query_time])
 
 
 @pytest.mark.parametrize("name", ["RecentPop", "BuyAgain"])
 def test_a_count_that_is_updated_is_that_of_a_refit(name, fitted):
     model = updated(fitted(name, half_life="7d"), LATER)
     refit = recbole_dancer.fit(name, log=LOG, half_life="7d").model
-    own, expected = (each.recommend(USERS[:-1], 5) for each in (model, refit))
-    assert items_of(own) == items_of(expected)
-    assert own.score.tolist() == pytest.approx(expected.score, rel=1e-3)
+    found = model.recommend(USERS[:-1], 5)
+    expected = refit.recommend(USERS[:-1], 5)
+    assert items_of(found) == items_of(expected)
+    assert found.score.tolist() == pytest.approx(expected.score, rel=1e-3)
 
 
 @pytest.mark.parametrize("name", LIVE)
-def test_a_new_item_that_many_pick_is_offered_to_a_new_user(name, fitted):
+def test_a_popular_new_item_is_offered_to_a_new_user(name, fitted):
     model = updated(fitted(name), LATER)
     counts = model.update(pd.concat([burst("i1", start=END - 30), burst("fresh")]))
     assert counts == {"rows": 80, "users": 40, "items": 1, "left_out": {}}
@@ -95,20 +100,21 @@ def test_a_new_item_that_many_pick_is_offered_to_a_new_user(name, fitted):
     assert "fresh" not in items_of(model.recommend("u1", 999, at=END))
 
 
-def test_a_stray_future_date_does_not_move_now(fitted, caplog):
-    clean, dirty = updated(fitted(), LATER), updated(fitted(), LATER[:200])
+def test_an_outlier_in_the_future_does_not_move_now(fitted, caplog):
+    clean = updated(fitted(), LATER)
+    dirty = updated(fitted(), LATER[:200])
     dirty.update([{"user": "u999", "item": "i5", "timestamp": END + 3000 * DAY}])
     assert "Check their dates" in caplog.text
     assert_same_lists(updated(dirty, LATER[200:]), clean)
 
 
 @pytest.mark.parametrize("ahead", [7200, 10 * DAY])
-def test_nor_does_one_from_a_fast_clock(ahead, fitted):
+def test_an_event_from_a_fast_clock_does_not_move_now(ahead, fitted):
     now = time.time()
     click = {"user": "u1", "item": "i5", "timestamp": now - 60}
-    stray = {"user": "u2", "item": "i6", "timestamp": now + ahead}
-    assert_same_lists(updated(fitted(), stray), fitted(), ["u1", "u3"], [None])
-    assert_same_lists(updated(fitted(), click, stray), updated(fitted(), click), ["u1"], [None])
+    outlier = {"user": "u2", "item": "i6", "timestamp": now + ahead}
+    assert_same_lists(updated(fitted(), outlier), fitted(), ["u1", "u3"], [None])
+    assert_same_lists(updated(fitted(), click, outlier), updated(fitted(), click), ["u1"], [None])
 
 
 def test_a_whole_feed_in_another_time_zone_counts(fitted):
@@ -136,22 +142,27 @@ def test_an_empty_batch_changes_nothing(nothing, fitted):
     assert_same_lists(model, fitted())
 
 
-def test_the_caller_may_say_whether_the_user_is_waiting(fitted):
-    model, away = updated(fitted(), LATER), LATER.user.iloc[0]
-    waiting, ahead = (model.recommend(away, at=END + 60, on_request=own) for own in (True, False))
-    pd.testing.assert_frame_equal(model.recommend(away, at=END + 60), waiting)
-    assert items_of(model.recommend(away)) == items_of(ahead) != items_of(waiting)
+def test_the_caller_may_ask_for_a_real_time_or_a_batch_list(fitted):
+    model = updated(fitted(), LATER)
+    away = LATER.user.iloc[0]
+    real_time, batch = (
+        model.recommend(away, at=END + 60, on_request=flag) for flag in (True, False)
+    )
+    pd.testing.assert_frame_equal(model.recommend(away, at=END + 60), real_time)
+    assert items_of(model.recommend(away)) == items_of(batch) != items_of(real_time)
 
 
 def test_an_item_that_the_catalogue_lacks_scores_alike_however_it_comes(fitted):
-    apart, at_once, rows = *(fitted(catalogue=CATALOGUE) for _ in "ab"), burst("fresh", 8)
+    apart = fitted(catalogue=CATALOGUE)
+    at_once = fitted(catalogue=CATALOGUE)
+    rows = burst("fresh", 8)
     apart.update(None, CATALOGUE)
     at_once.update(rows, CATALOGUE)
-    lists = (own.recommend(USERS, 999) for own in (updated(apart, rows), at_once))
+    lists = (model.recommend(USERS, 999) for model in (updated(apart, rows), at_once))
     pd.testing.assert_frame_equal(*lists, rtol=1e-4)
 
 
-def test_many_rows_after_a_long_pause_do_move_it(fitted):
+def test_many_rows_after_a_long_pause_move_now(fitted):
     model = updated(fitted("RecentPop"), burst("fresh", start=END + 400 * DAY))
     assert items_of(model.recommend("u1", 1)) == ["fresh"]
 
@@ -161,7 +172,7 @@ def test_a_row_without_a_time_happens_now(fitted):
     best = model.recommend("u1")["item"][0]
     assert model.update({"user": "u1", "item": best})["rows"] == 1
     assert best not in items_of(model.recommend("u1"))
-    assert best in items_of(model.recommend("u1", at=CUT))
+    assert best in items_of(model.recommend("u1", at=CUTOFF))
 
 
 @pytest.mark.parametrize("name", ["DancerRank", "iALS"])
@@ -176,17 +187,18 @@ def test_a_late_row_from_before_the_fit_counts_as_it_would_have(fitted):
     missed = PAST.sample(100, random_state=0).query("timestamp < timestamp.max()")
     model = recbole_dancer.fit("RecentPop", log=PAST.drop(missed.index), half_life="7d").model
     model.update(missed)
-    own, expected = (
-        each.recommend("u1", 5) for each in (model, fitted("RecentPop", half_life="7d"))
-    )
-    assert items_of(own) == items_of(expected)
-    assert own.score.tolist() == pytest.approx(expected.score, rel=1e-3)
+    found = model.recommend("u1", 5)
+    expected = fitted("RecentPop", half_life="7d").recommend("u1", 5)
+    assert items_of(found) == items_of(expected)
+    assert found.score.tolist() == pytest.approx(expected.score, rel=1e-3)
 
 
 def test_rows_are_read_as_the_log_was():
-    def as_exported(rows, kind):
+    def as_exported(rows, event_type):
         day = pd.to_datetime(rows.timestamp, unit="s").dt.strftime("%d/%m/%Y %H:%M")
-        return pd.DataFrame({"who": rows.user, "sku": rows["item"], "date": day, "event": kind})
+        return pd.DataFrame(
+            {"who": rows.user, "sku": rows["item"], "date": day, "event": event_type}
+        )
 
     reading = {"user_column": "who", "events": "buy=1,dislike=0"}
     model = recbole_dancer.fit("RecentPop", log=as_exported(PAST, "buy"), **reading).model
@@ -214,11 +226,11 @@ def test_a_later_catalogue_adds_items_and_changes_filters(fitted):
     model.update(LATER, [{"item": "unsold", "kind": "b"}, {"item": "i0", "kind": "z"}])
     model.update(None, {"Item": "i4", "Kind": "y"})
     model.save("saved")
-    for own in (model, recbole_dancer.load("saved")):
-        assert items_of(own.recommend("nobody", where={"kind": "z"})) == ["i0"]
-        assert items_of(own.recommend("nobody", where={"kind": "y"})) == ["i4"]
-        assert "unsold" in items_of(own.recommend("u1", 999, where={"kind": "b"}))
-        assert {int(item[1:]) % 4 for item in own.similar("unsold", 5)["item"]} == {1}
+    for version in (model, recbole_dancer.load("saved")):
+        assert items_of(version.recommend("nobody", where={"kind": "z"})) == ["i0"]
+        assert items_of(version.recommend("nobody", where={"kind": "y"})) == ["i4"]
+        assert "unsold" in items_of(version.recommend("u1", 999, where={"kind": "b"}))
+        assert {int(item[1:]) % 4 for item in version.similar("unsold", 5)["item"]} == {1}
 
 
 @pytest.mark.parametrize(
@@ -228,7 +240,7 @@ def test_another_model_takes_what_it_can_and_says_what_it_cannot(name, says, cap
     log = PAST.assign(rating=1 + PAST.index % 5)
     model = recbole_dancer.fit(name, log=log).model
     best = model.recommend("u1")["item"][0]
-    model.update([{"user": "u1", "item": best, "timestamp": CUT, "rating": 2}])
+    model.update([{"user": "u1", "item": best, "timestamp": CUTOFF, "rating": 2}])
     model.update(burst("fresh"))
     assert not {best, "fresh"} & {*model.recommend("u1", 999)["item"]}
     assert caplog.text.count("cannot offer new items") == 1 and says in caplog.text
@@ -243,19 +255,23 @@ def test_a_model_of_an_earlier_release_takes_what_it_can(caplog):
 
 
 def test_histories_in_a_batch_give_the_lists_of_each_alone(fitted):
-    model, users = fitted(), USERS[:10]
+    model = fitted()
+    users = USERS[:10]
     rows = LATER[LATER.user.isin(users) & LATER["item"].isin(PAST["item"])]
-    alone = [model.recommend(user, history=own) for user, own in rows.groupby("user", sort=False)]
+    alone = [
+        model.recommend(user, history=history) for user, history in rows.groupby("user", sort=False)
+    ]
     pd.testing.assert_frame_equal(
         model.recommend(history=rows), pd.concat(alone, ignore_index=True)
     )
 
 
 def test_a_historys_times_count(fitted):
-    model, rows = fitted(), pd.DataFrame({"item": ["i1", "i5"], "timestamp": [CUT, CUT + 60]})
-    soon, late = (model.recommend(history=rows, at=CUT + later) for later in (120, 30 * DAY))
+    model = fitted()
+    rows = pd.DataFrame({"item": ["i1", "i5"], "timestamp": [CUTOFF, CUTOFF + 60]})
+    soon, late = (model.recommend(history=rows, at=CUTOFF + later) for later in (120, 30 * DAY))
     assert soon.score.tolist() != late.score.tolist()
-    assert "i5" in items_of(model.recommend(history=rows, k=999, at=CUT + 60))
+    assert "i5" in items_of(model.recommend(history=rows, k=999, at=CUTOFF + 60))
 
 
 def test_eight_threads_each_see_a_whole_state(fitted):
@@ -267,7 +283,8 @@ def test_eight_threads_each_see_a_whole_state(fitted):
     def answer(model):
         return tuple(model.recommend(USERS[:3], 999)["item"])
 
-    model, twin = fitted(), fitted()
+    model = fitted()
+    twin = fitted()
     states = [answer(twin), *(answer(updated(twin, batch)) for batch in batches)]
 
     def keep_asking():
@@ -278,12 +295,13 @@ def test_eight_threads_each_see_a_whole_state(fitted):
 
     with ThreadPoolExecutor(9) as pool:
         writing = pool.submit(updated, model, *batches)
-        seen = [each.result() for each in [pool.submit(keep_asking) for _ in range(8)]]
-    assert all(own == sorted(own) for own in seen) and len(set().union(*seen)) > 2
+        readers = [pool.submit(keep_asking) for _ in range(8)]
+        seen = [reader.result() for reader in readers]
+    assert all(indices == sorted(indices) for indices in seen) and len(set().union(*seen)) > 2
     assert answer(writing.result()) == states[-1]
 
 
-def test_a_copy_goes_its_own_way(fitted):
+def test_updating_a_copy_leaves_the_original_alone(fitted):
     model = updated(fitted(), LATER[:100])
     updated(copy.deepcopy(model), LATER[100:])
     assert_same_lists(model, updated(fitted(), LATER[:100]))

@@ -33,7 +33,7 @@ def compared(ratings, tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_the_result(compared):
+def test_the_winner_is_chosen_on_validation_refitted_and_saved(compared):
     result, folder = compared
     saved = json.loads((folder / "result.json").read_text(encoding="utf-8"))
     assert list(saved["findings"]) == [
@@ -76,7 +76,8 @@ def test_a_model_that_kills_its_process_costs_the_others_nothing(ratings):
 
 @pytest.mark.slow
 def test_an_interrupted_comparison_resumes_to_the_same_result(ratings, monkeypatch):
-    fitted, fit = [], Experiment.fit
+    fitted = []
+    fit = Experiment.fit
 
     def counted(experiment, model, *more):
         if model == "T-Avg" and interrupted:
@@ -135,18 +136,14 @@ def test_debiasing_is_found_to_help_where_it_does():
     assert "randomly shown" in result.findings["debiasing_helps"]["summary"]
 
 
-def pair(gain, users=500):
+def dancer_and_naive(gain, users=500):
     noise = np.random.default_rng(0).normal(1, 0.02, (2, users))
-    scores = [
-        MetricValues(
-            {"snipsmse": n.mean()}, {"snipsmse": Estimate.from_user_sums(n, np.ones(users))}
-        )
-        for n in noise * [[1 - gain], [1]]
-    ]
-    return [
-        Standing("TMF", d, ModelEvaluation(s, s), Tuning({}))
-        for d, s in zip((Dancer, Naive), scores, strict=True)
-    ]
+    standings = []
+    for loss, errors in zip((Dancer, Naive), noise * [[1 - gain], [1]], strict=True):
+        estimate = Estimate.from_user_sums(errors, np.ones(users))
+        values = MetricValues({"snipsmse": errors.mean()}, {"snipsmse": estimate})
+        standings.append(Standing("TMF", loss, ModelEvaluation(values, values), Tuning({})))
+    return standings
 
 
 @pytest.mark.parametrize(
@@ -163,7 +160,7 @@ def pair(gain, users=500):
 )
 def test_what_settles_whether_debiasing_helps(gain, model, effective, answer):
     finding = debiasing_helps(
-        pair(gain), "snipsmse", Evidence.of(ESTIMATORS.find(model)(), effective, 1000)
+        dancer_and_naive(gain), "snipsmse", Evidence.of(ESTIMATORS.find(model)(), effective, 1000)
     )
     assert (finding.answer, finding.effect) == (answer, pytest.approx(gain, abs=0.003))
 
@@ -171,18 +168,20 @@ def test_what_settles_whether_debiasing_helps(gain, model, effective, answer):
 def test_an_unclear_answer_says_how_many_random_ratings_would_settle_it():
     """A gain of 3% is 2 points past negligible, and 4 samples in 5 show that at 2.8 errors."""
     evidence = Evidence.of(ESTIMATORS.find("SmoothPop")(), 500, 1_000_000)
-    summary = debiasing_helps(pair(0.03), "snipsmse", evidence).summary
+    summary = debiasing_helps(dancer_and_naive(0.03), "snipsmse", evidence).summary
     needed = 1_000_000 * (2.8 * np.sqrt(2 * 0.02**2 / 500) / 0.02) ** 2
     assert f"About {round(needed, -4):,.0f} ratings of randomly shown items" in summary
 
 
 def test_a_winner_is_clear_only_with_a_real_lead_and_enough_rows():
     clear = [
-        winner(pair(gain), "snipsmse", rows)["clear"]
+        winner(dancer_and_naive(gain), "snipsmse", rows)["clear"]
         for gain, rows in ((0.1, 500), (0, 500), (0.1, 20))
     ]
     assert clear == [True, False, False]
-    assert "8 users are too few" in winner(pair(0.1, users=8), "snipsmse", 500)["summary"]
+    assert (
+        "8 users are too few" in winner(dancer_and_naive(0.1, users=8), "snipsmse", 500)["summary"]
+    )
 
 
 @pytest.mark.slow
@@ -207,17 +206,17 @@ def test_on_clicks_a_stock_winner_is_saved_and_served(dancer, ratings):
     ],
 )
 def test_the_headline_claims_only_a_clear_gap(change, interval, effective, words):
-    rival = {
+    baseline = {
         "model": "Avg",
         "metric": "snipsmse",
         "test": {"snipsmse": 1.0},
         "change": {"value": change, "interval": interval},
     }
-    result = {"simple_rival": rival, "test": {}, "weights": {"effective_sample_size": effective}}
+    result = {"simple_rival": baseline, "test": {}, "weights": {"effective_sample_size": effective}}
     assert Headline.from_summary(result, "TMF").claim() == f"{words} the item's average"
 
 
-def test_where_users_buy_again_that_is_the_rival_of_the_headline(dancer):
+def test_where_users_buy_again_the_headlines_baseline_is_buy_again(dancer):
     rng = np.random.default_rng(0)
     user = rng.integers(100, size=4000)
     log = pd.DataFrame({"user": user, "item": 3 * user + rng.integers(3, size=4000)})
@@ -226,21 +225,21 @@ def test_where_users_buy_again_that_is_the_rival_of_the_headline(dancer):
         *["compare", "--log", "log.csv", "--models", "RecentPop", "--repeatable", "--out", "o"]
     ).stdout
     result = json.loads(Path("o/result.json").read_text())
-    rival = result["simple_rival"]
-    assert rival["model"] == "BuyAgain" and rival["test"]["hit@10"] == 1
-    assert rival["change"]["interval"][1] < -0.9 and result["backtest"]["lift"]["value"] == 0
+    baseline = result["simple_rival"]
+    assert baseline["model"] == "BuyAgain" and baseline["test"]["hit@10"] == 1
+    assert baseline["change"]["interval"][1] < -0.9 and result["backtest"]["lift"]["value"] == 0
     assert "went on to choose, against 100%" in " ".join(printed.split())
 
 
-def test_on_noise_the_rival_is_no_worse_than_a_constant():
+def test_on_noise_the_baseline_is_no_worse_than_a_constant():
     rng = np.random.default_rng(0)
     user, item = np.divmod(rng.choice(100 * 600, 3000, replace=False), 600)
     log = pd.DataFrame({"user": user, "item": item, "rating": rng.integers(1, 6, 3000)})
-    rival = recbole_dancer.compare(log=log, models=["Offsets", "Avg"]).summary["simple_rival"]
-    assert rival["model"] == "Offsets" and rival["test"]["mse"] == pytest.approx(2, abs=0.2)
+    baseline = recbole_dancer.compare(log=log, models=["Offsets", "Avg"]).summary["simple_rival"]
+    assert baseline["model"] == "Offsets" and baseline["test"]["mse"] == pytest.approx(2, abs=0.2)
 
 
-def test_a_setting_for_other_models_leaves_the_tuned_rival_in_the_headline():
+def test_a_setting_for_other_models_leaves_the_tuned_baseline_in_the_headline():
     rng = np.random.default_rng(0)
     user, item = np.divmod(rng.choice(100 * 600, 3000, replace=False), 600)
     log = pd.DataFrame({"user": user, "item": item, "rating": rng.integers(1, 6, 3000)})
@@ -271,21 +270,21 @@ def test_estimated_weights_that_fail_do_not_rule_out_true_ones():
     cells = pd.DataFrame({"user": user, "item": item, "rating": rating, "propensity": rating / 8})
     is_test = rng.random(len(cells)) < 0.2
     train = cells[~is_test & (rng.random(len(cells)) < cells.propensity)]
-    asked = {"models": ["Avg:naive", "Avg:dancer"], "test_is_random": True, "weight_power": 1}
+    settings = {"models": ["Avg:naive", "Avg:dancer"], "test_is_random": True, "weight_power": 1}
     estimated, logged = (
         recbole_dancer.compare(
-            train=own, test=cells[is_test].drop(columns="propensity"), **asked
+            train=train_rows, test=cells[is_test].drop(columns="propensity"), **settings
         ).findings["debiasing_helps"]
-        for own in (train.drop(columns="propensity"), train)
+        for train_rows in (train.drop(columns="propensity"), train)
     )
     assert (estimated["answer"], logged["answer"]) == ("unclear", "yes")
     assert "estimated from the log did not help" in estimated["summary"]
 
 
-def test_the_rival_keeps_its_own_settings_and_is_told_from_its_namesake():
-    given = {"log": planted_log(), "windows": 1, "horizon": "7d"}
-    usual = recbole_dancer.run("RecentPop", **given).summary
-    stale = recbole_dancer.run("RecentPop", half_life="100y", **given).summary
+def test_the_baseline_keeps_its_default_settings_when_the_same_model_is_run_with_others():
+    settings = {"log": planted_log(), "windows": 1, "horizon": "7d"}
+    usual = recbole_dancer.run("RecentPop", **settings).summary
+    stale = recbole_dancer.run("RecentPop", half_life="100y", **settings).summary
     assert stale["simple_rival"]["test"] == usual["test"]
     assert Headline.from_summary(usual, "RecentPop").claim() == "nothing beats recent popularity"
     assert Headline.from_summary(stale, "RecentPop").claim().startswith("-")

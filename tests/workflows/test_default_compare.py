@@ -22,7 +22,7 @@ def test_only_a_model_that_is_surely_behind_the_leader_goes_untuned(ratings):
     strong, weak = (Leader.of(experiment, name, naive) for name in ("BayesTMTF", "T-Avg"))
     stopped = tune(experiment, "Offsets", naive, {"prior_rows": 1e6}, leader=strong)
     assert (stopped.behind, len(stopped.trials)) == ("BayesTMTF", 1)
-    raced, free = (tune(experiment, "Offsets", naive, leader=own) for own in (weak, None))
+    raced, free = (tune(experiment, "Offsets", naive, leader=leader) for leader in (weak, None))
     assert raced.behind is None and raced.best == free.best
 
 
@@ -51,12 +51,13 @@ def test_a_long_log_gets_fewer_epochs(shop):
 
 
 def test_a_costly_model_far_behind_is_spared_its_search_and_the_random_split(ratings):
-    asked = parse_models(["BayesTMTF:naive", "MF:naive", "MF:dancer", "MF:dr"])
-    given = {"model_settings": {"MF": {"epochs": 1, "offset_reg_weight": 1e6}}}
-    prepared = Prepared.of(Experiment.open(DataSource(log=ratings), "MF", given), asked)
+    requested = parse_models(["BayesTMTF:naive", "MF:naive", "MF:dancer", "MF:dr"])
+    settings = {"model_settings": {"MF": {"epochs": 1, "offset_reg_weight": 1e6}}}
+    prepared = Prepared.of(Experiment.open(DataSource(log=ratings), "MF", settings), requested)
     summary, _ = replace(prepared, races=True).run(ResultCache(Workers()))
-    models = {own["name"]: own for own in summary["models"]}
-    spared, cheap = models["MF (dr)"], models["MF (dancer)"]
+    models = {model["name"]: model for model in summary["models"]}
+    spared = models["MF (dr)"]
+    cheap = models["MF (dancer)"]
     assert "not tuned" in spared["note"] and spared["test"] and not spared["random_split"]
-    assert [own["age_correction"] for own in spared["tuning"]["trials"]] == [False]
+    assert [trial["age_correction"] for trial in spared["tuning"]["trials"]] == [False]
     assert len(cheap["tuning"]["trials"]) > 1 and cheap["random_split"]

@@ -9,7 +9,8 @@ import pytest
 
 import recbole_dancer
 
-START, DAY = 1_577_836_800, 86_400  # 2020-01-01
+START = 1_577_836_800  # 2020-01-01
+DAY = 86_400
 REFERENCE = "2022-09-27"  # day 1000, when the campaign begins
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -30,11 +31,11 @@ def log_file(frame):
     return "log.csv"
 
 
-def chances(rows, weight):
-    own = rows.item.map(weight)
-    return (own / own.groupby(rows.user).transform("sum")).groupby(
-        rows.item
-    ).sum() / rows.user.nunique()
+def leave_one_out_distribution(rows, weight):
+    """Return each item's chance to be drawn, if a user is drawn and then an item by its weight."""
+    row_weight = rows.item.map(weight)
+    share_of_user = row_weight / row_weight.groupby(rows.user).transform("sum")
+    return share_of_user.groupby(rows.item).sum() / rows.user.nunique()
 
 
 def test_reweight_writes_weights_that_restore_the_distribution(dancer, frame, log_file):
@@ -42,10 +43,10 @@ def test_reweight_writes_weights_that_restore_the_distribution(dancer, frame, lo
     assert "007" in printed
     weights = pd.read_csv("w/weights.csv", dtype={"item": str})
     assert list(weights) == ["item", "weight"]
-    then = chances(frame[frame.timestamp <= START + 1000 * DAY], lambda _: 1.0)
-    now = chances(frame, weights.set_index("item").weight)
+    then = leave_one_out_distribution(frame[frame.timestamp <= START + 1000 * DAY], lambda _: 1.0)
+    now = leave_one_out_distribution(frame, weights.set_index("item").weight)
     assert now.to_dict() == pytest.approx(then.to_dict(), abs=2e-3)
-    assert now["007"] < chances(frame, lambda _: 1.0)["007"] / 3
+    assert now["007"] < leave_one_out_distribution(frame, lambda _: 1.0)["007"] / 3
     described = json.loads(Path("w/result.json").read_text())["weights"]
     assert described["divergence_after"] < described["divergence_before"] / 100
 
@@ -72,11 +73,11 @@ def test_drift_shows_a_campaign_and_the_swap_that_it_causes(dancer, log_file):
     result = json.loads(Path("d/result.json").read_text())
     assert {campaign["item"] for campaign in result["campaigns"]} == {"007", MARKUP}
     assert all("2022-09-2" < c["start"] < c["end"] < "2022-10-28" for c in result["campaigns"])
-    guesses, given, promoted = result["recommenders"]
-    assert (guesses["exact"], given["exact"]) == (False, True)
+    guesses, named, promoted = result["recommenders"]
+    assert (guesses["exact"], named["exact"]) == (False, True)
     assert promoted["plain"][1] > 2 * promoted["plain"][0]
-    for line in (given, promoted):
-        assert line["reweighted"][1] == pytest.approx(line["plain"][0], rel=0.02)
+    for recommender in (named, promoted):
+        assert recommender["reweighted"][1] == pytest.approx(recommender["plain"][0], rel=0.02)
     assert guesses["plain"][0] == pytest.approx(guesses["reweighted"][0])
     assert [finding["answer"] for finding in result["findings"].values()] == ["yes", "yes"]
     assert result["findings"]["order"]["summary"] in " ".join(output.stdout.split())
@@ -85,15 +86,22 @@ def test_drift_shows_a_campaign_and_the_swap_that_it_causes(dancer, log_file):
     assert "&lt;img src=x" in page
 
 
-def test_drift_filters_once_and_trains_the_packages_own_models(frame):
+def test_drift_filters_once_and_trains_this_packages_models(frame):
     kept = frame.item.value_counts().loc[lambda rows: rows >= 30]
     summary = recbole_dancer.drift(
-        log=frame, reference_date="2020-06-01", models=["tmf", "Pop"], dates=["2021-01-01"],
-        rounds=1, epochs=2, threads=1, item_inter_num_interval="[30,inf)", topk=[5],
-    ).summary  # fmt: skip
+        log=frame,
+        reference_date="2020-06-01",
+        models=["tmf", "Pop"],
+        dates=["2021-01-01"],
+        rounds=1,
+        epochs=2,
+        threads=1,
+        item_inter_num_interval="[30,inf)",
+        topk=[5],
+    ).summary
     assert summary["dates"] == ["2020-06-01", "2021-01-01"]
     assert summary["data"]["rows"] == kept.sum()
-    assert [line["name"] for line in summary["recommenders"]][:2] == ["TMF", "Pop"]
+    assert [recommender["name"] for recommender in summary["recommenders"]][:2] == ["TMF", "Pop"]
     assert "It does not use topk" in summary["warnings"][0]
 
 
@@ -104,8 +112,8 @@ def test_drift_refuses_to_train_on_the_first_row(frame):
 
 def test_drift_can_train_nothing(dancer, log_file):
     dancer("drift", "--log", log_file, "--reference", "2021", "--models", "none", "--out", "d")
-    lines = json.loads(Path("d/result.json").read_text())["recommenders"]
-    assert [line["name"] for line in lines] == ["Campaign items"]
+    recommenders = json.loads(Path("d/result.json").read_text())["recommenders"]
+    assert [recommender["name"] for recommender in recommenders] == ["Campaign items"]
 
 
 @pytest.mark.parametrize(

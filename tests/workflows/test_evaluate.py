@@ -24,7 +24,7 @@ from recbole_dancer.workflows.evaluate.result import EvaluationSummary
         ("lists", {"model": "RecentPop", "windows": 2}),
     ],
 )
-def test_our_own_output_gets_the_figures_of_its_run(option, settings, ratings, dancer):
+def test_the_output_of_a_run_gets_the_figures_of_that_run(option, settings, ratings, dancer):
     again = ratings[:600].assign(timestamp=ratings.timestamp.max() - 86_400 * np.arange(600) * 2)
     pd.concat([ratings, again]).to_csv("log.csv", index=False)
     run = recbole_dancer.run(log="log.csv", out="run", **settings).summary
@@ -39,10 +39,8 @@ def test_our_own_output_gets_the_figures_of_its_run(option, settings, ratings, d
         "ours.csv",
         "--out=e",
     )
-    written, adapter = (
-        json.loads(Path("e/result.json").read_bytes()),
-        TypeAdapter(EvaluationSummary),
-    )
+    written = json.loads(Path("e/result.json").read_bytes())
+    adapter = TypeAdapter(EvaluationSummary)
     del written["format"]
     assert adapter.dump_python(adapter.validate_python(written), mode="json") == written
     (model,) = written["models"]
@@ -72,7 +70,8 @@ def tested(ratings):
 
 def test_the_exported_rows_are_those_of_a_run(ratings, tested, dancer, ratings_file):
     dancer("propensities", "--log", ratings_file, "--weight_power=1", "--out=p")
-    rows, run = pd.read_csv("p/rows.csv"), recbole_dancer.run(log=ratings, weight_power=1)
+    rows = pd.read_csv("p/rows.csv")
+    run = recbole_dancer.run(log=ratings, weight_power=1)
     assert ",".join(rows) == "user,item,timestamp,part,age_bin,propensity,train_weight,eval_weight"
     assert (
         tested[["user", "item"]].to_numpy().tolist()
@@ -97,9 +96,8 @@ def test_predictions_by_brute_force(ratings, tested, open_page):
         "<b>flat</b>": tested.assign(prediction=3.0),
         "near": tested.assign(prediction=tested.rating - 0.5),
     }
-    near, flat = recbole_dancer.evaluate(log=ratings, predictions=systems, out="e").summary[
-        "models"
-    ]
+    result = recbole_dancer.evaluate(log=ratings, predictions=systems, out="e")
+    near, flat = result.summary["models"]
     errors = (tested.rating - 3) ** 2
     assert flat["test"]["snipsmse"] == pytest.approx(
         np.average(errors, weights=tested.eval_weight), abs=1e-6
@@ -118,7 +116,8 @@ def test_predictions_by_brute_force(ratings, tested, open_page):
 
 def test_lists_by_brute_force_with_missing_users_as_misses(ratings):
     rows = recbole_dancer.propensities(log=ratings, task="ranking").rows
-    tested, rng = rows[rows.part == "test"], np.random.default_rng(0)
+    tested = rows[rows.part == "test"]
+    rng = np.random.default_rng(0)
     lists = pd.DataFrame(
         [
             (f"u{u}", rank, f"i{i}")
@@ -128,7 +127,8 @@ def test_lists_by_brute_force_with_missing_users_as_misses(ratings):
         columns=["user", "rank", "item"],
     )
     result = recbole_dancer.evaluate(log=ratings, lists=lists[::-1]).summary
-    (model,), hits = result["models"], tested.merge(lists[lists["rank"] <= 10])
+    (model,) = result["models"]
+    hits = tested.merge(lists[lists["rank"] <= 10])
     recall = (hits.groupby("user").size() / tested.groupby("user").size()).fillna(0).mean()
     assert 0 < model["test"]["recall@10"] == pytest.approx(recall, abs=1e-6)
     gains = (hits.eval_weight / np.log2(hits["rank"] + 1)).sum() / tested.eval_weight.sum()

@@ -118,7 +118,7 @@ def test_a_policy_is_weighed_by_its_probabilities():
     ],
     ids=["chances to be listed", "chances by rank"],
 )
-def test_a_policy_may_fill_several_places(policy):
+def test_a_policy_may_fill_several_positions(policy):
     figures = scores(LOG, pd.DataFrame(policy))
     assert figures["clickrate@2"] == pytest.approx((0.4 + 0.1 + 0.05) / 2, abs=0.02)
 
@@ -132,7 +132,7 @@ def test_a_policy_may_fill_several_places(policy):
     ],
     ids=["one list", "a policy", "a list for each user"],
 )
-def test_a_file_may_count_its_places_from_zero(lists):
+def test_a_file_may_count_its_positions_from_zero(lists):
     assert scores(LOG, lists.assign(rank=lists["rank"] - 1)) == scores(LOG, lists)
 
 
@@ -145,7 +145,7 @@ def test_users_without_a_list_are_not_scored_zero_in_silence(log):
     assert "half has no list for 200 of the 400 users" in " ".join(summary["warnings"])
 
 
-def test_no_amount_of_data_is_promised_to_part_equal_systems():
+def test_no_amount_of_data_is_promised_to_tell_equal_systems_apart():
     nearly_same = pd.DataFrame({"item": RATES.index, "probability": [0.2, 0.1, 0.5, 0.2]})
     finding = evaluated(LOG, nearly_same)["findings"]["earns_more"]
     assert finding["answer"] == "unclear"

@@ -15,7 +15,7 @@ import recbole_dancer
 
 
 def world_of_fans(seed=0, size=70):
-    """People rate what they like. Returns their log with its true propensities, and every cell."""
+    """Return a log of people who rate what they like, with true propensities, and every cell."""
     rng = np.random.default_rng(seed)
     user, item = np.divmod(np.arange(size * size), size)
     value = 3 + rng.normal(0, 0.5, size)[user] + rng.normal(0, 0.5, size)[item]
@@ -49,12 +49,12 @@ def test_weights_that_only_add_noise_are_tempered_and_a_refresh_keeps_the_choice
 
 
 def test_a_named_model_that_fails_sets_the_status(dancer, ratings_file):
-    Path("own.py").write_text(
+    Path("broken.py").write_text(
         "from recbole.model.general_recommender import BPR\n"
         "class Broken(BPR):\n    def calculate_loss(self, batch):\n        raise KeyError('x')\n"
     )
-    words = ("compare", "--log", ratings_file, "--windows=1", "--out=o", "--models", "Pop")
-    assert "Broken (naive) failed" in dancer(*words, "own.py:Broken", status=1).stderr
+    arguments = ("compare", "--log", ratings_file, "--windows=1", "--out=o", "--models", "Pop")
+    assert "Broken (naive) failed" in dancer(*arguments, "broken.py:Broken", status=1).stderr
     assert json.loads(Path("o/result.json").read_bytes())["winner"]["name"] == "Pop (naive)"
     assert recbole_dancer.load("o").name == "Pop"
 
@@ -76,7 +76,9 @@ def test_fit_runs_without_numbas_cache(ratings_file, is_full):
         for package in copy.rglob("__init__.py"):
             package.with_name("__pycache__").touch()
         environment |= {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull}
-    program = FULL_DISK * is_full + "from recbole_dancer.cli.main import main; main()"
-    words = ["fit", "--model=ExposureMF", "--epochs=1", f"--log={ratings_file}", "--out=o"]
-    subprocess.run([sys.executable, "-c", program, *words], check=True, env=environment)
+    program = "from recbole_dancer.cli.main import main; main()"
+    if is_full:
+        program = FULL_DISK + program
+    arguments = ["fit", "--model=ExposureMF", "--epochs=1", f"--log={ratings_file}", "--out=o"]
+    subprocess.run([sys.executable, "-c", program, *arguments], check=True, env=environment)
     assert not list(copy.rglob("*.nbi")) and len(recbole_dancer.load("o").recommend("u1")) == 10

@@ -59,13 +59,14 @@ def test_a_log_past_a_limit_is_refused_before_any_fit(
     [(10**7, [], True), (10**5, [], False), (10**7, ["TMF:naive", "TMF:dancer"], False)],
 )
 def test_a_long_comparison_says_so_unless_the_advice_is_taken(caplog, ratings, rows, asked, warned):
-    zeros, ids = np.broadcast_to(np.int32(0), rows), np.array(["a"], dtype=object)
+    zeros = np.broadcast_to(np.int32(0), rows)
+    ids = np.array(["a"], dtype=object)
     configs = line_up(parse_models(asked), Experiment.open(DataSource(log=ratings), "TMF", {}))
     warn_if_long(Log(zeros, zeros, ids, ids), "rating", configs)
     assert ("Expect hours" in caplog.text) == warned
 
 
-def test_too_many_files_or_places_to_evaluate(ratings, monkeypatch, unreadable_log):
+def test_too_many_files_or_list_slots_to_evaluate(ratings, monkeypatch, unreadable_log):
     with pytest.raises(SettingsError, match="101 files to evaluate"):
         recbole_dancer.evaluate(lists=[ratings] * 101, log=unreadable_log)
     monkeypatch.setattr(evaluator, "MAX_LIST_SLOTS", 99)

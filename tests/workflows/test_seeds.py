@@ -32,13 +32,13 @@ def test_the_table_has_each_models_mean_and_deviation(dancer, ratings):
     ratings[2400:2700].to_csv("valid.csv", index=False)
     ratings[2700:].to_csv("test.csv", index=False)
     files = {part: f"{part}.csv" for part in ("train", "valid", "test")}
-    own = "--model_settings={BayesTMTF: {epochs: 5}}"
-    words = [f"--{part}={file}" for part, file in files.items()]
+    model_settings = "--model_settings={BayesTMTF: {epochs: 5}}"
+    file_options = [f"--{part}={file}" for part, file in files.items()]
     dancer(
         "compare",
-        *words,
+        *file_options,
         "--models=BayesTMTF:naive,Avg,T-Avg",
-        own,
+        model_settings,
         "--seeds",
         3,
         "--seed=7",
@@ -60,12 +60,12 @@ def test_the_table_has_each_models_mean_and_deviation(dancer, ratings):
 
 
 def test_settings_and_search_spaces_for_one_model(ratings):
-    own = {
+    model_settings = {
         "MF:dancer": {"embedding_size": 3},
         "mf": {"embedding_size": 2, "search_space": {"reg_weight": [3, 30]}},
     }
     result = recbole_dancer.compare(
-        log=ratings, models=["MF:naive", "MF:dancer"], model_settings=own
+        log=ratings, models=["MF:naive", "MF:dancer"], model_settings=model_settings
     )
     tunings = {model["name"]: model["tuning"] for model in result.summary["models"]}
     assert [trial["reg_weight"] for trial in tunings["MF (naive)"]["trials"]] == [3, 30]
@@ -76,16 +76,16 @@ def test_settings_and_search_spaces_for_one_model(ratings):
 
 
 @pytest.mark.parametrize(
-    ("own", "message"),
+    ("model_settings", "message"),
     [
         ({"Avgg": {}}, "Did you mean 'Avg'"),
         ({"Avg": {"epoks": 1}}, "Did you mean 'epochs'"),
         ({"Avg": {"eval_args": {"order": "RO"}}}, "the same for all"),
     ],
 )
-def test_settings_for_one_model_are_checked(own, message, ratings):
+def test_settings_for_one_model_are_checked(model_settings, message, ratings):
     with pytest.raises(recbole_dancer.DancerError, match=message):
-        recbole_dancer.compare(log=ratings, models=["Avg"], model_settings=own)
+        recbole_dancer.compare(log=ratings, models=["Avg"], model_settings=model_settings)
 
 
 def test_an_interval_over_seeds_alone_is_students():
@@ -97,7 +97,7 @@ def test_an_interval_over_seeds_alone_is_students():
 
 
 def test_the_saved_settings_repeat_a_comparison(ratings):
-    asked = {"log": ratings, "models": ["MF:naive", "Avg"]}
-    recbole_dancer.compare(**asked, seeds=2, seed=5, epochs=3, out="first")
-    recbole_dancer.compare(**asked, config_files=["first/compare.yaml"], out="again")
+    study = {"log": ratings, "models": ["MF:naive", "Avg"]}
+    recbole_dancer.compare(**study, seeds=2, seed=5, epochs=3, out="first")
+    recbole_dancer.compare(**study, config_files=["first/compare.yaml"], out="again")
     assert Path("again/table.csv").read_text() == Path("first/table.csv").read_text()

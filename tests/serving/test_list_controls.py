@@ -15,21 +15,22 @@ from recbole_dancer import DancerError
 from tests.planted import make_shop
 
 LOG = make_shop()
-CATALOGUE = pd.DataFrame({
-    "item": [f"i{n}" for n in range(160)],
-    "kind": [f"kind{n % 4}" for n in range(160)],
-    "tags": [f"a{n % 7}|b{n % 11}" if n % 9 else None for n in range(160)],
-    "brand": ["big" if n % 5 else f"small{n % 3}" for n in range(160)],
-    "margin": [float(n * 37 % 101) if n % 13 else None for n in range(160)],
-})  # fmt: skip
+CATALOGUE = pd.DataFrame(
+    {
+        "item": [f"i{n}" for n in range(160)],
+        "kind": [f"kind{n % 4}" for n in range(160)],
+        "tags": [f"a{n % 7}|b{n % 11}" if n % 9 else None for n in range(160)],
+        "brand": ["big" if n % 5 else f"small{n % 3}" for n in range(160)],
+        "margin": [float(n * 37 % 101) if n % 13 else None for n in range(160)],
+    }
+)
 BY_ITEM = CATALOGUE.set_index("item")
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    recbole_dancer.fit(
-        "DancerRank", log=LOG, catalogue=CATALOGUE, out=(out := tmp_path_factory.mktemp("m"))
-    )
+    out = tmp_path_factory.mktemp("m")
+    recbole_dancer.fit("DancerRank", log=LOG, catalogue=CATALOGUE, out=out)
     return out
 
 
@@ -40,7 +41,9 @@ def model(folder):
 
 def values_of(item, at_most):
     cells = {key: BY_ITEM.at[item, key] for key in at_most}
-    return [(k, own) for k, cell in cells.items() if pd.notna(cell) for own in str(cell).split("|")]
+    return [
+        (k, value) for k, cell in cells.items() if pd.notna(cell) for value in str(cell).split("|")
+    ]
 
 
 def is_within(items, at_most):
@@ -57,16 +60,16 @@ QUOTAS = st.dictionaries(
 def test_a_quota_under_filters_is_a_walk_down_the_whole_list(
     model, at_most, user, k, is_filtered, is_similar
 ):
-    ask, whom = (model.similar, f"i{user}") if is_similar else (model.recommend, f"u{user}")
+    ask, subject = (model.similar, f"i{user}") if is_similar else (model.recommend, f"u{user}")
     filters = {"where": {"margin": "20..90"}, "exclude": ["i1", "i2"]} if is_filtered else {}
-    wanted = []
-    for item in ask(whom, 200)["item"]:
+    expected = []
+    for item in ask(subject, 200)["item"]:
         is_allowed = not is_filtered or (
             20 <= BY_ITEM.margin[item] <= 90 and item not in ("i1", "i2")
         )
-        if is_allowed and len(wanted) < k and is_within([*wanted, item], at_most):
-            wanted.append(item)
-    assert ask(whom, k, at_most=at_most, **filters)["item"].tolist() == wanted
+        if is_allowed and len(expected) < k and is_within([*expected, item], at_most):
+            expected.append(item)
+    assert ask(subject, k, at_most=at_most, **filters)["item"].tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -80,10 +83,11 @@ def test_a_quota_under_filters_is_a_walk_down_the_whole_list(
     ],
 )
 def test_propensities_are_the_shares_of_lists_that_hold_an_item(model, at_most, k, explore):
-    n, rules = 1500, {"at_most": at_most, "where": {"margin": "30.."}, "boost": {"margin": 0.5}}
+    n = 1500
+    rules = {"at_most": at_most, "where": {"margin": "30.."}, "boost": {"margin": 0.5}}
     lists = model.recommend(["u3"] * n, k, explore=explore, seed=0, **rules)
     assert len(lists) == n * k
-    assert all(is_within(own, at_most) for own in lists["item"].to_numpy().reshape(n, k)[:200])
+    assert all(is_within(items, at_most) for items in lists["item"].to_numpy().reshape(n, k)[:200])
     assert not lists.assign(list=lists.index // k).duplicated(["list", "item"]).any()
     stated = lists.groupby("item").propensity.agg(["first", "nunique", "size"])
     chance = stated["first"]
@@ -98,12 +102,12 @@ def test_propensities_are_the_shares_of_lists_that_hold_an_item(model, at_most, 
 def test_a_boost_adds_ranks_in_units_of_the_leading_scores(model):
     plain = model.recommend("u3", 200).set_index("item").score
     ranks = BY_ITEM.margin.rank()
-    lean = ((ranks - ranks.mean()) / ranks.std(ddof=0)).fillna(0)[plain.index]
+    standard_rank = ((ranks - ranks.mean()) / ranks.std(ddof=0)).fillna(0)[plain.index]
     for strength in (0, 0.3, -2):
         boosted = model.recommend("u3", boost={"margin": strength})
-        wanted = (plain + strength * plain[:100].std(ddof=0) * lean).nlargest(10).index
-        assert boosted["item"].tolist() == wanted.tolist()
-        assert boosted.score.tolist() == plain[wanted].tolist()
+        expected = (plain + strength * plain[:100].std(ddof=0) * standard_rank).nlargest(10).index
+        assert boosted["item"].tolist() == expected.tolist()
+        assert boosted.score.tolist() == plain[expected].tolist()
 
 
 @pytest.mark.parametrize(
@@ -130,11 +134,14 @@ def test_because_names_the_item_whose_removal_costs_most(model, name, on_request
     history["timestamp"] = LOG.timestamp.max() + np.arange(5)
     query = {"at": LOG.timestamp.max() + 60, "on_request": on_request}
     top = model.recommend(history=history, k=8, explain=True, **query).set_index("item")
-    without = pd.DataFrame({
-        item: model.recommend(history=history[history["item"] != item], k=200, **query)
-        .set_index("item").score
-        for item in history["item"]
-    }).loc[top.index]  # fmt: skip
+    without = pd.DataFrame(
+        {
+            item: model.recommend(history=history[history["item"] != item], k=200, **query)
+            .set_index("item")
+            .score
+            for item in history["item"]
+        }
+    ).loc[top.index]
     named = top.because.notna()
     assert named.sum() >= 6
     assert top.because[named].tolist() == without.idxmin(axis=1)[named].tolist()
@@ -142,15 +149,15 @@ def test_because_names_the_item_whose_removal_costs_most(model, name, on_request
 
 
 @pytest.mark.parametrize("on_request", [True, False])
-def test_drivers_follow_what_is_known_of_the_user(model, on_request):
-    known, stranger = (
-        model.recommend(own, explain=True, on_request=on_request) for own in ("u3", "nobody")
+def test_explanations_follow_what_is_known_of_the_user(model, on_request):
+    known, cold_start = (
+        model.recommend(user, explain=True, on_request=on_request) for user in ("u3", "nobody")
     )
     assert set(known.because.dropna()) <= set(LOG["item"][LOG.user == "u3"])
     assert known.because.notna().sum() >= 8
-    assert stranger.because.isna().all()
+    assert cold_start.because.isna().all()
     assert (
-        stranger.driver.str.startswith("Popularity").mean()
+        cold_start.driver.str.startswith("Popularity").mean()
         > known.driver.str.startswith("Popularity").mean()
     )
     drawn = model.recommend("u3", explain=True, explore=3, on_request=on_request)
@@ -158,7 +165,7 @@ def test_drivers_follow_what_is_known_of_the_user(model, on_request):
     assert drawn.because[drawn["random"]].isna().all()
 
 
-def test_users_for_is_the_rate_of_picks_times_the_softmax_share(model):
+def test_users_for_is_the_interaction_rate_times_the_softmax_share(model):
     scores = model.recommend(k=200, on_request=False).pivot(
         index="user", columns="item", values="score"
     )
@@ -166,12 +173,12 @@ def test_users_for_is_the_rate_of_picks_times_the_softmax_share(model):
     age = (LOG.timestamp.max() - LOG.timestamp) / np.ptp(LOG.timestamp)
     rates = (0.5 ** (age / 0.5)).groupby(LOG.user).sum()
     found = model.users_for(["i7", "i20"], 15)
-    for item, own in found.groupby("item"):
-        picks = (shares[item] * rates).dropna()
-        wanted = (picks / picks.sum()).nlargest(15)
-        assert own.user.tolist() == wanted.index.tolist()
-        assert own.score.tolist() == pytest.approx(wanted.tolist(), rel=1e-3)
-        assert not set(own.user) & set(LOG.user[LOG["item"] == item])
+    for item, audience in found.groupby("item"):
+        demand = (shares[item] * rates).dropna()
+        expected = (demand / demand.sum()).nlargest(15)
+        assert audience.user.tolist() == expected.index.tolist()
+        assert audience.score.tolist() == pytest.approx(expected.tolist(), rel=1e-3)
+        assert not set(audience.user) & set(LOG.user[LOG["item"] == item])
     assert (
         found.user.str[1:].astype(int) % 4 == found["item"].str[1:].astype(int) % 4
     ).mean() > 0.3
@@ -192,10 +199,10 @@ def test_neighbours_of_all_items_are_those_of_each(model, folder, dancer):
 def test_the_command_line_gives_what_python_gives(model, folder, dancer):
     rules = "--at-most", "kind=2", "--boost", "margin=0.3", "--explain"
     dancer("recommend", folder, "--user", "u3", *rules, "--out", "top.parquet")
-    wanted = model.recommend("u3", at_most={"kind": 2}, boost={"margin": 0.3}, explain=True)
+    expected = model.recommend("u3", at_most={"kind": 2}, boost={"margin": 0.3}, explain=True)
     assert (
         pd.read_parquet("top.parquet").fillna("").to_dict()
-        == wanted.drop(columns="known").fillna("").to_dict()
+        == expected.drop(columns="known").fillna("").to_dict()
     )
     printed = dancer("recommend", folder, "--users-for", "i7", "-k", 2).stdout
     assert printed == model.users_for("i7", 2).to_csv(index=False)
@@ -223,18 +230,19 @@ def test_the_command_line_gives_what_python_gives(model, folder, dancer):
         status=2,
     )
     assert [path.name for path in Path().iterdir()] == ["top.parquet"]
-    assert len(pd.read_parquet("top.parquet")) == len(wanted) == 8
+    assert len(pd.read_parquet("top.parquet")) == len(expected) == 8
 
 
 def test_only_csv_escapes_formulas(dancer):
     recbole_dancer.fit("iALS", log=LOG.assign(item="=" + LOG["item"]), out="m")
-    for asked, column in (
+    for options, column in (
         (["--user", "u3", "--explain"], "because"),
         (["--similar-to-all"], "source"),
     ):
         for ending in ("csv", "jsonl", "parquet"):
-            dancer("recommend", "m", *asked, "--out", f"top.{ending}", "--overwrite")
-        parquet, lines = pd.read_parquet("top.parquet"), pd.read_json("top.jsonl", lines=True)
+            dancer("recommend", "m", *options, "--out", f"top.{ending}", "--overwrite")
+        parquet = pd.read_parquet("top.parquet")
+        lines = pd.read_json("top.jsonl", lines=True)
         for name in ("item", column):
             assert parquet[name].tolist() == lines[name].tolist()
             assert parquet[name].str.startswith("=i").all()

@@ -86,18 +86,18 @@ def test_the_report_says_how_to_save_a_frame_for_its_command(dancer):
 
 
 def test_the_chart_of_windows_has_the_headlines_baseline():
-    """With one test window, its bar is the headline's own figure."""
-    asked = {"models": ["RecentPop"], "repeatable": True, "windows": 1, "horizon": "14d"}
+    """With one test window, its bar is the figure in the headline."""
+    settings = {"models": ["RecentPop"], "repeatable": True, "windows": 1, "horizon": "14d"}
     summary = recbole_dancer.compare(
-        log=LOG[LOG.item != "rise"], threads=1, out="o", **asked
+        log=LOG[LOG.item != "rise"], threads=1, out="o", **settings
     ).summary
-    rival = summary["simple_rival"]
-    assert rival["model"] == "BuyAgain"
+    baseline = summary["simple_rival"]
+    assert baseline["model"] == "BuyAgain"
 
     page = Path("o/report.html").read_text(encoding="utf-8")
     charts = map(json.loads, re.findall(r'<script type="application/json">(.*?)</script>', page))
     lifts = next(chart for chart in charts if chart["layout"]["yaxis"]["title"]["text"] == "Lift")
-    true_lift = summary["test"]["ndcg@10"] / rival["test"]["ndcg@10"] - 1
+    true_lift = summary["test"]["ndcg@10"] / baseline["test"]["ndcg@10"] - 1
     assert lifts["data"][1]["y"] == pytest.approx([true_lift], abs=1e-4)
     assert "Lift over each user's usual items in each window" in page_of("o")
 
@@ -133,9 +133,9 @@ def test_the_best_debiased_model_is_called_that_only_for_validation():
 
 
 def summary_with(change, interval, scores=(0.2,)):
-    rival = {"model": "RecentPop", "metric": "ndcg@10", "test": {"ndcg@10": 0.2}}
+    baseline = {"model": "RecentPop", "metric": "ndcg@10", "test": {"ndcg@10": 0.2}}
     return {
-        "simple_rival": {**rival, "change": {"value": change, "interval": interval}},
+        "simple_rival": {**baseline, "change": {"value": change, "interval": interval}},
         "test": {"ndcg@10": 0.2 * (1 + change)},
         "models": [{"test": {"ndcg@10": score}} for score in scores],
         "data": {"dates": ["2025-01-01", "2025-05-01"]},
