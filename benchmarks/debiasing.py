@@ -84,11 +84,13 @@ def defaults(seeds, _):
             world = synthetic_world(world_settings, seed)
             source = DataSource(train=replace(world.log, propensity=None), test=world.test)
             experiment = Experiment.open(source, "TMF", {**COMMON, **YEARLY, "seed": seed})
-            naive = experiment.fit("TMF", {"debias": "naive"}).evaluate(Part.TEST).metrics["mse"]
+            naive = (
+                experiment.fit("TMF", {"debias": "naive"}).evaluate(Part.TEST).scores.metrics["mse"]
+            )
             for model in ("TG-Pop", "T-Pop", "SmoothPop", "TMTF"):
                 for power in (0.25, 0.5, 1.0):
                     fit = experiment.fit("TMF", {"propensity_model": model, "weight_power": power})
-                    ratio = fit.evaluate(Part.TEST).metrics["mse"] / naive
+                    ratio = fit.evaluate(Part.TEST).scores.metrics["mse"] / naive
                     rows.append({"world": name, "weights": f"{model}, {power:g}", "ratio": ratio})
     print_table(rows, "weights", "world", "ratio")
 
@@ -112,7 +114,7 @@ def intervals(seeds, _):
                 pd.DataFrame({**pairs, "time": test.time})
             )
             truth = np.mean((predicted.prediction - test.rating) ** 2)
-            for metric, estimate in fit.evaluate(Part.TEST).estimates.items():
+            for metric, estimate in fit.evaluate(Part.TEST).scores.estimates.items():
                 low, high = estimate.interval()
                 row = {"covered": low <= truth <= high, "bias": estimate.value - truth}
                 rows.append({"world": name, "metric": metric, **row, "width": high - low})

@@ -29,6 +29,7 @@ from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import read_request
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.readers.log import read_log
+from recbole_dancer.settings import UserSettings
 from recbole_dancer.workflows.drift.leave_one_out import LeaveOneOut
 
 HORIZONS = {"online-retail": 14, "movietweetings": 6, "ifdb": 180}  # in days
@@ -97,7 +98,7 @@ def backtest(log: pd.DataFrame, days: int, *metrics: str, **settings: Any) -> li
 def offline_scores(log: pd.DataFrame, days: int, start: float, named: pd.DataFrame) -> dict:
     """Return each way of scoring, with each model's score under it."""
     plain, reweighted = backtest(log, days, "NDCG", "ReweightedNDCG", reference_date=start)
-    protocol = LeaveOneOut.open(DataSource(log=log), MODELS, {}, ("NDCG", 10))
+    protocol = LeaveOneOut.open(DataSource(log=log), MODELS, UserSettings(), ("NDCG", 10))
     isolated = protocol.scores(np.inf, Reweighting.fit(protocol.pairs, start), rounds=1)
     return {
         "Leave one out": {model: estimates[0].value for model, estimates in isolated.items()},
