@@ -214,6 +214,7 @@ def time_evaluation(_: Path, rows: pd.DataFrame) -> None:
     from recbole.model.general_recommender import BPR
     from recbole.trainer import Trainer
 
+    recbole_dancer.register()  # RecBole needs the repairs to run on current NumPy.
     torch.set_num_threads(THREADS)
     rows = rows.drop_duplicates(["user", "item"])
     split = {"eval_args": {"split": {"RS": [0.8, 0.1, 0.1]}, "order": "TO"}}
