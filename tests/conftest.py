@@ -12,7 +12,7 @@ from hypothesis import settings
 from recbole_dancer.data.log import Log
 from tests.mariadb import MariaDB, server_program
 from tests.planted import make_shop
-from tests.postgres import Postgres, programs
+from tests.postgres import Postgres, program_folder
 
 # Tests run side by side, one to a core; a run takes its default `threads` from this.
 os.environ["LOKY_MAX_CPU_COUNT"] = "1"
@@ -21,13 +21,20 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def skip_or_fail_in_ci(reason):
+    """Skip a test whose requirement is missing. CI must have everything, so there it fails."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
 @pytest.fixture(scope="session")
 def data_dir():
-    """The folder of real data. Without it a test skips, except in CI, where it fails."""
+    """The folder of real datasets."""
     folder = os.environ.get("DANCER_TEST_DATA")
-    if folder and Path(folder).is_dir():
-        return Path(folder).resolve()
-    (pytest.fail if os.environ.get("CI") else pytest.skip)("DANCER_TEST_DATA names no folder")
+    if not folder or not Path(folder).is_dir():
+        skip_or_fail_in_ci("DANCER_TEST_DATA names no folder")
+    return Path(folder).resolve()
 
 
 @pytest.fixture(autouse=True)
@@ -42,14 +49,18 @@ def ratings():
 
 
 def make_ratings():
-    """3,000 ratings by 60 users of 120 items over eight years, no pair twice."""
+    """Return 3,000 ratings by 60 users of 120 items over eight years, with no pair twice."""
     rng = np.random.default_rng(0)
-    chance = np.tile(rng.lognormal(0, 0.7, 120), 60)
-    user, item = np.divmod(rng.choice(7200, 3000, replace=False, p=chance / chance.sum()), 120)
+    pair_weight = np.tile(rng.lognormal(0, 0.7, 120), 60)
+    pair = rng.choice(7200, 3000, replace=False, p=pair_weight / pair_weight.sum())
+    user, item = np.divmod(pair, 120)
     birth = rng.uniform(0, 3, 120)
     years = birth[item] + (8 - birth[item]) * rng.random(3000) ** 2
-    taste = (rng.normal(0, 0.7, (60, 2))[user] * rng.normal(0, 0.7, (120, 2))[item]).sum(1)
-    value = 3.3 + rng.normal(0, 0.5, 120)[item] + taste + rng.normal(0, 0.4, 3000)
+    user_embeddings = rng.normal(0, 0.7, (60, 2))
+    item_embeddings = rng.normal(0, 0.7, (120, 2))
+    affinity = (user_embeddings[user] * item_embeddings[item]).sum(axis=1)
+    item_bias = rng.normal(0, 0.5, 120)
+    value = 3.3 + item_bias[item] + affinity + rng.normal(0, 0.4, 3000)
     return pd.DataFrame(
         {
             "user": [f"u{u}" for u in user],
@@ -69,7 +80,7 @@ def ratings_file(ratings, tmp_path_factory):
 
 @pytest.fixture
 def dancer():
-    """Runs the command line in this process."""
+    """A function that runs the command line in this process and checks its exit status."""
     from click.testing import CliRunner
 
     from recbole_dancer.cli.main import cli
@@ -84,15 +95,15 @@ def dancer():
 
 @pytest.fixture
 def atomic(tmp_path):
-    """Writes a dataset of atomic files from frames, and returns the settings that find it."""
+    """A function that writes frames as RecBole atomic files and returns the dataset's settings."""
 
     def write(inter, **other_files):
-        kinds = {"user_id": "token", "item_id": "token", "tags": "token_seq", "kind": "token"}
+        types = {"user_id": "token", "item_id": "token", "tags": "token_seq", "kind": "token"}
         folder = tmp_path / "data" / "toy"
         folder.mkdir(parents=True, exist_ok=True)
         for suffix, frame in {"inter": inter, **other_files}.items():
             frame = frame.rename(columns={"user": "user_id", "item": "item_id"})
-            frame = frame.rename(columns=lambda name: f"{name}:{kinds.get(name, 'float')}")
+            frame = frame.rename(columns=lambda name: f"{name}:{types.get(name, 'float')}")
             frame.to_csv(folder / f"toy.{suffix}", sep="\t", index=False)
         return {"dataset": "toy", "data_path": str(folder.parent), "show_progress": False}
 
@@ -101,9 +112,10 @@ def atomic(tmp_path):
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    chromium = shutil.which("chromium")
+    driver = shutil.which("chromedriver")
     if not (chromium and driver):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromedriver")
+        skip_or_fail_in_ci("needs chromium and chromedriver")
     from selenium import webdriver
 
     options = webdriver.ChromeOptions()
@@ -124,10 +136,11 @@ def browser():
 
 @pytest.fixture(scope="session")
 def postgres():
-    if not programs():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs PostgreSQL's initdb")
+    if not program_folder():
+        skip_or_fail_in_ci("needs PostgreSQL's initdb")
     with tempfile.TemporaryDirectory() as folder:
-        (cluster := Postgres(folder)).start()
+        cluster = Postgres(folder)
+        cluster.start()
         yield cluster
         cluster.stop()
 
@@ -135,7 +148,7 @@ def postgres():
 @pytest.fixture(scope="session")
 def mariadb():
     if not server_program():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs MariaDB's server")
+        skip_or_fail_in_ci("needs MariaDB's server")
     with tempfile.TemporaryDirectory() as folder:
         server = MariaDB(folder)
         server.start()
@@ -145,7 +158,7 @@ def mariadb():
 
 @pytest.fixture
 def open_page(browser):
-    """Opens a report by itself, and checks what must hold of every one."""
+    """A function that opens a report in a browser and checks what must hold of every report."""
 
     def value(expression):
         return browser.execute_script(f"return {expression}")
@@ -169,20 +182,26 @@ def open_page(browser):
 
 @pytest.fixture(scope="session")
 def make_log():
+    """A function that builds a `Log` from user and item indices, with ids like u0 and i0."""
+
+    def numbered_ids(prefix, indices):
+        return np.array([f"{prefix}{n}" for n in range(max(indices) + 1)], dtype=object)
+
     def make(user, item, time=None):
-        ids = [
-            np.array([f"{kind}{n}" for n in range(max(codes) + 1)], dtype=object)
-            for kind, codes in (("u", user), ("i", item))
-        ]
-        time = None if time is None else np.asarray(time, float)
-        return Log(np.asarray(user, np.int32), np.asarray(item, np.int32), *ids, time=time)
+        return Log(
+            np.asarray(user, np.int32),
+            np.asarray(item, np.int32),
+            numbered_ids("u", user),
+            numbered_ids("i", item),
+            time=None if time is None else np.asarray(time, float),
+        )
 
     return make
 
 
 @pytest.fixture(scope="session")
 def steady_log(make_log):
-    """Every pair has a fixed chance of a row, at a uniform time in the first 1000 seconds."""
+    """A function that draws a log with constant demand, at uniform times from 0 to 1000."""
 
     def make(seed, users=400, items=100, density=0.1):
         rng = np.random.default_rng(seed)
@@ -195,15 +214,19 @@ def steady_log(make_log):
 
 @pytest.fixture(scope="session")
 def promote(make_log):
-    """Gives `items` to a share of the users who lack them, between two times."""
+    """A function that adds interactions with `items` for a share of the users who lack them."""
 
     def add(log, items, start, end, share=0.4):
         rng = np.random.default_rng(1)
-        owned = np.zeros((log.n_users, log.n_items), bool)
-        owned[log.user, log.item] = True
-        user, offer = np.nonzero(~owned[:, items] & (rng.random((log.n_users, len(items))) < share))
-        added = user, np.array(items)[offer], rng.uniform(start, end, len(user))
-        return make_log(*map(np.append, (log.user, log.item, log.time), added))
+        is_seen = np.zeros((log.n_users, log.n_items), bool)
+        is_seen[log.user, log.item] = True
+        is_reached = rng.random((log.n_users, len(items))) < share
+        user, offer = np.nonzero(~is_seen[:, items] & is_reached)
+        return make_log(
+            np.append(log.user, user),
+            np.append(log.item, np.array(items)[offer]),
+            np.append(log.time, rng.uniform(start, end, len(user))),
+        )
 
     return add
 
@@ -221,14 +244,17 @@ def shop():
 @pytest.fixture(scope="session")
 def ndcg_by_hand():
     def ndcg(top, past, later, repeats=False):
-        """Of each returning user's list."""
+        """Return the NDCG@10 of the lists in `top`, for each user who is in `past` and `later`."""
         scores = {}
         for user, rows in later[later.user.isin(past.user)].groupby("user"):
-            wanted = set(rows["item"]) - set([] if repeats else past["item"][past.user == user])
-            if wanted:
+            relevant = set(rows["item"])
+            if not repeats:
+                relevant -= set(past["item"][past.user == user])
+            if relevant:
                 listed = top["item"][top.user == user]
-                gained = sum(1 / np.log2(n + 2) for n, item in enumerate(listed) if item in wanted)
-                scores[user] = gained / sum(1 / np.log2(n + 2) for n in range(min(10, len(wanted))))
+                dcg = sum(1 / np.log2(n + 2) for n, item in enumerate(listed) if item in relevant)
+                ideal_dcg = sum(1 / np.log2(n + 2) for n in range(min(10, len(relevant))))
+                scores[user] = dcg / ideal_dcg
         return scores
 
     return ndcg

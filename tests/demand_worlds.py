@@ -23,7 +23,7 @@ class World:
     categories: int = 2
     persistence: float = 0.0  # the correlation between one week's swing and the next's
     lasts: int = 1  # weeks, for which a swing stays as it is
-    segments: int = 1  # of users, each with its own swings and its own lists
+    segments: int = 1  # of users, each with separate swings and lists
     segments_oppose: bool = False  # so that the shop's total demand for each item stays flat
     hit_share: float = 0.0  # of the interactions, which go to one item that is drawn afresh
     weeks: int = 24

@@ -1,18 +1,23 @@
-"""Small shops whose right lists are known."""
+"""Small simulated logs with planted patterns, so that the right recommendations are known."""
 
 import numpy as np
 import pandas as pd
 
-START, DAY, DAYS = 1_735_689_600, 86_400, 120  # from 2025-01-01
+START = 1_735_689_600  # 2025-01-01
+DAY = 86_400
+DAYS = 120
 
 
 def planted_log(rows=5000, users=300, seed=0):
-    """Even users like a0, a1, ... and odd ones b0, b1, ..., a low number being more popular.
+    """Return a log in which even users like a0, a1, ... and odd users like b0, b1, ...
+
+    Items with a low number are more popular.
 
     `dead` sells best until day 70 and never after. `rise` appears on day 110, and sells best then.
     """
     rng = np.random.default_rng(seed)
-    day, user = np.sort(rng.uniform(0, DAYS, rows)), rng.integers(users, size=rows)
+    day = np.sort(rng.uniform(0, DAYS, rows))
+    user = rng.integers(users, size=rows)
     chance = 1 / np.arange(3, 43)
     number = rng.choice(40, rows, p=chance / chance.sum())
     item = np.char.add(np.where(user % 2, "b", "a"), number.astype(str)).astype(object)
@@ -27,24 +32,26 @@ def with_events(log):
 
 
 def make_shop(seed=0, rows=6000, users=150, items=160):
-    """200 days. A user likes one of four kinds, and an item is on view for about a month."""
+    """Return 200 days of clicks. A user likes one of 4 categories; an item trends for a month."""
     rng = np.random.default_rng(seed)
-    day, user = np.sort(rng.uniform(0, 200, rows)), rng.integers(users, size=rows)
+    day = np.sort(rng.uniform(0, 200, rows))
+    user = rng.integers(users, size=rows)
     user[rng.random(rows) < 0.05] += users  # a few rare users
     user[-20:] = 1000 + np.arange(20) // 2  # and some who are new at the end
     peak = rng.uniform(-20, 220, items)
-    liking = 2.5 * (user[:, None] % 4 == np.arange(items) % 4)
+    affinity = 2.5 * (user[:, None] % 4 == np.arange(items) % 4)
     exposure = np.log(0.02 + np.exp(-np.square((day[:, None] - peak) / 20)))
-    item = np.argmax(liking + exposure + rng.gumbel(size=(rows, items)), axis=1)
+    item = np.argmax(affinity + exposure + rng.gumbel(size=(rows, items)), axis=1)
     columns = {"user": [f"u{u}" for u in user], "item": [f"i{i}" for i in item]}
     return pd.DataFrame({**columns, "timestamp": (1_600_000_000 + DAY * day).astype(int)})
 
 
-def weekly_hits(seed, picks, hit_share):
-    """Twelve weeks, in each of which one of 40 items, drawn afresh, takes a share of the picks."""
-    rng, week = np.random.default_rng(seed), np.arange(12).repeat(picks)
+def weekly_hits(seed, weekly_rows, hit_share):
+    """Return twelve weeks of clicks. Each week, a random one of 40 items takes `hit_share`."""
+    rng = np.random.default_rng(seed)
+    week = np.arange(12).repeat(weekly_rows)
     is_hit = rng.random(len(week)) < hit_share
     item = np.where(is_hit, rng.integers(40, size=12)[week], rng.integers(40, size=len(week)))
     time = START + 7 * DAY * (week + np.r_[rng.random(len(week) - 1), 1])
-    user = rng.integers(2 * picks, size=len(week))
+    user = rng.integers(2 * weekly_rows, size=len(week))
     return pd.DataFrame({"user": user, "item": item, "timestamp": time.astype(int)})

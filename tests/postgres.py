@@ -1,4 +1,4 @@
-"""A PostgreSQL cluster of the tests' own, on loopback."""
+"""A PostgreSQL cluster that the tests start on loopback."""
 
 import os
 import shutil
@@ -16,14 +16,16 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def programs():
-    found = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
-    return found and Path(found).parent
+def program_folder():
+    """Return the folder of PostgreSQL's programs, or None if they are not installed."""
+    initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
+    return Path(initdb).parent if initdb else None
 
 
 class Postgres:
     def __init__(self, folder):
-        self.folder, self.port = Path(folder), free_port()
+        self.folder = Path(folder)
+        self.port = free_port()
         self.owner = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         (self.folder / "password").write_text(PASSWORD)
         if self.owner:
@@ -41,7 +43,7 @@ class Postgres:
         )
 
     def run(self, program, *arguments):
-        command = [programs() / program, "-D", "data", *arguments]
+        command = [program_folder() / program, "-D", "data", *arguments]
         subprocess.run(
             command, cwd=self.folder, user=self.owner, check=True, stdout=subprocess.DEVNULL
         )
@@ -56,7 +58,8 @@ class Postgres:
     def new_database(self, options=""):
         import psycopg
 
-        base, name = f"postgresql://shop:{PASSWORD}@127.0.0.1:{self.port}", f"d{uuid.uuid4().hex}"
+        base = f"postgresql://shop:{PASSWORD}@127.0.0.1:{self.port}"
+        name = f"d{uuid.uuid4().hex}"
         with psycopg.connect(f"{base}/postgres", autocommit=True) as connection:
             connection.execute(f"create database {name} {options}")
         return f"{base}/{name}"

@@ -15,9 +15,14 @@ from recbole_dancer.evaluation.findings.finding import Finding
 from recbole_dancer.notices import logger, recorded_warnings
 
 PACKAGE = Path(recbole_dancer.__file__).parent
-# Of `fetch` and `reproduce`, which have no Python function; and in the command that `simulate`
-# prints.
-COMMAND_LINE_ONLY = {"mirror", "zip", "simulated", "authors_settings", "table"} | {
+# These are options of `fetch` and `reproduce`, which have no Python function, or appear in the
+# command that `simulate` prints.
+COMMAND_LINE_ONLY = {
+    "mirror",
+    "zip",
+    "simulated",
+    "authors_settings",
+    "table",
     "test_is_random",
     "birth_field",
 }
@@ -55,7 +60,7 @@ COMMAND_LINE_ONLY = {"mirror", "zip", "simulated", "authors_settings", "table"} 
         ("Rate more (--test, as above).", "Rate more (test=, as above)."),
     ],
 )
-def test_an_option_becomes_a_keyword_in_python_alone(written, in_python):
+def test_an_option_becomes_a_keyword_only_in_python(written, in_python):
     assert spell_for_caller(written) == in_python
     assert spell_for_caller(in_python) == in_python
     with command_line_advice():
@@ -87,7 +92,7 @@ def test_every_option_in_a_message_has_a_keyword():
                     assert flag.replace("-", "_") in known, f"Add --{flag} of {path} to advice.py."
 
 
-def test_an_error_advises_what_then_works_in_each_interface(ratings, dancer):
+def test_an_errors_advice_works_in_python_and_on_the_command_line(ratings, dancer):
     log = ratings.rename(columns={"user": "--item-column"})
     with pytest.raises(DancerError) as refusal:
         recbole_dancer.fit("Avg", log=log)

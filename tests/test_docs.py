@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
-VERDICTS = {"before": "UNCLEAR", "after": "YES"}  # that the tutorial states, by --out
+VERDICTS = {"before": "UNCLEAR", "after": "YES"}  # what the tutorial states, for each --out folder
 
 
 def text_of(page):
@@ -31,31 +31,41 @@ def test_examples_run(page, dancer, ratings):
     blocks = re.findall(r"```(sh|python|text|yaml)\n(.*?)```", text_of(page), re.DOTALL)
     assert blocks
     for language, code in blocks:
-        if saved_as := re.match(r"# (\w+\.(?:py|yaml))\n", code):
-            Path(saved_as[1]).write_text(code)
-            continue
-        if language == "python":
-            assert subprocess.run([sys.executable, "-c", code], check=True, stdout=-1).stdout
-            continue
-        for line in code.splitlines():
-            program, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
-            if program == "python":
-                subprocess.run([sys.executable, ROOT / arguments[0], *arguments[1:]], check=True)
-            elif program != "make":
-                assert program == "recbole-dancer"
-                printed = dancer(*arguments)
-                assert printed.stdout.strip()
-                if target := line.partition(" > ")[2]:
-                    Path(target).write_text(printed.stdout)
-                if expected := VERDICTS.get(arguments[-1]):
-                    assert f"Does debiasing help?  {expected}" in printed.stdout
-                if arguments[-1] == "earnings":
-                    assert (
-                        "Would personal get more clicks than the system that made the log?  YES"
-                        in printed.stdout
-                    )
-                assert "failed" not in printed.stdout
-                assert "is not personal" not in printed.stderr or "--all" in arguments
+        file_name = re.match(r"# (\w+\.(?:py|yaml))\n", code)
+        if file_name:
+            Path(file_name[1]).write_text(code)
+        elif language == "python":
+            command = [sys.executable, "-c", code]
+            assert subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+        else:
+            for line in code.splitlines():
+                check_shell_line(line, dancer)
+
+
+def check_shell_line(line, dancer):
+    """Run one command from the docs, and check that it prints what the docs say."""
+    command, _, redirect_target = line.partition(" > ")
+    program, *arguments = shlex.split(command, comments=True)
+    if program == "make":
+        return
+    if program == "python":
+        subprocess.run([sys.executable, ROOT / arguments[0], *arguments[1:]], check=True)
+        return
+
+    assert program == "recbole-dancer"
+    printed = dancer(*arguments)
+    assert printed.stdout.strip()
+    if redirect_target:
+        Path(redirect_target).write_text(printed.stdout)
+
+    out_folder = arguments[-1]
+    if out_folder in VERDICTS:
+        assert f"Does debiasing help?  {VERDICTS[out_folder]}" in printed.stdout
+    if out_folder == "earnings":
+        verdict = "Would personal get more clicks than the system that made the log?  YES"
+        assert verdict in printed.stdout
+    assert "failed" not in printed.stdout
+    assert "is not personal" not in printed.stderr or "--all" in arguments
 
 
 def test_the_generated_pages_are_current():
@@ -77,4 +87,4 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", text_of(target).lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]

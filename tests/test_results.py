@@ -1,4 +1,4 @@
-"""Each verb's summary type describes its result.json exactly."""
+"""Each command's summary type describes its result.json exactly."""
 
 import json
 from pathlib import Path
@@ -16,7 +16,7 @@ QUICK = ("--epochs=1", "--threads=1")
 
 
 @pytest.mark.parametrize(
-    ("kind", "arguments"),
+    ("summary_type", "arguments"),
     [
         (RunSummary, ("run", "--tune", "--reg_weight=5", *QUICK)),
         (RunSummary, ("run", "--model=Pop", "--reference_date=2019-01-01")),
@@ -29,9 +29,13 @@ QUICK = ("--epochs=1", "--threads=1")
         ),
     ],
 )
-def test_a_result_has_the_keys_and_values_of_its_type(kind, arguments, dancer, ratings_file):
-    dancer(*arguments, f"--log={ratings_file}", "--out=o", status=int("Avg:dr" in arguments[1]))
-    written, adapter = json.loads(Path("o/result.json").read_bytes()), TypeAdapter(kind)
+def test_a_result_has_the_keys_and_values_of_its_type(
+    summary_type, arguments, dancer, ratings_file
+):
+    has_failing_model = "Avg:dr" in arguments[1]
+    dancer(*arguments, f"--log={ratings_file}", "--out=o", status=1 if has_failing_model else 0)
+    written = json.loads(Path("o/result.json").read_bytes())
+    adapter = TypeAdapter(summary_type)
     del written["format"]
     # Validating drops any key that the type does not have.
     assert adapter.dump_python(adapter.validate_python(written), mode="json") == written

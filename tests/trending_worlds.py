@@ -57,8 +57,8 @@ def trending_log(seed: int, peak_width: float, swing: float = 0.0) -> pd.DataFra
 
 def backtested(frame: pd.DataFrame, systems: tuple[BestSellers, ...]) -> list[Estimate]:
     """Return each system's NDCG@10 in a backtest of three weeks."""
-    given = {"windows": 3, "horizon": "7d", "repeatable": True, "metrics": ["NDCG"], "threads": 1}
-    experiment = Experiment.open(DataSource(log=frame), DEFAULT_MODEL, given)
+    config = {"windows": 3, "horizon": "7d", "repeatable": True, "metrics": ["NDCG"], "threads": 1}
+    experiment = Experiment.open(DataSource(log=frame), DEFAULT_MODEL, config)
     evaluator = Evaluator(experiment.splitter, experiment.settings(DEFAULT_MODEL))
     log = experiment.data.log
     targets = evaluator.targets
