@@ -37,7 +37,7 @@ def make_state():
     )
 
 
-def test_arrays_go_by_their_stored_names():
+def test_arrays_are_keyed_by_their_stored_names():
     sparse_parts = {
         f"similarities.cosine.{part}" for part in ("data", "indices", "indptr", "shape")
     }
@@ -50,7 +50,8 @@ def test_a_state_comes_back_with_its_types_and_without_a_copy():
     restored = restore(State, flatten(state))
     assert restored.embeddings.items is state.embeddings.items
     assert restored.embeddings.is_weighted is True
-    assert restored.earlier is None and restored.tags is None
+    assert restored.earlier is None
+    assert restored.tags is None
     assert restored.weights == state.weights
     assert type(restored.n_items) is int
     np.testing.assert_array_equal(restored.similarities["cosine"].toarray(), np.eye(2))

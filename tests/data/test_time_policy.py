@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from recbole_dancer.data.time_policy import CurrentTime, clock_without_pauses, credible_period
 from recbole_dancer.io.readers.log import read_log
 
-HOUR, DAY = 3600.0, 86_400.0
+HOUR = 3600.0
+DAY = 86_400.0
 TODAY = 2.2e9
 
 
@@ -33,12 +34,13 @@ def test_the_clock_keeps_order_never_outruns_the_calendar_and_can_be_undone(gaps
     time = 1.7e9 + np.cumsum(gaps)
     clock = clock_without_pauses(time)
     steps = np.diff(clock.to_clock_time(time))
-    assert ((steps > 0) == (np.diff(time) > 0)).all() and (steps <= np.diff(time) + 1e-3).all()
+    assert ((steps > 0) == (np.diff(time) > 0)).all()
+    assert (steps <= np.diff(time) + 1e-3).all()
     assert clock.to_calendar_time(clock.to_clock_time(time)) == pytest.approx(time, abs=30, rel=0)
 
 
 @given(st.integers(0, 1000), st.integers(30, 3000), st.sampled_from([1, 30, 3000]))
-def test_chance_makes_no_outliers(seed, rows, days):
+def test_uniform_times_have_no_outliers(seed, rows, days):
     rng = np.random.default_rng(seed)
     times = 1.7e9 + rng.uniform(0, days * DAY, rows)
     assert not outliers(times, rng.integers(rows, size=rows)).any()
@@ -84,22 +86,23 @@ def test_any_mix_of_times_has_a_period_that_holds_some_of_them():
 
 
 @given(st.integers(0, 1000))
-def test_the_present_does_not_depend_on_the_order_of_events(seed):
+def test_the_current_time_does_not_depend_on_the_order_of_events(seed):
     rng = np.random.default_rng(seed)
     times = 1.7e9 + np.cumsum(rng.choice([60, HOUR, 30 * DAY], 80, p=[0.85, 0.1, 0.05]))
     users = rng.integers(40, size=80)
 
-    def present_after(batches):
-        present, added = CurrentTime(1.7e9), np.zeros(0)
+    def time_after(batches):
+        current = CurrentTime(1.7e9)
+        added = np.zeros(0)
         for rows in batches:
             added = np.sort(np.r_[added, times[rows]])
-            present.note(times[rows], users[rows])
-            present.advance(added.searchsorted, HOUR, TODAY)
-        return present.time
+            current.note(times[rows], users[rows])
+            current.advance(added.searchsorted, HOUR, TODAY)
+        return current.time
 
-    expected = present_after([np.arange(80)])
-    assert present_after(np.arange(80)[:, None]) == expected
-    assert present_after(np.array_split(rng.permutation(80), 7)) == expected
+    expected = time_after([np.arange(80)])
+    assert time_after(np.arange(80)[:, None]) == expected
+    assert time_after(np.array_split(rng.permutation(80), 7)) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Mistyped dates and pauses, judged by the lists that come of them."""
+"""Outlier timestamps and pauses in a log, judged by the recommendations that result."""
 
 import time
 
@@ -12,7 +12,8 @@ from tests.planted import DAY, DAYS, START, planted_log
 LOG = planted_log()
 END = LOG.timestamp.max()
 MODELS = ["DancerRank", "ExposureMF", "RecentPop"]
-YEAR_1900, YEAR_2099 = -2_208_988_800, 4_070_908_800
+YEAR_1900 = -2_208_988_800
+YEAR_2099 = 4_070_908_800
 
 
 def redated(rows, times):
@@ -23,7 +24,7 @@ def delayed(n_rows, days):
     return redated(LOG.index[-n_rows:], LOG.timestamp + int(days * DAY))
 
 
-def lists_with(top, item):
+def count_lists_with(top, item):
     return (top["item"] == item).sum()
 
 
@@ -70,11 +71,11 @@ def test_an_early_outlier_is_kept_and_does_not_set_its_items_birth(typo):
     result = recbole_dancer.fit("RecentPop", log=redated([row], typo), repeatable=True)
     assert "stray_time" not in result.summary["data"]["left_out"]
     birth = LOG.timestamp[LOG["item"] == "rise"].min()
-    assert lists_with(result.model.recommend("zz", 99, at=birth - 1), "rise") == 0
-    assert lists_with(result.model.recommend("zz", 99, at=birth), "rise") == 1
+    assert count_lists_with(result.model.recommend("zz", 99, at=birth - 1), "rise") == 0
+    assert count_lists_with(result.model.recommend("zz", 99, at=birth), "rise") == 1
 
 
-def test_a_dataset_is_held_to_the_same_policy(atomic):
+def test_an_atomic_dataset_follows_the_same_policy(atomic):
     few = redated([7], END + 30 * DAY)
     many = redated(range(7, 5000, 100), YEAR_2099)
     for log, n_left_out in ((few, 0), (many, 50)):
@@ -142,7 +143,7 @@ def test_events_of_today_continue_a_log_however_old():
     assert result.model.last_event == now
 
 
-def test_one_clients_clock_does_not_set_the_present_of_a_fit():
+def test_one_clients_clock_does_not_set_the_current_time_of_a_fit():
     end = int(time.time()) - 60
     log = pd.concat([ending_at(end), fast_client(end + 600, 200)])
     assert recbole_dancer.fit("RecentPop", log=log).model.last_event == end
@@ -150,7 +151,7 @@ def test_one_clients_clock_does_not_set_the_present_of_a_fit():
 
 @pytest.mark.parametrize("n_events", [20, 500])
 @pytest.mark.parametrize("is_fresh", [True, False], ids=["fresh", "old"])
-def test_one_clients_clock_does_not_move_the_present_of_a_live_model(n_events, is_fresh):
+def test_one_clients_clock_does_not_move_the_current_time_of_a_live_model(n_events, is_fresh):
     end = int(time.time()) - 60 if is_fresh else END
     ahead = 9 * 3600 if is_fresh else 3 * DAY
     model = recbole_dancer.fit("RecentPop", log=ending_at(end)).model
@@ -158,11 +159,12 @@ def test_one_clients_clock_does_not_move_the_present_of_a_live_model(n_events, i
     model.update(fast_client(end + ahead, n_events))
     assert model.last_event == end
     pd.testing.assert_frame_equal(model.recommend(["u1", "u2"], on_request=True), before)
-    own_list = model.recommend("tokyo")
-    assert own_list.known.all() and lists_with(own_list, "a1") == 0
+    personal_list = model.recommend("tokyo")
+    assert personal_list.known.all()
+    assert count_lists_with(personal_list, "a1") == 0
 
 
-def test_nor_does_a_small_minority_of_fast_clocks():
+def test_a_small_minority_of_fast_clocks_does_not_move_the_current_time():
     now = int(time.time()) - 60
     model = recbole_dancer.fit("RecentPop", log=ending_at(now - 9 * 3600)).model
     on_time = pd.DataFrame({"user": range(3000), "item": "a1", "timestamp": now - np.arange(3000)})
@@ -172,7 +174,7 @@ def test_nor_does_a_small_minority_of_fast_clocks():
 
 
 @pytest.mark.parametrize("hours_ahead", [np.full(25, 9.0), np.linspace(0.2, 10, 25)])
-def test_a_minority_of_fast_clocks_is_known_by_the_fitted_rows_alone(hours_ahead):
+def test_a_minority_of_fast_clocks_is_detected_from_the_fitted_rows_alone(hours_ahead):
     now = int(time.time()) - 60
     log = LOG.assign(timestamp=now - (END - LOG.timestamp) // 20)
     fast = log[:25].assign(user=range(25), timestamp=now + 3600 * hours_ahead)
@@ -182,18 +184,18 @@ def test_a_minority_of_fast_clocks_is_known_by_the_fitted_rows_alone(hours_ahead
     assert recbole_dancer.fit("RecentPop", log=pd.concat([log, fast])).model.last_event == now
 
 
-@pytest.mark.parametrize("kind", ["renewals", "one large order"])
-def test_a_true_pile_at_the_end_is_believed(kind):
-    if kind == "renewals":
+@pytest.mark.parametrize("cause", ["renewals", "one large order"])
+def test_a_real_burst_at_the_end_of_the_log_is_trusted(cause):
+    if cause == "renewals":
         times = np.repeat(END + 7200 - 30 * DAY * np.arange(3), 200)
-        pile = pd.DataFrame({"user": np.arange(600) % 200, "item": "plan", "timestamp": times})
+        burst = pd.DataFrame({"user": np.arange(600) % 200, "item": "plan", "timestamp": times})
     else:
-        pile = pd.DataFrame({"user": "u1", "item": range(60), "timestamp": END + 7200})
-    model = recbole_dancer.fit("RecentPop", log=pd.concat([LOG, pile])).model
+        burst = pd.DataFrame({"user": "u1", "item": range(60), "timestamp": END + 7200})
+    model = recbole_dancer.fit("RecentPop", log=pd.concat([LOG, burst])).model
     assert model.last_event == END + 7200
 
 
-def test_a_log_that_ends_in_the_future_is_kept_whole_and_told_of_timezone():
+def test_a_log_that_ends_in_the_future_is_kept_whole_with_a_timezone_warning():
     log = pd.concat([ending_at(time.time() + 9 * 3600)] * 3, ignore_index=True)
     log["user"] = log.user + (log.index // len(LOG)).astype(str)
     result = recbole_dancer.fit("RecentPop", log=log)
@@ -203,7 +205,7 @@ def test_a_log_that_ends_in_the_future_is_kept_whole_and_told_of_timezone():
     assert result.model.last_event > log.timestamp.max()
 
 
-def test_many_strays_are_refused_and_any_can_be_kept(dancer):
+def test_many_outliers_are_refused_unless_a_flag_keeps_or_drops_them(dancer):
     redated(range(0, 5000, 4), 0).to_csv("log.csv", index=False)
     command = ("fit", "--model=RecentPop", "--log=log.csv")
     assert "25% of the rows" in dancer(*command, status=2).stderr
@@ -231,21 +233,20 @@ def test_a_pause_loses_no_row_and_erases_nothing(model, n_rows, days):
     quick = {"epochs": 3} if model == "TIDE" else {}
     result = recbole_dancer.fit(model, log=delayed(n_rows, days), **quick)
     assert "stray_time" not in result.summary["data"]["left_out"]
-    top, clean = (
-        result.model.recommend(),
-        recbole_dancer.fit(model, log=LOG, **quick).model.recommend(),
-    )
-    assert lists_with(top, "dead") <= lists_with(clean, "dead") + 3
-    assert lists_with(top, "rise") >= 0.9 * lists_with(clean, "rise")
+    top = result.model.recommend()
+    clean = recbole_dancer.fit(model, log=LOG, **quick).model.recommend()
+    assert count_lists_with(top, "dead") <= count_lists_with(clean, "dead") + 3
+    assert count_lists_with(top, "rise") >= 0.9 * count_lists_with(clean, "rise")
     assert len(top.merge(clean, on=["user", "item"])) > 0.85 * len(clean)
 
 
-def test_a_date_before_a_pause_still_has_its_own_list():
-    at = START + 60 * DAY
-    paused, clean = (
-        recbole_dancer.fit("RecentPop", log=log, half_life="5d").model.recommend("zz", at=at)
-        for log in (delayed(120, 150), LOG)
-    )
+def test_a_query_before_a_pause_gets_the_list_of_its_time():
+    def list_on_day_60(log):
+        model = recbole_dancer.fit("RecentPop", log=log, half_life="5d").model
+        return model.recommend("zz", at=START + 60 * DAY)
+
+    paused = list_on_day_60(delayed(120, 150))
+    clean = list_on_day_60(LOG)
     pd.testing.assert_frame_equal(paused, clean)
     assert clean["item"][0] == "dead"
 
@@ -257,14 +258,14 @@ def test_a_trickle_after_the_season_leaves_the_seasons_hits():
     assert model.recommend("zz")["item"][0] == "rise"
 
 
-def test_a_batch_with_next_years_date_is_known_by_the_machines_clock():
+def test_a_batch_with_next_years_date_is_detected_by_the_machines_clock():
     log = ending_at(time.time() - DAY)
     log.loc[600:699, "timestamp"] += 365 * DAY
     result = recbole_dancer.fit("RecentPop", log=log)
     assert result.summary["data"]["left_out"]["stray_time"] == 100
 
 
-def test_rows_stamped_with_the_time_of_the_export_are_strays_but_a_rush_is_not():
+def test_rows_stamped_with_the_time_of_the_export_are_outliers_but_a_rush_is_not():
     stamped = recbole_dancer.fit("RecentPop", log=redated(range(0, 5000, 40), END + 60))
     assert stamped.summary["data"]["left_out"]["stray_time"] == 125
     rush = pd.concat([LOG, LOG[:2000].assign(timestamp=END)])
@@ -284,11 +285,10 @@ def test_rows_stamped_with_the_time_of_the_export_are_strays_but_a_rush_is_not()
 def test_a_placeholder_among_dates_spoils_no_other(style, placeholder):
     dates = pd.to_datetime(LOG.timestamp, unit="s").dt.strftime(style)
     is_placeholder = LOG.index % 100 == 7
-    dirty, clean = (
-        recbole_dancer.fit("RecentPop", log=log, repeatable=True).model.recommend()
-        for log in (
-            LOG.assign(timestamp=dates.mask(is_placeholder, placeholder)),
-            LOG.assign(timestamp=dates)[~is_placeholder],
-        )
-    )
+
+    def recommendations(log):
+        return recbole_dancer.fit("RecentPop", log=log, repeatable=True).model.recommend()
+
+    dirty = recommendations(LOG.assign(timestamp=dates.mask(is_placeholder, placeholder)))
+    clean = recommendations(LOG.assign(timestamp=dates)[~is_placeholder])
     pd.testing.assert_frame_equal(dirty, clean)
