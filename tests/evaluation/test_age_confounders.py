@@ -28,14 +28,14 @@ NO_RATING_CHANGES_WITH_AGE = {
 }
 
 
-def first_rows(log):
+def first_event_times(log):
     return pd.Series(log.time).groupby(log.item).min().reindex(range(log.n_items)).to_numpy()
 
 
 @pytest.mark.parametrize("name", NO_RATING_CHANGES_WITH_AGE)
 def test_old_items_that_are_rated_higher_are_no_effect_of_age(name):
     log = draw_log(NO_RATING_CHANGES_WITH_AGE[name], seed=0)
-    for birth in (log.release, first_rows(log)):
+    for birth in (log.release, first_event_times(log)):
         finding = ratings_depend_on_age(log, birth, EDGES, 0)
         assert finding.answer == "unclear"
         assert "old and new items differ" in finding.summary
@@ -70,7 +70,7 @@ def test_a_true_fall_in_ratings_is_found_at_its_size(distraction):
 
 
 def test_old_classics_under_rating_inflation_are_seldom_an_effect_of_age():
-    """Both comparisons show a rise here, so only a test with an error rate of its own is left."""
+    """Both comparisons show a rise here, so only a test with a controlled error rate is left."""
     world = replace(OLD_CLASSICS, stars_per_calendar_year=0.06)
     logs = [draw_log(world, seed) for seed in range(8)]
     answers = [ratings_depend_on_age(log, log.release, EDGES, 0).answer for log in logs]
@@ -79,7 +79,7 @@ def test_old_classics_under_rating_inflation_are_seldom_an_effect_of_age():
 
 def test_a_true_rise_in_ratings_needs_items_born_within_the_log():
     log = draw_log(replace(OLD_CLASSICS, stars_per_year_of_age=0.12), seed=0)
-    for birth in (log.release, first_rows(log)):
+    for birth in (log.release, first_event_times(log)):
         assert ratings_depend_on_age(log, birth, EDGES, 0).answer == "yes"
 
     old_only = log.take(log.release[log.item] < log.time.min())

@@ -19,14 +19,17 @@ from benchmarks.served_world import served_studies
 RETURNING = World(n_users=1200, n_items=50, explored=(3,) * 5, fixed_preferences=True)
 
 
-def judged(log, lists, **settings):
+def evaluate_systems(log, lists, **settings):
     """Return each system's part of the result, by name."""
     result = recbole_dancer.evaluate(log=log, lists=lists, threads=1, **settings).summary
     return {system["name"]: system for system in result["models"]}
 
 
 def findings(log, lists):
-    return {name: each["click_rate"]["earns_more"] for name, each in judged(log, lists).items()}
+    return {
+        name: system["click_rate"]["earns_more"]
+        for name, system in evaluate_systems(log, lists).items()
+    }
 
 
 def assert_finds_the_truth(study, log=None):
@@ -83,12 +86,11 @@ def test_a_small_log_that_starts_late_claims_no_gain(seed):
     assert findings(study.log, {"worse": study.lists["worse"]})["worse"]["answer"] != "yes"
 
 
-def test_a_log_that_starts_among_worn_lists_settles_nothing():
+def test_a_log_that_starts_after_users_first_lists_gives_an_unclear_answer():
     study = RETURNING(0)
     last_days = study.log[study.log.timestamp >= START + 2 * DAY]
-    assert {finding["answer"] for finding in findings(last_days, study.lists).values()} == {
-        "unclear"
-    }
+    answers = {finding["answer"] for finding in findings(last_days, study.lists).values()}
+    assert answers == {"unclear"}
 
 
 @pytest.mark.parametrize("fatigue", [0.7, 1.15])
@@ -98,7 +100,7 @@ def test_users_may_tire_of_an_item_or_warm_to_it(fatigue):
         assert finding["effect"] == pytest.approx(study.true_gain[name], abs=0.15)
 
 
-def test_a_run_on_worn_test_rows_does_not_claim_a_gain():
+def test_a_run_on_test_rows_of_fatigued_users_does_not_claim_a_gain():
     """Pop lists what the log showed anyway, and every test row is of a returning user."""
     log = World(n_users=1500, n_items=30, explored=(3,) * 8, fatigue=0.6)(0).log
     finding = recbole_dancer.run("RecentPop", log=log, repeatable=True).findings["earns_more"]
@@ -106,7 +108,7 @@ def test_a_run_on_worn_test_rows_does_not_claim_a_gain():
     assert "how often the user has seen the item" in finding["summary"]
 
 
-def test_an_incumbent_that_learns_is_not_judged_by_its_first_lists_alone():
+def test_a_logging_policy_that_learns_is_not_judged_by_its_first_lists_alone():
     world = World(n_users=1500, n_items=50, explored=(3,) * 4, fatigue=0.7)
     rng = np.random.default_rng(0)
     attraction = rng.permuted(np.tile(np.linspace(0.02, 0.4, 50), (1500, 1)), axis=1)
@@ -127,7 +129,7 @@ def test_an_incumbent_that_learns_is_not_judged_by_its_first_lists_alone():
     ],
     ids=["with positions", "with a column random", "without positions"],
 )
-def test_a_pinned_slot_is_not_the_whole_incumbent(as_exported):
+def test_a_pinned_slot_is_not_the_whole_logging_policy(as_exported):
     study = pinned_slot(0)
     assert_finds_the_truth(study, as_exported(study.log))
 
@@ -136,10 +138,11 @@ def test_an_order_that_the_log_never_tried_is_not_judged():
     study = pinned_slot(0)
     reversed_order = study.lists["better"].assign(rank=lambda rows: 5 - rows["rank"])
     finding = findings(study.log, {"reversed": reversed_order})["reversed"]
-    assert finding["answer"] == "unclear" and "other positions" in finding["summary"]
+    assert finding["answer"] == "unclear"
+    assert "other positions" in finding["summary"]
 
 
-def test_an_untried_item_in_place_of_the_pinned_one_may_earn_nothing():
+def test_an_untried_item_that_replaces_the_pinned_one_may_get_no_clicks():
     rng = np.random.default_rng(0)
     n_users = 4000
     items = 2 * np.arange(6) + rng.integers(2, size=(n_users, 6))
@@ -159,7 +162,7 @@ def test_an_untried_item_in_place_of_the_pinned_one_may_earn_nothing():
 @pytest.mark.parametrize("continuation", [0.0, 0.5])
 def test_users_may_stop_at_a_click(continuation):
     study = World(n_users=2500, n_items=50, explored=(3,) * 4, continuation=continuation)(0)
-    for name, system in judged(study.log, study.lists).items():
+    for name, system in evaluate_systems(study.log, study.lists).items():
         click_rate = system["click_rate"]
         assert system["test"]["clickrate@10"] == pytest.approx(study.true_rate[name], rel=0.06)
         assert click_rate["earns_more"]["effect"] == pytest.approx(study.true_gain[name], abs=0.05)
@@ -171,7 +174,7 @@ def test_one_outstanding_item_is_not_taken_for_users_who_stop():
     attraction = np.tile(np.r_[0.9, np.full(29, 0.03)], (4000, 1))
     log = World(4000, 30).serve(rng, attraction, attraction, 10, (3,)).drop(columns="chance")
     same = frame_of_lists(np.tile(np.arange(10), (4000, 1)))
-    assert judged(log, {"same": same})["same"]["click_rate"]["continuation"] == 1
+    assert evaluate_systems(log, {"same": same})["same"]["click_rate"]["continuation"] == 1
 
 
 def test_an_interval_on_three_segments_is_as_wide_as_on_independent_rows():
@@ -180,7 +183,7 @@ def test_an_interval_on_three_segments_is_as_wide_as_on_independent_rows():
     log = pd.DataFrame({"user": rng.integers(3, size=6000), "item": item, "propensity": 0.2})
     log["clicked"] = rng.random(6000) < 0.3 - 0.05 * item
     best = pd.DataFrame({"user": range(3), "rank": 1, "item": 0})
-    system = judged(log, {"best": best})["best"]
+    system = evaluate_systems(log, {"best": best})["best"]
     low, high = system["intervals"]["test"]["clickrate@1"]
     binomial_error = np.sqrt(0.3 * 0.7 / 1200)
     assert high - low == pytest.approx(2 * 1.96 * binomial_error, rel=0.15)
@@ -189,9 +192,8 @@ def test_an_interval_on_three_segments_is_as_wide_as_on_independent_rows():
 
 def test_a_season_with_more_exploration_is_no_gain():
     season = WORLDS["drift"].season
-    study = World(n_users=2000, n_items=40, explored=(5,) * 4 + (1,) * 4 + (0,) * 2, season=season)(
-        0
-    )
+    world = World(n_users=2000, n_items=40, explored=(5,) * 4 + (1,) * 4 + (0,) * 2, season=season)
+    study = world(0)
     for name, finding in findings(study.log, study.lists).items():
         assert finding["effect"] == pytest.approx(study.true_gain[name], abs=0.1)
 
@@ -200,7 +202,9 @@ def test_a_season_with_more_exploration_is_no_gain():
     ("old_noise", "new_noise"), [(8.0, 0.5), (0.3, 4.0)], ids=["improved", "worsened"]
 )
 @pytest.mark.parametrize("clock", [1, DAY], ids=["times", "dates"])
-def test_an_answer_holds_against_the_last_version_of_the_incumbent(old_noise, new_noise, clock):
+def test_an_answer_holds_against_the_last_version_of_the_logging_policy(
+    old_noise, new_noise, clock
+):
     study = changed_system(100, old_noise, new_noise)
     log = study.log.assign(timestamp=study.log.timestamp // clock * clock)
     finding = findings(log, {"middling": study.lists["worse"]})["middling"]
@@ -210,13 +214,13 @@ def test_an_answer_holds_against_the_last_version_of_the_incumbent(old_noise, ne
     assert "seems to have changed" in finding["summary"]
 
 
-def test_a_season_is_not_taken_for_a_change_of_the_incumbent():
+def test_a_season_is_not_taken_for_a_change_of_the_logging_policy():
     study = World(n_users=1500, n_items=40, season=(1.5,) * 7 + (0.5,) * 3)(0)
     found = assert_finds_the_truth(study)
     assert "seems to have changed" not in found["better"]["summary"]
 
 
-def test_a_bucket_of_random_lists_does_not_become_the_incumbent():
+def test_a_bucket_of_random_lists_does_not_become_the_logging_policy():
     rng = np.random.default_rng(0)
     world = World(n_users=3000, n_items=20)
     attraction = np.tile(np.linspace(0.4, 0.02, 20), (3000, 1))

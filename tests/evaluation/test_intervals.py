@@ -11,29 +11,34 @@ from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
 from tests.planted import weekly_hits
 
 
-def gap_between_two_lists(seed, picks, hit_share, metric, lead=0.0, lasts=1):
-    """On the later three of six windows. The first list's items are `lead` more popular."""
-    rng, window = np.random.default_rng(seed), np.arange(6).repeat(picks)
+def gap_between_two_lists(seed, n_rows, hit_share, metric, lead=0.0, lasts=1):
+    """Return the interval of the gap on the later three of six windows of `n_rows` rows.
+
+    The first list's items are more popular by the share `lead`.
+    """
+    rng = np.random.default_rng(seed)
+    window = np.arange(6).repeat(n_rows)
     ranks = rng.permutation(40) + 1, rng.permutation(40) + 1
     chance = 1 + lead * (ranks[0] <= 10)
     usual = rng.choice(40, len(window), p=chance / chance.sum())
     hit = rng.integers(40, size=6)[window // lasts]
     item = np.where(rng.random(len(window)) < hit_share, hit, usual)
     tested = np.flatnonzero(window >= 3)
-    user, bursts = np.arange(len(tested)), Bursts.measure(window, item).take(tested)
+    user = np.arange(len(tested))
+    bursts = Bursts.measure(window, item).take(tested)
     first, second = (
-        ScoredRanks(user, user, own[item[tested]], len(user), np.ones(len(user)), None, bursts)
-        for own in ranks
+        ScoredRanks(user, user, rank[item[tested]], len(user), np.ones(len(user)), None, bursts)
+        for rank in ranks
     )
     return first.estimate(metric).minus(second.estimate(metric))[1]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("metric", ["ndcg@10", "snipsrecall@10"])
-@pytest.mark.parametrize("picks", [75, 600])
+@pytest.mark.parametrize("n_rows", [75, 600])
 @pytest.mark.parametrize("hit_share", [0, 0.05, 0.3])
-def test_equally_good_lists_are_seldom_told_apart(metric, picks, hit_share):
-    ends = np.array([gap_between_two_lists(n, picks, hit_share, metric) for n in range(150)])
+def test_equally_good_lists_are_seldom_told_apart(metric, n_rows, hit_share):
+    ends = np.array([gap_between_two_lists(n, n_rows, hit_share, metric) for n in range(150)])
     wrong = np.mean(ends.prod(1) > 0)
     assert wrong <= 0.09
     assert wrong >= 0.01 or hit_share
@@ -50,7 +55,7 @@ def test_a_lasting_lead_is_still_found():
 
 
 def test_a_burst_varies_by_its_excess_over_the_usual_count():
-    """Item 0 has 10 of 100 picks in five windows, and 60 in the sixth."""
+    """Item 0 has 10 of 100 interactions in five windows, and 60 in the sixth."""
     item = np.concatenate([np.arange(100) >= count for count in [10] * 5 + [60]]).astype(int)
     window = np.arange(6).repeat(100)
     is_burst = (window == 5) & (item == 0)
@@ -61,33 +66,33 @@ def test_a_burst_varies_by_its_excess_over_the_usual_count():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "how", [{"windows": 3, "horizon": "7d"}, {"eval_args": {"split": {"TS": [0.6, 0.2, 0.2]}}}]
+    "protocol", [{"windows": 3, "horizon": "7d"}, {"eval_args": {"split": {"TS": [0.6, 0.2, 0.2]}}}]
 )
-def test_a_runs_interval_holds_what_any_list_scores_in_the_long_run(how):
-    """Ten of 40 items hold a quarter of the picks."""
-    covers = 0
+def test_a_runs_interval_holds_what_any_list_scores_in_the_long_run(protocol):
+    """Ten of 40 items hold a quarter of the interactions."""
+    n_covered = 0
     for seed in range(20):
         log = weekly_hits(seed, 400, 0.3)
-        result = recbole_dancer.run("RecentPop", log=log, repeatable=True, **how)
+        result = recbole_dancer.run("RecentPop", log=log, repeatable=True, **protocol)
         low, high = result.summary["intervals"]["test"]["recall@10"]
-        covers += low <= 0.25 <= high
-    assert covers >= 17
+        n_covered += low <= 0.25 <= high
+    assert n_covered >= 17
 
 
 def nine_models(seed, lead=0.0):
-    """Best first. Users differ, and each model has noise of its own."""
+    """Return nine estimates, best first, that share user effects and have independent noise."""
     rng = np.random.default_rng(seed)
     scores = rng.normal(0, 1, 200) + rng.normal(0, 1, (9, 200))
     scores[0] += lead
-    return sorted((Estimate(own, np.ones(200)) for own in scores), key=lambda own: -own.value)
+    estimates = [Estimate(user_scores, np.ones(200)) for user_scores in scores]
+    return sorted(estimates, key=lambda estimate: -estimate.value)
 
 
 def test_the_best_of_nine_equal_models_is_seldom_told_from_any():
-    assert (
-        0.02 <= np.mean([not all(is_tied_with_first(nine_models(n))) for n in range(300)]) <= 0.09
-    )
+    is_told_apart = [not all(is_tied_with_first(nine_models(seed))) for seed in range(300)]
+    assert 0.02 <= np.mean(is_told_apart) <= 0.09
 
 
-def test_a_true_leader_stands_alone_but_for_its_twin():
+def test_a_true_leader_is_tied_only_with_its_copy():
     best, *others = nine_models(0, lead=0.6)
     assert is_tied_with_first([best, best, *others]) == [True, True] + [False] * 8

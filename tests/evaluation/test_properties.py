@@ -1,4 +1,4 @@
-"""What holds of any log."""
+"""Properties that hold for any log."""
 
 import shutil
 from pathlib import Path
@@ -23,49 +23,53 @@ SPLITS = [
 seeds = st.integers(0, 2**16)
 
 
-def few(n):
-    """A seed has no simpler form, so a failure is not shrunk."""
+def examples(n):
+    """Return Hypothesis settings for `n` examples. Shrinking is off, as no seed is simpler."""
     shared_folder = [HealthCheck.function_scoped_fixture]
     return settings(max_examples=n, phases=[Phase.generate], suppress_health_check=shared_folder)
 
 
 def random_log(seed, n=400):
-    """With repeated pairs, popular items, and baskets that share an instant."""
+    """Return a log with repeated pairs, popular items, and baskets that share a timestamp."""
     rng = np.random.default_rng(seed)
-    user, basket = rng.integers(25, size=n), rng.integers(12, size=n)
-    moment = rng.integers(1_450_000_000, 1_600_000_000, (25, 12))[user, basket]
-    log = pd.DataFrame({"user": user, "item": rng.zipf(1.3, n) % 60, "timestamp": moment})
+    user = rng.integers(25, size=n)
+    basket = rng.integers(12, size=n)
+    time = rng.integers(1_450_000_000, 1_600_000_000, (25, 12))[user, basket]
+    log = pd.DataFrame({"user": user, "item": rng.zipf(1.3, n) % 60, "timestamp": time})
     return log.assign(rating=1 + (log.user * log["item"] + basket) % 5)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("model", "own"),
+    ("model", "config"),
     [
         *((name, {}) for name in ("Avg", "T-Avg", "Pop", "RecentPop", "EASE")),
         ("ItemKNN", {"k": 5}),
         ("BuyAgain", {"repeatable": True}),
     ],
 )
-@few(4)
+@examples(4)
 @given(seeds)
-def test_order_spelling_and_unit_change_no_score(model, own, seed):
-    log, rng = random_log(seed).drop_duplicates(), np.random.default_rng(seed)
-    other = log.sample(frac=1, random_state=seed).assign(timestamp=lambda own: own.timestamp * 1000)
+def test_order_spelling_and_unit_change_no_score(model, config, seed):
+    log = random_log(seed).drop_duplicates()
+    rng = np.random.default_rng(seed)
+    other = log.sample(frac=1, random_state=seed).assign(
+        timestamp=lambda rows: rows.timestamp * 1000
+    )
     for name in ("user", "item"):
         other[name] = [f"é {n}" for n in rng.permutation(60)[other[name]]]
-    first, second = (
-        recbole_dancer.run(model, log=each, eval_args=BY_DATE, **own) for each in (log, other)
-    )
+    first = recbole_dancer.run(model, log=log, eval_args=BY_DATE, **config)
+    second = recbole_dancer.run(model, log=other, eval_args=BY_DATE, **config)
     assert second.test == pytest.approx(first.test)
 
 
-@few(15)
+@examples(15)
 @given(seeds, st.sampled_from(SPLITS), st.sampled_from(["rating", "ranking"]))
-def test_a_split_neither_loses_nor_doubles_a_row(seed, how, task):
+def test_a_split_neither_loses_nor_doubles_a_row(seed, eval_args, task):
     log = random_log(seed)
-    result = recbole_dancer.propensities(log=log, eval_args=how, task=task, debias="naive")
-    rows, data = result.rows, result.summary["data"]
+    result = recbole_dancer.propensities(log=log, eval_args=eval_args, task=task, debias="naive")
+    rows = result.rows
+    data = result.summary["data"]
     key = ["user", "item", "timestamp"]
     assert rows[key].astype(int).equals(log[key])
     sizes = [data[f"{part}_rows"] for part in ("train", "valid", "test")]
@@ -76,26 +80,27 @@ def test_a_split_neither_loses_nor_doubles_a_row(seed, how, task):
     assert len(kept.drop_duplicates(key[:2])) == len(log.drop_duplicates(key[:2]))
 
 
-@few(12)
+@examples(12)
 @given(seeds, st.sampled_from(SPLITS), st.sampled_from(["rating", "labels", "ranking"]))
-def test_every_metric_stays_within_its_range(seed, how, task):
-    """IPS and DR are unbiased, which takes the freedom to leave the range."""
+def test_every_metric_stays_within_its_range(seed, eval_args, task):
+    """IPS and DR are left out: to be unbiased, they must be free to leave the range."""
     names = RANKING_METRICS if task == "ranking" else RATING_METRICS
     names = [name for name, (prefix, _) in names.items() if prefix not in ("IPS", "DR")]
-    own = {"reference_date": "2018-01-01", "topk": [1, 100]} if task == "ranking" else {}
+    config = {"reference_date": "2018-01-01", "topk": [1, 100]} if task == "ranking" else {}
     if task == "labels":
-        own, how = {"threshold": {"rating": 3}}, {**how, "mode": "labeled"}
+        config = {"threshold": {"rating": 3}}
+        eval_args = {**eval_args, "mode": "labeled"}
         names += ["ndcg", "snipsrecall"]
     else:
         names = [name for name in names if not name.endswith(("auc", "logloss", "error"))]
     result = recbole_dancer.run(
-        "MF", log=random_log(seed), eval_args=how, metrics=names, epochs=2, **own
+        "MF", log=random_log(seed), eval_args=eval_args, metrics=names, epochs=2, **config
     )
     highest = {"rmse": 4, "mse": 16, "mae": 4} if task == "rating" else {"logloss": 35}
     for name, value in result.test.items():
-        most = next((most for end, most in highest.items() if name.endswith(end)), 1)
+        limit = next((bound for suffix, bound in highest.items() if name.endswith(suffix)), 1)
         ends = result.summary["intervals"]["test"][name] or ()
-        assert all(0 <= each <= most + 1e-9 for each in (value, *ends)), name
+        assert all(0 <= figure <= limit + 1e-9 for figure in (value, *ends)), name
 
 
 @pytest.fixture(scope="module")
@@ -106,15 +111,15 @@ def saved(ratings, tmp_path_factory):
 
 
 @pytest.mark.slow
-@few(200)
+@examples(200)
 @given(st.sampled_from(["model.json", "arrays.npz"]), st.floats(0, 0.999), st.integers(0, 255))
-def test_a_damaged_model_is_refused_or_answers_as_before(saved, name, where, flip):
-    """A flip of 0 cuts the file there."""
+def test_a_damaged_model_is_refused_or_answers_as_before(saved, name, share, flip):
+    """A flip of 0 truncates the file at the offset."""
     shutil.copytree(saved, "model", dirs_exist_ok=True)
     data = bytearray((saved / name).read_bytes())
-    place = int(where * len(data))
-    data[place] ^= flip
-    Path("model", name).write_bytes(data if flip else data[:place])
+    offset = int(share * len(data))
+    data[offset] ^= flip
+    Path("model", name).write_bytes(data if flip else data[:offset])
     try:
         answers = recbole_dancer.load("model").recommend()
     except recbole_dancer.DancerError:

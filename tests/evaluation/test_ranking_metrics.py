@@ -43,7 +43,7 @@ def test_weighted_metrics_by_hand():
     assert {name: scored.estimate(name).value for name in expected} == pytest.approx(expected)
 
 
-def test_with_equal_weights_each_metric_equals_recboles_own(clicks):
+def test_with_equal_weights_each_weighted_metric_equals_the_plain_one(clicks):
     test = recbole_dancer.run(
         "EASE",
         log=clicks.assign(propensity=0.3),
@@ -110,8 +110,8 @@ def test_the_rows_of_a_recurring_pair_add_their_weights():
         frame = pd.DataFrame(values, columns=["user", "item", "timestamp", "propensity"])
         return frame.assign(timestamp=1e9 + frame.timestamp * 365 * 86400)
 
-    owned = ("a", "top"), ("a", "other"), ("b", "top"), ("b", "rare"), ("c", "own")
-    train = rows(*((user, item, 0, 1) for user, item in owned))
+    seen = ("a", "top"), ("a", "other"), ("b", "top"), ("b", "rare"), ("c", "own")
+    train = rows(*((user, item, 0, 1) for user, item in seen))
     test = rows(("c", "top", 3, 0.5), ("c", "top", 6, 0.25), ("c", "rare", 6, 0.1))
     result = recbole_dancer.run("Pop", train=train, test=test, topk=[1], train_on_valid=True)
     assert result.test["snipsrecall@1"] == pytest.approx((2 + 4) / (2 + 4 + 10))
@@ -120,7 +120,7 @@ def test_the_rows_of_a_recurring_pair_add_their_weights():
 
 def test_snips_is_closer_to_the_truth_than_plain_in_a_click_world():
     scores = ClickTest(synthetic_world(WORLDS["clicks"], seed=0), seed=0).scores("EASE", {})
-    error = {name: np.abs(np.subtract(own, scores["truth"])) for name, own in scores.items()}
+    error = {name: np.abs(np.subtract(values, scores["truth"])) for name, values in scores.items()}
     assert (error["logged"] < error["plain"] / 2).all()
     assert (error["estimated"] < error["plain"]).all()
 
@@ -128,7 +128,8 @@ def test_snips_is_closer_to_the_truth_than_plain_in_a_click_world():
 def test_equal_scores_favour_no_position(make_log):
     """Pop has seen none of the held-out items, which were numbered after all the others."""
     user = np.arange(300)
-    train, test = make_log(user, 0 * user), make_log(user, user + 1)
+    train = make_log(user, 0 * user)
+    test = make_log(user, user + 1)
     train = replace(train, item_ids=test.item_ids)
     result = recbole_dancer.run("Pop", train=train, test=test, topk=[30], train_on_valid=True)
     ranks = result.predictions["rank"].to_numpy(int)

@@ -34,21 +34,23 @@ def test_acc_rounds_to_the_steps_of_the_scale():
 
 @pytest.fixture(scope="module")
 def simulated():
-    """200 logs of one world in which high ratings are likelier to be seen."""
+    """A generator of estimates on 200 logs that favour high ratings, the true MSE, and the size."""
     rng = np.random.default_rng(0)
     user = np.repeat(np.arange(200), 100)
     rating = rng.integers(1, 6, len(user)).astype(float)
-    prediction, true_p = np.full(len(user), 3.8), 0.015 * 1.7**rating
+    prediction = np.full(len(user), 3.8)
+    true_p = 0.015 * 1.7**rating
 
-    def estimates(metric, propensity=true_p, guess=rating):
+    def estimates(metric, propensity=true_p, imputation=rating):
         for seed in range(200):
             draws = np.random.default_rng(seed)
-            seen, cells = draws.random(len(user)) < true_p, draws.integers(len(user), size=5000)
+            seen = draws.random(len(user)) < true_p
+            cells = draws.integers(len(user), size=5000)
             imputed = ImputedRatings(
-                guess[seen],
+                imputation[seen],
                 np.zeros(1),
                 user[cells],
-                guess[cells],
+                imputation[cells],
                 prediction[cells],
                 np.full(5000, 4.0),
             )
@@ -60,15 +62,16 @@ def simulated():
 
 def test_dr_is_unbiased_if_either_model_is_right(simulated):
     estimates, truth, n = simulated
-    wrong_p, wrong_guess = np.full(n, 0.1), np.full(n, 2.0)
+    wrong_p = np.full(n, 0.1)
+    wrong_imputation = np.full(n, 2.0)
 
     def bias(metric, **wrong):
         return abs(np.mean([e.value for e in estimates(metric, **wrong)]) - truth)
 
     assert bias("drmse", propensity=wrong_p) < 0.02
-    assert bias("drmse", guess=wrong_guess) < 0.03
+    assert bias("drmse", imputation=wrong_imputation) < 0.03
     assert bias("ipsmse", propensity=wrong_p) > 0.5
-    assert bias("drmse", propensity=wrong_p, guess=wrong_guess) > 0.5
+    assert bias("drmse", propensity=wrong_p, imputation=wrong_imputation) > 0.5
 
 
 @pytest.mark.parametrize(
@@ -77,17 +80,16 @@ def test_dr_is_unbiased_if_either_model_is_right(simulated):
 )
 def test_intervals_cover_the_truth_unless_unweighted(simulated, metric, least, most):
     estimates, truth, n = simulated
-    intervals = [estimate.interval() for estimate in estimates(metric, guess=np.full(n, 3.0))]
+    intervals = [estimate.interval() for estimate in estimates(metric, imputation=np.full(n, 3.0))]
     assert least <= sum(low <= truth <= high for low, high in intervals) <= most
 
 
 def test_pairing_removes_what_two_models_share():
     rng = np.random.default_rng(0)
-    shared, ones = rng.normal(0, 1, 5000), np.ones(5000)
-    one, other = (
-        Estimate.from_user_sums(shared + 0.01 + rng.normal(0, 0.1, 5000), ones),
-        Estimate.from_user_sums(shared, ones),
-    )
+    shared = rng.normal(0, 1, 5000)
+    ones = np.ones(5000)
+    one = Estimate.from_user_sums(shared + 0.01 + rng.normal(0, 0.1, 5000), ones)
+    other = Estimate.from_user_sums(shared, ones)
     _, (low, high) = one.minus(other)
     assert high - low == pytest.approx(3.92 * 0.1 / np.sqrt(5000), rel=0.15)
     assert 0 < low < 0.01 < high

@@ -25,15 +25,18 @@ def sessions(n=500, seed=0):
     return pd.DataFrame(columns).astype({"user": str, "item": str}).sort_values("timestamp")
 
 
-def by_hand(name, log, repeats, feed):
+def replayed_ndcg_by_hand(name, log, repeats, feed):
     """Return the test NDCG@10 of `recommend`, asked for each event in turn."""
-    picks = log if repeats else log.drop_duplicates(["user", "item"])
-    cut = picks.timestamp.iloc[int(0.9 * len(picks))]
-    model = recbole_dancer.fit(name, log=log[log.timestamp < cut], repeatable=repeats).model
-    first, later, gains = log.groupby("user").timestamp.min(), log[log.timestamp >= cut], []
-    for user, item, time in picks[picks.timestamp >= cut].itertuples(index=False):
-        if first[user] < time:
-            earlier, history = later[later.timestamp < time], None
+    targets = log if repeats else log.drop_duplicates(["user", "item"])
+    cutoff = targets.timestamp.iloc[int(0.9 * len(targets))]
+    model = recbole_dancer.fit(name, log=log[log.timestamp < cutoff], repeatable=repeats).model
+    first_event_time = log.groupby("user").timestamp.min()
+    later = log[log.timestamp >= cutoff]
+    gains = []
+    for user, item, time in targets[targets.timestamp >= cutoff].itertuples(index=False):
+        if first_event_time[user] < time:
+            earlier = later[later.timestamp < time]
+            history = None
             if feed == "updates":
                 model.update(earlier)
             elif feed == "history":
@@ -48,11 +51,13 @@ def by_hand(name, log, repeats, feed):
     ("name", "repeats"),
     [("DancerRank", False), ("DancerRank", True), ("SessionKNN", False), ("iALS", False)],
 )
-def test_the_reported_ndcg_is_that_of_recommends_own_lists(name, repeats):
+def test_the_reported_ndcg_is_that_of_the_recommended_lists(name, repeats):
     result = recbole_dancer.run(name, log=SHOP, replay=True, repeatable=repeats)
     assert result.test == result.summary["replay"]["test"]["updates"]
     for feed, metrics in result.summary["replay"]["test"].items():
-        assert metrics["ndcg@10"] == pytest.approx(by_hand(name, SHOP, repeats, feed), abs=1e-6)
+        assert metrics["ndcg@10"] == pytest.approx(
+            replayed_ndcg_by_hand(name, SHOP, repeats, feed), abs=1e-6
+        )
 
 
 def test_a_later_row_changes_no_earlier_rank():
@@ -75,7 +80,7 @@ def test_where_few_return_compare_replays_and_sequence_models_take_part(dancer, 
     assert "judged in a replay" in printed
     result = json.loads(Path("o/result.json").read_text())
     TypeAdapter(ComparisonSummary).validate_python(result)
-    score = {own["model"]: own["test"]["ndcg@10"] for own in result["models"]}
+    score = {entry["model"]: entry["test"]["ndcg@10"] for entry in result["models"]}
     assert score.pop("RecentPop") < 0.2
     assert min(score.values()) > 0.7  # always naming the next item would score 0.8
     assert "updated with every event" in open_page("o/report.html", 1200).texts("#live p")[0]
@@ -86,14 +91,17 @@ def test_a_default_compare_says_what_updating_would_add():
     """Each item is news for three days, so that a fit is soon stale."""
     rng = np.random.default_rng(0)
     day = np.sort(rng.uniform(0, 100, 4000))
-    log = pd.DataFrame({
-        "user": rng.integers(300, size=len(day)),
-        "item": (2 * (day - rng.uniform(0, 3, len(day)))).astype(int),
-        "timestamp": (START + DAY * day).astype(int),
-    })  # fmt: skip
+    log = pd.DataFrame(
+        {
+            "user": rng.integers(300, size=len(day)),
+            "item": (2 * (day - rng.uniform(0, 3, len(day)))).astype(int),
+            "timestamp": (START + DAY * day).astype(int),
+        }
+    )
     result = recbole_dancer.compare(log=log, out="o")
     replay = result.summary["replay"]
-    assert "backtest" in result.summary and replay["model"] == result.model.name
+    assert "backtest" in result.summary
+    assert replay["model"] == result.model.name
     assert replay["rivals"].keys() == {"RecentPop", "SequentialRules", "SessionKNN"}
     assert replay["gain_over"]["history"]["interval"][0] > 1
     assert replay["stretches"][0]["history"] > 0.1 > replay["stretches"][-1]["history"]
@@ -104,9 +112,9 @@ def test_a_saved_config_repeats_the_replay(dancer):
     SHOP.to_csv("log.csv", index=False)
     dancer("run", "--log=log.csv", "--model=RecentPop", "--replay=true", "--out=a")
     dancer("run", "--log=log.csv", "--config_files=a/config.yaml", "--out=b")
-    first, second = (json.loads(Path(out, "result.json").read_text()) for out in "ab")
-    TypeAdapter(RunSummary).validate_python(first)
-    assert first["replay"] == second["replay"]
+    first_event_time, second = (json.loads(Path(out, "result.json").read_text()) for out in "ab")
+    TypeAdapter(RunSummary).validate_python(first_event_time)
+    assert first_event_time["replay"] == second["replay"]
 
 
 @pytest.mark.parametrize(
@@ -136,7 +144,8 @@ def test_a_file_of_lists_cannot_be_replayed():
 @pytest.mark.slow
 def test_a_log_that_never_changes_shows_no_staleness(dancer):
     """Users come back after days, and take the item after their last."""
-    rng, user = np.random.default_rng(0), np.arange(6000) % 300
+    rng = np.random.default_rng(0)
+    user = np.arange(6000) % 300
     item = (7 * user + np.arange(6000) // 300) % 60
     time = START + np.sort(rng.integers(200 * DAY, size=6000))
     pd.DataFrame({"user": user, "item": item, "timestamp": time}).to_csv("log.csv", index=False)
@@ -144,7 +153,7 @@ def test_a_log_that_never_changes_shows_no_staleness(dancer):
     assert "a fit is not clearly worse" in " ".join(printed.split())
 
 
-def test_a_few_users_settle_nothing(dancer):
+def test_a_replay_warns_of_too_few_users(dancer):
     SHOP[SHOP.user.str.len() == 2].to_csv("log.csv", index=False)
     printed = dancer("run", "--log=log.csv", "--model=RecentPop", "--replay=true").stdout
     assert "from too few users" in " ".join(printed.split())

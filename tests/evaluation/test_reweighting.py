@@ -15,24 +15,29 @@ from recbole_dancer.evaluation.reweighting import (
 from recbole_dancer.io.readers.log import read_log
 
 
-def test_the_item_distribution_follows_the_posters_formula(make_log):
-    owned = interaction_matrix(make_log([0, 0, 1, 1, 1, 1, 2], [0, 1, 0, 1, 2, 2, 3]))
+def test_the_item_distribution_matches_its_formula(make_log):
+    interactions = interaction_matrix(make_log([0, 0, 1, 1, 1, 1, 2], [0, 1, 0, 1, 2, 2, 3]))
     # User 0 splits 1:3 and user 1 splits 1:3:4. User 2 has only an item of weight 0.
     expected = [(1 / 4 + 1 / 8) / 2, (3 / 4 + 3 / 8) / 2, 4 / 8 / 2, 0]
-    assert item_distribution(owned, np.array([1.0, 3, 4, 0])) == pytest.approx(expected)
+    assert item_distribution(interactions, np.array([1.0, 3, 4, 0])) == pytest.approx(expected)
 
 
 @given(st.integers(0, 1000))
 def test_the_gradient_matches_finite_differences(steady_log, seed):
     log = steady_log(seed, users=12, items=7, density=0.5)
-    owned, reference = interaction_matrix(log), item_distribution(interaction_matrix(log, 400))
-    logs = np.random.default_rng(seed).normal(size=log.n_items)
+    interactions = interaction_matrix(log)
+    reference = item_distribution(interaction_matrix(log, 400))
+    log_weights = np.random.default_rng(seed).normal(size=log.n_items)
 
     def cost(at):
-        return divergence(reference, item_distribution(owned, np.exp(at)))
+        return divergence(reference, item_distribution(interactions, np.exp(at)))
 
-    slopes = [(cost(logs + h) - cost(logs - h)) / 2e-6 for h in 1e-6 * np.eye(log.n_items)]
-    assert divergence_gradient(owned, reference, np.exp(logs)) == pytest.approx(slopes, abs=1e-8)
+    slopes = [
+        (cost(log_weights + h) - cost(log_weights - h)) / 2e-6 for h in 1e-6 * np.eye(log.n_items)
+    ]
+    assert divergence_gradient(interactions, reference, np.exp(log_weights)) == pytest.approx(
+        slopes, abs=1e-8
+    )
 
 
 def test_scaling_restores_the_distribution_and_counts_what_it_loses(make_log):
@@ -57,8 +62,11 @@ def test_scaling_is_as_good_as_descent_where_no_weights_are_exact(steady_log, se
     log = steady_log(seed, users=60, items=40, density=0.04)
     fitted = Reweighting.fit(log, reference=300)
     old = fitted.reference > 0
-    owned, reference = fitted.drawable[:, old], fitted.reference[old]
-    best = divergence(reference, item_distribution(owned, descend_weights(owned, reference, 40)))
+    interactions = fitted.drawable[:, old]
+    reference = fitted.reference[old]
+    best = divergence(
+        reference, item_distribution(interactions, descend_weights(interactions, reference, 40))
+    )
     assert best > 1e-3
     assert fitted.summarise()["divergence_after"] == pytest.approx(best, rel=0.02)
 

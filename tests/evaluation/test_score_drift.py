@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from recbole_dancer.data.campaigns import find_campaigns, first_of_each_pair
-from recbole_dancer.evaluation.findings import score_drift as probing
+from recbole_dancer.evaluation.findings import score_drift as score_drift_module
 from recbole_dancer.evaluation.findings.model_order import order_change_finding
 from recbole_dancer.evaluation.findings.score_drift import score_drift
 from recbole_dancer.evaluation.intervals.estimates import Estimate
@@ -14,7 +14,10 @@ from recbole_dancer.workflows.reports.plots import plot_score_drift
 
 def test_campaigns_are_found_with_their_items_and_dates(steady_log, promote):
     log = promote(promote(steady_log(0), [3, 4], 600, 620), [3], 900, 905)
-    found = sorted(find_campaigns(first_of_each_pair(log)), key=lambda c: (c.item, c.start))
+    found = sorted(
+        find_campaigns(first_of_each_pair(log)),
+        key=lambda campaign: (campaign.item, campaign.start),
+    )
     assert [campaign.item for campaign in found] == [3, 3, 4]
     dates = [date for campaign in found for date in (campaign.start, campaign.end)]
     assert dates == pytest.approx([600, 620, 900, 905, 600, 620], abs=4)
@@ -58,7 +61,7 @@ def test_the_order_changes_only_when_both_orders_are_clear():
     assert not order_change_finding({"now": {"A": view(0)["A"]}}, "", "").applies
 
 
-def test_quick_drift_finds_a_campaign(steady_log, promote):
+def test_score_drift_finds_a_campaign(steady_log, promote):
     finding, series = score_drift(promote(steady_log(0), [3, 4, 5], 700, 720))
     assert finding.answer == "yes"
     assert 0.1 < finding.interval[0] < finding.effect < finding.interval[1]
@@ -68,21 +71,21 @@ def test_quick_drift_finds_a_campaign(steady_log, promote):
     assert len(plot_score_drift(json.loads(json.dumps(series)))["data"]) == 4
 
 
-def test_quick_drift_does_not_take_luck_for_drift(steady_log):
+def test_score_drift_does_not_take_luck_for_drift(steady_log):
     """In logs this sparse, the items that rose most by luck have risen by far more than a tenth."""
-    findings = [score_drift(steady_log(s, items=200, density=0.05))[0] for s in range(6)]
+    findings = [score_drift(steady_log(seed, items=200, density=0.05))[0] for seed in range(6)]
     assert all(finding.interval and finding.answer != "yes" for finding in findings)
 
 
-def test_quick_drift_says_no_on_a_large_steady_log(steady_log, monkeypatch):
+def test_score_drift_says_no_on_a_large_steady_log(steady_log, monkeypatch):
     log = steady_log(0, users=8000)
-    monkeypatch.setattr(probing, "_MAX_ROWS", 50_000)
+    monkeypatch.setattr(score_drift_module, "_MAX_ROWS", 50_000)
     finding, series = score_drift(log)
     assert finding.answer == "no"
     assert series["share_of_users"] == 50_000 / len(log)
 
 
-def test_quick_drift_is_unclear_without_evidence(steady_log):
+def test_score_drift_is_unclear_without_evidence(steady_log):
     log = steady_log(0)
     for other in (replace(log, time=None), replace(log, time=0 * log.time), steady_log(0, users=9)):
         finding, series = score_drift(other)

@@ -33,9 +33,9 @@ def test_a_lift_and_its_reverse_have_the_same_interval():
 
 
 @pytest.mark.parametrize("systems", [EQUALLY_GOOD, FRESH_AND_STALE])
-def test_a_lift_is_clear_just_where_the_difference_is(systems):
+def test_a_lift_is_significant_exactly_where_the_difference_is(systems):
     for seed in range(100, 104):
         first, second = backtested(trending_log(seed, peak_width=4, swing=0.5), systems)
-        of_lift = lift(first, second)["interval"]
-        of_difference = first.minus(second)[1]
-        assert np.sign(of_lift).tolist() == np.sign(of_difference).tolist()
+        lift_interval = lift(first, second)["interval"]
+        difference_interval = first.minus(second)[1]
+        assert np.sign(lift_interval).tolist() == np.sign(difference_interval).tolist()

@@ -1,4 +1,4 @@
-"""Runs that could end well with a wrong figure."""
+"""Runs that could finish without an error and still report a wrong figure."""
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,8 @@ def test_a_metric_that_recbole_minimises_is_minimised(metric, ratings):
     settings = {"metrics": [metric], "valid_metric": f"{metric}@10"}
     tuning = recbole_dancer.run("ItemKNN", log=ratings, tune=True, **settings).summary["tuning"]
     scores = [trial["score"] for trial in tuning["trials"]]
-    chosen = next(t["score"] for t in tuning["trials"] if tuning["best"].items() <= t.items())
+    best = tuning["best"].items()
+    chosen = next(trial["score"] for trial in tuning["trials"] if best <= trial.items())
     assert chosen == min(scores) < max(scores)
 
 
@@ -32,17 +33,16 @@ def test_every_metric_has_recboles_direction():
     from recbole_dancer.evaluation.metrics.names import smaller_is_better
 
     recbole_dancer.register()
-    assert {name for name in metrics_dict if smaller_is_better(name)} == {*smaller_metrics} & {
-        *metrics_dict
-    }
+    minimised = {name for name in metrics_dict if smaller_is_better(name)}
+    assert minimised == set(smaller_metrics) & set(metrics_dict)
 
 
 def test_a_list_of_the_whole_catalogue_always_hits(ratings):
     drift = recbole_dancer.drift(
         log=ratings, reference="2018-01-01", models=["Pop"], metric="Hit@120", steps=2, rounds=1
     )
-    (line,) = drift.summary["recommenders"]
-    assert line["plain"] + line["reweighted"] == pytest.approx([1] * 2 * len(line["plain"]))
+    (series,) = drift.summary["recommenders"]
+    assert series["plain"] + series["reweighted"] == pytest.approx([1] * 2 * len(series["plain"]))
 
 
 def test_bayes_names_the_effective_sample_of_its_factors(ratings):
@@ -59,11 +59,10 @@ def test_sampled_candidates_are_the_same_after_any_training(mode, ratings):
     frozen = {"learning_rate": 1e-30, "eval_step": 0, "eval_args": {"mode": mode}}
     runs = [recbole_dancer.run("BPR", log=ratings, epochs=n, **frozen) for n in (1, 2, 3)]
     assert runs[0].test == runs[1].test == runs[2].test
-    counters = [
-        recbole_dancer.run(model, log=ratings, eval_args={"mode": mode}, **own).predictions["rank"]
-        for model, own in (("Pop", {}), ("Pop", {"epochs": 1, "eval_batch_size": 500}))
-    ]
-    assert counters[0].equals(counters[1])
+    settings = {"log": ratings, "eval_args": {"mode": mode}}
+    default = recbole_dancer.run("Pop", **settings)
+    rebatched = recbole_dancer.run("Pop", **settings, epochs=1, eval_batch_size=500)
+    assert default.predictions["rank"].equals(rebatched.predictions["rank"])
 
 
 @pytest.mark.slow
@@ -71,63 +70,74 @@ def test_sampled_candidates_are_the_same_after_any_training(mode, ratings):
 @pytest.mark.parametrize("settings", [{"tune": True}, {"solver": "adam", "epochs": 3}])
 def test_a_key_about_the_test_file_changes_no_fit(world, unused, settings):
     files = {"train": world["log"].drop(columns=unused), "test": world["test"]}
-    said, unsaid = (
-        recbole_dancer.run("MF", **files, **settings, test_is_random=flag) for flag in (True, False)
-    )
-    pd.testing.assert_frame_equal(said.predictions, unsaid.predictions)
-    assert said.valid == unsaid.valid
+    declared = recbole_dancer.run("MF", **files, **settings, test_is_random=True)
+    undeclared = recbole_dancer.run("MF", **files, **settings, test_is_random=False)
+    pd.testing.assert_frame_equal(declared.predictions, undeclared.predictions)
+    assert declared.valid == undeclared.valid
 
 
-def test_dr_is_shipped_with_the_correction_of_its_own_residuals(world, monkeypatch):
+def test_dr_gets_an_age_correction_from_its_cross_fitted_residuals(world, monkeypatch):
     from recbole_dancer.dancer import doubly_robust
 
-    build, sizes = doubly_robust.doubly_robust_rows, []
-    monkeypatch.setattr(
-        doubly_robust,
-        "doubly_robust_rows",
-        lambda als, rows, cells: sizes.append(len(rows)) or build(als, rows, cells),
-    )
+    build_rows = doubly_robust.doubly_robust_rows
+    sizes = []
+
+    def spy(als, rows, cells):
+        sizes.append(len(rows))
+        return build_rows(als, rows, cells)
+
+    monkeypatch.setattr(doubly_robust, "doubly_robust_rows", spy)
     files = {"train": world["log"], "test": world["test"], "test_is_random": True}
     recbole_dancer.run(**files, debias="dr", age_correction=True, epochs=2)
     *folds, whole = sizes
     assert sum(whole - size for size in folds) == whole  # each row is left out of one dr fit
 
 
-def test_no_row_of_the_sample_judges_a_fit_that_it_taught(world, monkeypatch):
+def test_no_row_of_the_sample_scores_a_fit_that_trained_on_it(world, monkeypatch):
     from recbole_dancer.training.fit import Fit
 
-    predict, shared = Fit.predict, []
+    predict = Fit.predict
+    shared = []
+
+    def events(rows):
+        return set(zip(rows.user, rows.item, rows.time, strict=True))
 
     def spy(fit, rows):
-        taught = fit.data.sample
         if fit.settings.debias != "naive":
-            own, other = ({*zip(r.user, r.item, r.time, strict=True)} for r in (rows, taught))
-            shared.append(len(own & other))
+            shared.append(len(events(rows) & events(fit.data.sample)))
         return predict(fit, rows)
 
     monkeypatch.setattr(Fit, "predict", spy)
     recbole_dancer.run(
-        train=world["log"].drop(columns="propensity"), test=world["test"], test_is_random=True,
-        unbiased_sample=world["sample"], tune=True, reg_weight=9, offset_reg_weight=3,
-        age_correction=False, epochs=2,
-    )  # fmt: skip
-    assert len(shared) >= 5 and not any(shared)
+        train=world["log"].drop(columns="propensity"),
+        test=world["test"],
+        test_is_random=True,
+        unbiased_sample=world["sample"],
+        tune=True,
+        reg_weight=9,
+        offset_reg_weight=3,
+        age_correction=False,
+        epochs=2,
+    )
+    assert len(shared) >= 5
+    assert not any(shared)
 
 
-def test_propensities_that_cannot_be_right_settle_nothing(ratings):
+def test_impossible_propensities_give_an_unclear_answer(ratings):
     comparison = recbole_dancer.compare(
         log=ratings.assign(propensity=1.0), models=["MF:naive", "MF:static"], reg_weight=9
     )
     finding = comparison.findings["debiasing_helps"]
-    assert finding["answer"] == "unclear" and "cannot be right" in finding["summary"]
+    assert finding["answer"] == "unclear"
+    assert "cannot be right" in finding["summary"]
 
 
-def test_seeds_change_the_training_and_not_the_yardstick(ratings):
+def test_seeds_change_the_training_and_not_the_evaluation_weights(ratings):
     (model,) = recbole_dancer.compare(log=ratings, models=["Avg"], seeds=2).summary["models"]
     assert model["over_seeds"]["snipsmse"]["std"] == 0
 
 
-def test_a_users_search_space_is_kept_to(ratings):
+def test_tuning_stays_within_a_users_search_space(ratings):
     space = {"reg_weight": [3, 12]}
     tuning = recbole_dancer.run(log=ratings, tune=True, search_space=space).summary["tuning"]
     assert {trial["reg_weight"] for trial in tuning["trials"]} == {3, 12}

@@ -19,12 +19,12 @@ def draw(seed, n=300, n_users=30):
 
 
 @given(st.integers(0, 1000))
-def test_auc_and_log_loss_are_scikit_learn_s(seed):
+def test_auc_and_log_loss_match_scikit_learn(seed):
     user, label, chance, weight = draw(seed)
     scored = ScoredRatings(user, label, chance, RatingScale(0, 1, 1), weight, np.ones(30))
-    for prefix, own in (("", None), ("snips", weight)):
-        for name, theirs in (("auc", roc_auc_score), ("logloss", log_loss)):
-            expected = theirs(label, chance, sample_weight=own)
+    for prefix, sample_weight in (("", None), ("snips", weight)):
+        for name, sklearn_metric in (("auc", roc_auc_score), ("logloss", log_loss)):
+            expected = sklearn_metric(label, chance, sample_weight=sample_weight)
             assert scored.estimate(prefix + name).value == pytest.approx(expected)
 
 
@@ -32,7 +32,7 @@ def test_auc_and_log_loss_are_scikit_learn_s(seed):
 def test_the_interval_of_auc_is_that_of_resampling_users_in_full():
     user, label, chance, weight = draw(0, 2000, 200)
     counts = np.random.default_rng(1).multinomial(200, np.full(200, 1 / 200), 600)
-    values = [roc_auc_score(label, chance, sample_weight=weight * own[user]) for own in counts]
+    values = [roc_auc_score(label, chance, sample_weight=weight * count[user]) for count in counts]
     interval = auc(user, label, chance, weight, 200).interval()
     assert interval == pytest.approx(np.quantile(values, [0.025, 0.975]), abs=0.005)
 
