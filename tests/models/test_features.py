@@ -8,23 +8,26 @@ from recbole_dancer.data.features import Feature, Features, IndexedFeatures
 from recbole_dancer.data.time_policy import Clock
 from recbole_dancer.rankers.dancer_rank.content import Content
 
-START, DAY = 1_600_000_000, 86_400
-KINDS = np.array(["pots", "toys", "seeds", "maps"])
+START = 1_600_000_000
+DAY = 86_400
+CATEGORIES = np.array(["pots", "toys", "seeds", "maps"])
 
 
 @pytest.fixture(scope="module")
 def world():
-    """User u likes the kind u % 4. An item comes out each day, and the last 20 have no row."""
-    rng, item = np.random.default_rng(0), np.arange(140)
+    """User u likes category u % 4. An item comes out each day, and the last 20 have no row."""
+    rng = np.random.default_rng(0)
+    item = np.arange(140)
     catalogue = pd.DataFrame(
-        {"item": item, "kind": KINDS[item % 4], "release": START + DAY * (item - 20)}
+        {"item": item, "kind": CATEGORIES[item % 4], "release": START + DAY * (item - 20)}
     )
-    day, user = np.sort(rng.uniform(0, 99.5, 4000)), rng.integers(80, size=4000)
+    day = np.sort(rng.uniform(0, 99.5, 4000))
+    user = rng.integers(80, size=4000)
     age = day[:, None] + 20 - item
     appeal = np.where(age < 0, -np.inf, 2.0 * (user[:, None] % 4 == item % 4) - age / 15)
-    picked = np.argmax(appeal + rng.gumbel(size=age.shape), axis=1)
-    rating = 3 + (user % 4 == picked % 4) + 0.5 * (picked % 4 == 0) + rng.normal(0, 0.3, 4000)
-    log = pd.DataFrame({"user": user, "item": picked, "rating": rating, "time": START + DAY * day})
+    chosen = np.argmax(appeal + rng.gumbel(size=age.shape), axis=1)
+    rating = 3 + (user % 4 == chosen % 4) + 0.5 * (chosen % 4 == 0) + rng.normal(0, 0.3, 4000)
+    log = pd.DataFrame({"user": user, "item": chosen, "rating": rating, "time": START + DAY * day})
     return log, catalogue
 
 
@@ -32,12 +35,12 @@ def test_effects_are_drawn_from_their_exact_posterior(monkeypatch):
     monkeypatch.setattr(
         "recbole_dancer.dancer.rating_models.bayes.priors.draw_precision", lambda *_: 100.0
     )
-    design, seen = np.array([[1, 0, 1], [1, 0, 0], [0, 1, 1.0]]), np.array([0.5, 0.1, -0.3])
-    effects, rng = (
-        FeatureEffects(*np.nonzero(design.T), np.array([0, 0, 1])),
-        np.random.default_rng(0),
-    )
-    residual, draws = seen.copy(), []
+    design = np.array([[1, 0, 1], [1, 0, 0], [0, 1, 1.0]])
+    seen = np.array([0.5, 0.1, -0.3])
+    effects = FeatureEffects(*np.nonzero(design.T), np.array([0, 0, 1]))
+    rng = np.random.default_rng(0)
+    residual = seen.copy()
+    draws = []
     for _ in range(6000):
         residual -= effects.draw(rng, np.full(3, 200.0), 200 * residual)
         draws.append(effects.values.copy())
@@ -60,7 +63,7 @@ def test_bayes_predicts_an_item_without_rows_from_its_features(world):
 
 
 @pytest.mark.parametrize("column", ["kind", "title"])
-def test_the_blend_offers_an_item_without_rows_once_it_is_released(column, world):
+def test_dancer_rank_offers_an_item_without_rows_once_it_is_released(column, world):
     log, catalogue = world
     described = catalogue.rename(columns={"kind": column})
     recbole_dancer.fit("DancerRank", log=log, catalogue=described, out="o")
@@ -68,7 +71,8 @@ def test_the_blend_offers_an_item_without_rows_once_it_is_released(column, world
     assert model.recommend()["item"].astype(int).max() < 120
     later = model.recommend(at=START + 104 * DAY).astype({"user": int, "item": int})
     new = later[later["item"] >= 120]
-    assert new["item"].max() == 124 and new.user.nunique() > 60
+    assert new["item"].max() == 124
+    assert new.user.nunique() > 60
     assert (new.user % 4 == new["item"] % 4).mean() > 0.7
     assert (model.similar(121, 5)["item"].astype(int) % 4 == 1).all()
 
@@ -76,8 +80,8 @@ def test_the_blend_offers_an_item_without_rows_once_it_is_released(column, world
 @pytest.mark.parametrize("n_undescribed", [0, 30])
 def test_items_that_the_catalogue_lacks_change_no_tags_weight(n_undescribed):
     """Such items may be in the test rows alone."""
-    kinds = [["a", "b"], ["a", "b"], ["a"], []]
-    features = Features([*"pqrs"], {"kind": Feature("category", kinds)})
+    categories = [["a", "b"], ["a", "b"], ["a"], []]
+    features = Features([*"pqrs"], {"kind": Feature("category", categories)})
     ids = [*"pqrs", *map(str, range(n_undescribed))]
     table = Content.from_catalogue(IndexedFeatures(features, ids), Clock()).tags["categories"]
     rarity = np.log([5 / 3, 5 / 2])
@@ -92,36 +96,47 @@ def test_a_model_without_features_offers_no_item_that_it_never_saw(world):
 
 def test_stock_context_models_get_the_features(world):
     log, catalogue = world
-    users = pd.DataFrame({"user": range(80), "likes": KINDS[np.arange(80) % 4]})
+    users = pd.DataFrame({"user": range(80), "likes": CATEGORIES[np.arange(80) % 4]})
     settings = {
         "log": log,
         "epochs": 15,
         "learning_rate": 0.02,
         "eval_args": {"split": {"TS": [0.6, 0.1, 0.3]}},
     }
-    bare = recbole_dancer.run("FM", **settings)
-    told = recbole_dancer.run(
+    without_features = recbole_dancer.run("FM", **settings)
+    with_features = recbole_dancer.run(
         "FM", **settings, catalogue=catalogue[["item", "kind"]], user_features=users, out="o"
     )
-    assert told.test["mse"] < 0.6 * bare.test["mse"]
-    again = recbole_dancer.load("o").predict(told.predictions[["user", "item", "timestamp"]])
-    assert again.prediction.tolist() == pytest.approx(told.predictions.prediction, abs=1e-4)
+    assert with_features.test["mse"] < 0.6 * without_features.test["mse"]
+    again = recbole_dancer.load("o").predict(
+        with_features.predictions[["user", "item", "timestamp"]]
+    )
+    assert again.prediction.tolist() == pytest.approx(
+        with_features.predictions.prediction, abs=1e-4
+    )
 
 
-def test_a_datasets_own_item_file_is_its_catalogue(world, atomic):
+def test_a_datasets_item_file_is_its_catalogue(world, atomic):
     log, catalogue = world
     data = atomic(log.rename(columns={"time": "timestamp"}), item=catalogue)
     columns = {"inter": ["user_id", "item_id"], "item": ["item_id", "kind"]}
     model = recbole_dancer.fit("DancerRank", **data, load_col=columns, birth_field="release").model
     top = model.recommend(k=3, where={"kind": "toys"})["item"].astype(int)
-    assert len(top) == 240 and set(top % 4) == {1} and top.max() < 120
+    assert len(top) == 240
+    assert set(top % 4) == {1}
+    assert top.max() < 120
 
 
 def test_features_lower_the_error_on_coats_random_items(data_dir):
     coat = data_dir / "coat"
     result = recbole_dancer.run(
-        "BayesTMTF", train=coat / "train.csv", test=coat / "test.csv", test_is_random=True,
-        train_on_valid=True, debias="dancer",
-        catalogue=coat / "items.csv", user_features=coat / "users.csv",
-    )  # fmt: skip
+        "BayesTMTF",
+        train=coat / "train.csv",
+        test=coat / "test.csv",
+        test_is_random=True,
+        train_on_valid=True,
+        debias="dancer",
+        catalogue=coat / "items.csv",
+        user_features=coat / "users.csv",
+    )
     assert result.test["mse"] <= 0.96

@@ -50,7 +50,7 @@ def registered(monkeypatch):
     MODELS.add(ShrunkMean)
 
 
-def test_it_tunes_saves_and_serves(ratings, dancer):
+def test_a_new_model_tunes_saves_and_serves(ratings, dancer):
     files = {"train": ratings[:2400], "valid": ratings[2400:2700], "test": ratings[2700:]}
     result = recbole_dancer.run("shrunkmean", **files, tune=True, out="o")
     assert result.config["prior_rows"] == 2
@@ -63,17 +63,21 @@ def test_it_tunes_saves_and_serves(ratings, dancer):
 
 
 @pytest.mark.slow
-def test_it_joins_the_default_comparison_under_its_losses(ratings):
+def test_a_new_model_joins_the_default_comparison_under_its_losses(ratings):
     result = recbole_dancer.compare(log=ratings, epochs=1, debias="dancer").summary
-    own = {m["debias"]: m for m in result["models"] if m["model"] == "ShrunkMean"}
-    assert sorted(own) == ["dancer", "naive"] and not result["failed"]
-    assert own["naive"]["tuning"]["best"]["prior_rows"] == 2
+    by_loss = {
+        entry["debias"]: entry for entry in result["models"] if entry["model"] == "ShrunkMean"
+    }
+    assert sorted(by_loss) == ["dancer", "naive"]
+    assert not result["failed"]
+    assert by_loss["naive"]["tuning"]["best"]["prior_rows"] == 2
 
 
-def test_it_ranks_clicks_as_pop_does(ratings):
+def test_a_new_model_ranks_clicks_as_pop_does(ratings):
     clicks = {"log": ratings.drop(columns="rating"), "existing_items_only": True}
-    own, pop = (recbole_dancer.run(name, **clicks).predictions for name in ("ShrunkMean", "Pop"))
-    assert own["rank"].tolist() == pop["rank"].tolist()
+    shrunk = recbole_dancer.run("ShrunkMean", **clicks).predictions
+    pop = recbole_dancer.run("Pop", **clicks).predictions
+    assert shrunk["rank"].tolist() == pop["rank"].tolist()
 
 
 @pytest.mark.parametrize(
@@ -84,6 +88,6 @@ def test_it_ranks_clicks_as_pop_does(ratings):
         ({"debias": "static"}, "static"),
     ],
 )
-def test_its_settings_and_losses_are_checked(settings, named, unreadable_log):
+def test_a_new_models_settings_and_losses_are_checked(settings, named, unreadable_log):
     with pytest.raises(recbole_dancer.DancerError, match=named):
         recbole_dancer.run("ShrunkMean", log=unreadable_log, **settings)
