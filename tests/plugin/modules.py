@@ -1,4 +1,4 @@
-"""Reaching the torch module behind a fit, which the package keeps to itself."""
+"""Capture the torch module that a fit trains, which the package does not expose."""
 
 from types import SimpleNamespace
 
@@ -8,8 +8,16 @@ from recbole_dancer.plugin.fitting import fit as fitting
 
 
 def trained_in_recbole(experiment, model, overrides=None):
+    """Fit `model` in RecBole's loop, and return the fit with its torch module and dataset."""
+    trained = SimpleNamespace()
+    model_of = fitting.model_of
+
+    def spy(module, dataset):
+        trained.module = module
+        trained.dataset = dataset
+        return model_of(module, dataset)
+
     with pytest.MonkeyPatch.context() as patch:
-        caught, model_of = [], fitting.model_of
-        patch.setattr(fitting, "model_of", lambda *own: caught.extend(own) or model_of(*own))
-        fit = experiment.fit(model, overrides)
-    return SimpleNamespace(fit=fit, module=caught[0], dataset=caught[1])
+        patch.setattr(fitting, "model_of", spy)
+        trained.fit = experiment.fit(model, overrides)
+    return trained

@@ -10,9 +10,16 @@ import pandas as pd
 import recbole_dancer
 from recbole_dancer.training.known_names import stock_names
 
-N_USERS, N_ITEMS = 24, 130
-ONE_STEP = {"epochs": 1, "train_batch_size": 4096, "MAX_ITEM_LIST_LENGTH": 6, "threads": 1}
-ONE_STEP |= {"load_col": None, "seed": 1}
+N_USERS = 24
+N_ITEMS = 130
+ONE_STEP = {
+    "epochs": 1,
+    "train_batch_size": 4096,
+    "MAX_ITEM_LIST_LENGTH": 6,
+    "threads": 1,
+    "load_col": None,
+    "seed": 1,
+}
 PRETRAINED = {
     "additional_feat_suffix": ["ent", "rel"],
     "preload_weight": {"ent_id": "ent_vec", "rel_id": "rel_vec"},
@@ -21,7 +28,7 @@ PRETRAINED = {
     "embedding_size": 4,
     "kg_embedding_size": 4,
 }
-OWN = {
+MODEL_SETTINGS = {
     "GRU4RecKG": {**PRETRAINED, "dropout_prob": 0.0},  # RecBole 1.2.0 applies it to scores too
     "KSR": PRETRAINED,
     "DGCF": {"train_batch_size": 16},  # it draws as many users as items to a batch
@@ -31,8 +38,9 @@ SERVED = "Trains, saves, and serves the scores that it was evaluated with."
 
 
 def write_dataset():
-    """With features and a knowledge graph, for the models that need them."""
-    rng, items = np.random.default_rng(0), np.arange(N_ITEMS)
+    """Write a small dataset with features and a knowledge graph, for models that need them."""
+    rng = np.random.default_rng(0)
+    items = np.arange(N_ITEMS)
     files = {
         "inter": {
             "user_id:token": np.arange(2 * N_ITEMS) % N_USERS,
@@ -49,20 +57,21 @@ def write_dataset():
             "tail_id:token": [f"t{n % 9}" for n in items],
         },
     }
-    for kind, ids in (("ent", files["link"]["entity_id:token"]), ("rel", ["r0", "r1"])):
-        vectors = [" ".join(map(str, own)) for own in rng.normal(size=(len(ids), 4))]
-        files[kind] = {f"{kind}_id:token": ids, f"{kind}_vec:float_seq": vectors}
+    for suffix, ids in (("ent", files["link"]["entity_id:token"]), ("rel", ["r0", "r1"])):
+        vectors = [" ".join(map(str, vector)) for vector in rng.normal(size=(len(ids), 4))]
+        files[suffix] = {f"{suffix}_id:token": ids, f"{suffix}_vec:float_seq": vectors}
     Path("sweep").mkdir(exist_ok=True)
     for suffix, columns in files.items():
         pd.DataFrame(columns).to_csv(f"sweep/sweep.{suffix}", sep="\t", index=False)
 
 
 def outcome(name):
-    """SERVED, or the reason for which it is refused. Anything else fails."""
+    """Return `SERVED`, or the message with which the model is refused. Anything else fails."""
     write_dataset()
-    how = {"split": {"LS": "valid_and_test"}, "order": "TO"}
-    how |= {"mode": "full"} if name in ("DIN", "DIEN") else {}  # they sample candidates
-    settings = {**ONE_STEP, "eval_args": how, **OWN.get(name, {})}
+    eval_args = {"split": {"LS": "valid_and_test"}, "order": "TO"}
+    if name in ("DIN", "DIEN"):
+        eval_args["mode"] = "full"  # They sample candidates by default.
+    settings = {**ONE_STEP, "eval_args": eval_args, **MODEL_SETTINGS.get(name, {})}
     try:
         result = recbole_dancer.run(name, dataset="sweep", data_path=".", **settings)
     except recbole_dancer.DancerError as error:
@@ -71,9 +80,11 @@ def outcome(name):
     assert [path.name for path in Path().iterdir()] == ["sweep"]
     assert np.isfinite(result.test.get("snipsmse", result.test.get("snipsndcg@10")))
     result.model.save("model")
-    model, rows = recbole_dancer.load("model"), result.predictions
+    model = recbole_dancer.load("model")
+    rows = result.predictions
     top = model.recommend("0", k=3)
-    assert len(top) == 3 and top.score.is_monotonic_decreasing
+    assert len(top) == 3
+    assert top.score.is_monotonic_decreasing
     if "prediction" in rows:
         np.testing.assert_allclose(model.predict(rows).prediction, rows.prediction, atol=1e-4)
     else:
@@ -84,9 +95,11 @@ def outcome(name):
 def assert_ranks_are_served(model, rows):
     for row in rows[:6].dropna(subset="rank").itertuples():
         listed = model.recommend(row.user, k=N_ITEMS, at=row.timestamp).set_index("item").score
-        own = listed[row.item]
-        slack = max(1e-4 * np.abs(listed).max(), 2e-5 * (model.name == "ADMMSLIM"))  # its own noise
-        assert (listed > own + slack).sum() < row.rank <= (listed >= own - slack).sum(), row
+        score = listed[row.item]
+        slack = 1e-4 * np.abs(listed).max()
+        if model.name == "ADMMSLIM":
+            slack = max(slack, 2e-5)  # It adds noise to its scores.
+        assert (listed > score + slack).sum() < row.rank <= (listed >= score - slack).sum(), row
 
 
 def table():

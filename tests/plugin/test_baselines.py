@@ -20,33 +20,41 @@ from tests.plugin.modules import trained_in_recbole
 
 DAY = 86_400
 # Two of eight cells have a row.
-E, GUESSED, P = torch.tensor([[1.0, 4.0], [2.0, 1.0], [0.5, 0.1]])
+ERRORS = torch.tensor([1.0, 4.0])
+IMPUTED_ERRORS = torch.tensor([2.0, 1.0])
+PROPENSITIES = torch.tensor([0.5, 0.1])
 DENSITY = 2 / 8
 
 
 def test_ips_and_snips():
-    assert weighted_adapters.ips(E, P, DENSITY) == pytest.approx((2 + 40) / 8)
-    assert weighted_adapters.snips(E, P) == pytest.approx((2 + 40) / (2 + 10))
+    assert weighted_adapters.ips(ERRORS, PROPENSITIES, DENSITY) == pytest.approx((2 + 40) / 8)
+    assert weighted_adapters.snips(ERRORS, PROPENSITIES) == pytest.approx((2 + 40) / (2 + 10))
 
 
 def test_dr_jl():
-    anywhere = torch.tensor([2.0, 1, 3, 3, 3, 3, 3, 3])
-    loss = weighted_adapters.doubly_robust(E, GUESSED, anywhere, P, DENSITY)
+    imputed_in_all_cells = torch.tensor([2.0, 1, 3, 3, 3, 3, 3, 3])
+    loss = weighted_adapters.doubly_robust(
+        ERRORS, IMPUTED_ERRORS, imputed_in_all_cells, PROPENSITIES, DENSITY
+    )
     assert loss == pytest.approx((21 - 1 / 0.5 + 3 / 0.1) / 8)
-    imputing = weighted_adapters.joint_imputation(E, GUESSED, P, DENSITY)
+    imputing = weighted_adapters.joint_imputation(ERRORS, IMPUTED_ERRORS, PROPENSITIES, DENSITY)
     assert imputing == pytest.approx((1 / 0.5 + 9 / 0.1) / 8)
 
 
 def test_mrdr():
-    imputing = weighted_adapters.more_robust_imputation(E, GUESSED, P, DENSITY)
+    imputing = weighted_adapters.more_robust_imputation(
+        ERRORS, IMPUTED_ERRORS, PROPENSITIES, DENSITY
+    )
     assert imputing / DENSITY == pytest.approx((1 * 0.5 / 0.25 + 9 * 0.9 / 0.01) / 8)
 
 
 def test_stable_dr():
-    excess = GUESSED - 1.5
-    unmoved = weighted_adapters.stabilising(P, P, excess, weight=9)
+    excess = IMPUTED_ERRORS - 1.5
+    unmoved = weighted_adapters.stabilising(PROPENSITIES, PROPENSITIES, excess, weight=9)
     assert unmoved == pytest.approx(9 * ((0.5 * 2 - 0.5 * 10) / 12) ** 2)
-    balanced = weighted_adapters.stabilising(torch.tensor([0.2, 0.2]), P, excess, weight=9)
+    balanced = weighted_adapters.stabilising(
+        torch.tensor([0.2, 0.2]), PROPENSITIES, excess, weight=9
+    )
     assert balanced == pytest.approx(math.log(0.5 / (2 / 12)) / 2 + math.log(0.5 / (10 / 12)) / 2)
 
 
@@ -72,21 +80,22 @@ def four_days():
 
 
 def set_products(fit):
-    """p . q is 1 for a, and -1 for b."""
+    """Set the embeddings so that their product is 1 for item a and -1 for b. Return the module."""
     model = fit.module
-    model.p.data[:], model.q.data[:] = 1, torch.tensor([[0.0], [1.0], [-1.0]])
+    model.p.data[:] = 1
+    model.q.data[:] = torch.tensor([[0.0], [1.0], [-1.0]])
     return model
 
 
-def loss_of(model, day):
-    """Of a click on a, against b."""
+def pairwise_loss(model, day):
+    """Return the loss of a click on item a on `day`, with b as the negative sample."""
     ids = {"user_id": [1], "item_id": [1], "neg_item_id": [2]}
     batch = {name: torch.tensor(values) for name, values in ids.items()}
     time = torch.tensor([1e9 + day * DAY], dtype=torch.float64)
     return model.calculate_loss(Interaction({**batch, "timestamp": time})).item()
 
 
-def served(fit):
+def served_scores(fit):
     pairs = pd.DataFrame({"user": "1", "item": ["a", "b"]})
     fit.fit.model = model_of(fit.module, fit.dataset)
     return Recommender(*fit.fit.export()).predict(pairs).prediction.tolist()
@@ -95,10 +104,11 @@ def served(fit):
 def test_pda(four_days):
     settings = {"stages": 2, "popularity_power": 0.5, "popularity_drift": 0.25}
     fit = trained("PDA", four_days, embedding_size=1, **settings)
-    model, low = set_products(fit), 1.1 / 3.1
-    assert loss_of(model, 1) == pytest.approx(math.log1p(math.exp(low**0.5 / math.e - 2)))
+    model = set_products(fit)
+    low = 1.1 / 3.1
+    assert pairwise_loss(model, 1) == pytest.approx(math.log1p(math.exp(low**0.5 / math.e - 2)))
     coming = low + 0.25 * (low - 1), 1 + 0.25 * (1 - low)
-    assert served(fit) == pytest.approx([2 * coming[0] ** 0.5, coming[1] ** 0.5 / math.e])
+    assert served_scores(fit) == pytest.approx([2 * coming[0] ** 0.5, coming[1] ** 0.5 / math.e])
 
 
 @pytest.mark.parametrize("conformity", [True, False])
@@ -113,27 +123,29 @@ def test_tide(four_days, conformity):
         return [m * math.tanh(0.2 + 0.1 * n) for m, n in zip(matches, recent, strict=True)]
 
     a, b = scores(1 / 8 + 1 / 8 + 1 / 4, 1 / 4)
-    assert loss_of(model, 3) == pytest.approx(math.log1p(math.exp(b - a)))
+    assert pairwise_loss(model, 3) == pytest.approx(math.log1p(math.exp(b - a)))
     at_the_end = np.array([2 / 16 + 1 / 8 + 1, 1 / 8 + 2 / 2 + 1])
-    assert served(fit) == pytest.approx(scores(*at_the_end * conformity))
+    assert served_scores(fit) == pytest.approx(scores(*at_the_end * conformity))
 
 
 def test_recent_clicks_are_those_of_a_loop():
     rng = np.random.default_rng(0)
-    item, time = rng.integers(1, 9, 300), np.sort(rng.integers(1000, size=300)) + 1e9
+    item = rng.integers(1, 9, 300)
+    time = np.sort(rng.integers(1000, size=300)) + 1e9
     recent = click_adapters.RecentClicks(Events(item, item, time, 10, 10), half_life=7)
-    asked, when = rng.integers(10, size=200), rng.choice(time, 200)
+    query_items = rng.integers(10, size=200)
+    query_times = rng.choice(time, 200)
     expected = [
-        np.exp2((time[(item == own) & (time < at)] - at) / 7).sum()
-        for own, at in zip(asked, when, strict=True)
+        np.exp2((time[(item == query_item) & (time < at)] - at) / 7).sum()
+        for query_item, at in zip(query_items, query_times, strict=True)
     ]
-    assert recent.before(asked, when) == pytest.approx(expected, abs=1e-9)
+    assert recent.before(query_items, query_times) == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["IPS", "SNIPS", "DR-JL", "MRDR", "StableDR"])
 @pytest.mark.parametrize("labels", [{}, {"threshold": {"rating": 4}}])
-def test_weights_undo_a_taste_for_good_items(model, labels):
+def test_weights_undo_selection_bias_towards_high_ratings(model, labels):
     """Half of all cells are 5 and half are 1, but a 5 is four times as likely to be logged."""
     rng = np.random.default_rng(0)
     user, item = np.divmod(np.arange(10_000), 100)
@@ -148,7 +160,8 @@ def test_weights_undo_a_taste_for_good_items(model, labels):
         for debias in ("static", "naive")
     ]
     shares = means if labels else (np.array(means) - 1) / 4
-    assert shares[0] == pytest.approx(0.5, abs=0.05) and shares[1] > 0.75
+    assert shares[0] == pytest.approx(0.5, abs=0.05)
+    assert shares[1] > 0.75
 
 
 def test_tide_counts_earlier_clicks_where_popularity_never_fades(four_days, monkeypatch):

@@ -34,20 +34,25 @@ def files(ratings):
 
 
 @pytest.mark.parametrize("model", ["MF", "BayesTMTF", "FM", "NeuMF", "DR-JL", "BPR", "iALS"])
-def test_one_run_gives_the_field_s_protocol(model, files):
+def test_one_run_gives_the_standard_protocol_on_labels(model, files):
     result = recbole_dancer.run(model, **files, **PROTOCOL, **QUICK)
     rows = result.predictions
     assert rows.rating.tolist() == (files["test"].rating >= 4).tolist()
     assert rows.prediction.between(0, 1).all()
-    lists = [own for _, own in rows.groupby("user") if own.rating.any()]
+    lists = [user_rows for _, user_rows in rows.groupby("user") if user_rows.rating.any()]
     assert result.summary["data"]["test_users_without_positive"] == 60 - len(lists) > 0
     expected = {
         "mse": np.mean((rows.prediction - rows.rating) ** 2),
         "auc": roc_auc_score(rows.rating, rows.prediction),
         "logloss": log_loss(rows.rating, rows.prediction),
-        "ndcg@3": np.mean([ndcg_score([own.rating], [own.prediction], k=3) for own in lists]),
+        "ndcg@3": np.mean(
+            [ndcg_score([user_rows.rating], [user_rows.prediction], k=3) for user_rows in lists]
+        ),
         "recall@3": np.mean(
-            [own.nlargest(3, "prediction").rating.sum() / own.rating.sum() for own in lists]
+            [
+                user_rows.nlargest(3, "prediction").rating.sum() / user_rows.rating.sum()
+                for user_rows in lists
+            ]
         ),
     }
     assert {name: result.test[name] for name in expected} == pytest.approx(expected, abs=1e-5)
@@ -65,7 +70,9 @@ def test_one_run_gives_the_field_s_protocol(model, files):
 
 def test_als_on_labels_reaches_the_least_log_loss():
     rng = np.random.default_rng(0)
-    user, item, weight = rng.integers(5, size=200), rng.integers(4, size=200), rng.random(200) + 0.5
+    user = rng.integers(5, size=200)
+    item = rng.integers(4, size=200)
+    weight = rng.random(200) + 0.5
     label = (rng.random(200) < (1 + user + item) / 12).astype(float)
     rows = RatingRows(user, item, 0 * user, label, weight, 5, 4, 1)
     als = AlsConfig(
@@ -102,7 +109,8 @@ def test_what_cannot_be_scored_on_labels_is_refused(model, settings, message, ra
 
 
 def test_a_threshold_a_label_column_and_a_log_of_labels_agree(ratings, atomic):
-    liked, settings = (ratings.rating >= 4).astype(int), {"metrics": ["AUC", "RMSE"], "epochs": 3}
+    liked = (ratings.rating >= 4).astype(int)
+    settings = {"metrics": ["AUC", "RMSE"], "epochs": 3}
     column = atomic(ratings.drop(columns="rating").assign(label=liked))
     results = [
         recbole_dancer.run("FM", log=ratings, **LIKED, **settings),
@@ -139,11 +147,12 @@ def test_a_sequence_model_predicts_labels(ratings):
 @pytest.mark.parametrize(
     ("models", "metric"), [(["FM", "MF:naive"], "snipsmse"), (["Pop", "MF:naive"], "snipsauc")]
 )
-def test_compare_holds_a_contest_on_labels(models, metric, ratings):
+def test_compare_selects_a_model_on_labels(models, metric, ratings):
     summary = recbole_dancer.compare(
         log=ratings, models=models, **LIKED, metrics=["AUC", "LogLoss"], epochs=2
     ).summary
-    assert summary["metric"] == metric and not summary["failed"]
+    assert summary["metric"] == metric
+    assert not summary["failed"]
     assert all(0 < model["test"]["auc"] < 1 for model in summary["models"])
 
 

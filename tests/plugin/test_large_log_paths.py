@@ -1,4 +1,4 @@
-"""Each path that is built for large logs, against the plain one that it stands in for."""
+"""Each fast path for large logs gives the same result as the plain one that it replaces."""
 
 import numpy as np
 import pandas as pd
@@ -40,12 +40,14 @@ def stock_sampler(loaders, phase):
 
 @pytest.mark.parametrize("users", [np.arange(1, 61).repeat(5), np.full(40, 7)])
 def test_negatives_are_those_of_recboles_sampler(loaders, users):
-    drawn = []
-    for sampler in (loaders[0]._sampler, stock_sampler(loaders, "train")):
+    def negatives_and_seen_items(sampler):
         np.random.seed(0)
-        drawn.append(sampler.sample_by_user_ids(users, None, 3))
-        drawn.append(sampler.used_ids[7])
-    assert torch.equal(drawn[0], drawn[2]) and drawn[1] == drawn[3]
+        return sampler.sample_by_user_ids(users, None, 3), sampler.used_ids[7]
+
+    negatives, seen_items = negatives_and_seen_items(loaders[0]._sampler)
+    stock_negatives, stock_seen_items = negatives_and_seen_items(stock_sampler(loaders, "train"))
+    assert torch.equal(negatives, stock_negatives)
+    assert seen_items == stock_seen_items
 
 
 @pytest.mark.parametrize("name", ["MF", "TMF", "TTF++", "TMTF"])
@@ -62,14 +64,15 @@ def test_one_product_scores_all_users_as_one_at_a_time_does(clicks, name):
 def test_item_knn_scores_are_history_times_similarity(clicks):
     model = trained_in_recbole(clicks, "ItemKNN", {"k": 10}).module
     expected = torch.from_numpy(model.interaction_matrix.toarray() @ model.w.toarray())
-    user, item = torch.tensor([3, 9, 3, 60]), torch.tensor([1, 1, 120, 44])
+    user = torch.tensor([3, 9, 3, 60])
+    item = torch.tensor([1, 1, 120, 44])
     batch = Interaction({"user_id": user, "item_id": item})
     torch.testing.assert_close(model.full_sort_predict(batch).view(4, -1), expected[user])
     torch.testing.assert_close(model.predict(batch), expected[user, item])
     assert not hasattr(model, "pred_mat")
 
 
-def opened(folder, text, **settings):
+def open_atomic_text(folder, text, **settings):
     (folder / "toy").mkdir()
     (folder / "toy" / "toy.inter").write_text(text, encoding=settings.get("encoding", "utf-8"))
     return Experiment.open(DataSource("toy"), "TMF", {"data_path": str(folder), **settings})
@@ -87,7 +90,7 @@ def opened(folder, text, **settings):
 def test_atomic_files_read_alike_however_they_are_written(tmp_path, separator, last_line, encoding):
     lines = ["user_id:token|item_id:token|rating:float", "a|007|1", "a|7|2.5", "NA|é|3", "|7|4"]
     text = "\n".join([*lines, "NA|7|5", last_line, ""]).replace("|", separator)
-    log = opened(tmp_path, text, field_separator=separator, encoding=encoding).data.log
+    log = open_atomic_text(tmp_path, text, field_separator=separator, encoding=encoding).data.log
     rows = list(zip(log.user_ids[log.user], log.item_ids[log.item], log.rating, strict=True))
     assert rows == [("a", "007", 1), ("a", "7", 2.5), ("NA", "é", 3), ("NA", "7", 5)]
     assert log.left_out == {"empty_user": 1, "empty_rating": 1}
@@ -96,4 +99,4 @@ def test_atomic_files_read_alike_however_they_are_written(tmp_path, separator, l
 def test_an_atomic_file_past_the_row_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "MAX_ROWS", 3)
     with pytest.raises(LogError, match="more than 3 rows"):
-        opened(tmp_path, "user_id:token\titem_id:token\n" + "a\tb\n" * 4)
+        open_atomic_text(tmp_path, "user_id:token\titem_id:token\n" + "a\tb\n" * 4)

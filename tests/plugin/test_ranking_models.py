@@ -18,7 +18,7 @@ from recbole_dancer.plugin.data import fields
 from tests.plugin.modules import trained_in_recbole
 
 TAKE_WEIGHTS = ("BPR", "NeuMF", "LightGCN", "FM", "SASRec")
-TAKE_NONE = ("Pop", "ItemKNN", "EASE", "MultiVAE")
+TAKE_NO_WEIGHTS = ("Pop", "ItemKNN", "EASE", "MultiVAE")
 SMALL = {"epochs": 1, "threads": 1, "embedding_size": 8}
 SMALL_SEQUENCES = {"MAX_ITEM_LIST_LENGTH": 5, "hidden_size": 8, "inner_size": 8, "n_layers": 1}
 
@@ -27,8 +27,8 @@ def small(model):
     return SMALL | (SMALL_SEQUENCES if model == "SASRec" else {})
 
 
-@pytest.mark.parametrize("model", TAKE_NONE + TAKE_WEIGHTS)
-def test_a_stock_model_gets_every_family_from_yaml_alone(clicks, model):
+@pytest.mark.parametrize("model", TAKE_NO_WEIGHTS + TAKE_WEIGHTS)
+def test_a_stock_model_gets_every_family_of_metrics_from_yaml_alone(clicks, model):
     metrics = ["Recall", "IPSRecall", "SNIPSNDCG", "ReweightedMRR"]
     settings = {"model": model, "metrics": metrics, "topk": [30], "reference_date": "2019-01-01"}
     Path("run.yaml").write_text(yaml.safe_dump(settings | small(model)))
@@ -47,11 +47,15 @@ def test_a_stock_model_sees_each_row_as_often_as_its_weight(clicks, model, monke
     settings = small(model) | {"debias": "dancer", "weight_power": 1}
     source = DataSource(log=clicks.assign(propensity=propensity))
     experiment = Experiment.open(source, model, settings)
-    kind, seen = describe_model(model).recbole_class, []
-    loss = kind.calculate_loss
-    monkeypatch.setattr(
-        kind, "calculate_loss", lambda m, batch: seen.append(batch[fields.ROW]) or loss(m, batch)
-    )
+    model_class = describe_model(model).recbole_class
+    calculate_loss = model_class.calculate_loss
+    seen = []
+
+    def spy(self, batch):
+        seen.append(batch[fields.ROW])
+        return calculate_loss(self, batch)
+
+    monkeypatch.setattr(model_class, "calculate_loss", spy)
     experiment.fit(model)
     weight = 1 / propensity[experiment.data.is_training]
     expected = weight[weight > 5].sum() / weight.sum()
@@ -59,7 +63,7 @@ def test_a_stock_model_sees_each_row_as_often_as_its_weight(clicks, model, monke
 
 
 @pytest.mark.parametrize("debias", ["static", "dancer"])
-@pytest.mark.parametrize("model", TAKE_NONE)
+@pytest.mark.parametrize("model", TAKE_NO_WEIGHTS)
 def test_a_model_that_cannot_take_weights_says_so(clicks, model, debias):
     with pytest.raises(SettingsError, match=f"{model} does not train on batches of rows"):
         recbole_dancer.run(model, log=clicks, debias=debias)
@@ -88,11 +92,13 @@ def late_hits():
     """One user leaves when three items exist. Thirty more appear later, and are all popular."""
     early = [(user, item, 0) for user in ("x", "y") for item in "abc"] + [("gone", "a", 1)]
     later = [(f"u{u}", f"hit{i}", 2000 + u) for u in range(20) for i in range(30) if (u + i) % 5]
-    frames = (
-        pd.DataFrame(rows, columns=["user", "item", "timestamp"])
-        for rows in (early + later, [("gone", "b", 2)])
-    )
-    train, test = (f.assign(timestamp=1e9 + 86400 * f.timestamp) for f in frames)
+
+    def to_frame(rows):
+        frame = pd.DataFrame(rows, columns=["user", "item", "timestamp"])
+        return frame.assign(timestamp=1e9 + 86400 * frame.timestamp)
+
+    train = to_frame(early + later)
+    test = to_frame([("gone", "b", 2)])
     settings = {"train_on_valid": True, "keep_stray_times": True, "threads": 1}
     return {"train": train, "test": test, **settings}
 
@@ -114,7 +120,8 @@ def test_a_stock_model_offers_unborn_items_only_if_told_to(late_hits):
 def test_the_loss_is_weighted_and_takes_each_item_at_its_age(clicks, loss_type):
     settings = SMALL | {"loss_type": loss_type, "learning_rate": 0.3}
     fit = trained_in_recbole(Experiment.open(DataSource(log=clicks), "TMF", settings), "TMF")
-    model, timeline = fit.module, fit.dataset.timeline
+    model = fit.module
+    timeline = fit.dataset.timeline
     theta = model.arrays()
     assert np.ptp(theta["age_offsets"]) > 0.1
     order = np.argsort(timeline.birth) + 1

@@ -12,15 +12,16 @@ QUICK = {"epochs": 25, "learning_rate": 0.03, "hidden_size": 16, "embedding_size
 
 
 def write(rows, **headers):
-    """Each user walks round twelve items, and the last step is the test."""
+    """Write the columns in `headers` as atomic files. Each user's last step is the test."""
     Path("toy").mkdir()
     rows = rows[list(headers)].rename(columns=headers)
-    for name, own in (("train", rows[rows.index % 8 < 7]), ("test", rows[rows.index % 8 == 7])):
-        own.to_csv(f"toy/toy.{name}.inter", sep="\t", index=False)
+    for name, part in (("train", rows[rows.index % 8 < 7]), ("test", rows[rows.index % 8 == 7])):
+        part.to_csv(f"toy/toy.{name}.inter", sep="\t", index=False)
 
 
 @pytest.fixture
 def walks():
+    """Each user takes eight steps round a ring of twelve items."""
     return pd.DataFrame(
         (user, (user + step) % 12, 1e9 + step, " ".join(str((user + n) % 12) for n in range(step)))
         for user in range(36)
@@ -34,12 +35,13 @@ def walks():
 def test_a_sequence_model_takes_ready_made_files(walks, third):
     write(walks, user="user_id:token", item="item_id:token", **third)
     result = recbole_dancer.run("GRU4Rec", **FILES, **QUICK, eval_step=0)
-    assert result.summary["data"]["test_rows"] == 36 and result.test["mrr@10"] > 0.9
+    assert result.summary["data"]["test_rows"] == 36
+    assert result.test["mrr@10"] > 0.9
     assert result.model.recommend("1", k=1).item.tolist() == ["9" if "time" in third else "10"]
 
 
 @pytest.mark.parametrize("order", [{}, {"eval_args": {"order": "RO"}}])
-def test_a_sequence_model_without_times_is_told_so(walks, order):
+def test_a_sequence_model_without_times_is_refused(walks, order):
     with pytest.raises(recbole_dancer.DancerError, match="needs times, and this log has none"):
         recbole_dancer.run("GRU4Rec", log=walks[["user", "item"]], **order)
 

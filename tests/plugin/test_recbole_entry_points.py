@@ -1,4 +1,4 @@
-"""RecBole's own functions, with the plugin's models, keys and metrics."""
+"""RecBole's entry points work with the plugin's models, keys and metrics."""
 
 import json
 import pickle
@@ -33,8 +33,8 @@ def no_pause(monkeypatch):
     ("model", "settings"),
     [
         *(
-            (own.name, {"threshold": {"rating": 4}} if own.description.needs_labels else {})
-            for own in MODELS
+            (model.name, {"threshold": {"rating": 4}} if model.description.needs_labels else {})
+            for model in MODELS
         ),
         ("TMF", {"solver": "adam"}),
         ("TMF", {"debias": "dr", "age_correction": True}),
@@ -135,7 +135,7 @@ LABELLED = {**LABELS, "eval_args": {"mode": "labeled"}, "train_neg_sample_args":
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("model", "settings", "plain", "added", "more"),
+    ("model", "settings", "plain", "added", "added_settings"),
     [
         ("BPR", {}, ["NDCG", "MRR"], "SNIPSNDCG", {}),
         ("Pop", {"eval_args": {"mode": "uni20"}}, ["MRR"], "SNIPSRecall", {}),
@@ -146,15 +146,18 @@ LABELLED = {**LABELS, "eval_args": {"mode": "labeled"}, "train_neg_sample_args":
     ],
 )
 def test_an_added_metric_leaves_a_stock_run_as_it_was(
-    atomic, ratings, model, settings, plain, added, more
+    atomic, ratings, model, settings, plain, added, added_settings
 ):
-    log = pd.concat([ratings, ratings[:200]])  # with repeats, which our own runs merge
+    log = pd.concat([ratings, ratings[:200]])  # with repeats, which the plugin's runs merge
     settings = {**atomic(log), **settings, "epochs": 1, "MAX_ITEM_LIST_LENGTH": 5}
     before = run_recbole(model, config_dict={**settings, "metrics": plain})
-    after = run_recbole(model, config_dict={**settings, **more, "metrics": [*plain, added]})
+    after = run_recbole(
+        model, config_dict={**settings, **added_settings, "metrics": [*plain, added]}
+    )
     for part in ("best_valid_result", "test_result"):
         assert {name: after[part][name] for name in before[part]} == pytest.approx(before[part])
-    assert after["test_result"][added.lower() + "@10" * ("MRR" in plain)] > 0
+    suffix = "@10" if "MRR" in plain else ""
+    assert after["test_result"][added.lower() + suffix] > 0
 
 
 def test_a_search_by_recbole_gets_the_weighted_score_whatever_stopped_training(atomic, ratings):
@@ -163,6 +166,6 @@ def test_a_search_by_recbole_gets_the_weighted_score_whatever_stopped_training(a
     assert result["best_valid_score"] == valid["snipsmse"] != valid["mse"]
 
 
-def test_recboles_loop_refuses_a_backtest_and_names_the_verb_that_holds_one(atomic, ratings):
+def test_recboles_loop_refuses_a_backtest_and_names_the_function_that_runs_one(atomic, ratings):
     with pytest.raises(recbole_dancer.DancerError, match=r"Use recbole_dancer\.run"):
         run_recbole("DancerRank", config_dict={**atomic(ratings), "windows": 3})

@@ -20,7 +20,7 @@ recbole_dancer.register()
 
 from recbole.quick_start import load_data_and_model, objective_function, run_recbole  # noqa: E402
 
-EVERYTHING = {"load_col": None}
+ALL_COLUMNS = {"load_col": None}
 
 
 @pytest.fixture(autouse=True)
@@ -28,12 +28,12 @@ def no_pause(monkeypatch):
     monkeypatch.setattr("psutil.cpu_percent", lambda interval: 0.0)  # RecBole waits a second
 
 
-def dataset_of(settings, model="BPR", **more):
-    return create_dataset(Config(model, config_dict={**settings, **more}))
+def build_dataset(settings, model="BPR", **overrides):
+    return create_dataset(Config(model, config_dict={**settings, **overrides}))
 
 
-def built(settings, model="BPR", **more):
-    dataset = dataset_of(settings, model, **more)
+def build_model(settings, model="BPR", **overrides):
+    dataset = build_dataset(settings, model, **overrides)
     loaders = data_preparation(dataset.config, dataset)
     return dataset.config, get_model(model)(dataset.config, loaders[0].dataset), loaders
 
@@ -73,7 +73,9 @@ def test_other_callers_of_torch_load_stay_safe():
 def test_sequence_fields_load_and_gaps_are_filled(atomic):
     inter = pd.DataFrame({"user": "u", "item": list("abcd")})
     item = pd.DataFrame({"item": list("abc"), "tags": ["x y", "", "y"], "price": [1, None, 5]})
-    dataset = dataset_of(atomic(inter, item=item), **EVERYTHING, filter_inter_by_user_or_item=False)
+    dataset = build_dataset(
+        atomic(inter, item=item), **ALL_COLUMNS, filter_inter_by_user_or_item=False
+    )
     assert [list(tags) for tags in dataset.item_feat["tags"]] == [[], [1, 2], [], [2], []]
     assert dataset.item_feat["price"].tolist() == [3, 1, 3, 5, 3]
 
@@ -82,38 +84,38 @@ def test_the_time_split_is_exact(atomic):
     times = [1700000040, 1700000020, 1700000001]
     inter = pd.DataFrame({"user": "u", "item": list("abc"), "timestamp": times})
     by_time = {"split": {"LS": "valid_and_test"}, "order": "TO"}
-    test = dataset_of(atomic(inter), **EVERYTHING, eval_args=by_time).build()[2]
+    test = build_dataset(atomic(inter), **ALL_COLUMNS, eval_args=by_time).build()[2]
     assert test.id2token("item_id", test.inter_feat["item_id"]) == "a"
 
 
 def test_the_rows_that_lack_an_id_are_the_ones_dropped(atomic):
     inter = pd.DataFrame({"user": [None, "b", "c", "d"], "item": ["w", None, "y", "z"]})
-    assert dataset_of(atomic(inter)).field2id_token["user_id"].tolist() == ["[PAD]", "c", "d"]
+    assert build_dataset(atomic(inter)).field2id_token["user_id"].tolist() == ["[PAD]", "c", "d"]
 
 
 def test_odd_ids_are_ordinary_ids(atomic):
-    dataset = dataset_of(atomic(pd.DataFrame({"user": ["NA", "null", "[PAD]"], "item": "a"})))
+    dataset = build_dataset(atomic(pd.DataFrame({"user": ["NA", "null", "[PAD]"], "item": "a"})))
     assert dataset.token2id("user_id", ["NA", "null", "[PAD]"]).tolist() == [1, 2, 3]
     assert len(set(dataset.field2id_token["user_id"])) == 4
 
 
 def test_ml_100k_keeps_its_scale_and_honours_data_path(tmp_path):
-    assert dataset_of({"dataset": "ml-100k"}).inter_feat["rating"].max() == 5
+    assert build_dataset({"dataset": "ml-100k"}).inter_feat["rating"].max() == 5
     (tmp_path / "ml-100k").mkdir()
     config = Config("BPR", "ml-100k", config_dict={"data_path": str(tmp_path)})
     assert Path(config["data_path"]) == tmp_path / "ml-100k"
 
 
 def test_threshold_keeps_the_ratings(atomic, ratings):
-    frame = dataset_of(atomic(ratings), **EVERYTHING, threshold={"rating": 4}).inter_feat
+    frame = build_dataset(atomic(ratings), **ALL_COLUMNS, threshold={"rating": 4}).inter_feat
     assert (frame["label"] == (frame["rating"] >= 4)).all()
 
 
 def test_negative_sampling_never_overwrites_ratings(atomic, ratings):
-    settings = {**atomic(ratings), **EVERYTHING, "LABEL_FIELD": "rating"}
-    assert next(iter(built(settings, "NeuMF")[2][0]))["rating"].max() == 5
+    settings = {**atomic(ratings), **ALL_COLUMNS, "LABEL_FIELD": "rating"}
+    assert next(iter(build_model(settings, "NeuMF")[2][0]))["rating"].max() == 5
     with pytest.raises(SettingsError, match="overwrite"):
-        dataset_of(settings, "NeuMF", train_neg_sample_args={"sample_num": 2})
+        build_dataset(settings, "NeuMF", train_neg_sample_args={"sample_num": 2})
 
 
 @pytest.mark.parametrize(
@@ -139,7 +141,7 @@ def test_code_outranks_argv_and_nothing_is_evaluated(monkeypatch):
 
 
 def test_pop_counts_every_training_row_and_nothing_else(atomic, ratings):
-    config, model, (train, *_) = built(atomic(ratings), "Pop", epochs=2)
+    config, model, (train, *_) = build_model(atomic(ratings), "Pop", epochs=2)
     Trainer(config, model).fit(train, saved=False)
     counts = np.bincount(train.dataset.inter_feat["item_id"], minlength=model.n_items)
     assert model.item_cnt.ravel().tolist() == counts.tolist()
@@ -147,7 +149,7 @@ def test_pop_counts_every_training_row_and_nothing_else(atomic, ratings):
 
 def test_checkpoints_are_separate_and_survive_an_interrupted_save(atomic, ratings, monkeypatch):
     monkeypatch.setattr("recbole.trainer.trainer.get_local_time", lambda: "now")
-    config, model, _ = built(atomic(ratings))
+    config, model, _ = build_model(atomic(ratings))
     trainer = Trainer(config, model)
     assert trainer.saved_model_file != Trainer(config, model).saved_model_file
     trainer._save_checkpoint(0)
@@ -164,12 +166,15 @@ def test_checkpoints_are_separate_and_survive_an_interrupted_save(atomic, rating
 
 
 def test_a_saved_dataset_is_not_reused_after_its_file_changes(atomic, ratings):
-    assert len(dataset_of(atomic(ratings), save_dataset=True)) == 3000
-    assert len(dataset_of(atomic(ratings[:100]), save_dataset=True)) == 100
+    assert len(build_dataset(atomic(ratings), save_dataset=True)) == 3000
+    assert len(build_dataset(atomic(ratings[:100]), save_dataset=True)) == 100
 
 
 def test_the_seed_key_seeds():
-    draws = [(Config("BPR", "ml-100k", config_dict={"seed": 5}), torch.rand(1))[1] for _ in "ab"]
+    draws = []
+    for _ in range(2):
+        Config("BPR", "ml-100k", config_dict={"seed": 5})
+        draws.append(torch.rand(1))
     assert draws[0] == draws[1]
 
 
@@ -201,7 +206,7 @@ def test_booleans_stray_quotes_and_very_long_sequences_load(atomic):
         "c|x",
     ]
     Path("data/toy/toy.item").write_text("\n".join(lines).replace("|", "\t"))
-    dataset = dataset_of(settings, **EVERYTHING)
+    dataset = build_dataset(settings, **ALL_COLUMNS)
     tags = dataset.item_feat["tags"]
     assert dataset.id2token("tags", tags[1]).tolist() == ["Big", '12"', "box"]
     assert len(tags[2]) == 50_000

@@ -9,7 +9,7 @@ from recbole_dancer.training.known_names import stock_names
 from tests.plugin.stock_sweep import outcome
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/stock-models.md").read_text(encoding="utf-8")
-STATED = {
+DOCUMENTED_OUTCOMES = {
     name: text
     for names, text in re.findall(r"^\| (.+?) \| (.+?) \|$", PAGE, re.MULTILINE)
     for name in names.split(", ")
@@ -19,4 +19,4 @@ STATED = {
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(stock_names()))
 def test_the_outcome_is_the_documented_one(name):
-    assert outcome(name).replace(name, "It") == STATED[name]
+    assert outcome(name).replace(name, "It") == DOCUMENTED_OUTCOMES[name]

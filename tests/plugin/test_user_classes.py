@@ -1,4 +1,4 @@
-"""A user's own model class or propensity estimator, from Python and as file.py:Name."""
+"""A user's model class or propensity estimator, given in Python or as file.py:Name."""
 
 import json
 import sys
@@ -22,7 +22,8 @@ recbole_dancer.register()
 class Mean(GeneralRecommender):
     """One number, whose best value is a weighted mean rating."""
 
-    input_type, tasks = InputType.POINTWISE, ("rating",)
+    input_type = InputType.POINTWISE
+    tasks = ("rating",)
     defaults: ClassVar = {"learner": "sgd", "learning_rate": 0.2, "epochs": 60}
 
     def __init__(self, config, dataset):
@@ -45,11 +46,11 @@ class UndeclaredWeights(Mean):
         return batch["train_weight"]
 
 
-class OwnWeights(UndeclaredWeights):
+class DeclaredWeights(UndeclaredWeights):
     applies_weights = True
 
 
-class RawPropensity(OwnWeights):
+class RawPropensity(DeclaredWeights):
     def weight(self, batch):
         assert batch["log_row"].unique().numel() == 200  # not resampled
         return 1 / batch["train_propensity"]
@@ -63,7 +64,7 @@ def two_ratings():
     return {"train": train, "test": train[:1], "train_on_valid": True}
 
 
-@pytest.mark.parametrize("model", [Mean, UndeclaredWeights, OwnWeights, RawPropensity])
+@pytest.mark.parametrize("model", [Mean, UndeclaredWeights, DeclaredWeights, RawPropensity])
 def test_a_users_loss_is_weighted_once(model, two_ratings):
     def mean(**settings):
         return recbole_dancer.run(model, **two_ratings, **settings).predictions.prediction.item()
@@ -77,7 +78,8 @@ def test_a_trial_that_diverges_loses_and_the_search_goes_on(ratings):
         search_space: ClassVar = {"learning_rate": [1e30, 0.2]}
 
     tuning = recbole_dancer.run(Rash, log=ratings, tune=True, epochs=5).summary["tuning"]
-    assert tuning["trials"][0]["score"] is None and tuning["best"] == {"learning_rate": 0.2}
+    assert tuning["trials"][0]["score"] is None
+    assert tuning["best"] == {"learning_rate": 0.2}
 
 
 def test_reading_the_propensity_undeclared_names_the_remedy(two_ratings):
@@ -106,12 +108,17 @@ def test_reading_the_propensity_undeclared_names_the_remedy(two_ratings):
 def test_a_bare_subclass_is_its_parent_trained_and_saved(parent, task, ratings):
     child = type("Child", (get_model(parent),), {})
     settings = {"log": ratings[:800], "task": task, "epochs": 2, "MAX_ITEM_LIST_LENGTH": 3}
-    own, theirs = (recbole_dancer.run(model, **settings) for model in (child, parent))
-    assert own.test == theirs.test and own.summary["model"] == "Child"
-    own.model.save("model")
-    for ask in (lambda m: m.predict(ratings[:50]), lambda m: m.recommend("u1", at="2018-01-01")):
-        served = ask(recbole_dancer.load("model", model=child))
-        pd.testing.assert_frame_equal(served, ask(theirs.model), atol=1e-5)
+    child_run = recbole_dancer.run(child, **settings)
+    parent_run = recbole_dancer.run(parent, **settings)
+    assert child_run.test == parent_run.test
+    assert child_run.summary["model"] == "Child"
+    child_run.model.save("model")
+    for query in (
+        lambda model: model.predict(ratings[:50]),
+        lambda model: model.recommend("u1", at="2018-01-01"),
+    ):
+        served = query(recbole_dancer.load("model", model=child))
+        pd.testing.assert_frame_equal(served, query(parent_run.model), atol=1e-5)
 
 
 def test_what_a_subclass_adds_is_trained_evaluated_and_served(ratings):
@@ -144,15 +151,15 @@ def test_a_subclass_that_changes_predict_is_ranked_and_served_by_it(ratings, tas
             scores = super().predict(batch)
             return torch.where(scores.isfinite(), 6 - scores, scores)
 
-    own, parent = (
-        recbole_dancer.run(m, log=ratings, task=task, epochs=1) for m in (Contrary, "TMF")
-    )
-    listed, usual = (each.model.recommend("u1", k=200) for each in (own, parent))
+    child = recbole_dancer.run(Contrary, log=ratings, task=task, epochs=1)
+    parent = recbole_dancer.run("TMF", log=ratings, task=task, epochs=1)
+    listed = child.model.recommend("u1", k=200)
+    usual = parent.model.recommend("u1", k=200)
     assert listed.score.tolist() == pytest.approx((6 - usual.score)[::-1].tolist(), abs=1e-5)
-    assert own.test != parent.test
+    assert child.test != parent.test
 
 
-def test_a_subclass_with_its_own_loss_gets_none_of_its_parents_corrections(ratings):
+def test_a_subclass_that_overrides_the_loss_gets_none_of_its_parents_corrections(ratings):
     class Huber(get_model("MF")):
         search_space: ClassVar = {"reg_weight": [5, 20]}
 
@@ -163,16 +170,20 @@ def test_a_subclass_with_its_own_loss_gets_none_of_its_parents_corrections(ratin
             return (errors / batch["train_propensity"]).mean()
 
     result = recbole_dancer.compare(log=ratings, models=[Huber], epochs=1).summary
-    assert sorted(m["name"] for m in result["models"]) == ["Huber (dancer)", "Huber (naive)"]
+    assert sorted(entry["name"] for entry in result["models"]) == [
+        "Huber (dancer)",
+        "Huber (naive)",
+    ]
     assert not result["failed"]
     for model in result["models"]:
         assert not {"weight_power", "age_correction"} & model["tuning"]["best"].keys()
 
 
 @pytest.mark.parametrize("listed", [True, False])
-def test_a_number_that_a_model_learns_is_saved_or_missed_aloud(two_ratings, listed):
+def test_a_number_that_a_model_learns_is_saved_or_reported_missing(two_ratings, listed):
     class Counting(Mean):
-        steps, other_parameter_name = 0, ["steps"] * listed
+        steps = 0
+        other_parameter_name = ["steps"] if listed else []
 
         def calculate_loss(self, batch):
             self.steps += 1
@@ -198,7 +209,8 @@ def test_misspelt_declarations_and_missing_methods_are_named(two_ratings):
     warnings = str(
         recbole_dancer.run(type("Typos", (Mean,), members), **two_ratings).summary["warnings"]
     )
-    assert "mean 'applies_weights'" in warnings and "mean 'learning_rate'" in warnings
+    assert "mean 'applies_weights'" in warnings
+    assert "mean 'learning_rate'" in warnings
     for predict, named in (
         (GeneralRecommender.predict, "needs a method predict"),
         (lambda *_: torch.ones(7), "one value per row"),
@@ -207,7 +219,7 @@ def test_misspelt_declarations_and_missing_methods_are_named(two_ratings):
             recbole_dancer.run(type("Broken", (Mean,), {"predict": predict}), **two_ratings)
 
 
-FILE = """
+SIGNED_FILE = """
 from pathlib import Path
 import torch
 from recbole.model.general_recommender.pop import Pop
@@ -228,12 +240,13 @@ class Signed(Pop):
 
 
 @pytest.mark.slow
-def test_a_class_in_a_file_competes_in_other_processes_with_its_own_keys(dancer, ratings_file):
-    Path("my models.py").write_text(FILE)
+def test_a_class_in_a_file_is_tuned_in_other_processes_on_its_custom_keys(dancer, ratings_file):
+    Path("my models.py").write_text(SIGNED_FILE)
     arguments = "compare", "--log", ratings_file, "--models", "my models.py:Signed", "Random"
     dancer(*arguments, "--threads=2", "--out=o")
     result = json.loads(Path("o/result.json").read_bytes())
-    assert result["winner"]["name"] == "Signed (naive)" and not result["failed"]
+    assert result["winner"]["name"] == "Signed (naive)"
+    assert not result["failed"]
     assert result["winner"]["settings"]["sign"] == 1
     assert result["repeat"]["arguments"][-2].endswith("my models.py:Signed")
     assert dancer(*arguments, "--sign=-1").stdout.count("Random (naive) has the best") == 1
@@ -255,8 +268,12 @@ def test_a_class_in_a_file_competes_in_other_processes_with_its_own_keys(dancer,
         ("class Mine: pass", "own.py:Mien", "Did you mean 'Mine'"),
         ("class Mine: pass", "own.py:Mine", "Mine is no model"),
         ("\nimport nothing_like_it", "own.py:X", "(line 2)"),
-        (FILE.replace("[-1, 1]", "1"), "own.py:Signed", "search_space"),
-        (FILE.replace("[-1, 1]", "[torch.nn.ReLU]"), "own.py:Signed", "numbers, text or lists"),
+        (SIGNED_FILE.replace("[-1, 1]", "1"), "own.py:Signed", "search_space"),
+        (
+            SIGNED_FILE.replace("[-1, 1]", "[torch.nn.ReLU]"),
+            "own.py:Signed",
+            "numbers, text or lists",
+        ),
     ],
 )
 def test_a_bad_file_or_class_gets_one_message(dancer, source, model, named, unreadable_log):
@@ -268,11 +285,11 @@ def test_a_journal_notices_an_edit_to_a_file_that_the_class_imports(monkeypatch)
     monkeypatch.syspath_prepend(Path.cwd())
     Path("own.py").write_text("from my_parts import layer\nclass Own: pass")
     Path("my_parts.py").write_text("def layer(): return 1")
-    own = import_user_class("own.py:Own")
-    first = source_digest(own)
-    assert source_digest(own) == first
+    user_class = import_user_class("own.py:Own")
+    first = source_digest(user_class)
+    assert source_digest(user_class) == first
     Path("my_parts.py").write_text("def layer(): return 2")
-    assert source_digest(own) != first
+    assert source_digest(user_class) != first
 
 
 class SmoothPop(PropensityEstimator):
@@ -294,10 +311,10 @@ class SmoothPop(PropensityEstimator):
 def test_an_estimator_under_test_trains_the_model_and_never_judges_it(ratings):
     settings = {"log": ratings, "debias": "dancer", "weight_power": 1}
     usual = recbole_dancer.run("Avg", **settings)
-    own = recbole_dancer.run("Avg", **settings, propensity_model=SmoothPop, tune=True)
-    assert own.summary["weights"]["evaluation"] == usual.summary["weights"]["evaluation"]
-    assert own.test["mse"] != usual.test["mse"]
-    trials = own.summary["tuning"]["trials"]
+    custom = recbole_dancer.run("Avg", **settings, propensity_model=SmoothPop, tune=True)
+    assert custom.summary["weights"]["evaluation"] == usual.summary["weights"]["evaluation"]
+    assert custom.test["mse"] != usual.test["mse"]
+    trials = custom.summary["tuning"]["trials"]
     assert [trial["propensity_settings"] for trial in trials] == [{"tilt": 0.5}, {"tilt": 3}]
 
     raw = {"propensity_model": SmoothPop, "propensity_folds": 1, "propensity_calibration": False}
@@ -309,9 +326,8 @@ def test_an_estimator_under_test_trains_the_model_and_never_judges_it(ratings):
     train = files["train"].assign(
         weight=lambda rows: rows.groupby("user").user.transform("size") ** -2.0
     )
-    means = (train.weight * train.rating).groupby(train.item).sum() / train.groupby(
-        "item"
-    ).weight.sum()
+    weighted_sums = (train.weight * train.rating).groupby(train.item).sum()
+    means = weighted_sums / train.groupby("item").weight.sum()
     assert result.predictions.prediction.tolist() == pytest.approx(
         means[files["test"].item].tolist(), abs=1e-5
     )
@@ -322,7 +338,7 @@ def test_an_estimator_is_checked(ratings):
         def predict(self, cells):
             return -super().predict(cells)
 
-    for given, named in (
+    for settings, named in (
         ({"propensity_model": Logits}, "one probability"),
         (
             {"propensity_model": type("Zero", (SmoothPop,), {"predict": lambda _, c: 0 * c.user})},
@@ -333,7 +349,7 @@ def test_an_estimator_is_checked(ratings):
         ({"propensity_model": SmoothPop, "propensity_settings": {"tlit": 1}}, "'tilt'"),
     ):
         with pytest.raises(DancerError, match=named):
-            recbole_dancer.run(log=ratings, **given)
+            recbole_dancer.run(log=ratings, **settings)
 
 
 def test_a_saved_model_needs_no_estimator(ratings):
@@ -381,11 +397,11 @@ def test_a_users_class_runs_in_recboles_loop_as_in_run(model, atomic, ratings, m
     looped = run_recbole(
         None if isinstance(model, str) else model, data["dataset"], ["mine.yaml"], data | settings
     )
-    own = recbole_dancer.run(model, **data, **settings)
-    assert looped["test_result"]["mse"] == pytest.approx(own.test["mse"], abs=1e-4)
+    result = recbole_dancer.run(model, **data, **settings)
+    assert looped["test_result"]["mse"] == pytest.approx(result.test["mse"], abs=1e-4)
 
 
-def test_a_slip_in_a_users_class_is_given_its_line(ratings):
+def test_an_error_in_a_users_class_is_reported_with_its_line(ratings):
     Path("mine.py").write_text(MEAN_FILE.replace('batch["rating"]', 'batch["ratings"]'))
     with pytest.raises(DancerError, match=r"mine.py, line 14, where RecBole reports KeyError"):
         recbole_dancer.run("mine.py:FromFile", log=ratings)
@@ -395,9 +411,14 @@ def test_a_slip_in_a_users_class_is_given_its_line(ratings):
 
 def test_a_named_model_is_compared_under_the_loss_that_is_asked_for(ratings):
     summary = recbole_dancer.compare(
-        log=ratings, models=[Mean, "Avg"], debias="dancer", weight_power=0, epochs=3,
-        train_batch_size=64, search_space={},
-    ).summary  # fmt: skip
-    scores = {own["name"]: own["test"]["mse"] for own in summary["models"]}
+        log=ratings,
+        models=[Mean, "Avg"],
+        debias="dancer",
+        weight_power=0,
+        epochs=3,
+        train_batch_size=64,
+        search_space={},
+    ).summary
+    scores = {entry["name"]: entry["test"]["mse"] for entry in summary["models"]}
     assert scores["Mean (dancer)"] == scores["Mean (naive)"]  # its weights are all 1
     assert summary["findings"]["debiasing_helps"]["effect"] == 0

@@ -41,8 +41,8 @@ def test_each_loss_has_the_minimum_that_its_equation_gives(solver):
     settings = {"train": train, "test": train[:1], "train_on_valid": True, "solver": solver}
     settings.update(reg_weight=1e5, epochs=150, learning_rate=0.002)
 
-    def mean(**more):
-        return run("MF", **settings, **more).predictions.prediction[0]
+    def mean(**overrides):
+        return run("MF", **settings, **overrides).predictions.prediction[0]
 
     assert mean(debias="naive") == pytest.approx(3, abs=0.01)
     assert mean(weight_power=1) == pytest.approx(1.8, abs=0.01)
@@ -51,7 +51,8 @@ def test_each_loss_has_the_minimum_that_its_equation_gives(solver):
 
 
 def test_training_weights_never_alter_evaluation(parts):
-    plain, other = run("Avg", **parts), run("Avg", **parts, weight_power=1, weight_clip=0.3)
+    plain = run("Avg", **parts)
+    other = run("Avg", **parts, weight_power=1, weight_clip=0.3)
     assert plain.test == other.test
 
 
@@ -103,16 +104,22 @@ def test_an_untuned_fit_stops_before_it_overfits(ratings, debias):
     """On a scale of 100 the default penalty holds nothing back, and only the stop does."""
     noise = np.random.default_rng(0).integers(101, size=len(ratings))
     settings = {"log": ratings.assign(rating=noise), "debias": debias}
-    stopped, whole = (recbole_dancer.run(**settings, **own) for own in ({}, {"eval_step": 0}))
-    assert stopped.test["mse"] < 0.9 * whole.test["mse"]
+    stopped = recbole_dancer.run(**settings)
+    unstopped = recbole_dancer.run(**settings, eval_step=0)
+    assert stopped.test["mse"] < 0.9 * unstopped.test["mse"]
 
 
 @pytest.mark.parametrize(("unweighted", "watched"), [(True, "mse"), (False, "snipsmse")])
-def test_the_stop_watches_the_plain_or_the_weighted_error(ratings, unweighted, watched):
+def test_early_stopping_watches_the_plain_or_the_weighted_error(ratings, unweighted, watched):
     propensity = np.random.default_rng(1).uniform(0, 1, len(ratings)) ** 6 + 1e-6
     settings = {"log": ratings.assign(propensity=propensity), "reg_weight": 3, "stopping_step": 9}
-    after = [recbole_dancer.run(**settings, epochs=n, eval_step=0).valid for n in range(1, 7)]
-    best = {name: 1 + np.argmin([own[name] for own in after]) for name in ("mse", "snipsmse")}
+    valid_by_epoch = [
+        recbole_dancer.run(**settings, epochs=n, eval_step=0).valid for n in range(1, 7)
+    ]
+    best = {
+        name: 1 + np.argmin([valid[name] for valid in valid_by_epoch])
+        for name in ("mse", "snipsmse")
+    }
     assert best["mse"] != best["snipsmse"]
     stopped = recbole_dancer.run(**settings, epochs=6, stop_unweighted=unweighted)
     assert stopped.summary["best_epoch"] == best[watched]
@@ -121,6 +128,7 @@ def test_the_stop_watches_the_plain_or_the_weighted_error(ratings, unweighted, w
 def test_offsets_are_those_of_ridge_regression(ratings):
     model = recbole_dancer.fit("Offsets", log=ratings, prior_rows=7).model
     design = pd.get_dummies(ratings[["user", "item"]]).to_numpy(float)
-    gram, mean = design.T @ design + 7 * np.eye(design.shape[1]), ratings.rating.mean()
+    gram = design.T @ design + 7 * np.eye(design.shape[1])
+    mean = ratings.rating.mean()
     expected = mean + design @ np.linalg.solve(gram, design.T @ (ratings.rating - mean))
     np.testing.assert_allclose(model.predict(ratings).prediction, expected.clip(1, 5), atol=0.01)

@@ -28,8 +28,8 @@ def library_functions():
 def process_state():
     generators = random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]
     flags = torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic
-    of_torch = torch.get_rng_state().tolist(), torch.get_num_threads(), torch.is_grad_enabled()
-    return generators, flags, of_torch, dict(os.environ), sorted(Path().iterdir())
+    torch_state = torch.get_rng_state().tolist(), torch.get_num_threads(), torch.is_grad_enabled()
+    return generators, flags, torch_state, dict(os.environ), sorted(Path().iterdir())
 
 
 @pytest.mark.parametrize("model", ["TMF", "BPR", "Random"])
@@ -47,7 +47,7 @@ def test_training_and_serving_leave_seeds_flags_and_environment(model, ratings, 
     assert process_state() == before
 
 
-def test_runs_in_threads_give_the_serial_results_and_their_own_warnings(ratings, atomic):
+def test_runs_in_threads_give_the_results_and_warnings_of_serial_runs(ratings, atomic):
     tags = pd.DataFrame({"item": ratings.item.unique(), "tags": "a b"})
     files = {**atomic(ratings, item=tags), "load_col": None}
     jobs = [
@@ -57,7 +57,8 @@ def test_runs_in_threads_give_the_serial_results_and_their_own_warnings(ratings,
     ]
 
     def outcome(job):
-        result = recbole_dancer.run(job[0], epochs=3, **job[1])
+        model, settings = job
+        result = recbole_dancer.run(model, epochs=3, **settings)
         return result.test, result.summary["warnings"]
 
     with ThreadPoolExecutor(3) as pool:
@@ -74,7 +75,7 @@ class Trap:
         return os.mkdir, ("unpickled",)
 
 
-def test_stray_loaders_and_datasets_are_never_read(ratings):
+def test_cached_loaders_and_datasets_are_never_read(ratings):
     expected = recbole_dancer.run("Pop", log=ratings).test
     for folder in (Path("saved"), Path()):
         folder.mkdir(exist_ok=True)
@@ -90,7 +91,7 @@ def test_gpu_id_counts_among_the_visible_devices(monkeypatch):
     bpr = describe_model("BPR")
     settings = [{}, {"gpu_id": 1}, {"gpu_id": ""}, {"use_gpu": False}]
     devices = [
-        str(RunConfig(bpr, resolve(bpr, UserSettings.parse(each), LogTraits()))["device"])
-        for each in settings
+        str(RunConfig(bpr, resolve(bpr, UserSettings.parse(config), LogTraits()))["device"])
+        for config in settings
     ]
     assert devices == ["cuda:0", "cuda:1", "cpu", "cpu"]
