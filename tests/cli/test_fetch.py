@@ -1,4 +1,4 @@
-"""`fetch`, against a server of the test's own on the loopback address."""
+"""`fetch`, against a server that the tests start on loopback."""
 
 import io
 import threading
@@ -33,7 +33,7 @@ def zipped(name, files):
 
 @pytest.fixture
 def fetch(dancer, monkeypatch):
-    """Serves one archive, and runs the verb with that server as its mirror."""
+    """A function that serves `archives` and runs `fetch` with that server as its mirror."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     served = {}
 

@@ -47,7 +47,9 @@ class Short(BPR):
         ("--model=broken.py:Reads", "Error: [Errno 2] No such file or directory: 'no-such-v"),
     ],
 )
-def test_a_run_that_cannot_work(dancer, ratings_file, arguments, message):
+def test_a_run_that_cannot_work_gets_a_message_and_writes_nothing(
+    dancer, ratings_file, arguments, message
+):
     Path("broken.py").write_text(BROKEN)
     done = dancer(
         "run", "--log", ratings_file, "--epochs=1", *arguments.split(), "--out=o", status=2
@@ -56,13 +58,12 @@ def test_a_run_that_cannot_work(dancer, ratings_file, arguments, message):
     assert {path.name for path in Path().iterdir()} <= {"broken.py", "__pycache__"}
 
 
-def test_a_propensity_too_small_to_divide_by(dancer, ratings, atomic):
+def test_a_propensity_too_small_to_divide_by_is_refused(dancer, ratings, atomic):
     log = ratings.assign(propensity=np.where(ratings.index == 5, 1e-200, 0.1))
     log.to_csv("log.csv", index=False)
     for data in (["--log=log.csv"], ["--dataset=toy", f"--data_path={atomic(log)['data_path']}"]):
-        assert (
-            "line 7: the propensity '1e-200' is too small" in dancer("run", *data, status=2).stderr
-        )
+        printed = dancer("run", *data, status=2)
+        assert "line 7: the propensity '1e-200' is too small" in printed.stderr
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,8 @@ def test_a_datasets_header_is_explained(dancer, header, message):
 
 def test_a_dataset_saved_on_windows_is_read(ratings, atomic):
     dataset = atomic(ratings)
-    clean, path = recbole_dancer.run(**dataset).test, Path(dataset["data_path"], "toy/toy.inter")
+    clean = recbole_dancer.run(**dataset).test
+    path = Path(dataset["data_path"], "toy/toy.inter")
     path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert recbole_dancer.run(**dataset).test == clean
 
@@ -122,8 +124,12 @@ def test_a_damaged_folder_without_a_checksum_is_refused(dancer, damage):
 )
 def test_what_a_model_ignores_is_named(model, settings, expected, ratings):
     warnings = recbole_dancer.run(model, log=ratings, epochs=1, **settings).summary["warnings"]
-    idle = [text for text in warnings if "no effect" in text]
-    assert [expected in text for text in idle] == [True] * bool(expected)
+    no_effect = [text for text in warnings if "no effect" in text]
+    if expected is None:
+        assert no_effect == []
+    else:
+        assert len(no_effect) == 1
+        assert expected in no_effect[0]
 
 
 @pytest.mark.slow
@@ -163,9 +169,11 @@ def test_drift_takes_a_user_who_has_every_item(ratings):
         ("reweight --log none.csv --reference 2020", "none.csv does not exist"),
     ],
 )
-def test_a_slip_is_refused_before_torch_is_imported(arguments, message):
+def test_a_usage_error_is_refused_before_torch_is_imported(arguments, message):
     Path("own.yaml").write_text("epocs: 1")
     command = [sys.executable, "-X", "importtime", "-m", "recbole_dancer", *arguments.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 2 and message in done.stderr
-    assert " click" in done.stderr and " torch" not in done.stderr
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert " click" in done.stderr
+    assert " torch" not in done.stderr

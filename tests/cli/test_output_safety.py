@@ -29,11 +29,11 @@ main(["halfway"])
 
 @contextmanager
 def halfway_run():
-    def hear_ctrl_c():
+    def restore_ctrl_c():
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits SIG_IGN
 
     command = [sys.executable, "-c", HALFWAY]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=hear_ctrl_c) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=restore_ctrl_c) as process:
         assert process.stdout.readline() == b"staged\n"
         try:
             yield process
@@ -41,10 +41,10 @@ def halfway_run():
             process.kill()
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_leaves_nothing(how):
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_nothing(signal_number):
     with halfway_run() as process:
-        process.send_signal(how)
+        process.send_signal(signal_number)
         assert process.wait() == 130
     assert not Path("out").exists()
 
@@ -81,7 +81,7 @@ def test_an_earlier_result_is_replaced_only_when_asked_and_only_whole(
     assert contents() != before
 
 
-def test_runs_started_in_the_same_second_get_their_own_folders(dancer, ratings_file, monkeypatch):
+def test_runs_started_in_the_same_second_get_separate_folders(dancer, ratings_file, monkeypatch):
     monkeypatch.setattr("time.strftime", lambda *_: "now")
     dancer("run", "--log", ratings_file)
     dancer("run", "--log", ratings_file)

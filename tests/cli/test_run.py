@@ -41,10 +41,10 @@ def test_a_run_writes_its_four_outputs_and_nothing_else(dancer, ratings_file, tm
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "how", [["--seed=3", "--debias", "static"], ["--tune"], ["--model", "BPR", "--epochs=1"]]
+    "options", [["--seed=3", "--debias", "static"], ["--tune"], ["--model", "BPR", "--epochs=1"]]
 )
-def test_config_yaml_repeats_the_run(dancer, ratings_file, how):
-    dancer("run", "--log", ratings_file, *how, "--out", "a")
+def test_config_yaml_repeats_the_run(dancer, ratings_file, options):
+    dancer("run", "--log", ratings_file, *options, "--out", "a")
     dancer("run", "--log", ratings_file, "--config_files", "a/config.yaml", "--out", "b")
     assert Path("a/predictions.csv").read_bytes() == Path("b/predictions.csv").read_bytes()
 
@@ -220,7 +220,7 @@ def test_data_in_the_wrong_place_or_type_gets_a_clear_error(ratings):
         recbole_dancer.run(log=ratings.to_numpy())
 
 
-def test_one_verb_does_not_overwrite_part_of_anothers_result(dancer, ratings_file):
+def test_one_command_does_not_overwrite_part_of_anothers_result(dancer, ratings_file):
     dancer("reweight", "--log", ratings_file, "--reference", "2017-01-01", "--out", "o")
     printed = dancer("run", "--log", ratings_file, "--out", "o", "--overwrite", status=2)
     assert "reweight" in printed.stderr
@@ -248,4 +248,5 @@ assert not {{"torch", "recbole"}} & set(sys.modules)
 def test_a_result_keeps_its_warnings_when_the_logger_is_silenced(ratings, caplog):
     with caplog.at_level(logging.ERROR, "recbole_dancer"):
         result = recbole_dancer.run("RecentPop", log=ratings)
-    assert "counts as a click" in result.summary["warnings"][0] and not caplog.records
+    assert "counts as a click" in result.summary["warnings"][0]
+    assert not caplog.records
