@@ -44,6 +44,6 @@ def test_ids_that_recbole_loses_are_named(tmp_path, caplog):
         assert (repr(name) in caplog.text) == (lost or name == "[PAD]")
 
 
-def test_a_path_that_cannot_be_written(tmp_path):
+def test_a_path_that_cannot_be_written_is_named(tmp_path):
     with pytest.raises(OutputError, match="missing"):
         write_atomic(CLICKS, tmp_path / "missing" / "log.inter")

@@ -12,12 +12,12 @@ from recbole_dancer.errors import DancerError
 
 RNG = np.random.default_rng(0)
 USER = RNG.integers(120, size=1500)
-# A user likes one of four kinds, and item n is of kind n % 4. Those from 40 on have no row.
+# A user likes one of four categories, and item n is in n % 4. Items from 40 on have no row.
 LOG = pd.DataFrame(
     {"user": [f"u{n}" for n in USER], "item": USER % 4 + 4 * RNG.integers(10, size=1500)}
 )
 ITEMS = pd.DataFrame({"item": range(48), "title": [f"Café {n}" for n in range(48)]})
-WORDS = {  # four kinds, and three colours
+WORDS = {  # four categories, and three colours
     "English": ("toy car,garden spade,kitchen knife,sports shoes", "red,blue,green", " "),
     "Chinese": ("玩具汽车,园艺铲子,厨房菜刀,运动鞋子", "红色,蓝色,绿色", ""),
     "Japanese": ("おもちゃのくるま,ガーデンスコップ,台所の包丁,スニーカー", "赤い,青い,緑の", ""),
@@ -26,26 +26,26 @@ WORDS = {  # four kinds, and three colours
 }
 
 
-def titles_under(model, **where):
+def titles_where(model, **where):
     top = model.recommend("nobody", k=99, where=where)
     return dict(zip(top["item"], top.title, strict=True))
 
 
-def test_each_file_has_its_own_encoding(dancer):
+def test_the_log_and_the_catalogue_have_separate_encodings(dancer):
     LOG.assign(user="Zoë" + LOG.user).to_csv("log.csv", index=False, encoding="cp1252")
     ITEMS.to_csv("utf8.csv", index=False)
     ITEMS.to_csv("cp1252.csv", index=False, encoding="cp1252")
     fit = ("fit", "--model=Pop", "--log=log.csv", "--encoding=cp1252", "--out=o", "--overwrite")
-    for more in (
+    for options in (
         ["--catalogue=utf8.csv"],
         ["--catalogue=cp1252.csv", "--catalogue-encoding=cp1252"],
     ):
-        dancer(*fit, *more)
+        dancer(*fit, *options)
         assert ",Café " in dancer("recommend", "o", "--user=Zoëu1").stdout
     assert "--catalogue-encoding cp1252" in dancer(*fit, "--catalogue=cp1252.csv", status=2).stderr
 
 
-def test_another_systems_lists_have_their_own_encoding():
+def test_the_logs_encoding_does_not_apply_to_another_systems_lists():
     log = LOG.assign(user="Zoë" + LOG.user)
     log.to_csv("log.csv", index=False, encoding="cp1252")
     result = recbole_dancer.run("Pop", log=log)
@@ -55,14 +55,15 @@ def test_another_systems_lists_have_their_own_encoding():
 
 
 @pytest.mark.parametrize("language", WORDS)
-def test_titles_in_any_script_place_a_new_item(language):
-    kinds, colours, space = WORDS[language]
-    titles = [colours.split(",")[n % 3] + space + kinds.split(",")[n % 4] for n in range(48)]
+def test_titles_in_any_script_match_a_new_item_to_its_users(language):
+    categories, colours, space = WORDS[language]
+    titles = [colours.split(",")[n % 3] + space + categories.split(",")[n % 4] for n in range(48)]
     model = recbole_dancer.fit(log=LOG, catalogue=ITEMS.assign(title=titles)).model
     first = model.recommend(k=1, among=range(40, 48))
     assert np.mean(first["item"].astype(int) % 4 == first.user.str[1:].astype(int) % 4) > 0.95
     alike = model.similar(41, 3)
-    assert (alike["item"].astype(int) % 4 == 1).all() and (alike.score > 0).all()
+    assert (alike["item"].astype(int) % 4 == 1).all()
+    assert (alike.score > 0).all()
 
 
 def test_an_item_that_is_like_no_other_gets_no_list():
@@ -78,33 +79,37 @@ def test_the_column_of_ids_is_the_one_that_the_log_uses(header):
     columns = {"SKU": "sku-" + ITEMS["item"].astype(str), "stock": ITEMS["item"] % 5}
     catalogue = pd.DataFrame({**columns, header: ITEMS["item"], "Name": ITEMS.title})
     model = recbole_dancer.fit("Pop", log=LOG, catalogue=catalogue).model
-    assert titles_under(model, SKU="sku-7") == {"7": "Café 7"}
+    assert titles_where(model, SKU="sku-7") == {"7": "Café 7"}
 
 
 def test_nested_columns_are_categories_and_the_log_uses_the_catalogues_ids():
     meta = [
-        {"title": f"Café {n}", "images": [{"thumb": "a.jpg"}], "parent_asin": str(n),
-         "details": {"Colour": ["red", "blue"][n == 7]}}
+        {
+            "title": f"Café {n}",
+            "images": [{"thumb": "a.jpg"}],
+            "parent_asin": str(n),
+            "details": {"Colour": "blue" if n == 7 else "red"},
+        }
         for n in range(48)
-    ]  # fmt: skip
+    ]
     Path("meta.jsonl").write_text("\n".join(map(json.dumps, meta)))
     log = pd.DataFrame({"user": LOG.user, "asin": LOG.index, "parent_asin": LOG["item"]})
     model = recbole_dancer.fit("Pop", log=log, catalogue="meta.jsonl").model
-    assert titles_under(model, details="Colour: blue") == {"7": "Café 7"}
+    assert titles_where(model, details="Colour: blue") == {"7": "Café 7"}
 
 
 def test_the_rows_of_a_products_variants_are_merged():
     variants = pd.DataFrame({"item": [7, 7], "title": [None, "Other"], "size": ["M", "L"]})
     catalogue = pd.concat([ITEMS.assign(size="S"), variants])
     model = recbole_dancer.fit("Pop", log=LOG, catalogue=catalogue).model
-    assert titles_under(model, size="M") == titles_under(model, size="L") == {"7": "Café 7"}
-    assert len(titles_under(model, size="S")) == 40
+    assert titles_where(model, size="M") == titles_where(model, size="L") == {"7": "Café 7"}
+    assert len(titles_where(model, size="S")) == 40
 
 
 def test_a_cell_of_categories_with_commas_matches_in_parts_and_whole():
     catalogue = ITEMS.assign(tags=["toys, sale" if n % 3 else "toys" for n in range(48)])
     model = recbole_dancer.fit("Pop", log=LOG, catalogue=catalogue).model
-    sizes = [len(titles_under(model, tags=tags)) for tags in ("toys", "sale", "toys, sale")]
+    sizes = [len(titles_where(model, tags=tags)) for tags in ("toys", "sale", "toys, sale")]
     assert sizes == [40, 26, 26]
 
 

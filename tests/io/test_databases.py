@@ -47,11 +47,11 @@ def files_in(folder):
 
 @pytest.fixture
 def new_database(request):
-    def create(kind, *statements):
-        if kind in ("sqlite", "duckdb"):
-            url = f"{kind}:///shop.{kind}"
+    def create(dbms, *statements):
+        if dbms in ("sqlite", "duckdb"):
+            url = f"{dbms}:///shop.{dbms}"
         else:
-            url = request.getfixturevalue(kind).new_database()
+            url = request.getfixturevalue(dbms).new_database()
         execute(url, *statements)
         return url
 
@@ -131,11 +131,11 @@ ROUTINES = {
 }
 
 
-@pytest.mark.parametrize("kind", WRITES)
-def test_a_query_that_writes_is_refused_and_changes_nothing(kind, new_database, open_folder):
-    url = new_database(kind, *ORDERS, *ROUTINES[kind])
+@pytest.mark.parametrize("dbms", WRITES)
+def test_a_query_that_writes_is_refused_and_changes_nothing(dbms, new_database, open_folder):
+    url = new_database(dbms, *ORDERS, *ROUTINES[dbms])
     files_before = files_in(".")
-    for query in WRITES_ANYWHERE + WRITES[kind]:
+    for query in WRITES_ANYWHERE + WRITES[dbms]:
         with pytest.raises(DancerError, match="cannot be read"):
             read(url, query.format(folder=open_folder))
         assert not list(Path(open_folder).iterdir()), query
@@ -145,20 +145,20 @@ def test_a_query_that_writes_is_refused_and_changes_nothing(kind, new_database, 
 
 
 @pytest.mark.parametrize(
-    ("kind", "driver", "options"),
+    ("dbms", "driver", "options"),
     [("mariadb", "mysql", "?client_flag=65536"), ("postgres", "postgresql+psycopg2", "")],
 )
-def test_a_url_cannot_allow_several_statements(kind, driver, options, new_database):
-    url = new_database(kind, *ORDERS)
+def test_a_url_cannot_allow_several_statements(dbms, driver, options, new_database):
+    url = new_database(dbms, *ORDERS)
     other_url = f"{driver}://{url.partition('://')[2]}{options}"
     with pytest.raises(DancerError, match="cannot be read"):
         read(other_url, "select * from orders; commit; drop table orders; commit")
     assert len(read(other_url)) == 3
 
 
-@pytest.mark.parametrize("kind", WRITES)
-def test_ordinary_queries_keep_their_rows_and_order(kind, new_database):
-    url = new_database(kind, *ORDERS)
+@pytest.mark.parametrize("dbms", WRITES)
+def test_ordinary_queries_keep_their_rows_and_order(dbms, new_database):
+    url = new_database(dbms, *ORDERS)
     for query in (
         "select * from orders order by item_id desc;",
         "-- Don't drop these.\nselect * from orders order by item_id desc; -- That's all.\n",
@@ -217,22 +217,22 @@ def test_mysql_timestamps_are_instants_and_datetimes_stay_as_written(new_databas
     assert read(url, time_column="noted").time.tolist() == [MORNING]
 
 
-@pytest.mark.parametrize("kind", ["postgres", "duckdb"])
-def test_instants_are_kept_when_the_clocks_go_back(kind, new_database):
+@pytest.mark.parametrize("dbms", ["postgres", "duckdb"])
+def test_instants_are_kept_when_the_clocks_go_back(dbms, new_database):
     url = new_database(
-        kind,
+        dbms,
         "create table orders (user_id int, item_id int, created_at timestamptz, ends timestamptz)",
         "insert into orders values (1, 10, '2023-11-05 01:30:00-04', 'infinity'), "
         "(2, 20, '2023-11-05 01:30:00-05', '-infinity')",
     )
-    if kind == "postgres":
+    if dbms == "postgres":
         url += "?options=-c timezone=America/New_York"
     first = datetime(2023, 11, 5, 5, 30, tzinfo=UTC).timestamp()
     assert read(url).time.tolist() == [first, first + 3600]
 
 
 @pytest.mark.parametrize(
-    ("kind", "column_type", "clock"),
+    ("dbms", "column_type", "clock"),
     [
         ("postgres", "timetz", "08:30:00+02"),
         ("postgres", "time", "06:30:00"),
@@ -242,9 +242,9 @@ def test_instants_are_kept_when_the_clocks_go_back(kind, new_database):
         ("duckdb", "interval", "6 hours 30 minutes"),
     ],
 )
-def test_a_date_is_joined_with_its_time_of_day(kind, column_type, clock, new_database):
+def test_a_date_is_joined_with_its_time_of_day(dbms, column_type, clock, new_database):
     url = new_database(
-        kind,
+        dbms,
         f"create table t (user_id int, item_id int, order_date date, order_time {column_type})",
         f"insert into t values (1, 10, '2023-03-14', '{clock}')",
     )
@@ -252,11 +252,11 @@ def test_a_date_is_joined_with_its_time_of_day(kind, column_type, clock, new_dat
 
 
 @pytest.mark.parametrize(
-    ("kind", "column_type"), [("postgres", "interval"), ("postgres", "timetz"), ("mariadb", "time")]
+    ("dbms", "column_type"), [("postgres", "interval"), ("postgres", "timetz"), ("mariadb", "time")]
 )
-def test_a_time_of_day_alone_is_refused(kind, column_type, new_database):
+def test_a_time_of_day_alone_is_refused(dbms, column_type, new_database):
     url = new_database(
-        kind,
+        dbms,
         f"create table t (user_id int, item_id int, time {column_type})",
         "insert into t values (1, 10, '06:30:00'), (2, 20, '17:45:10')",
     )
@@ -265,17 +265,17 @@ def test_a_time_of_day_alone_is_refused(kind, column_type, new_database):
 
 
 @pytest.mark.parametrize(
-    ("kind", "instant", "wall_clock"),
+    ("dbms", "instant", "wall_clock"),
     [
         ("postgres", "timestamptz", "timestamp"),
         ("mariadb", "timestamp", "datetime"),
         ("duckdb", "timestamptz", "timestamp"),
     ],
 )
-def test_timezone_places_only_wall_clock_columns(kind, instant, wall_clock, new_database):
-    in_tokyo = "2023-03-14 15:30:00" if kind == "mariadb" else "2023-03-14 15:30:00+09"
+def test_timezone_applies_only_to_wall_clock_columns(dbms, instant, wall_clock, new_database):
+    in_tokyo = "2023-03-14 15:30:00" if dbms == "mariadb" else "2023-03-14 15:30:00+09"
     url = new_database(
-        kind,
+        dbms,
         f"create table t (user_id int, item_id int, paid {instant}, noted {wall_clock})",
         f"insert into t values (1, 10, '{in_tokyo}', '2023-03-14 07:30:00')",
     )
@@ -284,14 +284,14 @@ def test_timezone_places_only_wall_clock_columns(kind, instant, wall_clock, new_
 
 
 @pytest.mark.parametrize(
-    ("kind", "column_type"),
+    ("dbms", "column_type"),
     [("postgres", "uuid"), ("duckdb", "uuid"), ("mariadb", "binary(16)"), ("sqlite", "blob")],
 )
-def test_uuids_are_read_as_text(kind, column_type, new_database):
+def test_uuids_are_read_as_text(dbms, column_type, new_database):
     users = [uuid.uuid5(uuid.NAMESPACE_OID, name) for name in ("ann", "bo")]
     cells = [f"'{user}'" if column_type == "uuid" else f"x'{user.hex}'" for user in users]
     url = new_database(
-        kind,
+        dbms,
         f"create table orders (user_id {column_type}, item_id int)",
         f"insert into orders values (null, 5), ({cells[0]}, 10), ({cells[1]}, 20)",
     )
@@ -338,9 +338,9 @@ SECRET_QUERIES = [
 ]
 
 
-@pytest.mark.parametrize("kind", ["postgres", "mariadb"])
-def test_no_error_shows_any_of_a_urls_query(kind, new_database, dancer):
-    url = new_database(kind, *ORDERS).replace(f":{PASSWORD}", "")
+@pytest.mark.parametrize("dbms", ["postgres", "mariadb"])
+def test_no_error_shows_any_of_a_urls_query(dbms, new_database, dancer):
+    url = new_database(dbms, *ORDERS).replace(f":{PASSWORD}", "")
     for query in SECRET_QUERIES:
         message = dancer("fit", "--log", url + query, status=2).output
         assert "zebra" not in message

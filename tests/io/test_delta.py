@@ -16,19 +16,19 @@ DELETION_VECTORS = {"delta.enableDeletionVectors": "true"}
 COLUMN_MAPPING = {"delta.columnMapping.mode": "name"}
 
 
-def append(ratings, configuration=None, partition_by=None, **more_columns):
+def append(ratings, configuration=None, partition_by=None, **extra_columns):
     """Have six users give the items `a b:c` and `d` these two ratings."""
     columns = {
         "user": [user for user in range(6) for _ in ratings],
         "item": ["a b:c", "d"] * 6,
         "rating": list(ratings) * 6,
     }
-    columns |= {name: [value] * 12 for name, value in more_columns.items()}
+    columns |= {name: [value] * 12 for name, value in extra_columns.items()}
     write_deltalake(
         "lake",
         pa.table(columns),
         mode="append",
-        schema_mode="merge" if more_columns else None,
+        schema_mode="merge" if extra_columns else None,
         configuration=configuration,
         partition_by=partition_by,
     )
@@ -55,7 +55,7 @@ def test_ratings_whose_order_a_compaction_lost_are_refused():
     assert read_log("lake").rating[-12:].tolist() == [4] * 12
 
 
-def test_order_does_not_matter_where_times_tell():
+def test_order_does_not_matter_where_rows_have_times():
     append((5, 1), timestamp=1_700_000_000)
     append((2, 3), timestamp=1_700_000_060)
     DeltaTable("lake").optimize.compact()
@@ -85,7 +85,7 @@ def mark_as_deleted(row):
     bitmap = struct.pack("<IQIIIHHIH", 1681511377, 1, 0, 12346, 1, 0, 0, 16, row)
     digits = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
     words = struct.unpack(">9I", bitmap + bytes(2))
-    text = "".join(digits[word // 85**place % 85] for word in words for place in range(4, -1, -1))
+    text = "".join(digits[word // 85**power % 85] for word in words for power in range(4, -1, -1))
     vector = {"storageType": "i", "pathOrInlineDv": text, "sizeInBytes": 34, "cardinality": 1}
     actions = [
         {"remove": {"path": file["path"], "dataChange": True}},

@@ -11,7 +11,7 @@ from recbole_dancer.io.readers.features import read_features
 from recbole_dancer.io.readers.log import read_log
 
 
-def saved(separator, name="table.csv", **columns):
+def write_table(separator, name="table.csv", **columns):
     frame = pd.DataFrame(columns)
     frame.insert(0, "item", [f"i{n}" for n in frame.index])
     frame.insert(0, "user", "ann")
@@ -19,15 +19,15 @@ def saved(separator, name="table.csv", **columns):
     return name
 
 
-def in_log(source):
+def quantities_in_log(source):
     return read_log(source).quantity.tolist()
 
 
-def in_catalogue(source):
+def quantities_in_catalogue(source):
     return read_features(source, "item", ReadOptions()).columns["quantity"].values
 
 
-@pytest.mark.parametrize("read", [in_log, in_catalogue])
+@pytest.mark.parametrize("read", [quantities_in_log, quantities_in_catalogue])
 @pytest.mark.parametrize(
     ("separator", "ratings", "quantities", "expected"),
     [
@@ -50,32 +50,32 @@ def in_catalogue(source):
     ],
 )
 def test_the_file_shows_what_a_mark_means(read, separator, ratings, quantities, expected):
-    assert read(saved(separator, rating=ratings, quantity=quantities)) == expected
+    assert read(write_table(separator, rating=ratings, quantity=quantities)) == expected
 
 
-@pytest.mark.parametrize("read", [in_log, in_catalogue])
+@pytest.mark.parametrize("read", [quantities_in_log, quantities_in_catalogue])
 @pytest.mark.parametrize(
     ("separator", "quantities"),
     [(";", ["2.400", "1.125"]), (",", ["2.400", "7"]), (";", ["2,400", "7"])],
 )
 def test_a_mark_that_may_mean_either_is_refused(read, separator, quantities):
     with pytest.raises(LogError, match=r"line 2: .* may have a decimal or a thousands"):
-        read(saved(separator, quantity=quantities))
+        read(write_table(separator, quantity=quantities))
 
 
 def test_each_part_of_a_log_keeps_its_marks():
-    german = saved(";", "german.csv", quantity=["2.400", "7"])
-    english = saved(",", "english.csv", quantity=["1.125", "0.5"])
+    german = write_table(";", "german.csv", quantity=["2.400", "7"])
+    english = write_table(",", "english.csv", quantity=["1.125", "0.5"])
     typed = pd.DataFrame({"user": "bob", "item": ["i0"], "quantity": 1.125})
-    assert in_log([english, german]) == [1.125, 0.5, 2400, 7]
-    assert in_log([german, typed]) == [2400, 7, 1.125]
+    assert quantities_in_log([english, german]) == [1.125, 0.5, 2400, 7]
+    assert quantities_in_log([german, typed]) == [2400, 7, 1.125]
 
 
-def test_one_slip_leaves_a_short_column_numeric(caplog):
-    assert in_catalogue(saved(",", quantity=["3", "#DIV/0!", "5"])) == [3, None, 5]
+def test_one_bad_cell_leaves_a_short_column_numeric(caplog):
+    assert quantities_in_catalogue(write_table(",", quantity=["3", "#DIV/0!", "5"])) == [3, None, 5]
     assert "line 3" in caplog.text
 
 
-def test_a_row_of_units_does_not_decide_a_columns_kind():
+def test_a_row_of_units_does_not_decide_a_columns_type():
     Path("items.csv").write_text("item,quantity\n,pieces\na,3\n")
-    assert in_catalogue("items.csv") == [3]
+    assert quantities_in_catalogue("items.csv") == [3]

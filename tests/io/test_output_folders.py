@@ -1,4 +1,4 @@
-"""What a verb writes and prints, and what it leaves alone."""
+"""What a command writes and prints, and what it leaves alone."""
 
 import csv
 import io
@@ -41,7 +41,7 @@ def write(*names):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "own"),
+    ("arguments", "users_files"),
     [
         (RUN, ["p/model/my_net.py", "p/config.yaml", "p/.lock"]),
         (RUN, ["p/predictions.csv"]),
@@ -50,8 +50,8 @@ def write(*names):
         (("import", "--out=p", "--overwrite"), ["p/p.inter"]),
     ],
 )
-def test_a_users_file_is_never_replaced(dancer, ratings_file, arguments, own):
-    before = write(*own)
+def test_a_users_file_is_never_replaced(dancer, ratings_file, arguments, users_files):
+    before = write(*users_files)
     assert "only an earlier result" in dancer(*arguments, "--log", ratings_file, status=2).stderr
     assert files_in("p") == before
 
@@ -83,18 +83,24 @@ def test_a_users_hidden_files_are_left_alone(dancer, ratings_file):
 def test_a_stop_while_moving_in_loses_no_result(ratings, moves, is_killed):
     recbole_dancer.run("Avg", log=ratings, out="p")
     later = recbole_dancer.run("T-Avg", log=ratings)
-    if not (child := os.fork()):
+    child = os.fork()
+    if child == 0:
         from recbole_dancer.workflows.saving import compute_and_save
 
-        rename, left = Path.rename, iter(range(moves + 1))  # the first saves the model
+        # A test run that is started in the background inherits SIG_IGN.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        rename = Path.rename
+        allowed_renames = iter(range(moves + 1))  # The first one saves the model.
 
-        def stopping(*paths):
-            if next(left, None) is None:
+        def rename_or_stop(*paths):
+            if next(allowed_renames, None) is None:
                 Path.rename = rename
-                os._exit(9) if is_killed else signal.raise_signal(signal.SIGINT)
+                if is_killed:
+                    os._exit(9)
+                signal.raise_signal(signal.SIGINT)
             return rename(*paths)
 
-        Path.rename = stopping
+        Path.rename = rename_or_stop
         try:
             compute_and_save(type(later), lambda _: later, out="p", overwrite=True)
         except KeyboardInterrupt:
@@ -123,14 +129,14 @@ def test_a_killed_comparison_leaves_no_process_and_resumes(ratings_file):
     process.kill()
     process.wait()
     _, left = psutil.wait_procs(children, 5)
-    alive = [each for each in left if each.status() != psutil.STATUS_ZOMBIE]
-    for each in alive:
-        each.kill()
-    assert children and not alive
+    alive = [child for child in left if child.status() != psutil.STATUS_ZOMBIE]
+    for child in alive:
+        child.kill()
+    assert children
+    assert not alive
     Path("stall").unlink()
-    assert (
-        "done before" in subprocess.run(command, check=True, capture_output=True, text=True).stderr
-    )
+    resumed = subprocess.run(command, check=True, capture_output=True, text=True)
+    assert "done before" in resumed.stderr
     assert recbole_dancer.load("p", model=None if "Pop" in winner() else "slow.py:Slow")
 
 
@@ -142,7 +148,7 @@ ODD_IDS = ["+1+1", "-A1", "-2+3", "@me", "a\r=1+1", "=x\r", "-7", "-0.5", "'=2",
 
 
 def test_ids_stay_text_in_a_spreadsheet_and_are_read_back(dancer):
-    ids = [own.strip() for own in ODD_IDS]
+    ids = [text.strip() for text in ODD_IDS]
     log = pd.DataFrame([(u, i, 1 + (len(u) + len(i)) % 5) for u in ids for i in ids])
     log.columns = ["user", "item", "rating"]
     result = recbole_dancer.run("MF", log=log, out="p", eval_args={"split": {"RS": [5, 1, 4]}})
@@ -176,10 +182,12 @@ def test_stdout_is_utf_8_csv_whatever_the_model_and_the_console(ratings):
     pd.DataFrame({"item": ratings["item"].unique(), "title": "千と千尋"}).to_csv("titles.csv")
     done = subprocess.run(
         [*COMMAND, "recommend", "p", "--user=u1", "--items=titles.csv"],
-        env={**os.environ, "PYTHONIOENCODING": "cp1252"}, capture_output=True, check=True,
-    )  # fmt: skip
+        env={**os.environ, "PYTHONIOENCODING": "cp1252"},
+        capture_output=True,
+        check=True,
+    )
     assert pd.read_csv(io.BytesIO(done.stdout)).title.tolist() == ["千と千尋"] * 10
 
 
-def test_a_verbs_help_is_on_stdout(dancer):
+def test_a_commands_help_is_on_stdout(dancer):
     assert "Usage:" in dancer("run", "--help").stdout

@@ -187,7 +187,7 @@ def test_pairs_ignore_ratings_and_keep_every_row(read):
         "item_id:token\tyear:token\tmovie_title:token_seq\n01\t1\tCafé, The (1995)\n2\t1\tUp\n",
     ],
 )
-def test_titles(tmp_path, text):
+def test_titles_are_read_from_each_movielens_layout(tmp_path, text):
     (tmp_path / "items").write_text(text, encoding="latin-1")
     assert read_titles(tmp_path / "items", "latin-1") == {"01": "Café, The (1995)", "2": "Up"}
 
@@ -211,7 +211,7 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, written, 
 
 
 @pytest.mark.parametrize(
-    ("name", "how"),
+    ("name", "pandas_options"),
     [
         ("ml-latest-small/ratings.csv", {}),
         ("coat/train.csv", {}),
@@ -219,8 +219,8 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, written, 
         ("movietweetings/ratings.dat", {"sep": "::", "header": None, "engine": "python"}),
     ],
 )
-def test_real_logs_agree_with_pandas(data_dir, name, how):
-    cells = pd.read_csv(data_dir / name, dtype=str, **how).to_numpy()
+def test_real_logs_agree_with_pandas(data_dir, name, pandas_options):
+    cells = pd.read_csv(data_dir / name, dtype=str, **pandas_options).to_numpy()
     expected = [(user, item, *map(float, numbers)) for user, item, *numbers in cells]
     assert rows(read_log(data_dir / name)) == expected
 

@@ -81,13 +81,13 @@ def test_the_message_names_the_cause(tmp_path, text, options, message):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_damaged_files(tmp_path, name, content, message):
+def test_a_damaged_file_is_refused_with_its_name(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(LogError, match=f"{name}.*{message}"):
         read_log(tmp_path / name)
 
 
-def test_paths_that_are_no_file(tmp_path):
+def test_a_path_that_is_no_file_is_refused(tmp_path):
     with pytest.raises(LogError, match="does not exist"):
         read_log(tmp_path / "log.csv")
     with pytest.raises(LogError, match="is a folder"):

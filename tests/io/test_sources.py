@@ -41,46 +41,52 @@ def to_database(url, **tables):
     return url
 
 
-def fitted(log, **more):
+def fitted(log, **options):
     return recbole_dancer.fit(
-        "DancerRank", log=log, events="view=1,purchase=3", replay_queries=0, **more
+        "DancerRank", log=log, events="view=1,purchase=3", replay_queries=0, **options
     )
 
 
 @pytest.fixture(scope="module")
 def from_csv(tmp_path_factory):
-    ROWS.to_csv(path := tmp_path_factory.mktemp("csv") / "log.csv", index=False)
+    path = tmp_path_factory.mktemp("csv") / "log.csv"
+    ROWS.to_csv(path, index=False)
     return fitted(path).model.recommend()
 
 
 @pytest.mark.parametrize(
-    "kind", ["workbook", "sqlite", "postgres", "polars", "stream", "delta", "zip", "stdin"]
+    "source_type", ["workbook", "sqlite", "postgres", "polars", "stream", "delta", "zip", "stdin"]
 )
-def test_every_source_gives_the_model_of_the_csv(kind, from_csv, request, monkeypatch):
-    text, more = ROWS.to_csv(index=False), {}
-    if kind == "workbook":
-        ROWS.to_excel(source := "log.xlsx", index=False, startrow=2, startcol=1)
-    elif kind == "sqlite":
-        to_database("sqlite:///" + (source := "shop.db"), clicks=ROWS)
-    elif kind == "postgres":
+def test_every_source_gives_the_model_of_the_csv(source_type, from_csv, request, monkeypatch):
+    text = ROWS.to_csv(index=False)
+    options = {}
+    if source_type == "workbook":
+        source = "log.xlsx"
+        ROWS.to_excel(source, index=False, startrow=2, startcol=1)
+    elif source_type == "sqlite":
+        source = "shop.db"
+        to_database(f"sqlite:///{source}", clicks=ROWS)
+    elif source_type == "postgres":
         source = to_database(request.getfixturevalue("postgres").new_database(), clicks=ROWS)
-        more = {"query": "select * from clicks where event like '%' order by timestamp"}
-    elif kind == "polars":
+        options = {"query": "select * from clicks where event like '%' order by timestamp"}
+    elif source_type == "polars":
         source = polars.from_pandas(ROWS).with_columns(polars.col("event").cast(polars.Categorical))
-    elif kind == "stream":
+    elif source_type == "stream":
         source = pa.Table.from_pandas(ROWS).to_reader()
-    elif kind == "delta":
-        write_deltalake(source := "lake", pa.Table.from_pandas(ROWS.assign(user=0)))
+    elif source_type == "delta":
+        source = "lake"
+        write_deltalake(source, pa.Table.from_pandas(ROWS.assign(user=0)))
         write_deltalake(source, pa.Table.from_pandas(ROWS[:900]), mode="overwrite")
         write_deltalake(source, pa.Table.from_pandas(ROWS[900:]), mode="append")
-    elif kind == "zip":
-        with ZipFile(source := "log.zip", "w") as archive:
+    elif source_type == "zip":
+        source = "log.zip"
+        with ZipFile(source, "w") as archive:
             for name in ("export/log.csv", "__MACOSX/export/._log.csv", "README.txt"):
                 archive.writestr(name, text if name.startswith("export") else "not the log")
     else:
         source = "-"
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
-    pd.testing.assert_frame_equal(fitted(source, **more).model.recommend(), from_csv)
+    pd.testing.assert_frame_equal(fitted(source, **options).model.recommend(), from_csv)
 
 
 def test_a_delta_table_with_deletion_vectors_gives_its_current_rows():
@@ -135,23 +141,22 @@ def test_a_source_of_several_tables_needs_one_named():
         ({"log": "log.zip"}, "cannot be read"),
     ],
 )
-def test_refusals(keywords, message):
+def test_a_bad_source_is_refused_and_changes_no_database(keywords, message):
     to_database("sqlite:///shop.db", clicks=ROWS)
     for name in ("log.csv", "log.zip"):
         ROWS.to_csv(name, compression=None)
     pd.DataFrame({"user": [-3499919498720038879], "item": ["a"]}).to_excel("long.xlsx", index=False)
     with pytest.raises(DancerError, match=message):
         recbole_dancer.fit("RecentPop", **keywords)
-    assert sqlite3.connect("shop.db").execute("select count(*) from clicks").fetchone() == (
-        len(ROWS),
-    )
+    (n_rows,) = sqlite3.connect("shop.db").execute("select count(*) from clicks").fetchone()
+    assert n_rows == len(ROWS)
     assert not Path("other.db").exists()
 
 
 def test_no_password_reaches_a_result_or_a_message(postgres, dancer):
     url = to_database(postgres.new_database(), clicks=ROWS, products=PRODUCTS)
     data = "--log", url, "--query", "clicks", "--catalogue", url, "--catalogue-query", "products"
-    said = [dancer("compare", *data, "--models", "RecentPop", "--out", "out").output]
+    outputs = [dancer("compare", *data, "--models", "RecentPop", "--out", "out").output]
     for arguments in (
         ["--log", url.replace("shop:", "nobody:")],
         ["--log", url.replace(PASSWORD, f"a@{PASSWORD}")],
@@ -163,10 +168,10 @@ def test_no_password_reaches_a_result_or_a_message(postgres, dancer):
         ["--dataset", url],
         [url],
     ):
-        said.append(dancer("fit", *arguments, status=2).output)
-    said.append(dancer("recommend", "out", url, status=2).output)
+        outputs.append(dancer("fit", *arguments, status=2).output)
+    outputs.append(dancer("recommend", "out", url, status=2).output)
     assert "shop:***@" in json.loads(Path("out/result.json").read_text())["data"]["source"]["log"]
-    assert PASSWORD not in "".join(said)
+    assert PASSWORD not in "".join(outputs)
     assert not [p for p in Path("out").rglob("*.*") if PASSWORD.encode() in p.read_bytes()]
     assert without_passwords("C:/a:b@c.csv and http://h:80/x") == "C:/a:b@c.csv and http://h:80/x"
 
@@ -190,4 +195,5 @@ def test_a_missing_extra_is_named_in_one_line(module, arguments, extra):
         [sys.executable, "-c", code, *arguments.split()], capture_output=True, text=True
     )
     (line,) = done.stderr.splitlines()
-    assert (done.returncode, f"'.[{extra}]'" in line) == (2, True)
+    assert done.returncode == 2
+    assert f"'.[{extra}]'" in line

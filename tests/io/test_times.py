@@ -113,7 +113,7 @@ def test_a_formatted_date_parses_back(seconds):
     assert parse_date(format_date(seconds), "date", None) == seconds
 
 
-def test_an_offset_in_any_spelling_moves_only_its_own_row():
+def test_an_offset_in_any_spelling_applies_only_to_its_row():
     forms = ["15 00:13:20 GMT+2", "14 22:13:20", "15 03:43:20 UTC+5:30", "14 05:13:20 PM GMT-5"]
     frame = pd.DataFrame({"user": 1, "item": 2, "time": [f"2023-11-{form}" for form in forms * 2]})
     assert read_log(frame).time.tolist() == [1_700_000_000] * 8
@@ -125,22 +125,22 @@ def test_a_zones_name_is_never_read_as_utc(text):
         read_log(pd.DataFrame({"user": [1], "item": 2, "time": text}))
 
 
-MOMENTS = pd.Series(pd.to_datetime(["2023-11-14 22:13:20", "2023-11-15 00:00:01"]))
-SINCE_MIDNIGHT = MOMENTS - MOMENTS.dt.normalize()
+DATETIMES = pd.Series(pd.to_datetime(["2023-11-14 22:13:20", "2023-11-15 00:00:01"]))
+SINCE_MIDNIGHT = DATETIMES - DATETIMES.dt.normalize()
 
 
 @pytest.mark.parametrize(
-    "dates", [MOMENTS.dt.normalize(), MOMENTS.dt.date, MOMENTS.dt.date.map(str)]
+    "dates", [DATETIMES.dt.normalize(), DATETIMES.dt.date, DATETIMES.dt.date.map(str)]
 )
 @pytest.mark.parametrize(
-    "time_of_day", [SINCE_MIDNIGHT, SINCE_MIDNIGHT.astype("timedelta64[s]"), MOMENTS.dt.time]
+    "time_of_day", [SINCE_MIDNIGHT, SINCE_MIDNIGHT.astype("timedelta64[s]"), DATETIMES.dt.time]
 )
 def test_a_date_is_joined_with_a_time_of_day_of_any_type(dates, time_of_day):
     frame = pd.DataFrame({"user": 1, "item": 2, "date": dates, "time": time_of_day})
     assert read_log(frame).time.tolist() == [1700000000, utc(2023, 11, 15, 0, 0, 1)]
 
 
-@pytest.mark.parametrize("cells", [SINCE_MIDNIGHT, SINCE_MIDNIGHT * 1000, MOMENTS.dt.time])
+@pytest.mark.parametrize("cells", [SINCE_MIDNIGHT, SINCE_MIDNIGHT * 1000, DATETIMES.dt.time])
 def test_a_duration_or_a_time_of_day_is_no_date(cells):
     with pytest.raises(LogError, match=r"has no date|is not a date"):
         times(cells)

@@ -1,4 +1,4 @@
-"""`timezone` places the times that have no offset, wherever a date is read."""
+"""`timezone` applies to the times that have no offset, wherever a date is read."""
 
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -49,7 +49,7 @@ def test_a_time_without_an_offset_is_local(cell):
     assert times([cell], TOKYO) == [1700000000]
 
 
-def test_a_time_that_says_where_it_is_stays_there():
+def test_a_time_with_an_offset_ignores_the_timezone():
     naive = ("2023-11-14 22:13:20", "2023-11-14T22:13:20", "2023/11/", "14.11.", "14/11/", "Nov 14")
     absolute = [
         cell
@@ -87,10 +87,10 @@ def test_the_hours_at_which_clocks_change():
     st.sampled_from(["America/New_York", "Asia/Kathmandu", "Australia/Lord_Howe"]),
 )
 def test_both_directions_agree_with_the_standard_library(seconds, timezone):
-    moment = datetime.fromtimestamp(seconds, ZoneInfo(timezone))
+    aware = datetime.fromtimestamp(seconds, ZoneInfo(timezone))
     local = unix_to_local(np.array([float(seconds)]), timezone)
-    assert local == seconds + moment.utcoffset().total_seconds()
-    assert local_to_unix(local, timezone) == moment.replace(fold=0).timestamp()
+    assert local == seconds + aware.utcoffset().total_seconds()
+    assert local_to_unix(local, timezone) == aware.replace(fold=0).timestamp()
 
 
 def test_a_saved_model_remembers_its_timezone():
@@ -141,7 +141,7 @@ def test_a_promotion_lasts_for_local_days(as_file):
     assert n_promoted(local, TOKYO) == n_promoted(in_utc, "UTC") > n_promoted(local, "UTC")
 
 
-def test_the_command_line_takes_it(dancer):
+def test_the_command_line_takes_a_timezone(dancer):
     LOCAL_LOG.to_csv("log.csv", index=False)
     dancer("fit", "--model=RecentPop", "--log=log.csv", "--timezone", TOKYO, "--out=live")
     assert recbole_dancer.load("live").last_event == END

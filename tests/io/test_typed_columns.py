@@ -21,8 +21,8 @@ from recbole_dancer.io.readers.log import read_log
 
 # The first has bytes that are valid UTF-8 too.
 UUIDS = [uuid.UUID(int=5), *(uuid.uuid5(uuid.NAMESPACE_OID, str(n)) for n in range(11))]
-UUID_TEXTS = [str(each) for each in UUIDS]
-UUID_BYTES = [each.bytes for each in UUIDS]
+UUID_TEXTS = [str(value) for value in UUIDS]
+UUID_BYTES = [value.bytes for value in UUIDS]
 
 
 def as_parquet(table):
@@ -47,9 +47,9 @@ UUID_SOURCES = {
 }
 
 
-@pytest.mark.parametrize("kind", UUID_SOURCES)
-def test_uuids_are_read_as_their_canonical_text(kind):
-    source = UUID_SOURCES[kind]()
+@pytest.mark.parametrize("source_type", UUID_SOURCES)
+def test_uuids_are_read_as_their_canonical_text(source_type):
+    source = UUID_SOURCES[source_type]()
     assert read_log(source).item_ids.tolist() == UUID_TEXTS
     assert read_features(source, "item", ReadOptions()).ids == UUID_TEXTS
 
@@ -183,8 +183,8 @@ def test_a_dotted_name_reaches_a_field_of_a_struct(make):
 
 
 def test_a_dotted_name_reaches_a_key_of_a_map():
-    kind = pa.map_(pa.string(), pa.string())
-    params = pa.array([[("page", "x"), ("sku", "p1")], [("sku", "p2")]], kind)
+    map_type = pa.map_(pa.string(), pa.string())
+    params = pa.array([[("page", "x"), ("sku", "p1")], [("sku", "p2")]], map_type)
     log = read_log(
         pa.table({"user": [1, 2], "params": params}), ReadOptions(item_column="params.sku")
     )

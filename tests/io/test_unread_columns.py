@@ -117,7 +117,7 @@ def test_ordinary_further_columns_change_nothing(columns):
 )
 def test_the_advice_on_a_column_of_outcomes_counts_only_the_positives(header, yes, no):
     is_positive = ROW % 3 > 0
-    frame = LOG.assign(**{header: pd.Series([yes if each else no for each in is_positive])})
+    frame = LOG.assign(**{header: pd.Series([yes if flag else no for flag in is_positive])})
     message = refusal(frame)
     assert repr(header) in message
     assert positives(read_log(frame, first_advice(message))) == pairs_in(is_positive)
@@ -159,7 +159,8 @@ def test_a_second_column_is_judged_on_the_rows_that_count(column):
 
 def test_a_flag_with_empty_cells_gets_no_advice_that_would_drop_them():
     message = refusal(LOG.assign(is_returned=np.array(["1", "0", ""])[ROW % 3]))
-    assert "Remove such rows (200)" in message and "events=" not in message
+    assert "Remove such rows (200)" in message
+    assert "events=" not in message
 
 
 def test_a_handful_of_users_is_refused_beside_customers_but_not_beside_sessions():
@@ -171,7 +172,7 @@ def test_a_handful_of_users_is_refused_beside_customers_but_not_beside_sessions(
 @pytest.mark.parametrize(
     "stamp", [1.7e9, 1.6e9 + pd.factorize(USERS)[0]], ids=["export", "sign-up"]
 )
-def test_a_time_that_is_not_the_rows_own_is_refused_beside_one_that_is(stamp):
+def test_a_time_that_is_not_the_events_is_refused_beside_one_that_is(stamp):
     dates = pd.to_datetime(LOG.timestamp, unit="s").astype(str)
     frame = LOG.assign(order_date=dates, timestamp=stamp)
     assert read_log(frame, first_advice(refusal(frame))).time.tolist() == LOG.timestamp.tolist()

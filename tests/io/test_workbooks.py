@@ -14,15 +14,15 @@ from recbole_dancer.io.readers.log import read_log
 ROWS = [(f"u{n % 7}", 40 + n % 5) for n in range(30)]
 
 
-def saved(item_format="General", **more_cells):
+def write_workbook(item_format="General", **extra_cells):
     book = openpyxl.Workbook()
     sheet = book.active
     sheet.append(["user", "item"])
     for row in ROWS:
         sheet.append(row)
         sheet.cell(sheet.max_row, 2).number_format = item_format
-    for place, value in more_cells.items():
-        sheet[place] = value
+    for address, value in extra_cells.items():
+        sheet[address] = value
     book.save("log.xlsx")
     return "log.xlsx"
 
@@ -35,7 +35,7 @@ def test_formatted_ids_match_those_of_a_csv_catalogue(item_format, shown):
     titles = {shown.format(number): f"Thing {number}" for number in range(40, 45)}
     lines = [f"{item},{title}\n" for item, title in titles.items()]
     Path("items.csv").write_text("item,title\n" + "".join(lines))
-    model = recbole_dancer.fit("Pop", log=saved(item_format), catalogue="items.csv").model
+    model = recbole_dancer.fit("Pop", log=write_workbook(item_format), catalogue="items.csv").model
     top = model.recommend("nobody")
     assert dict(zip(top["item"], top.title, strict=True)) == titles
 
@@ -43,11 +43,11 @@ def test_formatted_ids_match_those_of_a_csv_catalogue(item_format, shown):
 def test_a_log_that_has_lost_the_catalogues_zeros_is_refused():
     Path("items.csv").write_text("item,title\n0040,Lamp\n41,Desk\n")
     with pytest.raises(LogError, match=r"'0040'.*leading zeros"):
-        recbole_dancer.fit("Pop", log=saved(), catalogue="items.csv")
+        recbole_dancer.fit("Pop", log=write_workbook(), catalogue="items.csv")
 
 
 def test_a_far_off_cell_is_named_and_costs_no_memory(caplog):
-    source = saved(CV50000="oops")
+    source = write_workbook(CV50000="oops")
     tracemalloc.start()
     try:
         log = read_log(source)
@@ -61,7 +61,7 @@ def test_a_far_off_cell_is_named_and_costs_no_memory(caplog):
 
 def test_a_bad_cell_is_refused_with_its_row():
     with pytest.raises(LogError, match=r"sheet 'Sheet', line 40: the rating 'good'"):
-        read_log(saved(C1="rating", A40="u1", B40=41, C40="good"))
+        read_log(write_workbook(C1="rating", A40="u1", B40=41, C40="good"))
 
 
 OPENDOCUMENT = """<office:document-content
@@ -72,8 +72,8 @@ OPENDOCUMENT = """<office:document-content
 </office:spreadsheet></office:body></office:document-content>"""
 
 
-def ods_cell(shown, kind="string", more=""):
-    start = f'<table:table-cell office:value-type="{kind}" {more}>'
+def ods_cell(shown, value_type="string", attributes=""):
+    start = f'<table:table-cell office:value-type="{value_type}" {attributes}>'
     return f"{start}<text:p>{shown}</text:p></table:table-cell>"
 
 
