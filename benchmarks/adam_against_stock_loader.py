@@ -29,7 +29,7 @@ ROUNDS = 3
 
 def as_stock(dataset: Dataset) -> Dataset:
     """Return a stock RecBole dataset of the same rows, with only the fields that TMF reads."""
-    used_fields = (dataset.uid_field, dataset.iid_field, "rating", fields.AGE_BIN, fields.WEIGHT)
+    used_fields = (dataset.uid_field, dataset.iid_field, "rating", fields.PERIOD, fields.WEIGHT)
     stock = object.__new__(Dataset)
     vars(stock).update(vars(dataset), user_feat=None, item_feat=None)
     stock.inter_feat = Interaction({field: dataset.inter_feat[field] for field in used_fields})

@@ -281,6 +281,8 @@ class TrainingKeys(_Keys):
     """For the factor models: `als` on ratings, and `adam` for ranking. The paper uses `adam`."""
     offset_reg_weight: Penalty | None = _key()
     """The L2 penalty on the offsets. It is 4 under `als`, and otherwise `reg_weight`."""
+    extra_reg_weight: Penalty | None = _key()
+    """The L2 penalty on the parameters that a subclass of yours adds. By default `reg_weight`."""
     cg_steps: int | None = _key(ge=1, le=1000)
     """The conjugate-gradient steps for each user or item in a sweep of ALS."""
     stop_unweighted: bool = _key(False)

@@ -1,4 +1,4 @@
-"""The paper's score functions (Sections 7.1 and 8.1), for NumPy arrays and torch tensors alike.
+"""The paper's score functions (Sections 7.1 and 8.1) on NumPy arrays, for ALS and for serving.
 
     MF      p_u . q_i          + b + b_u + b_i
     TMF     p_u . q_i          + b + b_u + b_i + b_t
@@ -6,20 +6,17 @@
     TTF++   p_u . (q_i + a_t)
     TMTF    p_u . (q_i + a_t)  + b + b_u + b_i + b_t
 
-The same functions score ratings and, through a sigmoid, propensities.
+The same functions score ratings and, through a sigmoid, propensities. `plugin/models/paper.py` has
+each as the `forward` of a RecBole class.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask
-
-Tensor: TypeAlias = Any  # a NumPy array or a torch tensor
-TakeRows: TypeAlias = Callable[[Tensor, Tensor], Tensor]  # (table, indices) -> rows
 
 # Near a score of 0, this many times the log loss curves as squared error does.
 LOG_LOSS_SCALE = 8
@@ -37,23 +34,23 @@ class FactorParameters:
     The fields' names are those of a saved model's arrays, and of a checkpoint's tensors.
     """
 
-    user_factors: Tensor  # p_u, (users, factors)
-    item_factors: Tensor  # q_i, (items, factors)
-    age_factors: Tensor  # a_t, (ages, factors)
-    user_offsets: Tensor  # b_u
-    item_offsets: Tensor  # b_i
-    age_offsets: Tensor  # b_t
-    offset: Tensor  # b, as an array of one element
+    user_factors: Floats  # p_u, (users, factors)
+    item_factors: Floats  # q_i, (items, factors)
+    age_factors: Floats  # a_t, (ages, factors)
+    user_offsets: Floats  # b_u
+    item_offsets: Floats  # b_i
+    age_offsets: Floats  # b_t
+    offset: Floats  # b, as an array of one element
 
     # Present, as an array of one 1, if scores are the logits of a label.
-    logistic: Tensor | None = None
+    logistic: Floats | None = None
     # Present in a rating model without offsets: 1 for each id with training rows and otherwise 0,
     # and each item's mean rating.
-    user_known: Tensor | None = None
-    item_known: Tensor | None = None
-    item_means: Tensor | None = None
+    user_known: Floats | None = None
+    item_known: Floats | None = None
+    item_means: Floats | None = None
 
-    def to_predictions(self, scores: Tensor, user: Tensor, item: Tensor) -> Tensor:
+    def to_predictions(self, scores: Floats, user: Ints, item: Ints) -> Floats:
         """Turn the scores of these users and items into ratings, or into a label's probability.
 
         A model without offsets has nothing to say of an unseen id, so the item's mean stands in.
@@ -69,19 +66,15 @@ class FactorParameters:
 class ItemTerms(NamedTuple):
     """All of a score that does not depend on the user: score = p_u . vector + b_u + offset."""
 
-    vector: Tensor  # (items, factors)
-    offset: Tensor  # (items,)
-
-
-def _take_numpy_rows(table: Tensor, indices: Tensor) -> Tensor:
-    return table.take(indices, axis=0)
+    vector: Floats  # (items, factors)
+    offset: Floats  # (items,)
 
 
 @dataclass(frozen=True)
 class ScoreFunction:
     """One of the paper's score functions, described by the terms that it has.
 
-    Users, items and ages are indices. For torch tensors, pass a `take` that selects rows.
+    Users, items and ages are indices.
     """
 
     age_factors: Literal["none", "add", "multiply"]  # how a_t is combined with q_i
@@ -108,43 +101,29 @@ class ScoreFunction:
             names.append("age_offsets")
         return names
 
-    def item_terms(
-        self, theta: FactorParameters, item: Tensor, age: Tensor, take: TakeRows = _take_numpy_rows
-    ) -> ItemTerms:
+    def item_terms(self, theta: FactorParameters, item: Ints, age: Ints) -> ItemTerms:
         """Return each item's vector, q_i combined with a_t, and its offset, b_i + b_t + b."""
-        vector = take(theta.item_factors, item)
+        vector = theta.item_factors.take(item, axis=0)
         if self.age_factors == "add":
-            vector = vector + take(theta.age_factors, age)
+            vector = vector + theta.age_factors.take(age, axis=0)
         elif self.age_factors == "multiply":
-            vector = vector * take(theta.age_factors, age)
-        offset = take(theta.item_offsets, item) + take(theta.age_offsets, age) + theta.offset
+            vector = vector * theta.age_factors.take(age, axis=0)
+        offset = theta.item_offsets.take(item) + theta.age_offsets.take(age) + theta.offset
         return ItemTerms(vector, offset)
 
-    def score(
-        self,
-        theta: FactorParameters,
-        user: Tensor,
-        item: Tensor,
-        age: Tensor,
-        take: TakeRows = _take_numpy_rows,
-    ) -> Tensor:
+    def score(self, theta: FactorParameters, user: Ints, item: Ints, age: Ints) -> Floats:
         """Return the score of each (user, item, age) row (Section 8.1)."""
-        items = self.item_terms(theta, item, age, take)
-        dot_product = (take(theta.user_factors, user) * items.vector).sum(-1)
-        return dot_product + take(theta.user_offsets, user) + items.offset
+        items = self.item_terms(theta, item, age)
+        dot_product = (theta.user_factors.take(user, axis=0) * items.vector).sum(-1)
+        return dot_product + theta.user_offsets.take(user) + items.offset
 
     def score_all(
-        self,
-        theta: FactorParameters,
-        users: Tensor,
-        items: Tensor,
-        item_ages: Tensor,
-        take: TakeRows = _take_numpy_rows,
-    ) -> Tensor:
+        self, theta: FactorParameters, users: Ints, items: Ints, item_ages: Ints
+    ) -> Floats:
         """Return the (users, items) table of scores, with each item at its given age."""
-        terms = self.item_terms(theta, items, item_ages, take)
-        scores = take(theta.user_factors, users) @ terms.vector.T
-        scores += take(theta.user_offsets, users)[:, None]  # in place, as the table is large
+        terms = self.item_terms(theta, items, item_ages)
+        scores = theta.user_factors.take(users, axis=0) @ terms.vector.T
+        scores += theta.user_offsets.take(users)[:, None]  # in place, as the table is large
         scores += terms.offset
         return scores
 
@@ -198,7 +177,7 @@ SCORE_FUNCTIONS = {
 }
 
 
-def sigmoid(logits: Tensor) -> Tensor:
+def sigmoid(logits: Any) -> Any:
     """Return 1 / (1 + exp(-logits)) without overflow, for an array or a tensor."""
     return 1 / (1 + math.e ** -logits.clip(-_MAX_LOGIT, _MAX_LOGIT))
 

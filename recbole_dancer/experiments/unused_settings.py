@@ -17,7 +17,7 @@ from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
 _COMPARE_KEYS = ("seeds", "model_settings")
 _WEIGHTING_KEYS = ("weight_power", "weight_clip", "propensity_model", "propensity_settings")
 _GRADIENT_KEYS = ("learning_rate", "weight_decay", "train_batch_size", "learner")
-_FACTOR_MODEL_KEYS = {"offset_reg_weight", "cg_steps"}
+_FACTOR_MODEL_KEYS = {"offset_reg_weight", "extra_reg_weight", "cg_steps"}
 
 
 def warn_of_unused_settings(experiment: Experiment, model: ModelRef, chosen: Candidate) -> None:

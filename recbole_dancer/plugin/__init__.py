@@ -8,7 +8,8 @@ passes through these files, in this order:
     data/atomic_files.py   loads the dataset's files, with exact times
     data/dataset.py        splits it, and adds each row's item age and inverse-propensity weight
     data/loaders.py        batches the rows, and draws them by weight for RecBole's own models
-    models/factors.py      holds the weighted loss of the paper's MF, TMF, TTF, TTF++ and TMTF
+    models/paper.py        holds the paper's MF, TMF, TTF, TTF++ and TMTF
+    models/factors.py      gives them their weighted loss and their predictions
     trainers.py            trains, and evaluates with this package's evaluator
 
 The propensities and the ALS solver need no torch, and are in `recbole_dancer.dancer`.
@@ -19,3 +20,21 @@ The other folders are:
     fitting/   the other direction: a RecBole class inside our `run`, `compare` and saved models
     repairs/   fixes to RecBole 1.2, which apply to every run once the plugin is registered
 """
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from recbole_dancer.plugin.models.paper import MF, TMF, TMTF, TTF, TTFPlusPlus
+
+__all__ = ["MF", "TMF", "TMTF", "TTF", "TTFPlusPlus"]
+
+
+def __getattr__(name: str) -> type:
+    """Import one of the paper's classes on first use, and register the plugin that it needs."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from recbole_dancer.plugin.models import paper
+    from recbole_dancer.plugin.registration import register
+
+    register()
+    return getattr(paper, name)

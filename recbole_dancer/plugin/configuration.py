@@ -24,6 +24,7 @@ from recbole_dancer.plugin.config_keys import (
     IS_ACTIVE,
     ONLY_ADDS_METRICS,
 )
+from recbole_dancer.plugin.models.adapter import is_unchanged_adapter
 from recbole_dancer.plugin.models.descriptions import describe, family_of, recbole_class_of
 from recbole_dancer.plugin.patching import wrap
 from recbole_dancer.plugin.repairs.checkpoints import NO_CACHE_PATH, cache_version
@@ -129,6 +130,8 @@ def _find_model_class(
     if model:
         model = recbole_class_of(describe(import_user_class(model)))
     name, model_class, dataset_name = original(config, model, dataset)
+    if is_unchanged_adapter(model_class):
+        name = describe(model_class).name  # TTF++ is no name for a class.
     _CLASS_BY_NAME[name] = model_class
     return name, model_class, dataset_name
 

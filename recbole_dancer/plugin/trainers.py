@@ -14,12 +14,13 @@ from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import DivergedError, SettingsError
 from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
 from recbole_dancer.models.rating_rows import RatingRows
+from recbole_dancer.notices import logger
 from recbole_dancer.plugin.config_keys import ONLY_ADDS_METRICS
 from recbole_dancer.plugin.configuration import RunConfig, is_active, settings_of
 from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.data.loaders import TrainingLoader
 from recbole_dancer.plugin.fitting.recbole_model import model_of
-from recbole_dancer.plugin.models.adapter import ArrayAdapter
+from recbole_dancer.plugin.models.adapter import ArrayAdapter, Penalty
 from recbole_dancer.plugin.models.descriptions import describe
 from recbole_dancer.plugin.patching import specialise
 from recbole_dancer.plugin.repairs.checkpoints import load_checkpoint
@@ -209,6 +210,13 @@ class SolverTrainer(DancerTrainer):
     """Trains one of our models by its own solver, such as ALS. An epoch is one step of that."""
 
     def fit(self, train_data: Any, *args: Any, **kwargs: Any) -> Any:
+        """Train by the solver, unless a subclass has parameters that it would leave untrained."""
+        added = self.model.added_parameters()
+        if added:
+            raise SettingsError(
+                f"{type(self.model).__name__} adds the parameter {min(added)}, which only a factor "
+                "model under solver=adam would train."
+            )
         self._epoch_losses = self.model.epochs(train_data._dataset.training_set)
         try:
             return super().fit(train_data, *args, **kwargs)
@@ -235,7 +243,22 @@ class GradientTrainer(DancerTrainer):
         for group in self.optimizer.param_groups:
             # The penalty is on the scale of a summed loss, and a batch's loss is a mean.
             group["weight_decay"] = self.weight_decay + 2 * group["reg"] / n_rows
-        return super().fit(train_data, *args, **kwargs)
+        result = super().fit(train_data, *args, **kwargs)
+        self._warn_of_untrained_parameters()
+        return result
+
+    def _warn_of_untrained_parameters(self) -> None:
+        """Name the parameters that a subclass added, and that the optimizer never moved."""
+        if not self.train_loss_dict:
+            return
+        for name, parameter in self.model.added_parameters().items():
+            if parameter.grad is None and parameter not in self.optimizer.state:
+                logger.warning(
+                    "%s's loss does not depend on its parameter %s, so that was not trained. Use "
+                    "it in forward.",
+                    type(self.model).__name__,
+                    name,
+                )
 
     def _prepare_for_ratings(self, train_data: Any) -> Any:
         """Give the model its age correction, and return the loader of the rows that it must fit.
@@ -251,14 +274,25 @@ class GradientTrainer(DancerTrainer):
     def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer:
         """Build an optimizer with a parameter group for each of the model's penalties.
 
-        Parameters that no penalty lists, such as those that a subclass adds, are not penalised.
+        Of the parameters that those do not list, a subclass's get `extra_reg_weight`, and the rest
+        get none.
         """
-        penalties = self.model.penalties()
-        groups = [{"params": penalty.parameters, "reg": penalty.weight} for penalty in penalties]
-        penalised = {id(tensor) for penalty in penalties for tensor in penalty.parameters}
-        unpenalised = [tensor for tensor in self.model.parameters() if id(tensor) not in penalised]
-        groups.append({"params": unpenalised, "reg": 0.0})
-        groups = [group for group in groups if group["params"]]
+        extra_reg_weight = self.settings.extra_reg_weight
+        if extra_reg_weight is None:
+            extra_reg_weight = self.model.settings.reg_weight
+        penalties = [
+            *self.model.penalties(),
+            Penalty(list(self.model.added_parameters().values()), extra_reg_weight),
+            Penalty(list(self.model.parameters()), 0.0),
+        ]
+        groups = []
+        grouped: set[torch.Tensor] = set()
+        for penalty in penalties:
+            parameters = [tensor for tensor in penalty.parameters if tensor not in grouped]
+            grouped.update(parameters)
+            if parameters:
+                weight = penalty.weight * self.model.penalty_scale
+                groups.append({"params": parameters, "reg": weight})
         if self.learner.lower() == "adam":
             return torch.optim.Adam(groups, lr=self.learning_rate, fused=True)
         return super()._build_optimizer(params=groups, **kwargs)
@@ -268,7 +302,7 @@ class GradientTrainer(DancerTrainer):
         columns = {
             dataset.uid_field: rows.user.astype(np.int64),
             dataset.iid_field: rows.item.astype(np.int64),
-            fields.AGE_BIN: rows.age.astype(np.int64),
+            fields.PERIOD: rows.age.astype(np.int64),
             self.config["RATING_FIELD"]: rows.rating.astype(np.float32),
             fields.WEIGHT: (rows.weight / rows.weight.mean()).astype(np.float32),
         }

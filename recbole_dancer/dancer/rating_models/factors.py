@@ -1,6 +1,6 @@
 """The paper's five factor models, whose score functions are in `dancer/scores.py`.
 
-Here ALS fits them. `plugin/models/factors.py` trains the same parameters by Adam.
+Here ALS fits them. `plugin/models/paper.py` has them as RecBole classes, which Adam can train too.
 """
 
 from collections.abc import Iterator

@@ -65,6 +65,7 @@ class DancerDataset(Dataset):
         self._add_features(FeatureSource.ITEM, usable.items, is_supplied=bool(supplied.items))
         self._add_features(FeatureSource.USER, usable.users, is_supplied=bool(supplied.users))
         self._hide_birth_field()
+        self._check_period_is_free()
         self.roles = self.data.split.part
         self.add_age_fields()
 
@@ -83,6 +84,11 @@ class DancerDataset(Dataset):
     @property
     def scale(self) -> RatingScale:
         return self.data.scale
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the run predicts ratings that are all 0 or 1."""
+        return self.config["task"] == "rating" and self.data.has_labels
 
     @property
     def rows(self) -> Ints:
@@ -138,7 +144,8 @@ class DancerDataset(Dataset):
         """Return the items' fields, with each item's age bin at the end of the log."""
         age = self.log.time_or_zero.max() - self.item_feat[fields.ITEM_BIRTH].numpy()
         age_bin = torch.from_numpy(bin_of(age, self.timeline.edges)).long()
-        return Interaction({**self.item_feat.interaction, fields.AGE_BIN: age_bin})
+        age_fields = {fields.AGE_BIN: age_bin, fields.PERIOD: age_bin}
+        return Interaction(self.item_feat.interaction | age_fields)
 
     def add_age_fields(self) -> None:
         """Add each row's log index and item age, items' births, and users' first and last times."""
@@ -148,7 +155,10 @@ class DancerDataset(Dataset):
                 self.feat_name_list = [*self.feat_name_list, frame_name]
         self._add_row_field(fields.ROW, np.arange(len(self.log), dtype=np.int32))
         self._add_row_field(fields.ITEM_AGE, timeline.age_in_units(self.log))
-        self._add_row_field(fields.AGE_BIN, self.data.age_bin.astype(np.int64))
+        age_bin = self.data.age_bin.astype(np.int64)
+        self._add_row_field(fields.AGE_BIN, age_bin)
+        if not self.config[ONLY_ADDS_METRICS]:  # A stock run may have its own field of this name.
+            self._add_row_field(fields.PERIOD, age_bin)
         self._add_time_field(self.item_feat, fields.ITEM_BIRTH, timeline.birth)
         self._add_time_field(self.user_feat, fields.USER_FIRST_SEEN, timeline.first_seen)
         self._add_time_field(self.user_feat, fields.USER_LAST_SEEN, timeline.last_seen)
@@ -187,6 +197,14 @@ class DancerDataset(Dataset):
         if not any(columns == "*" or field in columns for columns in load_col.values()):
             self.field2source[field] = _HIDDEN_SOURCE
 
+    def _check_period_is_free(self) -> None:
+        """Refuse a field of the user's that the plugin's `period` would overwrite."""
+        if fields.PERIOD in self.field2type and not self.config[ONLY_ADDS_METRICS]:
+            raise SettingsError(
+                f"The dataset has a field {fields.PERIOD!r}, and the plugin adds one of that name. "
+                "Rename it in the file's header, or leave it out of load_col."
+            )
+
     def _query_times(self) -> torch.Tensor:
         """Return when each user asks for a list: at their last row here, else at the log's end."""
         part_log = self.log.take(self.rows)
@@ -208,15 +226,15 @@ class DancerDataset(Dataset):
             self.field2source[self.uid_field] = FeatureSource.USER_ID
             self.field2source[self.iid_field] = FeatureSource.ITEM_ID
         if settings.task == "rating":
-            self._make_age_bin_a_token()
+            self._make_period_a_token()
             self._set_rating_fields()
 
-    def _make_age_bin_a_token(self) -> None:
-        """Declare the age bin a token field, so that RecBole's context models embed it."""
+    def _make_period_a_token(self) -> None:
+        """Declare the period a token field, so that RecBole's context models embed it."""
         names = [f"{edge:g}" for edge in self.timeline.bins]
-        self.field2type[fields.AGE_BIN] = FeatureType.TOKEN
-        self.field2id_token[fields.AGE_BIN] = np.array(names)
-        self.field2token_id[fields.AGE_BIN] = {name: index for index, name in enumerate(names)}
+        self.field2type[fields.PERIOD] = FeatureType.TOKEN
+        self.field2id_token[fields.PERIOD] = np.array(names)
+        self.field2token_id[fields.PERIOD] = {name: index for index, name in enumerate(names)}
 
     def _set_rating_fields(self) -> None:
         """Set the ratings from the log, and the label between 0 and 1 that RecBole's models fit."""

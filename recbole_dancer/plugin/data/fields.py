@@ -13,6 +13,7 @@ from recbole_dancer.plugin.repairs.loading import PADDING_TOKEN
 ROW = "log_row"  # Its index in the log.
 ITEM_AGE = "item_age"  # In `age_unit`.
 AGE_BIN = "age_bin"  # From 0.
+PERIOD = "period"  # The t of the models, from 0.
 
 # Of training interactions.
 WEIGHT = "train_weight"  # The weights have a mean of 1.

@@ -27,7 +27,7 @@ from recbole_dancer.notices import logger
 from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.fitting.failures import explain_recbole_errors
 from recbole_dancer.plugin.fitting.process_state import isolated_run_state
-from recbole_dancer.plugin.models.classes import is_unchanged_adapter
+from recbole_dancer.plugin.models.adapter import is_unchanged_adapter
 from recbole_dancer.rankers.item_to_item import ItemToItem, ItemToItemState
 
 # The attributes in which one of RecBole's context models lists the fields that it reads.
@@ -201,6 +201,7 @@ class RecBoleModel(FoldInModel):
         columns = {
             self.dataset.iid_field: torch.tensor(item).long(),
             fields.AGE_BIN: torch.tensor(age_bin).long(),
+            fields.PERIOD: torch.tensor(age_bin).long(),
             fields.ITEM_AGE: torch.tensor(age).float(),
         }
         return Interaction(columns)
@@ -248,7 +249,8 @@ class RecBoleModel(FoldInModel):
     def _typical_row_values(self) -> dict[str, torch.Tensor]:
         """The median or mode of each field that a context model reads and a query does not have."""
         dataset = self.dataset
-        in_every_query = (dataset.uid_field, dataset.iid_field, fields.AGE_BIN, fields.ITEM_AGE)
+        item_fields = (dataset.iid_field, fields.PERIOD, fields.AGE_BIN, fields.ITEM_AGE)
+        in_every_query = (dataset.uid_field, *item_fields)
         typical_values = {}
         for attribute in _FIELD_LISTS:
             for field in getattr(self.module, attribute, ()):

@@ -14,7 +14,6 @@ import logging
 from collections.abc import Mapping
 from dataclasses import astuple
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,13 +22,11 @@ from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
 
 from recbole_dancer.arrays import Array, Floats, Ints
-from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.data.ages import Timeline
 from recbole_dancer.data.rating_scale import RatingScale
 from recbole_dancer.errors import ModelFileError
 from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.models.abilities import HasItemEmbeddings
-from recbole_dancer.models.rating_rows import RatingRows
 from recbole_dancer.models.storage import IS_UNFAITHFUL, SavedModel, unfaithful_model_error
 from recbole_dancer.plugin.configuration import RunConfig, settings_of
 from recbole_dancer.plugin.data import fields
@@ -81,7 +78,7 @@ def export_module(module: Any, dataset: Any, settings: dict[str, Any], before: i
         "sources": sources,
         "lengths": dict(dataset.field2seqlen),
         "others": numbers,
-        "has_labels": dataset.training_set.has_labels,
+        "has_labels": dataset.has_labels,
         "buckets": dataset.field2bucketnum,
         "output_range": dataset.output_range,
         "scale": astuple(dataset.scale) if dataset.config["task"] == "rating" else None,
@@ -112,7 +109,8 @@ class RebuiltModel(HasItemEmbeddings, RecBoleModel):
         return {name: vars(self)[name] for name in ("name", "state", "_model_ref", "_details")}
 
     def item_embeddings(self) -> Floats | None:
-        return self.state.get("state.item_embedding.weight")
+        """Return the item embeddings of one of RecBole's models, or of a subclass of ours."""
+        return self.state.get("state.item_embedding.weight", self.state.get("state.item_factors"))
 
     @cached_property
     def recent_items(self) -> Ints | None:
@@ -192,7 +190,7 @@ class RebuiltModel(HasItemEmbeddings, RecBoleModel):
 def _add_what_adapters_read(dataset: Any, details: Mapping[str, Any]) -> None:
     """Give a rebuilt dataset what a subclass of one of our models reads as it is constructed.
 
-    Only the shapes matter, because the module's values are loaded afterwards.
+    It has no training set, because the module's values are loaded afterwards.
     """
     settings = settings_of(dataset.config)
     bins = settings.age_bins or (0,)
@@ -208,21 +206,5 @@ def _add_what_adapters_read(dataset: Any, details: Mapping[str, Any]) -> None:
     )
     scale = details.get("scale")
     dataset.scale = RatingScale(*scale) if scale else None
-    interactions = dataset.inter_feat
-    ones = np.ones(len(interactions))
-    rows = RatingRows(
-        user=interactions[dataset.uid_field].numpy(),
-        item=interactions[dataset.iid_field].numpy(),
-        age=interactions[fields.AGE_BIN].numpy(),
-        rating=ones,
-        weight=ones,
-        n_users=len(dataset.user_feat),
-        n_items=len(birth),
-        n_ages=len(bins),
-    )
-    dataset.training_set = SimpleNamespace(
-        rows=rows,
-        has_labels=details.get("has_labels", False),
-        seed=settings.seed,
-        loss=loss_named(settings.debias),
-    )
+    dataset.has_labels = details.get("has_labels", False)
+    dataset.training_set = None

@@ -1,6 +1,6 @@
 """The adapter that makes a RecBole model of one of our models, which work on NumPy arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -29,16 +29,29 @@ class Penalty(NamedTuple):
     weight: float
 
 
+def is_unchanged_adapter(model: type) -> bool:
+    """Return whether this is the RecBole class of one of our models, and not a subclass of it."""
+    return "array_class" in vars(model)
+
+
 class ArrayAdapter(GeneralRecommender):
     """A RecBole model that wraps `array_model`, an instance of our model class `array_class`.
 
-    It knows each item's birth, and so the item's age at the time of any row or query.
+    It knows each item's birth, and so the period of any row or query.
     """
 
     array_class: ClassVar[type[Model]]
     input_type = InputType.POINTWISE
     applies_weights = True
     trains_by_gradient = False
+    builtin_parameters: Collection[str] = ()  # The attributes that hold this package's parameters.
+    penalty_scale = 1.0  # Multiplies every penalty, for a loss on another scale than squared error.
+
+    @classmethod
+    def overrides(cls, method: str) -> bool:
+        """Return whether this is a user's subclass that has its own version of a method."""
+        ours = next(ancestor for ancestor in cls.__mro__ if is_unchanged_adapter(ancestor))
+        return getattr(cls, method, None) is not getattr(ours, method, None)
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
@@ -50,14 +63,21 @@ class ArrayAdapter(GeneralRecommender):
         self.register_buffer("birth", dataset.item_feat[fields.ITEM_BIRTH].clone())
         # The lower edges of the age bins in seconds, but for the first bin's 0.
         self.register_buffer("inner_edges", torch.from_numpy(dataset.timeline.edges[1:]))
+        self.n_periods = len(dataset.timeline.bins)
         self.last_time = float(dataset.timeline.last_seen.max())
         self.array_model = self.array_class()
 
     def predict(self, interaction: Interaction) -> Tensor:
         """Return each row's rating, or its ranking score, which is -inf before the item's birth."""
+        user = interaction[self.USER_ID]
         item = interaction[self.ITEM_ID]
         time = self.time_of(interaction)
-        scores = self.score_rows(interaction[self.USER_ID], item, self.age_bin(item, time), time)
+        has_time = self.TIME in interaction or fields.QUERY_TIME in interaction
+        if fields.PERIOD in interaction and not has_time:
+            period = interaction[fields.PERIOD]
+        else:
+            period = self.period_at(user, item, time)
+        scores = self.score_rows(user, item, period, time)
         if self.scale is None:
             return scores.masked_fill(self.birth[item] > time, -torch.inf)
         if not self.training:  # In training, a subclass's loss needs the ratings' own float32.
@@ -66,11 +86,16 @@ class ArrayAdapter(GeneralRecommender):
 
     def full_sort_predict(self, interaction: Interaction) -> Tensor:
         """Return flattened (users, items) scores at each query's time. Unborn items get -inf."""
-        if type(self).predict is not ArrayAdapter.predict:
+        if self.overrides("predict"):
             raise NotImplementedError  # RecBole then ranks by the subclass's own `predict`.
         time = self.time_of(interaction)
+        scores = self.score_all_items(interaction[self.USER_ID], time)
+        return scores.masked_fill_(self.birth > time[:, None], -torch.inf).view(-1)
+
+    def score_all_items(self, user: Tensor, time: Tensor) -> Tensor:
+        """Return the (users, items) scores at each user's time, neither clipped nor masked."""
         queries = Queries(
-            users=interaction[self.USER_ID].cpu().numpy(),
+            users=user.cpu().numpy(),
             times=time.cpu().numpy(),
             is_real_time=np.zeros(len(time), dtype=bool),
             n_fitted_users=self.n_users,
@@ -80,8 +105,15 @@ class ArrayAdapter(GeneralRecommender):
         model = self.array_class.from_arrays(self.arrays())
         all_scores = model.score(queries, EventStore.empty(self.n_items))
         # RecBole does not know the items that are only in a catalogue.
-        scores = torch.tensor(all_scores[:, : self.n_items], device=time.device)
-        return scores.masked_fill_(self.birth > time[:, None], -torch.inf).view(-1)
+        return torch.tensor(all_scores[:, : self.n_items], device=time.device)
+
+    def added_parameters(self) -> dict[str, Tensor]:
+        """Return the trainable parameters that a user's subclass has added, by their names."""
+        return {
+            name: parameter
+            for name, parameter in self.named_parameters()
+            if parameter.requires_grad and name.partition(".")[0] not in self.builtin_parameters
+        }
 
     def epochs(self, data: TrainingSet) -> Iterator[float]:
         """Train by the model's own solver, and yield the loss of each epoch."""
@@ -91,15 +123,15 @@ class ArrayAdapter(GeneralRecommender):
         """Return the arrays from which `array_class` scores as this module now does."""
         return self.array_model.to_arrays()
 
-    def score_rows(self, user: Tensor, item: Tensor, age: Tensor, time: Tensor) -> Tensor:
-        """Return the model's score for each row, neither clipped nor masked. `age` is a bin."""
+    def score_rows(self, user: Tensor, item: Tensor, period: Tensor, time: Tensor) -> Tensor:
+        """Return the model's score for each row, neither clipped nor masked."""
         if self.array_model.state is None:  # RecBole traces one prediction before it trains.
             return torch.zeros_like(time)
-        columns = [column.cpu().numpy() for column in (user, item, age, time)]
+        columns = [column.cpu().numpy() for column in (user, item, period, time)]
         return torch.tensor(self.array_model.predict(*columns), device=user.device).double()
 
-    def age_bin(self, item: Tensor, time: Tensor) -> Tensor:
-        """Return the age bin that each item is in at its time."""
+    def period_at(self, user: Tensor, item: Tensor, time: Tensor) -> Tensor:
+        """Return the period of each (user, item) pair at its time, which is the item's age bin."""
         return torch.bucketize(time - self.birth[item], self.inner_edges, right=True)
 
     def time_of(self, interaction: Interaction) -> Tensor:

@@ -1,4 +1,7 @@
-"""Makes the RecBole class of each of our models, which is what RecBole's `get_model` returns."""
+"""Finds the RecBole class of each of our models, which is what RecBole's `get_model` returns.
+
+The paper's five are written out in `paper.py`. The other models get a class that is made here.
+"""
 
 import functools
 import sys
@@ -7,18 +10,21 @@ from importlib.util import module_from_spec
 from typing import Any
 
 from recbole_dancer.dancer.rating_models import weighted_baselines as weighted_models
-from recbole_dancer.dancer.rating_models.factors import FactorModel
 from recbole_dancer.models.contract import MODELS, Model
-from recbole_dancer.plugin.models import click_baselines, weighted_baselines
+from recbole_dancer.plugin.models import click_baselines, paper, weighted_baselines
 from recbole_dancer.plugin.models.adapter import ArrayAdapter
-from recbole_dancer.plugin.models.factors import FactorAdapter
 from recbole_dancer.rankers import click_baselines as click_models
 
-# A model gets the adapter of its nearest ancestor in this table. No model is imported by its own
-# name, because that would hide its adapter from pickle; see `__getattr__`.
+_PAPER_CLASSES: dict[type, type] = {
+    written.array_class: written
+    for written in (paper.MF, paper.TMF, paper.TTF, paper.TTFPlusPlus, paper.TMTF)
+}
+
+# Any other model gets the adapter of its nearest ancestor in this table. No model is imported by
+# its own name, because that would hide its adapter from pickle; see `__getattr__`.
 _ADAPTERS: dict[type, type] = {
     Model: ArrayAdapter,
-    FactorModel: FactorAdapter,
+    **_PAPER_CLASSES,
     weighted_models.IPS: weighted_baselines.IPSAdapter,
     weighted_models.SNIPS: weighted_baselines.SNIPSAdapter,
     weighted_models.DRJL: weighted_baselines.DRJLAdapter,
@@ -33,15 +39,17 @@ _ADAPTERS: dict[type, type] = {
 def attach() -> None:
     """Let RecBole find each of our models, which it does by a module with the model's name."""
     for model in MODELS:
-        module_name = f"recbole.model.general_recommender.{model.name.lower()}"
-        module = module_from_spec(ModuleSpec(module_name, loader=None))
-        setattr(module, model.name, adapter_of(model))
-        sys.modules[module_name] = module
+        recbole_class = adapter_of(model)
+        for name in {model.name, recbole_class.__name__}:  # They differ for TTF++.
+            module_name = f"recbole.model.general_recommender.{name.lower()}"
+            module = module_from_spec(ModuleSpec(module_name, loader=None))
+            setattr(module, name, recbole_class)
+            sys.modules[module_name] = module
 
 
 def adapter_of(model: Any) -> Any:
     """Return the RecBole class of one of our model classes. It is the same class every time."""
-    return _make_adapter(model)
+    return _PAPER_CLASSES.get(model) or _make_adapter(model)
 
 
 @functools.cache
@@ -50,11 +58,6 @@ def _make_adapter(model: Any) -> Any:
     base = next(_ADAPTERS[ancestor] for ancestor in model.__mro__ if ancestor in _ADAPTERS)
     members = {"array_class": model, "__module__": __name__, "__doc__": model.__doc__}
     return type(model.name, (base,), members)
-
-
-def is_unchanged_adapter(model: type) -> bool:
-    """Return whether this is the RecBole class of one of our models, and not a subclass of it."""
-    return "array_class" in vars(model)
 
 
 def __getattr__(name: str) -> type:

@@ -17,7 +17,8 @@ from recbole_dancer.data.events import Events
 from recbole_dancer.data.popularity import best_half_life, decayed_counts, snapshot_times
 from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.models.adapter import ArrayAdapter, Penalty
-from recbole_dancer.plugin.models.factors import FactorAdapter, take_rows
+from recbole_dancer.plugin.models.factors import Cells, take_rows
+from recbole_dancer.plugin.models.paper import MF
 from recbole_dancer.rankers.base import PSEUDO_COUNT, half_life_in
 
 _BLOCK_SIZE = 512  # In a batch of Rel-MF, this many users by as many items stand for all cells.
@@ -39,12 +40,14 @@ def relevance_loss(
     return softplus(cell_scores).mean() - density * (click_scores / exposure).mean()
 
 
-class RelMFAdapter(FactorAdapter):
+class RelMFAdapter(MF):
     """MF under the log loss of relevance. Its global offset starts at the mean relevance."""
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
         data = dataset.training_set
+        if data is None:  # The model was saved, and will only predict.
+            return
         rows = data.rows
         self._known_users = torch.tensor(np.flatnonzero(rows.user_known))
         self._known_items = torch.tensor(np.flatnonzero(rows.item_known))
@@ -58,11 +61,20 @@ class RelMFAdapter(FactorAdapter):
         """Return Rel-MF's loss per click, which is the scale of the trainer's penalty."""
         users = self._draw_block(self._known_users)
         items = self._draw_block(self._known_items)
-        click_scores = self.raw_scores(self.cells_of(interaction))
-        ages = torch.zeros_like(items)  # MF ignores them.
-        cell_scores = self.score_function.score_all(self.theta(), users, items, ages, take_rows)
+        click_scores = self.score_cells(self.cells_of(interaction))
+        cell_scores = self._score_block(users, items)
         exposure = 1 / (interaction[fields.WEIGHT] * self._mean_weight)
         return relevance_loss(click_scores, exposure, cell_scores, self._density) / self._density
+
+    def _score_block(self, users: Tensor, items: Tensor) -> Tensor:
+        """Return the score of each of these users for each of these items, in any order."""
+        if self.overrides("forward"):
+            user, item = torch.cartesian_prod(users, items).T
+            return self.score_cells(Cells(user, item, torch.randint_like(item, self.n_periods)))
+        products = take_rows(self.user_factors, users) @ take_rows(self.item_factors, items).T
+        b_u = take_rows(self.user_offsets, users)
+        b_i = take_rows(self.item_offsets, items)
+        return products + b_u[:, None] + (b_i + self.offset)
 
     def _draw_block(self, ids: Tensor) -> Tensor:
         return ids[torch.randint(len(ids), (_BLOCK_SIZE,))].to(self.device)
@@ -82,6 +94,7 @@ class _ScaledMFAdapter(ArrayAdapter):
     """
 
     trains_by_gradient = True
+    builtin_parameters = ("p", "q", "quality", "beta")
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)

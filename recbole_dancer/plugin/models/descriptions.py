@@ -11,10 +11,17 @@ from recbole_dancer.arrays import Floats
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.contract import MODELS, Model, describe_model_class
 from recbole_dancer.models.description import ModelDescription
-from recbole_dancer.models.search_space import SearchSpace, WeightPowerGrid, grids
+from recbole_dancer.models.search_space import (
+    Grid,
+    OpenEnded,
+    SearchSpace,
+    WeightPowerGrid,
+    grids,
+    round_significant,
+)
 from recbole_dancer.models.training_set import LossProperties
-from recbole_dancer.plugin.models.adapter import ArrayAdapter
-from recbole_dancer.plugin.models.classes import adapter_of, is_unchanged_adapter
+from recbole_dancer.plugin.models.adapter import ArrayAdapter, is_unchanged_adapter
+from recbole_dancer.plugin.models.classes import adapter_of
 from recbole_dancer.plugin.models.declarations import UserAttributes, model_keys_in_source
 from recbole_dancer.plugin.models.stock import (
     GRADIENT_STAGES,
@@ -31,6 +38,20 @@ from recbole_dancer.training.model_defaults import ModelRef
 # For a user's class whose loss applies the weights itself.
 _WEIGHTED_DEFAULTS = {"debias": "dancer", "weight_power": 1.0}
 _WEIGHTED_LOSSES = ("naive", "dancer")
+
+# ALS solves the paper's own equations, so it cannot train a subclass that overrides one of these.
+_GRADIENT_METHODS = ("forward", "calculate_loss", "error", "penalties")
+# With these, a subclass of one of the paper's models fits ratings about as well by Adam as its
+# parent does by ALS. A small log has few steps in an epoch, and so needs the patience.
+_SUBCLASS_RATING_DEFAULTS = {
+    "solver": "adam",
+    "offset_reg_weight": 4.0,
+    "learning_rate": 0.01,
+    "epochs": 200,
+    "stopping_step": 10,
+}
+_EXTRA_REG_WEIGHT = "extra_reg_weight"
+_EXTRA_PENALTY_MULTIPLES = (0.1, 1, 10)  # of `reg_weight`, which tuning tries
 
 
 def describe(model: ModelRef) -> ModelDescription:
@@ -149,29 +170,50 @@ def _describe_subclass_of_ours(model: type[ArrayAdapter]) -> ModelDescription:
     """Describe a user's subclass of the RecBole class of one of our models."""
     declared = UserAttributes.from_class(model)
     parent = model.array_class.description
-    has_custom_loss = _has_custom_loss(model)
+    # Only `__init__` can add parameters, and a description must not construct the model to see.
+    may_add_parameters = model.overrides("__init__")
+    has_als = "als" in parent.solver_defaults and not parent.trains_by_gradient
+    if has_als and (may_add_parameters or _methods_that_need_gradients(model)):
+        parent = _with_gradient_defaults(parent)
+
     defaults = dict(parent.defaults)
-    if has_custom_loss:
-        defaults.update(_WEIGHTED_DEFAULTS, solver="adam")
+    usual_losses = parent.losses
+    if model.overrides("calculate_loss"):
+        defaults.update(_WEIGHTED_DEFAULTS)
+        usual_losses = _WEIGHTED_LOSSES
     defaults.update(declared.defaults)
-    usual_losses = _WEIGHTED_LOSSES if has_custom_loss else parent.losses
+    extra_keys = declared.config_keys | model_keys_in_source(model)
+    if may_add_parameters:
+        extra_keys.add(_EXTRA_REG_WEIGHT)
     return replace(
         parent,
         name=model.__name__,
         recbole_class=model,
         user_class=model,
         tasks=declared.tasks or parent.tasks,
+        uses_age=parent.uses_age or model.overrides("forward"),
         feature_sources=("item", "user"),
         losses=declared.losses or usual_losses,
         defaults=defaults,
-        extra_keys=declared.config_keys | model_keys_in_source(model),
+        extra_keys=extra_keys,
         search_space=functools.partial(_subclass_search_space, model),
-        extra_check=_check_loss_is_called if has_custom_loss else None,
+        extra_check=functools.partial(_check_solver_calls_overrides, model),
     )
 
 
-def _has_custom_loss(model: type[ArrayAdapter]) -> bool:
-    return model.calculate_loss is not adapter_of(model.array_class).calculate_loss
+def _methods_that_need_gradients(model: type[ArrayAdapter]) -> list[str]:
+    """Return the methods that a subclass overrides, and that only training by gradient calls."""
+    return [method for method in _GRADIENT_METHODS if model.overrides(method)]
+
+
+def _with_gradient_defaults(parent: ModelDescription) -> ModelDescription:
+    """Return the description of one of the paper's models, with Adam as its default solver."""
+    adam_defaults = parent.solver_defaults["adam"]
+    task_defaults = {
+        "rating": {**adam_defaults, **_SUBCLASS_RATING_DEFAULTS},
+        "ranking": {**parent.task_defaults["ranking"], **adam_defaults},
+    }
+    return replace(parent, task_defaults=task_defaults, solver_defaults={})
 
 
 def _subclass_search_space(
@@ -181,8 +223,7 @@ def _subclass_search_space(
     space = model.array_class.description.search_space
     if not isinstance(space, SearchSpace):
         space = space(settings, loss, ratings)
-    has_custom_loss = _has_custom_loss(model)
-    if has_custom_loss or model.predict is not ArrayAdapter.predict:
+    if _methods_that_need_gradients(model) or model.overrides("predict"):
         # The parent's fixed settings and its shortcut for folds hold only for its own scores.
         space = SearchSpace(space.stages, space.start)
     stages = list(space.stages)
@@ -191,15 +232,22 @@ def _subclass_search_space(
         stages = grids(declared_space) + [
             stage for stage in stages if isinstance(stage, WeightPowerGrid)
         ]
-    if has_custom_loss:
+    elif model.overrides("__init__") and getattr(settings, "solver", None) == "adam":
+        unit = settings.reg_weight or 1.0
+        penalties = [round_significant(unit * multiple) for multiple in _EXTRA_PENALTY_MULTIPLES]
+        stages.insert(1, Grid(_EXTRA_REG_WEIGHT, OpenEnded(penalties)))  # After `reg_weight`.
+    if model.overrides("calculate_loss"):
         stages = [stage for stage in stages if not isinstance(stage, WeightPowerGrid)]
     return replace(space, stages=stages)
 
 
-def _check_loss_is_called(description: ModelDescription, settings: Settings) -> None:
-    """Refuse a run in which a solver of ours would ignore the subclass's `calculate_loss`."""
-    if not description.uses_gradient_solver(settings):
+def _check_solver_calls_overrides(
+    model: type[ArrayAdapter], description: ModelDescription, settings: Settings
+) -> None:
+    """Refuse a run in which a solver of ours would ignore a method that the subclass defines."""
+    ignored = _methods_that_need_gradients(model)
+    if ignored and not description.uses_gradient_solver(settings):
         raise SettingsError(
-            f"{description.name} defines calculate_loss, which only a factor model under "
+            f"{description.name} defines {ignored[0]}, which only a factor model under "
             "solver=adam would call."
         )

@@ -1,11 +1,10 @@
 """The losses of IPS, SNIPS, DR-JL, MRDR and StableDR. docs/methods/baselines.md has the sources.
 
-Each loss is a mean over all (user, item, age bin) cells, estimated from a batch of observed rows.
+Each loss is a mean over all (user, item, period) cells, estimated from a batch of observed rows.
 `density` is the share of the cells that has a row. An imputed error is the error of a prediction
 against the rating that a second model imputes.
 """
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,7 +15,8 @@ from torch import Tensor
 
 from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.models.adapter import Penalty
-from recbole_dancer.plugin.models.factors import Cells, FactorAdapter
+from recbole_dancer.plugin.models.factors import Cells, take_rows
+from recbole_dancer.plugin.models.paper import MF
 
 _POOL_CELLS_PER_ROW = 16  # In the pool from which each batch's cells are drawn.
 _BATCH_CELLS_PER_ROW = 4
@@ -80,7 +80,7 @@ def stabilising(adjusted: Tensor, propensity: Tensor, excess: Tensor, weight: fl
 class _CellPool(NamedTuple):
     """A uniform sample of all cells, and the constants that relate it to the observed rows."""
 
-    cells: Tensor  # (3, n): the user, the item and the age bin.
+    cells: Tensor  # (3, n): the user, the item and the period.
     density: float
     propensity_scale: float  # A row's propensity times its `train_weight`.
 
@@ -91,7 +91,7 @@ class _ObservedRows(NamedTuple):
     propensity: Tensor
 
 
-class _PropensityAdapter(FactorAdapter):
+class _PropensityAdapter(MF):
     """MF under a loss that needs each row's propensity itself, and not only its relative weight."""
 
     def __init__(self, config: Config, dataset: Any) -> None:
@@ -116,14 +116,14 @@ class _PropensityAdapter(FactorAdapter):
 class IPSAdapter(_PropensityAdapter):
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         rows = self.observed_rows(interaction)
-        error = self.error(self.raw_scores(rows.cells), rows.rating)
+        error = self.error(self.score_cells(rows.cells), rows.rating)
         return ips(error, rows.propensity, self.pool.density)
 
 
 class SNIPSAdapter(_PropensityAdapter):
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         rows = self.observed_rows(interaction)
-        error = self.error(self.raw_scores(rows.cells), rows.rating)
+        error = self.error(self.score_cells(rows.cells), rows.rating)
         return snips(error, rows.propensity)
 
 
@@ -134,12 +134,10 @@ class DRJLAdapter(_PropensityAdapter):
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
-        start = {
-            name: getattr(self, name).detach().clone()
-            for name in self.score_function.learned_parameters
-        }
+        start = {name: getattr(self, name).detach().clone() for name in self.builtin_parameters}
         start["item_factors"] *= -1  # Otherwise its first imputations would be the predictions.
         self.imputer = torch.nn.ParameterDict(start)
+        self.builtin_parameters = [*self.builtin_parameters, "imputer"]
 
     def penalties(self) -> list[Penalty]:
         """Return the penalties of the prediction model, and then those of the imputation model."""
@@ -152,7 +150,11 @@ class DRJLAdapter(_PropensityAdapter):
 
     def impute(self, cells: Cells) -> Tensor:
         """Return the imputation model's rating, or on labels its probability, for each cell."""
-        scores = self.raw_scores(cells, replace(self.theta(), **self.imputer))
+        p_u = take_rows(self.imputer["user_factors"], cells.user)
+        q_i = take_rows(self.imputer["item_factors"], cells.item)
+        b_u = take_rows(self.imputer["user_offsets"], cells.user)
+        b_i = take_rows(self.imputer["item_offsets"], cells.item)
+        scores = (p_u * q_i).sum(dim=1) + self.imputer["offset"] + b_u + b_i
         return scores.sigmoid() if self.uses_log_loss else scores
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
@@ -162,12 +164,12 @@ class DRJLAdapter(_PropensityAdapter):
         drawn = torch.randint(self.pool.cells.shape[1], (n_cells,))
         random_cells = Cells(*self.pool.cells[:, drawn])
 
-        score = self.raw_scores(rows.cells)
+        score = self.score_cells(rows.cells)
         imputed = self.impute(rows.cells)
         error = self.error(score, rows.rating)
         imputed_error = self.error(score, imputed.detach())
         imputed_cell_error = self.error(
-            self.raw_scores(random_cells), self.impute(random_cells).detach()
+            self.score_cells(random_cells), self.impute(random_cells).detach()
         )
         imputation_loss = self.imputation_loss(
             error.detach(), self.error(score.detach(), imputed), rows.propensity, self.pool.density
@@ -193,6 +195,7 @@ class StableDRAdapter(DRJLAdapter):
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
         self.tilt = torch.nn.Parameter(torch.zeros(1))
+        self.builtin_parameters = [*self.builtin_parameters, "tilt"]
 
     def prediction_loss(
         self, error: Tensor, imputed_error: Tensor, imputed_cell_error: Tensor, propensity: Tensor
