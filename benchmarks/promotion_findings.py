@@ -14,7 +14,7 @@ from tabulate import tabulate
 
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.workflows.compare.promotions import PromotionCheck
+from recbole_dancer.workflows.compare.findings.promotions import PromotionCheck
 from tests.promotion_worlds import SHOPS
 
 ANSWERS = ("yes", "unclear", "no", "no burst found")

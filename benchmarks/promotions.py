@@ -98,8 +98,8 @@ def backtest(log: pd.DataFrame, days: int, *metrics: str, **settings: Any) -> li
 def offline_scores(log: pd.DataFrame, days: int, start: float, named: pd.DataFrame) -> dict:
     """Return each way of scoring, with each model's score under it."""
     plain, reweighted = backtest(log, days, "NDCG", "ReweightedNDCG", reference_date=start)
-    protocol = LeaveOneOut.open(DataSource(log=log), MODELS, UserSettings(), ("NDCG", 10))
-    isolated = protocol.scores(np.inf, Reweighting.fit(protocol.pairs, start), rounds=1)
+    protocol = LeaveOneOut.open(DataSource(log=log), MODELS, UserSettings(), "NDCG", 10)
+    isolated = protocol.score_models(np.inf, Reweighting.fit(protocol.pairs, start), rounds=1)
     return {
         "Leave one out": {model: estimates[0].value for model, estimates in isolated.items()},
         "Leave one out, reweighted": {

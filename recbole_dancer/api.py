@@ -384,7 +384,7 @@ def drift(
     from recbole_dancer.workflows.drift.settings import DriftSettings
     from recbole_dancer.workflows.drift.workflow import measure_drift
 
-    drift_settings = DriftSettings.of(
+    drift_settings = DriftSettings.from_options(
         user_settings,
         reference=reference,
         models=models,

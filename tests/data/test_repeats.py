@@ -112,10 +112,10 @@ def test_a_cell_that_a_cut_runs_through_counts_once_in_the_audit(ratings):
 
 def test_no_copy_of_a_row_that_the_random_split_tests_is_tuned_on(ratings):
     log = pd.concat([ratings, ratings.assign(timestamp=ratings.timestamp + 1)])
-    benchmark = Benchmark.of(Experiment.open(DataSource(log=log), "TMF", {}), [])
+    benchmark = Benchmark.from_experiment(Experiment.open(DataSource(log=log), "TMF", {}), [])
     pair = np.tile(np.arange(len(ratings)), 2)
-    tested = pair[benchmark.at_random.data.split.part == Part.TEST]
-    tuned_on = pair[np.isin(benchmark.tuning.data.split.part, [Part.TRAIN, Part.VALID])]
+    tested = pair[benchmark.random_split.data.split.part == Part.TEST]
+    tuned_on = pair[np.isin(benchmark.tuning_split.data.split.part, [Part.TRAIN, Part.VALID])]
     assert len(tested) > 250 and not np.isin(tuned_on, tested).any()
 
 

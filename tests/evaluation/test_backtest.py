@@ -141,7 +141,7 @@ def test_compare_backtests_clicks_by_default(compared):
 def test_the_findings_about_lists(compared):
     findings = compared[0].findings
     assert findings["debiasing_helps"]["answer"] == "yes"
-    assert "later choices" in findings["debiasing_helps"]["summary"]
+    assert "what users did next" in findings["debiasing_helps"]["summary"]
     assert not findings["ratings_depend_on_age"]["applies"]
     for finding in findings.values():
         assert (
@@ -225,7 +225,7 @@ def test_places_spent_on_items_already_had_are_counted_under_any_splitter(shop, 
     first = first[first.timestamp < shop.timestamp.median()]
     lists = first[["user", "item"]].assign(rank=1)
     result = recbole_dancer.evaluate(lists=lists, log=shop, **how).summary
-    assert any("items that their user had before" in text for text in result["warnings"])
+    assert any("items that their user had seen before" in text for text in result["warnings"])
     assert result["models"][0]["test"]["hit@10"] == 0
 
 

@@ -146,7 +146,7 @@ def test_without_repeats_a_sequence_model_gets_the_others_candidates(ratings):
 
 def test_a_model_with_sampled_candidates_of_its_own_gets_the_common_ones(rebuys):
     opened = Experiment.open(DataSource(log=rebuys), "TMF", {})
-    main = Benchmark.of(opened, [ModelConfig("", "DIN")]).main
+    main = Benchmark.from_experiment(opened, [ModelConfig("", "DIN")]).main
     assert str(opened.settings("DIN").eval_args.mode.test) == "uni100"
     assert main.settings("DIN").eval_args.mode == main.settings("Pop").eval_args.mode
 

@@ -89,12 +89,12 @@ def test_a_pair_counts_from_its_first_row(make_log):
 def test_neither_the_isolated_pair_nor_a_later_row_is_trained_on(clicks, monkeypatch):
     again = clicks.assign(timestamp=clicks.timestamp + 400 * 86400)
     log = clicks.merge(again, how="outer")
-    protocol = LeaveOneOut.open(DataSource(log=log), ["Pop"], UserSettings(), ("Hit", 10))
+    protocol = LeaveOneOut.open(DataSource(log=log), ["Pop"], UserSettings(), "Hit", 10)
     assert len(protocol.pairs) == len(clicks)
     fits, fit = [], Experiment.fit
     monkeypatch.setattr(Experiment, "fit", lambda *a: fits.append(fit(*a)) or fits[-1])
     date, weights = clicks.timestamp.median(), np.ones(protocol.pairs.n_items)
-    protocol.scores(date, under(weights, protocol.pairs), rounds=2)
+    protocol.score_models(date, under(weights, protocol.pairs), rounds=2)
 
     def named(rows):
         return set(zip(rows.user_ids[rows.user], rows.item_ids[rows.item], strict=True))
@@ -116,9 +116,11 @@ def test_a_trained_model_is_scored_as_by_hand(make_log):
     user = np.arange(200)
     item = np.concatenate([0 * user, 0 * user + 1, user + 2])
     log = make_log(np.tile(user, 3), item, 1e9 + np.arange(600))
-    protocol = LeaveOneOut.open(DataSource(log=log), ["Pop"], UserSettings(), ("Hit", 1))
+    protocol = LeaveOneOut.open(DataSource(log=log), ["Pop"], UserSettings(), "Hit", 1)
     weights = np.where(np.isin(protocol.pairs.item_ids, ["i0", "i1"]), 1.0, 6.0)
-    plain, reweighted = protocol.scores(np.inf, under(weights, protocol.pairs), rounds=4)["Pop"]
+    plain, reweighted = protocol.score_models(np.inf, under(weights, protocol.pairs), rounds=4)[
+        "Pop"
+    ]
     for estimate, truth in ((plain, 2 / 3), (reweighted, 2 / 8)):
         low, high = estimate.interval()
         assert low < truth < high < low + 0.15

@@ -16,7 +16,9 @@ from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.paper.simulation.synthetic import synthetic_world
 from recbole_dancer.paper.simulation.world_settings import WORLDS
-from recbole_dancer.workflows.compare.verdicts import Evidence, Standing, debiasing_helps, winner
+from recbole_dancer.workflows.compare.findings.debiasing import debiasing_helps
+from recbole_dancer.workflows.compare.findings.evidence import Evidence
+from recbole_dancer.workflows.compare.leaderboard import Leaderboard, ModelResult
 from recbole_dancer.workflows.reports.headline import Headline
 from tests.planted import planted_log
 
@@ -138,12 +140,12 @@ def test_debiasing_is_found_to_help_where_it_does():
 
 def dancer_and_naive(gain, users=500):
     noise = np.random.default_rng(0).normal(1, 0.02, (2, users))
-    standings = []
+    results = []
     for loss, errors in zip((Dancer, Naive), noise * [[1 - gain], [1]], strict=True):
         estimate = Estimate.from_user_sums(errors, np.ones(users))
         values = MetricValues({"snipsmse": errors.mean()}, {"snipsmse": estimate})
-        standings.append(Standing("TMF", loss, ModelEvaluation(values, values), Tuning({})))
-    return standings
+        results.append(ModelResult("TMF", loss, ModelEvaluation(values, values), Tuning({})))
+    return results
 
 
 @pytest.mark.parametrize(
@@ -160,14 +162,16 @@ def dancer_and_naive(gain, users=500):
 )
 def test_what_settles_whether_debiasing_helps(gain, model, effective, answer):
     finding = debiasing_helps(
-        dancer_and_naive(gain), "snipsmse", Evidence.of(ESTIMATORS.find(model)(), effective, 1000)
+        dancer_and_naive(gain),
+        "snipsmse",
+        Evidence.from_estimator(ESTIMATORS.find(model)(), effective, 1000),
     )
     assert (finding.answer, finding.effect) == (answer, pytest.approx(gain, abs=0.003))
 
 
 def test_an_unclear_answer_says_how_many_random_ratings_would_settle_it():
     """A gain of 3% is 2 points past negligible, and 4 samples in 5 show that at 2.8 errors."""
-    evidence = Evidence.of(ESTIMATORS.find("SmoothPop")(), 500, 1_000_000)
+    evidence = Evidence.from_estimator(ESTIMATORS.find("SmoothPop")(), 500, 1_000_000)
     summary = debiasing_helps(dancer_and_naive(0.03), "snipsmse", evidence).summary
     needed = 1_000_000 * (2.8 * np.sqrt(2 * 0.02**2 / 500) / 0.02) ** 2
     assert f"About {round(needed, -4):,.0f} ratings of randomly shown items" in summary
@@ -175,13 +179,12 @@ def test_an_unclear_answer_says_how_many_random_ratings_would_settle_it():
 
 def test_a_winner_is_clear_only_with_a_real_lead_and_enough_rows():
     clear = [
-        winner(dancer_and_naive(gain), "snipsmse", rows)["clear"]
+        Leaderboard(dancer_and_naive(gain), "snipsmse", rows).verdict()["clear"]
         for gain, rows in ((0.1, 500), (0, 500), (0.1, 20))
     ]
     assert clear == [True, False, False]
-    assert (
-        "8 users are too few" in winner(dancer_and_naive(0.1, users=8), "snipsmse", 500)["summary"]
-    )
+    verdict = Leaderboard(dancer_and_naive(0.1, users=8), "snipsmse", 500).verdict()
+    assert "8 users are too few" in verdict["summary"]
 
 
 @pytest.mark.slow

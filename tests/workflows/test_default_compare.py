@@ -13,7 +13,8 @@ from recbole_dancer.experiments.tuning.tuning import Leader, tune
 from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.workflows.compare.lineup import parse_models
-from recbole_dancer.workflows.compare.task import Prepared
+from recbole_dancer.workflows.compare.plan import plan_task
+from recbole_dancer.workflows.compare.workflow import compare_task
 
 
 def test_only_a_model_that_is_surely_behind_the_leader_goes_untuned(ratings):
@@ -53,8 +54,9 @@ def test_a_long_log_gets_fewer_epochs(shop):
 def test_a_costly_model_far_behind_is_spared_its_search_and_the_random_split(ratings):
     requested = parse_models(["BayesTMTF:naive", "MF:naive", "MF:dancer", "MF:dr"])
     settings = {"model_settings": {"MF": {"epochs": 1, "offset_reg_weight": 1e6}}}
-    prepared = Prepared.of(Experiment.open(DataSource(log=ratings), "MF", settings), requested)
-    summary, _ = replace(prepared, races=True).run(ResultCache(Workers()))
+    plan = plan_task(Experiment.open(DataSource(log=ratings), "MF", settings), requested)
+    plan = replace(plan, skips_hopeless_tuning=True)
+    summary = compare_task(plan, ResultCache(Workers()), titles={}).summary
     models = {model["name"]: model for model in summary["models"]}
     spared = models["MF (dr)"]
     cheap = models["MF (dancer)"]

@@ -134,7 +134,7 @@ def test_lists_by_brute_force_with_missing_users_as_misses(ratings):
     gains = (hits.eval_weight / np.log2(hits["rank"] + 1)).sum() / tested.eval_weight.sum()
     assert model["test"]["snipsndcg@10"] == pytest.approx(gains, abs=1e-6)
     assert model["missing_users"] == 10
-    for words in ("no list for 10", "not in the log", "had before the test"):
+    for words in ("no list for 10", "not in the log", "had seen before the test"):
         assert any(words in warning for warning in result["warnings"])
 
 

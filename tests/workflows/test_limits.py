@@ -13,8 +13,7 @@ from recbole_dancer.evaluation import evaluator
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.training import limits
-from recbole_dancer.workflows.compare.cost import warn_if_long
-from recbole_dancer.workflows.compare.lineup import line_up, parse_models
+from recbole_dancer.workflows.compare.lineup import choose_configs, parse_models, warn_if_slow
 
 
 @pytest.mark.parametrize(
@@ -61,8 +60,10 @@ def test_a_log_past_a_limit_is_refused_before_any_fit(
 def test_a_long_comparison_says_so_unless_the_advice_is_taken(caplog, ratings, rows, asked, warned):
     zeros = np.broadcast_to(np.int32(0), rows)
     ids = np.array(["a"], dtype=object)
-    configs = line_up(parse_models(asked), Experiment.open(DataSource(log=ratings), "TMF", {}))
-    warn_if_long(Log(zeros, zeros, ids, ids), "rating", configs)
+    configs = choose_configs(
+        parse_models(asked), Experiment.open(DataSource(log=ratings), "TMF", {})
+    )
+    warn_if_slow(Log(zeros, zeros, ids, ids), "rating", configs)
     assert ("Expect hours" in caplog.text) == warned
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from typing_extensions import TypedDict
 
+from recbole_dancer.arrays import Ints
 from recbole_dancer.data.ages import latest_per_group
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import LogError
@@ -13,27 +14,30 @@ from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.readers.features import read_titles
 from recbole_dancer.serving.recommender import Recommender, lists_without_notices
 
-_USERS, _ITEMS = 3, 5
-_LATEST_USERS = 200
+_N_EXAMPLES = 3
+_LIST_LENGTH = 5
+_N_RECENT_USERS = 200  # from whom the examples are drawn
 
 
 class ExampleList(TypedDict):
-    """Titles, or ids where there are none."""
+    """One user's latest items and recommendations, by title, or by id where there is none."""
 
     user: str
     latest: list[str]
     recommended: list[str]
 
 
-def titles_of(opened: Experiment) -> dict[str, str]:
-    """From the catalogue, or else from a dataset's own file of items if that has titles."""
-    if (catalogue := opened.data.side_information.items) and catalogue.titles:
+def item_titles(experiment: Experiment) -> dict[str, str]:
+    """Return the items' titles by id, from the catalogue or else a RecBole dataset's .item file."""
+    catalogue = experiment.data.side_information.items
+    if catalogue and catalogue.titles:
         return catalogue.titles
-    if opened.dataset is None:
+    dataset = experiment.dataset
+    if dataset is None:
         return {}
-    items = Path(opened.dataset.dataset_path, f"{opened.dataset.dataset_name}.item")
+    item_file = Path(dataset.dataset_path, f"{dataset.dataset_name}.item")
     try:
-        return read_titles(items) if items.is_file() else {}
+        return read_titles(item_file) if item_file.is_file() else {}
     except LogError:
         return {}
 
@@ -41,25 +45,37 @@ def titles_of(opened: Experiment) -> dict[str, str]:
 def example_lists(
     model: Recommender, log: Log, titles: Mapping[str, str], seed: int
 ) -> list[ExampleList]:
-    """For users drawn at random from those seen last, and not for those whose lists look best."""
-    log = log.take(log.is_positive)
-    time = log.time_or_zero
-    has_history = np.bincount(log.user, minlength=log.n_users) >= _ITEMS
-    recent = np.lexsort((latest_per_group(log.user, time, log.n_users), has_history))[
-        -_LATEST_USERS:
-    ]
-    recent = recent[has_history[recent] == has_history.any()]
+    """Return the latest items and the recommendations of a few recently active users.
+
+    The users are drawn at random, so the examples do not flatter the model.
+    """
+    positives = log.take(log.is_positive)
+    users = np.random.default_rng(seed).permutation(_recent_users(positives))[:_N_EXAMPLES]
     examples = []
-    for user in np.random.default_rng(seed).permutation(recent)[:_USERS]:
-        rows = np.flatnonzero(log.user == user)
-        had = dict.fromkeys(log.item_ids[log.item[rows[np.argsort(-time[rows], kind="stable")]]])
-        name = str(log.user_ids[user])
-        top = lists_without_notices(model, [name], _ITEMS)["item"]
+    for user in users:
+        user_id = str(positives.user_ids[user])
+        latest_ids = _seen_item_ids(positives, user)[:_LIST_LENGTH]
+        recommended_ids = lists_without_notices(model, [user_id], _LIST_LENGTH)["item"]
         examples.append(
             ExampleList(
-                user=name,
-                latest=[titles.get(item, item) for item in had][:_ITEMS],
-                recommended=[titles.get(item, item) for item in top],
+                user=user_id,
+                latest=[titles.get(item_id, item_id) for item_id in latest_ids],
+                recommended=[titles.get(item_id, item_id) for item_id in recommended_ids],
             )
         )
     return examples
+
+
+def _recent_users(log: Log) -> Ints:
+    """Return the most recently active users: only those with several interactions, if any have."""
+    has_history = np.bincount(log.user, minlength=log.n_users) >= _LIST_LENGTH
+    last_active = latest_per_group(log.user, log.time_or_zero, log.n_users)
+    users = np.lexsort((last_active, has_history))[-_N_RECENT_USERS:]
+    return users[has_history[users]] if has_history.any() else users
+
+
+def _seen_item_ids(log: Log, user: int) -> list[str]:
+    """Return the ids of a user's distinct items, the latest first."""
+    rows = np.flatnonzero(log.user == user)
+    latest_first = rows[np.argsort(-log.time_or_zero[rows], kind="stable")]
+    return list(dict.fromkeys(log.item_ids[log.item[latest_first]]))

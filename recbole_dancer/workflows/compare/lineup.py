@@ -1,11 +1,12 @@
-"""Which models compete, and under which losses."""
+"""Which models are compared, and under which losses."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from recbole_dancer.dancer.losses import LOSSES, Loss, loss_named
+from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.evaluation.baselines import REAL_TIME_BASELINES
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
@@ -19,122 +20,186 @@ from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.known_names import check_training_keys
 from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
 
-AskedModel: TypeAlias = ModelRef | tuple[ModelRef, str]
+# A name, a class or `file.py:Name`. To fix the loss: `TMF:dancer`, or the pair (TMF, "dancer").
+ModelArgument: TypeAlias = ModelRef | tuple[ModelRef, str]
 
-_WITH_LOSS = re.compile(r"(.+\.py:\w+|[^:.]+):(\w+)", re.IGNORECASE)
-_FOR_SOME_MODELS = ("solver", "age_correction")
-_MOST_DENSE_ITEMS = 5000
+_MODEL_AND_LOSS = re.compile(r"(.+\.py:\w+|[^:.]+):(\w+)", re.IGNORECASE)
+# A user may set these for all models, and the models that lack them ignore them.
+_KEYS_OF_SOME_MODELS = ("solver", "age_correction")
+_MAX_ITEMS_TO_INVERT = 5000
+
+# The sizes from which a comparison is slow, and the memory that a worker then needs.
+_MANY_ROWS = 1_000_000
+_MANY_SCORES = 500_000_000  # users x items, all of which a ranker scores to be validated
+_BYTES_PER_PROCESS = 0.9e9
+_BYTES_PER_ROW = 300
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
+    """A model to compare, under one loss or under all that suit it."""
+
     model: ModelRef
-    loss: type[Loss] | None = None  # None stands for every loss that suits the model
+    loss: type[Loss] | None = None
 
     @property
-    def spec(self) -> ModelDescription:
+    def description(self) -> ModelDescription:
         return describe_model(self.model)
 
     @property
     def argument(self) -> str:
-        return self.spec.reference + (f":{self.loss.name}" if self.loss else "")
+        """The request as `--models` takes it."""
+        reference = self.description.reference
+        return f"{reference}:{self.loss.name}" if self.loss else reference
 
 
-def parse_models(models: Sequence[AskedModel]) -> list[Request]:
-    """Each is a name, a class or `file.py:Name`; with one loss, `TMF:dancer` or a pair."""
+def parse_models(arguments: Sequence[ModelArgument]) -> list[ModelRequest]:
+    """Convert the values of `--models` to requests, importing any class that is in a file."""
     requests = []
-    named: dict[str, ModelRef] = {}
-    for asked in models:
-        match = _WITH_LOSS.fullmatch(asked) if isinstance(asked, str) else None
-        pair: Any = (
-            match.groups() if match else asked if isinstance(asked, tuple) else (asked, None)
-        )
-        spec = describe_model(import_user_class(pair[0]))
-        model = spec.user_class or spec.name
-        if named.setdefault(spec.name, model) != model:
-            raise SettingsError(f"Two of the models are called {spec.name}. Rename one.")
-        requests.append(Request(model, pair[1] and loss_named(pair[1])))
+    models_by_name: dict[str, ModelRef] = {}
+    for argument in arguments:
+        reference, loss_name = _split_model_and_loss(argument)
+        description = describe_model(import_user_class(reference))
+        model = description.user_class or description.name
+        if models_by_name.setdefault(description.name, model) != model:
+            raise SettingsError(f"Two of the models are called {description.name}. Rename one.")
+        requests.append(ModelRequest(model, loss_named(loss_name) if loss_name else None))
     return requests
 
 
-def line_up(asked: Sequence[Request], experiment: Experiment) -> list[ModelConfig]:
-    user_settings, task = experiment.user_settings, str(experiment.settings(DEFAULT_MODEL).task)
-    losses: dict[ModelRef, set[type[Loss]]] = {}
-    for request in asked or _by_default(experiment):
-        suitable = losses_to_compare(request.spec, task)
-        if (
-            experiment.data.log.is_impression_log and not asked
-        ):  # the chance of a click needs no weights
-            suitable = suitable[:1]
-        if "debias" in user_settings:  # naive stays, as what the others are measured against
-            wanted = loss_named(user_settings.debias)
-            kept = [loss for loss in suitable if loss is wanted or not loss.weighted]
-            if asked and request.spec.is_iterative and request.spec.accepts(wanted, task):
-                kept.append(wanted)
-            suitable = kept or suitable
-        losses.setdefault(request.model, set()).update([request.loss] if request.loss else suitable)
+def _split_model_and_loss(argument: ModelArgument) -> tuple[ModelRef, str | None]:
+    """Return the model that an argument names, and the name of its loss if it has one."""
+    if isinstance(argument, tuple):
+        return argument
+    if isinstance(argument, str) and (match := _MODEL_AND_LOSS.fullmatch(argument)):
+        return match[1], match[2]
+    return argument, None
+
+
+def default_models(task: str, repeats: bool) -> list[str]:
+    """Return the models that are compared if the user names none.
+
+    `task` is "rating", "ranking" or "impressions". `repeats` says that lists may hold seen items.
+    """
+    # Some of the models are RecBole's, which is slow to import.
+    from recbole_dancer.plugin.models.descriptions import default_lineup
+
+    return default_lineup(task, repeats)
+
+
+def choose_configs(requests: Sequence[ModelRequest], experiment: Experiment) -> list[ModelConfig]:
+    """Return a config for each model and loss to compare. With no requests, use the defaults."""
+    losses_by_model: dict[ModelRef, set[type[Loss]]] = {}
+    for request in requests or _default_requests(experiment):
+        losses = _losses_to_enter(request, experiment, is_named_by_user=bool(requests))
+        losses_by_model.setdefault(request.model, set()).update(losses)
     return [
-        _model_config(model, loss, user_settings)
-        for model, own in losses.items()
+        _model_config(model, loss, experiment.user_settings)
+        for model, losses in losses_by_model.items()
         for loss in LOSSES
-        if loss in own
+        if loss in losses
     ]
 
 
-def check_model_settings(user_settings: UserSettings, configs: Sequence[ModelConfig]) -> None:
-    entered = [(describe_model(each.model), loss_named(each.fixed["debias"])) for each in configs]
-    for name in user_settings.model_settings or ():
-        if not any(_is_for(name, *each) for each in entered):
-            raise unknown_name("model in model_settings", name, {spec.name for spec, _ in entered})
-
-
-def _is_for(name: str, spec: ModelDescription, loss: type[Loss]) -> bool:
-    return name.lower() in (spec.name.lower(), f"{spec.name}:{loss.name}".lower())
-
-
-def _by_default(experiment: Experiment) -> Iterator[Request]:
+def _default_requests(experiment: Experiment) -> list[ModelRequest]:
+    """Return the default models for this log, without any that would be too slow on its items."""
     n_items = experiment.data.log.n_items
     names = default_models(experiment.log_kind, experiment.user_settings.repeatable)
     if experiment.splitter.is_real_time:
         names += REAL_TIME_BASELINES
-    for request in map(Request, names):
-        if request.spec.inverts_item_matrix and n_items > _MOST_DENSE_ITEMS:
+    requests = []
+    for name in names:
+        description = describe_model(name)
+        if description.inverts_item_matrix and n_items > _MAX_ITEMS_TO_INVERT:
             logger.warning(
-                "%s is left out: its time grows as the cube of the %s items. To enter it, name "
-                "the models with --models.", request.spec.name, f"{n_items:,}",
-            )  # fmt: skip
+                "%s is left out: its time grows as the cube of the %s items. To include it, name "
+                "the models with --models.",
+                description.name,
+                f"{n_items:,}",
+            )
         else:
-            yield request
+            requests.append(ModelRequest(name))
+    return requests
+
+
+def _losses_to_enter(
+    request: ModelRequest, experiment: Experiment, is_named_by_user: bool
+) -> list[type[Loss]]:
+    """Return the losses under which one model is compared."""
+    if request.loss:
+        return [request.loss]
+    description = request.description
+    task = str(experiment.settings(DEFAULT_MODEL).task)
+    losses = losses_to_compare(description, task)
+    if experiment.data.log.is_impression_log and not is_named_by_user:
+        losses = losses[:1]  # Predicting a click on what was shown needs no weights.
+    if "debias" not in experiment.user_settings:
+        return losses
+
+    # The naive loss stays beside the user's choice, which is measured against it.
+    wanted = loss_named(experiment.user_settings.debias)
+    kept = [loss for loss in losses if loss is wanted or not loss.weighted]
+    if is_named_by_user and description.is_iterative and description.accepts(wanted, task):
+        kept.append(wanted)
+    return kept or losses
 
 
 def _model_config(model: ModelRef, loss: type[Loss], user_settings: UserSettings) -> ModelConfig:
-    spec = describe_model(model)
+    """Return the entry for one model and loss, with the settings that tuning must leave alone."""
+    description = describe_model(model)
     fixed: Candidate = {"debias": loss.name}
-    fixed.update(
-        {
-            key: None
-            for key in _FOR_SOME_MODELS
-            if key in user_settings and not spec.has_setting(key)
-        }
-    )
+    for key in _KEYS_OF_SOME_MODELS:
+        if key in user_settings and not description.has_setting(key):
+            fixed[key] = None
     if "age_correction" in user_settings and not loss.weighted:
         fixed.setdefault("age_correction", False)
-    for name, own in sorted(
-        (user_settings.model_settings or {}).items(), key=lambda pair: ":" in pair[0]
-    ):
-        if _is_for(name, spec, loss):
-            check_training_keys(own, spec.config_keys, f"model_settings of {name}")
-            check_training_keys(
-                own.get("search_space") or {}, spec.config_keys, f"search_space of {name}"
-            )
-            fixed.update(own)
-    after = loss.tuned_after and f"{spec.name} ({loss.tuned_after})"
-    return ModelConfig(f"{spec.name} ({loss.name})", model, fixed, after)
+
+    # An entry for `TMF:dancer` is applied after one for `TMF`, so that it overrides it.
+    model_settings = user_settings.model_settings or {}
+    for name in sorted(model_settings, key=lambda name: ":" in name):
+        if _refers_to(name, description, loss):
+            overrides = model_settings[name]
+            search_space = overrides.get("search_space") or {}
+            check_training_keys(overrides, description.config_keys, f"model_settings of {name}")
+            check_training_keys(search_space, description.config_keys, f"search_space of {name}")
+            fixed.update(overrides)
+
+    warm_start = f"{description.name} ({loss.tuned_after})" if loss.tuned_after else None
+    return ModelConfig(f"{description.name} ({loss.name})", model, fixed, after=warm_start)
 
 
-def default_models(task: str, repeats: bool) -> list[str]:
-    from recbole_dancer.plugin.models.descriptions import (
-        default_lineup,  # some of them are RecBole's
+def check_model_settings(user_settings: UserSettings, configs: Sequence[ModelConfig]) -> None:
+    """Raise SettingsError if `model_settings` names a model that is not being compared."""
+    entries = [
+        (describe_model(config.model), loss_named(config.fixed["debias"])) for config in configs
+    ]
+    for name in user_settings.model_settings or ():
+        if not any(_refers_to(name, description, loss) for description, loss in entries):
+            known_names = {description.name for description, _ in entries}
+            raise unknown_name("model in model_settings", name, known_names)
+
+
+def _refers_to(name: str, description: ModelDescription, loss: type[Loss]) -> bool:
+    """Say whether a name such as `TMF` or `TMF:dancer` covers this model under this loss."""
+    model_name = description.name.lower()
+    return name.lower() in (model_name, f"{model_name}:{loss.name.lower()}")
+
+
+def warn_if_slow(log: Log, task: str, configs: Sequence[ModelConfig]) -> None:
+    """Warn if the comparison will take tens of minutes or more, and say how to shorten it."""
+    trained = [config for config in configs if describe_model(config.model).cost >= 1]
+    has_many_scores = task == "ranking" and log.n_users * log.n_items > _MANY_SCORES
+    is_large = has_many_scores or len(log) > _MANY_ROWS
+    if len(trained) <= 2 or not is_large:
+        return
+    takes_hours = has_many_scores or len(log) > 3 * _MANY_ROWS
+    logger.warning(
+        "This tunes %d models, with some ten fits each, on %s rows. Expect %s, and about "
+        "%.1f GB for each of `threads` processes. To be done sooner, pass --models %s, "
+        "compare on a sample of users, or use --scheduler.",
+        len(trained),
+        f"{len(log):,}",
+        "hours" if takes_hours else "tens of minutes or more",
+        (_BYTES_PER_PROCESS + _BYTES_PER_ROW * len(log)) / 1e9,
+        "DancerRank --windows=1" if task == "ranking" else "TMF:naive TMF:dancer",
     )
-
-    return default_lineup(task, repeats)

@@ -17,7 +17,7 @@ from recbole_dancer.io.user_classes import class_reference, file_in_reference
 from recbole_dancer.io.values.event_types import parse_event_weights
 from recbole_dancer.settings import TRACKING_KEYS, UserSettings
 from recbole_dancer.training.resolving import ESTIMATOR_KEYS
-from recbole_dancer.workflows.compare.lineup import Request
+from recbole_dancer.workflows.compare.lineup import ModelRequest
 
 REPEAT_FILE = "compare.yaml"
 
@@ -34,14 +34,14 @@ class Repeat(TypedDict):
 def describe_repeat(
     experiment: Experiment,
     source: DataSource,
-    asked: Sequence[Request],
+    requests: Sequence[ModelRequest],
     user_settings: UserSettings,
     seed: int,
 ) -> Repeat:
-    """Repeat what the user asked for, and not what was derived from it.
+    """Return the command-line arguments and the config that repeat a comparison.
 
-    A derived setting would change the run, since a setting that is given switches off the rule
-    that chose it. `steps` has what the user must do first, for input that no command can name.
+    They hold what the user asked for, and not what was derived from it: stating a derived setting
+    would switch off the rule that chose it, and so change the run.
     """
     steps: list[str] = []
     config = {**user_settings.without(TRACKING_KEYS).to_config(), "seed": seed}
@@ -49,22 +49,24 @@ def describe_repeat(
         config["repeatable"] = experiment.user_settings.repeatable
 
     arguments: list[str] = []
-    if dataset := experiment.source.get("dataset"):
-        arguments += _option("dataset", dataset)
+    dataset = experiment.source.get("dataset")
+    if dataset:
+        arguments += _option_arguments("dataset", dataset)
         if dataset != DEFAULT_DATASET or "data_path" in user_settings:
-            config["data_path"] = _absolute(user_settings.get("data_path") or "dataset")
+            config["data_path"] = _absolute_path(user_settings.get("data_path") or "dataset")
     for keyword in FILE_KEYWORDS:
-        if getattr(source, keyword) is not None:
-            for address in _addresses(getattr(source, keyword), keyword, steps):
-                arguments += _option(keyword, address)
+        files = getattr(source, keyword)
+        if files is not None:
+            for address in _addresses(files, keyword, steps):
+                arguments += _option_arguments(keyword, address)
     if user_settings.unbiased_sample is not None:
         samples = _addresses(user_settings.unbiased_sample, "unbiased_sample", steps)
         config["unbiased_sample"] = samples[0] if len(samples) == 1 else samples
-    arguments += _reading_options(source.options)
-    if asked:
-        arguments += ["--models", *(request.argument for request in asked)]
+    arguments += _reading_arguments(source.options)
+    if requests:
+        arguments += ["--models", *(request.argument for request in requests)]
 
-    classes = [request.spec.user_class for request in asked]
+    classes = [request.description.user_class for request in requests]
     classes += [user_settings.get(key) for key in ESTIMATOR_KEYS]
     for cls in dict.fromkeys(classes):
         if isinstance(cls, type) and not file_in_reference(class_reference(cls)):
@@ -74,7 +76,10 @@ def describe_repeat(
 
 
 def _addresses(source: object, keyword: str, steps: list[str]) -> list[str]:
-    """Return how a command names each part of a source, and add any step that this needs."""
+    """Return the path or URL by which a command can name each part of a source.
+
+    Where the user must act first, as by saving a frame to a file, append that to `steps`.
+    """
     parts = source_parts(source)
     addresses = []
     for number, part in enumerate(parts, 1):
@@ -83,7 +88,7 @@ def _addresses(source: object, keyword: str, steps: list[str]) -> list[str]:
             if "***" in address:
                 steps.append(f"Replace *** in {address}: a report holds no password or URL option.")
         elif isinstance(part, str | Path) and _can_be_read_again(part):
-            address = _absolute(part)
+            address = _absolute_path(part)
         else:
             address = f"{keyword}.csv" if len(parts) == 1 else f"{keyword}-{number}.csv"
             steps.append(f"Save the rows that were passed in memory or by a pipe as {address}.")
@@ -92,35 +97,39 @@ def _addresses(source: object, keyword: str, steps: list[str]) -> list[str]:
 
 
 def _can_be_read_again(path: str | Path) -> bool:
+    """Say whether a path is a file or a folder, and not a pipe or standard input."""
     file = Path(path).expanduser()
     return str(path) != STANDARD_INPUT and (file.is_file() or file.is_dir())
 
 
 def _public_url(address: str) -> str:
+    """Return a database URL without its secrets, and with an absolute path if it is a file."""
     url = database_url(address)
     if not url.host and url.database and Path(url.database).is_file():  # SQLite or DuckDB
-        address = address.replace(f"///{url.database}", f"///{_absolute(url.database)}", 1)
+        address = address.replace(f"///{url.database}", f"///{_absolute_path(url.database)}", 1)
     return public_address(address)
 
 
-def _absolute(path: object) -> str:
+def _absolute_path(path: object) -> str:
     return str(Path(str(path)).expanduser().absolute())
 
 
-def _reading_options(options: ReadOptions) -> list[str]:
-    words = []
+def _reading_arguments(options: ReadOptions) -> list[str]:
+    """Return the command-line arguments for the options with which the files were read."""
+    arguments = []
     for field in fields(options):
         value = getattr(options, field.name)
         if value is None:
             continue
         if field.name == "events":
             weights = parse_event_weights(value).items()
-            value = ",".join(f"{kind}={str(weight).removesuffix('.0')}" for kind, weight in weights)
-        words += _option(field.name, str(value))
-    return words
+            value = ",".join(f"{name}={str(weight).removesuffix('.0')}" for name, weight in weights)
+        arguments += _option_arguments(field.name, str(value))
+    return arguments
 
 
-def _option(name: str, value: str) -> list[str]:
+def _option_arguments(name: str, value: str) -> list[str]:
+    """Return the command-line arguments that give a keyword this value."""
     flag = "--" + name.replace("_", "-")
     # On its own, a value that starts with a hyphen could be taken for another option.
     return [f"{flag}={value}"] if value.startswith("-") else [flag, value]

@@ -16,10 +16,11 @@ from recbole_dancer.experiments.tuning.search import TuningSummary
 from recbole_dancer.experiments.weight_summary import Weights
 from recbole_dancer.provenance import Provenance
 from recbole_dancer.workflows.campaigns import CampaignSummary
-from recbole_dancer.workflows.compare.audit import AtAge
 from recbole_dancer.workflows.compare.examples import ExampleList
+from recbole_dancer.workflows.compare.findings.audit import AgeBinSummary
+from recbole_dancer.workflows.compare.leaderboard import Failure, Verdict
 from recbole_dancer.workflows.compare.repeat import Repeat
-from recbole_dancer.workflows.compare.verdicts import OverSeeds, Verdict
+from recbole_dancer.workflows.compare.seeds import OverSeeds
 
 
 class ModelSummary(ListDetails):
@@ -44,13 +45,6 @@ class Winner(Verdict):
 
     refit_rows: int
     settings: dict[str, Any]
-
-
-class Failure(TypedDict):
-    """A model that could not be trained or tested."""
-
-    name: str
-    error: str
 
 
 class TaskComparison(TypedDict):
@@ -78,7 +72,7 @@ class TaskComparison(TypedDict):
 class ComparisonSummary(Provenance, TaskComparison):
     """The result.json of `compare`: the main task's comparison, and the audit of the log."""
 
-    by_age: list[AtAge]
+    by_age: list[AgeBinSummary]
     drift: ScoreSeries
     repeat: Repeat
     seed: int

@@ -1,206 +1,192 @@
-"""The steps of `compare`, and its result."""
+"""The steps of `compare`, in order. The package's docstring says which file holds each."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from recbole_dancer.data.log import is_binary
-from recbole_dancer.errors import DancerError
-from recbole_dancer.evaluation.metrics.names import display_name, split_metric_name, unweighted_name
-from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
-from recbole_dancer.experiments.request import describe_model
+from recbole_dancer.evaluation.findings.finding import Finding
 from recbole_dancer.experiments.tuning.cache import ResultCache
+from recbole_dancer.experiments.tuning.comparison import Comparison
 from recbole_dancer.experiments.tuning.workers import Workers
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.io.loading.filters import depends_on_other_rows
 from recbole_dancer.notices import logger
-from recbole_dancer.provenance import recording
+from recbole_dancer.provenance import recording, step_seconds
 from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.settings import DATA_KEYS, RUN_KEYS, UserSettings
-from recbole_dancer.training.known_names import recbole_arguments
-from recbole_dancer.training.model_defaults import ModelRef
-from recbole_dancer.training.resolving import requested_task
-from recbole_dancer.workflows.compare import lineup
-from recbole_dancer.workflows.compare.audit import audit, by_age
-from recbole_dancer.workflows.compare.examples import example_lists, titles_of
-from recbole_dancer.workflows.compare.promotions import PromotionCheck
+from recbole_dancer.settings import UserSettings
+from recbole_dancer.workflows.click_rates import click_rate_findings
+from recbole_dancer.workflows.compare.examples import example_lists, item_titles
+from recbole_dancer.workflows.compare.findings.audit import audit_log, summarise_ages
+from recbole_dancer.workflows.compare.findings.debiasing import debiasing_helps
+from recbole_dancer.workflows.compare.findings.evidence import (
+    debiasing_evidence,
+    weighted_evidence,
+)
+from recbole_dancer.workflows.compare.findings.exposure import order_depends_on_exposure
+from recbole_dancer.workflows.compare.findings.promotions import PromotionCheck
+from recbole_dancer.workflows.compare.leaderboard import Leaderboard, build_leaderboard
+from recbole_dancer.workflows.compare.lineup import ModelArgument, parse_models
+from recbole_dancer.workflows.compare.opening import open_log, skipping_optional_ranking
+from recbole_dancer.workflows.compare.plan import TaskPlan, plan_tasks
+from recbole_dancer.workflows.compare.refit import refit_on_whole_log
 from recbole_dancer.workflows.compare.repeat import describe_repeat
+from recbole_dancer.workflows.compare.replay import replay_winner
 from recbole_dancer.workflows.compare.result import CompareResult
+from recbole_dancer.workflows.compare.summarising import summarise_task
 from recbole_dancer.workflows.compare.summary import ComparisonSummary, TaskComparison
-from recbole_dancer.workflows.compare.task import Prepared
 
-FINDINGS = (
-    *("earns_more", "promotions_matter"),
-    *("selection_depends_on_age", "ratings_depend_on_age", "debiasing_helps"),
-    *("order_depends_on_exposure", "scores_drift"),
+# The order in which result.json and the reports give the main task's findings.
+FINDING_ORDER = (
+    "earns_more",
+    "promotions_matter",
+    "selection_depends_on_age",
+    "ratings_depend_on_age",
+    "debiasing_helps",
+    "order_depends_on_exposure",
+    "scores_drift",
 )
 
-# Where both tasks are compared, the settings that are for lists alone, and those that are for both.
-_FOR_LISTS = {
-    "windows",
-    "horizon",
-    "replay",
-    "repeatable",
-    "topk",
-    "reference_date",
-    "reweight_items",
-}
-_FOR_BOTH = DATA_KEYS | RUN_KEYS | {"exposure_power"}
+
+class ComparedTask(NamedTuple):
+    """One task's part of result.json, and its winner, refitted and ready to be saved."""
+
+    summary: TaskComparison
+    model: Recommender
 
 
 def compare_models(
     source: DataSource,
-    models: Sequence[lineup.AskedModel],
+    models: Sequence[ModelArgument],
     user_settings: UserSettings,
     workers: Workers,
     out: Path | None = None,
 ) -> CompareResult:
-    """With `out`, a cache there lets an interrupted comparison resume."""
-    with recording("compare") as record:
-        asked, for_models = lineup.parse_models(models), user_settings
-        task, reference_date = requested_task(user_settings), user_settings.reference_date
-        if any("rating" not in request.spec.tasks for request in asked):
-            rates_clicks = any(request.spec.is_for_impressions for request in asked)
-            for_models = for_models.with_defaults(
-                {"task": task or ("rating" if rates_clicks else "ranking")}
-            )
-            task = for_models.task
-        if split_metric_name(metric := user_settings.valid_metric)[0] == "Reweighted":
-            plain_metric = display_name(unweighted_name(metric.lower()))
-            for_models = for_models.updated({"valid_metric": plain_metric})
-            logger.warning(
-                "%s does not order trained models as later dates do, so they are tuned and picked "
-                "on %s. To discount a campaign, pass --promotions.",
-                metric, plain_metric,
-            )  # fmt: skip
-        if task != "ranking":  # for ratings, it only dates the audit
-            for_models = for_models.without({"reference_date"})
-        classes = [request.model for request in asked] or lineup.default_models("ranking", True)
-        opened = Experiment.open(source, DEFAULT_MODEL, for_models, classes, prefers_cutoffs=True)
-        clock, titles = _Clock(load=opened.load_seconds), titles_of(opened)
-        main, for_lists = _tasks(opened, bool(asked), reference_date)
-        first, second = Prepared.of(main, asked), None
-        if for_lists:
-            with _sparing_ratings(for_lists):
-                second = Prepared.of(_loaded_for_lists(source, for_lists, classes), asked)
-        lineup.check_model_settings(
-            user_settings, [*first.configs, *(second.configs if second else ())]
-        )
-        clock.lap("propensity")
+    """Audit a log, compare `models` or the default ones on it, and return the refitted winner.
+
+    If `out` is given, a cache in that folder lets an interrupted comparison resume.
+    """
+    with recording("compare") as provenance:
+        requests = parse_models(models)
+        opened = open_log(source, requests, user_settings)
+        loaded_at = time.perf_counter()
+
+        titles = item_titles(opened.experiment)
+        main_plan, ranking_plan = plan_tasks(opened, requests, user_settings)
+        benchmark = main_plan.benchmark
+        planned_at = time.perf_counter()
 
         logger.info("Auditing the log.")
-        audited, drift = audit(first.benchmark, reference_date)
-        clock.lap("evaluate")
+        audit = audit_log(benchmark, user_settings.reference_date)
+        audited_at = time.perf_counter()
 
-        def run(
-            prepared: Prepared, ranker: str | None = None
-        ) -> tuple[TaskComparison, Recommender]:
-            benchmark = prepared.benchmark
-            described, refit = prepared.run(
-                ResultCache(workers, out, benchmark.main.identity(classes))
-            )
-            saved = Recommender(*refit.export(ranker=ranker))
-            if described["task"] == "ranking" and not asked:
-                _add_promotions(described, PromotionCheck(benchmark.main, refit, titles))
-            if described["task"] == "ranking" or benchmark.main.data.log.is_impression_log:
-                log, seed = benchmark.main.data.log, benchmark.settings.seed
-                described["examples"] = example_lists(saved, log, titles, seed)
-            return described, saved
+        def cache_for(plan: TaskPlan) -> ResultCache:
+            return ResultCache(workers, out, plan.benchmark.main.identity(opened.models))
 
-        lists, ranker = None, None
-        if for_lists and second:
-            with _sparing_ratings(for_lists):
-                lists, ranker = run(second)
-        compared, model = run(first, ranker.name if ranker else None)
-        clock.lap("fit")
-    findings = {name: finding.summarise() for name, finding in audited.items()} | compared[
-        "findings"
-    ]
-    seed = first.benchmark.settings.seed
-    described: ComparisonSummary = {
-        **record,
-        **compared,
-        "findings": {name: findings[name] for name in FINDINGS if name in findings},
-        "by_age": by_age(first.benchmark),
-        "drift": drift,
-        "repeat": describe_repeat(first.benchmark.main, source, asked, user_settings, seed),
-        "seconds": clock.laps,
+        # The rankers go first, so that the saved rating model can name the best one.
+        ranking = None
+        if ranking_plan is not None:
+            with skipping_optional_ranking(ranking_plan.is_required):
+                ranking = compare_task(ranking_plan, cache_for(ranking_plan), titles)
+        ranker = ranking.model if ranking else None
+        main = compare_task(main_plan, cache_for(main_plan), titles, ranker)
+        finished_at = time.perf_counter()
+
+    findings = {name: finding.summarise() for name, finding in audit.findings.items()}
+    findings |= main.summary["findings"]
+    seed = benchmark.settings.seed
+    summary: ComparisonSummary = {
+        **provenance,
+        **main.summary,
+        "findings": {name: findings[name] for name in FINDING_ORDER if name in findings},
+        "by_age": summarise_ages(benchmark),
+        "drift": audit.drift_scores,
+        "repeat": describe_repeat(benchmark.main, source, requests, user_settings, seed),
+        "seconds": step_seconds(
+            load=opened.experiment.load_seconds,
+            propensity=planned_at - loaded_at,
+            evaluate=audited_at - planned_at,
+            fit=finished_at - audited_at,
+        ),
         "seed": seed,
     }
-    if lists:
-        described["ranker"] = lists
-    return CompareResult(described, model, model if "examples" in compared else ranker)
+    if ranking:
+        summary["ranker"] = ranking.summary
+    if main_plan.makes_lists:
+        ranker = main.model
+    return CompareResult(summary, main.model, ranker)
 
 
-def _add_promotions(described: TaskComparison, check: PromotionCheck) -> None:
-    finding = check.finding()
-    if finding:
-        described["findings"]["promotions_matter"] = finding.summarise()
-        described["bursts"] = check.described(check.ended)
-        described["running_bursts"] = check.described(check.running)
+def compare_task(
+    plan: TaskPlan,
+    cache: ResultCache,
+    titles: Mapping[str, str],
+    ranker: Recommender | None = None,
+) -> ComparedTask:
+    """Tune and test one task's models, pick the winner, answer the questions, and refit it.
 
-
-def _tasks(
-    opened: Experiment, names_models: bool, reference_date: object
-) -> tuple[Experiment, Experiment | None]:
-    """Return the log under the settings of the main task, and under those for lists beside ratings.
-
-    A user who names the models or the task has asked for one task.
+    `titles` are the items' titles by id. `ranker` is the winner of the ranking task, if that was
+    compared beside this one.
     """
-    user_settings, data = opened.user_settings, opened.data
-    dated = (
-        user_settings
-        if reference_date is None
-        else user_settings.updated({"reference_date": reference_date})
-    )
-    if opened.settings(DEFAULT_MODEL).task == "ranking":
-        return opened.with_settings(dated), None
-    is_one_task = names_models or "task" in user_settings or data.log.is_impression_log
-    if is_one_task or data.log.time is None or data.test_is_random:
-        return opened.with_cutoffs(), None  # which refuses `windows`
-    rating_keys, list_keys = (
-        {
-            key
-            for name in lineup.default_models(task, repeats=True)
-            for key in describe_model(name).config_keys
-        }
-        for task in ("rating", "ranking")
-    )
-    kept = (
-        _FOR_LISTS | _FOR_BOTH | recbole_arguments("general", "dataset") | (list_keys - rating_keys)
-    )
-    for_lists = dated.without(dated.stated_keys - kept).updated({"task": "ranking"})
-    return opened.with_settings(user_settings.without(_FOR_LISTS)), opened.with_settings(for_lists)
+    experiment = plan.benchmark.main
+    leaderboard = _tune_and_test(plan, cache)
+    findings = _findings_about_models(plan, leaderboard)
+    refit = refit_on_whole_log(plan.benchmark, leaderboard.winner)
+    summary = summarise_task(plan, leaderboard, findings, refit)
+
+    if plan.replays_winner:
+        replay = replay_winner(experiment, leaderboard.winner, cache)
+        if replay:
+            summary["replay"] = replay
+
+    model = Recommender(*refit.export(ranker=ranker.name if ranker else None))
+    if plan.checks_promotions:
+        _add_promotion_finding(summary, PromotionCheck(experiment, refit, titles))
+    if plan.makes_lists:
+        seed = plan.benchmark.settings.seed
+        summary["examples"] = example_lists(model, experiment.data.log, titles, seed)
+    return ComparedTask(summary, model)
 
 
-def _loaded_for_lists(
-    source: DataSource, ratings: Experiment, models: Sequence[ModelRef]
-) -> Experiment:
-    """Lists take the rows that were loaded for ratings, unless other rows count for them."""
-    log, settings = ratings.data.log, ratings.settings(DEFAULT_MODEL)
-    is_filtered = depends_on_other_rows(settings) or settings.promotions
-    if "empty_rating" in log.left_out or is_binary(log.rating) or is_filtered:
-        return Experiment.open(
-            source, DEFAULT_MODEL, ratings.user_settings, models, prefers_cutoffs=True
+def _tune_and_test(plan: TaskPlan, cache: ResultCache) -> Leaderboard:
+    """Tune each model, test it under each seed, and order the models by their validation score."""
+    logger.info("Comparing %s.", ", ".join(config.name for config in plan.configs))
+    benchmark = plan.benchmark
+    benchmark.fit_propensities(plan.configs)
+    if plan.skips_hopeless_tuning:
+        benchmark = benchmark.with_leader(plan.configs)
+    label = "Rankers" if plan.task == "ranking" else "Models"
+    comparison = Comparison(cache, benchmark.seeds, forgiving=True)
+    outcomes = comparison.run(label, benchmark, plan.configs)
+    return build_leaderboard(outcomes, benchmark, plan.may_pick_by_click_rate)
+
+
+def _findings_about_models(plan: TaskPlan, leaderboard: Leaderboard) -> dict[str, Finding]:
+    """Return the findings that come from the models' test scores, by name."""
+    benchmark = plan.benchmark
+    experiment = benchmark.main
+    settings = benchmark.settings
+    winner = leaderboard.winner
+    findings = click_rate_findings(winner.name, winner.scores, experiment.data, settings.topk[0])
+
+    training_estimator = experiment.weighted_log.training_estimator(settings)
+    findings["debiasing_helps"] = debiasing_helps(
+        leaderboard.results,
+        benchmark.metric,
+        debiasing_evidence(benchmark, plan.test_weights),
+        trained_on_estimates=training_estimator.evidence is None,
+    )
+    if plan.task == "ranking":
+        evidence = weighted_evidence(benchmark, plan.test_weights)
+        findings["order_depends_on_exposure"] = order_depends_on_exposure(
+            leaderboard.results, evidence
         )
-    return ratings.with_cutoffs()
+    return findings
 
 
-@contextmanager
-def _sparing_ratings(for_lists: Experiment) -> Iterator[None]:
-    """A log on which lists cannot be compared still gets its comparison of ratings."""
-    try:
-        yield
-    except DancerError as error:
-        if for_lists.asks_for_cutoffs:
-            raise
-        logger.warning("No ranker/ is saved, as lists could not be compared. %s", error)
-
-
-class _Clock:
-    def __init__(self, **laps: float) -> None:
-        self.laps, self._since = laps, time.perf_counter()
-
-    def lap(self, name: str) -> None:
-        self.laps[name], self._since = time.perf_counter() - self._since, time.perf_counter()
+def _add_promotion_finding(summary: TaskComparison, check: PromotionCheck) -> None:
+    """Add `promotions_matter` and the bursts behind it to a summary, if the log has any burst."""
+    finding = check.finding()
+    if finding is not None:
+        summary["findings"]["promotions_matter"] = finding.summarise()
+        summary["bursts"] = check.summarise(check.ended)
+        summary["running_bursts"] = check.summarise(check.running)

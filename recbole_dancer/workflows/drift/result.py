@@ -15,7 +15,7 @@ from recbole_dancer.evaluation.reweighting import ItemWeights
 from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.provenance import Provenance
 from recbole_dancer.workflows.campaigns import CampaignSummary
-from recbole_dancer.workflows.drift.later import LaterScores
+from recbole_dancer.workflows.drift.backtest import BacktestScores
 from recbole_dancer.workflows.reports.page import render_template
 from recbole_dancer.workflows.reports.plots import (
     Plot,
@@ -55,7 +55,7 @@ class DriftSummary(Provenance):
     """The result.json of `drift`."""
 
     titles: NotRequired[dict[str, str]]  # of the items that are plotted or listed
-    later_dates: NotRequired[LaterScores]
+    later_dates: NotRequired[BacktestScores]
     reference: str
     metric: str
     rounds: int

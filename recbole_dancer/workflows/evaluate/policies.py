@@ -1,4 +1,4 @@
-"""From a file of lists or of probabilities to a policy over a log's users and items."""
+"""Converting a file of lists or of probabilities to a policy over a log's users and items."""
 
 from dataclasses import dataclass
 
@@ -10,41 +10,41 @@ from recbole_dancer.errors import LogError
 from recbole_dancer.evaluation.off_policy.policy import Policy
 from recbole_dancer.io.readers.external import ExternalOutput
 from recbole_dancer.io.readers.log import has_user_column
-from recbole_dancer.workflows.evaluate.matching import answer_rows, refuse_repeats_in_lists
+from recbole_dancer.workflows.evaluate.matching import output_frame, refuse_repeats_in_lists
 
-_ROUNDING = 0.02  # by how much a place's probabilities may miss 1
+_SUM_TOLERANCE = 0.02  # Rounding may move the sum of a position's probabilities this far from 1.
 
 
 @dataclass(frozen=True)
-class PolicyRows:
-    """A file's entries, under the columns user, item, rank (from 1) and probability."""
+class PolicyTable:
+    """A policy as a table, with the columns user, item, rank (from 1) and probability."""
 
     rows: pd.DataFrame
     is_for_everyone: bool
 
     @classmethod
-    def of(cls, answers: ExternalOutput, log: Log, name: str) -> "PolicyRows":
-        """Check the file, and that it is for this log's users."""
-        probability = 1.0 if answers.probability is None else answers.probability
-        rank = 1.0 if answers.value is None else answers.value
-        rows = answer_rows(answers, log).assign(value=rank, probability=probability)
+    def from_output(cls, output: ExternalOutput, log: Log, name: str) -> "PolicyTable":
+        """Convert a file. Raise LogError if it is invalid, or is not for this log's users."""
+        probability = 1.0 if output.probability is None else output.probability
+        rank = 1.0 if output.value is None else output.value
+        rows = output_frame(output, log).assign(value=rank, probability=probability)
         rows = rows.dropna().drop_duplicates()
-        refuse_repeats_in_lists(rows, ["user"], answers)
+        refuse_repeats_in_lists(rows, ["user"], output)
 
         rows = rows.rename(columns={"value": "rank"})
-        if answers.probability is not None:
-            rows = _normalised(rows, answers)
+        if output.probability is not None:
+            rows = _normalised(rows, output)
         if not has_user_column(log):
-            rows = _shared_by_all(rows, name)
-        elif not answers.is_for_everyone and not rows["user"].isin(log.user_ids).any():
+            rows = _common_list(rows, name)
+        elif not output.is_for_everyone and not rows["user"].isin(log.user_ids).any():
             raise LogError(
                 f"{name} has a list for none of the log's users, such as {log.user_ids[0]!r}. Its "
-                f"own are such as {answers.pairs.user_ids[0]!r}."
+                f"ids look like {output.pairs.user_ids[0]!r}."
             )
-        return cls(rows, answers.is_for_everyone or not has_user_column(log))
+        return cls(rows, output.is_for_everyone or not has_user_column(log))
 
     @property
-    def length(self) -> int:
+    def list_length(self) -> int:
         return int(self.rows["rank"].to_numpy().max(initial=1))
 
     def count_missing_users(self, log: Log) -> int:
@@ -53,9 +53,13 @@ class PolicyRows:
             return 0
         return int((~pd.Index(log.user_ids).isin(self.rows["user"])).sum())
 
-    def policy(self, log: Log, k: int) -> Policy:
-        """Return the first k places. A user whom the file lacks is shown nothing."""
+    def to_policy(self, log: Log, k: int) -> Policy:
+        """Return the policy of the top k positions, over the log's indices of users and items.
+
+        A user whom the file lacks is shown nothing. Items that the log lacks get index `n_items`.
+        """
         rows = self.rows[self.rows["rank"] <= k]
+        # An audience is the set of users who get the same list: all of them, or a single one.
         if self.is_for_everyone:
             audience_of_user = np.zeros(log.n_users, int)
             audience = np.zeros(len(rows), int)
@@ -74,30 +78,33 @@ class PolicyRows:
         )
 
 
-def _normalised(rows: pd.DataFrame, answers: ExternalOutput) -> pd.DataFrame:
-    """Make each place's probabilities add up to exactly 1.
+def _normalised(rows: pd.DataFrame, output: ExternalOutput) -> pd.DataFrame:
+    """Make each position's probabilities add up to exactly 1.
 
     Without ranks they may add up to the length of a list, whose order is then taken to be random.
     """
     total = rows.groupby(["user", "rank"])["probability"].transform("sum")
-    n_places = max(round(total.median()), 1) if answers.value is None and len(rows) else 1
-    is_off = (total / n_places - 1).abs() > _ROUNDING
+    n_positions = 1
+    if output.value is None and len(rows):
+        n_positions = max(round(total.median()), 1)
+    is_off = (total / n_positions - 1).abs() > _SUM_TOLERANCE
     if is_off.any():
         row = is_off.idxmax()
-        groups = [] if answers.is_for_everyone else ["user"]
-        if answers.value is not None:
+        groups = [] if output.is_for_everyone else ["user"]
+        if output.value is not None:
             groups.append("rank")
-        whose = " and ".join(groups) or "policy"
+        group = " and ".join(groups) if groups else "policy"
         raise LogError(
-            f"{answers.locate(row)}: the probabilities of this {whose} add up to {total[row]:.3g}, "
-            f"and not to {n_places}. If they are scores, rank by them and give a column 'rank'."
+            f"{output.locate(row)}: the probabilities of this {group} add up to {total[row]:.3g}, "
+            f"and not to {n_positions}. If they are scores, rank by them and give a column "
+            "'rank'."
         )
     rows = rows.assign(probability=rows["probability"] / total)
     rows = rows[rows["probability"] > 0]
-    return pd.concat([rows.assign(rank=rows["rank"] + step) for step in range(n_places)])
+    return pd.concat([rows.assign(rank=rows["rank"] + step) for step in range(n_positions)])
 
 
-def _shared_by_all(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+def _common_list(rows: pd.DataFrame, name: str) -> pd.DataFrame:
     """Return the one list that all the file's users have, for a log that names no users."""
     shared = rows.drop(columns="user").drop_duplicates()
     if len(shared) * rows["user"].nunique() != len(rows):

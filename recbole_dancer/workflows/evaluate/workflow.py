@@ -1,28 +1,22 @@
-"""The steps of `evaluate`, and its result."""
+"""The steps of `evaluate`: read the files, open the log, score each file, and order them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import numpy as np
 import pandas as pd
 
-from recbole_dancer.data.splits import Part
 from recbole_dancer.errors import LogError, SettingsError
-from recbole_dancer.evaluation.evaluator import Evaluator
 from recbole_dancer.evaluation.findings.click_rate_lift import click_rate_finding
-from recbole_dancer.evaluation.listing import mark_unlistable
 from recbole_dancer.evaluation.metrics.names import (
     is_click_rate,
     needs_full_ranking,
     smaller_is_better,
 )
-from recbole_dancer.evaluation.metrics.ranking import UNRANKED
-from recbole_dancer.evaluation.scores import MetricValues, ModelEvaluation
-from recbole_dancer.experiments import data_summary, weight_summary
+from recbole_dancer.evaluation.off_policy.click_rate import ClickRateEstimate
+from recbole_dancer.experiments import data_summary
 from recbole_dancer.experiments.data_summary import LogSummary
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.weight_summary import Weights
@@ -30,14 +24,14 @@ from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.readers.external import ExternalOutput, read_lists, read_predictions
 from recbole_dancer.io.sources import is_frame, source_name
 from recbole_dancer.io.user_classes import import_user_class
-from recbole_dancer.notices import logger, muted_warnings
+from recbole_dancer.notices import muted_warnings
 from recbole_dancer.provenance import recording, step_seconds
 from recbole_dancer.settings import Settings, UserSettings
 from recbole_dancer.training.model_defaults import ModelRef
 from recbole_dancer.training.resolving import requested_task
 from recbole_dancer.workflows.click_rates import click_rate_findings
-from recbole_dancer.workflows.evaluate.earnings import earnings_of
-from recbole_dancer.workflows.evaluate.matching import predictions_for, ranks_for
+from recbole_dancer.workflows.evaluate.held_out import NO_SCORES, SystemScores, score_on_test_rows
+from recbole_dancer.workflows.evaluate.off_policy import estimate_click_rates
 from recbole_dancer.workflows.evaluate.opening import describe_impressions, may_use_all, open_log
 from recbole_dancer.workflows.evaluate.result import (
     EvaluateResult,
@@ -46,7 +40,7 @@ from recbole_dancer.workflows.evaluate.result import (
 )
 
 MAX_SYSTEMS = 100
-_NO_SCORES = (ModelEvaluation(MetricValues(), MetricValues()), 0)
+
 _File: TypeAlias = str | Path | pd.DataFrame
 Systems: TypeAlias = _File | Sequence[_File] | Mapping[str, _File]
 
@@ -58,64 +52,70 @@ def evaluate_systems(
     user_settings: UserSettings,
     encoding: str | None,
 ) -> EvaluateResult:
-    """Score files on the test rows that `run` has under the same settings, or on impressions."""
-    with recording("evaluate") as record:
+    """Score files on the test rows that `run` has under the same settings, or on impressions.
+
+    `task` is "rating" for files of predictions, and "ranking" for files of lists.
+    """
+    with recording("evaluate") as provenance:
         _check_settings(user_settings, task)
         read = read_predictions if task == "rating" else read_lists
         options = source.with_settings(user_settings.to_config()).options
-        files = {name: read(file, options, encoding) for name, file in _named(systems).items()}
-        model = import_user_class(user_settings.get("model") or DEFAULT_MODEL)
-        experiment, shown, is_split = open_log(source, model, user_settings.updated({"task": task}))
-        settings = _settings_of(experiment, model, user_settings)
+        files = _files_by_name(systems)
+        outputs = {name: read(file, options, encoding) for name, file in files.items()}
 
-        earned = {}
-        if task == "ranking" and shown:
+        model = import_user_class(user_settings.get("model") or DEFAULT_MODEL)
+        task_settings = user_settings.updated({"task": task})
+        experiment, impressions, is_split = open_log(source, model, task_settings)
+        settings = _evaluation_settings(experiment, model, user_settings)
+
+        click_rates = {}
+        if task == "ranking" and impressions:
             k = settings.topk[0] if "topk" in experiment.user_settings else None
-            earned = earnings_of(files, shown, k, may_use_all(source, user_settings))
-        judged: dict[str, tuple[ModelEvaluation, int]] = dict.fromkeys(files, _NO_SCORES)
-        weights: Weights = {}
+            may_use_all_rows = may_use_all(source, user_settings)
+            click_rates = estimate_click_rates(outputs, impressions, k, may_use_all_rows)
+
         # A click rate counts every impression, so it is not affected by merged repeats.
-        data: LogSummary = data_summary.describe_log(experiment, announces_merges=not earned)
+        data: LogSummary = data_summary.describe_log(experiment, announces_merges=not click_rates)
+        scores = dict.fromkeys(outputs, NO_SCORES)
+        weights: Weights = {}
         if is_split:
-            judged, weights = _on_test_rows(experiment, settings, files, are_optional=bool(earned))
+            score = _score_if_possible if click_rates else score_on_test_rows
+            scores, weights = score(experiment, settings, outputs)
             data = data_summary.describe_data(experiment, announces_merges=False)
 
-    seconds = record["seconds"]
-    loading = experiment.load_seconds
-    seconds |= step_seconds(load=loading, evaluate=seconds["total"] - loading)
+    seconds = provenance["seconds"]
+    load_seconds = experiment.load_seconds
+    seconds |= step_seconds(load=load_seconds, evaluate=seconds["total"] - load_seconds)
+    if impressions and click_rates:
+        data = describe_impressions(impressions, data, source)
+        scores = {name: _with_click_rate(scores[name], click_rates[name]) for name in scores}
 
-    headline = "snipsmse" if task == "rating" else f"ndcg@{settings.topk[0]}"
-    for name, earnings in earned.items():
-        tested, n_missing = judged[name]
-        judged[name] = (replace(tested, test=tested.test.with_click_rate(earnings)), n_missing)
-        headline = f"clickrate@{earnings.k}"
-    if shown and earned:
-        data = describe_impressions(shown, data, source)
-    present = next(iter(judged.values()))[0].test.metrics
-    metric = (experiment.user_settings.valid_metric or headline).lower()
-    metric = metric if metric in present else next(iter(present))
-    order = _best_first(judged, metric)
-    best = judged[order[0]][0]
+    metric = _choose_metric(experiment, settings, scores)
+    names = _best_first(scores, metric)
+    best = scores[names[0]]
     findings = {}
     if task == "ranking":
-        findings = click_rate_findings(order[0], best, experiment.data, settings.topk[0])
-    described: EvaluationSummary = {
-        **record,
+        findings = click_rate_findings(names[0], best.evaluation, experiment.data, settings.topk[0])
+    summary: EvaluationSummary = {
+        **provenance,
         "findings": {name: finding.summarise() for name, finding in findings.items()},
         "task": task,
         "metric": metric,
-        "models": [_describe(name, *judged[name], best) for name in order],
+        "models": [_summarise_system(name, scores[name], best) for name in names],
         "data": data,
         "weights": weights,
         "seed": settings.seed,
     }
-    return EvaluateResult(described)
+    return EvaluateResult(summary)
 
 
 def _check_settings(user_settings: UserSettings, task: str) -> None:
-    asked = requested_task(user_settings) or task
-    if asked != task:
-        raise SettingsError(f"These files are for task={task}, and the settings for {asked}.")
+    """Raise SettingsError if the settings ask for another task than the files', or for a replay."""
+    settings_task = requested_task(user_settings)
+    if settings_task and settings_task != task:
+        raise SettingsError(
+            f"These files are for task={task}, and the settings for {settings_task}."
+        )
     if user_settings.replay:
         raise SettingsError(
             "A replay asks a model anew for each event, which a file cannot answer. Leave "
@@ -123,39 +123,18 @@ def _check_settings(user_settings: UserSettings, task: str) -> None:
         )
 
 
-def _settings_of(experiment: Experiment, model: ModelRef, user_settings: UserSettings) -> Settings:
-    settings = experiment.settings(model)
-    if experiment.user_settings.task == "rating" and "metrics" not in user_settings:
-        settings = experiment.settings(model, {"metrics": [*settings.metrics, "DRMSE", "DRMAE"]})
-    for name in filter(needs_full_ranking, settings.metrics):
-        raise SettingsError(f"{name} needs every item's rank, which a list does not give.")
-    return settings
-
-
-def _best_first(judged: Mapping[str, tuple[ModelEvaluation, int]], metric: str) -> list[str]:
-    """Order the systems. A click rate that the log cannot support comes after all that it can."""
-    sign = 1 if smaller_is_better(metric) else -1
-
-    def place(name: str) -> tuple[bool, float]:
-        scores = judged[name][0].test
-        is_guess = (
-            scores.click_rate is not None and click_rate_finding(scores.click_rate).effect is None
-        )
-        return is_guess and is_click_rate(metric), sign * scores.metrics[metric]
-
-    return sorted(judged, key=place)
-
-
-def _named(systems: Systems) -> Mapping[str, _File]:
-    """By each file's stem; those that share one also get their folder's name."""
-    files: list[Any] = list(systems) if isinstance(systems, list | tuple | Mapping) else [systems]
-    if len(files) > MAX_SYSTEMS:
-        raise SettingsError(
-            f"There are {len(files):,} files to evaluate; the limit is {MAX_SYSTEMS}."
-        )
+def _files_by_name(systems: Systems) -> Mapping[str, _File]:
+    """Name each file by its stem, with its folder if another has that stem. A mapping is kept."""
     if isinstance(systems, Mapping):
+        _check_count(len(systems))
         return systems
-    paths = [Path(f"frame {n}" if is_frame(f) else source_name(f)) for n, f in enumerate(files, 1)]
+    files = list(systems) if isinstance(systems, list | tuple) else [systems]
+    _check_count(len(files))
+
+    paths = [
+        Path(f"frame {number}" if is_frame(file) else source_name(file))
+        for number, file in enumerate(files, start=1)
+    ]
     stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
     names = [
         stem if stems.count(stem) == 1 else f"{path.resolve().parent.name}/{stem}"
@@ -167,71 +146,86 @@ def _named(systems: Systems) -> Mapping[str, _File]:
     return dict(zip(names, files, strict=True))
 
 
-def _on_test_rows(
-    experiment: Experiment,
-    settings: Settings,
-    files: Mapping[str, ExternalOutput],
-    are_optional: bool,
-) -> tuple[dict[str, tuple[ModelEvaluation, int]], Weights]:
-    """Return each file's figures and their weights. Beside click rates they `are_optional`."""
-    evaluator = experiment.evaluator(settings)
-
-    def figures() -> tuple[dict[str, tuple[ModelEvaluation, int]], Weights]:
-        if not len(rows := evaluator.counted_rows(Part.TEST)):
-            raise LogError("No test row is a click, so there is nothing to score lists on.")
-        judged = {name: _judged(evaluator, name, answers) for name, answers in files.items()}
-        return judged, weight_summary.describe_weights(experiment, settings, rows)
-
-    if not are_optional:
-        return figures()
-    with muted_warnings(), suppress(LogError):
-        return figures()
-    return dict.fromkeys(files, _NO_SCORES), {}
+def _check_count(n_files: int) -> None:
+    if n_files > MAX_SYSTEMS:
+        raise SettingsError(f"There are {n_files:,} files to evaluate; the limit is {MAX_SYSTEMS}.")
 
 
-def _judged(
-    evaluator: Evaluator, name: str, answers: ExternalOutput
-) -> tuple[ModelEvaluation, int]:
-    """Return one file's figures, and for how many users it has no list."""
-    splitter, targets, responses = (
-        evaluator.splitter,
-        evaluator.targets,
-        evaluator.blank_responses(),
-    )
-    data, entries, missing = splitter.weighted_log.data, targets.part == Part.TEST, 0
-    tested = data.log.take(targets.row[entries])
-    if evaluator.settings.task == "rating":
-        responses.value[entries] = predictions_for(tested, answers, data.scale, name)
+def _evaluation_settings(
+    experiment: Experiment, model: ModelRef, user_settings: UserSettings
+) -> Settings:
+    """Return the settings under which files are scored, refusing metrics that lists cannot give.
+
+    By default, predicted ratings also get the doubly robust metrics.
+    """
+    settings = experiment.settings(model)
+    if experiment.user_settings.task == "rating" and "metrics" not in user_settings:
+        settings = experiment.settings(model, {"metrics": [*settings.metrics, "DRMSE", "DRMAE"]})
+    for metric in settings.metrics:
+        if needs_full_ranking(metric):
+            raise SettingsError(f"{metric} needs every item's rank, which a list does not give.")
+    return settings
+
+
+def _score_if_possible(
+    experiment: Experiment, settings: Settings, outputs: Mapping[str, ExternalOutput]
+) -> tuple[dict[str, SystemScores], Weights]:
+    """Score the files on the test rows without warnings, and return no scores if that fails.
+
+    It is for files that already have a click rate, beside which these scores are an extra.
+    """
+    try:
+        with muted_warnings():
+            return score_on_test_rows(experiment, settings, outputs)
+    except LogError:
+        return dict.fromkeys(outputs, NO_SCORES), {}
+
+
+def _with_click_rate(scores: SystemScores, click_rate: ClickRateEstimate) -> SystemScores:
+    test = scores.evaluation.test.with_click_rate(click_rate)
+    return replace(scores, evaluation=replace(scores.evaluation, test=test))
+
+
+def _choose_metric(
+    experiment: Experiment, settings: Settings, scores: Mapping[str, SystemScores]
+) -> str:
+    """Return the metric that orders the files: the user's, the default, or else their first."""
+    test = next(iter(scores.values())).evaluation.test  # All files have the same metrics.
+    if experiment.user_settings.valid_metric:
+        metric = experiment.user_settings.valid_metric.lower()
+    elif test.click_rate is not None:
+        metric = f"clickrate@{test.click_rate.k}"
+    elif settings.task == "rating":
+        metric = "snipsmse"
     else:
-        window = splitter.test_window_numbers(targets.time[entries])
-        if window is None:
-            window = np.ones(len(tested), int)
-        ranked = ranks_for(tested, window, answers, responses.lists.shape[1], name)
-        responses.value[entries], responses.lists[entries], missing = ranked
-        items = np.column_stack([data.log.item[targets.row] + 1, responses.lists])
-        barred = mark_unlistable(splitter, items, evaluator.settings.repeatable)
-        responses.value[barred[:, 0]] = UNRANKED
-        if wasted := barred[np.unique(responses.query, return_index=True)[1], 1:].sum():
-            logger.warning(
-                "%s lists %d items that their user had before the test, which count as misses. "
-                "Leave them out, or set repeatable=true.", name, wasted,
-            )  # fmt: skip
-    test, new_users = (
-        evaluator.score_targets(responses, entries & own)
-        for own in (targets.is_counted, ~targets.is_counted)
-    )
-    return ModelEvaluation(MetricValues(), test, new_users=new_users), missing
+        metric = f"ndcg@{settings.topk[0]}"
+    return metric if metric in test.metrics else next(iter(test.metrics))
 
 
-def _describe(
-    name: str, own: ModelEvaluation, missing: int, best: ModelEvaluation
-) -> SystemSummary:
-    described: SystemSummary = {
+def _best_first(scores: Mapping[str, SystemScores], metric: str) -> list[str]:
+    """Order the systems' names by a metric. A click rate that the log cannot support goes last."""
+    sign = 1 if smaller_is_better(metric) else -1
+
+    def sort_key(name: str) -> tuple[bool, float]:
+        test = scores[name].evaluation.test
+        is_unsupported = (
+            is_click_rate(metric)
+            and test.click_rate is not None
+            and click_rate_finding(test.click_rate).effect is None
+        )
+        return is_unsupported, sign * test.metrics[metric]
+
+    return sorted(scores, key=sort_key)
+
+
+def _summarise_system(name: str, scores: SystemScores, best: SystemScores) -> SystemSummary:
+    """Return one file's entry in result.json."""
+    test = scores.evaluation.test
+    return {
         "name": name,
-        "test": own.test.metrics,
-        "intervals": {"test": own.test.intervals},
-        "test_minus_winner": own.test.summarise_differences(best.test),
-        "missing_users": missing,
-        **own.summarise_lists(),
+        "test": test.metrics,
+        "intervals": {"test": test.intervals},
+        "test_minus_winner": test.summarise_differences(best.evaluation.test),
+        "missing_users": scores.n_missing_lists,
+        **scores.evaluation.summarise_lists(),
     }
-    return described

@@ -4,12 +4,12 @@ import pandas as pd
 from tabulate import tabulate
 
 from recbole_dancer.evaluation.metrics.names import display_name, split_metric_name
+from recbole_dancer.workflows.compare.seeds import OverSeeds
 from recbole_dancer.workflows.compare.summary import (
     ComparisonSummary,
     TaskComparison,
     compared_tasks,
 )
-from recbole_dancer.workflows.compare.verdicts import OverSeeds
 
 _SIGNIFICANCE_LEVEL = 0.05
 # These two keep a table within the text width of LaTeX's `article` class.
