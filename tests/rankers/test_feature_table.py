@@ -77,6 +77,15 @@ def real_time_features(folder):
     return saved_names(folder, "model.feature_columns.", "model.context_columns.")
 
 
+@pytest.fixture(autouse=True)
+def restore_the_table():
+    """Restore the order too, which affects later fits: `monkeypatch` puts a deleted key last."""
+    rows = list(FEATURES.items())
+    yield
+    FEATURES.clear()
+    FEATURES.update(rows)
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     """Return the folder of a model with today's features, and its lists."""
@@ -128,13 +137,9 @@ def test_retired_features_leave_new_fits_and_still_serve_saved_models(saved, mon
 def test_the_order_of_the_table_does_not_matter_to_a_saved_model(saved):
     folder, lists = saved
     rows = list(FEATURES.items())
-    try:
-        FEATURES.clear()
-        FEATURES.update(reversed(rows))
-        pd.testing.assert_frame_equal(lists_of(recbole_dancer.load(folder)), lists)
-    finally:
-        FEATURES.clear()
-        FEATURES.update(rows)
+    FEATURES.clear()
+    FEATURES.update(reversed(rows))
+    pd.testing.assert_frame_equal(lists_of(recbole_dancer.load(folder)), lists)
 
 
 @pytest.mark.parametrize("name", ["age", "next"])
