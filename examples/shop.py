@@ -13,12 +13,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-USERS, DAYS, VISITS = 300, 180, 2500
-KINDS, STYLES = ["kitchen", "garden", "toys", "books"], ["red", "blue", "wooden", "mini", "grand"]
+USERS = 300
+DAYS = 180
+VISITS = 2500
+KINDS = ["kitchen", "garden", "toys", "books"]
+STYLES = ["red", "blue", "wooden", "mini", "grand"]
 START = pd.Timestamp("2025-01-01")
 
 rng = np.random.default_rng(0)
-kind, style = rng.integers(len(KINDS), size=200), rng.integers(len(STYLES), size=200)
+kind = rng.integers(len(KINDS), size=200)
+style = rng.integers(len(STYLES), size=200)
 release = rng.integers(-60, DAYS + 10, size=len(kind))
 liking = rng.normal(size=(USERS, len(KINDS)))[:, kind] + rng.normal(0, 0.5, len(kind))
 liking += rng.normal(0, 0.6, (USERS, len(STYLES)))[:, style]
@@ -29,25 +33,30 @@ def stars(user: np.ndarray, item: np.ndarray) -> np.ndarray:
 
 
 def open_shop() -> None:
-    products = pd.DataFrame({
-        "sku": [f"p{n}" for n in range(len(kind))],
-        "title": [f"{STYLES[style[n]]} {KINDS[kind[n]]} set {n}" for n in range(len(kind))],
-        "category": np.array(KINDS)[kind],
-        "price": rng.integers(3, 60, len(kind)),
-        "release_date": START + pd.to_timedelta(release, "D"),
-    })  # fmt: skip
+    products = pd.DataFrame(
+        {
+            "sku": [f"p{n}" for n in range(len(kind))],
+            "title": [f"{STYLES[style[n]]} {KINDS[kind[n]]} set {n}" for n in range(len(kind))],
+            "category": np.array(KINDS)[kind],
+            "price": rng.integers(3, 60, len(kind)),
+            "release_date": START + pd.to_timedelta(release, "D"),
+        }
+    )
     products.to_csv("products.csv", index=False)
     day = np.sort(rng.uniform(0, DAYS, VISITS)).repeat(3)
-    user, age = rng.integers(USERS, size=VISITS).repeat(3), day[:, None] - release
+    user = rng.integers(USERS, size=VISITS).repeat(3)
+    age = day[:, None] - release
     on_view = np.where(age < 0, -np.inf, -np.log(3 + age.clip(0)))
     item = np.argmax(on_view + liking[user] + rng.gumbel(size=age.shape), axis=1)
     is_bought = rng.logistic(size=len(user)) < liking[user, item] - 2
-    events = pd.DataFrame({
-        "customer": [f"c{n}" for n in user],
-        "sku": products.sku.to_numpy()[item],
-        "event": np.where(is_bought, "purchase", "view"),
-        "timestamp": (START + pd.to_timedelta(day, "D")).round("s"),
-    })  # fmt: skip
+    events = pd.DataFrame(
+        {
+            "customer": [f"c{n}" for n in user],
+            "sku": products.sku.to_numpy()[item],
+            "event": np.where(is_bought, "purchase", "view"),
+            "timestamp": (START + pd.to_timedelta(day, "D")).round("s"),
+        }
+    )
     Path("events").mkdir(exist_ok=True)
     for month, rows in events.groupby(events.timestamp.dt.month):
         rows.to_csv(f"events/2025-{month:02}.csv", index=False)
