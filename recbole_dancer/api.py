@@ -15,9 +15,8 @@ from recbole_dancer.io.user_classes import import_user_class
 if TYPE_CHECKING:
     from recbole_dancer.io.data_source import DataSource
     from recbole_dancer.io.sources import Source
-    from recbole_dancer.serving.histories import History
-    from recbole_dancer.serving.queries import Items
-    from recbole_dancer.serving.recommender import Recommender, Titles
+    from recbole_dancer.serving.arguments import History, Items, Titles
+    from recbole_dancer.serving.recommender import Recommender
     from recbole_dancer.settings import UserSettings
     from recbole_dancer.workflows.compare.result import CompareResult
     from recbole_dancer.workflows.drift.result import DriftResult

@@ -165,7 +165,7 @@ def recommend(
     if scheduler and not (all_users and out and not overwrite):
         raise click.UsageError("--scheduler goes with --all, and with a new folder as --out.")
 
-    model = api.load(model_dir, model_class)
+    model = api.load(model_dir, model_class).with_text_ids()
     keywords = _as_keywords(list_options, titles_file, encoding)
     if scheduler and out:
         api.recommend_all(model, out, scheduler=scheduler, **keywords)
@@ -182,7 +182,7 @@ def _as_keywords(
 ) -> dict[str, Any]:
     """Convert the options that were given to keywords for the model's methods."""
     from recbole_dancer.io.readers.features import read_titles
-    from recbole_dancer.serving.queries import ItemFile
+    from recbole_dancer.serving.arguments import ItemFile
 
     keywords = without_unset(list_options)
     if not keywords.get("explore"):

@@ -58,7 +58,7 @@ def predict(
     **read_options: Any,
 ) -> None:
     """Print a rating, or a ranker's score, for each row's user, item and time, as CSV."""
-    model = api.load(model_dir, model_class)
+    model = api.load(model_dir, model_class).with_text_ids()
     predictions = model.predict(pairs_file, sd=sd, **without_unset(read_options))
     show_rows([predictions], out, overwrite)
 

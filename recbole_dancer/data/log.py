@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_dancer.arrays import Floats, Ints, Mask, Texts
+from recbole_dancer.data.id_types import IdTypes
 from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
 # The fields of a `Log` that have one entry per row.
@@ -60,6 +61,7 @@ class Log:
     is_promoted: Mask | None = None
     left_out: dict[str, int] = field(default_factory=dict)  # counts of dropped rows, by reason
     row: Ints | None = None  # each row's index when it was loaded, which `take` preserves
+    id_types: IdTypes = field(default=IdTypes())  # in which results give the ids back
 
     def __len__(self) -> int:
         return len(self.user)
@@ -169,6 +171,7 @@ def concatenate(logs: Sequence[Log]) -> Log:
         is_random=_concatenate_column(logs, "is_random"),
         release=None if np.isnan(release).all() else release,
         left_out=dict(left_out),
+        id_types=IdTypes.common_to([log.id_types for log in logs]),
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 import pyarrow as pa
 
+from recbole_dancer.data.id_types import common_id_type
 from recbole_dancer.errors import LogError, public_address
 from recbole_dancer.io.columns.request import ColumnRequest
 from recbole_dancer.io.formats.arrow import read_arrow_table
@@ -20,6 +21,7 @@ from recbole_dancer.io.formats.folders import PartFile, list_part_files
 from recbole_dancer.io.formats.frames import FRAME_NAME, read_frame, to_arrow_table
 from recbole_dancer.io.parts import join_parts, with_same_decimal_mark, with_same_id_types
 from recbole_dancer.io.table import NoRowsError, Table, constant_column, first_column
+from recbole_dancer.io.values.ids import id_type_of
 from recbole_dancer.notices import logger
 
 # A path, a URL or a frame. Any frame that offers the Arrow stream interface serves too.
@@ -44,6 +46,7 @@ def read_table(
     text_encoding = TextEncoding(encoding or "utf-8", encoding_option)
     tables: list[Table] = []
     names: list[str] = []
+    frame_tables: list[Table] = []
     for number, part in enumerate(parts, start=1):
         # Only the first part that has rows announces its columns.
         is_quiet = request.quiet or bool(tables)
@@ -53,6 +56,8 @@ def read_table(
         try:
             tables.append(_read_part(part, part_request, text_encoding))
             names.append(_part_name(part))
+            if is_frame(part):
+                frame_tables.append(tables[-1])
         except NoRowsError:
             if number == len(parts) and not tables:
                 raise
@@ -60,7 +65,15 @@ def read_table(
         logger.info("Read %d parts that have rows.", len(tables))
         tables = with_same_decimal_mark(tables)
     tables = with_same_id_types(tables, {"user", "item"}.intersection(request.required))
-    return join_parts(tables, names)
+    return _with_id_types(join_parts(tables, names), frame_tables)
+
+
+def _with_id_types(table: Table, frame_tables: Sequence[Table]) -> Table:
+    """Note on a joined table's ids which types they had in the parts that were data frames."""
+    for role in table.keys() & {"user", "item"}:
+        id_type = common_id_type(id_type_of(part[role]) for part in frame_tables)
+        table[role] = replace(table[role], id_type=id_type)
+    return table
 
 
 def _list_parts(source: Source) -> list[_ListedPart]:

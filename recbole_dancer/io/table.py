@@ -43,6 +43,8 @@ class Column:
     has_semicolons: bool = False
     # A column of the server's store counts only if the log's other parts have it too.
     is_from_store: bool = False
+    # For a column of ids, their type in the caller's data frames, as `IdTypes` names it.
+    id_type: str | None = None
 
     def __len__(self) -> int:
         return len(self.values)

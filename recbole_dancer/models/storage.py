@@ -32,6 +32,7 @@ FORMAT = 4
 USER_CLASS = "user_class"  # The class that the caller must pass to `load`.
 SETTINGS = "settings"  # The settings that train the model again.
 READING = "reading"  # The reading options, which say which rows count and how much.
+ID_TYPES = "id_types"  # The fields of the log's `IdTypes`. Without them, all ids come back as text.
 TRAINED_SHARE = "trained_share"  # The share of the log's rows on which it was trained.
 REPEATS = "repeats"  # Its lists were evaluated with items that the user had seen.
 ITEM_TO_ITEM = "item_to_item"  # It is a RecBole model whose state is that of an `ItemToItem`.

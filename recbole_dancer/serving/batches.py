@@ -14,7 +14,6 @@ from recbole_dancer.arrays import Floats, Ints, Mask, Texts
 from recbole_dancer.data.event_store.event import events_to_log
 from recbole_dancer.data.features import Features
 from recbole_dancer.durations import DAY
-from recbole_dancer.errors import unknown_name
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.readers.events import EventParser
 from recbole_dancer.io.readers.features import FeatureFile
@@ -28,10 +27,11 @@ from recbole_dancer.models import profile
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.storage import IS_OF_IMPRESSIONS, READING, SETTINGS, SavedModel
 from recbole_dancer.notices import logger
-from recbole_dancer.serving.queries import as_table
+from recbole_dancer.serving.arguments import as_pandas_frame
 from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
 Rows: TypeAlias = Source | Sequence[Mapping[str, Any]] | Mapping[str, Any]
+Overrides: TypeAlias = Mapping[str, Any] | None
 # For each optional role of the reader's, the name of its column in a `LogProfile`.
 _PROFILE_COLUMNS = {
     "time": profile.TIMES,
@@ -43,7 +43,7 @@ _PROFILE_COLUMNS = {
 class BatchReader:
     """Reads what a model is given after its fit, under the options and thresholds of that fit.
 
-    The methods take further reading options as keywords, where they differ from the log's.
+    A method's `overrides` are the fields of `ReadOptions` that differ from those of the log.
     """
 
     def __init__(self, facts: LogFacts, saved: SavedModel) -> None:
@@ -76,7 +76,7 @@ class BatchReader:
         return self._facts.profile.ratings
 
     @property
-    def plainest_kind(self) -> str | None:
+    def default_event_type(self) -> str | None:
         """The event type that weighs as much as an event without one, if the log named types."""
         if "events" not in self._saved_options:
             return None
@@ -84,20 +84,22 @@ class BatchReader:
         counted_types = [name for name in weights if weights[name] > 0]
         return min(counted_types, key=weights.__getitem__, default=None)
 
-    def seconds(self, times: Sequence[object]) -> Floats:
-        """Parse times that are written as the log's, or as ISO dates. None gives NaN."""
+    def parse_times(self, times: Sequence[object]) -> Floats:
+        """Return Unix times for values that are written as the log's or in ISO. None gives NaN."""
         texts = [None if time is None else str(time) for time in times]
         cells = pa.chunked_array([texts], pa.string())
         column = Column(cells, "timestamp", lambda row: f"Row {row + 1}")
         options = self._log_options
         return parse_event_times(column, options.date_order, options.time_unit, options.timezone)
 
-    def events(self, rows: Rows, needs_users: bool = True, **reading: Any) -> RawLog:
-        """Return the events that the model counts. Those that only bar or mark an item are aside.
+    def read_events(
+        self, rows: Rows, overrides: Overrides = None, needs_users: bool = True
+    ) -> RawLog:
+        """Return the events that the model counts, and apart those that only exclude an item.
 
         Unless it `needs_users`, the rows may lack a column of users.
         """
-        raw = self._read(rows, needs_users, reading)
+        raw = self._read(rows, needs_users, overrides)
         if raw.log.rating is not None:
             raw = self._apply_threshold(raw, raw.log.rating)
         if self._value_intervals and len(raw.log):
@@ -106,9 +108,9 @@ class BatchReader:
             raw = raw.without(~passes_values(raw.log, self._value_intervals), "filtered")
         return raw
 
-    def later_events(self, rows: Rows, **reading: Any) -> RawLog:
-        """Return `events`, less those that a fit would have left out among the rest of the log."""
-        raw = self.events(rows, **reading)
+    def read_later_events(self, rows: Rows, overrides: Overrides = None) -> RawLog:
+        """Read the events of an update, without those that a fit would have left out of its log."""
+        raw = self.read_events(rows, overrides)
         raw = self._drop_placeholders(raw, "user", raw.log.user_ids, raw.log.user)
         raw = self._drop_placeholders(raw, "item", raw.log.item_ids, raw.log.item)
         if raw.log.time is None:
@@ -119,12 +121,14 @@ class BatchReader:
             raw = _drop_rows(raw, is_undated, "empty_time")
         return raw
 
-    def catalogue(self, rows: Rows, earlier: Features | None, **reading: Any) -> Features | None:
+    def read_catalogue(
+        self, rows: Rows, earlier: Features | None, overrides: Overrides = None
+    ) -> Features | None:
         """Return the earlier catalogue with these rows, which replace any of the same items.
 
         If there are no rows, the result is None.
         """
-        options = self._options_with(reading)
+        options = self._options_with(overrides)
         options = replace(options, item_column=options.item_column or self.headers.get("item"))
         try:
             file = FeatureFile.read(_as_source(_as_records_if_possible(rows)), "item", options)
@@ -133,16 +137,16 @@ class BatchReader:
         later = replace(file.features(like=earlier), read_at=None)
         return later if earlier is None else earlier.updated_with(later)
 
-    def _read(self, rows: Rows, needs_users: bool, reading: Mapping[str, Any]) -> RawLog:
+    def _read(self, rows: Rows, needs_users: bool, overrides: Overrides) -> RawLog:
         """Read rows as typed events if they are a few plain dicts, and else with the log reader."""
         rows = _as_records_if_possible(rows)
-        if _are_records(rows) and not reading:
+        if _are_records(rows) and not overrides:
             events = self._event_parser.parse(rows)
             if events is not None:
                 return RawLog(events_to_log(events, self.timezone))
 
         source = _as_source(rows)
-        options = self._options_with(reading)
+        options = self._options_with(overrides)
         if isinstance(source, pd.DataFrame) and options.columns and "item" in source:
             options = replace(options, columns=None)  # The frame's headers take precedence.
         return read_batch(source, options, needs_users, self._roles_in_log)
@@ -205,14 +209,9 @@ class BatchReader:
     def _log_options(self) -> ReadOptions:
         return ReadOptions(**{**self._saved_options, "timezone": self.timezone})
 
-    def _options_with(self, reading: Mapping[str, Any]) -> ReadOptions:
-        """Return the log's reading options, with those in `reading` that are not None."""
-        known_names = ReadOptions.__dataclass_fields__
-        for name in reading:
-            if name not in known_names:
-                raise unknown_name("reading option", name, known_names)
-        changes = {name: value for name, value in reading.items() if value is not None}
-        return replace(self._log_options, **changes)
+    def _options_with(self, overrides: Overrides) -> ReadOptions:
+        """Return the reading options of the model's log, with these changes."""
+        return replace(self._log_options, **(overrides or {}))
 
 
 def _as_records_if_possible(rows: Any) -> Any:
@@ -235,7 +234,7 @@ def _as_source(rows: Any) -> Source:
     if _are_records(rows):
         # As objects, long ids keep their digits beside an empty cell.
         return pd.DataFrame(rows, columns=None if rows else ["user", "item"], dtype=object)
-    table = as_table(rows)
+    table = as_pandas_frame(rows)
     return rows if table is None else table
 
 

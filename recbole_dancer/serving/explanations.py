@@ -1,8 +1,6 @@
-"""Why an item is in a list: the user's item that raised its score most, and the leading driver."""
+"""Why an item is in a list: the seen item and the feature group that raised its score most."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -11,34 +9,44 @@ from recbole_dancer.data.event_store.queries import NO_HISTORY, Queries, QueryEv
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.abilities import ExplainsScores, similarity_to
 from recbole_dancer.models.base import FoldIn, FoldInModel
+from recbole_dancer.models.contract import Model
 from recbole_dancer.models.lists import Lists
 from recbole_dancer.models.served import ServedModel
 from recbole_dancer.models.top import top_items
 
-_ALL_TRIED = 30  # of a longer history, only the latest items and those most like a listed one
-_LATEST, _MOST_ALIKE = 10, 4
-_RIVALS = 200  # the user's best candidates, above whose mean a driver must lift an item
+# Each item that is removed from a history costs one scoring. Up to this many, all are tried.
+_MAX_EXHAUSTIVE_ITEMS = 30
+# Of a longer history, the latest items are tried, and those most like each listed item.
+_N_LATEST_ITEMS = 10
+_N_SIMILAR_ITEMS = 4
+# A feature group's contribution is measured from its mean over so many of the user's best items.
+_N_REFERENCE_ITEMS = 200
 
 
-def explanations(
+def explain_lists(
     served: ServedModel, queries: Queries, lists: Lists, scores: Floats
 ) -> dict[str, Texts]:
-    """Return the columns `because` and `driver`. They are empty where nothing raised the item."""
+    """Return the columns `because` and `driver` for lists that were selected from `scores`.
+
+    They hold an item id and the name of a feature group, or None where nothing raised the score.
+    """
     if not (served.follows_users and served.model.description.is_personalized):
         raise SettingsError(f"{served.model.name} cannot explain its lists. DancerRank can.")
-    because, driver = np.full((2, len(lists.item)), None)
-    is_drawn = np.zeros(len(lists.item), bool) if lists.is_random is None else lists.is_random
-    driver[is_drawn] = "Drawn at random"
-    for index in np.unique(lists.query[~is_drawn]):
-        is_explained = (lists.query == index) & ~is_drawn
-        query = _with_whole_history(served, queries.take(np.array([index])))
+    n_entries = len(lists.item)
+    because = np.full(n_entries, None)
+    driver = np.full(n_entries, None)
+    is_random = np.zeros(n_entries, bool) if lists.is_random is None else lists.is_random
+    driver[is_random] = "Drawn at random"
+
+    for query_index in np.unique(lists.query[~is_random]):
+        is_explained = (lists.query == query_index) & ~is_random
         listed = lists.item[is_explained]
-        items = _most_influential_items(served, query, listed)
-        because[is_explained] = [served.item_ids[item] if item else None for item in items.tolist()]
-        terms = {}
+        query = _with_whole_history(served, queries.take(np.array([query_index])))
+        causes = _most_influential_items(served, query, listed).tolist()
+        because[is_explained] = [served.item_ids[item] if item else None for item in causes]
         if served.store.is_live and isinstance(served.model, ExplainsScores):
-            terms = served.model.scores_by_feature_group(query, served.store)
-        driver[is_explained] = _drivers(terms, listed, scores[index])
+            group_scores = served.model.scores_by_feature_group(query, served.store)
+            driver[is_explained] = _leading_groups(group_scores, listed, scores[query_index])
     return {"because": because, "driver": driver}
 
 
@@ -61,47 +69,62 @@ def _with_whole_history(served: ServedModel, query: Queries) -> Queries:
 
 
 def _most_influential_items(served: ServedModel, query: Queries, listed: Ints) -> Ints:
-    """Return for each listed item the user's item whose removal lowers it most, or 0 for none."""
+    """Return for each listed item the seen item whose removal lowers it most, or 0 for none."""
     model = served.model
     events = query.history.events
     history = events["item"][events["weight"] > 0].astype(int)
     if not served.store.is_live:
         fitted_items = served.store.seen.of_user(query.fitted_users[0])
-        history = np.r_[fitted_items, history[history < query.n_fitted_items]]
-    # Nobody has had item 0, so removing it gives the scores as they are.
-    tried = np.r_[0, _worth_trying(history, listed, partial(similarity_to, model))]
+        history = np.concatenate([fitted_items, history[history < query.n_fitted_items]])
+
+    # Nobody has seen item 0, so removing it gives the scores as they are.
+    removed = np.r_[0, _items_worth_removing(history, listed, model)]
     if served.store.is_live:
-        without = model.score(_each_without(query, tried), served.store)[:, listed]
+        scores = model.score(_leave_one_out_queries(query, removed), served.store)[:, listed]
     else:
         assert isinstance(model, FoldInModel)
-        rests = (FoldIn.of_new_user(history[history != item]) for item in tried)
-        without = np.array([model.fold_in(rest, query)[listed] for rest in rests])
-    return tried[without.argmin(0)]
+        remainders = (FoldIn.of_new_user(history[history != item]) for item in removed)
+        scores = np.array([model.fold_in(remainder, query)[listed] for remainder in remainders])
+    return removed[scores.argmin(axis=0)]
 
 
-def _worth_trying(history: Ints, listed: Ints, likeness: Callable[[int], Floats | None]) -> Ints:
-    items = np.array([*dict.fromkeys(history[::-1].tolist())], int)
-    if len(items) <= _ALL_TRIED:
-        return items
-    chosen = [items[:_LATEST], listed[np.isin(listed, items)]]
-    for alike in map(likeness, listed.tolist()):
-        if alike is None:
-            return items[:_ALL_TRIED]
-        closeness = alike[index_or_unknown(items, len(alike))]
-        chosen.append(items[np.argsort(-closeness, kind="stable")[:_MOST_ALIKE]])
+def _items_worth_removing(history: Ints, listed: Ints, model: Model) -> Ints:
+    """Return the history's items that may explain the listed ones. A short history gives all."""
+    latest_first = np.array(list(dict.fromkeys(history[::-1].tolist())), int)
+    if len(latest_first) <= _MAX_EXHAUSTIVE_ITEMS:
+        return latest_first
+
+    listed_repeats = listed[np.isin(listed, latest_first)]
+    chosen = [latest_first[:_N_LATEST_ITEMS], listed_repeats]
+    for item in listed.tolist():
+        similarity = similarity_to(model, item)
+        if similarity is None:
+            return latest_first[:_MAX_EXHAUSTIVE_ITEMS]
+        to_history = similarity[index_or_unknown(latest_first, len(similarity))]
+        most_similar = np.argsort(-to_history, kind="stable")[:_N_SIMILAR_ITEMS]
+        chosen.append(latest_first[most_similar])
     return np.unique(np.concatenate(chosen))
 
 
-def _each_without(query: Queries, items: Ints) -> Queries:
-    """Return one query several times over, each time without the events on one of these items."""
+def _leave_one_out_queries(query: Queries, items: Ints) -> Queries:
+    """Return a copy of one query for each of `items`, without the events on that item."""
     events = query.history.events
-    copy, row = np.nonzero(items[:, None] != events["item"])
+    copy_index, event_index = np.nonzero(items[:, None] != events["item"])
     copies = replace(query, history=NO_HISTORY).take(np.zeros(len(items), int))
-    return replace(copies, history=QueryEvents(copy, events[row]))
+    return replace(copies, history=QueryEvents(copy_index, events[event_index]))
 
 
-def _drivers(terms: dict[str, Floats], listed: Ints, scores: Floats) -> list[str | None]:
-    table = np.array([np.zeros(len(scores)), *terms.values()])
-    rivals = np.ma.masked_invalid(table[:, top_items(scores[None], _RIVALS, None)[2]])
-    lifts = np.nan_to_num(table[:, listed] - rivals.mean(1).filled(0)[:, None])
-    return [[None, *terms][best] for best in lifts.argmax(0)]
+def _leading_groups(
+    group_scores: dict[str, Floats], listed: Ints, scores: Floats
+) -> list[str | None]:
+    """Return the feature group that lifts each listed item furthest above the user's best items.
+
+    `scores`, and each group's part of them, are over all items. If no group lifts it, that is None.
+    """
+    # The first row, of zeros, wins where no lift is positive.
+    names = [None, *group_scores]
+    contributions = np.array([np.zeros(len(scores)), *group_scores.values()])
+    best_items = top_items(scores[None], _N_REFERENCE_ITEMS).item
+    reference = np.ma.masked_invalid(contributions[:, best_items]).mean(axis=1).filled(0)
+    lifts = np.nan_to_num(contributions[:, listed] - reference[:, None])
+    return [names[group] for group in lifts.argmax(axis=0)]

@@ -1,13 +1,13 @@
-"""The events that a query brings with it, for one user or for many."""
+"""Reading `history`: the events that a request brings with it, for one user or for many."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from recbole_dancer.arrays import Array, Ints, Texts
+from recbole_dancer.arrays import Array, Floats, Ints, Texts
+from recbole_dancer.data.event_store.queries import NO_HISTORY, QueryEvents
 from recbole_dancer.data.event_store.records import NO_EVENTS
 from recbole_dancer.data.log import Log
 from recbole_dancer.errors import SettingsError
@@ -17,73 +17,116 @@ from recbole_dancer.models.ids import find_items_or_warn
 from recbole_dancer.models.served import ServedModel
 from recbole_dancer.models.updates import log_to_records
 from recbole_dancer.notices import logger
+from recbole_dancer.serving.arguments import (
+    ANONYMOUS,
+    History,
+    as_pandas_frame,
+    read_ids,
+    split_ids,
+)
 from recbole_dancer.serving.batches import BatchReader
-from recbole_dancer.serving.queries import Id, as_table, ids_in, listed_in
-
-History: TypeAlias = Iterable[Id] | pd.DataFrame | None
 
 
 @dataclass(frozen=True)
-class GivenHistories:
-    """The mappings go by the users' names in the query. A visitor without an id is ""."""
+class PassedHistories:
+    """The histories of one request. The mappings go by the user ids as the request spells them."""
 
-    users: list[str] = field(default_factory=list)
-    rows: dict[str, Array] = field(default_factory=dict)  # oldest first; a time may be NaN
-    barred: dict[str, Ints] = field(default_factory=dict)
-    items: list[str] = field(default_factory=list)  # of all rows, as they were given
+    user_ids: list[str] = field(default_factory=list)
+    """The users who are to get a list."""
+    events: dict[str, Array] = field(default_factory=dict)
+    """Each user's event records on known items, oldest first. A time may be NaN."""
+    excluded_items: dict[str, Ints] = field(default_factory=dict)
+    """The items of each user's rows that are no positive interactions, such as dislikes."""
+    item_ids: list[str] = field(default_factory=list)
+    """The item of every positive interaction, as it was passed."""
 
-    def end_of(self, user: str, now: float) -> float:
-        """Return the time of the user's last row, or `now` if that is later."""
-        return float(np.fmax.reduce(self.rows.get(user, NO_EVENTS)["time"], initial=now))
+    def to_query_events(self, user_ids: Texts) -> QueryEvents:
+        """Return the events for the queries of these users, one query for each."""
+        if not self.events:
+            return NO_HISTORY
+        return QueryEvents.from_histories([self.events.get(user, NO_EVENTS) for user in user_ids])
+
+    def times_after_events(self, user_ids: Texts, times: Floats, now: float) -> Floats:
+        """Return query times at which each user with a history asks after it, and after `now`."""
+        times = times.copy()
+        for query, user in enumerate(user_ids):
+            if user in self.events:
+                end = np.fmax.reduce(self.events[user]["time"], initial=now)
+                times[query] = max(times[query], np.nextafter(end, np.inf))
+        return times
 
 
 def read_histories(
-    given: Any, asked: Texts | None, reader: BatchReader, served: ServedModel
-) -> GivenHistories:
-    """Read items, or a table of events. If no users are `asked` for, those of the table are."""
-    raw = _events_in(given, reader, served)
-    logs = [raw.log, *raw.excluded_rows]
-    found = list(dict.fromkeys(np.concatenate([log.user_ids for log in logs])))
-    if has_users := ANY_USER not in found and bool(found):
-        users = found if asked is None else asked.tolist()
-    elif asked is not None and len(asked) != 1:
-        raise SettingsError("A history without a column of users is one user's. Add that column.")
+    history: History, named_users: Texts | None, reader: BatchReader, served: ServedModel
+) -> PassedHistories:
+    """Read items, or a table of events. Without `named_users`, the table's users get the lists."""
+    raw = _to_raw_log(history, reader, served)
+    all_user_ids = np.concatenate([log.user_ids for log in (raw.log, *raw.excluded_rows)])
+    users_in_history = list(dict.fromkeys(all_user_ids))
+    has_user_column = bool(users_in_history) and ANY_USER not in users_in_history
+
+    if named_users is None:
+        user_ids = users_in_history if has_user_column else [ANONYMOUS]
+    elif has_user_column or len(named_users) == 1:
+        user_ids = named_users.tolist()
     else:
-        users = [""] if asked is None else asked.tolist()
+        raise SettingsError("A history without a column of users is one user's. Add that column.")
+    id_in_history = {
+        user: integer_spelling(user) if has_user_column else ANY_USER for user in user_ids
+    }
 
-    def by_user(log: Log) -> dict[str, Array]:
-        items = find_items_or_warn(served.item_ids, log.item_ids.tolist(), "history")
-        rows = log_to_records(log, np.arange(log.n_users), items)
-        if served.facts.last_time is None:
-            rows["time"] = np.nan
-        rows = rows[rows["item"] > 0]
-        rows = rows[np.lexsort((rows["time"], rows["user"]))]
-        groups = np.split(rows, rows["user"].searchsorted(np.arange(1, log.n_users)))
-        own = dict(zip(map(integer_spelling, log.user_ids), groups, strict=False))
-        keys = {name: integer_spelling(name) if has_users else ANY_USER for name in users}
-        return {name: own[key] for name, key in keys.items() if len(own.get(key, ()))}
-
-    rows, barred = by_user(raw.log), dict[str, Ints]()
+    events = _events_by_user(raw.log, id_in_history, served)
+    excluded_items: dict[str, Ints] = {}
     for log in raw.excluded_rows:
-        for name, own in by_user(log).items():
-            barred[name] = np.r_[barred.get(name, own["item"]), own["item"]]
-    if rows:
-        _check_model(served)
-    return GivenHistories(users, rows, barred, raw.log.item_ids[raw.log.item].tolist())
+        for user, records in _events_by_user(log, id_in_history, served).items():
+            earlier_items = excluded_items.get(user, NO_EVENTS["item"])
+            excluded_items[user] = np.concatenate([earlier_items, records["item"]])
+    if events:
+        _check_model_reads_histories(served)
+    item_ids = raw.log.item_ids[raw.log.item].tolist()
+    return PassedHistories(user_ids, events, excluded_items, item_ids)
 
 
-def _events_in(given: Any, reader: BatchReader, served: ServedModel) -> RawLog:
-    is_records = isinstance(given, list | tuple) and given and isinstance(given[0], Mapping)
-    if is_records or as_table(given) is not None:
-        return reader.events(given, needs_users=False)
-    if isinstance(given, str | bytes):
-        text = as_id(given)
-        given = [text] if served.item_ids.find([text])[0] else listed_in(text)
-    item, ids = pd.factorize(np.array(ids_in(given, "item"), object))
-    return RawLog(Log(np.zeros(len(item), int), item, np.array([ANY_USER], object), ids))
+def _to_raw_log(history: History, reader: BatchReader, served: ServedModel) -> RawLog:
+    """Return a history in any of its forms as a log. Plain items get `ANY_USER` and no times."""
+    is_list_of_dicts = (
+        isinstance(history, list | tuple) and len(history) > 0 and isinstance(history[0], Mapping)
+    )
+    if is_list_of_dicts or as_pandas_frame(history) is not None:
+        return reader.read_events(history, needs_users=False)
+
+    if isinstance(history, str | bytes):
+        text = as_id(history)
+        is_one_id = served.item_ids.find([text]).any()
+        history = [text] if is_one_id else split_ids(text)
+    item, item_ids = pd.factorize(np.array(read_ids(history, "item"), object))
+    user = np.zeros(len(item), int)
+    return RawLog(Log(user, item, np.array([ANY_USER], object), item_ids))
 
 
-def _check_model(served: ServedModel) -> None:
+def _events_by_user(
+    log: Log, id_in_log: Mapping[str, str], served: ServedModel
+) -> dict[str, Array]:
+    """Return the event records of each requested user who has any on known items, oldest first.
+
+    `id_in_log` maps each requested user to the id under which the log has their rows.
+    """
+    items = find_items_or_warn(served.item_ids, log.item_ids.tolist(), "history")
+    records = log_to_records(log, np.arange(log.n_users), items)
+    if served.facts.last_time is None:
+        records["time"] = np.nan
+    records = records[records["item"] > 0]
+    records = records[np.lexsort((records["time"], records["user"]))]
+
+    first_rows = records["user"].searchsorted(np.arange(1, log.n_users))
+    groups = np.split(records, first_rows)
+    by_log_id = dict(zip(map(integer_spelling, log.user_ids), groups, strict=False))
+    events = {user: by_log_id.get(log_id, NO_EVENTS) for user, log_id in id_in_log.items()}
+    return {user: user_events for user, user_events in events.items() if len(user_events)}
+
+
+def _check_model_reads_histories(served: ServedModel) -> None:
+    """Refuse a model that cannot use a history, and warn of one that only leaves out its items."""
     model = served.model
     if served.facts.scale is not None and not served.follows_users:
         raise SettingsError(

@@ -1,6 +1,6 @@
 """One trained model with its training rows, ready to be evaluated or exported for serving."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ from recbole_dancer.models.profile import LogProfile
 from recbole_dancer.models.scorer import Scorer, squash
 from recbole_dancer.models.served import ServedModel
 from recbole_dancer.models.storage import (
+    ID_TYPES,
     IS_OF_IMPRESSIONS,
     IS_SQUASHED,
     RANKER,
@@ -231,6 +232,7 @@ class Fit:
         details: dict[str, Any] = {key: value for key, value in optional.items() if value}
         details[SETTINGS] = {**self.repeatable_settings(), "epochs": self.best_epoch}
         details[READING] = data.read_options
+        details[ID_TYPES] = asdict(data.log.id_types)
         return details
 
     def _facts_before(self, part: int) -> LogFacts:

@@ -139,7 +139,7 @@ def _rows_with_weights(experiment: Experiment, settings: Settings) -> pd.DataFra
             training_propensity, settings.weight_power, settings.weight_clip
         )
 
-    frame = data.log.frame().assign(
+    frame = pd.DataFrame(data.log.id_types.restore(data.log.frame())).assign(
         part=pd.Series(data.split.part).map(_PART_NAMES),
         age_bin=data.age_bin,
         propensity=propensity,

@@ -30,10 +30,11 @@ def write_all_lists(
     model: Recommender, out: Path, workers: Workers, list_options: Mapping[str, Any]
 ) -> None:
     """Write `out`/part-00000.parquet and so on. The folder appears whole or not at all."""
+    model = model.with_text_ids()  # Then every part has the same schema, whichever ids it holds.
     job = _Job(model, dict(list_options))
     for name in ("among", "exclude"):  # These may name files, which a worker may not have.
         if list_options.get(name) is not None:
-            job.list_options[name] = model.rules.named_items(list_options[name])
+            job.list_options[name] = model.requests.named_items(list_options[name])
 
     users = model.users
     part_size = min(_MAX_USERS_PER_PART, len(users) // _MIN_PARTS + 1)
@@ -49,6 +50,6 @@ def write_all_lists(
             progress.update()
 
 
-def _make_lists(job: _Job, users: list[str]) -> pd.DataFrame:
+def _make_lists(job: _Job, users: list[str | int]) -> pd.DataFrame:
     with muted_warnings():
         return job.model.recommend(users, **job.list_options)

@@ -135,8 +135,8 @@ def reweight_log(source: DataSource, reference_date: object, n_items: int | None
         "most_changed": _most_changed_items(log, reweighting),
         "seconds": seconds,
     }
-    weights = pd.DataFrame({"item": log.item_ids, "weight": reweighting.weights})
-    return ReweightResult(summary, weights)
+    weights = log.id_types.restore({"item": log.item_ids, "weight": reweighting.weights})
+    return ReweightResult(summary, pd.DataFrame(weights))
 
 
 def describe_log(log: Log, source: DataSource, reference: float) -> DatedLogSummary:

@@ -12,7 +12,7 @@ from recbole_dancer.errors import DancerError
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.readers.features import read_features
 from recbole_dancer.io.readers.log import read_log
-from recbole_dancer.serving.queries import items_in
+from recbole_dancer.serving.arguments import read_items
 
 
 def written(text, name="log.csv"):
@@ -198,8 +198,8 @@ def test_an_id_that_dominates_is_named_with_a_remedy_that_works(role, name, shar
     ],
 )
 def test_a_list_of_items(text):
-    assert items_in(written(text)).items == ["85123A", "71053", "big mug"]
-    assert items_in(written("")).items == items_in(written("item\n")).items == []
+    assert read_items(written(text)).items == ["85123A", "71053", "big mug"]
+    assert read_items(written("")).items == read_items(written("item\n")).items == []
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ import recbole_dancer
 from recbole_dancer.io.options import ReadOptions
 from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.serving.http.live_model import LiveModel
-from recbole_dancer.serving.http.store import Store, moment_of
+from recbole_dancer.serving.http.store import Store, to_datetime
 
 USERS = ["u1", "u2", "u3", "u4", "new1", "new2"]
 STORED = Path(__file__).parents[1] / "stored"
@@ -212,7 +212,12 @@ def test_explored_lists_and_their_clicks_reach_evaluate(live, store, serve):
 
 def stored_event(user, item, seconds=None, **more):
     blank = dict.fromkeys(["event", "rating", "quantity", "click", "position", "event_id"])
-    return blank | {"user": user, "item": item, "timestamp": seconds and moment_of(seconds), **more}
+    return blank | {
+        "user": user,
+        "item": item,
+        "timestamp": seconds and to_datetime(seconds),
+        **more,
+    }
 
 
 def prepared_store():
@@ -238,8 +243,8 @@ def test_a_new_model_gets_what_came_after_its_export_whatever_its_date(history):
         stored_event("f", "i6", event="refund"),
     ]
     store.add_events(later, ())
-    loaded = LiveModel(Path("live"), store).fresh()
-    assert loaded.n_taken == 2
+    loaded = LiveModel(Path("live"), store).up_to_date()
+    assert loaded.n_events_added == 2
     assert loaded.model.knows(list("abcde")) and not loaded.model.knows("f")
 
 
@@ -254,7 +259,7 @@ def test_events_outlast_local_times_the_update_verb_and_a_fit_without_the_store(
     dancer("update", "updated", "--log", "one.csv", "--out", "updated", "--overwrite")
     recbole_dancer.fit("RecentPop", log=[history, "one.csv"], event_column="none", out="forgot")
     folders = map(Path, ("ahead", "updated", "forgot"))
-    assert [LiveModel(folder, store).fresh().n_taken for folder in folders] == [3, 3, 3]
+    assert [LiveModel(folder, store).up_to_date().n_events_added for folder in folders] == [3, 3, 3]
 
 
 def test_a_stored_catalogue_row_lasts_until_the_catalogue_is_read_again(history):
@@ -267,7 +272,7 @@ def test_a_stored_catalogue_row_lasts_until_the_catalogue_is_read_again(history)
         recbole_dancer.fit(
             like="live", log=[history, "store.db"], catalogue=renewed, out="live", overwrite=True
         )
-        found = LiveModel(Path("live"), store).fresh().model.catalogue
+        found = LiveModel(Path("live"), store).up_to_date().model.catalogue
         assert (found.columns["kind"].values[1], found.ids[-1]) == ([kind], "new")
 
 

@@ -17,7 +17,7 @@ def filled_store(address):
     store = Store(address)
     store.prepare()
     event = {"user": "zoë", "item": "7", "timestamp": NOON, "event_id": "a", "click": None}
-    store.add_events([event], picks=[])
+    store.add_events([event], counted_pairs=[])
     store.add_impressions([{"user": "zoë", "item": "7", "timestamp": NOON, "rank": 1}])
     return store
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_dancer.arrays import Floats, Ints, Mask
+from recbole_dancer.data.id_types import IdTypes
 from recbole_dancer.data.impressions import Impressions
 from recbole_dancer.data.log import EventTypeCount, Log, is_binary
 from recbole_dancer.data.splits import Part
@@ -305,9 +306,11 @@ def _parse_basic_columns(table: Table, options: ReadOptions) -> Log:
     if "clock" in table:
         is_date_chosen = bool(options.time_column or options.columns)
         table["time"] = join_date_and_clock(table["time"], table.pop("clock"), is_date_chosen)
+    id_types = IdTypes(user=table["user"].id_type, item=table["item"].id_type)
     user, user_ids = pop_and_parse("user", encode_ids)
     item, item_ids = pop_and_parse("item", encode_ids)
-    log = Log(user, item, user_ids, item_ids, timezone=options.timezone or DEFAULT_TIMEZONE)
+    timezone = options.timezone or DEFAULT_TIMEZONE
+    log = Log(user, item, user_ids, item_ids, timezone=timezone, id_types=id_types)
     if "time" in table:
         log = replace(log, time=pop_and_parse("time", lambda column: _to_times(column, options)))
     if "rating" in table:

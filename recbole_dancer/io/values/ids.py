@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_dancer.arrays import Ints, Mask, Texts
+from recbole_dancer.data.id_types import TEXT
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.table import Column, matches
 from recbole_dancer.notices import logger
@@ -193,6 +194,19 @@ def _with_integer_spellings(texts: pa.ChunkedArray) -> pa.ChunkedArray:
         return texts
     spellings = [None if text is None else integer_spelling(text) for text in texts.to_pylist()]
     return pa.chunked_array([spellings], pa.large_string())
+
+
+def id_type_of(column: Column) -> str:
+    """Return the type in which a data frame's column of ids is given back: integers or `TEXT`."""
+    value_type = column.values.type
+    if pa.types.is_integer(value_type):
+        return np.dtype(value_type.to_pandas_dtype()).name
+    if pa.types.is_floating(value_type):
+        # One missing value turns a data frame's integers into floats.
+        numbers = column.values.to_numpy()
+        if np.array_equal(numbers, np.floor(numbers), equal_nan=True):
+            return "int64"
+    return TEXT
 
 
 def with_text_ids(column: Column) -> Column:

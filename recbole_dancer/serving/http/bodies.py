@@ -1,7 +1,8 @@
 """What the routes take and give, with their limits. No field can name a file."""
 
-from typing import Annotated, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
+from fastapi import Body
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -14,29 +15,35 @@ from pydantic import (
 )
 
 MAX_BYTES = 1 << 20
-MAX_LISTS, MAX_ROWS = 100, 1000  # in one request
-MAX_K, MAX_EXPLAINED = 1000, 50
-ONE, SEVERAL = "<one>", "<several>"
+MAX_LISTS = 100  # in one request
+MAX_ROWS = 1000  # in one request, or in one history
+MAX_K = 1000
+MAX_EXPLAINED_K = 50  # An explained list costs some dozens of plain ones.
 
 
-def _as_text(value: object) -> object:
+def _integer_id_to_text(value: object) -> object:
+    """Convert an integer id to text, and refuse a float. Anything else is left to pydantic."""
     if isinstance(value, float):
         raise ValueError("send this as a text or a whole number, as a float may have lost digits")
     return str(value) if type(value) is int else value
 
 
-def _storable(text: str) -> str:
+def _refuse_nul(text: str) -> str:
+    """Refuse a text with the character NUL, which PostgreSQL cannot store."""
     if "\0" in text:
         raise ValueError("a text cannot hold the character NUL")
     return text
 
 
-Text = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_storable)]
-Id = Annotated[Text, BeforeValidator(_as_text, json_schema_input_type=str | int)]
+Text = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_refuse_nul)]
+Id = Annotated[Text, BeforeValidator(_integer_id_to_text, json_schema_input_type=str | int)]
 Time = Annotated[str | int | float | None, Field(description="An ISO 8601 date, or a Unix time")]
 Scalar = str | bool | int | float
-Each = TypeVar("Each")
-Rows = Annotated[list[Each], Field(max_length=MAX_ROWS)]
+Element = TypeVar("Element")
+Rows = Annotated[list[Element], Field(max_length=MAX_ROWS)]
+
+
+# Requests
 
 
 class _Body(BaseModel):
@@ -45,34 +52,29 @@ class _Body(BaseModel):
     )
 
 
-def one_or_several(kind: type, most: int) -> Any:
-    """Return the type of a body that is one object or a list of them."""
-    several = Annotated[list[kind], Field(max_length=most), Tag(SEVERAL)]  # type: ignore[valid-type]
-    which = Discriminator(lambda body: SEVERAL if isinstance(body, list) else ONE)
-    return Annotated[Annotated[kind, Tag(ONE)] | several, which]
-
-
 class PastEvent(_Body):
+    """An event in the history that comes with a request."""
+
     item: Id
     timestamp: Time = None
-    event: Text | None = Field(None, description="Its kind, such as view or purchase")
+    event: Text | None = Field(None, description="Its type, such as view or purchase")
     rating: float | None = None
     quantity: float | None = None
 
 
 class Event(PastEvent):
-    """Without a timestamp, it happens as it is stored."""
+    """An event to store. Without a timestamp, it happens as it is stored."""
 
     user: Id
     click: bool | None = Field(
         None, strict=False, description="False if it was shown and passed over"
     )
-    position: int | None = Field(None, ge=1, le=1_000_000, description="Its place in that list")
+    position: int | None = Field(None, ge=1, le=1_000_000, description="Its position in that list")
     event_id: Id | None = Field(None, description="An event that repeats one of these is skipped")
 
 
 class CatalogueRow(_Body):
-    """Beside `item` it has any of the catalogue's columns."""
+    """A new or changed item. Beside `item`, it has any of the catalogue's columns."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Scalar | list[str] | None]
@@ -90,6 +92,8 @@ class _ListRequest(_Body):
 
 
 class SimilarRequest(_ListRequest):
+    """The keywords of `similar`, for one item."""
+
     model_config = ConfigDict(json_schema_extra={"examples": [{"item": "12", "k": 5}]})
     item: Id
 
@@ -107,17 +111,47 @@ class RecommendRequest(_ListRequest):
     explain: bool = False
 
     @model_validator(mode="after")
-    def _explains_few(self) -> Self:
-        if self.explain and self.k > MAX_EXPLAINED:
-            raise ValueError(f"with explain, k is at most {MAX_EXPLAINED}")
+    def _limit_explained_lists(self) -> Self:
+        if self.explain and self.k > MAX_EXPLAINED_K:
+            raise ValueError(f"with explain, k is at most {MAX_EXPLAINED_K}")
         return self
 
 
 class PredictRequest(_Body):
+    """A user and an item to predict for. Without a timestamp, that is at the latest event."""
+
     user: Id
     item: Id
     timestamp: Time = None
     sd: bool = False
+
+
+def _one_or_several(body_class: type[_Body], max_length: int) -> Any:
+    """Return the type of a body that is either one object of this class or a list of them."""
+    # The tags are no identifiers, so that messages can leave them out of a field's path.
+    one_tag = "<one>"
+    list_tag = "<several>"
+    one = Annotated[body_class, Tag(one_tag)]  # type: ignore[valid-type]
+    several = Annotated[list[body_class], Field(max_length=max_length), Tag(list_tag)]  # type: ignore[valid-type]
+    by_shape = Discriminator(lambda body: list_tag if isinstance(body, list) else one_tag)
+    return Annotated[one | several, by_shape, Body()]
+
+
+if TYPE_CHECKING:
+    RecommendBody = RecommendRequest | list[RecommendRequest]
+    SimilarBody = SimilarRequest | list[SimilarRequest]
+    PredictBody = PredictRequest | list[PredictRequest]
+    EventsBody = Event | list[Event]
+    CatalogueBody = CatalogueRow | list[CatalogueRow]
+else:
+    RecommendBody = _one_or_several(RecommendRequest, MAX_LISTS)
+    SimilarBody = _one_or_several(SimilarRequest, MAX_LISTS)
+    PredictBody = _one_or_several(PredictRequest, MAX_ROWS)
+    EventsBody = _one_or_several(Event, MAX_ROWS)
+    CatalogueBody = _one_or_several(CatalogueRow, MAX_ROWS)
+
+
+# Answers
 
 
 class _Answer(BaseModel):
@@ -125,6 +159,8 @@ class _Answer(BaseModel):
 
 
 class Place(BaseModel):
+    """One position in a list."""
+
     item: str
     score: float
     title: str | None = None
@@ -145,6 +181,8 @@ class Prediction(_Answer):
 
 
 class Receipt(_Answer):
+    """How many events or catalogue rows were stored."""
+
     stored: int
     left_out: dict[str, int] = Field({}, description="Stored rows that this model does not use")
 

@@ -1,6 +1,5 @@
-"""Who may call the server. It is decided before a request's body is read."""
+"""Who may call the server. That is decided before a request's body is read."""
 
-from contextlib import suppress
 from ipaddress import ip_address
 from secrets import compare_digest
 from urllib.parse import urlsplit
@@ -13,45 +12,58 @@ TOKEN_VARIABLE = "RECBOLE_DANCER_TOKEN"
 
 
 def is_loopback(host: str | None) -> bool:
-    with suppress(ValueError):
-        return host == "localhost" or ip_address(host or "").is_loopback
-    return False
+    """Say whether a host is `localhost` or a loopback address. No name is looked up."""
+    if host == "localhost":
+        return True
+    try:
+        return ip_address(host or "").is_loopback
+    except ValueError:
+        return False
 
 
 class Guard:
-    """With a token, a POST must bear it. Without one, a request must be addressed to loopback."""
+    """Middleware that refuses requests which may come from someone else than the operator.
+
+    With a token, a POST must bear it. Without one, a request must be addressed to loopback.
+    """
 
     def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token.encode()
+        self._app = app
+        self._token = token.encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = (
-            self._refusal(scope["method"], Headers(scope=scope))
-            if scope["type"] == "http"
-            else None
-        )
-        await (refusal or self._app)(scope, receive, send)
+        refusal = None
+        if scope["type"] == "http":
+            refusal = self._refusal(scope["method"], Headers(scope=scope))
+        respond = self._app if refusal is None else refusal
+        await respond(scope, receive, send)
 
     def _refusal(self, method: str, headers: Headers) -> JSONResponse | None:
-        # A web page can reach loopback under its own name, or by a form that sends no JSON.
-        if not self._token and not is_loopback(_host_in(headers)):
+        """Return the response that refuses this request, or None if it may go on."""
+        # A web page can reach loopback under its own host name, or by a form, which sends no JSON.
+        if not self._token and not is_loopback(_addressed_host(headers)):
             problem = f"Address the server as localhost, or start it with {TOKEN_VARIABLE} set."
-            return JSONResponse({"detail": problem}, 403)
+            return JSONResponse({"detail": problem}, status_code=403)
         if method != "POST":
             return None
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        is_right = scheme.lower() == "bearer" and compare_digest(
-            given.encode("latin-1"), self._token
-        )
-        if self._token and not is_right:
+        if self._token and not self._bears_token(headers):
             problem = "Send the server's token in the header Authorization: Bearer TOKEN."
-            return JSONResponse({"detail": problem}, 401, {"WWW-Authenticate": "Bearer"})
+            challenge = {"WWW-Authenticate": "Bearer"}
+            return JSONResponse({"detail": problem}, status_code=401, headers=challenge)
         if not headers.get("content-type", "").lower().startswith("application/json"):
-            return JSONResponse({"detail": "Send the header Content-Type: application/json."}, 415)
+            problem = "Send the header Content-Type: application/json."
+            return JSONResponse({"detail": problem}, status_code=415)
         return None
 
+    def _bears_token(self, headers: Headers) -> bool:
+        """Say whether the Authorization header has the token, comparing in constant time."""
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and compare_digest(token.encode("latin-1"), self._token)
 
-def _host_in(headers: Headers) -> str | None:
-    with suppress(ValueError):
+
+def _addressed_host(headers: Headers) -> str | None:
+    """Return the Host header without its port, or None if it is missing or malformed."""
+    try:
         return urlsplit("//" + headers.get("host", "")).hostname
-    return None
+    except ValueError:
+        return None

@@ -1,9 +1,9 @@
-"""Starting the server's processes, once what would stop them has been ruled out."""
+"""Starting the server's processes, after checking the token, the model and the store."""
 
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import uvicorn
 from fastapi import FastAPI
@@ -18,9 +18,17 @@ from recbole_dancer.serving.http.routes import make_app
 from recbole_dancer.serving.http.store import Store
 from recbole_dancer.serving.loading import load_model
 
-_HANDOVER = "RECBOLE_DANCER_WORKER"  # a worker is a new process, which reads its arguments here
-_SHORTEST_TOKEN = 16
-_LOGGER = {"handlers": ["default"], "level": "INFO", "propagate": False}
+# A worker is a new process, which reads its arguments from this environment variable.
+_WORKER_VARIABLE = "RECBOLE_DANCER_WORKER"
+_MIN_TOKEN_LENGTH = 16
+_WORKER_HEALTH_CHECK_SECONDS = 60
+
+
+class _WorkerArguments(NamedTuple):
+    folder: str
+    store_address: str
+    user_class: str | None
+    token: str
 
 
 def launch(
@@ -29,34 +37,62 @@ def launch(
     port: int,
     store: str | Path | None,
     workers: int,
-    own_class: str | None,
+    user_class: str | None,
 ) -> None:
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    if len(token) < _SHORTEST_TOKEN and (token or not is_loopback(host)):
-        raise SettingsError(
-            f"To listen on {host}{' with a token' * bool(token)}, set {TOKEN_VARIABLE} to a secret "
-            f"of {_SHORTEST_TOKEN} characters or more. Clients send it as Authorization: Bearer."
-        )
-    folder = Path(os.path.abspath(folder.expanduser()))  # noqa: PTH100 (a link may be moved nightly)
+    """Serve the model in this folder until the process is stopped. See `api.serve`."""
+    token = _read_token(host)
+    # Links are not resolved, since one may be pointed at a new model every night.
+    folder = Path(os.path.abspath(folder.expanduser()))  # noqa: PTH100
     run_folder = folder.parent if folder.name == "model" else folder
-    opened = Store(address := str(store or f"{run_folder}.store.db"))
-    load_model(folder, own_class)
-    opened.prepare_if_reachable()
-    opened.close()
-    logger.info("Events are stored in %s. The routes are described at /docs.", opened.name)
-    logging: dict[str, Any] = {**LOGGING_CONFIG}
-    logging["loggers"] = {**logging["loggers"], "recbole_dancer": _LOGGER}
-    os.environ[_HANDOVER] = json.dumps([str(folder), address, own_class, token])
+    store_address = str(store or f"{run_folder}.store.db")
+
+    # A mistake is reported here, once, and not by every worker.
+    database = Store(store_address)
+    load_model(folder, user_class)
+    database.prepare_if_reachable()
+    database.close()
+    logger.info("Events are stored in %s. The routes are described at /docs.", database.name)
+
+    arguments = _WorkerArguments(str(folder), store_address, user_class, token)
+    os.environ[_WORKER_VARIABLE] = json.dumps(arguments)
     try:
         uvicorn.run(
-            f"{__name__}:worker_app", factory=True, host=host, port=port, workers=workers,
-            log_config=logging, access_log=False, timeout_worker_healthcheck=60,
-        )  # fmt: skip
+            f"{__name__}:worker_app",
+            factory=True,
+            host=host,
+            port=port,
+            workers=workers,
+            log_config=_logging_config(),
+            access_log=False,
+            timeout_worker_healthcheck=_WORKER_HEALTH_CHECK_SECONDS,
+        )
     finally:
-        del os.environ[_HANDOVER]
+        del os.environ[_WORKER_VARIABLE]
 
 
 def worker_app() -> FastAPI:
-    folder, address, own_class, token = json.loads(os.environ[_HANDOVER])
-    threadpool_limits(1)  # for one list, the threads of BLAS would only spin in each other's way
-    return make_app(LiveModel(Path(folder), Store(address), own_class), token)
+    """Build one worker's application, from the arguments that `launch` left in the environment."""
+    arguments = _WorkerArguments(*json.loads(os.environ[_WORKER_VARIABLE]))
+    threadpool_limits(1)  # For one list, the threads of BLAS would only spin in each other's way.
+    live = LiveModel(Path(arguments.folder), Store(arguments.store_address), arguments.user_class)
+    return make_app(live, arguments.token)
+
+
+def _read_token(host: str) -> str:
+    """Return the token in the environment. It may be empty only for a server on loopback."""
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    can_do_without = not token and is_loopback(host)
+    if len(token) < _MIN_TOKEN_LENGTH and not can_do_without:
+        purpose = f"listen on {host} with a token" if token else f"listen on {host}"
+        raise SettingsError(
+            f"To {purpose}, set {TOKEN_VARIABLE} to a secret of {_MIN_TOKEN_LENGTH} characters or "
+            "more. Clients send it as Authorization: Bearer."
+        )
+    return token
+
+
+def _logging_config() -> dict[str, Any]:
+    """Return Uvicorn's logging configuration, with this package's messages added."""
+    package_logger = {"handlers": ["default"], "level": "INFO", "propagate": False}
+    loggers = {**LOGGING_CONFIG["loggers"], "recbole_dancer": package_logger}
+    return {**LOGGING_CONFIG, "loggers": loggers}

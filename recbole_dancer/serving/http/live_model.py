@@ -8,147 +8,210 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 from recbole_dancer.errors import DancerError
 from recbole_dancer.io.formats.server_store import EVENT_COLUMNS
 from recbole_dancer.io.output.folders import MODEL_FILES
+from recbole_dancer.models.updates import UpdateCounts
 from recbole_dancer.notices import logger, muted_warnings
-from recbole_dancer.serving.http.store import Position, Row, Store, StoreDown
+from recbole_dancer.serving.http.store import Cursor, Row, Store, StoreDown
 from recbole_dancer.serving.loading import load_model
-from recbole_dancer.serving.recommender import Recommender, share_fitted, try_out
+from recbole_dancer.serving.recommender import Recommender, share_seen_in_fit, try_out
 
 T = TypeVar("T")
-_CHECKED = 1000  # events
-_POLL = 0.5  # seconds, as are the waits for the store
-_WAIT_TO_READ, _WAIT_TO_WRITE, _WAIT_TO_SEARCH = 2.0, 5.0, 60.0
+
+_POLL_SECONDS = 0.5
+# After so many seconds without an answer, the store counts as down.
+_READ_TIMEOUT = 2.0
+_WRITE_TIMEOUT = 5.0
+_STARTUP_TIMEOUT = 60.0
+_N_STORE_THREADS = 8
+# A model's log includes the store if it has this share of the last events before its export.
+_N_CHECKED_EVENTS = 1000
+_MIN_SHARE_IN_LOG = 0.5
+
+
+class _FileVersion(NamedTuple):
+    """What changes when a file is replaced or rewritten."""
+
+    inode: int
+    modified_ns: int
+    size: int
 
 
 @dataclass
-class Loaded:
+class LoadedModel:
     """A model, and how far it has read the store."""
 
     model: Recommender
-    described: Collection[str]  # the items of its own catalogue
+    saved_catalogue_ids: Collection[str]
+    """The items of the catalogue that it had when it was loaded."""
     loaded_at: float = field(default_factory=time.time)
-    held: Position | None = None  # what its own log covered, once the store has said
-    read: Position = field(default_factory=lambda: Position(0, 0))
-    n_taken: int = 0
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    covered_by_fit: Cursor | None = None
+    """How much of the store its log and catalogue had. It is None until the store has answered."""
+    cursor: Cursor = field(default_factory=lambda: Cursor(events=0, items=0))
+    n_events_added: int = 0
+    catch_up_lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class LiveModel:
-    def __init__(self, folder: Path, store: Store, own_class: str | None = None) -> None:
-        self._folder, self.store, self._own_class = folder, store, own_class
-        self._calls, self._stopped = ThreadPoolExecutor(8), threading.Event()
-        self.is_store_up, self.has_refused = True, False
-        self._stamps = self._stamps_now()
+    """Keeps a model level with the store, and replaces it when its folder gets a new one."""
+
+    def __init__(self, folder: Path, store: Store, user_class: str | None = None) -> None:
+        self.store = store
+        self.is_store_up = True
+        self.has_refused_new_model = False
+        self._folder = folder
+        self._user_class = user_class
+        self._store_threads = ThreadPoolExecutor(_N_STORE_THREADS)
+        self._stopped = threading.Event()
+        self._file_versions = self._read_file_versions()
         self._loaded = self._load()
 
-    def fresh(self) -> Loaded:
+    @property
+    def model(self) -> Recommender:
+        """The model as it is, which may lack the store's latest rows."""
+        return self._loaded.model
+
+    def up_to_date(self) -> LoadedModel:
         """Return the model with all that any worker has acknowledged, if the store is up."""
         loaded = self._loaded
-        if self.is_store_up and loaded.held:
+        if self.is_store_up and loaded.covered_by_fit is not None:
             with suppress(StoreDown):
                 self._catch_up(loaded)
         return loaded
 
-    @property
-    def model(self) -> Recommender:
-        return self._loaded.model
-
-    def write(self, method: Callable[..., T], *arguments: Any) -> T:
+    def write(self, method: Callable[..., T], *arguments: object) -> T:
+        """Call a method that writes to the store. If that is known to be down, fail at once."""
         if not self.is_store_up:
             raise StoreDown("it is down")
-        return self._ask(_WAIT_TO_WRITE, method, *arguments)
+        return self._call_store(_WRITE_TIMEOUT, method, *arguments)
 
     def watch(self) -> None:
-        """Until `stop`, look for a new model, for news, and for the return of the store."""
-        while not self._stopped.wait(_POLL):
+        """Until `stop`, look for new rows in the store, for its return, and for a new model."""
+        while not self._stopped.wait(_POLL_SECONDS):
             try:
-                self._follow(self._loaded)
-                if self._can_swap and (stamps := self._stamps_now()) != self._stamps:
-                    self._swap(stamps)
-            except Exception as error:  # the lists must go on, and so must the watch
+                self._sync_with_store(self._loaded)
+                self._swap_if_folder_changed()
+            except Exception as error:  # The lists must go on, and so must the watch.
                 logger.warning("The store could not be followed: %r", error)
 
     def stop(self) -> None:
+        """Make `watch` return."""
         self._stopped.set()
+
+    # Following the folder
 
     @property
     def _can_swap(self) -> bool:
-        """While the store is down, a new model cannot get the events that the old one holds."""
-        return self.is_store_up or not self._loaded.n_taken
+        """Whether a new model could get the old one's stored events, which takes the store."""
+        return self.is_store_up or not self._loaded.n_events_added
 
-    def _swap(self, stamps: list[tuple[int, ...]]) -> None:
+    def _swap_if_folder_changed(self) -> None:
+        """Serve the folder's model if it is new. If it cannot be loaded, keep the old one."""
+        if not self._can_swap:
+            return
+        versions = self._read_file_versions()
+        if versions == self._file_versions:
+            return
         try:
             loaded = self._load()
         except Exception as error:
-            self._stamps, self.has_refused = stamps, True
+            self._file_versions = versions
+            self.has_refused_new_model = True
             logger.warning("The new model is refused, and the old one stays: %s", error)
             return
-        if self._can_swap:
-            self._loaded, self._stamps, self.has_refused = loaded, stamps, False
+        if self._can_swap:  # The store may have gone down during the load.
+            self._loaded = loaded
+            self._file_versions = versions
+            self.has_refused_new_model = False
             logger.info("Now serving the new %s in %s.", self.model.name, self._folder)
 
-    def _load(self) -> Loaded:
+    def _load(self) -> LoadedModel:
         """Return the folder's model, up to date, and with its code compiled by some first calls."""
-        model = load_model(self._folder, self._own_class)
-        loaded = Loaded(model, set(model.catalogue.ids if model.catalogue else ()))
+        model = load_model(self._folder, self._user_class).with_text_ids()
+        catalogue_ids = set(model.catalogue.ids) if model.catalogue else set()
+        loaded = LoadedModel(model, catalogue_ids)
         model.update([])
-        self._follow(loaded)
+        self._sync_with_store(loaded)
         try_out(model)
         return loaded
 
-    def _follow(self, loaded: Loaded) -> None:
+    def _read_file_versions(self) -> list[_FileVersion]:
+        """Return the versions of the model's files, in the folder or in its `model/` subfolder."""
+        versions = []
+        for folder in (self._folder, self._folder / "model"):
+            for name in MODEL_FILES:
+                with suppress(OSError):
+                    stat = (folder / name).stat()
+                    versions.append(_FileVersion(stat.st_ino, stat.st_mtime_ns, stat.st_size))
+        return versions
+
+    # Following the store
+
+    def _sync_with_store(self, loaded: LoadedModel) -> None:
+        """Try to bring a model up to date, even if the store was down, and note if it is up."""
         with suppress(StoreDown):
-            if loaded.held is None:
-                self._ask(_WAIT_TO_SEARCH, self.store.prepare)
-                held = self._ask(_WAIT_TO_SEARCH, self._held_by, loaded.model)
-                loaded.read, loaded.held = Position(held.events, 0), held
+            if loaded.covered_by_fit is None:
+                self._call_store(_STARTUP_TIMEOUT, self.store.prepare)
+                covered = self._call_store(_STARTUP_TIMEOUT, self._covered_by_fit, loaded.model)
+                # Catalogue rows are all read, since the model's catalogue may lack their items.
+                loaded.cursor = Cursor(events=covered.events, items=0)
+                loaded.covered_by_fit = covered
             self._catch_up(loaded)
             if not self.is_store_up:
                 logger.info("The store is up again.")
             self.is_store_up = True
 
-    def _held_by(self, model: Recommender) -> Position:
-        """Return the ids that the model's log covers: no event, if it lacks most of the last."""
-        held = self.store.held_by(
-            model.reader.export_time, model.catalogue.read_at if model.catalogue else None
-        )
-        last, _ = self.store.events_after(max(held.events - _CHECKED, 0), held.events)
+    def _covered_by_fit(self, model: Recommender) -> Cursor:
+        """Return the ids up to which the model's log and its catalogue cover the store.
+
+        If the log lacks most of the last events before its export, it is taken to have none.
+        """
+        catalogue_time = model.catalogue.read_at if model.catalogue else None
+        covered = self.store.covered_by_export(model.reader.export_time, catalogue_time)
+        start = max(covered.events - _N_CHECKED_EVENTS, 0)
+        last_events, _ = self.store.events_after(start, covered.events)
         with suppress(DancerError):
-            if share_fitted(model, as_log_rows(last)) < 0.5:
+            if share_seen_in_fit(model, to_log_rows(last_events)) < _MIN_SHARE_IN_LOG:
                 logger.warning(
                     "This model's log lacks the stored events, so it is given all of them. For a "
-                    "better model and a quicker start, add %s to the --log of its fit.",
+                    "better model and a quicker start, add %s to the log of its next fit.",
                     self.store.name,
                 )
-                return held._replace(events=0)
-        return held
+                return covered._replace(events=0)
+        return covered
 
-    def _catch_up(self, loaded: Loaded) -> None:
-        if (latest := self._ask(_WAIT_TO_READ, self.store.latest)) == loaded.read:
+    def _catch_up(self, loaded: LoadedModel) -> None:
+        """Give a model the catalogue rows, and then the events, that it has not read yet."""
+        store = self.store
+        latest = self._call_store(_READ_TIMEOUT, store.latest)
+        if latest == loaded.cursor:
             return
-        with loaded.lock:
-            while loaded.read.items < latest.items:
-                rows, end = self._ask(
-                    _WAIT_TO_READ, self.store.items_after, loaded.read.items, latest.items
+        with loaded.catch_up_lock:
+            while loaded.cursor.items < latest.items:
+                rows, end = self._call_store(
+                    _READ_TIMEOUT, store.items_after, loaded.cursor.items, latest.items
                 )
-                _describe(loaded, rows)
-                loaded.read = loaded.read._replace(items=end)
-            while loaded.read.events < latest.events:
-                rows, end = self._ask(
-                    _WAIT_TO_READ, self.store.events_after, loaded.read.events, latest.events
+                _add_catalogue_rows(loaded, rows)
+                loaded.cursor = loaded.cursor._replace(items=end)
+            while loaded.cursor.events < latest.events:
+                rows, end = self._call_store(
+                    _READ_TIMEOUT, store.events_after, loaded.cursor.events, latest.events
                 )
-                loaded.n_taken += _take_in(as_log_rows(rows), loaded.model.update)
-                loaded.read = loaded.read._replace(events=end)
+                n_added = _update_skipping_bad_rows(loaded.model.update, to_log_rows(rows))
+                loaded.n_events_added += n_added
+                loaded.cursor = loaded.cursor._replace(events=end)
 
-    def _ask(self, patience: float, method: Callable[..., T], *arguments: Any) -> T:
-        """Call the store in another thread, so that one which hangs holds up no list for long."""
-        call = self._calls.submit(method, *arguments)
+    def _call_store(self, timeout: float, method: Callable[..., T], *arguments: object) -> T:
+        """Call the store in another thread, so that one which hangs holds up no list for long.
+
+        If the call fails or takes over `timeout` seconds, mark the store as down and raise.
+        """
+        call = self._store_threads.submit(method, *arguments)
         try:
-            return call.result(patience)
+            return call.result(timeout)
         except (StoreDown, TimeoutError) as error:
             call.cancel()
             if self.is_store_up:
@@ -156,37 +219,43 @@ class LiveModel:
             self.is_store_up = False
             raise StoreDown from None
 
-    def _stamps_now(self) -> list[tuple[int, ...]]:
-        stamps: list[tuple[int, ...]] = []
-        for path in (
-            own / name for own in (self._folder, self._folder / "model") for name in MODEL_FILES
-        ):
-            with suppress(OSError):
-                stamps.append(((found := path.stat()).st_ino, found.st_mtime_ns, found.st_size))
-        return stamps
 
-
-def as_log_rows(events: list[Row]) -> list[Row]:
-    """Return stored events with the columns that any fills. An empty `click` means a click."""
-    names = [key for key in EVENT_COLUMNS.values() if any(own[key] is not None for own in events)]
-    return [{k: own[k] != 0 if k == "click" else own[k] for k in names} for own in events]
-
-
-def _describe(loaded: Loaded, stored: list[Row]) -> None:
-    """Take in catalogue rows. One from before the model's export only adds a missing item."""
-    model, old = loaded.model, loaded.held.items if loaded.held else 0
-    rows = [
-        own["row"]
-        for own in stored
-        if own["id"] > old or own["row"]["item"] not in loaded.described
+def to_log_rows(events: list[Row]) -> list[Row]:
+    """Return stored events as rows for `update`, with only the columns that any of them fills."""
+    names = [
+        name for name in EVENT_COLUMNS.values() if any(event[name] is not None for event in events)
     ]
-    for _, alike in groupby(rows, dict.keys):  # a row leaves the columns that it lacks as they are
-        latest = {row["item"]: row for row in alike}
-        _take_in(list(latest.values()), lambda own: model.update(None, own))
+    rows = [{name: event[name] for name in names} for event in events]
+    if "click" in names:
+        for row in rows:
+            row["click"] = row["click"] != 0  # An event without a value was clicked.
+    return rows
 
 
-def _take_in(rows: list[Row], update: Callable[[list[Row]], Any]) -> int:
-    """Return how many events were new. A row that a later model refuses must not stop the rest."""
+def _add_catalogue_rows(loaded: LoadedModel, stored: list[Row]) -> None:
+    """Give a model stored catalogue rows. One from before its export only adds a missing item."""
+    last_covered_id = loaded.covered_by_fit.items if loaded.covered_by_fit else 0
+    rows = [
+        entry["row"]
+        for entry in stored
+        if entry["id"] > last_covered_id or entry["row"]["item"] not in loaded.saved_catalogue_ids
+    ]
+
+    def update_catalogue(batch: list[Row]) -> UpdateCounts:
+        return loaded.model.update(None, catalogue=batch)
+
+    # A row leaves the columns that it lacks as they are, so a batch has one set of keys.
+    for _, rows_with_same_keys in groupby(rows, dict.keys):
+        latest_by_item = {row["item"]: row for row in rows_with_same_keys}
+        _update_skipping_bad_rows(update_catalogue, list(latest_by_item.values()))
+
+
+def _update_skipping_bad_rows(update: Callable[[list[Row]], UpdateCounts], rows: list[Row]) -> int:
+    """Pass the rows to `update`, and return how many events were new.
+
+    A later model may refuse a row that an earlier one accepted. The batch is then halved until that
+    row is found, so that it does not stop the rest.
+    """
     try:
         with muted_warnings():
             return update(rows)["rows"]
@@ -194,4 +263,6 @@ def _take_in(rows: list[Row], update: Callable[[list[Row]], Any]) -> int:
         if len(rows) <= 1:
             logger.warning("A stored row is skipped, as this model cannot read it: %s", error)
             return 0
-    return _take_in(rows[: len(rows) // 2], update) + _take_in(rows[len(rows) // 2 :], update)
+    middle = len(rows) // 2
+    n_in_first_half = _update_skipping_bad_rows(update, rows[:middle])
+    return n_in_first_half + _update_skipping_bad_rows(update, rows[middle:])

@@ -1,9 +1,10 @@
 """`fit --like`: training a saved model again, on a newer export of its log."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from recbole_dancer.data.id_types import IdTypes
 from recbole_dancer.data.split_log import SplitLog
 from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.data_source import DataSource
@@ -11,6 +12,7 @@ from recbole_dancer.io.values.event_types import parse_event_weights
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.storage import (
+    ID_TYPES,
     READING,
     SETTINGS,
     SavedModel,
@@ -18,7 +20,7 @@ from recbole_dancer.models.storage import (
     user_class_for,
 )
 from recbole_dancer.notices import logger
-from recbole_dancer.serving.refresh import feature_changes, log_changes
+from recbole_dancer.serving.export_checks import feature_changes, log_changes
 from recbole_dancer.settings import UserSettings
 from recbole_dancer.training.model_defaults import ModelRef
 
@@ -101,6 +103,12 @@ class PreviousModel:
                 logger.info("Using the saved %s. To renew that, pass it again.", name)
                 reused_features[name] = getattr(self.facts, name)
         return replace(source, options=replace(source.options, **reused_options), **reused_features)
+
+    def complete_id_types(self, new_model: SavedModel) -> SavedModel:
+        """Return the new model, with this one's types for any ids that came from no data frame."""
+        previous_types = IdTypes(**self.saved.details.get(ID_TYPES, {}))
+        id_types = IdTypes(**new_model.details[ID_TYPES]).filled_from(previous_types)
+        return replace(new_model, details={**new_model.details, ID_TYPES: asdict(id_types)})
 
     def check_new_export(self, source: DataSource, data: SplitLog) -> None:
         """Refuse data that looks broken beside this model's, so that it replaces no good model."""

@@ -59,7 +59,10 @@ def fit_model(
         overrides = overrides | _choose_epochs(experiment, model, overrides)
 
         fit = experiment.fit(model, overrides)
-        recommender = Recommender(*fit.export())
+        facts, saved, trained_model = fit.export()
+        if like is not None:
+            saved = like.complete_id_types(saved)
+        recommender = Recommender(facts, saved, trained_model)
         if fit.description.is_user_defined:
             try_out(recommender)  # A faulty class fails now, and not when it is served.
 

@@ -215,7 +215,7 @@ def _test_predictions(experiment: Experiment, assessment: Assessment) -> pd.Data
     test_log = experiment.data.log.take(targets.row[test_targets])
     responses = assessment.responses.value[test_targets]
 
-    frame = test_log.frame()
+    frame = pd.DataFrame(test_log.id_types.restore(test_log.frame()))
     frame["rating"] = np.nan if test_log.rating is None else test_log.rating
     if assessment.evaluator.settings.task == "rating":
         return frame.assign(prediction=responses)

@@ -1,0 +1,195 @@
+"""Making the three kinds of list: items for a user, items like an item, and users for an item.
+
+Each comes out as the columns of the caller's table, with ids as text.
+"""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from recbole_dancer.arrays import Floats, Ints, pad_to_width
+from recbole_dancer.data.popularity import decay
+from recbole_dancer.errors import SettingsError
+from recbole_dancer.models.abilities import similarity_to
+from recbole_dancer.models.contract import SCORES_AT_ONCE
+from recbole_dancer.models.lists import ListRequest, select_lists
+from recbole_dancer.models.scorer import Scorer
+from recbole_dancer.models.served import ServedModel
+from recbole_dancer.models.top import top_items
+from recbole_dancer.notices import logger
+from recbole_dancer.serving.explanations import explain_lists
+from recbole_dancer.serving.request import UserRequest
+
+# The columns of a table by name, each an array or a list.
+Columns: TypeAlias = dict[str, Any]
+
+# The half-life of an event in a user's rate of interactions, as a share of the log's span.
+_ACTIVITY_HALF_LIFE = 0.5
+
+
+def items_for_users(scorer: Scorer, request: UserRequest, explain: bool) -> Iterator[Columns]:
+    """Yield each user's best items, a block of users at a time. There is always a first block."""
+    served = scorer.served
+    for block in _query_blocks(len(request.queries), len(served.items)):
+        user_ids = request.user_ids[block]
+        queries = request.queries.take(block)
+        scores = scorer.listable_scores(queries, user_ids, request.lists)
+        top = select_lists(scores, request.lists, served.items.tie_order)
+        is_known = served.knows_users(queries.users, queries.times.max(initial=0))
+        columns: Columns = {
+            "user": user_ids[top.query],
+            "rank": top.position + 1,
+            "item": pd.Index(served.item_ids.ids_of(top.item), dtype=object),
+            "score": clip_to_rating_scale(scores[top.query, top.item], served),
+            "known": is_known[top.query],
+            **top.exploration_columns,
+        }
+        if explain:
+            columns |= explain_lists(served, queries, top, scores)
+        yield columns
+
+
+def clip_to_rating_scale(scores: Floats, served: ServedModel) -> Floats:
+    """Return the scores as float64, within the log's rating scale if the model predicts ratings."""
+    scores = scores.astype(float)
+    if served.facts.scale is None:
+        return scores
+    lowest, highest = served.facts.scale
+    return scores.clip(lowest, highest)
+
+
+def _query_blocks(n_queries: int, n_items: int) -> Iterator[slice]:
+    """Yield slices of the queries whose scores fit in memory at once, and at least one slice."""
+    block_size = max(1, SCORES_AT_ONCE // n_items)
+    for start in range(0, max(n_queries, 1), block_size):
+        yield slice(start, start + block_size)
+
+
+# Items like an item
+
+
+def similar_items(
+    served: ServedModel, sources: Ints, request: ListRequest, skips_unknown: bool
+) -> Columns:
+    """Return the items most like each source item, as source, rank, item and score.
+
+    A source that the model knows nothing about is refused, unless it `skips_unknown`.
+    """
+    no_entries = np.zeros(0, int)
+    listed_sources = [no_entries]
+    positions = [no_entries]
+    items = [no_entries]
+    scores = [np.zeros(0)]
+    n_skipped = 0
+    for source in sources.tolist():
+        similarity = _similarity_to_others(source, served)
+        if similarity is None:
+            if not skips_unknown:
+                raise SettingsError(
+                    f"{served.model.name} had no training row of the item "
+                    f"{served.item_ids[source]!r}, and knows of nothing that it shares with "
+                    "another."
+                )
+            n_skipped += 1
+            continue
+        if request.allowed is not None:
+            similarity = np.where(request.allowed, similarity, -np.inf)
+        top = select_lists(similarity[None], request, served.items.tie_order)
+        listed_sources.append(np.full(len(top.item), source))
+        positions.append(top.position)
+        items.append(top.item)
+        scores.append(similarity[top.item].astype(float))
+
+    if n_skipped:
+        logger.warning("%d items get no list, as the model knows nothing about them.", n_skipped)
+    return {
+        "source": served.item_ids.ids_of(np.concatenate(listed_sources)),
+        "rank": np.concatenate(positions) + 1,
+        "item": served.item_ids.ids_of(np.concatenate(items)),
+        "score": np.concatenate(scores),
+    }
+
+
+def _similarity_to_others(source: int, served: ServedModel) -> Floats | None:
+    """Return each item's similarity to `source`, with -inf for itself.
+
+    The result is None if the model knows the source from neither training rows nor features.
+    """
+    model = served.model
+    reads_features = bool(model.description.feature_sources)
+    is_in_fit = source <= len(served.item_ids.fitted)
+    similarity = similarity_to(model, source) if is_in_fit or reads_features else np.zeros(1)
+    if similarity is None:
+        raise SettingsError(f"{model.name} cannot say which items are alike. DancerRank can.")
+
+    similarity = pad_to_width(similarity, len(served.items), -np.inf).copy()
+    similarity[source] = -np.inf
+    shares_features = reads_features and np.nan_to_num(similarity, neginf=0).any()
+    return similarity if served.items.is_trained[source] or shares_features else None
+
+
+# Users for an item
+
+
+def users_for_items(
+    scorer: Scorer, items: Ints, time: float, request: ListRequest, is_dated: bool
+) -> Columns:
+    """Return the users who are likeliest to choose each item, as item, rank, user and score.
+
+    score(u, i) is proportional to rate(u) * P(u's next item is i), and sums to 1 over the users.
+    `is_dated` says whether the caller named the time.
+    """
+    served = scorer.served
+    users = np.arange(1, len(served.user_ids) + 1)
+    user_ids = np.array(served.user_ids.all, object)
+    are_log_odds = served.model.description.gives_log_odds
+    probabilities = []
+    for block in _query_blocks(len(users), len(served.items)):
+        queries = served.queries(users[block], time, real_time=False, is_dated=is_dated)
+        scores = scorer.listable_scores(queries, user_ids[block], request)
+        probabilities.append(_next_item_probabilities(scores, items, are_log_odds))
+
+    shares = np.concatenate(probabilities).T * _interaction_rates(served, time)[users]
+    shares /= np.nansum(shares, axis=1, keepdims=True) + 1e-300
+    # Here the rows are items, and the "items" that are ranked are users.
+    row, position, column = top_items(np.nan_to_num(shares, nan=-np.inf), request.k)
+    return {
+        "item": served.item_ids.ids_of(items[row]),
+        "rank": position + 1,
+        "user": served.user_ids.ids_of(users[column]),
+        "score": shares[row, column],
+    }
+
+
+def _next_item_probabilities(scores: Floats, items: Ints, are_log_odds: bool) -> Floats:
+    """Return the probability that each of `items` is a user's next, or NaN if it is not listable.
+
+    `scores` is (users, all items), and the result (users, len(items)). Log odds go through a
+    softmax. Other scores are clipped at 0 and normalised.
+    """
+    if are_log_odds:
+        weights = np.exp(scores - scores.max(axis=1, keepdims=True, initial=-1e30))
+    else:
+        weights = scores.clip(min=0)
+    probabilities = weights[:, items] / (weights.sum(axis=1, keepdims=True) + 1e-30)
+    return np.where(scores[:, items] > -np.inf, probabilities, np.nan)
+
+
+def _interaction_rates(served: ServedModel, time: float) -> Floats:
+    """Return, by user index, a count of positive interactions in which recent ones weigh more.
+
+    A model that keeps no times of events counts each user's seen items instead.
+    """
+    n_users = len(served.user_ids) + 1
+    if not served.store.is_live or served.facts.last_time is None:
+        n_seen = pad_to_width(np.diff(served.facts.seen.starts), n_users)
+        return n_seen.clip(min=1).astype(float)
+
+    index = served.store.index
+    events = index.events[1 : index.size]
+    positives = events[(events["time"] <= time) & (events["weight"] > 0)]
+    ages = positives["time"].max(initial=0) - positives["time"]
+    half_life = _ACTIVITY_HALF_LIFE * ages.max(initial=1)
+    return np.bincount(positives["user"], weights=decay(ages, half_life), minlength=n_users)
