@@ -1,4 +1,4 @@
-"""Split first, then merge repeats."""
+"""Repeated interactions are merged after the split, and only within each part."""
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ START = 1_600_000_000
 ONE_PERIOD = {"age_unit": "year", "existing_items_only": True}
 
 
-def log_of(*rows):
+def log_with(*rows):
     """Twenty users rate items 0 to 9 on days 0 to 29, and then come these rows."""
     usual = [
         (f"u{u}", f"i{(u + n) % 10}", 1 + n, 7 * n + u % 2) for u in range(20) for n in range(5)
@@ -34,23 +34,26 @@ def log_of(*rows):
 def test_a_test_row_never_removes_a_training_row(model):
     by_date = {"split": {"TS": [START + 20 * DAY, START + 25 * DAY]}}
     repeats = [(f"u{u}", f"i{u % 10}", 5, 29) for u in range(5)]  # first rated on day 0 or 1
-    before, after = (
-        recbole_dancer.run(model, log=log, eval_args=by_date, epochs=1, **ONE_PERIOD)
-        for log in (log_of(), log_of(*repeats))
+    before = recbole_dancer.run(model, log=log_with(), eval_args=by_date, epochs=1, **ONE_PERIOD)
+    after = recbole_dancer.run(
+        model, log=log_with(*repeats), eval_args=by_date, epochs=1, **ONE_PERIOD
     )
     counts = [
-        [r.summary["data"][key] for key in ("train_rows", "test_rows", "test_pairs_in_training")]
-        for r in (before, after)
+        [
+            result.summary["data"][key]
+            for key in ("train_rows", "test_rows", "test_pairs_in_training")
+        ]
+        for result in (before, after)
     ]
     assert counts == [[60, 20, 0], [60, 25, 5]]
-    pairs = log_of()[["user", "item", "timestamp"]] if model != "GRU4Rec" else log_of()[-5:]
+    pairs = log_with()[["user", "item", "timestamp"]] if model != "GRU4Rec" else log_with()[-5:]
     assert after.model.predict(pairs).equals(before.model.predict(pairs))
 
 
 def test_within_a_part_the_latest_rating_wins_and_a_refit_merges_again():
     rows = [("x", "new", 1, 2), ("x", "new", 2, 3), ("x", "new", 4, 28)]
     settings = {
-        "log": log_of(*rows),
+        "log": log_with(*rows),
         "eval_args": {"split": {"TS": [START + 20 * DAY, START + 25 * DAY]}},
     }
     pair = pd.DataFrame({"user": ["x"], "item": ["new"]})
@@ -64,18 +67,23 @@ def test_within_a_part_the_latest_rating_wins_and_a_refit_merges_again():
 
 @pytest.mark.parametrize(("order", "days_later"), [("RO", 0.5), ("RO", 0), ("TO", 0)])
 def test_a_copy_of_a_test_row_is_never_in_training(order, days_later):
-    log = log_of()
+    log = log_with()
     twice = pd.concat([log, log.assign(timestamp=log.timestamp + days_later * DAY)])
-    data = recbole_dancer.run("Avg", log=twice, eval_args={"order": order}, **ONE_PERIOD).summary[
-        "data"
-    ]
+    result = recbole_dancer.run("Avg", log=twice, eval_args={"order": order}, **ONE_PERIOD)
+    data = result.summary["data"]
     assert (data["rows"], data["test_pairs_in_training"]) == (100, 0)
 
 
-small = st.integers(0, 2)
+small_integers = st.integers(0, 2)
 
 
-@given(st.lists(st.tuples(small, small, st.integers(0, 60), small), min_size=1, max_size=30))
+@given(
+    st.lists(
+        st.tuples(small_integers, small_integers, st.integers(0, 60), small_integers),
+        min_size=1,
+        max_size=30,
+    )
+)
 def test_merging_keeps_the_last_row_of_each_cell_and_part(rows):
     user, item, hour, part = np.array(rows).T
     ids = np.array(list("abc"), object)
@@ -86,11 +94,11 @@ def test_merging_keeps_the_last_row_of_each_cell_and_part(rows):
         {"user": user, "item": item, "period": timeline.age_period(log), "part": part}
     )
     last = frame.iloc[np.argsort(hour, kind="stable")].drop_duplicates(keep="last")
-    for each in Part:
-        assert merged.rows(each).tolist() == sorted(last.index[last.part == each])
+    for split_part in Part:
+        assert merged.rows(split_part).tolist() == sorted(last.index[last.part == split_part])
 
 
-def test_a_cell_that_a_cut_runs_through_counts_once_in_the_audit(ratings):
+def test_a_cell_that_spans_a_cutoff_counts_once_in_the_audit(ratings):
     later = ratings.assign(timestamp=ratings.timestamp + 60 * DAY)
     by_time, at_random = (
         recbole_dancer.compare(
@@ -106,17 +114,21 @@ def test_a_cell_that_a_cut_runs_through_counts_once_in_the_audit(ratings):
         by_time["findings"]["ratings_depend_on_age"]
         == at_random["findings"]["ratings_depend_on_age"]
     )
-    sums = [each["weights"]["evaluation"]["weight_sum_over_cells"] for each in (by_time, at_random)]
+    sums = [
+        summary["weights"]["evaluation"]["weight_sum_over_cells"]
+        for summary in (by_time, at_random)
+    ]
     assert sums[0] == pytest.approx(sums[1])
 
 
-def test_no_copy_of_a_row_that_the_random_split_tests_is_tuned_on(ratings):
+def test_tuning_sees_no_copy_of_a_test_row_of_the_random_split(ratings):
     log = pd.concat([ratings, ratings.assign(timestamp=ratings.timestamp + 1)])
     benchmark = Benchmark.from_experiment(Experiment.open(DataSource(log=log), "TMF", {}), [])
     pair = np.tile(np.arange(len(ratings)), 2)
     tested = pair[benchmark.random_split.data.split.part == Part.TEST]
     tuned_on = pair[np.isin(benchmark.tuning_split.data.split.part, [Part.TRAIN, Part.VALID])]
-    assert len(tested) > 250 and not np.isin(tuned_on, tested).any()
+    assert len(tested) > 250
+    assert not np.isin(tuned_on, tested).any()
 
 
 def test_a_later_non_click_erases_no_click(ratings):

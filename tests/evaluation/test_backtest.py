@@ -14,9 +14,9 @@ DAY = 86_400
 MARKUP = "<b>x</b><img src=x onerror=document.title='run'>"
 
 
-def parts(log, days):
-    cut = log.timestamp.max() - days * DAY
-    return log[log.timestamp <= cut], log[log.timestamp > cut]
+def split_off_last_days(log, days):
+    cutoff = log.timestamp.max() - days * DAY
+    return log[log.timestamp <= cutoff], log[log.timestamp > cutoff]
 
 
 @pytest.mark.slow
@@ -30,55 +30,58 @@ def parts(log, days):
         ("EASE", True),
     ],
 )
-def test_the_reported_ndcg_is_that_of_recommends_own_lists(model, repeats, shop, ndcg_by_hand):
+def test_the_reported_ndcg_is_that_of_the_recommended_lists(model, repeats, shop, ndcg_by_hand):
     settings = {"horizon": "10d", "repeatable": repeats}
-    result, scores = recbole_dancer.run(model, log=shop, windows=2, **settings), []
+    result = recbole_dancer.run(model, log=shop, windows=2, **settings)
+    scores = []
     for days in (20, 10):
-        past, later = parts(shop, days)
+        past, later = split_off_last_days(shop, days)
         later = later[later.timestamp <= shop.timestamp.max() - (days - 10) * DAY]
         top = recbole_dancer.fit(model, log=past, **settings).model.recommend()
         scores += ndcg_by_hand(top, past, later, repeats).values()
     assert result.test["ndcg@10"] == pytest.approx(np.mean(scores), abs=1e-6)
     pd.testing.assert_frame_equal(result.model.recommend(), top)
-    tested = [w for w in result.summary["backtest"]["windows"] if w["part"] == "test"]
+    tested = [
+        window for window in result.summary["backtest"]["windows"] if window["part"] == "test"
+    ]
     assert sum(window["returning_users"] for window in tested) == len(scores)
     assert tested[-1]["new_users"] == later.user[~later.user.isin(past.user)].nunique() > 0
 
 
-def test_new_users_are_scored_apart_on_the_fallback(shop):
+def test_cold_start_users_are_scored_separately_on_the_fallback_list(shop):
     result = recbole_dancer.run("iALS", log=shop, windows=1, horizon="10d")
-    past, later = parts(shop, 10)
+    past, later = split_off_last_days(shop, 10)
     listed = set(result.model.recommend("stranger")["item"])
     hits = (
         later[~later.user.isin(past.user)]
         .groupby("user")["item"]
-        .agg(lambda own: own.isin(listed).any())
+        .agg(lambda items: items.isin(listed).any())
     )
     assert 0 < result.summary["new_users"]["hit@10"] == pytest.approx(hits.mean(), abs=1e-6)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["DancerRank", "ExposureMF", "iALS", "ItemKNN", "TMF", "GRU4Rec"])
-def test_rows_after_a_cut_change_no_list_at_that_cut(model, shop):
-    past, later = parts(shop, 10)
+def test_rows_after_a_cutoff_change_no_list_at_that_cutoff(model, shop):
+    past, later = split_off_last_days(shop, 10)
     other = later.assign(user=later.user.to_numpy()[::-1], item=later["item"].str[:-1] + "0")
     quick = {"epochs": 1, "MAX_ITEM_LIST_LENGTH": 3} if model in ("TMF", "GRU4Rec") else {}
-    one, two = (
-        recbole_dancer.run(
-            model, log=pd.concat(rows), windows=1, horizon="10d", tune=model == "ItemKNN", **quick
+
+    def backtest(parts):
+        return recbole_dancer.run(
+            model, log=pd.concat(parts), windows=1, horizon="10d", tune=model == "ItemKNN", **quick
         )
-        for rows in ([past, later], [other[::2], other[-1:], past])
-    )
-    pd.testing.assert_frame_equal(one.model.recommend(), two.model.recommend())
-    assert one.valid["ndcg@10"] == two.valid["ndcg@10"]
-    assert one.test["ndcg@10"] != two.test["ndcg@10"]
+
+    original = backtest([past, later])
+    altered = backtest([other[::2], other[-1:], past])
+    pd.testing.assert_frame_equal(original.model.recommend(), altered.model.recommend())
+    assert original.valid["ndcg@10"] == altered.valid["ndcg@10"]
+    assert original.test["ndcg@10"] != altered.test["ndcg@10"]
 
 
-def test_no_setting_weakens_the_yardstick(shop):
-    usual, slow = (
-        recbole_dancer.run("RecentPop", log=shop, windows=1, **own).summary
-        for own in ({}, {"half_life": "10y"})
-    )
+def test_no_setting_weakens_the_recent_popularity_baseline(shop):
+    usual = recbole_dancer.run("RecentPop", log=shop, windows=1).summary
+    slow = recbole_dancer.run("RecentPop", log=shop, windows=1, half_life="10y").summary
     assert slow["backtest"]["recent_popularity"] == usual["test"]
     assert slow["backtest"]["lift"]["value"] < -0.5
 
@@ -102,14 +105,15 @@ def test_a_backtests_config_repeats_it(dancer, shop):
         ({"windows": 2, "columns": "user,item,-"}, "a log with times"),
     ],
 )
-def test_a_backtest_that_cannot_be_held_says_why(settings, message, shop):
+def test_an_impossible_backtest_says_why(settings, message, shop):
     with pytest.raises(recbole_dancer.DancerError, match=message):
         recbole_dancer.compare(log=shop, models=["Pop"], **settings)
 
 
 @pytest.fixture(scope="module")
 def compared(shop, tmp_path_factory):
-    folder, items = tmp_path_factory.mktemp("lists"), shop["item"].unique()
+    folder = tmp_path_factory.mktemp("lists")
+    items = shop["item"].unique()
     titles = pd.DataFrame({"item": items, "title": [f"{MARKUP} {item}" for item in items]})
     return recbole_dancer.compare(log=shop, catalogue=titles, out=folder), folder
 
@@ -117,10 +121,8 @@ def compared(shop, tmp_path_factory):
 @pytest.mark.slow
 def test_compare_backtests_clicks_by_default(compared):
     result, folder = compared
-    written, adapter = (
-        json.loads((folder / "result.json").read_bytes()),
-        TypeAdapter(ComparisonSummary),
-    )
+    written = json.loads((folder / "result.json").read_bytes())
+    adapter = TypeAdapter(ComparisonSummary)
     del written["format"]
     assert adapter.dump_python(adapter.validate_python(written), mode="json") == written
     models = {model["name"]: model for model in written["models"]}
@@ -128,7 +130,8 @@ def test_compare_backtests_clicks_by_default(compared):
     assert {model["model"] for model in models.values()} == expected
     best = max(models.values(), key=lambda model: model["valid"]["ndcg@10"])
     assert best["model"] == result.model.name == result.ranker.name
-    lift, recent = written["backtest"]["lift"], models["RecentPop (naive)"]
+    lift = written["backtest"]["lift"]
+    recent = models["RecentPop (naive)"]
     assert lift["value"] == pytest.approx(
         best["test"]["ndcg@10"] / recent["test"]["ndcg@10"] - 1, abs=1e-4
     )
@@ -144,11 +147,8 @@ def test_the_findings_about_lists(compared):
     assert "what users did next" in findings["debiasing_helps"]["summary"]
     assert not findings["ratings_depend_on_age"]["applies"]
     for finding in findings.values():
-        assert (
-            finding["answer"] != "unclear"
-            or not finding["applies"]
-            or "settle" in finding["summary"]
-        )
+        if finding["answer"] == "unclear" and finding["applies"]:
+            assert "settle" in finding["summary"]
 
 
 @pytest.mark.slow
@@ -177,30 +177,33 @@ def test_on_ratings_with_times_ratings_and_lists_are_both_compared(dancer, ratin
     assert ranker == written["ranker"]["winner"]["model"]
     assert "saved in ranker/" in " ".join(printed.split())
     notice = dancer("recommend", "o/model", "--user=u1").stderr
-    assert "predicts ratings" in notice and f"it holds {ranker}" in notice
+    assert "predicts ratings" in notice
+    assert f"it holds {ranker}" in notice
     again = recbole_dancer.compare(log=ratings, **written["repeat"]["config"]).summary
     assert (again["test"], again["ranker"]["test"]) == (written["test"], written["ranker"]["test"])
 
 
 def test_windows_are_added_until_they_hold_enough_users():
     """Ten other users come back each day, so it takes ten days to find 100."""
-    rng, day = np.random.default_rng(0), np.arange(3000) // 10
+    rng = np.random.default_rng(0)
+    day = np.arange(3000) // 10
     log = pd.DataFrame({"user": np.arange(3000) % 1000, "item": np.arange(3000) % 37})
     log["timestamp"] = 1.7e9 + 86_400 * (day + rng.uniform(0.2, 0.8, 3000))
     log.loc[2999, "timestamp"] = 1.7e9 + 86_400 * 299.9
 
-    def windows(**more):
-        result = recbole_dancer.run("RecentPop", log=log, horizon="1d", **more)
+    def windows(**settings):
+        result = recbole_dancer.run("RecentPop", log=log, horizon="1d", **settings)
         return result.summary["backtest"]["windows"]
 
-    assert [own["returning_users"] for own in windows()] == [10] * 20
-    assert [own["lift"] for own in windows(windows=2)] == [None] * 4
+    assert [window["returning_users"] for window in windows()] == [10] * 20
+    assert [window["lift"] for window in windows(windows=2)] == [None] * 4
 
 
 @pytest.mark.slow
 def test_a_tie_does_not_go_to_the_model_that_was_typed_first():
     """Without repeats to offer, BuyAgain's lists are RecentPop's."""
-    log, names = planted_log(), ["BuyAgain", "RecentPop"]
+    log = planted_log()
+    names = ["BuyAgain", "RecentPop"]
     for models in (names, names[::-1]):
         summary = recbole_dancer.compare(log=log, models=models, windows=1).summary
         assert summary["models"][0]["valid"] == summary["models"][1]["valid"]
@@ -208,28 +211,31 @@ def test_a_tie_does_not_go_to_the_model_that_was_typed_first():
 
 
 def test_later_rows_do_not_decide_who_survives_a_filter(shop):
-    """The user `late` has three rows before the cut, and passes the filter only after it."""
-    end, items = shop.timestamp.max(), shop["item"].unique()[:9]
+    """The user `late` has three rows before the cutoff, and passes the filter only after it."""
+    end = shop.timestamp.max()
+    items = shop["item"].unique()[:9]
     times = end - 86_400 * np.array([90, 80, 70, 1, 1, 1, 1, 1, 1])
     log = pd.concat([shop, pd.DataFrame({"user": "late", "item": items, "timestamp": times})])
-    asked = {"windows": 1, "horizon": "7d", "user_inter_num_interval": "[5,inf)"}
-    with_rows, without = (recbole_dancer.run("RecentPop", log=own, **asked) for own in (log, shop))
-    assert (
-        not with_rows.model.knows("late") and with_rows.test["ndcg@10"] == without.test["ndcg@10"]
-    )
+    settings = {"windows": 1, "horizon": "7d", "user_inter_num_interval": "[5,inf)"}
+    with_rows = recbole_dancer.run("RecentPop", log=log, **settings)
+    without = recbole_dancer.run("RecentPop", log=shop, **settings)
+    assert not with_rows.model.knows("late")
+    assert with_rows.test["ndcg@10"] == without.test["ndcg@10"]
 
 
-@pytest.mark.parametrize("how", [{"windows": 1}, {"eval_args": {"split": {"TS": [0.8, 0.1, 0.1]}}}])
-def test_places_spent_on_items_already_had_are_counted_under_any_splitter(shop, how):
+@pytest.mark.parametrize(
+    "protocol", [{"windows": 1}, {"eval_args": {"split": {"TS": [0.8, 0.1, 0.1]}}}]
+)
+def test_recommendations_of_seen_items_are_counted_under_any_splitter(shop, protocol):
     first = shop[shop.user.isin(shop.user[-300:-20])].groupby("user").head(1)
     first = first[first.timestamp < shop.timestamp.median()]
     lists = first[["user", "item"]].assign(rank=1)
-    result = recbole_dancer.evaluate(lists=lists, log=shop, **how).summary
+    result = recbole_dancer.evaluate(lists=lists, log=shop, **protocol).summary
     assert any("items that their user had seen before" in text for text in result["warnings"])
     assert result["models"][0]["test"]["hit@10"] == 0
 
 
 def test_a_backtest_takes_reweighted_metrics():
-    asked = {"reference_date": "2025-03-01", "metrics": ["NDCG", "ReweightedNDCG"], "windows": 1}
-    scores = recbole_dancer.compare(log=planted_log(), models=["RecentPop"], **asked).test
+    settings = {"reference_date": "2025-03-01", "metrics": ["NDCG", "ReweightedNDCG"], "windows": 1}
+    scores = recbole_dancer.compare(log=planted_log(), models=["RecentPop"], **settings).test
     assert 0 < scores["reweightedndcg@10"] != scores["ndcg@10"]

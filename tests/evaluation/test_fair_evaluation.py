@@ -28,7 +28,8 @@ def test_a_held_out_repeat_is_not_given_away(ratings, mode):
 def test_every_ranker_gives_new_users_the_popular_items(ratings):
     new = ratings.user.isin(["u1", "u2", "u3"])
     files = {"train": ratings[~new], "test": ratings[new], "epochs": 1}
-    pop, bpr = (recbole_dancer.run(model, **files).predictions for model in ("Pop", "BPR"))
+    pop = recbole_dancer.run("Pop", **files).predictions
+    bpr = recbole_dancer.run("BPR", **files).predictions
     assert bpr["rank"].tolist() == pop["rank"].tolist()
 
 
@@ -81,9 +82,11 @@ def test_a_date_split_has_the_same_windows_as_its_files(ratings):
     by_date = Experiment.open(
         DataSource(log=ratings), "TMF", {"eval_args": {"split": {"TS": starts}}}
     )
-    by_file, settings = Experiment.open(files, "TMF", {}), by_date.settings("TMF")
+    by_file = Experiment.open(files, "TMF", {})
+    settings = by_date.settings("TMF")
     sizes = [
-        each.weighted_log.training_propensities(settings).grid.size for each in (by_date, by_file)
+        experiment.weighted_log.training_propensities(settings).grid.size
+        for experiment in (by_date, by_file)
     ]
     assert sizes[1] == pytest.approx(sizes[0], rel=0.002)
     cells, _ = HeldOutWeights(
@@ -99,7 +102,7 @@ def test_compare_refuses_a_split_without_test_rows(ratings):
 
 @pytest.fixture(scope="module")
 def rebuys():
-    """Each user buys their own three items in turn, so every held-out row is a repeat."""
+    """Each user buys the same three items in turn, so every held-out row is a repeat."""
     rows = [(f"u{u}", f"i{(u + n % 3 * 7) % 30}", n) for u in range(30) for n in range(12)]
     frame = pd.DataFrame(rows, columns=["user", "item", "timestamp"])
     return frame.assign(timestamp=1_700_000_000 + frame.timestamp * 7 * 86400)
@@ -128,23 +131,23 @@ def test_without_repeats_a_sequence_model_gets_the_others_candidates(ratings):
         "learning_rate": 0.01,
         "weight_decay": 0,
     }
-    beside, alone = (
-        recbole_dancer.compare(models=models, **settings).summary
-        for models in (["Pop", "GRU4Rec"], ["Pop"])
-    )
+    beside = recbole_dancer.compare(models=["Pop", "GRU4Rec"], **settings).summary
+    alone = recbole_dancer.compare(models=["Pop"], **settings).summary
     assert alone["test"] in [model["test"] for model in beside["models"]]
     assert beside["repeat"]["config"]["repeatable"] is False
 
     result = recbole_dancer.run("GRU4Rec", **settings, repeatable=False)
-    log, model = settings["log"].sort_values("timestamp"), result.model
-    everything = recbole_dancer.run("GRU4Rec", **settings).predictions["rank"]
-    had = result.predictions.user.map(log.groupby("user").size() - 1)
-    assert (everything - result.predictions["rank"]).between(0, had).all()
-    assert (result.predictions["rank"] <= log.item.nunique() - had).all()
-    assert (everything > log.item.nunique() - had).any() and len(model.recommend("u1")) == 10
+    log = settings["log"].sort_values("timestamp")
+    model = result.model
+    ranks_among_all = recbole_dancer.run("GRU4Rec", **settings).predictions["rank"]
+    n_seen = result.predictions.user.map(log.groupby("user").size() - 1)
+    assert (ranks_among_all - result.predictions["rank"]).between(0, n_seen).all()
+    assert (result.predictions["rank"] <= log.item.nunique() - n_seen).all()
+    assert (ranks_among_all > log.item.nunique() - n_seen).any()
+    assert len(model.recommend("u1")) == 10
 
 
-def test_a_model_with_sampled_candidates_of_its_own_gets_the_common_ones(rebuys):
+def test_a_model_that_defaults_to_sampled_candidates_gets_the_common_ones(rebuys):
     opened = Experiment.open(DataSource(log=rebuys), "TMF", {})
     main = Benchmark.from_experiment(opened, [ModelConfig("", "DIN")]).main
     assert str(opened.settings("DIN").eval_args.mode.test) == "uni100"
@@ -160,7 +163,7 @@ def test_a_users_class_cannot_choose_how_it_is_evaluated(unreadable_log):
 
 
 @pytest.mark.parametrize("task", ["rating", "ranking"])
-def test_every_verb_splits_a_log_with_times_by_time(ratings, task):
+def test_every_command_splits_a_log_with_times_by_time(ratings, task):
     rows = recbole_dancer.propensities(log=ratings, task=task).rows
     trained_until = rows[rows.part == "train"].groupby("user").timestamp.max()
     tested = recbole_dancer.run(log=ratings, task=task, epochs=1).predictions

@@ -15,7 +15,7 @@ from recbole_dancer.io.readers.log import read_log
 from recbole_dancer.serving.arguments import read_items
 
 
-def written(text, name="log.csv"):
+def write_file(text, name="log.csv"):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text(text, encoding="utf-8")
     return name
@@ -26,11 +26,11 @@ def pairs(log):
 
 
 def test_a_folder_of_parts_is_one_log():
-    written("user,item,date\n1,007,03/04/2021\n", "export/day=1/part-0.csv")
-    written("user,item,date\n", "export/day=2/part-0.csv")
+    write_file("user,item,date\n1,007,03/04/2021\n", "export/day=1/part-0.csv")
+    write_file("user,item,date\n", "export/day=2/part-0.csv")
     Path("export/part-9.csv.gz").write_bytes(gzip.compress(b"item,user,date\n7,a,25/04/2021\n"))
     for marker in ("_SUCCESS", ".part-0.csv.crc", "_temporary/0/part-3.csv"):
-        written("junk", f"export/{marker}")
+        write_file("junk", f"export/{marker}")
     log = read_log("export")
     assert pairs(log) == [("1", "007"), ("a", "7")]
     assert np.diff(log.time) == 22 * 86_400  # the later part settles the order of day and month
@@ -52,18 +52,18 @@ def test_every_log_option_is_read(dancer, ratings):
 )
 def test_a_bad_part_is_named(second, message):
     with pytest.raises(DancerError, match=message):
-        read_log([written("user,item,rating\n1,a,5\n", "a.csv"), written(second, "b.csv")])
+        read_log([write_file("user,item,rating\n1,a,5\n", "a.csv"), write_file(second, "b.csv")])
     with pytest.raises(DancerError, match="named twice"):
         read_log(["a.csv", "./a.csv"])
 
 
 def test_a_repeated_header_is_skipped_and_counted():
-    log = read_log(written("user,item,rating\na,x,1\n\ufeffuser,item,rating\nuser,y,2\n"))
+    log = read_log(write_file("user,item,rating\na,x,1\n\ufeffuser,item,rating\nuser,y,2\n"))
     assert (pairs(log), log.left_out) == ([("a", "x"), ("user", "y")], {"repeated_header": 1})
 
 
 def test_a_list_is_no_id():
-    nested = written('{"user":"a","items":"x"}\n{"user":"b","items":[{"id":1}]}\n', "log.jsonl")
+    nested = write_file('{"user":"a","items":"x"}\n{"user":"b","items":[{"id":1}]}\n', "log.jsonl")
     frames = (
         pd.DataFrame({"user": [1, 2], "items": cells}) for cells in ([[1], [2]], ["x", ["y"]])
     )
@@ -84,32 +84,32 @@ def test_a_list_is_no_id():
     ],
 )
 def test_the_finest_time_is_found(header, cells):
-    assert read_log(written(f"CustomerID,StockCode,{header}\n1,2,{cells}\n")).time == [1.7e9]
+    assert read_log(write_file(f"CustomerID,StockCode,{header}\n1,2,{cells}\n")).time == [1.7e9]
 
 
 def test_a_time_column_that_is_named_is_kept():
-    file = written("user,item,date,time\n1,2,1970-01-02,1700000000\n")
+    file = write_file("user,item,date,time\n1,2,1970-01-02,1700000000\n")
     assert read_log(file, ReadOptions(time_column="date")).time == [86_400]
 
 
 def test_a_quantity_costs_no_rating():
-    assert len(read_log(written("user,item,rating,qty\n1,2,3,0\n1,3,4,2\n"))) == 2
+    assert len(read_log(write_file("user,item,rating,qty\n1,2,3,0\n1,3,4,2\n"))) == 2
 
 
 @pytest.mark.parametrize("price", ["1,299.50", "1.299,50", "1 299,50", "$1,299.5", "1299,5 €"])
 def test_a_price_however_it_is_written(price):
-    found = read_features(written(f"sku;price\na;{price}\nb;3\n"), "item", ReadOptions())
-    assert found.columns["price"].values == [1299.5, 3]
+    features = read_features(write_file(f"sku;price\na;{price}\nb;3\n"), "item", ReadOptions())
+    assert features.columns["price"].values == [1299.5, 3]
 
 
 def test_a_catalogue_as_a_shop_exports_it():
     rows = "".join(f"{n},Ann,1,{'POA' if n == 3 else f'£{n}.50'},{n % 2}\n" for n in range(20))
-    found = read_features(
-        written("id,artist,Published,price_paid,shopId\n" + rows), "item", ReadOptions()
+    features = read_features(
+        write_file("id,artist,Published,price_paid,shopId\n" + rows), "item", ReadOptions()
     )
-    assert (found.ids[:2], found.release) == (["0", "1"], None)
-    assert found.columns["price_paid"].values[2:5] == [2.5, None, 4.5]
-    assert found.columns["shopId"].kind == "category"
+    assert (features.ids[:2], features.release) == (["0", "1"], None)
+    assert features.columns["price_paid"].values[2:5] == [2.5, None, 4.5]
+    assert features.columns["shopId"].kind == "category"
 
 
 EVENTS = """user,item,event,qty,rating
@@ -124,8 +124,8 @@ b,z,,1,
 @pytest.mark.parametrize(
     "events", ["view=2, purchase=10", {"view": 1, "PURCHASE": 5, "wishlist": 0}]
 )
-def test_kinds_of_event_are_weighed_and_the_rest_counted(events):
-    log = read_log(written(EVENTS), ReadOptions(events=events, rating_column="none"))
+def test_event_types_are_weighted_and_the_rest_counted(events):
+    log = read_log(write_file(EVENTS), ReadOptions(events=events, rating_column="none"))
     assert (log.weight.tolist(), log.quantity.tolist(), log.rating) == ([1, 5], [1, 3], None)
     assert log.left_out == {"other_event": 1, "quantity_not_positive": 1, "empty_event": 1}
 
@@ -134,21 +134,19 @@ def test_kinds_of_event_are_weighed_and_the_rest_counted(events):
     ("events", "message"),
     [("view,purchse=5", "names 'purchse'"), ("view=-1", "from 0"), ("view=lots", "from 0")],
 )
-def test_events_that_cannot_be_meant_are_refused(events, message):
+def test_an_invalid_events_option_is_refused(events, message):
     with pytest.raises(DancerError, match=message):
-        read_log(written(EVENTS), ReadOptions(events=events))
+        read_log(write_file(EVENTS), ReadOptions(events=events))
 
 
 def test_weights_and_quantities_reach_the_models():
-    rows = [(u, "seen", "view", 1) for u in "abc"] + [
-        ("d", "sold", "buy", 1),
-        ("e", "other", "view", 1),
-    ]
+    rows = [(user, "seen", "view", 1) for user in "abc"]
+    rows += [("d", "sold", "buy", 1), ("e", "other", "view", 1)]
     rows += [("a", "bulk", "view", 4), ("a", "seen", "view", 1)]
     log = pd.DataFrame(rows, columns=["user", "item", "event", "quantity"])
 
-    def scores(model, user, **more):
-        top = recbole_dancer.fit(model, log=log, repeatable=True, **more).model.recommend(user)
+    def scores(model, user, **settings):
+        top = recbole_dancer.fit(model, log=log, repeatable=True, **settings).model.recommend(user)
         return dict(zip(top["item"], top.score // 1, strict=True))
 
     assert scores("RecentPop", "e", events="view,buy=5") == {
@@ -180,9 +178,8 @@ def test_lists_keep_the_rows_that_have_no_rating(ratings, atomic):
 def test_an_id_that_dominates_is_named_with_a_remedy_that_works(role, name, share, ratings):
     log = ratings.drop(columns="rating")
     log.loc[: int(share * len(log)), role] = name
-    (warning,) = (
-        w for w in recbole_dancer.fit("Pop", log=log).summary["warnings"] if repr(name) in w
-    )
+    warnings = recbole_dancer.fit("Pop", log=log).summary["warnings"]
+    (warning,) = (text for text in warnings if repr(name) in text)
     key, value = warning.rpartition("set ")[2].rstrip(".").split("=")
     mended = recbole_dancer.fit("Pop", log=log, **{key: value.strip('"')})
     assert name not in mended.model.recommend()[role].tolist()
@@ -198,8 +195,8 @@ def test_an_id_that_dominates_is_named_with_a_remedy_that_works(role, name, shar
     ],
 )
 def test_a_list_of_items(text):
-    assert read_items(written(text)).items == ["85123A", "71053", "big mug"]
-    assert read_items(written("")).items == read_items(written("item\n")).items == []
+    assert read_items(write_file(text)).items == ["85123A", "71053", "big mug"]
+    assert read_items(write_file("")).items == read_items(write_file("item\n")).items == []
 
 
 @pytest.mark.parametrize(
@@ -227,17 +224,19 @@ def test_a_list_of_items(text):
     ids=["csv", "dat", "atomic", "frame"],
 )
 def test_each_form_of_a_catalogue_gives_the_same(source):
-    source = written(source[1], source[0]) if isinstance(source, tuple) else source
-    found = read_features(source, "item", ReadOptions())
-    assert found.titles == {"1": "Heat, The (1995)", "02": "Up (2009)"}
-    assert found.release == [788_918_400, 1_230_768_000]
-    assert found.columns["genres"].values == [["Crime", "Drama"], []]
-    assert found.columns["year"].values == [1995, 2009]
+    if isinstance(source, tuple):
+        name, text = source
+        source = write_file(text, name)
+    features = read_features(source, "item", ReadOptions())
+    assert features.titles == {"1": "Heat, The (1995)", "02": "Up (2009)"}
+    assert features.release == [788_918_400, 1_230_768_000]
+    assert features.columns["genres"].values == [["Crime", "Drama"], []]
+    assert features.columns["year"].values == [1995, 2009]
 
 
 def test_a_catalogue_that_does_not_match_the_log_is_refused(ratings):
     with pytest.raises(DancerError, match="describes none of the log's"):
-        recbole_dancer.fit("Avg", log=ratings, catalogue=written("item,kind\n1,a\n"))
+        recbole_dancer.fit("Avg", log=ratings, catalogue=write_file("item,kind\n1,a\n"))
     zeros = ratings.assign(item=ratings["item"].str[1:].str.zfill(2))
     with pytest.raises(DancerError, match="without its leading zeros"):
         recbole_dancer.fit("Avg", log=zeros, catalogue=pd.DataFrame({"item": range(120)}))
