@@ -73,11 +73,19 @@ def test_the_generated_pages_are_current():
         assert path.read_text(encoding="utf-8") == text, "Run make docs."
 
 
-def test_the_map_of_equations_names_real_functions():
-    named = re.findall(r"`([\w/]+\.py)`: `(?:\w+\.)?(\w+)`", text_of("docs/methods/dancer.md"))
+@pytest.mark.parametrize("page", ["docs/methods/dancer.md", "docs/architecture.md"])
+def test_the_maps_of_the_code_name_real_functions(page):
+    named = re.findall(r"`([\w/]+\.py)`: `(?:\w+\.)?(\w+)`", text_of(page))
     assert len(named) > 10
     for path, function in named:
         assert f"def {function}(" in text_of(f"recbole_dancer/{path}"), function
+
+
+def test_the_architecture_names_real_files():
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", text_of("docs/architecture.md"))
+    assert len(paths) > 50
+    for path in paths:
+        assert (ROOT / path).exists() or (ROOT / "recbole_dancer" / path).exists(), path
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
