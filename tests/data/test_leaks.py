@@ -75,7 +75,7 @@ def test_where_items_turn_over_recent_sales_are_withheld_and_a_price_is_not(seed
 def test_a_backtest_offers_no_undated_item_of_the_catalogue_before_its_first_row():
     log, catalogue = shop_with_turnover(0)
     result = recbole_dancer.run("DancerRank", log=log, catalogue=catalogue, windows=1, horizon="7d")
-    birth = log.groupby(log["item"].astype(str)).timestamp.min()
+    birth = log.groupby("item").timestamp.min()
     is_unborn = result.predictions["item"].map(birth) > log.timestamp.max() - 7 * 86_400
     assert is_unborn.any()
     assert result.predictions["rank"][is_unborn].isna().all()

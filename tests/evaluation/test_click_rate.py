@@ -207,7 +207,7 @@ def test_a_threshold_holds_for_ratings_beside_impressions():
         constant_lists([0, 1, 5], 300).assign(rating=np.tile([1, 2, 5], 300)).drop(columns="rank")
     )
     result = recbole_dancer.run("Pop", train=stars, test=explored_log(), threshold={"rating": 4})
-    assert result.model.recommend("nobody", 1)["item"][0] == "5"
+    assert result.model.recommend("nobody", 1)["item"][0] == 5
 
 
 def test_lists_that_learned_from_the_log_are_judged_on_its_test_rows_alone(caplog):

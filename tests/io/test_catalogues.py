@@ -79,7 +79,7 @@ def test_the_column_of_ids_is_the_one_that_the_log_uses(header):
     columns = {"SKU": "sku-" + ITEMS["item"].astype(str), "stock": ITEMS["item"] % 5}
     catalogue = pd.DataFrame({**columns, header: ITEMS["item"], "Name": ITEMS.title})
     model = recbole_dancer.fit("Pop", log=LOG, catalogue=catalogue).model
-    assert titles_where(model, SKU="sku-7") == {"7": "Café 7"}
+    assert titles_where(model, SKU="sku-7") == {7: "Café 7"}
 
 
 def test_nested_columns_are_categories_and_the_log_uses_the_catalogues_ids():
@@ -95,14 +95,14 @@ def test_nested_columns_are_categories_and_the_log_uses_the_catalogues_ids():
     Path("meta.jsonl").write_text("\n".join(map(json.dumps, meta)))
     log = pd.DataFrame({"user": LOG.user, "asin": LOG.index, "parent_asin": LOG["item"]})
     model = recbole_dancer.fit("Pop", log=log, catalogue="meta.jsonl").model
-    assert titles_where(model, details="Colour: blue") == {"7": "Café 7"}
+    assert titles_where(model, details="Colour: blue") == {7: "Café 7"}
 
 
 def test_the_rows_of_a_products_variants_are_merged():
     variants = pd.DataFrame({"item": [7, 7], "title": [None, "Other"], "size": ["M", "L"]})
     catalogue = pd.concat([ITEMS.assign(size="S"), variants])
     model = recbole_dancer.fit("Pop", log=LOG, catalogue=catalogue).model
-    assert titles_where(model, size="M") == titles_where(model, size="L") == {"7": "Café 7"}
+    assert titles_where(model, size="M") == titles_where(model, size="L") == {7: "Café 7"}
     assert len(titles_where(model, size="S")) == 40
 
 
