@@ -182,10 +182,10 @@ def _report_ages(log: Log, first_interaction: Floats, unit: str, bins: tuple[flo
         n_used_early = np.sum(log.release > first_interaction)
         if n_undated or n_used_early:
             logger.info(
-                "Items without a release date (%d), or used before theirs (%d), are born at their "
-                "first interaction.",
+                "For items without a release date (%d), or with an interaction before it (%d), age "
+                "is counted from their first interaction.",
                 n_undated,
                 n_used_early,
             )
     edges = ", ".join(f"{edge:g}" for edge in bins)
-    logger.info("Item ages are in %ss, with bins from %s.", unit, edges)
+    logger.info("Item ages are in %ss, in bins that start at %s.", unit, edges)

@@ -107,7 +107,7 @@ class Backtest(Splitter):
 
         n_tests = layout.n_test_windows
         logger.info(
-            "Backtesting lists on %d windows of %s.", n_tests, duration_in_words(layout.horizon)
+            "Backtesting rankers on %d windows of %s.", n_tests, duration_in_words(layout.horizon)
         )
         weighted_log = split_at(data, windows[0].start, windows[n_tests].start)
         tuning_period = _extend_tuning_period(data.log, tuning_period, settings)

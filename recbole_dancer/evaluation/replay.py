@@ -97,7 +97,11 @@ class Replay(Splitter):
                 "A replay needs users with an interaction after an earlier one, in each of the "
                 "last two tenths of the log. Its times are too few, or each user has only one."
             )
-        logger.info("Replaying %s and %s events.", f"{len(valid):,}", f"{len(test):,}")
+        logger.info(
+            "Replaying %s validation events and %s test events.",
+            f"{len(valid):,}",
+            f"{len(test):,}",
+        )
         weighted_log = split_at(data, valid_start, test_start)
         return cls(weighted_log, Targets.concatenate([valid, test]), settings, starts)
 

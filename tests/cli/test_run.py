@@ -32,8 +32,8 @@ def test_a_run_writes_its_four_outputs_and_nothing_else(dancer, ratings_file, tm
     low, high = result["intervals"]["test"]["snipsmse"]
     assert low < result["test"]["snipsmse"] < high
     assert f"{result['test']['snipsmse']:.4f}" in printed.stdout
-    assert "bins from" in printed.stderr
-    assert "bins from" not in printed.stdout
+    assert "bins that start at" in printed.stderr
+    assert "bins that start at" not in printed.stdout
     header, first = (folder / "predictions.csv").read_text().splitlines()[:2]
     assert header == "user,item,timestamp,rating,prediction"
     assert first.split(",")[2].isdigit()

@@ -238,6 +238,8 @@ def test_a_short_log_of_old_and_new_items_shows_only_that_they_differ():
     log = replace(log, rating=log.rating - birth[log.item] / (600 * YEAR))
     finding = ratings_depend_on_age(log, birth, 100 * EDGES, 0)
     assert finding.answer == "unclear"
-    assert "only between items" in finding.summary
+    assert "no item ages enough" in finding.summary
     ageing = draw_visits(0, drift=lambda years: -0.2 * years)
-    assert "between items" not in ratings_depend_on_age(ageing, ageing.release, EDGES, 0).summary
+    assert (
+        "no item ages enough" not in ratings_depend_on_age(ageing, ageing.release, EDGES, 0).summary
+    )

@@ -21,7 +21,7 @@ def test_compare_reports_diversity_and_novelty_beside_accuracy(shop, dancer):
     printed = dancer(
         "compare", "--log", "log.csv", "--models", "Pop", "iALS", "--out", "out"
     ).stdout
-    assert "variety" in printed
+    assert "diversity" in printed
     assert "novelty" in printed
     popular = recbole_dancer.run("Pop", log=shop, windows=1).summary
     personal = recbole_dancer.run("iALS", log=shop, windows=1).summary

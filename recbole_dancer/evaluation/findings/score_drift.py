@@ -108,7 +108,7 @@ def score_drift(
     saturation = Saturation.from_log(log.take(is_sampled), reference)
     # "no" needs both probes to say so, and "yes" either.
     worst = max((_probe_finding(probe, halves, saturation) for probe in probes), key=_severity)
-    finding = replace(worst, summary=f"Since {format_date(reference)[:10]}: {worst.summary}")
+    finding = replace(worst, summary=f"Since {format_date(reference)[:10]}, {worst.summary}")
     series = ScoreSeries(
         reference=format_date(reference),
         dates=[format_date(date) for date in dates],
@@ -217,7 +217,7 @@ def _judge_gap(name: str, effect: float, interval: Interval, steady_range: Inter
             "points beyond that."
         )
         return Finding("unclear", effect, interval, f"{summary} {reason}")
-    summary += f" A gap within {NEGLIGIBLE[1]:.0%} counts as none."
+    summary += f" A gap within {NEGLIGIBLE[1]:.0%} counts as no drift."
     if answer == "unclear":
         summary += " " + more_data_advice(abs(effect), interval, NEGLIGIBLE[1], "users")
     return Finding(answer, effect, interval, summary)

@@ -114,7 +114,9 @@ def tune(
         search = Search(score, smaller_is_better(trials.metric))
         best = search.run(stages, best, start_competes=resume)
 
-    logger.info("Tuned %s on %s: %s", name, trials.method, _without_keys(best, fixed))
+    chosen = ", ".join(f"{key}={value}" for key, value in _without_keys(best, fixed).items())
+    loss = experiment.settings(model, best).debias
+    logger.info("Tuned %s (%s) on %s: %s.", name, loss, trials.method, chosen or "the defaults")
     tried = [Trial(_without_keys(trial.settings, fixed), trial.score) for trial in search.trials]
     return Tuning(best, tried, trials.method, trials.metric)
 

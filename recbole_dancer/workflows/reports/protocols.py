@@ -53,7 +53,7 @@ def describe_live_gain(replay: ReplaySummary) -> str:
         return text  # The model is itself the best baseline.
     return (
         f"{text} It is {_comparison_words(baseline['change'])} "
-        f"{format_figure(baseline['test'][metric])} of the best live baseline, "
+        f"{format_figure(baseline['test'][metric])} of the best real-time baseline, "
         f"{BASELINE_NAMES[baseline['model']]}."
     )
 
@@ -84,7 +84,7 @@ class _LossWithoutUpdates(NamedTuple):
 
 
 def describe_staleness(replay: ReplaySummary) -> str:
-    """Say how much of its live score a model loses without updates, as its fit grows older."""
+    """Say how much of its real-time score a model loses without updates, as its fit grows older."""
     losses = []
     for stretch in replay["stretches"]:
         change = stretch["history_change"]
@@ -101,7 +101,7 @@ def describe_staleness(replay: ReplaySummary) -> str:
         return f"Given each user's history, a fit is not clearly worse after {last.time_since_fit}."
     text = (
         f"A fit goes stale within {first_clear.time_since_fit}: without updates, even with the "
-        f"user's history, it loses {first_clear.share:.0%} of its live score by then"
+        f"user's history, it loses {first_clear.share:.0%} of its real-time score by then"
     )
     if first_clear is not last and last.share > 0:
         text += f", and {last.share:.0%} as it nears {last.time_since_fit}"

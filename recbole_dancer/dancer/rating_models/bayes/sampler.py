@@ -87,7 +87,7 @@ class GibbsSampler:
 
         if n_factors is None:
             n_factors = default_n_factors(len(rows), max(rows.n_users, rows.n_items))
-            logger.info("BayesTMTF takes %d factors for a log of this size.", n_factors)
+            logger.info("BayesTMTF uses embeddings of size %d for a log of this size.", n_factors)
         width = 1 + n_factors
         by_user = RowGroups(rows.user, rows.n_users, rows.item, rows.age, threads)
         by_item = RowGroups(rows.item, rows.n_items, rows.user, rows.age, threads)

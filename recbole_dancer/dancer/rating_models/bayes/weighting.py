@@ -32,8 +32,8 @@ def temper(weight: Floats) -> Floats:
         return raised_to(1.0)
     power = brentq(effective_share_to_spare, 0.0, 1.0, xtol=1e-4)
     logger.info(
-        "BayesTMTF fits its factors under the weights to the power %.2f, "
-        "and corrects its age offsets under the full weights.",
+        "BayesTMTF softens the propensity weights to the power %.2f for its embeddings, "
+        "and uses the full weights for its age offsets.",
         power,
     )
     return raised_to(power)

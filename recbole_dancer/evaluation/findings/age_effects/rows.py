@@ -148,11 +148,11 @@ def aged_rows(log: Log, birth: Floats, edges: Floats, seed: int) -> AgedRows:
     is_usable = log.time > entry[log.item]
     is_kept = _sample_users(log, is_usable & np.isin(log.item, items), rng)
     logger.info(
-        "Testing for age effects on %d of %d usable rows; %d more are an item's first or precede "
-        "its release.",
-        is_kept.sum(),
-        is_usable.sum(),
-        len(log) - is_usable.sum(),
+        "Testing for age effects on %s of %s usable rows. Another %s cannot be used, as each is "
+        "its item's first interaction or precedes its release.",
+        f"{is_kept.sum():,}",
+        f"{is_usable.sum():,}",
+        f"{len(log) - is_usable.sum():,}",
     )
     rows = np.flatnonzero(is_kept)
     rows = rows[np.argsort(log.time[rows], kind="stable")]

@@ -143,7 +143,7 @@ def _why_it_does_not_count(question: Question, items_do_age: bool) -> str:
     if items_do_age:
         reason = "the log does not show that the same item changes this way because it ages"
     else:
-        reason = "the evidence is only between items, as none ages much within this log"
+        reason = "no item ages enough within this log to show that age is the cause"
     return (
         f"So old and new items differ, but {reason}. The cause may be survivorship (which old "
         f"items are still {question.verb}), or a change in the catalogue or in who chooses what."

@@ -21,8 +21,9 @@ NEGLIGIBLE_GAIN = 0.01  # as a share of the naive model's score
 
 _MIN_RANDOM_SAMPLE = 500  # The advice never asks for fewer randomly shown rows than this.
 _ESTIMATES_PROVE_NOTHING = (
-    "Weights that were estimated from the log did not help by more than 1%. They cannot see "
-    "whether people choose what they like, so logged propensities or an unbiased_sample might."
+    "Weights that were estimated from the log did not help by more than 1%. They cannot correct "
+    "for users choosing the items that they like, so logged propensities or an unbiased_sample "
+    "might help more."
 )
 
 
@@ -117,7 +118,7 @@ def debiasing_helps(
     if answer != "yes" and evidence.effective_rows >= MIN_EFFECTIVE_ROWS:
         helped = _name_helped_models(pairs[1:], metric)
         if helped:
-            sentences.append(f"By the same measure it does help weaker models: {helped}.")
+            sentences.append(f"By the same measure, debiasing does help weaker models: {helped}.")
     return Finding(answer, gain.value, gain.interval, " ".join(sentences))
 
 

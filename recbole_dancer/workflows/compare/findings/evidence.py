@@ -9,7 +9,9 @@ from recbole_dancer.dancer.propensity.estimator import PropensityEstimator
 from recbole_dancer.experiments.weight_summary import WeightSummary
 from recbole_dancer.workflows.compare.benchmark import Benchmark
 
-_BLIND_TO_SELF_SELECTION = "Such weights cannot see whether people choose what they like."
+_BLIND_TO_SELF_SELECTION = (
+    "Such weights cannot correct for users choosing the items that they like."
+)
 
 
 @dataclass(frozen=True)

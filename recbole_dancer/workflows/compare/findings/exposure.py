@@ -33,7 +33,9 @@ def order_depends_on_exposure(results: Sequence[ModelResult], evidence: Evidence
         pairs.append((best_plain, best_corrected))
 
     views = {"in plain NDCG": plain, "once corrected for exposure": corrected}
-    finding = order_change_finding(views, "with and without exposure", "More test data", pairs)
+    finding = order_change_finding(
+        views, "both before and after the correction", "More test data", pairs
+    )
     if not finding.applies:
         return finding
     if evidence.effective_rows < MIN_EFFECTIVE_ROWS:

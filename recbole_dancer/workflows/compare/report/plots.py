@@ -16,9 +16,9 @@ _CATEGORIES = {"type": "category"}
 _PERCENTAGES = {"tickformat": ".0%"}
 _WINDOW_STYLES = {"valid": ("validation", "#9cc7e0"), "test": ("test", "#0072b2")}
 _FEED_NAMES = {
-    "updates": "updated live",
+    "updates": "updated in real time",
     "history": "with the user's history",
-    "nothing": "as fitted",
+    "nothing": "without updates",
 }
 # A logarithmic axis that spans more than this factor has ticks at powers of ten alone.
 _WIDE_RANGE = 30

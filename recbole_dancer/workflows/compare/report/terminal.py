@@ -5,6 +5,7 @@ import re
 from recbole_dancer.evaluation.metrics.names import display_name
 from recbole_dancer.workflows.compare.report.wording import (
     other_click_metrics,
+    predicts_clicks,
     refit_phrase,
     unweighted_metric,
 )
@@ -45,7 +46,7 @@ def _digest_lines(compared: TaskComparison, model_folder: str) -> list[str]:
     """Return the digest of one task, whose winner is saved in `model_folder`."""
     winner = compared["winner"]
     metric = compared["metric"]
-    task = "Lists" if compared["task"] == "ranking" else "Predictions"
+    task = _task_name(compared)
     claim = Headline.from_summary(compared, winner["model"]).claim()
     lines = [
         wrap(
@@ -60,6 +61,12 @@ def _digest_lines(compared: TaskComparison, model_folder: str) -> list[str]:
     return lines + _failure_lines(compared) + left_out_lines(compared["data"]["left_out"])
 
 
+def _task_name(compared: TaskComparison) -> str:
+    if compared["task"] == "ranking":
+        return "Ranking"
+    return "Click prediction" if predicts_clicks(compared) else "Rating prediction"
+
+
 def _short_explanation(question: Question) -> str:
     """Return the first sentence of a finding, or more where that alone would mislead."""
     # An unclear answer on debiasing begins with a gain, and only then says why that proves nothing.
@@ -72,7 +79,7 @@ def full_text(summary: ComparisonSummary) -> str:
     """Return each task's findings, its table of models and its winner."""
     lines = _task_lines(summary, "model/")
     if "ranker" in summary:
-        lines += ["", "Lists", "=====", *_task_lines(summary["ranker"], "ranker/")]
+        lines += ["", "Ranking", "=======", *_task_lines(summary["ranker"], "ranker/")]
     return "\n".join(lines)
 
 
@@ -115,7 +122,7 @@ def _protocol_phrase(compared: TaskComparison) -> str:
     data = compared["data"]
     phrase = f"on a {data['split']} split: {data['test_rows']:,} test rows"
     if unweighted_metric(compared):
-        phrase += f", worth {compared['weights']['effective_sample_size']:,.0f} once weighted"
+        phrase += f", or {compared['weights']['effective_sample_size']:,.0f} effective rows"
     return phrase
 
 
@@ -141,11 +148,11 @@ def _table_row(compared: TaskComparison, model: ModelSummary) -> dict[str, str]:
     for click_metric in other_click_metrics(compared):
         row[display_name(click_metric)] = format_figure(model["test"][click_metric])
     if "exposure" in winner:
-        row["without\nexposure"] = format_figure(model["exposure"]["corrected"]["value"])
+        row["corrected\nfor exposure"] = format_figure(model["exposure"]["corrected"]["value"])
     if "coverage" in winner:
         row["catalogue\ncovered"] = f"{model['coverage']:.1%}"
     if all("variety" in other for other in models):
-        row["variety"] = f"{model['variety']:.2f}"
+        row["diversity"] = f"{model['variety']:.2f}"
         row["novelty"] = f"{model['novelty']:.1f}"
     if winner.get("new_users"):
         row["cold-start\nusers"] = format_figure(model["new_users"][metric])
