@@ -114,7 +114,9 @@ def test_existing_pairs_match_a_table_and_sample_it():
 
 def test_item_age_factors_recover_a_known_table_better_than_counts_do():
     rng = np.random.default_rng(0)
-    users, items, ages = (150, 200, 8)
+    users = 150
+    items = 200
+    ages = 8
     tilt = np.outer(rng.normal(0, 1, items), np.linspace(-1, 1, ages))
     truth = expit(rng.normal(-3, 0.7, (items, 1)) + tilt)
     seen = rng.random((users, items, ages)) < truth
