@@ -18,7 +18,8 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import date, datetime, timedelta
 from enum import Flag, auto
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from numbers import Real
+from typing import Annotated, Any, Literal, Self, TypeVar, cast, get_args
 
 from pydantic import (
     BaseModel,
@@ -36,7 +37,9 @@ from recbole_dancer.errors import SettingsError, unknown_name
 from recbole_dancer.eval_args import EvalArgs, check_number_of_negatives
 from recbole_dancer.timezones import DEFAULT_TIMEZONE, get_timezone
 
+AUTO = "auto"  # in place of a value that validation is to choose
 MAX_AGE_BINS = 100
+MAX_FORECAST_POWER = 100
 MAX_WINDOWS = 100
 MAX_PENALTY = 1e18  # models compute in single precision
 
@@ -272,7 +275,15 @@ class TrainingKeys(_Keys):
     """Keywords for that estimator's constructor. They never alter evaluation."""
     weight_power: float = _key(0.25, ge=0, le=1)
     """Training weights are `max(p, weight_clip) ** -weight_power`, scaled to a mean of 1. It is
-    1 for `dr` and BayesTMTF, and `fit` chooses it for logged propensities."""
+    1 for `dr` and BayesTMTF, and `fit` chooses it for logged propensities. RecBole's rankers get
+    weights only if you set it, and then in place of negatives that are drawn by exposure."""
+    forecast_power: float | Literal["auto"] | None = _key()
+    """How far the log of an item's recent popularity counts against the model's score. It is 1 for
+    ExposureMF. For RecBole's rankers under `static` or `dancer` it is `auto`, which chooses on
+    validation rows. Under `naive`, setting it adds the forecast alone."""
+    real_time_forecast_power: float | None = _key(ge=0, le=MAX_FORECAST_POWER)
+    """The same for the real-time lists of RecBole's rankers. By default it is `forecast_power`, or
+    under `auto`, where the model is trained again after validation, the best in a replay."""
     weight_clip: float = _key(0.0, ge=0, le=1)
     """The least propensity that a training weight uses."""
     age_correction: bool | None = _key()
@@ -321,6 +332,14 @@ class TrainingKeys(_Keys):
     def _spell_boolean(cls, value: object) -> object:
         """Let `debias: true` reach the later check, whose message lists the losses."""
         return str(value).lower() if isinstance(value, bool) else value
+
+    @field_validator("forecast_power", mode="before")
+    @classmethod
+    def _check_forecast_power(cls, value: object) -> object:
+        is_number = isinstance(value, Real) and not isinstance(value, bool)
+        if value in (None, AUTO) or (is_number and 0 <= cast(float, value) <= MAX_FORECAST_POWER):
+            return value
+        raise ValueError(f"choose from 0 to {MAX_FORECAST_POWER}, or {AUTO}")
 
     @field_validator("train_neg_sample_args")
     @classmethod

@@ -35,6 +35,7 @@ _MAX_SHORT_WINDOWS = 5  # each window costs a fit, so past this a default horizo
 _ENOUGH_USERS = 100  # in each of tuning, validation and testing
 _MIN_TRAINING_SHARE = 0.05  # of all rows, before the first cutoff
 _MIN_TUNING_TRAINING_SHARE = 0.7  # of the rows up to the end of the tuning period, before it
+_LAST_SHARE = 0.1  # of the rows, which a fit on a whole log holds out for a trial
 _MIN_RETURNING_SHARE = 0.1  # of the targets; with fewer, a backtest is not chosen by default
 
 
@@ -220,13 +221,33 @@ class Backtest(Splitter):
         return earliest_per_group(log.item, log.time_or_zero, log.n_items)
 
 
-def holdout_on_period(data: SplitLog, settings: ProtocolSettings, period: Window) -> Holdout | None:
+def holdout_on_last_rows(
+    data: SplitLog, settings: ProtocolSettings, in_real_time: bool
+) -> Holdout | None:
+    """Return `holdout_on_period` for the log's last tenth, or more if that has too few users."""
+    time = data.log.time_or_zero
+    start = float(np.quantile(time, 1 - _LAST_SHARE, method="higher"))
+    if start == time.min():
+        return None
+    period = Window(start, np.nextafter(time.max(), np.inf))
+    if not in_real_time:
+        period = _extend_tuning_period(data.log, period, settings)
+    return holdout_on_period(data, settings, period, in_real_time)
+
+
+def holdout_on_period(
+    data: SplitLog, settings: ProtocolSettings, period: Window, in_real_time: bool = False
+) -> Holdout | None:
     """Return a holdout that trains before the period, and validates on returning users in it.
 
-    It holds no row after the period. Return None if no user comes back in the period.
+    It holds no row after the period. Return None if no user comes back in the period. For lists
+    `in_real_time`, a user who is new in the period counts too, if they have a second row.
     """
     past = log_before(data, settings, period.end, counted_until=period.start)
     valid_rows = _rows_of_returning_users(past.log, period, settings)
+    if in_real_time:
+        rows = _interactions_in(past.log, [period], settings).listable(settings.repeatable).row
+        valid_rows = rows[np.bincount(past.log.user)[past.log.user[rows]] > 1]
     if not len(valid_rows):
         return None
     part = np.where(past.log.time_or_zero < period.start, Part.TRAIN, LEFT_OUT).astype(np.int8)

@@ -3,7 +3,7 @@
 Users and items are numbered from 1 here, in the scorer's order, and 0 is one that it lacks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from recbole_dancer.arrays import Ints, Mask, Texts
+from recbole_dancer.arrays import Floats, Ints, Mask, Texts
 from recbole_dancer.data.event_store.queries import Queries
+from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.data.log import Log, indices_of
 from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.eval_args import CandidateMode
-from recbole_dancer.evaluation.metrics.ranking import ranks_of
+from recbole_dancer.evaluation.metrics.ranking import ranks_of, top_ranks_by_power
 from recbole_dancer.evaluation.off_policy.policy import Policy
 from recbole_dancer.evaluation.playback import Playback
 from recbole_dancer.evaluation.responses import Responses, TrainedModel, query_ids
@@ -40,6 +41,58 @@ def rank_targets(
     responses: Responses,
 ) -> None:
     """Fill in `responses` with the model's lists and ranks for some targets of one part."""
+    scorer, batch = _queries_for(model, splitter, settings, part, is_target, responses)
+    listed = _make_lists(scorer, batch, _request(settings, max(settings.topk)))
+    item_in_log = np.r_[0, indices_of(scorer.served.item_ids.all, splitter.data.log.item_ids) + 1]
+    responses.value[is_target] = listed.target_rank
+    responses.lists[is_target] = item_in_log[listed.top_items][batch.target_query]
+    responses.candidates[is_target] = listed.n_candidates[batch.target_query]
+
+
+def rank_targets_by_power(
+    model: TrainedModel,
+    splitter: Splitter,
+    settings: ProtocolSettings,
+    is_target: Mask,
+    bonus: Callable[[Queries, EventStore, int], tuple[Floats, Ints]],
+    powers: Floats,
+    responses: Responses,
+) -> Ints:
+    """Return the (powers, targets) ranks of validation targets, under score + power * bonus.
+
+    The model scores each query once. A rank beyond the longest list is UNRANKED. For some queries
+    and a number of items, `bonus` returns rows with a value for each item, and each query's row.
+    Of `responses`, only `query` is filled in.
+    """
+    scorer, batch = _queries_for(model, splitter, settings, Part.VALID, is_target, responses)
+    served = scorer.served
+    request = _request(settings, max(settings.topk))
+    ranks = np.empty((len(powers), len(batch.target_item)), np.int32)
+    for block in _scored_blocks(scorer, batch, request):
+        bonuses, bonus_of_query = bonus(block.queries, served.store, block.scores.shape[1])
+        ranks[:, block.targets] = top_ranks_by_power(
+            block.scores.astype(float, copy=False),
+            bonuses,
+            bonus_of_query,
+            np.argsort(-bonuses, axis=1),
+            powers,
+            block.target_query,
+            batch.target_item[block.targets],
+            served.items.tie_order,
+            request.k,
+        )
+    return ranks
+
+
+def _queries_for(
+    model: TrainedModel,
+    splitter: Splitter,
+    settings: ProtocolSettings,
+    part: Part,
+    is_target: Mask,
+    responses: Responses,
+) -> tuple[Scorer, "_QueryBatch"]:
+    """Return the model's scorer and the queries for some targets, and note those in `responses`."""
     data = splitter.data
     scorer = model.scorer(part)
     served = scorer.served
@@ -48,7 +101,8 @@ def rank_targets(
     time = splitter.targets.time[is_target]
 
     # A sequence model whose log holds the held-out rows makes a separate list for each of them.
-    reads_earlier_rows = model.reads_sequences and model.data.log is data.log
+    holds_rows = model.data.log is data.log and not splitter.is_real_time
+    reads_earlier_rows = model.reads_sequences and holds_rows
     if reads_earlier_rows or splitter.is_real_time:
         responses.query[is_target] = rows
         time = log.time_or_zero
@@ -77,12 +131,8 @@ def rank_targets(
         sampler = _NegativeSampler(mode, seen, len(item_ids) + 1, [data.seed, part])
 
     user_ids = log.user_ids[log.user[first_target]]
-    batch = _QueryBatch(queries, user_ids, target_query, renumbered.item + 1)
-    listed = _make_lists(scorer, batch, _request(settings, max(settings.topk)), sampler, playback)
-    item_in_log = np.r_[0, indices_of(item_ids, log.item_ids) + 1]
-    responses.value[is_target] = listed.target_rank
-    responses.lists[is_target] = item_in_log[listed.top_items][target_query]
-    responses.candidates[is_target] = listed.n_candidates[target_query]
+    batch = _QueryBatch(queries, user_ids, target_query, renumbered.item + 1, sampler, playback)
+    return scorer, batch
 
 
 def policy_on_impressions(scorer: Scorer, impressions: Log, settings: ProtocolSettings) -> Policy:
@@ -133,6 +183,18 @@ class _QueryBatch:
     user_ids: Texts  # of each query's user
     target_query: Ints = field(default_factory=lambda: np.zeros(0, int))
     target_item: Ints = field(default_factory=lambda: np.zeros(0, int))
+    sampler: "_NegativeSampler | None" = None
+    playback: Playback | None = None
+
+
+class _ScoredBlock(NamedTuple):
+    """Some consecutive queries of a batch, with their scores and their targets."""
+
+    start: int  # the index of the first query in the batch
+    queries: Queries
+    scores: Floats  # (queries, items), with -inf for what may not be listed
+    targets: Ints  # indices in the batch, in order of their queries
+    target_query: Ints  # counted from `start`
 
 
 class _Lists(NamedTuple):
@@ -171,26 +233,35 @@ def _request(settings: ProtocolSettings, k: int) -> ListRequest:
     return ListRequest(k, repeats=settings.repeatable, existing_only=settings.existing_items_only)
 
 
-def _make_lists(
-    scorer: Scorer,
-    batch: _QueryBatch,
-    request: ListRequest,
-    sampler: _NegativeSampler | None = None,
-    playback: Playback | None = None,
-) -> _Lists:
-    """Score the queries in blocks, and return each one's top k and each target's rank."""
+def _make_lists(scorer: Scorer, batch: _QueryBatch, request: ListRequest) -> _Lists:
+    """Return each query's top k and each target's rank."""
     n_queries = len(batch.user_ids)
-    n_items = len(scorer.served.items)
     tie_order = scorer.served.items.tie_order
     listed = _Lists(
         target_rank=np.empty(len(batch.target_item), np.int32),
         top_items=np.zeros((n_queries, request.k), np.int32),
         n_candidates=np.empty(n_queries, np.int32),
     )
+    for start, _, scores, targets, target_query in _scored_blocks(scorer, batch, request):
+        target_item = batch.target_item[targets]
+        listed.target_rank[targets] = ranks_of(scores, target_query, target_item, tie_order)
+        n_candidates = np.count_nonzero(scores > -np.inf, axis=1)
+        listed.n_candidates[start : start + len(scores)] = n_candidates
+        query, position, item = top_items(scores, request.k, tie_order)
+        listed.top_items[start + query, position] = item
+    return listed
+
+
+def _scored_blocks(
+    scorer: Scorer, batch: _QueryBatch, request: ListRequest
+) -> Iterator[_ScoredBlock]:
+    """Score the queries in blocks that fit in memory, and yield each block."""
+    n_queries = len(batch.user_ids)
+    n_items = len(scorer.served.items)
     targets_by_query = np.argsort(batch.target_query, kind="stable")
     bounds = batch.target_query[targets_by_query].searchsorted(np.arange(n_queries + 1))
     block_size = int(np.clip(SCORES_AT_ONCE // n_items, 1, _MAX_QUERIES_PER_BLOCK))
-    if playback:  # events come between any two queries
+    if batch.playback:  # events come between any two queries
         block_size = 1
 
     for start in range(0, n_queries, block_size):
@@ -198,18 +269,12 @@ def _make_lists(
         block = np.arange(start, stop)
         targets = targets_by_query[bounds[start] : bounds[stop]]
         target_query = batch.target_query[targets] - start
-        target_item = batch.target_item[targets]
         queries = batch.queries.take(block)
-        user_ids = batch.user_ids[block]
-        if sampler:
-            candidates = sampler.candidates(queries.users, target_query, target_item)
+        if batch.sampler:
+            target_item = batch.target_item[targets]
+            candidates = batch.sampler.candidates(queries.users, target_query, target_item)
             queries = replace(queries, candidates=candidates)
-        if playback:
-            queries = playback.play_until(queries)
-
-        scores = scorer.listable_scores(queries, user_ids, request)
-        listed.target_rank[targets] = ranks_of(scores, target_query, target_item, tie_order)
-        listed.n_candidates[block] = np.count_nonzero(scores > -np.inf, axis=1)
-        query, position, item = top_items(scores, request.k, tie_order)
-        listed.top_items[start + query, position] = item
-    return listed
+        if batch.playback:
+            queries = batch.playback.play_until(queries)
+        scores = scorer.listable_scores(queries, batch.user_ids[block], request)
+        yield _ScoredBlock(start, queries, scores, targets, target_query)

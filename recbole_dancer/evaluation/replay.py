@@ -105,6 +105,23 @@ class Replay(Splitter):
         weighted_log = split_at(data, valid_start, test_start)
         return cls(weighted_log, Targets.concatenate([valid, test]), settings, starts)
 
+    @classmethod
+    def of_validation_rows(
+        cls, weighted_log: WeightedLog, settings: ProtocolSettings
+    ) -> "Replay | None":
+        """Return a replay of all rows after a split's cutoff, for a model that is trained on it.
+
+        Return None if there is no cutoff or no query, or if any of those rows is a test row.
+        """
+        data = weighted_log.data
+        if data.split.cutoff is None or Part.TEST in data.split.assigned:
+            return None
+        period = Window(np.nextafter(data.split.cutoff, np.inf), np.inf)
+        positives = rows_in_time_order(data.log, settings.repeatable)
+        targets = _sample_queries(data.log, positives, period, Part.VALID, settings)
+        starts = np.array([-np.inf, period.start, period.end])
+        return cls(weighted_log, targets, settings, starts) if len(targets) else None
+
     @property
     def n_windows(self) -> int:
         return 2 * _WINDOWS_PER_PART
@@ -118,7 +135,7 @@ class Replay(Splitter):
         """Return a replay of the tuning period, or a holdout on it for early stopping."""
         period = Window(self.starts[0], self.starts[Part.VALID])
         if stops_early:
-            return holdout_on_period(self.data, self.settings, period)
+            return holdout_on_period(self.data, self.settings, period, in_real_time=True)
         if period.start == self.data.log.time_or_zero.min():
             return None
         past = log_before(self.data, self.settings, period.end, counted_until=period.start)

@@ -14,7 +14,8 @@ from recbole_dancer.dancer.losses import propensities_for_loss
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.data.log import ROW_ARRAYS
 from recbole_dancer.data.split_log import SplitLog
-from recbole_dancer.data.splits import Part, Split
+from recbole_dancer.data.splits import Part, Split, inner_split
+from recbole_dancer.evaluation.backtest import holdout_on_last_rows
 from recbole_dancer.evaluation.evaluator import Evaluator
 from recbole_dancer.evaluation.responses import Responses
 from recbole_dancer.evaluation.scores import ModelEvaluation
@@ -34,6 +35,7 @@ from recbole_dancer.notices import logger
 from recbole_dancer.provenance import versions
 from recbole_dancer.settings import ProtocolSettings, Settings, UserSettings
 from recbole_dancer.training.fit import Fit
+from recbole_dancer.training.forecast_power import choose_real_time_power
 from recbole_dancer.training.limits import check_can_train
 from recbole_dancer.training.loop import train_on_arrays
 from recbole_dancer.training.model_defaults import ModelRef
@@ -237,6 +239,11 @@ class Experiment:
         """
         description = describe_model(model)
         settings = self.settings(model, overrides)
+        roles = self.data.split.part if roles is None else roles
+        if description.chooses_forecast_power(settings) and Part.VALID not in roles:
+            chosen = self.choose_on_last_rows(model, overrides, chooses_epochs=False)
+            overrides = {**(overrides or {}), **chosen}
+            settings = self.settings(model, overrides)
         started = time.perf_counter()
         check_can_train(description, settings, self.data)
         # The propensities are fitted now, so that their time is not counted as the model's.
@@ -249,7 +256,7 @@ class Experiment:
             description,
             settings,
             self.weighted_log,
-            self.data.split.part if roles is None else roles,
+            roles,
             self.user_settings.with_training(overrides or {}),
             _recbole_metric,
         )
@@ -264,6 +271,50 @@ class Experiment:
             "fit": time.perf_counter() - training_started,
         }
         return fit
+
+    def choose_on_validation(self, model: ModelRef, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """Train a model, and return what validation chose, as settings for a fit on more rows.
+
+        Those are the number of epochs and the powers of the forecast, as far as the run has them.
+        """
+        fit = self.fit(model, overrides)
+        chosen: dict[str, Any] = {}
+        if fit.description.stops_early(fit.settings):
+            chosen["epochs"] = fit.best_epoch
+        if fit.description.chooses_forecast_power(fit.settings):
+            chosen["forecast_power"] = fit.forecast_power
+            if fit.settings.real_time_forecast_power is None and fit.follows_exposure_in_time:
+                chosen["real_time_forecast_power"] = choose_real_time_power(fit)
+        return chosen
+
+    def choose_on_last_rows(
+        self, model: ModelRef, overrides: Mapping[str, Any] | None, chooses_epochs: bool
+    ) -> dict[str, Any]:
+        """Return `choose_on_validation` for a trial that holds out a tenth of the training rows.
+
+        A forecast is of later dates, so a model with one is tried on the log's last rows. Without
+        `chooses_epochs`, the trial runs all of its epochs. If no row can be spared, it returns {}.
+        """
+        description = describe_model(model)
+        settings = self.settings(model, overrides)
+        data = self.data
+        holdout = None
+        has_only_training_rows = not (data.split.assigned > Part.TRAIN).any()
+        if description.adds_forecast(settings) and data.split.by_time and has_only_training_rows:
+            holdout = holdout_on_last_rows(data, settings, description.reads_sequences)
+        if holdout is None:
+            no_validation_rows = np.zeros(0, int)
+            split = inner_split(data.log, data.split, no_validation_rows, settings.seed)
+            holdout = Holdout.from_split(self.weighted_log.resplit(split))
+        if Part.VALID not in holdout.roles:
+            return {}
+
+        if chooses_epochs:
+            logger.info("Finding when to stop on a tenth of the rows. Set epochs to skip this.")
+        else:
+            logger.info("Choosing forecast_power on a tenth of the rows. Set it to skip this.")
+            overrides = {**(overrides or {}), "eval_step": 0}
+        return self.with_splitter(holdout).choose_on_validation(model, overrides or {})
 
     def test(
         self, model: ModelRef, overrides: Mapping[str, Any] | None = None, serves: bool = False

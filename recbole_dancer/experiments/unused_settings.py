@@ -10,12 +10,14 @@ from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
+from recbole_dancer.rankers.with_forecast import EXPOSURE_KEYS
 from recbole_dancer.settings import ALL_KEYS, TRAINING_KEYS, Settings
 from recbole_dancer.training.known_names import keys_of_some_models
 from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
 
 _COMPARE_KEYS = ("seeds", "model_settings")
 _WEIGHTING_KEYS = ("weight_power", "weight_clip", "propensity_model", "propensity_settings")
+_FORECAST_KEYS = ("forecast_power", "real_time_forecast_power")
 _GRADIENT_KEYS = ("learning_rate", "weight_decay", "train_batch_size", "learner")
 _FACTOR_MODEL_KEYS = {"offset_reg_weight", "extra_reg_weight", "cg_steps"}
 
@@ -52,8 +54,15 @@ def _unused_keys_by_cause(
     estimator = settings.propensity_model
     if not loss.weighted:
         unused[f"debias={loss.name}"] = _WEIGHTING_KEYS
+    elif description.corrects_exposure(settings):
+        unused[f"debias={loss.name} without weight_power"] = _WEIGHTING_KEYS
     elif estimator and not loss.accepts(estimator_class(estimator, "propensity_model")):
         unused[f"debias={loss.name}, which uses Pop"] = ["propensity_model"]
+    if not description.can_forecast(settings.task):
+        lacking = [key for key in _FORECAST_KEYS if not description.has_setting(key)]
+        unused[f"model={description.name} for {settings.task}"] = lacking
+    elif not description.adds_forecast(settings):
+        unused["a run without forecast_power"] = ["real_time_forecast_power", *EXPOSURE_KEYS]
     if settings.solver == "als":
         unused["solver=als"] = _GRADIENT_KEYS
     if experiment.data.has_test_file:

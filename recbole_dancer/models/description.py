@@ -198,6 +198,22 @@ class ModelDescription:
         """Return whether this run trains one of our models in torch, and not by its own solver."""
         return self.trains_by_gradient or (self.has_setting("solver") and settings.solver == "adam")
 
+    def can_forecast(self, task: str) -> bool:
+        """Return whether a forecast of exposure can be added to it: to a RecBole class's lists."""
+        return self.model_class is None and task == "ranking"
+
+    def adds_forecast(self, settings: Settings) -> bool:
+        """Return whether this run adds a forecast of exposure to the model's own scores."""
+        return self.can_forecast(settings.task) and settings.forecast_power is not None
+
+    def chooses_forecast_power(self, settings: Settings) -> bool:
+        """Return whether this run leaves the power of that forecast to validation."""
+        return self.adds_forecast(settings) and isinstance(settings.forecast_power, str)
+
+    def corrects_exposure(self, settings: Settings) -> bool:
+        """Return whether this run meets its loss by modelling exposure, in place of weights."""
+        return self.can_forecast(settings.task) and not settings.weighs_rows
+
     def stops_early(self, settings: Settings) -> bool:
         """Return whether this run validates the model between epochs, and so may stop early."""
         return self.is_iterative and 0 < settings.eval_step < settings.epochs

@@ -36,6 +36,7 @@ ID_TYPES = "id_types"  # The fields of the log's `IdTypes`. Without them, all id
 TRAINED_SHARE = "trained_share"  # The share of the log's rows on which it was trained.
 REPEATS = "repeats"  # Its lists were evaluated with items that the user had seen.
 ITEM_TO_ITEM = "item_to_item"  # It is a RecBole model whose state is that of an `ItemToItem`.
+HAS_FORECAST = "has_forecast"  # Its state is that of a `WithForecast` around the named model.
 IS_UNFAITHFUL = "is_unfaithful"  # A user's class kept what it learned where no file reaches.
 IS_SQUASHED = "is_squashed"  # It is a ranker that was scored on labels.
 IS_OF_IMPRESSIONS = "is_of_impressions"  # Its ratings are probabilities of a click.

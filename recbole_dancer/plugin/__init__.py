@@ -17,6 +17,7 @@ The propensities and the ALS solver need no torch, and are in `recbole_dancer.da
 The other folders are:
 
     models/    our models as RecBole classes, and the descriptions of RecBole's and users' classes
+    exposure/  `debias: dancer` for RecBole's rankers: negatives by exposure, and its forecast
     fitting/   the other direction: a RecBole class inside our `run`, `compare` and saved models
     repairs/   fixes to RecBole 1.2, which apply to every run once the plugin is registered
 """

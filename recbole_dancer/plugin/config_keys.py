@@ -6,6 +6,8 @@ IS_ACTIVE = "dancer_active"
 ONLY_ADDS_METRICS = "dancer_observes"
 # Whether lists leave out seen items. RecBole's `repeatable` is always true for a sequence model.
 EXCLUDES_SEEN_ITEMS = "dancer_new_items_only"
+# Whether `debias` is met by modelling exposure. Otherwise, as in older checkpoints, by weights.
+CORRECTS_EXPOSURE = "dancer_corrects_exposure"
 # The release, model and split for which a dataset was loaded. A cache is reused only if it matches.
 CACHE_STAMP = "dancer_loaded_for"
 # The name, size and time of each of the dataset's files. A cache is reused only if it matches.

@@ -20,6 +20,7 @@ from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.plugin.config_keys import (
     CACHE_STAMP,
+    CORRECTS_EXPOSURE,
     EXCLUDES_SEEN_ITEMS,
     IS_ACTIVE,
     ONLY_ADDS_METRICS,
@@ -73,7 +74,8 @@ def settings_of(config: Config) -> Settings:
     keys = {*ALL_KEYS, *description.config_keys, "tail_ratio"}  # TailPercentage reads the last.
     values = {key: config[key] for key in keys if config[key] is not None}
     values["repeatable"] = not config[EXCLUDES_SEEN_ITEMS]
-    return Settings.from_complete(UserSettings.parse(values), description.takes_weights)
+    weighs_rows = description.takes_weights and not config[CORRECTS_EXPOSURE]
+    return Settings.from_complete(UserSettings.parse(values), weighs_rows)
 
 
 class RunConfig(Config):
@@ -164,6 +166,7 @@ def _merge_with_our_settings(
     final.update({key: settings.get(key) for key in PLUGIN_KEYS})
     final.update(copy.deepcopy(settings.to_config()))
     final[IS_ACTIVE] = True
+    final[CORRECTS_EXPOSURE] = description.corrects_exposure(settings)
     final[EXCLUDES_SEEN_ITEMS] = not settings.repeatable
     final[CACHE_STAMP] = f"{cache_version()} {description.name} {final['eval_args']}"
     final["repeatable"] = settings.repeatable or description.reads_sequences
@@ -208,8 +211,10 @@ def _check_supported(description: ModelDescription, settings: Settings, config: 
         raise SettingsError("The plugin supports neither distributed runs nor decision trees.")
     loader_class = data_utils.get_dataloader(config, "train")
     trains_on_rows = description.is_iterative and issubclass(loader_class, NegSampleDataLoader)
-    if loss_named(settings.debias).weighted and not trains_on_rows:
+    has_weights = loss_named(settings.debias).weighted and not config[CORRECTS_EXPOSURE]
+    if has_weights and not trains_on_rows:
+        remedy = "Leave weight_power unset" if settings.task == "ranking" else "Use debias=naive"
         raise SettingsError(
             f"{description.name} does not train on batches of rows, so it cannot take the weights "
-            f"of debias={settings.debias}. Use debias=naive; weighted metrics still apply."
+            f"of debias={settings.debias}. {remedy}; weighted metrics still apply."
         )

@@ -5,10 +5,18 @@ import functools
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.plugin import configuration, trainers
 from recbole_dancer.plugin.data import creation, loaders, sampler
+from recbole_dancer.plugin.exposure import scoring
 from recbole_dancer.plugin.models import classes
 from recbole_dancer.plugin.models.declarations import warn_of_misspellings
 from recbole_dancer.plugin.models.descriptions import describe, recbole_class_of
-from recbole_dancer.plugin.repairs import checkpoints, libraries, loading, neighbours, training
+from recbole_dancer.plugin.repairs import (
+    checkpoints,
+    graphs,
+    libraries,
+    loading,
+    neighbours,
+    training,
+)
 from recbole_dancer.plugin.repairs import configuration as config_repairs
 from recbole_dancer.threads import PROCESS_LOCK
 from recbole_dancer.training.model_defaults import ModelRef
@@ -23,9 +31,9 @@ def register() -> None:
 @functools.cache
 def _register_once() -> None:
     # The libraries come first, because RecBole's `quick_start` cannot be imported without them.
-    for repairs in (libraries, config_repairs, loading, neighbours, training, checkpoints):
+    for repairs in (libraries, config_repairs, loading, neighbours, graphs, training, checkpoints):
         repairs.apply()
-    for part in (configuration, creation, sampler, loaders, trainers, classes):
+    for part in (configuration, creation, sampler, loaders, trainers, classes, scoring):
         part.attach()
 
 

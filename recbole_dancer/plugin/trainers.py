@@ -19,6 +19,8 @@ from recbole_dancer.plugin.config_keys import ONLY_ADDS_METRICS
 from recbole_dancer.plugin.configuration import RunConfig, is_active, settings_of
 from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.data.loaders import TrainingLoader
+from recbole_dancer.plugin.exposure.scoring import forecast_power_of, set_forecast, without_forecast
+from recbole_dancer.plugin.exposure.softmax import with_exposure_offset
 from recbole_dancer.plugin.fitting.recbole_model import model_of
 from recbole_dancer.plugin.models.adapter import ArrayAdapter, Penalty
 from recbole_dancer.plugin.models.descriptions import describe
@@ -26,7 +28,9 @@ from recbole_dancer.plugin.patching import specialise
 from recbole_dancer.plugin.repairs.checkpoints import load_checkpoint
 from recbole_dancer.plugin.resolving import ADDED_METRICS
 from recbole_dancer.plugin.stock_metrics import stock_metric
+from recbole_dancer.settings import AUTO
 from recbole_dancer.training.fit import Evaluation, Fit
+from recbole_dancer.training.forecast_power import PowerSearch, chooses_by_valid_metric
 
 
 def attach() -> None:
@@ -37,9 +41,11 @@ def _choose_trainer(
     called: Any, config: Config | None = None, model: Any = None, *_: Any, **__: Any
 ) -> type:
     """Return the trainer class to instantiate in place of the one that RecBole has `called`."""
-    if not is_active(config) or issubclass(called, DancerTrainer):
+    if config is None or not is_active(config) or issubclass(called, DancerTrainer):
         return called
     ours: type = DancerTrainer
+    if describe(config.model_class).adds_forecast(settings_of(config)):
+        ours = ForecastTrainer
     if isinstance(model, ArrayAdapter):
         ours = GradientTrainer if model.trains_by_gradient else SolverTrainer
     return _mix_trainers(ours, called)
@@ -134,6 +140,7 @@ class DancerTrainer(Trainer):
                 recbole_metric=stock_metric,
             )
         self._fit.model = model_of(self.model, dataset)
+        self._fit.add_forecast(forecast_power_of(self.model))
         return self._fit
 
     def _valid_epoch(
@@ -194,6 +201,89 @@ def _flat_metrics(
     if reweighting:
         result["reweighted_ess"] = round(effective_sample_size(reweighting.weight), 1)
     return result
+
+
+class ForecastTrainer(DancerTrainer):
+    """Trains a RecBole ranker to whose scores a forecast of exposure is added.
+
+    Each validation chooses the forecast's power anew, and the best epoch's checkpoint keeps it.
+    """
+
+    def __init__(self, config: Config, model: Any) -> None:
+        super().__init__(config, model)
+        self._search = PowerSearch(self.settings)
+
+    def fit(
+        self,
+        train_data: Any,
+        valid_data: Any = None,
+        verbose: bool = True,
+        saved: bool = True,
+        *args: Any,
+        **kwargs: Any,
+    ) -> tuple[float, dict[str, float] | None]:
+        """Train as RecBole does. If no epoch was validated, choose the power after the last."""
+        dataset = train_data._dataset
+        if forecast_power_of(self.model) is None:  # A resumed checkpoint has one.
+            self._set_power(dataset, self._power_before_validation(train_data))
+        result = super().fit(train_data, valid_data, verbose, saved, *args, **kwargs)
+        has_trained = self.start_epoch < self.epochs
+        if self.settings.forecast_power != AUTO or self._search.has_run or not has_trained:
+            return result
+        if Part.VALID in dataset.roles:
+            self._choose_power(dataset)
+            if saved:
+                self._save_checkpoint(self.epochs - 1, verbose=verbose)
+        else:
+            logger.warning(
+                "There are no validation rows on which to choose forecast_power, so it is %g.",
+                forecast_power_of(self.model),
+            )
+        return result
+
+    def _train_epoch(
+        self, train_data: Any, epoch_idx: int, loss_func: Any = None, **kwargs: Any
+    ) -> Any:
+        """Train for one epoch, with the log of exposure under any softmax over all items."""
+        exposure = getattr(train_data, "exposure", None)
+        if exposure is not None:
+            calculate_loss = loss_func or self.model.calculate_loss
+            loss_func = with_exposure_offset(calculate_loss, exposure, train_data._dataset)
+        with without_forecast(self.model):  # Some losses call `predict`.
+            return super()._train_epoch(train_data, epoch_idx, loss_func=loss_func, **kwargs)
+
+    def _valid_epoch(
+        self, valid_data: Any, show_progress: bool = False
+    ) -> tuple[float, dict[str, float]]:
+        """Choose the power, and let training go on while any power's score still improves."""
+        dataset = valid_data._dataset
+        score = self._choose_power(dataset)
+        has_stalled = self._search.validations_without_progress > self.settings.stopping_step
+        # RecBole stops once this many validations have passed since its best score.
+        self.stopping_step = 0 if has_stalled else self.epochs
+        if self._is_in_memory and chooses_by_valid_metric(self.settings):
+            return score, {}
+        return super()._valid_epoch(valid_data, show_progress)
+
+    def _power_before_validation(self, train_data: Any) -> float:
+        """Return the stated power, or else the one that puts back what training takes out."""
+        power = self.settings.forecast_power
+        if isinstance(power, float):
+            return power
+        takes_exposure_out = getattr(train_data, "exposure", None) is not None
+        return 1.0 if takes_exposure_out and describe(self.config.model_class).is_iterative else 0.0
+
+    def _choose_power(self, dataset: Any) -> float:
+        """Give the model its best power on the validation rows, and return its score there."""
+        power, score = self._search.validate(self._current_fit(dataset))
+        self._set_power(dataset, power)
+        return score
+
+    def _set_power(self, dataset: Any, power: float) -> None:
+        fit = Fit(
+            describe(self.config.model_class), self.settings, dataset.weighted_log, dataset.roles
+        )
+        set_forecast(self.model, dataset, fit.popularity.forecast, power)
 
 
 class _NullOptimizer:

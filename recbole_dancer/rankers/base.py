@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from recbole_dancer.settings import Settings as RunSettings
 
 PSEUDO_COUNT = 0.1  # It is added to a count before its logarithm is taken.
+_DEFAULT_NEAREST_SHARE = 0.04
 
 
 class Ranker(FoldInModel):
@@ -185,6 +186,16 @@ def current_popularity(queries: Queries, store: EventStore) -> Floats:
     A real-time query looks less far ahead than a batch one, so it has a half-life of its own.
     """
     return store.counts(queries.shared_time)[queries.is_real_time.astype(int)]
+
+
+def nearest_share_in(settings: object) -> float:
+    """Return the share of the rows that show a RecBole ranker what was exposed at a row's time."""
+    share = getattr(settings, "nearest_share", None)
+    if share is None:
+        return _DEFAULT_NEAREST_SHARE
+    if isinstance(share, bool) or not isinstance(share, int | float) or not 0 < share <= 1:
+        raise SettingsError(f"nearest_share={share}: it is above 0, and up to 1.")
+    return share
 
 
 def half_life_in(settings: object) -> float | None:

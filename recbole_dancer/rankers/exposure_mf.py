@@ -10,7 +10,6 @@ from recbole_dancer.data.event_store.queries import Queries
 from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.data.histories import Histories
 from recbole_dancer.data.state import stored_as
-from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.abilities import HasItemEmbeddings
 from recbole_dancer.models.base import FoldIn
 from recbole_dancer.models.contract import MODELS
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
     from recbole_dancer.models.training_set import LossProperties, TrainingSet
     from recbole_dancer.settings import Settings as RunSettings
 
-_MAX_FORECAST_POWER = 100.0
+_MAX_FORECAST_POWER = 100.0  # for tuning
 
 
 @dataclass(frozen=True)
@@ -75,8 +74,6 @@ class ExposureMF(HasItemEmbeddings, PopularityRanker):
     def check(cls, settings: ExposureSettings, run: "RunSettings", loss: "LossProperties") -> None:
         super().check(settings, run, loss)
         settings.check()
-        if not 0 <= settings.forecast_power <= _MAX_FORECAST_POWER:
-            raise SettingsError(f"forecast_power={settings.forecast_power}: choose from 0 to 100.")
 
     def fit(self, data: "TrainingSet", settings: ExposureSettings) -> None:
         forecast, fitted = fit_popularity(data, settings)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints, Texts, index_or_unknown
+from recbole_dancer.arrays import Floats, Ints, Texts, index_or_unknown, pad_to_width
 from recbole_dancer.data.event_store.queries import NO_HISTORY, Queries, QueryEvents
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.abilities import ExplainsScores, similarity_to
@@ -13,6 +13,7 @@ from recbole_dancer.models.contract import Model
 from recbole_dancer.models.lists import Lists
 from recbole_dancer.models.served import ServedModel
 from recbole_dancer.models.top import top_items
+from recbole_dancer.rankers.with_forecast import WithForecast
 
 # Each item that is removed from a history costs one scoring. Up to this many, all are tried.
 _MAX_EXHAUSTIVE_ITEMS = 30
@@ -76,15 +77,21 @@ def _most_influential_items(served: ServedModel, query: Queries, listed: Ints) -
     if not served.store.is_live:
         fitted_items = served.store.seen.of_user(query.fitted_users[0])
         history = np.concatenate([fitted_items, history[history < query.n_fitted_items]])
+    reads_store = served.store.is_live
+    if isinstance(model, WithForecast):  # No one user's item moves the forecast.
+        model = model.ranker
+        history = history[history < query.n_fitted_items]
+        reads_store = False
 
     # Nobody has seen item 0, so removing it gives the scores as they are.
     removed = np.r_[0, _items_worth_removing(history, listed, model)]
-    if served.store.is_live:
+    if reads_store:
         scores = model.score(_leave_one_out_queries(query, removed), served.store)[:, listed]
     else:
         assert isinstance(model, FoldInModel)
         remainders = (FoldIn.of_new_user(history[history != item]) for item in removed)
-        scores = np.array([model.fold_in(remainder, query)[listed] for remainder in remainders])
+        scores = np.array([model.fold_in(remainder, query) for remainder in remainders])
+        scores = pad_to_width(scores, len(served.items))[:, listed]
     return removed[scores.argmin(axis=0)]
 
 

@@ -1,11 +1,13 @@
 """`load`: from a saved folder to a `Recommender`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from recbole_dancer.data.state import restore
 from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.models.contract import MODELS, Model
 from recbole_dancer.models.storage import (
+    HAS_FORECAST,
     ITEM_TO_ITEM,
     SavedModel,
     damaged_file_error,
@@ -13,6 +15,7 @@ from recbole_dancer.models.storage import (
     user_class_for,
 )
 from recbole_dancer.rankers.item_to_item import ItemToItem
+from recbole_dancer.rankers.with_forecast import WithForecast
 from recbole_dancer.serving.recommender import Recommender, try_out
 
 
@@ -34,6 +37,10 @@ def load_model(model_dir: str | Path, user_class: str | type | None) -> Recommen
 
 def _rebuild_model(saved: SavedModel, model_class: type | None) -> Model:
     """Return the model that has the saved arrays. A class of None stands for one of RecBole's."""
+    if saved.details.get(HAS_FORECAST):
+        arrays, forecast = WithForecast.split_arrays(saved.state)
+        ranker = replace(saved, state=arrays, details=saved.details | {HAS_FORECAST: False})
+        return WithForecast(_rebuild_model(ranker, model_class), forecast)
     if saved.details.get(ITEM_TO_ITEM):
         return ItemToItem(restore(ItemToItem.State, saved.state), saved.name)
     if model_class is not None and issubclass(model_class, Model):

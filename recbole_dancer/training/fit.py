@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints
-from recbole_dancer.dancer.losses import propensities_for_loss
+from recbole_dancer.dancer.losses import loss_named, propensities_for_loss
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.dancer.training_set import build_training_set
 from recbole_dancer.data.log import Log
@@ -30,6 +30,7 @@ from recbole_dancer.models.profile import LogProfile
 from recbole_dancer.models.scorer import Scorer, squash
 from recbole_dancer.models.served import ServedModel
 from recbole_dancer.models.storage import (
+    HAS_FORECAST,
     ID_TYPES,
     IS_OF_IMPRESSIONS,
     IS_SQUASHED,
@@ -43,7 +44,8 @@ from recbole_dancer.models.storage import (
 )
 from recbole_dancer.models.training_set import TrainingSet
 from recbole_dancer.notices import logger
-from recbole_dancer.rankers.base import half_life_in
+from recbole_dancer.rankers.base import PopularityState, half_life_in
+from recbole_dancer.rankers.with_forecast import ForecastPowers, WithForecast, fit_forecast
 from recbole_dancer.settings import Settings, UserSettings
 
 # These decide a run, so they are recorded whether or not the user set them.
@@ -96,6 +98,7 @@ class Fit:
     recbole_metric: RecBoleMetric | None = None
     model: Model = field(default_factory=Model)
     best_epoch: int = 0
+    forecast_power: float | None = None  # as stated or chosen, if the run adds a forecast
     seconds: dict[str, float] = field(default_factory=dict)
     _facts: dict[int, LogFacts] = field(default_factory=dict)  # by the part that comes next
 
@@ -121,6 +124,41 @@ class Fit:
     @property
     def training_set(self) -> TrainingSet:
         return build_training_set(self.weighted_log, self.settings, self.training_rows)
+
+    @property
+    def follows_exposure_in_time(self) -> bool:
+        """Whether exposure is taken to vary with time, and not only by item.
+
+        Under a random split it is not. No row is in the future there, and a forecast as of a
+        held-out row's time would give that time away.
+        """
+        is_static = loss_named(self.settings.debias).exposure_differs == "by item"
+        return self.data.split.by_time and self.data.log.time is not None and not is_static
+
+    @property
+    def popularity(self) -> PopularityState:
+        """The forecast of exposure, for a model to which the run adds one."""
+        half_life = self.settings.get("half_life")
+        return fit_forecast(self.training_set, half_life, self.follows_exposure_in_time)
+
+    @property
+    def ranker(self) -> Model:
+        """The model without any forecast that was added to it."""
+        return self.model.ranker if isinstance(self.model, WithForecast) else self.model
+
+    def add_forecast(self, power: float | None) -> None:
+        """Give the model the forecast of exposure at this power, unless that is None."""
+        if power is None:
+            return
+        real_time_power = self.settings.real_time_forecast_power
+        powers = ForecastPowers(power, power if real_time_power is None else real_time_power)
+        self.forecast_power = power
+        self.model = WithForecast.around(self.ranker, self.popularity, powers)
+
+    def live_after(self, time: float) -> "Fit":
+        """Return a copy that takes the rows after this time, its validation rows, as updates."""
+        facts = replace(self._facts_before(Part.VALID), last_time=time)
+        return replace(self, _facts={Part.VALID: facts})
 
     def predict(self, log: Log) -> Floats:
         """Return a rating for each of these rows, which are under the ids of the model's log."""
@@ -205,6 +243,9 @@ class Fit:
         data = self.data
         before = Part.TEST if as_tested else len(Part)
         model, details = self._detached(before)
+        if isinstance(self.model, WithForecast):
+            model = WithForecast(model, self.model.state)
+            details[HAS_FORECAST] = True
         details |= self._details_to_save(ranker, held_share)
         served = self.scorer(before).served
         trained_items = np.flatnonzero(served.facts.item_trained)
@@ -231,6 +272,8 @@ class Fit:
         }
         details: dict[str, Any] = {key: value for key, value in optional.items() if value}
         details[SETTINGS] = {**self.repeatable_settings(), "epochs": self.best_epoch}
+        if self.forecast_power is not None:
+            details[SETTINGS]["forecast_power"] = self.forecast_power
         details[READING] = data.read_options
         details[ID_TYPES] = asdict(data.log.id_types)
         return details
@@ -248,8 +291,8 @@ class Fit:
         return facts.with_recent_popularity(*shares)
 
     def _detached(self, before: int) -> tuple[Model, dict[str, Any]]:
-        """Return the model as it would be rebuilt from its arrays, and the details that takes."""
-        return self.model, {}
+        """Return `ranker` as it would be rebuilt from its arrays, and the details that takes."""
+        return self.ranker, {}
 
     @cached_property
     def _evaluator(self) -> Evaluator:

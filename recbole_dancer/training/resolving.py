@@ -32,7 +32,8 @@ from recbole_dancer.evaluation.metrics.names import (
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import ProtocolSettings, Settings, Task, UserSettings
+from recbole_dancer.rankers.base import half_life_in, nearest_share_in
+from recbole_dancer.settings import AUTO, ProtocolSettings, Settings, Task, UserSettings
 
 ESTIMATOR_KEYS = ("propensity_model", "eval_propensity_model")
 
@@ -87,7 +88,17 @@ def resolve(
     if loss.weight_power is not None:
         values = values.with_defaults({"weight_power": loss.weight_power})
 
-    valid_metric = user.valid_metric or _default_valid_metric(description, loss, task, user.topk[0])
+    # Weights would correct for exposure a second time, so asking for them replaces the other way.
+    corrects_exposure = (
+        description.can_forecast(task) and loss.weighted and "weight_power" not in values
+    )
+    weighs_rows = description.takes_weights and not corrects_exposure
+    if corrects_exposure and values.forecast_power is None:
+        values = values.updated({"forecast_power": AUTO})
+
+    valid_metric = user.valid_metric or _default_valid_metric(
+        description, loss.metric_prefix if weighs_rows else "", task, user.topk[0]
+    )
     metrics = list(dict.fromkeys(user.metrics or _default_metrics(task, user, log)))
     decided = {
         "task": task,
@@ -97,7 +108,7 @@ def resolve(
         "valid_metric": valid_metric,
         **_look_up_estimators(values),
     }
-    settings = Settings.from_complete(values.model_copy(update=decided), description.takes_weights)
+    settings = Settings.from_complete(values.model_copy(update=decided), weighs_rows)
 
     check_metrics(settings)
     if log.has_labels is not None:
@@ -237,11 +248,8 @@ def _default_metrics(task: Task, user: UserSettings, log: LogTraits) -> list[str
     return metrics
 
 
-def _default_valid_metric(
-    description: ModelDescription, loss: type[Loss], task: Task, k: int
-) -> str:
-    """Return the metric that estimates what the loss estimates, for early stopping to watch."""
-    prefix = loss.metric_prefix if description.takes_weights else ""
+def _default_valid_metric(description: ModelDescription, prefix: str, task: Task, k: int) -> str:
+    """Return the metric for early stopping to watch. `prefix` names the loss's estimator."""
     if task == "rating":
         return weighted_name(prefix, "MSE" if description.predicts_labels else "AUC")
     return f"SNIPSNDCG@{k}" if prefix else f"NDCG@{k}"
@@ -269,6 +277,9 @@ def _check_model(description: ModelDescription, settings: Settings, loss: type[L
             f"debias={usable_losses[-1]}."
         )
     description.check(settings, loss)
+    if description.adds_forecast(settings):
+        half_life_in(settings)
+        nearest_share_in(settings)
 
     is_rating = task == "rating"
     can_correct_ages = description.has_setting("age_correction") and is_rating and loss.weighted

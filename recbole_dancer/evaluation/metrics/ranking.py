@@ -35,6 +35,71 @@ def ranks_of(scores: Floats, query: Ints, item: Ints, tie_break_keys: Ints) -> I
     return ranks
 
 
+@compiled()
+def top_ranks_by_power(
+    scores: Floats,
+    bonuses: Floats,
+    bonus_of_query: Ints,
+    items_by_bonus: Ints,
+    powers: Floats,
+    query: Ints,
+    item: Ints,
+    tie_break_keys: Ints,
+    k: int,
+) -> Ints:
+    """Return (powers, targets): `ranks_of` under scores + power * bonus, but UNRANKED beyond `k`.
+
+    Each query has a row of `bonuses`, and that row of `items_by_bonus` lists the items from the
+    highest bonus down. The targets are in order of `query`, and no power is negative.
+    """
+    ranks = np.full((len(powers), len(item)), UNRANKED, np.int32)
+    contenders = np.empty(scores.shape[1], np.int64)
+    is_contender = np.zeros(scores.shape[1], np.bool_)
+    n_contenders = 0
+    for n in range(len(item)):
+        row = scores[query[n]]
+        bonus = bonuses[bonus_of_query[query[n]]]
+        if n == 0 or query[n] != query[n - 1]:
+            is_contender[contenders[:n_contenders]] = False
+            by_bonus = items_by_bonus[bonus_of_query[query[n]]]
+            n_contenders = _find_contenders(row, by_bonus, k, contenders)
+            is_contender[contenders[:n_contenders]] = True
+        target = item[n]
+        if not is_contender[target]:
+            continue
+        for p in range(len(powers)):
+            total = row[target] + powers[p] * bonus[target]
+            n_ahead = 0
+            for other in contenders[:n_contenders]:
+                other_total = row[other] + powers[p] * bonus[other]
+                wins_tie = other_total == total and tie_break_keys[other] < tie_break_keys[target]
+                n_ahead += other_total > total or wins_tie
+                if n_ahead == k:
+                    break
+            if n_ahead < k:
+                ranks[p, n] = n_ahead + 1
+    return ranks
+
+
+@compiled()
+def _find_contenders(scores: Floats, items_by_bonus: Ints, k: int, contenders: Ints) -> int:
+    """Fill `contenders` with the items that may be in the top `k`, and return their number.
+
+    No power can lift an item past `k` others that have a higher score and at least its bonus.
+    """
+    top_scores = np.full(k, -np.inf)  # of the items so far
+    lowest = 0
+    n_contenders = 0
+    for item in items_by_bonus:
+        score = scores[item]
+        if score >= top_scores[lowest] and score > -np.inf:
+            contenders[n_contenders] = item
+            n_contenders += 1
+            top_scores[lowest] = score
+            lowest = int(top_scores.argmin())
+    return n_contenders
+
+
 def rank_gain(name: str, rank: Ints, k: int) -> Floats:
     """Return what a held-out item at each rank scores in a metric at k, as its user's only one.
 

@@ -132,17 +132,18 @@ def tune_before_cutoffs(
 ) -> Tuning:
     """Tune a model for a splitter with cutoffs, on the period before its validation targets.
 
-    A model that stops early also gets its number of epochs from that period, even without a
-    `search`. The other arguments are as for `tune`.
+    Even without a `search`, that period also decides the number of epochs of a model that stops
+    early, and the power of a forecast. The other arguments are as for `tune`.
     """
     start = start or {}
     settings = experiment.settings(model, start | fixed)
-    stops_early = describe_model(model).stops_early(settings)
+    description = describe_model(model)
+    validates = description.stops_early(settings) or description.chooses_forecast_power(settings)
     search = search and bool(search_space(experiment, model, fixed).stages)
     tuning = Tuning(_without_keys(start, experiment.user_settings.stated_keys) | fixed)
-    if not (search or stops_early):
+    if not (search or validates):
         return tuning
-    splitter = experiment.splitter.for_tuning(stops_early)
+    splitter = experiment.splitter.for_tuning(stops_early=validates)
     if splitter is None:
         logger.warning("No user comes back in the tuning period, so no model is tuned.")
         return tuning
@@ -154,9 +155,8 @@ def tune_before_cutoffs(
     past = experiment.with_splitter(splitter).with_settings(user)
     if search:
         tuning = tune(past, model, fixed, start, resume, cache)
-    if stops_early:
-        epochs = past.fit(model, tuning.best).best_epoch
-        tuning = replace(tuning, best=tuning.best | {"epochs": epochs})
+    if validates:
+        tuning = replace(tuning, best=tuning.best | past.choose_on_validation(model, tuning.best))
     return tuning
 
 
@@ -181,6 +181,9 @@ def search_space(
     data = experiment.data
     ratings = data.log.take(data.is_training).rating if settings.task == "rating" else None
     space = description.search_space_for(settings, loss_named(settings.debias), ratings)
+    if description.corrects_exposure(settings):  # Any power would bring the weights back.
+        unweighted = [stage for stage in space.stages if not isinstance(stage, WeightPowerGrid)]
+        space = replace(space, stages=unweighted)
     grid = settings.search_space
     if grid is None:
         return space
@@ -226,7 +229,8 @@ def _estimator_stages(experiment: Experiment, settings: Settings) -> list[Stage]
     """Return the stages that tune the training propensities' estimator, if this run needs any."""
     loss = loss_named(settings.debias)
     estimator = experiment.weighted_log.training_estimator(settings)
-    if loss.weighted and loss.accepts(estimator) and settings.propensity_settings is None:
+    has_weights = loss.weighted and settings.weighs_rows
+    if has_weights and loss.accepts(estimator) and settings.propensity_settings is None:
         return grids(estimator.search_space, within="propensity_settings")
     return []
 

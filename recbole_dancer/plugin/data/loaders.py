@@ -16,10 +16,16 @@ from recbole.utils import InputType
 
 from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.data.splits import LEFT_OUT
-from recbole_dancer.plugin.configuration import RunConfig, takes_over
+from recbole_dancer.models.description import ModelDescription
+from recbole_dancer.plugin.config_keys import CORRECTS_EXPOSURE
+from recbole_dancer.plugin.configuration import RunConfig, settings_of, takes_over
 from recbole_dancer.plugin.data import fields
+from recbole_dancer.plugin.exposure.sampling import Exposure, ExposureSampler
 from recbole_dancer.plugin.models.descriptions import describe
 from recbole_dancer.plugin.patching import wrap
+from recbole_dancer.rankers.base import nearest_share_in
+from recbole_dancer.settings import Settings
+from recbole_dancer.training.fit import Fit
 
 
 def attach() -> None:
@@ -60,9 +66,11 @@ class _SlicingLoader(NegSampleDataLoader):
 class TrainingLoader(_SlicingLoader):
     """Batches of training rows, with negative samples if the config asks for them.
 
-    This is how a model with an unweighted loss is debiased: its rows are drawn in proportion to
-    their weights.
+    This is how a model with an unweighted loss is debiased. Either its negatives are drawn as items
+    were exposed, or its rows are drawn in proportion to their weights.
     """
+
+    _sampler: Any
 
     def __init__(
         self, config: Config, dataset: Any, sampler: Sampler | None, shuffle: bool = False
@@ -74,6 +82,10 @@ class TrainingLoader(_SlicingLoader):
         # A draw by equal weights would only use up random numbers, and pass for an effect.
         has_weights = loss_named(config["debias"]).weighted and config["weight_power"] != 0
         self._draws_by_weight = has_weights and not description.applies_weights
+        self.exposure = None
+        if config[CORRECTS_EXPOSURE]:
+            self._draws_by_weight = False
+            self.exposure = _exposure_in(dataset, description, settings_of(config))
         self._needs_features = description.recbole_class is not None
         super().__init__(config, dataset, sampler, shuffle=shuffle)
 
@@ -96,6 +108,16 @@ class TrainingLoader(_SlicingLoader):
                 batch[fields.WEIGHT] = torch.ones_like(batch[fields.WEIGHT])
             yield self._neg_sampling(batch)
 
+    def _neg_sampling(self, inter_feat: Interaction) -> Interaction:
+        """Add negatives to a batch as RecBole does, but drawn by exposure if the run has that."""
+        usual_sampler = self._sampler
+        if self.exposure is not None:
+            self._sampler = ExposureSampler(self.exposure, inter_feat, usual_sampler)
+        try:
+            return super()._neg_sampling(inter_feat)
+        finally:
+            self._sampler = usual_sampler
+
     def _draw_rows_by_weight(self) -> torch.Tensor:
         """Return as many row indices as there are rows, by systematic resampling.
 
@@ -110,6 +132,13 @@ class TrainingLoader(_SlicingLoader):
         points = (torch.arange(n_rows) + offset) * cumulative_weight[-1] / n_rows
         drawn = torch.searchsorted(cumulative_weight, points, right=True).clamp(max=n_rows - 1)
         return shuffled_rows[drawn]
+
+
+def _exposure_in(dataset: Any, description: ModelDescription, settings: Settings) -> Exposure:
+    """Return the items' exposure in the training part, which varies with time if the run's does."""
+    fit = Fit(description, settings, dataset.weighted_log, dataset.roles)
+    nearest_share = nearest_share_in(settings) if fit.follows_exposure_in_time else 1.0
+    return Exposure(dataset, nearest_share, settings.seed)
 
 
 class HeldOutLoader(_SlicingLoader):

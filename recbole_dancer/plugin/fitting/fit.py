@@ -23,6 +23,7 @@ from recbole_dancer.plugin.data.creation import (
     needs_knowledge_graph,
 )
 from recbole_dancer.plugin.data.dataset import DancerDataset
+from recbole_dancer.plugin.exposure.scoring import forecast_power_of
 from recbole_dancer.plugin.fitting.failures import explain_recbole_errors
 from recbole_dancer.plugin.fitting.process_state import isolated_run_state
 from recbole_dancer.plugin.fitting.recbole_model import RecBoleModel, model_of
@@ -101,6 +102,7 @@ def train_in_recbole(untrained: Fit, loaded: DancerDataset | None) -> Fit:
         trainer = get_trainer(config["MODEL_TYPE"], config["model"])(config, module)
         fit.best_epoch = _run_trainer(trainer, train_data, valid_data, fit.description.name)
         fit.model = model_of(module, train_data._dataset)
+        fit.add_forecast(forecast_power_of(module))
     return fit
 
 
@@ -131,8 +133,8 @@ class RecBoleFit(Fit):
     """A fit whose model may be a torch module, which is saved as arrays that rebuild it."""
 
     def _detached(self, before: int) -> tuple[Model, dict[str, Any]]:
-        """Return the model as it would be after saving and loading, and the details to save."""
-        trained = self.model
+        """Return `ranker` as it would be after saving and loading, and the details to save."""
+        trained = self.ranker
         if isinstance(trained, ItemToItem):
             return trained, {ITEM_TO_ITEM: True}
         if not isinstance(trained, RecBoleModel):

@@ -25,6 +25,7 @@ from recbole_dancer.models.contract import Model
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.notices import logger
 from recbole_dancer.plugin.data import fields
+from recbole_dancer.plugin.exposure.scoring import without_forecast
 from recbole_dancer.plugin.fitting.failures import explain_recbole_errors
 from recbole_dancer.plugin.fitting.process_state import isolated_run_state
 from recbole_dancer.plugin.models.adapter import is_unchanged_adapter
@@ -212,7 +213,11 @@ class RecBoleModel(FoldInModel):
     ) -> Floats:
         """Call a method on each batch, and return all outputs in one array, on the rating scale."""
         config = self.dataset.config
-        with isolated_run_state(config), explain_recbole_errors(config.model_class):
+        with (
+            isolated_run_state(config),
+            explain_recbole_errors(config.model_class),
+            without_forecast(self.module),  # `WithForecast` adds it, and follows later events.
+        ):
             outputs = [method(self.dataset.join(batch).to(config["device"])) for batch in batches]
         if not all(torch.is_tensor(output) for output in outputs):
             raise SettingsError(

@@ -31,6 +31,7 @@ from recbole_dancer.plugin.models.stock import (
     sequence_defaults,
     stock_class_named,
 )
+from recbole_dancer.rankers.with_forecast import EXPOSURE_KEYS
 from recbole_dancer.settings import Settings
 from recbole_dancer.training.known_names import keys_in_source
 from recbole_dancer.training.model_defaults import ModelRef
@@ -137,7 +138,7 @@ def _describe_recbole_class(model: Any) -> ModelDescription:
         applies_weights=declared.applies_weights,
         is_iterative=is_iterative,
         defaults=defaults,
-        extra_keys=declared.config_keys | model_keys_in_source(model),
+        extra_keys={*declared.config_keys, *model_keys_in_source(model), *EXPOSURE_KEYS},
         search_space=_recbole_search_space(base, declared, is_iterative),
         extra_check=_check_required_methods if is_user_defined else None,
     )

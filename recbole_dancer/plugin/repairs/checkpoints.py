@@ -28,7 +28,7 @@ from recbole_dancer.plugin.patching import overlay, wrap
 NO_CACHE_PATH = str(Path(os.devnull, "none"))
 
 # Caches are pickles of our classes. Raise this number when those move or change their attributes.
-_CACHE_FORMAT = 2
+_CACHE_FORMAT = 3
 
 # RecBole's modules that call `torch.load`.
 _CHECKPOINT_READERS = (

@@ -139,7 +139,8 @@ def _losses_to_enter(
     # The naive loss stays beside the user's choice, which is measured against it.
     wanted = loss_named(experiment.user_settings.debias)
     kept = [loss for loss in losses if loss is wanted or not loss.weighted]
-    if is_named_by_user and description.is_iterative and description.accepts(wanted, task):
+    can_be_debiased = description.is_iterative or description.can_forecast(task)
+    if is_named_by_user and can_be_debiased and description.accepts(wanted, task):
         kept.append(wanted)
     return kept or losses
 

@@ -2,11 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from recbole_dancer.dancer.losses import Dancer, loss_named
 from recbole_dancer.dancer.propensity.estimators.logged import Logged
-from recbole_dancer.data.splits import Part, inner_split
 from recbole_dancer.experiments.data_summary import describe_log, warn_if_ages_mislead
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import describe_model
@@ -125,15 +122,10 @@ def _choose_epochs(
 ) -> dict[str, Any]:
     """Return the setting `epochs` for a model that stops early, found by a trial with a holdout.
 
-    With no validation rows, such a model would otherwise run to its limit, and overfit.
+    With no validation rows, such a model would otherwise run to its limit, and overfit. The
+    trial also chooses the power of any forecast.
     """
     settings = experiment.settings(model)
     if not describe_model(model).stops_early(settings) or "epochs" in experiment.user_settings:
         return {}
-    no_validation_rows = np.zeros(0, int)
-    data = experiment.data
-    trial_split = inner_split(data.log, data.split, no_validation_rows, settings.seed)
-    if Part.VALID not in trial_split.part:
-        return {}
-    logger.info("Finding when to stop on a tenth of the rows. Set epochs to skip this.")
-    return {"epochs": experiment.resplit(trial_split).fit(model, overrides).best_epoch}
+    return experiment.choose_on_last_rows(model, overrides, chooses_epochs=True)
