@@ -208,7 +208,9 @@ def python_page() -> list[str]:
         "# Python",
         "The public names are those below, `__version__`, `DancerError`, which bad input "
         "raises, and "
-        "[`PropensityEstimator`](../guide/extending.md#a-propensity-estimator). Every module is "
+        "[`PropensityEstimator`](../guide/extending.md#a-propensity-estimator). "
+        "`recbole_dancer.plugin` has [the paper's models](../guide/extending.md#the-papers-classes)"
+        " as RecBole classes. Every other module is "
         "internal. The functions take their [command's options](commands.md) and any "
         "[setting](settings.md) as keywords, and write files only if they are given `out`. "
         "Progress goes to the logger `recbole_dancer`, at the level `INFO`. A notebook "

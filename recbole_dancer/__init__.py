@@ -1,6 +1,7 @@
 """Debiased, time-aware recommendation and offline evaluation for RecBole.
 
-The names in `__all__` are the public interface. Every module is internal.
+The names in `__all__` are the public interface. So are the paper's models, as RecBole classes in
+`recbole_dancer.plugin`. Every other module is internal.
 """
 
 from typing import TYPE_CHECKING

@@ -12,13 +12,13 @@ from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.rankers.with_forecast import EXPOSURE_KEYS
 from recbole_dancer.settings import ALL_KEYS, TRAINING_KEYS, Settings
+from recbole_dancer.training.gradient_keys import warn_of_unused_gradient_keys
 from recbole_dancer.training.known_names import keys_of_some_models
 from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
 
 _COMPARE_KEYS = ("seeds", "model_settings")
 _WEIGHTING_KEYS = ("weight_power", "weight_clip", "propensity_model", "propensity_settings")
 _FORECAST_KEYS = ("forecast_power", "real_time_forecast_power")
-_GRADIENT_KEYS = ("learning_rate", "weight_decay", "train_batch_size", "learner")
 _FACTOR_MODEL_KEYS = {"offset_reg_weight", "extra_reg_weight", "cg_steps"}
 
 
@@ -35,6 +35,7 @@ def warn_of_unused_settings(experiment: Experiment, model: ModelRef, chosen: Can
         ignored = [key for key in keys if stated.get(key) is not None]
         if ignored:
             logger.warning("%s: no effect under %s.", ", ".join(ignored), cause)
+    warn_of_unused_gradient_keys(description, settings, stated)
 
     name = description.name
     if description.is_for_repeats and not settings.repeatable:
@@ -63,8 +64,6 @@ def _unused_keys_by_cause(
         unused[f"model={description.name} for {settings.task}"] = lacking
     elif not description.adds_forecast(settings):
         unused["a run without forecast_power"] = ["real_time_forecast_power", *EXPOSURE_KEYS]
-    if settings.solver == "als":
-        unused["solver=als"] = _GRADIENT_KEYS
     if experiment.data.has_test_file:
         unused["a ready-made split"] = ["split", "order"]  # of `eval_args`
 

@@ -31,6 +31,7 @@ from recbole_dancer.plugin.stock_metrics import stock_metric
 from recbole_dancer.settings import AUTO
 from recbole_dancer.training.fit import Evaluation, Fit
 from recbole_dancer.training.forecast_power import PowerSearch, chooses_by_valid_metric
+from recbole_dancer.training.gradient_keys import warn_of_unused_gradient_keys
 
 
 def attach() -> None:
@@ -307,6 +308,9 @@ class SolverTrainer(DancerTrainer):
                 f"{type(self.model).__name__} adds the parameter {min(added)}, which only a factor "
                 "model under solver=adam would train."
             )
+        if not self._is_in_memory:  # This package's own runs have warned already.
+            stated = self.config.external_config_dict
+            warn_of_unused_gradient_keys(describe(type(self.model)), self.settings, stated)
         self._epoch_losses = self.model.epochs(train_data._dataset.training_set)
         try:
             return super().fit(train_data, *args, **kwargs)

@@ -27,6 +27,7 @@ from recbole_dancer.models.search_space import (
 from recbole_dancer.notices import logger
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.settings import PLUGIN_KEYS, Settings
+from recbole_dancer.training.gradient_keys import unused_gradient_keys, warn_of_unused_gradient_keys
 from recbole_dancer.training.known_names import keys_of_some_models, recbole_keys
 from recbole_dancer.training.model_defaults import ModelRef
 
@@ -80,6 +81,8 @@ def tune(
     settings = experiment.settings(model, fixed)
     space = search_space(experiment, model, fixed)
     preset = {**experiment.user_settings.to_config(), **fixed}
+    if settings.solver == "als":  # Of a comparison's models, only these could have read the keys.
+        warn_of_unused_gradient_keys(describe_model(model), settings, preset)
     fixed = fixed | _without_keys(space.fixed, preset)
     best = _without_keys(start, preset) | fixed
 
@@ -192,7 +195,7 @@ def search_space(
         # In a comparison, one grid serves all models, so some of its keys are for the others.
         model_specific = keys_of_some_models() | (grid.keys() - recbole_keys())
         grid = _without_keys(grid, model_specific - description.config_keys - PLUGIN_KEYS)
-    stages = grids(grid)
+    stages = grids(_without_keys(grid, unused_gradient_keys(description, settings)))
     if WeightPowerGrid.key not in grid and any(
         isinstance(stage, WeightPowerGrid) for stage in space.stages
     ):

@@ -99,6 +99,9 @@ class _ScaledMFAdapter(ArrayAdapter):
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
         data = dataset.training_set
+        self._is_saved = data is None  # A saved model answers by its array model alone.
+        if self._is_saved:
+            return
         rows = data.rows
         self._clock = data.events.clock
         self.p = self._random_embeddings(rows.user_known)
@@ -143,6 +146,8 @@ class _ScaledMFAdapter(ArrayAdapter):
     @torch.no_grad()
     def arrays(self) -> dict[str, Floats]:
         """Rebuild the array model from the current parameters, and return its arrays."""
+        if self._is_saved:
+            return super().arrays()
         forecast = self.forecast()
         arrays = {
             "user_factors": self.p.detach().cpu().numpy().copy(),
@@ -180,6 +185,8 @@ class PDAAdapter(_ScaledMFAdapter):
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
+        if self._is_saved:
+            return
         popularity = stage_popularity(dataset.training_set.events, self.settings.stages)
         self.register_buffer("ends", torch.from_numpy(popularity.times))
         self.register_buffer("popularity", torch.from_numpy(popularity.values).float())
@@ -226,6 +233,8 @@ class TIDEAdapter(_ScaledMFAdapter):
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
+        if self._is_saved:
+            return
         data = dataset.training_set
         events = replace(data.events, weight=None)
         half_life = half_life_in(self.settings) or best_half_life(events, data.horizon)
