@@ -2,6 +2,7 @@ import pickle
 
 import pytest
 
+import recbole_dancer
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.eval_args import CandidateMode, EvalArgs, LeaveOneOutSplit, TimeShareSplit
 from recbole_dancer.experiments.experiment import Experiment
@@ -67,3 +68,8 @@ def test_impressions_are_split_at_dates_by_default():
 def test_a_bad_split_is_refused_before_the_log_is_read():
     with pytest.raises(SettingsError, match="three shares"):
         Experiment.open(DataSource(log="missing.csv"), "TMF", {"eval_args": {"split": {"RS": 8}}})
+
+
+def test_a_setting_of_another_model_names_that_model(ratings):
+    with pytest.raises(SettingsError, match="replay_queries is a setting of DancerRank, and no"):
+        recbole_dancer.fit("RecentPop", log=ratings, replay_queries=0)

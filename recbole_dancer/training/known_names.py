@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from recbole_dancer.errors import SettingsError, likely_meant, unknown_name
+from recbole_dancer.models.contract import MODELS
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import ALL_KEYS, TRAINING_KEYS
 
@@ -34,6 +35,11 @@ def check_keys(keys: Iterable[str], model_keys: Iterable[str], *, strict: bool =
     for key in keys:
         if key in our_keys or key in recbole_keys():
             continue
+        readers = [model.name for model in MODELS if key in model.description.config_keys]
+        if strict and readers:
+            raise SettingsError(
+                f"{key} is a setting of {', '.join(readers)}, and no model of this run reads it."
+            )
         known_keys = our_keys | recbole_keys()
         if strict or likely_meant(str(key), known_keys):
             raise unknown_name("setting", key, sorted(known_keys))

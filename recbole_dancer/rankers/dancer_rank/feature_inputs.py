@@ -31,7 +31,8 @@ class ItemStatistics:
     time: Floats | float
     horizon: float
     counts: Mapping[str, Floats]
-    """Decayed counts of users, by the name of the half-life. Without times, only "lasting"."""
+    """Each item's users, each counting 2 ** -(age / half-life), by the half-life's name in
+    counts.py. A log without times has only "lasting"."""
     first_seen: Floats | None = None
     """The time of each item's first event, or None in a log without times."""
     release: Floats | None = None

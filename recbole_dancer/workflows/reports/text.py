@@ -70,6 +70,6 @@ def left_out_lines(rows_by_reason: Mapping[str, int]) -> list[str]:
     lines = []
     for reason, n_rows in rows_by_reason.items():
         is_merged = reason == "repeated_in_period"
-        label = "Merged with a later row of the same user and item" if is_merged else "Left out"
+        label = "Repeats of a user and an item in one period" if is_merged else "Left out"
         lines.append(f"{label} ({reason}): {format_count(n_rows, 'row')}.")
     return lines
