@@ -27,7 +27,7 @@ def main() -> None:
     timeline = build_timeline(log, UserSettings())
     shape = log.n_users, log.n_items, len(timeline.bins)
     rows = RatingRows(
-        log.user, log.item, timeline.age_bin(log), log.rating, np.ones(len(log)), *shape
+        log.user, log.item, timeline.period_bin(log), log.rating, np.ones(len(log)), *shape
     )
 
     print_machine_load()

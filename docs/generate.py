@@ -16,6 +16,7 @@ import recbole_dancer
 from recbole_dancer.cli.main import cli
 from recbole_dancer.eval_args import EvalArgs
 from recbole_dancer.models.contract import MODELS
+from recbole_dancer.paper.simulation.period_world import PeriodWorldSettings
 from recbole_dancer.paper.simulation.world_settings import WorldSettings
 from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.settings import (
@@ -130,6 +131,8 @@ def settings_page() -> list[str]:
         "values are spread evenly from the first age or date to the last. Factors are joined "
         "geometrically.",
         keys_table(WorldSettings, WorldSettings.model_fields),
+        "The worlds `weekday` and `tenure` have these keys instead.",
+        keys_table(PeriodWorldSettings, PeriodWorldSettings.model_fields),
     ]
 
 

@@ -30,7 +30,7 @@ OPTIONS_WITH_VALUES = frozenset(
     | {"user", "at", "history", "among", "exclude", "where", "at_most", "boost", "explore", "seed"}
     | {"host", "port", "store", "workers"}
     # The config keys that messages write as options.
-    | {"debias", "eval_args", "item_inter_num_interval", "task", "windows"}
+    | {"debias", "eval_args", "item_inter_num_interval", "period", "task", "windows"}
 )
 
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""

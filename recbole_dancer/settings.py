@@ -45,6 +45,7 @@ MAX_PENALTY = 1e18  # models compute in single precision
 
 Task = Literal["rating", "ranking"]
 Solver = Literal["als", "adam"]
+Period = Literal["age", "calendar", "month", "weekday", "hour", "tenure"]
 AgeUnit = Literal["hour", "day", "week", "month", "year"]
 Learner = Literal["adam", "adamw", "sgd", "adagrad", "rmsprop", "sparse_adam"]
 Penalty = Annotated[float, Field(ge=0, le=MAX_PENALTY, strict=True)]
@@ -53,7 +54,13 @@ Cutoff = Annotated[int, Field(ge=1, le=10_000, strict=True)]
 Grids = dict[str, Annotated[list[Any], Field(min_length=1)]]
 
 # These keys take one of a few names, in any case.
-_CHOICES = {"task": Task, "solver": Solver, "age_unit": AgeUnit, "learner": Learner}
+_CHOICES = {
+    "task": Task,
+    "solver": Solver,
+    "period": Period,
+    "age_unit": AgeUnit,
+    "learner": Learner,
+}
 _NEGATIVE_SAMPLING_KEYS = ("distribution", "sample_num", "alpha", "dynamic", "candidate_num")
 _MAX_QUOTED_LENGTH = 60  # of a bad value, in an error message
 
@@ -114,20 +121,21 @@ class _Keys(BaseModel):
         key = str(info.field_name)
         choices = get_args(_CHOICES[key])
         if value is None:
-            return None
+            return cls.model_fields[key].default
         if str(value).lower() not in choices:
             raise unknown_name(key, value, choices)
         return str(value).lower()
 
 
 class DataKeys(_Keys):
-    """Which rows count, and their ages."""
+    """Which rows count, and how time is divided."""
 
     missing_rating: tuple[float, ...] | None = _key()
     """Values that mean no rating, such as `-1` or `[0, 999]`; or `none` if every value is one."""
     timezone: str = _key(DEFAULT_TIMEZONE)
     """An IANA name, such as `Europe/Paris`. It places times that have no offset, in the log and in
-    every date that you pass. A saved model remembers it."""
+    every date that you pass, and it defines months, weekdays and hours. A saved model remembers
+    it."""
     keep_stray_times: bool = _key(False)
     """Keep rows that are dated far from the rest, with their own dates."""
     drop_incomplete: bool = _key(False)
@@ -144,12 +152,18 @@ class DataKeys(_Keys):
     """RecBole's filter on an item's number of rows."""
     promotions: str | list[Any] | None = _key(tags=Tag.FILTER)
     """A file of promotions to discount, its rows, or `auto`. `none` undoes a saved one."""
+    period: Period = _key("age", tags=Tag.WEIGHTS)
+    """What time is measured by, in models and propensities alike: the item's `age`, `calendar`
+    time, the `month`, `weekday` or `hour`, or the user's `tenure`. It shapes the evaluation's
+    weights and decides which rows repeat a pair, so all models in a comparison share it."""
     age_unit: AgeUnit | None = _key(tags=Tag.WEIGHTS)
-    """`hour`, `day`, `week`, `month` or `year`, which has 365 days. By default it is the longest
-    that fits five times into the oldest age."""
+    """The unit of ages, or under `period`, of tenures or calendar time: `hour`, `day`, `week`,
+    `month` or `year`, which has 365 days. By default it is the longest that fits five times into
+    the highest value."""
     age_bins: tuple[float, ...] | None = _key(tags=Tag.WEIGHTS)
-    """The lower edges of the age bins, in `age_unit`. By default they are the paper's
-    `[0,1,3,5,8,11,15]`, stretched to the oldest age."""
+    """The lower edges of their bins, in `age_unit`. By default they are the paper's
+    `[0,1,3,5,8,11,15]`, stretched to the highest value; calendar bins hold about equally many
+    rows."""
     birth_field: str | None = _key(tags=Tag.WEIGHTS)
     """The column of the log, or the field of a dataset's `.item` file, that holds a release date
     or year. Without it, an item is born at its first row."""
@@ -287,7 +301,7 @@ class TrainingKeys(_Keys):
     weight_clip: float = _key(0.0, ge=0, le=1)
     """The least propensity that a training weight uses."""
     age_correction: bool | None = _key()
-    """Refit the age offsets under the full weights. Tuning turns it on for `dancer` and `dr`."""
+    """Refit the periods' offsets under full weights. Tuning turns it on for `dancer` and `dr`."""
     solver: Solver | None = _key()
     """For the factor models: `als` on ratings, and `adam` for ranking. The paper uses `adam`."""
     offset_reg_weight: Penalty | None = _key()

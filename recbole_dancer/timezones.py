@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 import numpy as np
 
 from recbole_dancer.arrays import Floats
+from recbole_dancer.durations import DAY
 from recbole_dancer.errors import SettingsError, likely_meant
 
 DEFAULT_TIMEZONE = "UTC"
@@ -55,9 +56,20 @@ def unix_to_local(times: Floats, timezone: str | None) -> Floats:
 
 
 def _utc_offsets(times: Floats, offset_at: Callable[[datetime], timedelta | None]) -> Floats:
-    """Return the offset from UTC at each time, in seconds, with one lookup per quarter hour."""
-    quarters = np.nan_to_num(times).clip(*_DATETIME_RANGE) // QUARTER_HOUR
-    distinct_quarters, quarter_index = np.unique(quarters, return_inverse=True)
-    dates = (_EPOCH + timedelta(seconds=quarter * QUARTER_HOUR) for quarter in distinct_quarters)
-    offsets = [(offset_at(date) or timedelta()).total_seconds() for date in dates]
-    return np.array(offsets, float)[quarter_index]
+    """Return the offset from UTC at each time, in seconds.
+
+    Each day is looked up at its two ends, and by the quarter hour only if those differ.
+    """
+
+    def look_up(moments: Floats) -> Floats:
+        dates = (_EPOCH + timedelta(seconds=moment) for moment in moments.tolist())
+        return np.array([(offset_at(date) or timedelta()).total_seconds() for date in dates], float)
+
+    times = np.nan_to_num(times).clip(*_DATETIME_RANGE)
+    days, day_index = np.unique(times // DAY, return_inverse=True)
+    at_day_start = look_up(days * DAY)
+    offsets = at_day_start[day_index]
+    is_on_change = (at_day_start != look_up((days + 1) * DAY))[day_index]
+    quarters, quarter_index = np.unique(times[is_on_change] // QUARTER_HOUR, return_inverse=True)
+    offsets[is_on_change] = look_up(quarters * QUARTER_HOUR)[quarter_index]
+    return offsets

@@ -23,7 +23,10 @@ def text_of(page):
     "page",
     [
         "README.md",
-        *(f"docs/guide/{n}.md" for n in ("tutorial", "notebooks", "live", "recbole", "extending")),
+        *(
+            f"docs/guide/{n}.md"
+            for n in ("tutorial", "notebooks", "live", "recbole", "extending", "periods")
+        ),
     ],
 )
 def test_examples_run(page, dancer, ratings):

@@ -98,7 +98,8 @@ def reproduce(
 @click.option(
     "--world",
     metavar="NAME",
-    help="positivity (the default), popularity, clicks, churn or flat; with data, paper.",
+    help="positivity (the default), popularity, clicks, churn, weekday, tenure or flat; with "
+    "data, paper.",
 )
 @options.data
 @options.config_files

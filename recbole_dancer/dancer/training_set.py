@@ -57,5 +57,5 @@ class _PropensityWeighting:
         grid = loss.propensities(self.weighted_log, self.settings).grid
         n_cells = min(per_row * n_rows, _MAX_SAMPLED_CELLS)
         cells, _ = grid.sample_as_log(n_cells, data.log, self.settings.seed)
-        age = data.timeline.age_bin(cells)
+        age = data.timeline.period_bin(cells)
         return SampledCells(cells.user + 1, cells.item + 1, age, grid.size / n_rows)

@@ -26,7 +26,7 @@ class Repeats:
     @classmethod
     def from_log(cls, log: Log, timeline: Timeline) -> "Repeats":
         """Find the rows that share a cell, and order them by time, with clicks after non-clicks."""
-        cell = log.pair * timeline.n_periods + timeline.age_period(log)
+        cell = log.pair * timeline.n_periods + timeline.propensity_period(log)
         sorted_cells = np.sort(cell)
         # Repeats are rare as a rule, and only they need the slow sort by several keys.
         shared_cells = sorted_cells[1:][sorted_cells[1:] == sorted_cells[:-1]]

@@ -63,7 +63,7 @@ class SplitLog:
     ) -> "SplitLog":
         """Return what loading only these earlier rows would have made, with all in training.
 
-        Ids, their order and the age bins owe nothing to any later row.
+        Ids, their order and the bins owe nothing to any later row.
         """
         log = earlier_rows.renumbered()
         timeline = build_timeline(log, settings, quiet=True)
@@ -88,9 +88,9 @@ class SplitLog:
         return replace(self, log=self.log.take(is_kept), split=split, repeats=None)
 
     @cached_property
-    def age_bin(self) -> Ints:
-        """The age bin of each row."""
-        return self.timeline.age_bin(self.log).astype(np.uint8)
+    def period_bin(self) -> Ints:
+        """The bin of each row on the time axis: by default, its age bin."""
+        return self.timeline.period_bin(self.log).astype(np.uint8)
 
     @property
     def is_training(self) -> Mask:

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 from recbole_dancer.arrays import Ints
 from recbole_dancer.data.ages import warn_of_cut_off_ages
 from recbole_dancer.data.log import Log
+from recbole_dancer.data.periods import ItemAge
 from recbole_dancer.data.splits import Part
 from recbole_dancer.durations import DAY
 from recbole_dancer.experiments.experiment import Experiment
@@ -47,10 +48,15 @@ class SplitSummary(LogSummary):
     test_rows_unseen_item: int
     test_rows_unseen: int
     test_pairs_in_training: int
-    age_unit: str
-    age_bins: list[float]
-    rows_per_age_bin: list[int]
+    period: str
+    period_title: str
+    period_bins: list[str]
+    rows_per_period_bin: list[int]
     cells: int
+    # These three are there if the period is the item's age.
+    age_unit: NotRequired[str]
+    age_bins: NotRequired[list[float]]
+    rows_per_age_bin: NotRequired[list[int]]
     test_rows_sharing_user_day: NotRequired[int]
     test_rows_without_history: NotRequired[int]
     test_users_without_positive: NotRequired[int]
@@ -60,7 +66,8 @@ class SplitSummary(LogSummary):
 
 def warn_if_ages_mislead(log: Log, settings: Settings, models: Iterable[ModelRef]) -> None:
     """Warn if the log's start cuts off many items' ages, and one of the models uses those."""
-    if any(describe_model(model).uses_age_bins(settings) for model in models):
+    uses_bins = any(describe_model(model).uses_age_bins(settings) for model in models)
+    if uses_bins and settings.period == ItemAge.name:
         warn_of_cut_off_ages(log)
 
 
@@ -105,6 +112,8 @@ def describe_data(experiment: Experiment, announces_merges: bool = True) -> Spli
     is_unseen_user = np.bincount(training.user, minlength=log.n_users)[test.user] == 0
     is_unseen_item = np.bincount(training.item, minlength=log.n_items)[test.item] == 0
     split_name = "time" if data.split.by_time else "random"
+    timeline = data.timeline
+    rows_per_bin = np.bincount(data.period_bin, minlength=len(timeline.bins)).tolist()
     summary: SplitSummary = {
         **describe_log(experiment, announces_merges),
         "split": "ready-made" if data.has_test_file else split_name,
@@ -115,11 +124,16 @@ def describe_data(experiment: Experiment, announces_merges: bool = True) -> Spli
         "test_rows_unseen_item": int(is_unseen_item.sum()),
         "test_rows_unseen": int((is_unseen_user | is_unseen_item).sum()),
         "test_pairs_in_training": _count_among(test.pair, training.pair),
-        "age_unit": data.timeline.unit,
-        "age_bins": list(data.timeline.bins),
-        "rows_per_age_bin": np.bincount(data.age_bin, minlength=len(data.timeline.bins)).tolist(),
+        "period": timeline.axis.name,
+        "period_title": timeline.axis_title,
+        "period_bins": timeline.bin_labels,
+        "rows_per_period_bin": rows_per_bin,
         "cells": experiment.weighted_log.grid.size,
     }
+    if isinstance(timeline.axis, ItemAge):
+        summary["age_unit"] = timeline.unit
+        summary["age_bins"] = list(timeline.bins)
+        summary["rows_per_age_bin"] = list(rows_per_bin)
     if log.time is not None:
         start = log.time.min()
         n_shared = _count_among(_user_day_keys(test, start), _user_day_keys(training, start))

@@ -4,7 +4,9 @@ from collections.abc import Collection
 
 from recbole_dancer.dancer.losses import loss_named
 from recbole_dancer.dancer.propensity.estimator import estimator_class
+from recbole_dancer.data.ages import DIVISION_KEYS
 from recbole_dancer.data.features import SideInformation
+from recbole_dancer.data.periods import Cycle
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.models.description import ModelDescription
@@ -64,6 +66,8 @@ def _unused_keys_by_cause(
         unused[f"model={description.name} for {settings.task}"] = lacking
     elif not description.adds_forecast(settings):
         unused["a run without forecast_power"] = ["real_time_forecast_power", *EXPOSURE_KEYS]
+    if isinstance(experiment.data.timeline.axis, Cycle):
+        unused[f"period={settings.period}"] = DIVISION_KEYS
     if experiment.data.has_test_file:
         unused["a ready-made split"] = ["split", "order"]  # of `eval_args`
 

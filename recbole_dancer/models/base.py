@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.data.event_store.queries import Queries
 from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.models.contract import Model
@@ -85,9 +85,29 @@ def score_by_time(
     users: Ints, times: Floats, score_users: Callable[[Ints, float], Floats]
 ) -> Floats:
     """Return (users, items) scores, calling `score_users` once for the users of each time."""
-    distinct_times, group = np.unique(times, return_inverse=True)
-    blocks = [score_users(users[group == n], time) for n, time in enumerate(distinct_times)]
+    return score_in_groups(times, lambda group: score_users(users[group], times[group[0]]))
+
+
+def score_by_period(queries: Queries, score_users: Callable[[Ints, Ints, float], Floats]) -> Floats:
+    """Return (queries, items) scores, from `score_users(users, each item's bin, time)`.
+
+    It is called once for each group of queries that share their time and their bins.
+    """
+    users = queries.fitted_users
+
+    def score_group(group: Ints) -> Floats:
+        return score_users(users[group], queries.period_bins(group[0]), queries.times[group[0]])
+
+    _, time_index = np.unique(queries.times, return_inverse=True)
+    key = time_index * len(queries.binning.edges) + queries.bins_apart_from_items()
+    return score_in_groups(key, score_group)
+
+
+def score_in_groups(key: Array, score_group: Callable[[Ints], Floats]) -> Floats:
+    """Return (queries, items) scores, calling `score_group` with the indices of each key."""
+    distinct_keys, group = np.unique(key, return_inverse=True)
+    blocks = [score_group(np.flatnonzero(group == n)) for n in range(len(distinct_keys))]
     if len(blocks) == 1:
         return blocks[0]
-    row_of_user = np.argsort(group, kind="stable").argsort()
-    return np.concatenate(blocks)[row_of_user]
+    row_of_query = np.argsort(group, kind="stable").argsort()
+    return np.concatenate(blocks)[row_of_query]

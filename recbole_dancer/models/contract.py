@@ -64,12 +64,12 @@ class Model(Named):
         raise NotImplementedError
 
     def predict(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
-        """Return a rating or a ranking score for each row. `age` is the item's age bin."""
+        """Return a rating or a ranking score for each row. `age` is the bin of its period."""
         raise NotImplementedError
 
     def predict_log(self, log: Log, timeline: Timeline) -> Floats:
         """Predict rows, held out or made up, that have the ids of the model's training log."""
-        return self.predict(log.user + 1, log.item + 1, timeline.age_bin(log), log.time_or_zero)
+        return self.predict(log.user + 1, log.item + 1, timeline.period_bin(log), log.time_or_zero)
 
     def score(self, queries: Queries, store: EventStore) -> Floats:
         """Return a new (queries, items) array with the scores from which lists are made.

@@ -11,6 +11,7 @@ from recbole_dancer.data.ages import earliest_per_group
 from recbole_dancer.data.event_store.summary import ColdStartScores, SeenItems
 from recbole_dancer.data.features import Features, IndexedFeatures
 from recbole_dancer.data.log import Log, indices_of
+from recbole_dancer.data.periods import Binning
 from recbole_dancer.data.splits import LEFT_OUT, Part
 from recbole_dancer.data.trust import tenure_to_be_established, unconfirmed_items
 from recbole_dancer.models.profile import LogProfile
@@ -34,9 +35,9 @@ class LogFacts:
     """The lowest rating and the highest, or None for a ranking model."""
     last_time: float | None
     """It is None for a log without times."""
-    age_edges: Floats
-    """The bounds of the age bins, in seconds."""
+    binning: Binning
 
+    user_first_seen: Floats
     birth: Floats
     item_trained: Mask
     tie_order: Ints
@@ -100,7 +101,8 @@ class LogFacts:
             item_ids=log.item_ids.tolist(),
             scale=scale,
             last_time=None if log.time is None else float(log.time.max()),
-            age_edges=data.timeline.edges,
+            binning=data.timeline.binning,
+            user_first_seen=np.concatenate([[np.inf], data.timeline.first_seen]),
             birth=np.concatenate([[np.inf], data.timeline.birth]),
             item_trained=rows_per_item > 0,
             tie_order=np.arange(n_items) if predicts_ratings else data.tie_order,

@@ -17,6 +17,7 @@ from recbole_dancer.data.trust import tenure_to_be_established
 from recbole_dancer.data.windows import default_horizon
 from recbole_dancer.models.dancer_rank_migration import migrate_dancer_rank
 from recbole_dancer.models.profile import TIMES, LogProfile
+from recbole_dancer.timezones import DEFAULT_TIMEZONE
 
 
 def is_checksum_optional(format_number: int) -> bool:
@@ -46,6 +47,10 @@ def migrate_model(manifest: dict[str, Any], arrays: dict[str, Array]) -> None:
     }
     for key, neutral in neutral_arrays.items():
         arrays.setdefault(key, neutral)
+
+    # Before format 5, time was always the item's age, which needs nothing of these.
+    log.setdefault("period", {"name": "age", "timezone": DEFAULT_TIMEZONE, "log_start": 0.0})
+    arrays.setdefault("user_first_seen", np.full(len(arrays["user_trained"]), np.inf))
 
     if log.get("established_after") is None:
         log["established_after"] = _tenure_in_saved_events(arrays)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from recbole_dancer.arrays import Floats, Ints, Mask, Texts, index_or_unknown, pad_to_width
-from recbole_dancer.data.ages import bin_of
 from recbole_dancer.data.event_store.queries import Queries
 from recbole_dancer.models.contract import SCORES_AT_ONCE
 from recbole_dancer.models.lists import ListRequest
@@ -84,7 +83,9 @@ class Scorer:
         """Return these rows in the terms of the model's fit."""
         served = self.served
         item = index_or_unknown(item, len(served.item_ids.fitted) + 1)
-        age = bin_of(np.nan_to_num(time) - served.items.birth[item], served.facts.age_edges)
+        binning = served.facts.binning
+        first_seen = served.user_first_seen(user) if binning.axis.depends_on_user else np.inf
+        age = binning.bin_of(np.nan_to_num(time), served.items.birth[item], first_seen)
         return FittedRows(served.store.fitted_users(user), item, age, time)
 
     def _scores_in_lists(self, user: Ints, item: Ints, time: Floats) -> Floats:

@@ -90,9 +90,9 @@ class ServedModel:
             infers_real_time=real_time is None,
             is_dated=is_dated,
             history=history,
-            n_fitted_users=len(self.user_ids.fitted) + 1,
+            user_first_seen=self.facts.user_first_seen,
             item_births=self.items.birth[: len(self.item_ids.fitted) + 1],
-            age_edges=self.facts.age_edges,
+            binning=self.facts.binning,
         )
 
     @property
@@ -133,6 +133,15 @@ class ServedModel:
         if self.store.n_appended and self.store.is_live:
             is_known |= self.first_event_times()[items] < np.inf
         return is_known
+
+    def user_first_seen(self, users: Ints) -> Floats:
+        """Return the time of each user's first event, in the fit or since, or else infinity."""
+        distinct_users, user_index = np.unique(users, return_inverse=True)
+        first_seen = self.facts.user_first_seen[self.store.fitted_users(distinct_users)]
+        if self.store.n_appended:
+            owners, events = self.store.index.events_before(distinct_users, np.inf)
+            np.minimum.at(first_seen, owners, events["time"])
+        return first_seen[user_index]
 
     def first_event_times(self) -> Floats:
         """Return the time of each item's first stored event, or infinity if it has none."""

@@ -19,6 +19,7 @@ from recbole_dancer.arrays import Array
 from recbole_dancer.data.event_store.records import from_stored_records, to_stored_records
 from recbole_dancer.data.event_store.summary import ColdStartScores, SeenItems
 from recbole_dancer.data.features import Features
+from recbole_dancer.data.periods import AXES, Binning
 from recbole_dancer.errors import ModelFileError, SettingsError
 from recbole_dancer.io.output.folders import current_path
 from recbole_dancer.models.facts import LogFacts
@@ -26,7 +27,7 @@ from recbole_dancer.models.migrations import is_checksum_optional, migrate_model
 from recbole_dancer.models.profile import LogProfile
 from recbole_dancer.models.updates import SavedUpdates
 
-FORMAT = 4
+FORMAT = 5
 
 # These are keys of `SavedModel.details`.
 USER_CLASS = "user_class"  # The class that the caller must pass to `load`.
@@ -236,13 +237,15 @@ def _facts_to_json(facts: LogFacts) -> dict[str, Any]:
         "user_features": facts.user_features.to_dict() if facts.user_features else None,
         "profile": vars(facts.profile),
         "established_after": facts.established_after,
+        "period": {"name": facts.binning.axis.name, **vars(facts.binning.axis)},
     }
 
 
 def _facts_to_arrays(facts: LogFacts) -> dict[str, Array]:
     """Return the facts that arrays.npz holds, by their stored names."""
     return {
-        "age_edges": facts.age_edges,
+        "age_edges": facts.binning.edges,
+        "user_first_seen": facts.user_first_seen,
         "birth": facts.birth,
         "user_trained": facts.seen.is_trained,
         "item_trained": facts.item_trained,
@@ -262,12 +265,15 @@ def _restore_facts(log: Mapping[str, Any], arrays: Mapping[str, Array]) -> LogFa
     n_items = len(arrays["birth"]) - 1
     if len(log["user_ids"]) != n_users or len(log["item_ids"]) != n_items:
         raise ValueError("it belongs to another model.json")
+    period = log["period"]
+    axis = AXES[period["name"]](period["timezone"], period["log_start"])
     return LogFacts(
         user_ids=log["user_ids"],
         item_ids=log["item_ids"],
         scale=log["scale"],
         last_time=log["last_time"],
-        age_edges=arrays["age_edges"],
+        binning=Binning(axis, arrays["age_edges"]),
+        user_first_seen=arrays["user_first_seen"],
         birth=arrays["birth"],
         item_trained=arrays["item_trained"],
         tie_order=arrays["tie_order"],

@@ -127,7 +127,7 @@ class TrainingSet:
         return RatingRows(
             user=log.user[indices] + 1,
             item=log.item[indices] + 1,
-            age=self._data.age_bin[indices].astype(np.int32),
+            age=self._data.period_bin[indices].astype(np.int32),
             rating=rating,
             weight=self.weights(self._settings.weight_power).astype(np.float32),
             n_users=log.n_users + 1,

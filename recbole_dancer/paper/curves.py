@@ -62,13 +62,13 @@ class Figures(TypedDict, total=False):
 def age_profile(timeline: Timeline, rows: Log) -> AgeProfile:
     """Return the number of ratings and their mean in each age bin, for Figures 1 to 3."""
     assert rows.rating is not None
-    count = np.bincount(timeline.age_bin(rows), minlength=len(timeline.bins))
+    count = np.bincount(timeline.period_bin(rows), minlength=len(timeline.bins))
     return {"count": count.tolist(), "mean": mean_by_age_bin(timeline, rows, rows.rating)}
 
 
 def mean_by_age_bin(timeline: Timeline, rows: Log, values: Floats) -> list[float]:
     """Return the mean of the rows' values in each age bin, or NaN for a bin without rows."""
-    return mean_by_age(timeline.age_bin(rows), values, len(timeline.bins)).tolist()
+    return mean_by_age(timeline.period_bin(rows), values, len(timeline.bins)).tolist()
 
 
 def bin_labels(timeline: Timeline) -> list[str]:
@@ -88,7 +88,7 @@ def showcase_items(data: SplitLog, titles: Mapping[str, str]) -> list[int]:
     item_by_title = {titles.get(item_id): item for item, item_id in enumerate(log.item_ids)}
     if all(title in item_by_title for title in _PAPER_FILMS):
         return [item_by_title[title] for title in _PAPER_FILMS]
-    old_items = np.unique(log.item[data.age_bin == data.age_bin.max()])
+    old_items = np.unique(log.item[data.period_bin == data.period_bin.max()])
     n_ratings = np.bincount(log.item)[old_items]
     by_popularity = old_items[np.argsort(-n_ratings, kind="stable")]
     return [int(by_popularity[0]), int(by_popularity[len(by_popularity) // 2])]

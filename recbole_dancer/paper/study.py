@@ -328,6 +328,8 @@ def _with_protocol(user_settings: UserSettings) -> UserSettings:
 
 def _open_experiment(source: DataSource, user_settings: UserSettings) -> Experiment:
     """Read and split a log under the paper's protocol. It must have ratings and times."""
+    if user_settings.period != "age":
+        raise SettingsError("The paper's experiments are about item age. Leave period unset.")
     experiment = Experiment.open(source, "TMF", _with_protocol(user_settings))
     log = experiment.data.log
     if log.rating is None or log.time is None:

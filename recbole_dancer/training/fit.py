@@ -217,8 +217,7 @@ class Fit:
             if settings.get(key) is not None:
                 values[key] = settings.get(key)
         values["model"] = self.description.reference
-        values["age_unit"] = self.data.timeline.unit
-        values["age_bins"] = self.data.timeline.bins
+        values |= self.data.timeline.repeatable_settings()
         values["eval_args"] = settings.eval_args.to_config()
         if self.data.has_test_file:  # The files decide the split.
             values["eval_args"] = {"mode": settings.eval_args.mode.to_config()}

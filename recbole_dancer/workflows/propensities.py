@@ -44,7 +44,8 @@ class PropensitiesResult(Result[PropensitySummary]):
     output_files = OutputFiles("propensities", ["rows.csv"])
 
     rows: pd.DataFrame
-    """The log's rows, with `part`, `age_bin`, `propensity`, `train_weight` and `eval_weight`."""
+    """The log's rows, with `part`, `age_bin`, `propensity`, `train_weight` and `eval_weight`.
+    Under another `period`, the bin's column is named for that, as in `weekday_bin`."""
 
     @property
     def table(self) -> pd.DataFrame:
@@ -113,7 +114,7 @@ def export_propensities(source: DataSource, user_settings: UserSettings) -> Prop
 
 
 def _rows_with_weights(experiment: Experiment, settings: Settings) -> pd.DataFrame:
-    """Return the log's rows with their part, age bin, propensity and weights.
+    """Return the log's rows with their part, bin, propensity and weights.
 
     Only training rows have a `train_weight`, and only held-out rows an `eval_weight`.
     """
@@ -141,7 +142,7 @@ def _rows_with_weights(experiment: Experiment, settings: Settings) -> pd.DataFra
 
     frame = pd.DataFrame(data.log.id_types.restore(data.log.frame())).assign(
         part=pd.Series(data.split.part).map(_PART_NAMES),
-        age_bin=data.age_bin,
+        **{f"{settings.period}_bin": data.period_bin},
         propensity=propensity,
         train_weight=train_weight,
         eval_weight=eval_weight,

@@ -16,6 +16,11 @@ from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.paper.curves import Curve
+from recbole_dancer.paper.simulation.period_world import (
+    PERIOD_WORLDS,
+    PeriodWorldSettings,
+    period_world,
+)
 from recbole_dancer.paper.simulation.synthetic import synthetic_world
 from recbole_dancer.paper.simulation.world import World
 from recbole_dancer.paper.simulation.world_settings import WORLDS, WorldSettings
@@ -24,7 +29,11 @@ from recbole_dancer.workflows.result import Result
 
 _PAPER_WORLD = "paper"
 _DEFAULT_WORLD = "positivity"
-_SYNTHETIC_WORLDS = {**WORLDS, "flat": WorldSettings()}
+_SYNTHETIC_WORLDS: dict[str, WorldSettings | PeriodWorldSettings] = {
+    **WORLDS,
+    "flat": WorldSettings(),
+    **PERIOD_WORLDS,
+}
 
 
 class SimulationSummary(TypedDict):
@@ -68,7 +77,10 @@ class SimulateResult(Result[SimulationSummary]):
         if self.folder is None:
             return self.title()
         files = ["--train", str(self.folder / "log.csv"), "--test", str(self.folder / "test.csv")]
-        arguments = shlex.join([*files, "--test_is_random=true", "--birth_field=release"])
+        options = ["--test_is_random=true", "--birth_field=release"]
+        if self.world.mean_rating_by_period is not None:
+            options.append(f"--period={self.summary['settings']['period']}")
+        arguments = shlex.join([*files, *options])
         return f"{self.title()}\nUse it with: {arguments}"
 
     def _write_files(self, folder: Path) -> None:
@@ -105,18 +117,23 @@ def _plan_synthetic_world(
 ) -> Callable[[], SimulateResult]:
     """Check the changes to a named world's settings, and return the function that draws it."""
     seed = UserSettings.parse(config).seed
-    values = _SYNTHETIC_WORLDS[world_name].model_dump()
-    if "density" in config:
+    named_world = _SYNTHETIC_WORLDS[world_name]
+    values = named_world.model_dump()
+    if "density" in config and "rows" in values:
         values["rows"] = None  # The named world's number of rows would override the density.
     for key, value in config.items():
         # A curve is a tuple of values, and one number stands for a flat one.
         is_flat_curve = isinstance(values.get(key), tuple) and isinstance(value, int | float)
         values[key] = (value,) if is_flat_curve else value
     values.pop("seed", None)
-    settings = validated(WorldSettings, values)
+    settings = validated(type(named_world), values)
 
     def draw() -> SimulateResult:
-        return _as_result(synthetic_world(settings, seed), world_name, settings.model_dump(), seed)
+        if isinstance(settings, PeriodWorldSettings):
+            world = period_world(settings, seed)
+        else:
+            world = synthetic_world(settings, seed)
+        return _as_result(world, world_name, settings.model_dump(), seed)
 
     return draw
 
@@ -146,6 +163,9 @@ def _as_result(
     world: World, world_name: str, settings: dict[str, Any], seed: int
 ) -> SimulateResult:
     """Return a drawn world together with its summary, which records how it was made."""
+    truth = {"mean_rating_by_age": world.mean_rating_by_age}
+    if world.mean_rating_by_period is not None:
+        truth = {"mean_rating_by_period": world.mean_rating_by_period}
     summary: SimulationSummary = {
         "command": "simulate",
         "world": world_name,
@@ -157,7 +177,7 @@ def _as_result(
             "sample_rows": 0 if world.sample is None else len(world.sample),
         },
         "settings": settings,
-        "truth": {"mean_rating_by_age": to_plain_data(world.mean_rating_by_age)},
+        "truth": to_plain_data(truth),
         "seed": seed,
     }
     return SimulateResult(summary, world)

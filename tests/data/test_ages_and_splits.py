@@ -32,14 +32,14 @@ def split(log, method, order="TO", group_by="user"):
 def test_an_age_on_an_edge_falls_in_the_later_bin():
     log = build_log([0, 1, 2, 3], [0] * 4, [0, DAY - 1, DAY, 3 * DAY])
     timeline = build_timeline(log, UserSettings(age_unit="day", age_bins=(0, 1, 3)))
-    assert timeline.age_bin(log).tolist() == [0, 0, 1, 2]
+    assert timeline.period_bin(log).tolist() == [0, 0, 1, 2]
 
 
 def test_a_release_date_counts_unless_missing_or_after_the_first_use(caplog):
     caplog.set_level("INFO")
     log = build_log([0, 0, 0], [0, 1, 2], [100, 200, 300], release=np.array([40, np.nan, 999]))
     assert build_timeline(log, UserSettings()).birth.tolist() == [40, 200, 300]
-    assert "without a release date (1), or used before theirs (1)" in caplog.text
+    assert "without a release date (1), or with an interaction before it (1)" in caplog.text
 
 
 @pytest.mark.parametrize(

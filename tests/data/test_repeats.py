@@ -91,7 +91,7 @@ def test_merging_keeps_the_last_row_of_each_cell_and_part(rows):
     timeline = build_timeline(log, UserSettings(age_unit="day"))
     merged = Repeats.from_log(log, timeline).merged(Split(part, by_time=True))
     frame = pd.DataFrame(
-        {"user": user, "item": item, "period": timeline.age_period(log), "part": part}
+        {"user": user, "item": item, "period": timeline.propensity_period(log), "part": part}
     )
     last = frame.iloc[np.argsort(hour, kind="stable")].drop_duplicates(keep="last")
     for split_part in Part:

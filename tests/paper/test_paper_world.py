@@ -29,7 +29,7 @@ def draw_world(real, seed=0, **settings):
     log, timeline = real
 
     def true_rating(rows):
-        return 1.0 + rows.user % 3 + 0.5 * timeline.age_bin(rows)
+        return 1.0 + rows.user % 3 + 0.5 * timeline.period_bin(rows)
 
     return paper_world(log, timeline, true_rating, PaperWorldSettings(**settings), seed)
 
@@ -67,7 +67,7 @@ def test_logged_propensities_are_the_true_ones(paper):
     log = paper.world.log
     cutoff = 0.2 * timeline.first_seen + 0.8 * timeline.last_seen
     cells = Grid(timeline, cutoff).cells_per_item_period.sum(0)
-    period = timeline.age_period(log)
+    period = timeline.propensity_period(log)
     weight = 1 / log.propensity
     total, variance = (np.bincount(period, w, len(cells)) for w in (weight, weight**2))
     assert (np.abs(total - cells) < 4 * np.sqrt(variance) + 1)[:5].all()
@@ -86,7 +86,7 @@ def test_half_of_each_users_items_test_at_their_last_presence(paper):
 
 def test_every_rating_is_the_truth(paper):
     for rows in (paper.world.log, paper.world.test):
-        assert (rows.rating == 1 + rows.user % 3 + paper.timeline.age_bin(rows) / 2).all()
+        assert (rows.rating == 1 + rows.user % 3 + paper.timeline.period_bin(rows) / 2).all()
     assert np.diff(paper.world.mean_rating_by_age) == pytest.approx(0.5, abs=0.1)
 
 

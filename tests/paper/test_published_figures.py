@@ -48,7 +48,7 @@ def test_bins_grid_and_constant_on_movielens(data_dir):
     log = read_log(data_dir / "ml-latest-small/ratings.csv")
     timeline = build_timeline(log, UserSettings())
     grid = Grid(timeline)
-    counts = np.bincount(timeline.age_bin(log))
+    counts = np.bincount(timeline.period_bin(log))
     assert counts.tolist() == [27954, 13007, 13148, 13087, 11626, 10476, 11538]
     assert grid.size == 5_089_722
     fit = CrossFit(Constant().fit_copy, Observations.from_log(grid, log, 0), 1, False).quality

@@ -54,7 +54,7 @@ def test_negatives_are_those_of_recboles_sampler(loaders, users):
 def test_one_product_scores_all_users_as_one_at_a_time_does(clicks, name):
     served = clicks.fit(name).scorer(Part.TEST).served
     # At a birth, on each bin's edge after it, and just before each of those.
-    on_edges = served.facts.birth[5] + served.facts.age_edges
+    on_edges = served.facts.birth[5] + served.facts.binning.edges
     time = np.r_[on_edges, on_edges - 1]
     queries = served.queries(np.arange(1, len(time) + 1), time)
     expected = [served.model.score(queries.take([n]), served.store)[0] for n in range(len(queries))]

@@ -92,7 +92,7 @@ def test_a_file_cut_short_is_named(dancer, saved, name, kept):
 
 def test_a_newer_format_is_refused(dancer, saved):
     path = Path(shutil.copytree(saved, "model"), "model.json")
-    path.write_text(path.read_text().replace('"format": 4', '"format": 5'))
+    path.write_text(path.read_text().replace('"format": 5', '"format": 6'))
     assert "Upgrade" in dancer("recommend", "model", "--all", status=2).stderr
 
 

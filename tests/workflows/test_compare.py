@@ -41,6 +41,10 @@ def test_the_winner_is_chosen_on_validation_refitted_and_saved(compared):
     assert list(saved["findings"]) == [
         "selection_depends_on_age",
         "ratings_depend_on_age",
+        *(
+            f"ratings_depend_on_{name}"
+            for name in ("calendar", "month", "weekday", "hour", "tenure")
+        ),
         "debiasing_helps",
         "scores_drift",
     ]

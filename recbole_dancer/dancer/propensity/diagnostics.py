@@ -5,7 +5,7 @@ from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.propensity.estimator import Propensities
-from recbole_dancer.data.ages import bin_of
+from recbole_dancer.data.periods import bin_of
 from recbole_dancer.data.split_log import SplitLog
 
 _POPULARITY_GROUPS = 5
@@ -44,17 +44,17 @@ def is_off_scale(ratio: float | None) -> bool:
 def balance(
     data: SplitLog, propensities: Propensities, rows: Ints, weights: Floats
 ) -> dict[str, Balance]:
-    """Compare how cells, rows and weighted rows are spread by "age" and by "popularity".
+    """Compare how cells, rows and weighted rows are spread by period and by "popularity".
 
-    The groups are the age bins, and fifths of the items by their number of rows. Right weights
-    move the rows' shares to the cells'.
+    The first key is the value of `period`, such as "age". The groups are its bins, and fifths of
+    the items by their number of rows. Right weights move the rows' shares to the cells'.
     """
     timeline = data.timeline
     n_cells = propensities.grid.cells_per_item_period
 
     bin_of_period = bin_of(np.arange(timeline.n_periods) * timeline.period, timeline.edges)
     cells_by_bin = np.bincount(bin_of_period, n_cells.sum(axis=0), minlength=len(timeline.bins))
-    bin_of_row = bin_of_period[timeline.age_period(data.log)[rows]]
+    bin_of_row = bin_of_period[timeline.propensity_period(data.log)[rows]]
 
     item = data.log.item[rows]
     n_items = len(n_cells)
@@ -62,7 +62,7 @@ def balance(
     fifth_of_item = popularity_rank * _POPULARITY_GROUPS // n_items
     cells_by_fifth = np.bincount(fifth_of_item, n_cells.sum(axis=1), minlength=_POPULARITY_GROUPS)
     return {
-        "age": _compare_shares(cells_by_bin, bin_of_row, weights),
+        timeline.axis.name: _compare_shares(cells_by_bin, bin_of_row, weights),
         "popularity": _compare_shares(cells_by_fifth, fifth_of_item[item], weights),
     }
 

@@ -1,8 +1,9 @@
 """The cells (user, item, period) in which a rating could have been observed.
 
-A cell counts if the user is present at some time while the item has that age. For one user and one
-period those items are a run of neighbours in order of birth, so the grid is a (users, periods)
-table of runs. Its cells are numbered run by run, and counted and drawn without being built.
+A cell counts if, at some time in that period, the item exists and the user is present. For one user
+and one period those items are a run of neighbours in order of birth, whatever the time axis. So the
+grid is a (users, periods) table of runs. Its cells are numbered run by run, and counted and drawn
+without being built.
 """
 
 from dataclasses import dataclass
@@ -14,10 +15,12 @@ import numpy as np
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.ages import Timeline
 from recbole_dancer.data.log import Log
+from recbole_dancer.data.periods import Span
 from recbole_dancer.data.tie_breaking import Fingerprints
 from recbole_dancer.errors import SettingsError
 
 MAX_TABLE_SIZE = 100_000_000  # of users, or items, by periods
+_NEVER = 1e300  # Unlike infinity, it can be subtracted from an absent user's first time.
 _CELL_ROWS_STREAM = 2  # sets these draws apart from others under the same seed
 
 
@@ -27,7 +30,7 @@ class Cells:
 
     user: Ints
     item: Ints
-    period: Ints  # the item's age, in whole periods
+    period: Ints  # by default the item's age, in whole periods
 
     def __len__(self) -> int:
         return len(self.user)
@@ -51,14 +54,16 @@ class Grid:
         timeline: Timeline,
         until: Floats | None = None,
         fingerprints: Fingerprints | None = None,
+        since: Floats | None = None,
     ) -> None:
         """Lay out the grid. `until` ends each user's presence early, as at a training cutoff.
 
-        With `fingerprints`, a cell's number, and so its fold, does not depend on the order of the
-        log's rows.
+        `since` starts it late, which leaves their tenure as it is. With `fingerprints`, a
+        cell's number, and so its fold, does not depend on the order of the log's rows.
         """
         self.timeline = timeline
         self.fingerprints = fingerprints
+        self.first_seen = timeline.first_seen if since is None else since
         self.last_seen = timeline.last_seen if until is None else until
         self.n_users = len(timeline.first_seen)
         self.n_items = len(timeline.birth)
@@ -71,7 +76,7 @@ class Grid:
             user_order = np.arange(self.n_users)
             item_order = np.argsort(timeline.birth, kind="stable")
         else:
-            user_order = np.lexsort([fingerprints.user, self.last_seen, timeline.first_seen])
+            user_order = np.lexsort([fingerprints.user, self.last_seen, self.first_seen])
             item_order = np.lexsort([fingerprints.item, timeline.birth])
         self._user_order = user_order.astype(np.int32)
         self._user_rank = np.argsort(self._user_order)
@@ -86,18 +91,20 @@ class Grid:
     def _find_runs(self) -> tuple[Ints, Ints]:
         """Return two (users, periods) tables: each run's first birth rank, and its length.
 
-        A run holds the items that have that period's age at some time while the user is present.
+        A run holds the items that the user meets in that period, while they are present.
         """
-        first_seen = self.timeline.first_seen
-        period_length = self.timeline.period
-        births = self.timeline.birth[self._items_by_birth]
-        is_ever_present = self.last_seen >= first_seen
+        timeline = self.timeline
+        presence = Span(self.first_seen, self.last_seen)
+        births = timeline.birth[self._items_by_birth]
+        is_ever_present = self.last_seen >= self.first_seen
         start = np.zeros((self.n_users, self.n_periods), dtype=np.int32)
         length = np.zeros_like(start)
         for t in range(self.n_periods):
-            if t < self.n_periods - 1:  # no item is too old for the last period
-                start[:, t] = births.searchsorted(first_seen - (t + 1) * period_length, "right")
-            end = births.searchsorted(self.last_seen - t * period_length, "right")
+            end_of_period = _NEVER if t == self.n_periods - 1 else (t + 1) * timeline.period
+            positions = Span(t * timeline.period, end_of_period)
+            met = timeline.axis.births_met(positions, timeline.first_seen, presence)
+            start[:, t] = births.searchsorted(met.start, "right")
+            end = births.searchsorted(met.end, "right")
             length[:, t] = np.where(is_ever_present, np.maximum(end - start[:, t], 0), 0)
         return start, length
 
@@ -107,7 +114,7 @@ class Grid:
 
     @cached_property
     def cells_per_item_period(self) -> Ints:
-        """The (items, periods) number of users who were present at each age of each item."""
+        """The (items, periods) number of users who were present in each period of each item."""
         counts = np.empty((self.n_items, self.n_periods), dtype=np.int32)
         for t in range(self.n_periods):
             start = self._run_start[:, t]
@@ -118,10 +125,10 @@ class Grid:
 
     def cells_of(self, log: Log) -> Cells:
         """Return the cell that each row of a log falls in."""
-        return Cells(log.user, log.item, self.timeline.age_period(log))
+        return Cells(log.user, log.item, self.timeline.propensity_period(log))
 
     def contains(self, cells: Cells) -> Mask:
-        """Say of each cell whether it is in the grid: the user was present at that item age."""
+        """Say of each cell whether it is in the grid: its user met its item in that period."""
         index_in_run = self._index_in_run(cells)
         return (index_in_run >= 0) & (index_in_run < self._run_length[cells.user, cells.period])
 
@@ -159,22 +166,22 @@ class Grid:
         rows = Log(cells.user, cells.item, log.user_ids, log.item_ids, time=time)
         return rows, sample.cells_per_sample
 
-    def calendar_window(self, cells: Cells) -> tuple[Floats, Floats]:
-        """Return the times at which each cell's item enters and leaves that age period.
+    def readings(self, cells: Cells) -> Span:
+        """Return the readings of the axis's clock at which each cell's period begins and ends.
 
-        The last period never ends.
+        But for a cycle, they are Unix times. The last period never ends.
         """
-        start = self.timeline.birth[cells.item] + cells.period * self.timeline.period
+        timeline = self.timeline
+        origin = timeline.axis.origin(timeline.birth[cells.item], timeline.first_seen[cells.user])
+        start = origin + cells.period * timeline.period
         is_last_period = cells.period == self.n_periods - 1
-        end = np.where(is_last_period, np.finfo(float).max, start + self.timeline.period)
-        return start, end
+        return Span(start, np.where(is_last_period, _NEVER, start + timeline.period))
 
     def draw_times(self, cells: Cells, rng: np.random.Generator) -> Floats:
-        """Draw a uniform time for each cell, while the item has that age and the user is there."""
-        start, end = self.calendar_window(cells)
-        start = np.maximum(start, self.timeline.first_seen[cells.user])
-        end = np.minimum(end, self.last_seen[cells.user])
-        return start + rng.random(len(cells)) * (end - start)
+        """Draw a uniform time in each cell's period, while the item and the user are there."""
+        both_exist = np.maximum(self.timeline.birth[cells.item], self.first_seen[cells.user])
+        within = Span(both_exist, self.last_seen[cells.user])
+        return self.timeline.axis.draw_times(self.readings(cells), within, rng.random(len(cells)))
 
 
 def _check_table_size(noun: str, count: int, n_periods: int) -> None:

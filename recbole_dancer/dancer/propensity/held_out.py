@@ -1,6 +1,5 @@
 """What weighted metrics need to know of held-out rows: their weights, and the cells they cover."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -94,5 +93,5 @@ class HeldOutWeights:
         rows = self._data.log.take(self.rows)
         first = earliest_per_group(rows.user, rows.time_or_zero, rows.n_users)
         last = latest_per_group(rows.user, rows.time_or_zero, rows.n_users)
-        timeline = replace(self._data.timeline, first_seen=first)
-        return Grid(timeline, until=last, fingerprints=self.weighted_log.grid.fingerprints)
+        fingerprints = self.weighted_log.grid.fingerprints
+        return Grid(self._data.timeline, since=first, until=last, fingerprints=fingerprints)

@@ -10,7 +10,7 @@ from recbole_dancer.data.event_store.queries import Queries
 from recbole_dancer.data.event_store.store import EventStore
 from recbole_dancer.data.state import stored_as
 from recbole_dancer.errors import SettingsError
-from recbole_dancer.models.base import score_by_time
+from recbole_dancer.models.base import score_by_period
 from recbole_dancer.models.contract import MODELS, Model
 from recbole_dancer.models.description import ModelDescription, ModelSettings
 from recbole_dancer.models.rating_rows import RatingRows
@@ -69,11 +69,10 @@ class _MeanRatingModel(Model):
         return self.state.means[item, age]
 
     def score(self, queries: Queries, store: EventStore) -> Floats:
-        def score_users(users: Ints, time: float) -> Floats:
-            ages = queries.ages_at(time)
-            return np.tile(self.state.means[np.arange(len(ages)), ages], (len(users), 1))
+        def score_users(users: Ints, bins: Ints, time: float) -> Floats:
+            return np.tile(self.state.means[np.arange(len(bins)), bins], (len(users), 1))
 
-        return score_by_time(queries.fitted_users, queries.times, score_users)
+        return score_by_period(queries, score_users)
 
 
 @MODELS.add

@@ -20,7 +20,7 @@ from recbole_dancer.models.abilities import (
     TempersWeights,
     TrainsInEpochs,
 )
-from recbole_dancer.models.base import score_by_time
+from recbole_dancer.models.base import score_by_period
 from recbole_dancer.models.contract import MODELS, Model, check_exact_factors
 from recbole_dancer.models.description import ModelDescription, WholeFitSettings
 from recbole_dancer.models.rating_rows import RatingRows
@@ -97,10 +97,8 @@ class BayesTMTF(TrainsInEpochs, TempersWeights, HasItemEmbeddings, PredictsStd, 
         return self._to_predictions(self.state.posterior.predict_mean(user, item, age, time))
 
     def score(self, queries: Queries, store: EventStore) -> Floats:
-        def score_users(users: Ints, time: float) -> Floats:
-            return self.state.posterior.predict_all_items(users, queries.ages_at(time), time)
-
-        return self._to_predictions(score_by_time(queries.fitted_users, queries.times, score_users))
+        mean_ratings = score_by_period(queries, self.state.posterior.predict_all_items)
+        return self._to_predictions(mean_ratings)
 
     def predict_std(self, user: Ints, item: Ints, age: Ints, time: Floats) -> Floats:
         """Return the predictive standard deviation of each row's rating, or of its label."""
@@ -131,7 +129,7 @@ class BayesTMTF(TrainsInEpochs, TempersWeights, HasItemEmbeddings, PredictsStd, 
         check_exact_factors(cls.name, settings.embedding_size or 0)
         if run.age_correction is not None:
             raise SettingsError(
-                f"{cls.name} corrects its ages whenever it is weighted. Unset age_correction."
+                f"{cls.name} corrects its offsets when it is weighted. Unset age_correction."
             )
 
 

@@ -17,7 +17,7 @@ from recbole_dancer.data.event_store.queries import Queries
 from recbole_dancer.data.log import is_binary
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.abilities import HasItemEmbeddings, TrainsInEpochs
-from recbole_dancer.models.base import FoldIn, FoldInModel
+from recbole_dancer.models.base import FoldIn, FoldInModel, score_in_groups
 from recbole_dancer.models.contract import MODELS, check_exact_factors
 from recbole_dancer.models.description import ModelDescription, ModelSettings
 from recbole_dancer.models.rating_rows import RatingRows
@@ -239,26 +239,32 @@ class FactorModel(TrainsInEpochs, HasItemEmbeddings, FoldInModel):
         return self.state.to_predictions(scores, users[:, None], items)
 
     def score_as_fitted(self, queries: Queries) -> Floats:
-        """Return the (queries, items) scores, with each item at its age at each query's time.
+        """Return the (queries, items) scores, with each item in its bin for each query."""
+        return score_in_groups(
+            queries.bins_apart_from_items(), lambda group: self._score_group(queries, group)
+        )
 
-        One product serves all queries. Items that change bin between them are scored again.
+    def _score_group(self, queries: Queries, group: Ints) -> Floats:
+        """Return the scores for these query indices, among which only ageing changes any bin.
+
+        One product serves them all. Items that change bin between them are scored again.
         """
-        first_ages = queries.ages_at(queries.times.min())
-        scores = self._score_at_ages(queries.fitted_users, first_ages)
+        users = queries.fitted_users[group]
+        times = queries.times[group]
+        first_bins = queries.period_bins(group[times.argmin()])
+        scores = self._score_at_ages(users, first_bins)
         if not self.description.uses_age:
             return scores
-        ageing_items = np.flatnonzero(first_ages != queries.ages_at(queries.times.max()))
-        ages = queries.ages_at(queries.times[:, None], ageing_items)
-        query, column = np.nonzero(ages != first_ages[ageing_items])
+        ageing_items = np.flatnonzero(first_bins != queries.period_bins(group[times.argmax()]))
+        bins = queries.period_bins(group[:, None], ageing_items)
+        row, column = np.nonzero(bins != first_bins[ageing_items])
         item = ageing_items[column]
-        scores[query, item] = self.predict(
-            queries.fitted_users[query], item, ages[query, column], queries.times[query]
-        )
+        scores[row, item] = self.predict(users[row], item, bins[row, column], times[row])
         return scores
 
     def fold_in(self, history: FoldIn, query: Queries) -> Floats:
         """Return every item's score for a user whose p_u is fitted to their items alone."""
-        ages = query.ages_at(query.shared_time)
+        ages = query.period_bins(0)
         items = self.score_function.item_terms(self.state, np.arange(len(ages)), ages)
         trained_users = self.state.user_factors[1:]
         user = fold_in_user(items.vector, items.offset, history.items, trained_users)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from recbole_dancer.arrays import Array, Floats, Ints, Mask, index_or_unknown
-from recbole_dancer.data.ages import bin_of
 from recbole_dancer.data.event_store.records import NO_EVENTS
 from recbole_dancer.data.events import Events
+from recbole_dancer.data.periods import Binning
 
 SESSION_GAP = 1800.0  # After this many seconds without an event, a user's session is over.
 
@@ -113,11 +114,11 @@ class Queries:
     """Whether the caller named the times. Otherwise the queries are for now."""
     history: QueryEvents = NO_HISTORY
 
-    n_fitted_users: int
-    """The number of user indices that the fit knew, with 0."""
+    user_first_seen: Floats
+    """The first time of each user that the fit knew, with infinity for user 0."""
     item_births: Floats
     """The birth of each item that the fit knew."""
-    age_edges: Floats
+    binning: Binning
 
     # Only an evaluation sets these.
     log_rows: Ints | None = None
@@ -133,7 +134,7 @@ class Queries:
     @property
     def fitted_users(self) -> Ints:
         """Each user's index in the model's own arrays, which is 0 if they came after the fit."""
-        return index_or_unknown(self.users, self.n_fitted_users)
+        return index_or_unknown(self.users, len(self.user_first_seen))
 
     @property
     def n_fitted_items(self) -> int:
@@ -160,9 +161,21 @@ class Queries:
             candidates=None if self.candidates is None else self.candidates[selection],
         )
 
-    def ages_at(self, time: Floats | float, items: Ints | slice = slice(None)) -> Ints:
-        """Return the items' age bins at this time."""
-        return bin_of(time - self.item_births[items], self.age_edges)
+    def period_bins(self, query: Ints | int, items: Ints | slice = slice(None)) -> Ints:
+        """Return the bin of each item, for the query with each index. The two broadcast."""
+        first_seen = self._first_seen[query]
+        return self.binning.bin_of(self.times[query], self.item_births[items], first_seen)
+
+    def bins_apart_from_items(self) -> Ints:
+        """Return a number for each query. Among equal ones, only items' ageing changes any bin."""
+        return self.binning.bin_of(self.times, -np.inf, self._first_seen)
+
+    @cached_property
+    def _first_seen(self) -> Floats:
+        """The time of each user's first event, in the fit or in their history."""
+        first_seen = self.user_first_seen[self.fitted_users]
+        np.fmin.at(first_seen, self.history.query, self.history.events["time"])
+        return first_seen
 
     def user_histories(self) -> Iterator[UserHistory]:
         """Yield the history of each query in turn."""

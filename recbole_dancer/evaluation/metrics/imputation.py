@@ -34,7 +34,7 @@ class Imputer:
         self._timeline = data.timeline
         log = data.log.take(data.is_training)
         assert log.rating is not None
-        age_bin = data.age_bin[data.is_training]
+        age_bin = data.period_bin[data.is_training]
         n_bins = len(data.timeline.bins)
         weight = 1 / weighted_log.evaluation_propensities(settings).values[data.is_training]
 
@@ -69,7 +69,7 @@ class Imputer:
 
     def _guess(self, log: Log) -> Floats:
         """Return the imputed rating of each row."""
-        cells = (log.user, log.item, self._timeline.age_bin(log))
+        cells = (log.user, log.item, self._timeline.period_bin(log))
         return _OFFSETS_ONLY.predict(self._parameters, *cells).astype(float)
 
 

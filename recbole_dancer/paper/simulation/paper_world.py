@@ -17,8 +17,9 @@ from scipy.optimize import brentq
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.dancer.propensity.grid import Cells, Grid, uniform_hash
 from recbole_dancer.dancer.propensity.observations import Observations
-from recbole_dancer.data.ages import Timeline, bin_of
+from recbole_dancer.data.ages import Timeline
 from recbole_dancer.data.log import Log
+from recbole_dancer.data.periods import bin_of
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.notices import logger
 from recbole_dancer.paper.simulation.item_age_factors import fit_item_age_factors
@@ -168,7 +169,7 @@ class _Simulator:
         """Estimate the mean true rating in each age bin, from uniformly drawn cells."""
         cells = grid.decode(grid.sample(_SURVEYED_CELLS, self._rng).numbers)
         rows = self._rated_rows(cells.user, cells.item, grid.draw_times(cells, self._rng))
-        age_bin = self._timeline.age_bin(rows)
+        age_bin = self._timeline.period_bin(rows)
         return mean_by_age(age_bin, np.asarray(rows.rating), len(self._timeline.bins))
 
     def _is_held_out(self, user: Ints, item: Ints) -> Mask:

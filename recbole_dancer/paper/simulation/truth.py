@@ -23,7 +23,7 @@ _NEUTRAL_RATING = 3  # positivity bias leaves its chance of being observed alone
 _USER_OFFSET_STD = 0.35
 _ITEM_OFFSET_STD = 0.4
 _FACTOR_STD = 0.45
-_NOISE_STD = 0.6
+NOISE_STD = 0.6
 _N_FACTORS = 5
 _LOG_STAY_STD = 2.5  # stays range from minutes to years, as they do in MovieLens
 _SHORTEST_STAY = 60  # seconds
@@ -43,6 +43,15 @@ def _interpolate(curve: Sequence[float] | Floats, position: Floats) -> Floats:
 def _interpolate_factors(curve: Sequence[float], position: Floats) -> Floats:
     """Read a curve of positive factors at these positions in [0, 1], on a logarithmic scale."""
     return np.exp(_interpolate(np.log(curve), position))
+
+
+def draw_scores_of_pairs(n_users: int, n_items: int, rng: np.random.Generator) -> Floats:
+    """Draw a whole (users, items) table of 3.2 + b_u + b_i + p_u . q_i, as `Truth` spreads them."""
+    user_factors = rng.normal(0, _FACTOR_STD, (n_users, _N_FACTORS))
+    item_factors = rng.normal(0, _FACTOR_STD, (n_items, _N_FACTORS))
+    user_offsets = rng.normal(0, _USER_OFFSET_STD, (n_users, 1))
+    item_offsets = rng.normal(0, _ITEM_OFFSET_STD, n_items)
+    return _MEAN_RATING + user_offsets + item_offsets + user_factors @ item_factors.T
 
 
 class Truth:
@@ -177,7 +186,7 @@ class Truth:
             score += _interpolate(settings.rating_by_date, self.time(cells) / self._span)
         # Relevance belongs to the pair, so in a world of clicks all its ages share their noise.
         noise_quantile = self._fixed_uniform(_NOISE_STREAM, cells, per_age=not settings.clicks)
-        score += _NOISE_STD * ndtri(noise_quantile)
+        score += NOISE_STD * ndtri(noise_quantile)
         return np.rint(score).clip(STARS[0], STARS[-1]).astype(np.int8)
 
     def is_relevant(self, cells: Cells) -> Mask:

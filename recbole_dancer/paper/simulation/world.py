@@ -18,6 +18,7 @@ class World:
     test: Log  # true ratings of uniformly drawn cells; for clicks, uniformly drawn relevant pairs
     sample: Log | None = None  # more ratings of randomly shown items, none of them in `test`
     mean_rating_by_age: Floats | None = None  # over all cells, observed or not; None for clicks
+    mean_rating_by_period: Floats | None = None  # in its place, in a world of weekdays or tenures
 
     def write(self, folder: str | Path) -> list[Path]:
         """Write log.csv, test.csv and, if there is a sample, sample.csv. Return their paths."""

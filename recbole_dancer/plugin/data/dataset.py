@@ -13,7 +13,7 @@ from recbole.utils import FeatureSource, FeatureType, ModelType
 from recbole_dancer.arrays import Array, Floats, Ints
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.dancer.training_set import build_training_set
-from recbole_dancer.data.ages import Timeline, bin_of, latest_per_group
+from recbole_dancer.data.ages import Timeline, latest_per_group
 from recbole_dancer.data.features import Features
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.rating_scale import RatingScale
@@ -141,11 +141,12 @@ class DancerDataset(Dataset):
         return super().get_preload_weight(field).astype(np.float32)
 
     def get_item_feature(self) -> Interaction:
-        """Return the items' fields, with each item's age bin at the end of the log."""
-        age = self.log.time_or_zero.max() - self.item_feat[fields.ITEM_BIRTH].numpy()
-        age_bin = torch.from_numpy(bin_of(age, self.timeline.edges)).long()
-        age_fields = {fields.AGE_BIN: age_bin, fields.PERIOD: age_bin}
-        return Interaction(self.item_feat.interaction | age_fields)
+        """Return the items' fields, with each item's bin for a new user at the end of the log."""
+        birth = self.item_feat[fields.ITEM_BIRTH].numpy()
+        bins = self.timeline.binning.bin_of(self.log.time_or_zero.max(), birth, first_seen=np.inf)
+        period = torch.from_numpy(bins).long()
+        period_fields = {fields.AGE_BIN: period, fields.PERIOD: period}
+        return Interaction(self.item_feat.interaction | period_fields)
 
     def add_age_fields(self) -> None:
         """Add each row's log index and item age, items' births, and users' first and last times."""
@@ -155,10 +156,10 @@ class DancerDataset(Dataset):
                 self.feat_name_list = [*self.feat_name_list, frame_name]
         self._add_row_field(fields.ROW, np.arange(len(self.log), dtype=np.int32))
         self._add_row_field(fields.ITEM_AGE, timeline.age_in_units(self.log))
-        age_bin = self.data.age_bin.astype(np.int64)
-        self._add_row_field(fields.AGE_BIN, age_bin)
+        period = self.data.period_bin.astype(np.int64)
+        self._add_row_field(fields.AGE_BIN, period)
         if not self.config[ONLY_ADDS_METRICS]:  # A stock run may have its own field of this name.
-            self._add_row_field(fields.PERIOD, age_bin)
+            self._add_row_field(fields.PERIOD, period)
         self._add_time_field(self.item_feat, fields.ITEM_BIRTH, timeline.birth)
         self._add_time_field(self.user_feat, fields.USER_FIRST_SEEN, timeline.first_seen)
         self._add_time_field(self.user_feat, fields.USER_LAST_SEEN, timeline.last_seen)

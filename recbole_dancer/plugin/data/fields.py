@@ -12,7 +12,7 @@ from recbole_dancer.plugin.repairs.loading import PADDING_TOKEN
 # Of every interaction.
 ROW = "log_row"  # Its index in the log.
 ITEM_AGE = "item_age"  # In `age_unit`.
-AGE_BIN = "age_bin"  # From 0.
+AGE_BIN = "age_bin"  # The same as PERIOD. Saved models read it.
 PERIOD = "period"  # The t of the models, from 0.
 
 # Of training interactions.

@@ -153,7 +153,7 @@ class RecBoleFit(Fit):
         """Return whether a model and its rebuilt copy agree on some of the training rows."""
         rows = self.training_rows[:_ROWS_TO_CHECK]
         log = self.data.log.take(rows)
-        columns = (log.user + 1, log.item + 1, self.data.age_bin[rows], log.time_or_zero)
+        columns = (log.user + 1, log.item + 1, self.data.period_bin[rows], log.time_or_zero)
         trained = copy.copy(trained)
         trained.recent_items = rebuilt.recent_items  # The saved lists may have held-out items too.
         try:

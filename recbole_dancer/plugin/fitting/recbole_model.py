@@ -106,7 +106,7 @@ class RecBoleModel(FoldInModel):
                 self.dataset.all_rows,
                 dataset_rows[is_in_dataset],
                 known.item + 1,
-                timeline.age_bin(known),
+                timeline.period_bin(known),
                 known.time_or_zero,
             )
         return scores
@@ -167,7 +167,7 @@ class RecBoleModel(FoldInModel):
             is_candidate = np.ones(shape, dtype=bool)
         query, item = np.nonzero(is_candidate)
         time = queries.times[query]
-        age = queries.ages_at(time, item)
+        age = queries.period_bins(query, item)
         scores = np.full(shape, -np.inf)
         scores[query, item] = self._score_pairs(context, query, item, age, time)
         return scores

@@ -22,7 +22,7 @@ from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
 
 from recbole_dancer.arrays import Array, Floats, Ints
-from recbole_dancer.data.ages import Timeline
+from recbole_dancer.data.ages import Timeline, choose_axis, divide_axis
 from recbole_dancer.data.rating_scale import RatingScale
 from recbole_dancer.errors import ModelFileError
 from recbole_dancer.io.output.serialization import to_plain_data
@@ -193,17 +193,12 @@ def _add_what_adapters_read(dataset: Any, details: Mapping[str, Any]) -> None:
     It has no training set, because the module's values are loaded afterwards.
     """
     settings = settings_of(dataset.config)
-    bins = settings.age_bins or (0,)
     birth = dataset.item_feat[fields.ITEM_BIRTH].numpy()
-    dataset.timeline = Timeline(
-        birth=birth,
-        first_seen=dataset.user_feat[fields.USER_FIRST_SEEN][1:].numpy(),
-        last_seen=dataset.user_feat[fields.USER_LAST_SEEN][1:].numpy(),
-        unit=str(settings.age_unit),
-        bins=bins,
-        period=1.0,
-        n_periods=1,
-    )
+    first_seen = dataset.user_feat[fields.USER_FIRST_SEEN][1:].numpy()
+    last_seen = dataset.user_feat[fields.USER_LAST_SEEN][1:].numpy()
+    axis = choose_axis(settings, first_seen)
+    division = divide_axis(axis, np.zeros(1), settings)  # The saved settings name the bins.
+    dataset.timeline = Timeline(birth, first_seen, last_seen, *division, axis)
     scale = details.get("scale")
     dataset.scale = RatingScale(*scale) if scale else None
     dataset.has_labels = details.get("has_labels", False)

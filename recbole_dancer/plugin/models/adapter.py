@@ -15,6 +15,7 @@ from torch.nn.functional import pad
 from recbole_dancer.arrays import Array
 from recbole_dancer.data.event_store.queries import Queries
 from recbole_dancer.data.event_store.store import EventStore
+from recbole_dancer.data.periods import Binning
 from recbole_dancer.models.abilities import train_in_steps
 from recbole_dancer.models.contract import Model
 from recbole_dancer.models.migrations import migrate_state
@@ -37,7 +38,7 @@ def is_unchanged_adapter(model: type) -> bool:
 class ArrayAdapter(GeneralRecommender):
     """A RecBole model that wraps `array_model`, an instance of our model class `array_class`.
 
-    It knows each item's birth, and so the period of any row or query.
+    It knows each item's birth and each user's first time, and so the period of any row or query.
     """
 
     array_class: ClassVar[type[Model]]
@@ -61,9 +62,11 @@ class ArrayAdapter(GeneralRecommender):
         predicts_ratings = config["task"] == "rating" and description.predicts_labels
         self.scale = dataset.scale if predicts_ratings else None
         self.register_buffer("birth", dataset.item_feat[fields.ITEM_BIRTH].clone())
-        # The lower edges of the age bins in seconds, but for the first bin's 0.
+        # The lower edges of the bins in seconds, but for the first bin's 0.
         self.register_buffer("inner_edges", torch.from_numpy(dataset.timeline.edges[1:]))
         self.n_periods = len(dataset.timeline.bins)
+        self.axis = dataset.timeline.axis
+        self.user_first_seen = dataset.user_feat[fields.USER_FIRST_SEEN].numpy()
         self.last_time = float(dataset.timeline.last_seen.max())
         self.array_model = self.array_class()
 
@@ -98,9 +101,9 @@ class ArrayAdapter(GeneralRecommender):
             users=user.cpu().numpy(),
             times=time.cpu().numpy(),
             is_real_time=np.zeros(len(time), dtype=bool),
-            n_fitted_users=self.n_users,
+            user_first_seen=self.user_first_seen,
             item_births=self.birth.cpu().numpy(),
-            age_edges=pad(self.inner_edges, (1, 0)).cpu().numpy(),
+            binning=self.binning,
         )
         model = self.array_class.from_arrays(self.arrays())
         all_scores = model.score(queries, EventStore.empty(self.n_items))
@@ -130,9 +133,16 @@ class ArrayAdapter(GeneralRecommender):
         columns = [column.cpu().numpy() for column in (user, item, period, time)]
         return torch.tensor(self.array_model.predict(*columns), device=user.device).double()
 
+    @property
+    def binning(self) -> Binning:
+        return Binning(self.axis, pad(self.inner_edges, (1, 0)).cpu().numpy())
+
     def period_at(self, user: Tensor, item: Tensor, time: Tensor) -> Tensor:
-        """Return the period of each (user, item) pair at its time, which is the item's age bin."""
-        return torch.bucketize(time - self.birth[item], self.inner_edges, right=True)
+        """Return the period of each (user, item, time), from 0. The arguments broadcast."""
+        birth = self.birth[item].cpu().numpy()
+        first_seen = self.user_first_seen[user.cpu().numpy()]
+        bins = self.binning.bin_of(time.cpu().numpy(), birth, first_seen)
+        return torch.as_tensor(bins, device=item.device).long()
 
     def time_of(self, interaction: Interaction) -> Tensor:
         """Return each row's timestamp, or else its query time, or else the end of the log."""

@@ -89,7 +89,7 @@ class ModelResult:
         if not tuned.get("age_correction"):
             return note
         if describe_model(self.model).uses_age:
-            return f"{note}, except to correct the mean rating at each age"
+            return f"{note}, except to correct the mean rating in each period"
         return f"{note}, except to correct the overall mean rating"
 
 

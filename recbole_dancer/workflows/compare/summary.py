@@ -17,7 +17,7 @@ from recbole_dancer.experiments.weight_summary import Weights
 from recbole_dancer.provenance import Provenance
 from recbole_dancer.workflows.campaigns import CampaignSummary
 from recbole_dancer.workflows.compare.examples import ExampleList
-from recbole_dancer.workflows.compare.findings.audit import AgeBinSummary
+from recbole_dancer.workflows.compare.findings.audit import AgeBinSummary, BinSummary
 from recbole_dancer.workflows.compare.leaderboard import Failure, Verdict
 from recbole_dancer.workflows.compare.repeat import Repeat
 from recbole_dancer.workflows.compare.seeds import OverSeeds
@@ -72,7 +72,8 @@ class TaskComparison(TypedDict):
 class ComparisonSummary(Provenance, TaskComparison):
     """The result.json of `compare`: the main task's comparison, and the audit of the log."""
 
-    by_age: list[AgeBinSummary]
+    by_period: list[BinSummary]
+    by_age: NotRequired[list[AgeBinSummary]]  # the same, if the period is the item's age
     drift: ScoreSeries
     repeat: Repeat
     seed: int

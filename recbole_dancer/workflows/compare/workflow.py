@@ -16,7 +16,11 @@ from recbole_dancer.serving.recommender import Recommender
 from recbole_dancer.settings import UserSettings
 from recbole_dancer.workflows.click_rates import click_rate_findings
 from recbole_dancer.workflows.compare.examples import example_lists, item_titles
-from recbole_dancer.workflows.compare.findings.audit import audit_log, summarise_ages
+from recbole_dancer.workflows.compare.findings.audit import (
+    PERIOD_FINDINGS,
+    audit_log,
+    summarise_bins,
+)
 from recbole_dancer.workflows.compare.findings.debiasing import debiasing_helps
 from recbole_dancer.workflows.compare.findings.evidence import (
     debiasing_evidence,
@@ -41,6 +45,7 @@ FINDING_ORDER = (
     "promotions_matter",
     "selection_depends_on_age",
     "ratings_depend_on_age",
+    *PERIOD_FINDINGS.values(),
     "debiasing_helps",
     "order_depends_on_exposure",
     "scores_drift",
@@ -98,7 +103,7 @@ def compare_models(
         **provenance,
         **main.summary,
         "findings": {name: findings[name] for name in FINDING_ORDER if name in findings},
-        "by_age": summarise_ages(benchmark),
+        "by_period": summarise_bins(benchmark),
         "drift": audit.drift_scores,
         "repeat": describe_repeat(benchmark.main, source, requests, user_settings, seed),
         "seconds": step_seconds(
@@ -109,6 +114,8 @@ def compare_models(
         ),
         "seed": seed,
     }
+    if benchmark.settings.period == "age":
+        summary["by_age"] = [{"age": entry["bin"], **entry} for entry in summary["by_period"]]
     if ranking:
         summary["ranker"] = ranking.summary
     if main_plan.makes_lists:

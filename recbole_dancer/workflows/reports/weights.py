@@ -29,7 +29,9 @@ def _describe_diagnostics(weights: WeightSummary) -> str:
     )
     size_for_factors = weights.get("factors_effective_sample_size")
     if size_for_factors:
-        text += f" That is for the age offsets; tempered for the factors, {size_for_factors:,.0f}."
+        text += (
+            f" That is for the periods' offsets; tempered for the factors, {size_for_factors:,.0f}."
+        )
     return text
 
 

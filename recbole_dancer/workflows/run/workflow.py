@@ -164,7 +164,7 @@ def _repeatable_config(
     if experiment.splitter.has_cutoffs:
         config |= experiment.splitter.repeatable_settings()
         for key in _CHOSEN_AT_EACH_CUTOFF - user_settings.stated_keys:
-            del config[key]
+            config.pop(key, None)
     if "dataset" in experiment.source:
         config["dataset"] = experiment.source["dataset"]
     return config

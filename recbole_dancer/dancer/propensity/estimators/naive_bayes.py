@@ -54,8 +54,8 @@ class _WithRatingLift(PropensityEstimator):
             )
         base = super()._cross_fit(scope)
         rating = data.log.rating
-        age = data.age_bin
-        shown_at_random = _Ratings(data.sample.rating, data.timeline.age_bin(data.sample))
+        age = data.period_bin
+        shown_at_random = _Ratings(data.sample.rating, data.timeline.period_bin(data.sample))
 
         def fit_lift(rows: Ints) -> _RatingLift:
             # The weights take out what the base model already explains.
@@ -74,7 +74,7 @@ class _WithRatingLift(PropensityEstimator):
         def predict(rows: Log) -> Floats:
             if rows.rating is None:  # over all ratings, the lift averages 1
                 return base.predict(rows)
-            row_age = data.timeline.age_bin(rows)
+            row_age = data.timeline.period_bin(rows)
             return base.predict(rows) * overall_lift.predict(rows.rating, row_age)
 
         return RowEstimates(base.values * lift, predict, base.quality)

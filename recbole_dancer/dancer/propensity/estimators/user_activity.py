@@ -1,4 +1,4 @@
-"""Propensities that also know how busy a user was while an item had a given age."""
+"""Propensities that also know how busy a user was in a cell's period."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 
 @ESTIMATORS.add
 class Activity(FactorEstimator):
-    """p = sigmoid(TMTF's score + slope * log(1 + u's other ratings while i has age t))"""
+    """p = sigmoid(TMTF's score + slope * log(1 + u's other ratings in i's period t))"""
 
     score_function = SCORE_FUNCTIONS["TMTF"]
 
@@ -29,13 +29,13 @@ class Activity(FactorEstimator):
 
 
 class _UserActivity:
-    """The times of each user's ratings, without those in hidden cells."""
+    """The axis's readings at each user's ratings, without those in hidden cells."""
 
     def __init__(self, observations: Observations) -> None:
         self._grid = observations.grid
         is_visible = observations.observed_is_visible
         user = observations.cells.user[is_visible]
-        time = observations.time[is_visible]
+        time = self._grid.timeline.axis.reading(observations.time[is_visible])
         order = np.lexsort((time, user))
         self._times = time[order]
         self._user_starts = user[order].searchsorted(np.arange(self._grid.n_users + 1))
@@ -43,8 +43,8 @@ class _UserActivity:
         self._counted_numbers = np.append(observations.numbers[is_visible], np.iinfo(np.int64).max)
 
     def log_counts(self, cells: Cells) -> Floats:
-        """Return log(1 + the user's ratings of other items while the cell's item has that age)."""
-        start, end = self._grid.calendar_window(cells)
+        """Return log(1 + the user's ratings of other items during the cell's period)."""
+        start, end = map(np.asarray, self._grid.readings(cells))
         count = _count_times_between(self._times, self._user_starts, cells.user, start, end)
         # A cell's own rating would give away that it is observed.
         count[self._is_counted(cells) & (count > 0)] -= 1

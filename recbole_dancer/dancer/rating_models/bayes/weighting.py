@@ -33,7 +33,7 @@ def temper(weight: Floats) -> Floats:
     power = brentq(effective_share_to_spare, 0.0, 1.0, xtol=1e-4)
     logger.info(
         "BayesTMTF softens the propensity weights to the power %.2f for its embeddings, "
-        "and uses the full weights for its age offsets.",
+        "and uses the full weights for the periods' offsets.",
         power,
     )
     return raised_to(power)

@@ -95,7 +95,7 @@ def ratings_depend_on_age(
     question = Question(
         verb="rated",
         quality="good",
-        describe_effect=_points_higher_or_lower,
+        describe_effect=points_higher_or_lower,
         comparison="than",
         negligible=negligible,
         negligible_words=f"{negligible:.2g} points",
@@ -162,5 +162,5 @@ def _times_as_often(log_ratio: float) -> str:
     return f"{ratio:.2f} times as often" if ratio >= 0.05 else f"1/{1 / ratio:,.0f} as often"
 
 
-def _points_higher_or_lower(difference: float) -> str:
+def points_higher_or_lower(difference: float) -> str:
     return f"{abs(difference):.2f} points {'lower' if difference < 0 else 'higher'}"

@@ -124,3 +124,20 @@ def with_clustered_error(
     if fourth_powers:
         degrees_of_freedom = 3 * (user_variance + item_variance) ** 2 / fourth_powers - 2
     return Coefficient(contrast.value, variance**0.5, degrees_of_freedom)
+
+
+def with_shared_swings(
+    estimate: Coefficient, contrast: Contrast, by_row: Floats, block: Ints
+) -> Coefficient:
+    """Widen an estimate's error by the swings that all users share within a block of time.
+
+    `by_row` is each row's influence. The degrees of freedom are at most the effective number of
+    blocks less one, since few blocks may hide the swings by chance.
+    """
+    leverage = np.bincount(block, contrast.sensitivity**2)
+    n_blocks = max(float(leverage.sum() ** 2 / (leverage @ leverage)), 2.0)
+    by_block = np.bincount(block, by_row)
+    block_variance = float(by_block @ by_block) * n_blocks / (n_blocks - 1)
+    shared_variance = max(block_variance - float(by_row @ by_row), 0.0)
+    error = (estimate.error**2 + shared_variance) ** 0.5
+    return Coefficient(estimate.value, error, min(estimate.degrees_of_freedom, n_blocks - 1))

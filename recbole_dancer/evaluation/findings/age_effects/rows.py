@@ -123,15 +123,19 @@ class AgedRows:
         n_bins = len(self.edges)
         if n_bins < 3:
             return np.empty((0, n_bins))
-        mean_age = self.mean_ages()
-        design = np.column_stack([np.ones(n_bins), mean_age / mean_age.max()])
-        root_weight = np.sqrt(np.bincount(self.bin))
-        fitted = design @ np.linalg.pinv(design * root_weight[:, None]) * root_weight
-        return np.eye(n_bins) - fitted
+        return distances_from_line(self.mean_ages(), np.bincount(self.bin))
 
     def _age_variance_within_items(self) -> float:
         item_mean = np.bincount(self.item, self.age) / np.maximum(np.bincount(self.item), 1)
         return float(np.var(self.age - item_mean[self.item]))
+
+
+def distances_from_line(position: Floats, n_rows: Ints) -> Floats:
+    """Return a matrix that turns groups' effects into their residuals from a weighted line."""
+    design = np.column_stack([np.ones(len(position)), position / position.max()])
+    root_weight = np.sqrt(n_rows)
+    fitted = design @ np.linalg.pinv(design * root_weight[:, None]) * root_weight
+    return np.eye(len(position)) - fitted
 
 
 def aged_rows(log: Log, birth: Floats, edges: Floats, seed: int) -> AgedRows:
@@ -146,7 +150,7 @@ def aged_rows(log: Log, birth: Floats, edges: Floats, seed: int) -> AgedRows:
     logged_items = np.flatnonzero(np.isfinite(entry))
     items = np.sort(rng.permutation(logged_items)[:MAX_ITEMS])
     is_usable = log.time > entry[log.item]
-    is_kept = _sample_users(log, is_usable & np.isin(log.item, items), rng)
+    is_kept = sample_users(log, is_usable & np.isin(log.item, items), MAX_ROWS, rng)
     logger.info(
         "Testing for age effects on %s of %s usable rows. Another %s cannot be used, as each is "
         "its item's first interaction or precedes its release.",
@@ -187,12 +191,12 @@ def _exposure_before_entry(time: Floats, birth: Floats, entry: Floats) -> Floats
     return exposure[entry_row] - exposure[birth_row]
 
 
-def _sample_users(log: Log, rows: Mask, rng: np.random.Generator) -> Mask:
-    """Narrow these rows to those of random users, who are added until they have MAX_ROWS."""
+def sample_users(log: Log, rows: Mask, max_rows: int, rng: np.random.Generator) -> Mask:
+    """Narrow these rows to those of random users, who are added until they have `max_rows`."""
     order = rng.permutation(log.n_users)
     counts = np.bincount(log.user[rows], minlength=log.n_users)[order]
     is_sampled = np.zeros(log.n_users, dtype=bool)
-    is_sampled[order] = counts.cumsum() - counts < MAX_ROWS
+    is_sampled[order] = counts.cumsum() - counts < max_rows
     return rows & is_sampled[log.user]
 
 

@@ -1,4 +1,4 @@
-"""What the log shows before any model is trained: the effects of item age, and drift."""
+"""What the log shows before any model is trained: the effects of each period, and drift."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,16 +6,21 @@ from typing import NamedTuple
 import numpy as np
 from typing_extensions import TypedDict
 
+from recbole_dancer.data.ages import item_age_timeline
 from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.findings.age_effects.findings import (
     ratings_depend_on_age,
     selection_depends_on_age,
 )
 from recbole_dancer.evaluation.findings.finding import Finding
+from recbole_dancer.evaluation.findings.period_effects import PERIODS, ratings_depend_on_periods
 from recbole_dancer.evaluation.findings.score_drift import ScoreSeries, score_drift
 from recbole_dancer.evaluation.intervals.estimates import effective_sample_size
 from recbole_dancer.evaluation.reweighting import reference_time
 from recbole_dancer.workflows.compare.benchmark import Benchmark
+
+# The key in result.json of each period's finding, but for item age's.
+PERIOD_FINDINGS = {period: f"ratings_depend_on_{period}" for period in PERIODS}
 
 
 class Audit(NamedTuple):
@@ -23,10 +28,10 @@ class Audit(NamedTuple):
     drift_scores: ScoreSeries  # the scores by date behind the finding `scores_drift`
 
 
-class AgeBinSummary(TypedDict):
-    """The rows and the mean rating in one age bin, as observed and under the weights."""
+class BinSummary(TypedDict):
+    """The rows and the mean rating in one bin of the period, as observed and under the weights."""
 
-    age: str
+    bin: str
     rows: int
     corrected_rows: float
     effective_rows: float
@@ -34,12 +39,16 @@ class AgeBinSummary(TypedDict):
     corrected_mean: float | None
 
 
+class AgeBinSummary(BinSummary):
+    age: str  # the same as `bin`
+
+
 def audit_log(benchmark: Benchmark, reference_date: object) -> Audit:
-    """Ask whether selection and ratings depend on item age, and whether offline scores drift."""
+    """Ask what selection and ratings vary with, and whether offline scores drift."""
     data = benchmark.main.data
     seed = benchmark.settings.seed
     birth = data.timeline.birth
-    edges = data.timeline.edges
+    edges = item_age_timeline(data.log, data.timeline, benchmark.settings).edges
     # Selection counts repeats too. Keeping only the latest row of each user, item and period, as
     # for ratings, would move interactions towards the end of each period.
     interactions = _without_unclicked(data.log.take(data.is_self_selected))
@@ -52,6 +61,8 @@ def audit_log(benchmark: Benchmark, reference_date: object) -> Audit:
         "ratings_depend_on_age": ratings_depend_on_age(latest_ratings, birth, edges, seed),
         "scores_drift": drift_finding,
     }
+    for period, finding in ratings_depend_on_periods(latest_ratings, data.timeline, seed).items():
+        findings[PERIOD_FINDINGS[period]] = finding
     return Audit(findings, drift_scores)
 
 
@@ -62,24 +73,22 @@ def _without_unclicked(log: Log) -> Log:
     return replace(log.take(log.is_positive), rating=None)
 
 
-def summarise_ages(benchmark: Benchmark) -> list[AgeBinSummary]:
-    """Return each age bin's rows and mean rating, plain and under inverse propensity weights."""
+def summarise_bins(benchmark: Benchmark) -> list[BinSummary]:
+    """Return each bin's rows and mean rating, plain and under inverse propensity weights."""
     data = benchmark.main.data
     is_counted = data.is_self_selected_cell
     propensities = benchmark.main.weighted_log.evaluation_propensities(benchmark.settings)
     weights = 1 / propensities.values[is_counted]
     weights /= weights.mean()
-    age_bins = data.age_bin[is_counted]
+    bin_of_row = data.period_bin[is_counted]
     ratings = None if data.log.rating is None else data.log.rating[is_counted]
 
-    starts = data.timeline.bins
     summaries = []
-    for age_bin, start in enumerate(starts):
-        is_in_bin = age_bins == age_bin
+    for index, label in enumerate(data.timeline.bin_labels):
+        is_in_bin = bin_of_row == index
         bin_weights = weights[is_in_bin]
-        is_last = age_bin == len(starts) - 1
-        summary: AgeBinSummary = {
-            "age": f"{start:g}+" if is_last else f"{start:g} to {starts[age_bin + 1]:g}",
+        summary: BinSummary = {
+            "bin": label,
             "rows": len(bin_weights),
             "corrected_rows": float(bin_weights.sum()),
             "effective_rows": effective_sample_size(bin_weights),

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+from recbole_dancer.data.periods import AXES
 from recbole_dancer.io.output.serialization import as_yaml
 from recbole_dancer.workflows.compare.repeat import Repeat
 from recbole_dancer.workflows.compare.report import plots, wording
@@ -26,6 +27,7 @@ def render(summary: ComparisonSummary, folder: Path | None) -> str:
         winner_config=as_yaml(summary["winner"]["settings"]),
         headline_from=Headline.from_summary,
         questions_answered_by=questions_answered_by,
+        period_noun=AXES[summary["data"]["period"]].noun,
         plot_score_drift=plot_score_drift,
         plots=plots,
         protocols=protocols,

@@ -24,38 +24,30 @@ _FEED_NAMES = {
 _WIDE_RANGE = 30
 
 
-def rows_by_age(summary: ComparisonSummary) -> Plot:
-    """Plot the number of rows in each age bin, as observed and under the evaluation weights."""
-    return _by_age(summary, "rows", "Rows", style={"type": "bar"})
+def rows_by_period(summary: ComparisonSummary) -> Plot:
+    """Plot the number of rows in each bin, as observed and under the evaluation weights."""
+    return _by_period(summary, "rows", "Rows", style={"type": "bar"})
 
 
-def mean_by_age(summary: ComparisonSummary) -> Plot:
-    """Plot the mean rating in each age bin, as observed and under the evaluation weights."""
+def mean_by_period(summary: ComparisonSummary) -> Plot:
+    """Plot the mean rating in each bin, as observed and under the evaluation weights."""
     y_title = "Click rate" if predicts_clicks(summary) else "Mean rating"
-    return _by_age(summary, "mean", y_title, style={"mode": "lines+markers"})
+    return _by_period(summary, "mean", y_title, style={"mode": "lines+markers"})
 
 
-def _by_age(summary: ComparisonSummary, key: str, y_title: str, style: Trace) -> Plot:
-    """Plot one figure of `by_age`, such as "rows", beside its corrected form."""
-    age_bins = summary["by_age"]
+def _by_period(summary: ComparisonSummary, key: str, y_title: str, style: Trace) -> Plot:
+    """Plot one figure of `by_period`, such as "rows", beside its corrected form."""
+    data = summary["data"]
     traces = [
         {
-            "x": _age_labels(summary),
-            "y": [age_bin.get(series_key) for age_bin in age_bins],
+            "x": data["period_bins"],
+            "y": [entry.get(series_key) for entry in summary["by_period"]],
             "name": name,
             **style,
         }
         for name, series_key in {"observed": key, "corrected": f"corrected_{key}"}.items()
     ]
-    return make_plot(traces, _age_axis_title(summary), y_title, x_axis=_CATEGORIES)
-
-
-def _age_labels(summary: ComparisonSummary) -> list[str]:
-    return [age_bin["age"] for age_bin in summary["by_age"]]
-
-
-def _age_axis_title(summary: ComparisonSummary) -> str:
-    return f"Item age ({summary['data']['age_unit']}s)"
+    return make_plot(traces, data["period_title"], y_title, x_axis=_CATEGORIES)
 
 
 def calibration(weights: WeightSummary) -> Plot:
@@ -85,9 +77,10 @@ def popularity_balance(weights: WeightSummary) -> Plot:
     return _balance(weights, "popularity", POPULARITY_GROUPS, "Fifth of items, by popularity")
 
 
-def age_balance(summary: ComparisonSummary, weights: WeightSummary) -> Plot:
-    """Plot how the weights move rows between the age bins."""
-    return _balance(weights, "age", _age_labels(summary), _age_axis_title(summary))
+def period_balance(summary: ComparisonSummary, weights: WeightSummary) -> Plot:
+    """Plot how the weights move rows between the period's bins."""
+    data = summary["data"]
+    return _balance(weights, data["period"], data["period_bins"], data["period_title"])
 
 
 def _balance(weights: WeightSummary, grouping: str, groups: list[str], x_title: str) -> Plot:

@@ -3,6 +3,7 @@
 import re
 
 from recbole_dancer.evaluation.metrics.names import display_name
+from recbole_dancer.workflows.compare.findings.audit import PERIOD_FINDINGS
 from recbole_dancer.workflows.compare.report.wording import (
     other_click_metrics,
     predicts_clicks,
@@ -55,9 +56,18 @@ def _digest_lines(compared: TaskComparison, model_folder: str) -> list[str]:
             f"{format_figure(compared['test'][metric])}: {claim}."
         )
     ]
+    period_of_key = {key: period for period, key in PERIOD_FINDINGS.items()}
+    finding_lines = []
+    brief_answers = []  # A period gets a line of its own only if ratings vary with it.
     for question in questions_answered_by(compared["findings"]):
-        line = f"{question.text}  {question.answer.upper()}. {_short_explanation(question)}"
-        lines.append(wrap(line, indent=2, hanging_indent=4))
+        answer = question.answer.upper()
+        if question.key in period_of_key and question.answer != "yes":
+            brief_answers.append(f"{period_of_key[question.key]} {answer}")
+        else:
+            finding_lines.append(f"{question.text}  {answer}. {_short_explanation(question)}")
+    if brief_answers:
+        finding_lines.append(f"Do ratings differ with other periods?  {', '.join(brief_answers)}.")
+    lines += [wrap(line, indent=2, hanging_indent=4) for line in finding_lines]
     return lines + _failure_lines(compared) + left_out_lines(compared["data"]["left_out"])
 
 
