@@ -80,6 +80,7 @@ def variants(model: str) -> dict[str, dict[str, Any]]:
     for label, name in EXPOSURES.items():
         for power in (0.25, 1.0):
             exposure = {"propensity_model": name, "eval_propensity_model": name}
+            exposure["valid_metric"] = "SNIPSNDCG@10"  # This study is of the weighted metric too.
             weighted = {**base, **exposure, "debias": "dancer", "weight_power": power}
             runs[f"{model}, {label}, power {power:g}"] = weighted
     return runs

@@ -51,7 +51,7 @@ def worlds(seeds, arguments):
             hidden = {"train": replace(world.log, propensity=None), "unbiased_sample": world.sample}
             methods = {
                 "naive": {"debias": "naive"},
-                "naive, tuned on SNIPS": {"debias": "naive", "valid_metric": "SNIPSMSE"},
+                "naive, tuned on plain MSE": {"debias": "naive", "valid_metric": "MSE"},
                 "static": {"debias": "static"},
                 "dancer, no age correction": {"age_correction": False},
                 "dancer": {},
@@ -59,7 +59,7 @@ def worlds(seeds, arguments):
                 "naive, tuned on the sample": {**hidden, "debias": "naive"},
                 "dancer, NaiveBayes": {**hidden, "propensity_model": "NaiveBayes"},
                 "dancer, NaiveBayes+Pop": {**hidden, "propensity_model": "NaiveBayes+Pop"},
-                "BayesTMTF, naive": {**BAYES, "train_on_valid": True},
+                "BayesTMTF, naive": {**BAYES, "train_on_valid": True, "debias": "naive"},
                 "BayesTMTF, dancer": {**BAYES, "train_on_valid": True, "debias": "dancer"},
             }
             truth = np.polyfit(range(7), world.mean_rating_by_age, 1)[0]

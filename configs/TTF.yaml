@@ -7,4 +7,4 @@ solver: als         # or adam
 embedding_size: 32
 # Setting a key takes it out of --tune's search:
 # reg_weight: 12.0
-# weight_power: 0.25
+# weight_power: 0.25  # a row's weight is p ** -0.25; 1 gives the paper's Equation 8

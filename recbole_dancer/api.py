@@ -36,9 +36,11 @@ _DATA_PARAMETERS = ("log", "dataset", "train", "valid", "test", "catalogue", "us
 
 def register() -> None:
     """Repair RecBole and add this package's models, keys and metrics to it. Safe to call twice."""
+    from recbole_dancer.experiments import recbole_loop
     from recbole_dancer.plugin import registration
 
     registration.register()
+    recbole_loop.attach()
 
 
 def run(

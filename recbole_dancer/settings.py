@@ -14,6 +14,7 @@ declares only the part of those that it may read:
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Collection, Mapping
 from datetime import date, datetime, timedelta
 from enum import Flag, auto
@@ -23,6 +24,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar, cast, get_args
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PlainValidator,
@@ -43,6 +45,15 @@ MAX_FORECAST_POWER = 100
 MAX_WINDOWS = 100
 MAX_PENALTY = 1e18  # models compute in single precision
 
+
+def as_integer_if_whole(value: object) -> object:
+    """Return 16 for 16.0 or a NumPy integer, which search libraries draw, and else the value."""
+    if isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0:
+        return math.floor(value)
+    return value
+
+
+Integer = Annotated[int, Field(strict=True), BeforeValidator(as_integer_if_whole)]
 Task = Literal["rating", "ranking"]
 Solver = Literal["als", "adam"]
 Period = Literal["age", "calendar", "month", "weekday", "hour", "tenure"]
@@ -50,7 +61,7 @@ AgeUnit = Literal["hour", "day", "week", "month", "year"]
 Learner = Literal["adam", "adamw", "sgd", "adagrad", "rmsprop", "sparse_adam"]
 Penalty = Annotated[float, Field(ge=0, le=MAX_PENALTY, strict=True)]
 Positive = Annotated[float, Field(gt=0)]
-Cutoff = Annotated[int, Field(ge=1, le=10_000, strict=True)]
+Cutoff = Annotated[Integer, Field(ge=1, le=10_000)]
 Grids = dict[str, Annotated[list[Any], Field(min_length=1)]]
 
 # These keys take one of a few names, in any case.
@@ -205,7 +216,7 @@ class SplitKeys(_Keys):
         EvalArgs(), tags=Tag.RECBOLE
     )
     """How the rows are split, and which items are ranked."""
-    windows: int | None = _key(ge=1, le=MAX_WINDOWS, strict=True)
+    windows: Integer | None = _key(ge=1, le=MAX_WINDOWS)
     """The number of test windows in a backtest: 3, or more to find enough users. In `run`, this
     key or `horizon` asks for a backtest."""
     horizon: str | None = _key()
@@ -247,8 +258,9 @@ class EvaluationKeys(_Keys):
     """By default, plain and SNIPS ones. For ratings they are `MSE`, `RMSE`, `MAE` or `ACC`,
     alone or after `IPS`, `SNIPS`, `UserSNIPS` or `DR`."""
     valid_metric: str = _key("", tags=Tag.RECBOLE)
-    """What early stopping and tuning watch. By default it is `MSE` under `naive`, `DRMSE` under
-    `dr` and otherwise `SNIPSMSE`; and `NDCG` likewise."""
+    """What tuning, early stopping and RecBole's `HyperTuning` watch. By default it is `NDCG` for
+    lists and `SNIPSMSE` for ratings, whatever the training settings. A ranker on labels has
+    `SNIPSAUC`, and on impressions both are unweighted."""
     topk: list[Cutoff] = _key([10], min_length=1, tags=Tag.RECBOLE)
     """The lengths of list that are scored."""
     metric_decimal_place: int = _key(6, tags=Tag.RECBOLE)
@@ -288,9 +300,10 @@ class TrainingKeys(_Keys):
     propensity_settings: dict[str, Any] | None = _key()
     """Keywords for that estimator's constructor. They never alter evaluation."""
     weight_power: float = _key(0.25, ge=0, le=1)
-    """Training weights are `max(p, weight_clip) ** -weight_power`, scaled to a mean of 1. It is
-    1 for `dr` and BayesTMTF, and `fit` chooses it for logged propensities. RecBole's rankers get
-    weights only if you set it, and then in place of negatives that are drawn by exposure."""
+    """Training weights are `max(p, weight_clip) ** -weight_power`, scaled to a mean of 1. Set 1
+    for the paper's Equation 8, as `dr`, IPS and BayesTMTF do. For ratings with logged
+    propensities, it is chosen from 1, 0.5 and 0. RecBole's rankers get weights only if you set it,
+    and then in place of negatives that are drawn by exposure."""
     forecast_power: float | Literal["auto"] | None = _key()
     """How far the log of an item's recent popularity counts against the model's score. It is 1 for
     ExposureMF. For RecBole's rankers under `static` or `dancer` it is `auto`, which chooses on
@@ -311,19 +324,20 @@ class TrainingKeys(_Keys):
     cg_steps: int | None = _key(ge=1, le=1000)
     """The conjugate-gradient steps for each user or item in a sweep of ALS."""
     stop_unweighted: bool = _key(False)
-    """Stop early by the plain form of a weighted `valid_metric`, which is less noisy."""
+    """Stop early by the plain form of a weighted `valid_metric`, which is less noisy. It is on
+    under `debias: naive`, unless you set `valid_metric`."""
     once_per_pair: bool = _key(False)
     """ItemKNN and EASE ignore how often a user had an item. A backtest without repeats sets it."""
     search_space: Grids | None = _key()
     """The values to tune over, one key at a time, as in `{reg_weight: [1, 10]}`. A model's own
     grid goes on for up to six steps while its best value is at an end; yours does not."""
-    epochs: int = _key(300, ge=1, le=1_000_000, strict=True, tags=Tag.RECBOLE)
+    epochs: Integer = _key(300, ge=1, le=1_000_000, tags=Tag.RECBOLE)
     """The most passes over the rows. For ALS and BayesTMTF, an epoch is a sweep."""
-    eval_step: int = _key(1, strict=True, tags=Tag.RECBOLE)
+    eval_step: Integer = _key(1, tags=Tag.RECBOLE)
     """The epochs between two validations."""
-    stopping_step: int = _key(10, ge=0, strict=True, tags=Tag.RECBOLE)
+    stopping_step: Integer = _key(10, ge=0, tags=Tag.RECBOLE)
     """How many validations without a gain end the training."""
-    embedding_size: int | None = _key(ge=1, le=4096, strict=True, tags=Tag.RECBOLE)
+    embedding_size: Integer | None = _key(ge=1, le=4096, tags=Tag.RECBOLE)
     """The number of factors. BayesTMTF chooses it by the size of the log."""
     reg_weight: Penalty | list[Any] | None = _key(tags=Tag.RECBOLE)
     """The L2 penalty against the summed loss; for ExposureMF and DancerRank, for each click. The
@@ -334,11 +348,11 @@ class TrainingKeys(_Keys):
     """The step size of training by gradient."""
     weight_decay: Penalty | None = _key(tags=Tag.RECBOLE)
     """The optimiser's own penalty."""
-    train_batch_size: int | None = _key(ge=1, strict=True, tags=Tag.RECBOLE)
+    train_batch_size: Integer | None = _key(ge=1, tags=Tag.RECBOLE)
     """The rows in one step of training by gradient."""
     train_neg_sample_args: dict[str, Any] | None = _key(tags=Tag.RECBOLE)
     """How RecBole draws negatives."""
-    eval_batch_size: int | None = _key(ge=1, strict=True, tags=Tag.RECBOLE)
+    eval_batch_size: Integer | None = _key(ge=1, tags=Tag.RECBOLE)
     """The rows that a RecBole model scores at once."""
 
     @field_validator("debias", mode="before")
@@ -373,7 +387,7 @@ class RunKeys(_Keys):
     seed: int = _key(2020, ge=0, lt=2**32, tags=Tag.RECBOLE)
     """The same seed, data, settings and machine give the same result on a CPU. On CUDA,
     gradients add up in no fixed order."""
-    seeds: int = _key(1, ge=1, le=100, strict=True)
+    seeds: Integer = _key(1, ge=1, le=100)
     """`compare` repeats each tuned model with this many seeds."""
     model_settings: dict[str, dict[str, Any]] | None = _key()
     """In `compare`, settings for one model, as in `{TMF: {embedding_size: 8}}`. A name may have

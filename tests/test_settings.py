@@ -53,7 +53,7 @@ def test_eval_args_are_written_as_they_were_read(config):
 def test_resolving_decides_the_task_the_split_and_the_metrics():
     user = UserSettings.parse({"eval_args": {"split": {"LS": "valid_and_test"}, "mode": "pop50"}})
     settings = resolve(describe_model("TMF"), user, LogTraits(has_ratings=False, has_times=True))
-    assert (settings.task, settings.valid_metric) == ("ranking", "SNIPSNDCG@10")
+    assert (settings.task, settings.valid_metric) == ("ranking", "NDCG@10")
     assert settings.eval_args.split == LeaveOneOutSplit("valid_and_test")
     assert settings.eval_args.order == "TO"
     assert settings.eval_args.mode.test == CandidateMode("pop", 50)

@@ -14,7 +14,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.intervals.estimates import Estimate
 from recbole_dancer.evaluation.listing import policy_on_impressions, rank_targets
 from recbole_dancer.evaluation.metrics.beyond_accuracy import BeyondAccuracyMetrics
-from recbole_dancer.evaluation.metrics.names import is_estimated, is_top_k
+from recbole_dancer.evaluation.metrics.names import is_estimated, is_top_k, split_metric_name
 from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
 from recbole_dancer.evaluation.off_policy.click_rate import ClickRateEvaluator
 from recbole_dancer.evaluation.responses import Responses, TrainedModel
@@ -129,11 +129,15 @@ class Evaluator:
                 metrics |= self._recbole_metric(name, settings, data, scored, responses, is_target)
         decimals = settings.metric_decimal_place
         rounded = {key: round(value, decimals) for key, value in metrics.items()}
+        equal_weights = {
+            key: round(_ranks_in(scored).at_equal_weights(key), decimals)
+            for key in estimates
+            if is_top_k(key) and split_metric_name(key).prefix
+        }
+        exposure = None
         if isinstance(scored, ScoredRanks):
-            return MetricValues(
-                rounded, estimates, ExposureCorrection.from_ranks(scored, settings.topk[0])
-            )
-        return MetricValues(rounded, estimates)
+            exposure = ExposureCorrection.from_ranks(scored, settings.topk[0])
+        return MetricValues(rounded, estimates, exposure, equal_weights=equal_weights)
 
     def _score_windows(self, responses: Responses) -> list[Estimate | None]:
         """Return `valid_metric` in each of the splitter's windows, or None where it has none."""
@@ -172,3 +176,8 @@ class Evaluator:
     @cached_property
     def _audiences(self) -> BeyondAccuracyMetrics:
         return BeyondAccuracyMetrics(self.splitter.data.log)
+
+
+def _ranks_in(scored: Scored) -> ScoredRanks:
+    """Return the ranks of held-out items, or on labels those of each user's positive rows."""
+    return scored if isinstance(scored, ScoredRanks) else scored.ranks

@@ -38,6 +38,7 @@ class ListDetails(TypedDict, total=False):
     """What result.json says of one model's lists on the test rows, beyond their metrics."""
 
     click_rate: ClickRateSummary
+    equal_weights: Metrics  # what each weighted metric would be if it corrected nothing
     exposure: ExposureSummary
     variety: float  # intra-list diversity
     novelty: float
@@ -86,13 +87,11 @@ class MetricValues:
     estimates: dict[str, Estimate] = field(default_factory=dict)  # those that have an interval
     exposure: ExposureCorrection | None = None  # for lists
     click_rate: ClickRateEstimate | None = None  # on impressions with propensities
+    equal_weights: Metrics = field(default_factory=dict)  # each weighted top-k metric, uncorrected
 
     @classmethod
     def mean_of(cls, runs: Sequence["MetricValues"]) -> "MetricValues":
         """Average several runs on the same rows, such as one per seed."""
-        metrics = {
-            name: float(np.mean([run.metrics[name] for run in runs])) for name in runs[0].metrics
-        }
         estimates = {
             name: Estimate.mean_of([run.estimates[name] for run in runs])
             for name in runs[0].estimates
@@ -100,10 +99,11 @@ class MetricValues:
         exposures = [run.exposure for run in runs if run.exposure]
         click_rates = [run.click_rate for run in runs if run.click_rate]
         return cls(
-            metrics,
+            _mean_by_name([run.metrics for run in runs]),
             estimates,
             exposure=ExposureCorrection.mean_of(exposures) if exposures else None,
             click_rate=ClickRateEstimate.mean_of(click_rates) if click_rates else None,
+            equal_weights=_mean_by_name([run.equal_weights for run in runs]),
         )
 
     @property
@@ -118,7 +118,9 @@ class MetricValues:
             for name, estimate in click_rate.estimates.items()
         }
         estimates = self.estimates | click_rate.estimates
-        return MetricValues(self.metrics | rounded, estimates, self.exposure, click_rate)
+        return replace(
+            self, metrics=self.metrics | rounded, estimates=estimates, click_rate=click_rate
+        )
 
     def preceded_by(self, earlier: "MetricValues") -> "MetricValues":
         """Add the same model's top-k metrics for an earlier period, which can narrow the intervals.
@@ -194,6 +196,8 @@ class ModelEvaluation:
         details = ListDetails()
         if self.test.click_rate:
             details["click_rate"] = summarise_click_rate(self.test.click_rate)
+        if self.test.equal_weights:
+            details["equal_weights"] = self.test.equal_weights
         if self.test.exposure:
             details["exposure"] = self.test.exposure.summarise()
         if self.diversity is not None and self.novelty is not None:
@@ -205,6 +209,11 @@ class ModelEvaluation:
             details["coverage"] = self.coverage
             details["by_window"] = [score.value if score else None for score in self.by_window]
         return details
+
+
+def _mean_by_name(runs: Sequence[Metrics]) -> Metrics:
+    """Return each metric's mean over several runs."""
+    return {name: float(np.mean([run[name] for run in runs])) for name in runs[0]}
 
 
 def _mean_of_known(values: Sequence[float | None]) -> float | None:

@@ -19,6 +19,7 @@ from recbole_dancer.training.known_names import keys_of_some_models
 from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
 
 _COMPARE_KEYS = ("seeds", "model_settings")
+_RECBOLE_FILE_KEYS = ("checkpoint_dir", "save_dataset", "save_dataloaders")
 _WEIGHTING_KEYS = ("weight_power", "weight_clip", "propensity_model", "propensity_settings")
 _FORECAST_KEYS = ("forecast_power", "real_time_forecast_power")
 _FACTOR_MODEL_KEYS = {"offset_reg_weight", "extra_reg_weight", "cg_steps"}
@@ -53,6 +54,7 @@ def _unused_keys_by_cause(
 ) -> dict[str, Collection[str]]:
     """Return the keys that this run does not read, by the cause that a warning would name."""
     unused: dict[str, Collection[str]] = {"this verb (only compare has it)": _COMPARE_KEYS}
+    unused["this verb, which saves to --out (run_recbole_dancer.py has it)"] = _RECBOLE_FILE_KEYS
     loss = loss_named(settings.debias)
     estimator = settings.propensity_model
     if not loss.weighted:

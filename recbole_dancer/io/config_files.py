@@ -26,7 +26,7 @@ def read_config_files(paths: str | Path | Sequence[str | Path]) -> dict[str, Any
     if isinstance(paths, str | Path):
         paths = [paths]
     merged: dict[str, Any] = {}
-    for path in paths:
+    for path in split_file_names(paths):
         try:
             values = yaml.load(Path(path).read_bytes(), _Loader) or {}
         except (OSError, yaml.YAMLError) as error:
@@ -35,6 +35,19 @@ def read_config_files(paths: str | Path | Sequence[str | Path]) -> dict[str, Any
             raise SettingsError(f"The config file {path} must hold lines of `key: value`.")
         merged.update(values)
     return merged
+
+
+def split_file_names(paths: Sequence[str | Path]) -> list[str | Path]:
+    """Return the paths, with "a.yaml b.yaml" as two, as RecBole's script reads it.
+
+    A file whose name has a space stays whole, and so does a missing one, for the error.
+    """
+    files: list[str | Path] = []
+    for path in paths:
+        names = str(path).split()
+        is_several = not Path(path).exists() and any(Path(name).is_file() for name in names)
+        files += names if is_several else [path]
+    return files
 
 
 def parse_value(key: str, text: str) -> Any:

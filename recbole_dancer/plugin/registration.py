@@ -15,6 +15,7 @@ from recbole_dancer.plugin.repairs import (
     libraries,
     loading,
     neighbours,
+    top_k,
     training,
 )
 from recbole_dancer.plugin.repairs import configuration as config_repairs
@@ -31,7 +32,8 @@ def register() -> None:
 @functools.cache
 def _register_once() -> None:
     # The libraries come first, because RecBole's `quick_start` cannot be imported without them.
-    for repairs in (libraries, config_repairs, loading, neighbours, graphs, training, checkpoints):
+    libraries.apply()
+    for repairs in (config_repairs, loading, neighbours, graphs, training, checkpoints, top_k):
         repairs.apply()
     for part in (configuration, creation, sampler, loaders, trainers, classes, scoring):
         part.attach()

@@ -188,6 +188,7 @@ def _flat_metrics(
     """Return an evaluation as RecBole's flat dict, with `<metric>_low`, `<metric>_high` and `ess`.
 
     Where RecBole has computed a metric too, its figure stands, and our interval is moved to it.
+    A weighted top-k metric also has `<metric>_equal_weights`, against which it is to be read.
     """
     our_metrics = evaluation.scores.metrics
     result = our_metrics | {name: float(value) for name, value in recbole_metrics.items()}
@@ -197,6 +198,8 @@ def _flat_metrics(
             shift = result[name] - our_metrics[name]
             result[f"{name}_low"] = round(low + shift, decimals)
             result[f"{name}_high"] = round(high + shift, decimals)
+    for name, value in evaluation.scores.equal_weights.items():
+        result[f"{name}_equal_weights"] = value
     result["ess"] = round(effective_sample_size(evaluation.scored.weight), 1)
     reweighting = getattr(evaluation.scored, "reweighting", None)
     if reweighting:
@@ -301,7 +304,11 @@ class SolverTrainer(DancerTrainer):
     """Trains one of our models by its own solver, such as ALS. An epoch is one step of that."""
 
     def fit(self, train_data: Any, *args: Any, **kwargs: Any) -> Any:
-        """Train by the solver, unless a subclass has parameters that it would leave untrained."""
+        """Train by the solver, unless a subclass has parameters that it would leave untrained.
+
+        ALS resumes from a checkpoint's parameters. Another solver, such as a Gibbs sampler, has a
+        working state that no checkpoint holds, so its earlier epochs are repeated to restore it.
+        """
         added = self.model.added_parameters()
         if added:
             raise SettingsError(
@@ -313,6 +320,9 @@ class SolverTrainer(DancerTrainer):
             warn_of_unused_gradient_keys(describe(type(self.model)), self.settings, stated)
         self._epoch_losses = self.model.epochs(train_data._dataset.training_set)
         try:
+            if self.settings.solver != "als" and self.start_epoch < self.epochs:
+                for _ in range(self.start_epoch):
+                    next(self._epoch_losses, None)
             return super().fit(train_data, *args, **kwargs)
         finally:
             del self._epoch_losses  # This frees the solver's memory.

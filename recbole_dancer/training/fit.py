@@ -216,6 +216,8 @@ class Fit:
         for key in (*_ALWAYS_RECORDED_KEYS, *sorted(self.description.config_keys)):
             if settings.get(key) is not None:
                 values[key] = settings.get(key)
+        if settings.stop_unweighted:
+            values["stop_unweighted"] = True
         values["model"] = self.description.reference
         values |= self.data.timeline.repeatable_settings()
         values["eval_args"] = settings.eval_args.to_config()

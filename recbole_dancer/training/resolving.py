@@ -27,7 +27,6 @@ from recbole_dancer.evaluation.metrics.names import (
     needs_full_ranking,
     needs_labels,
     split_metric_name,
-    weighted_name,
 )
 from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.description import ModelDescription
@@ -96,9 +95,10 @@ def resolve(
     if corrects_exposure and values.forecast_power is None:
         values = values.updated({"forecast_power": AUTO})
 
-    valid_metric = user.valid_metric or _default_valid_metric(
-        description, loss.metric_prefix if weighs_rows else "", task, user.topk[0]
-    )
+    valid_metric = user.valid_metric or _default_valid_metric(description, task, user.topk[0], log)
+    if task == "rating" and not (loss.weighted or user.valid_metric or "stop_unweighted" in user):
+        # An unweighted fit stops on its own loss, and is then compared as any other is.
+        values = values.updated({"stop_unweighted": True})
     metrics = list(dict.fromkeys(user.metrics or _default_metrics(task, user, log)))
     decided = {
         "task": task,
@@ -248,11 +248,16 @@ def _default_metrics(task: Task, user: UserSettings, log: LogTraits) -> list[str
     return metrics
 
 
-def _default_valid_metric(description: ModelDescription, prefix: str, task: Task, k: int) -> str:
-    """Return the metric for early stopping to watch. `prefix` names the loss's estimator."""
-    if task == "rating":
-        return weighted_name(prefix, "MSE" if description.predicts_labels else "AUC")
-    return f"SNIPSNDCG@{k}" if prefix else f"NDCG@{k}"
+def _default_valid_metric(description: ModelDescription, task: Task, k: int, log: LogTraits) -> str:
+    """Return the metric by which fits are compared. No training setting may have a say in it.
+
+    For lists it is plain, since weights from estimated exposure favour a model that merely lists
+    unpopular items. So it is for impressions, which users did not select.
+    """
+    if task == "ranking":
+        return f"NDCG@{k}"
+    plain_metric = "MSE" if description.predicts_labels else "AUC"  # A ranker gives only an order.
+    return plain_metric if log.is_impression_log else f"SNIPS{plain_metric}"
 
 
 def _look_up_estimators(values: UserSettings) -> dict[str, str | type]:

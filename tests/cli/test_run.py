@@ -198,17 +198,20 @@ def test_wild_weights_are_flagged_with_their_remedy(ratings):
     assert any("Lower weight_power" in warning for warning in summary["warnings"])
 
 
-def test_help_imports_neither_torch_nor_recbole():
-    command = [sys.executable, "-X", "importtime", ROOT / "run_recbole_dancer.py", "--help"]
+@pytest.mark.parametrize(
+    "program", [["-m", "recbole_dancer", "run"], [ROOT / "run_recbole_dancer.py"]]
+)
+def test_help_imports_neither_torch_nor_recbole(program):
+    command = [sys.executable, "-X", "importtime", *program, "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "click" in imported
+    assert "recbole_dancer" in imported
     assert not imported & {"torch", "recbole", "pandas", "numba"}
 
 
 @pytest.mark.slow
 def test_config_files_work_in_a_fresh_process(ratings_file):
-    command = [sys.executable, ROOT / "run_recbole_dancer.py", "--log", ratings_file, "--out", "o"]
+    command = [sys.executable, "-m", "recbole_dancer", "run", "--log", ratings_file, "--out", "o"]
     subprocess.run([*command, "--config_files", ROOT / "configs/Avg.yaml"], check=True)
     assert result_in("o")["model"] == "Avg"
 

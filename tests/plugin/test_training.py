@@ -56,14 +56,6 @@ def test_training_weights_never_alter_evaluation(parts):
     assert plain.test == other.test
 
 
-@pytest.mark.parametrize(
-    ("debias", "metric"),
-    [("naive", "MSE"), ("static", "SNIPSMSE"), ("dancer", "SNIPSMSE"), ("dr", "DRMSE")],
-)
-def test_early_stopping_watches_the_metric_of_the_loss(parts, debias, metric):
-    assert run("TMF", **parts, debias=debias, epochs=2).config["valid_metric"] == metric
-
-
 def test_the_best_epoch_is_the_one_that_is_kept(parts):
     settings = {
         **parts,
@@ -112,7 +104,8 @@ def test_an_untuned_fit_stops_before_it_overfits(ratings, debias):
 @pytest.mark.parametrize(("unweighted", "watched"), [(True, "mse"), (False, "snipsmse")])
 def test_early_stopping_watches_the_plain_or_the_weighted_error(ratings, unweighted, watched):
     propensity = np.random.default_rng(1).uniform(0, 1, len(ratings)) ** 6 + 1e-6
-    settings = {"log": ratings.assign(propensity=propensity), "reg_weight": 3, "stopping_step": 9}
+    log = ratings.assign(propensity=propensity)
+    settings = {"log": log, "weight_power": 0.25, "reg_weight": 3, "stopping_step": 9}
     valid_by_epoch = [
         recbole_dancer.run(**settings, epochs=n, eval_step=0).valid for n in range(1, 7)
     ]

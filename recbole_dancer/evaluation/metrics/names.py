@@ -71,13 +71,6 @@ def display_name(metric: str) -> str:
     return _RECBOLE_METRICS.get(name, name) + at_sign + cutoff
 
 
-def weighted_name(prefix: str, base: str) -> str:
-    """Return the name of a rating metric under this estimator, or under SNIPS if it has no such."""
-    if (prefix + base).lower() in RATING_METRICS:
-        return prefix + base
-    return "SNIPS" + base
-
-
 def unweighted_name(metric: str) -> str:
     """Drop the estimator's prefix from a lower-case name: "snipsndcg@10" becomes "ndcg@10"."""
     return metric.removeprefix(split_metric_name(metric).prefix.lower())

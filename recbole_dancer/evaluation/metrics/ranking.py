@@ -167,6 +167,19 @@ class ScoredRanks:
             return self._weighted_mean(gains, self.weight * self._inverse_user_sum(self.weight))
         return self._reweighted(gains)
 
+    def at_equal_weights(self, metric: str) -> float:
+        """Return what a weighted metric would be if it corrected nothing.
+
+        That is not the plain metric, which scores a whole list and not each held-out item. It is
+        the mean gain over items for IPS and SNIPS, and the mean of the users' means for the others.
+        """
+        prefix, name = split_metric_name(metric)
+        gains = rank_gain(name, self.rank, int(metric.partition("@")[2]))
+        weight = np.ones(len(gains))
+        if prefix in ("UserSNIPS", "Reweighted"):
+            weight = self._inverse_user_sum(weight)
+        return self._weighted_mean(gains, weight).value
+
     def corrected_ndcg(self, k: int) -> Estimate:
         """Return NDCG with each item's gain times its weight. Unlike SNIPSNDCG, it keeps the scale.
 

@@ -166,7 +166,7 @@ def tune_before_cutoffs(
 def tune_power(experiment: Experiment, model: ModelRef, fixed: Candidate) -> Candidate:
     """Return `fixed` with the `weight_power` that has the least weighted error on held-out rows.
 
-    It is for logged propensities, whose error is unbiased, and for a log with no validation rows.
+    It is for logged propensities, whose error is unbiased. It reads the training rows alone.
     """
     trials = power_trials(experiment, model)
     search = Search(lambda candidates: [_score(trials, candidate) for candidate in candidates])

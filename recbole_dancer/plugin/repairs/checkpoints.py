@@ -84,6 +84,9 @@ def load_data_and_model(model_file: str | Path) -> tuple[Any, ...]:
     checkpoint = load_checkpoint(model_file)
     config = checkpoint["config"]
     _ignore_caches_of_other_releases(config)
+    if config["task"] == "rating":  # The weighting that it trained under is not chosen again.
+        for key in ("debias", "weight_power"):
+            config.external_config_dict[key] = config[key]
     init_logger(config)
     init_seed(config["seed"], config["reproducibility"])
     dataset = create_dataset(config)

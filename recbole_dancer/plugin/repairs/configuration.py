@@ -15,6 +15,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.config_files import parse_value
 from recbole_dancer.plugin.config_keys import SOURCE_STAMP
 from recbole_dancer.plugin.patching import wrap
+from recbole_dancer.settings import as_integer_if_whole
 
 
 def apply() -> None:
@@ -24,6 +25,7 @@ def apply() -> None:
     _build_yaml_loader_once()
     Config._update_internal_config_dict = _add_defaults_file
     wrap(Config, "_load_internal_config_dict", _leave_values_unscaled)
+    wrap(Config, "_load_internal_config_dict", _make_whole_numbers_integers)
     wrap(Config, "__init__", _init_and_repair)
     dataset_arguments.append(SOURCE_STAMP)  # A cached dataset must match these keys to be reused.
 
@@ -69,6 +71,15 @@ def _leave_values_unscaled(original: Callable[..., None], config: Config, *args:
     """Load RecBole's defaults, but for the `normalize_all` by which it rescales ml-100k."""
     original(config, *args)
     config.internal_config_dict["normalize_all"] = None
+
+
+def _make_whole_numbers_integers(original: Callable[..., None], config: Config, *args: Any) -> None:
+    """Load RecBole's defaults, and where one is an integer, read a user's 16.0 as 16."""
+    original(config, *args)
+    user_values = config.external_config_dict
+    for key, value in user_values.items():
+        if type(config.internal_config_dict.get(key)) is int:
+            user_values[key] = as_integer_if_whole(value)
 
 
 def _init_and_repair(

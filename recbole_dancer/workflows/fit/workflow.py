@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from recbole_dancer.dancer.losses import Dancer, loss_named
-from recbole_dancer.dancer.propensity.estimators.logged import Logged
 from recbole_dancer.experiments.data_summary import describe_log, warn_if_ages_mislead
 from recbole_dancer.experiments.experiment import DEFAULT_MODEL, Experiment
 from recbole_dancer.experiments.request import describe_model
-from recbole_dancer.experiments.tuning.tuning import tune_power
+from recbole_dancer.experiments.tuning.logged_weights import choose_weighting
 from recbole_dancer.experiments.unused_settings import warn_of_unused_settings
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.notices import logger
@@ -50,7 +48,7 @@ def fit_model(
         if like is not None:
             like.check_new_export(source, experiment.data)
 
-        overrides = _choose_weighting(experiment, model)
+        overrides = choose_weighting(experiment, model)
         warn_if_ages_mislead(experiment.data.log, experiment.settings(model, overrides), [model])
         warn_of_unused_settings(experiment, model, overrides)
         overrides = overrides | _choose_epochs(experiment, model, overrides)
@@ -90,31 +88,6 @@ def _open_for_default_model(source: DataSource, user_settings: UserSettings) -> 
         user_settings = user_settings.updated({"task": "ranking"})
         experiment = Experiment.open(source, DEFAULT_MODEL, user_settings, candidates, whole=True)
     return experiment
-
-
-def _choose_weighting(experiment: Experiment, model: ModelRef) -> dict[str, Any]:
-    """Return the settings by which a rating model uses logged propensities, if there are any.
-
-    Unless the user chose otherwise, that is DANCER's loss, with `weight_power` tuned.
-    """
-    settings = experiment.settings(model)
-    has_logged_propensities = experiment.weighted_log.training_estimator(settings) is Logged
-    can_use_them = settings.task == "rating" and describe_model(model).takes_weights
-    if not (has_logged_propensities and can_use_them):
-        return {}
-
-    keeps_its_loss = (
-        "debias" in experiment.user_settings
-        or loss_named(settings.debias).weighted
-        or experiment.data.log.is_impression_log  # The chance of a click needs no weights.
-    )
-    loss = settings.debias if keeps_its_loss else Dancer.name
-    if not loss_named(loss).weighted or "weight_power" in experiment.user_settings:
-        return {"debias": loss}
-    logger.info(
-        "Finding how strongly to weight by the propensities. Set weight_power to skip this."
-    )
-    return tune_power(experiment, model, {"debias": loss})
 
 
 def _choose_epochs(

@@ -44,6 +44,11 @@ from recbole_dancer.workflows.reports.text import (
 from recbole_dancer.workflows.reports.weights import propensity_weight_lines
 from recbole_dancer.workflows.result import Result
 
+_EQUAL_WEIGHTS_NOTE = (
+    "Weighted figures average over items and not over lists, so they are on another scale. Read "
+    "each against its figure at equal weights: that gap is the bias."
+)
+
 
 class RunSummary(Provenance, ListDetails):
     """The result.json of `run`."""
@@ -185,6 +190,9 @@ class RunResult(Result[RunSummary]):
     def _metrics_table(self) -> str:
         """Return the terminal's table. Cold-start users get a column if they were scored apart."""
         headers = ["metric", "valid", "test", "test, 95% interval"]
+        equal_weights = self.summary.get("equal_weights")
+        if equal_weights:
+            headers.append("test at equal weights")
         cold_start_scores = self.summary.get("new_users")
         if cold_start_scores:
             headers.append("cold-start users")
@@ -196,6 +204,8 @@ class RunResult(Result[RunSummary]):
                 format_figure(self.test.get(metric)),
                 format_interval(self._test_intervals.get(metric)),
             ]
+            if equal_weights:
+                row.append(format_figure(equal_weights.get(metric)))
             if cold_start_scores:
                 row.append(format_figure(cold_start_scores.get(metric)))
             rows.append(row)
@@ -215,10 +225,9 @@ class RunResult(Result[RunSummary]):
             lines += click_rate_question(summary["model"], finding).terminal_lines()
         if "exposure" in summary:
             corrected = format_figure(summary["exposure"]["corrected"]["value"])
-            lines.append(
-                f"Corrected for exposure, NDCG is {corrected}. SNIPS figures average over items "
-                "and not over lists, so they are on another scale."
-            )
+            lines.append(f"Corrected for exposure, NDCG is {corrected}.")
+        if "equal_weights" in summary:
+            lines.append(wrap(_EQUAL_WEIGHTS_NOTE))
         return lines
 
     def _weight_lines(self) -> list[str]:

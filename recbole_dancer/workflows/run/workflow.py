@@ -19,6 +19,7 @@ from recbole_dancer.experiments.data_summary import (
 from recbole_dancer.experiments.experiment import Assessment, Experiment
 from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.experiments.tuning.cache import ResultCache
+from recbole_dancer.experiments.tuning.logged_weights import choose_loss, choose_weighting
 from recbole_dancer.experiments.tuning.search import Tuning
 from recbole_dancer.experiments.tuning.trials import can_use_folds
 from recbole_dancer.experiments.tuning.tuning import search_space, tune, tune_before_cutoffs
@@ -54,6 +55,9 @@ def run_model(
     with recording("run") as provenance:
         experiment = Experiment.open(source, model, user_settings)
         model = experiment.model_for_log(model)
+        # A search of all settings covers `weight_power` too.
+        choose = choose_weighting if tuning_workers is None else choose_loss
+        experiment = experiment.with_defaults(choose(experiment, model))
         warn_if_ages_mislead(experiment.data.log, experiment.settings(model), [model])
         warn_of_unused_settings(experiment, model, {})
 
