@@ -38,6 +38,7 @@ nav:
       - methods/rankers.md
       - methods/top-k.md
       - methods/findings.md
+      - methods/tipping-point.md
       - methods/reweighting.md
       - methods/baselines.md
       - methods/simulation.md

@@ -23,6 +23,7 @@ def text_of(page):
     "page",
     [
         "README.md",
+        "docs/methods/tipping-point.md",
         *(
             f"docs/guide/{n}.md"
             for n in ("tutorial", "notebooks", "live", "recbole", "extending", "periods")

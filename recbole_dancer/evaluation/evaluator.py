@@ -14,6 +14,7 @@ from recbole_dancer.errors import SettingsError
 from recbole_dancer.evaluation.intervals.estimates import Estimate
 from recbole_dancer.evaluation.listing import policy_on_impressions, rank_targets
 from recbole_dancer.evaluation.metrics.beyond_accuracy import BeyondAccuracyMetrics
+from recbole_dancer.evaluation.metrics.loss_by_rating import LossByRating
 from recbole_dancer.evaluation.metrics.names import is_estimated, is_top_k, split_metric_name
 from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
 from recbole_dancer.evaluation.off_policy.click_rate import ClickRateEvaluator
@@ -103,6 +104,7 @@ class Evaluator:
         return ModelEvaluation(
             valid,
             test,
+            loss_by_rating=self.loss_by_rating(responses, is_test),
             diversity=self._audiences.intra_list_diversity(lists) if lists.any() else None,
             novelty=self._audiences.novelty(lists) if lists.any() else None,
             new_users=self.score_targets(responses, is_cold_start),
@@ -138,6 +140,14 @@ class Evaluator:
         if isinstance(scored, ScoredRanks):
             exposure = ExposureCorrection.from_ranks(scored, settings.topk[0])
         return MetricValues(rounded, estimates, exposure, equal_weights=equal_weights)
+
+    def loss_by_rating(self, responses: Responses, is_target: Mask) -> LossByRating | None:
+        """Return `valid_metric`'s sums for each rating, if these are predictions of ratings."""
+        if self.settings.task != "rating" or not is_target.any():
+            return None
+        scored = self.weights.weigh(responses, is_target)
+        assert not isinstance(scored, ScoredRanks)
+        return LossByRating.from_scored(scored, self.settings.valid_metric)
 
     def _score_windows(self, responses: Responses) -> list[Estimate | None]:
         """Return `valid_metric` in each of the splitter's windows, or None where it has none."""

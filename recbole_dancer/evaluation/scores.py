@@ -18,6 +18,7 @@ from recbole_dancer.evaluation.intervals.estimates import (
     Interval,
     bootstrap,
 )
+from recbole_dancer.evaluation.metrics.loss_by_rating import LossByRating
 from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
 from recbole_dancer.evaluation.off_policy.click_rate import ClickRateEstimate
 
@@ -156,6 +157,8 @@ class ModelEvaluation:
     # On the test rows of a random split, where one is made beside a split by time.
     random_split: MetricValues = field(default_factory=MetricValues)
     best_epoch: int = 0
+    # Of the predictions for the test rows. `mean_of` leaves it to each seed's own evaluation.
+    loss_by_rating: LossByRating | None = None
     # Of the lists for the test rows.
     diversity: float | None = None
     novelty: float | None = None

@@ -11,10 +11,12 @@ from recbole_dancer.experiments.weight_summary import Weights
 from recbole_dancer.models.abilities import ExplainsScores
 from recbole_dancer.training.fit import Fit
 from recbole_dancer.workflows.baselines import evaluate_baselines
+from recbole_dancer.workflows.compare.findings.debiasing import judged_pair
 from recbole_dancer.workflows.compare.leaderboard import Leaderboard, ModelResult
 from recbole_dancer.workflows.compare.plan import TaskPlan
 from recbole_dancer.workflows.compare.seeds import OverSeeds, summarise_seeds
 from recbole_dancer.workflows.compare.summary import ModelSummary, TaskComparison
+from recbole_dancer.workflows.tipping_points import tipping_point_between
 
 
 def summarise_task(
@@ -56,6 +58,10 @@ def summarise_task(
         winner.model_name, winner.scores, baselines, metric
     )
     summary.update(sections)
+    runs_by_name = {result.name: result.runs for result in judged_pair(results)}
+    tipping_point = tipping_point_between(runs_by_name, experiment, plan.benchmark.settings)
+    if tipping_point:
+        summary["tipping_point"] = tipping_point
     if isinstance(refit.model, ExplainsScores):
         feature_group_shares = refit.model.feature_group_shares()
         if feature_group_shares:

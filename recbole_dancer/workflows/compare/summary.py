@@ -8,6 +8,7 @@ from recbole_dancer.evaluation.backtest import BacktestSummary
 from recbole_dancer.evaluation.baselines import BaselineSummary
 from recbole_dancer.evaluation.findings.finding import FindingSummary
 from recbole_dancer.evaluation.findings.score_drift import ScoreSeries
+from recbole_dancer.evaluation.findings.tipping_point import TippingPoint
 from recbole_dancer.evaluation.intervals.estimates import Difference
 from recbole_dancer.evaluation.replay import ReplaySummary
 from recbole_dancer.evaluation.scores import Intervals, ListDetails, Metrics
@@ -61,6 +62,7 @@ class TaskComparison(TypedDict):
     simple_rival: BaselineSummary
     data: SplitSummary
     weights: Weights
+    tipping_point: NotRequired[TippingPoint]  # for ratings under estimated propensities
     backtest: NotRequired[BacktestSummary]
     replay: NotRequired[ReplaySummary]  # beside a backtest, or as the test itself
     examples: NotRequired[list[ExampleList]]  # if the winner makes lists

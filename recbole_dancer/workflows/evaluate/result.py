@@ -1,11 +1,12 @@
 """The result of `evaluate`."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import NotRequired, cast
 
 import pandas as pd
 
 from recbole_dancer.evaluation.findings.finding import FindingSummary
+from recbole_dancer.evaluation.findings.tipping_point import TippingPoint
 from recbole_dancer.evaluation.intervals.estimates import Difference
 from recbole_dancer.evaluation.metrics.names import display_name, is_click_rate
 from recbole_dancer.evaluation.scores import Intervals, ListDetails, Metrics
@@ -18,6 +19,7 @@ from recbole_dancer.workflows.reports.questions import (
     Question,
     click_rate_question,
     questions_answered_by,
+    tipping_point_lines,
 )
 from recbole_dancer.workflows.reports.svg_charts import Bar, BarChart
 from recbole_dancer.workflows.reports.text import (
@@ -52,6 +54,7 @@ class EvaluationSummary(Provenance):
     models: list[SystemSummary]  # the best first
     data: SplitSummary | LogSummary  # Impressions with propensities need no split.
     weights: Weights
+    tipping_point: NotRequired[TippingPoint]  # of the two best files of predictions
     seed: int
 
 
@@ -103,6 +106,7 @@ class EvaluateResult(Result[EvaluationSummary]):
                 lines.append(f"{system['name']} has no list for {system['missing_users']:,} users.")
         for question in questions_answered_by(self.findings):
             lines += question.terminal_lines()
+        lines += tipping_point_lines(self.summary.get("tipping_point"))
         return "\n".join(lines + left_out_lines(self.summary["data"]["left_out"]))
 
     def questions(self) -> list[Question]:

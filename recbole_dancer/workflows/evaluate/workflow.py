@@ -38,6 +38,7 @@ from recbole_dancer.workflows.evaluate.result import (
     EvaluationSummary,
     SystemSummary,
 )
+from recbole_dancer.workflows.tipping_points import tipping_point_between
 
 MAX_SYSTEMS = 100
 
@@ -106,6 +107,10 @@ def evaluate_systems(
         "weights": weights,
         "seed": settings.seed,
     }
+    two_best = {name: [scores[name].evaluation] for name in names[:2]}
+    tipping_point = tipping_point_between(two_best, experiment, settings)
+    if tipping_point:
+        summary["tipping_point"] = tipping_point
     return EvaluateResult(summary)
 
 

@@ -8,6 +8,7 @@ from markupsafe import Markup
 from recbole_dancer.evaluation.metrics.names import display_name
 from recbole_dancer.io.output.serialization import to_plain_data
 from recbole_dancer.workflows.reports.plots import Plot
+from recbole_dancer.workflows.reports.questions import TIPPING_POINT_QUESTION
 from recbole_dancer.workflows.reports.text import (
     format_day,
     format_figure,
@@ -36,7 +37,9 @@ def _environment() -> "Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(chart=_embed_plot, plotly_js=_plotly_js)
+    environment.globals.update(
+        chart=_embed_plot, plotly_js=_plotly_js, tipping_point_question=TIPPING_POINT_QUESTION
+    )
     environment.filters.update(
         figure=format_figure,
         interval=format_interval,

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from recbole_dancer.evaluation.findings.finding import Answer, FindingSummary
+from recbole_dancer.evaluation.findings.tipping_point import TippingPoint
 from recbole_dancer.workflows.reports.text import wrap
 
+TIPPING_POINT_QUESTION = "What if people rate what they like?"
 # By the finding's key in result.json.
 _QUESTIONS = {
     "earns_more": "Would it get more clicks than the system that made the log?",
@@ -55,3 +57,10 @@ def click_rate_question(system_name: str, finding: FindingSummary) -> Question:
     """Return the question that the finding `earns_more` answers about one named system."""
     text = f"Would {system_name} get more clicks than the system that made the log?"
     return Question("earns_more", text, finding["answer"], finding["summary"])
+
+
+def tipping_point_lines(tipping_point: TippingPoint | None, indent: int = 0) -> list[str]:
+    """Return the terminal's lines on a tipping point, which are none if there is none."""
+    if tipping_point is None:
+        return []
+    return [" " * indent + TIPPING_POINT_QUESTION, wrap(tipping_point["summary"], indent=4)]

@@ -122,6 +122,12 @@ def debiasing_helps(
     return Finding(answer, gain.value, gain.interval, " ".join(sentences))
 
 
+def judged_pair(results: Sequence[ModelResult]) -> Sequence[ModelResult]:
+    """Return the two results that `debiasing_helps` compares, or without such the two best."""
+    pairs = _pair_with_naive(results)
+    return pairs[0] if pairs else results[:2]
+
+
 def _pair_with_naive(results: Sequence[ModelResult]) -> list[_Pair]:
     """Pair each model's first debiased result with its naive one, keeping the results' order."""
     naive_results = {result.model_name: result for result in results if not result.loss.weighted}

@@ -22,7 +22,11 @@ from recbole_dancer.workflows.reports.protocols import (
     describe_staleness,
     replay_phrase,
 )
-from recbole_dancer.workflows.reports.questions import Question, questions_answered_by
+from recbole_dancer.workflows.reports.questions import (
+    Question,
+    questions_answered_by,
+    tipping_point_lines,
+)
 from recbole_dancer.workflows.reports.text import (
     format_figure,
     format_interval,
@@ -68,6 +72,7 @@ def _digest_lines(compared: TaskComparison, model_folder: str) -> list[str]:
     if brief_answers:
         finding_lines.append(f"Do ratings differ with other periods?  {', '.join(brief_answers)}.")
     lines += [wrap(line, indent=2, hanging_indent=4) for line in finding_lines]
+    lines += tipping_point_lines(compared.get("tipping_point"), indent=2)
     return lines + _failure_lines(compared) + left_out_lines(compared["data"]["left_out"])
 
 
@@ -98,6 +103,7 @@ def _task_lines(compared: TaskComparison, model_folder: str) -> list[str]:
     lines = []
     for question in questions_answered_by(compared["findings"]):
         lines += question.terminal_lines()
+    lines += tipping_point_lines(compared.get("tipping_point"))
     if lines:
         lines.append("")
 
