@@ -129,7 +129,8 @@ def fit(
         model: As for `run`. By default it is DancerRank on clicks, DancerCTR on impressions
             and BayesTMTF on ratings.
         like: A saved model, whose name, settings and reading options are used again.
-        force: Whether to accept a log that looks broken beside that of `like`.
+        force: Whether to train even if the log looks like a broken export, such as one with
+            far fewer rows than the log of `like`.
 
     Returns:
         A result with the `model`.
@@ -486,7 +487,7 @@ def serve(
 
 
 def _arguments_except(arguments: Mapping[str, Any], *names: str) -> dict[str, Any]:
-    """Return a function's arguments, from its `locals()`, without those that it uses itself."""
+    """Return the arguments that a function passes on: its `locals()`, less the named ones."""
     return {name: value for name, value in arguments.items() if name not in names}
 
 

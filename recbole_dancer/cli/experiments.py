@@ -12,7 +12,7 @@ from recbole_dancer.cli.verb import ListOption, VerbWithSettings, show
 @click.command(cls=VerbWithSettings)
 @options.data
 @options.models("The models, by name or as FILE.py:NAME. TMF:dancer names one loss.")
-@click.option("--seeds", type=int, metavar="N", help="Repeat each tuned model with so many seeds.")
+@click.option("--seeds", type=int, metavar="N", help="Test each tuned model under this many seeds.")
 @options.config_files
 @options.output_folder
 @options.scheduler

@@ -98,8 +98,8 @@ def reproduce(
 @click.option(
     "--world",
     metavar="NAME",
-    help="positivity (the default), popularity, clicks, churn, weekday, tenure or flat; with "
-    "data, paper.",
+    help="A synthetic world: positivity (the default), popularity, clicks, churn, weekday, tenure "
+    "or flat. If you name a log or a dataset, the world is `paper`, which is fitted to it.",
 )
 @options.data
 @options.config_files

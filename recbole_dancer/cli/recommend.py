@@ -61,7 +61,7 @@ def _parse_numbers(
     option: click.Parameter,
     texts: tuple[str, ...],
 ) -> dict[str, Value] | None:
-    """Return the one number that is given for each column."""
+    """Parse an option's `column=number` values into a dict. Refuse a column named twice."""
     numbers = dict(_parse_pair(option, text, convert) for text in texts)
     if len(numbers) < len(texts):
         raise click.UsageError(f"{option.opts[0]} names a column twice.")
@@ -216,7 +216,10 @@ def _similar_items(
 def _users_lists(
     model: "Recommender", users: tuple[str, ...], keywords: dict[str, Any]
 ) -> "Iterator[pd.DataFrame]":
-    """Yield the lists of these users, or of all, without `known` if it would always be true."""
+    """Yield the lists of the named users, or of all users.
+
+    The column `known` is dropped if it would be true in every row.
+    """
     if not users and "history" in keywords:
         users = ("",)  # The history is that of an anonymous user.
     users_or_all = users or None

@@ -31,9 +31,10 @@ def age_shifts(
 ) -> Floats:
     """Return what to add to each age bin's offset: its weighted mean residual, shrunk by its error.
 
-    Real bias passes almost whole, and weights too wild to measure any change nothing. Unless
-    `per_age`, all ages share one shift. `sensitivity` is how much of a bias in the offset shows in
-    each row's residual. `noise_variance` is by default the residuals' mean square.
+    A clearly measured bias is corrected almost in full. If the weights vary too much to measure
+    one, the shift is about 0. Unless `per_age`, all ages share one shift. `sensitivity` is how much
+    of a bias in the offset shows in each row's residual. `noise_variance` is by default the
+    residuals' mean square.
     """
     group = age if per_age else np.zeros_like(age)
     total_weight = np.bincount(group, weight * sensitivity, minlength=n_ages)

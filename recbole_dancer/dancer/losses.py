@@ -89,7 +89,7 @@ class Static(Loss):
 
     @classmethod
     def propensities(cls, weighted_log: WeightedLog, settings: Settings) -> Propensities:
-        """Return propensities that ignore age.
+        """Return propensities that ignore age. Pop replaces any estimator that uses ages.
 
         Pop stands in for an estimator that knows ages. Logged propensities are turned into the
         chance of being observed in any period.

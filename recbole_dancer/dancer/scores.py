@@ -53,7 +53,7 @@ class FactorParameters:
     def to_predictions(self, scores: Floats, user: Ints, item: Ints) -> Floats:
         """Turn the scores of these users and items into ratings, or into a label's probability.
 
-        A model without offsets has nothing to say of an unseen id, so the item's mean stands in.
+        A model without offsets cannot score an unknown user or item, and predicts the item's mean.
         """
         if self.logistic is not None:
             scores = sigmoid(scores)

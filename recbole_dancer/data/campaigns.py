@@ -92,7 +92,7 @@ def find_campaigns(pairs: Log) -> list[Campaign]:
 
 
 def ended_campaigns(pairs: Log) -> list[Campaign]:
-    """Return the bursts after which the item fell back. A hit that lasts is no campaign."""
+    """Return the bursts after which the item's share fell back, and so not the lasting hits."""
     ended, _ = split_by_ending(pairs)
     return ended
 

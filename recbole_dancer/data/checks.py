@@ -99,9 +99,9 @@ def align_sample(sample: Log, log: Log, test: Log) -> Log:
 
 
 def _check_shared_rows(log: Log, is_shared: Mask, part_name: str) -> Mask:
-    """Refuse or warn of a held-out file's rows that an earlier file has too, and mark the copies.
+    """Mark the rows of a held-out file that duplicate an earlier file's, and warn or refuse.
 
-    Without times a pair may truly have come twice, so no row is then taken for a copy.
+    Without times, a user may truly have had an item twice, so no row is then marked.
     """
     problem = (
         f"{is_shared.sum():,} of the {len(is_shared):,} {part_name} rows are in the training or an "

@@ -83,7 +83,7 @@ class Impressions:
 
     @cached_property
     def _min_lists_per_row(self) -> Floats:
-        """For each user, a lower bound on their number of lists, over their number of rows.
+        """For each user, the fewest lists that their rows can come from, divided by those rows.
 
         No list has an item twice, so a user saw at least as many lists as they saw any one item.
         """
@@ -172,7 +172,7 @@ class ListLayout:
 
 
 def is_heavy_user_row(log: Log) -> Mask:
-    """Mark the rows of users with so much of the log that each may be a segment, or everyone."""
+    """Mark the rows of user ids with so much of the log that each may stand for many people."""
     is_heavy_user = np.bincount(log.user) > _HEAVY_USER_SHARE * len(log)
     return is_heavy_user[log.user]
 

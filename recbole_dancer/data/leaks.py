@@ -119,5 +119,5 @@ def _is_clearly_above(high: float, low: float, n_ids: int, n_estimated: int) -> 
 
     `n_estimated` says how many of the two carry sampling noise.
     """
-    z_high, z_low = np.arctanh(np.clip([high, low], -0.999, 0.999))
+    z_high, z_low = np.arctanh(np.clip([high, low], -0.999, 0.999))  # It is infinite at 1.
     return bool((z_high - z_low) * np.sqrt((n_ids - 4) / n_estimated) > _MIN_Z_SCORE)

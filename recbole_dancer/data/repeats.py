@@ -37,7 +37,7 @@ class Repeats:
         return cls(log, rows, cell[rows])
 
     def superseded(self, *same_columns: Array) -> Mask:
-        """Mark the log's rows that a later row replaces: one equal in cell and in these columns."""
+        """Mark the rows that a later row replaces, as it has the same cell and the same columns."""
         keys = [self.cell, *(column[self.rows] for column in same_columns)]
         order = np.lexsort(keys)
         equals_next = [key[order][1:] == key[order][:-1] for key in keys]
@@ -59,7 +59,7 @@ class Repeats:
         `split_rows` takes a selection of the log's rows, and returns a split of those. At random,
         no part is earlier than another, so it gets one row of each cell; otherwise a test row would
         be in training too. By time, it gets every row, so that none is lost to a later part, except
-        copies at the same instant. Rows that differ in `same_columns` are never repeats.
+        duplicates at the same instant. Rows that differ in `same_columns` are never repeats.
         """
         if by_time:
             same_columns = (*same_columns, self.log.time_or_zero)
@@ -71,19 +71,22 @@ class Repeats:
         part[is_kept] = split.part
         return replace(split, part=part)
 
-    def training_rows_with_copies(self, split: Split) -> Mask:
-        """Mark the rows that are assigned to training, and their copies that the split left out."""
+    def training_rows_with_duplicates(self, split: Split) -> Mask:
+        """Mark the training rows, and the duplicates of them that were removed before the split.
+
+        A duplicate of a row that is also held out is not marked.
+        """
         is_training = split.assigned == Part.TRAIN
         part = split.assigned[self.rows]
         if (part == LEFT_OUT).any():
-            # As in `split`, a copy under a split by time is at the same instant.
+            # As in `split`, a duplicate under a split by time is at the same instant.
             columns = [self.cell]
             if split.by_time:
                 columns.append(self.log.time_or_zero[self.rows])
             key = pd.MultiIndex.from_arrays(columns).factorize()[0]
-            copies_training = np.isin(key, key[part == Part.TRAIN])
-            copies_held_out = np.isin(key, key[part > Part.TRAIN])
-            is_training[self.rows[copies_training & ~copies_held_out]] = True
+            duplicates_training_row = np.isin(key, key[part == Part.TRAIN])
+            duplicates_held_out_row = np.isin(key, key[part > Part.TRAIN])
+            is_training[self.rows[duplicates_training_row & ~duplicates_held_out_row]] = True
         return is_training
 
     def merged(self, split: Split) -> Split:

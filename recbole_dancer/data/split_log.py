@@ -61,9 +61,9 @@ class SplitLog:
     def truncated_to(
         self, earlier_rows: Log, excluded_rows: Log | None, settings: "DataKeys"
     ) -> "SplitLog":
-        """Return what loading only these earlier rows would have made, with all in training.
+        """Return the log as it would be if only `earlier_rows` had been loaded, all for training.
 
-        Ids, their order and the bins owe nothing to any later row.
+        No later row affects the ids, their order or the bins.
         """
         log = earlier_rows.renumbered()
         timeline = build_timeline(log, settings, quiet=True)
@@ -98,9 +98,13 @@ class SplitLog:
 
     @cached_property
     def training_events(self) -> Events:
-        """The positive training interactions, including the repeats that the split merged."""
+        """The positive training interactions that rankers learn from, with every repeat.
+
+        The split keeps one row of each cell, so this restores a user's further rows on the same
+        item.
+        """
         if self.repeats:
-            is_event = self.repeats.training_rows_with_copies(self.split)
+            is_event = self.repeats.training_rows_with_duplicates(self.split)
         else:
             is_event = self.is_training
         if self.has_labels:
@@ -179,7 +183,7 @@ class SplitLog:
 
     @cached_property
     def training_fingerprints(self) -> Fingerprints:
-        """A hash of each user's and each item's training rows."""
+        """A hash of each user's and item's training rows, which orders them whatever their ids."""
         is_training = self.split.assigned == Part.TRAIN
         return Fingerprints.from_log(self.log if is_training.all() else self.log.take(is_training))
 
@@ -189,7 +193,11 @@ class SplitLog:
         return tie_break_keys(self.training_fingerprints, self.timeline.birth, self.seed)
 
     def training_cutoffs(self) -> Floats:
-        """Return each user's time up to which a missing training row means that none was given."""
+        """Return the time at which each user's training period ends.
+
+        Up to then, a cell without a training row was truly unobserved. Later, its row may be held
+        out.
+        """
         if not self.split.by_time:
             return self.timeline.last_seen
         if self.split.cutoff is not None:

@@ -6,7 +6,7 @@ one client's clock is. The policy has three parts:
 
 - `credible_period` finds where a whole log begins and ends.
 - `CurrentTime` moves that end on, as a live model takes in later events.
-- `clock_without_pauses` shortens the pauses inside a log, so that they erase no popularity.
+- `clock_without_pauses` shortens the pauses inside a log, so that popularity outlasts them.
 """
 
 from bisect import bisect_left
@@ -36,7 +36,7 @@ _DOUBTFUL_SHARE = 0.05  # The last rows may be outliers, so they do not say what
 class Clock:
     """A clock that stands still while a log pauses.
 
-    Counts decay and windows are measured on it, so a time in which nothing happened erases nothing.
+    Counts decay and windows are measured on it, so an outage does not decay all popularity to zero.
     It agrees with the calendar after the last pause, and is ahead of it before.
     """
 
@@ -89,7 +89,7 @@ class Pace:
         return cls(float(gaps.max()), usual_gap, float(mean_gap))
 
     @property
-    def trickle_gap(self) -> float:
+    def sparse_gap(self) -> float:
         """The gap above which rows are too sparse to be the log's normal traffic."""
         return _UNUSUAL_RATIO * self.mean_gap
 
@@ -147,7 +147,7 @@ def _credible_end(sorted_times: Floats, times: Floats, users: Ints, today: float
     # The outliers that were just dropped may have hidden an export's stamp.
     sorted_times = _without_export_time(sorted_times, times, users)
     sorted_times = _up_to(sorted_times, _supported_end(sorted_times, times, users))
-    return float(_without_detached_trickle(sorted_times)[-1])
+    return float(_without_detached_tail(sorted_times)[-1])
 
 
 def _credible_start(sorted_times: Floats, times: Floats, users: Ints) -> float:
@@ -160,7 +160,10 @@ def _credible_start(sorted_times: Floats, times: Floats, users: Ints) -> float:
 
 
 def is_crowd(users: Ints, n_users: int) -> bool:
-    """Say whether the users of some rows are a crowd, in a log with `n_users` in all."""
+    """Say whether some rows have too many distinct users for their times to be one's mistake.
+
+    `users` has each row's user, and `n_users` is the number of users in the whole log.
+    """
     if n_users < 2 * CROWD_SIZE:  # They may be segments or shops, so each row counts by itself.
         return len(users) >= CROWD_SIZE
     return len(np.unique(users)) >= CROWD_SIZE
@@ -247,21 +250,23 @@ class CurrentTime:
 
 
 def clock_without_pauses(sorted_times: Floats) -> Clock:
-    """Return a clock that shortens the pauses in a log's later half, and a trickle at its end.
+    """Return a clock under which an outage or a few late rows do not decay away the log's history.
 
-    An earlier pause has half of the rows after it, and so erases nothing that is needed.
+    It shortens each pause in the log's later half to the usual gap, and compresses a sparse tail at
+    the log's end. Earlier pauses are left alone: half of the rows come after them, which is enough
+    to measure popularity by.
     """
     pace = Pace.from_times(sorted_times)
     later_half = sorted_times[len(sorted_times) // 2 :]
     gaps = np.diff(later_half)[::-1]  # From the end backwards.
     in_pauses = np.where(gaps > PAUSE_RATIO * pace.usual_gap, gaps - pace.usual_gap, 0)
 
-    # The last n rows count for no longer than n gaps of a trickle.
+    # Compress the tail, so that for every n the last n rows span about n sparse gaps at most.
     elapsed = np.cumsum(gaps - in_pauses)
-    allowed = pace.usual_gap + pace.trickle_gap * np.arange(1, len(gaps) + 1)
+    allowed = pace.usual_gap + pace.sparse_gap * np.arange(1, len(gaps) + 1)
     excess = np.maximum.accumulate((elapsed - allowed).clip(0))
-    in_trickle = np.diff(excess, prepend=0)
-    return Clock.skipping(later_half, (in_pauses + in_trickle)[::-1])
+    in_sparse_tail = np.diff(excess, prepend=0)
+    return Clock.skipping(later_half, (in_pauses + in_sparse_tail)[::-1])
 
 
 def _within_one_era(sorted_times: Floats) -> Floats:
@@ -285,8 +290,8 @@ def _reaches_into_future(
     """Say whether the log as a whole goes on past the machine's clock, and not just some rows.
 
     It does if it is in local time east of UTC, or if its dates are made up. Then it is about as
-    busy in the future as at the same hours of earlier days, and no trickle beside the hours just
-    past. `count_before` gives the number of all rows before a time.
+    busy in the future as at the same hours of earlier days, and not far sparser than in the hours
+    just past. `count_before` gives the number of all rows before a time.
     """
     lead = float(np.median(future_times)) - today
     earlier = today - DAY * np.ceil(lead / DAY)
@@ -312,10 +317,10 @@ def _without_export_time(sorted_times: Floats, times: Floats, users: Ints) -> Fl
     return sorted_times[sorted_times < sorted_times[-1]] if is_stamped else sorted_times
 
 
-def _without_detached_trickle(sorted_times: Floats) -> Floats:
-    """Drop a long trickle that sets in only after a pause, as rows with a mistyped year make.
+def _without_detached_tail(sorted_times: Floats) -> Floats:
+    """Drop a long, sparse tail that begins only after a pause, as rows with a mistyped year do.
 
-    A log that truly thins out has no gap before its trickle that is far longer than those in it.
+    A log that truly thins out has no gap before its tail that is far longer than the gaps in it.
     """
     pace = Pace.from_times(sorted_times)
     first_doubtful = len(sorted_times) - 1 - int(_DOUBTFUL_SHARE * len(sorted_times))
@@ -327,20 +332,20 @@ def _without_detached_trickle(sorted_times: Floats) -> Floats:
         before = sorted_times[: first_doubtful + pause + 1]
         is_long = later_gaps.sum() > np.ptp(before) / _UNUSUAL_RATIO
         # The median spares a true tail, whose few users come in bursts.
-        is_trickle = np.median(later_gaps) > pace.trickle_gap
-        was_at_pace = np.ptp(before[-CROWD_SIZE:]) < CROWD_SIZE * pace.trickle_gap
+        is_sparse = np.median(later_gaps) > pace.sparse_gap
+        was_at_pace = np.ptp(before[-CROWD_SIZE:]) < CROWD_SIZE * pace.sparse_gap
         is_detached = gaps[pause] > _tolerated_gap(later_gaps.mean())
-        if was_at_pace and is_long and is_trickle and is_detached:
+        if was_at_pace and is_long and is_sparse and is_detached:
             return before
     return sorted_times
 
 
 def _supported_end(sorted_times: Floats, times: Floats, users: Ints) -> float:
-    """Return the last of `sorted_times` before a break that no crowd goes on from.
+    """Return the last time before a break in the log after which only a few users have rows.
 
-    A break is a gap that is far longer than both the usual gap and the gaps just before it. The
-    gaps of a thinning tail grow little by little, so it has no break. Nor has a trickle, in which
-    such gaps go on. `times` and `users` are those of all rows.
+    A break is a gap that is far longer than both the usual gap and the gaps just before it. A tail
+    that thins out little by little has no break, and nor has one that stays evenly sparse. `times`
+    and `users` are those of all rows.
     """
     pace = Pace.from_times(sorted_times)
     sorted_times = _without_placeholder_time(sorted_times, pace.usual_gap)
@@ -419,12 +424,15 @@ def _is_finer_than_hours(sorted_times: Floats) -> bool:
 
 
 def _tolerated_gap(usual_gap: Floats | float) -> Floats:
-    """Return the longest gap that is no break. An error of under an hour does little harm."""
+    """Return the longest gap that does not count as a break in the log.
+
+    It is at least an hour, as a smaller error in a time does little harm.
+    """
     return np.maximum(_UNUSUAL_RATIO * usual_gap, SECONDS["hour"])
 
 
 def _largest_usual(values: Floats | Ints) -> float:
-    """Return the largest value that is reached often. Among few values that is the median."""
+    """Return a maximum that ignores outliers: the tenth largest value, or the median of few."""
     rank = min(_USUAL_COUNT, (len(values) + 1) // 2)
     return float(np.partition(values, -rank)[-rank])
 

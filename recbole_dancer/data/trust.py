@@ -28,7 +28,7 @@ class UsersNeeded(NamedTuple):
 
 
 def ways_to_confirm(has_catalogue: bool, trusts_one_user: bool) -> list[UsersNeeded]:
-    """Return the conditions of which any one confirms an item that no catalogue lists.
+    """Return the alternative numbers of users that show an uncatalogued item to be real.
 
     Without a catalogue, `trusts_one_user` says whether a single established user is enough.
     """

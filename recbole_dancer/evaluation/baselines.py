@@ -13,7 +13,7 @@ REAL_TIME_BASELINES = ["SequentialRules", "SessionKNN"]
 
 
 class BaselineSummary(TypedDict):
-    """The best of the simple baselines, on the test rows."""
+    """The test figures of the simple baseline that was best in validation."""
 
     model: str
     metric: str

@@ -81,7 +81,7 @@ class Evaluator:
         return replace(responses, predict=model.predict), model
 
     def score_model(self, responses: Responses, last_model: TrainedModel) -> ModelEvaluation:
-        """Return every figure for a model: those of its responses, and those that need it again."""
+        """Return all of a model's figures. Some come from `responses`, and some query the model."""
         tested = self.score_responses(responses)
         valid = tested.valid
         if valid.metrics:

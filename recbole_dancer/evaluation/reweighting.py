@@ -218,7 +218,7 @@ def descend_weights(interactions: sparse.csr_array, reference: Floats, n_items: 
 def _has_only_stuck_items(
     interactions: sparse.csr_array, reference: Floats, weights: Floats
 ) -> Mask:
-    """Mark the users for whom only promoted items, which weights failed to restore, can be drawn.
+    """Mark the users who have only promoted items whose probability the weights failed to restore.
 
     No weight can keep an item from being drawn for a user who has nothing else.
     """

@@ -42,7 +42,7 @@ class TargetWeights:
     def weigh(self, responses: Responses, is_target: Mask, for_intervals: bool = False) -> Scored:
         """Return some targets' responses with their weights, ready for any metric.
 
-        `for_intervals` adds the swings in demand that users share, which only intervals need.
+        `for_intervals` adds the bursts and shifts in demand, which only intervals need.
         """
         if self._settings.task == "rating":
             return self._weigh_ratings(responses, is_target)
@@ -113,7 +113,7 @@ class TargetWeights:
         return self._with_shared_demand(scored, targets, responses.lists)
 
     def _with_shared_demand(self, scored: ScoredRanks, targets: Ints, lists: Ints) -> ScoredRanks:
-        """Add the bursts and swings in demand that these targets share."""
+        """Add the bursts and shifts in demand that widen these targets' intervals."""
         log = self._data.log
         rows = self._targets.row[targets]
         scored = replace(scored, bursts=self._bursts.take(targets))

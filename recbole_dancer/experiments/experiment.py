@@ -55,7 +55,10 @@ class Assessment(NamedTuple):
 
 @dataclass(frozen=True)
 class Experiment:
-    """All of its fits share its rows and fitted propensities. It can be sent to another process."""
+    """A loaded and split log, on which models are trained and tested.
+
+    All of its fits share its rows and fitted propensities. It can be sent to another process.
+    """
 
     splitter: Splitter
     user_settings: UserSettings
@@ -90,17 +93,17 @@ class Experiment:
         user_settings = opening.with_source_encoding(user_settings, source)
         is_ready_made = opening.is_ready_made(source, user_settings)
         needs_cutoffs = not whole and asks_for_cutoffs(user_settings, is_ready_made)
-        user = opening.settings_for_models(user_settings)
+        for_models = opening.settings_for_models(user_settings)
         if needs_cutoffs and not prefers_cutoffs:
-            user = user.with_defaults({"task": "ranking"})
-        opening.check_before_reading(source, user, model, other_models)
+            for_models = for_models.with_defaults({"task": "ranking"})
+        opening.check_before_reading(source, for_models, model, other_models)
 
         # Read the log, and resolve the settings for what it holds.
         if files is None:
             files = opening.LogFiles.read(source, user_settings)
         files.check_click_rate(user_settings)
-        description = files.deciding_model(model, user)
-        settings = resolve(description, user, files.traits)
+        description = files.deciding_model(model, for_models)
+        settings = resolve(description, for_models, files.traits)
 
         # Decide how rows are held out. Logged impressions keep one fixed split, as only then can
         # lists be compared with all that was shown.
@@ -108,14 +111,14 @@ class Experiment:
             tries_cutoffs = settings.task == "ranking"
         else:
             tries_cutoffs = needs_cutoffs
-        obstacle = obstacle_to_cutoffs(settings, user, files.traits.has_times, is_ready_made)
+        obstacle = obstacle_to_cutoffs(settings, for_models, files.traits.has_times, is_ready_made)
         held_out_by: HeldOutBy = "nothing" if whole else "split"
         if tries_cutoffs and not obstacle:
             held_out_by = "windows"
 
         # Filter and split the rows, and choose the splitter.
         loaded = files.load(description, settings, held_out_by)
-        experiment = cls._from_loaded(loaded, user, source, started)
+        experiment = cls._from_loaded(loaded, for_models, source, started)
         if tries_cutoffs:
             experiment = experiment.with_cutoffs(model)
 
@@ -124,20 +127,24 @@ class Experiment:
         )
         if has_deferred_filters and not experiment.splitter.has_cutoffs:
             # The filters were left to each cutoff, and there is none, so apply them to a split.
-            user = user.updated({"eval_args": {"order": "TO"}})
-            settings = resolve(description, user, files.traits)
+            for_models = for_models.updated({"eval_args": {"order": "TO"}})
+            settings = resolve(description, for_models, files.traits)
             loaded = files.load(description, settings, "split")
-            experiment = cls._from_loaded(loaded, user, source, started)
+            experiment = cls._from_loaded(loaded, for_models, source, started)
         return experiment
 
     @classmethod
     def _from_loaded(
-        cls, loaded: opening.LoadedLog, user: UserSettings, source: DataSource, started: float
+        cls,
+        loaded: opening.LoadedLog,
+        user_settings: UserSettings,
+        source: DataSource,
+        started: float,
     ) -> "Experiment":
         """Return the experiment on the log's own split. Its loading began at `started`."""
         splitter = Holdout.from_split(WeightedLog(loaded.data))
         load_seconds = time.perf_counter() - started
-        return cls(splitter, user, source.describe(), load_seconds, loaded.dataset)
+        return cls(splitter, user_settings, source.describe(), load_seconds, loaded.dataset)
 
     @property
     def weighted_log(self) -> WeightedLog:
@@ -185,11 +192,13 @@ class Experiment:
 
         All models then share one task, `valid_metric` and rule for repeats.
         """
-        user = self.user_settings
+        user_settings = self.user_settings
         settings = self.settings(model)
-        if "repeatable" not in user:  # a sequence model's default must not decide for the others
+        if (
+            "repeatable" not in user_settings
+        ):  # a sequence model's default must not decide for the others
             settings = settings.without({"repeatable"})
-        splitter = choose_splitter(self.data, settings, user)
+        splitter = choose_splitter(self.data, settings, user_settings)
         if splitter is None:
             return self
         shared = {
@@ -198,13 +207,20 @@ class Experiment:
             "repeatable": False,
             "once_per_pair": not settings.repeatable,
         }
-        user = user.with_defaults(shared).updated(splitter.implied_settings()).without({"windows"})
-        return replace(self, splitter=splitter, user_settings=user)
+        user_settings = (
+            user_settings.with_defaults(shared)
+            .updated(splitter.implied_settings())
+            .without({"windows"})
+        )
+        return replace(self, splitter=splitter, user_settings=user_settings)
 
     # Training and testing. `overrides` are training settings for one model or one trial.
 
     def model_for_log(self, model: ModelRef) -> ModelRef:
-        """Return the model, or its stand-in with a warning if this is a log of impressions."""
+        """Return the model to train. On impressions, a click model may replace it.
+
+        The user is then warned.
+        """
         if not self.data.log.is_impression_log:
             return model
         stand_in = opening.stand_in_on_impressions(model, self.user_settings)
@@ -360,8 +376,8 @@ class Experiment:
             versions(),
         ]
 
-    def _resolve(self, model: ModelRef, user: UserSettings) -> Settings:
-        return resolve(describe_model(model), user, LogTraits.from_data(self.data))
+    def _resolve(self, model: ModelRef, user_settings: UserSettings) -> Settings:
+        return resolve(describe_model(model), user_settings, LogTraits.from_data(self.data))
 
 
 def _recbole_metric(*arguments: Any) -> dict[str, float]:

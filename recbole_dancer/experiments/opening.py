@@ -50,15 +50,15 @@ class LogFiles:
 
     @classmethod
     def read(
-        cls, source: DataSource, user: UserSettings, impressions_need_users: bool = True
+        cls, source: DataSource, user_settings: UserSettings, impressions_need_users: bool = True
     ) -> "LogFiles":
         """Read the log or a dataset's header, the files of features, and the unbiased sample."""
-        reader = source.with_settings(user.to_config())
-        raw, side_information = reader.read(user.birth_field, impressions_need_users)
+        reader = source.with_settings(user_settings.to_config())
+        raw, side_information = reader.read(user_settings.birth_field, impressions_need_users)
         if raw is None:
             from recbole_dancer.plugin.resolving import read_dataset_traits
 
-            traits = read_dataset_traits(str(source.dataset), user)
+            traits = read_dataset_traits(str(source.dataset), user_settings)
         else:
             traits = LogTraits(
                 has_ratings=raw.has_ratings,
@@ -66,8 +66,8 @@ class LogFiles:
                 is_impression_log=raw.log.is_impression_log,
             )
         sample = None
-        if user.unbiased_sample is not None:
-            sample = reader.read_held_out(user.unbiased_sample)
+        if user_settings.unbiased_sample is not None:
+            sample = reader.read_held_out(user_settings.unbiased_sample)
         return cls(source, raw, side_information, sample, traits)
 
     @property
@@ -77,19 +77,22 @@ class LogFiles:
             return False
         return self.raw.log.is_impression_log and self.raw.log.propensity is not None
 
-    def check_click_rate(self, user: UserSettings) -> None:
+    def check_click_rate(self, user_settings: UserSettings) -> None:
         """Raise `SettingsError` if the user asks for a click rate, and there are no impressions."""
-        asks_for_it = any(map(is_click_rate, [*user.metrics, user.valid_metric]))
+        asks_for_it = any(map(is_click_rate, [*user_settings.metrics, user_settings.valid_metric]))
         if asks_for_it and not self.traits.is_impression_log:
             raise SettingsError(
                 "ClickRate needs impressions: a row for each item that was shown, with the "
                 "columns clicked and propensity."
             )
 
-    def deciding_model(self, model: ModelRef, user: UserSettings) -> ModelDescription:
-        """Return the model whose defaults decide how the log is loaded: this, or its stand-in."""
+    def deciding_model(self, model: ModelRef, user_settings: UserSettings) -> ModelDescription:
+        """Return the model whose defaults decide how the log is loaded.
+
+        That is `model`, unless the log holds impressions and a click model will replace it.
+        """
         if self.traits.is_impression_log and self.traits.has_ratings:
-            return describe_model(stand_in_on_impressions(model, user) or model)
+            return describe_model(stand_in_on_impressions(model, user_settings) or model)
         return describe_model(model)
 
     def load(
@@ -111,71 +114,80 @@ class LogFiles:
         return LoadedLog(data, None)
 
 
-def with_dataset_name(source: DataSource, user: UserSettings) -> DataSource:
-    """Return the source. If it names no data, it gets the configured or the default dataset."""
+def with_dataset_name(source: DataSource, user_settings: UserSettings) -> DataSource:
+    """Return the source, with the configured or the default dataset if it names no data."""
     if source.is_raw or source.dataset:
         return source
-    return replace(source, dataset=str(user.get("dataset") or DEFAULT_DATASET))
+    return replace(source, dataset=str(user_settings.get("dataset") or DEFAULT_DATASET))
 
 
-def is_ready_made(source: DataSource, user: UserSettings) -> bool:
+def is_ready_made(source: DataSource, user_settings: UserSettings) -> bool:
     """Return whether the training and the test rows come in separate files."""
-    return source.train is not None or bool(user.get("benchmark_filename"))
+    return source.train is not None or bool(user_settings.get("benchmark_filename"))
 
 
-def with_source_encoding(user: UserSettings, source: DataSource) -> UserSettings:
+def with_source_encoding(user_settings: UserSettings, source: DataSource) -> UserSettings:
     """Pass `--encoding` on to RecBole as a setting, if RecBole is to read the files."""
     if source.is_raw or not source.options.encoding:
-        return user
-    return user.updated({"encoding": source.options.encoding})
+        return user_settings
+    return user_settings.updated({"encoding": source.options.encoding})
 
 
-def settings_for_models(user: UserSettings) -> UserSettings:
+def settings_for_models(user_settings: UserSettings) -> UserSettings:
     """Return the user's settings without those that shape no fit, or that cannot be recorded."""
-    user = _without_click_rate(user.without({"model", "dataset", *TRACKING_KEYS}))
-    if isinstance(user.unbiased_sample, str | Path):
-        return user.updated({"unbiased_sample": str(user.unbiased_sample)})
-    return user.without({"unbiased_sample"})  # a frame is kept with the loaded log
+    user_settings = _without_click_rate(user_settings.without({"model", "dataset", *TRACKING_KEYS}))
+    if isinstance(user_settings.unbiased_sample, str | Path):
+        return user_settings.updated({"unbiased_sample": str(user_settings.unbiased_sample)})
+    return user_settings.without({"unbiased_sample"})  # a frame is kept with the loaded log
 
 
 def check_before_reading(
-    source: DataSource, user: UserSettings, model: ModelRef, other_models: Sequence[ModelRef]
+    source: DataSource,
+    user_settings: UserSettings,
+    model: ModelRef,
+    other_models: Sequence[ModelRef],
 ) -> None:
-    """Refuse unknown keys, and settings that no log could suit, before a long read."""
+    """Refuse unknown keys and contradictory settings now, since reading the log may take long."""
     description = describe_model(model)
     model_keys = description.config_keys.union(
         *(describe_model(other).config_keys for other in other_models)
     )
-    check_keys(user.to_config(), model_keys)
-    check_training_keys(user.search_space or {}, model_keys, "search_space")
+    check_keys(user_settings.to_config(), model_keys)
+    check_training_keys(user_settings.search_space or {}, model_keys, "search_space")
     for key in _SIDE_OUTPUT_KEYS:
-        if user.get(key):
+        if user_settings.get(key):
             raise SettingsError(f"{key} works only under RecBole's own run_recbole.")
     if not source.is_raw:
         return
-    settings = resolve(description, user, LogTraits())
+    settings = resolve(description, user_settings, LogTraits())
     if description.model_class is None:
         from recbole_dancer.plugin.fitting.fit import config_for
 
         config_for(description, settings)
 
 
-def stand_in_on_impressions(model: ModelRef, user: UserSettings) -> str | None:
-    """Return the model that replaces this one on impressions, unless the user chose a task."""
-    if requested_task(user) is not None or asks_for_cutoffs(user, is_ready_made=False):
+def stand_in_on_impressions(model: ModelRef, user_settings: UserSettings) -> str | None:
+    """Return the name of the click model that replaces this one on a log of impressions.
+
+    Return None if there is none, or if the user chose a task, a backtest or a replay.
+    """
+    has_task = requested_task(user_settings) is not None
+    if has_task or asks_for_cutoffs(user_settings, is_ready_made=False):
         return None
     return describe_model(model).impressions_model
 
 
-def _without_click_rate(user: UserSettings) -> UserSettings:
-    """Remove ClickRate from the metrics. It is reported unasked wherever the log allows it."""
-    if any(map(is_click_rate, user.metrics)):
-        user = user.updated({"metrics": [name for name in user.metrics if not is_click_rate(name)]})
-    if is_click_rate(user.valid_metric):
-        k = user.valid_metric.partition("@")[2]
-        topk = [int(k)] if k.isdigit() else user.topk
-        user = user.without({"valid_metric"}).with_defaults({"topk": topk})
-    return user
+def _without_click_rate(user_settings: UserSettings) -> UserSettings:
+    """Remove ClickRate from the metrics, as it is always reported where the log allows it."""
+    if any(map(is_click_rate, user_settings.metrics)):
+        user_settings = user_settings.updated(
+            {"metrics": [name for name in user_settings.metrics if not is_click_rate(name)]}
+        )
+    if is_click_rate(user_settings.valid_metric):
+        k = user_settings.valid_metric.partition("@")[2]
+        topk = [int(k)] if k.isdigit() else user_settings.topk
+        user_settings = user_settings.without({"valid_metric"}).with_defaults({"topk": topk})
+    return user_settings
 
 
 def _announce(log: Log) -> None:

@@ -44,28 +44,32 @@ def read_request(
     `models` and `other_files` are the verb's other arguments, which are only checked here.
     """
     source, overrides = DataSource.from_keywords(keywords)
-    user = _parse_settings({**read_config_files(config_files), **overrides}, source)
+    user_settings = _parse_settings({**read_config_files(config_files), **overrides}, source)
 
-    requested_models = _as_list(user.get("model") if models is None else models)
-    _check_model_names(requested_models, user)
+    requested_models = _as_list(user_settings.get("model") if models is None else models)
+    _check_model_names(requested_models, user_settings)
     class_files = [file_in_reference(model) for model in requested_models if isinstance(model, str)]
     data_files = [getattr(source, keyword) for keyword in FILE_KEYWORDS]
-    for files in (other_files, class_files, user.unbiased_sample, *data_files):
+    for files in (other_files, class_files, user_settings.unbiased_sample, *data_files):
         for file in _as_list(files):
             if isinstance(file, str | Path):
                 check_exists(file)
     for key in _TEXT_KEYS:
-        if is_url(user.get(key)):  # a saved config would keep its password
+        if is_url(user_settings.get(key)):  # a saved config would keep its password
             raise SettingsError(
                 f"{key} takes no URL. Export that table, or pass it as a data frame."
             )
     if source.dataset not in (None, DEFAULT_DATASET):
         name = str(source.dataset)
-        check_dataset_folder(Path(str(user.get("data_path") or "dataset"), name), name)
+        check_dataset_folder(Path(str(user_settings.get("data_path") or "dataset"), name), name)
 
     # A user's code is imported last, once all else is known to be in order.
-    estimators = {key: import_user_class(user.get(key)) for key in ESTIMATOR_KEYS if key in user}
-    return source, user.updated(estimators)
+    estimators = {
+        key: import_user_class(user_settings.get(key))
+        for key in ESTIMATOR_KEYS
+        if key in user_settings
+    }
+    return source, user_settings.updated(estimators)
 
 
 def describe_model(model: ModelRef) -> ModelDescription:
@@ -90,9 +94,9 @@ def _parse_settings(values: dict[str, Any], source: DataSource) -> UserSettings:
             raise SettingsError(f"{key} takes the class. Its keywords go in propensity_settings.")
         if isinstance(value, str) and key not in _TEXT_KEYS:
             values[key] = parse_value(key, value)
-    user = UserSettings.parse(values)
-    loss_named(user.debias)
-    return user
+    user_settings = UserSettings.parse(values)
+    loss_named(user_settings.debias)
+    return user_settings
 
 
 def _storable_promotions(promotions: Any, options: ReadOptions) -> str | list[Any] | None:
@@ -114,7 +118,7 @@ def _iso_time(seconds: float) -> str | None:
     return None if seconds == math.inf else pd.Timestamp(seconds, unit="s", tz="UTC").isoformat()
 
 
-def _check_model_names(models: Sequence[object], user: UserSettings) -> None:
+def _check_model_names(models: Sequence[object], user_settings: UserSettings) -> None:
     """Check each `NAME` or `NAME:LOSS`, and the settings' keys if all models are named so."""
     names = [model for model in models if isinstance(model, str) and ".py" not in model.lower()]
     for text in names:
@@ -123,7 +127,7 @@ def _check_model_names(models: Sequence[object], user: UserSettings) -> None:
         if loss:
             loss_named(loss)
     if len(names) == len(models):  # a user's class may read keys that we do not know
-        _check_nested_keys(user.to_config())
+        _check_nested_keys(user_settings.to_config())
 
 
 def _check_nested_keys(values: Mapping[str, Any]) -> None:

@@ -64,7 +64,11 @@ def join_parts(tables: Sequence[Table], names: Sequence[str]) -> Table:
 
 
 def _roles_to_keep(tables: Sequence[Table]) -> set[str]:
-    """Return the roles in the user's own parts or, if there is only a store, its filled ones."""
+    """Return the roles of the columns to keep when parts are joined.
+
+    Those are the roles in the user's own parts. If the server's store is the only part, they are
+    the roles of its columns that hold any value.
+    """
     columns = [(role, column) for table in tables for role, column in table.items()]
     roles = {role for role, column in columns if not column.is_from_store}
     if roles:

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 
 
 class Confirmations:
-    """Watches the items that the fit has not confirmed and the catalogue does not list.
+    """Keeps items that may be made up out of lists, until enough users have had them.
 
+    It watches the items that the fit has not confirmed and the catalogue does not list.
     `data/trust.py` has the rule. Only a live model can confirm an item by later events.
     """
 
@@ -28,7 +29,7 @@ class Confirmations:
         self._item_ids = item_ids
         self._store = store
         self._tenure = facts.established_after
-        self._trusts_one_user = facts.scale is None
+        self._trusts_one_user = not facts.predicts_ratings
         self._is_unconfirmed_by_fit = np.zeros(len(facts.birth), bool)
         # Without a catalogue, only a live model is swayed by an item's freshness.
         if store.is_live or facts.catalogue is not None:

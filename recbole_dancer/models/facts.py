@@ -53,6 +53,11 @@ class LogFacts:
     user_features: Features | None
     profile: LogProfile = field(default_factory=LogProfile)
 
+    @property
+    def predicts_ratings(self) -> bool:
+        """Whether the model predicts ratings or labels, and does not just rank."""
+        return self.scale is not None
+
     @classmethod
     def from_split(
         cls,

@@ -154,7 +154,7 @@ def _join_entries(items_of_query: list[Ints]) -> _Entries:
 
 
 def _spread_of_leading_scores(scores: Floats) -> Floats:
-    """Return the standard deviation of each row's best scores, or a trace if those are equal."""
+    """Return the standard deviation of each row's best scores, kept just above 0."""
     query, _, item = top_items(scores, _N_LEADING_SCORES)
     leading = scores[query, item]
     sizes = np.bincount(query, minlength=len(scores)).clip(min=1)

@@ -94,9 +94,9 @@ def _fill_in_repeat_limits(state: dict[str, Array]) -> None:
     """State how far a user's repeats count in rules and votes. Before 0.4, there was no limit."""
     if "repeat_limits.in_rules" in state:
         return
-    limits = RepeatLimits(in_rules=np.inf, in_votes=np.inf)
+    limits = RepeatLimits(max_repeats_in_rules=np.inf, max_repeats_in_votes=np.inf)
     if state.pop("live.is_bounded", None) is not None:
-        limits = RepeatLimits(in_rules=3.0, in_votes=1.0)
+        limits = RepeatLimits(max_repeats_in_rules=3.0, max_repeats_in_votes=1.0)
     state |= flatten(limits, "repeat_limits")
 
 

@@ -60,7 +60,7 @@ class Scorer:
         """Return a rating or a score for each row, with the fallback where an id is unknown."""
         served = self.served
         store = served.store
-        predicts_ratings = served.facts.scale is not None
+        predicts_ratings = served.facts.predicts_ratings
         rows = self.fitted_rows(user, item, time)
         scores = self._squash_if_needed(served.model.predict(*rows)).astype(float)
         if not self._scores_unknown:
@@ -131,7 +131,7 @@ class Scorer:
             is_known = store.seen.is_trained[queries.fitted_users] | self._scores_unknown
         else:
             is_known = queries.is_known.copy()
-        if len(history) and self.served.follows_users:
+        if len(history) and self.served.uses_later_events:
             is_known[history.query[history.events["item"] < queries.n_fitted_items]] = True
         return np.where(is_live, is_cold_if_live, ~is_known)
 
@@ -150,8 +150,8 @@ class Scorer:
 
     @property
     def _scores_unknown(self) -> bool:
-        """Whether the model's own rating serves for an unknown user or item."""
-        return self.served.model.description.scores_unknown and self.served.facts.scale is not None
+        """Whether the model itself predicts ratings for unknown users and items."""
+        return self.served.model.description.scores_unknown and self.served.facts.predicts_ratings
 
     def _squash_if_needed(self, scores: Floats) -> Floats:
         return squash(scores.astype(float)) if self.is_squashed else scores
@@ -191,7 +191,7 @@ class Scorer:
     def _hold_back_unconfirmed(
         self, scores: Floats, queries: Queries, seen_in_history: tuple[Ints, Ints]
     ) -> None:
-        """Bar the items that may not exist, or if there is no catalogue, rank them last."""
+        """Bar the items that may be made up. Without a catalogue, they only rank last."""
         held_queries, held_items = self.served.confirmations.held_back(queries.times)
         if not len(held_items):
             return

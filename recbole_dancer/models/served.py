@@ -55,7 +55,7 @@ class ServedModel:
         self.items = ItemTable(facts)
 
         # A later event teaches nothing about ratings, so only a model of clicks can follow it.
-        is_implicit = facts.scale is None or model.description.needs_labels
+        is_implicit = not facts.predicts_ratings or model.description.needs_labels
         self.store = EventStore(
             facts.seen,
             facts.cold_start,
@@ -101,8 +101,12 @@ class ServedModel:
         return self.store.has_appends or self.items.has_later_catalogue
 
     @property
-    def follows_users(self) -> bool:
-        """Whether a user's later events change their scores."""
+    def uses_later_events(self) -> bool:
+        """Whether a user's events after the fit change their scores.
+
+        That takes a model that `reads_histories`, and implicit feedback: a later event says nothing
+        about how the user would rate.
+        """
         return self.store.is_implicit and self.model.reads_histories
 
     @property
@@ -118,10 +122,13 @@ class ServedModel:
         return store.now
 
     def knows_users(self, users: Ints, time: float = np.inf) -> Mask:
-        """Mark the users who had training rows, or have later events before `time` that it uses."""
+        """Mark the users who are not cold-start users at `time`.
+
+        They have training rows, or the model uses later events and they have one before `time`.
+        """
         store = self.store
         is_known = store.seen.is_trained[store.fitted_users(users)]
-        if store.n_appended and self.follows_users and not is_known.all():
+        if store.n_appended and self.uses_later_events and not is_known.all():
             untrained = np.flatnonzero(~is_known)
             with_events, _ = store.index.events_before(users[untrained], time)
             is_known[untrained[with_events]] = True

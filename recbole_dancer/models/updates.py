@@ -159,9 +159,10 @@ class Updater:
             served.model = served.fitted_model.with_catalogue(features, entry_of_item)
 
     def _set_births(self, items: Ints, release: Floats) -> None:
-        """Let a catalogue's items exist from now, or if untrained, from their release dates.
+        """Set the birth of a catalogue's items, from which they may be listed.
 
-        An event that is earlier than the release date takes precedence.
+        An item without training rows is born at its release date or its first event, whichever is
+        earlier. A new item without a release date is born now.
         """
         table = self._served.items
         if self._served.facts.last_time is None:
@@ -251,5 +252,8 @@ def _tie_keys(log: Log, records: Array) -> Ints:
 
 
 def _birth_after(time: Floats) -> Floats:
-    """Return the birth of an item with its first event at `time`, which no query then may see."""
+    """Return the birth of an item whose first event is at `time`: the next instant.
+
+    A query at `time` cannot see that event yet, and so must not be offered the item.
+    """
     return np.nextafter(time, np.inf)

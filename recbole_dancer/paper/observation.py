@@ -113,7 +113,7 @@ def random_split(data: SplitLog, seed: int) -> ObservationBenchmark:
     return ObservationBenchmark(
         observations,
         test_observed=observations.cells.take(~observations.observed_is_visible),
-        test_unobserved=grid.decode(sample.numbers[~observations.is_visible(sample.numbers)]),
+        test_unobserved=grid.decode(sample.cell_ids[~observations.is_visible(sample.cell_ids)]),
         cells_per_sample=sample.cells_per_sample,
     )
 

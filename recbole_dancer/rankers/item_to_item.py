@@ -24,7 +24,7 @@ class ItemToItemState:
 
 
 class ItemToItem(HasItemSimilarity, Ranker):
-    """(The user's row of counts) @ (item-item weights), or without weights, one list for all."""
+    """Scores by (the user's item counts) @ (item-item weights). Pop has one score per item."""
 
     State = ItemToItemState
     state: ItemToItemState

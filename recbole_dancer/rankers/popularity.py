@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 @MODELS.add
 class RecentPop(PopularityRanker):
-    """The item's users, each counted as 2 ** -(time since / half_life)."""
+    """Scores an item by its number of users, each weighted by 2 ** -(time since / half_life)."""
 
     description = replace(PopularityRanker.description, is_personalized=False, cost=0.2)
     State = PopularityState
@@ -60,7 +60,10 @@ class BuyAgainState(PopularityState):
 
 @MODELS.add
 class BuyAgain(PopularityRanker):
-    """How much of the item the user had. Recent popularity breaks ties, and fills the list."""
+    """Scores an item by how much of it the user had. Recent popularity breaks ties.
+
+    The items that the user never had all tie, so the most popular ones fill up the list.
+    """
 
     description = replace(
         PopularityRanker.description,
@@ -104,7 +107,10 @@ class BuyAgain(PopularityRanker):
 
 
 def _smallest_gaps(histories: Histories, amounts: Floats) -> Floats:
-    """Return for each user the smallest gap among 0 and their distinct amounts, up to 1."""
+    """Return how much a tie-break may add to each user's amounts without reordering them.
+
+    That is the smallest gap among 0 and the user's distinct amounts, and at most 1.
+    """
     order = np.lexsort((amounts, histories.user))
     users = histories.user[order]
     rising_amounts = amounts[order].astype(float)

@@ -138,7 +138,11 @@ class _SessionRanker(LiveRanker):
         return scores
 
     def _find_shared_events(self, history: UserHistory, store: EventStore) -> _SharedEvents:
-        """Find other users' latest events on this user's latest items."""
+        """Find other users' latest events on this user's latest items.
+
+        They are the evidence from which sequential rules and session kNN score. Each item of the
+        history gets `step_weight` times the weight of the one after it.
+        """
         from recbole_dancer.rankers.solvers.transitions import latest_rows_of_items
 
         items, _ = history.latest_items()
@@ -151,8 +155,8 @@ class _SessionRanker(LiveRanker):
             history.time,
             items,
             item_weights,
-            EVENTS_PER_ITEM,
-            self.state.fitted.repeat_limits.in_rules,
+            max_rows=EVENTS_PER_ITEM,
+            max_repeats=self.state.fitted.repeat_limits.max_repeats_in_rules,
         )
         return _SharedEvents(rows, starts, history.time, item_weights)
 
@@ -174,10 +178,10 @@ def _keep_events(data: "TrainingSet") -> FittedEvents:
 
 @MODELS.add
 class SequentialRules(_SessionRanker):
-    """What others took in the ten steps after each of the user's latest items, by 1 / steps.
+    """Scores an item by how often other users chose it soon after this user's latest items.
 
-    Under `dancer`, a step counts for less the more popular its item was at that time, and the
-    item's popularity now takes the place of that.
+    An item that came n steps later, up to ten, counts 1 / n. Under `dancer`, it counts for less the
+    more popular it was at that time, and its popularity now takes the place of that.
     """
 
     description = replace(
@@ -203,7 +207,7 @@ class SequentialRules(_SessionRanker):
         from recbole_dancer.rankers.solvers import transitions
 
         events = store.index.events
-        max_repeats = self.state.fitted.repeat_limits.in_rules
+        max_repeats = self.state.fitted.repeat_limits.max_repeats_in_rules
         if self.state.is_debiased:
             scores = np.zeros(store.n_items, np.float32)
             transitions.add_debiased_rule_scores(
@@ -276,7 +280,7 @@ class SessionKNN(_SessionRanker):
             state.fading_seconds if do_votes_fade else 1.0,
             ItemPool.whole(store.n_items).slot,
             votes,
-            state.fitted.repeat_limits.in_votes,
+            state.fitted.repeat_limits.max_repeats_in_votes,
         )
         plain_votes, faded_votes = votes
         return faded_votes if do_votes_fade else plain_votes

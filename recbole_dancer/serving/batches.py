@@ -95,7 +95,7 @@ class BatchReader:
     def read_events(
         self, rows: Rows, overrides: Overrides = None, needs_users: bool = True
     ) -> RawLog:
-        """Return the events that the model counts, and apart those that only exclude an item.
+        """Read new rows as events. Those that only exclude an item are kept apart in the result.
 
         Unless it `needs_users`, the rows may lack a column of users.
         """
@@ -172,7 +172,7 @@ class BatchReader:
 
         A batch cannot show whether its 0 is a low rating or no click, but the model's log did.
         """
-        if self._facts.scale is not None:
+        if self._facts.predicts_ratings:
             return -np.inf
         if self._threshold is not None:
             return self._threshold
@@ -215,7 +215,10 @@ class BatchReader:
 
 
 def _as_records_if_possible(rows: Any) -> Any:
-    """Return one record, an iterator or a frame without columns as a list, and else `rows`."""
+    """Return `rows` as a list of records if it is one record, an iterator or an empty frame.
+
+    Any other source, such as a path, is returned as it is.
+    """
     if isinstance(rows, list):
         return rows
     if isinstance(rows, pd.DataFrame) and not rows.shape[1]:

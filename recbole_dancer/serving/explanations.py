@@ -31,7 +31,7 @@ def explain_lists(
 
     They hold an item id and the name of a feature group, or None where nothing raised the score.
     """
-    if not (served.follows_users and served.model.description.is_personalized):
+    if not (served.uses_later_events and served.model.description.is_personalized):
         raise SettingsError(f"{served.model.name} cannot explain its lists. DancerRank can.")
     n_entries = len(lists.item)
     because = np.full(n_entries, None)

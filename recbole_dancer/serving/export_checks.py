@@ -189,7 +189,7 @@ def _changed_ids(previous: LogFacts, log: Log) -> Iterator[str]:
 
 
 def _is_in_shared_period(previous: LogFacts, log: Log) -> Mask:
-    """Mark the rows in the period that the previous log covered. Without times, that is all."""
+    """Mark the rows in the period that the previous log covered, or all if either has no times."""
     if log.time is None or previous.last_time is None:
         return np.ones(len(log), bool)
     start = previous.profile.times[0] if previous.profile.times else -np.inf

@@ -126,9 +126,12 @@ def _events_by_user(
 
 
 def _check_model_reads_histories(served: ServedModel) -> None:
-    """Refuse a model that cannot use a history, and warn of one that only leaves out its items."""
+    """Refuse a `history` if the model cannot score from one, and warn if it is not personalised.
+
+    A model that is not personalised uses the history only to keep its items off the list.
+    """
     model = served.model
-    if served.facts.scale is not None and not served.follows_users:
+    if served.facts.predicts_ratings and not served.uses_later_events:
         raise SettingsError(
             f"{model.name} cannot use a history, which has no ratings. Use a ranker, such as "
             "the ranker/ that compare saves."

@@ -523,7 +523,7 @@ class Recommender:
             return
         self._has_warned_of_update_limits = True
         served = self._served
-        if served.follows_users and served.model.description.is_personalized:
+        if served.uses_later_events and served.model.description.is_personalized:
             ability = "follows each user's later items"
             missed = "popularity"
         else:
@@ -545,7 +545,7 @@ def lists_without_notices(model: Recommender, users: Iterable[Id], k: int) -> pd
 
 
 def try_out(model: Recommender) -> None:
-    """Make a batch list and a real-time list, which raises if the model's parts do not match."""
+    """Make a batch list and a real-time list as a smoke test, which raises for a broken model."""
     facts = model._facts
     trained_user = facts.user_ids[facts.seen.is_trained[1:].argmax()]
     with muted_warnings():

@@ -91,7 +91,10 @@ def recbole_arguments(*groups: str) -> frozenset[str]:
 
 @functools.cache
 def keys_of_some_models() -> frozenset[str]:
-    """Return the keys that RecBole's models read, and its trainers, loaders and layers do not."""
+    """Return RecBole's model hyperparameters, such as `n_layers`, which other models ignore.
+
+    They are the keys that only its models' source files read, and `_COMMON_MODEL_KEYS`.
+    """
     read_by_models: set[str] = set()
     read_elsewhere = set(recbole_arguments("general", "dataset", "training", "evaluation"))
     for path, keys in _keys_by_source_file().items():

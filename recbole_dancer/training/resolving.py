@@ -71,7 +71,7 @@ class LogTraits:
 
 def resolve(
     description: ModelDescription,
-    user: UserSettings,
+    user_settings: UserSettings,
     log: LogTraits,
     default_order: Literal["RO", "TO"] = "TO",
 ) -> Settings:
@@ -79,10 +79,10 @@ def resolve(
 
     `default_order` is that of the default split, if the log has times.
     """
-    task = _choose_task(description, requested_task(user), log.has_ratings)
+    task = _choose_task(description, requested_task(user_settings), log.has_ratings)
     training_task = task if description.predicts_labels else "ranking"
-    model_defaults = description.defaults_for(training_task, user.solver)
-    values = user.with_defaults(model_defaults)
+    model_defaults = description.defaults_for(training_task, user_settings.solver)
+    values = user_settings.with_defaults(model_defaults)
     loss = loss_named(values.debias)
     if loss.weight_power is not None:
         values = values.with_defaults({"weight_power": loss.weight_power})
@@ -95,16 +95,24 @@ def resolve(
     if corrects_exposure and values.forecast_power is None:
         values = values.updated({"forecast_power": AUTO})
 
-    valid_metric = user.valid_metric or _default_valid_metric(description, task, user.topk[0], log)
-    if task == "rating" and not (loss.weighted or user.valid_metric or "stop_unweighted" in user):
+    valid_metric = user_settings.valid_metric or _default_valid_metric(
+        description, task, user_settings.topk[0], log
+    )
+    has_stopping_rule = bool(user_settings.valid_metric) or "stop_unweighted" in user_settings
+    if task == "rating" and not (loss.weighted or has_stopping_rule):
         # An unweighted fit stops on its own loss, and is then compared as any other is.
         values = values.updated({"stop_unweighted": True})
-    metrics = list(dict.fromkeys(user.metrics or _default_metrics(task, user, log)))
+    metric_names = user_settings.metrics or _default_metrics(task, user_settings, log)
+    metrics = list(dict.fromkeys(metric_names))
     decided = {
         "task": task,
         "debias": loss.name,
-        "eval_args": _complete_eval_args(user.eval_args, model_defaults, task, log, default_order),
-        "metrics": complete_metrics(metrics, user, valid_metric, are_defaults=not user.metrics),
+        "eval_args": _complete_eval_args(
+            user_settings.eval_args, model_defaults, task, log, default_order
+        ),
+        "metrics": complete_metrics(
+            metrics, user_settings, valid_metric, are_defaults=not user_settings.metrics
+        ),
         "valid_metric": valid_metric,
         **_look_up_estimators(values),
     }
@@ -117,14 +125,14 @@ def resolve(
     return settings
 
 
-def requested_task(user: UserSettings) -> Task | None:
+def requested_task(user_settings: UserSettings) -> Task | None:
     """Return the task that the user's settings imply, or None if the model and the log decide."""
-    metrics = [name for name in (*user.metrics, user.valid_metric) if name]
+    metrics = [name for name in (*user_settings.metrics, user_settings.valid_metric) if name]
     metric_tasks: set[Task] = {
         "ranking" if is_top_k(name) else "rating" for name in metrics if not is_click_rate(name)
     }
-    if user.eval_args.is_labeled:
-        if user.task == "ranking":
+    if user_settings.eval_args.is_labeled:
+        if user_settings.task == "ranking":
             logger.warning("Under mode: labeled, models predict labels, whatever `task` says.")
         return "rating"
     if len(metric_tasks) > 1:
@@ -133,19 +141,19 @@ def requested_task(user: UserSettings) -> Task | None:
             "ranked, by eval_args: {mode: labeled}. Keep one kind."
         )
     if not metric_tasks:
-        return user.task
+        return user_settings.task
     metric_task = metric_tasks.pop()
-    if user.task not in (None, metric_task):
-        raise SettingsError(f"task={user.task} cannot be scored by {metric_task} metrics.")
+    if user_settings.task not in (None, metric_task):
+        raise SettingsError(f"task={user_settings.task} cannot be scored by {metric_task} metrics.")
     return metric_task
 
 
 def complete_metrics(
-    metrics: Sequence[str], user: UserSettings, valid_metric: str, are_defaults: bool
+    metrics: Sequence[str], user_settings: UserSettings, valid_metric: str, are_defaults: bool
 ) -> list[str]:
     """Return the metrics with `valid_metric` added, and to defaults also the reweighted ones."""
     names = list(metrics)
-    if are_defaults and user.reference_date is not None:
+    if are_defaults and user_settings.reference_date is not None:
         names += [f"Reweighted{name}" for name in _RANKING_METRICS]
     valid_name = valid_metric.partition("@")[0]
     if valid_name.lower() not in map(str.lower, names):
@@ -237,13 +245,13 @@ def _complete_eval_args(
     return stated.with_defaults(defaults).completed()
 
 
-def _default_metrics(task: Task, user: UserSettings, log: LogTraits) -> list[str]:
+def _default_metrics(task: Task, user_settings: UserSettings, log: LogTraits) -> list[str]:
     """Return the metrics that are reported if the user names none. They may repeat."""
     if task == "ranking":
         return _RANKING_METRICS + _WEIGHTED_RANKING_METRICS
     metrics = _LABEL_METRICS + IMPRESSION_METRICS if log.is_impression_log else []
     metrics += _RATING_METRICS + _WEIGHTED_RATING_METRICS
-    if user.threshold or log.has_labels or log.is_impression_log:
+    if user_settings.threshold or log.has_labels or log.is_impression_log:
         metrics += _LABEL_METRICS + _WEIGHTED_LABEL_METRICS
     return metrics
 

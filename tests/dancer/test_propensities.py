@@ -100,11 +100,11 @@ def test_a_model_is_blind_to_its_hidden_cells(world, model):
     hidden = ~whole.observed_is_visible
     # Move every hidden observation to another hidden cell.
     others = np.flatnonzero(~whole.is_visible(np.arange(grid.size)))
-    number = np.sort(np.concatenate([whole.numbers[~hidden], others[: hidden.sum()]]))
+    number = np.sort(np.concatenate([whole.cell_ids[~hidden], others[: hidden.sum()]]))
     time = np.zeros(len(number))
-    time[np.isin(number, whole.numbers[~hidden])] = whole.time[~hidden]
+    time[np.isin(number, whole.cell_ids[~hidden])] = whole.time[~hidden]
     moved = replace(
-        whole, numbers=number, cells=grid.decode(number), time=time, hashes=uniform_hash(number, 0)
+        whole, cell_ids=number, cells=grid.decode(number), time=time, hashes=uniform_hash(number, 0)
     )
     cells = whole.cells.take(hidden)
     np.testing.assert_allclose(fitted(model, whole)(cells), fitted(model, moved)(cells), rtol=1e-6)

@@ -42,8 +42,8 @@ def test_the_random_split_tests_exactly_the_cells_that_training_cannot_see(small
         [grid.encode(benchmark.test_observed), grid.encode(benchmark.test_unobserved)]
     )
     assert len(set(tested)) == len(tested) == pytest.approx(0.2 * grid.size, rel=0.03)
-    assert not set(tested) & set(observations.numbers[observations.observed_is_visible])
-    assert not set(grid.encode(benchmark.test_unobserved)) & set(observations.numbers)
+    assert not set(tested) & set(observations.cell_ids[observations.observed_is_visible])
+    assert not set(grid.encode(benchmark.test_unobserved)) & set(observations.cell_ids)
 
 
 def test_the_time_split_matches_a_loop_over_users(small):
@@ -70,7 +70,7 @@ def test_the_time_split_matches_a_loop_over_users(small):
         sorted(ones),
         sorted(zeros),
     )
-    assert len(benchmark.observations.numbers) == (~late).sum()
+    assert len(benchmark.observations.cell_ids) == (~late).sum()
 
 
 def test_a_list_of_test_rows_from_other_data_is_refused(small, ratings, tmp_path):

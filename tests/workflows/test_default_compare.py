@@ -20,7 +20,7 @@ from recbole_dancer.workflows.compare.workflow import compare_task
 def test_only_a_model_that_is_surely_behind_the_leader_goes_untuned(ratings):
     experiment = Experiment.open(DataSource(log=ratings), "MF", {"valid_metric": "MSE"})
     naive = {"debias": "naive"}
-    strong, weak = (Leader.of(experiment, name, naive) for name in ("BayesTMTF", "T-Avg"))
+    strong, weak = (Leader.from_model(experiment, name, naive) for name in ("BayesTMTF", "T-Avg"))
     stopped = tune(experiment, "Offsets", naive, {"prior_rows": 1e6}, leader=strong)
     assert (stopped.behind, len(stopped.trials)) == ("BayesTMTF", 1)
     raced, free = (tune(experiment, "Offsets", naive, leader=leader) for leader in (weak, None))

@@ -62,11 +62,11 @@ class CrossFit:
         self._models = _fit_fold_models(fit, observations, n_folds)
 
         sample = _sample_for_scoring(observations)
-        observed_fold = self._fold_of(observations.numbers)
-        sample_fold = self._fold_of(sample.numbers)
+        observed_fold = self._fold_of(observations.cell_ids)
+        sample_fold = self._fold_of(sample.cell_ids)
         estimates = CellEstimates(
             observed=self._predict_raw(observations.cells, observed_fold),
-            unobserved=self._predict_raw(self._grid.decode(sample.numbers), sample_fold),
+            unobserved=self._predict_raw(self._grid.decode(sample.cell_ids), sample_fold),
             cells_per_sample=sample.cells_per_sample,
         )
         self._calibrators: list[Calibrator] = []
@@ -96,8 +96,8 @@ class CrossFit:
         self._calibrate_in_place(propensity, fold_of_cell)
         return np.maximum(propensity, MIN_PROPENSITY)
 
-    def _fold_of(self, numbers: Ints) -> Ints:
-        return (uniform_hash(numbers, self._seed) * len(self._models)).astype(np.int8)
+    def _fold_of(self, cell_ids: Ints) -> Ints:
+        return (uniform_hash(cell_ids, self._seed) * len(self._models)).astype(np.int8)
 
     def _predict_raw(self, cells: Cells, fold_of_cell: Ints) -> Floats:
         """Return each cell's uncalibrated propensity, from the model that did not see its fold."""
@@ -117,8 +117,11 @@ class CrossFit:
 def _fit_fold_models(
     fit: Callable[[Observations], CellPredictor], observations: Observations, max_folds: int
 ) -> list[CellPredictor]:
-    """Fit one model for each fold, with that fold's cells hidden. A tiny log gets fewer folds."""
-    n_folds = min(max_folds, len(observations.numbers) // _MIN_OBSERVED_PER_FOLD)
+    """Fit one model for each fold, with that fold's cells held out from it.
+
+    A tiny log gets fewer than `max_folds` folds.
+    """
+    n_folds = min(max_folds, len(observations.cell_ids) // _MIN_OBSERVED_PER_FOLD)
     if n_folds <= 1:
         return [fit(observations)]
     return [
@@ -129,7 +132,7 @@ def _fit_fold_models(
 
 def _sample_for_scoring(observations: Observations) -> CellSample:
     """Draw the unobserved cells on which the models are calibrated and scored."""
-    n_draws = int(np.clip(_DRAWS_PER_OBSERVED * len(observations.numbers), _MIN_DRAWS, _MAX_DRAWS))
+    n_draws = int(np.clip(_DRAWS_PER_OBSERVED * len(observations.cell_ids), _MIN_DRAWS, _MAX_DRAWS))
     rng = np.random.default_rng([observations.seed, _SAMPLE_STREAM])
     return observations.sample_unobserved(n_draws, rng)
 

@@ -157,7 +157,8 @@ class PropensityEstimator(Named):
     def _cross_fit(self, scope: EstimationScope) -> RowEstimates:
         """Estimate each row's chance of being in the log, by a model that did not see its cell.
 
-        The models see only the scope's rows, so the share that those are is divided out.
+        The models are fitted on the scope's rows, which are only a share of the log. So their
+        estimates are divided by that share.
         """
         options = scope.options
         log = scope.data.log.take(scope.rows)
@@ -174,7 +175,7 @@ class PropensityEstimator(Named):
         return RowEstimates(values, predict, cross_fit.quality)
 
     def fit_copy(self, observations: Observations) -> CellPredictor:
-        """Fit a copy of this estimator, and return its `predict` with a check of the answers."""
+        """Fit a copy of this estimator, and return its `predict`, wrapped to check the output."""
         estimator = copy.deepcopy(self)
         estimator.fit(observations)
 

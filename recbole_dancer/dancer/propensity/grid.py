@@ -40,9 +40,9 @@ class Cells:
 
 
 class CellSample(NamedTuple):
-    """The sorted numbers of uniformly drawn cells, and how many cells each stands for."""
+    """The sorted ids of uniformly drawn cells, and how many cells each stands for."""
 
-    numbers: Ints
+    cell_ids: Ints
     cells_per_sample: float
 
 
@@ -58,8 +58,9 @@ class Grid:
     ) -> None:
         """Lay out the grid. `until` ends each user's presence early, as at a training cutoff.
 
-        `since` starts it late, which leaves their tenure as it is. With `fingerprints`, a
-        cell's number, and so its fold, does not depend on the order of the log's rows.
+        `since` starts it late, which leaves their tenure as it is. `fingerprints` are hashes of
+        each user's and item's rows. With them, a cell's id, and so its fold, does not depend on the
+        order of the log's rows.
         """
         self.timeline = timeline
         self.fingerprints = fingerprints
@@ -85,8 +86,8 @@ class Grid:
 
         self._run_start, self._run_length = self._find_runs()
         cells_so_far = np.cumsum(self._run_length[self._user_order], dtype=np.int64)
-        self._first_number = np.concatenate([[0], cells_so_far])  # of each run
-        self.size = int(self._first_number[-1])
+        self._first_id = np.concatenate([[0], cells_so_far])  # of each run
+        self.size = int(self._first_id[-1])
 
     def _find_runs(self) -> tuple[Ints, Ints]:
         """Return two (users, periods) tables: each run's first birth rank, and its length.
@@ -114,7 +115,10 @@ class Grid:
 
     @cached_property
     def cells_per_item_period(self) -> Ints:
-        """The (items, periods) number of users who were present in each period of each item."""
+        """The (items, periods) number of cells: the users present in each period of each item.
+
+        It is the denominator of the rate at which an item is observed in a period.
+        """
         counts = np.empty((self.n_items, self.n_periods), dtype=np.int32)
         for t in range(self.n_periods):
             start = self._run_start[:, t]
@@ -133,16 +137,16 @@ class Grid:
         return (index_in_run >= 0) & (index_in_run < self._run_length[cells.user, cells.period])
 
     def encode(self, cells: Cells) -> Ints:
-        """Return each cell's number, from 0 to `size`."""
+        """Return each cell's id, which is an integer from 0 to `size`."""
         run = self._user_rank[cells.user] * self.n_periods + cells.period
-        return self._first_number[run] + self._index_in_run(cells)
+        return self._first_id[run] + self._index_in_run(cells)
 
-    def decode(self, numbers: Ints) -> Cells:
-        """Return the cells that have these numbers. It is fastest if they are sorted."""
-        run = self._first_number.searchsorted(numbers, "right") - 1
+    def decode(self, cell_ids: Ints) -> Cells:
+        """Return the cells that have these ids. It is fastest if they are sorted."""
+        run = self._first_id.searchsorted(cell_ids, "right") - 1
         user_rank, period = np.divmod(run.astype(np.int32), np.int32(self.n_periods))
         user = self._user_order[user_rank]
-        birth_rank = numbers - self._first_number[run] + self._run_start[user, period]
+        birth_rank = cell_ids - self._first_id[run] + self._run_start[user, period]
         return Cells(user, self._items_by_birth[birth_rank], period)
 
     def _index_in_run(self, cells: Cells) -> Ints:
@@ -161,7 +165,7 @@ class Grid:
         """
         rng = np.random.default_rng([seed, _CELL_ROWS_STREAM])
         sample = self.sample(n_cells, rng)
-        cells = self.decode(sample.numbers)
+        cells = self.decode(sample.cell_ids)
         time = None if log.time is None else self.draw_times(cells, rng)
         rows = Log(cells.user, cells.item, log.user_ids, log.item_ids, time=time)
         return rows, sample.cells_per_sample
@@ -193,13 +197,13 @@ def _check_table_size(noun: str, count: int, n_periods: int) -> None:
         )
 
 
-def uniform_hash(numbers: Ints, seed: int) -> Floats:
+def uniform_hash(integers: Ints, seed: int) -> Floats:
     """Map each integer to a value in [0, 1) that looks random, and is the same in every call.
 
     It splits cells into folds without a list of them. The mixing is SplitMix64's.
     """
     salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    mixed = numbers.astype(np.uint64) + salt
+    mixed = integers.astype(np.uint64) + salt
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed ^= mixed >> np.uint64(shift)
         mixed *= np.uint64(multiplier)

@@ -89,7 +89,11 @@ class HeldOutWeights:
         return held_out_weight / total_weight.clip(min=1e-12)
 
     def _grid_of_rows(self) -> Grid:
-        """Return the grid in which a user is present from their first held-out row to the last."""
+        """Return the cells in which the held-out rows could have been observed.
+
+        Under a split by time, those are not the whole log's cells. Each user counts as present only
+        from their first held-out row to their last.
+        """
         rows = self._data.log.take(self.rows)
         first = earliest_per_group(rows.user, rows.time_or_zero, rows.n_users)
         last = latest_per_group(rows.user, rows.time_or_zero, rows.n_users)

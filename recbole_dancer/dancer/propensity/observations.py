@@ -30,8 +30,8 @@ class Observations:
     """
 
     grid: Grid
-    # These four have an entry for each observed cell, hidden or not, in order of number.
-    numbers: Ints
+    # These four have an entry for each observed cell, hidden or not, in order of id.
+    cell_ids: Ints
     cells: Cells
     time: Floats
     hashes: Floats
@@ -43,17 +43,20 @@ class Observations:
 
     @classmethod
     def from_log(cls, grid: Grid, log: Log, seed: int) -> Self:
-        """Mark as observed each cell that has a row in the log. No cell is hidden."""
+        """Return the observations in which a cell is observed if the log has a row in it.
+
+        No cell is held out yet. `with_hidden` does that, by the hashes that `seed` gives the cells.
+        """
         row_cells = grid.cells_of(log)
-        numbers, cell_of_row = np.unique(grid.encode(row_cells), return_inverse=True)
-        row_of_cell = np.empty(len(numbers), dtype=np.int32)
+        cell_ids, cell_of_row = np.unique(grid.encode(row_cells), return_inverse=True)
+        row_of_cell = np.empty(len(cell_ids), dtype=np.int32)
         row_of_cell[cell_of_row] = np.arange(len(log))
         return cls(
             grid=grid,
-            numbers=numbers,
+            cell_ids=cell_ids,
             cells=row_cells.take(row_of_cell),
             time=log.time_or_zero[row_of_cell],
-            hashes=uniform_hash(numbers, seed),
+            hashes=uniform_hash(cell_ids, seed),
             cell_of_row=cell_of_row.astype(np.int32),
             seed=seed,
             user_ids=log.user_ids,
@@ -75,36 +78,36 @@ class Observations:
         """Return all observed cells, and the unobserved ones among `n` uniformly drawn cells."""
         rng = np.random.default_rng([self.seed, _EXAMPLES_STREAM])
         unobserved = self.sample_unobserved(n, rng)
-        numbers = np.concatenate([self.numbers, unobserved.numbers])
-        is_visible = self.is_visible(numbers)
-        is_observed = (np.arange(len(numbers)) < len(self.numbers))[is_visible]
+        cell_ids = np.concatenate([self.cell_ids, unobserved.cell_ids])
+        is_visible = self.is_visible(cell_ids)
+        is_observed = (np.arange(len(cell_ids)) < len(self.cell_ids))[is_visible]
         weight = np.where(is_observed, 1.0, unobserved.cells_per_sample)
-        return Examples(self.grid.decode(numbers[is_visible]), is_observed, weight)
+        return Examples(self.grid.decode(cell_ids[is_visible]), is_observed, weight)
 
     @property
     def density(self) -> float:
         """The share of all cells, hidden ones included, that is observed."""
-        return len(self.numbers) / self.grid.size
+        return len(self.cell_ids) / self.grid.size
 
     def with_hidden(self, low: float, high: float) -> Self:
-        """Return a copy that hides the cells whose hash is in [low, high)."""
+        """Return a copy that holds out, as one fold, the cells whose hash is in [low, high)."""
         return replace(self, hidden_range=(low, high))
 
     @property
     def observed_is_visible(self) -> Mask:
-        """Whether each entry of `cells` is not hidden."""
+        """Whether an estimator may see each observed cell, which it may unless that is held out."""
         return self._is_outside_hidden_range(self.hashes)
 
-    def is_visible(self, numbers: Ints) -> Mask:
-        """Say of each cell number whether that cell is not hidden."""
-        return self._is_outside_hidden_range(uniform_hash(numbers, self.seed))
+    def is_visible(self, cell_ids: Ints) -> Mask:
+        """Mark the cells, given by id, that an estimator may see because they are not held out."""
+        return self._is_outside_hidden_range(uniform_hash(cell_ids, self.seed))
 
     def _is_outside_hidden_range(self, hashes: Floats) -> Mask:
         low, high = self.hidden_range
         return (hashes < low) | (hashes >= high)
 
     def sample_unobserved(self, n_draws: int, rng: np.random.Generator) -> CellSample:
-        """Draw cells uniformly, and keep those that are not observed. Some may be hidden."""
-        numbers, cells_per_sample = self.grid.sample(n_draws, rng)
-        nearest = self.numbers.searchsorted(numbers).clip(max=len(self.numbers) - 1)
-        return CellSample(numbers[self.numbers[nearest] != numbers], cells_per_sample)
+        """Draw cells uniformly, and keep the unobserved ones, whether held out or not."""
+        cell_ids, cells_per_sample = self.grid.sample(n_draws, rng)
+        nearest = self.cell_ids.searchsorted(cell_ids).clip(max=len(self.cell_ids) - 1)
+        return CellSample(cell_ids[self.cell_ids[nearest] != cell_ids], cells_per_sample)

@@ -124,7 +124,11 @@ class WeightedLog:
         return self._evaluation_fits[key]
 
     def _training_scope(self, options: EstimationOptions) -> EstimationScope:
-        """Return the scope of the training rows, over the cells up to each user's cutoff."""
+        """Return the rows and cells on which the training propensities are estimated.
+
+        Under a split by time, a user's cells end at their training cutoff. Later cells would count
+        as unobserved only because their rows are held out.
+        """
         data = self.data
         cutoffs = data.training_cutoffs()
         if data.split.by_time:
@@ -145,7 +149,10 @@ class WeightedLog:
     def _default_estimator(
         self, rows: Mask, settings: ProtocolSettings
     ) -> type[PropensityEstimator]:
-        """Return the estimator that uses the best evidence that there is for these rows."""
+        """Return the estimator to use if the user names none.
+
+        Logged propensities come first, then an unbiased sample of ratings, and then counts alone.
+        """
         logged = self.data.log.propensity
         if logged is not None and not np.isnan(logged[rows]).any():
             return Logged

@@ -130,7 +130,7 @@ class Offsets(Model):
     )
 
     def fit(self, data: "TrainingSet", settings: OffsetSettings) -> None:
-        """Fit the items' and the users' offsets in turn, each to what the other leaves over."""
+        """Fit the items' and the users' offsets in turn, each to the other's residuals."""
         rows = data.rows
         mean = rows.mean
         centred = rows.rating - mean

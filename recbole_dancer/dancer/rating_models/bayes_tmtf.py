@@ -163,7 +163,7 @@ def _build_sampler(
 
 
 def _threshold_between_labels(stars: Floats, is_positive: Mask) -> float:
-    """Return the rating halfway between the highest labelled 0 and the lowest labelled 1."""
+    """Return the midpoint of the highest rating labelled 0 and the lowest rating labelled 1."""
     highest_negative = stars.max(initial=stars.min() - 1, where=~is_positive)
     lowest_positive = stars.min(initial=stars.max() + 1, where=is_positive)
     return (highest_negative + lowest_positive) / 2

@@ -41,7 +41,7 @@ def weighted_search_space(
 class WeightedMF(FactorModel):
     """MF under a published debiasing loss, which its adapter minimises by Adam.
 
-    Those papers know no age and take their weights whole, so tuning leaves the power alone.
+    Those papers ignore item age and use untempered weights, so `weight_power` is not tuned.
     """
 
     score_function = SCORE_FUNCTIONS["MF"]

@@ -128,7 +128,10 @@ class DecayedCounts:
         return max(self._increments["active_time"][n_events - 1], self._rule.training_end)
 
     def _counts_after_blocks(self, n_blocks: int) -> Floats:
-        """Return the counts after so many whole blocks, continuing from the nearest checkpoint."""
+        """Return the counts after the first `n_blocks * _BLOCK_SIZE` appended events.
+
+        The sum continues from the nearest checkpoint.
+        """
         nearest = max(checkpoint for checkpoint in self._checkpoints if checkpoint <= n_blocks)
         counts = self._checkpoints[nearest]
         for start in range(nearest * _BLOCK_SIZE, n_blocks * _BLOCK_SIZE, _BLOCK_SIZE):
@@ -150,7 +153,7 @@ class DecayedCounts:
 
 
 def _n_closed_blocks(n_events: int) -> int:
-    """Return how many blocks of these events may be summed into a checkpoint.
+    """Return how many blocks of `_BLOCK_SIZE` events may be summed into a checkpoint.
 
     The last whole block stays open, so that an event which is a little late spoils no checkpoint.
     """
@@ -158,9 +161,10 @@ def _n_closed_blocks(n_events: int) -> int:
 
 
 def _is_worth_keeping(n_blocks: int, latest: int) -> bool:
-    """Say whether to keep the checkpoint after `n_blocks`, when the newest is after `latest`.
+    """Say whether to keep a checkpoint of the counts, from which queries about the past resume.
 
-    The spacing doubles with the distance from the newest, so their number stays logarithmic.
+    It was taken after `n_blocks` blocks of `_BLOCK_SIZE` events, and the newest after `latest`. The
+    spacing doubles with the distance from the newest, so their number stays logarithmic.
     """
     distance = latest - n_blocks
     spacing = 2 ** max(distance.bit_length() - 1, 0)
@@ -260,7 +264,7 @@ def _set_sums(increment: Array, event: Array, pair: Array, rule: CountRule) -> N
 def _set_user_count(
     increments: Array, position: int, event: Array, pair: Array, rule: CountRule
 ) -> None:
-    """Set the increment at `position` so that its user counts once, by their weightiest event."""
+    """Set the increment at `position` so that its user counts once, by their highest weight."""
     increment = increments[position]
     weight = event["weight"] if rule.is_weighted else np.float32(event["weight"] > 0)
     highest = pair["highest_weight"]

@@ -38,8 +38,9 @@ class RepeatLimits:
     it was fitted, as its weights depend on them.
     """
 
-    in_rules: float = 3.0  # With fewer, the rules would miss that visitors go back to an item.
-    in_votes: float = 1.0
+    # With fewer, the rules would miss that visitors go back to an item.
+    max_repeats_in_rules: float = stored_as("in_rules", default=3.0)
+    max_repeats_in_votes: float = stored_as("in_votes", default=1.0)
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,10 @@ class FittedEvents:
         return replace(self, cold_start=ColdStartCounts(counts, np.array(half_lives, float)))
 
     def add_user_counts(self, events: Events) -> "FittedEvents":
-        """Return a copy that also counts the users in `events` unweighted, if they have weights."""
+        """Return a copy that also has counts in which each user weighs 1, whatever the event type.
+
+        Events without weights need no such counts, so nothing is then added.
+        """
         if events.weight is None:
             return self
         first_events = replace(events.take(events.is_first), weight=None)

@@ -9,7 +9,7 @@ from recbole_dancer.arrays import Array, Ints, Mask, pad_to_width
 
 @dataclass(frozen=True)
 class ItemPool:
-    """A subset of the items. It always holds item 0, whose slot serves all items outside it."""
+    """A subset of the items, renumbered by *slot*. All items outside it share item 0's slot."""
 
     items: Ints
     """The items in the pool, in rising order."""

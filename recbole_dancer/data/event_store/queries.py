@@ -70,7 +70,7 @@ class QueryEvents:
         return QueryEvents(new_query, self.events.take(rows))
 
     def before(self, query_times: Floats) -> "QueryEvents":
-        """Return the events before their query's time. An undated one has only just happened."""
+        """Return the events before their query's time. An undated event is dated just before it."""
         limits = query_times[self.query]
         events = self.events.copy()
         is_undated = np.isnan(events["time"])
@@ -78,7 +78,7 @@ class QueryEvents:
         return QueryEvents(self.query, events).where(events["time"] < limits)
 
     def merged_with(self, other: "QueryEvents") -> "QueryEvents":
-        """Add the other events in order of time, but for those whose item and time are here."""
+        """Merge in the other events by time, skipping any whose item and time are here already."""
         held = set(self._keys())
         other = other.where(np.array([key not in held for key in other._keys()], bool))
         query = np.concatenate([self.query, other.query])

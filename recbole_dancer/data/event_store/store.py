@@ -97,7 +97,7 @@ class EventStore:
     def append(self, events: Array) -> Array:
         """Add event records with calendar times, and return those that were not held already.
 
-        "Now" moves on with them, unless `CurrentTime` takes them for outliers.
+        `now` advances to the latest of them, unless `CurrentTime` judges that to be an outlier.
         """
         clock = self._training.clock
         if len(clock.dates):
@@ -188,7 +188,11 @@ class EventStore:
         return self._current_time.n_waiting
 
     def undated_query_times(self, users: Ints, time: float) -> Floats:
-        """Return `time` for each user, or just after their last event if their clock is ahead."""
+        """Return the time of each user's query, for a caller who names no date.
+
+        That is `time`, unless the user has events that are dated later, as when their device's
+        clock is fast. Their query then comes just after those, so that it sees them.
+        """
         if not self.n_future_events:
             return np.full(len(users), time)
         last_times = self._current_time.waiting_until(users, wall_clock.time())
@@ -249,7 +253,11 @@ class EventStore:
         return history.where(is_appended | is_live[history.query])
 
     def _infer_real_time(self, queries: Queries, history: QueryEvents) -> Mask:
-        """Mark the users who are in a session, and dated queries while events were flowing in."""
+        """Mark the queries to treat as real-time, for a caller who has not said which are.
+
+        A query is real-time if its user is in a session, or if its caller named a time at which
+        events were arriving without a pause.
+        """
         is_real_time = np.zeros(len(queries), bool)
         is_in_session = history.events["time"] > queries.times[history.query] - SESSION_GAP
         is_real_time[history.query[is_in_session]] = True
@@ -304,7 +312,7 @@ class EventStore:
         return None if counter is None else counter.as_of(time, pool)
 
     def has_live_popularity(self, asks_for_real_time: Mask) -> Mask:
-        """Mark the queries that `live_popularity` serves if their users have no events."""
+        """Mark the queries for which a cold-start user's list would come from `live_popularity`."""
         counts = self._fitted.cold_start if self._fitted else None
         if counts is None:
             return np.zeros(len(asks_for_real_time), bool)

@@ -107,7 +107,11 @@ def no_propensities_finding(click_rate: float, n_items: int, k: int) -> Finding:
 
 
 def _lift_interval(estimate: ClickRateEstimate) -> Interval | None:
-    """Return the 95% interval of the relative lift over the incumbent, widened for each doubt."""
+    """Return the 95% interval of the relative lift over the incumbent.
+
+    It is widened to hold against an incumbent that learns about its users, or that changed during
+    the log.
+    """
     main, *others = estimate.comparisons
     ratio = main.target.ratio_interval(main.incumbent)
     if ratio is None:

@@ -88,7 +88,10 @@ class Estimate:
         return replace(self, demand_shifts=self.demand_shifts.preceded_by(earlier.demand_shifts))
 
     def over_users_only(self) -> "Estimate":
-        """Return the estimate with an interval that ignores bursts and shifts in demand."""
+        """Return the estimate with an interval from resampling users alone.
+
+        That leaves out variation over time: bursts of single items, and shifts in demand.
+        """
         return replace(self, burst_shocks=None, demand_shifts=None)
 
     @property
@@ -172,10 +175,11 @@ def resample(estimates: Sequence[Estimate]) -> Floats | None:
 def bootstrap(
     statistic: Callable[..., Floats], estimates: Sequence[Estimate], level: float = 0.95
 ) -> Interval | None:
-    """Return the percentile interval of a function of several estimates, or None if it has none.
+    """Return the bootstrap interval of a function of several estimates, such as their ratio.
 
-    `statistic` takes one array of values per estimate. The interval is widened for shifts in demand
-    if all the estimates know of them.
+    `statistic` takes one array of resampled values per estimate. Resampling users misses changes
+    over time in what they all want. So if every estimate has `demand_shifts`, which measure those,
+    the interval is widened. Return None if there are too few users, or no finite value.
     """
     draws = resample(estimates)
     if draws is None:

@@ -189,9 +189,10 @@ def latest_incumbent_rate(sample: ImpressionSample, overall: Estimate, k: int) -
 
 
 def later_items_do_better(sample: ImpressionSample) -> bool:
-    """Say whether the new items that the incumbent shows on later visits beat its first lists.
+    """Say whether the incumbent's new items get more clicks on later visits than on the first.
 
-    Then those lists understate it: either it learns, or users had seen them before the log began.
+    Users' first lists then understate its click rate. Either it learns about its users, or they had
+    seen those lists before the log began.
     """
 
     def click_rate_of(is_chosen: Mask) -> Estimate:

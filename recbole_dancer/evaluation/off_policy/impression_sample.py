@@ -96,7 +96,7 @@ class ImpressionSample:
 
     @cached_property
     def unit_size(self) -> Floats:
-        """Each unit's number of compared impressions, by which it counts in a click rate."""
+        """Each sampling unit's number of compared impressions: its weight in a click rate."""
         return self.sum_per_unit(self.is_compared)
 
     @cached_property

@@ -119,7 +119,7 @@ class Search:
         return best
 
     def _choose_power(self, stage: WeightPowerGrid, best: Candidate) -> Candidate:
-        """Return the best power of the weights if it beats the first by a standard error.
+        """Return the best `weight_power`, if it beats the grid's first by a standard error.
 
         Otherwise return the first power, as weights add variance and must show a gain.
         """

@@ -93,8 +93,10 @@ class SampleTrials(Trials):
             # A fold's smaller sample must not change which estimators are chosen by default.
             candidate = {**candidate, "propensity_model": type(propensities.estimator)}
             for_evaluation = experiment.weighted_log.evaluation_estimator(settings)
-            user = experiment.user_settings.updated({"eval_propensity_model": for_evaluation})
-            folds = [(is_held_out, fold.with_settings(user)) for is_held_out, fold in self._folds]
+            overridden = experiment.user_settings.updated({"eval_propensity_model": for_evaluation})
+            folds = [
+                (is_held_out, fold.with_settings(overridden)) for is_held_out, fold in self._folds
+            ]
 
         prediction = np.empty(len(sample))
         for is_held_out, fold in folds:
@@ -220,11 +222,14 @@ def choose_trials(
 
 
 def power_trials(experiment: Experiment, model: ModelRef) -> Trials:
-    """Return trials that score by SNIPSMSE: on folds if fits are quick, or else on a tenth."""
+    """Return the trials that choose `weight_power`, which score by SNIPSMSE.
+
+    They cross-validate if fits are quick, and otherwise hold out a tenth of the training rows.
+    """
     data = experiment.data
     settings = experiment.settings(model)
-    user = experiment.user_settings.updated({"valid_metric": "SNIPSMSE"})
-    experiment = experiment.with_settings(user)
+    user_settings = experiment.user_settings.updated({"valid_metric": "SNIPSMSE"})
+    experiment = experiment.with_settings(user_settings)
     is_slow = describe_model(model).needs_recbole(settings)
     if not is_slow and data.is_training.sum() <= _MAX_ROWS_FOR_FOLDS:
         return FoldTrials(experiment, model, "snipsmse", for_fold=lambda candidate, _: candidate)

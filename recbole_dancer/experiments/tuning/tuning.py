@@ -46,7 +46,7 @@ class Leader:
     error: Estimate
 
     @classmethod
-    def of(cls, experiment: Experiment, model: ModelRef, fixed: Candidate) -> "Leader":
+    def from_model(cls, experiment: Experiment, model: ModelRef, fixed: Candidate) -> "Leader":
         """Train the model with the `fixed` settings, and measure its error as tuning would."""
         trials = choose_trials(experiment, model, fixed, SearchSpace())
         return cls(describe_model(model).name, trials.method, trials.score(fixed))

@@ -254,7 +254,7 @@ def _doubtful_roles(
 def _refuse_lists_without_feedback(
     request: ColumnRequest, positions: Positions, header: Sequence[str], source: str
 ) -> None:
-    """Refuse a recommender's output as a log, as every listed item would count as a positive."""
+    """Refuse a file of recommendations as a log, since each listed item would be a positive."""
     names = set(map(normalized_name, header))
     is_recommender_output = "rank" in names and "score" in names
     has_feedback = bool(_FEEDBACK_ROLES & _present_roles(request, positions))
@@ -269,7 +269,7 @@ def _refuse_lists_without_feedback(
 def _warn_of_missing_earlier_roles(
     request: ColumnRequest, positions: Positions, header: Sequence[str], source: str
 ) -> None:
-    """Warn if a column of the model's log is missing here, and an unread one may be it."""
+    """Warn if new rows lack a column that the model's log had, and an unread one may be it."""
     unread = _unread_cells(positions, header)
     if not unread:
         return

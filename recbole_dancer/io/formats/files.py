@@ -138,7 +138,7 @@ def _damage_as_log_error(name: str) -> Iterator[None]:
 
 @lru_cache(maxsize=1)
 def _read_and_keep(stream: IO[bytes]) -> bytes:
-    """Read a stream once and keep its bytes, as a command may read its log twice."""
+    """Read a stream that cannot be rewound, and cache its bytes for a second read of the log."""
     return stream.read()
 
 
@@ -173,12 +173,12 @@ def _read_stream(
     request: ColumnRequest,
     encoding: TextEncoding,
     endings: tuple[str, ...] = (),
-    is_unpacked: bool = False,
+    is_nested: bool = False,
 ) -> Table:
     """Read a binary stream in whichever format it has.
 
-    `endings` are those of its name, as in (".csv", ".gz"). `is_unpacked` says that it comes out of
-    a zip or a compressed file.
+    `endings` are those of its name, as in (".csv", ".gz"). `is_nested` says that it comes out of a
+    zip or a compressed file.
     """
     buffered = io.BufferedReader(stream)
     try:
@@ -187,17 +187,17 @@ def _read_stream(
             raise LogError(f"{name} {_REFUSALS[file_format]}")
         if file_format in _COMPRESSIONS:
             unpacked = _decompress(buffered, file_format)
-            return _read_stream(unpacked, name, request, encoding, endings[:-1], is_unpacked=True)
+            return _read_stream(unpacked, name, request, encoding, endings[:-1], is_nested=True)
         if file_format in ("text", "JSON"):
             return _read_text(buffered, file_format, name, request, encoding)
         # The remaining formats are read from their end, which needs a file on disk or a copy.
         is_on_disk = isinstance(stream, io.BufferedReader) and stream.seekable()
         file: IO[bytes] = buffered if is_on_disk else io.BytesIO(buffered.read())
         if file_format == "zip":
-            return _read_zip(file, name, request, encoding, is_unpacked)
+            return _read_zip(file, name, request, encoding, is_nested)
         return _BINARY_READERS[file_format](file, request, name)
     except LogError:
-        if is_unpacked:
+        if is_nested:
             # Damage first shows as garbled rows. Reading on lets the checksum name the true cause.
             buffered.read(_BYTES_READ_TO_REACH_CHECKSUM)
         raise
@@ -210,23 +210,24 @@ def _decompress(file: IO[bytes], compression: str) -> lzma.LZMAFile | pa.Compres
 
 
 def _read_zip(
-    file: IO[bytes], name: str, request: ColumnRequest, encoding: TextEncoding, is_unpacked: bool
+    file: IO[bytes], name: str, request: ColumnRequest, encoding: TextEncoding, is_nested: bool
 ) -> Table:
-    """Read a zip that is a workbook, or the one file that the request chooses in any other zip.
+    """Read a table from a zip: either an Excel or OpenDocument workbook, or an archive of files.
 
-    A zip of files is refused if it `is_unpacked` from another.
+    In an archive, `request.query` names the file to read, unless there is only one. An archive that
+    `is_nested` in another archive or in a compressed file is refused.
     """
     with ZipFile(file) as archive:
         if is_workbook(archive):
             return read_workbook(file, request, name)
-        if is_unpacked:
+        if is_nested:
             raise LogError(f"{name} {_REFUSALS['archive']}")
         member = _choose_member(archive, request, name)
         member_name = f"{name}/{member}"
         request = replace(request, query=None)  # The query has been used to choose the member.
         endings = tuple(Path(member).suffixes)
         with _damage_as_log_error(member_name), archive.open(member) as stream:
-            return _read_stream(stream, member_name, request, encoding, endings, is_unpacked=True)
+            return _read_stream(stream, member_name, request, encoding, endings, is_nested=True)
 
 
 def _choose_member(archive: ZipFile, request: ColumnRequest, source: str) -> str:

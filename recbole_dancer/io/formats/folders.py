@@ -59,7 +59,10 @@ def list_part_files(path: Path) -> list[PartFile]:
 
 
 def _natural_sort_key(path: Path) -> list[str]:
-    """Return a key that puts `part-2` before `part-10`, as a later rating replaces an earlier."""
+    """Return a sort key that puts `part-2` before `part-10`.
+
+    The order matters, because a later part's rating replaces an earlier one's.
+    """
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in path.parts]
 
 

@@ -119,7 +119,11 @@ class Loading:
         return log.with_binary_labels(*settings.threshold.values()) if settings.threshold else log
 
     def _align_sample(self, log: Log, split: Split) -> Log | None:
-        """Return the unbiased sample under the log's ids and labels, if there is a sample."""
+        """Return the ratings of randomly shown items, prepared as the log's were, or None.
+
+        They get the log's labels and indices. Any that could also be a test row is dropped, so that
+        tuning on the sample never sees the test.
+        """
         sample = self.sample
         if sample is None:
             return None

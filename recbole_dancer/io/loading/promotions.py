@@ -45,7 +45,7 @@ def mark_promoted_rows(raw: RawLog, promotions: str | list[Any], quiet: bool = F
         logger.warning("promotions: no effect, as the log records what was shown.")
         return np.zeros(len(log), bool)
     if isinstance(promotions, str) and promotions.lower() == AUTO:
-        return caused_by(log, _detect_ended_bursts(log, quiet))
+        return mark_rows_added_by_bursts(log, _detect_ended_bursts(log, quiet))
 
     table = read_promotions(
         promotions, ReadOptions(**{**raw.read_options, "timezone": log.timezone})
@@ -59,8 +59,8 @@ def mark_promoted_rows(raw: RawLog, promotions: str | list[Any], quiet: bool = F
     return _mark_excess_rows(log, item[is_known], start, end)
 
 
-def caused_by(log: Log, bursts: "Sequence[Campaign]") -> Mask:
-    """Mark the rows in these bursts that are beyond what their items would have had anyway."""
+def mark_rows_added_by_bursts(log: Log, bursts: "Sequence[Campaign]") -> Mask:
+    """Mark the rows that these bursts added, beyond what their items would have had anyway."""
     item = np.array([burst.item for burst in bursts], int)
     start = np.array([burst.start for burst in bursts], float)
     end = np.array([burst.end for burst in bursts], float)
@@ -169,10 +169,12 @@ def _merge_spans(item: Ints, start: Ints, stop: Ints) -> dict[int, list[_Span]]:
 def _reference_rows(
     unpromoted_rows: Ints, first_row: int, span: _Span, all_spans: list[_Span], clock: Ints
 ) -> tuple[Ints, int]:
-    """Return an item's unpromoted rows shortly before a promotion, and the clock's ticks then.
+    """Return the rows that show an item's usual share, and the length of their period.
 
-    Their ratio is the item's usual share of all rows. If too little time came before, as when an
-    item is promoted from its launch, the period after is used. If neither serves, ticks are 0.
+    They are its unpromoted rows shortly before the promotion, and the length is in ticks of
+    `clock`. Rows over ticks is the item's usual share of all rows. If too little time came before,
+    as when an item is promoted from its launch, the period after is used. If neither serves, the
+    length is 0.
     """
     length = max(int(_REFERENCE_SHARE * len(clock)), _REFERENCE_SPANS * (span.stop - span.start))
     before = (max(span.start - length, first_row), span.start)

@@ -124,7 +124,7 @@ class EventParser:
         return seconds
 
     def _event_type(self, value: object) -> str:
-        """Return a normalized event type, unless it could be a flag or a negative one."""
+        """Return a normalized event type. Raise `_NotPlainError` if it needs the log reader."""
         if type(value) is not str or not (value.isascii() and is_clean_id(value)):
             raise _NotPlainError
         event_type = normalized_event_type(value)

@@ -36,7 +36,7 @@ _TOTALS_LABEL = re.compile(r"(?i)(grand )?(totals?|sum):?")
 
 
 def read_features(source: Source, id_role: str, options: ReadOptions) -> Features:
-    """Read the features of each "item" or each "user", taking the header's word for the ids."""
+    """Read the features of each "item" or each "user". The header alone decides the id column."""
     return FeatureFile.read(source, id_role, options).features()
 
 
@@ -154,7 +154,7 @@ class FeatureFile:
         }
 
     def _refuse_lost_zeros(self, log_ids: set[str], ids: Texts) -> None:
-        """Refuse a log that has 42 for this file's 00042, and none of its ids that start with 0."""
+        """Refuse a log whose ids have lost their leading zeros: 42 where this file has 00042."""
         zero_padded = [text for text in ids if text.startswith("0") and text.lstrip("0")]
         if not log_ids.isdisjoint(zero_padded):
             return

@@ -463,5 +463,5 @@ def _is_rated(log: Log) -> Mask:
 
 
 def _lacks_ratings(log: Log, options: ReadOptions) -> bool:
-    """Say whether another column may supply ratings: the log has none, and none were declined."""
+    """Say whether the log has no ratings yet, and the user has not asked to do without them."""
     return log.rating is None and (options.rating_column or "").lower() != NO_COLUMN

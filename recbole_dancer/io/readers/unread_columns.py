@@ -61,7 +61,7 @@ def check_unread_columns(table: Table, options: ReadOptions) -> None:
 
 
 def _is_positive(table: Table, options: ReadOptions, n_rows: int) -> Mask:
-    """Mark the rows that would count as positive interactions."""
+    """Mark the rows that are positive interactions if the unread columns are ignored."""
     is_positive = np.ones(n_rows, bool)
     if "event" in table and options.events is not None:
         weights = parse_event_weights(options.events)
@@ -94,7 +94,7 @@ class _IdSample:
         return 2 * self.n_distinct <= self.n_rows_with_id
 
     def determines(self, other: "_IdSample") -> bool:
-        """Say whether most of these ids go with one of the other's, as a variant has a product."""
+        """Say whether most of these ids go with just one of `other`, as a SKU with a product."""
         pairs = pd.DataFrame({"id": self.codes, "other": other.codes})[self.codes >= 0]
         return bool(pairs.groupby("id")["other"].nunique().median() == 1)
 

@@ -176,9 +176,9 @@ def _may_have_year_first(first: Floats, second: Floats, last: Floats) -> bool:
 
 
 def evident_date_order(column: Column) -> DateOrder | None:
-    """Return the order that a sample of dates such as 25/03/21 shows, or None if it shows none.
+    """Return the order of day, month and year in dates such as 25/03/21, or None if unclear.
 
-    A model remembers it, because a few later dates might not show it.
+    It is judged on a sample. A model remembers it, because a few later dates might not show it.
     """
     if not column.is_text:
         return None

@@ -52,7 +52,7 @@ def can_only_be_unix_seconds(number: float) -> bool:
     That holds from 1973 to 2030. Smaller numbers may be counts of days or dates in digits, and
     larger ones may be such dates with an hour, as in 1900010100.
     """
-    return 1e8 <= number < 1.9e9
+    return 1e8 <= number < 1.9e9  # From March 1973 to March 2030.
 
 
 def event_numbers_to_seconds(

@@ -27,7 +27,7 @@ from recbole_dancer.paper.simulation.world import World, mean_by_age
 from recbole_dancer.paper.simulation.world_settings import MAX_DENSITY, MAX_ROWS
 
 _CELLS_PER_BLOCK = 2**20
-_SURVEYED_CELLS = 200_000  # which give the true mean rating by age
+_SAMPLED_CELLS = 200_000  # which give the true mean rating by age
 _WORLD_STREAM = 9  # sets these draws apart from others under the same seed
 
 
@@ -81,7 +81,7 @@ def paper_world(
     simulator = _Simulator(log, timeline, true_rating, settings, seed)
     biased_log = simulator.draw_biased_log(propensity)
     test = simulator.draw_test_set()
-    mean_rating_by_age = simulator.survey_mean_rating_by_age(grid)
+    mean_rating_by_age = simulator.estimate_mean_rating_by_age(grid)
     world = World(biased_log, test, mean_rating_by_age=mean_rating_by_age)
     return PaperWorld(world, timeline, true_rating, propensity)
 
@@ -103,7 +103,7 @@ def _fit_propensities(log: Log, grid: Grid, settings: PaperWorldSettings, seed: 
 def _density_like_log(observed_share: float, test_share: float) -> float:
     """Return, to one digit, the density that gives about as many rows as the real log has.
 
-    On the paper's data, that is its 4%.
+    On the paper's data, that is 4%, as in the paper.
     """
     density = min(float(f"{observed_share / (1 - test_share):.1g}"), MAX_DENSITY)
     logger.info("Simulated propensities have a mean of %g%%.", 100 * density)
@@ -165,9 +165,9 @@ class _Simulator:
         user = pairs.user[tested]
         return self._rated_rows(user, pairs.item[tested], last_seen[user])
 
-    def survey_mean_rating_by_age(self, grid: Grid) -> Floats:
+    def estimate_mean_rating_by_age(self, grid: Grid) -> Floats:
         """Estimate the mean true rating in each age bin, from uniformly drawn cells."""
-        cells = grid.decode(grid.sample(_SURVEYED_CELLS, self._rng).numbers)
+        cells = grid.decode(grid.sample(_SAMPLED_CELLS, self._rng).cell_ids)
         rows = self._rated_rows(cells.user, cells.item, grid.draw_times(cells, self._rng))
         age_bin = self._timeline.period_bin(rows)
         return mean_by_age(age_bin, np.asarray(rows.rating), len(self._timeline.bins))
@@ -191,9 +191,9 @@ def _observe_cells(grid: Grid, propensity: Floats, rng: np.random.Generator) -> 
     """Keep each cell of the grid independently, with its (items, periods) propensity."""
     kept = []
     for first in range(0, grid.size, _CELLS_PER_BLOCK):
-        numbers = np.arange(first, min(first + _CELLS_PER_BLOCK, grid.size))
-        cells = grid.decode(numbers)
-        kept.append(numbers[rng.random(len(numbers)) < propensity[cells.item, cells.period]])
+        cell_ids = np.arange(first, min(first + _CELLS_PER_BLOCK, grid.size))
+        cells = grid.decode(cell_ids)
+        kept.append(cell_ids[rng.random(len(cell_ids)) < propensity[cells.item, cells.period]])
     return grid.decode(np.concatenate(kept))
 
 

@@ -19,15 +19,15 @@ from recbole_dancer.paper.simulation.world_settings import MAX_DENSITY, WorldSet
 
 START = 1_262_304_000  # 2010-01-01 00:00 UTC
 
-_SURVEYED_PAIRS = 100_000
+_SAMPLED_PAIRS = 100_000
 _ROWS_PER_BATCH = 2**17
 _PILOT_DRAWS = 50_000  # which measure the share of cells that can be shown at random
 _OVERSAMPLING = 1.3  # so that one pass nearly always finds enough of them
 _EMPTY_WORLD = "This world came out empty. Raise users, items, or density or rows."
 
 
-class _Survey(NamedTuple):
-    """A sample of a world's cells, observed or not."""
+class _WorldSample(NamedTuple):
+    """A uniform sample of a world's cells, observed or not, which stands in for them all."""
 
     cells: Cells
     n_cells_in_world: float
@@ -39,13 +39,13 @@ def synthetic_world(settings: WorldSettings, seed: int) -> World:
     A cell enters the log with probability 0.9 * min(1, exposure * multiplier[age, rating]). The 0.9
     is the chance that its user-item pair is not held out for the test set and the sample.
     """
-    truth_rng, survey_rng, log_rng, test_rng = np.random.default_rng(seed).spawn(4)
+    truth_rng, sample_rng, log_rng, test_rng = np.random.default_rng(seed).spawn(4)
     truth = Truth(settings, truth_rng)
-    survey = _survey_cells(truth, survey_rng)
-    if len(survey.cells) == 0:
+    world_sample = _sample_world(truth, sample_rng)
+    if len(world_sample.cells) == 0:
         raise SettingsError(_EMPTY_WORLD)
 
-    multiplier = _exposure_multipliers(truth, survey)
+    multiplier = _exposure_multipliers(truth, world_sample)
     observed, propensity = _draw_observed_cells(truth, multiplier, log_rng)
     log = replace(_as_log(truth, observed), propensity=propensity)
     n_wanted = settings.test_rows + settings.sample_rows
@@ -63,7 +63,8 @@ def synthetic_world(settings: WorldSettings, seed: int) -> World:
     in_sample = np.arange(len(shown)) < len(shown) * settings.sample_rows // n_wanted
     mean_rating_by_age = None
     if not settings.clicks:
-        mean_rating_by_age = mean_by_age(survey.cells.period, truth.rating(survey.cells))
+        cells = world_sample.cells
+        mean_rating_by_age = mean_by_age(cells.period, truth.rating(cells))
     return World(
         log=_sorted_by_time(log),
         test=_sorted_by_time(shown.take(~in_sample)),
@@ -72,30 +73,31 @@ def synthetic_world(settings: WorldSettings, seed: int) -> World:
     )
 
 
-def _survey_cells(truth: Truth, rng: np.random.Generator) -> _Survey:
-    """Return every cell of some random user-item pairs, or in a small world of all pairs."""
+def _sample_world(truth: Truth, rng: np.random.Generator) -> _WorldSample:
+    """Sample the world's cells: all those of some random user-item pairs, or of every pair."""
     settings = truth.settings
     n_pairs = settings.users * settings.items
-    pairs = rng.choice(n_pairs, min(n_pairs, _SURVEYED_PAIRS), replace=False)
+    pairs = rng.choice(n_pairs, min(n_pairs, _SAMPLED_PAIRS), replace=False)
     user, item = np.divmod(np.repeat(pairs, settings.ages), settings.items)
     cells = Cells(user, item, np.tile(np.arange(settings.ages), len(pairs)))
     cells = cells.take(truth.exists(cells))
-    return _Survey(cells, n_cells_in_world=len(cells) * n_pairs / len(pairs))
+    return _WorldSample(cells, n_cells_in_world=len(cells) * n_pairs / len(pairs))
 
 
-def _exposure_multipliers(truth: Truth, survey: _Survey) -> Floats:
+def _exposure_multipliers(truth: Truth, world_sample: _WorldSample) -> Floats:
     """Return the (ages, stars) factors that turn a cell's exposure into its chance of a rating.
 
-    They are the positivity bias, with a mean of 1 in each age, scaled to give the wanted density.
+    They hold the positivity bias, by which users rate what they like more often. It has a mean of 1
+    at each age, and is then scaled until the sampled cells have the wanted mean propensity.
     """
-    age = survey.cells.period
-    star = truth.rating(survey.cells) - 1
+    age = world_sample.cells.period  # In a synthetic world, a period is one year of an item's age.
+    star = truth.rating(world_sample.cells) - 1  # The rating as an index, from 0.
     positivity = truth.positivity.copy()
     mean_positivity = mean_by_age(age, positivity[age, star])
     positivity[: len(mean_positivity)] /= np.nan_to_num(mean_positivity, nan=1)[:, None]
 
-    unscaled = truth.exposure(survey.cells) * positivity[age, star]
-    density = _wanted_density(truth, survey)
+    unscaled = truth.exposure(world_sample.cells) * positivity[age, star]
+    density = _wanted_density(truth, world_sample)
 
     def excess_density(log_scale: float) -> float:
         return float(_to_propensity(np.exp(log_scale) * unscaled).mean()) - density
@@ -103,14 +105,14 @@ def _exposure_multipliers(truth: Truth, survey: _Survey) -> Floats:
     return positivity * np.exp(brentq(excess_density, -100, 100, xtol=1e-6))
 
 
-def _wanted_density(truth: Truth, survey: _Survey) -> float:
+def _wanted_density(truth: Truth, world_sample: _WorldSample) -> float:
     """Return the mean propensity that the settings ask for, directly or as a number of rows."""
     settings = truth.settings
     if settings.rows is None:
         return settings.density
-    n_eligible = survey.n_cells_in_world
+    n_eligible = world_sample.n_cells_in_world
     if settings.clicks:
-        n_eligible *= truth.is_relevant(survey.cells).mean()
+        n_eligible *= truth.is_relevant(world_sample.cells).mean()
     if settings.rows > MAX_DENSITY * n_eligible:
         raise SettingsError(
             f"rows={settings.rows:,} is more than this world can hold "
@@ -150,7 +152,7 @@ def _draw_observed_cells(
 def _propose_cells(
     truth: Truth, max_multiplier: Floats, rng: np.random.Generator
 ) -> Iterator[tuple[Cells, float]]:
-    """Yield batches of candidate cells, year by year, with the chance that each had of that.
+    """Yield batches of candidate cells, year by year, each with its chance of being proposed.
 
     The chance is at least the cell's exposure times its age's `max_multiplier`.
     """

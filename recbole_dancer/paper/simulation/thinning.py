@@ -37,7 +37,7 @@ def propose_entries(
 
 
 def _bands_by_size(bound: Floats) -> list[Ints]:
-    """Group the indices of the positive bounds, so that each group's largest is near the rest."""
+    """Group the indices of the positive bounds, so that each group's bounds are of similar size."""
     positive = np.flatnonzero(bound > 0)
     doublings_below_max = np.log2(bound.max(initial=0) / bound[positive])
     band = (_BANDS_PER_DOUBLING * doublings_below_max.clip(max=_MAX_DOUBLINGS)).astype(int)

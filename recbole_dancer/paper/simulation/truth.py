@@ -190,5 +190,5 @@ class Truth:
         return np.rint(score).clip(STARS[0], STARS[-1]).astype(np.int8)
 
     def is_relevant(self, cells: Cells) -> Mask:
-        """Say whether each user would click the item if shown it: if they would rate it five."""
+        """Mark the cells whose user would click the item if shown it, which is a rating of five."""
         return self.rating(cells) == STARS[-1]

@@ -43,6 +43,8 @@ if TYPE_CHECKING:
 _HELD_OUT_SHARE = 0.2
 _MAX_REGRESSION_ROWS = 200_000
 _MIN_CLICKS = 20  # With fewer on either side of the cutoff, the blend keeps its prior.
+_MIN_SCALE = 0.3  # A noisy calibration may shrink the main effects, but must not erase them.
+_PINNING_PENALTY = 1e12  # It holds a weight at its prior.
 
 _TAG_COLUMN_TYPES: tuple[FeatureType, ...] = ("category", "number")
 _MAX_EFFECT_TAGS = 5000
@@ -93,14 +95,18 @@ class _ImpressionLog:
 
 
 class _ItemTags(NamedTuple):
-    """The catalogue's commonest tags. More get an effect than get users' preferences."""
+    """The catalogue's commonest tags: many that get an effect, and fewer that users can prefer."""
 
     for_effects: Tags
     for_preferences: Tags
 
 
 def fit_state(data: "TrainingSet") -> DancerCTRState:
-    """Fit the blend on the last impressions from those before, and then the rest on them all."""
+    """Fit DancerCTR in two steps: the blend's weights, and then the terms that it blends.
+
+    The blend is fitted on the last impressions, with terms from the earlier ones. The terms are
+    then fitted again on all impressions.
+    """
     log = _impression_log(data)
     limits = PairLimits.from_log(log.events)
     log = log.take(limits.is_counted(log.events))
@@ -260,13 +266,17 @@ def _preference_terms(state: DancerCTRState, user: Ints, item: Ints) -> list[Flo
 
 
 def _fit_scale(clicked: Floats, effects: Floats, offsets: Floats) -> float:
-    """Return the factor, from 0.3 to 1, by which the rows' effects best predict their clicks."""
+    """Return the factor, at most 1, by which to shrink effects so that they are calibrated.
+
+    It is the slope in: log odds of a click = offset + slope * effect + intercept. `effects` has
+    each row's fitted effects, summed, and `offsets` has the part of its log odds that stays fixed.
+    """
     sample = slice(None, None, len(effects) // _MAX_REGRESSION_ROWS + 1)
     design = np.column_stack([effects, np.ones(len(effects))])[sample]
     scale, _ = _fit_logistic(
         clicked[sample], design, offsets[sample], prior=np.array([1.0, 0.0]), penalty=np.ones(2)
     )
-    return float(np.clip(scale, 0.3, 1))
+    return float(np.clip(scale, _MIN_SCALE, 1))
 
 
 def _fit_logistic(
@@ -283,7 +293,7 @@ def _fit_logistic(
         is_offered=np.ones((len(clicked), 2), bool),
         positives=np.column_stack([clicked, 1 - clicked]),
         prior=np.append(prior, 1),
-        penalty=np.append(penalty, 1e12),
+        penalty=np.append(penalty, _PINNING_PENALTY),
     )
     return weights[:-1]
 

@@ -38,7 +38,10 @@ class PairLimits(NamedTuple):
 
 
 def _limit(shown: Events, amounts: Floats) -> float:
-    """Return twice the highest sum of `amounts` that a usual user has on any one item."""
+    """Return the most of `amounts` that one pair may count: twice a usual user's highest total.
+
+    A user's highest total is their largest sum of `amounts` on any one item.
+    """
     pair_totals = np.bincount(shown.pair, amounts)[shown.pair]
     highest_by_user = np.zeros(shown.n_users)
     np.maximum.at(highest_by_user, shown.user, pair_totals)

@@ -180,7 +180,7 @@ class DancerCTR(HasItemSimilarity, AnnotatesEvents, LiveRanker):
         return self._blend.item * effects + trends.since_fit + self._blend.trends @ trends.recent
 
     def _item_logits_as_fitted(self, date: float) -> Floats:
-        """Return each item's own terms, with the trends of the fit and its age at this date."""
+        """Return each item's part of the log odds, from the fit's trends and its age at `date`."""
         clock_time = self._training_events.clock.to_clock_time(np.array([date]))
         effects = self.state.effects
         return self._fitted_item_logits + effects.of_ages(clock_time - effects.first_shown)

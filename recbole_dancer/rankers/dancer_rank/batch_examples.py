@@ -82,8 +82,9 @@ def collect_examples(
 def positive_weights(user: Ints, event_weights: Floats) -> Floats:
     """Return how much each positive interaction counts in training.
 
-    A user's total is the root of their number of them, up to a list's length. So busy users count
-    for more, but not in proportion. A user's interactions share that total by `event_weights`.
+    A user's weights add up to the square root of their number of positives, which is capped at a
+    list's length. So busy users count for more, but not in proportion. A user's interactions share
+    that total by `event_weights`.
     """
     user_totals = np.sqrt(np.minimum(np.bincount(user), _LIST_LENGTH))
     return user_totals[user] * event_weights / np.bincount(user, event_weights)[user]

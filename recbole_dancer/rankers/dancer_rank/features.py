@@ -130,7 +130,10 @@ def count_among_top(half_life: str, items: ItemStatistics) -> Floats | None:
 
 
 def similar_items_popularity(items: ItemStatistics) -> Floats | None:
-    """Return the log of the mean count of items with similar tags, over 1 + the item's users."""
+    """Return the log popularity of items with similar tags, which stands in for a new item's.
+
+    It is divided by 1 + the item's own number of users, so it fades as the item gets some.
+    """
     if items.content is None:
         return None
     all_time_counts = items.counts["lasting"]
@@ -149,7 +152,7 @@ def log_light_user_count(items: ItemStatistics) -> Floats | None:
 
 
 def log_age(items: ItemStatistics) -> Floats | None:
-    """Return the log of the horizons since each item's first event, or of 1 if it has had none."""
+    """Return the log of each item's age in horizons, taking 1 for an item without events."""
     if items.first_seen is None:
         return None
     age = items.time - items.first_seen
@@ -263,11 +266,12 @@ def log_priority(request: Request) -> Floats:
 
 def relative_score(source: str, request: Request) -> Floats:
     """Return the log of each candidate's score from a source, relative to that source's best."""
-    return np.log(request.source_scores[source] / request.top_source_scores[source] + 0.03)
+    share_of_best = request.source_scores[source] / request.top_source_scores[source]
+    return np.log(share_of_best + 0.03)  # The floor keeps the log finite for a score of 0.
 
 
 def absolute_score(source: str, request: Request) -> Floats:
-    """Return a damped form of each candidate's score from a source: the amount of evidence."""
+    """Return each candidate's damped score from a source, which measures the evidence for it."""
     return np.log1p(3 * request.source_scores[source])
 
 
@@ -278,7 +282,7 @@ def popularity_gap(half_life: str, request: Request) -> Floats:
 
 
 def log_fine_age(request: Request) -> Floats:
-    """Return the log of the horizons since each candidate's first event, down to a tiny share."""
+    """Return the log of each candidate's age in horizons, resolving far younger ages too."""
     return np.log((request.time - request.first_seen) / request.horizon + _MIN_AGE)
 
 
@@ -325,7 +329,7 @@ def _fading_weights(n_items: int) -> Floats:
 
 
 def log_idle_time(request: Request) -> float:
-    """Return the log of the seconds since the user's last event, or of decades if there is none."""
+    """Return the log of the seconds since the user's last event. No event counts as decades."""
     if not len(request.seconds_since_events):
         return math.log(1e9)
     return math.log(request.seconds_since_events.min() + 10)
@@ -333,7 +337,7 @@ def log_idle_time(request: Request) -> float:
 
 def log_n_items(request: Request) -> float:
     """Return the log of the user's number of distinct items."""
-    return math.log(len(request.history) + 0.3)
+    return math.log(len(request.history) + 0.3)  # The addend keeps it finite without items.
 
 
 def log_events_per_item(request: Request) -> float:

@@ -272,7 +272,7 @@ class Retriever:
             items[:N_LATEST_ITEMS],
             weights,
             EVENTS_PER_ITEM,
-            limits.in_rules,
+            limits.max_repeats_in_rules,
         )
         add_rule_scores(
             index.events,
@@ -284,7 +284,7 @@ class Retriever:
             _SESSION_SECONDS,
             pool.slot,
             scores[self._rule_rows],
-            limits.in_rules,
+            limits.max_repeats_in_rules,
         )
         add_neighbour_votes(
             index.events,
@@ -298,7 +298,7 @@ class Retriever:
             _VOTE_FADING * self._horizon,
             pool.slot,
             scores[self._neighbour_rows],
-            limits.in_votes,
+            limits.max_repeats_in_votes,
         )
 
     def _add_item_weights(self, scores: Floats, history: _History, pool: ItemPool) -> None:
@@ -333,16 +333,20 @@ class Retriever:
 
 
 def _first_seen_or_now(store: EventStore, items: Ints, time: float) -> Floats:
-    """Return when each item had its first event, but at most `time`. No items give just `time`."""
+    """Return the time of each item's first event, capped at `time`.
+
+    If `items` is empty, the result is `[time]`.
+    """
     if not len(items):
         return np.array([time])
     return np.minimum(store.first_seen[items], time)
 
 
 def _top_slots(priority: Floats, is_offered: Mask, is_eligible: Mask) -> Ints:
-    """Return the eligible items that outrank the 201st best offered item, by falling priority.
+    """Return the pool slots of the candidates, by falling priority.
 
-    What lies strictly above a threshold does not depend on the order of the items.
+    They are the eligible items that outrank the 201st best offered item. A strict threshold makes
+    the result independent of the order of the items.
     """
     offered = pad_to_width(priority[is_offered & (priority > 0)], N_CANDIDATES + 1)
     threshold = np.partition(offered, -N_CANDIDATES - 1)[-N_CANDIDATES - 1]

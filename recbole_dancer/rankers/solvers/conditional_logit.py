@@ -85,6 +85,7 @@ def fit_negative_binomial(
     design = np.column_stack([features[is_offered], np.eye(n_lists)[list_of_row]])
 
     prior_totals = np.exp(features @ prior).sum(axis=1, where=is_offered)
+    # Start each intercept where its list has the right total. The 0.1 allows for a total of 0.
     intercepts = np.log((counts.sum(axis=1) + 0.1) / prior_totals)
     start = np.concatenate([prior, intercepts])
     penalty = np.concatenate([penalty, np.full(n_lists, _INTERCEPT_PENALTY)])

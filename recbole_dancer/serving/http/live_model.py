@@ -56,7 +56,7 @@ class LoadedModel:
 
 
 class LiveModel:
-    """Keeps a model level with the store, and replaces it when its folder gets a new one."""
+    """Keeps a model up to date with the store, and replaces it when its folder gets a new one."""
 
     def __init__(self, folder: Path, store: Store, user_class: str | None = None) -> None:
         self.store = store
@@ -75,7 +75,7 @@ class LiveModel:
         return self._loaded.model
 
     def up_to_date(self) -> LoadedModel:
-        """Return the model with all that any worker has acknowledged, if the store is up."""
+        """Return the model, after giving it every stored row that it lacks, if the store is up."""
         loaded = self._loaded
         if self.is_store_up and loaded.covered_by_fit is not None:
             with suppress(StoreDown):
@@ -105,7 +105,11 @@ class LiveModel:
 
     @property
     def _can_swap(self) -> bool:
-        """Whether a new model could get the old one's stored events, which takes the store."""
+        """Whether the model can be replaced without losing events.
+
+        A new model must read the stored events again, so the store must be up if the old one had
+        any.
+        """
         return self.is_store_up or not self._loaded.n_events_added
 
     def _swap_if_folder_changed(self) -> None:
@@ -165,9 +169,10 @@ class LiveModel:
             self.is_store_up = True
 
     def _covered_by_fit(self, model: Recommender) -> Cursor:
-        """Return the ids up to which the model's log and its catalogue cover the store.
+        """Return the point in the store up to which the model's fit already holds the rows.
 
-        If the log lacks most of the last events before its export, it is taken to have none.
+        The model reads on from there. If its log lacks most of the events that were stored just
+        before the export, the store was not exported with it, so it must read all events.
         """
         catalogue_time = model.catalogue.read_at if model.catalogue else None
         covered = self.store.covered_by_export(model.reader.export_time, catalogue_time)

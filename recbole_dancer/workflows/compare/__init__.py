@@ -15,6 +15,6 @@ ranking items. A log of ratings with times is compared on both, and steps 4 to 7
    a few of its lists (`examples.py`).
 
 `summary.py` has the types of result.json. `summarising.py` fills them in, with `seeds.py` for the
-figures over seeds and `repeat.py` for the command that repeats the run. `result.py` is what the
+figures over seeds and `rerun.py` for the command that reruns it all. `result.py` is what the
 caller gets, and `report/` writes it for the terminal and as report.html.
 """

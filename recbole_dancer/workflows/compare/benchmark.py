@@ -125,9 +125,10 @@ class Benchmark:
                 experiment.fit_propensities(DEFAULT_MODEL, {"debias": loss, "age_correction": None})
 
     def with_leader(self, configs: Sequence[ModelConfig]) -> "Benchmark":
-        """Return the benchmark with a score that costly models must come near to be tuned.
+        """Return the benchmark with the error of a strong, untuned model, which is the *leader*.
 
-        That applies only to a rating error on a split by time. Otherwise nothing changes.
+        A costly model that starts far behind it is not tuned. That applies only to a rating error
+        on a split by time. Otherwise the benchmark is returned unchanged.
         """
         config = next((config for config in configs if config.name == _LEADER_NAME), None)
         if config is None or self.tuning_split is None or not self.main.data.split.by_time:
@@ -135,7 +136,7 @@ class Benchmark:
         if not smaller_is_better(self.metric):
             return self
         try:
-            leader = Leader.of(self.tuning_split, config.model, config.fixed)
+            leader = Leader.from_model(self.tuning_split, config.model, config.fixed)
         except DancerError:  # It will fail again in the comparison, and be reported there.
             return self
         return replace(self, leader=leader)

@@ -119,7 +119,10 @@ class Leaderboard:
         }
 
     def _tied_with_winner(self) -> list[str]:
-        """Return the names of the models not clearly behind the winner: all, on too little data."""
+        """Return the names of the models that are not clearly behind the winner in validation.
+
+        With too few users or effective rows to test that, every other model counts as tied.
+        """
         names = [result.name for result in self.results[1:]]
         estimate = self.winner.scores.valid.estimates.get(self.metric)
         has_enough_users = estimate is not None and estimate.n_users >= MIN_USERS

@@ -13,8 +13,8 @@ from recbole_dancer.io.output.folders import OutputFiles
 from recbole_dancer.io.output.serialization import as_yaml
 from recbole_dancer.io.output.tables import write_csv
 from recbole_dancer.serving.recommender import Recommender
-from recbole_dancer.workflows.compare.repeat import REPEAT_FILE
 from recbole_dancer.workflows.compare.report import page, seed_tables, terminal
+from recbole_dancer.workflows.compare.rerun import RERUN_CONFIG_FILE
 from recbole_dancer.workflows.compare.summary import ComparisonSummary, compared_tasks
 from recbole_dancer.workflows.reports.headline import Headline
 from recbole_dancer.workflows.reports.questions import Question, questions_answered_by
@@ -37,7 +37,7 @@ class CompareResult(Result[ComparisonSummary]):
         [REPORT_FILE, "model"],
         {
             "ranker": lambda earlier_summary: "ranker" in earlier_summary,
-            REPEAT_FILE: lambda earlier_summary: "config_file" in earlier_summary["repeat"],
+            RERUN_CONFIG_FILE: lambda earlier_summary: "config_file" in earlier_summary["repeat"],
             "table.csv": _has_seed_tables,
             "table.tex": _has_seed_tables,
         },
@@ -126,11 +126,11 @@ class CompareResult(Result[ComparisonSummary]):
         return {**winner["settings"], "model": winner["name"]}
 
     def _write_files(self, folder: Path) -> None:
-        """Write the saved models, the tables over seeds, and the config that repeats the run."""
+        """Write the saved models, the tables over seeds, and the config for a rerun."""
         self.model.save(folder / "model")
         if self.ranker is not None and self.ranker is not self.model:
             self.ranker.save(folder / "ranker")
         write_csv(seed_tables.as_frame(self.summary), folder / "table.csv")
         (folder / "table.tex").write_text(seed_tables.as_latex(self.summary), encoding="utf-8")
         config = as_yaml(self.summary["repeat"]["config"])
-        (folder / REPEAT_FILE).write_text(config, encoding="utf-8")
+        (folder / RERUN_CONFIG_FILE).write_text(config, encoding="utf-8")

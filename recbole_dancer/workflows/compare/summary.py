@@ -20,7 +20,7 @@ from recbole_dancer.workflows.campaigns import CampaignSummary
 from recbole_dancer.workflows.compare.examples import ExampleList
 from recbole_dancer.workflows.compare.findings.audit import AgeBinSummary, BinSummary
 from recbole_dancer.workflows.compare.leaderboard import Failure, Verdict
-from recbole_dancer.workflows.compare.repeat import Repeat
+from recbole_dancer.workflows.compare.rerun import Rerun
 from recbole_dancer.workflows.compare.seeds import OverSeeds
 
 
@@ -77,7 +77,7 @@ class ComparisonSummary(Provenance, TaskComparison):
     by_period: list[BinSummary]
     by_age: NotRequired[list[AgeBinSummary]]  # the same, if the period is the item's age
     drift: ScoreSeries
-    repeat: Repeat
+    repeat: Rerun  # How to run the comparison again.
     seed: int
     ranker: NotRequired[TaskComparison]  # the comparison of rankers, beside one of rating models
 

@@ -33,8 +33,8 @@ from recbole_dancer.workflows.compare.lineup import ModelArgument, parse_models
 from recbole_dancer.workflows.compare.opening import open_log, skipping_optional_ranking
 from recbole_dancer.workflows.compare.plan import TaskPlan, plan_tasks
 from recbole_dancer.workflows.compare.refit import refit_on_whole_log
-from recbole_dancer.workflows.compare.repeat import describe_repeat
 from recbole_dancer.workflows.compare.replay import replay_winner
+from recbole_dancer.workflows.compare.rerun import describe_rerun
 from recbole_dancer.workflows.compare.result import CompareResult
 from recbole_dancer.workflows.compare.summarising import summarise_task
 from recbole_dancer.workflows.compare.summary import ComparisonSummary, TaskComparison
@@ -105,7 +105,7 @@ def compare_models(
         "findings": {name: findings[name] for name in FINDING_ORDER if name in findings},
         "by_period": summarise_bins(benchmark),
         "drift": audit.drift_scores,
-        "repeat": describe_repeat(benchmark.main, source, requests, user_settings, seed),
+        "repeat": describe_rerun(benchmark.main, source, requests, user_settings, seed),
         "seconds": step_seconds(
             load=opened.experiment.load_seconds,
             propensity=planned_at - loaded_at,

@@ -122,7 +122,10 @@ class DriftResult(Result[DriftSummary]):
         return questions_answered_by(self.findings)
 
     def chart(self) -> LineChart | None:
-        """Return the recommenders' scores by date, or without any those of the fixed probes."""
+        """Return a chart of the recommenders' scores by date.
+
+        If no recommender was scored, it shows the fixed lists that test for drift instead.
+        """
         series = self._series(self.summary["recommenders"])
         if not series["recommenders"]:
             series = self.summary["probes"]

@@ -110,7 +110,11 @@ class EvaluateResult(Result[EvaluationSummary]):
         return "\n".join(lines + left_out_lines(self.summary["data"]["left_out"]))
 
     def questions(self) -> list[Question]:
-        """Ask of each system whether it would get more clicks; without estimates, of the best."""
+        """Return, for each system, the question of whether it would get more clicks.
+
+        If the log supports no estimate of a click rate, only the best system's question is
+        returned.
+        """
         best = self._systems[0]
         if "click_rate" in best:
             return [

@@ -194,7 +194,7 @@ def _with_click_rate(scores: SystemScores, click_rate: ClickRateEstimate) -> Sys
 def _choose_metric(
     experiment: Experiment, settings: Settings, scores: Mapping[str, SystemScores]
 ) -> str:
-    """Return the metric that orders the files: the user's, the default, or else their first."""
+    """Return the metric that orders the files: the user's, the default, or the first they have."""
     test = next(iter(scores.values())).evaluation.test  # All files have the same metrics.
     if experiment.user_settings.valid_metric:
         metric = experiment.user_settings.valid_metric.lower()

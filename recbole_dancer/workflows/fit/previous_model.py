@@ -49,7 +49,7 @@ class PreviousModel:
     folder: Path
     facts: LogFacts
     saved: SavedModel
-    force: bool  # whether to go on with a new export that looks broken
+    force: bool  # whether to train even if `check_new_export` finds signs of a broken export
 
     @classmethod
     def from_folder(cls, folder: Path, force: bool) -> Self:
@@ -63,7 +63,7 @@ class PreviousModel:
         return user_class_for(self.saved, user_class) or self.saved.name
 
     def complete_settings(self, user_settings: UserSettings) -> UserSettings:
-        """Return the user's settings, with every other as it was for this model."""
+        """Return the user's settings, with this model's values for the keys that are unset."""
         if SETTINGS not in self.saved.details:
             raise SettingsError(
                 f"{self.folder} is from a release that saved no settings. Once, fit with --model "
@@ -111,7 +111,11 @@ class PreviousModel:
         return replace(new_model, details={**new_model.details, ID_TYPES: asdict(id_types)})
 
     def check_new_export(self, source: DataSource, data: SplitLog) -> None:
-        """Refuse data that looks broken beside this model's, so that it replaces no good model."""
+        """Refuse data that looks like a broken export, so that it cannot replace a good model.
+
+        The signs, such as lost rows or renumbered ids, come from comparing it with this model's
+        log.
+        """
         changes = self._suspicious_changes(source, data)
         self._warn_if_updates_are_lost(data)
         if not changes:

@@ -1,7 +1,7 @@
 """A result as the HTML that a notebook displays.
 
 JupyterLab strips scripts, style sheets and inline SVG from a notebook that it does not trust yet.
-So this HTML has only `style` attributes, and its chart is an image whose address holds the SVG.
+So this HTML has only `style` attributes, and its chart is an image with the SVG in a data URL.
 """
 
 import base64
@@ -26,7 +26,10 @@ def render_for_notebook(
     chart: Chart | None,
     warnings: Sequence[str],
 ) -> str:
-    """Return HTML that needs no script and no network. Of a long table it has the first rows."""
+    """Return a result as HTML for a notebook, which needs no script and no network.
+
+    A long table is cut to its first rows, and only the first few warnings are shown.
+    """
     is_long = len(table) > _MAX_ROWS_SHOWN_WHOLE
     shown = table.head(_ROWS_SHOWN_OF_A_LONG_TABLE) if is_long else table
     return render_template(
@@ -36,7 +39,7 @@ def render_for_notebook(
         rows=[list(map(_format_cell, row)) for row in shown.itertuples(index=False)],
         n_rows=len(table),
         questions=questions,
-        image=chart and {"address": _data_address(chart), "description": chart.title},
+        image=chart and {"url": _data_url(chart), "description": chart.title},
         warnings=warnings[:_MAX_WARNINGS],
         n_warnings=len(warnings),
     )
@@ -53,5 +56,5 @@ def _format_cell(value: object) -> str:
     return f"{value:.4f}" if abs(value) >= 0.001 or value == 0 else f"{value:.2e}"
 
 
-def _data_address(chart: Chart) -> str:
+def _data_url(chart: Chart) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(chart.to_svg().encode()).decode()

@@ -59,7 +59,7 @@ def describe_live_gain(replay: ReplaySummary) -> str:
 
 
 def _comparison_words(change: Change | None) -> str:
-    """Return the words between "That is" and a second score, such as "12% (...) above the"."""
+    """Return the middle of "That is 12% (...) above the 0.1200", which compares two scores."""
     if change is None:
         return "against the"
     if change["interval"] is None:

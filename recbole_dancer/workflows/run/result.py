@@ -137,7 +137,10 @@ class RunResult(Result[RunSummary]):
         return questions_answered_by(self.findings)
 
     def chart(self) -> BarChart | None:
-        """Return the test score beside the baseline's, or without one every test metric."""
+        """Return a bar chart of the model's test score beside the best baseline's.
+
+        If no baseline was tested, the chart has a bar for each of the model's test metrics.
+        """
         if not self.test:
             return None
         if "simple_rival" not in self.summary:

@@ -117,9 +117,9 @@ def _choose_settings(
 def _tune_on_borrowed_rows(
     experiment: Experiment, model: ModelRef, cache: ResultCache
 ) -> tuple[Experiment, Tuning]:
-    """Tune a model whose validation rows came from the training file, then give those rows back.
+    """Tune a model on validation rows that were split off the user's training file.
 
-    The experiment that is returned trains on the whole training file.
+    The experiment that is returned trains on the whole training file again.
     """
     whole_file = experiment.resplit(experiment.data.split.training_on(Part.VALID))
     whole_file = whole_file.with_settings(

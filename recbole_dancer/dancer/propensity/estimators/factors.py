@@ -73,10 +73,10 @@ class FactorEstimator(PropensityEstimator):
             self.score_function, grid.shape, _N_FACTORS, base_logit, self.reg_weight, seed
         )
 
-        n_draws = min(_VALIDATION_DRAWS_PER_OBSERVED * len(observations.numbers), _MAX_DRAWS)
+        n_draws = min(_VALIDATION_DRAWS_PER_OBSERVED * len(observations.cell_ids), _MAX_DRAWS)
         sample = observations.sample_unobserved(n_draws, rng)
-        training_observed, validation_observed = _split_cells(observations, observations.numbers)
-        _, validation_unobserved = _split_cells(observations, sample.numbers)
+        training_observed, validation_observed = _split_cells(observations, observations.cell_ids)
+        _, validation_unobserved = _split_cells(observations, sample.cell_ids)
         if not len(validation_observed) or not len(validation_unobserved):
             # There are too few cells to tell one epoch from the next.
             self._train_epoch(model, observations, training_observed, rng)
@@ -110,18 +110,18 @@ class FactorEstimator(PropensityEstimator):
         self,
         model: LogisticFactors,
         observations: Observations,
-        observed_numbers: Ints,
+        observed_ids: Ints,
         rng: np.random.Generator,
     ) -> None:
         """Train once on each of these observed cells, and on fresh unobserved ones, in batches."""
         grid = observations.grid
-        n_draws = min(_DRAWS_PER_OBSERVED * len(observations.numbers), grid.size)
+        n_draws = min(_DRAWS_PER_OBSERVED * len(observations.cell_ids), grid.size)
         n_batches = math.ceil(n_draws / _MAX_DRAWS)
-        batch_of_observed = rng.integers(n_batches, size=len(observed_numbers))
+        batch_of_observed = rng.integers(n_batches, size=len(observed_ids))
         for batch in range(n_batches):
-            positives = observed_numbers[batch_of_observed == batch]
+            positives = observed_ids[batch_of_observed == batch]
             sample = observations.sample_unobserved(n_draws // n_batches, rng)
-            negatives, _ = _split_cells(observations, sample.numbers)
+            negatives, _ = _split_cells(observations, sample.cell_ids)
             cells = grid.decode(np.concatenate([positives, negatives]))
             order = rng.permutation(len(cells))
             shuffled = cells.take(order)
@@ -139,9 +139,9 @@ class FactorEstimator(PropensityEstimator):
         return expit(model.logits(cells.user, cells.item, cells.period, self._covariate(cells)))
 
 
-def _split_cells(observations: Observations, numbers: Ints) -> tuple[Ints, Ints]:
-    """Split cell numbers into those that train and those that validate. Hidden ones are dropped."""
-    visible = numbers[observations.is_visible(numbers)]
+def _split_cells(observations: Observations, cell_ids: Ints) -> tuple[Ints, Ints]:
+    """Split cell ids into training and validation cells, dropping those of the held-out fold."""
+    visible = cell_ids[observations.is_visible(cell_ids)]
     validates: Mask = uniform_hash(visible, observations.seed + 1) < _VALIDATION_SHARE
     return visible[~validates], visible[validates]
 

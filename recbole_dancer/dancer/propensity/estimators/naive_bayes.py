@@ -35,7 +35,10 @@ class _Ratings(NamedTuple):
 
 
 class _WithRatingLift(PropensityEstimator):
-    """Multiplies the propensities of the next base class by the lift of each row's rating."""
+    """A mixin that multiplies an estimator's propensities by the lift of each row's rating.
+
+    The lift says how much likelier than average a rating of that value is to be observed.
+    """
 
     suits_clicks = False
     reads_ratings = True
@@ -44,7 +47,8 @@ class _WithRatingLift(PropensityEstimator):
     def _cross_fit(self, scope: EstimationScope) -> RowEstimates:
         """Estimate each row's chance of being in the log, given its rating.
 
-        The lift is fitted to the training rows, each of which gets that of the other folds.
+        The lift is cross-fitted: each training row gets the lift that was fitted on the other
+        folds.
         """
         data = scope.data
         if data.sample is None or data.sample.rating is None or data.log.rating is None:
@@ -93,7 +97,10 @@ class NaiveBayesPop(_WithRatingLift, SmoothPop):
 
 
 class _RatingLift:
-    """A smoothed (ages, rating levels) table of P(rating | observed, age) / P(rating | age)."""
+    """How much likelier than average each rating value is to be observed, at each item age.
+
+    It is a smoothed (ages, rating levels) table of P(rating | observed, age) / P(rating | age).
+    """
 
     def __init__(self, logged: _Ratings, shown_at_random: _Ratings, n_ages: int) -> None:
         from sklearn.linear_model import LogisticRegression
@@ -103,20 +110,22 @@ class _RatingLift:
             self._levels = np.unique(np.quantile(self._levels, np.linspace(0, 1, _MAX_LEVELS)))
         self._shape = (n_ages, len(self._levels))
 
-        n_logged = self._count(logged)
-        n_logged *= len(logged.rating) / n_logged.sum()
-        n_random = self._count(shown_at_random)
+        # The weights are rescaled to add up to the number of rows, which is how much evidence there
+        # is against the regression's penalty.
+        logged_weight = self._total_weights(logged)
+        logged_weight *= len(logged.rating) / logged_weight.sum()
+        random_weight = self._total_weights(shown_at_random)
         features = self._features()
         classifier = LogisticRegression(C=_INVERSE_PENALTY, solver="newton-cholesky").fit(
             np.vstack([features, features]),
             np.repeat([1, 0], len(features)),
-            sample_weight=np.concatenate([n_logged.ravel(), n_random.ravel()]),
+            sample_weight=np.concatenate([logged_weight.ravel(), random_weight.ravel()]),
         )
         odds = np.exp(classifier.decision_function(features)).reshape(self._shape)
 
         # Scale the odds so that, at each age, weighting by 1 / lift keeps the number of rows.
-        n_rows = n_logged + 1e-9
-        mean_inverse_odds = (n_rows / odds).sum(axis=1) / n_rows.sum(axis=1)
+        weight = logged_weight + 1e-9  # An age without rows must not divide by 0.
+        mean_inverse_odds = (weight / odds).sum(axis=1) / weight.sum(axis=1)
         self._lift = odds * mean_inverse_odds[:, None]
 
     def predict(self, rating: Floats, age: Ints) -> Floats:
@@ -127,7 +136,7 @@ class _RatingLift:
         midpoints = (self._levels[1:] + self._levels[:-1]) / 2
         return midpoints.searchsorted(rating)
 
-    def _count(self, ratings: _Ratings) -> Floats:
+    def _total_weights(self, ratings: _Ratings) -> Floats:
         """Return the (ages, levels) table of the ratings' total weight."""
         level = self._nearest_level(ratings.rating)
         flat_index = np.ravel_multi_index((ratings.age, level), self._shape)

@@ -29,7 +29,7 @@ class Activity(FactorEstimator):
 
 
 class _UserActivity:
-    """The axis's readings at each user's ratings, without those in hidden cells."""
+    """The axis's readings at each user's ratings, without those in the held-out fold's cells."""
 
     def __init__(self, observations: Observations) -> None:
         self._grid = observations.grid
@@ -40,7 +40,7 @@ class _UserActivity:
         self._times = time[order]
         self._user_starts = user[order].searchsorted(np.arange(self._grid.n_users + 1))
         # The last entry keeps every search within bounds.
-        self._counted_numbers = np.append(observations.numbers[is_visible], np.iinfo(np.int64).max)
+        self._counted_ids = np.append(observations.cell_ids[is_visible], np.iinfo(np.int64).max)
 
     def log_counts(self, cells: Cells) -> Floats:
         """Return log(1 + the user's ratings of other items during the cell's period)."""
@@ -51,10 +51,10 @@ class _UserActivity:
         return np.log1p(count, dtype=np.float32)
 
     def _is_counted(self, cells: Cells) -> Mask:
-        """Say of each cell whether its own rating is among the times."""
-        numbers = self._grid.encode(cells)
-        nearest = self._counted_numbers[self._counted_numbers.searchsorted(numbers)]
-        return (nearest == numbers) & self._grid.contains(cells)
+        """Mark the cells whose own rating is among the stored times, and must not count itself."""
+        cell_ids = self._grid.encode(cells)
+        nearest = self._counted_ids[self._counted_ids.searchsorted(cell_ids)]
+        return (nearest == cell_ids) & self._grid.contains(cells)
 
 
 @kernel

@@ -49,7 +49,7 @@ class PrecisionMultipliers:
         return (self.values / previous)[self._group_of_row]
 
     def _draw_shape(self, rng: np.random.Generator, half_sums: Floats) -> None:
-        """Take one Metropolis step for the shape of the factors' prior. Its own is log-uniform."""
+        """Take one Metropolis step for the Gamma shape, which itself has a log-uniform prior."""
         proposal = self._shape * rng.lognormal(sigma=_LOG_SHAPE_STEP)
         gain = self._log_evidence(proposal, half_sums) - self._log_evidence(self._shape, half_sums)
         if _MIN_SHAPE <= proposal <= _MAX_SHAPE and gain > -rng.exponential():

@@ -23,7 +23,7 @@ _TREND_PRECISION = 10.0  # fixed, since two terms cannot inform a variance
 def draw_precision(rng: np.random.Generator, values: Floats, prior_variance: float) -> Floats:
     """Draw the precision of zero-mean normal `values`, one for each column.
 
-    Its weak Gamma prior counts for one more value, whose square is `prior_variance`.
+    Its Gamma prior is as strong as one extra value whose square is `prior_variance`.
     """
     sum_of_squares = np.square(values).sum(axis=0, dtype=np.float64)
     return np.asarray(rng.gamma((1 + len(values)) / 2, 2 / (prior_variance + sum_of_squares)))

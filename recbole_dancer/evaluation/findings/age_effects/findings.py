@@ -27,7 +27,7 @@ from recbole_dancer.evaluation.findings.age_effects.selection import (
 )
 from recbole_dancer.evaluation.findings.age_effects.verdict import (
     AgeEstimates,
-    Question,
+    AgeQuestion,
     clear_direction,
     conclude,
 )
@@ -54,7 +54,7 @@ def selection_depends_on_age(
     obstacle = _reason_for_no_test(rows)
     if obstacle:
         return Finding.unclear(obstacle)
-    question = Question(
+    question = AgeQuestion(
         verb="chosen",
         quality="popular",
         describe_effect=_times_as_often,
@@ -92,7 +92,7 @@ def ratings_depend_on_age(
             "All ratings are the same, so they carry no more than clicks do."
         )
     negligible = NEGLIGIBLE_RATING_SDS * float(rows.rating.std())
-    question = Question(
+    question = AgeQuestion(
         verb="rated",
         quality="good",
         describe_effect=points_higher_or_lower,

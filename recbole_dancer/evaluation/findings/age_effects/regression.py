@@ -42,10 +42,12 @@ class Contrast(NamedTuple):
 
 
 class Regression:
-    """A linear or Poisson regression on X = [terms, indicators of each grouping].
+    """A linear or Poisson regression on numeric columns and on fixed effects.
 
-    The effects of the `shrunk` groupings come last. They are pulled a little towards 0, which
-    settles them where nothing else can tell them from another effect.
+    `terms` is the (rows, columns) matrix of numeric regressors. Each of `groupings` gives every row
+    a group, such as its user, and adds one effect for each group. So does each of `shrunk`, but its
+    effects are pulled a little towards 0. That settles them where nothing else can tell them from
+    another effect. The coefficients are in that order.
     """
 
     def __init__(

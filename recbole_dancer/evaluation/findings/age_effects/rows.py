@@ -108,7 +108,7 @@ class AgedRows:
         return np.bincount(self.bin, self.age) / np.bincount(self.bin)
 
     def seniority(self) -> Floats:
-        """Return how much older each item is than the average item, on any one date.
+        """Return how much earlier each item was born than the average item.
 
         The unit is the distance between the mean ages of the youngest and the oldest bin.
         """

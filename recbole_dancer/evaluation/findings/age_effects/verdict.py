@@ -22,8 +22,8 @@ _MIN_AGEING_SHARE = 0.05  # of the variance of ages, within items
 
 
 @dataclass(frozen=True)
-class Question:
-    """The words and the scale in which one question about age is answered."""
+class AgeQuestion:
+    """The wording and the scale of one question about item age: on selection, or on ratings."""
 
     verb: str  # as in "an item is rated"
     describe_effect: Callable[[float], str]  # as in "0.30 points lower"
@@ -61,7 +61,7 @@ class AgeEstimates:
     rise_may_be_survivors: bool = False  # The items born within the log do not show a rise.
 
 
-def conclude(question: Question, rows: AgedRows, estimates: AgeEstimates) -> Finding:
+def conclude(question: AgeQuestion, rows: AgedRows, estimates: AgeEstimates) -> Finding:
     """Answer whether age has an effect, and say why.
 
     "yes" needs evidence within items: a bend, or a trend that each item follows as it ages. "no"
@@ -127,7 +127,7 @@ def clear_direction(change: Coefficient, negligible: float) -> int:
     return 1 if change.value > 0 else -1
 
 
-def _why_it_counts(question: Question, has_a_bend: bool) -> str:
+def _why_it_counts(question: AgeQuestion, has_a_bend: bool) -> str:
     """Return sentences on why a trend counts as an effect of age."""
     same_way = "The same item moves that way too as it gets older."
     if has_a_bend:
@@ -138,7 +138,7 @@ def _why_it_counts(question: Question, has_a_bend: bool) -> str:
     )
 
 
-def _why_it_does_not_count(question: Question, items_do_age: bool) -> str:
+def _why_it_does_not_count(question: AgeQuestion, items_do_age: bool) -> str:
     """Return sentences on why a difference between old and new items is no effect of age."""
     if items_do_age:
         reason = "the log does not show that the same item changes this way because it ages"
@@ -150,7 +150,7 @@ def _why_it_does_not_count(question: Question, items_do_age: bool) -> str:
     )
 
 
-def _trend_finding(question: Question, trends: list[Coefficient]) -> Finding:
+def _trend_finding(question: AgeQuestion, trends: list[Coefficient]) -> Finding:
     """Judge the first estimate of a trend, with its interval stretched to hold the others."""
     main, *others = trends
     ends = [*main.interval(_ALPHA), *(other.value for other in others)]
@@ -159,7 +159,7 @@ def _trend_finding(question: Question, trends: list[Coefficient]) -> Finding:
     return question.finding(main.value, (min(ends), max(ends)), summary)
 
 
-def _bend_finding(question: Question, edges: Floats, age_bin: int, bend: Coefficient) -> Finding:
+def _bend_finding(question: AgeQuestion, edges: Floats, age_bin: int, bend: Coefficient) -> Finding:
     """Judge one age bin's distance from a steady trend, with Bonferroni's correction for all."""
     summary = (
         f"At an age of {_age_range_in_words(edges, age_bin)}, an item is "

@@ -18,7 +18,7 @@ from recbole_dancer.data.campaigns import (
 from recbole_dancer.data.log import concatenate
 from recbole_dancer.evaluation.findings.finding import Answer, Finding
 from recbole_dancer.experiments.experiment import Experiment
-from recbole_dancer.io.loading.promotions import caused_by
+from recbole_dancer.io.loading.promotions import mark_rows_added_by_bursts
 from recbole_dancer.io.readers.log import RawLog
 from recbole_dancer.serving.recommender import Recommender, lists_without_notices
 from recbole_dancer.training.fit import Fit
@@ -158,7 +158,9 @@ class PromotionCheck:
         """Refit the model without the rows that these bursts added, and return what it lists."""
         saved = self._saved
         already_excluded = [saved.data.excluded_rows] if saved.data.excluded_rows else []
-        raw = RawLog(self._log, already_excluded).without(caused_by(self._log, bursts), "promoted")
+        raw = RawLog(self._log, already_excluded).without(
+            mark_rows_added_by_bursts(self._log, bursts), "promoted"
+        )
         excluded_rows = concatenate(raw.excluded_rows) if raw.excluded_rows else None
         data = saved.data.truncated_to(raw.log, excluded_rows, saved.settings)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from recbole_dancer.data.periods import AXES
 from recbole_dancer.io.output.serialization import as_yaml
-from recbole_dancer.workflows.compare.repeat import Repeat
 from recbole_dancer.workflows.compare.report import plots, wording
+from recbole_dancer.workflows.compare.rerun import Rerun
 from recbole_dancer.workflows.compare.summary import ComparisonSummary
 from recbole_dancer.workflows.reports import protocols
 from recbole_dancer.workflows.reports.headline import Headline
@@ -18,12 +18,16 @@ from recbole_dancer.workflows.reports.questions import questions_answered_by
 
 
 def render(summary: ComparisonSummary, folder: Path | None) -> str:
-    """Return the comparison's HTML page. Its command names a config file in `folder`."""
+    """Return the comparison's HTML page.
+
+    `folder` is where the result is saved, if anywhere. The page shows a command that reruns the
+    comparison with the config file in that folder.
+    """
     return render_template(
         "comparison.html",
         summary=summary,
-        repeat_command=_repeat_command(summary["repeat"], folder),
-        repeat_config=as_yaml(summary["repeat"]["config"]),
+        rerun_command=_rerun_command(summary["repeat"], folder),
+        rerun_config=as_yaml(summary["repeat"]["config"]),
         winner_config=as_yaml(summary["winner"]["settings"]),
         headline_from=Headline.from_summary,
         questions_answered_by=questions_answered_by,
@@ -35,8 +39,8 @@ def render(summary: ComparisonSummary, folder: Path | None) -> str:
     )
 
 
-def _repeat_command(repeat: Repeat, folder: Path | None) -> str:
-    """Return the command that repeats the comparison, quoted for this system's shell."""
-    config_file = folder.absolute() / repeat["config_file"] if folder else repeat["config_file"]
-    words = ["recbole-dancer", "compare", *repeat["arguments"], "--config_files", str(config_file)]
+def _rerun_command(rerun: Rerun, folder: Path | None) -> str:
+    """Return the command that reruns the comparison, quoted for this system's shell."""
+    config_file = folder.absolute() / rerun["config_file"] if folder else rerun["config_file"]
+    words = ["recbole-dancer", "compare", *rerun["arguments"], "--config_files", str(config_file)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -7,7 +7,7 @@ _CLICK_METRICS = ("auc", "userauc", "logloss", "calibrationerror")
 
 
 def predicts_clicks(compared: TaskComparison) -> bool:
-    """Say whether the models predict clicks on impressions. Only those are scored by UserAUC."""
+    """Say whether the models predict clicks on impressions, which shows in a UserAUC score."""
     return "userauc" in compared["test"]
 
 

@@ -1,4 +1,4 @@
-"""The command and the settings that repeat a comparison, from any folder."""
+"""The command and the settings that rerun a comparison, from any folder."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -19,11 +19,11 @@ from recbole_dancer.settings import TRACKING_KEYS, UserSettings
 from recbole_dancer.training.resolving import ESTIMATOR_KEYS
 from recbole_dancer.workflows.compare.lineup import ModelRequest
 
-REPEAT_FILE = "compare.yaml"
+RERUN_CONFIG_FILE = "compare.yaml"
 
 
-class Repeat(TypedDict):
-    """The command and the settings that repeat a comparison."""
+class Rerun(TypedDict):
+    """The command and the settings that rerun a comparison."""
 
     arguments: list[str]
     config: dict[str, Any]
@@ -31,14 +31,14 @@ class Repeat(TypedDict):
     steps: list[str]  # to take first, for input that a command cannot name
 
 
-def describe_repeat(
+def describe_rerun(
     experiment: Experiment,
     source: DataSource,
     requests: Sequence[ModelRequest],
     user_settings: UserSettings,
     seed: int,
-) -> Repeat:
-    """Return the command-line arguments and the config that repeat a comparison.
+) -> Rerun:
+    """Return the command-line arguments and the config that rerun a comparison.
 
     They hold what the user asked for, and not what was derived from it: stating a derived setting
     would switch off the rule that chose it, and so change the run.
@@ -57,10 +57,10 @@ def describe_repeat(
     for keyword in FILE_KEYWORDS:
         files = getattr(source, keyword)
         if files is not None:
-            for address in _addresses(files, keyword, steps):
+            for address in _paths_or_urls(files, keyword, steps):
                 arguments += _option_arguments(keyword, address)
     if user_settings.unbiased_sample is not None:
-        samples = _addresses(user_settings.unbiased_sample, "unbiased_sample", steps)
+        samples = _paths_or_urls(user_settings.unbiased_sample, "unbiased_sample", steps)
         config["unbiased_sample"] = samples[0] if len(samples) == 1 else samples
     arguments += _reading_arguments(source.options)
     if requests:
@@ -72,13 +72,19 @@ def describe_repeat(
         if isinstance(cls, type) and not file_in_reference(class_reference(cls)):
             name = cls.__name__
             steps.append(f"Put the class {name} in a file, and write FILE.py:{name} for its name.")
-    return {"arguments": arguments, "config": config, "config_file": REPEAT_FILE, "steps": steps}
+    return {
+        "arguments": arguments,
+        "config": config,
+        "config_file": RERUN_CONFIG_FILE,
+        "steps": steps,
+    }
 
 
-def _addresses(source: object, keyword: str, steps: list[str]) -> list[str]:
+def _paths_or_urls(source: object, keyword: str, steps: list[str]) -> list[str]:
     """Return the path or URL by which a command can name each part of a source.
 
-    Where the user must act first, as by saving a frame to a file, append that to `steps`.
+    If the user must first do something, such as save a frame to a file, that is appended to
+    `steps`.
     """
     parts = source_parts(source)
     addresses = []
