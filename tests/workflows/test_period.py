@@ -100,6 +100,19 @@ def test_a_new_users_tenure_starts_at_their_first_event():
     assert scores(recbole_dancer.load("updated"), "new") == scores(model, "new")
 
 
+@pytest.mark.slow
+def test_a_dated_history_gives_a_visitor_a_tenure():
+    log, _ = planted_log("tenure")
+    model = recbole_dancer.fit("TTF", log=log, task="ranking", period="tenure", epochs=2).model
+    now = log.timestamp.max()
+
+    def scores(days_ago):
+        history = [{"item": "i1", "timestamp": now - days_ago * DAY}]
+        return model.recommend("visitor", k=5, at=now, history=history).score.tolist()
+
+    assert scores(1) == scores(2) != scores(300)
+
+
 def test_propensities_undo_a_busy_weekend():
     log, is_weekend = planted_log("weekday")
     log = log[is_weekend | (np.arange(len(log)) % 4 == 0)]
@@ -114,7 +127,7 @@ def test_propensities_undo_a_busy_weekend():
 def test_compare_finds_the_period_and_reports_under_its_name(dancer):
     log, _ = planted_log("weekday")
     log.to_csv("log.csv", index=False)
-    options = ["--log", "log.csv", "--models", "Avg,T-Avg", f"--timezone={ZONE}"]
+    options = ["--log", "log.csv", "--models", "Avg,T-Avg,TMF:dancer", f"--timezone={ZONE}"]
     printed = dancer("compare", *options, "--period=weekday", "--out", "compared").stdout
     assert "Do ratings differ with the weekday?  YES" in printed
 
@@ -129,6 +142,8 @@ def test_compare_finds_the_period_and_reports_under_its_name(dancer):
     page = Path("compared/report.html").read_text(encoding="utf-8")
     assert "<h2>By weekday</h2>" in page and "Weekday (Asia/Tokyo)" in page
     assert "by item age" not in page.lower()
+    assert "change with the weekday" in page
+    assert "To model it" not in printed
 
 
 def test_models_in_one_comparison_share_the_period(ratings):

@@ -267,8 +267,9 @@ def _conclude(
         f"{points_higher_or_lower(effect.value)} than {baseline}."
     )
     if _least_size(effect, alpha) > negligible:
-        advice = f"To model it, set period={axis.name}."
-        return Finding("yes", effect.value, effect.interval(alpha), f"{summary} {advice}")
+        if axis.name != rows.timeline.axis.name:
+            summary += f" To model it, set period={axis.name}."
+        return Finding("yes", effect.value, effect.interval(alpha), summary)
 
     largest = max(effects, key=lambda effect: abs(effect.value))
     bound = f"{negligible:.2g} points"
