@@ -194,9 +194,8 @@ class Experiment:
         """
         user_settings = self.user_settings
         settings = self.settings(model)
-        if (
-            "repeatable" not in user_settings
-        ):  # a sequence model's default must not decide for the others
+        # A sequence model's default must not decide for the others.
+        if "repeatable" not in user_settings:
             settings = settings.without({"repeatable"})
         splitter = choose_splitter(self.data, settings, user_settings)
         if splitter is None:
@@ -207,11 +206,8 @@ class Experiment:
             "repeatable": False,
             "once_per_pair": not settings.repeatable,
         }
-        user_settings = (
-            user_settings.with_defaults(shared)
-            .updated(splitter.implied_settings())
-            .without({"windows"})
-        )
+        user_settings = user_settings.with_defaults(shared).updated(splitter.implied_settings())
+        user_settings = user_settings.without({"windows"})
         return replace(self, splitter=splitter, user_settings=user_settings)
 
     # Training and testing. `overrides` are training settings for one model or one trial.
