@@ -22,7 +22,7 @@ def attach() -> None:
 def _load_and_choose_weighting(
     original: Callable[..., None], dataset: DancerDataset, config: Any, *args: Any
 ) -> None:
-    """Load a dataset. If it has propensities, set the config's `debias` and `weight_power`."""
+    """Load a dataset. If it has propensities, put the chosen weighting in the config."""
     original(dataset, config, *args)
     is_recboles_loop = takes_over(config) and not isinstance(config, RunConfig)
     if not is_recboles_loop or dataset.log.propensity is None:
@@ -33,7 +33,7 @@ def _load_and_choose_weighting(
     splitter = Holdout.from_split(dataset.weighted_log)
     experiment = Experiment(splitter, user_settings, source={}, load_seconds=0, dataset=dataset)
     chosen = choose_weighting(experiment, config.model_class)
-    if chosen:
+    if any(config[key] != value for key, value in chosen.items()):
         settings = experiment.settings(config.model_class, chosen)
-        for key in ("debias", "weight_power", "stop_unweighted"):  # The last follows the loss.
+        for key in (*chosen, "stop_unweighted"):  # That one follows the loss.
             config[key] = settings.get(key)

@@ -304,11 +304,7 @@ class SolverTrainer(DancerTrainer):
     """Trains one of our models by its own solver, such as ALS. An epoch is one step of that."""
 
     def fit(self, train_data: Any, *args: Any, **kwargs: Any) -> Any:
-        """Train by the solver, unless a subclass has parameters that it would leave untrained.
-
-        ALS resumes from a checkpoint's parameters. Another solver, such as a Gibbs sampler, has a
-        working state that no checkpoint holds, so its earlier epochs are repeated to restore it.
-        """
+        """Train by the solver, unless a subclass has parameters that it would leave untrained."""
         added = self.model.added_parameters()
         if added:
             raise SettingsError(
@@ -320,12 +316,22 @@ class SolverTrainer(DancerTrainer):
             warn_of_unused_gradient_keys(describe(type(self.model)), self.settings, stated)
         self._epoch_losses = self.model.epochs(train_data._dataset.training_set)
         try:
-            if self.settings.solver != "als" and self.start_epoch < self.epochs:
-                for _ in range(self.start_epoch):
-                    next(self._epoch_losses, None)
+            if self.settings.solver != "als" and 0 < self.start_epoch < self.epochs:
+                self._repeat_earlier_epochs()
             return super().fit(train_data, *args, **kwargs)
         finally:
             del self._epoch_losses  # This frees the solver's memory.
+
+    def _repeat_earlier_epochs(self) -> None:
+        """Bring a resumed solver to where an unbroken run would be.
+
+        ALS goes on from a checkpoint's parameters. Another solver, such as a Gibbs sampler, has a
+        working state that no checkpoint holds.
+        """
+        for _ in range(self.start_epoch):
+            next(self._epoch_losses, None)
+        if self.eval_step >= self.epochs:  # It validates only at its end, so no score competes.
+            self.best_valid_score = -np.inf if self.valid_metric_bigger else np.inf
 
     def _build_optimizer(self, **_: Any) -> _NullOptimizer:
         return _NullOptimizer()

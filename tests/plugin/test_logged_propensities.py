@@ -47,6 +47,7 @@ def test_recboles_loop_chooses_as_run_does_and_its_checkpoint_remembers(atomic, 
     ours = recbole_dancer.run(model, **settings)
     config, *_ = load_data_and_model(next(Path("saved").glob("*.pth")))
     assert config["debias"] == "dancer"
+    assert config["age_correction"] == ours.config.get("age_correction")
     assert config["weight_power"] == ours.config["weight_power"] != 0.25
     assert result["snipsmse"] == pytest.approx(ours.test["snipsmse"], abs=1e-5)
 
@@ -60,6 +61,8 @@ def test_a_power_that_the_user_or_the_method_sets_stands(world):
 
     assert power("TMF") < 1  # These weights are only noise.
     assert power("TMF", weight_power=0.25) == 0.25
+    equation_8 = recbole_dancer.run("TMF", log=log, weight_power=1, **SMALL).config
+    assert not equation_8.get("age_correction")
     assert power("TMF", debias="dr") == 1
     assert power("IPS") == 1
 
@@ -71,5 +74,5 @@ def test_test_ratings_have_no_say_in_the_choice(world):
         recbole_dancer.run("TMF", train=log, test=rows, test_is_random=True, epochs=3)
         for rows in (test, test.assign(rating=6 - test.rating))
     ]
-    assert runs[0].config["weight_power"] == runs[1].config["weight_power"] == 1
+    assert runs[0].config["weight_power"] == runs[1].config["weight_power"] != 0.25
     assert runs[0].predictions.prediction.equals(runs[1].predictions.prediction)

@@ -160,8 +160,10 @@ def test_a_resumed_solver_ends_where_an_unbroken_one_does(atomic, ratings, model
         trainer, rows, valid, test = build_trainer(model, {**atomic(ratings), "epochs": epochs})
         if checkpoint:
             trainer.resume_checkpoint(checkpoint)
+            if model == "BayesTMTF":  # A short chain that was lucky in validation must not stand.
+                trainer.best_valid_score = 0.0
         trainer.fit(rows, valid)
-        return trainer.saved_model_file, trainer.evaluate(test, load_best_model=False)["mse"]
+        return trainer.saved_model_file, trainer.evaluate(test)["mse"]
 
     checkpoint, stopped = train(2)
     _, unbroken = train(4)

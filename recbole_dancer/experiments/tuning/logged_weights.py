@@ -8,7 +8,7 @@ from recbole_dancer.dancer.losses import Dancer, loss_named
 from recbole_dancer.dancer.propensity.estimators.logged import Logged
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.experiments.request import describe_model
-from recbole_dancer.experiments.tuning.tuning import tune_power
+from recbole_dancer.experiments.tuning.tuning import search_space, tune_power
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.training.model_defaults import ModelRef
@@ -44,4 +44,8 @@ def choose_weighting(experiment: Experiment, model: ModelRef) -> Candidate:
     logger.info(
         "Finding how strongly to weight by the propensities. Set weight_power to skip this."
     )
+    # As in any tuning, a factor model also corrects its offsets under the full weights.
+    for key, value in search_space(experiment, model, chosen).fixed.items():
+        if key not in experiment.user_settings:
+            chosen = {**chosen, key: value}
     return tune_power(experiment, model, chosen)
