@@ -113,7 +113,8 @@ def test_a_checkpoint_of_the_third_release_opens_and_resumes_beside_its_caches(m
 
     for trainer in (Trainer(config, loaded), resumed):
         result = trainer.evaluate(test, load_best_model=False)
-        assert result == pytest.approx(expected["test"], abs=1e-5)
+        stored_metrics = {name: result[name] for name in expected["test"]}
+        assert stored_metrics == pytest.approx(expected["test"], abs=1e-5)
         scores = trainer.model.predict(test.dataset.inter_feat[:10])
         assert scores.tolist() == pytest.approx(expected["scores"], abs=1e-5)
     resumed.epochs = resumed.start_epoch + 1
