@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import recbole_dancer
+from recbole_dancer.errors import LogError
+from recbole_dancer.serving.http.routes import _error_response
 
 JSON = {"Content-Type": "application/json"}
 
@@ -107,3 +109,9 @@ def test_a_wrong_folder_or_store_stops_the_start(live, dancer):
     assert "does not exist" in dancer("serve", "nothing", status=2).output
     assert "cannot be the store" in dancer("serve", live, "--store", "no/such.db", status=2).output
     assert "takes a SQLite file" in dancer("serve", live, "--store", "mysql://h/a", status=2).output
+
+
+def test_advice_to_a_client_is_the_same_under_python_as_under_the_command_line():
+    response = _error_response(None, LogError("Pass --click-column none."))
+    detail = json.loads(response.body)["detail"]
+    assert detail == "Pass --click-column none. Those are options of the model's fit."

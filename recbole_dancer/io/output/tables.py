@@ -30,7 +30,7 @@ def write_blocks(blocks: Iterable["pd.DataFrame"], path: Path, overwrite: bool =
     """Write the frames as one table, in the format of the file's ending, whole or not at all."""
     ending = path.suffix.lower()
     if ending not in (".csv", *_JSON_LINES_ENDINGS, *_PARQUET_ENDINGS):
-        raise OutputError(f"--out {path}: the name must end in .csv, .jsonl or .parquet.")
+        raise OutputError(f"The name {str(path)!r} must end in .csv, .jsonl or .parquet.")
     with staged_file(path, overwrite) as staged:
         if ending in _PARQUET_ENDINGS:
             _write_parquet(blocks, staged)

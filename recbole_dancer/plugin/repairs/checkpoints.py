@@ -1,6 +1,7 @@
 """Repairs to how RecBole saves and loads its checkpoints and cached datasets.
 
-This is the only file that knows what the checkpoints of earlier releases hold.
+It knows what the checkpoints of earlier releases hold. The one other place that does is torch's
+loading hook in `FactorRecommender`.
 """
 
 import importlib

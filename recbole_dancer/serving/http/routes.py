@@ -16,6 +16,7 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
+from recbole_dancer.advice import deferred_advice
 from recbole_dancer.durations import DAY
 from recbole_dancer.errors import DancerError, LogError
 from recbole_dancer.io.formats.frames import FRAME_NAME
@@ -261,7 +262,9 @@ def _error_response(_: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         detail = " ".join(map(_describe_invalid_field, error.errors()[:_MAX_REPORTED_FIELDS]))
     else:
-        detail = str(error)
+        # A client has no Python keywords to pass, however the server was started.
+        with deferred_advice():
+            detail = str(error)
         if " --" in detail:
             detail += " Those are options of the model's fit."
     return JSONResponse({"detail": _message_for_client(detail)}, status_code=422)

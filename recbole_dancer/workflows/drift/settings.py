@@ -63,7 +63,7 @@ class DriftSettings(BaseModel):
             if match := re.fullmatch(rf"{name}@([1-9]\d{{0,5}})", self.metric, re.IGNORECASE):
                 return name, int(match[1])
         raise SettingsError(
-            f"--metric {self.metric}: write one of {', '.join(RANKING_BASES)} with a cut-off, as "
+            f"--metric {self.metric!r}: write one of {', '.join(RANKING_BASES)} with a cut-off, as "
             "in NDCG@10."
         )
 
