@@ -43,6 +43,7 @@ AUTO = "auto"  # in place of a value that validation is to choose
 MAX_AGE_BINS = 100
 MAX_FORECAST_POWER = 100
 MAX_WINDOWS = 100
+FORECAST_POWER_KEYS = ("forecast_power", "real_time_forecast_power")
 MAX_PENALTY = 1e18  # models compute in single precision
 
 

@@ -1,13 +1,13 @@
 """Item births and user presence, from exact times, and the bins and periods of a time axis."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.data.log import Log
 from recbole_dancer.data.period_checks import why_axis_is_unusable
 from recbole_dancer.data.periods import AXES, Binning, Calendar, Cycle, ItemAge, TimeAxis, bin_of
@@ -25,8 +25,8 @@ PAPER_BINS = (0, 1, 3, 5, 8, 11, 15)
 _PAPER_PERIODS = 20
 _PAPER_SPAN = 22
 
-# Calendar bins start at these shares of the rows. The last is twice as large as the others, so
-# that a split by time leaves it rows to train on.
+# Calendar bins start at these shares of the training rows. The last is twice as large as the
+# others, as it also serves for all later dates.
 _CALENDAR_BIN_STARTS = np.arange(7) / 8
 # These settings divide elapsed time. The steps of a cycle are fixed.
 DIVISION_KEYS = ("age_unit", "age_bins", "propensity_period")
@@ -146,6 +146,19 @@ def build_timeline(log: Log, settings: "DataKeys", quiet: bool = False) -> Timel
     if not quiet:
         _report_timeline(log, first_interaction, timeline)
     return timeline
+
+
+def with_bins_from_training(
+    timeline: Timeline, log: Log, is_training: Mask, settings: "DataKeys"
+) -> Timeline:
+    """Return the timeline with its default calendar bins placed by the training rows alone.
+
+    Otherwise a long test period would move the bins, and could leave the last ones untrained.
+    """
+    if not isinstance(timeline.axis, Calendar) or settings.age_bins or not is_training.any():
+        return timeline
+    position = timeline.position(log.take(is_training))
+    return replace(timeline, bins=_calendar_bins(position / SECONDS[timeline.unit]))
 
 
 def item_age_timeline(log: Log, timeline: Timeline, settings: "DataKeys") -> Timeline:

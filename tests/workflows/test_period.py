@@ -175,3 +175,17 @@ def test_run_recbole_gives_the_figures_of_run(atomic, monkeypatch, period, setti
     ours = recbole_dancer.run("TMTF", **settings).test
     assert {name: theirs[name] for name in ours} == pytest.approx(ours, abs=1e-5)
     assert ours != recbole_dancer.run("TMTF", **{**settings, "period": "age"}).test
+
+
+def test_the_test_rows_do_not_move_the_calendar_bins(ratings):
+    in_order = ratings.sort_values("timestamp")
+    train = in_order[:1500]
+    settings = {"period": "calendar", "age_unit": "week", "train_on_valid": True}
+    results = [
+        recbole_dancer.run("T-Avg", train=train, test=test, **settings)
+        for test in (in_order[1500:1600], in_order[1500:])
+    ]
+    weeks = (train.timestamp - train.timestamp.min()) / (7 * 86_400)
+    expected = [int(weeks.quantile(eighths / 8)) for eighths in range(7)]
+    for result in results:
+        assert list(result.config["age_bins"]) == expected

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from recbole_dancer.arrays import Ints, Mask, Texts
-from recbole_dancer.data.ages import build_timeline
+from recbole_dancer.data.ages import build_timeline, with_bins_from_training
 from recbole_dancer.data.checks import align_sample, check_ready_made_split, warn_of_dominant_ids
 from recbole_dancer.data.features import Features, SideInformation
 from recbole_dancer.data.leaks import without_leaks
@@ -64,6 +64,7 @@ class Loading:
         timeline = build_timeline(log, settings)
         repeats = None if sequences else Repeats.from_log(log, timeline)
         split = self._choose_split(log, raw.part, split, repeats)
+        timeline = with_bins_from_training(timeline, log, split.part == Part.TRAIN, settings)
         data = SplitLog(
             log,
             timeline,

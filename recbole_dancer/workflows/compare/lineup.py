@@ -16,7 +16,7 @@ from recbole_dancer.io.user_classes import import_user_class
 from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
-from recbole_dancer.settings import UserSettings
+from recbole_dancer.settings import FORECAST_POWER_KEYS, UserSettings
 from recbole_dancer.training.known_names import check_training_keys
 from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
 
@@ -154,6 +154,9 @@ def _model_config(model: ModelRef, loss: type[Loss], user_settings: UserSettings
             fixed[key] = None
     if "age_correction" in user_settings and not loss.weighted:
         fixed.setdefault("age_correction", False)
+    # A power that is set for all models must not turn a naive baseline into a corrected one.
+    if description.can_forecast("ranking") and not loss.weighted:
+        fixed.update({key: None for key in FORECAST_POWER_KEYS if key in user_settings})
 
     # An entry for `TMF:dancer` is applied after one for `TMF`, so that it overrides it.
     model_settings = user_settings.model_settings or {}

@@ -10,6 +10,7 @@ from recbole_dancer.errors import LogError, SettingsError
 from recbole_dancer.io.data_source import DataSource
 from recbole_dancer.io.values.event_types import parse_event_weights
 from recbole_dancer.io.values.times import format_date
+from recbole_dancer.models.contract import MODELS
 from recbole_dancer.models.facts import LogFacts
 from recbole_dancer.models.storage import (
     ID_TYPES,
@@ -21,7 +22,7 @@ from recbole_dancer.models.storage import (
 )
 from recbole_dancer.notices import logger
 from recbole_dancer.serving.export_checks import feature_changes, log_changes
-from recbole_dancer.settings import UserSettings
+from recbole_dancer.settings import FORECAST_POWER_KEYS, UserSettings
 from recbole_dancer.training.model_defaults import ModelRef
 
 # The saved settings that a new fit does not take over.
@@ -71,8 +72,16 @@ class PreviousModel:
                 "settings in its report."
             )
         saved_settings = self.saved.details[SETTINGS]
+        not_reused = set(_KEYS_NOT_REUSED)
+        # The forecast's two powers were chosen together, and for one loss.
+        has_new_loss = "debias" in user_settings and (
+            user_settings.debias.lower() != saved_settings.get("debias")
+        )
+        chose_powers = MODELS.find(self.saved.name) is None  # Ours take theirs from the user.
+        if chose_powers and (has_new_loss or "forecast_power" in user_settings):
+            not_reused.update(FORECAST_POWER_KEYS)
         return user_settings.with_defaults(
-            {key: value for key, value in saved_settings.items() if key not in _KEYS_NOT_REUSED}
+            {key: value for key, value in saved_settings.items() if key not in not_reused}
         )
 
     def complete_source(self, source: DataSource, user_settings: UserSettings) -> DataSource:
