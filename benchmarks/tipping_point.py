@@ -3,8 +3,9 @@
     python benchmarks/tipping_point.py positivity|love-and-hate|coat [--data FOLDER] [--seeds N]
 
 Every pair of models is compared on held-out logged rows, under propensities that are estimated
-from the log alone. The truth is their MSE on ratings of randomly shown items. The true strength is
-the one that gives the logged rows the mean of those ratings.
+from the log alone. The truth is their MSE on ratings of randomly shown items. The true strength of
+`positivity` is the world's own at its middle age. The other two have none, so they get the one that
+gives the logged rows the mean of those ratings.
 """
 
 import argparse
@@ -44,6 +45,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "BayesTMTF naive": ("BayesTMTF", {}),
     "BayesTMTF logged 1": ("BayesTMTF", LOGGED),
 }
+POSITIVITY_STRENGTH = float(np.exp(4 * np.mean(WORLDS["positivity"].taste_by_age)))
 LOVE_AND_HATE = np.array([0.8, 0.2, 0.15, 0.3, 1.0])  # the chance that each star's row is kept
 
 
@@ -80,7 +82,7 @@ def is_called_clear(point: TippingPoint, strength: float) -> bool:
 
 
 def compare_pairs(
-    log: Log | Path, truth: pd.DataFrame, seed: int, order: str
+    log: Log | Path, truth: pd.DataFrame, seed: int, order: str, strength: float | None
 ) -> Iterator[dict[str, Any]]:
     """Train every model, and yield for each pair whether each way of judging has it right."""
     protocol = {"eval_propensity_model": "SmoothPop", "eval_args": {"order": order}}
@@ -91,11 +93,13 @@ def compare_pairs(
     true_errors = {}
     for name, (model, settings) in MODELS.items():
         assessment = experiment.test(model, settings)
-        compared.append(ComparedModel(name, [assessment.tested.loss_by_rating]))
+        losses = assessment.evaluator.loss_by_rating(assessment.responses)
+        compared.append(ComparedModel(name, [losses]))
         predicted = Recommender(*assessment.last_fit.export()).predict(truth.drop(columns="rating"))
         true_errors[name] = np.mean((predicted.prediction - truth.rating) ** 2)
 
-    strength = true_strength(compared[0].mean, truth.rating.mean())
+    if strength is None:
+        strength = true_strength(compared[0].mean, truth.rating.mean())
     for first, second in combinations(compared, 2):
         point = find_tipping_point(first, second)
         best = min(first.name, second.name, key=true_errors.__getitem__)
@@ -123,10 +127,11 @@ def main() -> None:
         parser.error("coat needs --data.")
     logging.getLogger("recbole_dancer").setLevel(logging.ERROR)
 
+    strength = POSITIVITY_STRENGTH if arguments.world == "positivity" else None
     rows = []
     for seed in range(arguments.seeds):
         log, truth = load_world(arguments.world, seed, arguments.data)
-        rows += compare_pairs(log, truth, seed, arguments.order)
+        rows += compare_pairs(log, truth, seed, arguments.order, strength)
     results = pd.DataFrame(rows)
     strengths = results.pop("strength")
     table = results.groupby("pair", sort=False).sum()

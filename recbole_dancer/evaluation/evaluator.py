@@ -104,7 +104,6 @@ class Evaluator:
         return ModelEvaluation(
             valid,
             test,
-            loss_by_rating=self.loss_by_rating(responses, is_test),
             diversity=self._audiences.intra_list_diversity(lists) if lists.any() else None,
             novelty=self._audiences.novelty(lists) if lists.any() else None,
             new_users=self.score_targets(responses, is_cold_start),
@@ -141,13 +140,17 @@ class Evaluator:
             exposure = ExposureCorrection.from_ranks(scored, settings.topk[0])
         return MetricValues(rounded, estimates, exposure, equal_weights=equal_weights)
 
-    def loss_by_rating(self, responses: Responses, is_target: Mask) -> LossByRating | None:
-        """Return `valid_metric`'s sums for each rating, if these are predictions of ratings."""
+    def loss_by_rating(self, responses: Responses) -> LossByRating | None:
+        """Return what a tipping point needs of the test rows, if these are predicted ratings."""
+        is_target = self.targets.counted_in(Part.TEST)
         if self.settings.task != "rating" or not is_target.any():
             return None
         scored = self.weights.weigh(responses, is_target)
         assert not isinstance(scored, ScoredRanks)
-        return LossByRating.from_scored(scored, self.settings.valid_metric)
+        data = self.splitter.data
+        item = data.log.item[self.targets.row[is_target]]
+        training = data.log.take(data.is_training)
+        return LossByRating.from_scored(scored, self.settings.valid_metric, item, training)
 
     def _score_windows(self, responses: Responses) -> list[Estimate | None]:
         """Return `valid_metric` in each of the splitter's windows, or None where it has none."""

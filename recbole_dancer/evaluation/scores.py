@@ -157,7 +157,7 @@ class ModelEvaluation:
     # On the test rows of a random split, where one is made beside a split by time.
     random_split: MetricValues = field(default_factory=MetricValues)
     best_epoch: int = 0
-    # Of the predictions for the test rows. `mean_of` leaves it to each seed's own evaluation.
+    # For a tipping point. Only comparisons add it, and `mean_of` leaves it to each seed's run.
     loss_by_rating: LossByRating | None = None
     # Of the lists for the test rows.
     diversity: float | None = None

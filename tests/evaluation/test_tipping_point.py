@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import recbole_dancer
+from recbole_dancer.data.log import Log
 from recbole_dancer.data.rating_scale import RatingScale
 from recbole_dancer.evaluation.findings.tipping_point import ComparedModel, find_tipping_point
 from recbole_dancer.evaluation.metrics.loss_by_rating import LossByRating
@@ -30,10 +31,18 @@ def scored(rating, prediction, weight=None, n_users=200, scale=STARS):
     return ScoredRatings(user, rating, prediction, scale, weight, np.ones(n_users))
 
 
+def by_strength(rows, metric, item=None):
+    """Return the rows' losses at every strength. They serve as the training rows too."""
+    item = np.zeros(len(rows.rating), int) if item is None else item
+    ids = np.arange(max(rows.n_users, item.max() + 1)).astype(str)
+    training = Log(rows.user, item, ids, ids, rating=rows.rating)
+    return LossByRating.from_scored(rows, metric, item, training)
+
+
 def tipping_point(rating, a, b, metric="mse", **options):
     """Return the tipping point of the models A and B, given their predictions."""
     models = [
-        ComparedModel(name, [LossByRating.from_scored(scored(rating, guess, **options), metric)])
+        ComparedModel(name, [by_strength(scored(rating, guess, **options), metric)])
         for name, guess in (("A", a), ("B", b))
     ]
     return find_tipping_point(*models)
@@ -48,16 +57,19 @@ def test_a_score_at_any_strength_is_that_of_rows_reweighted_one_by_one(metric):
     rng = np.random.default_rng(1)
     rating = rng.integers(1, 6, 500).astype(float)
     rows = scored(rating, rating + rng.normal(0, 1, 500), weight=rng.uniform(1, 9, 500))
-    losses = LossByRating.from_scored(rows, metric)
+    item = rng.integers(20, size=500)
+    losses = by_strength(rows, metric, item)
     for strength in (0.2, 1.0, 7.0):
-        tilted = replace(rows, weight=rows.weight / strength ** ((rating - 1) / 4))
+        factor = strength ** -((rating - 1) / 4)
+        item_mean = [np.mean([*factor[item == i], *[factor.mean()] * 5]) for i in item]
+        tilted = replace(rows, weight=rows.weight * factor / item_mean)
         expected = tilted.estimate(f"snips{metric}")
         at_strength = np.array([strength])
-        assert losses.scores(at_strength)[0] == pytest.approx(expected.value)
+        assert losses.scores(at_strength)[0] == pytest.approx(expected.value, rel=1e-5)
         interval = np.quantile(losses.resampled_scores(at_strength), [0.025, 0.975])
-        assert interval == pytest.approx(expected.interval())
+        assert interval == pytest.approx(expected.interval(), rel=1e-5)
         effective_rows = tilted.weight.sum() ** 2 / np.sum(tilted.weight**2)
-        assert losses.effective_rows(at_strength)[0] == pytest.approx(effective_rows)
+        assert losses.effective_rows(at_strength)[0] == pytest.approx(effective_rows, rel=1e-4)
 
 
 def test_a_crossing_worked_by_hand():
@@ -125,8 +137,8 @@ def test_seeds_that_disagree_widen_the_interval():
     rating = rows_of({1: 1000, 5: 3000})
 
     def interval(guesses):
-        a = [LossByRating.from_scored(scored(rating, guess), "mse") for guess in guesses]
-        b = [LossByRating.from_scored(scored(rating, 2), "mse")] * len(guesses)
+        a = [by_strength(scored(rating, guess), "mse") for guess in guesses]
+        b = [by_strength(scored(rating, 2), "mse")] * len(guesses)
         return find_tipping_point(ComparedModel("A", a), ComparedModel("B", b))["interval"]
 
     steady_low, steady_high = interval([4, 4, 4])
@@ -138,7 +150,7 @@ def test_ratings_on_a_fine_scale_give_nearly_the_exact_score():
     rating = np.random.default_rng(2).uniform(0, 100, 2000)
     rows = scored(rating, 70, scale=RatingScale(0, 100, 0.01))
     exact = np.average((rating - 70) ** 2, weights=10 ** (-rating / 100))
-    score = LossByRating.from_scored(rows, "mse").scores(np.array([10.0]))[0]
+    score = by_strength(rows, "mse").scores(np.array([10.0]))[0]
     assert score == pytest.approx(exact, rel=0.005)
 
 
@@ -163,7 +175,8 @@ def test_in_the_positivity_world_the_order_at_the_true_strength_is_the_true_one(
     true_errors = {}
     for debias in ("naive", "dancer"):
         assessment = experiment.test("TMF", {"debias": debias, "weight_power": 1.0})
-        models.append(ComparedModel(debias, [assessment.tested.loss_by_rating]))
+        losses = assessment.evaluator.loss_by_rating(assessment.responses)
+        models.append(ComparedModel(debias, [losses]))
         predicted = Recommender(*assessment.last_fit.export()).predict(truth.frame())
         true_errors[debias] = np.mean((predicted.prediction - truth.rating) ** 2)
     point = find_tipping_point(*models)
@@ -174,6 +187,18 @@ def test_in_the_positivity_world_the_order_at_the_true_strength_is_the_true_one(
     # The true strength lies beyond the tipping point, as the true mean rating is lower still.
     assert truth.rating.mean() < crossing["mean_rating"]
     assert crossing["strength"] < np.exp(4 * 0.5)  # the world's own factor at its middle age
+
+
+def test_the_true_strength_gives_the_true_mean_rating_though_popularity_reflects_it():
+    settings = WORLDS["popularity"].model_copy(update={"taste_by_age": (np.log(6) / 4,)})
+    world = synthetic_world(settings, seed=0)
+    log = replace(world.log, propensity=None)
+    experiment = Experiment.open(DataSource(log=log), "Avg", {"eval_args": {"order": "RO"}})
+    assessment = experiment.test("Avg")
+    losses = assessment.evaluator.loss_by_rating(assessment.responses)
+    as_reported, at_six = losses.mean_ratings(np.array([1.0, 6.0]))
+    assert as_reported > world.test.rating.mean() + 0.25
+    assert at_six == pytest.approx(world.test.rating.mean(), abs=0.04)
 
 
 def test_compare_reports_it_for_the_pair_that_debiasing_is_judged_on(dancer, ratings_file):

@@ -14,10 +14,9 @@ from typing_extensions import TypedDict
 from recbole_dancer.arrays import Floats, Mask
 from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS, Interval
 from recbole_dancer.evaluation.intervals.significance import widen_for_seeds
-from recbole_dancer.evaluation.metrics.loss_by_rating import LossByRating
+from recbole_dancer.evaluation.metrics.loss_by_rating import MAX_STRENGTH, LossByRating
 from recbole_dancer.evaluation.metrics.names import display_name, smaller_is_better
 
-MAX_STRENGTH = 100
 _STRENGTHS = np.geomspace(1 / MAX_STRENGTH, MAX_STRENGTH, 401)  # 2.3% apart
 _NO_PREFERENCE = np.ones(1)
 _ROUNDING_ERROR = 1e-9  # as a share of a score

@@ -1,112 +1,127 @@
-"""A model's weighted loss for each rating apart, from which it can be reweighted by rating."""
+"""A model's weighted loss as it would be if people favoured rating what they like."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.polynomial import chebyshev
+from scipy import sparse
 
-from recbole_dancer.arrays import Floats
+from recbole_dancer.arrays import Floats, Ints
+from recbole_dancer.data.log import Log
 from recbole_dancer.evaluation.intervals.demand_shifts import CachedFloats
-from recbole_dancer.evaluation.intervals.estimates import Estimate, resample
+from recbole_dancer.evaluation.intervals.estimates import Estimate, effective_sample_size, resample
 from recbole_dancer.evaluation.metrics.names import RATING_BASES, split_metric_name
 from recbole_dancer.evaluation.metrics.ratings import ScoredRatings
 
+MAX_STRENGTH = 100
+
 _MEAN_LOSSES = (*RATING_BASES, "LogLoss")
-_MAX_LEVELS = 21  # A scale with more ratings is rounded to this many.
+# Figures are smooth in the log of the strength, so 21 Chebyshev points fix five digits of them.
+_NODES = chebyshev.chebpts2(21)
+_NODE_STRENGTHS = float(MAX_STRENGTH) ** _NODES
+_SCALE_STEPS = 180  # Training ratings are counted in these steps, which fit the usual scales.
+_PRIOR_ROWS = 5  # An item's ratings are shrunk toward all ratings by this many rows.
 
 
 @dataclass(frozen=True)
 class LossByRating:
-    """The sums behind a SNIPS metric, for each level of the held-out ratings.
+    """A SNIPS metric on held-out ratings, for any strength of the preference for liked items.
 
-    Under a *strength* r, the top rating is r times as likely to be logged as the bottom one, beyond
-    what the propensities say, and the ratings between them geometrically so. A row's weight is then
+    Under a *strength* r, the top rating of an item is r times as likely to be logged as its bottom
+    one, and the ratings between them geometrically so. A row's weight w then becomes
 
-        w * r ** -((rating - bottom) / (top - bottom))
+        w * f / (the mean of f over the item's logged ratings),  f = r ** -position
 
-    Each method takes an array of strengths, and answers for every one.
+    where the position runs from 0 at the bottom rating to 1 at the top. Estimated propensities
+    already count that well-liked items are rated more often, and the mean keeps that from counting
+    twice. Each method takes an array of strengths from 1 / MAX_STRENGTH to MAX_STRENGTH.
     """
 
     metric: str  # in lower case, such as "snipsmse"
     bottom: float
     top: float
-    levels: CachedFloats
-    losses: list[Estimate]  # for each level, Σ w L over Σ w
-    squared_weights: CachedFloats  # for each level, Σ w²
+    # These three have an entry for each of _NODE_STRENGTHS.
+    losses: list[Estimate]
+    node_mean_ratings: CachedFloats
+    node_effective_rows: CachedFloats
 
     @classmethod
-    def from_scored(cls, scored: ScoredRatings, metric: str) -> "LossByRating | None":
-        """Return the sums for the SNIPS form of a metric, or None unless that is a mean loss."""
+    def from_scored(
+        cls, scored: ScoredRatings, metric: str, item: Ints, training: Log
+    ) -> "LossByRating | None":
+        """Return the SNIPS form of a metric at every strength, or None unless it is a mean loss.
+
+        `item` is each scored row's, and `training` has the rows that give the items' means.
+        """
         name = split_metric_name(metric).base
         rating = scored.rating
         bottom = min(scored.scale.low, float(rating.min()))
         top = max(scored.scale.high, float(rating.max()))
-        if name not in _MEAN_LOSSES or bottom == top:
+        if name not in _MEAN_LOSSES or bottom == top or not len(training):
             return None
-        if len(np.unique(rating)) > _MAX_LEVELS:
-            step = (top - bottom) / (_MAX_LEVELS - 1)
-            rating = bottom + step * np.round((rating - bottom) / step)
-        levels, level = np.unique(rating, return_inverse=True)
+        position = (rating - bottom) / (top - bottom)
+        item_means = _mean_factors(training, bottom, top)
 
         snips_metric = f"snips{name.lower()}"
-        losses = [
-            replace(scored, weight=scored.weight * (level == index)).estimate(snips_metric)
-            for index in range(len(levels))
-        ]
-        squared_weights = np.bincount(level, np.square(scored.weight))
-        return cls(snips_metric, bottom, top, levels.astype(float), losses, squared_weights)
+        losses = []
+        mean_ratings = []
+        effective_rows = []
+        for node, strength in enumerate(_NODE_STRENGTHS):
+            weight = scored.weight * strength**-position / item_means[item, node]
+            losses.append(replace(scored, weight=weight).estimate(snips_metric))
+            mean_ratings.append(np.average(rating, weights=weight))
+            effective_rows.append(effective_sample_size(weight))
+        return cls(
+            snips_metric, bottom, top, losses, np.array(mean_ratings), np.array(effective_rows)
+        )
 
     @classmethod
     def mean_of(cls, runs: Sequence["LossByRating"]) -> "LossByRating":
         """Average several runs on the same rows, such as one per seed."""
-        by_level = zip(*(run.losses for run in runs), strict=True)
-        return replace(runs[0], losses=[Estimate.mean_of(losses) for losses in by_level])
+        by_node = zip(*(run.losses for run in runs), strict=True)
+        return replace(runs[0], losses=[Estimate.mean_of(losses) for losses in by_node])
 
     @property
     def n_users(self) -> int:
         """The number of users who have rows, up to the number of groups that are resampled."""
-        return int(np.count_nonzero(self._user_weights))
+        return self.losses[0].n_users
 
     def scores(self, strengths: Floats) -> Floats:
         """Return the metric. At a strength of 1 it is the reported one."""
-        loss_sums = np.array([loss.numerator.sum() for loss in self.losses])
-        return self._metric(strengths, loss_sums, self._level_weights)
+        return _interpolate(np.array([loss.value for loss in self.losses]), strengths)
 
     def resampled_scores(self, strengths: Floats) -> Floats | None:
         """Return (strengths, resamples) of the metric, or None if one user gave all the rows.
 
         Models that were scored on the same rows get the same resamples of users.
         """
-        sums = [loss.numerator for loss in self.losses] + [loss.denominator for loss in self.losses]
-        # Within a resample all have one denominator, which cancels in the metric.
-        draws = resample([Estimate(values, self._user_weights) for values in sums])
-        return None if draws is None else self._metric(strengths, *np.split(draws, 2))
+        draws = resample(self.losses)
+        return None if draws is None else _interpolate(draws, strengths)
 
     def mean_ratings(self, strengths: Floats) -> Floats:
         """Return the mean rating over all cells, rated or not, that each strength implies."""
-        weights = self._factors(strengths) * self._level_weights
-        return weights @ self.levels / weights.sum(axis=1)
+        return _interpolate(self.node_mean_ratings, strengths)
 
     def effective_rows(self, strengths: Floats) -> Floats:
         """Return the effective sample size, (Σ w)² / Σ w²."""
-        factors = self._factors(strengths)
-        return (factors @ self._level_weights) ** 2 / (factors**2 @ self.squared_weights)
+        return np.exp(_interpolate(np.log(self.node_effective_rows), strengths))
 
-    @property
-    def _level_weights(self) -> Floats:
-        return np.array([loss.denominator.sum() for loss in self.losses])
 
-    @property
-    def _user_weights(self) -> Floats:
-        return np.sum([loss.denominator for loss in self.losses], axis=0)
+def _mean_factors(training: Log, bottom: float, top: float) -> Floats:
+    """Return (items, nodes): the mean of r ** -position over each item's training ratings."""
+    assert training.rating is not None
+    position = np.clip((training.rating - bottom) / (top - bottom), 0, 1)
+    step = np.round(position * _SCALE_STEPS).astype(np.int32)
+    shape = (training.n_items, _SCALE_STEPS + 1)
+    counts = sparse.csr_array((np.ones(len(step)), (training.item, step)), shape)
+    sums = counts @ _NODE_STRENGTHS ** -np.linspace(0, 1, _SCALE_STEPS + 1)[:, None]
+    overall_mean = sums.sum(axis=0) / len(step)
+    return (sums + _PRIOR_ROWS * overall_mean) / (counts.sum(axis=1)[:, None] + _PRIOR_ROWS)
 
-    def _factors(self, strengths: Floats) -> Floats:
-        """Return (strengths, levels) of the factors by which the rows' weights are multiplied."""
-        position = (self.levels - self.bottom) / (self.top - self.bottom)
-        return strengths[:, None] ** -position
 
-    def _metric(self, strengths: Floats, loss_sums: Floats, weight_sums: Floats) -> Floats:
-        """Return the metric from each level's Σ w L and Σ w, which lie along the first axis."""
-        factors = self._factors(strengths)
-        mean_loss = (factors @ loss_sums) / (factors @ weight_sums)
-        return np.sqrt(mean_loss) if self.losses[0].root else mean_loss
+def _interpolate(node_values: Floats, strengths: Floats) -> Floats:
+    """Return the values at these strengths, from those at the nodes along the first axis."""
+    degree = len(_NODES) - 1
+    coefficients = np.linalg.solve(chebyshev.chebvander(_NODES, degree), node_values)
+    return chebyshev.chebvander(np.log(strengths) / np.log(MAX_STRENGTH), degree) @ coefficients

@@ -173,7 +173,9 @@ class Benchmark:
     def test(self, config: ModelConfig, settings: Candidate, seed: int) -> ModelEvaluation:
         """Train one model with its tuned settings, and score it on the held-out rows."""
         settings = {**settings, "seed": seed}
-        scores = self.main.test(config.model, settings).tested
+        assessment = self.main.test(config.model, settings)
+        losses = assessment.evaluator.loss_by_rating(assessment.responses)
+        scores = replace(assessment.tested, loss_by_rating=losses)
         reads_sequences = describe_model(config.model).reads_sequences
         if self.random_split is None or config.is_behind or reads_sequences:
             return scores

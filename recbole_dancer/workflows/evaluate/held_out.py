@@ -66,7 +66,7 @@ def _score_file(evaluator: Evaluator, name: str, output: ExternalOutput) -> Syst
 
     test = evaluator.score_targets(responses, is_test & targets.is_counted)
     cold_start = evaluator.score_targets(responses, is_test & ~targets.is_counted)
-    losses = evaluator.loss_by_rating(responses, is_test & targets.is_counted)
+    losses = evaluator.loss_by_rating(responses)
     evaluation = ModelEvaluation(MetricValues(), test, loss_by_rating=losses, new_users=cold_start)
     return SystemScores(evaluation, n_missing_lists)
 
