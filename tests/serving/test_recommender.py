@@ -161,6 +161,14 @@ def test_a_stored_model_of_format_4_keeps_its_timezone_and_bars_unconfirmed_item
     assert set(model.recommend("nobody", 99)["item"]) == {f"i{n}" for n in range(24)}
 
 
+@pytest.mark.parametrize("run", sorted(STORED.glob("format-5/*")), ids=lambda path: path.name)
+def test_stored_models_of_format_5_keep_their_features_forecast_and_period(run):
+    history = ["i4"] if run.name == "DancerRank" else None
+    model = recbole_dancer.load(run)
+    top = model.recommend("u1", 5, where={"kind": "k1"}, history=history, repeats=True)
+    pd.testing.assert_frame_equal(top, pd.read_csv(run / "lists.csv"), check_dtype=False, atol=1e-4)
+
+
 def test_a_stored_model_still_has_its_updates():
     model = recbole_dancer.load(STORED / "format-3/RecentPop-updated")
     top = model.recommend(["u1", "u2", "n1"], 99, where={"kind": "k1"})

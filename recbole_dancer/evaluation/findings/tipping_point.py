@@ -20,7 +20,7 @@ from recbole_dancer.evaluation.metrics.names import display_name, smaller_is_bet
 _STRENGTHS = np.geomspace(1 / MAX_STRENGTH, MAX_STRENGTH, 401)  # 2.3% apart
 _NO_PREFERENCE = np.ones(1)
 _ROUNDING_ERROR = 1e-9  # as a share of a score
-_ASSUMPTION = "All this may mislead if people also favour rating what they hate."
+_ASSUMPTION = "All this may mislead if people favour rating both what they love and what they hate."
 
 
 class ComparedModel(NamedTuple):
@@ -202,7 +202,7 @@ def _describe_order(point: TippingPoint, rows: LossByRating) -> str:
     if main and main["strength"] < 1:
         sentences.append(
             f"{other} leads only if people favour rating what they dislike, which is a factor "
-            f"below 1. The tipping point is {_format(main['strength'])}."
+            f"below 1. The tipping point is {_format(main['strength'])}, where 1 means no bias."
         )
     further = [
         _format(crossing["strength"]) for crossing in point["crossings"] if crossing is not main
