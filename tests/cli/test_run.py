@@ -92,7 +92,7 @@ def test_every_shipped_config_runs(ratings, config):
         (["--eval_args={split: {TS: 2050-01-01}}"], "2014"),
         (["--propensity_model=logged"], "propensity"),
         (["--propensity_model=NaiveBayes"], "unbiased_sample"),
-        (["--model", "EASE", "--debias=dancer"], "cannot take"),
+        (["--model", "EASE", "--debias=dancer", "--weight_power=1"], "cannot take"),
         (["--model", "Avg", "--task=ranking"], "rating model"),
         (["--config_files", "missing.yaml"], "missing.yaml"),
         (["--dataset", "ml-100k"], "one of"),

@@ -65,13 +65,14 @@ def write_dataset():
         pd.DataFrame(columns).to_csv(f"sweep/sweep.{suffix}", sep="\t", index=False)
 
 
-def outcome(name):
+def outcome(name, **extra_settings):
     """Return `SERVED`, or the message with which the model is refused. Anything else fails."""
     write_dataset()
     eval_args = {"split": {"LS": "valid_and_test"}, "order": "TO"}
     if name in ("DIN", "DIEN"):
         eval_args["mode"] = "full"  # They sample candidates by default.
     settings = {**ONE_STEP, "eval_args": eval_args, **MODEL_SETTINGS.get(name, {})}
+    settings |= extra_settings
     try:
         result = recbole_dancer.run(name, dataset="sweep", data_path=".", **settings)
     except recbole_dancer.DancerError as error:

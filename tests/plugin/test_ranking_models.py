@@ -66,7 +66,7 @@ def test_a_stock_model_sees_each_row_as_often_as_its_weight(clicks, model, monke
 @pytest.mark.parametrize("model", TAKE_NO_WEIGHTS)
 def test_a_model_that_cannot_take_weights_says_so(clicks, model, debias):
     with pytest.raises(SettingsError, match=f"{model} does not train on batches of rows"):
-        recbole_dancer.run(model, log=clicks, debias=debias)
+        recbole_dancer.run(model, log=clicks, debias=debias, weight_power=0.5)
 
 
 def test_each_debias_trains_a_different_model(clicks):

@@ -20,3 +20,10 @@ DOCUMENTED_OUTCOMES = {
 @pytest.mark.parametrize("name", sorted(stock_names()))
 def test_the_outcome_is_the_documented_one(name):
     assert outcome(name).replace(name, "It") == DOCUMENTED_OUTCOMES[name]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(stock_names()))
+def test_the_outcome_is_the_same_with_exposure_taken_out_and_forecast(name):
+    found = outcome(name, task="ranking", debias="dancer", forecast_power=0.5)
+    assert found.replace(name, "It") == DOCUMENTED_OUTCOMES[name]

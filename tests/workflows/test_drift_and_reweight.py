@@ -129,7 +129,10 @@ def test_drift_can_train_nothing(dancer, log_file):
         ("drift --reference 2021 --dates 2020-05-01", "before the reference"),
         ("drift --reference 2021 --items 7", "not an item of the log"),
         ("drift --reference 2021 --models Pop SASRec", "next item"),
-        ("drift --reference 2021 --models BPR EASE --debias=dancer", "cannot take the weights"),
+        (
+            "drift --reference 2021 --models BPR EASE --debias=dancer --weight_power=1",
+            "cannot take the weights",
+        ),
     ],
 )
 def test_bad_usage_is_named_and_writes_nothing(dancer, log_file, arguments, message):
