@@ -18,6 +18,7 @@ nav:
       - guide/promotions.md
       - guide/scale.md
       - guide/debiasing.md
+      - guide/ranking.md
       - guide/periods.md
       - guide/research.md
       - guide/extending.md

@@ -1,4 +1,4 @@
-# A stock RecBole model, trained and scored with weights.
+# A stock RecBole model, with exposure taken out in training and a forecast of it added to lists.
 model: BPR
 debias: dancer
 eval_args: {order: TO}

@@ -26,7 +26,7 @@ def text_of(page):
         "docs/methods/tipping-point.md",
         *(
             f"docs/guide/{n}.md"
-            for n in ("tutorial", "notebooks", "live", "recbole", "extending", "periods")
+            for n in ("tutorial", "notebooks", "live", "ranking", "recbole", "extending", "periods")
         ),
     ],
 )

@@ -66,7 +66,7 @@ def _unused_keys_by_cause(
     if not description.can_forecast(settings.task):
         lacking = [key for key in _FORECAST_KEYS if not description.has_setting(key)]
         unused[f"model={description.name} for {settings.task}"] = lacking
-    elif not description.adds_forecast(settings):
+    elif not (description.adds_forecast(settings) or description.is_user_defined):
         unused["a run without forecast_power"] = ["real_time_forecast_power", *EXPOSURE_KEYS]
     if isinstance(experiment.data.timeline.axis, Cycle):
         unused[f"period={settings.period}"] = DIVISION_KEYS
