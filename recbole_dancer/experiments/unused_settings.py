@@ -15,7 +15,7 @@ from recbole_dancer.notices import logger
 from recbole_dancer.rankers.with_forecast import EXPOSURE_KEYS
 from recbole_dancer.settings import ALL_KEYS, TRAINING_KEYS, Settings
 from recbole_dancer.training.gradient_keys import warn_of_unused_gradient_keys
-from recbole_dancer.training.known_names import keys_of_some_models
+from recbole_dancer.training.known_names import model_specific_keys
 from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
 
 _COMPARE_KEYS = ("seeds", "model_settings")
@@ -76,8 +76,8 @@ def _unused_keys_by_cause(
     read_keys = description.config_keys | (ALL_KEYS - TRAINING_KEYS)
     other_keys = experiment.user_settings.stated_keys - read_keys
     if other_keys and not description.is_user_defined:  # A user's class may read any key.
-        model_specific_keys = keys_of_some_models() | _FACTOR_MODEL_KEYS
-        unused[f"model={description.name}"] = sorted(other_keys & model_specific_keys)
+        model_keys = model_specific_keys() | _FACTOR_MODEL_KEYS
+        unused[f"model={description.name}"] = sorted(other_keys & model_keys)
 
     uses_loss_type = experiment.data.has_labels and settings.get("loss_type") != "BPR"
     if settings.task == "rating" and description.has_setting("loss_type") and not uses_loss_type:

@@ -21,7 +21,7 @@ from recbole_dancer.plugin.data import fields
 from recbole_dancer.plugin.data.loaders import TrainingLoader
 from recbole_dancer.plugin.exposure.scoring import forecast_power_of, set_forecast, without_forecast
 from recbole_dancer.plugin.exposure.softmax import with_exposure_offset
-from recbole_dancer.plugin.fitting.recbole_model import model_of
+from recbole_dancer.plugin.fitting.recbole_model import wrap_module
 from recbole_dancer.plugin.models.adapter import ArrayAdapter, Penalty
 from recbole_dancer.plugin.models.descriptions import describe
 from recbole_dancer.plugin.patching import specialise
@@ -140,7 +140,7 @@ class DancerTrainer(Trainer):
                 dataset.roles,
                 recbole_metric=stock_metric,
             )
-        self._fit.model = model_of(self.model, dataset)
+        self._fit.model = wrap_module(self.model, dataset)
         self._fit.add_forecast(forecast_power_of(self.model))
         return self._fit
 

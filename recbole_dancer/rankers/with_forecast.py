@@ -115,6 +115,7 @@ class WithForecast(HasItemSimilarity, Model):
         return self.ranker.predict(user, item, age, time) + bonus
 
     def score(self, queries: Queries, store: EventStore) -> Floats:
+        """Return the ranker's scores plus the forecast, at the power for each query's list."""
         is_live = store.is_live_at(queries.times)
         if is_live.any():
             scores = self._live_preferences(queries, store, is_live)

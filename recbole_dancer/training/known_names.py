@@ -90,7 +90,7 @@ def recbole_arguments(*groups: str) -> frozenset[str]:
 
 
 @functools.cache
-def keys_of_some_models() -> frozenset[str]:
+def model_specific_keys() -> frozenset[str]:
     """Return RecBole's model hyperparameters, such as `n_layers`, which other models ignore.
 
     They are the keys that only its models' source files read, and `_COMMON_MODEL_KEYS`.

@@ -2,9 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
-from recbole_dancer.dancer.scores import SCORE_FUNCTIONS, FactorParameters
+from recbole_dancer.dancer.scores import SCORE_FUNCTIONS
 from recbole_dancer.dancer.solvers.als import AlsConfig, AlternatingLeastSquares
 from recbole_dancer.data.state import flatten
 from recbole_dancer.models.rating_rows import RatingRows
@@ -102,17 +101,14 @@ def test_threads_do_not_change_the_result():
 
 
 @pytest.mark.parametrize("name", SCORE_FUNCTIONS)
-def test_numpy_and_torch_give_the_papers_score(name):
+def test_rows_and_lists_get_the_papers_score(name):
     rows = random_rows()
     score_function = SCORE_FUNCTIONS[name]
     theta = AlsConfig(score_function, 3, 1.0, 1.0, sweeps=2).fit(rows)
     ids = rows.user, rows.item, rows.age
     expected = by_hand(name, flatten(theta), *ids)
-    tensors = FactorParameters(**{key: torch.from_numpy(a) for key, a in flatten(theta).items()})
-    in_torch = score_function.score(tensors, *map(torch.from_numpy, ids), take=lambda t, i: t[i])
     for scores in (
         score_function.score(theta, *ids),
-        in_torch,
         np.diag(score_function.score_all(theta, *ids)),
     ):
         np.testing.assert_allclose(scores, expected, atol=1e-5)

@@ -127,10 +127,8 @@ def test_ids_that_have_lost_digits_are_refused(ids):
 def test_no_zero_is_a_click(header, no, yes):
     log = write_table(LOG.assign(**{header: [yes if n % 5 == 0 else no for n in ROWS]}))
     top = recbole_dancer.fit("RecentPop", log=log, repeatable=True).model.recommend("zz", 31)
-    expected = recbole_dancer.fit("RecentPop", log=LOG[::5], repeatable=True).model.recommend(
-        "zz", 31
-    )
-    pd.testing.assert_frame_equal(top, expected)
+    of_clicks = recbole_dancer.fit("RecentPop", log=LOG[::5], repeatable=True).model
+    pd.testing.assert_frame_equal(top, of_clicks.with_text_ids().recommend("zz", 31))
 
 
 def test_beside_ratings_a_row_with_no_click_and_no_rating_is_left_out():

@@ -86,7 +86,8 @@ def test_every_source_gives_the_model_of_the_csv(source_type, from_csv, request,
     else:
         source = "-"
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
-    pd.testing.assert_frame_equal(fitted(source, **options).model.recommend(), from_csv)
+    model = fitted(source, **options).model.with_text_ids()
+    pd.testing.assert_frame_equal(model.recommend(), from_csv)
 
 
 def test_a_delta_table_with_deletion_vectors_gives_its_current_rows():

@@ -65,7 +65,7 @@ def test_a_plain_batch_is_what_the_reader_makes_of_it(records, options, caplog):
     with caplog.at_level(logging.INFO):
         read = read_batch(pd.DataFrame(records, dtype=object), options, True, ("time", "event"))
     assert not caplog.records
-    assert not read.set_aside
+    assert not read.excluded_rows
     np.testing.assert_equal(vars(events_to_log(events, options.timezone)), vars(read.log))
 
 

@@ -10,14 +10,14 @@ from recbole_dancer.plugin.fitting import fit as fitting
 def trained_in_recbole(experiment, model, overrides=None):
     """Fit `model` in RecBole's loop, and return the fit with its torch module and dataset."""
     trained = SimpleNamespace()
-    model_of = fitting.model_of
+    wrap_module = fitting.wrap_module
 
     def spy(module, dataset):
         trained.module = module
         trained.dataset = dataset
-        return model_of(module, dataset)
+        return wrap_module(module, dataset)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "model_of", spy)
+        patch.setattr(fitting, "wrap_module", spy)
         trained.fit = experiment.fit(model, overrides)
     return trained

@@ -12,7 +12,7 @@ import recbole_dancer
 from recbole_dancer.data.events import Events
 from recbole_dancer.experiments.experiment import Experiment
 from recbole_dancer.io.data_source import DataSource
-from recbole_dancer.plugin.fitting.recbole_model import model_of
+from recbole_dancer.plugin.fitting.recbole_model import wrap_module
 from recbole_dancer.plugin.models import click_baselines as click_adapters
 from recbole_dancer.plugin.models import weighted_baselines as weighted_adapters
 from recbole_dancer.serving.recommender import Recommender
@@ -97,7 +97,7 @@ def pairwise_loss(model, day):
 
 def served_scores(fit):
     pairs = pd.DataFrame({"user": "1", "item": ["a", "b"]})
-    fit.fit.model = model_of(fit.module, fit.dataset)
+    fit.fit.model = wrap_module(fit.module, fit.dataset)
     return Recommender(*fit.fit.export()).predict(pairs).prediction.tolist()
 
 

@@ -159,10 +159,10 @@ def test_the_chosen_power_is_the_best_on_the_validation_rows(news):
 
 
 def test_progress_under_any_power_keeps_training_going(monkeypatch, news):
-    own_scores = iter([0.1, 0.2, 0.3, 0.4, 0.6, *[0.0] * 10])
+    unforecast_scores = iter([0.1, 0.2, 0.3, 0.4, 0.6, *[0.0] * 10])
 
     def scores_by_power(fit, evaluator, powers):
-        return np.where(powers == 0, next(own_scores), 0.5)
+        return np.where(powers == 0, next(unforecast_scores), 0.5)
 
     monkeypatch.setattr("recbole_dancer.training.forecast_power._scores_by_power", scores_by_power)
     validations = []
@@ -194,8 +194,8 @@ def test_a_saved_model_adds_the_forecast_and_follows_updates(news, model):
 
     end = news.timestamp.max()
     counts = (0.5 ** ((end - news.timestamp) / (5 * DAY))).groupby(news.item).sum()
-    own_scores = scores_by_item(alone, "u1")
-    expected = own_scores + 2 * np.log(counts[own_scores.index] + 0.1)
+    unforecast_scores = scores_by_item(alone, "u1")
+    expected = unforecast_scores + 2 * np.log(counts[unforecast_scores.index] + 0.1)
     assert scores_by_item(loaded, "u1").to_dict() == pytest.approx(expected.to_dict(), abs=1e-3)
 
     others = [f"u{n}" for n in range(2, 200)]

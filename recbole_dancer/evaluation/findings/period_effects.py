@@ -121,8 +121,10 @@ class _Rows:
 
     @cached_property
     def axes(self) -> dict[str, TimeAxis]:
-        own_axis = self.timeline.axis
-        return {name: axis(own_axis.timezone, own_axis.log_start) for name, axis in AXES.items()}
+        tested_axis = self.timeline.axis
+        return {
+            name: axis(tested_axis.timezone, tested_axis.log_start) for name, axis in AXES.items()
+        }
 
     @cached_property
     def positions(self) -> dict[str, Floats]:

@@ -28,7 +28,7 @@ from recbole_dancer.notices import logger
 from recbole_dancer.progress import progress_bar
 from recbole_dancer.settings import PLUGIN_KEYS, Settings
 from recbole_dancer.training.gradient_keys import unused_gradient_keys, warn_of_unused_gradient_keys
-from recbole_dancer.training.known_names import keys_of_some_models, recbole_keys
+from recbole_dancer.training.known_names import model_specific_keys, recbole_keys
 from recbole_dancer.training.model_defaults import ModelRef
 
 _RANKING_POWERS = (0.0, 0.5, 1.0)
@@ -193,7 +193,7 @@ def search_space(
 
     if description.model_class is not None:
         # In a comparison, one grid serves all models, so some of its keys are for the others.
-        model_specific = keys_of_some_models() | (grid.keys() - recbole_keys())
+        model_specific = model_specific_keys() | (grid.keys() - recbole_keys())
         grid = _without_keys(grid, model_specific - description.config_keys - PLUGIN_KEYS)
     stages = grids(_without_keys(grid, unused_gradient_keys(description, settings)))
     if WeightPowerGrid.key not in grid and any(

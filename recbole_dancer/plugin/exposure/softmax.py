@@ -47,6 +47,7 @@ class _OffsetMode(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
+        """Call a function of torch, adding the offset if it is the batch's softmax over items."""
         if func is cross_entropy:
             logits, targets, *others = args
             if logits.shape == self._logits_shape and torch.equal(targets, self._items):

@@ -26,7 +26,7 @@ from recbole_dancer.plugin.data.dataset import DancerDataset
 from recbole_dancer.plugin.exposure.scoring import forecast_power_of
 from recbole_dancer.plugin.fitting.failures import explain_recbole_errors
 from recbole_dancer.plugin.fitting.process_state import isolated_run_state
-from recbole_dancer.plugin.fitting.recbole_model import RecBoleModel, model_of
+from recbole_dancer.plugin.fitting.recbole_model import RecBoleModel, wrap_module
 from recbole_dancer.plugin.fitting.saved_recbole_model import RebuiltModel, export_module
 from recbole_dancer.plugin.registration import register
 from recbole_dancer.plugin.stock_metrics import stock_metric
@@ -101,7 +101,7 @@ def train_in_recbole(untrained: Fit, loaded: DancerDataset | None) -> Fit:
         module = config.model_class(config, train_data._dataset).to(config["device"])
         trainer = get_trainer(config["MODEL_TYPE"], config["model"])(config, module)
         fit.best_epoch = _run_trainer(trainer, train_data, valid_data, fit.description.name)
-        fit.model = model_of(module, train_data._dataset)
+        fit.model = wrap_module(module, train_data._dataset)
         fit.add_forecast(forecast_power_of(module))
     return fit
 

@@ -40,7 +40,7 @@ _FIELD_LISTS = (
 )
 
 
-def model_of(module: Any, dataset: Any) -> Model:
+def wrap_module(module: Any, dataset: Any) -> Model:
     """Return a RecBole module, as it now is, as a `Model`.
 
     Our own models, and RecBole's Pop, EASE and ItemKNN, become arrays that answer without torch.

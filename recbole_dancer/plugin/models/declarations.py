@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, field_validator
 from recbole_dancer.errors import SettingsError, likely_meant
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import ALL_KEYS, PROTOCOL_KEYS, Task, validated
-from recbole_dancer.training.known_names import keys_in_source, keys_of_some_models, recbole_keys
+from recbole_dancer.training.known_names import keys_in_source, model_specific_keys, recbole_keys
 
 # A model that chose these for itself would be scored on other rows, candidates or weights.
 _SHARED_KEYS = PROTOCOL_KEYS - {"valid_metric"} | {"seed"}
@@ -55,7 +55,7 @@ class UserAttributes(BaseModel):
 
 def model_keys_in_source(model: type) -> set[str]:
     """Return the config keys that a class's code reads, less those of every RecBole run."""
-    keys_of_every_run = recbole_keys() - keys_of_some_models()
+    keys_of_every_run = recbole_keys() - model_specific_keys()
     return keys_in_source(model, ("recbole_dancer",)) - keys_of_every_run
 
 
