@@ -48,7 +48,8 @@ def test_a_list_of_the_whole_catalogue_always_hits(ratings):
 def test_bayes_names_the_effective_sample_of_its_factors(ratings):
     propensity = np.random.default_rng(0).lognormal(-5, 1.5, len(ratings)).clip(max=1)
     log = ratings.assign(propensity=propensity)
-    summary = recbole_dancer.run("BayesTMTF", log=log, debias="dancer", epochs=4).summary
+    settings = {"debias": "dancer", "weight_power": 1, "epochs": 4}
+    summary = recbole_dancer.run("BayesTMTF", log=log, **settings).summary
     weights = summary["weights"]["training"]
     assert weights["effective_sample_size"] < 0.3 * weights["rows"]
     assert weights["factors_effective_sample_size"] == pytest.approx(0.9 * weights["rows"], 0.01)

@@ -192,7 +192,7 @@ def test_a_number_that_a_model_learns_is_saved_or_reported_missing(two_ratings, 
         def predict(self, batch):
             return super().predict(batch) + self.steps / 100
 
-    result = recbole_dancer.run(Counting, **two_ratings)
+    result = recbole_dancer.run(Counting, debias="naive", **two_ratings)
     assert any("scores otherwise" in warning for warning in result.summary["warnings"]) != listed
     if listed:
         served = result.model.predict(two_ratings["test"]).prediction.item()

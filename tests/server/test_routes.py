@@ -5,10 +5,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from starlette.testclient import TestClient
 
 import recbole_dancer
 from recbole_dancer.errors import LogError
-from recbole_dancer.serving.http.routes import _error_response
+from recbole_dancer.serving.http.live_model import LiveModel
+from recbole_dancer.serving.http.routes import _error_response, make_app
+from recbole_dancer.serving.http.store import Store
 
 JSON = {"Content-Type": "application/json"}
 
@@ -115,3 +118,11 @@ def test_advice_to_a_client_is_the_same_under_python_as_under_the_command_line()
     response = _error_response(None, LogError("Pass --click-column none."))
     detail = json.loads(response.body)["detail"]
     assert detail == "Pass --click-column none. Those are options of the model's fit."
+
+
+def test_ids_are_text_although_the_model_was_fitted_on_integers():
+    log = pd.DataFrame({"user": [1, 2, 2, 3, 3], "item": [7, 7, 8, 7, 8]})
+    recbole_dancer.fit("RecentPop", log=log, out="live")
+    app = make_app(LiveModel(Path("live"), Store("store.db")), "")
+    answer = TestClient(app, base_url="http://localhost").post("/recommend", json={"user": 1})
+    assert [entry["item"] for entry in answer.json()["items"]] == ["8"]

@@ -8,13 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from starlette.testclient import TestClient
 
 import recbole_dancer
 from recbole_dancer.data.id_types import IdTypes
-from recbole_dancer.serving.http.live_model import LiveModel
-from recbole_dancer.serving.http.routes import make_app
-from recbole_dancer.serving.http.store import Store
 from tests.planted import DAY, START
 
 N_ROWS = 1200
@@ -173,7 +169,7 @@ def test_a_refit_takes_the_new_frames_types_or_else_keeps_the_old():
     assert_is_text(recbole_dancer.fit(like="live", log=TEXT_LOG).model.recommend(1)["item"])
 
 
-def test_the_command_line_and_the_server_give_text(dancer):
+def test_the_command_line_gives_text(dancer):
     fit(out="live")
     LOG[:1].assign(timestamp=END + 1).to_csv("later.csv", index=False)
     dancer("recommend", "live", "--user=1", "-k1", "--out=list.jsonl")
@@ -181,10 +177,6 @@ def test_the_command_line_and_the_server_give_text(dancer):
     for name in ("list.jsonl", "prediction.jsonl"):
         row = json.loads(Path(name).read_text(encoding="utf-8"))
         assert_is_text([row["user"], row["item"]])
-
-    app = make_app(LiveModel(Path("live"), Store("store.db")), "")
-    answer = TestClient(app, base_url="http://localhost").post("/recommend", json={"user": 1})
-    assert_is_text(entry["item"] for entry in answer.json()["items"])
 
     dancer("update", "live", "--log=later.csv", "--out=updated")
     assert_has_the_logs_types(recbole_dancer.load("updated").recommend(1))

@@ -121,10 +121,8 @@ class _Rows:
 
     @cached_property
     def axes(self) -> dict[str, TimeAxis]:
-        tested_axis = self.timeline.axis
-        return {
-            name: axis(tested_axis.timezone, tested_axis.log_start) for name, axis in AXES.items()
-        }
+        run_axis = self.timeline.axis
+        return {name: axis(run_axis.timezone, run_axis.log_start) for name, axis in AXES.items()}
 
     @cached_property
     def positions(self) -> dict[str, Floats]:
