@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 import recbole_dancer
@@ -26,7 +26,9 @@ seeds = st.integers(0, 2**16)
 def examples(n):
     """Return Hypothesis settings for `n` examples. Shrinking is off, as no seed is simpler."""
     shared_folder = [HealthCheck.function_scoped_fixture]
-    return settings(max_examples=n, phases=[Phase.generate], suppress_health_check=shared_folder)
+    return settings(
+        max_examples=n, phases=[Phase.explicit, Phase.generate], suppress_health_check=shared_folder
+    )
 
 
 def random_log(seed, n=400):
@@ -82,6 +84,7 @@ def test_a_split_neither_loses_nor_doubles_a_row(seed, eval_args, task):
 
 @examples(12)
 @given(seeds, st.sampled_from(SPLITS), st.sampled_from(["rating", "labels", "ranking"]))
+@example(seed=3193, eval_args={"order": "RO"}, task="labels")
 def test_every_metric_stays_within_its_range(seed, eval_args, task):
     """IPS and DR are left out: to be unbiased, they must be free to leave the range."""
     names = RANKING_METRICS if task == "ranking" else RATING_METRICS
@@ -97,7 +100,11 @@ def test_every_metric_stays_within_its_range(seed, eval_args, task):
         "MF", log=random_log(seed), eval_args=eval_args, metrics=names, epochs=2, **config
     )
     highest = {"rmse": 4, "mse": 16, "mae": 4} if task == "rating" else {"logloss": 35}
+    has_mixed_user = result.predictions.groupby("user").rating.nunique().max() > 1
     for name, value in result.test.items():
+        if name.endswith("userauc") and not has_mixed_user:
+            assert value is None  # It needs a user with both labels.
+            continue
         limit = next((bound for suffix, bound in highest.items() if name.endswith(suffix)), 1)
         ends = result.summary["intervals"]["test"][name] or ()
         assert all(0 <= figure <= limit + 1e-9 for figure in (value, *ends)), name

@@ -102,5 +102,7 @@ def test_t_avg(paper_split):
 
 @pytest.mark.slow
 def test_tuned_tmf_beats_the_papers(paper_split):
-    result = recbole_dancer.run("TMF", **paper_split[0], debias="naive", tune=True)
+    """The paper's column of observed ratings is the plain error, so that is what is tuned for."""
+    settings = {"debias": "naive", "valid_metric": "MSE"}
+    result = recbole_dancer.run("TMF", **paper_split[0], tune=True, **settings)
     assert paper_metrics(result, paper_split)[""][0] <= 0.730
