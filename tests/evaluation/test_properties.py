@@ -86,7 +86,10 @@ def test_a_split_neither_loses_nor_doubles_a_row(seed, eval_args, task):
 @given(seeds, st.sampled_from(SPLITS), st.sampled_from(["rating", "labels", "ranking"]))
 @example(seed=3193, eval_args={"order": "RO"}, task="labels")
 def test_every_metric_stays_within_its_range(seed, eval_args, task):
-    """IPS and DR are left out: to be unbiased, they must be free to leave the range."""
+    """IPS and DR are left out: to be unbiased, they must be free to leave the range.
+
+    On a random split the Reweighted metrics are not self-normalised either, so they may pass 1.
+    """
     names = RANKING_METRICS if task == "ranking" else RATING_METRICS
     names = [name for name, (prefix, _) in names.items() if prefix not in ("IPS", "DR")]
     config = {"reference_date": "2018-01-01", "topk": [1, 100]} if task == "ranking" else {}
@@ -106,6 +109,8 @@ def test_every_metric_stays_within_its_range(seed, eval_args, task):
             assert value is None  # It needs a user with both labels.
             continue
         limit = next((bound for suffix, bound in highest.items() if name.endswith(suffix)), 1)
+        if name.startswith("reweighted") and eval_args.get("order") == "RO":
+            limit = np.inf
         ends = result.summary["intervals"]["test"][name] or ()
         assert all(0 <= figure <= limit + 1e-9 for figure in (value, *ends)), name
 
