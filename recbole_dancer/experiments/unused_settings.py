@@ -13,7 +13,7 @@ from recbole_dancer.models.description import ModelDescription
 from recbole_dancer.models.search_space import Candidate
 from recbole_dancer.notices import logger
 from recbole_dancer.rankers.with_forecast import EXPOSURE_KEYS
-from recbole_dancer.settings import ALL_KEYS, TRAINING_KEYS, Settings
+from recbole_dancer.settings import ALL_KEYS, FORECAST_POWER_KEYS, TRAINING_KEYS, Settings
 from recbole_dancer.training.gradient_keys import warn_of_unused_gradient_keys
 from recbole_dancer.training.known_names import model_specific_keys
 from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
@@ -21,7 +21,6 @@ from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
 _COMPARE_KEYS = ("seeds", "model_settings")
 _RECBOLE_FILE_KEYS = ("checkpoint_dir", "save_dataset", "save_dataloaders")
 _WEIGHTING_KEYS = ("weight_power", "weight_clip", "propensity_model", "propensity_settings")
-_FORECAST_KEYS = ("forecast_power", "real_time_forecast_power")
 _FACTOR_MODEL_KEYS = {"offset_reg_weight", "extra_reg_weight", "cg_steps"}
 
 
@@ -64,7 +63,7 @@ def _unused_keys_by_cause(
     elif estimator and not loss.accepts(estimator_class(estimator, "propensity_model")):
         unused[f"debias={loss.name}, which uses Pop"] = ["propensity_model"]
     if not description.can_forecast(settings.task):
-        lacking = [key for key in _FORECAST_KEYS if not description.has_setting(key)]
+        lacking = [key for key in FORECAST_POWER_KEYS if not description.has_setting(key)]
         unused[f"model={description.name} for {settings.task}"] = lacking
     elif not (description.adds_forecast(settings) or description.is_user_defined):
         unused["a run without forecast_power"] = ["real_time_forecast_power", *EXPOSURE_KEYS]

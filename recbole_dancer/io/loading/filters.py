@@ -15,7 +15,7 @@ from recbole_dancer.settings import DataKeys
 _INTERVAL = re.compile(r"\s*([(\[])([^,]+),([^,]+)([)\]])\s*")
 
 
-def within(values: Floats, intervals: object) -> Mask:
+def is_in_intervals(values: Floats, intervals: object) -> Mask:
     """Mark the values that lie in any of some intervals, written as in "[1,3);(5,inf)"."""
     malformed = SettingsError(f'{intervals!r} is no interval. Write it in quotes, as in "[5,inf)".')
     is_inside = np.zeros(len(values), bool)
@@ -44,7 +44,7 @@ def passes_values(log: Log, val_interval: Mapping[str, Any]) -> Mask:
         elif field == "item_id":
             passes &= np.isin(log.item_ids, np.array(allowed, str))[log.item]
         elif field in columns:
-            passes &= within(columns[field], allowed)
+            passes &= is_in_intervals(columns[field], allowed)
         else:
             raise unknown_name("field in val_interval", field, ["user_id", "item_id", *columns])
     return passes
@@ -80,6 +80,6 @@ def passes_counts(log: Log, settings: DataKeys, is_counted: Mask) -> Mask:
             if interval is not None:
                 counts = np.bincount(ids, weights=still_counts)
                 has_counted_row = np.bincount(ids, weights=is_counted) > 0
-                is_kept &= (within(counts, interval) | ~has_counted_row)[ids]
+                is_kept &= (is_in_intervals(counts, interval) | ~has_counted_row)[ids]
         if is_kept.sum() == n_kept:
             return is_kept

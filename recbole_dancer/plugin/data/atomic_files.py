@@ -21,7 +21,7 @@ from recbole_dancer.evaluation.metrics.names import needs_labels
 from recbole_dancer.io.atomic import categorical, check_dataset_folder, check_header
 from recbole_dancer.io.loading.cleaning import clean
 from recbole_dancer.io.loading.dividing import Loading
-from recbole_dancer.io.loading.filters import within
+from recbole_dancer.io.loading.filters import is_in_intervals
 from recbole_dancer.io.options import ROW_CHECK_KEYS, ReadOptions
 from recbole_dancer.io.readers.features import read_features
 from recbole_dancer.io.readers.log import RawLog
@@ -124,7 +124,7 @@ class LoadsAtomicFiles(Dataset):
     def _parse_intervals_str(self, text: str | None) -> list[tuple] | None:
         """Parse a filter such as "[5,inf)". RecBole would skip a malformed one without an error."""
         if text is not None and not self._only_adds_metrics:
-            within(np.zeros(0), text)  # It raises the error.
+            is_in_intervals(np.zeros(0), text)  # It raises the error.
         return super()._parse_intervals_str(text)
 
     def _filter_by_inter_num(self) -> None:
