@@ -13,6 +13,7 @@ from recbole_dancer.data.state import SparseMatrix, restore, stored_as
 from recbole_dancer.models.abilities import HasItemSimilarity
 from recbole_dancer.models.base import FoldIn
 from recbole_dancer.rankers.base import Ranker
+from recbole_dancer.rankers.solvers.sparse_rows import SparseRows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,5 +64,10 @@ class ItemToItem(HasItemSimilarity, Ranker):
         if state.dense_weights is not None:
             return interactions @ state.dense_weights
         if state.sparse_weights is not None:
-            return (interactions @ state.sparse_weights).toarray()
+            from recbole_dancer.rankers.solvers.sparse_kernels import add_product
+
+            scores = np.zeros(interactions.shape, np.float32)
+            weights = SparseRows.from_matrix(state.sparse_weights)
+            add_product(SparseRows.from_matrix(interactions), weights, scores)
+            return scores
         return np.tile(state.item_scores, (len(histories.sizes), 1))

@@ -144,8 +144,7 @@ class _SessionRanker(LiveRanker):
         """
         from recbole_dancer.rankers.solvers.transitions import latest_rows_of_items
 
-        items, _ = history.latest_items()
-        items = items[:_N_LATEST_ITEMS]
+        items = history.latest_items()[:_N_LATEST_ITEMS]
         item_weights = self.state.step_weight ** np.arange(len(items))
         max_rows = (_EVENTS_PER_ITEM * item_weights).astype(int)
         rows = latest_rows_of_items(
@@ -153,7 +152,7 @@ class _SessionRanker(LiveRanker):
             store.index.last_of_item,
             history.user,
             history.time,
-            items.astype(int),
+            items,
             np.maximum(max_rows, _MIN_EVENTS_PER_ITEM),
             self.state.fitted.repeat_limits.max_repeats_in_rules,
         )

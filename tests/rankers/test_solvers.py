@@ -23,17 +23,14 @@ SEEDS = st.integers(0, 10**6)
 
 
 def plain_descent(user, item, negatives, p, q, rate, penalty):
-    loss = 0
     for u, i, others in zip(user, item, negatives, strict=True):
         offered = [i, *others[others != NO_NEGATIVE]]
         error = special.softmax(q[offered] @ p[u])
-        loss -= np.log(error[0])
         error[0] -= 1
         gradient = error @ q[offered] + penalty * p[u]
         q[i] -= rate * penalty * q[i]
         q[offered] -= rate * np.outer(error, p[u])
         p[u] -= rate * gradient
-    return loss
 
 
 @given(SEEDS)
@@ -46,8 +43,8 @@ def test_a_pass_of_sampled_softmax_is_plain_gradient_descent(seed):
     negatives[rng.random(negatives.shape) < 0.2] = NO_NEGATIVE
     fast = [rng.normal(0, 0.5, (n, 3)).astype(np.float32) for n in (5, 12)]
     plain = [factors.astype(float) for factors in fast]
-    loss = run_sgd(user, item.copy(), negatives.copy(), *fast, 0.1, 0.2)
-    assert loss == pytest.approx(plain_descent(user, item, negatives, *plain, 0.1, 0.2), rel=1e-4)
+    run_sgd(user, item.copy(), negatives.copy(), *fast, 0.1, 0.2)
+    plain_descent(user, item, negatives, *plain, 0.1, 0.2)
     np.testing.assert_allclose(np.vstack(fast), np.vstack(plain), atol=1e-4)
 
 

@@ -24,15 +24,10 @@ class UserHistory:
     events: Array
     """Event records, oldest first."""
 
-    def latest_items(self) -> tuple[Ints, Floats]:
-        """Return the distinct items, latest first, and the summed weight of each one's events."""
-        latest_first = self.events[::-1]
-        items, recency, item_of_event = np.unique(
-            latest_first["item"], return_index=True, return_inverse=True
-        )
-        weights = np.bincount(item_of_event, latest_first["weight"])
-        order = recency.argsort()
-        return items[order], weights[order]
+    def latest_items(self) -> Ints:
+        """Return the distinct items, latest first."""
+        latest_first = self.events["item"][::-1].tolist()
+        return np.array(list(dict.fromkeys(latest_first)), int)
 
 
 @dataclass(frozen=True)

@@ -120,8 +120,8 @@ class _Epoch:
         self._item = item.take(order)
         self._user_group_of_click = group_of_user.take(self._user)
 
-    def train_block(self, user_group: int, item_group: int) -> float:
-        """Take a gradient step on each click of these two groups, and return the summed loss."""
+    def train_block(self, user_group: int, item_group: int) -> None:
+        """Take a gradient step on each click of these two groups."""
         config = self._config
         rng = np.random.default_rng([config.seed, self._number, user_group, item_group])
 
@@ -144,7 +144,7 @@ class _Epoch:
         # The clicks are shuffled only now, as those near in time draw from nearby memory.
         order = rng.permutation(len(user))
         learning_rate = config.learning_rate * (1 - self._number / config.epochs)
-        return run_sgd(
+        run_sgd(
             user.take(order),
             item.take(order),
             negatives.take(order, axis=0),

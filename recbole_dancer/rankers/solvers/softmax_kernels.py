@@ -48,8 +48,8 @@ def run_sgd(
     item_factors: Floats,
     learning_rate: float,
     penalty: float,
-) -> float:
-    """Update the factors in place by one gradient step for each click, and return the summed loss.
+) -> None:
+    """Update the factors in place by one gradient step for each click.
 
     A click's loss is -log softmax(p_u . q_i) over its item and its negatives. The penalty shrinks
     the factors of the user and of the clicked item.
@@ -57,10 +57,9 @@ def run_sgd(
     n_factors = user_factors.shape[1]
     step = np.float32(learning_rate)
     weight_decay = np.float32(1 - learning_rate * penalty)
-    candidates = np.empty(negatives.shape[1] + 1, np.int32)  # The clicked item comes first.
+    candidates = np.empty(negatives.shape[1] + 1, unsigned)  # The clicked item comes first.
     odds = np.empty(negatives.shape[1] + 1, np.float32)
     user_step = np.empty(n_factors, np.float32)
-    loss = 0.0
     for click in range(len(user)):
         upcoming = min(click + _PREFETCH_DISTANCE, len(user) - 1)
         for column in range(0, n_factors + 1, _FLOATS_PER_CACHE_LINE):
@@ -86,12 +85,10 @@ def run_sgd(
                 logit += p[k] * q[k]
             odds[c] = logit
             highest_logit = max(highest_logit, logit)
-        loss += highest_logit - odds[0]
         total_odds = np.float32(0)
         for c in range(n_candidates):
             odds[c] = np.exp(odds[c] - highest_logit)
             total_odds += odds[c]
-        loss += np.log(total_odds)
 
         user_step[:] = 0
         for c in range(n_candidates):
@@ -104,4 +101,3 @@ def run_sgd(
                 q[k] = item_decay * q[k] - scaled_error * p[k]
         for k in range(n_factors):
             p[k] = weight_decay * p[k] - user_step[k]
-    return loss

@@ -17,7 +17,7 @@ _SHRINKAGE = 0.5  # worth half a row
 _MAX_NEWTON_STEPS = 50
 _MAX_STEP = 2.0  # in any row's log rate
 _NEGLIGIBLE_GAIN = 1e-3  # in twice the log-likelihood
-_MAX_DENSE_COLUMNS = 500
+_MAX_DENSE_COLUMNS = 1000
 
 
 @dataclass(frozen=True)
