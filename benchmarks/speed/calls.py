@@ -98,20 +98,23 @@ def time_calls(shop: ShopFiles, chosen: list[Call], interfaces: tuple[str, ...])
 @click.option("--rows", default=200_000, show_default=True, help="The rows of the larger shop.")
 @click.option("--through", type=click.Choice(INTERFACES), multiple=True, default=INTERFACES)
 @click.option("--only", metavar="REGEX", default="", help="Time only the calls that match it.")
-def calls(logs: Path, rows: int, through: tuple[str, ...], only: str) -> None:
+@click.option("--items", type=int, help="Give both shops this many items.")
+def calls(logs: Path, rows: int, through: tuple[str, ...], only: str, items: int | None) -> None:
     """Every verb, method and route, on a shop and on one a tenth of its size.
 
-    The smaller shop has a tenth of the rows, of the users and of the items. The gap is the time on
-    the larger shop over that of its floor, which is the nearest thing that implicit or pandas
-    does. A command's floor includes starting Python with pandas and SciPy, and a route's includes
-    a bare FastAPI route.
+    The smaller shop has a tenth of the rows, of the users and, without --items, of the items. The
+    gap is the time on the larger shop over that of its floor, which is the nearest thing that
+    implicit or pandas does. A command's floor includes starting Python with pandas and SciPy, and
+    a route's includes a bare FastAPI route.
     """
     chosen = [call for call in CALLS if re.search(only, call.name)]
-    small, large = (time_calls(shop_files(n, logs), chosen, through) for n in (rows // 10, rows))
+    small = time_calls(shop_files(rows // 10, logs, items), chosen, through)
+    large = time_calls(shop_files(rows, logs, items), chosen, through)
     table = large[["seconds", "floor"]].assign(
         gap=large["seconds"] / (large["floor seconds"] + large["start"]),
         **{
             "time grows": large["seconds"] / small["seconds"],
+            "floor grows": large["floor seconds"] / small["floor seconds"],
             "peak GB": large["peak GB"],
             "memory grows": large["peak GB"] / small["peak GB"],
         },

@@ -65,13 +65,14 @@ class ShopFiles(NamedTuple):
     catalogue: Path
 
 
-def shop_files(n_rows: int, folder: Path) -> ShopFiles:
-    """Return the files of a shop with 11 users and 6 items for every 100 rows."""
-    folder = folder / f"shop-{n_rows}"
+def shop_files(n_rows: int, folder: Path, n_items: int | None = None) -> ShopFiles:
+    """Return the files of a shop with 11 users, and by default 6 items, for every 100 rows."""
+    n_items = n_items or n_rows * 6 // 100
+    folder = folder / f"shop-{n_rows}-{n_items}"
     files = ShopFiles(folder / "clicks.csv", folder / "ratings.csv", folder / "catalogue.csv")
     if not files.catalogue.exists():
         rng = np.random.default_rng(0)
-        items = _draw_items(n_rows * 6 // 100, rng)
+        items = _draw_items(n_items, rng)
         rows = _draw_rows(n_rows, n_rows * 11 // 100, items, rng)
         folder.mkdir(parents=True, exist_ok=True)
         rows.drop(columns="rating").to_csv(files.clicks, index=False)

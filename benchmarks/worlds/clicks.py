@@ -42,15 +42,16 @@ class ClickTest:
         """Return METRICS on the true pairs, and on the clicks: plain, and under each exposure."""
         experiment = self.experiment
         log = self.experiment.data.log
-        test = experiment.fit(model, settings, self.roles).evaluate(Part.TEST)
-        user = log.user[test.rows]
-        is_true = self.is_true[test.rows]
-        ranks = ScoredRanks(user, user, test.output, log.n_users, weight=is_true.astype(float))
-        rows_of_pair = np.bincount(self.pair)[self.pair[test.rows]]
+        rows = np.flatnonzero(self.roles == Part.TEST)
+        rank = experiment.fit(model, settings, self.roles).target_ranks(Part.TEST)
+        user = log.user[rows]
+        is_true = self.is_true[rows]
+        ranks = ScoredRanks(user, user, rank, log.n_users, weight=is_true.astype(float))
+        rows_of_pair = np.bincount(self.pair)[self.pair[rows]]
         weights = {"truth": ranks.weight, "plain": ~is_true / rows_of_pair}
         for label, name in EXPOSURES.items():
             weighted = experiment.with_defaults({"eval_propensity_model": name}).settings(model)
-            held_out = HeldOutWeights(experiment.weighted_log, weighted, test.rows)
+            held_out = HeldOutWeights(experiment.weighted_log, weighted, rows)
             weights[label] = np.where(is_true, 0, held_out.weight)
         return {
             label: [replace(ranks, weight=weight).estimate(f"snips{m}").value for m in METRICS]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints
+from recbole_dancer.arrays import Floats, Ints
 from recbole_dancer.dancer.losses import loss_named, propensities_for_loss
 from recbole_dancer.dancer.propensity.weighted_log import WeightedLog
 from recbole_dancer.dancer.training_set import build_training_set
@@ -70,11 +70,9 @@ _SEARCH_KEYS = ("seeds", "model_settings", "search_space")
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One model's scores and predictions on one part of its split."""
+    """One model's scores and weighted responses on one part of its split."""
 
     scores: MetricValues
-    rows: Ints  # of the log
-    output: Array  # a prediction or a rank for each of `rows`
     scored: ScoredRatings | ScoredRanks
 
 
@@ -205,10 +203,18 @@ class Fit:
             return None
         return Evaluation(
             scores=evaluator.score_targets(responses, is_target),
-            rows=evaluator.targets.row[is_target],
-            output=responses.value[is_target],
             scored=evaluator.weights.weigh(responses, is_target),
         )
+
+    def target_ranks(self, part: Part) -> Ints:
+        """Return the rank of the item of each row of this part, in the order of the rows.
+
+        It is quicker than `evaluate`, as it makes no lists and fits no propensities.
+        """
+        evaluator = self._evaluator
+        responses, _ = evaluator.collect_responses(lambda _: self, only=part, with_lists=False)
+        is_target = evaluator.targets.counted_in(part)
+        return responses.value[is_target][np.argsort(evaluator.targets.row[is_target])]
 
     def stopping_score(self) -> float:
         """Return the score on the validation rows that early stopping watches."""

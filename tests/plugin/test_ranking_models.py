@@ -72,7 +72,7 @@ def test_a_model_that_cannot_take_weights_says_so(clicks, model, debias):
 def test_each_debias_trains_a_different_model(clicks):
     experiment = Experiment.open(DataSource(log=clicks), "BPR", SMALL | {"weight_power": 1})
     ranks = {
-        tuple(experiment.fit("BPR", {"debias": debias}).evaluate(Part.TEST).output)
+        tuple(experiment.fit("BPR", {"debias": debias}).target_ranks(Part.TEST))
         for debias in ("naive", "static", "dancer", "dancer")  # the last repeats exactly
     }
     assert len(ranks) == 3

@@ -139,9 +139,7 @@ class LeaveOneOut:
             part[is_valid] = Part.VALID
         part[draw.rows] = Part.TEST
         fit = experiment.resplit(Split(part, by_time=False)).fit(model)
-        test = fit.evaluate(Part.TEST)
-        assert test is not None
-        return test.output[np.argsort(test.rows)]
+        return fit.target_ranks(Part.TEST)
 
     def _rng(self, round_index: int, stream: int) -> np.random.Generator:
         """Return a generator that gives the same numbers at every date, for a round and stream."""
