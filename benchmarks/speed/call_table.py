@@ -72,6 +72,10 @@ class Workspace:
         self._now = int(times[-1])
         return self._later_pairs.assign(timestamp=times)
 
+    def dated_pairs(self) -> pd.DataFrame:
+        """Return a hundredth as many pairs as the log has rows, each at a later time of its own."""
+        return self._later_pairs.assign(timestamp=self._now + 1 + self._later_pairs.index)
+
     def new_user(self) -> str:
         """Return a user of the log who has not been returned before."""
         return f"u{next(self._serial_numbers)}"
@@ -289,6 +293,11 @@ _CHANGES = [
         "update {fitted} --log {later_rows} --out {out}",
     ),
     Call("batch lists after updates", Floor.ALL_LISTS, lambda shop: shop.updated_model.recommend()),
+    Call(
+        "predict dated pairs",
+        Floor.READ,
+        lambda shop: shop.updated_model.predict(shop.dated_pairs()),
+    ),
     Call(
         "update the catalogue",
         Floor.READ,

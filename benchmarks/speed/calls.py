@@ -1,4 +1,4 @@
-"""Every verb, public method and route, timed through each interface and ranked by its gap."""
+"""The verbs, methods and routes, timed through each interface and ranked by their gaps."""
 
 import http.client
 import json
@@ -100,7 +100,7 @@ def time_calls(shop: ShopFiles, chosen: list[Call], interfaces: tuple[str, ...])
 @click.option("--only", metavar="REGEX", default="", help="Time only the calls that match it.")
 @click.option("--items", type=int, help="Give both shops this many items.")
 def calls(logs: Path, rows: int, through: tuple[str, ...], only: str, items: int | None) -> None:
-    """Every verb, method and route, on a shop and on one a tenth of its size.
+    """The verbs, methods and routes, on a shop and on one a tenth of its size.
 
     The smaller shop has a tenth of the rows, of the users and, without --items, of the items. The
     gap is the time on the larger shop over that of its floor, which is the nearest thing that
