@@ -7,10 +7,13 @@ import pytest
 from scipy import stats
 
 import recbole_dancer
+from recbole_dancer.evaluation.baselines import lift
+from recbole_dancer.evaluation.intervals.estimates import Estimate
+from recbole_dancer.evaluation.intervals.seeds import widen_for_seeds
 from recbole_dancer.evaluation.intervals.significance import (
     holm_correction,
+    is_tied_with_first,
     paired_p_value,
-    widen_for_seeds,
 )
 
 
@@ -112,6 +115,39 @@ def test_an_interval_over_seeds_alone_is_students():
         (0.2 - 0.22503, 0.2 + 0.22503), 1e-3
     )
     assert widen_for_seeds(0.2, (0.1, 0.5), np.full(3, 0.2)) == pytest.approx((0.1, 0.5))
+
+
+def mean_over_seeds(user_scores, luck_by_seed):
+    ones = np.ones(len(user_scores))
+    return Estimate.mean_of([Estimate(user_scores + luck, ones) for luck in luck_by_seed])
+
+
+def test_every_interval_of_a_mean_over_seeds_covers_the_seeds():
+    # Every user gains the same, so the users alone would make the gap of 0.02 certain.
+    user_scores = np.random.default_rng(0).random(200)
+    lucky = mean_over_seeds(user_scores, [0.0, 0.02, 0.04])
+    steady = Estimate(user_scores, np.ones(200))
+    margin = stats.t.ppf(0.975, 2) * 0.02 / np.sqrt(3)
+    assert lucky.minus(steady)[1] == pytest.approx((0.02 - margin, 0.02 + margin))
+    assert lucky.without_seeds().minus(steady)[1] == pytest.approx((0.02, 0.02))
+    assert lift(lucky, steady)["interval"][0] < 0
+    assert is_tied_with_first([lucky, steady]) == [True, True]
+    assert is_tied_with_first([lucky.without_seeds(), steady]) == [True, False]
+
+
+@pytest.mark.parametrize("n_seeds", [2, 3, 5])
+def test_with_few_seeds_equal_models_seldom_differ_and_the_interval_agrees_with_p(n_seeds):
+    rng = np.random.default_rng(n_seeds)
+    n_significant = 0
+    for _ in range(1000):
+        seed_gaps = rng.normal(0, 1) + rng.normal(0, 5, n_seeds)
+        gap = seed_gaps.mean()
+        over_users = (gap - 1.96, gap + 1.96)
+        low, high = widen_for_seeds(gap, over_users, seed_gaps)
+        is_significant = paired_p_value(seed_gaps, over_users) < 0.05
+        assert is_significant == (low > 0 or high < 0)
+        n_significant += is_significant
+    assert n_significant <= 60
 
 
 def test_the_saved_settings_repeat_a_comparison(ratings):

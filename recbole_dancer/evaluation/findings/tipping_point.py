@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats, Mask
 from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS, Interval
-from recbole_dancer.evaluation.intervals.significance import widen_for_seeds
+from recbole_dancer.evaluation.intervals.seeds import widen_for_seeds
 from recbole_dancer.evaluation.metrics.loss_by_rating import MAX_STRENGTH, LossByRating
 from recbole_dancer.evaluation.metrics.names import display_name, smaller_is_better
 

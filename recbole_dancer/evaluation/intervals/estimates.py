@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from recbole_dancer.arrays import Floats, Ints, Mask
 from recbole_dancer.evaluation.intervals.demand_shifts import CachedFloats, DemandShifts
+from recbole_dancer.evaluation.intervals.seeds import widen_for_seeds
 
 MIN_EFFECTIVE_ROWS = 100  # Below this effective sample size, a weighted figure names no winner.
 MIN_USERS = 20  # With fewer, a bootstrap over users gives too narrow an interval.
@@ -43,7 +44,8 @@ class Estimate:
 
     The terms are kept for each group of users, so that two estimates on the same users can be
     compared by a paired bootstrap. Under a shared cutoff, an interval also covers what all users
-    have in common: bursts of single items, and shifts in the demand for many.
+    have in common: bursts of single items, and shifts in the demand for many. The interval of a
+    mean over seeds covers those too.
     """
 
     numerator: CachedFloats  # per group of users
@@ -52,6 +54,7 @@ class Estimate:
     ceiling: float | None = None  # If there is one, the ratio is clipped to [0, ceiling].
     burst_shocks: CachedFloats | None = None  # as `Bursts.shocks` returns them
     demand_shifts: DemandShifts | None = None
+    by_seed: CachedFloats | None = None  # the value under each seed, if it is a mean over several
 
     @classmethod
     def from_user_sums(
@@ -72,7 +75,7 @@ class Estimate:
 
     @classmethod
     def mean_of(cls, runs: Sequence["Estimate"]) -> "Estimate":
-        """Average the estimates of several runs on the same rows, such as one per seed."""
+        """Average the estimates of several runs on the same rows, one for each seed."""
         burst_shocks = [run.burst_shocks for run in runs if run.burst_shocks is not None]
         return replace(
             runs[0],
@@ -80,6 +83,7 @@ class Estimate:
             denominator=np.mean([run.denominator for run in runs], axis=0),
             burst_shocks=np.mean(burst_shocks, axis=0) if burst_shocks else None,
             demand_shifts=_combined_shifts(runs, np.full(len(runs), 1 / len(runs))),
+            by_seed=np.array([run.value for run in runs]),
         )
 
     def preceded_by(self, earlier: "Estimate") -> "Estimate":
@@ -91,9 +95,13 @@ class Estimate:
     def over_users_only(self) -> "Estimate":
         """Return the estimate with an interval from resampling users alone.
 
-        That leaves out variation over time: bursts of single items, and shifts in demand.
+        That leaves out the seeds, bursts of single items, and shifts in demand.
         """
-        return replace(self, burst_shocks=None, demand_shifts=None)
+        return replace(self, burst_shocks=None, demand_shifts=None, by_seed=None)
+
+    def without_seeds(self) -> "Estimate":
+        """Return the estimate with an interval that takes the trained models as given."""
+        return replace(self, by_seed=None)
 
     @property
     def value(self) -> float:
@@ -107,9 +115,10 @@ class Estimate:
     def interval(self) -> Interval | None:
         """Return the 95% interval, or None if a single user gave all the rows."""
         interval = bootstrap(lambda score: score, [self])
-        if interval is None or not self.demand_shifts:
+        is_widened = self.demand_shifts or self.by_seed is not None
+        if interval is None or not is_widened:
             return interval
-        # Widening for shifts in demand may have taken the ends out of the metric's range.
+        # Widening may have taken the ends out of the metric's range.
         low, high = interval
         return max(low, 0.0), min(high, self.ceiling or np.inf)
 
@@ -180,7 +189,8 @@ def bootstrap(
 
     `statistic` takes one array of resampled values per estimate. Resampling users misses changes
     over time in what they all want. So if every estimate has `demand_shifts`, which measure those,
-    the interval is widened. Return None if there are too few users, or no finite value.
+    the interval is widened. So it is for any seeds. Return None if there are too few users, or no
+    finite value.
     """
     draws = resample(estimates)
     if draws is None:
@@ -194,7 +204,19 @@ def bootstrap(
     if all(estimate.demand_shifts for estimate in estimates):
         ends = _widen_for_shifts(ends, statistic, estimates, level)
     low, high = ends
-    return float(low), float(high)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        centre = statistic(*np.array([estimate.value for estimate in estimates]))
+        by_seed = statistic(*values_by_seed(estimates))
+    finite_by_seed = by_seed[np.isfinite(by_seed)]
+    return widen_for_seeds(float(centre), (float(low), float(high)), finite_by_seed, level)
+
+
+def values_by_seed(estimates: Sequence[Estimate]) -> Floats:
+    """Return (estimates, seeds) values. An estimate of one run has that value under every seed."""
+    values = [
+        [estimate.value] if estimate.by_seed is None else estimate.by_seed for estimate in estimates
+    ]
+    return np.array(np.broadcast_arrays(*values))
 
 
 def widening_factor(estimates: Sequence[Estimate], weights: Floats, level: float = 0.95) -> float:

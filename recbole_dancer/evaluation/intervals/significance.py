@@ -3,51 +3,45 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import stdtr, stdtrit  # Student's t, without the slow import of scipy.stats
+from scipy.special import ndtri  # the normal quantile, without the slow import of scipy.stats
 
 from recbole_dancer.arrays import Floats
 from recbole_dancer.evaluation.intervals.estimates import (
     Estimate,
     Interval,
     resample,
+    values_by_seed,
     widening_factor,
 )
+from recbole_dancer.evaluation.intervals.seeds import seed_margin
 
-_STANDARD_ERRORS_PER_INTERVAL = 2 * 1.96
+_SMALLEST_P_VALUE = 1e-15
 
 
 def paired_p_value(seed_gaps: Floats, over_users: Interval | None) -> float | None:
     """Return the two-sided p-value of the mean gap between two models, or None if it has none.
 
     `seed_gaps` has one difference per seed, and `over_users` is the 95% interval of their mean.
-    Seeds alone would call any gap between two deterministic models certain. So the two variances
-    are added, with Satterthwaite's degrees of freedom.
+    Seeds alone would call any gap between two deterministic models certain. So the p-value is that
+    at which the interval of `widen_for_seeds`, which covers both, just reaches 0.
     """
-    n_seeds = len(seed_gaps)
-    seed_variance = seed_gaps.var(ddof=1) / n_seeds if n_seeds > 1 else 0.0
-    user_variance = 0.0
-    if over_users:
-        low, high = over_users
-        user_variance = ((high - low) / _STANDARD_ERRORS_PER_INTERVAL) ** 2
-    variance = seed_variance + user_variance
-    if variance == 0:
-        return None if seed_gaps.any() else 1.0
+    from scipy.optimize import brentq  # It is slow to import, and few runs need it.
 
-    degrees_of_freedom = np.inf
-    if seed_variance > 1e-9 * variance:
-        degrees_of_freedom = (n_seeds - 1) * (variance / seed_variance) ** 2
-    t_statistic = abs(seed_gaps.mean()) / np.sqrt(variance)
-    return float(2 * stdtr(degrees_of_freedom, -t_statistic))
+    gap = abs(seed_gaps.mean())
+    low, high = over_users or (0.0, 0.0)
+    user_error = (high - low) / (2 * ndtri(0.975))
+    if not (user_error or np.ptp(seed_gaps)):
+        return None if gap else 1.0
 
+    def margin_beyond_gap(p_value: float) -> float:
+        user_margin = -ndtri(p_value / 2) * user_error
+        return float(np.hypot(user_margin, seed_margin(seed_gaps, 1 - p_value)) - gap)
 
-def widen_for_seeds(gap: float, over_users: Interval, seed_gaps: Floats) -> Interval:
-    """Widen the 95% interval of a mean gap between two models by its variation between seeds."""
-    n_seeds = len(seed_gaps)
-    if n_seeds < 2:
-        return over_users
-    seed_margin = stdtrit(n_seeds - 1, 0.975) * seed_gaps.std(ddof=1) / np.sqrt(n_seeds)
-    below, above = np.hypot(np.subtract(over_users, gap), seed_margin).tolist()
-    return gap - below, gap + above
+    if margin_beyond_gap(1.0) >= 0:
+        return 1.0
+    if margin_beyond_gap(_SMALLEST_P_VALUE) <= 0:
+        return 0.0
+    return float(brentq(margin_beyond_gap, _SMALLEST_P_VALUE, 1.0, xtol=_SMALLEST_P_VALUE))
 
 
 def holm_correction(p_values: Sequence[float | None]) -> list[float | None]:
@@ -79,5 +73,8 @@ def is_tied_with_first(estimates: Sequence[Estimate]) -> list[bool]:
     difference = np.array([1.0, -1.0])
     widening = [widening_factor([estimate, estimates[0]], difference) for estimate in estimates]
     largest_chance_gap = critical_z * standard_errors[0] * np.array(widening)
+    by_seed = values_by_seed(estimates)
+    seed_margins = [seed_margin(gaps_by_seed) for gaps_by_seed in by_seed - by_seed[0]]
+    largest_chance_gap = np.hypot(largest_chance_gap, seed_margins)
     values = np.array([estimate.value for estimate in estimates])
     return (np.abs(values - values[0]) <= largest_chance_gap).tolist()

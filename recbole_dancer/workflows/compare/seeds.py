@@ -58,7 +58,9 @@ def _p_value(
     is_weighted = bool(split_metric_name(metric)[0])
     if is_weighted and effective_rows < MIN_EFFECTIVE_ROWS:
         return None
-    _, interval = estimate.minus(winner.scores.test.estimates[metric])
+    _, interval = estimate.without_seeds().minus(
+        winner.scores.test.estimates[metric].without_seeds()
+    )
     if interval is None:
         return None
     differences = _values_by_seed(result, metric) - _values_by_seed(winner, metric)

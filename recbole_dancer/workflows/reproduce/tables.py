@@ -14,7 +14,7 @@ TITLES = {
     "3": "Predicting true ratings in the simulation",
     "4": "TMF-DANCER with estimated and true propensities",
 }
-INTERVALS_CAPTION = "The mean over seeds, with 95% intervals from resampling users."
+INTERVALS_CAPTION = "The mean over seeds, with 95% intervals that cover the users and the seeds."
 INTERVALS_HEADERS = ("Method", "MSE", "interval", "minus TMF-DANCER's", "interval")
 
 _DAGGER = "\N{DAGGER}"

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from recbole_dancer.evaluation.findings.finding import (
     Answer,
     Finding,
@@ -12,7 +10,6 @@ from recbole_dancer.evaluation.findings.finding import (
     more_data_advice,
 )
 from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS, Interval
-from recbole_dancer.evaluation.intervals.significance import widen_for_seeds
 from recbole_dancer.evaluation.metrics.names import display_name, smaller_is_better, unweighted_name
 from recbole_dancer.workflows.compare.findings.evidence import Evidence
 from recbole_dancer.workflows.compare.leaderboard import ModelResult
@@ -53,11 +50,6 @@ class _Pair(NamedTuple):
         difference, interval = self.debiased.scores.test.estimates[metric].minus(naive_score)
         if interval is None:
             return None
-        differences_by_seed = [
-            debiased.test.estimates[metric].value - naive.test.estimates[metric].value
-            for debiased, naive in zip(self.debiased.runs, self.naive.runs, strict=False)
-        ]
-        interval = widen_for_seeds(difference, interval, np.array(differences_by_seed))
         sign = -1 if smaller_is_better(metric) else 1
         scale = sign / naive_score.value
         low, high = sorted(scale * end for end in interval)
