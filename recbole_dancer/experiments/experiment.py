@@ -377,7 +377,7 @@ class Experiment:
         return [
             _digest(self.data, more_arrays),
             self.dataset and self.dataset.config["source_stamp"],  # covers a dataset's other files
-            self.user_settings.without({"threads"}).to_config(),
+            self.user_settings.without({"threads", "p_values_against"}).to_config(),
             [source_digest(cls) for cls in (*model_classes, *estimators) if isinstance(cls, type)],
             versions(),
         ]

@@ -18,7 +18,7 @@ from recbole_dancer.training.gradient_keys import warn_of_unused_gradient_keys
 from recbole_dancer.training.known_names import model_specific_keys
 from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
 
-_COMPARE_KEYS = ("seeds", "model_settings")
+_COMPARE_KEYS = ("seeds", "p_values_against", "model_settings")
 _RECBOLE_FILE_KEYS = ("checkpoint_dir", "save_dataset", "save_dataloaders")
 _WEIGHTING_KEYS = ("weight_power", "weight_clip", "propensity_model", "propensity_settings")
 _FACTOR_MODEL_KEYS = {"offset_reg_weight", "extra_reg_weight", "cg_steps"}

@@ -65,7 +65,7 @@ _ALWAYS_RECORDED_KEYS = (
     "threshold",
 )
 # These steer a search, whose outcome is recorded in their place.
-_SEARCH_KEYS = ("seeds", "model_settings", "search_space")
+_SEARCH_KEYS = ("seeds", "p_values_against", "model_settings", "search_space")
 
 
 @dataclass(frozen=True)

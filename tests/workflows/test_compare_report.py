@@ -118,7 +118,7 @@ def test_the_chart_of_windows_has_the_headlines_baseline():
     lifts = next(chart for chart in charts if chart["layout"]["yaxis"]["title"]["text"] == "Lift")
     true_lift = summary["test"]["ndcg@10"] / baseline["test"]["ndcg@10"] - 1
     assert lifts["data"][1]["y"] == pytest.approx([true_lift], abs=1e-4)
-    assert "Lift over each user's usual items in each window" in page_of("o")
+    assert "Lift over users' past items (BuyAgain) in each window" in page_of("o")
 
 
 @pytest.mark.slow

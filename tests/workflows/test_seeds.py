@@ -150,6 +150,47 @@ def test_with_few_seeds_equal_models_seldom_differ_and_the_interval_agrees_with_
     assert n_significant <= 60
 
 
+@pytest.mark.parametrize(
+    ("against", "expected", "phrase"),
+    [
+        ("avg", {"MF (naive)", "MF (dancer)"}, "Avg (naive)"),
+        ("naive", {"MF (dancer)"}, "the same model without debiasing"),
+    ],
+)
+def test_p_values_are_against_the_chosen_reference(against, expected, phrase, ratings):
+    study = {"log": ratings, "search_space": {}, "valid_metric": "MSE"}
+    result = recbole_dancer.compare(
+        models=["MF:naive", "MF:dancer", "Avg"], p_values_against=against, out="o", **study
+    )
+    models = result.summary["models"]
+    tested = [model for model in models if model["over_seeds"]["mse"]["p_value"] is not None]
+    assert {model["name"] for model in tested} == expected
+    assert f"differs from {phrase} at" in Path("o/table.tex").read_text()
+    assert f"The p-values are for the difference from {phrase}." in result.text()
+    assert f"On the test rows, {models[0]['name']} has" in " ".join(result.text().split())
+
+    if against == "naive":  # Between two models, the reference makes no difference.
+        pair = recbole_dancer.compare(models=["MF:naive", "MF:dancer"], **study)
+        p_value = pair.summary["models"][1]["over_seeds"]["mse"]["p_value"]
+        assert tested[0]["over_seeds"]["mse"]["p_value"] == pytest.approx(p_value)
+
+
+def test_the_table_says_if_many_test_rows_are_of_cold_start_users(ratings):
+    ratings = ratings.sort_values("timestamp", ignore_index=True)
+    is_late = ratings.index >= len(ratings) - 100
+    ratings["user"] = ratings["user"].astype(str).mask(is_late, "new" + ratings.index.astype(str))
+    split = {"split": {"TS": [0.8, 0.1, 0.1]}}
+    result = recbole_dancer.compare(log=ratings, models=["RecentPop"], eval_args=split, out="o")
+    sentence = "100 of the test rows are of cold-start users"
+    assert sentence in result.text()
+    assert sentence in Path("o/table.tex").read_text()
+
+
+def test_a_reference_that_is_not_compared_is_refused_before_any_training(ratings):
+    with pytest.raises(recbole_dancer.DancerError, match=r"p_values_against.*'MF:naive'"):
+        recbole_dancer.compare(log=ratings, models=["MF:naive"], p_values_against="MF:dancer")
+
+
 def test_the_saved_settings_repeat_a_comparison(ratings):
     study = {"log": ratings, "models": ["MF:naive", "Avg"]}
     recbole_dancer.compare(**study, seeds=2, seed=5, epochs=3, out="first")

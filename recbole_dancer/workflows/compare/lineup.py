@@ -24,6 +24,8 @@ from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
 # A name, a class or `file.py:Name`. To fix the loss: `TMF:dancer`, or the pair (TMF, "dancer").
 ModelArgument: TypeAlias = ModelRef | tuple[ModelRef, str]
 
+OWN_NAIVE_RUN = "naive"  # the value of `p_values_against` that pairs each model with itself
+
 _MODEL_AND_LOSS = re.compile(r"(.+\.py:\w+|[^:.]+):(\w+)", re.IGNORECASE)
 # A user may set these for all models, and the models that lack them ignore them.
 _KEYS_OF_SOME_MODELS = ("solver", "age_correction")
@@ -162,7 +164,7 @@ def _model_config(model: ModelRef, loss: type[Loss], user_settings: UserSettings
     # An entry for `TMF:dancer` is applied after one for `TMF`, so that it overrides it.
     model_settings = user_settings.model_settings or {}
     for name in sorted(model_settings, key=lambda name: ":" in name):
-        if _refers_to(name, description, loss):
+        if refers_to(name, description, loss):
             overrides = model_settings[name]
             search_space = overrides.get("search_space") or {}
             check_training_keys(overrides, description.config_keys, f"model_settings of {name}")
@@ -173,18 +175,24 @@ def _model_config(model: ModelRef, loss: type[Loss], user_settings: UserSettings
     return ModelConfig(f"{description.name} ({loss.name})", model, fixed, after=warm_start)
 
 
-def check_model_settings(user_settings: UserSettings, configs: Sequence[ModelConfig]) -> None:
-    """Raise SettingsError if `model_settings` names a model that is not being compared."""
+def check_named_models(user_settings: UserSettings, configs: Sequence[ModelConfig]) -> None:
+    """Raise SettingsError if a setting names a model that is not being compared."""
     entries = [
         (describe_model(config.model), loss_named(config.fixed["debias"])) for config in configs
     ]
-    for name in user_settings.model_settings or ():
-        if not any(_refers_to(name, description, loss) for description, loss in entries):
-            known_names = {description.name for description, _ in entries}
-            raise unknown_name("model in model_settings", name, known_names)
+    named = [("model_settings", name) for name in user_settings.model_settings or ()]
+    if user_settings.p_values_against not in (None, OWN_NAIVE_RUN):
+        named.append(("p_values_against", str(user_settings.p_values_against)))
+    for key, name in named:
+        if not any(refers_to(name, description, loss) for description, loss in entries):
+            known_names = {
+                f"{description.name}:{loss.name}" if ":" in name else description.name
+                for description, loss in entries
+            }
+            raise unknown_name(f"model in {key}", name, known_names)
 
 
-def _refers_to(name: str, description: ModelDescription, loss: type[Loss]) -> bool:
+def refers_to(name: str, description: ModelDescription, loss: type[Loss]) -> bool:
     """Say whether a name such as `TMF` or `TMF:dancer` covers this model under this loss."""
     model_name, has_loss, loss_name = name.lower().partition(":")
     our_model = MODELS.find(model_name)

@@ -66,7 +66,7 @@ def plan_tasks(
             ranking_plan = replace(plan_task(experiment, requests), is_required=is_required)
             configs += ranking_plan.configs
 
-    lineup.check_model_settings(user_settings, configs)
+    lineup.check_named_models(user_settings, configs)
     return main_plan, ranking_plan
 
 

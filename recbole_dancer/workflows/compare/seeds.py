@@ -1,4 +1,4 @@
-"""Each model's test figures over its seeds, and whether they differ from the winner's."""
+"""Each model's test figures over its seeds, and whether they differ from another's."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,9 @@ from recbole_dancer.arrays import Floats
 from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS
 from recbole_dancer.evaluation.intervals.significance import holm_correction, paired_p_value
 from recbole_dancer.evaluation.metrics.names import split_metric_name
+from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.workflows.compare.leaderboard import ModelResult
+from recbole_dancer.workflows.compare.lineup import OWN_NAIVE_RUN, refers_to
 
 
 class OverSeeds(TypedDict):
@@ -17,22 +19,25 @@ class OverSeeds(TypedDict):
 
     mean: float | None
     std: float | None  # None for one seed
-    p_value: float | None  # against the winner, with Holm's correction for the number of models
+    p_value: float | None  # against its reference, with Holm's correction for the number of models
     values: list[float | None]
 
 
 def summarise_seeds(
-    results: Sequence[ModelResult], effective_rows: float
+    results: Sequence[ModelResult], p_values_against: str | None, effective_rows: float
 ) -> list[dict[str, OverSeeds]]:
     """Return each model's test figures over seeds, by metric. The first result is the winner's.
 
-    `effective_rows` is the effective sample size of the weighted test rows.
+    `p_values_against` is from `resolve_reference`. `effective_rows` is the effective sample size of
+    the weighted test rows.
     """
-    winner = results[0]
+    references = _references(results, p_values_against)
     summaries: list[dict[str, OverSeeds]] = [{} for _ in results]
-    for metric in winner.scores.test.metrics:
-        p_values: list[float | None] = [None]
-        p_values += [_p_value(other, winner, metric, effective_rows) for other in results[1:]]
+    for metric in results[0].scores.test.metrics:
+        p_values = [
+            _p_value(result, reference, metric, effective_rows) if reference else None
+            for result, reference in zip(results, references, strict=True)
+        ]
         corrected = holm_correction(p_values)
         for summary, result, p_value in zip(summaries, results, corrected, strict=True):
             values = _values_by_seed(result, metric)
@@ -45,10 +50,38 @@ def summarise_seeds(
     return summaries
 
 
+def resolve_reference(results: Sequence[ModelResult], p_values_against: str | None) -> str | None:
+    """Return the setting with any model in it spelt as a result's name, such as "BPR (naive)".
+
+    A name that covers several results stands for the best of them in validation. One that covers
+    none, as that model failed or belongs to the other task, gives None, which is the winner.
+    """
+    if p_values_against is None or p_values_against == OWN_NAIVE_RUN:
+        return p_values_against
+    for result in results:
+        if refers_to(p_values_against, describe_model(result.model), result.loss):
+            return result.name
+    return None
+
+
+def _references(
+    results: Sequence[ModelResult], p_values_against: str | None
+) -> list[ModelResult | None]:
+    """Return the result against which each is tested, or None for one that is not tested."""
+    if p_values_against == OWN_NAIVE_RUN:
+        naive_results = {other.model_name: other for other in results if not other.loss.weighted}
+        return [
+            naive_results.get(result.model_name) if result.loss.weighted else None
+            for result in results
+        ]
+    reference = next((other for other in results if other.name == p_values_against), results[0])
+    return [None if result is reference else reference for result in results]
+
+
 def _p_value(
-    result: ModelResult, winner: ModelResult, metric: str, effective_rows: float
+    result: ModelResult, reference: ModelResult, metric: str, effective_rows: float
 ) -> float | None:
-    """Return the p-value of a model's difference from the winner on a test metric.
+    """Return the p-value of a model's difference from its reference on a test metric.
 
     Return None if the metric has no interval over users, or there are too few users or rows.
     """
@@ -59,11 +92,11 @@ def _p_value(
     if is_weighted and effective_rows < MIN_EFFECTIVE_ROWS:
         return None
     _, interval = estimate.without_seeds().minus(
-        winner.scores.test.estimates[metric].without_seeds()
+        reference.scores.test.estimates[metric].without_seeds()
     )
     if interval is None:
         return None
-    differences = _values_by_seed(result, metric) - _values_by_seed(winner, metric)
+    differences = _values_by_seed(result, metric) - _values_by_seed(reference, metric)
     return paired_p_value(differences, interval)
 
 

@@ -18,7 +18,7 @@ from recbole_dancer.workflows.reports.text import format_figure
 # What each baseline is called in a sentence.
 BASELINE_NAMES = {
     "RecentPop": "recent popularity",
-    "BuyAgain": "each user's usual items",
+    "BuyAgain": "users' past items (BuyAgain)",
     "SequentialRules": "next-item rules",
     "SessionKNN": "nearest neighbours",
     "Avg": "the item's average",
@@ -55,8 +55,10 @@ class Headline:
         test_scores = [compared["test"][metric] for compared in summary.get("models", [])]
         best_of = min if smaller_is_better(metric) else max
         weighting, _ = split_metric_name(metric)
+        # A model that was compared under several losses is named with the winner's.
+        n_entries = sum(compared.get("model") == model for compared in summary.get("models", []))
         return cls(
-            model=model,
+            model=summary["winner"]["name"] if n_entries > 1 else model,
             metric=metric,
             model_scores=summary["test"],
             baseline_name=baseline_name,

@@ -11,7 +11,11 @@ from recbole_dancer.evaluation.metrics.names import (
     smaller_is_better,
     split_metric_name,
 )
-from recbole_dancer.workflows.compare.report.wording import protocol_phrase
+from recbole_dancer.workflows.compare.report.wording import (
+    cold_start_sentence,
+    protocol_phrase,
+    reference_phrase,
+)
 from recbole_dancer.workflows.compare.seeds import OverSeeds
 from recbole_dancer.workflows.compare.summary import (
     ComparisonSummary,
@@ -94,11 +98,14 @@ def _latex_caption(compared: TaskComparison) -> str:
     sources = ", ".join(compared["data"]["source"].values())  # Each may list several files.
     data_names = ", ".join(dict.fromkeys(PurePath(path).name for path in sources.split(", ")))
     caption = f"Results for {data_names} {protocol_phrase(compared)}.".translate(_LATEX_ESCAPES)
+    if cold_start := cold_start_sentence(compared):
+        caption += f" {cold_start}"
     if n_seeds > 1:
         caption += f" Mean (standard deviation) of {n_seeds} seeds."
+    reference = reference_phrase(compared) or "the first row, which is best on validation,"
     caption += (
         " Bold: best in its column."
-        " $^*$: differs from the first row, which is best on validation, at "
+        f" $^*$: differs from {reference.translate(_LATEX_ESCAPES)} at "
         f"$p < {_SIGNIFICANCE_LEVEL}$ after Holm's correction."
     )
     for model in compared["models"]:
@@ -108,7 +115,7 @@ def _latex_caption(compared: TaskComparison) -> str:
 
 
 def _latex_cell(over_seeds: OverSeeds, best_mean: float | None) -> str:
-    """Format a mean and its deviation: bold if best, and starred if unlike the winner's."""
+    """Format a mean and its deviation: bold if best, and starred if its p-value is low."""
     if over_seeds["mean"] is None:
         return ""
     cell = f"{over_seeds['mean']:.{_DECIMALS}f}"

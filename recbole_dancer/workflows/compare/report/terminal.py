@@ -5,9 +5,11 @@ import re
 from recbole_dancer.evaluation.metrics.names import display_name
 from recbole_dancer.workflows.compare.findings.audit import PERIOD_FINDINGS
 from recbole_dancer.workflows.compare.report.wording import (
+    cold_start_sentence,
     other_click_metrics,
     predicts_clicks,
     protocol_phrase,
+    reference_phrase,
     refit_phrase,
     unweighted_metric,
 )
@@ -108,6 +110,10 @@ def _task_lines(compared: TaskComparison, where: str) -> list[str]:
     lines.append(wrap(f"{display_name(compared['metric'])} {protocol_phrase(compared)}."))
     lines.append(format_table([list(row.values()) for row in rows], headers=list(rows[0])))
     lines += ips_legend_lines([compared["metric"]])
+    if reference := reference_phrase(compared):
+        lines.append(f"The p-values are for the difference from {reference}.")
+    if cold_start := cold_start_sentence(compared):
+        lines.append(wrap(f"{cold_start} A backtest, with --windows=3, scores them separately."))
     lines += [f"{model['name']}: {model['note']}." for model in compared["models"] if model["note"]]
     lines += _failure_lines(compared)
     lines += left_out_lines(compared["data"]["left_out"])
@@ -138,9 +144,10 @@ def _table_row(compared: TaskComparison, model: ModelSummary) -> dict[str, str]:
         "95% interval": format_interval(model["intervals"]["test"].get(metric)),
     }
     has_several_seeds = winner["over_seeds"][metric]["std"] is not None
+    over_seeds = model["over_seeds"][metric]
     if has_several_seeds:
-        over_seeds = model["over_seeds"][metric]
         row["seeds'\ndeviation"] = format_figure(over_seeds["std"])
+    if has_several_seeds or reference_phrase(compared):
         row["p"] = format_figure(over_seeds["p_value"]).replace("0.0000", "<0.0001")
     unweighted = unweighted_metric(compared)
     if unweighted:

@@ -1,10 +1,12 @@
 """What the terminal, the page and the LaTeX tables say alike about one task's comparison."""
 
 from recbole_dancer.evaluation.metrics.names import unweighted_name
+from recbole_dancer.workflows.compare.lineup import OWN_NAIVE_RUN
 from recbole_dancer.workflows.compare.summary import TaskComparison
 from recbole_dancer.workflows.reports.protocols import backtest_phrase, replay_phrase
 
 _CLICK_METRICS = ("auc", "userauc", "logloss", "calibrationerror")
+_MAX_UNMENTIONED_COLD_START_SHARE = 0.1
 
 
 def predicts_clicks(compared: TaskComparison) -> bool:
@@ -42,6 +44,24 @@ def protocol_phrase(compared: TaskComparison) -> str:
     if unweighted_metric(compared):
         phrase += f", or {compared['weights']['effective_sample_size']:,.0f} effective rows"
     return phrase
+
+
+def reference_phrase(compared: TaskComparison) -> str | None:
+    """Say what the p-values test each model against, if the user chose that."""
+    reference = compared.get("p_values_against")
+    return "the same model without debiasing" if reference == OWN_NAIVE_RUN else reference
+
+
+def cold_start_sentence(compared: TaskComparison) -> str | None:
+    """Say how many test rows of lists are of users without training rows, if that is many."""
+    data = compared["data"]
+    is_one_split = "backtest" not in compared and "replay" not in compared
+    if compared["task"] != "ranking" or not is_one_split:
+        return None
+    n_rows = data["test_rows_unseen_user"]
+    if n_rows <= _MAX_UNMENTIONED_COLD_START_SHARE * data["test_rows"]:
+        return None
+    return f"{n_rows:,} of the test rows are of cold-start users, who have no training rows."
 
 
 def refit_phrase(compared: TaskComparison) -> str:
