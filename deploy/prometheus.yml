@@ -7,5 +7,8 @@ rule_files:
 
 scrape_configs:
   - job_name: dancer
+    # A server with a token needs these two lines.
+    # authorization:
+    #   credentials_file: /etc/prometheus/dancer-token
     static_configs:
       - targets: ["localhost:8000"]

@@ -63,6 +63,17 @@ def command_line_advice() -> Iterator[None]:
         _is_command_line = previous
 
 
+def is_command_line() -> bool:
+    """Say whether the command line is the caller, which a new process has to be told."""
+    return _is_command_line
+
+
+def inherit_caller(was_command_line: bool) -> None:
+    """Make this process spell options as its parent does, given the parent's `is_command_line`."""
+    global _is_command_line
+    _is_command_line = was_command_line
+
+
 @contextmanager
 def deferred_advice() -> Iterator[None]:
     """Leave options as they are written in a worker's task, as only its parent knows the caller."""

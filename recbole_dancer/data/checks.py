@@ -157,7 +157,7 @@ def _warn_if_one_dominates(role: str, column: Ints, ids: Texts, log: Log) -> Non
     if is_huge or is_everywhere:
         logger.warning(
             "The %s %r has %.0f%% of the rows, %.1f times as many as the next. If it is a "
-            "placeholder or a robot, leave it out: empty its cells, or set "
+            "placeholder or a robot, remove its rows from the log, or set "
             '%s_inter_num_interval="[1,%d]".',
             role,
             ids[top],

@@ -81,11 +81,11 @@ def test_a_type_that_the_model_has_never_met_is_named_and_logged_once(history, i
     server = in_process(fitted(history, events="purchase,dislike=0"))
     for event_type in ("view", "dislike", "refund"):  # These are meant to be left out.
         assert "warnings" not in server.post("/events", EVENT | {"event": event_type})
-    assert "knows nothing of their type" not in caplog.text
+    assert "does not count their event type" not in caplog.text
     for _ in range(2):
         (warning,) = server.post("/events", EVENT | {"event": "purchse"})["warnings"]
         assert "'purchse' are stored and left out. The model counts 'purchase'." in warning
-    assert caplog.text.count("knows nothing of their type") == 1
+    assert caplog.text.count("does not count their event type") == 1
 
 
 def test_the_usual_names_of_an_order_count_as_orders(orders, in_process):

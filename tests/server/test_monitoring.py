@@ -117,6 +117,10 @@ def test_two_workers_agree_add_up_and_end_with_their_parent(live, serve, capfd):
     assert n_challenged[1] == 2 * n_challenged[0]
     assert re.search(r"^\d{4}-\S+ POST /recommend 200 [\d.]+ms$", capfd.readouterr().out, re.M)
 
+    # A worker is a new process, which must know that it was started from the command line.
+    server.post("/events", {"user": "u1", "item": "i1", "event": "purchse"})
+    assert "fit on the store with --events." in server.log.read_text()
+
     server.process.kill()
     deadline = time.monotonic() + 120
     while server.log.read_text().count("Finished server process") < 2:

@@ -180,7 +180,7 @@ def test_a_shop_whose_events_are_all_left_out_is_told_and_gets_them_back(
 ):
     n_rows = fit(orders).summary["data"]["rows"]
     in_process("live").post("/events", new_events(event="click") + new_events(200, event="refund"))
-    assert "knows nothing of their type" in caplog.text
+    assert "does not count their event type" in caplog.text
     warning = "does not count the store's events of the type 'click' (100)."
     recbole_dancer.load("live").update("store.db")
     assert warning in caplog.text

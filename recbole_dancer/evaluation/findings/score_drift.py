@@ -35,6 +35,7 @@ from recbole_dancer.wording import format_change
 
 NEGLIGIBLE = (-0.1, 0.1)  # the plain score over the reweighted one, less 1
 PROBES = ("Top items back then", "Items that rose most")
+_PROBE_PHRASES = dict(zip(PROBES, ("top items of that date", "fastest-rising items"), strict=True))
 
 _LIST_LENGTH = 10
 _N_DATES = 7
@@ -173,7 +174,7 @@ def _probe_finding(probe: _Probe, halves: Sequence[Log], saturation: Saturation)
 
     The effect is the plain score over the reweighted one, less 1.
     """
-    name = probe.name.lower()
+    name = _PROBE_PHRASES[probe.name]
     at_reference = probe.plain[0]
     plain = probe.plain[-1]
     reweighted = probe.reweighted[-1]

@@ -30,6 +30,7 @@ from recbole_dancer.settings import PLUGIN_KEYS, Settings
 from recbole_dancer.training.gradient_keys import unused_gradient_keys, warn_of_unused_gradient_keys
 from recbole_dancer.training.known_names import model_specific_keys, recbole_keys
 from recbole_dancer.training.model_defaults import ModelRef
+from recbole_dancer.wording import format_count
 
 _RANKING_POWERS = (0.0, 0.5, 1.0)
 _LOGGED_POWERS = (1.0, 0.5, 0.0)  # a tie goes to the first
@@ -118,9 +119,11 @@ def tune(
         search = Search(score, smaller_is_better(trials.metric), lambda tried: defaults | tried)
         best = search.run(stages, best, start_competes=resume)
 
-    chosen = ", ".join(f"{key}={value}" for key, value in _without_keys(best, fixed).items())
-    loss = experiment.settings(model, best).debias
-    logger.info("Tuned %s (%s) on %s: %s.", name, loss, trials.method, chosen or "the defaults")
+    if search.trials:
+        chosen = ", ".join(f"{key}={value}" for key, value in _without_keys(best, fixed).items())
+        loss = experiment.settings(model, best).debias
+        n_trials = format_count(len(search.trials), "trial")
+        logger.info("Tuned %s (%s) in %s: %s.", name, loss, n_trials, chosen or "the defaults")
     tried = [Trial(_without_keys(trial.settings, fixed), trial.score) for trial in search.trials]
     return Tuning(best, tried, trials.method, trials.metric)
 

@@ -16,6 +16,7 @@ from fastapi import FastAPI
 from threadpoolctl import threadpool_limits
 from uvicorn.config import LOGGING_CONFIG
 
+from recbole_dancer.advice import inherit_caller, is_command_line
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.io.store.database import Store, StoreDown
 from recbole_dancer.io.store.records import CHALLENGER, CHAMPION
@@ -44,6 +45,7 @@ class _WorkerArguments(NamedTuple):
     user_class: str | None
     token: str
     keep: str | None
+    is_command_line: bool
     metrics_folder: str | None = None  # Only several workers need one.
 
 
@@ -76,7 +78,9 @@ def launch(
         logger.info("The challenger in %s gets %g%% of the users.", challenger, 100 * share)
 
     paths = {arm: str(path) for arm, path in folders.items()}
-    arguments = _WorkerArguments(paths, share, store_address, user_class, token, keep)
+    arguments = _WorkerArguments(
+        paths, share, store_address, user_class, token, keep, is_command_line()
+    )
     with ExitStack() as running:
         if workers > 1:
             metrics_folder = running.enter_context(TemporaryDirectory(prefix="dancer-metrics-"))
@@ -100,6 +104,7 @@ def launch(
 def worker_app() -> FastAPI:
     """Build one worker's application, from the arguments that `launch` left in the environment."""
     arguments = _WorkerArguments(*json.loads(os.environ[_WORKER_VARIABLE]))
+    inherit_caller(arguments.is_command_line)
     is_one_of_several = arguments.metrics_folder is not None
     if is_one_of_several:
         threading.Thread(target=_stop_when_parent_ends, daemon=True).start()

@@ -48,7 +48,10 @@ class PreviousModel:
     def model_to_train(self, user_class: ModelRef | None) -> ModelRef:
         """Return this model's name, or the user's class if it was saved from one."""
         if isinstance(user_class, str):
-            raise SettingsError(f"--like takes the model from {self.folder}. Leave --model unset.")
+            raise SettingsError(
+                f"--like takes the model from {self.folder}. Leave --model unset. To serve another "
+                "model, name only that one in compare, or fit it without --like."
+            )
         return user_class_for(self.saved, user_class) or self.saved.name
 
     def complete_settings(self, user_settings: UserSettings) -> UserSettings:

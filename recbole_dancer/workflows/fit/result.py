@@ -70,7 +70,10 @@ class FitResult(Result[FitSummary]):
         )
 
     def text(self) -> str:
-        left_out = left_out_lines(self.summary["data"]["left_out"])
+        rows_by_reason = dict(self.summary["data"]["left_out"])
+        if self.summary["task"] == "ranking":  # A ranker learns from every repeat.
+            rows_by_reason.pop("repeated_in_period", None)
+        left_out = left_out_lines(rows_by_reason)
         return "\n".join([self.title(), *self._forecast_lines, *left_out])
 
     def chosen_settings(self) -> dict[str, Any]:

@@ -32,8 +32,9 @@ def add_routes(router: APIRouter, worker: Worker) -> None:
     def log_unknown_types_once() -> None:
         # Few clients read an answer's warnings. This names no type, as a client chose that text.
         logger.warning(
-            "Posted events are left out, as the model knows nothing of their type. Their answers "
-            "name it. To count them, also those so far, fit with --events and the store."
+            "Some posted events are left out, because the model does not count their event type. "
+            "The response to each names the type. To count them, including those already stored, "
+            "fit on the store with --events."
         )
 
     @router.post("/events", response_model=bodies.Receipt)
