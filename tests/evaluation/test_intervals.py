@@ -5,6 +5,7 @@ import pytest
 
 import recbole_dancer
 from recbole_dancer.evaluation.intervals.bursts import Bursts
+from recbole_dancer.evaluation.intervals.demand_shifts import DemandShifts
 from recbole_dancer.evaluation.intervals.estimates import Estimate
 from recbole_dancer.evaluation.intervals.significance import is_tied_with_first
 from recbole_dancer.evaluation.metrics.ranking import ScoredRanks
@@ -96,3 +97,22 @@ def test_the_best_of_nine_equal_models_is_seldom_told_from_any():
 def test_a_true_leader_is_tied_only_with_its_copy():
     best, *others = nine_models(0, lead=0.6)
     assert is_tied_with_first([best, best, *others]) == [True, True] + [False] * 8
+
+
+def test_a_difference_is_never_less_certain_than_its_two_scores_together():
+    rng = np.random.default_rng(0)
+    step_times = np.arange(12.0)
+    observed_times = step_times[-6:]
+    swing = np.sin(step_times) * np.repeat([0.2, 0.02], 6)  # large at first, and lately small
+
+    def score(history, observed):
+        deviations = np.broadcast_to(history / 64, (8, 8, 12))
+        shifts = DemandShifts(deviations, step_times, 0.5 + observed[-6:], observed_times)
+        return Estimate(rng.normal(0.5, 0.01, 400), np.ones(400), demand_shifts=shifts)
+
+    # The first model's real scores do not follow its history, so that counts for little. In the
+    # difference, the second model's small swings make it look as if they did.
+    first = score(history=swing, observed=np.zeros(12))
+    second = score(history=np.zeros(12), observed=-swing)
+    widths = [np.ptp(interval) for interval in (first.interval(), second.interval())]
+    assert np.ptp(first.minus(second)[1]) == pytest.approx(sum(widths), rel=0.1)

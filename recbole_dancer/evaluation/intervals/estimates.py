@@ -220,24 +220,32 @@ def values_by_seed(estimates: Sequence[Estimate]) -> Floats:
 
 
 def widening_factor(estimates: Sequence[Estimate], weights: Floats, level: float = 0.95) -> float:
-    """Return by what factor shifts in demand widen the interval of a weighted sum of estimates.
-
-    Bursts and shifts overlap, as items that move together also move alone. The larger one counts.
-    """
+    """Return by what factor shifts in demand widen the interval of a weighted sum of estimates."""
     if not np.isfinite(weights).all():  # as for the gradient of a ratio to a score of 0
         return 1.0
-    shifts = _combined_shifts(estimates, weights)
-    if shifts is None:
-        return 1.0
-    over_users = [estimate.over_users_only() for estimate in estimates]
-    user_variance = _bootstrap_variance(over_users, weights)
-    shift_variance = shifts.variance(level, user_variance)
-    if not shift_variance > 0:
+    if not all(estimate.demand_shifts for estimate in estimates):
         return 1.0
     user_and_burst_variance = _bootstrap_variance(estimates, weights)
     if not user_and_burst_variance > 0:
         return 1.0
-    return float(np.sqrt(max((user_variance + shift_variance) / user_and_burst_variance, 1.0)))
+    # A sum varies at most as much as its terms together, but a rough measure of it may not.
+    errors_of_terms = [_standard_error([estimate], np.ones(1), level) for estimate in estimates]
+    error = min(_standard_error(estimates, weights, level), np.abs(weights) @ errors_of_terms)
+    return float(max(error / np.sqrt(user_and_burst_variance), 1.0))
+
+
+def _standard_error(estimates: Sequence[Estimate], weights: Floats, level: float) -> float:
+    """Return the standard error of a weighted sum of estimates that all have `demand_shifts`.
+
+    Bursts and shifts overlap, as items that move together also move alone. The larger one counts.
+    """
+    shifts = _combined_shifts(estimates, weights)
+    assert shifts is not None
+    over_users = [estimate.over_users_only() for estimate in estimates]
+    user_variance = _bootstrap_variance(over_users, weights)
+    shift_variance = shifts.variance(level, user_variance)
+    with_shifts = user_variance + shift_variance if shift_variance > 0 else 0.0
+    return float(np.sqrt(max(with_shifts, _bootstrap_variance(estimates, weights))))
 
 
 def sum_per_user(user: Ints, values: Floats | None, n_users: int) -> Floats:
