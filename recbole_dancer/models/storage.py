@@ -240,7 +240,10 @@ def _read_manifest(path: Path) -> dict[str, Any]:
         sibling = path.parent.parent / "model"
         if (sibling / path.name).is_file():
             raise ModelFileError(f"{path} does not exist. Did you mean {sibling}?")
-        raise ModelFileError(f"{path} does not exist. Name the model/ folder that a run wrote.")
+        problem = "holds no saved model" if path.parent.is_dir() else "does not exist"
+        raise ModelFileError(
+            f"{path.parent} {problem}. Name a folder that fit, run or compare wrote with --out."
+        )
     manifest = json.loads(path.read_bytes())
     if manifest["format"] not in range(1, FORMAT + 1):
         raise ModelFileError(

@@ -161,7 +161,7 @@ def test_drift_takes_a_user_who_has_every_item(ratings):
         ("run --lgo log.csv", "Did you mean '--log'"),
         ("run --model none.py:Mine", "none.py does not exist"),
         ("run --unbiased_sample=none.csv", "none.csv does not exist"),
-        ("fit --like none", "model.json does not exist"),
+        ("fit --like none", "none does not exist"),
         ("drift --reference 2020 --log none.csv", "none.csv does not exist"),
         ("evaluate --lists none.csv", "none.csv does not exist"),
         ("propensities --dataset none", "no dataset folder"),

@@ -120,3 +120,11 @@ def test_a_catalogue_that_matches_the_users_of_a_log_without_a_header_is_refused
         recbole_dancer.fit("Pop", log="log.csv", catalogue=ITEMS)
     result = recbole_dancer.fit("Pop", log="log.csv", catalogue=ITEMS, columns="item,user")
     assert result.summary["data"]["users"] == 120
+
+
+@pytest.mark.parametrize(("header", "is_named"), [("listed_on", True), ("release_date", False)])
+def test_a_column_of_dates_that_gives_no_releases_is_named(header, is_named, ratings, caplog):
+    catalogue = pd.DataFrame({"item": ratings["item"].unique(), header: "2001-05-17"})
+    with caplog.at_level("INFO", "recbole_dancer"):
+        recbole_dancer.fit("Avg", log=ratings, catalogue=catalogue)
+    assert (f"'{header}' holds dates" in caplog.text) == is_named

@@ -221,6 +221,11 @@ def _judge_gap(name: str, effect: float, interval: Interval, steady_range: Inter
         )
         return Finding("unclear", effect, interval, f"{summary} {reason}")
     summary += f" A gap within {NEGLIGIBLE[1]:.0%} counts as no drift."
+    if answer == "yes":
+        summary += (
+            " So do not compare an offline score with one from another date. If a campaign is "
+            "the cause, name it with --promotions."
+        )
     if answer == "unclear":
         summary += " " + more_data_advice(abs(effect), interval, NEGLIGIBLE[1], "users")
     return Finding(answer, effect, interval, summary)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,6 +35,8 @@ from recbole_dancer.wording import format_count
 # MovieLens ends a title with its year, as in "Heat (1995)".
 _YEAR_IN_TITLE = re.compile(r"\(((?:18|19|20)\d\d)(?:[-\N{EN DASH}]\d*)?\)\s*$")
 _YEAR_OR_DAY_COUNT = re.compile(r"(?<!\d)\d{4}(?!\d)|^[3-5]\d{4}(\.\d+)?$")
+_CELLS_CHECKED_FOR_DATES = 50
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _TOTALS_LABEL = re.compile(r"(?i)(grand )?(totals?|sum):?")
 
 
@@ -204,6 +206,8 @@ class FeatureFile:
             release_list = nan_to_none(release)
         if is_announced:
             self._announce(id_column, len(ids), features)
+            if self.id_role == "item" and release_list is None:
+                _suggest_release_column(table.values())
         return Features(ids.tolist(), features, title_name, release_list, self.options.read_at)
 
     def _with_best_id_column(self, log_ids: set[str]) -> Table:
@@ -270,6 +274,20 @@ class FeatureFile:
             repr(id_column.header) if id_column.header else "the first column",
             f"the features {listed}" if listed else "no other column",
         )
+
+
+def _suggest_release_column(columns: Iterable[Column]) -> None:
+    """Name the first column that begins with dates, as it may hold the releases."""
+    for column in columns:
+        first_cells = column.with_values(column.values[:_CELLS_CHECKED_FOR_DATES])
+        filled = trimmed_texts(first_cells)[~is_empty(first_cells)]
+        if column.header and len(filled) and all(map(_ISO_DATE.match, filled)):
+            logger.info(
+                "%r holds dates. If they are the items' release dates, call that column "
+                "release_date, or set birth_field to its name.",
+                column.header,
+            )
+            return
 
 
 def _count_log_ids(column: Column, log_ids: set[str]) -> int:

@@ -38,7 +38,10 @@ class _Reason:
 
 
 def _empty_id(role: str) -> _Reason:
-    return _Reason(f"the {role} is empty", "Fill it in to keep them.", max_share=0.5)
+    remedy = "Fill it in to keep them."
+    if role == "user":
+        remedy = "That is right for guests' rows. Otherwise, fill it in to keep them."
+    return _Reason(f"the {role} is empty", remedy, max_share=0.5)
 
 
 def _placeholder_id(role: str) -> _Reason:

@@ -74,6 +74,10 @@ def launch(
     database = Store(store_address)
     _check_models_and_store(folders, user_class, database)
     logger.info("Events are stored in %s. The routes are described at /docs.", database.name)
+    logger.info(
+        "Loading the model. The server is ready when /health answers. Its very first start also "
+        "compiles code, which can take a minute."
+    )
     if challenger is not None:
         logger.info("The challenger in %s gets %g%% of the users.", challenger, 100 * share)
 

@@ -135,7 +135,7 @@ class PreviousModel:
             f"This export is unlike the one that {self.folder} was trained on. {' '.join(changes)}"
         )
         if not self.force:
-            raise LogError(f"{problem} Nothing was replaced. If this is meant, pass --force.")
+            raise LogError(f"{problem} No model was saved. If this is meant, pass --force.")
         logger.warning("%s", problem)
 
     def _suspicious_changes(self, source: DataSource, data: SplitLog) -> list[str]:

@@ -147,6 +147,8 @@ def _caption(table_number: str, summary: ReproductionSummary) -> str:
     if n_seeds > 1 and table_number in _BASELINES:
         baseline = _BASELINES[table_number]
         caption += f" {_DAGGER}: better than {baseline} in a paired t-test, p < 0.01."
+        if table_number == "3":
+            caption += " Only TMF-DANCER is tested."
     if not summary["is_paper_data"]:
         caption += " The paper's figures are for other data, ml-latest-small."
     return caption

@@ -96,9 +96,9 @@ def conclude(question: AgeQuestion, rows: AgedRows, estimates: AgeEstimates) -> 
     if may_be_dating:
         return _as_unclear(
             max(bends, key=_distance_from_zero, default=trend),
-            "A steady trend cannot be judged, because dating items by their first interaction "
-            "makes obscure ones look young. Release dates would settle it: add the column "
-            "release_date to the catalogue, or name your own column with birth_field.",
+            "Whether there is such a steady trend is unknown. Without release dates, an item's age "
+            "counts from its first interaction, which makes obscure items look young. To settle "
+            "it, add the column release_date to the catalogue, or name your own with birth_field.",
         )
     if holds_within_items:
         return _as_unclear(

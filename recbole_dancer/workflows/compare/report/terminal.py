@@ -113,7 +113,9 @@ def _task_lines(compared: TaskComparison, where: str) -> list[str]:
     if reference := reference_phrase(compared):
         lines.append(f"The p-values are for the difference from {reference}.")
     if cold_start := cold_start_sentence(compared):
-        lines.append(wrap(f"{cold_start} A backtest, with --windows=3, scores them separately."))
+        lines.append(
+            wrap(f"{cold_start} To score them separately, in a backtest, leave out eval_args.")
+        )
     lines += [f"{model['name']}: {model['note']}." for model in compared["models"] if model["note"]]
     lines += _failure_lines(compared)
     lines += left_out_lines(compared["data"]["left_out"])
