@@ -17,7 +17,7 @@ groups:
       - alert: DancerModelStale
         expr: dancer_model_age_seconds > 36 * 3600
         annotations:
-          summary: The model's log ended over 36 hours ago, so a nightly fit may have failed.
+          summary: The model's training data is over 36 hours old, so a nightly fit may have failed.
 
       - alert: DancerModelRefused
         expr: dancer_model_refused == 1

@@ -31,7 +31,7 @@ OPTIONS_WITH_VALUES = frozenset(
     | {"erase", "withdraw", "restore", "outcome"}
     | {"host", "port", "store", "workers", "keep", "challenger", "share"}
     # The config keys that messages write as options.
-    | {"debias", "eval_args", "item_inter_num_interval", "period", "task", "windows"}
+    | {"debias", "eval_args", "item_inter_num_interval", "period", "repeatable", "task", "windows"}
 )
 
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""

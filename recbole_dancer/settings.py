@@ -435,7 +435,7 @@ class RunKeys(_Keys):
     """`compare` repeats each tuned model with this many seeds."""
     p_values_against: str | None = _key()
     """In `compare`, the model that the p-values test every other against, as in `BPR:naive`. The
-    default is the winner. With `naive`, each debiased model is tested against its own naive run."""
+    default is the winner."""
     model_settings: dict[str, dict[str, Any]] | None = _key()
     """In `compare`, settings for a single model, as in `{TMF: {embedding_size: 8}}`. A name may
     include a debiasing method, as in `TMF:dr`. These settings may not change the data or the

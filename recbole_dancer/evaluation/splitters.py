@@ -183,6 +183,6 @@ def warn_of_repeats(is_repeat: Mask, settings: ProtocolSettings) -> None:
     if is_repeat.mean() >= MANY_REPEATS:
         logger.warning(
             "%.0f%% of returning users' interactions are with an item that they had before. These "
-            "lists hold only new items; to offer repeats too, set repeatable=true.",
+            "lists hold only new items; to offer repeats too, set --repeatable=true.",
             100 * is_repeat.mean(),
         )

@@ -41,7 +41,7 @@ def warn_of_unused_settings(experiment: Experiment, model: ModelRef, chosen: Can
 
     name = description.name
     if description.is_for_repeats and not settings.repeatable:
-        logger.warning("%s offers what users had before only with repeatable=true.", name)
+        logger.warning("%s offers what users had before only with --repeatable=true.", name)
     loss = loss_named(settings.debias)
     if not loss.weighted and loss not in losses_to_compare(description, settings.task):
         logger.warning("debias=%s takes from %s the weights that define it.", loss.name, name)

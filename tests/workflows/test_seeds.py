@@ -15,6 +15,7 @@ from recbole_dancer.evaluation.intervals.significance import (
     is_tied_with_first,
     paired_p_value,
 )
+from recbole_dancer.workflows.compare.report.seed_tables import as_latex
 
 
 def test_p_values_reduce_to_the_t_test_and_to_the_normal_one():
@@ -49,7 +50,7 @@ def test_the_table_has_each_models_mean_and_deviation(dancer, ratings):
         "--out=o",
     )
     table = pd.read_csv("o/table.csv")
-    assert list(table) == ["model", "metric", "mean", "std", "p_value"]
+    assert list(table) == ["model", "metric", "mean", "std", "p_value", "p_value_against_naive"]
     table = table[table.metric == "mse"].set_index("model")
     alone = [
         recbole_dancer.run("BayesTMTF", **files, epochs=5, seed=seed).test["mse"]
@@ -150,29 +151,37 @@ def test_with_few_seeds_equal_models_seldom_differ_and_the_interval_agrees_with_
     assert n_significant <= 60
 
 
-@pytest.mark.parametrize(
-    ("against", "expected", "phrase"),
-    [
-        ("avg", {"MF (naive)", "MF (dancer)"}, "Avg (naive)"),
-        ("naive", {"MF (dancer)"}, "the same model without debiasing"),
-    ],
-)
-def test_p_values_are_against_the_chosen_reference(against, expected, phrase, ratings):
+def test_p_values_are_against_the_chosen_reference_and_against_the_naive_twin(ratings):
     study = {"log": ratings, "search_space": {}, "valid_metric": "MSE"}
     result = recbole_dancer.compare(
-        models=["MF:naive", "MF:dancer", "Avg"], p_values_against=against, out="o", **study
+        models=["MF:naive", "MF:dancer", "Avg"], p_values_against="avg", out="o", **study
     )
-    models = result.summary["models"]
-    tested = [model for model in models if model["over_seeds"]["mse"]["p_value"] is not None]
-    assert {model["name"] for model in tested} == expected
-    assert f"differs from {phrase} at" in Path("o/table.tex").read_text()
-    assert f"The p-values are for the difference from {phrase}." in result.text()
-    assert f"On the test rows, {models[0]['name']} has" in " ".join(result.text().split())
+    table = pd.read_csv("o/table.csv").query("metric == 'mse'").set_index("model")
+    assert set(table.p_value.dropna().index) == {"MF (naive)", "MF (dancer)"}
+    assert "differs from Avg (naive) at" in Path("o/table.tex").read_text()
+    assert "p is for the difference from Avg (naive)." in result.text()
+    assert f"On the test rows, {table.index[0]} has" in " ".join(result.text().split())
 
-    if against == "naive":  # Between two models, the reference makes no difference.
-        pair = recbole_dancer.compare(models=["MF:naive", "MF:dancer"], **study)
-        p_value = pair.summary["models"][1]["over_seeds"]["mse"]["p_value"]
-        assert tested[0]["over_seeds"]["mse"]["p_value"] == pytest.approx(p_value)
+    # Between just two models, the reference makes no difference.
+    pair = recbole_dancer.compare(models=["MF:naive", "MF:dancer"], **study)
+    p_value = pair.summary["models"][1]["over_seeds"]["mse"]["p_value"]
+    assert table.p_value_against_naive.dropna().to_dict() == pytest.approx({"MF (dancer)": p_value})
+
+
+def test_the_latex_table_groups_each_models_rows_and_marks_its_gain_from_debiasing(ratings):
+    models = ["MF:naive", "MF:dancer", "Avg"]
+    summary = recbole_dancer.compare(log=ratings, models=models, search_space={}).summary
+    by_name = {model["name"]: model for model in summary["models"]}
+    summary["models"] = [by_name[name] for name in ("MF (naive)", "Avg (naive)", "MF (dancer)")]
+    for over_seeds in by_name["MF (dancer)"]["over_seeds"].values():
+        over_seeds["p_value_against_naive"] = 0.01
+    rows = [line for line in as_latex(summary).splitlines() if re.match(r" (MF|Avg)", line)][:3]
+    assert [row.split("&")[0].strip() for row in rows] == [
+        "MF (naive)",
+        "MF (dancer)",
+        "Avg (naive)",
+    ]
+    assert [r"\dagger" in row for row in rows] == [False, True, False]
 
 
 def test_the_table_says_if_many_test_rows_are_of_cold_start_users(ratings):

@@ -43,6 +43,6 @@ def order_change_finding(
         return Finding("no", None, None, f"The order is the same {everywhere}.")
     which = close_pairs[0] if len(close_pairs) == 1 else f"{len(close_pairs)} pairs of models"
     return Finding.unclear(
-        f"No pair clearly swaps, but {which} are too close to order {everywhere}. {remedy} would "
-        "settle it."
+        f"No pair clearly swaps. But for {which}, the test cannot confirm that the order is the "
+        f"same {everywhere}. {remedy} would settle it."
     )

@@ -56,7 +56,7 @@ def _to_table(result: QueryResult, positions: Positions, source: str) -> Table:
     """Convert the columns at these positions from Python values to Arrow, a batch at a time."""
 
     def locate(row: int) -> str:
-        return f"{source}, row {row + 1}"
+        return f"{source}, row {row + 1} of the query's result"
 
     parts_by_role: dict[str, list[pa.ChunkedArray]] = {role: [] for role in positions}
     n_rows = 0

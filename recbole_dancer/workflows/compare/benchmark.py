@@ -249,7 +249,7 @@ def _with_common_candidates(experiment: Experiment, settings: Settings) -> Exper
         if user_settings.repeatable:
             logger.warning(
                 "%.0f%% of the validation rows repeat a seen item. A sequence model can recommend "
-                "those, so every model may. For lists of new items alone, set repeatable=false.",
+                "those, so every model may. For lists of new items alone, set --repeatable=false.",
                 100 * repeat_share,
             )
     return experiment.with_settings(user_settings)

@@ -24,8 +24,6 @@ from recbole_dancer.training.model_defaults import ModelRef, losses_to_compare
 # A name, a class or `file.py:Name`. To fix the loss: `TMF:dancer`, or the pair (TMF, "dancer").
 ModelArgument: TypeAlias = ModelRef | tuple[ModelRef, str]
 
-OWN_NAIVE_RUN = "naive"  # the value of `p_values_against` that pairs each model with itself
-
 _MODEL_AND_LOSS = re.compile(r"(.+\.py:\w+|[^:.]+):(\w+)", re.IGNORECASE)
 # A user may set these for all models, and the models that lack them ignore them.
 _KEYS_OF_SOME_MODELS = ("solver", "age_correction")
@@ -181,8 +179,8 @@ def check_named_models(user_settings: UserSettings, configs: Sequence[ModelConfi
         (describe_model(config.model), loss_named(config.fixed["debias"])) for config in configs
     ]
     named = [("model_settings", name) for name in user_settings.model_settings or ()]
-    if user_settings.p_values_against not in (None, OWN_NAIVE_RUN):
-        named.append(("p_values_against", str(user_settings.p_values_against)))
+    if user_settings.p_values_against is not None:
+        named.append(("p_values_against", user_settings.p_values_against))
     for key, name in named:
         if not any(refers_to(name, description, loss) for description, loss in entries):
             known_names = {

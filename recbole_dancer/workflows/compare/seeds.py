@@ -1,6 +1,7 @@
 """Each model's test figures over its seeds, and whether they differ from another's."""
 
 from collections.abc import Sequence
+from typing import NotRequired
 
 import numpy as np
 from typing_extensions import TypedDict
@@ -11,77 +12,75 @@ from recbole_dancer.evaluation.intervals.significance import holm_correction, pa
 from recbole_dancer.evaluation.metrics.names import split_metric_name
 from recbole_dancer.experiments.request import describe_model
 from recbole_dancer.workflows.compare.leaderboard import ModelResult
-from recbole_dancer.workflows.compare.lineup import OWN_NAIVE_RUN, refers_to
+from recbole_dancer.workflows.compare.lineup import refers_to
 
 
 class OverSeeds(TypedDict):
-    """One model's values of one test metric, under each seed."""
+    """One model's values of one test metric, under each seed.
+
+    Each kind of p-value has Holm's correction for the number of models that have one.
+    """
 
     mean: float | None
     std: float | None  # None for one seed
-    p_value: float | None  # against its reference, with Holm's correction for the number of models
+    p_value: float | None  # against the reference, which is the winner by default
+    p_value_against_naive: NotRequired[float | None]  # against the same model without debiasing
     values: list[float | None]
 
 
-def summarise_seeds(
-    results: Sequence[ModelResult], p_values_against: str | None, effective_rows: float
-) -> list[dict[str, OverSeeds]]:
-    """Return each model's test figures over seeds, by metric. The first result is the winner's.
+def find_reference(
+    results: Sequence[ModelResult], p_values_against: str | None
+) -> ModelResult | None:
+    """Return the result that the setting names, or the best in validation if it covers several.
 
-    `p_values_against` is from `resolve_reference`. `effective_rows` is the effective sample size of
-    the weighted test rows.
+    Return None if it is unset, or if its model failed or belongs to the other task.
     """
-    references = _references(results, p_values_against)
-    summaries: list[dict[str, OverSeeds]] = [{} for _ in results]
-    for metric in results[0].scores.test.metrics:
-        p_values = [
-            _p_value(result, reference, metric, effective_rows) if reference else None
-            for result, reference in zip(results, references, strict=True)
+    for result in results:
+        description = describe_model(result.model)
+        if p_values_against and refers_to(p_values_against, description, result.loss):
+            return result
+    return None
+
+
+def summarise_seeds(
+    results: Sequence[ModelResult], reference: ModelResult, effective_rows: float
+) -> list[dict[str, OverSeeds]]:
+    """Return each model's test figures over seeds, by metric.
+
+    `effective_rows` is the effective sample size of the weighted test rows.
+    """
+    naive_results = {result.model_name: result for result in results if not result.loss.weighted}
+    naive_twins = [naive_results.get(result.model_name) for result in results]
+
+    def p_values(metric: str, others: Sequence[ModelResult | None]) -> list[float | None]:
+        uncorrected = [
+            _p_value(result, other, metric, effective_rows)
+            if other is not None and other is not result
+            else None
+            for result, other in zip(results, others, strict=True)
         ]
-        corrected = holm_correction(p_values)
-        for summary, result, p_value in zip(summaries, results, corrected, strict=True):
+        return holm_correction(uncorrected)
+
+    summaries: list[dict[str, OverSeeds]] = [{} for _ in results]
+    for metric in reference.scores.test.metrics:
+        against_reference = p_values(metric, [reference] * len(results))
+        against_naive = p_values(metric, naive_twins)
+        for index, result in enumerate(results):
             values = _values_by_seed(result, metric)
-            summary[metric] = {
+            summaries[index][metric] = {
                 "mean": values.mean(),
                 "std": _standard_deviation(values),
-                "p_value": p_value,
+                "p_value": against_reference[index],
+                "p_value_against_naive": against_naive[index],
                 "values": values.tolist(),
             }
     return summaries
 
 
-def resolve_reference(results: Sequence[ModelResult], p_values_against: str | None) -> str | None:
-    """Return the setting with any model in it spelt as a result's name, such as "BPR (naive)".
-
-    A name that covers several results stands for the best of them in validation. One that covers
-    none, as that model failed or belongs to the other task, gives None, which is the winner.
-    """
-    if p_values_against is None or p_values_against == OWN_NAIVE_RUN:
-        return p_values_against
-    for result in results:
-        if refers_to(p_values_against, describe_model(result.model), result.loss):
-            return result.name
-    return None
-
-
-def _references(
-    results: Sequence[ModelResult], p_values_against: str | None
-) -> list[ModelResult | None]:
-    """Return the result against which each is tested, or None for one that is not tested."""
-    if p_values_against == OWN_NAIVE_RUN:
-        naive_results = {other.model_name: other for other in results if not other.loss.weighted}
-        return [
-            naive_results.get(result.model_name) if result.loss.weighted else None
-            for result in results
-        ]
-    reference = next((other for other in results if other.name == p_values_against), results[0])
-    return [None if result is reference else reference for result in results]
-
-
 def _p_value(
     result: ModelResult, reference: ModelResult, metric: str, effective_rows: float
 ) -> float | None:
-    """Return the p-value of a model's difference from its reference on a test metric.
+    """Return the p-value of a model's difference from another on a test metric.
 
     Return None if the metric has no interval over users, or there are too few users or rows.
     """

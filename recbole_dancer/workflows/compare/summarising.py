@@ -14,7 +14,7 @@ from recbole_dancer.workflows.baselines import evaluate_baselines
 from recbole_dancer.workflows.compare.findings.debiasing import judged_pair
 from recbole_dancer.workflows.compare.leaderboard import Leaderboard, ModelResult
 from recbole_dancer.workflows.compare.plan import TaskPlan
-from recbole_dancer.workflows.compare.seeds import OverSeeds, resolve_reference, summarise_seeds
+from recbole_dancer.workflows.compare.seeds import OverSeeds, find_reference, summarise_seeds
 from recbole_dancer.workflows.compare.summary import ModelSummary, TaskComparison
 from recbole_dancer.workflows.tipping_points import tipping_point_between
 
@@ -27,9 +27,9 @@ def summarise_task(
     results = leaderboard.results
     winner = leaderboard.winner
     metric = leaderboard.metric
-    p_values_against = resolve_reference(results, plan.benchmark.settings.p_values_against)
+    reference = find_reference(results, plan.benchmark.settings.p_values_against)
     over_seeds = summarise_seeds(
-        results, p_values_against, plan.test_weights["effective_sample_size"]
+        results, reference or winner, plan.test_weights["effective_sample_size"]
     )
     naive_scores = {
         result.model_name: result.scores for result in results if not result.loss.weighted
@@ -51,7 +51,7 @@ def summarise_task(
             _summarise_model(result, winner, seed_figures)
             for result, seed_figures in zip(results, over_seeds, strict=True)
         ],
-        "p_values_against": p_values_against,
+        "p_values_against": reference.name if reference else None,
         "failed": list(leaderboard.failures),
         "simple_rival": summarise_best_baseline(winner.scores, baselines, metric),
         "data": plan.split_summary,

@@ -58,7 +58,7 @@ class TaskComparison(TypedDict):
     valid: Metrics
     test: Metrics
     models: list[ModelSummary]  # the best in validation first
-    p_values_against: NotRequired[str | None]  # a model's name, "naive", or None for the winner
+    p_values_against: NotRequired[str | None]  # a model's name, or None for the winner
     failed: list[Failure]
     simple_rival: BaselineSummary
     data: SplitSummary

@@ -88,7 +88,7 @@ def _count_unlistable_as_misses(evaluator: Evaluator, responses: Responses, name
     if n_unlistable:
         logger.warning(
             "%s lists %d items that their user had seen before the test, which count as misses. "
-            "Leave them out, or set repeatable=true.",
+            "Leave them out, or set --repeatable=true.",
             name,
             n_unlistable,
         )

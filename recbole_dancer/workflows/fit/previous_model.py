@@ -126,7 +126,8 @@ class PreviousModel:
         changes = self._suspicious_changes(source, data)
         if self._lacks_stored_events(data, store):
             changes.append(
-                "That model had later events from a server's store, and this log lacks them."
+                "That model had later events from a server's store, and this log lacks them. Add "
+                "the store to --log, unless you left it out on purpose."
             )
         self._warn_if_updates_are_lost(data)
         if not changes:

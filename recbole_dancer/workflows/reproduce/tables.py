@@ -151,6 +151,11 @@ def _caption(table_number: str, summary: ReproductionSummary) -> str:
             caption += " Only TMF-DANCER is tested."
     if not summary["is_paper_data"]:
         caption += " The paper's figures are for other data, ml-latest-small."
+    elif table_number in ("3", "4") and "simulated_log" in summary["figures"]:
+        caption += (
+            " The paper's figures are for the authors' simulation. This run fitted its own, so"
+            " the errors and even the order of the methods can differ."
+        )
     return caption
 
 

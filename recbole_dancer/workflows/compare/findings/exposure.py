@@ -34,7 +34,7 @@ def order_depends_on_exposure(results: Sequence[ModelResult], evidence: Evidence
 
     views = {"in plain NDCG": plain, "once corrected for exposure": corrected}
     finding = order_change_finding(
-        views, "both before and after the correction", "More test data", pairs
+        views, "with and without the correction", "More test data", pairs
     )
     if not finding.applies:
         return finding

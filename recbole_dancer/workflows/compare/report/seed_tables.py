@@ -13,12 +13,13 @@ from recbole_dancer.evaluation.metrics.names import (
 )
 from recbole_dancer.workflows.compare.report.wording import (
     cold_start_sentence,
+    has_tests_against_naive,
     protocol_phrase,
-    reference_phrase,
 )
 from recbole_dancer.workflows.compare.seeds import OverSeeds
 from recbole_dancer.workflows.compare.summary import (
     ComparisonSummary,
+    ModelSummary,
     TaskComparison,
     compared_tasks,
 )
@@ -38,12 +39,14 @@ _LATEX_ESCAPES = str.maketrans(
 def as_frame(summary: ComparisonSummary) -> pd.DataFrame:
     """Return a row for each model and metric, with its mean and deviation over the seeds."""
     rows = [
-        (model["name"], metric, over_seeds["mean"], over_seeds["std"], over_seeds["p_value"])
+        {"model": model["name"], "metric": metric, **over_seeds}
         for compared in compared_tasks(summary)
         for model in compared["models"]
         for metric, over_seeds in model["over_seeds"].items()
     ]
-    return pd.DataFrame(rows, columns=["model", "metric", "mean", "std", "p_value"])
+    return pd.DataFrame(
+        rows, columns=["model", "metric", "mean", "std", "p_value", "p_value_against_naive"]
+    )
 
 
 def as_latex(summary: ComparisonSummary) -> str:
@@ -71,7 +74,7 @@ def _latex_table(compared: TaskComparison, metrics: list[str]) -> str:
     headers = ["Model", *(_latex_name(display_name(metric)) for metric in metrics)]
     best = {metric: _best_mean(compared, metric) for metric in metrics}
     rows = []
-    for model in compared["models"]:
+    for model in _grouped_by_model(compared["models"]):
         cells = [_latex_cell(model["over_seeds"][metric], best[metric]) for metric in metrics]
         rows.append([_latex_name(model["name"]), *cells])
     lines = [
@@ -82,6 +85,12 @@ def _latex_table(compared: TaskComparison, metrics: list[str]) -> str:
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _grouped_by_model(entries: list[ModelSummary]) -> list[ModelSummary]:
+    """Put each model's entries together. The models keep the order of their best entries."""
+    names = [entry["model"] for entry in entries]
+    return sorted(entries, key=lambda entry: names.index(entry["model"]))
 
 
 def _best_mean(compared: TaskComparison, metric: str) -> float | None:
@@ -102,12 +111,14 @@ def _latex_caption(compared: TaskComparison) -> str:
         caption += f" {cold_start}"
     if n_seeds > 1:
         caption += f" Mean (standard deviation) of {n_seeds} seeds."
-    reference = reference_phrase(compared) or "the first row, which is best on validation,"
+    reference = compared.get("p_values_against") or "the first row, which is best on validation,"
     caption += (
         " Bold: best in its column."
         f" $^*$: differs from {reference.translate(_LATEX_ESCAPES)} at "
         f"$p < {_SIGNIFICANCE_LEVEL}$ after Holm's correction."
     )
+    if has_tests_against_naive(compared):
+        caption += r" $^\dagger$: differs likewise from the same model without debiasing."
     for model in compared["models"]:
         if model["note"]:
             caption += f" {_latex_name(model['name'])}: {model['note'].translate(_LATEX_ESCAPES)}."
@@ -115,7 +126,7 @@ def _latex_caption(compared: TaskComparison) -> str:
 
 
 def _latex_cell(over_seeds: OverSeeds, best_mean: float | None) -> str:
-    """Format a mean and its deviation: bold if best, and starred if its p-value is low."""
+    """Format a mean and its deviation: bold if best, and marked for each low p-value."""
     if over_seeds["mean"] is None:
         return ""
     cell = f"{over_seeds['mean']:.{_DECIMALS}f}"
@@ -124,9 +135,15 @@ def _latex_cell(over_seeds: OverSeeds, best_mean: float | None) -> str:
         cell = rf"\textbf{{{cell}}}"
     if over_seeds["std"] is not None:
         cell += f" ({over_seeds['std']:.{_DECIMALS}f})"
-    if over_seeds["p_value"] is not None and over_seeds["p_value"] < _SIGNIFICANCE_LEVEL:
+    if _is_significant(over_seeds["p_value"]):
         cell += "$^*$"
+    if _is_significant(over_seeds.get("p_value_against_naive")):
+        cell += r"$^\dagger$"
     return cell
+
+
+def _is_significant(p_value: float | None) -> bool:
+    return p_value is not None and p_value < _SIGNIFICANCE_LEVEL
 
 
 def _latex_name(name: str) -> str:

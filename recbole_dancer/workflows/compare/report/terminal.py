@@ -6,10 +6,10 @@ from recbole_dancer.evaluation.metrics.names import display_name
 from recbole_dancer.workflows.compare.findings.audit import PERIOD_FINDINGS
 from recbole_dancer.workflows.compare.report.wording import (
     cold_start_sentence,
+    has_tests_against_naive,
     other_click_metrics,
     predicts_clicks,
     protocol_phrase,
-    reference_phrase,
     refit_phrase,
     unweighted_metric,
 )
@@ -110,8 +110,11 @@ def _task_lines(compared: TaskComparison, where: str) -> list[str]:
     lines.append(wrap(f"{display_name(compared['metric'])} {protocol_phrase(compared)}."))
     lines.append(format_table([list(row.values()) for row in rows], headers=list(rows[0])))
     lines += ips_legend_lines([compared["metric"]])
-    if reference := reference_phrase(compared):
-        lines.append(f"The p-values are for the difference from {reference}.")
+    if _shows_p_values(compared):
+        reference = compared.get("p_values_against") or "the first row"
+        lines.append(
+            f"p is for the difference from {reference}. All p-values have Holm's correction."
+        )
     if cold_start := cold_start_sentence(compared):
         lines.append(
             wrap(f"{cold_start} To score them separately, in a backtest, leave out eval_args.")
@@ -134,6 +137,16 @@ def _failure_lines(compared: TaskComparison) -> list[str]:
     return [f"{failure['name']} failed: {failure['error']}" for failure in compared["failed"]]
 
 
+def _shows_p_values(compared: TaskComparison) -> bool:
+    """Say whether the user asked for several seeds, or for a reference to test against."""
+    over_seeds = compared["models"][0]["over_seeds"][compared["metric"]]
+    return over_seeds["std"] is not None or bool(compared.get("p_values_against"))
+
+
+def _format_p_value(p_value: float | None) -> str:
+    return format_figure(p_value).replace("0.0000", "<0.0001")
+
+
 def _table_row(compared: TaskComparison, model: ModelSummary) -> dict[str, str]:
     """Return one model's cells by column header. Every model of a task gets the same columns."""
     metric = compared["metric"]
@@ -145,12 +158,13 @@ def _table_row(compared: TaskComparison, model: ModelSummary) -> dict[str, str]:
         "test": format_figure(model["test"][metric]),
         "95% interval": format_interval(model["intervals"]["test"].get(metric)),
     }
-    has_several_seeds = winner["over_seeds"][metric]["std"] is not None
     over_seeds = model["over_seeds"][metric]
-    if has_several_seeds:
+    if over_seeds["std"] is not None:
         row["seeds'\ndeviation"] = format_figure(over_seeds["std"])
-    if has_several_seeds or reference_phrase(compared):
-        row["p"] = format_figure(over_seeds["p_value"]).replace("0.0000", "<0.0001")
+    if _shows_p_values(compared):
+        row["p"] = _format_p_value(over_seeds["p_value"])
+        if has_tests_against_naive(compared):
+            row["p against\nnaive"] = _format_p_value(over_seeds.get("p_value_against_naive"))
     unweighted = unweighted_metric(compared)
     if unweighted:
         row[f"plain {display_name(unweighted)}"] = format_figure(model["test"][unweighted])

@@ -1,7 +1,6 @@
 """What the terminal, the page and the LaTeX tables say alike about one task's comparison."""
 
 from recbole_dancer.evaluation.metrics.names import unweighted_name
-from recbole_dancer.workflows.compare.lineup import OWN_NAIVE_RUN
 from recbole_dancer.workflows.compare.summary import TaskComparison
 from recbole_dancer.workflows.reports.protocols import backtest_phrase, replay_phrase
 
@@ -46,10 +45,13 @@ def protocol_phrase(compared: TaskComparison) -> str:
     return phrase
 
 
-def reference_phrase(compared: TaskComparison) -> str | None:
-    """Say what the p-values test each model against, if the user chose that."""
-    reference = compared.get("p_values_against")
-    return "the same model without debiasing" if reference == OWN_NAIVE_RUN else reference
+def has_tests_against_naive(compared: TaskComparison) -> bool:
+    """Say whether any model has a p-value against the same model without debiasing."""
+    return any(
+        over_seeds.get("p_value_against_naive") is not None
+        for model in compared["models"]
+        for over_seeds in model["over_seeds"].values()
+    )
 
 
 def cold_start_sentence(compared: TaskComparison) -> str | None:
