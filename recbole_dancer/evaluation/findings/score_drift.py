@@ -36,6 +36,13 @@ from recbole_dancer.wording import format_change
 NEGLIGIBLE = (-0.1, 0.1)  # the plain score over the reweighted one, less 1
 PROBES = ("Top items back then", "Items that rose most")
 _PROBE_PHRASES = dict(zip(PROBES, ("top items of that date", "fastest-rising items"), strict=True))
+_MEANING_OF_DRIFT = (
+    "Which items are popular has changed, so test scores from different dates cannot be compared."
+)
+_ADVICE_ON_DRIFT = (
+    "That is usual where items come and go, and needs no action. If a campaign is the cause, name "
+    "it with --promotions."
+)
 
 _LIST_LENGTH = 10
 _N_DATES = 7
@@ -110,7 +117,10 @@ def score_drift(
     saturation = Saturation.from_log(log.take(is_sampled), reference)
     # "no" needs both probes to say so, and "yes" either.
     worst = max((_probe_finding(probe, halves, saturation) for probe in probes), key=_severity)
-    finding = replace(worst, summary=f"Since {format_date(reference)[:10]}, {worst.summary}")
+    summary = f"Since {format_date(reference)[:10]}, {worst.summary}"
+    if worst.answer == "yes":
+        summary = f"{_MEANING_OF_DRIFT} {summary} {_ADVICE_ON_DRIFT}"
+    finding = replace(worst, summary=summary)
     series = ScoreSeries(
         reference=format_date(reference),
         dates=[format_date(date) for date in dates],
@@ -221,11 +231,6 @@ def _judge_gap(name: str, effect: float, interval: Interval, steady_range: Inter
         )
         return Finding("unclear", effect, interval, f"{summary} {reason}")
     summary += f" A gap within {NEGLIGIBLE[1]:.0%} counts as no drift."
-    if answer == "yes":
-        summary += (
-            " So do not compare an offline score with one from another date. If a campaign is "
-            "the cause, name it with --promotions."
-        )
     if answer == "unclear":
         summary += " " + more_data_advice(abs(effect), interval, NEGLIGIBLE[1], "users")
     return Finding(answer, effect, interval, summary)

@@ -147,6 +147,8 @@ def _caption(table_number: str, summary: ReproductionSummary) -> str:
     if n_seeds > 1 and table_number in _BASELINES:
         baseline = _BASELINES[table_number]
         caption += f" {_DAGGER}: better than {baseline} in a paired t-test, p < 0.01."
+        if table_number == "2" and summary["solver"] == "als":
+            caption += " Rows with tuned weights are tested against MF with tuned weights."
         if table_number == "3":
             caption += " Only TMF-DANCER is tested."
     if not summary["is_paper_data"]:
@@ -156,6 +158,8 @@ def _caption(table_number: str, summary: ReproductionSummary) -> str:
             " The paper's figures are for the authors' simulation. This run fitted its own, so"
             " the errors and even the order of the methods can differ."
         )
+    elif table_number in ("1", "2") and "train" not in summary["data"]["source"]:
+        caption += " The paper's figures are for another split of the same log, ml-latest-small."
     return caption
 
 

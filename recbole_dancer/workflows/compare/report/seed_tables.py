@@ -79,7 +79,7 @@ def _latex_table(compared: TaskComparison, metrics: list[str]) -> str:
         rows.append([_latex_name(model["name"]), *cells])
     lines = [
         r"\begin{table}",
-        r"\centering\footnotesize",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\caption{{{_latex_caption(compared)}}}",
         tabulate(rows, headers, "latex_raw", disable_numparse=True),
         r"\end{table}",
