@@ -204,13 +204,15 @@ def test_a_first_release_date_warns_only_of_the_column_that_was_sent(orders, in_
     assert "no column 'release_date'" in warning
 
 
-def test_a_refit_says_what_the_store_adds_and_reports_repeats_once(orders, in_process, caplog):
+def test_a_refit_says_what_the_store_adds_and_keeps_quiet_about_repeats(orders, in_process, caplog):
     log = pd.concat([orders, orders[-1:].assign(timestamp=orders["timestamp"].iloc[-1] + 1)])
     in_process(fitted(log)).post("/events", EVENT)
     caplog.set_level("INFO", "recbole_dancer")
     result = recbole_dancer.fit(like="live", log=[log, "store.db"])
     assert "adds 1 row to the log" in caplog.text
-    assert "repeated_in_period" in str(result)
+    # A ranker learns from every repeat, so only result.json counts them.
+    assert result.summary["data"]["left_out"]["repeated_in_period"] >= 1
+    assert "repeated_in_period" not in str(result)
     assert "period of another row" not in caplog.text
 
 

@@ -284,7 +284,7 @@ def test_the_report_in_a_browser(compared, open_page, width):
     assert len(texts("#models tr")) == 1 + len(result.summary["models"])
     assert len(texts(".chart")) >= 6
     less = 1 - result.test["snipsmse"] / result.summary["simple_rival"]["test"]["snipsmse"]
-    words = f"TMF: {less:.0%} less weighted squared error than "
+    words = f"{result.summary['winner']['name']}: {less:.0%} less weighted squared error than "
     assert texts(".headline")[0].strip().startswith(words)
     assert "<i>log.csv" in texts("main .note")[0]
 

@@ -132,6 +132,7 @@ def test_every_interval_of_a_mean_over_seeds_covers_the_seeds():
     assert lucky.minus(steady)[1] == pytest.approx((0.02 - margin, 0.02 + margin))
     assert lucky.without_seeds().minus(steady)[1] == pytest.approx((0.02, 0.02))
     assert lift(lucky, steady)["interval"][0] < 0
+    assert lift(mean_over_seeds(user_scores, [0.0, 0.5]), steady)["interval"][0] == -1
     assert is_tied_with_first([lucky, steady]) == [True, True]
     assert is_tied_with_first([lucky.without_seeds(), steady]) == [True, False]
 

@@ -138,7 +138,11 @@ class Estimate:
         are_positive = self.value > 0 and other.value > 0
         if not (are_positive and self.demand_shifts and other.demand_shifts):
             without_shifts = [replace(score, demand_shifts=None) for score in (self, other)]
-            return bootstrap(np.divide, without_shifts)
+            interval = bootstrap(np.divide, without_shifts)
+            if interval is None or not are_positive:
+                return interval
+            low, high = interval
+            return max(low, 0.0), high  # Widening for few seeds may have taken it below 0.
         if _groups_with_rows([self, other]).sum() < 2:
             return None
         return _fieller_lower_bound(self, other), 1 / _fieller_lower_bound(other, self)

@@ -116,9 +116,9 @@ def _task_lines(compared: TaskComparison, where: str) -> list[str]:
             f"p is for the difference from {reference}. All p-values have Holm's correction."
         )
     if cold_start := cold_start_sentence(compared):
-        lines.append(
-            wrap(f"{cold_start} To score them separately, in a backtest, leave out eval_args.")
-        )
+        if compared["data"]["split"] == "time":
+            cold_start += " To score them separately, in a backtest, leave out eval_args."
+        lines.append(wrap(cold_start))
     lines += [f"{model['name']}: {model['note']}." for model in compared["models"] if model["note"]]
     lines += _failure_lines(compared)
     lines += left_out_lines(compared["data"]["left_out"])
