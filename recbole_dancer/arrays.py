@@ -36,6 +36,12 @@ def pad_to_width(values: Array, width: int, fill: float = 0) -> Array:
     return padded
 
 
+def distinct_latest_first(history: Ints) -> Ints:
+    """Return each distinct item of a history that lies oldest first, starting with the latest."""
+    latest_first = history[::-1].tolist()
+    return np.array(list(dict.fromkeys(latest_first)), int)
+
+
 def dot_products(left: Floats, left_rows: Ints, right: Floats, right_rows: Ints) -> Floats:
     """Return the dot product of each pair of a row of one matrix and a row of another."""
     products = np.empty(len(left_rows), np.result_type(left, right))

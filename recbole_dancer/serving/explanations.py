@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recbole_dancer.arrays import Floats, Ints, Texts, index_or_unknown, pad_to_width
+from recbole_dancer.arrays import (
+    Floats,
+    Ints,
+    Texts,
+    distinct_latest_first,
+    index_or_unknown,
+    pad_to_width,
+)
 from recbole_dancer.data.event_store.queries import NO_HISTORY, Queries, QueryEvents
 from recbole_dancer.errors import SettingsError
 from recbole_dancer.models.abilities import (
@@ -147,7 +154,7 @@ def _most_influential_items(served: ServedModel, query: Queries, listed: Ints) -
 
 def _items_worth_removing(history: Ints, listed: Ints, model: Model) -> Ints:
     """Return the history's items that may explain the listed ones. A short history gives all."""
-    latest_first = np.array(list(dict.fromkeys(history[::-1].tolist())), int)
+    latest_first = distinct_latest_first(history)
     if len(latest_first) <= _MAX_EXHAUSTIVE_ITEMS:
         return latest_first
 

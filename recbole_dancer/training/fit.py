@@ -214,7 +214,9 @@ class Fit:
         evaluator = self._evaluator
         responses, _ = evaluator.collect_responses(lambda _: self, only=part, with_lists=False)
         is_target = evaluator.targets.counted_in(part)
-        return responses.value[is_target][np.argsort(evaluator.targets.row[is_target])]
+        ranks = responses.value[is_target]
+        rows = evaluator.targets.row[is_target]
+        return ranks[np.argsort(rows)]
 
     def stopping_score(self) -> float:
         """Return the score on the validation rows that early stopping watches."""

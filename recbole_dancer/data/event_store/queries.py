@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from recbole_dancer.arrays import Array, Floats, Ints, Mask, index_or_unknown
+from recbole_dancer.arrays import Array, Floats, Ints, Mask, distinct_latest_first, index_or_unknown
 from recbole_dancer.data.event_store.records import NO_EVENTS
 from recbole_dancer.data.events import Events
 from recbole_dancer.data.periods import Binning
@@ -26,8 +26,7 @@ class UserHistory:
 
     def latest_items(self) -> Ints:
         """Return the distinct items, latest first."""
-        latest_first = self.events["item"][::-1].tolist()
-        return np.array(list(dict.fromkeys(latest_first)), int)
+        return distinct_latest_first(self.events["item"])
 
 
 @dataclass(frozen=True)

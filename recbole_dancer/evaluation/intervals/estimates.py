@@ -193,8 +193,8 @@ def bootstrap(
 
     `statistic` takes one array of resampled values per estimate. Resampling users misses changes
     over time in what they all want. So if every estimate has `demand_shifts`, which measure those,
-    the interval is widened. So it is for any seeds. Return None if there are too few users, or no
-    finite value.
+    the interval is widened. It is also widened by the statistic's variation between seeds, if any
+    estimate is a mean over several. Return None if there are too few users, or no finite value.
     """
     draws = resample(estimates)
     if draws is None:
@@ -232,7 +232,8 @@ def widening_factor(estimates: Sequence[Estimate], weights: Floats, level: float
     user_and_burst_variance = _bootstrap_variance(estimates, weights)
     if not user_and_burst_variance > 0:
         return 1.0
-    # A sum varies at most as much as its terms together, but a rough measure of it may not.
+    # A sum's true error is at most the sum of its terms' errors. Shifts are measured only roughly,
+    # so the measured error is capped at that.
     errors_of_terms = [_standard_error([estimate], np.ones(1), level) for estimate in estimates]
     error = min(_standard_error(estimates, weights, level), np.abs(weights) @ errors_of_terms)
     return float(max(error / np.sqrt(user_and_burst_variance), 1.0))

@@ -25,7 +25,7 @@ def paired_p_value(seed_gaps: Floats, over_users: Interval | None) -> float | No
     Seeds alone would call any gap between two deterministic models certain. So the p-value is that
     at which the interval of `widen_for_seeds`, which covers both, just reaches 0.
     """
-    from scipy.optimize import brentq  # It is slow to import, and few runs need it.
+    from scipy.optimize import brentq  # It is slow to import, and only `compare` needs it here.
 
     gap = abs(seed_gaps.mean())
     low, high = over_users or (0.0, 0.0)

@@ -150,6 +150,11 @@ class Leaderboard:
         return f"{opening}, but on the validation rows it is not clearly ahead of {tied}."
 
 
+def naive_results_by_model(results: Sequence[ModelResult]) -> dict[str, ModelResult]:
+    """Return the results that were trained without debiasing, by their models' names."""
+    return {result.model_name: result for result in results if not result.loss.weighted}
+
+
 def build_leaderboard(
     outcomes: Sequence[Outcome[ModelEvaluation]], benchmark: Benchmark, may_use_click_rate: bool
 ) -> Leaderboard:

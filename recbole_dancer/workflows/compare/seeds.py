@@ -11,7 +11,7 @@ from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, MI
 from recbole_dancer.evaluation.intervals.significance import holm_correction, paired_p_value
 from recbole_dancer.evaluation.metrics.names import split_metric_name
 from recbole_dancer.experiments.request import describe_model
-from recbole_dancer.workflows.compare.leaderboard import ModelResult
+from recbole_dancer.workflows.compare.leaderboard import ModelResult, naive_results_by_model
 from recbole_dancer.workflows.compare.lineup import refers_to
 
 
@@ -49,7 +49,7 @@ def summarise_seeds(
 
     `effective_rows` is the effective sample size of the weighted test rows.
     """
-    naive_results = {result.model_name: result for result in results if not result.loss.weighted}
+    naive_results = naive_results_by_model(results)
     naive_twins = [naive_results.get(result.model_name) for result in results]
 
     def p_values(metric: str, others: Sequence[ModelResult | None]) -> list[float | None]:
@@ -90,9 +90,9 @@ def _p_value(
     is_weighted = bool(split_metric_name(metric)[0])
     if is_weighted and effective_rows < MIN_EFFECTIVE_ROWS:
         return None
-    _, interval = estimate.without_seeds().minus(
-        reference.scores.test.estimates[metric].without_seeds()
-    )
+    reference_estimate = reference.scores.test.estimates[metric]
+    # The p-value allows for the seeds itself, so this interval must not.
+    _, interval = estimate.without_seeds().minus(reference_estimate.without_seeds())
     if interval is None:
         return None
     differences = _values_by_seed(result, metric) - _values_by_seed(reference, metric)

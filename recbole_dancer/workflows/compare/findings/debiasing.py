@@ -12,7 +12,7 @@ from recbole_dancer.evaluation.findings.finding import (
 from recbole_dancer.evaluation.intervals.estimates import MIN_EFFECTIVE_ROWS, MIN_USERS, Interval
 from recbole_dancer.evaluation.metrics.names import display_name, smaller_is_better, unweighted_name
 from recbole_dancer.workflows.compare.findings.evidence import Evidence
-from recbole_dancer.workflows.compare.leaderboard import ModelResult
+from recbole_dancer.workflows.compare.leaderboard import ModelResult, naive_results_by_model
 
 NEGLIGIBLE_GAIN = 0.01  # as a share of the naive model's score
 
@@ -127,7 +127,7 @@ def judged_pair(results: Sequence[ModelResult]) -> Sequence[ModelResult]:
 
 def _pair_with_naive(results: Sequence[ModelResult]) -> list[_Pair]:
     """Pair each model's first debiased result with its naive one, keeping the results' order."""
-    naive_results = {result.model_name: result for result in results if not result.loss.weighted}
+    naive_results = naive_results_by_model(results)
     pairs: dict[str, _Pair] = {}
     for result in results:
         name = result.model_name
