@@ -98,6 +98,36 @@ def test_the_nightly_command_refits_whatever_columns_the_log_has(
     assert seen_items(result.model, "new7") == {"i7"}
 
 
+@pytest.mark.parametrize("events", [None, "purchase=2"])
+def test_the_next_fit_forgets_a_cancelled_order_even_if_it_is_sent_again(
+    events, store, orders, in_process
+):
+    orders.to_csv("log.csv", index=False)
+    n_rows = fit("log.csv").summary["data"]["rows"]
+    server = in_process("live", store)
+    lines = [
+        {"user": "ann", "item": item, "event": "purchase", "event_id": f"order/8841 {item}"}
+        for item in ("i1", "i2")
+    ]
+    server.post("/events", lines)
+    assert seen_items(nightly("log.csv", store).model, "ann") == {"i1", "i2"}
+
+    for _ in range(2):
+        assert server.client.delete("/events/order%2F8841%20i1").json() == {"cancelled": True}
+    assert server.post("/events", lines)["duplicates"] == 2
+    result = nightly("log.csv", store, events=events)
+    assert seen_items(result.model, "ann") == {"i2"}
+    assert result.summary["data"]["rows"] == n_rows + 1
+    assert result.summary["data"]["left_out"]["stored_cancelled"] == 1
+
+
+def test_cancelling_an_order_that_was_never_posted_says_so(orders, in_process):
+    fit(orders)
+    answer = in_process("live").client.delete("/events/8841").json()
+    assert answer["cancelled"] is False
+    assert answer["warnings"] == ["The store has no event with this event_id."]
+
+
 @pytest.mark.parametrize("query", [None, "select * from orders"])
 def test_a_store_in_the_orders_database_adds_its_events_once(query, store, orders, in_process):
     engine = create_database_engine(database_url(store), {}, poolclass=sqlalchemy.NullPool)

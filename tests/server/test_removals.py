@@ -158,7 +158,8 @@ def test_an_id_may_have_any_characters(name, shop_folder, in_process):
 
 def test_a_doubtful_request_is_refused_with_its_cause(shop_folder, in_process):
     server = in_process(shop_folder, token=TOKEN)
-    for request in ("DELETE /users/u1", "DELETE /items/i1", "PUT /items/i1", "GET /withdrawn"):
+    deletions = ("DELETE /events/e1", "DELETE /users/u1", "DELETE /items/i1")
+    for request in (*deletions, "PUT /items/i1", "GET /withdrawn"):
         assert server.client.request(*request.split()).status_code == 401
     server.client.headers["Authorization"] = f"Bearer {TOKEN}"
     causes = {

@@ -45,6 +45,7 @@ def test_each_route_gives_what_python_gives(shared_server, first_model):
         "/similar",
         "/predict",
         "/events",
+        "/events/{event_id}",
         "/catalogue",
         "/users/{user}",
         "/items/{item}",

@@ -36,6 +36,21 @@ def test_lists_and_events_come_back_as_columns(store):
     assert credit_clicks(served).is_clicked.tolist() == [False, False, True]
 
 
+def test_a_cancelled_order_brings_neither_a_click_nor_its_value(store):
+    with closing(Store(store)) as database:
+        database.prepare()
+        database.add_lists([LoggedList("1", "u", 100.0, "v1", ["a", "b"])])
+        orders = [
+            StoredEvent("u", item, value=value, event_id=item, list_id="1", label=Label.POSITIVE)
+            for item, value in (("a", 30.0), ("b", 2.5))
+        ]
+        database.add_events([orders])
+        assert database.cancel_event("a")
+    served = read_served_log(store)
+    assert served.events.value.tolist() == [2.5]
+    assert credit_clicks(served).is_clicked.tolist() == [False, True]
+
+
 def test_of_a_large_store_some_users_are_read_whole(store):
     users = [f"u{n}" for n in range(400)]
     with closing(Store(store)) as database:

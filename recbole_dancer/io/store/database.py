@@ -21,7 +21,7 @@ from recbole_dancer.io.formats.connections import (
 from recbole_dancer.io.removals import hash_user
 from recbole_dancer.io.store.format_1 import migrate_from_format_1
 from recbole_dancer.io.store.reading import begin_snapshot, read_format
-from recbole_dancer.io.store.records import LoggedList, Position, StoredEvent, StoreState
+from recbole_dancer.io.store.records import Label, LoggedList, Position, StoredEvent, StoreState
 from recbole_dancer.io.store.snapshot import SELECT_STATE, StoreSnapshot, to_state
 from recbole_dancer.io.store.tables import (
     CATALOGUE_ROWS,
@@ -231,6 +231,16 @@ class Store:
             connection.execute(EVENTS.delete().where(EVENTS.c.id == 0))
 
     # Removing
+
+    def cancel_event(self, event_id: str) -> bool:
+        """Label the event with this `event_id` as cancelled, and say whether there is one.
+
+        Its row stays, so that a late retry of the event is still known to be a repeat.
+        """
+        cancellation = EVENTS.update().where(EVENTS.c.event_id == event_id)
+        with self._writing() as connection:
+            _lock_state(connection)
+            return connection.execute(cancellation.values(label=Label.CANCELLED)).rowcount > 0
 
     def erase_users(self, users: Collection[str]) -> int:
         """Delete these users' events and lists, record the erasures, and count the deleted rows."""

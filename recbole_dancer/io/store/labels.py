@@ -30,6 +30,7 @@ _REASONS = {
     Label.OTHER_TYPE: "other_event",
     Label.PLACEHOLDER_USER: "placeholder_user",
     Label.PLACEHOLDER_ITEM: "placeholder_item",
+    Label.CANCELLED: "cancelled",
 }
 
 

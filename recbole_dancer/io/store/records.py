@@ -14,7 +14,7 @@ CHALLENGER = "challenger"
 
 
 class Label(StrEnum):
-    """What an event was judged to be when it was posted."""
+    """What an event was judged to be when it was posted. Only a cancellation changes it."""
 
     POSITIVE = "positive"
     """An interaction. A model's threshold and weights apply to it, as to a row of any log."""
@@ -27,6 +27,8 @@ class Label(StrEnum):
     """Its event type did not count. It does for a later model whose --events names it."""
     PLACEHOLDER_USER = "placeholder_user"
     PLACEHOLDER_ITEM = "placeholder_item"
+    CANCELLED = "cancelled"
+    """The client took it back. No later fit or evaluation counts it."""
 
 
 class StoredEvent(NamedTuple):

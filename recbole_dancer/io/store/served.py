@@ -26,7 +26,8 @@ _EVENTS_AS_LARGE_AS_A_LIST = 4
 def read_served_log(address: str | Path, max_lists: int = _MAX_LISTS) -> ServedLog:
     """Read the lists of the store at this path or URL, and the events since the first of them.
 
-    If those are too many, a half of the users is read, or a quarter, and so on, with a warning.
+    Cancelled events are skipped. If there are too many rows, a half of the users is read, or a
+    quarter, and so on, with a warning.
     """
     with needing_extra("serve", "Reading a store"):
         from recbole_dancer.io.store.reading import read_store
@@ -51,8 +52,11 @@ def read_served_log(address: str | Path, max_lists: int = _MAX_LISTS) -> ServedL
         sampled_lists = (
             logged for logged in chain(first_lists, lists) if _is_sampled(logged.user, share)
         )
-        events = snapshot.events(after=last_skipped)
-        sampled_events = (event for event in events if _is_sampled(event.user, share))
+        sampled_events = (
+            event
+            for event in snapshot.events(after=last_skipped)
+            if event.label is not Label.CANCELLED and _is_sampled(event.user, share)
+        )
         return replace(to_served_log(sampled_lists, sampled_events), sampled_share=share)
 
 

@@ -375,6 +375,8 @@ def _outline(events: Iterable[StoredEvent]) -> _Outline:
     has_quantities = False
     has_non_clicks = False
     for event in events:
+        if event.label is Label.CANCELLED:
+            continue
         has_ratings |= event.rating is not None and event.label in (Label.POSITIVE, None)
         has_quantities |= event.quantity is not None
         has_non_clicks |= event.is_clicked is False

@@ -202,6 +202,10 @@ class ErasureReceipt(_Answer):
     deleted_rows: int = Field(description="How many of the user's events and lists the store held")
 
 
+class Cancellation(_Answer):
+    cancelled: bool = Field(description="Whether the store holds an event with this event_id")
+
+
 class ItemState(_Answer):
     item: str
     withdrawn: bool

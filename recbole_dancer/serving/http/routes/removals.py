@@ -1,4 +1,4 @@
-"""The routes that erase a user, and that withdraw and restore an item."""
+"""The routes that cancel an event, erase a user, and withdraw and restore an item."""
 
 from typing import Annotated
 from urllib.parse import unquote_to_bytes
@@ -28,7 +28,15 @@ register_url_convertor("dancer_id", _AnyText())
 
 
 def add_routes(router: APIRouter, worker: Worker) -> None:
-    """Add DELETE /users/{id}, DELETE and PUT /items/{id}, and GET /withdrawn."""
+    """Add DELETE for /events/{id}, /users/{id} and /items/{id}, PUT /items/{id} and /withdrawn."""
+
+    @router.delete("/events/{event_id:dancer_id}", response_model=bodies.Cancellation)
+    async def cancel(event_id: _IdInPath, request: Request) -> JSONResponse:
+        """Take an event back, so that no later fit or A/B test counts it. It may be repeated."""
+        event_id = _checked_id(event_id, "event", request)
+        is_stored = await worker.link.write_quietly(worker.store.cancel_event, event_id)
+        warnings = [] if is_stored else ["The store has no event with this event_id."]
+        return JSONResponse(with_warnings({"cancelled": is_stored}, warnings))
 
     @router.delete("/users/{user:dancer_id}", response_model=bodies.ErasureReceipt)
     async def erase(user: _IdInPath, request: Request) -> JSONResponse:
