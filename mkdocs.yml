@@ -25,6 +25,7 @@ nav:
       - guide/periods.md
       - guide/labels.md
       - guide/extending.md
+      - guide/other-systems.md
   - Recommending:
       - guide/recommendations.md
       - guide/cold-start.md
@@ -53,11 +54,13 @@ nav:
       - reference/splits.md
       - reference/recommending.md
       - reference/stock-models.md
+      - reference/own-classes.md
       - reference/limits.md
       - reference/terms.md
   - Methods:
       - methods/dancer.md
       - methods/bayes.md
+      - methods/recbole-rankers.md
       - methods/rankers.md
       - methods/dancer-rank.md
       - methods/dancer-ctr.md

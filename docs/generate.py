@@ -350,7 +350,7 @@ def python_page() -> list[str]:
         ],
         [
             "`recbole_dancer.plugin`",
-            "[The paper's models](../guide/extending.md#the-papers-classes), as RecBole classes",
+            "[The paper's models](own-classes.md#the-papers-classes), as RecBole classes",
         ],
         ["`__version__`", "The version of the package"],
     ]

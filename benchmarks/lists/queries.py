@@ -28,13 +28,13 @@ AUDIENCE = 30  # users for each item
 MIN_NEW_BUYERS = 5
 
 
-def count_hits(model: Recommender, visits: list[list[str]], history_length: int) -> int:
-    """Count the recommended items that new customers went on to buy."""
-    hits = 0
+def count_hits(model: Recommender, visits: list[list[str]], history_length: int) -> pd.Series:
+    """Count, for each new customer, the recommended items that they went on to buy."""
+    hits = []
     for items in visits:
         top = model.recommend("new", exclude=items[:N_SHOWN], history=items[:history_length])
-        hits += top["item"].isin(items).sum()
-    return hits
+        hits.append(top["item"].isin(items).sum())
+    return pd.Series(hits)
 
 
 @click.command("history")
@@ -66,9 +66,10 @@ def history(data: Path, labels: list[str], start: float) -> None:
         table.append(
             {
                 "Model": label,
-                "Hits without": hits_without,
-                "With": hits_with,
-                "Ratio": hits_with / hits_without,
+                "Hits without": hits_without.sum(),
+                "With": hits_with.sum(),
+                "Standard error": hits_with.sem() * len(visits),
+                "Ratio": hits_with.sum() / hits_without.sum(),
                 "Share of a known user's list": np.mean(overlaps),
             }
         )

@@ -157,6 +157,7 @@ class ModelEvaluation:
     # On the test rows of a random split, where one is made beside a split by time.
     random_split: MetricValues = field(default_factory=MetricValues)
     best_epoch: int = 0
+    forecast_power: float | None = None  # if the model adds a forecast of exposure
     # For a tipping point. Only comparisons add it, and `mean_of` leaves it to each seed's run.
     loss_by_rating: LossByRating | None = None
     # Of the lists for the test rows.
@@ -171,7 +172,7 @@ class ModelEvaluation:
 
     @classmethod
     def mean_of(cls, runs: Sequence["ModelEvaluation"]) -> "ModelEvaluation":
-        """Average one run per seed. The best epoch is the first's, whose model is the one saved."""
+        """Average one run per seed. What validation chose is the first's, whose model is saved."""
         if len(runs) == 1:
             return runs[0]
         by_window = []
@@ -186,6 +187,7 @@ class ModelEvaluation:
             test=MetricValues.mean_of([run.test for run in runs]),
             random_split=MetricValues.mean_of([run.random_split for run in runs]),
             best_epoch=runs[0].best_epoch,
+            forecast_power=runs[0].forecast_power,
             diversity=_mean_of_known([run.diversity for run in runs]),
             novelty=_mean_of_known([run.novelty for run in runs]),
             new_users=MetricValues.mean_of([run.new_users for run in runs]),

@@ -358,7 +358,8 @@ class Experiment:
 
         evaluator = self.evaluator(self.settings(model, overrides))
         responses, fit = evaluator.collect_responses(train)
-        tested = replace(evaluator.score_model(responses, fit), best_epoch=fit.best_epoch)
+        tested = evaluator.score_model(responses, fit)
+        tested = replace(tested, best_epoch=fit.best_epoch, forecast_power=fit.forecast_power)
         fit.seconds = {**seconds, "evaluate": time.perf_counter() - started - seconds.total()}
         return Assessment(tested, evaluator, responses, fit)
 

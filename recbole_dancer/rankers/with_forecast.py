@@ -1,7 +1,7 @@
 """Any ranker, with a forecast of each item's exposure added to its scores.
 
 This is the second half of ExposureMF, for the models that RecBole trains. plugin/exposure/ has the
-first half, which takes exposure out in training. docs/guide/ranking.md describes both.
+first half, which takes exposure out in training. docs/methods/recbole-rankers.md has both.
 """
 
 from collections.abc import Mapping

@@ -16,6 +16,7 @@ from recbole_dancer.evaluation.intervals.significance import (
     paired_p_value,
 )
 from recbole_dancer.workflows.compare.report.seed_tables import as_latex
+from tests.planted import make_shop
 
 
 def test_p_values_reduce_to_the_t_test_and_to_the_normal_one():
@@ -79,6 +80,23 @@ def test_the_latex_table_names_its_data_and_has_each_best_value_in_bold(ratings)
     assert rf"\textbf{{{means.min()['mse']:.4f}}}" in latex
     assert rf"\textbf{{{means.max()['acc']:.4f}}}" in latex
     assert latex.count(r"\textbf") == means.ngroups
+    assert "simple baseline" not in latex
+
+
+def test_a_table_of_rankers_comes_with_the_baseline_and_each_models_chosen_power():
+    settings = {"log": make_shop(rows=3000), "eval_args": {"split": {"TS": [0.8, 0.1, 0.1]}}}
+    result = recbole_dancer.compare(
+        **settings, models=["ItemKNN"], debias="dancer", search_space={}, out="o"
+    )
+    baseline = recbole_dancer.run("RecentPop", **settings).test["ndcg@10"]
+    assert f"baseline RecentPop has NDCG@10 {baseline:.4f}" in Path("o/table.tex").read_text()
+
+    models = {model["debias"]: model for model in result.summary["models"]}
+    assert models["naive"]["forecast_power"] is None
+    power = models["dancer"]["forecast_power"]
+    assert power > 0
+    again = recbole_dancer.run("ItemKNN", **settings, debias="dancer", forecast_power=power)
+    assert again.test["ndcg@10"] == pytest.approx(models["dancer"]["test"]["ndcg@10"], abs=1e-6)
 
 
 def test_settings_and_search_spaces_for_one_model(ratings):

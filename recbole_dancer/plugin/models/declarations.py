@@ -1,4 +1,4 @@
-"""The attributes by which a user's RecBole class describes itself; see docs/guide/extending.md."""
+"""The attributes by which a user's class describes itself; see docs/reference/own-classes.md."""
 
 import json
 from collections.abc import Collection, Iterable

@@ -95,6 +95,8 @@ def _summarise_model(
         "note": result.tuning_note,
         **scores.summarise_lists(),
         "tuning": result.tuning.summarise(),
+        "best_epoch": scores.best_epoch,
+        "forecast_power": scores.forecast_power,
         "seconds": result.seconds,
     }
 

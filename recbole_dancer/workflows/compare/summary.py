@@ -38,6 +38,8 @@ class ModelSummary(ListDetails):
     over_seeds: dict[str, OverSeeds]  # by metric
     note: str | None  # if tuning was skipped, or turned the weights off
     tuning: TuningSummary
+    best_epoch: int  # under the first seed, as is the next
+    forecast_power: float | None
     seconds: float
 
 

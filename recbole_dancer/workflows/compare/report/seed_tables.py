@@ -80,7 +80,7 @@ def _latex_table(compared: TaskComparison, metrics: list[str]) -> str:
     lines = [
         r"\begin{table}",
         r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-        rf"\caption{{{_latex_caption(compared)}}}",
+        rf"\caption{{{_latex_caption(compared, metrics)}}}",
         tabulate(rows, headers, "latex_raw", disable_numparse=True),
         r"\end{table}",
     ]
@@ -101,8 +101,8 @@ def _best_mean(compared: TaskComparison, metric: str) -> float | None:
     return choose(known_means, default=None)
 
 
-def _latex_caption(compared: TaskComparison) -> str:
-    """Return a caption with the data, the split, the table's marks and each model's note."""
+def _latex_caption(compared: TaskComparison, metrics: list[str]) -> str:
+    """Return a caption with the data, the split, the marks, any notes and the simple baseline."""
     n_seeds = len(compared["models"][0]["over_seeds"][compared["metric"]]["values"])
     sources = ", ".join(compared["data"]["source"].values())  # Each may list several files.
     data_names = ", ".join(dict.fromkeys(PurePath(path).name for path in sources.split(", ")))
@@ -122,7 +122,24 @@ def _latex_caption(compared: TaskComparison) -> str:
     for model in compared["models"]:
         if model["note"]:
             caption += f" {_latex_name(model['name'])}: {model['note'].translate(_LATEX_ESCAPES)}."
+    if baseline := _baseline_sentence(compared, metrics):
+        caption += f" {baseline.translate(_LATEX_ESCAPES)}"
     return caption
+
+
+def _baseline_sentence(compared: TaskComparison, metrics: list[str]) -> str:
+    """Return the best simple baseline's figures, unless it has a row of its own."""
+    baseline = compared["simple_rival"]
+    if any(model["model"] == baseline["model"] for model in compared["models"]):
+        return ""
+    figures = [
+        f"{display_name(metric)} {baseline['test'][metric]:.{_DECIMALS}f}"
+        for metric in metrics
+        if baseline["test"].get(metric) is not None
+    ]
+    if not figures:
+        return ""
+    return f"The simple baseline {baseline['model']} has {', '.join(figures)}."
 
 
 def _latex_cell(over_seeds: OverSeeds, best_mean: float | None) -> str:
