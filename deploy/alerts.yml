@@ -14,6 +14,12 @@ groups:
         annotations:
           summary: The store takes no events. /health has the cause.
 
+      - alert: DancerEventsStopped
+        expr: sum(increase(dancer_events_total[10m])) == 0
+        for: 12h
+        annotations:
+          summary: No event has been posted for 12 hours.
+
       - alert: DancerModelStale
         expr: dancer_model_age_seconds > 36 * 3600
         annotations:

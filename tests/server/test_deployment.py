@@ -173,25 +173,27 @@ def test_the_images_command_serves_and_its_health_check_tells(start, sample_file
 # Prometheus
 
 LATENCY = 'dancer_request_seconds_bucket{{route="/recommend",le="{}"}}'
-# Series in promtool's notation: "5+2x30" starts at 5, and grows by 2 in each of 30 minutes.
+# Series in promtool's notation: "5+2x800" starts at 5, and grows by 2 in each of 800 minutes.
 HEALTHY = {
-    'up{job="dancer"}': "1+0x30",
-    "dancer_store_up": "1+0x30",
-    "dancer_model_age_seconds": f"{27 * 3600}+60x30",
-    "dancer_model_refused": "0+0x30",
-    'dancer_requests_total{route="/recommend",status="200"}': "0+1000x30",
-    'dancer_requests_total{route="/events",status="503"}': "0+10x30",
-    LATENCY.format("0.25"): "0+995x30",
-    LATENCY.format("0.5"): "0+1000x30",
-    LATENCY.format("+Inf"): "0+1000x30",
+    'up{job="dancer"}': "1+0x800",
+    "dancer_store_up": "1+0x800",
+    'dancer_events_total{label="positive"}': "0+5x800",
+    "dancer_model_age_seconds": f"{14 * 3600}+60x800",
+    "dancer_model_refused": "0+0x800",
+    'dancer_requests_total{route="/recommend",status="200"}': "0+1000x800",
+    'dancer_requests_total{route="/events",status="503"}': "0+10x800",
+    LATENCY.format("0.25"): "0+995x800",
+    LATENCY.format("0.5"): "0+1000x800",
+    LATENCY.format("+Inf"): "0+1000x800",
 }
 FAULTS = {
-    "DancerServerDown": {'up{job="dancer"}': "0+0x30"},
-    "DancerStoreDown": {"dancer_store_up": "0+0x30"},
-    "DancerModelStale": {"dancer_model_age_seconds": f"{37 * 3600}+60x30"},
-    "DancerModelRefused": {"dancer_model_refused": "1+0x30"},
-    "DancerErrors": {'dancer_requests_total{route="/events",status="503"}': "0+100x30"},
-    "DancerSlowLists": {LATENCY.format("0.25"): "0+950x30"},
+    "DancerServerDown": {'up{job="dancer"}': "0+0x800"},
+    "DancerStoreDown": {"dancer_store_up": "0+0x800"},
+    "DancerEventsStopped": {'dancer_events_total{label="positive"}': "0+5x30 150+0x770"},
+    "DancerModelStale": {"dancer_model_age_seconds": f"{24 * 3600}+60x800"},
+    "DancerModelRefused": {"dancer_model_refused": "1+0x800"},
+    "DancerErrors": {'dancer_requests_total{route="/events",status="503"}': "0+100x800"},
+    "DancerSlowLists": {LATENCY.format("0.25"): "0+950x800"},
 }
 
 
@@ -217,7 +219,7 @@ def test_each_fault_fires_its_alert_and_no_other(alert):
     case = {
         "interval": "1m",
         "input_series": [{"series": name, "values": values} for name, values in series.items()],
-        "promql_expr_test": [{"expr": query, "eval_time": "25m", "exp_samples": firing}],
+        "promql_expr_test": [{"expr": query, "eval_time": "13h", "exp_samples": firing}],
     }
     suite = {"rule_files": [str(DEPLOY / "alerts.yml")], "tests": [case]}
     Path("test.yml").write_text(yaml.safe_dump(suite))
