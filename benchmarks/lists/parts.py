@@ -26,7 +26,6 @@ from recbole_dancer.rankers.dancer_rank.feature_groups import FeatureGroup
 from recbole_dancer.rankers.dancer_rank.features import FEATURES, Heads
 from recbole_dancer.serving.recommender import Recommender
 
-ALL_ITEMS = 10**9
 LEARNERS = {  # Each is left out by making this function of this module return None.
     "the forecast": (batch_training, "_fit_forecast"),
     "breakouts": (batch_head, "lift_breakouts"),
@@ -54,10 +53,10 @@ def retired(names: list[str]) -> AbstractContextManager:
     return patch.dict(FEATURES, rows)
 
 
-def ranking_every_item(model: Recommender) -> Recommender:
+def ranking_every_item(model: Recommender, n_items: int) -> Recommender:
     """Return a copy of a model that has had no update, whose candidates are all items."""
     state = model._served.model.state
-    limits = replace(state.real_time.limits, n_personal_items=ALL_ITEMS, n_candidates=ALL_ITEMS)
+    limits = replace(state.real_time.limits, n_personal_items=n_items, n_candidates=n_items)
     state = replace(state, real_time=replace(state.real_time, limits=limits))
     return Recommender(model._facts, model._saved, DancerRank(state))
 
@@ -69,11 +68,13 @@ def retrieval(data: Path, logs: list[str]) -> None:
     """Measure what DancerRank loses by reranking 200 candidates in place of every item."""
     ratios = []
     for name in logs:
-        split = split_for_replay(read_events(data, name), VALIDATION_START)
+        events = read_events(data, name)
+        n_items = events["item"].nunique() + 1  # The index 0 stands for no item.
+        split = split_for_replay(events, VALIDATION_START)
         repeats = name in WITH_REPEATS
         model = recbole_dancer.fit("DancerRank", log=split.past, repeatable=repeats).model
-        with patch.object(checkpoints, "N_LEADERS", ALL_ITEMS):
-            of_all_items = replay_fitted(ranking_every_item(model), split)
+        with patch.object(checkpoints, "N_LEADERS", n_items):
+            of_all_items = replay_fitted(ranking_every_item(model, n_items), split)
         ratios.append(report(name, replay_fitted(model, split), of_all_items))
     report_mean("retrieval", ratios)
 

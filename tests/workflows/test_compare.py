@@ -181,6 +181,25 @@ def test_an_unclear_answer_says_how_many_random_ratings_would_settle_it():
     assert f"About {round(needed, -4):,.0f} ratings of randomly shown items" in summary
 
 
+@pytest.mark.parametrize(
+    ("metric", "bound"), [("snipsmse", "to +100.0%"), ("snipsndcg@10", "-100.0%")]
+)
+def test_a_gain_that_only_the_seeds_leave_open_asks_for_seeds_and_stays_possible(metric, bound):
+    noise = np.random.default_rng(0).normal(1, 0.02, (2, 500))
+    better_levels = (0.2, 0.8) if metric == "snipsmse" else (1.2, 1.8)
+    results = []
+    for loss, terms, levels in zip((Dancer, Naive), noise, (better_levels, (1, 1)), strict=True):
+        runs = [Estimate.from_user_sums(terms * level, np.ones(500)) for level in levels]
+        estimate = Estimate.mean_of(runs)
+        values = MetricValues({metric: estimate.value}, {metric: estimate})
+        results.append(ModelResult("TMF", loss, ModelEvaluation(values, values), Tuning({})))
+    evidence = Evidence.from_estimator(ESTIMATORS.find("logged")(), 500, 1000)
+    finding = debiasing_helps(results, metric, evidence)
+    assert (finding.answer, finding.effect) == ("unclear", pytest.approx(0.5, abs=0.005))
+    assert bound in finding.summary
+    assert "add more seeds" in finding.summary and "should settle" not in finding.summary
+
+
 def test_the_answer_on_debiasing_names_a_metric_that_was_not_computed():
     evidence = Evidence.from_estimator(ESTIMATORS.find("SmoothPop")(), 500, 1000)
     finding = debiasing_helps(dancer_and_naive(0.03), "mae", evidence)

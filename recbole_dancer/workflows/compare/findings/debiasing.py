@@ -17,6 +17,7 @@ from recbole_dancer.workflows.compare.leaderboard import ModelResult, naive_resu
 NEGLIGIBLE_GAIN = 0.01  # as a share of the naive model's score
 
 _MIN_RANDOM_SAMPLE = 500  # The advice never asks for fewer randomly shown rows than this.
+_MAX_WIDENING_BY_SEEDS = 1.25  # If the seeds widen an interval by more, more seeds are advised.
 _ESTIMATES_PROVE_NOTHING = (
     "Weights that were estimated from the log did not help by more than 1%. They cannot correct "
     "for users choosing the items that they like, so logged propensities or an unbiased_sample "
@@ -35,6 +36,10 @@ class _Gain(NamedTuple):
     def interval(self) -> Interval:
         return self.low, self.high
 
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
 
 class _Pair(NamedTuple):
     """One model under its best debiased loss, and under the naive loss."""
@@ -42,18 +47,24 @@ class _Pair(NamedTuple):
     debiased: ModelResult
     naive: ModelResult
 
-    def gain(self, metric: str) -> _Gain | None:
+    def gain(self, metric: str, covers_seeds: bool = True) -> _Gain | None:
         """Return the debiased model's relative gain on a test metric, if that has an interval."""
         naive_score = self.naive.scores.test.estimates.get(metric)
         if naive_score is None or not naive_score.value > 0:
             return None
-        difference, interval = self.debiased.scores.test.estimates[metric].minus(naive_score)
+        debiased_score = self.debiased.scores.test.estimates[metric]
+        if not covers_seeds:
+            naive_score = naive_score.without_seeds()
+            debiased_score = debiased_score.without_seeds()
+        difference, interval = debiased_score.minus(naive_score)
         if interval is None:
             return None
-        sign = -1 if smaller_is_better(metric) else 1
-        scale = sign / naive_score.value
-        low, high = sorted(scale * end for end in interval)
-        return _Gain(scale * difference, low, high)
+        change = difference / naive_score.value
+        # No score or error can fall by more than all of it, however wide the interval is.
+        low, high = (max(end / naive_score.value, -1.0) for end in interval)
+        if smaller_is_better(metric):
+            return _Gain(-change, -high, -low)
+        return _Gain(change, low, high)
 
 
 def debiasing_helps(
@@ -101,10 +112,7 @@ def debiasing_helps(
         answer = "unclear"
         grounds = _ESTIMATES_PROVE_NOTHING
     elif answer == "unclear":
-        # The rows that are advised need no weights, so the plain metric's spread sizes them.
-        plain_gain = pair.gain(unweighted_name(valid_metric)) or gain
-        is_ranking = "@" in valid_metric
-        grounds += " " + _advise_more_data(gain.value, plain_gain.interval, evidence, is_ranking)
+        grounds += " " + _advise(pair, metric, valid_metric, evidence)
 
     best_debiased = next(result for result in results if result.loss.weighted)
     sentences = [
@@ -170,6 +178,25 @@ def _judge_gain(gain: _Gain, evidence: Evidence) -> tuple[Answer, str]:
     if gain.low > NEGLIGIBLE_GAIN:
         return "yes", f"{grounds}."
     return "unclear", f"{grounds}."
+
+
+def _advise(pair: _Pair, metric: str, valid_metric: str, evidence: Evidence) -> str:
+    """Return advice on what would settle an unclear gain: more seeds, more test data, or both."""
+    gain = pair.gain(metric)
+    without_seeds = pair.gain(metric, covers_seeds=False)
+    assert gain is not None and without_seeds is not None
+    # The rows that are advised need no weights, so the plain metric's spread sizes them.
+    plain_gain = pair.gain(unweighted_name(valid_metric), covers_seeds=False) or without_seeds
+    is_ranking = "@" in valid_metric
+    data_advice = _advise_more_data(gain.value, plain_gain.interval, evidence, is_ranking)
+    if gain.width <= _MAX_WIDENING_BY_SEEDS * without_seeds.width:
+        return data_advice
+
+    seed_advice = "The variation between seeds widens this interval, so add more seeds."
+    answer_without_seeds, _ = _judge_gain(without_seeds, evidence)
+    if answer_without_seeds == "unclear":
+        return f"{seed_advice} {data_advice}"
+    return seed_advice
 
 
 def _advise_more_data(gain: float, interval: Interval, evidence: Evidence, is_ranking: bool) -> str:

@@ -152,11 +152,12 @@ def _latex_cell(over_seeds: OverSeeds, best_mean: float | None) -> str:
         cell = rf"\textbf{{{cell}}}"
     if over_seeds["std"] is not None:
         cell += f" ({over_seeds['std']:.{_DECIMALS}f})"
+    marks = ""
     if _is_significant(over_seeds["p_value"]):
-        cell += "$^*$"
+        marks += "*"
     if _is_significant(over_seeds.get("p_value_against_naive")):
-        cell += r"$^\dagger$"
-    return cell
+        marks += r"\dagger"
+    return f"{cell}$^{{{marks}}}$" if marks else cell
 
 
 def _is_significant(p_value: float | None) -> bool:
