@@ -31,12 +31,13 @@ groups:
           summary: A new model would not load, and the old one is still served.
 
       - alert: DancerErrors
+        # Probes and scrapes are left out. On a quiet site they would outnumber the failures.
         expr: >
-          sum(rate(dancer_requests_total{status=~"[45]..", route!="other"}[5m]))
-          / sum(rate(dancer_requests_total[5m])) > 0.05
+          sum(rate(dancer_requests_total{route!~"other|/health|/metrics", status=~"[45].."}[5m]))
+          / sum(rate(dancer_requests_total{route!~"other|/health|/metrics"}[5m])) > 0.05
         for: 10m
         annotations:
-          summary: Over 5% of the requests fail.
+          summary: Over 5% of the site's requests fail.
 
       - alert: DancerSlowLists
         expr: >

@@ -181,6 +181,7 @@ HEALTHY = {
     "dancer_model_age_seconds": f"{14 * 3600}+60x800",
     "dancer_model_refused": "0+0x800",
     'dancer_requests_total{route="/recommend",status="200"}': "0+1000x800",
+    'dancer_requests_total{route="/health",status="200"}': "0+5000x800",
     'dancer_requests_total{route="/events",status="503"}': "0+10x800",
     LATENCY.format("0.25"): "0+995x800",
     LATENCY.format("0.5"): "0+1000x800",
