@@ -14,6 +14,7 @@ from recbole_dancer.paper.simulation.world import World
 
 METRICS = ("recall@10", "ndcg@10")
 EXPOSURES = {"logged": "logged", "estimated": "SmoothPop"}
+VALIDATION_KEYS = ("eval_propensity_model", "valid_metric")
 SHARES = (0.7, 0.1, 0.2)  # of the clicked pairs: training, validation, held out
 
 
@@ -43,7 +44,11 @@ class ClickTest:
         experiment = self.experiment
         log = self.experiment.data.log
         rows = np.flatnonzero(self.roles == Part.TEST)
-        rank = experiment.fit(model, settings, self.roles).target_ranks(Part.TEST)
+        # A fit may override only training settings, so those of its validation are set apart.
+        for_training = {key: value for key, value in settings.items() if key not in VALIDATION_KEYS}
+        for_validation = {key: value for key, value in settings.items() if key in VALIDATION_KEYS}
+        fit = experiment.with_defaults(for_validation).fit(model, for_training, self.roles)
+        rank = fit.target_ranks(Part.TEST)
         user = log.user[rows]
         is_true = self.is_true[rows]
         ranks = ScoredRanks(user, user, rank, log.n_users, weight=is_true.astype(float))

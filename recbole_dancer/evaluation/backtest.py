@@ -62,6 +62,7 @@ class BacktestSummary(TypedDict):
     repeats: bool
     tuning: list[str]  # the first and the last instant
     windows: list[WindowSummary]
+    returning_users: int  # in any of the test windows
     recent_popularity: dict[str, float]
     lift: Change | None
 
@@ -168,6 +169,8 @@ class Backtest(Splitter):
         """Describe the windows, with the model's lift over popularity and the best baseline."""
         popularity = baselines[POPULARITY_BASELINE]
         best = baselines[best_baseline(baselines, metric)]
+        is_tested = self.targets.is_counted & (self.targets.window >= self.n_test_windows)
+        tested_users = np.unique(self.data.log.user[self.targets.row[is_tested]])
         summary: BacktestSummary = {
             "metric": metric,
             "horizon": format_duration(self.horizon),
@@ -177,6 +180,7 @@ class Backtest(Splitter):
                 self._summarise_window(number, tested, popularity, best)
                 for number in range(self.n_windows)
             ],
+            "returning_users": len(tested_users),
             "recent_popularity": popularity.test.metrics,
             "lift": lift(tested.test.estimates.get(metric), popularity.test.estimates.get(metric)),
         }

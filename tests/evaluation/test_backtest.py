@@ -34,17 +34,21 @@ def test_the_reported_ndcg_is_that_of_the_recommended_lists(model, repeats, shop
     settings = {"horizon": "10d", "repeatable": repeats}
     result = recbole_dancer.run(model, log=shop, windows=2, **settings)
     scores = []
+    users = set()
     for days in (20, 10):
         past, later = split_off_last_days(shop, days)
         later = later[later.timestamp <= shop.timestamp.max() - (days - 10) * DAY]
         top = recbole_dancer.fit(model, log=past, **settings).model.recommend()
-        scores += ndcg_by_hand(top, past, later, repeats).values()
+        score_by_user = ndcg_by_hand(top, past, later, repeats)
+        scores += score_by_user.values()
+        users |= score_by_user.keys()
     assert result.test["ndcg@10"] == pytest.approx(np.mean(scores), abs=1e-6)
     pd.testing.assert_frame_equal(result.model.recommend(), top)
     tested = [
         window for window in result.summary["backtest"]["windows"] if window["part"] == "test"
     ]
     assert sum(window["returning_users"] for window in tested) == len(scores)
+    assert result.summary["backtest"]["returning_users"] == len(users) < len(scores)
     assert tested[-1]["new_users"] == later.user[~later.user.isin(past.user)].nunique() > 0
 
 

@@ -9,9 +9,11 @@ import pytest
 
 from recbole_dancer.data.crediting import credit_clicks
 from recbole_dancer.io.store.database import Store
+from recbole_dancer.io.store.labels import EventTerms
 from recbole_dancer.io.store.reading import read_store
 from recbole_dancer.io.store.records import CHALLENGER, Label, LoggedList, StoredEvent
 from recbole_dancer.io.store.served import may_be_click, read_served_log
+from recbole_dancer.io.store.sources import read_closed_lists
 
 
 def test_lists_and_events_come_back_as_columns(store):
@@ -49,6 +51,21 @@ def test_a_cancelled_order_brings_neither_a_click_nor_its_value(store):
     served = read_served_log(store)
     assert served.events.value.tolist() == [2.5]
     assert credit_clicks(served).is_clicked.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("is_clicked", [None, True])
+def test_for_a_model_of_impressions_a_cancelled_click_was_never_posted(is_clicked, store):
+    click = StoredEvent("u", "a", is_clicked=is_clicked, event_id="e", list_id="1")
+    with closing(Store(store)) as database:
+        database.prepare()
+        database.add_lists([LoggedList("1", "u", 100.0, "v1", ["a", "b"])])
+        database.add_events([[click._replace(label=Label.POSITIVE)]])
+        database.cancel_event("e")
+        with database.snapshot() as snapshot:
+            terms = EventTerms(is_for_impressions=True)
+            impressions = read_closed_lists(snapshot, terms, None, time.time())
+    assert impressions.item_ids[impressions.item].tolist() == ["a", "b"]
+    assert not impressions.is_positive.any()
 
 
 def test_of_a_large_store_some_users_are_read_whole(store):

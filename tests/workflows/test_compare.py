@@ -181,23 +181,44 @@ def test_an_unclear_answer_says_how_many_random_ratings_would_settle_it():
     assert f"About {round(needed, -4):,.0f} ratings of randomly shown items" in summary
 
 
-@pytest.mark.parametrize(
-    ("metric", "bound"), [("snipsmse", "to +100.0%"), ("snipsndcg@10", "-100.0%")]
-)
-def test_a_gain_that_only_the_seeds_leave_open_asks_for_seeds_and_stays_possible(metric, bound):
-    noise = np.random.default_rng(0).normal(1, 0.02, (2, 500))
-    better_levels = (0.2, 0.8) if metric == "snipsmse" else (1.2, 1.8)
+def finding_over_seeds(metric, ratios_by_seed, users=500, spread=0.02):
+    noise = np.random.default_rng(0).normal(1, spread, (2, users))
+    naive_ratios = np.ones(len(ratios_by_seed))
     results = []
-    for loss, terms, levels in zip((Dancer, Naive), noise, (better_levels, (1, 1)), strict=True):
-        runs = [Estimate.from_user_sums(terms * level, np.ones(500)) for level in levels]
+    for loss, terms, ratios in zip(
+        (Dancer, Naive), noise, (ratios_by_seed, naive_ratios), strict=True
+    ):
+        runs = [Estimate.from_user_sums(terms * ratio, np.ones(users)) for ratio in ratios]
         estimate = Estimate.mean_of(runs)
         values = MetricValues({metric: estimate.value}, {metric: estimate})
         results.append(ModelResult("TMF", loss, ModelEvaluation(values, values), Tuning({})))
     evidence = Evidence.from_estimator(ESTIMATORS.find("logged")(), 500, 1000)
-    finding = debiasing_helps(results, metric, evidence)
-    assert (finding.answer, finding.effect) == ("unclear", pytest.approx(0.5, abs=0.005))
+    return debiasing_helps(results, metric, evidence)
+
+
+@pytest.mark.parametrize(
+    ("metric", "ratios", "bound"),
+    [("snipsmse", (0.2, 0.8), "to +100.0%"), ("snipsndcg@10", (1.2, 1.8), "-100.0% to")],
+)
+def test_the_interval_of_a_gain_holds_only_possible_values(metric, ratios, bound):
+    finding = finding_over_seeds(metric, ratios)
+    assert finding.effect == pytest.approx(0.5, abs=0.005)
     assert bound in finding.summary
-    assert "add more seeds" in finding.summary and "should settle" not in finding.summary
+
+
+@pytest.mark.parametrize(
+    ("ratios", "users", "spread", "needs_seeds", "needs_data"),
+    [
+        ((0.2, 0.8), 500, 0.02, True, False),
+        ((0.499, 0.501), 15, 0.02, False, True),
+        ((0.95, 0.96, 0.97, 0.98, 0.99), 500, 0.5, True, True),
+    ],
+)
+def test_an_unclear_gain_asks_for_what_it_lacks(ratios, users, spread, needs_seeds, needs_data):
+    finding = finding_over_seeds("snipsmse", ratios, users, spread)
+    assert finding.answer == "unclear"
+    assert ("add more seeds" in finding.summary) == needs_seeds
+    assert ("should settle" in finding.summary) == needs_data
 
 
 def test_the_answer_on_debiasing_names_a_metric_that_was_not_computed():

@@ -1,7 +1,7 @@
 """What the store holds, as typed values. Times are Unix seconds, in whole microseconds."""
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeAlias
 
@@ -141,6 +141,10 @@ def to_microseconds(unix_time: float) -> int:
 def new_list_id(unix_time: float) -> str:
     """Return a unique id for a list. Ids rise with time, so that their index grows at its end."""
     return f"{to_microseconds(unix_time):013x}{secrets.token_hex(6)}"
+
+
+def without_cancelled(events: Iterable[StoredEvent]) -> Iterator[StoredEvent]:
+    return (event for event in events if event.label is not Label.CANCELLED)
 
 
 def to_removals(changes: Iterable[Change], erasure_key: str) -> Removals:

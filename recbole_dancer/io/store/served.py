@@ -15,7 +15,7 @@ import numpy as np
 
 from recbole_dancer.data.served import PostedEvents, ServedLists, ServedLog, ShownItems
 from recbole_dancer.errors import needing_extra
-from recbole_dancer.io.store.records import Label, LoggedList, StoredEvent
+from recbole_dancer.io.store.records import Label, LoggedList, StoredEvent, without_cancelled
 from recbole_dancer.io.values.event_types import is_negative
 from recbole_dancer.notices import logger
 
@@ -52,11 +52,8 @@ def read_served_log(address: str | Path, max_lists: int = _MAX_LISTS) -> ServedL
         sampled_lists = (
             logged for logged in chain(first_lists, lists) if _is_sampled(logged.user, share)
         )
-        sampled_events = (
-            event
-            for event in snapshot.events(after=last_skipped)
-            if event.label is not Label.CANCELLED and _is_sampled(event.user, share)
-        )
+        events = without_cancelled(snapshot.events(after=last_skipped))
+        sampled_events = (event for event in events if _is_sampled(event.user, share))
         return replace(to_served_log(sampled_lists, sampled_events), sampled_share=share)
 
 

@@ -35,7 +35,14 @@ from recbole_dancer.io.store.logs import (
     lists_as_log,
     without_postdated_erased,
 )
-from recbole_dancer.io.store.records import CatalogueRow, Label, Position, StoredEvent, to_removals
+from recbole_dancer.io.store.records import (
+    CatalogueRow,
+    Label,
+    Position,
+    StoredEvent,
+    to_removals,
+    without_cancelled,
+)
 from recbole_dancer.io.table import check_row_count
 from recbole_dancer.io.values.event_types import is_negative, parse_event_weights
 from recbole_dancer.notices import logger
@@ -154,7 +161,7 @@ def read_closed_lists(
 ) -> Log:
     """Return the lists that were served from `start` and before `end`, as impressions."""
     last_earlier_event = 0 if start is None else snapshot.last_event_received_by(start)
-    events = list(snapshot.events(last_earlier_event))
+    events = list(without_cancelled(snapshot.events(last_earlier_event)))
     return lists_as_log(snapshot.lists(start), events, terms, end)
 
 
@@ -298,7 +305,7 @@ def _read_store_alone(
     snapshot: "StoreSnapshot", options: ReadOptions, learns_from_non_clicks: bool | None
 ) -> RawLog:
     """Return a store's rows as a whole log, with the columns that any of its events fills."""
-    outline = _outline(snapshot.events())
+    outline = _outline(without_cancelled(snapshot.events()))
     if learns_from_non_clicks is None:
         learns_from_non_clicks = outline.has_non_clicks and not outline.has_ratings
     reads_ratings = (options.rating_column or "").lower() != NO_COLUMN
@@ -375,8 +382,6 @@ def _outline(events: Iterable[StoredEvent]) -> _Outline:
     has_quantities = False
     has_non_clicks = False
     for event in events:
-        if event.label is Label.CANCELLED:
-            continue
         has_ratings |= event.rating is not None and event.label in (Label.POSITIVE, None)
         has_quantities |= event.quantity is not None
         has_non_clicks |= event.is_clicked is False

@@ -19,10 +19,11 @@ def backtest_phrase(backtest: BacktestSummary) -> str:
     """Return the words that follow "The models are scored", for a backtest."""
     test_windows = [window for window in backtest["windows"] if window["part"] == "test"]
     n_lists = sum(window["returning_users"] for window in test_windows)
+    users = format_count(backtest["returning_users"], "returning user")
     horizon = duration_in_words(parse_duration(backtest["horizon"]))
     return (
         f"in a backtest of {format_count(len(test_windows), 'window')} of {horizon}: "
-        f"{n_lists:,} lists for returning users, {_seen_items_phrase(backtest['repeats'])}"
+        f"{n_lists:,} lists for {users}, {_seen_items_phrase(backtest['repeats'])}"
     )
 
 

@@ -1,5 +1,6 @@
 """The finding `debiasing_helps`: whether a model is better with a debiased loss than without."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from recbole_dancer.workflows.compare.leaderboard import ModelResult, naive_resu
 NEGLIGIBLE_GAIN = 0.01  # as a share of the naive model's score
 
 _MIN_RANDOM_SAMPLE = 500  # The advice never asks for fewer randomly shown rows than this.
-_MAX_WIDENING_BY_SEEDS = 1.25  # If the seeds widen an interval by more, more seeds are advised.
+_ADD_SEEDS = "The variation between seeds widens this interval, so add more seeds."
 _ESTIMATES_PROVE_NOTHING = (
     "Weights that were estimated from the log did not help by more than 1%. They cannot correct "
     "for users choosing the items that they like, so logged propensities or an unbiased_sample "
@@ -37,8 +38,8 @@ class _Gain(NamedTuple):
         return self.low, self.high
 
     @property
-    def width(self) -> float:
-        return self.high - self.low
+    def margin(self) -> float:
+        return (self.high - self.low) / 2
 
 
 class _Pair(NamedTuple):
@@ -100,19 +101,12 @@ def debiasing_helps(
             "several users, and a naive score above 0."
         )
 
-    answer, grounds = _judge_gain(gain, evidence)
-    n_users = pair.naive.scores.test.estimates[metric].n_users
-    if answer != "unclear" and n_users < MIN_USERS:
-        answer = "unclear"
-        grounds = f"It rests on {n_users} users, which are too few."
-    if answer == "yes" and evidence.is_future and not _leads_in_validation(pair, valid_metric):
-        answer = "unclear"
-        grounds += " But it was not ahead on the validation rows."
+    answer, grounds = _judge_pair(pair, gain, valid_metric, evidence)
     if answer == "no" and trained_on_estimates and not evidence.is_future:
         answer = "unclear"
         grounds = _ESTIMATES_PROVE_NOTHING
     elif answer == "unclear":
-        grounds += " " + _advise(pair, metric, valid_metric, evidence)
+        grounds += " " + _advise(pair, gain, valid_metric, evidence)
 
     best_debiased = next(result for result in results if result.loss.weighted)
     sentences = [
@@ -159,6 +153,19 @@ def _leads_in_validation(pair: _Pair, ranking_metric: str) -> bool:
     return debiased_score > pair.naive.scores.valid.metrics[ranking_metric]
 
 
+def _judge_pair(
+    pair: _Pair, gain: _Gain, valid_metric: str, evidence: Evidence
+) -> tuple[Answer, str]:
+    """Judge a pair's gain. That takes enough users, and after a cutoff a lead in validation."""
+    answer, grounds = _judge_gain(gain, evidence)
+    n_users = pair.naive.scores.test.estimates[_test_metric(valid_metric, evidence)].n_users
+    if answer != "unclear" and n_users < MIN_USERS:
+        return "unclear", f"It rests on {n_users} users, which are too few."
+    if answer == "yes" and evidence.is_future and not _leads_in_validation(pair, valid_metric):
+        return "unclear", f"{grounds} But it was not ahead on the validation rows."
+    return answer, grounds
+
+
 def _judge_gain(gain: _Gain, evidence: Evidence) -> tuple[Answer, str]:
     """Say whether a gain is more than negligible, and give the grounds as text for the report."""
     n_rows = evidence.effective_rows
@@ -180,23 +187,25 @@ def _judge_gain(gain: _Gain, evidence: Evidence) -> tuple[Answer, str]:
     return "unclear", f"{grounds}."
 
 
-def _advise(pair: _Pair, metric: str, valid_metric: str, evidence: Evidence) -> str:
+def _advise(pair: _Pair, gain: _Gain, valid_metric: str, evidence: Evidence) -> str:
     """Return advice on what would settle an unclear gain: more seeds, more test data, or both."""
-    gain = pair.gain(metric)
-    without_seeds = pair.gain(metric, covers_seeds=False)
-    assert gain is not None and without_seeds is not None
+    without_seeds = pair.gain(_test_metric(valid_metric, evidence), covers_seeds=False) or gain
+    answer_without_seeds, _ = _judge_pair(pair, without_seeds, valid_metric, evidence)
+    if answer_without_seeds != "unclear":
+        return _ADD_SEEDS
+
     # The rows that are advised need no weights, so the plain metric's spread sizes them.
     plain_gain = pair.gain(unweighted_name(valid_metric), covers_seeds=False) or without_seeds
     is_ranking = "@" in valid_metric
-    data_advice = _advise_more_data(gain.value, plain_gain.interval, evidence, is_ranking)
-    if gain.width <= _MAX_WIDENING_BY_SEEDS * without_seeds.width:
-        return data_advice
+    advice = _advise_more_data(gain.value, plain_gain.interval, evidence, is_ranking)
+    return f"{_ADD_SEEDS} {advice}" if _seeds_outlast_data(gain, without_seeds) else advice
 
-    seed_advice = "The variation between seeds widens this interval, so add more seeds."
-    answer_without_seeds, _ = _judge_gain(without_seeds, evidence)
-    if answer_without_seeds == "unclear":
-        return f"{seed_advice} {data_advice}"
-    return seed_advice
+
+def _seeds_outlast_data(gain: _Gain, without_seeds: _Gain) -> bool:
+    """Say whether the seeds' part of the margin, which no data shrinks, could keep a gain open."""
+    seed_margin = math.sqrt(max(gain.margin**2 - without_seeds.margin**2, 0))
+    distance = max(abs(gain.value - NEGLIGIBLE_GAIN), NEGLIGIBLE_GAIN)
+    return seed_margin > distance / 2
 
 
 def _advise_more_data(gain: float, interval: Interval, evidence: Evidence, is_ranking: bool) -> str:
