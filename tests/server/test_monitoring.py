@@ -32,6 +32,16 @@ class Metrics:
         )
 
 
+def test_an_empty_list_is_counted_by_what_is_known_of_its_user(live, in_process):
+    server = in_process(live)
+    no_items = {"among": ["i1"], "exclude": ["i1"]}
+    requests = [{"user": "u1", **no_items}, {"user": "new", **no_items}, no_items]
+    assert [answer["items"] for answer in server.post("/recommend", requests)] == [[], [], []]
+    metrics = Metrics(server)
+    for user in ("known", "cold_start", "visitor"):
+        assert metrics.total("lists_total", user=user) == 1
+
+
 def test_the_metrics_count_what_was_served(live, in_process):
     server = in_process(live)
     known, *_ = server.post("/recommend", [{"user": "u1", "k": 4}, {"user": "new", "k": 2}, {}])

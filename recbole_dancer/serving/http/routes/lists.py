@@ -101,6 +101,8 @@ def _make_list(
         if request.explore and not has_propensities:
             logger.warning("With a seed the draw is not random, so no propensity is logged.")
 
+    # An empty list has no row that could say whether its user is known.
+    is_known = columns["known"].any() if len(columns["known"]) else model.knows(user or ANONYMOUS)
     now = time.time()
     logged = LoggedList(
         list_id=new_list_id(now),
@@ -112,7 +114,7 @@ def _make_list(
         test=assignment.test,
         share=assignment.share,
         items=columns["item"].tolist(),
-        is_cold_start=not columns["known"].any(),
+        is_cold_start=not is_known,
         propensities=columns["propensity"].tolist() if has_propensities else None,
         is_random=columns["random"].tolist() if has_propensities else None,
     )
