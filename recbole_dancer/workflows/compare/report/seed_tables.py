@@ -115,7 +115,7 @@ def _latex_caption(compared: TaskComparison, metrics: list[str]) -> str:
     caption += (
         " Bold: best in its column."
         f" $^*$: differs from {reference.translate(_LATEX_ESCAPES)} at "
-        f"$p < {_SIGNIFICANCE_LEVEL}$ after Holm's correction."
+        f"$p < {_SIGNIFICANCE_LEVEL}$ in a paired bootstrap test, after Holm's correction."
     )
     if has_tests_against_naive(compared):
         caption += r" $^\dagger$: differs likewise from the same model without debiasing."
