@@ -162,7 +162,8 @@ def settings_page() -> list[str]:
     return [
         *parts,
         "## Keys of single models",
-        "Only the models that are named read these keys.",
+        "Each key is read by the models that are named. Under `debias: dancer`, RecBole's rankers "
+        "and your own also read [`half_life` and `nearest_share`](../guide/ranking.md#settings).",
         table(
             ["Key", "Models", "Meaning"],
             ([f"`{k}`", ", ".join(models_by_key[k]), meanings[k]] for k in single_model_keys),

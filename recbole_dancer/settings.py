@@ -240,8 +240,9 @@ class SplitKeys(_Keys):
     )
     """How the rows are [split](splits.md), and which items are candidates."""
     windows: Integer | None = _key(ge=1, le=MAX_WINDOWS)
-    """The number of test windows in a backtest. The default is 3, or more if the log has too few
-    returning users. Setting this key or `horizon` makes `run` do a backtest."""
+    """The number of test windows in a backtest, and also of its validation windows. The default is
+    3, or more if the log has too few returning users. Setting this key or `horizon` makes `run` do
+    a backtest."""
     horizon: str | None = _key()
     """The length of a backtest's window, such as `7d`. The units are `s`, `min`, `h`, `d`, `w`,
     `mo` and `y`. It also tells models how far ahead to predict. In `fit`, or together with

@@ -117,8 +117,8 @@ class LiveRanker(Ranker):
 @dataclass(frozen=True)
 class ForecastSettings(ModelSettings):
     half_life: str | float | None = None
-    """The half-life of an item's popularity count, such as `7d`. By default it is tuned on the last
-    three windows, and separately for real-time lists."""
+    """The half-life of an item's popularity count, such as `7d`. By default each fit
+    [chooses it from its training rows](../methods/rankers.md#the-half-life)."""
 
 
 @dataclass(frozen=True)

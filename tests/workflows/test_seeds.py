@@ -89,7 +89,9 @@ def test_a_table_of_rankers_comes_with_the_baseline_and_each_models_chosen_power
         **settings, models=["ItemKNN"], debias="dancer", search_space={}, out="o"
     )
     baseline = recbole_dancer.run("RecentPop", **settings).test["ndcg@10"]
-    assert f"baseline RecentPop has NDCG@10 {baseline:.4f}" in Path("o/table.tex").read_text()
+    latex = Path("o/table.tex").read_text()
+    assert f"baseline RecentPop has NDCG@10 {baseline:.4f}" in latex
+    assert "Under dancer, a ranker's scores include each item's popularity" in latex
 
     models = {model["debias"]: model for model in result.summary["models"]}
     assert models["naive"]["forecast_power"] is None
@@ -191,7 +193,7 @@ def test_the_latex_table_groups_each_models_rows_and_marks_its_gain_from_debiasi
     models = ["MF:naive", "MF:dancer", "Avg"]
     summary = recbole_dancer.compare(log=ratings, models=models, search_space={}).summary
     by_name = {model["name"]: model for model in summary["models"]}
-    summary["models"] = [by_name[name] for name in ("MF (naive)", "Avg (naive)", "MF (dancer)")]
+    summary["models"] = [by_name[name] for name in ("MF (dancer)", "Avg (naive)", "MF (naive)")]
     for over_seeds in by_name["MF (dancer)"]["over_seeds"].values():
         over_seeds["p_value_against_naive"] = 0.01
     rows = [line for line in as_latex(summary).splitlines() if re.match(r" (MF|Avg)", line)][:3]

@@ -30,6 +30,11 @@ _DECIMALS = 4
 _METRICS_PER_TABLE = 3
 _MAX_NAME_LENGTH = 28
 _KEPT_END_OF_NAME = 10  # characters, enough for " (dancer)"
+# Without this, a reader would take `dancer` for the paper's propensity weights.
+_FORECAST_SENTENCE = (
+    "Under dancer, a ranker's scores include each item's popularity, and on later dates any "
+    "negative samples are drawn by exposure."
+)
 _LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "<": "$<$", ">": "$>$"}
@@ -88,9 +93,14 @@ def _latex_table(compared: TaskComparison, metrics: list[str]) -> str:
 
 
 def _grouped_by_model(entries: list[ModelSummary]) -> list[ModelSummary]:
-    """Put each model's entries together. The models keep the order of their best entries."""
+    """Put each model's entries together, the naive one first.
+
+    The models keep the order of their best entries.
+    """
     names = [entry["model"] for entry in entries]
-    return sorted(entries, key=lambda entry: names.index(entry["model"]))
+    return sorted(
+        entries, key=lambda entry: (names.index(entry["model"]), entry["debias"] != "naive")
+    )
 
 
 def _best_mean(compared: TaskComparison, metric: str) -> float | None:
@@ -111,7 +121,10 @@ def _latex_caption(compared: TaskComparison, metrics: list[str]) -> str:
         caption += f" {cold_start}"
     if n_seeds > 1:
         caption += f" Mean (standard deviation) of {n_seeds} seeds."
-    reference = compared.get("p_values_against") or "the first row, which is best on validation,"
+    if _has_added_forecast(compared):
+        caption += f" {_FORECAST_SENTENCE}"
+    winner = f"{compared['winner']['name']}, which is best on validation,"
+    reference = compared.get("p_values_against") or winner
     caption += (
         " Bold: best in its column."
         f" $^*$: differs from {reference.translate(_LATEX_ESCAPES)} at "
@@ -125,6 +138,14 @@ def _latex_caption(compared: TaskComparison, metrics: list[str]) -> str:
     if baseline := _baseline_sentence(compared, metrics):
         caption += f" {baseline.translate(_LATEX_ESCAPES)}"
     return caption
+
+
+def _has_added_forecast(compared: TaskComparison) -> bool:
+    """Say whether any row marked `dancer` is a ranker that was given a forecast of exposure."""
+    return any(
+        model["debias"] == "dancer" and model["forecast_power"] is not None
+        for model in compared["models"]
+    )
 
 
 def _baseline_sentence(compared: TaskComparison, metrics: list[str]) -> str:
