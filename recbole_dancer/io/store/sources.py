@@ -267,7 +267,10 @@ def read_whole_log(
         raise LogError(f"{name} has no event that counts. Add your own log to --log.")
     check_row_count(name, len(raw.log))
     n_stored = len(raw.log) - len(raw.log.exported)
-    logger.info("The store %s adds %s to the log.", name, format_count(n_stored, "row"))
+    message = f"The store {name} adds {format_count(n_stored, 'row')} to the log."
+    if n_copies := raw.log.left_out.get(STORED + "copy"):
+        message += f" The log already had {n_copies:,} of its events."
+    logger.info("%s", message)
     return replace(raw, log=raw.log.renumbered())
 
 

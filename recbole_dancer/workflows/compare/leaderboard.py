@@ -145,7 +145,8 @@ class Leaderboard:
             return f"{opening}, clearly ahead of every other."
         estimate = self.winner.scores.valid.estimates.get(self.metric)
         if estimate is not None and estimate.n_users < MIN_USERS:
-            return f"{opening}, but {estimate.n_users} users are too few to name a winner."
+            users = f"{estimate.n_users} validation users"
+            return f"{opening}, but {users} are too few to name a winner."
         tied = _join_with_or(tied_names)
         return f"{opening}, but on the validation rows it is not clearly ahead of {tied}."
 

@@ -32,8 +32,8 @@ _MAX_NAME_LENGTH = 28
 _KEPT_END_OF_NAME = 10  # characters, enough for " (dancer)"
 # Without this, a reader would take `dancer` for the paper's propensity weights.
 _FORECAST_SENTENCE = (
-    "Under dancer, a ranker's scores include each item's popularity, and on later dates any "
-    "negative samples are drawn by exposure."
+    "Under dancer, each item's recent popularity is added to its score, and any negative samples "
+    "are items that other users chose at about the same time."
 )
 _LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -141,7 +141,9 @@ def _latex_caption(compared: TaskComparison, metrics: list[str]) -> str:
 
 
 def _has_added_forecast(compared: TaskComparison) -> bool:
-    """Say whether any row marked `dancer` is a ranker that was given a forecast of exposure."""
+    """Say whether any row marked `dancer` is a ranker with a forecast of later dates."""
+    if compared["data"].get("cutoff") is None:
+        return False
     return any(
         model["debias"] == "dancer" and model["forecast_power"] is not None
         for model in compared["models"]
