@@ -164,7 +164,8 @@ def _bend_finding(question: AgeQuestion, edges: Floats, age_bin: int, bend: Coef
     """Judge one age bin's distance from a steady trend, with Bonferroni's correction for all."""
     summary = (
         f"At an age of {_age_range_in_words(edges, age_bin)}, an item is "
-        f"{question.comparison_phrase(bend.value)} it would be if the change with age were steady."
+        f"{question.comparison_phrase(bend.value)} a steady trend through all ages predicts for "
+        "that age."
     )
     return question.finding(bend.value, bend.interval(_ALPHA / len(edges)), summary)
 
