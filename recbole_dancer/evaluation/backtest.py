@@ -28,6 +28,7 @@ from recbole_dancer.io.loading.filters import depends_on_other_rows, passes_coun
 from recbole_dancer.io.values.times import format_date
 from recbole_dancer.notices import logger
 from recbole_dancer.settings import ProtocolSettings
+from recbole_dancer.wording import format_count
 
 _DEFAULT_TEST_WINDOWS = 3
 _MAX_TEST_WINDOWS = 12  # when their number grows to find enough users
@@ -109,7 +110,9 @@ class Backtest(Splitter):
 
         n_tests = layout.n_test_windows
         logger.info(
-            "Backtesting rankers on %d windows of %s.", n_tests, duration_in_words(layout.horizon)
+            "Backtesting rankers on %s of %s.",
+            format_count(n_tests, "window"),
+            duration_in_words(layout.horizon),
         )
         weighted_log = split_at(data, windows[0].start, windows[n_tests].start)
         tuning_period = _extend_tuning_period(data.log, tuning_period, settings)
