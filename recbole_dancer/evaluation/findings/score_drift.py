@@ -40,7 +40,7 @@ _MEANING_OF_DRIFT = (
     "Which items are popular has changed, so test scores from different dates cannot be compared."
 )
 _ADVICE_ON_DRIFT = (
-    "That is usual where items come and go, and needs no action. If a campaign is the cause, name "
+    "Drift is usual where items come and go, and needs no action. If a campaign is the cause, name "
     "it with --promotions."
 )
 

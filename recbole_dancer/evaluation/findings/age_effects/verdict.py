@@ -96,9 +96,10 @@ def conclude(question: AgeQuestion, rows: AgedRows, estimates: AgeEstimates) -> 
     if may_be_dating:
         return _as_unclear(
             max(bends, key=_distance_from_zero, default=trend),
-            "Whether there is such a steady trend is unknown. Without release dates, an item's age "
-            "counts from its first interaction, which makes obscure items look young. To settle "
-            "it, add the column release_date to the catalogue, or name your own with birth_field.",
+            "That is not a clear effect of age, and the trend itself may be false. Without release "
+            "dates, an item's age counts from its first interaction, which makes obscure items "
+            "look young. To settle it, add the column release_date to the catalogue, or name your "
+            "own with birth_field.",
         )
     if holds_within_items:
         return _as_unclear(
