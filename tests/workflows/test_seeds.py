@@ -91,7 +91,7 @@ def test_a_table_of_rankers_comes_with_the_baseline_and_each_models_chosen_power
     baseline = recbole_dancer.run("RecentPop", **settings).test["ndcg@10"]
     latex = Path("o/table.tex").read_text()
     assert f"baseline RecentPop has NDCG@10 {baseline:.4f}" in latex
-    assert "Under dancer, each item's recent popularity is added" in latex
+    assert "One seed. Under dancer, a tuned multiple" in latex
 
     models = {model["debias"]: model for model in result.summary["models"]}
     assert models["naive"]["forecast_power"] is None

@@ -37,7 +37,8 @@ NEGLIGIBLE = (-0.1, 0.1)  # the plain score over the reweighted one, less 1
 PROBES = ("Top items back then", "Items that rose most")
 _PROBE_PHRASES = dict(zip(PROBES, ("top items of that date", "fastest-rising items"), strict=True))
 _MEANING_OF_DRIFT = (
-    "Which items are popular has changed, so test scores from different dates cannot be compared."
+    "Which items are popular has changed, so test scores from different dates cannot be compared. "
+    "Models that are tested on the same dates still can."
 )
 _ADVICE_ON_DRIFT = (
     "Drift is usual where items come and go, and needs no action. If a campaign is the cause, name "

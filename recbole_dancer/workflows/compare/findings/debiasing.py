@@ -172,7 +172,7 @@ def _judge_gain(gain: _Gain, evidence: Evidence) -> tuple[Answer, str]:
     if evidence.is_future:
         grounds = (
             "This is about what users did next, not about what they would like if shown "
-            f"everything: it rests on {n_rows:,.0f} interactions after training"
+            f"everything. It rests on {n_rows:,.0f} test interactions"
         )
     else:
         grounds = f"This rests on {evidence.source}, with {n_rows:,.0f} effective rows"

@@ -33,9 +33,7 @@ def order_depends_on_exposure(results: Sequence[ModelResult], evidence: Evidence
         pairs.append((best_plain, best_corrected))
 
     views = {"in plain NDCG": plain, "once corrected for exposure": corrected}
-    finding = order_change_finding(
-        views, "with and without the correction", "More test data", pairs
-    )
+    finding = order_change_finding(views, "in plain and in corrected NDCG", "More test data", pairs)
     if not finding.applies:
         return finding
     if evidence.effective_rows < MIN_EFFECTIVE_ROWS:

@@ -32,8 +32,8 @@ _MAX_NAME_LENGTH = 28
 _KEPT_END_OF_NAME = 10  # characters, enough for " (dancer)"
 # Without this, a reader would take `dancer` for the paper's propensity weights.
 _FORECAST_SENTENCE = (
-    "Under dancer, each item's recent popularity is added to its score, and any negative samples "
-    "are items that other users chose at about the same time."
+    "Under dancer, a tuned multiple of the log of each item's recent popularity is added to its "
+    "score, and any negative samples are items that other users chose at about the same time."
 )
 _LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -121,6 +121,8 @@ def _latex_caption(compared: TaskComparison, metrics: list[str]) -> str:
         caption += f" {cold_start}"
     if n_seeds > 1:
         caption += f" Mean (standard deviation) of {n_seeds} seeds."
+    else:
+        caption += " One seed."
     if _has_added_forecast(compared):
         caption += f" {_FORECAST_SENTENCE}"
     winner = f"{compared['winner']['name']}, which is best on validation,"
