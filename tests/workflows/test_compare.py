@@ -248,7 +248,7 @@ def test_a_winner_is_clear_only_with_a_real_lead_and_enough_rows():
     ]
     assert clear == [True, False, False]
     verdict = Leaderboard(dancer_and_naive(0.1, users=8), "snipsmse", 500).verdict()
-    assert "8 users are too few" in verdict["summary"]
+    assert "8 validation users are too few" in verdict["summary"]
 
 
 @pytest.mark.slow
